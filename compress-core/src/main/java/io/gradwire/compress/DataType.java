@@ -1,0 +1,19 @@
+package io.gradwire.compress;
+
+/** How a tensor stores an element. Arithmetic is always fp32. */
+public enum DataType {
+  FLOAT32(4),
+  FLOAT16(2),
+  BFLOAT16(2);
+
+  private final int bytes;
+
+  DataType(int bytes) {
+    this.bytes = bytes;
+  }
+
+  /** The size of one element. */
+  public int bytes() {
+    return bytes;
+  }
+}

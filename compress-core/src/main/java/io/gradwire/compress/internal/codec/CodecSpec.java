@@ -1,0 +1,38 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.Spelling;
+import java.util.List;
+import java.util.Map;
+
+/** A parsed spec: a value that makes codecs. */
+public sealed interface CodecSpec permits DenseSpec, SparseSpec {
+  static CodecSpec parse(String spec) {
+    SpecText text = new SpecText(spec);
+    List<String> names = List.of("none", "topk", "dgc");
+    return switch (text.name()) {
+      case "none" -> DenseSpec.parse(text);
+      case "topk" -> SparseSpec.parseTopK(text);
+      case "dgc" -> SparseSpec.parseDgc(text);
+      default ->
+          throw text.error(
+              "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s"
+                  .formatted(
+                      text.name(), Spelling.hint(text.name(), names), String.join(", ", names)));
+    };
+  }
+
+  String name();
+
+  Map<String, String> options();
+
+  default String text() {
+    return SpecText.format(name(), options());
+  }
+
+  /** Makes a compressor with fresh state, which the caller closes. */
+  Compressor codec(Layout layout, KernelChoice kernels);
+}

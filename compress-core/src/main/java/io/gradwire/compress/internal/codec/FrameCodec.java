@@ -1,0 +1,31 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.List;
+
+/** A compressor, with what a reducer needs in order to exchange its frames. */
+public interface FrameCodec extends Compressor {
+  /**
+   * Like {@link #compress(Tensor)}, as one of a group.
+   *
+   * @param step the group's count of rounds, which sets the warm-up's density
+   * @param scale multiplies the gradient, statistics aside
+   * @param members how many ranks share the clipping limit
+   */
+  Frame compress(Tensor tensor, long step, float scale, int members);
+
+  /** The most bytes in any rank's frame of that step. */
+  long maxFrameBytes(long step);
+
+  /** Whether a frame can hold anything of earlier steps. */
+  boolean carriesOver();
+
+  /**
+   * Overwrites {@code out} with the weighted sum of frames, and with their plain mean in the
+   * statistics. All frames are checked before {@code out} changes.
+   */
+  void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
+}

@@ -1,0 +1,56 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Some parts of a layout, viewed end to end. */
+public final class PartView {
+  /** Parts that touch are merged, so that the usual view is the tensor itself. */
+  private record Run(long offset, long length) {}
+
+  private final List<Run> runs = new ArrayList<>();
+  private final long length;
+
+  PartView(List<Layout.Part> parts) {
+    for (Layout.Part part : parts) {
+      Run last = runs.isEmpty() ? null : runs.get(runs.size() - 1);
+      if (last != null && last.offset + last.length == part.offset()) {
+        runs.set(runs.size() - 1, new Run(last.offset, last.length + part.length()));
+      } else {
+        runs.add(new Run(part.offset(), part.length()));
+      }
+    }
+    length = parts.stream().mapToLong(Layout.Part::length).sum();
+  }
+
+  /** The parts of the given kinds, in the layout's order. */
+  public static PartView of(Layout layout, Layout.Kind... kinds) {
+    List<Layout.Kind> wanted = List.of(kinds);
+    return new PartView(
+        layout.parts().stream().filter(part -> wanted.contains(part.kind())).toList());
+  }
+
+  /** Refuses a tensor that does not have the layout's length. */
+  public static void requireFit(Layout layout, Tensor tensor) {
+    if (SegmentedTensor.cast(tensor).length() != layout.length()) {
+      throw new IllegalArgumentException(
+          "the tensor has %d elements but the layout has %d; pass the tensor that the layout describes"
+              .formatted(tensor.length(), layout.length()));
+    }
+  }
+
+  public long length() {
+    return length;
+  }
+
+  /** Views these parts of a tensor of the whole layout. */
+  public Tensor in(Tensor whole) {
+    if (runs.size() <= 1) {
+      return whole.slice(runs.isEmpty() ? 0 : runs.get(0).offset, length);
+    }
+    return Tensor.concat(runs.stream().map(run -> whole.slice(run.offset, run.length)).toList());
+  }
+}

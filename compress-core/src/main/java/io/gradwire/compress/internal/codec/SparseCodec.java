@@ -1,0 +1,239 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.BitReader;
+import io.gradwire.compress.internal.frame.BitWriter;
+import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Section;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Recurrence;
+import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.math.BigDecimal;
+import java.math.RoundingMode;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Deep Gradient Compression (Lin et al., 2018), and top-k with error feedback.
+ *
+ * <p>A step reads the gradient twice: once to check it, and once in the pass that updates u and v
+ * and collects the candidates. All the rest is O(k).
+ */
+final class SparseCodec implements FrameCodec {
+  private final SparseSpec spec;
+  private final float momentum;
+  private final Layout layout;
+  private final int fingerprint;
+  private final Kernels kernels;
+  private final PartView gradients;
+  private final PartView frozen;
+  private final List<Range> ranges = new ArrayList<>();
+  private PagedFrame frame = new PagedFrame();
+  private long steps;
+  private boolean closed;
+
+  /** Parts that select together, and make one section of the frame. */
+  private final class Range {
+    final PartView parts;
+    final Layout.Kind kind;
+    final Section section;
+    final Selection selected = new Selection();
+    final List<Selection> decoded = new ArrayList<>();
+    @Nullable Residual residual;
+    float magnitude;
+
+    Range(PartView parts, Layout.Kind kind) {
+      this.parts = parts;
+      this.kind = kind;
+      section = new Section(parts.length(), isCompressed() ? spec.bits() : Float.SIZE);
+    }
+
+    boolean isCompressed() {
+      return kind == Layout.Kind.COMPRESSED;
+    }
+
+    /** Made on first use, so that a compressor which only decodes holds no state. */
+    Residual residual() {
+      if (residual == null) {
+        residual =
+            new Residual(kernels, parts.length(), momentum > 0 && kind != Layout.Kind.STATISTIC);
+      }
+      return residual;
+    }
+
+    /** The product is decimal, so that 7% of 100 is 7 and not 8. */
+    long count(double density) {
+      return BigDecimal.valueOf(isCompressed() ? density : 1)
+          .multiply(BigDecimal.valueOf(parts.length()))
+          .setScale(0, RoundingMode.CEILING)
+          .longValueExact();
+    }
+
+    Recurrence recurrence(float scale) {
+      return kind == Layout.Kind.STATISTIC
+          ? new Recurrence(1, 0, false)
+          : new Recurrence(scale, momentum, Boolean.TRUE.equals(spec.nesterov()));
+    }
+  }
+
+  SparseCodec(SparseSpec spec, float momentum, Layout layout, KernelChoice choice) {
+    this.spec = spec;
+    this.momentum = momentum;
+    this.layout = layout;
+    fingerprint = FrameHeader.fingerprint(spec.text(), layout);
+    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    kernels = choice.open();
+    if (spec.perPart()) {
+      layout.parts().stream()
+          .filter(part -> part.kind() == Layout.Kind.COMPRESSED)
+          .forEach(part -> addRange(new PartView(List.of(part)), part.kind()));
+    } else {
+      addRange(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
+    }
+    addRange(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
+    addRange(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
+  }
+
+  private void addRange(PartView parts, Layout.Kind kind) {
+    Range range = new Range(parts, kind);
+    long most = range.count(spec.densityAt(0));
+    if (most > Selection.MAX_SIZE) {
+      throw new IllegalArgumentException(
+          "%s would select %d entries at once, and the limit is %d; lower the density, drop the warm-up, or use scope=tensor"
+              .formatted(spec.text(), most, Selection.MAX_SIZE));
+    }
+    if (parts.length() > 0) {
+      ranges.add(range);
+    }
+  }
+
+  @Override
+  public Frame compress(Tensor tensor) {
+    Frame result = compress(tensor, steps, 1, 1);
+    steps++;
+    return result;
+  }
+
+  @Override
+  public Frame compress(Tensor tensor, long step, float scale, int members) {
+    check(tensor);
+    float factor = scale * clipping(tensor, members);
+    for (Range range : ranges) {
+      range.magnitude = kernels.maxMagnitude(range.parts.in(tensor));
+      if (!Float.isFinite(range.magnitude)) {
+        throw new NonFiniteException(
+            "the gradient holds NaN or infinity, so the compressor left it out; skip this step, or"
+                + " lower the learning rate or the loss scale");
+      }
+      if (!range.residual().canTake(range.magnitude, range.recurrence(factor))) {
+        throw new NonFiniteException(
+            "a gradient of magnitude %s could overflow the residual, so the compressor left it out; lower the learning rate or the loss scale"
+                .formatted(range.magnitude));
+      }
+    }
+    double density = spec.densityAt(step);
+    frame.resize(maxFrameBytes(step));
+    new FrameHeader(DataType.FLOAT32, density).write(frame, fingerprint);
+    BitWriter out = new BitWriter(frame, FrameHeader.BYTES);
+    for (Range range : ranges) {
+      int k = (int) range.count(density);
+      Residual residual = range.residual();
+      residual.addAndSelect(
+          range.parts.in(tensor), range.magnitude, range.recurrence(factor), k, range.selected);
+      range.section.write(range.selected, k, out);
+      residual.settle(range.selected, spec.masking() && range.isCompressed());
+    }
+    out.finish();
+    return frame;
+  }
+
+  /** The mean of N independent gradients has 1/sqrt(N) of their norm, hence the local limit. */
+  private float clipping(Tensor tensor, int members) {
+    if (spec.clip() == 0) {
+      return 1;
+    }
+    double norm = Math.sqrt(kernels.sumOfSquares(gradients.in(tensor)));
+    double limit = spec.clip() * Math.sqrt(members);
+    return norm > limit ? (float) (limit / norm) : 1;
+  }
+
+  @Override
+  public long maxFrameBytes(long step) {
+    double density = spec.densityAt(step);
+    long bits = 0;
+    for (Range range : ranges) {
+      bits += range.section.maxBits((int) range.count(density));
+    }
+    return FrameHeader.BYTES + (bits + 7) / 8;
+  }
+
+  @Override
+  public boolean carriesOver() {
+    return momentum > 0 || spec.density() < 1 || spec.bits() < Float.SIZE;
+  }
+
+  @Override
+  public void decompress(Frame from, Tensor tensor) {
+    decodeAndSum(List.of(from), Weights.mean(1), tensor);
+  }
+
+  @Override
+  public void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out) {
+    check(out);
+    SegmentedTensor.requireWritable(out);
+    for (int term = 0; term < frames.size(); term++) {
+      decode(PagedFrame.cast(frames.get(term)), term);
+    }
+    for (Range range : ranges) {
+      kernels.sumSparse(
+          range.decoded.subList(0, frames.size()),
+          range.kind == Layout.Kind.STATISTIC ? Weights.mean(frames.size()) : weights,
+          range.parts.in(out));
+    }
+    kernels.clear(frozen.in(out));
+  }
+
+  private void decode(PagedFrame source, int term) {
+    FrameHeader header = FrameHeader.read(source, fingerprint);
+    double density = header.density();
+    if (header.type() != DataType.FLOAT32
+        || density < spec.density()
+        || density > spec.densityAt(0)) {
+      throw new CorruptFrameException("the frame's header does not fit " + spec.text());
+    }
+    BitReader in = new BitReader(source, FrameHeader.BYTES);
+    for (Range range : ranges) {
+      if (range.decoded.size() == term) {
+        range.decoded.add(new Selection());
+      }
+      range.section.read(in, (int) range.count(density), range.decoded.get(term));
+    }
+    in.finish();
+  }
+
+  private void check(Tensor tensor) {
+    if (closed) {
+      throw new IllegalStateException("the compressor is closed; make a new one");
+    }
+    PartView.requireFit(layout, tensor);
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    ranges.clear();
+    frame = new PagedFrame();
+    kernels.close();
+  }
+}

@@ -1,0 +1,109 @@
+package io.gradwire.compress.internal.frame;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+
+/** A frame in pages, so that its size is a {@code long}. It is reused from step to step. */
+public final class PagedFrame implements Frame {
+  private static final int PAGE_BITS = 22;
+  private static final int PAGE = 1 << PAGE_BITS;
+  private static final int SLACK = 4096;
+  private static final VarHandle INTS =
+      MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.LITTLE_ENDIAN);
+
+  private byte[][] pages = new byte[0][];
+  private long capacity;
+  private long size;
+
+  public static PagedFrame cast(Frame frame) {
+    if (requireNonNull(frame, "frame") instanceof PagedFrame ours) {
+      return ours;
+    }
+    throw new IllegalArgumentException(
+        frame.getClass().getName() + " is not a gradwire frame; make one with Frame.of");
+  }
+
+  /** Sets the size and leaves the contents undefined. Room far beyond the need is given back. */
+  public void resize(long bytes) {
+    if (bytes > capacity || capacity > 2 * bytes + 2 * SLACK) {
+      // A little extra, so that sizes which wander from step to step allocate nothing.
+      long room = (bytes + Math.min(bytes / 8, PAGE) + SLACK) & -Integer.BYTES;
+      byte[][] fresh = new byte[Math.toIntExact((room + PAGE - 1) >>> PAGE_BITS)][];
+      Arrays.setAll(fresh, i -> new byte[(int) Math.min(PAGE, room - ((long) i << PAGE_BITS))]);
+      pages = fresh;
+      capacity = room;
+    }
+    size = bytes;
+  }
+
+  /** Drops the bytes from {@code bytes} on. */
+  void truncate(long bytes) {
+    Objects.checkFromToIndex(0, bytes, size);
+    size = bytes;
+  }
+
+  @Override
+  public long size() {
+    return size;
+  }
+
+  @Override
+  public void read(long offset, ByteBuffer to) {
+    for (ByteBuffer piece : pieces(offset, to.remaining())) {
+      to.put(piece);
+    }
+  }
+
+  /** Copies the rest of a buffer to {@code offset}. */
+  public void write(long offset, ByteBuffer from) {
+    for (ByteBuffer piece : pieces(offset, from.remaining())) {
+      int count = piece.remaining();
+      piece.put(from.slice(from.position(), count));
+      from.position(from.position() + count);
+    }
+  }
+
+  /** Views {@code length} elements from {@code offset}, a multiple of 4, as a tensor. */
+  public Tensor asTensor(long offset, long length, DataType type) {
+    return Tensor.concat(
+        pieces(offset, length * type.bytes()).stream()
+            .map(piece -> Tensor.wrap(piece, type))
+            .toList());
+  }
+
+  private List<ByteBuffer> pieces(long offset, long count) {
+    Objects.checkFromIndexSize(offset, count, size);
+    List<ByteBuffer> pieces = new ArrayList<>();
+    for (long at = offset; at < offset + count; ) {
+      int inside = (int) (at & (PAGE - 1));
+      int run = (int) Math.min(PAGE - inside, offset + count - at);
+      pieces.add(ByteBuffer.wrap(page(at), inside, run).order(ByteOrder.LITTLE_ENDIAN));
+      at += run;
+    }
+    return pieces;
+  }
+
+  /** The word at a multiple of 4. Its last bytes may lie past the frame's end. */
+  int word(long offset) {
+    return (int) INTS.get(page(offset), (int) (offset & (PAGE - 1)));
+  }
+
+  void setWord(long offset, int word) {
+    INTS.set(page(offset), (int) (offset & (PAGE - 1)), word);
+  }
+
+  private byte[] page(long offset) {
+    return pages[(int) (offset >>> PAGE_BITS)];
+  }
+}

@@ -1,0 +1,313 @@
+package io.gradwire.compress.internal.kernel;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.compress.internal.tensor.Tile;
+import java.util.Arrays;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** The kernels on the CPU: cuts a pass into shares for threads, and those into tiles for loops. */
+final class CpuKernels implements Kernels {
+  /** A share is whole blocks. Less work than this is not worth waking a thread for. */
+  private static final int BLOCK = 1 << 19;
+
+  private static final int SQUARE_LANES = 8;
+
+  private final Loops loops;
+  private final Crew crew;
+  private final Scratch[] scratches;
+  private final TopK merged = new TopK();
+
+  /** What one thread works with. */
+  private static final class Scratch {
+    final Tile input = new Tile();
+    final Tile velocity = new Tile();
+    final Tile output = new Tile();
+    final float[] sum = new float[Tile.SIZE];
+    final TopK top = new TopK();
+    int maxKey;
+  }
+
+  private interface Share {
+    void run(Scratch scratch, long from, long to);
+  }
+
+  private interface TileStep {
+    void run(Scratch scratch, long at, int count);
+  }
+
+  CpuKernels(Loops loops, int threads) {
+    this.loops = loops;
+    crew = new Crew(threads);
+    scratches = new Scratch[threads];
+    Arrays.setAll(scratches, i -> new Scratch());
+  }
+
+  /** Runs a pass, and returns into how many shares it was cut. */
+  private int split(long length, Share work) {
+    long blocks = length / BLOCK;
+    int shares = (int) Math.max(1, Math.min(scratches.length, blocks));
+    crew.run(
+        shares,
+        share -> {
+          Scratch scratch = scratches[share];
+          long from = blocks * share / shares * BLOCK;
+          long to = share == shares - 1 ? length : blocks * (share + 1) / shares * BLOCK;
+          work.run(scratch, from, to);
+          scratch.input.release();
+          scratch.velocity.release();
+          scratch.output.release();
+        });
+    return shares;
+  }
+
+  private static void tiles(Scratch scratch, long from, long to, TileStep step) {
+    for (long at = from; at < to; at += Tile.SIZE) {
+      step.run(scratch, at, (int) Math.min(Tile.SIZE, to - at));
+    }
+  }
+
+  private void eachTile(long length, TileStep step) {
+    split(length, (scratch, from, to) -> tiles(scratch, from, to, step));
+  }
+
+  @Override
+  public Tensor allocate(long length) {
+    return SegmentedTensor.zeros(length);
+  }
+
+  @Override
+  public float maxMagnitude(Tensor x) {
+    for (Scratch scratch : scratches) {
+      scratch.maxKey = 0;
+    }
+    eachTile(
+        x.length(),
+        (s, at, n) -> {
+          s.input.load(x, at, n);
+          s.maxKey = Math.max(s.maxKey, loops.maxKey(s.input.array(), s.input.offset(), n));
+        });
+    int max = 0;
+    for (Scratch scratch : scratches) {
+      max = Math.max(max, scratch.maxKey);
+    }
+    return Float.intBitsToFloat(max);
+  }
+
+  /** The order is fixed: lanes within a tile, tiles within a block, then the blocks. */
+  @Override
+  public double sumOfSquares(Tensor x) {
+    double[] blocks = new double[(int) (x.length() / BLOCK) + 1];
+    eachTile(
+        x.length(),
+        (s, at, n) -> {
+          x.read(at, s.sum, 0, n);
+          Arrays.fill(s.sum, n, Tile.SIZE, 0);
+          blocks[(int) (at / BLOCK)] += squares(s.sum);
+        });
+    double total = 0;
+    for (double block : blocks) {
+      total += block;
+    }
+    return total;
+  }
+
+  private static double squares(float[] tile) {
+    double total = 0;
+    for (int i = 0; i < Tile.SIZE; i += SQUARE_LANES) {
+      double group = 0;
+      for (int lane = 0; lane < SQUARE_LANES; lane++) {
+        group += (double) tile[i + lane] * tile[i + lane];
+      }
+      total += group;
+    }
+    return total;
+  }
+
+  @Override
+  public void accumulateAndSelect(
+      Tensor gradient,
+      Recurrence recurrence,
+      @Nullable Tensor u,
+      Tensor v,
+      int k,
+      float floor,
+      Selection out) {
+    selectAfter(
+        (s, at, n) -> {
+          Tile g = s.input;
+          Tile residual = s.output;
+          g.load(gradient, at, n);
+          if (u == null) {
+            loops.addScaled(
+                g.array(), g.offset(), recurrence.scale(), residual.array(), residual.offset(), n);
+          } else {
+            Tile velocity = s.velocity;
+            velocity.load(u, at, n);
+            loops.accumulate(
+                g.array(),
+                g.offset(),
+                recurrence,
+                velocity.array(),
+                velocity.offset(),
+                residual.array(),
+                residual.offset(),
+                n);
+            velocity.store(u, at, n);
+          }
+          residual.store(v, at, n);
+        },
+        v,
+        k,
+        floor,
+        out);
+  }
+
+  @Override
+  public void select(Tensor v, int k, float floor, Selection out) {
+    selectAfter((s, at, n) -> {}, v, k, floor, out);
+  }
+
+  /** Loads each tile of v as the output tile, updates it, and searches it while it is in cache. */
+  private void selectAfter(TileStep update, Tensor v, int k, float floor, Selection out) {
+    TileStep step =
+        (s, at, n) -> {
+          s.output.load(v, at, n);
+          update.run(s, at, n);
+          loops.offer(s.output.array(), s.output.offset(), n, at, s.top);
+        };
+    int shares =
+        split(
+            v.length(),
+            (s, from, to) -> {
+              s.top.reset(k, floor, to - from);
+              tiles(s, from, to, step);
+              s.top.finish();
+            });
+    Selection best = shares == 1 ? scratches[0].top.finish() : merge(shares, k, v.length());
+    out.reset(k);
+    for (int i = 0; i < best.size(); i++) {
+      out.add(best.index(i), best.value(i));
+    }
+  }
+
+  private Selection merge(int shares, int k, long length) {
+    merged.reset(k, 0, length);
+    for (int share = 0; share < shares; share++) {
+      Selection found = scratches[share].top.finish();
+      for (int i = 0; i < found.size(); i++) {
+        merged.offer(found.index(i), found.value(i));
+      }
+    }
+    return merged.finish();
+  }
+
+  @Override
+  public float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u) {
+    SegmentedTensor residual = SegmentedTensor.cast(v);
+    int largest = 0;
+    for (int i = 0; i < sent.size(); i++) {
+      float left = residual.get(sent.index(i)) - sent.value(i);
+      residual.set(sent.index(i), left);
+      largest = Math.max(largest, Selection.key(left));
+    }
+    if (u != null) {
+      SegmentedTensor velocity = SegmentedTensor.cast(u);
+      for (int i = 0; i < sent.size(); i++) {
+        velocity.set(sent.index(i), 0);
+      }
+    }
+    return Float.intBitsToFloat(largest);
+  }
+
+  @Override
+  public void sumSparse(List<Selection> terms, Weights weights, Tensor out) {
+    split(
+        out.length(),
+        (scratch, from, to) -> {
+          int[] next = terms.stream().mapToInt(term -> term.firstFrom(from)).toArray();
+          tiles(
+              scratch,
+              from,
+              to,
+              (s, at, n) -> {
+                Arrays.fill(s.sum, 0);
+                for (int t = 0; t < next.length; t++) {
+                  next[t] = scatter(terms.get(t), next[t], weights.coefficient(t), s.sum, at, n);
+                }
+                finish(s, weights.divisor(), out, at, n);
+              });
+        });
+  }
+
+  /** Adds a term's entries that fall in the tile at {@code at}, and returns the next entry. */
+  private static int scatter(
+      Selection term, int first, float coefficient, float[] sum, long at, int n) {
+    int entry = first;
+    for (; entry < term.size() && term.index(entry) < at + n; entry++) {
+      sum[(int) (term.index(entry) - at)] += coefficient * term.value(entry);
+    }
+    return entry;
+  }
+
+  @Override
+  public void sum(List<Tensor> terms, Weights weights, Tensor out) {
+    eachTile(
+        out.length(),
+        (s, at, n) -> {
+          Tile term = s.input;
+          term.load(terms.get(0), at, n);
+          loops.scale(term.array(), term.offset(), weights.coefficient(0), s.sum, 0, n);
+          for (int t = 1; t < terms.size(); t++) {
+            term.load(terms.get(t), at, n);
+            loops.addScaled(term.array(), term.offset(), weights.coefficient(t), s.sum, 0, n);
+          }
+          finish(s, weights.divisor(), out, at, n);
+        });
+  }
+
+  @Override
+  public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
+    eachTile(
+        out.length(),
+        (s, at, n) -> {
+          terms.get(0).read(at, s.sum, 0, n);
+          for (int t = 1; t < terms.size(); t++) {
+            s.input.load(terms.get(t), at, n);
+            loops.extreme(s.input.array(), s.input.offset(), largest, s.sum, n);
+          }
+          finish(s, 1, out, at, n);
+        });
+  }
+
+  private void finish(Scratch s, float divisor, Tensor out, long at, int n) {
+    s.output.open(out, at, n);
+    loops.finish(s.sum, 0, divisor, s.output.array(), s.output.offset(), n);
+    s.output.store(out, at, n);
+  }
+
+  @Override
+  public void copy(Tensor from, Tensor to) {
+    eachTile(
+        to.length(),
+        (s, at, n) -> {
+          if (s.output.open(to, at, n)) {
+            from.read(at, s.output.array(), s.output.offset(), n);
+          } else {
+            s.input.load(from, at, n);
+            to.write(at, s.input.array(), s.input.offset(), n);
+          }
+        });
+  }
+
+  @Override
+  public void clear(Tensor x) {
+    sumSparse(List.of(), Weights.sum(0, 1), x);
+  }
+
+  @Override
+  public void close() {
+    crew.close();
+  }
+}

@@ -1,0 +1,53 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.function.IntConsumer;
+
+/** Runs the shares of a pass on several threads, the caller's among them. */
+final class Crew implements AutoCloseable {
+  private static final long IDLE_SECONDS = 30;
+
+  private final ThreadPoolExecutor pool;
+
+  /** Threads start on first use, and end when idle. */
+  Crew(int threads) {
+    int others = Math.max(1, threads - 1);
+    pool =
+        new ThreadPoolExecutor(
+            others,
+            others,
+            IDLE_SECONDS,
+            TimeUnit.SECONDS,
+            new LinkedBlockingQueue<>(),
+            Crew::daemon);
+    pool.allowCoreThreadTimeOut(true);
+  }
+
+  private static Thread daemon(Runnable task) {
+    Thread thread = new Thread(task, "gradwire-kernels");
+    thread.setDaemon(true);
+    return thread;
+  }
+
+  /** Returns only when every share has ended, since they write to the caller's memory. */
+  void run(int shares, IntConsumer work) {
+    CompletableFuture<?>[] others = new CompletableFuture<?>[shares - 1];
+    for (int i = 1; i < shares; i++) {
+      int share = i;
+      others[i - 1] = CompletableFuture.runAsync(() -> work.accept(share), pool);
+    }
+    try {
+      work.accept(0);
+    } finally {
+      CompletableFuture.allOf(others).join();
+    }
+  }
+
+  @Override
+  public void close() {
+    pool.shutdown();
+  }
+}

@@ -1,0 +1,92 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.lang.reflect.InvocationTargetException;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import org.slf4j.LoggerFactory;
+
+/** Which form of the kernels to run, and on how many threads at most. */
+public record KernelChoice(String form, int threads) {
+  private static final List<String> FORMS = List.of("auto", "scalar", "vector");
+  private static final int MAX_THREADS = 256;
+
+  /** The passes are bound by memory, which a few cores fill. */
+  private static final int DEFAULT_MAX_THREADS = 8;
+
+  public KernelChoice {
+    if (!FORMS.contains(form)) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_KERNELS is \"" + form + "\"; use one of " + String.join(", ", FORMS));
+    }
+    if (threads < 1 || threads > MAX_THREADS) {
+      throw badThreads(Integer.toString(threads));
+    }
+  }
+
+  /** Reads {@code GRADWIRE_KERNELS} and {@code GRADWIRE_THREADS}. */
+  public static KernelChoice from(Map<String, String> environment) {
+    String form = environment.getOrDefault("GRADWIRE_KERNELS", "").strip().toLowerCase(Locale.ROOT);
+    String threads = environment.getOrDefault("GRADWIRE_THREADS", "").strip();
+    if (!threads.matches("\\d{0,9}")) {
+      throw badThreads(threads);
+    }
+    int cores = Math.min(DEFAULT_MAX_THREADS, Runtime.getRuntime().availableProcessors());
+    return new KernelChoice(
+        form.isEmpty() ? "auto" : form, threads.isEmpty() ? cores : Integer.parseInt(threads));
+  }
+
+  private static IllegalArgumentException badThreads(String text) {
+    return new IllegalArgumentException(
+        "GRADWIRE_THREADS is \"" + text + "\"; use a whole number from 1 to " + MAX_THREADS);
+  }
+
+  /** Makes kernels, which the caller closes. */
+  public Kernels open() {
+    return new CpuKernels(loops(), threads);
+  }
+
+  /** The form that this choice comes to on this JVM, such as {@code vector-256}. */
+  public String resolvedName() {
+    return loops().name();
+  }
+
+  private Loops loops() {
+    return switch (form) {
+      case "scalar" -> new ScalarLoops();
+      case "vector" -> vectorLoops();
+      default -> Best.LOOPS;
+    };
+  }
+
+  private static Loops vectorLoops() {
+    if (ModuleLayer.boot().findModule("jdk.incubator.vector").isEmpty()) {
+      throw new IllegalStateException(
+          "the vector kernels need a JVM flag: start java with --add-modules jdk.incubator.vector");
+    }
+    try {
+      return Class.forName(KernelChoice.class.getPackageName() + ".VectorLoops")
+          .asSubclass(Loops.class)
+          .getDeclaredConstructor()
+          .newInstance();
+    } catch (ReflectiveOperationException | LinkageError e) {
+      Throwable cause = e instanceof InvocationTargetException ? e.getCause() : e;
+      throw new IllegalStateException("the vector kernels cannot run here: " + cause, e);
+    }
+  }
+
+  /** Probes once for a JVM, so that a fallback warns once. */
+  private static final class Best {
+    static final Loops LOOPS = probe();
+
+    private static Loops probe() {
+      try {
+        return vectorLoops();
+      } catch (IllegalStateException e) {
+        LoggerFactory.getLogger(KernelChoice.class)
+            .warn("Using the slower scalar kernels, because {}", e.getMessage());
+        return new ScalarLoops();
+      }
+    }
+  }
+}

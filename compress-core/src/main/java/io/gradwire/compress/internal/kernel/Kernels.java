@@ -1,0 +1,60 @@
+package io.gradwire.compress.internal.kernel;
+
+import io.gradwire.compress.Tensor;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The passes that codecs and exchanges are made of. Neither the form nor the number of threads
+ * changes a bit of any result. One thread at a time may call.
+ */
+public interface Kernels extends AutoCloseable {
+  /** Allocates fp32 zeros where these kernels can use them. */
+  Tensor allocate(long length);
+
+  /** The largest magnitude, which is not finite if any element is not. */
+  float maxMagnitude(Tensor x);
+
+  double sumOfSquares(Tensor x);
+
+  /**
+   * Adds a gradient to the residual {@code v}, through the momentum {@code u} if there is one, and
+   * in the same pass does what {@link #select} does.
+   */
+  void accumulateAndSelect(
+      Tensor gradient,
+      Recurrence recurrence,
+      @Nullable Tensor u,
+      Tensor v,
+      int k,
+      float floor,
+      Selection out);
+
+  /**
+   * Finds the {@code k} largest magnitudes above {@code floor}, or all of them if there are fewer.
+   * Ties go to the lowest index. The time is linear on any finite input.
+   */
+  void select(Tensor v, int k, float floor, Selection out);
+
+  /**
+   * Takes what was sent out of {@code v}, and zeroes {@code u} at the same indexes. Both come from
+   * {@link #allocate}. Returns the largest magnitude that v still has at those indexes.
+   */
+  float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u);
+
+  /** Overwrites {@code out} with the weighted sum of sparse terms, added in their order. */
+  void sumSparse(List<Selection> terms, Weights weights, Tensor out);
+
+  /** Overwrites {@code out}, which may be a term, with the weighted sum in the terms' order. */
+  void sum(List<Tensor> terms, Weights weights, Tensor out);
+
+  /** Overwrites {@code out}, which may be a term, with the largest or smallest of the terms. */
+  void extreme(List<Tensor> terms, boolean largest, Tensor out);
+
+  void copy(Tensor from, Tensor to);
+
+  void clear(Tensor x);
+
+  @Override
+  void close();
+}

@@ -1,0 +1,38 @@
+package io.gradwire.compress.internal.kernel;
+
+/**
+ * The inner loops of the CPU kernels, over {@code n} elements of arrays from their offsets on.
+ * {@link ScalarLoops} defines the results; no loop may fuse a multiply with an add.
+ */
+interface Loops {
+  /** Says which form this is, for reports. */
+  String name();
+
+  /** The largest {@link Selection#key}. */
+  int maxKey(float[] x, int at, int n);
+
+  /** {@code v += scale * g}. */
+  void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n);
+
+  /**
+   * Runs the recurrence. A subnormal u is stored as zero: rounding would hold it above zero for
+   * ever, and some processors are a hundred times slower on it.
+   */
+  void accumulate(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n);
+
+  /** Offers at least the elements above its floor to {@code top}, indexed from {@code base}. */
+  void offer(float[] v, int at, int n, long base, TopK top);
+
+  /** {@code out = scale * x}. */
+  void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);
+
+  /** {@code out = max(out, x)} or the minimum, as {@link Math#max(float, float)} defines them. */
+  void extreme(float[] x, int xAt, boolean largest, float[] out, int n);
+
+  /**
+   * {@code out = x / divisor}, with every NaN made {@link Float#NaN}: which operand's payload an
+   * addition keeps depends on how it was compiled.
+   */
+  void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n);
+}

@@ -1,0 +1,22 @@
+package io.gradwire.compress.internal.kernel;
+
+/**
+ * How a gradient enters a residual. With g the gradient times {@code scale} and m the momentum:
+ *
+ * <pre>
+ * plain:     u = m*u + g;    v += u
+ * Nesterov:  u = m*(u + g);  v += u + g
+ * no u:                      v += g
+ * </pre>
+ */
+public record Recurrence(float scale, float momentum, boolean nesterov) {
+  /** The new u, from the old one and the scaled gradient. */
+  public float velocity(float u, float g) {
+    return nesterov ? momentum * (u + g) : momentum * u + g;
+  }
+
+  /** What v gains, from the new u and the scaled gradient. */
+  public float increment(float u, float g) {
+    return nesterov ? u + g : u;
+  }
+}

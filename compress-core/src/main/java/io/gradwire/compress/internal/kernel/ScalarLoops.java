@@ -1,0 +1,64 @@
+package io.gradwire.compress.internal.kernel;
+
+/** The reference form of the loops. */
+final class ScalarLoops implements Loops {
+  @Override
+  public String name() {
+    return "scalar";
+  }
+
+  @Override
+  public int maxKey(float[] x, int at, int n) {
+    int max = 0;
+    for (int i = 0; i < n; i++) {
+      max = Math.max(max, Selection.key(x[at + i]));
+    }
+    return max;
+  }
+
+  @Override
+  public void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n) {
+    for (int i = 0; i < n; i++) {
+      v[vAt + i] += scale * g[gAt + i];
+    }
+  }
+
+  @Override
+  public void accumulate(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    for (int i = 0; i < n; i++) {
+      float scaled = recurrence.scale() * g[gAt + i];
+      float velocity = recurrence.velocity(u[uAt + i], scaled);
+      v[vAt + i] += recurrence.increment(velocity, scaled);
+      u[uAt + i] = Math.abs(velocity) < Float.MIN_NORMAL ? 0 : velocity;
+    }
+  }
+
+  @Override
+  public void offer(float[] v, int at, int n, long base, TopK top) {
+    for (int i = 0; i < n; i++) {
+      top.offer(base + i, v[at + i]);
+    }
+  }
+
+  @Override
+  public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
+    for (int i = 0; i < n; i++) {
+      out[outAt + i] = scale * x[xAt + i];
+    }
+  }
+
+  @Override
+  public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
+    for (int i = 0; i < n; i++) {
+      out[i] = largest ? Math.max(out[i], x[xAt + i]) : Math.min(out[i], x[xAt + i]);
+    }
+  }
+
+  @Override
+  public void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n) {
+    for (int i = 0; i < n; i++) {
+      out[outAt + i] = Float.isNaN(x[xAt + i]) ? Float.NaN : x[xAt + i] / divisor;
+    }
+  }
+}

@@ -1,0 +1,74 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.util.Arrays;
+
+/** A sparse vector: ascending indexes with their values. It is reused from step to step. */
+public final class Selection {
+  /** The most entries. */
+  public static final int MAX_SIZE = 1_000_000_000;
+
+  private static final int ALWAYS_KEPT = 4096;
+
+  private long[] indexes = new long[0];
+  private float[] values = new float[0];
+  private int size;
+
+  /** Empties it and makes room. Room far beyond the need, as a warm-up leaves, is given back. */
+  public void reset(int capacity) {
+    if (capacity > indexes.length || indexes.length > 2L * capacity + ALWAYS_KEPT) {
+      indexes = new long[capacity];
+      values = new float[capacity];
+    }
+    size = 0;
+  }
+
+  public void add(long index, float value) {
+    indexes[size] = index;
+    values[size++] = value;
+  }
+
+  public int size() {
+    return size;
+  }
+
+  public long index(int entry) {
+    return indexes[entry];
+  }
+
+  public float value(int entry) {
+    return values[entry];
+  }
+
+  public void setValue(int entry, float value) {
+    values[entry] = value;
+  }
+
+  /** The first entry whose index is {@code index} or more. */
+  int firstFrom(long index) {
+    int found = Arrays.binarySearch(indexes, 0, size, index);
+    return found >= 0 ? found : -found - 1;
+  }
+
+  /** A value's magnitude as an int. These order as the magnitudes do. */
+  public static int key(float value) {
+    return Float.floatToRawIntBits(value) & 0x7fffffff;
+  }
+
+  /** Keeps the entries whose key is above {@code key}, and the first {@code ties} equal to it. */
+  void retain(int key, int ties) {
+    int kept = 0;
+    int tiesLeft = ties;
+    for (int i = 0; i < size; i++) {
+      int mine = key(values[i]);
+      indexes[kept] = indexes[i];
+      values[kept] = values[i];
+      if (mine == key && tiesLeft > 0) {
+        tiesLeft--;
+        kept++;
+      }
+      // No branch: about half of the entries stay, in no pattern.
+      kept += (key - mine) >>> 31;
+    }
+    size = kept;
+  }
+}

@@ -1,0 +1,138 @@
+package io.gradwire.compress.internal.kernel;
+
+import jdk.incubator.vector.FloatVector;
+import jdk.incubator.vector.IntVector;
+import jdk.incubator.vector.VectorOperators;
+import jdk.incubator.vector.VectorSpecies;
+
+/**
+ * The loops on the Vector API. Only {@link KernelChoice} may load this class, by name, since the
+ * module can be absent. It keeps to operations that JDK 17 compiles to vector instructions.
+ */
+final class VectorLoops implements Loops {
+  private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
+  private static final int LANES = FLOATS.length();
+
+  private final ScalarLoops tail = new ScalarLoops();
+
+  VectorLoops() {
+    // Narrower than this, the API falls back to objects and is far slower than scalar code.
+    if (FLOATS.vectorBitSize() < 128) {
+      throw new UnsupportedOperationException("this processor has no vectors of 128 bits or more");
+    }
+  }
+
+  @Override
+  public String name() {
+    return "vector-" + FLOATS.vectorBitSize();
+  }
+
+  @Override
+  public int maxKey(float[] x, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    IntVector max = FloatVector.zero(FLOATS).reinterpretAsInts();
+    for (int i = 0; i < whole; i += LANES) {
+      max = max.max(FloatVector.fromArray(FLOATS, x, at + i).reinterpretAsInts().and(0x7fffffff));
+    }
+    return Math.max(max.reduceLanes(VectorOperators.MAX), tail.maxKey(x, at + whole, n - whole));
+  }
+
+  @Override
+  public void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
+      FloatVector.fromArray(FLOATS, v, vAt + i).add(scaled).intoArray(v, vAt + i);
+    }
+    tail.addScaled(g, gAt + whole, scale, v, vAt + whole, n - whole);
+  }
+
+  @Override
+  public void accumulate(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    int whole = FLOATS.loopBound(n);
+    // Two loops, not a branch in one: JDK 17 puts a vector on the heap where two paths meet.
+    if (recurrence.nesterov()) {
+      nesterov(g, gAt, recurrence, u, uAt, v, vAt, whole);
+    } else {
+      plain(g, gAt, recurrence, u, uAt, v, vAt, whole);
+    }
+    tail.accumulate(g, gAt + whole, recurrence, u, uAt + whole, v, vAt + whole, n - whole);
+  }
+
+  private static void plain(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    float scale = recurrence.scale();
+    float momentum = recurrence.momentum();
+    for (int i = 0; i < n; i += LANES) {
+      FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
+      FloatVector velocity = FloatVector.fromArray(FLOATS, u, uAt + i).mul(momentum).add(scaled);
+      FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity).intoArray(v, vAt + i);
+      velocity.blend(0f, velocity.abs().lt(Float.MIN_NORMAL)).intoArray(u, uAt + i);
+    }
+  }
+
+  private static void nesterov(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    float scale = recurrence.scale();
+    float momentum = recurrence.momentum();
+    for (int i = 0; i < n; i += LANES) {
+      FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
+      FloatVector velocity = FloatVector.fromArray(FLOATS, u, uAt + i).add(scaled).mul(momentum);
+      FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity.add(scaled)).intoArray(v, vAt + i);
+      velocity.blend(0f, velocity.abs().lt(Float.MIN_NORMAL)).intoArray(u, uAt + i);
+    }
+  }
+
+  @Override
+  public void offer(float[] v, int at, int n, long base, TopK top) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = skip(v, at, 0, whole, top.floor());
+        i < whole;
+        i = skip(v, at, i + LANES, whole, top.floor())) {
+      tail.offer(v, at + i, LANES, base + i, top);
+    }
+    tail.offer(v, at + whole, n - whole, base + whole, top);
+  }
+
+  /** The first vector from {@code from} on that holds a magnitude above the floor, or the end. */
+  private static int skip(float[] v, int at, int from, int end, float floor) {
+    for (int i = from; i < end; i += LANES) {
+      if (FloatVector.fromArray(FLOATS, v, at + i)
+          .abs()
+          .compare(VectorOperators.GT, floor)
+          .anyTrue()) {
+        return i;
+      }
+    }
+    return end;
+  }
+
+  @Override
+  public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector.fromArray(FLOATS, x, xAt + i).mul(scale).intoArray(out, outAt + i);
+    }
+    tail.scale(x, xAt + whole, scale, out, outAt + whole, n - whole);
+  }
+
+  @Override
+  public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
+    // MIN and MAX reduce a few numbers, never a gradient.
+    tail.extreme(x, xAt, largest, out, n);
+  }
+
+  @Override
+  public void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector sum = FloatVector.fromArray(FLOATS, x, xAt + i);
+
+      FloatVector.broadcast(FLOATS, Float.NaN)
+          .blend(sum.div(divisor), sum.eq(sum))
+          .intoArray(out, outAt + i);
+    }
+    tail.finish(x, xAt + whole, divisor, out, outAt + whole, n - whole);
+  }
+}

@@ -1,0 +1,53 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.util.Arrays;
+
+/** The factors of a weighted sum: each term times its coefficient, then all over one divisor. */
+public final class Weights {
+  private final float[] coefficients;
+  private final float divisor;
+
+  private Weights(float[] coefficients, float divisor) {
+    this.coefficients = coefficients;
+    this.divisor = divisor;
+  }
+
+  /** The plain sum of {@code count} terms, over {@code divisor}. */
+  public static Weights sum(int count, float divisor) {
+    float[] ones = new float[count];
+    Arrays.fill(ones, 1);
+    return new Weights(ones, divisor);
+  }
+
+  /** The plain mean of {@code count} terms, which cannot overflow on the way. */
+  public static Weights mean(int count) {
+    double[] ones = new double[count];
+    Arrays.fill(ones, 1);
+    return mean(ones, count);
+  }
+
+  /**
+   * The sum of weight times term, over {@code total}. Both sides are scaled by the power of two
+   * that brings the total to at most 1: that rounds nothing, and finite terms cannot overflow.
+   */
+  public static Weights mean(double[] weights, double total) {
+    boolean equal = Arrays.stream(weights).allMatch(weight -> weight == weights[0]);
+    double unit = equal && weights.length > 0 ? weights[0] : 1;
+    // Rounded first, so that three weights of 0.1 make a total of exactly 3.
+    double units = equal ? (float) (total / unit) : total;
+    int shift = -Math.getExponent(Math.nextDown(units)) - 1;
+    float[] coefficients = new float[weights.length];
+    for (int i = 0; i < weights.length; i++) {
+      coefficients[i] = (float) Math.scalb(weights[i] / unit, shift);
+    }
+    return new Weights(coefficients, (float) Math.scalb(units, shift));
+  }
+
+  public float coefficient(int term) {
+    return coefficients[term];
+  }
+
+  public float divisor() {
+    return divisor;
+  }
+}

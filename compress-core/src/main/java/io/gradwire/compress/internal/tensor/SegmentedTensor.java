@@ -1,0 +1,209 @@
+package io.gradwire.compress.internal.tensor;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import java.util.Objects;
+
+/** The one implementation of {@link Tensor}: segments, none of them empty, end to end. */
+public final class SegmentedTensor implements Tensor {
+  private static final int MAX_ALLOCATED_SEGMENT = 1 << 28;
+
+  private final DataType type;
+  private final Segment[] segments;
+  private final long[] starts;
+  private final long length;
+  private final boolean readOnly;
+
+  /** Keeps reachable whatever would free the segments' memory on being collected. */
+  private final List<Object> owners;
+
+  private SegmentedTensor(
+      DataType type, List<Segment> pieces, boolean readOnly, List<Object> owners) {
+    this.type = type;
+    this.readOnly = readOnly;
+    this.owners = owners;
+    segments = pieces.toArray(new Segment[0]);
+    starts = new long[segments.length];
+    long total = 0;
+    for (int i = 0; i < segments.length; i++) {
+      starts[i] = total;
+      total += segments[i].length();
+    }
+    length = total;
+  }
+
+  private static SegmentedTensor single(DataType type, Segment segment, boolean readOnly) {
+    List<Segment> pieces = segment.length() == 0 ? List.of() : List.of(segment);
+    return new SegmentedTensor(type, pieces, readOnly, List.of());
+  }
+
+  public static SegmentedTensor of(float[] array, int offset, int length) {
+    Objects.checkFromIndexSize(offset, length, array.length);
+    return single(DataType.FLOAT32, new Segment.Heap(array, offset, length), false);
+  }
+
+  public static SegmentedTensor of(ByteBuffer buffer, DataType type) {
+    if (!buffer.order().equals(ByteOrder.LITTLE_ENDIAN)) {
+      throw new IllegalArgumentException(
+          "the buffer is big-endian; call order(ByteOrder.LITTLE_ENDIAN) before filling it");
+    }
+    if (buffer.remaining() % type.bytes() != 0) {
+      throw new IllegalArgumentException(
+          "the buffer holds %d bytes, which is not a whole number of %s elements; check its position and limit"
+              .formatted(buffer.remaining(), type));
+    }
+    Segment segment =
+        type == DataType.FLOAT32
+            ? new Segment.Floats(buffer.asFloatBuffer())
+            : new Segment.Halves(buffer.asShortBuffer(), type == DataType.BFLOAT16);
+    return single(type, segment, buffer.isReadOnly());
+  }
+
+  public static SegmentedTensor concat(List<? extends Tensor> tensors) {
+    DataType type = tensors.isEmpty() ? DataType.FLOAT32 : tensors.get(0).dataType();
+    List<Segment> pieces = new ArrayList<>();
+    List<Object> owners = new ArrayList<>();
+    boolean readOnly = false;
+    for (Tensor tensor : tensors) {
+      SegmentedTensor next = cast(tensor);
+      if (next.type != type) {
+        throw new IllegalArgumentException(
+            "cannot join a %s tensor to a %s one; reduce each type on its own"
+                .formatted(next.type, type));
+      }
+      Collections.addAll(pieces, next.segments);
+      if (!next.owners.isEmpty()) {
+        owners.add(next.owners);
+      }
+      readOnly |= next.readOnly;
+    }
+    return new SegmentedTensor(type, pieces, readOnly, owners);
+  }
+
+  /** Allocates zeros on the heap. */
+  public static SegmentedTensor zeros(long length) {
+    List<Segment> pieces = new ArrayList<>();
+    for (long start = 0; start < length; start += MAX_ALLOCATED_SEGMENT) {
+      int count = (int) Math.min(MAX_ALLOCATED_SEGMENT, length - start);
+      pieces.add(new Segment.Heap(new float[count], 0, count));
+    }
+    return new SegmentedTensor(DataType.FLOAT32, pieces, false, List.of());
+  }
+
+  public static SegmentedTensor cast(Tensor tensor) {
+    if (requireNonNull(tensor, "tensor") instanceof SegmentedTensor ours) {
+      return ours;
+    }
+    throw new IllegalArgumentException(
+        tensor.getClass().getName() + " is not a gradwire tensor; make one with Tensor.wrap");
+  }
+
+  /** Refuses a tensor that cannot take a result, before a call has changed anything. */
+  public static void requireWritable(Tensor tensor) {
+    if (cast(tensor).readOnly) {
+      throw new IllegalArgumentException(
+          "the tensor views a read-only buffer, but the result goes there; wrap a writable one");
+    }
+  }
+
+  /** The same view, which also keeps {@code owner} from being collected. */
+  public SegmentedTensor ownedBy(Object owner) {
+    return new SegmentedTensor(type, Arrays.asList(segments), readOnly, List.of(owners, owner));
+  }
+
+  @Override
+  public long length() {
+    return length;
+  }
+
+  @Override
+  public DataType dataType() {
+    return type;
+  }
+
+  @Override
+  public Tensor slice(long offset, long count) {
+    Objects.checkFromIndexSize(offset, count, length);
+    if (count == length) {
+      return this;
+    }
+    List<Segment> pieces = new ArrayList<>();
+    long done = 0;
+    for (int s = segmentAt(offset); done < count; s++) {
+      int inside = (int) (offset + done - starts[s]);
+      int run = (int) Math.min(count - done, segments[s].length() - inside);
+      pieces.add(segments[s].slice(inside, run));
+      done += run;
+    }
+    return new SegmentedTensor(type, pieces, readOnly, owners);
+  }
+
+  @Override
+  public void read(long index, float[] to, int offset, int count) {
+    transfer(index, to, offset, count, false);
+  }
+
+  @Override
+  public void write(long index, float[] from, int offset, int count) {
+    transfer(index, from, offset, count, true);
+  }
+
+  private void transfer(long index, float[] array, int offset, int count, boolean writing) {
+    Objects.checkFromIndexSize(index, count, length);
+    Objects.checkFromIndexSize(offset, count, array.length);
+    int done = 0;
+    for (int s = segmentAt(index); done < count; s++) {
+      int inside = (int) (index + done - starts[s]);
+      int run = Math.min(count - done, segments[s].length() - inside);
+      if (writing) {
+        segments[s].write(inside, array, offset + done, run);
+      } else {
+        segments[s].read(inside, array, offset + done, run);
+      }
+      done += run;
+    }
+  }
+
+  /** One element of a tensor that {@link #zeros} made. */
+  public float get(long index) {
+    return allocated(index)[(int) (index % MAX_ALLOCATED_SEGMENT)];
+  }
+
+  /** Sets one element of a tensor that {@link #zeros} made. */
+  public void set(long index, float value) {
+    allocated(index)[(int) (index % MAX_ALLOCATED_SEGMENT)] = value;
+  }
+
+  private float[] allocated(long index) {
+    return ((Segment.Heap) segments[(int) (index / MAX_ALLOCATED_SEGMENT)]).array();
+  }
+
+  /** Points the tile at a range, if one heap array holds all of it. */
+  boolean expose(long index, int count, Tile tile) {
+    int s = segmentAt(index);
+    int inside = (int) (index - starts[s]);
+    if (segments[s] instanceof Segment.Heap heap && count <= heap.length() - inside) {
+      tile.point(heap.array(), heap.offset() + inside);
+      return true;
+    }
+    return false;
+  }
+
+  private int segmentAt(long index) {
+    int found = Arrays.binarySearch(starts, index);
+    return found >= 0 ? found : -found - 2;
+  }
+
+  @Override
+  public String toString() {
+    return "Tensor[" + length + " " + type + "]";
+  }
+}

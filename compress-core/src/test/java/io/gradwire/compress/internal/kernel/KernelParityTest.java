@@ -1,0 +1,152 @@
+package io.gradwire.compress.internal.kernel;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.compress.Samples;
+import io.gradwire.compress.Tensor;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** The build runs this at two vector widths. It repeats enough for the JIT to compile the loops. */
+class KernelParityTest {
+  private static final float[] AWKWARD = {
+    0f, -0f, 1, -1, Float.MIN_VALUE, Float.MIN_NORMAL, -1.2e-38f, 1e30f
+  };
+  private static final float[] NON_FINITE = {
+    Float.NaN, Float.intBitsToFloat(0xffc00123), Float.POSITIVE_INFINITY, Float.NEGATIVE_INFINITY
+  };
+
+  private final Kernels scalar = new KernelChoice("scalar", 1).open();
+  private final Kernels vector = new KernelChoice("vector", 4).open();
+
+  @AfterEach
+  void close() {
+    scalar.close();
+    vector.close();
+  }
+
+  private static float[] sprinkled(Random random, int length, float[] specials) {
+    float[] values = Samples.gaussian(random, length);
+    for (int i = 0; i < length / 4; i++) {
+      values[random.nextInt(length)] = specials[random.nextInt(specials.length)];
+    }
+    return values;
+  }
+
+  private static int length(int seed, Random random) {
+    return seed % 100 == 50 ? 2_100_001 : 1 + random.nextInt(5000);
+  }
+
+  @Test
+  void accumulationGivesTheSameBits() {
+    for (int seed = 0; seed < 300; seed++) {
+      Random random = new Random(seed);
+      int length = length(seed, random);
+      Tensor gradient = Samples.scattered(random, sprinkled(random, length, AWKWARD));
+      Recurrence recurrence = new Recurrence(random.nextFloat(), 0.9f, random.nextBoolean());
+      int k = 1 + random.nextInt(Math.min(length, 3000));
+      boolean momentum = seed % 3 != 0;
+      assertSame(
+          seed,
+          kernels -> {
+            Tensor u = kernels.allocate(length);
+            Tensor v = kernels.allocate(length);
+            Tensor sent = kernels.allocate(length);
+            Selection selected = new Selection();
+            for (int step = 0; step < 3; step++) {
+              kernels.accumulateAndSelect(
+                  gradient, recurrence, momentum ? u : null, v, k, 0, selected);
+              kernels.subtractAndMask(selected, v, u);
+            }
+            kernels.sumSparse(
+                List.of(selected, selected), Weights.mean(new double[] {1, 6}, 7), sent);
+            float[] norms = {kernels.maxMagnitude(v), (float) kernels.sumOfSquares(v)};
+            return Tensor.concat(List.of(u, v, sent, Tensor.wrap(norms)));
+          });
+    }
+  }
+
+  @Test
+  void sumsGiveTheSameBitsEvenOfNaN() {
+    for (int seed = 0; seed < 300; seed++) {
+      Random random = new Random(seed);
+      int length = length(seed, random);
+      List<Tensor> terms =
+          Stream.of(AWKWARD, NON_FINITE, NON_FINITE)
+              .map(specials -> Samples.scattered(random, sprinkled(random, length, specials)))
+              .toList();
+      assertSame(
+          seed,
+          kernels -> {
+            Tensor out = kernels.allocate(2L * length);
+            kernels.sum(terms, Weights.mean(new double[] {3, 64, 64}, 131), out.slice(0, length));
+            kernels.extreme(terms, length % 2 == 0, out.slice(length, length));
+            return out;
+          });
+    }
+  }
+
+  private void assertSame(int seed, Function<Kernels, Tensor> pass) {
+    int[] expected = Samples.bits(Samples.values(pass.apply(scalar)));
+    int[] actual = Samples.bits(Samples.values(pass.apply(vector)));
+    assertThat(Arrays.mismatch(actual, expected))
+        .as("first difference, seed %d", seed)
+        .isEqualTo(-1);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"ascending", "descending", "three values", "sawtooth"})
+  void selectionEqualsAStableSortOnHardInputs(String shape) {
+    float[] values = new float[1_100_000];
+    for (int i = 0; i < values.length; i++) {
+      values[i] =
+          switch (shape) {
+            case "ascending" -> i + 1;
+            case "descending" -> i - values.length;
+            case "three values" -> i % 3 - 1.5f;
+            default -> i % 1001 * Float.MIN_VALUE;
+          };
+    }
+    long[] expected =
+        IntStream.range(0, values.length)
+            .boxed()
+            .sorted(Comparator.comparing(i -> -Math.abs(values[i])))
+            .limit(3000)
+            .mapToLong(i -> i)
+            .sorted()
+            .toArray();
+    for (Kernels kernels : List.of(scalar, vector)) {
+      Selection found = new Selection();
+      kernels.select(Tensor.wrap(values), 3000, 0, found);
+      assertThat(IntStream.range(0, found.size()).mapToLong(found::index).toArray())
+          .isEqualTo(expected);
+    }
+  }
+
+  @Test
+  void aMeanOfHugeValuesDoesNotOverflow() {
+    float[] out = new float[1];
+    Tensor huge = Tensor.wrap(new float[] {0x1p127f});
+    vector.sum(List.of(huge, huge, huge), Weights.mean(3), Tensor.wrap(out));
+    assertThat(out).containsExactly(0x1p127f);
+  }
+
+  @Test
+  void badSettingsNameTheVariable() {
+    assertThatThrownBy(() -> KernelChoice.from(Map.of("GRADWIRE_KERNELS", "simd")))
+        .hasMessageContaining("GRADWIRE_KERNELS is \"simd\"");
+    assertThatThrownBy(() -> KernelChoice.from(Map.of("GRADWIRE_THREADS", "0")))
+        .hasMessageContaining("GRADWIRE_THREADS is \"0\"");
+  }
+}

@@ -1,0 +1,20 @@
+package io.gradwire.jmh;
+
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.Setup;
+
+/** The yardstick: {@code System.arraycopy} of the gradient, on one thread. */
+public class CopyBenchmark extends Timed {
+  private float[] target;
+
+  @Setup
+  public void allocate(Gradients gradients) {
+    target = new float[gradients.length];
+  }
+
+  @Benchmark
+  public float[] copy(Gradients gradients) {
+    gradients.copyTo(target);
+    return target;
+  }
+}
