@@ -28,8 +28,9 @@ public final class Footprint {
       System.out.printf(
           "%s holds %,d bytes: %,d for u and v, and %,d more%n",
           compression, held, state, held - state);
+    } finally {
+      Reference.reachabilityFence(gradients);
     }
-    Reference.reachabilityFence(gradients);
   }
 
   private static long usedHeap() {
