@@ -19,6 +19,7 @@
 
   <modules>
     <module>compress-core</module>
+    <module>transport</module>
     <module>jmh</module>
   </modules>
 

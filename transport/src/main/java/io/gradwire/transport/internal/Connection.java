@@ -1,0 +1,51 @@
+package io.gradwire.transport.internal;
+
+import io.netty.buffer.ByteBuf;
+import java.net.InetSocketAddress;
+
+/** An ordered stream of messages to and from one peer. Any thread may use it. */
+public interface Connection {
+  /** The largest message. A sender cuts anything longer into chunks. */
+  int MAX_MESSAGE_BYTES = 256 * 1024 + 256;
+
+  /** What the transport adds to each message. */
+  int FRAMING_BYTES = 4;
+
+  /**
+   * Whether there is room for another message: the peer has consumed enough of the earlier ones,
+   * and few wait for the socket. After a no, {@link Listener#writable} says when there is.
+   */
+  boolean isWritable();
+
+  /**
+   * Queues a message and takes over its reference. It never blocks, and drops the message if the
+   * connection has closed. Without a yes from {@link #isWritable}, send only a few words of
+   * control: the peer hangs up on a sender that is four full messages past its window.
+   */
+  void send(ByteBuf message);
+
+  /** Starts what is queued on its way. */
+  void flush();
+
+  /** Says goodbye after what is queued. The connection ends when the peer has read that far. */
+  void close();
+
+  InetSocketAddress localAddress();
+
+  InetSocketAddress remoteAddress();
+
+  /** Hears from one connection. It runs on the transport's thread, and must not block. */
+  interface Listener {
+    /** Takes a message, which the listener must close. */
+    void received(Parcel parcel);
+
+    default void writable() {}
+
+    /**
+     * The last call, after every message that arrived.
+     *
+     * @param reason a phrase that follows the peer's name, such as "closed its connection"
+     */
+    void closed(String reason);
+  }
+}

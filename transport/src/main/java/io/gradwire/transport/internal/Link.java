@@ -1,0 +1,73 @@
+package io.gradwire.transport.internal;
+
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+
+/**
+ * A worker's emulated link. All its connections share the two rates, which are in bits a second.
+ *
+ * @param jitter the round trip varies by up to this much either way
+ */
+public record Link(double up, double down, Duration roundTrip, Duration jitter) {
+  private static final double MIN_RATE = 1000;
+  private static final Duration MAX_ROUND_TRIP = Duration.ofMinutes(1);
+  private static final List<String> POSITIONS = List.of("rate", "rtt", "jitter");
+  private static final List<String> KEYS = List.of("rate", "up", "down", "rtt", "jitter");
+
+  /**
+   * Parses {@code RATE[,RTT[,JITTER]]}, or the same with keys, or {@code up=} and {@code down=}.
+   */
+  public static Link parse(String text) {
+    Map<String, String> fields = new HashMap<>();
+    String[] words = text.split(",", -1);
+    for (int i = 0; i < words.length; i++) {
+      String[] pair = words[i].split("=", 2);
+      String positional = i < POSITIONS.size() ? POSITIONS.get(i) : "";
+      String key = pair.length == 2 ? pair[0].strip().toLowerCase(Locale.ROOT) : positional;
+      if (!KEYS.contains(key) || fields.put(key, pair[pair.length - 1]) != null) {
+        throw error(text, "\"" + words[i] + "\" is unknown or given twice");
+      }
+    }
+    String up = fields.getOrDefault("up", fields.get("rate"));
+    String down = fields.getOrDefault("down", fields.get("rate"));
+    if (up == null || down == null) {
+      throw error(text, "it needs a rate each way");
+    }
+    Link link =
+        new Link(
+            Quantities.rate("the link's rate", up),
+            Quantities.rate("the link's rate", down),
+            Quantities.duration("the link's round trip", fields.getOrDefault("rtt", "0ms")),
+            Quantities.duration("the link's jitter", fields.getOrDefault("jitter", "0ms")));
+    if (Math.min(link.up, link.down) < MIN_RATE) {
+      throw error(text, "a rate must be at least 1kbit");
+    }
+    if (link.jitter.compareTo(link.roundTrip) > 0 || link.roundTrip.compareTo(MAX_ROUND_TRIP) > 0) {
+      throw error(
+          text, "the round trip must be at most 60s, and the jitter at most the round trip");
+    }
+    return link;
+  }
+
+  private static IllegalArgumentException error(String text, String problem) {
+    return new IllegalArgumentException(
+        "link \""
+            + text
+            + "\": "
+            + problem
+            + "; write 100mbit,50ms or up=20mbit,down=100mbit,rtt=50ms,jitter=5ms");
+  }
+
+  @Override
+  public String toString() {
+    boolean even = up == down;
+    return (even
+            ? Quantities.formatRate(up) + ","
+            : "up=" + Quantities.formatRate(up) + ",down=" + Quantities.formatRate(down) + ",rtt=")
+        + Quantities.format(roundTrip)
+        + (jitter.isZero() ? "" : ",jitter=" + Quantities.format(jitter));
+  }
+}

@@ -1,0 +1,56 @@
+package io.gradwire.transport.internal;
+
+import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+
+/** One worker's end of the network. Its methods may be called from any thread but its own. */
+public interface Transport extends AutoCloseable {
+  /**
+   * Accepts connections until the transport closes.
+   *
+   * @return the address with its port, which was chosen freely if it was 0
+   * @throws UncheckedIOException if the address cannot be bound
+   */
+  InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor);
+
+  /**
+   * Connects and shakes hands, within twice the peer timeout. The greeting reaches the other side's
+   * {@link Acceptor}. The future fails with {@link IncompatiblePeerException} if trying again
+   * cannot help.
+   */
+  CompletableFuture<Connection> dial(
+      InetSocketAddress address, byte[] greeting, Connection.Listener listener);
+
+  /**
+   * Takes a buffer for {@link Connection#send} from the pool.
+   *
+   * @throws IllegalStateException if direct memory has run out
+   */
+  ByteBuf allocate(int bytes);
+
+  /** All that has been written to sockets. */
+  long bytesSent();
+
+  /**
+   * Closes every connection as {@link Connection#close} does, waits up to {@code linger} for that,
+   * and then frees every port, thread and buffer.
+   */
+  void close(Duration linger);
+
+  @Override
+  default void close() {
+    close(Duration.ZERO);
+  }
+
+  /** Takes incoming connections. It runs on the transport's thread, and must not block. */
+  interface Acceptor {
+    /** A peer of this job and protocol has shaken hands. */
+    Connection.Listener accepted(Connection connection, byte[] greeting);
+
+    /** A worker of another job or protocol was turned away. */
+    default void refused(String reason) {}
+  }
+}

@@ -1,0 +1,414 @@
+package io.gradwire.transport.internal.netty;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.IncompatiblePeerException;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.wan.Lane;
+import io.netty.buffer.ByteBuf;
+import io.netty.channel.Channel;
+import io.netty.channel.ChannelHandlerContext;
+import io.netty.channel.ChannelInboundHandlerAdapter;
+import java.io.IOException;
+import java.net.InetSocketAddress;
+import java.net.ProtocolException;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A connection on a channel. The methods of {@link Connection} hand work to the transport's thread,
+ * and all else runs there.
+ *
+ * <pre>
+ * send -> outbox -> outbound lane -> channel -> inbound lane -> deframer -> listener
+ * </pre>
+ */
+@SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
+final class ChannelConnection extends ChannelInboundHandlerAdapter
+    implements Connection, Deframer.Receiver {
+  private static final Logger LOG = LoggerFactory.getLogger(ChannelConnection.class);
+
+  private final NettyTransport transport;
+  private final Channel channel;
+  private final Opening opening;
+  private final Windows windows;
+  private final Pulse pulse;
+  private final Deframer deframer;
+  private final Lane outbound;
+  private final Lane inbound;
+  private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
+
+  private volatile InetSocketAddress local = new InetSocketAddress(0);
+  private volatile InetSocketAddress remote = new InetSocketAddress(0);
+  private volatile boolean ended;
+
+  /** Null until the handshake has succeeded. */
+  private @Nullable Listener listener;
+
+  private boolean leaving;
+  private boolean turnedAway;
+  private long inboundBytes;
+  private String lossReason = "lost its connection; it may have crashed or been killed";
+
+  ChannelConnection(NettyTransport transport, Channel channel, Opening opening) {
+    this.transport = transport;
+    this.channel = channel;
+    this.opening = opening;
+    windows = new Windows(transport.settings().windowBytes());
+    pulse = new Pulse(transport.settings().peerTimeout());
+    deframer = new Deframer(this, transport::allocate);
+    inbound = transport.inboundLane(this::decode);
+    outbound = transport.outboundLane(new SocketSink());
+  }
+
+  private final class SocketSink implements Lane.Sink {
+    @Override
+    public void accept(ByteBuf bytes) {
+      int count = bytes.readableBytes();
+      transport.countSent(count);
+      channel
+          .write(bytes)
+          .addListener(
+              written -> {
+                windows.queue(-count);
+                wakeSender();
+              });
+    }
+
+    @Override
+    public void flush() {
+      channel.flush();
+    }
+  }
+
+  @Override
+  public boolean isWritable() {
+    return windows.isWritable();
+  }
+
+  @Override
+  public void send(ByteBuf message) {
+    int length = message.readableBytes();
+    if (length > MAX_MESSAGE_BYTES) {
+      message.release();
+      throw new IllegalArgumentException(
+          "a message of " + length + " bytes is over the limit of " + MAX_MESSAGE_BYTES);
+    }
+    windows.spend(length);
+    windows.queue(length);
+    outbox.add(message);
+    if (ended) {
+      drainOutbox(ByteBuf::release);
+    }
+  }
+
+  @Override
+  public void flush() {
+    if (!outbox.isEmpty()) {
+      run(this::writeOutbox);
+    }
+  }
+
+  @Override
+  public void close() {
+    run(this::leave);
+  }
+
+  @Override
+  public InetSocketAddress localAddress() {
+    return local;
+  }
+
+  @Override
+  public InetSocketAddress remoteAddress() {
+    return remote;
+  }
+
+  private void run(Runnable task) {
+    transport.execute(() -> guarded(task));
+  }
+
+  private void guarded(Runnable task) {
+    try {
+      if (!ended) {
+        task.run();
+      }
+    } catch (RuntimeException | OutOfMemoryError e) {
+      fail(e);
+    }
+  }
+
+  private void drainOutbox(Consumer<ByteBuf> action) {
+    for (ByteBuf message = outbox.poll(); message != null; message = outbox.poll()) {
+      action.accept(message);
+    }
+  }
+
+  private void writeOutbox() {
+    if (!leaving) {
+      drainOutbox(
+          message -> {
+            write(header(FrameType.MESSAGE, message.readableBytes()));
+            outbound.push(message);
+          });
+      outbound.flush();
+    }
+  }
+
+  private ByteBuf header(FrameType type, int length) {
+    return transport.allocate(FRAMING_BYTES + Integer.BYTES).writeIntLE(type.header(length));
+  }
+
+  private void write(ByteBuf bytes) {
+    pulse.spoke();
+    windows.queue(bytes.readableBytes());
+    outbound.push(bytes);
+  }
+
+  private void writeNow(ByteBuf bytes) {
+    write(bytes);
+    outbound.flush();
+  }
+
+  private void writeHello(byte[] greeting) {
+    ByteBuf bytes = transport.allocate(Hello.MAX_BYTES);
+    TransportSettings settings = transport.settings();
+    new Hello(settings.windowBytes(), pulse.wantedHeartbeatMs(), settings.job(), greeting)
+        .write(bytes);
+    writeNow(bytes);
+  }
+
+  /**
+   * Leaves it to the peer to close the socket. Closing first, with the peer's bytes still unread,
+   * would reset the connection and could destroy our last message on its way.
+   */
+  private void leave() {
+    if (listener == null) {
+      end("was not waited for");
+    } else if (!leaving) {
+      writeOutbox();
+      leaving = true;
+      writeNow(header(FrameType.BYE, 0));
+    }
+  }
+
+  private void wakeSender() {
+    if (listener != null && !ended && windows.shouldWakeSender()) {
+      listener.writable();
+    }
+  }
+
+  @Override
+  public void channelActive(ChannelHandlerContext context) {
+    local = transport.address(channel.localAddress());
+    remote = transport.address(channel.remoteAddress());
+    transport.opened(this);
+    scheduleTick();
+    if (opening instanceof Opening.Dialled dialled) {
+      guarded(() -> writeHello(dialled.greeting()));
+    }
+  }
+
+  private void scheduleTick() {
+    transport.schedule(TimeUnit.MILLISECONDS.toNanos(pulse.tickMs()), () -> guarded(this::tick));
+  }
+
+  private void tick() {
+    pulse.tick();
+    if (pulse.isPeerSilent(leaving)) {
+      end(
+          "%s for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
+              .formatted(
+                  listener == null ? "did not finish the handshake" : "sent nothing",
+                  Quantities.format(transport.settings().peerTimeout())));
+      return;
+    }
+    if (pulse.isHeartbeatDue() && !leaving) {
+      writeNow(header(FrameType.HEARTBEAT, 0));
+    }
+    scheduleTick();
+  }
+
+  @Override
+  public void channelRead(ChannelHandlerContext context, Object message) {
+    ByteBuf bytes = (ByteBuf) message;
+    if (ended) {
+      bytes.release();
+      return;
+    }
+    inboundBytes += bytes.readableBytes();
+    inbound.push(bytes);
+    // The windows keep an honest peer far below this. It bounds what the emulator can hold.
+    if (inboundBytes > 2 * windows.maxUnconsumed()) {
+      end("sent more than its window allows");
+    }
+  }
+
+  @Override
+  public void channelReadComplete(ChannelHandlerContext context) {
+    inbound.flush();
+  }
+
+  private void decode(ByteBuf bytes) {
+    inboundBytes -= bytes.readableBytes();
+    // Until the handshake is done bytes do not count as life, so a trickle cannot extend it.
+    if (listener != null) {
+      pulse.heard();
+    }
+    try {
+      while (bytes.isReadable() && !ended && !turnedAway) {
+        deframer.advance(bytes);
+      }
+    } catch (IOException e) {
+      if (opening instanceof Opening.Accepted && listener == null) {
+        LOG.warn(
+            "Dropped a connection from {}, which {}", Addresses.format(remote), e.getMessage());
+      }
+      end(Addresses.reason(e), e instanceof IncompatiblePeerException);
+    } catch (RuntimeException | OutOfMemoryError e) {
+      fail(e);
+    } finally {
+      bytes.release();
+    }
+  }
+
+  @Override
+  public void version(int version) throws IOException {
+    if (version != Hello.VERSION) {
+      turnAway(
+          "speaks protocol version %s and this worker speaks version %d; run the same gradwire everywhere"
+              .formatted(Integer.toUnsignedString(version), Hello.VERSION));
+    }
+  }
+
+  @Override
+  public void announce(FrameType type, int length) throws IOException {
+    if ((type == FrameType.HELLO) != (listener == null)) {
+      throw new ProtocolException("sent a " + type + " frame out of turn");
+    }
+    if (type == FrameType.MESSAGE && !windows.admit(length)) {
+      throw new ProtocolException("sent more than its window allows");
+    }
+  }
+
+  @Override
+  public void frame(FrameType type, ByteBuf body) throws IOException {
+    if (type == FrameType.MESSAGE) {
+      int length = body.readableBytes();
+      requireNonNull(listener).received(new Parcel(body, () -> consumed(length)));
+      return;
+    }
+    try {
+      switch (type) {
+        case HELLO -> greet(Hello.read(body));
+        case CREDIT -> {
+          windows.grant(body.readUnsignedIntLE());
+          wakeSender();
+        }
+        case BYE -> end("closed its connection");
+        default -> {}
+      }
+    } finally {
+      body.release();
+    }
+  }
+
+  private void consumed(int length) {
+    if (windows.consume(length)) {
+      run(
+          () -> {
+            int credit = windows.takeCredit();
+            if (!leaving) {
+              writeNow(header(FrameType.CREDIT, Integer.BYTES).writeIntLE(credit));
+            }
+          });
+    }
+  }
+
+  private void greet(Hello hello) throws IOException {
+    String job = transport.settings().job();
+    if (!hello.job().equals(job)) {
+      turnAway(
+          "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
+              .formatted(hello.job(), job));
+      return;
+    }
+    windows.grant(hello.windowBytes());
+    pulse.beatEvery(hello.heartbeatMs());
+    pulse.heard();
+    if (opening instanceof Opening.Dialled dialled) {
+      listener = dialled.listener();
+      dialled.result().complete(this);
+    } else if (opening instanceof Opening.Accepted accepted) {
+      writeHello(new byte[0]);
+      listener = accepted.acceptor().accepted(this, hello.greeting());
+    }
+  }
+
+  /** An acceptor still answers, so that the dialler can name both sides too, and then hang up. */
+  private void turnAway(String reason) throws IncompatiblePeerException {
+    if (!(opening instanceof Opening.Accepted accepted)) {
+      throw new IncompatiblePeerException(reason);
+    }
+    turnedAway = true;
+    writeHello(new byte[0]);
+    accepted.acceptor().refused("a worker at " + Addresses.format(remote) + " " + reason);
+  }
+
+  @Override
+  public void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
+    if (cause instanceof IOException) {
+      lossReason =
+          "lost its connection ("
+              + Addresses.reason(cause)
+              + "); it may have crashed or been killed";
+      channel.close();
+    } else {
+      fail(cause);
+    }
+  }
+
+  @Override
+  public void channelInactive(ChannelHandlerContext context) {
+    inbound.afterAll(() -> end(lossReason));
+  }
+
+  private void fail(Throwable cause) {
+    LOG.debug("The connection to {} failed", remote, cause);
+    end("was dropped by this worker: " + transport.explain(cause));
+  }
+
+  void end(String reason) {
+    end(reason, false);
+  }
+
+  private void end(String reason, boolean incompatible) {
+    if (ended) {
+      return;
+    }
+    ended = true;
+    outbound.discard();
+    inbound.discard();
+    deframer.discard();
+    drainOutbox(ByteBuf::release);
+    channel.close();
+    if (listener != null) {
+      listener.closed(reason);
+    } else if (opening instanceof Opening.Dialled dialled) {
+      dialled
+          .result()
+          .completeExceptionally(
+              incompatible ? new IncompatiblePeerException(reason) : new IOException(reason));
+    }
+    transport.ended(this);
+  }
+}

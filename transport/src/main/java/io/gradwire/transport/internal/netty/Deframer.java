@@ -1,0 +1,94 @@
+package io.gradwire.transport.internal.netty;
+
+import io.gradwire.transport.internal.IncompatiblePeerException;
+import io.netty.buffer.ByteBuf;
+import io.netty.buffer.Unpooled;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.util.function.IntFunction;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Cuts a stream into its preamble and frames. A header is checked before its body is allocated, and
+ * each body gets a buffer of its own, so a small message never pins a large read.
+ */
+final class Deframer {
+  /** Takes what the deframer finds. */
+  interface Receiver {
+    void version(int version) throws IOException;
+
+    /** Decides whether such a frame may come now. */
+    void announce(FrameType type, int length) throws IOException;
+
+    /** Takes over the body. */
+    void frame(FrameType type, ByteBuf body) throws IOException;
+  }
+
+  private final Receiver receiver;
+  private final IntFunction<ByteBuf> allocator;
+  private int preambleRead;
+  private int word;
+  private int wordBytes;
+  private @Nullable FrameType type;
+  private ByteBuf body = Unpooled.EMPTY_BUFFER;
+  private int missing;
+
+  Deframer(Receiver receiver, IntFunction<ByteBuf> allocator) {
+    this.receiver = receiver;
+    this.allocator = allocator;
+  }
+
+  /** Reads at least one byte, and at most to the end of one frame. */
+  void advance(ByteBuf in) throws IOException {
+    if (preambleRead < Hello.MAGIC.length()) {
+      if (in.readByte() != Hello.MAGIC.charAt(preambleRead++)) {
+        throw new IncompatiblePeerException(
+            "does not speak gradwire's protocol; check the address and the port");
+      }
+    } else if (type != null) {
+      int count = Math.min(missing, in.readableBytes());
+      body.writeBytes(in, count);
+      missing -= count;
+    } else if (readWord(in)) {
+      if (preambleRead < Hello.PREAMBLE_BYTES) {
+        preambleRead = Hello.PREAMBLE_BYTES;
+        receiver.version(word);
+      } else {
+        begin(word);
+      }
+    }
+    FrameType complete = type;
+    if (complete != null && missing == 0) {
+      ByteBuf whole = body;
+      type = null;
+      body = Unpooled.EMPTY_BUFFER;
+      receiver.frame(complete, whole);
+    }
+  }
+
+  private boolean readWord(ByteBuf in) {
+    word = (word >>> Byte.SIZE) | (in.readByte() << 24);
+    wordBytes = (wordBytes + 1) % Integer.BYTES;
+    return wordBytes == 0;
+  }
+
+  private void begin(int header) throws IOException {
+    FrameType next = FrameType.of(header);
+    int length = header >>> Byte.SIZE;
+    if (next == null
+        || length > next.maxLength
+        || (next == FrameType.CREDIT && length != Integer.BYTES)) {
+      throw new ProtocolException(
+          "sent a malformed frame (type " + (header & 0xff) + ", " + length + " bytes)");
+    }
+    receiver.announce(next, length);
+    body = length == 0 ? Unpooled.EMPTY_BUFFER : allocator.apply(length);
+    type = next;
+    missing = length;
+  }
+
+  void discard() {
+    body.release();
+    body = Unpooled.EMPTY_BUFFER;
+  }
+}

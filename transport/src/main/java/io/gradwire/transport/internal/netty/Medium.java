@@ -1,0 +1,32 @@
+package io.gradwire.transport.internal.netty;
+
+import io.netty.bootstrap.Bootstrap;
+import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.IoHandlerFactory;
+import java.net.InetSocketAddress;
+import java.net.SocketAddress;
+
+/** What carries a transport's bytes. Everything above it is the same on every medium. */
+public abstract sealed class Medium permits TcpMedium, MemoryMedium {
+  /** Real sockets: epoll where it loads, NIO elsewhere. */
+  public static Medium tcp() {
+    return new TcpMedium();
+  }
+
+  /**
+   * A new network inside this JVM, for tests. Transports that share it reach each other by port.
+   */
+  public static Medium memory() {
+    return new MemoryMedium();
+  }
+
+  abstract IoHandlerFactory ioHandlers();
+
+  abstract Bootstrap client();
+
+  abstract ServerBootstrap server();
+
+  abstract SocketAddress toChannelAddress(InetSocketAddress address);
+
+  abstract InetSocketAddress fromChannelAddress(SocketAddress address);
+}

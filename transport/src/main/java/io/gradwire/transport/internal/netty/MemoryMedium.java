@@ -1,0 +1,48 @@
+package io.gradwire.transport.internal.netty;
+
+import io.netty.bootstrap.Bootstrap;
+import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.IoHandlerFactory;
+import io.netty.channel.local.LocalAddress;
+import io.netty.channel.local.LocalChannel;
+import io.netty.channel.local.LocalIoHandler;
+import io.netty.channel.local.LocalServerChannel;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.SocketAddress;
+import java.util.UUID;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/** Netty's channels inside one JVM. An address is its port; the host is ignored. */
+final class MemoryMedium extends Medium {
+  private final String prefix = "gradwire-" + UUID.randomUUID() + "-";
+  private final AtomicInteger freePorts = new AtomicInteger(40_000);
+
+  @Override
+  IoHandlerFactory ioHandlers() {
+    return LocalIoHandler.newFactory();
+  }
+
+  @Override
+  Bootstrap client() {
+    return new Bootstrap().channel(LocalChannel.class);
+  }
+
+  @Override
+  ServerBootstrap server() {
+    return new ServerBootstrap().channel(LocalServerChannel.class);
+  }
+
+  @Override
+  SocketAddress toChannelAddress(InetSocketAddress address) {
+    return new LocalAddress(
+        prefix + (address.getPort() == 0 ? freePorts.getAndIncrement() : address.getPort()));
+  }
+
+  @Override
+  InetSocketAddress fromChannelAddress(SocketAddress address) {
+    String id = ((LocalAddress) address).id();
+    int port = id.startsWith(prefix) ? Integer.parseInt(id.substring(prefix.length())) : 0;
+    return new InetSocketAddress(InetAddress.getLoopbackAddress(), port);
+  }
+}

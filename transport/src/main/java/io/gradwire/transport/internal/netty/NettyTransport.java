@@ -1,0 +1,252 @@
+package io.gradwire.transport.internal.netty;
+
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.wan.Clock;
+import io.gradwire.transport.internal.wan.Lane;
+import io.gradwire.transport.internal.wan.Shaper;
+import io.netty.buffer.ByteBuf;
+import io.netty.buffer.ByteBufAllocator;
+import io.netty.buffer.PooledByteBufAllocator;
+import io.netty.channel.Channel;
+import io.netty.channel.ChannelFuture;
+import io.netty.channel.ChannelInitializer;
+import io.netty.channel.ChannelOption;
+import io.netty.channel.EventLoop;
+import io.netty.channel.EventLoopGroup;
+import io.netty.channel.MultiThreadIoEventLoopGroup;
+import io.netty.util.concurrent.DefaultThreadFactory;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
+import java.net.SocketAddress;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Set;
+import java.util.SplittableRandom;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+
+/** The transport: one thread, its listeners and connections, and the link that they share. */
+@SuppressWarnings("FutureReturnValueIgnored") // Timers and closes have no result to wait for.
+public final class NettyTransport implements Transport {
+  private static final long STOP_SECONDS = 5;
+  private static final int MEGABYTE = 1 << 20;
+
+  private final TransportSettings settings;
+  private final Medium medium;
+  private final ByteBufAllocator allocator;
+  private final EventLoopGroup group;
+  private final EventLoop loop;
+  private final @Nullable Shaper uplink;
+  private final @Nullable Shaper downlink;
+  private final AtomicLong sent = new AtomicLong();
+  private final AtomicBoolean closed = new AtomicBoolean();
+  private final CountDownLatch drained = new CountDownLatch(1);
+  private final List<Channel> servers = new CopyOnWriteArrayList<>();
+
+  /** Only the transport's thread touches it. */
+  private final Set<ChannelConnection> connections = new HashSet<>();
+
+  /** Uses the pool of direct buffers that Netty shares within a JVM. */
+  public NettyTransport(TransportSettings settings, Medium medium) {
+    this(settings, medium, PooledByteBufAllocator.DEFAULT);
+  }
+
+  public NettyTransport(TransportSettings settings, Medium medium, ByteBufAllocator allocator) {
+    this.settings = settings;
+    this.medium = medium;
+    this.allocator = allocator;
+    group =
+        new MultiThreadIoEventLoopGroup(
+            1, new DefaultThreadFactory("gradwire-io", true), medium.ioHandlers());
+    loop = group.next();
+    Link link = settings.link();
+    Clock clock =
+        new Clock() {
+          @Override
+          public long nowNs() {
+            return System.nanoTime();
+          }
+
+          @Override
+          public void schedule(long delayNs, Runnable action) {
+            NettyTransport.this.schedule(delayNs, action);
+          }
+        };
+    uplink = link == null ? null : Shaper.uplink(link, clock);
+    downlink = link == null ? null : Shaper.downlink(link, clock, new SplittableRandom());
+  }
+
+  @Override
+  public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
+    ChannelFuture bound =
+        medium
+            .server()
+            .group(group)
+            .childOption(ChannelOption.ALLOCATOR, allocator)
+            .childHandler(initializer(new Opening.Accepted(acceptor)))
+            .bind(medium.toChannelAddress(address));
+    if (!bound.awaitUninterruptibly(1, TimeUnit.MINUTES) || !bound.isSuccess()) {
+      String reason =
+          bound.isDone() ? Addresses.reason(bound.cause()) : "no answer from the system";
+      throw new UncheckedIOException(
+          "cannot listen on " + Addresses.format(address) + " (" + reason + ")",
+          new IOException(bound.cause()));
+    }
+    servers.add(bound.channel());
+    return address(bound.channel().localAddress());
+  }
+
+  @Override
+  public CompletableFuture<Connection> dial(
+      InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
+    CompletableFuture<Connection> result = new CompletableFuture<>();
+    medium
+        .client()
+        .group(group)
+        .option(ChannelOption.ALLOCATOR, allocator)
+        .option(
+            ChannelOption.CONNECT_TIMEOUT_MILLIS,
+            (int) Math.min(Integer.MAX_VALUE, settings.peerTimeout().toMillis()))
+        .handler(initializer(new Opening.Dialled(greeting, listener, result)))
+        .connect(medium.toChannelAddress(address))
+        .addListener(
+            connected -> {
+              if (!connected.isSuccess()) {
+                Throwable cause = connected.cause();
+                String reason = Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "");
+                result.completeExceptionally(
+                    new IOException("cannot be reached (" + reason + ")", cause));
+              }
+            });
+    return result;
+  }
+
+  private ChannelInitializer<Channel> initializer(Opening opening) {
+    return new ChannelInitializer<>() {
+      @Override
+      protected void initChannel(Channel channel) {
+        channel.pipeline().addLast(new ChannelConnection(NettyTransport.this, channel, opening));
+      }
+    };
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    try {
+      return allocator.directBuffer(bytes);
+    } catch (OutOfMemoryError e) {
+      throw new IllegalStateException(explain(e), e);
+    }
+  }
+
+  /** Words a failure of this worker's own. */
+  String explain(Throwable failure) {
+    String reason = Addresses.reason(failure);
+    if (failure instanceof OutOfMemoryError && reason.toLowerCase(Locale.ROOT).contains("direct")) {
+      // For each peer a window and a send queue, doubled for the pool's rounding; then the pool's
+      // own chunks.
+      long needed = 2L * settings.peers() * (settings.windowBytes() / MEGABYTE + 2) + 32;
+      return "direct memory ran out; gradwire needs up to %d MB of it besides your own buffers, so raise -XX:MaxDirectMemorySize (%s)"
+          .formatted(needed, reason);
+    }
+    return reason;
+  }
+
+  @Override
+  public long bytesSent() {
+    return sent.get();
+  }
+
+  @Override
+  public void close(Duration linger) {
+    if (closed.getAndSet(true)) {
+      return;
+    }
+    execute(
+        () -> {
+          servers.forEach(Channel::close);
+          connections.forEach(Connection::close);
+          checkDrained();
+        });
+    try {
+      drained.await(linger.toNanos(), TimeUnit.NANOSECONDS);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    // Through the queue twice, so that goodbyes are written before their sockets close.
+    loop.submit(() -> {}).awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
+    execute(
+        () -> List.copyOf(connections).forEach(connection -> connection.end("was not waited for")));
+    group
+        .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
+        .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
+  }
+
+  TransportSettings settings() {
+    return settings;
+  }
+
+  InetSocketAddress address(@Nullable SocketAddress address) {
+    return address == null ? new InetSocketAddress(0) : medium.fromChannelAddress(address);
+  }
+
+  Lane outboundLane(Lane.Sink sink) {
+    return uplink == null ? Lane.direct(sink) : uplink.lane(sink);
+  }
+
+  Lane inboundLane(Lane.Sink sink) {
+    return downlink == null ? Lane.direct(sink) : downlink.lane(sink);
+  }
+
+  void countSent(int bytes) {
+    sent.addAndGet(bytes);
+  }
+
+  void opened(ChannelConnection connection) {
+    connections.add(connection);
+    if (closed.get()) {
+      connection.end("was not waited for");
+    }
+  }
+
+  void ended(ChannelConnection connection) {
+    connections.remove(connection);
+    checkDrained();
+  }
+
+  private void checkDrained() {
+    if (closed.get() && connections.isEmpty()) {
+      drained.countDown();
+    }
+  }
+
+  /** Runs a task on the transport's thread. Once that has stopped, nothing is left to act on. */
+  void execute(Runnable task) {
+    try {
+      loop.execute(task);
+    } catch (RejectedExecutionException e) {
+      if (!closed.get()) {
+        throw e;
+      }
+    }
+  }
+
+  void schedule(long delayNs, Runnable task) {
+    if (!loop.isShuttingDown()) {
+      loop.schedule(task, delayNs, TimeUnit.NANOSECONDS);
+    }
+  }
+}

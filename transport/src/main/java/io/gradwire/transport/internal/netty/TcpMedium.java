@@ -1,0 +1,57 @@
+package io.gradwire.transport.internal.netty;
+
+import io.netty.bootstrap.Bootstrap;
+import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.AdaptiveRecvByteBufAllocator;
+import io.netty.channel.ChannelOption;
+import io.netty.channel.IoHandlerFactory;
+import io.netty.channel.RecvByteBufAllocator;
+import io.netty.channel.epoll.Epoll;
+import io.netty.channel.epoll.EpollIoHandler;
+import io.netty.channel.epoll.EpollServerSocketChannel;
+import io.netty.channel.epoll.EpollSocketChannel;
+import io.netty.channel.nio.NioIoHandler;
+import io.netty.channel.socket.nio.NioServerSocketChannel;
+import io.netty.channel.socket.nio.NioSocketChannel;
+import java.net.InetSocketAddress;
+import java.net.SocketAddress;
+
+/** TCP, with Nagle's delay off. */
+final class TcpMedium extends Medium {
+  private final boolean epoll = Epoll.isAvailable();
+
+  private static RecvByteBufAllocator readSizes() {
+    return new AdaptiveRecvByteBufAllocator(2048, 16 * 1024, 256 * 1024);
+  }
+
+  @Override
+  IoHandlerFactory ioHandlers() {
+    return epoll ? EpollIoHandler.newFactory() : NioIoHandler.newFactory();
+  }
+
+  @Override
+  Bootstrap client() {
+    return new Bootstrap()
+        .channel(epoll ? EpollSocketChannel.class : NioSocketChannel.class)
+        .option(ChannelOption.TCP_NODELAY, true)
+        .option(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
+  }
+
+  @Override
+  ServerBootstrap server() {
+    return new ServerBootstrap()
+        .channel(epoll ? EpollServerSocketChannel.class : NioServerSocketChannel.class)
+        .childOption(ChannelOption.TCP_NODELAY, true)
+        .childOption(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
+  }
+
+  @Override
+  SocketAddress toChannelAddress(InetSocketAddress address) {
+    return address;
+  }
+
+  @Override
+  InetSocketAddress fromChannelAddress(SocketAddress address) {
+    return (InetSocketAddress) address;
+  }
+}

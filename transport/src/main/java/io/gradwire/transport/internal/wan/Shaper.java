@@ -1,0 +1,168 @@
+package io.gradwire.transport.internal.wan;
+
+import io.gradwire.transport.internal.Link;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import java.util.SplittableRandom;
+import java.util.function.LongSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One direction of a worker's link, which its connections share in turns of a millisecond.
+ *
+ * <p>The uplink lets a slice go when its turn starts, and the receiver's downlink holds it until
+ * its turn there has ended, plus half the round trip. So a transfer pays for the slower of the two
+ * links once, as on a network that forwards packets. Turns are booked on a virtual clock: a timer
+ * that fires late delays bytes, but does not lower the rate.
+ */
+public final class Shaper {
+  private static final double TURN_NS = 1e6;
+  private static final int MIN_SLICE_BYTES = 16;
+
+  private final Clock clock;
+  private final double nsPerByte;
+  private final int sliceBytes;
+
+  /** From the end of a slice's turn to its delivery; null to deliver when the turn starts. */
+  private final @Nullable LongSupplier delayNs;
+
+  private final Queue<ShapedLane> waiting = new ArrayDeque<>();
+  private long freeAtNs;
+  private boolean timerSet;
+
+  private Shaper(Clock clock, double bitsPerSecond, @Nullable LongSupplier delayNs) {
+    this.clock = clock;
+    this.delayNs = delayNs;
+    nsPerByte = Byte.SIZE * 1e9 / bitsPerSecond;
+    sliceBytes = (int) Math.max(MIN_SLICE_BYTES, TURN_NS / nsPerByte);
+    freeAtNs = clock.nowNs();
+  }
+
+  public static Shaper uplink(Link link, Clock clock) {
+    return new Shaper(clock, link.up(), null);
+  }
+
+  public static Shaper downlink(Link link, Clock clock, SplittableRandom random) {
+    long roundTripNs = link.roundTrip().toNanos();
+    long jitterNs = link.jitter().toNanos();
+    return new Shaper(
+        clock, link.down(), () -> (roundTripNs + random.nextLong(-jitterNs, jitterNs + 1)) / 2);
+  }
+
+  public Lane lane(Lane.Sink sink) {
+    return new ShapedLane(sink);
+  }
+
+  private void serve() {
+    long now = clock.nowNs();
+    while (!waiting.isEmpty() && freeAtNs - now <= 0) {
+      waiting.remove().takeTurn();
+    }
+    if (!waiting.isEmpty() && !timerSet) {
+      timerSet = true;
+      clock.schedule(
+          freeAtNs - now,
+          () -> {
+            timerSet = false;
+            serve();
+          });
+    }
+  }
+
+  private record Slice(List<ByteBuf> pieces, long dueNs) {}
+
+  private final class ShapedLane implements Lane {
+    private final Sink sink;
+    private final Queue<ByteBuf> queued = new ArrayDeque<>();
+    private final Queue<Slice> inFlight = new ArrayDeque<>();
+    private @Nullable Runnable whenEmpty;
+    private boolean deliveryTimerSet;
+
+    ShapedLane(Sink sink) {
+      this.sink = sink;
+    }
+
+    @Override
+    public void push(ByteBuf bytes) {
+      if (queued.isEmpty()) {
+        long now = clock.nowNs();
+        if (waiting.isEmpty() && freeAtNs - now < 0) {
+          freeAtNs = now;
+        }
+        waiting.add(this);
+      }
+      queued.add(bytes);
+    }
+
+    @Override
+    public void flush() {
+      serve();
+    }
+
+    void takeTurn() {
+      List<ByteBuf> pieces = new ArrayList<>();
+      int taken = 0;
+      while (taken < sliceBytes && !queued.isEmpty()) {
+        int room = sliceBytes - taken;
+        ByteBuf head = queued.element();
+        ByteBuf piece =
+            head.readableBytes() <= room ? queued.remove() : head.readRetainedSlice(room);
+        taken += piece.readableBytes();
+        pieces.add(piece);
+      }
+      long startNs = freeAtNs;
+      freeAtNs += Math.round(taken * nsPerByte);
+      inFlight.add(new Slice(pieces, delayNs == null ? startNs : freeAtNs + delayNs.getAsLong()));
+      if (!queued.isEmpty()) {
+        waiting.add(this);
+      }
+      deliver();
+    }
+
+    private void deliver() {
+      long now = clock.nowNs();
+      while (!inFlight.isEmpty() && inFlight.element().dueNs - now <= 0) {
+        inFlight.remove().pieces.forEach(sink::accept);
+        sink.flush();
+      }
+      if (!inFlight.isEmpty() && !deliveryTimerSet) {
+        deliveryTimerSet = true;
+        clock.schedule(
+            inFlight.element().dueNs - now,
+            () -> {
+              deliveryTimerSet = false;
+              deliver();
+            });
+      }
+      runIfEmpty();
+    }
+
+    @Override
+    public void afterAll(Runnable action) {
+      whenEmpty = action;
+      serve();
+      runIfEmpty();
+    }
+
+    private void runIfEmpty() {
+      Runnable action = whenEmpty;
+      if (action != null && queued.isEmpty() && inFlight.isEmpty()) {
+        whenEmpty = null;
+        action.run();
+      }
+    }
+
+    @Override
+    public void discard() {
+      waiting.remove(this);
+      queued.forEach(ByteBuf::release);
+      queued.clear();
+      inFlight.forEach(slice -> slice.pieces.forEach(ByteBuf::release));
+      inFlight.clear();
+      whenEmpty = null;
+    }
+  }
+}

@@ -1,0 +1,50 @@
+package io.gradwire.transport.internal;
+
+import io.netty.buffer.ByteBufUtil;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
+
+/** Collects what a connection hears, for a test's thread to wait on. */
+final class Inbox implements Connection.Listener, Transport.Acceptor {
+  final BlockingQueue<Parcel> parcels = new LinkedBlockingQueue<>();
+  final Semaphore room = new Semaphore(0);
+  final CompletableFuture<String> closed = new CompletableFuture<>();
+  final CompletableFuture<String> refusal = new CompletableFuture<>();
+  final CompletableFuture<Connection> connection = new CompletableFuture<>();
+  volatile byte[] greeting = {};
+
+  @Override
+  public Connection.Listener accepted(Connection accepted, byte[] words) {
+    greeting = words;
+    connection.complete(accepted);
+    return this;
+  }
+
+  @Override
+  public void refused(String reason) {
+    refusal.complete(reason);
+  }
+
+  @Override
+  public void received(Parcel parcel) {
+    parcels.add(parcel);
+  }
+
+  @Override
+  public void writable() {
+    room.release();
+  }
+
+  @Override
+  public void closed(String reason) {
+    closed.complete(reason);
+  }
+
+  byte[] take() throws InterruptedException {
+    try (Parcel parcel = parcels.take()) {
+      return ByteBufUtil.getBytes(parcel.bytes());
+    }
+  }
+}

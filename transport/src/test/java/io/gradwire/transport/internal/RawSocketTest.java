@@ -1,0 +1,133 @@
+package io.gradwire.transport.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.HexFormat;
+import java.util.concurrent.Future;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** A transport against a peer that is a plain socket, and says what the test wants. */
+class RawSocketTest {
+  private final Inbox server = new Inbox();
+  private final Transport transport =
+      new NettyTransport(
+          new TransportSettings("job", Duration.ofMillis(500), 1, null), Medium.tcp());
+  private final InetSocketAddress address =
+      transport.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server);
+
+  @AfterEach
+  void close() {
+    transport.close();
+  }
+
+  private Socket say(byte[]... pieces) throws IOException {
+    Socket socket = new Socket(address.getAddress(), address.getPort());
+    socket.setSoTimeout(60_000);
+    for (byte[] piece : pieces) {
+      socket.getOutputStream().write(piece);
+    }
+    return socket;
+  }
+
+  /** The handshake as the documentation gives it, asking for a heartbeat every 20 ms. */
+  private static byte[] hello(int version) {
+    ByteBuffer bytes = ByteBuffer.allocate(28).order(ByteOrder.LITTLE_ENDIAN);
+    bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 12 << 8);
+    return bytes.putInt(1 << 20).putInt(20).put((byte) 3).put("job".getBytes(UTF_8)).array();
+  }
+
+  @Test
+  void garbageGetsNoAnswerAndDisturbsNobody() throws Exception {
+    try (Socket stranger = say("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
+      assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
+    }
+    try (Socket peer = say(hello(1), new byte[] {2, 1, 0, 0, 7})) {
+      assertThat(server.take()).containsExactly(7);
+    }
+    assertThat(server.refusal).isNotDone();
+  }
+
+  @Test
+  void anIdleStrangerIsDroppedAtTheDeadline() throws Exception {
+    try (Socket stranger = say("GRAD".getBytes(UTF_8))) {
+      assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
+    }
+  }
+
+  @Test
+  void anotherVersionIsToldOurs() throws Exception {
+    try (Socket newer = say(hello(9))) {
+      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(1), 12));
+      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 1");
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "02ffffff, malformed frame",
+    "63000000, malformed frame",
+    "0301000000, malformed frame",
+    "01000000, out of turn"
+  })
+  void aBadHeaderEndsTheConnection(String header, String reason) throws Exception {
+    try (Socket peer = say(hello(1), HexFormat.of().parseHex(header))) {
+      assertThat(server.closed.get()).contains(reason);
+    }
+  }
+
+  @Test
+  void aSilentPeerHearsHeartbeatsAndIsThenDropped() throws Exception {
+    try (Socket peer = say(hello(1))) {
+      byte[] heard = peer.getInputStream().readAllBytes();
+
+      assertThat(HexFormat.of().formatHex(heard, 28, heard.length)).matches("(04000000){5,}");
+      assertThat(server.closed.get()).contains("sent nothing for 500ms", "GRADWIRE_PEER_TIMEOUT");
+    }
+  }
+
+  @Test
+  void aMessageMayTakeLongerThanThePeerTimeout() throws Exception {
+    TransportSettings slow =
+        new TransportSettings("job", Duration.ofSeconds(30), 1, Link.parse("400kbit"));
+    try (Transport client = new NettyTransport(slow, Medium.tcp())) {
+      Connection connection = client.dial(address, new byte[0], new Inbox()).get();
+      connection.send(client.allocate(75_000).writeZero(75_000));
+      connection.flush();
+      client.close(Duration.ofSeconds(30));
+    }
+    assertThat(server.closed.get()).isEqualTo("closed its connection");
+    assertThat(server.take()).hasSize(75_000);
+  }
+
+  @Test
+  void diallingSomethingElseSaysSo() throws Exception {
+    try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      Future<Connection> dialled =
+          transport.dial(
+              (InetSocketAddress) other.getLocalSocketAddress(), new byte[0], new Inbox());
+      try (Socket accepted = other.accept()) {
+        accepted.getOutputStream().write("SSH-2.0\r\n".getBytes(UTF_8));
+        assertThatThrownBy(dialled::get)
+            .cause()
+            .isInstanceOf(IncompatiblePeerException.class)
+            .hasMessageContaining("check the address");
+      }
+    }
+  }
+}

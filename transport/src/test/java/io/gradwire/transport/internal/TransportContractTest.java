@@ -1,0 +1,153 @@
+package io.gradwire.transport.internal;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import io.netty.buffer.Unpooled;
+import io.netty.buffer.UnpooledByteBufAllocator;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** What a transport must do on every medium. Every test also checks that no buffer leaks. */
+@ParameterizedClass
+@ValueSource(strings = {"tcp", "memory", "emulated"})
+class TransportContractTest {
+  private static final InetSocketAddress ANY_PORT =
+      new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
+
+  private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
+  private final List<Transport> transports = new ArrayList<>();
+  private final Inbox server = new Inbox();
+  private final Inbox client = new Inbox();
+  private final Medium medium;
+  private final Link link;
+
+  TransportContractTest(String kind) {
+    medium = kind.equals("memory") ? Medium.memory() : Medium.tcp();
+    link = kind.equals("emulated") ? Link.parse("1gbit,10ms,5ms") : null;
+  }
+
+  private Transport open(String job) {
+    Transport transport =
+        new NettyTransport(
+            new TransportSettings(job, Duration.ofSeconds(30), 16, link), medium, allocator);
+    transports.add(transport);
+    return transport;
+  }
+
+  private Connection connect(Transport from) throws Exception {
+    return from.dial(open("job").listen(ANY_PORT, server), new byte[] {4, 2}, client).get();
+  }
+
+  @AfterEach
+  void nothingLeaks() {
+    transports.forEach(transport -> transport.close(Duration.ofSeconds(30)));
+    server.parcels.forEach(Parcel::close);
+    assertThat(allocator.metric().usedDirectMemory()).isZero();
+  }
+
+  @Test
+  void messagesOfAnySizeArriveWholeAndInOrder() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    Random random = new Random(1);
+    List<byte[]> messages = new ArrayList<>();
+    for (int size : new int[] {0, 1, 3, Connection.MAX_MESSAGE_BYTES, 0, 70_001, 5}) {
+      byte[] message = new byte[size];
+      random.nextBytes(message);
+      messages.add(message);
+      connection.send(transport.allocate(size).writeBytes(message));
+    }
+    connection.flush();
+
+    for (byte[] message : messages) {
+      assertThat(server.take()).isEqualTo(message);
+    }
+    assertThat(server.greeting).containsExactly(4, 2);
+    assertThat(transport.bytesSent()).isBetween(332_410L, 332_600L);
+  }
+
+  @Test
+  void aSenderIsHeldBackUntilTheReceiverConsumes() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    int size = 1 << 16;
+    int fit = TransportSettings.MIN_WINDOW_BYTES / size;
+    for (int i = 0; i < fit; i++) {
+      connection.send(transport.allocate(size).writeZero(size));
+    }
+    connection.flush();
+    List<Parcel> held = new ArrayList<>();
+    while (held.size() < fit) {
+      held.add(server.parcels.take());
+    }
+    assertThat(connection.isWritable()).isFalse();
+
+    held.forEach(Parcel::close);
+
+    client.room.acquire();
+    assertThat(connection.isWritable()).isTrue();
+  }
+
+  @Test
+  void aSenderThatIgnoresTheWindowIsDropped() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    for (int i = 0; i < 10_000; i++) {
+      connection.send(Unpooled.EMPTY_BUFFER);
+    }
+    connection.flush();
+
+    assertThat(server.closed.get()).contains("more than its window");
+  }
+
+  @Test
+  void closingDeliversWhatWasSent() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    for (int i = 0; i < 4; i++) {
+      connection.send(transport.allocate(200_000).writeZero(200_000));
+    }
+
+    transport.close(Duration.ofSeconds(30));
+
+    assertThat(server.closed.get()).isEqualTo("closed its connection");
+    assertThat(server.parcels).hasSize(4);
+  }
+
+  @Test
+  void twoJobsRefuseEachOtherAndBothNameBoth() throws Exception {
+    InetSocketAddress address = open("red").listen(ANY_PORT, server);
+
+    assertThatThrownBy(() -> open("blue").dial(address, new byte[0], client).get())
+        .cause()
+        .isInstanceOf(IncompatiblePeerException.class)
+        .hasMessageContaining("job \"red\" and this worker to job \"blue\"");
+    assertThat(server.refusal.get()).contains("job \"blue\" and this worker to job \"red\"");
+  }
+
+  @Test
+  void aPortIsHeldUntilTheTransportCloses() {
+    Transport first = open("job");
+    InetSocketAddress address = first.listen(ANY_PORT, server);
+    assertThatThrownBy(() -> open("job").listen(address, server))
+        .hasMessageContaining("cannot listen on")
+        .hasMessageContaining(":" + address.getPort());
+
+    first.close();
+
+    assertThatThrownBy(() -> open("job").dial(address, new byte[0], client).get())
+        .hasMessageContaining("cannot be reached");
+    assertThat(open("job").listen(address, server)).isEqualTo(address);
+  }
+}

@@ -1,0 +1,137 @@
+package io.gradwire.transport.internal.wan;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.transport.internal.Link;
+import io.netty.buffer.ByteBufUtil;
+import io.netty.buffer.Unpooled;
+import java.io.ByteArrayOutputStream;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.DoubleSummaryStatistics;
+import java.util.List;
+import java.util.PriorityQueue;
+import java.util.SplittableRandom;
+import org.assertj.core.data.Percentage;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** The emulator on a fake clock, whose timers fire up to 0.2 ms late as real ones do. */
+class ShaperTest {
+  private static final Percentage CLOSE = Percentage.withPercentage(2);
+
+  private record Timer(long dueNs, Runnable action) {}
+
+  private final PriorityQueue<Timer> timers =
+      new PriorityQueue<>(Comparator.comparingLong(Timer::dueNs));
+  private final SplittableRandom random = new SplittableRandom(1);
+  private long now;
+
+  private final Clock clock =
+      new Clock() {
+        @Override
+        public long nowNs() {
+          return now;
+        }
+
+        @Override
+        public void schedule(long delayNs, Runnable action) {
+          timers.add(new Timer(now + delayNs + random.nextInt(200_000), action));
+        }
+      };
+
+  private final class Worker {
+    final Shaper up;
+    final Shaper down;
+
+    Worker(String link) {
+      up = Shaper.uplink(Link.parse(link), clock);
+      down = Shaper.downlink(Link.parse(link), clock, random);
+    }
+  }
+
+  private final class Transfer {
+    final ByteArrayOutputStream arrived = new ByteArrayOutputStream();
+    final byte[] sent;
+    final long startNs = now;
+    double millis;
+
+    Transfer(Worker from, Worker to, int bytes) {
+      sent = new byte[bytes];
+      random.nextBytes(sent);
+      Lane in =
+          to.down.lane(
+              piece -> {
+                arrived.writeBytes(ByteBufUtil.getBytes(piece));
+                millis = (now - startNs) / 1e6;
+              });
+      Lane out =
+          from.up.lane(
+              piece -> {
+                in.push(piece);
+                in.flush();
+              });
+      out.push(Unpooled.wrappedBuffer(sent));
+      out.flush();
+    }
+  }
+
+  private void runAll() {
+    while (!timers.isEmpty()) {
+      Timer next = timers.remove();
+      now = next.dueNs;
+      next.action.run();
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "100mbit,50ms | 4000 | 25.32",
+        "100mbit,50ms | 8000000 | 665",
+        "1mbit,200ms | 50000 | 500",
+        "up=10mbit,down=100mbit,rtt=20ms | 1000000 | 810",
+        "up=100mbit,down=10mbit,rtt=20ms | 1000000 | 810"
+      })
+  void aTransferTakesItsBytesAtTheSlowerRatePlusHalfARoundTrip(
+      String link, int bytes, double millis) {
+    Transfer transfer = new Transfer(new Worker(link), new Worker(link), bytes);
+    runAll();
+    assertThat(transfer.millis).isCloseTo(millis, CLOSE);
+  }
+
+  @Test
+  void connectionsShareAWorkersLinkEachWay() {
+    Worker hub = new Worker("80mbit");
+    List<Transfer> transfers = new ArrayList<>();
+    for (int i = 0; i < 3; i++) {
+      transfers.add(new Transfer(hub, new Worker("80mbit"), 1_000_000));
+      transfers.add(new Transfer(new Worker("80mbit"), hub, 1_000_000));
+    }
+    Transfer small = new Transfer(hub, new Worker("80mbit"), 100);
+    runAll();
+    assertThat(transfers).allSatisfy(transfer -> assertThat(transfer.millis).isCloseTo(300, CLOSE));
+    assertThat(small.millis).as("a small message does not wait for the large ones").isLessThan(10);
+  }
+
+  @Test
+  void jitterSpreadsTheDelayAndKeepsTheOrder() {
+    Worker a = new Worker("100mbit,50ms,20ms");
+    Worker b = new Worker("100mbit,50ms,20ms");
+    DoubleSummaryStatistics delays = new DoubleSummaryStatistics();
+    for (int i = 0; i < 2000; i++) {
+      Transfer ping = new Transfer(a, b, 1);
+      runAll();
+      delays.accept(ping.millis);
+    }
+    Transfer bulk = new Transfer(a, b, 500_000);
+    runAll();
+
+    assertThat(delays.getAverage()).isCloseTo(25, CLOSE);
+    assertThat(delays.getMin()).isBetween(15.0, 16.0);
+    assertThat(delays.getMax()).isBetween(34.0, 35.5);
+    assertThat(bulk.arrived.toByteArray()).isEqualTo(bulk.sent);
+  }
+}
