@@ -20,6 +20,11 @@
   <modules>
     <module>compress-core</module>
     <module>transport</module>
+    <module>collectives</module>
+    <module>training</module>
+    <module>adapters/dl4j</module>
+    <module>workloads</module>
+    <module>cli</module>
     <module>jmh</module>
   </modules>
 
@@ -162,6 +167,23 @@
         <plugin>
           <artifactId>maven-dependency-plugin</artifactId>
           <version>3.8.1</version>
+          <!-- For the modules that scripts run: their jars, then the stamp that says they are fresh. -->
+          <executions>
+            <execution>
+              <id>jars-to-run-with</id>
+              <phase>package</phase>
+              <goals>
+                <goal>copy-dependencies</goal>
+                <goal>build-classpath</goal>
+              </goals>
+              <configuration>
+                <includeScope>runtime</includeScope>
+                <outputDirectory>${project.build.directory}/lib</outputDirectory>
+                <outputFile>${project.build.directory}/classpath.stamp</outputFile>
+                <regenerateFile>true</regenerateFile>
+              </configuration>
+            </execution>
+          </executions>
         </plugin>
         <plugin>
           <artifactId>maven-install-plugin</artifactId>

@@ -26,6 +26,8 @@ public interface FrameCodec extends Compressor {
   /**
    * Overwrites {@code out} with the weighted sum of frames, and with their plain mean in the
    * statistics. All frames are checked before {@code out} changes.
+   *
+   * @throws CorruptTermException saying which frame is bad
    */
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
 }

@@ -185,20 +185,30 @@ final class SparseCodec implements FrameCodec {
 
   @Override
   public void decompress(Frame from, Tensor tensor) {
-    decodeAndSum(List.of(from), Weights.mean(1), tensor);
+    check(tensor);
+    decode(PagedFrame.cast(from), 0);
+    sum(1, Weights.mean(1), tensor);
   }
 
   @Override
   public void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out) {
     check(out);
-    SegmentedTensor.requireWritable(out);
     for (int term = 0; term < frames.size(); term++) {
-      decode(PagedFrame.cast(frames.get(term)), term);
+      try {
+        decode(PagedFrame.cast(frames.get(term)), term);
+      } catch (CorruptFrameException e) {
+        throw new CorruptTermException(term, e);
+      }
     }
+    sum(frames.size(), weights, out);
+  }
+
+  private void sum(int terms, Weights weights, Tensor out) {
+    SegmentedTensor.requireWritable(out);
     for (Range range : ranges) {
       kernels.sumSparse(
-          range.decoded.subList(0, frames.size()),
-          range.kind == Layout.Kind.STATISTIC ? Weights.mean(frames.size()) : weights,
+          range.decoded.subList(0, terms),
+          range.kind == Layout.Kind.STATISTIC ? Weights.mean(terms) : weights,
           range.parts.in(out));
     }
     kernels.clear(frozen.in(out));

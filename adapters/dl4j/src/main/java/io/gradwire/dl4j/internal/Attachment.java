@@ -1,0 +1,139 @@
+package io.gradwire.dl4j.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.Momentum;
+import io.gradwire.training.internal.SynchronousReplica;
+import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.api.OptimizationAlgorithm;
+import org.deeplearning4j.nn.gradient.Gradient;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.nn.workspace.ArrayType;
+import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
+import org.deeplearning4j.optimize.api.BaseTrainingListener;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.memory.MemoryWorkspace;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.factory.Nd4j;
+
+/**
+ * Ties a model to a replica with two hooks. An updater of ours runs each step. A listener puts that
+ * updater back before a step if DL4J has replaced it, and ends epochs.
+ */
+public final class Attachment extends BaseTrainingListener implements Dl4jLearner.Hooks {
+  private final Network network;
+  private final Dl4jLearner learner;
+  private final SynchronousReplica replica;
+  private final PinnedListeners listeners;
+
+  private Attachment(Network network, Communicator world, ReplicaOptions options) {
+    this.network = network;
+    Compression compression = options.compression();
+    boolean takesMomentum = Momentum.isOwnedBy(compression);
+    learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), takesMomentum, this);
+    if (takesMomentum) {
+      if (!network.model().conf().isMiniBatch()) {
+        throw Momentum.refusal(
+            compression, "miniBatch(false) makes the step depend on the others' batches");
+      }
+      compression = learner.rule().momentumFor(compression).handTo(compression);
+    }
+    replica =
+        new SynchronousReplica(
+            world,
+            learner,
+            ReplicaOptions.of(compression).batchesPerRound(options.batchesPerRound()));
+    INDArray state = learner.updater().getStateViewArray();
+    if (takesMomentum && state != null) {
+      // The compressor starts from no momentum, and this one would be stale by the time we detach.
+      state.assign(0);
+    }
+    hook(state);
+    listeners = PinnedListeners.install(network, this);
+  }
+
+  public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
+    Network network = Network.of(model);
+    if (PinnedListeners.isOn(network)) {
+      throw new IllegalArgumentException("the model is attached already; close its replica first");
+    }
+    try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+      model.init();
+      if (model.numParams() == 0) {
+        throw new IllegalArgumentException("the model has no parameters to train");
+      }
+      if (model.conf().getOptimizationAlgo() != OptimizationAlgorithm.STOCHASTIC_GRADIENT_DESCENT) {
+        throw new IllegalArgumentException(
+            model.conf().getOptimizationAlgo()
+                + " searches along each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
+      }
+      network.updater(true);
+      if (model.getOptimizer().getGradientsAccumulator() != null) {
+        throw new IllegalArgumentException(
+            "the model shares gradients through a GradientsAccumulator already; remove that");
+      }
+      return new Attachment(network, world, options).replica;
+    }
+  }
+
+  private void hook(@Nullable INDArray state) {
+    learner.use(network.install(state, this::update));
+  }
+
+  /**
+   * The state of the model's present updater. After {@code clear()} it has none, and ours holds.
+   */
+  private @Nullable INDArray currentState() {
+    BaseMultiLayerUpdater<?> current = network.updater(false);
+    return (current == null ? learner.updater() : current).getStateViewArray();
+  }
+
+  @Override
+  @SuppressWarnings("ReferenceEquality") // Updaters are equal if their states are.
+  public void restore() {
+    if (network.updater(false) != learner.updater()
+        || learner.updater().getFlattenedGradientsView() != learner.flatGradient()) {
+      try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+        hook(currentState());
+      }
+    }
+  }
+
+  private void update(Gradient gradient, int batchSize, LayerWorkspaceMgr workspaces) {
+    if (!Nd4jTensors.startTogether(gradient.gradient(), learner.flatGradient())) {
+      throw new IllegalArgumentException(
+          "an attached model can only apply its own gradient; close the replica before applying"
+              + " another model's");
+    }
+    try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.UPDATER_WORKING_MEM)) {
+      learner.rule().divide(batchSize);
+      replica.batch(batchSize);
+    }
+  }
+
+  @Override
+  public void onGradientCalculation(Model model) {
+    if (model == network.model()) {
+      restore();
+    }
+  }
+
+  @Override
+  public void onEpochEnd(Model model) {
+    if (model == network.model()) {
+      replica.endEpoch();
+    }
+  }
+
+  @Override
+  public void remove() {
+    try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+      network.install(currentState(), null);
+    }
+    listeners.uninstall();
+  }
+}

@@ -1,0 +1,165 @@
+package io.gradwire.dl4j.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.Learner;
+import java.util.List;
+import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.optimize.solvers.BaseOptimizer;
+import org.nd4j.linalg.api.ndarray.INDArray;
+
+/** A DL4J model as a learner. Its tensors view DL4J's flat arrays, so no gradient is copied. */
+final class Dl4jLearner implements Learner {
+  /** What ties the model to its replica. */
+  interface Hooks {
+    void restore();
+
+    void remove();
+  }
+
+  private final Network network;
+  private final Model model;
+  private final boolean momentumInCompression;
+  private final Hooks hooks;
+  private final Layout layout;
+  private BaseMultiLayerUpdater<?> updater;
+  private UpdateRule rule;
+  private INDArray flatGradient;
+  private Tensor gradient;
+
+  Dl4jLearner(
+      Network network,
+      BaseMultiLayerUpdater<?> updater,
+      boolean momentumInCompression,
+      Hooks hooks) {
+    this.network = network;
+    this.momentumInCompression = momentumInCompression;
+    this.hooks = hooks;
+    model = network.model();
+    use(updater);
+    layout = Parameter.layout(rule.parameters(), momentumInCompression);
+  }
+
+  /** Follows the model to a new updater, and to a new flat gradient if it has one. */
+  void use(BaseMultiLayerUpdater<?> newUpdater) {
+    updater = newUpdater;
+    rule = new UpdateRule(newUpdater);
+    flatGradient = newUpdater.getFlattenedGradientsView();
+    gradient = Nd4jTensors.wrap(flatGradient);
+  }
+
+  BaseMultiLayerUpdater<?> updater() {
+    return updater;
+  }
+
+  INDArray flatGradient() {
+    return flatGradient;
+  }
+
+  UpdateRule rule() {
+    return rule;
+  }
+
+  @Override
+  public Layout layout() {
+    return layout;
+  }
+
+  @Override
+  public Tensor weights() {
+    return Nd4jTensors.wrap(model.params());
+  }
+
+  @Override
+  public Tensor gradient() {
+    return gradient;
+  }
+
+  @Override
+  public Tensor optimizerState() {
+    INDArray state = updater.getStateViewArray();
+    return state == null || momentumInCompression
+        ? Tensor.concat(List.of())
+        : Nd4jTensors.wrap(state);
+  }
+
+  @Override
+  public List<String> describeOptimizer() {
+    return rule.parameters().stream()
+        .filter(Parameter::isOptimized)
+        .map(
+            p ->
+                "%s under %s from the rate %s"
+                    .formatted(p.name(), p.updater().getClass().getSimpleName(), p.rate(0, 0)))
+        .toList();
+  }
+
+  private int iteration() {
+    return BaseOptimizer.getIterationCount(model);
+  }
+
+  private int epoch() {
+    return BaseOptimizer.getEpochCount(model);
+  }
+
+  @Override
+  public Counts counts() {
+    return new Counts(iteration(), epoch());
+  }
+
+  @Override
+  public void setCounts(Counts counts) {
+    network.setCounts(Math.toIntExact(counts.step()), Math.toIntExact(counts.epoch()));
+  }
+
+  @Override
+  public void prepare() {
+    if (momentumInCompression) {
+      rule.normalizeAndPenalize(iteration(), epoch());
+    }
+  }
+
+  @Override
+  public void computeUpdate(Round round) {
+    if (momentumInCompression) {
+      rule.multiplyByRates(iteration(), epoch());
+    } else {
+      if (!model.conf().isMiniBatch()) {
+        // Such a model steps by the sum over all examples.
+        rule.divide(1 / round.totalWeight());
+      }
+      rule.normalizeAndPenalize(iteration(), epoch());
+      rule.runUpdaters(iteration(), epoch());
+    }
+    rule.decayWeights(iteration(), epoch());
+  }
+
+  /** Constraints run after every batch, and running one twice is not the same as once. */
+  @Override
+  public void skipBatches(int count) {
+    for (int i = 0; i < count; i++) {
+      model.applyConstraints(iteration() + 1, epoch());
+    }
+  }
+
+  @Override
+  public void applyUpdate() {
+    model
+        .getOptimizer()
+        .getStepFunction()
+        .step(model.params(), flatGradient.reshape(flatGradient.length()));
+    skipBatches(1);
+  }
+
+  @Override
+  public void release() {
+    hooks.remove();
+  }
+
+  @Override
+  public void refresh() {
+    hooks.restore();
+  }
+}

@@ -1,0 +1,94 @@
+package io.gradwire.dl4j.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Layout;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import org.deeplearning4j.nn.api.Trainable;
+import org.deeplearning4j.nn.graph.vertex.GraphVertex;
+import org.deeplearning4j.nn.graph.vertex.impl.FrozenVertex;
+import org.deeplearning4j.nn.layers.FrozenLayer;
+import org.deeplearning4j.nn.layers.FrozenLayerWithBackprop;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.learning.config.NoOp;
+
+/** One array of a model's parameters, with the block of the updater that serves it. */
+record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
+  /** Lists the parameters that are not empty, in the order of the flat arrays. */
+  static List<Parameter> of(BaseMultiLayerUpdater<?> updater) {
+    return updater.getUpdaterBlocks().stream()
+        .flatMap(
+            block ->
+                block.getLayersAndVariablesInBlock().stream()
+                    .map(state -> new Parameter(block, state)))
+        .filter(parameter -> parameter.state.getGradView() != null)
+        .toList();
+  }
+
+  static Layout layout(List<Parameter> parameters, boolean momentumInCompression) {
+    Layout.Builder layout = Layout.builder();
+    Set<String> names = new HashSet<>();
+    for (Parameter parameter : parameters) {
+      // The layers of a MultiLayerNetwork may share a name.
+      String name = parameter.name();
+      for (int twin = 2; !names.add(name); twin++) {
+        name = parameter.name() + "#" + twin;
+      }
+      long[] shape =
+          requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()))
+              .shape();
+      layout.add(name, parameter.kind(momentumInCompression), shape);
+    }
+    return layout.build();
+  }
+
+  Trainable layer() {
+    return state.getLayer();
+  }
+
+  String name() {
+    return layer().getConfig().getLayerName() + "." + state.getParamName();
+  }
+
+  IUpdater updater() {
+    return block.getGradientUpdater().getConfig();
+  }
+
+  double rate(int iteration, int epoch) {
+    return updater().hasLearningRate() ? updater().getLearningRate(iteration, epoch) : 1;
+  }
+
+  boolean isFrozen() {
+    Object layer =
+        layer() instanceof GraphVertex vertex && vertex.hasLayer() ? vertex.getLayer() : layer();
+    return layer() instanceof FrozenVertex
+        || layer instanceof FrozenLayer
+        || layer instanceof FrozenLayerWithBackprop
+        || block.skipDueToPretrainConfig(false);
+  }
+
+  /**
+   * Whether its slice of the gradient is a sum over the batch, unlike a batch norm's statistics.
+   */
+  boolean isSummed() {
+    return !isFrozen() && layer().updaterDivideByMinibatch(state.getParamName());
+  }
+
+  /** Whether an optimizer acts on it. Otherwise DL4J subtracts its slice as it is. */
+  boolean isOptimized() {
+    return isSummed() && !(updater() instanceof NoOp);
+  }
+
+  private Layout.Kind kind(boolean momentumInCompression) {
+    if (isFrozen()) {
+      return Layout.Kind.FROZEN;
+    }
+    return (momentumInCompression ? isOptimized() : isSummed())
+        ? Layout.Kind.COMPRESSED
+        : Layout.Kind.STATISTIC;
+  }
+}

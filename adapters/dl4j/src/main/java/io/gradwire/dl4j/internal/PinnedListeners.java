@@ -1,0 +1,128 @@
+package io.gradwire.dl4j.internal;
+
+import java.lang.reflect.Field;
+import java.util.AbstractCollection;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Iterator;
+import java.util.function.Predicate;
+import java.util.stream.Stream;
+import org.deeplearning4j.optimize.api.TrainingListener;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A model's collection of listeners, from which ours cannot be removed, and in which it is first.
+ *
+ * <p>{@code setListeners} drops every listener, and {@code setLearningRate} and {@code clear} drop
+ * a custom updater. One hook could restore the other, but after both calls a worker would train on
+ * alone. DL4J has no hook that survives them, so this takes the place of the model's own field.
+ */
+final class PinnedListeners extends AbstractCollection<TrainingListener> {
+  private final Network network;
+  private final Collection<TrainingListener> others;
+  private @Nullable TrainingListener pinned;
+
+  private PinnedListeners(Network network, TrainingListener pinned) {
+    this.network = network;
+    this.pinned = pinned;
+    others = new ArrayList<>(get(network));
+  }
+
+  /** Whether a replica is attached to this very model. A graph's clone shares its listeners. */
+  static boolean isOn(Network network) {
+    return get(network) instanceof PinnedListeners listeners
+        && listeners.pinned != null
+        && listeners.network.model() == network.model();
+  }
+
+  static PinnedListeners install(Network network, TrainingListener pinned) {
+    PinnedListeners listeners = new PinnedListeners(network, pinned);
+    listeners.putInModel(listeners);
+    return listeners;
+  }
+
+  void uninstall() {
+    pinned = null;
+    putInModel(others);
+  }
+
+  @SuppressWarnings("unchecked")
+  private static Collection<TrainingListener> get(Network network) {
+    try {
+      return (Collection<TrainingListener>) field(network).get(network.model());
+    } catch (ReflectiveOperationException e) {
+      throw unsupported(e);
+    }
+  }
+
+  private void putInModel(Collection<TrainingListener> listeners) {
+    try {
+      field(network).set(network.model(), listeners);
+    } catch (ReflectiveOperationException e) {
+      throw unsupported(e);
+    }
+    shareWithOptimizer(listeners);
+  }
+
+  private static Field field(Network network) throws NoSuchFieldException {
+    Field field = network.type().getDeclaredField("trainingListeners");
+    field.setAccessible(true);
+    return field;
+  }
+
+  private static IllegalStateException unsupported(ReflectiveOperationException cause) {
+    return new IllegalStateException(
+        "this version of DL4J is not supported; use 1.0.0-M2.1", cause);
+  }
+
+  /** The optimizer keeps a collection of its own. A model without one copies ours on making it. */
+  private void shareWithOptimizer(Collection<TrainingListener> listeners) {
+    if (network.updater(false) != null) {
+      network.model().getOptimizer().setListeners(listeners);
+    }
+  }
+
+  @Override
+  public Iterator<TrainingListener> iterator() {
+    return Stream.concat(Stream.ofNullable(pinned), others.stream()).toList().iterator();
+  }
+
+  @Override
+  public int size() {
+    return others.size() + (pinned == null ? 0 : 1);
+  }
+
+  @Override
+  public boolean add(TrainingListener listener) {
+    return listener != pinned && others.add(listener);
+  }
+
+  @Override
+  public boolean remove(Object listener) {
+    return others.remove(listener);
+  }
+
+  @Override
+  public boolean removeIf(Predicate<? super TrainingListener> filter) {
+    return others.removeIf(filter);
+  }
+
+  @Override
+  public boolean removeAll(Collection<?> listeners) {
+    return others.removeAll(listeners);
+  }
+
+  @Override
+  public boolean retainAll(Collection<?> listeners) {
+    return others.retainAll(listeners);
+  }
+
+  /** {@code setListeners} calls this, just after giving the optimizer a collection without ours. */
+  @Override
+  public void clear() {
+    others.clear();
+    if (pinned != null) {
+      shareWithOptimizer(this);
+    }
+  }
+}

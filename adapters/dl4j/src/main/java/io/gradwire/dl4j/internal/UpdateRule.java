@@ -1,0 +1,131 @@
+package io.gradwire.dl4j.internal;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.training.internal.Momentum;
+import java.util.IdentityHashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import org.deeplearning4j.nn.api.Trainable;
+import org.deeplearning4j.nn.gradient.DefaultGradient;
+import org.deeplearning4j.nn.gradient.Gradient;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.learning.config.Nesterovs;
+import org.nd4j.linalg.learning.config.Sgd;
+import org.nd4j.linalg.learning.regularization.Regularization;
+
+/**
+ * The stages of DL4J's update, each on its own, so that the reduction can go between them. They use
+ * the model's own updaters and settings, and change none.
+ *
+ * <pre>
+ * DL4J:  divide, normalize, L1/L2,         updater, weight decay
+ * ours:  divide, REDUCE, normalize, L1/L2, updater, weight decay
+ * dgc:   divide, normalize, L1/L2, REDUCE, rate,    weight decay
+ * </pre>
+ */
+final class UpdateRule {
+  private final BaseMultiLayerUpdater<?> updater;
+  private final List<Parameter> parameters;
+  private final IdentityHashMap<Trainable, Gradient> layerGradients = new IdentityHashMap<>();
+
+  UpdateRule(BaseMultiLayerUpdater<?> updater) {
+    this.updater = updater;
+    parameters = Parameter.of(updater);
+    for (Parameter parameter : parameters) {
+      if (!parameter.isFrozen()) {
+        layerGradients
+            .computeIfAbsent(parameter.layer(), layer -> new DefaultGradient())
+            .setGradientFor(parameter.state().getParamName(), parameter.state().getGradView());
+      }
+    }
+  }
+
+  List<Parameter> parameters() {
+    return parameters;
+  }
+
+  /** The one momentum of all that is optimized, if the compression can take it over. */
+  Momentum momentumFor(Compression compression) {
+    Map<Momentum, String> found = new LinkedHashMap<>();
+    for (Parameter parameter : parameters) {
+      IUpdater config = parameter.updater();
+      if (!parameter.isOptimized()) {
+        continue;
+      }
+      if (config instanceof Nesterovs nesterovs && nesterovs.getMomentumISchedule() == null) {
+        found.putIfAbsent(new Momentum(nesterovs.getMomentum(), true), parameter.name());
+      } else if (config instanceof Sgd) {
+        found.putIfAbsent(Momentum.NONE, parameter.name());
+      } else {
+        String what =
+            config instanceof Nesterovs ? "a momentum schedule" : config.getClass().getSimpleName();
+        throw Momentum.refusal(compression, parameter.name() + " trains with " + what);
+      }
+    }
+    if (found.size() > 1) {
+      throw Momentum.refusal(
+          compression, String.join(" and ", found.values()) + " have different momenta");
+    }
+    return found.keySet().stream().findAny().orElse(Momentum.NONE);
+  }
+
+  /** Turns sums over a batch into means. */
+  void divide(double examples) {
+    for (Parameter parameter : parameters) {
+      if (parameter.isSummed()) {
+        parameter.state().getGradView().divi(examples);
+      }
+    }
+  }
+
+  void normalizeAndPenalize(int iteration, int epoch) {
+    layerGradients.forEach((layer, gradient) -> updater.preApply(layer, gradient, iteration));
+    regularize(Regularization.ApplyStep.BEFORE_UPDATER, iteration, epoch);
+  }
+
+  void runUpdaters(int iteration, int epoch) {
+    for (UpdaterBlock block : updater.getUpdaterBlocks()) {
+      INDArray gradient = block.getGradientView();
+      if (gradient != null && !block.skipDueToPretrainConfig(false)) {
+        block
+            .getGradientUpdater()
+            .applyUpdater(gradient.reshape(gradient.length()), iteration, epoch);
+      }
+    }
+  }
+
+  void multiplyByRates(int iteration, int epoch) {
+    for (Parameter parameter : parameters) {
+      if (parameter.isOptimized()) {
+        parameter.state().getGradView().muli(parameter.rate(iteration, epoch));
+      }
+    }
+  }
+
+  void decayWeights(int iteration, int epoch) {
+    regularize(Regularization.ApplyStep.POST_UPDATER, iteration, epoch);
+  }
+
+  private void regularize(Regularization.ApplyStep step, int iteration, int epoch) {
+    for (Parameter parameter : parameters) {
+      UpdaterBlock.ParamState state = parameter.state();
+      List<Regularization> rules =
+          parameter.layer().getConfig().getRegularizationByParam(state.getParamName());
+      for (Regularization rule :
+          rules == null || parameter.isFrozen() ? List.<Regularization>of() : rules) {
+        if (rule.applyStep() == step) {
+          rule.apply(
+              state.getParamView(),
+              state.getGradView(),
+              parameter.rate(iteration, epoch),
+              iteration,
+              epoch);
+        }
+      }
+    }
+  }
+}

@@ -1,0 +1,164 @@
+package io.gradwire.cli;
+
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.training.internal.Momentum;
+import io.gradwire.workloads.internal.AllReduceTiming;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "allreduce",
+    sortOptions = false,
+    description = "Time all-reduces of growing size, with the flags and columns of nccl-tests.")
+final class AllReduceCommand implements Callable<Integer> {
+  private static final long MAX_BYTES = 4L << 30;
+  private static final int MAX_SIZES = 10_000;
+  private static final Momentum USUAL_MOMENTUM = new Momentum(0.9, false);
+
+  @Spec CommandSpec spec;
+  @Mixin GroupOptions group;
+
+  @Option(
+      names = {"-b", "--minbytes"},
+      paramLabel = "SIZE",
+      description = "The first size (default: 4K, or the last if that is less).")
+  @Nullable String first;
+
+  @Option(
+      names = {"-e", "--maxbytes"},
+      paramLabel = "SIZE",
+      description = "The last size (default: 8M, or the first if that is more).")
+  @Nullable String last;
+
+  @Option(
+      names = {"-f", "--stepfactor"},
+      paramLabel = "N",
+      description = "Multiply the size by this (default: 4).")
+  int factor = 4;
+
+  @Option(
+      names = {"-i", "--stepbytes"},
+      paramLabel = "SIZE",
+      description = "Add this to the size instead.")
+  @Nullable String increment;
+
+  @Option(
+      names = {"-n", "--iters"},
+      paramLabel = "N",
+      description = "Timed calls of each size (default: 20).")
+  int calls = 20;
+
+  @Option(
+      names = {"-w", "--warmup_iters"},
+      paramLabel = "N",
+      description = "Calls before those (default: 5).")
+  int warmUps = 5;
+
+  @Option(
+      names = "--compression",
+      paramLabel = "SPEC",
+      description = "Time a reducer with this compression (default: none).")
+  String compression = "none";
+
+  @Option(names = "--json", description = "Print one JSON object for each size.")
+  boolean json;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    Compression codec = USUAL_MOMENTUM.handTo(Compression.parse(compression));
+    List<Long> sizes = sizes();
+    Checks.within("-n", calls, 1, 10_000_000);
+    Checks.within("-w", warmUps, 0, 10_000_000);
+    if (group.startsWorkers()) {
+      return group.runInWorkers(spec);
+    }
+    long wrong = 0;
+    try (Communicator world = group.join()) {
+      PrintWriter out =
+          world.view().isLeader()
+              ? spec.commandLine().getOut()
+              : new PrintWriter(new StringWriter());
+      if (!json) {
+        out.printf("# %d ranks, compression %s%n", world.size(), codec);
+        out.printf(
+            "#%11s %12s %6s %6s %5s %12s %9s %9s %7s %12s%n",
+            "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong", "wire");
+        out.printf(
+            "#%11s %12s %32s %9s %9s %20s%n",
+            "(B)", "(elements)", "(us)", "(GB/s)", "(GB/s)", "(B)");
+      }
+      for (long size : sizes) {
+        AllReduceTiming timing =
+            AllReduceTiming.measure(world, codec, (int) (size / Float.BYTES), warmUps, calls);
+        out.println(json ? asJson(timing, codec) : asRow(timing, codec));
+        wrong += timing.wrong();
+      }
+    }
+    if (wrong > 0) {
+      throw new IllegalStateException(
+          wrong
+              + " elements were wrong; this is a fault of gradwire or of the machine, so please"
+              + " report it");
+    }
+    return 0;
+  }
+
+  private List<Long> sizes() {
+    long to = last == null ? 8 << 20 : Checks.bytes("-e", last);
+    long from = first == null ? Math.min(4096, to) : Checks.bytes("-b", first);
+    to = last == null ? Math.max(from, to) : to;
+    if (from < Float.BYTES || from > to || to > MAX_BYTES) {
+      throw new IllegalArgumentException(
+          "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G"
+              .formatted(from, to));
+    }
+    long step = increment == null ? 0 : Math.min(MAX_BYTES, Checks.bytes("-i", increment));
+    Checks.within("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
+    List<Long> sizes = new ArrayList<>();
+    for (long size = from; size <= to; size = step > 0 ? size + step : size * Math.max(2, factor)) {
+      sizes.add(size);
+      Checks.within("the number of sizes", sizes.size(), 1, MAX_SIZES);
+    }
+    return sizes;
+  }
+
+  private static String asRow(AllReduceTiming timing, Compression codec) {
+    return String.format(
+        Locale.ROOT,
+        "%12d %12d %6s %6s %5d %12.1f %9.4f %9.4f %7d %12.0f",
+        timing.bytes(),
+        timing.bytes() / Float.BYTES,
+        "float",
+        codec.name().equals("none") ? "sum" : "avg",
+        -1,
+        timing.micros(),
+        timing.algorithmBandwidth(),
+        timing.busBandwidth(),
+        timing.wrong(),
+        timing.wireBytes());
+  }
+
+  private static String asJson(AllReduceTiming timing, Compression codec) {
+    return new JsonLine()
+        .put("spec", codec.toString())
+        .put("workers", timing.ranks())
+        .put("bytes", timing.bytes())
+        .put("time_us", timing.micros())
+        .put("algbw_gbs", timing.algorithmBandwidth())
+        .put("busbw_gbs", timing.busBandwidth())
+        .put("wire_bytes", Math.round(timing.wireBytes()))
+        .put("wrong", timing.wrong())
+        .toString();
+  }
+}

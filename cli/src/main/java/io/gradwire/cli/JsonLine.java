@@ -1,0 +1,25 @@
+package io.gradwire.cli;
+
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/** One JSON object on one line. A number that is not finite is null. */
+final class JsonLine {
+  private static final Gson GSON =
+      new GsonBuilder().serializeNulls().disableHtmlEscaping().create();
+
+  private final Map<String, @Nullable Object> fields = new LinkedHashMap<>();
+
+  JsonLine put(String key, @Nullable Object value) {
+    fields.put(key, value instanceof Double number && !Double.isFinite(number) ? null : value);
+    return this;
+  }
+
+  @Override
+  public String toString() {
+    return GSON.toJson(fields);
+  }
+}

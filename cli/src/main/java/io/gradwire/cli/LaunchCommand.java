@@ -1,0 +1,33 @@
+package io.gradwire.cli;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Parameters;
+
+@Command(
+    name = "launch",
+    description = "Run a command in N processes that can form a group. If one fails, all stop.")
+final class LaunchCommand implements Callable<Integer> {
+  @Mixin GroupOptions group;
+
+  @Parameters(
+      arity = "1..*",
+      paramLabel = "COMMAND",
+      description = "The program and its arguments, after --.")
+  List<String> command = new ArrayList<>();
+
+  @Override
+  public Integer call() throws InterruptedException {
+    List<Map<String, String>> environments = group.environments();
+    try (ProcessGroup processes = new ProcessGroup()) {
+      for (Map<String, String> environment : environments) {
+        processes.start(new ProcessBuilder(command).inheritIO(), environment);
+      }
+      return processes.await();
+    }
+  }
+}

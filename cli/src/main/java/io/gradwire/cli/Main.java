@@ -1,0 +1,113 @@
+package io.gradwire.cli;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GradwireException;
+import io.gradwire.compress.NonFiniteException;
+import java.io.PrintWriter;
+import java.io.UncheckedIOException;
+import java.util.Map;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.ParameterException;
+import picocli.CommandLine.ScopeType;
+
+/** The entry point. Exit status: 0 for success, 2 for bad input, 1 for any other failure. */
+@Command(
+    name = "gradwire",
+    description = "Distributed training over slow, far and unreliable links.",
+    subcommands = {
+      TrainCommand.class,
+      Main.Bench.class,
+      LaunchCommand.class,
+      ClasspathCommand.class
+    })
+public final class Main {
+  private static final int BAD_INPUT = 2;
+
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      scope = ScopeType.INHERIT,
+      description = "Show this help.")
+  boolean help;
+
+  @Command(name = "bench", description = "Run a benchmark.", subcommands = AllReduceCommand.class)
+  static final class Bench {}
+
+  public static void main(String[] args) {
+    configureLogging();
+    OwnWorkers.endWithParent();
+    System.exit(
+        run(
+            args,
+            new PrintWriter(System.out, true, UTF_8),
+            new PrintWriter(System.err, true, UTF_8)));
+  }
+
+  static int run(String[] args, PrintWriter out, PrintWriter err) {
+    CommandLine line =
+        new CommandLine(new Main())
+            .setOut(out)
+            .setErr(err)
+            .setExpandAtFiles(false)
+            .setParameterExceptionHandler((failure, words) -> explainUsage(failure))
+            .setExecutionExceptionHandler((failure, command, parsed) -> explain(failure, err));
+    // What follows the command that launch runs is that command's.
+    requireNonNull(line.getSubcommands().get("launch")).setStopAtPositional(true);
+    try {
+      return line.execute(args);
+    } catch (OutOfMemoryError e) {
+      return explain(e, err);
+    }
+  }
+
+  private static int explainUsage(ParameterException failure) {
+    CommandLine command = failure.getCommandLine();
+    command.getErr().println("gradwire: " + failure.getMessage());
+    CommandLine.UnmatchedArgumentException.printSuggestions(failure, command.getErr());
+    if (command.getSubcommands().isEmpty()) {
+      command.getErr().println("See " + command.getCommandSpec().qualifiedName() + " --help.");
+    } else {
+      command.usage(command.getErr());
+    }
+    return BAD_INPUT;
+  }
+
+  /** Only a fault of our own gets a stack trace. */
+  private static int explain(Throwable failure, PrintWriter err) {
+    String rank = System.getenv("RANK");
+    String prefix = rank == null ? "gradwire: " : "gradwire (rank " + rank + "): ";
+    if (failure instanceof OutOfMemoryError || failure.getCause() instanceof OutOfMemoryError) {
+      err.println(
+          prefix
+              + "out of memory ("
+              + failure.getMessage()
+              + "); raise -Xmx or -XX:MaxDirectMemorySize in JAVA_OPTS");
+      return 1;
+    }
+    err.println(prefix + failure.getMessage());
+    if (failure instanceof IllegalArgumentException) {
+      return failure instanceof NonFiniteException ? 1 : BAD_INPUT;
+    }
+    if (!(failure instanceof GradwireException
+        || failure instanceof UncheckedIOException
+        || failure instanceof IllegalStateException)) {
+      failure.printStackTrace(err);
+    }
+    return 1;
+  }
+
+  private static void configureLogging() {
+    Map.of(
+            "defaultLogLevel", "error",
+            "log.io.gradwire", "info",
+            "showThreadName", "false",
+            "showLogName", "false")
+        .forEach(
+            (key, value) ->
+                System.getProperties().putIfAbsent("org.slf4j.simpleLogger." + key, value));
+  }
+}

@@ -1,0 +1,102 @@
+package io.gradwire.cli;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.lang.management.ManagementFactory;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+
+/** Workers that run this same program with the same arguments, each in a JVM of its own. */
+final class OwnWorkers {
+  private static final String WORKER_PROPERTY = "gradwire.worker";
+
+  /** The JVM prints this for the Vector API, and no flag silences it. */
+  private static final String INCUBATOR_NOTICE =
+      "WARNING: Using incubator modules: jdk.incubator.vector";
+
+  private static final long DRAIN_MS = 2000;
+
+  private OwnWorkers() {}
+
+  static boolean isWorker() {
+    return Boolean.getBoolean(WORKER_PROPERTY);
+  }
+
+  static int run(List<String> arguments, List<Map<String, String>> environments)
+      throws InterruptedException {
+    List<String> command = new ArrayList<>();
+    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    command.addAll(ManagementFactory.getRuntimeMXBean().getInputArguments());
+    command.addAll(List.of("--add-modules=jdk.incubator.vector", "-D" + WORKER_PROPERTY + "=true"));
+    command.addAll(List.of("-cp", System.getProperty("java.class.path"), Main.class.getName()));
+    command.addAll(arguments);
+    List<Thread> relays = new ArrayList<>();
+    try (ProcessGroup group = new ProcessGroup()) {
+      for (Map<String, String> environment : environments) {
+        Process worker =
+            group.start(
+                new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.INHERIT),
+                environment);
+        relays.add(background(() -> relay(worker.getErrorStream())));
+      }
+      return group.await();
+    } finally {
+      for (Thread relay : relays) {
+        relay.join(DRAIN_MS);
+      }
+    }
+  }
+
+  /**
+   * In a worker, ends the JVM when its standard input does: the parent has died, even if by
+   * SIGKILL.
+   */
+  static void endWithParent() {
+    if (isWorker()) {
+      background(
+          () -> {
+            try {
+              System.in.transferTo(OutputStream.nullOutputStream());
+            } catch (IOException e) {
+              System.err.println("gradwire: lost the parent process: " + e.getMessage());
+            }
+            Runtime.getRuntime().halt(1);
+          });
+    }
+  }
+
+  /**
+   * Copies whole lines, so that workers' messages do not mix. A progress bar ends its with a
+   * return.
+   */
+  private static void relay(InputStream errors) {
+    ByteArrayOutputStream line = new ByteArrayOutputStream();
+    try (errors) {
+      for (int next = errors.read(); next >= 0; next = errors.read()) {
+        line.write(next);
+        if (next == '\n' || next == '\r') {
+          if (!line.toString(UTF_8).startsWith(INCUBATOR_NOTICE)) {
+            line.writeTo(System.err);
+          }
+          line.reset();
+        }
+      }
+      line.writeTo(System.err);
+    } catch (IOException e) {
+      System.err.println("gradwire: lost a worker's messages: " + e.getMessage());
+    }
+  }
+
+  private static Thread background(Runnable task) {
+    Thread thread = new Thread(task);
+    thread.setDaemon(true);
+    thread.start();
+    return thread;
+  }
+}

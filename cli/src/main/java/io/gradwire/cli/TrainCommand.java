@@ -1,0 +1,143 @@
+package io.gradwire.cli;
+
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.internal.group.Member;
+import io.gradwire.workloads.internal.TrainingPlan;
+import io.gradwire.workloads.internal.TrainingResult;
+import io.gradwire.workloads.internal.TrainingRun;
+import io.gradwire.workloads.internal.data.IdxFolder;
+import io.gradwire.workloads.internal.data.Task;
+import io.gradwire.workloads.internal.data.WordNet;
+import java.nio.file.Path;
+import java.util.Objects;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "train",
+    sortOptions = false,
+    description = "Train a DL4J network on real data, and report its accuracy, bytes and time.")
+final class TrainCommand implements Callable<Integer> {
+  private static final int USUAL_DENSE_STEPS = 4;
+  private static final int MAX_COUNT = 1_000_000_000;
+
+  @Spec CommandSpec spec;
+  @Mixin GroupOptions group;
+
+  @Option(
+      names = "--compression",
+      paramLabel = "SPEC",
+      description = "none, topk or dgc, with options such as dgc:density=0.001 (default: dgc).")
+  String compression = "dgc";
+
+  @Option(names = "--model", paramLabel = "NAME", description = "The kind of network: mlp.")
+  String model = "mlp";
+
+  @Option(
+      names = "--data",
+      paramLabel = "DIR",
+      description = "A folder of MNIST-style IDX files (default: WordNet's definitions).")
+  @Nullable Path data;
+
+  @Option(
+      names = "--steps",
+      paramLabel = "N",
+      description = "Default: 800 on WordNet, 1200 on images.")
+  @Nullable Integer steps;
+
+  @Option(
+      names = "--batch",
+      paramLabel = "N",
+      description = "Examples for each worker in a step (default: 64).")
+  int batch = 64;
+
+  @Option(
+      names = "--lr",
+      paramLabel = "X",
+      description = "The first learning rate (default: 0.2 on WordNet, 0.03 on images).")
+  @Nullable Double rate;
+
+  @Option(
+      names = "--seed",
+      paramLabel = "N",
+      description = "Fixes the first weights and the order of examples (default: 1).")
+  long seed = 1;
+
+  @Option(
+      names = "--validate",
+      description = "Test on examples held out of the training set, as tuning should.")
+  boolean validate;
+
+  @Option(
+      names = "--dense-steps",
+      paramLabel = "N",
+      description =
+          "Dense steps to time afterwards, for the speed-up (default: 4, or 0 with --json).")
+  @Nullable Integer denseSteps;
+
+  @Option(names = "--json", description = "Print the report as one JSON object.")
+  boolean json;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    Compression codec = Compression.parse(compression);
+    checkFlags();
+    if (group.startsWorkers()) {
+      if (data != null) {
+        // Here, so that a bad file is reported once and not by every worker.
+        Task task = task();
+        plan(codec, task).requireFit(task, group.workerCount());
+      }
+      return group.runInWorkers(spec);
+    }
+    Task task = task();
+    TrainingPlan plan = plan(codec, task);
+    try (Communicator world = group.join()) {
+      boolean leader = world.view().isLeader();
+      TrainingResult result;
+      try (Progress progress =
+          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), leader, json)) {
+        result = new TrainingRun(world, task, plan, progress).run();
+      }
+      if (leader) {
+        TrainingReport report = new TrainingReport(task, plan, Member.of(world).settings(), result);
+        spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
+      }
+      return result.weightsAgree() ? 0 : 1;
+    }
+  }
+
+  private void checkFlags() {
+    if (!model.equals("mlp")) {
+      throw new IllegalArgumentException("--model is \"" + model + "\"; the only model is mlp");
+    }
+    if (rate != null && !(rate > 0 && Double.isFinite(rate))) {
+      throw new IllegalArgumentException("--lr is " + rate + "; it must be a number above 0");
+    }
+    Checks.within("--batch", batch, 1, MAX_COUNT);
+    Checks.within("--steps", Objects.requireNonNullElse(steps, 1), 1, MAX_COUNT);
+    Checks.within("--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
+  }
+
+  private Task task() {
+    Task task = data == null ? WordNet.load() : IdxFolder.load(data);
+    return validate ? task.validating() : task;
+  }
+
+  private TrainingPlan plan(Compression codec, Task task) {
+    int usualDenseSteps = json || codec.name().equals("none") ? 0 : USUAL_DENSE_STEPS;
+    return new TrainingPlan(
+        codec,
+        Objects.requireNonNullElse(steps, task.steps()),
+        batch,
+        Objects.requireNonNullElse(rate, task.rate()),
+        seed,
+        Objects.requireNonNullElse(denseSteps, usualDenseSteps));
+  }
+}

@@ -1,0 +1,118 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.Link;
+import io.gradwire.workloads.internal.StepCost;
+import io.gradwire.workloads.internal.TrainingPlan;
+import io.gradwire.workloads.internal.TrainingResult;
+import io.gradwire.workloads.internal.data.Task;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.stream.Collectors;
+
+/** A training run's result, for people and for programs. */
+record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingResult result) {
+  private static final int SHORT_HASH = 16;
+
+  private double ratio() {
+    return result.denseBytes() / result.cost().bytes();
+  }
+
+  String asJson() {
+    StepCost cost = result.cost();
+    StepCost dense = result.dense();
+    Link link = settings.transport().link();
+    return new JsonLine()
+        .put("spec", result.compression().toString())
+        .put("seed", plan.seed())
+        .put("link", link == null ? null : link.toString())
+        .put("workers", result.workers())
+        .put("parameters", result.parameters())
+        .put("steps", plan.steps())
+        .put("kernels", settings.kernels().resolvedName())
+        .put("test_accuracy", result.accuracy())
+        .put("test_loss", result.loss())
+        .put("weights_sha256", result.weightHashes())
+        .put("bytes_total", Math.round(result.bytesTotal()))
+        .put("measured_steps", cost.steps())
+        .put("step_ms", cost.stepMs())
+        .put("compute_ms", cost.computeMs())
+        .put("encode_ms", cost.encodeMs())
+        .put("wire_ms", cost.wireMs())
+        .put("decode_ms", cost.decodeMs())
+        .put("bytes_per_step", cost.bytes())
+        .put("ratio", ratio())
+        .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
+        .put("dense_step_ms", dense == null ? null : dense.stepMs())
+        .toString();
+  }
+
+  String asText() {
+    StepCost cost = result.cost();
+    StepCost dense = result.dense();
+    Link link = settings.transport().link();
+    String widths = task.widths().stream().map(String::valueOf).collect(Collectors.joining("-"));
+    List<String> rows = new ArrayList<>();
+    rows.add(row("task", "%s; MLP %s, %,d parameters", task.name(), widths, result.parameters()));
+    rows.add(
+        row(
+            "run",
+            "%,d steps on %d x batch %d%s",
+            plan.steps(),
+            result.workers(),
+            plan.batch(),
+            link == null ? "" : ", emulated link " + link));
+    rows.add(row("compression", "%s", result.compression()));
+    rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
+    if (result.workers() > 1) {
+      rows.add(
+          row(
+              "bytes a step",
+              "%,.0f against %,.0f dense: %,.1f times fewer",
+              cost.bytes(),
+              result.denseBytes(),
+              ratio()));
+    }
+    rows.add(
+        row(
+            "a step",
+            "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
+            cost.stepMs(),
+            cost.computeMs(),
+            cost.encodeMs(),
+            cost.wireMs(),
+            cost.decodeMs()));
+    if (dense != null) {
+      rows.add(
+          row(
+              "speed-up",
+              "%.1f times: %d dense steps on this link took %.1f ms each",
+              dense.stepMs() / cost.stepMs(),
+              dense.steps(),
+              dense.stepMs()));
+    }
+    if (ratio() > 1.01) {
+      double savedBits = Byte.SIZE * (result.denseBytes() - cost.bytes());
+      rows.add(
+          row(
+              "pays below",
+              "%,.0f Mbit/s, where the bytes saved take as long as encode and decode",
+              savedBits / (cost.encodeMs() + cost.decodeMs()) / 1e3));
+    }
+    rows.add(row("kernels", "%s", settings.kernels().resolvedName()));
+    rows.add(
+        result.weightsAgree()
+            ? row(
+                "weights",
+                "the same on every worker (SHA-256 %s...)",
+                result.weightHashes().get(0).substring(0, SHORT_HASH))
+            : row("weights", "DIFFER between workers: %s", result.weightHashes()));
+    return String.join(System.lineSeparator(), rows);
+  }
+
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
+  private static String row(String label, String format, Object... values) {
+    return "%-15s".formatted(label) + String.format(Locale.ROOT, format, values);
+  }
+}

@@ -1,0 +1,166 @@
+package io.gradwire;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.netty.Medium;
+import java.io.UncheckedIOException;
+import java.time.Duration;
+import java.util.EnumMap;
+import java.util.Map;
+
+/**
+ * This worker's membership of a group.
+ *
+ * <p>All members make the same collective calls in the same order, one at a time, from any thread.
+ * A call blocks until it has its result, and ends by the call timeout at the latest. If the group
+ * fails it throws a {@link GradwireException} that names the peer. Interrupting it takes this
+ * worker out of the group, and leaves the thread's interrupt flag set.
+ *
+ * <p>Do not implement this interface or the ones it returns; later versions add methods.
+ */
+public interface Communicator extends AutoCloseable {
+  /**
+   * Joins the group that {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR} and {@code
+   * MASTER_PORT} describe, or makes a world of one if none is set. See {@link Builder#build}.
+   */
+  static Communicator fromEnvironment() {
+    return builder().build();
+  }
+
+  static Builder builder() {
+    return new Builder();
+  }
+
+  /** This worker's rank, constant for life. */
+  int rank();
+
+  /** The world size, constant for life. */
+  int size();
+
+  View view();
+
+  /**
+   * Combines the members' tensors exactly, in place, with the same bits on every rank. Sums run in
+   * fp32 in the order of ranks, and NaN and infinity follow IEEE 754.
+   */
+  Round allReduce(Tensor tensor, ReduceOp op);
+
+  /** Overwrites every member's tensor with the root's. */
+  Round broadcast(Tensor tensor, int root);
+
+  /** Returns once every member has called it. */
+  void barrier();
+
+  /**
+   * Makes a reducer. This sends nothing: the ranks compare name, layout and compression in each
+   * round.
+   *
+   * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}
+   */
+  GradientReducer reducer(String name, Layout layout, Compression compression);
+
+  /** All that this worker has written to its sockets. */
+  long bytesSent();
+
+  /**
+   * Waits for the peers to have this worker's last messages, then frees every reducer, thread, port
+   * and buffer. Another thread may call it to end a blocked call.
+   */
+  @Override
+  void close();
+
+  /** Settings. One that is not given here comes from its environment variable, or its default. */
+  final class Builder {
+    private final Map<Variable, String> given = new EnumMap<>(Variable.class);
+
+    private Builder() {}
+
+    private Builder set(Variable variable, Object value) {
+      requireNonNull(value, variable.key());
+      given.put(
+          variable, value instanceof Duration time ? Quantities.format(time) : value.toString());
+      return this;
+    }
+
+    /** {@code RANK}: from 0 to the size less one. */
+    public Builder rank(int rank) {
+      return set(Variable.RANK, rank);
+    }
+
+    /** {@code WORLD_SIZE}: up to 512. */
+    public Builder size(int size) {
+      return set(Variable.WORLD_SIZE, size);
+    }
+
+    /** {@code MASTER_ADDR} and {@code MASTER_PORT}: where rank 0 listens for the others. */
+    public Builder master(String host, int port) {
+      return set(Variable.MASTER_ADDR, host).set(Variable.MASTER_PORT, port);
+    }
+
+    /** {@code GRADWIRE_JOB}: only workers of the same job connect. */
+    public Builder job(String name) {
+      return set(Variable.JOB, name);
+    }
+
+    /** {@code GRADWIRE_PEER_TIMEOUT}: how long a peer may send nothing at all; 30 s. */
+    public Builder peerTimeout(Duration timeout) {
+      return set(Variable.PEER_TIMEOUT, timeout);
+    }
+
+    /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take; 30 minutes. */
+    public Builder callTimeout(Duration timeout) {
+      return set(Variable.CALL_TIMEOUT, timeout);
+    }
+
+    /**
+     * {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for all to start; 5 minutes, or the call
+     * timeout if less.
+     */
+    public Builder joinTimeout(Duration timeout) {
+      return set(Variable.JOIN_TIMEOUT, timeout);
+    }
+
+    /** {@code GRADWIRE_BIND}: the {@code host}, {@code host:port} or {@code :port} to listen on. */
+    public Builder bind(String address) {
+      return set(Variable.BIND, address);
+    }
+
+    /** {@code GRADWIRE_ADVERTISE}: the address that peers dial, written as for {@link #bind}. */
+    public Builder advertise(String address) {
+      return set(Variable.ADVERTISE, address);
+    }
+
+    /** {@code GRADWIRE_LINK}: emulates this worker's link, such as {@code 100mbit,50ms}. */
+    public Builder link(String link) {
+      return set(Variable.LINK, link);
+    }
+
+    /** {@code GRADWIRE_KERNELS}: {@code auto}, {@code scalar} or {@code vector}. */
+    public Builder kernels(String form) {
+      return set(Variable.KERNELS, form);
+    }
+
+    /** {@code GRADWIRE_THREADS}: the most threads that one pass over a tensor may use. */
+    public Builder threads(int threads) {
+      return set(Variable.THREADS, threads);
+    }
+
+    /**
+     * Joins the group, and blocks until every member is connected. They may start in any order.
+     *
+     * @throws IllegalArgumentException if a setting is missing or malformed
+     * @throws UncheckedIOException if a port is taken
+     * @throws GradwireException if the group does not form
+     */
+    public Communicator build() {
+      return Member.join(Settings.read(System.getenv(), given), Medium.tcp());
+    }
+  }
+}

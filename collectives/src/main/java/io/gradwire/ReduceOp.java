@@ -1,0 +1,9 @@
+package io.gradwire;
+
+/** How an all-reduce combines the members' elements. */
+public enum ReduceOp {
+  SUM,
+  MEAN,
+  MIN,
+  MAX
+}

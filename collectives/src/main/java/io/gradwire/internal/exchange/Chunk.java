@@ -1,0 +1,25 @@
+package io.gradwire.internal.exchange;
+
+import io.gradwire.transport.internal.Parcel;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+
+/** A received piece of a round's data. The exchange gives phase and offset their meaning. */
+record Chunk(int phase, long offset, Parcel parcel) implements Message.Body, AutoCloseable {
+  static final int KIND = 2;
+  static final int HEADER_BYTES = Message.HEADER_BYTES + Long.BYTES;
+  static final int MAX_BYTES = 256 * 1024;
+
+  int size() {
+    return parcel.bytes().readableBytes();
+  }
+
+  ByteBuffer bytes() {
+    return parcel.bytes().nioBuffer().order(ByteOrder.LITTLE_ENDIAN);
+  }
+
+  @Override
+  public void close() {
+    parcel.close();
+  }
+}

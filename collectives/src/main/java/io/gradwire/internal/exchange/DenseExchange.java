@@ -1,0 +1,256 @@
+package io.gradwire.internal.exchange;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.wire.MalformedException;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import java.util.stream.Stream;
+
+/**
+ * Combines whole tensors in place, chunk by chunk, in one of two ways.
+ *
+ * <ul>
+ *   <li>Gather: every member gets every tensor and combines them itself. Half a round trip, and N-1
+ *       tensors sent.
+ *   <li>Owners: each member combines one range and sends the result to all; a direct reduce-scatter
+ *       and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent.
+ * </ul>
+ *
+ * <p>It cannot deadlock on the transport's windows: a result is consumed on arrival, and a term as
+ * soon as the others' terms for its chunk are there, whether or not its result can be sent yet.
+ */
+public final class DenseExchange extends Exchange {
+  private static final int TERM = 0;
+  private static final int RESULT = 1;
+
+  /** Gather may send this much more than owners would: 10 ms at 100 Mbit/s. */
+  private static final long GATHER_ALLOWANCE_BYTES = 128 * 1024;
+
+  private static final int MIN_CHUNK_BYTES = 32 * 1024;
+  private static final int CHUNKS_PER_RANGE = 32;
+
+  /** Makes a chunk of the result. */
+  public interface Combiner {
+    /** Is told what each member brings, before any chunk is combined. */
+    default void prepare(List<Offer> offers) {}
+
+    /** Overwrites {@code out}, at {@code offset} of the tensor, from the contributors' terms. */
+    void combine(long offset, List<Tensor> terms, Tensor out);
+  }
+
+  /** Progress with one member. Positions count elements from the start of the tensor. */
+  private static final class Flow {
+    final Queue<Chunk> terms = new ArrayDeque<>();
+    final Queue<Chunk> results = new ArrayDeque<>();
+    long from;
+    long to;
+    boolean contributes;
+    long termsSent;
+    long termsReceived;
+    long resultsSent;
+    long resultsReceived;
+  }
+
+  private final int self;
+  private final Tensor tensor;
+  private final Kernels kernels;
+  private final Combiner combiner;
+  private final boolean gather;
+  private final int chunkLength;
+  private final Flow[] flows;
+  private final Flow own;
+  private boolean agreed;
+  private boolean empty;
+  private long combined;
+
+  public DenseExchange(int self, int members, Tensor tensor, Kernels kernels, Combiner combiner) {
+    this.self = self;
+    this.tensor = tensor;
+    this.kernels = kernels;
+    this.combiner = combiner;
+    long length = tensor.length();
+    int width = tensor.dataType().bytes();
+    gather = gathers(length * width, members);
+    long rangeLength = gather ? length : (length + members - 1) / members;
+    long chunkBytes = Long.highestOneBit(rangeLength * width / CHUNKS_PER_RANGE);
+    chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
+    flows = new Flow[members];
+    for (int member = 0; member < members; member++) {
+      Flow flow = new Flow();
+      flow.from = gather ? 0 : Math.min(length, member * rangeLength);
+      flow.to = Math.min(length, flow.from + rangeLength);
+      flows[member] = flow;
+    }
+    own = flows[self];
+    combined = own.from;
+    for (Flow flow : flows) {
+      flow.termsSent = flow.from;
+      flow.termsReceived = own.from;
+      flow.resultsSent = gather ? own.to : own.from;
+      flow.resultsReceived = gather ? flow.to : flow.from;
+    }
+  }
+
+  private static boolean gathers(long bytes, int members) {
+    return (double) bytes * (members - 1) * (members - 2) / members <= GATHER_ALLOWANCE_BYTES;
+  }
+
+  /** About how many bytes a member sends for a tensor of this size. */
+  public static double bytesSent(long bytes, int members) {
+    return (double) bytes * (members - 1) * (gathers(bytes, members) ? 1 : 2.0 / members);
+  }
+
+  @Override
+  void opened(int member, Offer offer) {
+    flows[member].contributes = offer.contributes();
+  }
+
+  @Override
+  void agreed(List<Offer> offers) {
+    agreed = true;
+    empty = offers.stream().noneMatch(Offer::contributes);
+    if (empty) {
+      kernels.clear(tensor);
+    } else {
+      combiner.prepare(offers);
+    }
+  }
+
+  private int lengthAt(long position, Flow range) {
+    return (int) Math.min(chunkLength, range.to - position);
+  }
+
+  @Override
+  void receive(int member, Chunk chunk) {
+    Flow flow = flows[member];
+    if (chunk.phase() == TERM && flow.contributes && isNext(chunk, flow.termsReceived, own)) {
+      flow.termsReceived += lengthAt(chunk.offset(), own);
+      flow.terms.add(chunk);
+    } else if (chunk.phase() == RESULT
+        && isNext(chunk, flow.resultsReceived, flow)
+        && (!own.contributes || chunk.offset() < flow.termsSent)) {
+      flow.resultsReceived += lengthAt(chunk.offset(), flow);
+      flow.results.add(chunk);
+    } else {
+      throw new MalformedException("sent a chunk that is not the next of this round");
+    }
+  }
+
+  private boolean isNext(Chunk chunk, long position, Flow range) {
+    return chunk.offset() == position
+        && position < range.to
+        && chunk.size() == lengthAt(position, range) * tensor.dataType().bytes();
+  }
+
+  @Override
+  boolean step(Sender sender) {
+    boolean any = false;
+    for (int i = 1; i < flows.length && !empty; i++) {
+      int peer = (self + i) % flows.length;
+      any |= sendNext(sender, peer);
+      any |= agreed && takeResult(flows[peer]);
+    }
+    boolean summed = agreed && !empty && combineNext();
+    return any || summed;
+  }
+
+  /** Terms go first, so that results fill the link while the last terms are on their way. */
+  private boolean sendNext(Sender sender, int peer) {
+    Flow flow = flows[peer];
+    boolean term = owesTerms(flow);
+    if ((!term && flow.resultsSent >= combined) || !sender.isWritable(peer)) {
+      return false;
+    }
+    if (term) {
+      flow.termsSent += send(sender, peer, TERM, flow.termsSent, flow);
+    } else {
+      flow.resultsSent += send(sender, peer, RESULT, flow.resultsSent, own);
+    }
+    return true;
+  }
+
+  private boolean owesTerms(Flow flow) {
+    return own.contributes && flow.termsSent < flow.to;
+  }
+
+  private int send(Sender sender, int peer, int phase, long position, Flow range) {
+    int length = lengthAt(position, range);
+    DataType type = tensor.dataType();
+    sender.chunk(
+        peer,
+        phase,
+        position,
+        length * type.bytes(),
+        bytes -> kernels.copy(tensor.slice(position, length), Tensor.wrap(bytes, type)));
+    return length;
+  }
+
+  private boolean takeResult(Flow flow) {
+    if (flow.results.isEmpty()) {
+      return false;
+    }
+    try (Chunk chunk = flow.results.remove()) {
+      Tensor result = Tensor.wrap(chunk.bytes(), tensor.dataType());
+      kernels.copy(result, tensor.slice(chunk.offset(), result.length()));
+    }
+    return true;
+  }
+
+  private boolean combineNext() {
+    if (combined == own.to) {
+      return false;
+    }
+    for (Flow flow : flows) {
+      // Under gather the result overwrites our own term, so that must have gone to everyone.
+      boolean unsent = gather && own.contributes && flow.termsSent <= combined;
+      if (flow != own && (unsent || (flow.contributes && flow.terms.isEmpty()))) {
+        return false;
+      }
+    }
+    Tensor out = tensor.slice(combined, lengthAt(combined, own));
+    List<Tensor> terms = new ArrayList<>(flows.length);
+    for (Flow flow : flows) {
+      if (flow.contributes) {
+        terms.add(flow == own ? out : Tensor.wrap(flow.terms.element().bytes(), tensor.dataType()));
+      }
+    }
+    combiner.combine(combined, terms, out);
+    for (Flow flow : flows) {
+      if (flow != own && flow.contributes) {
+        flow.terms.remove().close();
+      }
+    }
+    combined += out.length();
+    return true;
+  }
+
+  @Override
+  boolean needs(int peer) {
+    Flow flow = flows[peer];
+    return !empty
+        && (owesTerms(flow)
+            || (flow.contributes && flow.termsReceived < own.to)
+            || flow.resultsSent < own.to
+            || flow.resultsReceived < flow.to);
+  }
+
+  @Override
+  boolean isSettled() {
+    return empty
+        || (combined == own.to && Stream.of(flows).allMatch(flow -> flow.results.isEmpty()));
+  }
+
+  @Override
+  void discard() {
+    for (Flow flow : flows) {
+      for (Queue<Chunk> held : List.of(flow.terms, flow.results)) {
+        held.forEach(Chunk::close);
+        held.clear();
+      }
+    }
+  }
+}

@@ -1,0 +1,49 @@
+package io.gradwire.internal.group;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.exchange.DenseExchange;
+import io.gradwire.internal.exchange.Offer;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** Combines chunks of a tensor that holds a layout's gradients first, and then its statistics. */
+final class WeightedMean implements DenseExchange.Combiner {
+  private final Kernels kernels;
+  private final long gradientLength;
+  private final Stopwatch watch;
+  private @Nullable Weights weights;
+
+  WeightedMean(Kernels kernels, long gradientLength, Stopwatch watch) {
+    this.kernels = kernels;
+    this.gradientLength = gradientLength;
+    this.watch = watch;
+  }
+
+  @Override
+  public void prepare(List<Offer> offers) {
+    weights = Share.weights(offers);
+  }
+
+  @Override
+  public void combine(long offset, List<Tensor> terms, Tensor out) {
+    long boundary = Math.max(0, Math.min(out.length(), gradientLength - offset));
+    watch.decoding(
+        () -> {
+          sum(terms, requireNonNull(weights), out, 0, boundary);
+          if (boundary < out.length()) {
+            sum(terms, Weights.mean(terms.size()), out, boundary, out.length() - boundary);
+          }
+        });
+  }
+
+  private void sum(List<Tensor> terms, Weights factors, Tensor out, long offset, long length) {
+    kernels.sum(
+        terms.stream().map(term -> term.slice(offset, length)).toList(),
+        factors,
+        out.slice(offset, length));
+  }
+}

@@ -1,0 +1,61 @@
+package io.gradwire.internal.settings;
+
+import io.gradwire.transport.internal.Addresses;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/** A host and port that are not resolved yet. An empty host or a port of 0 means "not given". */
+public record Endpoint(String host, int port) {
+  public static final int MAX_PORT = 65_535;
+
+  private static final String HOST = "[\\w.%:-]{0,255}";
+  private static final Pattern WITH_PORT = Pattern.compile("(?:\\[(.*)]|([^:]*))(?::(\\d{1,5}))?");
+
+  /** Parses {@code host}, {@code host:port}, {@code :port}, {@code ::1} or {@code [::1]:port}. */
+  static Endpoint parse(String subject, String text) {
+    Matcher match = WITH_PORT.matcher(text);
+    Endpoint endpoint = new Endpoint(text.indexOf(':') == text.lastIndexOf(':') ? "?" : text, 0);
+    if (match.matches()) {
+      String host = match.group(1) != null ? match.group(1) : match.group(2);
+      endpoint = new Endpoint(host, match.group(3) == null ? 0 : Integer.parseInt(match.group(3)));
+    }
+    if (!endpoint.isWellFormed()) {
+      throw new IllegalArgumentException(
+          subject + " is \"" + text + "\"; write a host, host:port or [IPv6]:port");
+    }
+    return endpoint;
+  }
+
+  public boolean isWellFormed() {
+    return host.matches(HOST) && port >= 0 && port <= MAX_PORT;
+  }
+
+  /** Fills in what is not given. */
+  public Endpoint or(String otherHost, int otherPort) {
+    return new Endpoint(host.isEmpty() ? otherHost : host, port == 0 ? otherPort : port);
+  }
+
+  /** Whether the host is loopback by its spelling, and not merely by what it resolves to here. */
+  public boolean isLoopback() {
+    return host.matches("(?i)localhost|127(\\.\\d+){3}|::1|0:0:0:0:0:0:0:1");
+  }
+
+  public boolean isWildcard() {
+    return host.isEmpty() || host.equals("0.0.0.0") || host.equals("::");
+  }
+
+  /** Looks the host up. An empty one stands for every interface. */
+  public InetSocketAddress resolve() throws UnknownHostException {
+    return host.isEmpty()
+        ? new InetSocketAddress(port)
+        : new InetSocketAddress(InetAddress.getByName(host), port);
+  }
+
+  @Override
+  public String toString() {
+    return Addresses.format(InetSocketAddress.createUnresolved(host, port));
+  }
+}

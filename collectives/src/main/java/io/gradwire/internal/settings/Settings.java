@@ -1,0 +1,135 @@
+package io.gradwire.internal.settings;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.spec.Spelling;
+import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.TransportSettings;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Everything that a member is made from. */
+public record Settings(
+    int rank,
+    int size,
+    Endpoint master,
+    Endpoint bind,
+    Endpoint advertise,
+    Duration callTimeout,
+    Duration joinTimeout,
+    TransportSettings transport,
+    KernelChoice kernels) {
+
+  /** Every member connects to every other, and one message lists them all. */
+  public static final int MAX_SIZE = 512;
+
+  private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
+  private static final Duration PEER_TIMEOUT = Duration.ofSeconds(30);
+  private static final Duration CALL_TIMEOUT = Duration.ofMinutes(30);
+  private static final Duration JOIN_TIMEOUT = Duration.ofMinutes(5);
+  private static final Duration LONGEST_TIMEOUT = Duration.ofDays(365);
+
+  /** Reads the environment, with the builder's values over it. An empty variable is not set. */
+  public static Settings read(Map<String, String> environment, Map<Variable, String> given) {
+    warnOfUnknown(environment.keySet());
+    Map<String, String> values = new HashMap<>();
+    for (Variable variable : Variable.values()) {
+      String value =
+          given.getOrDefault(variable, environment.getOrDefault(variable.key(), "")).strip();
+      if (!value.isEmpty()) {
+        values.put(variable.key(), value);
+      }
+    }
+    requirePlacement(values, "1".equals(given.get(Variable.WORLD_SIZE)));
+    int size = number(values, Variable.WORLD_SIZE, 1, MAX_SIZE);
+    Endpoint master = endpoint(values, Variable.MASTER_ADDR);
+    if (master.port() != 0) {
+      throw new IllegalArgumentException(
+          "MASTER_ADDR is \"" + master + "\"; give the host alone, and the port in MASTER_PORT");
+    }
+    Duration callTimeout = timeout(values, Variable.CALL_TIMEOUT, CALL_TIMEOUT);
+    String link = values.get(Variable.LINK.key());
+    return new Settings(
+        number(values, Variable.RANK, 0, size - 1),
+        size,
+        new Endpoint(master.host(), number(values, Variable.MASTER_PORT, 1, Endpoint.MAX_PORT)),
+        endpoint(values, Variable.BIND),
+        endpoint(values, Variable.ADVERTISE),
+        callTimeout,
+        timeout(values, Variable.JOIN_TIMEOUT, Collections.min(List.of(callTimeout, JOIN_TIMEOUT))),
+        new TransportSettings(
+            values.getOrDefault(Variable.JOB.key(), "default"),
+            timeout(values, Variable.PEER_TIMEOUT, PEER_TIMEOUT),
+            size - 1,
+            link == null ? null : Link.parse(link)),
+        KernelChoice.from(values));
+  }
+
+  /** Parses the value of {@code MASTER_PORT}. */
+  public static int port(String text) {
+    return number(
+        Map.of(Variable.MASTER_PORT.key(), text), Variable.MASTER_PORT, 1, Endpoint.MAX_PORT);
+  }
+
+  private static void warnOfUnknown(Set<String> names) {
+    List<String> known = Stream.of(Variable.values()).map(Variable::key).toList();
+    for (String name : names) {
+      if (name.startsWith("GRADWIRE_") && !known.contains(name)) {
+        LOG.warn(
+            "{} is not a setting of this gradwire, and has no effect{}",
+            name,
+            Spelling.hint(name, known));
+      }
+    }
+  }
+
+  private static void requirePlacement(Map<String, String> values, boolean aloneOnPurpose) {
+    List<String> missing =
+        Variable.PLACEMENT.stream()
+            .map(Variable::key)
+            .filter(key -> !values.containsKey(key))
+            .toList();
+    if (missing.size() == Variable.PLACEMENT.size()) {
+      LOG.info(
+          "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT are not set, so this is a world of one");
+    } else if (!missing.isEmpty() && !aloneOnPurpose) {
+      throw new IllegalArgumentException(
+          "%s not set; set all of RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT to join a group, or none to run alone"
+              .formatted(String.join(" and ", missing) + (missing.size() == 1 ? " is" : " are")));
+    }
+  }
+
+  /** Reads a whole number, which is {@code least} if it is not set. */
+  private static int number(Map<String, String> values, Variable variable, int least, int most) {
+    String text = values.getOrDefault(variable.key(), Integer.toString(least));
+    int number = text.matches("\\d{1,9}") ? Integer.parseInt(text) : -1;
+    if (number < least || number > most) {
+      throw new IllegalArgumentException(
+          "%s is \"%s\"; it must be a whole number from %d to %d"
+              .formatted(variable.key(), text, least, most));
+    }
+    return number;
+  }
+
+  private static Endpoint endpoint(Map<String, String> values, Variable variable) {
+    return Endpoint.parse(variable.key(), values.getOrDefault(variable.key(), ""));
+  }
+
+  private static Duration timeout(
+      Map<String, String> values, Variable variable, Duration fallback) {
+    String text = values.get(variable.key());
+    Duration timeout = text == null ? fallback : Quantities.duration(variable.key(), text);
+    if (timeout.toMillis() < 1 || timeout.compareTo(LONGEST_TIMEOUT) > 0) {
+      throw new IllegalArgumentException(
+          variable.key() + " is \"" + text + "\"; it must be from 1ms to a year");
+    }
+    return timeout;
+  }
+}

@@ -1,0 +1,28 @@
+package io.gradwire.internal.settings;
+
+import java.util.List;
+
+/** Every setting, by its environment variable. */
+public enum Variable {
+  RANK,
+  WORLD_SIZE,
+  MASTER_ADDR,
+  MASTER_PORT,
+  JOB,
+  PEER_TIMEOUT,
+  CALL_TIMEOUT,
+  JOIN_TIMEOUT,
+  BIND,
+  ADVERTISE,
+  LINK,
+  KERNELS,
+  THREADS;
+
+  /** The ones that keep the names which torchrun gives them. */
+  @SuppressWarnings("ImmutableEnumChecker")
+  static final List<Variable> PLACEMENT = List.of(RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT);
+
+  public String key() {
+    return PLACEMENT.contains(this) ? name() : "GRADWIRE_" + name();
+  }
+}

@@ -1,0 +1,50 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import java.util.List;
+
+/** A framework's model and optimizer, as the replica needs them. All tensors are live views. */
+public interface Learner {
+  Layout layout();
+
+  Tensor weights();
+
+  Tensor gradient();
+
+  /** Empty if the optimizer has no state. */
+  Tensor optimizerState();
+
+  /** Says what the optimizer is, in words that are equal on ranks where it is equal. */
+  List<String> describeOptimizer();
+
+  /** The model's own counts, which its schedules follow. */
+  Counts counts();
+
+  void setCounts(Counts counts);
+
+  /** Catches up with what the user has done to the model since the last batch. */
+  void refresh();
+
+  /** Does what comes before the reduction to this rank's mean gradient. */
+  void prepare();
+
+  /** Turns the reduced gradient into the update, in place. */
+  void computeUpdate(Round round);
+
+  /**
+   * Does to the weights what the framework would have done in batches that made no update. A rank
+   * with fewer batches than the others must not drift from them.
+   */
+  void skipBatches(int count);
+
+  /** Applies the update, for a round that this rank has no batch in. */
+  void applyUpdate();
+
+  /** Gives the model its own configuration back. */
+  void release();
+
+  /** How far training has come. */
+  record Counts(long step, long epoch) {}
+}

@@ -1,0 +1,34 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.compress.Compression;
+
+/** The momentum of a model's SGD, which a compression such as {@code dgc} takes over. */
+public record Momentum(double factor, boolean nesterov) {
+  public static final Momentum NONE = new Momentum(0, false);
+
+  /** Whether the compression's result already holds momentum, so the optimizer must add none. */
+  public static boolean isOwnedBy(Compression compression) {
+    return compression.options().containsKey("momentum");
+  }
+
+  /** The error for an optimizer that such a compression cannot stand in for. */
+  public static IllegalArgumentException refusal(Compression compression, String problem) {
+    return new IllegalArgumentException(
+        "%s applies momentum itself, so it needs SGD with one constant momentum, but %s; use topk:density=0.01, which suits any optimizer"
+            .formatted(compression.name(), problem));
+  }
+
+  /** Fills in the options that the spec left to the model. */
+  public Compression handTo(Compression compression) {
+    return orElse(
+        orElse(compression, "momentum", Double.toString(factor)),
+        "nesterov",
+        Boolean.toString(nesterov));
+  }
+
+  private static Compression orElse(Compression compression, String option, String value) {
+    return "auto".equals(compression.options().get(option))
+        ? compression.with(option, value)
+        : compression;
+  }
+}

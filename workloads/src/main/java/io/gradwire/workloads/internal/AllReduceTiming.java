@@ -1,0 +1,91 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.GradientReducer;
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+
+/**
+ * The time of an all-reduce of one size, with the columns of nccl-tests.
+ *
+ * @param micros the median call, where a call's time is its mean over the ranks
+ * @param wireBytes what a worker sends in a call, as a mean
+ * @param wrong elements that differ from the exact sum or, under a lossy codec, from rank 0's
+ */
+public record AllReduceTiming(long bytes, int ranks, double micros, double wireBytes, long wrong) {
+
+  /** Bytes over time, in GB/s. */
+  public double algorithmBandwidth() {
+    return bytes / micros / 1e3;
+  }
+
+  /** The rate at which a dense all-reduce would have to drive each link to be this fast. */
+  public double busBandwidth() {
+    return algorithmBandwidth() * 2 * (ranks - 1) / ranks;
+  }
+
+  /** Times calls back to back, as in training, on Gaussian data seeded by rank. */
+  public static AllReduceTiming measure(
+      Communicator world, Compression compression, int length, int warmUps, int calls) {
+    float[] input = gaussian(world.rank(), length);
+    float[] data = new float[length];
+    Tensor tensor = Tensor.wrap(data);
+    boolean exact = compression.name().equals("none");
+    float[] micros = new float[calls];
+    double sent = 0;
+    try (GradientReducer reducer = world.reducer("bench", Layout.flat(length), compression)) {
+      world.barrier();
+      for (int call = -warmUps; call < calls; call++) {
+        System.arraycopy(input, 0, data, 0, length);
+        long startNs = System.nanoTime();
+        Round round = exact ? world.allReduce(tensor, ReduceOp.SUM) : reducer.reduce(tensor);
+        if (call >= 0) {
+          micros[call] = (System.nanoTime() - startNs) / 1e3f;
+          sent += (double) round.bytesSent();
+        }
+      }
+    }
+    // Before checking, so that a rank's check does not take the processor from another's last call.
+    world.allReduce(Tensor.wrap(micros), ReduceOp.MEAN);
+    Arrays.sort(micros);
+    float[] expected = exact ? exactSum(world, length) : leaders(world, data);
+    long wrong =
+        IntStream.range(0, length).filter(i -> Float.compare(data[i], expected[i]) != 0).count();
+    double[] sums = Tally.sum(world, sent / calls / world.size(), (double) wrong);
+    double median = (micros[(calls - 1) / 2] + micros[calls / 2]) / 2.0;
+    return new AllReduceTiming(
+        (long) Float.BYTES * length, world.size(), median, sums[0], (long) sums[1]);
+  }
+
+  private static float[] gaussian(int rank, int length) {
+    SplittableRandom random = new SplittableRandom(rank);
+    float[] values = new float[length];
+    for (int i = 0; i < length; i++) {
+      values[i] = (float) random.nextGaussian();
+    }
+    return values;
+  }
+
+  private static float[] exactSum(Communicator world, int length) {
+    float[] sum = gaussian(0, length);
+    for (int rank = 1; rank < world.size(); rank++) {
+      float[] term = gaussian(rank, length);
+      for (int i = 0; i < length; i++) {
+        sum[i] += term[i];
+      }
+    }
+    return sum;
+  }
+
+  private static float[] leaders(Communicator world, float[] data) {
+    float[] copy = data.clone();
+    world.broadcast(Tensor.wrap(copy), 0);
+    return copy;
+  }
+}

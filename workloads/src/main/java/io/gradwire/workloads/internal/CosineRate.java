@@ -1,0 +1,24 @@
+package io.gradwire.workloads.internal;
+
+import org.nd4j.linalg.schedule.ISchedule;
+
+/** A learning rate that falls from {@code first} to zero along half a cosine. */
+final class CosineRate implements ISchedule {
+  private final double first;
+  private final int steps;
+
+  CosineRate(double first, int steps) {
+    this.first = first;
+    this.steps = steps;
+  }
+
+  @Override
+  public CosineRate clone() {
+    return new CosineRate(first, steps);
+  }
+
+  @Override
+  public double valueAt(int iteration, int epoch) {
+    return first * (1 + StrictMath.cos(Math.PI * Math.min(iteration, steps) / steps)) / 2;
+  }
+}

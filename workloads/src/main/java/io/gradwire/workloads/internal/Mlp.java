@@ -1,0 +1,113 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.dl4j.GradwireDl4j;
+import io.gradwire.workloads.internal.data.Examples;
+import io.gradwire.workloads.internal.data.Task;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
+import org.deeplearning4j.nn.conf.layers.DenseLayer;
+import org.deeplearning4j.nn.conf.layers.OutputLayer;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.nn.weights.WeightInit;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.activations.Activation;
+import org.nd4j.linalg.dataset.DataSet;
+import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.Nesterovs;
+import org.nd4j.linalg.lossfunctions.LossFunctions;
+
+/** A classifier of ReLU layers, trained with Nesterov momentum and a cosine rate. */
+final class Mlp {
+  private static final double MOMENTUM = 0.9;
+  private static final int TEST_BATCH = 500;
+
+  private final MultiLayerNetwork network;
+  private final int classes;
+  private @Nullable DataSet batch;
+
+  /** Sums over examples. */
+  record Score(double correct, double loss) {}
+
+  Mlp(Task task, TrainingPlan plan) {
+    List<Integer> widths = task.widths();
+    classes = task.classes();
+    NeuralNetConfiguration.ListBuilder layers =
+        new NeuralNetConfiguration.Builder()
+            // ND4J takes a seed of 0 to mean the clock.
+            .seed(new SplittableRandom(plan.seed()).nextLong(1, Integer.MAX_VALUE))
+            .weightInit(WeightInit.XAVIER)
+            .updater(new Nesterovs(new CosineRate(plan.rate(), plan.steps()), MOMENTUM))
+            .list();
+    int last = widths.size() - 2;
+    for (int i = 0; i < last; i++) {
+      layers.layer(
+          new DenseLayer.Builder()
+              .nIn(widths.get(i))
+              .nOut(widths.get(i + 1))
+              .activation(Activation.RELU)
+              .build());
+    }
+    layers.layer(
+        new OutputLayer.Builder(LossFunctions.LossFunction.MCXENT)
+            .nIn(widths.get(last))
+            .nOut(classes)
+            .activation(Activation.SOFTMAX)
+            .build());
+    network = new MultiLayerNetwork(layers.build());
+    network.init();
+  }
+
+  MultiLayerNetwork network() {
+    return network;
+  }
+
+  /** Takes one step, and returns the batch's loss. */
+  double fit(Examples examples) {
+    network.fit(load(examples));
+    return network.score();
+  }
+
+  Score score(Examples examples) {
+    double correct = 0;
+    double loss = 0;
+    for (int from = 0; from < examples.size(); from += TEST_BATCH) {
+      Examples some = examples.slice(from, Math.min(examples.size(), from + TEST_BATCH));
+      float[][] chances = network.output(load(some).getFeatures(), false).toFloatMatrix();
+      for (int i = 0; i < some.size(); i++) {
+        float[] row = chances[i];
+        int label = some.source().label(some.ids()[i]);
+        int guess =
+            IntStream.range(0, classes).reduce((a, b) -> row[b] > row[a] ? b : a).orElseThrow();
+        correct += guess == label ? 1 : 0;
+        loss -= Math.log(Math.max(row[label], Float.MIN_NORMAL));
+      }
+    }
+    return new Score(correct, loss);
+  }
+
+  /** Fills arrays that are kept from batch to batch. */
+  private DataSet load(Examples examples) {
+    int width = examples.source().features();
+    if (batch == null || batch.numExamples() != examples.size()) {
+      batch =
+          new DataSet(
+              Nd4j.create(new int[] {examples.size(), width}, 'c'),
+              Nd4j.create(new int[] {examples.size(), classes}, 'c'));
+    }
+    Tensor features = GradwireDl4j.tensor(batch.getFeatures());
+    Tensor labels = GradwireDl4j.tensor(batch.getLabels());
+    float[] row = new float[width];
+    for (int i = 0; i < examples.size(); i++) {
+      int id = examples.ids()[i];
+      examples.source().expand(id, row);
+      features.write((long) i * width, row, 0, width);
+      float[] oneHot = new float[classes];
+      oneHot[examples.source().label(id)] = 1;
+      labels.write((long) i * classes, oneHot, 0, classes);
+    }
+    return batch;
+  }
+}

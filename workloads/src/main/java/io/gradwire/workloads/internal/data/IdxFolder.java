@@ -1,0 +1,127 @@
+package io.gradwire.workloads.internal.data;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.regex.Pattern;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/** A folder with the four files of MNIST, or of a data set in its format. */
+public final class IdxFolder {
+  private static final int MAX_PIXELS = 1 << 18;
+
+  private record Images(IdxFile pixels, IdxFile labels) implements Examples.Source {
+    @Override
+    public int features() {
+      return pixels.width();
+    }
+
+    @Override
+    public int label(int id) {
+      return Byte.toUnsignedInt(labels.bytes()[id]);
+    }
+
+    @Override
+    public void expand(int id, float[] row) {
+      for (int i = 0; i < row.length; i++) {
+        row[i] = Byte.toUnsignedInt(pixels.bytes()[id * row.length + i]) / 255f;
+      }
+    }
+  }
+
+  private IdxFolder() {}
+
+  public static Task load(Path folder) {
+    if (!Files.isDirectory(folder)) {
+      throw new IllegalArgumentException(
+          folder
+              + (Files.exists(folder) ? " is not a folder" : " does not exist")
+              + "; give the folder that holds the four IDX files");
+    }
+    Examples train = read(folder, "train", "train");
+    Examples test = read(folder, "t10k", "(t10k|test)");
+    if (train.source().features() != test.source().features()) {
+      throw new IllegalArgumentException(
+          "the training images in %s have %d pixels but the test images have %d; use the files of one data set"
+              .formatted(folder, train.source().features(), test.source().features()));
+    }
+    int largest =
+        Stream.of(train, test)
+            .flatMapToInt(set -> IntStream.of(set.ids()).map(set.source()::label))
+            .max()
+            .orElseThrow();
+    return new Task(
+        "images in " + folder,
+        train,
+        test,
+        Math.max(10, largest + 1),
+        List.of(1024, 1024),
+        0.03,
+        1200);
+  }
+
+  private static Examples read(Path folder, String split, String spellings) {
+    IdxFile pixels =
+        IdxFile.read(find(folder, spellings + ".images.idx3.ubyte", split + "-images-idx3-ubyte"));
+    IdxFile labels =
+        IdxFile.read(find(folder, spellings + ".labels.idx1.ubyte", split + "-labels-idx1-ubyte"));
+    if (labels.width() != 1
+        || labels.count() != pixels.count()
+        || pixels.width() == 1
+        || pixels.width() > MAX_PIXELS) {
+      throw new IllegalArgumentException(
+          "%s holds %d items of %d bytes and %s holds %d of %d; they must be images of up to %d pixels, and one label for each"
+              .formatted(
+                  pixels.path(),
+                  pixels.count(),
+                  pixels.width(),
+                  labels.path(),
+                  labels.count(),
+                  labels.width(),
+                  MAX_PIXELS));
+    }
+    return Examples.all(new Images(pixels, labels), pixels.count());
+  }
+
+  /** Takes the unpacked file where there are both. Other data sets put their name in front. */
+  private static Path find(Path folder, String pattern, String usualName) {
+    Pattern name = Pattern.compile("(?i)([^.].*[-_])?" + pattern + "(\\.gz)?");
+    List<Path> found;
+    try (Stream<Path> files = Files.list(folder)) {
+      found =
+          files
+              .filter(
+                  file ->
+                      name.matcher(String.valueOf(file.getFileName())).matches()
+                          && Files.isRegularFile(file))
+              .sorted()
+              .toList();
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot list " + folder + " (" + e + "); check its permissions", e);
+    }
+    if (found.isEmpty()) {
+      throw new IllegalArgumentException(
+          folder
+              + " has no "
+              + usualName
+              + " or "
+              + usualName
+              + ".gz; put all four IDX files there");
+    }
+    Set<String> dataSets = new HashSet<>();
+    for (Path file : found) {
+      dataSets.add(name.matcher(String.valueOf(file.getFileName())).replaceFirst("$1"));
+    }
+    if (dataSets.size() > 1) {
+      throw new IllegalArgumentException(
+          folder + " holds several data sets, " + found + "; give each its own folder");
+    }
+    return found.get(0);
+  }
+}
