@@ -40,7 +40,9 @@
             </goals>
             <configuration>
               <argLine>--add-modules jdk.incubator.vector -XX:+IgnoreUnrecognizedVMOptions -XX:UseAVX=2</argLine>
-              <test>KernelParityTest</test>
+              <includes>
+                <include>**/KernelParityTest.java</include>
+              </includes>
               <reportNameSuffix>avx2</reportNameSuffix>
             </configuration>
           </execution>

@@ -1,0 +1,69 @@
+package io.gradwire.internal.settings;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+class SettingsTest {
+  private static Settings read(String name, String value) {
+    Map<String, String> environment =
+        new HashMap<>(
+            Map.of("RANK", "1", "WORLD_SIZE", "2", "MASTER_ADDR", "node0", "MASTER_PORT", "29500"));
+    environment.put(name, value);
+    return Settings.read(environment, Map.of());
+  }
+
+  @Test
+  void nothingSetIsAWorldOfOne() {
+    Settings settings = Settings.read(Map.of(), Map.of());
+    assertThat(List.of(settings.rank(), settings.size())).containsExactly(0, 1);
+  }
+
+  @Test
+  void theBuilderWinsOverTheEnvironment() {
+    Settings settings =
+        Settings.read(
+            Map.of("GRADWIRE_JOB", "old", "GRADWIRE_CALL_TIMEOUT", " 1.5m\r"),
+            Map.of(Variable.JOB, "new"));
+    assertThat(settings.transport().job()).isEqualTo("new");
+    assertThat(settings.callTimeout()).isEqualTo(settings.joinTimeout()).hasSeconds(90);
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "host, host, 0",
+    "host:7, host, 7",
+    ":7, '', 7",
+    "::1, ::1, 0",
+    "[fe80::1%eth0]:7, fe80::1%eth0, 7"
+  })
+  void addressesMayLeaveOutTheHostOrThePort(String text, String host, int port) {
+    assertThat(read("GRADWIRE_BIND", text).bind()).isEqualTo(new Endpoint(host, port));
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "MASTER_PORT, '', MASTER_PORT is not set",
+    "RANK, 2, from 0 to 1",
+    "RANK, one, RANK is \"one\"",
+    "WORLD_SIZE, 0, from 1 to 512",
+    "MASTER_PORT, 70000, from 1 to 65535",
+    "MASTER_ADDR, node0:29500, the port in MASTER_PORT",
+    "MASTER_ADDR, http://node0, write a host",
+    "GRADWIRE_PEER_TIMEOUT, 10, with its unit",
+    "GRADWIRE_CALL_TIMEOUT, 0s, from 1ms",
+    "GRADWIRE_ADVERTISE, host:99999, write a host",
+    "GRADWIRE_LINK, fast, bits a second"
+  })
+  void aBadValueNamesTheRemedy(String name, String value, String message) {
+    assertThatThrownBy(() -> read(name, value))
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining(message);
+  }
+}
