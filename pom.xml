@@ -26,6 +26,7 @@
     <module>workloads</module>
     <module>cli</module>
     <module>jmh</module>
+    <module>integration-tests</module>
   </modules>
 
   <properties>
@@ -40,7 +41,6 @@
     <!-- The classifier of ND4J's native code. The profiles below set it for other systems. -->
     <native.platform>linux-x86_64</native.platform>
     <fail.on.warning>true</fail.on.warning>
-    <test.jvm.options/>
   </properties>
 
   <dependencyManagement>
@@ -193,7 +193,11 @@
           <artifactId>maven-surefire-plugin</artifactId>
           <version>3.5.4</version>
           <configuration>
-            <argLine>--add-modules jdk.incubator.vector ${test.jvm.options}</argLine>
+            <argLine>--add-modules jdk.incubator.vector</argLine>
+            <environmentVariables>
+              <!-- Ranks are threads in these tests, and ND4J's own would only spin against them. -->
+              <OMP_NUM_THREADS>1</OMP_NUM_THREADS>
+            </environmentVariables>
             <systemPropertyVariables>
               <junit.jupiter.execution.timeout.default>3m</junit.jupiter.execution.timeout.default>
               <org.slf4j.simpleLogger.defaultLogLevel>error</org.slf4j.simpleLogger.defaultLogLevel>

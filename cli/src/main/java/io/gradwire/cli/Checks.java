@@ -1,6 +1,5 @@
 package io.gradwire.cli;
 
-import static org.assertj.core.api.Assertions.within;
 import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;

@@ -25,6 +25,10 @@ import picocli.CommandLine.Spec;
     description = "Train a DL4J network on real data, and report its accuracy, bytes and time.")
 final class TrainCommand implements Callable<Integer> {
   private static final int USUAL_DENSE_STEPS = 4;
+
+  /** WordNet has more examples than this, so there is no need to load it in order to check. */
+  private static final int SURELY_FITS = 50_000;
+
   private static final int MAX_COUNT = 1_000_000_000;
 
   @Spec CommandSpec spec;
@@ -89,8 +93,8 @@ final class TrainCommand implements Callable<Integer> {
     Compression codec = Compression.parse(compression);
     checkFlags();
     if (group.startsWorkers()) {
-      if (data != null) {
-        // Here, so that a bad file is reported once and not by every worker.
+      // Here, so that a bad file or batch size is reported once and not by every worker.
+      if (data != null || (long) batch * group.workerCount() > SURELY_FITS) {
         Task task = task();
         plan(codec, task).requireFit(task, group.workerCount());
       }

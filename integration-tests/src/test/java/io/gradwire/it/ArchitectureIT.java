@@ -1,0 +1,139 @@
+package io.gradwire.it;
+
+import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.classes;
+import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.tngtech.archunit.core.domain.JavaClass;
+import com.tngtech.archunit.core.domain.JavaClasses;
+import com.tngtech.archunit.core.domain.JavaModifier;
+import com.tngtech.archunit.core.importer.ClassFileImporter;
+import com.tngtech.archunit.library.GeneralCodingRules;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** The rules of docs/architecture.md. */
+class ArchitectureIT {
+  private static final JavaClasses ALL =
+      new ClassFileImporter()
+          .withImportOption(location -> !location.contains("/test-classes/"))
+          .importPackages("io.gradwire");
+
+  /** From the bottom up. */
+  private static final List<List<String>> MODULES =
+      List.of(
+          List.of("io.gradwire.compress.."),
+          List.of("io.gradwire.transport.."),
+          List.of("io.gradwire", "io.gradwire.internal.."),
+          List.of("io.gradwire.training.."),
+          List.of("io.gradwire.dl4j.."),
+          List.of("io.gradwire.workloads.."),
+          List.of("io.gradwire.cli.."));
+
+  private static String[] modules(int from, int to) {
+    return MODULES.subList(from, to).stream().flatMap(List::stream).toArray(String[]::new);
+  }
+
+  @Test
+  void dependenciesPointDown() {
+    classes().should().resideInAnyPackage(modules(0, MODULES.size())).check(ALL);
+    for (int i = 1; i < MODULES.size(); i++) {
+      noClasses()
+          .that()
+          .resideInAnyPackage(modules(0, i))
+          .should()
+          .dependOnClassesThat()
+          .resideInAnyPackage(modules(i, MODULES.size()))
+          .check(ALL);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "io.gradwire.compress.., io.netty.. java.net..",
+    "io.gradwire.transport.., io.gradwire.compress..",
+    "io.gradwire.dl4j.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
+        + " java.net..",
+    "io.gradwire.workloads.., picocli..",
+    "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
+        + " io.gradwire.transport.internal.netty.."
+  })
+  void aPackageKnowsNothingOf(String subject, String unknown) {
+    noClasses()
+        .that()
+        .resideInAPackage(subject)
+        .should()
+        .dependOnClassesThat()
+        .resideInAnyPackage(unknown.split(" "))
+        .check(ALL);
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
+    "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
+    "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
+  })
+  void aLibraryIsUsedOnlyIn(String library, String users) {
+    noClasses()
+        .that()
+        .resideOutsideOfPackages(users.split(" "))
+        .should()
+        .dependOnClassesThat()
+        .resideInAnyPackage(library.split(" "))
+        .check(ALL);
+  }
+
+  @Test
+  void theProtocolHasNoClockOrThread() {
+    noClasses()
+        .that()
+        .resideInAPackage("..internal.exchange")
+        .or()
+        .haveSimpleName("Coordinator")
+        .should()
+        .callMethod(System.class, "nanoTime")
+        .orShould()
+        .callMethod(System.class, "currentTimeMillis")
+        .orShould()
+        .dependOnClassesThat()
+        .areAssignableTo(Thread.class)
+        .check(ALL);
+  }
+
+  @Test
+  void theLibraryIsAGoodGuest() {
+    noClasses()
+        .that()
+        .resideOutsideOfPackage("io.gradwire.cli")
+        .should(GeneralCodingRules.ACCESS_STANDARD_STREAMS)
+        .orShould()
+        .callMethod(System.class, "exit", int.class)
+        .orShould()
+        .callMethod(Runtime.class, "addShutdownHook", Thread.class)
+        .orShould()
+        .dependOnClassesThat()
+        .haveSimpleName("ObjectInputStream")
+        .check(ALL);
+  }
+
+  /** Every name here is a promise to users, so adding one should be a decision. */
+  @Test
+  void thePublicSurfaceIsThis() {
+    assertThat(
+            ALL.stream()
+                .filter(
+                    type ->
+                        type.getModifiers().contains(JavaModifier.PUBLIC) && type.isTopLevelClass())
+                .filter(type -> !type.getPackageName().contains(".internal"))
+                .map(JavaClass::getSimpleName))
+        .containsExactlyInAnyOrder(
+            ("Tensor DataType Layout Compression Compressor Frame NonFiniteException"
+                 + " CorruptFrameException Communicator View Round ReduceOp GradientReducer"
+                 + " GradwireException GroupLostException MismatchException Replica ReplicaOptions"
+                 + " GradwireDl4j Main")
+                .split(" "));
+  }
+}

@@ -1,0 +1,152 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.function.BiFunction;
+import java.util.stream.IntStream;
+import java.util.zip.GZIPOutputStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** The commands as a user runs them: separate JVMs on real sockets. */
+class CommandsIT {
+  @Test
+  void theMainJobEndsWithItsReport() throws Exception {
+    try (Run run =
+        Run.gradwire(
+            "train --workers 2 --link 100mbit,50ms --compression dgc --steps 30 --dense-steps 1")) {
+      assertThat(String.join("\n", run.output()))
+          .contains("MLP 4096-512-45", "the same on every worker", "speed-up", "pays below")
+          .containsPattern("test accuracy +\\d+\\.\\d%")
+          .containsPattern("against 8,482,996 dense")
+          .containsPattern("compute .* encode .* wire .* decode")
+          .containsPattern("kernels +vector-");
+      assertThat(run.errors()).contains("training 100%").doesNotContain("incubator", "Exception");
+    }
+  }
+
+  /** Images in which the class says which pixel is bright. */
+  private static void writeImages(Path folder, String split, int count) throws IOException {
+    Random random = new Random(count);
+    ByteBuffer images =
+        ByteBuffer.allocate(16 + 16 * count).putInt(0x803).putInt(count).putInt(4).putInt(4);
+    ByteBuffer labels = ByteBuffer.allocate(8 + count).putInt(0x801).putInt(count);
+    for (int i = 0; i < count; i++) {
+      int label = random.nextInt(10);
+      labels.put((byte) label);
+      IntStream.range(0, 16)
+          .forEach(pixel -> images.put((byte) (pixel == label ? 255 : random.nextInt(60))));
+    }
+    Files.write(folder.resolve(split + "-images-idx3-ubyte"), images.array());
+    try (OutputStream out =
+        new GZIPOutputStream(
+            Files.newOutputStream(folder.resolve(split + "-labels-idx1-ubyte.gz")))) {
+      out.write(labels.array());
+    }
+  }
+
+  @Test
+  void ranksStartedByHandOnMixedKernelsTrainTheSameModelAsTheLaunchersWorkers(@TempDir Path folder)
+      throws Exception {
+    writeImages(folder, "train", 1000);
+    writeImages(folder, "t10k", 200);
+    String train = "train --json --steps 60 --batch 16 --lr 0.1 --seed 3 --data";
+    JsonObject launched;
+    try (Run run = Run.gradwire(train, folder.toString(), "--workers", "2")) {
+      assertThat(run.json()).hasSize(1);
+      launched = run.json().get(0);
+    }
+    assertThat(launched.keySet())
+        .contains(
+            "spec",
+            "seed",
+            "link",
+            "parameters",
+            "steps",
+            "kernels",
+            "test_loss",
+            "bytes_total",
+            "step_ms",
+            "bytes_per_step",
+            "frame_ratio");
+    assertThat(launched.get("test_accuracy").getAsDouble()).isGreaterThan(0.9);
+    assertThat(launched.get("ratio").getAsDouble())
+        .isBetween(600.0, launched.get("frame_ratio").getAsDouble());
+    List<String> hashes =
+        launched.getAsJsonArray("weights_sha256").asList().stream()
+            .map(JsonElement::getAsString)
+            .toList();
+    assertThat(hashes).hasSize(2).containsOnly(hashes.get(0));
+
+    String port = Integer.toString(Run.freePort());
+    String threads =
+        Integer.toString(Math.max(1, Math.min(8, Runtime.getRuntime().availableProcessors() / 2)));
+    BiFunction<String, String, Map<String, String>> rank =
+        (number, kernels) ->
+            Map.of(
+                "RANK",
+                number,
+                "WORLD_SIZE",
+                "2",
+                "MASTER_ADDR",
+                "localhost",
+                "MASTER_PORT",
+                port,
+                "GRADWIRE_KERNELS",
+                kernels,
+                "OMP_NUM_THREADS",
+                System.getenv().getOrDefault("OMP_NUM_THREADS", threads));
+    try (Run second = Run.gradwire(rank.apply("1", "vector"), train, folder.toString());
+        Run first = Run.gradwire(rank.apply("0", "scalar"), train, folder.toString())) {
+      assertThat(first.json().get(0).get("kernels").getAsString()).isEqualTo("scalar");
+      assertThat(first.json().get(0).get("weights_sha256"))
+          .isEqualTo(launched.get("weights_sha256"));
+      assertThat(second.output()).isEmpty();
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"none, 1398101, 1400000", "dgc, 500, 3000"})
+  void theBenchmarkChecksEverySize(String spec, long leastBytes, long mostBytes) throws Exception {
+    try (Run run =
+        Run.gradwire(
+            "bench allreduce --workers 3 -b 4K -e 1M -f 16 -n 3 -w 1 --json --compression "
+                + spec)) {
+      List<JsonObject> rows = run.json();
+      assertThat(rows)
+          .extracting(row -> row.get("bytes").getAsLong())
+          .containsExactly(4096L, 65_536L, 1_048_576L);
+      assertThat(rows).allSatisfy(row -> assertThat(row.get("wrong").getAsLong()).isZero());
+      JsonObject last = rows.get(2);
+      assertThat(last.get("wire_bytes").getAsLong()).isBetween(leastBytes, mostBytes);
+      assertThat(last.get("busbw_gbs").getAsDouble())
+          .isCloseTo(1_048_576 / last.get("time_us").getAsDouble() / 1e3 * 4 / 3, within(1e-9));
+    }
+  }
+
+  @Test
+  void tooLittleDirectMemorySaysHowMuchAndWhichFlag() throws Exception {
+    try (Run run =
+        Run.gradwire(
+            Map.of("JAVA_OPTS", "-XX:MaxDirectMemorySize=300k"),
+            "bench allreduce --workers 2 -b 32M")) {
+      assertThat(run.status()).isEqualTo(1);
+      assertThat(run.errors())
+          .containsPattern("needs up to \\d+ MB .* -XX:MaxDirectMemorySize")
+          .doesNotContain("\tat ");
+    }
+  }
+}

@@ -1,0 +1,147 @@
+package io.gradwire.it;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.net.InetAddress;
+import java.net.Socket;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Real processes that are killed, frozen and pestered. */
+class FaultsIT {
+  private static final String FOR_EVER = Long.toString(Long.MAX_VALUE);
+  private static final String TRAINING = "training.* loss .*";
+
+  private static String[] summing(String rounds) throws Exception {
+    try (Run run = Run.gradwire("classpath")) {
+      String ours =
+          Path.of(Summing.class.getProtectionDomain().getCodeSource().getLocation().toURI())
+              .toString();
+      String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
+      return new String[] {
+        java,
+        "-cp",
+        run.output().get(0) + File.pathSeparator + ours,
+        Summing.class.getName(),
+        rounds
+      };
+    }
+  }
+
+  private static Run rank(int rank, int port, String peerTimeout) throws Exception {
+    return new Run(
+        Map.of(
+            "RANK",
+            "" + rank,
+            "WORLD_SIZE",
+            "3",
+            "MASTER_ADDR",
+            "127.0.0.1",
+            "MASTER_PORT",
+            "" + port,
+            "GRADWIRE_PEER_TIMEOUT",
+            peerTimeout),
+        List.of(summing(FOR_EVER)));
+  }
+
+  @Test
+  void aUsersProgramRunsUnderLaunchAndWarnsOnceOfTheMissingFlag() throws Exception {
+    try (Run run = Run.gradwire("launch --workers 3 --link 100mbit,10ms --", summing("5"))) {
+      assertThat(run.output()).containsExactly("mean 1.0", "mean 1.0", "mean 1.0");
+      assertThat(
+              run.errors()
+                  .lines()
+                  .filter(line -> line.contains("--add-modules jdk.incubator.vector")))
+          .hasSize(3);
+    }
+  }
+
+  /** The killed peer's timeout is an hour, so the test passes only if nobody waits for it. */
+  @ParameterizedTest
+  @CsvSource({
+    "KILL, 1, 1h, lost its connection",
+    "KILL, 0, 1h, lost its connection",
+    "STOP, 1, 4s, sent nothing for 4s"
+  })
+  void survivorsNameALostPeer(String signal, int victim, String peerTimeout, String reason)
+      throws Exception {
+    int port = Run.freePort();
+    try (Run third = rank(2, port, peerTimeout);
+        Run second = rank(1, port, peerTimeout);
+        Run first = rank(0, port, peerTimeout)) {
+      List<Run> runs = new ArrayList<>(List.of(first, second, third));
+      for (Run run : runs) {
+        run.awaitError("running");
+      }
+      try (Socket stranger = new Socket(InetAddress.getLoopbackAddress(), port)) {
+        stranger.getOutputStream().write("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8));
+        first.awaitError(".*Dropped a connection .* does not speak gradwire's protocol.*");
+      }
+
+      Run.signal(runs.remove(victim).handle(), signal);
+
+      for (Run survivor : runs) {
+        assertThat(survivor.status()).isEqualTo(1);
+        assertThat(survivor.errors())
+            .containsPattern("GroupLostException: .*rank " + victim + " \\S+ " + reason)
+            .doesNotContain("\tat ");
+      }
+    }
+  }
+
+  @Test
+  void whenAWorkerDiesTrainStopsAndLeavesNoProcess() throws Exception {
+    try (Run run = Run.gradwire("train --workers 2 --steps 1000000")) {
+      run.awaitError(TRAINING);
+      run.handle().children().findAny().orElseThrow().destroyForcibly();
+
+      assertThat(run.status()).isNotZero();
+      assertThat(run.errors())
+          .contains("lost its connection", "so the job has stopped")
+          .doesNotContain("\tat ");
+      run.assertNoProcessIsLeft();
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"TERM", "KILL"})
+  void whenTrainIsStoppedItLeavesNoProcess(String signal) throws Exception {
+    try (Run run = Run.gradwire("train --workers 2 --steps 1000000")) {
+      run.awaitError(TRAINING);
+      Run.signal(run.handle(), signal);
+
+      assertThat(run.status()).isNotZero();
+      run.assertNoProcessIsLeft();
+    }
+  }
+
+  @Test
+  void launchEndsStubbornGrandchildrenAndPassesOnTheFailedStatus() throws Exception {
+    String script =
+        "if [ $RANK = 0 ]; then trap '' TERM; sleep 1000 & echo ready >&2; wait; else trap 'exit 7'"
+            + " USR1; echo $$ >&2; read -r; fi";
+    try (Run run = Run.gradwire("launch --workers 2 -- bash -c", script)) {
+      run.awaitError("ready|\\d+");
+      run.awaitError("ready|\\d+");
+      long pid =
+          run.errors()
+              .lines()
+              .filter(line -> line.matches("\\d+"))
+              .mapToLong(Long::parseLong)
+              .findFirst()
+              .orElseThrow();
+      Run.signal(ProcessHandle.of(pid).orElseThrow(), "USR1");
+
+      assertThat(run.status()).isEqualTo(7);
+      run.assertNoProcessIsLeft();
+    }
+  }
+}

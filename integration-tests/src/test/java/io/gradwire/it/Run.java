@@ -1,0 +1,144 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.google.gson.JsonObject;
+import com.google.gson.JsonParser;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Path;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.Stream;
+
+/** A running process whose output a test can wait on. Closing it kills whatever is left. */
+final class Run implements AutoCloseable {
+  private static final String SCRIPT =
+      Path.of(System.getProperty("project.root"), "bin", "gradwire").toString();
+  private static final long PATIENCE_SECONDS = 200;
+
+  private final Process process;
+  private final Lines out;
+  private final Lines err;
+  private final Set<ProcessHandle> family = new HashSet<>();
+
+  /** One of the process's streams, read as it comes. */
+  private static final class Lines {
+    final List<String> all = new CopyOnWriteArrayList<>();
+    final BlockingQueue<String> unseen = new LinkedBlockingQueue<>();
+    final Thread reader;
+
+    Lines(BufferedReader stream) {
+      reader = new Thread(() -> stream.lines().peek(all::add).forEach(unseen::add));
+      reader.setDaemon(true);
+      reader.start();
+    }
+  }
+
+  Run(Map<String, String> variables, List<String> command) throws IOException {
+    ProcessBuilder builder = new ProcessBuilder(command);
+    builder
+        .environment()
+        .keySet()
+        .removeIf(name -> name.matches("GRADWIRE_.*|RANK|WORLD_SIZE|MASTER_.*|JAVA_OPTS"));
+    builder.environment().put("JAVA_HOME", System.getProperty("java.home"));
+    builder.environment().putAll(variables);
+    process = builder.start();
+    out = new Lines(process.inputReader());
+    err = new Lines(process.errorReader());
+  }
+
+  /** Starts {@code bin/gradwire} with the words of {@code arguments}, and then {@code more}. */
+  static Run gradwire(Map<String, String> variables, String arguments, String... more)
+      throws IOException {
+    return new Run(
+        variables,
+        Stream.of(new String[] {SCRIPT}, arguments.split(" "), more).flatMap(Stream::of).toList());
+  }
+
+  static Run gradwire(String arguments, String... more) throws IOException {
+    return gradwire(Map.of(), arguments, more);
+  }
+
+  static int freePort() throws IOException {
+    try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return socket.getLocalPort();
+    }
+  }
+
+  /** Waits for a line on standard error that matches, and notes the processes alive by then. */
+  void awaitError(String pattern) throws InterruptedException {
+    String line;
+    do {
+      line = err.unseen.poll(PATIENCE_SECONDS, TimeUnit.SECONDS);
+      assertThat(line).as("a line like %s in %s", pattern, err.all).isNotNull();
+    } while (!line.matches(pattern));
+    process.descendants().forEach(family::add);
+  }
+
+  int status() throws InterruptedException {
+    assertThat(process.waitFor(PATIENCE_SECONDS, TimeUnit.SECONDS))
+        .as("ended, after %s", err.all)
+        .isTrue();
+    out.reader.join(10_000);
+    err.reader.join(10_000);
+    return process.exitValue();
+  }
+
+  /** Waits for success, and returns the lines of standard output. */
+  List<String> output() throws InterruptedException {
+    assertThat(status()).as("the status, after %s", errors()).isZero();
+    return out.all;
+  }
+
+  List<JsonObject> json() throws InterruptedException {
+    return output().stream().map(line -> JsonParser.parseString(line).getAsJsonObject()).toList();
+  }
+
+  String errors() {
+    return String.join("\n", err.all);
+  }
+
+  ProcessHandle handle() {
+    return process.toHandle();
+  }
+
+  static void signal(ProcessHandle target, String signal) throws IOException, InterruptedException {
+    assertThat(
+            new ProcessBuilder("bash", "-c", "kill -" + signal + " " + target.pid())
+                .start()
+                .waitFor())
+        .isZero();
+  }
+
+  /** Checks that the processes which {@link #awaitError} noted have ended. */
+  void assertNoProcessIsLeft() throws Exception {
+    assertThat(family).isNotEmpty();
+    for (ProcessHandle member : family) {
+      if (hasCommand(member)) {
+        member.onExit().completeOnTimeout(member, 20, TimeUnit.SECONDS).get();
+      }
+      assertThat(hasCommand(member)).as("%s still runs", member.info()).isFalse();
+    }
+  }
+
+  /** A dead process that nobody has reaped still counts as alive, but has no command. */
+  private static boolean hasCommand(ProcessHandle process) {
+    return process.isAlive() && process.info().command().isPresent();
+  }
+
+  @Override
+  public void close() {
+    process.descendants().forEach(family::add);
+    process.destroyForcibly();
+    family.forEach(ProcessHandle::destroyForcibly);
+  }
+}

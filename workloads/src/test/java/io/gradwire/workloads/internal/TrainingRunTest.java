@@ -1,0 +1,64 @@
+package io.gradwire.workloads.internal;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.Compression;
+import io.gradwire.workloads.internal.data.Task;
+import io.gradwire.workloads.internal.data.WordNet;
+import java.util.List;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+
+class TrainingRunTest {
+  private static final Task WORDNET = WordNet.load();
+
+  private static TrainingResult train(int workers, String spec, int steps, int batch) {
+    Task narrow =
+        new Task(
+            "narrow",
+            WORDNET.train(),
+            WORDNET.test().slice(0, 2000),
+            WORDNET.classes(),
+            List.of(32),
+            0.2,
+            steps);
+    TrainingPlan plan =
+        new TrainingPlan(Compression.parse(spec), steps, batch, narrow.rate(), 0, 0);
+    return LocalGroup.run(workers, world -> new TrainingRun(world, narrow, plan, loss -> {}).run())
+        .get(0);
+  }
+
+  @Test
+  void wordNetsSplitsHoldEveryDefinitionOnce() {
+    Task tuning = WORDNET.validating();
+    assertThat(
+            Stream.of(tuning.train(), tuning.test(), WORDNET.test())
+                .flatMapToInt(set -> IntStream.of(set.ids()))
+                .sorted()
+                .toArray())
+        .isEqualTo(IntStream.range(0, 117_791).toArray());
+    assertThat(IntStream.of(WORDNET.train().ids()).map(WORDNET.train().source()::label).distinct())
+        .hasSize(45);
+  }
+
+  @Test
+  void twoDenseWorkersMatchOneOnTheDoubledBatch() {
+    assertThat(train(2, "none", 30, 32).loss())
+        .isCloseTo(train(1, "none", 30, 64).loss(), within(1e-4));
+  }
+
+  /** Always naming the commonest category is right 12% of the time. */
+  @Test
+  void dgcLearnsFromHundredsOfTimesFewerBytesAndRepeatsExactly() {
+    TrainingResult result = train(2, "dgc", 300, 64);
+
+    assertThat(result.accuracy()).isGreaterThan(0.35);
+    assertThat(result.denseBytes() / result.cost().bytes()).isGreaterThan(600);
+    assertThat(result.weightHashes())
+        .hasSize(2)
+        .containsOnly(train(2, "dgc", 300, 64).weightHashes().get(0));
+  }
+}
