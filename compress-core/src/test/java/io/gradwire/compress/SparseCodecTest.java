@@ -33,7 +33,7 @@ class SparseCodecTest {
     float[] step(float[] g, int k) {
       for (int i = 0; i < g.length; i++) {
         u[i] = nesterov ? 0.9f * (u[i] + g[i]) : 0.9f * u[i] + g[i];
-        v[i] += nesterov ? u[i] + g[i] : u[i];
+        v[i] = nesterov ? v[i] + u[i] + g[i] : v[i] + u[i];
       }
       float[] sent = new float[g.length];
       List<Integer> largest =

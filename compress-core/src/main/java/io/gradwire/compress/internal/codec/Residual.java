@@ -8,8 +8,6 @@ import org.jspecify.annotations.Nullable;
 
 /** What one range of a gradient has not sent yet (v), with its momentum (u). */
 final class Residual {
-  private static final float WIDEST_MARGIN = 0.25f;
-  private static final float NARROWEST_MARGIN = 0.98f;
 
   private final Kernels kernels;
   private final Tensor residual;
@@ -20,9 +18,8 @@ final class Residual {
   private float velocityBound;
   private float residualBound;
 
-  // The search starts from a little below the last threshold. The guess changes only the speed.
+  private final ThresholdGuess guess = new ThresholdGuess();
   private float threshold;
-  private float margin = 0.9f;
 
   Residual(Kernels kernels, long length, boolean withMomentum) {
     this.kernels = kernels;
@@ -34,25 +31,23 @@ final class Residual {
   boolean canTake(float magnitude, Recurrence recurrence) {
     float g = recurrence.scale() * magnitude;
     return Float.isFinite(
-        residualBound + recurrence.increment(recurrence.velocity(velocityBound, g), g));
+        recurrence.residual(residualBound, recurrence.velocity(velocityBound, g), g));
   }
 
   /** Adds a gradient, and selects the k largest magnitudes. Zeros are never selected. */
   void addAndSelect(Tensor gradient, float magnitude, Recurrence recurrence, int k, Selection out) {
     velocityBound = recurrence.velocity(velocityBound, recurrence.scale() * magnitude);
-    float floor = k < residual.length() ? threshold * margin : 0;
+    float floor = k < residual.length() ? guess.floor() : 0;
     kernels.accumulateAndSelect(gradient, recurrence, velocity, residual, k, floor, out);
     if (out.size() < k && floor > 0) {
       kernels.select(residual, k, 0, out);
-      margin = Math.max(WIDEST_MARGIN, margin * margin * margin);
-    } else {
-      margin = Math.min(NARROWEST_MARGIN, margin + (1 - margin) / 64);
     }
     int least = out.size() < k ? 0 : Integer.MAX_VALUE;
     for (int i = 0; i < out.size(); i++) {
       least = Math.min(least, Selection.key(out.value(i)));
     }
     threshold = Float.intBitsToFloat(least);
+    guess.observe(threshold);
   }
 
   /** Takes out what was sent, so that what rounding dropped stays. */

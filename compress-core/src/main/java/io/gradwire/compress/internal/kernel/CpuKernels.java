@@ -12,7 +12,13 @@ final class CpuKernels implements Kernels {
   /** A share is whole blocks. Less work than this is not worth waking a thread for. */
   private static final int BLOCK = 1 << 19;
 
-  private static final int SQUARE_LANES = 8;
+  /**
+   * Updating and searching alternate this often. The search touches no new memory, and if it ran
+   * for a whole tile the processor's prefetching would run dry meanwhile.
+   */
+  private static final int STRIP = 256;
+
+  private static final int SQUARE_GROUP = 8;
 
   private final Loops loops;
   private final Crew crew;
@@ -95,7 +101,7 @@ final class CpuKernels implements Kernels {
     return Float.intBitsToFloat(max);
   }
 
-  /** The order is fixed: lanes within a tile, tiles within a block, then the blocks. */
+  /** The order is fixed: groups within a tile, tiles within a block, then the blocks. */
   @Override
   public double sumOfSquares(Tensor x) {
     double[] blocks = new double[(int) (x.length() / BLOCK) + 1];
@@ -115,9 +121,9 @@ final class CpuKernels implements Kernels {
 
   private static double squares(float[] tile) {
     double total = 0;
-    for (int i = 0; i < Tile.SIZE; i += SQUARE_LANES) {
+    for (int i = 0; i < Tile.SIZE; i += SQUARE_GROUP) {
       double group = 0;
-      for (int lane = 0; lane < SQUARE_LANES; lane++) {
+      for (int lane = 0; lane < SQUARE_GROUP; lane++) {
         group += (double) tile[i + lane] * tile[i + lane];
       }
       total += group;
@@ -134,49 +140,57 @@ final class CpuKernels implements Kernels {
       int k,
       float floor,
       Selection out) {
-    selectAfter(
-        (s, at, n) -> {
-          Tile g = s.input;
-          Tile residual = s.output;
-          g.load(gradient, at, n);
-          if (u == null) {
-            loops.addScaled(
-                g.array(), g.offset(), recurrence.scale(), residual.array(), residual.offset(), n);
-          } else {
-            Tile velocity = s.velocity;
-            velocity.load(u, at, n);
-            loops.accumulate(
-                g.array(),
-                g.offset(),
-                recurrence,
-                velocity.array(),
-                velocity.offset(),
-                residual.array(),
-                residual.offset(),
-                n);
-            velocity.store(u, at, n);
-          }
-          residual.store(v, at, n);
-        },
+    search(
         v,
         k,
         floor,
-        out);
+        out,
+        (s, at, n) -> {
+          s.input.load(gradient, at, n);
+          s.output.load(v, at, n);
+          if (u != null) {
+            s.velocity.load(u, at, n);
+          }
+          for (int i = 0; i < n; i += STRIP) {
+            accumulateStrip(s, recurrence, u != null, i, Math.min(STRIP, n - i), at);
+          }
+          s.output.store(v, at, n);
+          if (u != null) {
+            s.velocity.store(u, at, n);
+          }
+        });
+  }
+
+  private void accumulateStrip(
+      Scratch s, Recurrence recurrence, boolean withMomentum, int from, int n, long tileAt) {
+    float[] g = s.input.array();
+    float[] v = s.output.array();
+    int gAt = s.input.offset() + from;
+    int vAt = s.output.offset() + from;
+    if (withMomentum) {
+      loops.accumulate(
+          g, gAt, recurrence, s.velocity.array(), s.velocity.offset() + from, v, vAt, n);
+    } else {
+      loops.addScaled(g, gAt, recurrence.scale(), v, vAt, n);
+    }
+    loops.offer(v, vAt, n, tileAt + from, s.top);
   }
 
   @Override
   public void select(Tensor v, int k, float floor, Selection out) {
-    selectAfter((s, at, n) -> {}, v, k, floor, out);
+    search(
+        v,
+        k,
+        floor,
+        out,
+        (s, at, n) -> {
+          s.input.load(v, at, n);
+          loops.offer(s.input.array(), s.input.offset(), n, at, s.top);
+        });
   }
 
-  /** Loads each tile of v as the output tile, updates it, and searches it while it is in cache. */
-  private void selectAfter(TileStep update, Tensor v, int k, float floor, Selection out) {
-    TileStep step =
-        (s, at, n) -> {
-          s.output.load(v, at, n);
-          update.run(s, at, n);
-          loops.offer(s.output.array(), s.output.offset(), n, at, s.top);
-        };
+  /** Runs a step that offers each tile of v to its thread's candidates, and merges those. */
+  private void search(Tensor v, int k, float floor, Selection out, TileStep step) {
     int shares =
         split(
             v.length(),

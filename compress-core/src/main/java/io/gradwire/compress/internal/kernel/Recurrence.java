@@ -15,8 +15,11 @@ public record Recurrence(float scale, float momentum, boolean nesterov) {
     return nesterov ? momentum * (u + g) : momentum * u + g;
   }
 
-  /** What v gains, from the new u and the scaled gradient. */
-  public float increment(float u, float g) {
-    return nesterov ? u + g : u;
+  /**
+   * The new v, from the old one, the new u and the scaled gradient. It adds in the order of the
+   * paper's authors.
+   */
+  public float residual(float v, float u, float g) {
+    return nesterov ? v + u + g : v + u;
   }
 }

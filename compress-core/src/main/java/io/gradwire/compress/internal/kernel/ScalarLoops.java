@@ -29,7 +29,7 @@ final class ScalarLoops implements Loops {
     for (int i = 0; i < n; i++) {
       float scaled = recurrence.scale() * g[gAt + i];
       float velocity = recurrence.velocity(u[uAt + i], scaled);
-      v[vAt + i] += recurrence.increment(velocity, scaled);
+      v[vAt + i] = recurrence.residual(v[vAt + i], velocity, scaled);
       u[uAt + i] = Math.abs(velocity) < Float.MIN_NORMAL ? 0 : velocity;
     }
   }

@@ -2,6 +2,7 @@ package io.gradwire.compress.internal.kernel;
 
 import jdk.incubator.vector.FloatVector;
 import jdk.incubator.vector.IntVector;
+import jdk.incubator.vector.VectorMask;
 import jdk.incubator.vector.VectorOperators;
 import jdk.incubator.vector.VectorSpecies;
 
@@ -79,7 +80,7 @@ final class VectorLoops implements Loops {
     for (int i = 0; i < n; i += LANES) {
       FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
       FloatVector velocity = FloatVector.fromArray(FLOATS, u, uAt + i).add(scaled).mul(momentum);
-      FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity.add(scaled)).intoArray(v, vAt + i);
+      FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity).add(scaled).intoArray(v, vAt + i);
       velocity.blend(0f, velocity.abs().lt(Float.MIN_NORMAL)).intoArray(u, uAt + i);
     }
   }
@@ -87,10 +88,15 @@ final class VectorLoops implements Loops {
   @Override
   public void offer(float[] v, int at, int n, long base, TopK top) {
     int whole = FLOATS.loopBound(n);
-    for (int i = skip(v, at, 0, whole, top.floor());
+    float floor = top.floor();
+    for (int i = skip(v, at, 0, whole, floor);
         i < whole;
-        i = skip(v, at, i + LANES, whole, top.floor())) {
-      tail.offer(v, at + i, LANES, base + i, top);
+        i = skip(v, at, i + LANES, whole, floor)) {
+      // Usually one lane is above the floor, and then this takes no branch that could be
+      // mispredicted.
+      VectorMask<Float> above = above(v, at + i, floor);
+      int first = i + above.firstTrue();
+      tail.offer(v, at + first, i + above.lastTrue() + 1 - first, base + first, top);
     }
     tail.offer(v, at + whole, n - whole, base + whole, top);
   }
@@ -98,14 +104,15 @@ final class VectorLoops implements Loops {
   /** The first vector from {@code from} on that holds a magnitude above the floor, or the end. */
   private static int skip(float[] v, int at, int from, int end, float floor) {
     for (int i = from; i < end; i += LANES) {
-      if (FloatVector.fromArray(FLOATS, v, at + i)
-          .abs()
-          .compare(VectorOperators.GT, floor)
-          .anyTrue()) {
+      if (above(v, at + i, floor).anyTrue()) {
         return i;
       }
     }
     return end;
+  }
+
+  private static VectorMask<Float> above(float[] v, int at, float floor) {
+    return FloatVector.fromArray(FLOATS, v, at).abs().compare(VectorOperators.GT, floor);
   }
 
   @Override

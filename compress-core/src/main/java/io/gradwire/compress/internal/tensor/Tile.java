@@ -32,8 +32,11 @@ public final class Tile {
 
   /** Moves to a range in order to overwrite it. Returns whether it is used in place. */
   public boolean open(Tensor tensor, long index, int count) {
-    point(scratch, 0);
-    return SegmentedTensor.cast(tensor).expose(index, count, this);
+    boolean inPlace = SegmentedTensor.cast(tensor).expose(index, count, this);
+    if (!inPlace) {
+      release();
+    }
+    return inPlace;
   }
 
   /** Writes back the range last loaded or opened. */
@@ -49,7 +52,11 @@ public final class Tile {
   }
 
   void point(float[] target, int start) {
-    array = target;
+    // Storing a reference costs a memory fence under G1, which would stall the stream at every
+    // tile.
+    if (array != target) {
+      array = target;
+    }
     offset = start;
   }
 }
