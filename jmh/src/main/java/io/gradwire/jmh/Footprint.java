@@ -14,9 +14,7 @@ public final class Footprint {
 
   /** Takes a spec with momentum, and a length. */
   public static void main(String[] args) {
-    Gradients gradients = new Gradients();
-    gradients.length = Integer.parseInt(args[1]);
-    gradients.fill();
+    Gradients gradients = Gradients.of(Integer.parseInt(args[1]));
     Compression compression = Compression.parse(args[0]);
     long before = usedHeap();
     try (Compressor compressor = compression.compressor(Layout.flat(gradients.length))) {

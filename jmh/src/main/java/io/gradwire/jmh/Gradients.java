@@ -21,6 +21,13 @@ public class Gradients {
   private final SplittableRandom random = new SplittableRandom(1);
   private float[] noise;
 
+  static Gradients of(int length) {
+    Gradients gradients = new Gradients();
+    gradients.length = length;
+    gradients.fill();
+    return gradients;
+  }
+
   @Setup
   public void fill() {
     noise = new float[length + OFFSETS];
