@@ -40,6 +40,7 @@
     <slf4j.version>2.0.20</slf4j.version>
     <!-- The classifier of ND4J's native code. The profiles below set it for other systems. -->
     <native.platform>linux-x86_64</native.platform>
+    <formatter.version>1.28.0</formatter.version>
     <fail.on.warning>true</fail.on.warning>
   </properties>
 
@@ -209,10 +210,22 @@
   </build>
 
   <profiles>
-    <!-- Linters and type checks. bin/gradwire builds with -Dquick, which leaves them out. -->
+    <!-- No release of the formatter runs on both JDK 17 and 25. -->
+    <profile>
+      <id>newer-formatter</id>
+      <activation>
+        <jdk>[21,)</jdk>
+      </activation>
+      <properties>
+        <formatter.version>1.30.0</formatter.version>
+      </properties>
+    </profile>
+    <!-- Linters and type checks. They reach into javac, so they run only on JDKs that they know.
+         bin/gradwire builds with -Dquick, which leaves them out. -->
     <profile>
       <id>checks</id>
       <activation>
+        <jdk>[17,26)</jdk>
         <property>
           <name>!quick</name>
         </property>
@@ -255,7 +268,7 @@
             <configuration>
               <java>
                 <googleJavaFormat>
-                  <version>1.28.0</version>
+                  <version>${formatter.version}</version>
                   <reflowLongStrings>true</reflowLongStrings>
                 </googleJavaFormat>
               </java>
