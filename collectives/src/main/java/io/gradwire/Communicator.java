@@ -70,8 +70,9 @@ public interface Communicator extends AutoCloseable {
   long bytesSent();
 
   /**
-   * Waits for the peers to have this worker's last messages, then frees every reducer, thread, port
-   * and buffer. Another thread may call it to end a blocked call.
+   * Waits for the peers to have this worker's last messages (for a silent peer, the peer timeout),
+   * then frees every reducer, thread, port and buffer. Another thread may call it to end a blocked
+   * call.
    */
   @Override
   void close();

@@ -18,8 +18,9 @@ public interface GradientReducer extends AutoCloseable {
    * rank. A rank with weight 0, or with NaN or infinity in its gradient, is left out and keeps its
    * state, but gets the result. With no contributor the result is zero.
    *
-   * <p>Under a lossy compression, a weight below a rank's recent ones scales its gradient down
-   * rather than the result up, so that a short batch does not amplify the residuals.
+   * <p>Under a lossy compression, a weight below the median of a rank's last five, 0 included,
+   * scales its gradient down rather than the result up, so that a short batch does not amplify the
+   * residuals.
    *
    * @param gradient the mean over this rank's examples; undefined after a {@link GradwireException}
    * @param weight the number of those examples

@@ -14,6 +14,7 @@ import java.util.Arrays;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -125,7 +126,7 @@ class FailureTest {
         3,
         world -> {
           if (world.rank() == 2) {
-            failed.await();
+            assertThat(failed.await(1, TimeUnit.MINUTES)).isTrue();
           }
           assertThatThrownBy(
                   () -> world.allReduce(Tensor.wrap(new float[1 + world.rank() % 2]), ReduceOp.SUM))
@@ -160,7 +161,7 @@ class FailureTest {
         Map.of("GRADWIRE_CALL_TIMEOUT", "300ms", "GRADWIRE_JOIN_TIMEOUT", "1m"),
         world -> {
           if (world.rank() == 1) {
-            timedOut.await();
+            assertThat(timedOut.await(1, TimeUnit.MINUTES)).isTrue();
           }
           Throwable failure =
               catchThrowable(
@@ -198,7 +199,7 @@ class FailureTest {
         2,
         world -> {
           if (world.rank() == 1) {
-            ended.await();
+            assertThat(ended.await(1, TimeUnit.MINUTES)).isTrue();
             return null;
           }
           CompletableFuture<String> outcome = new CompletableFuture<>();

@@ -12,6 +12,9 @@ class CompressionTest {
   @Test
   void spellsOutEveryOption() {
     assertThat(Compression.parse("none")).hasToString("none");
+    assertThat(Compression.parse("dgc"))
+        .hasToString(
+            "dgc:density=0.002,bits=4,momentum=auto,nesterov=auto,masking=false,clip=off,warmup=0,scope=layout");
     assertThat(Compression.parse("topk"))
         .hasToString("topk:density=0.01,bits=32,clip=off,warmup=0,scope=layout");
     assertThat(

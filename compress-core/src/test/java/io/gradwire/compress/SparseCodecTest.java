@@ -171,6 +171,22 @@ class SparseCodecTest {
     }
   }
 
+  @ParameterizedTest
+  @ValueSource(ints = {32, 16, 4})
+  void whatASixteenBitTensorCannotHoldWaitsInTheResidual(int bits) {
+    Tensor tensor = Samples.direct(2, DataType.FLOAT16);
+    float[] total = new float[2];
+    try (Compressor compressor = Samples.compressor("topk:density=0.5,bits=" + bits, 2)) {
+      for (int step = 0; step < 12; step++) {
+        tensor.write(0, step < 2 ? new float[] {49_152, -49_152} : new float[2], 0, 2);
+        compressor.decompress(compressor.compress(tensor), tensor);
+        total[0] += Samples.values(tensor)[0];
+        total[1] += Samples.values(tensor)[1];
+      }
+    }
+    assertThat(total).containsExactly(98_304, -98_304);
+  }
+
   @Test
   void warmUpLowersTheDensityExponentiallyFromAQuarter() {
     Random random = new Random(4);

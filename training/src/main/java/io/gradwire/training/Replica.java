@@ -1,5 +1,6 @@
 package io.gradwire.training;
 
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import java.util.Optional;
@@ -29,8 +30,10 @@ public interface Replica extends AutoCloseable {
   void sync();
 
   /**
-   * Syncs if this rank has trained since it last did, and gives the model its own configuration
-   * back.
+   * Gives the model its own configuration back. If this rank's weights have changed since the last
+   * sync or epoch end, it first checks that all ranks are closing with the same ones.
+   *
+   * @throws MismatchException if they are not, or others still train; those fail too
    */
   @Override
   void close();

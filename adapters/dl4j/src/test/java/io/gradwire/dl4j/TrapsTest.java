@@ -2,6 +2,7 @@ package io.gradwire.dl4j;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.Communicator;
@@ -13,6 +14,7 @@ import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
+import java.io.IOException;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.BiFunction;
@@ -29,12 +31,14 @@ import org.deeplearning4j.earlystopping.trainer.EarlyStoppingTrainer;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.api.OptimizationAlgorithm;
 import org.deeplearning4j.nn.conf.constraint.MaxNormConstraint;
+import org.deeplearning4j.nn.conf.layers.BaseLayer;
 import org.deeplearning4j.nn.conf.layers.BatchNormalization;
 import org.deeplearning4j.nn.conf.layers.Layer;
 import org.deeplearning4j.nn.conf.layers.misc.FrozenLayer;
 import org.deeplearning4j.nn.conf.layers.misc.FrozenLayerWithBackprop;
 import org.deeplearning4j.nn.graph.ComputationGraph;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.nn.transferlearning.TransferLearningHelper;
 import org.deeplearning4j.nn.updater.MultiLayerUpdater;
 import org.deeplearning4j.optimize.listeners.CollectScoresListener;
 import org.deeplearning4j.util.ModelSerializer;
@@ -42,6 +46,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import org.nd4j.linalg.activations.Activation;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
@@ -217,17 +222,88 @@ class TrapsTest {
         });
   }
 
-  @Test
-  void differentOptimizersFailAtOnce() {
+  @ParameterizedTest
+  @CsvSource({
+    "rate, 0.1, 0.25",
+    "momentum, 0.9, 0.5",
+    "penalty, 0.01, 0.75",
+    "activation, tanh, relu"
+  })
+  void differentConfigurationsFailAtOnce(String what, String usual, String odd) {
     LocalGroup.run(
         2,
-        world ->
-            assertThatThrownBy(
-                    () ->
-                        GradwireDl4j.attach(
-                            Models.mlp(Models.config(new Sgd(0.1 + world.rank()))), world, "none"))
-                .isInstanceOf(MismatchException.class)
-                .hasMessageContainingAll("the rate 0.1", "the rate 1.1"));
+        world -> {
+          String mine = world.rank() == 1 ? what : "";
+          MultiLayerNetwork network =
+              Models.mlp(
+                  Models.config(
+                          new Nesterovs(
+                              mine.equals("rate") ? 0.25 : 0.1,
+                              mine.equals("momentum") ? 0.5 : 0.9))
+                      .l2(mine.equals("penalty") ? 0.75 : 0.01)
+                      .activation(mine.equals("activation") ? Activation.RELU : Activation.TANH));
+          return assertThatThrownBy(() -> GradwireDl4j.attach(network, world, "none"))
+              .isInstanceOf(MismatchException.class)
+              .hasMessageContainingAll(usual, odd);
+        });
+  }
+
+  @Test
+  void anExceptionOnOneRankStopsTheOthersAtTheirNextStep() {
+    List<Throwable> failures =
+        LocalGroup.run(
+            2,
+            world ->
+                catchThrowable(
+                    () -> {
+                      MultiLayerNetwork network = nesterovMlp();
+                      try (Replica replica = GradwireDl4j.attach(network, world, DGC)) {
+                        for (int step = 0; step < 5; step++) {
+                          if (world.rank() == 1 && step == 3) {
+                            throw new IOException("a corrupt record");
+                          }
+                          network.fit(Models.batch(step, 4));
+                        }
+                      }
+                    }));
+
+    assertThat(failures.get(0))
+        .isInstanceOf(MismatchException.class)
+        .hasMessageContainingAll("rank 1", "Replica.close");
+    assertThat(failures.get(1)).hasMessage("a corrupt record");
+  }
+
+  @Test
+  void trainingThatBypassesTheHooksFailsOnClosing() {
+    LocalGroup.run(
+        2,
+        world -> {
+          MultiLayerNetwork network =
+              Models.stack(
+                  Models.config(new Sgd(0.1))
+                      .list(new FrozenLayer(Models.hidden()), Models.output()));
+          Replica replica = GradwireDl4j.attach(network, world, "none");
+          TransferLearningHelper top = new TransferLearningHelper(network);
+          top.fitFeaturized(top.featurize(Models.batch(world.rank(), 4)));
+          return assertThatThrownBy(replica::close)
+              .isInstanceOf(MismatchException.class)
+              .hasMessageContaining("changed outside the group's steps");
+        });
+  }
+
+  @Test
+  void swappingInAdamUnderDgcIsRefused() {
+    try (Communicator world = Communicator.builder().size(1).build()) {
+      MultiLayerNetwork network = nesterovMlp();
+      try (Replica replica = GradwireDl4j.attach(network, world, DGC)) {
+        ((BaseLayer) network.getLayer(0).getConfig()).setIUpdater(new Adam());
+        network.setUpdater(null);
+        for (int attempt = 0; attempt < 2; attempt++) {
+          assertThatThrownBy(() -> network.fit(Models.batch(0, 4)))
+              .hasMessageContainingAll("Adam", "use topk");
+        }
+      }
+    }
   }
 
   @ParameterizedTest
@@ -304,8 +380,8 @@ class TrapsTest {
                   GradwireDl4j.attach(
                       network, world, ReplicaOptions.of(DGC).batchesPerRound(batchesPerRound))) {
                 for (int pass = 0; pass < 8; pass++) {
-                  replica.sync();
                   shard(world).forEach(network::fit);
+                  replica.sync();
                 }
               }
               assertThat(network.getIterationCount()).isEqualTo(batchesPerRound == 1 ? 64 : 24);

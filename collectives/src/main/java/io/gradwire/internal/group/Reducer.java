@@ -137,7 +137,7 @@ public final class Reducer implements GradientReducer {
     Stopwatch watch = new Stopwatch();
     Tensor whole = Tensor.concat(List.of(gradients.in(gradient), statistics.in(gradient)));
     long denseBytes = whole.length() * whole.dataType().bytes();
-    Share before = share;
+
     Contribution mine = contribute(gradient, whole, weight);
     watch.encoded();
     Rounds.Outcome outcome;
@@ -155,11 +155,13 @@ public final class Reducer implements GradientReducer {
               agreed, mine.offer, new DenseExchange(view.index(), members(), whole, kernels, mean));
       kernels.clear(frozen.in(gradient));
     }
-    if (outcome.offers().stream().allMatch(offer -> offer.status() == Offer.Status.NO_WEIGHT)) {
-      // Ranks end an epoch with such a round. It must not move the warm-up or the shares on.
-      share = before;
-    } else {
+    // Ranks end an epoch with a round of no weight, which must not move the warm-up or the shares
+    // on.
+    if (outcome.offers().stream().anyMatch(offer -> offer.status() != Offer.Status.NO_WEIGHT)) {
       steps++;
+      if (codec != null && codec.carriesOver() && mine.offer.status() != Offer.Status.NOT_FINITE) {
+        share = share.after(weight);
+      }
     }
     return watch.finish(
         outcome,
@@ -174,25 +176,25 @@ public final class Reducer implements GradientReducer {
   }
 
   private Contribution contribute(Tensor gradient, Tensor whole, double weight) {
-    Share next = (codec != null && codec.carriesOver() ? share : Share.NONE).next(weight);
+    double portion = share.of(weight);
     if (weight == 0) {
-      share = next;
-      return new Contribution(new Offer(Offer.Status.NO_WEIGHT, 0, next.value(), 0), null);
+
+      return new Contribution(new Offer(Offer.Status.NO_WEIGHT, 0, portion, 0), null);
     }
     Contribution refused = new Contribution(new Offer(Offer.Status.NOT_FINITE, 0, 0, 0), null);
     Frame frame = null;
     if (codec != null) {
       try {
-        frame = codec.compress(gradient, steps, (float) (weight / next.value()), members());
+        frame = codec.compress(gradient, steps, (float) (weight / portion), members());
       } catch (NonFiniteException e) {
         return refused;
       }
     } else if (!Float.isFinite(kernels.maxMagnitude(whole))) {
       return refused;
     }
-    share = next;
+
     return new Contribution(
-        new Offer(Offer.Status.CONTRIBUTES, weight, next.value(), frame == null ? 0 : frame.size()),
+        new Offer(Offer.Status.CONTRIBUTES, weight, portion, frame == null ? 0 : frame.size()),
         frame);
   }
 

@@ -3,27 +3,36 @@ package io.gradwire.internal.group;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.exchange.Offer;
 import java.util.List;
+import java.util.stream.Stream;
 
 /**
  * What a rank counts for in a lossy reducer's mean.
  *
- * <p>A frame carries residuals from earlier batches. Dividing it by a short batch's small total
- * would amplify them. So a rank's share is its recent weight: a smaller batch scales the fresh
- * gradient down, and leaves the residual's factor alone. With steady weights, share and weight are
- * equal, and after a lasting drop the share follows by a tenth a round.
+ * <p>A frame carries residuals from earlier batches, and dividing it by a short batch's small total
+ * would amplify them. So a rank's share is at least its usual weight, the median of its last few: a
+ * smaller batch scales the fresh gradient down, and leaves the residual's factor alone. With steady
+ * weights, share and weight are equal. A median forgets an outlier at once, and follows a lasting
+ * change within three rounds.
  *
- * @param weight the rank's weight in the last round
+ * @param recent the rank's weights in its last rounds, oldest first
  */
-record Share(double weight, double value) {
-  static final Share NONE = new Share(0, 0);
+record Share(List<Double> recent) {
+  static final Share NONE = new Share(List.of());
 
-  private static final double DECAY = 0.9;
+  private static final int REMEMBERED = 5;
 
-  Share next(double newWeight) {
-    return new Share(newWeight, Math.max(Math.max(newWeight, weight), DECAY * value));
+  /** The share that goes with this weight. */
+  double of(double weight) {
+    return Math.max(
+        weight, recent.stream().sorted().skip(recent.size() / 2).findFirst().orElse(0.0));
   }
 
-  /** The factors for the contributors' terms. Idle ranks still count in the divisor. */
+  Share after(double weight) {
+    int forgotten = recent.size() == REMEMBERED ? 1 : 0;
+    return new Share(Stream.concat(recent.stream().skip(forgotten), Stream.of(weight)).toList());
+  }
+
+  /** The factors for the contributors' terms. A rank that has just gone idle is in the divisor. */
   static Weights weights(List<Offer> offers) {
     double total = 0;
     for (Offer offer : offers) {

@@ -1,9 +1,10 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
@@ -33,7 +34,8 @@ public final class SynchronousReplica implements Replica {
   private long epoch;
   private @Nullable Round lastRound;
   private UnaryOperator<Call> position = UnaryOperator.identity();
-  private boolean unsynced;
+  private long syncedStep;
+  private long syncedChecksum;
   private boolean closed;
 
   /** Makes the ranks' models equal. It is a collective call. */
@@ -47,6 +49,8 @@ public final class SynchronousReplica implements Replica {
     accumulator = new Accumulator(kernels);
     step = learner.counts().step();
     epoch = learner.counts().epoch();
+    syncedStep = step;
+    syncedChecksum = checksum();
   }
 
   /**
@@ -55,7 +59,7 @@ public final class SynchronousReplica implements Replica {
    */
   public void batch(double examples) {
     beginBatch();
-    unsynced = true;
+
     if (accumulator.batches() + 1 < options.batchesPerRound()) {
       accumulator.add(learner.gradient(), examples);
       kernels.clear(learner.gradient());
@@ -84,8 +88,10 @@ public final class SynchronousReplica implements Replica {
       finishStep(round);
       learner.applyUpdate();
     }
-    unsynced = false;
-    world.gather(sameWeights().apply(Call.of("sync")), new byte[0]);
+    long checksum = checksum();
+    world.gather(sameWeights(checksum).apply(Call.of("sync")), new byte[0]);
+    syncedStep = step;
+    syncedChecksum = checksum;
   }
 
   /** Sets the model's count of steps, and notes where a new round starts from. */
@@ -99,17 +105,19 @@ public final class SynchronousReplica implements Replica {
     if (accumulator.batches() == 0) {
       String where = "step " + step + " of epoch " + modelEpoch;
       UnaryOperator<Call> weights =
-          step % STEPS_BETWEEN_CHECKS == 0 ? sameWeights() : UnaryOperator.identity();
+          step % STEPS_BETWEEN_CHECKS == 0 ? sameWeights(checksum()) : UnaryOperator.identity();
       position =
           call ->
               weights.apply(call.with(where, "end each epoch on every rank, and in the same way"));
     }
   }
 
-  private UnaryOperator<Call> sameWeights() {
-    String fact =
-        "weights with the checksum %08x at step %d"
-            .formatted(Digests.crc32c(learner.weights()), step);
+  private long checksum() {
+    return Digests.crc32c(learner.weights());
+  }
+
+  private UnaryOperator<Call> sameWeights(long checksum) {
+    String fact = "weights with the checksum %08x at step %d".formatted(checksum, step);
     return call ->
         call.with(
             fact,
@@ -123,14 +131,7 @@ public final class SynchronousReplica implements Replica {
     if (examples > 0) {
       learner.prepare();
     }
-    try {
-      return reducer.reduce(learner.gradient(), examples, position);
-    } catch (NonFiniteException e) {
-      // Every rank throws here, whether in a batch or in a sync, so none may wait for one on
-      // closing.
-      unsynced = false;
-      throw e;
-    }
+    return reducer.reduce(learner.gradient(), examples, position);
   }
 
   /** With no contributor the update is zero, and the optimizer does not see the round. */
@@ -162,14 +163,38 @@ public final class SynchronousReplica implements Replica {
     return Optional.ofNullable(lastRound);
   }
 
+  /**
+   * Unlike a sync, this does not wait for ranks that still have batches: closing may be the end of
+   * a try block that an exception is leaving, and the others must not train on without our shard.
+   */
+  private void endTogether() {
+    Call closing =
+        Call.of("Replica.close (after an error there, or out of batches without a sync)");
+    if (step != syncedStep || accumulator.batches() > 0) {
+      world.gather(closing, new byte[0]);
+      sync();
+      return;
+    }
+    long checksum = checksum();
+    if (checksum != syncedChecksum) {
+      try {
+        world.gather(sameWeights(checksum).apply(closing), new byte[0]);
+      } catch (GradwireException e) {
+        throw new MismatchException(
+            "the weights of rank %d changed outside the group's steps, and not alike on all ranks; pretrain, fit a part of the model or load weights only while no replica is attached (%s)"
+                .formatted(world.rank(), e.getMessage()));
+      }
+    }
+  }
+
   @Override
   public void close() {
     if (closed) {
       return;
     }
     try {
-      if (unsynced && world.isIntact()) {
-        sync();
+      if (world.isIntact()) {
+        endTogether();
       }
     } finally {
       closed = true;

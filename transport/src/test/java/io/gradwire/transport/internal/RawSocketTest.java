@@ -116,6 +116,26 @@ class RawSocketTest {
   }
 
   @Test
+  void aGoodbyeWaitsAsLongForAPausedPeerAsAnythingElse() throws Exception {
+    try (Transport patient =
+            new NettyTransport(
+                new TransportSettings("job", Duration.ofSeconds(4), 1, null), Medium.tcp());
+        Socket paused = new Socket()) {
+      paused.connect(
+          patient.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server));
+      paused.getOutputStream().write(hello(1));
+      long startNs = System.nanoTime();
+      server.connection.get();
+
+      patient.close(Duration.ofMinutes(1));
+
+      assertThat(Duration.ofNanos(System.nanoTime() - startNs))
+          .isGreaterThan(Duration.ofMillis(3500));
+      assertThat(server.closed.get()).contains("sent nothing for 4s");
+    }
+  }
+
+  @Test
   void diallingSomethingElseSaysSo() throws Exception {
     try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       Future<Connection> dialled =

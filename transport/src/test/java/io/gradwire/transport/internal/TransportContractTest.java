@@ -119,8 +119,12 @@ class TransportContractTest {
       connection.send(transport.allocate(200_000).writeZero(200_000));
     }
 
+    Thread.currentThread().interrupt();
     transport.close(Duration.ofSeconds(30));
 
+    assertThat(Thread.interrupted())
+        .as("an earlier interrupt is kept, and cuts nothing short")
+        .isTrue();
     assertThat(server.closed.get()).isEqualTo("closed its connection");
     assertThat(server.parcels).hasSize(4);
   }

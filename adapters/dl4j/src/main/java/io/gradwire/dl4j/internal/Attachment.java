@@ -34,19 +34,16 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     this.network = network;
     Compression compression = options.compression();
     boolean takesMomentum = Momentum.isOwnedBy(compression);
-    learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), takesMomentum, this);
-    if (takesMomentum) {
-      if (!network.model().conf().isMiniBatch()) {
-        throw Momentum.refusal(
-            compression, "miniBatch(false) makes the step depend on the others' batches");
-      }
-      compression = learner.rule().momentumFor(compression).handTo(compression);
+    learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), compression, this);
+    if (takesMomentum && !network.model().conf().isMiniBatch()) {
+      throw Momentum.refusal(
+          compression, "miniBatch(false) makes the step depend on the others' batches");
     }
     replica =
         new SynchronousReplica(
             world,
             learner,
-            ReplicaOptions.of(compression).batchesPerRound(options.batchesPerRound()));
+            ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
     INDArray state = learner.updater().getStateViewArray();
     if (takesMomentum && state != null) {
       // The compressor starts from no momentum, and this one would be stale by the time we detach.
@@ -89,7 +86,13 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
    */
   private @Nullable INDArray currentState() {
     BaseMultiLayerUpdater<?> current = network.updater(false);
-    return (current == null ? learner.updater() : current).getStateViewArray();
+    if (current != null) {
+      return current.getStateViewArray();
+    }
+    // The configuration may have changed since, and our state with it be of another size.
+    INDArray fresh = requireNonNull(network.updater(true)).getStateViewArray();
+    INDArray ours = learner.updater().getStateViewArray();
+    return fresh != null && ours != null && fresh.length() == ours.length() ? ours : fresh;
   }
 
   @Override

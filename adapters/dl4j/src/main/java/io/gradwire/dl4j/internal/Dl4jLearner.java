@@ -1,13 +1,16 @@
 package io.gradwire.dl4j.internal;
 
 import io.gradwire.Round;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.internal.Learner;
+import io.gradwire.training.internal.Momentum;
 import java.util.List;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.optimize.solvers.BaseOptimizer;
+import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /** A DL4J model as a learner. Its tensors view DL4J's flat arrays, so no gradient is copied. */
@@ -21,7 +24,12 @@ final class Dl4jLearner implements Learner {
 
   private final Network network;
   private final Model model;
+  private final Compression compression;
   private final boolean momentumInCompression;
+
+  /** What the compression has taken over from the model, if anything. */
+  private final @Nullable Momentum momentum;
+
   private final Hooks hooks;
   private final Layout layout;
   private BaseMultiLayerUpdater<?> updater;
@@ -30,12 +38,11 @@ final class Dl4jLearner implements Learner {
   private Tensor gradient;
 
   Dl4jLearner(
-      Network network,
-      BaseMultiLayerUpdater<?> updater,
-      boolean momentumInCompression,
-      Hooks hooks) {
+      Network network, BaseMultiLayerUpdater<?> updater, Compression compression, Hooks hooks) {
     this.network = network;
-    this.momentumInCompression = momentumInCompression;
+    this.compression = compression;
+    momentumInCompression = Momentum.isOwnedBy(compression);
+    momentum = momentumInCompression ? new UpdateRule(updater).momentumFor(compression) : null;
     this.hooks = hooks;
     model = network.model();
     use(updater);
@@ -44,10 +51,19 @@ final class Dl4jLearner implements Learner {
 
   /** Follows the model to a new updater, and to a new flat gradient if it has one. */
   void use(BaseMultiLayerUpdater<?> newUpdater) {
+    UpdateRule newRule = new UpdateRule(newUpdater);
+    if (momentum != null && !newRule.momentumFor(compression).equals(momentum)) {
+      throw Momentum.refusal(compression, "the model's momentum has changed since it was attached");
+    }
     updater = newUpdater;
-    rule = new UpdateRule(newUpdater);
+    rule = newRule;
     flatGradient = newUpdater.getFlattenedGradientsView();
     gradient = Nd4jTensors.wrap(flatGradient);
+  }
+
+  /** The compression, with what it takes from the model filled in. */
+  Compression compression() {
+    return momentum == null ? compression : momentum.handTo(compression);
   }
 
   BaseMultiLayerUpdater<?> updater() {
@@ -89,10 +105,7 @@ final class Dl4jLearner implements Learner {
   public List<String> describeOptimizer() {
     return rule.parameters().stream()
         .filter(Parameter::isOptimized)
-        .map(
-            p ->
-                "%s under %s from the rate %s"
-                    .formatted(p.name(), p.updater().getClass().getSimpleName(), p.rate(0, 0)))
+        .flatMap(Parameter::describe)
         .toList();
   }
 

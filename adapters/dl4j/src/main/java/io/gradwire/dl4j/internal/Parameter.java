@@ -6,7 +6,10 @@ import io.gradwire.compress.Layout;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.stream.Stream;
 import org.deeplearning4j.nn.api.Trainable;
+import org.deeplearning4j.nn.api.TrainingConfig;
+import org.deeplearning4j.nn.conf.layers.BaseLayer;
 import org.deeplearning4j.nn.graph.vertex.GraphVertex;
 import org.deeplearning4j.nn.graph.vertex.impl.FrozenVertex;
 import org.deeplearning4j.nn.layers.FrozenLayer;
@@ -60,6 +63,23 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
 
   double rate(int iteration, int epoch) {
     return updater().hasLearningRate() ? updater().getLearningRate(iteration, epoch) : 1;
+  }
+
+  /** How it trains, in words that are the same in every process. */
+  Stream<String> describe() {
+    TrainingConfig config = layer().getConfig();
+    return Stream.of(
+            " under " + updater(),
+            " from the rate " + rate(0, 0),
+            " with the penalties " + config.getRegularizationByParam(state.getParamName()),
+            " with the normalization "
+                + config.getGradientNormalization()
+                + " at "
+                + config.getGradientNormalizationThreshold(),
+            " with the activation "
+                + (config instanceof BaseLayer base ? base.getActivationFn() : "of its layer"))
+        // A user's class may print its identity, which differs from process to process.
+        .map(fact -> name() + fact.replaceAll("(\\$\\$Lambda\\S*)?@\\p{XDigit}+", ""));
   }
 
   boolean isFrozen() {

@@ -16,6 +16,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Recurrence;
 import io.gradwire.compress.internal.kernel.Selection;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.math.BigDecimal;
 import java.math.RoundingMode;
@@ -30,6 +31,9 @@ import org.jspecify.annotations.Nullable;
  * and collects the candidates. All the rest is O(k).
  */
 final class SparseCodec implements FrameCodec {
+  /** The largest fp16 that rounding to bf16 leaves as it is. */
+  private static final float LARGEST_IN_BOTH_HALVES = 65_280;
+
   private final SparseSpec spec;
   private final float momentum;
   private final Layout layout;
@@ -151,11 +155,20 @@ final class SparseCodec implements FrameCodec {
       Residual residual = range.residual();
       residual.addAndSelect(
           range.parts.in(tensor), range.magnitude, range.recurrence(factor), k, range.selected);
+      clamp(range.selected, tensor.dataType());
       range.section.write(range.selected, k, out);
       residual.settle(range.selected, spec.masking() && range.isCompressed());
     }
     out.finish();
     return frame;
+  }
+
+  /** Keeps what is sent within a 16-bit tensor's range. The rest stays in the residual. */
+  private static void clamp(Selection entries, DataType type) {
+    float limit = type == DataType.FLOAT16 ? LARGEST_IN_BOTH_HALVES : HalfFloats.LARGEST_BFLOAT16;
+    for (int i = 0; type != DataType.FLOAT32 && i < entries.size(); i++) {
+      entries.setValue(i, Math.max(-limit, Math.min(limit, entries.value(i))));
+    }
   }
 
   /** The mean of N independent gradients has 1/sqrt(N) of their norm, hence the local limit. */

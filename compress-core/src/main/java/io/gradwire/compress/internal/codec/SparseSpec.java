@@ -33,7 +33,7 @@ public record SparseSpec(
   private static final SparseSpec TOPK =
       new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false);
   private static final SparseSpec DGC =
-      new SparseSpec("dgc", 0.0025, 4, null, null, false, 0, 0, false);
+      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false);
 
   static SparseSpec parseTopK(SpecText text) {
     return TOPK.overriddenBy(text);

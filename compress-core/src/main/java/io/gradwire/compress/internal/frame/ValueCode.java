@@ -52,7 +52,7 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
 
   /** Values as bf16, which has the range of fp32. */
   final class Bf16 implements ValueCode {
-    private static final float LARGEST = 0x1.fep127f;
+    private static final float LARGEST = HalfFloats.LARGEST_BFLOAT16;
 
     @Override
     public long bits(int count) {

@@ -5,6 +5,8 @@ package io.gradwire.compress.internal.tensor;
  * exactly, NaN payloads included.
  */
 public final class HalfFloats {
+  public static final float LARGEST_BFLOAT16 = 0x1.fep127f;
+
   private static final int INFINITY = 0x7f800000;
 
   private HalfFloats() {}

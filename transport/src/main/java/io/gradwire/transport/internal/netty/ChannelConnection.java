@@ -224,7 +224,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private void tick() {
     pulse.tick();
-    if (pulse.isPeerSilent(leaving)) {
+    if (pulse.isPeerSilent()) {
       end(
           "%s for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
               .formatted(

@@ -181,13 +181,17 @@ public final class NettyTransport implements Transport {
           connections.forEach(Connection::close);
           checkDrained();
         });
+    // An earlier interrupt must not cost the peers our last messages; only a new one ends the wait.
+    boolean interrupted = Thread.interrupted();
     try {
       drained.await(linger.toNanos(), TimeUnit.NANOSECONDS);
     } catch (InterruptedException e) {
+      interrupted = true;
+    }
+    if (interrupted) {
       Thread.currentThread().interrupt();
     }
-    // Through the queue twice, so that goodbyes are written before their sockets close.
-    loop.submit(() -> {}).awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
+
     execute(
         () -> List.copyOf(connections).forEach(connection -> connection.end("was not waited for")));
     group

@@ -52,8 +52,7 @@ final class Pulse {
     return quietMs >= heartbeatMs;
   }
 
-  /** A goodbye waits only a few heartbeats for a frozen peer, so that closing stays quick. */
-  boolean isPeerSilent(boolean leaving) {
-    return silentMs >= (leaving ? Math.min(timeoutMs, 3 * MAX_HEARTBEAT_MS) : timeoutMs);
+  boolean isPeerSilent() {
+    return silentMs >= timeoutMs;
   }
 }
