@@ -2,8 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
+import io.gradwire.internal.group.Member;
 import io.gradwire.training.internal.Momentum;
 import io.gradwire.workloads.internal.AllReduceTiming;
+import io.gradwire.workloads.internal.JitWarmUp;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.util.ArrayList;
@@ -71,6 +73,11 @@ final class AllReduceCommand implements Callable<Integer> {
       description = "Time a reducer with this compression (default: none).")
   String compression = "none";
 
+  @Option(
+      names = "--cold",
+      description = "Do not warm up the JIT compiler on a private group first.")
+  boolean cold;
+
   @Option(names = "--json", description = "Print one JSON object for each size.")
   boolean json;
 
@@ -85,6 +92,9 @@ final class AllReduceCommand implements Callable<Integer> {
     }
     long wrong = 0;
     try (Communicator world = group.join()) {
+      if (!cold && world.size() > 1) {
+        JitWarmUp.run(codec, Member.of(world).settings());
+      }
       PrintWriter out =
           world.view().isLeader()
               ? spec.commandLine().getOut()

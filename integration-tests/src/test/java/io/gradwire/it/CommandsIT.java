@@ -142,7 +142,7 @@ class CommandsIT {
     try (Run run =
         Run.gradwire(
             Map.of("JAVA_OPTS", "-XX:MaxDirectMemorySize=300k"),
-            "bench allreduce --workers 2 -b 32M")) {
+            "bench allreduce --workers 2 -b 32M --cold")) {
       assertThat(run.status()).isEqualTo(1);
       assertThat(run.errors())
           .containsPattern("needs up to \\d+ MB .* -XX:MaxDirectMemorySize")

@@ -42,6 +42,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final Opening opening;
   private final Windows windows;
   private final Pulse pulse;
+  private final FirstWindow firstWindow;
   private final Deframer deframer;
   private final Lane outbound;
   private final Lane inbound;
@@ -65,6 +66,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.opening = opening;
     windows = new Windows(transport.settings().windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout());
+    firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
     deframer = new Deframer(this, transport::allocate);
     inbound = transport.inboundLane(this::decode);
     outbound = transport.outboundLane(new SocketSink());
@@ -75,6 +77,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     public void accept(ByteBuf bytes) {
       int count = bytes.readableBytes();
       transport.countSent(count);
+      firstWindow.writing(count);
       channel
           .write(bytes)
           .addListener(
@@ -86,6 +89,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
     @Override
     public void flush() {
+      firstWindow.flushed();
       channel.flush();
     }
   }
@@ -211,6 +215,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   public void channelActive(ChannelHandlerContext context) {
     local = transport.address(channel.localAddress());
     remote = transport.address(channel.remoteAddress());
+
     transport.opened(this);
     scheduleTick();
     if (opening instanceof Opening.Dialled dialled) {

@@ -5,6 +5,7 @@ import io.netty.bootstrap.ServerBootstrap;
 import io.netty.channel.IoHandlerFactory;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
+import org.jspecify.annotations.Nullable;
 
 /** What carries a transport's bytes. Everything above it is the same on every medium. */
 public abstract sealed class Medium permits TcpMedium, MemoryMedium {
@@ -25,6 +26,11 @@ public abstract sealed class Medium permits TcpMedium, MemoryMedium {
   abstract Bootstrap client();
 
   abstract ServerBootstrap server();
+
+  /** The congestion control that {@link FirstWindow} is to bring back, if any. */
+  @Nullable String pacingSetAside() {
+    return null;
+  }
 
   abstract SocketAddress toChannelAddress(InetSocketAddress address);
 

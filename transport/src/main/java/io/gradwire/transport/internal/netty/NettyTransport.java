@@ -199,6 +199,10 @@ public final class NettyTransport implements Transport {
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
   }
 
+  Medium medium() {
+    return medium;
+  }
+
   TransportSettings settings() {
     return settings;
   }

@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.netty;
 
+import io.netty.bootstrap.AbstractBootstrap;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.bootstrap.ServerBootstrap;
 import io.netty.channel.AdaptiveRecvByteBufAllocator;
@@ -15,10 +16,12 @@ import io.netty.channel.socket.nio.NioServerSocketChannel;
 import io.netty.channel.socket.nio.NioSocketChannel;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
+import org.jspecify.annotations.Nullable;
 
 /** TCP, with Nagle's delay off. */
 final class TcpMedium extends Medium {
   private final boolean epoll = Epoll.isAvailable();
+  private final @Nullable String paced = epoll ? FirstWindow.pacedDefault() : null;
 
   private static RecvByteBufAllocator readSizes() {
     return new AdaptiveRecvByteBufAllocator(2048, 16 * 1024, 256 * 1024);
@@ -31,7 +34,7 @@ final class TcpMedium extends Medium {
 
   @Override
   Bootstrap client() {
-    return new Bootstrap()
+    return unpaced(new Bootstrap())
         .channel(epoll ? EpollSocketChannel.class : NioSocketChannel.class)
         .option(ChannelOption.TCP_NODELAY, true)
         .option(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
@@ -39,10 +42,22 @@ final class TcpMedium extends Medium {
 
   @Override
   ServerBootstrap server() {
-    return new ServerBootstrap()
+    return unpaced(new ServerBootstrap())
         .channel(epoll ? EpollServerSocketChannel.class : NioServerSocketChannel.class)
         .childOption(ChannelOption.TCP_NODELAY, true)
         .childOption(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
+  }
+
+  private <B extends AbstractBootstrap<?, ?>> B unpaced(B bootstrap) {
+    if (paced != null) {
+      FirstWindow.startUnpaced(bootstrap);
+    }
+    return bootstrap;
+  }
+
+  @Override
+  @Nullable String pacingSetAside() {
+    return paced;
   }
 
   @Override

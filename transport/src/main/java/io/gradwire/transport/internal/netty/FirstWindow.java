@@ -1,0 +1,89 @@
+package io.gradwire.transport.internal.netty;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.netty.bootstrap.AbstractBootstrap;
+import io.netty.channel.Channel;
+import io.netty.channel.ChannelException;
+import io.netty.channel.unix.RawUnixChannelOption;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Keeps BBR's pacing off a connection for as long as all its bursts fit TCP's initial window.
+ *
+ * <p>BBR paces at the rate that it has seen, and a connection that sends a few packets a step never
+ * shows it the link's. It then spreads an 8 KB frame over a fifth of the round trip. Reno, which
+ * every user may choose, sends such a burst at once. The first larger burst brings BBR back for
+ * good, since it copes far better with loss and with pauses.
+ */
+final class FirstWindow {
+  private static final Logger LOG = LoggerFactory.getLogger(FirstWindow.class);
+
+  /** Ten packets (RFC 6928). */
+  private static final int BYTES = 14_000;
+
+  private static final int IPPROTO_TCP = 6;
+  private static final int TCP_CONGESTION = 13;
+  private static final int NAME_BYTES = 16;
+  private static final RawUnixChannelOption CONGESTION =
+      new RawUnixChannelOption("TCP_CONGESTION", IPPROTO_TCP, TCP_CONGESTION, NAME_BYTES);
+
+  private static final Path SYSTEM_CHOICE = Path.of("/proc/sys/net/ipv4/tcp_congestion_control");
+
+  private final Channel channel;
+
+  /** The system's choice, while it is set aside. */
+  private @Nullable String paced;
+
+  private long burstBytes;
+
+  FirstWindow(Channel channel, @Nullable String paced) {
+    this.channel = channel;
+    this.paced = paced;
+  }
+
+  /** The system's congestion control if it is BBR, and otherwise null. */
+  static @Nullable String pacedDefault() {
+    try {
+      String name = Files.readAllLines(SYSTEM_CHOICE).stream().findFirst().orElse("");
+      return name.startsWith("bbr") ? name : null;
+    } catch (IOException e) {
+      LOG.debug("Leaving the congestion control as it is", e);
+      return null;
+    }
+  }
+
+  /** Must precede connecting or listening: once BBR has run on a socket, its pacing stays on. */
+  static void startUnpaced(AbstractBootstrap<?, ?> bootstrap) {
+    bootstrap.option(CONGESTION, name("reno"));
+  }
+
+  /** Call it before a write. */
+  void writing(int bytes) {
+    burstBytes += bytes;
+    String original = paced;
+    if (original != null && burstBytes > BYTES) {
+      paced = null;
+      try {
+        channel.config().setOption(CONGESTION, name(original));
+      } catch (ChannelException e) {
+        LOG.debug("Cannot go back to {}", original, e);
+      }
+    }
+  }
+
+  void flushed() {
+    burstBytes = 0;
+  }
+
+  private static ByteBuffer name(String algorithm) {
+    return ByteBuffer.wrap(Arrays.copyOf(algorithm.getBytes(UTF_8), NAME_BYTES));
+  }
+}

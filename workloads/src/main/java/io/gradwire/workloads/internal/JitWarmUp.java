@@ -1,0 +1,88 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.netty.Medium;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.IntConsumer;
+import java.util.stream.IntStream;
+
+/**
+ * Has the JVM compile the code of a small call, by running many among the members of a private
+ * group on loopback. A training job gets there within its first minutes. A few calls over a slow
+ * link do not, and would time the interpreter. The group under test sees none of this.
+ */
+public final class JitWarmUp {
+  private static final int LENGTH = 1024;
+  private static final int CALLS = 600;
+  private static final long LOOK_MS = 100;
+  private static final int MAX_LOOKS = 50;
+
+  private JitWarmUp() {}
+
+  /** Returns when the compiler has gone idle, or after 5 seconds of waiting for that. */
+  public static void run(Compression compression, Settings like) throws InterruptedException {
+    // Twice, since closing takes paths that throw some of the compiled code away.
+    runGroup(compression, like);
+    runGroup(compression, like);
+    long before = -LOOK_MS;
+    for (int look = 0; look < MAX_LOOKS && cpuMillis() - before > LOOK_MS / 10; look++) {
+      before = cpuMillis();
+      Thread.sleep(LOOK_MS);
+    }
+  }
+
+  private static long cpuMillis() {
+    return ProcessHandle.current().info().totalCpuDuration().orElse(Duration.ZERO).toMillis();
+  }
+
+  private static void runGroup(Compression compression, Settings like) {
+    // Three members take the branches that any larger group does.
+    int size = Math.min(3, like.size());
+    String host = InetAddress.getLoopbackAddress().getHostAddress();
+    Map<String, String> environment =
+        new HashMap<>(Map.of("WORLD_SIZE", Integer.toString(size), "MASTER_ADDR", host));
+    try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      environment.put("MASTER_PORT", Integer.toString(free.getLocalPort()));
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot warm up on loopback (" + e.getMessage() + "); pass --cold to go without", e);
+    }
+    environment.put("GRADWIRE_JOB", "warm-up " + ProcessHandle.current().pid());
+    environment.put("GRADWIRE_KERNELS", like.kernels().form());
+    environment.put("GRADWIRE_LINK", like.transport().link() == null ? "" : "1gbit,0.2ms");
+    IntConsumer member =
+        rank -> {
+          Settings settings =
+              Settings.read(environment, Map.of(Variable.RANK, Integer.toString(rank)));
+          try (Communicator group = Member.join(settings, Medium.tcp())) {
+            AllReduceTiming.measure(group, compression, LENGTH, 0, CALLS);
+          }
+        };
+    List<CompletableFuture<Void>> others =
+        IntStream.range(1, size)
+            .mapToObj(
+                rank ->
+                    CompletableFuture.runAsync(() -> member.accept(rank), JitWarmUp::startDaemon))
+            .toList();
+    member.accept(0);
+    others.forEach(CompletableFuture::join);
+  }
+
+  private static void startDaemon(Runnable task) {
+    Thread thread = new Thread(task, "gradwire-warm-up");
+    thread.setDaemon(true);
+    thread.start();
+  }
+}
