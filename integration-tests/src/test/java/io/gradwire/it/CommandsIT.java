@@ -63,7 +63,7 @@ class CommandsIT {
       throws Exception {
     writeImages(folder, "train", 1000);
     writeImages(folder, "t10k", 200);
-    String train = "train --json --steps 60 --batch 16 --lr 0.1 --seed 3 --data";
+    String train = "train --json --steps 60 --batch 16 --lr 0.03 --seed 3 --data";
     JsonObject launched;
     try (Run run = Run.gradwire(train, folder.toString(), "--workers", "2")) {
       assertThat(run.json()).hasSize(1);

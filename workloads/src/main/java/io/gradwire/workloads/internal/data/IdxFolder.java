@@ -10,12 +10,34 @@ import java.util.Set;
 import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /** A folder with the four files of MNIST, or of a data set in its format. */
 public final class IdxFolder {
   private static final int MAX_PIXELS = 1 << 18;
 
-  private record Images(IdxFile pixels, IdxFile labels) implements Examples.Source {
+  /** Shifts and scales pixels so that those of the training set have mean 0 and variance 1. */
+  private record Standard(float mean, float deviation) {
+    static Standard of(byte[] pixels) {
+      long sum = 0;
+      long squares = 0;
+      for (byte pixel : pixels) {
+        int value = Byte.toUnsignedInt(pixel);
+        sum += value;
+        squares += (long) value * value;
+      }
+      double mean = (double) sum / pixels.length;
+      double variance = (double) squares / pixels.length - mean * mean;
+      return new Standard((float) mean, variance > 0 ? (float) Math.sqrt(variance) : 1);
+    }
+  }
+
+  private record Images(IdxFile pixels, IdxFile labels, Standard standard)
+      implements Examples.Source {
+    Examples examples() {
+      return Examples.all(this, pixels.count());
+    }
+
     @Override
     public int features() {
       return pixels.width();
@@ -29,7 +51,9 @@ public final class IdxFolder {
     @Override
     public void expand(int id, float[] row) {
       for (int i = 0; i < row.length; i++) {
-        row[i] = Byte.toUnsignedInt(pixels.bytes()[id * row.length + i]) / 255f;
+        row[i] =
+            (Byte.toUnsignedInt(pixels.bytes()[id * row.length + i]) - standard.mean)
+                / standard.deviation;
       }
     }
   }
@@ -43,8 +67,9 @@ public final class IdxFolder {
               + (Files.exists(folder) ? " is not a folder" : " does not exist")
               + "; give the folder that holds the four IDX files");
     }
-    Examples train = read(folder, "train", "train");
-    Examples test = read(folder, "t10k", "(t10k|test)");
+    Images training = read(folder, "train", "train", null);
+    Examples train = training.examples();
+    Examples test = read(folder, "t10k", "(t10k|test)", training.standard).examples();
     if (train.source().features() != test.source().features()) {
       throw new IllegalArgumentException(
           "the training images in %s have %d pixels but the test images have %d; use the files of one data set"
@@ -65,7 +90,8 @@ public final class IdxFolder {
         1200);
   }
 
-  private static Examples read(Path folder, String split, String spellings) {
+  private static Images read(
+      Path folder, String split, String spellings, @Nullable Standard given) {
     IdxFile pixels =
         IdxFile.read(find(folder, spellings + ".images.idx3.ubyte", split + "-images-idx3-ubyte"));
     IdxFile labels =
@@ -85,7 +111,7 @@ public final class IdxFolder {
                   labels.width(),
                   MAX_PIXELS));
     }
-    return Examples.all(new Images(pixels, labels), pixels.count());
+    return new Images(pixels, labels, given == null ? Standard.of(pixels.bytes()) : given);
   }
 
   /** Takes the unpacked file where there are both. Other data sets put their name in front. */

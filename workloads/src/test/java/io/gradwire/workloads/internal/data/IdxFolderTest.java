@@ -2,6 +2,7 @@ package io.gradwire.workloads.internal.data;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.within;
 
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
@@ -58,7 +59,8 @@ class IdxFolderTest {
 
     float[] row = new float[2];
     task.test().source().expand(1, row);
-    assertThat(row).containsExactly(0.2f, 0.4f);
+    // The pixels 0, 255, 51 and 102 have the mean 102 and the deviation 95.41.
+    assertThat(row).containsExactly(new float[] {-51 / 95.41f, 0}, within(1e-4f));
     assertThat(task.train().source().label(0)).isEqualTo(7);
     assertThat(task.widths()).containsExactly(2, 1024, 1024, 26);
   }
