@@ -30,22 +30,31 @@ public interface Connection {
   /** Says goodbye after what is queued. The connection ends when the peer has read that far. */
   void close();
 
+  /** Ends the connection at once and without a word, as a broken path would. */
+  void abort();
+
   InetSocketAddress localAddress();
 
   InetSocketAddress remoteAddress();
 
   /** Hears from one connection. It runs on the transport's thread, and must not block. */
   interface Listener {
+    /** The first call on a dialled connection, if its handshake succeeds. */
+    default void opened(Connection connection) {}
+
     /** Takes a message, which the listener must close. */
     void received(Parcel parcel);
 
     default void writable() {}
 
+    /** The peer has been silent for half the peer timeout, or has been heard again since. */
+    default void stalled(boolean silent) {}
+
     /**
-     * The last call, after every message that arrived.
+     * The last call, after every message that arrived. It is the only one if a dial fails.
      *
      * @param reason a phrase that follows the peer's name, such as "closed its connection"
      */
-    void closed(String reason);
+    void closed(Ending ending, String reason);
   }
 }

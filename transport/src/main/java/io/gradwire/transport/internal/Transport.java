@@ -4,7 +4,6 @@ import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
-import java.util.concurrent.CompletableFuture;
 
 /** One worker's end of the network. Its methods may be called from any thread but its own. */
 public interface Transport extends AutoCloseable {
@@ -18,11 +17,12 @@ public interface Transport extends AutoCloseable {
 
   /**
    * Connects and shakes hands, within twice the peer timeout. The greeting reaches the other side's
-   * {@link Acceptor}. The future fails with {@link IncompatiblePeerException} if trying again
-   * cannot help.
+   * {@link Acceptor}. The listener hears how it went.
    */
-  CompletableFuture<Connection> dial(
-      InetSocketAddress address, byte[] greeting, Connection.Listener listener);
+  void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener);
+
+  /** Runs a task on the transport's thread again and again, until the transport closes. */
+  void every(Duration pause, Runnable task);
 
   /**
    * Takes a buffer for {@link Connection#send} from the pool.
@@ -33,6 +33,9 @@ public interface Transport extends AutoCloseable {
 
   /** All that has been written to sockets. */
   long bytesSent();
+
+  /** All that has been read from sockets. */
+  long bytesReceived();
 
   /**
    * Closes every connection as {@link Connection#close} does, waits up to {@code linger} for that,
@@ -52,5 +55,10 @@ public interface Transport extends AutoCloseable {
 
     /** A worker of another job or protocol was turned away. */
     default void refused(String reason) {}
+
+    /** Whether a peer that names no job may come in with this greeting. */
+    default boolean isOpenToAll(byte[] greeting) {
+      return false;
+    }
   }
 }

@@ -8,7 +8,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * What a transport is made from.
  *
- * @param job only transports of the same job connect
+ * @param job only transports of the same job connect; an empty name is that of an onlooker
  * @param peerTimeout how long a peer may send nothing at all
  * @param peers how many peers share this worker's memory for received messages
  * @param link the link to emulate, if any

@@ -1,6 +1,8 @@
 package io.gradwire.transport.internal;
 
 import io.netty.buffer.ByteBufUtil;
+import java.io.IOException;
+import java.net.InetSocketAddress;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -13,7 +15,24 @@ final class Inbox implements Connection.Listener, Transport.Acceptor {
   final CompletableFuture<String> closed = new CompletableFuture<>();
   final CompletableFuture<String> refusal = new CompletableFuture<>();
   final CompletableFuture<Connection> connection = new CompletableFuture<>();
+  final CompletableFuture<Ending> ending = new CompletableFuture<>();
+  final BlockingQueue<Boolean> stalls = new LinkedBlockingQueue<>();
   volatile byte[] greeting = {};
+
+  Connection dial(Transport from, InetSocketAddress to, byte... words) throws Exception {
+    from.dial(to, words, this);
+    return connection.get();
+  }
+
+  @Override
+  public void opened(Connection dialled) {
+    connection.complete(dialled);
+  }
+
+  @Override
+  public void stalled(boolean silent) {
+    stalls.add(silent);
+  }
 
   @Override
   public Connection.Listener accepted(Connection accepted, byte[] words) {
@@ -38,7 +57,9 @@ final class Inbox implements Connection.Listener, Transport.Acceptor {
   }
 
   @Override
-  public void closed(String reason) {
+  public void closed(Ending how, String reason) {
+    ending.complete(how);
+    connection.completeExceptionally(new IOException(reason));
     closed.complete(reason);
   }
 

@@ -2,7 +2,6 @@ package io.gradwire.transport.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
@@ -16,7 +15,6 @@ import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.HexFormat;
-import java.util.concurrent.Future;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -106,7 +104,7 @@ class RawSocketTest {
     TransportSettings slow =
         new TransportSettings("job", Duration.ofSeconds(30), 1, Link.parse("400kbit"));
     try (Transport client = new NettyTransport(slow, Medium.tcp())) {
-      Connection connection = client.dial(address, new byte[0], new Inbox()).get();
+      Connection connection = new Inbox().dial(client, address);
       connection.send(client.allocate(75_000).writeZero(75_000));
       connection.flush();
       client.close(Duration.ofSeconds(30));
@@ -138,15 +136,12 @@ class RawSocketTest {
   @Test
   void diallingSomethingElseSaysSo() throws Exception {
     try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      Future<Connection> dialled =
-          transport.dial(
-              (InetSocketAddress) other.getLocalSocketAddress(), new byte[0], new Inbox());
+      Inbox dialler = new Inbox();
+      transport.dial((InetSocketAddress) other.getLocalSocketAddress(), new byte[0], dialler);
       try (Socket accepted = other.accept()) {
         accepted.getOutputStream().write("SSH-2.0\r\n".getBytes(UTF_8));
-        assertThatThrownBy(dialled::get)
-            .cause()
-            .isInstanceOf(IncompatiblePeerException.class)
-            .hasMessageContaining("check the address");
+        assertThat(dialler.closed.get()).contains("check the address");
+        assertThat(dialler.ending.get()).isEqualTo(Ending.INCOMPATIBLE);
       }
     }
   }

@@ -46,7 +46,7 @@ class TransportContractTest {
   }
 
   private Connection connect(Transport from) throws Exception {
-    return from.dial(open("job").listen(ANY_PORT, server), new byte[] {4, 2}, client).get();
+    return client.dial(from, open("job").listen(ANY_PORT, server), new byte[] {4, 2});
   }
 
   @AfterEach
@@ -133,15 +133,23 @@ class TransportContractTest {
   void twoJobsRefuseEachOtherAndBothNameBoth() throws Exception {
     InetSocketAddress address = open("red").listen(ANY_PORT, server);
 
-    assertThatThrownBy(() -> open("blue").dial(address, new byte[0], client).get())
-        .cause()
-        .isInstanceOf(IncompatiblePeerException.class)
+    assertThatThrownBy(() -> client.dial(open("blue"), address))
         .hasMessageContaining("job \"red\" and this worker to job \"blue\"");
+    assertThat(client.ending.get()).isEqualTo(Ending.INCOMPATIBLE);
     assertThat(server.refusal.get()).contains("job \"blue\" and this worker to job \"red\"");
   }
 
   @Test
-  void aPortIsHeldUntilTheTransportCloses() {
+  void anAbortLooksLikeABrokenPathToThePeer() throws Exception {
+    Connection connection = connect(open("job"));
+    server.connection.get();
+    connection.abort();
+
+    assertThat(server.ending.get()).isEqualTo(Ending.BROKEN);
+  }
+
+  @Test
+  void aPortIsHeldUntilTheTransportCloses() throws Exception {
     Transport first = open("job");
     InetSocketAddress address = first.listen(ANY_PORT, server);
     assertThatThrownBy(() -> open("job").listen(address, server))
@@ -150,8 +158,9 @@ class TransportContractTest {
 
     first.close();
 
-    assertThatThrownBy(() -> open("job").dial(address, new byte[0], client).get())
+    assertThatThrownBy(() -> client.dial(open("job"), address))
         .hasMessageContaining("cannot be reached");
+    assertThat(client.ending.get()).isEqualTo(Ending.REFUSED);
     assertThat(open("job").listen(address, server)).isEqualTo(address);
   }
 }

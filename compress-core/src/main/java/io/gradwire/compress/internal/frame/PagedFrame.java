@@ -47,7 +47,13 @@ public final class PagedFrame implements Frame {
     size = bytes;
   }
 
-  /** Drops the bytes from {@code bytes} on. */
+  /** Like {@link #resize}, but keeps all its room, for sizes that alternate widely. */
+public void resizeKeepingRoom(long bytes) {
+  if (bytes > capacity) { resize(bytes); }
+  size = bytes;
+}
+
+/** Drops the bytes from {@code bytes} on. */
   void truncate(long bytes) {
     Objects.checkFromToIndex(0, bytes, size);
     size = bytes;

@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.IncompatiblePeerException;
+import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.transport.internal.TransportSettings;
@@ -56,6 +56,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private @Nullable Listener listener;
 
   private boolean leaving;
+  private boolean stalled;
   private boolean turnedAway;
   private long inboundBytes;
   private String lossReason = "lost its connection; it may have crashed or been killed";
@@ -128,6 +129,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   @Override
+  public void abort() {
+    run(this::abandon);
+  }
+
+  @Override
   public InetSocketAddress localAddress() {
     return local;
   }
@@ -197,7 +203,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
    */
   private void leave() {
     if (listener == null) {
-      end("was not waited for");
+      abandon();
     } else if (!leaving) {
       writeOutbox();
       leaving = true;
@@ -231,11 +237,16 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     pulse.tick();
     if (pulse.isPeerSilent()) {
       end(
+          Ending.SILENT,
           "%s for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
               .formatted(
                   listener == null ? "did not finish the handshake" : "sent nothing",
                   Quantities.format(transport.settings().peerTimeout())));
       return;
+    }
+    if (listener != null && stalled != pulse.isPeerStalled()) {
+      stalled = !stalled;
+      listener.stalled(stalled);
     }
     if (pulse.isHeartbeatDue() && !leaving) {
       writeNow(header(FrameType.HEARTBEAT, 0));
@@ -250,11 +261,12 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       bytes.release();
       return;
     }
+    transport.countReceived(bytes.readableBytes());
     inboundBytes += bytes.readableBytes();
     inbound.push(bytes);
     // The windows keep an honest peer far below this. It bounds what the emulator can hold.
     if (inboundBytes > 2 * windows.maxUnconsumed()) {
-      end("sent more than its window allows");
+      end(Ending.DROPPED, "sent more than its window allows");
     }
   }
 
@@ -278,7 +290,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
         LOG.warn(
             "Dropped a connection from {}, which {}", Addresses.format(remote), e.getMessage());
       }
-      end(Addresses.reason(e), e instanceof IncompatiblePeerException);
+      end(
+          e instanceof IncompatiblePeerException ? Ending.INCOMPATIBLE : Ending.DROPPED,
+          Addresses.reason(e));
     } catch (RuntimeException | OutOfMemoryError e) {
       fail(e);
     } finally {
@@ -319,7 +333,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
           windows.grant(body.readUnsignedIntLE());
           wakeSender();
         }
-        case BYE -> end("closed its connection");
+        case BYE -> end(Ending.GOODBYE, "closed its connection");
         default -> {}
       }
     } finally {
@@ -341,7 +355,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private void greet(Hello hello) throws IOException {
     String job = transport.settings().job();
-    if (!hello.job().equals(job)) {
+    boolean onlooker =
+        opening instanceof Opening.Accepted accepted
+            ? hello.job().isEmpty() && accepted.acceptor().isOpenToAll(hello.greeting())
+            : job.isEmpty();
+    if (!hello.job().equals(job) && !onlooker) {
       turnAway(
           "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
               .formatted(hello.job(), job));
@@ -352,7 +370,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     pulse.heard();
     if (opening instanceof Opening.Dialled dialled) {
       listener = dialled.listener();
-      dialled.result().complete(this);
+      listener.opened(this);
     } else if (opening instanceof Opening.Accepted accepted) {
       writeHello(new byte[0]);
       listener = accepted.acceptor().accepted(this, hello.greeting());
@@ -384,19 +402,19 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void channelInactive(ChannelHandlerContext context) {
-    inbound.afterAll(() -> end(lossReason));
+    inbound.afterAll(() -> end(Ending.BROKEN, lossReason));
   }
 
   private void fail(Throwable cause) {
     LOG.debug("The connection to {} failed", remote, cause);
-    end("was dropped by this worker: " + transport.explain(cause));
+    end(Ending.DROPPED, "was dropped by this worker: " + transport.explain(cause));
   }
 
-  void end(String reason) {
-    end(reason, false);
+  void abandon() {
+    end(Ending.DROPPED, "was not waited for");
   }
 
-  private void end(String reason, boolean incompatible) {
+  private void end(Ending ending, String reason) {
     if (ended) {
       return;
     }
@@ -407,12 +425,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     drainOutbox(ByteBuf::release);
     channel.close();
     if (listener != null) {
-      listener.closed(reason);
+      listener.closed(ending, reason);
     } else if (opening instanceof Opening.Dialled dialled) {
-      dialled
-          .result()
-          .completeExceptionally(
-              incompatible ? new IncompatiblePeerException(reason) : new IOException(reason));
+      dialled.listener().closed(ending, reason);
     }
     transport.ended(this);
   }

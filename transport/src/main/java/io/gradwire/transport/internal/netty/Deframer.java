@@ -1,6 +1,5 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.IncompatiblePeerException;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.Unpooled;
 import java.io.IOException;

@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
@@ -15,12 +16,14 @@ import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInitializer;
 import io.netty.channel.ChannelOption;
+import io.netty.channel.ConnectTimeoutException;
 import io.netty.channel.EventLoop;
 import io.netty.channel.EventLoopGroup;
 import io.netty.channel.MultiThreadIoEventLoopGroup;
 import io.netty.util.concurrent.DefaultThreadFactory;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.net.ConnectException;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.time.Duration;
@@ -29,7 +32,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Set;
 import java.util.SplittableRandom;
-import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.RejectedExecutionException;
@@ -52,6 +54,7 @@ public final class NettyTransport implements Transport {
   private final @Nullable Shaper uplink;
   private final @Nullable Shaper downlink;
   private final AtomicLong sent = new AtomicLong();
+  private final AtomicLong received = new AtomicLong();
   private final AtomicBoolean closed = new AtomicBoolean();
   private final CountDownLatch drained = new CountDownLatch(1);
   private final List<Channel> servers = new CopyOnWriteArrayList<>();
@@ -110,9 +113,7 @@ public final class NettyTransport implements Transport {
   }
 
   @Override
-  public CompletableFuture<Connection> dial(
-      InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
-    CompletableFuture<Connection> result = new CompletableFuture<>();
+  public void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
     medium
         .client()
         .group(group)
@@ -120,18 +121,26 @@ public final class NettyTransport implements Transport {
         .option(
             ChannelOption.CONNECT_TIMEOUT_MILLIS,
             (int) Math.min(Integer.MAX_VALUE, settings.peerTimeout().toMillis()))
-        .handler(initializer(new Opening.Dialled(greeting, listener, result)))
+        .handler(initializer(new Opening.Dialled(greeting, listener)))
         .connect(medium.toChannelAddress(address))
         .addListener(
             connected -> {
               if (!connected.isSuccess()) {
                 Throwable cause = connected.cause();
                 String reason = Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "");
-                result.completeExceptionally(
-                    new IOException("cannot be reached (" + reason + ")", cause));
+                boolean refused =
+                    cause instanceof ConnectException
+                        && !(cause instanceof ConnectTimeoutException);
+                listener.closed(
+                    refused ? Ending.REFUSED : Ending.UNREACHABLE,
+                    "cannot be reached (" + reason + ")");
               }
             });
-    return result;
+  }
+
+  @Override
+  public void every(Duration pause, Runnable task) {
+    loop.scheduleWithFixedDelay(task, pause.toNanos(), pause.toNanos(), TimeUnit.NANOSECONDS);
   }
 
   private ChannelInitializer<Channel> initializer(Opening opening) {
@@ -156,9 +165,9 @@ public final class NettyTransport implements Transport {
   String explain(Throwable failure) {
     String reason = Addresses.reason(failure);
     if (failure instanceof OutOfMemoryError && reason.toLowerCase(Locale.ROOT).contains("direct")) {
-      // For each peer a window and a send queue, doubled for the pool's rounding; then the pool's
-      // own chunks.
-      long needed = 2L * settings.peers() * (settings.windowBytes() / MEGABYTE + 2) + 32;
+      // For each peer a window each way and a send queue, doubled for the pool's rounding; then the
+      // pool's own chunks.
+      long needed = 2L * settings.peers() * (2 * settings.windowBytes() / MEGABYTE + 3) + 32;
       return "direct memory ran out; gradwire needs up to %d MB of it besides your own buffers, so raise -XX:MaxDirectMemorySize (%s)"
           .formatted(needed, reason);
     }
@@ -168,6 +177,11 @@ public final class NettyTransport implements Transport {
   @Override
   public long bytesSent() {
     return sent.get();
+  }
+
+  @Override
+  public long bytesReceived() {
+    return received.get();
   }
 
   @Override
@@ -192,8 +206,7 @@ public final class NettyTransport implements Transport {
       Thread.currentThread().interrupt();
     }
 
-    execute(
-        () -> List.copyOf(connections).forEach(connection -> connection.end("was not waited for")));
+    execute(() -> List.copyOf(connections).forEach(ChannelConnection::abandon));
     group
         .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
@@ -223,10 +236,14 @@ public final class NettyTransport implements Transport {
     sent.addAndGet(bytes);
   }
 
+  void countReceived(int bytes) {
+    received.addAndGet(bytes);
+  }
+
   void opened(ChannelConnection connection) {
     connections.add(connection);
     if (closed.get()) {
-      connection.end("was not waited for");
+      connection.abandon();
     }
   }
 

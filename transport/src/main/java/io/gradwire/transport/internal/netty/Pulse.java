@@ -52,6 +52,10 @@ final class Pulse {
     return quietMs >= heartbeatMs;
   }
 
+  boolean isPeerStalled() {
+    return silentMs >= timeoutMs / 2;
+  }
+
   boolean isPeerSilent() {
     return silentMs >= timeoutMs;
   }

@@ -1,0 +1,19 @@
+package io.gradwire.transport.internal;
+
+/** How a connection, or the attempt at one, came to its end. */
+public enum Ending {
+  /** The peer said goodbye. */
+  GOODBYE,
+  /** The stream broke off. The peer may be dead, or only the path. */
+  BROKEN,
+  /** Nothing came for the peer timeout. */
+  SILENT,
+  /** The peer's machine answered that nothing listens there. */
+  REFUSED,
+  /** The peer's machine did not answer. */
+  UNREACHABLE,
+  /** The peer belongs to another job or speaks another protocol, so trying again cannot help. */
+  INCOMPATIBLE,
+  /** The peer broke the protocol, or this worker failed or hung up. */
+  DROPPED
+}
