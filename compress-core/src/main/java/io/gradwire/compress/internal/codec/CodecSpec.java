@@ -33,6 +33,11 @@ public sealed interface CodecSpec permits DenseSpec, SparseSpec {
     return SpecText.format(name(), options());
   }
 
+  /** Whether state that was saved under another spec means the same under this one. */
+  default boolean canResume(CodecSpec saved) {
+    return name().equals(saved.name());
+  }
+
   /** Makes a compressor with fresh state, which the caller closes. */
   Compressor codec(Layout layout, KernelChoice kernels);
 }

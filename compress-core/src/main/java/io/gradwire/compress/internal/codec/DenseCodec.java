@@ -6,14 +6,18 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.nio.file.Path;
 
 /** The codec {@code none}: a header, then every element that is not frozen, in its own type. */
 final class DenseCodec implements Compressor {
   private final Layout layout;
+  private final CodecIdentity identity;
   private final int fingerprint;
   private final Kernels kernels;
   private final PartView sent;
@@ -23,6 +27,7 @@ final class DenseCodec implements Compressor {
 
   DenseCodec(Layout layout, int fingerprint, Kernels kernels) {
     this.layout = layout;
+    identity = new CodecIdentity(new DenseSpec(), layout);
     this.fingerprint = fingerprint;
     this.kernels = kernels;
     sent = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
@@ -58,11 +63,31 @@ final class DenseCodec implements Compressor {
     return FrameHeader.BYTES + sent.length() * type.bytes();
   }
 
+  @Override
+  public void save(Path file) {
+    requireOpen();
+    Contents out = new Contents(CodecIdentity.KIND);
+    identity.save(out);
+    out.save(file);
+  }
+
+  @Override
+  public void restore(Path file) {
+    requireOpen();
+    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
+      identity.requireFit(in);
+    }
+  }
+
   private void check(Tensor tensor) {
+    requireOpen();
+    PartView.requireFit(layout, tensor);
+  }
+
+  private void requireOpen() {
     if (closed) {
       throw new IllegalStateException("the compressor is closed; make a new one");
     }
-    PartView.requireFit(layout, tensor);
   }
 
   @Override

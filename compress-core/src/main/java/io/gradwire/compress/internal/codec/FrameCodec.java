@@ -1,8 +1,11 @@
 package io.gradwire.compress.internal.codec;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 
@@ -30,4 +33,33 @@ public interface FrameCodec extends Compressor {
    * @throws CorruptTermException saying which frame is bad
    */
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
+
+  /**
+   * Adds the state, under the prefixes {@code codec/}, {@code part/}, {@code residual/} and {@code
+   * velocity/}. The tensors are live views, so write the contents before the next step.
+   */
+  void save(Contents out);
+
+  /** The most bytes that {@link #save(Contents)} adds to a checkpoint. */
+  long maxStateBytes();
+
+  /**
+   * Checks that saved state can be absorbed here, and changes nothing.
+   *
+   * @throws CheckpointException if it is of another codec, momentum or parts, or is not finite
+   */
+  void requireFit(Checkpoint in);
+
+  /** Drops all state. */
+  void reset();
+
+  /**
+   * Adds {@code scale} times the saved residual and velocity to the present ones, and keeps the
+   * larger count of steps. After {@link #reset} and with a scale of 1, that continues bit for bit
+   * as the saved codec would have.
+   *
+   * @throws CheckpointException as {@link #requireFit} does, or if the sum could overflow; nothing
+   *     has changed then
+   */
+  void absorb(Checkpoint in, float scale);
 }

@@ -12,9 +12,11 @@ public final class PartView {
   private record Run(long offset, long length) {}
 
   private final List<Run> runs = new ArrayList<>();
+  private final List<Layout.Part> parts;
   private final long length;
 
   PartView(List<Layout.Part> parts) {
+    this.parts = parts;
     for (Layout.Part part : parts) {
       Run last = runs.isEmpty() ? null : runs.get(runs.size() - 1);
       if (last != null && last.offset + last.length == part.offset()) {
@@ -40,6 +42,10 @@ public final class PartView {
           "the tensor has %d elements but the layout has %d; pass the tensor that the layout describes"
               .formatted(tensor.length(), layout.length()));
     }
+  }
+
+  List<Layout.Part> parts() {
+    return parts;
   }
 
   public long length() {

@@ -27,6 +27,25 @@ final class Residual {
     velocity = withMomentum ? kernels.allocate(length) : null;
   }
 
+  Tensor residual() {
+    return residual;
+  }
+
+  @Nullable Tensor velocity() {
+    return velocity;
+  }
+
+  /** Whether adding values up to these magnitudes to v and u leaves every element finite. */
+  boolean canAbsorb(float toResidual, float toVelocity) {
+    return Float.isFinite(residualBound + toResidual) && Float.isFinite(velocityBound + toVelocity);
+  }
+
+  /** Takes the bounds from the elements, which something other than a step has changed. */
+  void measureBounds() {
+    residualBound = kernels.maxMagnitude(residual);
+    velocityBound = velocity == null ? 0 : kernels.maxMagnitude(velocity);
+  }
+
   /** Whether a gradient with this largest magnitude leaves every element finite. */
   boolean canTake(float magnitude, Recurrence recurrence) {
     float g = recurrence.scale() * magnitude;

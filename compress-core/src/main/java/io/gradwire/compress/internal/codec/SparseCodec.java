@@ -6,6 +6,8 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.frame.BitReader;
 import io.gradwire.compress.internal.frame.BitWriter;
 import io.gradwire.compress.internal.frame.FrameHeader;
@@ -20,6 +22,7 @@ import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.math.BigDecimal;
 import java.math.RoundingMode;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -34,9 +37,15 @@ final class SparseCodec implements FrameCodec {
   /** The largest fp16 that rounding to bf16 leaves as it is. */
   private static final float LARGEST_IN_BOTH_HALVES = 65_280;
 
+  private static final String STEPS = "codec/steps";
+
+  /** Leaves a restored count room to grow without wrapping. */
+  private static final long MAX_STEPS = Long.MAX_VALUE / 2;
+
   private final SparseSpec spec;
   private final float momentum;
   private final Layout layout;
+  private final CodecIdentity identity;
   private final int fingerprint;
   private final Kernels kernels;
   private final PartView gradients;
@@ -66,11 +75,14 @@ final class SparseCodec implements FrameCodec {
       return kind == Layout.Kind.COMPRESSED;
     }
 
+    boolean hasMomentum() {
+      return momentum > 0 && kind != Layout.Kind.STATISTIC;
+    }
+
     /** Made on first use, so that a compressor which only decodes holds no state. */
     Residual residual() {
       if (residual == null) {
-        residual =
-            new Residual(kernels, parts.length(), momentum > 0 && kind != Layout.Kind.STATISTIC);
+        residual = new Residual(kernels, parts.length(), hasMomentum());
       }
       return residual;
     }
@@ -94,6 +106,7 @@ final class SparseCodec implements FrameCodec {
     this.spec = spec;
     this.momentum = momentum;
     this.layout = layout;
+    identity = new CodecIdentity(spec, layout);
     fingerprint = FrameHeader.fingerprint(spec.text(), layout);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
@@ -245,11 +258,114 @@ final class SparseCodec implements FrameCodec {
     in.finish();
   }
 
+  @Override
+  public void save(Path file) {
+    Contents out = new Contents(CodecIdentity.KIND);
+    save(out);
+    out.save(file);
+  }
+
+  @Override
+  public void save(Contents out) {
+    requireOpen();
+    identity.save(out);
+    out.put(STEPS, steps);
+    for (Range range : ranges) {
+      if (range.residual != null) {
+        SavedResiduals.save(range.parts.parts(), range.residual, out);
+      }
+    }
+  }
+
+  @Override
+  public long maxStateBytes() {
+    long bytes = identity.bytes() + Contents.entryBytes(STEPS, Long.BYTES);
+    for (Range range : ranges) {
+      bytes += SavedResiduals.maxBytes(range.parts.parts(), range.hasMomentum());
+    }
+    return bytes;
+  }
+
+  /** The old state is held until the new one is whole, since a disk can fail at any read. */
+  @Override
+  public void restore(Path file) {
+    requireOpen();
+    List<@Nullable Residual> old = new ArrayList<>();
+    ranges.forEach(range -> old.add(range.residual));
+    long oldSteps = steps;
+    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
+      reset();
+      absorb(in, 1);
+    } catch (RuntimeException | Error e) {
+      for (int i = 0; i < ranges.size(); i++) {
+        ranges.get(i).residual = old.get(i);
+      }
+      steps = oldSteps;
+      throw e;
+    }
+  }
+
+  @Override
+  public void reset() {
+    requireOpen();
+    ranges.forEach(range -> range.residual = null);
+    steps = 0;
+  }
+
+  @Override
+  public void requireFit(Checkpoint in) {
+    // Nothing overflows at a scale of 0.
+    examine(in, 0);
+  }
+
+  @Override
+  public void absorb(Checkpoint in, float scale) {
+    if (!Float.isFinite(scale)) {
+      throw new IllegalArgumentException("the scale is " + scale + "; pass a finite one");
+    }
+    SavedResiduals saved = examine(in, Math.abs(scale));
+    List<Range> held =
+        ranges.stream().filter(range -> saved.holdsAny(range.parts.parts())).toList();
+    // All are allocated before any changes, in case memory runs out.
+    held.forEach(Range::residual);
+    held.forEach(range -> saved.addTo(range.parts.parts(), range.residual(), scale));
+    steps = Math.max(steps, in.number(STEPS));
+  }
+
+  private SavedResiduals examine(Checkpoint in, float scale) {
+    requireOpen();
+    identity.requireFit(in);
+    long savedSteps = in.number(STEPS);
+    if (savedSteps < 0 || savedSteps > MAX_STEPS) {
+      throw in.refusal(
+          "it counts %d steps, which is impossible; use another checkpoint".formatted(savedSteps));
+    }
+    SavedResiduals saved = new SavedResiduals(in, kernels, layout);
+    for (Range range : ranges) {
+      SavedResiduals.Peaks peaks = saved.measure(range.parts.parts(), range.hasMomentum());
+      float v = scale * peaks.residual();
+      float u = scale * peaks.velocity();
+      if (!(range.residual == null
+          ? Float.isFinite(Math.max(v, u))
+          : range.residual.canAbsorb(v, u))) {
+        throw in.refusal(
+            "adding its state could overflow the residual, so the compressor left it out; lower the"
+                + " learning rate or the loss scale");
+      }
+    }
+    saved.requireAllMeasured();
+    return saved;
+  }
+
   private void check(Tensor tensor) {
+    requireOpen();
+    PartView.requireFit(layout, tensor);
+  }
+
+  private void requireOpen() {
     if (closed) {
       throw new IllegalStateException("the compressor is closed; make a new one");
     }
-    PartView.requireFit(layout, tensor);
   }
 
   @Override

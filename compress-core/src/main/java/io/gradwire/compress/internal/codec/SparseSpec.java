@@ -91,6 +91,17 @@ public record SparseSpec(
     return Collections.unmodifiableMap(options);
   }
 
+  /** A velocity is worth m/(1-m) of itself in later steps, and Nesterov's is one step ahead. */
+  @Override
+  public boolean canResume(CodecSpec saved) {
+    return saved instanceof SparseSpec other
+        && name.equals(other.name)
+        && momentum != null
+        && other.momentum != null
+        && momentum.floatValue() == other.momentum.floatValue()
+        && (momentum == 0 || Boolean.TRUE.equals(nesterov) == Boolean.TRUE.equals(other.nesterov));
+  }
+
   /** Falls exponentially from 25% over the warm-up. StrictMath, since all ranks must agree on k. */
   double densityAt(long step) {
     if (step >= warmup || density >= WARMUP_START) {

@@ -19,6 +19,11 @@ public final class Weights {
     return new Weights(ones, divisor);
   }
 
+  /** The first of two terms plus {@code scale} times the second. */
+  public static Weights firstPlus(float scale) {
+    return new Weights(new float[] {1, scale}, 1);
+  }
+
   /** The plain mean of {@code count} terms, which cannot overflow on the way. */
   public static Weights mean(int count) {
     double[] ones = new double[count];

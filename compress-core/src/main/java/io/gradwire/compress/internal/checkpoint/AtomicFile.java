@@ -1,0 +1,162 @@
+package io.gradwire.compress.internal.checkpoint;
+
+import java.io.BufferedOutputStream;
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.io.UncheckedIOException;
+import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.FileChannel;
+import java.nio.file.AccessDeniedException;
+import java.nio.file.DirectoryIteratorException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.security.SecureRandom;
+import java.util.ArrayList;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.regex.Pattern;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Replaces a file all at once, and fences off stale writers.
+ *
+ * <p>A writer creates its temporary file, lists the others, confirms, deletes those it listed, and
+ * renames. A writer that froze after confirming had created its file before its successor's
+ * listing, so its rename finds nothing. A writer that is still entitled after confirming had no
+ * successor at the time of its own listing, so it never deletes a successor's file.
+ */
+final class AtomicFile {
+  private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
+
+  private final Path file;
+
+  AtomicFile(Path file) {
+    this.file = file;
+  }
+
+  void replace(Contents contents, Runnable beforeCommit) {
+    Path folder = file.toAbsolutePath().getParent();
+    if (folder == null || Files.isDirectory(file)) {
+      throw failure("it is a folder; name a file", new IOException(file + " is a folder"));
+    }
+    String prefix = "." + file.getFileName() + ".";
+    Path ours =
+        folder.resolve(prefix + HexFormat.of().toHexDigits(new SecureRandom().nextLong()) + ".tmp");
+    try {
+      createFolder(folder);
+      Files.createFile(ours);
+      try {
+        write(contents, ours);
+        List<Path> others = temporaries(folder, prefix);
+        others.remove(ours);
+        beforeCommit.run();
+        for (Path other : others) {
+          Files.deleteIfExists(other);
+        }
+        commit(ours);
+      } finally {
+        discard(ours);
+      }
+    } catch (IOException e) {
+      throw failure(
+          reason(e) + "; check that its folder is writable and that the disk has room", e);
+    }
+    force(folder);
+  }
+
+  /** The JDK's message for the commonest failures is only a path. */
+  static String reason(IOException e) {
+    if (e instanceof AccessDeniedException) {
+      return "no permission for " + e.getMessage();
+    }
+    if (e instanceof NoSuchFileException) {
+      return e.getMessage() + " does not exist";
+    }
+    if (e instanceof FileAlreadyExistsException) {
+      return "the file " + e.getMessage() + " is in the way";
+    }
+    return String.valueOf(e.getMessage());
+  }
+
+  /** A new folder survives a power cut only once its parent is forced. */
+  private static void createFolder(Path folder) throws IOException {
+    Path parent = folder.getParent();
+    if (parent != null && !Files.isDirectory(folder)) {
+      createFolder(parent);
+      Files.createDirectories(folder);
+      force(parent);
+    }
+  }
+
+  /** A stream, because an interrupt closes a channel, and a worker told to stop still saves. */
+  private static void write(Contents contents, Path temporary) throws IOException {
+    try (FileOutputStream stream = new FileOutputStream(temporary.toFile())) {
+      OutputStream buffered = new BufferedOutputStream(stream);
+      contents.writeTo(buffered);
+      buffered.flush();
+      stream.getFD().sync();
+    }
+  }
+
+  private static List<Path> temporaries(Path folder, String prefix) throws IOException {
+    Pattern name = Pattern.compile(Pattern.quote(prefix) + "[0-9a-f]{16}\\.tmp");
+    List<Path> found = new ArrayList<>();
+    try (DirectoryStream<Path> listing =
+        Files.newDirectoryStream(
+            folder, path -> name.matcher(String.valueOf(path.getFileName())).matches())) {
+      listing.forEach(found::add);
+    } catch (DirectoryIteratorException e) {
+      throw e.getCause();
+    }
+    return found;
+  }
+
+  private void commit(Path temporary) throws IOException {
+    try {
+      Files.move(temporary, file, StandardCopyOption.ATOMIC_MOVE);
+    } catch (NoSuchFileException e) {
+      throw failure(
+          "another writer took it over meanwhile; give each running worker its own file", e);
+    }
+  }
+
+  private static void discard(Path temporary) {
+    try {
+      Files.deleteIfExists(temporary);
+    } catch (IOException e) {
+      LOG.warn("cannot delete {}: {}; the next save will", temporary, reason(e));
+    }
+  }
+
+  /** Some systems cannot force a folder. The change is made by now, so that is no failure. */
+  private static void force(Path folder) {
+    boolean interrupted = false;
+    for (boolean done = false; !done; ) {
+      interrupted |= Thread.interrupted();
+      done = true;
+      try (FileChannel channel = FileChannel.open(folder)) {
+        channel.force(true);
+      } catch (ClosedByInterruptException e) {
+        done = false;
+      } catch (AccessDeniedException e) {
+        LOG.debug("cannot open the folder {} to sync it, as is usual on Windows", folder);
+      } catch (IOException e) {
+        LOG.warn(
+            "cannot sync the folder {}: {}; a power cut may undo this save", folder, reason(e));
+      }
+    }
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private UncheckedIOException failure(String problem, IOException cause) {
+    return new UncheckedIOException(file + ": cannot save the checkpoint: " + problem, cause);
+  }
+}

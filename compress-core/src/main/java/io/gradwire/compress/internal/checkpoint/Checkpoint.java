@@ -1,0 +1,144 @@
+package io.gradwire.compress.internal.checkpoint;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.Collections;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+
+/**
+ * A checkpoint that is being read, whose checksum and structure have been verified. One thread at a
+ * time may use it.
+ *
+ * <p>Asking for an entry that is missing, or of another type, throws {@link CheckpointException}.
+ */
+public final class Checkpoint implements AutoCloseable {
+  private static final String REMEDY = "; restore it into the same setup that saved it";
+
+  private final Source source;
+  private final Map<String, Index.Entry> entries;
+
+  private Checkpoint(Source source, String kind) {
+    this.source = source;
+    entries = Index.read(source, kind);
+  }
+
+  /**
+   * Opens a file, which the caller closes.
+   *
+   * @throws CheckpointException if it is no checkpoint, damaged, too new or of another kind
+   * @throws UncheckedIOException if it is missing or unreadable
+   */
+  public static Checkpoint open(Path file, String kind) {
+    Source source = Source.open(file);
+    try {
+      return new Checkpoint(source, kind);
+    } catch (RuntimeException | Error e) {
+      source.close();
+      throw e;
+    }
+  }
+
+  /**
+   * Like {@link #open}, on bytes in memory. They are not copied, and must not change meanwhile.
+   *
+   * @param subject stands for the file's name in errors
+   */
+  public static Checkpoint of(Frame bytes, String kind, String subject) {
+    return new Checkpoint(Source.of(bytes, subject), kind);
+  }
+
+  /** The entries' names, in the order in which they were put. */
+  public Set<String> names() {
+    return Collections.unmodifiableSet(entries.keySet());
+  }
+
+  public boolean has(String name) {
+    return entries.containsKey(name);
+  }
+
+  public long number(String name) {
+    return value(name, EntryType.NUMBER).getLong();
+  }
+
+  public String text(String name) {
+    return Index.decode(source, value(name, EntryType.TEXT));
+  }
+
+  public byte[] bytes(String name) {
+    return value(name, EntryType.BYTES).array();
+  }
+
+  /** Refuses unless the entry is a tensor of the same length and type. */
+  public void requireFit(String name, Tensor like) {
+    requireFit(name, like.length(), like.dataType());
+  }
+
+  /** Refuses unless the entry is a tensor of this length and type. */
+  public void requireFit(String name, long length, DataType type) {
+    long saved = entry(name, EntryType.of(type)).bytes() / type.bytes();
+    if (saved != length) {
+      throw refusal(
+          "the entry \"%s\" has %d elements where %d are needed%s"
+              .formatted(name, saved, length, REMEDY));
+    }
+  }
+
+  /** Overwrites a tensor with the entry's exact bits, after {@link #requireFit}. */
+  public void read(String name, Tensor to) {
+    requireFit(name, to);
+    read(name, 0, to);
+  }
+
+  /** Overwrites a tensor with as many of the entry's elements, from {@code index} on. */
+  public void read(String name, long index, Tensor to) {
+    SegmentedTensor.requireWritable(to);
+    Index.Entry entry = entry(name, EntryType.of(to.dataType()));
+    int width = to.dataType().bytes();
+    Objects.checkFromIndexSize(index, to.length(), entry.bytes() / width);
+    float[] values = new float[(int) Math.min(to.length(), Format.PIECE_BYTES / width)];
+    ByteBuffer bytes = Format.buffer(values.length * width);
+    Tensor piece = Tensor.wrap(bytes, to.dataType());
+    for (long at = 0; at < to.length(); at += values.length) {
+      int count = (int) Math.min(values.length, to.length() - at);
+      source.read(entry.position() + (index + at) * width, bytes.array(), count * width);
+      piece.read(0, values, 0, count);
+      to.write(at, values, 0, count);
+    }
+  }
+
+  /** An error that starts with the file's name. The problem should end with a remedy. */
+  public CheckpointException refusal(String problem) {
+    return source.refusal(problem);
+  }
+
+  private ByteBuffer value(String name, EntryType type) {
+    Index.Entry entry = entry(name, type);
+    return source.read(entry.position(), Math.toIntExact(entry.bytes()));
+  }
+
+  private Index.Entry entry(String name, EntryType type) {
+    Index.Entry entry = entries.get(name);
+    if (entry == null) {
+      throw refusal("the checkpoint has no entry \"%s\"%s".formatted(name, REMEDY));
+    }
+    if (entry.type() != type) {
+      throw refusal(
+          "the entry \"%s\" holds %s, not %s%s"
+              .formatted(name, entry.type().noun, type.noun, REMEDY));
+    }
+    return entry;
+  }
+
+  @Override
+  public void close() {
+    source.close();
+  }
+}

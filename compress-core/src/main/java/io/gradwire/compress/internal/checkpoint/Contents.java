@@ -1,0 +1,191 @@
+package io.gradwire.compress.internal.checkpoint;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.security.DigestOutputStream;
+import java.util.LinkedHashMap;
+import java.util.Map;
+
+/**
+ * The entries of a checkpoint that is to be written. One thread at a time may use it.
+ *
+ * <p>Every {@code put} throws {@link IllegalArgumentException} if the name is taken or a limit of
+ * the format is passed, so that whatever is written can be read.
+ */
+public final class Contents {
+  private interface Value {
+    void writeTo(OutputStream out) throws IOException;
+  }
+
+  private record Entry(EntryType type, long bytes, Value value) {}
+
+  private final String kind;
+  private final Map<String, Entry> entries = new LinkedHashMap<>();
+  private long size;
+
+  /** Starts an empty checkpoint. The kind is a short noun, which the reader must ask for. */
+  public Contents(String kind) {
+    this.kind = kind;
+    size = Format.HEADER_BYTES + encodeName(kind).length + Format.DIGEST_BYTES;
+  }
+
+  /** What an entry adds to {@link #size}, if its value takes {@code valueBytes}. */
+  public static long entryBytes(String name, long valueBytes) {
+    return valueBytes + Short.BYTES + name.getBytes(UTF_8).length + Format.TYPE_AND_LENGTH_BYTES;
+  }
+
+  public Contents put(String name, long number) {
+    return add(name, EntryType.NUMBER, Format.buffer(Long.BYTES).putLong(number).array());
+  }
+
+  public Contents put(String name, String text) {
+    return add(name, EntryType.TEXT, utf8(text));
+  }
+
+  /** Adds a copy of the bytes. */
+  public Contents put(String name, byte[] bytes) {
+    return add(name, EntryType.BYTES, bytes.clone());
+  }
+
+  /** Adds a view, whose elements are read each time the checkpoint is written. */
+  public Contents put(String name, Tensor tensor) {
+    long bytes = tensor.length() * tensor.dataType().bytes();
+    return add(name, new Entry(EntryType.of(tensor.dataType()), bytes, out -> write(tensor, out)));
+  }
+
+  private Contents add(String name, EntryType type, byte[] value) {
+    return add(name, new Entry(type, value.length, out -> out.write(value)));
+  }
+
+  private Contents add(String name, Entry entry) {
+    long bytes = entry.bytes + encodeName(name).length + Format.TYPE_AND_LENGTH_BYTES;
+    if (entries.containsKey(name)) {
+      throw new IllegalArgumentException(
+          "the checkpoint already has an entry \"%s\"; give each its own name".formatted(name));
+    }
+    if (entries.size() == Format.MAX_ENTRIES) {
+      throw new IllegalArgumentException(
+          "a checkpoint holds at most %d entries; join small ones".formatted(Format.MAX_ENTRIES));
+    }
+    if (!entry.type.allows(entry.bytes)) {
+      throw new IllegalArgumentException(
+          "the entry \"%s\" has %d bytes, and the limit for %s is %d; split it"
+              .formatted(name, entry.bytes, entry.type.noun, entry.type.maxBytes));
+    }
+    entries.put(name, entry);
+    size += bytes;
+    return this;
+  }
+
+  /** The size in bytes of the file or frame that this would make. */
+  public long size() {
+    return size;
+  }
+
+  /** Writes the checkpoint to memory, with the same bytes as a file would have. */
+  public PagedFrame toFrame() {
+    PagedFrame frame = new PagedFrame();
+    frame.resize(size);
+    try {
+      writeTo(new FrameStream(frame));
+    } catch (IOException e) {
+      throw new AssertionError("a frame does no I/O", e);
+    }
+    return frame;
+  }
+
+  /** Like {@link #save(Path, Runnable)}, for a writer that has nothing to confirm. */
+  public void save(Path file) {
+    save(file, () -> {});
+  }
+
+  /**
+   * Replaces the file atomically and durably, and creates its folder if need be. A kill at any
+   * instant leaves the old file or the new one. An interrupt neither stops it nor is lost.
+   *
+   * @param beforeCommit confirms that this writer may still replace the file. It runs once the
+   *     bytes are on disk. If it throws, so does this method, and no file has changed. If it
+   *     returns, any writer of the same file that had confirmed earlier can no longer commit.
+   * @throws UncheckedIOException if the file could not be replaced
+   */
+  public void save(Path file, Runnable beforeCommit) {
+    new AtomicFile(requireNonNull(file, "file")).replace(this, beforeCommit);
+  }
+
+  void writeTo(OutputStream target) throws IOException {
+    DigestOutputStream out = new DigestOutputStream(target, Format.digest());
+    ByteBuffer header = Format.buffer(Format.HEADER_BYTES).put(Format.magic());
+    out.write(header.putInt(Format.VERSION).putLong(size).putInt(entries.size()).array());
+    out.write(encodeName(kind));
+    for (Map.Entry<String, Entry> named : entries.entrySet()) {
+      Entry entry = named.getValue();
+      out.write(encodeName(named.getKey()));
+      ByteBuffer head = Format.buffer(Format.TYPE_AND_LENGTH_BYTES);
+      out.write(head.put(entry.type.code).putLong(entry.bytes).array());
+      entry.value.writeTo(out);
+    }
+    target.write(out.getMessageDigest().digest());
+  }
+
+  /** The way through fp32 keeps every bit of a 16-bit type, NaN payloads included. */
+  private static void write(Tensor tensor, OutputStream out) throws IOException {
+    int width = tensor.dataType().bytes();
+    float[] values = new float[(int) Math.min(tensor.length(), Format.PIECE_BYTES / width)];
+    ByteBuffer bytes = Format.buffer(values.length * width);
+    Tensor piece = Tensor.wrap(bytes, tensor.dataType());
+    for (long at = 0; at < tensor.length(); at += values.length) {
+      int count = (int) Math.min(values.length, tensor.length() - at);
+      tensor.read(at, values, 0, count);
+      piece.write(0, values, 0, count);
+      out.write(bytes.array(), 0, count * width);
+    }
+  }
+
+  private static byte[] encodeName(String name) {
+    byte[] bytes = utf8(name);
+    if (bytes.length > Format.MAX_NAME_BYTES) {
+      throw new IllegalArgumentException(
+          "the name \"%.40s...\" has %d bytes, and a checkpoint allows %d; shorten it"
+              .formatted(name, bytes.length, Format.MAX_NAME_BYTES));
+    }
+    ByteBuffer encoded = Format.buffer(Short.BYTES + bytes.length);
+    return encoded.putShort((short) bytes.length).put(bytes).array();
+  }
+
+  private static byte[] utf8(String text) {
+    if (!UTF_8.newEncoder().canEncode(text)) {
+      throw new IllegalArgumentException(
+          "\"%.80s\" holds half of a surrogate pair, which a checkpoint cannot store; remove it"
+              .formatted(text));
+    }
+    return text.getBytes(UTF_8);
+  }
+
+  private static final class FrameStream extends OutputStream {
+    private final PagedFrame frame;
+    private long position;
+
+    FrameStream(PagedFrame frame) {
+      this.frame = frame;
+    }
+
+    @Override
+    public void write(int oneByte) {
+      write(new byte[] {(byte) oneByte}, 0, 1);
+    }
+
+    @Override
+    public void write(byte[] bytes, int offset, int count) {
+      frame.write(position, ByteBuffer.wrap(bytes, offset, count));
+      position += count;
+    }
+  }
+}

@@ -1,0 +1,128 @@
+package io.gradwire.compress.internal.checkpoint;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Frame;
+import java.io.Closeable;
+import java.io.EOFException;
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.attribute.BasicFileAttributes;
+
+/** The bytes of a checkpoint, in a file or in memory, and the name that errors give them. */
+final class Source implements AutoCloseable {
+  private interface Reader {
+    void read(long position, byte[] to, int offset, int count) throws IOException;
+  }
+
+  private final String subject;
+  private final long size;
+  private final Reader reader;
+  private final Closeable resource;
+  private boolean closed;
+
+  private Source(String subject, long size, Reader reader, Closeable resource) {
+    this.subject = subject;
+    this.size = size;
+    this.reader = reader;
+    this.resource = resource;
+  }
+
+  static Source of(Frame frame, String subject) {
+    return new Source(
+        subject,
+        frame.size(),
+        (position, to, offset, count) -> frame.read(position, ByteBuffer.wrap(to, offset, count)),
+        () -> {});
+  }
+
+  /**
+   * The file stays open, so a save that replaces it meanwhile changes nothing that is read. It is
+   * not a channel, which an interrupt would close.
+   */
+  static Source open(Path file) {
+    try {
+      if (!Files.readAttributes(file, BasicFileAttributes.class).isRegularFile()) {
+        throw new CheckpointException(
+            file + ": it is a folder or a device, not a gradwire checkpoint; name the saved file");
+      }
+      RandomAccessFile in = new RandomAccessFile(file.toFile(), "r");
+      try {
+        Reader reader =
+            (position, to, offset, count) -> {
+              in.seek(position);
+              in.readFully(to, offset, count);
+            };
+        return new Source(file.toString(), in.length(), reader, in);
+      } catch (IOException e) {
+        in.close();
+        throw e;
+      }
+    } catch (NoSuchFileException e) {
+      throw new UncheckedIOException(
+          file + ": there is no such checkpoint; check the path, or start without restoring", e);
+    } catch (IOException e) {
+      throw unreadable(file.toString(), e);
+    }
+  }
+
+  long size() {
+    return size;
+  }
+
+  /** Reads into a new little-endian buffer. The caller has checked the range. */
+  ByteBuffer read(long position, int count) {
+    ByteBuffer bytes = Format.buffer(count);
+    read(position, bytes.array(), count);
+    return bytes;
+  }
+
+  void read(long position, byte[] to, int count) {
+    if (closed) {
+      throw new IllegalStateException(subject + ": the checkpoint is closed; open it again");
+    }
+    try {
+      // In pieces, because the JDK copies each read through native memory of the same size.
+      for (int done = 0; done < count; ) {
+        int piece = Math.min(Format.PIECE_BYTES, count - done);
+        reader.read(position + done, to, done, piece);
+        done += piece;
+      }
+    } catch (EOFException e) {
+      throw damaged("it shrank while it was being read");
+    } catch (IOException e) {
+      throw unreadable(subject, e);
+    }
+  }
+
+  CheckpointException refusal(String problem) {
+    return new CheckpointException(subject + ": " + problem);
+  }
+
+  CheckpointException damaged(String evidence) {
+    return refusal(
+        "the checkpoint is damaged or cut short (%s); use another copy, or start without it"
+            .formatted(evidence));
+  }
+
+  private static UncheckedIOException unreadable(String subject, IOException e) {
+    return new UncheckedIOException(
+        "%s: cannot read the checkpoint: %s; check the path, its permissions and the disk"
+            .formatted(subject, AtomicFile.reason(e)),
+        e);
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    try {
+      resource.close();
+    } catch (IOException e) {
+      throw unreadable(subject, e);
+    }
+  }
+}

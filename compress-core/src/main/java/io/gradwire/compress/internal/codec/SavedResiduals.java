@@ -1,0 +1,143 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.BiConsumer;
+import java.util.function.ObjLongConsumer;
+
+/**
+ * Residuals and velocities in a checkpoint. They are kept part by part, so that neither the order
+ * of parts nor their grouping into ranges matters. A part without entries holds zeros.
+ *
+ * <p>They are read in pieces, so absorbing them takes no second copy of the state.
+ */
+final class SavedResiduals {
+  private static final String RESIDUAL = "residual/";
+  private static final String VELOCITY = "velocity/";
+  private static final int PIECE = 1 << 18;
+
+  /** The largest magnitudes that a checkpoint holds for one range. */
+  record Peaks(float residual, float velocity) {}
+
+  private final Checkpoint in;
+  private final Kernels kernels;
+  private final Tensor scratch;
+  private final Set<String> measured = new HashSet<>();
+
+  SavedResiduals(Checkpoint in, Kernels kernels, Layout layout) {
+    this.in = in;
+    this.kernels = kernels;
+    scratch = kernels.allocate(Math.min(PIECE, layout.length()));
+  }
+
+  static void save(List<Layout.Part> parts, Residual state, Contents out) {
+    eachEntry(parts, state, out::put);
+  }
+
+  /** What {@link #save} adds to a checkpoint, at most. */
+  static long maxBytes(List<Layout.Part> parts, boolean withMomentum) {
+    long bytes = 0;
+    for (Layout.Part part : parts) {
+      long value = part.length() * Float.BYTES;
+      bytes += Contents.entryBytes(RESIDUAL + part.name(), value);
+      bytes += withMomentum ? Contents.entryBytes(VELOCITY + part.name(), value) : 0;
+    }
+    return bytes;
+  }
+
+  boolean holdsAny(List<Layout.Part> parts) {
+    return parts.stream().anyMatch(part -> in.has(RESIDUAL + part.name()));
+  }
+
+  /** Checks the entries of one range, and refuses any that do not fit or are not finite. */
+  Peaks measure(List<Layout.Part> parts, boolean withMomentum) {
+    float residual = 0;
+    float velocity = 0;
+    for (Layout.Part part : parts) {
+      if (in.has(RESIDUAL + part.name())) {
+        residual = Math.max(residual, peak(RESIDUAL + part.name(), part.length()));
+        if (withMomentum) {
+          velocity = Math.max(velocity, peak(VELOCITY + part.name(), part.length()));
+        }
+      }
+    }
+    return new Peaks(residual, velocity);
+  }
+
+  /** Refuses state that no range has measured, since absorbing would drop it in silence. */
+  void requireAllMeasured() {
+    for (String name : in.names()) {
+      if ((name.startsWith(RESIDUAL) || name.startsWith(VELOCITY)) && !measured.contains(name)) {
+        throw in.refusal(
+            "this compressor has no place for the entry \"%.200s\"; use another checkpoint, or start without it"
+                .formatted(name));
+      }
+    }
+  }
+
+  /** Adds {@code scale} times what was measured for these parts. */
+  void addTo(List<Layout.Part> parts, Residual state, float scale) {
+    Weights weights = Weights.firstPlus(scale);
+    eachEntry(
+        parts,
+        state,
+        (name, tensor) -> {
+          if (in.has(name)) {
+            eachPiece(
+                name,
+                tensor.length(),
+                (piece, at) -> {
+                  Tensor target = tensor.slice(at, piece.length());
+                  kernels.sum(List.of(target, piece), weights, target);
+                });
+          }
+        });
+    state.measureBounds();
+  }
+
+  private float peak(String name, long length) {
+    in.requireFit(name, length, DataType.FLOAT32);
+    float[] peak = {0};
+    eachPiece(
+        name, length, (piece, at) -> peak[0] = Math.max(peak[0], kernels.maxMagnitude(piece)));
+    if (!Float.isFinite(peak[0])) {
+      throw in.refusal(
+          "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it"
+              .formatted(name));
+    }
+    measured.add(name);
+    return peak[0];
+  }
+
+  private void eachPiece(String name, long length, ObjLongConsumer<Tensor> action) {
+    for (long at = 0; at < length; at += scratch.length()) {
+      Tensor piece = scratch.slice(0, Math.min(scratch.length(), length - at));
+      in.read(name, at, piece);
+      action.accept(piece, at);
+    }
+  }
+
+  private static void eachEntry(
+      List<Layout.Part> parts, Residual state, BiConsumer<String, Tensor> action) {
+    Tensor velocity = state.velocity();
+    long at = 0;
+    for (Layout.Part part : parts) {
+      // An empty part may belong to no range under another scope.
+      if (part.length() > 0) {
+        action.accept(RESIDUAL + part.name(), state.residual().slice(at, part.length()));
+        if (velocity != null) {
+          action.accept(VELOCITY + part.name(), velocity.slice(at, part.length()));
+        }
+      }
+      at += part.length();
+    }
+  }
+}
