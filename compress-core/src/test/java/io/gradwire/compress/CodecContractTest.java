@@ -9,8 +9,10 @@ import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.Random;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -143,6 +145,55 @@ class CodecContractTest {
           .hasMessageContaining("11 elements but the layout has 10");
       ten.close();
       assertThatThrownBy(() -> ten.compress(tensor)).isInstanceOf(IllegalStateException.class);
+    }
+  }
+
+  @EveryCodec
+  void aRestoredCompressorContinuesBitForBit(String spec, @TempDir Path folder) {
+    Layout layout =
+        Layout.builder()
+            .add("w", 30, 40)
+            .add("bias", Layout.Kind.DENSE, 7)
+            .add("empty", 0)
+            .add("frozen", Layout.Kind.FROZEN, 3)
+            .add("v", 500)
+            .add("mean", Layout.Kind.STATISTIC, 5)
+            .build();
+    Compression compression = Compression.parse(spec);
+    Path file = folder.resolve("state");
+    for (int savedAfter : new int[] {0, 1, 10}) {
+      Random random = new Random(5);
+      try (Compressor unbroken = compression.compressor(layout);
+          Compressor restored = compression.compressor(layout)) {
+        for (int step = 0; step < savedAfter + 10; step++) {
+          if (step == savedAfter) {
+            unbroken.save(file);
+            restored.restore(file);
+          }
+          Tensor gradient = Tensor.wrap(Samples.gaussian(random, (int) layout.length()));
+          byte[] expected = unbroken.compress(gradient).toByteArray();
+          if (step >= savedAfter) {
+            assertThat(restored.compress(gradient).toByteArray())
+                .as("step %d, saved after %d", step, savedAfter)
+                .isEqualTo(expected);
+          }
+        }
+      }
+    }
+  }
+
+  @EveryCodec
+  void refusesAnotherLayoutsCheckpoint(String spec, @TempDir Path folder) {
+    Path file = folder.resolve("state");
+    try (Compressor ten = Samples.compressor(spec, 10);
+        Compressor eleven = Samples.compressor(spec, 11)) {
+      ten.save(file);
+      assertThatThrownBy(() -> eleven.restore(file))
+          .isInstanceOf(CheckpointException.class)
+          .hasMessageContaining("[10] in the checkpoint but compressed [11] in the layout");
+      ten.close();
+      assertThatThrownBy(() -> ten.save(file)).isInstanceOf(IllegalStateException.class);
+      assertThatThrownBy(() -> ten.restore(file)).isInstanceOf(IllegalStateException.class);
     }
   }
 

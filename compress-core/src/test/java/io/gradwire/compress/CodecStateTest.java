@@ -1,0 +1,239 @@
+package io.gradwire.compress;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Random;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** Saving, restoring and absorbing what a codec has not sent yet. */
+class CodecStateTest {
+  private static final String DGC = "dgc:momentum=0.5,density=0.25,bits=32";
+  private static final Layout AB = Layout.builder().add("a", 2).add("b", 2).build();
+
+  @TempDir Path folder;
+
+  private static FrameCodec codec(String spec, Layout layout) {
+    return (FrameCodec) CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
+  }
+
+  private static Contents contents(FrameCodec codec) {
+    Contents out = new Contents("compressor");
+    codec.save(out);
+    return out;
+  }
+
+  private static byte[] bytes(FrameCodec codec) {
+    return contents(codec).toFrame().toByteArray();
+  }
+
+  private static Checkpoint open(Contents contents) {
+    return Checkpoint.of(contents.toFrame(), "compressor", "the state");
+  }
+
+  private static float[] entry(FrameCodec codec, String name, int length) {
+    float[] values = new float[length];
+    open(contents(codec)).read(name, Tensor.wrap(values));
+    return values;
+  }
+
+  /** The entries of {@link #DGC} on {@link #AB}, before any tensor. */
+  private static Contents withoutTensors(long steps) {
+    Contents out = new Contents("compressor");
+    new CodecIdentity(CodecSpec.parse(DGC), AB).save(out);
+    return out.put("codec/steps", steps);
+  }
+
+  private void assertRefused(FrameCodec codec, Contents contents, String... words) {
+    Path file = folder.resolve("foreign");
+    contents.save(file);
+    byte[] before = bytes(codec);
+    assertThatThrownBy(() -> codec.restore(file))
+        .isInstanceOf(CheckpointException.class)
+        .hasMessageStartingWith(file.toString())
+        .hasMessageContainingAll(words);
+    assertThatThrownBy(() -> codec.requireFit(open(contents))).hasMessageContainingAll(words);
+    assertThatThrownBy(() -> codec.absorb(open(contents), 1)).hasMessageContainingAll(words);
+    assertThat(bytes(codec)).isEqualTo(before);
+  }
+
+  @Test
+  void residualsFollowTheirNamesWhenPartsAndOptionsChange() {
+    Layout ba = Layout.builder().add("b", 2).add("a", 2).build();
+    try (FrameCodec saver = codec("topk:density=0.25", AB);
+        FrameCodec other = codec("topk:density=1,bits=16,scope=tensor,clip=9,warmup=5", ba)) {
+      Samples.step(saver, 1, 2, 3, 4);
+      Samples.step(other, 0.1f, 0.2f, 0.3f, 0.4f);
+      saver.save(folder.resolve("state"));
+      other.restore(folder.resolve("state"));
+      assertThat(Samples.step(other, 0, 0, 0, 0)).containsExactly(3, 0, 1, 2);
+    }
+  }
+
+  @Test
+  void everyFlippedByteAndEveryTruncationIsRefusedAndChangesNothing() throws IOException {
+    Path file = folder.resolve("state");
+    try (FrameCodec codec = codec(DGC, AB)) {
+      Samples.step(codec, 1, 2, 3, 4);
+      byte[] good = bytes(codec);
+      Samples.step(codec, 4, 3, 2, 1);
+      byte[] before = bytes(codec);
+      for (int at = 0; at < good.length; at++) {
+        byte[] flipped = good.clone();
+        flipped[at] ^= (byte) (2 << at % 7);
+        Files.write(file, flipped);
+        assertThatThrownBy(() -> codec.restore(file), "byte %d", at)
+            .isInstanceOf(CheckpointException.class)
+            .hasMessageStartingWith(file.toString())
+            .hasMessageContaining(at < 8 ? "not a gradwire" : at < 12 ? "too new" : "damaged");
+        Files.write(file, Arrays.copyOf(good, at));
+        assertThatThrownBy(() -> codec.restore(file), "%d bytes", at)
+            .isInstanceOf(CheckpointException.class)
+            .hasMessageStartingWith(file.toString())
+            .hasMessageContaining("cut short");
+      }
+      assertThat(bytes(codec)).isEqualTo(before);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "topk | topk:",
+        "dgc:momentum=0.9 | momentum=0.9",
+        "dgc:momentum=0 | momentum=0,",
+        "dgc:momentum=0.5,nesterov=true | nesterov=true"
+      })
+  void anotherCodecOrMomentumIsRefused(String spec, String named) {
+    try (FrameCodec saver = codec(spec, AB);
+        FrameCodec codec = codec(DGC, AB)) {
+      Samples.step(codec, 1, 2, 3, 4);
+      assertRefused(codec, contents(saver), named, "momentum=0.5,nesterov=auto");
+      assertRefused(codec, new Contents("compressor").put("codec/spec", "future:x=1"), "future");
+    }
+  }
+
+  @Test
+  void otherPartsAreRefusedByName() {
+    try (FrameCodec codec = codec(DGC, AB);
+        FrameCodec fewer = codec(DGC, Layout.builder().add("a", 2).build());
+        FrameCodec more = codec(DGC, Layout.builder().add("a", 2).add("b", 2).add("c", 3).build());
+        FrameCodec shape = codec(DGC, Layout.builder().add("a", 2).add("b", 1, 2).build());
+        FrameCodec kind =
+            codec(DGC, Layout.builder().add("a", 2).add("b", Layout.Kind.DENSE, 2).build())) {
+      Samples.step(codec, 1, 2, 3, 4);
+      assertRefused(codec, contents(fewer), "\"b\" is missing from the checkpoint");
+      assertRefused(codec, contents(more), "\"c\" is compressed [3]", "missing from the layout");
+      assertRefused(codec, contents(shape), "\"b\" is compressed [1, 2]", "but compressed [2]");
+      assertRefused(codec, contents(kind), "\"b\" is dense [2]", "but compressed [2]");
+    }
+  }
+
+  @Test
+  void impossibleStateIsRefusedEvenUnderAGoodChecksum() {
+    Tensor good = Tensor.wrap(new float[] {1, 2});
+    try (FrameCodec codec = codec(DGC, AB)) {
+      Samples.step(codec, 1, 2, 3, 4);
+      for (float bad : new float[] {Float.NaN, Float.NEGATIVE_INFINITY}) {
+        Contents state = withoutTensors(1).put("residual/a", good).put("velocity/a", good);
+        state.put("residual/b", good).put("velocity/b", Tensor.wrap(new float[] {bad, 1}));
+        assertRefused(codec, state, "\"velocity/b\" holds NaN or infinity");
+      }
+      assertRefused(codec, withoutTensors(1).put("residual/a", good), "no entry \"velocity/a\"");
+      assertRefused(codec, withoutTensors(1).put("velocity/a", good), "no place", "velocity/a");
+      assertRefused(codec, withoutTensors(1).put("residual/a", good.slice(0, 1)), "1 elements");
+      assertRefused(codec, withoutTensors(-1), "-1 steps");
+    }
+  }
+
+  @Test
+  void absorbingConservesMass() {
+    Random random = new Random(6);
+    int length = 600_001;
+    try (FrameCodec leaver = codec(DGC, Layout.flat(length));
+        FrameCodec heir = codec(DGC, Layout.flat(length))) {
+      Samples.step(leaver, Samples.gaussian(random, length));
+      Samples.step(heir, Samples.gaussian(random, length));
+      for (String name : new String[] {"residual/flat", "velocity/flat"}) {
+        float[] expected = entry(heir, name, length);
+        float[] handed = entry(leaver, name, length);
+        for (int i = 0; i < length; i++) {
+          expected[i] += 0.3f * handed[i];
+        }
+        heir.absorb(open(contents(leaver)), 0.3f);
+        assertThat(Arrays.mismatch(entry(heir, name, length), expected)).as(name).isEqualTo(-1);
+      }
+    }
+  }
+
+  @Test
+  void neitherAbsorbingNorTheStepAfterItCanOverflow() {
+    try (FrameCodec codec = codec("topk:density=0.25", AB)) {
+      Samples.step(codec, 3e38f, 2e38f, 0, 0);
+      byte[] before = bytes(codec);
+      Checkpoint state = open(contents(codec));
+      assertThatThrownBy(() -> codec.absorb(state, 1))
+          .isInstanceOf(CheckpointException.class)
+          .hasMessageContaining("overflow");
+      assertThatThrownBy(() -> codec.absorb(state, Float.NaN)).hasMessageContaining("scale");
+      assertThat(bytes(codec)).isEqualTo(before);
+
+      codec.reset();
+      assertThatThrownBy(() -> codec.absorb(state, -2)).hasMessageContaining("overflow");
+      codec.absorb(state, 1);
+      assertThat(bytes(codec)).isEqualTo(before);
+      assertThatThrownBy(() -> Samples.step(codec, 0, 2e38f, 0, 0))
+          .isInstanceOf(NonFiniteException.class);
+    }
+  }
+
+  @Test
+  void stateThatWasNeverAllocatedIsNeitherSavedNorAllocated() {
+    try (FrameCodec huge = codec("dgc:momentum=0.9,density=1e-9", Layout.flat(1L << 40))) {
+      huge.absorb(open(contents(huge)), 1);
+      assertThat(open(contents(huge)).names())
+          .containsExactly("codec/spec", "part/flat", "codec/steps");
+      assertThat(huge.maxStateBytes()).isGreaterThan(8L << 40);
+    }
+  }
+
+  @Test
+  void theBoundOnStateIsReachedAfterAStep() {
+    Layout layout = Layout.builder().add("größe", 3).add("m", Layout.Kind.STATISTIC, 1).build();
+    try (FrameCodec codec = codec(DGC, layout)) {
+      long bound = codec.maxStateBytes();
+      Samples.step(codec, 1, 2, 3, 4);
+      assertThat(bytes(codec).length - new Contents("compressor").size()).isEqualTo(bound);
+    }
+  }
+
+  /** Never regenerate the file: users hold ones like it. */
+  @Test
+  void aVersionOneFileRestoresForEver() throws IOException {
+    Path file = folder.resolve("old");
+    try (InputStream in = CodecStateTest.class.getResourceAsStream("compressor-v1.ckpt")) {
+      Files.copy(in, file);
+    }
+    Layout layout = Layout.builder().add("w", 2, 2).add("b", Layout.Kind.DENSE, 1).build();
+    try (Compressor compressor = codec("dgc:momentum=0.5,density=1,bits=32", layout)) {
+      compressor.restore(file);
+      // The file holds v = (1, -2, 0, 4, 0) and u = (1, -2, 8, 4, 3), and this sends v + u/2.
+      assertThat(Samples.step(compressor, 0, 0, 0, 0, 0)).containsExactly(1.5f, -3, 4, 6, 1.5f);
+    }
+  }
+}
