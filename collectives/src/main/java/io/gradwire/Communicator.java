@@ -6,6 +6,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Quantities;
@@ -22,6 +23,10 @@ import java.util.Map;
  * A call blocks until it has its result, and ends by the call timeout at the latest. If the group
  * fails it throws a {@link GradwireException} that names the peer. Interrupting it takes this
  * worker out of the group, and leaves the thread's interrupt flag set.
+ *
+ * <p>With {@link Builder#minMembers} below the size, the group outlives its members: after a loss
+ * the survivors finish or redo the round inside the same call. A worker that joins, or that was
+ * evicted, enters in the first round in which the group makes that worker's call.
  *
  * <p>Do not implement this interface or the ones it returns; later versions add methods.
  */
@@ -52,7 +57,12 @@ public interface Communicator extends AutoCloseable {
    */
   Round allReduce(Tensor tensor, ReduceOp op);
 
-  /** Overwrites every member's tensor with the root's. */
+  /**
+   * Overwrites every member's tensor with the root's.
+   *
+   * @throws IllegalStateException on every rank, if the group has gone on without the root; no
+   *     tensor has changed
+   */
   Round broadcast(Tensor tensor, int root);
 
   /** Returns once every member has called it. */
@@ -70,9 +80,22 @@ public interface Communicator extends AutoCloseable {
   long bytesSent();
 
   /**
-   * Waits for the peers to have this worker's last messages (for a silent peer, the peer timeout),
-   * then frees every reducer, thread, port and buffer. Another thread may call it to end a blocked
-   * call.
+   * Leaves a group that goes on without this worker, and hands the residuals of its open reducers
+   * to one member if time allows. The others do not wait for that. Another thread, such as a
+   * shutdown hook, may call it: it lets a running call finish first, within the deadline. Later
+   * calls throw {@link IllegalStateException}, and {@link #close} is still needed.
+   *
+   * @return whether it left in good order, with any residuals handed over
+   */
+  boolean leave(Duration deadline);
+
+  /**
+   * Waits until the peers have finished this worker's last round (for a silent peer, the peer
+   * timeout), then frees every reducer, thread, port and buffer. To peers that go on, it is a loss.
+   * Another thread may call it to end a blocked call. If the group outlives a loss and this is rank
+   * 0 with the coordinator, that serves on until the other members have gone.
+   *
+   * @throws GroupLostException if the others may have replaced this worker's last result
    */
   @Override
   void close();
@@ -105,6 +128,22 @@ public interface Communicator extends AutoCloseable {
       return set(Variable.MASTER_ADDR, host).set(Variable.MASTER_PORT, port);
     }
 
+    /**
+     * {@code GRADWIRE_COORDINATOR}: a separate coordinator, in place of the one in rank 0. A worker
+     * that names no rank then gets a free one.
+     */
+    public Builder coordinator(String host, int port) {
+      return set(Variable.COORDINATOR, new Endpoint(host, port));
+    }
+
+    /**
+     * {@code GRADWIRE_MIN_MEMBERS}: the fewest members that go on; all, so that any loss is an
+     * error.
+     */
+    public Builder minMembers(int members) {
+      return set(Variable.MIN_MEMBERS, members);
+    }
+
     /** {@code GRADWIRE_JOB}: only workers of the same job connect. */
     public Builder job(String name) {
       return set(Variable.JOB, name);
@@ -121,8 +160,8 @@ public interface Communicator extends AutoCloseable {
     }
 
     /**
-     * {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for all to start; 5 minutes, or the call
-     * timeout if less.
+     * {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for workers to start or join; 5 minutes, or
+     * the call timeout if less.
      */
     public Builder joinTimeout(Duration timeout) {
       return set(Variable.JOIN_TIMEOUT, timeout);
@@ -154,7 +193,8 @@ public interface Communicator extends AutoCloseable {
     }
 
     /**
-     * Joins the group, and blocks until every member is connected. They may start in any order.
+     * Blocks until the group has formed, or this worker is connected to a running one. Workers may
+     * start in any order.
      *
      * @throws IllegalArgumentException if a setting is missing or malformed
      * @throws UncheckedIOException if a port is taken

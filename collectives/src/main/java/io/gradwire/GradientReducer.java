@@ -1,7 +1,10 @@
 package io.gradwire;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
 
 /**
  * Averages one model's gradients over the group, step after step, and holds the compressor's state
@@ -30,6 +33,25 @@ public interface GradientReducer extends AutoCloseable {
    *     times in a row
    */
   Round reduce(Tensor gradient, double weight);
+
+  /**
+   * Writes this rank's state to a file of its own, atomically and synced. The other ranks need not
+   * call it, but where the group outlives a loss it waits for them to confirm the last round. A
+   * worker that {@linkplain View#isJoining is joining}, evicted ones included, writes nothing.
+   *
+   * @throws UncheckedIOException if the file cannot be written; an older one is then unchanged
+   */
+  void save(Path file);
+
+  /**
+   * Replaces this rank's state by a saved one, matching parts by name. It involves no other rank. A
+   * worker that is joining restores nothing, since the group may have applied those residuals
+   * since.
+   *
+   * @throws CheckpointException if the file is damaged, foreign or too new; nothing has changed
+   * @throws UncheckedIOException if it cannot be read
+   */
+  void restore(Path file);
 
   /** Frees the state. It involves no other rank. */
   @Override

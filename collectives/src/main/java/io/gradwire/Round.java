@@ -11,16 +11,24 @@ public interface Round {
     /** It passed a weight of 0. */
     NO_WEIGHT,
     /** Its gradient held NaN or infinity, or would have overflowed its residual. */
-    NOT_FINITE
+    NOT_FINITE,
+    /** It has just caught up with the group, and its tensor is from before that. */
+    STALE
   }
 
-  /** The communicator's count of calls before this one. */
+  /** The group's count of calls before this one. The same on every rank. */
   long number();
 
   /** The ranks whose tensors are in the result, ascending. The same on every rank. */
   List<Integer> contributors();
 
-  /** The ranks that a reducer left out, with the reasons. The same on every rank. */
+  /**
+   * The ranks, ascending, that entered the running group in this round: new, restarted, or back
+   * from an eviction. They have missed earlier results. The same on every rank.
+   */
+  List<Integer> joined();
+
+  /** The members that were left out, with the reasons. The same on every rank. */
   Map<Integer, Reason> leftOut();
 
   /** The sum of the contributors' weights. The same on every rank. */

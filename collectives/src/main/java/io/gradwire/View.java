@@ -2,7 +2,10 @@ package io.gradwire;
 
 import java.util.List;
 
-/** Who is in the group. Immutable. */
+/**
+ * Who was in the group's latest round. Between the same two calls, all members see the same.
+ * Immutable.
+ */
 public interface View {
   /** Views are numbered from 1. */
   int number();
@@ -13,8 +16,14 @@ public interface View {
   /** This worker's place in {@link #members()}. */
   int index();
 
-  /** Whether this worker is the first member: the one to log and to save. */
+  /**
+   * Whether this worker is on its way into a running group, which it enters with its next call.
+   * Until then, the members are the group's as they would be with it.
+   */
+  boolean isJoining();
+
+  /** Whether this worker is the first member, and not joining: the one to log and to save. */
   default boolean isLeader() {
-    return index() == 0;
+    return index() == 0 && !isJoining();
   }
 }

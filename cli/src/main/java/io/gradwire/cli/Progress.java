@@ -1,8 +1,8 @@
 package io.gradwire.cli;
 
+import io.gradwire.workloads.internal.TrainingRun;
 import java.io.PrintWriter;
 import java.util.Locale;
-import java.util.function.DoubleConsumer;
 import me.tongfei.progressbar.DelegatingProgressBarConsumer;
 import me.tongfei.progressbar.ProgressBar;
 import me.tongfei.progressbar.ProgressBarBuilder;
@@ -10,7 +10,7 @@ import me.tongfei.progressbar.ProgressBarStyle;
 import org.jspecify.annotations.Nullable;
 
 /** A bar of steps with the recent loss: redrawn on a terminal, and a line now and then in a log. */
-final class Progress implements DoubleConsumer, AutoCloseable {
+final class Progress implements TrainingRun.Observer, AutoCloseable {
   /** The script sets it, since a JVM cannot tell whether its standard error is a terminal. */
   private static final boolean TERMINAL = Boolean.getBoolean("gradwire.terminal");
 
@@ -42,11 +42,11 @@ final class Progress implements DoubleConsumer, AutoCloseable {
   }
 
   @Override
-  public void accept(double loss) {
+  public void stepped(long step, double loss) {
     if (bar != null) {
       recentLoss =
           Double.isFinite(recentLoss) ? recentLoss + SMOOTHING * (loss - recentLoss) : loss;
-      bar.setExtraMessage(String.format(Locale.ROOT, "loss %.3f", recentLoss)).step();
+      bar.setExtraMessage(String.format(Locale.ROOT, "loss %.3f", recentLoss)).stepTo(step);
     }
   }
 

@@ -9,7 +9,10 @@ import io.gradwire.workloads.internal.TrainingRun;
 import io.gradwire.workloads.internal.data.IdxFolder;
 import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
@@ -30,6 +33,9 @@ final class TrainCommand implements Callable<Integer> {
   private static final int SURELY_FITS = 50_000;
 
   private static final int MAX_COUNT = 1_000_000_000;
+
+  /** Within the 30 s that Kubernetes and the clouds give between SIGTERM and SIGKILL. */
+  private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(20);
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
@@ -85,6 +91,24 @@ final class TrainCommand implements Callable<Integer> {
           "Dense steps to time afterwards, for the speed-up (default: 4, or 0 with --json).")
   @Nullable Integer denseSteps;
 
+  @Option(
+      names = "--checkpoint",
+      paramLabel = "DIR",
+      description = "Save the model and the residuals there, and resume from there.")
+  @Nullable Path checkpoint;
+
+  @Option(
+      names = "--checkpoint-every",
+      paramLabel = "N",
+      description = "Steps between checkpoints; the last step makes one too (default: 100).")
+  int checkpointEvery = 100;
+
+  @Option(
+      names = "--stop-at",
+      paramLabel = "N",
+      description = "End after this step, for a later run to go on from --checkpoint.")
+  @Nullable Integer stopAt;
+
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
@@ -103,13 +127,14 @@ final class TrainCommand implements Callable<Integer> {
     Task task = task();
     TrainingPlan plan = plan(codec, task);
     try (Communicator world = group.join()) {
+      Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
       boolean leader = world.view().isLeader();
       TrainingResult result;
       try (Progress progress =
           new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), leader, json)) {
         result = new TrainingRun(world, task, plan, progress).run();
       }
-      if (leader) {
+      if (world.view().isLeader()) {
         TrainingReport report = new TrainingReport(task, plan, Member.of(world).settings(), result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
@@ -117,7 +142,20 @@ final class TrainCommand implements Callable<Integer> {
     }
   }
 
+  /** On SIGTERM, between two steps. The trainer's next step then finds that it has left. */
+  private static void leave(Communicator world) {
+    if (Member.of(world).isIntact()) {
+      world.leave(TIME_TO_LEAVE);
+      world.close();
+    }
+  }
+
   private void checkFlags() {
+    Checks.within("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
+    Checks.within("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
+    if (checkpoint != null) {
+      requireWritable(checkpoint);
+    }
     if (!model.equals("mlp")) {
       throw new IllegalArgumentException("--model is \"" + model + "\"; the only model is mlp");
     }
@@ -129,6 +167,21 @@ final class TrainCommand implements Callable<Integer> {
     Checks.within("--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
   }
 
+  /** Now, and not when the first hundred steps would be lost. */
+  private static void requireWritable(Path folder) {
+    try {
+      Files.delete(Files.createTempFile(Files.createDirectories(folder), "probe", ".tmp"));
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "--checkpoint is "
+              + folder
+              + ", where no file can be made ("
+              + e
+              + "); give a folder that you may write to",
+          e);
+    }
+  }
+
   private Task task() {
     Task task = data == null ? WordNet.load() : IdxFolder.load(data);
     return validate ? task.validating() : task;
@@ -136,12 +189,16 @@ final class TrainCommand implements Callable<Integer> {
 
   private TrainingPlan plan(Compression codec, Task task) {
     int usualDenseSteps = json || codec.name().equals("none") ? 0 : USUAL_DENSE_STEPS;
+    int allSteps = Objects.requireNonNullElse(steps, task.steps());
     return new TrainingPlan(
         codec,
-        Objects.requireNonNullElse(steps, task.steps()),
+        allSteps,
         batch,
         Objects.requireNonNullElse(rate, task.rate()),
         seed,
-        Objects.requireNonNullElse(denseSteps, usualDenseSteps));
+        Objects.requireNonNullElse(denseSteps, usualDenseSteps),
+        Math.min(allSteps, Objects.requireNonNullElse(stopAt, allSteps)),
+        checkpoint,
+        checkpointEvery);
   }
 }

@@ -29,7 +29,8 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
         .put("link", link == null ? null : link.toString())
         .put("workers", result.workers())
         .put("parameters", result.parameters())
-        .put("steps", plan.steps())
+        .put("steps", result.lastStep())
+        .put("first_step", result.firstStep())
         .put("kernels", settings.kernels().resolvedName())
         .put("test_accuracy", result.accuracy())
         .put("test_loss", result.loss())
@@ -58,14 +59,15 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
     rows.add(
         row(
             "run",
-            "%,d steps on %d x batch %d%s",
-            plan.steps(),
+            "%,d steps%s on %d x batch %d%s",
+            result.lastStep(),
+            result.firstStep() == 0 ? "" : " (from step " + result.firstStep() + " here)",
             result.workers(),
             plan.batch(),
             link == null ? "" : ", emulated link " + link));
     rows.add(row("compression", "%s", result.compression()));
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
-    if (result.workers() > 1) {
+    if (result.workers() > 1 && Double.isFinite(cost.stepMs())) {
       rows.add(
           row(
               "bytes a step",
@@ -74,16 +76,18 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
               result.denseBytes(),
               ratio()));
     }
-    rows.add(
-        row(
-            "a step",
-            "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
-            cost.stepMs(),
-            cost.computeMs(),
-            cost.encodeMs(),
-            cost.wireMs(),
-            cost.decodeMs()));
-    if (dense != null) {
+    if (Double.isFinite(cost.stepMs())) {
+      rows.add(
+          row(
+              "a step",
+              "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
+              cost.stepMs(),
+              cost.computeMs(),
+              cost.encodeMs(),
+              cost.wireMs(),
+              cost.decodeMs()));
+    }
+    if (dense != null && Double.isFinite(cost.stepMs())) {
       rows.add(
           row(
               "speed-up",

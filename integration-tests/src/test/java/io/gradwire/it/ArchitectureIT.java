@@ -90,9 +90,7 @@ class ArchitectureIT {
   void theProtocolHasNoClockOrThread() {
     noClasses()
         .that()
-        .resideInAPackage("..internal.exchange")
-        .or()
-        .haveSimpleName("Coordinator")
+        .resideInAnyPackage("..internal.exchange", "..internal.mesh", "..internal.protocol").or().haveNameMatching(".*\\.(Coordinator|CoordinatorClient|CoordinatorPort|Eviction|Seat)(\\$.*)?")
         .should()
         .callMethod(System.class, "nanoTime")
         .orShould()
@@ -131,7 +129,7 @@ class ArchitectureIT {
                 .map(JavaClass::getSimpleName))
         .containsExactlyInAnyOrder(
             ("Tensor DataType Layout Compression Compressor Frame NonFiniteException"
-                 + " CorruptFrameException Communicator View Round ReduceOp GradientReducer"
+                 + " CorruptFrameException CheckpointException Communicator View Round ReduceOp GradientReducer"
                  + " GradwireException GroupLostException MismatchException Replica ReplicaOptions"
                  + " GradwireDl4j Main")
                 .split(" "));

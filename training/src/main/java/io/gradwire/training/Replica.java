@@ -2,7 +2,10 @@ package io.gradwire.training;
 
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.util.Optional;
 
 /**
@@ -30,10 +33,35 @@ public interface Replica extends AutoCloseable {
   void sync();
 
   /**
-   * Gives the model its own configuration back. If this rank's weights have changed since the last
-   * sync or epoch end, it first checks that all ranks are closing with the same ones.
+   * Writes the weights, optimizer state, counts and this rank's residuals to a file of its own in a
+   * folder, which all ranks may share, and removes what is older than the checkpoint before. Call
+   * it on every rank at the same {@link #step}. A worker that is joining, evicted ones included,
+   * writes nothing.
    *
-   * @throws MismatchException if they are not, or others still train; those fail too
+   * @throws UncheckedIOException if it cannot be written; the earlier checkpoint is then unchanged
+   */
+  void save(Path folder);
+
+  /**
+   * Takes up the newest whole checkpoint in the ranks' folders, which any number of workers may
+   * have saved. Every rank must call it. A worker that is joining has the group's state already,
+   * and keeps that.
+   *
+   * @throws CheckpointException on every rank, if there is none or a file is damaged, foreign or
+   *     too new; nothing has changed
+   */
+  void restore(Path folder);
+
+  /** Like {@link #restore}, but returns false if no rank has a checkpoint. */
+  boolean resume(Path folder);
+
+  /**
+   * Gives the model its own configuration back. If this rank's weights have changed since the last
+   * sync or epoch end, it first checks that all ranks are closing with the same ones. Where the
+   * group outlives a loss and the others still train, this worker leaves it instead.
+   *
+   * @throws MismatchException if the weights differ, or others still train and cannot do without
+   *     this worker; those fail too
    */
   @Override
   void close();

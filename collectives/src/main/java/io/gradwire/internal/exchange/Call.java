@@ -1,7 +1,11 @@
 package io.gradwire.internal.exchange;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.gradwire.compress.Tensor;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -15,15 +19,21 @@ public final class Call {
   private static final long FNV_PRIME = 0x100000001b3L;
   private static final int MAX_FACT_CHARS = 300;
 
+  /** An explanation is one message. Facts beyond this are left out of it. */
+  private static final int MAX_EXPLANATION_BYTES = 250_000;
+
   /** One thing to agree on, and what to do if the ranks do not. */
-  record Fact(String text, String remedy) {}
+  private record Fact(String text, String remedy) {}
 
   private final String title;
   private final @Nullable Call earlier;
   private final Fact fact;
   private final long signature;
 
-  private Call(String title, @Nullable Call earlier, String text, String remedy) {
+  private final boolean yields;
+
+  private Call(String title, @Nullable Call earlier, String text, String remedy, boolean yields) {
+    this.yields = yields;
     this.title = title;
     this.earlier = earlier;
     String printable =
@@ -39,12 +49,25 @@ public final class Call {
   /** Starts a chain. The title, such as {@code barrier}, also opens the round's errors. */
   public static Call of(String title) {
     return new Call(
-        title, null, "the call " + title, "make the same calls in the same order on every rank");
+        title,
+        null,
+        "the call " + title,
+        "make the same calls in the same order on every rank",
+        false);
+  }
+
+  /**
+   * Starts a call that gives way. If another member makes a different one, the caller leaves the
+   * group, which is a loss to the others and no mismatch.
+   */
+  public static Call yielding(String title) {
+    Call plain = of(title);
+    return new Call(title, null, plain.fact.text, plain.fact.remedy, true);
   }
 
   /** Adds a fact, worded to follow "rank 2 has". */
   public Call with(String text, String remedy) {
-    return new Call(title, this, text, remedy);
+    return new Call(title, this, text, remedy, yields);
   }
 
   /** Adds a tensor's length and type. */
@@ -58,11 +81,53 @@ public final class Call {
     return title;
   }
 
-  long signature() {
+  public long signature() {
     return signature;
   }
 
-  List<Fact> facts() {
+  boolean yields() {
+    return yields;
+  }
+
+  /** The facts, as far as one message holds them. */
+  public List<String> explanation() {
+    List<String> texts = new ArrayList<>();
+    int bytes = 0;
+    for (Fact each : facts()) {
+      bytes += Integer.BYTES + each.text.getBytes(UTF_8).length;
+      if (bytes <= MAX_EXPLANATION_BYTES) {
+        texts.add(each.text);
+      }
+    }
+    return texts;
+  }
+
+  /** Words the first difference between this call and the one behind a peer's explanation. */
+  public String difference(String ourName, String theirName, List<String> theirs) {
+    List<String> ours = explanation();
+    int at = Arrays.mismatch(ours.toArray(), theirs.toArray());
+    if (at < 0) {
+      return ourName
+          + " and "
+          + theirName
+          + " differ beyond their first "
+          + ours.size()
+          + " details; build the same model on every rank";
+    }
+    return "%s has %s, but %s has %s; %s"
+        .formatted(
+            ourName,
+            factAt(ours, at),
+            theirName,
+            factAt(theirs, at),
+            facts().get(Math.min(at, ours.size() - 1)).remedy);
+  }
+
+  private static String factAt(List<String> facts, int at) {
+    return at < facts.size() ? facts.get(at) : "no such thing";
+  }
+
+  private List<Fact> facts() {
     Deque<Fact> facts = new ArrayDeque<>();
     for (Call link = this; link != null; link = link.earlier) {
       facts.addFirst(link.fact);

@@ -1,7 +1,9 @@
 package io.gradwire.internal.exchange;
 
 import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.MalformedException;
 import java.util.ArrayDeque;
@@ -11,7 +13,8 @@ import java.util.Queue;
 import java.util.stream.Stream;
 
 /**
- * Combines whole tensors in place, chunk by chunk, in one of two ways.
+ * Combines whole tensors chunk by chunk, in one of two ways. The result goes to the shelf if that
+ * keeps results, so that the input is left for a redo, and otherwise over the input.
  *
  * <ul>
  *   <li>Gather: every member gets every tensor and combines them itself. Half a round trip, and N-1
@@ -57,17 +60,23 @@ public final class DenseExchange extends Exchange {
 
   private final int self;
   private final Tensor tensor;
+  private final Shelf shelf;
   private final Kernels kernels;
   private final Combiner combiner;
   private final boolean gather;
   private final int chunkLength;
   private final Flow[] flows;
   private final Flow own;
+  private Tensor output;
+  private List<Frame> parts = List.of();
   private boolean agreed;
   private boolean empty;
   private long combined;
 
-  public DenseExchange(int self, int members, Tensor tensor, Kernels kernels, Combiner combiner) {
+  public DenseExchange(
+      int self, int members, Shelf shelf, Tensor tensor, Kernels kernels, Combiner combiner) {
+    this.shelf = shelf;
+    output = tensor;
     this.self = self;
     this.tensor = tensor;
     this.kernels = kernels;
@@ -113,8 +122,13 @@ public final class DenseExchange extends Exchange {
   void agreed(List<Offer> offers) {
     agreed = true;
     empty = offers.stream().noneMatch(Offer::contributes);
+    if (shelf.keeps()) {
+      PagedFrame room = shelf.dense(tensor.length() * tensor.dataType().bytes());
+      output = room.asTensor(0, tensor.length(), tensor.dataType());
+      parts = List.of(room);
+    }
     if (empty) {
-      kernels.clear(tensor);
+      kernels.clear(output);
     } else {
       combiner.prepare(offers);
     }
@@ -166,9 +180,9 @@ public final class DenseExchange extends Exchange {
       return false;
     }
     if (term) {
-      flow.termsSent += send(sender, peer, TERM, flow.termsSent, flow);
+      flow.termsSent += send(sender, peer, TERM, flow.termsSent, flow, tensor);
     } else {
-      flow.resultsSent += send(sender, peer, RESULT, flow.resultsSent, own);
+      flow.resultsSent += send(sender, peer, RESULT, flow.resultsSent, own, output);
     }
     return true;
   }
@@ -177,7 +191,7 @@ public final class DenseExchange extends Exchange {
     return own.contributes && flow.termsSent < flow.to;
   }
 
-  private int send(Sender sender, int peer, int phase, long position, Flow range) {
+  private int send(Sender sender, int peer, int phase, long position, Flow range, Tensor source) {
     int length = lengthAt(position, range);
     DataType type = tensor.dataType();
     sender.chunk(
@@ -185,7 +199,7 @@ public final class DenseExchange extends Exchange {
         phase,
         position,
         length * type.bytes(),
-        bytes -> kernels.copy(tensor.slice(position, length), Tensor.wrap(bytes, type)));
+        bytes -> kernels.copy(source.slice(position, length), Tensor.wrap(bytes, type)));
     return length;
   }
 
@@ -195,7 +209,7 @@ public final class DenseExchange extends Exchange {
     }
     try (Chunk chunk = flow.results.remove()) {
       Tensor result = Tensor.wrap(chunk.bytes(), tensor.dataType());
-      kernels.copy(result, tensor.slice(chunk.offset(), result.length()));
+      kernels.copy(result, output.slice(chunk.offset(), result.length()));
     }
     return true;
   }
@@ -205,17 +219,20 @@ public final class DenseExchange extends Exchange {
       return false;
     }
     for (Flow flow : flows) {
-      // Under gather the result overwrites our own term, so that must have gone to everyone.
+      // Under gather the result may overwrite our own term, so that must have gone to everyone.
       boolean unsent = gather && own.contributes && flow.termsSent <= combined;
       if (flow != own && (unsent || (flow.contributes && flow.terms.isEmpty()))) {
         return false;
       }
     }
-    Tensor out = tensor.slice(combined, lengthAt(combined, own));
+    Tensor out = output.slice(combined, lengthAt(combined, own));
     List<Tensor> terms = new ArrayList<>(flows.length);
     for (Flow flow : flows) {
       if (flow.contributes) {
-        terms.add(flow == own ? out : Tensor.wrap(flow.terms.element().bytes(), tensor.dataType()));
+        terms.add(
+            flow == own
+                ? (shelf.keeps() ? tensor.slice(combined, out.length()) : out)
+                : Tensor.wrap(flow.terms.element().bytes(), tensor.dataType()));
       }
     }
     combiner.combine(combined, terms, out);
@@ -229,13 +246,20 @@ public final class DenseExchange extends Exchange {
   }
 
   @Override
-  boolean needs(int peer) {
+  boolean awaits(int peer) {
     Flow flow = flows[peer];
     return !empty
-        && (owesTerms(flow)
-            || (flow.contributes && flow.termsReceived < own.to)
-            || flow.resultsSent < own.to
-            || flow.resultsReceived < flow.to);
+        && ((flow.contributes && flow.termsReceived < own.to) || flow.resultsReceived < flow.to);
+  }
+
+  @Override
+  boolean owes(int peer) {
+    return !empty && (owesTerms(flows[peer]) || flows[peer].resultsSent < own.to);
+  }
+
+  @Override
+  List<Frame> parts() {
+    return parts;
   }
 
   @Override

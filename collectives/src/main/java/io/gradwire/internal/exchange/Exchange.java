@@ -1,5 +1,6 @@
 package io.gradwire.internal.exchange;
 
+import io.gradwire.compress.Frame;
 import io.gradwire.internal.wire.MalformedException;
 import java.util.List;
 
@@ -20,10 +21,16 @@ public abstract sealed class Exchange permits DenseExchange, FrameExchange {
   /** Does a little of what can be done now, and returns whether there was anything. */
   abstract boolean step(Sender sender);
 
-  /** Whether bytes are still to come from a peer that has opened, or to go to it. */
-  abstract boolean needs(int peer);
+  /** Whether bytes are still to come from a peer that has opened. */
+  abstract boolean awaits(int peer);
 
-  /** Whether all is done, given that no peer is needed. */
+  /** Whether bytes are still to go to a peer. */
+  abstract boolean owes(int peer);
+
+  /** The parts of the round's {@link Result}, once it is settled. */
+  abstract List<Frame> parts();
+
+  /** Whether all is done, given that no bytes are awaited or owed. */
   abstract boolean isSettled();
 
   /** Frees the chunks that it holds. */

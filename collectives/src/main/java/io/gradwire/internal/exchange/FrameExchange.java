@@ -1,10 +1,12 @@
 package io.gradwire.internal.exchange;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.wire.MalformedException;
+import java.util.Arrays;
 import java.util.List;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -13,35 +15,25 @@ import org.jspecify.annotations.Nullable;
  */
 public final class FrameExchange extends Exchange {
   private final int self;
-  private final List<PagedFrame> frames;
+  private final Shelf shelf;
   private final @Nullable Frame own;
   private final long maxFrameBytes;
+  private final PagedFrame nothing = new PagedFrame();
+  private final PagedFrame[] frames;
   private final long[] sent;
   private final long[] received;
 
-  /**
-   * Sets up one round.
-   *
-   * @param frames for each member, the frame to receive into
-   * @param own this member's frame, if it has one
-   */
-  public FrameExchange(int self, List<PagedFrame> frames, @Nullable Frame own, long maxFrameBytes) {
+  /** {@code own} is this member's frame, if it has one. */
+  public FrameExchange(
+      int self, int members, Shelf shelf, @Nullable Frame own, long maxFrameBytes) {
     this.self = self;
-    this.frames = frames;
+    this.shelf = shelf;
     this.own = own;
     this.maxFrameBytes = maxFrameBytes;
-    sent = new long[frames.size()];
-    received = new long[frames.size()];
-  }
-
-  /** Makes frames to receive into, which can serve round after round. */
-  public static List<PagedFrame> newFrames(int members) {
-    return Stream.generate(PagedFrame::new).limit(members).toList();
-  }
-
-  /** A member's frame, once the round is done. */
-  public Frame frame(int member) {
-    return member == self && own != null ? own : frames.get(member);
+    frames = new PagedFrame[members];
+    Arrays.fill(frames, nothing);
+    sent = new long[members];
+    received = new long[members];
   }
 
   @Override
@@ -53,8 +45,17 @@ public final class FrameExchange extends Exchange {
               + " bytes, where the most is "
               + maxFrameBytes);
     }
+    if (offer.frameBytes() == 0) {
+      return;
+    }
     if (member != self) {
-      frames.get(member).resize(offer.frameBytes());
+      frames[member] = shelf.frame(member, offer.frameBytes());
+    } else if (shelf.keeps()) {
+      // The codec writes its next frame before the others are known to have this one.
+      frames[member] = shelf.frame(member, offer.frameBytes());
+      frames[member].copyFrom(requireNonNull(own));
+    } else {
+      frames[member] = PagedFrame.cast(requireNonNull(own));
     }
   }
 
@@ -63,7 +64,7 @@ public final class FrameExchange extends Exchange {
 
   @Override
   void receive(int member, Chunk chunk) {
-    PagedFrame frame = frames.get(member);
+    PagedFrame frame = frames[member];
     if (chunk.phase() != 0
         || chunk.offset() != received[member]
         || chunk.size() > frame.size() - chunk.offset()) {
@@ -76,9 +77,9 @@ public final class FrameExchange extends Exchange {
 
   @Override
   boolean step(Sender sender) {
-    Frame frame = own;
+    Frame frame = frames[self];
     boolean any = false;
-    for (int i = 1; frame != null && i < sent.length; i++) {
+    for (int i = 1; i < sent.length; i++) {
       int peer = (self + i) % sent.length;
       long offset = sent[peer];
       if (offset < frame.size() && sender.isWritable(peer)) {
@@ -92,13 +93,23 @@ public final class FrameExchange extends Exchange {
   }
 
   @Override
-  boolean needs(int peer) {
-    return received[peer] < frames.get(peer).size() || (own != null && sent[peer] < own.size());
+  boolean awaits(int peer) {
+    return received[peer] < frames[peer].size();
+  }
+
+  @Override
+  boolean owes(int peer) {
+    return sent[peer] < frames[self].size();
   }
 
   @Override
   boolean isSettled() {
     return true;
+  }
+
+  @Override
+  List<Frame> parts() {
+    return List.<Frame>of(frames);
   }
 
   @Override

@@ -7,51 +7,56 @@ import io.netty.buffer.ByteBuf;
 import java.util.List;
 
 /**
- * A message between members, little-endian.
+ * A message of a round, little-endian. The link fills in the count.
  *
  * <pre>
- * 0      1       2     4      8       16
- * | kind | phase | 0 0 | view | round | body |
+ * 0      1       2       4      8       16
+ * | kind | phase | count | view | round | body |
  *
  * 1 OPEN:     | signature u64 | status u8 | weight f64 | share f64 | frame bytes u64 |
  * 2 DATA:     | offset u64 | bytes |
  * 3 EXPLAIN:  | count u32 | facts, each a text |
- * 4 ABORT:    | mismatch u8 | text |
  * </pre>
+ *
+ * An opening's phase is 1 if its call yields.
  */
-record Message(int view, long round, Body body) {
-  static final int HEADER_BYTES = 16;
+public record Message(int view, long round, Body body) {
+  public static final int HEADER_BYTES = 16;
+
+  private static final int OPEN = 1;
+  private static final int EXPLAIN = 3;
 
   /** What follows the header. */
-  sealed interface Body permits Open, Chunk, Explain, Abort {}
+  public sealed interface Body permits Open, Chunk, Explain {}
 
   /** A member's first message of each round, to every other. */
-  record Open(long signature, Offer offer) implements Body {}
+  record Open(long signature, boolean yields, Offer offer) implements Body {}
 
   /** The facts behind a signature, sent only once signatures have differed. */
   record Explain(List<String> facts) implements Body {}
 
-  /** The sender leaves the group, and says why, so that the others can name the first cause. */
-  record Abort(boolean mismatch, String reason) implements Body {}
+  /** Whether a message that starts with this byte belongs to a round. */
+  public static boolean isKind(int kind) {
+    return kind >= OPEN && kind <= EXPLAIN;
+  }
 
-  static ByteBuf header(ByteBuf out, int kind, int phase, int view, long round) {
+  public static ByteBuf header(ByteBuf out, int kind, int phase, int view, long round) {
     return out.writeByte(kind).writeByte(phase).writeShortLE(0).writeIntLE(view).writeLongLE(round);
   }
 
   /** Encodes anything but a chunk, which is written in place. */
   void write(ByteBuf out) {
     if (body instanceof Open open) {
-      open.offer.write(header(out, 1, 0, view, round).writeLongLE(open.signature));
+      open.offer.write(
+          header(out, OPEN, open.yields ? 1 : 0, view, round).writeLongLE(open.signature));
     } else if (body instanceof Explain explain) {
-      header(out, 3, 0, view, round).writeIntLE(explain.facts.size());
-      explain.facts.forEach(fact -> Fields.writeText(out, fact));
-    } else if (body instanceof Abort abort) {
-      Fields.writeText(header(out, 4, 0, view, round).writeBoolean(abort.mismatch), abort.reason);
+      Fields.writeList(
+          header(out, EXPLAIN, 0, view, round), explain.facts, fact -> Fields.writeText(out, fact));
     }
   }
 
   /** Takes over the parcel: a chunk keeps it, and anything else closes it. */
-  static Message read(Parcel parcel) {
+  public static Message read(Parcel parcel) {
     Body body = null;
     try {
       Fields in = new Fields(parcel.bytes());
@@ -62,10 +67,9 @@ record Message(int view, long round, Body body) {
       long round = in.i64();
       body =
           switch (kind) {
-            case 1 -> new Open(in.i64(), Offer.read(in));
+            case OPEN -> new Open(in.i64(), phase == 1, Offer.read(in));
             case Chunk.KIND -> new Chunk(phase, in.i64(), parcel);
-            case 3 -> new Explain(in.list(in::text));
-            case 4 -> new Abort(in.u8() != 0, in.text());
+            case EXPLAIN -> new Explain(in.list(in::text));
             default -> throw new MalformedException("sent an unknown kind of message");
           };
       return new Message(view, round, body);
@@ -76,7 +80,7 @@ record Message(int view, long round, Body body) {
     }
   }
 
-  void discard() {
+  public void discard() {
     if (body instanceof Chunk chunk) {
       chunk.close();
     }

@@ -3,6 +3,7 @@ package io.gradwire.internal.exchange;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
+import java.util.List;
 
 /**
  * What a member brings to a round. It travels in the round's first message.
@@ -10,19 +11,31 @@ import io.netty.buffer.ByteBuf;
  * @param weight how many examples are behind its tensor
  * @param share what its term is multiplied by, and adds to the divisor
  * @param frameBytes the size of its frame, in an exchange of frames
+ * @param joins whether this is its first round in a group that was running before it came
  */
-public record Offer(Status status, double weight, double share, long frameBytes) {
+public record Offer(Status status, double weight, double share, long frameBytes, boolean joins) {
   /** The largest weight, which keeps every sum of weights finite. */
   public static final double MAX_WEIGHT = 1e30;
 
   /** Brings nothing. */
   public static final Offer NOTHING = new Offer(Status.NO_WEIGHT, 0, 0, 0);
 
+  /** Holds back a tensor that was computed before its member had caught up. */
+  public static final Offer STALE = new Offer(Status.STALE, 0, 0, 0);
+
+  private static final int JOINS = 0x80;
+  private static final List<Status> STATUSES = List.of(Status.values());
+
   /** Whether the member contributes. Its place in this list is its code on the wire. */
   public enum Status {
     CONTRIBUTES,
     NO_WEIGHT,
-    NOT_FINITE
+    NOT_FINITE,
+    STALE
+  }
+
+  public Offer(Status status, double weight, double share, long frameBytes) {
+    this(status, weight, share, frameBytes, false);
   }
 
   /** Contributes with a weight of 1. */
@@ -30,31 +43,34 @@ public record Offer(Status status, double weight, double share, long frameBytes)
     return new Offer(Status.CONTRIBUTES, 1, 1, frameBytes);
   }
 
+  public Offer joining() {
+    return new Offer(status, weight, share, frameBytes, true);
+  }
+
   public boolean contributes() {
     return status == Status.CONTRIBUTES;
   }
 
-  @SuppressWarnings("EnumOrdinal")
   void write(ByteBuf out) {
-    out.writeByte(status.ordinal())
+    out.writeByte(STATUSES.indexOf(status) | (joins ? JOINS : 0))
         .writeDoubleLE(weight)
         .writeDoubleLE(share)
         .writeLongLE(frameBytes);
   }
 
-  @SuppressWarnings("EnumOrdinal")
   static Offer read(Fields in) {
-    int code = in.u8();
+    int first = in.u8();
+    int code = first & ~JOINS;
     double weight = Double.longBitsToDouble(in.i64());
     double share = Double.longBitsToDouble(in.i64());
     long frameBytes = in.i64();
     boolean weightFits = code == 0 ? weight > 0 : weight == 0 && frameBytes == 0;
-    if (code >= Status.values().length
+    if (code >= STATUSES.size()
         || !weightFits
         || !(share >= weight && share <= MAX_WEIGHT)
         || frameBytes < 0) {
       throw new MalformedException("opened a round with impossible numbers");
     }
-    return new Offer(Status.values()[code], weight, share, frameBytes);
+    return new Offer(STATUSES.get(code), weight, share, frameBytes, first != code);
   }
 }

@@ -6,56 +6,51 @@ import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.transport.internal.Addresses;
-import io.gradwire.transport.internal.Parcel;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Queue;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One member's side of the sequence of rounds.
+ * One member's side of the rounds of one view.
  *
  * <p>A round opens with a message to every other member and ends only after hearing from each, so a
  * peer is at most one round ahead; its early messages wait here. Data follows the opening at once,
- * with no negotiation. A lost peer fails a round only if the round still needs it: a peer that has
- * sent everything may close while we finish.
+ * with no negotiation.
  */
 public final class Rounds {
-  private static final int MAX_REASON_CHARS = 2000;
-
-  /** What a finished round leaves. The offers are in the order of the view. */
-  public record Outcome(long number, List<Offer> offers, long bytesSent) {}
-
   private record Current(Call call, Agreement agreement, Exchange exchange, Sender sender) {}
-
-  /** Why a peer has gone, and the round in which it found a mismatch, or -1. */
-  private record Loss(String reason, long mismatchRound) {}
 
   private final int view;
   private final int self;
+  private final List<Integer> ranks;
   private final List<String> names;
   private final Outbox outbox;
   private final List<Queue<Message>> mail = new ArrayList<>();
-
-  /** Why peers have gone, in the order in which we heard. */
-  private final Map<Integer, Loss> losses = new LinkedHashMap<>();
-
   private long round;
+  private long bytesSent;
   private @Nullable Current current;
 
-  /** {@code names} says how errors refer to each member. */
-  public Rounds(int view, int self, List<String> names, Outbox outbox) {
+  /** {@code names} says how errors refer to each member, and {@code round} is the first. */
+  public Rounds(
+      int view, int self, List<Integer> ranks, List<String> names, long round, Outbox outbox) {
     this.view = view;
     this.self = self;
+    this.ranks = ranks;
     this.names = names;
+    this.round = round;
     this.outbox = outbox;
     names.forEach(name -> mail.add(new ArrayDeque<>()));
+  }
+
+  public boolean isOpen() {
+    return current != null;
+  }
+
+  /** What the latest round has sent. */
+  public long bytesSent() {
+    return current == null ? bytesSent : current.sender.bytes();
   }
 
   /** Starts the next round. */
@@ -64,41 +59,23 @@ public final class Rounds {
         new Current(
             call, new Agreement(call, names.size()), exchange, new Sender(outbox, view, round));
     current = next;
-    Message.Open open = new Message.Open(call.signature(), offer);
+    Message.Open open = new Message.Open(call.signature(), call.yields(), offer);
     sendToPeers(next.sender, open);
     take(next, self, open);
   }
 
   /** Takes over a message from a peer. */
-  public void deliver(int peer, Parcel parcel) {
-    try {
-      Message message = Message.read(parcel);
-      if (message.body() instanceof Message.Abort abort) {
-        losses.putIfAbsent(
-            peer,
-            new Loss(
-                names.get(peer) + " left the group after this: " + abort.reason(),
-                abort.mismatch() ? message.round() : -1));
-      } else {
-        mail.get(peer).add(message);
-      }
-    } catch (MalformedException e) {
-      throw blame(peer, Addresses.reason(e));
-    }
-  }
-
-  /** Notes that nothing more will come from a peer. */
-  public void lost(int peer, String reason) {
-    losses.putIfAbsent(peer, new Loss(names.get(peer) + " " + reason, -1));
+  public void deliver(int peer, Message message) {
+    mail.get(peer).add(message);
   }
 
   /**
    * Does all that can be done without more input.
    *
-   * @return the round's outcome, or null if it must wait
+   * @return the round's result, or null if it must wait
    * @throws GradwireException if it cannot finish
    */
-  public @Nullable Outcome advance() {
+  public @Nullable Result advance() {
     Current now = requireNonNull(current, "no round has begun");
     for (int peer = 0; peer < mail.size(); peer++) {
       readMail(now, peer);
@@ -108,22 +85,23 @@ public final class Rounds {
       progress = !now.agreement.isDisputed() && now.exchange.step(now.sender);
       now.sender.flush();
     }
-    losses.forEach(
-        (peer, loss) -> {
-          if (loss.mismatchRound() == round) {
-            throw new MismatchException(heading() + loss.reason());
-          }
-          if (needs(now, peer)) {
-            throw new GroupLostException(heading() + loss.reason());
-          }
-        });
-    if (!now.agreement.isReached()
-        || peers().anyMatch(peer -> needs(now, peer))
-        || !now.exchange.isSettled()) {
+    if (!now.agreement.isReached() || !now.exchange.isSettled()) {
       return null;
     }
+    for (int peer = 0; peer < mail.size(); peer++) {
+      if (needs(peer)) {
+        return null;
+      }
+    }
     current = null;
-    return new Outcome(round++, now.agreement.offers(), now.sender.bytes());
+    bytesSent = now.sender.bytes();
+    return new Result(
+        round++,
+        view,
+        ranks,
+        now.agreement.offers(),
+        now.exchange instanceof DenseExchange,
+        now.exchange.parts());
   }
 
   private void readMail(Current now, int peer) {
@@ -136,15 +114,31 @@ public final class Rounds {
           throw new MalformedException(
               "sent a message of view " + message.view() + ", round " + message.round());
         }
-        if (early) {
+        if (early || givesWay(now, peer, message)) {
           return;
         }
         take(now, peer, message.body());
         queue.remove();
       }
     } catch (MalformedException e) {
-      throw blame(peer, Addresses.reason(e));
+      throw blame(heading() + names.get(peer), e);
     }
+  }
+
+  /**
+   * Whether the peer will leave on seeing our call, so that the round must wait for a view without
+   * it.
+   */
+  private boolean givesWay(Current now, int peer, Message message) {
+    if (!(message.body() instanceof Message.Open open) || open.yields() == now.call.yields()) {
+      return false;
+    }
+    if (now.call.yields()) {
+      now.sender.flush();
+      throw new GaveWayException(
+          heading() + names.get(peer) + " went on, so this worker left the group");
+    }
+    return true;
   }
 
   private void take(Current now, int member, Message.Body body) {
@@ -154,7 +148,7 @@ public final class Rounds {
       if (agreement.open(member, open)) {
         now.exchange.opened(member, open.offer());
       } else if (!disputedBefore) {
-        sendToPeers(now.sender, agreement.explanation());
+        sendToPeers(now.sender, new Message.Explain(now.call.explanation()));
       }
       if (agreement.isReached()) {
         now.exchange.agreed(agreement.offers());
@@ -169,62 +163,55 @@ public final class Rounds {
       }
     } else if (body instanceof Message.Explain explain && agreement.differs(member)) {
       throw new MismatchException(
-          heading() + agreement.difference(names.get(self), names.get(member), explain.facts()));
+          heading() + now.call.difference(names.get(self), names.get(member), explain.facts()));
     }
   }
 
-  private boolean needs(Current now, int peer) {
+  /** Whether the open round cannot finish without a member. One that has sent everything may go. */
+  public boolean needs(int member) {
+    Current now = requireNonNull(current, "no round has begun");
     Agreement agreement = now.agreement;
-    return !agreement.hasOpened(peer)
-        || agreement.differs(peer)
-        || (!agreement.isDisputed() && now.exchange.needs(peer));
-  }
-
-  private IntStream peers() {
-    return IntStream.range(0, names.size()).filter(member -> member != self);
+    return member != self
+        && (!agreement.hasOpened(member)
+            || agreement.differs(member)
+            || (!agreement.isDisputed()
+                && (now.exchange.awaits(member) || now.exchange.owes(member))));
   }
 
   private void sendToPeers(Sender sender, Message.Body body) {
-    peers().forEach(peer -> sender.control(peer, body));
+    for (int member = 0; member < names.size(); member++) {
+      if (member != self) {
+        sender.control(member, body);
+      }
+    }
   }
 
-  /** The start of an error about the current round. */
-  public String heading() {
+  private String heading() {
     return (current == null ? "" : current.call.title() + " ") + "round " + round + ": ";
   }
 
-  /** Says whom the current round waits for. */
-  public String awaited() {
+  /** Says how far a peer has come in the open round, as a phrase that follows its name. */
+  public String progressOf(int peer) {
     Current now = requireNonNull(current, "no round has begun");
-    return peers()
-        .filter(peer -> needs(now, peer))
-        .mapToObj(
-            peer ->
-                names.get(peer)
-                    + (now.agreement.hasOpened(peer)
-                        ? " has not finished its transfer"
-                        : " has not made this call"))
-        .collect(Collectors.joining(", "));
+    if (!now.agreement.hasOpened(peer)) {
+      return (round == 0 ? "has reached no round" : "has reached round " + (round - 1))
+          + " and has not made this call, so all its bytes are missing";
+    }
+    long reached = mail.get(peer).isEmpty() ? round : round + 1;
+    String bytes =
+        now.exchange.awaits(peer)
+            ? ", and some of its bytes are missing"
+            : now.exchange.owes(peer) ? ", and has not taken all our bytes" : "";
+    return "has reached round " + reached + bytes;
   }
 
-  /** The error for a peer that broke the protocol. */
-  public GroupLostException blame(int peer, String phrase) {
+  /** The error for a peer that broke the protocol. {@code who} ends with its name. */
+  public static GroupLostException blame(String who, MalformedException fault) {
     return new GroupLostException(
-        heading()
-            + names.get(peer)
+        who
             + " "
-            + phrase
+            + fault.getMessage()
             + "; this is a fault of gradwire or of the network, so please report it");
-  }
-
-  /** Tells the peers why this member stops. */
-  public void abort(boolean mismatch, String reason) {
-    Sender sender = new Sender(outbox, view, round);
-    sendToPeers(
-        sender,
-        new Message.Abort(
-            mismatch, reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS))));
-    sender.flush();
   }
 
   /** Frees every message that it holds. */

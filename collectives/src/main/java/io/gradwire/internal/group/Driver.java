@@ -2,81 +2,148 @@ package io.gradwire.internal.group;
 
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Exchange;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Rounds;
-import io.gradwire.internal.membership.Applicant;
 import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.protocol.Participant;
+import io.gradwire.internal.protocol.Task;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Runs rounds on the calling thread: feeds events to the protocol until the round is done, has
- * failed or is out of time. The first failure takes this member out of the group for good.
+ * Drives a {@link Participant}. During a call the caller's thread does so, which spares a round any
+ * handing over between threads. Between calls a thread of its own does, so that a view change, a
+ * redial or a joiner never waits for this worker's next call. The first failure ends it for good.
  */
 final class Driver {
-  /** How long a member that has failed waits for the others to hear why. */
-  static final Duration LAST_WORDS = Duration.ofSeconds(1);
-
-  private final Peers peers;
+  private final Participant participant;
   private final Inbox inbox;
-  private final Rounds rounds;
-  private final Duration callTimeout;
-  private final ReentrantLock lock = new ReentrantLock();
-  private volatile boolean closed;
+  private final ReentrantLock engine = new ReentrantLock();
+  private volatile @Nullable String cancellation;
   private volatile @Nullable Throwable failure;
 
-  Driver(Roster roster, int self, Peers peers, Inbox inbox, Duration callTimeout) {
-    this.peers = peers;
+  /** The newest view while this worker is on its way in, and otherwise null. */
+  private volatile @Nullable Roster approaching;
+
+  Driver(Participant participant, Inbox inbox) {
+    this.participant = participant;
     this.inbox = inbox;
-    this.callTimeout = callTimeout;
-    rounds =
-        new Rounds(
-            roster.view(),
-            self,
-            roster.members().stream().map(Applicant::toString).toList(),
-            peers);
   }
 
-  /** Runs one public call, if the group is intact and no other call is running. */
-  <T> T call(Supplier<T> body) {
-    boolean locked = lock.tryLock();
-    try {
-      if (closed) {
-        throw new IllegalStateException("the communicator is closed");
+  void startKeeper() {
+    Thread keeper = new Thread(this::keep, "gradwire-keeper");
+    keeper.setDaemon(true);
+    keeper.start();
+  }
+
+  private void keep() {
+    while (!inbox.isClosed()) {
+      try {
+        inbox.awaitUrgent(Participant.TICK_NS);
+      } catch (InterruptedException e) {
+        engine.lock();
+        try {
+          fail(new GroupLostException("the communicator's own thread was interrupted"));
+        } finally {
+          engine.unlock();
+        }
+        return;
       }
-      if (!locked) {
-        throw new IllegalStateException(
-            "another thread is inside a call of this communicator; make one call at a time, in the"
-                + " same order on every rank");
-      }
-      Throwable earlier = failure;
-      if (earlier != null) {
-        String message = "the group failed earlier: " + Addresses.reason(earlier);
-        throw earlier instanceof MismatchException
-            ? new MismatchException(message)
-            : new GroupLostException(message);
-      }
-      return body.get();
-    } finally {
-      if (locked) {
-        lock.unlock();
+      if (engine.tryLock()) {
+        try {
+          advance();
+        } catch (RuntimeException | Error e) {
+          fail(e);
+        } finally {
+          engine.unlock();
+        }
       }
     }
   }
 
-  /** Runs something that must not overlap a call, after any that is running. */
-  void betweenCalls(Runnable action) {
-    lock.lock();
+  private void advance() {
+    inbox.drain();
+    participant.advance();
+    Roster roster = participant.roster();
+    if (participant.isIn()) {
+      approaching = null;
+    } else if (roster != null || approaching == null) {
+      approaching = roster != null ? roster : new Roster(1, List.of());
+    }
+  }
+
+  @Nullable Roster approaching() {
+    return approaching;
+  }
+
+  @Nullable Throwable failure() {
+    return failure;
+  }
+
+  /** Throws if the group has failed. */
+  void requireIntact() {
+    Throwable earlier = failure;
+    if (earlier != null) {
+      String message = "the group failed earlier: " + Addresses.reason(earlier);
+      throw earlier instanceof MismatchException
+          ? new MismatchException(message)
+          : new GroupLostException(message);
+    }
+  }
+
+  /** Ends the running wait and every later one with a reason, or with null lets them run again. */
+  void cancel(@Nullable String reason) {
+    cancellation = reason;
+    inbox.wake();
+  }
+
+  /**
+   * Starts a task and waits for it. Any failure takes this worker out of the group, since the
+   * others may have finished what it could not.
+   *
+   * @param remedy ends the error if the time runs out
+   */
+  <T> T await(Function<Participant, Task<T>> start, Duration timeout, String remedy) {
+    engine.lock();
+    inbox.setAttended(true);
     try {
-      action.run();
+      requireIntact();
+      return orLeave(() -> pump(start.apply(participant), timeout, remedy));
     } finally {
-      lock.unlock();
+      inbox.setAttended(false);
+      engine.unlock();
+    }
+  }
+
+  private <T> T pump(Task<T> task, Duration timeout, String remedy) {
+    long startNs = System.nanoTime();
+    while (true) {
+      advance();
+      T outcome = task.poll();
+      if (outcome != null) {
+        return outcome;
+      }
+      long leftNs = timeout.toNanos() - (System.nanoTime() - startNs);
+      if (cancellation != null) {
+        throw new GroupLostException(task.heading() + cancellation);
+      }
+      if (leftNs <= 0) {
+        throw new GroupLostException(
+            "%sno result after %s: %s; %s"
+                .formatted(
+                    task.heading(), Quantities.format(timeout), participant.awaited(), remedy));
+      }
+      try {
+        inbox.runNext(participant.isBusy() ? 0 : Math.min(leftNs, Participant.TICK_NS));
+      } catch (InterruptedException e) {
+        Thread.currentThread().interrupt();
+        throw new GroupLostException(
+            task.heading() + "the call was interrupted, so this worker left the group");
+      }
     }
   }
 
@@ -85,82 +152,34 @@ final class Driver {
     try {
       return work.get();
     } catch (RuntimeException | Error e) {
-      leave(e);
+      engine.lock();
+      try {
+        fail(e);
+      } finally {
+        engine.unlock();
+      }
       throw e;
     }
   }
 
-  /** Runs one round, inside {@link #call}. */
-  Rounds.Outcome run(Call call, Offer offer, Exchange exchange) {
-    return orLeave(
-        () -> {
-          long deadlineNs = System.nanoTime() + callTimeout.toNanos();
-          rounds.begin(call, offer, exchange);
-          Rounds.Outcome outcome = rounds.advance();
-          while (outcome == null) {
-            for (Inbox.Event event = next(deadlineNs); event != null; event = inbox.poll()) {
-              if (event instanceof Inbox.Received received) {
-                rounds.deliver(peers.indexOf(received.rank()), received.parcel());
-              } else if (event instanceof Inbox.Closed gone) {
-                rounds.lost(peers.indexOf(gone.rank()), gone.reason());
-              }
-            }
-            outcome = rounds.advance();
-          }
-          return outcome;
-        });
-  }
-
-  private Inbox.Event next(long deadlineNs) {
-    if (closed) {
-      throw new GroupLostException(
-          rounds.heading() + "the communicator was closed during the call");
-    }
-    try {
-      long leftNs = deadlineNs - System.nanoTime();
-      Inbox.Event event = leftNs > 0 ? inbox.await(leftNs) : null;
-      if (event == null) {
-        throw new GroupLostException(
-            "%sno result after %s: %s; raise GRADWIRE_CALL_TIMEOUT if it is only slow"
-                .formatted(rounds.heading(), Quantities.format(callTimeout), rounds.awaited()));
+  private void fail(Throwable cause) {
+    if (failure == null) {
+      failure = cause;
+      try {
+        participant.abort(cause instanceof MismatchException, Addresses.reason(cause));
+      } catch (IllegalStateException noMemory) {
+        cause.addSuppressed(noMemory);
       }
-      return event;
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new GroupLostException(
-          rounds.heading() + "the call was interrupted, so this worker left the group");
     }
   }
 
-  private void leave(Throwable cause) {
-    if (failure != null) {
-      return;
-    }
-    failure = cause;
-    rounds.discard();
+  /** Says goodbye on every connection. */
+  void hangUp() {
+    engine.lock();
     try {
-      rounds.abort(cause instanceof MismatchException, Addresses.reason(cause));
-    } catch (IllegalStateException noMemory) {
-      cause.addSuppressed(noMemory);
+      participant.close();
     } finally {
-      peers.hangUp();
+      engine.unlock();
     }
-  }
-
-  boolean isIntact() {
-    return !closed && failure == null;
-  }
-
-  /** Ends a running call, and then frees the network. */
-  void close() {
-    closed = true;
-    inbox.wake();
-    betweenCalls(
-        () -> {
-          // The peers may still need the end of our last round, however slow the link.
-          peers.close(failure == null ? callTimeout : LAST_WORDS);
-          rounds.discard();
-          inbox.discard();
-        });
   }
 }

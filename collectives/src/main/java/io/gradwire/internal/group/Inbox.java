@@ -1,65 +1,143 @@
 package io.gradwire.internal.group;
 
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.mesh.Tether;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Transport;
+import io.netty.buffer.ByteBuf;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
-import org.jspecify.annotations.Nullable;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Supplier;
 
 /**
- * Carries events from the transport's thread to the caller's. The transport's windows bound the
- * messages in it, and a connection adds one notice of room for each time it was found full.
+ * Carries events from the transport's thread to whichever thread drives the protocol. The
+ * transport's windows bound the messages in it, and a connection adds one notice of room for each
+ * time it was found full.
  */
 final class Inbox {
-  /** Something that happened on the connection to a rank. */
-  sealed interface Event {}
-
-  record Received(int rank, Parcel parcel) implements Event {}
-
-  record Closed(int rank, String reason) implements Event {}
-
-  /** Nothing to read, but something to look at again. */
-  record Wake() implements Event {}
+  private record Event(Runnable action, Runnable discard) {}
 
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
+  private final Semaphore bell = new Semaphore(0);
+  private volatile boolean attended;
+  private volatile boolean closed;
 
-  Connection.Listener listener(int rank) {
-    return new Connection.Listener() {
-      @Override
-      public void received(Parcel parcel) {
-        events.add(new Received(rank, parcel));
-      }
+  /** A listener whose calls reach {@code target} through this inbox. */
+  Connection.Listener relay(Connection.Listener target) {
+    return new Relay(() -> target);
+  }
 
-      @Override
-      public void writable() {
-        wake();
-      }
-
-      @Override
-      public void closed(String reason) {
-        events.add(new Closed(rank, reason));
-      }
+  /** An acceptor whose connections reach {@code target} through this inbox. */
+  Transport.Acceptor acceptor(Transport.Acceptor target) {
+    return (connection, greeting) -> {
+      AtomicReference<Connection.Listener> listener = new AtomicReference<>();
+      add(() -> listener.set(target.accepted(connection, greeting)), connection::abort, true);
+      return new Relay(() -> requireNonNull(listener.get()));
     };
   }
 
+  private final class Relay implements Connection.Listener {
+    private final Supplier<Connection.Listener> target;
+
+    Relay(Supplier<Connection.Listener> target) {
+      this.target = target;
+    }
+
+    @Override
+    public void opened(Connection connection) {
+      add(() -> target.get().opened(connection), connection::abort, true);
+    }
+
+    /** A round's messages are of no use until the caller comes, so they wake no other thread. */
+    @Override
+    public void received(Parcel parcel) {
+      ByteBuf bytes = parcel.bytes();
+      int kind = bytes.isReadable() ? bytes.getUnsignedByte(bytes.readerIndex()) : 0;
+      add(
+          () -> target.get().received(parcel),
+          parcel::close,
+          !Message.isKind(kind) && kind != Tether.ACK);
+    }
+
+    @Override
+    public void writable() {
+      wake();
+    }
+
+    @Override
+    public void stalled(boolean silent) {
+      add(() -> target.get().stalled(silent), Inbox::nothing, true);
+    }
+
+    @Override
+    public void closed(Ending ending, String reason) {
+      add(() -> target.get().closed(ending, reason), Inbox::nothing, true);
+    }
+  }
+
+  private void add(Runnable action, Runnable discard, boolean urgent) {
+    events.add(new Event(action, discard));
+    if (closed) {
+      discardAll();
+    } else if (urgent && !attended) {
+      bell.release();
+    }
+  }
+
+  private static void nothing() {}
+
   void wake() {
-    events.add(new Wake());
+    add(Inbox::nothing, Inbox::nothing, true);
   }
 
-  @Nullable Event poll() {
-    return events.poll();
+  /** Says whether a caller is waiting on this inbox, so that nobody else need be woken. */
+  void setAttended(boolean now) {
+    attended = now;
   }
 
-  @Nullable Event await(long timeoutNs) throws InterruptedException {
-    return events.poll(timeoutNs, TimeUnit.NANOSECONDS);
+  /** Runs the events that are there. */
+  void drain() {
+    for (Event event = events.poll(); event != null; event = events.poll()) {
+      event.action.run();
+    }
   }
 
-  void discard() {
-    for (Event event = poll(); event != null; event = poll()) {
-      if (event instanceof Received received) {
-        received.parcel.close();
-      }
+  /** Waits for an event, and runs it if it comes in time. */
+  void runNext(long timeoutNs) throws InterruptedException {
+    Event event = events.poll(timeoutNs, TimeUnit.NANOSECONDS);
+    if (event != null) {
+      event.action.run();
+    }
+  }
+
+  /** Waits for an event that should not wait for the next call. */
+  void awaitUrgent(long timeoutNs) throws InterruptedException {
+    if (bell.tryAcquire(timeoutNs, TimeUnit.NANOSECONDS)) {
+      bell.drainPermits();
+    }
+  }
+
+  boolean isClosed() {
+    return closed;
+  }
+
+  /** Frees what is there, and all that comes later. */
+  void close() {
+    closed = true;
+    bell.release();
+    discardAll();
+  }
+
+  private void discardAll() {
+    for (Event event = events.poll(); event != null; event = events.poll()) {
+      event.discard.run();
     }
   }
 }

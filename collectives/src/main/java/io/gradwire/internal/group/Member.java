@@ -3,98 +3,101 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Weights;
-import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.call.Collective;
+import io.gradwire.internal.call.ExactCall;
+import io.gradwire.internal.call.Gathering;
+import io.gradwire.internal.call.Reductions;
 import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.internal.exchange.Exchange;
-import io.gradwire.internal.exchange.FrameExchange;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.membership.Rendezvous;
+import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.protocol.Departure;
+import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
-import java.util.Objects;
-import java.util.Set;
-import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.concurrent.CancellationException;
 import java.util.function.Supplier;
-import java.util.stream.Collectors;
-import java.util.stream.IntStream;
-import org.jspecify.annotations.Nullable;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * The one implementation of {@link Communicator}, with the extra calls that our own modules use.
  */
 public final class Member implements Communicator {
-  /** The most that a member may give to {@link #gather}. */
-  private static final int MAX_NOTE_BYTES = 1 << 16;
+  private static final Logger LOG = LoggerFactory.getLogger(Member.class);
+  private static final String IF_SLOW = "raise GRADWIRE_CALL_TIMEOUT if it is only slow";
 
-  private record Place(int number, List<Integer> members, int index) implements View {}
+  /** Joining has deadlines of its own, and these stand still while a transfer moves. */
+  private static final Duration NO_LIMIT = Duration.ofDays(365);
+
+  private record Place(int number, List<Integer> members, int index, boolean isJoining)
+      implements View {}
 
   private final Settings settings;
-  private final View view;
-  private final Peers peers;
+  private final Station station;
   private final Driver driver;
+  private final Turns turns = new Turns();
+  private final Reductions reductions;
   private final Kernels kernels;
-  private final List<Reducer> reducers = new CopyOnWriteArrayList<>();
+  private final Participant participant;
+  private final int rank;
+  private volatile View view;
+  private boolean departed;
+  private boolean freed;
 
-  private Member(
-      Settings settings,
-      Kernels kernels,
-      @Nullable Transport transport,
-      Rendezvous rendezvous,
-      Inbox inbox) {
+  private Member(Settings settings, Station station, Kernels kernels) {
     this.settings = settings;
+    this.station = station;
     this.kernels = kernels;
-    Roster roster = rendezvous.roster();
-    peers = new Peers(transport, rendezvous);
-    view = new Place(roster.view(), roster.ranks(), peers.indexOf(settings.rank()));
-    driver = new Driver(roster, view.index(), peers, inbox, settings.callTimeout());
+    reductions = new Reductions(settings.kernels());
+    participant = station.open(settings, reductions);
+    driver = new Driver(participant, station.inbox());
+    Roster roster = driver.await(Participant::join, NO_LIMIT, IF_SLOW);
+    rank = participant.rank();
+    view =
+        roster.ranks().contains(rank)
+            ? place(roster.view(), roster.ranks(), rank, false)
+            : outlook(roster, rank);
+    if (settings.size() > 1) {
+      driver.startKeeper();
+    }
   }
 
-  /** Forms the group on a medium. */
+  /** Forms or joins the group on a medium. */
   public static Member join(Settings settings, Medium medium) {
     return join(settings, () -> new NettyTransport(settings.transport(), medium));
   }
 
-  /** Forms the group on a transport, which is made only if there are peers. */
+  /** Forms or joins the group on a transport, which is made only if there can be peers. */
   public static Member join(Settings settings, Supplier<Transport> transports) {
     Kernels kernels = settings.kernels().open();
-    Inbox inbox = new Inbox();
-    if (settings.size() == 1) {
-      return new Member(settings, kernels, null, Rendezvous.alone(), inbox);
-    }
-    Transport transport = transports.get();
+    Station station = new Station(settings.size() == 1 ? null : transports.get());
     Member member = null;
     try {
-      member =
-          new Member(
-              settings,
-              kernels,
-              transport,
-              Rendezvous.form(settings, transport, inbox::listener),
-              inbox);
+      member = new Member(settings, station, kernels);
       return member;
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      throw new GroupLostException(
-          "the group did not form: this worker was interrupted while joining");
     } finally {
       if (member == null) {
-        transport.close(Driver.LAST_WORDS);
-        inbox.discard();
+        station.close(Station.LAST_WORDS, false);
         kernels.close();
       }
     }
@@ -109,18 +112,31 @@ public final class Member implements Communicator {
             + " is not gradwire's communicator; pass the one that Communicator.builder() made");
   }
 
+  private static View place(int number, List<Integer> ranks, int rank, boolean joining) {
+    return new Place(number, ranks, ranks.indexOf(rank), joining);
+  }
+
+  /** The view as it would be with a joiner in it. */
+  private static View outlook(Roster roster, int rank) {
+    return place(
+        roster.view(),
+        Stream.concat(roster.ranks().stream(), Stream.of(rank)).distinct().sorted().toList(),
+        rank,
+        true);
+  }
+
   public Settings settings() {
     return settings;
   }
 
   /** Whether calls can still succeed. */
   public boolean isIntact() {
-    return driver.isIntact();
+    return !turns.hasEnded() && driver.failure() == null;
   }
 
   @Override
   public int rank() {
-    return settings.rank();
+    return rank;
   }
 
   @Override
@@ -130,53 +146,67 @@ public final class Member implements Communicator {
 
   @Override
   public View view() {
-    return view;
+    Roster ahead = driver.approaching();
+    View last = view;
+    if (ahead == null || !isIntact()) {
+      return last;
+    }
+    return ahead.members().isEmpty()
+        ? place(last.number(), last.members(), rank, true)
+        : outlook(ahead, rank);
+  }
+
+  /** Runs one public call, if the group is intact and no other call is running. */
+  <T> T call(Supplier<T> body) {
+    return turns.call(
+        () -> {
+          driver.requireIntact();
+          return body.get();
+        });
+  }
+
+  /** Runs one round, inside {@link #call}. */
+  <T> T run(Collective<T> collective) {
+
+    Result result =
+        driver.await(participant -> participant.run(collective), settings.callTimeout(), IF_SLOW);
+    if (result.view() != view.number()
+        || view.isJoining()
+        || !result.ranks().equals(view.members())) {
+      view = place(result.view(), result.ranks(), rank, false);
+    }
+    return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
   }
 
   @Override
   public Round allReduce(Tensor tensor, ReduceOp op) {
-    int members = view.members().size();
-    Weights weights = Weights.sum(members, op == ReduceOp.MEAN ? members : 1);
-    DenseExchange.Combiner combiner =
-        switch (op) {
-          case SUM, MEAN -> (offset, terms, out) -> kernels.sum(terms, weights, out);
-          case MIN, MAX -> (offset, terms, out) -> kernels.extreme(terms, op == ReduceOp.MAX, out);
-        };
-    Call call =
-        Call.of("allReduce").with("the operation " + op, "use the same ReduceOp on every rank");
-    return exact(call, Offer.plain(0), tensor, combiner);
+    ExactCall sum = ExactCall.allReduce(tensor, op, kernels);
+    return call(() -> run(sum));
   }
 
-  /** An all-reduce with one contributor, so that the root sends under two tensors for any N. */
   @Override
   public Round broadcast(Tensor tensor, int root) {
-    if (!view.members().contains(root)) {
+    List<Integer> members = view().members();
+    if (!members.contains(root)) {
       throw new IllegalArgumentException(
-          "the root is " + root + ", but the members are " + view.members());
+          "the root is " + root + ", but the members are " + members);
     }
-    return exact(
-        Call.of("broadcast").with("the root " + root, "name the same root on every rank"),
-        root == rank() ? Offer.plain(0) : Offer.NOTHING,
-        tensor,
-        (offset, terms, out) -> kernels.copy(terms.get(0), out));
+    Round round = tryBroadcast(tensor, root);
+    if (round.contributors().isEmpty()) {
+      throw new IllegalStateException(
+          "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast from one of %s"
+              .formatted(
+                  round.number(),
+                  root,
+                  view.members().stream().filter(member -> member != root).toList()));
+    }
+    return round;
   }
 
-  private Round exact(Call call, Offer offer, Tensor tensor, DenseExchange.Combiner combiner) {
-    SegmentedTensor.requireWritable(tensor);
-    return driver.call(
-        () -> {
-          Stopwatch watch = new Stopwatch();
-          Exchange exchange =
-              new DenseExchange(
-                  view.index(),
-                  view.members().size(),
-                  tensor,
-                  kernels,
-                  (offset, terms, out) ->
-                      watch.decoding(() -> combiner.combine(offset, terms, out)));
-          long bytes = offer.contributes() ? tensor.length() * tensor.dataType().bytes() : 0;
-          return watch.finish(driver.run(call.with(tensor), offer, exchange), view, bytes);
-        });
+  /** Broadcasts. If the root is lost, the round has no contributor and the tensor is unchanged. */
+  public Round tryBroadcast(Tensor tensor, int root) {
+    ExactCall copy = ExactCall.broadcast(tensor, root, root == rank, kernels);
+    return call(() -> run(copy));
   }
 
   @Override
@@ -184,49 +214,172 @@ public final class Member implements Communicator {
     gather(Call.of("barrier"), new byte[0]);
   }
 
-  /**
-   * Gives every member every member's note, in the order of the view, once they agree on a call.
-   */
-  public List<byte[]> gather(Call call, byte[] note) {
-    Objects.checkIndex(note.length, MAX_NOTE_BYTES + 1);
-    int members = view.members().size();
-    FrameExchange exchange =
-        new FrameExchange(
-            view.index(), FrameExchange.newFrames(members), Frame.of(note), MAX_NOTE_BYTES);
-    driver.call(() -> driver.run(call, Offer.plain(note.length), exchange));
-    return IntStream.range(0, members)
-        .mapToObj(member -> exchange.frame(member).toByteArray())
-        .toList();
+  /** Gives every member the members' notes by rank, once they agree on a call. */
+  public SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
+    return gather(call, UnaryOperator.identity(), note);
+  }
+
+  /** See {@link Gathering}. */
+  public SortedMap<Integer, byte[]> gather(Call door, UnaryOperator<Call> more, byte[] note) {
+    Gathering gathering = new Gathering(door, more, note);
+    return call(() -> run(gathering));
   }
 
   @Override
   public Reducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
-    return driver.call(
+    return call(() -> new Reducer(this, reductions, reductions.open(name, layout, compression)));
+  }
+
+  void betweenCalls(Runnable action) {
+    turns.between(action);
+  }
+
+  /** Brings a joiner's shared models up to date with the group's. */
+  public void catchUp() {
+    call(() -> driver.await(Participant::catchUp, settings.callTimeout(), IF_SLOW));
+  }
+
+  /**
+   * Writes a checkpoint, which takes the file's place only once the last round is final and the
+   * others have shown that this worker is still a member. Returns false, and warns, if it is not.
+   */
+  public boolean save(Supplier<Contents> contents, Path file) {
+    return call(
         () -> {
-          // Two open reducers may share a name, but a round must tell them apart.
-          Set<String> taken = reducers.stream().map(Reducer::name).collect(Collectors.toSet());
-          String unique = name;
-          for (int twin = 2; taken.contains(unique); twin++) {
-            unique = name + " #" + twin;
+          try {
+            if (view().isJoining()) {
+              throw new CancellationException();
+            }
+            contents
+                .get()
+                .save(
+                    file,
+                    () -> {
+                      if (!driver.await(Participant::confirm, settings.callTimeout(), IF_SLOW)) {
+                        throw new CancellationException();
+                      }
+                    });
+            return true;
+          } catch (CancellationException notAMember) {
+            LOG.warn(
+                "Not writing {}, since rank {} has yet to join or rejoin the group", file, rank);
+            return false;
           }
-          Reducer reducer =
-              new Reducer(
-                  unique, layout, compression, settings.kernels(), view, driver, reducers::remove);
-          reducers.add(reducer);
-          return reducer;
         });
   }
 
   @Override
   public long bytesSent() {
-    return peers.bytesSent();
+    return station.bytesSent();
+  }
+
+  @Override
+  public boolean leave(Duration deadline) {
+    if (deadline.isNegative()) {
+      throw new IllegalArgumentException(
+          "the deadline is " + deadline + "; give the time that leaving may take");
+    }
+    Duration limit = Collections.min(List.of(deadline, NO_LIMIT));
+    long startNs = System.nanoTime();
+    Supplier<Boolean> departure =
+        () -> {
+          boolean intact = isIntact();
+          turns.end("this worker has left the group");
+          Departure.Outcome outcome = null;
+          try {
+            outcome = intact ? depart(true, limit.minusNanos(System.nanoTime() - startNs)) : null;
+          } catch (GradwireException e) {
+            LOG.warn("Rank {} left, but {}", rank, e.getMessage());
+          }
+          if (outcome == Departure.Outcome.HANDED_OVER) {
+            LOG.info("Rank {} has left the group, and handed its residuals to a member", rank);
+          } else if (outcome == Departure.Outcome.NO_HEIR) {
+            LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
+          }
+          return outcome == Departure.Outcome.LEFT || outcome == Departure.Outcome.HANDED_OVER;
+        };
+    try {
+      Optional<Boolean> left = turns.next(limit, departure);
+      if (left.isPresent()) {
+        return left.get();
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    turns.end("this worker has left the group");
+    driver.cancel("this worker left the group during the call");
+    turns.between(driver::hangUp);
+    return false;
+  }
+
+  private Departure.Outcome depart(boolean bequeaths, Duration timeout) {
+    departed = true;
+    try {
+      return driver.await(
+          participant -> participant.leave(bequeaths),
+          timeout.isNegative() ? Duration.ZERO : timeout,
+          "allow more time");
+    } finally {
+      driver.hangUp();
+    }
   }
 
   @Override
   public void close() {
-    driver.close();
-    reducers.forEach(Reducer::close);
-    kernels.close();
+    boolean left = turns.hasEnded();
+    turns.end("the communicator is closed");
+    // Closing is the end of a try block, which must not cut short a handover on another thread.
+    if (!left) {
+      driver.cancel("the communicator was closed during the call");
+    }
+    turns.between(
+        () -> {
+          if (freed) {
+            return;
+          }
+          freed = true;
+          driver.cancel(null);
+          // An earlier interrupt must not cost the peers our last round; only a new one ends the
+          // wait.
+          boolean interrupted = Thread.interrupted();
+          try {
+            if (!left && !departed && driver.failure() == null) {
+              finish();
+            }
+          } finally {
+            driver.hangUp();
+            station.close(
+                driver.failure() == null && !left
+                    ? settings.transport().peerTimeout()
+                    : Station.LAST_WORDS,
+                settings.isElastic());
+            reductions.closeAll();
+            kernels.close();
+            if (interrupted) {
+              Thread.currentThread().interrupt();
+            }
+          }
+        });
+  }
+
+  /**
+   * Only where rounds can be redone is there a risk of leaving with bits that the others replace.
+   */
+  private void finish() {
+    try {
+      if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED) {
+        throw new GroupLostException(
+            "rank "
+                + rank
+                + " was evicted before it closed, so its last result may not be the group's; use a"
+                + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
+      }
+    } catch (GradwireException e) {
+      if (settings.isElastic()) {
+        throw e;
+      }
+      LOG.debug("Closing without every peer's confirmation", e);
+    }
   }
 }

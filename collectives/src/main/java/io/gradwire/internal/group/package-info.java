@@ -1,6 +1,6 @@
 /**
- * A live member: it drives the protocol's state machines with the transport's events, on the
- * caller's thread, and turns the public calls into rounds.
+ * A live member: it drives the protocol's state machines with the transport's events, and makes the
+ * public calls wait for them.
  */
 @NullMarked
 package io.gradwire.internal.group;

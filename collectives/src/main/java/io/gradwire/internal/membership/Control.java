@@ -1,66 +1,105 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.internal.wire.Fields;
-import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
-import io.netty.buffer.ByteBufUtil;
-import io.netty.buffer.Unpooled;
 import java.util.List;
 
 /** The messages between a worker and the coordinator: a type byte, then the fields in order. */
-sealed interface Control {
-  /** A worker applies. It is the greeting of its connection. */
-  record Join(int size, Applicant applicant) implements Control {}
+public sealed interface Control {
+  /** Where the type bytes start, above those of the messages between members. */
+  int FIRST_TYPE = 64;
+
+  /**
+   * A worker applies. It is the greeting of its connection.
+   *
+   * @param returning whether this incarnation may have applied before
+   * @param view the newest view that it knows itself to be in, or 0
+   * @param founder whether it may start a group, as well as join a running one
+   * @param peerTimeoutNs the worker's, by which the coordinator judges its silence
+   * @param lastCallNs how long it would wait for more than the minimum of workers
+   */
+  record Join(
+      Terms terms,
+      Applicant applicant,
+      boolean returning,
+      int view,
+      boolean founder,
+      long peerTimeoutNs,
+      long lastCallNs)
+      implements Control {}
 
   /** The group is not complete. {@code trouble} describes a worker that was turned away, if any. */
   record Waiting(List<Integer> absent, String trouble) implements Control {}
 
-  record Welcome(Roster roster) implements Control {}
+  /** The newest view. A worker also sends it, in answer to {@link Verdict#RECALL}. */
+  record View(Roster roster, Lobby lobby) implements Control {}
 
-  /** This worker, or the whole group, is set up wrongly. */
-  record Refusal(String reason) implements Control {}
+  /**
+   * What changes without a new view.
+   *
+   * @param visitors workers that are catching up in order to enter, or handing over after leaving
+   * @param absent the members that have no connection to the coordinator
+   */
+  record Lobby(List<Applicant> visitors, List<Integer> absent) implements Control {
+    public static final Lobby EMPTY = new Lobby(List.of(), List.of());
+  }
 
-  /** An earlier group still holds the port; apply again. */
-  record Busy() implements Control {}
+  /** The coordinator's answers that carry no more than a text. Their places are their codes. */
+  enum Verdict {
+    /** This worker, or the whole group, is set up wrongly. */
+    REFUSED,
+    /** There is no place now; apply again. */
+    BUSY,
+    /** A living member holds the rank; apply again, in case it has only just died. */
+    TAKEN,
+    /** This incarnation has no place and never will; apply as a new one. */
+    EVICTED,
+    /** There is no group to join any more. */
+    ENDED,
+    /** The coordinator has lost its record, and asks for the worker's view. */
+    RECALL
+  }
 
-  /** A member of the view has gone. */
-  record Left(int rank) implements Control {}
+  /** A verdict, with its reason. */
+  record Answer(Verdict verdict, String reason) implements Control {}
+
+  /**
+   * A member's links to the other members of a view, by rank.
+   *
+   * @param gone those that have said goodbye
+   * @param lost those that it has given up on
+   * @param shaky those that are down or silent, but may yet recover
+   */
+  record Links(int view, List<Integer> gone, List<Integer> lost, List<Integer> shaky)
+      implements Control {}
+
+  /** A worker's figures, and its sign of life. A round trip of 0 has not been measured. */
+  record Progress(long round, long bytesSent, long bytesReceived, long roundTripNs)
+      implements Control {
+    static final Progress NONE = new Progress(0, 0, 0, 0);
+  }
+
+  /** A visitor has caught up, and asks for a view that holds it. */
+  record Enter() implements Control {}
+
+  /** A worker gives up its place. One that lingers stays a visitor until it hangs up. */
+  record Leave(boolean lingers) implements Control {}
+
+  /** An onlooker's greeting, which a {@link Status} answers. */
+  record Query() implements Control {}
+
+  /** How things stand. {@code view} is 0 while there is no group. */
+  record Status(String job, int size, int minMembers, int view, List<Row> rows)
+      implements Control {}
+
+  /** One worker in a status. */
+  record Row(Applicant worker, String state, Progress progress) {}
 
   default byte[] encode() {
-    ByteBuf out = Unpooled.buffer();
-    if (this instanceof Join join) {
-      join.applicant.write(out.writeByte(1).writeIntLE(join.size));
-    } else if (this instanceof Waiting waiting) {
-      out.writeByte(2).writeIntLE(waiting.absent.size());
-      waiting.absent.forEach(out::writeIntLE);
-      Fields.writeText(out, waiting.trouble);
-    } else if (this instanceof Welcome welcome) {
-      out.writeByte(3)
-          .writeIntLE(welcome.roster.view())
-          .writeIntLE(welcome.roster.members().size());
-      welcome.roster.members().forEach(member -> member.write(out));
-    } else if (this instanceof Refusal refusal) {
-      Fields.writeText(out.writeByte(4), refusal.reason);
-    } else if (this instanceof Busy) {
-      out.writeByte(5);
-    } else if (this instanceof Left left) {
-      out.writeByte(6).writeIntLE(left.rank);
-    }
-    byte[] bytes = ByteBufUtil.getBytes(out);
-    out.release();
-    return bytes;
+    return Fields.encode(out -> ControlCode.write(this, out));
   }
 
   static Control decode(ByteBuf bytes) {
-    Fields in = new Fields(bytes);
-    return switch (in.u8()) {
-      case 1 -> new Join(in.i32(), Applicant.read(in));
-      case 2 -> new Waiting(in.list(in::i32), in.text());
-      case 3 -> new Welcome(new Roster(in.i32(), in.list(() -> Applicant.read(in))));
-      case 4 -> new Refusal(in.text());
-      case 5 -> new Busy();
-      case 6 -> new Left(in.i32());
-      default -> throw new MalformedException("sent an unknown kind of message");
-    };
+    return ControlCode.read(new Fields(bytes));
   }
 }

@@ -1,219 +1,314 @@
 package io.gradwire.internal.membership;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.internal.wire.Backoff;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.IncompatiblePeerException;
+import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
-import io.gradwire.transport.internal.Quantities;
-import io.gradwire.transport.internal.Transport;
-import java.net.UnknownHostException;
-import java.time.Duration;
-import java.util.ArrayList;
+import io.netty.buffer.Unpooled;
 import java.util.List;
-import java.util.Optional;
-import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Future;
-import java.util.concurrent.LinkedBlockingQueue;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.TimeoutException;
-import java.util.function.IntConsumer;
+import java.util.function.Supplier;
 import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
-/** Joins through our own coordinator, dialling again until it is up. Used once. */
-final class CoordinatorClient implements Membership {
-  private static final Logger LOG = LoggerFactory.getLogger(CoordinatorClient.class);
-  private static final long FIRST_PAUSE_MS = 10;
-  private static final long LONGEST_PAUSE_MS = 500;
-  private static final long REMINDER_NS = TimeUnit.SECONDS.toNanos(10);
+/** A state machine that keeps one incarnation in touch with our own coordinator. */
+public final class CoordinatorClient implements Membership {
+  private static final long SECOND_NS = 1_000_000_000;
 
-  /**
-   * How long the group may still take once a worker was turned away. That worker was probably meant
-   * to be a member; if it was a stray one, the right one gets this chance.
-   */
-  private static final long GRACE_NS = TimeUnit.SECONDS.toNanos(5);
+  /** How long an elastic group that could start waits for one more worker. */
+  private static final long LAST_CALL_NS = 10 * SECOND_NS;
 
-  private final Transport transport;
-  private final Endpoint coordinator;
-  private final int size;
-  private final Duration timeout;
-  private long deadlineNs;
-  private long remindAtNs;
+  private final Charter charter;
+  private final Network network;
+  private final Applicant self;
+  private final boolean founder;
+  private final Listener listener;
+  private final Backoff backoff = new Backoff();
+  private @Nullable Line line;
+  private @Nullable Roster roster;
+  private Control.@Nullable Links links;
+
+  /** A request to enter or leave. */
+  private @Nullable Control wish;
+
+  private @Nullable GradwireException refusal;
+  private boolean returning;
+  private boolean down;
+  private boolean closed;
+  private long lastSeenNs;
+  private long speakAtNs;
+  private long takenUntilNs = Long.MAX_VALUE;
   private String status;
   private String trouble = "";
 
-  CoordinatorClient(Transport transport, Endpoint coordinator, int size, Duration timeout) {
-    this.transport = transport;
-    this.coordinator = coordinator;
-    this.size = size;
-    this.timeout = timeout;
-    status = name() + " did not answer";
+  private CoordinatorClient(
+      Charter charter, Network network, Applicant self, boolean founder, Listener listener) {
+    this.charter = charter;
+    this.network = network;
+    this.self = self;
+    this.founder = founder;
+    this.listener = listener;
+    status = charter.coordinatorName() + " did not answer";
+    lastSeenNs = network.nowNs();
+    dial();
   }
 
-  private String name() {
-    return "rank 0 (the coordinator, " + coordinator + ")";
+  public static Authority authority(Charter charter, Network network) {
+    return (self, founder, listener) ->
+        new CoordinatorClient(charter, network, self, founder, listener);
+  }
+
+  private void dial() {
+    int view = roster != null && roster.holds(self.incarnation()) ? roster.view() : 0;
+    long lastCallNs = Math.min(LAST_CALL_NS, charter.joinTimeoutNs() / 2);
+    line = new Line();
+    network.dial(
+        charter.coordinator(),
+        new Control.Join(
+                charter.terms(),
+                self,
+                returning,
+                view,
+                founder,
+                charter.peerTimeoutNs(),
+                lastCallNs)
+            .encode(),
+        line);
   }
 
   @Override
-  public Roster join(Applicant self, IntConsumer onLeft) throws InterruptedException {
-    deadlineNs = System.nanoTime() + timeout.toNanos();
-    remindAtNs = System.nanoTime() + REMINDER_NS;
-    for (long pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(LONGEST_PAUSE_MS, 2 * pauseMs)) {
-      Roster roster = attempt(self, new Answers(onLeft));
-      if (roster != null) {
-        return reachable(roster, self);
-      }
-      TimeUnit.NANOSECONDS.sleep(Math.min(patienceNs(), TimeUnit.MILLISECONDS.toNanos(pauseMs)));
+  public void tick(Supplier<Control.Progress> progress) {
+    if (refusal != null) {
+      throw refusal;
+    }
+    long nowNs = network.nowNs();
+    if (line == null && !closed && backoff.isDue(nowNs)) {
+      dial();
+    }
+    if (isReachable() || (line != null && line.waiting)) {
+      lastSeenNs = nowNs;
+    }
+    down |= nowNs - lastSeenNs >= charter.peerTimeoutNs();
+    if (nowNs >= speakAtNs) {
+      speakAtNs = nowNs + Math.min(SECOND_NS, charter.peerTimeoutNs() / 4);
+      say(progress.get());
     }
   }
 
-  /** Returns null if it is worth trying again. */
-  private @Nullable Roster attempt(Applicant self, Answers answers) throws InterruptedException {
-    try {
-      byte[] greeting = new Control.Join(size, self).encode();
-      CompletableFuture<Connection> dialled =
-          transport.dial(coordinator.resolve(), greeting, answers);
-      await(dialled);
-      return awaitView(answers);
-    } catch (UnknownHostException e) {
-      status = "MASTER_ADDR \"" + coordinator.host() + "\" does not resolve";
-    } catch (ExecutionException e) {
-      status = name() + " " + Addresses.reason(requireNonNull(e.getCause()));
-      if (e.getCause() instanceof IncompatiblePeerException) {
-        throw new MismatchException("cannot join: " + status);
-      }
-    }
-    return null;
-  }
-
-  private void await(Future<Connection> dialled) throws InterruptedException, ExecutionException {
-    while (true) {
-      try {
-        dialled.get(patienceNs(), TimeUnit.NANOSECONDS);
-        return;
-      } catch (TimeoutException e) {
-        LOG.trace("Still dialling {}", coordinator);
-      }
+  private void say(@Nullable Control message) {
+    Connection connection = line == null ? null : line.connection;
+    if (connection != null && message != null) {
+      connection.send(Unpooled.wrappedBuffer(message.encode()));
+      connection.flush();
     }
   }
 
-  private @Nullable Roster awaitView(Answers answers) throws InterruptedException {
-    while (true) {
-      Optional<Control> next = answers.queue.poll(patienceNs(), TimeUnit.NANOSECONDS);
-      if (next == null) {
-        continue;
-      }
-      Control message =
-          next.orElseThrow(() -> failure(name() + " " + answers.endReason + ", while " + status));
-      if (message instanceof Control.Welcome welcome) {
-        return welcome.roster();
-      } else if (message instanceof Control.Refusal refusal) {
-        throw new MismatchException("cannot join: " + refusal.reason());
-      } else if (message instanceof Control.Waiting waiting) {
-        note(waiting);
+  @Override
+  public void report(Control.Links news) {
+    links = news;
+    say(news);
+  }
+
+  @Override
+  public void enter() {
+    wish = new Control.Enter();
+    say(wish);
+  }
+
+  @Override
+  public void leave(boolean lingers) {
+    wish = new Control.Leave(lingers);
+    say(wish);
+  }
+
+  @Override
+  public boolean isReachable() {
+    return line != null && line.seated && !line.silent;
+  }
+
+  @Override
+  public boolean isDown() {
+    return down;
+  }
+
+  @Override
+  public String status() {
+    return status;
+  }
+
+  @Override
+  public String trouble() {
+    return trouble;
+  }
+
+  @Override
+  public void close() {
+    Line last = line;
+    if (last != null && last.connection != null) {
+      leave(false);
+      if (last.silent) {
+        last.connection.abort();
       } else {
-        status = name() + " still serves a group that has formed already";
-        return null;
+        last.connection.close();
+      }
+    }
+    closed = true;
+    line = null;
+  }
+
+  private void take(Control message, Line from) {
+    if (message instanceof Control.Waiting waiting) {
+      from.waiting = true;
+      down = false;
+      trouble = waiting.trouble();
+      status =
+          waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
+              + (waiting.absent().size() == 1 ? " has" : " have")
+              + " not joined";
+    } else if (message instanceof Control.View view) {
+      from.waiting = false;
+      from.seated = true;
+      down = false;
+      backoff.reset();
+      trouble = "";
+      status = charter.coordinatorName() + " has issued no new view";
+      roster = new Roster(view.roster().view(), reachable(view.roster().members()));
+      pass(view.lobby());
+    } else if (message instanceof Control.Lobby lobby) {
+      pass(lobby);
+    } else if (message instanceof Control.Answer answer) {
+      obey(answer);
+    }
+  }
+
+  private void pass(Control.Lobby lobby) {
+    Roster view = roster;
+    if (view == null
+        || view.members().isEmpty()
+        || view.members().stream().anyMatch(member -> member.rank() >= charter.terms().size())
+        || !(view.holds(self.incarnation())
+            || lobby.visitors().stream()
+                .anyMatch(visitor -> visitor.incarnation() == self.incarnation()))) {
+      throw new MalformedException("sent a view without this worker");
+    }
+    listener.admitted(view, new Control.Lobby(reachable(lobby.visitors()), lobby.absent()));
+  }
+
+  private void obey(Control.Answer answer) {
+    String reason = answer.reason();
+    switch (answer.verdict()) {
+      case REFUSED -> refusal = new MismatchException("cannot join: " + reason);
+      case ENDED ->
+          refusal =
+              new GroupLostException(
+                  "cannot join: "
+                      + charter.coordinatorName()
+                      + " "
+                      + reason
+                      + "; start all ranks again to run another");
+      case EVICTED -> listener.evicted(reason);
+      case BUSY -> applyAgain(charter.coordinatorName() + " " + reason);
+      case TAKEN -> {
+        // A holder that has died in silence is evicted within the peer timeout.
+        takenUntilNs =
+            Math.min(takenUntilNs, network.nowNs() + charter.peerTimeoutNs() + 2 * SECOND_NS);
+        if (network.nowNs() >= takenUntilNs) {
+          refusal = new MismatchException("cannot join: " + reason);
+        }
+        applyAgain(reason);
+      }
+      case RECALL -> {
+        status =
+            charter.coordinatorName()
+                + " has lost its view file, and waits to hear from every member";
+        say(roster == null ? null : new Control.View(roster, Control.Lobby.EMPTY));
       }
     }
   }
 
-  private void note(Control.Waiting waiting) {
-    status =
-        waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
-            + (waiting.absent().size() == 1 ? " has" : " have")
-            + " not joined";
-    if (trouble.isEmpty() && !waiting.trouble().isEmpty()) {
-      long now = System.nanoTime();
-      deadlineNs = now + Math.min(deadlineNs - now, GRACE_NS);
-    }
-    trouble = waiting.trouble();
+  private void applyAgain(String why) {
+    status = why;
+    returning = false;
+    line = null;
+    backoff.failed(network.nowNs());
   }
 
-  /** How long the next wait may be. It throws at the deadline, and logs while the wait is long. */
-  private long patienceNs() {
-    long now = System.nanoTime();
-    if (deadlineNs - now <= 0) {
-      throw failure("after " + Quantities.format(timeout) + ", " + status);
-    }
-    if (remindAtNs - now <= 0) {
-      LOG.warn("Waiting for the group to form: {}", status);
-      remindAtNs = now + REMINDER_NS;
-    }
-    return Math.min(deadlineNs - now, remindAtNs - now);
+  /** Workers that the coordinator sees on loopback run on its machine, so we dial them there. */
+  private List<Applicant> reachable(List<Applicant> workers) {
+    Endpoint coordinator = charter.coordinator();
+    return workers.stream()
+        .map(
+            worker ->
+                worker.address().isLoopback() && !coordinator.isLoopback()
+                    ? worker.at(new Endpoint(coordinator.host(), worker.address().port()))
+                    : worker)
+        .toList();
   }
 
-  private GradwireException failure(String cause) {
-    if (!trouble.isEmpty()) {
-      return new MismatchException("the group did not form: " + status + ", and " + trouble);
-    }
-    return new GroupLostException(
-        "the group did not form: %s; start all %d ranks with the same MASTER_ADDR and MASTER_PORT, or raise GRADWIRE_JOIN_TIMEOUT"
-            .formatted(cause, size));
-  }
+  /** One connection, or the attempt at one. Once it is not the current one, it is ignored. */
+  private final class Line implements Connection.Listener {
+    @Nullable Connection connection;
+    boolean waiting;
+    boolean seated;
+    boolean silent;
 
-  /** Members that the coordinator sees on loopback run on its machine, so we dial them there. */
-  private Roster reachable(Roster roster, Applicant self) {
-    if (!roster.ranks().equals(IntStream.range(0, size).boxed().toList())
-        || roster.members().get(self.rank()).incarnation() != self.incarnation()) {
-      throw new GroupLostException("cannot join: " + name() + " sent a view without this worker");
-    }
-    List<Applicant> members = new ArrayList<>();
-    for (Applicant member : roster.members()) {
-      Endpoint address = member.address();
-      boolean beside = address.isLoopback() && !coordinator.isLoopback();
-      members.add(
-          beside
-              ? new Applicant(
-                  member.rank(),
-                  member.incarnation(),
-                  new Endpoint(coordinator.host(), address.port()))
-              : member);
-    }
-    return new Roster(roster.view(), members);
-  }
-
-  /** Hands the coordinator's messages to the joining thread. An empty one is the end. */
-  private static final class Answers implements Connection.Listener {
-    final BlockingQueue<Optional<Control>> queue = new LinkedBlockingQueue<>();
-    private final IntConsumer onLeft;
-    volatile String endReason = "";
-    private boolean welcomed;
-
-    Answers(IntConsumer onLeft) {
-      this.onLeft = onLeft;
+    @Override
+    public void opened(Connection opened) {
+      if (line != this) {
+        opened.abort();
+        return;
+      }
+      connection = opened;
+      speakAtNs = 0;
+      say(links);
+      say(wish);
     }
 
     @Override
     public void received(Parcel parcel) {
       try (parcel) {
-        Control message = Control.decode(parcel.bytes());
-        if (message instanceof Control.Left left) {
-          onLeft.accept(left.rank());
-        } else if (!welcomed) {
-          welcomed = message instanceof Control.Welcome;
-          // Only the latest news of who is absent matters, which keeps the queue short.
-          queue.removeIf(queued -> queued.orElse(null) instanceof Control.Waiting);
-          queue.add(Optional.of(message));
+        if (line == this) {
+          take(Control.decode(parcel.bytes()), this);
         }
+      } catch (MalformedException e) {
+        refusal =
+            new GroupLostException(
+                charter.coordinatorName()
+                    + " "
+                    + e.getMessage()
+                    + "; this is a fault of gradwire or of the network, so please report it");
       }
     }
 
     @Override
-    public void closed(String reason) {
-      endReason = reason;
-      queue.add(Optional.empty());
+    public void stalled(boolean now) {
+      silent = now;
+    }
+
+    @Override
+    public void closed(Ending ending, String reason) {
+      if (line != this) {
+        return;
+      }
+      line = null;
+      backoff.failed(network.nowNs());
+      returning |= ending != Ending.REFUSED && ending != Ending.UNREACHABLE;
+      down |= ending == Ending.REFUSED || ending == Ending.SILENT || ending == Ending.GOODBYE;
+      // Whatever listens on rank 0's port after its goodbye belongs to another group.
+      closed |= seated && charter.embedded() && ending == Ending.GOODBYE;
+      String before = status;
+      status = charter.coordinatorName() + " " + reason;
+      if (ending == Ending.INCOMPATIBLE && roster == null) {
+        refusal = new MismatchException("cannot join: " + status);
+      } else if (waiting && charter.embedded() && down) {
+        status += ", while " + before;
+        refusal = JoinFailure.of(charter, status, trouble);
+      }
     }
   }
 }

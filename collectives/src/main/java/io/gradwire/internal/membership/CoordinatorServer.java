@@ -1,75 +1,106 @@
 package io.gradwire.internal.membership;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Transport;
-import io.netty.buffer.Unpooled;
+import java.io.UncheckedIOException;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Puts a {@link Coordinator} on a transport. It runs on the transport's thread alone. */
-final class CoordinatorServer implements Transport.Acceptor {
+/**
+ * A {@link Coordinator} that listens on a transport and runs on its thread. Any thread may ask it.
+ */
+public final class CoordinatorServer {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorServer.class);
 
   private final Coordinator coordinator;
+  private final String job;
+  private final CompletableFuture<RuntimeException> failure = new CompletableFuture<>();
+  private final int port;
+  private List<String> logged = List.of();
 
-  CoordinatorServer(int size) {
-    coordinator = new Coordinator(size);
+  /**
+   * Starts serving, until the transport closes.
+   *
+   * @param logs whether to log each change of members
+   * @throws UncheckedIOException if the port is taken
+   */
+  public CoordinatorServer(
+      Coordinator coordinator,
+      String job,
+      Transport transport,
+      InetSocketAddress address,
+      boolean logs) {
+    this.coordinator = coordinator;
+    this.job = job;
+    port = transport.listen(address, new CoordinatorPort(coordinator, job, this::run)).getPort();
+    transport.every(Duration.ofNanos(Coordinator.TICK_NS), () -> run(() -> tick(logs)));
   }
 
-  @Override
-  public Connection.Listener accepted(Connection connection, byte[] greeting) {
-    if (!(Control.decode(Unpooled.wrappedBuffer(greeting)) instanceof Control.Join join)) {
-      throw new MalformedException("did not ask to join");
-    }
-    // A worker that advertises no host is reached where its connection came from.
-    Applicant applicant = join.applicant();
-    Endpoint address =
-        applicant.address().or(connection.remoteAddress().getAddress().getHostAddress(), 0);
-    Caller caller = new Caller(connection);
-    coordinator.applied(
-        caller,
-        new Control.Join(
-            join.size(), new Applicant(applicant.rank(), applicant.incarnation(), address)));
-    return caller;
-  }
-
-  @Override
-  public void refused(String reason) {
-    LOG.warn("Turned away {}", reason);
-    coordinator.turnedAway(reason.replace("this worker", "rank 0"));
-  }
-
-  private final class Caller implements Coordinator.Client, Connection.Listener {
-    private final Connection connection;
-
-    Caller(Connection connection) {
-      this.connection = connection;
-    }
-
-    @Override
-    public void tell(Control message) {
-      // News of who is absent is outdated by the next, so it can be dropped for a slow reader.
-      if (connection.isWritable() || !(message instanceof Control.Waiting)) {
-        connection.send(Unpooled.wrappedBuffer(message.encode()));
-        connection.flush();
+  /** A coordinator that cannot record a view must not announce it, so it stops for good. */
+  private synchronized void run(Runnable step) {
+    try {
+      if (!failure.isDone()) {
+        step.run();
       }
-      if (message instanceof Control.Refusal || message instanceof Control.Busy) {
-        connection.close();
+    } catch (RuntimeException e) {
+      LOG.error("The coordinator has stopped: {}", Addresses.reason(e));
+      failure.complete(e);
+    }
+    notifyAll();
+  }
+
+  private void tick(boolean logs) {
+    coordinator.tick();
+    if (logs) {
+      Control.Status status = coordinator.status(job);
+      List<String> members =
+          status.view() == 0
+              ? List.of()
+              : status.rows().stream()
+                  .filter(row -> row.state().matches("member|silent"))
+                  .map(row -> row.worker().toString())
+                  .toList();
+      if (!members.equals(logged)) {
+        logged = members;
+        LOG.info(
+            members.isEmpty() ? "The group has ended" : "Members: {}", String.join(", ", members));
       }
     }
+  }
 
-    @Override
-    public void received(Parcel parcel) {
-      parcel.close();
-      connection.close();
-    }
+  public int port() {
+    return port;
+  }
 
-    @Override
-    public void closed(String reason) {
-      coordinator.left(this);
+  /** Completes if the coordinator stops, such as for a full disk. */
+  public CompletableFuture<RuntimeException> failure() {
+    return failure;
+  }
+
+  public synchronized Control.Status status() {
+    return coordinator.status(job);
+  }
+
+  /** See {@link Coordinator#formNoMore}. */
+  public void formNoMore() {
+    run(coordinator::formNoMore);
+  }
+
+  /** Waits until no member needs it any more, and returns whether that came in time. */
+  public synchronized boolean outlive(Duration timeout) throws InterruptedException {
+    long deadlineNs = System.nanoTime() + timeout.toNanos();
+    while (coordinator.isNeeded() && !failure.isDone()) {
+      long leftNs = deadlineNs - System.nanoTime();
+      if (leftNs <= 0) {
+        return false;
+      }
+      TimeUnit.NANOSECONDS.timedWait(this, leftNs);
     }
+    return true;
   }
 }

@@ -1,14 +1,46 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.netty.buffer.ByteBuf;
+import java.util.Comparator;
 import java.util.List;
 
-/** A view, with the address of each member. Members are in the order of their ranks. */
+/** A view, with the address of each member. Members are in the order of their admission. */
 public record Roster(int view, List<Applicant> members) {
   public Roster {
     members = List.copyOf(members);
   }
 
+  /** The member of longest standing, which receives those who join. */
+  public Applicant host() {
+    return members.get(0);
+  }
+
+  public List<Applicant> byRank() {
+    return members.stream().sorted(Comparator.comparingInt(Applicant::rank)).toList();
+  }
+
   public List<Integer> ranks() {
-    return members.stream().map(Applicant::rank).toList();
+    return members.stream().map(Applicant::rank).sorted().toList();
+  }
+
+  public boolean holds(long incarnation) {
+    return members.stream().anyMatch(member -> member.incarnation() == incarnation);
+  }
+
+  void write(ByteBuf out) {
+    Fields.writeList(out.writeIntLE(view), members, member -> member.write(out));
+  }
+
+  static Roster read(Fields in) {
+    Roster roster = new Roster(in.i32(), in.list(() -> Applicant.read(in)));
+    long ranks =
+        roster.members.stream().map(Applicant::rank).filter(rank -> rank >= 0).distinct().count();
+    long incarnations = roster.members.stream().map(Applicant::incarnation).distinct().count();
+    if (roster.view < 1 || Math.min(ranks, incarnations) != roster.members.size()) {
+      throw new MalformedException("sent a malformed view");
+    }
+    return roster;
   }
 }

@@ -1,6 +1,6 @@
 /**
- * Forming a group: the coordinator that admits members and issues the view, and the connections
- * between the members. The coordinator is never on the data path.
+ * Who is in the group: the coordinator that admits workers and orders the views, and a worker's
+ * side of talking to it. The coordinator is never on the data path.
  */
 @NullMarked
 package io.gradwire.internal.membership;

@@ -15,7 +15,7 @@ public record Endpoint(String host, int port) {
   private static final Pattern WITH_PORT = Pattern.compile("(?:\\[(.*)]|([^:]*))(?::(\\d{1,5}))?");
 
   /** Parses {@code host}, {@code host:port}, {@code :port}, {@code ::1} or {@code [::1]:port}. */
-  static Endpoint parse(String subject, String text) {
+  public static Endpoint parse(String subject, String text) {
     Matcher match = WITH_PORT.matcher(text);
     Endpoint endpoint = new Endpoint(text.indexOf(':') == text.lastIndexOf(':') ? "?" : text, 0);
     if (match.matches()) {
@@ -25,6 +25,16 @@ public record Endpoint(String host, int port) {
     if (!endpoint.isWellFormed()) {
       throw new IllegalArgumentException(
           subject + " is \"" + text + "\"; write a host, host:port or [IPv6]:port");
+    }
+    return endpoint;
+  }
+
+  /** Parses an address that must have both its host and its port. */
+  public static Endpoint parseWhole(String subject, String text) {
+    Endpoint endpoint = parse(subject, text);
+    if (endpoint.host.isEmpty() || endpoint.port == 0) {
+      throw new IllegalArgumentException(
+          subject + " is \"" + text + "\"; write host:port or [IPv6]:port");
     }
     return endpoint;
   }

@@ -15,11 +15,18 @@ import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Everything that a member is made from. */
+/**
+ * Everything that a member is made from.
+ *
+ * @param rank the rank, or {@link #ANY_RANK}
+ * @param embedded whether the coordinator lives in rank 0
+ */
 public record Settings(
     int rank,
     int size,
-    Endpoint master,
+    int minMembers,
+    Endpoint coordinator,
+    boolean embedded,
     Endpoint bind,
     Endpoint advertise,
     Duration callTimeout,
@@ -29,6 +36,9 @@ public record Settings(
 
   /** Every member connects to every other, and one message lists them all. */
   public static final int MAX_SIZE = 512;
+
+  /** Leaves it to the coordinator to pick a free rank. */
+  public static final int ANY_RANK = -1;
 
   private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
   private static final Duration PEER_TIMEOUT = Duration.ofSeconds(30);
@@ -47,19 +57,35 @@ public record Settings(
         values.put(variable.key(), value);
       }
     }
-    requirePlacement(values, "1".equals(given.get(Variable.WORLD_SIZE)));
-    int size = number(values, Variable.WORLD_SIZE, 1, MAX_SIZE);
-    Endpoint master = endpoint(values, Variable.MASTER_ADDR);
-    if (master.port() != 0) {
-      throw new IllegalArgumentException(
-          "MASTER_ADDR is \"" + master + "\"; give the host alone, and the port in MASTER_PORT");
+    // A program that names a master forms a group of its own, even under a launcher.
+    if (given.containsKey(Variable.MASTER_ADDR) && !given.containsKey(Variable.COORDINATOR)) {
+      values.remove(Variable.COORDINATOR.key());
     }
+    String separate = values.get(Variable.COORDINATOR.key());
+    if (separate == null) {
+      requirePlacement(values, "1".equals(given.get(Variable.WORLD_SIZE)));
+    } else if (!values.containsKey(Variable.WORLD_SIZE.key())) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_COORDINATOR is set but WORLD_SIZE is not; set it to the most workers that the"
+              + " job may have");
+    }
+    int size = number(values, Variable.WORLD_SIZE, 1, MAX_SIZE);
+    boolean alone = "1".equals(given.get(Variable.WORLD_SIZE));
+    if (alone && !given.containsKey(Variable.MIN_MEMBERS)) {
+      values.remove(Variable.MIN_MEMBERS.key());
+    }
+    values.putIfAbsent(Variable.MIN_MEMBERS.key(), Integer.toString(size));
+    boolean anyRank = separate != null && size > 1 && !values.containsKey(Variable.RANK.key());
     Duration callTimeout = timeout(values, Variable.CALL_TIMEOUT, CALL_TIMEOUT);
     String link = values.get(Variable.LINK.key());
     return new Settings(
-        number(values, Variable.RANK, 0, size - 1),
+        anyRank ? ANY_RANK : number(values, Variable.RANK, 0, size - 1),
         size,
-        new Endpoint(master.host(), number(values, Variable.MASTER_PORT, 1, Endpoint.MAX_PORT)),
+        number(values, Variable.MIN_MEMBERS, 1, size),
+        separate == null
+            ? master(values)
+            : Endpoint.parseWhole(Variable.COORDINATOR.key(), separate),
+        separate == null,
         endpoint(values, Variable.BIND),
         endpoint(values, Variable.ADVERTISE),
         callTimeout,
@@ -70,6 +96,20 @@ public record Settings(
             size - 1,
             link == null ? null : Link.parse(link)),
         KernelChoice.from(values));
+  }
+
+  private static Endpoint master(Map<String, String> values) {
+    Endpoint master = endpoint(values, Variable.MASTER_ADDR);
+    if (master.port() != 0) {
+      throw new IllegalArgumentException(
+          "MASTER_ADDR is \"" + master + "\"; give the host alone, and the port in MASTER_PORT");
+    }
+    return new Endpoint(master.host(), number(values, Variable.MASTER_PORT, 1, Endpoint.MAX_PORT));
+  }
+
+  /** Whether the group outlives a loss. */
+  public boolean isElastic() {
+    return minMembers < size;
   }
 
   /** Parses the value of {@code MASTER_PORT}. */

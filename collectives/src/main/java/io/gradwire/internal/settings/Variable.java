@@ -8,6 +8,8 @@ public enum Variable {
   WORLD_SIZE,
   MASTER_ADDR,
   MASTER_PORT,
+  COORDINATOR,
+  MIN_MEMBERS,
   JOB,
   PEER_TIMEOUT,
   CALL_TIMEOUT,

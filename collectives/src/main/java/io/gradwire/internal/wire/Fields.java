@@ -3,12 +3,18 @@ package io.gradwire.internal.wire;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.netty.buffer.ByteBuf;
+import io.netty.buffer.ByteBufUtil;
+import io.netty.buffer.Unpooled;
+import java.util.Collection;
 import java.util.List;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /** Reads little-endian fields, and turns any shortfall into a {@link MalformedException}. */
 public final class Fields {
+  private static final int INITIAL_BYTES = 64;
+
   private final ByteBuf bytes;
 
   public Fields(ByteBuf bytes) {
@@ -19,6 +25,50 @@ public final class Fields {
   public static void writeText(ByteBuf out, String text) {
     byte[] encoded = text.getBytes(UTF_8);
     out.writeIntLE(encoded.length).writeBytes(encoded);
+  }
+
+  /** Writes a u32 count and the items. */
+  public static <T> void writeList(ByteBuf out, Collection<T> items, Consumer<T> item) {
+    out.writeIntLE(items.size());
+    items.forEach(item);
+  }
+
+  /** Writes a u32 length and the bytes. */
+  public static void writeBytes(ByteBuf out, byte[] bytes) {
+    out.writeIntLE(bytes.length).writeBytes(bytes);
+  }
+
+  /** Collects what a writer writes. */
+  public static byte[] encode(Consumer<ByteBuf> writer) {
+    ByteBuf out = Unpooled.buffer(INITIAL_BYTES);
+    try {
+      writer.accept(out);
+      return ByteBufUtil.getBytes(out);
+    } finally {
+      out.release();
+    }
+  }
+
+  public static Fields of(byte[] bytes) {
+    return new Fields(Unpooled.wrappedBuffer(bytes));
+  }
+
+  public boolean flag() {
+    return u8() != 0;
+  }
+
+  /** Reads a u8 that is a place among the values. */
+  public <T> T oneOf(T[] values) {
+    int code = u8();
+    if (code >= values.length) {
+      throw new MalformedException("sent an unknown code");
+    }
+    return values[code];
+  }
+
+  public byte[] bytes() {
+    int length = i32();
+    return ByteBufUtil.getBytes(need(length).readSlice(length));
   }
 
   private ByteBuf need(int count) {

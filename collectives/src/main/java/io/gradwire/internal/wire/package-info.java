@@ -1,4 +1,4 @@
-/** Checked reading of what a peer sent, shared by membership and exchanges. */
+/** What all the protocols share: the network as they see it, and checked reading of its bytes. */
 @NullMarked
 package io.gradwire.internal.wire;
 

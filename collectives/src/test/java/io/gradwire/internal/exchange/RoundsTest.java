@@ -1,15 +1,14 @@
 package io.gradwire.internal.exchange;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.gradwire.GradwireException;
-import io.gradwire.GroupLostException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.UnpooledByteBufAllocator;
@@ -49,7 +48,9 @@ class RoundsTest {
       List<String> names = IntStream.range(0, size).mapToObj(i -> "rank " + i).toList();
       for (int i = 0; i < size; i++) {
         Arrays.fill(data[i], i + 1);
-        members.add(new Rounds(1, i, names, outbox(i, window)));
+        members.add(
+            new Rounds(
+                1, i, IntStream.range(0, size).boxed().toList(), names, 0, outbox(i, window)));
         begin(i);
         advance(i);
       }
@@ -84,6 +85,7 @@ class RoundsTest {
           new DenseExchange(
               i,
               data.length,
+              new Shelf(false),
               Tensor.wrap(data[i]),
               kernels,
               (offset, terms, out) -> kernels.sum(terms, ones, out));
@@ -98,10 +100,12 @@ class RoundsTest {
 
     void deliver(Packet packet) {
       inFlight.removeIf(other -> other == packet);
-      members
-          .get(packet.to)
-          .deliver(
-              packet.from, new Parcel(packet.bytes, () -> unconsumed[packet.from][packet.to]--));
+      Parcel parcel = new Parcel(packet.bytes, () -> unconsumed[packet.from][packet.to]--);
+      try {
+        members.get(packet.to).deliver(packet.from, Message.read(parcel));
+      } catch (MalformedException e) {
+        throw Rounds.blame("rank " + packet.from, e);
+      }
       IntStream.range(0, data.length).forEach(this::advance);
     }
 
@@ -166,21 +170,23 @@ class RoundsTest {
   }
 
   @Test
-  void aLostPeerFailsTheRoundOnlyIfItsBytesAreMissing() {
+  void aRoundNeedsAPeerOnlyWhileItsBytesAreMissing() {
     Network network = new Network(3, 5, 100, 1);
     List.copyOf(network.inFlight).stream()
         .filter(packet -> packet.from == 2 && packet.to == 0)
         .forEach(network::deliver);
-    network.members.get(0).lost(2, "died");
-    List.copyOf(network.inFlight).stream()
-        .filter(packet -> packet.to == 0)
-        .forEach(network::deliver);
-    network.members.get(1).lost(2, "died");
+    network.deliver(
+        network.inFlight.stream()
+            .filter(packet -> packet.from == 0 && packet.to == 1)
+            .findFirst()
+            .orElseThrow());
 
-    assertThat(network.data[0]).containsOnly(6);
-    assertThatThrownBy(() -> network.advance(1))
-        .isInstanceOf(GroupLostException.class)
-        .hasMessage("sum round 0: rank 2 died");
+    assertThat(network.members.get(0).needs(2)).isFalse();
+    assertThat(network.members.get(1).needs(2)).isTrue();
+    assertThat(network.members.get(0).progressOf(2)).isEqualTo("has reached round 0");
+    assertThat(network.members.get(1).progressOf(0))
+        .isEqualTo("has reached round 0, and some of its bytes are missing");
+    assertThat(network.members.get(1).progressOf(2)).contains("has not made this call");
     network.discard();
   }
 

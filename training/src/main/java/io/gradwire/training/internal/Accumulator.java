@@ -2,25 +2,60 @@ package io.gradwire.training.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.exchange.Offer;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** The running mean of the gradients of a round's batches so far. */
 final class Accumulator {
+  private static final String MEAN = "replica/gradient";
+  private static final String EXAMPLES = "replica/examples";
+
   private final Kernels kernels;
   private @Nullable Tensor mean;
   private double examples;
-  private int batches;
 
   Accumulator(Kernels kernels) {
     this.kernels = kernels;
   }
 
-  int batches() {
-    return batches;
+  void clear() {
+    examples = 0;
+  }
+
+  void save(Contents out) {
+    if (examples > 0) {
+      out.put(MEAN, requireNonNull(mean)).put(EXAMPLES, Double.doubleToLongBits(examples));
+    }
+  }
+
+  void requireFit(Checkpoint in, long length) {
+    if (in.has(MEAN)) {
+      in.requireFit(MEAN, length, DataType.FLOAT32);
+      if (!(examplesIn(in) > 0 && examplesIn(in) <= Offer.MAX_WEIGHT)) {
+        throw in.refusal("its count of examples is impossible; restore another checkpoint");
+      }
+    }
+  }
+
+  private static double examplesIn(Checkpoint in) {
+    return Double.longBitsToDouble(in.number(EXAMPLES));
+  }
+
+  /** Adds the batches that a rank had when it saved. {@code scratch} has the gradient's length. */
+  void add(Checkpoint in, Tensor scratch) {
+    if (in.has(MEAN)) {
+      Tensor saved =
+          scratch.dataType() == DataType.FLOAT32 ? scratch : kernels.allocate(scratch.length());
+      in.read(MEAN, saved);
+      add(saved, examplesIn(in));
+    }
   }
 
   /** Keeps a batch's gradient for later. */
@@ -30,7 +65,6 @@ final class Accumulator {
     }
     merge(gradient, batchExamples, mean);
     examples += batchExamples;
-    batches++;
   }
 
   /**
@@ -39,18 +73,17 @@ final class Accumulator {
    */
   double drainInto(Tensor gradient, double batchExamples) {
     double total = examples + batchExamples;
-    if (batches > 0) {
+    if (examples > 0) {
       merge(gradient, batchExamples, gradient);
     }
     examples = 0;
-    batches = 0;
     return total;
   }
 
   private void merge(Tensor gradient, double batchExamples, Tensor out) {
     Tensor held = requireNonNull(mean);
-    if (batches == 0 || batchExamples == 0) {
-      kernels.copy(batches == 0 ? gradient : held, out);
+    if (examples == 0 || batchExamples == 0) {
+      kernels.copy(examples == 0 ? gradient : held, out);
     } else {
       kernels.sum(
           List.of(held, gradient),

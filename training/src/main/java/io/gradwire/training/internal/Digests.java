@@ -1,5 +1,7 @@
 package io.gradwire.training.internal;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -17,10 +19,18 @@ public final class Digests {
   private Digests() {}
 
   public static byte[] sha256(Tensor tensor) {
+    MessageDigest digest = sha256();
+    feed(tensor, digest::update);
+    return digest.digest();
+  }
+
+  static byte[] sha256(String text) {
+    return sha256().digest(text.getBytes(UTF_8));
+  }
+
+  private static MessageDigest sha256() {
     try {
-      MessageDigest digest = MessageDigest.getInstance("SHA-256");
-      feed(tensor, digest::update);
-      return digest.digest();
+      return MessageDigest.getInstance("SHA-256");
     } catch (NoSuchAlgorithmException e) {
       throw new AssertionError("every JVM has SHA-256", e);
     }

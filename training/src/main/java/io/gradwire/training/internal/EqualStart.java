@@ -1,55 +1,91 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.internal.exchange.Call;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Reducer;
-import io.gradwire.training.ReplicaOptions;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
-import java.util.List;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Gives every rank the leader's weights, optimizer state and counts. Only what differs is sent. */
+/** Gives every rank one rank's weights, optimizer state and counts. Only what differs is sent. */
 final class EqualStart {
   private static final Logger LOG = LoggerFactory.getLogger(EqualStart.class);
   private static final int HASH_BYTES = 32;
-  private static final int COUNTS_AT = 2 * HASH_BYTES;
-  private static final int NOTE_BYTES = COUNTS_AT + 2 * Long.BYTES;
+
+  /** What a rank says of its model. */
+  private record Note(
+      boolean isSource,
+      long reducerSteps,
+      ByteBuffer weights,
+      ByteBuffer optimizer,
+      ByteBuffer position) {
+    static Note read(byte[] bytes) {
+      int hashesAt = 1 + Long.BYTES;
+      int positionAt = hashesAt + 2 * HASH_BYTES;
+      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, positionAt)));
+      return new Note(
+          in.get() != 0,
+          in.getLong(),
+          in.slice(hashesAt, HASH_BYTES),
+          in.slice(hashesAt + HASH_BYTES, HASH_BYTES),
+          in.slice(positionAt, in.capacity() - positionAt));
+    }
+  }
 
   private EqualStart() {}
 
-  static void run(Member world, Learner learner, ReplicaOptions options) {
-    String remedy = "configure every rank alike";
-    Call call =
-        Reducer.describe(learner.layout(), Call.of("attach"))
-            .with(learner.weights())
-            .with("the compression " + options.compression(), remedy)
-            .with(options.batchesPerRound() + " batches a round", remedy);
-    for (String fact : learner.describeOptimizer()) {
-      call = call.with(fact, remedy);
+  /**
+   * Copies from the lowest rank that is a source, and starts again if that is lost on the way.
+   *
+   * @return that rank's {@code reducerSteps}
+   */
+  static long run(Member world, ModelState model, boolean isSource, long reducerSteps) {
+    while (true) {
+      byte[] position = model.position();
+      ByteBuffer own =
+          ByteBuffer.allocate(1 + Long.BYTES + 2 * HASH_BYTES + position.length)
+              .put((byte) (isSource ? 1 : 0))
+              .putLong(reducerSteps);
+      own.put(Digests.sha256(model.weights()))
+          .put(Digests.sha256(model.optimizerState()))
+          .put(position);
+      SortedMap<Integer, Note> notes = new TreeMap<>();
+      world
+          .gather(model.describe(), own.array())
+          .forEach((rank, bytes) -> notes.put(rank, Note.read(bytes)));
+      int root =
+          notes.keySet().stream()
+              .filter(rank -> requireNonNull(notes.get(rank)).isSource)
+              .findFirst()
+              .orElseThrow(
+                  () ->
+                      new IllegalStateException(
+                          "every rank that had read the checkpoint is lost; restore it again"));
+      if (differ(notes, Note::weights)) {
+        LOG.info("The ranks start from different weights, so all take those of rank {}", root);
+      }
+      if ((!differ(notes, Note::weights) || arrives(world, model.weights(), root))
+          && (!differ(notes, Note::optimizer) || arrives(world, model.optimizerState(), root))) {
+        Note source = requireNonNull(notes.get(root));
+        byte[] theirs = new byte[source.position.remaining()];
+        source.position.get(theirs);
+        model.setPosition(theirs);
+        return source.reducerSteps;
+      }
     }
-    ByteBuffer note = ByteBuffer.allocate(NOTE_BYTES);
-    note.put(Digests.sha256(learner.weights())).put(Digests.sha256(learner.optimizerState()));
-    note.putLong(learner.counts().step()).putLong(learner.counts().epoch());
-    List<byte[]> notes =
-        world.gather(call, note.array()).stream()
-            .map(bytes -> Arrays.copyOf(bytes, NOTE_BYTES))
-            .toList();
-
-    int leader = world.view().members().get(0);
-    if (differ(notes, 0)) {
-      LOG.info("The ranks start from different weights, so all take those of rank {}", leader);
-      world.broadcast(learner.weights(), leader);
-    }
-    if (differ(notes, HASH_BYTES)) {
-      world.broadcast(learner.optimizerState(), leader);
-    }
-    ByteBuffer counts = ByteBuffer.wrap(notes.get(0)).position(COUNTS_AT);
-    learner.setCounts(new Learner.Counts(counts.getLong(), counts.getLong()));
   }
 
-  private static boolean differ(List<byte[]> notes, int at) {
-    return notes.stream().map(note -> ByteBuffer.wrap(note, at, HASH_BYTES)).distinct().count() > 1;
+  private static boolean arrives(Member world, Tensor tensor, int root) {
+    return !world.tryBroadcast(tensor, root).contributors().isEmpty();
+  }
+
+  private static boolean differ(Map<Integer, Note> notes, Function<Note, ByteBuffer> hash) {
+    return notes.values().stream().map(hash).distinct().count() > 1;
   }
 }

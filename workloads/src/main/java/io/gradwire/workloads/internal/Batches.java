@@ -1,12 +1,13 @@
 package io.gradwire.workloads.internal;
 
-import io.gradwire.View;
 import io.gradwire.workloads.internal.data.Examples;
 import java.util.Random;
 
 /**
- * A rank's batches, without end. All ranks shuffle alike and take neighbouring slices, so N workers
- * see what one worker would on N times the batch.
+ * A rank's batch for each step. All ranks shuffle alike and take neighbouring slices, so N workers
+ * see what one worker would on N times the batch. A batch depends on rank and step alone, so a
+ * worker that resumes or joins goes on where the group is, and a missing rank's examples are
+ * skipped.
  */
 final class Batches {
   private final Examples all;
@@ -15,24 +16,24 @@ final class Batches {
   private final int offset;
   private final int stride;
   private Examples order;
-  private int next;
+  private long pass;
 
-  Batches(Examples all, TrainingPlan plan, View view) {
+  Batches(Examples all, TrainingPlan plan, int rank, int size) {
     this.all = all;
     random = new Random(plan.seed());
     batch = plan.batch();
-    offset = view.index() * batch;
-    stride = view.members().size() * batch;
+    offset = rank * batch;
+    stride = size * batch;
     order = all.shuffled(random);
   }
 
-  Examples next() {
-    if (next + stride > order.size()) {
+  /** Passes over the data only go forward. */
+  Examples at(long step) {
+    int stepsInPass = all.size() / stride;
+    for (; pass < step / stepsInPass; pass++) {
       order = all.shuffled(random);
-      next = 0;
     }
-    int from = next + offset;
-    next += stride;
+    int from = (int) (step % stepsInPass) * stride + offset;
     return order.slice(from, from + batch);
   }
 }

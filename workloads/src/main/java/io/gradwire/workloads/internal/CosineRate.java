@@ -17,6 +17,12 @@ final class CosineRate implements ISchedule {
     return new CosineRate(first, steps);
   }
 
+  /** The ranks compare it, joiners included. */
+  @Override
+  public String toString() {
+    return "a cosine over " + steps + " steps";
+  }
+
   @Override
   public double valueAt(int iteration, int epoch) {
     return first * (1 + StrictMath.cos(Math.PI * Math.min(iteration, steps) / steps)) / 2;

@@ -4,7 +4,6 @@ import io.gradwire.Communicator;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import java.nio.ByteBuffer;
-import java.util.Arrays;
 
 /** Sums of measurements over the group, in fp64. */
 final class Tally {
@@ -16,17 +15,12 @@ final class Tally {
     Call call =
         Call.of("tally").with(values.length + " measurements", "give every rank the same options");
     double[] sums = new double[values.length];
-    for (byte[] theirs : Member.of(world).gather(call, note.array())) {
+    for (byte[] theirs : Member.of(world).gather(call, note.array()).values()) {
       ByteBuffer bytes = ByteBuffer.wrap(theirs);
       for (int i = 0; i < sums.length; i++) {
         sums[i] += bytes.getDouble();
       }
     }
     return sums;
-  }
-
-  static double[] mean(Communicator world, double... values) {
-    int members = world.view().members().size();
-    return Arrays.stream(sum(world, values)).map(total -> total / members).toArray();
   }
 }

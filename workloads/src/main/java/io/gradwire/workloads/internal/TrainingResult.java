@@ -6,8 +6,10 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What a training run measured. It is the same on every rank.
+ * What a training run measured. It is the same on every rank that was there from the start.
  *
+ * @param workers the members at the end
+ * @param firstStep the step that the run resumed from, or 0
  * @param bytesTotal all that a worker wrote to its sockets, as a mean, before any dense steps
  * @param dense the cost of a dense step on the same link, if that was measured
  */
@@ -15,6 +17,8 @@ public record TrainingResult(
     Compression compression,
     long parameters,
     int workers,
+    long firstStep,
+    long lastStep,
     double accuracy,
     double loss,
     List<String> weightHashes,

@@ -10,10 +10,11 @@ import io.gradwire.training.Replica;
 import io.gradwire.training.internal.Digests;
 import io.gradwire.workloads.internal.data.Examples;
 import io.gradwire.workloads.internal.data.Task;
+import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HexFormat;
 import java.util.List;
-import java.util.function.DoubleConsumer;
+import org.jspecify.annotations.Nullable;
 
 /** One rank's part in training a task, timing its steps and testing the result. */
 public final class TrainingRun {
@@ -22,36 +23,101 @@ public final class TrainingRun {
 
   private static final int DENSE_SETTLING_STEPS = 1;
 
-  private final Communicator world;
+  /** Is told of each step, dense ones included. */
+  public interface Observer {
+    void stepped(long step, double loss);
+  }
+
+  private final Member world;
   private final Task task;
   private final TrainingPlan plan;
-  private final DoubleConsumer onStep;
+  private final Observer observer;
   private final Batches batches;
 
-  /** {@code onStep} is given each step's loss, dense steps included. */
-  public TrainingRun(Communicator world, Task task, TrainingPlan plan, DoubleConsumer onStep) {
+  public TrainingRun(Communicator world, Task task, TrainingPlan plan, Observer observer) {
     plan.requireFit(task, world.size());
-    this.world = world;
+    this.world = Member.of(world);
     this.task = task;
     this.plan = plan;
-    this.onStep = onStep;
-    batches = new Batches(task.train(), plan, world.view());
+    this.observer = observer;
+    batches = new Batches(task.train(), plan, world.rank(), world.size());
   }
 
   /** How many steps a plan takes in all. */
   public static long totalSteps(TrainingPlan plan) {
-    return (long) plan.steps()
+    return (long) plan.stopAt()
         + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS);
   }
 
   public TrainingResult run() {
-    Member member = Member.of(world);
+    if (!world.view().isJoining()) {
+      agreeOnThePlan();
+    }
+    Mlp model = new Mlp(task, plan);
+    Path folder = plan.checkpoint();
+    StepCost cost;
+    Compression compression;
+    long first;
+    long last;
+    try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.compression())) {
+      compression = replica.compression();
+      if (folder != null) {
+        replica.resume(folder);
+      }
+      first = replica.step();
+      long settled =
+          Math.max(first, Long.parseLong(compression.options().getOrDefault("warmup", "0")))
+              + SETTLING_STEPS;
+      // A run too short for that is measured over its second half.
+      cost =
+          train(
+              model,
+              replica,
+              plan.stopAt(),
+              settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2,
+              folder);
+      last = replica.step();
+      if (folder != null && last > first) {
+        replica.save(folder);
+      }
+    }
+    double[] score = test(model);
+    List<String> hashes =
+        world
+            .gather(
+                Call.of("hashes"), Digests.sha256(GradwireDl4j.tensor(model.network().params())))
+            .values()
+            .stream()
+            .map(HexFormat.of()::formatHex)
+            .toList();
+    double[] bytes = Tally.sum(world, (double) world.bytesSent(), 1);
+    return new TrainingResult(
+        compression,
+        model.network().numParams(),
+        hashes.size(),
+        first,
+        last,
+        score[0],
+        score[1],
+        hashes,
+        bytes[0] / bytes[1],
+        cost,
+        plan.denseSteps() == 0 ? null : timeDenseSteps(model));
+  }
+
+  private void agreeOnThePlan() {
     String remedy = "give every rank the same options and data";
-    member.gather(
+    world.gather(
         Call.of("train")
             .with(
-                "%d steps and %d dense ones of batch %d from seed %d"
-                    .formatted(plan.steps(), plan.denseSteps(), plan.batch(), plan.seed()),
+                "%d of %d steps and %d dense ones of batch %d from seed %d"
+                    .formatted(
+                        plan.stopAt(), plan.steps(), plan.denseSteps(), plan.batch(), plan.seed()),
+                remedy)
+            .with(
+                plan.checkpoint() == null
+                    ? "no checkpoint"
+                    : "a checkpoint every " + plan.checkpointEvery() + " steps",
                 remedy)
             .with(
                 task.train().size()
@@ -60,73 +126,55 @@ public final class TrainingRun {
                     + " to test on",
                 remedy),
         new byte[0]);
-    Mlp model = new Mlp(task, plan);
-    StepCost cost;
-    Compression compression;
-    try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.compression())) {
-      compression = replica.compression();
-      long skipped =
-          Long.parseLong(compression.options().getOrDefault("warmup", "0")) + SETTLING_STEPS;
-      // A run too short for that is measured over its second half.
-      cost =
-          train(
-              model,
-              replica,
-              plan.steps(),
-              skipped < plan.steps() ? (int) skipped : plan.steps() / 2);
-    }
-    Mlp.Score score = model.score(ownShare(task.test()));
-    double[] totals = Tally.sum(world, score.correct(), score.loss());
-    List<String> hashes =
-        member
-            .gather(
-                Call.of("hashes"), Digests.sha256(GradwireDl4j.tensor(model.network().params())))
-            .stream()
-            .map(HexFormat.of()::formatHex)
-            .toList();
-    double bytesTotal = Tally.mean(world, (double) world.bytesSent())[0];
-    int tested = task.test().size();
-    return new TrainingResult(
-        compression,
-        model.network().numParams(),
-        world.size(),
-        totals[0] / tested,
-        totals[1] / tested,
-        hashes,
-        bytesTotal,
-        cost,
-        plan.denseSteps() == 0 ? null : timeDenseSteps(model));
   }
 
-  private Examples ownShare(Examples examples) {
-    long index = world.view().index();
-    int members = world.view().members().size();
-    return examples.slice(
-        (int) (index * examples.size() / members), (int) ((index + 1) * examples.size() / members));
+  /**
+   * Accuracy and loss. The members share the examples, and start again if one is lost with its
+   * share.
+   */
+  private double[] test(Mlp model) {
+    int size = task.test().size();
+    while (true) {
+      long index = world.view().index();
+      int members = world.view().members().size();
+      Examples own =
+          task.test().slice((int) (index * size / members), (int) ((index + 1) * size / members));
+      Mlp.Score score = model.score(own);
+      double[] totals = Tally.sum(world, score.correct(), score.loss(), own.size());
+      if (totals[2] == size) {
+        return new double[] {totals[0] / size, totals[1] / size};
+      }
+    }
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
   private StepCost timeDenseSteps(Mlp model) {
     try (Replica replica = GradwireDl4j.attach(model.network(), world, "none")) {
-      return train(model, replica, DENSE_SETTLING_STEPS + plan.denseSteps(), DENSE_SETTLING_STEPS);
+      long settled = replica.step() + DENSE_SETTLING_STEPS;
+      return train(model, replica, settled + plan.denseSteps(), settled, null);
     }
   }
 
-  private StepCost train(Mlp model, Replica replica, int steps, int skipped) {
-    for (int step = 0; step < skipped; step++) {
-      onStep.accept(model.fit(batches.next()));
+  /** Goes by the replica's count, which jumps when this worker joins. */
+  private StepCost train(
+      Mlp model, Replica replica, long last, long measuredFrom, @Nullable Path folder) {
+    while (replica.step() < Math.min(measuredFrom, last)) {
+      step(model, replica, last, folder);
     }
-    int measured = steps - skipped;
+    // A round can end before its last bytes are written, and a barrier cannot. But a joiner would
+    // wait for a second one for ever.
+    if (!world.settings().isElastic()) {
+      world.barrier();
+    }
+    int measured = 0;
     double encodeNs = 0;
     double wireNs = 0;
     double decodeNs = 0;
     double frameBytes = 0;
-    // A round can end before its last bytes are written, and a barrier cannot.
-    world.barrier();
     long bytesBefore = world.bytesSent();
     long startNs = System.nanoTime();
-    for (int step = 0; step < measured; step++) {
-      onStep.accept(model.fit(batches.next()));
+    for (; replica.step() < last; measured++) {
+      step(model, replica, last, folder);
       Round round = replica.lastRound().orElseThrow();
       encodeNs += (double) round.encodeTime().toNanos();
       wireNs += (double) round.wireTime().toNanos();
@@ -137,9 +185,25 @@ public final class TrainingRun {
     replica.sync();
     double bytes = (double) (world.bytesSent() - bytesBefore);
     double[] sums =
-        Tally.mean(
-            world, totalNs / 1e6, encodeNs / 1e6, wireNs / 1e6, decodeNs / 1e6, bytes, frameBytes);
-    double[] means = Arrays.stream(sums).map(sum -> sum / measured).toArray();
+        Tally.sum(
+            world,
+            totalNs / 1e6,
+            encodeNs / 1e6,
+            wireNs / 1e6,
+            decodeNs / 1e6,
+            bytes,
+            frameBytes,
+            measured);
+    double[] means =
+        Arrays.stream(sums).map(sum -> sums[6] == 0 ? Double.NaN : sum / sums[6]).toArray();
     return new StepCost(measured, means[0], means[1], means[2], means[3], means[4], means[5]);
+  }
+
+  private void step(Mlp model, Replica replica, long last, @Nullable Path folder) {
+    double loss = model.fit(batches.at(replica.step()));
+    observer.stepped(replica.step(), loss);
+    if (folder != null && replica.step() < last && replica.step() % plan.checkpointEvery() == 0) {
+      replica.save(folder);
+    }
   }
 }

@@ -27,7 +27,8 @@ class TrainingRunTest {
             steps);
     TrainingPlan plan =
         new TrainingPlan(Compression.parse(spec), steps, batch, narrow.rate(), 0, 0);
-    return LocalGroup.run(workers, world -> new TrainingRun(world, narrow, plan, loss -> {}).run())
+    return LocalGroup.run(
+            workers, world -> new TrainingRun(world, narrow, plan, (step, loss) -> {}).run())
         .get(0);
   }
 

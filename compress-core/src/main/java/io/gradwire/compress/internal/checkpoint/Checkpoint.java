@@ -19,6 +19,7 @@ import java.util.Set;
  *
  * <p>Asking for an entry that is missing, or of another type, throws {@link CheckpointException}.
  */
+@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
 public final class Checkpoint implements AutoCloseable {
   private static final String REMEDY = "; restore it into the same setup that saved it";
 

@@ -20,6 +20,7 @@ import java.util.Map;
  * <p>Every {@code put} throws {@link IllegalArgumentException} if the name is taken or a limit of
  * the format is passed, so that whatever is written can be read.
  */
+@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
 public final class Contents {
   private interface Value {
     void writeTo(OutputStream out) throws IOException;
@@ -34,7 +35,7 @@ public final class Contents {
   /** Starts an empty checkpoint. The kind is a short noun, which the reader must ask for. */
   public Contents(String kind) {
     this.kind = kind;
-    size = Format.HEADER_BYTES + encodeName(kind).length + Format.DIGEST_BYTES;
+    size = (long) Format.HEADER_BYTES + encodeName(kind).length + Format.DIGEST_BYTES;
   }
 
   /** What an entry adds to {@link #size}, if its value takes {@code valueBytes}. */

@@ -13,6 +13,7 @@ import java.util.Map;
  * Verifies untrusted bytes and finds their entries. Anyone can compute a checksum, so the structure
  * is checked as if there were none.
  */
+@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
 final class Index {
   /** Where a value lies. */
   record Entry(EntryType type, long position, long bytes) {}

@@ -14,6 +14,7 @@ import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 
 /** The bytes of a checkpoint, in a file or in memory, and the name that errors give them. */
+@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
 final class Source implements AutoCloseable {
   private interface Reader {
     void read(long position, byte[] to, int offset, int count) throws IOException;

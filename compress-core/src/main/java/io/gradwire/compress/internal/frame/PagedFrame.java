@@ -48,12 +48,25 @@ public final class PagedFrame implements Frame {
   }
 
   /** Like {@link #resize}, but keeps all its room, for sizes that alternate widely. */
-public void resizeKeepingRoom(long bytes) {
-  if (bytes > capacity) { resize(bytes); }
-  size = bytes;
-}
+  public void resizeKeepingRoom(long bytes) {
+    if (bytes > capacity) {
+      resize(bytes);
+    }
+    size = bytes;
+  }
 
-/** Drops the bytes from {@code bytes} on. */
+  /** Takes the size and the bytes of another frame. */
+  public void copyFrom(Frame other) {
+    resize(other.size());
+    long offset = 0;
+    for (ByteBuffer piece : pieces(0, size)) {
+      int count = piece.remaining();
+      other.read(offset, piece);
+      offset += count;
+    }
+  }
+
+  /** Drops the bytes from {@code bytes} on. */
   void truncate(long bytes) {
     Objects.checkFromToIndex(0, bytes, size);
     size = bytes;

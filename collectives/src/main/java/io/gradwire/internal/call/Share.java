@@ -1,8 +1,10 @@
-package io.gradwire.internal.group;
+package io.gradwire.internal.call;
 
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.wire.Fields;
 import java.util.List;
+import java.util.Optional;
 import java.util.stream.Stream;
 
 /**
@@ -30,6 +32,23 @@ record Share(List<Double> recent) {
   Share after(double weight) {
     int forgotten = recent.size() == REMEMBERED ? 1 : 0;
     return new Share(Stream.concat(recent.stream().skip(forgotten), Stream.of(weight)).toList());
+  }
+
+  byte[] encode() {
+    return Fields.encode(out -> recent.forEach(out::writeDoubleLE));
+  }
+
+  /** Empty if the bytes are not those of a share. */
+  static Optional<Share> decode(byte[] bytes) {
+    Fields in = Fields.of(bytes);
+    List<Double> recent =
+        Stream.generate(() -> Double.longBitsToDouble(in.i64()))
+            .limit(Math.min(REMEMBERED, bytes.length / Double.BYTES))
+            .toList();
+    boolean valid =
+        bytes.length == recent.size() * Double.BYTES
+            && recent.stream().allMatch(weight -> weight >= 0 && weight <= Offer.MAX_WEIGHT);
+    return valid ? Optional.of(new Share(recent)) : Optional.empty();
   }
 
   /** The factors for the contributors' terms. A rank that has just gone idle is in the divisor. */

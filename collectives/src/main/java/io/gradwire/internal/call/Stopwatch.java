@@ -1,9 +1,8 @@
-package io.gradwire.internal.group;
+package io.gradwire.internal.call;
 
 import io.gradwire.Round;
-import io.gradwire.View;
 import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.exchange.Result;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -29,26 +28,32 @@ final class Stopwatch {
     decodeNs += System.nanoTime() - before;
   }
 
-  Round finish(Rounds.Outcome outcome, View view, long frameBytes) {
+  Round finish(Result outcome, long bytesSent, long frameBytes) {
+    List<Integer> joined = new ArrayList<>();
     List<Integer> contributors = new ArrayList<>();
     SortedMap<Integer, Round.Reason> leftOut = new TreeMap<>();
     double totalWeight = 0;
     for (int member = 0; member < outcome.offers().size(); member++) {
       Offer offer = outcome.offers().get(member);
-      int rank = view.members().get(member);
+      int rank = outcome.ranks().get(member);
+      if (offer.joins()) {
+        joined.add(rank);
+      }
       totalWeight += offer.weight();
       switch (offer.status()) {
         case CONTRIBUTES -> contributors.add(rank);
         case NO_WEIGHT -> leftOut.put(rank, Round.Reason.NO_WEIGHT);
         case NOT_FINITE -> leftOut.put(rank, Round.Reason.NOT_FINITE);
+        case STALE -> leftOut.put(rank, Round.Reason.STALE);
       }
     }
     return new Finished(
         outcome.number(),
         List.copyOf(contributors),
+        List.copyOf(joined),
         Collections.unmodifiableMap(leftOut),
         totalWeight,
-        outcome.bytesSent(),
+        bytesSent,
         frameBytes,
         Duration.ofNanos(encodeNs),
         Duration.ofNanos(System.nanoTime() - startNs - encodeNs - decodeNs),
@@ -58,6 +63,7 @@ final class Stopwatch {
   private record Finished(
       long number,
       List<Integer> contributors,
+      List<Integer> joined,
       Map<Integer, Reason> leftOut,
       double totalWeight,
       long bytesSent,

@@ -1,4 +1,4 @@
-package io.gradwire.internal.group;
+package io.gradwire.internal.call;
 
 import static java.util.Objects.requireNonNull;
 

@@ -1,0 +1,149 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.internal.exchange.Offer;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * All that a reducer carries from step to step: its residuals, its count of steps and its usual
+ * weight.
+ */
+public final class ReducerState {
+  /** The kind of checkpoint that holds this and nothing else. */
+  public static final String KIND = "reducer";
+
+  private static final Logger LOG = LoggerFactory.getLogger(ReducerState.class);
+  private static final String STEPS = "reducer/steps";
+  private static final String WEIGHTS = "reducer/weights";
+
+  /** Covers these two entries, and the container's header and hash. */
+  private static final int OVERHEAD_BYTES = 4096;
+
+  private final CodecIdentity identity;
+  private final @Nullable FrameCodec codec;
+
+  /** One for each member that has left since the last step. */
+  private final Queue<Frame> bequests = new ConcurrentLinkedQueue<>();
+
+  private Share share = Share.NONE;
+  private long steps;
+
+  ReducerState(CodecIdentity identity, @Nullable FrameCodec codec) {
+    this.identity = identity;
+    this.codec = codec;
+  }
+
+  long steps() {
+    return steps;
+  }
+
+  void setSteps(long count) {
+    steps = Math.max(0, count);
+  }
+
+  Share share() {
+    return share;
+  }
+
+  long maxBytes() {
+    return OVERHEAD_BYTES + (codec == null ? identity.bytes() : codec.maxStateBytes());
+  }
+
+  boolean carriesOver() {
+    return codec != null && codec.carriesOver();
+  }
+
+  /** A round has had some weight in it, if not necessarily ours. */
+  void stepped(Offer own, double weight) {
+    steps++;
+    if (carriesOver() && (own.contributes() || own.status() == Offer.Status.NO_WEIGHT)) {
+      share = share.after(weight);
+    }
+  }
+
+  /** Adds the state as live views, so write the contents before the next step. */
+  public Contents save(Contents out) {
+    takeBequests();
+    if (codec == null) {
+      identity.save(out);
+    } else {
+      codec.save(out);
+    }
+    return out.put(STEPS, steps).put(WEIGHTS, share.encode());
+  }
+
+  /** Throws a {@link CheckpointException} if the saved state is not of such a reducer. */
+  public void requireFit(Checkpoint in) {
+    if (codec == null) {
+      identity.requireFit(in);
+    } else {
+      codec.requireFit(in);
+    }
+    if (in.number(STEPS) < 0) {
+      throw in.refusal("its count of steps is negative; restore another checkpoint");
+    }
+    shareIn(in);
+  }
+
+  private static Share shareIn(Checkpoint in) {
+    return Share.decode(in.bytes(WEIGHTS))
+        .orElseThrow(
+            () ->
+                in.refusal(
+                    "its weights of recent steps are impossible; restore another checkpoint"));
+  }
+
+  /** Replaces the state by what a rank saved, or leaves it as it is if that does not fit. */
+  public void restore(Checkpoint in) {
+    requireFit(in);
+    restart(in.number(STEPS));
+    add(in, 1);
+  }
+
+  /** Drops the residuals, and takes up the group's count of steps. */
+  public void restart(long groupSteps) {
+    bequests.clear();
+    share = Share.NONE;
+    steps = groupSteps;
+    if (codec != null) {
+      codec.reset();
+    }
+  }
+
+  /** The count of steps in a checkpoint that fits. */
+  public static long stepsIn(Checkpoint in) {
+    return in.number(STEPS);
+  }
+
+  /** Adds {@code scale} times a rank's saved residuals, in proportion to its weight and ours. */
+  public void add(Checkpoint in, double scale) {
+    Share theirs = shareIn(in);
+    share = share.of(0) == 0 ? theirs : share;
+    if (codec != null) {
+      codec.absorb(in, (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0)));
+    }
+  }
+
+  void inherit(Frame residuals) {
+    bequests.add(residuals);
+  }
+
+  void takeBequests() {
+    for (Frame bequest = bequests.poll(); bequest != null; bequest = bequests.poll()) {
+      try (Checkpoint in = Checkpoint.of(bequest, KIND, "a leaver's residual")) {
+        add(in, 1);
+      } catch (CheckpointException e) {
+        LOG.warn("Going on without {}", e.getMessage());
+      }
+    }
+  }
+}

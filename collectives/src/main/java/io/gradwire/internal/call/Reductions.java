@@ -1,0 +1,187 @@
+package io.gradwire.internal.call;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.protocol.Estate;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentSkipListMap;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A worker's open reducers, by name. */
+public final class Reductions implements Estate {
+  private static final Logger LOG = LoggerFactory.getLogger(Reductions.class);
+  private static final String SNAPSHOT = "snapshot";
+
+  private final KernelChoice kernels;
+  private final Map<String, Reduction> open = new ConcurrentSkipListMap<>();
+
+  /** A joiner's ticket for the reducers that it has yet to make. */
+  private final Map<String, byte[]> awaited = new HashMap<>();
+
+  public Reductions(KernelChoice kernels) {
+    this.kernels = kernels;
+  }
+
+  public Reduction open(String name, Layout layout, Compression compression) {
+    // Two open reducers may share a name, but a round must tell them apart.
+    String unique = name;
+    for (int twin = 2; open.containsKey(unique); twin++) {
+      unique = name + " #" + twin;
+    }
+    Reduction reduction = new Reduction(unique, layout, compression, kernels);
+    byte[] ticket = awaited.remove(unique);
+    if (ticket != null) {
+      reduction.arrive(ticket);
+    }
+    open.put(unique, reduction);
+    return reduction;
+  }
+
+  public boolean isOpen(Reduction reduction) {
+    return open.get(reduction.name()) == reduction;
+  }
+
+  public void close(Reduction reduction) {
+    if (open.remove(reduction.name(), reduction)) {
+      reduction.close();
+    }
+  }
+
+  public void closeAll() {
+    open.values().forEach(this::close);
+  }
+
+  private Reduction named(String name) {
+    return requireNonNull(open.get(name));
+  }
+
+  private SharedModel model(String name) {
+    return requireNonNull(named(name).model());
+  }
+
+  @Override
+  public List<String> models() {
+    return open.values().stream()
+        .filter(each -> each.model() != null)
+        .map(Reduction::name)
+        .toList();
+  }
+
+  @Override
+  public boolean hasModel(String name) {
+    return open.containsKey(name) && named(name).model() != null;
+  }
+
+  @Override
+  public Call describe(String model) {
+    return model(model).describe();
+  }
+
+  @Override
+  public Frame snapshot(String model) {
+    Contents contents = new Contents(SNAPSHOT);
+    model(model).save(contents);
+    return contents.toFrame();
+  }
+
+  @Override
+  public void load(String model, Frame snapshot) {
+    try (Checkpoint in =
+        Checkpoint.of(snapshot, SNAPSHOT, "a member's snapshot of \"" + model + "\"")) {
+      model(model).load(in);
+    } catch (CheckpointException e) {
+      throw new GroupLostException("cannot join: " + e.getMessage());
+    }
+  }
+
+  @Override
+  public byte[] position(String model) {
+    return model(model).position();
+  }
+
+  @Override
+  public void replay(String model, byte[] position, Result result) {
+    named(model).replay(position, result);
+  }
+
+  @Override
+  public Map<String, byte[]> ticket() {
+    Map<String, byte[]> ticket = new TreeMap<>(awaited);
+    open.forEach((name, reduction) -> ticket.put(name, reduction.ticket()));
+    return ticket;
+  }
+
+  @Override
+  public void arrive(Map<String, byte[]> ticket) {
+    List<String> theirs =
+        ticket.entrySet().stream()
+            .filter(entry -> Reduction.hasModel(entry.getValue()))
+            .map(Map.Entry::getKey)
+            .sorted()
+            .toList();
+    if (!theirs.equals(models())) {
+      throw new MismatchException(
+          "cannot join: the group trains the replicas %s and this worker has %s; a worker that joins must attach all its models before it makes any other call"
+              .formatted(theirs, models()));
+    }
+    awaited.clear();
+    ticket.forEach(
+        (name, entry) -> {
+          if (open.containsKey(name)) {
+            named(name).arrive(entry);
+          } else {
+            awaited.put(name, entry);
+          }
+        });
+  }
+
+  @Override
+  public void forget() {
+    open.values().forEach(reduction -> reduction.state().restart(0));
+  }
+
+  @Override
+  public Map<String, Frame> bequest() {
+    Map<String, Frame> residuals = new TreeMap<>();
+    open.forEach(
+        (name, reduction) -> {
+          if (reduction.state().carriesOver()) {
+            residuals.put(name, reduction.state().save(new Contents(ReducerState.KIND)).toFrame());
+          }
+        });
+    return residuals;
+  }
+
+  @Override
+  public boolean inherit(String reducer, Frame residuals) {
+    Reduction heir = open.get(reducer);
+    if (heir == null) {
+      LOG.warn(
+          "Going on without a leaver's residual of \"{}\", since no such reducer is open here",
+          reducer);
+    } else {
+      heir.state().inherit(residuals);
+    }
+    return heir != null;
+  }
+
+  @Override
+  public long maxBytes() {
+    return open.values().stream().mapToLong(Reduction::maxBytes).max().orElse(0);
+  }
+}

@@ -1,0 +1,37 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.exchange.Call;
+
+/**
+ * What a reducer's results are applied to, alike on every member. A joiner gets a snapshot of it
+ * and then applies the results that it has missed.
+ */
+public interface SharedModel {
+  /** What the members' models have in common. */
+  Call describe();
+
+  /** Adds all of it, under the prefixes {@code model/} and {@code replica/}. */
+  void save(Contents out);
+
+  void load(Checkpoint in);
+
+  /** The most bytes that {@link #save} adds. */
+  long maxBytes();
+
+  /** The counts, which can change between rounds. */
+  byte[] position();
+
+  void moveTo(byte[] position);
+
+  /** Where a result is to be put for {@link #apply}. */
+  Tensor gradient();
+
+  /** Does what a member did with the round's result. */
+  void apply(Round round);
+
+  long checksum();
+}

@@ -1,0 +1,56 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.Round;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.internal.wire.Fields;
+import io.netty.buffer.ByteBuf;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.TreeMap;
+
+/**
+ * How many rounds in a row each rank has been left out for NaN or infinity. All ranks count alike.
+ */
+final class Streaks {
+  /** A loss scaler needs about half as many steps to come down from its first scale. */
+  private static final int LIMIT = 32;
+
+  private final SortedMap<Integer, Integer> byRank = new TreeMap<>();
+
+  /** Every rank sees the same rounds, so all throw together and the group stays in step. */
+  void count(String title, Round round) {
+    byRank
+        .keySet()
+        .removeIf(rank -> !round.leftOut().containsKey(rank) || round.joined().contains(rank));
+    int worst = -1;
+    int longest = 0;
+    for (Map.Entry<Integer, Round.Reason> entry : round.leftOut().entrySet()) {
+      int streak =
+          entry.getValue() == Round.Reason.NOT_FINITE
+              ? byRank.merge(entry.getKey(), 1, Integer::sum)
+              : 0;
+      if (streak > longest) {
+        longest = streak;
+        worst = entry.getKey();
+      }
+    }
+    if (longest >= LIMIT) {
+      throw new NonFiniteException(
+          "%s round %d: the gradient of rank %d has held NaN or infinity, or been too large, %d times in a row; lower the learning rate, or check that rank's data"
+              .formatted(title, round.number(), worst, longest));
+    }
+  }
+
+  void write(ByteBuf out) {
+    Fields.writeList(
+        out,
+        byRank.entrySet(),
+        entry -> out.writeIntLE(entry.getKey()).writeIntLE(entry.getValue()));
+  }
+
+  void read(Fields in) {
+    byRank.clear();
+    in.list(() -> Map.entry(in.i32(), in.i32()))
+        .forEach(entry -> byRank.put(entry.getKey(), entry.getValue()));
+  }
+}

@@ -1,0 +1,81 @@
+package io.gradwire.internal.group;
+
+import java.time.Duration;
+import java.util.Optional;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** Lets one public call run at a time, and lets another thread leave or close between two calls. */
+final class Turns {
+  /** Fair, so that a thread that waits to leave goes before the trainer's next call. */
+  private final ReentrantLock lock = new ReentrantLock(true);
+
+  private final AtomicInteger leavers = new AtomicInteger();
+  private volatile @Nullable String end;
+
+  /** Makes every later call fail with this reason. */
+  void end(String reason) {
+    end = reason;
+  }
+
+  boolean hasEnded() {
+    return end != null;
+  }
+
+  /** Runs one public call, if no other is running. */
+  <T> T call(Supplier<T> body) {
+    if (leavers.get() > 0) {
+      lock.lock();
+    } else if (!lock.tryLock()) {
+      if (leavers.get() == 0) {
+        throw new IllegalStateException(
+            end != null
+                ? end
+                : "another thread is inside a call of this communicator; make one call at a time,"
+                    + " in the same order on every rank");
+      }
+      lock.lock();
+    }
+    try {
+      if (end != null) {
+        throw new IllegalStateException(end);
+      }
+      return body.get();
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /** Runs something that must not overlap a call, after any that is running. */
+  void between(Runnable action) {
+    lock.lock();
+    try {
+      action.run();
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /**
+   * Runs something before any further call, or returns nothing if the running one outlasts the
+   * timeout.
+   */
+  <T> Optional<T> next(Duration timeout, Supplier<T> action) throws InterruptedException {
+    leavers.incrementAndGet();
+    try {
+      if (!lock.tryLock(timeout.toNanos(), TimeUnit.NANOSECONDS)) {
+        return Optional.empty();
+      }
+      try {
+        return Optional.of(action.get());
+      } finally {
+        lock.unlock();
+      }
+    } finally {
+      leavers.decrementAndGet();
+    }
+  }
+}

@@ -1,0 +1,38 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.Quantities;
+import java.time.Duration;
+
+/**
+ * What a member's state machines need of its settings.
+ *
+ * @param embedded whether the coordinator lives in rank 0, and so never comes back
+ */
+public record Charter(
+    Terms terms, Endpoint coordinator, boolean embedded, long peerTimeoutNs, long joinTimeoutNs) {
+  public static Charter of(Settings settings) {
+    return new Charter(
+        new Terms(settings.size(), settings.minMembers()),
+        settings.coordinator(),
+        settings.embedded(),
+        settings.transport().peerTimeout().toNanos(),
+        settings.joinTimeout().toNanos());
+  }
+
+  public boolean isElastic() {
+    return terms.isElastic();
+  }
+
+  /** How errors refer to the coordinator. */
+  public String coordinatorName() {
+    return embedded
+        ? "rank 0 (the coordinator, " + coordinator + ")"
+        : "the coordinator (" + coordinator + ")";
+  }
+
+  public String joinTimeout() {
+    return Quantities.format(Duration.ofNanos(joinTimeoutNs));
+  }
+}

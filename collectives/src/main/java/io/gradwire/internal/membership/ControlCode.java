@@ -1,0 +1,110 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.netty.buffer.ByteBuf;
+import java.util.List;
+
+/** The bytes of {@link Control} messages. */
+final class ControlCode {
+  private ControlCode() {}
+
+  private static ByteBuf type(ByteBuf out, int type) {
+    return out.writeByte(Control.FIRST_TYPE + type);
+  }
+
+  @SuppressWarnings("EnumOrdinal")
+  static void write(Control message, ByteBuf out) {
+    if (message instanceof Control.Join join) {
+      join.terms().write(type(out, 0));
+      join.applicant().write(out);
+      out.writeBoolean(join.returning()).writeIntLE(join.view()).writeBoolean(join.founder());
+      out.writeLongLE(join.peerTimeoutNs()).writeLongLE(join.lastCallNs());
+    } else if (message instanceof Control.Waiting waiting) {
+      ranks(type(out, 1), waiting.absent());
+      Fields.writeText(out, waiting.trouble());
+    } else if (message instanceof Control.View view) {
+      view.roster().write(type(out, 2));
+      lobby(out, view.lobby());
+    } else if (message instanceof Control.Lobby lobby) {
+      lobby(type(out, 3), lobby);
+    } else if (message instanceof Control.Answer answer) {
+      Fields.writeText(type(out, 4).writeByte(answer.verdict().ordinal()), answer.reason());
+    } else if (message instanceof Control.Links links) {
+      type(out, 5).writeIntLE(links.view());
+      List.of(links.gone(), links.lost(), links.shaky()).forEach(list -> ranks(out, list));
+    } else if (message instanceof Control.Progress progress) {
+      progress(type(out, 6), progress);
+    } else if (message instanceof Control.Enter) {
+      type(out, 7);
+    } else if (message instanceof Control.Leave leave) {
+      type(out, 8).writeBoolean(leave.lingers());
+    } else if (message instanceof Control.Query) {
+      type(out, 9);
+    } else if (message instanceof Control.Status status) {
+      Fields.writeText(type(out, 10), status.job());
+      out.writeIntLE(status.size()).writeIntLE(status.minMembers()).writeIntLE(status.view());
+      Fields.writeList(
+          out,
+          status.rows(),
+          row -> {
+            row.worker().write(out);
+            Fields.writeText(out, row.state());
+            progress(out, row.progress());
+          });
+    }
+  }
+
+  static Control read(Fields in) {
+    return switch (in.u8() - Control.FIRST_TYPE) {
+      case 0 ->
+          new Control.Join(
+              Terms.read(in),
+              Applicant.read(in),
+              in.flag(),
+              in.i32(),
+              in.flag(),
+              in.i64(),
+              in.i64());
+      case 1 -> new Control.Waiting(in.list(in::i32), in.text());
+      case 2 -> new Control.View(Roster.read(in), lobby(in));
+      case 3 -> lobby(in);
+      case 4 -> new Control.Answer(in.oneOf(Control.Verdict.values()), in.text());
+      case 5 -> new Control.Links(in.i32(), in.list(in::i32), in.list(in::i32), in.list(in::i32));
+      case 6 -> progress(in);
+      case 7 -> new Control.Enter();
+      case 8 -> new Control.Leave(in.flag());
+      case 9 -> new Control.Query();
+      case 10 ->
+          new Control.Status(
+              in.text(),
+              in.i32(),
+              in.i32(),
+              in.i32(),
+              in.list(() -> new Control.Row(Applicant.read(in), in.text(), progress(in))));
+      default -> throw new MalformedException("sent an unknown kind of message");
+    };
+  }
+
+  private static void ranks(ByteBuf out, List<Integer> ranks) {
+    Fields.writeList(out, ranks, out::writeIntLE);
+  }
+
+  private static void lobby(ByteBuf out, Control.Lobby lobby) {
+    Fields.writeList(out, lobby.visitors(), visitor -> visitor.write(out));
+    ranks(out, lobby.absent());
+  }
+
+  private static Control.Lobby lobby(Fields in) {
+    return new Control.Lobby(in.list(() -> Applicant.read(in)), in.list(in::i32));
+  }
+
+  private static void progress(ByteBuf out, Control.Progress progress) {
+    out.writeLongLE(progress.round()).writeLongLE(progress.bytesSent());
+    out.writeLongLE(progress.bytesReceived()).writeLongLE(progress.roundTripNs());
+  }
+
+  private static Control.Progress progress(Fields in) {
+    return new Control.Progress(in.i64(), in.i64(), in.i64(), in.i64());
+  }
+}

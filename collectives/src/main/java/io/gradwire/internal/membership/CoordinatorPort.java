@@ -1,0 +1,105 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Transport;
+import io.netty.buffer.Unpooled;
+import java.util.Arrays;
+import java.util.function.Consumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Connects a {@link Coordinator} to the connections of its workers. One thread uses it. */
+public final class CoordinatorPort implements Transport.Acceptor {
+  private static final Logger LOG = LoggerFactory.getLogger(CoordinatorPort.class);
+
+  private final Coordinator coordinator;
+  private final String job;
+  private final Consumer<Runnable> guard;
+
+  /** {@code guard} runs each step of the coordinator, and deals with a journal that fails. */
+  public CoordinatorPort(Coordinator coordinator, String job, Consumer<Runnable> guard) {
+    this.coordinator = coordinator;
+    this.job = job;
+    this.guard = guard;
+  }
+
+  @Override
+  public boolean isOpenToAll(byte[] greeting) {
+    return Arrays.equals(greeting, new Control.Query().encode());
+  }
+
+  @Override
+  public Connection.Listener accepted(Connection connection, byte[] greeting) {
+    Control first = Control.decode(Unpooled.wrappedBuffer(greeting));
+    Caller caller = new Caller(connection);
+    if (first instanceof Control.Join join) {
+      // A worker that advertises no host is reached where its connection came from.
+      Applicant applicant = join.applicant();
+      Endpoint address =
+          applicant.address().or(connection.remoteAddress().getAddress().getHostAddress(), 0);
+      Control.Join located =
+          new Control.Join(
+              join.terms(),
+              applicant.at(address),
+              join.returning(),
+              join.view(),
+              join.founder(),
+              join.peerTimeoutNs(),
+              join.lastCallNs());
+      guard.accept(() -> coordinator.applied(caller, located));
+    } else if (first instanceof Control.Query) {
+      guard.accept(() -> caller.tell(coordinator.status(job)));
+      caller.hangUp();
+    } else {
+      throw new MalformedException("did not ask to join");
+    }
+    return caller;
+  }
+
+  @Override
+  public void refused(String reason) {
+    LOG.warn("Turned away {}", reason);
+    guard.accept(() -> coordinator.turnedAway(reason.replace("this worker", "the coordinator")));
+  }
+
+  private final class Caller implements Coordinator.Client, Connection.Listener {
+    private final Connection connection;
+
+    Caller(Connection connection) {
+      this.connection = connection;
+    }
+
+    @Override
+    public void tell(Control message) {
+      if (connection.isWritable()) {
+        connection.send(Unpooled.wrappedBuffer(message.encode()));
+        connection.flush();
+      } else {
+        // A worker that has not read a megabyte of news gets the latest when it dials again.
+        connection.abort();
+      }
+    }
+
+    @Override
+    public void hangUp() {
+      connection.close();
+    }
+
+    @Override
+    public void received(Parcel parcel) {
+      try (parcel) {
+        Control message = Control.decode(parcel.bytes());
+        guard.accept(() -> coordinator.heard(this, message));
+      }
+    }
+
+    @Override
+    public void closed(Ending ending, String reason) {
+      guard.accept(() -> coordinator.hungUp(this));
+    }
+  }
+}

@@ -1,0 +1,26 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+
+/** Words why a group did not form. */
+public final class JoinFailure {
+  private JoinFailure() {}
+
+  /**
+   * A worker that was turned away, which {@code trouble} describes, was probably the missing one.
+   */
+  public static GradwireException of(Charter charter, String cause, String trouble) {
+    if (!trouble.isEmpty()) {
+      return new MismatchException("the group did not form: " + cause + ", and " + trouble);
+    }
+    return new GroupLostException(
+        "the group did not form: %s; start %s %d ranks with the same %s, or raise GRADWIRE_JOIN_TIMEOUT"
+            .formatted(
+                cause,
+                charter.isElastic() ? "at least" : "all",
+                charter.terms().minMembers(),
+                charter.embedded() ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
+  }
+}

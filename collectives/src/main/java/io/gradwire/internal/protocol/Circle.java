@@ -1,0 +1,84 @@
+package io.gradwire.internal.protocol;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.exchange.Outbox;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.mesh.Tether;
+import io.gradwire.internal.wire.Network;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * A view as one of its members sees it: the others by their places, and the way to send to them.
+ */
+final class Circle implements Outbox {
+  final Roster roster;
+  final List<Integer> ranks;
+  final int self;
+  final List<Peer> peers = new ArrayList<>();
+  private final Network network;
+
+  Circle(Roster roster, long incarnation, Map<Long, Peer> known, Network network) {
+    this.roster = roster;
+    this.network = network;
+    ranks = roster.ranks();
+    List<Applicant> members = roster.byRank();
+    self = members.stream().map(Applicant::incarnation).toList().indexOf(incarnation);
+    for (int index = 0; index < members.size(); index++) {
+      if (index != self) {
+        Peer peer = requireNonNull(known.get(members.get(index).incarnation()));
+        peer.index = index;
+        peers.add(peer);
+      }
+    }
+  }
+
+  int view() {
+    return roster.view();
+  }
+
+  boolean isHost() {
+    return roster.host().rank() == ranks.get(self);
+  }
+
+  Rounds roundsFrom(long round) {
+    return new Rounds(
+        view(),
+        self,
+        ranks,
+        roster.byRank().stream().map(Applicant::toString).toList(),
+        round,
+        this);
+  }
+
+  private Tether tether(int member) {
+    return peers.get(member < self ? member : member - 1).tether;
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    return network.allocate(bytes);
+  }
+
+  @Override
+  public boolean isWritable(int member) {
+    return tether(member).isWritable();
+  }
+
+  @Override
+  public void send(int member, ByteBuf message) {
+    tether(member).send(message);
+  }
+
+  @Override
+  public void flush() {
+    for (Peer peer : peers) {
+      peer.tether.flush();
+    }
+  }
+}

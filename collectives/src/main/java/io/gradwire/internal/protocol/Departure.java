@@ -1,0 +1,111 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.wire.Fields;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A member's way out. It waits until its last round is final, gives up its place so that the others
+ * go on at once, and only then sends its residuals to one heir. It never tries a second, since the
+ * first may have them after all.
+ */
+public final class Departure implements Task<Departure.Outcome> {
+  /** How it went. */
+  public enum Outcome {
+    /** The last round is final, or there was none, and nothing was to be handed over. */
+    LEFT,
+    HANDED_OVER,
+    /** The last round is final, but no heir is known to have the residuals. */
+    NO_HEIR,
+    /** The group had gone on without this worker, and may have replaced its last round. */
+    EVICTED
+  }
+
+  private final Incarnation life;
+  private final Charter charter;
+  private final Estate estate;
+  private final boolean bequeaths;
+  private final boolean evicted;
+  private @Nullable Map<String, Frame> bequest;
+  private @Nullable Peer heir;
+
+  Departure(Incarnation life, Charter charter, Estate estate, boolean bequeaths, boolean evicted) {
+    this.life = life;
+    this.charter = charter;
+    this.estate = estate;
+    this.bequeaths = bequeaths && charter.isElastic();
+    this.evicted = evicted;
+    life.finality.askAfresh();
+  }
+
+  @Override
+  public @Nullable Outcome poll() {
+    if (bequest == null) {
+      if (!life.isIn()) {
+        return evicted ? Outcome.EVICTED : Outcome.LEFT;
+      }
+      // Where any loss ends the job, no round is redone, and asking only sees our last bytes
+      // through.
+      if (!life.finality.isDeclared()
+          && !life.finality.isConfirmed(peer -> !charter.isElastic() && peer.loss() != null)) {
+        if (life.end() != null) {
+          return Outcome.EVICTED;
+        }
+        life.requireHope(this::heading);
+        return null;
+      }
+      life.announce(new Signal.Farewell(life.sequence.finished()));
+      bequest = bequeaths ? estate.bequest() : Map.of();
+      if (bequest.isEmpty()) {
+        return Outcome.LEFT;
+      }
+      life.membership.leave(true);
+    }
+    return handOver(bequest);
+  }
+
+  private @Nullable Outcome handOver(Map<String, Frame> residuals) {
+    if (heir != null && heir.receipts >= residuals.size()) {
+      return heir.declined ? Outcome.NO_HEIR : Outcome.HANDED_OVER;
+    }
+    if (life.end() != null || life.membership.isDown() || (heir != null && heir.loss() != null)) {
+      return Outcome.NO_HEIR;
+    }
+    // The heir comes from the view without us, which lacks those who are leaving at the same time
+    // too.
+    if (heir == null && life.sequence.circle() == null) {
+      int rank = life.self().rank();
+      Peer next =
+          life.peers().stream()
+              .filter(peer -> peer.loss() == null && !peer.saidFarewell)
+              .min(
+                  Comparator.<Peer, Boolean>comparing(peer -> !peer.tether.isUp())
+                      .thenComparingInt(
+                          peer ->
+                              Math.floorMod(peer.applicant.rank() - rank, charter.terms().size())))
+              .orElse(null);
+      if (next == null) {
+        return Outcome.NO_HEIR;
+      }
+      heir = next;
+      residuals.forEach(
+          (name, frame) ->
+              next.post.send(
+                  Letter.of(
+                      Letter.Kind.BEQUEST, out -> Fields.writeText(out, name), List.of(frame))));
+      next.post.advance();
+    }
+    return null;
+  }
+
+  @Override
+  public String heading() {
+    return bequest == null
+        ? "the last round is not final: "
+        : "the residuals were not handed over: ";
+  }
+}

@@ -1,0 +1,362 @@
+package io.gradwire.internal.protocol;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.membership.Control;
+import io.gradwire.internal.membership.Membership;
+import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.mesh.Mesh;
+import io.gradwire.internal.wire.Network;
+import java.util.Collection;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * One life of a worker in the group: it applies, may be a guest, is a member, and leaves or is
+ * evicted. It routes what the coordinator and the peers say to the part that deals with it.
+ */
+final class Incarnation implements Membership.Listener, Peer.Listener {
+  private static final Logger LOG = LoggerFactory.getLogger(Incarnation.class);
+  private static final int MAX_REASON_CHARS = 2000;
+
+  final Sequence sequence;
+  final Finality finality;
+  final Lookout lookout;
+  final Membership membership;
+  final Mesh mesh;
+  private final Charter charter;
+  private final Network network;
+  private final Estate estate;
+  private final Reception reception;
+  private final Map<Long, Peer> peers = new LinkedHashMap<>();
+  private Applicant self;
+  private @Nullable Roster roster;
+  private @Nullable Arrival arrival;
+  private boolean wasMember;
+  private long unlinkedSinceNs = -1;
+  private @Nullable Result result;
+
+  /** Why this life is over. */
+  private @Nullable String end;
+
+  /** The first peer that gave up over a mismatch, which fails the whole group. */
+  private @Nullable Peer accuser;
+
+  @SuppressWarnings("NullAway") // The authority calls nothing before this returns.
+  Incarnation(
+      Charter charter,
+      Network network,
+      Estate estate,
+      Membership.Authority authority,
+      Applicant self,
+      boolean founder) {
+    this.charter = charter;
+    this.network = network;
+    this.estate = estate;
+    this.self = self;
+    sequence = new Sequence(charter.isElastic());
+    finality = new Finality(sequence);
+    lookout = new Lookout(charter, network, sequence);
+    mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
+    membership = authority.apply(self, founder, this);
+    reception = new Reception(charter, network, estate, sequence, membership::isReachable);
+  }
+
+  Applicant self() {
+    return self;
+  }
+
+  @Nullable Roster roster() {
+    return roster;
+  }
+
+  /** Null unless it has been a guest. */
+  @Nullable Arrival arrival() {
+    return arrival;
+  }
+
+  Collection<Peer> peers() {
+    return peers.values();
+  }
+
+  boolean wasMember() {
+    return wasMember;
+  }
+
+  /** Whether it may begin a round. */
+  boolean isIn() {
+    return wasMember && sequence.standing() != Standing.STRANGER;
+  }
+
+  @Nullable String end() {
+    return end;
+  }
+
+  @Override
+  public void admitted(Roster view, Control.Lobby lobby) {
+    if (end != null || (roster != null && view.view() < roster.view())) {
+      return;
+    }
+    boolean isNew = roster == null || view.view() > roster.view();
+    boolean member = view.holds(self.incarnation());
+    roster = view;
+    List<Applicant> all =
+        Stream.concat(view.members().stream(), lobby.visitors().stream()).toList();
+    self =
+        all.stream()
+            .filter(worker -> worker.incarnation() == self.incarnation())
+            .findFirst()
+            .orElseThrow();
+    relink(member ? all : view.members());
+    for (Peer peer : peers.values()) {
+      boolean absent =
+          lobby.absent().contains(peer.applicant.rank())
+              && view.holds(peer.applicant.incarnation());
+      peer.absentSinceNs = peer.absent ? peer.absentSinceNs : network.nowNs();
+      peer.absent = absent;
+    }
+    if (isNew) {
+      change(view, member);
+    }
+  }
+
+  private void change(Roster view, boolean member) {
+    peers.values().forEach(peer -> peer.index = -1);
+    if (member) {
+      if (wasMember && view.host().incarnation() == self.incarnation()) {
+        LOG.info("The members are now ranks {}", view.ranks());
+      }
+      wasMember = true;
+      Circle circle = new Circle(view, self.incarnation(), peers, network);
+      circle.peers.forEach(reception::forget);
+      sequence.install(circle);
+      lookout.linkChanged();
+    } else if (wasMember) {
+      sequence.freeze();
+    } else if (arrival == null) {
+      arrival = new Arrival(requireNonNull(peers.get(view.host().incarnation())), estate, sequence);
+    } else if (!view.holds(arrival.host.applicant.incarnation())) {
+      evicted("its host has gone");
+    }
+  }
+
+  private void relink(List<Applicant> wanted) {
+    Set<Long> incarnations =
+        wanted.stream().map(Applicant::incarnation).collect(Collectors.toSet());
+    for (Peer peer : List.copyOf(peers.values())) {
+      if (!incarnations.contains(peer.applicant.incarnation())) {
+        peers.remove(peer.applicant.incarnation());
+        mesh.unlink(peer.applicant);
+        reception.forget(peer);
+        peer.discard();
+      }
+    }
+    for (Applicant worker : wanted) {
+      if (worker.incarnation() != self.incarnation() && !peers.containsKey(worker.incarnation())) {
+        Peer peer = new Peer(self, worker, mesh, network, this);
+        peers.put(worker.incarnation(), peer);
+        peer.tether.tick(false);
+      }
+    }
+  }
+
+  @Override
+  public void evicted(String reason) {
+    end = end == null ? reason : end;
+  }
+
+  @Override
+  public void message(Peer from, Message message) {
+    sequence.deliver(from, message);
+  }
+
+  @Override
+  public void signal(Peer from, Signal signal) {
+    if (signal instanceof Signal.Report report) {
+      from.report = report;
+    } else if (signal instanceof Signal.Inquiry inquiry) {
+      from.inquiry = inquiry;
+    } else if (signal instanceof Signal.Confirmation confirmation) {
+      from.confirmed = confirmation.serial();
+    } else if (signal instanceof Signal.Farewell farewell) {
+      finality.farewell(from, farewell);
+    } else if (signal instanceof Signal.Receipt receipt) {
+      from.receipts++;
+      from.declined |= !receipt.taken();
+    } else if (signal instanceof Signal.Abort abort) {
+      from.abort = abort;
+      accuser = accuser == null && abort.mismatch() ? from : accuser;
+      linkChanged(from);
+    } else if (from.index < 0) {
+      reception.hear(from, signal);
+    }
+  }
+
+  @Override
+  public void letter(Peer from, Letter letter) {
+    if (letter.kind() == Letter.Kind.RESULT) {
+      sequence.offer(letter);
+    } else if (letter.kind() == Letter.Kind.BEQUEST) {
+      from.send(
+          new Signal.Receipt(
+              sequence.circle() != null
+                  && estate.inherit(letter.heading().text(), letter.enclosure())));
+    } else if (arrival != null && arrival.host == from && !wasMember) {
+      arrival.receive(letter);
+    }
+  }
+
+  @Override
+  public long letterLimit() {
+    Operation operation = sequence.operation();
+    return Math.max(estate.maxBytes(), operation == null ? 0 : operation.maxResultBytes());
+  }
+
+  @Override
+  public void linkChanged(Peer peer) {
+    lookout.linkChanged();
+  }
+
+  /** Looks at the clock. */
+  void tick() {
+    membership.tick(this::progress);
+    mesh.tick();
+    // A coordinator that will not be back, or could not help, cannot be the second witness.
+    boolean unwitnessed = membership.isDown() && (charter.embedded() || !charter.isElastic());
+    for (Peer peer : peers.values()) {
+      peer.tether.tick(peer.absent || unwitnessed);
+    }
+    Circle circle = sequence.circle();
+    if (circle != null) {
+      lookout.tick(circle);
+    } else if (!wasMember) {
+      // A lost link never comes back, so unless its member goes, a guest needs a new life.
+      boolean unlinked = peers.values().stream().anyMatch(peer -> peer.loss() != null);
+      unlinkedSinceNs = !unlinked ? -1 : unlinkedSinceNs < 0 ? network.nowNs() : unlinkedSinceNs;
+      if (unlinked && network.nowNs() - unlinkedSinceNs >= charter.peerTimeoutNs()) {
+        evicted("it lost its link to a member");
+      }
+    }
+  }
+
+  private Control.Progress progress() {
+    Circle circle = sequence.circle();
+    return new Control.Progress(
+        sequence.finished(),
+        network.bytesSent(),
+        network.bytesReceived(),
+        circle == null ? 0 : Lookout.roundTripNs(circle));
+  }
+
+  /** Does all that can be done without more input. */
+  void advance() {
+    if (end != null) {
+      return;
+    }
+    Operation operation = sequence.operation();
+    if (operation != null) {
+      reception.serve(operation);
+    }
+    Result finished = sequence.advance(reception);
+    if (finished != null) {
+      result = finished;
+      reception.finished(requireNonNull(operation), finished);
+      lookout.progressed();
+      // After an adopted result the recovery has a step left.
+      sequence.advance(reception);
+    }
+    Circle circle = sequence.circle();
+    if (circle != null) {
+      finality.answer(circle);
+      lookout.report(circle, membership);
+    }
+    for (Peer peer : peers.values()) {
+      peer.post.advance();
+    }
+    if (sequence.isUnfit() || (arrival != null && arrival.isSpent() && !wasMember)) {
+      evicted("the group went on before it had entered");
+    }
+  }
+
+  /** Hands over the operation's result, if that has come. */
+  @Nullable Result takeResult() {
+    Result taken = result;
+    result = null;
+    return taken;
+  }
+
+  /** Throws if a member's wait cannot end well. */
+  void requireHope(Supplier<String> heading) {
+    boolean inRound = sequence.operation() != null;
+    if (inRound
+        && accuser != null
+        && requireNonNull(accuser.abort).round() <= sequence.finished()) {
+      throw new MismatchException(heading.get() + accuser.loss());
+    }
+    Circle circle = sequence.circle();
+    String cause =
+        circle == null
+            ? null
+            : lookout.despair(circle, membership, inRound, peers.size() > circle.peers.size());
+    if (cause != null) {
+      throw new GroupLostException(heading.get() + cause);
+    }
+  }
+
+  /** Says what it waits for. */
+  String awaited() {
+    Circle circle = sequence.circle();
+    if (circle != null) {
+      return lookout.awaited(circle);
+    }
+    if (arrival == null || !membership.isReachable()) {
+      return membership.status();
+    }
+    return peers.values().stream()
+        .filter(peer -> !peer.tether.isUp())
+        .findFirst()
+        .map(peer -> peer.applicant + " " + peer.tether.cause())
+        .orElseGet(arrival::awaited);
+  }
+
+  /** Tells the other members something. */
+  void announce(Signal signal) {
+    Circle circle = sequence.circle();
+    if (circle != null) {
+      circle.peers.forEach(peer -> peer.send(signal));
+    }
+  }
+
+  /** Tells the members why this one stops. A mismatch in a round is theirs too. */
+  void abort(boolean mismatch, String reason) {
+    announce(
+        new Signal.Abort(
+            sequence.finished(),
+            mismatch && sequence.operation() != null,
+            reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS))));
+  }
+
+  /** Says goodbye to everyone, and frees all that it holds. */
+  void close() {
+    evicted("it has closed");
+    sequence.freeze();
+    peers.values().forEach(Peer::discard);
+    mesh.close();
+    membership.close();
+  }
+}

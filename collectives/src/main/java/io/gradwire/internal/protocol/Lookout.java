@@ -1,0 +1,183 @@
+package io.gradwire.internal.protocol;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.membership.Control;
+import io.gradwire.internal.membership.Membership;
+import io.gradwire.internal.wire.Network;
+import java.util.ArrayList;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.Predicate;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Watches a member's links, tells the coordinator of the bad ones, and decides when hope is over.
+ */
+final class Lookout {
+  private static final long PING_NS = 1_000_000_000;
+
+  private final Charter charter;
+  private final Network network;
+  private final Sequence sequence;
+
+  /** The members that are gone, in the order in which we heard, since the first is the cause. */
+  private final Set<Peer> lost = new LinkedHashSet<>();
+
+  private Control.@Nullable Links told;
+  private boolean changed;
+  private long pingAtNs;
+  private int pings;
+
+  /** Since when the caller has waited for a new view or for joiners, or -1. */
+  private long stuckSinceNs = -1;
+
+  Lookout(Charter charter, Network network, Sequence sequence) {
+    this.charter = charter;
+    this.network = network;
+    this.sequence = sequence;
+  }
+
+  void linkChanged() {
+    changed = true;
+  }
+
+  void tick(Circle circle) {
+    long nowNs = network.nowNs();
+    for (Peer peer : circle.peers) {
+      // Its link to us may be sound, but it cannot hear of the view that we wait in.
+      if (peer.absent
+          && !sequence.hasReported(peer)
+          && nowNs - peer.absentSinceNs >= charter.peerTimeoutNs()) {
+        peer.tether.lose("cannot reach the coordinator");
+      }
+    }
+    if (nowNs >= pingAtNs && !circle.peers.isEmpty()) {
+      pingAtNs = nowNs + PING_NS;
+      circle.peers.get(Math.floorMod(pings++, circle.peers.size())).tether.ping();
+    }
+  }
+
+  /** The median of the round trips to the other members, or 0. */
+  static long roundTripNs(Circle circle) {
+    long[] times =
+        circle.peers.stream()
+            .mapToLong(peer -> peer.tether.roundTripNs())
+            .filter(time -> time > 0)
+            .sorted()
+            .toArray();
+    return times.length == 0 ? 0 : times[times.length / 2];
+  }
+
+  void report(Circle circle, Membership membership) {
+    if (!changed) {
+      return;
+    }
+    changed = false;
+    lost.retainAll(circle.peers);
+    circle.peers.stream().filter(peer -> peer.loss() != null).forEach(lost::add);
+    Control.Links links =
+        new Control.Links(
+            circle.view(),
+            ranks(circle, Lookout::isGone),
+            ranks(circle, peer -> peer.loss() != null && !isGone(peer)),
+            ranks(
+                circle,
+                peer -> peer.loss() == null && !peer.tether.isUp() && !peer.tether.isNew()));
+    boolean sound = links.gone().isEmpty() && links.lost().isEmpty() && links.shaky().isEmpty();
+    if (charter.isElastic() && !links.equals(told) && !(sound && told == null)) {
+      membership.report(links);
+      told = sound ? null : links;
+    }
+  }
+
+  private static boolean isGone(Peer peer) {
+    return peer.abort != null || peer.tether.hasSaidGoodbye();
+  }
+
+  private static List<Integer> ranks(Circle circle, Predicate<Peer> test) {
+    return circle.peers.stream().filter(test).map(peer -> peer.applicant.rank()).toList();
+  }
+
+  /** A round has finished. */
+  void progressed() {
+    stuckSinceNs = -1;
+  }
+
+  /**
+   * Returns why the caller's wait cannot end well, or null if it may.
+   *
+   * @param needsMinimum whether the caller waits for a round, as against confirmations
+   * @param visited whether a joiner is on its way in
+   */
+  @Nullable String despair(
+      Circle circle, Membership membership, boolean needsMinimum, boolean visited) {
+    if (!charter.isElastic()) {
+      for (Peer peer : lost) {
+        if (sequence.needs(peer)) {
+          return lossOf(peer, circle);
+        }
+      }
+      return null;
+    }
+    boolean tooFew = needsMinimum && circle.ranks.size() < charter.terms().minMembers() && !visited;
+    if (lost.isEmpty() && !tooFew) {
+      stuckSinceNs = -1;
+      return null;
+    }
+    stuckSinceNs = stuckSinceNs < 0 ? network.nowNs() : stuckSinceNs;
+    boolean hopeless = charter.embedded() && membership.isDown();
+    if (!hopeless && network.nowNs() - stuckSinceNs < charter.joinTimeoutNs()) {
+      return null;
+    }
+    String cause =
+        lost.isEmpty() ? shortage(circle) : requireNonNull(lost.iterator().next().loss());
+    if (hopeless) {
+      return cause
+          + "; the group cannot change without rank 0, which holds its coordinator, so run a"
+          + " separate one and set GRADWIRE_COORDINATOR";
+    }
+    return lost.isEmpty()
+        ? "%s, and nobody joined within %s; start more workers, lower the minimum, or raise GRADWIRE_JOIN_TIMEOUT"
+            .formatted(cause, charter.joinTimeout())
+        : "%s; after %s, %s, so start it again sooner or raise GRADWIRE_JOIN_TIMEOUT"
+            .formatted(cause, charter.joinTimeout(), membership.status());
+  }
+
+  private String shortage(Circle circle) {
+    List<Integer> missing =
+        IntStream.range(0, charter.terms().size())
+            .filter(rank -> !circle.ranks.contains(rank))
+            .boxed()
+            .toList();
+    return "only ranks %s are left, with %s missing, where GRADWIRE_MIN_MEMBERS is %d"
+        .formatted(circle.ranks, missing, charter.terms().minMembers());
+  }
+
+  private static String lossOf(Peer peer, Circle circle) {
+    String loss = requireNonNull(peer.loss());
+    return !peer.tether.isNew()
+        ? loss
+        : "%s; higher ranks must be able to dial rank %d, so check its firewall, GRADWIRE_BIND and GRADWIRE_ADVERTISE"
+            .formatted(loss, Math.min(peer.applicant.rank(), circle.ranks.get(circle.self)));
+  }
+
+  /** Says which round each member has reached, and whose bytes are missing. */
+  String awaited(Circle circle) {
+    List<String> clauses = new ArrayList<>();
+    if (circle.ranks.size() < charter.terms().minMembers()) {
+      clauses.add(shortage(circle));
+    }
+    for (Peer peer : circle.peers) {
+      clauses.add(
+          peer.applicant
+              + " "
+              + sequence.progressOf(peer)
+              + (peer.tether.isUp() ? "" : " (it " + peer.tether.cause() + ")"));
+    }
+    return clauses.isEmpty() ? "a joiner has not caught up" : String.join("; ", clauses);
+  }
+}

@@ -1,0 +1,307 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.membership.Membership;
+import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.transport.internal.Connection;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A worker in a group, through all its incarnations. One that is evicted drops its state and
+ * applies again as a new one, inside whatever call it is making. One thread at a time may use it.
+ */
+public final class Participant {
+  /** How often, at least, {@link #advance} is to be called. */
+  public static final long TICK_NS = 50_000_000;
+
+  private static final Logger LOG = LoggerFactory.getLogger(Participant.class);
+
+  private final Charter charter;
+  private final Network network;
+  private final Estate estate;
+  private final Membership.Authority authority;
+  private final Endpoint address;
+  private Incarnation life;
+  private long tickAtNs;
+  private long bytesSent;
+
+  /** Whether it has been part of a group, and so must not start another. */
+  private boolean joined;
+
+  private boolean hasStaleState;
+  private boolean leaving;
+  private boolean closed;
+
+  /** Applies. {@code address} is where its peers are to dial it. */
+  public Participant(
+      Charter charter,
+      Network network,
+      Estate estate,
+      Membership.Authority authority,
+      int rank,
+      Endpoint address) {
+    this.charter = charter;
+    this.network = network;
+    this.estate = estate;
+    this.authority = authority;
+    this.address = address;
+    life =
+        new Incarnation(
+            charter,
+            network,
+            estate,
+            authority,
+            new Applicant(rank, network.newIncarnation(), address),
+            true);
+  }
+
+  /** Takes a connection that a peer has dialled. */
+  public Connection.Listener accepted(Connection connection, byte[] greeting) {
+    return life.mesh.accepted(connection, greeting);
+  }
+
+  /**
+   * Acts on what the listeners have heard, and on the time.
+   *
+   * @throws GradwireException if the group is lost
+   */
+  public void advance() {
+    if (closed) {
+      return;
+    }
+    long nowNs = network.nowNs();
+    if (nowNs >= tickAtNs) {
+      tickAtNs = nowNs + TICK_NS / 2;
+      life.tick();
+    }
+    life.advance();
+    String end = life.end();
+    if (end != null && !leaving) {
+      startAgain(end);
+    }
+  }
+
+  private void startAgain(String reason) {
+    if (life.wasMember() && !charter.isElastic()) {
+      throw new GroupLostException(life.self() + " is out of the group: " + reason);
+    }
+    if (life.isIn()) {
+      LOG.warn("{} was evicted, since {}; it drops its state and joins again", life.self(), reason);
+      hasStaleState = true;
+    }
+    life.close();
+    life =
+        new Incarnation(
+            charter,
+            network,
+            estate,
+            authority,
+            new Applicant(rank(), network.newIncarnation(), address),
+            !joined);
+  }
+
+  /** Whether the running task has more to do without waiting for anything. */
+  public boolean isBusy() {
+    Arrival arrival = life.arrival();
+    return arrival != null && arrival.isBusy() && !life.wasMember();
+  }
+
+  public int rank() {
+    return life.self().rank();
+  }
+
+  /** Whether it is a member that may begin a round, and not on its way in. */
+  public boolean isIn() {
+    return life.isIn() && life.end() == null;
+  }
+
+  /** The newest view that it has heard of. */
+  public @Nullable Roster roster() {
+    return life.roster();
+  }
+
+  /** What the latest call sent. Only a task changes it. */
+  public long bytesSent() {
+    return bytesSent;
+  }
+
+  /** Says what the running task waits for. */
+  public String awaited() {
+    return life.awaited();
+  }
+
+  /** Waits until it is a member of a new group, or the guest of a running one. Gives the view. */
+  public Task<Roster> join() {
+    Patience patience = new Patience(charter, network);
+    return new Task<>() {
+      @Override
+      public @Nullable Roster poll() {
+        Arrival arrival = life.arrival();
+        joined = life.sequence.isRecovered() || (arrival != null && arrival.host.tether.isUp());
+        if (!joined) {
+          life.requireHope(this::heading);
+          patience.awaitGroup(life);
+        }
+        return joined ? life.roster() : null;
+      }
+
+      @Override
+      public String heading() {
+        return "the group did not form: ";
+      }
+    };
+  }
+
+  /** Brings a guest's models up to date, without entering. */
+  public Task<Boolean> catchUp() {
+    Patience patience = new Patience(charter, network);
+    return new Task<>() {
+      @Override
+      public @Nullable Boolean poll() {
+        boolean done = life.isIn() || approach(null, patience, this);
+        return done ? true : null;
+      }
+
+      @Override
+      public String heading() {
+        return "cannot join: ";
+      }
+    };
+  }
+
+  /** Takes a step towards entering at a door, and returns whether the models have caught up. */
+  private boolean approach(@Nullable Call door, Patience patience, Task<?> task) {
+    dropStaleState();
+    Arrival arrival = life.arrival();
+    boolean caughtUp = false;
+    if (arrival != null && !arrival.hasTicket()) {
+      caughtUp = arrival.catchUp(life.self());
+      if (arrival.hasTicket()) {
+        life.membership.enter();
+      } else if (caughtUp
+          && door != null
+          && life.peers().stream().allMatch(peer -> peer.tether.isUp())) {
+        // Entering without a link to some member would only get one of the two evicted.
+        arrival.knock(door);
+      }
+    }
+    life.requireHope(task::heading);
+    patience.awaitEntry(life, task::heading);
+    return caughtUp;
+  }
+
+  private void dropStaleState() {
+    if (hasStaleState) {
+      hasStaleState = false;
+      estate.forget();
+    }
+  }
+
+  /** Makes one collective call, entering the group first if need be. */
+  public Task<Result> run(Request request) {
+    return new Calling(request);
+  }
+
+  private final class Calling implements Task<Result> {
+    private final Request request;
+    private final Patience patience = new Patience(charter, network);
+    private @Nullable Incarnation caller;
+    private boolean stale;
+
+    Calling(Request request) {
+      this.request = request;
+    }
+
+    @Override
+    public @Nullable Result poll() {
+      if (!life.isIn()) {
+        stale |= caller != null || hasStaleState || !estate.models().isEmpty();
+        approach(request.door(), patience, this);
+        return null;
+      }
+      if (caller != life) {
+        caller = life;
+        patience.renew();
+        life.sequence.begin(request.prepare(stale));
+        life.advance();
+      }
+      Result result = life.takeResult();
+      bytesSent = life.sequence.bytesSent();
+      if (result == null) {
+        life.requireHope(this::heading);
+      }
+      return result;
+    }
+
+    @Override
+    public String heading() {
+      return request.door().title()
+          + (life.isIn() ? " round " + life.sequence.finished() + ": " : ": cannot join: ");
+    }
+  }
+
+  /**
+   * Waits until every member has confirmed, since this call, that it has finished our last round.
+   * Gives false if this worker is not a member, and so must not write a checkpoint.
+   */
+  public Task<Boolean> confirm() {
+    Incarnation asker = life;
+    asker.finality.askAfresh();
+    return new Task<>() {
+      @Override
+      public @Nullable Boolean poll() {
+        if (life != asker || !life.isIn()) {
+          return false;
+        }
+        if (!charter.isElastic() || life.finality.isConfirmed(peer -> false)) {
+          return true;
+        }
+        life.requireHope(this::heading);
+        return null;
+      }
+
+      @Override
+      public String heading() {
+        return "cannot save, since the last round is not final: ";
+      }
+    };
+  }
+
+  /**
+   * Gives up this worker's place, once its last round is final. Call {@link #close} afterwards.
+   *
+   * @param bequeaths whether to hand the residuals to an heir
+   */
+  public Task<Departure.Outcome> leave(boolean bequeaths) {
+    leaving = true;
+    return new Departure(life, charter, estate, bequeaths, hasStaleState);
+  }
+
+  /** Tells the members why this worker stops, and closes. */
+  public void abort(boolean mismatch, String reason) {
+    try {
+      if (!closed) {
+        life.abort(mismatch, reason);
+      }
+    } finally {
+      close();
+    }
+  }
+
+  /** Says goodbye on every connection, and frees every message that it holds. */
+  public void close() {
+    if (!closed) {
+      closed = true;
+      life.close();
+    }
+  }
+}

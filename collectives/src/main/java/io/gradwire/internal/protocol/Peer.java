@@ -1,0 +1,133 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.mesh.Mesh;
+import io.gradwire.internal.mesh.Tether;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.transport.internal.Parcel;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.Queue;
+import org.jspecify.annotations.Nullable;
+
+/** Another incarnation: the link to it, and the latest that it has said. It outlasts views. */
+final class Peer implements Tether.Receiver {
+  /** Takes what peers send. */
+  interface Listener {
+    void message(Peer from, Message message);
+
+    void signal(Peer from, Signal signal);
+
+    void letter(Peer from, Letter letter);
+
+    /** The most bytes that a letter's enclosures can have. */
+    long letterLimit();
+
+    void linkChanged(Peer peer);
+  }
+
+  final Applicant applicant;
+  final Tether tether;
+  final Post post;
+
+  /**
+   * Messages of rounds that this member has not come to, for want of their view or its recovery.
+   */
+  final Queue<Message> early = new ArrayDeque<>();
+
+  /** Its place in the current view, or -1. */
+  int index = -1;
+
+  Signal.@Nullable Report report;
+  Signal.@Nullable Inquiry inquiry;
+  Signal.@Nullable Abort abort;
+  long confirmed;
+  boolean saidFarewell;
+  int receipts;
+  boolean declined;
+
+  /** Whether the coordinator has lost it, and since when. */
+  boolean absent;
+
+  long absentSinceNs;
+
+  private final Network network;
+  private final Listener listener;
+
+  @SuppressWarnings("NullAway") // The link and the post only keep this peer, and use it later.
+  Peer(Applicant self, Applicant applicant, Mesh mesh, Network network, Listener listener) {
+    this.applicant = applicant;
+    this.network = network;
+    this.listener = listener;
+    post = new Post(this, network);
+    tether = mesh.link(self, applicant, this);
+  }
+
+  /** Sends at once, whatever the window. */
+  void send(Signal signal) {
+    ByteBuf out = network.allocate(2 * Message.HEADER_BYTES);
+    signal.write(out);
+    tether.send(out);
+    tether.flush();
+  }
+
+  /**
+   * Why nothing more will come from it, as a clause that starts with its name; null if more may.
+   */
+  @Nullable String loss() {
+    if (abort != null) {
+      return applicant + " left the group after this: " + abort.reason();
+    }
+    return tether.loss() == null ? null : applicant + " " + tether.loss();
+  }
+
+  @Override
+  public void received(Parcel parcel) {
+    int kind = parcel.bytes().getUnsignedByte(parcel.bytes().readerIndex());
+    try {
+      if (Message.isKind(kind)) {
+        listener.message(this, Message.read(parcel));
+      } else {
+        receiveOther(kind, parcel);
+      }
+    } catch (MalformedException e) {
+      tether.lose(
+          e.getMessage() + "; this is a fault of gradwire or of the network, so please report it");
+    }
+  }
+
+  private void receiveOther(int kind, Parcel parcel) {
+    try (parcel) {
+      if (kind == Signal.PIECE) {
+        Letter letter = post.receive(parcel.bytes());
+        if (letter != null) {
+          listener.letter(this, letter);
+        }
+        return;
+      }
+      Signal signal = Signal.read(new Fields(parcel.bytes()));
+      if (signal instanceof Signal.Envelope envelope) {
+        if (!post.open(envelope, listener.letterLimit())
+            && envelope.kind() == Letter.Kind.BEQUEST) {
+          send(new Signal.Receipt(false));
+        }
+      } else {
+        listener.signal(this, signal);
+      }
+    }
+  }
+
+  @Override
+  public void changed() {
+    listener.linkChanged(this);
+  }
+
+  void discard() {
+    post.cancel();
+    early.forEach(Message::discard);
+    early.clear();
+  }
+}

@@ -1,0 +1,168 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.netty.buffer.ByteBuf;
+import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Queue;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Sends and receives the letters of one link, one after another, in pieces that heed its window.
+ */
+final class Post {
+  private static final Logger LOG = LoggerFactory.getLogger(Post.class);
+  private static final int PIECE_BYTES = 256 * 1024;
+  private static final int MAX_HEADING_BYTES = 4 << 20;
+
+  /** A place in a letter. */
+  private static final class Cursor {
+    final Letter letter;
+    long left;
+    private int part;
+    private long offset;
+
+    Cursor(Letter letter) {
+      this.letter = letter;
+      left = letter.size();
+    }
+
+    /** Moves on by the buffer's length, and shows each stretch of it with its place. */
+    void walk(ByteBuffer bytes, boolean receiving) {
+      left -= bytes.remaining();
+      while (bytes.hasRemaining()) {
+        Frame frame = letter.parts().get(part);
+        int count = (int) Math.min(bytes.remaining(), frame.size() - offset);
+        ByteBuffer stretch = bytes.slice(bytes.position(), count);
+        if (receiving) {
+          PagedFrame.cast(frame).write(offset, stretch);
+        } else {
+          frame.read(offset, stretch);
+        }
+        bytes.position(bytes.position() + count);
+        offset += count;
+        if (offset == frame.size()) {
+          part++;
+          offset = 0;
+        }
+      }
+    }
+  }
+
+  private final Peer peer;
+  private final Network network;
+  private final Queue<Letter> queue = new ArrayDeque<>();
+  private @Nullable Cursor outgoing;
+  private @Nullable Cursor incoming;
+  private long unsentBytes;
+  private long receivedBytes;
+
+  Post(Peer peer, Network network) {
+    this.peer = peer;
+    this.network = network;
+  }
+
+  /** Queues a letter, whose frames must stay as they are until it has gone. */
+  void send(Letter letter) {
+    queue.add(letter);
+    unsentBytes += letter.size();
+  }
+
+  long unsentBytes() {
+    return unsentBytes;
+  }
+
+  long receivedBytes() {
+    return receivedBytes;
+  }
+
+  boolean isIdle() {
+    return outgoing == null && queue.isEmpty();
+  }
+
+  void cancel() {
+    queue.clear();
+    outgoing = null;
+    unsentBytes = 0;
+  }
+
+  /** Sends as much as the link takes. */
+  void advance() {
+    while (!isIdle() && peer.tether.isWritable()) {
+      if (outgoing == null) {
+        outgoing = new Cursor(queue.remove());
+        peer.send(
+            new Signal.Envelope(
+                outgoing.letter.kind(),
+                outgoing.letter.parts().stream().map(Frame::size).toList()));
+      }
+      int size = (int) Math.min(PIECE_BYTES, outgoing.left);
+      ByteBuf piece =
+          Message.header(network.allocate(Message.HEADER_BYTES + size), Signal.PIECE, 0, 0, 0);
+      outgoing.walk(piece.nioBuffer(Message.HEADER_BYTES, size), false);
+      peer.tether.send(piece.writerIndex(Message.HEADER_BYTES + size));
+      peer.tether.flush();
+      unsentBytes -= size;
+      outgoing = outgoing.left == 0 ? null : outgoing;
+    }
+  }
+
+  /**
+   * Starts a letter. One whose enclosures are over the limit is of no use here, so it is skipped
+   * and this returns false.
+   */
+  boolean open(Signal.Envelope envelope, long limitBytes) {
+    List<Long> sizes = envelope.sizes();
+    if (sizes.isEmpty()
+        || sizes.size() > Settings.MAX_SIZE + 1
+        || sizes.get(0) > MAX_HEADING_BYTES
+        || Collections.min(sizes) < 0) {
+      throw new MalformedException("announced an impossible letter");
+    }
+    incoming = null;
+    if (sizes.stream().skip(1).mapToDouble(size -> (double) size).sum() > (double) limitBytes) {
+      LOG.warn(
+          "Skipping a {} from {}, which is larger than anything that this worker expects",
+          envelope.kind(),
+          peer.applicant);
+      return false;
+    }
+    List<Frame> parts = new ArrayList<>();
+    for (long size : sizes) {
+      PagedFrame part = new PagedFrame();
+      if (size > 0) {
+        part.resize(size);
+      }
+      parts.add(part);
+    }
+    incoming = new Cursor(new Letter(envelope.kind(), parts));
+    return true;
+  }
+
+  /** Takes a piece with its header, and returns the letter if that completes it. */
+  @Nullable Letter receive(ByteBuf piece) {
+    new Fields(piece).skip(Message.HEADER_BYTES);
+    receivedBytes += piece.readableBytes();
+    Cursor cursor = incoming;
+    if (cursor == null) {
+      return null;
+    }
+    if (piece.readableBytes() > cursor.left) {
+      throw new MalformedException("sent more than its letter holds");
+    }
+    cursor.walk(piece.nioBuffer(), true);
+    incoming = cursor.left == 0 ? null : cursor;
+    return cursor.left == 0 ? cursor.letter : null;
+  }
+}

@@ -1,0 +1,255 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.Network;
+import io.netty.buffer.ByteBuf;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.BooleanSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A host's side of joining. It sends a guest a snapshot and then each result, while the group
+ * trains. Once the guest has caught up and the group comes to the guest's call, the host sends a
+ * ticket and holds that round back until the guest is in the view. Nobody can finish a round that
+ * one member has not opened, so the guest enters exactly there.
+ *
+ * <p>The same hold keeps a group that is below its minimum waiting.
+ */
+final class Reception implements Sequence.Gate {
+  /**
+   * A guest's unsent results may take this much, and four snapshots, before the group waits for it.
+   */
+  static final long BACKLOG_BYTES = 64 << 20;
+
+  /** A group below its minimum finishes this many calls, at most, to come to a guest's. */
+  private static final int MAX_CALLS_TO_REACH_A_DOOR = 64;
+
+  /**
+   * A call that has come by this often, with the guest's title, is the one that the guest means.
+   */
+  private static final int SIGHTINGS = 3;
+
+  private static final int MAX_REMEMBERED = 1024;
+  private static final long TICKET_NS = 5_000_000_000L;
+
+  private static final class Guest {
+    final Peer peer;
+    final Set<String> wanted = new HashSet<>();
+    final Set<String> followed = new HashSet<>();
+    final Map<Long, Integer> sightings = new HashMap<>();
+    long limitBytes = BACKLOG_BYTES;
+    Signal.@Nullable Knock knock;
+    long seenRound = -1;
+    long backlogAtDoor = Long.MAX_VALUE;
+    int callsPassed;
+    boolean hasTicket;
+    long ticketEndsNs;
+    boolean dismissed;
+
+    Guest(Peer peer) {
+      this.peer = peer;
+    }
+  }
+
+  private final Charter charter;
+  private final Network network;
+  private final Estate estate;
+  private final Sequence sequence;
+  private final BooleanSupplier canAdmit;
+  private final Map<Peer, Guest> guests = new LinkedHashMap<>();
+
+  Reception(
+      Charter charter,
+      Network network,
+      Estate estate,
+      Sequence sequence,
+      BooleanSupplier canAdmit) {
+    this.charter = charter;
+    this.network = network;
+    this.estate = estate;
+    this.sequence = sequence;
+    this.canAdmit = canAdmit;
+  }
+
+  void hear(Peer from, Signal signal) {
+    Guest guest = guests.computeIfAbsent(from, Guest::new);
+    if (signal instanceof Signal.Follow follow && guest.wanted.size() < MAX_REMEMBERED) {
+      guest.wanted.add(follow.subject());
+    } else if (signal instanceof Signal.Knock knock) {
+      guest.knock = knock;
+    }
+  }
+
+  /** The peer has entered or gone. */
+  void forget(Peer peer) {
+    guests.remove(peer);
+  }
+
+  private List<Guest> present() {
+    return guests.isEmpty()
+        ? List.of()
+        : guests.values().stream()
+            .filter(guest -> !guest.dismissed && guest.peer.loss() == null)
+            .toList();
+  }
+
+  /**
+   * Sends the snapshots that guests wait for. A model is whole while its reducer's call is running.
+   */
+  void serve(Operation running) {
+    String model = running.subject();
+    Letter snapshot = null;
+    for (Guest guest : present()) {
+      if (model == null || !guest.wanted.remove(model)) {
+        continue;
+      }
+      Call facts = estate.hasModel(model) ? estate.describe(model) : null;
+      List<String> texts =
+          facts == null ? List.of("a reducer without a replica") : facts.explanation();
+      guest.peer.post.send(
+          Letter.of(
+              Letter.Kind.FACTS,
+              out -> {
+                Fields.writeText(out, model);
+                writeFacts(out.writeLongLE(facts == null ? 0 : facts.signature()), texts);
+              },
+              List.of()));
+      if (facts != null) {
+        if (snapshot == null) {
+          snapshot =
+              Letter.of(
+                  Letter.Kind.SNAPSHOT,
+                  out -> Fields.writeText(out, model),
+                  List.of(estate.snapshot(model)));
+        }
+        guest.peer.post.send(snapshot);
+        guest.followed.add(model);
+        guest.limitBytes += 4 * snapshot.size();
+      }
+    }
+  }
+
+  private static void writeFacts(ByteBuf out, List<String> facts) {
+    Fields.writeList(out, facts, fact -> Fields.writeText(out, fact));
+  }
+
+  /** Passes a result on to the guests that follow its model. */
+  void finished(Operation operation, Result result) {
+    String model = operation.subject();
+    Letter step = null;
+    for (Guest guest : present()) {
+      guest.callsPassed += result.ranks().size() < charter.terms().minMembers() ? 1 : 0;
+      if (model != null && guest.followed.contains(model) && estate.hasModel(model)) {
+        if (step == null) {
+          step =
+              Letter.of(
+                  Letter.Kind.STEP,
+                  out -> {
+                    Fields.writeText(out, model);
+                    Fields.writeBytes(out, estate.position(model));
+                    result.write(out);
+                  },
+                  result.parts().stream().map(Reception::copy).toList());
+        }
+        guest.peer.post.send(step);
+      }
+    }
+  }
+
+  private static Frame copy(Frame frame) {
+    PagedFrame copy = new PagedFrame();
+    copy.copyFrom(frame);
+    return copy;
+  }
+
+  @Override
+  public boolean lets(Operation operation, Circle circle) {
+    boolean held = false;
+    boolean awaitedLater = false;
+    for (Guest guest : present()) {
+      consider(guest, operation);
+      held |=
+          !guest.dismissed && (guest.hasTicket || guest.peer.post.unsentBytes() > guest.limitBytes);
+      boolean elsewhere =
+          !guest.wanted.isEmpty()
+              || (guest.knock != null && guest.knock.door() != operation.door().signature());
+      awaitedLater |=
+          elsewhere && !guest.dismissed && guest.callsPassed < MAX_CALLS_TO_REACH_A_DOOR;
+    }
+    boolean tooFew = circle.ranks.size() < charter.terms().minMembers() && circle.isHost();
+    return !held && (!tooFew || awaitedLater);
+  }
+
+  private void consider(Guest guest, Operation operation) {
+    long backlog = guest.peer.post.unsentBytes();
+    long nowNs = network.nowNs();
+    Signal.Knock knock = guest.knock;
+    if (guest.hasTicket) {
+      guest.ticketEndsNs = backlog > 0 ? ticketEnd(nowNs) : guest.ticketEndsNs;
+      if (nowNs >= guest.ticketEndsNs || !canAdmit.getAsBoolean()) {
+        dismiss(guest, Letter.of(Letter.Kind.DISMISSAL, out -> {}, List.of()));
+      }
+      return;
+    }
+    if (knock == null || !guest.wanted.isEmpty()) {
+      return;
+    }
+    boolean firstLook = guest.seenRound != sequence.finished();
+    guest.seenRound = sequence.finished();
+    Call door = operation.door();
+    if (knock.door() == door.signature()) {
+      // A guest whose backlog has stopped shrinking will never catch up unless the group waits.
+      boolean due = backlog == 0 || (firstLook && backlog >= guest.backlogAtDoor);
+      guest.backlogAtDoor = firstLook ? backlog : guest.backlogAtDoor;
+      if (due && canAdmit.getAsBoolean()) {
+        giveTicket(guest, nowNs);
+      }
+    } else if (firstLook
+        && knock.title().equals(door.title())
+        && guest.sightings.size() < MAX_REMEMBERED
+        && (operation.subject() != null
+            || guest.sightings.merge(door.signature(), 1, Integer::sum) >= SIGHTINGS)) {
+      dismiss(
+          guest,
+          Letter.of(Letter.Kind.REFUSAL, out -> writeFacts(out, door.explanation()), List.of()));
+    }
+  }
+
+  private long ticketEnd(long nowNs) {
+    return nowNs + charter.peerTimeoutNs() + TICKET_NS;
+  }
+
+  private void giveTicket(Guest guest, long nowNs) {
+    guest.hasTicket = true;
+    guest.ticketEndsNs = ticketEnd(nowNs);
+    guest.peer.post.send(
+        Letter.of(
+            Letter.Kind.TICKET,
+            out ->
+                Fields.writeList(
+                    out.writeLongLE(sequence.finished()).writeIntLE(sequence.lastView()),
+                    estate.ticket().entrySet(),
+                    entry -> {
+                      Fields.writeText(out, entry.getKey());
+                      Fields.writeBytes(out, entry.getValue());
+                    }),
+            List.of()));
+  }
+
+  private static void dismiss(Guest guest, Letter why) {
+    guest.dismissed = true;
+    guest.peer.post.cancel();
+    guest.peer.post.send(why);
+  }
+}

@@ -1,0 +1,294 @@
+package io.gradwire.internal.protocol;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.exchange.Shelf;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The group's one sequence of rounds, as a member carries it from view to view.
+ *
+ * <p>In a new view a member stops, reports how many rounds it has finished, and waits for every
+ * report. Counts differ by at most one, since a round hears from everyone. Those who are behind get
+ * the last result from the first member that has it, and the round that nobody finished is redone.
+ * So a round takes effect on every survivor or on none, and costs nothing for that while all is
+ * well.
+ */
+final class Sequence {
+  /** Decides whether a member that could open its round does so now. */
+  interface Gate {
+    boolean lets(Operation operation, Circle circle);
+  }
+
+  private final Shelf shelf;
+  private Standing standing = Standing.VETERAN;
+  private long finished;
+  private int lastView;
+  private @Nullable Result kept;
+  private @Nullable Circle circle;
+
+  /** The highest count in this view's reports, or -1 until all are in. */
+  private long agreed = -1;
+
+  private @Nullable Result forwarded;
+  private boolean unfit;
+
+  /** Null while this view's recovery lasts. */
+  private @Nullable Rounds rounds;
+
+  private @Nullable Operation operation;
+  private long bytesSent;
+
+  Sequence(boolean elastic) {
+    shelf = new Shelf(elastic);
+  }
+
+  long finished() {
+    return finished;
+  }
+
+  int lastView() {
+    return lastView;
+  }
+
+  Standing standing() {
+    return standing;
+  }
+
+  @Nullable Circle circle() {
+    return circle;
+  }
+
+  @Nullable Operation operation() {
+    return operation;
+  }
+
+  /** What the latest operation has sent, in all its attempts. */
+  long bytesSent() {
+    return bytesSent;
+  }
+
+  boolean isRecovered() {
+    return rounds != null;
+  }
+
+  /** Whether this is a joiner whose state turned out not to be the group's. */
+  boolean isUnfit() {
+    return unfit;
+  }
+
+  /** Takes up a host's position, before the first view. */
+  void startAt(long count, int view) {
+    standing = Standing.STRANGER;
+    finished = count;
+    lastView = view;
+  }
+
+  void install(Circle next) {
+    freeze();
+    circle = next;
+    for (Peer peer : next.peers) {
+      peer.post.cancel();
+      while (!peer.early.isEmpty() && peer.early.element().view() < next.view()) {
+        peer.early.remove().discard();
+      }
+      peer.send(new Signal.Report(next.view(), finished, lastView, standing));
+    }
+  }
+
+  /** Makes sure that nothing more is finished in the current view. */
+  void freeze() {
+    if (rounds != null) {
+      bytesSent += rounds.isOpen() ? rounds.bytesSent() : 0;
+      rounds.discard();
+    }
+    rounds = null;
+    circle = null;
+    agreed = -1;
+    forwarded = null;
+  }
+
+  void deliver(Peer from, Message message) {
+    if (circle == null
+        || message.view() > circle.view()
+        || (message.view() == circle.view() && rounds == null)) {
+      from.early.add(message);
+    } else if (rounds != null && message.view() == circle.view() && from.index >= 0) {
+      rounds.deliver(from.index, message);
+    } else {
+      message.discard();
+    }
+  }
+
+  /** A member has passed on a result. One from an older view could be finished after our report. */
+  void offer(Letter letter) {
+    Fields heading = letter.heading();
+    int view = heading.i32();
+    if (circle != null && view == circle.view()) {
+      forwarded = Result.read(heading, letter.enclosures());
+    }
+  }
+
+  void begin(Operation next) {
+    operation = next;
+    bytesSent = 0;
+  }
+
+  /** Does all that can be done, and returns the operation's result if that has come. */
+  @Nullable Result advance(Gate gate) {
+    Circle now = circle;
+    if (now == null) {
+      return null;
+    }
+    if (rounds == null) {
+      Result adopted = recover(now);
+      if (adopted != null) {
+        return finish(adopted);
+      }
+    }
+    Rounds current = rounds;
+    Operation pending = operation;
+    if (current == null || pending == null) {
+      return null;
+    }
+    if (!current.isOpen()) {
+      if (!gate.lets(pending, now)) {
+        return null;
+      }
+      Offer offer = standing == Standing.VETERAN ? pending.offer() : pending.offer().joining();
+      current.begin(
+          pending.call(), offer, pending.plan().exchange(now.self, now.ranks.size(), shelf));
+    }
+    Result result = current.advance();
+    if (result == null) {
+      return null;
+    }
+    bytesSent += current.bytesSent();
+    return finish(result);
+  }
+
+  private Result finish(Result result) {
+    kept = shelf.keeps() ? result : null;
+    shelf.advance();
+    finished++;
+    lastView = result.view();
+    standing = Standing.VETERAN;
+    operation = null;
+    return result;
+  }
+
+  /** Takes the recovery on, and returns a result if that is the next step. */
+  private @Nullable Result recover(Circle now) {
+    if (unfit || (agreed < 0 && !agree(now))) {
+      return null;
+    }
+    if (finished < agreed) {
+      Result result = forwarded;
+      if (result != null && (operation == null || result.number() != finished)) {
+        throw Rounds.blame(
+            "a member", new MalformedException("passed on the result of round " + result.number()));
+      }
+      return result;
+    }
+    // The results go first, or the next round's data could fill the window ahead of them.
+    for (Peer peer : now.peers) {
+      peer.post.advance();
+    }
+    if (now.peers.stream().allMatch(peer -> peer.post.isIdle())) {
+      rounds = now.roundsFrom(finished);
+      for (Peer peer : now.peers) {
+        while (!peer.early.isEmpty() && peer.early.element().view() == now.view()) {
+          rounds.deliver(peer.index, peer.early.remove());
+        }
+      }
+    }
+    return null;
+  }
+
+  /**
+   * Decides, once every report is in. All members decide alike, since they have the same reports.
+   */
+  private boolean agree(Circle now) {
+    List<Signal.Report> reports = new ArrayList<>();
+    for (Peer peer : now.peers) {
+      if (!hasReported(peer)) {
+        return false;
+      }
+      reports.add(requireNonNull(peer.report));
+    }
+    Signal.Report own = new Signal.Report(now.view(), finished, lastView, standing);
+    reports.add(now.self, own);
+    Signal.Report best = null;
+    for (Signal.Report report : reports) {
+      if (report.standing() == Standing.VETERAN
+          && (best == null || report.finished() > best.finished())) {
+        best = report;
+      }
+    }
+    if (best == null) {
+      throw new GroupLostException(
+          "every member that had finished a round is gone, and only joiners are left; start all"
+              + " ranks again from a checkpoint");
+    }
+    if (standing != Standing.VETERAN) {
+      boolean level = finished == best.finished() && lastView == best.lastView();
+      unfit = !level && !isBehind(own, best);
+      if (unfit) {
+        return false;
+      }
+      standing = Standing.NOVICE;
+    }
+    agreed = best.finished();
+    if (reports.indexOf(best) == now.self) {
+      passOn(now, best);
+    }
+    return true;
+  }
+
+  /** Whether a member opened the last finished round, and lacks its result. */
+  private static boolean isBehind(Signal.Report report, Signal.Report best) {
+    return report.standing() != Standing.STRANGER && report.finished() == best.finished() - 1;
+  }
+
+  private void passOn(Circle now, Signal.Report own) {
+    for (Peer peer : now.peers) {
+      if (isBehind(requireNonNull(peer.report), own)) {
+        Result result = requireNonNull(kept);
+        peer.post.send(
+            Letter.of(
+                Letter.Kind.RESULT,
+                out -> result.write(out.writeIntLE(now.view())),
+                result.parts()));
+      }
+    }
+  }
+
+  boolean hasReported(Peer peer) {
+    return circle != null && peer.report != null && peer.report.view() == circle.view();
+  }
+
+  /** Whether nothing can go on without a member. */
+  boolean needs(Peer peer) {
+    return rounds == null ? !hasReported(peer) : rounds.isOpen() && rounds.needs(peer.index);
+  }
+
+  /** Says which round a member has reached, as a phrase that follows its name. */
+  String progressOf(Peer peer) {
+    if (rounds != null && rounds.isOpen()) {
+      return rounds.progressOf(peer.index);
+    }
+    return hasReported(peer) && peer.report != null
+        ? "had finished " + peer.report.finished() + " rounds when the view changed"
+        : "has not answered in the new view";
+  }
+}

@@ -1,0 +1,97 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.netty.buffer.ByteBuf;
+import java.util.List;
+
+/**
+ * A message between workers that belongs to no round. It has the header of {@link Message}, with
+ * zeros for a view or round that it does not need. Kinds start at 4, in the order of this file.
+ */
+sealed interface Signal {
+  /** The sender leaves the group, and says why, so that the others can name the first cause. */
+  record Abort(long round, boolean mismatch, String reason) implements Signal {}
+
+  /**
+   * A member's first word in a view, after which it finishes nothing in an older one.
+   *
+   * @param lastView the view in which the last of its finished rounds was finished
+   */
+  record Report(int view, long finished, int lastView, Standing standing) implements Signal {}
+
+  /**
+   * Asks for a {@link Confirmation} once the receiver has finished this many rounds, in this view.
+   */
+  record Inquiry(int view, long finished, long serial) implements Signal {}
+
+  /** Answers an {@link Inquiry}. */
+  record Confirmation(long serial) implements Signal {}
+
+  /** The sender makes no more calls, and every member has confirmed this many rounds. */
+  record Farewell(long finished) implements Signal {}
+
+  /** A guest asks for a reducer's model, and for its results from then on. */
+  record Follow(String subject) implements Signal {}
+
+  /** A guest has caught up, and waits for the group to make the call with this signature. */
+  record Knock(long door, String title) implements Signal {}
+
+  /** An heir has a leaver's letter, and says whether it has a use for it. */
+  record Receipt(boolean taken) implements Signal {}
+
+  /** Starts a {@link Letter}, and ends one that is not complete. */
+  record Envelope(Letter.Kind kind, List<Long> sizes) implements Signal {}
+
+  /** The kind of the message that holds the next bytes of a letter. */
+  int PIECE = 13;
+
+  @SuppressWarnings("EnumOrdinal")
+  default void write(ByteBuf out) {
+    if (this instanceof Abort abort) {
+      Fields.writeText(
+          Message.header(out, 4, 0, 0, abort.round).writeBoolean(abort.mismatch), abort.reason);
+    } else if (this instanceof Report report) {
+      Message.header(out, 5, 0, report.view, report.finished)
+          .writeIntLE(report.lastView)
+          .writeByte(report.standing.ordinal());
+    } else if (this instanceof Inquiry inquiry) {
+      Message.header(out, 6, 0, inquiry.view, inquiry.finished).writeLongLE(inquiry.serial);
+    } else if (this instanceof Confirmation confirmation) {
+      Message.header(out, 7, 0, 0, 0).writeLongLE(confirmation.serial);
+    } else if (this instanceof Farewell farewell) {
+      Message.header(out, 8, 0, 0, farewell.finished);
+    } else if (this instanceof Follow follow) {
+      Fields.writeText(Message.header(out, 9, 0, 0, 0), follow.subject);
+    } else if (this instanceof Knock knock) {
+      Fields.writeText(Message.header(out, 10, 0, 0, 0).writeLongLE(knock.door), knock.title);
+    } else if (this instanceof Receipt receipt) {
+      Message.header(out, 11, 0, 0, 0).writeBoolean(receipt.taken);
+    } else if (this instanceof Envelope envelope) {
+      Fields.writeList(
+          Message.header(out, 12, 0, 0, 0).writeByte(envelope.kind.ordinal()),
+          envelope.sizes,
+          out::writeLongLE);
+    }
+  }
+
+  static Signal read(Fields in) {
+    int kind = in.u8();
+    in.skip(3);
+    int view = in.i32();
+    long round = in.i64();
+    return switch (kind) {
+      case 4 -> new Abort(round, in.flag(), in.text());
+      case 5 -> new Report(view, round, in.i32(), in.oneOf(Standing.values()));
+      case 6 -> new Inquiry(view, round, in.i64());
+      case 7 -> new Confirmation(in.i64());
+      case 8 -> new Farewell(round);
+      case 9 -> new Follow(in.text());
+      case 10 -> new Knock(in.i64(), in.text());
+      case 11 -> new Receipt(in.flag());
+      case 12 -> new Envelope(in.oneOf(Letter.Kind.values()), in.list(in::i64));
+      default -> throw new MalformedException("sent an unknown kind of message");
+    };
+  }
+}

@@ -1,0 +1,17 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.GradwireException;
+import org.jspecify.annotations.Nullable;
+
+/** Something that a caller waits for. Poll it after each {@link Participant#advance}. */
+public interface Task<T> {
+  /**
+   * Returns the outcome, or null if there is none yet.
+   *
+   * @throws GradwireException if there never will be
+   */
+  @Nullable T poll();
+
+  /** How an error about it starts, up to the cause. */
+  String heading();
+}

@@ -1,0 +1,25 @@
+package io.gradwire.internal.wire;
+
+/**
+ * When to dial again: at once the first time, then after pauses that double up to half a second.
+ */
+public final class Backoff {
+  private static final long FIRST_PAUSE_NS = 20_000_000;
+  private static final long LONGEST_PAUSE_NS = 500_000_000;
+
+  private long pauseNs;
+  private long dueNs = Long.MIN_VALUE;
+
+  public void failed(long nowNs) {
+    dueNs = nowNs + pauseNs;
+    pauseNs = Math.min(LONGEST_PAUSE_NS, Math.max(FIRST_PAUSE_NS, 2 * pauseNs));
+  }
+
+  public void reset() {
+    pauseNs = 0;
+  }
+
+  public boolean isDue(long nowNs) {
+    return nowNs >= dueNs;
+  }
+}

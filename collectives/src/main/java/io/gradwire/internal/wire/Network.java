@@ -1,0 +1,27 @@
+package io.gradwire.internal.wire;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.transport.internal.Connection;
+import io.netty.buffer.ByteBuf;
+
+/**
+ * All that a member's state machines know of the world: connections, a clock and chance. Netty
+ * stands behind it in a worker, and a seeded model in the simulation. Listeners are called one at a
+ * time, and never from inside a method of this interface or of a connection.
+ */
+public interface Network {
+  /** Connects. The listener hears how it went. */
+  void dial(Endpoint address, byte[] greeting, Connection.Listener listener);
+
+  ByteBuf allocate(int bytes);
+
+  /** A clock that stands still while this worker is frozen, so that no peer gets the blame. */
+  long nowNs();
+
+  /** A number that no other worker has had. */
+  long newIncarnation();
+
+  long bytesSent();
+
+  long bytesReceived();
+}

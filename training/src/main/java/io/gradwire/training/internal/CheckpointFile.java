@@ -1,0 +1,87 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.compress.CheckpointException;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Locale;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+
+/**
+ * The name of one rank's file in a checkpoint folder. The name alone tells which files belong
+ * together, and whether they are all there.
+ *
+ * @param members how many ranks were in the group when it was saved
+ */
+record CheckpointFile(long step, int members, int rank) {
+  private static final int BYTES = Long.BYTES + 2 * Integer.BYTES;
+
+  private static final Pattern NAME =
+      Pattern.compile("step-(\\d{1,18})\\.rank-(\\d{1,3})\\.of-([1-9]\\d{0,2})\\.checkpoint");
+
+  /** The files in a folder, newest first. A folder that does not exist has none. */
+  static List<CheckpointFile> list(Path folder) {
+    if (Files.notExists(folder)) {
+      return List.of();
+    }
+    if (Files.isRegularFile(folder)) {
+      throw new CheckpointException(
+          folder
+              + " is a file, but a replica's checkpoint is a folder with a file for each rank; give"
+              + " a folder");
+    }
+    List<CheckpointFile> found = new ArrayList<>();
+    try (Stream<Path> files = Files.list(folder)) {
+      for (Path path : files.toList()) {
+        Matcher name = NAME.matcher(String.valueOf(path.getFileName()));
+        if (name.matches()) {
+          CheckpointFile file =
+              new CheckpointFile(
+                  Long.parseLong(name.group(1)),
+                  Integer.parseInt(name.group(3)),
+                  Integer.parseInt(name.group(2)));
+          if (file.in(folder).equals(path)) {
+            found.add(file);
+          }
+        }
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot list " + folder + " (" + e + "); check its permissions", e);
+    }
+    found.sort(
+        Comparator.comparingLong(CheckpointFile::step)
+            .reversed()
+            .thenComparingInt(CheckpointFile::members)
+            .thenComparingInt(CheckpointFile::rank));
+    return found;
+  }
+
+  Path in(Path folder) {
+    return folder.resolve(
+        String.format(Locale.ROOT, "step-%09d.rank-%d.of-%d.checkpoint", step, rank, members));
+  }
+
+  boolean belongsWith(CheckpointFile other) {
+    return step == other.step && members == other.members;
+  }
+
+  byte[] encode() {
+    return ByteBuffer.allocate(BYTES).putLong(step).putInt(members).putInt(rank).array();
+  }
+
+  /** Reads encoded names, end to end. */
+  static List<CheckpointFile> decode(byte[] bytes) {
+    ByteBuffer in = ByteBuffer.wrap(bytes);
+    return Stream.generate(() -> new CheckpointFile(in.getLong(), in.getInt(), in.getInt()))
+        .limit(bytes.length / BYTES)
+        .toList();
+  }
+}

@@ -1,0 +1,268 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.Reduction;
+import io.gradwire.internal.call.SharedModel;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+import java.util.Optional;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * All that the replicas hold alike: the model, its optimizer's state, and how far they have come.
+ */
+final class ModelState implements SharedModel {
+  private static final int STEPS_BETWEEN_CHECKS = 16;
+  private static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
+  private static final long UNCHECKED = -1;
+  private static final String WEIGHTS = "model/weights/";
+  private static final String OPTIMIZER = "model/optimizer";
+  private static final String ORDER = "model/order";
+  private static final String POSITION = "replica/position";
+
+  private final Learner learner;
+  private final ReplicaOptions options;
+  private final Runnable onLoad;
+  private long step;
+  private long epoch;
+
+  /**
+   * The batches since the last update, each of which the framework has followed with its
+   * constraints.
+   */
+  private int batches;
+
+  /** The weights' checksum before those batches, if this round checks it. */
+  private long roundChecksum = UNCHECKED;
+
+  private @Nullable Round lastRound;
+
+  /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
+  ModelState(Learner learner, ReplicaOptions options, Runnable onLoad) {
+    this.learner = learner;
+    this.options = options;
+    this.onLoad = onLoad;
+    step = learner.counts().step();
+    epoch = learner.counts().epoch();
+  }
+
+  long step() {
+    return step;
+  }
+
+  long epoch() {
+    return epoch;
+  }
+
+  int batches() {
+    return batches;
+  }
+
+  Optional<Round> lastRound() {
+    return Optional.ofNullable(lastRound);
+  }
+
+  Tensor weights() {
+    return learner.weights();
+  }
+
+  Tensor optimizerState() {
+    return learner.optimizerState();
+  }
+
+  /** Sets the model's count of steps, and notes where a new round starts from. */
+  void beginBatch() {
+    learner.refresh();
+    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+    if (batches == 0) {
+      roundChecksum = step % STEPS_BETWEEN_CHECKS == 0 ? checksum() : UNCHECKED;
+    }
+  }
+
+  void countBatch() {
+    batches++;
+  }
+
+  /** {@code alsoTheModel} is for an epoch whose end the framework does not see. */
+  void countEpoch(boolean alsoTheModel) {
+    epoch++;
+    if (alsoTheModel) {
+      learner.setCounts(new Learner.Counts(step, learner.counts().epoch() + 1));
+    }
+  }
+
+  /** Adds where this round starts from to what the ranks must agree on. */
+  Call place(Call call) {
+    Call placed =
+        call.with(
+            "step " + step + " of epoch " + learner.counts().epoch(),
+            "end each epoch on every rank, and in the same way");
+    return roundChecksum == UNCHECKED ? placed : sameWeights(placed, roundChecksum);
+  }
+
+  Call sameWeights(Call call, long checksum) {
+    return call.with(
+        "weights with the checksum %08x at step %d".formatted(checksum, step),
+        "the replicas have drifted apart, so change weights and learning rates on all ranks alike,"
+            + " and use one kind of processor if the optimizer rounds differently on another");
+  }
+
+  /** Whether some rank had a batch. A round in which none has ends an epoch, and is no step. */
+  static boolean isStep(Round round) {
+    return !round.contributors().isEmpty()
+        || round.leftOut().values().stream().anyMatch(reason -> reason != Round.Reason.NO_WEIGHT);
+  }
+
+  /**
+   * Turns the result into the update. With no contributor that is zero, and the optimizer does not
+   * see it.
+   */
+  void finishStep(Round round) {
+    learner.skipBatches(options.batchesPerRound() - 1 - batches);
+    if (!round.contributors().isEmpty()) {
+      learner.computeUpdate(round);
+    }
+    lastRound = round;
+    batches = 0;
+    step++;
+  }
+
+  @Override
+  public void apply(Round round) {
+    if (isStep(round)) {
+      finishStep(round);
+      learner.applyUpdate();
+      learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+    }
+  }
+
+  @Override
+  public Call describe() {
+    String remedy = "configure every rank alike";
+    Call call =
+        Reduction.describe(learner.layout(), Call.of("attach"))
+            .with(learner.weights())
+            .with("the compression " + options.compression(), remedy)
+            .with(options.batchesPerRound() + " batches a round", remedy);
+    for (String fact : learner.describeOptimizer()) {
+      call = call.with(fact, remedy);
+    }
+    return call;
+  }
+
+  @Override
+  public Tensor gradient() {
+    return learner.gradient();
+  }
+
+  @Override
+  public long checksum() {
+    return Digests.crc32c(learner.weights());
+  }
+
+  @Override
+  public byte[] position() {
+    return ByteBuffer.allocate(POSITION_BYTES)
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .putLong(step)
+        .putLong(epoch)
+        .putLong(learner.counts().epoch())
+        .putLong(roundChecksum)
+        .putInt(batches)
+        .array();
+  }
+
+  @Override
+  public void moveTo(byte[] position) {
+    int before = batches;
+    setPosition(position);
+    learner.skipBatches(batches - before);
+  }
+
+  /** Takes up the position that goes with weights which have just been copied. */
+  void setPosition(byte[] position) {
+    if (!fits(position)) {
+      throw new GroupLostException(
+          "a member sent an impossible step or epoch; this is a fault of gradwire or of the"
+              + " network, so please report it");
+    }
+    ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
+    step = in.getLong();
+    epoch = in.getLong();
+    learner.setCounts(new Learner.Counts(step, in.getLong()));
+    roundChecksum = in.getLong();
+    batches = in.getInt();
+  }
+
+  private boolean fits(byte[] position) {
+    ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
+    return position.length == POSITION_BYTES
+        && in.getLong() >= 0
+        && in.getLong() >= 0
+        && in.getLong() >= 0
+        && in.getLong() >= UNCHECKED
+        && Integer.compareUnsigned(in.getInt(), options.batchesPerRound()) < 0;
+  }
+
+  private Tensor weightsOf(Layout.Part part) {
+    return learner.weights().slice(part.offset(), part.length());
+  }
+
+  /**
+   * The optimizer's state is one array, which means something only with the parts in this order.
+   */
+  private byte[] order() {
+    return Digests.sha256(
+        learner.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
+  }
+
+  @Override
+  public void save(Contents out) {
+    learner.refresh();
+    learner.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
+    out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order()).put(POSITION, position());
+  }
+
+  /** Throws a {@link CheckpointException} unless {@link #load} would work. */
+  void requireFit(Checkpoint in) {
+    learner.refresh();
+    learner.layout().parts().forEach(part -> in.requireFit(WEIGHTS + part.name(), weightsOf(part)));
+    in.requireFit(OPTIMIZER, learner.optimizerState());
+    if (learner.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), order())) {
+      throw in.refusal(
+          "its optimizer's state is for the parameters in another order; build the model as it was"
+              + " saved");
+    }
+    if (!fits(in.bytes(POSITION))) {
+      throw in.refusal(
+          "it was saved in the middle of a round of more batches; attach with the batchesPerRound"
+              + " that saved it");
+    }
+  }
+
+  @Override
+  public void load(Checkpoint in) {
+    requireFit(in);
+    learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
+    in.read(OPTIMIZER, learner.optimizerState());
+    setPosition(in.bytes(POSITION));
+    onLoad.run();
+  }
+
+  @Override
+  public long maxBytes() {
+    Contents contents = new Contents("model");
+    save(contents);
+    return contents.size();
+  }
+}
