@@ -23,6 +23,7 @@
     <module>collectives</module>
     <module>training</module>
     <module>adapters/dl4j</module>
+    <module>testkit</module>
     <module>workloads</module>
     <module>cli</module>
     <module>jmh</module>
@@ -69,6 +70,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-dl4j</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-testkit</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

@@ -171,8 +171,31 @@ class FailureTest {
               .isInstanceOf(GroupLostException.class)
               .hasMessageContainingAll("300ms", "GRADWIRE_CALL_TIMEOUT");
           if (world.rank() == 0) {
-            assertThat(failure).hasMessageMatching(".*rank 1 \\S+ has not made this call.*");
+            assertThat(failure)
+                .hasMessageMatching(
+                    ".*rank 1 \\S+ has reached no round and has not made this call.*");
           }
+          return null;
+        });
+  }
+
+  @Test
+  void aTimeoutSaysWhichRoundEachMemberHasReached() {
+    CountDownLatch timedOut = new CountDownLatch(1);
+    LocalGroup.run(
+        3,
+        Map.of("GRADWIRE_CALL_TIMEOUT", "2s", "GRADWIRE_JOIN_TIMEOUT", "1m"),
+        world -> {
+          world.barrier();
+          if (world.rank() == 2) {
+            return timedOut.await(1, TimeUnit.MINUTES);
+          }
+          assertThatThrownBy(world::barrier)
+              .hasMessageMatching(
+                  ".*no result after 2s: rank [01] \\S+ has reached round 1; rank 2 \\S+ has"
+                      + " reached round 0 and has not made this call, so all its bytes are"
+                      + " missing.*");
+          timedOut.countDown();
           return null;
         });
   }

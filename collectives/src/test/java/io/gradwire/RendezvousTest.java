@@ -19,7 +19,7 @@ import org.junit.jupiter.api.Test;
 class RendezvousTest {
   private final int port = freePort();
 
-  private static int freePort() {
+  static int freePort() {
     try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       return socket.getLocalPort();
     } catch (IOException e) {
@@ -66,6 +66,10 @@ class RendezvousTest {
             3, i -> IntStream.range(0, 10).mapToDouble(again -> countMembers(rank(i, 3))).sum());
 
     assertThat(sums).containsOnly(30.0);
+    assertNoThreadIsLeft();
+  }
+
+  static void assertNoThreadIsLeft() throws InterruptedException {
     for (Thread thread : Thread.getAllStackTraces().keySet()) {
       if (thread.getName().startsWith("gradwire")) {
         thread.join(10_000);

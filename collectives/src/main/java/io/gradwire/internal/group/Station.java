@@ -6,6 +6,7 @@ import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorServer;
+import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.membership.Solitude;
 import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.protocol.Participant;
@@ -120,7 +121,7 @@ final class Station implements Network {
             where,
             address ->
                 new CoordinatorServer(
-                    Coordinator.embedded(charter.terms()),
+                    Coordinator.embedded(charter.terms(), Journal.NONE),
                     settings.transport().job(),
                     requireNonNull(transport),
                     address,

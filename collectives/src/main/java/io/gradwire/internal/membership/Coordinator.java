@@ -80,8 +80,9 @@ public final class Coordinator {
     knowsPast = embedded;
   }
 
-  public static Coordinator embedded(Terms terms) {
-    return new Coordinator(Journal.NONE, terms);
+  /** One that lives in rank 0. It writes to its journal, but never reads it. */
+  public static Coordinator embedded(Terms terms, Journal journal) {
+    return new Coordinator(journal, terms);
   }
 
   /** One that stands alone, and serves group after group. It resumes the one in its journal. */
@@ -217,7 +218,7 @@ public final class Coordinator {
 
   /** A worker could not be admitted. It may be the one that the group waits for. */
   public void turnedAway(String reason) {
-    if (roster == null && !seats.isEmpty()) {
+    if (roster == null && (embedded || !seats.isEmpty())) {
       trouble = reason;
       hasNews = true;
     }

@@ -1,5 +1,7 @@
 package io.gradwire.internal.membership;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
@@ -128,7 +130,7 @@ public final class CoordinatorClient implements Membership {
 
   @Override
   public boolean isReachable() {
-    return line != null && line.seated && !line.silent;
+    return line != null && line.seated;
   }
 
   @Override
@@ -151,11 +153,7 @@ public final class CoordinatorClient implements Membership {
     Line last = line;
     if (last != null && last.connection != null) {
       leave(false);
-      if (last.silent) {
-        last.connection.abort();
-      } else {
-        last.connection.close();
-      }
+      last.connection.close();
     }
     closed = true;
     line = null;
@@ -255,7 +253,6 @@ public final class CoordinatorClient implements Membership {
     @Nullable Connection connection;
     boolean waiting;
     boolean seated;
-    boolean silent;
 
     @Override
     public void opened(Connection opened) {
@@ -285,9 +282,13 @@ public final class CoordinatorClient implements Membership {
       }
     }
 
+    /** The path may have failed without a word, so silence is worth a new connection. */
     @Override
-    public void stalled(boolean now) {
-      silent = now;
+    public void stalled(boolean silent) {
+      if (silent && line == this) {
+        requireNonNull(connection).abort();
+        closed(Ending.BROKEN, "has gone silent");
+      }
     }
 
     @Override

@@ -25,7 +25,7 @@ import org.jspecify.annotations.Nullable;
  * tells the peer to dial again.
  *
  * <pre>
- * | kind | 0 | count u16 | u64 |      32 ACK    33 RESUME, count    34 PING, time    35 PONG, time
+ * | kind | 0 | count u16 | u64 |      32 ACK    33 RESUME, count    34 PING, time    35 PONG, time    36 REDIAL
  * </pre>
  */
 public final class Tether {
@@ -35,6 +35,7 @@ public final class Tether {
   private static final int RESUME = 33;
   private static final int PING = 34;
   private static final int PONG = 35;
+  private static final int REDIAL = 36;
   private static final int COUNT_AT = 2;
   private static final int HEADER_BYTES = 4;
   private static final int ACK_AFTER_MESSAGES = 64;
@@ -277,7 +278,7 @@ public final class Tether {
       }
       backlog.acknowledge(value);
       resume(requireNonNull(from.connection));
-    } else if (from != line || open == null || (kind != ACK && kind != PING && kind != PONG)) {
+    } else if (from != line || open == null || kind < ACK || kind == RESUME || kind > REDIAL) {
       throw new MalformedException("sent a message out of turn");
     } else {
       backlog.acknowledgeLowBits(count);
@@ -285,6 +286,8 @@ public final class Tether {
         signal(open, PONG, value);
       } else if (kind == PONG) {
         roundTripNs = Math.max(1, network.nowNs() - value);
+      } else if (kind == REDIAL) {
+        redialAsked |= dials && attempt == null;
       }
     }
   }
@@ -311,8 +314,14 @@ public final class Tether {
    * A path can fail without a word, as when a NAT forgets it, so silence is worth a new connection.
    */
   void stalled(Line from, boolean now) {
-    if (from == line && open != null) {
+    if (from == attempt && now) {
+      dropAttempt();
+    } else if (from == line && open != null) {
       silent = now;
+      if (silent && !dials) {
+        // The other direction may still work, and a peer behind NAT gets no probes.
+        signal(open, REDIAL, 0);
+      }
       receiver.changed();
     }
   }
@@ -324,7 +333,7 @@ public final class Tether {
       rebuffed =
           ending == Ending.REFUSED || ending == Ending.BROKEN || ending == Ending.INCOMPATIBLE;
       if (!everOpen) {
-        cause = reason;
+        cause = dials ? reason : "left before it had connected; see its log";
       }
       // A worker listens before it applies, so a first refusal is not a matter of timing.
       if (!everOpen && dials && (ending == Ending.REFUSED || ending == Ending.INCOMPATIBLE)) {

@@ -63,7 +63,7 @@ final class Arrival {
 
   /** Whether there is more to do at once. */
   boolean isBusy() {
-    return busy;
+    return busy && !hasTicket;
   }
 
   /** Takes one step, and returns whether the models are as new as the letters that have come. */

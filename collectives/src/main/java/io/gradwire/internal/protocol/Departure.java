@@ -4,14 +4,16 @@ import io.gradwire.compress.Frame;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.wire.Fields;
 import java.util.Comparator;
+import java.util.Iterator;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
  * A member's way out. It waits until its last round is final, gives up its place so that the others
- * go on at once, and only then sends its residuals to one heir. It never tries a second, since the
- * first may have them after all.
+ * go on at once, and only then sends its residuals to one heir. It tries another only with what the
+ * first has declined, since one that is merely silent may have them after all.
  */
 public final class Departure implements Task<Departure.Outcome> {
   /** How it went. */
@@ -58,8 +60,8 @@ public final class Departure implements Task<Departure.Outcome> {
         life.requireHope(this::heading);
         return null;
       }
-      life.announce(new Signal.Farewell(life.sequence.finished()));
-      bequest = bequeaths ? estate.bequest() : Map.of();
+      life.sayFarewell();
+      bequest = new LinkedHashMap<>(bequeaths ? estate.bequest() : Map.of());
       if (bequest.isEmpty()) {
         return Outcome.LEFT;
       }
@@ -69,8 +71,13 @@ public final class Departure implements Task<Departure.Outcome> {
   }
 
   private @Nullable Outcome handOver(Map<String, Frame> residuals) {
-    if (heir != null && heir.receipts >= residuals.size()) {
-      return heir.declined ? Outcome.NO_HEIR : Outcome.HANDED_OVER;
+    if (heir != null && heir.receipts.size() >= residuals.size()) {
+      Iterator<Boolean> taken = heir.receipts.iterator();
+      residuals.keySet().removeIf(name -> taken.next());
+      if (residuals.isEmpty()) {
+        return Outcome.HANDED_OVER;
+      }
+      heir = null;
     }
     if (life.end() != null || life.membership.isDown() || (heir != null && heir.loss() != null)) {
       return Outcome.NO_HEIR;
@@ -81,7 +88,7 @@ public final class Departure implements Task<Departure.Outcome> {
       int rank = life.self().rank();
       Peer next =
           life.peers().stream()
-              .filter(peer -> peer.loss() == null && !peer.saidFarewell)
+              .filter(peer -> peer.loss() == null && !peer.saidFarewell && peer.receipts.isEmpty())
               .min(
                   Comparator.<Peer, Boolean>comparing(peer -> !peer.tether.isUp())
                       .thenComparingInt(

@@ -48,6 +48,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   private @Nullable Roster roster;
   private @Nullable Arrival arrival;
   private boolean wasMember;
+  private boolean leaving;
   private long unlinkedSinceNs = -1;
   private @Nullable Result result;
 
@@ -196,8 +197,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     } else if (signal instanceof Signal.Farewell farewell) {
       finality.farewell(from, farewell);
     } else if (signal instanceof Signal.Receipt receipt) {
-      from.receipts++;
-      from.declined |= !receipt.taken();
+      if (leaving) {
+        from.receipts.add(receipt.taken());
+      }
     } else if (signal instanceof Signal.Abort abort) {
       from.abort = abort;
       accuser = accuser == null && abort.mismatch() ? from : accuser;
@@ -214,8 +216,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     } else if (letter.kind() == Letter.Kind.BEQUEST) {
       from.send(
           new Signal.Receipt(
-              sequence.circle() != null
-                  && estate.inherit(letter.heading().text(), letter.enclosure())));
+              !leaving && estate.inherit(letter.heading().text(), letter.enclosure())));
     } else if (arrival != null && arrival.host == from && !wasMember) {
       arrival.receive(letter);
     }
@@ -334,8 +335,13 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
         .orElseGet(arrival::awaited);
   }
 
-  /** Tells the other members something. */
-  void announce(Signal signal) {
+  /** Tells the members that its last round is final, and takes no more residuals. */
+  void sayFarewell() {
+    leaving = true;
+    announce(new Signal.Farewell(sequence.finished()));
+  }
+
+  private void announce(Signal signal) {
     Circle circle = sequence.circle();
     if (circle != null) {
       circle.peers.forEach(peer -> peer.send(signal));

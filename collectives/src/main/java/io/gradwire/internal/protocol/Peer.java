@@ -10,6 +10,8 @@ import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
@@ -46,8 +48,9 @@ final class Peer implements Tether.Receiver {
   Signal.@Nullable Abort abort;
   long confirmed;
   boolean saidFarewell;
-  int receipts;
-  boolean declined;
+
+  /** Whether it has taken each of the residuals that we sent it, as far as it has said. */
+  final List<Boolean> receipts = new ArrayList<>();
 
   /** Whether the coordinator has lost it, and since when. */
   boolean absent;

@@ -26,6 +26,26 @@ class SettingsTest {
   }
 
   @Test
+  void aSeparateCoordinatorNeedsOnlyTheWorldSizeAndYieldsToAProgramsOwnMaster() {
+    Map<String, String> environment = Map.of("GRADWIRE_COORDINATOR", "[::1]:7", "WORLD_SIZE", "3");
+    Settings separate = Settings.read(environment, Map.of());
+    Settings own =
+        Settings.read(
+            environment,
+            Map.of(Variable.RANK, "1", Variable.MASTER_ADDR, "node0", Variable.MASTER_PORT, "8"));
+
+    assertThat(
+            List.of(
+                separate.rank(),
+                separate.minMembers(),
+                separate.embedded(),
+                separate.coordinator()))
+        .containsExactly(Settings.ANY_RANK, 3, false, new Endpoint("::1", 7));
+    assertThat(List.of(own.embedded(), own.coordinator()))
+        .containsExactly(true, new Endpoint("node0", 8));
+  }
+
+  @Test
   void theBuilderWinsOverTheEnvironment() {
     Settings settings =
         Settings.read(
@@ -59,7 +79,9 @@ class SettingsTest {
     "GRADWIRE_PEER_TIMEOUT, 10, with its unit",
     "GRADWIRE_CALL_TIMEOUT, 0s, from 1ms",
     "GRADWIRE_ADVERTISE, host:99999, write a host",
-    "GRADWIRE_LINK, fast, bits a second"
+    "GRADWIRE_LINK, fast, bits a second",
+    "GRADWIRE_MIN_MEMBERS, 3, from 1 to 2",
+    "GRADWIRE_COORDINATOR, node0, write host:port"
   })
   void aBadValueNamesTheRemedy(String name, String value, String message) {
     assertThatThrownBy(() -> read(name, value))

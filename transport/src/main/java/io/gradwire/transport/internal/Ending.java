@@ -14,6 +14,6 @@ public enum Ending {
   UNREACHABLE,
   /** The peer belongs to another job or speaks another protocol, so trying again cannot help. */
   INCOMPATIBLE,
-  /** The peer broke the protocol, or this worker failed or hung up. */
+  /** The peer broke the protocol, or this worker failed or stopped waiting. */
   DROPPED
 }

@@ -130,7 +130,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void abort() {
-    run(this::abandon);
+    run(() -> end(Ending.BROKEN, "was hung up on"));
   }
 
   @Override

@@ -1,0 +1,119 @@
+package io.gradwire;
+
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Transport;
+import io.netty.buffer.ByteBuf;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+
+/** A worker's transport, with a plug that a test can pull. */
+final class Cable implements Transport {
+  private final Transport inner;
+  private final Queue<Connection> connections = new ConcurrentLinkedQueue<>();
+  private volatile boolean unplugged;
+
+  Cable(Transport inner) {
+    this.inner = inner;
+  }
+
+  /** Resets every connection. */
+  void cut() {
+    for (Connection each = connections.poll(); each != null; each = connections.poll()) {
+      each.abort();
+    }
+  }
+
+  void setUnplugged(boolean now) {
+    unplugged = now;
+    if (now) {
+      cut();
+    }
+  }
+
+  private void track(Connection connection) {
+    connections.add(connection);
+    if (unplugged) {
+      cut();
+    }
+  }
+
+  @Override
+  public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
+    return inner.listen(
+        address,
+        (connection, greeting) -> {
+          if (unplugged) {
+            throw new IllegalStateException("unplugged");
+          }
+          track(connection);
+          return acceptor.accepted(connection, greeting);
+        });
+  }
+
+  @Override
+  public void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
+    if (unplugged) {
+      listener.closed(Ending.UNREACHABLE, "cannot be reached");
+      return;
+    }
+    inner.dial(
+        address,
+        greeting,
+        new Connection.Listener() {
+          @Override
+          public void opened(Connection connection) {
+            track(connection);
+            listener.opened(connection);
+          }
+
+          @Override
+          public void received(Parcel parcel) {
+            listener.received(parcel);
+          }
+
+          @Override
+          public void writable() {
+            listener.writable();
+          }
+
+          @Override
+          public void stalled(boolean silent) {
+            listener.stalled(silent);
+          }
+
+          @Override
+          public void closed(Ending ending, String reason) {
+            listener.closed(ending, reason);
+          }
+        });
+  }
+
+  @Override
+  public void every(Duration pause, Runnable task) {
+    inner.every(pause, task);
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    return inner.allocate(bytes);
+  }
+
+  @Override
+  public long bytesSent() {
+    return inner.bytesSent();
+  }
+
+  @Override
+  public long bytesReceived() {
+    return inner.bytesReceived();
+  }
+
+  @Override
+  public void close(Duration linger) {
+    inner.close(linger);
+  }
+}

@@ -1,0 +1,129 @@
+package io.gradwire;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.membership.Coordinator;
+import io.gradwire.internal.membership.CoordinatorServer;
+import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import io.netty.buffer.UnpooledByteBufAllocator;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.IntStream;
+
+/**
+ * Real members on threads and loopback sockets under a separate coordinator, for a test to harm. It
+ * checks for leaks.
+ */
+public final class ElasticGroup implements AutoCloseable {
+  private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
+  private final Map<String, String> environment = new HashMap<>();
+  private final Map<Communicator, Cable> cables = new ConcurrentHashMap<>();
+  private final ExecutorService threads = Executors.newCachedThreadPool();
+  private final Transport coordinator;
+
+  public ElasticGroup(int size, int minMembers) {
+    this(size, minMembers, Map.of());
+  }
+
+  public ElasticGroup(int size, int minMembers, Map<String, String> variables) {
+    coordinator =
+        new NettyTransport(
+            new TransportSettings("default", Duration.ofMinutes(1), size, null),
+            Medium.tcp(),
+            allocator);
+    int port =
+        new CoordinatorServer(
+                Coordinator.separate(Journal.NONE),
+                "default",
+                coordinator,
+                new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
+                false)
+            .port();
+    environment.putAll(
+        Map.of(
+            "WORLD_SIZE",
+            "" + size,
+            "GRADWIRE_MIN_MEMBERS",
+            "" + minMembers,
+            "GRADWIRE_COORDINATOR",
+            "127.0.0.1:" + port,
+            "GRADWIRE_CALL_TIMEOUT",
+            "2m",
+            "GRADWIRE_THREADS",
+            "1"));
+    environment.putAll(variables);
+  }
+
+  /** Starts a worker. A rank of -1 asks for any. */
+  public <T> Future<T> start(int rank, LocalGroup.Work<T> work) {
+    return threads.submit(
+        () -> {
+          Settings settings =
+              Settings.read(environment, rank < 0 ? Map.of() : Map.of(Variable.RANK, "" + rank));
+          Cable cable =
+              new Cable(new NettyTransport(settings.transport(), Medium.tcp(), allocator));
+          try (Communicator world = Member.join(settings, () -> cable)) {
+            cables.put(world, cable);
+            return work.run(world);
+          }
+        });
+  }
+
+  /** Runs the work on every rank, and returns the results by rank. */
+  public <T> List<T> run(LocalGroup.Work<T> work) {
+    List<Future<T>> all =
+        IntStream.range(0, Integer.parseInt(environment.get("WORLD_SIZE")))
+            .mapToObj(rank -> start(rank, work))
+            .toList();
+    return LocalGroup.onThreads(
+        all.size(),
+        rank -> {
+          try {
+            return all.get(rank).get();
+          } catch (InterruptedException | ExecutionException e) {
+            throw new CompletionException(e);
+          }
+        });
+  }
+
+  /** Ends a worker without a word to the others. */
+  public void kill(Communicator world) {
+    cables.get(world).setUnplugged(true);
+    cables.get(world).close(Duration.ZERO);
+    world.leave(Duration.ZERO);
+  }
+
+  public void cutConnections(Communicator world) {
+    cables.get(world).cut();
+  }
+
+  public void setUnplugged(Communicator world, boolean unplugged) {
+    cables.get(world).setUnplugged(unplugged);
+  }
+
+  @Override
+  public void close() throws InterruptedException {
+    threads.shutdownNow();
+    assertThat(threads.awaitTermination(1, TimeUnit.MINUTES)).isTrue();
+    coordinator.close(Duration.ZERO);
+    assertThat(allocator.metric().usedDirectMemory()).as("bytes leaked").isZero();
+  }
+}

@@ -1,0 +1,197 @@
+package io.gradwire;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
+import static org.assertj.core.api.Assertions.within;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Workers that come to a running group, for the first time or after an eviction. */
+class JoiningTest {
+  private static final Map<String, String> PATIENT = Map.of("GRADWIRE_PEER_TIMEOUT", "1h");
+
+  /** Repeats a step until somebody has entered in it, and returns that round. */
+  private static Round untilJoined(Supplier<Round> step) {
+    return Stream.generate(step)
+        .filter(round -> !round.joined().isEmpty())
+        .findFirst()
+        .orElseThrow();
+  }
+
+  @Test
+  void aNewWorkerTakesAFreeRankAndEntersAtItsOwnCall() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      LocalGroup.Work<Round> program =
+          world ->
+              untilJoined(
+                  () -> {
+                    Round round = SurvivalTest.checkedSum(world, 5);
+                    world.barrier();
+                    return round;
+                  });
+      CompletableFuture<Future<Round>> joiner = new CompletableFuture<>();
+      List<Round> rounds =
+          group.run(
+              world -> {
+                if (world.rank() != 1) {
+                  return program.run(world);
+                }
+                group.kill(world);
+                joiner.complete(
+                    group.start(
+                        -1,
+                        late -> {
+                          assertThat(late.rank()).isEqualTo(1);
+                          assertThat(late.view().isJoining()).isTrue();
+                          assertThat(late.view().members()).containsExactly(0, 1, 2);
+                          Round first = program.run(late);
+                          assertThat(late.view().isJoining()).isFalse();
+                          return first;
+                        }));
+                return joiner.get().get();
+              });
+      assertThat(rounds)
+          .allSatisfy(
+              round -> {
+                assertThat(round.number()).isEqualTo(rounds.get(0).number());
+                assertThat(round.joined()).containsExactly(1);
+                assertThat(round.contributors()).containsExactly(0, 1, 2);
+              });
+    }
+  }
+
+  @Test
+  void belowTheMinimumARoundWaitsForAJoinerWhoTakesUpTheWarmUp() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      Compression warming = Compression.parse("topk:density=0.001,warmup=10");
+      Function<GradientReducer, Round> step =
+          reducer -> reducer.reduce(Tensor.wrap(LocalGroup.gaussian(1, 50_000)));
+      CountDownLatch gone = new CountDownLatch(2);
+      List<Round> rounds =
+          group.run(
+              world -> {
+                GradientReducer reducer = world.reducer("model", Layout.flat(50_000), warming);
+                IntStream.range(0, 6).forEach(i -> step.apply(reducer));
+                if (world.rank() == 0) {
+                  return step.apply(reducer);
+                }
+                world.close();
+                gone.countDown();
+                assertThat(gone.await(1, TimeUnit.MINUTES)).isTrue();
+                return world.rank() == 1
+                    ? null
+                    : group
+                        .start(
+                            2,
+                            late -> step.apply(late.reducer("model", Layout.flat(50_000), warming)))
+                        .get();
+              });
+      assertThat(rounds.get(0).contributors()).containsExactly(0, 2);
+      assertThat(rounds.get(2).number()).isEqualTo(6);
+      assertThat(rounds.get(2).frameBytes()).isCloseTo(rounds.get(0).frameBytes(), within(200L));
+    }
+  }
+
+  @Test
+  void aJoinerThatDiffersIsRefusedAndTheGroupGoesOn() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              return untilJoined(() -> SurvivalTest.checkedSum(world, 5));
+            }
+            world.close();
+            assertThatThrownBy(group.start(1, late -> SurvivalTest.checkedSum(late, 6))::get)
+                .cause()
+                .isInstanceOf(MismatchException.class)
+                .hasMessageContainingAll("6 FLOAT32", "5 FLOAT32", "rank 0");
+            return group.start(1, late -> SurvivalTest.checkedSum(late, 5)).get();
+          });
+    }
+  }
+
+  @Test
+  void anEvictedMemberChangesNoMemberAndNoCheckpointAndRejoinsWithoutItsResidual(
+      @TempDir Path folder) throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      CountDownLatch evicted = new CountDownLatch(1);
+      Path file = folder.resolve("rank-0");
+      group.run(
+          world -> {
+            GradientReducer reducer =
+                world.reducer("model", Layout.flat(2), Compression.parse("topk:density=0.5"));
+            boolean victim = world.rank() == 0;
+            reducer.reduce(Tensor.wrap(new float[] {9, victim ? 6 : 0}));
+            if (victim) {
+              reducer.save(file);
+              byte[] saved = Files.readAllBytes(file);
+              Files.write(file, new byte[] {1});
+              group.setUnplugged(world, true);
+              assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
+              group.setUnplugged(world, false);
+              reducer.save(file);
+              assertThat(file).hasBinaryContent(new byte[] {1});
+              assertThat(saved).hasSizeGreaterThan(1);
+            }
+            Round back =
+                untilJoined(
+                    () -> {
+                      float[] gradient = {victim ? 1000 : 2, 0};
+                      Round round = reducer.reduce(Tensor.wrap(gradient));
+                      assertThat(gradient).containsExactly(2, 0);
+                      evicted.countDown();
+                      return round;
+                    });
+            assertThat(back.leftOut()).isEqualTo(Map.of(0, Round.Reason.STALE));
+            float[] gradient = new float[2];
+            assertThat(reducer.reduce(Tensor.wrap(gradient)).contributors())
+                .containsExactly(0, 1, 2);
+            assertThat(gradient).containsOnly(0);
+            return null;
+          });
+      assertThat(folder.toFile().list()).containsExactly("rank-0");
+    }
+  }
+
+  @Test
+  void anEvictedMemberThatClosesIsToldThatItsLastResultMayNotCount() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(2, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      CountDownLatch evicted = new CountDownLatch(1);
+      CountDownLatch done = new CountDownLatch(1);
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              assertThat(SurvivalTest.checkedSum(world, 1).contributors()).containsExactly(0);
+              evicted.countDown();
+              return done.await(1, TimeUnit.MINUTES);
+            }
+            group.setUnplugged(world, true);
+            assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
+            group.setUnplugged(world, false);
+            Throwable failure = catchThrowable(world::close);
+            done.countDown();
+            assertThat(failure)
+                .isInstanceOf(GroupLostException.class)
+                .hasMessageContaining("was evicted");
+            return null;
+          });
+    }
+  }
+}

@@ -1,0 +1,105 @@
+package io.gradwire;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class ReducerCheckpointTest {
+  private static final Layout LAYOUT =
+      Layout.builder().add("w", 30, 10).add("b", Layout.Kind.DENSE, 10).build();
+
+  @TempDir Path folder;
+
+  /** Runs some steps in a new group, from and to a checkpoint, and returns the results' hashes. */
+  private List<Integer> steps(String spec, int from, int to) {
+    return LocalGroup.run(
+            2,
+            world -> {
+              GradientReducer reducer = world.reducer("model", LAYOUT, Compression.parse(spec));
+              Path file = folder.resolve("rank-" + world.rank());
+              if (from > 0) {
+                reducer.restore(file);
+              }
+              List<Integer> hashes = new ArrayList<>();
+              for (int step = from; step < to; step++) {
+                float[] gradient = LocalGroup.gaussian(2L * step + world.rank(), 310);
+                reducer.reduce(Tensor.wrap(gradient), step == 10 ? 3 : 16 + world.rank());
+                hashes.add(Arrays.hashCode(gradient));
+              }
+              reducer.save(file);
+              return hashes;
+            })
+        .get(1);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"none", "topk", "dgc:momentum=0.9,warmup=15,masking=true,bits=4"})
+  void tenStepsARestartAndTenStepsEqualTwenty(String spec) {
+    List<Integer> straight = steps(spec, 0, 20);
+    steps(spec, 0, 10);
+
+    assertThat(steps(spec, 10, 20)).isEqualTo(straight.subList(10, 20));
+  }
+
+  @Test
+  void ranksThatRestoreDifferentPointsOfAWarmUpFailAtOnce() {
+    String spec = "topk:warmup=15";
+    steps(spec, 0, 10);
+    LocalGroup.run(
+        2,
+        world -> {
+          GradientReducer reducer = world.reducer("model", LAYOUT, Compression.parse(spec));
+          if (world.rank() == 0) {
+            reducer.restore(folder.resolve("rank-0"));
+          }
+          return assertThatThrownBy(() -> reducer.reduce(Tensor.wrap(new float[310])))
+              .isInstanceOf(MismatchException.class)
+              .hasMessageContaining("warm-up");
+        });
+  }
+
+  @Test
+  void aForeignFileIsRefusedByNameAndSparesTheGroup() {
+    steps("topk", 0, 1);
+    try (Communicator world = Communicator.builder().size(1).build()) {
+      GradientReducer reducer = world.reducer("model", Layout.flat(310), Compression.parse("topk"));
+      assertThatThrownBy(() -> reducer.restore(folder.resolve("rank-0")))
+          .isInstanceOf(CheckpointException.class)
+          .hasMessageContainingAll("rank-0", "\"flat\"");
+      assertThat(reducer.reduce(Tensor.wrap(new float[310])).contributors()).containsExactly(0);
+    }
+  }
+
+  /** Version 1 saved it after one gradient of a = (8, 4) and b = (2), at weight 64. */
+  @Test
+  void aVersionOneFileRestoresWithItsPartsInAnotherOrder() throws Exception {
+    try (Communicator world = Communicator.builder().size(1).build()) {
+      GradientReducer reducer =
+          world.reducer(
+              "model",
+              Layout.builder().add("b", 1).add("a", 2).build(),
+              Compression.parse("topk:density=0.3,bits=32"));
+      reducer.restore(
+          Path.of(ReducerCheckpointTest.class.getResource("/reducer-v1.checkpoint").toURI()));
+      float[] shortBatch = {8, 0, 0};
+      reducer.reduce(Tensor.wrap(shortBatch), 32);
+      float[] next = new float[3];
+      reducer.reduce(Tensor.wrap(next), 64);
+
+      assertThat(shortBatch).containsExactly(6, 0, 0);
+      assertThat(next).containsExactly(0, 0, 4);
+    }
+  }
+}

@@ -1,0 +1,297 @@
+package io.gradwire.testkit.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.membership.Coordinator;
+import io.gradwire.internal.membership.CoordinatorPort;
+import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.protocol.Participant;
+import io.gradwire.testkit.internal.Scenario.Fault;
+import java.util.ArrayList;
+import java.util.EnumSet;
+import java.util.List;
+import java.util.Optional;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One simulated job: it starts the coordinator and the workers, restarts what dies, and says
+ * whether all went as promised.
+ */
+final class Cluster implements Trainee.Supervisor, Journal {
+  /** Far beyond every deadline but the call timeout, on which no honest wait may depend. */
+  private static final long HANG_NS = 20 * Scenario.JOIN_TIMEOUT_NS;
+
+  private static final int MAX_STARTS = 20;
+
+  private final Fabric fabric;
+  private final Timeline timeline;
+  private final Scenario scenario;
+  private final Judge judge;
+  private final Saboteur saboteur;
+  private final List<Trainee> workers = new ArrayList<>();
+  private final Set<Fault> suffered = EnumSet.noneOf(Fault.class);
+  private @Nullable Host coordinatorHost;
+  private @Nullable Coordinator coordinator;
+  private @Nullable Entry viewFile;
+  private @Nullable Roster newest;
+  private int pendingStarts;
+  private boolean complete;
+  private boolean lossless = true;
+  private boolean killed;
+
+  /** Why the job need not reach its end, if there is a reason. */
+  private @Nullable String excuse;
+
+  Cluster(Fabric fabric) {
+    this.fabric = fabric;
+    timeline = fabric.timeline;
+    scenario = fabric.scenario;
+    judge = new Judge(scenario);
+    saboteur = new Saboteur(this, fabric);
+  }
+
+  /** Runs the job. Returns why it rightly did not reach its last round, or null if it did. */
+  @Nullable String run() {
+    if (!scenario.embedded()) {
+      timeline.after(fabric.latencyNs(), this::startCoordinator);
+    }
+    for (int rank = 0; rank < scenario.size(); rank++) {
+      startWorker(
+          rank,
+          fabric.random.nextLong(300 * Timeline.MS)
+              + (rank < scenario.founders()
+                  ? 0
+                  : Scenario.JOIN_TIMEOUT_NS / 2 + 400 * Timeline.MS));
+    }
+    while (pendingStarts > 0 || workers.stream().anyMatch(worker -> !worker.isStopped())) {
+      for (int i = 0; i < 64; i++) {
+        timeline.step();
+      }
+      Violation.unless(timeline.nowNs() < HANG_NS, () -> "a hang: " + running());
+    }
+    shutDown();
+
+    Violation.unless(excuse != null || complete, () -> "the job did not reach its end");
+    if (complete) {
+      judge.audit(lossless);
+    }
+    return complete ? null : excuse;
+  }
+
+  private void shutDown() {
+    Stream.concat(Stream.ofNullable(coordinatorHost), workers.stream().map(worker -> worker.host))
+        .forEach(Host::exit);
+    pendingStarts = -1;
+    while (timeline.step()) {
+      Violation.unless(timeline.nowNs() < 2 * HANG_NS, () -> "the network never came to rest");
+    }
+    long leaked = fabric.allocator.metric().usedHeapMemory();
+    Violation.unless(leaked == 0, () -> leaked + " bytes of messages were never freed");
+  }
+
+  int rounds() {
+    return judge.rounds();
+  }
+
+  int views() {
+    return newest == null ? 0 : newest.view();
+  }
+
+  List<Trainee> running() {
+    return workers.stream().filter(worker -> !worker.isStopped()).toList();
+  }
+
+  private void startWorker(int rank, long delayNs) {
+    pendingStarts++;
+    timeline.after(
+        delayNs,
+        () -> {
+          pendingStarts--;
+          if (complete || workers.size() >= MAX_STARTS) {
+            return;
+          }
+          timeline.note("rank " + rank + " starts");
+          boolean hosts = scenario.embedded() && rank == 0 && coordinator == null;
+          Host host = new Host(fabric, rank, hosts ? Coordinator.TICK_NS : Participant.TICK_NS);
+          Trainee worker =
+              new Trainee(host, scenario.fixedPorts() ? 2 : 2 + workers.size(), judge, this);
+          workers.add(worker);
+          host.start(
+              hosts
+                  ? serve(host, Coordinator.embedded(scenario.charter().terms(), this), worker)
+                  : worker);
+        });
+  }
+
+  private void startCoordinator() {
+    if (pendingStarts >= 0) {
+      Host host = new Host(fabric, scenario.size(), Coordinator.TICK_NS);
+      Coordinator started = Coordinator.separate(this);
+      if (newest != null) {
+        started.formNoMore();
+      }
+      host.start(serve(host, started, null));
+    }
+  }
+
+  private Host.Program serve(Host host, Coordinator served, @Nullable Trainee worker) {
+    coordinatorHost = host;
+    coordinator = served;
+    fabric.listen(
+        scenario.charter().coordinator(), host, new CoordinatorPort(served, "job", Runnable::run));
+    return new Host.Program() {
+      @Override
+      public void react() {
+        if (worker != null) {
+          worker.react();
+        }
+      }
+
+      @Override
+      public void tick() {
+        served.tick();
+        react();
+      }
+
+      @Override
+      public void died() {
+        killed = true;
+        if (worker != null) {
+          excuse("rank 0 held the coordinator");
+          worker.died();
+        } else {
+          timeline.after(
+              fabric.random.nextLong(2 * Scenario.PEER_TIMEOUT_NS), Cluster.this::startCoordinator);
+        }
+      }
+    };
+  }
+
+  void crashCoordinator(boolean amnesia) {
+    Host host = requireNonNull(coordinatorHost);
+    if (scenario.embedded()) {
+      return;
+    }
+    if (amnesia) {
+      host.kill(false);
+      viewFile = null;
+    } else {
+      host.crashAfter(fabric.random.nextInt(4));
+      timeline.after(Scenario.PEER_TIMEOUT_NS / 4, () -> host.kill(false));
+    }
+  }
+
+  /** Notes a fault, and whether the promises allow it to end the job. */
+  void suffered(Fault fault, int rank) {
+    suffered.add(fault);
+    boolean silences = fault == Fault.PARTITION || fault == Fault.ONE_WAY;
+    if (!scenario.isElastic() && !harmless()) {
+      excuse("any loss ends this job");
+    } else if (scenario.embedded() && (silences || (rank == 0 && fault == Fault.FREEZE))) {
+      excuse("rank 0 held the coordinator");
+    } else if (suffered.contains(Fault.COORDINATOR_AMNESIA) && !harmless()) {
+      excuse("a coordinator without its view file needs every member");
+    }
+  }
+
+  /** Whether no fault so far may cost a member its place. */
+  private boolean harmless() {
+    return EnumSet.of(
+                Fault.CUT, Fault.BLACK_HOLE, Fault.COORDINATOR_RESTART, Fault.COORDINATOR_AMNESIA)
+            .containsAll(suffered)
+        && !killed;
+  }
+
+  @Override
+  public Optional<Entry> read() {
+    return Optional.ofNullable(viewFile);
+  }
+
+  @Override
+  public void write(Entry entry) {
+    if (!requireNonNull(coordinatorHost).isAlive()) {
+      return;
+    }
+    viewFile = entry;
+    Roster roster = entry.roster();
+    timeline.note(
+        "view " + roster.view() + " is " + roster.members().stream().map(Applicant::rank).toList());
+    Roster before = newest;
+    newest = roster;
+    if (before == null) {
+      // A second group would start the job afresh, which is not what is being tested.
+      timeline.after(0, requireNonNull(coordinator)::formNoMore);
+    } else if (!roster.members().containsAll(before.members())) {
+      lossless &=
+          suffered.stream().allMatch(fault -> fault == Fault.LEAVE || fault == Fault.CUT)
+              && !killed;
+      boolean veteranLost =
+          running().stream()
+              .anyMatch(
+                  worker -> worker.isVeteran() && !roster.ranks().contains(worker.host.machine));
+      Violation.unless(
+          !harmless() || complete || !veteranLost,
+          () -> "a member lost its place, though it could have been dialled again");
+      if (running().stream()
+          .noneMatch(
+              worker -> worker.isVeteran() && roster.ranks().contains(worker.host.machine))) {
+        stateLost();
+      }
+    }
+    if (before == null || roster.view() > before.view()) {
+      saboteur.viewIssued(roster.view());
+    }
+  }
+
+  private void excuse(String reason) {
+    excuse = excuse == null ? reason : excuse;
+  }
+
+  private void stateLost() {
+    if (!complete) {
+      excuse("every member that held the state is gone");
+    }
+  }
+
+  @Override
+  public void residualsLost() {
+    lossless = false;
+  }
+
+  @Override
+  public void stopped(Trainee worker, boolean inOrder, @Nullable String error) {
+    Host host = worker.host;
+    killed |= !host.isAlive();
+    if (!host.isAlive() && !scenario.isElastic()) {
+      excuse("any loss ends this job");
+    }
+    if (error != null) {
+      timeline.note("rank " + host.machine + " fails: " + error);
+    }
+    // Whoever was still outside when the others finished has nothing left to join.
+    boolean late =
+        error != null && complete && error.matches(".*(cannot join|job that has ended).*");
+    Violation.unless(
+        error == null || late || excuse != null,
+        () -> "a worker failed for no good reason: " + error);
+    complete |= inOrder;
+    if (host != coordinatorHost) {
+      host.exit();
+    }
+    if (newest != null && running().stream().noneMatch(Trainee::isVeteran)) {
+      stateLost();
+    }
+    boolean needed = scenario.isElastic() || newest == null;
+    if (!complete
+        && error == null
+        && needed
+        && pendingStarts >= 0
+        && !(scenario.embedded() && host.machine == 0)) {
+      startWorker(host.machine, fabric.random.nextLong(Scenario.PEER_TIMEOUT_NS));
+    }
+  }
+}

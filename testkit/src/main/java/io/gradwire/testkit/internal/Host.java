@@ -1,0 +1,175 @@
+package io.gradwire.testkit.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.transport.internal.Connection;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import org.jspecify.annotations.Nullable;
+
+/** A process: its sockets, its own clock, and whether it runs. */
+final class Host implements Network {
+  /** What runs in it. */
+  interface Program {
+    /** Acts on what has just been heard. */
+    void react();
+
+    void tick();
+
+    /** The process has been killed. Free what a real one would have lost. */
+    void died();
+  }
+
+  final int machine;
+  final Fabric fabric;
+  private final long tickNs;
+  private final List<Socket> sockets = new ArrayList<>();
+  private final Queue<Runnable> deferred = new ArrayDeque<>();
+  private @Nullable Program program;
+  private boolean alive = true;
+  private boolean vanished;
+  private int freezes;
+  private long frozenAtNs;
+  private long stoodNs;
+  private int messagesToLive = Integer.MAX_VALUE;
+
+  Host(Fabric fabric, int machine, long tickNs) {
+    this.fabric = fabric;
+    this.machine = machine;
+    this.tickNs = tickNs;
+  }
+
+  void start(Program started) {
+    program = started;
+    later(tickNs, this::tick);
+  }
+
+  private void tick() {
+    if (alive) {
+      sockets.removeIf(Socket::isOver);
+      List.copyOf(sockets).forEach(socket -> socket.tick(tickNs));
+      requireNonNull(program).tick();
+      later(tickNs, this::tick);
+    }
+  }
+
+  /**
+   * Runs something in this process after a delay, and after any freeze. It runs in a dead one too,
+   * to free buffers.
+   */
+  void later(long delayNs, Runnable action) {
+    fabric.timeline.after(delayNs, () -> run(action));
+  }
+
+  void run(Runnable action) {
+    if (freezes > 0 && alive) {
+      deferred.add(action);
+      return;
+    }
+    action.run();
+    // A real worker often finds several events waiting.
+    if (alive && fabric.random.nextInt(10) > 0) {
+      requireNonNull(program).react();
+    }
+  }
+
+  boolean isAlive() {
+    return alive;
+  }
+
+  boolean hasVanished() {
+    return vanished;
+  }
+
+  /** Whether its heartbeats flow. */
+  boolean isRunning() {
+    return alive && freezes == 0;
+  }
+
+  List<Socket> sockets() {
+    return sockets;
+  }
+
+  void freeze() {
+    if (freezes++ == 0) {
+      frozenAtNs = fabric.timeline.nowNs();
+    }
+  }
+
+  void thaw() {
+    if (--freezes == 0) {
+      stoodNs += fabric.timeline.nowNs() - frozenAtNs;
+      runDeferred();
+    }
+  }
+
+  private void runDeferred() {
+    while (!deferred.isEmpty()) {
+      run(deferred.remove());
+    }
+  }
+
+  void crashAfter(int messages) {
+    messagesToLive = Math.min(messagesToLive, messages);
+  }
+
+  /** Counts a message that is about to go, and dies if it is time to. */
+  void sending() {
+    if (alive && (fabric.isFatal() || messagesToLive-- == 0)) {
+      kill(false);
+    }
+  }
+
+  /** Kills it. The code that is running goes on to its end, but nothing that it does is seen. */
+  void kill(boolean silently) {
+    if (alive) {
+      fabric.timeline.note("machine " + machine + (silently ? " vanishes" : " crashes"));
+      vanished = silently;
+      exit();
+      fabric.timeline.after(0, requireNonNull(program)::died);
+    }
+  }
+
+  void exit() {
+    alive = false;
+    sockets.forEach(Socket::exit);
+    fabric.timeline.after(0, this::runDeferred);
+  }
+
+  @Override
+  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
+    if (alive) {
+      Socket.dial(this, address, greeting, listener);
+    }
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    return fabric.allocator.heapBuffer(bytes);
+  }
+
+  @Override
+  public long nowNs() {
+    return fabric.timeline.nowNs() - stoodNs;
+  }
+
+  @Override
+  public long newIncarnation() {
+    return fabric.random.nextLong();
+  }
+
+  @Override
+  public long bytesSent() {
+    return 0;
+  }
+
+  @Override
+  public long bytesReceived() {
+    return 0;
+  }
+}

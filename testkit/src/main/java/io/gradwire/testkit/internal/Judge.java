@@ -1,0 +1,177 @@
+package io.gradwire.testkit.internal;
+
+import io.gradwire.Round;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+
+/**
+ * Holds what the workers got against the promises.
+ *
+ * <p>A result binds once its worker has finished a later round, had it confirmed, or left in good
+ * order. Until then the worker may yet be evicted, and the others may redo that round without it.
+ */
+final class Judge {
+  /**
+   * Each life of a worker puts its gradients into a block of its own, so that they can be followed.
+   */
+  static final int BLOCK = 4;
+
+  /**
+   * What a worker got from a round.
+   *
+   * @param bits a hash of the result and of the model after it
+   * @param delivered the sum of the gradients in a reducer's result, by block
+   * @param tokens the inputs in an exact sum
+   */
+  record Outcome(
+      long round,
+      List<Integer> members,
+      List<Integer> contributors,
+      List<Integer> joined,
+      long bits,
+      List<Long> delivered,
+      List<Integer> tokens) {}
+
+  private final Scenario scenario;
+  private final Map<Long, Outcome> bound = new HashMap<>();
+  private final Map<List<Long>, Outcome> byView = new HashMap<>();
+  private final List<Integer> ownerOfToken = new ArrayList<>();
+  private final Set<Integer> summedTokens = new HashSet<>();
+  private final long[] given = new long[ToyModel.LENGTH / BLOCK];
+  private final long[] delivered = new long[given.length];
+  private final long[] kept = new long[given.length];
+  private final boolean[] accountable = new boolean[given.length];
+  private int blocks;
+  private int newestView;
+  private List<Integer> newestMembers = List.of();
+
+  Judge(Scenario scenario) {
+    this.scenario = scenario;
+  }
+
+  int newBlock() {
+    return blocks++;
+  }
+
+  /** A number, from 1, that stands for one input of one rank. */
+  int newToken(int rank) {
+    ownerOfToken.add(rank);
+    return ownerOfToken.size();
+  }
+
+  static void fill(float[] input, int rank, int token, int size) {
+    for (int i = 0; i < input.length; i++) {
+      input[i] = i < size ? (i == rank ? token : 0) : token * (1 + i % 3);
+    }
+  }
+
+  /** Checks that a sum is that of one input from each contributor, and returns their tokens. */
+  List<Integer> readSum(float[] sum, Round round) {
+    List<Integer> tokens = new ArrayList<>();
+    int total = 0;
+    for (int rank = 0; rank < scenario.size(); rank++) {
+      int token = (int) sum[rank];
+      boolean owned =
+          token > 0 && token <= ownerOfToken.size() && ownerOfToken.get(token - 1) == rank;
+      Violation.unless(
+          round.contributors().contains(rank) ? owned : token == 0,
+          () -> "the sum of round " + round.number() + " is not that of its contributors");
+      if (token > 0) {
+        tokens.add(token);
+      }
+      total += token;
+    }
+    for (int i = scenario.size(); i < sum.length; i++) {
+      Violation.unless(
+          sum[i] == total * (1 + i % 3),
+          () -> "the sum of round " + round.number() + " mixes different inputs");
+    }
+    return tokens;
+  }
+
+  static List<Long> byBlock(float[] values, int factor) {
+    long[] sums = new long[values.length / BLOCK];
+    for (int i = 0; i < values.length; i++) {
+      sums[i / BLOCK] += Math.round(values[i] * factor);
+    }
+    return Arrays.stream(sums).boxed().toList();
+  }
+
+  void gave(int block, long amount) {
+    given[block] += amount;
+  }
+
+  /** A worker has finished a round. */
+  void finished(Outcome outcome, int view) {
+    Outcome other = byView.putIfAbsent(List.of(outcome.round, (long) view), outcome);
+    Violation.unless(
+        other == null || other.equals(outcome),
+        () -> "round " + outcome.round + " has two results in view " + view);
+    Violation.unless(
+        outcome.members.size() >= scenario.minMembers() || scenario.sumsEvery() < Integer.MAX_VALUE,
+        () -> "round " + outcome.round + " ran with " + outcome.members + ", below the minimum");
+    if (view > newestView) {
+      newestView = view;
+      newestMembers = outcome.members;
+    }
+  }
+
+  /**
+   * Whether the others have finished a round without a rank, since it finished one in this view.
+   */
+  boolean wentOnWithout(int rank, int view) {
+    return newestView > view && !newestMembers.contains(rank);
+  }
+
+  void bind(Outcome outcome) {
+    Outcome other = bound.putIfAbsent(outcome.round, outcome);
+    if (other != null) {
+      Violation.unless(
+          other.equals(outcome),
+          () ->
+              "round %d has two results: one from %s and one from %s"
+                  .formatted(outcome.round, other.contributors, outcome.contributors));
+      return;
+    }
+    outcome.tokens.forEach(
+        token -> Violation.unless(summedTokens.add(token), () -> "an input counts in two rounds"));
+    for (int block = 0; block < outcome.delivered.size(); block++) {
+      delivered[block] += outcome.delivered.get(block);
+      Violation.unless(
+          delivered[block] <= given[block],
+          () -> "a gradient counts twice, by round " + outcome.round);
+    }
+  }
+
+  /** A worker has ended the job in good order, with these residuals. */
+  void ended(int block, List<Long> residuals) {
+    accountable[block] = true;
+    for (int i = 0; i < residuals.size(); i++) {
+      kept[i] += residuals.get(i);
+    }
+  }
+
+  /**
+   * Checks that what was sent plus what is left is what was given.
+   *
+   * @param lossless whether that must hold for workers that left as well
+   */
+  void audit(boolean lossless) {
+    for (int block = 0; block < blocks; block++) {
+      long found = delivered[block] + kept[block];
+      String sums = "of gradients worth " + given[block] + ", results and residuals hold " + found;
+      Violation.unless(
+          found == given[block] || (found < given[block] && !lossless && !accountable[block]),
+          () -> sums);
+    }
+  }
+
+  int rounds() {
+    return bound.size();
+  }
+}

@@ -1,0 +1,132 @@
+package io.gradwire.testkit.internal;
+
+import io.gradwire.testkit.internal.Scenario.Fault;
+import java.util.ArrayDeque;
+import java.util.List;
+import java.util.Queue;
+import java.util.SplittableRandom;
+import java.util.function.BiPredicate;
+
+/**
+ * Brings a scenario's faults about, many of them in the middle of the view change that the last one
+ * caused.
+ */
+final class Saboteur {
+  private final Cluster cluster;
+  private final Fabric fabric;
+  private final Timeline timeline;
+  private final SplittableRandom random;
+  private final Queue<Fault> left;
+  private int turn;
+
+  /** A link whose redials are harmed too cannot be back within the peer timeout. */
+  private long linksMendedNs;
+
+  Saboteur(Cluster cluster, Fabric fabric) {
+    this.cluster = cluster;
+    this.fabric = fabric;
+    timeline = fabric.timeline;
+    random = fabric.random;
+    left = new ArrayDeque<>(fabric.scenario.faults());
+  }
+
+  /** The coordinator is about to announce a view. */
+  void viewIssued(int view) {
+    if (view == 1) {
+      strikeWithin(pauseNs());
+    } else if (random.nextBoolean()) {
+      strikeWithin(3 * fabric.scenario.latencyNs());
+    }
+  }
+
+  private long pauseNs() {
+    Scenario scenario = fabric.scenario;
+    return scenario.rounds()
+        * (scenario.computeNs() + scenario.latencyNs())
+        / Math.max(1, scenario.faults().size());
+  }
+
+  private void strikeWithin(long timeNs) {
+    int mine = ++turn;
+    timeline.after(
+        random.nextLong(timeNs),
+        () -> {
+          if (mine == turn && !left.isEmpty()) {
+            strike(left.remove());
+            strikeWithin(random.nextInt(4) == 0 ? fabric.scenario.latencyNs() : pauseNs());
+          }
+        });
+  }
+
+  /** On either side of the peer timeout. */
+  private long spellNs() {
+    return random.nextLong(3 * Scenario.PEER_TIMEOUT_NS);
+  }
+
+  private void strike(Fault fault) {
+    List<Trainee> running = cluster.running();
+    if (running.isEmpty() || (fault == Fault.BLACK_HOLE && timeline.nowNs() < linksMendedNs)) {
+      return;
+    }
+    if (fault == Fault.BLACK_HOLE || fault == Fault.CUT) {
+      linksMendedNs = timeline.nowNs() + Scenario.PEER_TIMEOUT_NS;
+    }
+    Trainee victim = running.get(random.nextInt(running.size()));
+    Host host = victim.host;
+    timeline.note(fault + " at rank " + host.machine);
+    cluster.suffered(fault, host.machine);
+    switch (fault) {
+      case CRASH -> host.crashAfter(random.nextInt(12));
+      case VANISH -> host.kill(true);
+      case FREEZE -> {
+        host.freeze();
+        timeline.after(spellNs(), host::thaw);
+      }
+      case LEAVE, CLOSE -> victim.quit(fault);
+      case CUT -> cut(host);
+      case BLACK_HOLE ->
+          host.sockets().stream()
+              .filter(
+                  socket ->
+                      socket.isOpen()
+                          && socket.farMachine() != fabric.scenario.coordinatorMachine())
+              .limit(1)
+              .forEach(Socket::swallow);
+      case PARTITION -> {
+        int side = random.nextInt();
+        block((from, to) -> ((side >> from) & 1) != ((side >> to) & 1));
+      }
+      case ONE_WAY -> {
+        int others = random.nextBoolean() ? -1 : random.nextInt();
+        boolean deaf = random.nextBoolean();
+        block(
+            (from, to) ->
+                (deaf ? to : from) == host.machine && ((others >> (deaf ? from : to)) & 1) == 1);
+      }
+      case COORDINATOR_RESTART, COORDINATOR_AMNESIA ->
+          cluster.crashCoordinator(fault == Fault.COORDINATOR_AMNESIA);
+    }
+  }
+
+  private void cut(Host host) {
+    // Behind NAT, a worker that loses every connection at once cannot be told from a dead one.
+    boolean all = random.nextBoolean() && !fabric.scenario.nat();
+    List<Socket> open = host.sockets().stream().filter(Socket::isOpen).toList();
+    if (!open.isEmpty()) {
+      (all ? open : List.of(open.get(random.nextInt(open.size())))).forEach(Socket::cut);
+    }
+  }
+
+  private void block(BiPredicate<Integer, Integer> path) {
+    long spellNs = spellNs();
+    int machines = fabric.scenario.size() + 1;
+    for (int pair = 0; pair < machines * machines; pair++) {
+      int from = pair / machines;
+      int to = pair % machines;
+      if (path.test(from, to)) {
+        fabric.block(from, to, 1);
+        timeline.after(spellNs, () -> fabric.block(from, to, -1));
+      }
+    }
+  }
+}

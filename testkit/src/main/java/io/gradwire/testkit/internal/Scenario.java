@@ -1,0 +1,138 @@
+package io.gradwire.testkit.internal;
+
+import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.membership.Terms;
+import io.gradwire.internal.settings.Endpoint;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.Stream;
+
+/**
+ * The job that a seed stands for.
+ *
+ * @param founders how many workers start at once; the rest come later
+ * @param sumsEvery every this many rounds is an exact all-reduce, and the others are a reducer's
+ * @param window how many unconsumed messages a connection takes
+ * @param fixedPorts whether a restarted worker listens where its predecessor did
+ * @param nat whether the last rank refuses every dial
+ */
+record Scenario(
+    int size,
+    int minMembers,
+    int founders,
+    boolean embedded,
+    int rounds,
+    int sumsEvery,
+    int sumLength,
+    String spec,
+    int window,
+    long latencyNs,
+    long computeNs,
+    boolean fixedPorts,
+    boolean nat,
+    List<Fault> faults) {
+  static final long PEER_TIMEOUT_NS = 1000 * Timeline.MS;
+  static final long JOIN_TIMEOUT_NS = 15_000 * Timeline.MS;
+
+  /** What can go wrong. */
+  enum Fault {
+    /** A process dies, within its next few messages. */
+    CRASH,
+    /** A machine disappears, with its connections open. */
+    VANISH,
+    FREEZE,
+    LEAVE,
+    /** A worker closes while the others train. */
+    CLOSE,
+    /** Connections are reset. */
+    CUT,
+    /** One connection silently stops carrying bytes. */
+    BLACK_HOLE,
+    /** The machines split into two sides. */
+    PARTITION,
+    /** One machine cannot hear, or cannot be heard by, some others. */
+    ONE_WAY,
+    COORDINATOR_RESTART,
+    /** The coordinator restarts without its view file. */
+    COORDINATOR_AMNESIA
+  }
+
+  static Scenario draw(SplittableRandom random) {
+    int size = 2 + random.nextInt(4);
+    int minMembers = random.nextInt(10) == 0 ? size : 1 + random.nextInt(size - 1);
+    List<Fault> kinds =
+        switch (random.nextInt(8)) {
+          case 0 -> List.of(Fault.CUT, Fault.BLACK_HOLE);
+          case 1 -> List.of(Fault.LEAVE, Fault.CUT);
+          case 2, 3 -> List.of(Fault.CRASH);
+          default -> List.of(Fault.values());
+        };
+    List<Fault> faults =
+        Stream.generate(() -> kinds.get(random.nextInt(kinds.size())))
+            .limit(1 + random.nextInt(6))
+            .toList();
+    // Gathered frames, frames through the dense exchange, and no frames.
+    List<String> specs =
+        List.of(
+            "topk:density=0.008,bits=32",
+            "topk:density=0.008,bits=32",
+            "topk:density=0.008,bits=32,warmup=5",
+            "none");
+    return new Scenario(
+        size,
+        minMembers,
+        random.nextInt(12) == 0 ? minMembers : size,
+        random.nextInt(5) == 0,
+        10 + random.nextInt(30),
+        random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE,
+        // The long one goes through the owners of its ranges, in several chunks.
+        random.nextInt(40) == 0 ? 50_000 : 16,
+        specs.get(random.nextInt(specs.size())),
+        1 + random.nextInt(12),
+        random.nextLong(1, 40) * Timeline.MS,
+        random.nextLong(1, 200) * Timeline.MS,
+        random.nextInt(4) == 0,
+        random.nextInt(10) == 0,
+        faults);
+  }
+
+  Scenario withoutFaults() {
+    return new Scenario(
+        size,
+        minMembers,
+        founders,
+        embedded,
+        rounds,
+        sumsEvery,
+        sumLength,
+        spec,
+        window,
+        latencyNs,
+        computeNs,
+        fixedPorts,
+        nat,
+        List.of());
+  }
+
+  boolean isElastic() {
+    return minMembers < size;
+  }
+
+  boolean isSum(long round) {
+    return round % sumsEvery == sumsEvery - 1;
+  }
+
+  /** The coordinator's machine. A worker's is its rank. */
+  int coordinatorMachine() {
+    return embedded ? 0 : size;
+  }
+
+  Charter charter() {
+    return new Charter(
+        new Terms(size, minMembers),
+        new Endpoint("m" + coordinatorMachine(), 1),
+        embedded,
+        PEER_TIMEOUT_NS,
+        JOIN_TIMEOUT_NS);
+  }
+}

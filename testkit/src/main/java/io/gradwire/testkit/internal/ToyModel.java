@@ -1,0 +1,67 @@
+package io.gradwire.testkit.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.SharedModel;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.wire.Fields;
+import java.util.Arrays;
+
+/** A model whose weights depend on every result so far, and on their order. */
+final class ToyModel implements SharedModel {
+  static final int LENGTH = 256;
+
+  final float[] gradient = new float[LENGTH];
+  private long weights;
+  private long steps;
+
+  @Override
+  public Call describe() {
+    return Call.of("toy");
+  }
+
+  @Override
+  public void save(Contents out) {
+    out.put("model/weights", weights).put("replica/steps", steps);
+  }
+
+  @Override
+  public void load(Checkpoint in) {
+    weights = in.number("model/weights");
+    steps = in.number("replica/steps");
+  }
+
+  @Override
+  public long maxBytes() {
+    return 2 * Contents.entryBytes("model/weights", Long.BYTES);
+  }
+
+  @Override
+  public byte[] position() {
+    return Fields.encode(out -> out.writeLongLE(steps));
+  }
+
+  @Override
+  public void moveTo(byte[] position) {
+    Violation.unless(
+        Fields.of(position).i64() == steps, () -> "a joiner missed a result, or got one twice");
+  }
+
+  @Override
+  public Tensor gradient() {
+    return Tensor.wrap(gradient);
+  }
+
+  @Override
+  public void apply(Round round) {
+    weights = 1_000_003 * weights + Arrays.hashCode(gradient);
+    steps++;
+  }
+
+  @Override
+  public long checksum() {
+    return weights;
+  }
+}

@@ -1,0 +1,352 @@
+package io.gradwire.testkit.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.Collective;
+import io.gradwire.internal.call.ExactCall;
+import io.gradwire.internal.call.ReducerState;
+import io.gradwire.internal.call.Reduction;
+import io.gradwire.internal.call.Reductions;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.membership.CoordinatorClient;
+import io.gradwire.internal.protocol.Departure;
+import io.gradwire.internal.protocol.Participant;
+import io.gradwire.internal.protocol.Request;
+import io.gradwire.internal.protocol.Task;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.transport.internal.Addresses;
+import java.util.Arrays;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.BiFunction;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A worker's program: it joins, trains and sums until the job's last round, saves now and then, and
+ * closes.
+ */
+final class Trainee implements Host.Program {
+  /** Hears how it goes. */
+  interface Supervisor {
+    /** A worker has stopped: in good order after the job's last round if {@code complete}. */
+    void stopped(Trainee worker, boolean complete, @Nullable String error);
+
+    /** Some residuals are gone for good, as the promises allow. */
+    void residualsLost();
+  }
+
+  private record Wait<T>(Task<T> task, Consumer<T> next) {
+    void poll(Trainee owner) {
+      T outcome = task.poll();
+      if (outcome != null) {
+        owner.wait = null;
+        // It may have been killed in the middle of what it was sending.
+        if (owner.host.isAlive()) {
+          next.accept(outcome);
+        }
+      }
+    }
+  }
+
+  private static final KernelChoice SCALAR = new KernelChoice("scalar", 1);
+
+  final Host host;
+  private final Scenario scenario;
+  private final SplittableRandom random;
+  private final Judge judge;
+  private final Supervisor supervisor;
+  private final Reductions reductions = new Reductions(SCALAR);
+  private final Kernels kernels = SCALAR.open();
+  private final ToyModel model = new ToyModel();
+  private final Reduction reduction;
+  private final Participant participant;
+  private @Nullable Wait<?> wait;
+  private Judge.@Nullable Outcome last;
+  private int lastView;
+  private int block;
+  private boolean entering;
+  private boolean stopped;
+  private Scenario.@Nullable Fault farewell;
+
+  Trainee(Host host, int port, Judge judge, Supervisor supervisor) {
+    this.host = host;
+    this.judge = judge;
+    this.supervisor = supervisor;
+    scenario = host.fabric.scenario;
+    random = host.fabric.random;
+    block = judge.newBlock();
+    reduction =
+        reductions.open("model", Layout.flat(ToyModel.LENGTH), Compression.parse(scenario.spec()));
+    reduction.share(model);
+    Endpoint address = new Endpoint("m" + host.machine, port);
+    participant =
+        new Participant(
+            scenario.charter(),
+            host,
+            reductions,
+            CoordinatorClient.authority(scenario.charter(), host),
+            host.machine,
+            address);
+    if (!scenario.nat() || host.machine < scenario.size() - 1) {
+      host.fabric.listen(address, host, participant::accepted);
+    }
+    wait =
+        new Wait<>(participant.join(), roster -> await(participant.catchUp(), done -> compute()));
+  }
+
+  private <T> void await(Task<T> task, Consumer<T> next) {
+    wait = new Wait<>(task, next);
+  }
+
+  /** Whether it is a member that holds the group's state. */
+  boolean isVeteran() {
+    return host.isAlive() && !stopped && participant.isIn() && !entering;
+  }
+
+  boolean isStopped() {
+    return stopped;
+  }
+
+  /** Has it leave or close before its next call. */
+  void quit(Scenario.Fault how) {
+    farewell = how;
+  }
+
+  @Override
+  public void tick() {
+    react();
+  }
+
+  @Override
+  public void react() {
+    try {
+      for (boolean more = !stopped; more; ) {
+        participant.advance();
+        entering |=
+            !participant.isIn()
+                && participant.roster() != null
+                && !requireNonNull(participant.roster()).ranks().contains(host.machine);
+        Wait<?> before = wait;
+        if (before != null) {
+          before.poll(this);
+        }
+        more =
+            !stopped
+                && host.isAlive()
+                && wait != null
+                && (!wait.equals(before) || participant.isBusy());
+      }
+    } catch (GroupLostException e) {
+      participant.abort(false, Addresses.reason(e));
+      supervisor.residualsLost();
+      stop(false, e.getMessage());
+    }
+  }
+
+  private void compute() {
+    host.later(
+        random.nextLong(scenario.computeNs()),
+        () -> {
+          if (!host.isAlive() || stopped) {
+            return;
+          }
+          long round = last == null ? 0 : last.round() + 1;
+          if (round >= scenario.rounds() || farewell != null) {
+            depart(round >= scenario.rounds());
+          } else if (scenario.isSum(round)) {
+            sum();
+          } else {
+            reduce();
+          }
+        });
+  }
+
+  private void sum() {
+    float[] data = new float[scenario.sumLength()];
+    int token = judge.newToken(host.machine);
+    Judge.fill(data, host.machine, token, scenario.size());
+    call(
+        ExactCall.allReduce(Tensor.wrap(data), ReduceOp.SUM, kernels),
+        () -> {},
+        (result, round) -> {
+          Violation.unless(
+              !round.contributors().contains(host.machine) || data[host.machine] == token,
+              () -> "a sum holds an old input");
+          return outcome(result, round, data, List.of(), judge.readSum(data, round));
+        });
+  }
+
+  private void reduce() {
+    Arrays.fill(model.gradient, 0);
+    int amount = 0;
+    for (int i = 0; i < Judge.BLOCK; i++) {
+      int value = 1 + random.nextInt(9);
+      model.gradient[block * Judge.BLOCK + i] = value;
+      amount += value;
+    }
+    int given = amount;
+    call(
+        reduction.step(model.gradient(), 1, 1, call -> call),
+        () -> judge.gave(block, given),
+        (result, round) -> {
+          model.apply(round);
+          return outcome(
+              result,
+              round,
+              model.gradient,
+              Judge.byBlock(model.gradient, round.contributors().size()),
+              List.of());
+        });
+  }
+
+  private Judge.Outcome outcome(
+      Result result, Round round, float[] data, List<Long> delivered, List<Integer> tokens) {
+    return new Judge.Outcome(
+        round.number(),
+        result.ranks(),
+        round.contributors(),
+        round.joined(),
+        31 * model.checksum() + Arrays.hashCode(data),
+        delivered,
+        tokens);
+  }
+
+  private void call(
+      Collective<Round> collective,
+      Runnable onContribution,
+      BiFunction<Result, Round, Judge.Outcome> read) {
+    Request request =
+        new Request() {
+          @Override
+          public Call door() {
+            return collective.door();
+          }
+
+          @Override
+          public Operation prepare(boolean stale) {
+            if (!stale) {
+              onContribution.run();
+            }
+            return collective.prepare(stale);
+          }
+        };
+    await(
+        participant.run(request),
+        result -> finished(read.apply(result, collective.finish(result, 0)), result.view()));
+  }
+
+  private void finished(Judge.Outcome outcome, int view) {
+    Judge.Outcome before = last;
+    judge.finished(outcome, view);
+    boolean entered = outcome.joined().contains(host.machine);
+    Violation.unless(
+        entered != outcome.contributors().contains(host.machine),
+        () -> "a member was left out, or a joiner's stale tensor was not");
+    if (!entered) {
+      Violation.unless(
+          outcome.round() == (before == null ? 0 : before.round() + 1),
+          () -> "a member skipped to round " + outcome.round());
+      bindLast();
+    } else {
+      host.fabric.timeline.note("rank " + host.machine + " enters in round " + outcome.round());
+      block = judge.newBlock();
+    }
+    entering = false;
+    last = outcome;
+    lastView = view;
+    if (random.nextInt(8) == 0) {
+      host.later(random.nextLong(scenario.computeNs()), this::save);
+    } else {
+      compute();
+    }
+  }
+
+  private void bindLast() {
+    if (last != null) {
+      judge.bind(last);
+    }
+  }
+
+  private void save() {
+    boolean out = judge.wentOnWithout(host.machine, lastView);
+    await(
+        participant.confirm(),
+        confirmed -> {
+          Violation.unless(!(confirmed && out), () -> "an evicted worker may write a checkpoint");
+          if (confirmed) {
+            bindLast();
+          }
+          compute();
+        });
+  }
+
+  private void depart(boolean complete) {
+    boolean bequeaths = !complete && farewell == Scenario.Fault.LEAVE;
+    await(
+        participant.leave(bequeaths),
+        outcome -> {
+          host.fabric.timeline.note("rank " + host.machine + " departs: " + outcome);
+          boolean inOrder = outcome != Departure.Outcome.EVICTED;
+          if (inOrder) {
+            bindLast();
+          }
+          if (complete && inOrder) {
+            judge.ended(block, residuals());
+          } else if (outcome != Departure.Outcome.HANDED_OVER) {
+            supervisor.residualsLost();
+          }
+          participant.close();
+          stop(complete && inOrder, null);
+        });
+  }
+
+  private List<Long> residuals() {
+    float[] residual = new float[ToyModel.LENGTH];
+    for (Frame frame : reductions.bequest().values()) {
+      try (Checkpoint in = Checkpoint.of(frame, ReducerState.KIND, "a residual")) {
+        if (in.has("residual/flat")) {
+          in.read("residual/flat", Tensor.wrap(residual));
+        }
+      }
+    }
+    return Judge.byBlock(residual, 1);
+  }
+
+  @Override
+  public void died() {
+    participant.close();
+    supervisor.residualsLost();
+    stop(false, null);
+  }
+
+  private void stop(boolean complete, @Nullable String error) {
+    if (!stopped) {
+      stopped = true;
+      reductions.closeAll();
+      kernels.close();
+      supervisor.stopped(this, complete, host.isAlive() ? error : null);
+    }
+  }
+
+  /** Says what it is waiting for. */
+  @Override
+  public String toString() {
+    return "rank "
+        + host.machine
+        + ": "
+        + (wait == null ? "computing" : wait.task.heading() + participant.awaited());
+  }
+}
