@@ -1,70 +1,94 @@
 package io.gradwire.dl4j;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.within;
-import org.junit.jupiter.params.provider.MethodSource;
-import java.util.List;
-import org.junit.jupiter.params.provider.Arguments;
-import org.junit.jupiter.api.io.TempDir;
-import java.nio.file.Path;
-import org.nd4j.linalg.dataset.DataSet;
-import org.nd4j.linalg.schedule.StepSchedule;
-import java.nio.file.Files;
-import io.gradwire.training.ReplicaOptions;
-import org.nd4j.linalg.schedule.ScheduleType;
-import io.gradwire.training.Replica;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.Test;
-import java.util.function.Supplier;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.CsvSource;
-import org.nd4j.linalg.learning.config.Adam;
-import io.gradwire.compress.CheckpointException;
-import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
-import org.nd4j.linalg.factory.Nd4j;
-import org.nd4j.linalg.learning.config.IUpdater;
+
 import io.gradwire.Communicator;
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
+import org.nd4j.linalg.dataset.DataSet;
+import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.Adam;
+import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.learning.config.Sgd;
-import io.gradwire.LocalGroup;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import static org.assertj.core.api.Assertions.assertThat;
+import org.nd4j.linalg.schedule.ScheduleType;
+import org.nd4j.linalg.schedule.StepSchedule;
 
 /** Stopping and resuming through a replica's checkpoints. */
 class ResumeTest {
   private static final ReplicaOptions DGC = ReplicaOptions.of("dgc:density=0.05,warmup=15");
-  private static final Supplier<IUpdater> NESTEROV = () -> new Nesterovs(new StepSchedule(ScheduleType.ITERATION, 0.1, 0.5, 7), 0.9);
+  private static final Supplier<IUpdater> NESTEROV =
+      () -> new Nesterovs(new StepSchedule(ScheduleType.ITERATION, 0.1, 0.5, 7), 0.9);
 
   @TempDir Path folder;
 
-  /** Trains on batches {@code from} to {@code to} in a new group, and saves after each of {@code saves}. */
-  private float[] train(int workers, ReplicaOptions options, Supplier<IUpdater> updater, int from, int to, Integer... saves) {
-    return LocalGroup.run(workers, world -> {
-      MultiLayerNetwork net = Models.mlp(Models.config(updater.get()).seed(1 + from + world.rank()));
-      try (Replica replica = GradwireDl4j.attach(net, world, options)) {
-        if (from > 0) {
-          replica.restore(folder);
-          assertThat(replica.step()).isEqualTo(from / options.batchesPerRound());
-        }
-        for (int batch = from; batch < to; batch++) {
-          net.fit(Models.batch(100L * batch + world.rank(), batch == 10 ? 3 : 8));
-          if (List.of(saves).contains(batch + 1)) { replica.save(folder); }
-        }
-      }
-      return Models.weights(net);
-    }).get(workers - 1);
+  /**
+   * Trains on batches {@code from} to {@code to} in a new group, and saves after each of {@code
+   * saves}.
+   */
+  private float[] train(
+      int workers,
+      ReplicaOptions options,
+      Supplier<IUpdater> updater,
+      int from,
+      int to,
+      Integer... saves) {
+    return LocalGroup.run(
+            workers,
+            world -> {
+              MultiLayerNetwork net =
+                  Models.mlp(Models.config(updater.get()).seed(1 + from + world.rank()));
+              try (Replica replica = GradwireDl4j.attach(net, world, options)) {
+                if (from > 0) {
+                  replica.restore(folder);
+                  assertThat(replica.step()).isEqualTo(from / options.batchesPerRound());
+                }
+                for (int batch = from; batch < to; batch++) {
+                  net.fit(Models.batch(100L * batch + world.rank(), batch == 10 ? 3 : 8));
+                  if (List.of(saves).contains(batch + 1)) {
+                    replica.save(folder);
+                  }
+                }
+              }
+              return Models.weights(net);
+            })
+        .get(workers - 1);
   }
 
-  private List<String> files() { return Stream.of(folder.toFile().list()).sorted().toList(); }
+  private List<String> files() {
+    return Stream.of(folder.toFile().list()).sorted().toList();
+  }
 
   static Stream<Arguments> ways() {
-    Supplier<IUpdater> adam = () -> new Adam(new StepSchedule(ScheduleType.ITERATION, 0.01, 0.5, 3));
-    return Stream.of(Arguments.of(DGC, NESTEROV), Arguments.of(ReplicaOptions.of("none"), NESTEROV),
-        Arguments.of(ReplicaOptions.of("topk:density=0.1"), adam), Arguments.of(ReplicaOptions.of("topk:density=0.1").batchesPerRound(4), adam));
+    Supplier<IUpdater> adam =
+        () -> new Adam(new StepSchedule(ScheduleType.ITERATION, 0.01, 0.5, 3));
+    return Stream.of(
+        Arguments.of(DGC, NESTEROV),
+        Arguments.of(ReplicaOptions.of("none"), NESTEROV),
+        Arguments.of(ReplicaOptions.of("topk:density=0.1"), adam),
+        Arguments.of(ReplicaOptions.of("topk:density=0.1").batchesPerRound(4), adam));
   }
 
   @ParameterizedTest
   @MethodSource("ways")
-  void tenBatchesARestartAndTenBatchesEqualTwenty(ReplicaOptions options, Supplier<IUpdater> updater) {
+  void tenBatchesARestartAndTenBatchesEqualTwenty(
+      ReplicaOptions options, Supplier<IUpdater> updater) {
     train(2, options, updater, 0, 10, 10);
 
     assertThat(train(2, options, updater, 10, 20)).isEqualTo(train(2, options, updater, 0, 20));
@@ -73,8 +97,12 @@ class ResumeTest {
   @Test
   void aCheckpointThatOneRankNeverWroteGivesWayToTheOneBefore() throws Exception {
     train(2, DGC, NESTEROV, 0, 15, 5, 10, 15);
-    assertThat(files()).containsExactly("step-000000010.rank-0.of-2.checkpoint", "step-000000010.rank-1.of-2.checkpoint",
-        "step-000000015.rank-0.of-2.checkpoint", "step-000000015.rank-1.of-2.checkpoint");
+    assertThat(files())
+        .containsExactly(
+            "step-000000010.rank-0.of-2.checkpoint",
+            "step-000000010.rank-1.of-2.checkpoint",
+            "step-000000015.rank-0.of-2.checkpoint",
+            "step-000000015.rank-1.of-2.checkpoint");
     Files.delete(folder.resolve(files().get(3)));
 
     assertThat(train(2, DGC, NESTEROV, 10, 20, 20)).isEqualTo(train(2, DGC, NESTEROV, 0, 20));
@@ -83,18 +111,22 @@ class ResumeTest {
 
   /** Trains on a loss of zero gradient, so that only the residuals move the weights. */
   private float[] drain(int workers, String spec, boolean sharesFolder) {
-    return LocalGroup.run(workers, world -> {
-      MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.1)));
-      try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
-        replica.restore(sharesFolder || world.rank() == 1 ? folder : folder.resolve("elsewhere"));
-        for (int step = 0; step < 40; step++) {
-          DataSet batch = Models.batch(1, 8);
-          batch.setLabelsMaskArray(Nd4j.zeros(8, 1));
-          net.fit(batch);
-        }
-      }
-      return Models.weights(net);
-    }).get(0);
+    return LocalGroup.run(
+            workers,
+            world -> {
+              MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.1)));
+              try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
+                replica.restore(
+                    sharesFolder || world.rank() == 1 ? folder : folder.resolve("elsewhere"));
+                for (int step = 0; step < 40; step++) {
+                  DataSet batch = Models.batch(1, 8);
+                  batch.setLabelsMaskArray(Nd4j.zeros(8, 1));
+                  net.fit(batch);
+                }
+              }
+              return Models.weights(net);
+            })
+        .get(0);
   }
 
   @ParameterizedTest
@@ -115,28 +147,38 @@ class ResumeTest {
     byte[] bytes = Files.readAllBytes(victim);
     bytes[bytes.length / 2]++;
     Files.write(victim, bytes);
-    LocalGroup.run(2, world -> {
-      MultiLayerNetwork net = Models.mlp(Models.config(NESTEROV.get()));
-      try (Replica replica = GradwireDl4j.attach(net, world, DGC)) {
-        float[] before = Models.weights(net);
-        assertThatThrownBy(() -> replica.restore(folder)).isInstanceOf(CheckpointException.class).hasMessageContainingAll(victim.toString(), "damaged");
-        assertThatThrownBy(() -> replica.restore(folder.resolve("typo"))).hasMessageContaining("typo holds no checkpoint");
-        assertThat(replica.resume(folder.resolve("new"))).isFalse();
-        assertThat(Models.weights(net)).isEqualTo(before);
-        net.fit(Models.batch(1, 8));
-      }
-      return null;
-    });
+    LocalGroup.run(
+        2,
+        world -> {
+          MultiLayerNetwork net = Models.mlp(Models.config(NESTEROV.get()));
+          try (Replica replica = GradwireDl4j.attach(net, world, DGC)) {
+            float[] before = Models.weights(net);
+            assertThatThrownBy(() -> replica.restore(folder))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContainingAll(victim.toString(), "damaged");
+            assertThatThrownBy(() -> replica.restore(folder.resolve("typo")))
+                .hasMessageContaining("typo holds no checkpoint");
+            assertThat(replica.resume(folder.resolve("new"))).isFalse();
+            assertThat(Models.weights(net)).isEqualTo(before);
+            net.fit(Models.batch(1, 8));
+          }
+          return null;
+        });
   }
 
-  /** Version 1 saved it after one epoch of three batches under Adam, and the weights were then set to 0.25. */
+  /**
+   * Version 1 saved it after one epoch of three batches under Adam, and the weights were then set
+   * to 0.25.
+   */
   @Test
   void aVersionOneCheckpointRestores() throws Exception {
     MultiLayerNetwork net = Models.mlp(Models.config(new Adam(0.01)));
-    try (Communicator world = Communicator.builder().size(1).build(); Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.1")) {
+    try (Communicator world = Communicator.builder().size(1).build();
+        Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.1")) {
       replica.restore(Path.of(ResumeTest.class.getResource("/replica-v1").toURI()));
 
-      assertThat(List.of(replica.step(), replica.epoch(), (long) net.getEpochCount())).containsExactly(3L, 1L, 1L);
+      assertThat(List.of(replica.step(), replica.epoch(), (long) net.getEpochCount()))
+          .containsExactly(3L, 1L, 1L);
       assertThat(Models.weights(net)).containsOnly(0.25f);
       assertThat(net.getUpdater().getStateViewArray().norm1Number().doubleValue()).isPositive();
     }

@@ -169,8 +169,11 @@ public final class CoordinatorClient implements Membership {
               + (waiting.absent().size() == 1 ? " has" : " have")
               + " not joined";
     } else if (message instanceof Control.View view) {
-      from.waiting = false;
-      from.seated = true;
+      if (!from.seated) {
+  // Not before, since a coordinator that is recollecting its view cannot act on it.
+  say(wish);
+}
+from.waiting = false; from.seated = true;
       down = false;
       backoff.reset();
       trouble = "";
@@ -263,7 +266,6 @@ public final class CoordinatorClient implements Membership {
       connection = opened;
       speakAtNs = 0;
       say(links);
-      say(wish);
     }
 
     @Override

@@ -180,7 +180,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
       host.kill(false);
       viewFile = null;
     } else {
-      host.crashAfter(fabric.random.nextInt(4));
+      host.crashAfter(fabric.random.nextInt(4), false);
       timeline.after(Scenario.PEER_TIMEOUT_NS / 4, () -> host.kill(false));
     }
   }
@@ -272,9 +272,10 @@ final class Cluster implements Trainee.Supervisor, Journal {
     if (error != null) {
       timeline.note("rank " + host.machine + " fails: " + error);
     }
-    // Whoever was still outside when the others finished has nothing left to join.
+    // Whoever is outside when the others finish has nothing left to join. Nor has one that finds a
+// coordinator without its view file, since that is not let form a second group here.
     boolean late =
-        error != null && complete && error.matches(".*(cannot join|job that has ended).*");
+        error != null && (complete || suffered.contains(Fault.COORDINATOR_AMNESIA)) && error.matches(".*(cannot join|job that has ended).*");
     Violation.unless(
         error == null || late || excuse != null,
         () -> "a worker failed for no good reason: " + error);

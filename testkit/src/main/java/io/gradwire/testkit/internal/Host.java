@@ -37,6 +37,7 @@ final class Host implements Network {
   private long frozenAtNs;
   private long stoodNs;
   private int messagesToLive = Integer.MAX_VALUE;
+private boolean countsOnlyData;
 
   Host(Fabric fabric, int machine, long tickNs) {
     this.fabric = fabric;
@@ -114,13 +115,15 @@ final class Host implements Network {
     }
   }
 
-  void crashAfter(int messages) {
-    messagesToLive = Math.min(messagesToLive, messages);
-  }
+  /** Counting only a round's data makes it likely that some peers can finish that round and others cannot. */
+void crashAfter(int messages, boolean onlyData) {
+  messagesToLive = messages;
+  countsOnlyData = onlyData;
+}
 
   /** Counts a message that is about to go, and dies if it is time to. */
-  void sending() {
-    if (alive && (fabric.isFatal() || messagesToLive-- == 0)) {
+  void sending(boolean isData) {
+if (alive && (fabric.isFatal() || ((isData || !countsOnlyData) && messagesToLive-- == 0))) {
       kill(false);
     }
   }

@@ -25,7 +25,8 @@ final class Socket implements Connection {
   private static final InetSocketAddress NOWHERE =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
   private static final long RETRANSMIT_NS = 100 * Timeline.MS;
-  private static final String BROKE = "lost its connection";
+  private static final int DATA = 2;
+private static final String BROKE = "lost its connection";
 
   /** Something on its way to the other end. */
   private record Segment(Runnable arrive, Runnable lose) {}
@@ -187,7 +188,7 @@ final class Socket implements Connection {
    * too.
    */
   void exit() {
-    if (!over && !leaving && (host.hasVanished() || fabric.random.nextBoolean())) {
+    if (!over && !leaving && (host.hasVanished() || fabric.random.nextInt(4) == 0)) {
       loseInFlight();
     }
     swallows |= host.hasVanished();
@@ -215,12 +216,13 @@ final class Socket implements Connection {
 
   @Override
   public void send(ByteBuf message) {
-    host.sending();
+    int kind = message.getUnsignedByte(message.readerIndex());
+host.sending(kind == DATA);
     if (over || leaving) {
       message.release();
       return;
     }
-    isControl = message.getUnsignedByte(message.readerIndex()) >= Control.FIRST_TYPE;
+    isControl = kind >= Control.FIRST_TYPE;
     // The sender may write to a message again, for another connection.
     ByteBuf bytes = host.allocate(message.readableBytes()).writeBytes(message);
     message.release();
