@@ -14,7 +14,9 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
+import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.optimize.api.BaseTrainingListener;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -92,6 +94,43 @@ class ResumeTest {
     train(2, options, updater, 0, 10, 10);
 
     assertThat(train(2, options, updater, 10, 20)).isEqualTo(train(2, options, updater, 0, 20));
+  }
+
+  @Test
+  void aCheckpointFromAnEpochsLastListenerResumesInTheNextEpoch() {
+    List<float[]> ends =
+        Stream.of(false, true)
+            .map(
+                resumes ->
+                    LocalGroup.run(
+                            2,
+                            world -> {
+                              MultiLayerNetwork net =
+                                  Models.mlp(
+                                      Models.config(
+                                          new Adam(
+                                              new StepSchedule(ScheduleType.EPOCH, 0.01, 0.5, 1))));
+                              try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
+                                assertThat(replica.resume(folder)).isEqualTo(resumes);
+                                net.addListeners(
+                                    new BaseTrainingListener() {
+                                      @Override
+                                      public void onEpochEnd(Model model) {
+                                        if (replica.epoch() == 1) {
+                                          replica.save(folder);
+                                        }
+                                      }
+                                    });
+                                while (replica.epoch() < 3) {
+                                  net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+                                }
+                              }
+                              return Models.weights(net);
+                            })
+                        .get(0))
+            .toList();
+
+    assertThat(ends.get(1)).isEqualTo(ends.get(0));
   }
 
   @Test

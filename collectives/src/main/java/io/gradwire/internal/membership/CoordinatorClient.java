@@ -170,10 +170,11 @@ public final class CoordinatorClient implements Membership {
               + " not joined";
     } else if (message instanceof Control.View view) {
       if (!from.seated) {
-  // Not before, since a coordinator that is recollecting its view cannot act on it.
-  say(wish);
-}
-from.waiting = false; from.seated = true;
+        // Not before, since a coordinator that is recollecting its view cannot act on it.
+        say(wish);
+      }
+      from.waiting = false;
+      from.seated = true;
       down = false;
       backoff.reset();
       trouble = "";

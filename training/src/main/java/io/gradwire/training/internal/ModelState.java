@@ -45,6 +45,12 @@ final class ModelState implements SharedModel {
   /** The weights' checksum before those batches, if this round checks it. */
   private long roundChecksum = UNCHECKED;
 
+  /**
+   * The model's count of epochs when the last one ended, until a batch follows. The framework
+   * counts it only after its listeners.
+   */
+  private long endedEpoch = -1;
+
   private @Nullable Round lastRound;
 
   /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
@@ -82,6 +88,7 @@ final class ModelState implements SharedModel {
 
   /** Sets the model's count of steps, and notes where a new round starts from. */
   void beginBatch() {
+    endedEpoch = -1;
     learner.refresh();
     learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
     if (batches == 0) {
@@ -96,6 +103,7 @@ final class ModelState implements SharedModel {
   /** {@code alsoTheModel} is for an epoch whose end the framework does not see. */
   void countEpoch(boolean alsoTheModel) {
     epoch++;
+    endedEpoch = learner.counts().epoch();
     if (alsoTheModel) {
       learner.setCounts(new Learner.Counts(step, learner.counts().epoch() + 1));
     }
@@ -172,11 +180,15 @@ final class ModelState implements SharedModel {
 
   @Override
   public byte[] position() {
+    return position(learner.counts().epoch());
+  }
+
+  private byte[] position(long modelEpoch) {
     return ByteBuffer.allocate(POSITION_BYTES)
         .order(ByteOrder.LITTLE_ENDIAN)
         .putLong(step)
         .putLong(epoch)
-        .putLong(learner.counts().epoch())
+        .putLong(modelEpoch)
         .putLong(roundChecksum)
         .putInt(batches)
         .array();
@@ -197,6 +209,7 @@ final class ModelState implements SharedModel {
               + " network, so please report it");
     }
     ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
+    endedEpoch = -1;
     step = in.getLong();
     epoch = in.getLong();
     learner.setCounts(new Learner.Counts(step, in.getLong()));
@@ -230,7 +243,9 @@ final class ModelState implements SharedModel {
   public void save(Contents out) {
     learner.refresh();
     learner.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
-    out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order()).put(POSITION, position());
+    out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order());
+    long modelEpoch = learner.counts().epoch();
+    out.put(POSITION, position(modelEpoch == endedEpoch ? modelEpoch + 1 : modelEpoch));
   }
 
   /** Throws a {@link CheckpointException} unless {@link #load} would work. */
