@@ -1,5 +1,7 @@
 package io.gradwire.cli;
 
+import io.gradwire.transport.internal.Quantities;
+import java.time.Duration;
 import java.util.Locale;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -14,6 +16,16 @@ final class Checks {
           "%s is %d; it must be from %d to %d".formatted(flag, value, least, most));
     }
     return value;
+  }
+
+  static Duration time(String flag, String text, Duration least, Duration most) {
+    Duration time = Quantities.duration(flag, text);
+    if (time.compareTo(least) < 0 || time.compareTo(most) > 0) {
+      throw new IllegalArgumentException(
+          "%s is %s; it must be from %s to %s"
+              .formatted(flag, text, Quantities.format(least), Quantities.format(most)));
+    }
+    return time;
   }
 
   /** Parses a size as nccl-tests does: K, M and G are powers of 1,024. */

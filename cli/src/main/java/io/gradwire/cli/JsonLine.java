@@ -2,14 +2,17 @@ package io.gradwire.cli;
 
 import com.google.gson.Gson;
 import com.google.gson.GsonBuilder;
+import com.google.gson.JsonSerializer;
 import java.util.LinkedHashMap;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** One JSON object on one line. A number that is not finite is null. */
+/** One JSON object on one line, which may hold others. A number that is not finite is null. */
 final class JsonLine {
   private static final Gson GSON =
-      new GsonBuilder().serializeNulls().disableHtmlEscaping().create();
+      new GsonBuilder().serializeNulls().disableHtmlEscaping()
+.registerTypeAdapter(JsonLine.class, (JsonSerializer<JsonLine>) (line, type, context) -> context.serialize(line.fields))
+.create();
 
   private final Map<String, @Nullable Object> fields = new LinkedHashMap<>();
 

@@ -22,6 +22,8 @@ import picocli.CommandLine.ScopeType;
       TrainCommand.class,
       Main.Bench.class,
       LaunchCommand.class,
+      CoordinatorCommand.class,
+      StatusCommand.class,
       ClasspathCommand.class
     })
 public final class Main {
@@ -100,7 +102,7 @@ public final class Main {
     return 1;
   }
 
-  private static void configureLogging() {
+  static void configureLogging() {
     Map.of(
             "defaultLogLevel", "error",
             "log.io.gradwire", "info",

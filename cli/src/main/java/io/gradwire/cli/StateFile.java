@@ -1,0 +1,66 @@
+package io.gradwire.cli;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.WRITE;
+import static java.util.Objects.requireNonNull;
+
+import java.io.IOException;
+import java.net.URLEncoder;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+
+/**
+ * A coordinator's sole right to its view file. The lock is on a file beside it, since each view
+ * replaces the file itself, and the system frees it when the process dies.
+ */
+final class StateFile implements AutoCloseable {
+  /** Leaves room in a file's name for the port and the suffixes. */
+  private static final int MAX_JOB_CHARS = 100;
+
+  private final FileChannel lock;
+
+  private StateFile(FileChannel lock) {
+    this.lock = lock;
+  }
+
+  /** The file of a coordinator that was given none, in the working folder. */
+  static Path usual(String job, int port) {
+    String name = URLEncoder.encode(job, UTF_8).replace("*", "%2A");
+    return Path.of(
+        "gradwire-%s-%d.view"
+            .formatted(name.substring(0, Math.min(name.length(), MAX_JOB_CHARS)), port));
+  }
+
+  /** Checks now that views can be written, and not when the group first needs one. */
+  static StateFile claim(Path file) {
+    if (Files.exists(file) && !Files.isRegularFile(file)) {
+      throw new IllegalArgumentException(
+          "the state file " + file + " is not a plain file; give --state a file's name");
+    }
+    try {
+      Path folder = Files.createDirectories(requireNonNull(file.toAbsolutePath().getParent()));
+      Files.delete(Files.createTempFile(folder, "probe", ".tmp"));
+      FileChannel lock =
+          FileChannel.open(folder.resolve(file.getFileName() + ".lock"), CREATE, WRITE);
+      if (lock.tryLock() == null) {
+        lock.close();
+        throw new IllegalArgumentException(
+            "the state file %s is in use by another coordinator; stop that one, or give each its own --state"
+                .formatted(file));
+      }
+      return new StateFile(lock);
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "the state file %s cannot be written (%s); give --state a file in a folder that you may write to"
+              .formatted(file, e.getMessage()),
+          e);
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    lock.close();
+  }
+}

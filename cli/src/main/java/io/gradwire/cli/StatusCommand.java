@@ -1,0 +1,42 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.membership.StatusQuery;
+import io.gradwire.internal.settings.Endpoint;
+import java.time.Duration;
+import java.util.concurrent.Callable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "status",
+    sortOptions = false,
+    description = "List a job's workers, with the round, traffic and round trip of each.")
+final class StatusCommand implements Callable<Integer> {
+  @Spec CommandSpec spec;
+
+  @Parameters(
+      paramLabel = "HOST:PORT",
+      description = "The job's GRADWIRE_COORDINATOR, or else its MASTER_ADDR:MASTER_PORT.")
+  String address = "";
+
+  @Option(
+      names = "--timeout",
+      paramLabel = "TIME",
+      description = "How long to wait for the answer (default: 5s).")
+  String timeout = "5s";
+
+  @Option(names = "--json", description = "Print one JSON object.")
+  boolean json;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    Endpoint coordinator = Endpoint.parseWhole("the address", address);
+    Duration limit = Checks.time("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
+    StatusReport report = new StatusReport(StatusQuery.ask(coordinator, limit));
+    spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
+    return 0;
+  }
+}

@@ -1,0 +1,99 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.membership.Control;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.stream.Collectors;
+
+/** A coordinator's status, for people and for programs. */
+record StatusReport(Control.Status status) {
+  /** The rows of the view's members, whether the coordinator hears them or not. */
+  List<Control.Row> members() {
+    return status.rows().stream().filter(row -> row.state().matches("member|silent")).toList();
+  }
+
+  private long round() {
+    return members().stream().mapToLong(row -> row.progress().round()).max().orElse(0);
+  }
+
+  private static double roundTripMs(Control.Row row) {
+    long roundTripNs = row.progress().roundTripNs();
+    return roundTripNs == 0 ? Double.NaN : (double) roundTripNs / 1e6;
+  }
+
+  String asJson() {
+    return new JsonLine()
+        .put("job", status.job())
+        .put("view", status.view())
+        .put("members", members().size())
+        .put("size", status.size())
+        .put("min_members", status.minMembers())
+        .put("round", round())
+        .put("workers", status.rows().stream().map(StatusReport::asJson).toList())
+        .toString();
+  }
+
+  private static JsonLine asJson(Control.Row row) {
+    return new JsonLine()
+        .put("rank", row.worker().rank())
+        .put("address", row.worker().address().toString())
+        .put("state", row.state())
+        .put("round", row.progress().round())
+        .put("bytes_sent", row.progress().bytesSent())
+        .put("bytes_received", row.progress().bytesReceived())
+        .put("round_trip_ms", roundTripMs(row));
+  }
+
+  String asText() {
+    List<String> lines = new ArrayList<>(List.of("job \"" + status.job() + "\": " + summary()));
+    int width =
+        status.rows().stream()
+            .mapToInt(row -> row.worker().address().toString().length())
+            .reduce("address".length(), Math::max);
+    String columns = "%4s  %-" + width + "s  %-7s %11s %17s %17s %11s";
+    if (!status.rows().isEmpty()) {
+      lines.add(
+          columns.formatted(
+              "rank", "address", "state", "round", "bytes sent", "bytes received", "round trip"));
+    }
+    for (Control.Row row : status.rows()) {
+      double roundTripMs = roundTripMs(row);
+      lines.add(
+          columns.formatted(
+              row.worker().rank(),
+              row.worker().address(),
+              row.state(),
+              grouped(row.progress().round()),
+              grouped(row.progress().bytesSent()),
+              grouped(row.progress().bytesReceived()),
+              Double.isNaN(roundTripMs)
+                  ? "-"
+                  : String.format(Locale.ROOT, "%.1f ms", roundTripMs)));
+    }
+    // The texts came from the network, and must not steer a terminal.
+    return lines.stream()
+        .map(line -> line.replaceAll("\\p{Cc}", "?"))
+        .collect(Collectors.joining(System.lineSeparator()));
+  }
+
+  private String summary() {
+    if (status.view() > 0) {
+      return "view %d, %d of %d members (at least %d), round %s"
+          .formatted(
+              status.view(),
+              members().size(),
+              status.size(),
+              status.minMembers(),
+              grouped(round()));
+    }
+    return status.rows().isEmpty()
+        ? "no group, and no worker waits"
+        : "no group yet, %d of %d workers waiting (at least %d)"
+            .formatted(status.rows().size(), status.size(), status.minMembers());
+  }
+
+  private static String grouped(long number) {
+    return String.format(Locale.ROOT, "%,d", number);
+  }
+}

@@ -1,0 +1,75 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.UnknownHostException;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+
+/** An onlooker's one question to a coordinator, embedded or separate. It needs no job name. */
+public final class StatusQuery implements Connection.Listener {
+  private static final String CHECK_THE_ADDRESS =
+      "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
+
+  private final CompletableFuture<Control.Status> answer = new CompletableFuture<>();
+
+  private StatusQuery() {}
+
+  /**
+   * Asks how things stand.
+   *
+   * @throws UncheckedIOException if no coordinator has answered by the timeout
+   */
+  public static Control.Status ask(Endpoint coordinator, Duration timeout)
+      throws InterruptedException {
+    StatusQuery query = new StatusQuery();
+    // The transport's own deadlines are longer, so that every silence is worded alike.
+    TransportSettings onlooker = new TransportSettings("", timeout.multipliedBy(2), 1, null);
+    try (Transport transport = new NettyTransport(onlooker, Medium.tcp())) {
+      transport.dial(coordinator.resolve(), new Control.Query().encode(), query);
+      return query.answer.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
+    } catch (UnknownHostException e) {
+      throw failure(coordinator, "has a host name that does not resolve", e);
+    } catch (TimeoutException e) {
+      throw failure(coordinator, "did not answer within " + Quantities.format(timeout), e);
+    } catch (ExecutionException e) {
+      throw failure(coordinator, String.valueOf(e.getCause().getMessage()), e);
+    }
+  }
+
+  private static UncheckedIOException failure(Endpoint where, String reason, Exception cause) {
+    return new UncheckedIOException(
+        "no coordinator's status: %s %s; %s".formatted(where, reason, CHECK_THE_ADDRESS),
+        new IOException(cause));
+  }
+
+  @Override
+  public void received(Parcel parcel) {
+    try (parcel) {
+      if (!(Control.decode(parcel.bytes()) instanceof Control.Status status)) {
+        throw new MalformedException("sent something else than a status");
+      }
+      answer.complete(status);
+    } catch (MalformedException e) {
+      answer.completeExceptionally(e);
+    }
+  }
+
+  @Override
+  public void closed(Ending ending, String reason) {
+    answer.completeExceptionally(new IOException(reason));
+  }
+}
