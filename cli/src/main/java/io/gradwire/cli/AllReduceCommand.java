@@ -1,13 +1,13 @@
 package io.gradwire.cli;
 
 import io.gradwire.Communicator;
+import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.internal.Momentum;
 import io.gradwire.workloads.internal.AllReduceTiming;
 import io.gradwire.workloads.internal.JitWarmUp;
 import java.io.PrintWriter;
-import java.io.StringWriter;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -95,11 +95,9 @@ final class AllReduceCommand implements Callable<Integer> {
       if (!cold && world.size() > 1) {
         JitWarmUp.run(codec, Member.of(world).settings());
       }
-      PrintWriter out =
-          world.view().isLeader()
-              ? spec.commandLine().getOut()
-              : new PrintWriter(new StringWriter());
-      if (!json) {
+      PrintWriter out = spec.commandLine().getOut();
+      requireEveryone(world);
+      if (!json && world.view().isLeader()) {
         out.printf("# %d ranks, compression %s%n", world.size(), codec);
         out.printf(
             "#%11s %12s %6s %6s %5s %12s %9s %9s %7s %12s%n",
@@ -111,7 +109,10 @@ final class AllReduceCommand implements Callable<Integer> {
       for (long size : sizes) {
         AllReduceTiming timing =
             AllReduceTiming.measure(world, codec, (int) (size / Float.BYTES), warmUps, calls);
-        out.println(json ? asJson(timing, codec) : asRow(timing, codec));
+        requireEveryone(world);
+        if (world.view().isLeader()) {
+          out.println(json ? asJson(timing, codec) : asRow(timing, codec));
+        }
         wrong += timing.wrong();
       }
     }
@@ -122,6 +123,16 @@ final class AllReduceCommand implements Callable<Integer> {
               + " report it");
     }
     return 0;
+  }
+
+  /** An elastic group goes on after a loss, but its times and sums are not those asked for. */
+  private static void requireEveryone(Communicator world) {
+    View view = world.view();
+    if (view.isJoining() || view.members().size() < world.size()) {
+      throw new IllegalStateException(
+          "a benchmark needs all %d workers from start to end, and the members have changed to %s; run it again"
+              .formatted(world.size(), view.members()));
+    }
   }
 
   private List<Long> sizes() {

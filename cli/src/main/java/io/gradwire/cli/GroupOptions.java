@@ -3,11 +3,8 @@ package io.gradwire.cli;
 import io.gradwire.Communicator;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Link;
-import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -18,6 +15,8 @@ import picocli.CommandLine.Option;
 
 /** The flags that say where a command runs: in new workers, or as one rank of a job. */
 final class GroupOptions {
+  private static final int MAX_RESTARTS = 1_000_000;
+
   @Option(
       names = "--workers",
       paramLabel = "N",
@@ -40,6 +39,19 @@ final class GroupOptions {
       description = "With --workers, the coordinator's port (default: MASTER_PORT, or a free one).")
   @Nullable Integer port;
 
+  @Option(
+      names = "--min-members",
+      paramLabel = "N",
+      description =
+          "Go on after a loss while N workers are left (default: GRADWIRE_MIN_MEMBERS, or all).")
+  @Nullable Integer minMembers;
+
+  @Option(
+      names = "--restarts",
+      paramLabel = "N",
+      description = "With --workers, start each worker that fails again, up to N times (default: 0).")
+  int restarts;
+
   /** Whether this process is to start the workers. */
   boolean startsWorkers() {
     return workers != null && !OwnWorkers.isWorker();
@@ -48,7 +60,7 @@ final class GroupOptions {
   /** Runs the command again in each of the workers, and returns their exit status. */
   int runInWorkers(CommandSpec command) throws InterruptedException {
     return OwnWorkers.run(
-        command.root().commandLine().getParseResult().originalArgs(), environments());
+        command.root().commandLine().getParseResult().originalArgs(), job());
   }
 
   /** Joins the job as one rank. */
@@ -60,7 +72,14 @@ final class GroupOptions {
             "--port and a second --link go with --workers; one rank takes MASTER_PORT and its own"
                 + " link");
       }
+      if (restarts != 0) {
+        throw new IllegalArgumentException(
+            "--restarts goes with --workers; one rank is restarted by whatever started it");
+      }
       links.forEach(builder::link);
+      if (minMembers != null) {
+        builder.minMembers(Checks.within("--min-members", minMembers, 1, Settings.MAX_SIZE));
+      }
     }
     return builder.build();
   }
@@ -72,15 +91,26 @@ final class GroupOptions {
     return Checks.within("--workers", workers, 1, Settings.MAX_SIZE);
   }
 
-  /** The variables of each worker. They are checked here, so that a mistake is reported once. */
-  List<Map<String, String>> environments() {
+  /** The workers to start. Their settings are checked here, so that a mistake is reported once. */
+  LocalJob job() {
+    List<Map<String, String>> environments = environments();
+    Settings settings = Settings.read(environments.get(0), Map.of(Variable.MASTER_PORT, "1"));
+    if (port != null && !settings.embedded()) {
+      throw new IllegalArgumentException(
+          "--port is for a coordinator of this command's own, but GRADWIRE_COORDINATOR names"
+              + " another; leave out one of the two");
+    }
+    return new LocalJob(
+        environments, settings, wantedPort(), Checks.within("--restarts", restarts, 0, MAX_RESTARTS));
+  }
+
+  private List<Map<String, String>> environments() {
     int count = workerCount();
     if (links.size() > 1 && links.size() != count) {
       throw new IllegalArgumentException(
           "--link is given %d times for %d workers; give it once, or once for each"
               .formatted(links.size(), count));
     }
-    String masterPort = Integer.toString(claimPort());
     String threads =
         Integer.toString(
             Math.max(1, Math.min(8, Runtime.getRuntime().availableProcessors() / count)));
@@ -90,8 +120,12 @@ final class GroupOptions {
       variables.put("RANK", Integer.toString(rank));
       variables.put("LOCAL_RANK", Integer.toString(rank));
       variables.put("WORLD_SIZE", Integer.toString(count));
-      variables.put("MASTER_ADDR", InetAddress.getLoopbackAddress().getHostAddress());
-      variables.put("MASTER_PORT", masterPort);
+      variables.put("MASTER_ADDR", Ports.LOOPBACK);
+      if (minMembers != null) {
+        variables.put(
+            "GRADWIRE_MIN_MEMBERS",
+            Integer.toString(Checks.within("--min-members", minMembers, 1, count)));
+      }
       // The workers share this machine's cores, in ND4J and BLAS as well as here.
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
@@ -100,26 +134,15 @@ final class GroupOptions {
       }
       all.add(variables);
     }
-    Settings.read(all.get(0), Map.of());
     return all;
   }
 
-  /** Finds a free port, or checks that the chosen one is. */
-  private int claimPort() {
-    String variable = System.getenv().getOrDefault("MASTER_PORT", "").strip();
-    int wanted = 0;
+  /** 0 stands for any. */
+  private int wantedPort() {
     if (port != null) {
-      wanted = Checks.within("--port", port, 1, Endpoint.MAX_PORT);
-    } else if (!variable.isEmpty()) {
-      wanted = Settings.port(variable);
+      return Checks.within("--port", port, 1, Endpoint.MAX_PORT);
     }
-    try (ServerSocket socket = new ServerSocket(wanted, 1, InetAddress.getLoopbackAddress())) {
-      return socket.getLocalPort();
-    } catch (IOException e) {
-      throw new UncheckedIOException(
-          "cannot listen on port %d (%s); stop what holds the port, or choose another with --port or MASTER_PORT"
-              .formatted(wanted, e.getMessage()),
-          e);
-    }
+    String variable = System.getenv().getOrDefault("MASTER_PORT", "").strip();
+    return variable.isEmpty() ? 0 : Settings.port(variable);
   }
 }

@@ -2,7 +2,6 @@ package io.gradwire.cli;
 
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -10,7 +9,7 @@ import picocli.CommandLine.Parameters;
 
 @Command(
     name = "launch",
-    description = "Run a command in N processes that can form a group. If one fails, all stop.")
+    description = "Run a command in N processes that can form a group, and host their coordinator.")
 final class LaunchCommand implements Callable<Integer> {
   @Mixin GroupOptions group;
 
@@ -22,12 +21,6 @@ final class LaunchCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    List<Map<String, String>> environments = group.environments();
-    try (ProcessGroup processes = new ProcessGroup()) {
-      for (Map<String, String> environment : environments) {
-        processes.start(new ProcessBuilder(command).inheritIO(), environment);
-      }
-      return processes.await();
-    }
+    return group.job().run(new ProcessBuilder(command).inheritIO(), worker -> {});
   }
 }

@@ -10,7 +10,6 @@ import java.lang.management.ManagementFactory;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
 
 /** Workers that run this same program with the same arguments, each in a JVM of its own. */
 final class OwnWorkers {
@@ -28,29 +27,31 @@ final class OwnWorkers {
     return Boolean.getBoolean(WORKER_PROPERTY);
   }
 
-  static int run(List<String> arguments, List<Map<String, String>> environments)
-      throws InterruptedException {
-    List<String> command = new ArrayList<>();
-    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
-    command.addAll(ManagementFactory.getRuntimeMXBean().getInputArguments());
-    command.addAll(List.of("--add-modules=jdk.incubator.vector", "-D" + WORKER_PROPERTY + "=true"));
-    command.addAll(List.of("-cp", System.getProperty("java.class.path"), Main.class.getName()));
-    command.addAll(arguments);
+  static int run(List<String> arguments, LocalJob job) throws InterruptedException {
+    List<String> command =
+        command(List.of("--add-modules=jdk.incubator.vector"), Main.class, arguments);
     List<Thread> relays = new ArrayList<>();
-    try (ProcessGroup group = new ProcessGroup()) {
-      for (Map<String, String> environment : environments) {
-        Process worker =
-            group.start(
-                new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.INHERIT),
-                environment);
-        relays.add(background(() -> relay(worker.getErrorStream())));
-      }
-      return group.await();
+    try {
+      return job.run(
+          new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.INHERIT),
+          worker -> relays.add(background(() -> relay(worker.getErrorStream()))));
     } finally {
       for (Thread relay : relays) {
         relay.join(DRAIN_MS);
       }
     }
+  }
+
+  /** Starts a JVM like this one, whose own options prevail over {@code options}. */
+  static List<String> command(List<String> options, Class<?> main, List<String> arguments) {
+    List<String> command = new ArrayList<>();
+    command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
+    command.addAll(options);
+    command.addAll(ManagementFactory.getRuntimeMXBean().getInputArguments());
+    command.add("-D" + WORKER_PROPERTY + "=true");
+    command.addAll(List.of("-cp", System.getProperty("java.class.path"), main.getName()));
+    command.addAll(arguments);
+    return command;
   }
 
   /**
@@ -93,7 +94,7 @@ final class OwnWorkers {
     }
   }
 
-  private static Thread background(Runnable task) {
+  static Thread background(Runnable task) {
     Thread thread = new Thread(task);
     thread.setDaemon(true);
     thread.start();

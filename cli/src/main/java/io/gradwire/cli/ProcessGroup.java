@@ -4,95 +4,109 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Collection;
+import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.Set;
-import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.CopyOnWriteArrayList;
-import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Predicate;
 
 /**
- * Processes that end together: when one fails, when the group is closed, or when this JVM is told
- * to stop. Their own children end too.
+ * Processes that end together, when the group is closed or this JVM is told to stop. Their own
+ * children end too.
  */
 final class ProcessGroup implements AutoCloseable {
-  /** How long the others get to report a failure themselves, and then to obey SIGTERM. */
-  private static final Duration GRACE = Duration.ofSeconds(3);
+  /** How long processes get to report a failure themselves, and then to obey SIGTERM. */
+  static final Duration GRACE = Duration.ofSeconds(3);
 
-  /** A child whose parent has died can no longer be traced, so they are noted this often. */
-  private static final long CENSUS_MS = 500;
+  private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
-  private final List<Process> workers = new CopyOnWriteArrayList<>();
-  private final Set<ProcessHandle> family = ConcurrentHashMap.newKeySet();
-  private final BlockingQueue<Process> exits = new LinkedBlockingQueue<>();
+  /** For each living process that is known, the one of ours that it is or descends from. */
+  private final Map<ProcessHandle, ProcessHandle> roots = new HashMap<>();
+
   private volatile boolean closed;
 
   ProcessGroup() {
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // Adding to the queue cannot fail.
+  /** Starts a process with these variables over our own. */
   synchronized Process start(ProcessBuilder builder, Map<String, String> environment) {
     if (closed) {
       throw new IllegalStateException("stopped while starting the workers");
     }
     builder.environment().putAll(environment);
     try {
-      Process worker = builder.start();
-      workers.add(worker);
-      family.add(worker.toHandle());
-      worker.onExit().thenAccept(exits::add);
-      return worker;
+      Process process = builder.start();
+      roots.put(process.toHandle(), process.toHandle());
+      return process;
     } catch (IOException e) {
       throw new UncheckedIOException(e.getMessage() + "; check the command's name and PATH", e);
     }
   }
 
-  /** Waits for all to succeed or one to fail, and returns that exit status. */
-  int await() throws InterruptedException {
-    for (int running = workers.size(); running > 0; ) {
-      takeCensus();
-      Process ended = exits.poll(CENSUS_MS, TimeUnit.MILLISECONDS);
-      if (ended != null && ended.exitValue() != 0) {
-        awaitAll(workers.stream().map(Process::toHandle).toList());
-        if (!closed) {
-          System.err.printf(
-              "gradwire: rank %d exited with status %d, so the job has stopped%n",
-              workers.indexOf(ended), ended.exitValue());
-        }
-        return ended.exitValue();
+  boolean isClosed() {
+    return closed;
+  }
+
+  /** Notes the descendants, which can no longer be traced once their parent has died. */
+  synchronized void takeCensus() {
+    for (ProcessHandle process : ProcessHandle.current().descendants().toList()) {
+      Optional<ProcessHandle> known = Optional.of(process);
+      while (known.isPresent() && !roots.containsKey(known.get())) {
+        known = known.get().parent();
       }
-      running -= ended == null ? 0 : 1;
+      known.map(roots::get).ifPresent(root -> roots.put(process, root));
     }
-    return 0;
+    roots.keySet().removeIf(process -> !process.isAlive());
   }
 
-  private void takeCensus() {
-    family.removeIf(process -> !process.isAlive());
-    ProcessHandle.current().descendants().forEach(family::add);
+  /** Ends a process, if it still runs, and all that it has started. */
+  void end(Process process) {
+    endFamilies(process.toHandle()::equals);
   }
 
-  private static void awaitAll(Collection<ProcessHandle> processes) {
-    CompletableFuture.allOf(
-            processes.stream().map(ProcessHandle::onExit).toArray(CompletableFuture<?>[]::new))
-        .completeOnTimeout(null, GRACE.toMillis(), TimeUnit.MILLISECONDS)
-        .join();
+  private synchronized void endFamilies(Predicate<ProcessHandle> chosen) {
+    takeCensus();
+    Set<ProcessHandle> doomed = new HashSet<>(roots.keySet());
+    doomed.removeIf(process -> !chosen.test(roots.get(process)));
+    addDescendants(doomed);
+    doomed.forEach(ProcessHandle::destroy);
+    awaitAll(doomed);
+    addDescendants(doomed);
+    doomed.forEach(ProcessHandle::destroyForcibly);
+    awaitAll(doomed);
+  }
+
+  /** An orphan's children are not our descendants, so the census misses the newest of them. */
+  private static void addDescendants(Set<ProcessHandle> processes) {
+    for (ProcessHandle process : List.copyOf(processes)) {
+      if (process.isAlive()) {
+        process.descendants().forEach(processes::add);
+      }
+    }
+  }
+
+  /** Waits until all have ended, or for the grace. */
+  static void awaitAll(Collection<ProcessHandle> processes) {
+    long startNs = System.nanoTime();
+    while (processes.stream().anyMatch(ProcessGroup::isRunning)
+        && System.nanoTime() - startNs < GRACE.toNanos()) {
+      LockSupport.parkNanos(LOOK_NS);
+    }
+  }
+
+  /** A dead orphan that nobody reaps, as in a container without init, has no command. */
+  private static boolean isRunning(ProcessHandle process) {
+    return process.isAlive() && process.info().command().isPresent();
   }
 
   @Override
-  public synchronized void close() {
-    if (closed) {
-      return;
-    }
+  public void close() {
     closed = true;
-    takeCensus();
-    family.forEach(ProcessHandle::destroy);
-    awaitAll(family);
-    takeCensus();
-    family.forEach(ProcessHandle::destroyForcibly);
-    awaitAll(family);
+    endFamilies(root -> true);
   }
 }

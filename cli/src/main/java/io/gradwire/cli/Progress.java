@@ -2,7 +2,9 @@ package io.gradwire.cli;
 
 import io.gradwire.workloads.internal.TrainingRun;
 import java.io.PrintWriter;
+import java.time.Duration;
 import java.util.Locale;
+import java.util.function.BooleanSupplier;
 import me.tongfei.progressbar.DelegatingProgressBarConsumer;
 import me.tongfei.progressbar.ProgressBar;
 import me.tongfei.progressbar.ProgressBarBuilder;
@@ -18,22 +20,29 @@ final class Progress implements TrainingRun.Observer, AutoCloseable {
   private static final double SMOOTHING = 0.05;
 
   private final PrintWriter err;
-  private final @Nullable ProgressBar bar;
+  private final long steps;
+  private final BooleanSupplier leads;
+  private final boolean wanted;
+  private @Nullable ProgressBar bar;
   private double recentLoss = Double.NaN;
 
-  /** Only the leader shows a bar, and under {@code --json} only on a terminal. */
-  Progress(PrintWriter err, long steps, boolean leader, boolean json) {
+  /** Only the leader of the moment shows a bar, and under {@code --json} only on a terminal. */
+  Progress(PrintWriter err, long steps, BooleanSupplier leads, boolean json) {
     this.err = err;
-    bar =
-        !leader || (json && !TERMINAL)
-            ? null
-            : new ProgressBarBuilder()
-                .setTaskName("training")
-                .setInitialMax(steps)
-                .setStyle(ProgressBarStyle.ASCII)
-                .setUpdateIntervalMillis(TERMINAL ? 200 : 5000)
-                .setConsumer(new DelegatingProgressBarConsumer(this::draw, WIDTH))
-                .build();
+    this.steps = steps;
+    this.leads = leads;
+    wanted = !json || TERMINAL;
+  }
+
+  private ProgressBar open(long done) {
+    return new ProgressBarBuilder()
+        .setTaskName("training")
+        .setInitialMax(steps)
+        .startsFrom(done, Duration.ZERO)
+        .setStyle(ProgressBarStyle.ASCII)
+        .setUpdateIntervalMillis(TERMINAL ? 200 : 5000)
+        .setConsumer(new DelegatingProgressBarConsumer(this::draw, WIDTH))
+        .build();
   }
 
   private void draw(String line) {
@@ -43,17 +52,20 @@ final class Progress implements TrainingRun.Observer, AutoCloseable {
 
   @Override
   public void stepped(long step, double loss) {
-    if (bar != null) {
-      recentLoss =
-          Double.isFinite(recentLoss) ? recentLoss + SMOOTHING * (loss - recentLoss) : loss;
-      bar.setExtraMessage(String.format(Locale.ROOT, "loss %.3f", recentLoss)).stepTo(step);
+    if (!wanted || !leads.getAsBoolean()) {
+      close();
+      return;
     }
+    bar = bar == null ? open(step - 1) : bar;
+    recentLoss = Double.isFinite(recentLoss) ? recentLoss + SMOOTHING * (loss - recentLoss) : loss;
+    bar.setExtraMessage(String.format(Locale.ROOT, "loss %.3f", recentLoss)).stepTo(step);
   }
 
   @Override
   public void close() {
     if (bar != null) {
       bar.close();
+      bar = null;
       if (TERMINAL) {
         err.println();
       }

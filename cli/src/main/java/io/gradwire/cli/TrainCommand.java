@@ -15,6 +15,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Objects;
 import java.util.concurrent.Callable;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
@@ -128,13 +129,13 @@ final class TrainCommand implements Callable<Integer> {
     TrainingPlan plan = plan(codec, task);
     try (Communicator world = group.join()) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
-      boolean leader = world.view().isLeader();
+      BooleanSupplier leads = () -> world.view().isLeader();
       TrainingResult result;
       try (Progress progress =
-          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), leader, json)) {
+          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), leads, json)) {
         result = new TrainingRun(world, task, plan, progress).run();
       }
-      if (world.view().isLeader()) {
+      if (leads.getAsBoolean()) {
         TrainingReport report = new TrainingReport(task, plan, Member.of(world).settings(), result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }

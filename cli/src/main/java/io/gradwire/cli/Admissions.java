@@ -1,0 +1,29 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.membership.Applicant;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+
+/** Counts the incarnations that views have held, rank by rank. Any thread may use it. */
+final class Admissions {
+  private final Map<Integer, Long> latest = new HashMap<>();
+  private final Map<Integer, Integer> counts = new HashMap<>();
+
+  synchronized void note(List<Applicant> members) {
+    for (Applicant member : members) {
+      Long before = latest.put(member.rank(), member.incarnation());
+      if (before == null || before != member.incarnation()) {
+        counts.merge(member.rank(), 1, Integer::sum);
+      }
+    }
+  }
+
+  synchronized int of(int rank) {
+    return counts.getOrDefault(rank, 0);
+  }
+
+  synchronized boolean isEmpty() {
+    return counts.isEmpty();
+  }
+}

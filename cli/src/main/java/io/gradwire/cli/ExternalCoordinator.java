@@ -1,0 +1,55 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.membership.Control;
+import io.gradwire.internal.membership.StatusQuery;
+import io.gradwire.internal.settings.Endpoint;
+import java.io.UncheckedIOException;
+import java.time.Duration;
+import java.util.Optional;
+
+/** The coordinator that {@code GRADWIRE_COORDINATOR} names. We know only what its status says. */
+final class ExternalCoordinator implements JobCoordinator {
+  private static final Duration TIMEOUT = Duration.ofSeconds(2);
+
+  private final Endpoint address;
+  private final Admissions admissions = new Admissions();
+
+  ExternalCoordinator(Endpoint address) {
+    this.address = address;
+  }
+
+  @Override
+  public Endpoint address() {
+    return address;
+  }
+
+  @Override
+  public int admissions(int rank) throws InterruptedException {
+    look()
+        .map(status -> new StatusReport(status).members())
+        .ifPresent(rows -> admissions.note(rows.stream().map(Control.Row::worker).toList()));
+    return admissions.of(rank);
+  }
+
+  /** Whoever names a coordinator runs a program that forms a group. */
+  @Override
+  public boolean hasEnded() throws InterruptedException {
+    return look().filter(status -> status.view() == 0).isPresent();
+  }
+
+  /** Empty while the coordinator is down, which a job outlives. */
+  private Optional<Control.Status> look() throws InterruptedException {
+    try {
+      return Optional.of(StatusQuery.ask(address, TIMEOUT));
+    } catch (UncheckedIOException down) {
+      return Optional.empty();
+    }
+  }
+
+  /** It may have other jobs to serve after this one. */
+  @Override
+  public void formNoMore() {}
+
+  @Override
+  public void close() {}
+}

@@ -1,0 +1,21 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Endpoint;
+
+/** The coordinator of the workers that a command starts, as their parent sees it. */
+sealed interface JobCoordinator extends AutoCloseable
+    permits HostedCoordinator, ExternalCoordinator {
+  Endpoint address();
+
+  /** A count that rises whenever another worker of this rank has become a member. */
+  int admissions(int rank) throws InterruptedException;
+
+  /** Whether there has been a group and is none now. A command that forms none never has one. */
+  boolean hasEnded() throws InterruptedException;
+
+  /** Turns away the workers that would start the job afresh, if that is ours to decide. */
+  void formNoMore();
+
+  @Override
+  void close();
+}

@@ -1,0 +1,58 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Consumer;
+import java.util.function.IntFunction;
+
+/**
+ * Workers on this machine, and their coordinator unless the environment names one.
+ *
+ * @param environments each rank's variables, but for the addresses that only {@link #run} knows
+ * @param settings those of rank 0
+ * @param port where to host the coordinator, or 0 for any port
+ */
+record LocalJob(List<Map<String, String>> environments, Settings settings, int port, int restarts) {
+  /**
+   * Runs a command as each rank, and returns the job's exit status.
+   *
+   * @param started is told of each process, restarts included
+   */
+  int run(ProcessBuilder command, Consumer<Process> started) throws InterruptedException {
+    // In this order, so that workers which are being stopped can still leave their group.
+    try (JobCoordinator coordinator = coordinator();
+        ProcessGroup processes = new ProcessGroup()) {
+      Map<String, String> addresses =
+          Map.of(
+              Variable.COORDINATOR.key(), coordinator.address().toString(),
+              Variable.MASTER_PORT.key(), Integer.toString(masterPort()));
+      IntFunction<Process> starter =
+          rank -> {
+            Map<String, String> variables = new HashMap<>(environments.get(rank));
+            variables.putAll(addresses);
+            Process worker = processes.start(command, variables);
+            started.accept(worker);
+            return worker;
+          };
+      return new Supervisor(
+              processes, coordinator, starter, settings.size(), settings.minMembers(), restarts)
+          .run();
+    }
+  }
+
+  private JobCoordinator coordinator() {
+    return settings.embedded()
+        ? new HostedCoordinator(port, settings.transport())
+        : new ExternalCoordinator(settings.coordinator());
+  }
+
+  /** One that no coordinator holds, for programs that meet there by themselves. */
+  private int masterPort() {
+    return settings.embedded() || port == 0 || port == settings.coordinator().port()
+        ? Ports.free()
+        : port;
+  }
+}

@@ -1,0 +1,208 @@
+package io.gradwire.cli;
+
+import static java.util.Objects.requireNonNull;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.IntFunction;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Sees a job's workers through: restarts those that fail, and stops the job when too few are left.
+ *
+ * <p>Once a worker has succeeded and the group has ended, a restart can do no good. One that has
+ * not become a member by then is ended, and the job is judged as if it had not been tried.
+ */
+final class Supervisor {
+  private static final long LOOK_MS = 250;
+
+  /** One rank, through all its processes. */
+  private static final class Place {
+    final int rank;
+    @Nullable Process process;
+    int restarts;
+    boolean succeeded;
+
+    /** The status of its last process that failed, and did not merely come too late. */
+    int failure;
+
+    /** Whether its process is a restart that has not been seen as a member. */
+    boolean outside;
+
+    int admissionsAtRestart;
+
+    Place(int rank) {
+      this.rank = rank;
+    }
+  }
+
+  private final ProcessGroup processes;
+  private final JobCoordinator coordinator;
+  private final IntFunction<Process> starter;
+  private final int minMembers;
+  private final int maxRestarts;
+  private final List<Place> places = new ArrayList<>();
+  private final BlockingQueue<Place> exits = new LinkedBlockingQueue<>();
+
+  /** When a restart was first seen to be too late. */
+  private @Nullable Long lateSinceNs;
+
+  /** {@code starter} starts a rank's process in {@code processes}. */
+  Supervisor(
+      ProcessGroup processes,
+      JobCoordinator coordinator,
+      IntFunction<Process> starter,
+      int workers,
+      int minMembers,
+      int maxRestarts) {
+    this.processes = processes;
+    this.coordinator = coordinator;
+    this.starter = starter;
+    this.minMembers = minMembers;
+    this.maxRestarts = maxRestarts;
+    for (int rank = 0; rank < workers; rank++) {
+      places.add(new Place(rank));
+    }
+  }
+
+  /** Runs the job, and returns 0 or the status of the worker whose failure stopped it. */
+  int run() throws InterruptedException {
+    boolean outlivesLosses = minMembers < places.size() || maxRestarts > 0;
+    if (outlivesLosses) {
+      say("the coordinator is at " + coordinator.address() + ", for gradwire status");
+    }
+    places.forEach(this::start);
+    if (outlivesLosses) {
+      say(
+          places.stream()
+              .map(place -> "rank " + place.rank + " is process " + processOf(place).pid())
+              .collect(Collectors.joining(", ")));
+    }
+    while (!running().isEmpty()) {
+      processes.takeCensus();
+      Place ended = exits.poll(LOOK_MS, TimeUnit.MILLISECONDS);
+      if (processes.isClosed()) {
+        return 1;
+      }
+      noteAdmissions();
+      if (ended == null) {
+        endLateRestarts();
+      } else if (!settle(ended)) {
+        ProcessGroup.awaitAll(running());
+        say(exitOf(ended) + shortage() + ", so the job has stopped");
+        return ended.failure;
+      }
+    }
+    return 0;
+  }
+
+  @SuppressWarnings("FutureReturnValueIgnored") // Adding to the queue cannot fail.
+  private void start(Place place) {
+    place.process = starter.apply(place.rank);
+    place.process.onExit().thenRun(() -> exits.add(place));
+  }
+
+  /** Deals with a process that has ended, and returns whether the job goes on. */
+  private boolean settle(Place place) throws InterruptedException {
+    Process process = processOf(place);
+    place.process = null;
+    if (process.exitValue() == 0) {
+      place.succeeded = true;
+      coordinator.formNoMore();
+      return true;
+    }
+    boolean over = (place.outside || place.restarts < maxRestarts) && isOver();
+    boolean late = over && place.outside;
+    place.failure = late ? place.failure : process.exitValue();
+    boolean restarts = !over && place.restarts < maxRestarts;
+    if (!restarts && remaining() < minMembers) {
+      return false;
+    }
+    // A wrapper's orphan could go on holding the rank.
+    processes.end(process);
+    if (restarts) {
+      restart(place);
+    } else if (late) {
+      say("rank " + place.rank + " was started again too late, since the job has finished");
+    } else {
+      say(exitOf(place) + ", and the job goes on without it");
+    }
+    return true;
+  }
+
+  private void restart(Place place) throws InterruptedException {
+    place.restarts++;
+    place.outside = true;
+    place.admissionsAtRestart = coordinator.admissions(place.rank);
+    start(place);
+    say(
+        "%s; after restart %d of %d, rank %d is process %d"
+            .formatted(
+                exitOf(place), place.restarts, maxRestarts, place.rank, processOf(place).pid()));
+  }
+
+  private void noteAdmissions() throws InterruptedException {
+    for (Place place : places) {
+      if (place.outside && place.process != null) {
+        place.outside = coordinator.admissions(place.rank) == place.admissionsAtRestart;
+      }
+    }
+  }
+
+  /** Both are needed, since a program may form one group after another. */
+  private boolean isOver() throws InterruptedException {
+    return places.stream().anyMatch(place -> place.succeeded) && coordinator.hasEnded();
+  }
+
+  /** The grace is for a worker whose short membership fell between two looks at a status. */
+  private void endLateRestarts() throws InterruptedException {
+    List<Place> outside =
+        places.stream().filter(place -> place.outside && place.process != null).toList();
+    if (outside.isEmpty() || !isOver()) {
+      lateSinceNs = null;
+    } else if (lateSinceNs == null) {
+      lateSinceNs = System.nanoTime();
+    } else if (System.nanoTime() - lateSinceNs >= ProcessGroup.GRACE.toNanos()) {
+      outside.forEach(place -> processes.end(processOf(place)));
+    }
+  }
+
+  private List<ProcessHandle> running() {
+    return places.stream()
+        .map(place -> place.process)
+        .filter(Objects::nonNull)
+        .map(Process::toHandle)
+        .toList();
+  }
+
+  /** The workers that run or have succeeded. */
+  private long remaining() {
+    return places.stream().filter(place -> place.succeeded || place.process != null).count();
+  }
+
+  private String shortage() {
+    return minMembers == places.size()
+        ? ""
+        : ", which leaves fewer than the minimum of " + minMembers + " workers";
+  }
+
+  private static Process processOf(Place place) {
+    return requireNonNull(place.process);
+  }
+
+  private static String exitOf(Place place) {
+    return "rank " + place.rank + " exited with status " + place.failure;
+  }
+
+  /** Exits are no news when this process has been told to stop them all. */
+  private void say(String news) {
+    if (!processes.isClosed()) {
+      System.err.println("gradwire: " + news);
+    }
+  }
+}
