@@ -24,6 +24,7 @@ import picocli.CommandLine.ScopeType;
       LaunchCommand.class,
       CoordinatorCommand.class,
       StatusCommand.class,
+      SoakCommand.class,
       ClasspathCommand.class
     })
 public final class Main {

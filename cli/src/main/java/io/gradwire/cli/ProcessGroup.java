@@ -104,6 +104,13 @@ final class ProcessGroup implements AutoCloseable {
     return process.isAlive() && process.info().command().isPresent();
   }
 
+  /** Closes without asking first, which a stopped process would not hear. */
+  synchronized void kill() {
+    closed = true;
+    roots.keySet().forEach(ProcessHandle::destroyForcibly);
+    close();
+  }
+
   @Override
   public void close() {
     closed = true;

@@ -1,0 +1,85 @@
+package io.gradwire.cli;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.training.internal.Momentum;
+import io.gradwire.workloads.internal.soak.SoakPlan;
+import java.io.PrintWriter;
+import java.time.Duration;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ThreadLocalRandom;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "soak",
+    sortOptions = false,
+    description = "Kill, freeze and restart real workers, and check every result.")
+final class SoakCommand implements Callable<Integer> {
+  private static final int MAX_WORKERS = 64;
+  private static final Momentum USUAL_MOMENTUM = new Momentum(0.9, false);
+
+  @Spec CommandSpec spec;
+
+  @Option(names = "--workers", paramLabel = "N", description = "Worker processes (default: 4).")
+  int workers = 4;
+
+  @Option(
+      names = "--min-members",
+      paramLabel = "N",
+      description = "The fewest that go on, below --workers (default: 2, or 1 of 2 workers).")
+  @Nullable Integer minMembers;
+
+  @Option(names = "--duration", paramLabel = "TIME", description = "Default: 10m.")
+  String duration = "10m";
+
+  @Option(
+      names = "--seed",
+      paramLabel = "N",
+      description = "Fixes the faults and their victims (default: a random one).")
+  long seed = ThreadLocalRandom.current().nextInt(1_000_000);
+
+  @Option(
+      names = "--compression",
+      paramLabel = "SPEC",
+      description = "That of the lossy calls (default: dgc).")
+  String compression = "dgc";
+
+  @Option(names = "--peer-timeout", paramLabel = "TIME", description = "Default: 2s.")
+  String peerTimeout = "2s";
+
+  @Option(names = "--json", description = "Print the report as one JSON object.")
+  boolean json;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    SoakPlan plan = plan();
+    PrintWriter err = spec.commandLine().getErr();
+    SoakReport report;
+    try (SoakProcesses processes = new SoakProcesses(plan)) {
+      err.println("gradwire: seed " + seed + "; the coordinator is at " + processes.coordinator());
+      report = new Soak(plan, processes, err).run();
+    }
+    spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
+    if (!report.verdict().passed()) {
+      throw new IllegalStateException(
+          "the soak failed: %s; please report it with --seed %d and the log above"
+              .formatted(String.join("; ", report.verdict().findings()), seed));
+    }
+    return 0;
+  }
+
+  private SoakPlan plan() {
+    Checks.within("--workers", workers, 2, MAX_WORKERS);
+    return new SoakPlan(
+        workers,
+        Checks.within(
+            "--min-members", minMembers == null ? Math.min(2, workers - 1) : minMembers, 1, workers - 1),
+        Checks.time("--duration", duration, Duration.ofSeconds(1), Duration.ofDays(30)),
+        seed,
+        USUAL_MOMENTUM.handTo(Compression.parse(compression)),
+        Checks.time("--peer-timeout", peerTimeout, Duration.ofMillis(500), Duration.ofMinutes(1)));
+  }
+}

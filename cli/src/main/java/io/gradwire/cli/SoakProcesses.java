@@ -1,0 +1,142 @@
+package io.gradwire.cli;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.workloads.internal.soak.SoakPlan;
+import java.io.BufferedReader;
+import java.io.File;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/** Starts the soak's workers and coordinator, and puts all that they say in one queue. */
+final class SoakProcesses implements AutoCloseable {
+  /** In place of a rank. */
+  static final int COORDINATOR = -1;
+
+  /** These JVMs live for seconds, and many share a few cores. */
+  private static final List<String> SMALL_JVM =
+      List.of("-Xms16m", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData");
+
+  /** Something that a process has done. Its exit comes after all its lines. */
+  sealed interface Event {}
+
+  /** A line of a worker's standard output. */
+  record Said(int rank, String line, long atNs) implements Event {}
+
+  /** Any other line. */
+  record Logged(int rank, String line, long atNs) implements Event {}
+
+  record Exited(int rank, int status) implements Event {}
+
+  private final SoakPlan plan;
+  private final Endpoint coordinator = new Endpoint(Ports.LOOPBACK, Ports.free());
+  private final Path folder;
+  private final ProcessGroup processes = new ProcessGroup();
+  private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
+
+  SoakProcesses(SoakPlan plan) {
+    this.plan = plan;
+    try {
+      folder = Files.createTempDirectory("gradwire-soak");
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot make a folder for the view file (%s); set -Djava.io.tmpdir in JAVA_OPTS"
+              .formatted(e.getMessage()),
+          e);
+    }
+    Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+  }
+
+  Endpoint coordinator() {
+    return coordinator;
+  }
+
+  /** Starts a worker, or the coordinator. */
+  Process start(int rank) {
+    List<String> command =
+        rank == COORDINATOR
+            ? OwnWorkers.command(
+                SMALL_JVM,
+                Main.class,
+                List.of("coordinator", "--state", folder.resolve("view").toString()))
+            : OwnWorkers.command(
+                SMALL_JVM, SoakWorker.class, List.of(plan.compression().toString()));
+    Process process =
+        processes.start(
+            new ProcessBuilder(command),
+            Map.of(
+                "RANK", rank == COORDINATOR ? "" : Integer.toString(rank),
+                "WORLD_SIZE", Integer.toString(plan.workers()),
+                "GRADWIRE_MIN_MEMBERS", Integer.toString(plan.minMembers()),
+                "GRADWIRE_COORDINATOR", coordinator.toString(),
+                "GRADWIRE_JOB", "soak",
+                "GRADWIRE_PEER_TIMEOUT", Quantities.format(plan.peerTimeout()),
+                "GRADWIRE_BIND", "",
+                "GRADWIRE_ADVERTISE", "",
+                // The Vector API is slow without the optimizing compiler.
+                "GRADWIRE_KERNELS", "scalar",
+                "GRADWIRE_THREADS", "1"));
+    OwnWorkers.background(() -> follow(rank, process));
+    return process;
+  }
+
+  private void follow(int rank, Process process) {
+    Consumer<String> log = line -> events.add(new Logged(rank, line, System.nanoTime()));
+    Thread errors = OwnWorkers.background(() -> read(process.errorReader(UTF_8), log));
+    read(
+        process.inputReader(UTF_8),
+        rank == COORDINATOR ? log : line -> events.add(new Said(rank, line, System.nanoTime())));
+    try {
+      errors.join();
+      events.add(new Exited(rank, process.waitFor()));
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private static void read(BufferedReader stream, Consumer<String> sink) {
+    try (stream) {
+      stream.lines().forEach(sink);
+    } catch (IOException | UncheckedIOException e) {
+      sink.accept("lost its output: " + e.getMessage());
+    }
+  }
+
+  Freeze freeze(Process worker) {
+    return new Freeze(worker, processes);
+  }
+
+  /**
+   * The next event, or null after the timeout.
+   *
+   * @throws IllegalStateException if this JVM has been told to stop
+   */
+  @Nullable Event poll(long timeoutMs) throws InterruptedException {
+    Event event = events.poll(timeoutMs, TimeUnit.MILLISECONDS);
+    if (processes.isClosed()) {
+      throw new IllegalStateException("the soak was stopped before its end");
+    }
+    return event;
+  }
+
+  @Override
+  public synchronized void close() {
+    processes.kill();
+    File[] files = folder.toFile().listFiles();
+    if (files != null) {
+      Stream.concat(Stream.of(files), Stream.of(folder.toFile())).forEach(File::delete);
+    }
+  }
+}

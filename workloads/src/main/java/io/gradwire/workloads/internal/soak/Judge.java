@@ -1,0 +1,177 @@
+package io.gradwire.workloads.internal.soak;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Holds the workers' testimony to the promises. It has no clock or thread of its own.
+ *
+ * <p>A result counts once its worker has finished the next round too, or has left in good order.
+ * Before that the worker may be lost, and the others may redo the round without it.
+ */
+public final class Judge {
+  /** Far more than one worker's testimony can lag behind another's. */
+  private static final int KEPT_ROUNDS = 50_000;
+
+  private static final int MAX_FINDINGS = 20;
+
+  private record Statement(int rank, Testimony testimony) {}
+
+  /** One process. */
+  private static final class Witness {
+    long heardNs;
+    @Nullable Testimony last;
+
+    Witness(long nowNs) {
+      heardNs = nowNs;
+    }
+  }
+
+  /**
+   * The counts.
+   *
+   * @param results those that were checked: one for each worker and round
+   * @param differing results that are not another member's, or that came out of turn
+   * @param failures processes that ended by themselves
+   * @param findings the first few things that went wrong, in words
+   */
+  public record Verdict(
+      long rounds,
+      long results,
+      long rejoins,
+      long wrong,
+      long differing,
+      long hangs,
+      long failures,
+      List<String> findings) {
+    public boolean passed() {
+      return findings.isEmpty();
+    }
+  }
+
+  private final Duration patience;
+  private final Map<Integer, Witness> witnesses = new TreeMap<>();
+  private final TreeMap<Long, Statement> settled = new TreeMap<>();
+  private final List<String> findings = new ArrayList<>();
+  private long rounds;
+  private long results;
+  private long rejoins;
+  private long wrong;
+  private long differing;
+  private long hangs;
+  private long failures;
+
+  /** A worker that finishes no round for {@code patience} hangs, be it a member or a joiner. */
+  public Judge(Duration patience) {
+    this.patience = patience;
+  }
+
+  /** A new process has the rank. The last result of the one before it is not held against it. */
+  public void started(int rank, long nowNs) {
+    witnesses.put(rank, new Witness(nowNs));
+  }
+
+  public void heard(int rank, Testimony testimony, long nowNs) {
+    Witness witness = witnesses.computeIfAbsent(rank, key -> new Witness(nowNs));
+    long round = testimony.round();
+    results++;
+    if (testimony.wrong() > 0) {
+      wrong++;
+      find(
+          "round %d: %d elements of rank %d's result are not the sum over ranks %s"
+              .formatted(round, testimony.wrong(), rank, testimony.contributors()));
+    }
+    long due = witness.last == null ? 0 : witness.last.round() + 1;
+    if (testimony.entered()) {
+      rejoins++;
+    } else if (round != due) {
+      differing++;
+      find("rank %d finished round %d out of turn, and without joining".formatted(rank, round));
+    } else {
+      settle(rank, witness.last);
+    }
+    witness.last = testimony;
+    witness.heardNs = nowNs;
+    rounds = Math.max(rounds, round + 1);
+  }
+
+  /** The worker has left in good order, so its last result is final. */
+  public void left(int rank) {
+    Witness witness = witnesses.get(rank);
+    if (witness != null) {
+      settle(rank, witness.last);
+    }
+  }
+
+  private void settle(int rank, @Nullable Testimony testimony) {
+    if (testimony == null) {
+      return;
+    }
+    Statement first = settled.putIfAbsent(testimony.round(), new Statement(rank, testimony));
+    if (first != null && !first.testimony.agreesWith(testimony)) {
+      differing++;
+      find(
+          "round %d: rank %d has %s, but rank %d has %s"
+              .formatted(
+                  testimony.round(), rank, testimony.result(), first.rank, first.testimony.result()));
+    }
+    if (settled.size() > KEPT_ROUNDS) {
+      settled.pollFirstEntry();
+    }
+  }
+
+  /** A process has ended or misbehaved, and no fault accounts for it. */
+  public void failed(String how) {
+    failures++;
+    find(how);
+  }
+
+  /** Looks for workers that hang. */
+  public void tick(long nowNs) {
+    List<Integer> stuck =
+        witnesses.keySet().stream().filter(rank -> isOverdue(rank, nowNs)).toList();
+    if (!stuck.isEmpty()) {
+      hung("ranks %s have finished no round for %d s".formatted(stuck, patience.toSeconds()));
+    }
+  }
+
+  private boolean isOverdue(int rank, long nowNs) {
+    Witness witness = witnesses.get(rank);
+    return witness != null && nowNs - witness.heardNs >= patience.toNanos();
+  }
+
+  public void hung(String how) {
+    hangs++;
+    find(how + "; the group has finished " + rounds + " rounds");
+  }
+
+  private void find(String finding) {
+    if (findings.size() < MAX_FINDINGS) {
+      findings.add(finding);
+    }
+  }
+
+  /** How many rounds the group has finished. */
+  public long rounds() {
+    return rounds;
+  }
+
+  /** Whether the rank's present process has finished this round or a later one. */
+  public boolean hasReached(int rank, long round) {
+    Witness witness = witnesses.get(rank);
+    return witness != null && witness.last != null && witness.last.round() >= round;
+  }
+
+  public boolean hasFindings() {
+    return !findings.isEmpty();
+  }
+
+  public Verdict verdict() {
+    return new Verdict(
+        rounds, results, rejoins, wrong, differing, hangs, failures, List.copyOf(findings));
+  }
+}

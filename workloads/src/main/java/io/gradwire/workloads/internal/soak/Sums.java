@@ -1,0 +1,42 @@
+package io.gradwire.workloads.internal.soak;
+
+import java.util.List;
+
+/**
+ * Inputs whose sum anyone can work out. They are small whole numbers, so fp32 adds them exactly,
+ * and positive, so a term that is missing or doubled shows in every element.
+ */
+final class Sums {
+  /** In place of the round, for a joiner, which learns the number only from its first result. */
+  static final long UNKNOWN_ROUND = -1;
+
+  private Sums() {}
+
+  /** From 1 to 64. */
+  private static int term(int rank, long round, int element) {
+    int mixed = (element + 7919 * rank + 104_729 * (int) round) * 0x9E37_79B9;
+    return 1 + ((mixed ^ (mixed >>> 15)) * 0x85EB_CA6B >>> 26);
+  }
+
+  static void fill(float[] input, int rank, long round) {
+    for (int element = 0; element < input.length; element++) {
+      input[element] = term(rank, round, element);
+    }
+  }
+
+  /** Counts the elements that are not the sum over the contributors. */
+  static int wrong(float[] result, long round, List<Integer> contributors, List<Integer> joined) {
+    int[] expected = new int[result.length];
+    for (int rank : contributors) {
+      long believed = joined.contains(rank) ? UNKNOWN_ROUND : round;
+      for (int element = 0; element < result.length; element++) {
+        expected[element] += term(rank, believed, element);
+      }
+    }
+    int wrong = 0;
+    for (int element = 0; element < result.length; element++) {
+      wrong += result[element] == (float) expected[element] ? 0 : 1;
+    }
+    return wrong;
+  }
+}

@@ -1,0 +1,65 @@
+package io.gradwire.workloads.internal.soak;
+
+import java.util.List;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/**
+ * What one worker says of one round.
+ *
+ * @param entered whether the worker joined or rejoined in this round
+ * @param wrong the elements of an exact sum that are not the contributors'
+ * @param hash of the result's bits
+ * @param members the contributors and those who were left out
+ */
+public record Testimony(
+    long round,
+    boolean entered,
+    int wrong,
+    long hash,
+    List<Integer> contributors,
+    List<Integer> members) {
+
+  /** Whether two workers hold the same result. */
+  boolean agreesWith(Testimony other) {
+    return hash == other.hash
+        && contributors.equals(other.contributors)
+        && members.equals(other.members);
+  }
+
+  String result() {
+    return "hash %08x from ranks %s of %s".formatted(hash, contributors, members);
+  }
+
+  /** One line, which {@link #parse} reads. */
+  public String encode() {
+    return round + " " + entered + " " + wrong + " " + hash + " " + encode(contributors) + " " + encode(members);
+  }
+
+  private static String encode(List<Integer> ranks) {
+    return ranks.stream().map(String::valueOf).collect(Collectors.joining(","));
+  }
+
+  /**
+   * Reads what {@link #encode} wrote.
+   *
+   * @throws IllegalArgumentException if the line is something else
+   */
+  public static Testimony parse(String line) {
+    String[] words = line.split(" ", -1);
+    if (words.length != 6) {
+      throw new IllegalArgumentException("\"" + line + "\" does not describe a round");
+    }
+    return new Testimony(
+        Long.parseLong(words[0]),
+        Boolean.parseBoolean(words[1]),
+        Integer.parseInt(words[2]),
+        Long.parseLong(words[3]),
+        ranks(words[4]),
+        ranks(words[5]));
+  }
+
+  private static List<Integer> ranks(String word) {
+    return word.isEmpty() ? List.of() : Stream.of(word.split(",")).map(Integer::valueOf).toList();
+  }
+}
