@@ -49,7 +49,8 @@ final class GroupOptions {
   @Option(
       names = "--restarts",
       paramLabel = "N",
-      description = "With --workers, start each worker that fails again, up to N times (default: 0).")
+      description =
+          "With --workers, start each worker that fails again, up to N times (default: 0).")
   int restarts;
 
   /** Whether this process is to start the workers. */
@@ -59,8 +60,7 @@ final class GroupOptions {
 
   /** Runs the command again in each of the workers, and returns their exit status. */
   int runInWorkers(CommandSpec command) throws InterruptedException {
-    return OwnWorkers.run(
-        command.root().commandLine().getParseResult().originalArgs(), job());
+    return OwnWorkers.run(command.root().commandLine().getParseResult().originalArgs(), job());
   }
 
   /** Joins the job as one rank. */
@@ -101,7 +101,10 @@ final class GroupOptions {
               + " another; leave out one of the two");
     }
     return new LocalJob(
-        environments, settings, wantedPort(), Checks.within("--restarts", restarts, 0, MAX_RESTARTS));
+        environments,
+        settings,
+        wantedPort(),
+        Checks.within("--restarts", restarts, 0, MAX_RESTARTS));
   }
 
   private List<Map<String, String>> environments() {

@@ -10,9 +10,13 @@ import org.jspecify.annotations.Nullable;
 /** One JSON object on one line, which may hold others. A number that is not finite is null. */
 final class JsonLine {
   private static final Gson GSON =
-      new GsonBuilder().serializeNulls().disableHtmlEscaping()
-.registerTypeAdapter(JsonLine.class, (JsonSerializer<JsonLine>) (line, type, context) -> context.serialize(line.fields))
-.create();
+      new GsonBuilder()
+          .serializeNulls()
+          .disableHtmlEscaping()
+          .registerTypeAdapter(
+              JsonLine.class,
+              (JsonSerializer<JsonLine>) (line, type, context) -> context.serialize(line.fields))
+          .create();
 
   private final Map<String, @Nullable Object> fields = new LinkedHashMap<>();
 

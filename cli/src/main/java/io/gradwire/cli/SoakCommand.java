@@ -76,7 +76,10 @@ final class SoakCommand implements Callable<Integer> {
     return new SoakPlan(
         workers,
         Checks.within(
-            "--min-members", minMembers == null ? Math.min(2, workers - 1) : minMembers, 1, workers - 1),
+            "--min-members",
+            minMembers == null ? Math.min(2, workers - 1) : minMembers,
+            1,
+            workers - 1),
         Checks.time("--duration", duration, Duration.ofSeconds(1), Duration.ofDays(30)),
         seed,
         USUAL_MOMENTUM.handTo(Compression.parse(compression)),

@@ -77,17 +77,27 @@ final class SoakProcesses implements AutoCloseable {
         processes.start(
             new ProcessBuilder(command),
             Map.of(
-                "RANK", rank == COORDINATOR ? "" : Integer.toString(rank),
-                "WORLD_SIZE", Integer.toString(plan.workers()),
-                "GRADWIRE_MIN_MEMBERS", Integer.toString(plan.minMembers()),
-                "GRADWIRE_COORDINATOR", coordinator.toString(),
-                "GRADWIRE_JOB", "soak",
-                "GRADWIRE_PEER_TIMEOUT", Quantities.format(plan.peerTimeout()),
-                "GRADWIRE_BIND", "",
-                "GRADWIRE_ADVERTISE", "",
+                "RANK",
+                rank == COORDINATOR ? "" : Integer.toString(rank),
+                "WORLD_SIZE",
+                Integer.toString(plan.workers()),
+                "GRADWIRE_MIN_MEMBERS",
+                Integer.toString(plan.minMembers()),
+                "GRADWIRE_COORDINATOR",
+                coordinator.toString(),
+                "GRADWIRE_JOB",
+                "soak",
+                "GRADWIRE_PEER_TIMEOUT",
+                Quantities.format(plan.peerTimeout()),
+                "GRADWIRE_BIND",
+                "",
+                "GRADWIRE_ADVERTISE",
+                "",
                 // The Vector API is slow without the optimizing compiler.
-                "GRADWIRE_KERNELS", "scalar",
-                "GRADWIRE_THREADS", "1"));
+                "GRADWIRE_KERNELS",
+                "scalar",
+                "GRADWIRE_THREADS",
+                "1"));
     OwnWorkers.background(() -> follow(rank, process));
     return process;
   }

@@ -1,6 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
 import io.gradwire.workloads.internal.TrainingPlan;
@@ -37,6 +38,9 @@ final class TrainCommand implements Callable<Integer> {
 
   /** Within the 30 s that Kubernetes and the clouds give between SIGTERM and SIGKILL. */
   private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(20);
+
+  /** The JVM's exit status after SIGTERM. */
+  private static final int TERMINATED = 143;
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
@@ -113,6 +117,8 @@ final class TrainCommand implements Callable<Integer> {
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
+  private volatile boolean terminated;
+
   @Override
   public Integer call() throws InterruptedException {
     Compression codec = Compression.parse(compression);
@@ -140,11 +146,18 @@ final class TrainCommand implements Callable<Integer> {
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
       return result.weightsAgree() ? 0 : 1;
+    } catch (IllegalStateException | GradwireException e) {
+      if (terminated) {
+        // That calls fail after leaving is no news.
+        return TERMINATED;
+      }
+      throw e;
     }
   }
 
   /** On SIGTERM, between two steps. The trainer's next step then finds that it has left. */
-  private static void leave(Communicator world) {
+  private void leave(Communicator world) {
+    terminated = true;
     if (Member.of(world).isIntact()) {
       world.leave(TIME_TO_LEAVE);
       world.close();

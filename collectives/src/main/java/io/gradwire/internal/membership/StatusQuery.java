@@ -1,7 +1,10 @@
 package io.gradwire.internal.membership;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
@@ -26,6 +29,8 @@ public final class StatusQuery implements Connection.Listener {
 
   private final CompletableFuture<Control.Status> answer = new CompletableFuture<>();
 
+  private boolean opened;
+
   private StatusQuery() {}
 
   /**
@@ -46,14 +51,19 @@ public final class StatusQuery implements Connection.Listener {
     } catch (TimeoutException e) {
       throw failure(coordinator, "did not answer within " + Quantities.format(timeout), e);
     } catch (ExecutionException e) {
-      throw failure(coordinator, String.valueOf(e.getCause().getMessage()), e);
+      throw failure(coordinator, Addresses.reason(requireNonNull(e.getCause())), e);
     }
   }
 
   private static UncheckedIOException failure(Endpoint where, String reason, Exception cause) {
     return new UncheckedIOException(
-        "no coordinator's status: %s %s; %s".formatted(where, reason, CHECK_THE_ADDRESS),
+        "cannot get a status: %s %s; %s".formatted(where, reason, CHECK_THE_ADDRESS),
         new IOException(cause));
+  }
+
+  @Override
+  public void opened(Connection connection) {
+    opened = true;
   }
 
   @Override
@@ -70,6 +80,7 @@ public final class StatusQuery implements Connection.Listener {
 
   @Override
   public void closed(Ending ending, String reason) {
-    answer.completeExceptionally(new IOException(reason));
+    answer.completeExceptionally(
+        new IOException(opened ? "hung up without one, as a worker's own port does" : reason));
   }
 }

@@ -14,6 +14,7 @@ import java.util.stream.IntStream;
  */
 public final class Episodes {
   private static final int MOST_FAULTS = 3;
+  private static final List<Kind> KINDS = List.of(Kind.values());
 
   private final Random random;
   private final int workers;
@@ -30,7 +31,7 @@ public final class Episodes {
 
   public List<Fault> next() {
     if (deck.isEmpty()) {
-      deck.addAll(List.of(Kind.values()));
+      deck.addAll(KINDS);
       Collections.shuffle(deck, random);
     }
     List<Integer> victims = new ArrayList<>(IntStream.range(0, workers).boxed().toList());
@@ -38,10 +39,9 @@ public final class Episodes {
     int count = random.nextInt(3) == 0 ? random.nextInt(2, MOST_FAULTS + 1) : 1;
     List<Fault> faults = new ArrayList<>();
     while (faults.size() < count && !victims.isEmpty()) {
-      Kind kind =
-          faults.isEmpty() ? deck.remove(0) : Kind.values()[random.nextInt(Kind.values().length)];
+      Kind kind = faults.isEmpty() ? deck.remove(0) : KINDS.get(random.nextInt(KINDS.size()));
       int rank = victims.get(random.nextInt(victims.size()));
-      faults.add(new Fault(kind, rank, delay(faults.isEmpty()), length(kind)));
+      faults.add(new Fault(kind, rank, delay(faults.isEmpty()), length(kind, count == 1)));
       if (kind.freezes()) {
         // If it wakes before the view changes, it may be the one that stays in place of the spared.
         victims.remove(Integer.valueOf(rank));
@@ -56,9 +56,12 @@ public final class Episodes {
         first ? random.nextInt(300, 1000) : random.nextInt(random.nextBoolean() ? 150 : 3000));
   }
 
-  private Duration length(Kind kind) {
+  /**
+   * A lone loss has its pause measured, which a JVM that starts on the same cores would lengthen.
+   */
+  private Duration length(Kind kind, boolean alone) {
     return switch (kind) {
-      case KILLED, TERMINATED -> Duration.ZERO;
+      case KILLED, TERMINATED -> Duration.ofMillis(alone ? 500 : 0);
       case SHORT_FROZEN -> timeouts(0.1, 0.6);
       case LONG_FROZEN -> timeouts(1, 1.5).plusSeconds(1);
       case COORDINATOR_KILLED -> timeouts(0, 1.5);
@@ -66,6 +69,7 @@ public final class Episodes {
   }
 
   private Duration timeouts(double least, double most) {
-    return Duration.ofMillis(Math.round(random.nextDouble(least, most) * (double) peerTimeout.toMillis()));
+    return Duration.ofMillis(
+        Math.round(random.nextDouble(least, most) * (double) peerTimeout.toMillis()));
   }
 }

@@ -44,7 +44,8 @@ public record Fault(Kind kind, int rank, Duration delay, Duration length) {
     return switch (kind) {
       case KILLED -> "killing rank " + rank;
       case TERMINATED -> "terminating rank " + rank;
-      case SHORT_FROZEN, LONG_FROZEN -> "freezing rank " + rank + " for " + length.toMillis() + " ms";
+      case SHORT_FROZEN, LONG_FROZEN ->
+          "freezing rank " + rank + " for " + length.toMillis() + " ms";
       case COORDINATOR_KILLED -> "killing the coordinator for " + length.toMillis() + " ms";
     };
   }

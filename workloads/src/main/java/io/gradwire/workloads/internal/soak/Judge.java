@@ -117,7 +117,11 @@ public final class Judge {
       find(
           "round %d: rank %d has %s, but rank %d has %s"
               .formatted(
-                  testimony.round(), rank, testimony.result(), first.rank, first.testimony.result()));
+                  testimony.round(),
+                  rank,
+                  testimony.result(),
+                  first.rank,
+                  first.testimony.result()));
     }
     if (settled.size() > KEPT_ROUNDS) {
       settled.pollFirstEntry();

@@ -15,7 +15,7 @@ final class Sums {
   /** From 1 to 64. */
   private static int term(int rank, long round, int element) {
     int mixed = (element + 7919 * rank + 104_729 * (int) round) * 0x9E37_79B9;
-    return 1 + ((mixed ^ (mixed >>> 15)) * 0x85EB_CA6B >>> 26);
+    return 1 + (((mixed ^ (mixed >>> 15)) * 0x85EB_CA6B) >>> 26);
   }
 
   static void fill(float[] input, int rank, long round) {

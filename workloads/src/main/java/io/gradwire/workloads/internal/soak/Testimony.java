@@ -33,7 +33,17 @@ public record Testimony(
 
   /** One line, which {@link #parse} reads. */
   public String encode() {
-    return round + " " + entered + " " + wrong + " " + hash + " " + encode(contributors) + " " + encode(members);
+    return round
+        + " "
+        + entered
+        + " "
+        + wrong
+        + " "
+        + hash
+        + " "
+        + encode(contributors)
+        + " "
+        + encode(members);
   }
 
   private static String encode(List<Integer> ranks) {
