@@ -1,13 +1,25 @@
 package io.gradwire.cli;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.membership.Roster;
+import io.gradwire.internal.membership.Terms;
+import io.gradwire.internal.membership.ViewFile;
 import java.io.IOException;
+import java.io.OutputStream;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.net.Socket;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.FutureTask;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
@@ -54,6 +66,27 @@ class BadInputTest {
         "bench allreduce -b 4KB | powers of 1,024",
         "bench allreduce -f 1 | -f is 1",
         "bench allreduce -n 0 | -n is 0",
+        "train --workers 2 --min-members 3 | --min-members is 3; it must be from 1 to 2",
+        "train --workers 2 --restarts -1 | --restarts is -1",
+        "train --workers 2 --checkpoint-every 0 | --checkpoint-every is 0",
+        "train --workers 2 --stop-at 0 | --stop-at is 0",
+        "bench allreduce --restarts 1 | --restarts goes with --workers",
+        "bench allreduce --min-members 0 | --min-members is 0",
+        "coordinator --port 70000 | --port is 70000",
+        "coordinator localhost | write host:port",
+        "coordinator localhost:0 --port 0 | given twice",
+        "coordinator --bind localhost:7000 | give the host alone",
+        "coordinator localhost:0 --job= | --job is empty",
+        "coordinator localhost:0 --state src | src is not a plain file",
+        "coordinator localhost:0 --state pom.xml/view | pom.xml/view cannot be written",
+        "status | HOST:PORT",
+        "status localhost | write host:port",
+        "status localhost:7000 --timeout 5 | a time with its unit",
+        "soak --workers 1 | --workers is 1",
+        "soak --min-members 4 | --min-members is 4; it must be from 1 to 3",
+        "soak --duration 0s | --duration is 0s",
+        "soak --peer-timeout 1ms | --peer-timeout is 1ms",
+        "soak --compression dcg | did you mean dgc?",
         "launch -- true | --workers N",
         "launch --workers 2 | COMMAND"
       })
@@ -67,7 +100,62 @@ class BadInputTest {
       assertRefused(
           "train --workers 2 --port " + holder.getLocalPort(),
           1,
-          "cannot listen on port " + holder.getLocalPort());
+          "cannot listen on 127.0.0.1:" + holder.getLocalPort());
+    }
+  }
+
+  @Test
+  void aDamagedStateFileIsRefusedByNameAndKept(@TempDir Path folder) throws IOException {
+    Path file = Files.writeString(folder.resolve("view"), "not a view");
+
+    assertRefused("coordinator localhost:0 --state " + file, 2, file.toString());
+    assertThat(file).hasContent("not a view");
+  }
+
+  @Test
+  void anotherJobsStateFileIsRefusedByName(@TempDir Path folder) {
+    Path file = folder.resolve("view");
+    new ViewFile(file, "theirs")
+        .write(new Journal.Entry(new Terms(2, 1), new Roster(1, List.of())));
+
+    assertRefused(
+        "coordinator localhost:0 --job ours --state " + file, 2, "belongs to job \"theirs\"");
+  }
+
+  @Test
+  void statusSaysThatNothingListens() {
+    String address = "127.0.0.1:" + Ports.free();
+
+    assertRefused("status " + address, 1, address + " cannot be reached");
+  }
+
+  @Test
+  void statusGivesUpOnAServerThatSaysNothing() throws IOException {
+    try (ServerSocket mute = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      assertRefused(
+          "status --timeout 100ms 127.0.0.1:" + mute.getLocalPort(),
+          1,
+          "did not answer within 100ms");
+    }
+  }
+
+  @Test
+  void statusSaysThatSomethingElseListens() throws Exception {
+    try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      FutureTask<Long> serving =
+          new FutureTask<>(
+              () -> {
+                try (Socket caller = other.accept()) {
+                  caller.getOutputStream().write("HTTP/1.1 400 Bad Request\r\n".getBytes(UTF_8));
+                  return caller.getInputStream().transferTo(OutputStream.nullOutputStream());
+                }
+              });
+      new Thread(serving).start();
+
+      assertRefused(
+          "status --timeout 1m 127.0.0.1:" + other.getLocalPort(),
+          1,
+          "does not speak gradwire's protocol");
     }
   }
 

@@ -5,17 +5,10 @@ import static org.assertj.core.api.Assertions.within;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
-import java.io.IOException;
-import java.io.OutputStream;
-import java.nio.ByteBuffer;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
-import java.util.Random;
 import java.util.function.BiFunction;
-import java.util.stream.IntStream;
-import java.util.zip.GZIPOutputStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -38,31 +31,10 @@ class CommandsIT {
     }
   }
 
-  /** Images in which the class says which pixel is bright. */
-  private static void writeImages(Path folder, String split, int count) throws IOException {
-    Random random = new Random(count);
-    ByteBuffer images =
-        ByteBuffer.allocate(16 + 16 * count).putInt(0x803).putInt(count).putInt(4).putInt(4);
-    ByteBuffer labels = ByteBuffer.allocate(8 + count).putInt(0x801).putInt(count);
-    for (int i = 0; i < count; i++) {
-      int label = random.nextInt(10);
-      labels.put((byte) label);
-      IntStream.range(0, 16)
-          .forEach(pixel -> images.put((byte) (pixel == label ? 255 : random.nextInt(60))));
-    }
-    Files.write(folder.resolve(split + "-images-idx3-ubyte"), images.array());
-    try (OutputStream out =
-        new GZIPOutputStream(
-            Files.newOutputStream(folder.resolve(split + "-labels-idx1-ubyte.gz")))) {
-      out.write(labels.array());
-    }
-  }
-
   @Test
   void ranksStartedByHandOnMixedKernelsTrainTheSameModelAsTheLaunchersWorkers(@TempDir Path folder)
       throws Exception {
-    writeImages(folder, "train", 1000);
-    writeImages(folder, "t10k", 200);
+    Images.write(folder);
     String train = "train --json --steps 60 --batch 16 --lr 0.03 --seed 3 --data";
     JsonObject launched;
     try (Run run = Run.gradwire(train, folder.toString(), "--workers", "2")) {

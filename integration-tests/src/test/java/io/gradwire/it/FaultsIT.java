@@ -3,10 +3,8 @@ package io.gradwire.it;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import java.io.File;
 import java.net.InetAddress;
 import java.net.Socket;
-import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -21,19 +19,7 @@ class FaultsIT {
   private static final String TRAINING = "training.* loss .*";
 
   private static String[] summing(String rounds) throws Exception {
-    try (Run run = Run.gradwire("classpath")) {
-      String ours =
-          Path.of(Summing.class.getProtectionDomain().getCodeSource().getLocation().toURI())
-              .toString();
-      String java = Path.of(System.getProperty("java.home"), "bin", "java").toString();
-      return new String[] {
-        java,
-        "-cp",
-        run.output().get(0) + File.pathSeparator + ours,
-        Summing.class.getName(),
-        rounds
-      };
-    }
+    return Run.java(Summing.class, rounds).toArray(String[]::new);
   }
 
   private static Run rank(int rank, int port, String peerTimeout) throws Exception {

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import java.io.BufferedReader;
+import java.io.File;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -17,6 +18,7 @@ import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /** A running process whose output a test can wait on. Closing it kills whatever is left. */
@@ -24,6 +26,8 @@ final class Run implements AutoCloseable {
   private static final String SCRIPT =
       Path.of(System.getProperty("project.root"), "bin", "gradwire").toString();
   private static final long PATIENCE_SECONDS = 200;
+
+  private static String library;
 
   private final Process process;
   private final Lines out;
@@ -68,6 +72,25 @@ final class Run implements AutoCloseable {
     return gradwire(Map.of(), arguments, more);
   }
 
+  /** The command of a user's program that is among the tests, in a JVM that starts quickly. */
+  static List<String> java(Class<?> main, String... arguments) throws Exception {
+    if (library == null) {
+      try (Run run = gradwire("classpath")) {
+        library = run.output().get(0);
+      }
+    }
+    Path ours = Path.of(main.getProtectionDomain().getCodeSource().getLocation().toURI());
+    return Stream.concat(
+            Stream.of(
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "-XX:TieredStopAtLevel=1",
+                "-cp",
+                library + File.pathSeparator + ours,
+                main.getName()),
+            Stream.of(arguments))
+        .toList();
+  }
+
   static int freePort() throws IOException {
     try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       return socket.getLocalPort();
@@ -76,12 +99,37 @@ final class Run implements AutoCloseable {
 
   /** Waits for a line on standard error that matches, and notes the processes alive by then. */
   void awaitError(String pattern) throws InterruptedException {
+    await(err, pattern);
+  }
+
+  void awaitOutput(String pattern) throws InterruptedException {
+    await(out, pattern);
+  }
+
+  private void await(Lines lines, String pattern) throws InterruptedException {
+    long deadlineNs = System.nanoTime() + TimeUnit.SECONDS.toNanos(PATIENCE_SECONDS);
     String line;
     do {
-      line = err.unseen.poll(PATIENCE_SECONDS, TimeUnit.SECONDS);
-      assertThat(line).as("a line like %s in %s", pattern, err.all).isNotNull();
-    } while (!line.matches(pattern));
+      boolean open = lines.reader.isAlive() && System.nanoTime() < deadlineNs;
+      line = lines.unseen.poll(open ? 1 : 0, TimeUnit.SECONDS);
+      assertThat(open || line != null).as("a line like %s in %s", pattern, err.all).isTrue();
+    } while (line == null || !line.matches(pattern));
     process.descendants().forEach(family::add);
+  }
+
+  /** Makes {@link #awaitError} look only at lines that are yet to come. */
+  void skipErrors() {
+    err.unseen.clear();
+  }
+
+  /** The newest process of a rank, as a parent that restarts or outlives workers has said. */
+  ProcessHandle worker(int rank) {
+    return Pattern.compile("rank " + rank + " is process (\\d+)")
+        .matcher(errors())
+        .results()
+        .reduce((older, newer) -> newer)
+        .flatMap(match -> ProcessHandle.of(Long.parseLong(match.group(1))))
+        .orElseThrow();
   }
 
   int status() throws InterruptedException {

@@ -1,0 +1,56 @@
+package io.gradwire.it;
+
+import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.locks.LockSupport;
+
+/**
+ * A user's program that outlives losses. It counts the group's workers, round after round, and says
+ * when they change and now and then how far it is. The group ends in the round in which one of them
+ * sees the file {@code args[0]}. Further files make further groups.
+ */
+public final class Counting {
+  private static final Duration COMPUTING = Duration.ofMillis(5);
+
+  private Counting() {}
+
+  public static void main(String[] args) {
+    try {
+      for (String stop : args) {
+        count(Path.of(stop));
+      }
+    } catch (GradwireException e) {
+      System.err.println(e);
+      System.exit(1);
+    }
+  }
+
+  private static void count(Path stop) {
+    try (Communicator world = Communicator.fromEnvironment()) {
+      List<Integer> known = List.of();
+      float[] sums;
+      do {
+        LockSupport.parkNanos(COMPUTING.toNanos());
+        sums = new float[] {1, Files.exists(stop) ? 1 : 0};
+        Round round = world.allReduce(Tensor.wrap(sums), ReduceOp.SUM);
+        if (sums[0] != round.contributors().size()) {
+          throw new AssertionError(sums[0] + " from " + round.contributors());
+        }
+        if (!round.contributors().equals(known)) {
+          known = round.contributors();
+          System.err.println("rank " + world.rank() + " counts " + known);
+        } else if (round.number() % 50 == 0) {
+          System.err.println("round " + round.number());
+        }
+      } while (sums[1] == 0);
+      System.out.println("rank " + world.rank() + " is done");
+    }
+  }
+}

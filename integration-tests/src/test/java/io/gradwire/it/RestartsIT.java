@@ -1,0 +1,103 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** What {@code launch} does when workers fail. */
+class RestartsIT {
+  @TempDir Path folder;
+
+  /** Each worker is a shell script, which has a folder as $0 and {@link Counting} as "$@". */
+  private Run launch(Map<String, String> variables, String flags, String script, String... stops)
+      throws Exception {
+    List<String> words = new ArrayList<>(List.of(script, folder.toString()));
+    words.addAll(Run.java(Counting.class));
+    List.of(stops).forEach(stop -> words.add(folder.resolve(stop).toString()));
+    return Run.gradwire(variables, "launch " + flags + " -- bash -c", words.toArray(String[]::new));
+  }
+
+  @Test
+  void aKilledWrappersOrphanIsEndedAndItsRankJoinsAgain() throws Exception {
+    try (Run run =
+        launch(Map.of(), "--workers 3 --min-members 2 --restarts 1", "\"$@\"; exit $?", "stop")) {
+      run.awaitError("rank 1 counts \\[0, 1, 2]");
+
+      Run.signal(run.worker(0), "KILL");
+      run.awaitError("rank 1 counts \\[1, 2]");
+      run.awaitError("rank 1 counts \\[0, 1, 2]");
+      Files.createFile(folder.resolve("stop"));
+
+      assertThat(run.output())
+          .containsExactlyInAnyOrder("rank 0 is done", "rank 1 is done", "rank 2 is done");
+      assertThat(run.errors())
+          .contains("the coordinator is at 127.0.0.1:", "status 137; after restart 1 of 1");
+      run.assertNoProcessIsLeft();
+    }
+  }
+
+  @Test
+  void aJobThatIsNotElasticStartsAgainAsAWholeAndMayFormSeveralGroups() throws Exception {
+    try (Run run = launch(Map.of(), "--workers 2 --restarts 1", "exec \"$@\"", "stop", "stop")) {
+      run.awaitError("rank 0 counts \\[0, 1]");
+
+      Run.signal(run.worker(1), "KILL");
+      run.awaitError(".*rank 0 exited with status 1; after restart 1 of 1.*");
+      Files.createFile(folder.resolve("stop"));
+
+      assertThat(run.output()).hasSize(4);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aRestartThatComesTooLateNeitherFailsNorHoldsUpTheJob(boolean external) throws Exception {
+    String neverAgain = "mkdir $0/$RANK 2>/dev/null || exec sleep 1000; exec \"$@\"";
+    try (Job job = new Job(folder, true, "30s")) {
+      Map<String, String> variables = Map.of();
+      if (external) {
+        job.startCoordinator();
+        variables = Map.of("GRADWIRE_COORDINATOR", job.address(), "GRADWIRE_JOB", "counting");
+      }
+      try (Run run =
+          launch(variables, "--workers 2 --min-members 1 --restarts 5", neverAgain, "stop")) {
+        run.awaitError("rank 0 counts \\[0, 1]");
+        Run.signal(run.worker(1), "KILL");
+        run.awaitError(".*after restart 1 of 5.*");
+        Files.createFile(folder.resolve("stop"));
+
+        assertThat(run.output()).containsExactly("rank 0 is done");
+        assertThat(run.errors()).contains("too late").doesNotContain("restart 2");
+        run.assertNoProcessIsLeft();
+      }
+    }
+  }
+
+  /** Rank 0 succeeds, and the others fail the first two times. */
+  @ParameterizedTest
+  @CsvSource({
+    "--restarts 2, 0, after restart 2 of 2",
+    "--restarts 1, 7, 'status 7, so the job has stopped'",
+    "--min-members 1, 0, the job goes on without it",
+    "--min-members 2, 7, fewer than the minimum of 2"
+  })
+  void aCommandThatFormsNoGroupIsJudgedByItsExits(String flags, int status, String news)
+      throws Exception {
+    String script =
+        "[ $GRADWIRE_COORDINATOR != 127.0.0.1:$MASTER_PORT ] || exit 9; echo >>$0/$RANK;"
+            + " [ $RANK = 0 ] || [ $(wc -l <$0/$RANK) = 3 ] || exit 7";
+    try (Run run = launch(Map.of(), "--workers 3 " + flags, script)) {
+      assertThat(run.status()).isEqualTo(status);
+      assertThat(run.errors()).contains(news);
+    }
+  }
+}

@@ -1,0 +1,83 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** {@code train} across stops and losses. */
+class TrainingIT {
+  @TempDir Path folder;
+
+  @BeforeEach
+  void writeImages() throws IOException {
+    Images.write(folder);
+  }
+
+  /** Most of such a run is the start of its JVMs, which the optimizing compiler only slows. */
+  private Run train(String flags, String... more) throws IOException {
+    return Run.gradwire(
+        Map.of("JAVA_OPTS", "-XX:TieredStopAtLevel=1", "GRADWIRE_KERNELS", "scalar"),
+        "train --batch 8 --dense-steps 0 " + flags,
+        Stream.concat(Stream.of(more), Stream.of("--data", folder.toString()))
+            .toArray(String[]::new));
+  }
+
+  private JsonObject report(String flags, String... more) throws Exception {
+    try (Run run = train("--json " + flags, more)) {
+      assertThat(run.json()).hasSize(1);
+      return run.json().get(0);
+    }
+  }
+
+  private static List<JsonElement> hashes(JsonObject report) {
+    return report.getAsJsonArray("weights_sha256").asList();
+  }
+
+  @Test
+  void tenStepsAndTenMoreEqualTwentyAndOtherWorkersCanGoOnFromThere() throws Exception {
+    String checkpoint = folder.resolve("checkpoint").toString();
+    JsonObject straight = report("--workers 2 --steps 20");
+
+    JsonObject first = report("--workers 2 --steps 20 --stop-at 10 --checkpoint", checkpoint);
+    JsonObject rest = report("--workers 2 --steps 20 --checkpoint", checkpoint);
+    JsonObject alone = report("--steps 25 --checkpoint", checkpoint);
+
+    assertThat(first.toString()).contains("\"steps\":10,\"first_step\":0");
+    assertThat(rest.toString()).contains("\"steps\":20,\"first_step\":10");
+    assertThat(hashes(rest)).isEqualTo(hashes(straight)).isNotEqualTo(hashes(first));
+    assertThat(alone.toString()).contains("\"workers\":1", "\"steps\":25,\"first_step\":20");
+  }
+
+  /**
+   * The link makes the run outlast its first line of progress. Then two leave a group whose minimum
+   * is two, so it cannot finish before one of them is back.
+   */
+  @Test
+  void terminatedWorkersHandOverAreRestartedAndEndWithTheSameWeights() throws Exception {
+    try (Run run =
+        train("--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 100")) {
+      run.awaitError("training.* loss .*");
+      Run.signal(run.worker(0), "TERM");
+      run.awaitError(".*Rank 0 has left the group, and handed its residuals to a member");
+      Run.signal(run.worker(1), "TERM");
+
+      assertThat(String.join("\n", run.output()))
+          .containsOnlyOnce("the same on every worker")
+          .containsPattern("100 steps.* on [23] x batch 8");
+      assertThat(run.errors())
+          .contains("rank 0 exited with status 143; after restart 1 of 1")
+          .containsPattern("Rank [01] has the running group's model")
+          .doesNotContain("\tat ");
+      run.assertNoProcessIsLeft();
+    }
+  }
+}
