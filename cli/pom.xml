@@ -19,6 +19,10 @@
       <artifactId>gradwire-workloads</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-testkit</artifactId>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
       <version>4.7.7</version>

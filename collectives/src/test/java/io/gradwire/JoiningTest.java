@@ -128,6 +128,30 @@ class JoiningTest {
   }
 
   @Test
+  void aJoinerWaitsForARareCallAmongOthersOfItsName() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
+      LocalGroup.Work<Round> program =
+          world ->
+              untilJoined(
+                  () -> {
+                    Round rare = SurvivalTest.checkedSum(world, 9);
+                    IntStream.range(0, 200).forEach(i -> SurvivalTest.checkedSum(world, 5));
+                    return rare;
+                  });
+      List<Round> entries =
+          group.run(
+              world -> {
+                if (world.rank() == 0) {
+                  return program.run(world);
+                }
+                world.close();
+                return group.start(1, program).get();
+              });
+      assertThat(entries.get(1).number() % 201).isZero();
+    }
+  }
+
+  @Test
   void anEvictedMemberChangesNoMemberAndNoCheckpointAndRejoinsWithoutItsResidual(
       @TempDir Path folder) throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {

@@ -25,6 +25,7 @@ import picocli.CommandLine.ScopeType;
       CoordinatorCommand.class,
       StatusCommand.class,
       SoakCommand.class,
+      SimulateCommand.class,
       ClasspathCommand.class
     })
 public final class Main {

@@ -189,9 +189,7 @@ final class TrainCommand implements Callable<Integer> {
       throw new IllegalArgumentException(
           "--checkpoint is "
               + folder
-              + ", where no file can be made ("
-              + e
-              + "); give a folder that you may write to",
+              + ", where no file can be made; give a folder that you may write to",
           e);
     }
   }

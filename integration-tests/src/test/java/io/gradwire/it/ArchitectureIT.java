@@ -29,6 +29,7 @@ class ArchitectureIT {
           List.of("io.gradwire", "io.gradwire.internal.."),
           List.of("io.gradwire.training.."),
           List.of("io.gradwire.dl4j.."),
+          List.of("io.gradwire.testkit.."),
           List.of("io.gradwire.workloads.."),
           List.of("io.gradwire.cli.."));
 
@@ -90,7 +91,14 @@ class ArchitectureIT {
   void theProtocolHasNoClockOrThread() {
     noClasses()
         .that()
-        .resideInAnyPackage("..internal.exchange", "..internal.mesh", "..internal.protocol").or().haveNameMatching(".*\\.(Coordinator|CoordinatorClient|CoordinatorPort|Eviction|Seat)(\\$.*)?")
+        .resideInAnyPackage(
+            "..internal.exchange",
+            "..internal.mesh",
+            "..internal.protocol",
+            "io.gradwire.testkit..")
+        .or()
+        .haveNameMatching(
+            ".*\\.(Coordinator|CoordinatorClient|CoordinatorPort|Eviction|Seat)(\\$.*)?")
         .should()
         .callMethod(System.class, "nanoTime")
         .orShould()
@@ -129,9 +137,9 @@ class ArchitectureIT {
                 .map(JavaClass::getSimpleName))
         .containsExactlyInAnyOrder(
             ("Tensor DataType Layout Compression Compressor Frame NonFiniteException"
-                 + " CorruptFrameException CheckpointException Communicator View Round ReduceOp GradientReducer"
-                 + " GradwireException GroupLostException MismatchException Replica ReplicaOptions"
-                 + " GradwireDl4j Main")
+                 + " CorruptFrameException CheckpointException Communicator View Round ReduceOp"
+                 + " GradientReducer GradwireException GroupLostException MismatchException Replica"
+                 + " ReplicaOptions GradwireDl4j Main")
                 .split(" "));
   }
 }

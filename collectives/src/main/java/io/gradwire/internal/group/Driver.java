@@ -26,6 +26,9 @@ final class Driver {
   private volatile @Nullable String cancellation;
   private volatile @Nullable Throwable failure;
 
+  /** Whether a caller has been told of the failure, which the keeper may have found. */
+  private volatile boolean told;
+
   /** The newest view while this worker is on its way in, and otherwise null. */
   private volatile @Nullable Roster approaching;
 
@@ -84,11 +87,17 @@ final class Driver {
     return failure;
   }
 
+  /** Whether the group has failed, and no caller knows. */
+  boolean hasNews() {
+    return failure != null && !told;
+  }
+
   /** Throws if the group has failed. */
   void requireIntact() {
     Throwable earlier = failure;
     if (earlier != null) {
-      String message = "the group failed earlier: " + Addresses.reason(earlier);
+      String message = (told ? "the group failed earlier: " : "") + Addresses.reason(earlier);
+      told = true;
       throw earlier instanceof MismatchException
           ? new MismatchException(message)
           : new GroupLostException(message);
@@ -158,6 +167,7 @@ final class Driver {
       } finally {
         engine.unlock();
       }
+      told = true;
       throw e;
     }
   }

@@ -344,7 +344,7 @@ public final class Member implements Communicator {
           // wait.
           boolean interrupted = Thread.interrupted();
           try {
-            if (!left && !departed && driver.failure() == null) {
+            if (!left && !departed && (driver.failure() == null || driver.hasNews())) {
               finish();
             }
           } finally {

@@ -87,10 +87,14 @@ final class Arrival {
     return loaded.containsAll(models) && (letter == null || replays >= MAX_REPLAYS);
   }
 
-  void knock(Call call) {
+  /**
+   * {@code proven} says that this worker has kept step with the group before, so its call will come
+   * round.
+   */
+  void knock(Call call, boolean proven) {
     if (door == null) {
       door = call;
-      host.send(new Signal.Knock(call.signature(), call.title()));
+      host.send(new Signal.Knock(call.signature(), proven ? "" : call.title()));
     }
   }
 

@@ -37,6 +37,7 @@ public final class Participant {
   /** Whether it has been part of a group, and so must not start another. */
   private boolean joined;
 
+  private boolean wasIn;
   private boolean hasStaleState;
   private boolean leaving;
   private boolean closed;
@@ -97,6 +98,7 @@ public final class Participant {
     if (life.isIn()) {
       LOG.warn("{} was evicted, since {}; it drops its state and joins again", life.self(), reason);
       hasStaleState = true;
+      wasIn = true;
     }
     life.close();
     life =
@@ -191,7 +193,7 @@ public final class Participant {
           && door != null
           && life.peers().stream().allMatch(peer -> peer.tether.isUp())) {
         // Entering without a link to some member would only get one of the two evicted.
-        arrival.knock(door);
+        arrival.knock(door, wasIn);
       }
     }
     life.requireHope(task::heading);

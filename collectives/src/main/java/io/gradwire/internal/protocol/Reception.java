@@ -36,7 +36,8 @@ final class Reception implements Sequence.Gate {
   private static final int MAX_CALLS_TO_REACH_A_DOOR = 64;
 
   /**
-   * A call that has come by this often, with the guest's title, is the one that the guest means.
+   * If the group has never made a guest's call, one of its title that has come by this often is the
+   * one that it means.
    */
   private static final int SIGHTINGS = 3;
 
@@ -68,6 +69,9 @@ final class Reception implements Sequence.Gate {
   private final Sequence sequence;
   private final BooleanSupplier canAdmit;
   private final Map<Peer, Guest> guests = new LinkedHashMap<>();
+
+  /** The signatures of the first calls that this member has made. */
+  private final Set<Long> doors = new HashSet<>();
 
   Reception(
       Charter charter,
@@ -147,6 +151,9 @@ final class Reception implements Sequence.Gate {
   /** Passes a result on to the guests that follow its model. */
   void finished(Operation operation, Result result) {
     String model = operation.subject();
+    if (charter.isElastic() && doors.size() < MAX_REMEMBERED) {
+      doors.add(operation.door().signature());
+    }
     Letter step = null;
     for (Guest guest : present()) {
       guest.callsPassed += result.ranks().size() < charter.terms().minMembers() ? 1 : 0;
@@ -217,6 +224,7 @@ final class Reception implements Sequence.Gate {
       }
     } else if (firstLook
         && knock.title().equals(door.title())
+        && !doors.contains(knock.door())
         && guest.sightings.size() < MAX_REMEMBERED
         && (operation.subject() != null
             || guest.sightings.merge(door.signature(), 1, Integer::sum) >= SIGHTINGS)) {

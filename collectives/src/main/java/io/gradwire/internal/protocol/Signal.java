@@ -35,7 +35,10 @@ sealed interface Signal {
   /** A guest asks for a reducer's model, and for its results from then on. */
   record Follow(String subject) implements Signal {}
 
-  /** A guest has caught up, and waits for the group to make the call with this signature. */
+  /**
+   * A guest has caught up, and waits for the group to make the call with this signature. The title,
+   * if it gives one, lets the host tell it of a mismatch.
+   */
   record Knock(long door, String title) implements Signal {}
 
   /** An heir has a leaver's letter, and says whether it has a use for it. */

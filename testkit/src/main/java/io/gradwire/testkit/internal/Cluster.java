@@ -273,9 +273,11 @@ final class Cluster implements Trainee.Supervisor, Journal {
       timeline.note("rank " + host.machine + " fails: " + error);
     }
     // Whoever is outside when the others finish has nothing left to join. Nor has one that finds a
-// coordinator without its view file, since that is not let form a second group here.
+    // coordinator without its view file, since that is not let form a second group here.
     boolean late =
-        error != null && (complete || suffered.contains(Fault.COORDINATOR_AMNESIA)) && error.matches(".*(cannot join|job that has ended).*");
+        error != null
+            && (complete || suffered.contains(Fault.COORDINATOR_AMNESIA))
+            && error.matches(".*(cannot join|job that has ended).*");
     Violation.unless(
         error == null || late || excuse != null,
         () -> "a worker failed for no good reason: " + error);

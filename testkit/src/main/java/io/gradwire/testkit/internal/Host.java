@@ -37,7 +37,7 @@ final class Host implements Network {
   private long frozenAtNs;
   private long stoodNs;
   private int messagesToLive = Integer.MAX_VALUE;
-private boolean countsOnlyData;
+  private boolean countsOnlyData;
 
   Host(Fabric fabric, int machine, long tickNs) {
     this.fabric = fabric;
@@ -115,15 +115,18 @@ private boolean countsOnlyData;
     }
   }
 
-  /** Counting only a round's data makes it likely that some peers can finish that round and others cannot. */
-void crashAfter(int messages, boolean onlyData) {
-  messagesToLive = messages;
-  countsOnlyData = onlyData;
-}
+  /**
+   * Counting only a round's data makes it likely that some peers can finish that round and others
+   * cannot.
+   */
+  void crashAfter(int messages, boolean onlyData) {
+    messagesToLive = messages;
+    countsOnlyData = onlyData;
+  }
 
   /** Counts a message that is about to go, and dies if it is time to. */
   void sending(boolean isData) {
-if (alive && (fabric.isFatal() || ((isData || !countsOnlyData) && messagesToLive-- == 0))) {
+    if (alive && (fabric.isFatal() || ((isData || !countsOnlyData) && messagesToLive-- == 0))) {
       kill(false);
     }
   }

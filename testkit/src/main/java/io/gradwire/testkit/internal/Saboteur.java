@@ -72,19 +72,22 @@ final class Saboteur {
       linksMendedNs = timeline.nowNs() + Scenario.PEER_TIMEOUT_NS;
     }
     Trainee victim = running.get(random.nextInt(running.size()));
-if (running.stream().noneMatch(other -> other != victim && other.isVeteran()) && random.nextInt(4) > 0) {
-  // Losing the last member ends a job, after which there is nothing to check.
-  left.add(fault);
-  return;
-}
+    if (running.stream().noneMatch(other -> other != victim && other.isVeteran())
+        && random.nextInt(4) > 0) {
+      // Losing the last member ends a job, after which there is nothing to check.
+      left.add(fault);
+      return;
+    }
     Host host = victim.host;
     timeline.note(fault + " at rank " + host.machine);
     cluster.suffered(fault, host.machine);
     switch (fault) {
       case CRASH -> {
-  boolean midSend = random.nextInt(3) > 0;
-  host.crashAfter(midSend ? 1 + random.nextInt(Math.max(1, running.size() - 2)) : random.nextInt(12), midSend);
-}
+        boolean midSend = random.nextInt(3) > 0;
+        host.crashAfter(
+            midSend ? 1 + random.nextInt(Math.max(1, running.size() - 2)) : random.nextInt(12),
+            midSend);
+      }
       case VANISH -> host.kill(true);
       case FREEZE -> {
         host.freeze();

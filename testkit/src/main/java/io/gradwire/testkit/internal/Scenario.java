@@ -58,7 +58,8 @@ record Scenario(
   }
 
   static Scenario draw(SplittableRandom random) {
-    int size = random.nextInt(8) == 0 ? 2 : 3 + random.nextInt(3); int minMembers = random.nextInt(10) == 0 ? size : 1 + random.nextInt(size - 1);
+    int size = random.nextInt(8) == 0 ? 2 : 3 + random.nextInt(3);
+    int minMembers = random.nextInt(10) == 0 ? size : 1 + random.nextInt(size - 1);
     List<Fault> kinds =
         switch (random.nextInt(8)) {
           case 0 -> List.of(Fault.CUT, Fault.BLACK_HOLE);

@@ -26,7 +26,7 @@ final class Socket implements Connection {
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
   private static final long RETRANSMIT_NS = 100 * Timeline.MS;
   private static final int DATA = 2;
-private static final String BROKE = "lost its connection";
+  private static final String BROKE = "lost its connection";
 
   /** Something on its way to the other end. */
   private record Segment(Runnable arrive, Runnable lose) {}
@@ -217,7 +217,7 @@ private static final String BROKE = "lost its connection";
   @Override
   public void send(ByteBuf message) {
     int kind = message.getUnsignedByte(message.readerIndex());
-host.sending(kind == DATA);
+    host.sending(kind == DATA);
     if (over || leaving) {
       message.release();
       return;

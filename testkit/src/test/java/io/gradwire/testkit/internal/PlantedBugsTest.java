@@ -117,7 +117,6 @@ class PlantedBugsTest {
 
       assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(MAX_SCHEDULES);
       assertThat(Simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
-      
     }
   }
 
