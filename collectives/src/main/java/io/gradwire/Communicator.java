@@ -85,7 +85,7 @@ public interface Communicator extends AutoCloseable {
    * shutdown hook, may call it: it lets a running call finish first, within the deadline. Later
    * calls throw {@link IllegalStateException}, and {@link #close} is still needed.
    *
-   * @return whether it left in good order, with any residuals handed over
+   * @return whether the group can go on with nothing lost; false where any loss is an error
    */
   boolean leave(Duration deadline);
 

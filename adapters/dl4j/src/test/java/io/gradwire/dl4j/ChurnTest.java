@@ -6,6 +6,7 @@ import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 
 import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
+import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
@@ -23,6 +24,7 @@ import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.conf.constraint.MinMaxNormConstraint;
+import org.deeplearning4j.nn.conf.layers.DenseLayer;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.optimize.api.BaseTrainingListener;
 import org.junit.jupiter.api.Test;
@@ -32,6 +34,7 @@ import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
+import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
@@ -123,6 +126,46 @@ class ChurnTest {
               });
       assertThat(ends).containsOnly(ends.get(0));
     }
+  }
+
+  /** The model takes the link two seconds, and a step's frames a few milliseconds. */
+  @Test
+  void theOthersKeepTrainingWhileAJoinerFetchesTheModel() throws Exception {
+    AtomicLong steps = new AtomicLong();
+    AtomicLong stepsMeanwhile = new AtomicLong();
+    try (ElasticGroup group = new ElasticGroup(2, 1, Map.of("GRADWIRE_LINK", "2mbit,4ms"))) {
+      LocalGroup.Work<float[]> program =
+          world -> {
+            MultiLayerNetwork net =
+                Models.stack(
+                    Models.config(new Sgd(0.001))
+                        .list(
+                            new DenseLayer.Builder().nIn(Models.FEATURES).nOut(8000).build(),
+                            new DenseLayer.Builder().nIn(8000).nOut(8).build(),
+                            Models.output()));
+            long before = steps.get();
+            try (Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.0005")) {
+              stepsMeanwhile.set(steps.get() - before);
+              do {
+                net.fit(Models.batch(replica.step(), 4));
+                steps.incrementAndGet();
+              } while (replica.lastRound().orElseThrow().joined().isEmpty());
+            }
+            return Models.weights(net);
+          };
+      List<float[]> weights =
+          group.run(
+              world -> {
+                world.barrier();
+                if (world.rank() == 0) {
+                  return program.run(world);
+                }
+                world.close();
+                return group.start(1, program).get();
+              });
+      assertThat(Arrays.mismatch(weights.get(0), weights.get(1))).isEqualTo(-1);
+    }
+    assertThat(stepsMeanwhile).hasValueGreaterThan(5);
   }
 
   @Test

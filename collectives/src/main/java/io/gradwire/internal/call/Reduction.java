@@ -169,8 +169,7 @@ public final class Reduction {
     public Operation prepare(boolean stale) {
       state.takeBequests();
       frame = null;
-      offer = stale ? Offer.STALE : contribute();
-      watch.encoded();
+      offer = stale ? Offer.STALE : watch.encoding(this::contribute);
       Call agreed =
           codec == null
               ? door

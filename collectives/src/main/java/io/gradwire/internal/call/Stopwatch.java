@@ -10,6 +10,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
+import java.util.function.Supplier;
 
 /** Splits a round's time into encoding, decoding and the rest, which is the wire's. */
 final class Stopwatch {
@@ -17,9 +18,11 @@ final class Stopwatch {
   private long encodeNs;
   private long decodeNs;
 
-  /** All the time so far was encoding. */
-  void encoded() {
-    encodeNs = System.nanoTime() - startNs;
+  <T> T encoding(Supplier<T> work) {
+    long before = System.nanoTime();
+    T made = work.get();
+    encodeNs += System.nanoTime() - before;
+    return made;
   }
 
   void decoding(Runnable work) {

@@ -5,6 +5,7 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
+import java.util.Queue;
 
 /**
  * A message of a round, little-endian. The link fills in the count.
@@ -25,6 +26,9 @@ public record Message(int view, long round, Body body) {
 
   private static final int OPEN = 1;
   private static final int EXPLAIN = 3;
+
+  /** An honest peer has an opening and an explanation waiting, for each of two rounds or views. */
+  private static final int MAX_WAITING = 16;
 
   /** What follows the header. */
   public sealed interface Body permits Open, Chunk, Explain {}
@@ -78,6 +82,16 @@ public record Message(int view, long round, Body body) {
         parcel.close();
       }
     }
+  }
+
+  /** Joins a queue. Chunks hold on to their sender's window, and the rest need this limit. */
+  public void waitIn(Queue<Message> queue) {
+    if (!(body instanceof Chunk)
+        && queue.size() >= MAX_WAITING
+        && queue.stream().filter(other -> !(other.body instanceof Chunk)).count() >= MAX_WAITING) {
+      throw new MalformedException("opened rounds that nobody has come to");
+    }
+    queue.add(this);
   }
 
   public void discard() {

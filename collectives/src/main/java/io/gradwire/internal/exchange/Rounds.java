@@ -66,7 +66,7 @@ public final class Rounds {
 
   /** Takes over a message from a peer. */
   public void deliver(int peer, Message message) {
-    mail.get(peer).add(message);
+    message.waitIn(mail.get(peer));
   }
 
   /**

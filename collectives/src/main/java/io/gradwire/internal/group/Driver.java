@@ -23,6 +23,7 @@ final class Driver {
   private final Participant participant;
   private final Inbox inbox;
   private final ReentrantLock engine = new ReentrantLock();
+  private final Thread keeper = new Thread(this::keep, "gradwire-keeper");
   private volatile @Nullable String cancellation;
   private volatile @Nullable Throwable failure;
 
@@ -35,12 +36,20 @@ final class Driver {
   Driver(Participant participant, Inbox inbox) {
     this.participant = participant;
     this.inbox = inbox;
+    keeper.setDaemon(true);
   }
 
   void startKeeper() {
-    Thread keeper = new Thread(this::keep, "gradwire-keeper");
-    keeper.setDaemon(true);
     keeper.start();
+  }
+
+  /** Waits for the keeper, which ends as soon as the inbox has closed. */
+  void awaitKeeper() {
+    try {
+      keeper.join(Station.LAST_WORDS.toMillis());
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
   }
 
   private void keep() {

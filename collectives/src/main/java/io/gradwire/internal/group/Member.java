@@ -297,7 +297,8 @@ public final class Member implements Communicator {
           } else if (outcome == Departure.Outcome.NO_HEIR) {
             LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
           }
-          return outcome == Departure.Outcome.LEFT || outcome == Departure.Outcome.HANDED_OVER;
+          return (outcome == Departure.Outcome.LEFT && settings.isElastic())
+              || outcome == Departure.Outcome.HANDED_OVER;
         };
     try {
       Optional<Boolean> left = turns.next(limit, departure);
@@ -354,6 +355,7 @@ public final class Member implements Communicator {
                     ? settings.transport().peerTimeout()
                     : Station.LAST_WORDS,
                 settings.isElastic());
+            driver.awaitKeeper();
             reductions.closeAll();
             kernels.close();
             if (interrupted) {

@@ -38,13 +38,11 @@ public final class Coordinator {
   public interface Client {
     void tell(Control message);
 
-    /** Ends the connection after what was told. */
-    void hangUp();
+    /** Gives a last answer, and says goodbye. */
+    void dismiss(Verdict verdict, String reason);
 
-    default void dismiss(Verdict verdict, String reason) {
-      tell(new Control.Answer(verdict, reason));
-      hangUp();
-    }
+    /** Ends the connection without a goodbye, so that a worker which still uses it dials again. */
+    void drop();
   }
 
   private final Journal journal;
@@ -202,7 +200,8 @@ public final class Coordinator {
   private void connect(Seat seat, Client client, Control.Join join) {
     if (seat.client != null) {
       connected.remove(seat.client);
-      seat.client.hangUp();
+      // Dials can overtake each other, so this may be the newer one.
+      seat.client.drop();
     }
     seat.client = client;
     seat.heardNs = nowNs;

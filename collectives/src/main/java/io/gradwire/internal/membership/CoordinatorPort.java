@@ -53,7 +53,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
       guard.accept(() -> coordinator.applied(caller, located));
     } else if (first instanceof Control.Query) {
       guard.accept(() -> caller.tell(coordinator.status(job)));
-      caller.hangUp();
+      connection.close();
     } else {
       throw new MalformedException("did not ask to join");
     }
@@ -85,8 +85,14 @@ public final class CoordinatorPort implements Transport.Acceptor {
     }
 
     @Override
-    public void hangUp() {
+    public void dismiss(Control.Verdict verdict, String reason) {
+      tell(new Control.Answer(verdict, reason));
       connection.close();
+    }
+
+    @Override
+    public void drop() {
+      connection.abort();
     }
 
     @Override

@@ -310,10 +310,12 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       throw new MismatchException(heading.get() + accuser.loss());
     }
     Circle circle = sequence.circle();
-    String cause =
-        circle == null
-            ? null
-            : lookout.despair(circle, membership, inRound, peers.size() > circle.peers.size());
+    boolean visited =
+        circle != null
+            && peers.size() > circle.peers.size()
+            && membership.isReachable()
+            && peers.values().stream().anyMatch(peer -> peer.index < 0 && peer.tether.isUp());
+    String cause = circle == null ? null : lookout.despair(circle, membership, inRound, visited);
     if (cause != null) {
       throw new GroupLostException(heading.get() + cause);
     }

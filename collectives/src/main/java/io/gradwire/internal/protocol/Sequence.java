@@ -122,7 +122,7 @@ final class Sequence {
     if (circle == null
         || message.view() > circle.view()
         || (message.view() == circle.view() && rounds == null)) {
-      from.early.add(message);
+      message.waitIn(from.early);
     } else if (rounds != null && message.view() == circle.view() && from.index >= 0) {
       rounds.deliver(from.index, message);
     } else {
@@ -237,8 +237,8 @@ final class Sequence {
     }
     if (best == null) {
       throw new GroupLostException(
-          "every member that had finished a round is gone, and only joiners are left; start all"
-              + " ranks again from a checkpoint");
+          "cannot join: every member that had finished a round is gone; if the job had not ended,"
+              + " start all ranks again from a checkpoint");
     }
     if (standing != Standing.VETERAN) {
       boolean level = finished == best.finished() && lastView == best.lastView();

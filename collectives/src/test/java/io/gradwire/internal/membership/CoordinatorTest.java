@@ -29,6 +29,7 @@ class CoordinatorTest {
     final Applicant self;
     final List<Verdict> verdicts = new ArrayList<>();
     Roster roster;
+    boolean dropped;
 
     Worker(int rank, long incarnation) {
       self = new Applicant(rank, incarnation, new Endpoint("host", 1 + rank));
@@ -56,13 +57,18 @@ class CoordinatorTest {
     public void tell(Control message) {
       if (message instanceof Control.View view) {
         roster = view.roster();
-      } else if (message instanceof Control.Answer answer) {
-        verdicts.add(answer.verdict());
       }
     }
 
     @Override
-    public void hangUp() {}
+    public void dismiss(Verdict verdict, String reason) {
+      verdicts.add(verdict);
+    }
+
+    @Override
+    public void drop() {
+      dropped = true;
+    }
   }
 
   private Journal file() {
@@ -127,6 +133,15 @@ class CoordinatorTest {
 
     assertThat(all).allSatisfy(worker -> assertThat(worker.dial(true).verdicts).isEmpty());
     assertThat(coordinator.status("job").view()).isEqualTo(1);
+  }
+
+  @Test
+  void aDialThatComesLateBreaksTheNewerConnectionWithoutAGoodbye() {
+    Worker current = form(2).get(1);
+    new Worker(1, current.self.incarnation()).dial(true);
+
+    assertThat(current.dropped).isTrue();
+    assertThat(current.verdicts).isEmpty();
   }
 
   @Test
