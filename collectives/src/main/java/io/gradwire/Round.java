@@ -24,7 +24,8 @@ public interface Round {
 
   /**
    * The ranks, ascending, that entered the running group in this round: new, restarted, or back
-   * from an eviction. They have missed earlier results. The same on every rank.
+   * from an eviction. A reducer's round also lists those that entered at other calls since its
+   * previous one. They have missed earlier results. The same on every rank.
    */
   List<Integer> joined();
 

@@ -194,6 +194,74 @@ class JoiningTest {
     }
   }
 
+  /**
+   * Runs steps of a reduction and two means that look alike, and has rank 2 evicted before the
+   * second mean.
+   */
+  @Test
+  void anEvictedMemberEntersAtItsOwnOneOfTwoLikeCallsAndEveryReducerHearsOfIt() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      CountDownLatch evicted = new CountDownLatch(3);
+      List<Round> rounds =
+          group.run(
+              world -> {
+                GradientReducer reducer =
+                    world.reducer("model", Layout.flat(1), Compression.parse("none"));
+                for (int step = 0; ; step++) {
+                  Round round = reducer.reduce(Tensor.wrap(new float[1]));
+                  if (!round.joined().isEmpty()) {
+                    return round;
+                  }
+                  for (float metric : new float[] {1, 100}) {
+                    if (world.rank() == 2 && step == 1 && metric == 100) {
+                      group.setUnplugged(world, true);
+                      assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
+                      group.setUnplugged(world, false);
+                    }
+                    float[] mean = {metric};
+                    if (world.allReduce(Tensor.wrap(mean), ReduceOp.MEAN).contributors().size()
+                        == 2) {
+                      evicted.countDown();
+                    }
+                    assertThat(mean).containsExactly(metric);
+                  }
+                }
+              });
+      assertThat(rounds)
+          .allSatisfy(
+              round -> {
+                assertThat(round.joined()).containsExactly(2);
+                assertThat(round.leftOut()).isEqualTo(Map.of(2, Round.Reason.STALE));
+              });
+    }
+  }
+
+  @Test
+  void aJoinerThatGoesAstrayAfterEnteringFailsAlone() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              untilJoined(() -> SurvivalTest.checkedSum(world, 5));
+              return assertThat(SurvivalTest.checkedSum(world, 3_000_000).contributors())
+                  .containsExactly(0);
+            }
+            world.close();
+            return assertThatThrownBy(
+                    group.start(
+                            1,
+                            late -> {
+                              SurvivalTest.checkedSum(late, 5);
+                              return SurvivalTest.checkedSum(late, 4_000_000);
+                            })
+                        ::get)
+                .cause()
+                .isInstanceOf(MismatchException.class)
+                .hasMessageContainingAll("4000000 FLOAT32", "3000000 FLOAT32");
+          });
+    }
+  }
+
   @Test
   void anEvictedMemberThatClosesIsToldThatItsLastResultMayNotCount() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {

@@ -8,9 +8,12 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -68,6 +71,39 @@ class ReducerCheckpointTest {
               .isInstanceOf(MismatchException.class)
               .hasMessageContaining("warm-up");
         });
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aLeaversResidualIsInItsOwnFileOrItsHeirsAndNeverInBoth(boolean roundBetween)
+      throws Exception {
+    Compression half = Compression.parse("topk:density=0.5,bits=32");
+    CountDownLatch left = new CountDownLatch(1);
+    try (ElasticGroup group = new ElasticGroup(2, 1)) {
+      group.run(
+          world -> {
+            GradientReducer reducer = world.reducer("model", Layout.flat(2), half);
+            reducer.reduce(Tensor.wrap(new float[] {9, 7 * world.rank()}));
+            if (world.rank() == 1) {
+              assertThat(world.leave(Duration.ofMinutes(1))).isTrue();
+              left.countDown();
+              return null;
+            }
+            assertThat(left.await(1, TimeUnit.MINUTES)).isTrue();
+            if (roundBetween) {
+              world.barrier();
+            }
+            reducer.save(folder.resolve("heir"));
+            return null;
+          });
+    }
+    try (Communicator world = Communicator.builder().size(1).build()) {
+      GradientReducer reducer = world.reducer("model", Layout.flat(2), half);
+      reducer.restore(folder.resolve("heir"));
+      float[] drained = new float[2];
+      reducer.reduce(Tensor.wrap(drained));
+      assertThat(drained).containsExactly(0, roundBetween ? 7 : 0);
+    }
   }
 
   @Test

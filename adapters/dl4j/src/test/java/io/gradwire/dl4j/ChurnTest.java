@@ -196,6 +196,31 @@ class ChurnTest {
   }
 
   @Test
+  void aWorkerEvictedBeforeItHasAttachedJoinsInstead() throws Exception {
+    AtomicLong lastEpoch = new AtomicLong(Long.MAX_VALUE);
+    CountDownLatch ahead = new CountDownLatch(1);
+    try (ElasticGroup group = new ElasticGroup(SIZE, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      List<List<Object>> ends =
+          group.run(
+              world -> {
+                world.barrier();
+                if (world.rank() == 0) {
+                  group.setUnplugged(world, true);
+                  assertThat(ahead.await(1, TimeUnit.MINUTES)).isTrue();
+                  group.setUnplugged(world, false);
+                }
+                return train(
+                    world,
+                    network(1 + world.rank(), "topk"),
+                    ReplicaOptions.of("topk"),
+                    lastEpoch,
+                    replica -> ahead.countDown());
+              });
+      assertThat(ends).containsOnly(ends.get(0));
+    }
+  }
+
+  @Test
   void closingWhileTheOthersTrainIsALossLikeAnyOther() throws Exception {
     try (ElasticGroup group = new ElasticGroup(SIZE, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "1h"))) {
       List<float[]> weights =

@@ -135,6 +135,7 @@ class ResumeTest {
 
   @Test
   void aCheckpointThatOneRankNeverWroteGivesWayToTheOneBefore() throws Exception {
+    Files.createFile(folder.resolve(".step-000000003.rank-1.of-2.checkpoint.0123456789abcdef.tmp"));
     train(2, DGC, NESTEROV, 0, 15, 5, 10, 15);
     assertThat(files())
         .containsExactly(

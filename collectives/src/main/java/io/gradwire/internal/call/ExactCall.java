@@ -100,6 +100,6 @@ public final class ExactCall implements Collective<Round> {
     if (clearsWhenEmpty || result.hasContributors()) {
       watch.decoding(() -> result.copyTo(tensor, kernels));
     }
-    return watch.finish(result, bytesSent, frameBytes);
+    return watch.finish(result, result.joined(), bytesSent, frameBytes);
   }
 }

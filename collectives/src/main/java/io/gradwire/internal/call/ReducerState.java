@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.internal.exchange.Offer;
+import java.util.Iterator;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import org.jspecify.annotations.Nullable;
@@ -28,11 +29,16 @@ public final class ReducerState {
   /** Covers these two entries, and the container's header and hash. */
   private static final int OVERHEAD_BYTES = 4096;
 
+  /** A leaver's residuals, and how many rounds the group had finished when it left. */
+  private record Bequest(long rounds, Frame residuals) {}
+
   private final CodecIdentity identity;
   private final @Nullable FrameCodec codec;
 
   /** One for each member that has left since the last step. */
-  private final Queue<Frame> bequests = new ConcurrentLinkedQueue<>();
+  private final Queue<Bequest> bequests = new ConcurrentLinkedQueue<>();
+
+  private long rounds;
 
   private Share share = Share.NONE;
   private long steps;
@@ -72,7 +78,9 @@ public final class ReducerState {
 
   /** Adds the state as live views, so write the contents before the next step. */
   public Contents save(Contents out) {
-    takeBequests();
+    // One that was still in our last round is part of this checkpoint, and may have saved them
+    // itself.
+    takeBequests(rounds);
     if (codec == null) {
       identity.save(out);
     } else {
@@ -133,13 +141,27 @@ public final class ReducerState {
     }
   }
 
-  void inherit(Frame residuals) {
-    bequests.add(residuals);
+  /** The group has finished this many rounds, of any call. */
+  void setRounds(long count) {
+    rounds = count;
+  }
+
+  void inherit(long leaversRounds, Frame residuals) {
+    bequests.add(new Bequest(leaversRounds, residuals));
   }
 
   void takeBequests() {
-    for (Frame bequest = bequests.poll(); bequest != null; bequest = bequests.poll()) {
-      try (Checkpoint in = Checkpoint.of(bequest, KIND, "a leaver's residual")) {
+    takeBequests(Long.MAX_VALUE);
+  }
+
+  private void takeBequests(long fromBeforeRounds) {
+    for (Iterator<Bequest> all = bequests.iterator(); all.hasNext(); ) {
+      Bequest bequest = all.next();
+      if (bequest.rounds >= fromBeforeRounds) {
+        continue;
+      }
+      all.remove();
+      try (Checkpoint in = Checkpoint.of(bequest.residuals, KIND, "a leaver's residual")) {
         add(in, 1);
       } catch (CheckpointException e) {
         LOG.warn("Going on without {}", e.getMessage());

@@ -31,6 +31,7 @@ import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
 import java.util.SortedMap;
+import java.util.SortedSet;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
@@ -55,7 +56,22 @@ public final class Reduction {
   private @Nullable SharedModel model;
   private volatile long maxBytes;
 
-  Reduction(String name, Layout layout, Compression compression, KernelChoice choice) {
+  /** The ranks that have entered the group since this reducer's last round. */
+  private final SortedSet<Integer> newcomers;
+
+  /**
+   * Whether the next gradient may be from before this worker caught up, at whichever call it
+   * enters.
+   */
+  private boolean behind;
+
+  Reduction(
+      String name,
+      Layout layout,
+      Compression compression,
+      KernelChoice choice,
+      SortedSet<Integer> newcomers) {
+    this.newcomers = newcomers;
     this.name = name;
     this.layout = layout;
     CodecSpec spec = CodecSpec.parse(compression.toString());
@@ -169,7 +185,7 @@ public final class Reduction {
     public Operation prepare(boolean stale) {
       state.takeBequests();
       frame = null;
-      offer = stale ? Offer.STALE : watch.encoding(this::contribute);
+      offer = stale || behind ? Offer.STALE : watch.encoding(this::contribute);
       Call agreed =
           codec == null
               ? door
@@ -230,8 +246,12 @@ public final class Reduction {
       if (result.offers().stream().anyMatch(each -> each.status() != Offer.Status.NO_WEIGHT)) {
         state.stepped(offer, weight);
       }
+      List<Integer> joined = newcomers.stream().filter(result.ranks()::contains).toList();
+      newcomers.clear();
+      behind = false;
       return watch.finish(
           result,
+          joined,
           bytesSent,
           codec == null && offer.contributes() ? denseBytes : offer.frameBytes());
     }
@@ -265,7 +285,7 @@ public final class Reduction {
     SharedModel shared = requireNonNull(model);
     shared.moveTo(position);
     decode(result, shared.gradient());
-    shared.apply(new Stopwatch().finish(result, 0, 0));
+    shared.apply(new Stopwatch().finish(result, result.joined(), 0, 0));
   }
 
   /** What all members hold alike, for a joiner. */
@@ -281,6 +301,11 @@ public final class Reduction {
         });
   }
 
+  void forget() {
+    state.restart(0);
+    behind = true;
+  }
+
   static boolean hasModel(byte[] ticket) {
     return Fields.of(ticket).flag();
   }
@@ -291,6 +316,7 @@ public final class Reduction {
     state.setSteps(in.i64());
     streaks.read(in);
     if (model != null) {
+      behind = true;
       long checksum = in.i64();
       model.moveTo(in.bytes());
       if (model.checksum() != checksum) {

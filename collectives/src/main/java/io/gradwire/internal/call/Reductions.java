@@ -14,10 +14,14 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.protocol.Estate;
+import io.gradwire.internal.wire.Fields;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.SortedSet;
 import java.util.TreeMap;
+import java.util.TreeSet;
 import java.util.concurrent.ConcurrentSkipListMap;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -33,6 +37,11 @@ public final class Reductions implements Estate {
   /** A joiner's ticket for the reducers that it has yet to make. */
   private final Map<String, byte[]> awaited = new HashMap<>();
 
+  /**
+   * For each reducer, made or awaited, the ranks that have entered the group since its last round.
+   */
+  private final Map<String, SortedSet<Integer>> newcomers = new HashMap<>();
+
   public Reductions(KernelChoice kernels) {
     this.kernels = kernels;
   }
@@ -43,7 +52,7 @@ public final class Reductions implements Estate {
     for (int twin = 2; open.containsKey(unique); twin++) {
       unique = name + " #" + twin;
     }
-    Reduction reduction = new Reduction(unique, layout, compression, kernels);
+    Reduction reduction = new Reduction(unique, layout, compression, kernels, newcomersOf(unique));
     byte[] ticket = awaited.remove(unique);
     if (ticket != null) {
       reduction.arrive(ticket);
@@ -52,12 +61,17 @@ public final class Reductions implements Estate {
     return reduction;
   }
 
+  private SortedSet<Integer> newcomersOf(String name) {
+    return newcomers.computeIfAbsent(name, unused -> new TreeSet<>());
+  }
+
   public boolean isOpen(Reduction reduction) {
     return open.get(reduction.name()) == reduction;
   }
 
   public void close(Reduction reduction) {
     if (open.remove(reduction.name(), reduction)) {
+      newcomers.remove(reduction.name());
       reduction.close();
     }
   }
@@ -123,11 +137,26 @@ public final class Reductions implements Estate {
   public Map<String, byte[]> ticket() {
     Map<String, byte[]> ticket = new TreeMap<>(awaited);
     open.forEach((name, reduction) -> ticket.put(name, reduction.ticket()));
+    ticket.replaceAll(
+        (name, entry) ->
+            Fields.encode(
+                out -> {
+                  Fields.writeList(out, newcomersOf(name), out::writeIntLE);
+                  Fields.writeBytes(out, entry);
+                }));
     return ticket;
   }
 
   @Override
-  public void arrive(Map<String, byte[]> ticket) {
+  public void arrive(Map<String, byte[]> entries) {
+    Map<String, byte[]> ticket = new TreeMap<>();
+    newcomers.values().forEach(Set::clear);
+    entries.forEach(
+        (name, entry) -> {
+          Fields in = Fields.of(entry);
+          newcomersOf(name).addAll(in.list(in::i32));
+          ticket.put(name, in.bytes());
+        });
     List<String> theirs =
         ticket.entrySet().stream()
             .filter(entry -> Reduction.hasModel(entry.getValue()))
@@ -152,7 +181,18 @@ public final class Reductions implements Estate {
 
   @Override
   public void forget() {
-    open.values().forEach(reduction -> reduction.state().restart(0));
+    open.values().forEach(Reduction::forget);
+  }
+
+  @Override
+  public void finished(Result result) {
+    List<Integer> joined = result.joined();
+    if (!joined.isEmpty()) {
+      newcomers.values().forEach(ranks -> ranks.addAll(joined));
+    }
+    for (Reduction reduction : open.values()) {
+      reduction.state().setRounds(result.number() + 1);
+    }
   }
 
   @Override
@@ -161,6 +201,7 @@ public final class Reductions implements Estate {
     open.forEach(
         (name, reduction) -> {
           if (reduction.state().carriesOver()) {
+            reduction.state().takeBequests();
             residuals.put(name, reduction.state().save(new Contents(ReducerState.KIND)).toFrame());
           }
         });
@@ -168,14 +209,14 @@ public final class Reductions implements Estate {
   }
 
   @Override
-  public boolean inherit(String reducer, Frame residuals) {
+  public boolean inherit(String reducer, long leaversRounds, Frame residuals) {
     Reduction heir = open.get(reducer);
     if (heir == null) {
       LOG.warn(
           "Going on without a leaver's residual of \"{}\", since no such reducer is open here",
           reducer);
     } else {
-      heir.state().inherit(residuals);
+      heir.state().inherit(leaversRounds, residuals);
     }
     return heir != null;
   }

@@ -31,17 +31,14 @@ final class Stopwatch {
     decodeNs += System.nanoTime() - before;
   }
 
-  Round finish(Result outcome, long bytesSent, long frameBytes) {
-    List<Integer> joined = new ArrayList<>();
+  Round finish(Result outcome, List<Integer> joined, long bytesSent, long frameBytes) {
     List<Integer> contributors = new ArrayList<>();
     SortedMap<Integer, Round.Reason> leftOut = new TreeMap<>();
     double totalWeight = 0;
     for (int member = 0; member < outcome.offers().size(); member++) {
       Offer offer = outcome.offers().get(member);
       int rank = outcome.ranks().get(member);
-      if (offer.joins()) {
-        joined.add(rank);
-      }
+
       totalWeight += offer.weight();
       switch (offer.status()) {
         case CONTRIBUTES -> contributors.add(rank);

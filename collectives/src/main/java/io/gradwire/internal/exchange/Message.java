@@ -19,7 +19,7 @@ import java.util.Queue;
  * 3 EXPLAIN:  | count u32 | facts, each a text |
  * </pre>
  *
- * An opening's phase is 1 if its call yields.
+ * An opening's phase is its deference.
  */
 public record Message(int view, long round, Body body) {
   public static final int HEADER_BYTES = 16;
@@ -33,8 +33,11 @@ public record Message(int view, long round, Body body) {
   /** What follows the header. */
   public sealed interface Body permits Open, Chunk, Explain {}
 
-  /** A member's first message of each round, to every other. */
-  record Open(long signature, boolean yields, Offer offer) implements Body {}
+  /**
+   * A member's first message of each round, to every other. Of two whose calls differ, the one of
+   * greater deference leaves and the other goes on; equals both fail.
+   */
+  record Open(long signature, int deference, Offer offer) implements Body {}
 
   /** The facts behind a signature, sent only once signatures have differed. */
   record Explain(List<String> facts) implements Body {}
@@ -51,8 +54,7 @@ public record Message(int view, long round, Body body) {
   /** Encodes anything but a chunk, which is written in place. */
   void write(ByteBuf out) {
     if (body instanceof Open open) {
-      open.offer.write(
-          header(out, OPEN, open.yields ? 1 : 0, view, round).writeLongLE(open.signature));
+      open.offer.write(header(out, OPEN, open.deference, view, round).writeLongLE(open.signature));
     } else if (body instanceof Explain explain) {
       Fields.writeList(
           header(out, EXPLAIN, 0, view, round), explain.facts, fact -> Fields.writeText(out, fact));
@@ -71,7 +73,7 @@ public record Message(int view, long round, Body body) {
       long round = in.i64();
       body =
           switch (kind) {
-            case OPEN -> new Open(in.i64(), phase == 1, Offer.read(in));
+            case OPEN -> new Open(in.i64(), phase, Offer.read(in));
             case Chunk.KIND -> new Chunk(phase, in.i64(), parcel);
             case EXPLAIN -> new Explain(in.list(in::text));
             default -> throw new MalformedException("sent an unknown kind of message");

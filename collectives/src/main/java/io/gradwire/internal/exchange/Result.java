@@ -9,6 +9,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -32,6 +33,17 @@ public record Result(
     List<Frame> parts) {
   public boolean hasContributors() {
     return offers.stream().anyMatch(Offer::contributes);
+  }
+
+  /** The ranks whose first round this is. */
+  public List<Integer> joined() {
+    List<Integer> joined = new ArrayList<>(0);
+    for (int member = 0; member < ranks.size(); member++) {
+      if (offers.get(member).joins()) {
+        joined.add(ranks.get(member));
+      }
+    }
+    return joined;
   }
 
   /** Copies a dense result to its tensor, unless it was combined there. */

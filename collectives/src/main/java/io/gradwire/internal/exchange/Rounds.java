@@ -8,6 +8,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.internal.wire.MalformedException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
@@ -20,7 +21,19 @@ import org.jspecify.annotations.Nullable;
  * with no negotiation.
  */
 public final class Rounds {
-  private record Current(Call call, Agreement agreement, Exchange exchange, Sender sender) {}
+  /** The deference of a call that yields. */
+  private static final int UTMOST = 255;
+
+  /**
+   * {@code corrected} holds the peers that have been told how their calls differ, and are to leave.
+   */
+  private record Current(
+      Call call,
+      int deference,
+      Agreement agreement,
+      Exchange exchange,
+      Sender sender,
+      BitSet corrected) {}
 
   private final int view;
   private final int self;
@@ -53,13 +66,18 @@ public final class Rounds {
     return current == null ? bytesSent : current.sender.bytes();
   }
 
-  /** Starts the next round. */
-  public void begin(Call call, Offer offer, Exchange exchange) {
+  /** Starts the next round. A member that has just joined has a {@code deference} above 0. */
+  public void begin(Call call, int deference, Offer offer, Exchange exchange) {
     Current next =
         new Current(
-            call, new Agreement(call, names.size()), exchange, new Sender(outbox, view, round));
+            call,
+            call.yields() ? UTMOST : deference,
+            new Agreement(call, names.size()),
+            exchange,
+            new Sender(outbox, view, round),
+            new BitSet(0));
     current = next;
-    Message.Open open = new Message.Open(call.signature(), call.yields(), offer);
+    Message.Open open = new Message.Open(call.signature(), next.deference, offer);
     sendToPeers(next.sender, open);
     take(next, self, open);
   }
@@ -130,15 +148,20 @@ public final class Rounds {
    * it.
    */
   private boolean givesWay(Current now, int peer, Message message) {
-    if (!(message.body() instanceof Message.Open open) || open.yields() == now.call.yields()) {
+    if (!(message.body() instanceof Message.Open open)
+        || open.signature() == now.call.signature()) {
       return false;
     }
-    if (now.call.yields()) {
+    if (now.call.yields() && open.deference() < UTMOST) {
       now.sender.flush();
       throw new GaveWayException(
           heading() + names.get(peer) + " went on, so this worker left the group");
     }
-    return true;
+    if (open.deference() > now.deference && !now.corrected.get(peer)) {
+      now.corrected.set(peer);
+      now.sender.control(peer, new Message.Explain(now.call.explanation()));
+    }
+    return now.corrected.get(peer);
   }
 
   private void take(Current now, int member, Message.Body body) {

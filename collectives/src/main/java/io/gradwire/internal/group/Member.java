@@ -52,6 +52,9 @@ public final class Member implements Communicator {
   private record Place(int number, List<Integer> members, int index, boolean isJoining)
       implements View {}
 
+  /** Ends the work of {@link #asMember}. */
+  private static final class Evicted extends RuntimeException {}
+
   private final Settings settings;
   private final Station station;
   private final Driver driver;
@@ -61,6 +64,7 @@ public final class Member implements Communicator {
   private final Participant participant;
   private final int rank;
   private volatile View view;
+  private boolean rejoins = true;
   private boolean departed;
   private boolean freed;
 
@@ -169,7 +173,13 @@ public final class Member implements Communicator {
   <T> T run(Collective<T> collective) {
 
     Result result =
-        driver.await(participant -> participant.run(collective), settings.callTimeout(), IF_SLOW);
+        rejoins
+            ? driver.await(
+                participant -> participant.run(collective), settings.callTimeout(), IF_SLOW)
+            : driver
+                .await(
+                    participant -> participant.attempt(collective), settings.callTimeout(), IF_SLOW)
+                .orElseThrow(Evicted::new);
     if (result.view() != view.number()
         || view.isJoining()
         || !result.ranks().equals(view.members())) {
@@ -233,6 +243,21 @@ public final class Member implements Communicator {
 
   void betweenCalls(Runnable action) {
     turns.between(action);
+  }
+
+  /**
+   * Makes calls that the group makes only once, and at which nobody can therefore enter. Gives
+   * nothing if this worker is joining, or is evicted on the way.
+   */
+  public <T> Optional<T> asMember(Supplier<T> calls) {
+    rejoins = false;
+    try {
+      return view().isJoining() ? Optional.empty() : Optional.of(calls.get());
+    } catch (Evicted e) {
+      return Optional.empty();
+    } finally {
+      rejoins = true;
+    }
   }
 
   /** Brings a joiner's shared models up to date with the group's. */

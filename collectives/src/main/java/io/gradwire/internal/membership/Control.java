@@ -16,7 +16,7 @@ public sealed interface Control {
    * @param view the newest view that it knows itself to be in, or 0
    * @param founder whether it may start a group, as well as join a running one
    * @param peerTimeoutNs the worker's, by which the coordinator judges its silence
-   * @param lastCallNs how long it would wait for more than the minimum of workers
+   * @param joinTimeoutNs the worker's, within which the coordinator must stop waiting for others
    */
   record Join(
       Terms terms,
@@ -25,7 +25,7 @@ public sealed interface Control {
       int view,
       boolean founder,
       long peerTimeoutNs,
-      long lastCallNs)
+      long joinTimeoutNs)
       implements Control {}
 
   /** The group is not complete. {@code trouble} describes a worker that was turned away, if any. */

@@ -19,7 +19,7 @@ final class ControlCode {
       join.terms().write(type(out, 0));
       join.applicant().write(out);
       out.writeBoolean(join.returning()).writeIntLE(join.view()).writeBoolean(join.founder());
-      out.writeLongLE(join.peerTimeoutNs()).writeLongLE(join.lastCallNs());
+      out.writeLongLE(join.peerTimeoutNs()).writeLongLE(join.joinTimeoutNs());
     } else if (message instanceof Control.Waiting waiting) {
       ranks(type(out, 1), waiting.absent());
       Fields.writeText(out, waiting.trouble());

@@ -32,6 +32,9 @@ public final class Coordinator {
   /** A living member dials again sooner than this. */
   private static final long RETURN_NS = 1_500_000_000;
 
+  /** How long an elastic group that could start waits for one more worker. */
+  private static final long LAST_CALL_NS = 10_000_000_000L;
+
   private static final long NEVER = Long.MAX_VALUE;
 
   /** A way to reach one worker. */
@@ -70,6 +73,9 @@ public final class Coordinator {
   private long nowNs;
   private long changeAtNs = NEVER;
   private long formAtNs = NEVER;
+
+  /** Since when a member is known to be dead while none can be told. */
+  private long stalledSinceNs = NEVER;
 
   private Coordinator(Journal journal, @Nullable Terms terms) {
     this.journal = journal;
@@ -159,25 +165,29 @@ public final class Coordinator {
     } else {
       Applicant ranked = new Applicant(rank, applicant.incarnation(), applicant.address());
       connect(seat(ranked, roster == null ? Role.APPLICANT : Role.GUEST), client, join);
-      formAtNs = nowNs + join.lastCallNs();
+      formAtNs = nowNs + Math.min(LAST_CALL_NS, join.joinTimeoutNs() / 2);
       formIfDue();
     }
   }
 
   /**
-   * Frees the places of members that an applicant shows to be dead, where nobody is left to report
-   * them.
+   * Frees the places of dead members where nobody is left to report them. A claim to an absent
+   * member's rank shows that it has died, and so that the rest cannot be training without us. Only
+   * then may their long absence end the group; before, they may just be cut off.
    */
   private void clearAway(Control.Join join) {
     Seat holder = holderOf(join.applicant().rank());
     if (holder != null && holder.role == Role.MEMBER && holder.isAbsentFor(RETURN_NS, nowNs)) {
+      stalledSinceNs = Math.min(stalledSinceNs, nowNs);
       retire(holder, Role.RETIRED);
     }
-    long patienceNs =
-        join.terms().equals(terms) ? Math.max(RETURN_NS, join.peerTimeoutNs()) : RETURN_NS;
-    if (roster != null
-        && join.founder()
-        && seats(Role.MEMBER).stream().allMatch(member -> member.isAbsentFor(patienceNs, nowNs))) {
+    if (roster == null || isNeeded()) {
+      stalledSinceNs = NEVER;
+      return;
+    }
+    boolean couldGoOn = join.terms().equals(terms) && join.terms().isElastic();
+    if (stalledSinceNs != NEVER
+        && nowNs - stalledSinceNs >= (couldGoOn ? join.joinTimeoutNs() / 2 : 0)) {
       end();
     }
   }
@@ -207,6 +217,7 @@ public final class Coordinator {
     seat.heardNs = nowNs;
     seat.timeoutNs = join.peerTimeoutNs();
     connected.put(client, seat);
+    stalledSinceNs = seat.role == Role.MEMBER ? NEVER : stalledSinceNs;
     hasNews = true;
     if (seat.role == Role.WITNESS) {
       client.tell(new Control.Answer(Verdict.RECALL, ""));
@@ -363,6 +374,7 @@ public final class Coordinator {
         new Journal.Entry(
             requireNonNull(terms), new Roster(requireNonNull(roster).view(), List.of())));
     roster = null;
+    stalledSinceNs = NEVER;
     List.copyOf(seats.values())
         .forEach(seat -> remove(seat, Verdict.EVICTED, "the group has ended"));
   }

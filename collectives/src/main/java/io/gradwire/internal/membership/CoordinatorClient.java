@@ -22,9 +22,6 @@ import org.jspecify.annotations.Nullable;
 public final class CoordinatorClient implements Membership {
   private static final long SECOND_NS = 1_000_000_000;
 
-  /** How long an elastic group that could start waits for one more worker. */
-  private static final long LAST_CALL_NS = 10 * SECOND_NS;
-
   private final Charter charter;
   private final Network network;
   private final Applicant self;
@@ -67,7 +64,7 @@ public final class CoordinatorClient implements Membership {
 
   private void dial() {
     int view = roster != null && roster.holds(self.incarnation()) ? roster.view() : 0;
-    long lastCallNs = Math.min(LAST_CALL_NS, charter.joinTimeoutNs() / 2);
+
     line = new Line();
     network.dial(
         charter.coordinator(),
@@ -78,7 +75,7 @@ public final class CoordinatorClient implements Membership {
                 view,
                 founder,
                 charter.peerTimeoutNs(),
-                lastCallNs)
+                charter.joinTimeoutNs())
             .encode(),
         line);
   }

@@ -49,7 +49,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
               join.view(),
               join.founder(),
               join.peerTimeoutNs(),
-              join.lastCallNs());
+              join.joinTimeoutNs());
       guard.accept(() -> coordinator.applied(caller, located));
     } else if (first instanceof Control.Query) {
       guard.accept(() -> caller.tell(coordinator.status(job)));

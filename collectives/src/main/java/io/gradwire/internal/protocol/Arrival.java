@@ -87,14 +87,10 @@ final class Arrival {
     return loaded.containsAll(models) && (letter == null || replays >= MAX_REPLAYS);
   }
 
-  /**
-   * {@code proven} says that this worker has kept step with the group before, so its call will come
-   * round.
-   */
-  void knock(Call call, boolean proven) {
+  void knock(Call call, Trail trail) {
     if (door == null) {
       door = call;
-      host.send(new Signal.Knock(call.signature(), proven ? "" : call.title()));
+      host.send(trail.knock(call));
     }
   }
 

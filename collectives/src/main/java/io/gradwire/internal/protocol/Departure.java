@@ -103,7 +103,12 @@ public final class Departure implements Task<Departure.Outcome> {
           (name, frame) ->
               next.post.send(
                   Letter.of(
-                      Letter.Kind.BEQUEST, out -> Fields.writeText(out, name), List.of(frame))));
+                      Letter.Kind.BEQUEST,
+                      out -> {
+                        Fields.writeText(out, name);
+                        out.writeLongLE(life.sequence.finished());
+                      },
+                      List.of(frame))));
       next.post.advance();
     }
     return null;

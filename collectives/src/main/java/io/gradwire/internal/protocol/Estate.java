@@ -50,7 +50,10 @@ public interface Estate {
   /**
    * Keeps a leaver's residuals for a reducer's next step, if it is open. Any thread may call it.
    */
-  boolean inherit(String reducer, Frame residuals);
+  boolean inherit(String reducer, long leaversRounds, Frame residuals);
+
+  /** Notes a round of any call, before that call has its result. */
+  void finished(Result result);
 
   /** The most bytes in a snapshot, a result or a bequest. Any thread may call it. */
   long maxBytes();

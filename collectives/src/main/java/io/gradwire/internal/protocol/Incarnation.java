@@ -13,6 +13,7 @@ import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.membership.Membership;
 import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.mesh.Mesh;
+import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.Network;
 import java.util.Collection;
 import java.util.LinkedHashMap;
@@ -63,6 +64,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       Charter charter,
       Network network,
       Estate estate,
+      Trail trail,
       Membership.Authority authority,
       Applicant self,
       boolean founder) {
@@ -75,7 +77,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
     membership = authority.apply(self, founder, this);
-    reception = new Reception(charter, network, estate, sequence, membership::isReachable);
+    reception = new Reception(charter, network, estate, sequence, trail, membership::isReachable);
   }
 
   Applicant self() {
@@ -214,9 +216,10 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     if (letter.kind() == Letter.Kind.RESULT) {
       sequence.offer(letter);
     } else if (letter.kind() == Letter.Kind.BEQUEST) {
+      Fields heading = letter.heading();
       from.send(
           new Signal.Receipt(
-              !leaving && estate.inherit(letter.heading().text(), letter.enclosure())));
+              !leaving && estate.inherit(heading.text(), heading.i64(), letter.enclosure())));
     } else if (arrival != null && arrival.host == from && !wasMember) {
       arrival.receive(letter);
     }
@@ -350,12 +353,15 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
   }
 
-  /** Tells the members why this one stops. A mismatch in a round is theirs too. */
+  /**
+   * Tells the members why this one stops. A mismatch in a round is theirs too, unless this one is
+   * new.
+   */
   void abort(boolean mismatch, String reason) {
     announce(
         new Signal.Abort(
             sequence.finished(),
-            mismatch && sequence.operation() != null,
+            mismatch && sequence.operation() != null && !sequence.isOnProbation(),
             reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS))));
   }
 

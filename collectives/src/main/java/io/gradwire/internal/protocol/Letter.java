@@ -28,7 +28,7 @@ record Letter(Kind kind, List<Frame> parts) {
     REFUSAL,
     /** The host has stopped waiting. */
     DISMISSAL,
-    /** A reducer's name, and a container with a leaver's residuals. */
+    /** A reducer's name, the leaver's count of rounds, and a container with its residuals. */
     BEQUEST
   }
 

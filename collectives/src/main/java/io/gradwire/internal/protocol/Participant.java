@@ -11,6 +11,7 @@ import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -30,6 +31,7 @@ public final class Participant {
   private final Estate estate;
   private final Membership.Authority authority;
   private final Endpoint address;
+  private final Trail trail = new Trail();
   private Incarnation life;
   private long tickAtNs;
   private long bytesSent;
@@ -37,7 +39,6 @@ public final class Participant {
   /** Whether it has been part of a group, and so must not start another. */
   private boolean joined;
 
-  private boolean wasIn;
   private boolean hasStaleState;
   private boolean leaving;
   private boolean closed;
@@ -60,6 +61,7 @@ public final class Participant {
             charter,
             network,
             estate,
+            trail,
             authority,
             new Applicant(rank, network.newIncarnation(), address),
             true);
@@ -98,7 +100,6 @@ public final class Participant {
     if (life.isIn()) {
       LOG.warn("{} was evicted, since {}; it drops its state and joins again", life.self(), reason);
       hasStaleState = true;
-      wasIn = true;
     }
     life.close();
     life =
@@ -106,6 +107,7 @@ public final class Participant {
             charter,
             network,
             estate,
+            trail,
             authority,
             new Applicant(rank(), network.newIncarnation(), address),
             !joined);
@@ -193,7 +195,7 @@ public final class Participant {
           && door != null
           && life.peers().stream().allMatch(peer -> peer.tether.isUp())) {
         // Entering without a link to some member would only get one of the two evicted.
-        arrival.knock(door, wasIn);
+        arrival.knock(door, trail);
       }
     }
     life.requireHope(task::heading);
@@ -211,6 +213,30 @@ public final class Participant {
   /** Makes one collective call, entering the group first if need be. */
   public Task<Result> run(Request request) {
     return new Calling(request);
+  }
+
+  /**
+   * Makes a call that the group makes only once, and gives nothing if this worker is out or is
+   * evicted meanwhile.
+   */
+  @SuppressWarnings({"NullableOptional", "OptionalNotPresent"}) // Null is a task's "not yet".
+  public Task<Optional<Result>> attempt(Request request) {
+    Task<Result> calling = run(request);
+    return new Task<>() {
+      @Override
+      public @Nullable Optional<Result> poll() {
+        if (!life.isIn()) {
+          return Optional.empty();
+        }
+        Result result = calling.poll();
+        return result == null ? null : Optional.of(result);
+      }
+
+      @Override
+      public String heading() {
+        return calling.heading();
+      }
+    };
   }
 
   private final class Calling implements Task<Result> {
@@ -240,6 +266,9 @@ public final class Participant {
       bytesSent = life.sequence.bytesSent();
       if (result == null) {
         life.requireHope(this::heading);
+      } else {
+        trail.passed(request.door());
+        estate.finished(result);
       }
       return result;
     }

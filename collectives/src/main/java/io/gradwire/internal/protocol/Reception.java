@@ -67,18 +67,18 @@ final class Reception implements Sequence.Gate {
   private final Network network;
   private final Estate estate;
   private final Sequence sequence;
+  private final Trail trail;
   private final BooleanSupplier canAdmit;
   private final Map<Peer, Guest> guests = new LinkedHashMap<>();
-
-  /** The signatures of the first calls that this member has made. */
-  private final Set<Long> doors = new HashSet<>();
 
   Reception(
       Charter charter,
       Network network,
       Estate estate,
       Sequence sequence,
+      Trail trail,
       BooleanSupplier canAdmit) {
+    this.trail = trail;
     this.charter = charter;
     this.network = network;
     this.estate = estate;
@@ -151,9 +151,7 @@ final class Reception implements Sequence.Gate {
   /** Passes a result on to the guests that follow its model. */
   void finished(Operation operation, Result result) {
     String model = operation.subject();
-    if (charter.isElastic() && doors.size() < MAX_REMEMBERED) {
-      doors.add(operation.door().signature());
-    }
+
     Letter step = null;
     for (Guest guest : present()) {
       guest.callsPassed += result.ranks().size() < charter.terms().minMembers() ? 1 : 0;
@@ -189,8 +187,7 @@ final class Reception implements Sequence.Gate {
       held |=
           !guest.dismissed && (guest.hasTicket || guest.peer.post.unsentBytes() > guest.limitBytes);
       boolean elsewhere =
-          !guest.wanted.isEmpty()
-              || (guest.knock != null && guest.knock.door() != operation.door().signature());
+          !guest.wanted.isEmpty() || (guest.knock != null && !trail.isAt(operation, guest.knock));
       awaitedLater |=
           elsewhere && !guest.dismissed && guest.callsPassed < MAX_CALLS_TO_REACH_A_DOOR;
     }
@@ -215,7 +212,7 @@ final class Reception implements Sequence.Gate {
     boolean firstLook = guest.seenRound != sequence.finished();
     guest.seenRound = sequence.finished();
     Call door = operation.door();
-    if (knock.door() == door.signature()) {
+    if (trail.isAt(operation, knock)) {
       // A guest whose backlog has stopped shrinking will never catch up unless the group waits.
       boolean due = backlog == 0 || (firstLook && backlog >= guest.backlogAtDoor);
       guest.backlogAtDoor = firstLook ? backlog : guest.backlogAtDoor;
@@ -223,8 +220,7 @@ final class Reception implements Sequence.Gate {
         giveTicket(guest, nowNs);
       }
     } else if (firstLook
-        && knock.title().equals(door.title())
-        && !doors.contains(knock.door())
+        && isMistaken(knock, door)
         && guest.sightings.size() < MAX_REMEMBERED
         && (operation.subject() != null
             || guest.sightings.merge(door.signature(), 1, Integer::sum) >= SIGHTINGS)) {
@@ -232,6 +228,15 @@ final class Reception implements Sequence.Gate {
           guest,
           Letter.of(Letter.Kind.REFUSAL, out -> writeFacts(out, door.explanation()), List.of()));
     }
+  }
+
+  /** Whether a guest that has made no call yet may mean this one, and has got it wrong. */
+  private boolean isMistaken(Signal.Knock knock, Call door) {
+    return knock.after() == 0
+        && knock.repeats() == 0
+        && knock.title().equals(door.title())
+        && knock.door() != door.signature()
+        && !trail.hasPassed(knock.door());
   }
 
   private long ticketEnd(long nowNs) {

@@ -30,7 +30,11 @@ final class Sequence {
     boolean lets(Operation operation, Circle circle);
   }
 
+  /** For this many rounds, a joiner whose call differs from the group's is the only one to fail. */
+  private static final int PROBATION_ROUNDS = 128;
+
   private final Shelf shelf;
+  private int probation;
   private Standing standing = Standing.VETERAN;
   private long finished;
   private int lastView;
@@ -78,6 +82,10 @@ final class Sequence {
     return bytesSent;
   }
 
+  boolean isOnProbation() {
+    return probation > 0;
+  }
+
   boolean isRecovered() {
     return rounds != null;
   }
@@ -90,6 +98,7 @@ final class Sequence {
   /** Takes up a host's position, before the first view. */
   void startAt(long count, int view) {
     standing = Standing.STRANGER;
+    probation = PROBATION_ROUNDS;
     finished = count;
     lastView = view;
   }
@@ -167,7 +176,10 @@ final class Sequence {
       }
       Offer offer = standing == Standing.VETERAN ? pending.offer() : pending.offer().joining();
       current.begin(
-          pending.call(), offer, pending.plan().exchange(now.self, now.ranks.size(), shelf));
+          pending.call(),
+          probation,
+          offer,
+          pending.plan().exchange(now.self, now.ranks.size(), shelf));
     }
     Result result = current.advance();
     if (result == null) {
@@ -181,6 +193,7 @@ final class Sequence {
     kept = shelf.keeps() ? result : null;
     shelf.advance();
     finished++;
+    probation = Math.max(0, probation - 1);
     lastView = result.view();
     standing = Standing.VETERAN;
     operation = null;

@@ -35,11 +35,8 @@ sealed interface Signal {
   /** A guest asks for a reducer's model, and for its results from then on. */
   record Follow(String subject) implements Signal {}
 
-  /**
-   * A guest has caught up, and waits for the group to make the call with this signature. The title,
-   * if it gives one, lets the host tell it of a mismatch.
-   */
-  record Knock(long door, String title) implements Signal {}
+  /** A guest has caught up, and waits for the group to come to a place in its {@link Trail}. */
+  record Knock(long door, long after, long repeats, String title) implements Signal {}
 
   /** An heir has a leaver's letter, and says whether it has a use for it. */
   record Receipt(boolean taken) implements Signal {}
@@ -68,7 +65,12 @@ sealed interface Signal {
     } else if (this instanceof Follow follow) {
       Fields.writeText(Message.header(out, 9, 0, 0, 0), follow.subject);
     } else if (this instanceof Knock knock) {
-      Fields.writeText(Message.header(out, 10, 0, 0, 0).writeLongLE(knock.door), knock.title);
+      Fields.writeText(
+          Message.header(out, 10, 0, 0, 0)
+              .writeLongLE(knock.door)
+              .writeLongLE(knock.after)
+              .writeLongLE(knock.repeats),
+          knock.title);
     } else if (this instanceof Receipt receipt) {
       Message.header(out, 11, 0, 0, 0).writeBoolean(receipt.taken);
     } else if (this instanceof Envelope envelope) {
@@ -91,7 +93,7 @@ sealed interface Signal {
       case 7 -> new Confirmation(in.i64());
       case 8 -> new Farewell(round);
       case 9 -> new Follow(in.text());
-      case 10 -> new Knock(in.i64(), in.text());
+      case 10 -> new Knock(in.i64(), in.i64(), in.i64(), in.text());
       case 11 -> new Receipt(in.flag());
       case 12 -> new Envelope(in.oneOf(Letter.Kind.values()), in.list(in::i64));
       default -> throw new MalformedException("sent an unknown kind of message");

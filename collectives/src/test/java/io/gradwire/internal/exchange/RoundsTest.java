@@ -89,7 +89,7 @@ class RoundsTest {
               Tensor.wrap(data[i]),
               kernels,
               (offset, terms, out) -> kernels.sum(terms, ones, out));
-      members.get(i).begin(Call.of("sum"), Offer.plain(0), sum);
+      members.get(i).begin(Call.of("sum"), 0, Offer.plain(0), sum);
     }
 
     void advance(int i) {

@@ -136,6 +136,38 @@ class CoordinatorTest {
   }
 
   @Test
+  void workersWithFreeRanksNeverEndAGroupThatIsOnlyCutOffFromIt() {
+    List<Worker> all = form(4);
+    all.get(0).reports(List.of(2, 3), List.of());
+    all.get(1).reports(List.of(2, 3), List.of());
+    pass(TIMEOUT_NS / 10);
+    all.forEach(coordinator::hungUp);
+    for (int attempt = 0; attempt < 5; attempt++) {
+      pass(10 * TIMEOUT_NS);
+      List.of(new Worker(2, 10 + attempt).dial(false), new Worker(3, 20 + attempt).dial(false))
+          .forEach(
+              guest -> {
+                assertThat(guest.roster.ranks()).containsExactly(0, 1);
+                coordinator.hungUp(guest);
+              });
+    }
+
+    assertThat(all.get(0).dial(true).verdicts).isEmpty();
+  }
+
+  @Test
+  void aJobThatWasKilledWholeAndIsRestartedInPartFormsAfterHalfTheJoinTimeout() {
+    form(3).forEach(coordinator::hungUp);
+    pass(TIMEOUT_NS);
+    assertThat(new Worker(0, 7).dial(false).verdicts).containsExactly(Verdict.BUSY);
+    pass(TIMEOUT_NS / 2);
+    Worker again = new Worker(0, 8).dial(false);
+    pass(TIMEOUT_NS);
+
+    assertThat(again.roster).isEqualTo(new Roster(1, List.of(again.self)));
+  }
+
+  @Test
   void aDialThatComesLateBreaksTheNewerConnectionWithoutAGoodbye() {
     Worker current = form(2).get(1);
     new Worker(1, current.self.incarnation()).dial(true);

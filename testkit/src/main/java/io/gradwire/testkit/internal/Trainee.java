@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.workloads.internal.soak.Fault;
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -78,7 +80,9 @@ final class Trainee implements Host.Program {
   private int lastView;
   private int block;
   private boolean entering;
-  private boolean stopped;
+private boolean departing;
+  private boolean finishing;
+private boolean stopped;
   private Scenario.@Nullable Fault farewell;
 
   Trainee(Host host, int port, Judge judge, Supervisor supervisor) {
@@ -113,10 +117,12 @@ final class Trainee implements Host.Program {
 
   /** Whether it is a member that holds the group's state. */
   boolean isVeteran() {
-    return host.isAlive() && !stopped && participant.isIn() && !entering;
-  }
+    return host.isAlive() && !stopped && participant.isIn() && !entering && !departing; }
 
-  boolean isStopped() {
+  /** Whether it has had the job's last round. */
+boolean isFinishing() { return finishing; }
+
+boolean isStopped() {
     return stopped;
   }
 
@@ -237,23 +243,22 @@ final class Trainee implements Host.Program {
 
           @Override
           public Operation prepare(boolean stale) {
-            if (!stale) {
-              onContribution.run();
-            }
-            return collective.prepare(stale);
+            Operation operation = collective.prepare(stale);
+if (operation.offer().contributes()) { onContribution.run(); }
+return operation;
           }
         };
     await(
         participant.run(request),
-        result -> finished(read.apply(result, collective.finish(result, 0)), result.view()));
+        result -> finished(read.apply(result, collective.finish(result, 0)), result));
   }
 
-  private void finished(Judge.Outcome outcome, int view) {
+  private void finished(Judge.Outcome outcome, Result result) {
+int view = result.view();
     Judge.Outcome before = last;
     judge.finished(outcome, view);
-    boolean entered = outcome.joined().contains(host.machine);
-    Violation.unless(
-        entered != outcome.contributors().contains(host.machine),
+    boolean entered = result.joined().contains(host.machine);
+Violation.unless(outcome.joined().contains(host.machine) != outcome.contributors().contains(host.machine),
         () -> "a member was left out, or a joiner's stale tensor was not");
     if (!entered) {
       Violation.unless(
@@ -294,7 +299,9 @@ final class Trainee implements Host.Program {
   }
 
   private void depart(boolean complete) {
-    boolean bequeaths = !complete && farewell == Scenario.Fault.LEAVE;
+    departing = !complete;
+finishing = complete;
+boolean bequeaths = !complete && farewell == Scenario.Fault.LEAVE;
     await(
         participant.leave(bequeaths),
         outcome -> {

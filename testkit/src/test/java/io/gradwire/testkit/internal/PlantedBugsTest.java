@@ -59,19 +59,16 @@ class PlantedBugsTest {
             ""),
         Arguments.of(
             "a joiner contributes its stale gradient",
-            "protocol/Participant",
-            "request.prepare(stale)",
-            "request.prepare(false)"),
+            "call/Reduction", "stale || behind", "false"),
         Arguments.of(
             "a new connection does not repeat what the old one lost",
             "mesh/Tether",
             "backlog.forEach(message -> transmit(connection, message.retainedDuplicate()));",
             ""),
         Arguments.of(
-            "a leaver's residual is added twice",
+            "a leaver's residual is added again and again",
             "call/ReducerState",
-            "bequests.add(residuals);",
-            "bequests.add(residuals); bequests.add(residuals);"),
+            "all.remove();", ""),
         Arguments.of(
             "a group runs below its minimum",
             "protocol/Reception",

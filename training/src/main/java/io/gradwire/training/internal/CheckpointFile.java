@@ -26,8 +26,45 @@ record CheckpointFile(long step, int members, int rank) {
   private static final Pattern NAME =
       Pattern.compile("step-(\\d{1,18})\\.rank-(\\d{1,3})\\.of-([1-9]\\d{0,2})\\.checkpoint");
 
+  private static final Pattern UNFINISHED =
+      Pattern.compile("\\.step-(\\d{1,18})\\..*\\.checkpoint\\.\\p{XDigit}+\\.tmp");
+
+  /** What writers that were killed have left of steps before this one. */
+  static List<Path> unfinished(Path folder, long step) {
+    return entries(folder).stream()
+        .filter(
+            path -> {
+              Matcher name = UNFINISHED.matcher(String.valueOf(path.getFileName()));
+              return name.matches() && Long.parseLong(name.group(1)) < step;
+            })
+        .toList();
+  }
+
   /** The files in a folder, newest first. A folder that does not exist has none. */
   static List<CheckpointFile> list(Path folder) {
+    List<CheckpointFile> found = new ArrayList<>();
+    for (Path path : entries(folder)) {
+      Matcher name = NAME.matcher(String.valueOf(path.getFileName()));
+      if (name.matches()) {
+        CheckpointFile file =
+            new CheckpointFile(
+                Long.parseLong(name.group(1)),
+                Integer.parseInt(name.group(3)),
+                Integer.parseInt(name.group(2)));
+        if (file.in(folder).equals(path)) {
+          found.add(file);
+        }
+      }
+    }
+    found.sort(
+        Comparator.comparingLong(CheckpointFile::step)
+            .reversed()
+            .thenComparingInt(CheckpointFile::members)
+            .thenComparingInt(CheckpointFile::rank));
+    return found;
+  }
+
+  private static List<Path> entries(Path folder) {
     if (Files.notExists(folder)) {
       return List.of();
     }
@@ -37,31 +74,12 @@ record CheckpointFile(long step, int members, int rank) {
               + " is a file, but a replica's checkpoint is a folder with a file for each rank; give"
               + " a folder");
     }
-    List<CheckpointFile> found = new ArrayList<>();
     try (Stream<Path> files = Files.list(folder)) {
-      for (Path path : files.toList()) {
-        Matcher name = NAME.matcher(String.valueOf(path.getFileName()));
-        if (name.matches()) {
-          CheckpointFile file =
-              new CheckpointFile(
-                  Long.parseLong(name.group(1)),
-                  Integer.parseInt(name.group(3)),
-                  Integer.parseInt(name.group(2)));
-          if (file.in(folder).equals(path)) {
-            found.add(file);
-          }
-        }
-      }
+      return files.toList();
     } catch (IOException e) {
       throw new UncheckedIOException(
           "cannot list " + folder + " (" + e + "); check its permissions", e);
     }
-    found.sort(
-        Comparator.comparingLong(CheckpointFile::step)
-            .reversed()
-            .thenComparingInt(CheckpointFile::members)
-            .thenComparingInt(CheckpointFile::rank));
-    return found;
   }
 
   Path in(Path folder) {

@@ -57,6 +57,7 @@ final class Checkpoints {
     // Listed before the others confirm our place, so that a worker which freezes after that cannot
     // remove anything that they have written since.
     List<CheckpointFile> before = CheckpointFile.list(folder);
+    List<Path> unfinished = CheckpointFile.unfinished(folder, model.step());
     CheckpointFile file =
         new CheckpointFile(model.step(), world.view().members().size(), world.rank());
     boolean saved =
@@ -86,7 +87,20 @@ final class Checkpoints {
         delete(old.in(folder));
       }
     }
+    unfinished.forEach(Checkpoints::delete);
     restoredStep = -1;
+  }
+
+  private static Checkpoint open(Path folder, CheckpointFile file) {
+    try {
+      return Checkpoint.open(file.in(folder), KIND);
+    } catch (CheckpointException e) {
+      throw new CheckpointException(
+          e.getMessage()
+              + " (to go back to the checkpoint before, remove the files of step "
+              + file.step()
+              + ")");
+    }
   }
 
   private static void delete(Path file) {
@@ -116,7 +130,7 @@ final class Checkpoints {
               (own.isEmpty() ? visible.stream().limit(1) : own.stream())
                   .forEach(
                       file -> {
-                        Checkpoint in = Checkpoint.open(file.in(folder), KIND);
+                        Checkpoint in = open(folder, file);
                         open.add(in);
                         requireFit(in);
                       }));

@@ -59,11 +59,9 @@ public final class SynchronousReplica implements Replica {
     checkpoints = new Checkpoints(world, reducer, model, accumulator);
     try {
       reducer.share(model);
-      if (world.view().isJoining()) {
+      if (world.asMember(() -> EqualStart.run(world, model, true, 0)).isEmpty()) {
         world.catchUp();
         LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
-      } else {
-        EqualStart.run(world, model, true, 0);
       }
     } catch (RuntimeException e) {
       reducer.close();
@@ -200,14 +198,14 @@ public final class SynchronousReplica implements Replica {
   @Override
   public boolean resume(Path folder) {
     requireOpen();
-    if (world.view().isJoining()) {
-      return true;
+    Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
+    if (found.isEmpty()) {
+      world.catchUp();
     }
-    boolean found = checkpoints.restore(folder);
-    if (found) {
+    if (found.orElse(true)) {
       synced(model.checksum());
     }
-    return found;
+    return found.orElse(true);
   }
 
   /**

@@ -1,5 +1,7 @@
 package io.gradwire.workloads.internal;
 
+import java.util.Map;
+
 import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
@@ -50,9 +52,7 @@ public final class TrainingRun {
   }
 
   public TrainingResult run() {
-    if (!world.view().isJoining()) {
-      agreeOnThePlan();
-    }
+    boolean founder = world.asMember(this::agreeOnThePlan).isPresent();
     Mlp model = new Mlp(task, plan);
     Path folder = plan.checkpoint();
     StepCost cost;
@@ -61,9 +61,7 @@ public final class TrainingRun {
     long last;
     try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.compression())) {
       compression = replica.compression();
-      if (folder != null) {
-        replica.resume(folder);
-      }
+      if (folder != null && founder) { replica.resume(folder); }
       first = replica.step();
       long settled =
           Math.max(first, Long.parseLong(compression.options().getOrDefault("warmup", "0")))
@@ -105,10 +103,9 @@ public final class TrainingRun {
         plan.denseSteps() == 0 ? null : timeDenseSteps(model));
   }
 
-  private void agreeOnThePlan() {
+  private Map<Integer, byte[]> agreeOnThePlan() {
     String remedy = "give every rank the same options and data";
-    world.gather(
-        Call.of("train")
+    return world.gather(Call.of("train")
             .with(
                 "%d of %d steps and %d dense ones of batch %d from seed %d"
                     .formatted(
