@@ -41,7 +41,9 @@ final class HostedCoordinator implements JobCoordinator {
   }
 
   @Override
-  public boolean hasEnded() throws InterruptedException {
+public boolean hasEvicted(int rank) { return coordinator.server().hasEvicted(rank); }
+
+@Override public boolean hasEnded() throws InterruptedException {
     return !admissions.isEmpty() && coordinator.server().outlive(Duration.ZERO);
   }
 

@@ -130,7 +130,7 @@ final class Supervisor {
     } else if (late) {
       say("rank " + place.rank + " was started again too late, since the job has finished");
     } else {
-      say(exitOf(place) + ", and the job goes on without it");
+      say(exitOf(place) + ", and the job goes on without it if it can");
     }
     return true;
   }
@@ -159,10 +159,10 @@ final class Supervisor {
     return places.stream().anyMatch(place -> place.succeeded) && coordinator.hasEnded();
   }
 
-  /** The grace is for a worker whose short membership fell between two looks at a status. */
+  /** Ends the restarts and the frozen workers that have missed the job's end. The grace is for a worker whose short membership fell between two looks at a status. */
   private void endLateRestarts() throws InterruptedException {
     List<Place> outside =
-        places.stream().filter(place -> place.outside && place.process != null).toList();
+        places.stream().filter(place -> (place.outside || coordinator.hasEvicted(place.rank)) && place.process != null).toList();
     if (outside.isEmpty() || !isOver()) {
       lateSinceNs = null;
     } else if (lateSinceNs == null) {

@@ -23,7 +23,7 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.deeplearning4j.nn.api.Model;
-import org.deeplearning4j.nn.conf.constraint.MinMaxNormConstraint;
+import org.deeplearning4j.nn.conf.constraint.MaxNormConstraint;
 import org.deeplearning4j.nn.conf.layers.DenseLayer;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.optimize.api.BaseTrainingListener;
@@ -51,7 +51,7 @@ class ChurnTest {
         Models.config(updater)
             .seed(seed)
             .weightDecay(0.01)
-            .constrainWeights(new MinMaxNormConstraint(0.2, 0.5, 0.3, 0)));
+            .constrainWeights(new MaxNormConstraint(0.8, 0)));
   }
 
   /**
@@ -84,6 +84,7 @@ class ChurnTest {
                     world.rank(), Arrays.copyOf(new int[] {8, 8, 8, 8, 3}, 3 + world.rank()))));
         between.accept(replica);
       }
+      assertThat(replica.lastRound().orElseThrow().contributors()).isNotEmpty();
       INDArray state = net.getUpdater().getStateViewArray();
       return List.of(
           replica.step(),

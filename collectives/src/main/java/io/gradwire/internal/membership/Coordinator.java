@@ -8,6 +8,7 @@ import io.gradwire.internal.settings.Settings;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -55,6 +56,10 @@ public final class Coordinator {
 
   private final Map<Long, Seat> seats = new LinkedHashMap<>();
   private final Map<Client, Seat> connected = new HashMap<>();
+
+  /** The ranks that were evicted in silence, and have not been members since. */
+  private final Set<Integer> silenced = new HashSet<>();
+
   private @Nullable Terms terms;
 
   /** The running group's view. */
@@ -356,7 +361,11 @@ public final class Coordinator {
       if (members.contains(seat)) {
         seat.firstView = seat.role == Role.MEMBER ? seat.firstView : view;
         seat.role = Role.MEMBER;
+        silenced.remove(seat.rank());
       } else if (seat.role != Role.GUEST && seat.role != Role.LEAVER) {
+        if (seat.role == Role.MEMBER && seat.isQuiet(nowNs)) {
+          silenced.add(seat.rank());
+        }
         remove(seat, Verdict.EVICTED, "the others lost their links to it");
       }
     }
@@ -454,6 +463,10 @@ public final class Coordinator {
     formsGroups = false;
     seats(Role.APPLICANT)
         .forEach(seat -> remove(seat, Verdict.ENDED, "serves a job that has ended"));
+  }
+
+  public boolean hasEvicted(int rank) {
+    return silenced.contains(rank);
   }
 
   /** Whether a member may still need it. */

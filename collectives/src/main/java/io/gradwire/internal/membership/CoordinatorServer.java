@@ -86,6 +86,11 @@ public final class CoordinatorServer {
     return coordinator.status(job);
   }
 
+  /** Whether a rank was evicted in silence, and has not been a member since. */
+  public synchronized boolean hasEvicted(int rank) {
+    return coordinator.hasEvicted(rank);
+  }
+
   /** See {@link Coordinator#formNoMore}. */
   public void formNoMore() {
     run(coordinator::formNoMore);

@@ -150,7 +150,8 @@ final class Arrival {
     }
     return hasTicket
         ? "the coordinator has not admitted this worker"
-        : "the running group has not come to this call; a worker that joins must start with a call"
-            + " that the others keep making, so skip the others while view().isJoining()";
+        : "the running group has not come to this call; a worker can only enter at a call that the"
+            + " others keep making, so skip the rest while view().isJoining(), and restart one"
+            + " that was evicted inside such a call";
   }
 }

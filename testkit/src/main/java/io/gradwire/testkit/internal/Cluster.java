@@ -229,9 +229,17 @@ final class Cluster implements Trainee.Supervisor, Journal {
       lossless &=
           suffered.stream().allMatch(fault -> fault == Fault.LEAVE || fault == Fault.CUT)
               && !killed;
-      Violation.unless(!roster.members().isEmpty() || !scenario.isElastic() || running().stream().noneMatch(worker -> worker.isVeteran() && !worker.isFinishing() && before.ranks().contains(worker.host.machine)),
-    () -> "the coordinator ended a group that had a living member");
-boolean veteranLost =
+      Violation.unless(
+          !roster.members().isEmpty()
+              || !scenario.isElastic()
+              || running().stream()
+                  .noneMatch(
+                      worker ->
+                          worker.isVeteran()
+                              && !worker.isFinishing()
+                              && before.ranks().contains(worker.host.machine)),
+          () -> "the coordinator ended a group that had a living member");
+      boolean veteranLost =
           running().stream()
               .anyMatch(
                   worker -> worker.isVeteran() && !roster.ranks().contains(worker.host.machine));

@@ -1,7 +1,5 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.workloads.internal.soak.Fault;
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -80,9 +78,9 @@ final class Trainee implements Host.Program {
   private int lastView;
   private int block;
   private boolean entering;
-private boolean departing;
+  private boolean departing;
   private boolean finishing;
-private boolean stopped;
+  private boolean stopped;
   private Scenario.@Nullable Fault farewell;
 
   Trainee(Host host, int port, Judge judge, Supervisor supervisor) {
@@ -117,12 +115,15 @@ private boolean stopped;
 
   /** Whether it is a member that holds the group's state. */
   boolean isVeteran() {
-    return host.isAlive() && !stopped && participant.isIn() && !entering && !departing; }
+    return host.isAlive() && !stopped && participant.isIn() && !entering && !departing;
+  }
 
   /** Whether it has had the job's last round. */
-boolean isFinishing() { return finishing; }
+  boolean isFinishing() {
+    return finishing;
+  }
 
-boolean isStopped() {
+  boolean isStopped() {
     return stopped;
   }
 
@@ -244,8 +245,10 @@ boolean isStopped() {
           @Override
           public Operation prepare(boolean stale) {
             Operation operation = collective.prepare(stale);
-if (operation.offer().contributes()) { onContribution.run(); }
-return operation;
+            if (operation.offer().contributes()) {
+              onContribution.run();
+            }
+            return operation;
           }
         };
     await(
@@ -254,11 +257,12 @@ return operation;
   }
 
   private void finished(Judge.Outcome outcome, Result result) {
-int view = result.view();
+    int view = result.view();
     Judge.Outcome before = last;
     judge.finished(outcome, view);
     boolean entered = result.joined().contains(host.machine);
-Violation.unless(outcome.joined().contains(host.machine) != outcome.contributors().contains(host.machine),
+    Violation.unless(
+        outcome.joined().contains(host.machine) != outcome.contributors().contains(host.machine),
         () -> "a member was left out, or a joiner's stale tensor was not");
     if (!entered) {
       Violation.unless(
@@ -300,8 +304,8 @@ Violation.unless(outcome.joined().contains(host.machine) != outcome.contributors
 
   private void depart(boolean complete) {
     departing = !complete;
-finishing = complete;
-boolean bequeaths = !complete && farewell == Scenario.Fault.LEAVE;
+    finishing = complete;
+    boolean bequeaths = !complete && farewell == Scenario.Fault.LEAVE;
     await(
         participant.leave(bequeaths),
         outcome -> {

@@ -59,7 +59,9 @@ class PlantedBugsTest {
             ""),
         Arguments.of(
             "a joiner contributes its stale gradient",
-            "call/Reduction", "stale || behind", "false"),
+            "call/Reduction",
+            "stale || behind",
+            "false"),
         Arguments.of(
             "a new connection does not repeat what the old one lost",
             "mesh/Tether",
@@ -68,7 +70,8 @@ class PlantedBugsTest {
         Arguments.of(
             "a leaver's residual is added again and again",
             "call/ReducerState",
-            "all.remove();", ""),
+            "all.remove();",
+            ""),
         Arguments.of(
             "a group runs below its minimum",
             "protocol/Reception",
