@@ -287,7 +287,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
     boolean late =
         error != null
             && (complete || suffered.contains(Fault.COORDINATOR_AMNESIA))
-            && error.matches(".*(cannot join|job that has ended).*");
+            && error.matches(".*(cannot join|did not form).*");
     Violation.unless(
         error == null || late || excuse != null,
         () -> "a worker failed for no good reason: " + error);
