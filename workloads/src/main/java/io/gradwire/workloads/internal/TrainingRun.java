@@ -1,7 +1,5 @@
 package io.gradwire.workloads.internal;
 
-import java.util.Map;
-
 import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
@@ -16,6 +14,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** One rank's part in training a task, timing its steps and testing the result. */
@@ -61,7 +60,9 @@ public final class TrainingRun {
     long last;
     try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.compression())) {
       compression = replica.compression();
-      if (folder != null && founder) { replica.resume(folder); }
+      if (folder != null && founder) {
+        replica.resume(folder);
+      }
       first = replica.step();
       long settled =
           Math.max(first, Long.parseLong(compression.options().getOrDefault("warmup", "0")))
@@ -105,7 +106,8 @@ public final class TrainingRun {
 
   private Map<Integer, byte[]> agreeOnThePlan() {
     String remedy = "give every rank the same options and data";
-    return world.gather(Call.of("train")
+    return world.gather(
+        Call.of("train")
             .with(
                 "%d of %d steps and %d dense ones of batch %d from seed %d"
                     .formatted(

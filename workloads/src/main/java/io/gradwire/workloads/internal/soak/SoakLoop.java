@@ -29,6 +29,9 @@ public final class SoakLoop {
   private final ByteBuffer bits = ByteBuffer.allocate(Float.BYTES * large.length);
   private long next;
 
+  /** Whether it entered at an exact sum, of which the reducer's next round will tell once more. */
+  private boolean echoes;
+
   /** The reducer lives as long as the communicator, so that leaving hands its residual over. */
   public SoakLoop(Communicator world, Compression compression) {
     this.world = world;
@@ -45,10 +48,13 @@ public final class SoakLoop {
         exact
             ? world.allReduce(Tensor.wrap(values), ReduceOp.SUM)
             : reducer.reduce(Tensor.wrap(values));
+    boolean echo = echoes && !exact && round.number() == next;
+    boolean entered = round.joined().contains(world.rank()) && !echo;
+    echoes = exact && (echoes || entered);
     next = round.number() + 1;
     return new Testimony(
         round.number(),
-        round.joined().contains(world.rank()),
+        entered,
         exact ? Sums.wrong(values, round.number(), round.contributors(), round.joined()) : 0,
         hash(values),
         round.contributors(),
