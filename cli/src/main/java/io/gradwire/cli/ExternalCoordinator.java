@@ -32,10 +32,12 @@ final class ExternalCoordinator implements JobCoordinator {
   }
 
   /** A status does not tell an eviction from a worker that has closed and still has work to do. */
-@Override
-public boolean hasEvicted(int rank) { return false; }
+  @Override
+  public boolean hasEvicted(int rank) {
+    return false;
+  }
 
-/** Whoever names a coordinator runs a program that forms a group. */
+  /** Whoever names a coordinator runs a program that forms a group. */
   @Override
   public boolean hasEnded() throws InterruptedException {
     return look().filter(status -> status.view() == 0).isPresent();

@@ -41,9 +41,12 @@ final class HostedCoordinator implements JobCoordinator {
   }
 
   @Override
-public boolean hasEvicted(int rank) { return coordinator.server().hasEvicted(rank); }
+  public boolean hasEvicted(int rank) {
+    return coordinator.server().hasEvicted(rank);
+  }
 
-@Override public boolean hasEnded() throws InterruptedException {
+  @Override
+  public boolean hasEnded() throws InterruptedException {
     return !admissions.isEmpty() && coordinator.server().outlive(Duration.ZERO);
   }
 

@@ -10,10 +10,12 @@ sealed interface JobCoordinator extends AutoCloseable
   /** A count that rises whenever another worker of this rank has become a member. */
   int admissions(int rank) throws InterruptedException;
 
-  /** Whether a rank is known to have been evicted in silence, and not to have been a member since. */
-boolean hasEvicted(int rank);
+  /**
+   * Whether a rank is known to have been evicted in silence, and not to have been a member since.
+   */
+  boolean hasEvicted(int rank);
 
-/** Whether there has been a group and is none now. A command that forms none never has one. */
+  /** Whether there has been a group and is none now. A command that forms none never has one. */
   boolean hasEnded() throws InterruptedException;
 
   /** Turns away the workers that would start the job afresh, if that is ours to decide. */

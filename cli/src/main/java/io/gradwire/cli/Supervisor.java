@@ -159,10 +159,17 @@ final class Supervisor {
     return places.stream().anyMatch(place -> place.succeeded) && coordinator.hasEnded();
   }
 
-  /** Ends the restarts and the frozen workers that have missed the job's end. The grace is for a worker whose short membership fell between two looks at a status. */
+  /**
+   * Ends the restarts and the frozen workers that have missed the job's end. The grace is for a
+   * worker whose short membership fell between two looks at a status.
+   */
   private void endLateRestarts() throws InterruptedException {
     List<Place> outside =
-        places.stream().filter(place -> (place.outside || coordinator.hasEvicted(place.rank)) && place.process != null).toList();
+        places.stream()
+            .filter(
+                place ->
+                    (place.outside || coordinator.hasEvicted(place.rank)) && place.process != null)
+            .toList();
     if (outside.isEmpty() || !isOver()) {
       lateSinceNs = null;
     } else if (lateSinceNs == null) {

@@ -83,19 +83,24 @@ class RestartsIT {
   }
 
   @Test
-void aWorkerThatStaysFrozenDoesNotHoldUpTheJobsEnd() throws Exception {
-  try (Run run = launch(Map.of("GRADWIRE_PEER_TIMEOUT", "3s"), "--workers 2 --min-members 1", "exec \"$@\"", "stop")) {
-    run.awaitError("rank 0 counts \\[0, 1]");
-    Run.signal(run.worker(1), "STOP");
-    run.awaitError("rank 0 counts \\[0]");
-    Files.createFile(folder.resolve("stop"));
+  void aWorkerThatStaysFrozenDoesNotHoldUpTheJobsEnd() throws Exception {
+    try (Run run =
+        launch(
+            Map.of("GRADWIRE_PEER_TIMEOUT", "3s"),
+            "--workers 2 --min-members 1",
+            "exec \"$@\"",
+            "stop")) {
+      run.awaitError("rank 0 counts \\[0, 1]");
+      Run.signal(run.worker(1), "STOP");
+      run.awaitError("rank 0 counts \\[0]");
+      Files.createFile(folder.resolve("stop"));
 
-    assertThat(run.output()).containsExactly("rank 0 is done");
-    run.assertNoProcessIsLeft();
+      assertThat(run.output()).containsExactly("rank 0 is done");
+      run.assertNoProcessIsLeft();
+    }
   }
-}
 
-/** Rank 0 succeeds, and the others fail the first two times. */
+  /** Rank 0 succeeds, and the others fail the first two times. */
   @ParameterizedTest
   @CsvSource({
     "--restarts 2, 0, after restart 2 of 2",
