@@ -177,6 +177,11 @@ public interface Communicator extends AutoCloseable {
       return set(Variable.ADVERTISE, address);
     }
 
+    /** {@code GRADWIRE_SITE}: a name that this worker shares with those it has fast links to. */
+    public Builder site(String name) {
+      return set(Variable.SITE, name);
+    }
+
     /** {@code GRADWIRE_LINK}: emulates this worker's link, such as {@code 100mbit,50ms}. */
     public Builder link(String link) {
       return set(Variable.LINK, link);

@@ -3,6 +3,7 @@ package io.gradwire.compress;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * A flat view of numbers that live in one or more arrays or buffers. It never copies them: the
@@ -47,6 +48,19 @@ public interface Tensor {
 
   /** Views a range of this tensor. */
   Tensor slice(long offset, long length);
+
+  /** Views this tensor as {@code parts} ranges, of which the first may be one element longer. */
+  default List<Tensor> split(int parts) {
+    if (parts < 1) {
+      throw new IllegalArgumentException(
+          "cannot split into " + parts + " parts; ask for 1 or more");
+    }
+    long least = length() / parts;
+    long longer = length() % parts;
+    return IntStream.range(0, parts)
+        .mapToObj(i -> slice(i * least + Math.min(i, longer), least + (i < longer ? 1 : 0)))
+        .toList();
+  }
 
   /** Copies {@code count} elements, from {@code index} on, into an array. */
   void read(long index, float[] to, int offset, int count);

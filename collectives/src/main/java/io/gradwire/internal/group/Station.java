@@ -88,7 +88,8 @@ final class Station implements Network {
               new Endpoint(host, where.port()),
               true,
               charter.peerTimeoutNs(),
-              charter.joinTimeoutNs());
+              charter.joinTimeoutNs(),
+              charter.site());
     }
     if (settings.embedded() && settings.isElastic()) {
       LOG.warn(

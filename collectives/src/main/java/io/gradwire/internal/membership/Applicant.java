@@ -12,15 +12,17 @@ import io.netty.buffer.ByteBuf;
  * @param incarnation a random number that tells this worker from earlier ones of its rank, and from
  *     itself before an eviction
  * @param address where its peers dial it
+ * @param site the name of its site, or empty if it is one by itself
  */
-public record Applicant(int rank, long incarnation, Endpoint address) {
+public record Applicant(int rank, long incarnation, Endpoint address, String site) {
   Applicant at(Endpoint other) {
-    return new Applicant(rank, incarnation, other);
+    return new Applicant(rank, incarnation, other, site);
   }
 
   void write(ByteBuf out) {
     out.writeIntLE(rank).writeLongLE(incarnation).writeIntLE(address.port());
     Fields.writeText(out, address.host());
+    Fields.writeText(out, site);
   }
 
   static Applicant read(Fields in) {
@@ -28,10 +30,14 @@ public record Applicant(int rank, long incarnation, Endpoint address) {
     long incarnation = in.i64();
     int port = in.i32();
     Endpoint address = new Endpoint(in.text(), port);
-    if (!address.isWellFormed() || rank < Settings.ANY_RANK || rank >= Settings.MAX_SIZE) {
-      throw new MalformedException("sent a malformed rank or address");
+    String site = in.text();
+    if (!address.isWellFormed()
+        || !Settings.isSite(site)
+        || rank < Settings.ANY_RANK
+        || rank >= Settings.MAX_SIZE) {
+      throw new MalformedException("sent a malformed rank, address or site");
     }
-    return new Applicant(rank, incarnation, address);
+    return new Applicant(rank, incarnation, address, site);
   }
 
   @Override

@@ -9,16 +9,23 @@ import java.time.Duration;
  * What a member's state machines need of its settings.
  *
  * @param embedded whether the coordinator lives in rank 0, and so never comes back
+ * @param site see {@link Applicant#site}
  */
 public record Charter(
-    Terms terms, Endpoint coordinator, boolean embedded, long peerTimeoutNs, long joinTimeoutNs) {
+    Terms terms,
+    Endpoint coordinator,
+    boolean embedded,
+    long peerTimeoutNs,
+    long joinTimeoutNs,
+    String site) {
   public static Charter of(Settings settings) {
     return new Charter(
         new Terms(settings.size(), settings.minMembers()),
         settings.coordinator(),
         settings.embedded(),
         settings.transport().peerTimeout().toNanos(),
-        settings.joinTimeout().toNanos());
+        settings.joinTimeout().toNanos(),
+        settings.site());
   }
 
   public boolean isElastic() {

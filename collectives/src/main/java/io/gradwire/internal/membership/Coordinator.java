@@ -168,7 +168,8 @@ public final class Coordinator {
       client.dismiss(usual.isElastic() ? Verdict.TAKEN : Verdict.REFUSED, reason);
       turnedAway(usual.isElastic() ? trouble : reason);
     } else {
-      Applicant ranked = new Applicant(rank, applicant.incarnation(), applicant.address());
+      Applicant ranked =
+          new Applicant(rank, applicant.incarnation(), applicant.address(), applicant.site());
       connect(seat(ranked, roster == null ? Role.APPLICANT : Role.GUEST), client, join);
       formAtNs = nowNs + Math.min(LAST_CALL_NS, join.joinTimeoutNs() / 2);
       formIfDue();

@@ -56,15 +56,12 @@ public final class Participant {
     this.estate = estate;
     this.authority = authority;
     this.address = address;
-    life =
-        new Incarnation(
-            charter,
-            network,
-            estate,
-            trail,
-            authority,
-            new Applicant(rank, network.newIncarnation(), address),
-            true);
+    life = incarnate(rank);
+  }
+
+  private Incarnation incarnate(int rank) {
+    Applicant self = new Applicant(rank, network.newIncarnation(), address, charter.site());
+    return new Incarnation(charter, network, estate, trail, authority, self, !joined);
   }
 
   /** Takes a connection that a peer has dialled. */
@@ -102,15 +99,7 @@ public final class Participant {
       hasStaleState = true;
     }
     life.close();
-    life =
-        new Incarnation(
-            charter,
-            network,
-            estate,
-            trail,
-            authority,
-            new Applicant(rank(), network.newIncarnation(), address),
-            !joined);
+    life = incarnate(rank());
   }
 
   /** Whether the running task has more to do without waiting for anything. */

@@ -29,6 +29,7 @@ public record Settings(
     boolean embedded,
     Endpoint bind,
     Endpoint advertise,
+    String site,
     Duration callTimeout,
     Duration joinTimeout,
     TransportSettings transport,
@@ -88,6 +89,7 @@ public record Settings(
         separate == null,
         endpoint(values, Variable.BIND),
         endpoint(values, Variable.ADVERTISE),
+        site(values),
         callTimeout,
         timeout(values, Variable.JOIN_TIMEOUT, Collections.min(List.of(callTimeout, JOIN_TIMEOUT))),
         new TransportSettings(
@@ -105,6 +107,22 @@ public record Settings(
           "MASTER_ADDR is \"" + master + "\"; give the host alone, and the port in MASTER_PORT");
     }
     return new Endpoint(master.host(), number(values, Variable.MASTER_PORT, 1, Endpoint.MAX_PORT));
+  }
+
+  private static String site(Map<String, String> values) {
+    String site = values.getOrDefault(Variable.SITE.key(), "");
+    if (!isSite(site)) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_SITE is \""
+              + site
+              + "\"; use up to 64 letters, digits, dots, hyphens and underscores");
+    }
+    return site;
+  }
+
+  /** Whether this can name a site. The empty name stands for none. */
+  public static boolean isSite(String name) {
+    return name.matches("[\\w.-]{0,64}");
   }
 
   /** Whether the group outlives a loss. */

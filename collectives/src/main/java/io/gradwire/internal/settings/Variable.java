@@ -16,6 +16,7 @@ public enum Variable {
   JOIN_TIMEOUT,
   BIND,
   ADVERTISE,
+  SITE,
   LINK,
   KERNELS,
   THREADS;

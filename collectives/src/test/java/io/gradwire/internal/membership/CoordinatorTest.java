@@ -32,7 +32,7 @@ class CoordinatorTest {
     boolean dropped;
 
     Worker(int rank, long incarnation) {
-      self = new Applicant(rank, incarnation, new Endpoint("host", 1 + rank));
+      self = new Applicant(rank, incarnation, new Endpoint("host", 1 + rank), "");
     }
 
     Worker dial(boolean returning) {

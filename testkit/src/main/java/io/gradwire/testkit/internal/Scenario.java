@@ -133,6 +133,7 @@ record Scenario(
         new Endpoint("m" + coordinatorMachine(), 1),
         embedded,
         PEER_TIMEOUT_NS,
-        JOIN_TIMEOUT_NS);
+        JOIN_TIMEOUT_NS,
+        "");
   }
 }

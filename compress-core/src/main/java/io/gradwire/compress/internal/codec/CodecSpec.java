@@ -3,6 +3,7 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
 import io.gradwire.compress.internal.spec.Spelling;
 import java.util.List;
@@ -36,6 +37,23 @@ public sealed interface CodecSpec permits DenseSpec, SparseSpec {
   /** Whether state that was saved under another spec means the same under this one. */
   default boolean canResume(CodecSpec saved) {
     return name().equals(saved.name());
+  }
+
+  /**
+   * Makes a codec for single calls, which keep no state.
+   *
+   * @throws IllegalArgumentException if this spec needs a reducer
+   */
+  default RunCodec runs(Kernels kernels) {
+    throw new IllegalArgumentException(
+        name()
+            + " keeps state from step to step, so it needs a reducer; for a single call use none,"
+            + " fp16, bf16, int8, int4, int2, sign or lz4");
+  }
+
+  /** The option {@code exchange}. */
+  default Routing routing() {
+    return Routing.AUTO;
   }
 
   /** Makes a compressor with fresh state, which the caller closes. */

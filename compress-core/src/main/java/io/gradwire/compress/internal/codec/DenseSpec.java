@@ -4,6 +4,7 @@ import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
 import java.util.List;
 import java.util.Map;
@@ -23,6 +24,11 @@ public record DenseSpec() implements CodecSpec {
   @Override
   public Map<String, String> options() {
     return Map.of();
+  }
+
+  @Override
+  public RunCodec runs(Kernels kernels) {
+    return new RawRuns(kernels);
   }
 
   @Override

@@ -1,0 +1,91 @@
+package io.gradwire;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Tensor;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * The calls that move tensors between the members of a group.
+ *
+ * <p>All members make the same calls in the same order, {@link #send} and {@link #receive} aside.
+ * Lists have one tensor for each rank, of any lengths and of one type; {@link Tensor#split} makes
+ * them. Where the group has gone on without a rank, or a rank is left out, what would have come
+ * from it is zero and {@link Round#contributors} lacks it.
+ *
+ * <p>An asynchronous call checks its arguments, and returns. Its tensors belong to the library
+ * until its future is done, and cancelling the future does not end the call. Calls run in the order
+ * in which they were made, so a blocking one first waits for the asynchronous ones before it.
+ */
+public interface Collectives {
+  /** This worker's rank, constant for life. */
+  int rank();
+
+  /** The world size, constant for life. */
+  int size();
+
+  /**
+   * The same calls with their data compressed. Every member gets the same bits, so a sender's own
+   * share goes through the codec too. Single calls keep no residual; a reducer does.
+   *
+   * @throws IllegalArgumentException if the compression needs a reducer
+   */
+  Collectives compressed(Compression compression);
+
+  /**
+   * Combines the members' tensors in place, with the same bits on every rank. Sums run in fp32, in
+   * the order of sites and ranks. Without compression, NaN and infinity follow IEEE 754.
+   */
+  Round allReduce(Tensor tensor, ReduceOp op);
+
+  CompletableFuture<Round> allReduceAsync(Tensor tensor, ReduceOp op);
+
+  /**
+   * Overwrites every member's tensor with the root's.
+   *
+   * @throws IllegalStateException on every rank, if the group has gone on without the root; no
+   *     tensor has changed
+   */
+  Round broadcast(Tensor tensor, int root);
+
+  CompletableFuture<Round> broadcastAsync(Tensor tensor, int root);
+
+  /**
+   * Combines the members' inputs for each rank into that rank's output, which may be its own input.
+   */
+  Round reduceScatter(List<? extends Tensor> inputs, Tensor output, ReduceOp op);
+
+  CompletableFuture<Round> reduceScatterAsync(
+      List<? extends Tensor> inputs, Tensor output, ReduceOp op);
+
+  /** Gives every member every member's input, by rank. The input may be this rank's output. */
+  Round allGather(Tensor input, List<? extends Tensor> outputs);
+
+  CompletableFuture<Round> allGatherAsync(Tensor input, List<? extends Tensor> outputs);
+
+  /** Gives each rank the input that is meant for it. No output may overlap an input. */
+  Round allToAll(List<? extends Tensor> inputs, List<? extends Tensor> outputs);
+
+  CompletableFuture<Round> allToAllAsync(
+      List<? extends Tensor> inputs, List<? extends Tensor> outputs);
+
+  /**
+   * Sends a tensor to another rank, and returns once its memory is free again. Tensors from one
+   * rank to another arrive once and in order, apart from all other calls.
+   *
+   * @throws IllegalStateException if the group goes on without that rank
+   */
+  void send(Tensor tensor, int to);
+
+  CompletableFuture<Void> sendAsync(Tensor tensor, int to);
+
+  /**
+   * Overwrites a tensor with the next that a rank sends, which has the same length, type and
+   * compression.
+   *
+   * @throws IllegalStateException if the group goes on without that rank
+   */
+  void receive(Tensor tensor, int from);
+
+  CompletableFuture<Void> receiveAsync(Tensor tensor, int from);
+}
