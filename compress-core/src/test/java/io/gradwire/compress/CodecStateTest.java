@@ -28,7 +28,7 @@ class CodecStateTest {
   @TempDir Path folder;
 
   private static FrameCodec codec(String spec, Layout layout) {
-    return (FrameCodec) CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
+    return CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
   }
 
   private static Contents contents(FrameCodec codec) {

@@ -1,6 +1,5 @@
 package io.gradwire.compress.internal.codec;
 
-import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -57,5 +56,5 @@ public sealed interface CodecSpec permits DenseSpec, SparseSpec {
   }
 
   /** Makes a compressor with fresh state, which the caller closes. */
-  Compressor codec(Layout layout, KernelChoice kernels);
+  FrameCodec codec(Layout layout, KernelChoice kernels);
 }

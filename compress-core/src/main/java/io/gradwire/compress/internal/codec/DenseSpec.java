@@ -1,8 +1,6 @@
 package io.gradwire.compress.internal.codec;
 
-import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -32,7 +30,8 @@ public record DenseSpec() implements CodecSpec {
   }
 
   @Override
-  public Compressor codec(Layout layout, KernelChoice kernels) {
-    return new DenseCodec(layout, FrameHeader.fingerprint(text(), layout), kernels.open());
+  public FrameCodec codec(Layout layout, KernelChoice choice) {
+    Kernels kernels = choice.open();
+    return new PiecewiseCodec(this, layout, kernels, new RawRuns(kernels), false);
   }
 }

@@ -20,6 +20,14 @@ public interface FrameCodec extends Compressor {
    */
   Frame compress(Tensor tensor, long step, float scale, int members);
 
+  /**
+   * Cuts this codec's steps into pieces, which work on its state. They stay valid over a reset or a
+   * restore, and until this is called with another size.
+   */
+  default Pieces pieces(int worldSize) {
+    throw new UnsupportedOperationException("this codec has no pieces");
+  }
+
   /** The most bytes in any rank's frame of that step. */
   long maxFrameBytes(long step);
 
@@ -35,8 +43,9 @@ public interface FrameCodec extends Compressor {
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
 
   /**
-   * Adds the state, under the prefixes {@code codec/}, {@code part/}, {@code residual/} and {@code
-   * velocity/}. The tensors are live views, so write the contents before the next step.
+   * Adds the state, under the prefixes {@code codec/}, {@code part/}, {@code residual/}, {@code
+   * velocity/} and {@code carry/}. The tensors are live views, so write the contents before the
+   * next step.
    */
   void save(Contents out);
 

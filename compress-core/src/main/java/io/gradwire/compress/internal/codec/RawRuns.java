@@ -1,19 +1,17 @@
 package io.gradwire.compress.internal.codec;
 
-import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
-import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
 import java.nio.ByteBuffer;
-import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Runs as they are, each in the type of its tensor. */
-final class RawRuns implements RunCodec {
+/** Runs as they are, each in the type of its tensor, or in fp32 if it is scaled. */
+final class RawRuns extends Runs {
   private final Kernels kernels;
 
   RawRuns(Kernels kernels) {
@@ -37,44 +35,50 @@ final class RawRuns implements RunCodec {
 
   /** A run of 16-bit elements ends with one more byte, which is 1 for bf16 and 0 for fp16. */
   @Override
-  public void encode(
-      Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out) {
-    DataType type = x.dataType();
-    out.resizeKeepingRoom(maxBytes(x.length(), type));
-    kernels.copy(x, out.asTensor(0, x.length(), type));
-    if (type != DataType.FLOAT32) {
-      out.write(
-          out.size() - 1, ByteBuffer.wrap(new byte[] {(byte) (type == DataType.BFLOAT16 ? 1 : 0)}));
+  long write(
+      Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at) {
+    DataType type = scale == 1 || x.length() == 0 ? x.dataType() : DataType.FLOAT32;
+    Tensor elements = out.asTensor(at, x.length(), type);
+    if (scale == 1) {
+      kernels.copy(x, elements);
+    } else {
+      kernels.sum(List.of(x), Weights.times(scale), elements);
     }
+    if (type == DataType.FLOAT32 || x.length() == 0) {
+      return x.length() * Float.BYTES;
+    }
+    long size = maxBytes(x.length(), type);
+    out.write(
+        at + size - 1, ByteBuffer.wrap(new byte[] {(byte) (type == DataType.BFLOAT16 ? 1 : 0)}));
+    return size;
   }
 
   @Override
-  public void decodeAndSum(List<? extends Frame> terms, Weights weights, Tensor out) {
-    List<Tensor> views = new ArrayList<>(terms.size());
-    for (Frame term : terms) {
-      views.add(view(term, out.length(), views.size()));
+  void check(Span run, long length, boolean finite) {
+    if (!holds(run, length)) {
+      throw notARun(run, length);
     }
-    kernels.sum(views, weights, out);
+  }
+
+  boolean holds(Span run, long length) {
+    return run.size() == maxBytes(length, DataType.FLOAT32)
+        || (length > 0 && run.size() == maxBytes(length, DataType.FLOAT16) && run.last() <= 1);
   }
 
   @Override
-  public void decode(Frame run, Tensor out) {
-    kernels.copy(view(run, out.length(), 0), out);
+  void sum(List<Span> runs, Weights weights, Tensor out) {
+    kernels.sum(runs.stream().map(run -> view(run, out.length())).toList(), weights, out);
   }
 
-  private Tensor view(Frame run, long length, int term) {
-    DataType type = DataType.FLOAT32;
-    byte[] brain = {0};
-    if (run.size() == maxBytes(length, DataType.FLOAT16)) {
-      run.read(run.size() - 1, ByteBuffer.wrap(brain));
-      type = brain[0] == 0 ? DataType.FLOAT16 : DataType.BFLOAT16;
+  @Override
+  void read(Span run, Tensor out) {
+    kernels.copy(view(run, out.length()), out);
+  }
+
+  Tensor view(Span run, long length) {
+    if (run.size() == maxBytes(length, DataType.FLOAT32)) {
+      return run.asTensor(length, DataType.FLOAT32);
     }
-    if (run.size() != maxBytes(length, type) || (brain[0] & ~1) != 0) {
-      throw new CorruptTermException(
-          term,
-          new CorruptFrameException(
-              "%d bytes are not a run of %d elements".formatted(run.size(), length)));
-    }
-    return PagedFrame.cast(run).asTensor(0, length, type);
+    return run.asTensor(length, run.last() == 0 ? DataType.FLOAT16 : DataType.BFLOAT16);
   }
 }

@@ -4,6 +4,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Recurrence;
 import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** What one range of a gradient has not sent yet (v), with its momentum (u). */
@@ -44,6 +46,34 @@ final class Residual {
   void measureBounds() {
     residualBound = kernels.maxMagnitude(residual);
     velocityBound = velocity == null ? 0 : kernels.maxMagnitude(velocity);
+  }
+
+  /**
+   * Whether values up to this magnitude can be added to v. It measures v if the bound is too loose
+   * to tell.
+   */
+  boolean hasRoomFor(float magnitude) {
+    if (!canAbsorb(magnitude, 0)) {
+      measureBounds();
+    }
+    return canAbsorb(magnitude, 0);
+  }
+
+  /** No element of v grows by more than this, in a change that the caller makes. */
+  void widenBound(float magnitude) {
+    residualBound += magnitude;
+  }
+
+  /** Adds values to v from {@code at} on, unless that could overflow. Returns whether it did. */
+  boolean add(long at, Tensor values) {
+    float magnitude = kernels.maxMagnitude(values);
+    if (!hasRoomFor(magnitude)) {
+      return false;
+    }
+    Tensor target = residual.slice(at, values.length());
+    kernels.sum(List.of(target, values), Weights.firstPlus(1), target);
+    widenBound(magnitude);
+    return true;
   }
 
   /** Whether a gradient with this largest magnitude leaves every element finite. */

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.function.ObjLongConsumer;
+import java.util.stream.Stream;
 
 /**
  * Residuals and velocities in a checkpoint. They are kept part by part, so that neither the order
@@ -75,7 +76,8 @@ final class SavedResiduals {
   /** Refuses state that no range has measured, since absorbing would drop it in silence. */
   void requireAllMeasured() {
     for (String name : in.names()) {
-      if ((name.startsWith(RESIDUAL) || name.startsWith(VELOCITY)) && !measured.contains(name)) {
+      if (Stream.of(RESIDUAL, VELOCITY, Carry.PREFIX).anyMatch(name::startsWith)
+          && !measured.contains(name)) {
         throw in.refusal(
             "this compressor has no place for the entry \"%.200s\"; use another checkpoint, or start without it"
                 .formatted(name));
@@ -103,7 +105,12 @@ final class SavedResiduals {
     state.measureBounds();
   }
 
-  private float peak(String name, long length) {
+  boolean has(String name) {
+    return in.has(name);
+  }
+
+  /** Measures one entry, and refuses it if it does not fit or is not finite. */
+  float peak(String name, long length) {
     in.requireFit(name, length, DataType.FLOAT32);
     float[] peak = {0};
     eachPiece(
@@ -117,7 +124,7 @@ final class SavedResiduals {
     return peak[0];
   }
 
-  private void eachPiece(String name, long length, ObjLongConsumer<Tensor> action) {
+  void eachPiece(String name, long length, ObjLongConsumer<Tensor> action) {
     for (long at = 0; at < length; at += scratch.length()) {
       Tensor piece = scratch.slice(0, Math.min(scratch.length(), length - at));
       in.read(name, at, piece);

@@ -67,7 +67,7 @@ public final class PagedFrame implements Frame {
   }
 
   /** Drops the bytes from {@code bytes} on. */
-  void truncate(long bytes) {
+  public void truncate(long bytes) {
     Objects.checkFromToIndex(0, bytes, size);
     size = bytes;
   }

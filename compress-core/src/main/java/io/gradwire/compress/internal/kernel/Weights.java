@@ -19,6 +19,11 @@ public final class Weights {
     return new Weights(ones, divisor);
   }
 
+  /** One term, times {@code scale}. */
+  public static Weights times(float scale) {
+    return new Weights(new float[] {scale}, 1);
+  }
+
   /** The first of two terms plus {@code scale} times the second. */
   public static Weights firstPlus(float scale) {
     return new Weights(new float[] {1, scale}, 1);

@@ -1,0 +1,322 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.ObjLongConsumer;
+
+/**
+ * The compressor of any run codec. A frame is a header, the parts that travel exactly in the
+ * header's type, and from the next multiple of 4 the compressed parts as one run.
+ */
+final class PiecewiseCodec implements FrameCodec {
+  private static final String STEPS = "codec/steps";
+
+  /** Leaves a restored count room to grow without wrapping. */
+  private static final long MAX_STEPS = Long.MAX_VALUE / 2;
+
+  private final CodecSpec spec;
+  private final Layout layout;
+  private final CodecIdentity identity;
+  private final int fingerprint;
+  private final Kernels kernels;
+  private final Runs runs;
+  private final PartView coded;
+  private final PartView dense;
+  private final PartView statistics;
+  private final PartView exact;
+  private final PartView frozen;
+  private Feedback feedback;
+  private PagedFrame frame = new PagedFrame();
+  private long steps;
+  private boolean closed;
+
+  /** Takes over the kernels, on which {@code runs} works. */
+  PiecewiseCodec(CodecSpec spec, Layout layout, Kernels kernels, Runs runs, boolean withFeedback) {
+    this.spec = spec;
+    this.layout = layout;
+    this.kernels = kernels;
+    this.runs = runs;
+    identity = new CodecIdentity(spec, layout);
+    fingerprint = FrameHeader.fingerprint(spec.text(), layout);
+    Layout.Kind whole = runs instanceof RawRuns ? Layout.Kind.COMPRESSED : Layout.Kind.DENSE;
+    coded =
+        runs instanceof RawRuns ? PartView.of(layout) : PartView.of(layout, Layout.Kind.COMPRESSED);
+    dense = PartView.of(layout, whole, Layout.Kind.DENSE);
+    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
+    exact = PartView.of(layout, whole, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    feedback = new Feedback(kernels, coded, withFeedback);
+  }
+
+  @Override
+  public Pieces pieces(int worldSize) {
+    requireOpen();
+    RawRuns raw = new RawRuns(kernels);
+    RunPieces.Range lossy = RunPieces.Range.of(coded, runs, worldSize);
+    feedback.carry().cut(lossy.grid());
+    return new RunPieces(
+        this,
+        kernels,
+        spec.routing(),
+        lossy,
+        RunPieces.Range.of(dense, raw, worldSize),
+        RunPieces.Range.of(statistics, raw, worldSize));
+  }
+
+  /** The present state, which a reset or a restore replaces. */
+  Feedback feedback() {
+    return feedback;
+  }
+
+  /** Refuses a gradient that is not finite or could overflow. Otherwise it must be encoded next. */
+  void admit(Tensor tensor, float scale) {
+    float lossy = kernels.maxMagnitude(coded.in(tensor));
+    float largest = Math.max(lossy, kernels.maxMagnitude(dense.in(tensor)));
+    if (!Float.isFinite(largest) || !Float.isFinite(kernels.maxMagnitude(statistics.in(tensor)))) {
+      throw new NonFiniteException(
+          "the gradient holds NaN or infinity, so the compressor left it out; skip this step, or"
+              + " lower the learning rate or the loss scale");
+    }
+    if (!Float.isFinite(scale * largest) || !feedback.admit(Math.abs(scale) * lossy)) {
+      throw new NonFiniteException(
+          "a gradient of magnitude %s could overflow the residual, so the compressor left it out; lower the learning rate or the loss scale"
+              .formatted(largest));
+    }
+  }
+
+  @Override
+  public Frame compress(Tensor tensor) {
+    Frame result = compress(tensor, steps, 1, 1);
+    steps++;
+    return result;
+  }
+
+  @Override
+  public Frame compress(Tensor tensor, long step, float scale, int members) {
+    check(tensor);
+    if (feedback.isOn()) {
+      admit(tensor, scale);
+    }
+    DataType type = scale == 1 ? tensor.dataType() : DataType.FLOAT32;
+    long runAt = runAt(type);
+    frame.resize(runAt + runs.maxBytes(coded.length(), type));
+    new FrameHeader(type, 1).write(frame, fingerprint);
+    Tensor whole = frame.asTensor(FrameHeader.BYTES, exact.length(), type);
+    kernels.copy(exact.in(tensor), whole);
+    if (scale != 1) {
+      eachExact(
+          false,
+          (part, at) -> {
+            Tensor sent = whole.slice(at, part.length());
+            kernels.sum(List.of(sent), Weights.times(scale), sent);
+          });
+    }
+    frame.write(runAt - padding(type), ByteBuffer.allocate(padding(type)));
+    Tensor residual = feedback.isOn() ? feedback.residual().residual() : null;
+    frame.truncate(runAt + runs.write(coded.in(tensor), scale, residual, step, frame, runAt));
+    return frame;
+  }
+
+  /** Visits the statistics or the other exact parts, each with its place among all of those. */
+  private void eachExact(boolean statistic, ObjLongConsumer<Layout.Part> action) {
+    long at = 0;
+    for (Layout.Part part : exact.parts()) {
+      if ((part.kind() == Layout.Kind.STATISTIC) == statistic) {
+        action.accept(part, at);
+      }
+      at += part.length();
+    }
+  }
+
+  private long runAt(DataType type) {
+    return FrameHeader.BYTES + exact.length() * type.bytes() + padding(type);
+  }
+
+  private int padding(DataType type) {
+    return coded.length() == 0 ? 0 : (int) (exact.length() * type.bytes() % Float.BYTES);
+  }
+
+  @Override
+  public long maxFrameBytes(long step) {
+    return runAt(DataType.FLOAT32) + runs.maxBytes(coded.length(), DataType.FLOAT32);
+  }
+
+  @Override
+  public boolean carriesOver() {
+    return feedback.isOn();
+  }
+
+  /** A frame that has been checked. */
+  private record Sections(Tensor exact, Span run) {}
+
+  private Sections open(Frame from) {
+    PagedFrame source = PagedFrame.cast(from);
+    FrameHeader header = FrameHeader.read(source, fingerprint);
+    long runAt = runAt(header.type());
+    if (header.density() != 1) {
+      throw new CorruptFrameException("the frame's header does not fit " + spec.text());
+    }
+    if (coded.length() == 0 ? source.size() != runAt : source.size() < runAt) {
+      throw new CorruptFrameException(
+          "the frame has %d bytes where its layout needs %d".formatted(source.size(), runAt));
+    }
+    Span run = new Span(source, runAt, source.size() - runAt);
+    runs.check(run, coded.length(), feedback.isOn());
+    return new Sections(source.asTensor(FrameHeader.BYTES, exact.length(), header.type()), run);
+  }
+
+  @Override
+  public void decompress(Frame from, Tensor tensor) {
+    check(tensor);
+    SegmentedTensor.requireWritable(tensor);
+    Sections sections = open(from);
+    runs.read(sections.run, coded.in(tensor));
+    kernels.copy(sections.exact, exact.in(tensor));
+    kernels.clear(frozen.in(tensor));
+  }
+
+  @Override
+  public void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out) {
+    check(out);
+    SegmentedTensor.requireWritable(out);
+    List<Sections> terms = new ArrayList<>();
+    for (Frame term : frames) {
+      try {
+        terms.add(open(term));
+      } catch (CorruptFrameException e) {
+        throw new CorruptTermException(terms.size(), e);
+      }
+    }
+    if (terms.isEmpty()) {
+      kernels.clear(out);
+      return;
+    }
+    runs.sum(terms.stream().map(Sections::run).toList(), weights, coded.in(out));
+    kernels.sum(terms.stream().map(Sections::exact).toList(), weights, exact.in(out));
+    eachExact(
+        true,
+        (part, at) ->
+            kernels.sum(
+                terms.stream().map(term -> term.exact.slice(at, part.length())).toList(),
+                Weights.mean(terms.size()),
+                out.slice(part.offset(), part.length())));
+    kernels.clear(frozen.in(out));
+  }
+
+  @Override
+  public void save(Path file) {
+    Contents out = new Contents(CodecIdentity.KIND);
+    save(out);
+    out.save(file);
+  }
+
+  @Override
+  public void save(Contents out) {
+    requireOpen();
+    identity.save(out);
+    if (!runs.isLossless()) {
+      out.put(STEPS, steps);
+    }
+    feedback.save(out);
+  }
+
+  @Override
+  public long maxStateBytes() {
+    long count = runs.isLossless() ? 0 : Contents.entryBytes(STEPS, Long.BYTES);
+    return identity.bytes() + count + feedback.maxBytes();
+  }
+
+  /** The old state is held until the new one is whole, since a disk can fail at any read. */
+  @Override
+  public void restore(Path file) {
+    requireOpen();
+    Feedback old = feedback;
+    long oldSteps = steps;
+    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
+      reset();
+      absorb(in, 1);
+    } catch (RuntimeException | Error e) {
+      feedback = old;
+      steps = oldSteps;
+      throw e;
+    }
+  }
+
+  @Override
+  public void reset() {
+    requireOpen();
+    feedback = feedback.fresh();
+    steps = 0;
+  }
+
+  @Override
+  public void requireFit(Checkpoint in) {
+    // Nothing overflows at a scale of 0.
+    examine(in, 0);
+  }
+
+  @Override
+  public void absorb(Checkpoint in, float scale) {
+    if (!Float.isFinite(scale)) {
+      throw new IllegalArgumentException("the scale is " + scale + "; pass a finite one");
+    }
+    feedback.absorb(examine(in, scale), scale);
+    steps = Math.max(steps, stepsIn(in));
+  }
+
+  private long stepsIn(Checkpoint in) {
+    return runs.isLossless() ? 0 : in.number(STEPS);
+  }
+
+  private SavedResiduals examine(Checkpoint in, float scale) {
+    requireOpen();
+    identity.requireFit(in);
+    if (stepsIn(in) < 0 || stepsIn(in) > MAX_STEPS) {
+      throw in.refusal(
+          "it counts %d steps, which is impossible; use another checkpoint".formatted(stepsIn(in)));
+    }
+    SavedResiduals saved = new SavedResiduals(in, kernels, layout);
+    if (!feedback.canAbsorb(saved, scale)) {
+      throw in.refusal(
+          "adding its state could overflow the residual, so the compressor left it out; lower the"
+              + " learning rate or the loss scale");
+    }
+    saved.requireAllMeasured();
+    return saved;
+  }
+
+  void check(Tensor tensor) {
+    requireOpen();
+    PartView.requireFit(layout, tensor);
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the compressor is closed; make a new one");
+    }
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    feedback = feedback.fresh();
+    frame = new PagedFrame();
+    kernels.close();
+  }
+}

@@ -1,0 +1,76 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** A run codec whose runs may lie anywhere in a frame, and can be checked apart from decoding. */
+abstract class Runs implements RunCodec {
+  /**
+   * Like {@link #encode}, into room for {@link #maxBytes} of fp32 at a multiple of 4. Returns how
+   * many bytes it wrote.
+   */
+  abstract long write(
+      Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at);
+
+  /**
+   * Throws a {@link CorruptFrameException} unless this is a run of so many elements.
+   *
+   * @param finite whether its sender had no NaN or infinity to send
+   */
+  abstract void check(Span run, long length, boolean finite);
+
+  /** Sums runs that have been checked. */
+  abstract void sum(List<Span> runs, Weights weights, Tensor out);
+
+  /** Decodes a run that has been checked. */
+  void read(Span run, Tensor out) {
+    sum(List.of(run), Weights.sum(1, 1), out);
+  }
+
+  @Override
+  public final void encode(
+      Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out) {
+    out.resizeKeepingRoom(maxBytes(x.length(), scale == 1 ? x.dataType() : DataType.FLOAT32));
+    out.truncate(write(x, scale, residual, counter, out, 0));
+  }
+
+  @Override
+  public final void decodeAndSum(List<? extends Frame> terms, Weights weights, Tensor out) {
+    sum(checked(terms, out.length(), false), weights, out);
+  }
+
+  @Override
+  public final void decode(Frame run, Tensor out) {
+    read(checked(List.of(run), out.length(), false).get(0), out);
+  }
+
+  /**
+   * Checks frames that are one run each, and throws a {@link CorruptTermException} for a bad one.
+   */
+  final List<Span> checked(List<? extends Frame> terms, long length, boolean finite) {
+    List<Span> runs = new ArrayList<>(terms.size());
+    for (Frame term : terms) {
+      Span run = Span.of(term);
+      try {
+        check(run, length, finite);
+      } catch (CorruptFrameException e) {
+        throw new CorruptTermException(runs.size(), e);
+      }
+      runs.add(run);
+    }
+    return runs;
+  }
+
+  static CorruptFrameException notARun(Span run, long length) {
+    return new CorruptFrameException(
+        "%d bytes are not a run of %d elements".formatted(run.size(), length));
+  }
+}

@@ -1,0 +1,28 @@
+package io.gradwire.compress.internal.frame;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import java.nio.ByteBuffer;
+
+/** Some bytes of a frame, from a multiple of 4 on. */
+public record Span(PagedFrame frame, long at, long size) {
+  public static Span of(Frame frame) {
+    return new Span(PagedFrame.cast(frame), 0, frame.size());
+  }
+
+  /** Views the first elements. */
+  public Tensor asTensor(long length, DataType type) {
+    return frame.asTensor(at, length, type);
+  }
+
+  /** The last byte, or -1 if there is none. */
+  public int last() {
+    if (size == 0) {
+      return -1;
+    }
+    ByteBuffer one = ByteBuffer.allocate(1);
+    frame.read(at + size - 1, one);
+    return Byte.toUnsignedInt(one.get(0));
+  }
+}
