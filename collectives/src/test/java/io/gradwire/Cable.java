@@ -108,6 +108,11 @@ final class Cable implements Transport {
   }
 
   @Override
+  public long siteBytesSent() {
+    return inner.siteBytesSent();
+  }
+
+  @Override
   public long bytesReceived() {
     return inner.bytesReceived();
   }

@@ -4,6 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Settings;
 import io.gradwire.training.internal.Momentum;
 import io.gradwire.workloads.internal.AllReduceTiming;
 import io.gradwire.workloads.internal.JitWarmUp;
@@ -111,7 +112,8 @@ final class AllReduceCommand implements Callable<Integer> {
             AllReduceTiming.measure(world, codec, (int) (size / Float.BYTES), warmUps, calls);
         requireEveryone(world);
         if (world.view().isLeader()) {
-          out.println(json ? asJson(timing, codec) : asRow(timing, codec));
+          out.println(
+              json ? asJson(timing, codec, Member.of(world).settings()) : asRow(timing, codec));
         }
         wrong += timing.wrong();
       }
@@ -170,16 +172,20 @@ final class AllReduceCommand implements Callable<Integer> {
         timing.wireBytes());
   }
 
-  private static String asJson(AllReduceTiming timing, Compression codec) {
-    return new JsonLine()
-        .put("spec", codec.toString())
-        .put("workers", timing.ranks())
-        .put("bytes", timing.bytes())
-        .put("time_us", timing.micros())
-        .put("algbw_gbs", timing.algorithmBandwidth())
-        .put("busbw_gbs", timing.busBandwidth())
-        .put("wire_bytes", Math.round(timing.wireBytes()))
-        .put("wrong", timing.wrong())
-        .toString();
+  private static String asJson(AllReduceTiming timing, Compression codec, Settings settings) {
+    JsonLine line =
+        new JsonLine()
+            .put("spec", codec.toString())
+            .put("workers", timing.ranks())
+            .put("bytes", timing.bytes())
+            .put("time_us", timing.micros())
+            .put("algbw_gbs", timing.algorithmBandwidth())
+            .put("busbw_gbs", timing.busBandwidth())
+            .put("wire_bytes", Math.round(timing.wireBytes()))
+            .put("wrong", timing.wrong());
+    if (!settings.site().isEmpty()) {
+      line.put("site_bytes", Math.round(timing.siteBytes()));
+    }
+    return line.toString();
   }
 }

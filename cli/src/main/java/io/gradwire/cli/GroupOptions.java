@@ -30,8 +30,21 @@ final class GroupOptions {
       paramLabel = "LINK",
       description =
           "Emulate each worker's link: 100mbit,50ms or up=20mbit,down=100mbit,rtt=50ms,jitter=5ms."
-              + " Give it once, or once for each worker.")
+              + " Give it once, or once for each worker. With --sites it is the link that a site's"
+              + " workers share to the other sites, given once or once for each site.")
   List<String> links = new ArrayList<>();
+
+  @Option(
+      names = "--sites",
+      paramLabel = "N",
+      description = "With --workers, divide them among N sites; consecutive ranks share one.")
+  @Nullable Integer siteCount;
+
+  @Option(
+      names = "--site-link",
+      paramLabel = "LINK",
+      description = "With --sites, emulate each worker's link inside its site (default: unshaped).")
+  @Nullable String siteLink;
 
   @Option(
       names = "--port",
@@ -76,6 +89,11 @@ final class GroupOptions {
         throw new IllegalArgumentException(
             "--restarts goes with --workers; one rank is restarted by whatever started it");
       }
+      if (siteCount != null || siteLink != null) {
+        throw new IllegalArgumentException(
+            "--sites and --site-link go with --workers; one rank takes GRADWIRE_SITE and"
+                + " GRADWIRE_SITE_LINK");
+      }
       links.forEach(builder::link);
       if (minMembers != null) {
         builder.minMembers(Checks.within("--min-members", minMembers, 1, Settings.MAX_SIZE));
@@ -109,10 +127,12 @@ final class GroupOptions {
 
   private List<Map<String, String>> environments() {
     int count = workerCount();
-    if (links.size() > 1 && links.size() != count) {
+    Sites sites = siteCount == null ? null : new Sites(siteCount, count);
+    int ends = sites == null ? count : sites.count();
+    if (links.size() > 1 && links.size() != ends) {
       throw new IllegalArgumentException(
-          "--link is given %d times for %d workers; give it once, or once for each"
-              .formatted(links.size(), count));
+          "--link is given %d times for %d %s; give it once, or once for each"
+              .formatted(links.size(), ends, sites == null ? "workers" : "sites"));
     }
     String threads =
         Integer.toString(
@@ -133,7 +153,14 @@ final class GroupOptions {
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
       if (!links.isEmpty()) {
-        variables.put("GRADWIRE_LINK", Link.parse(links.get(rank % links.size())).toString());
+        int end = sites == null ? rank : sites.indexOf(rank);
+        variables.put("GRADWIRE_LINK", Link.parse(links.get(end % links.size())).toString());
+      }
+      if (sites != null) {
+        variables.put(Variable.SITE.key(), sites.nameOf(rank));
+      }
+      if (siteLink != null) {
+        variables.put(Variable.SITE_LINK.key(), Link.parse(siteLink).toString());
       }
       all.add(variables);
     }

@@ -23,7 +23,8 @@ record LocalJob(List<Map<String, String>> environments, Settings settings, int p
    */
   int run(ProcessBuilder command, Consumer<Process> started) throws InterruptedException {
     // In this order, so that workers which are being stopped can still leave their group.
-    try (JobCoordinator coordinator = coordinator();
+    try (LinkFiles linkFiles = new LinkFiles();
+        JobCoordinator coordinator = coordinator();
         ProcessGroup processes = new ProcessGroup()) {
       Map<String, String> addresses =
           Map.of(
@@ -33,6 +34,7 @@ record LocalJob(List<Map<String, String>> environments, Settings settings, int p
           rank -> {
             Map<String, String> variables = new HashMap<>(environments.get(rank));
             variables.putAll(addresses);
+            linkFiles.provide(variables);
             Process worker = processes.start(command, variables);
             started.accept(worker);
             return worker;

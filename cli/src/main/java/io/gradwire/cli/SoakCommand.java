@@ -32,6 +32,12 @@ final class SoakCommand implements Callable<Integer> {
       description = "The fewest that go on, below --workers (default: 2, or 1 of 2 workers).")
   @Nullable Integer minMembers;
 
+  @Option(
+      names = "--sites",
+      paramLabel = "N",
+      description = "Divide the workers among N sites; consecutive ranks share one.")
+  @Nullable Integer siteCount;
+
   @Option(names = "--duration", paramLabel = "TIME", description = "Default: 10m.")
   String duration = "10m";
 
@@ -56,9 +62,10 @@ final class SoakCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     SoakPlan plan = plan();
+    Sites sites = siteCount == null ? null : new Sites(siteCount, workers);
     PrintWriter err = spec.commandLine().getErr();
     SoakReport report;
-    try (SoakProcesses processes = new SoakProcesses(plan)) {
+    try (SoakProcesses processes = new SoakProcesses(plan, sites)) {
       err.println("gradwire: seed " + seed + "; the coordinator is at " + processes.coordinator());
       report = new Soak(plan, processes, err).run();
     }

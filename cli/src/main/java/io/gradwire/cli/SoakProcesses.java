@@ -3,6 +3,7 @@ package io.gradwire.cli;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.BufferedReader;
@@ -41,12 +42,14 @@ final class SoakProcesses implements AutoCloseable {
   record Exited(int rank, int status) implements Event {}
 
   private final SoakPlan plan;
+  private final @Nullable Sites sites;
   private final Endpoint coordinator = new Endpoint(Ports.LOOPBACK, Ports.free());
   private final Path folder;
   private final ProcessGroup processes = new ProcessGroup();
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
 
-  SoakProcesses(SoakPlan plan) {
+  SoakProcesses(SoakPlan plan, @Nullable Sites sites) {
+    this.sites = sites;
     this.plan = plan;
     try {
       folder = Files.createTempDirectory("gradwire-soak");
@@ -73,9 +76,13 @@ final class SoakProcesses implements AutoCloseable {
                 List.of("coordinator", "--state", folder.resolve("view").toString()))
             : OwnWorkers.command(
                 SMALL_JVM, SoakWorker.class, List.of(plan.compression().toString()));
+    ProcessBuilder builder = new ProcessBuilder(command);
+    if (sites != null && rank != COORDINATOR) {
+      builder.environment().put(Variable.SITE.key(), sites.nameOf(rank));
+    }
     Process process =
         processes.start(
-            new ProcessBuilder(command),
+            builder,
             Map.of(
                 "RANK",
                 rank == COORDINATOR ? "" : Integer.toString(rank),

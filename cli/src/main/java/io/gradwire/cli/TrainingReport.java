@@ -23,30 +23,34 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
     StepCost cost = result.cost();
     StepCost dense = result.dense();
     Link link = settings.transport().link();
-    return new JsonLine()
-        .put("spec", result.compression().toString())
-        .put("seed", plan.seed())
-        .put("link", link == null ? null : link.toString())
-        .put("workers", result.workers())
-        .put("parameters", result.parameters())
-        .put("steps", result.lastStep())
-        .put("first_step", result.firstStep())
-        .put("kernels", settings.kernels().resolvedName())
-        .put("test_accuracy", result.accuracy())
-        .put("test_loss", result.loss())
-        .put("weights_sha256", result.weightHashes())
-        .put("bytes_total", Math.round(result.bytesTotal()))
-        .put("measured_steps", cost.steps())
-        .put("step_ms", cost.stepMs())
-        .put("compute_ms", cost.computeMs())
-        .put("encode_ms", cost.encodeMs())
-        .put("wire_ms", cost.wireMs())
-        .put("decode_ms", cost.decodeMs())
-        .put("bytes_per_step", cost.bytes())
-        .put("ratio", ratio())
-        .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
-        .put("dense_step_ms", dense == null ? null : dense.stepMs())
-        .toString();
+    JsonLine line =
+        new JsonLine()
+            .put("spec", result.compression().toString())
+            .put("seed", plan.seed())
+            .put("link", link == null ? null : link.toString())
+            .put("workers", result.workers())
+            .put("parameters", result.parameters())
+            .put("steps", result.lastStep())
+            .put("first_step", result.firstStep())
+            .put("kernels", settings.kernels().resolvedName())
+            .put("test_accuracy", result.accuracy())
+            .put("test_loss", result.loss())
+            .put("weights_sha256", result.weightHashes())
+            .put("bytes_total", Math.round(result.bytesTotal()))
+            .put("measured_steps", cost.steps())
+            .put("step_ms", cost.stepMs())
+            .put("compute_ms", cost.computeMs())
+            .put("encode_ms", cost.encodeMs())
+            .put("wire_ms", cost.wireMs())
+            .put("decode_ms", cost.decodeMs())
+            .put("bytes_per_step", cost.bytes())
+            .put("ratio", ratio())
+            .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
+            .put("dense_step_ms", dense == null ? null : dense.stepMs());
+    if (!settings.site().isEmpty()) {
+      line.put("site_bytes_per_step", cost.siteBytes());
+    }
+    return line.toString();
   }
 
   String asText() {
@@ -75,6 +79,9 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
               cost.bytes(),
               result.denseBytes(),
               ratio()));
+    }
+    if (cost.siteBytes() > 0) {
+      rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
     }
     if (Double.isFinite(cost.stepMs())) {
       rows.add(

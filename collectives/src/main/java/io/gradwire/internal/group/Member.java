@@ -299,6 +299,11 @@ public final class Member implements Communicator {
     return station.bytesSent();
   }
 
+  /** All that this worker has sent to other sites. A message counts as soon as it is queued. */
+  public long siteBytesSent() {
+    return station.siteBytesSent();
+  }
+
   @Override
   public boolean leave(Duration deadline) {
     if (deadline.isNegative()) {

@@ -183,6 +183,10 @@ final class Station implements Network {
     return transport == null ? 0 : transport.bytesReceived();
   }
 
+  long siteBytesSent() {
+    return transport == null ? 0 : transport.siteBytesSent();
+  }
+
   /**
    * Frees the network, after waiting up to {@code linger} for the peers to have our last words.
    *

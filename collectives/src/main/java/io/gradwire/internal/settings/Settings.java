@@ -4,7 +4,9 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.Spelling;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.HashMap;
@@ -12,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -78,7 +81,7 @@ public record Settings(
     values.putIfAbsent(Variable.MIN_MEMBERS.key(), Integer.toString(size));
     boolean anyRank = separate != null && size > 1 && !values.containsKey(Variable.RANK.key());
     Duration callTimeout = timeout(values, Variable.CALL_TIMEOUT, CALL_TIMEOUT);
-    String link = values.get(Variable.LINK.key());
+    Site site = site(values);
     return new Settings(
         anyRank ? ANY_RANK : number(values, Variable.RANK, 0, size - 1),
         size,
@@ -89,14 +92,15 @@ public record Settings(
         separate == null,
         endpoint(values, Variable.BIND),
         endpoint(values, Variable.ADVERTISE),
-        site(values),
+        site.name(),
         callTimeout,
         timeout(values, Variable.JOIN_TIMEOUT, Collections.min(List.of(callTimeout, JOIN_TIMEOUT))),
         new TransportSettings(
             values.getOrDefault(Variable.JOB.key(), "default"),
             timeout(values, Variable.PEER_TIMEOUT, PEER_TIMEOUT),
             size - 1,
-            link == null ? null : Link.parse(link)),
+            link(values, Variable.LINK),
+            site),
         KernelChoice.from(values));
   }
 
@@ -109,7 +113,12 @@ public record Settings(
     return new Endpoint(master.host(), number(values, Variable.MASTER_PORT, 1, Endpoint.MAX_PORT));
   }
 
-  private static String site(Map<String, String> values) {
+  private static @Nullable Link link(Map<String, String> values, Variable variable) {
+    String text = values.get(variable.key());
+    return text == null ? null : Link.parse(text);
+  }
+
+  private static Site site(Map<String, String> values) {
     String site = values.getOrDefault(Variable.SITE.key(), "");
     if (!isSite(site)) {
       throw new IllegalArgumentException(
@@ -117,12 +126,19 @@ public record Settings(
               + site
               + "\"; use up to 64 letters, digits, dots, hyphens and underscores");
     }
-    return site;
+    Link inner = link(values, Variable.SITE_LINK);
+    if (inner != null && site.isEmpty()) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_SITE_LINK is the link inside a site, but no site is named; set GRADWIRE_SITE or"
+              + " pass --sites");
+    }
+    String file = values.get(Variable.LINK_FILE.key());
+    return new Site(site, inner, file == null ? null : Path.of(file));
   }
 
   /** Whether this can name a site. The empty name stands for none. */
   public static boolean isSite(String name) {
-    return name.matches("[\\w.-]{0,64}");
+    return Site.isName(name);
   }
 
   /** Whether the group outlives a loss. */

@@ -18,6 +18,8 @@ public enum Variable {
   ADVERTISE,
   SITE,
   LINK,
+  SITE_LINK,
+  LINK_FILE,
   KERNELS,
   THREADS;
 

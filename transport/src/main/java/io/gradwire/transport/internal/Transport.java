@@ -34,6 +34,12 @@ public interface Transport extends AutoCloseable {
   /** All that has been written to sockets. */
   long bytesSent();
 
+  /**
+   * All that has been sent to peers that name a site other than ours. A message counts as soon as
+   * it is queued.
+   */
+  long siteBytesSent();
+
   /** All that has been read from sockets. */
   long bytesReceived();
 

@@ -11,9 +11,10 @@ import org.jspecify.annotations.Nullable;
  * @param job only transports of the same job connect; an empty name is that of an onlooker
  * @param peerTimeout how long a peer may send nothing at all
  * @param peers how many peers share this worker's memory for received messages
- * @param link the link to emulate, if any
+ * @param link the link to emulate, if any; in a site, the one to the outside
  */
-public record TransportSettings(String job, Duration peerTimeout, int peers, @Nullable Link link) {
+public record TransportSettings(
+    String job, Duration peerTimeout, int peers, @Nullable Link link, Site site) {
   /** The longest job name, in bytes of UTF-8. */
   public static final int MAX_JOB_BYTES = 200;
 
@@ -28,6 +29,11 @@ public record TransportSettings(String job, Duration peerTimeout, int peers, @Nu
       throw new IllegalArgumentException(
           "the job's name is longer than " + MAX_JOB_BYTES + " bytes; shorten GRADWIRE_JOB");
     }
+  }
+
+  /** Those of a worker that names no site. */
+  public TransportSettings(String job, Duration peerTimeout, int peers, @Nullable Link link) {
+    this(job, peerTimeout, peers, link, Site.NONE);
   }
 
   /** How many bytes a peer may have sent that this worker has not consumed. */

@@ -45,9 +45,15 @@ class RawSocketTest {
 
   /** The handshake as the documentation gives it, asking for a heartbeat every 20 ms. */
   private static byte[] hello(int version) {
-    ByteBuffer bytes = ByteBuffer.allocate(28).order(ByteOrder.LITTLE_ENDIAN);
-    bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 12 << 8);
-    return bytes.putInt(1 << 20).putInt(20).put((byte) 3).put("job".getBytes(UTF_8)).array();
+    ByteBuffer bytes = ByteBuffer.allocate(29).order(ByteOrder.LITTLE_ENDIAN);
+    bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 13 << 8);
+    return bytes
+        .putInt(1 << 20)
+        .putInt(20)
+        .put((byte) 3)
+        .put("job".getBytes(UTF_8))
+        .put((byte) 0)
+        .array();
   }
 
   @Test
@@ -55,7 +61,7 @@ class RawSocketTest {
     try (Socket stranger = say("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
       assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
     }
-    try (Socket peer = say(hello(1), new byte[] {2, 1, 0, 0, 7})) {
+    try (Socket peer = say(hello(2), new byte[] {2, 1, 0, 0, 7})) {
       assertThat(server.take()).containsExactly(7);
     }
     assertThat(server.refusal).isNotDone();
@@ -71,8 +77,8 @@ class RawSocketTest {
   @Test
   void anotherVersionIsToldOurs() throws Exception {
     try (Socket newer = say(hello(9))) {
-      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(1), 12));
-      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 1");
+      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(2), 12));
+      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 2");
     }
   }
 
@@ -84,17 +90,17 @@ class RawSocketTest {
     "01000000, out of turn"
   })
   void aBadHeaderEndsTheConnection(String header, String reason) throws Exception {
-    try (Socket peer = say(hello(1), HexFormat.of().parseHex(header))) {
+    try (Socket peer = say(hello(2), HexFormat.of().parseHex(header))) {
       assertThat(server.closed.get()).contains(reason);
     }
   }
 
   @Test
   void aSilentPeerHearsHeartbeatsAndIsThenDropped() throws Exception {
-    try (Socket peer = say(hello(1))) {
+    try (Socket peer = say(hello(2))) {
       byte[] heard = peer.getInputStream().readAllBytes();
 
-      assertThat(HexFormat.of().formatHex(heard, 28, heard.length)).matches("(04000000){5,}");
+      assertThat(HexFormat.of().formatHex(heard, 29, heard.length)).matches("(04000000){5,}");
       assertThat(server.closed.get()).contains("sent nothing for 500ms", "GRADWIRE_PEER_TIMEOUT");
     }
   }
@@ -121,7 +127,7 @@ class RawSocketTest {
         Socket paused = new Socket()) {
       paused.connect(
           patient.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server));
-      paused.getOutputStream().write(hello(1));
+      paused.getOutputStream().write(hello(2));
       long startNs = System.nanoTime();
       server.connection.get();
 

@@ -16,6 +16,8 @@ import java.util.Random;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** What a transport must do on every medium. Every test also checks that no buffer leaks. */
@@ -38,9 +40,13 @@ class TransportContractTest {
   }
 
   private Transport open(String job) {
+    return open(job, link, Site.NONE);
+  }
+
+  private Transport open(String job, Link outer, Site site) {
     Transport transport =
         new NettyTransport(
-            new TransportSettings(job, Duration.ofSeconds(30), 16, link), medium, allocator);
+            new TransportSettings(job, Duration.ofSeconds(30), 16, outer, site), medium, allocator);
     transports.add(transport);
     return transport;
   }
@@ -75,6 +81,31 @@ class TransportContractTest {
     }
     assertThat(server.greeting).containsExactly(4, 2);
     assertThat(transport.bytesSent()).isBetween(332_410L, 332_600L);
+  }
+
+  @ParameterizedTest
+  @CsvSource({"west, east, 1004", "west, west, 0", "west, '', 0", "'', east, 1004"})
+  void onlyBytesForAnotherSiteCountAsSuch(String from, String to, long bytes) throws Exception {
+    Transport transport = open("job", link, new Site(from, null, null));
+    Transport peer = open("job", link, new Site(to, null, null));
+    Connection connection = client.dial(transport, peer.listen(ANY_PORT, server));
+    connection.send(transport.allocate(1000).writeZero(1000));
+    assertThat(transport.siteBytesSent()).isEqualTo(bytes);
+    connection.flush();
+    assertThat(server.take()).hasSize(1000);
+  }
+
+  @Test
+  void trafficInsideASiteStaysOffItsSlowLink() throws Exception {
+    // On that link the message would outlast the test's deadline.
+    Link slow = Link.parse("1kbit,60s");
+    Site site = new Site("west", link, null);
+    Transport transport = open("job", slow, site);
+    Connection connection =
+        client.dial(transport, open("job", slow, site).listen(ANY_PORT, server));
+    connection.send(transport.allocate(200_000).writeZero(200_000));
+    connection.flush();
+    assertThat(server.take()).hasSize(200_000);
   }
 
   @Test

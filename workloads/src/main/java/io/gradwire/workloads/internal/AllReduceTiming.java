@@ -7,6 +7,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
 import java.util.Arrays;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
@@ -16,9 +17,11 @@ import java.util.stream.IntStream;
  *
  * @param micros the median call, where a call's time is its mean over the ranks
  * @param wireBytes what a worker sends in a call, as a mean
+ * @param siteBytes the part of that which goes to other sites
  * @param wrong elements that differ from the exact sum or, under a lossy codec, from rank 0's
  */
-public record AllReduceTiming(long bytes, int ranks, double micros, double wireBytes, long wrong) {
+public record AllReduceTiming(
+    long bytes, int ranks, double micros, double wireBytes, double siteBytes, long wrong) {
 
   /** Bytes over time, in GB/s. */
   public double algorithmBandwidth() {
@@ -39,15 +42,19 @@ public record AllReduceTiming(long bytes, int ranks, double micros, double wireB
     boolean exact = compression.name().equals("none");
     float[] micros = new float[calls];
     double sent = 0;
+    double crossed = 0;
+    Member member = Member.of(world);
     try (GradientReducer reducer = world.reducer("bench", Layout.flat(length), compression)) {
       world.barrier();
       for (int call = -warmUps; call < calls; call++) {
         System.arraycopy(input, 0, data, 0, length);
+        long crossedBefore = member.siteBytesSent();
         long startNs = System.nanoTime();
         Round round = exact ? world.allReduce(tensor, ReduceOp.SUM) : reducer.reduce(tensor);
         if (call >= 0) {
           micros[call] = (System.nanoTime() - startNs) / 1e3f;
           sent += (double) round.bytesSent();
+          crossed += (double) (member.siteBytesSent() - crossedBefore);
         }
       }
     }
@@ -57,10 +64,12 @@ public record AllReduceTiming(long bytes, int ranks, double micros, double wireB
     float[] expected = exact ? exactSum(world, length) : leaders(world, data);
     long wrong =
         IntStream.range(0, length).filter(i -> Float.compare(data[i], expected[i]) != 0).count();
-    double[] sums = Tally.sum(world, sent / calls / world.size(), (double) wrong);
+    double[] sums =
+        Tally.sum(
+            world, sent / calls / world.size(), (double) wrong, crossed / calls / world.size());
     double median = (micros[(calls - 1) / 2] + micros[calls / 2]) / 2.0;
     return new AllReduceTiming(
-        (long) Float.BYTES * length, world.size(), median, sums[0], (long) sums[1]);
+        (long) Float.BYTES * length, world.size(), median, sums[0], sums[2], (long) sums[1]);
   }
 
   private static float[] gaussian(int rank, int length) {

@@ -8,7 +8,8 @@ public record StepCost(
     double wireMs,
     double decodeMs,
     double bytes,
-    double frameBytes) {
+    double frameBytes,
+    double siteBytes) {
   /** The forward and backward pass, the update, and loading the batch. */
   public double computeMs() {
     return stepMs - encodeMs - wireMs - decodeMs;

@@ -171,6 +171,7 @@ public final class TrainingRun {
     double decodeNs = 0;
     double frameBytes = 0;
     long bytesBefore = world.bytesSent();
+    long siteBytesBefore = world.siteBytesSent();
     long startNs = System.nanoTime();
     for (; replica.step() < last; measured++) {
       step(model, replica, last, folder);
@@ -192,10 +193,12 @@ public final class TrainingRun {
             decodeNs / 1e6,
             bytes,
             frameBytes,
-            measured);
+            measured,
+            (double) (world.siteBytesSent() - siteBytesBefore));
     double[] means =
         Arrays.stream(sums).map(sum -> sums[6] == 0 ? Double.NaN : sum / sums[6]).toArray();
-    return new StepCost(measured, means[0], means[1], means[2], means[3], means[4], means[5]);
+    return new StepCost(
+        measured, means[0], means[1], means[2], means[3], means[4], means[5], means[7]);
   }
 
   private void step(Mlp model, Replica replica, long last, @Nullable Path folder) {

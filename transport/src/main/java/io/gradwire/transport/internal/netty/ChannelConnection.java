@@ -7,7 +7,9 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.Lane;
 import io.netty.buffer.ByteBuf;
 import io.netty.channel.Channel;
@@ -44,13 +46,15 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final Pulse pulse;
   private final FirstWindow firstWindow;
   private final Deframer deframer;
-  private final Lane outbound;
-  private final Lane inbound;
+  private final Lane.Sink socket = new SocketSink();
   private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
 
   private volatile InetSocketAddress local = new InetSocketAddress(0);
   private volatile InetSocketAddress remote = new InetSocketAddress(0);
   private volatile boolean ended;
+  private volatile boolean crossesSites;
+  private Lane outbound = Lane.direct(socket);
+  private Lane inbound = Lane.direct(this::decode);
 
   /** Null until the handshake has succeeded. */
   private @Nullable Listener listener;
@@ -69,8 +73,26 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     pulse = new Pulse(transport.settings().peerTimeout());
     firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
     deframer = new Deframer(this, transport::allocate);
-    inbound = transport.inboundLane(this::decode);
-    outbound = transport.outboundLane(new SocketSink());
+    if (!transport.settings().site().isNamed()) {
+      route("");
+    }
+  }
+
+  /**
+   * Chooses the lanes, once. A worker in a site can do so only after the peer has named its own.
+   */
+  private void route(String peerSite) {
+    EmulatedLink link = transport.linkTo(peerSite);
+    if (link != null) {
+      outbound = link.up().lane(socket);
+      inbound = link.down().lane(this::decode);
+    }
+  }
+
+  private void countForSites(int bytes) {
+    if (crossesSites) {
+      transport.countSentToSites(bytes);
+    }
   }
 
   private final class SocketSink implements Lane.Sink {
@@ -108,6 +130,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       throw new IllegalArgumentException(
           "a message of " + length + " bytes is over the limit of " + MAX_MESSAGE_BYTES);
     }
+    countForSites(FRAMING_BYTES + length);
     windows.spend(length);
     windows.queue(length);
     outbox.add(message);
@@ -185,6 +208,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void writeNow(ByteBuf bytes) {
+    countForSites(bytes.readableBytes());
     write(bytes);
     outbound.flush();
   }
@@ -192,7 +216,12 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private void writeHello(byte[] greeting) {
     ByteBuf bytes = transport.allocate(Hello.MAX_BYTES);
     TransportSettings settings = transport.settings();
-    new Hello(settings.windowBytes(), pulse.wantedHeartbeatMs(), settings.job(), greeting)
+    new Hello(
+            settings.windowBytes(),
+            pulse.wantedHeartbeatMs(),
+            settings.job(),
+            settings.site().name(),
+            greeting)
         .write(bytes);
     writeNow(bytes);
   }
@@ -364,6 +393,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
           "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
               .formatted(hello.job(), job));
       return;
+    }
+    Site site = transport.settings().site();
+    crossesSites = !hello.site().isEmpty() && !site.holds(hello.site());
+    if (site.isNamed()) {
+      route(hello.site());
     }
     windows.grant(hello.windowBytes());
     pulse.beatEvery(hello.heartbeatMs());

@@ -7,8 +7,7 @@ import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.wan.Clock;
-import io.gradwire.transport.internal.wan.Lane;
-import io.gradwire.transport.internal.wan.Shaper;
+import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufAllocator;
 import io.netty.buffer.PooledByteBufAllocator;
@@ -26,6 +25,7 @@ import java.io.UncheckedIOException;
 import java.net.ConnectException;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HashSet;
 import java.util.List;
@@ -51,8 +51,9 @@ public final class NettyTransport implements Transport {
   private final ByteBufAllocator allocator;
   private final EventLoopGroup group;
   private final EventLoop loop;
-  private final @Nullable Shaper uplink;
-  private final @Nullable Shaper downlink;
+  private final @Nullable EmulatedLink outer;
+  private final @Nullable EmulatedLink inner;
+  private final AtomicLong sentToSites = new AtomicLong();
   private final AtomicLong sent = new AtomicLong();
   private final AtomicLong received = new AtomicLong();
   private final AtomicBoolean closed = new AtomicBoolean();
@@ -71,11 +72,7 @@ public final class NettyTransport implements Transport {
     this.settings = settings;
     this.medium = medium;
     this.allocator = allocator;
-    group =
-        new MultiThreadIoEventLoopGroup(
-            1, new DefaultThreadFactory("gradwire-io", true), medium.ioHandlers());
-    loop = group.next();
-    Link link = settings.link();
+
     Clock clock =
         new Clock() {
           @Override
@@ -88,8 +85,17 @@ public final class NettyTransport implements Transport {
             NettyTransport.this.schedule(delayNs, action);
           }
         };
-    uplink = link == null ? null : Shaper.uplink(link, clock);
-    downlink = link == null ? null : Shaper.downlink(link, clock, new SplittableRandom());
+    outer = emulate(settings.link(), settings.site().linkFile(), clock);
+    inner = emulate(settings.site().inner(), null, clock);
+    group =
+        new MultiThreadIoEventLoopGroup(
+            1, new DefaultThreadFactory("gradwire-io", true), medium.ioHandlers());
+    loop = group.next();
+  }
+
+  private static @Nullable EmulatedLink emulate(
+      @Nullable Link link, @Nullable Path file, Clock clock) {
+    return link == null ? null : EmulatedLink.of(link, file, clock, new SplittableRandom());
   }
 
   @Override
@@ -180,6 +186,11 @@ public final class NettyTransport implements Transport {
   }
 
   @Override
+  public long siteBytesSent() {
+    return sentToSites.get();
+  }
+
+  @Override
   public long bytesReceived() {
     return received.get();
   }
@@ -224,12 +235,13 @@ public final class NettyTransport implements Transport {
     return address == null ? new InetSocketAddress(0) : medium.fromChannelAddress(address);
   }
 
-  Lane outboundLane(Lane.Sink sink) {
-    return uplink == null ? Lane.direct(sink) : uplink.lane(sink);
+  /** The emulated link towards a peer that names this site, if there is one. */
+  @Nullable EmulatedLink linkTo(String site) {
+    return settings.site().holds(site) ? inner : outer;
   }
 
-  Lane inboundLane(Lane.Sink sink) {
-    return downlink == null ? Lane.direct(sink) : downlink.lane(sink);
+  void countSentToSites(int bytes) {
+    sentToSites.addAndGet(bytes);
   }
 
   void countSent(int bytes) {

@@ -16,13 +16,15 @@ import org.jspecify.annotations.Nullable;
  * <p>The uplink lets a slice go when its turn starts, and the receiver's downlink holds it until
  * its turn there has ended, plus half the round trip. So a transfer pays for the slower of the two
  * links once, as on a network that forwards packets. Turns are booked on a virtual clock: a timer
- * that fires late delays bytes, but does not lower the rate.
+ * that fires late delays bytes, but does not lower the rate. Workers that share a link each book
+ * their next turn when their last has ended, and so alternate.
  */
 public final class Shaper {
   private static final double TURN_NS = 1e6;
   private static final int MIN_SLICE_BYTES = 16;
 
   private final Clock clock;
+  private final Timetable timetable;
   private final double nsPerByte;
   private final int sliceBytes;
 
@@ -33,7 +35,9 @@ public final class Shaper {
   private long freeAtNs;
   private boolean timerSet;
 
-  private Shaper(Clock clock, double bitsPerSecond, @Nullable LongSupplier delayNs) {
+  private Shaper(
+      Clock clock, Timetable timetable, double bitsPerSecond, @Nullable LongSupplier delayNs) {
+    this.timetable = timetable;
     this.clock = clock;
     this.delayNs = delayNs;
     nsPerByte = Byte.SIZE * 1e9 / bitsPerSecond;
@@ -41,15 +45,18 @@ public final class Shaper {
     freeAtNs = clock.nowNs();
   }
 
-  public static Shaper uplink(Link link, Clock clock) {
-    return new Shaper(clock, link.up(), null);
+  static Shaper uplink(Link link, Clock clock, Timetable timetable) {
+    return new Shaper(clock, timetable, link.up(), null);
   }
 
-  public static Shaper downlink(Link link, Clock clock, SplittableRandom random) {
+  static Shaper downlink(Link link, Clock clock, Timetable timetable, SplittableRandom random) {
     long roundTripNs = link.roundTrip().toNanos();
     long jitterNs = link.jitter().toNanos();
     return new Shaper(
-        clock, link.down(), () -> (roundTripNs + random.nextLong(-jitterNs, jitterNs + 1)) / 2);
+        clock,
+        timetable,
+        link.down(),
+        () -> (roundTripNs + random.nextLong(-jitterNs, jitterNs + 1)) / 2);
   }
 
   public Lane lane(Lane.Sink sink) {
@@ -113,8 +120,9 @@ public final class Shaper {
         taken += piece.readableBytes();
         pieces.add(piece);
       }
-      long startNs = freeAtNs;
-      freeAtNs += Math.round(taken * nsPerByte);
+      long turnNs = Math.round(taken * nsPerByte);
+      long startNs = timetable.book(freeAtNs, turnNs);
+      freeAtNs = startNs + turnNs;
       inFlight.add(new Slice(pieces, delayNs == null ? startNs : freeAtNs + delayNs.getAsLong()));
       if (!queued.isEmpty()) {
         waiting.add(this);

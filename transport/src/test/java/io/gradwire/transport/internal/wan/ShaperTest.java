@@ -1,19 +1,25 @@
 package io.gradwire.transport.internal.wan;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.transport.internal.Link;
 import io.netty.buffer.ByteBufUtil;
 import io.netty.buffer.Unpooled;
 import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.DoubleSummaryStatistics;
 import java.util.List;
 import java.util.PriorityQueue;
 import java.util.SplittableRandom;
+import java.util.concurrent.TimeUnit;
 import org.assertj.core.data.Percentage;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
@@ -46,8 +52,13 @@ class ShaperTest {
     final Shaper down;
 
     Worker(String link) {
-      up = Shaper.uplink(Link.parse(link), clock);
-      down = Shaper.downlink(Link.parse(link), clock, random);
+      this(link, null);
+    }
+
+    Worker(String link, Path file) {
+      EmulatedLink emulated = EmulatedLink.of(Link.parse(link), file, clock, random);
+      up = emulated.up();
+      down = emulated.down();
     }
   }
 
@@ -114,6 +125,49 @@ class ShaperTest {
     runAll();
     assertThat(transfers).allSatisfy(transfer -> assertThat(transfer.millis).isCloseTo(300, CLOSE));
     assertThat(small.millis).as("a small message does not wait for the large ones").isLessThan(10);
+  }
+
+  @Test
+  void workersThatNameOneFileShareOneLinkEachWay(@TempDir Path folder) {
+    List<Transfer> transfers = new ArrayList<>();
+    for (int i = 0; i < 3; i++) {
+      Worker inside = new Worker("80mbit,20ms", folder.resolve("site"));
+      transfers.add(new Transfer(inside, new Worker("80mbit,20ms"), 1_000_000));
+      transfers.add(new Transfer(new Worker("80mbit,20ms"), inside, 1_000_000));
+    }
+    runAll();
+    assertThat(transfers).allSatisfy(transfer -> assertThat(transfer.millis).isCloseTo(310, CLOSE));
+  }
+
+  @Test
+  void aWorkerHasTheWholeSharedLinkOnceTheOthersAreDone(@TempDir Path folder) {
+    Path west = folder.resolve("west");
+    Path east = folder.resolve("east");
+    Transfer brief =
+        new Transfer(new Worker("80mbit", west), new Worker("80mbit", east), 1_000_000);
+    Transfer lengthy =
+        new Transfer(new Worker("80mbit", west), new Worker("80mbit", east), 3_000_000);
+    runAll();
+    assertThat(brief.millis).isCloseTo(200, CLOSE);
+    assertThat(lengthy.millis).isCloseTo(400, CLOSE);
+    assertThat(lengthy.arrived.toByteArray()).isEqualTo(lengthy.sent);
+  }
+
+  @Test
+  void bookingsFromBeforeARebootAreIgnored(@TempDir Path folder) {
+    Path file = folder.resolve("site");
+    new LinkFile(file).uplink().book(TimeUnit.DAYS.toNanos(3), 1);
+    Transfer transfer = new Transfer(new Worker("80mbit", file), new Worker("80mbit"), 1_000_000);
+    runAll();
+    assertThat(transfer.millis).isCloseTo(100, CLOSE);
+  }
+
+  @Test
+  void aFileThatHoldsSomethingElseIsLeftAlone(@TempDir Path folder) throws IOException {
+    Path file = Files.writeString(folder.resolve("notes"), "precious");
+    assertThatThrownBy(() -> new Worker("80mbit", file))
+        .hasMessageContainingAll("notes", "something else", "GRADWIRE_LINK_FILE");
+    assertThat(file).hasContent("precious");
   }
 
   @Test

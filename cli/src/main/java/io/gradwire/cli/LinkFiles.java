@@ -1,0 +1,44 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Variable;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.Map;
+
+/** The files through which the workers of each site share their emulated link, for one job. */
+final class LinkFiles implements AutoCloseable {
+  private final Map<String, Path> bySite = new HashMap<>();
+
+  /** Gives a worker its site's file, if it has a site and a link, and no file yet. */
+  void provide(Map<String, String> variables) {
+    String site = variables.getOrDefault(Variable.SITE.key(), "");
+    if (!site.isBlank()
+        && !variables.getOrDefault(Variable.LINK.key(), "").isBlank()
+        && variables.getOrDefault(Variable.LINK_FILE.key(), "").isBlank()) {
+      variables.put(
+          Variable.LINK_FILE.key(), bySite.computeIfAbsent(site, name -> create()).toString());
+    }
+  }
+
+  private static Path create() {
+    try {
+      Path file = Files.createTempFile("gradwire-", ".link");
+      // For a launcher that is stopped by a signal.
+      file.toFile().deleteOnExit();
+      return file;
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot make a file for a site's link (%s); set -Djava.io.tmpdir in JAVA_OPTS"
+              .formatted(e.getMessage()),
+          e);
+    }
+  }
+
+  @Override
+  public void close() {
+    bySite.values().forEach(file -> file.toFile().delete());
+  }
+}

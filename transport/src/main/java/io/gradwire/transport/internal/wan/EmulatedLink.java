@@ -1,0 +1,24 @@
+package io.gradwire.transport.internal.wan;
+
+import io.gradwire.transport.internal.Link;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.SplittableRandom;
+import org.jspecify.annotations.Nullable;
+
+/** Both directions of a link, as one worker uses them. */
+public record EmulatedLink(Shaper up, Shaper down) {
+  /**
+   * With a {@code file}, the rates are shared with every worker of this machine that names it.
+   *
+   * @throws UncheckedIOException if the file cannot be used
+   */
+  public static EmulatedLink of(
+      Link link, @Nullable Path file, Clock clock, SplittableRandom random) {
+    LinkFile shared = file == null ? null : new LinkFile(file);
+    return new EmulatedLink(
+        Shaper.uplink(link, clock, shared == null ? Timetable.PRIVATE : shared.uplink()),
+        Shaper.downlink(
+            link, clock, shared == null ? Timetable.PRIVATE : shared.downlink(), random));
+  }
+}

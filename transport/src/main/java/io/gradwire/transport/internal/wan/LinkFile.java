@@ -1,0 +1,72 @@
+package io.gradwire.transport.internal.wan;
+
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.READ;
+import static java.nio.file.StandardOpenOption.WRITE;
+
+import io.gradwire.transport.internal.Addresses;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.channels.FileChannel;
+import java.nio.file.Path;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * The timetables of a link that several processes of one machine share, in a file that all of them
+ * map. The times are those of the machine's monotonic clock. A booking is one compare-and-set, so a
+ * process that is killed or frozen holds nobody up.
+ *
+ * <pre>
+ * | the uplink is free from, ns i64 | the downlink is free from, ns i64 |
+ * </pre>
+ */
+final class LinkFile {
+  private static final int BYTES = 2 * Long.BYTES;
+
+  /** Each user books one turn ahead, so a later time is left from before a reboot. */
+  private static final long HORIZON_NS = TimeUnit.MINUTES.toNanos(2);
+
+  private static final VarHandle TIMES =
+      MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.nativeOrder());
+
+  private final ByteBuffer times;
+
+  /** Makes the file if it is not there. */
+  LinkFile(Path path) {
+    try (FileChannel file = FileChannel.open(path, CREATE, READ, WRITE)) {
+      long size = file.size();
+      if (size != 0 && size != BYTES) {
+        throw new IOException("it holds something else");
+      }
+      times = file.map(FileChannel.MapMode.READ_WRITE, 0, BYTES);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot share the emulated link through %s (%s); set GRADWIRE_LINK_FILE to a new file in a folder that exists"
+              .formatted(path, Addresses.reason(e)),
+          e);
+    }
+  }
+
+  Timetable uplink() {
+    return (earliestNs, durationNs) -> book(0, earliestNs, durationNs);
+  }
+
+  Timetable downlink() {
+    return (earliestNs, durationNs) -> book(Long.BYTES, earliestNs, durationNs);
+  }
+
+  private long book(int at, long earliestNs, long durationNs) {
+    while (true) {
+      long freeNs = (long) TIMES.getVolatile(times, at);
+      long waitNs = freeNs - earliestNs;
+      long startNs = waitNs > 0 && waitNs < HORIZON_NS ? freeNs : earliestNs;
+      if (TIMES.compareAndSet(times, at, freeNs, startNs + durationNs)) {
+        return startNs;
+      }
+    }
+  }
+}
