@@ -24,15 +24,19 @@ public final class Layout {
     FROZEN
   }
 
-  /** One part, which covers {@code length} elements from {@code offset} on. */
-  public record Part(String name, List<Long> shape, Kind kind, long offset, long length) {
+  /**
+   * One part, which covers {@code length} elements from {@code offset} on.
+   *
+   * @param columnMajor whether the first dimension varies fastest in memory, and not the last
+   */
+  public record Part(String name, List<Long> shape, Kind kind, long offset, long length, boolean columnMajor) {
     public Part {
       shape = List.copyOf(shape);
     }
 
     @Override
     public String toString() {
-      return "\"" + name + "\" " + shape + " " + kind.name().toLowerCase(Locale.ROOT);
+      return "\"" + name + "\" " + shape + " " + kind.name().toLowerCase(Locale.ROOT) + (columnMajor ? " column-major" : "");
     }
   }
 
@@ -89,12 +93,20 @@ public final class Layout {
       return add(name, Kind.COMPRESSED, shape);
     }
 
-    /**
-     * Adds a part. An empty shape is a scalar.
+    /** Adds a part, whose last dimension varies fastest in memory. An empty shape is a scalar.
      *
      * @throws IllegalArgumentException if the name is taken or a dimension is negative
      */
     public Builder add(String name, Kind kind, long... shape) {
+      return add(name, kind, false, shape);
+    }
+
+    /** Adds a part whose first dimension varies fastest, as in Fortran. Low-rank codecs care. */
+    public Builder addColumnMajor(String name, Kind kind, long... shape) {
+      return add(name, kind, true, shape);
+    }
+
+    private Builder add(String name, Kind kind, boolean columnMajor, long[] shape) {
       requireNonNull(name, "name");
       requireNonNull(kind, "kind");
       if (parts.containsKey(name)) {
@@ -108,7 +120,7 @@ public final class Layout {
       }
       try {
         long elements = Arrays.stream(shape).reduce(1, Math::multiplyExact);
-        Part part = new Part(name, dimensions, kind, length, elements);
+        Part part = new Part(name, dimensions, kind, length, elements, columnMajor);
         length = Math.addExact(length, elements);
         parts.put(name, part);
       } catch (ArithmeticException e) {

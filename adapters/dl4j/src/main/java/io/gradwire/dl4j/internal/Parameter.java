@@ -1,5 +1,7 @@
 package io.gradwire.dl4j.internal;
 
+import org.nd4j.linalg.api.ndarray.INDArray;
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
@@ -41,10 +43,14 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
       for (int twin = 2; !names.add(name); twin++) {
         name = parameter.name() + "#" + twin;
       }
-      long[] shape =
-          requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()))
-              .shape();
-      layout.add(name, parameter.kind(momentumInCompression), shape);
+      INDArray array = requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()));
+      Layout.Kind kind = parameter.kind(momentumInCompression);
+      // Dense and recurrent weights are in Fortran's order, and convolutions in C's.
+      if (array.ordering() == 'f' && !array.isVectorOrScalar()) {
+        layout.addColumnMajor(name, kind, array.shape());
+      } else {
+        layout.add(name, kind, array.shape());
+      }
     }
     return layout.build();
   }

@@ -19,8 +19,17 @@ public final class Section {
   private final ValueCode values;
 
   public Section(long length, int valueBits) {
+    this(length, ValueCode.of(valueBits));
+  }
+
+  private Section(long length, ValueCode values) {
     this.length = length;
-    values = ValueCode.of(valueBits);
+    this.values = values;
+  }
+
+  /** A section of another length, for some of the entries that this one has last rounded. */
+  public Section share(long shareLength) {
+    return new Section(shareLength, values);
   }
 
   public long maxBits(int k) {
@@ -37,18 +46,49 @@ public final class Section {
 
   /** Writes the entries, and leaves them rounded as they will be read. */
   public void write(Selection entries, int k, BitWriter out) {
+    round(entries);
+    if (maxBits(k) == rawBits()) {
+      writeRaw(entries, out);
+    } else {
+      out.write(entries.size(), countBits(k));
+      writeSparse(entries, out);
+    }
+  }
+
+  /** Replaces the values by what a reader will get. */
+  public void round(Selection entries) {
     if (entries.size() > 0) {
       values.round(entries);
     }
-    if (maxBits(k) == rawBits()) {
-      int entry = 0;
-      for (long i = 0; i < length; i++) {
-        boolean sent = entry < entries.size() && entries.index(entry) == i;
-        out.writeFloat(sent ? entries.value(entry++) : 0);
-      }
-      return;
+  }
+
+  /** The most bits that {@link #writeCounted} takes for up to k entries. */
+  public long maxCountedBits(int k, int limit) {
+    return countBits(limit) + maxBits(k);
+  }
+
+  /**
+   * Writes rounded entries where far fewer than the limit are usual. The count always comes first,
+   * and it stands for k in the choice of the form.
+   */
+  public void writeCounted(Selection entries, int limit, BitWriter out) {
+    out.write(entries.size(), countBits(limit));
+    if (entries.size() > 0 && maxBits(entries.size()) == rawBits()) {
+      writeRaw(entries, out);
+    } else {
+      writeSparse(entries, out);
     }
-    out.write(entries.size(), countBits(k));
+  }
+
+  private void writeRaw(Selection entries, BitWriter out) {
+    int entry = 0;
+    for (long i = 0; i < length; i++) {
+      boolean sent = entry < entries.size() && entries.index(entry) == i;
+      out.writeFloat(sent ? entries.value(entry++) : 0);
+    }
+  }
+
+  private void writeSparse(Selection entries, BitWriter out) {
     if (entries.size() > 0) {
       RiceCode.write(entries, out);
       values.write(entries, out);
@@ -61,15 +101,32 @@ public final class Section {
       readRaw(in, k, entries);
       return;
     }
+    readSparse(in, readCount(in, k), k, entries);
+  }
+
+  /** Reads what {@link #writeCounted} wrote. */
+  public void readCounted(BitReader in, int limit, Selection entries) {
+    int count = readCount(in, limit);
+    if (count > 0 && maxBits(count) == rawBits()) {
+      readRaw(in, count, entries);
+    } else {
+      readSparse(in, count, limit, entries);
+    }
+  }
+
+  private static int readCount(BitReader in, int k) {
     int count = (int) in.read(countBits(k));
     if (count > k) {
       throw tooMany(k);
     }
+    return count;
+  }
+
+  private void readSparse(BitReader in, int count, int k, Selection entries) {
     if (count > 0 && values.bits(count) + count > in.remainingBits()) {
       throw in.cutOff();
     }
-    // Room for k where that is plausible, so that counts which wander allocate nothing.
-    entries.reset((int) Math.min(k, 2L * count + 1024));
+    entries.resetForAbout(count, k);
     if (count > 0) {
       RiceCode.read(in, length, count, entries);
       values.read(in, entries);
@@ -80,7 +137,7 @@ public final class Section {
     if (rawBits() > in.remainingBits()) {
       throw in.cutOff();
     }
-    entries.reset(k);
+    entries.resetForAbout(k, (int) Math.min(length, Selection.MAX_SIZE));
     for (long i = 0; i < length; i++) {
       float value = in.readFiniteFloat();
       if (value != 0) {

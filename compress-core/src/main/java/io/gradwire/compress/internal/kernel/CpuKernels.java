@@ -22,6 +22,7 @@ final class CpuKernels implements Kernels {
 
   private final Loops loops;
   private final Crew crew;
+  private final CpuProducts products;
   private final Scratch[] scratches;
   private final TopK merged = new TopK();
 
@@ -46,6 +47,7 @@ final class CpuKernels implements Kernels {
   CpuKernels(Loops loops, int threads) {
     this.loops = loops;
     crew = new Crew(threads);
+    products = new CpuProducts(loops, crew, threads);
     scratches = new Scratch[threads];
     Arrays.setAll(scratches, i -> new Scratch());
   }
@@ -299,6 +301,49 @@ final class CpuKernels implements Kernels {
     s.output.open(out, at, n);
     loops.finish(s.sum, 0, divisor, s.output.array(), s.output.offset(), n);
     s.output.store(out, at, n);
+  }
+
+  @Override
+  public void multiply(Matrix m, float[] right, float[] left) {
+    products.multiply(m, right, left);
+  }
+
+  @Override
+  public void multiplyTransposed(Matrix m, float[] left, float[] right) {
+    products.multiplyTransposed(m, left, right);
+  }
+
+  @Override
+  public void outerProduct(float[] left, float[] right, boolean subtract, Matrix m) {
+    products.outerProduct(left, right, subtract, m);
+  }
+
+  @Override
+  public void gather(Tensor range, Stripes stripes, Tensor share) {
+    eachTile(share.length(), (s, at, n) -> {
+      s.output.open(share, at, n);
+      stripes.eachRun(at, n, (index, from, count) -> range.read(index, s.output.array(), s.output.offset() + from, count));
+      s.output.store(share, at, n);
+    });
+  }
+
+  @Override
+  public void scatter(Tensor share, Stripes stripes, Tensor range) {
+    eachTile(share.length(), (s, at, n) -> {
+      s.input.load(share, at, n);
+      stripes.eachRun(at, n, (index, from, count) -> range.write(index, s.input.array(), s.input.offset() + from, count));
+    });
+  }
+
+  @Override
+  public void saturate(Tensor x) {
+    if (!Float.isFinite(maxMagnitude(x))) {
+      eachTile(x.length(), (s, at, n) -> {
+        x.read(at, s.sum, 0, n);
+        ScalarLoops.clamp(s.sum, 0, n, Float.MAX_VALUE);
+        x.write(at, s.sum, 0, n);
+      });
+    }
   }
 
   @Override

@@ -51,6 +51,24 @@ public interface Kernels extends AutoCloseable {
   /** Overwrites {@code out}, which may be a term, with the largest or smallest of the terms. */
   void extreme(List<Tensor> terms, boolean largest, Tensor out);
 
+  /** {@code left = M·right}. */
+  void multiply(Matrix m, float[] right, float[] left);
+
+  /** {@code right = Mᵀ·left}. */
+  void multiplyTransposed(Matrix m, float[] left, float[] right);
+
+  /** {@code M = left·rightᵀ}, or {@code M -= left·rightᵀ}. A 16-bit M saturates. */
+  void outerProduct(float[] left, float[] right, boolean subtract, Matrix m);
+
+  /** Copies a share of a range into a tensor of the share's length. */
+  void gather(Tensor range, Stripes stripes, Tensor share);
+
+  /** Overwrites a share of a range, and leaves the rest alone. */
+  void scatter(Tensor share, Stripes stripes, Tensor range);
+
+  /** Replaces infinities by the largest floats, and NaN by zero. */
+  void saturate(Tensor x);
+
   void copy(Tensor from, Tensor to);
 
   void clear(Tensor x);

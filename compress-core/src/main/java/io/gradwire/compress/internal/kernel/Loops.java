@@ -5,6 +5,8 @@ package io.gradwire.compress.internal.kernel;
  * {@link ScalarLoops} defines the results; no loop may fuse a multiply with an add.
  */
 interface Loops {
+  /** The partial sums of a dot product, which fix its order at any vector width. */
+  int DOT_LANES = 32;
   /** Says which form this is, for reports. */
   String name();
 
@@ -23,6 +25,14 @@ interface Loops {
 
   /** Offers at least the elements above its floor to {@code top}, indexed from {@code base}. */
   void offer(float[] v, int at, int n, long base, TopK top);
+
+  /**
+   * The dot product. Element i goes to partial sum i mod {@link #DOT_LANES}, and those are added
+   * pairwise.
+   *
+   * @param partial room for the partial sums
+   */
+  float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial);
 
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);

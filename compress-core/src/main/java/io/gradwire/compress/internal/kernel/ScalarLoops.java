@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.kernel;
 
+import java.util.Arrays;
+
 /** The reference form of the loops. */
 final class ScalarLoops implements Loops {
   @Override
@@ -38,6 +40,33 @@ final class ScalarLoops implements Loops {
   public void offer(float[] v, int at, int n, long base, TopK top) {
     for (int i = 0; i < n; i++) {
       top.offer(base + i, v[at + i]);
+    }
+  }
+
+  @Override
+  public float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
+    Arrays.fill(partial, 0);
+    return finishDot(x, xAt, y, yAt, n, partial);
+  }
+
+  /** Goes on from the partial sums so far. */
+  static float finishDot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
+    for (int i = 0; i < n; i++) {
+      partial[i & (DOT_LANES - 1)] += x[xAt + i] * y[yAt + i];
+    }
+    return eight(partial, 0) + eight(partial, 8) + (eight(partial, 16) + eight(partial, 24));
+  }
+
+  private static float eight(float[] x, int at) {
+    return x[at] + x[at + 1] + (x[at + 2] + x[at + 3]) + (x[at + 4] + x[at + 5] + (x[at + 6] + x[at + 7]));
+  }
+
+  /** Limits magnitudes, and makes NaN zero. */
+  static void clamp(float[] x, int at, int n, float limit) {
+    for (int i = at; i < at + n; i++) {
+      if (!(Math.abs(x[i]) <= limit)) {
+        x[i] = Float.isNaN(x[i]) ? 0 : Math.copySign(limit, x[i]);
+      }
     }
   }
 

@@ -116,6 +116,30 @@ final class VectorLoops implements Loops {
   }
 
   @Override
+  public float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
+    if (DOT_LANES % (2 * LANES) != 0) {
+      return tail.dot(x, xAt, y, yAt, n, partial);
+    }
+    int whole = n & -DOT_LANES;
+    for (int lane = 0; lane < DOT_LANES; lane += 2 * LANES) {
+      twoPartials(x, xAt + lane, y, yAt + lane, whole, partial, lane);
+    }
+    return ScalarLoops.finishDot(x, xAt + whole, y, yAt + whole, n - whole, partial);
+  }
+
+  /** Two sums at once, since each addition waits for the one before it. */
+  private static void twoPartials(float[] x, int xAt, float[] y, int yAt, int n, float[] partial, int lane) {
+    FloatVector low = FloatVector.zero(FLOATS);
+    FloatVector high = FloatVector.zero(FLOATS);
+    for (int i = 0; i < n; i += DOT_LANES) {
+      low = low.add(FloatVector.fromArray(FLOATS, x, xAt + i).mul(FloatVector.fromArray(FLOATS, y, yAt + i)));
+      high = high.add(FloatVector.fromArray(FLOATS, x, xAt + i + LANES).mul(FloatVector.fromArray(FLOATS, y, yAt + i + LANES)));
+    }
+    low.intoArray(partial, lane);
+    high.intoArray(partial, lane + LANES);
+  }
+
+  @Override
   public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {

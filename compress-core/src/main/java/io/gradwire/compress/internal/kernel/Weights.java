@@ -53,6 +53,11 @@ public final class Weights {
     return new Weights(coefficients, (float) Math.scalb(units, shift));
   }
 
+  /** The weights of {@code factor} times this sum. */
+  public Weights scaledBy(float factor) {
+    return new Weights(coefficients, divisor / factor);
+  }
+
   public float coefficient(int term) {
     return coefficients[term];
   }

@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.tensor;
 
+import io.gradwire.compress.DataType;
+
 /**
  * Conversions between fp32 and the two 16-bit types. Narrowing rounds to even, and undoes widening
  * exactly, NaN payloads included.
@@ -10,6 +12,15 @@ public final class HalfFloats {
   private static final int INFINITY = 0x7f800000;
 
   private HalfFloats() {}
+
+  /** The largest finite value of a type. */
+  public static float largest(DataType type) {
+    return switch (type) {
+      case FLOAT32 -> Float.MAX_VALUE;
+      case FLOAT16 -> 65_504;
+      case BFLOAT16 -> LARGEST_BFLOAT16;
+    };
+  }
 
   public static float fromBfloat16(short bits) {
     return Float.intBitsToFloat(bits << 16);
