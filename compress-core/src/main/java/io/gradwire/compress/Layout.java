@@ -29,14 +29,21 @@ public final class Layout {
    *
    * @param columnMajor whether the first dimension varies fastest in memory, and not the last
    */
-  public record Part(String name, List<Long> shape, Kind kind, long offset, long length, boolean columnMajor) {
+  public record Part(
+      String name, List<Long> shape, Kind kind, long offset, long length, boolean columnMajor) {
     public Part {
       shape = List.copyOf(shape);
     }
 
     @Override
     public String toString() {
-      return "\"" + name + "\" " + shape + " " + kind.name().toLowerCase(Locale.ROOT) + (columnMajor ? " column-major" : "");
+      return "\""
+          + name
+          + "\" "
+          + shape
+          + " "
+          + kind.name().toLowerCase(Locale.ROOT)
+          + (columnMajor ? " column-major" : "");
     }
   }
 
@@ -93,7 +100,8 @@ public final class Layout {
       return add(name, Kind.COMPRESSED, shape);
     }
 
-    /** Adds a part, whose last dimension varies fastest in memory. An empty shape is a scalar.
+    /**
+     * Adds a part, whose last dimension varies fastest in memory. An empty shape is a scalar.
      *
      * @throws IllegalArgumentException if the name is taken or a dimension is negative
      */

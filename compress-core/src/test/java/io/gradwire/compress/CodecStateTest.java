@@ -8,12 +8,16 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Weights;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -213,11 +217,19 @@ class CodecStateTest {
   }
 
   @Test
-  void theBoundOnStateIsReachedAfterAStep() {
+  void theBoundOnStateIsReachedAfterAStepWithAMerge() {
     Layout layout = Layout.builder().add("größe", 3).add("m", Layout.Kind.STATISTIC, 1).build();
     try (FrameCodec codec = codec(DGC, layout)) {
       long bound = codec.maxStateBytes();
-      Samples.step(codec, 1, 2, 3, 4);
+      Pieces pieces = codec.pieces(1);
+      List<PagedFrame> terms = List.of(new PagedFrame(), new PagedFrame());
+      for (int step = 0; step < 2; step++) {
+        pieces.begin(Tensor.wrap(new float[] {1, 9 * step, 0, 4}), new Pieces.Turn(0, 1, 1, 0));
+        pieces.encode(0, terms.get(step));
+      }
+      pieces.attempt(0, 0, DataType.FLOAT32);
+      pieces.merge(0, terms, Weights.mean(2), 2, new PagedFrame());
+      pieces.commit();
       assertThat(bytes(codec).length - new Contents("compressor").size()).isEqualTo(bound);
     }
   }

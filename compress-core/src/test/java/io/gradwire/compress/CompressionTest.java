@@ -14,15 +14,15 @@ class CompressionTest {
     assertThat(Compression.parse("none")).hasToString("none");
     assertThat(Compression.parse("dgc"))
         .hasToString(
-            "dgc:density=0.002,bits=4,momentum=auto,nesterov=auto,masking=false,clip=off,warmup=0,scope=layout");
+            "dgc:density=0.002,bits=4,momentum=auto,nesterov=auto,masking=false,clip=off,warmup=0,scope=layout,exchange=auto");
     assertThat(Compression.parse("topk"))
-        .hasToString("topk:density=0.01,bits=32,clip=off,warmup=0,scope=layout");
+        .hasToString("topk:density=0.01,bits=32,clip=off,warmup=0,scope=layout,exchange=auto");
     assertThat(
             Compression.parse(
                 " DGC: density = 0.1%,"
                     + " bits=16,momentum=.9,masking=true,clip=2.5,warmup=1e2,scope=tensor "))
         .hasToString(
-            "dgc:density=0.001,bits=16,momentum=0.9,nesterov=auto,masking=true,clip=2.5,warmup=100,scope=tensor");
+            "dgc:density=0.001,bits=16,momentum=0.9,nesterov=auto,masking=true,clip=2.5,warmup=100,scope=tensor,exchange=auto");
   }
 
   @ParameterizedTest

@@ -10,6 +10,7 @@ import java.util.Arrays;
 import java.util.BitSet;
 import java.util.List;
 import java.util.Objects;
+import java.util.function.ObjLongConsumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -112,10 +113,12 @@ final class Carry {
 
   /** Adds live views of the parts of which anything is held. */
   void save(Contents out) {
-    if (isEmpty()) {
-      return;
+    if (!isEmpty()) {
+      save(kernels, parts, whole(), out);
     }
-    Tensor whole = whole();
+  }
+
+  static void save(Kernels kernels, PartView parts, Tensor whole, Contents out) {
     long at = 0;
     for (Layout.Part part : parts.parts()) {
       Tensor held = whole.slice(at, part.length());
@@ -127,7 +130,7 @@ final class Carry {
   }
 
   /** What {@link #save} adds to a checkpoint, at most. */
-  long maxBytes() {
+  static long maxBytes(PartView parts) {
     return parts.parts().stream()
         .mapToLong(part -> Contents.entryBytes(PREFIX + part.name(), part.length() * Float.BYTES))
         .sum();
@@ -135,23 +138,34 @@ final class Carry {
 
   /** Checks the saved entries, and says whether {@code scale} times them can be added. */
   boolean canAbsorb(SavedResiduals saved, float scale) {
+    float peak = peak(saved, parts);
+    float own = peak == 0 || isEmpty() ? 0 : kernels.maxMagnitude(whole());
+    return Float.isFinite(own + Math.abs(scale) * peak);
+  }
+
+  /** Checks the saved entries of a range, and returns their largest magnitude. */
+  static float peak(SavedResiduals saved, PartView parts) {
     float peak = 0;
     for (Layout.Part part : parts.parts()) {
       if (saved.has(PREFIX + part.name())) {
         peak = Math.max(peak, saved.peak(PREFIX + part.name(), part.length()));
       }
     }
-    float own = peak == 0 || isEmpty() ? 0 : kernels.maxMagnitude(whole());
-    return Float.isFinite(own + Math.abs(scale) * peak);
+    return peak;
   }
 
   void absorb(SavedResiduals saved, float scale) {
+    read(saved, parts, (values, at) -> add(values, at, scale));
+  }
+
+  /** Reads the saved entries of a range in runs, each with its place in the range. */
+  static void read(SavedResiduals saved, PartView parts, ObjLongConsumer<Tensor> action) {
     long at = 0;
     for (Layout.Part part : parts.parts()) {
       long start = at;
       if (saved.has(PREFIX + part.name())) {
         saved.eachPiece(
-            PREFIX + part.name(), part.length(), (values, i) -> add(values, start + i, scale));
+            PREFIX + part.name(), part.length(), (values, i) -> action.accept(values, start + i));
       }
       at += part.length();
     }

@@ -1,6 +1,10 @@
 package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.util.List;
+import java.util.function.ObjIntConsumer;
 
 /** One of several frames of a sum is corrupt. */
 public final class CorruptTermException extends RuntimeException {
@@ -9,6 +13,17 @@ public final class CorruptTermException extends RuntimeException {
   CorruptTermException(int term, CorruptFrameException cause) {
     super(cause.getMessage(), cause);
     this.term = term;
+  }
+
+  /** Reads each term with its place, and says which one is corrupt. */
+  static void checkEach(List<? extends Frame> terms, ObjIntConsumer<PagedFrame> read) {
+    for (int term = 0; term < terms.size(); term++) {
+      try {
+        read.accept(PagedFrame.cast(terms.get(term)), term);
+      } catch (CorruptFrameException e) {
+        throw new CorruptTermException(term, e);
+      }
+    }
   }
 
   /** The frame's place in the sum. */

@@ -67,7 +67,7 @@ final class Feedback {
   }
 
   long maxBytes() {
-    return on ? SavedResiduals.maxBytes(parts.parts(), false) + carry.maxBytes() : 0;
+    return on ? SavedResiduals.maxBytes(parts.parts(), false) + Carry.maxBytes(parts) : 0;
   }
 
   /** Checks the saved entries, and says whether {@code scale} times them can be added. */

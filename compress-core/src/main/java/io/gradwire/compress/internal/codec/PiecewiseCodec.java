@@ -4,7 +4,6 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
@@ -25,10 +24,6 @@ import java.util.function.ObjLongConsumer;
  * header's type, and from the next multiple of 4 the compressed parts as one run.
  */
 final class PiecewiseCodec implements FrameCodec {
-  private static final String STEPS = "codec/steps";
-
-  /** Leaves a restored count room to grow without wrapping. */
-  private static final long MAX_STEPS = Long.MAX_VALUE / 2;
 
   private final CodecSpec spec;
   private final Layout layout;
@@ -88,16 +83,16 @@ final class PiecewiseCodec implements FrameCodec {
   void admit(Tensor tensor, float scale) {
     float lossy = kernels.maxMagnitude(coded.in(tensor));
     float largest = Math.max(lossy, kernels.maxMagnitude(dense.in(tensor)));
-    if (!Float.isFinite(largest) || !Float.isFinite(kernels.maxMagnitude(statistics.in(tensor)))) {
-      throw new NonFiniteException(
-          "the gradient holds NaN or infinity, so the compressor left it out; skip this step, or"
-              + " lower the learning rate or the loss scale");
-    }
+    Refusals.requireFinite(Math.max(largest, kernels.maxMagnitude(statistics.in(tensor))));
     if (!Float.isFinite(scale * largest) || !feedback.admit(Math.abs(scale) * lossy)) {
-      throw new NonFiniteException(
-          "a gradient of magnitude %s could overflow the residual, so the compressor left it out; lower the learning rate or the loss scale"
-              .formatted(largest));
+      throw Refusals.overflow(largest);
     }
+  }
+
+  @Override
+  public void requireRoom(Tensor gradient, Pieces.Turn turn) {
+    check(gradient);
+    admit(gradient, turn.scale());
   }
 
   @Override
@@ -231,14 +226,14 @@ final class PiecewiseCodec implements FrameCodec {
     requireOpen();
     identity.save(out);
     if (!runs.isLossless()) {
-      out.put(STEPS, steps);
+      out.put(Refusals.STEPS, steps);
     }
     feedback.save(out);
   }
 
   @Override
   public long maxStateBytes() {
-    long count = runs.isLossless() ? 0 : Contents.entryBytes(STEPS, Long.BYTES);
+    long count = runs.isLossless() ? 0 : Contents.entryBytes(Refusals.STEPS, Long.BYTES);
     return identity.bytes() + count + feedback.maxBytes();
   }
 
@@ -266,36 +261,29 @@ final class PiecewiseCodec implements FrameCodec {
   }
 
   @Override
-  public void requireFit(Checkpoint in) {
-    // Nothing overflows at a scale of 0.
-    examine(in, 0);
+  public void requireFit(Checkpoint in, float scale) {
+    examine(in, scale);
   }
 
   @Override
   public void absorb(Checkpoint in, float scale) {
-    if (!Float.isFinite(scale)) {
-      throw new IllegalArgumentException("the scale is " + scale + "; pass a finite one");
-    }
+
     feedback.absorb(examine(in, scale), scale);
     steps = Math.max(steps, stepsIn(in));
   }
 
   private long stepsIn(Checkpoint in) {
-    return runs.isLossless() ? 0 : in.number(STEPS);
+    return runs.isLossless() ? 0 : Refusals.stepsIn(in);
   }
 
   private SavedResiduals examine(Checkpoint in, float scale) {
     requireOpen();
+    Refusals.requireFiniteScale(scale);
     identity.requireFit(in);
-    if (stepsIn(in) < 0 || stepsIn(in) > MAX_STEPS) {
-      throw in.refusal(
-          "it counts %d steps, which is impossible; use another checkpoint".formatted(stepsIn(in)));
-    }
+    stepsIn(in);
     SavedResiduals saved = new SavedResiduals(in, kernels, layout);
     if (!feedback.canAbsorb(saved, scale)) {
-      throw in.refusal(
-          "adding its state could overflow the residual, so the compressor left it out; lower the"
-              + " learning rate or the loss scale");
+      throw Refusals.overflow(in);
     }
     saved.requireAllMeasured();
     return saved;
@@ -307,9 +295,7 @@ final class PiecewiseCodec implements FrameCodec {
   }
 
   private void requireOpen() {
-    if (closed) {
-      throw new IllegalStateException("the compressor is closed; make a new one");
-    }
+    Refusals.requireOpen(closed);
   }
 
   @Override

@@ -26,14 +26,15 @@ public record SparseSpec(
     boolean masking,
     double clip,
     long warmup,
-    boolean perPart)
+    boolean perPart,
+    Routing routing)
     implements CodecSpec {
 
   private static final double WARMUP_START = 0.25;
   private static final SparseSpec TOPK =
-      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false);
+      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false, Routing.AUTO);
   private static final SparseSpec DGC =
-      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false);
+      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false, Routing.AUTO);
 
   static SparseSpec parseTopK(SpecText text) {
     return TOPK.overriddenBy(text);
@@ -72,7 +73,8 @@ public record SparseSpec(
                 (double) warmup,
                 w -> w >= 0 && w <= 1e9 && w == Math.rint(w),
                 "a whole number of steps, up to 1e9"),
-        text.choice("scope", "layout", "layout", "tensor").equals("tensor"));
+        text.choice("scope", "layout", "layout", "tensor").equals("tensor"),
+        Routing.parse(text));
   }
 
   @Override
@@ -88,6 +90,7 @@ public record SparseSpec(
     options.put("clip", clip == 0 ? "off" : SpecText.format(clip));
     options.put("warmup", Long.toString(warmup));
     options.put("scope", perPart ? "tensor" : "layout");
+    options.put("exchange", routing.word());
     return Collections.unmodifiableMap(options);
   }
 

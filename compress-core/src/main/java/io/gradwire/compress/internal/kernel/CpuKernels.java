@@ -320,29 +320,43 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void gather(Tensor range, Stripes stripes, Tensor share) {
-    eachTile(share.length(), (s, at, n) -> {
-      s.output.open(share, at, n);
-      stripes.eachRun(at, n, (index, from, count) -> range.read(index, s.output.array(), s.output.offset() + from, count));
-      s.output.store(share, at, n);
-    });
+    eachTile(
+        share.length(),
+        (s, at, n) -> {
+          s.output.open(share, at, n);
+          stripes.eachRun(
+              at,
+              n,
+              (index, from, count) ->
+                  range.read(index, s.output.array(), s.output.offset() + from, count));
+          s.output.store(share, at, n);
+        });
   }
 
   @Override
   public void scatter(Tensor share, Stripes stripes, Tensor range) {
-    eachTile(share.length(), (s, at, n) -> {
-      s.input.load(share, at, n);
-      stripes.eachRun(at, n, (index, from, count) -> range.write(index, s.input.array(), s.input.offset() + from, count));
-    });
+    eachTile(
+        share.length(),
+        (s, at, n) -> {
+          s.input.load(share, at, n);
+          stripes.eachRun(
+              at,
+              n,
+              (index, from, count) ->
+                  range.write(index, s.input.array(), s.input.offset() + from, count));
+        });
   }
 
   @Override
-  public void saturate(Tensor x) {
-    if (!Float.isFinite(maxMagnitude(x))) {
-      eachTile(x.length(), (s, at, n) -> {
-        x.read(at, s.sum, 0, n);
-        ScalarLoops.clamp(s.sum, 0, n, Float.MAX_VALUE);
-        x.write(at, s.sum, 0, n);
-      });
+  public void saturate(Tensor x, float limit) {
+    if (!(maxMagnitude(x) <= limit)) {
+      eachTile(
+          x.length(),
+          (s, at, n) -> {
+            x.read(at, s.sum, 0, n);
+            ScalarLoops.clamp(s.sum, 0, n, limit);
+            x.write(at, s.sum, 0, n);
+          });
     }
   }
 

@@ -1,8 +1,8 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.internal.tensor.HalfFloats;
-import java.util.Arrays;
 import io.gradwire.compress.internal.tensor.Tile;
+import java.util.Arrays;
 
 /**
  * Products of a matrix with thin factors. Each reads or writes the matrix once, and uses a tile for
@@ -49,18 +49,24 @@ final class CpuProducts {
     int columns = m.columns();
     int rank = right.length / columns;
     Arrays.fill(left, 0);
-    split(m, rank, rows, (s, from, to) -> {
-      for (int row = from; row < to; row++) {
-        int width = m.count(row, 0, columns);
-        for (int at = 0; at < width; at += Tile.SIZE) {
-          int n = Math.min(Tile.SIZE, width - at);
-          s.tile.load(m.elements(), m.start(row) + at, n);
-          for (int j = 0; j < rank; j++) {
-            left[j * rows + row] += loops.dot(s.tile.array(), s.tile.offset(), right, j * columns + at, n, s.partial);
+    split(
+        m,
+        rank,
+        rows,
+        (s, from, to) -> {
+          for (int row = from; row < to; row++) {
+            int width = m.count(row, 0, columns);
+            for (int at = 0; at < width; at += Tile.SIZE) {
+              int n = Math.min(Tile.SIZE, width - at);
+              s.tile.load(m.elements(), m.start(row) + at, n);
+              for (int j = 0; j < rank; j++) {
+                left[j * rows + row] +=
+                    loops.dot(
+                        s.tile.array(), s.tile.offset(), right, j * columns + at, n, s.partial);
+              }
+            }
           }
-        }
-      }
-    });
+        });
   }
 
   void multiplyTransposed(Matrix m, float[] left, float[] right) {
@@ -68,19 +74,29 @@ final class CpuProducts {
     int columns = m.columns();
     int rank = right.length / columns;
     Arrays.fill(right, 0);
-    split(m, rank, columns, (s, from, to) -> {
-      for (int at = from; at < to; at += Tile.SIZE) {
-        for (int row = 0; row < rows; row++) {
-          int n = m.count(row, at, Math.min(to, at + Tile.SIZE));
-          if (n > 0) {
-            s.tile.load(m.elements(), m.start(row) + at, n);
-            for (int j = 0; j < rank; j++) {
-              loops.addScaled(s.tile.array(), s.tile.offset(), left[j * rows + row], right, j * columns + at, n);
+    split(
+        m,
+        rank,
+        columns,
+        (s, from, to) -> {
+          for (int at = from; at < to; at += Tile.SIZE) {
+            for (int row = 0; row < rows; row++) {
+              int n = m.count(row, at, Math.min(to, at + Tile.SIZE));
+              if (n > 0) {
+                s.tile.load(m.elements(), m.start(row) + at, n);
+                for (int j = 0; j < rank; j++) {
+                  loops.addScaled(
+                      s.tile.array(),
+                      s.tile.offset(),
+                      left[j * rows + row],
+                      right,
+                      j * columns + at,
+                      n);
+                }
+              }
             }
           }
-        }
-      }
-    });
+        });
   }
 
   void outerProduct(float[] left, float[] right, boolean subtract, Matrix m) {
@@ -88,28 +104,32 @@ final class CpuProducts {
     int columns = m.columns();
     int rank = right.length / columns;
     float limit = HalfFloats.largest(m.elements().dataType());
-    split(m, rank, rows, (s, from, to) -> {
-      Tile tile = s.tile;
-      for (int row = from; row < to; row++) {
-        int width = m.count(row, 0, columns);
-        for (int at = 0; at < width; at += Tile.SIZE) {
-          int n = Math.min(Tile.SIZE, width - at);
-          if (subtract) {
-            tile.load(m.elements(), m.start(row) + at, n);
-          } else {
-            tile.open(m.elements(), m.start(row) + at, n);
-            loops.scale(right, at, left[row], tile.array(), tile.offset(), n);
+    split(
+        m,
+        rank,
+        rows,
+        (s, from, to) -> {
+          Tile tile = s.tile;
+          for (int row = from; row < to; row++) {
+            int width = m.count(row, 0, columns);
+            for (int at = 0; at < width; at += Tile.SIZE) {
+              int n = Math.min(Tile.SIZE, width - at);
+              if (subtract) {
+                tile.load(m.elements(), m.start(row) + at, n);
+              } else {
+                tile.open(m.elements(), m.start(row) + at, n);
+                loops.scale(right, at, left[row], tile.array(), tile.offset(), n);
+              }
+              for (int j = subtract ? 0 : 1; j < rank; j++) {
+                float factor = subtract ? -left[j * rows + row] : left[j * rows + row];
+                loops.addScaled(right, j * columns + at, factor, tile.array(), tile.offset(), n);
+              }
+              if (limit < Float.MAX_VALUE) {
+                ScalarLoops.clamp(tile.array(), tile.offset(), n, limit);
+              }
+              tile.store(m.elements(), m.start(row) + at, n);
+            }
           }
-          for (int j = subtract ? 0 : 1; j < rank; j++) {
-            float factor = subtract ? -left[j * rows + row] : left[j * rows + row];
-            loops.addScaled(right, j * columns + at, factor, tile.array(), tile.offset(), n);
-          }
-          if (limit < Float.MAX_VALUE) {
-            ScalarLoops.clamp(tile.array(), tile.offset(), n, limit);
-          }
-          tile.store(m.elements(), m.start(row) + at, n);
-        }
-      }
-    });
+        });
   }
 }

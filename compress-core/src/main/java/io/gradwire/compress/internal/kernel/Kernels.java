@@ -66,8 +66,8 @@ public interface Kernels extends AutoCloseable {
   /** Overwrites a share of a range, and leaves the rest alone. */
   void scatter(Tensor share, Stripes stripes, Tensor range);
 
-  /** Replaces infinities by the largest floats, and NaN by zero. */
-  void saturate(Tensor x);
+  /** Brings magnitudes down to a limit, and makes NaN zero. */
+  void saturate(Tensor x, float limit);
 
   void copy(Tensor from, Tensor to);
 

@@ -7,6 +7,7 @@ package io.gradwire.compress.internal.kernel;
 interface Loops {
   /** The partial sums of a dot product, which fix its order at any vector width. */
   int DOT_LANES = 32;
+
   /** Says which form this is, for reports. */
   String name();
 

@@ -58,7 +58,10 @@ final class ScalarLoops implements Loops {
   }
 
   private static float eight(float[] x, int at) {
-    return x[at] + x[at + 1] + (x[at + 2] + x[at + 3]) + (x[at + 4] + x[at + 5] + (x[at + 6] + x[at + 7]));
+    return x[at]
+        + x[at + 1]
+        + (x[at + 2] + x[at + 3])
+        + (x[at + 4] + x[at + 5] + (x[at + 6] + x[at + 7]));
   }
 
   /** Limits magnitudes, and makes NaN zero. */

@@ -22,7 +22,9 @@ public final class Selection {
     size = 0;
   }
 
-  /** Empties it for {@code count} entries, with room so that counts which wander allocate nothing. */
+  /**
+   * Empties it for {@code count} entries, with room so that counts which wander allocate nothing.
+   */
   public void resetForAbout(int count, int most) {
     int room = (int) Math.min(most, 2L * count + 1024);
     reset(count <= indexes.length ? Math.min(room, indexes.length) : room);

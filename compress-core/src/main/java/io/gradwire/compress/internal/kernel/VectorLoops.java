@@ -128,12 +128,19 @@ final class VectorLoops implements Loops {
   }
 
   /** Two sums at once, since each addition waits for the one before it. */
-  private static void twoPartials(float[] x, int xAt, float[] y, int yAt, int n, float[] partial, int lane) {
+  private static void twoPartials(
+      float[] x, int xAt, float[] y, int yAt, int n, float[] partial, int lane) {
     FloatVector low = FloatVector.zero(FLOATS);
     FloatVector high = FloatVector.zero(FLOATS);
     for (int i = 0; i < n; i += DOT_LANES) {
-      low = low.add(FloatVector.fromArray(FLOATS, x, xAt + i).mul(FloatVector.fromArray(FLOATS, y, yAt + i)));
-      high = high.add(FloatVector.fromArray(FLOATS, x, xAt + i + LANES).mul(FloatVector.fromArray(FLOATS, y, yAt + i + LANES)));
+      low =
+          low.add(
+              FloatVector.fromArray(FLOATS, x, xAt + i)
+                  .mul(FloatVector.fromArray(FLOATS, y, yAt + i)));
+      high =
+          high.add(
+              FloatVector.fromArray(FLOATS, x, xAt + i + LANES)
+                  .mul(FloatVector.fromArray(FLOATS, y, yAt + i + LANES)));
     }
     low.intoArray(partial, lane);
     high.intoArray(partial, lane + LANES);

@@ -1,0 +1,59 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+
+/** The errors that every codec with state words alike. */
+final class Refusals {
+  static final String STEPS = "codec/steps";
+
+  /** Leaves a restored count room to grow without wrapping. */
+  private static final long MAX_STEPS = Long.MAX_VALUE / 2;
+
+  private Refusals() {}
+
+  /** Refuses a gradient whose largest magnitude is this, unless that is finite. */
+  static float requireFinite(float magnitude) {
+    if (!Float.isFinite(magnitude)) {
+      throw new NonFiniteException(
+          "the gradient holds NaN or infinity, so the compressor left it out; skip this step, or"
+              + " lower the learning rate or the loss scale");
+    }
+    return magnitude;
+  }
+
+  static NonFiniteException overflow(float magnitude) {
+    return new NonFiniteException(
+        "a gradient of magnitude %s could overflow the residual, so the compressor left it out; lower the learning rate or the loss scale"
+            .formatted(magnitude));
+  }
+
+  static CheckpointException overflow(Checkpoint in) {
+    return in.refusal(
+        "adding its state could overflow the residual, so the compressor left it out; lower the"
+            + " learning rate or the loss scale");
+  }
+
+  static void requireFiniteScale(float scale) {
+    if (!Float.isFinite(scale)) {
+      throw new IllegalArgumentException("the scale is " + scale + "; pass a finite one");
+    }
+  }
+
+  /** The saved count of steps, unless it is impossible. */
+  static long stepsIn(Checkpoint in) {
+    long steps = in.number(STEPS);
+    if (steps < 0 || steps > MAX_STEPS) {
+      throw in.refusal(
+          "it counts %d steps, which is impossible; use another checkpoint".formatted(steps));
+    }
+    return steps;
+  }
+
+  static void requireOpen(boolean closed) {
+    if (closed) {
+      throw new IllegalStateException("the compressor is closed; make a new one");
+    }
+  }
+}

@@ -1,0 +1,100 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.kernel.Kernels;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** Saves and restores what a sparse codec's ranges hold, and its count of steps. */
+final class SparseState {
+  private final CodecIdentity identity;
+  private final Kernels kernels;
+  private final List<SparseRange> ranges;
+  long steps;
+
+  SparseState(CodecIdentity identity, Kernels kernels, List<SparseRange> ranges) {
+    this.identity = identity;
+    this.kernels = kernels;
+    this.ranges = ranges;
+  }
+
+  void save(Contents out) {
+    identity.save(out);
+    out.put(Refusals.STEPS, steps);
+    for (SparseRange range : ranges) {
+      if (range.residual != null) {
+        SavedResiduals.save(range.parts.parts(), range.residual, out);
+      }
+      range.carry.save(out);
+    }
+  }
+
+  long maxBytes() {
+    long bytes = identity.bytes() + Contents.entryBytes(Refusals.STEPS, Long.BYTES);
+    for (SparseRange range : ranges) {
+      bytes += SavedResiduals.maxBytes(range.parts.parts(), range.hasMomentum());
+      bytes += range.isCompressed() ? Carry.maxBytes(range.parts) : 0;
+    }
+    return bytes;
+  }
+
+  /** The old state is held until the new one is whole, since a disk can fail at any read. */
+  void restore(Path file) {
+    List<@Nullable Residual> residuals = new ArrayList<>();
+    ranges.forEach(range -> residuals.add(range.residual));
+    List<StripedCarry> carries = ranges.stream().map(range -> range.carry).toList();
+    long oldSteps = steps;
+    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
+      reset();
+      absorb(in, 1);
+    } catch (RuntimeException | Error e) {
+      for (int i = 0; i < ranges.size(); i++) {
+        ranges.get(i).residual = residuals.get(i);
+        ranges.get(i).carry = carries.get(i);
+      }
+      steps = oldSteps;
+      throw e;
+    }
+  }
+
+  void reset() {
+    for (SparseRange range : ranges) {
+      range.residual = null;
+      range.carry = range.carry.fresh();
+    }
+    steps = 0;
+  }
+
+  void absorb(Checkpoint in, float scale) {
+    SavedResiduals saved = examine(in, scale);
+    List<SparseRange> held =
+        ranges.stream().filter(range -> saved.holdsAny(range.parts.parts())).toList();
+    // All are allocated before any changes, in case memory runs out.
+    held.forEach(SparseRange::residual);
+    held.forEach(range -> saved.addTo(range.parts.parts(), range.residual(), scale));
+    ranges.forEach(range -> range.carry.absorb(saved, scale));
+    steps = Math.max(steps, Refusals.stepsIn(in));
+  }
+
+  SavedResiduals examine(Checkpoint in, float scale) {
+    Refusals.requireFiniteScale(scale);
+    identity.requireFit(in);
+    Refusals.stepsIn(in);
+    SavedResiduals saved = new SavedResiduals(in, kernels, identity.layout());
+    for (SparseRange range : ranges) {
+      SavedResiduals.Peaks peaks = saved.measure(range.parts.parts(), range.hasMomentum());
+      float v = Math.abs(scale) * peaks.residual();
+      float u = Math.abs(scale) * peaks.velocity();
+      boolean room =
+          range.residual == null ? Float.isFinite(Math.max(v, u)) : range.residual.canAbsorb(v, u);
+      if (!room || (range.isCompressed() && !range.carry.canAbsorb(saved, scale))) {
+        throw Refusals.overflow(in);
+      }
+    }
+    saved.requireAllMeasured();
+    return saved;
+  }
+}
