@@ -37,6 +37,7 @@
     <openblas.version>0.3.19-1.5.7</openblas.version>
     <javacpp.version>1.5.7</javacpp.version>
     <jmh.version>1.37</jmh.version>
+    <lz4.version>1.14.1</lz4.version>
     <netty.version>4.2.21.Final</netty.version>
     <slf4j.version>2.0.20</slf4j.version>
     <!-- The classifier of ND4J's native code. The profiles below set it for other systems. -->

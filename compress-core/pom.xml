@@ -18,6 +18,14 @@
     <fail.on.warning>false</fail.on.warning>
   </properties>
 
+  <dependencies>
+    <dependency>
+      <groupId>at.yawk.lz4</groupId>
+      <artifactId>lz4-java</artifactId>
+      <version>${lz4.version}</version>
+    </dependency>
+  </dependencies>
+
   <build>
     <plugins>
       <plugin>

@@ -24,6 +24,13 @@ class CodecContractTest {
   @ValueSource(
       strings = {
         "none",
+        "fp16",
+        "bf16:feedback=true",
+        "int8",
+        "int4:block=40,rounding=stochastic,seed=7",
+        "int2:feedback=false",
+        "sign",
+        "lz4",
         "topk",
         "topk:density=1",
         "topk:density=0.95",
@@ -44,7 +51,8 @@ class CodecContractTest {
           Frame frame = compressor.compress(Tensor.wrap(Samples.gaussian(random, length)));
           assertThat(frame.size() - FrameHeader.BYTES)
               .as("length %d", length)
-              .isLessThanOrEqualTo(4L * length);
+              // A lone element takes a byte beside its block's step.
+              .isLessThanOrEqualTo(length == 1 ? 5 : 4L * length);
         }
       }
     }

@@ -1,49 +1,65 @@
 package io.gradwire.jmh;
 
+import java.util.function.IntToDoubleFunction;
+import java.util.stream.IntStream;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import java.util.Arrays;
-import java.util.stream.Stream;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.Frame;
 
 /**
- * Times a whole compress and a copy in turns, and prints the median of their ratios. On a shared
- * machine the speed of memory drifts by more than JMH's separate runs can cancel.
+ * Times a copy, a whole compress and a decompress in turns, and prints the medians of their ratios.
+ * On a shared machine the speed of memory drifts by more than JMH's separate runs can cancel.
  */
 public final class BesideCopy {
-  private static final int WARM_UPS = 30;
   private static final int TURNS = 301;
 
   private BesideCopy() {}
 
-  /** Takes a spec and a length. */
+  /** Takes a spec, a length, and perhaps a number of turns. A tenth as many warm up. */
   public static void main(String[] args) {
     Gradients gradients = Gradients.of(Integer.parseInt(args[1]));
+    int turns = args.length > 2 ? Integer.parseInt(args[2]) : TURNS;
     float[] target = new float[gradients.length];
-    double[] copies = new double[TURNS];
-    double[] steps = new double[TURNS];
-    double[] ratios = new double[TURNS];
+    double[] copies = new double[turns];
+    double[] encodes = new double[turns];
+    double[] decodes = new double[turns];
+    Frame[] frame = new Frame[1];
     KernelChoice kernels = new KernelChoice("auto", 1);
     try (Compressor compressor =
         CodecSpec.parse(args[0]).codec(Layout.flat(gradients.length), kernels)) {
-      for (int turn = -WARM_UPS; turn < TURNS; turn++) {
+      for (int turn = -turns / 10; turn < turns; turn++) {
         int slot = Math.max(0, turn);
         copies[slot] = millis(() -> gradients.copyTo(target));
-        steps[slot] = millis(() -> compressor.compress(gradients.next()));
-        ratios[slot] = steps[slot] / copies[slot];
+        encodes[slot] = millis(() -> frame[0] = compressor.compress(gradients.next()));
+        decodes[slot] = millis(() -> compressor.decompress(frame[0], Tensor.wrap(target)));
       }
+      System.out.printf(
+          "%s on %s, one thread: copy %.1f ms, compress %s, decompress %s, %.3f bits an element%n",
+          args[0],
+          kernels.resolvedName(),
+          sorted(turns, turn -> copies[turn])[turns / 2],
+          beside(encodes, copies),
+          beside(decodes, copies),
+          8.0 * (double) frame[0].size() / gradients.length);
     }
-    Stream.of(copies, steps, ratios).forEach(Arrays::sort);
-    System.out.printf(
-        "%s on %s, one thread: %.1f ms, copy %.1f ms, ratio %.2f (quartiles %.2f and %.2f)%n",
-        args[0],
-        kernels.resolvedName(),
-        steps[TURNS / 2],
-        copies[TURNS / 2],
-        ratios[TURNS / 2],
-        ratios[TURNS / 4],
-        ratios[3 * TURNS / 4]);
+  }
+
+  private static String beside(double[] times, double[] copies) {
+    int turns = times.length;
+    double[] ratios = sorted(turns, turn -> times[turn] / copies[turn]);
+    return "%.1f ms, ratio %.2f (quartiles %.2f and %.2f)"
+        .formatted(
+            sorted(turns, turn -> times[turn])[turns / 2],
+            ratios[turns / 2],
+            ratios[turns / 4],
+            ratios[3 * turns / 4]);
+  }
+
+  private static double[] sorted(int turns, IntToDoubleFunction value) {
+    return IntStream.range(0, turns).mapToDouble(value).sorted().toArray();
   }
 
   private static double millis(Runnable work) {

@@ -16,7 +16,9 @@ public class CodecBenchmark extends Timed {
   @Param({
     "dgc:momentum=0.9;nesterov=true",
     "dgc:momentum=0.9;density=0.001;bits=32;masking=true",
-    "topk:density=0.001"
+    "topk:density=0.001",
+    "int8:feedback=false",
+    "int8"
   })
   public String spec;
 

@@ -9,14 +9,17 @@ import java.util.List;
 import java.util.Map;
 
 /** A parsed spec: a value that makes codecs. */
-public sealed interface CodecSpec permits DenseSpec, SparseSpec {
+public sealed interface CodecSpec permits DenseSpec, Lz4Spec, QuantizedSpec, SparseSpec {
   static CodecSpec parse(String spec) {
     SpecText text = new SpecText(spec);
-    List<String> names = List.of("none", "topk", "dgc");
+    List<String> names =
+        List.of("none", "topk", "dgc", "fp16", "bf16", "int8", "int4", "int2", "sign", "lz4");
     return switch (text.name()) {
       case "none" -> DenseSpec.parse(text);
       case "topk" -> SparseSpec.parseTopK(text);
       case "dgc" -> SparseSpec.parseDgc(text);
+      case "fp16", "bf16", "int8", "int4", "int2", "sign" -> QuantizedSpec.parse(text);
+      case "lz4" -> Lz4Spec.parse(text);
       default ->
           throw text.error(
               "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s"

@@ -84,6 +84,30 @@ public final class PagedFrame implements Frame {
     }
   }
 
+  /** Copies bytes from {@code offset} on to the start of an array. */
+  public void read(long offset, byte[] to, int count) {
+    transfer(offset, to, count, false);
+  }
+
+  /** Copies the start of an array to {@code offset}. */
+  public void write(long offset, byte[] from, int count) {
+    transfer(offset, from, count, true);
+  }
+
+  private void transfer(long offset, byte[] array, int count, boolean writing) {
+    Objects.checkFromIndexSize(offset, count, size);
+    for (int done = 0; done < count; ) {
+      int inside = (int) ((offset + done) & (PAGE - 1));
+      int run = Math.min(PAGE - inside, count - done);
+      if (writing) {
+        System.arraycopy(array, done, page(offset + done), inside, run);
+      } else {
+        System.arraycopy(page(offset + done), inside, array, done, run);
+      }
+      done += run;
+    }
+  }
+
   /** Copies the rest of a buffer to {@code offset}. */
   public void write(long offset, ByteBuffer from) {
     for (ByteBuffer piece : pieces(offset, from.remaining())) {

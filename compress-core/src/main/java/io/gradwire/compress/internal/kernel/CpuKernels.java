@@ -1,10 +1,12 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
 /** The kernels on the CPU: cuts a pass into shares for threads, and those into tiles for loops. */
@@ -34,6 +36,7 @@ final class CpuKernels implements Kernels {
     final float[] sum = new float[Tile.SIZE];
     final TopK top = new TopK();
     int maxKey;
+    @Nullable StripCoder coder;
   }
 
   private interface Share {
@@ -42,6 +45,10 @@ final class CpuKernels implements Kernels {
 
   private interface TileStep {
     void run(Scratch scratch, long at, int count);
+  }
+
+  private interface StripStep {
+    void run(StripCoder coder, long at, int count);
   }
 
   CpuKernels(Loops loops, int threads) {
@@ -301,6 +308,52 @@ final class CpuKernels implements Kernels {
     s.output.open(out, at, n);
     loops.finish(s.sum, 0, divisor, s.output.array(), s.output.offset(), n);
     s.output.store(out, at, n);
+  }
+
+  /** A share takes the strips that start in it. */
+  private void eachStrip(Quantizer quantizer, long length, StripStep step) {
+    split(
+        length,
+        (scratch, from, to) -> {
+          StripCoder coder = scratch.coder;
+          if (coder == null || !coder.quantizer().equals(quantizer)) {
+            coder = new StripCoder(loops, quantizer);
+            scratch.coder = coder;
+          }
+          int strip = coder.length();
+          for (long at = (from + strip - 1) / strip * strip; at < to; at += strip) {
+            step.run(coder, at, (int) Math.min(strip, length - at));
+          }
+          coder.release();
+        });
+  }
+
+  @Override
+  public void quantize(
+      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
+    eachStrip(
+        quantizer,
+        x.length(),
+        (coder, at, n) -> coder.encode(x, scale, residual, seed, at, n, out));
+  }
+
+  @Override
+  public void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
+    eachStrip(quantizer, out.length(), (coder, at, n) -> coder.sum(terms, weights, at, n, out));
+  }
+
+  @Override
+  public boolean isFinite(Span run, Quantizer quantizer, long length) {
+    AtomicBoolean finite = new AtomicBoolean(true);
+    eachStrip(
+        quantizer,
+        length,
+        (coder, at, n) -> {
+          if (!coder.isFinite(run, at, n)) {
+            finite.set(false);
+          }
+        });
+    return finite.get();
   }
 
   @Override

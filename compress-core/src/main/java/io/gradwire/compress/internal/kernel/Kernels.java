@@ -1,6 +1,7 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.Span;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -68,6 +69,25 @@ public interface Kernels extends AutoCloseable {
 
   /** Brings magnitudes down to a limit, and makes NaN zero. */
   void saturate(Tensor x, float limit);
+
+  /**
+   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves in the
+   * residual what that dropped.
+   *
+   * @param seed of the {@link SplitMix} stream for stochastic rounding
+   * @param out has {@link Quantizer#bytes} for the length of x
+   */
+  void quantize(
+      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out);
+
+  /**
+   * Overwrites {@code out} with the weighted sum of quantized runs of its length, in their order. A
+   * finite sum stops at the largest value of a 16-bit type.
+   */
+  void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out);
+
+  /** Whether a quantized run is one that finite elements can make. */
+  boolean isFinite(Span run, Quantizer quantizer, long length);
 
   void copy(Tensor from, Tensor to);
 

@@ -11,6 +11,8 @@ interface Loops {
   /** Says which form this is, for reports. */
   String name();
 
+  CodeLoops codes();
+
   /** The largest {@link Selection#key}. */
   int maxKey(float[] x, int at, int n);
 

@@ -10,6 +10,11 @@ final class ScalarLoops implements Loops {
   }
 
   @Override
+  public CodeLoops codes() {
+    return new ScalarCodeLoops();
+  }
+
+  @Override
   public int maxKey(float[] x, int at, int n) {
     int max = 0;
     for (int i = 0; i < n; i++) {

@@ -29,6 +29,11 @@ final class VectorLoops implements Loops {
   }
 
   @Override
+  public CodeLoops codes() {
+    return LANES >= Byte.SIZE ? new VectorCodeLoops() : tail.codes();
+  }
+
+  @Override
   public int maxKey(float[] x, int at, int n) {
     int whole = FLOATS.loopBound(n);
     IntVector max = FloatVector.zero(FLOATS).reinterpretAsInts();

@@ -34,7 +34,15 @@ public final class HalfFloats {
     return (short) ((bits + 0x7fff + ((bits >>> 16) & 1)) >>> 16);
   }
 
-  static float fromFloat16(short bits) {
+  /** Holds a finite value to the range of bf16 if {@code brain}, else of fp16. */
+  public static float saturate(float value, boolean brain) {
+    float largest = largest(brain ? DataType.BFLOAT16 : DataType.FLOAT16);
+    return Math.abs(value) > largest && Float.isFinite(value)
+        ? Math.copySign(largest, value)
+        : value;
+  }
+
+  public static float fromFloat16(short bits) {
     int sign = (bits & 0x8000) << 16;
     int rest = bits & 0x7fff;
     if (rest < 0x400) {
@@ -44,7 +52,7 @@ public final class HalfFloats {
     return Float.intBitsToFloat(sign | widened);
   }
 
-  static short toFloat16(float value) {
+  public static short toFloat16(float value) {
     int bits = Float.floatToRawIntBits(value);
     int sign = (bits >>> 16) & 0x8000;
     int rest = bits & 0x7fffffff;

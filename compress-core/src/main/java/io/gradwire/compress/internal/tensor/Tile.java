@@ -8,12 +8,22 @@ import io.gradwire.compress.Tensor;
  * between JDKs, and those for arrays do not.
  */
 public final class Tile {
-  /** The most elements in a tile. */
+  /** The most elements in a usual tile. */
   public static final int SIZE = 2048;
 
-  private final float[] scratch = new float[SIZE];
-  private float[] array = scratch;
+  private final float[] scratch;
+  private float[] array;
   private int offset;
+
+  public Tile() {
+    this(SIZE);
+  }
+
+  /** A tile for up to so many elements. */
+  public Tile(int size) {
+    scratch = new float[size];
+    array = scratch;
+  }
 
   public float[] array() {
     return array;

@@ -1,10 +1,16 @@
 package io.gradwire.compress.internal.kernel;
 
+import java.nio.ByteBuffer;
+import io.gradwire.compress.Frame;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.compress.Samples;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
@@ -95,6 +101,65 @@ class KernelParityTest {
             return out;
           });
     }
+  }
+
+  @Test
+  void quantizationGivesTheSameBytesResidualsAndSums() {
+    Quantizer.Format[] formats = Quantizer.Format.values();
+    for (int seed = 0; seed < 300; seed++) {
+      Random random = new Random(seed);
+      int length = seed % 100 == 50 ? 1_100_001 : 1 + random.nextInt(5000);
+      float[] values = sprinkled(random, length, seed % 5 == 1 ? AWKWARD : new float[] {0, -0f});
+      float size = Math.scalb(1f, seed % 5 == 2 ? random.nextInt(270) - 145 : -random.nextInt(20));
+      IntStream.range(0, length).forEach(i -> values[i] *= size);
+      if (seed % 7 == 0) {
+        values[random.nextInt(length)] = NON_FINITE[random.nextInt(NON_FINITE.length)];
+      }
+      Tensor x = Samples.scattered(random, values);
+      int block = 8 * (1 + random.nextInt(seed % 11 == 0 ? 600 : 40));
+      Quantizer quantizer =
+          new Quantizer(formats[seed % formats.length], block, random.nextBoolean());
+      List<byte[]> runs = new ArrayList<>();
+      assertSame(seed, kernels -> quantizeTwice(kernels, quantizer, x, runs));
+      assertThat(Arrays.mismatch(runs.get(1), runs.get(0))).as("seed %d", seed).isEqualTo(-1);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"FP16", "BF16"})
+  void everyHalfWidensAndEveryTieNarrowsAlike(Quantizer.Format format) {
+    Quantizer quantizer = new Quantizer(format, 8, false);
+    ByteBuffer all = ByteBuffer.allocate(2 << 16);
+    IntStream.range(0, 1 << 16).forEach(bits -> all.putShort((short) bits));
+    List<Span> run = List.of(Span.of(Frame.of(all.array())));
+    float[] ties = new float[1 << 17];
+    IntStream.range(0, ties.length)
+        .forEach(i -> ties[i] = Float.intBitsToFloat((format == Quantizer.Format.FP16 ? 0x32000000 + (i << 12) : (i / 3) << 15)));
+    assertSame(
+        0,
+        kernels -> {
+          Tensor wide = kernels.allocate(1 << 16);
+          kernels.sumQuantized(run, quantizer, Weights.times(1), wide);
+          return Tensor.concat(
+              List.of(wide, quantizeTwice(kernels, quantizer, Tensor.wrap(ties), new ArrayList<>())));
+        });
+  }
+
+  /** Without feedback and with it. Returns the sum and the residual, whose NaNs may be any. */
+  private static Tensor quantizeTwice(
+      Kernels kernels, Quantizer quantizer, Tensor x, List<byte[]> runs) {
+    long size = quantizer.bytes(x.length());
+    PagedFrame frame = new PagedFrame();
+    frame.resize(2 * size);
+    List<Span> terms = List.of(new Span(frame, 0, size), new Span(frame, size, size));
+    Tensor residual = kernels.allocate(x.length());
+    Tensor sum = kernels.allocate(x.length());
+    kernels.quantize(x, 1, null, quantizer, 1, terms.get(0));
+    kernels.quantize(x, 0.7f, residual, quantizer, 2, terms.get(1));
+    kernels.sumQuantized(terms, quantizer, Weights.mean(new double[] {1, 6}, 7), sum);
+    kernels.sum(List.of(residual), Weights.times(1), residual);
+    runs.add(frame.toByteArray());
+    return Tensor.concat(List.of(sum, residual));
   }
 
   private void assertSame(int seed, Function<Kernels, Tensor> pass) {

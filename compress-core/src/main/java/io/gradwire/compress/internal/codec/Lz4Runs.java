@@ -1,0 +1,237 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.List;
+import net.jpountz.lz4.LZ4Compressor;
+import net.jpountz.lz4.LZ4Exception;
+import net.jpountz.lz4.LZ4Factory;
+import net.jpountz.lz4.LZ4SafeDecompressor;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Lossless runs. For each chunk of elements come its byte planes, the lowest first, each as a
+ * 32-bit size and an LZ4 block, or the plane itself if the size is the chunk's length. A last byte
+ * says the type. A run that this would not shrink is one of {@link RawRuns}.
+ */
+final class Lz4Runs extends Runs {
+  private static final int CHUNK = 1 << 18;
+
+  /** The last bytes 0 and 1 are those of raw runs. */
+  private static final int FIRST_TAG = 2;
+
+  private static final List<DataType> TYPES =
+      List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
+
+  // Plain Java with bounds checks: no native code and no Unsafe ever sees a peer's bytes.
+  private final LZ4Compressor compressor = LZ4Factory.safeInstance().fastCompressor();
+  private final LZ4SafeDecompressor decompressor = LZ4Factory.safeInstance().safeDecompressor();
+
+  private final Kernels kernels;
+  private final RawRuns raw;
+  private final byte[] word = new byte[Integer.BYTES];
+  private final ByteBuffer size = ByteBuffer.wrap(word).order(ByteOrder.LITTLE_ENDIAN);
+
+  /** A chunk's elements, for each term of a sum. */
+  private final List<byte[]> elements = new ArrayList<>();
+
+  private byte[] plane = new byte[0];
+  private byte[] block = new byte[0];
+
+  Lz4Runs(Kernels kernels) {
+    this.kernels = kernels;
+    raw = new RawRuns(kernels);
+  }
+
+  @Override
+  public int blockLength() {
+    return 1;
+  }
+
+  @Override
+  public boolean isLossless() {
+    return true;
+  }
+
+  @Override
+  public long maxBytes(long length, DataType type) {
+    return raw.maxBytes(length, type);
+  }
+
+  private void reserve(long length) {
+    if (plane.length < Math.min(CHUNK, length)) {
+      plane = new byte[(int) Math.min(CHUNK, length)];
+      block = new byte[compressor.maxCompressedLength(plane.length)];
+      elements.clear();
+    }
+  }
+
+  private byte[] elements(int term) {
+    while (elements.size() <= term) {
+      elements.add(new byte[plane.length * Float.BYTES]);
+    }
+    return elements.get(term);
+  }
+
+  private static Tensor view(byte[] bytes, int count, DataType type) {
+    return Tensor.wrap(
+        ByteBuffer.wrap(bytes, 0, count * type.bytes()).order(ByteOrder.LITTLE_ENDIAN), type);
+  }
+
+  @Override
+  long write(
+      Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at) {
+    long written = scale == 1 && x.length() > 0 ? shrink(x, out, at) : -1;
+    return written >= 0 ? written : raw.write(x, scale, null, counter, out, at);
+  }
+
+  /** Returns the run's size, or -1 as soon as it is clear that a raw one is no larger. */
+  private long shrink(Tensor x, PagedFrame out, long start) {
+    reserve(x.length());
+    DataType type = x.dataType();
+    int width = type.bytes();
+    long limit = start + maxBytes(x.length(), type) - 1;
+    long at = start;
+    byte[] bytes = elements(0);
+    for (long index = 0; index < x.length(); index += CHUNK) {
+      int count = (int) Math.min(CHUNK, x.length() - index);
+      kernels.copy(x.slice(index, count), view(bytes, count, type));
+      for (int p = 0; p < width; p++) {
+        gather(bytes, p, width, plane, count);
+        int taken = Math.min(count, compressor.compress(plane, 0, count, block, 0, block.length));
+        if (at + Integer.BYTES + taken >= limit) {
+          return -1;
+        }
+        size.putInt(0, taken);
+        out.write(at, word, Integer.BYTES);
+        out.write(at + Integer.BYTES, taken < count ? block : plane, taken);
+        at += Integer.BYTES + taken;
+      }
+    }
+    word[0] = (byte) (FIRST_TAG + TYPES.indexOf(type));
+    out.write(at, word, 1);
+    return at + 1 - start;
+  }
+
+  private static void gather(byte[] bytes, int first, int width, byte[] plane, int count) {
+    for (int i = 0; i < count; i++) {
+      plane[i] = bytes[first + i * width];
+    }
+  }
+
+  private static void scatter(byte[] plane, int count, byte[] bytes, int first, int width) {
+    for (int i = 0; i < count; i++) {
+      bytes[first + i * width] = plane[i];
+    }
+  }
+
+  /** Only decompressing shows that a block is whole. */
+  @Override
+  void check(Span run, long length, boolean finite) {
+    if (raw.holds(run, length)) {
+      return;
+    }
+    int tag = run.last() - FIRST_TAG;
+    if (tag < 0 || tag >= TYPES.size() || run.size() >= maxBytes(length, TYPES.get(tag))) {
+      throw notARun(run, length);
+    }
+    Reader reader = new Reader(run, length);
+    for (long index = 0; index < length; index += CHUNK) {
+      for (int p = 0; p < TYPES.get(tag).bytes(); p++) {
+        reader.nextPlane((int) Math.min(CHUNK, length - index));
+      }
+    }
+    if (reader.left() != 0) {
+      throw notARun(run, length);
+    }
+  }
+
+  @Override
+  void sum(List<Span> runs, Weights weights, Tensor out) {
+    List<Reader> readers = runs.stream().map(run -> new Reader(run, out.length())).toList();
+    for (long index = 0; index < out.length(); index += CHUNK) {
+      int count = (int) Math.min(CHUNK, out.length() - index);
+      List<Tensor> terms = new ArrayList<>();
+      for (Reader reader : readers) {
+        terms.add(reader.nextChunk(index, count, terms.size()));
+      }
+      kernels.sum(terms, weights, out.slice(index, count));
+    }
+  }
+
+  @Override
+  void read(Span run, Tensor out) {
+    Reader reader = new Reader(run, out.length());
+    for (long index = 0; index < out.length(); index += CHUNK) {
+      int count = (int) Math.min(CHUNK, out.length() - index);
+      kernels.copy(reader.nextChunk(index, count, 0), out.slice(index, count));
+    }
+  }
+
+  /** Goes through one run. */
+  private final class Reader {
+    private final Span run;
+    private final long length;
+    private final @Nullable Tensor unpacked;
+    private long at;
+
+    Reader(Span run, long length) {
+      this.run = run;
+      this.length = length;
+      unpacked = raw.holds(run, length) ? raw.view(run, length) : null;
+      reserve(length);
+    }
+
+    long left() {
+      return run.size() - 1 - at;
+    }
+
+    Tensor nextChunk(long index, int count, int term) {
+      if (unpacked != null) {
+        return unpacked.slice(index, count);
+      }
+      DataType type = TYPES.get(run.last() - FIRST_TAG);
+      byte[] bytes = elements(term);
+      for (int p = 0; p < type.bytes(); p++) {
+        nextPlane(count);
+        scatter(plane, count, bytes, p, type.bytes());
+      }
+      return view(bytes, count, type);
+    }
+
+    void nextPlane(int count) {
+      if (left() < Integer.BYTES) {
+        throw notARun(run, length);
+      }
+      run.frame().read(run.at() + at, word, Integer.BYTES);
+      at += Integer.BYTES;
+      int taken = size.getInt(0);
+      if (taken < 1 || taken > count || taken > left()) {
+        throw notARun(run, length);
+      }
+      run.frame().read(run.at() + at, taken < count ? block : plane, taken);
+      at += taken;
+      if (taken < count) {
+        decompress(taken, count);
+      }
+    }
+
+    private void decompress(int taken, int count) {
+      try {
+        if (decompressor.decompress(block, 0, taken, plane, 0, count) != count) {
+          throw notARun(run, length);
+        }
+      } catch (LZ4Exception | IndexOutOfBoundsException e) {
+        throw new CorruptFrameException("an LZ4 block is damaged: " + e.getMessage());
+      }
+    }
+  }
+}

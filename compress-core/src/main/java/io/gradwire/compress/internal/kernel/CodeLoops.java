@@ -1,0 +1,38 @@
+package io.gradwire.compress.internal.kernel;
+
+/**
+ * The inner loops of quantization, as {@link Loops} are of the other passes. A level is a signed
+ * byte. {@link ScalarCodeLoops} defines the results.
+ */
+interface CodeLoops {
+  /** Adding this to a float below 2^22 rounds it to even, and leaves that in the low bits. */
+  float ROUNDER = 0x1.8p23f;
+
+  int ROUNDER_BITS = 0x4b400000;
+
+  /** {@code v += scale * x}. Returns the largest {@link Selection#key} in v. */
+  int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n);
+
+  /** The largest of 0 and the elements' bits, each XORed with {@code flip}, as signed numbers. */
+  int maxBits(float[] v, int at, int n, int flip);
+
+  /** The sum of {@code rint(|v| * factor)}. It is of integers, and so the same in any order. */
+  int sumOfRounded(float[] v, int at, int n, float factor);
+
+  /** {@code levels = rint(v * factor)}, held to the format's range. */
+  void round(
+      float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to);
+
+  /** {@code levels = v < 0 ? -1 : 1}. */
+  void signs(float[] v, int at, int n, byte[] levels, int to);
+
+  /** {@code out += coefficient * (levels * step)}. */
+  void addLevels(
+      byte[] levels, int from, float step, float coefficient, float[] out, int at, int n);
+
+  /** Rounds to bf16 if {@code brain}, else to fp16. A finite element stops at the largest. */
+  void narrow(float[] v, int at, int n, boolean brain, byte[] out);
+
+  /** {@code out += coefficient * halves}. */
+  void addHalves(byte[] halves, boolean brain, float coefficient, float[] out, int at, int n);
+}

@@ -1,0 +1,48 @@
+package io.gradwire.compress.internal.kernel;
+
+/**
+ * How elements become bytes. A block of levels is its step in fp32, then a field for each element,
+ * from the low bits of each byte up, and it decodes to level × step. The 16-bit formats have no
+ * step.
+ *
+ * @param block how many elements share a step, a multiple of 8
+ * @param stochastic whether levels round up or down at random, with no bias
+ */
+public record Quantizer(Format format, int block, boolean stochastic) {
+  public static final int MAX_BLOCK = 1 << 16;
+
+  /** The codes, each with its lowest and highest level. */
+  public enum Format {
+    FP16(16, 0, 0),
+    BF16(16, 0, 0),
+    INT8(8, -127, 127),
+    INT4(4, -7, 7),
+    /**
+     * The step's sign puts the level -2 on the largest magnitude. So zero stays a level, and no
+     * error exceeds the element, or half of the largest: error feedback cannot run away.
+     */
+    INT2(2, -2, 1),
+    /** The step is the mean magnitude, which makes the error the least that signs allow. */
+    SIGN(1, -1, 1);
+
+    final int bits;
+    final int lowest;
+    final int highest;
+
+    Format(int bits, int lowest, int highest) {
+      this.bits = bits;
+      this.lowest = lowest;
+      this.highest = highest;
+    }
+
+    public boolean hasBlocks() {
+      return bits < Short.SIZE;
+    }
+  }
+
+  /** The size of a run of so many elements. */
+  public long bytes(long length) {
+    long steps = format.hasBlocks() ? (length + block - 1) / block : 0;
+    return steps * Float.BYTES + length / 8 * format.bits + (length % 8 * format.bits + 7) / 8;
+  }
+}

@@ -1,0 +1,97 @@
+package io.gradwire.compress.internal.kernel;
+
+import io.gradwire.compress.internal.tensor.HalfFloats;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteOrder;
+
+/** The reference form of the loops of quantization. */
+final class ScalarCodeLoops implements CodeLoops {
+  private static final VarHandle SHORTS =
+      MethodHandles.byteArrayViewVarHandle(short[].class, ByteOrder.LITTLE_ENDIAN);
+
+  @Override
+  public int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n) {
+    int max = 0;
+    for (int i = 0; i < n; i++) {
+      v[vAt + i] += scale * x[xAt + i];
+      max = Math.max(max, Selection.key(v[vAt + i]));
+    }
+    return max;
+  }
+
+  @Override
+  public int maxBits(float[] v, int at, int n, int flip) {
+    int max = 0;
+    for (int i = 0; i < n; i++) {
+      max = Math.max(max, Float.floatToRawIntBits(v[at + i]) ^ flip);
+    }
+    return max;
+  }
+
+  private static int rint(float value) {
+    return Float.floatToRawIntBits(value + ROUNDER) - ROUNDER_BITS;
+  }
+
+  @Override
+  public int sumOfRounded(float[] v, int at, int n, float factor) {
+    int sum = 0;
+    for (int i = 0; i < n; i++) {
+      sum += rint(Math.abs(v[at + i]) * factor);
+    }
+    return sum;
+  }
+
+  @Override
+  public void round(
+      float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to) {
+    for (int i = 0; i < n; i++) {
+      levels[to + i] =
+          (byte) Math.min(format.highest, Math.max(format.lowest, rint(v[at + i] * factor)));
+    }
+  }
+
+  @Override
+  public void signs(float[] v, int at, int n, byte[] levels, int to) {
+    for (int i = 0; i < n; i++) {
+      // Adding zero makes -0 positive.
+      levels[to + i] = (byte) ((Float.floatToRawIntBits(v[at + i] + 0f) >> 31) | 1);
+    }
+  }
+
+  @Override
+  public void addLevels(
+      byte[] levels, int from, float step, float coefficient, float[] out, int at, int n) {
+    for (int i = 0; i < n; i++) {
+      out[at + i] += coefficient * (levels[from + i] * step);
+    }
+  }
+
+  @Override
+  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
+    narrow(v, at, 0, n, brain, out);
+  }
+
+  static void narrow(float[] v, int at, int first, int n, boolean brain, byte[] out) {
+    for (int i = first; i < n; i++) {
+      float value = HalfFloats.saturate(v[at + i], brain);
+      short half = brain ? HalfFloats.toBfloat16(value) : HalfFloats.toFloat16(value);
+      SHORTS.set(out, Short.BYTES * i, half);
+    }
+  }
+
+  @Override
+  public void addHalves(
+      byte[] halves, boolean brain, float coefficient, float[] out, int at, int n) {
+    addHalves(halves, brain, coefficient, out, at, 0, n);
+  }
+
+  static void addHalves(
+      byte[] halves, boolean brain, float coefficient, float[] out, int at, int first, int n) {
+    for (int i = first; i < n; i++) {
+      short half = (short) SHORTS.get(halves, Short.BYTES * i);
+      out[at + i] +=
+          coefficient * (brain ? HalfFloats.fromBfloat16(half) : HalfFloats.fromFloat16(half));
+    }
+  }
+}

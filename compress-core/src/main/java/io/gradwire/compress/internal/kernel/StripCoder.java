@@ -1,0 +1,268 @@
+package io.gradwire.compress.internal.kernel;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.tensor.HalfFloats;
+import io.gradwire.compress.internal.tensor.Tile;
+import java.util.Arrays;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One thread's quantization, a strip at a time: whole blocks that stay in the processor's cache.
+ */
+final class StripCoder {
+  /** The inverse of a smaller step could overflow, so such a block is lifted first. */
+  private static final float TINY = 0x1p-100f;
+
+  private static final float LIFT = 0x1p64f;
+
+  /**
+   * Magnitudes are summed in this many units of the largest, which a whole block cannot overflow.
+   */
+  private static final float UNITS = 0x1p14f;
+
+  private final Loops loops;
+  private final CodeLoops codes;
+  private final Quantizer quantizer;
+  private final Quantizer.Format format;
+  private final int length;
+  private final Tile input;
+  private final Tile output;
+  private final float[] values;
+  private final float[] work;
+  private final byte[] levels;
+  private final byte[] bytes;
+
+  StripCoder(Loops loops, Quantizer quantizer) {
+    this.loops = loops;
+    this.quantizer = quantizer;
+    codes = loops.codes();
+    format = quantizer.format();
+    length = Math.max(1, Tile.SIZE / quantizer.block()) * quantizer.block();
+    input = new Tile(length);
+    output = new Tile(length);
+    values = new float[length];
+    work = new float[quantizer.block()];
+    levels = new byte[quantizer.block() + Long.BYTES];
+    bytes = new byte[(int) quantizer.bytes(length) + Long.BYTES];
+  }
+
+  Quantizer quantizer() {
+    return quantizer;
+  }
+
+  /** The elements in a strip. */
+  int length() {
+    return length;
+  }
+
+  void release() {
+    input.release();
+    output.release();
+  }
+
+  void encode(
+      Tensor x, float scale, @Nullable Tensor residual, long seed, long at, int n, Span out) {
+    input.load(x, at, n);
+    if (residual != null) {
+      output.load(residual, at, n);
+      encodeWithFeedback(scale, seed, at, n);
+      output.store(residual, at, n);
+    } else if (scale == 1) {
+      encode(input.array(), input.offset(), seed, at, n);
+    } else {
+      loops.scale(input.array(), input.offset(), scale, values, 0, n);
+      encode(values, 0, seed, at, n);
+    }
+    out.frame().write(out.at() + quantizer.bytes(at), bytes, (int) quantizer.bytes(n));
+  }
+
+  private void encode(float[] v, int vAt, long seed, long at, int n) {
+    if (!format.hasBlocks()) {
+      codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, bytes);
+      return;
+    }
+    int size = (int) quantizer.bytes(quantizer.block());
+    for (int i = 0, to = 0; i < n; i += quantizer.block(), to += size) {
+      int count = Math.min(quantizer.block(), n - i);
+      float step = step(v, vAt + i, count, loops.maxKey(v, vAt + i, count), quantizer.stochastic());
+      encodeBlock(v, vAt + i, count, step, seed, at + i, to);
+    }
+  }
+
+  private void encodeWithFeedback(float scale, long seed, long at, int n) {
+    float[] x = input.array();
+    float[] v = output.array();
+    int xAt = input.offset();
+    int vAt = output.offset();
+    if (!format.hasBlocks()) {
+      loops.addScaled(x, xAt, scale, v, vAt, n);
+      codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, bytes);
+      codes.addHalves(bytes, format == Quantizer.Format.BF16, -1, v, vAt, n);
+      return;
+    }
+    int size = (int) quantizer.bytes(quantizer.block());
+    for (int i = 0, to = 0; i < n; i += quantizer.block(), to += size) {
+      int count = Math.min(quantizer.block(), n - i);
+      int largest = codes.addAndMeasure(x, xAt + i, scale, v, vAt + i, count);
+      float step = step(v, vAt + i, count, largest, false);
+      encodeBlock(v, vAt + i, count, step, seed, at + i, to);
+      boolean inPlace = format.bits == Byte.SIZE;
+      codes.addLevels(
+          inPlace ? bytes : levels, inPlace ? to + Float.BYTES : 0, step, -1, v, vAt + i, count);
+    }
+  }
+
+  /**
+   * A block's step, which is NaN if an element is not finite. No level times it overflows.
+   *
+   * @param unclipped whether the levels must reach the largest element of each sign
+   */
+  private float step(float[] v, int at, int n, int largestKey, boolean unclipped) {
+    float largest = Float.intBitsToFloat(largestKey);
+    if (largest == 0 || !Float.isFinite(largest)) {
+      return largest == 0 ? 0 : Float.NaN;
+    }
+    if (format == Quantizer.Format.SIGN) {
+      int units =
+          largest < TINY
+              ? codes.sumOfRounded(lifted(v, at, n), 0, n, UNITS / (largest * LIFT))
+              : codes.sumOfRounded(v, at, n, UNITS / largest);
+      return largest * ((float) units / (UNITS * (float) n));
+    }
+    float reach = (float) -format.lowest;
+    float step = largest / reach;
+    if (step < Float.MIN_NORMAL && step * reach < largest) {
+      step = Math.nextUp(step);
+    } else if (Float.isInfinite(step * reach)) {
+      step = Math.nextDown(step);
+    }
+    if (format != Quantizer.Format.INT2) {
+      return step;
+    }
+    boolean positive = codes.maxBits(v, at, n, 0) == largestKey;
+    if (unclipped) {
+      float opposite =
+          Float.intBitsToFloat(codes.maxBits(v, at, n, positive ? Integer.MIN_VALUE : 0));
+      step = Math.min(Float.MAX_VALUE / reach, Math.max(step, opposite));
+    }
+    return positive ? -step : step;
+  }
+
+  private float[] lifted(float[] v, int at, int n) {
+    loops.scale(v, at, LIFT, work, 0, n);
+    return work;
+  }
+
+  /** Leaves the levels in {@link #levels}, unless they are whole bytes. */
+  private void encodeBlock(float[] v, int at, int n, float step, long seed, long index, int to) {
+    Packing.INTS.set(bytes, to, Float.floatToRawIntBits(step));
+    boolean inPlace = format.bits == Byte.SIZE;
+    byte[] target = inPlace ? bytes : levels;
+    int targetAt = inPlace ? to + Float.BYTES : 0;
+    if (step == 0 || Float.isNaN(step)) {
+      Arrays.fill(target, targetAt, targetAt + n, (byte) 0);
+    } else if (format == Quantizer.Format.SIGN) {
+      codes.signs(v, at, n, target, targetAt);
+    } else if (Math.abs(step) < TINY) {
+      round(lifted(v, at, n), 0, n, 1 / (step * LIFT), seed, index, target, targetAt);
+    } else {
+      round(v, at, n, 1 / step, seed, index, target, targetAt);
+    }
+    if (!inPlace) {
+      Packing.pack(levels, n, format.bits, bytes, to + Float.BYTES);
+    }
+  }
+
+  /**
+   * To round at random, each element first moves by up to half a step, by 16 bits of the stream.
+   */
+  private void round(
+      float[] v, int at, int n, float factor, long seed, long index, byte[] target, int targetAt) {
+    if (!quantizer.stochastic()) {
+      codes.round(v, at, n, factor, format, target, targetAt);
+      return;
+    }
+    loops.scale(v, at, factor, work, 0, n);
+    for (int i = 0; i < n; i += 4) {
+      long random = SplitMix.at(seed, (index + i) >>> 2);
+      work[i] += dither(random);
+      work[i + 1] += dither(random >>> 16);
+      work[i + 2] += dither(random >>> 32);
+      work[i + 3] += dither(random >>> 48);
+    }
+    codes.round(work, 0, n, 1, format, target, targetAt);
+  }
+
+  /** (k + 1/2) / 2^16 - 1/2, for the low 16 bits k. */
+  private static float dither(long random) {
+    return Float.intBitsToFloat(0x3f800040 | (((int) random & 0xffff) << 7)) - 1.5f;
+  }
+
+  void sum(List<Span> terms, Weights weights, long at, int n, Tensor out) {
+    Arrays.fill(values, 0, n, 0);
+    for (int term = 0; term < terms.size(); term++) {
+      load(terms.get(term), at, n);
+      add(weights.coefficient(term), n);
+    }
+    output.open(out, at, n);
+    float[] result = output.array();
+    loops.finish(values, 0, weights.divisor(), result, output.offset(), n);
+    if (out.dataType() != DataType.FLOAT32) {
+      boolean brain = out.dataType() == DataType.BFLOAT16;
+      for (int i = 0; i < n; i++) {
+        result[i] = HalfFloats.saturate(result[i], brain);
+      }
+    }
+    output.store(out, at, n);
+  }
+
+  private void load(Span run, long at, int n) {
+    run.frame().read(run.at() + quantizer.bytes(at), bytes, (int) quantizer.bytes(n));
+  }
+
+  private void add(float coefficient, int n) {
+    if (!format.hasBlocks()) {
+      codes.addHalves(bytes, format == Quantizer.Format.BF16, coefficient, values, 0, n);
+      return;
+    }
+    int size = (int) quantizer.bytes(quantizer.block());
+    for (int i = 0, from = 0; i < n; i += quantizer.block(), from += size) {
+      int count = Math.min(quantizer.block(), n - i);
+      if (format.bits == Byte.SIZE) {
+        codes.addLevels(bytes, from + Float.BYTES, stepAt(from), coefficient, values, i, count);
+      } else {
+        Packing.unpack(bytes, from + Float.BYTES, format.bits, levels, count);
+        codes.addLevels(levels, 0, stepAt(from), coefficient, values, i, count);
+      }
+    }
+  }
+
+  private float stepAt(int from) {
+    return Float.intBitsToFloat((int) Packing.INTS.get(bytes, from));
+  }
+
+  boolean isFinite(Span run, long at, int n) {
+    load(run, at, n);
+    int end = (int) quantizer.bytes(n);
+    if (format.hasBlocks()) {
+      boolean finite = true;
+      int size = (int) quantizer.bytes(quantizer.block());
+      for (int from = 0; from < end; from += size) {
+        finite &= Float.isFinite(stepAt(from) * (float) format.lowest);
+      }
+      return finite;
+    }
+    // Adding 1 to an exponent of all ones carries into the sign.
+    long exponents = format == Quantizer.Format.BF16 ? 0x7f807f807f807f80L : 0x7c007c007c007c00L;
+    long ones = exponents & ~(exponents << 1);
+    long carries = 0;
+    Packing.LONGS.set(bytes, end, 0L);
+    for (int from = 0; from < end; from += Long.BYTES) {
+      carries |= ((long) Packing.LONGS.get(bytes, from) & exponents) + ones;
+    }
+    return (carries & 0x8000800080008000L) == 0;
+  }
+}

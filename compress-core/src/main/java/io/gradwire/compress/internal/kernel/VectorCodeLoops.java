@@ -1,0 +1,212 @@
+package io.gradwire.compress.internal.kernel;
+
+import static jdk.incubator.vector.VectorOperators.ASHR;
+import static jdk.incubator.vector.VectorOperators.LSHL;
+import static jdk.incubator.vector.VectorOperators.LSHR;
+
+import jdk.incubator.vector.ByteVector;
+import jdk.incubator.vector.FloatVector;
+import jdk.incubator.vector.IntVector;
+import jdk.incubator.vector.ShortVector;
+import jdk.incubator.vector.VectorOperators;
+import jdk.incubator.vector.VectorShape;
+import jdk.incubator.vector.VectorSpecies;
+
+/**
+ * The loops of quantization on the Vector API, which only {@link VectorLoops} may load. They need 8
+ * lanes or more, since the shortest vector of bytes has as many.
+ */
+final class VectorCodeLoops implements CodeLoops {
+  private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
+  private static final VectorSpecies<Integer> INTS = FLOATS.withLanes(int.class);
+  private static final int LANES = FLOATS.length();
+  private static final VectorSpecies<Byte> LEVELS =
+      VectorSpecies.of(byte.class, VectorShape.forBitSize(LANES * Byte.SIZE));
+  private static final VectorSpecies<Short> HALVES =
+      VectorSpecies.of(short.class, VectorShape.forBitSize(LANES * Short.SIZE));
+  private static final VectorSpecies<Byte> HALF_BYTES = HALVES.withLanes(byte.class);
+
+  private static final int MAGNITUDE = 0x7fffffff;
+  private static final int EXPONENT = 0x7f800000;
+  private static final int LARGEST_BF16 = 0x7f7f0000;
+  private static final int LARGEST_FP16 = 0x477fe000;
+  private static final int LEAST_NORMAL_FP16 = 0x38800000;
+
+  /** How many more bits the mantissa has in fp32 than in fp16. */
+  private static final int DROPPED = 13;
+
+  private final ScalarCodeLoops tail = new ScalarCodeLoops();
+
+  @Override
+  public int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n) {
+    int whole = FLOATS.loopBound(n);
+    IntVector max = IntVector.zero(INTS);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector scaled = FloatVector.fromArray(FLOATS, x, xAt + i).mul(scale);
+      FloatVector sum = FloatVector.fromArray(FLOATS, v, vAt + i).add(scaled);
+      sum.intoArray(v, vAt + i);
+      max = max.max(sum.reinterpretAsInts().and(MAGNITUDE));
+    }
+    return Math.max(
+        max.reduceLanes(VectorOperators.MAX),
+        tail.addAndMeasure(x, xAt + whole, scale, v, vAt + whole, n - whole));
+  }
+
+  @Override
+  public int maxBits(float[] v, int at, int n, int flip) {
+    int whole = FLOATS.loopBound(n);
+    IntVector max = IntVector.zero(INTS);
+    for (int i = 0; i < whole; i += LANES) {
+      max = max.max(bits(v, at + i).lanewise(VectorOperators.XOR, flip));
+    }
+    return Math.max(
+        max.reduceLanes(VectorOperators.MAX), tail.maxBits(v, at + whole, n - whole, flip));
+  }
+
+  private static IntVector bits(float[] v, int at) {
+    return FloatVector.fromArray(FLOATS, v, at).reinterpretAsInts();
+  }
+
+  @Override
+  public int sumOfRounded(float[] v, int at, int n, float factor) {
+    int whole = FLOATS.loopBound(n);
+    IntVector sum = IntVector.zero(INTS);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector scaled = FloatVector.fromArray(FLOATS, v, at + i).abs().mul(factor);
+      sum = sum.add(scaled.add(ROUNDER).reinterpretAsInts().sub(ROUNDER_BITS));
+    }
+    return sum.reduceLanes(VectorOperators.ADD)
+        + tail.sumOfRounded(v, at + whole, n - whole, factor);
+  }
+
+  @Override
+  public void round(
+      float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to) {
+    int whole = FLOATS.loopBound(n);
+    int lowest = ROUNDER_BITS + format.lowest;
+    int highest = ROUNDER_BITS + format.highest;
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector rounded = FloatVector.fromArray(FLOATS, v, at + i).mul(factor).add(ROUNDER);
+      IntVector held = rounded.reinterpretAsInts().max(lowest).min(highest);
+      ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
+    }
+    tail.round(v, at + whole, n - whole, factor, format, levels, to + whole);
+  }
+
+  @Override
+  public void signs(float[] v, int at, int n, byte[] levels, int to) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      IntVector bits = FloatVector.fromArray(FLOATS, v, at + i).add(0f).reinterpretAsInts();
+      IntVector signs = bits.lanewise(ASHR, 31).or(1);
+      ((ByteVector) signs.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
+    }
+    tail.signs(v, at + whole, n - whole, levels, to + whole);
+  }
+
+  @Override
+  public void addLevels(
+      byte[] levels, int from, float step, float coefficient, float[] out, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      ByteVector bytes = ByteVector.fromArray(LEVELS, levels, from + i);
+      FloatVector values = (FloatVector) bytes.convertShape(VectorOperators.B2F, FLOATS, 0);
+      FloatVector.fromArray(FLOATS, out, at + i)
+          .add(values.mul(step).mul(coefficient))
+          .intoArray(out, at + i);
+    }
+    tail.addLevels(levels, from + whole, step, coefficient, out, at + whole, n - whole);
+  }
+
+  @Override
+  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
+    int whole = FLOATS.loopBound(n);
+    int largest = brain ? toBfloat16(v, at, whole, out) : toFloat16(v, at, whole, out);
+    // The vector loops take NaN and infinity for the largest finite number.
+    ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? whole : 0, n, brain, out);
+  }
+
+  private static int toBfloat16(float[] v, int at, int n, byte[] out) {
+    IntVector max = IntVector.zero(INTS);
+    for (int i = 0; i < n; i += LANES) {
+      IntVector bits = bits(v, at + i);
+      IntVector magnitude = bits.and(MAGNITUDE);
+      max = max.max(magnitude);
+      IntVector held = magnitude.min(LARGEST_BF16).or(bits.and(~MAGNITUDE));
+      IntVector halves = held.add(held.lanewise(LSHR, 16).and(1)).add(0x7fff).lanewise(LSHR, 16);
+      halves
+          .convertShape(VectorOperators.I2S, HALVES, 0)
+          .reinterpretAsBytes()
+          .intoArray(out, Short.BYTES * i);
+    }
+    return max.reduceLanes(VectorOperators.MAX);
+  }
+
+  /** Adding 2^13 times an element's power of two rounds it to fp16's mantissa, subnormal or not. */
+  private static int toFloat16(float[] v, int at, int n, byte[] out) {
+    IntVector max = IntVector.zero(INTS);
+    for (int i = 0; i < n; i += LANES) {
+      IntVector bits = bits(v, at + i);
+      IntVector magnitude = bits.and(MAGNITUDE);
+      max = max.max(magnitude);
+      IntVector held = magnitude.min(LARGEST_FP16);
+      IntVector power = held.and(EXPONENT).max(LEAST_NORMAL_FP16);
+      FloatVector rounder = power.add(DROPPED << 23).reinterpretAsFloats();
+      IntVector mantissa = held.reinterpretAsFloats().add(rounder).reinterpretAsInts().and(0xfff);
+      mantissa
+          .add(power.sub(LEAST_NORMAL_FP16).lanewise(LSHR, DROPPED))
+          .or(bits.lanewise(LSHR, 16).and(0x8000))
+          .convertShape(VectorOperators.I2S, HALVES, 0)
+          .reinterpretAsBytes()
+          .intoArray(out, Short.BYTES * i);
+    }
+    return max.reduceLanes(VectorOperators.MAX);
+  }
+
+  @Override
+  public void addHalves(
+      byte[] halves, boolean brain, float coefficient, float[] out, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    if (brain) {
+      addBfloat16(halves, coefficient, out, at, whole);
+    } else {
+      addFloat16(halves, coefficient, out, at, whole);
+    }
+    ScalarCodeLoops.addHalves(halves, brain, coefficient, out, at, whole, n);
+  }
+
+  private static IntVector halves(byte[] halves, int index) {
+    ShortVector shorts =
+        ByteVector.fromArray(HALF_BYTES, halves, Short.BYTES * index).reinterpretAsShorts();
+    return (IntVector) shorts.convertShape(VectorOperators.S2I, INTS, 0);
+  }
+
+  private static void addBfloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
+    for (int i = 0; i < n; i += LANES) {
+      FloatVector values = halves(halves, i).lanewise(LSHL, 16).reinterpretAsFloats();
+      FloatVector.fromArray(FLOATS, out, at + i)
+          .add(values.mul(coefficient))
+          .intoArray(out, at + i);
+    }
+  }
+
+  /** Read as a normal number f, a subnormal one is 2f - 2^-14, which only then is less than f. */
+  private static void addFloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
+    for (int i = 0; i < n; i += LANES) {
+      IntVector half = halves(halves, i);
+      IntVector magnitude = half.and(0x7fff).lanewise(LSHL, DROPPED);
+      IntVector normal = magnitude.add(112 << 23);
+      FloatVector subnormal = magnitude.add(113 << 23).reinterpretAsFloats().add(-0x1p-14f);
+      IntVector infinite = magnitude.add(0x70800000).lanewise(ASHR, 31).and(EXPONENT);
+      FloatVector values =
+          normal
+              .min(subnormal.reinterpretAsInts())
+              .or(infinite)
+              .or(half.and(~MAGNITUDE))
+              .reinterpretAsFloats();
+      FloatVector.fromArray(FLOATS, out, at + i)
+          .add(values.mul(coefficient))
+          .intoArray(out, at + i);
+    }
+  }
+}

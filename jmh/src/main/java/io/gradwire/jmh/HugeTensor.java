@@ -1,0 +1,66 @@
+package io.gradwire.jmh;
+
+import java.util.Arrays;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+
+/** Sends one tensor of more than 2^31 elements through a codec and back, and checks each element. */
+public final class HugeTensor {
+  private static final long LENGTH = (1L << 31) + 1_000_003;
+  private static final int CHUNK = 1 << 16;
+
+  private HugeTensor() {}
+
+  /** Takes a spec with no state, and the largest error to allow in elements between -1 and 1. */
+  public static void main(String[] args) {
+    float allowed = Float.parseFloat(args[1]);
+    Tensor tensor = SegmentedTensor.zeros(LENGTH);
+    float[] chunk = new float[CHUNK];
+    for (long at = 0; at < LENGTH; at += CHUNK) {
+      for (int i = 0; i < CHUNK; i++) {
+        chunk[i] = element(at + i);
+      }
+      tensor.write(at, chunk, 0, count(at));
+    }
+    long bytes;
+    try (Compressor compressor = Compression.parse(args[0]).compressor(Layout.flat(LENGTH))) {
+      Frame frame = compressor.compress(tensor);
+      bytes = frame.size();
+      Arrays.fill(chunk, Float.NaN);
+      for (long at = 0; at < LENGTH; at += CHUNK) {
+        tensor.write(at, chunk, 0, count(at));
+      }
+      compressor.decompress(frame, tensor);
+    }
+    float worst = 0;
+    for (long at = 0; at < LENGTH; at += CHUNK) {
+      int count = count(at);
+      tensor.read(at, chunk, 0, count);
+      for (int i = 0; i < count; i++) {
+        float error = Math.abs(chunk[i] - element(at + i));
+        if (!(error <= allowed)) {
+          throw new IllegalStateException(
+              "element %d is %s, and was %s".formatted(at + i, chunk[i], element(at + i)));
+        }
+        worst = error > worst ? error : worst;
+      }
+    }
+    System.out.printf(
+        "%s: %,d elements in a frame of %,d bytes, largest error %.6f%n",
+        args[0], LENGTH, bytes, worst);
+  }
+
+  private static int count(long at) {
+    return (int) Math.min(CHUNK, LENGTH - at);
+  }
+
+  /** Depends on all 64 bits of the index, so that one which wrapped shows. */
+  private static float element(long index) {
+    return (float) (int) (SplitMix.at(0, index) >> 40) * 0x1p-23f;
+  }
+}
