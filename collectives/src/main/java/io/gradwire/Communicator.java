@@ -14,6 +14,7 @@ import io.gradwire.transport.internal.netty.Medium;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.EnumMap;
+import java.util.List;
 import java.util.Map;
 
 /**
@@ -76,7 +77,27 @@ public interface Communicator extends AutoCloseable {
    */
   GradientReducer reducer(String name, Layout layout, Compression compression);
 
-  /** All that this worker has written to its sockets. */
+  /**
+   * Opens a sub-group: a communicator of its own for some ranks of this one, which are numbered by
+   * their places in the list. Just those ranks call it, with the same name and list. It blocks
+   * until the group has formed, or this worker is connected to a running one.
+   *
+   * <p>Groups are independent, so different threads may open and use different ones at once. A
+   * sub-group may lose as many members as this one may. Closing or leaving this one does so for its
+   * sub-groups first. Once closed, a name can be used again.
+   *
+   * @param name 1 to 64 letters, digits, dots, hyphens and underscores
+   * @throws IllegalArgumentException if the list lacks this rank, or holds one twice or out of
+   *     range
+   * @throws IllegalStateException if this worker has a group of that name open
+   * @throws GradwireException if the lists differ or the group does not form; this one stays intact
+   */
+  Communicator group(String name, List<Integer> ranks);
+
+  /**
+   * For the world, all that this worker has written to its sockets, for sub-groups too. For a
+   * sub-group, the messages that it and those inside it have sent to peers, with their framing.
+   */
   long bytesSent();
 
   /**

@@ -19,6 +19,7 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
@@ -38,6 +39,7 @@ public final class ElasticGroup implements AutoCloseable {
   private final Map<Communicator, Cable> cables = new ConcurrentHashMap<>();
   private final ExecutorService threads = Executors.newCachedThreadPool();
   private final Transport coordinator;
+  private final CoordinatorServer server;
 
   public ElasticGroup(int size, int minMembers) {
     this(size, minMembers, Map.of());
@@ -49,14 +51,14 @@ public final class ElasticGroup implements AutoCloseable {
             new TransportSettings("default", Duration.ofMinutes(1), size, null),
             Medium.tcp(),
             allocator);
-    int port =
+    server =
         new CoordinatorServer(
-                Coordinator.separate(Journal.NONE),
-                "default",
-                coordinator,
-                new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
-                false)
-            .port();
+            Coordinator.separate(Journal.NONE),
+            "default",
+            coordinator,
+            new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
+            false);
+    int port = server.port();
     environment.putAll(
         Map.of(
             "WORLD_SIZE",
@@ -109,6 +111,14 @@ public final class ElasticGroup implements AutoCloseable {
     cables.get(world).setUnplugged(true);
     cables.get(world).close(Duration.ZERO);
     world.leave(Duration.ZERO);
+  }
+
+  /** Waits until the coordinator's sub-groups are as wanted. */
+  public void awaitSubgroups(String... paths) throws InterruptedException {
+    assertThat(
+            server.outlive(
+                served -> !served.subgroups().equals(Set.of(paths)), Duration.ofMinutes(1)))
+        .isTrue();
   }
 
   public void cutConnections(Communicator world) {

@@ -38,6 +38,7 @@ record StatusReport(Control.Status status) {
     return new JsonLine()
         .put("rank", row.worker().rank())
         .put("address", row.worker().address().toString())
+        .put("site", row.worker().site())
         .put("state", row.state())
         .put("round", row.progress().round())
         .put("bytes_sent", row.progress().bytesSent())
@@ -52,10 +53,13 @@ record StatusReport(Control.Status status) {
             .mapToInt(row -> row.worker().address().toString().length())
             .reduce("address".length(), Math::max);
     String columns = "%4s  %-" + width + "s  %-7s %11s %17s %17s %11s";
+    if (status.rows().stream().anyMatch(row -> !row.worker().site().isEmpty())) {
+      columns += "  %s";
+    }
     if (!status.rows().isEmpty()) {
       lines.add(
           columns.formatted(
-              "rank", "address", "state", "round", "bytes sent", "bytes received", "round trip"));
+              "rank", "address", "state", "round", "bytes sent", "bytes received", "round trip", "site"));
     }
     for (Control.Row row : status.rows()) {
       double roundTripMs = roundTripMs(row);
@@ -69,7 +73,8 @@ record StatusReport(Control.Status status) {
               grouped(row.progress().bytesReceived()),
               Double.isNaN(roundTripMs)
                   ? "-"
-                  : String.format(Locale.ROOT, "%.1f ms", roundTripMs)));
+                  : String.format(Locale.ROOT, "%.1f ms", roundTripMs),
+              row.worker().site().isEmpty() ? "-" : row.worker().site()));
     }
     // The texts came from the network, and must not steer a terminal.
     return lines.stream()

@@ -1,5 +1,6 @@
 package io.gradwire.internal.group;
 
+import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.membership.Roster;
@@ -22,6 +23,10 @@ import org.jspecify.annotations.Nullable;
 final class Driver {
   private final Participant participant;
   private final Inbox inbox;
+
+  /** Starts each error with the name of the sub-group, if this is one. */
+  private final String heading;
+
   private final ReentrantLock engine = new ReentrantLock();
   private final Thread keeper = new Thread(this::keep, "gradwire-keeper");
   private volatile @Nullable String cancellation;
@@ -33,7 +38,8 @@ final class Driver {
   /** The newest view while this worker is on its way in, and otherwise null. */
   private volatile @Nullable Roster approaching;
 
-  Driver(Participant participant, Inbox inbox) {
+  Driver(Participant participant, Inbox inbox, String heading) {
+    this.heading = heading;
     this.participant = participant;
     this.inbox = inbox;
     keeper.setDaemon(true);
@@ -105,7 +111,8 @@ final class Driver {
   void requireIntact() {
     Throwable earlier = failure;
     if (earlier != null) {
-      String message = (told ? "the group failed earlier: " : "") + Addresses.reason(earlier);
+      String message =
+          heading + (told ? "the group failed earlier: " : "") + Addresses.reason(earlier);
       told = true;
       throw earlier instanceof MismatchException
           ? new MismatchException(message)
@@ -177,8 +184,21 @@ final class Driver {
         engine.unlock();
       }
       told = true;
+      if (e instanceof GradwireException ours && !Addresses.reason(e).startsWith(heading)) {
+        throw named(ours);
+      }
       throw e;
     }
+  }
+
+  private GradwireException named(GradwireException failed) {
+    String message = heading + failed.getMessage();
+    GradwireException named =
+        failed instanceof MismatchException
+            ? new MismatchException(message)
+            : new GroupLostException(message);
+    named.setStackTrace(failed.getStackTrace());
+    return named;
   }
 
   private void fail(Throwable cause) {

@@ -57,6 +57,7 @@ public final class Member implements Communicator {
 
   private final Settings settings;
   private final Station station;
+  private final Family family;
   private final Driver driver;
   private final Turns turns = new Turns();
   private final Reductions reductions;
@@ -68,13 +69,15 @@ public final class Member implements Communicator {
   private boolean departed;
   private boolean freed;
 
-  private Member(Settings settings, Station station, Kernels kernels) {
+  private Member(Settings settings, Station station, Kernels kernels, Family family) {
+    this.family = family;
     this.settings = settings;
     this.station = station;
     this.kernels = kernels;
     reductions = new Reductions(settings.kernels());
     participant = station.open(settings, reductions);
-    driver = new Driver(participant, station.inbox());
+    driver = new Driver(participant, station.inbox(), family.heading());
+    family.joinsWith(driver);
     Roster roster = driver.await(Participant::join, NO_LIMIT, IF_SLOW);
     rank = participant.rank();
     view =
@@ -93,15 +96,22 @@ public final class Member implements Communicator {
 
   /** Forms or joins the group on a transport, which is made only if there can be peers. */
   public static Member join(Settings settings, Supplier<Transport> transports) {
+    return join(
+        settings,
+        () -> new Station(settings.size() == 1 ? null : transports.get()),
+        new Family(settings));
+  }
+
+  static Member join(Settings settings, Supplier<Station> stations, Family family) {
     Kernels kernels = settings.kernels().open();
-    Station station = new Station(settings.size() == 1 ? null : transports.get());
+    Station station = stations.get();
     Member member = null;
     try {
-      member = new Member(settings, station, kernels);
+      member = new Member(settings, station, kernels, family);
       return member;
     } finally {
       if (member == null) {
-        station.close(Station.LAST_WORDS, false);
+        station.close(Station.LAST_WORDS, false, false);
         kernels.close();
       }
     }
@@ -295,6 +305,14 @@ public final class Member implements Communicator {
   }
 
   @Override
+  public Member group(String name, List<Integer> ranks) {
+    if (!turns.hasEnded()) {
+      driver.requireIntact();
+    }
+    return family.open(this, station, name, ranks);
+  }
+
+  @Override
   public long bytesSent() {
     return station.bytesSent();
   }
@@ -310,12 +328,15 @@ public final class Member implements Communicator {
       throw new IllegalArgumentException(
           "the deadline is " + deadline + "; give the time that leaving may take");
     }
-    Duration limit = Collections.min(List.of(deadline, NO_LIMIT));
+    return family.leave(Collections.min(List.of(deadline, NO_LIMIT)), this::leaveAlone);
+  }
+
+  private boolean leaveAlone(Duration limit) {
     long startNs = System.nanoTime();
     Supplier<Boolean> departure =
         () -> {
           boolean intact = isIntact();
-          turns.end("this worker has left the group");
+          turns.end(family.heading() + "this worker has left the group");
           Departure.Outcome outcome = null;
           try {
             outcome = intact ? depart(true, limit.minusNanos(System.nanoTime() - startNs)) : null;
@@ -338,7 +359,7 @@ public final class Member implements Communicator {
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
-    turns.end("this worker has left the group");
+    turns.end(family.heading() + "this worker has left the group");
     driver.cancel("this worker left the group during the call");
     turns.between(driver::hangUp);
     return false;
@@ -359,11 +380,15 @@ public final class Member implements Communicator {
   @Override
   public void close() {
     boolean left = turns.hasEnded();
-    turns.end("the communicator is closed");
+    turns.end(family.heading() + "the communicator is closed");
     // Closing is the end of a try block, which must not cut short a handover on another thread.
     if (!left) {
       driver.cancel("the communicator was closed during the call");
     }
+    family.close(() -> free(left));
+  }
+
+  private void free(boolean left) {
     turns.between(
         () -> {
           if (freed) {
@@ -380,11 +405,12 @@ public final class Member implements Communicator {
             }
           } finally {
             driver.hangUp();
+            boolean inOrder = driver.failure() == null && !left;
             station.close(
-                driver.failure() == null && !left
-                    ? settings.transport().peerTimeout()
-                    : Station.LAST_WORDS,
-                settings.isElastic());
+                inOrder ? settings.transport().peerTimeout() : Station.LAST_WORDS,
+                settings.isElastic(),
+                inOrder);
+            family.closed(inOrder ? station.incarnation() : 0);
             driver.awaitKeeper();
             reductions.closeAll();
             kernels.close();
@@ -402,7 +428,8 @@ public final class Member implements Communicator {
     try {
       if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED) {
         throw new GroupLostException(
-            "rank "
+            family.heading()
+                + "rank "
                 + rank
                 + " was evicted before it closed, so its last result may not be the group's; use a"
                 + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");

@@ -3,11 +3,13 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Charter;
+import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.membership.Solitude;
+import io.gradwire.internal.membership.Terms;
 import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.settings.Endpoint;
@@ -23,14 +25,16 @@ import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.security.SecureRandom;
 import java.time.Duration;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
  * A member's end of the real network: its transport, its port, and the coordinator if it is the
- * host.
+ * host. A sub-group's has connections of its own, on the world's transport and port.
  */
 final class Station implements Network {
   /** How long a member that has failed waits for the others to hear why. */
@@ -44,7 +48,27 @@ final class Station implements Network {
   /** How long closing waits for the other members before the coordinator goes on alone. */
   private static final Duration COMPANY = Duration.ofSeconds(2);
 
+  /** How long the coordinator of a job that any loss ends waits for sub-groups to begin forming. */
+  private static final Duration LAST_CALL = Duration.ofSeconds(1);
+
+  /**
+   * What a sub-group's station has in place of a port and a transport of its own.
+   *
+   * @param predecessor see {@link Control.Join#predecessor}
+   */
+  private record Branch(Station parent, Terms terms, long predecessor, Tenancy tenancy) {}
+
   private final Inbox inbox = new Inbox();
+  private final @Nullable Branch branch;
+  private final Transport.Acceptor door;
+  private final Switchboard switchboard;
+
+  /** What a sub-group and those inside it have sent to peers. */
+  private final AtomicLong sent = new AtomicLong();
+
+  private @Nullable Charter charter;
+  private Endpoint advertised = new Endpoint("localhost", 0);
+  private volatile long incarnation;
 
   /** A world of one has none. */
   private final @Nullable Transport transport;
@@ -56,7 +80,28 @@ final class Station implements Network {
   private long nowNs;
 
   Station(@Nullable Transport transport) {
+    this(transport, null);
+  }
+
+  private Station(@Nullable Transport transport, @Nullable Branch branch) {
     this.transport = transport;
+    this.branch = branch;
+    Transport.Acceptor own =
+        inbox.acceptor(
+            (connection, greeting) -> requireNonNull(participant).accepted(connection, greeting));
+    door = branch == null ? own : branch.tenancy.accepting(own);
+    switchboard = branch == null ? new Switchboard(door) : branch.parent.switchboard;
+  }
+
+  /** Makes the station of a sub-group of this one's group. */
+  Station branch(Terms terms, long predecessor) {
+    return new Station(
+        terms.size() == 1 ? null : transport, new Branch(this, terms, predecessor, new Tenancy()));
+  }
+
+  /** The member's present one. */
+  long incarnation() {
+    return incarnation;
   }
 
   Inbox inbox() {
@@ -65,11 +110,29 @@ final class Station implements Network {
 
   /** Hosts the coordinator if that falls to this worker, listens for peers, and applies. */
   Participant open(Settings settings, Estate estate) {
-    Charter charter = Charter.of(settings);
-    if (transport == null) {
-      return new Participant(
-          charter, this, estate, Solitude.authority(), 0, new Endpoint("localhost", 0));
+    if (branch != null) {
+      charter = requireNonNull(branch.parent.charter).with(branch.terms);
+      advertised = branch.parent.advertised;
+    } else {
+      charter = transport == null ? Charter.of(settings) : settle(settings);
     }
+    participant =
+        new Participant(
+            charter,
+            this,
+            estate,
+            transport == null
+                ? Solitude.authority()
+                : CoordinatorClient.authority(
+                    charter, this, branch == null ? 0 : branch.predecessor),
+            settings.rank(),
+            advertised);
+    return participant;
+  }
+
+  /** Opens the worker's ports, and returns the charter with the address of the coordinator. */
+  private Charter settle(Settings settings) {
+    Charter charter = Charter.of(settings);
     Endpoint where = settings.coordinator();
     // A name that resolves to loopback here may be a real address to the others.
     Endpoint bind = settings.bind().or(where.isLoopback() ? where.host() : "", 0);
@@ -96,24 +159,13 @@ final class Station implements Network {
           "This job can lose any worker but rank 0, which holds its coordinator; to survive that"
               + " too, run gradwire coordinator and set GRADWIRE_COORDINATOR");
     }
-    Transport.Acceptor door =
-        inbox.acceptor(
-            (connection, greeting) -> requireNonNull(participant).accepted(connection, greeting));
     int port =
         listen(
             bind,
-            address -> requireNonNull(transport).listen(address, door).getPort(),
+            address -> requireNonNull(transport).listen(address, switchboard).getPort(),
             "choose another GRADWIRE_BIND");
-    Endpoint advertised = settings.advertise().or(bind.isWildcard() ? "" : bind.host(), port);
-    participant =
-        new Participant(
-            charter,
-            this,
-            estate,
-            CoordinatorClient.authority(charter, this),
-            settings.rank(),
-            advertised);
-    return participant;
+    advertised = settings.advertise().or(bind.isWildcard() ? "" : bind.host(), port);
+    return charter;
   }
 
   private void host(Settings settings, Charter charter, Endpoint where) {
@@ -147,7 +199,8 @@ final class Station implements Network {
 
   @Override
   public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
-    Connection.Listener relay = inbox.relay(listener);
+    Connection.Listener relay =
+        branch == null ? inbox.relay(listener) : branch.tenancy.dialling(inbox.relay(listener));
     try {
       requireNonNull(transport).dial(address.resolve(), greeting, relay);
     } catch (UnknownHostException e) {
@@ -170,12 +223,24 @@ final class Station implements Network {
 
   @Override
   public long newIncarnation() {
-    return random.nextLong();
+    switchboard.remove(incarnation);
+    long next = random.nextLong();
+    incarnation = next;
+    switchboard.add(next, door);
+    return next;
+  }
+
+  @Override
+  public void sending(int bytes) {
+    if (branch != null) {
+      sent.addAndGet(bytes + Connection.FRAMING_BYTES);
+      branch.parent.sending(bytes);
+    }
   }
 
   @Override
   public long bytesSent() {
-    return transport == null ? 0 : transport.bytesSent();
+    return branch != null ? sent.get() : transport == null ? 0 : transport.bytesSent();
   }
 
   @Override
@@ -190,17 +255,30 @@ final class Station implements Network {
   /**
    * Frees the network, after waiting up to {@code linger} for the peers to have our last words.
    *
-   * @param outlives whether a coordinator must go on serving the other members. If they take long
-   *     it does so on a thread that keeps the JVM alive.
+   * @param outlives whether a coordinator must go on serving the other members, as it does a
+   *     sub-group that is forming in any case. If they take long it does so on a thread that keeps
+   *     the JVM alive.
+   * @param intact whether the others may yet open sub-groups
    */
-  void close(Duration linger, boolean outlives) {
+  void close(Duration linger, boolean outlives, boolean intact) {
     inbox.close();
+    switchboard.remove(incarnation);
     Transport network = transport;
     CoordinatorServer server = coordinator;
-    if (network == null) {
+    if (branch != null) {
+      branch.tenancy.close(linger);
+    }
+    if (branch != null || network == null) {
       return;
     }
-    if (!outlives || server == null || outlive(server, COMPANY)) {
+    // A sub-group of the others, opened just as this worker closes, must not depend on who is
+    // first.
+    if (server != null && intact && !outlives) {
+      outlive(server, Station::mayYetFormGroups, LAST_CALL);
+    }
+    Predicate<Coordinator> needed =
+        outlives ? Coordinator::isNeeded : Coordinator::isNeededBySubgroups;
+    if (server == null || outlive(server, needed, COMPANY)) {
       network.close(linger);
       return;
     }
@@ -210,7 +288,7 @@ final class Station implements Network {
             () -> {
               boolean done = false;
               while (!done && !Thread.currentThread().isInterrupted()) {
-                done = outlive(server, COMPANY);
+                done = outlive(server, needed, COMPANY);
               }
               network.close(LAST_WORDS);
             },
@@ -219,9 +297,15 @@ final class Station implements Network {
     rest.start();
   }
 
-  private static boolean outlive(CoordinatorServer server, Duration timeout) {
+  /** A sub-group that needs a coordinator has two members. */
+  private static boolean mayYetFormGroups(Coordinator served) {
+    return served.membersInTouch() > 1;
+  }
+
+  private static boolean outlive(
+      CoordinatorServer server, Predicate<Coordinator> needed, Duration timeout) {
     try {
-      return server.outlive(timeout);
+      return server.outlive(needed, timeout);
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
       return false;

@@ -5,6 +5,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
+import java.util.function.Supplier;
 
 /**
  * A worker as the coordinator knows it.
@@ -20,17 +21,27 @@ public record Applicant(int rank, long incarnation, Endpoint address, String sit
   }
 
   void write(ByteBuf out) {
-    out.writeIntLE(rank).writeLongLE(incarnation).writeIntLE(address.port());
-    Fields.writeText(out, address.host());
+    writePlace(out);
     Fields.writeText(out, site);
   }
 
+  /** Writes all but the site. */
+  void writePlace(ByteBuf out) {
+    out.writeIntLE(rank).writeLongLE(incarnation).writeIntLE(address.port());
+    Fields.writeText(out, address.host());
+  }
+
   static Applicant read(Fields in) {
+    return read(in, in::text);
+  }
+
+  /** Reads what {@link #writePlace} wrote, and then takes the next of the sites. */
+  static Applicant read(Fields in, Supplier<String> sites) {
     int rank = in.i32();
     long incarnation = in.i64();
     int port = in.i32();
     Endpoint address = new Endpoint(in.text(), port);
-    String site = in.text();
+    String site = sites.get();
     if (!address.isWellFormed()
         || !Settings.isSite(site)
         || rank < Settings.ANY_RANK

@@ -32,10 +32,20 @@ public record Charter(
     return terms.isElastic();
   }
 
+  /** A sub-group's, on this one's coordinator. */
+  public Charter with(Terms other) {
+    return new Charter(other, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, site);
+  }
+
+  /** How errors refer to the worker that holds an embedded coordinator. */
+  public String hostName() {
+    return terms.isSubgroup() ? "the world's rank 0" : "rank 0";
+  }
+
   /** How errors refer to the coordinator. */
   public String coordinatorName() {
     return embedded
-        ? "rank 0 (the coordinator, " + coordinator + ")"
+        ? hostName() + " (the coordinator, " + coordinator + ")"
         : "the coordinator (" + coordinator + ")";
   }
 

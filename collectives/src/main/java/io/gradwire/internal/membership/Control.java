@@ -10,13 +10,15 @@ public sealed interface Control {
   int FIRST_TYPE = 64;
 
   /**
-   * A worker applies. It is the greeting of its connection.
+   * A worker applies. It is the greeting of its connection, or follows a {@link Preface}.
    *
    * @param returning whether this incarnation may have applied before
    * @param view the newest view that it knows itself to be in, or 0
    * @param founder whether it may start a group, as well as join a running one
    * @param peerTimeoutNs the worker's, by which the coordinator judges its silence
    * @param joinTimeoutNs the worker's, within which the coordinator must stop waiting for others
+   * @param predecessor the incarnation with which it closed the last sub-group of this name, and so
+   *     does not want that one again; or 0
    */
   record Join(
       Terms terms,
@@ -25,8 +27,12 @@ public sealed interface Control {
       int view,
       boolean founder,
       long peerTimeoutNs,
-      long joinTimeoutNs)
+      long joinTimeoutNs,
+      long predecessor)
       implements Control {}
+
+  /** The greeting of a sub-group's worker, whose {@link Join} may be too long to be one. */
+  record Preface() implements Control {}
 
   /** The group is not complete. {@code trouble} describes a worker that was turned away, if any. */
   record Waiting(List<Integer> absent, String trouble) implements Control {}

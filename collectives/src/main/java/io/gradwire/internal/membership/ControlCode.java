@@ -16,10 +16,16 @@ final class ControlCode {
   @SuppressWarnings("EnumOrdinal")
   static void write(Control message, ByteBuf out) {
     if (message instanceof Control.Join join) {
-      join.terms().write(type(out, 0));
+      if (join.terms().isSubgroup()) {
+        join.terms().writeSubgroup(type(out, 12).writeLongLE(join.predecessor()));
+      } else {
+        join.terms().write(type(out, 0));
+      }
       join.applicant().write(out);
       out.writeBoolean(join.returning()).writeIntLE(join.view()).writeBoolean(join.founder());
       out.writeLongLE(join.peerTimeoutNs()).writeLongLE(join.joinTimeoutNs());
+    } else if (message instanceof Control.Preface) {
+      type(out, 11);
     } else if (message instanceof Control.Waiting waiting) {
       ranks(type(out, 1), waiting.absent());
       Fields.writeText(out, waiting.trouble());
@@ -57,15 +63,7 @@ final class ControlCode {
 
   static Control read(Fields in) {
     return switch (in.u8() - Control.FIRST_TYPE) {
-      case 0 ->
-          new Control.Join(
-              Terms.read(in),
-              Applicant.read(in),
-              in.flag(),
-              in.i32(),
-              in.flag(),
-              in.i64(),
-              in.i64());
+      case 0 -> join(0, Terms.read(in), in);
       case 1 -> new Control.Waiting(in.list(in::i32), in.text());
       case 2 -> new Control.View(Roster.read(in), lobby(in));
       case 3 -> lobby(in);
@@ -82,8 +80,19 @@ final class ControlCode {
               in.i32(),
               in.i32(),
               in.list(() -> new Control.Row(Applicant.read(in), in.text(), progress(in))));
+      case 11 -> new Control.Preface();
+      case 12 -> join(in.i64(), Terms.readSubgroup(in), in);
       default -> throw new MalformedException("sent an unknown kind of message");
     };
+  }
+
+  private static Control.Join join(long predecessor, Terms terms, Fields in) {
+    Applicant applicant = Applicant.read(in);
+    if (terms.isSubgroup() && (applicant.rank() < 0 || applicant.rank() >= terms.size())) {
+      throw new MalformedException("sent a rank beyond its group");
+    }
+    return new Control.Join(
+        terms, applicant, in.flag(), in.i32(), in.flag(), in.i64(), in.i64(), predecessor);
   }
 
   private static void ranks(ByteBuf out, List<Integer> ranks) {

@@ -26,6 +26,7 @@ public final class CoordinatorClient implements Membership {
   private final Network network;
   private final Applicant self;
   private final boolean founder;
+  private final long predecessor;
   private final Listener listener;
   private final Backoff backoff = new Backoff();
   private @Nullable Line line;
@@ -46,7 +47,13 @@ public final class CoordinatorClient implements Membership {
   private String trouble = "";
 
   private CoordinatorClient(
-      Charter charter, Network network, Applicant self, boolean founder, Listener listener) {
+      Charter charter,
+      Network network,
+      Applicant self,
+      boolean founder,
+      long predecessor,
+      Listener listener) {
+    this.predecessor = predecessor;
     this.charter = charter;
     this.network = network;
     this.self = self;
@@ -58,26 +65,31 @@ public final class CoordinatorClient implements Membership {
   }
 
   public static Authority authority(Charter charter, Network network) {
+    return authority(charter, network, 0);
+  }
+
+  /** See {@link Control.Join#predecessor}. */
+  public static Authority authority(Charter charter, Network network, long predecessor) {
     return (self, founder, listener) ->
-        new CoordinatorClient(charter, network, self, founder, listener);
+        new CoordinatorClient(charter, network, self, founder, predecessor, listener);
   }
 
   private void dial() {
-    int view = roster != null && roster.holds(self.incarnation()) ? roster.view() : 0;
-
     line = new Line();
-    network.dial(
-        charter.coordinator(),
-        new Control.Join(
-                charter.terms(),
-                self,
-                returning,
-                view,
-                founder,
-                charter.peerTimeoutNs(),
-                charter.joinTimeoutNs())
-            .encode(),
-        line);
+    Control greeting = charter.terms().isSubgroup() ? new Control.Preface() : application();
+    network.dial(charter.coordinator(), greeting.encode(), line);
+  }
+
+  private Control.Join application() {
+    return new Control.Join(
+        charter.terms(),
+        self,
+        returning,
+        roster != null && roster.holds(self.incarnation()) ? roster.view() : 0,
+        founder,
+        charter.peerTimeoutNs(),
+        charter.joinTimeoutNs(),
+        predecessor);
   }
 
   @Override
@@ -181,6 +193,7 @@ public final class CoordinatorClient implements Membership {
     } else if (message instanceof Control.Lobby lobby) {
       pass(lobby);
     } else if (message instanceof Control.Answer answer) {
+      from.answered = true;
       obey(answer);
     }
   }
@@ -209,7 +222,9 @@ public final class CoordinatorClient implements Membership {
                       + charter.coordinatorName()
                       + " "
                       + reason
-                      + "; start all ranks again to run another");
+                      + (charter.terms().isSubgroup()
+                          ? "; see the other ranks' logs for the cause"
+                          : "; start all ranks again to run another"));
       case EVICTED -> listener.evicted(reason);
       case BUSY -> applyAgain(charter.coordinatorName() + " " + reason);
       case TAKEN -> {
@@ -255,6 +270,9 @@ public final class CoordinatorClient implements Membership {
     boolean waiting;
     boolean seated;
 
+    /** Whether the coordinator has given a verdict, which says more than the goodbye after it. */
+    boolean answered;
+
     @Override
     public void opened(Connection opened) {
       if (line != this) {
@@ -263,6 +281,7 @@ public final class CoordinatorClient implements Membership {
       }
       connection = opened;
       speakAtNs = 0;
+      say(charter.terms().isSubgroup() ? application() : null);
       say(links);
     }
 
@@ -304,9 +323,18 @@ public final class CoordinatorClient implements Membership {
       closed |= seated && charter.embedded() && ending == Ending.GOODBYE;
       String before = status;
       status = charter.coordinatorName() + " " + reason;
+      boolean hostGone = charter.embedded() && down && !answered;
       if (ending == Ending.INCOMPATIBLE && roster == null) {
         refusal = new MismatchException("cannot join: " + status);
-      } else if (waiting && charter.embedded() && down) {
+      } else if (charter.terms().isSubgroup() && roster == null && founder && hostGone) {
+        // The world has formed, so rank 0 is not one that has yet to start.
+        refusal =
+            new GroupLostException(
+                "the group did not form: "
+                    + status
+                    + "; keep that worker open until the groups have formed, as a barrier does, or"
+                    + " set GRADWIRE_COORDINATOR");
+      } else if (waiting && hostGone) {
         status += ", while " + before;
         refusal = JoinFailure.of(charter, status, trouble);
       }

@@ -37,20 +37,9 @@ public final class CoordinatorPort implements Transport.Acceptor {
     Control first = Control.decode(Unpooled.wrappedBuffer(greeting));
     Caller caller = new Caller(connection);
     if (first instanceof Control.Join join) {
-      // A worker that advertises no host is reached where its connection came from.
-      Applicant applicant = join.applicant();
-      Endpoint address =
-          applicant.address().or(connection.remoteAddress().getAddress().getHostAddress(), 0);
-      Control.Join located =
-          new Control.Join(
-              join.terms(),
-              applicant.at(address),
-              join.returning(),
-              join.view(),
-              join.founder(),
-              join.peerTimeoutNs(),
-              join.joinTimeoutNs());
-      guard.accept(() -> coordinator.applied(caller, located));
+      caller.apply(join);
+    } else if (first instanceof Control.Preface) {
+      caller.applies = true;
     } else if (first instanceof Control.Query) {
       guard.accept(() -> caller.tell(coordinator.status(job)));
       connection.close();
@@ -69,8 +58,29 @@ public final class CoordinatorPort implements Transport.Acceptor {
   private final class Caller implements Coordinator.Client, Connection.Listener {
     private final Connection connection;
 
+    /** Whether its next message is its application. */
+    private boolean applies;
+
     Caller(Connection connection) {
       this.connection = connection;
+    }
+
+    void apply(Control.Join join) {
+      // A worker that advertises no host is reached where its connection came from.
+      Applicant applicant = join.applicant();
+      Endpoint address =
+          applicant.address().or(connection.remoteAddress().getAddress().getHostAddress(), 0);
+      Control.Join located =
+          new Control.Join(
+              join.terms(),
+              applicant.at(address),
+              join.returning(),
+              join.view(),
+              join.founder(),
+              join.peerTimeoutNs(),
+              join.joinTimeoutNs(),
+              join.predecessor());
+      guard.accept(() -> coordinator.applied(this, located));
     }
 
     @Override
@@ -99,7 +109,14 @@ public final class CoordinatorPort implements Transport.Acceptor {
     public void received(Parcel parcel) {
       try (parcel) {
         Control message = Control.decode(parcel.bytes());
-        guard.accept(() -> coordinator.heard(this, message));
+        if (!applies) {
+          guard.accept(() -> coordinator.heard(this, message));
+        } else if (message instanceof Control.Join join) {
+          applies = false;
+          apply(join);
+        } else {
+          throw new MalformedException("did not ask to join");
+        }
       }
     }
 

@@ -6,8 +6,10 @@ import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Predicate;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -96,10 +98,21 @@ public final class CoordinatorServer {
     run(coordinator::formNoMore);
   }
 
+  /** See {@link Coordinator#subgroups}. */
+  public synchronized Set<String> subgroups() {
+    return coordinator.subgroups();
+  }
+
   /** Waits until no member needs it any more, and returns whether that came in time. */
-  public synchronized boolean outlive(Duration timeout) throws InterruptedException {
+  public boolean outlive(Duration timeout) throws InterruptedException {
+    return outlive(Coordinator::isNeeded, timeout);
+  }
+
+  /** Waits while it is needed, and returns whether that ended in time. */
+  public synchronized boolean outlive(Predicate<Coordinator> needed, Duration timeout)
+      throws InterruptedException {
     long deadlineNs = System.nanoTime() + timeout.toNanos();
-    while (coordinator.isNeeded() && !failure.isDone()) {
+    while (needed.test(coordinator) && !failure.isDone()) {
       long leftNs = deadlineNs - System.nanoTime();
       if (leftNs <= 0) {
         return false;

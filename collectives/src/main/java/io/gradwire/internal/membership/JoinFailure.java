@@ -15,6 +15,13 @@ public final class JoinFailure {
     if (!trouble.isEmpty()) {
       return new MismatchException("the group did not form: " + cause + ", and " + trouble);
     }
+    if (charter.terms().isSubgroup()) {
+      return new GroupLostException(
+          "the group did not form: "
+              + cause
+              + "; open it on every rank in its list, in the same order as their other groups, or"
+              + " raise GRADWIRE_JOIN_TIMEOUT");
+    }
     return new GroupLostException(
         "the group did not form: %s; start %s %d ranks with the same %s, or raise GRADWIRE_JOIN_TIMEOUT"
             .formatted(

@@ -1,5 +1,6 @@
 package io.gradwire.internal.membership;
 
+import java.util.List;
 import java.util.Optional;
 
 /** Where a coordinator keeps its newest view, so that it can be restarted. */
@@ -16,8 +17,17 @@ public interface Journal {
         public void write(Entry entry) {}
       };
 
-  /** A group as it stands. One without members has ended. */
-  record Entry(Terms terms, Roster roster) {}
+  /**
+   * A group as it stands. One without members has ended.
+   *
+   * @param groups in the world's entry, the running sub-groups at every depth
+   * @param partial whether more may be running, since the world's view had to be recollected
+   */
+  record Entry(Terms terms, Roster roster, List<Entry> groups, boolean partial) {
+    public Entry(Terms terms, Roster roster) {
+      this(terms, roster, List.of(), false);
+    }
+  }
 
   Optional<Entry> read();
 

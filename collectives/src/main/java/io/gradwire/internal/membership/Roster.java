@@ -5,6 +5,8 @@ import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
 import java.util.Comparator;
 import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Supplier;
 
 /** A view, with the address of each member. Members are in the order of their admission. */
 public record Roster(int view, List<Applicant> members) {
@@ -30,11 +32,19 @@ public record Roster(int view, List<Applicant> members) {
   }
 
   void write(ByteBuf out) {
-    Fields.writeList(out.writeIntLE(view), members, member -> member.write(out));
+    write(out, Applicant::write);
+  }
+
+  void write(ByteBuf out, BiConsumer<Applicant, ByteBuf> writer) {
+    Fields.writeList(out.writeIntLE(view), members, member -> writer.accept(member, out));
   }
 
   static Roster read(Fields in) {
-    Roster roster = new Roster(in.i32(), in.list(() -> Applicant.read(in)));
+    return read(in, () -> Applicant.read(in));
+  }
+
+  static Roster read(Fields in, Supplier<Applicant> reader) {
+    Roster roster = new Roster(in.i32(), in.list(reader));
     long ranks =
         roster.members.stream().map(Applicant::rank).filter(rank -> rank >= 0).distinct().count();
     long incarnations = roster.members.stream().map(Applicant::incarnation).distinct().count();

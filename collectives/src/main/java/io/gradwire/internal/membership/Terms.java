@@ -4,12 +4,91 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
+import java.util.List;
 
-/** What all workers of a group must have been started with. */
-public record Terms(int size, int minMembers) {
+/**
+ * What all workers of a group must have been started with.
+ *
+ * @param group the names from the world down to a sub-group, or empty for the world
+ * @param ranks for each rank of a sub-group, the worker's rank in the parent
+ */
+public record Terms(int size, int minMembers, String group, List<Integer> ranks) {
+  static final char SEPARATOR = '/';
+
+  /** How many sub-groups may lie one inside the other. */
+  private static final int MAX_DEPTH = 8;
+
+  private static final String NAME = "[\\w.-]{1,64}";
+
+  public Terms {
+    ranks = List.copyOf(ranks);
+  }
+
+  /** The world's. */
+  public Terms(int size, int minMembers) {
+    this(size, minMembers, "", List.of());
+  }
+
+  /**
+   * Those of a sub-group of this one, which may lose as many members as this one may.
+   *
+   * @throws IllegalArgumentException if the name or the list is malformed
+   */
+  public Terms subgroup(String name, List<Integer> listed) {
+    if (!name.matches(NAME)) {
+      throw new IllegalArgumentException(
+          "a group is named \"%.80s\"; use 1 to 64 letters, digits, dots, hyphens and underscores"
+              .formatted(name));
+    }
+    String path = isSubgroup() ? group + SEPARATOR + name : name;
+    if (!isPath(path)) {
+      throw new IllegalArgumentException(
+          "group \"%s\" lies more than %d deep; open it on a group nearer the world"
+              .formatted(path, MAX_DEPTH));
+    }
+    if (!areRanks(listed, size)) {
+      throw new IllegalArgumentException(
+          "group \"%s\" has the ranks %s; list one or more from 0 to %d, each once"
+              .formatted(path, listed, size - 1));
+    }
+    return new Terms(listed.size(), Math.max(1, listed.size() - (size - minMembers)), path, listed);
+  }
+
+  private static boolean isPath(String path) {
+    return path.matches("%s(%s%s){0,%d}".formatted(NAME, SEPARATOR, NAME, MAX_DEPTH - 1));
+  }
+
+  private static boolean areRanks(List<Integer> listed, int limit) {
+    return !listed.isEmpty()
+        && listed.stream()
+                .filter(rank -> rank != null && rank >= 0 && rank < limit)
+                .distinct()
+                .count()
+            == listed.size();
+  }
+
   /** Whether the group outlives a loss. */
   public boolean isElastic() {
     return minMembers < size;
+  }
+
+  public boolean isSubgroup() {
+    return !group.isEmpty();
+  }
+
+  /** The path of a sub-group's parent. */
+  String parent() {
+    return group.substring(0, Math.max(0, group.lastIndexOf(SEPARATOR)));
+  }
+
+  /** Starts what is said about the group, and is empty for the world. */
+  public String heading() {
+    return isSubgroup() ? "group \"%s\" of ranks %s: ".formatted(group, ranks) : "";
+  }
+
+  /** What the coordinator says to one who comes after the group's end. */
+  String ended() {
+    return isSubgroup() ? "has seen every member leave this group" : "serves a job that has ended";
   }
 
   /** Words how a worker's terms differ from those of {@code whom}. */
@@ -24,12 +103,42 @@ public record Terms(int size, int minMembers) {
             sized ? usual.size : usual.minMembers);
   }
 
+  /** Words how two workers' lists for one sub-group differ, by their ranks in its parent. */
+  String otherList(Applicant applicant, Terms usual, Applicant other) {
+    return ("rank %d lists %s but rank %d lists %s; pass the same list, in the same order, on all"
+            + " of them, and give each group its own name")
+        .formatted(
+            ranks.get(applicant.rank()),
+            ranks,
+            usual.ranks.get(Math.min(other.rank(), usual.size - 1)),
+            usual.ranks);
+  }
+
+  /** Writes the world's. */
   void write(ByteBuf out) {
     out.writeIntLE(size).writeIntLE(minMembers);
   }
 
   static Terms read(Fields in) {
-    Terms terms = new Terms(in.i32(), in.i32());
+    return checked(new Terms(in.i32(), in.i32()));
+  }
+
+  void writeSubgroup(ByteBuf out) {
+    Fields.writeText(out, group);
+    Fields.writeList(out, ranks, out::writeIntLE);
+    out.writeIntLE(minMembers);
+  }
+
+  static Terms readSubgroup(Fields in) {
+    String group = in.text();
+    List<Integer> ranks = in.list(in::i32);
+    if (!isPath(group) || !areRanks(ranks, Settings.MAX_SIZE)) {
+      throw new MalformedException("sent a malformed group");
+    }
+    return checked(new Terms(ranks.size(), in.i32(), group, ranks));
+  }
+
+  private static Terms checked(Terms terms) {
     if (terms.minMembers < 1 || terms.minMembers > terms.size || terms.size > Settings.MAX_SIZE) {
       throw new MalformedException("sent an impossible world size");
     }

@@ -10,7 +10,7 @@ import java.util.Optional;
  * | 48 to connect, 49 to probe | own incarnation u64 | the other's incarnation u64 |
  * </pre>
  */
-record Greeting(boolean probe, long from, long to) {
+public record Greeting(boolean probe, long from, long to) {
   private static final int CONNECT = 48;
   private static final int PROBE = 49;
 
@@ -19,7 +19,7 @@ record Greeting(boolean probe, long from, long to) {
         out -> out.writeByte(probe ? PROBE : CONNECT).writeLongLE(from).writeLongLE(to));
   }
 
-  static Optional<Greeting> decode(byte[] bytes) {
+  public static Optional<Greeting> decode(byte[] bytes) {
     if (bytes.length != 1 + 2 * Long.BYTES || (bytes[0] != CONNECT && bytes[0] != PROBE)) {
       return Optional.empty();
     }

@@ -160,6 +160,7 @@ public final class Tether {
   private void transmit(Connection connection, ByteBuf message) {
     messagesSinceAck = 0;
     bytesSinceAck = 0;
+    network.sending(message.readableBytes());
     connection.send(message.setShortLE(COUNT_AT, (int) received));
   }
 

@@ -142,7 +142,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     peers.values().forEach(peer -> peer.index = -1);
     if (member) {
       if (wasMember && view.host().incarnation() == self.incarnation()) {
-        LOG.info("The members are now ranks {}", view.ranks());
+        LOG.info("{}The members are now ranks {}", charter.terms().heading(), view.ranks());
       }
       wasMember = true;
       Circle circle = new Circle(view, self.incarnation(), peers, network);

@@ -137,8 +137,9 @@ final class Lookout {
         lost.isEmpty() ? shortage(circle) : requireNonNull(lost.iterator().next().loss());
     if (hopeless) {
       return cause
-          + "; the group cannot change without rank 0, which holds its coordinator, so run a"
-          + " separate one and set GRADWIRE_COORDINATOR";
+          + "; the group cannot change without "
+          + charter.hostName()
+          + ", which holds its coordinator, so run a separate one and set GRADWIRE_COORDINATOR";
     }
     return lost.isEmpty()
         ? "%s, and nobody joined within %s; start more workers, lower the minimum, or raise GRADWIRE_JOIN_TIMEOUT"
@@ -153,8 +154,12 @@ final class Lookout {
             .filter(rank -> !circle.ranks.contains(rank))
             .boxed()
             .toList();
-    return "only ranks %s are left, with %s missing, where GRADWIRE_MIN_MEMBERS is %d"
-        .formatted(circle.ranks, missing, charter.terms().minMembers());
+    return "only ranks %s are left, with %s missing, where GRADWIRE_MIN_MEMBERS %s %d"
+        .formatted(
+            circle.ranks,
+            missing,
+            charter.terms().isSubgroup() ? "makes the minimum" : "is",
+            charter.terms().minMembers());
   }
 
   private static String lossOf(Peer peer, Circle circle) {

@@ -95,7 +95,11 @@ public final class Participant {
       throw new GroupLostException(life.self() + " is out of the group: " + reason);
     }
     if (life.isIn()) {
-      LOG.warn("{} was evicted, since {}; it drops its state and joins again", life.self(), reason);
+      LOG.warn(
+          "{}{} was evicted, since {}; it drops its state and joins again",
+          charter.terms().heading(),
+          life.self(),
+          reason);
       hasStaleState = true;
     }
     life.close();

@@ -62,7 +62,11 @@ final class Patience {
     receivedBytes = bytes;
     if (charter.embedded() && life.membership.isDown()) {
       throw new GroupLostException(
-          heading.get() + life.membership.status() + "; the job has ended, or rank 0 has died");
+          heading.get()
+              + life.membership.status()
+              + "; the job has ended, or "
+              + charter.hostName()
+              + " has died");
     }
     if (isOver(life)) {
       throw new GroupLostException(
@@ -78,7 +82,7 @@ final class Patience {
       remindAtNs = nowNs + REMINDER_NS;
     }
     if (nowNs >= remindAtNs) {
-      LOG.warn("Waiting to join: {}", life.awaited());
+      LOG.warn("Waiting to join: {}{}", charter.terms().heading(), life.awaited());
       remindAtNs = nowNs + REMINDER_NS;
     }
     return nowNs >= deadlineNs;

@@ -141,6 +141,23 @@ public record Settings(
     return Site.isName(name);
   }
 
+  /** The same worker's settings in a sub-group. */
+  public Settings within(int groupRank, int groupSize, int groupMinimum) {
+    return new Settings(
+        groupRank,
+        groupSize,
+        groupMinimum,
+        coordinator,
+        embedded,
+        bind,
+        advertise,
+        site,
+        callTimeout,
+        joinTimeout,
+        transport,
+        kernels);
+  }
+
   /** Whether the group outlives a loss. */
   public boolean isElastic() {
     return minMembers < size;

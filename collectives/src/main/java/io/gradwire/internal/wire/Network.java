@@ -21,6 +21,9 @@ public interface Network {
   /** A number that no other worker has had. */
   long newIncarnation();
 
+  /** A message of this length is about to go to a peer. */
+  default void sending(int bytes) {}
+
   long bytesSent();
 
   long bytesReceived();

@@ -45,7 +45,8 @@ class CoordinatorTest {
               roster == null ? 0 : roster.view(),
               true,
               TIMEOUT_NS,
-              TIMEOUT_NS));
+              TIMEOUT_NS,
+              0));
       return this;
     }
 

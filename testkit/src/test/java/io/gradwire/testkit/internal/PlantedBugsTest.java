@@ -81,7 +81,7 @@ class PlantedBugsTest {
             "a restarted coordinator ignores its view file",
             "membership/Coordinator",
             "journal.read().ifPresent(coordinator::resume);",
-            "coordinator.knowsPast = true;"));
+            "coordinator.world.register.knowsPast = true;"));
   }
 
   @ParameterizedTest(name = "{0}")

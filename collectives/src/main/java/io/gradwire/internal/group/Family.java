@@ -1,0 +1,184 @@
+package io.gradwire.internal.group;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.membership.Terms;
+import io.gradwire.internal.settings.Settings;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Predicate;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A member's place among a worker's groups: it opens the member's sub-groups, and ends them before
+ * the member itself ends. Any thread may use it.
+ */
+final class Family {
+  /** How many closed groups are remembered, so that opening a name again makes a new group. */
+  private static final int MAX_CLOSED = 4096;
+
+  private final Terms terms;
+  private final @Nullable Family parent;
+  private final Map<String, Family> children = new LinkedHashMap<>();
+
+  /** The incarnations with which groups were closed in good order, oldest first. */
+  private final Map<String, Long> closed = new LinkedHashMap<>();
+
+  /** Gives this place's member once it has joined, or null once it has failed to. */
+  private final CompletableFuture<@Nullable Member> joined = new CompletableFuture<>();
+
+  private @Nullable Driver driver;
+  private @Nullable String end;
+
+  /** The world's. */
+  Family(Settings settings) {
+    this(new Terms(settings.size(), settings.minMembers()), null);
+  }
+
+  private Family(Terms terms, @Nullable Family parent) {
+    this.terms = terms;
+    this.parent = parent;
+  }
+
+  /** Starts what is said about the group, and is empty for the world. */
+  String heading() {
+    return terms.heading();
+  }
+
+  /** Lets the parent's end cut short the wait for the group to form. */
+  synchronized void joinsWith(Driver joining) {
+    driver = joining;
+    if (end != null) {
+      joining.cancel(end);
+    }
+  }
+
+  /** Forms or joins a sub-group of {@code owner}, which is this place's member. */
+  Member open(Member owner, Station station, String name, List<Integer> ranks) {
+    Terms wanted = terms.subgroup(requireNonNull(name, "name"), requireNonNull(ranks, "ranks"));
+    int rank = wanted.ranks().indexOf(owner.rank());
+    if (rank < 0) {
+      throw new IllegalArgumentException(
+          "%sthis worker is rank %d, which is not listed; only a group's own ranks open it"
+              .formatted(wanted.heading(), owner.rank()));
+    }
+    Family child = new Family(wanted, this);
+    long predecessor = adopt(child);
+    Member member = null;
+    try {
+      member =
+          Member.join(
+              owner.settings().within(rank, wanted.size(), wanted.minMembers()),
+              () -> station.branch(wanted, predecessor),
+              child);
+      return member;
+    } finally {
+      if (member == null) {
+        child.closed(0);
+      }
+      child.joined.complete(member);
+    }
+  }
+
+  private synchronized long adopt(Family child) {
+    if (end != null) {
+      throw new IllegalStateException(heading() + end);
+    }
+    if (children.putIfAbsent(child.terms.group(), child) != null) {
+      throw new IllegalStateException(
+          child.heading() + "this worker has a group of that name open; close it, or use another");
+    }
+    return closed.getOrDefault(child.terms.group(), 0L);
+  }
+
+  /**
+   * Frees this group's name.
+   *
+   * @param incarnation the one that closed in good order, or 0 if opening the name again is to join
+   *     the same group
+   */
+  void closed(long incarnation) {
+    if (parent != null) {
+      parent.forget(this, incarnation);
+    }
+  }
+
+  private synchronized void forget(Family child, long incarnation) {
+    String path = child.terms.group();
+    if (children.remove(path, child) && incarnation != 0) {
+      closed.remove(path);
+      closed.put(path, incarnation);
+      if (closed.size() > MAX_CLOSED) {
+        closed.remove(closed.keySet().iterator().next());
+      }
+    }
+  }
+
+  /** Opens no more groups, stops those that are forming, and returns the rest, newest first. */
+  private List<Member> disband(String reason) {
+    List<Family> all;
+    synchronized (this) {
+      end = end == null ? reason : end;
+      all = new ArrayList<>(children.values());
+    }
+    Collections.reverse(all);
+    all.forEach(Family::stopJoining);
+    return all.stream().map(child -> child.joined.join()).filter(Objects::nonNull).toList();
+  }
+
+  private synchronized void stopJoining() {
+    if (!joined.isDone()) {
+      end = "its parent was closed or left";
+      if (driver != null) {
+        driver.cancel(end);
+      }
+    }
+  }
+
+  /**
+   * Leaves every sub-group, and then has {@code own} leave in the time that remains. Returns
+   * whether all can go on with nothing lost.
+   */
+  boolean leave(Duration deadline, Predicate<Duration> own) {
+    long startNs = System.nanoTime();
+    Supplier<Duration> rest =
+        () ->
+            Collections.max(
+                List.of(Duration.ZERO, deadline.minusNanos(System.nanoTime() - startNs)));
+    boolean lossless = true;
+    for (Member child : disband("this worker has left the group")) {
+      boolean matters = child.isIntact() && child.size() > 1;
+      lossless &= child.leave(rest.get()) || !matters;
+    }
+    return own.test(rest.get()) && lossless;
+  }
+
+  /** Closes every sub-group and then runs {@code own}, whatever fails. Throws the first failure. */
+  void close(Runnable own) {
+    List<Runnable> steps = new ArrayList<>();
+    disband("the communicator is closed").forEach(child -> steps.add(child::close));
+    steps.add(own);
+    RuntimeException failure = null;
+    for (Runnable step : steps) {
+      try {
+        step.run();
+      } catch (RuntimeException e) {
+        if (failure == null) {
+          failure = e;
+        } else {
+          failure.addSuppressed(e);
+        }
+      }
+    }
+    if (failure != null) {
+      throw failure;
+    }
+  }
+}

@@ -1,0 +1,96 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Transport;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A sub-group's connections on a transport that outlives it, so that they can be ended by
+ * themselves. Any thread may use it.
+ */
+final class Tenancy {
+  private final Set<Connection> open = new HashSet<>();
+
+  /** A listener for a dial, whose connection counts from its handshake to its end. */
+  Connection.Listener dialling(Connection.Listener target) {
+    return new Watch(target, null);
+  }
+
+  /** An acceptor whose connections count. */
+  Transport.Acceptor accepting(Transport.Acceptor target) {
+    return (connection, greeting) -> {
+      add(connection);
+      return new Watch(target.accepted(connection, greeting), connection);
+    };
+  }
+
+  private synchronized void add(Connection connection) {
+    open.add(connection);
+  }
+
+  private synchronized void remove(@Nullable Connection connection) {
+    open.remove(connection);
+    notifyAll();
+  }
+
+  /** Says goodbye, waits up to {@code linger} for the other ends to have read it, and hangs up. */
+  synchronized void close(Duration linger) {
+    List.copyOf(open).forEach(Connection::close);
+    long deadlineNs = System.nanoTime() + linger.toNanos();
+    try {
+      for (long leftNs = linger.toNanos();
+          leftNs > 0 && !open.isEmpty();
+          leftNs = deadlineNs - System.nanoTime()) {
+        TimeUnit.NANOSECONDS.timedWait(this, leftNs);
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    List.copyOf(open).forEach(Connection::abort);
+  }
+
+  private final class Watch implements Connection.Listener {
+    private final Connection.Listener target;
+    private @Nullable Connection connection;
+
+    Watch(Connection.Listener target, @Nullable Connection connection) {
+      this.target = target;
+      this.connection = connection;
+    }
+
+    @Override
+    public void opened(Connection opened) {
+      connection = opened;
+      add(opened);
+      target.opened(opened);
+    }
+
+    @Override
+    public void received(Parcel parcel) {
+      target.received(parcel);
+    }
+
+    @Override
+    public void writable() {
+      target.writable();
+    }
+
+    @Override
+    public void stalled(boolean silent) {
+      target.stalled(silent);
+    }
+
+    @Override
+    public void closed(Ending ending, String reason) {
+      remove(connection);
+      target.closed(ending, reason);
+    }
+  }
+}

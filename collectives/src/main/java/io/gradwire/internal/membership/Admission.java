@@ -1,0 +1,171 @@
+package io.gradwire.internal.membership;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.membership.Control.Verdict;
+import io.gradwire.internal.membership.Coordinator.Client;
+import io.gradwire.internal.membership.Seat.Role;
+import io.gradwire.internal.settings.Settings;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.List;
+import java.util.function.IntPredicate;
+import org.jspecify.annotations.Nullable;
+
+/** Gives new workers their places in one group, and forms it when enough have come. */
+final class Admission {
+  /** How long an elastic world that could start waits for one more worker. */
+  private static final long LAST_CALL_NS = 10_000_000_000L;
+
+  private final Register register;
+  private final Succession succession;
+
+  /** Whether it lives in rank 0, and serves one group on that worker's terms. */
+  private final boolean embedded;
+
+  /** Whether a rank is worth waiting for. */
+  private final IntPredicate expected;
+
+  private boolean formsGroups = true;
+  private long formAtNs = Register.NEVER;
+  private @Nullable String failure;
+
+  Admission(Register register, Succession succession, boolean embedded, IntPredicate expected) {
+    this.register = register;
+    this.succession = succession;
+    this.embedded = embedded;
+    this.expected = expected;
+  }
+
+  /** Why no worker is admitted any more, or null. */
+  @Nullable String failure() {
+    return failure;
+  }
+
+  /** Seats a worker that has not applied before, or tells it why not. */
+  void consider(Client client, Control.Join join) {
+    clearAway(join);
+    Applicant applicant = join.applicant();
+    if (!embedded && register.isEmpty()) {
+      register.terms = join.terms();
+    }
+    Terms usual = requireNonNull(register.terms);
+    int rank =
+        applicant.rank() == Settings.ANY_RANK
+            ? register.freeRanks().stream().findFirst().orElse(usual.size() - 1)
+            : applicant.rank();
+    Seat holder = register.holderOf(rank);
+    boolean running = register.roster != null;
+    if (!register.seats(Role.WITNESS).isEmpty()
+        || (!running && !join.founder() && !register.knowsPast)) {
+      client.dismiss(
+          Verdict.BUSY, "has lost its record of the group, and waits to hear from every member");
+    } else if (!running && !(join.founder() && formsGroups)) {
+      client.dismiss(embedded && join.founder() ? Verdict.BUSY : Verdict.ENDED, usual.ended());
+    } else if (running
+        && (holder == null
+            ? !usual.isElastic()
+            : holder.client == null || holder.role == Role.RETIRED || holder.role == Role.LEAVER)) {
+      client.dismiss(Verdict.BUSY, "still serves a group that has formed already");
+    } else if (!join.terms().equals(usual) || rank >= usual.size()) {
+      refuse(client, difference(join));
+    } else if (holder != null) {
+      String reason =
+          applicant.rank() == Settings.ANY_RANK
+              ? "all %d ranks are taken; raise WORLD_SIZE to make room for more"
+                  .formatted(usual.size())
+              : "a worker at %s claims the place of %s; give each worker its own RANK"
+                  .formatted(applicant.address(), holder.applicant);
+      client.dismiss(usual.isElastic() ? Verdict.TAKEN : Verdict.REFUSED, reason);
+      turnedAway(usual.isElastic() ? register.trouble : reason);
+    } else {
+      Applicant ranked =
+          new Applicant(rank, applicant.incarnation(), applicant.address(), applicant.site());
+      register.connect(register.seat(ranked, running ? Role.GUEST : Role.APPLICANT), client, join);
+      // A sub-group knows who is there to wait for, so it can afford to wait longer.
+      long lastCallNs = usual.isSubgroup() ? Register.NEVER : LAST_CALL_NS;
+      formAtNs = register.nowNs + Math.min(lastCallNs, join.joinTimeoutNs() / 2);
+      formIfDue();
+    }
+  }
+
+  /** Words how a worker's terms differ from those of the workers that are there. */
+  String difference(Control.Join join) {
+    Terms usual = requireNonNull(register.terms);
+    return usual.isSubgroup() && !register.isEmpty()
+        ? join.terms()
+            .otherList(
+                join.applicant(),
+                usual,
+                Collections.min(register.seats(), Comparator.comparingInt(Seat::rank)).applicant)
+        : join.terms().difference(join.applicant(), usual, embedded ? "rank 0" : "the group");
+  }
+
+  /**
+   * Frees the places of dead members where nobody is left to report them. A claim to an absent
+   * member's rank shows that it has died, and so that the rest cannot be training without us. Only
+   * then may their long absence end the group; before, they may just be cut off.
+   */
+  private void clearAway(Control.Join join) {
+    long nowNs = register.nowNs;
+    Seat holder = register.holderOf(join.applicant().rank());
+    if (holder != null
+        && holder.role == Role.MEMBER
+        && holder.isAbsentFor(Register.RETURN_NS, nowNs)) {
+      register.stalledSinceNs = Math.min(register.stalledSinceNs, nowNs);
+      succession.retire(holder, Role.RETIRED);
+    }
+    if (register.roster == null || register.isNeeded()) {
+      register.stalledSinceNs = Register.NEVER;
+      return;
+    }
+    boolean couldGoOn = join.terms().equals(register.terms) && join.terms().isElastic();
+    if (register.stalledSinceNs != Register.NEVER
+        && nowNs - register.stalledSinceNs >= (couldGoOn ? join.joinTimeoutNs() / 2 : 0)) {
+      succession.end();
+    }
+  }
+
+  /** Ranks that disagree while the group forms all fail, since none of them is the odd one out. */
+  private void refuse(Client client, String reason) {
+    client.dismiss(Verdict.REFUSED, reason);
+    if (register.roster == null) {
+      failure = embedded ? reason : null;
+      register.seats().forEach(seat -> register.remove(seat, Verdict.REFUSED, reason));
+    }
+  }
+
+  /** A worker could not be admitted. It may be the one that the group waits for. */
+  void turnedAway(String reason) {
+    if (register.roster == null && (embedded || !register.isEmpty())) {
+      register.trouble = reason;
+      register.hasNews = true;
+    }
+  }
+
+  void formIfDue() {
+    Terms terms = register.terms;
+    if (register.roster != null
+        || terms == null
+        || !formsGroups
+        || !register.seats(Role.WITNESS).isEmpty()) {
+      return;
+    }
+    List<Seat> founders = register.seats(Role.APPLICANT);
+    if (founders.size() >= terms.minMembers()
+        && (formAtNs <= register.nowNs
+            || register.freeRanks().stream().noneMatch(expected::test))) {
+      formsGroups = !embedded;
+      succession.issue(1, founders.stream().sorted(Comparator.comparingInt(Seat::rank)).toList());
+    }
+  }
+
+  /** From now on, tells those who come after the running group that the job has ended. */
+  void formNoMore() {
+    formsGroups = false;
+    register
+        .seats(Role.APPLICANT)
+        .forEach(
+            seat -> register.remove(seat, Verdict.ENDED, requireNonNull(register.terms).ended()));
+  }
+}

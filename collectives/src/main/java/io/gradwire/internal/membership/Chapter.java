@@ -1,0 +1,84 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.membership.Control.Verdict;
+import io.gradwire.internal.membership.Coordinator.Client;
+import io.gradwire.internal.membership.Seat.Role;
+import java.util.function.Consumer;
+import java.util.function.IntPredicate;
+import org.jspecify.annotations.Nullable;
+
+/** The coordinator's dealings with one group: the world, or a sub-group. */
+final class Chapter {
+  final Register register = new Register();
+  final Succession succession;
+  final Admission admission;
+  private final Recollection recollection;
+
+  /**
+   * Starts with no group.
+   *
+   * @param fixed the terms of rank 0, if it lives there and serves only that worker's world
+   * @param journal returns once a view is safe
+   * @param expected whether a rank is worth waiting for, when the group could form without it
+   */
+  Chapter(@Nullable Terms fixed, Consumer<Journal.Entry> journal, IntPredicate expected) {
+    boolean embedded = fixed != null;
+    register.terms = fixed;
+    register.knowsPast = embedded;
+    succession = new Succession(register, journal, embedded ? 0 : -1);
+    admission = new Admission(register, succession, embedded, expected);
+    recollection = new Recollection(register, succession);
+  }
+
+  boolean isRunning() {
+    return register.roster != null;
+  }
+
+  void applied(Client client, Control.Join join) {
+    Seat seat = register.seatOf(join.applicant().incarnation());
+    String failure = admission.failure();
+    if (failure != null) {
+      client.dismiss(Verdict.REFUSED, failure);
+    } else if (seat != null && seat.role != Role.RETIRED) {
+      register.connect(seat, client, join);
+    } else if (join.view() > 0 && !register.knowsPast) {
+      recollection.summon(client, join);
+    } else if (join.returning()) {
+      // It may have been in a view and out again without hearing of either. Each incarnation is
+      // admitted once, since the members' record of it is gone.
+      client.dismiss(Verdict.EVICTED, "the group went on without it");
+    } else {
+      admission.consider(client, join);
+    }
+  }
+
+  void heard(Client client, Control message) {
+    Seat seat = register.seatOf(client);
+    if (seat == null) {
+      return;
+    }
+    seat.heardNs = register.nowNs;
+    if (message instanceof Control.Progress progress) {
+      seat.progress = progress;
+    } else if (message instanceof Control.Links links) {
+      seat.links = links;
+      if (!links.gone().isEmpty() || !links.lost().isEmpty()) {
+        succession.changeSoon();
+      }
+    } else if (message instanceof Control.Enter && seat.role == Role.GUEST) {
+      seat.role = Role.ENTRANT;
+      succession.changeAtOnce();
+    } else if (message instanceof Control.Leave leave && seat.role == Role.MEMBER) {
+      succession.retire(seat, leave.lingers() ? Role.LEAVER : Role.RETIRED);
+    } else if (message instanceof Control.View view && seat.role == Role.WITNESS) {
+      recollection.hear(seat, view.roster());
+    }
+  }
+
+  void tick() {
+    register.nowNs += Coordinator.TICK_NS;
+    admission.formIfDue();
+    succession.changeIfDue();
+    register.spreadNews();
+  }
+}

@@ -1,0 +1,189 @@
+package io.gradwire;
+
+import static io.gradwire.SubgroupTest.census;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
+import io.gradwire.transport.internal.netty.Medium;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import org.junit.jupiter.api.Test;
+
+/** Sub-groups of an elastic world. */
+class SubgroupFaultTest {
+  private static final List<Integer> HIGH = List.of(3, 2);
+
+  private static Communicator half(Communicator world) {
+    return world.rank() < 2 ? world.group("low", List.of(0, 1)) : world.group("high", HIGH);
+  }
+
+  /** Sums until the members are these, as {@link SubgroupTest#census} counts them. */
+  private static void awaitCensus(Communicator group, Communicator world, float wanted) {
+    while (census(group, world) != wanted) {
+      Thread.yield();
+    }
+  }
+
+  @Test
+  void aLossLeavesAnotherGroupUntouchedAndARestartedWorkerJoinsItsOwn() throws Exception {
+    try (ElasticGroup job = new ElasticGroup(4, 3)) {
+      CompletableFuture<Future<Integer>> restarted = new CompletableFuture<>();
+      LocalGroup.Work<Integer> again =
+          world -> {
+            Communicator half = half(world);
+            assertThat(world.view().isJoining()).isTrue();
+            assertThat(half.view().isJoining()).isTrue();
+            awaitCensus(half, world, 1100);
+            awaitCensus(world, world, 1111);
+            return half.view().number();
+          };
+      List<Integer> views =
+          job.run(
+              world -> {
+                Communicator half = half(world);
+                world.barrier();
+                if (world.rank() == 3) {
+                  census(half, world);
+                  job.kill(world);
+                  return 0;
+                }
+                awaitCensus(half, world, world.rank() < 2 ? 11 : 100);
+                assertThat(census(world, world)).isEqualTo(111);
+                if (world.rank() == 2) {
+                  restarted.complete(job.start(3, again));
+                  awaitCensus(half, world, 1100);
+                }
+                awaitCensus(world, world, 1111);
+                if (world.rank() < 2) {
+                  census(half, world);
+                }
+                return half.view().number();
+              });
+      assertThat(views).containsExactly(1, 1, 3, 0);
+      assertThat(restarted.get().get()).isEqualTo(3);
+      job.awaitSubgroups();
+    }
+  }
+
+  @Test
+  void aWorkerThatLeavesOneGroupStaysInTheWorldAndCanComeBack() throws Exception {
+    try (ElasticGroup job = new ElasticGroup(3, 2)) {
+      List<Integer> all = List.of(2, 1, 0);
+      job.run(
+          world -> {
+            Communicator group = world.group("g", all);
+            if (world.rank() == 1) {
+              assertThat(group.leave(Duration.ofMinutes(1))).isTrue();
+              group.close();
+            } else {
+              assertThat(census(group, world)).isEqualTo(101);
+            }
+            assertThat(census(world, world)).isEqualTo(111);
+            awaitCensus(world.rank() == 1 ? world.group("g", all) : group, world, 111);
+            assertThat(world.view().number()).isEqualTo(1);
+            return null;
+          });
+    }
+  }
+
+  @Test
+  void anEvictedWorkerRejoinsEachGroupInItsNextCallThere() throws Exception {
+    try (ElasticGroup job = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "1s"))) {
+      CountDownLatch evicted = new CountDownLatch(2);
+      job.run(
+          world -> {
+            Communicator group = world.group("g", List.of(2, 1, 0));
+            world.barrier();
+            if (world.rank() == 2) {
+              job.setUnplugged(world, true);
+              evicted.await();
+              job.setUnplugged(world, false);
+            } else {
+              awaitCensus(group, world, 11);
+              awaitCensus(world, world, 11);
+              evicted.countDown();
+            }
+            awaitCensus(group, world, 111);
+            awaitCensus(world, world, 111);
+            return null;
+          });
+    }
+  }
+
+  @Test
+  void leavingTheWorldHandsOverTheResidualsOfItsGroupsFirst() throws Exception {
+    try (ElasticGroup job = new ElasticGroup(2, 1)) {
+      job.run(
+          world -> {
+            GradientReducer reducer =
+                world
+                    .group("g", List.of(0, 1))
+                    .reducer(
+                        "model",
+                        Layout.flat(1000),
+                        Compression.parse("topk:density=0.001,bits=32"));
+            float[] gradient = new float[1000];
+            gradient[0] = 9;
+            gradient[1] = 4 * world.rank();
+            reducer.reduce(Tensor.wrap(gradient));
+            if (world.rank() == 1) {
+              assertThat(world.leave(Duration.ofMinutes(1))).isTrue();
+              return null;
+            }
+            while (gradient[1] == 0) {
+              Arrays.fill(gradient, 0);
+              reducer.reduce(Tensor.wrap(gradient));
+            }
+            assertThat(gradient[1]).isEqualTo(4);
+            return null;
+          });
+    }
+  }
+
+  @Test
+  void aGroupDoesNotWaitForARankThatTheWorldHasLost() throws Exception {
+    try (ElasticGroup job =
+        new ElasticGroup(
+            3, 2, Map.of("GRADWIRE_CALL_TIMEOUT", "1h", "GRADWIRE_JOIN_TIMEOUT", "1h"))) {
+      job.run(
+          world -> {
+            if (world.rank() == 0) {
+              job.kill(world);
+            } else {
+              assertThat(world.group("g", List.of(0, 2, 1)).view().members()).containsExactly(1, 2);
+            }
+            return null;
+          });
+    }
+  }
+
+  @Test
+  void rankZerosCoordinatorServesAGroupThatLosesAMemberAfterRankZeroHasClosed() throws Exception {
+    Medium medium = Medium.memory();
+    Map<String, String> elastic = Map.of("GRADWIRE_MIN_MEMBERS", "1");
+    List<Member> worlds =
+        LocalGroup.onThreads(3, rank -> Member.join(LocalGroup.settings(rank, 3, elastic), medium));
+    LocalGroup.onThreads(
+        3,
+        rank -> {
+          try (Communicator world = worlds.get(rank)) {
+            if (rank > 0) {
+              Communicator rest = world.group("rest", List.of(1, 2));
+              awaitCensus(world, world, 110);
+              if (rank == 1) {
+                assertThat(census(rest, world)).isEqualTo(10);
+              }
+            }
+          }
+          return rank;
+        });
+  }
+}
