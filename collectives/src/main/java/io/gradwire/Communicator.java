@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
@@ -31,7 +30,7 @@ import java.util.Map;
  *
  * <p>Do not implement this interface or the ones it returns; later versions add methods.
  */
-public interface Communicator extends AutoCloseable {
+public interface Communicator extends Collectives, AutoCloseable {
   /**
    * Joins the group that {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR} and {@code
    * MASTER_PORT} describe, or makes a world of one if none is set. See {@link Builder#build}.
@@ -44,27 +43,7 @@ public interface Communicator extends AutoCloseable {
     return new Builder();
   }
 
-  /** This worker's rank, constant for life. */
-  int rank();
-
-  /** The world size, constant for life. */
-  int size();
-
   View view();
-
-  /**
-   * Combines the members' tensors exactly, in place, with the same bits on every rank. Sums run in
-   * fp32 in the order of ranks, and NaN and infinity follow IEEE 754.
-   */
-  Round allReduce(Tensor tensor, ReduceOp op);
-
-  /**
-   * Overwrites every member's tensor with the root's.
-   *
-   * @throws IllegalStateException on every rank, if the group has gone on without the root; no
-   *     tensor has changed
-   */
-  Round broadcast(Tensor tensor, int root);
 
   /** Returns once every member has called it. */
   void barrier();

@@ -5,6 +5,7 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
 
 /**
  * Averages one model's gradients over the group, step after step, and holds the compressor's state
@@ -33,6 +34,9 @@ public interface GradientReducer extends AutoCloseable {
    *     times in a row
    */
   Round reduce(Tensor gradient, double weight);
+
+  /** The asynchronous form of {@link #reduce(Tensor, double)}; see {@link Collectives}. */
+  CompletableFuture<Round> reduceAsync(Tensor gradient, double weight);
 
   /**
    * Writes this rank's state to a file of its own, atomically and synced. The other ranks need not

@@ -8,6 +8,7 @@ import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -36,13 +37,21 @@ public final class LocalGroup {
 
   /** Runs it with more settings. */
   public static <T> List<T> run(int size, Map<String, String> variables, Work<T> work) {
+    return run(Collections.nCopies(size, ""), variables, work);
+  }
+
+  /** Runs it with a rank in each of the named sites. */
+  public static <T> List<T> run(List<String> sites, Map<String, String> variables, Work<T> work) {
+    int size = sites.size();
     Medium medium = Medium.memory();
     UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
     List<T> results =
         onThreads(
             size,
             rank -> {
-              Settings settings = settings(rank, size, variables);
+              Map<String, String> own = new HashMap<>(Map.of("GRADWIRE_SITE", sites.get(rank)));
+              own.putAll(variables);
+              Settings settings = settings(rank, size, own);
               try (Communicator world =
                   Member.join(
                       settings,

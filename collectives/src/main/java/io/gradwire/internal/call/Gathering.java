@@ -44,7 +44,8 @@ public final class Gathering implements Collective<SortedMap<Integer, byte[]>> {
         null,
         stale ? Offer.STALE : Offer.plain(note.size()),
         (long) Settings.MAX_SIZE * MAX_NOTE_BYTES,
-        (self, members, shelf) -> new FrameExchange(self, members, shelf, note, MAX_NOTE_BYTES));
+        (seating, round, shelf) ->
+            new FrameExchange(seating.self(), seating.members(), shelf, note, MAX_NOTE_BYTES));
   }
 
   @Override

@@ -4,13 +4,11 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.internal.exchange.Offer;
 import java.util.Iterator;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
-import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -32,8 +30,7 @@ public final class ReducerState {
   /** A leaver's residuals, and how many rounds the group had finished when it left. */
   private record Bequest(long rounds, Frame residuals) {}
 
-  private final CodecIdentity identity;
-  private final @Nullable FrameCodec codec;
+  private final FrameCodec codec;
 
   /** One for each member that has left since the last step. */
   private final Queue<Bequest> bequests = new ConcurrentLinkedQueue<>();
@@ -43,8 +40,7 @@ public final class ReducerState {
   private Share share = Share.NONE;
   private long steps;
 
-  ReducerState(CodecIdentity identity, @Nullable FrameCodec codec) {
-    this.identity = identity;
+  ReducerState(FrameCodec codec) {
     this.codec = codec;
   }
 
@@ -61,11 +57,11 @@ public final class ReducerState {
   }
 
   long maxBytes() {
-    return OVERHEAD_BYTES + (codec == null ? identity.bytes() : codec.maxStateBytes());
+    return OVERHEAD_BYTES + codec.maxStateBytes();
   }
 
   boolean carriesOver() {
-    return codec != null && codec.carriesOver();
+    return codec.carriesOver();
   }
 
   /** A round has had some weight in it, if not necessarily ours. */
@@ -81,21 +77,13 @@ public final class ReducerState {
     // One that was still in our last round is part of this checkpoint, and may have saved them
     // itself.
     takeBequests(rounds);
-    if (codec == null) {
-      identity.save(out);
-    } else {
-      codec.save(out);
-    }
+    codec.save(out);
     return out.put(STEPS, steps).put(WEIGHTS, share.encode());
   }
 
   /** Throws a {@link CheckpointException} if the saved state is not of such a reducer. */
   public void requireFit(Checkpoint in) {
-    if (codec == null) {
-      identity.requireFit(in);
-    } else {
-      codec.requireFit(in);
-    }
+    codec.requireFit(in);
     if (in.number(STEPS) < 0) {
       throw in.refusal("its count of steps is negative; restore another checkpoint");
     }
@@ -122,9 +110,7 @@ public final class ReducerState {
     bequests.clear();
     share = Share.NONE;
     steps = groupSteps;
-    if (codec != null) {
-      codec.reset();
-    }
+    codec.reset();
   }
 
   /** The count of steps in a checkpoint that fits. */
@@ -136,9 +122,7 @@ public final class ReducerState {
   public void add(Checkpoint in, double scale) {
     Share theirs = shareIn(in);
     share = share.of(0) == 0 ? theirs : share;
-    if (codec != null) {
-      codec.absorb(in, (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0)));
-    }
+    codec.absorb(in, (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0)));
   }
 
   /** The group has finished this many rounds, of any call. */

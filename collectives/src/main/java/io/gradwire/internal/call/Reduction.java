@@ -2,56 +2,29 @@ package io.gradwire.internal.call;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
-import io.gradwire.compress.Compression;
-import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.CodecIdentity;
-import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.CorruptTermException;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
-import io.gradwire.compress.internal.codec.SparseSpec;
-import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.internal.exchange.Exchange;
-import io.gradwire.internal.exchange.FrameExchange;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
-import io.gradwire.internal.exchange.Shelf;
 import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
-import java.util.SortedMap;
 import java.util.SortedSet;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A reducer's rounds. One gathers frames, unless that would send more than a dense all-reduce; then
- * each rank decodes its own frame and sends that through one.
- */
+/** A reducer's rounds, and what it carries from one to the next. */
 public final class Reduction {
   private final String name;
-  private final Layout layout;
+  private final Averaging averaging;
   private final Call call;
-  private final Kernels kernels;
   private final ReducerState state;
-
-  /** Null for {@code none}, whose tensors stream without a frame. */
-  private final @Nullable FrameCodec codec;
-
-  private final PartView gradients;
-  private final PartView statistics;
-  private final PartView frozen;
   private final Streaks streaks = new Streaks();
   private @Nullable SharedModel model;
   private volatile long maxBytes;
@@ -65,28 +38,18 @@ public final class Reduction {
    */
   private boolean behind;
 
-  Reduction(
-      String name,
-      Layout layout,
-      Compression compression,
-      KernelChoice choice,
-      SortedSet<Integer> newcomers) {
-    this.newcomers = newcomers;
+  Reduction(String name, Averaging averaging, SortedSet<Integer> newcomers) {
     this.name = name;
-    this.layout = layout;
-    CodecSpec spec = CodecSpec.parse(compression.toString());
-    codec = spec instanceof SparseSpec sparse ? sparse.codec(layout, choice) : null;
-    state = new ReducerState(new CodecIdentity(spec, layout), codec);
-    kernels = choice.open();
-    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
-    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
-    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    this.averaging = averaging;
+    this.newcomers = newcomers;
+    state = new ReducerState(averaging.codec);
     call =
         describe(
-            layout,
+            averaging.layout,
             Call.of("reduce \"" + name + "\"")
-                .with("the compression " + compression, "use the same spec on every rank"));
-    maxBytes = Math.max(state.maxBytes(), maxResultBytes());
+                .with(
+                    "the compression " + averaging.spec.text(), "use the same spec on every rank"));
+    maxBytes = Math.max(state.maxBytes(), averaging.maxResultBytes());
   }
 
   /** Adds a layout's parts to what the ranks must agree on. */
@@ -114,7 +77,7 @@ public final class Reduction {
   /** Names the model that this reducer's results go into, so that joiners get it. */
   public void share(SharedModel shared) {
     model = shared;
-    maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), maxResultBytes());
+    maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), averaging.maxResultBytes());
   }
 
   /** See {@link Estate#maxBytes}. */
@@ -122,25 +85,21 @@ public final class Reduction {
     return maxBytes;
   }
 
-  /** N-1 frames are gathered only if they take no more than two tensors, or a small allowance. */
-  private long maxResultBytes() {
-    return 4 * Float.BYTES * layout.length() + (1 << 20);
+  /** Checks a call's arguments. */
+  public void check(Tensor gradient, double weight) {
+    PartView.requireFit(averaging.layout, gradient);
+    SegmentedTensor.requireWritable(gradient);
+    Share.requireWeight(weight);
   }
 
   /**
-   * Checks a call's arguments.
+   * Makes a call of arguments that have been checked.
    *
    * @param members how many ranks share the clipping limit
    * @param more adds what else the ranks must agree on. It is asked once this worker has caught up.
    */
   public Collective<Round> step(
       Tensor gradient, double weight, int members, UnaryOperator<Call> more) {
-    PartView.requireFit(layout, gradient);
-    SegmentedTensor.requireWritable(gradient);
-    if (weight != 0 && !(weight >= 1 / Offer.MAX_WEIGHT && weight <= Offer.MAX_WEIGHT)) {
-      throw new IllegalArgumentException(
-          "the weight is " + weight + "; pass the number of examples: 0, or from 1e-30 to 1e30");
-    }
     return new Step(gradient, weight, members, more);
   }
 
@@ -149,29 +108,20 @@ public final class Reduction {
     streaks.count(call.title(), round);
   }
 
-  private Tensor whole(Tensor gradient) {
-    return Tensor.concat(List.of(gradients.in(gradient), statistics.in(gradient)));
-  }
-
   private final class Step implements Collective<Round> {
     private final Tensor gradient;
-    private final Tensor whole;
-    private final long denseBytes;
     private final double weight;
     private final int sharers;
     private final UnaryOperator<Call> more;
     private final Call door;
     private final Stopwatch watch = new Stopwatch();
-    private Offer offer = Offer.NOTHING;
-    private @Nullable Frame frame;
+    private Averaging.@Nullable Pass pass;
 
     Step(Tensor gradient, double weight, int sharers, UnaryOperator<Call> more) {
       this.gradient = gradient;
       this.weight = weight;
       this.sharers = sharers;
       this.more = more;
-      whole = whole(gradient);
-      denseBytes = whole.length() * whole.dataType().bytes();
       door = call.with(gradient);
     }
 
@@ -180,112 +130,44 @@ public final class Reduction {
       return door;
     }
 
-    /** The gradient goes into the residual here, once, however often the round is redone. */
     @Override
     public Operation prepare(boolean stale) {
       state.takeBequests();
-      frame = null;
-      offer = stale || behind ? Offer.STALE : watch.encoding(this::contribute);
-      Call agreed =
-          codec == null
-              ? door
-              : door.with(
-                  "frames of up to "
-                      + codec.maxFrameBytes(state.steps())
-                      + " bytes at this point of the warm-up",
-                  "restore a checkpoint of the same step on every rank");
-      return new Operation(more.apply(agreed), door, name, offer, maxResultBytes(), this::exchange);
-    }
-
-    private Offer contribute() {
-      double portion = state.share().of(weight);
-      if (weight == 0) {
-        return new Offer(Offer.Status.NO_WEIGHT, 0, portion, 0);
+      Averaging.Pass next = averaging.new Pass(gradient, state.steps(), watch);
+      pass = next;
+      if (!(stale || behind)) {
+        watch.encode(() -> next.contribute(weight, state.share().of(weight), sharers));
       }
-      Offer refused = new Offer(Offer.Status.NOT_FINITE, 0, 0, 0);
-      if (codec != null) {
-        try {
-          frame = codec.compress(gradient, state.steps(), (float) (weight / portion), sharers);
-        } catch (NonFiniteException e) {
-          return refused;
-        }
-      } else if (!Float.isFinite(kernels.maxMagnitude(whole))) {
-        return refused;
-      }
-      return new Offer(Offer.Status.CONTRIBUTES, weight, portion, frame == null ? 0 : frame.size());
-    }
-
-    private Exchange exchange(int self, int members, Shelf shelf) {
-      FrameCodec sparse = codec;
-      Frame own = frame;
-      if (sparse != null) {
-        // By the bound on a frame's size, which every rank knows, so that all choose alike.
-        long maxFrameBytes = sparse.maxFrameBytes(state.steps());
-        if ((double) maxFrameBytes * (members - 1)
-            <= DenseExchange.bytesSent(denseBytes, members)) {
-          return new FrameExchange(self, members, shelf, own, maxFrameBytes);
-        }
-        if (own != null) {
-          watch.decoding(() -> sparse.decompress(own, gradient));
-        }
-      }
-      return new DenseExchange(
-          self,
-          members,
-          shelf,
-          whole,
-          kernels,
-          new WeightedMean(kernels, gradients.length(), watch));
+      return new Operation(
+          more.apply(averaging.describe(door, state.steps())),
+          door,
+          name,
+          next.offer(),
+          averaging.maxResultBytes(),
+          next::exchange);
     }
 
     @Override
     public Round finish(Result result, long bytesSent) {
-      watch.decoding(() -> decode(result, gradient));
+      requireNonNull(pass).finish(call.title(), result);
       // Ranks end an epoch with a round of no weight, which must not move the warm-up or the shares
       // on.
       if (result.offers().stream().anyMatch(each -> each.status() != Offer.Status.NO_WEIGHT)) {
-        state.stepped(offer, weight);
+        state.stepped(pass.offer(), weight);
       }
       List<Integer> joined = newcomers.stream().filter(result.ranks()::contains).toList();
       newcomers.clear();
       behind = false;
-      return watch.finish(
-          result,
-          joined,
-          bytesSent,
-          codec == null && offer.contributes() ? denseBytes : offer.frameBytes());
-    }
-  }
-
-  private void decode(Result result, Tensor gradient) {
-    if (result.dense() || codec == null) {
-      result.copyTo(whole(gradient), kernels);
-      kernels.clear(frozen.in(gradient));
-      return;
-    }
-    SortedMap<Integer, Frame> terms = result.frames();
-    if (terms.isEmpty()) {
-      kernels.clear(gradient);
-      return;
-    }
-    try {
-      codec.decodeAndSum(List.copyOf(terms.values()), Share.weights(result.offers()), gradient);
-    } catch (CorruptTermException e) {
-      throw new GroupLostException(
-          "%s round %d: rank %d sent a bad frame: %s; check that machine's memory and network"
-              .formatted(
-                  call.title(),
-                  result.number(),
-                  List.copyOf(terms.keySet()).get(e.term()),
-                  e.getMessage()));
+      return watch.finish(result, joined, bytesSent, pass.frameBytes());
     }
   }
 
   void replay(byte[] position, Result result) {
     SharedModel shared = requireNonNull(model);
     shared.moveTo(position);
-    decode(result, shared.gradient());
-    shared.apply(new Stopwatch().finish(result, result.joined(), 0, 0));
+    Stopwatch watch = new Stopwatch();
+    averaging.new Pass(shared.gradient(), state.steps(), watch).replay(call.title(), result);
+    shared.apply(watch.finish(result, result.joined(), 0, 0));
   }
 
   /** What all members hold alike, for a joiner. */
@@ -328,9 +210,6 @@ public final class Reduction {
   }
 
   void close() {
-    if (codec != null) {
-      codec.close();
-    }
-    kernels.close();
+    averaging.close();
   }
 }

@@ -46,13 +46,18 @@ public final class Reductions implements Estate {
     this.kernels = kernels;
   }
 
-  public Reduction open(String name, Layout layout, Compression compression) {
+  public Reduction open(
+      String name, Layout layout, Compression compression, int rank, int worldSize) {
     // Two open reducers may share a name, but a round must tell them apart.
     String unique = name;
     for (int twin = 2; open.containsKey(unique); twin++) {
       unique = name + " #" + twin;
     }
-    Reduction reduction = new Reduction(unique, layout, compression, kernels, newcomersOf(unique));
+    Reduction reduction =
+        new Reduction(
+            unique,
+            new Averaging(layout, compression, kernels, rank, worldSize),
+            newcomersOf(unique));
     byte[] ticket = awaited.remove(unique);
     if (ticket != null) {
       reduction.arrive(ticket);

@@ -1,6 +1,8 @@
 package io.gradwire.internal.call;
 
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.exchange.Cargo;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
@@ -51,13 +53,48 @@ record Share(List<Double> recent) {
     return valid ? Optional.of(new Share(recent)) : Optional.empty();
   }
 
-  /** The factors for the contributors' terms. A rank that has just gone idle is in the divisor. */
-  static Weights weights(List<Offer> offers) {
+  /** The divisor of a round's mean. A rank that has just gone idle is in it. */
+  static double divisor(List<Offer> offers) {
     double total = 0;
     for (Offer offer : offers) {
       total += offer.share();
     }
+    return total;
+  }
+
+  /** The factors for the contributors' terms. */
+  static Weights weights(List<Offer> offers) {
     return Weights.mean(
-        offers.stream().filter(Offer::contributes).mapToDouble(Offer::share).toArray(), total);
+        offers.stream().filter(Offer::contributes).mapToDouble(Offer::share).toArray(),
+        divisor(offers));
+  }
+
+  static double total(List<Cargo.Term> terms) {
+    double total = 0;
+    for (Cargo.Term term : terms) {
+      total += term.share();
+    }
+    return total;
+  }
+
+  static int count(List<Cargo.Term> terms) {
+    return terms.stream().mapToInt(Cargo.Term::count).sum();
+  }
+
+  /** The factors for terms that are each the mean of their contributors. */
+  static Weights mean(List<Cargo.Term> terms, double divisor) {
+    return Weights.mean(terms.stream().mapToDouble(Cargo.Term::share).toArray(), divisor);
+  }
+
+  static List<Frame> frames(List<Cargo.Term> terms) {
+    return terms.stream().map(Cargo.Term::frame).toList();
+  }
+
+  /** Refuses a weight that is no number of examples. */
+  static void requireWeight(double weight) {
+    if (weight != 0 && !(weight >= 1 / Offer.MAX_WEIGHT && weight <= Offer.MAX_WEIGHT)) {
+      throw new IllegalArgumentException(
+          "the weight is " + weight + "; pass the number of examples: 0, or from 1e-30 to 1e30");
+    }
   }
 }

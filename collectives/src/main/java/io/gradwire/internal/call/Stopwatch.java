@@ -17,12 +17,28 @@ final class Stopwatch {
   private final long startNs = System.nanoTime();
   private long encodeNs;
   private long decodeNs;
+  private long encodedBytes;
 
   <T> T encoding(Supplier<T> work) {
     long before = System.nanoTime();
     T made = work.get();
     encodeNs += System.nanoTime() - before;
     return made;
+  }
+
+  void encode(Runnable work) {
+    long before = System.nanoTime();
+    work.run();
+    encodeNs += System.nanoTime() - before;
+  }
+
+  /** Counts a piece of this worker's contribution. */
+  void encoded(long bytes) {
+    encodedBytes += bytes;
+  }
+
+  long encodedBytes() {
+    return encodedBytes;
   }
 
   void decoding(Runnable work) {

@@ -3,6 +3,7 @@ package io.gradwire.internal.exchange;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.Routing;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.MalformedException;
@@ -29,9 +30,6 @@ import java.util.stream.Stream;
 public final class DenseExchange extends Exchange {
   private static final int TERM = 0;
   private static final int RESULT = 1;
-
-  /** Gather may send this much more than owners would: 10 ms at 100 Mbit/s. */
-  private static final long GATHER_ALLOWANCE_BYTES = 128 * 1024;
 
   private static final int MIN_CHUNK_BYTES = 32 * 1024;
   private static final int CHUNKS_PER_RANGE = 32;
@@ -83,7 +81,7 @@ public final class DenseExchange extends Exchange {
     this.combiner = combiner;
     long length = tensor.length();
     int width = tensor.dataType().bytes();
-    gather = gathers(length * width, members);
+    gather = Costs.choose(Routing.AUTO, length * width, members, true) == Routing.GATHER;
     long rangeLength = gather ? length : (length + members - 1) / members;
     long chunkBytes = Long.highestOneBit(rangeLength * width / CHUNKS_PER_RANGE);
     chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
@@ -104,13 +102,9 @@ public final class DenseExchange extends Exchange {
     }
   }
 
-  private static boolean gathers(long bytes, int members) {
-    return (double) bytes * (members - 1) * (members - 2) / members <= GATHER_ALLOWANCE_BYTES;
-  }
-
   /** About how many bytes a member sends for a tensor of this size. */
   public static double bytesSent(long bytes, int members) {
-    return (double) bytes * (members - 1) * (gathers(bytes, members) ? 1 : 2.0 / members);
+    return Costs.bytesSent(Costs.choose(Routing.AUTO, bytes, members, true), bytes, members);
   }
 
   @Override
@@ -255,6 +249,11 @@ public final class DenseExchange extends Exchange {
   @Override
   boolean owes(int peer) {
     return !empty && (owesTerms(flows[peer]) || flows[peer].resultsSent < own.to);
+  }
+
+  @Override
+  Result.Form form() {
+    return Result.Form.DENSE;
   }
 
   @Override

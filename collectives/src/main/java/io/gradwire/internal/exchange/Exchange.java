@@ -8,7 +8,7 @@ import java.util.List;
  * Moves the data of one round. It may send at once, but changes its caller's memory only after
  * {@link #agreed}. Anything wrong with a peer's input is a {@link MalformedException}.
  */
-public abstract sealed class Exchange permits DenseExchange, FrameExchange {
+public abstract sealed class Exchange permits DenseExchange, FrameExchange, RoutedExchange {
   /** A member, this one included, has opened the round with the same call. */
   abstract void opened(int member, Offer offer);
 
@@ -26,6 +26,8 @@ public abstract sealed class Exchange permits DenseExchange, FrameExchange {
 
   /** Whether bytes are still to go to a peer. */
   abstract boolean owes(int peer);
+
+  abstract Result.Form form();
 
   /** The parts of the round's {@link Result}, once it is settled. */
   abstract List<Frame> parts();

@@ -108,6 +108,11 @@ public final class FrameExchange extends Exchange {
   }
 
   @Override
+  Result.Form form() {
+    return Result.Form.FRAMES;
+  }
+
+  @Override
   List<Frame> parts() {
     return List.<Frame>of(frames);
   }

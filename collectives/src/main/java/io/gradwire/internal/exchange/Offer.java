@@ -23,6 +23,9 @@ public record Offer(Status status, double weight, double share, long frameBytes,
   /** Holds back a tensor that was computed before its member had caught up. */
   public static final Offer STALE = new Offer(Status.STALE, 0, 0, 0);
 
+  /** Holds back a gradient with NaN or infinity. */
+  public static final Offer NOT_FINITE = new Offer(Status.NOT_FINITE, 0, 0, 0);
+
   private static final int JOINS = 0x80;
   private static final List<Status> STATUSES = List.of(Status.values());
 

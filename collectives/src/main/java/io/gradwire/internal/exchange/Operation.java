@@ -17,6 +17,6 @@ public record Operation(
     /**
      * Sets up one attempt. If the shelf keeps results, a later attempt must find the same input.
      */
-    Exchange exchange(int self, int members, Shelf shelf);
+    Exchange exchange(Seating seating, long round, Shelf shelf);
   }
 }

@@ -20,19 +20,27 @@ import java.util.TreeMap;
  *
  * @param view the view in which it was finished, with its {@code ranks}
  * @param offers one for each rank
- * @param dense whether the one part is the combined tensor, and not a frame for each rank. A tensor
- *     that was combined in place leaves no part.
  * @param parts valid until the member's next round
  */
 public record Result(
-    long number,
-    int view,
-    List<Integer> ranks,
-    List<Offer> offers,
-    boolean dense,
-    List<Frame> parts) {
+    long number, int view, List<Integer> ranks, List<Offer> offers, Form form, List<Frame> parts) {
+  /** What the parts are. Its place here is its code. */
+  public enum Form {
+    /** A frame for each rank. */
+    FRAMES,
+    /** The combined tensor, or no part if that was combined in place. */
+    DENSE,
+    /** One {@link Bundle}. */
+    PIECES
+  }
+
   public boolean hasContributors() {
     return offers.stream().anyMatch(Offer::contributes);
+  }
+
+  public boolean hasContributor(int rank) {
+    int member = ranks.indexOf(rank);
+    return member >= 0 && offers.get(member).contributes();
   }
 
   /** The ranks whose first round this is. */
@@ -49,7 +57,7 @@ public record Result(
   /** Copies a dense result to its tensor, unless it was combined there. */
   public void copyTo(Tensor tensor, Kernels kernels) {
     long bytes = tensor.length() * tensor.dataType().bytes();
-    if (!dense || (!parts.isEmpty() && parts.get(0).size() != bytes)) {
+    if (form != Form.DENSE || (!parts.isEmpty() && parts.get(0).size() != bytes)) {
       throw misfit();
     }
     if (!parts.isEmpty()) {
@@ -60,7 +68,7 @@ public record Result(
 
   /** The contributors' frames, by rank. */
   public SortedMap<Integer, Frame> frames() {
-    if (dense) {
+    if (form != Form.FRAMES) {
       throw misfit();
     }
     SortedMap<Integer, Frame> frames = new TreeMap<>();
@@ -72,17 +80,16 @@ public record Result(
     return frames;
   }
 
-  private GroupLostException misfit() {
-    return new GroupLostException(
-        "round "
-            + number
-            + ": a member passed on a result that does not fit the call; this is a fault of"
-            + " gradwire or of the network, so please report it");
+  GroupLostException misfit() {
+    return Rounds.blame(
+        "round " + number + ": a member",
+        new MalformedException("passed on a result that does not fit the call"));
   }
 
   /** Writes all but the parts. */
+  @SuppressWarnings("EnumOrdinal")
   public void write(ByteBuf out) {
-    out.writeLongLE(number).writeIntLE(view).writeBoolean(dense);
+    out.writeLongLE(number).writeIntLE(view).writeByte(form.ordinal());
     Fields.writeList(out, ranks, out::writeIntLE);
     Fields.writeList(out, offers, offer -> offer.write(out));
   }
@@ -90,7 +97,7 @@ public record Result(
   public static Result read(Fields in, List<Frame> parts) {
     long number = in.i64();
     int view = in.i32();
-    boolean dense = in.flag();
+    Form form = in.oneOf(Form.values());
     List<Integer> ranks = in.list(in::i32);
     List<Offer> offers = in.list(() -> Offer.read(in));
     boolean ascending =
@@ -103,9 +110,9 @@ public record Result(
     if (!ascending
         || ranks.isEmpty()
         || offers.size() != ranks.size()
-        || parts.size() != (dense ? 1 : ranks.size())) {
+        || parts.size() != (form == Form.FRAMES ? ranks.size() : 1)) {
       throw new MalformedException("passed on a malformed result");
     }
-    return new Result(number, view, ranks, offers, dense, parts);
+    return new Result(number, view, ranks, offers, form, parts);
   }
 }

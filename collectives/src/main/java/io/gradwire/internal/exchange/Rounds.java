@@ -68,13 +68,14 @@ public final class Rounds {
 
   /** Starts the next round. A member that has just joined has a {@code deference} above 0. */
   public void begin(Call call, int deference, Offer offer, Exchange exchange) {
+    Agreement agreement = new Agreement(call, names.size());
     Current next =
         new Current(
             call,
             call.yields() ? UTMOST : deference,
-            new Agreement(call, names.size()),
+            agreement,
             exchange,
-            new Sender(outbox, view, round),
+            new Sender(outbox, view, round, agreement),
             new BitSet(0));
     current = next;
     Message.Open open = new Message.Open(call.signature(), next.deference, offer);
@@ -98,11 +99,7 @@ public final class Rounds {
     for (int peer = 0; peer < mail.size(); peer++) {
       readMail(now, peer);
     }
-    boolean progress = true;
-    while (progress) {
-      progress = !now.agreement.isDisputed() && now.exchange.step(now.sender);
-      now.sender.flush();
-    }
+    work(now);
     if (!now.agreement.isReached() || !now.exchange.isSettled()) {
       return null;
     }
@@ -114,12 +111,19 @@ public final class Rounds {
     current = null;
     bytesSent = now.sender.bytes();
     return new Result(
-        round++,
-        view,
-        ranks,
-        now.agreement.offers(),
-        now.exchange instanceof DenseExchange,
-        now.exchange.parts());
+        round++, view, ranks, now.agreement.offers(), now.exchange.form(), now.exchange.parts());
+  }
+
+  private void work(Current now) {
+    try {
+      boolean progress = true;
+      while (progress) {
+        progress = !now.agreement.isDisputed() && now.exchange.step(now.sender);
+        now.sender.flush();
+      }
+    } catch (BadTermException e) {
+      throw badFrame(heading() + names.get(e.member), e);
+    }
   }
 
   private void readMail(Current now, int peer) {
@@ -230,11 +234,16 @@ public final class Rounds {
 
   /** The error for a peer that broke the protocol. {@code who} ends with its name. */
   public static GroupLostException blame(String who, MalformedException fault) {
+    return new GroupLostException(who + " " + fault.phrase());
+  }
+
+  /** The error for a peer whose frame does not decode. {@code who} ends with its name. */
+  public static GroupLostException badFrame(String who, RuntimeException fault) {
     return new GroupLostException(
         who
-            + " "
+            + " sent a bad frame: "
             + fault.getMessage()
-            + "; this is a fault of gradwire or of the network, so please report it");
+            + "; check that machine's memory and network");
   }
 
   /** Frees every message that it holds. */

@@ -11,16 +11,20 @@ final class Sender {
   private final Outbox outbox;
   private final int view;
   private final long round;
+  private final Agreement agreement;
   private long bytes;
 
-  Sender(Outbox outbox, int view, long round) {
+  Sender(Outbox outbox, int view, long round, Agreement agreement) {
+    this.agreement = agreement;
     this.outbox = outbox;
     this.view = view;
     this.round = round;
   }
 
+  /** Until a member opens the round, our chunks would only hold the window that it needs first. */
   boolean isWritable(int member) {
-    return outbox.isWritable(member);
+    return (agreement.hasOpened(member) || !outbox.isSendingTo(member))
+        && outbox.isWritable(member);
   }
 
   void control(int member, Message.Body body) {

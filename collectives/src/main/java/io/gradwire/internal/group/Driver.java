@@ -6,6 +6,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.protocol.Task;
+import io.gradwire.internal.protocol.Transfer;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
@@ -134,13 +135,46 @@ final class Driver {
    */
   <T> T await(Function<Participant, Task<T>> start, Duration timeout, String remedy) {
     engine.lock();
-    inbox.setAttended(true);
     try {
+      inbox.setAttended(true);
       requireIntact();
       return orLeave(() -> pump(start.apply(participant), timeout, remedy));
     } finally {
-      inbox.setAttended(false);
       engine.unlock();
+      inbox.setAttended(false);
+    }
+  }
+
+  /** Starts a send or a receive, on whichever thread drives next. */
+  void start(Transfer transfer) {
+    inbox.post(
+        () -> participant.start(transfer),
+        () ->
+            transfer.end(
+                new GroupLostException(
+                    transfer.heading() + "the communicator was closed during the call")));
+  }
+
+  /** Takes this worker out of the group, from a thread that is not driving, and returns why. */
+  GroupLostException interrupted(String heading) {
+    GroupLostException cause =
+        new GroupLostException(heading + "the call was interrupted, so this worker left the group");
+    cancel(cause.getMessage());
+    engine.lock();
+    try {
+      fail(cause);
+      told = true;
+    } finally {
+      engine.unlock();
+    }
+    Thread.currentThread().interrupt();
+    return cause;
+  }
+
+  /** A caller has heard of the failure, if there is one, by other means than {@link #await}. */
+  void markTold() {
+    if (failure != null) {
+      told = true;
     }
   }
 

@@ -27,6 +27,7 @@ final class Inbox {
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
   private final Semaphore bell = new Semaphore(0);
   private volatile boolean attended;
+  private volatile boolean urgentWaits;
   private volatile boolean closed;
 
   /** A listener whose calls reach {@code target} through this inbox. */
@@ -86,8 +87,12 @@ final class Inbox {
     events.add(new Event(action, discard));
     if (closed) {
       discardAll();
-    } else if (urgent && !attended) {
-      bell.release();
+    } else if (urgent) {
+      // In this order, so that either we or a caller on its way out will ring.
+      urgentWaits = true;
+      if (!attended) {
+        bell.release();
+      }
     }
   }
 
@@ -97,13 +102,22 @@ final class Inbox {
     add(Inbox::nothing, Inbox::nothing, true);
   }
 
+  /** Has whoever drives the protocol run an action, or runs {@code instead} if nobody will. */
+  void post(Runnable action, Runnable instead) {
+    add(action, instead, true);
+  }
+
   /** Says whether a caller is waiting on this inbox, so that nobody else need be woken. */
   void setAttended(boolean now) {
     attended = now;
+    if (!now && urgentWaits) {
+      bell.release();
+    }
   }
 
   /** Runs the events that are there. */
   void drain() {
+    urgentWaits = false;
     for (Event event = events.poll(); event != null; event = events.poll()) {
       event.action.run();
     }

@@ -5,18 +5,16 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
-import io.gradwire.ReduceOp;
-import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
-import io.gradwire.internal.call.ExactCall;
 import io.gradwire.internal.call.Gathering;
 import io.gradwire.internal.call.Reductions;
+import io.gradwire.internal.call.Shipment;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Roster;
@@ -32,7 +30,9 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Optional;
 import java.util.SortedMap;
-import java.util.concurrent.CancellationException;
+import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -42,7 +42,7 @@ import org.slf4j.LoggerFactory;
 /**
  * The one implementation of {@link Communicator}, with the extra calls that our own modules use.
  */
-public final class Member implements Communicator {
+public final class Member extends Calls implements Communicator {
   private static final Logger LOG = LoggerFactory.getLogger(Member.class);
   private static final String IF_SLOW = "raise GRADWIRE_CALL_TIMEOUT if it is only slow";
 
@@ -52,7 +52,7 @@ public final class Member implements Communicator {
   private record Place(int number, List<Integer> members, int index, boolean isJoining)
       implements View {}
 
-  /** Ends the work of {@link #asMember}. */
+  /** Ends work that only a member may do. */
   private static final class Evicted extends RuntimeException {}
 
   private final Settings settings;
@@ -61,12 +61,16 @@ public final class Member implements Communicator {
   private final Driver driver;
   private final Turns turns = new Turns();
   private final Reductions reductions;
+  private final Errands errands = new Errands();
   private final Kernels kernels;
+  private final Kernels shipping;
+  private final Caller caller;
+  private final Caller shipper;
   private final Participant participant;
   private final int rank;
   private volatile View view;
   private boolean rejoins = true;
-  private boolean departed;
+
   private boolean freed;
 
   private Member(Settings settings, Station station, Kernels kernels, Family family) {
@@ -80,6 +84,9 @@ public final class Member implements Communicator {
     family.joinsWith(driver);
     Roster roster = driver.await(Participant::join, NO_LIMIT, IF_SLOW);
     rank = participant.rank();
+    shipping = settings.kernels().open();
+    caller = Caller.of(rank, settings.size(), kernels);
+    shipper = Caller.of(rank, settings.size(), shipping);
     view =
         roster.ranks().contains(rank)
             ? place(roster.view(), roster.ranks(), rank, false)
@@ -149,13 +156,18 @@ public final class Member implements Communicator {
   }
 
   @Override
-  public int rank() {
-    return rank;
+  Member world() {
+    return this;
   }
 
   @Override
-  public int size() {
-    return settings.size();
+  public Caller caller() {
+    return caller;
+  }
+
+  @Override
+  Caller shipper() {
+    return shipper;
   }
 
   @Override
@@ -170,8 +182,58 @@ public final class Member implements Communicator {
         : outlook(ahead, rank);
   }
 
-  /** Runs one public call, if the group is intact and no other call is running. */
+  private void awaitErrands() {
+    try {
+      errands.awaitEarlier();
+    } catch (InterruptedException e) {
+      throw driver.interrupted("");
+    }
+  }
+
+  /** Runs a public call after those before it, on another thread. */
+  <T> CompletableFuture<T> later(Supplier<T> call) {
+    turns.requireOpen();
+    return errands.submit(call);
+  }
+
+  CompletableFuture<Void> shipLater(Shipment shipment) {
+    turns.requireOpen();
+    driver.requireIntact();
+    CompletableFuture<Void> outcome = errands.track(shipment.outcome());
+    CompletableFuture<Void> unused =
+        shipment
+            .outcome()
+            .whenComplete(
+                (none, failure) -> {
+                  if (failure != null) {
+                    driver.markTold();
+                  }
+                });
+    driver.start(shipment);
+    return outcome;
+  }
+
+  /** The transfer has a deadline of its own. */
+  void ship(Shipment shipment) {
+    turns.requireOpen();
+    driver.requireIntact();
+    driver.start(shipment);
+    try {
+      shipment.outcome().get();
+    } catch (ExecutionException e) {
+      driver.markTold();
+      throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
+    } catch (InterruptedException e) {
+      throw driver.interrupted(shipment.heading());
+    }
+  }
+
+  /**
+   * Runs one public call after the asynchronous ones, if the group is intact and no other is
+   * running.
+   */
   <T> T call(Supplier<T> body) {
+    awaitErrands();
     return turns.call(
         () -> {
           driver.requireIntact();
@@ -199,37 +261,6 @@ public final class Member implements Communicator {
   }
 
   @Override
-  public Round allReduce(Tensor tensor, ReduceOp op) {
-    ExactCall sum = ExactCall.allReduce(tensor, op, kernels);
-    return call(() -> run(sum));
-  }
-
-  @Override
-  public Round broadcast(Tensor tensor, int root) {
-    List<Integer> members = view().members();
-    if (!members.contains(root)) {
-      throw new IllegalArgumentException(
-          "the root is " + root + ", but the members are " + members);
-    }
-    Round round = tryBroadcast(tensor, root);
-    if (round.contributors().isEmpty()) {
-      throw new IllegalStateException(
-          "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast from one of %s"
-              .formatted(
-                  round.number(),
-                  root,
-                  view.members().stream().filter(member -> member != root).toList()));
-    }
-    return round;
-  }
-
-  /** Broadcasts. If the root is lost, the round has no contributor and the tensor is unchanged. */
-  public Round tryBroadcast(Tensor tensor, int root) {
-    ExactCall copy = ExactCall.broadcast(tensor, root, root == rank, kernels);
-    return call(() -> run(copy));
-  }
-
-  @Override
   public void barrier() {
     gather(Call.of("barrier"), new byte[0]);
   }
@@ -248,10 +279,23 @@ public final class Member implements Communicator {
   @Override
   public Reducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
-    return call(() -> new Reducer(this, reductions, reductions.open(name, layout, compression)));
+    return call(
+        () ->
+            new Reducer(
+                this, reductions, reductions.open(name, layout, compression, rank, size())));
+  }
+
+  /** The sites of the ranks in the newest view; an empty name stands for none. */
+  public SortedMap<Integer, String> sites() {
+    SortedMap<Integer, String> sites = new TreeMap<>();
+    call(() -> driver.await(Participant::join, NO_LIMIT, IF_SLOW))
+        .members()
+        .forEach(member -> sites.put(member.rank(), member.site()));
+    return sites;
   }
 
   void betweenCalls(Runnable action) {
+    awaitErrands();
     turns.between(action);
   }
 
@@ -284,7 +328,7 @@ public final class Member implements Communicator {
         () -> {
           try {
             if (view().isJoining()) {
-              throw new CancellationException();
+              throw new Evicted();
             }
             contents
                 .get()
@@ -292,11 +336,11 @@ public final class Member implements Communicator {
                     file,
                     () -> {
                       if (!driver.await(Participant::confirm, settings.callTimeout(), IF_SLOW)) {
-                        throw new CancellationException();
+                        throw new Evicted();
                       }
                     });
             return true;
-          } catch (CancellationException notAMember) {
+          } catch (Evicted notAMember) {
             LOG.warn(
                 "Not writing {}, since rank {} has yet to join or rejoin the group", file, rank);
             return false;
@@ -366,7 +410,7 @@ public final class Member implements Communicator {
   }
 
   private Departure.Outcome depart(boolean bequeaths, Duration timeout) {
-    departed = true;
+
     try {
       return driver.await(
           participant -> participant.leave(bequeaths),
@@ -379,6 +423,14 @@ public final class Member implements Communicator {
 
   @Override
   public void close() {
+    try {
+      free();
+    } finally {
+      errands.close(Station.LAST_WORDS);
+    }
+  }
+
+  private void free() {
     boolean left = turns.hasEnded();
     turns.end(family.heading() + "the communicator is closed");
     // Closing is the end of a try block, which must not cut short a handover on another thread.
@@ -400,7 +452,7 @@ public final class Member implements Communicator {
           // wait.
           boolean interrupted = Thread.interrupted();
           try {
-            if (!left && !departed && (driver.failure() == null || driver.hasNews())) {
+            if (!left && (driver.failure() == null || driver.hasNews())) {
               finish();
             }
           } finally {
@@ -414,6 +466,7 @@ public final class Member implements Communicator {
             driver.awaitKeeper();
             reductions.closeAll();
             kernels.close();
+            shipping.close();
             if (interrupted) {
               Thread.currentThread().interrupt();
             }

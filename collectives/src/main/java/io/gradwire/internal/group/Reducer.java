@@ -5,13 +5,13 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
@@ -52,12 +52,19 @@ public final class Reducer implements GradientReducer {
     return reduce(gradient, weight, UnaryOperator.identity());
   }
 
+  @Override
+  public CompletableFuture<Round> reduceAsync(Tensor gradient, double weight) {
+    reduction.check(gradient, weight);
+    return world.later(() -> reduce(gradient, weight));
+  }
+
   /** Reduces, provided that the ranks also agree on the facts that {@code more} adds. */
   public Round reduce(Tensor gradient, double weight, UnaryOperator<Call> more) {
-    Collective<Round> step = reduction.step(gradient, weight, world.view().members().size(), more);
+    reduction.check(gradient, weight);
     return call(
         () -> {
-          Round round = world.run(step);
+          Round round =
+              world.run(reduction.step(gradient, weight, world.view().members().size(), more));
           reduction.countNotFinite(round);
           return round;
         });

@@ -25,6 +25,14 @@ final class Turns {
     return end != null;
   }
 
+  /** Throws if calls have come to an end. */
+  void requireOpen() {
+    String reason = end;
+    if (reason != null) {
+      throw new IllegalStateException(reason);
+    }
+  }
+
   /** Runs one public call, if no other is running. */
   <T> T call(Supplier<T> body) {
     if (leavers.get() > 0) {
@@ -40,9 +48,7 @@ final class Turns {
       lock.lock();
     }
     try {
-      if (end != null) {
-        throw new IllegalStateException(end);
-      }
+      requireOpen();
       return body.get();
     } finally {
       lock.unlock();

@@ -292,12 +292,7 @@ public final class CoordinatorClient implements Membership {
           take(Control.decode(parcel.bytes()), this);
         }
       } catch (MalformedException e) {
-        refusal =
-            new GroupLostException(
-                charter.coordinatorName()
-                    + " "
-                    + e.getMessage()
-                    + "; this is a fault of gradwire or of the network, so please report it");
+        refusal = new GroupLostException(charter.coordinatorName() + " " + e.phrase());
       }
     }
 

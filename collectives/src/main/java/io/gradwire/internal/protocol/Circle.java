@@ -4,9 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.exchange.Outbox;
 import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.exchange.Seating;
 import io.gradwire.internal.membership.Applicant;
 import io.gradwire.internal.membership.Roster;
-import io.gradwire.internal.mesh.Tether;
 import io.gradwire.internal.wire.Network;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayList;
@@ -20,6 +20,7 @@ final class Circle implements Outbox {
   final Roster roster;
   final List<Integer> ranks;
   final int self;
+  final Seating seating;
   final List<Peer> peers = new ArrayList<>();
   private final Network network;
 
@@ -29,6 +30,7 @@ final class Circle implements Outbox {
     ranks = roster.ranks();
     List<Applicant> members = roster.byRank();
     self = members.stream().map(Applicant::incarnation).toList().indexOf(incarnation);
+    seating = new Seating(self, ranks, members.stream().map(Applicant::site).toList());
     for (int index = 0; index < members.size(); index++) {
       if (index != self) {
         Peer peer = requireNonNull(known.get(members.get(index).incarnation()));
@@ -56,8 +58,8 @@ final class Circle implements Outbox {
         this);
   }
 
-  private Tether tether(int member) {
-    return peers.get(member < self ? member : member - 1).tether;
+  private Peer peer(int member) {
+    return peers.get(member < self ? member : member - 1);
   }
 
   @Override
@@ -67,12 +69,17 @@ final class Circle implements Outbox {
 
   @Override
   public boolean isWritable(int member) {
-    return tether(member).isWritable();
+    return peer(member).tether.isWritable();
+  }
+
+  @Override
+  public boolean isSendingTo(int member) {
+    return peer(member).lane.isSending();
   }
 
   @Override
   public void send(int member, ByteBuf message) {
-    tether(member).send(message);
+    peer(member).tether.send(message);
   }
 
   @Override

@@ -52,7 +52,11 @@ public final class Departure implements Task<Departure.Outcome> {
       }
       // Where any loss ends the job, no round is redone, and asking only sees our last bytes
       // through.
-      if (!life.finality.isDeclared()
+      // And only asking shows that the tensors which we sent to single members have arrived.
+      boolean declared =
+          life.finality.isDeclared()
+              && life.peers().stream().noneMatch(peer -> peer.lane.hasSent());
+      if (!declared
           && !life.finality.isConfirmed(peer -> !charter.isElastic() && peer.loss() != null)) {
         if (life.end() != null) {
           return Outcome.EVICTED;

@@ -40,6 +40,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   final Lookout lookout;
   final Membership membership;
   final Mesh mesh;
+  final Courier courier;
   private final Charter charter;
   private final Network network;
   private final Estate estate;
@@ -74,6 +75,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     this.self = self;
     sequence = new Sequence(charter.isElastic());
     finality = new Finality(sequence);
+    courier = new Courier(charter.isElastic());
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
     membership = authority.apply(self, founder, this);
@@ -205,7 +207,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     } else if (signal instanceof Signal.Abort abort) {
       from.abort = abort;
       accuser = accuser == null && abort.mismatch() ? from : accuser;
-      linkChanged(from);
+      linkChanged();
     } else if (from.index < 0) {
       reception.hear(from, signal);
     }
@@ -232,8 +234,13 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   }
 
   @Override
-  public void linkChanged(Peer peer) {
+  public void linkChanged() {
     lookout.linkChanged();
+  }
+
+  @Override
+  public void arrived(Lane lane) {
+    courier.note(lane);
   }
 
   /** Looks at the clock. */
@@ -272,6 +279,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     if (end != null) {
       return;
     }
+    courier.advance(self);
     Operation operation = sequence.operation();
     if (operation != null) {
       reception.serve(operation);

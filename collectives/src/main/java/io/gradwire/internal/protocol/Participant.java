@@ -2,6 +2,7 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Applicant;
@@ -40,6 +41,10 @@ public final class Participant {
   private boolean joined;
 
   private boolean hasStaleState;
+
+  /** Whether it has finished no round since it was last evicted. */
+  private boolean evicted;
+
   private boolean leaving;
   private boolean closed;
 
@@ -101,7 +106,12 @@ public final class Participant {
           life.self(),
           reason);
       hasStaleState = true;
+      evicted = true;
     }
+    life.courier.fail(
+        transfer ->
+            new IllegalStateException(
+                transfer.heading() + "this worker was evicted, since " + reason));
     life.close();
     life = incarnate(rank());
   }
@@ -260,6 +270,7 @@ public final class Participant {
       if (result == null) {
         life.requireHope(this::heading);
       } else {
+        evicted = false;
         trail.passed(request.door());
         estate.finished(result);
       }
@@ -271,6 +282,20 @@ public final class Participant {
       return request.door().title()
           + (life.isIn() ? " round " + life.sequence.finished() + ": " : ": cannot join: ");
     }
+  }
+
+  /** Starts a send or a receive, which {@link #advance} takes on beside any task. */
+  public void start(Transfer transfer) {
+    if (closed || leaving) {
+      transfer.end(gone(transfer));
+    } else {
+      life.courier.add(transfer, isIn() ? life.sequence.circle() : null);
+    }
+  }
+
+  private static RuntimeException gone(Transfer transfer) {
+    return new GroupLostException(
+        transfer.heading() + "this worker left the group during the call");
   }
 
   /**
@@ -307,13 +332,16 @@ public final class Participant {
    */
   public Task<Departure.Outcome> leave(boolean bequeaths) {
     leaving = true;
-    return new Departure(life, charter, estate, bequeaths, hasStaleState);
+    life.courier.fail(Participant::gone);
+    return new Departure(life, charter, estate, bequeaths, evicted);
   }
 
   /** Tells the members why this worker stops, and closes. */
   public void abort(boolean mismatch, String reason) {
     try {
       if (!closed) {
+        life.courier.fail(
+            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason));
         life.abort(mismatch, reason);
       }
     } finally {
@@ -325,6 +353,7 @@ public final class Participant {
   public void close() {
     if (!closed) {
       closed = true;
+      life.courier.fail(Participant::gone);
       life.close();
     }
   }

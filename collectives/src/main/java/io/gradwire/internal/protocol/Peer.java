@@ -9,10 +9,12 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
+import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Queue;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /** Another incarnation: the link to it, and the latest that it has said. It outlasts views. */
@@ -28,12 +30,16 @@ final class Peer implements Tether.Receiver {
     /** The most bytes that a letter's enclosures can have. */
     long letterLimit();
 
-    void linkChanged(Peer peer);
+    void linkChanged();
+
+    /** Something has arrived in a lane. */
+    void arrived(Lane lane);
   }
 
   final Applicant applicant;
   final Tether tether;
   final Post post;
+  final Lane lane;
 
   /**
    * Messages of rounds that this member has not come to, for want of their view or its recovery.
@@ -60,12 +66,13 @@ final class Peer implements Tether.Receiver {
   private final Network network;
   private final Listener listener;
 
-  @SuppressWarnings("NullAway") // The link and the post only keep this peer, and use it later.
+  @SuppressWarnings("NullAway") // The link, the post and the lane only use this peer later.
   Peer(Applicant self, Applicant applicant, Mesh mesh, Network network, Listener listener) {
     this.applicant = applicant;
     this.network = network;
     this.listener = listener;
-    post = new Post(this, network);
+    post = new Post(this);
+    lane = new Lane(this, network);
     tether = mesh.link(self, applicant, this);
   }
 
@@ -74,6 +81,14 @@ final class Peer implements Tether.Receiver {
     ByteBuf out = network.allocate(2 * Message.HEADER_BYTES);
     signal.write(out);
     tether.send(out);
+    tether.flush();
+  }
+
+  /** Sends a message of a kind, whose {@code size} bytes {@code fill} writes straight into it. */
+  void send(int kind, int size, Consumer<ByteBuffer> fill) {
+    ByteBuf out = Message.header(network.allocate(Message.HEADER_BYTES + size), kind, 0, 0, 0);
+    fill.accept(out.nioBuffer(Message.HEADER_BYTES, size));
+    tether.send(out.writerIndex(Message.HEADER_BYTES + size));
     tether.flush();
   }
 
@@ -97,8 +112,7 @@ final class Peer implements Tether.Receiver {
         receiveOther(kind, parcel);
       }
     } catch (MalformedException e) {
-      tether.lose(
-          e.getMessage() + "; this is a fault of gradwire or of the network, so please report it");
+      tether.lose(e.phrase());
     }
   }
 
@@ -111,8 +125,18 @@ final class Peer implements Tether.Receiver {
         }
         return;
       }
+      if (kind == Signal.GOODS) {
+        lane.receive(parcel.bytes());
+        listener.arrived(lane);
+        return;
+      }
       Signal signal = Signal.read(new Fields(parcel.bytes()));
-      if (signal instanceof Signal.Envelope envelope) {
+      if (signal instanceof Signal.Consignment consignment) {
+        lane.hear(consignment);
+        listener.arrived(lane);
+      } else if (signal instanceof Signal.Room room) {
+        lane.hear(room);
+      } else if (signal instanceof Signal.Envelope envelope) {
         if (!post.open(envelope, listener.letterLimit())
             && envelope.kind() == Letter.Kind.BEQUEST) {
           send(new Signal.Receipt(false));
@@ -125,7 +149,7 @@ final class Peer implements Tether.Receiver {
 
   @Override
   public void changed() {
-    listener.linkChanged(this);
+    listener.linkChanged();
   }
 
   void discard() {

@@ -6,7 +6,6 @@ import io.gradwire.internal.exchange.Message;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.internal.wire.Network;
 import io.netty.buffer.ByteBuf;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
@@ -61,16 +60,15 @@ final class Post {
   }
 
   private final Peer peer;
-  private final Network network;
+
   private final Queue<Letter> queue = new ArrayDeque<>();
   private @Nullable Cursor outgoing;
   private @Nullable Cursor incoming;
   private long unsentBytes;
   private long receivedBytes;
 
-  Post(Peer peer, Network network) {
+  Post(Peer peer) {
     this.peer = peer;
-    this.network = network;
   }
 
   /** Queues a letter, whose frames must stay as they are until it has gone. */
@@ -108,11 +106,8 @@ final class Post {
                 outgoing.letter.parts().stream().map(Frame::size).toList()));
       }
       int size = (int) Math.min(PIECE_BYTES, outgoing.left);
-      ByteBuf piece =
-          Message.header(network.allocate(Message.HEADER_BYTES + size), Signal.PIECE, 0, 0, 0);
-      outgoing.walk(piece.nioBuffer(Message.HEADER_BYTES, size), false);
-      peer.tether.send(piece.writerIndex(Message.HEADER_BYTES + size));
-      peer.tether.flush();
+      Cursor cursor = outgoing;
+      peer.send(Signal.PIECE, size, bytes -> cursor.walk(bytes, false));
       unsentBytes -= size;
       outgoing = outgoing.left == 0 ? null : outgoing;
     }

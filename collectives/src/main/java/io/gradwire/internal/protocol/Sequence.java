@@ -176,10 +176,7 @@ final class Sequence {
       }
       Offer offer = standing == Standing.VETERAN ? pending.offer() : pending.offer().joining();
       current.begin(
-          pending.call(),
-          probation,
-          offer,
-          pending.plan().exchange(now.self, now.ranks.size(), shelf));
+          pending.call(), probation, offer, pending.plan().exchange(now.seating, finished, shelf));
     }
     Result result = current.advance();
     if (result == null) {

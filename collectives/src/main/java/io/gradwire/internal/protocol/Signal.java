@@ -47,6 +47,15 @@ sealed interface Signal {
   /** The kind of the message that holds the next bytes of a letter. */
   int PIECE = 13;
 
+  /** Starts a tensor in a {@link Lane}. */
+  record Consignment(String what) implements Signal {}
+
+  /** The sender has room for so many more bytes in its {@link Lane}. */
+  record Room(long bytes) implements Signal {}
+
+  /** The kind of the message that holds the next piece of a consignment. */
+  int GOODS = 16;
+
   @SuppressWarnings("EnumOrdinal")
   default void write(ByteBuf out) {
     if (this instanceof Abort abort) {
@@ -78,6 +87,10 @@ sealed interface Signal {
           Message.header(out, 12, 0, 0, 0).writeByte(envelope.kind.ordinal()),
           envelope.sizes,
           out::writeLongLE);
+    } else if (this instanceof Consignment consignment) {
+      Fields.writeText(Message.header(out, 14, 0, 0, 0), consignment.what);
+    } else if (this instanceof Room room) {
+      Message.header(out, 15, 0, 0, 0).writeLongLE(room.bytes);
     }
   }
 
@@ -96,6 +109,8 @@ sealed interface Signal {
       case 10 -> new Knock(in.i64(), in.i64(), in.i64(), in.text());
       case 11 -> new Receipt(in.flag());
       case 12 -> new Envelope(in.oneOf(Letter.Kind.values()), in.list(in::i64));
+      case 14 -> new Consignment(in.text());
+      case 15 -> new Room(in.i64());
       default -> throw new MalformedException("sent an unknown kind of message");
     };
   }

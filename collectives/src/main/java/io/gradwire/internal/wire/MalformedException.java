@@ -5,4 +5,9 @@ public final class MalformedException extends RuntimeException {
   public MalformedException(String phrase) {
     super(phrase);
   }
+
+  /** The message, with what to do about it. */
+  public String phrase() {
+    return getMessage() + "; this is a fault of gradwire or of the network, so please report it";
+  }
 }

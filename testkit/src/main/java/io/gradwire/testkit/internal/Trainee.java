@@ -12,8 +12,9 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.AllReduce;
+import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
-import io.gradwire.internal.call.ExactCall;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
@@ -91,7 +92,12 @@ final class Trainee implements Host.Program {
     random = host.fabric.random;
     block = judge.newBlock();
     reduction =
-        reductions.open("model", Layout.flat(ToyModel.LENGTH), Compression.parse(scenario.spec()));
+        reductions.open(
+            "model",
+            Layout.flat(ToyModel.LENGTH),
+            Compression.parse(scenario.spec()),
+            host.machine,
+            scenario.size());
     reduction.share(model);
     Endpoint address = new Endpoint("m" + host.machine, port);
     participant =
@@ -186,7 +192,8 @@ final class Trainee implements Host.Program {
     int token = judge.newToken(host.machine);
     Judge.fill(data, host.machine, token, scenario.size());
     call(
-        ExactCall.allReduce(Tensor.wrap(data), ReduceOp.SUM, kernels),
+        AllReduce.of(
+            Caller.of(host.machine, scenario.size(), kernels), Tensor.wrap(data), ReduceOp.SUM),
         () -> {},
         (result, round) -> {
           Violation.unless(

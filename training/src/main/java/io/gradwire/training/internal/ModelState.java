@@ -1,6 +1,5 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.GroupLostException;
 import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
@@ -10,6 +9,8 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -204,9 +205,7 @@ final class ModelState implements SharedModel {
   /** Takes up the position that goes with weights which have just been copied. */
   void setPosition(byte[] position) {
     if (!fits(position)) {
-      throw new GroupLostException(
-          "a member sent an impossible step or epoch; this is a fault of gradwire or of the"
-              + " network, so please report it");
+      throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));
     }
     ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
     endedEpoch = -1;

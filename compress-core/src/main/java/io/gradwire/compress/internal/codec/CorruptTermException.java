@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.codec;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -24,6 +26,11 @@ public final class CorruptTermException extends RuntimeException {
         throw new CorruptTermException(term, e);
       }
     }
+  }
+
+  /** The same fault, of the frame at another place. */
+  public CorruptTermException at(int place) {
+    return new CorruptTermException(place, (CorruptFrameException) requireNonNull(getCause()));
   }
 
   /** The frame's place in the sum. */

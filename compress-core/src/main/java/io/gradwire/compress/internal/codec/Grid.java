@@ -3,7 +3,7 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.Tensor;
 
 /** A range of elements, cut into pieces of whole blocks that differ by at most one block. */
-record Grid(long length, int blockLength, int count) {
+public record Grid(long length, int blockLength, int count) {
   /** The most elements in a piece, but for the rounding to blocks. */
   private static final int MAX_LENGTH = 1 << 18;
 
@@ -15,7 +15,7 @@ record Grid(long length, int blockLength, int count) {
   private static final int MANY = 512;
 
   /** Cuts a range that takes {@code bytes} on the wire, so that owners who take turns are even. */
-  static Grid of(long length, int blockLength, long bytes, int worldSize) {
+  public static Grid of(long length, int blockLength, long bytes, int worldSize) {
     long size = Math.min(MAX_BYTES, Math.max(USUAL_BYTES, bytes / MANY));
     long needed = Math.max(roundUp(bytes, size), roundUp(length, MAX_LENGTH));
     long even = roundUp(needed, worldSize) * worldSize;
@@ -37,12 +37,12 @@ record Grid(long length, int blockLength, int count) {
     return (blocks / count * piece + blocks % count * piece / count) * blockLength;
   }
 
-  long length(int piece) {
+  public long length(int piece) {
     return start(piece + 1) - start(piece);
   }
 
   /** Views a piece of a tensor of the whole range. */
-  Tensor in(Tensor range, int piece) {
+  public Tensor in(Tensor range, int piece) {
     return range.slice(start(piece), length(piece));
   }
 }

@@ -57,8 +57,13 @@ public final class PagedFrame implements Frame {
 
   /** Takes the size and the bytes of another frame. */
   public void copyFrom(Frame other) {
-    resize(other.size());
-    long offset = 0;
+    copyFrom(other, 0, other.size());
+  }
+
+  /** Becomes a copy of a range of another frame. */
+  public void copyFrom(Frame other, long start, long bytes) {
+    resize(bytes);
+    long offset = start;
     for (ByteBuffer piece : pieces(0, size)) {
       int count = piece.remaining();
       other.read(offset, piece);

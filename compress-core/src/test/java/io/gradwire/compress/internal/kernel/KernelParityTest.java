@@ -1,15 +1,14 @@
 package io.gradwire.compress.internal.kernel;
 
-import java.nio.ByteBuffer;
-import io.gradwire.compress.Frame;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Samples;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.frame.Span;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -134,14 +133,21 @@ class KernelParityTest {
     List<Span> run = List.of(Span.of(Frame.of(all.array())));
     float[] ties = new float[1 << 17];
     IntStream.range(0, ties.length)
-        .forEach(i -> ties[i] = Float.intBitsToFloat((format == Quantizer.Format.FP16 ? 0x32000000 + (i << 12) : (i / 3) << 15)));
+        .forEach(
+            i ->
+                ties[i] =
+                    Float.intBitsToFloat(
+                        (format == Quantizer.Format.FP16
+                            ? 0x32000000 + (i << 12)
+                            : (i / 3) << 15)));
     assertSame(
         0,
         kernels -> {
           Tensor wide = kernels.allocate(1 << 16);
           kernels.sumQuantized(run, quantizer, Weights.times(1), wide);
           return Tensor.concat(
-              List.of(wide, quantizeTwice(kernels, quantizer, Tensor.wrap(ties), new ArrayList<>())));
+              List.of(
+                  wide, quantizeTwice(kernels, quantizer, Tensor.wrap(ties), new ArrayList<>())));
         });
   }
 

@@ -1,0 +1,232 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.codec.DenseSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.codec.Routing;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.exchange.Bundle;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Cargo;
+import io.gradwire.internal.exchange.Costs;
+import io.gradwire.internal.exchange.DenseExchange;
+import io.gradwire.internal.exchange.Exchange;
+import io.gradwire.internal.exchange.FrameExchange;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.exchange.RoutedExchange;
+import io.gradwire.internal.exchange.Seating;
+import io.gradwire.internal.exchange.Shelf;
+import java.util.List;
+import java.util.SortedMap;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * How a reducer's gradients travel and are summed. A codec that makes one frame of a step has that
+ * gathered, unless owners are the better way or there are sites. If either would send more than a
+ * dense all-reduce, each rank decodes its own frame and sends that through one. All else goes in
+ * pieces, but {@code none} streams where there are no sites.
+ */
+final class Averaging {
+  final Layout layout;
+  final CodecSpec spec;
+  final FrameCodec codec;
+
+  private final Pieces pieces;
+  private final Kernels kernels;
+  private final int rank;
+  private final PartView gradients;
+  private final PartView statistics;
+  private final PartView frozen;
+  private final long maxResultBytes;
+
+  Averaging(Layout layout, Compression compression, KernelChoice choice, int rank, int worldSize) {
+    this.layout = layout;
+    this.rank = rank;
+    spec = CodecSpec.parse(compression.toString());
+    codec = spec.codec(layout, choice);
+    pieces = codec.pieces(worldSize);
+    kernels = choice.open();
+    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    long termBytes =
+        IntStream.range(0, pieces.count()).mapToLong(piece -> pieces.maxBytes(piece, 0)).sum();
+    // N-1 frames are gathered only if they take no more than two tensors, or a small allowance.
+    maxResultBytes =
+        Math.max(
+            4 * Float.BYTES * layout.length() + (1 << 20),
+            Bundle.maxBytes(pieces.count(), termBytes, worldSize));
+  }
+
+  /** See {@link Operation#maxResultBytes}. */
+  long maxResultBytes() {
+    return maxResultBytes;
+  }
+
+  /** Adds how large this step's frames are, which a warm-up changes. */
+  Call describe(Call call, long step) {
+    return call.with(
+        "frames of up to "
+            + pieces.usualBytes(step, DataType.FLOAT32)
+            + " bytes at this point of the warm-up",
+        "restore a checkpoint of the same step on every rank");
+  }
+
+  /** One gradient, from its check to its result. */
+  final class Pass {
+    private final Tensor gradient;
+    private final long step;
+    private final Stopwatch watch;
+    private Offer offer = Offer.STALE;
+    private @Nullable Frame frame;
+    private @Nullable RoutedExchange routed;
+
+    Pass(Tensor gradient, long step, Stopwatch watch) {
+      this.gradient = gradient;
+      this.step = step;
+      this.watch = watch;
+    }
+
+    Offer offer() {
+      return offer;
+    }
+
+    /** Takes the gradient, once, however often the round is redone. */
+    void contribute(double weight, double share, int sharers) {
+      if (weight == 0) {
+        offer = new Offer(Offer.Status.NO_WEIGHT, 0, share, 0);
+        return;
+      }
+      try {
+        frame =
+            pieces.begin(gradient, new Pieces.Turn(step, (float) (weight / share), sharers, rank));
+        offer =
+            new Offer(Offer.Status.CONTRIBUTES, weight, share, frame == null ? 0 : frame.size());
+      } catch (NonFiniteException e) {
+        offer = Offer.NOT_FINITE;
+      }
+    }
+
+    private Tensor whole() {
+      return Tensor.concat(List.of(gradients.in(gradient), statistics.in(gradient)));
+    }
+
+    private long denseBytes() {
+      return (gradients.length() + statistics.length()) * gradient.dataType().bytes();
+    }
+
+    /** Chooses by bounds that every rank knows, so that all choose alike. */
+    Exchange exchange(Seating seating, long unusedRound, Shelf shelf) {
+      pieces.attempt(step, rank, gradient.dataType());
+      int members = seating.members();
+      boolean streams = spec instanceof DenseSpec && !seating.hasSites();
+      if (pieces.isFramed() && !seating.hasSites()) {
+        long maxBytes = codec.maxFrameBytes(step);
+        Routing wish = pieces.count() == 0 ? Routing.GATHER : pieces.routing(0);
+        Routing way =
+            Costs.choose(
+                wish, pieces.usualBytes(step, gradient.dataType()), members, !codec.carriesOver());
+        streams =
+            Costs.bytesSent(way, maxBytes, members)
+                > DenseExchange.bytesSent(denseBytes(), members);
+        if (!streams && way != Routing.OWNERS) {
+          return new FrameExchange(seating.self(), members, shelf, frame, maxBytes);
+        }
+      }
+      if (!streams) {
+        routed = new RoutedExchange(seating, shelf, cargo());
+        return routed;
+      }
+      Frame own = frame;
+      if (own != null) {
+        watch.decoding(() -> codec.decompress(own, gradient));
+      }
+      return new DenseExchange(
+          seating.self(),
+          members,
+          shelf,
+          whole(),
+          kernels,
+          new WeightedMean(kernels, gradients.length(), watch));
+    }
+
+    private Cargo cargo() {
+      // Without a frame of it, a later attempt that streams needs the gradient itself.
+      Cargo.Outcome outcome =
+          spec instanceof DenseSpec ? Cargo.Outcome.SHARED_AT_THE_END : Cargo.Outcome.SHARED;
+      return new GradientCargo(
+          pieces, gradient, step, outcome, !codec.carriesOver(), offer.share(), watch);
+    }
+
+    /** The round has taken effect. */
+    void finish(String title, Result result) {
+      decode(title, result);
+      pieces.commit();
+    }
+
+    /** Decodes a result that this worker had no part in. */
+    void replay(String title, Result result) {
+      pieces.attempt(step, rank, gradient.dataType());
+      decode(title, result);
+    }
+
+    private void decode(String title, Result result) {
+      if (!result.hasContributors()) {
+        kernels.clear(gradient);
+        return;
+      }
+      if (result.form() == Result.Form.FRAMES) {
+        watch.decoding(() -> sum(title, result));
+        return;
+      }
+      if (result.form() == Result.Form.DENSE) {
+        watch.decoding(() -> result.copyTo(whole(), kernels));
+      } else if (routed == null) {
+        Bundle.deliver(result, cargo());
+      } else {
+        routed.complete(result);
+      }
+      kernels.clear(frozen.in(gradient));
+    }
+
+    private void sum(String title, Result result) {
+      SortedMap<Integer, Frame> terms = result.frames();
+      try {
+        codec.decodeAndSum(List.copyOf(terms.values()), Share.weights(result.offers()), gradient);
+      } catch (CorruptTermException e) {
+        throw Rounds.badFrame(
+            "%s round %d: rank %d"
+                .formatted(title, result.number(), List.copyOf(terms.keySet()).get(e.term())),
+            e);
+      }
+    }
+
+    /** See {@link Round#frameBytes}. */
+    long frameBytes() {
+      if (frame != null || !offer.contributes()) {
+        return offer.frameBytes();
+      }
+      return spec instanceof DenseSpec ? denseBytes() : watch.encodedBytes();
+    }
+  }
+
+  void close() {
+    codec.close();
+    kernels.close();
+  }
+}

@@ -1,0 +1,68 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.exchange.Call;
+import java.util.List;
+
+/**
+ * Who makes a call, and with what.
+ *
+ * @param size the world size
+ */
+public record Caller(int rank, int size, Coder coder) {
+  /** The same caller under another compression. */
+  public Caller with(Compression compression) {
+    return new Caller(rank, size, new Coder(compression, coder.kernels));
+  }
+
+  /** A caller without compression. */
+  public static Caller of(int rank, int size, Kernels kernels) {
+    return new Caller(rank, size, new Coder(Compression.parse("none"), kernels));
+  }
+
+  /** Checks a list that is to have one tensor of a type for each rank, and copies it. */
+  List<Tensor> byRank(String name, List<? extends Tensor> tensors, DataType type, boolean written) {
+    if (tensors.size() != size) {
+      throw new IllegalArgumentException(
+          "there are %d %s for %d ranks; pass one for each rank, such as tensor.split(size())"
+              .formatted(tensors.size(), name, size));
+    }
+    for (Tensor tensor : tensors) {
+      if (SegmentedTensor.cast(tensor).dataType() != type) {
+        throw new IllegalArgumentException(
+            "one of the %s is %s and another tensor %s; use one type in a call"
+                .formatted(name, tensor.dataType(), type));
+      }
+      if (written) {
+        SegmentedTensor.requireWritable(tensor);
+      }
+    }
+    return List.copyOf(tensors);
+  }
+
+  /** Refuses a tensor that is not as long as this rank's in a list. */
+  void requireOwnLength(String name, Tensor own, String listName, List<Tensor> list) {
+    if (own.length() != list.get(rank).length()) {
+      throw new IllegalArgumentException(
+          "rank %d's %s has %d elements, but its place in the %s has %d; make them equal"
+              .formatted(rank, name, own.length(), listName, list.get(rank).length()));
+    }
+  }
+
+  /** Adds every rank's length to what the ranks must agree on. */
+  static Call withLengths(Call call, List<Tensor> tensors) {
+    Call described = call;
+    for (int rank = 0; rank < tensors.size(); rank++) {
+      described =
+          described.with(
+              "%d %s as the part of rank %d"
+                  .formatted(tensors.get(rank).length(), tensors.get(rank).dataType(), rank),
+              "pass the same lengths and type on every rank");
+    }
+    return described;
+  }
+}

@@ -1,0 +1,134 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.ReduceOp;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.codec.DenseSpec;
+import io.gradwire.compress.internal.codec.Grid;
+import io.gradwire.compress.internal.codec.RunCodec;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Cargo;
+import java.util.List;
+
+/**
+ * A codec for single calls, with the arithmetic on its pieces. One thread at a time may compute.
+ */
+public final class Coder {
+  final Kernels kernels;
+  final RunCodec codec;
+  final CodecSpec spec;
+
+  /** Room for a piece's sum, and for one of its terms. */
+  private final Tensor[] scratch;
+
+  /** Throws an {@link IllegalArgumentException} if the compression needs a reducer. */
+  public Coder(Compression compression, Kernels kernels) {
+    this.kernels = kernels;
+    spec = CodecSpec.parse(compression.toString());
+    codec = spec.runs(kernels);
+    scratch = new Tensor[] {kernels.allocate(0), kernels.allocate(0)};
+  }
+
+  boolean isRaw() {
+    return spec instanceof DenseSpec;
+  }
+
+  /** Starts a call's chain of facts. */
+  Call call(String title) {
+    return Call.of(title).with("the compression " + spec.text(), "use the same spec on every rank");
+  }
+
+  /** Cuts a tensor into pieces that {@code owners} can share evenly. */
+  Grid cut(Tensor tensor, int owners) {
+    return Grid.of(tensor.length(), codec.blockLength(), bytes(tensor), owners);
+  }
+
+  long bytes(Tensor tensor) {
+    return codec.maxBytes(tensor.length(), tensor.dataType());
+  }
+
+  /** The most bytes in a term or a merged sum, which is fp32. */
+  long maxBytes(long length) {
+    return Math.max(
+        codec.maxBytes(length, DataType.FLOAT32), codec.maxBytes(length, DataType.FLOAT16));
+  }
+
+  private Tensor scratch(int which, long length) {
+    if (scratch[which].length() < length) {
+      scratch[which] = kernels.allocate(length + length / 8);
+    }
+    return scratch[which].slice(0, length);
+  }
+
+  /**
+   * The factors for some terms. An exact mean divides once, at the end. Any other is a mean at each
+   * stage, which keeps it within the range of its codec.
+   */
+  private Weights weights(ReduceOp op, List<Cargo.Term> terms, boolean weighted, boolean last) {
+    if (op == ReduceOp.MEAN && (weighted || !codec.isLossless())) {
+      return Share.mean(terms, Share.total(terms));
+    }
+    return Weights.sum(terms.size(), op == ReduceOp.MEAN && last ? Share.count(terms) : 1);
+  }
+
+  private Tensor extreme(List<Cargo.Term> terms, boolean largest, long length) {
+    Tensor best = scratch(0, length);
+    Tensor next = scratch(1, length);
+    for (int i = 0; i < terms.size(); i++) {
+      try {
+        codec.decode(terms.get(i).frame(), i == 0 ? best : next);
+      } catch (CorruptTermException e) {
+        throw e.at(i);
+      }
+      if (i > 0) {
+        kernels.extreme(List.of(best, next), largest, best);
+      }
+    }
+    return best;
+  }
+
+  private static boolean sums(ReduceOp op) {
+    return op == ReduceOp.SUM || op == ReduceOp.MEAN;
+  }
+
+  /** Combines terms of a length into one. */
+  void merge(
+      ReduceOp op,
+      boolean weighted,
+      List<Cargo.Term> terms,
+      long length,
+      long counter,
+      PagedFrame out) {
+    Tensor merged = sums(op) ? scratch(0, length) : extreme(terms, op == ReduceOp.MAX, length);
+    if (sums(op)) {
+      codec.decodeAndSum(Share.frames(terms), weights(op, terms, weighted, false), merged);
+    }
+    codec.encode(merged, 1, null, counter, out);
+  }
+
+  /** Combines terms into a piece of the result. */
+  void combine(ReduceOp op, boolean weighted, List<Cargo.Term> terms, Tensor out) {
+    if (Share.count(terms) <= 1) {
+      copy(terms, out);
+    } else if (sums(op)) {
+      codec.decodeAndSum(Share.frames(terms), weights(op, terms, weighted, true), out);
+    } else {
+      kernels.copy(extreme(terms, op == ReduceOp.MAX, out.length()), out);
+    }
+  }
+
+  /** Decodes the only term, or writes zeros for none. */
+  void copy(List<Cargo.Term> terms, Tensor out) {
+    if (terms.isEmpty()) {
+      kernels.clear(out);
+    } else {
+      codec.decode(terms.get(0).frame(), out);
+    }
+  }
+}

@@ -1,0 +1,113 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.Grid;
+import io.gradwire.compress.internal.codec.RunCodec;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.protocol.Transfer;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+
+/** A tensor on its way to or from one other member. */
+public final class Shipment implements Transfer {
+  /** Small enough that encoding, sending and decoding overlap. */
+  private static final int PIECE_BYTES = 64 * 1024;
+
+  private final Caller caller;
+  private final RunCodec codec;
+  private final Tensor tensor;
+  private final int rank;
+  private final boolean sends;
+  private final Duration timeout;
+  private final Grid grid;
+  private final String what;
+  private final CompletableFuture<Void> outcome = new CompletableFuture<>();
+
+  public Shipment(Caller caller, Tensor tensor, int rank, boolean sends, Duration timeout) {
+    this.caller = caller;
+    this.tensor = SegmentedTensor.cast(tensor);
+    this.rank = rank;
+    this.sends = sends;
+    this.timeout = timeout;
+    codec = caller.coder().codec;
+    if (rank < 0 || rank >= caller.size() || rank == caller.rank()) {
+      throw new IllegalArgumentException(
+          "%sthis is rank %d of %d; name another one from 0 to %d"
+              .formatted(heading(), caller.rank(), caller.size(), caller.size() - 1));
+    }
+    if (!sends) {
+      SegmentedTensor.requireWritable(tensor);
+    }
+    long blockBytes = codec.maxBytes(codec.blockLength(), tensor.dataType());
+    if (blockBytes > MAX_PIECE_BYTES) {
+      throw new IllegalArgumentException(
+          "%sa block takes %d bytes, and the most is %d; use a smaller block"
+              .formatted(heading(), blockBytes, MAX_PIECE_BYTES));
+    }
+    long length = Math.max(1, PIECE_BYTES / blockBytes) * codec.blockLength();
+    grid =
+        new Grid(
+            tensor.length(),
+            codec.blockLength(),
+            Math.toIntExact((tensor.length() + length - 1) / length));
+    what = "%d %s as %s".formatted(tensor.length(), tensor.dataType(), caller.coder().spec.text());
+  }
+
+  /** Is completed by the thread that drives the protocol, so nothing that it runs may block. */
+  public CompletableFuture<Void> outcome() {
+    return outcome;
+  }
+
+  @Override
+  public int rank() {
+    return rank;
+  }
+
+  @Override
+  public boolean sends() {
+    return sends;
+  }
+
+  @Override
+  public String what() {
+    return what;
+  }
+
+  @Override
+  public long timeoutNs() {
+    return timeout.toNanos();
+  }
+
+  @Override
+  public long pieces() {
+    return grid.count();
+  }
+
+  @Override
+  public void encode(long piece, long serial, PagedFrame out) {
+    codec.encode(
+        grid.in(tensor, (int) piece),
+        1,
+        null,
+        SplitMix.at(SplitMix.at(~serial, caller.rank()), rank),
+        out);
+  }
+
+  @Override
+  public void decode(long piece, Frame frame) {
+    codec.decode(frame, grid.in(tensor, (int) piece));
+  }
+
+  @Override
+  public void end(@Nullable RuntimeException failure) {
+    if (failure == null) {
+      outcome.complete(null);
+    } else {
+      outcome.completeExceptionally(failure);
+    }
+  }
+}

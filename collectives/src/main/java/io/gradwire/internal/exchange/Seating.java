@@ -1,0 +1,72 @@
+package io.gradwire.internal.exchange;
+
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+
+/**
+ * Who takes part in an attempt at a round, and where. Members are named by their index in the view,
+ * and sites are numbered by their first members.
+ */
+public final class Seating {
+  private final int self;
+  private final List<Integer> ranks;
+  private final int[] siteOf;
+  private final List<List<Integer>> sites = new ArrayList<>();
+
+  /**
+   * A member without a site's name is a site by itself. So is each if all name the same one, since
+   * no link is then slower than another.
+   */
+  public Seating(int self, List<Integer> ranks, List<String> siteNames) {
+    this.self = self;
+    this.ranks = ranks;
+    siteOf = new int[ranks.size()];
+    boolean alike = siteNames.stream().distinct().count() == 1;
+    for (int member = 0; member < siteOf.length; member++) {
+      String name = siteNames.get(member);
+      int first = alike || name.isEmpty() ? member : siteNames.indexOf(name);
+      if (first == member) {
+        siteOf[member] = sites.size();
+        sites.add(new ArrayList<>());
+      } else {
+        siteOf[member] = siteOf[first];
+      }
+      sites.get(siteOf[member]).add(member);
+    }
+  }
+
+  /** Seats members without sites, as the first of them sees it. */
+  static Seating flat(List<Integer> ranks) {
+    return new Seating(0, ranks, Collections.nCopies(ranks.size(), ""));
+  }
+
+  public int self() {
+    return self;
+  }
+
+  public int members() {
+    return ranks.size();
+  }
+
+  public int rank(int member) {
+    return ranks.get(member);
+  }
+
+  public int sites() {
+    return sites.size();
+  }
+
+  /** Whether some members have faster links to each other than to the rest. */
+  public boolean hasSites() {
+    return sites() < members();
+  }
+
+  int siteOf(int member) {
+    return siteOf[member];
+  }
+
+  List<Integer> membersOf(int site) {
+    return sites.get(site);
+  }
+}

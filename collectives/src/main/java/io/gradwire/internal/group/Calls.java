@@ -1,0 +1,187 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.Collectives;
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.AllGather;
+import io.gradwire.internal.call.AllReduce;
+import io.gradwire.internal.call.AllToAll;
+import io.gradwire.internal.call.Caller;
+import io.gradwire.internal.call.Collective;
+import io.gradwire.internal.call.ReduceScatter;
+import io.gradwire.internal.call.Shipment;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/** The public calls of a member, under one compression. */
+public abstract class Calls implements Collectives {
+  abstract Member world();
+
+  /** For the rounds. */
+  public abstract Caller caller();
+
+  /** For sends and receives, which run beside the rounds and so need kernels of their own. */
+  abstract Caller shipper();
+
+  /** A member's calls under a compression. */
+  static final class Compressed extends Calls {
+    private final Member world;
+    private final Caller caller;
+    private final Caller shipper;
+
+    Compressed(Member world, Caller caller, Caller shipper) {
+      this.world = world;
+      this.caller = caller;
+      this.shipper = shipper;
+    }
+
+    @Override
+    Member world() {
+      return world;
+    }
+
+    @Override
+    public Caller caller() {
+      return caller;
+    }
+
+    @Override
+    Caller shipper() {
+      return shipper;
+    }
+  }
+
+  @Override
+  public final int rank() {
+    return caller().rank();
+  }
+
+  @Override
+  public final int size() {
+    return caller().size();
+  }
+
+  @Override
+  public final Calls compressed(Compression compression) {
+    return new Compressed(world(), caller().with(compression), shipper().with(compression));
+  }
+
+  /** Makes a call that one of our own modules has put together with {@link #caller}. */
+  public final Round make(Collective<Round> call) {
+    return world().call(() -> world().run(call));
+  }
+
+  /** The same, asynchronously. */
+  public final CompletableFuture<Round> start(Collective<Round> call) {
+    return world().later(() -> make(call));
+  }
+
+  @Override
+  public final Round allReduce(Tensor tensor, ReduceOp op) {
+    return make(AllReduce.of(caller(), tensor, op));
+  }
+
+  @Override
+  public final CompletableFuture<Round> allReduceAsync(Tensor tensor, ReduceOp op) {
+    return start(AllReduce.of(caller(), tensor, op));
+  }
+
+  @Override
+  public final Round broadcast(Tensor tensor, int root) {
+    return requireRoot(make(fromRank(tensor, root)), root);
+  }
+
+  @Override
+  public final CompletableFuture<Round> broadcastAsync(Tensor tensor, int root) {
+    AllReduce copy = fromRank(tensor, root);
+    return world().later(() -> requireRoot(make(copy), root));
+  }
+
+  /** Broadcasts. If the root is lost, the round has no contributor and the tensor is unchanged. */
+  public final Round tryBroadcast(Tensor tensor, int root) {
+    return make(AllReduce.broadcast(caller(), tensor, root));
+  }
+
+  /**
+   * With calls unfinished the view may differ from rank to rank, so only the round can tell if the
+   * root is in it.
+   */
+  private AllReduce fromRank(Tensor tensor, int root) {
+    if (root < 0 || root >= size()) {
+      throw new IllegalArgumentException(
+          "the root is " + root + ", but the members are " + world().view().members());
+    }
+    return AllReduce.broadcast(caller(), tensor, root);
+  }
+
+  private Round requireRoot(Round round, int root) {
+    if (round.contributors().isEmpty()) {
+      throw new IllegalStateException(
+          "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast from one of %s"
+              .formatted(
+                  round.number(),
+                  root,
+                  world().view().members().stream().filter(member -> member != root).toList()));
+    }
+    return round;
+  }
+
+  @Override
+  public final Round reduceScatter(List<? extends Tensor> inputs, Tensor output, ReduceOp op) {
+    return make(new ReduceScatter(caller(), inputs, output, op));
+  }
+
+  @Override
+  public final CompletableFuture<Round> reduceScatterAsync(
+      List<? extends Tensor> inputs, Tensor output, ReduceOp op) {
+    return start(new ReduceScatter(caller(), inputs, output, op));
+  }
+
+  @Override
+  public final Round allGather(Tensor input, List<? extends Tensor> outputs) {
+    return make(new AllGather(caller(), input, outputs));
+  }
+
+  @Override
+  public final CompletableFuture<Round> allGatherAsync(
+      Tensor input, List<? extends Tensor> outputs) {
+    return start(new AllGather(caller(), input, outputs));
+  }
+
+  @Override
+  public final Round allToAll(List<? extends Tensor> inputs, List<? extends Tensor> outputs) {
+    return make(new AllToAll(caller(), inputs, outputs));
+  }
+
+  @Override
+  public final CompletableFuture<Round> allToAllAsync(
+      List<? extends Tensor> inputs, List<? extends Tensor> outputs) {
+    return start(new AllToAll(caller(), inputs, outputs));
+  }
+
+  private Shipment shipment(Tensor tensor, int rank, boolean sends) {
+    return new Shipment(shipper(), tensor, rank, sends, world().settings().callTimeout());
+  }
+
+  @Override
+  public final void send(Tensor tensor, int to) {
+    world().ship(shipment(tensor, to, true));
+  }
+
+  @Override
+  public final CompletableFuture<Void> sendAsync(Tensor tensor, int to) {
+    return world().shipLater(shipment(tensor, to, true));
+  }
+
+  @Override
+  public final void receive(Tensor tensor, int from) {
+    world().ship(shipment(tensor, from, false));
+  }
+
+  @Override
+  public final CompletableFuture<Void> receiveAsync(Tensor tensor, int from) {
+    return world().shipLater(shipment(tensor, from, false));
+  }
+}

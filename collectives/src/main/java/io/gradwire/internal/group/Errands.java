@@ -1,0 +1,132 @@
+package io.gradwire.internal.group;
+
+import java.time.Duration;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Runs asynchronous calls one after another, on a thread that exists only while there are some.
+ * Their futures are completed on other threads, so that what depends on one may block or make
+ * calls.
+ */
+final class Errands {
+  /** The most asynchronous calls, sends and receives that may be unfinished at once. */
+  static final int LIMIT = 4096;
+
+  private static final long IDLE_SECONDS = 10;
+
+  private final Set<Thread> threads = ConcurrentHashMap.newKeySet();
+  private final ExecutorService runner =
+      new ThreadPoolExecutor(
+          0,
+          1,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new LinkedBlockingQueue<>(),
+          work -> thread(work, "gradwire-calls"));
+  private final ExecutorService messengers =
+      new ThreadPoolExecutor(
+          0,
+          LIMIT,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new SynchronousQueue<>(),
+          work -> thread(work, "gradwire-futures"),
+          (work, pool) -> work.run());
+  private final Semaphore room = new Semaphore(LIMIT);
+
+  /** Is done when the latest call is. */
+  private volatile CompletableFuture<?> latest = CompletableFuture.completedFuture(null);
+
+  private volatile @Nullable Thread running;
+
+  private Thread thread(Runnable work, String name) {
+    threads.removeIf(thread -> thread.getState() == Thread.State.TERMINATED);
+    Thread thread = new Thread(work, name);
+    thread.setDaemon(true);
+    threads.add(thread);
+    return thread;
+  }
+
+  /** Queues a call. */
+  synchronized <T> CompletableFuture<T> submit(Supplier<T> call) {
+    if (runner.isShutdown()) {
+      throw new IllegalStateException("the communicator is closed");
+    }
+    CompletableFuture<T> inner = new CompletableFuture<>();
+    CompletableFuture<T> outer = track(inner);
+    latest = inner;
+    runner.execute(
+        () -> {
+          running = Thread.currentThread();
+          try {
+            inner.complete(call.get());
+          } catch (RuntimeException | Error e) {
+            inner.completeExceptionally(e);
+          }
+        });
+    return outer;
+  }
+
+  /** The future to hand out for one that this library completes. */
+  <T> CompletableFuture<T> track(CompletableFuture<T> inner) {
+    if (!room.tryAcquire()) {
+      throw new IllegalStateException(
+          LIMIT + " asynchronous calls are unfinished, which is the most; wait for some of them");
+    }
+    CompletableFuture<T> outer = new CompletableFuture<>();
+    CompletableFuture<T> unused =
+        inner.whenComplete(
+            (value, failure) -> {
+              room.release();
+              messengers.execute(
+                  () -> {
+                    if (failure == null) {
+                      outer.complete(value);
+                    } else {
+                      outer.completeExceptionally(failure);
+                    }
+                  });
+            });
+    return outer;
+  }
+
+  /** Waits for the calls so far, each of which has a deadline. One of them does not wait. */
+  void awaitEarlier() throws InterruptedException {
+    if (!latest.isDone() && !Thread.currentThread().equals(running)) {
+      try {
+        latest.get();
+      } catch (ExecutionException e) {
+        // Its own future reports that.
+      }
+    }
+  }
+
+  /** Lets the threads end. The calls that are left must fail at once. */
+  void close(Duration patience) {
+    synchronized (this) {
+      runner.shutdown();
+    }
+    messengers.shutdown();
+    long endNs = System.nanoTime() + patience.toNanos();
+    try {
+      for (Thread thread : threads) {
+        if (!thread.equals(Thread.currentThread())) {
+          TimeUnit.NANOSECONDS.timedJoin(thread, endNs - System.nanoTime());
+        }
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+}

@@ -1,0 +1,206 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.MismatchException;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.exchange.Message;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.membership.Applicant;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.List;
+import java.util.Queue;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The tensors that go to and come from one peer. The link delivers their messages once and in
+ * order. A sender does not wait for the receiver's call, but keeps within the room that the
+ * receiver holds for it, so that these messages never hold the link's window.
+ */
+final class Lane {
+  /** What one peer may have sent that this worker has not asked for yet. */
+  static final long ROOM_BYTES = 16 << 20;
+
+  /** What a message costs besides its bytes, so that small ones are limited too. */
+  private static final int MESSAGE_COST = 256;
+
+  private static final int SPARE_FRAMES = 8;
+
+  /** A transfer, with its next piece; that is -1 before its announcement. */
+  private static final class Errand {
+    final Transfer transfer;
+    final long startNs;
+    long piece = -1;
+
+    Errand(Transfer transfer, long startNs) {
+      this.transfer = transfer;
+      this.startNs = startNs;
+    }
+  }
+
+  /** An announcement, or else a piece. */
+  private record Arrived(@Nullable String what, @Nullable PagedFrame piece, long cost) {}
+
+  private final Peer peer;
+  private final Network network;
+  private final Queue<Errand> sends = new ArrayDeque<>();
+  private final Queue<Errand> receives = new ArrayDeque<>();
+  private final Queue<Arrived> arrived = new ArrayDeque<>();
+  private final Queue<PagedFrame> spare = new ArrayDeque<>();
+  private long sentMessages;
+  private long creditBytes = ROOM_BYTES;
+
+  /** What the peer has used of its room, and how much of that is free again without its knowing. */
+  private long usedBytes;
+
+  private long freedBytes;
+
+  Lane(Peer peer, Network network) {
+    this.peer = peer;
+    this.network = network;
+  }
+
+  Peer peer() {
+    return peer;
+  }
+
+  void add(Transfer transfer) {
+    (transfer.sends() ? sends : receives).add(new Errand(transfer, network.nowNs()));
+  }
+
+  boolean isSending() {
+    return !sends.isEmpty();
+  }
+
+  boolean hasSent() {
+    return sentMessages > 0;
+  }
+
+  boolean hasArrivals() {
+    return !arrived.isEmpty();
+  }
+
+  /** The transfer that has waited longest, if there is any. */
+  @Nullable Transfer waiting() {
+    Errand oldest = oldest();
+    return oldest == null ? null : oldest.transfer;
+  }
+
+  private @Nullable Errand oldest() {
+    Errand send = sends.peek();
+    Errand receive = receives.peek();
+    return send == null || (receive != null && receive.startNs < send.startNs) ? receive : send;
+  }
+
+  boolean isOverdue() {
+    Errand oldest = oldest();
+    return oldest != null && network.nowNs() - oldest.startNs >= oldest.transfer.timeoutNs();
+  }
+
+  void hear(Signal.Consignment consignment) {
+    arrived.add(new Arrived(consignment.what(), null, admit(consignment.what().length())));
+  }
+
+  void hear(Signal.Room room) {
+    if (room.bytes() < 0 || room.bytes() > ROOM_BYTES - creditBytes) {
+      throw new MalformedException("gave back room that was never used");
+    }
+    creditBytes += room.bytes();
+  }
+
+  /** Copies a piece with its header. */
+  void receive(ByteBuf message) {
+    new Fields(message).skip(Message.HEADER_BYTES);
+    long cost = admit(message.readableBytes());
+    // A spare frame may be far larger than this piece, and resizing gives that room back.
+    PagedFrame piece = spare.isEmpty() ? new PagedFrame() : spare.remove();
+    piece.resize(message.readableBytes());
+    piece.write(0, message.nioBuffer());
+    arrived.add(new Arrived(null, piece, cost));
+  }
+
+  private long admit(int bytes) {
+    if (usedBytes >= ROOM_BYTES) {
+      throw new MalformedException("sent more than there is room for");
+    }
+    usedBytes += bytes + MESSAGE_COST;
+    return bytes + MESSAGE_COST;
+  }
+
+  /** Sends and decodes all that it can. */
+  void advance(Applicant self) {
+    while (!sends.isEmpty() && creditBytes > 0 && peer.loss() == null && peer.tether.isWritable()) {
+      send(sends.element());
+      step(sends);
+    }
+    while (!receives.isEmpty() && !arrived.isEmpty()) {
+      Arrived next = arrived.remove();
+      take(receives.element(), next, self);
+      step(receives);
+      freedBytes += next.cost;
+      if (freedBytes >= ROOM_BYTES / 8) {
+        peer.send(new Signal.Room(freedBytes));
+        usedBytes -= freedBytes;
+        freedBytes = 0;
+      }
+    }
+  }
+
+  private static void step(Queue<Errand> errands) {
+    Errand errand = errands.element();
+    if (++errand.piece == errand.transfer.pieces()) {
+      errands.remove().transfer.end(null);
+    }
+  }
+
+  private void send(Errand errand) {
+    int size = errand.transfer.what().length();
+    if (errand.piece < 0) {
+      peer.send(new Signal.Consignment(errand.transfer.what()));
+    } else {
+      PagedFrame piece = spare.isEmpty() ? new PagedFrame() : spare.remove();
+      errand.transfer.encode(errand.piece, sentMessages, piece);
+      size = (int) piece.size();
+      peer.send(Signal.GOODS, size, bytes -> piece.read(0, bytes));
+      spare.add(piece);
+    }
+    sentMessages++;
+    creditBytes -= size + MESSAGE_COST;
+  }
+
+  private void take(Errand errand, Arrived next, Applicant self) {
+    Transfer transfer = errand.transfer;
+    if ((errand.piece < 0) != (next.what != null)) {
+      throw Rounds.blame(
+          transfer.heading() + peer.applicant, new MalformedException("sent a piece out of turn"));
+    }
+    if (next.piece != null) {
+      try {
+        transfer.decode(errand.piece, next.piece);
+      } catch (CorruptTermException e) {
+        throw Rounds.badFrame(transfer.heading() + peer.applicant, e);
+      }
+      if (spare.size() < SPARE_FRAMES) {
+        spare.add(next.piece);
+      }
+    } else if (!transfer.what().equals(next.what)) {
+      throw new MismatchException(
+          "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at both ends"
+              .formatted(transfer.heading(), peer.applicant, next.what, self, transfer.what()));
+    }
+  }
+
+  /** Ends every transfer. */
+  void fail(Function<Transfer, RuntimeException> cause) {
+    for (Queue<Errand> errands : List.of(sends, receives)) {
+      while (!errands.isEmpty()) {
+        Transfer transfer = errands.remove().transfer;
+        transfer.end(cause.apply(transfer));
+      }
+    }
+  }
+}

@@ -1,0 +1,42 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import org.jspecify.annotations.Nullable;
+
+/** One end of sending a tensor to one other member, outside the rounds. */
+public interface Transfer {
+  /** The most bytes in a piece, which is one message. */
+  int MAX_PIECE_BYTES = 256 * 1024;
+
+  /** The rank at the other end. */
+  int rank();
+
+  boolean sends();
+
+  /** What both ends must agree on, worded to follow "rank 2 sends". */
+  String what();
+
+  long timeoutNs();
+
+  long pieces();
+
+  /** Writes a piece. {@code serial} counts the messages to that member so far. */
+  void encode(long piece, long serial, PagedFrame out);
+
+  /**
+   * Reads a piece.
+   *
+   * @throws CorruptTermException if it is bad
+   */
+  void decode(long piece, Frame frame);
+
+  /** The last call, which must not block: the tensor is the caller's again. */
+  void end(@Nullable RuntimeException failure);
+
+  /** How errors about it start. */
+  default String heading() {
+    return (sends() ? "send to rank " : "receive from rank ") + rank() + ": ";
+  }
+}
