@@ -15,7 +15,8 @@ import java.util.concurrent.CompletableFuture;
  *
  * <p>An asynchronous call checks its arguments, and returns. Its tensors belong to the library
  * until its future is done, and cancelling the future does not end the call. Calls run in the order
- * in which they were made, so a blocking one first waits for the asynchronous ones before it.
+ * in which they were made, so a blocking one first waits for the asynchronous ones before it. Sends
+ * and receives run beside the other calls, and any thread may make them.
  */
 public interface Collectives {
   /** This worker's rank, constant for life. */

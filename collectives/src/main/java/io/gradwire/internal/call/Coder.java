@@ -35,6 +35,10 @@ public final class Coder {
     scratch = new Tensor[] {kernels.allocate(0), kernels.allocate(0)};
   }
 
+  public Kernels kernels() {
+    return kernels;
+  }
+
   boolean isRaw() {
     return spec instanceof DenseSpec;
   }

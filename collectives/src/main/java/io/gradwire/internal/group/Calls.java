@@ -70,12 +70,12 @@ public abstract class Calls implements Collectives {
 
   /** Makes a call that one of our own modules has put together with {@link #caller}. */
   public final Round make(Collective<Round> call) {
-    return world().call(() -> world().run(call));
+    return world().desk().call(() -> world().run(call));
   }
 
   /** The same, asynchronously. */
   public final CompletableFuture<Round> start(Collective<Round> call) {
-    return world().later(() -> make(call));
+    return world().desk().later(() -> make(call));
   }
 
   @Override
@@ -96,7 +96,7 @@ public abstract class Calls implements Collectives {
   @Override
   public final CompletableFuture<Round> broadcastAsync(Tensor tensor, int root) {
     AllReduce copy = fromRank(tensor, root);
-    return world().later(() -> requireRoot(make(copy), root));
+    return world().desk().later(() -> requireRoot(make(copy), root));
   }
 
   /** Broadcasts. If the root is lost, the round has no contributor and the tensor is unchanged. */
@@ -167,21 +167,21 @@ public abstract class Calls implements Collectives {
 
   @Override
   public final void send(Tensor tensor, int to) {
-    world().ship(shipment(tensor, to, true));
+    world().desk().ship(shipment(tensor, to, true));
   }
 
   @Override
   public final CompletableFuture<Void> sendAsync(Tensor tensor, int to) {
-    return world().shipLater(shipment(tensor, to, true));
+    return world().desk().shipLater(shipment(tensor, to, true));
   }
 
   @Override
   public final void receive(Tensor tensor, int from) {
-    world().ship(shipment(tensor, from, false));
+    world().desk().ship(shipment(tensor, from, false));
   }
 
   @Override
   public final CompletableFuture<Void> receiveAsync(Tensor tensor, int from) {
-    return world().shipLater(shipment(tensor, from, false));
+    return world().desk().shipLater(shipment(tensor, from, false));
   }
 }

@@ -3,8 +3,6 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
-import io.gradwire.GradwireException;
-import io.gradwire.GroupLostException;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
@@ -14,11 +12,9 @@ import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.Gathering;
 import io.gradwire.internal.call.Reductions;
-import io.gradwire.internal.call.Shipment;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Roster;
-import io.gradwire.internal.protocol.Departure;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.transport.internal.Transport;
@@ -31,8 +27,6 @@ import java.util.List;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -59,11 +53,9 @@ public final class Member extends Calls implements Communicator {
   private final Station station;
   private final Family family;
   private final Driver driver;
-  private final Turns turns = new Turns();
+  private final Desk desk;
+  private final Exit exit;
   private final Reductions reductions;
-  private final Errands errands = new Errands();
-  private final Kernels kernels;
-  private final Kernels shipping;
   private final Caller caller;
   private final Caller shipper;
   private final Participant participant;
@@ -71,22 +63,21 @@ public final class Member extends Calls implements Communicator {
   private volatile View view;
   private boolean rejoins = true;
 
-  private boolean freed;
-
   private Member(Settings settings, Station station, Kernels kernels, Family family) {
     this.family = family;
     this.settings = settings;
     this.station = station;
-    this.kernels = kernels;
     reductions = new Reductions(settings.kernels());
     participant = station.open(settings, reductions);
     driver = new Driver(participant, station.inbox(), family.heading());
+    Turns turns = new Turns();
+    desk = new Desk(turns, driver);
     family.joinsWith(driver);
     Roster roster = driver.await(Participant::join, NO_LIMIT, IF_SLOW);
     rank = participant.rank();
-    shipping = settings.kernels().open();
     caller = Caller.of(rank, settings.size(), kernels);
-    shipper = Caller.of(rank, settings.size(), shipping);
+    shipper = Caller.of(rank, settings.size(), settings.kernels().open());
+    exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
             ? place(roster.view(), roster.ranks(), rank, false)
@@ -152,12 +143,16 @@ public final class Member extends Calls implements Communicator {
 
   /** Whether calls can still succeed. */
   public boolean isIntact() {
-    return !turns.hasEnded() && driver.failure() == null;
+    return !desk.hasEnded() && driver.failure() == null;
   }
 
   @Override
   Member world() {
     return this;
+  }
+
+  Desk desk() {
+    return desk;
   }
 
   @Override
@@ -182,68 +177,8 @@ public final class Member extends Calls implements Communicator {
         : outlook(ahead, rank);
   }
 
-  private void awaitErrands() {
-    try {
-      errands.awaitEarlier();
-    } catch (InterruptedException e) {
-      throw driver.interrupted("");
-    }
-  }
-
-  /** Runs a public call after those before it, on another thread. */
-  <T> CompletableFuture<T> later(Supplier<T> call) {
-    turns.requireOpen();
-    return errands.submit(call);
-  }
-
-  CompletableFuture<Void> shipLater(Shipment shipment) {
-    turns.requireOpen();
-    driver.requireIntact();
-    CompletableFuture<Void> outcome = errands.track(shipment.outcome());
-    CompletableFuture<Void> unused =
-        shipment
-            .outcome()
-            .whenComplete(
-                (none, failure) -> {
-                  if (failure != null) {
-                    driver.markTold();
-                  }
-                });
-    driver.start(shipment);
-    return outcome;
-  }
-
-  /** The transfer has a deadline of its own. */
-  void ship(Shipment shipment) {
-    turns.requireOpen();
-    driver.requireIntact();
-    driver.start(shipment);
-    try {
-      shipment.outcome().get();
-    } catch (ExecutionException e) {
-      driver.markTold();
-      throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
-    } catch (InterruptedException e) {
-      throw driver.interrupted(shipment.heading());
-    }
-  }
-
-  /**
-   * Runs one public call after the asynchronous ones, if the group is intact and no other is
-   * running.
-   */
-  <T> T call(Supplier<T> body) {
-    awaitErrands();
-    return turns.call(
-        () -> {
-          driver.requireIntact();
-          return body.get();
-        });
-  }
-
-  /** Runs one round, inside {@link #call}. */
+  /** Runs one round, inside {@link Desk#call}. */
   <T> T run(Collective<T> collective) {
-
     Result result =
         rejoins
             ? driver.await(
@@ -273,13 +208,13 @@ public final class Member extends Calls implements Communicator {
   /** See {@link Gathering}. */
   public SortedMap<Integer, byte[]> gather(Call door, UnaryOperator<Call> more, byte[] note) {
     Gathering gathering = new Gathering(door, more, note);
-    return call(() -> run(gathering));
+    return desk.call(() -> run(gathering));
   }
 
   @Override
   public Reducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
-    return call(
+    return desk.call(
         () ->
             new Reducer(
                 this, reductions, reductions.open(name, layout, compression, rank, size())));
@@ -288,15 +223,10 @@ public final class Member extends Calls implements Communicator {
   /** The sites of the ranks in the newest view; an empty name stands for none. */
   public SortedMap<Integer, String> sites() {
     SortedMap<Integer, String> sites = new TreeMap<>();
-    call(() -> driver.await(Participant::join, NO_LIMIT, IF_SLOW))
+    desk.call(() -> driver.await(Participant::join, NO_LIMIT, IF_SLOW))
         .members()
         .forEach(member -> sites.put(member.rank(), member.site()));
     return sites;
-  }
-
-  void betweenCalls(Runnable action) {
-    awaitErrands();
-    turns.between(action);
   }
 
   /**
@@ -316,7 +246,7 @@ public final class Member extends Calls implements Communicator {
 
   /** Brings a joiner's shared models up to date with the group's. */
   public void catchUp() {
-    call(() -> driver.await(Participant::catchUp, settings.callTimeout(), IF_SLOW));
+    desk.call(() -> driver.await(Participant::catchUp, settings.callTimeout(), IF_SLOW));
   }
 
   /**
@@ -324,7 +254,7 @@ public final class Member extends Calls implements Communicator {
    * others have shown that this worker is still a member. Returns false, and warns, if it is not.
    */
   public boolean save(Supplier<Contents> contents, Path file) {
-    return call(
+    return desk.call(
         () -> {
           try {
             if (view().isJoining()) {
@@ -350,7 +280,7 @@ public final class Member extends Calls implements Communicator {
 
   @Override
   public Member group(String name, List<Integer> ranks) {
-    if (!turns.hasEnded()) {
+    if (!desk.hasEnded()) {
       driver.requireIntact();
     }
     return family.open(this, station, name, ranks);
@@ -372,126 +302,21 @@ public final class Member extends Calls implements Communicator {
       throw new IllegalArgumentException(
           "the deadline is " + deadline + "; give the time that leaving may take");
     }
-    return family.leave(Collections.min(List.of(deadline, NO_LIMIT)), this::leaveAlone);
-  }
-
-  private boolean leaveAlone(Duration limit) {
-    long startNs = System.nanoTime();
-    Supplier<Boolean> departure =
-        () -> {
-          boolean intact = isIntact();
-          turns.end(family.heading() + "this worker has left the group");
-          Departure.Outcome outcome = null;
-          try {
-            outcome = intact ? depart(true, limit.minusNanos(System.nanoTime() - startNs)) : null;
-          } catch (GradwireException e) {
-            LOG.warn("Rank {} left, but {}", rank, e.getMessage());
-          }
-          if (outcome == Departure.Outcome.HANDED_OVER) {
-            LOG.info("Rank {} has left the group, and handed its residuals to a member", rank);
-          } else if (outcome == Departure.Outcome.NO_HEIR) {
-            LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
-          }
-          return (outcome == Departure.Outcome.LEFT && settings.isElastic())
-              || outcome == Departure.Outcome.HANDED_OVER;
-        };
-    try {
-      Optional<Boolean> left = turns.next(limit, departure);
-      if (left.isPresent()) {
-        return left.get();
-      }
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
-    turns.end(family.heading() + "this worker has left the group");
-    driver.cancel("this worker left the group during the call");
-    turns.between(driver::hangUp);
-    return false;
-  }
-
-  private Departure.Outcome depart(boolean bequeaths, Duration timeout) {
-
-    try {
-      return driver.await(
-          participant -> participant.leave(bequeaths),
-          timeout.isNegative() ? Duration.ZERO : timeout,
-          "allow more time");
-    } finally {
-      driver.hangUp();
-    }
+    return family.leave(Collections.min(List.of(deadline, NO_LIMIT)), exit::leave);
   }
 
   @Override
   public void close() {
     try {
-      free();
+      exit.close();
     } finally {
-      errands.close(Station.LAST_WORDS);
+      desk.close();
     }
   }
 
   private void free() {
-    boolean left = turns.hasEnded();
-    turns.end(family.heading() + "the communicator is closed");
-    // Closing is the end of a try block, which must not cut short a handover on another thread.
-    if (!left) {
-      driver.cancel("the communicator was closed during the call");
-    }
-    family.close(() -> free(left));
-  }
-
-  private void free(boolean left) {
-    turns.between(
-        () -> {
-          if (freed) {
-            return;
-          }
-          freed = true;
-          driver.cancel(null);
-          // An earlier interrupt must not cost the peers our last round; only a new one ends the
-          // wait.
-          boolean interrupted = Thread.interrupted();
-          try {
-            if (!left && (driver.failure() == null || driver.hasNews())) {
-              finish();
-            }
-          } finally {
-            driver.hangUp();
-            boolean inOrder = driver.failure() == null && !left;
-            station.close(
-                inOrder ? settings.transport().peerTimeout() : Station.LAST_WORDS,
-                settings.isElastic(),
-                inOrder);
-            family.closed(inOrder ? station.incarnation() : 0);
-            driver.awaitKeeper();
-            reductions.closeAll();
-            kernels.close();
-            shipping.close();
-            if (interrupted) {
-              Thread.currentThread().interrupt();
-            }
-          }
-        });
-  }
-
-  /**
-   * Only where rounds can be redone is there a risk of leaving with bits that the others replace.
-   */
-  private void finish() {
-    try {
-      if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED) {
-        throw new GroupLostException(
-            family.heading()
-                + "rank "
-                + rank
-                + " was evicted before it closed, so its last result may not be the group's; use a"
-                + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
-      }
-    } catch (GradwireException e) {
-      if (settings.isElastic()) {
-        throw e;
-      }
-      LOG.debug("Closing without every peer's confirmation", e);
-    }
+    reductions.closeAll();
+    caller.coder().kernels().close();
+    shipper.coder().kernels().close();
   }
 }

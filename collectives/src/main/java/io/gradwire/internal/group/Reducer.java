@@ -38,13 +38,16 @@ public final class Reducer implements GradientReducer {
   }
 
   private <T> T call(Supplier<T> body) {
-    return world.call(
-        () -> {
-          if (!all.isOpen(reduction)) {
-            throw new IllegalStateException("the reducer \"" + reduction.name() + "\" is closed");
-          }
-          return body.get();
-        });
+    return world
+        .desk()
+        .call(
+            () -> {
+              if (!all.isOpen(reduction)) {
+                throw new IllegalStateException(
+                    "the reducer \"" + reduction.name() + "\" is closed");
+              }
+              return body.get();
+            });
   }
 
   @Override
@@ -55,7 +58,7 @@ public final class Reducer implements GradientReducer {
   @Override
   public CompletableFuture<Round> reduceAsync(Tensor gradient, double weight) {
     reduction.check(gradient, weight);
-    return world.later(() -> reduce(gradient, weight));
+    return world.desk().later(() -> reduce(gradient, weight));
   }
 
   /** Reduces, provided that the ranks also agree on the facts that {@code more} adds. */
@@ -99,6 +102,6 @@ public final class Reducer implements GradientReducer {
 
   @Override
   public void close() {
-    world.betweenCalls(() -> all.close(reduction));
+    world.desk().between(() -> all.close(reduction));
   }
 }

@@ -35,6 +35,7 @@ final class Circle implements Outbox {
       if (index != self) {
         Peer peer = requireNonNull(known.get(members.get(index).incarnation()));
         peer.index = index;
+        peer.firstView = Math.min(peer.firstView, roster.view());
         peers.add(peer);
       }
     }

@@ -5,21 +5,25 @@ import io.gradwire.GroupLostException;
 import io.gradwire.internal.membership.Applicant;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
+import java.util.Comparator;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.Set;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** One incarnation's sends and receives. What a peer sent before it left can still be received. */
 final class Courier {
   private final boolean elastic;
+  private final Sequence sequence;
 
   /** The lanes that have transfers or arrivals, oldest first. */
   private final Set<Lane> busy = new LinkedHashSet<>();
 
-  Courier(boolean elastic) {
+  Courier(boolean elastic, Sequence sequence) {
+    this.sequence = sequence;
     this.elastic = elastic;
   }
 
@@ -28,15 +32,9 @@ final class Courier {
     busy.add(lane);
   }
 
-  void add(Transfer transfer, @Nullable Circle circle) {
-    Stream<Lane> leavers = busy.stream().filter(lane -> !transfer.sends() && lane.hasArrivals());
-    Stream<Lane> members =
-        circle == null ? Stream.empty() : circle.peers.stream().map(peer -> peer.lane);
-    Lane lane =
-        Stream.concat(leavers, members)
-            .filter(each -> each.peer().applicant.rank() == transfer.rank())
-            .findFirst()
-            .orElse(null);
+  void add(Transfer transfer) {
+    Circle circle = sequence.standing() == Standing.VETERAN ? sequence.circle() : null;
+    Lane lane = circle == null ? null : laneOf(transfer, circle);
     if (lane == null) {
       transfer.end(
           new IllegalStateException(
@@ -44,11 +42,31 @@ final class Courier {
                   + (circle == null
                       ? "this worker has yet to join or rejoin the group; make a collective call"
                           + " first"
-                      : "it is not among the members " + circle.ranks)));
+                      : "the group has gone on without it; see view() after the next collective"
+                          + " call")));
     } else {
       lane.add(transfer);
       note(lane);
     }
+  }
+
+  /**
+   * A rank means the worker that had it in our last round. Its successor is not where this worker
+   * is in the program until both have finished a round, and then what the other left is stale.
+   */
+  private @Nullable Lane laneOf(Transfer transfer, Circle circle) {
+    Predicate<Peer> met =
+        peer ->
+            peer.applicant.rank() == transfer.rank()
+                && (sequence.finished() == 0 || peer.firstView <= sequence.lastView());
+    Comparator<Peer> byAge = Comparator.comparingInt(peer -> peer.firstView);
+    Peer peer =
+        Stream.concat(circle.peers.stream(), busy.stream().map(Lane::peer))
+            .filter(met)
+            .max(byAge)
+            .orElse(null);
+    busy.removeIf(lane -> met.test(lane.peer()) && lane.peer() != peer && lane.waiting() == null);
+    return peer == null ? null : peer.lane;
   }
 
   /**

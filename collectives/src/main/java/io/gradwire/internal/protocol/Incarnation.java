@@ -75,7 +75,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     this.self = self;
     sequence = new Sequence(charter.isElastic());
     finality = new Finality(sequence);
-    courier = new Courier(charter.isElastic());
+    courier = new Courier(charter.isElastic(), sequence);
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
     membership = authority.apply(self, founder, this);

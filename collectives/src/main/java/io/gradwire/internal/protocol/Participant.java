@@ -289,7 +289,7 @@ public final class Participant {
     if (closed || leaving) {
       transfer.end(gone(transfer));
     } else {
-      life.courier.add(transfer, isIn() ? life.sequence.circle() : null);
+      life.courier.add(transfer);
     }
   }
 

@@ -49,6 +49,9 @@ final class Peer implements Tether.Receiver {
   /** Its place in the current view, or -1. */
   int index = -1;
 
+  /** The first view that held both it and this worker, or the largest int. */
+  int firstView = Integer.MAX_VALUE;
+
   Signal.@Nullable Report report;
   Signal.@Nullable Inquiry inquiry;
   Signal.@Nullable Abort abort;

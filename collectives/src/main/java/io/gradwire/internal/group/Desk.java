@@ -1,0 +1,93 @@
+package io.gradwire.internal.group;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.call.Shipment;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.function.Supplier;
+
+/** Where a member's public calls come in, blocking or asynchronous, and get their turn. */
+final class Desk {
+  private final Turns turns;
+  private final Driver driver;
+  private final Errands errands = new Errands();
+
+  Desk(Turns turns, Driver driver) {
+    this.turns = turns;
+    this.driver = driver;
+  }
+
+  boolean hasEnded() {
+    return turns.hasEnded();
+  }
+
+  private void awaitErrands() {
+    try {
+      errands.awaitEarlier();
+    } catch (InterruptedException e) {
+      throw driver.interrupted("");
+    }
+  }
+
+  /** Runs a public call after those before it, on another thread. */
+  <T> CompletableFuture<T> later(Supplier<T> call) {
+    turns.requireOpen();
+    return errands.submit(call);
+  }
+
+  CompletableFuture<Void> shipLater(Shipment shipment) {
+    turns.requireOpen();
+    driver.requireIntact();
+    CompletableFuture<Void> outcome = errands.track(shipment.outcome());
+    CompletableFuture<Void> unused =
+        shipment
+            .outcome()
+            .whenComplete(
+                (none, failure) -> {
+                  if (failure != null) {
+                    driver.markTold();
+                  }
+                });
+    driver.start(shipment);
+    return outcome;
+  }
+
+  /** The transfer has a deadline of its own. */
+  void ship(Shipment shipment) {
+    turns.requireOpen();
+    driver.requireIntact();
+    driver.start(shipment);
+    try {
+      shipment.outcome().get();
+    } catch (ExecutionException e) {
+      driver.markTold();
+      throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
+    } catch (InterruptedException e) {
+      throw driver.interrupted(shipment.heading());
+    }
+  }
+
+  /**
+   * Runs one public call after the asynchronous ones, if the group is intact and no other is
+   * running.
+   */
+  <T> T call(Supplier<T> body) {
+    awaitErrands();
+    return turns.call(
+        () -> {
+          driver.requireIntact();
+          return body.get();
+        });
+  }
+
+  void between(Runnable action) {
+    awaitErrands();
+    turns.between(action);
+  }
+
+  /** Ends the threads, once every call fails at once. */
+  void close() {
+    errands.close(Station.LAST_WORDS);
+  }
+}
