@@ -71,11 +71,11 @@ final class Subgroups {
     return parent != null && parent.isRunning() ? parent : null;
   }
 
-  /** Whether a group's rank is in its parent, or may be for all that is known. */
+  /** Whether a group's rank is in its parent. */
   private boolean isExpected(String path, int rank) {
     Terms terms = requireNonNull(requireNonNull(groups.get(path)).register.terms);
     Chapter parent = runningParentOf(terms);
-    return parent == null ? ledger.isPartial() : parent.register.isPresent(terms.ranks().get(rank));
+    return parent != null && parent.register.isPresent(terms.ranks().get(rank));
   }
 
   /**
@@ -104,8 +104,13 @@ final class Subgroups {
   /** What speaks against a new applicant, beyond what would in the world. */
   private Control.@Nullable Answer objection(Chapter group, Control.Join join) {
     Terms terms = join.terms();
-    if (runningParentOf(terms) == null && !ledger.isPartial()) {
-      return new Control.Answer(Verdict.ENDED, "serves its parent no more");
+    if (runningParentOf(terms) == null) {
+      // Without the parent's view it cannot tell whose absence leaves room for a second group.
+      return ledger.isPartial()
+          ? new Control.Answer(
+              Verdict.BUSY,
+              "has lost its record of the parent, and waits to hear from every member")
+          : new Control.Answer(Verdict.ENDED, "serves its parent no more");
     }
     if (group.isRunning()) {
       return objectionOfRunning(group, join);

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * One simulated job: it starts the coordinator and the workers, restarts what dies, and says
  * whether all went as promised.
  */
-final class Cluster implements Trainee.Supervisor, Journal {
+final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   /** Far beyond every deadline but the call timeout, on which no honest wait may depend. */
   private static final long HANG_NS = 20 * Scenario.JOIN_TIMEOUT_NS;
 
@@ -32,6 +32,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
   private final Scenario scenario;
   private final Judge judge;
   private final Saboteur saboteur;
+  private final @Nullable Wing wing;
   private final List<Trainee> workers = new ArrayList<>();
   private final Set<Fault> suffered = EnumSet.noneOf(Fault.class);
   private @Nullable Host coordinatorHost;
@@ -52,6 +53,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
     scenario = fabric.scenario;
     judge = new Judge(scenario);
     saboteur = new Saboteur(this, fabric);
+    wing = Wing.draw(this, fabric);
   }
 
   /** Runs the job. Returns why it rightly did not reach its last round, or null if it did. */
@@ -78,6 +80,9 @@ final class Cluster implements Trainee.Supervisor, Journal {
     Violation.unless(excuse != null || complete, () -> "the job did not reach its end");
     if (complete) {
       judge.audit(lossless);
+    }
+    if (wing != null) {
+      wing.audit();
     }
     return complete ? null : excuse;
   }
@@ -117,9 +122,10 @@ final class Cluster implements Trainee.Supervisor, Journal {
           timeline.note("rank " + rank + " starts");
           boolean hosts = scenario.embedded() && rank == 0 && coordinator == null;
           Host host = new Host(fabric, rank, hosts ? Coordinator.TICK_NS : Participant.TICK_NS);
-          Trainee worker =
-              new Trainee(host, scenario.fixedPorts() ? 2 : 2 + workers.size(), judge, this);
-          workers.add(worker);
+          int port = scenario.fixedPorts() ? 2 : 2 + workers.size();
+          Trainee trainee = new Trainee(host, port, scenario, scenario.charter(), judge, this);
+          workers.add(trainee);
+          Host.Program worker = wing == null ? trainee : wing.beside(trainee, port);
           host.start(
               hosts
                   ? serve(host, Coordinator.embedded(scenario.charter().terms(), this), worker)
@@ -138,7 +144,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
     }
   }
 
-  private Host.Program serve(Host host, Coordinator served, @Nullable Trainee worker) {
+  private Host.Program serve(Host host, Coordinator served, Host.@Nullable Program worker) {
     coordinatorHost = host;
     coordinator = served;
     fabric.listen(
@@ -198,8 +204,23 @@ final class Cluster implements Trainee.Supervisor, Journal {
     }
   }
 
-  /** Whether no fault so far may cost a member its place. */
-  private boolean harmless() {
+  @Override
+  public boolean hasSuffered(Fault fault) {
+    return suffered.contains(fault);
+  }
+
+  @Override
+  public boolean mayBeOver() {
+    return complete || excuse != null;
+  }
+
+  @Override
+  public boolean gentle() {
+    return EnumSet.of(Fault.LEAVE, Fault.CUT).containsAll(suffered) && !killed;
+  }
+
+  @Override
+  public boolean harmless() {
     return EnumSet.of(
                 Fault.CUT, Fault.BLACK_HOLE, Fault.COORDINATOR_RESTART, Fault.COORDINATOR_AMNESIA)
             .containsAll(suffered)
@@ -217,7 +238,13 @@ final class Cluster implements Trainee.Supervisor, Journal {
       return;
     }
     viewFile = entry;
+    if (wing != null) {
+      wing.written(entry);
+    }
     Roster roster = entry.roster();
+    if (roster.equals(newest)) {
+      return;
+    }
     timeline.note(
         "view " + roster.view() + " is " + roster.members().stream().map(Applicant::rank).toList());
     Roster before = newest;
@@ -226,9 +253,7 @@ final class Cluster implements Trainee.Supervisor, Journal {
       // A second group would start the job afresh, which is not what is being tested.
       timeline.after(0, requireNonNull(coordinator)::formNoMore);
     } else if (!roster.members().containsAll(before.members())) {
-      lossless &=
-          suffered.stream().allMatch(fault -> fault == Fault.LEAVE || fault == Fault.CUT)
-              && !killed;
+      lossless &= gentle();
       Violation.unless(
           !roster.members().isEmpty()
               || !scenario.isElastic()
@@ -273,8 +298,16 @@ final class Cluster implements Trainee.Supervisor, Journal {
   }
 
   @Override
+  public boolean mayDepart(Trainee worker, @Nullable Fault how) {
+    return wing == null || wing.release(worker.host, how);
+  }
+
+  @Override
   public void stopped(Trainee worker, boolean inOrder, @Nullable String error) {
     Host host = worker.host;
+    if (wing != null) {
+      wing.abandon(host);
+    }
     killed |= !host.isAlive();
     if (!host.isAlive() && !scenario.isElastic()) {
       excuse("any loss ends this job");

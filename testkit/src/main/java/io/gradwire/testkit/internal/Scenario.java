@@ -114,6 +114,25 @@ record Scenario(
         List.of());
   }
 
+  /** What a sub-group of the first ranks does, in somewhat less time than the world. */
+  Scenario within(Terms group) {
+    return new Scenario(
+        group.size(),
+        group.minMembers(),
+        founders,
+        embedded,
+        rounds * 3 / 4,
+        sumsEvery,
+        sumLength,
+        spec,
+        window,
+        latencyNs,
+        computeNs,
+        fixedPorts,
+        nat,
+        faults);
+  }
+
   boolean isElastic() {
     return minMembers < size;
   }

@@ -1,5 +1,6 @@
 package io.gradwire.testkit.internal;
 
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -21,6 +22,7 @@ import io.gradwire.internal.call.Reductions;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.protocol.Departure;
 import io.gradwire.internal.protocol.Participant;
@@ -47,6 +49,11 @@ final class Trainee implements Host.Program {
 
     /** Some residuals are gone for good, as the promises allow. */
     void residualsLost();
+
+    /** Whether a worker may go now: early in this way, or for null after the last round. */
+    default boolean mayDepart(Trainee worker, Scenario.@Nullable Fault how) {
+      return true;
+    }
   }
 
   private record Wait<T>(Task<T> task, Consumer<T> next) {
@@ -65,6 +72,7 @@ final class Trainee implements Host.Program {
   private static final KernelChoice SCALAR = new KernelChoice("scalar", 1);
 
   final Host host;
+  private final String name;
   private final Scenario scenario;
   private final SplittableRandom random;
   private final Judge judge;
@@ -84,11 +92,13 @@ final class Trainee implements Host.Program {
   private boolean stopped;
   private Scenario.@Nullable Fault farewell;
 
-  Trainee(Host host, int port, Judge judge, Supervisor supervisor) {
+  Trainee(
+      Host host, int port, Scenario scenario, Charter charter, Judge judge, Supervisor supervisor) {
     this.host = host;
     this.judge = judge;
     this.supervisor = supervisor;
-    scenario = host.fabric.scenario;
+    this.scenario = scenario;
+    name = charter.terms().heading() + "rank " + host.machine;
     random = host.fabric.random;
     block = judge.newBlock();
     reduction =
@@ -102,13 +112,13 @@ final class Trainee implements Host.Program {
     Endpoint address = new Endpoint("m" + host.machine, port);
     participant =
         new Participant(
-            scenario.charter(),
+            charter,
             host,
             reductions,
-            CoordinatorClient.authority(scenario.charter(), host),
+            CoordinatorClient.authority(charter, host),
             host.machine,
             address);
-    if (!scenario.nat() || host.machine < scenario.size() - 1) {
+    if (!scenario.nat() || host.machine < host.fabric.scenario.size() - 1) {
       host.fabric.listen(address, host, participant::accepted);
     }
     wait =
@@ -122,6 +132,11 @@ final class Trainee implements Host.Program {
   /** Whether it is a member that holds the group's state. */
   boolean isVeteran() {
     return host.isAlive() && !stopped && participant.isIn() && !entering && !departing;
+  }
+
+  /** Whether it is running, and has a place in the group or among its guests. */
+  boolean hasArrived() {
+    return host.isAlive() && !stopped && participant.roster() != null;
   }
 
   /** Whether it has had the job's last round. */
@@ -178,7 +193,12 @@ final class Trainee implements Host.Program {
           }
           long round = last == null ? 0 : last.round() + 1;
           if (round >= scenario.rounds() || farewell != null) {
-            depart(round >= scenario.rounds());
+            boolean complete = round >= scenario.rounds();
+            if (supervisor.mayDepart(this, complete ? null : farewell)) {
+              depart(complete);
+            } else {
+              host.later(Participant.TICK_NS, this::compute);
+            }
           } else if (scenario.isSum(round)) {
             sum();
           } else {
@@ -277,7 +297,7 @@ final class Trainee implements Host.Program {
           () -> "a member skipped to round " + outcome.round());
       bindLast();
     } else {
-      host.fabric.timeline.note("rank " + host.machine + " enters in round " + outcome.round());
+      host.fabric.timeline.note(name + " enters in round " + outcome.round());
       block = judge.newBlock();
     }
     entering = false;
@@ -316,7 +336,7 @@ final class Trainee implements Host.Program {
     await(
         participant.leave(bequeaths),
         outcome -> {
-          host.fabric.timeline.note("rank " + host.machine + " departs: " + outcome);
+          host.fabric.timeline.note(name + " departs: " + outcome);
           boolean inOrder = outcome != Departure.Outcome.EVICTED;
           if (inOrder) {
             bindLast();

@@ -28,6 +28,13 @@ class SimulationTest {
         .filteredOn(run -> run.stoppedBy() == null && run.views() > 2)
         .as("jobs that outlived several views")
         .hasSizeGreaterThan(1000);
+    assertThat(runs)
+        .filteredOn(
+            run ->
+                run.story().stream()
+                    .anyMatch(line -> line.matches(".*sub-group reached its end in view [3-9]")))
+        .as("sub-groups that outlived several views")
+        .hasSizeGreaterThan(50);
   }
 
   @Test
