@@ -9,6 +9,7 @@ import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.pacing.Pacer;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.Lane;
 import io.netty.buffer.ByteBuf;
@@ -45,6 +46,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final Windows windows;
   private final Pulse pulse;
   private final FirstWindow firstWindow;
+  private final Pacer.Flow flow;
+  private final LowWater lowWater;
   private final Deframer deframer;
   private final Lane.Sink socket = new SocketSink();
   private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
@@ -72,10 +75,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     windows = new Windows(transport.settings().windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout());
     firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
+    flow =
+        transport.pacer().flow(new TcpValve(channel, transport.medium().pacingSetAside() != null));
+    lowWater = new LowWater(channel);
     deframer = new Deframer(this, transport::allocate);
-    if (!transport.settings().site().isNamed()) {
-      route("");
-    }
   }
 
   /**
@@ -101,6 +104,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       int count = bytes.readableBytes();
       transport.countSent(count);
       firstWindow.writing(count);
+      flow.wrote(count);
       channel
           .write(bytes)
           .addListener(
@@ -251,6 +255,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     local = transport.address(channel.localAddress());
     remote = transport.address(channel.remoteAddress());
 
+    if (!transport.settings().site().isNamed()) {
+      route("");
+    }
     transport.opened(this);
     scheduleTick();
     if (opening instanceof Opening.Dialled dialled) {
@@ -263,6 +270,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void tick() {
+    // Bytes below the mark are signs of life too.
+    lowWater.expect(0);
     pulse.tick();
     if (pulse.isPeerSilent()) {
       end(
@@ -302,6 +311,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   @Override
   public void channelReadComplete(ChannelHandlerContext context) {
     inbound.flush();
+    // While the emulator holds bytes, the deframer does not know what the socket still owes.
+    lowWater.expect(inboundBytes == 0 ? deframer.missing() : 0);
   }
 
   private void decode(ByteBuf bytes) {

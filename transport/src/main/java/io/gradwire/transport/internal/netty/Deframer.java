@@ -65,6 +65,11 @@ final class Deframer {
     }
   }
 
+  /** How many bytes the frame that is being read still lacks. */
+  int missing() {
+    return missing;
+  }
+
   private boolean readWord(ByteBuf in) {
     word = (word >>> Byte.SIZE) | (in.readByte() << 24);
     wordBytes = (wordBytes + 1) % Integer.BYTES;

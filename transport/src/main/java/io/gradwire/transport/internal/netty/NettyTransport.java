@@ -6,6 +6,7 @@ import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.pacing.Pacer;
 import io.gradwire.transport.internal.wan.Clock;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.netty.buffer.ByteBuf;
@@ -53,6 +54,7 @@ public final class NettyTransport implements Transport {
   private final EventLoop loop;
   private final @Nullable EmulatedLink outer;
   private final @Nullable EmulatedLink inner;
+  private final Pacer pacer;
   private final AtomicLong sentToSites = new AtomicLong();
   private final AtomicLong sent = new AtomicLong();
   private final AtomicLong received = new AtomicLong();
@@ -85,6 +87,7 @@ public final class NettyTransport implements Transport {
             NettyTransport.this.schedule(delayNs, action);
           }
         };
+    pacer = new Pacer(clock);
     outer = emulate(settings.link(), settings.site().linkFile(), clock);
     inner = emulate(settings.site().inner(), null, clock);
     group =
@@ -238,6 +241,10 @@ public final class NettyTransport implements Transport {
   /** The emulated link towards a peer that names this site, if there is one. */
   @Nullable EmulatedLink linkTo(String site) {
     return settings.site().holds(site) ? inner : outer;
+  }
+
+  Pacer pacer() {
+    return pacer;
   }
 
   void countSentToSites(int bytes) {

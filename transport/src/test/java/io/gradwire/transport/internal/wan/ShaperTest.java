@@ -3,6 +3,7 @@ package io.gradwire.transport.internal.wan;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.gradwire.transport.internal.FakeClock;
 import io.gradwire.transport.internal.Link;
 import io.netty.buffer.ByteBufUtil;
 import io.netty.buffer.Unpooled;
@@ -11,10 +12,8 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Comparator;
 import java.util.DoubleSummaryStatistics;
 import java.util.List;
-import java.util.PriorityQueue;
 import java.util.SplittableRandom;
 import java.util.concurrent.TimeUnit;
 import org.assertj.core.data.Percentage;
@@ -23,29 +22,12 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** The emulator on a fake clock, whose timers fire up to 0.2 ms late as real ones do. */
+/** The emulator on a fake clock. */
 class ShaperTest {
   private static final Percentage CLOSE = Percentage.withPercentage(2);
 
-  private record Timer(long dueNs, Runnable action) {}
-
-  private final PriorityQueue<Timer> timers =
-      new PriorityQueue<>(Comparator.comparingLong(Timer::dueNs));
   private final SplittableRandom random = new SplittableRandom(1);
-  private long now;
-
-  private final Clock clock =
-      new Clock() {
-        @Override
-        public long nowNs() {
-          return now;
-        }
-
-        @Override
-        public void schedule(long delayNs, Runnable action) {
-          timers.add(new Timer(now + delayNs + random.nextInt(200_000), action));
-        }
-      };
+  private final FakeClock clock = new FakeClock();
 
   private final class Worker {
     final Shaper up;
@@ -65,7 +47,7 @@ class ShaperTest {
   private final class Transfer {
     final ByteArrayOutputStream arrived = new ByteArrayOutputStream();
     final byte[] sent;
-    final long startNs = now;
+    final long startNs = clock.nowNs();
     double millis;
 
     Transfer(Worker from, Worker to, int bytes) {
@@ -75,7 +57,7 @@ class ShaperTest {
           to.down.lane(
               piece -> {
                 arrived.writeBytes(ByteBufUtil.getBytes(piece));
-                millis = (now - startNs) / 1e6;
+                millis = (clock.nowNs() - startNs) / 1e6;
               });
       Lane out =
           from.up.lane(
@@ -85,14 +67,6 @@ class ShaperTest {
               });
       out.push(Unpooled.wrappedBuffer(sent));
       out.flush();
-    }
-  }
-
-  private void runAll() {
-    while (!timers.isEmpty()) {
-      Timer next = timers.remove();
-      now = next.dueNs;
-      next.action.run();
     }
   }
 
@@ -109,7 +83,7 @@ class ShaperTest {
   void aTransferTakesItsBytesAtTheSlowerRatePlusHalfARoundTrip(
       String link, int bytes, double millis) {
     Transfer transfer = new Transfer(new Worker(link), new Worker(link), bytes);
-    runAll();
+    clock.runAll();
     assertThat(transfer.millis).isCloseTo(millis, CLOSE);
   }
 
@@ -122,7 +96,7 @@ class ShaperTest {
       transfers.add(new Transfer(new Worker("80mbit"), hub, 1_000_000));
     }
     Transfer small = new Transfer(hub, new Worker("80mbit"), 100);
-    runAll();
+    clock.runAll();
     assertThat(transfers).allSatisfy(transfer -> assertThat(transfer.millis).isCloseTo(300, CLOSE));
     assertThat(small.millis).as("a small message does not wait for the large ones").isLessThan(10);
   }
@@ -135,7 +109,7 @@ class ShaperTest {
       transfers.add(new Transfer(inside, new Worker("80mbit,20ms"), 1_000_000));
       transfers.add(new Transfer(new Worker("80mbit,20ms"), inside, 1_000_000));
     }
-    runAll();
+    clock.runAll();
     assertThat(transfers).allSatisfy(transfer -> assertThat(transfer.millis).isCloseTo(310, CLOSE));
   }
 
@@ -147,7 +121,7 @@ class ShaperTest {
         new Transfer(new Worker("80mbit", west), new Worker("80mbit", east), 1_000_000);
     Transfer lengthy =
         new Transfer(new Worker("80mbit", west), new Worker("80mbit", east), 3_000_000);
-    runAll();
+    clock.runAll();
     assertThat(brief.millis).isCloseTo(200, CLOSE);
     assertThat(lengthy.millis).isCloseTo(400, CLOSE);
     assertThat(lengthy.arrived.toByteArray()).isEqualTo(lengthy.sent);
@@ -158,7 +132,7 @@ class ShaperTest {
     Path file = folder.resolve("site");
     new LinkFile(file).uplink().book(TimeUnit.DAYS.toNanos(3), 1);
     Transfer transfer = new Transfer(new Worker("80mbit", file), new Worker("80mbit"), 1_000_000);
-    runAll();
+    clock.runAll();
     assertThat(transfer.millis).isCloseTo(100, CLOSE);
   }
 
@@ -177,11 +151,11 @@ class ShaperTest {
     DoubleSummaryStatistics delays = new DoubleSummaryStatistics();
     for (int i = 0; i < 2000; i++) {
       Transfer ping = new Transfer(a, b, 1);
-      runAll();
+      clock.runAll();
       delays.accept(ping.millis);
     }
     Transfer bulk = new Transfer(a, b, 500_000);
-    runAll();
+    clock.runAll();
 
     assertThat(delays.getAverage()).isCloseTo(25, CLOSE);
     assertThat(delays.getMin()).isBetween(15.0, 16.0);

@@ -1,0 +1,153 @@
+package io.gradwire.transport.internal.pacing;
+
+import io.gradwire.transport.internal.wan.Clock;
+import java.util.ArrayList;
+import java.util.List;
+
+/**
+ * Keeps the busy connections of one worker at equal rates, which together just fill its link.
+ *
+ * <p>Left alone, connections that share a link settle at unequal rates, and a collective ends with
+ * the slowest, which takes seconds to claim what the others have left. The pacer holds no bytes: it
+ * only sets limits, and the system keeps to them even while this thread waits for a processor.
+ */
+public final class Pacer {
+  /** On a shorter round trip TCP adapts quickly enough by itself. */
+  private static final long FAR_NS = 10_000_000;
+
+  /** A connection with no more than this on its way has no limit, and is not looked at. */
+  private static final int BUSY_BYTES = 32 * 1024;
+
+  private static final int LOOKS_PER_ROUND_TRIP = 4;
+
+  /** Acknowledgements come in clumps, so a shorter sample would be mostly noise. */
+  private static final int ROUND_TRIPS_PER_SAMPLE = 2;
+
+  private final Clock clock;
+  private final Capacity capacity = new Capacity();
+  private final List<Flow> busy = new ArrayList<>();
+  private boolean looking;
+  private boolean sampling;
+  private long sampleStartNs;
+
+  public Pacer(Clock clock) {
+    this.clock = clock;
+  }
+
+  /** Takes on a connection to which nothing has been written yet. */
+  public Flow flow(Valve valve) {
+    return new Flow(valve);
+  }
+
+  private void look() {
+    long nowNs = clock.nowNs();
+    sampling &= !busy.removeIf(flow -> !flow.refresh());
+    looking = !busy.isEmpty();
+    if (!looking) {
+      return;
+    }
+    boolean saturated = true;
+    long shortestNs = Long.MAX_VALUE;
+    long longestNs = 0;
+    for (Flow flow : busy) {
+      // Nothing is delivered in the first round trip of a burst, whatever the link.
+      saturated &= flow.waiting && flow.delivered > flow.burstStart;
+      shortestNs = Math.min(shortestNs, flow.roundTripNs);
+      longestNs = Math.max(longestNs, flow.roundTripNs);
+    }
+    if (sampling && saturated && nowNs - sampleStartNs >= ROUND_TRIPS_PER_SAMPLE * longestNs) {
+      endSample(nowNs);
+    }
+    if (!sampling) {
+      sampleStartNs = nowNs;
+      busy.forEach(flow -> flow.sampleStart = flow.delivered);
+    }
+    sampling = saturated;
+    double share = capacity.allowedRate(nowNs) / busy.size();
+    busy.forEach(flow -> flow.limit(share));
+    clock.schedule(shortestNs / LOOKS_PER_ROUND_TRIP, this::look);
+  }
+
+  private void endSample(long nowNs) {
+    double total = 0;
+    boolean limited = false;
+    boolean lagging = false;
+    for (Flow flow : busy) {
+      double rate = (double) (flow.delivered - flow.sampleStart) / (nowNs - sampleStartNs);
+      total += rate;
+      limited |= rate > 0.9 * flow.limit;
+      lagging |= rate < 0.7 * flow.limit;
+    }
+    // One slow peer must not drag the estimate, and with it the others, down to its own rate.
+    if (total > 0) {
+      capacity.sample(nowNs, total, limited && lagging);
+    }
+    sampling = false;
+  }
+
+  /** One connection. Once it is found to be near, or to have ended, it is left alone. */
+  public final class Flow {
+    private final Valve valve;
+    private boolean exempt;
+    private boolean listed;
+    private boolean waiting;
+    private long written;
+    private long delivered;
+    private long roundTripNs;
+    private double limit = Double.POSITIVE_INFINITY;
+
+    /** What had been delivered at the first look of this burst, and at the start of the sample. */
+    private long burstStart;
+
+    private long sampleStart;
+
+    private Flow(Valve valve) {
+      this.valve = valve;
+    }
+
+    /** Counts bytes that go to the socket. */
+    public void wrote(int bytes) {
+      written += bytes;
+      if (!listed && isBusy()) {
+        listed = true;
+        burstStart = Long.MAX_VALUE;
+        busy.add(this);
+        sampling = false;
+        if (!looking) {
+          looking = true;
+          // Not at once, so that the look also sees the other writes that are due.
+          clock.schedule(0, Pacer.this::look);
+        }
+      }
+    }
+
+    private boolean isBusy() {
+      return !exempt && written - delivered > BUSY_BYTES;
+    }
+
+    /** Reads the valve, and returns whether the connection is still busy. */
+    private boolean refresh() {
+      Valve.Reading reading = valve.read();
+      if (reading == null || reading.roundTripNs() < FAR_NS) {
+        exempt = true;
+      } else {
+        delivered = Math.max(delivered, reading.delivered());
+        burstStart = Math.min(burstStart, delivered);
+        waiting = reading.unsent() > 0;
+        roundTripNs = reading.roundTripNs();
+      }
+      listed = isBusy();
+      if (!listed) {
+        limit(Double.POSITIVE_INFINITY);
+      }
+      return listed;
+    }
+
+    private void limit(double rate) {
+      if (rate != limit) {
+        limit = rate;
+        valve.limit(rate);
+      }
+    }
+  }
+}
