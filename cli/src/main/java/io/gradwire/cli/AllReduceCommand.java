@@ -1,5 +1,7 @@
 package io.gradwire.cli;
 
+import java.util.Collections;
+
 import io.gradwire.Communicator;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
@@ -94,7 +96,7 @@ final class AllReduceCommand implements Callable<Integer> {
     long wrong = 0;
     try (Communicator world = group.join()) {
       if (!cold && world.size() > 1) {
-        JitWarmUp.run(codec, Member.of(world).settings());
+        JitWarmUp.run(codec, Member.of(world).settings(), Collections.max(sizes) / Float.BYTES);
       }
       PrintWriter out = spec.commandLine().getOut();
       requireEveryone(world);

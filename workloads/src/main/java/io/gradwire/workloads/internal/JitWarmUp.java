@@ -19,23 +19,31 @@ import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 
 /**
- * Has the JVM compile the code of a small call, by running many among the members of a private
+ * Has the JVM compile the code of a call, by running many among the members of a private
  * group on loopback. A training job gets there within its first minutes. A few calls over a slow
  * link do not, and would time the interpreter. The group under test sees none of this.
  */
 public final class JitWarmUp {
   private static final int LENGTH = 1024;
   private static final int CALLS = 600;
+  /** A call of this many elements goes to owners, in many chunks, which is other code. */
+  private static final int LONG_LENGTH = 200_000;
+
+  private static final int LONG_CALLS = 80;
   private static final long LOOK_MS = 100;
   private static final int MAX_LOOKS = 50;
 
   private JitWarmUp() {}
 
-  /** Returns when the compiler has gone idle, or after 5 seconds of waiting for that. */
-  public static void run(Compression compression, Settings like) throws InterruptedException {
+  /**
+   * Returns when the compiler has gone idle, or after 5 seconds of waiting for that.
+   *
+   * @param longest the elements of the longest call that is to be timed
+   */
+  public static void run(Compression compression, Settings like, long longest) throws InterruptedException {
     // Twice, since closing takes paths that throw some of the compiled code away.
-    runGroup(compression, like);
-    runGroup(compression, like);
+    runGroup(compression, like, longest >= LONG_LENGTH);
+    runGroup(compression, like, longest >= LONG_LENGTH);
     long before = -LOOK_MS;
     for (int look = 0; look < MAX_LOOKS && cpuMillis() - before > LOOK_MS / 10; look++) {
       before = cpuMillis();
@@ -47,7 +55,7 @@ public final class JitWarmUp {
     return ProcessHandle.current().info().totalCpuDuration().orElse(Duration.ZERO).toMillis();
   }
 
-  private static void runGroup(Compression compression, Settings like) {
+  private static void runGroup(Compression compression, Settings like, boolean longToo) {
     // Three members take the branches that any larger group does.
     int size = Math.min(3, like.size());
     String host = InetAddress.getLoopbackAddress().getHostAddress();
@@ -67,6 +75,9 @@ public final class JitWarmUp {
           Settings settings =
               Settings.read(environment, Map.of(Variable.RANK, Integer.toString(rank)));
           try (Communicator group = Member.join(settings, Medium.tcp())) {
+            if (longToo) {
+              AllReduceTiming.measure(group, compression, LONG_LENGTH, 0, LONG_CALLS);
+            }
             AllReduceTiming.measure(group, compression, LENGTH, 0, CALLS);
           }
         };

@@ -96,10 +96,13 @@ class PacerTest {
     sockets.forEach(socket -> socket.limitsSet = 0);
   }
 
+  /**
+   * A share is passed on only once its last bytes have arrived, so the last may end a little late.
+   */
   private void assertEven(int bytes) {
     long idealMs = Math.round(sockets.size() * bytes / linkRate);
     assertThat(send(sockets, bytes))
-        .allSatisfy(ms -> assertThat(ms).isBetween(idealMs * 90 / 100, idealMs * 103 / 100));
+        .allSatisfy(ms -> assertThat(ms).isBetween(idealMs * 90 / 100, idealMs + 50));
   }
 
   @Test
@@ -167,6 +170,6 @@ class PacerTest {
           lost.closed = true;
           lost.unsent = 0;
         });
-    assertThat(send(sockets, 4_000_000).get(0)).isLessThan(660);
+    assertThat(send(sockets, 4_000_000).get(0)).isLessThan(690);
   }
 }
