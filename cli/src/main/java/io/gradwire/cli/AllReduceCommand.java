@@ -1,7 +1,5 @@
 package io.gradwire.cli;
 
-import java.util.Collections;
-
 import io.gradwire.Communicator;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
@@ -12,6 +10,7 @@ import io.gradwire.workloads.internal.AllReduceTiming;
 import io.gradwire.workloads.internal.JitWarmUp;
 import java.io.PrintWriter;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.Callable;

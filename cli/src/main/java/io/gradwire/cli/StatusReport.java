@@ -59,7 +59,14 @@ record StatusReport(Control.Status status) {
     if (!status.rows().isEmpty()) {
       lines.add(
           columns.formatted(
-              "rank", "address", "state", "round", "bytes sent", "bytes received", "round trip", "site"));
+              "rank",
+              "address",
+              "state",
+              "round",
+              "bytes sent",
+              "bytes received",
+              "round trip",
+              "site"));
     }
     for (Control.Row row : status.rows()) {
       double roundTripMs = roundTripMs(row);
@@ -71,9 +78,7 @@ record StatusReport(Control.Status status) {
               grouped(row.progress().round()),
               grouped(row.progress().bytesSent()),
               grouped(row.progress().bytesReceived()),
-              Double.isNaN(roundTripMs)
-                  ? "-"
-                  : String.format(Locale.ROOT, "%.1f ms", roundTripMs),
+              Double.isNaN(roundTripMs) ? "-" : String.format(Locale.ROOT, "%.1f ms", roundTripMs),
               row.worker().site().isEmpty() ? "-" : row.worker().site()));
     }
     // The texts came from the network, and must not steer a terminal.

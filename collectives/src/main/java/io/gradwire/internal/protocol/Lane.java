@@ -128,7 +128,7 @@ final class Lane {
       throw new MalformedException("sent more than there is room for");
     }
     usedBytes += bytes + MESSAGE_COST;
-    return bytes + MESSAGE_COST;
+    return (long) bytes + MESSAGE_COST;
   }
 
   /** Sends and decodes all that it can. */

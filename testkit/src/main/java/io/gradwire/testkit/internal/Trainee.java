@@ -1,6 +1,5 @@
 package io.gradwire.testkit.internal;
 
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;

@@ -19,13 +19,14 @@ import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 
 /**
- * Has the JVM compile the code of a call, by running many among the members of a private
- * group on loopback. A training job gets there within its first minutes. A few calls over a slow
- * link do not, and would time the interpreter. The group under test sees none of this.
+ * Has the JVM compile the code of a call, by running many among the members of a private group on
+ * loopback. A training job gets there within its first minutes. A few calls over a slow link do
+ * not, and would time the interpreter. The group under test sees none of this.
  */
 public final class JitWarmUp {
   private static final int LENGTH = 1024;
   private static final int CALLS = 600;
+
   /** A call of this many elements goes to owners, in many chunks, which is other code. */
   private static final int LONG_LENGTH = 200_000;
 
@@ -40,7 +41,8 @@ public final class JitWarmUp {
    *
    * @param longest the elements of the longest call that is to be timed
    */
-  public static void run(Compression compression, Settings like, long longest) throws InterruptedException {
+  public static void run(Compression compression, Settings like, long longest)
+      throws InterruptedException {
     // Twice, since closing takes paths that throw some of the compiled code away.
     runGroup(compression, like, longest >= LONG_LENGTH);
     runGroup(compression, like, longest >= LONG_LENGTH);

@@ -1,7 +1,5 @@
 package io.gradwire.dl4j.internal;
 
-import org.nd4j.linalg.api.ndarray.INDArray;
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
@@ -18,6 +16,7 @@ import org.deeplearning4j.nn.layers.FrozenLayer;
 import org.deeplearning4j.nn.layers.FrozenLayerWithBackprop;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.NoOp;
 
@@ -43,7 +42,8 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
       for (int twin = 2; !names.add(name); twin++) {
         name = parameter.name() + "#" + twin;
       }
-      INDArray array = requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()));
+      INDArray array =
+          requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()));
       Layout.Kind kind = parameter.kind(momentumInCompression);
       // Dense and recurrent weights are in Fortran's order, and convolutions in C's.
       if (array.ordering() == 'f' && !array.isVectorOrScalar()) {
