@@ -1,15 +1,16 @@
 package io.gradwire.compress;
 
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.RuledSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.SpecText;
-import java.util.LinkedHashMap;
+import io.gradwire.compress.internal.spec.Glob;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
  * A codec with its options, parsed from {@code name[:key=value,...]}: for example {@code none},
- * {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Immutable.
+ * {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Rules may follow, which give parts to
+ * other codecs: {@code int8; *norm*=none; embed*=topk}. Immutable.
  */
 public final class Compression {
   private final CodecSpec spec;
@@ -27,7 +28,7 @@ public final class Compression {
     return new Compression(CodecSpec.parse(spec));
   }
 
-  /** The codec's name. */
+  /** The codec's name. With rules, this and the options are those of the first codec. */
   public String name() {
     return spec.name();
   }
@@ -37,20 +38,32 @@ public final class Compression {
     return spec.options();
   }
 
-  /** This compression with one option replaced. */
+  /** This compression with one option of its first codec replaced. The rules stay. */
   public Compression with(String option, String value) {
-    Map<String, String> options = new LinkedHashMap<>(options());
-    options.put(option, value);
-    return parse(SpecText.format(name(), options));
+    return new Compression(spec.with(option, value));
+  }
+
+  /**
+   * This compression with one more rule. The first rule that matches a compressed part takes it,
+   * and making a compressor or reducer fails if a rule matches none.
+   *
+   * @param pattern covers a part's whole name, in its case, with {@code *} and {@code ?}
+   * @throws IllegalArgumentException if {@code other} has rules, or only one of the two is {@code
+   *     dgc} and {@code other} is not {@code none}
+   */
+  public Compression withRule(String pattern, Compression other) {
+    return new Compression(RuledSpec.add(spec, new Glob(pattern), other.spec));
   }
 
   /**
    * Makes a compressor with fresh state, on the kernels that {@code GRADWIRE_KERNELS} and {@code
    * GRADWIRE_THREADS} choose.
    *
-   * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}
+   * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}, and for {@code
+   *     powersgd}, which needs a reducer
    */
   public Compressor compressor(Layout layout) {
+    spec.requireCompressor();
     return spec.codec(layout, KernelChoice.from(System.getenv()));
   }
 

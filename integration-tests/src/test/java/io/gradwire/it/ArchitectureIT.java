@@ -136,7 +136,7 @@ class ArchitectureIT {
                 .filter(type -> !type.getPackageName().contains(".internal"))
                 .map(JavaClass::getSimpleName))
         .containsExactlyInAnyOrder(
-            ("Tensor DataType Layout Compression Compressor Frame NonFiniteException"
+            ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame NonFiniteException"
                  + " CorruptFrameException CheckpointException Communicator View Round ReduceOp"
                  + " GradientReducer GradwireException GroupLostException MismatchException Replica"
                  + " ReplicaOptions GradwireDl4j Main")

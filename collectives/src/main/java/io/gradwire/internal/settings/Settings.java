@@ -170,7 +170,11 @@ public record Settings(
   }
 
   private static void warnOfUnknown(Set<String> names) {
-    List<String> known = Stream.of(Variable.values()).map(Variable::key).toList();
+    // The scripts read the class path, before there is a JVM.
+    List<String> known =
+        Stream.concat(
+                Stream.of(Variable.values()).map(Variable::key), Stream.of("GRADWIRE_CLASSPATH"))
+            .toList();
     for (String name : names) {
       if (name.startsWith("GRADWIRE_") && !known.contains(name)) {
         LOG.warn(

@@ -8,7 +8,7 @@ public record Momentum(double factor, boolean nesterov) {
 
   /** Whether the compression's result already holds momentum, so the optimizer must add none. */
   public static boolean isOwnedBy(Compression compression) {
-    return compression.options().containsKey("momentum");
+    return compression.name().equals("dgc");
   }
 
   /** The error for an optimizer that such a compression cannot stand in for. */

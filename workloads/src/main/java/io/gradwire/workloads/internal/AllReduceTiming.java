@@ -39,7 +39,7 @@ public record AllReduceTiming(
     float[] input = gaussian(world.rank(), length);
     float[] data = new float[length];
     Tensor tensor = Tensor.wrap(data);
-    boolean exact = compression.name().equals("none");
+    boolean exact = compression.equals(Compression.parse("none"));
     float[] micros = new float[calls];
     double sent = 0;
     double crossed = 0;

@@ -64,9 +64,9 @@ public final class TrainingRun {
         replica.resume(folder);
       }
       first = replica.step();
-      long settled =
-          Math.max(first, Long.parseLong(compression.options().getOrDefault("warmup", "0")))
-              + SETTLING_STEPS;
+      // A user's codec may mean anything by an option of that name.
+      String warmup = compression.options().getOrDefault("warmup", "");
+      long settled = Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
       // A run too short for that is measured over its second half.
       cost =
           train(

@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.checkpoint;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
@@ -9,6 +11,7 @@ import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Collections;
+import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
@@ -27,8 +30,12 @@ public final class Checkpoint implements AutoCloseable {
   private final Map<String, Index.Entry> entries;
 
   private Checkpoint(Source source, String kind) {
+    this(source, Index.read(source, kind));
+  }
+
+  private Checkpoint(Source source, Map<String, Index.Entry> entries) {
     this.source = source;
-    entries = Index.read(source, kind);
+    this.entries = entries;
   }
 
   /**
@@ -54,6 +61,13 @@ public final class Checkpoint implements AutoCloseable {
    */
   public static Checkpoint of(Frame bytes, String kind, String subject) {
     return new Checkpoint(Source.of(bytes, subject), kind);
+  }
+
+  /** Some entries under other names, as a map from the new to the old. Only the whole is closed. */
+  public Checkpoint view(Map<String, String> names) {
+    Map<String, Index.Entry> renamed = new LinkedHashMap<>();
+    names.forEach((name, old) -> renamed.put(name, requireNonNull(entries.get(old))));
+    return new Checkpoint(source, renamed);
   }
 
   /** The entries' names, in the order in which they were put. */

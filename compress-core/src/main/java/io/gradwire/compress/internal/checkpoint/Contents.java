@@ -13,6 +13,7 @@ import java.nio.file.Path;
 import java.security.DigestOutputStream;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.function.UnaryOperator;
 
 /**
  * The entries of a checkpoint that is to be written. One thread at a time may use it.
@@ -60,6 +61,11 @@ public final class Contents {
   public Contents put(String name, Tensor tensor) {
     long bytes = tensor.length() * tensor.dataType().bytes();
     return add(name, new Entry(EntryType.of(tensor.dataType()), bytes, out -> write(tensor, out)));
+  }
+
+  /** Adds another's entries under new names. */
+  public void putAll(Contents other, UnaryOperator<String> rename) {
+    other.entries.forEach((name, entry) -> add(rename.apply(name), entry));
   }
 
   private Contents add(String name, EntryType type, byte[] value) {

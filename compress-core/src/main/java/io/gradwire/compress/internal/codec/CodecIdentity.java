@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.codec;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
@@ -25,9 +27,9 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     layout.parts().forEach(part -> out.put(PART + part.name(), describe(part)));
   }
 
-  /** What {@link #save} adds to a checkpoint. The values are ASCII. */
+  /** What {@link #save} adds to a checkpoint. */
   public long bytes() {
-    return Contents.entryBytes(SPEC, spec.text().length())
+    return Contents.entryBytes(SPEC, spec.text().getBytes(UTF_8).length)
         + layout.parts().stream()
             .mapToLong(part -> Contents.entryBytes(PART + part.name(), describe(part).length()))
             .sum();

@@ -4,27 +4,31 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
-import io.gradwire.compress.internal.spec.Spelling;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
 /** A parsed spec: a value that makes codecs. */
-public sealed interface CodecSpec permits DenseSpec, Lz4Spec, QuantizedSpec, SparseSpec {
+public sealed interface CodecSpec
+    permits DenseSpec, Lz4Spec, QuantizedSpec, SparseSpec, LowRankSpec, PluggedSpec, RuledSpec {
+  List<String> BUILT_IN =
+      List.of(
+          "none", "topk", "dgc", "fp16", "bf16", "int8", "int4", "int2", "sign", "lz4", "powersgd");
+
   static CodecSpec parse(String spec) {
+    if (spec.contains(";")) {
+      return RuledSpec.parse(spec);
+    }
     SpecText text = new SpecText(spec);
-    List<String> names =
-        List.of("none", "topk", "dgc", "fp16", "bf16", "int8", "int4", "int2", "sign", "lz4");
+    Providers.warnOnce();
     return switch (text.name()) {
       case "none" -> DenseSpec.parse(text);
       case "topk" -> SparseSpec.parseTopK(text);
       case "dgc" -> SparseSpec.parseDgc(text);
       case "fp16", "bf16", "int8", "int4", "int2", "sign" -> QuantizedSpec.parse(text);
       case "lz4" -> Lz4Spec.parse(text);
-      default ->
-          throw text.error(
-              "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s"
-                  .formatted(
-                      text.name(), Spelling.hint(text.name(), names), String.join(", ", names)));
+      case "powersgd" -> LowRankSpec.parse(text);
+      default -> new Providers().parse(text);
     };
   }
 
@@ -34,6 +38,27 @@ public sealed interface CodecSpec permits DenseSpec, Lz4Spec, QuantizedSpec, Spa
 
   default String text() {
     return SpecText.format(name(), options());
+  }
+
+  /** This spec with one option replaced. */
+  default CodecSpec with(String option, String value) {
+    Map<String, String> options = new LinkedHashMap<>(options());
+    options.put(option, value);
+    return parse(SpecText.format(name(), options));
+  }
+
+  /** Whether a step takes more than one exchange, so that no frame can hold it. */
+  default boolean needsReducer() {
+    return false;
+  }
+
+  /** Refuses a spec that {@link #needsReducer}. */
+  default void requireCompressor() {
+    if (needsReducer()) {
+      throw new IllegalArgumentException(
+          "powersgd sums one factor over the group before it computes the other, so it needs a"
+              + " reducer; call Communicator.reducer, or use topk or int8 for a frame on its own");
+    }
   }
 
   /** Whether state that was saved under another spec means the same under this one. */

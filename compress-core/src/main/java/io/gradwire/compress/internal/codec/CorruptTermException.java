@@ -33,6 +33,11 @@ public final class CorruptTermException extends RuntimeException {
     return new CorruptTermException(place, (CorruptFrameException) requireNonNull(getCause()));
   }
 
+  /** The cause, for a caller who passed one frame. */
+  CorruptFrameException corruption() {
+    return (CorruptFrameException) requireNonNull(getCause());
+  }
+
   /** The frame's place in the sum. */
   public int term() {
     return term;

@@ -12,7 +12,7 @@ import org.jspecify.annotations.Nullable;
 final class Residual {
 
   private final Kernels kernels;
-  private final Tensor residual;
+  private Tensor residual;
   private final @Nullable Tensor velocity;
 
   // Bounds on |u| and |v|. They go through the same float operations as the elements, and rounding
@@ -74,6 +74,15 @@ final class Residual {
     kernels.sum(List.of(target, values), Weights.firstPlus(1), target);
     widenBound(magnitude);
     return true;
+  }
+
+  /** Takes a finite tensor from {@link Kernels#allocate} as v, and returns the old one. */
+  Tensor swap(Tensor next) {
+    Tensor old = residual;
+    residual = next;
+    // So loose that hasRoomFor measures v whenever the answer matters.
+    residualBound = Float.MAX_VALUE;
+    return old;
   }
 
   /** Whether a gradient with this largest magnitude leaves every element finite. */

@@ -23,10 +23,7 @@ public final class SpecText {
 
   /** Parses the grammar. Case, and spaces around the words, do not matter. */
   public SpecText(String text) {
-    if (text.length() > MAX_LENGTH) {
-      throw new IllegalArgumentException(
-          "a compression spec has at most " + MAX_LENGTH + " characters");
-    }
+    requireShort(text);
     this.text = text;
     String[] halves = text.toLowerCase(Locale.ROOT).split(":", 2);
     name = halves[0].strip();
@@ -40,6 +37,14 @@ public final class SpecText {
           throw error(pair[0].strip() + " is given twice; keep one");
         }
       }
+    }
+  }
+
+  /** Refuses a codec's name and options if they are too long to parse. */
+  public static void requireShort(String text) {
+    if (text.length() > MAX_LENGTH) {
+      throw new IllegalArgumentException(
+          "a compression spec has at most " + MAX_LENGTH + " characters for each codec");
     }
   }
 
@@ -92,6 +97,11 @@ public final class SpecText {
       }
     }
     throw error(key + " is " + value + ", but must be " + allowed);
+  }
+
+  /** Reads an option as it was written, in lower case. */
+  public String word(String key, String fallback) {
+    return options.getOrDefault(key, fallback);
   }
 
   public String choice(String key, String fallback, String... allowed) {

@@ -1,0 +1,292 @@
+package io.gradwire.compress.internal.codec;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Matrix;
+import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * PowerSGD (Vogels et al., 2019) on the matrices of a layout. Piece 2i is matrix i's P, and piece
+ * 2i+1 its Q, each as fp32 with its vectors end to end.
+ *
+ * <pre>
+ * M = g + e;  P = orthonormal(mean(M·orthonormal(last Q)));  Q = mean(Mᵀ·P)
+ * out = P·Qᵀ;  e = M − P·(Mᵀ·P)ᵀ
+ * </pre>
+ *
+ * The error is this rank's own, so it holds even if the last Q differs between ranks, as it does on
+ * a joiner.
+ */
+final class LowRankCodec extends PartwiseCodec {
+  private static final String BASIS = "basis/";
+
+  private final int rank;
+  private final Routing routing;
+  private final List<Factors> matrices = new ArrayList<>();
+
+  /** This step's M, which outlasts attempts that overwrite the gradient. */
+  private @Nullable Tensor pending;
+
+  private boolean begun;
+  private long step;
+  private Tensor merged;
+
+  private final class Factors {
+    final Layout.Part part;
+    final int columns;
+    final int rows;
+    final float[] p;
+    final float[] ownQ;
+    final float[] q;
+    final float[] lastQ;
+
+    /** Whether {@link #ownQ} is of the present {@link #p}. */
+    boolean projected;
+
+    boolean hasP;
+    boolean hasQ;
+
+    Factors(Layout.Part part) {
+      this.part = part;
+      columns = (int) LowRankSpec.columns(part);
+      rows = (int) ((part.length() + columns - 1) / columns);
+      p = new float[rank * rows];
+      ownQ = new float[rank * columns];
+      q = new float[ownQ.length];
+      lastQ = new float[ownQ.length];
+    }
+
+    Matrix of(Tensor whole) {
+      return new Matrix(in(whole, part), columns);
+    }
+
+    void project() {
+      if (!projected) {
+        kernels.multiplyTransposed(of(requireNonNull(pending)), p, ownQ);
+        projected = true;
+      }
+    }
+
+    void requireP() {
+      if (!hasP) {
+        throw new IllegalStateException("the Q of " + part + " needs its P; decode that first");
+      }
+    }
+  }
+
+  LowRankCodec(LowRankSpec spec, Layout layout, Kernels kernels) {
+    super(layout, kernels, true);
+    rank = spec.rank();
+    routing = spec.routing();
+    merged = kernels.allocate(0);
+    layout.parts().forEach(part -> matrices.add(new Factors(part)));
+  }
+
+  private static boolean isP(int piece) {
+    return piece % 2 == 0;
+  }
+
+  private int length(int piece) {
+    Factors matrix = matrices.get(piece / 2);
+    return isP(piece) ? matrix.p.length : matrix.q.length;
+  }
+
+  @Override
+  public int count() {
+    return 2 * matrices.size();
+  }
+
+  @Override
+  public Routing routing(int piece) {
+    return routing;
+  }
+
+  @Override
+  public int after(int piece) {
+    return isP(piece) ? -1 : piece - 1;
+  }
+
+  @Override
+  public long maxBytes(int piece, long at) {
+    return (long) Float.BYTES * length(piece);
+  }
+
+  /**
+   * A product with unit vectors is at most the root of a side times the largest element, and an
+   * element of P·Qᵀ adds r of those.
+   */
+  @Override
+  public void requireRoom(Tensor gradient, Turn turn) {
+    begun = false;
+    Tensor sum = pending == null ? kernels.allocate(layout.length()) : pending;
+    pending = sum;
+    kernels.sum(
+        List.of(feedback().residual().residual(), gradient), Weights.firstPlus(turn.scale()), sum);
+    for (Factors matrix : matrices) {
+      double growth = 4 * rank * Math.sqrt(Math.max(matrix.rows, matrix.columns));
+      if (!(growth * kernels.maxMagnitude(in(sum, matrix.part)) < Float.MAX_VALUE)) {
+        throw Refusals.overflow(Refusals.requireFinite(kernels.maxMagnitude(gradient)));
+      }
+    }
+  }
+
+  @Override
+  public @Nullable Frame begin(Tensor gradient, Turn turn) {
+    requireRoom(gradient, turn);
+    matrices.forEach(matrix -> matrix.projected = false);
+    begun = true;
+    step = turn.step();
+    return null;
+  }
+
+  @Override
+  public void encode(int piece, PagedFrame out) {
+    if (!begun) {
+      throw new IllegalStateException("there is no gradient to encode; begin a step first");
+    }
+    Factors matrix = matrices.get(piece / 2);
+    if (isP(piece)) {
+      // Both arrays are free until this matrix's P has been decoded, which takes this term.
+      float[] basis = matrix.ownQ;
+      System.arraycopy(matrix.lastQ, 0, basis, 0, basis.length);
+      Basis.complete(basis, matrix.columns, SplitMix.at(matrix.part.name().hashCode(), step));
+      kernels.multiply(matrix.of(requireNonNull(pending)), basis, matrix.p);
+      matrix.hasP = false;
+      matrix.projected = false;
+      write(Tensor.wrap(matrix.p), out);
+    } else {
+      matrix.requireP();
+      matrix.project();
+      write(Tensor.wrap(matrix.ownQ), out);
+    }
+  }
+
+  private void write(Tensor factor, PagedFrame out) {
+    out.resizeKeepingRoom(Float.BYTES * factor.length());
+    kernels.copy(factor, out.asTensor(0, factor.length(), DataType.FLOAT32));
+  }
+
+  @Override
+  public void attempt(long at, int self, DataType type) {
+    matrices.forEach(matrix -> matrix.hasQ = false);
+  }
+
+  @Override
+  public void merge(
+      int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
+    if (merged.length() < length(piece)) {
+      merged = kernels.allocate(length(piece));
+    }
+    Tensor total = merged.slice(0, length(piece));
+    sum(terms, weights, total);
+    write(total, out);
+  }
+
+  @Override
+  public void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out) {
+    Factors matrix = matrices.get(piece / 2);
+    if (isP(piece)) {
+      sum(terms, weights, Tensor.wrap(matrix.p));
+      Basis.orthonormalize(matrix.p, matrix.rows);
+      matrix.hasP = true;
+      matrix.projected = false;
+    } else {
+      matrix.requireP();
+      sum(terms, weights, Tensor.wrap(matrix.q));
+      matrix.hasQ = true;
+      kernels.outerProduct(matrix.p, matrix.q, false, matrix.of(out));
+    }
+  }
+
+  /** No honest sum reaches the limit, under which P·Qᵀ is finite. */
+  private void sum(List<? extends Frame> terms, Weights weights, Tensor out) {
+    List<Tensor> views = new ArrayList<>();
+    CorruptTermException.checkEach(
+        terms,
+        (frame, term) -> {
+          if (frame.size() != Float.BYTES * out.length()) {
+            throw new CorruptFrameException(
+                "%d bytes are not a factor of %d elements".formatted(frame.size(), out.length()));
+          }
+          views.add(frame.asTensor(0, out.length(), DataType.FLOAT32));
+          if (!Float.isFinite(kernels.maxMagnitude(views.get(term)))) {
+            throw new CorruptFrameException(
+                "the factor holds NaN or infinity, which no compressor sends");
+          }
+        });
+    kernels.sum(views, weights, out);
+    kernels.saturate(out, Float.MAX_VALUE / (2 * rank));
+  }
+
+  @Override
+  public void commit() {
+    for (Factors matrix : matrices) {
+      if (matrix.hasQ) {
+        System.arraycopy(matrix.q, 0, matrix.lastQ, 0, matrix.q.length);
+        hasLearnt();
+        if (begun) {
+          matrix.project();
+          kernels.outerProduct(matrix.p, matrix.ownQ, true, matrix.of(requireNonNull(pending)));
+        }
+      }
+      matrix.hasP = false;
+      matrix.hasQ = false;
+    }
+    if (begun) {
+      pending = feedback().residual().swap(requireNonNull(pending));
+    }
+    begun = false;
+  }
+
+  @Override
+  void saveLearnt(Contents out) {
+    matrices.forEach(matrix -> out.put(BASIS + matrix.part.name(), Tensor.wrap(matrix.lastQ)));
+  }
+
+  @Override
+  long maxLearntBytes() {
+    return matrices.stream()
+        .mapToLong(
+            matrix ->
+                Contents.entryBytes(
+                    BASIS + matrix.part.name(), (long) Float.BYTES * matrix.q.length))
+        .sum();
+  }
+
+  @Override
+  Runnable readLearnt(Checkpoint in) {
+    List<Runnable> copies = new ArrayList<>();
+    for (Factors matrix : matrices) {
+      String name = BASIS + matrix.part.name();
+      Tensor saved = kernels.allocate(matrix.lastQ.length);
+      in.read(name, saved);
+      if (!Float.isFinite(kernels.maxMagnitude(saved))) {
+        throw in.refusal(
+            "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it"
+                .formatted(name));
+      }
+      copies.add(() -> kernels.copy(saved, Tensor.wrap(matrix.lastQ)));
+    }
+    return () -> copies.forEach(Runnable::run);
+  }
+
+  @Override
+  void forgetLearnt() {
+    matrices.forEach(matrix -> Arrays.fill(matrix.lastQ, 0));
+    begun = false;
+  }
+}

@@ -1,0 +1,96 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+
+/** The spec {@code powersgd}. */
+public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
+  private static final int MAX_RANK = 1024;
+
+  /** Beside matrices, vectors up to this length are biases and norms, which go dense. */
+  private static final int LONGEST_BIAS = 1 << 14;
+
+  /** The most elements in a factor, which is one array. */
+  private static final int MAX_FACTOR = 1 << 30;
+
+  /** Makes the rows of a folded vector whole SIMD vectors. */
+  private static final int ROW_UNIT = 32;
+
+  static LowRankSpec parse(SpecText text) {
+    text.allowOnly(List.of("rank", "exchange"));
+    double rank =
+        text.number(
+            "rank",
+            4,
+            r -> r >= 1 && r <= MAX_RANK && r == Math.rint(r),
+            "a whole number from 1 to " + MAX_RANK);
+    return new LowRankSpec((int) rank, Routing.parse(text));
+  }
+
+  @Override
+  public String name() {
+    return "powersgd";
+  }
+
+  @Override
+  public Map<String, String> options() {
+    Map<String, String> options = new LinkedHashMap<>();
+    options.put("rank", Integer.toString(rank));
+    options.put("exchange", routing.word());
+    return Collections.unmodifiableMap(options);
+  }
+
+  /** The rank decides which parts have a residual. */
+  @Override
+  public boolean canResume(CodecSpec saved) {
+    return saved instanceof LowRankSpec other && rank == other.rank;
+  }
+
+  @Override
+  public boolean needsReducer() {
+    return true;
+  }
+
+  @Override
+  public FrameCodec codec(Layout layout, KernelChoice choice) {
+    boolean flat =
+        layout.parts().stream()
+            .noneMatch(
+                part -> part.kind() == Layout.Kind.COMPRESSED && dimensions(part).size() > 1);
+    return CompositeCodec.withExactRest(
+        this,
+        layout,
+        choice,
+        part -> (flat || dimensions(part).size() > 1 || part.length() > LONGEST_BIAS) && pays(part),
+        matrices -> new LowRankCodec(this, matrices, choice.open()));
+  }
+
+  private static List<Long> dimensions(Layout.Part part) {
+    return part.shape().stream().filter(dimension -> dimension > 1).toList();
+  }
+
+  private boolean pays(Layout.Part part) {
+    if (part.length() == 0) {
+      return false;
+    }
+    long columns = columns(part);
+    long rows = (part.length() + columns - 1) / columns;
+    return 2.0 * rank * (double) (rows + columns) < (double) part.length()
+        && Math.max(rows, columns) <= MAX_FACTOR / rank;
+  }
+
+  /** A row is all but the slowest dimension. A vector folds into nearly a square. */
+  static long columns(Layout.Part part) {
+    List<Long> dimensions = dimensions(part);
+    if (dimensions.size() > 1) {
+      return part.length() / dimensions.get(part.columnMajor() ? dimensions.size() - 1 : 0);
+    }
+    long side = (long) Math.ceil(Math.sqrt((double) part.length()));
+    return side < ROW_UNIT ? side : side / ROW_UNIT * ROW_UNIT;
+  }
+}

@@ -1,0 +1,81 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CodecProvider;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.SortedMap;
+import org.jspecify.annotations.Nullable;
+
+/** The spec of a user's codec. Two are equal if their texts are. */
+public final class PluggedSpec implements CodecSpec {
+  static final String FEEDBACK = "feedback";
+
+  private final CodecProvider provider;
+  private final String name;
+  private final Map<String, String> options;
+
+  private PluggedSpec(CodecProvider provider, String name, Map<String, String> options) {
+    this.provider = provider;
+    this.name = name;
+    this.options = Collections.unmodifiableMap(options);
+  }
+
+  static PluggedSpec parse(
+      SpecText text, CodecProvider provider, SortedMap<String, String> defaults) {
+    text.allowOnly(defaults.keySet());
+    text.choice(FEEDBACK, defaults.getOrDefault(FEEDBACK, "true"), "true", "false");
+    Map<String, String> options = new LinkedHashMap<>();
+    defaults.forEach((key, fallback) -> options.put(key, text.word(key, fallback)));
+    PluggedSpec spec = new PluggedSpec(provider, text.name(), options);
+    // It must parse back with its defaults spelt out.
+    SpecText.requireShort(spec.text());
+    return spec;
+  }
+
+  CodecProvider provider() {
+    return provider;
+  }
+
+  boolean feedback() {
+    return Boolean.parseBoolean(options.get(FEEDBACK));
+  }
+
+  @Override
+  public String name() {
+    return name;
+  }
+
+  @Override
+  public Map<String, String> options() {
+    return options;
+  }
+
+  @Override
+  public Routing routing() {
+    return Routing.UNMERGED;
+  }
+
+  @Override
+  public FrameCodec codec(Layout layout, KernelChoice choice) {
+    return CompositeCodec.withExactRest(
+        this,
+        layout,
+        choice,
+        part -> part.length() > 0,
+        parts -> new PluggedCodec(this, parts, choice.open()));
+  }
+
+  @Override
+  public boolean equals(@Nullable Object other) {
+    return other instanceof PluggedSpec spec && text().equals(spec.text());
+  }
+
+  @Override
+  public int hashCode() {
+    return text().hashCode();
+  }
+}

@@ -1,0 +1,114 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CodecProvider;
+import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.Spelling;
+import java.util.ArrayList;
+import java.util.Iterator;
+import java.util.List;
+import java.util.Map;
+import java.util.ServiceConfigurationError;
+import java.util.ServiceLoader;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.LoggerFactory;
+
+/** The users' codecs on the class path. One that is broken spoils only the specs that name it. */
+final class Providers {
+  private static final Pattern WORD = Pattern.compile("[a-z][a-z0-9_-]{0,39}");
+  private static final Pattern VALUE = Pattern.compile("[a-z0-9_.+%/-]{1,100}");
+
+  /** A service loader need not get past a bad entry. */
+  private static final int MAX_PROBLEMS = 20;
+
+  private final Map<String, List<Entry>> byName = new TreeMap<>();
+  private final List<String> problems = new ArrayList<>();
+
+  private record Entry(CodecProvider provider, SortedMap<String, String> defaults) {}
+
+  /** Looks through the thread's class loader, as {@link ServiceLoader} does. */
+  Providers() {
+    Iterator<CodecProvider> found = ServiceLoader.load(CodecProvider.class).iterator();
+    while (problems.size() < MAX_PROBLEMS) {
+      String subject = "a codec provider";
+      try {
+        if (!found.hasNext()) {
+          break;
+        }
+        CodecProvider provider = found.next();
+        subject = provider.getClass().getName();
+        add(provider);
+      } catch (ServiceConfigurationError | LinkageError | RuntimeException e) {
+        problems.add(
+            "%s cannot be used: %s%s"
+                .formatted(subject, e, e.getCause() == null ? "" : ", from " + e.getCause()));
+      }
+    }
+  }
+
+  private void add(CodecProvider provider) {
+    String name = checked(provider.name(), WORD, "name");
+    if (CodecSpec.BUILT_IN.contains(name)) {
+      throw new IllegalArgumentException(
+          "the name " + name + " belongs to a built-in codec; choose another");
+    }
+    SortedMap<String, String> defaults = new TreeMap<>(Map.of(PluggedSpec.FEEDBACK, "true"));
+    provider
+        .options()
+        .forEach(
+            (key, value) ->
+                defaults.put(checked(key, WORD, "option"), checked(value, VALUE, "default")));
+    byName.computeIfAbsent(name, unused -> new ArrayList<>()).add(new Entry(provider, defaults));
+  }
+
+  private static String checked(@Nullable String word, Pattern form, String noun) {
+    if (word == null || !form.matcher(word).matches()) {
+      throw new IllegalArgumentException("the %s \"%s\" must match %s".formatted(noun, word, form));
+    }
+    return word;
+  }
+
+  /** Parses a spec whose name is not built in. */
+  CodecSpec parse(SpecText text) {
+    List<Entry> entries = byName.get(text.name());
+    if (entries == null) {
+      List<String> names =
+          Stream.concat(CodecSpec.BUILT_IN.stream(), byName.keySet().stream()).toList();
+      throw text.error(
+          "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s, or add your codec's jar to the class path (GRADWIRE_CLASSPATH for bin/gradwire)%s"
+              .formatted(
+                  text.name(),
+                  Spelling.hint(text.name(), names),
+                  String.join(", ", names),
+                  problems.stream().map(problem -> "; " + problem).collect(Collectors.joining())));
+    }
+    if (entries.size() > 1) {
+      throw text.error(
+          "%s all have the name %s; rename one, or take its jar off the class path"
+              .formatted(
+                  entries.stream().map(entry -> entry.provider.getClass().getName()).toList(),
+                  text.name()));
+    }
+    return PluggedSpec.parse(text, entries.get(0).provider, entries.get(0).defaults);
+  }
+
+  /** Says once for a JVM what is broken, since a provider with a built-in name is never asked. */
+  static void warnOnce() {
+    Warning.PROBLEMS
+        .getAndSet(List.of())
+        .forEach(problem -> LoggerFactory.getLogger(Providers.class).warn("{}", problem));
+  }
+
+  private static final class Warning {
+    static final AtomicReference<List<String>> PROBLEMS = new AtomicReference<>(List.of());
+
+    static {
+      PROBLEMS.set(new Providers().problems);
+    }
+  }
+}

@@ -1,0 +1,230 @@
+package io.gradwire.compress.internal.codec;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.spec.Glob;
+import io.gradwire.compress.internal.spec.Spelling;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/**
+ * A codec with rules that give some parts to others: {@code int8; *norm*=none}. The first rule that
+ * matches a compressed part takes it. The name and the options are the base's.
+ *
+ * <p>The result of {@code dgc} holds momentum, and an optimizer adds that to all parts or to none.
+ * So {@code dgc} mixes only with itself, at one momentum, and with {@code none}, whose parts it
+ * sends whole with the momentum.
+ */
+public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
+  private static final int MAX_RULES = 64;
+  private static final int NAMES_SHOWN = 8;
+  private static final List<String> MOMENTUM = List.of("momentum", "nesterov");
+
+  /** The parts that match a pattern, and their codec. */
+  public record Rule(Glob glob, CodecSpec spec) {
+    String text() {
+      return glob.text() + "=" + spec.text();
+    }
+  }
+
+  static CodecSpec parse(String spec) {
+    String[] clauses = spec.split(";", MAX_RULES + 2);
+    CodecSpec result = CodecSpec.parse(clauses[0]);
+    for (int i = 1; i < clauses.length; i++) {
+      String[] halves = clauses[i].split("=", 2);
+      if (halves.length < 2 || halves[0].isBlank()) {
+        throw new IllegalArgumentException(
+            "compression \"%.300s\": \"%.100s\" is not a rule; write codec; pattern=codec, such as int8; *norm*=none"
+                .formatted(spec, clauses[i].strip()));
+      }
+      requireRoomFor(i);
+      result = add(result, new Glob(halves[0].strip()), CodecSpec.parse(halves[1].strip()));
+    }
+    return result;
+  }
+
+  private static void requireRoomFor(int rules) {
+    if (rules > MAX_RULES) {
+      throw new IllegalArgumentException(
+          "a compression has at most " + MAX_RULES + " rules; join some with * and ?");
+    }
+  }
+
+  /** A spec with one more rule, after those that it has. */
+  public static RuledSpec add(CodecSpec spec, Glob glob, CodecSpec other) {
+    if (other instanceof RuledSpec) {
+      throw new IllegalArgumentException(
+          "the codec of the rule for "
+              + glob.text()
+              + " has rules of its own; add those one by one");
+    }
+    RuledSpec old = spec instanceof RuledSpec ruled ? ruled : new RuledSpec(spec, List.of());
+    requireRoomFor(old.rules.size() + 1);
+    Rule rule = new Rule(glob, underMomentumOf(old.base, new Rule(glob, other)));
+    return new RuledSpec(old.base, Stream.concat(old.rules.stream(), Stream.of(rule)).toList());
+  }
+
+  private static boolean isDgc(CodecSpec spec) {
+    return spec.name().equals("dgc");
+  }
+
+  private static CodecSpec underMomentumOf(CodecSpec base, Rule rule) {
+    if (isDgc(base) != isDgc(rule.spec) && !(rule.spec instanceof DenseSpec)) {
+      throw new IllegalArgumentException(
+          "the rule %s=%s cannot follow %s: dgc applies momentum itself and the other codec leaves it to the optimizer; start with dgc and use only dgc and none in its rules, or use topk in its place"
+              .formatted(rule.glob.text(), rule.spec.name(), base.name()));
+    }
+    CodecSpec spec = rule.spec;
+    for (String option : isDgc(spec) ? MOMENTUM : List.<String>of()) {
+      String shared = requireNonNull(base.options().get(option));
+      String own = spec.options().get(option);
+      if (!shared.equals(own) && !"auto".equals(own)) {
+        throw new IllegalArgumentException(
+            "the rule for %s has %s=%s, but all parts share the first codec's, which is %s; set it there alone"
+                .formatted(rule.glob.text(), option, own, shared));
+      }
+      spec = spec.with(option, shared);
+    }
+    return spec;
+  }
+
+  @Override
+  public String name() {
+    return base.name();
+  }
+
+  @Override
+  public Map<String, String> options() {
+    return base.options();
+  }
+
+  @Override
+  public CodecSpec with(String option, String value) {
+    CodecSpec result = base.with(option, value);
+    for (Rule rule : rules) {
+      CodecSpec spec = rule.spec;
+      for (String shared : isDgc(spec) ? MOMENTUM : List.<String>of()) {
+        spec = spec.with(shared, "auto");
+      }
+      result = add(result, rule.glob, spec);
+    }
+    return result;
+  }
+
+  @Override
+  public String text() {
+    return base.text()
+        + rules.stream().map(rule -> "; " + rule.text()).collect(Collectors.joining());
+  }
+
+  @Override
+  public boolean canResume(CodecSpec saved) {
+    return saved instanceof RuledSpec other
+        && base.canResume(other.base)
+        && rules.size() == other.rules.size()
+        && IntStream.range(0, rules.size())
+            .allMatch(i -> rules.get(i).spec.canResume(other.rules.get(i).spec));
+  }
+
+  @Override
+  public RunCodec runs(Kernels kernels) {
+    throw new IllegalArgumentException(
+        "rules name the parts of a layout, so they need a reducer; for a single call use one"
+            + " codec");
+  }
+
+  @Override
+  public Routing routing() {
+    return base.routing();
+  }
+
+  @Override
+  public boolean needsReducer() {
+    return base.needsReducer() || rules.stream().anyMatch(rule -> rule.spec.needsReducer());
+  }
+
+  @Override
+  public FrameCodec codec(Layout layout, KernelChoice choice) {
+    List<List<Layout.Part>> groups = new ArrayList<>();
+    IntStream.rangeClosed(0, rules.size()).forEach(number -> groups.add(new ArrayList<>()));
+    Set<Layout.Part> whole = new HashSet<>();
+    BitSet used = new BitSet();
+    for (Layout.Part part : layout.parts()) {
+      int number = numberFor(part);
+      used.set(number);
+      if (part.kind() == Layout.Kind.COMPRESSED
+          && number > 0
+          && isDgc(base)
+          && !isDgc(specOf(number))) {
+        whole.add(part);
+      }
+      if (part.kind() != Layout.Kind.FROZEN) {
+        groups
+            .get(part.kind() != Layout.Kind.COMPRESSED || whole.contains(part) ? 0 : number)
+            .add(part);
+      }
+    }
+    if (used.nextClearBit(1) <= rules.size()) {
+      throw idle(rules.get(used.nextClearBit(1) - 1), layout);
+    }
+    List<Member> members = new ArrayList<>();
+    for (int number = 0; number < groups.size(); number++) {
+      CodecSpec spec = specOf(number);
+      members.add(
+          Member.of(
+              number,
+              groups.get(number),
+              part -> whole.contains(part) ? Layout.Kind.DENSE : part.kind(),
+              parts -> spec.codec(parts, choice)));
+    }
+    return new CompositeCodec(this, layout, choice, members);
+  }
+
+  /** Rules count from 1, and the base is 0. */
+  private int numberFor(Layout.Part part) {
+    return 1
+        + IntStream.range(0, rules.size())
+            .filter(i -> rules.get(i).glob.matches(part.name()))
+            .findFirst()
+            .orElse(-1);
+  }
+
+  private CodecSpec specOf(int number) {
+    return number == 0 ? base : rules.get(number - 1).spec;
+  }
+
+  private static IllegalArgumentException idle(Rule rule, Layout layout) {
+    String pattern = rule.glob.text();
+    List<String> names = layout.parts().stream().map(Layout.Part::name).toList();
+    if (names.stream().anyMatch(rule.glob::matches)) {
+      return new IllegalArgumentException(
+          "the rule for %s takes no part, because earlier rules take all that it matches; put it before them"
+              .formatted(pattern));
+    }
+    String hint =
+        names.stream()
+            .filter(rule.glob::nearlyMatches)
+            .findFirst()
+            .map(name -> " (did you mean " + name + "?)")
+            .orElse(Spelling.hint(pattern, names));
+    return new IllegalArgumentException(
+        "the rule for %s matches no part%s; a pattern covers a whole name, in its case, and the parts are %s%s"
+            .formatted(
+                pattern,
+                hint,
+                String.join(", ", names.subList(0, Math.min(NAMES_SHOWN, names.size()))),
+                names.size() > NAMES_SHOWN
+                    ? " and " + (names.size() - NAMES_SHOWN) + " more"
+                    : ""));
+  }
+}

@@ -1,0 +1,59 @@
+package io.gradwire.compress.internal.spec;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.util.Arrays;
+import java.util.Locale;
+
+/** A pattern for names, in which {@code *} is any run of characters and {@code ?} any one. */
+public record Glob(String text) {
+  private static final int MAX_LENGTH = 256;
+
+  /** Refuses a pattern that would not survive in a spec. */
+  public Glob {
+    if (text.isEmpty()
+        || text.length() > MAX_LENGTH
+        || !text.equals(text.strip())
+        || text.contains(";")
+        || text.contains("=")
+        || !UTF_8.newEncoder().canEncode(text)) {
+      throw new IllegalArgumentException(
+          "\"%.300s\" is no pattern for parts; write 1 to %d characters, with ? in the place of a ; or =, or of a space at either end"
+              .formatted(text, MAX_LENGTH));
+    }
+  }
+
+  public boolean matches(String name) {
+    return matches(text, name);
+  }
+
+  /** Whether it matches a piece of the name, in any case. */
+  public boolean nearlyMatches(String name) {
+    return matches("*" + text.toLowerCase(Locale.ROOT) + "*", name.toLowerCase(Locale.ROOT));
+  }
+
+  /** Only the last star ever takes more, so the time is at most the product of the lengths. */
+  private static boolean matches(String glob, String name) {
+    int[] pattern = glob.codePoints().toArray();
+    int[] word = name.codePoints().toArray();
+    int p = 0;
+    int w = 0;
+    int afterStar = -1;
+    int taken = 0;
+    while (w < word.length) {
+      if (p < pattern.length && pattern[p] == '*') {
+        afterStar = ++p;
+        taken = w;
+      } else if (p < pattern.length && (pattern[p] == '?' || pattern[p] == word[w])) {
+        p++;
+        w++;
+      } else if (afterStar >= 0) {
+        p = afterStar;
+        w = ++taken;
+      } else {
+        return false;
+      }
+    }
+    return Arrays.stream(pattern, p, pattern.length).allMatch(rest -> rest == '*');
+  }
+}

@@ -1,0 +1,154 @@
+package io.gradwire.compress;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.IOException;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+class CodecProviderTest {
+  private final ClassLoader original = Thread.currentThread().getContextClassLoader();
+
+  @TempDir Path folder;
+
+  /** Rounds to a byte, unless an option asks for a fault. */
+  public static class Rounding implements CodecProvider {
+    @Override
+    public String name() {
+      return "round";
+    }
+
+    @Override
+    public Map<String, String> options() {
+      return Map.of("fault", "none");
+    }
+
+    @Override
+    public Codec create(Map<String, String> options, Layout.Part part) {
+      String fault = options.get("fault");
+      if (fault.equals("option")) {
+        throw new IllegalArgumentException("fault must be something else");
+      }
+      return new Codec() {
+        @Override
+        public int maxBytes() {
+          return fault.equals("negative")
+              ? -1
+              : (int) part.length() - (fault.equals("long") ? 1 : 0);
+        }
+
+        @Override
+        public void encode(float[] values, long step, int rank, ByteBuffer out) {
+          for (int i = 0; i < values.length + (fault.equals("throws") ? 1 : 0); i++) {
+            float value = values[i];
+            out.put((byte) Math.round(value));
+            values[i] = Float.NaN;
+          }
+        }
+
+        @Override
+        public void decode(ByteBuffer in, float[] values) {
+          for (int i = fault.equals("unread") ? 1 : 0; i < values.length; i++) {
+            values[i] = in.get() / (fault.equals("infinite") ? 0f : 1f);
+          }
+        }
+
+        @Override
+        public byte[] save() {
+          return new byte[fault.equals("state") ? 1 : 0];
+        }
+      };
+    }
+  }
+
+  public static final class Twin extends Rounding {}
+
+  public static final class Impostor extends Rounding {
+    @Override
+    public String name() {
+      return "topk";
+    }
+  }
+
+  private void provide(String... names) throws IOException {
+    Path services = Files.createDirectories(folder.resolve("META-INF/services"));
+    Files.write(
+        services.resolve(CodecProvider.class.getName()),
+        Stream.of(names).map(name -> getClass().getName() + "$" + name).toList());
+    Thread.currentThread()
+        .setContextClassLoader(new URLClassLoader(new URL[] {folder.toUri().toURL()}, original));
+  }
+
+  @AfterEach
+  void takeThemAway() {
+    Thread.currentThread().setContextClassLoader(original);
+  }
+
+  @Test
+  void aCodecGetsErrorFeedbackUnlessThatIsOff() throws IOException {
+    provide("Rounding");
+    assertThat(Compression.parse("round")).hasToString("round:fault=none,feedback=true");
+    try (Compressor with = Samples.compressor("round", 1);
+        Compressor without = Samples.compressor("round:feedback=false", 1)) {
+      assertThat(Samples.step(with, 0.4f)).containsExactly(0);
+      assertThat(Samples.step(with, 0.4f)).containsExactly(1);
+      assertThat(Samples.step(without, 0.4f)).containsExactly(0);
+      assertThat(Samples.step(without, 0.4f)).containsExactly(0);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "option | fault must be something else",
+        "negative | has a maxBytes of -1",
+        "long | wrote more than its maxBytes",
+        "throws | failed in encode: java.lang.ArrayIndexOutOfBoundsException",
+        "unread | left 1 bytes unread",
+        "infinite | decoded NaN or infinity",
+        "state | saved 1 bytes, and its maxStateBytes is 0"
+      })
+  void aFaultIsNamedWithItsCodec(String fault, String message) throws IOException {
+    provide("Rounding");
+    assertThatThrownBy(
+            () -> {
+              try (Compressor compressor = Samples.compressor("round:fault=" + fault, 3)) {
+                Samples.step(compressor, 1, 2, 3);
+                compressor.save(folder.resolve("state"));
+              }
+            })
+        .hasMessageContainingAll("round", message);
+  }
+
+  @Test
+  void brokenProvidersAreNamedAndSpoilNoOther() throws IOException {
+    provide("Missing", "Impostor", "Rounding");
+    assertThat(Compression.parse("topk").options()).containsKey("density");
+    assertThat(Compression.parse("round").options()).containsKey("fault");
+    assertThatThrownBy(() -> Compression.parse("rond"))
+        .hasMessageContainingAll(
+            "did you mean round?",
+            "$Missing not found",
+            "$Impostor cannot be used",
+            "belongs to a built-in codec");
+  }
+
+  @Test
+  void twoProvidersOfOneNameAreAnError() throws IOException {
+    provide("Rounding", "Twin");
+    assertThatThrownBy(() -> Compression.parse("round"))
+        .hasMessageContainingAll("$Rounding", "$Twin", "rename one");
+  }
+}

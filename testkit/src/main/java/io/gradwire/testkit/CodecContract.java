@@ -1,0 +1,392 @@
+package io.gradwire.testkit;
+
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static org.junit.jupiter.api.Assertions.fail;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.testkit.internal.codec.CodecGroup;
+import io.gradwire.testkit.internal.codec.CodecGroup.Route;
+import io.gradwire.testkit.internal.codec.Inputs;
+import java.lang.annotation.Retention;
+import java.lang.annotation.RetentionPolicy;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.TestInstance;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/**
+ * What every codec must do, gradwire's own and yours. Extend it in a JUnit 5 test:
+ *
+ * <pre>
+ * class RandomKTest extends CodecContract {
+ *   protected List&lt;String&gt; specs() {
+ *     return List.of("randomk", "randomk:density=1");
+ *   }
+ * }
+ * </pre>
+ *
+ * It opens no sockets, and its inputs are seeded. Its layouts have the compressed parts {@code
+ * weight}, {@code embed}, {@code norm} and {@code empty}, which rules may name.
+ */
+@TestInstance(TestInstance.Lifecycle.PER_CLASS)
+public abstract class CodecContract {
+  private static final Layout LAYOUT = Inputs.layout(501);
+
+  /** Long enough for two threads to share a pass. */
+  private static final int LONG = (1 << 20) + 3;
+
+  @Retention(RetentionPolicy.RUNTIME)
+  @ParameterizedTest
+  @MethodSource("specs")
+  @interface EverySpec {}
+
+  /** For JUnit, which makes the subclass. */
+  protected CodecContract() {}
+
+  /** The specs to check. Every test runs for each. */
+  protected abstract List<String> specs();
+
+  @EverySpec
+  void itsTextParsesBack(String spec) {
+    Compression compression = Compression.parse(spec);
+    assertEquals(compression, Compression.parse(compression.toString()));
+  }
+
+  @EverySpec
+  void allRanksHoldTheSameBitsAtAnyLength(String spec) {
+    SplittableRandom random = new SplittableRandom(1);
+    int[][] lengthsAndRanks = {{0, 2}, {1, 7}, {2, 1}, {7, 5}, {65, 4}, {2305, 3}};
+    for (int[] pair : lengthsAndRanks) {
+      Layout layout = Inputs.layout(pair[0]);
+      try (CodecGroup group = new CodecGroup(spec, layout, pair[1])) {
+        for (Route route : List.of(Route.GATHER, Route.owners(0), Route.owners(1))) {
+          List<Tensor> gradients = Inputs.gradients(random, layout, pair[1]);
+          group.step(gradients, route);
+          requireSameAndFinite(
+              gradients, "length %d, %d ranks, %s".formatted(pair[0], pair[1], route));
+        }
+      }
+    }
+  }
+
+  private static void requireSameAndFinite(List<Tensor> results, String where) {
+    float[] first = Inputs.values(results.get(0));
+    results.forEach(result -> assertArrayEquals(first, Inputs.values(result), where));
+    assertTrue(
+        IntStream.range(0, first.length).allMatch(i -> Float.isFinite(first[i])),
+        "finite results at " + where);
+  }
+
+  @EverySpec
+  void formsThreadsAndMemoryChangeNoBit(String spec) {
+    SplittableRandom random = new SplittableRandom(2);
+    Layout layout = Inputs.layout(LONG);
+    float[] gradient = Inputs.gaussian(random, layout);
+    try (CodecGroup reference =
+            new CodecGroup(spec, layout, List.of(new KernelChoice("scalar", 1)));
+        CodecGroup fast = new CodecGroup(spec, layout, List.of(new KernelChoice("auto", 3)))) {
+      float[] expected = gradient.clone();
+      Tensor scattered = Inputs.scattered(random, gradient);
+      reference.step(List.of(Tensor.wrap(expected)), Route.owners(0));
+      fast.step(List.of(scattered), Route.owners(0));
+      assertEquals(-1, Arrays.mismatch(expected, Inputs.values(scattered)), "the first difference");
+      if (!CodecSpec.parse(spec).needsReducer()) {
+        scattered.write(0, gradient, 0, gradient.length);
+        Frame frame = reference.codec(0).compress(Tensor.wrap(gradient));
+        assertArrayEquals(frame.toByteArray(), fast.codec(0).compress(scattered).toByteArray());
+        reference.codec(0).decompress(frame, Tensor.wrap(expected));
+        fast.codec(0).decompress(frame, scattered);
+        assertEquals(-1, Arrays.mismatch(expected, Inputs.values(scattered)), "a decoded frame");
+      }
+    }
+  }
+
+  /** With error feedback, results plus what waits in residuals add up to the gradients. */
+  @EverySpec
+  void nothingIsLostWhenOwnersMoveAttemptsFailAndTheGroupShrinks(String spec) {
+    // Momentum and clipping change the total on purpose.
+    Compression plain = Compression.parse(spec);
+    plain = plain.name().equals("dgc") ? plain.with("momentum", "0").with("clip", "off") : plain;
+    SplittableRandom random = new SplittableRandom(3);
+    double[] owed = new double[(int) LAYOUT.length()];
+    try (CodecGroup four = new CodecGroup(plain.toString(), LAYOUT, 4);
+        CodecGroup three = new CodecGroup(plain.toString(), LAYOUT, 3)) {
+      if (!four.codec(0).carriesOver()) {
+        assertArrayEquals(owed, four.undelivered());
+        return;
+      }
+      account(four, random, owed, Route.owners(0));
+      account(four, random, owed, Route.owners(1), Route.owners(0));
+      account(four, random, owed, new Route(true, 3, 2));
+      three.resume(four);
+      account(three, random, owed, Route.owners(0));
+      account(three, random, owed, Route.owners(0), Route.GATHER);
+    }
+  }
+
+  private static void account(
+      CodecGroup group, SplittableRandom random, double[] owed, Route... attempts) {
+    List<Tensor> gradients = Inputs.gradients(random, LAYOUT, group.size());
+    gradients.stream()
+        .map(Inputs::values)
+        .forEach(given -> Arrays.setAll(owed, i -> owed[i] + (double) given[i] / group.size()));
+    group.step(gradients, attempts);
+    float[] result = Inputs.values(gradients.get(0));
+    Arrays.setAll(owed, i -> owed[i] - result[i]);
+    double[] held = group.undelivered();
+    for (Layout.Part part : LAYOUT.parts()) {
+      for (int i = (int) part.offset();
+          part.kind() != Layout.Kind.FROZEN && i < part.offset() + part.length();
+          i++) {
+        assertEquals(owed[i], held[i], 1e-4 * (1 + Math.abs(owed[i])), part::toString);
+      }
+    }
+  }
+
+  @EverySpec
+  void denseAndStatisticPartsArriveWholeAndFrozenOnesAreNotRead(String spec) {
+    Compression plain = Compression.parse(spec);
+    plain =
+        plain.name().equals("dgc") ? plain.with("nesterov", "false").with("clip", "off") : plain;
+    SplittableRandom random = new SplittableRandom(4);
+    try (CodecGroup group = new CodecGroup(plain.toString(), LAYOUT, 1)) {
+      for (int step = 0; step < 2; step++) {
+        float[] given = Inputs.gaussian(random, LAYOUT);
+        Tensor result = Tensor.wrap(given.clone());
+        in(result, "frozen").write(0, new float[] {Float.NaN}, 0, 1);
+        group.step(List.of(result), Route.owners(0));
+        // From the second step on, a dense part may hold momentum.
+        for (String name : step == 0 ? List.of("bias", "mean") : List.of("mean")) {
+          assertArrayEquals(
+              Inputs.values(in(Tensor.wrap(given), name)), Inputs.values(in(result, name)), name);
+        }
+      }
+    }
+  }
+
+  private static Tensor in(Tensor whole, String name) {
+    Layout.Part part =
+        LAYOUT.parts().stream().filter(each -> each.name().equals(name)).findAny().orElseThrow();
+    return whole.slice(part.offset(), part.length());
+  }
+
+  @EverySpec
+  void sixteenBitTensorsWork(String spec) {
+    SplittableRandom random = new SplittableRandom(5);
+    for (DataType type : List.of(DataType.FLOAT16, DataType.BFLOAT16)) {
+      try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+        for (Route route : List.of(Route.GATHER, Route.owners(0))) {
+          List<Tensor> gradients =
+              Stream.generate(() -> Inputs.as(type, Inputs.gaussian(random, LAYOUT)))
+                  .limit(2)
+                  .toList();
+          group.step(gradients, route);
+          requireSameAndFinite(gradients, type + ", " + route);
+        }
+      }
+    }
+  }
+
+  /** Only fp16 has too little range for the huge one. */
+  @EverySpec
+  void zeroTinyAndHugeGradientsStayFinite(String spec) {
+    SplittableRandom random = new SplittableRandom(6);
+    float huge = spec.contains("fp16") ? 1e3f : 1e30f;
+    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+      for (float scale : new float[] {0, Float.MIN_VALUE, 1e-38f, 1e-20f, 0, huge, 0, 1}) {
+        float[] gaussian = Inputs.gaussian(random, LAYOUT);
+        float[] equal = new float[gaussian.length];
+        for (int i = 0; i < gaussian.length; i++) {
+          gaussian[i] *= scale;
+          equal[i] = scale;
+        }
+        List<Tensor> gradients = List.of(Tensor.wrap(gaussian), Tensor.wrap(equal));
+        group.step(gradients, Route.owners(0));
+        requireSameAndFinite(gradients, "the scale " + scale);
+      }
+    }
+  }
+
+  @EverySpec
+  void aGradientThatIsNotFiniteIsRefusedAndChangesNothing(String spec) {
+    SplittableRandom random = new SplittableRandom(7);
+    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
+      group.step(Inputs.gradients(random, LAYOUT, 1), Route.owners(0));
+      byte[] before = group.state(0).toByteArray();
+      for (String name : List.of("weight", "bias", "embed", "norm", "mean")) {
+        Tensor gradient = Tensor.wrap(Inputs.gaussian(random, LAYOUT));
+        in(gradient, name)
+            .write(
+                1, new float[] {random.nextBoolean() ? Float.NaN : Float.NEGATIVE_INFINITY}, 0, 1);
+        assertThrows(
+            NonFiniteException.class,
+            () -> group.pieces(0).begin(gradient, new Pieces.Turn(1, 1, 1, 0)),
+            name);
+        assertArrayEquals(before, group.state(0).toByteArray(), name);
+      }
+    }
+  }
+
+  @EverySpec
+  void aDamagedPieceFailsOnlyAsCorruptAndThenChangesNothing(String spec) {
+    SplittableRandom random = new SplittableRandom(8);
+    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
+      group.step(Inputs.gradients(random, LAYOUT, 2), Route.GATHER);
+      for (int piece = 0; piece < group.pieces(0).count(); piece++) {
+        List<Frame> terms = group.received(piece);
+        byte[] bytes = terms.get(1).toByteArray();
+        assertTrue(
+            isRefused(group, piece, Arrays.copyOf(bytes, bytes.length - 1)),
+            "a piece that is cut off is refused");
+        assertTrue(
+            isRefused(group, piece, Arrays.copyOf(bytes, bytes.length + 1)),
+            "a piece that is padded is refused");
+        for (int trial = 0; trial < 100; trial++) {
+          byte[] damaged = bytes.clone();
+          damaged[random.nextInt(trial % 2 == 0 ? Math.min(24, bytes.length) : bytes.length)] =
+              (byte) random.nextInt();
+          isRefused(group, piece, damaged);
+        }
+        assertTrue(!isRefused(group, piece, bytes), "the piece itself still decodes");
+      }
+    }
+  }
+
+  private static boolean isRefused(CodecGroup group, int piece, byte[] bytes) {
+    float[] out = new float[(int) LAYOUT.length()];
+    Arrays.fill(out, 9);
+    float[] before = out.clone();
+    try {
+      group
+          .pieces(0)
+          .decodeAndSum(
+              piece,
+              List.of(group.received(piece).get(0), Frame.of(bytes)),
+              Weights.mean(2),
+              Tensor.wrap(out));
+      return false;
+    } catch (CorruptTermException e) {
+      assertEquals(1, e.term(), "the term that is blamed");
+      assertArrayEquals(before, out, "the tensor after a refusal");
+      return true;
+    } catch (OutOfMemoryError e) {
+      return fail("the decoder allocates by a count that it has not checked", e);
+    }
+  }
+
+  @EverySpec
+  void aRestoredGroupContinuesBitForBit(String spec) {
+    SplittableRandom random = new SplittableRandom(9);
+    for (int savedAfter : new int[] {0, 3}) {
+      try (CodecGroup unbroken = new CodecGroup(spec, LAYOUT, 3);
+          CodecGroup restored = new CodecGroup(spec, LAYOUT, 3)) {
+        for (int step = 0; step < savedAfter; step++) {
+          unbroken.step(Inputs.gradients(random, LAYOUT, 3), Route.owners(0));
+          restored.step(Inputs.gradients(random, LAYOUT, 3), Route.owners(1));
+        }
+        restored.resume(unbroken);
+        for (int step = 0; step < 3; step++) {
+          List<Tensor> expected = Inputs.gradients(random, LAYOUT, 3);
+          List<Tensor> actual = Inputs.copies(expected);
+          unbroken.step(expected, Route.owners(step / 2));
+          restored.step(actual, Route.owners(step / 2));
+          assertArrayEquals(
+              Inputs.values(expected.get(0)),
+              Inputs.values(actual.get(0)),
+              "step %d after restoring the state of step %d".formatted(step, savedAfter));
+        }
+      }
+    }
+  }
+
+  @EverySpec
+  void refusesAnotherLayoutsStateAndTensors(String spec) {
+    try (CodecGroup ten = new CodecGroup(spec, Inputs.layout(10), 1);
+        CodecGroup eleven = new CodecGroup(spec, Inputs.layout(11), 1)) {
+      requireSays(
+          "in the checkpoint but compressed [11, 18] in the layout",
+          assertThrows(CheckpointException.class, () -> eleven.resume(ten)));
+      requireSays(
+          "1 elements but the layout has",
+          assertThrows(
+              IllegalArgumentException.class,
+              () -> ten.step(List.of(Tensor.wrap(new float[1])), Route.GATHER)));
+    }
+  }
+
+  private static void requireSays(String words, Exception e) {
+    assertTrue(String.valueOf(e.getMessage()).contains(words), e::toString);
+  }
+
+  @EverySpec
+  void aCompressorWorksAloneUnlessItNeedsAReducer(String spec, @TempDir Path folder) {
+    Compression compression = Compression.parse(spec);
+    if (CodecSpec.parse(spec).needsReducer()) {
+      requireSays(
+          "needs a reducer",
+          assertThrows(IllegalArgumentException.class, () -> compression.compressor(LAYOUT)));
+      return;
+    }
+    SplittableRandom random = new SplittableRandom(10);
+    Path file = folder.resolve("state");
+    try (Compressor unbroken = compression.compressor(LAYOUT);
+        Compressor restored = compression.compressor(LAYOUT);
+        Compressor other = compression.compressor(Inputs.layout(10))) {
+      unbroken.compress(Tensor.wrap(Inputs.gaussian(random, LAYOUT)));
+      unbroken.save(file);
+      restored.restore(file);
+      assertThrows(CheckpointException.class, () -> other.restore(file));
+      float[] given = Inputs.gaussian(random, LAYOUT);
+      Tensor tensor = Tensor.wrap(given.clone());
+      byte[] bytes = unbroken.compress(tensor).toByteArray();
+      assertArrayEquals(
+          bytes, restored.compress(tensor).toByteArray(), "the frame after restoring");
+      for (int size :
+          new int[] {
+            0, 15, 16, 17, bytes.length / 2, bytes.length - 1, bytes.length + 1, bytes.length + 4
+          }) {
+        assertThrows(
+            CorruptFrameException.class,
+            () -> restored.decompress(Frame.of(Arrays.copyOf(bytes, size)), tensor),
+            "size " + size);
+      }
+      Frame foreign = other.compress(Tensor.wrap(Inputs.gaussian(random, Inputs.layout(10))));
+      requireSays(
+          "another compression or layout",
+          assertThrows(CorruptFrameException.class, () -> restored.decompress(foreign, tensor)));
+      assertArrayEquals(given, Inputs.values(tensor), "the tensor after compressing and refusals");
+      Tensor decoded = Tensor.wrap(Inputs.gaussian(random, LAYOUT));
+      restored.decompress(Frame.of(bytes), decoded);
+      assertArrayEquals(Inputs.values(in(tensor, "mean")), Inputs.values(in(decoded, "mean")));
+      assertArrayEquals(new float[3], Inputs.values(in(decoded, "frozen")));
+      unbroken.decompress(Frame.of(bytes), tensor);
+      requireSameAndFinite(List.of(tensor, decoded), "the sender and a receiver");
+      unbroken.close();
+      assertThrows(IllegalStateException.class, () -> unbroken.compress(tensor));
+      assertThrows(IllegalStateException.class, () -> unbroken.save(file));
+      assertThrows(IllegalStateException.class, () -> unbroken.restore(file));
+    }
+  }
+}

@@ -1,0 +1,211 @@
+package io.gradwire.testkit.internal.codec;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.codec.Routing;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+
+/** Every rank's codec of one group, stepped through its pieces in one thread. */
+public final class CodecGroup implements AutoCloseable {
+  private static final String KIND = "codec";
+
+  private final Layout layout;
+  private final PartView frozen;
+  private final List<FrameCodec> codecs = new ArrayList<>();
+  private final List<Pieces> cuts = new ArrayList<>();
+  private final long[] bytesSent;
+  private final List<List<Frame>> received = new ArrayList<>();
+  private long step;
+
+  /**
+   * How the pieces of one attempt travel. Those that cannot be merged are always gathered.
+   *
+   * @param shift rank (piece + shift) mod size owns a piece
+   * @param siteSize if above 1, so many ranks first merge their terms among themselves
+   */
+  public record Route(boolean owners, int shift, int siteSize) {
+    public static final Route GATHER = new Route(false, 0, 1);
+
+    public static Route owners(int shift) {
+      return new Route(true, shift, 1);
+    }
+  }
+
+  /** Even ranks run the scalar kernels on one thread, and odd ones the best on three. */
+  public CodecGroup(String spec, Layout layout, int size) {
+    this(
+        spec,
+        layout,
+        IntStream.range(0, size)
+            .mapToObj(
+                rank -> rank % 2 == 0 ? new KernelChoice("scalar", 1) : new KernelChoice("auto", 3))
+            .toList());
+  }
+
+  public CodecGroup(String spec, Layout layout, List<KernelChoice> ranks) {
+    this.layout = layout;
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    bytesSent = new long[ranks.size()];
+    for (KernelChoice choice : ranks) {
+      FrameCodec codec = CodecSpec.parse(spec).codec(layout, choice);
+      codecs.add(codec);
+      cuts.add(codec.pieces(ranks.size()));
+    }
+  }
+
+  public int size() {
+    return codecs.size();
+  }
+
+  public FrameCodec codec(int rank) {
+    return codecs.get(rank);
+  }
+
+  public Pieces pieces(int rank) {
+    return cuts.get(rank);
+  }
+
+  /** What every rank decoded of a piece in the last attempt. */
+  public List<Frame> received(int piece) {
+    return received.get(piece);
+  }
+
+  /** The most that a rank has sent, without any envelopes. */
+  public long mostBytesSent() {
+    return Arrays.stream(bytesSent).max().orElse(0);
+  }
+
+  /** Overwrites each rank's gradient with the mean. All attempts but the last are abandoned. */
+  public void step(List<Tensor> gradients, Route... attempts) {
+    for (int rank = 0; rank < size(); rank++) {
+      pieces(rank).begin(gradients.get(rank), new Pieces.Turn(step, 1, size(), rank));
+    }
+    Map<Integer, List<Frame>> terms = new HashMap<>();
+    for (Route route : attempts) {
+      received.clear();
+      for (int rank = 0; rank < size(); rank++) {
+        pieces(rank).attempt(step, rank, gradients.get(rank).dataType());
+      }
+      for (int piece = 0; piece < pieces(0).count(); piece++) {
+        if (!terms.containsKey(piece) || pieces(0).after(piece) >= 0) {
+          terms.put(piece, encode(piece));
+        }
+        List<Frame> arrived = travel(piece, requireNonNull(terms.get(piece)), route);
+        received.add(arrived);
+        for (int rank = 0; rank < size(); rank++) {
+          pieces(rank)
+              .decodeAndSum(piece, arrived, Weights.mean(arrived.size()), gradients.get(rank));
+        }
+      }
+    }
+    cuts.forEach(Pieces::commit);
+    float[] zeros = new float[(int) frozen.length()];
+    gradients.forEach(gradient -> frozen.in(gradient).write(0, zeros, 0, zeros.length));
+    step++;
+  }
+
+  private List<Frame> encode(int piece) {
+    return cuts.stream().map(cut -> written(piece, out -> cut.encode(piece, out))).toList();
+  }
+
+  private Frame written(int piece, Consumer<PagedFrame> writer) {
+    PagedFrame out = new PagedFrame();
+    writer.accept(out);
+    if (out.size() > pieces(0).maxBytes(piece, step)) {
+      throw new AssertionError(
+          "piece %d has %d bytes, and its bound is %d"
+              .formatted(piece, out.size(), pieces(0).maxBytes(piece, step)));
+    }
+    return out;
+  }
+
+  private List<Frame> travel(int piece, List<Frame> terms, Route route) {
+    if (!route.owners || pieces(0).routing(piece) == Routing.UNMERGED) {
+      IntStream.range(0, size())
+          .forEach(rank -> bytesSent[rank] += terms.get(rank).size() * (size() - 1));
+      return terms;
+    }
+    int owner = (piece + route.shift) % size();
+    List<Frame> sums = new ArrayList<>();
+    for (int first = 0; first < size(); first += route.siteSize) {
+      List<Frame> site = terms.subList(first, first + route.siteSize);
+      int merger = first + owner % route.siteSize;
+      sums.add(site.size() == 1 ? site.get(0) : merge(piece, merger, site, site.size()));
+      bytesSent[merger] += merger == owner ? 0 : sums.get(sums.size() - 1).size();
+    }
+    Frame sum = merge(piece, owner, sums, size());
+    bytesSent[owner] += sum.size() * (size() - 1);
+    return List.of(sum);
+  }
+
+  private Frame merge(int piece, int rank, List<Frame> terms, int worth) {
+    return written(
+        piece, out -> pieces(rank).merge(piece, terms, Weights.mean(terms.size()), worth, out));
+  }
+
+  /** A rank's saved state. */
+  public Frame state(int rank) {
+    Contents out = new Contents(KIND);
+    codec(rank).save(out);
+    if (out.size() - new Contents(KIND).size() > codec(rank).maxStateBytes()) {
+      throw new AssertionError(
+          "the state is larger than its bound of " + codec(rank).maxStateBytes());
+    }
+    return out.toFrame();
+  }
+
+  public static Checkpoint open(Frame state) {
+    return Checkpoint.of(state, KIND, "a rank's state");
+  }
+
+  /** Takes over another group's state and step, as a job that resumes with any number of ranks. */
+  public void resume(CodecGroup saved) {
+    codecs.forEach(FrameCodec::reset);
+    for (int rank = 0; rank < saved.size(); rank++) {
+      codec(rank % size()).absorb(open(saved.state(rank)), (float) size() / saved.size());
+    }
+    step = saved.step;
+  }
+
+  /** What the group has not yet delivered of each element: the mean of residuals and carries. */
+  public double[] undelivered() {
+    double[] sum = new double[(int) layout.length()];
+    for (int rank = 0; rank < size(); rank++) {
+      Checkpoint state = open(state(rank));
+      for (Layout.Part part : layout.parts()) {
+        float[] values = new float[(int) part.length()];
+        for (String name : List.of("residual/" + part.name(), "carry/" + part.name())) {
+          if (state.has(name)) {
+            state.read(name, Tensor.wrap(values));
+            IntStream.range(0, values.length)
+                .forEach(i -> sum[(int) part.offset() + i] += values[i]);
+          }
+        }
+      }
+    }
+    return Arrays.stream(sum).map(total -> total / size()).toArray();
+  }
+
+  @Override
+  public void close() {
+    codecs.forEach(FrameCodec::close);
+  }
+}
