@@ -227,6 +227,27 @@ class SubgroupTest {
         });
   }
 
+  @Test
+  void aTransferGoesByTheGroupsRanksAndItsFailureNamesTheGroup() {
+    LocalGroup.run(
+        2,
+        world -> {
+          Communicator group = world.group("g", List.of(1, 0));
+          float[] data = {world.rank()};
+          if (group.rank() == 0) {
+            group.send(Tensor.wrap(data), 1);
+            group.close();
+          } else {
+            group.receive(Tensor.wrap(data), 0);
+            assertThatThrownBy(() -> group.receive(Tensor.wrap(new float[1]), 0))
+                .isInstanceOf(GroupLostException.class)
+                .hasMessageStartingWith("group \"g\" of ranks [1, 0]: ");
+          }
+          assertThat(data).containsExactly(1);
+          return census(world, world);
+        });
+  }
+
   @ParameterizedTest
   @ValueSource(strings = {"3", "1"})
   void closingFreesAGroupsThreadAndItsNameForANewGroup(String minimum) {

@@ -3,6 +3,7 @@ package io.gradwire.dl4j;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
+import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
@@ -111,6 +112,27 @@ class MatchesOneWorkerTest {
                     .gradientNormalization(GradientNormalization.RenormalizeL2PerLayer)),
         ReplicaOptions.of("topk:density=1"),
         UNEVEN);
+  }
+
+  @Test
+  void inEachOfTwoSubgroups() {
+    Supplier<Model> models = () -> Models.mlp(Models.config(new Sgd(0.1)));
+    List<Supplier<List<List<DataSet>>>> shards = List.of(EVEN, () -> UNEVEN.get().subList(0, 2));
+    LocalGroup.run(
+        4,
+        world -> {
+          int half = world.rank() % 2;
+          Communicator group = world.group("half" + half, List.of(half + 2, half));
+          Model model = models.get();
+          try (Replica replica = GradwireDl4j.attach(model, group, "none")) {
+            fit(model, shards.get(half).get().get(group.rank()));
+            assertThat(replica.epoch()).isEqualTo(3);
+          }
+          Model alone = models.get();
+          fit(alone, Models.merged(shards.get(half).get(), 1));
+          assertThat(Models.weights(model)).containsExactly(Models.weights(alone), within(1e-5f));
+          return null;
+        });
   }
 
   @Test

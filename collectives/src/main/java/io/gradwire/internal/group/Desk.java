@@ -26,7 +26,7 @@ final class Desk {
     try {
       errands.awaitEarlier();
     } catch (InterruptedException e) {
-      throw driver.interrupted("");
+      throw driver.named(driver.interrupted(""));
     }
   }
 
@@ -39,14 +39,18 @@ final class Desk {
   CompletableFuture<Void> shipLater(Shipment shipment) {
     turns.requireOpen();
     driver.requireIntact();
-    CompletableFuture<Void> outcome = errands.track(shipment.outcome());
+    CompletableFuture<Void> named = new CompletableFuture<>();
+    CompletableFuture<Void> outcome = errands.track(named);
     CompletableFuture<Void> unused =
         shipment
             .outcome()
             .whenComplete(
                 (none, failure) -> {
-                  if (failure != null) {
+                  if (failure == null) {
+                    named.complete(null);
+                  } else {
                     driver.markTold();
+                    named.completeExceptionally(driver.named((RuntimeException) failure));
                   }
                 });
     driver.start(shipment);
@@ -62,9 +66,9 @@ final class Desk {
       shipment.outcome().get();
     } catch (ExecutionException e) {
       driver.markTold();
-      throw (RuntimeException) requireNonNull(e.getCause()).fillInStackTrace();
+      throw driver.named((RuntimeException) requireNonNull(e.getCause()).fillInStackTrace());
     } catch (InterruptedException e) {
-      throw driver.interrupted(shipment.heading());
+      throw driver.named(driver.interrupted(shipment.heading()));
     }
   }
 

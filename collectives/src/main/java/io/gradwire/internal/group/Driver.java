@@ -218,19 +218,29 @@ final class Driver {
         engine.unlock();
       }
       told = true;
-      if (e instanceof GradwireException ours && !Addresses.reason(e).startsWith(heading)) {
+      if (e instanceof GradwireException ours) {
         throw named(ours);
       }
       throw e;
     }
   }
 
-  private GradwireException named(GradwireException failed) {
+  /** The same failure of a group or a transfer, saying which sub-group it is about. */
+  RuntimeException named(RuntimeException failed) {
+    if (Addresses.reason(failed).startsWith(heading)) {
+      return failed;
+    }
     String message = heading + failed.getMessage();
-    GradwireException named =
-        failed instanceof MismatchException
-            ? new MismatchException(message)
-            : new GroupLostException(message);
+    RuntimeException named;
+    if (failed instanceof MismatchException) {
+      named = new MismatchException(message);
+    } else if (failed instanceof GroupLostException) {
+      named = new GroupLostException(message);
+    } else if (failed instanceof IllegalStateException) {
+      named = new IllegalStateException(message, failed.getCause());
+    } else {
+      return failed;
+    }
     named.setStackTrace(failed.getStackTrace());
     return named;
   }

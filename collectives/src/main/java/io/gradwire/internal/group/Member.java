@@ -291,7 +291,10 @@ public final class Member extends Calls implements Communicator {
     return station.bytesSent();
   }
 
-  /** All that this worker has sent to other sites. A message counts as soon as it is queued. */
+  /**
+   * All that this worker has sent to other sites, in all its groups. A message counts as soon as it
+   * is queued.
+   */
   public long siteBytesSent() {
     return station.siteBytesSent();
   }

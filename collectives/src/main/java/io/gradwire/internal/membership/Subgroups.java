@@ -75,7 +75,10 @@ final class Subgroups {
   private boolean isExpected(String path, int rank) {
     Terms terms = requireNonNull(requireNonNull(groups.get(path)).register.terms);
     Chapter parent = runningParentOf(terms);
-    return parent != null && parent.register.isPresent(terms.ranks().get(rank));
+    // Witnesses of different lists may have left seats beyond the last one's.
+    return parent != null
+        && rank < terms.size()
+        && parent.register.isPresent(terms.ranks().get(rank));
   }
 
   /**
@@ -121,7 +124,9 @@ final class Subgroups {
         && dispute.untold.remove(terms.ranks().get(join.applicant().rank()))) {
       return new Control.Answer(Verdict.REFUSED, dispute.reason);
     }
-    if (!group.register.seats(Role.APPLICANT).isEmpty() && !terms.equals(group.register.terms)) {
+    if (!group.register.seats(Role.APPLICANT).isEmpty()
+        && group.register.seats(Role.WITNESS).isEmpty()
+        && !terms.equals(group.register.terms)) {
       noteDispute(group, join);
     }
     return null;
@@ -154,9 +159,8 @@ final class Subgroups {
     Set<Integer> untold = new HashSet<>(usual.ranks());
     untold.addAll(join.terms().ranks());
     untold.remove(join.terms().ranks().get(join.applicant().rank()));
-    group
-        .register
-        .seats(Role.APPLICANT)
+    group.register.seats(Role.APPLICANT).stream()
+        .filter(seat -> seat.rank() < usual.size())
         .forEach(seat -> untold.remove(usual.ranks().get(seat.rank())));
     if (disputes.size() < MAX_GROUPS) {
       disputes.put(
