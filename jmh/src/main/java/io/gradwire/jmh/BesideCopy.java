@@ -1,13 +1,13 @@
 package io.gradwire.jmh;
 
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
-import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.Compressor;
-import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.Tensor;
-import io.gradwire.compress.Frame;
 
 /**
  * Times a copy, a whole compress and a decompress in turns, and prints the medians of their ratios.

@@ -1,15 +1,17 @@
 package io.gradwire.jmh;
 
-import java.util.Arrays;
-import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.kernel.SplitMix;
-import io.gradwire.compress.Tensor;
-import io.gradwire.compress.Frame;
-import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.Arrays;
 
-/** Sends one tensor of more than 2^31 elements through a codec and back, and checks each element. */
+/**
+ * Sends one tensor of more than 2^31 elements through a codec and back, and checks each element.
+ */
 public final class HugeTensor {
   private static final long LENGTH = (1L << 31) + 1_000_003;
   private static final int CHUNK = 1 << 16;

@@ -23,6 +23,10 @@ interface CodeLoops {
   void round(
       float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to);
 
+  /** Rounds {@code v * (1 / step)} as {@link #round} does, and then {@code v -= levels * step}. */
+  void roundAndSubtract(
+      float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to);
+
   /** {@code levels = v < 0 ? -1 : 1}. */
   void signs(float[] v, int at, int n, byte[] levels, int to);
 

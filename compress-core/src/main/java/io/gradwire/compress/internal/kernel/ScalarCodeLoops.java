@@ -52,6 +52,13 @@ final class ScalarCodeLoops implements CodeLoops {
   }
 
   @Override
+  public void roundAndSubtract(
+      float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to) {
+    round(v, at, n, 1 / step, format, levels, to);
+    addLevels(levels, to, step, -1, v, at, n);
+  }
+
+  @Override
   public void signs(float[] v, int at, int n, byte[] levels, int to) {
     for (int i = 0; i < n; i++) {
       // Adding zero makes -0 positive.

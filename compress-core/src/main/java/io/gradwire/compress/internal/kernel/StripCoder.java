@@ -88,7 +88,7 @@ final class StripCoder {
     for (int i = 0, to = 0; i < n; i += quantizer.block(), to += size) {
       int count = Math.min(quantizer.block(), n - i);
       float step = step(v, vAt + i, count, loops.maxKey(v, vAt + i, count), quantizer.stochastic());
-      encodeBlock(v, vAt + i, count, step, seed, at + i, to);
+      encodeBlock(v, vAt + i, count, step, false, seed, at + i, to);
     }
   }
 
@@ -108,10 +108,7 @@ final class StripCoder {
       int count = Math.min(quantizer.block(), n - i);
       int largest = codes.addAndMeasure(x, xAt + i, scale, v, vAt + i, count);
       float step = step(v, vAt + i, count, largest, false);
-      encodeBlock(v, vAt + i, count, step, seed, at + i, to);
-      boolean inPlace = format.bits == Byte.SIZE;
-      codes.addLevels(
-          inPlace ? bytes : levels, inPlace ? to + Float.BYTES : 0, step, -1, v, vAt + i, count);
+      encodeBlock(v, vAt + i, count, step, true, seed, at + i, to);
     }
   }
 
@@ -156,20 +153,28 @@ final class StripCoder {
     return work;
   }
 
-  /** Leaves the levels in {@link #levels}, unless they are whole bytes. */
-  private void encodeBlock(float[] v, int at, int n, float step, long seed, long index, int to) {
+  /** Writes a block to {@link #bytes}, and perhaps subtracts from v what it decodes to. */
+  private void encodeBlock(
+      float[] v, int at, int n, float step, boolean subtract, long seed, long index, int to) {
     Packing.INTS.set(bytes, to, Float.floatToRawIntBits(step));
     boolean inPlace = format.bits == Byte.SIZE;
     byte[] target = inPlace ? bytes : levels;
     int targetAt = inPlace ? to + Float.BYTES : 0;
-    if (step == 0 || Float.isNaN(step)) {
+    boolean usual = Math.abs(step) >= TINY && format != Quantizer.Format.SIGN;
+    boolean fused = subtract && usual && !quantizer.stochastic();
+    if (fused) {
+      codes.roundAndSubtract(v, at, n, step, format, target, targetAt);
+    } else if (usual) {
+      round(v, at, n, 1 / step, seed, index, target, targetAt);
+    } else if (step == 0 || Float.isNaN(step)) {
       Arrays.fill(target, targetAt, targetAt + n, (byte) 0);
     } else if (format == Quantizer.Format.SIGN) {
       codes.signs(v, at, n, target, targetAt);
-    } else if (Math.abs(step) < TINY) {
-      round(lifted(v, at, n), 0, n, 1 / (step * LIFT), seed, index, target, targetAt);
     } else {
-      round(v, at, n, 1 / step, seed, index, target, targetAt);
+      round(lifted(v, at, n), 0, n, 1 / (step * LIFT), seed, index, target, targetAt);
+    }
+    if (subtract && !fused) {
+      codes.addLevels(target, targetAt, step, -1, v, at, n);
     }
     if (!inPlace) {
       Packing.pack(levels, n, format.bits, bytes, to + Float.BYTES);

@@ -94,6 +94,24 @@ final class VectorCodeLoops implements CodeLoops {
   }
 
   @Override
+  public void roundAndSubtract(
+      float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to) {
+    int whole = FLOATS.loopBound(n);
+    float factor = 1 / step;
+    int lowest = ROUNDER_BITS + format.lowest;
+    int highest = ROUNDER_BITS + format.highest;
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector values = FloatVector.fromArray(FLOATS, v, at + i);
+      IntVector held = values.mul(factor).add(ROUNDER).reinterpretAsInts().max(lowest).min(highest);
+      ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
+      values.sub(held.reinterpretAsFloats().sub(ROUNDER).mul(step)).intoArray(v, at + i);
+    }
+    if (whole < n) {
+      tail.roundAndSubtract(v, at + whole, n - whole, step, format, levels, to + whole);
+    }
+  }
+
+  @Override
   public void signs(float[] v, int at, int n, byte[] levels, int to) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
