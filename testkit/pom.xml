@@ -11,12 +11,24 @@
   </parent>
 
   <artifactId>gradwire-testkit</artifactId>
-  <description>A seeded simulation of the protocol under faults.</description>
+  <description>A seeded simulation of the protocol under faults, and the contract suite for codecs.</description>
 
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-collectives</artifactId>
+    </dependency>
+    <!-- Whoever extends a suite brings JUnit, so the command line ships without it. -->
+    <dependency>
+      <groupId>org.junit.jupiter</groupId>
+      <artifactId>junit-jupiter</artifactId>
+      <scope>provided</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.code-intelligence</groupId>
+      <artifactId>jazzer</artifactId>
+      <version>0.30.0</version>
+      <scope>test</scope>
     </dependency>
   </dependencies>
 </project>

@@ -1,0 +1,281 @@
+package io.gradwire.testkit.internal.codec;
+
+import com.sun.management.ThreadMXBean;
+import io.gradwire.compress.CodecProvider;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.codec.DenseSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.Lz4Spec;
+import io.gradwire.compress.internal.codec.QuantizedSpec;
+import io.gradwire.compress.internal.codec.Routing;
+import io.gradwire.compress.internal.codec.RunCodec;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.lang.management.ManagementFactory;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/**
+ * What Jazzer calls. An input's first byte picks the parser or a codec. For a codec, the next two
+ * pick one of its decoders and a size, and the rest is XORed onto valid bytes, so that even the
+ * shortest input gets past the header.
+ */
+public final class FuzzTarget {
+  private static final int LENGTH = 150;
+  private static final Layout LAYOUT =
+      Layout.builder()
+          .add("weight", 9, 11)
+          .add("bias", Layout.Kind.DENSE, 3)
+          .add("frozen", Layout.Kind.FROZEN, 2)
+          .add("norm", 43)
+          .add("mean", Layout.Kind.STATISTIC, 3)
+          .build();
+
+  /** Far more than any decoder needs for this layout. */
+  private static final long MAX_ALLOCATED_BYTES = 4 << 20;
+
+  private static final List<String> SPECS =
+      List.of(
+          "none",
+          "fp16",
+          "bf16:feedback=true",
+          "int8",
+          "int4:block=40",
+          "int2:feedback=false",
+          "sign",
+          "lz4",
+          "topk:density=0.1",
+          "topk:density=0.95",
+          "topk:density=0.2,bits=16",
+          "dgc:momentum=0.9,density=0.05,warmup=3,scope=tensor",
+          "powersgd:rank=2",
+          "listing",
+          "int8; n*=topk; w*=listing");
+
+  /** What the bytes from 128 on stand for in a spec. */
+  private static final List<String> WORDS =
+      Stream.concat(
+              CodecSpec.BUILT_IN.stream(),
+              Stream.of(
+                  ("listing :density= :bits= ,bits= ,momentum= :momentum= ,nesterov= ,masking="
+                       + " ,clip= ,warmup= ,scope= :exchange= :rank= :block= ,block= :feedback="
+                       + " ,rounding= ,seed= stochastic owners tensor auto true false off 0.9 1e-12"
+                       + " 1e308 1e-320 4 32 % ;*= ;w*= ;norm= é 😀")
+                      .split(" ")))
+          .toList();
+
+  private static final ThreadMXBean THREADS = (ThreadMXBean) ManagementFactory.getThreadMXBean();
+  private static final KernelChoice SCALAR = new KernelChoice("scalar", 1);
+  private static final KernelChoice BEST = new KernelChoice("auto", 1);
+  private static final List<List<Decoder>> DECODERS =
+      SPECS.stream().map(FuzzTarget::decoders).toList();
+
+  private FuzzTarget() {}
+
+  /** A user's codec that checks nothing: pairs of an index and a value. */
+  public static final class Listing implements CodecProvider {
+    @Override
+    public String name() {
+      return "listing";
+    }
+
+    @Override
+    public Codec create(Map<String, String> options, Layout.Part part) {
+      return new Codec() {
+        @Override
+        public int maxBytes() {
+          return 16;
+        }
+
+        @Override
+        public void encode(float[] values, long step, int rank, ByteBuffer out) {
+          out.putInt(0).putFloat(values[0]);
+        }
+
+        @Override
+        public void decode(ByteBuffer in, float[] values) {
+          while (in.hasRemaining()) {
+            values[in.getInt()] = in.getFloat();
+          }
+        }
+      };
+    }
+  }
+
+  private interface Decoding {
+    /** Form 0 is the scalar kernels, and form 1 the best. */
+    void run(int form, Frame bytes, Tensor out);
+  }
+
+  private record Decoder(Frame valid, boolean overwritesAll, Decoding decoding) {}
+
+  private static List<Decoder> decoders(String text) {
+    CodecSpec spec = CodecSpec.parse(text);
+    SplittableRandom random = new SplittableRandom(1);
+    CodecGroup group = new CodecGroup(text, LAYOUT, List.of(SCALAR, BEST));
+    group.step(Inputs.gradients(random, LAYOUT, 2), CodecGroup.Route.GATHER);
+    List<Decoder> decoders = new ArrayList<>();
+    for (int i = 0; i < group.pieces(0).count(); i++) {
+      int piece = i;
+      Frame valid = group.received(piece).get(0);
+      decoders.add(
+          new Decoder(
+              valid,
+              false,
+              (form, bytes, out) -> decode(group, form, piece, List.of(valid, bytes), out)));
+      if (group.pieces(0).routing(piece) != Routing.UNMERGED) {
+        decoders.add(
+            new Decoder(
+                valid,
+                false,
+                (form, bytes, out) -> {
+                  PagedFrame sum = new PagedFrame();
+                  group.pieces(form).attempt(0, 0, DataType.FLOAT32);
+                  group.pieces(form).merge(piece, List.of(valid, bytes), Weights.mean(2), 2, sum);
+                  try {
+                    decode(group, form, piece, List.of(sum), out);
+                  } catch (CorruptTermException e) {
+                    throw new AssertionError(
+                        "an owner would be blamed for a term that it accepted", e);
+                  }
+                }));
+      }
+    }
+    // Runs of equal values make lz4 compress, and a 16-bit tensor takes other paths.
+    float[] steps = new float[LENGTH];
+    IntStream.range(0, LENGTH).forEach(i -> steps[i] = (float) Math.floor(i / 30.0));
+    for (Tensor input :
+        List.of(
+            Tensor.wrap(Inputs.gaussian(random, LAYOUT)),
+            Tensor.wrap(steps),
+            Inputs.as(DataType.BFLOAT16, steps))) {
+      if (!spec.needsReducer()) {
+        List<FrameCodec> codecs = List.of(spec.codec(LAYOUT, SCALAR), spec.codec(LAYOUT, BEST));
+        Frame valid = Frame.of(codecs.get(0).compress(input).toByteArray());
+        decoders.add(
+            new Decoder(
+                valid, true, (form, bytes, out) -> codecs.get(form).decompress(bytes, out)));
+        decoders.add(
+            new Decoder(
+                valid,
+                true,
+                (form, bytes, out) ->
+                    codecs.get(form).decodeAndSum(List.of(valid, bytes), Weights.mean(2), out)));
+      }
+      if (spec instanceof DenseSpec || spec instanceof QuantizedSpec || spec instanceof Lz4Spec) {
+        CodecSpec single =
+            spec.options().containsKey("feedback") ? spec.with("feedback", "false") : spec;
+        List<RunCodec> runs = List.of(single.runs(SCALAR.open()), single.runs(BEST.open()));
+        PagedFrame valid = new PagedFrame();
+        runs.get(0).encode(input, 1, null, 0, valid);
+        decoders.add(
+            new Decoder(valid, true, (form, bytes, out) -> runs.get(form).decode(bytes, out)));
+      }
+    }
+    return decoders;
+  }
+
+  private static void decode(CodecGroup group, int form, int piece, List<Frame> terms, Tensor out) {
+    int earlier = group.pieces(form).after(piece);
+    if (earlier >= 0) {
+      decode(group, form, earlier, group.received(earlier), out);
+    }
+    group.pieces(form).decodeAndSum(piece, terms, Weights.mean(terms.size()), out);
+  }
+
+  public static void fuzzerTestOneInput(byte[] input) {
+    if (input.length < 4) {
+      return;
+    }
+    int choice = Byte.toUnsignedInt(input[0]);
+    if (choice >= 192) {
+      parse(input);
+      return;
+    }
+    List<Decoder> decoders = DECODERS.get(choice % SPECS.size());
+    Decoder decoder = decoders.get(Byte.toUnsignedInt(input[1]) % decoders.size());
+    // An odd third byte changes the size. The fourth says where the damage starts.
+    int size = (int) decoder.valid.size();
+    size =
+        input[2] % 2 == 0
+            ? size
+            : Math.max(0, size + input[2] / 2 * (input[2] % 4 == -1 ? 1 + size / 64 : 1));
+    byte[] bytes = Arrays.copyOf(decoder.valid.toByteArray(), size);
+    int start = Byte.toUnsignedInt(input[3]) * size / 256;
+    for (int i = 4; i < input.length && start + i - 4 < size; i++) {
+      bytes[start + i - 4] ^= input[i];
+    }
+    float[] scalar = decode(decoder, 0, Frame.of(bytes), 7);
+    float[] best = decode(decoder, 1, Frame.of(bytes), decoder.overwritesAll ? 9 : 7);
+    require(
+        Arrays.equals(scalar, best),
+        "the result depends on the kernels or on what the tensor held");
+  }
+
+  /** Returns nothing if the bytes are refused. */
+  private static float[] decode(Decoder decoder, int form, Frame bytes, float filling) {
+    float[] out = new float[LENGTH];
+    Arrays.fill(out, filling);
+    float[] before = out.clone();
+    long allocated = THREADS.getCurrentThreadAllocatedBytes();
+    long classes = ManagementFactory.getClassLoadingMXBean().getTotalLoadedClassCount();
+    try {
+      decoder.decoding.run(form, bytes, Tensor.wrap(out));
+      return out;
+    } catch (CorruptFrameException | CorruptTermException e) {
+      require(Arrays.equals(before, out), "a refused frame has changed the tensor");
+      return new float[0];
+    } finally {
+      // Jazzer allocates much when it instruments a class.
+      require(
+          THREADS.getCurrentThreadAllocatedBytes() - allocated < MAX_ALLOCATED_BYTES
+              || ManagementFactory.getClassLoadingMXBean().getTotalLoadedClassCount() > classes,
+          "a huge allocation");
+    }
+  }
+
+  private static void parse(byte[] input) {
+    StringBuilder text = new StringBuilder();
+    for (int i = 1; i < input.length; i++) {
+      text.append(
+          input[i] < 0
+              ? WORDS.get((input[i] & 127) % WORDS.size())
+              : String.valueOf((char) input[i]));
+    }
+    Compression compression;
+    try {
+      compression = Compression.parse(text.toString());
+    } catch (IllegalArgumentException e) {
+      require(e.getClass() == IllegalArgumentException.class, "not one of our errors: " + e);
+      return;
+    }
+    require(
+        Compression.parse(compression.toString()).equals(compression),
+        "does not parse back: " + text);
+    try (FrameCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR)) {
+      codec.pieces(3).usualBytes(0, DataType.FLOAT32);
+    } catch (IllegalArgumentException e) {
+      require(e.getClass() == IllegalArgumentException.class, "not one of our errors: " + e);
+    }
+  }
+
+  private static void require(boolean condition, String problem) {
+    if (!condition) {
+      throw new AssertionError(problem);
+    }
+  }
+}
