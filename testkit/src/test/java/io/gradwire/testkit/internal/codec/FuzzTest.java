@@ -51,7 +51,7 @@ class FuzzTest {
                 "com.code_intelligence.jazzer.Jazzer",
                 "--target_class=" + FuzzTarget.class.getName(),
                 "--instrumentation_includes=io.gradwire.compress.**",
-                
+
                 // Its hooks look for injections into services, of which there are none here.
                 "--custom_hook_includes=io.gradwire.compress.**",
                 "-max_len=600",
