@@ -136,10 +136,10 @@ class ArchitectureIT {
                 .filter(type -> !type.getPackageName().contains(".internal"))
                 .map(JavaClass::getSimpleName))
         .containsExactlyInAnyOrder(
-            ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame NonFiniteException"
-                 + " CorruptFrameException CheckpointException Communicator View Round ReduceOp"
-                 + " GradientReducer GradwireException GroupLostException MismatchException Replica"
-                 + " ReplicaOptions GradwireDl4j Main")
+            ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
+                 + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
+                 + " Round ReduceOp GradientReducer GradwireException GroupLostException"
+                 + " MismatchException Replica ReplicaOptions GradwireDl4j Main")
                 .split(" "));
   }
 }

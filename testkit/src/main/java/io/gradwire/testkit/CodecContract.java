@@ -15,6 +15,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.compress.internal.codec.Pieces;
@@ -156,10 +157,14 @@ public abstract class CodecContract {
     float[] result = Inputs.values(gradients.get(0));
     Arrays.setAll(owed, i -> owed[i] - result[i]);
     double[] held = group.undelivered();
+    Checkpoint state = CodecGroup.open(group.state(0));
+    // Under rules, one codec may go without feedback beside another that has it.
+    boolean mixed = state.text("codec/spec").contains("feedback=false");
     for (Layout.Part part : LAYOUT.parts()) {
-      for (int i = (int) part.offset();
-          part.kind() != Layout.Kind.FROZEN && i < part.offset() + part.length();
-          i++) {
+      if (part.kind() == Layout.Kind.FROZEN || (mixed && !state.has("residual/" + part.name()))) {
+        continue;
+      }
+      for (int i = (int) part.offset(); i < part.offset() + part.length(); i++) {
         assertEquals(owed[i], held[i], 1e-4 * (1 + Math.abs(owed[i])), part::toString);
       }
     }

@@ -66,7 +66,9 @@ public final class TrainingRun {
       first = replica.step();
       // A user's codec may mean anything by an option of that name.
       String warmup = compression.options().getOrDefault("warmup", "");
-      long settled = Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
+      long settled =
+          Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0)
+              + SETTLING_STEPS;
       // A run too short for that is measured over its second half.
       cost =
           train(
