@@ -91,6 +91,7 @@ class FuzzTest {
             "the status; the input is in %s, and the log ends%n%s",
             FOLDER, output.substring(Math.max(0, output.length() - 4000)))
         .isZero();
-    assertThat(output).containsPattern("cov: \\d{3}").contains("Done ");
+    // A short time can run out while the classes are still being instrumented.
+    assertThat(output).containsPattern(SECONDS == 0 ? "DONE +cov: \\d{3}" : "Done \\d+ runs");
   }
 }
