@@ -129,7 +129,7 @@ final class AllReduceCommand implements Callable<Integer> {
   }
 
   /** An elastic group goes on after a loss, but its times and sums are not those asked for. */
-  private static void requireEveryone(Communicator world) {
+  static void requireEveryone(Communicator world) {
     View view = world.view();
     if (view.isJoining() || view.members().size() < world.size()) {
       throw new IllegalStateException(

@@ -1,8 +1,13 @@
 package io.gradwire.cli;
 
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.Locale;
+import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
@@ -16,6 +21,15 @@ final class Checks {
           "%s is %d; it must be from %d to %d".formatted(flag, value, least, most));
     }
     return value;
+  }
+
+  /** Parses a spec that sharding can use, which is one that needs no reducer. */
+  static Compression sharding(String spec) {
+    Compression compression = Compression.parse(spec);
+    try (Kernels kernels = KernelChoice.from(Map.of("GRADWIRE_KERNELS", "scalar")).open()) {
+      CodecSpec.parse(spec).runs(kernels);
+    }
+    return compression;
   }
 
   static Duration time(String flag, String text, Duration least, Duration most) {

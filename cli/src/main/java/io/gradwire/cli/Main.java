@@ -38,7 +38,10 @@ public final class Main {
       description = "Show this help.")
   boolean help;
 
-  @Command(name = "bench", description = "Run a benchmark.", subcommands = AllReduceCommand.class)
+  @Command(
+      name = "bench",
+      description = "Run a benchmark.",
+      subcommands = {AllReduceCommand.class, ShardingCommand.class})
   static final class Bench {}
 
   public static void main(String[] args) {

@@ -2,8 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
-import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.ShardingOptions;
+import io.gradwire.workloads.internal.Optimizer;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
 import io.gradwire.workloads.internal.TrainingRun;
@@ -48,8 +50,28 @@ final class TrainCommand implements Callable<Integer> {
   @Option(
       names = "--compression",
       paramLabel = "SPEC",
-      description = "none, topk or dgc, with options such as dgc:density=0.001 (default: dgc).")
-  String compression = "dgc";
+      description =
+          "Of the gradients, such as none or dgc:density=0.001 (default: dgc; topk with adam;"
+              + " int4:feedback=false if sharded).")
+  @Nullable String compression;
+
+  @Option(
+      names = "--sharded",
+      description =
+          "Give each worker 1/N of the master weights and of the optimizer's state (ZeRO++).")
+  boolean sharded;
+
+  @Option(
+      names = "--weights",
+      paramLabel = "SPEC",
+      description = "How sharded weights are gathered (default: int8).")
+  @Nullable String weights;
+
+  @Option(
+      names = "--optimizer",
+      paramLabel = "NAME",
+      description = "nesterov or adam (default: nesterov).")
+  String optimizer = "nesterov";
 
   @Option(names = "--model", paramLabel = "NAME", description = "The kind of network: mlp.")
   String model = "mlp";
@@ -75,7 +97,8 @@ final class TrainCommand implements Callable<Integer> {
   @Option(
       names = "--lr",
       paramLabel = "X",
-      description = "The first learning rate (default: 0.2 on WordNet, 0.03 on images).")
+      description =
+          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
   @Nullable Double rate;
 
   @Option(
@@ -121,18 +144,18 @@ final class TrainCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    Compression codec = Compression.parse(compression);
+    ReplicaOptions replica = replicaOptions();
     checkFlags();
     if (group.startsWorkers()) {
       // Here, so that a bad file or batch size is reported once and not by every worker.
       if (data != null || (long) batch * group.workerCount() > SURELY_FITS) {
         Task task = task();
-        plan(codec, task).requireFit(task, group.workerCount());
+        plan(replica, task).requireFit(task, group.workerCount());
       }
       return group.runInWorkers(spec);
     }
     Task task = task();
-    TrainingPlan plan = plan(codec, task);
+    TrainingPlan plan = plan(replica, task);
     try (Communicator world = group.join()) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
       BooleanSupplier leads = () -> world.view().isLeader();
@@ -162,6 +185,30 @@ final class TrainCommand implements Callable<Integer> {
       world.leave(TIME_TO_LEAVE);
       world.close();
     }
+  }
+
+  private Optimizer optimizer() {
+    return switch (optimizer) {
+      case "nesterov" -> Optimizer.NESTEROV;
+      case "adam" -> Optimizer.ADAM;
+      default ->
+          throw new IllegalArgumentException(
+              "--optimizer is \"" + optimizer + "\"; write nesterov or adam");
+    };
+  }
+
+  private ReplicaOptions replicaOptions() {
+    String usual = optimizer() == Optimizer.ADAM ? "topk" : "dgc";
+    if (sharded) {
+      ShardingOptions defaults = ShardingOptions.defaults();
+      return ReplicaOptions.sharded(
+          weights == null ? defaults.weights() : Checks.sharding(weights),
+          compression == null ? defaults.gradients() : Checks.sharding(compression));
+    }
+    if (weights != null) {
+      throw new IllegalArgumentException("--weights is for sharded weights; add --sharded");
+    }
+    return ReplicaOptions.of(Objects.requireNonNullElse(compression, usual));
   }
 
   private void checkFlags() {
@@ -199,14 +246,16 @@ final class TrainCommand implements Callable<Integer> {
     return validate ? task.validating() : task;
   }
 
-  private TrainingPlan plan(Compression codec, Task task) {
-    int usualDenseSteps = json || codec.name().equals("none") ? 0 : USUAL_DENSE_STEPS;
+  private TrainingPlan plan(ReplicaOptions replica, Task task) {
+    int usualDenseSteps =
+        json || replica.compression().name().equals("none") ? 0 : USUAL_DENSE_STEPS;
     int allSteps = Objects.requireNonNullElse(steps, task.steps());
     return new TrainingPlan(
-        codec,
+        replica,
+        optimizer(),
         allSteps,
         batch,
-        Objects.requireNonNullElse(rate, task.rate()),
+        Objects.requireNonNullElse(rate, optimizer().usualRate(task)),
         seed,
         Objects.requireNonNullElse(denseSteps, usualDenseSteps),
         Math.min(allSteps, Objects.requireNonNullElse(stopAt, allSteps)),

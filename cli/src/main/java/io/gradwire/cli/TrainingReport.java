@@ -26,6 +26,7 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
     JsonLine line =
         new JsonLine()
             .put("spec", result.compression().toString())
+            .put("optimizer", plan.optimizer().name().toLowerCase(Locale.ROOT))
             .put("seed", plan.seed())
             .put("link", link == null ? null : link.toString())
             .put("workers", result.workers())
@@ -47,6 +48,7 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
             .put("ratio", ratio())
             .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
             .put("dense_step_ms", dense == null ? null : dense.stepMs());
+    plan.replica().shardedWeights().ifPresent(spec -> line.put("weights_spec", spec.toString()));
     if (!settings.site().isEmpty()) {
       line.put("site_bytes_per_step", cost.siteBytes());
     }
@@ -70,6 +72,9 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
             plan.batch(),
             link == null ? "" : ", emulated link " + link));
     rows.add(row("compression", "%s", result.compression()));
+    plan.replica()
+        .shardedWeights()
+        .ifPresent(spec -> rows.add(row("sharded", "weights as %s", spec)));
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
     if (result.workers() > 1 && Double.isFinite(cost.stepMs())) {
       rows.add(

@@ -139,7 +139,8 @@ class ArchitectureIT {
             ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
                  + " Round ReduceOp GradientReducer GradwireException GroupLostException"
-                 + " MismatchException Replica ReplicaOptions GradwireDl4j Main")
+                 + " MismatchException Replica ReplicaOptions ShardedParameters"
+                 + " ShardingOptions GradwireDl4j Main")
                 .split(" "));
   }
 }

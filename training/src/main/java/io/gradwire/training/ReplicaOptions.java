@@ -3,23 +3,43 @@ package io.gradwire.training;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
 
 /** How a replica trains. Immutable. */
 public final class ReplicaOptions {
   private final Compression compression;
   private final int batchesPerRound;
 
-  private ReplicaOptions(Compression compression, int batchesPerRound) {
+  private final @Nullable Compression shardedWeights;
+
+  private ReplicaOptions(
+      Compression compression, int batchesPerRound, @Nullable Compression shardedWeights) {
+    this.shardedWeights = shardedWeights;
     this.compression = requireNonNull(compression, "compression");
     this.batchesPerRound = batchesPerRound;
   }
 
   public static ReplicaOptions of(Compression compression) {
-    return new ReplicaOptions(compression, 1);
+    return new ReplicaOptions(compression, 1, null);
   }
 
   public static ReplicaOptions of(String spec) {
     return of(Compression.parse(spec));
+  }
+
+  /**
+   * Gives each of N workers 1/N of the master weights and of the optimizer's state, with the
+   * compressions of {@link ShardingOptions#defaults}. Losing a worker is then always an error.
+   */
+  public static ReplicaOptions sharded() {
+    ShardingOptions defaults = ShardingOptions.defaults();
+    return sharded(defaults.weights(), defaults.gradients());
+  }
+
+  /** The same with other compressions, as {@link ShardingOptions} takes them. */
+  public static ReplicaOptions sharded(Compression weights, Compression gradients) {
+    return new ReplicaOptions(gradients, 1, requireNonNull(weights, "weights"));
   }
 
   /**
@@ -31,7 +51,12 @@ public final class ReplicaOptions {
       throw new IllegalArgumentException(
           "batchesPerRound is " + batches + "; it must be 1 or more");
     }
-    return new ReplicaOptions(compression, batches);
+    return new ReplicaOptions(compression, batches, shardedWeights);
+  }
+
+  /** How the weights are gathered, if they are sharded. */
+  public Optional<Compression> shardedWeights() {
+    return Optional.ofNullable(shardedWeights);
   }
 
   public Compression compression() {

@@ -14,8 +14,10 @@ import java.util.function.Supplier;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.conf.BackpropType;
 import org.deeplearning4j.nn.conf.GradientNormalization;
+import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
 import org.deeplearning4j.nn.conf.inputs.InputType;
 import org.deeplearning4j.nn.conf.layers.ConvolutionLayer;
+import org.deeplearning4j.nn.conf.layers.DenseLayer;
 import org.deeplearning4j.nn.conf.layers.LSTM;
 import org.deeplearning4j.nn.conf.layers.OutputLayer;
 import org.deeplearning4j.nn.conf.layers.RnnOutputLayer;
@@ -26,13 +28,20 @@ import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.nd4j.linalg.activations.Activation;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.dataset.adapter.MultiDataSetIteratorAdapter;
 import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.AMSGrad;
+import org.nd4j.linalg.learning.config.AdaDelta;
+import org.nd4j.linalg.learning.config.AdaGrad;
+import org.nd4j.linalg.learning.config.AdaMax;
 import org.nd4j.linalg.learning.config.Adam;
+import org.nd4j.linalg.learning.config.Nadam;
 import org.nd4j.linalg.learning.config.Nesterovs;
+import org.nd4j.linalg.learning.config.RmsProp;
 import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
@@ -111,6 +120,61 @@ class MatchesOneWorkerTest {
                     .l2(0.01)
                     .gradientNormalization(GradientNormalization.RenormalizeL2PerLayer)),
         ReplicaOptions.of("topk:density=1"),
+        UNEVEN);
+  }
+
+  @ParameterizedTest
+  @EnumSource(GradientNormalization.class)
+  void shardedUnderAdamWithAScheduleNormalizationAndPenalties(GradientNormalization normalization) {
+    boolean odd = normalization.ordinal() % 2 == 1;
+    Function<NeuralNetConfiguration.Builder, Model> kind = odd ? Models::graph : Models::mlp;
+    assertMatches(
+        () ->
+            kind.apply(
+                Models.config(new Adam(new StepSchedule(ScheduleType.EPOCH, 0.01, 0.5, 2)))
+                    .l1(0.001)
+                    .weightDecay(0.1)
+                    .gradientNormalization(normalization)
+                    .gradientNormalizationThreshold(0.1)),
+        ShardedTest.LOSSLESS.batchesPerRound(odd ? 2 : 1),
+        UNEVEN);
+  }
+
+  /** A bias of three leaves each of three workers one element. */
+  @Test
+  void shardedWithAnotherUpdaterForEachParameter() {
+    assertMatches(
+        () ->
+            Models.stack(
+                Models.config(new Sgd(0.1))
+                    .miniBatch(false)
+                    .l2(0.01)
+                    .list(
+                        new DenseLayer.Builder()
+                            .nIn(Models.FEATURES)
+                            .nOut(2)
+                            .updater(new RmsProp(0.01))
+                            .biasUpdater(new AdaGrad(0.01))
+                            .build(),
+                        new DenseLayer.Builder()
+                            .nIn(2)
+                            .nOut(3)
+                            .updater(new AdaDelta())
+                            .biasUpdater(new AMSGrad(0.01))
+                            .build(),
+                        new DenseLayer.Builder()
+                            .nIn(3)
+                            .nOut(3)
+                            .updater(new Nadam(0.01))
+                            .biasUpdater(new Nesterovs(0.01))
+                            .build(),
+                        new OutputLayer.Builder()
+                            .nIn(3)
+                            .nOut(Models.CLASSES)
+                            .activation(Activation.SOFTMAX)
+                            .biasUpdater(new AdaMax(0.01))
+                            .build())),
+        ShardedTest.LOSSLESS,
         UNEVEN);
   }
 

@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Files;
@@ -82,6 +83,11 @@ class ResumeTest {
         () -> new Adam(new StepSchedule(ScheduleType.ITERATION, 0.01, 0.5, 3));
     return Stream.of(
         Arguments.of(DGC, NESTEROV),
+        Arguments.of(ReplicaOptions.sharded(), adam),
+        Arguments.of(
+            ReplicaOptions.sharded(Compression.parse("int8"), Compression.parse("int4"))
+                .batchesPerRound(4),
+            adam),
         Arguments.of(ReplicaOptions.of("none"), NESTEROV),
         Arguments.of(ReplicaOptions.of("topk:density=0.1"), adam),
         Arguments.of(ReplicaOptions.of("topk:density=0.1").batchesPerRound(4), adam));
@@ -94,6 +100,20 @@ class ResumeTest {
     train(2, options, updater, 0, 10, 10);
 
     assertThat(train(2, options, updater, 10, 20)).isEqualTo(train(2, options, updater, 0, 20));
+  }
+
+  @Test
+  void twoWorkersTakeUpTheShardsOfThree() {
+    List<float[]> ends =
+        Stream.of(ReplicaOptions.of("none"), ShardedTest.LOSSLESS)
+            .map(
+                options -> {
+                  files().forEach(name -> folder.resolve(name).toFile().delete());
+                  train(3, options, () -> new Adam(0.01), 0, 5, 5);
+                  return train(2, options, () -> new Adam(0.01), 5, 10);
+                })
+            .toList();
+    assertThat(ends.get(1)).containsExactly(ends.get(0), within(1e-5f));
   }
 
   @Test

@@ -56,6 +56,11 @@ public final class ReduceScatter extends SingleCall {
     return mean;
   }
 
+  /** Refuses what {@link #ofGradients} would, for a call that is to be put together later. */
+  public static void requireWeight(double weight) {
+    Share.requireWeight(weight);
+  }
+
   @Override
   public Call door() {
     return call;

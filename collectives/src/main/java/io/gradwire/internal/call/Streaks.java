@@ -11,14 +11,14 @@ import java.util.TreeMap;
 /**
  * How many rounds in a row each rank has been left out for NaN or infinity. All ranks count alike.
  */
-final class Streaks {
+public final class Streaks {
   /** A loss scaler needs about half as many steps to come down from its first scale. */
   private static final int LIMIT = 32;
 
   private final SortedMap<Integer, Integer> byRank = new TreeMap<>();
 
   /** Every rank sees the same rounds, so all throw together and the group stays in step. */
-  void count(String title, Round round) {
+  public void count(String title, Round round) {
     byRank
         .keySet()
         .removeIf(rank -> !round.leftOut().containsKey(rank) || round.joined().contains(rank));

@@ -22,7 +22,7 @@ final class Desk {
     return turns.hasEnded();
   }
 
-  private void awaitErrands() {
+  void awaitErrands() {
     try {
       errands.awaitEarlier();
     } catch (InterruptedException e) {

@@ -27,6 +27,7 @@ import java.util.List;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -234,14 +235,21 @@ public final class Member extends Calls implements Communicator {
    * nothing if this worker is joining, or is evicted on the way.
    */
   public <T> Optional<T> asMember(Supplier<T> calls) {
+    desk.awaitErrands();
+    boolean before = rejoins;
     rejoins = false;
     try {
       return view().isJoining() ? Optional.empty() : Optional.of(calls.get());
     } catch (Evicted e) {
       return Optional.empty();
     } finally {
-      rejoins = true;
+      rejoins = before;
     }
+  }
+
+  /** Makes calls on another thread, after the asynchronous ones so far. */
+  public <T> CompletableFuture<T> later(Supplier<T> calls) {
+    return desk.later(calls);
   }
 
   /** Brings a joiner's shared models up to date with the group's. */

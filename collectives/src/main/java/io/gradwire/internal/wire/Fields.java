@@ -97,7 +97,12 @@ public final class Fields {
   /** Reads text, without the characters that could steer a terminal. */
   public String text() {
     int length = i32();
-    return need(length).readCharSequence(length, UTF_8).toString().replaceAll("\\p{Cntrl}", "?");
+    return printable(need(length).readCharSequence(length, UTF_8).toString());
+  }
+
+  /** A peer's text, without the characters that could steer a terminal. */
+  public static String printable(String text) {
+    return text.replaceAll("\\p{Cntrl}", "?");
   }
 
   /** Reads a u32 count and that many items, each of at least one byte. */

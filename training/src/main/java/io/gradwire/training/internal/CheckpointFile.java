@@ -30,8 +30,8 @@ record CheckpointFile(long step, int members, int rank) {
       Pattern.compile("\\.step-(\\d{1,18})\\..*\\.checkpoint\\.\\p{XDigit}+\\.tmp");
 
   /** What writers that were killed have left of steps before this one. */
-  static List<Path> unfinished(Path folder, long step) {
-    return entries(folder).stream()
+  static List<Path> unfinished(List<Path> entries, long step) {
+    return entries.stream()
         .filter(
             path -> {
               Matcher name = UNFINISHED.matcher(String.valueOf(path.getFileName()));
@@ -40,10 +40,10 @@ record CheckpointFile(long step, int members, int rank) {
         .toList();
   }
 
-  /** The files in a folder, newest first. A folder that does not exist has none. */
-  static List<CheckpointFile> list(Path folder) {
+  /** The files among a folder's entries, newest first. */
+  static List<CheckpointFile> list(Path folder, List<Path> entries) {
     List<CheckpointFile> found = new ArrayList<>();
-    for (Path path : entries(folder)) {
+    for (Path path : entries) {
       Matcher name = NAME.matcher(String.valueOf(path.getFileName()));
       if (name.matches()) {
         CheckpointFile file =
@@ -64,7 +64,8 @@ record CheckpointFile(long step, int members, int rank) {
     return found;
   }
 
-  private static List<Path> entries(Path folder) {
+  /** A folder that does not exist has none. */
+  static List<Path> entries(Path folder) {
     if (Files.notExists(folder)) {
       return List.of();
     }

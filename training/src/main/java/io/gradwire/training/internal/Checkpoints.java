@@ -4,82 +4,95 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Reducer;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.wire.Fields;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.Comparator;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Saves and restores a replica. Each rank writes one file with the model and its own residuals. The
- * ranks' files cannot appear at once, so the checkpoint before stays until the next one is written.
+ * Saves and restores a folder to which each rank writes one file. The ranks' files cannot appear at
+ * once, so the checkpoint before stays until the next one is written.
  */
 final class Checkpoints {
   private static final Logger LOG = LoggerFactory.getLogger(Checkpoints.class);
-  private static final String KIND = "replica";
-  private static final String CHECKSUM = "replica/checksum";
+  private static final Call RESTORE = Call.of("restore");
 
   /** Four checkpoints of the largest group, which fit in one note. */
   private static final int MAX_LISTED = 4 * Settings.MAX_SIZE;
 
   private static final int MAX_COMPLAINT_CHARS = 2000;
 
+  /** What the files hold. */
+  interface State {
+    /** Returns false if this worker may not write. */
+    boolean write(Path file);
+
+    /** Throws a {@link CheckpointException} unless {@link #take} can use the file. */
+    void requireFit(CheckpointFile file, Checkpoint in);
+
+    /** Every rank calls it, once all have found their files fit. */
+    void take(Found found);
+  }
+
+  /**
+   * The checkpoint that the ranks have chosen.
+   *
+   * @param heirs its files in the order of their ranks, each with the one member that takes it
+   * @param own the files that this member takes, in that order
+   * @param any one of the files, if this member sees any
+   * @param scale for residuals. The result is a mean over the ranks, so this keeps what they will
+   *     add to the model.
+   */
+  record Found(
+      Path folder,
+      long step,
+      Map<CheckpointFile, Integer> heirs,
+      Map<CheckpointFile, Checkpoint> own,
+      @Nullable Checkpoint any,
+      double scale) {}
+
   private final Member world;
-  private final Reducer reducer;
-  private final ModelState model;
-  private final Accumulator accumulator;
+  private final String kind;
+  private final State state;
 
   /** The step that was last restored, which may be older than the pieces of a later checkpoint. */
   private long restoredStep = -1;
 
-  Checkpoints(Member world, Reducer reducer, ModelState model, Accumulator accumulator) {
+  Checkpoints(Member world, String kind, State state) {
     this.world = world;
-    this.reducer = reducer;
-    this.model = model;
-    this.accumulator = accumulator;
+    this.kind = kind;
+    this.state = state;
   }
 
-  void save(Path folder) {
+  /** Returns false if this worker may not write. */
+  boolean save(Path folder, long step) {
     // Listed before the others confirm our place, so that a worker which freezes after that cannot
     // remove anything that they have written since.
-    List<CheckpointFile> before = CheckpointFile.list(folder);
-    List<Path> unfinished = CheckpointFile.unfinished(folder, model.step());
-    CheckpointFile file =
-        new CheckpointFile(model.step(), world.view().members().size(), world.rank());
-    boolean saved =
-        reducer.withState(
-            state ->
-                world.save(
-                    () -> {
-                      Contents contents =
-                          state.save(new Contents(KIND)).put(CHECKSUM, model.checksum());
-                      model.save(contents);
-                      accumulator.save(contents);
-                      return contents;
-                    },
-                    file.in(folder)));
-    if (!saved) {
-      return;
+    List<Path> entries = CheckpointFile.entries(folder);
+    List<CheckpointFile> before = CheckpointFile.list(folder, entries);
+    CheckpointFile file = new CheckpointFile(step, world.view().members().size(), world.rank());
+    if (!state.write(file.in(folder))) {
+      return false;
     }
     // We have finished a round with every member since, so each has written the one before.
     long previous =
         before.stream()
             .mapToLong(CheckpointFile::step)
-            .filter(step -> step < file.step())
+            .filter(earlier -> earlier < step)
             .max()
             .orElse(-1);
     for (CheckpointFile old : before) {
@@ -87,13 +100,14 @@ final class Checkpoints {
         delete(old.in(folder));
       }
     }
-    unfinished.forEach(Checkpoints::delete);
+    CheckpointFile.unfinished(entries, step).forEach(Checkpoints::delete);
     restoredStep = -1;
+    return true;
   }
 
-  private static Checkpoint open(Path folder, CheckpointFile file) {
+  private Checkpoint open(Path folder, CheckpointFile file) {
     try {
-      return Checkpoint.open(file.in(folder), KIND);
+      return Checkpoint.open(file.in(folder), kind);
     } catch (CheckpointException e) {
       throw new CheckpointException(
           e.getMessage()
@@ -121,30 +135,39 @@ final class Checkpoints {
     }
     List<CheckpointFile> visible =
         chosen.stream().filter(seen.getOrDefault(world.rank(), List.of())::contains).toList();
+    Map<CheckpointFile, Integer> heirs =
+        new TreeMap<>(Comparator.comparingInt(CheckpointFile::rank));
+    chosen.forEach(file -> heirs.put(file, heir(file, seen)));
     List<CheckpointFile> own =
         visible.stream().filter(file -> heir(file, seen) == world.rank()).toList();
-    List<Checkpoint> open = new ArrayList<>();
+    Map<CheckpointFile, Checkpoint> open = new LinkedHashMap<>();
     try {
       together(
+          RESTORE,
           () ->
               (own.isEmpty() ? visible.stream().limit(1) : own.stream())
                   .forEach(
                       file -> {
                         Checkpoint in = open(folder, file);
-                        open.add(in);
-                        requireFit(in);
+                        open.put(file, in);
+                        state.requireFit(file, in);
                       }));
       CheckpointFile any = chosen.get(0);
-      // The result is a mean over the ranks, so this keeps what the residuals will add to the
-      // model.
-      take(open, own.size(), (double) seen.size() / any.members());
+      state.take(
+          new Found(
+              folder,
+              any.step(),
+              heirs,
+              own.isEmpty() ? Map.of() : open,
+              open.values().stream().findFirst().orElse(null),
+              (double) seen.size() / any.members()));
       restoredStep = any.step();
       if (world.view().isLeader()) {
         report(folder, chosen);
       }
       return true;
     } finally {
-      open.forEach(Checkpoint::close);
+      open.values().forEach(Checkpoint::close);
     }
   }
 
@@ -163,29 +186,30 @@ final class Checkpoints {
   private Map<Integer, List<CheckpointFile>> survey(Path folder) {
     ByteArrayOutputStream listing = new ByteArrayOutputStream();
     together(
+        RESTORE,
         () ->
-            CheckpointFile.list(folder).stream()
+            CheckpointFile.list(folder, CheckpointFile.entries(folder)).stream()
                 .limit(MAX_LISTED)
                 .forEach(file -> listing.writeBytes(file.encode())));
     Map<Integer, List<CheckpointFile>> seen = new TreeMap<>();
     world
-        .gather(Call.of("Replica.restore"), listing.toByteArray())
+        .gather(RESTORE, listing.toByteArray())
         .forEach((rank, note) -> seen.put(rank, CheckpointFile.decode(note)));
     return seen;
   }
 
-  /** Does some reading on every rank, and fails on all if it fails on one. */
-  private void together(Runnable reading) {
+  /** Does some reading or writing on every rank, and fails on all if it fails on one. */
+  void together(Call call, Runnable work) {
     RuntimeException failure = null;
     try {
-      reading.run();
+      work.run();
     } catch (CheckpointException | UncheckedIOException e) {
       failure = e;
     }
     String complaint = failure == null ? "" : String.valueOf(failure.getMessage());
     Map<Integer, byte[]> complaints =
         world.gather(
-            Call.of("Replica.restore"),
+            call,
             complaint
                 .substring(0, Math.min(complaint.length(), MAX_COMPLAINT_CHARS))
                 .getBytes(UTF_8));
@@ -196,7 +220,7 @@ final class Checkpoints {
         (rank, text) -> {
           if (text.length > 0) {
             throw new CheckpointException(
-                "on rank " + rank + ", " + new String(text, UTF_8).replaceAll("\\p{Cntrl}", "?"));
+                "on rank " + rank + ", " + Fields.printable(new String(text, UTF_8)));
           }
         });
   }
@@ -216,7 +240,7 @@ final class Checkpoints {
         .orElse(List.of());
   }
 
-  /** The one member that takes a file's residuals: the rank that saved them, if it can. */
+  /** The one member that takes a file: the rank that saved it, if it can. */
   private static int heir(CheckpointFile file, Map<Integer, List<CheckpointFile>> seen) {
     List<Integer> readers =
         seen.entrySet().stream()
@@ -224,46 +248,5 @@ final class Checkpoints {
             .map(Map.Entry::getKey)
             .toList();
     return readers.contains(file.rank()) ? file.rank() : readers.get(file.rank() % readers.size());
-  }
-
-  private void requireFit(Checkpoint in) {
-    reducer.withState(
-        state -> {
-          state.requireFit(in);
-          return in.number(CHECKSUM);
-        });
-    model.requireFit(in);
-    accumulator.requireFit(in, model.gradient().length());
-  }
-
-  /** Loads the model from the first file, and adds the residuals of the first {@code owned}. */
-  private void take(List<Checkpoint> files, int owned, double scale) {
-    if (!files.isEmpty()) {
-      model.load(files.get(0));
-    }
-    long steps =
-        EqualStart.run(
-            world,
-            model,
-            !files.isEmpty(),
-            files.isEmpty() ? 0 : ReducerState.stepsIn(files.get(0)));
-    long checksum = model.checksum();
-    accumulator.clear();
-    reducer.withState(
-        state -> {
-          state.restart(steps);
-          for (Checkpoint in : files.subList(0, owned)) {
-            if (in.number(CHECKSUM) == checksum) {
-              state.add(in, scale);
-              accumulator.add(in, model.gradient());
-            } else {
-              LOG.warn(
-                  "Going on without the residuals of {}",
-                  in.refusal("it is from another run than the other files of its step")
-                      .getMessage());
-            }
-          }
-          return state;
-        });
   }
 }

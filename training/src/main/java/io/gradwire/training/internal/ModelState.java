@@ -162,7 +162,13 @@ final class ModelState implements SharedModel {
         Reduction.describe(learner.layout(), Call.of("attach"))
             .with(learner.weights())
             .with("the compression " + options.compression(), remedy)
-            .with(options.batchesPerRound() + " batches a round", remedy);
+            .with(options.batchesPerRound() + " batches a round", remedy)
+            .with(
+                options
+                    .shardedWeights()
+                    .map(spec -> "sharded weights as " + spec)
+                    .orElse("whole weights"),
+                remedy);
     for (String fact : learner.describeOptimizer()) {
       call = call.with(fact, remedy);
     }
@@ -243,6 +249,10 @@ final class ModelState implements SharedModel {
     learner.refresh();
     learner.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
     out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order());
+    savePosition(out);
+  }
+
+  void savePosition(Contents out) {
     long modelEpoch = learner.counts().epoch();
     out.put(POSITION, position(modelEpoch == endedEpoch ? modelEpoch + 1 : modelEpoch));
   }
@@ -257,6 +267,10 @@ final class ModelState implements SharedModel {
           "its optimizer's state is for the parameters in another order; build the model as it was"
               + " saved");
     }
+    requirePosition(in);
+  }
+
+  void requirePosition(Checkpoint in) {
     if (!fits(in.bytes(POSITION))) {
       throw in.refusal(
           "it was saved in the middle of a round of more batches; attach with the batchesPerRound"
@@ -269,6 +283,10 @@ final class ModelState implements SharedModel {
     requireFit(in);
     learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
     in.read(OPTIMIZER, learner.optimizerState());
+    loadPosition(in);
+  }
+
+  void loadPosition(Checkpoint in) {
     setPosition(in.bytes(POSITION));
     onLoad.run();
   }

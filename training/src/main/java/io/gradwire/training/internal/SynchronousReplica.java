@@ -10,17 +10,20 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
 import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.ShardingOptions;
 import java.nio.file.Path;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.UnaryOperator;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A replica whose every update is one round of a gradient reducer.
+ * A replica whose every update is the whole group's: one round of a gradient reducer, or a sharded
+ * step.
  *
  * <p>A rank that has run out of batches goes on applying rounds at weight 0. The first round in
  * which all do so ends the epoch, so no rank needs to know another's number of batches.
@@ -37,38 +40,65 @@ public final class SynchronousReplica implements Replica {
   private final Member world;
   private final Learner learner;
   private final ReplicaOptions options;
-  private final Reducer reducer;
+
   private final Kernels kernels;
   private final Accumulator accumulator;
   private final ModelState model;
-  private final Checkpoints checkpoints;
+  private final Updates updates;
   private long syncedStep;
   private long syncedChecksum;
   private int loads;
   private boolean closed;
 
-  /** Makes the ranks' models equal, or gives this one the state of a group that is running. */
-  public SynchronousReplica(Communicator communicator, Learner learner, ReplicaOptions options) {
+  /**
+   * Makes the ranks' models equal, or gives this one the state of a group that is running.
+   *
+   * @param optimizer is needed if the options shard the weights
+   */
+  public SynchronousReplica(
+      Communicator communicator,
+      Learner learner,
+      ReplicaOptions options,
+      @Nullable ShardedOptimizer optimizer) {
     this.world = Member.of(communicator);
     this.learner = learner;
     this.options = options;
-    reducer = world.reducer("model", learner.layout(), options.compression());
     kernels = world.settings().kernels().open();
     accumulator = new Accumulator(kernels);
     model = new ModelState(learner, options, this::loaded);
-    checkpoints = new Checkpoints(world, reducer, model, accumulator);
+    Updates opened = null;
     try {
-      reducer.share(model);
-      if (world.asMember(() -> EqualStart.run(world, model, true, 0)).isEmpty()) {
-        world.catchUp();
-        LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
-      }
+      opened = openUpdates(optimizer);
+      updates = opened;
+      updates.start();
     } catch (RuntimeException e) {
-      reducer.close();
+      if (opened != null) {
+        opened.close();
+      }
       kernels.close();
       throw e;
     }
     synced(model.checksum());
+  }
+
+  private Updates openUpdates(@Nullable ShardedOptimizer optimizer) {
+    if (optimizer == null) {
+      return new WholeUpdates(
+          world,
+          world.reducer("model", learner.layout(), options.compression()),
+          model,
+          accumulator);
+    }
+    ShardingOptions sharding =
+        ShardingOptions.defaults()
+            .weights(options.shardedWeights().orElseThrow())
+            .gradients(options.compression())
+            .secondCopy(false);
+    return new ShardedUpdates(
+        new ShardSet(new Owners(world, "model"), learner.layout(), sharding),
+        optimizer,
+        model,
+        accumulator);
   }
 
   private void loaded() {
@@ -118,14 +148,17 @@ public final class SynchronousReplica implements Replica {
         round = reduce(0);
         model.apply(round);
       } while (ModelState.isStep(round));
+      updates.makeExact();
+      UnaryOperator<Call> sameWeights =
+          call -> {
+            synced(model.checksum());
+            return model.sameWeights(call, syncedChecksum);
+          };
       Map<Integer, byte[]> notes =
-          world.gather(
-              Call.of("sync"),
-              call -> {
-                synced(model.checksum());
-                return model.sameWeights(call, syncedChecksum);
-              },
-              new byte[] {(byte) (endsEpoch ? 1 : 0)});
+          updates.guard(
+              () ->
+                  world.gather(
+                      Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)}));
       // A worker that entered on the way may have come to another meeting than the one that it
       // meant.
       notes.remove(world.rank());
@@ -156,7 +189,7 @@ public final class SynchronousReplica implements Replica {
     if (examples > 0) {
       learner.prepare();
     }
-    return reducer.reduce(learner.gradient(), examples, model::place);
+    return updates.reduce(examples);
   }
 
   @Override
@@ -182,7 +215,7 @@ public final class SynchronousReplica implements Replica {
   @Override
   public void save(Path folder) {
     requireOpen();
-    checkpoints.save(folder);
+    updates.save(folder);
   }
 
   @Override
@@ -198,14 +231,11 @@ public final class SynchronousReplica implements Replica {
   @Override
   public boolean resume(Path folder) {
     requireOpen();
-    Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
-    if (found.isEmpty()) {
-      world.catchUp();
-    }
-    if (found.orElse(true)) {
+    boolean found = updates.resume(folder);
+    if (found) {
       synced(model.checksum());
     }
-    return found.orElse(true);
+    return found;
   }
 
   /**
@@ -214,15 +244,15 @@ public final class SynchronousReplica implements Replica {
    */
   private void endTogether() {
     Call closing = world.settings().isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING);
-    if (model.step() != syncedStep || model.batches() > 0) {
-      world.gather(closing, new byte[0]);
+    if (model.step() != syncedStep || model.batches() > 0 || !updates.isExact()) {
+      updates.guard(() -> world.gather(closing, new byte[0]));
       sync();
       return;
     }
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {
-        world.gather(model.sameWeights(closing, checksum), new byte[0]);
+        updates.guard(() -> world.gather(model.sameWeights(closing, checksum), new byte[0]));
       } catch (GradwireException e) {
         throw new MismatchException(
             "the weights of rank %d changed outside the group's steps, and not alike on all ranks; pretrain, fit a part of the model or load weights only while no replica is attached (%s)"
@@ -237,7 +267,7 @@ public final class SynchronousReplica implements Replica {
       return;
     }
     try {
-      if (world.isIntact() && !world.view().isJoining()) {
+      if (updates.endsTogether()) {
         endTogether();
       }
     } catch (GaveWayException e) {
@@ -248,7 +278,7 @@ public final class SynchronousReplica implements Replica {
     } finally {
       closed = true;
       learner.release();
-      reducer.close();
+      updates.close();
       kernels.close();
     }
   }

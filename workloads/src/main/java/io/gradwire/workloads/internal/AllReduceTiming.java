@@ -59,20 +59,26 @@ public record AllReduceTiming(
       }
     }
     // Before checking, so that a rank's check does not take the processor from another's last call.
-    world.allReduce(Tensor.wrap(micros), ReduceOp.MEAN);
-    Arrays.sort(micros);
+    double median = medianOfMeans(world, micros);
     float[] expected = exact ? exactSum(world, length) : leaders(world, data);
     long wrong =
         IntStream.range(0, length).filter(i -> Float.compare(data[i], expected[i]) != 0).count();
     double[] sums =
         Tally.sum(
             world, sent / calls / world.size(), (double) wrong, crossed / calls / world.size());
-    double median = (micros[(calls - 1) / 2] + micros[calls / 2]) / 2.0;
+
     return new AllReduceTiming(
         (long) Float.BYTES * length, world.size(), median, sums[0], sums[2], (long) sums[1]);
   }
 
-  private static float[] gaussian(int rank, int length) {
+  /** Overwrites the times with their means over the ranks, in order. */
+  static double medianOfMeans(Communicator world, float[] times) {
+    world.allReduce(Tensor.wrap(times), ReduceOp.MEAN);
+    Arrays.sort(times);
+    return (times[(times.length - 1) / 2] + times[times.length / 2]) / 2.0;
+  }
+
+  static float[] gaussian(int rank, int length) {
     SplittableRandom random = new SplittableRandom(rank);
     float[] values = new float[length];
     for (int i = 0; i < length; i++) {

@@ -16,12 +16,11 @@ import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.activations.Activation;
 import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
-import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.lossfunctions.LossFunctions;
 
-/** A classifier of ReLU layers, trained with Nesterov momentum and a cosine rate. */
+/** A classifier of ReLU layers, trained with a cosine rate. */
 final class Mlp {
-  private static final double MOMENTUM = 0.9;
+
   private static final int TEST_BATCH = 500;
 
   private final MultiLayerNetwork network;
@@ -39,7 +38,7 @@ final class Mlp {
             // ND4J takes a seed of 0 to mean the clock.
             .seed(new SplittableRandom(plan.seed()).nextLong(1, Integer.MAX_VALUE))
             .weightInit(WeightInit.XAVIER)
-            .updater(new Nesterovs(new CosineRate(plan.rate(), plan.steps()), MOMENTUM))
+            .updater(plan.optimizer().updater(new CosineRate(plan.rate(), plan.steps())))
             .list();
     int last = widths.size() - 2;
     for (int i = 0; i < last; i++) {

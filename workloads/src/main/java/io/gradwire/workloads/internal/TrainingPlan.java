@@ -1,6 +1,7 @@
 package io.gradwire.workloads.internal;
 
 import io.gradwire.compress.Compression;
+import io.gradwire.training.ReplicaOptions;
 import io.gradwire.workloads.internal.data.Task;
 import java.nio.file.Path;
 import org.jspecify.annotations.Nullable;
@@ -15,7 +16,8 @@ import org.jspecify.annotations.Nullable;
  * @param checkpoint the folder to resume from and save to, if any
  */
 public record TrainingPlan(
-    Compression compression,
+    ReplicaOptions replica,
+    Optimizer optimizer,
     int steps,
     int batch,
     double rate,
@@ -27,7 +29,17 @@ public record TrainingPlan(
   /** A plan that runs to its end, and saves nothing. */
   public TrainingPlan(
       Compression compression, int steps, int batch, double rate, long seed, int denseSteps) {
-    this(compression, steps, batch, rate, seed, denseSteps, steps, null, steps);
+    this(
+        ReplicaOptions.of(compression),
+        Optimizer.NESTEROV,
+        steps,
+        batch,
+        rate,
+        seed,
+        denseSteps,
+        steps,
+        null,
+        steps);
   }
 
   /** Refuses a task that is too small for one step. */

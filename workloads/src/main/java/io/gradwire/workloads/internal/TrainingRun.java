@@ -58,7 +58,7 @@ public final class TrainingRun {
     Compression compression;
     long first;
     long last;
-    try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.compression())) {
+    try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.replica())) {
       compression = replica.compression();
       if (folder != null && founder) {
         replica.resume(folder);
@@ -184,7 +184,13 @@ public final class TrainingRun {
       frameBytes += (double) round.frameBytes();
     }
     double totalNs = (double) (System.nanoTime() - startNs);
-    replica.sync();
+    if (plan.replica().shardedWeights().isPresent()) {
+      // A sync would count the exact weights' bytes, and give a resumed run other weights to go on
+      // from.
+      world.barrier();
+    } else {
+      replica.sync();
+    }
     double bytes = (double) (world.bytesSent() - bytesBefore);
     double[] sums =
         Tally.sum(

@@ -30,8 +30,30 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
   private final SynchronousReplica replica;
   private final PinnedListeners listeners;
 
+  private final boolean sharded;
+
+  /** Shards the model, whose whole updater state is dropped, if it has been allocated at all. */
+  private Attachment(
+      Network network,
+      Communicator world,
+      ReplicaOptions options,
+      @Nullable BaseMultiLayerUpdater<?> earlier) {
+    this.network = network;
+    sharded = true;
+    // Refuses a compression that needs a reducer, before the learner looks for its momentum.
+    world.compressed(options.compression());
+    learner =
+        new Dl4jLearner(network, network.stateless(this::update), options.compression(), this);
+    Dl4jShards shards = new Dl4jShards(network.model(), learner, earlier);
+    replica = new SynchronousReplica(world, learner, options, shards);
+    shards.forgetEarlierState();
+    network.setUpdater(learner.updater());
+    listeners = PinnedListeners.install(network, this);
+  }
+
   private Attachment(Network network, Communicator world, ReplicaOptions options) {
     this.network = network;
+    sharded = false;
     Compression compression = options.compression();
     boolean takesMomentum = Momentum.isOwnedBy(compression);
     learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), compression, this);
@@ -43,7 +65,8 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
         new SynchronousReplica(
             world,
             learner,
-            ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
+            ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()),
+            null);
     INDArray state = learner.updater().getStateViewArray();
     if (takesMomentum && state != null) {
       // The compressor starts from no momentum, and this one would be stale by the time we detach.
@@ -68,12 +91,17 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
             model.conf().getOptimizationAlgo()
                 + " searches along each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
       }
-      network.updater(true);
+      // Gives the model a solver if it has none, without allocating an updater.
+      BaseMultiLayerUpdater<?> present = network.updater(false);
+      network.setUpdater(present);
       if (model.getOptimizer().getGradientsAccumulator() != null) {
         throw new IllegalArgumentException(
             "the model shares gradients through a GradientsAccumulator already; remove that");
       }
-      return new Attachment(network, world, options).replica;
+      return (options.shardedWeights().isPresent()
+              ? new Attachment(network, world, options, present)
+              : new Attachment(network, world, options))
+          .replica;
     }
   }
 
@@ -101,7 +129,12 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     if (network.updater(false) != learner.updater()
         || learner.updater().getFlattenedGradientsView() != learner.flatGradient()) {
       try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-        hook(currentState());
+        if (sharded) {
+          learner.use(network.stateless(this::update));
+          network.setUpdater(learner.updater());
+        } else {
+          hook(currentState());
+        }
       }
     }
   }
@@ -135,7 +168,11 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
   @Override
   public void remove() {
     try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-      network.install(currentState(), null);
+      if (sharded) {
+        network.setUpdater(null);
+      } else {
+        network.install(currentState(), null);
+      }
     }
     listeners.uninstall();
   }

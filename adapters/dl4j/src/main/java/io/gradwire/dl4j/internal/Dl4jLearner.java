@@ -136,6 +136,10 @@ final class Dl4jLearner implements Learner {
 
   @Override
   public void computeUpdate(Round round) {
+    if (updater instanceof StatelessUpdater) {
+      // The shards have been updated and gathered, and the zeros in the gradient must stay.
+      return;
+    }
     if (momentumInCompression) {
       rule.multiplyByRates(iteration(), epoch());
     } else {

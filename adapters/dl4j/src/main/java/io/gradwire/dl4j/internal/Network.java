@@ -42,6 +42,12 @@ sealed interface Network {
   /** Gives the model a new updater on the given state: DL4J's own, or one that calls the hook. */
   BaseMultiLayerUpdater<?> install(@Nullable INDArray state, @Nullable UpdateHook hook);
 
+  /** Makes a {@link StatelessUpdater}, without giving it to the model. */
+  BaseMultiLayerUpdater<?> stateless(UpdateHook hook);
+
+  /** Gives the model an updater, or none until DL4J needs one. */
+  void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater);
+
   void setCounts(int iteration, int epoch);
 
   /** A {@code MultiLayerNetwork}. */
@@ -81,6 +87,16 @@ sealed interface Network {
       model.setIterationCount(iteration);
       model.setEpochCount(epoch);
     }
+
+    @Override
+    public BaseMultiLayerUpdater<?> stateless(UpdateHook hook) {
+      return new StatelessUpdater.OfStack(model, hook);
+    }
+
+    @Override
+    public void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater) {
+      model.setUpdater(updater);
+    }
   }
 
   /** A {@code ComputationGraph}. */
@@ -119,6 +135,16 @@ sealed interface Network {
     public void setCounts(int iteration, int epoch) {
       model.getConfiguration().setIterationCount(iteration);
       model.getConfiguration().setEpochCount(epoch);
+    }
+
+    @Override
+    public BaseMultiLayerUpdater<?> stateless(UpdateHook hook) {
+      return new StatelessUpdater.OfGraph(model, hook);
+    }
+
+    @Override
+    public void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater) {
+      model.setUpdater((ComputationGraphUpdater) updater);
     }
   }
 }

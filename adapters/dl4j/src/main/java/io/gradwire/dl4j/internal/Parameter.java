@@ -3,8 +3,11 @@ package io.gradwire.dl4j.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.deeplearning4j.nn.api.Trainable;
@@ -17,6 +20,7 @@ import org.deeplearning4j.nn.layers.FrozenLayerWithBackprop;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.indexing.NDArrayIndex;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.NoOp;
 
@@ -24,6 +28,10 @@ import org.nd4j.linalg.learning.config.NoOp;
 record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
   /** Lists the parameters that are not empty, in the order of the flat arrays. */
   static List<Parameter> of(BaseMultiLayerUpdater<?> updater) {
+    if (updater instanceof StatelessUpdater stateless) {
+      return withoutState(
+          stateless.layers(), updater.getNetwork().params(), updater.getFlattenedGradientsView());
+    }
     return updater.getUpdaterBlocks().stream()
         .flatMap(
             block ->
@@ -31,6 +39,39 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
                     .map(state -> new Parameter(block, state)))
         .filter(parameter -> parameter.state.getGradView() != null)
         .toList();
+  }
+
+  private static List<Parameter> withoutState(
+      Trainable[] layers, INDArray weights, INDArray gradient) {
+    List<Parameter> parameters = new ArrayList<>();
+    long at = 0;
+    for (Trainable layer : layers) {
+      Map<String, INDArray> arrays = Objects.requireNonNullElse(layer.paramTable(false), Map.of());
+      for (Map.Entry<String, INDArray> array : arrays.entrySet()) {
+        long length = array.getValue().length();
+        if (length > 0) {
+          parameters.add(
+              alone(
+                  layer, array.getKey(), range(weights, at, length), range(gradient, at, length)));
+        }
+        at += length;
+      }
+    }
+    return parameters;
+  }
+
+  static INDArray range(INDArray flat, long offset, long length) {
+    return flat.reshape(flat.length()).get(NDArrayIndex.interval(offset, offset + length));
+  }
+
+  /** Some weights and their gradient in a block of their own, which has no state yet. */
+  static Parameter alone(Trainable layer, String name, INDArray weights, INDArray gradient) {
+    int length = Math.toIntExact(weights.length());
+    UpdaterBlock.ParamState state =
+        new UpdaterBlock.ParamState(layer, name, 0, length, weights, gradient);
+    UpdaterBlock block = new UpdaterBlock(0, length, 0, 0, List.of(state));
+    block.setGradientView(gradient);
+    return new Parameter(block, state);
   }
 
   static Layout layout(List<Parameter> parameters, boolean momentumInCompression) {
@@ -64,7 +105,7 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
   }
 
   IUpdater updater() {
-    return block.getGradientUpdater().getConfig();
+    return layer().getConfig().getUpdaterByParam(state.getParamName());
   }
 
   double rate(int iteration, int epoch) {

@@ -33,8 +33,13 @@ final class UpdateRule {
   private final IdentityHashMap<Trainable, Gradient> layerGradients = new IdentityHashMap<>();
 
   UpdateRule(BaseMultiLayerUpdater<?> updater) {
+    this(updater, Parameter.of(updater));
+  }
+
+  /** A rule for shards, on which all stages but the normalization work as they are. */
+  UpdateRule(BaseMultiLayerUpdater<?> updater, List<Parameter> parameters) {
     this.updater = updater;
-    parameters = Parameter.of(updater);
+    this.parameters = parameters;
     for (Parameter parameter : parameters) {
       if (!parameter.isFrozen()) {
         layerGradients
@@ -84,17 +89,25 @@ final class UpdateRule {
 
   void normalizeAndPenalize(int iteration, int epoch) {
     layerGradients.forEach((layer, gradient) -> updater.preApply(layer, gradient, iteration));
+    penalize(iteration, epoch);
+  }
+
+  void penalize(int iteration, int epoch) {
     regularize(Regularization.ApplyStep.BEFORE_UPDATER, iteration, epoch);
   }
 
+  @SuppressWarnings("ReferenceEquality") // Blocks are equal if their arrays are.
   void runUpdaters(int iteration, int epoch) {
-    for (UpdaterBlock block : updater.getUpdaterBlocks()) {
-      INDArray gradient = block.getGradientView();
-      if (gradient != null && !block.skipDueToPretrainConfig(false)) {
+    UpdaterBlock last = null;
+    for (Parameter parameter : parameters) {
+      UpdaterBlock block = parameter.block();
+      if (block != last && !block.skipDueToPretrainConfig(false)) {
+        INDArray gradient = block.getGradientView();
         block
             .getGradientUpdater()
             .applyUpdater(gradient.reshape(gradient.length()), iteration, epoch);
       }
+      last = block;
     }
   }
 

@@ -1,0 +1,217 @@
+package io.gradwire.dl4j.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.ShardedOptimizer;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.function.Consumer;
+import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.conf.GradientNormalization;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.deeplearning4j.optimize.solvers.BaseOptimizer;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.buffer.DataType;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.ops.transforms.Transforms;
+
+/** DL4J's own updaters and penalties, on this worker's range of each parameter. */
+final class Dl4jShards implements ShardedOptimizer {
+  /** What DL4J divides by in place of a norm of zero. */
+  private static final double LEAST_NORM = 1e-5;
+
+  private final Model model;
+  private final BaseMultiLayerUpdater<?> updater;
+  private final List<Parameter> wholes;
+  private final Map<Layout.Part, Integer> places = new HashMap<>();
+
+  /** The shards that train and are not empty, by their parameters' places. */
+  private final SortedMap<Integer, Parameter> shards = new TreeMap<>();
+
+  /**
+   * The model's parameters under the updater that it had before, until the shards have their state.
+   */
+  private List<Parameter> earlier;
+
+  private @Nullable UpdateRule rule;
+
+  Dl4jShards(Model model, Dl4jLearner learner, @Nullable BaseMultiLayerUpdater<?> earlierUpdater) {
+    this.model = model;
+    updater = learner.updater();
+    wholes = learner.rule().parameters();
+    Shardability.require(model, wholes);
+    learner.layout().parts().forEach(part -> places.put(part, places.size()));
+    earlier = earlierUpdater == null ? List.of() : Parameter.of(earlierUpdater);
+  }
+
+  /** Lets go of the model's whole updater state. */
+  void forgetEarlierState() {
+    earlier = List.of();
+  }
+
+  @Override
+  public Memory memory() {
+    return this::allocate;
+  }
+
+  private static int stateTensors(Parameter parameter) {
+    return parameter.isFrozen() ? 0 : (int) parameter.updater().stateSize(1);
+  }
+
+  private Shard allocate(Layout.Part part, long offset, long length) {
+    int place = requireNonNull(places.get(part));
+    Parameter whole = wholes.get(place);
+    int count = stateTensors(whole);
+    Tensor none = Tensor.concat(List.of());
+    if (length == 0) {
+      return new Shard(part, offset, none, none, Collections.nCopies(count, none));
+    }
+    if (whole.isFrozen()) {
+      // The model's own are exact, and stay so.
+      return new Shard(
+          part,
+          offset,
+          Nd4jTensors.wrap(whole.state().getParamView()).slice(offset, length),
+          none,
+          List.of());
+    }
+    INDArray weights = Nd4j.create(DataType.FLOAT, length);
+    INDArray gradient = Nd4j.create(DataType.FLOAT, length);
+    Parameter shard =
+        Parameter.alone(whole.layer(), whole.state().getParamName(), weights, gradient);
+    List<Tensor> state = List.of();
+    if (count > 0) {
+      shard.block().setUpdaterView(Nd4j.create(DataType.FLOAT, count * length));
+      shard.block().setUpdaterViewRequiresInitialization(true);
+      state = Nd4jTensors.wrap(shard.block().getUpdaterView()).split(count);
+    }
+    shard.block().init();
+    shards.put(place, shard);
+    return new Shard(part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
+  }
+
+  /**
+   * A block's state is one array of all its parameters' first numbers, then their second, and so
+   * on.
+   */
+  @Override
+  public List<Tensor> earlierState(Layout.Part part) {
+    int place = requireNonNull(places.get(part));
+    int count = stateTensors(wholes.get(place));
+    if (earlier.isEmpty() || count == 0) {
+      return List.of();
+    }
+    UpdaterBlock block = earlier.get(place).block();
+    long offset = part.offset() - block.getParamOffsetStart();
+    return Nd4jTensors.wrap(block.getUpdaterView()).split(count).stream()
+        .map(all -> all.slice(offset, part.length()))
+        .toList();
+  }
+
+  @Override
+  public void update(Round round, Consumer<Tensor> sum) {
+    int iteration = BaseOptimizer.getIterationCount(model);
+    int epoch = BaseOptimizer.getEpochCount(model);
+    shards.values().forEach(Dl4jShards::followUpdater);
+    rule = rule == null ? new UpdateRule(updater, List.copyOf(shards.values())) : rule;
+    if (!model.conf().isMiniBatch()) {
+      rule.divide(1 / round.totalWeight());
+    }
+    normalize(sum);
+    rule.penalize(iteration, epoch);
+    rule.runUpdaters(iteration, epoch);
+    rule.decayWeights(iteration, epoch);
+    shards
+        .values()
+        .forEach(shard -> shard.state().getParamView().subi(shard.state().getGradView()));
+  }
+
+  /** A layer may have been given another updater since the last step. */
+  @SuppressWarnings("ReferenceEquality") // An equal one may change later.
+  private static void followUpdater(Parameter shard) {
+    UpdaterBlock block = shard.block();
+    IUpdater running = block.getGradientUpdater().getConfig();
+    IUpdater wanted = shard.updater();
+    if (wanted != running) {
+      if (wanted.getClass() != running.getClass()) {
+        throw new IllegalStateException(
+            "%s has changed from %s to %s while sharded; close the replica first"
+                .formatted(
+                    shard.name(),
+                    running.getClass().getSimpleName(),
+                    wanted.getClass().getSimpleName()));
+      }
+      block.setGradientUpdater(wanted.instantiate(block.getUpdaterView(), false));
+    }
+  }
+
+  private static GradientNormalization normalization(Parameter parameter) {
+    GradientNormalization set = parameter.layer().getConfig().getGradientNormalization();
+    return set == null || parameter.isFrozen() ? GradientNormalization.None : set;
+  }
+
+  /**
+   * For each parameter, the place of the first one that it shares a norm with, or -1 if it needs
+   * none.
+   */
+  @SuppressWarnings("ReferenceEquality") // Layers are equal if their weights are.
+  private int[] normPlaces() {
+    int[] first = new int[wholes.size()];
+    for (int i = 0; i < first.length; i++) {
+      Parameter whole = wholes.get(i);
+      first[i] =
+          switch (normalization(whole)) {
+            case None, ClipElementWiseAbsoluteValue -> -1;
+            case RenormalizeL2PerParamType, ClipL2PerParamType -> i;
+            case RenormalizeL2PerLayer, ClipL2PerLayer ->
+                i > 0 && first[i - 1] >= 0 && wholes.get(i - 1).layer() == whole.layer()
+                    ? first[i - 1]
+                    : i;
+          };
+    }
+    return first;
+  }
+
+  /** A norm spans all workers' shards, which takes one more round for all the norms together. */
+  private void normalize(Consumer<Tensor> sum) {
+    int[] normPlaces = normPlaces();
+    float[] squares = new float[normPlaces.length];
+    shards.forEach(
+        (place, shard) -> {
+          if (normPlaces[place] >= 0) {
+            squares[normPlaces[place]] +=
+                (float) Math.pow(shard.state().getGradView().norm2Number().doubleValue(), 2);
+          }
+        });
+    if (Arrays.stream(normPlaces).anyMatch(place -> place >= 0)) {
+      sum.accept(Tensor.wrap(squares));
+    }
+    shards.forEach(
+        (place, shard) -> {
+          INDArray gradient = shard.state().getGradView();
+          double limit = shard.layer().getConfig().getGradientNormalizationThreshold();
+          double norm = normPlaces[place] < 0 ? 0 : Math.sqrt(squares[normPlaces[place]]);
+          switch (normalization(shard)) {
+            case ClipElementWiseAbsoluteValue ->
+                Transforms.min(Transforms.max(gradient, -limit, false), limit, false);
+            case RenormalizeL2PerLayer, RenormalizeL2PerParamType ->
+                gradient.divi(norm == 0 ? LEAST_NORM : norm);
+            case ClipL2PerLayer, ClipL2PerParamType ->
+                gradient.muli(norm > limit ? limit / norm : 1);
+            default -> {}
+          }
+        });
+  }
+}

@@ -1,0 +1,89 @@
+package io.gradwire.dl4j.internal;
+
+import java.util.List;
+import org.deeplearning4j.nn.api.Trainable;
+import org.deeplearning4j.nn.gradient.Gradient;
+import org.deeplearning4j.nn.graph.ComputationGraph;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.nn.updater.MultiLayerUpdater;
+import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.deeplearning4j.nn.updater.graph.ComputationGraphUpdater;
+import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
+
+/**
+ * The updater of a sharded model. It tells DL4J of no layers, so that DL4J allocates no state for
+ * them.
+ */
+interface StatelessUpdater {
+  /** The layers that an ordinary updater would have, in the order of the flat arrays. */
+  Trainable[] layers();
+
+  /** Only {@code setLearningRate} asks a model's updater for its blocks. */
+  private static IllegalStateException noBlocks() {
+    return new IllegalStateException(
+        "setLearningRate rebuilds the whole updater state, which a sharded model lacks; use a"
+            + " schedule, or setLrAndSchedule on a layer's IUpdater");
+  }
+
+  /** For a {@code MultiLayerNetwork}. */
+  final class OfStack extends MultiLayerUpdater implements StatelessUpdater {
+    private final transient Network.UpdateHook hook;
+
+    OfStack(MultiLayerNetwork model, Network.UpdateHook hook) {
+      super(model);
+      this.hook = hook;
+    }
+
+    @Override
+    protected Trainable[] getOrderedLayers() {
+      return new Trainable[0];
+    }
+
+    @Override
+    public Trainable[] layers() {
+      return super.getOrderedLayers();
+    }
+
+    @Override
+    public List<UpdaterBlock> getUpdaterBlocks() {
+      throw noBlocks();
+    }
+
+    @Override
+    public synchronized void update(
+        Gradient gradient, int iteration, int epoch, int batchSize, LayerWorkspaceMgr workspaces) {
+      hook.update(gradient, batchSize, workspaces);
+    }
+  }
+
+  /** For a {@code ComputationGraph}. */
+  final class OfGraph extends ComputationGraphUpdater implements StatelessUpdater {
+    private final transient Network.UpdateHook hook;
+
+    OfGraph(ComputationGraph model, Network.UpdateHook hook) {
+      super(model);
+      this.hook = hook;
+    }
+
+    @Override
+    protected Trainable[] getOrderedLayers() {
+      return new Trainable[0];
+    }
+
+    @Override
+    public Trainable[] layers() {
+      return super.getOrderedLayers();
+    }
+
+    @Override
+    public List<UpdaterBlock> getUpdaterBlocks() {
+      throw noBlocks();
+    }
+
+    @Override
+    public synchronized void update(
+        Gradient gradient, int iteration, int epoch, int batchSize, LayerWorkspaceMgr workspaces) {
+      hook.update(gradient, batchSize, workspaces);
+    }
+  }
+}

@@ -1,0 +1,137 @@
+package io.gradwire.training;
+
+import io.gradwire.Communicator;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.ShardedModel;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+
+/**
+ * A model's weights, of which each of a group's N members owns 1/N of every part: the exact fp32
+ * master weights, their gradient and the optimizer's state.
+ *
+ * <p>All members make the same calls in the same order, from one thread at a time. Asynchronous
+ * calls follow the rules of {@link io.gradwire.Collectives}. Close this before its communicator. Do
+ * not implement it; later versions add methods.
+ *
+ * <p>A shard has no other copy. Once a member is lost or a new one has entered, every call throws a
+ * {@link GroupLostException}, even in a group that goes on; resume from a checkpoint.
+ */
+public interface ShardedParameters extends AutoCloseable {
+  /** What weights are gathered for. */
+  enum Pass {
+    /** From their owners. */
+    FORWARD,
+    /**
+     * The same bits again: from inside the site if it has this step's second copy, and otherwise
+     * from their owners.
+     */
+    BACKWARD
+  }
+
+  /**
+   * This worker's range of a part, as fp32 tensors of one length. The range may be empty.
+   *
+   * @param offset where the range starts in the part
+   * @param gradient the result of the part's last {@link #reduce} in this step, or zero
+   * @param state the optimizer's, which checkpoints keep; a statistic has none
+   */
+  record Shard(Layout.Part part, long offset, Tensor weights, Tensor gradient, List<Tensor> state) {
+    public Shard {
+      state = List.copyOf(state);
+    }
+  }
+
+  /**
+   * Shards the leader's initial weights among the group's present members, all of which call this.
+   *
+   * @param name tells this model from the group's others
+   * @param initial the whole layout's weights; they are not needed afterwards
+   * @throws IllegalArgumentException if a compression needs a reducer, or the length is not the
+   *     layout's
+   * @throws MismatchException if the ranks' names, layouts or options differ
+   */
+  static ShardedParameters of(
+      Communicator world, String name, Layout layout, Tensor initial, ShardingOptions options) {
+    return new ShardedModel(world, name, layout, initial, options);
+  }
+
+  /**
+   * Lends a part's whole weights in fp32 until {@link #release}, with the same bits on every
+   * member. Only compressed and frozen parts go through the weights' codec.
+   *
+   * @throws IllegalStateException if the part has been gathered and not released
+   */
+  Tensor gather(String part, Pass pass);
+
+  /** The asynchronous form, with which to fetch a layer's weights while the one before computes. */
+  CompletableFuture<Tensor> gatherAsync(String part, Pass pass);
+
+  /** Takes a gathered part's memory back, once its gather has ended. It involves no other rank. */
+  void release(String part);
+
+  /**
+   * Gives each owner its range of the weighted mean of a part's gradients. Only compressed parts go
+   * through the gradients' codec, and a statistic's mean is a plain one. A rank with weight 0, or
+   * with NaN or infinity in this part, is left out of it.
+   *
+   * @param gradient the mean over this rank's examples, as long as the part; it is not changed
+   * @param weight the number of those examples
+   * @throws IllegalArgumentException if the part is frozen
+   * @throws NonFiniteException on every rank, when one has been left out of this part for NaN or
+   *     infinity 32 times in a row
+   */
+  Round reduce(String part, Tensor gradient, double weight);
+
+  CompletableFuture<Round> reduceAsync(String part, Tensor gradient, double weight);
+
+  /** This worker's range of a part's reduced gradient, such as for a norm over the whole model. */
+  Tensor gradient(String part);
+
+  /**
+   * Ends a step: waits for the asynchronous calls, has the optimizer change this worker's shard of
+   * each part that is not frozen, and zeroes the gradients. It sends nothing.
+   *
+   * @param optimizer runs on the calling thread, and must not keep a shard's weights, since second
+   *     copies are dropped only here
+   */
+  void update(Consumer<Shard> optimizer);
+
+  /** The number of updates so far, counted on from a restored checkpoint's. */
+  long step();
+
+  /** Overwrites an fp32 tensor of the whole layout with the exact master weights. */
+  void gatherExact(Tensor weights);
+
+  /**
+   * Writes this worker's shards, residuals and the step to a file of its own in a folder, which all
+   * ranks may share. Once all have written theirs, it removes what is older than the checkpoint
+   * before.
+   *
+   * @throws UncheckedIOException if the file cannot be written; the other ranks then get a {@link
+   *     CheckpointException}, and earlier checkpoints are unchanged
+   */
+  void save(Path folder);
+
+  /**
+   * Takes up the newest whole checkpoint in the ranks' folders, which any number of workers may
+   * have saved. Returns false if no rank has one.
+   *
+   * @throws CheckpointException on every rank, if a file is missing, damaged, foreign or too new;
+   *     nothing has changed
+   */
+  boolean resume(Path folder);
+
+  /** Leaves the site's sub-group. Wait for the asynchronous calls first. */
+  @Override
+  void close();
+}

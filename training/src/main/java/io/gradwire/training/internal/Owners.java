@@ -1,0 +1,218 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.SingleCall;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Member;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.SortedMap;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.IntUnaryOperator;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The members among which something is sharded. They never change: a round with any others ends the
+ * sharding for good, also in a group that goes on.
+ */
+final class Owners {
+  private final Member group;
+  private final String name;
+  private final List<Integer> ranks;
+
+  /** The rank in the world of each of the group's. */
+  private final IntUnaryOperator inWorld;
+
+  /** The first failure, here or in the site. */
+  private final AtomicReference<@Nullable GradwireException> failure;
+
+  /** A range of a part. */
+  record Range(long offset, long length) {
+    /** The range that {@link Tensor#split} gives to one of {@code count} owners. */
+    static Range of(long length, int count, int index) {
+      long least = length / count;
+      long longer = length % count;
+      return new Range(index * least + Math.min(index, longer), least + (index < longer ? 1 : 0));
+    }
+
+    long end() {
+      return offset + length;
+    }
+
+    Tensor in(Tensor whole) {
+      return whole.slice(offset, length);
+    }
+  }
+
+  /** The group's present members. */
+  Owners(Member group, String name) {
+    this(group, name, group.view().members(), rank -> rank, new AtomicReference<>());
+  }
+
+  private Owners(
+      Member group,
+      String name,
+      List<Integer> ranks,
+      IntUnaryOperator inWorld,
+      AtomicReference<@Nullable GradwireException> failure) {
+    this.group = group;
+    this.name = name;
+    this.ranks = ranks;
+    this.inWorld = inWorld;
+    this.failure = failure;
+  }
+
+  /** Some of these owners, in a sub-group of their own, which the caller closes. */
+  Owners subgroup(List<Integer> some) {
+    String title =
+        "shards.%s.%d".formatted(HexFormat.of().formatHex(Digests.sha256(name), 0, 8), some.get(0));
+    return new Owners(
+        guard(() -> group.group(title, some)),
+        name,
+        IntStream.range(0, some.size()).boxed().toList(),
+        some::get,
+        failure);
+  }
+
+  Member group() {
+    return group;
+  }
+
+  String title() {
+    return "sharded \"" + name + "\"";
+  }
+
+  List<Integer> ranks() {
+    return ranks;
+  }
+
+  /** This worker's range of something. */
+  Range own(long length) {
+    return Range.of(length, ranks.size(), ranks.indexOf(group.rank()));
+  }
+
+  /** For each of the group's ranks, its ranges of some tensors end to end. */
+  List<Tensor> split(List<Tensor> wholes) {
+    List<Tensor> byRank =
+        new ArrayList<>(Collections.nCopies(group.size(), Tensor.concat(List.of())));
+    for (int index = 0; index < ranks.size(); index++) {
+      List<Tensor> ranges = new ArrayList<>();
+      for (Tensor whole : wholes) {
+        ranges.add(Range.of(whole.length(), ranks.size(), index).in(whole));
+      }
+      byRank.set(ranks.get(index), Tensor.concat(ranges));
+    }
+    return byRank;
+  }
+
+  boolean hasFailed() {
+    return failure.get() != null;
+  }
+
+  void requireWhole() {
+    GradwireException first = failure.get();
+    if (first != null) {
+      throw first instanceof MismatchException
+          ? new MismatchException(String.valueOf(first.getMessage()))
+          : new GroupLostException(String.valueOf(first.getMessage()));
+    }
+  }
+
+  /**
+   * Makes calls of the group after its asynchronous ones. An evicted worker does not rejoin in
+   * them.
+   */
+  <T> T guard(Supplier<T> calls) {
+    try {
+      return group
+          .asMember(
+              () -> {
+                requireWhole();
+                return calls.get();
+              })
+          .orElseThrow(
+              () ->
+                  lose(
+                      "rank "
+                          + inWorld.applyAsInt(group.rank())
+                          + " is new to the running group, or was evicted"));
+    } catch (GroupLostException e) {
+      throw hasFailed() ? e : lose(String.valueOf(e.getMessage()));
+    } catch (MismatchException e) {
+      failure.compareAndSet(null, e);
+      throw e;
+    }
+  }
+
+  /** Waits for the group's asynchronous calls. */
+  void await() {
+    guard(() -> true);
+  }
+
+  /** Makes a call in which just these owners take part. */
+  Round make(SingleCall call, UnaryOperator<Call> facts) {
+    return guard(
+        () -> {
+          Round round = group.make(call.agreeing(facts));
+          if (!round.joined().isEmpty()) {
+            throw lose("ranks " + named(round.joined().stream()) + " have entered without shards");
+          }
+          require(
+              Stream.concat(round.contributors().stream(), round.leftOut().keySet().stream())
+                  .toList());
+          return round;
+        });
+  }
+
+  /** Gives every owner every owner's note, by rank. */
+  SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
+    return guard(
+        () -> {
+          SortedMap<Integer, byte[]> notes = group.gather(call, note);
+          require(notes.keySet());
+          return notes;
+        });
+  }
+
+  /** Fails unless these are the owners. */
+  void require(Collection<Integer> present) {
+    if (!present.containsAll(ranks)) {
+      throw lose(
+          "the group has gone on without ranks "
+              + named(ranks.stream().filter(rank -> !present.contains(rank))));
+    }
+    if (present.size() > ranks.size()) {
+      throw lose(
+          "ranks "
+              + named(present.stream().filter(rank -> !ranks.contains(rank)))
+              + " have entered without shards");
+    }
+  }
+
+  private List<Integer> named(Stream<Integer> some) {
+    return some.map(inWorld::applyAsInt).toList();
+  }
+
+  private GroupLostException lose(String cause) {
+    GroupLostException lost =
+        new GroupLostException(
+            title()
+                + ": "
+                + cause
+                + "; a shard cannot be rebuilt, so start all workers again, any number of them, and"
+                + " resume from a checkpoint");
+    failure.compareAndSet(null, lost);
+    return lost;
+  }
+}

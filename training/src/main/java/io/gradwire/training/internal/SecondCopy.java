@@ -1,0 +1,85 @@
+package io.gradwire.training.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GradwireException;
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.AllGather;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Member;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.function.UnaryOperator;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * ZeRO++'s hpZ: the weights of this step's forward pass, as they were decoded, sharded among the
+ * workers of one site. They have a sub-group, so gathering them waits for nothing outside it.
+ */
+final class SecondCopy implements AutoCloseable {
+  private final ShardSet shards;
+  private final Owners site;
+  private final Map<String, Tensor> ranges = new HashMap<>();
+
+  private SecondCopy(ShardSet shards, Owners site) {
+    this.shards = shards;
+    this.site = site;
+    for (Layout.Part part : shards.layout().parts()) {
+      ranges.put(part.name(), shards.allocate(site.own(part.length()).length()));
+    }
+  }
+
+  /** Opens this worker's site, unless all owners are in the same or in none. */
+  static @Nullable SecondCopy open(ShardSet shards) {
+    Owners owners = shards.owners();
+    Member world = owners.group();
+    SortedMap<Integer, byte[]> sites =
+        owners.gather(Call.of(owners.title()), world.settings().site().getBytes(UTF_8));
+    if (sites.values().stream().map(ByteBuffer::wrap).distinct().count() < 2) {
+      return null;
+    }
+    List<Integer> neighbours =
+        world.settings().site().isEmpty()
+            ? List.of(world.rank())
+            : owners.ranks().stream()
+                .filter(rank -> Arrays.equals(sites.get(rank), sites.get(world.rank())))
+                .toList();
+    return new SecondCopy(shards, owners.subgroup(neighbours));
+  }
+
+  Owners site() {
+    return site;
+  }
+
+  private Tensor range(Layout.Part part) {
+    return requireNonNull(ranges.get(part.name()));
+  }
+
+  void keep(Layout.Part part, Tensor whole) {
+    shards.copy(site.own(part.length()).in(whole), range(part));
+  }
+
+  Round gather(Layout.Part part, Tensor whole, UnaryOperator<Call> facts) {
+    return site.make(
+        new AllGather(site.group().caller(), range(part), site.split(List.of(whole))), facts);
+  }
+
+  @Override
+  public void close() {
+    boolean reported = site.hasFailed();
+    try {
+      site.group().close();
+    } catch (GradwireException e) {
+      if (!reported) {
+        throw e;
+      }
+    }
+  }
+}

@@ -1,0 +1,202 @@
+package io.gradwire.training.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.Owners.Range;
+import java.nio.ByteBuffer;
+import java.nio.LongBuffer;
+import java.nio.file.Path;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.Supplier;
+
+/**
+ * The entries with which a {@link ShardSet} is saved. Each saved file is read by one member, which
+ * hands its ranges to their new owners. So the folder need not be shared, and the same workers
+ * resume without sending any.
+ */
+final class ShardFiles {
+  private static final long VERSION = 1;
+  private static final String VERSION_ENTRY = "shards/version";
+  private static final String RUN = "shards/run";
+  private static final String STEP = "shards/step";
+  private static final String OWNERS = "shards/owners";
+  private static final String INDEX = "shards/index";
+  private static final String PART = "part/";
+  private static final String RESIDUAL = "residual/";
+  private static final int PIECE = 1 << 16;
+
+  private final ShardSet shards;
+  private final Owners owners;
+
+  ShardFiles(ShardSet shards) {
+    this.shards = shards;
+    owners = shards.owners();
+  }
+
+  private static String entry(Shard shard, int tensor) {
+    return (tensor == 0 ? "weights/" : "state" + (tensor - 1) + "/") + shard.part().name();
+  }
+
+  private static String describe(Shard shard) {
+    return shard.part() + " with " + shard.state().size() + " state tensors";
+  }
+
+  Contents save(Contents out, long step) {
+    out.put(VERSION_ENTRY, VERSION)
+        .put(RUN, shards.run())
+        .put(STEP, step)
+        .put(OWNERS, owners.ranks().size())
+        .put(INDEX, owners.ranks().indexOf(owners.group().rank()));
+    for (Shard shard : shards.all()) {
+      out.put(PART + shard.part().name(), describe(shard));
+      List<Tensor> tensors = ShardSet.lasting(shard);
+      for (int i = 0; i < tensors.size(); i++) {
+        out.put(entry(shard, i), tensors.get(i));
+      }
+      Tensor residual = shards.residual(shard.part());
+      if (residual != null) {
+        out.put(RESIDUAL + shard.part().name(), residual);
+      }
+    }
+    return out;
+  }
+
+  /** Fails on every rank unless all have written their files of this step. */
+  boolean write(Checkpoints folder, Path file, long step, Supplier<Contents> contents) {
+    Call call =
+        Call.of(owners.title() + " save")
+            .with("step " + step, "save on every rank at the same step");
+    folder.together(call, () -> owners.group().save(contents, file));
+    owners.require(owners.group().view().members());
+    return true;
+  }
+
+  /** Throws a {@link CheckpointException} unless {@link #take} can use the file. */
+  void requireFit(CheckpointFile file, Checkpoint in) {
+    if (in.number(VERSION_ENTRY) != VERSION) {
+      throw in.refusal(
+          "its shards are of version "
+              + in.number(VERSION_ENTRY)
+              + ", which is too new; use a newer gradwire");
+    }
+    long index = in.number(INDEX);
+    if (in.number(STEP) != file.step()
+        || in.number(OWNERS) != file.members()
+        || index < 0
+        || index >= file.members()) {
+      throw in.refusal("it is not the file that its name says; give it its own name back");
+    }
+    in.number(RUN);
+    for (Shard shard : shards.all()) {
+      Layout.Part part = shard.part();
+      String saved = in.text(PART + part.name());
+      if (!saved.equals(describe(shard))) {
+        throw in.refusal(
+            "it has the part %.300s, and this model %s; build the model and its optimizer as they were saved"
+                .formatted(Fields.printable(saved), describe(shard)));
+      }
+      for (int i = 0; i <= shard.state().size(); i++) {
+        in.requireFit(
+            entry(shard, i),
+            Range.of(part.length(), file.members(), (int) index).length(),
+            DataType.FLOAT32);
+      }
+      if (in.has(RESIDUAL + part.name())) {
+        in.requireFit(RESIDUAL + part.name(), part.length(), DataType.FLOAT32);
+      }
+    }
+    if (in.names().stream().filter(name -> name.startsWith(PART)).count() != shards.all().size()) {
+      throw in.refusal("it has parts that this model lacks; build the model as it was saved");
+    }
+  }
+
+  /** Replaces the shards and the residuals. */
+  void take(Checkpoints.Found found) {
+    List<CheckpointFile> files = List.copyOf(found.heirs().keySet());
+    requireOneSet(found, files);
+    for (int index = 0; index < files.size(); index++) {
+      CheckpointFile file = files.get(index);
+      Handout handout =
+          new Handout(owners, requireNonNull(found.heirs().get(file)), shards::allocate);
+      for (Shard shard : shards.all()) {
+        List<Tensor> tensors = ShardSet.lasting(shard);
+        for (int i = 0; i < tensors.size(); i++) {
+          String entry = entry(shard, i);
+          shards.hand(
+              handout,
+              Range.of(shard.part().length(), files.size(), index),
+              shard,
+              tensors.get(i),
+              (at, to) -> requireNonNull(found.own().get(file)).read(entry, at, to));
+        }
+      }
+      handout.flush();
+    }
+    Tensor piece = shards.allocate(PIECE);
+    for (Shard shard : shards.all()) {
+      shards.clear(shard.gradient());
+      Tensor residual = shards.residual(shard.part());
+      if (residual != null) {
+        shards.clear(residual);
+        found
+            .own()
+            .values()
+            .forEach(in -> add(in, RESIDUAL + shard.part().name(), found.scale(), piece, residual));
+      }
+    }
+    shards.beginRun();
+  }
+
+  private void add(Checkpoint in, String entry, double scale, Tensor piece, Tensor residual) {
+    for (long at = 0; in.has(entry) && at < residual.length(); at += PIECE) {
+      Tensor some = piece.slice(0, Math.min(PIECE, residual.length() - at));
+      in.read(entry, at, some);
+      shards.add(some, scale, residual.slice(at, some.length()));
+    }
+  }
+
+  /** Every rank comes to the same verdict. */
+  private void requireOneSet(Checkpoints.Found found, List<CheckpointFile> files) {
+    CheckpointFile any = files.get(0);
+    String subject = "the checkpoint of step " + any.step() + " in " + found.folder();
+    String remedy =
+        "; a shard cannot be rebuilt, so bring every rank's file, or remove the files of step "
+            + any.step();
+    if (files.size() < any.members()) {
+      throw new CheckpointException(
+          "%s has only the files of ranks %s, of %d%s"
+              .formatted(
+                  subject,
+                  files.stream().map(CheckpointFile::rank).toList(),
+                  any.members(),
+                  remedy));
+    }
+    // A file in its place tells its run, and any other a number that no run shares with it.
+    ByteBuffer note = ByteBuffer.allocate(Long.BYTES * found.own().size());
+    found
+        .own()
+        .forEach(
+            (file, in) -> note.putLong(in.number(RUN) + in.number(INDEX) - files.indexOf(file)));
+    Set<Long> runs = new HashSet<>();
+    for (byte[] theirs :
+        owners.gather(Call.of(owners.title() + " resume"), note.array()).values()) {
+      for (LongBuffer each = ByteBuffer.wrap(theirs).asLongBuffer(); each.hasRemaining(); ) {
+        runs.add(each.get());
+      }
+    }
+    if (files.size() > any.members() || runs.size() != 1) {
+      throw new CheckpointException(subject + " mixes the files of different runs" + remedy);
+    }
+  }
+}

@@ -1,0 +1,262 @@
+package io.gradwire.training.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.spec.Spelling;
+import io.gradwire.internal.call.AllGather;
+import io.gradwire.internal.call.ReduceScatter;
+import io.gradwire.internal.call.Reduction;
+import io.gradwire.internal.call.Streaks;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Calls;
+import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.ShardingOptions;
+import io.gradwire.training.internal.Owners.Range;
+import java.nio.ByteBuffer;
+import java.security.SecureRandom;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.function.Function;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * This worker's shard of every part, and the two calls on them: qwZ and qgZ. A call takes any parts
+ * of one kind, in one round.
+ */
+final class ShardSet implements AutoCloseable {
+  private final Owners owners;
+  private final Layout layout;
+  private final ShardingOptions options;
+  private final Calls weightCalls;
+  private final Calls gradientCalls;
+  private final Kernels kernels;
+  private final Map<String, Shard> shards = new LinkedHashMap<>();
+  private final Map<String, Tensor> residuals = new HashMap<>();
+  private final Map<String, Streaks> streaks = new HashMap<>();
+
+  /** Is the same in the files of one checkpoint, and differs between runs. */
+  private long run;
+
+  /** Has no shards until {@link #start}. It sends nothing. */
+  ShardSet(Owners owners, Layout layout, ShardingOptions options) {
+    this.owners = owners;
+    this.layout = layout;
+    this.options = options;
+    if ("stochastic".equals(options.weights().options().get("rounding"))) {
+      throw new IllegalArgumentException(
+          "the weights' compression is "
+              + options.weights()
+              + ", which would give each gather other bits; use rounding=nearest");
+    }
+    weightCalls = owners.group().compressed(options.weights());
+    gradientCalls = owners.group().compressed(options.gradients());
+    kernels = owners.group().settings().kernels().open();
+  }
+
+  Owners owners() {
+    return owners;
+  }
+
+  Layout layout() {
+    return layout;
+  }
+
+  long run() {
+    return run;
+  }
+
+  Collection<Shard> all() {
+    return shards.values();
+  }
+
+  Shard of(String part) {
+    Shard shard = shards.get(requireNonNull(part, "part"));
+    if (shard == null) {
+      throw new IllegalArgumentException(
+          "the layout has no part \"%s\"%s".formatted(part, Spelling.hint(part, shards.keySet())));
+    }
+    return shard;
+  }
+
+  /** What the gradients' codec has dropped of a whole part, if that is kept. */
+  @Nullable Tensor residual(Layout.Part part) {
+    return residuals.get(part.name());
+  }
+
+  /** The weights, and then the optimizer's state. */
+  static List<Tensor> lasting(Shard shard) {
+    return Stream.concat(Stream.of(shard.weights()), shard.state().stream()).toList();
+  }
+
+  static Tensor in(Tensor model, Layout.Part part) {
+    return model.slice(part.offset(), part.length());
+  }
+
+  /**
+   * Makes the shards, and fills them from the leader's whole tensors. Nothing is sent if all ranks
+   * have the same.
+   *
+   * @param state for each part, the optimizer's state so far, or nothing to keep the shard's
+   */
+  void start(
+      ShardedOptimizer.Memory memory, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
+    owners.await();
+    boolean feedback = Boolean.parseBoolean(options.gradients().options().get("feedback"));
+    for (Layout.Part part : layout.parts()) {
+      Range own = owners.own(part.length());
+      shards.put(part.name(), memory.allocate(part, own.offset(), own.length()));
+      streaks.put(part.name(), new Streaks());
+      if (feedback && part.kind() == Layout.Kind.COMPRESSED) {
+        residuals.put(part.name(), allocate(part.length()));
+      }
+    }
+    adopt(part -> List.of(in(weights, part)), shard -> List.of(shard.weights()));
+    adopt(state, Shard::state);
+    beginRun();
+  }
+
+  private void adopt(
+      Function<Layout.Part, List<Tensor>> wholes, Function<Shard, List<Tensor>> targets) {
+    List<Tensor> given = layout.parts().stream().map(wholes).flatMap(List::stream).toList();
+    SortedMap<Integer, byte[]> hashes =
+        owners.gather(
+            describe(), given.isEmpty() ? new byte[0] : Digests.sha256(Tensor.concat(given)));
+    int leader = hashes.firstKey();
+    if (requireNonNull(hashes.get(leader)).length == 0) {
+      return;
+    }
+    boolean alike = hashes.values().stream().map(ByteBuffer::wrap).distinct().count() == 1;
+    Handout handout = new Handout(owners, leader, this::allocate);
+    for (Shard shard : all()) {
+      List<Tensor> from = wholes.apply(shard.part());
+      List<Tensor> to = targets.apply(shard);
+      for (int i = 0; i < to.size(); i++) {
+        int which = i;
+        if (alike) {
+          copy(owners.own(shard.part().length()).in(from.get(i)), to.get(i));
+        } else {
+          hand(
+              handout,
+              new Range(0, shard.part().length()),
+              shard,
+              to.get(i),
+              (index, piece) -> copy(from.get(which).slice(index, piece.length()), piece));
+        }
+      }
+    }
+    handout.flush();
+  }
+
+  /**
+   * Hands a range of a part to those who own some of it. {@code target} is one of this worker's
+   * tensors of that part.
+   */
+  void hand(Handout handout, Range range, Shard shard, Tensor target, Handout.Source source) {
+    List<Integer> ranks = owners.ranks();
+    for (int index = 0; index < ranks.size(); index++) {
+      Range theirs = Range.of(shard.part().length(), ranks.size(), index);
+      long start = Math.max(range.offset(), theirs.offset());
+      long length = Math.min(range.end(), theirs.end()) - start;
+      if (length > 0) {
+        handout.add(
+            ranks.get(index),
+            length,
+            (at, piece) -> source.read(start - range.offset() + at, piece),
+            () -> target.slice(start - shard.offset(), length));
+      }
+    }
+  }
+
+  private Call describe() {
+    String remedy = "give every rank the same options";
+    return Reduction.describe(layout, Call.of(owners.title()))
+        .with("weights as " + options.weights(), remedy)
+        .with("gradients as " + options.gradients(), remedy)
+        .with(options.secondCopy() ? "a second copy" : "no second copy", remedy)
+        .with(options.stateTensors() + " state tensors", remedy);
+  }
+
+  /** Agrees on a new {@link #run}. */
+  void beginRun() {
+    byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(new SecureRandom().nextLong()).array();
+    SortedMap<Integer, byte[]> drawn = owners.gather(Call.of(owners.title()), own);
+    run = ByteBuffer.wrap(Arrays.copyOf(drawn.get(drawn.firstKey()), Long.BYTES)).getLong();
+  }
+
+  /** Overwrites a whole tensor for each part with its weights. */
+  Round gather(
+      List<Layout.Part> parts, List<Tensor> wholes, boolean exact, UnaryOperator<Call> facts) {
+    boolean rounds =
+        !exact
+            && (parts.get(0).kind() == Layout.Kind.COMPRESSED
+                || parts.get(0).kind() == Layout.Kind.FROZEN);
+    Calls calls = rounds ? weightCalls : owners.group();
+    return owners.make(
+        new AllGather(calls.caller(), own(parts, Shard::weights), owners.split(wholes)), facts);
+  }
+
+  /** Overwrites the parts' shards of the gradient with the mean of a whole tensor for each. */
+  Round reduce(
+      List<Layout.Part> parts, List<Tensor> wholes, double weight, UnaryOperator<Call> facts) {
+    Layout.Part first = parts.get(0);
+    Calls calls = first.kind() == Layout.Kind.COMPRESSED ? gradientCalls : owners.group();
+    Round round =
+        owners.make(
+            ReduceScatter.ofGradients(
+                calls.caller(),
+                owners.split(wholes),
+                own(parts, Shard::gradient),
+                first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
+                residual(first) == null
+                    ? null
+                    : owners.split(
+                        parts.stream().map(part -> requireNonNull(residual(part))).toList())),
+            facts);
+    requireNonNull(streaks.get(first.name())).count(owners.title(), round);
+    return round;
+  }
+
+  private Tensor own(List<Layout.Part> parts, Function<Shard, Tensor> which) {
+    return Tensor.concat(parts.stream().map(part -> which.apply(of(part.name()))).toList());
+  }
+
+  // The threads of asynchronous calls share these kernels with the caller's.
+
+  synchronized Tensor allocate(long length) {
+    return kernels.allocate(length);
+  }
+
+  synchronized void copy(Tensor from, Tensor to) {
+    kernels.copy(from, to);
+  }
+
+  synchronized void clear(Tensor tensor) {
+    kernels.clear(tensor);
+  }
+
+  synchronized void add(Tensor term, double scale, Tensor sum) {
+    kernels.sum(List.of(sum, term), Weights.firstPlus((float) scale), sum);
+  }
+
+  /** Whether a reduction would take it. */
+  synchronized boolean isFinite(Tensor gradient) {
+    return Float.isFinite(2 * kernels.maxMagnitude(gradient));
+  }
+
+  @Override
+  public synchronized void close() {
+    kernels.close();
+  }
+}

@@ -1,0 +1,221 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.AllReduce;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A step reduces the gradient to its owners, updates their shards and gathers the weights, which
+ * leaves the framework an update of zero.
+ *
+ * <p>The learner's weights are thus the master weights as their codec rounds them, except after a
+ * sync. They are gathered into the spent gradient first, so that a loss leaves the last step's.
+ * Frozen parts never travel.
+ */
+final class ShardedUpdates implements Updates, Checkpoints.State {
+  private static final Logger LOG = LoggerFactory.getLogger(ShardedUpdates.class);
+  private static final String KIND = "sharded replica";
+  private static final String EXACT = "replica/exact";
+
+  private final Owners owners;
+  private final ShardSet shards;
+  private final ShardFiles files;
+  private final ShardedOptimizer optimizer;
+  private final ModelState model;
+  private final Accumulator accumulator;
+  private final Checkpoints checkpoints;
+
+  /** The parts that train, by kind. Each kind takes a round of its own. */
+  private final List<List<Layout.Part>> kinds;
+
+  private boolean exact = true;
+
+  /** Of the weights that the learner was last given. */
+  private long checksum;
+
+  ShardedUpdates(
+      ShardSet shards, ShardedOptimizer optimizer, ModelState model, Accumulator accumulator) {
+    this.shards = shards;
+    this.optimizer = optimizer;
+    this.model = model;
+    this.accumulator = accumulator;
+    owners = shards.owners();
+    files = new ShardFiles(shards);
+    checkpoints = new Checkpoints(owners.group(), KIND, this);
+    kinds =
+        Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
+            .map(
+                kind ->
+                    shards.layout().parts().stream().filter(part -> part.kind() == kind).toList())
+            .filter(parts -> !parts.isEmpty())
+            .toList();
+  }
+
+  @Override
+  public void start() {
+    if (kinds.isEmpty()) {
+      throw new IllegalArgumentException(
+          "all of the model is frozen, so there is nothing to shard");
+    }
+    guard(() -> EqualStart.run(owners.group(), model, true, 0));
+    shards.start(optimizer.memory(), model.weights(), optimizer::earlierState);
+    checksum = model.checksum();
+  }
+
+  private List<Tensor> scratch(List<Layout.Part> parts) {
+    return parts.stream().map(part -> ShardSet.in(model.gradient(), part)).toList();
+  }
+
+  @Override
+  public Round reduce(double examples) {
+    owners.requireWhole();
+    requireUnchanged();
+    List<Tensor> first = scratch(kinds.get(0));
+    // The first round decides who is left out of all.
+    if (examples > 0
+        && !kinds.stream()
+            .skip(1)
+            .allMatch(parts -> shards.isFinite(Tensor.concat(scratch(parts))))) {
+      Tensor.concat(first).write(0, new float[] {Float.NaN}, 0, 1);
+    }
+    Round round = shards.reduce(kinds.get(0), first, examples, model::place);
+    List<Round> rounds = new ArrayList<>(List.of(round));
+    if (round.contributors().isEmpty()) {
+      shards.clear(model.gradient());
+      return round;
+    }
+    double weight = round.contributors().contains(owners.group().rank()) ? examples : 0;
+    for (List<Layout.Part> parts : kinds.subList(1, kinds.size())) {
+      rounds.add(shards.reduce(parts, scratch(parts), weight, model::place));
+    }
+    optimizer.update(
+        round,
+        tensor ->
+            rounds.add(
+                owners.make(
+                    AllReduce.of(owners.group().caller(), tensor, ReduceOp.SUM), model::place)));
+    rounds.addAll(gather(kinds, false));
+    return new JointRound(rounds);
+  }
+
+  /** The next gather would undo such a change, and nobody would know. */
+  private void requireUnchanged() {
+    long before = checksum;
+    checksum = model.checksum();
+    if (checksum != before) {
+      throw new IllegalStateException(
+          "the weights of rank %d were changed while sharded, which the master weights cannot follow; pretrain or load weights before attaching, or restore a checkpoint"
+              .formatted(owners.group().rank()));
+    }
+  }
+
+  private List<Round> gather(List<List<Layout.Part>> groups, boolean exactly) {
+    exact = false;
+    List<Round> rounds = new ArrayList<>();
+    for (List<Layout.Part> parts : groups) {
+      rounds.add(shards.gather(parts, scratch(parts), exactly, UnaryOperator.identity()));
+    }
+    Tensor weights = model.weights();
+    for (List<Layout.Part> parts : groups) {
+      parts.forEach(
+          part -> shards.copy(ShardSet.in(model.gradient(), part), ShardSet.in(weights, part)));
+    }
+    shards.clear(model.gradient());
+    checksum = model.checksum();
+    exact = exactly;
+    return rounds;
+  }
+
+  @Override
+  public <T> T guard(Supplier<T> calls) {
+    return owners.guard(calls);
+  }
+
+  @Override
+  public boolean isExact() {
+    return exact;
+  }
+
+  @Override
+  public void makeExact() {
+    if (!exact) {
+      gather(List.of(kinds.stream().flatMap(List::stream).toList()), true);
+    }
+  }
+
+  /** A loss that no call has reported must not leave rounded weights to pass for the result. */
+  @Override
+  public boolean endsTogether() {
+    return !owners.hasFailed() && (!exact || owners.group().isIntact());
+  }
+
+  @Override
+  public void save(Path folder) {
+    guard(() -> checkpoints.save(folder, model.step()));
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    return guard(() -> checkpoints.restore(folder));
+  }
+
+  @Override
+  public boolean write(Path file) {
+    Contents contents = files.save(new Contents(KIND), model.step()).put(EXACT, exact ? 1 : 0);
+    model.savePosition(contents);
+    accumulator.save(contents);
+    return files.write(checkpoints, file, model.step(), () -> contents);
+  }
+
+  @Override
+  public void requireFit(CheckpointFile file, Checkpoint in) {
+    files.requireFit(file, in);
+    in.number(EXACT);
+    model.requirePosition(in);
+    accumulator.requireFit(in, model.gradient().length());
+  }
+
+  /**
+   * The next forward pass gets the weights that it would have had: rounded, unless they were saved
+   * after a sync.
+   */
+  @Override
+  public void take(Checkpoints.Found found) {
+    files.take(found);
+    gather(List.of(shards.layout().parts()), true);
+    Checkpoint any = found.any();
+    if (any != null) {
+      model.loadPosition(any);
+    }
+    if (EqualStart.run(owners.group(), model, any != null, any == null ? 0 : any.number(EXACT))
+        == 0) {
+      gather(kinds, false);
+    }
+    accumulator.clear();
+    found.own().values().forEach(in -> accumulator.add(in, model.gradient()));
+    shards.clear(model.gradient());
+  }
+
+  @Override
+  public void close() {
+    if (!exact) {
+      LOG.warn(
+          "Rank {} has closed its replica without the master weights; the model keeps the last that"
+              + " were gathered, which are rounded",
+          owners.group().rank());
+    }
+    shards.close();
+  }
+}

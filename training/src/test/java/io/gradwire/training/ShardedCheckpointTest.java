@@ -1,0 +1,147 @@
+package io.gradwire.training;
+
+import static io.gradwire.training.ShardedParametersTest.EXACT;
+import static io.gradwire.training.ShardedParametersTest.LENGTH;
+import static io.gradwire.training.ShardedParametersTest.W;
+import static io.gradwire.training.ShardedParametersTest.exact;
+import static io.gradwire.training.ShardedParametersTest.open;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.within;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+class ShardedCheckpointTest {
+  private static final ShardingOptions MOMENTA = EXACT.stateTensors(2);
+  private static final ShardingOptions FEEDBACK =
+      ShardingOptions.defaults().gradients(Compression.parse("int4")).stateTensors(1);
+
+  @TempDir Path folder;
+
+  /** Resumes, trains up to a step on gradients that all ranks share, and saves. */
+  private static float[] train(
+      int workers, ShardingOptions options, IntFunction<Path> folders, int last) {
+    return LocalGroup.run(
+            workers,
+            world -> {
+              try (ShardedParameters model = open(world, options)) {
+                model.resume(folders.apply(world.rank()));
+                while (model.step() < last) {
+                  model.reduce("W", Tensor.wrap(LocalGroup.gaussian(model.step(), W)), 1);
+                  model.reduce("b", Tensor.wrap(LocalGroup.gaussian(model.step(), 2)), 1);
+                  model.update(ShardedParametersTest::descend);
+                }
+                model.save(folders.apply(world.rank()));
+                return exact(model);
+              }
+            })
+        .get(workers - 1);
+  }
+
+  private float[] train(int workers, ShardingOptions options, String name, int last) {
+    return train(workers, options, rank -> folder.resolve(name), last);
+  }
+
+  private Path file(String name, int step, int rank) {
+    return folder.resolve(name).resolve("step-%09d.rank-%d.of-2.checkpoint".formatted(step, rank));
+  }
+
+  @Test
+  void theSameWorkersResumeWithTheirResidualsBitForBit() {
+    train(3, FEEDBACK, "stopped", 3);
+    assertThat(train(3, FEEDBACK, "stopped", 6)).isEqualTo(train(3, FEEDBACK, "straight", 6));
+  }
+
+  @Test
+  void anyNumberOfWorkersResumesAndOnlyTwoCheckpointsStay() {
+    int last = 0;
+    float[] weights = {};
+    for (int workers : new int[] {3, 2, 5, 1, 2}) {
+      weights = train(workers, MOMENTA, "changing", last += 2);
+    }
+    assertThat(weights).containsExactly(train(1, MOMENTA, "straight", last), within(1e-4f));
+    assertThat(folder.resolve("changing").toFile().list()).hasSize(1 + 2);
+  }
+
+  @Test
+  void eachMachineMayHaveItsOwnFolder() {
+    train(2, MOMENTA, rank -> folder.resolve("host" + rank), 2);
+    assertThat(train(3, MOMENTA, rank -> folder.resolve("host" + (2 - rank)), 4))
+        .containsExactly(train(1, MOMENTA, "straight", 4), within(1e-4f));
+  }
+
+  @Test
+  void aFileOfVersionOneStillResumes() throws Exception {
+    for (int rank = 0; rank < 2; rank++) {
+      Path file = file("kept", 3, rank);
+      Files.createDirectories(file.getParent());
+      Files.copy(
+          Path.of(getClass().getResource("/sharded-v1/" + file.getFileName()).toURI()), file);
+    }
+    LocalGroup.run(
+        3,
+        world -> {
+          try (ShardedParameters model = open(world, FEEDBACK)) {
+            assertThat(model.resume(folder.resolve("kept"))).isTrue();
+            return assertThat(model.step()).isEqualTo(3);
+          }
+        });
+    assertThat(train(2, FEEDBACK, "kept", 6)).isEqualTo(train(2, FEEDBACK, "straight", 6));
+  }
+
+  private void assertRefused(ShardingOptions options, String words) {
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, options)) {
+            assertThatThrownBy(() -> model.resume(folder.resolve("run")))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContaining(words);
+            return assertThat(exact(model)).isEqualTo(LocalGroup.gaussian(0, LENGTH));
+          }
+        });
+  }
+
+  @Test
+  void filesThatDoNotMakeThisModelAreRefusedAndChangeNothing() throws Exception {
+    train(2, MOMENTA, "run", 2);
+    train(2, MOMENTA, "other", 2);
+    assertRefused(EXACT, "with 2 state tensors");
+    Files.delete(file("run", 2, 1));
+    assertRefused(MOMENTA, "has only the files of ranks [0], of 2");
+    Files.copy(file("run", 2, 0), file("run", 2, 1));
+    assertRefused(MOMENTA, "mixes the files");
+    Files.delete(file("run", 2, 1));
+    Files.copy(file("other", 2, 1), file("run", 2, 1));
+    assertRefused(MOMENTA, "mixes the files");
+    new Contents("sharded model").put("shards/version", 2).save(file("run", 2, 1));
+    assertRefused(MOMENTA, "too new");
+  }
+
+  @Test
+  void aSaveThatFailsOnOneRankFailsOnAllAndRemovesNothing() throws Exception {
+    train(2, MOMENTA, "run", 1);
+    train(2, MOMENTA, "run", 2);
+    Files.createDirectories(file("run", 3, 1).resolve("in the way"));
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, MOMENTA)) {
+            IntStream.range(0, 3).forEach(step -> model.update(shard -> {}));
+            return assertThatThrownBy(() -> model.save(folder.resolve("run")))
+                .hasMessageContaining("rank-1");
+          }
+        });
+    assertThat(file("run", 1, 0)).exists();
+  }
+}
