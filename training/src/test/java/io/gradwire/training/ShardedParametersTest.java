@@ -249,9 +249,10 @@ class ShardedParametersTest {
                                   open(world, EXACT.gradients(Compression.parse(spec)))) {
                                 float[] before = exact(model);
                                 for (int step = 0; step < 20; step++) {
-                                  CompletableFuture<Round> unused =
+                                  CompletableFuture<Round> round =
                                       model.reduceAsync("W", Tensor.wrap(gradient), 1);
                                   model.update(ShardedParametersTest::descend);
+                                  assertThat(round.get().contributors()).hasSize(2);
                                 }
                                 float[] after = exact(model);
                                 return IntStream.range(0, W)

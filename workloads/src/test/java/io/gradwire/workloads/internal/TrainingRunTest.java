@@ -5,12 +5,16 @@ import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.Compression;
+import io.gradwire.training.ReplicaOptions;
 import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
+import java.nio.file.Path;
 import java.util.List;
+import java.util.function.BiFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 class TrainingRunTest {
   private static final Task WORDNET = WordNet.load();
@@ -49,6 +53,41 @@ class TrainingRunTest {
   void twoDenseWorkersMatchOneOnTheDoubledBatch() {
     assertThat(train(2, "none", 30, 32).loss())
         .isCloseTo(train(1, "none", 30, 64).loss(), within(1e-4));
+  }
+
+  @Test
+  void aShardedRunThatStopsAndGoesOnEndsWhereAStraightOneDoes(@TempDir Path folder) {
+    Task narrow =
+        new Task(
+            "narrow",
+            WORDNET.train(),
+            WORDNET.test().slice(0, 10),
+            WORDNET.classes(),
+            List.of(4),
+            0.2,
+            6);
+    BiFunction<Integer, Path, TrainingResult> run =
+        (stopAt, checkpoint) -> {
+          TrainingPlan plan =
+              new TrainingPlan(
+                  ReplicaOptions.sharded(),
+                  Optimizer.ADAM,
+                  6,
+                  8,
+                  0.01,
+                  0,
+                  0,
+                  stopAt,
+                  checkpoint,
+                  100);
+          return LocalGroup.run(
+                  2, world -> new TrainingRun(world, narrow, plan, (step, loss) -> {}).run())
+              .get(0);
+        };
+    run.apply(3, folder);
+    TrainingResult resumed = run.apply(6, folder);
+    assertThat(resumed.firstStep()).isEqualTo(3);
+    assertThat(resumed.weightHashes()).isEqualTo(run.apply(6, null).weightHashes());
   }
 
   /** Always naming the commonest category is right 12% of the time. */
