@@ -37,6 +37,11 @@ public record Charter(
     return new Charter(other, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, site);
   }
 
+  /** The same for a worker of a site. */
+  public Charter at(String otherSite) {
+    return new Charter(terms, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, otherSite);
+  }
+
   /** How errors refer to the worker that holds an embedded coordinator. */
   public String hostName() {
     return terms.isSubgroup() ? "the world's rank 0" : "rank 0";

@@ -21,6 +21,9 @@ final class Judge {
    */
   static final int BLOCK = 4;
 
+  /** Gradients are whole numbers, and fp32 rounds their means by far less than this. */
+  private static final double ROUNDING = 0.1;
+
   /**
    * What a worker got from a round.
    *
@@ -34,7 +37,7 @@ final class Judge {
       List<Integer> contributors,
       List<Integer> joined,
       long bits,
-      List<Long> delivered,
+      List<Double> delivered,
       List<Integer> tokens) {}
 
   private final Scenario scenario;
@@ -43,8 +46,7 @@ final class Judge {
   private final List<Integer> ownerOfToken = new ArrayList<>();
   private final Set<Integer> summedTokens = new HashSet<>();
   private final long[] given = new long[ToyModel.LENGTH / BLOCK];
-  private final long[] delivered = new long[given.length];
-  private final long[] kept = new long[given.length];
+  private final double[] delivered = new double[given.length]; private final double[] kept = new double[given.length];
   private final boolean[] accountable = new boolean[given.length];
   private int blocks;
   private int newestView;
@@ -94,10 +96,9 @@ final class Judge {
     return tokens;
   }
 
-  static List<Long> byBlock(float[] values, int factor) {
-    long[] sums = new long[values.length / BLOCK];
+  static List<Double> byBlock(float[] values, int factor) { double[] sums = new double[values.length / BLOCK];
     for (int i = 0; i < values.length; i++) {
-      sums[i / BLOCK] += Math.round(values[i] * factor);
+      sums[i / BLOCK] += (double) values[i] * factor;
     }
     return Arrays.stream(sums).boxed().toList();
   }
@@ -113,7 +114,7 @@ final class Judge {
         other == null || other.equals(outcome),
         () -> "round " + outcome.round + " has two results in view " + view);
     Violation.unless(
-        outcome.members.size() >= scenario.minMembers() || scenario.sumsEvery() < Integer.MAX_VALUE,
+        outcome.members.size() >= scenario.minMembers() || scenario.work().hasSums(),
         () -> "round " + outcome.round + " ran with " + outcome.members + ", below the minimum");
     if (view > newestView) {
       newestView = view;
@@ -143,14 +144,13 @@ final class Judge {
     for (int block = 0; block < outcome.delivered.size(); block++) {
       delivered[block] += outcome.delivered.get(block);
       Violation.unless(
-          delivered[block] <= given[block],
+          delivered[block] <= given[block] + ROUNDING || scenario.work().overshoots(),
           () -> "a gradient counts twice, by round " + outcome.round);
     }
   }
 
   /** A worker has ended the job in good order, with these residuals. */
-  void ended(int block, List<Long> residuals) {
-    accountable[block] = true;
+  void ended(int block, List<Double> residuals) { accountable[block] = !scenario.work().mingles();
     for (int i = 0; i < residuals.size(); i++) {
       kept[i] += residuals.get(i);
     }
@@ -163,10 +163,10 @@ final class Judge {
    */
   void audit(boolean lossless) {
     for (int block = 0; block < blocks; block++) {
-      long found = delivered[block] + kept[block];
+      double found = delivered[block] + kept[block];
       String sums = "of gradients worth " + given[block] + ", results and residuals hold " + found;
-      Violation.unless(
-          found == given[block] || (found < given[block] && !lossless && !accountable[block]),
+      boolean lostWithAResidual = !lossless && !accountable[block] && (found < given[block] || scenario.work().overshoots());
+Violation.unless(Math.abs(found - given[block]) <= ROUNDING || lostWithAResidual,
           () -> sums);
     }
   }

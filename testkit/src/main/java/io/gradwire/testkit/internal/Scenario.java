@@ -11,7 +11,6 @@ import java.util.stream.Stream;
  * The job that a seed stands for.
  *
  * @param founders how many workers start at once; the rest come later
- * @param sumsEvery every this many rounds is an exact all-reduce, and the others are a reducer's
  * @param window how many unconsumed messages a connection takes
  * @param fixedPorts whether a restarted worker listens where its predecessor did
  * @param nat whether the last rank refuses every dial
@@ -22,10 +21,7 @@ record Scenario(
     int founders,
     boolean embedded,
     int rounds,
-    int sumsEvery,
-    int sumLength,
-    String spec,
-    int window,
+    Workload work, int window,
     long latencyNs,
     long computeNs,
     boolean fixedPorts,
@@ -71,23 +67,14 @@ record Scenario(
         Stream.generate(() -> kinds.get(random.nextInt(kinds.size())))
             .limit(1 + random.nextInt(6))
             .toList();
-    // Gathered frames, frames through the dense exchange, and no frames.
-    List<String> specs =
-        List.of(
-            "topk:density=0.008,bits=32",
-            "topk:density=0.008,bits=32",
-            "topk:density=0.008,bits=32,warmup=5",
-            "none");
+    
     return new Scenario(
         size,
         minMembers,
         random.nextInt(12) == 0 ? minMembers : size,
         random.nextInt(5) == 0,
         10 + random.nextInt(30),
-        random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE,
-        // The long one goes through the owners of its ranges, in several chunks.
-        random.nextInt(40) == 0 ? 50_000 : 16,
-        specs.get(random.nextInt(specs.size())),
+        Workload.draw(random),
         1 + random.nextInt(12),
         random.nextLong(1, 40) * Timeline.MS,
         random.nextLong(1, 200) * Timeline.MS,
@@ -102,10 +89,7 @@ record Scenario(
         minMembers,
         founders,
         embedded,
-        rounds,
-        sumsEvery,
-        sumLength,
-        spec,
+        rounds, work,
         window,
         latencyNs,
         computeNs,
@@ -122,9 +106,7 @@ record Scenario(
         founders,
         embedded,
         rounds * 3 / 4,
-        sumsEvery,
-        sumLength,
-        spec,
+        work,
         window,
         latencyNs,
         computeNs,
@@ -137,9 +119,7 @@ record Scenario(
     return minMembers < size;
   }
 
-  boolean isSum(long round) {
-    return round % sumsEvery == sumsEvery - 1;
-  }
+  
 
   /** The coordinator's machine. A worker's is its rank. */
   int coordinatorMachine() {

@@ -1,5 +1,8 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.compress.internal.kernel.Weights;
+
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -80,6 +83,7 @@ final class Trainee implements Host.Program {
   private final Kernels kernels = SCALAR.open();
   private final ToyModel model = new ToyModel();
   private final Reduction reduction;
+private final Caller caller;
   private final Participant participant;
   private @Nullable Wait<?> wait;
   private Judge.@Nullable Outcome last;
@@ -104,14 +108,14 @@ final class Trainee implements Host.Program {
         reductions.open(
             "model",
             Layout.flat(ToyModel.LENGTH),
-            Compression.parse(scenario.spec()),
+            Compression.parse(scenario.work().spec()),
             host.machine,
             scenario.size());
     reduction.share(model);
+caller = Caller.of(host.machine, scenario.size(), kernels).with(Compression.parse(scenario.work().sumSpec()));
     Endpoint address = new Endpoint("m" + host.machine, port);
     participant =
-        new Participant(
-            charter,
+        new Participant( charter.at(scenario.work().siteOf(host.machine)),
             host,
             reductions,
             CoordinatorClient.authority(charter, host),
@@ -198,7 +202,7 @@ final class Trainee implements Host.Program {
             } else {
               host.later(Participant.TICK_NS, this::compute);
             }
-          } else if (scenario.isSum(round)) {
+          } else if (scenario.work().isSum(round)) {
             sum();
           } else {
             reduce();
@@ -207,14 +211,12 @@ final class Trainee implements Host.Program {
   }
 
   private void sum() {
-    float[] data = new float[scenario.sumLength()];
+    float[] input = new float[scenario.work().sumLength()];
     int token = judge.newToken(host.machine);
-    Judge.fill(data, host.machine, token, scenario.size());
-    call(
-        AllReduce.of(
-            Caller.of(host.machine, scenario.size(), kernels), Tensor.wrap(data), ReduceOp.SUM),
-        () -> {},
-        (result, round) -> {
+    Judge.fill(input, host.machine, token, scenario.size());
+    Summing summing = new Summing(scenario.work().sum(), caller, input);
+    call(summing.call, () -> {}, (result, round) -> {
+      float[] data = summing.sum();
           Violation.unless(
               !round.contributors().contains(host.machine) || data[host.machine] == token,
               () -> "a sum holds an old input");
@@ -246,7 +248,7 @@ final class Trainee implements Host.Program {
   }
 
   private Judge.Outcome outcome(
-      Result result, Round round, float[] data, List<Long> delivered, List<Integer> tokens) {
+      Result result, Round round, float[] data, List<Double> delivered, List<Integer> tokens) {
     return new Judge.Outcome(
         round.number(),
         result.ranks(),
@@ -302,6 +304,14 @@ final class Trainee implements Host.Program {
     entering = false;
     last = outcome;
     lastView = view;
+    if (scenario.work().passesNotes() && result.number() % 3 == 0 && result.ranks().size() > 1) {
+      await(new Ring(participant, caller, result), came -> goOn());
+    } else {
+      goOn();
+    }
+  }
+
+  private void goOn() {
     if (random.nextInt(8) == 0) {
       host.later(random.nextLong(scenario.computeNs()), this::save);
     } else {
@@ -350,12 +360,15 @@ final class Trainee implements Host.Program {
         });
   }
 
-  private List<Long> residuals() {
-    float[] residual = new float[ToyModel.LENGTH];
+  private List<Double> residuals() { float[] residual = new float[ToyModel.LENGTH];
+float[] part = new float[ToyModel.LENGTH];
     for (Frame frame : reductions.bequest().values()) {
       try (Checkpoint in = Checkpoint.of(frame, ReducerState.KIND, "a residual")) {
-        if (in.has("residual/flat")) {
-          in.read("residual/flat", Tensor.wrap(residual));
+        for (String name : List.of("residual/flat", "carry/flat")) {
+          if (in.has(name)) {
+            in.read(name, Tensor.wrap(part));
+            kernels.sum(List.of(Tensor.wrap(residual), Tensor.wrap(part)), Weights.sum(2, 1), Tensor.wrap(residual));
+          }
         }
       }
     }

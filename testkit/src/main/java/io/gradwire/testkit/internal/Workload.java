@@ -1,0 +1,70 @@
+package io.gradwire.testkit.internal;
+
+import java.util.SplittableRandom;
+import java.util.List;
+
+/**
+ * What a job's workers call.
+ *
+ * @param spec the reducer's compression
+ * @param sumsEvery every this many rounds is a single call that yields a sum, and the others are the
+ *     reducer's
+ * @param sumSpec that call's compression, which is lossless
+ * @param sites how many sites the ranks are dealt to, or 0
+ * @param passesNotes whether workers send a tensor round a ring after some rounds
+ */
+record Workload(String spec, int sumsEvery, Sum sum, String sumSpec, int sumLength, int sites, boolean passesNotes) {
+  /** The calls from which a worker can get the sum of all inputs. */
+  enum Sum {
+    ALL_REDUCE,
+    REDUCE_SCATTER,
+    ALL_GATHER,
+    ALL_TO_ALL
+  }
+
+  /** Gathered frames, frames through the dense exchange, no frames, and each kind of pieces. */
+  private static final List<String> SPECS =
+      List.of(
+          "topk:density=0.008,bits=32",
+          "topk:density=0.008,bits=32",
+          "topk:density=0.008,bits=32,warmup=5",
+          "none",
+          "topk:density=0.008,bits=32,exchange=owners",
+          "topk:density=0.008,bits=32,exchange=owners",
+          "int2:block=64,exchange=owners",
+          "powersgd:rank=1");
+
+  static Workload draw(SplittableRandom random) {
+    return new Workload(
+        SPECS.get(random.nextInt(SPECS.size())),
+        random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE,
+        Sum.values()[Math.max(0, random.nextInt(-1, Sum.values().length))],
+        random.nextInt(3) == 0 ? "lz4:exchange=owners" : "none",
+        // The long one goes through the owners of its ranges, in several chunks.
+        random.nextInt(40) == 0 ? 50_000 : 16,
+        random.nextInt(4) == 0 ? 2 : 0,
+        random.nextInt(6) == 0);
+  }
+
+  boolean hasSums() {
+    return sumsEvery < Integer.MAX_VALUE;
+  }
+
+  boolean isSum(long round) {
+    return round % sumsEvery == sumsEvery - 1;
+  }
+
+  String siteOf(int rank) {
+    return sites == 0 ? "" : "site" + rank % sites;
+  }
+
+  /** Whether a result can hold more than was given, which a later one then takes back. */
+  boolean overshoots() {
+    return !spec.matches("none|topk.*");
+  }
+
+  /** Whether one worker's residual can hold a part of another's gradient. */
+  boolean mingles() {
+    return sites > 0 || spec.contains("owners") || overshoots();
+  }
+}
