@@ -35,7 +35,8 @@ public interface Collectives {
 
   /**
    * Combines the members' tensors in place, with the same bits on every rank. Sums run in fp32, in
-   * the order of sites and ranks. Without compression, NaN and infinity follow IEEE 754.
+   * the order of ranks, or with sites in an order that they fix. Without compression, NaN and
+   * infinity follow IEEE 754.
    */
   Round allReduce(Tensor tensor, ReduceOp op);
 

@@ -138,7 +138,7 @@ class ArchitectureIT {
         .containsExactlyInAnyOrder(
             ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
-                 + " Round ReduceOp GradientReducer GradwireException GroupLostException"
+                 + " Collectives Round ReduceOp GradientReducer GradwireException GroupLostException"
                  + " MismatchException Replica ReplicaOptions ShardedParameters"
                  + " ShardingOptions GradwireDl4j Main")
                 .split(" "));

@@ -36,12 +36,12 @@ final class Desk {
     return errands.submit(call);
   }
 
+  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
   CompletableFuture<Void> shipLater(Shipment shipment) {
     turns.requireOpen();
     driver.requireIntact();
     CompletableFuture<Void> named = new CompletableFuture<>();
     CompletableFuture<Void> outcome = errands.track(named);
-    CompletableFuture<Void> unused =
         shipment
             .outcome()
             .whenComplete(

@@ -79,25 +79,26 @@ final class Errands {
   }
 
   /** The future to hand out for one that this library completes. */
+  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
   <T> CompletableFuture<T> track(CompletableFuture<T> inner) {
     if (!room.tryAcquire()) {
       throw new IllegalStateException(
           LIMIT + " asynchronous calls are unfinished, which is the most; wait for some of them");
     }
     CompletableFuture<T> outer = new CompletableFuture<>();
-    CompletableFuture<T> unused =
-        inner.whenComplete(
-            (value, failure) -> {
-              room.release();
-              messengers.execute(
-                  () -> {
-                    if (failure == null) {
-                      outer.complete(value);
-                    } else {
-                      outer.completeExceptionally(failure);
-                    }
-                  });
-            });
+
+    inner.whenComplete(
+        (value, failure) -> {
+          room.release();
+          messengers.execute(
+              () -> {
+                if (failure == null) {
+                  outer.complete(value);
+                } else {
+                  outer.completeExceptionally(failure);
+                }
+              });
+        });
     return outer;
   }
 

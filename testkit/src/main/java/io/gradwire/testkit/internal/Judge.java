@@ -46,7 +46,8 @@ final class Judge {
   private final List<Integer> ownerOfToken = new ArrayList<>();
   private final Set<Integer> summedTokens = new HashSet<>();
   private final long[] given = new long[ToyModel.LENGTH / BLOCK];
-  private final double[] delivered = new double[given.length]; private final double[] kept = new double[given.length];
+  private final double[] delivered = new double[given.length];
+  private final double[] kept = new double[given.length];
   private final boolean[] accountable = new boolean[given.length];
   private int blocks;
   private int newestView;
@@ -96,7 +97,8 @@ final class Judge {
     return tokens;
   }
 
-  static List<Double> byBlock(float[] values, int factor) { double[] sums = new double[values.length / BLOCK];
+  static List<Double> byBlock(float[] values, int factor) {
+    double[] sums = new double[values.length / BLOCK];
     for (int i = 0; i < values.length; i++) {
       sums[i / BLOCK] += (double) values[i] * factor;
     }
@@ -150,7 +152,8 @@ final class Judge {
   }
 
   /** A worker has ended the job in good order, with these residuals. */
-  void ended(int block, List<Double> residuals) { accountable[block] = !scenario.work().mingles();
+  void ended(int block, List<Double> residuals) {
+    accountable[block] = !scenario.work().mingles();
     for (int i = 0; i < residuals.size(); i++) {
       kept[i] += residuals.get(i);
     }
@@ -165,9 +168,11 @@ final class Judge {
     for (int block = 0; block < blocks; block++) {
       double found = delivered[block] + kept[block];
       String sums = "of gradients worth " + given[block] + ", results and residuals hold " + found;
-      boolean lostWithAResidual = !lossless && !accountable[block] && (found < given[block] || scenario.work().overshoots());
-Violation.unless(Math.abs(found - given[block]) <= ROUNDING || lostWithAResidual,
-          () -> sums);
+      boolean lostWithAResidual =
+          !lossless
+              && !accountable[block]
+              && (found < given[block] || scenario.work().overshoots());
+      Violation.unless(Math.abs(found - given[block]) <= ROUNDING || lostWithAResidual, () -> sums);
     }
   }
 

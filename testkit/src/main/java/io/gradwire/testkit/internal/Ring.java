@@ -1,14 +1,14 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.internal.exchange.Result;
-import java.time.Duration;
-import io.gradwire.internal.call.Shipment;
-import java.util.List;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.call.Caller;
+import io.gradwire.internal.call.Shipment;
+import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.protocol.Task;
+import java.time.Duration;
 import java.util.Arrays;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** After a round, each of its members sends a note to the next, and waits for the one before. */
@@ -41,7 +41,15 @@ final class Ring implements Task<Boolean> {
       return null;
     }
     boolean came = !shipments.get(1).outcome().isCompletedExceptionally();
-    Violation.unless(!came || Arrays.equals(got, expected), () -> "rank " + participant.rank() + " got the note " + Arrays.toString(got) + " for " + Arrays.toString(expected));
+    Violation.unless(
+        !came || Arrays.equals(got, expected),
+        () ->
+            "rank "
+                + participant.rank()
+                + " got the note "
+                + Arrays.toString(got)
+                + " for "
+                + Arrays.toString(expected));
     return came;
   }
 

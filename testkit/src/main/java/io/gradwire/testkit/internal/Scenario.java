@@ -21,7 +21,8 @@ record Scenario(
     int founders,
     boolean embedded,
     int rounds,
-    Workload work, int window,
+    Workload work,
+    int window,
     long latencyNs,
     long computeNs,
     boolean fixedPorts,
@@ -67,7 +68,7 @@ record Scenario(
         Stream.generate(() -> kinds.get(random.nextInt(kinds.size())))
             .limit(1 + random.nextInt(6))
             .toList();
-    
+
     return new Scenario(
         size,
         minMembers,
@@ -89,7 +90,8 @@ record Scenario(
         minMembers,
         founders,
         embedded,
-        rounds, work,
+        rounds,
+        work,
         window,
         latencyNs,
         computeNs,
@@ -118,8 +120,6 @@ record Scenario(
   boolean isElastic() {
     return minMembers < size;
   }
-
-  
 
   /** The coordinator's machine. A worker's is its rank. */
   int coordinatorMachine() {

@@ -1,17 +1,17 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.internal.call.AllToAll;
-import java.util.List;
-import io.gradwire.internal.call.AllGather;
-import java.util.ArrayList;
-import io.gradwire.compress.Tensor;
+import io.gradwire.ReduceOp;
 import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.AllGather;
+import io.gradwire.internal.call.AllReduce;
+import io.gradwire.internal.call.AllToAll;
 import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReduceScatter;
-import io.gradwire.internal.call.AllReduce;
+import java.util.ArrayList;
 import java.util.Arrays;
-import io.gradwire.ReduceOp;
+import java.util.List;
 
 /** One single call of a {@link Workload}, and the sum that follows from what it gives. */
 final class Summing {

@@ -1,12 +1,8 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.compress.internal.kernel.Weights;
-
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
-import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
@@ -15,7 +11,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.call.AllReduce;
+import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReducerState;
@@ -83,7 +79,7 @@ final class Trainee implements Host.Program {
   private final Kernels kernels = SCALAR.open();
   private final ToyModel model = new ToyModel();
   private final Reduction reduction;
-private final Caller caller;
+  private final Caller caller;
   private final Participant participant;
   private @Nullable Wait<?> wait;
   private Judge.@Nullable Outcome last;
@@ -112,10 +108,13 @@ private final Caller caller;
             host.machine,
             scenario.size());
     reduction.share(model);
-caller = Caller.of(host.machine, scenario.size(), kernels).with(Compression.parse(scenario.work().sumSpec()));
+    caller =
+        Caller.of(host.machine, scenario.size(), kernels)
+            .with(Compression.parse(scenario.work().sumSpec()));
     Endpoint address = new Endpoint("m" + host.machine, port);
     participant =
-        new Participant( charter.at(scenario.work().siteOf(host.machine)),
+        new Participant(
+            charter.at(scenario.work().siteOf(host.machine)),
             host,
             reductions,
             CoordinatorClient.authority(charter, host),
@@ -215,8 +214,11 @@ caller = Caller.of(host.machine, scenario.size(), kernels).with(Compression.pars
     int token = judge.newToken(host.machine);
     Judge.fill(input, host.machine, token, scenario.size());
     Summing summing = new Summing(scenario.work().sum(), caller, input);
-    call(summing.call, () -> {}, (result, round) -> {
-      float[] data = summing.sum();
+    call(
+        summing.call,
+        () -> {},
+        (result, round) -> {
+          float[] data = summing.sum();
           Violation.unless(
               !round.contributors().contains(host.machine) || data[host.machine] == token,
               () -> "a sum holds an old input");
@@ -360,14 +362,18 @@ caller = Caller.of(host.machine, scenario.size(), kernels).with(Compression.pars
         });
   }
 
-  private List<Double> residuals() { float[] residual = new float[ToyModel.LENGTH];
-float[] part = new float[ToyModel.LENGTH];
+  private List<Double> residuals() {
+    float[] residual = new float[ToyModel.LENGTH];
+    float[] part = new float[ToyModel.LENGTH];
     for (Frame frame : reductions.bequest().values()) {
       try (Checkpoint in = Checkpoint.of(frame, ReducerState.KIND, "a residual")) {
         for (String name : List.of("residual/flat", "carry/flat")) {
           if (in.has(name)) {
             in.read(name, Tensor.wrap(part));
-            kernels.sum(List.of(Tensor.wrap(residual), Tensor.wrap(part)), Weights.sum(2, 1), Tensor.wrap(residual));
+            kernels.sum(
+                List.of(Tensor.wrap(residual), Tensor.wrap(part)),
+                Weights.sum(2, 1),
+                Tensor.wrap(residual));
           }
         }
       }

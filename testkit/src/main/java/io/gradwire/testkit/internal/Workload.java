@@ -1,19 +1,26 @@
 package io.gradwire.testkit.internal;
 
-import java.util.SplittableRandom;
 import java.util.List;
+import java.util.SplittableRandom;
 
 /**
  * What a job's workers call.
  *
  * @param spec the reducer's compression
- * @param sumsEvery every this many rounds is a single call that yields a sum, and the others are the
- *     reducer's
+ * @param sumsEvery every this many rounds is a single call that yields a sum, and the others are
+ *     the reducer's
  * @param sumSpec that call's compression, which is lossless
  * @param sites how many sites the ranks are dealt to, or 0
  * @param passesNotes whether workers send a tensor round a ring after some rounds
  */
-record Workload(String spec, int sumsEvery, Sum sum, String sumSpec, int sumLength, int sites, boolean passesNotes) {
+record Workload(
+    String spec,
+    int sumsEvery,
+    Sum sum,
+    String sumSpec,
+    int sumLength,
+    int sites,
+    boolean passesNotes) {
   /** The calls from which a worker can get the sum of all inputs. */
   enum Sum {
     ALL_REDUCE,

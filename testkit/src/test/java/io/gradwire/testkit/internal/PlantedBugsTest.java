@@ -49,11 +49,30 @@ class PlantedBugsTest {
             "else if (false)"),
         Arguments.of(
             "a gradient is compressed again in a smaller view",
-            "call/Averaging", "int members = seating.members();", "int members = seating.members(); if (frame != null && members < 3) { contribute(1, 1, 1); }"),
-        Arguments.of("a piece is encoded again in a later attempt", "exchange/Shelf", "keeps && lasts", "false"),
-        Arguments.of("an owner's residual is committed before its round has taken effect", "call/Averaging", "Shelf shelf) {", "Shelf shelf) { if (routed != null) { pieces.commit(); }"),
-        Arguments.of("a result of each rank's own is finished without a vote", "exchange/RoutedExchange", "flow.owesVote = shelf.keeps() &&", "flow.owesVote = false &&"),
-        Arguments.of("a receive waits for a worker that has been restarted since", "protocol/Courier", "peer.firstView <= sequence.lastView()", "true"),
+            "call/Averaging",
+            "int members = seating.members();",
+            "int members = seating.members(); if (frame != null && members < 3) { contribute(1, 1,"
+                + " 1); }"),
+        Arguments.of(
+            "a piece is encoded again in a later attempt",
+            "exchange/Shelf",
+            "keeps && lasts",
+            "false"),
+        Arguments.of(
+            "an owner's residual is committed before its round has taken effect",
+            "call/Averaging",
+            "Shelf shelf) {",
+            "Shelf shelf) { if (routed != null) { pieces.commit(); }"),
+        Arguments.of(
+            "a result of each rank's own is finished without a vote",
+            "exchange/RoutedExchange",
+            "flow.owesVote = shelf.keeps() &&",
+            "flow.owesVote = false &&"),
+        Arguments.of(
+            "a receive waits for a worker that has been restarted since",
+            "protocol/Courier",
+            "peer.firstView <= sequence.lastView()",
+            "true"),
         Arguments.of(
             "a joiner's count is trusted",
             "protocol/Sequence",

@@ -10,6 +10,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Member;
 import java.util.Arrays;
 import java.util.SplittableRandom;
+import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
 
 /**
@@ -18,7 +19,7 @@ import java.util.stream.IntStream;
  * @param micros the median call, where a call's time is its mean over the ranks
  * @param wireBytes what a worker sends in a call, as a mean
  * @param siteBytes the part of that which goes to other sites
- * @param wrong elements that differ from the exact sum or, under a lossy codec, from rank 0's
+ * @param wrong elements that differ from rank 0's or, without compression, from the exact sum
  */
 public record AllReduceTiming(
     long bytes, int ranks, double micros, double wireBytes, double siteBytes, long wrong) {
@@ -60,9 +61,12 @@ public record AllReduceTiming(
     }
     // Before checking, so that a rank's check does not take the processor from another's last call.
     double median = medianOfMeans(world, micros);
-    float[] expected = exact ? exactSum(world, length) : leaders(world, data);
+    float[] leaders = leaders(world, data);
+    IntPredicate misses = exact ? missesSum(member, data) : i -> false;
     long wrong =
-        IntStream.range(0, length).filter(i -> Float.compare(data[i], expected[i]) != 0).count();
+        IntStream.range(0, length)
+            .filter(misses.or(i -> Float.compare(data[i], leaders[i]) != 0))
+            .count();
     double[] sums =
         Tally.sum(
             world, sent / calls / world.size(), (double) wrong, crossed / calls / world.size());
@@ -87,15 +91,19 @@ public record AllReduceTiming(
     return values;
   }
 
-  private static float[] exactSum(Communicator world, int length) {
-    float[] sum = gaussian(0, length);
-    for (int rank = 1; rank < world.size(); rank++) {
-      float[] term = gaussian(rank, length);
-      for (int i = 0; i < length; i++) {
+  /** Sites add in another order than that of ranks, which may round each addition differently. */
+  private static IntPredicate missesSum(Member world, float[] result) {
+    float[] sum = new float[result.length];
+    float[] magnitude = new float[result.length];
+    for (int rank = 0; rank < world.size(); rank++) {
+      float[] term = gaussian(rank, result.length);
+      for (int i = 0; i < result.length; i++) {
         sum[i] += term[i];
+        magnitude[i] += Math.abs(term[i]);
       }
     }
-    return sum;
+    int roundings = world.sites().values().stream().allMatch(String::isEmpty) ? 0 : world.size();
+    return i -> !(Math.abs(result[i] - sum[i]) <= roundings * Math.ulp(magnitude[i]));
   }
 
   private static float[] leaders(Communicator world, float[] data) {
