@@ -138,8 +138,8 @@ class ArchitectureIT {
         .containsExactlyInAnyOrder(
             ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
-                 + " Collectives Round ReduceOp GradientReducer GradwireException GroupLostException"
-                 + " MismatchException Replica ReplicaOptions ShardedParameters"
+                 + " Collectives Round ReduceOp GradientReducer GradwireException"
+                 + " GroupLostException MismatchException Replica ReplicaOptions ShardedParameters"
                  + " ShardingOptions GradwireDl4j Main")
                 .split(" "));
   }

@@ -42,17 +42,17 @@ final class Desk {
     driver.requireIntact();
     CompletableFuture<Void> named = new CompletableFuture<>();
     CompletableFuture<Void> outcome = errands.track(named);
-        shipment
-            .outcome()
-            .whenComplete(
-                (none, failure) -> {
-                  if (failure == null) {
-                    named.complete(null);
-                  } else {
-                    driver.markTold();
-                    named.completeExceptionally(driver.named((RuntimeException) failure));
-                  }
-                });
+    shipment
+        .outcome()
+        .whenComplete(
+            (none, failure) -> {
+              if (failure == null) {
+                named.complete(null);
+              } else {
+                driver.markTold();
+                named.completeExceptionally(driver.named((RuntimeException) failure));
+              }
+            });
     driver.start(shipment);
     return outcome;
   }
