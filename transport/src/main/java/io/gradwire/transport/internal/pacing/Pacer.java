@@ -3,6 +3,7 @@ package io.gradwire.transport.internal.pacing;
 import io.gradwire.transport.internal.wan.Clock;
 import java.util.ArrayList;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Keeps the busy connections of one worker at equal rates, which together just fill its link.
@@ -29,6 +30,11 @@ public final class Pacer {
   private boolean looking;
   private boolean sampling;
   private long sampleStartNs;
+
+  /**
+   * The fastest connection in the last sample. Only one with it can show that the link is slower.
+   */
+  private @Nullable Flow witness;
 
   public Pacer(Clock clock) {
     this.clock = clock;
@@ -72,15 +78,20 @@ public final class Pacer {
     double total = 0;
     boolean limited = false;
     boolean lagging = false;
+    Flow fastest = busy.get(0);
     for (Flow flow : busy) {
-      double rate = (double) (flow.delivered - flow.sampleStart) / (nowNs - sampleStartNs);
+      double rate = (double) flow.sampled() / (nowNs - sampleStartNs);
       total += rate;
+      fastest = flow.sampled() > fastest.sampled() ? flow : fastest;
       limited |= rate > 0.9 * flow.limit;
       lagging |= rate < 0.7 * flow.limit;
     }
     // One slow peer must not drag the estimate, and with it the others, down to its own rate.
-    if (total > 0) {
+    boolean unwitnessed =
+        witness != null && !witness.listed && !limited && Double.isFinite(fastest.limit);
+    if (total > 0 && !unwitnessed) {
       capacity.sample(nowNs, total, limited && lagging);
+      witness = fastest;
     }
     sampling = false;
   }
@@ -119,6 +130,10 @@ public final class Pacer {
           clock.schedule(0, Pacer.this::look);
         }
       }
+    }
+
+    private long sampled() {
+      return delivered - sampleStart;
     }
 
     private boolean isBusy() {

@@ -135,6 +135,15 @@ class PacerTest {
   }
 
   @Test
+  void aTransferToASlowPeerAloneDoesNotSlowTheNext() {
+    settle();
+    send(sockets.subList(1, 2), 4_000_000);
+    sockets.get(0).peerRate = 1000;
+    send(sockets.subList(0, 1), 4_000_000);
+    assertThat(send(sockets.subList(1, 2), 4_000_000).get(0)).isBetween(315L, 330L);
+  }
+
+  @Test
   void smallMessagesAreNeverLimited() {
     settle();
     for (int step = 0; step < 20; step++) {
