@@ -14,9 +14,10 @@ import java.util.concurrent.CompletableFuture;
  * from it is zero and {@link Round#contributors} lacks it.
  *
  * <p>An asynchronous call checks its arguments, and returns. Its tensors belong to the library
- * until its future is done, and cancelling the future does not end the call. Calls run in the order
- * in which they were made, so a blocking one first waits for the asynchronous ones before it. Sends
- * and receives run beside the other calls, and any thread may make them.
+ * until that completes the future; cancelling the future neither ends the call nor frees them.
+ * Calls run in the order in which they were made, so a blocking one first waits for the
+ * asynchronous ones before it. Sends and receives run beside the other calls, and any thread may
+ * make them.
  */
 public interface Collectives {
   /** This worker's rank, constant for life. */
@@ -73,7 +74,9 @@ public interface Collectives {
 
   /**
    * Sends a tensor to another rank, and returns once its memory is free again. Tensors from one
-   * rank to another arrive once and in order, apart from all other calls.
+   * rank to another arrive once and in order, apart from all other calls. In a group that workers
+   * can join, make a send and its receive between the same two collective calls, since a joiner
+   * starts at such a call.
    *
    * @throws IllegalStateException if the group goes on without that rank
    */

@@ -89,6 +89,21 @@ class AsynchronousTest {
   }
 
   @Test
+  void sixteenMebibytesCanBeSentAheadOfTheReceiveInEveryStep() {
+    LocalGroup.run(
+        2,
+        world -> {
+          for (int length : new int[] {700_000, 4 << 20, 4 << 20, 4 << 20}) {
+            float[] values = filled(length, world.rank());
+            world.send(Tensor.wrap(values), 1 - world.rank());
+            world.receive(Tensor.wrap(values), 1 - world.rank());
+            assertThat(values[length - 1]).isEqualTo(1 - world.rank());
+          }
+          return 0;
+        });
+  }
+
+  @Test
   void aLargeRoundDoesNotHoldUpASendBeforeIt() {
     LocalGroup.run(
         2,

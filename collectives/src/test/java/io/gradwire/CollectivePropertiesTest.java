@@ -1,5 +1,7 @@
 package io.gradwire;
 
+import java.time.Duration;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -15,6 +17,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.TreeMap;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -288,6 +293,45 @@ class CollectivePropertiesTest {
                     assertThatThrownBy(() -> work.run(world))
                         .isInstanceOf(GradwireException.class)
                         .hasMessageContaining(words)));
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aJoinerWithWrongLengthsInAllToAllFailsAlone(boolean inInputs) throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2)) {
+      CountDownLatch running = new CountDownLatch(1);
+      AtomicBoolean refused = new AtomicBoolean();
+      LocalGroup.Work<List<Integer>> veteran =
+          world -> {
+            float[] got = new float[3];
+            Round round;
+            do {
+              float stop = refused.get() ? 1 : 0;
+              round =
+                  world.allToAll(
+                      Tensor.wrap(new float[] {stop, stop, stop}).split(3),
+                      Tensor.wrap(got).split(3));
+              running.countDown();
+            } while (got[0] == 0);
+            return round.contributors();
+          };
+      List<Future<List<Integer>>> veterans =
+          List.of(group.start(0, veteran), group.start(1, veteran));
+      group.start(2, world -> world.leave(Duration.ofMinutes(1))).get();
+running.await();
+      Future<Round> joiner =
+          group.start(
+              2,
+              world ->
+                  world.allToAll(
+                      Tensor.wrap(new float[inInputs ? 4 : 3]).split(3),
+                      Tensor.wrap(new float[inInputs ? 3 : 4]).split(3)));
+      assertThatThrownBy(joiner::get).hasCauseInstanceOf(MismatchException.class);
+      refused.set(true);
+      for (Future<List<Integer>> each : veterans) {
+        assertThat(each.get()).containsExactly(0, 1);
+      }
+    }
   }
 
   @Test

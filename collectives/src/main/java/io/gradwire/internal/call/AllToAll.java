@@ -90,17 +90,22 @@ public final class AllToAll extends SingleCall {
   }
 
   @Override
-  public long claimFor(int rank) {
-    return inputs.tensors.get(rank).length();
+  public Claim claimFor(int rank) {
+    return new Claim(inputs.tensors.get(rank).length(), outputs.tensors.get(rank).length());
   }
 
   @Override
-  public void checkClaim(int rank, long length) {
-    long expected = outputs.tensors.get(rank).length();
-    if (length != expected) {
+  public void checkClaim(int rank, Claim theirs) {
+    Claim ours = claimFor(rank);
+    requireSame(rank, theirs.has(), caller.rank(), ours.expects());
+    requireSame(caller.rank(), ours.has(), rank, theirs.expects());
+  }
+
+  private static void requireSame(int from, long has, int to, long expects) {
+    if (has != expects) {
       throw new MismatchException(
           "allToAll: rank %d has %d elements for rank %d, but that expects %d; give an output the length of its sender's input"
-              .formatted(rank, length, caller.rank(), expected));
+              .formatted(from, has, to, expects));
     }
   }
 

@@ -40,6 +40,10 @@ final class Agreement {
     return open != null && open.signature() != call.signature();
   }
 
+  int deference(int member) {
+    return requireNonNull(opens[member]).deference();
+  }
+
   boolean isDisputed() {
     return disputed;
   }

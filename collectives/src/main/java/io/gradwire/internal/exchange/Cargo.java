@@ -47,11 +47,13 @@ public interface Cargo {
     return false;
   }
 
-  /** How many elements this member has for a rank. */
-  default long claimFor(int rank) {
-    return 0;
+  /** How many elements one member has for another, and how many it expects from it. */
+  record Claim(long has, long expects) {}
+
+  default Claim claimFor(int rank) {
+    return new Claim(0, 0);
   }
 
-  /** Throws a {@link MismatchException} unless this member expects so many from a rank. */
-  default void checkClaim(int rank, long length) {}
+  /** Throws a {@link MismatchException} unless a rank's claim mirrors this member's. */
+  default void checkClaim(int rank, Claim theirs) {}
 }

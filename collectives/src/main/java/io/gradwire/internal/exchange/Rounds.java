@@ -144,6 +144,12 @@ public final class Rounds {
       }
     } catch (MalformedException e) {
       throw blame(heading() + names.get(peer), e);
+    } catch (MismatchException e) {
+      // A joiner finds the same fault in our claim and leaves, so we wait for a view without it.
+      if (!(queue.element().body() instanceof Chunk)
+          || now.agreement.deference(peer) <= now.deference) {
+        throw e;
+      }
     }
   }
 

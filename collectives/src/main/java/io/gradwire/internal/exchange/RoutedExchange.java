@@ -163,8 +163,9 @@ public final class RoutedExchange extends Exchange {
   @Override
   void receive(int member, Chunk chunk) {
     Flow flow = flows[member];
-    if (chunk.phase() == CLAIM && flow.awaitsClaim) {
-      cargo.checkClaim(seating.rank(member), chunk.offset());
+    if (chunk.phase() == CLAIM && flow.awaitsClaim && chunk.size() == Long.BYTES) {
+      cargo.checkClaim(
+          seating.rank(member), new Cargo.Claim(chunk.offset(), chunk.bytes().getLong()));
       flow.awaitsClaim = false;
     } else if (chunk.phase() == VOTE && flow.awaitsVote) {
       flow.awaitsVote = false;
@@ -280,7 +281,8 @@ public final class RoutedExchange extends Exchange {
     }
     if (flow.owesClaim) {
       flow.owesClaim = false;
-      sender.chunk(peer, CLAIM, cargo.claimFor(seating.rank(peer)), 0, bytes -> {});
+      Cargo.Claim claim = cargo.claimFor(seating.rank(peer));
+      sender.chunk(peer, CLAIM, claim.has(), Long.BYTES, bytes -> bytes.putLong(claim.expects()));
     } else if (!flow.outgoing.isEmpty()) {
       sendPiece(sender, peer, flow);
     } else {

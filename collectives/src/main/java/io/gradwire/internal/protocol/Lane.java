@@ -22,13 +22,14 @@ import org.jspecify.annotations.Nullable;
  * receiver holds for it, so that these messages never hold the link's window.
  */
 final class Lane {
-  /** What one peer may have sent that this worker has not asked for yet. */
-  static final long ROOM_BYTES = 16 << 20;
+  /**
+   * What one peer may have sent that this worker has not asked for yet. Less the cost of messages
+   * and the room that is not given back at once, that is over the 16 MiB that users are promised.
+   */
+  private static final long ROOM_BYTES = 24 << 20;
 
-  /** What a message costs besides its bytes, so that small ones are limited too. */
-  private static final int MESSAGE_COST = 256;
-
-  private static final int SPARE_FRAMES = 8;
+  /** What a message costs besides its bytes, since its frame has that much room to spare. */
+  private static final int MESSAGE_COST = 4096;
 
   /** A transfer, with its next piece; that is -1 before its announcement. */
   private static final class Errand {
@@ -184,9 +185,7 @@ final class Lane {
       } catch (CorruptTermException e) {
         throw Rounds.badFrame(transfer.heading() + peer.applicant, e);
       }
-      if (spare.size() < SPARE_FRAMES) {
-        spare.add(next.piece);
-      }
+      spare.add(next.piece);
     } else if (!transfer.what().equals(next.what)) {
       throw new MismatchException(
           "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at both ends"

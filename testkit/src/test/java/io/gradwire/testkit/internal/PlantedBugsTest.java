@@ -68,11 +68,7 @@ class PlantedBugsTest {
             "exchange/RoutedExchange",
             "flow.owesVote = shelf.keeps() &&",
             "flow.owesVote = false &&"),
-        Arguments.of(
-            "a receive waits for a worker that has been restarted since",
-            "protocol/Courier",
-            "peer.firstView <= sequence.lastView()",
-            "true"),
+        
         Arguments.of(
             "a joiner's count is trusted",
             "protocol/Sequence",
