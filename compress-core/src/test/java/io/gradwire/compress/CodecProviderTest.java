@@ -10,6 +10,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Map;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -78,6 +79,71 @@ class CodecProviderTest {
     @Override
     public String name() {
       return "topk";
+    }
+  }
+
+  /** Sends nothing, and counts its encodings. One of its restores fails with an error. */
+  public static final class Faltering implements CodecProvider {
+    static final AtomicLong RESTORES_LEFT = new AtomicLong();
+
+    @Override
+    public String name() {
+      return "falter";
+    }
+
+    @Override
+    public Codec create(Map<String, String> options, Layout.Part part) {
+      return new Codec() {
+        private byte count;
+
+        @Override
+        public int maxBytes() {
+          return 0;
+        }
+
+        @Override
+        public void encode(float[] values, long step, int rank, ByteBuffer out) {
+          count++;
+        }
+
+        @Override
+        public void decode(ByteBuffer in, float[] values) {}
+
+        @Override
+        public int maxStateBytes() {
+          return 1;
+        }
+
+        @Override
+        public byte[] save() {
+          return new byte[] {count};
+        }
+
+        @Override
+        public void restore(byte[] state) {
+          if (RESTORES_LEFT.decrementAndGet() == 0) {
+            throw new OutOfMemoryError("planted");
+          }
+          count = state[0];
+        }
+      };
+    }
+  }
+
+  @Test
+  void anErrorAtAnyPointOfARestoreChangesNothing() throws IOException {
+    provide("Faltering");
+    try (Compressor compressor = Compression.parse("falter").compressor(Layout.flat(2))) {
+      compressor.save(folder.resolve("start"));
+      compressor.compress(Tensor.wrap(new float[] {1, 2}));
+      compressor.save(folder.resolve("before"));
+      // Two checks ask the codec, and then the state is taken.
+      for (int call = 1; call <= 3; call++) {
+        Faltering.RESTORES_LEFT.set(call);
+        assertThatThrownBy(() -> compressor.restore(folder.resolve("start"))).hasMessage("planted");
+        compressor.save(folder.resolve("after"));
+        assertThat(folder.resolve("after")).hasSameBinaryContentAs(folder.resolve("before"));
+      }
     }
   }
 

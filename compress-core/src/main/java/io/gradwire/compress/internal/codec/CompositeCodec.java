@@ -160,21 +160,14 @@ final class CompositeCodec implements FrameCodec {
         + members.stream().mapToLong(Member::maxStateBytes).sum();
   }
 
-  /** A copy of the old state is held until the new one is whole, since a disk can fail. */
+  /** Keeps a copy, since a user's codec gives up its state only as bytes. */
   @Override
-  public void restore(Path file) {
+  public Runnable keepState() {
     Frame old = contents().toFrame();
-    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
-      requireFit(in);
-      try {
-        reset();
-        absorb(in, 1);
-      } catch (RuntimeException e) {
-        reset();
-        absorb(Checkpoint.of(old, CodecIdentity.KIND, "the state before"), 1);
-        throw e;
-      }
-    }
+    return () -> {
+      reset();
+      absorb(Checkpoint.of(old, CodecIdentity.KIND, "the state before"), 1);
+    };
   }
 
   @Override

@@ -3,7 +3,9 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.kernel.Weights;
+import java.nio.file.Path;
 import java.util.List;
 
 /** A compressor, with what a reducer needs in order to exchange its frames or pieces. */
@@ -27,4 +29,23 @@ public interface FrameCodec extends Compressor, PieceCodec {
    * @throws CorruptTermException saying which frame is bad
    */
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
+
+  /** Returns what brings the present state back after a {@link #reset}. */
+  Runnable keepState();
+
+  /** The old state is held until the new one is whole, since a disk can fail at any read. */
+  @Override
+  default void restore(Path file) {
+    Runnable undo = keepState();
+    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
+      requireFit(in);
+      try {
+        reset();
+        absorb(in, 1);
+      } catch (RuntimeException | Error e) {
+        undo.run();
+        throw e;
+      }
+    }
+  }
 }

@@ -191,13 +191,7 @@ final class PiecewiseCodec implements FrameCodec {
     check(out);
     SegmentedTensor.requireWritable(out);
     List<Sections> terms = new ArrayList<>();
-    for (Frame term : frames) {
-      try {
-        terms.add(open(term));
-      } catch (CorruptFrameException e) {
-        throw new CorruptTermException(terms.size(), e);
-      }
-    }
+    CorruptTermException.checkEach(frames, (frame, term) -> terms.add(open(frame)));
     if (terms.isEmpty()) {
       kernels.clear(out);
       return;
@@ -237,20 +231,15 @@ final class PiecewiseCodec implements FrameCodec {
     return identity.bytes() + count + feedback.maxBytes();
   }
 
-  /** The old state is held until the new one is whole, since a disk can fail at any read. */
   @Override
-  public void restore(Path file) {
+  public Runnable keepState() {
     requireOpen();
     Feedback old = feedback;
     long oldSteps = steps;
-    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
-      reset();
-      absorb(in, 1);
-    } catch (RuntimeException | Error e) {
+    return () -> {
       feedback = old;
       steps = oldSteps;
-      throw e;
-    }
+    };
   }
 
   @Override

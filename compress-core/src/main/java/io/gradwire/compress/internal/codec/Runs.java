@@ -57,15 +57,13 @@ abstract class Runs implements RunCodec {
    */
   final List<Span> checked(List<? extends Frame> terms, long length, boolean finite) {
     List<Span> runs = new ArrayList<>(terms.size());
-    for (Frame term : terms) {
-      Span run = Span.of(term);
-      try {
-        check(run, length, finite);
-      } catch (CorruptFrameException e) {
-        throw new CorruptTermException(runs.size(), e);
-      }
-      runs.add(run);
-    }
+    CorruptTermException.checkEach(
+        terms,
+        (frame, term) -> {
+          Span run = Span.of(frame);
+          check(run, length, finite);
+          runs.add(run);
+        });
     return runs;
   }
 

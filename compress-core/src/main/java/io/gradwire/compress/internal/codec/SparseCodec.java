@@ -208,8 +208,8 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
-  public void restore(Path file) {
-    state().restore(file);
+  public Runnable keepState() {
+    return state().keep();
   }
 
   @Override

@@ -3,7 +3,6 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
-import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -41,23 +40,19 @@ final class SparseState {
     return bytes;
   }
 
-  /** The old state is held until the new one is whole, since a disk can fail at any read. */
-  void restore(Path file) {
+  /** See {@link FrameCodec#keepState}. */
+  Runnable keep() {
     List<@Nullable Residual> residuals = new ArrayList<>();
     ranges.forEach(range -> residuals.add(range.residual));
     List<StripedCarry> carries = ranges.stream().map(range -> range.carry).toList();
     long oldSteps = steps;
-    try (Checkpoint in = Checkpoint.open(file, CodecIdentity.KIND)) {
-      reset();
-      absorb(in, 1);
-    } catch (RuntimeException | Error e) {
+    return () -> {
       for (int i = 0; i < ranges.size(); i++) {
         ranges.get(i).residual = residuals.get(i);
         ranges.get(i).carry = carries.get(i);
       }
       steps = oldSteps;
-      throw e;
-    }
+    };
   }
 
   void reset() {
