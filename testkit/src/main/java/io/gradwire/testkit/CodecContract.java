@@ -124,6 +124,46 @@ public abstract class CodecContract {
     }
   }
 
+  /**
+   * Error feedback balances its books for any decoding, so this asks for a likeness. The length of
+   * Gaussian gradients along results that do not depend on them is standard normal, and along
+   * results that do, it grows with the root of the number of elements sent.
+   */
+  @EverySpec
+  void resultsPointTheWayOfTheGradients(String spec) {
+    SplittableRandom random = new SplittableRandom(11);
+    List<String> parts = List.of("weight", "embed", "norm");
+    double[] products = new double[parts.size()];
+    double[] squares = new double[parts.size()];
+    int[] sent = new int[parts.size()];
+    try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
+      for (int trial = 0; trial < 100; trial++) {
+        float[] gradient = Inputs.gaussian(random, LAYOUT);
+        Tensor result = Tensor.wrap(gradient.clone());
+        group.codec(0).reset();
+        group.step(List.of(result), Route.GATHER);
+        for (int part = 0; part < parts.size(); part++) {
+          float[] given = Inputs.values(in(Tensor.wrap(gradient), parts.get(part)));
+          float[] got = Inputs.values(in(result, parts.get(part)));
+          for (int i = 0; i < got.length; i++) {
+            products[part] += (double) got[i] * given[i];
+            squares[part] += (double) got[i] * got[i];
+            sent[part] += got[i] == 0 ? 0 : 1;
+          }
+        }
+      }
+    }
+    assertTrue(Arrays.stream(sent).sum() > 0, "every gradient decodes to zeros");
+    for (int part = 0; part < parts.size(); part++) {
+      // A selection over the whole layout may take little or nothing of a small part.
+      double least = Math.min(4, Math.sqrt(sent[part]) / 2);
+      assertTrue(
+          products[part] >= least * Math.sqrt(squares[part]),
+          "the part %s decodes to something opposed or unrelated to its gradient; check decode's signs and indexes against encode's"
+              .formatted(parts.get(part)));
+    }
+  }
+
   /** With error feedback, results plus what waits in residuals add up to the gradients. */
   @EverySpec
   void nothingIsLostWhenOwnersMoveAttemptsFailAndTheGroupShrinks(String spec) {
