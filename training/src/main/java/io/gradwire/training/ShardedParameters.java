@@ -117,8 +117,8 @@ public interface ShardedParameters extends AutoCloseable {
    * ranks may share. Once all have written theirs, it removes what is older than the checkpoint
    * before.
    *
-   * @throws UncheckedIOException if the file cannot be written; the other ranks then get a {@link
-   *     CheckpointException}, and earlier checkpoints are unchanged
+   * @throws UncheckedIOException if the folder cannot be listed or the file written; the other
+   *     ranks then get a {@link CheckpointException}, and earlier checkpoints are unchanged
    */
   void save(Path folder);
 

@@ -16,6 +16,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -143,5 +144,89 @@ class ShardedCheckpointTest {
           }
         });
     assertThat(file("run", 1, 0)).exists();
+  }
+
+  @Test
+  void savingAResumedStepAgainCannotSpoilItsCheckpoint() throws Exception {
+    train(2, MOMENTA, "run", 2);
+    byte[] first = Files.readAllBytes(file("run", 2, 1));
+    train(2, MOMENTA, "run", 2);
+    // As if rank 1 had died before it replaced its file.
+    Files.write(file("run", 2, 1), first);
+    assertThat(train(2, MOMENTA, "run", 4)).isEqualTo(train(2, MOMENTA, "straight", 4));
+  }
+
+  @Test
+  void twoRunsThatGoOnFromOneCheckpointDoNotMix() throws Exception {
+    train(2, MOMENTA, "run", 2);
+    train(2, MOMENTA, "run", 3);
+    byte[] first = Files.readAllBytes(file("run", 3, 1));
+    Files.delete(file("run", 3, 0));
+    train(2, MOMENTA, "run", 3);
+    Files.write(file("run", 3, 1), first);
+    assertRefused(MOMENTA, "mixes the files");
+  }
+
+  @Test
+  void aFolderThatOneRankCannotListFailsTheSaveOnAllAndTheGroupGoesOn() throws Exception {
+    Path notAFolder = Files.createFile(folder.resolve("file"));
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, MOMENTA)) {
+            assertThatThrownBy(
+                    () -> model.save(world.rank() == 1 ? notAFolder : folder.resolve("run")))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContaining("is a file");
+            model.save(folder.resolve("run"));
+            return assertThat(model.resume(folder.resolve("run"))).isTrue();
+          }
+        });
+  }
+
+  /** What arrives of one gradient's rounding error in a step of zeros, as a norm. */
+  private double echo(double weight, double next, int saving, int resuming) {
+    Path saved = folder.resolve("echo-%s-%s-%d-%d".formatted(weight, next, saving, resuming));
+    List<Double> squares =
+        LocalGroup.run(
+            saving,
+            world -> {
+              try (ShardedParameters model = open(world, FEEDBACK)) {
+                model.reduce("W", Tensor.wrap(LocalGroup.gaussian(1, W)), weight);
+                model.update(shard -> {});
+                model.save(saved);
+                return squaresAfterZeros(model, next);
+              }
+            });
+    if (resuming > 0) {
+      squares =
+          LocalGroup.run(
+              resuming,
+              world -> {
+                try (ShardedParameters model = open(world, FEEDBACK)) {
+                  model.resume(saved);
+                  return squaresAfterZeros(model, next);
+                }
+              });
+    }
+    return Math.sqrt(squares.stream().mapToDouble(Double::doubleValue).sum());
+  }
+
+  private static double squaresAfterZeros(ShardedParameters model, double weight) {
+    model.reduce("W", Tensor.wrap(new float[W]), 0);
+    model.reduce("W", Tensor.wrap(new float[W]), weight);
+    float[] mean = ShardedParametersTest.values(model.gradient("W"));
+    return IntStream.range(0, mean.length).mapToDouble(i -> mean[i] * mean[i]).sum();
+  }
+
+  @Test
+  void aResidualCountsNoMoreThanUnderItsOwnWeightAlsoAfterAResume() {
+    double steady = echo(64, 64, 2, 0);
+    assertThat(steady).isGreaterThan(1);
+    for (int resuming : new int[] {0, 2}) {
+      assertThat(echo(1, 64, 2, resuming)).isCloseTo(steady / 64, within(steady / 6400));
+      assertThat(echo(64, 1, 2, resuming)).isCloseTo(steady, within(steady / 100));
+    }
+    assertThat(echo(64, 128, 2, 1)).isCloseTo(steady, within(steady / 20));
   }
 }

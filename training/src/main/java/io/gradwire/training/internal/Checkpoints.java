@@ -80,9 +80,14 @@ final class Checkpoints {
 
   /** Returns false if this worker may not write. */
   boolean save(Path folder, long step) {
-    // Listed before the others confirm our place, so that a worker which freezes after that cannot
-    // remove anything that they have written since.
-    List<Path> entries = CheckpointFile.entries(folder);
+    return save(folder, step, CheckpointFile.entries(folder));
+  }
+
+  /**
+   * The folder's entries are listed before the others confirm our place in the write, so that a
+   * worker which freezes after that cannot remove anything that they have written since.
+   */
+  boolean save(Path folder, long step, List<Path> entries) {
     List<CheckpointFile> before = CheckpointFile.list(folder, entries);
     CheckpointFile file = new CheckpointFile(step, world.view().members().size(), world.rank());
     if (!state.write(file.in(folder))) {

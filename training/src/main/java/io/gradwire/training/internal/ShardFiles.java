@@ -15,6 +15,7 @@ import io.gradwire.training.internal.Owners.Range;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
@@ -34,10 +35,19 @@ final class ShardFiles {
   private static final String INDEX = "shards/index";
   private static final String PART = "part/";
   private static final String RESIDUAL = "residual/";
+  private static final String RESIDUAL_WEIGHT = "residual-weight/";
   private static final int PIECE = 1 << 16;
 
   private final ShardSet shards;
   private final Owners owners;
+
+  /**
+   * The checkpoint that was last taken. Saving its step again replaces its files one by one, so the
+   * new ones must pass for its own.
+   */
+  private long restoredStep = -1;
+
+  private long restoredRun;
 
   ShardFiles(ShardSet shards) {
     this.shards = shards;
@@ -54,7 +64,7 @@ final class ShardFiles {
 
   Contents save(Contents out, long step) {
     out.put(VERSION_ENTRY, VERSION)
-        .put(RUN, shards.run())
+        .put(RUN, step == restoredStep ? restoredRun : shards.run())
         .put(STEP, step)
         .put(OWNERS, owners.ranks().size())
         .put(INDEX, owners.ranks().indexOf(owners.group().rank()));
@@ -66,20 +76,34 @@ final class ShardFiles {
       }
       Tensor residual = shards.residual(shard.part());
       if (residual != null) {
-        out.put(RESIDUAL + shard.part().name(), residual);
+        out.put(RESIDUAL + shard.part().name(), residual)
+            .put(
+                RESIDUAL_WEIGHT + shard.part().name(),
+                Double.doubleToLongBits(shards.residualWeight(shard.part())));
       }
     }
     return out;
   }
 
+  /** Fails on every rank, before any writes, unless all can list their folders. */
+  boolean saveIn(Checkpoints checkpoints, Path folder, long step) {
+    List<Path> entries = new ArrayList<>();
+    together(checkpoints, step, () -> entries.addAll(CheckpointFile.entries(folder)));
+    return checkpoints.save(folder, step, entries);
+  }
+
   /** Fails on every rank unless all have written their files of this step. */
-  boolean write(Checkpoints folder, Path file, long step, Supplier<Contents> contents) {
+  boolean write(Checkpoints checkpoints, Path file, long step, Supplier<Contents> contents) {
+    together(checkpoints, step, () -> owners.group().save(contents, file));
+    return true;
+  }
+
+  private void together(Checkpoints checkpoints, long step, Runnable work) {
     Call call =
         Call.of(owners.title() + " save")
             .with("step " + step, "save on every rank at the same step");
-    folder.together(call, () -> owners.group().save(contents, file));
+    checkpoints.together(call, work);
     owners.require(owners.group().view().members());
-    return true;
   }
 
   /** Throws a {@link CheckpointException} unless {@link #take} can use the file. */
@@ -115,6 +139,11 @@ final class ShardFiles {
       if (in.has(RESIDUAL + part.name())) {
         in.requireFit(RESIDUAL + part.name(), part.length(), DataType.FLOAT32);
       }
+      if (!(residualWeight(in, part) >= 0 && residualWeight(in, part) <= Float.MAX_VALUE)) {
+        throw in.refusal(
+            "the residual of %s has the weight %s, which is impossible; use another checkpoint"
+                .formatted(part, residualWeight(in, part)));
+      }
     }
     if (in.names().stream().filter(name -> name.startsWith(PART)).count() != shards.all().size()) {
       throw in.refusal("it has parts that this model lacks; build the model as it was saved");
@@ -124,7 +153,8 @@ final class ShardFiles {
   /** Replaces the shards and the residuals. */
   void take(Checkpoints.Found found) {
     List<CheckpointFile> files = List.copyOf(found.heirs().keySet());
-    requireOneSet(found, files);
+    restoredRun = requireOneSet(found, files);
+    restoredStep = found.step();
     for (int index = 0; index < files.size(); index++) {
       CheckpointFile file = files.get(index);
       Handout handout =
@@ -148,14 +178,34 @@ final class ShardFiles {
       shards.clear(shard.gradient());
       Tensor residual = shards.residual(shard.part());
       if (residual != null) {
-        shards.clear(residual);
-        found
-            .own()
-            .values()
-            .forEach(in -> add(in, RESIDUAL + shard.part().name(), found.scale(), piece, residual));
+        takeResidual(found, shard.part(), piece, residual);
       }
     }
     shards.beginRun();
+  }
+
+  private static double residualWeight(Checkpoint in, Layout.Part part) {
+    String entry = RESIDUAL_WEIGHT + part.name();
+    return in.has(entry) ? Double.longBitsToDouble(in.number(entry)) : 0;
+  }
+
+  /** Sums this member's files' residuals, in units of the largest of their weights. */
+  private void takeResidual(
+      Checkpoints.Found found, Layout.Part part, Tensor piece, Tensor residual) {
+    double largest =
+        found.own().values().stream().mapToDouble(in -> residualWeight(in, part)).max().orElse(0);
+    shards.clear(residual);
+    for (Checkpoint in : found.own().values()) {
+      double weight = residualWeight(in, part);
+      add(
+          in,
+          RESIDUAL + part.name(),
+          found.scale() * (weight == 0 ? 1 : weight / largest),
+          piece,
+          residual);
+    }
+    // Fewer workers may take larger batches, and the scale has allowed for that already.
+    shards.setResidualWeight(part, largest / Math.min(1, found.scale()));
   }
 
   private void add(Checkpoint in, String entry, double scale, Tensor piece, Tensor residual) {
@@ -166,8 +216,8 @@ final class ShardFiles {
     }
   }
 
-  /** Every rank comes to the same verdict. */
-  private void requireOneSet(Checkpoints.Found found, List<CheckpointFile> files) {
+  /** Returns the files' run. Every rank comes to the same verdict. */
+  private long requireOneSet(Checkpoints.Found found, List<CheckpointFile> files) {
     CheckpointFile any = files.get(0);
     String subject = "the checkpoint of step " + any.step() + " in " + found.folder();
     String remedy =
@@ -198,5 +248,6 @@ final class ShardFiles {
     if (files.size() > any.members() || runs.size() != 1) {
       throw new CheckpointException(subject + " mixes the files of different runs" + remedy);
     }
+    return runs.iterator().next();
   }
 }

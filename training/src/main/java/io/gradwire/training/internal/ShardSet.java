@@ -44,6 +44,10 @@ final class ShardSet implements AutoCloseable {
   private final Kernels kernels;
   private final Map<String, Shard> shards = new LinkedHashMap<>();
   private final Map<String, Tensor> residuals = new HashMap<>();
+
+  /** The weight under which each residual was made, unless that is not known. */
+  private final Map<String, Double> residualWeights = new HashMap<>();
+
   private final Map<String, Streaks> streaks = new HashMap<>();
 
   /** Is the same in the files of one checkpoint, and differs between runs. */
@@ -93,6 +97,15 @@ final class ShardSet implements AutoCloseable {
   /** What the gradients' codec has dropped of a whole part, if that is kept. */
   @Nullable Tensor residual(Layout.Part part) {
     return residuals.get(part.name());
+  }
+
+  /** The weight under which a part's residual was made, or 0 if it fits any. */
+  double residualWeight(Layout.Part part) {
+    return residualWeights.getOrDefault(part.name(), 0.0);
+  }
+
+  void setResidualWeight(Layout.Part part, double weight) {
+    residualWeights.put(part.name(), weight);
   }
 
   /** The weights, and then the optimizer's state. */
@@ -212,6 +225,10 @@ final class ShardSet implements AutoCloseable {
       List<Layout.Part> parts, List<Tensor> wholes, double weight, UnaryOperator<Call> facts) {
     Layout.Part first = parts.get(0);
     Calls calls = first.kind() == Layout.Kind.COMPRESSED ? gradientCalls : owners.group();
+    boolean feedback = residual(first) != null;
+    if (feedback) {
+      parts.forEach(part -> dilute(part, weight));
+    }
     Round round =
         owners.make(
             ReduceScatter.ofGradients(
@@ -219,13 +236,29 @@ final class ShardSet implements AutoCloseable {
                 owners.split(wholes),
                 own(parts, Shard::gradient),
                 first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
-                residual(first) == null
-                    ? null
-                    : owners.split(
-                        parts.stream().map(part -> requireNonNull(residual(part))).toList())),
+                feedback
+                    ? owners.split(
+                        parts.stream().map(part -> requireNonNull(residual(part))).toList())
+                    : null),
             facts);
+    if (feedback && round.contributors().contains(owners.group().rank())) {
+      parts.forEach(part -> setResidualWeight(part, weight));
+    }
     requireNonNull(streaks.get(first.name())).count(owners.title(), round);
     return round;
+  }
+
+  /**
+   * The mean counts a residual at the new weight, so one that was made under less shrinks to match.
+   * One that was made under more does not grow, since all ranks' batches may be short.
+   */
+  private synchronized void dilute(Layout.Part part, double weight) {
+    double before = residualWeight(part);
+    if (before > 0 && before < weight) {
+      Tensor residual = requireNonNull(residual(part));
+      kernels.sum(List.of(residual), Weights.times((float) (before / weight)), residual);
+      setResidualWeight(part, weight);
+    }
   }
 
   private Tensor own(List<Layout.Part> parts, Function<Shard, Tensor> which) {

@@ -46,6 +46,7 @@ public final class ShardedModel implements ShardedParameters {
   private final Owners owners;
   private final ShardSet shards;
   private final @Nullable SecondCopy secondCopy;
+  private final ShardFiles files;
   private final Checkpoints checkpoints;
   private final Map<String, Loan> loans = new HashMap<>();
   private final List<Tensor> spare = new ArrayList<>();
@@ -71,6 +72,7 @@ public final class ShardedModel implements ShardedParameters {
       shards.close();
       throw e;
     }
+    files = new ShardFiles(shards);
     checkpoints = new Checkpoints(owners.group(), KIND, new Saved());
   }
 
@@ -270,7 +272,7 @@ public final class ShardedModel implements ShardedParameters {
   @Override
   public void save(Path folder) {
     requireOpen();
-    owners.guard(() -> checkpoints.save(folder, step));
+    owners.guard(() -> files.saveIn(checkpoints, folder, step));
   }
 
   @Override
@@ -292,7 +294,6 @@ public final class ShardedModel implements ShardedParameters {
   }
 
   private final class Saved implements Checkpoints.State {
-    private final ShardFiles files = new ShardFiles(shards);
 
     @Override
     public boolean write(Path file) {

@@ -163,7 +163,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
 
   @Override
   public void save(Path folder) {
-    guard(() -> checkpoints.save(folder, model.step()));
+    guard(() -> files.saveIn(checkpoints, folder, model.step()));
   }
 
   @Override
