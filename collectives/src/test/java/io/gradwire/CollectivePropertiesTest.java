@@ -1,7 +1,5 @@
 package io.gradwire;
 
-import java.time.Duration;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalArgumentException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -11,6 +9,7 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -318,7 +317,7 @@ class CollectivePropertiesTest {
       List<Future<List<Integer>>> veterans =
           List.of(group.start(0, veteran), group.start(1, veteran));
       group.start(2, world -> world.leave(Duration.ofMinutes(1))).get();
-running.await();
+      running.await();
       Future<Round> joiner =
           group.start(
               2,

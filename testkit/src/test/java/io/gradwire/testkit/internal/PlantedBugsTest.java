@@ -68,7 +68,6 @@ class PlantedBugsTest {
             "exchange/RoutedExchange",
             "flow.owesVote = shelf.keeps() &&",
             "flow.owesVote = false &&"),
-        
         Arguments.of(
             "a joiner's count is trusted",
             "protocol/Sequence",
