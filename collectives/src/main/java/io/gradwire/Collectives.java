@@ -75,10 +75,11 @@ public interface Collectives {
   /**
    * Sends a tensor to another rank, and returns once its memory is free again. Tensors from one
    * rank to another arrive once and in order, apart from all other calls. In a group that workers
-   * can join, make a send and its receive between the same two collective calls, since a joiner
-   * starts at such a call.
+   * can join, make a send and its receive between the same two collective calls, while none is
+   * unfinished: a joiner starts at such a call, and so has missed half of a pair that straddles it.
    *
-   * @throws IllegalStateException if the group goes on without that rank
+   * @throws IllegalStateException if the group goes on without that rank, or if either end has
+   *     joined the running group and pairs straddle a collective call
    */
   void send(Tensor tensor, int to);
 
@@ -88,7 +89,7 @@ public interface Collectives {
    * Overwrites a tensor with the next that a rank sends, which has the same length, type and
    * compression.
    *
-   * @throws IllegalStateException if the group goes on without that rank
+   * @throws IllegalStateException as {@link #send} does
    */
   void receive(Tensor tensor, int from);
 

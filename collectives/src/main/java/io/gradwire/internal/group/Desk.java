@@ -53,7 +53,7 @@ final class Desk {
                 named.completeExceptionally(driver.named((RuntimeException) failure));
               }
             });
-    driver.start(shipment);
+    driver.start(shipment, errands.earlier());
     return outcome;
   }
 
@@ -61,7 +61,7 @@ final class Desk {
   void ship(Shipment shipment) {
     turns.requireOpen();
     driver.requireIntact();
-    driver.start(shipment);
+    driver.start(shipment, errands.earlier());
     try {
       shipment.outcome().get();
     } catch (ExecutionException e) {

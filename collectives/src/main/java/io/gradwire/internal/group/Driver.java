@@ -12,6 +12,7 @@ import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -146,9 +147,9 @@ final class Driver {
   }
 
   /** Starts a send or a receive, on whichever thread drives next. */
-  void start(Transfer transfer) {
+  void start(Transfer transfer, BooleanSupplier overtakes) {
     inbox.post(
-        () -> participant.start(transfer),
+        () -> participant.start(transfer, overtakes),
         () ->
             transfer.end(
                 new GroupLostException(

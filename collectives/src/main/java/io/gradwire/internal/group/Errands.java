@@ -11,6 +11,7 @@ import java.util.concurrent.Semaphore;
 import java.util.concurrent.SynchronousQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -100,6 +101,13 @@ final class Errands {
               });
         });
     return outer;
+  }
+
+  /** Says from now on whether a call so far is unfinished. One of them has none before it. */
+  BooleanSupplier earlier() {
+    CompletableFuture<?> last = latest;
+    boolean inside = Thread.currentThread().equals(running);
+    return () -> !inside && !last.isDone();
   }
 
   /** Waits for the calls so far, each of which has a deadline. One of them does not wait. */

@@ -2,15 +2,18 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Applicant;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Set;
+import java.util.function.BooleanSupplier;
 import java.util.function.Function;
-import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -18,13 +21,61 @@ import org.jspecify.annotations.Nullable;
 final class Courier {
   private final boolean elastic;
   private final Sequence sequence;
+  private final Pairing pairing;
 
   /** The lanes that have transfers or arrivals, oldest first. */
   private final Set<Lane> busy = new LinkedHashSet<>();
 
-  Courier(boolean elastic, Sequence sequence) {
+  /** The view of the last round, or this worker's first view before that. */
+  private int metView = -1;
+
+  Courier(boolean elastic, Sequence sequence, Pairing pairing) {
     this.sequence = sequence;
     this.elastic = elastic;
+    this.pairing = pairing;
+  }
+
+  /** A view is about to be installed. */
+  void meet(Circle circle) {
+    metView = metView < 0 ? circle.view() : metView;
+    circle.peers.stream().filter(peer -> peer.firstView == circle.view()).forEach(pairing::brief);
+  }
+
+  /** A round has been finished, so the lanes of those who joined in it begin. */
+  void finished(int self, Call door, Result result) {
+    int before = metView;
+    metView = result.view();
+    pairing.finished(door);
+    List<Integer> joined = result.joined();
+    if (!joined.isEmpty()) {
+      boolean entered = joined.contains(self);
+      for (int rank : result.ranks()) {
+        if (rank != self && (entered || joined.contains(rank))) {
+          String event =
+              "%s joined at %s round %d"
+                  .formatted(entered ? "this worker" : "it", door.title(), result.number());
+          begin(rank, entered ? -1 : before, new Lane.Entry(door.signature(), event));
+        }
+      }
+    }
+    pairing.tell(sequence.circle());
+  }
+
+  /** Drops what a rank's holders up to a view left, and starts the lane of its new one. */
+  private void begin(int rank, int oldView, Lane.Entry entry) {
+    for (Lane lane : List.copyOf(busy)) {
+      if (lane.peer().applicant.rank() == rank && lane.peer().firstView <= oldView) {
+        lane.fail(
+            transfer ->
+                new IllegalStateException(
+                    transfer.heading() + "another worker has taken that rank"));
+        busy.remove(lane);
+      }
+    }
+    Lane lane = laneOf(rank);
+    if (lane != null) {
+      lane.beginAt(entry);
+    }
   }
 
   /** A lane has something to do. */
@@ -32,9 +83,11 @@ final class Courier {
     busy.add(lane);
   }
 
-  void add(Transfer transfer) {
+  /** See {@link Participant#start}. */
+  void add(int self, Transfer transfer, BooleanSupplier overtakes) {
+    Place place = pairing.place(self, transfer, overtakes, sequence);
     Circle circle = sequence.standing() == Standing.VETERAN ? sequence.circle() : null;
-    Lane lane = circle == null ? null : laneOf(transfer, circle);
+    Lane lane = circle == null ? null : laneOf(transfer.rank());
     if (lane == null) {
       transfer.end(
           new IllegalStateException(
@@ -45,7 +98,8 @@ final class Courier {
                       : "the group has gone on without it; see view() after the next collective"
                           + " call")));
     } else {
-      lane.add(transfer);
+
+      lane.add(transfer, place);
       note(lane);
     }
   }
@@ -54,19 +108,18 @@ final class Courier {
    * A rank means the worker that had it in our last round. Its successor is not where this worker
    * is in the program until both have finished a round, and then what the other left is stale.
    */
-  private @Nullable Lane laneOf(Transfer transfer, Circle circle) {
-    Predicate<Peer> met =
-        peer ->
-            peer.applicant.rank() == transfer.rank()
-                && (sequence.finished() == 0 || peer.firstView <= sequence.lastView());
-    Comparator<Peer> byAge = Comparator.comparingInt(peer -> peer.firstView);
-    Peer peer =
-        Stream.concat(circle.peers.stream(), busy.stream().map(Lane::peer))
-            .filter(met)
-            .max(byAge)
-            .orElse(null);
-    busy.removeIf(lane -> met.test(lane.peer()) && lane.peer() != peer && lane.waiting() == null);
-    return peer == null ? null : peer.lane;
+  private @Nullable Lane laneOf(int rank) {
+    Circle circle = sequence.circle();
+    return Stream.concat(
+            circle == null ? Stream.empty() : circle.peers.stream(), busy.stream().map(Lane::peer))
+        .filter(peer -> hasMet(peer, rank))
+        .max(Comparator.comparingInt(peer -> peer.firstView))
+        .map(peer -> peer.lane)
+        .orElse(null);
+  }
+
+  private boolean hasMet(Peer peer, int rank) {
+    return peer.applicant.rank() == rank && peer.firstView <= metView;
   }
 
   /**
@@ -77,7 +130,9 @@ final class Courier {
   void advance(Applicant self) {
     for (Iterator<Lane> all = busy.iterator(); all.hasNext(); ) {
       Lane lane = all.next();
-      lane.advance(self);
+      pairing.inspect(self.rank(), lane);
+      lane.advance(self, pairing);
+      pairing.inspect(self.rank(), lane);
       Transfer waiting = lane.waiting();
       String loss = lane.peer().loss();
       if (waiting == null) {
@@ -101,6 +156,7 @@ final class Courier {
                     waiting.sends() ? "taken it all" : "sent it all"));
       }
     }
+    pairing.tell(sequence.circle());
   }
 
   /** Ends every transfer, and drops what has arrived. */

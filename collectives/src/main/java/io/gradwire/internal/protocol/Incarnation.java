@@ -45,6 +45,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   private final Network network;
   private final Estate estate;
   private final Reception reception;
+  private final Pairing pairing;
   private final Map<Long, Peer> peers = new LinkedHashMap<>();
   private Applicant self;
   private @Nullable Roster roster;
@@ -66,16 +67,18 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       Network network,
       Estate estate,
       Trail trail,
+      Pairing pairing,
       Membership.Authority authority,
       Applicant self,
       boolean founder) {
     this.charter = charter;
     this.network = network;
     this.estate = estate;
+    this.pairing = pairing;
     this.self = self;
     sequence = new Sequence(charter.isElastic());
     finality = new Finality(sequence);
-    courier = new Courier(charter.isElastic(), sequence);
+    courier = new Courier(charter.isElastic(), sequence, pairing);
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
     membership = authority.apply(self, founder, this);
@@ -149,6 +152,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       wasMember = true;
       Circle circle = new Circle(view, self.incarnation(), peers, network);
       circle.peers.forEach(reception::forget);
+      courier.meet(circle);
       sequence.install(circle);
       lookout.linkChanged();
     } else if (wasMember) {
@@ -208,6 +212,8 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       from.abort = abort;
       accuser = accuser == null && abort.mismatch() ? from : accuser;
       linkChanged();
+    } else if (signal instanceof Signal.Hearsay hearsay) {
+      pairing.hear(hearsay);
     } else if (from.index < 0) {
       reception.hear(from, signal);
     }
@@ -288,6 +294,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     if (finished != null) {
       result = finished;
       reception.finished(requireNonNull(operation), finished);
+      courier.finished(self.rank(), operation.door(), finished);
       lookout.progressed();
       // After an adopted result the recovery has a step left.
       sequence.advance(reception);

@@ -11,7 +11,6 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
-import java.util.List;
 import java.util.Queue;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -31,20 +30,30 @@ final class Lane {
   /** What a message costs besides its bytes, since its frame has that much room to spare. */
   private static final int MESSAGE_COST = 4096;
 
+  /** A receive from a joiner's lane that has waited this long says so to the sender. */
+  private static final long REMINDER_NS = Participant.TICK_NS;
+
+  /** The call at which one of the two ends joined, and a clause that says so. */
+  record Entry(long door, String event) {}
+
   /** A transfer, with its next piece; that is -1 before its announcement. */
   private static final class Errand {
     final Transfer transfer;
+    final Place place;
     final long startNs;
     long piece = -1;
+    boolean reminded;
 
-    Errand(Transfer transfer, long startNs) {
+    Errand(Transfer transfer, Place place, long startNs) {
       this.transfer = transfer;
+      this.place = place;
       this.startNs = startNs;
     }
   }
 
   /** An announcement, or else a piece. */
-  private record Arrived(@Nullable String what, @Nullable PagedFrame piece, long cost) {}
+  private record Arrived(
+      Signal.@Nullable Consignment consignment, @Nullable PagedFrame piece, long cost) {}
 
   private final Peer peer;
   private final Network network;
@@ -60,6 +69,21 @@ final class Lane {
 
   private long freedBytes;
 
+  /** Null between founders. */
+  private @Nullable Entry entry;
+
+  private long sendsBegun;
+  private long receivesBegun;
+
+  /** The peer's receive for which no send has begun, if it has told us of one. */
+  private Signal.@Nullable Reminder reminder;
+
+  /** The rounds before the later half of the last pair received, or the largest long. */
+  private long pairedUntil = Long.MAX_VALUE;
+
+  private boolean sendsShut;
+  private boolean receivesShut;
+
   Lane(Peer peer, Network network) {
     this.peer = peer;
     this.network = network;
@@ -69,8 +93,47 @@ final class Lane {
     return peer;
   }
 
-  void add(Transfer transfer) {
-    (transfer.sends() ? sends : receives).add(new Errand(transfer, network.nowNs()));
+  @Nullable Entry entry() {
+    return entry;
+  }
+
+  long pairedUntil() {
+    return pairedUntil;
+  }
+
+  void beginAt(Entry joined) {
+    entry = joined;
+  }
+
+  void add(Transfer transfer, Place place) {
+    Errand errand = new Errand(transfer, place, network.nowNs());
+    if (transfer.sends()) {
+      sends.add(errand);
+      sendsBegun++;
+    } else {
+      receives.add(errand);
+      receivesBegun++;
+    }
+  }
+
+  boolean isInUse(boolean sending) {
+    return sending ? isSending() : !receives.isEmpty() || !arrived.isEmpty();
+  }
+
+  /**
+   * The rounds before the peer's transfer for which this worker has begun no send, or no receive.
+   * It is the largest long if none is known.
+   */
+  long unanswered(boolean sending) {
+    if (sending) {
+      return reminder != null && reminder.serial() >= sendsBegun
+          ? reminder.rounds()
+          : Long.MAX_VALUE;
+    }
+    Signal.Consignment next = arrived.isEmpty() ? null : arrived.element().consignment;
+    return next != null && next.place().exact() && receives.isEmpty()
+        ? next.place().rounds()
+        : Long.MAX_VALUE;
   }
 
   boolean isSending() {
@@ -81,8 +144,9 @@ final class Lane {
     return sentMessages > 0;
   }
 
+  /** Whether the peer has sent or asked for something that is still to be dealt with. */
   boolean hasArrivals() {
-    return !arrived.isEmpty();
+    return !arrived.isEmpty() || (unanswered(true) < Long.MAX_VALUE && peer.loss() == null);
   }
 
   /** The transfer that has waited longest, if there is any. */
@@ -103,7 +167,11 @@ final class Lane {
   }
 
   void hear(Signal.Consignment consignment) {
-    arrived.add(new Arrived(consignment.what(), null, admit(consignment.what().length())));
+    arrived.add(new Arrived(consignment, null, admit(consignment.what().length())));
+  }
+
+  void hear(Signal.Reminder waiting) {
+    reminder = waiting;
   }
 
   void hear(Signal.Room room) {
@@ -133,12 +201,20 @@ final class Lane {
   }
 
   /** Sends and decodes all that it can. */
-  void advance(Applicant self) {
+  void advance(Applicant self, Pairing pairing) {
     while (!sends.isEmpty() && creditBytes > 0 && peer.loss() == null && peer.tether.isWritable()) {
       send(sends.element());
       step(sends);
     }
     while (!receives.isEmpty() && !arrived.isEmpty()) {
+      Signal.Consignment announced = arrived.element().consignment;
+      if (announced != null) {
+        Place asked = receives.element().place;
+        if (!pairing.admits(self.rank(), this, announced.place(), asked)) {
+          return;
+        }
+        pairedUntil = Math.max(announced.place().rounds(), asked.rounds());
+      }
       Arrived next = arrived.remove();
       take(receives.element(), next, self);
       step(receives);
@@ -148,6 +224,20 @@ final class Lane {
         usedBytes -= freedBytes;
         freedBytes = 0;
       }
+    }
+    remind();
+  }
+
+  private void remind() {
+    Errand next = receives.peek();
+    if (entry != null
+        && next != null
+        && next.piece < 0
+        && next.place.exact()
+        && !next.reminded
+        && network.nowNs() - next.startNs >= REMINDER_NS) {
+      next.reminded = true;
+      peer.send(new Signal.Reminder(next.place.rounds(), receivesBegun - receives.size()));
     }
   }
 
@@ -161,7 +251,7 @@ final class Lane {
   private void send(Errand errand) {
     int size = errand.transfer.what().length();
     if (errand.piece < 0) {
-      peer.send(new Signal.Consignment(errand.transfer.what()));
+      peer.send(new Signal.Consignment(errand.place, errand.transfer.what()));
     } else {
       PagedFrame piece = spare.isEmpty() ? new PagedFrame() : spare.remove();
       errand.transfer.encode(errand.piece, sentMessages, piece);
@@ -175,7 +265,8 @@ final class Lane {
 
   private void take(Errand errand, Arrived next, Applicant self) {
     Transfer transfer = errand.transfer;
-    if ((errand.piece < 0) != (next.what != null)) {
+    String what = next.consignment == null ? null : next.consignment.what();
+    if ((errand.piece < 0) != (what != null)) {
       throw Rounds.blame(
           transfer.heading() + peer.applicant, new MalformedException("sent a piece out of turn"));
     }
@@ -186,20 +277,37 @@ final class Lane {
         throw Rounds.badFrame(transfer.heading() + peer.applicant, e);
       }
       spare.add(next.piece);
-    } else if (!transfer.what().equals(next.what)) {
+    } else if (!transfer.what().equals(what)) {
       throw new MismatchException(
           "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at both ends"
-              .formatted(transfer.heading(), peer.applicant, next.what, self, transfer.what()));
+              .formatted(transfer.heading(), peer.applicant, what, self, transfer.what()));
     }
+  }
+
+  /** Ends the transfers of one direction, drops their other halves, and says if that is news. */
+  boolean shut(boolean sending, Function<Transfer, RuntimeException> cause) {
+    boolean first = !(sending ? sendsShut : receivesShut);
+    if (sending) {
+      sendsShut = true;
+      reminder = null;
+    } else {
+      receivesShut = true;
+      arrived.clear();
+    }
+    fail(sending ? sends : receives, cause);
+    return first;
   }
 
   /** Ends every transfer. */
   void fail(Function<Transfer, RuntimeException> cause) {
-    for (Queue<Errand> errands : List.of(sends, receives)) {
-      while (!errands.isEmpty()) {
-        Transfer transfer = errands.remove().transfer;
-        transfer.end(cause.apply(transfer));
-      }
+    fail(sends, cause);
+    fail(receives, cause);
+  }
+
+  private static void fail(Queue<Errand> errands, Function<Transfer, RuntimeException> cause) {
+    while (!errands.isEmpty()) {
+      Transfer transfer = errands.remove().transfer;
+      transfer.end(cause.apply(transfer));
     }
   }
 }

@@ -13,6 +13,7 @@ import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
 import java.util.Optional;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -33,6 +34,7 @@ public final class Participant {
   private final Membership.Authority authority;
   private final Endpoint address;
   private final Trail trail = new Trail();
+  private final Pairing pairing;
   private Incarnation life;
   private long tickAtNs;
   private long bytesSent;
@@ -61,12 +63,13 @@ public final class Participant {
     this.estate = estate;
     this.authority = authority;
     this.address = address;
+    pairing = new Pairing(charter.isElastic());
     life = incarnate(rank);
   }
 
   private Incarnation incarnate(int rank) {
     Applicant self = new Applicant(rank, network.newIncarnation(), address, charter.site());
-    return new Incarnation(charter, network, estate, trail, authority, self, !joined);
+    return new Incarnation(charter, network, estate, trail, pairing, authority, self, !joined);
   }
 
   /** Takes a connection that a peer has dialled. */
@@ -263,6 +266,7 @@ public final class Participant {
         caller = life;
         patience.renew();
         life.sequence.begin(request.prepare(stale));
+        pairing.began(request.door(), life.sequence.finished());
         life.advance();
       }
       Result result = life.takeResult();
@@ -284,12 +288,16 @@ public final class Participant {
     }
   }
 
-  /** Starts a send or a receive, which {@link #advance} takes on beside any task. */
-  public void start(Transfer transfer) {
+  /**
+   * Starts a send or a receive, which {@link #advance} takes on beside any task.
+   *
+   * @param overtakes says whether a collective call that the program made before it is unfinished
+   */
+  public void start(Transfer transfer, BooleanSupplier overtakes) {
     if (closed || leaving) {
       transfer.end(gone(transfer));
     } else {
-      life.courier.add(transfer);
+      life.courier.add(rank(), transfer, overtakes);
     }
   }
 

@@ -137,6 +137,9 @@ final class Peer implements Tether.Receiver {
       if (signal instanceof Signal.Consignment consignment) {
         lane.hear(consignment);
         listener.arrived(lane);
+      } else if (signal instanceof Signal.Reminder reminder) {
+        lane.hear(reminder);
+        listener.arrived(lane);
       } else if (signal instanceof Signal.Room room) {
         lane.hear(room);
       } else if (signal instanceof Signal.Envelope envelope) {

@@ -48,13 +48,19 @@ sealed interface Signal {
   int PIECE = 13;
 
   /** Starts a tensor in a {@link Lane}. */
-  record Consignment(String what) implements Signal {}
+  record Consignment(Place place, String what) implements Signal {}
 
   /** The sender has room for so many more bytes in its {@link Lane}. */
   record Room(long bytes) implements Signal {}
 
   /** The kind of the message that holds the next piece of a consignment. */
   int GOODS = 16;
+
+  /** The sender's receive of this number in its {@link Lane} began after so many rounds. */
+  record Reminder(long rounds, long serial) implements Signal {}
+
+  /** Adds to the receiver's {@link Straddles}. */
+  record Hearsay(List<Straddles.Fact> facts) implements Signal {}
 
   @SuppressWarnings("EnumOrdinal")
   default void write(ByteBuf out) {
@@ -88,9 +94,23 @@ sealed interface Signal {
           envelope.sizes,
           out::writeLongLE);
     } else if (this instanceof Consignment consignment) {
-      Fields.writeText(Message.header(out, 14, 0, 0, 0), consignment.what);
+      Place place = consignment.place;
+      Fields.writeText(
+          Message.header(out, 14, 0, 0, place.rounds()).writeBoolean(place.exact()),
+          consignment.what);
     } else if (this instanceof Room room) {
       Message.header(out, 15, 0, 0, 0).writeLongLE(room.bytes);
+    } else if (this instanceof Reminder reminder) {
+      Message.header(out, 17, 0, 0, reminder.rounds).writeLongLE(reminder.serial);
+    } else if (this instanceof Hearsay hearsay) {
+      Fields.writeList(
+          Message.header(out, 18, 0, 0, 0),
+          hearsay.facts,
+          fact ->
+              out.writeIntLE(fact.way().from())
+                  .writeIntLE(fact.way().to())
+                  .writeLongLE(fact.door())
+                  .writeBoolean(fact.straddled()));
     }
   }
 
@@ -109,8 +129,15 @@ sealed interface Signal {
       case 10 -> new Knock(in.i64(), in.i64(), in.i64(), in.text());
       case 11 -> new Receipt(in.flag());
       case 12 -> new Envelope(in.oneOf(Letter.Kind.values()), in.list(in::i64));
-      case 14 -> new Consignment(in.text());
+      case 14 -> new Consignment(new Place(round, in.flag()), in.text());
       case 15 -> new Room(in.i64());
+      case 17 -> new Reminder(round, in.i64());
+      case 18 ->
+          new Hearsay(
+              in.list(
+                  () ->
+                      new Straddles.Fact(
+                          new Straddles.Way(in.i32(), in.i32()), in.i64(), in.flag())));
       default -> throw new MalformedException("sent an unknown kind of message");
     };
   }

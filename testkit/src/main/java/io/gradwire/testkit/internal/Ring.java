@@ -9,52 +9,106 @@ import io.gradwire.internal.protocol.Task;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** After a round, each of its members sends a note to the next, and waits for the one before. */
-final class Ring implements Task<Boolean> {
-  private final Participant participant;
-  private final List<Shipment> shipments;
-  private final float[] got = new float[2];
-  private final float[] expected;
+/**
+ * A worker's part in passing notes. After some rounds each member sends one to the next, and waits
+ * for that of the one before. Where notes straddle, each rank does so after every round, and waits
+ * for the note of the round before.
+ */
+final class Ring {
+  /** So many notes in a row have straddled every call of a job. */
+  private static final int LESSON = 5;
 
-  Ring(Participant participant, Caller caller, Result result) {
+  private final Participant participant;
+  private final Caller caller;
+  private final Workload.Notes notes;
+  private int rightInARow;
+
+  /** Whether this worker has seen that notes straddle the job's calls, and so tells joiners. */
+  private boolean knows;
+
+  /**
+   * Whether it gets notes from a lane that began before either end knew. The calls on that are the
+   * same as if no note straddled, so nothing can tell that it is out of step.
+   */
+  private boolean misled;
+
+  Ring(Participant participant, Caller caller, Workload.Notes notes) {
     this.participant = participant;
-    List<Integer> ranks = result.ranks();
+    this.caller = caller;
+    this.notes = notes;
+  }
+
+  /** Starts what is due after a round. The task gives whether a note came, as it need not. */
+  @Nullable Task<Boolean> after(Result result) {
+    long round = result.number();
+    if (notes == Workload.Notes.STRADDLING && caller.size() > 1) {
+      return pass(IntStream.range(0, caller.size()).boxed().toList(), round, round - 1);
+    }
+    return notes == Workload.Notes.BETWEEN_ROUNDS && round % 3 == 0 && result.ranks().size() > 1
+        ? pass(result.ranks(), round, round)
+        : null;
+  }
+
+  private Task<Boolean> pass(List<Integer> ranks, long round, long awaited) {
     int place = ranks.indexOf(caller.rank());
     int before = ranks.get((place + ranks.size() - 1) % ranks.size());
-    expected = new float[] {(float) result.number(), before};
-    Tensor note = Tensor.wrap(new float[] {(float) result.number(), caller.rank()});
+    float[] got = new float[3];
+    CompletableFuture<Void> sent =
+        ship(
+            new float[] {(float) round, caller.rank(), knows ? 1 : 0},
+            ranks.get((place + 1) % ranks.size()),
+            true);
+    CompletableFuture<Void> received = awaited < 0 ? null : ship(got, before, false);
+    return new Task<>() {
+      @Override
+      public @Nullable Boolean poll() {
+        if (!sent.isDone() || (received != null && !received.isDone())) {
+          return null;
+        }
+        boolean came = received != null && !received.isCompletedExceptionally();
+        if (came) {
+          check(got, awaited, before);
+        } else if (received != null) {
+          missed(received);
+        }
+        return came;
+      }
+
+      @Override
+      public String heading() {
+        return "passing notes: ";
+      }
+    };
+  }
+
+  private CompletableFuture<Void> ship(float[] note, int rank, boolean sends) {
     // No honest wait may depend on this deadline.
-    Duration never = Duration.ofDays(1);
-    shipments =
-        List.of(
-            new Shipment(caller, note, ranks.get((place + 1) % ranks.size()), true, never),
-            new Shipment(caller, Tensor.wrap(got), before, false, never));
-    shipments.forEach(participant::start);
+    Shipment shipment = new Shipment(caller, Tensor.wrap(note), rank, sends, Duration.ofDays(1));
+    participant.start(shipment, () -> false);
+    return shipment.outcome();
   }
 
-  /** Gives whether the note came. It need not if a member is lost. */
-  @Override
-  public @Nullable Boolean poll() {
-    if (!shipments.stream().allMatch(shipment -> shipment.outcome().isDone())) {
-      return null;
-    }
-    boolean came = !shipments.get(1).outcome().isCompletedExceptionally();
+  private void check(float[] got, long round, int sender) {
+    boolean right = got[0] == round && got[1] == sender;
+    misled = !right && notes == Workload.Notes.STRADDLING && (misled || !(knows || got[2] > 0));
     Violation.unless(
-        !came || Arrays.equals(got, expected),
+        right || misled,
         () ->
-            "rank "
-                + participant.rank()
-                + " got the note "
-                + Arrays.toString(got)
-                + " for "
-                + Arrays.toString(expected));
-    return came;
+            "rank %d got the note %s for that of round %d from rank %d"
+                .formatted(caller.rank(), Arrays.toString(got), round, sender));
+    rightInARow = right ? rightInARow + 1 : 0;
+    knows |= rightInARow >= LESSON;
   }
 
-  @Override
-  public String heading() {
-    return "passing notes: ";
+  private void missed(CompletableFuture<Void> received) {
+    rightInARow = 0;
+    String error = received.handle((none, failure) -> String.valueOf(failure)).join();
+    Violation.unless(
+        notes == Workload.Notes.STRADDLING || !error.contains("another step's tensor"),
+        () -> "a note that straddles nothing was refused: " + error);
   }
 }

@@ -81,6 +81,7 @@ final class Trainee implements Host.Program {
   private final Reduction reduction;
   private final Caller caller;
   private final Participant participant;
+  private final Ring ring;
   private @Nullable Wait<?> wait;
   private Judge.@Nullable Outcome last;
   private int lastView;
@@ -120,6 +121,7 @@ final class Trainee implements Host.Program {
             CoordinatorClient.authority(charter, host),
             host.machine,
             address);
+    ring = new Ring(participant, caller, scenario.work().notes());
     if (!scenario.nat() || host.machine < host.fabric.scenario.size() - 1) {
       host.fabric.listen(address, host, participant::accepted);
     }
@@ -306,8 +308,9 @@ final class Trainee implements Host.Program {
     entering = false;
     last = outcome;
     lastView = view;
-    if (scenario.work().passesNotes() && result.number() % 3 == 0 && result.ranks().size() > 1) {
-      await(new Ring(participant, caller, result), came -> goOn());
+    Task<Boolean> notes = ring.after(result);
+    if (notes != null) {
+      await(notes, came -> goOn());
     } else {
       goOn();
     }

@@ -11,16 +11,17 @@ import java.util.SplittableRandom;
  *     the reducer's
  * @param sumSpec that call's compression, which is lossless
  * @param sites how many sites the ranks are dealt to, or 0
- * @param passesNotes whether workers send a tensor round a ring after some rounds
+ * @param notes whether and how workers send tensors round a {@link Ring}
  */
 record Workload(
-    String spec,
-    int sumsEvery,
-    Sum sum,
-    String sumSpec,
-    int sumLength,
-    int sites,
-    boolean passesNotes) {
+    String spec, int sumsEvery, Sum sum, String sumSpec, int sumLength, int sites, Notes notes) {
+  /** Where a note's receive stands to its send. */
+  enum Notes {
+    BETWEEN_ROUNDS,
+    STRADDLING,
+    NONE
+  }
+
   /** The calls from which a worker can get the sum of all inputs. */
   enum Sum {
     ALL_REDUCE,
@@ -50,7 +51,7 @@ record Workload(
         // The long one goes through the owners of its ranges, in several chunks.
         random.nextInt(40) == 0 ? 50_000 : 16,
         random.nextInt(4) == 0 ? 2 : 0,
-        random.nextInt(6) == 0);
+        Notes.values()[Math.min(random.nextInt(6), Notes.values().length - 1)]);
   }
 
   boolean hasSums() {

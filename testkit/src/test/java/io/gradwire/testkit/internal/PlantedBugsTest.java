@@ -89,6 +89,11 @@ class PlantedBugsTest {
             "all.remove();",
             ""),
         Arguments.of(
+            "nobody remembers which calls have come between a send and its receive",
+            "protocol/Pairing",
+            "doorsOf(first, Long.MAX_VALUE)",
+            "doorsOf(first, first)"),
+        Arguments.of(
             "a group runs below its minimum",
             "protocol/Reception",
             "(!tooFew || awaitedLater)",
