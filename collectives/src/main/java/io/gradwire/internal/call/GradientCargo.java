@@ -65,7 +65,7 @@ final class GradientCargo implements Cargo {
 
   @Override
   public void encode(long piece, PagedFrame out) {
-    watch.encode(() -> pieces.encode((int) piece, out));
+    watch.encoding(() -> pieces.encode((int) piece, out));
     watch.encoded(out.size());
   }
 

@@ -71,9 +71,10 @@ public final class ReduceScatter extends SingleCall {
     if (weight == null || weight == 0) {
       return weight == null ? Offer.plain(0) : Offer.NOTHING;
     }
-    float largest = watch.encoding(() -> coder.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
+    float[] largest = new float[1];
+    watch.encoding(() -> largest[0] = coder.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
     // Half the range leaves room for the residual.
-    return Float.isFinite(2 * largest)
+    return Float.isFinite(2 * largest[0])
         ? new Offer(Offer.Status.CONTRIBUTES, weight, weight, 0)
         : Offer.NOT_FINITE;
   }

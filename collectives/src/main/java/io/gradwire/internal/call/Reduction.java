@@ -136,7 +136,7 @@ public final class Reduction {
       Averaging.Pass next = averaging.new Pass(gradient, state.steps(), watch);
       pass = next;
       if (!(stale || behind)) {
-        watch.encode(() -> next.contribute(weight, state.share().of(weight), sharers));
+        watch.encoding(() -> next.contribute(weight, state.share().of(weight), sharers));
       }
       return new Operation(
           more.apply(averaging.describe(door, state.steps())),

@@ -74,7 +74,7 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
   }
 
   final void encode(long piece, Tensor input, @Nullable Tensor residual, PagedFrame out) {
-    watch.encode(() -> coder.codec.encode(input, 1, residual, counter(piece, false), out));
+    watch.encoding(() -> coder.codec.encode(input, 1, residual, counter(piece, false), out));
     watch.encoded(out.size());
   }
 

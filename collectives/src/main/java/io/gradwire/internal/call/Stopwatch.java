@@ -10,7 +10,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
-import java.util.function.Supplier;
 
 /** Splits a round's time into encoding, decoding and the rest, which is the wire's. */
 final class Stopwatch {
@@ -19,14 +18,7 @@ final class Stopwatch {
   private long decodeNs;
   private long encodedBytes;
 
-  <T> T encoding(Supplier<T> work) {
-    long before = System.nanoTime();
-    T made = work.get();
-    encodeNs += System.nanoTime() - before;
-    return made;
-  }
-
-  void encode(Runnable work) {
+  void encoding(Runnable work) {
     long before = System.nanoTime();
     work.run();
     encodeNs += System.nanoTime() - before;
