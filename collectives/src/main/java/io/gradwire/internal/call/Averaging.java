@@ -46,6 +46,9 @@ final class Averaging {
   final CodecSpec spec;
   final FrameCodec codec;
 
+  /** Whether gradients go as they are, with no frame to stand for them. */
+  private final boolean uncompressed;
+
   private final Pieces pieces;
   private final Kernels kernels;
   private final int rank;
@@ -58,6 +61,7 @@ final class Averaging {
     this.layout = layout;
     this.rank = rank;
     spec = CodecSpec.parse(compression.toString());
+    uncompressed = spec instanceof DenseSpec;
     codec = spec.codec(layout, choice);
     pieces = codec.pieces(worldSize);
     kernels = choice.open();
@@ -134,13 +138,11 @@ final class Averaging {
     Exchange exchange(Seating seating, long unusedRound, Shelf shelf) {
       pieces.attempt(step, rank, gradient.dataType());
       int members = seating.members();
-      boolean streams = spec instanceof DenseSpec && !seating.hasSites();
+      GradientCargo cargo = cargo();
+      boolean streams = uncompressed && !seating.hasSites();
       if (pieces.isFramed() && !seating.hasSites()) {
         long maxBytes = codec.maxFrameBytes(step);
-        Routing wish = pieces.count() == 0 ? Routing.GATHER : pieces.routing(0);
-        Routing way =
-            Costs.choose(
-                wish, pieces.usualBytes(step, gradient.dataType()), members, !codec.carriesOver());
+        Routing way = pieces.count() == 0 ? Routing.GATHER : cargo.way(0, seating);
         streams =
             Costs.bytesSent(way, maxBytes, members)
                 > DenseExchange.bytesSent(denseBytes(), members);
@@ -149,7 +151,7 @@ final class Averaging {
         }
       }
       if (!streams) {
-        routed = new RoutedExchange(seating, shelf, cargo());
+        routed = new RoutedExchange(seating, shelf, cargo);
         return routed;
       }
       Frame own = frame;
@@ -165,10 +167,9 @@ final class Averaging {
           new WeightedMean(kernels, gradients.length(), watch));
     }
 
-    private Cargo cargo() {
+    private GradientCargo cargo() {
       // Without a frame of it, a later attempt that streams needs the gradient itself.
-      Cargo.Outcome outcome =
-          spec instanceof DenseSpec ? Cargo.Outcome.SHARED_AT_THE_END : Cargo.Outcome.SHARED;
+      Cargo.Outcome outcome = uncompressed ? Cargo.Outcome.SHARED_AT_THE_END : Cargo.Outcome.SHARED;
       return new GradientCargo(
           pieces, gradient, step, outcome, !codec.carriesOver(), offer.share(), watch);
     }
@@ -221,7 +222,7 @@ final class Averaging {
       if (frame != null || !offer.contributes()) {
         return offer.frameBytes();
       }
-      return spec instanceof DenseSpec ? denseBytes() : watch.encodedBytes();
+      return uncompressed ? denseBytes() : watch.encodedBytes();
     }
   }
 

@@ -2,6 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.codec.Routing;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.exchange.Cargo;
@@ -19,6 +20,7 @@ final class GradientCargo implements Cargo {
   private final long step;
   private final Outcome outcome;
   private final boolean lossless;
+  private final long usualBytes;
   private final double ownShare;
   private final Stopwatch watch;
   private double divisor;
@@ -38,6 +40,7 @@ final class GradientCargo implements Cargo {
     this.lossless = lossless;
     this.ownShare = ownShare;
     this.watch = watch;
+    usualBytes = pieces.usualBytes(step, gradient.dataType());
   }
 
   @Override
@@ -45,16 +48,15 @@ final class GradientCargo implements Cargo {
     return outcome;
   }
 
+  /** Whether a piece is gathered or goes through an owner. */
+  Routing way(int piece, Seating seating) {
+    return Costs.choose(pieces.routing(piece), usualBytes, seating.sites(), lossless);
+  }
+
   @Override
   public List<Route> routes(Seating seating) {
-    long bytes = pieces.usualBytes(step, gradient.dataType());
     return IntStream.range(0, pieces.count())
-        .mapToObj(
-            piece ->
-                Route.allToAll(
-                    piece,
-                    Costs.choose(pieces.routing(piece), bytes, seating.sites(), lossless),
-                    pieces.after(piece)))
+        .mapToObj(piece -> Route.allToAll(piece, way(piece, seating), pieces.after(piece)))
         .toList();
   }
 
