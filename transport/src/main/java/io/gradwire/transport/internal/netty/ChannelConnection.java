@@ -8,8 +8,6 @@ import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.transport.internal.Site;
-import io.gradwire.transport.internal.TransportSettings;
-import io.gradwire.transport.internal.pacing.Pacer;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.Lane;
 import io.netty.buffer.ByteBuf;
@@ -19,10 +17,7 @@ import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
-import java.util.Queue;
-import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.TimeUnit;
-import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -32,7 +27,7 @@ import org.slf4j.LoggerFactory;
  * and all else runs there.
  *
  * <pre>
- * send -> outbox -> outbound lane -> channel -> inbound lane -> deframer -> listener
+ * send -> outflow -> channel -> inbound lane -> deframer -> listener
  * </pre>
  */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
@@ -45,18 +40,14 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final Opening opening;
   private final Windows windows;
   private final Pulse pulse;
-  private final FirstWindow firstWindow;
-  private final Pacer.Flow flow;
+  private final Outflow outflow;
   private final LowWater lowWater;
   private final Deframer deframer;
-  private final Lane.Sink socket = new SocketSink();
-  private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
 
   private volatile InetSocketAddress local = new InetSocketAddress(0);
   private volatile InetSocketAddress remote = new InetSocketAddress(0);
   private volatile boolean ended;
-  private volatile boolean crossesSites;
-  private Lane outbound = Lane.direct(socket);
+
   private Lane inbound = Lane.direct(this::decode);
 
   /** Null until the handshake has succeeded. */
@@ -74,9 +65,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.opening = opening;
     windows = new Windows(transport.settings().windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout());
-    firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
-    flow =
-        transport.pacer().flow(new TcpValve(channel, transport.medium().pacingSetAside() != null));
+    outflow = new Outflow(transport, channel, windows, pulse, this::wakeSender);
     lowWater = new LowWater(channel);
     deframer = new Deframer(this, transport::allocate);
   }
@@ -87,37 +76,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private void route(String peerSite) {
     EmulatedLink link = transport.linkTo(peerSite);
     if (link != null) {
-      outbound = link.up().lane(socket);
+      outflow.routeOver(link);
       inbound = link.down().lane(this::decode);
-    }
-  }
-
-  private void countForSites(int bytes) {
-    if (crossesSites) {
-      transport.countSentToSites(bytes);
-    }
-  }
-
-  private final class SocketSink implements Lane.Sink {
-    @Override
-    public void accept(ByteBuf bytes) {
-      int count = bytes.readableBytes();
-      transport.countSent(count);
-      firstWindow.writing(count);
-      flow.wrote(count);
-      channel
-          .write(bytes)
-          .addListener(
-              written -> {
-                windows.queue(-count);
-                wakeSender();
-              });
-    }
-
-    @Override
-    public void flush() {
-      firstWindow.flushed();
-      channel.flush();
     }
   }
 
@@ -134,18 +94,15 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       throw new IllegalArgumentException(
           "a message of " + length + " bytes is over the limit of " + MAX_MESSAGE_BYTES);
     }
-    countForSites(FRAMING_BYTES + length);
-    windows.spend(length);
-    windows.queue(length);
-    outbox.add(message);
+    outflow.offer(message);
     if (ended) {
-      drainOutbox(ByteBuf::release);
+      outflow.discardMessages();
     }
   }
 
   @Override
   public void flush() {
-    if (!outbox.isEmpty()) {
+    if (outflow.hasMessages()) {
       run(this::writeOutbox);
     }
   }
@@ -184,50 +141,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
-  private void drainOutbox(Consumer<ByteBuf> action) {
-    for (ByteBuf message = outbox.poll(); message != null; message = outbox.poll()) {
-      action.accept(message);
-    }
-  }
-
   private void writeOutbox() {
     if (!leaving) {
-      drainOutbox(
-          message -> {
-            write(header(FrameType.MESSAGE, message.readableBytes()));
-            outbound.push(message);
-          });
-      outbound.flush();
+      outflow.writeMessages();
     }
-  }
-
-  private ByteBuf header(FrameType type, int length) {
-    return transport.allocate(FRAMING_BYTES + Integer.BYTES).writeIntLE(type.header(length));
-  }
-
-  private void write(ByteBuf bytes) {
-    pulse.spoke();
-    windows.queue(bytes.readableBytes());
-    outbound.push(bytes);
-  }
-
-  private void writeNow(ByteBuf bytes) {
-    countForSites(bytes.readableBytes());
-    write(bytes);
-    outbound.flush();
-  }
-
-  private void writeHello(byte[] greeting) {
-    ByteBuf bytes = transport.allocate(Hello.MAX_BYTES);
-    TransportSettings settings = transport.settings();
-    new Hello(
-            settings.windowBytes(),
-            pulse.wantedHeartbeatMs(),
-            settings.job(),
-            settings.site().name(),
-            greeting)
-        .write(bytes);
-    writeNow(bytes);
   }
 
   /**
@@ -240,7 +157,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     } else if (!leaving) {
       writeOutbox();
       leaving = true;
-      writeNow(header(FrameType.BYE, 0));
+      outflow.writeEmpty(FrameType.BYE);
     }
   }
 
@@ -261,7 +178,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     transport.opened(this);
     scheduleTick();
     if (opening instanceof Opening.Dialled dialled) {
-      guarded(() -> writeHello(dialled.greeting()));
+      guarded(() -> outflow.writeHello(dialled.greeting()));
     }
   }
 
@@ -287,7 +204,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       listener.stalled(stalled);
     }
     if (pulse.isHeartbeatDue() && !leaving) {
-      writeNow(header(FrameType.HEARTBEAT, 0));
+      outflow.writeEmpty(FrameType.HEARTBEAT);
     }
     scheduleTick();
   }
@@ -387,7 +304,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
           () -> {
             int credit = windows.takeCredit();
             if (!leaving) {
-              writeNow(header(FrameType.CREDIT, Integer.BYTES).writeIntLE(credit));
+              outflow.writeCredit(credit);
             }
           });
     }
@@ -406,7 +323,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       return;
     }
     Site site = transport.settings().site();
-    crossesSites = !hello.site().isEmpty() && !site.holds(hello.site());
+    outflow.setCrossesSites(!hello.site().isEmpty() && !site.holds(hello.site()));
     if (site.isNamed()) {
       route(hello.site());
     }
@@ -417,7 +334,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       listener = dialled.listener();
       listener.opened(this);
     } else if (opening instanceof Opening.Accepted accepted) {
-      writeHello(new byte[0]);
+      outflow.writeHello(new byte[0]);
       listener = accepted.acceptor().accepted(this, hello.greeting());
     }
   }
@@ -428,7 +345,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       throw new IncompatiblePeerException(reason);
     }
     turnedAway = true;
-    writeHello(new byte[0]);
+    outflow.writeHello(new byte[0]);
     accepted.acceptor().refused("a worker at " + Addresses.format(remote) + " " + reason);
   }
 
@@ -464,10 +381,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       return;
     }
     ended = true;
-    outbound.discard();
+    outflow.discard();
     inbound.discard();
     deframer.discard();
-    drainOutbox(ByteBuf::release);
+
     channel.close();
     if (listener != null) {
       listener.closed(ending, reason);
