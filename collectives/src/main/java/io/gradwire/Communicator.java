@@ -187,7 +187,7 @@ public interface Communicator extends Collectives, AutoCloseable {
       return set(Variable.LINK, link);
     }
 
-    /** {@code GRADWIRE_KERNELS}: {@code auto}, {@code scalar} or {@code vector}. */
+    /** {@code GRADWIRE_KERNELS}: {@code auto}, {@code scalar}, {@code vector} or {@code cuda}. */
     public Builder kernels(String form) {
       return set(Variable.KERNELS, form);
     }

@@ -1,13 +1,15 @@
 package io.gradwire.compress;
 
+import io.gradwire.compress.internal.kernel.Accelerators;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A flat view of numbers that live in one or more arrays or buffers. It never copies them: the
- * caller owns the memory, and leaves it alone while a call of this library uses the tensor.
+ * A flat view of numbers that live in one or more arrays, buffers or ranges of GPU memory. It never
+ * copies them: the caller owns the memory, and leaves it alone while a call of this library uses
+ * the tensor.
  *
  * <p>Get instances from the static methods; other implementations are refused. Threads may read and
  * write disjoint ranges at once.
@@ -30,6 +32,26 @@ public interface Tensor {
    */
   static Tensor wrap(ByteBuffer buffer, DataType type) {
     return SegmentedTensor.of(buffer, type);
+  }
+
+  /** Views GPU memory that is written on CUDA's legacy default stream, or no longer written. */
+  static Tensor wrapDevice(int device, long address, long length, DataType type) {
+    return wrapDevice(device, address, length, type, 0);
+  }
+
+  /**
+   * Views GPU memory of the device's primary context, which is the one that frameworks use. Each
+   * use of the tensor, on any thread, comes after the work that the stream holds by then. When a
+   * call has returned, or its future has completed, any stream sees its result.
+   *
+   * @param device the GPU's number, as CUDA counts them
+   * @param length in elements
+   * @param stream a {@code CUstream} or {@code cudaStream_t}, which must outlive the tensor's use
+   * @throws IllegalStateException if gradwire-cuda-kernels or a driver is missing, saying which
+   * @throws IllegalArgumentException if the range is not memory of that device
+   */
+  static Tensor wrapDevice(int device, long address, long length, DataType type, long stream) {
+    return Accelerators.require().wrap(device, address, length, type, stream, () -> {});
   }
 
   /**

@@ -48,8 +48,9 @@ import org.junit.jupiter.params.provider.MethodSource;
  * }
  * </pre>
  *
- * It opens no sockets, and its inputs are seeded. Its layouts have the compressed parts {@code
- * weight}, {@code embed}, {@code norm} and {@code empty}, which rules may name.
+ * It opens no sockets, its inputs are seeded, and it runs the kernels that {@code GRADWIRE_KERNELS}
+ * names beside the scalar ones. Its layouts have the compressed parts {@code weight}, {@code
+ * embed}, {@code norm} and {@code empty}, which rules may name.
  */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 public abstract class CodecContract {
@@ -107,7 +108,7 @@ public abstract class CodecContract {
     float[] gradient = Inputs.gaussian(random, layout);
     try (CodecGroup reference =
             new CodecGroup(spec, layout, List.of(new KernelChoice("scalar", 1)));
-        CodecGroup fast = new CodecGroup(spec, layout, List.of(new KernelChoice("auto", 3)))) {
+        CodecGroup fast = new CodecGroup(spec, layout, List.of(CodecGroup.chosen()))) {
       float[] expected = gradient.clone();
       Tensor scattered = Inputs.scattered(random, gradient);
       reference.step(List.of(Tensor.wrap(expected)), Route.owners(0));

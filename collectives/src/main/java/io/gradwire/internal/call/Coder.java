@@ -23,6 +23,7 @@ public final class Coder {
   final Kernels kernels;
   final RunCodec codec;
   final CodecSpec spec;
+  private final String fact;
 
   /** Room for a piece's sum, and for one of its terms. */
   private final Tensor[] scratch;
@@ -31,6 +32,7 @@ public final class Coder {
   public Coder(Compression compression, Kernels kernels) {
     this.kernels = kernels;
     spec = CodecSpec.parse(compression.toString());
+    fact = "the compression " + spec.text();
     codec = spec.runs(kernels);
     scratch = new Tensor[] {kernels.allocate(0), kernels.allocate(0)};
   }
@@ -45,7 +47,7 @@ public final class Coder {
 
   /** Starts a call's chain of facts. */
   Call call(String title) {
-    return Call.of(title).with("the compression " + spec.text(), "use the same spec on every rank");
+    return Call.of(title).with(fact, "use the same spec on every rank");
   }
 
   /** Cuts a tensor into pieces that {@code owners} can share evenly. */
@@ -64,9 +66,7 @@ public final class Coder {
   }
 
   private Tensor scratch(int which, long length) {
-    if (scratch[which].length() < length) {
-      scratch[which] = kernels.allocate(length + length / 8);
-    }
+    scratch[which] = kernels.atLeast(length, length / 8, scratch[which]);
     return scratch[which].slice(0, length);
   }
 

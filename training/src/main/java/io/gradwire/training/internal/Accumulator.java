@@ -8,6 +8,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.Offer;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -52,7 +53,9 @@ final class Accumulator {
   void add(Checkpoint in, Tensor scratch) {
     if (in.has(MEAN)) {
       Tensor saved =
-          scratch.dataType() == DataType.FLOAT32 ? scratch : kernels.allocate(scratch.length());
+          scratch.dataType() == DataType.FLOAT32
+              ? scratch
+              : SegmentedTensor.zeros(scratch.length());
       in.read(MEAN, saved);
       add(saved, examplesIn(in));
     }
@@ -60,9 +63,8 @@ final class Accumulator {
 
   /** Keeps a batch's gradient for later. */
   void add(Tensor gradient, double batchExamples) {
-    if (mean == null) {
-      mean = kernels.allocate(gradient.length());
-    }
+    kernels.follow(gradient);
+    mean = mean == null ? kernels.allocate(gradient.length()) : kernels.adopt(mean);
     merge(gradient, batchExamples, mean);
     examples += batchExamples;
   }

@@ -6,6 +6,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
@@ -32,6 +33,7 @@ final class ModelState implements SharedModel {
   private static final String POSITION = "replica/position";
 
   private final Learner learner;
+  private final Kernels kernels;
   private final ReplicaOptions options;
   private final Runnable onLoad;
   private long step;
@@ -55,7 +57,8 @@ final class ModelState implements SharedModel {
   private @Nullable Round lastRound;
 
   /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
-  ModelState(Learner learner, ReplicaOptions options, Runnable onLoad) {
+  ModelState(Learner learner, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
+    this.kernels = kernels;
     this.learner = learner;
     this.options = options;
     this.onLoad = onLoad;
@@ -182,7 +185,7 @@ final class ModelState implements SharedModel {
 
   @Override
   public long checksum() {
-    return Digests.crc32c(learner.weights());
+    return kernels.crc32c(learner.weights());
   }
 
   @Override

@@ -126,6 +126,7 @@ final class ShardSet implements AutoCloseable {
   void start(
       ShardedOptimizer.Memory memory, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
     owners.await();
+    kernels.follow(weights);
     boolean feedback = Boolean.parseBoolean(options.gradients().options().get("feedback"));
     for (Layout.Part part : layout.parts()) {
       Range own = owners.own(part.length());

@@ -65,7 +65,7 @@ public final class SynchronousReplica implements Replica {
     this.options = options;
     kernels = world.settings().kernels().open();
     accumulator = new Accumulator(kernels);
-    model = new ModelState(learner, options, this::loaded);
+    model = new ModelState(learner, options, kernels, this::loaded);
     Updates opened = null;
     try {
       opened = openUpdates(optimizer);

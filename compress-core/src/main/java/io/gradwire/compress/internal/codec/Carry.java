@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.BitSet;
@@ -184,11 +185,9 @@ final class Carry {
   }
 
   private Tensor allocated(@Nullable Tensor[] pieces, int piece) {
-    Tensor tensor = pieces[piece];
-    if (tensor == null) {
-      tensor = kernels.allocate(grid.length(piece));
-      pieces[piece] = tensor;
-    }
+    Tensor old = pieces[piece];
+    Tensor tensor = old == null ? kernels.allocate(grid.length(piece)) : kernels.adopt(old);
+    pieces[piece] = tensor;
     return tensor;
   }
 
@@ -198,7 +197,7 @@ final class Carry {
 
   /** The whole range, to be read only: the pieces that are not held share their zeros. */
   private Tensor whole() {
-    Tensor zeros = kernels.allocate(Math.min(ZEROS, parts.length()));
+    Tensor zeros = SegmentedTensor.zeros(Math.min(ZEROS, parts.length()));
     List<Tensor> views = new ArrayList<>();
     for (int piece = 0; piece < kept.length; piece++) {
       Tensor held = kept[piece];

@@ -14,6 +14,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Matrix;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -92,7 +93,7 @@ final class LowRankCodec extends PartwiseCodec {
     super(layout, kernels, true);
     rank = spec.rank();
     routing = spec.routing();
-    merged = kernels.allocate(0);
+    merged = SegmentedTensor.zeros(0);
     layout.parts().forEach(part -> matrices.add(new Factors(part)));
   }
 
@@ -132,7 +133,9 @@ final class LowRankCodec extends PartwiseCodec {
   @Override
   public void requireRoom(Tensor gradient, Turn turn) {
     begun = false;
-    Tensor sum = pending == null ? kernels.allocate(layout.length()) : pending;
+    kernels.follow(gradient);
+    feedback().residual().follow();
+    Tensor sum = pending == null ? kernels.allocate(layout.length()) : kernels.adopt(pending);
     pending = sum;
     kernels.sum(
         List.of(feedback().residual().residual(), gradient), Weights.firstPlus(turn.scale()), sum);
@@ -189,7 +192,7 @@ final class LowRankCodec extends PartwiseCodec {
   public void merge(
       int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
     if (merged.length() < length(piece)) {
-      merged = kernels.allocate(length(piece));
+      merged = SegmentedTensor.zeros(length(piece));
     }
     Tensor total = merged.slice(0, length(piece));
     sum(terms, weights, total);
@@ -272,7 +275,7 @@ final class LowRankCodec extends PartwiseCodec {
     List<Runnable> copies = new ArrayList<>();
     for (Factors matrix : matrices) {
       String name = BASIS + matrix.part.name();
-      Tensor saved = kernels.allocate(matrix.lastQ.length);
+      Tensor saved = SegmentedTensor.zeros(matrix.lastQ.length);
       in.read(name, saved);
       if (!Float.isFinite(kernels.maxMagnitude(saved))) {
         throw in.refusal(

@@ -14,6 +14,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.compress.internal.tensor.HalfFloats;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.BufferOverflowException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -71,7 +72,7 @@ final class PluggedCodec extends PartwiseCodec {
   PluggedCodec(PluggedSpec spec, Layout layout, Kernels kernels) {
     super(layout, kernels, spec.feedback());
     this.spec = spec;
-    sum = kernels.allocate(0);
+    sum = SegmentedTensor.zeros(0);
     layout.parts().forEach(part -> slots.add(new Slot(part)));
   }
 
@@ -245,7 +246,7 @@ final class PluggedCodec extends PartwiseCodec {
   public void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out) {
     Slot slot = slots.get(piece);
     if (sum.length() < slot.part.length()) {
-      sum = kernels.allocate(slot.part.length());
+      sum = SegmentedTensor.zeros(slot.part.length());
     }
     Tensor total = sum.slice(0, slot.part.length());
     kernels.clear(total);

@@ -9,11 +9,11 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** What one range of a gradient has not sent yet (v), with its momentum (u). */
-final class Residual {
+public final class Residual {
 
   private final Kernels kernels;
   private Tensor residual;
-  private final @Nullable Tensor velocity;
+  private @Nullable Tensor velocity;
 
   // Bounds on |u| and |v|. They go through the same float operations as the elements, and rounding
   // is monotonic, so a finite bound proves that no element overflows.
@@ -23,7 +23,7 @@ final class Residual {
   private final ThresholdGuess guess = new ThresholdGuess();
   private float threshold;
 
-  Residual(Kernels kernels, long length, boolean withMomentum) {
+  public Residual(Kernels kernels, long length, boolean withMomentum) {
     this.kernels = kernels;
     residual = kernels.allocate(length);
     velocity = withMomentum ? kernels.allocate(length) : null;
@@ -35,6 +35,12 @@ final class Residual {
 
   @Nullable Tensor velocity() {
     return velocity;
+  }
+
+  /** Moves v and u to the gradient's device, if they were restored before that was known. */
+  void follow() {
+    residual = kernels.adopt(residual);
+    velocity = velocity == null ? null : kernels.adopt(velocity);
   }
 
   /** Whether adding values up to these magnitudes to v and u leaves every element finite. */
@@ -53,6 +59,7 @@ final class Residual {
    * to tell.
    */
   boolean hasRoomFor(float magnitude) {
+    follow();
     if (!canAbsorb(magnitude, 0)) {
       measureBounds();
     }
@@ -87,13 +94,15 @@ final class Residual {
 
   /** Whether a gradient with this largest magnitude leaves every element finite. */
   boolean canTake(float magnitude, Recurrence recurrence) {
+    follow();
     float g = recurrence.scale() * magnitude;
     return Float.isFinite(
         recurrence.residual(residualBound, recurrence.velocity(velocityBound, g), g));
   }
 
   /** Adds a gradient, and selects the k largest magnitudes. Zeros are never selected. */
-  void addAndSelect(Tensor gradient, float magnitude, Recurrence recurrence, int k, Selection out) {
+  public void addAndSelect(
+      Tensor gradient, float magnitude, Recurrence recurrence, int k, Selection out) {
     velocityBound = recurrence.velocity(velocityBound, recurrence.scale() * magnitude);
     float floor = k < residual.length() ? guess.floor() : 0;
     kernels.accumulateAndSelect(gradient, recurrence, velocity, residual, k, floor, out);
@@ -109,7 +118,7 @@ final class Residual {
   }
 
   /** Takes out what was sent, so that what rounding dropped stays. */
-  void settle(Selection sent, boolean masking) {
+  public void settle(Selection sent, boolean masking) {
     float left = kernels.subtractAndMask(sent, residual, masking ? velocity : null);
     residualBound = Math.max(left, sent.size() < residual.length() ? threshold : 0);
   }

@@ -173,9 +173,7 @@ final class RunPieces implements Pieces {
       int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
     Runs runs = runs(piece);
     long length = length(piece);
-    if (sum.length() < length) {
-      sum = kernels.allocate(length + runs.blockLength());
-    }
+    sum = kernels.atLeast(length, runs.blockLength(), sum);
     Tensor merged = sum.slice(0, length);
     runs.sum(runs.checked(terms, length, true), weights, merged);
     Carry carry = codec.feedback().carry();

@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
@@ -36,7 +37,7 @@ final class SavedResiduals {
   SavedResiduals(Checkpoint in, Kernels kernels, Layout layout) {
     this.in = in;
     this.kernels = kernels;
-    scratch = kernels.allocate(Math.min(PIECE, layout.length()));
+    scratch = SegmentedTensor.zeros(Math.min(PIECE, layout.length()));
   }
 
   static void save(List<Layout.Part> parts, Residual state, Contents out) {

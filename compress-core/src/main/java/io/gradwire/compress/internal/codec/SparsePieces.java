@@ -258,6 +258,7 @@ final class SparsePieces implements Pieces {
   public void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out) {
     codec.check(out);
     SegmentedTensor.requireWritable(out);
+    kernels.follow(out);
     decode(piece, terms);
     for (Share share : pieces.get(piece)) {
       kernels.scatter(sum(share, terms.size(), weights), share.stripes, share.range.parts.in(out));
@@ -281,9 +282,7 @@ final class SparsePieces implements Pieces {
 
   /** The sum of the terms last decoded, valid until the next one. */
   private Tensor sum(Share share, int terms, Weights weights) {
-    if (scratch.length() < share.stripes.length()) {
-      scratch = kernels.allocate(share.stripes.length() + STRIPE);
-    }
+    scratch = kernels.atLeast(share.stripes.length(), STRIPE, scratch);
     Tensor sum = scratch.slice(0, share.stripes.length());
     kernels.sumSparse(share.decoded.subList(0, terms), weights, sum);
     return sum;

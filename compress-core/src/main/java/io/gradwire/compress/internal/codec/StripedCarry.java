@@ -5,6 +5,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Stripes;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.BitSet;
 import java.util.List;
@@ -13,7 +14,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * A {@link Carry} for a range whose pieces are stripes. It is saved under the same names and in the
- * layout's order, so any world size can take it up.
+ * layout's order, so any world size can take it up. What it needs only for a moment is on the host,
+ * since only a garbage collection would give a device's memory back.
  */
 final class StripedCarry {
   private final Kernels kernels;
@@ -60,7 +62,7 @@ final class StripedCarry {
   Tensor merge(int way, Tensor sum) {
     Tensor held = merged.get(way) ? tentative[way] : kept[way];
     Tensor room = tentative[way];
-    Tensor total = room == null ? kernels.allocate(sum.length()) : room;
+    Tensor total = room == null ? kernels.allocate(sum.length()) : kernels.adopt(room);
     if (held == null) {
       kernels.copy(sum, total);
     } else {
@@ -92,7 +94,7 @@ final class StripedCarry {
     if (!to.hasRoomFor(magnitude)) {
       return false;
     }
-    Tensor sum = kernels.allocate(share.length());
+    Tensor sum = SegmentedTensor.zeros(share.length());
     kernels.gather(to.residual(), stripes, sum);
     kernels.sum(List.of(sum, share), Weights.firstPlus(1), sum);
     kernels.scatter(sum, stripes, to.residual());
@@ -119,7 +121,7 @@ final class StripedCarry {
 
   void absorb(SavedResiduals saved, float scale) {
     if (parts.parts().stream().anyMatch(part -> saved.has(Carry.PREFIX + part.name()))) {
-      Tensor whole = kernels.allocate(parts.length());
+      Tensor whole = SegmentedTensor.zeros(parts.length());
       Carry.read(
           saved, parts, (values, at) -> kernels.copy(values, whole.slice(at, values.length())));
       add(whole, scale);
@@ -128,7 +130,7 @@ final class StripedCarry {
 
   private void add(Tensor whole, float scale) {
     for (int way = 0; way < kept.length; way++) {
-      Tensor share = kernels.allocate(cut.get(way).length());
+      Tensor share = SegmentedTensor.zeros(cut.get(way).length());
       kernels.gather(whole, cut.get(way), share);
       Tensor held = kept[way];
       if (held != null) {
@@ -146,7 +148,7 @@ final class StripedCarry {
     for (int way = 0; way < kept.length; way++) {
       Tensor share = kept[way];
       if (share != null) {
-        whole = whole == null ? kernels.allocate(parts.length()) : whole;
+        whole = whole == null ? SegmentedTensor.zeros(parts.length()) : whole;
         kernels.scatter(share, cut.get(way), whole);
       }
     }

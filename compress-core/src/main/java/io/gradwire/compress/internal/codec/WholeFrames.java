@@ -78,7 +78,8 @@ final class WholeFrames {
     while (terms.size() < frames.size()) {
       terms.add(new PagedFrame());
     }
-    Tensor sum = decoded == null ? kernels.allocate(layout.length()) : decoded;
+    kernels.follow(out);
+    Tensor sum = decoded == null ? kernels.allocate(layout.length()) : kernels.adopt(decoded);
     decoded = sum;
     long[] at = new long[frames.size()];
     Arrays.fill(at, FrameHeader.BYTES);

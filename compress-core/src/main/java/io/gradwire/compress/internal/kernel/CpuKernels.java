@@ -2,25 +2,25 @@ package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.tensor.FloatBytes;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
 /** The kernels on the CPU: cuts a pass into shares for threads, and those into tiles for loops. */
 final class CpuKernels implements Kernels {
   /** A share is whole blocks. Less work than this is not worth waking a thread for. */
-  private static final int BLOCK = 1 << 19;
+  private static final int BLOCK = SQUARE_BLOCK;
 
   /**
    * Updating and searching alternate this often. The search touches no new memory, and if it ran
    * for a whole tile the processor's prefetching would run dry meanwhile.
    */
   private static final int STRIP = 256;
-
-  private static final int SQUARE_GROUP = 8;
 
   private final Loops loops;
   private final Crew crew;
@@ -110,7 +110,6 @@ final class CpuKernels implements Kernels {
     return Float.intBitsToFloat(max);
   }
 
-  /** The order is fixed: groups within a tile, tiles within a block, then the blocks. */
   @Override
   public double sumOfSquares(Tensor x) {
     double[] blocks = new double[(int) (x.length() / BLOCK) + 1];
@@ -138,6 +137,13 @@ final class CpuKernels implements Kernels {
       total += group;
     }
     return total;
+  }
+
+  @Override
+  public long crc32c(Tensor x) {
+    CRC32C checksum = new CRC32C();
+    FloatBytes.feed(x, checksum::update);
+    return checksum.getValue();
   }
 
   @Override

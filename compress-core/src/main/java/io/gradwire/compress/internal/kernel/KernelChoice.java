@@ -8,7 +8,7 @@ import org.slf4j.LoggerFactory;
 
 /** Which form of the kernels to run, and on how many threads at most. */
 public record KernelChoice(String form, int threads) {
-  private static final List<String> FORMS = List.of("auto", "scalar", "vector");
+  private static final List<String> FORMS = List.of("auto", "scalar", "vector", "cuda");
   private static final int MAX_THREADS = 256;
 
   /** The passes are bound by memory, which a few cores fill. */
@@ -41,14 +41,34 @@ public record KernelChoice(String form, int threads) {
         "GRADWIRE_THREADS is \"" + text + "\"; use a whole number from 1 to " + MAX_THREADS);
   }
 
-  /** Makes kernels, which the caller closes. */
+  /**
+   * Makes kernels, which the caller closes.
+   *
+   * @throws IllegalStateException with the reason, if the form cannot run here
+   */
   public Kernels open() {
-    return new CpuKernels(loops(), threads);
+    requireUsable();
+    Kernels host = new CpuKernels(loops(), threads);
+    boolean placed = isCuda() || (form.equals("auto") && Accelerators.isPresent());
+    return placed ? new PlacedKernels(host, isCuda()) : host;
   }
 
-  /** The form that this choice comes to on this JVM, such as {@code vector-256}. */
+  /** The form that runs on host memory on this JVM, such as {@code vector-256}. */
   public String resolvedName() {
-    return loops().name();
+    requireUsable();
+    return isCuda() ? form : loops().name();
+  }
+
+  private boolean isCuda() {
+    return form.equals("cuda");
+  }
+
+  private void requireUsable() {
+    if (isCuda() && Accelerators.whyNone().isPresent()) {
+      throw new IllegalStateException(
+          "GRADWIRE_KERNELS is cuda, but %s; or set it to auto"
+              .formatted(Accelerators.whyNone().get()));
+    }
   }
 
   private Loops loops() {

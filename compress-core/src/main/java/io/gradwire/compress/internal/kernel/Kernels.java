@@ -7,16 +7,43 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The passes that codecs and exchanges are made of. Neither the form nor the number of threads
- * changes a bit of any result. One thread at a time may call.
+ * changes a bit of any result, but for the two products that cuBLAS may compute and the payload of
+ * a NaN that is encoded. One thread at a time may call.
  */
 public interface Kernels extends AutoCloseable {
-  /** Allocates fp32 zeros where these kernels can use them. */
+  /** The elements whose squares {@link #sumOfSquares} adds first, one after the other. */
+  int SQUARE_GROUP = 8;
+
+  /**
+   * It then adds the groups in a tile, the tiles in a block of so many elements, and the blocks.
+   */
+  int SQUARE_BLOCK = 1 << 19;
+
+  /** Allocates fp32 zeros where these kernels work. On a device they last until {@link #close}. */
   Tensor allocate(long length);
+
+  /** Makes what is allocated from now on lie with this tensor, as any pass over it does. */
+  default void follow(Tensor tensor) {}
+
+  /** Returns what {@link #allocate} made, or a copy if the work has since moved to a device. */
+  default Tensor adopt(Tensor own) {
+    return own;
+  }
+
+  /**
+   * Returns scratch that {@link #allocate} made, or new scratch with some to spare if it is short.
+   */
+  default Tensor atLeast(long length, long spare, Tensor scratch) {
+    return scratch.length() < length ? allocate(length + spare) : adopt(scratch);
+  }
 
   /** The largest magnitude, which is not finite if any element is not. */
   float maxMagnitude(Tensor x);
 
   double sumOfSquares(Tensor x);
+
+  /** The CRC-32C of the elements as little-endian fp32. */
+  long crc32c(Tensor x);
 
   /**
    * Adds a gradient to the residual {@code v}, through the momentum {@code u} if there is one, and

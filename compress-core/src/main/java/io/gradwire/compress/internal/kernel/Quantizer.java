@@ -35,6 +35,11 @@ public record Quantizer(Format format, int block, boolean stochastic) {
       this.highest = highest;
     }
 
+    /** The size of an element's field. */
+    public int bits() {
+      return bits;
+    }
+
     public boolean hasBlocks() {
       return bits < Short.SIZE;
     }

@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.kernel;
 
+import java.nio.FloatBuffer;
+import java.nio.LongBuffer;
 import java.util.Arrays;
 
 /** A sparse vector: ascending indexes with their values. It is reused from step to step. */
@@ -12,6 +14,7 @@ public final class Selection {
   private long[] indexes = new long[0];
   private float[] values = new float[0];
   private int size;
+  private long revision;
 
   /** Empties it and makes room. Room far beyond the need, as a warm-up leaves, is given back. */
   public void reset(int capacity) {
@@ -20,6 +23,7 @@ public final class Selection {
       values = new float[capacity];
     }
     size = 0;
+    revision++;
   }
 
   /**
@@ -33,6 +37,26 @@ public final class Selection {
   public void add(long index, float value) {
     indexes[size] = index;
     values[size++] = value;
+  }
+
+  /** Sets the size, within the room that there is, for entries that come through the views. */
+  public void resize(int entries) {
+    size = entries;
+    revision++;
+  }
+
+  /** Views some indexes, for a copy in bulk. */
+  public LongBuffer indexes(int from, int count) {
+    return LongBuffer.wrap(indexes, from, count);
+  }
+
+  public FloatBuffer values(int from, int count) {
+    return FloatBuffer.wrap(values, from, count);
+  }
+
+  /** While this and the size stay the same, so do the indexes. */
+  public long revision() {
+    return revision;
   }
 
   public int size() {
@@ -52,7 +76,7 @@ public final class Selection {
   }
 
   /** The first entry whose index is {@code index} or more. */
-  int firstFrom(long index) {
+  public int firstFrom(long index) {
     int found = Arrays.binarySearch(indexes, 0, size, index);
     return found >= 0 ? found : -found - 1;
   }
@@ -78,5 +102,6 @@ public final class Selection {
       kept += (key - mine) >>> 31;
     }
     size = kept;
+    revision++;
   }
 }

@@ -55,6 +55,24 @@ sealed interface Segment {
     }
   }
 
+  /** A range of a GPU's memory. */
+  record OnDevice(DeviceBuffer buffer, long first, int length) implements Segment {
+    @Override
+    public Segment slice(int index, int count) {
+      return new OnDevice(buffer, first + index, count);
+    }
+
+    @Override
+    public void read(int index, float[] to, int at, int count) {
+      buffer.read(first + index, to, at, count);
+    }
+
+    @Override
+    public void write(int index, float[] from, int at, int count) {
+      buffer.write(first + index, from, at, count);
+    }
+  }
+
   /** A buffer of bf16 if {@code brain}, else of fp16. */
   record Halves(ShortBuffer buffer, boolean brain) implements Segment {
     @Override

@@ -11,15 +11,20 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
+import java.util.function.BiFunction;
 
 /** The one implementation of {@link Tensor}: segments, none of them empty, end to end. */
 public final class SegmentedTensor implements Tensor {
+  /** The {@link #device} of a tensor that has nothing on one. */
+  public static final int HOST = -1;
+
   private static final int MAX_ALLOCATED_SEGMENT = 1 << 28;
 
   private final DataType type;
   private final Segment[] segments;
   private final long[] starts;
   private final long length;
+  private final int device;
   private final boolean readOnly;
 
   /** Keeps reachable whatever would free the segments' memory on being collected. */
@@ -33,11 +38,16 @@ public final class SegmentedTensor implements Tensor {
     segments = pieces.toArray(new Segment[0]);
     starts = new long[segments.length];
     long total = 0;
+    int found = HOST;
     for (int i = 0; i < segments.length; i++) {
       starts[i] = total;
       total += segments[i].length();
+      if (found == HOST && segments[i] instanceof Segment.OnDevice onDevice) {
+        found = onDevice.buffer().device();
+      }
     }
     length = total;
+    device = found;
   }
 
   private static SegmentedTensor single(DataType type, Segment segment, boolean readOnly) {
@@ -67,6 +77,19 @@ public final class SegmentedTensor implements Tensor {
     return single(type, segment, buffer.isReadOnly());
   }
 
+  public static SegmentedTensor of(DeviceBuffer buffer, long length, DataType type) {
+    return cut(type, length, (start, count) -> new Segment.OnDevice(buffer, start, count));
+  }
+
+  private static SegmentedTensor cut(
+      DataType type, long length, BiFunction<Long, Integer, Segment> segment) {
+    List<Segment> pieces = new ArrayList<>();
+    for (long start = 0; start < length; start += MAX_ALLOCATED_SEGMENT) {
+      pieces.add(segment.apply(start, (int) Math.min(MAX_ALLOCATED_SEGMENT, length - start)));
+    }
+    return new SegmentedTensor(type, pieces, false, List.of());
+  }
+
   public static SegmentedTensor concat(List<? extends Tensor> tensors) {
     DataType type = tensors.isEmpty() ? DataType.FLOAT32 : tensors.get(0).dataType();
     List<Segment> pieces = new ArrayList<>();
@@ -90,12 +113,8 @@ public final class SegmentedTensor implements Tensor {
 
   /** Allocates zeros on the heap. */
   public static SegmentedTensor zeros(long length) {
-    List<Segment> pieces = new ArrayList<>();
-    for (long start = 0; start < length; start += MAX_ALLOCATED_SEGMENT) {
-      int count = (int) Math.min(MAX_ALLOCATED_SEGMENT, length - start);
-      pieces.add(new Segment.Heap(new float[count], 0, count));
-    }
-    return new SegmentedTensor(DataType.FLOAT32, pieces, false, List.of());
+    return cut(
+        DataType.FLOAT32, length, (start, count) -> new Segment.Heap(new float[count], 0, count));
   }
 
   public static SegmentedTensor cast(Tensor tensor) {
@@ -117,6 +136,30 @@ public final class SegmentedTensor implements Tensor {
   /** The same view, which also keeps {@code owner} from being collected. */
   public SegmentedTensor ownedBy(Object owner) {
     return new SegmentedTensor(type, Arrays.asList(segments), readOnly, List.of(owners, owner));
+  }
+
+  /** The first GPU that holds any of the elements, or {@link #HOST}. */
+  public int device() {
+    return device;
+  }
+
+  /** Where the elements lie, in their order. Neighbours on the host are one extent. */
+  public List<Extent> extents() {
+    List<Extent> extents = new ArrayList<>();
+    int s = 0;
+    while (s < segments.length) {
+      long start = starts[s];
+      if (segments[s] instanceof Segment.OnDevice onDevice) {
+        extents.add(new Extent(start, onDevice.length(), onDevice.buffer(), onDevice.first()));
+        s++;
+      } else {
+        while (s < segments.length && !(segments[s] instanceof Segment.OnDevice)) {
+          s++;
+        }
+        extents.add(new Extent(start, (s < segments.length ? starts[s] : length) - start, null, 0));
+      }
+    }
+    return extents;
   }
 
   @Override
@@ -204,6 +247,6 @@ public final class SegmentedTensor implements Tensor {
 
   @Override
   public String toString() {
-    return "Tensor[" + length + " " + type + "]";
+    return "Tensor[" + length + " " + type + (device == HOST ? "" : " on GPU " + device) + "]";
   }
 }

@@ -1,4 +1,4 @@
-/** The memory behind a tensor: segments of arrays and buffers, and 16-bit floats. */
+/** The memory behind a tensor: segments of arrays, buffers and devices, and 16-bit floats. */
 @NullMarked
 package io.gradwire.compress.internal.tensor;
 

@@ -49,14 +49,18 @@ public final class CodecGroup implements AutoCloseable {
     }
   }
 
-  /** Even ranks run the scalar kernels on one thread, and odd ones the best on three. */
+  /** The form that {@code GRADWIRE_KERNELS} names, on three threads. */
+  public static KernelChoice chosen() {
+    return new KernelChoice(KernelChoice.from(System.getenv()).form(), 3);
+  }
+
+  /** Even ranks run the {@link #chosen} kernels, and odd ones the scalar ones on one thread. */
   public CodecGroup(String spec, Layout layout, int size) {
     this(
         spec,
         layout,
         IntStream.range(0, size)
-            .mapToObj(
-                rank -> rank % 2 == 0 ? new KernelChoice("scalar", 1) : new KernelChoice("auto", 3))
+            .mapToObj(rank -> rank % 2 == 0 ? chosen() : new KernelChoice("scalar", 1))
             .toList());
   }
 

@@ -11,8 +11,32 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.Stream;
 
-/** The layouts and gradients of the contract suite. */
+/** The specs, layouts and gradients of the contract suite. */
 public final class Inputs {
+  /** Every built-in codec, with the options that take it down another path. */
+  public static final List<String> BUILT_IN_SPECS =
+      List.of(
+          "none",
+          "fp16",
+          "bf16:feedback=true",
+          "int8",
+          "int4:block=40,rounding=stochastic,seed=7",
+          "int2:feedback=false",
+          "sign",
+          "lz4",
+          "topk",
+          "topk:density=1",
+          "topk:density=0.95",
+          "topk:density=0.3,bits=16",
+          "topk:density=1,bits=2",
+          "dgc:momentum=0.9",
+          "dgc:momentum=0.5,nesterov=true,masking=true,bits=8,density=0.05,clip=3",
+          "dgc:momentum=0.9,bits=2,warmup=3,scope=tensor",
+          "powersgd:rank=1",
+          "powersgd:rank=4",
+          "dgc:momentum=0.9; norm=none; embed*=dgc:density=0.01",
+          "int8; *orm=none; embed*=topk; weight=powersgd:rank=2");
+
   private Inputs() {}
 
   /** A part of every kind and shape. The vector {@code embed} has the length, and the rest less. */

@@ -1,0 +1,89 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.util.Map;
+import java.util.Optional;
+import java.util.ServiceConfigurationError;
+import java.util.ServiceLoader;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.LoggerFactory;
+
+/** This JVM's accelerator. A native library loads once for a JVM, and so it is looked for once. */
+public final class Accelerators {
+  /** Enough for every kernel to take several blocks, and to end inside one. */
+  private static final int CHECKED_LENGTH = 20_011;
+
+  private static final AtomicBoolean EXPLAINED = new AtomicBoolean();
+
+  /** For each device that has been checked, how it compares with the scalar kernels. */
+  private static final Map<Integer, Parity> CHECKED = new ConcurrentHashMap<>();
+
+  private Accelerators() {}
+
+  /** What the search came to: an accelerator that works, or the reason for none. */
+  private record Search(@Nullable Accelerator found, boolean installed, String reason) {
+    static final Search RESULT = run();
+
+    private static Search run() {
+      try {
+        Optional<Accelerator> provider =
+            ServiceLoader.load(Accelerator.class, Accelerator.class.getClassLoader()).findFirst();
+        if (provider.isEmpty()) {
+          return new Search(
+              null, false, "gradwire-cuda-kernels is not on the class path; add that dependency");
+        }
+        provider.get().probe();
+        return new Search(provider.get(), true, "");
+      } catch (IllegalStateException e) {
+        return new Search(null, true, String.valueOf(e.getMessage()));
+      } catch (ServiceConfigurationError | LinkageError e) {
+        return new Search(
+            null,
+            true,
+            "gradwire-cuda-kernels cannot be loaded (" + e + "); add its dependencies too");
+      }
+    }
+  }
+
+  /** Why no GPU can be used, if none can. */
+  public static Optional<String> whyNone() {
+    return Search.RESULT.found == null ? Optional.of(Search.RESULT.reason) : Optional.empty();
+  }
+
+  /** Throws an {@link IllegalStateException} with the reason if there is none. */
+  public static Accelerator require() {
+    Accelerator found = Search.RESULT.found;
+    if (found == null) {
+      throw new IllegalStateException("no GPU can be used: " + Search.RESULT.reason);
+    }
+    return found;
+  }
+
+  /** Whether there is one. If the module is there and cannot work, the first call logs why. */
+  static boolean isPresent() {
+    Search search = Search.RESULT;
+    if (search.found == null && search.installed && !EXPLAINED.getAndSet(true)) {
+      LoggerFactory.getLogger(Accelerators.class)
+          .info("Compressing on the CPU, because {}", search.reason);
+    }
+    return search.found != null;
+  }
+
+  /** Makes a device's kernels, unless they gave other results than the scalar ones at first use. */
+  static Kernels openChecked(int device, Kernels host) {
+    Optional<String> fault = CHECKED.computeIfAbsent(device, unused -> check(device, host)).fault();
+    if (fault.isPresent()) {
+      throw new IllegalStateException(
+          "GPU %d computes other results than the scalar kernels (%s), so gradwire does not use it; run gradwire doctor, update the driver, or set GRADWIRE_KERNELS=vector"
+              .formatted(device, fault.get()));
+    }
+    return require().open(device, host);
+  }
+
+  private static Parity check(int device, Kernels host) {
+    try (Kernels kernels = require().open(device, host)) {
+      return Parity.check(kernels, CHECKED_LENGTH);
+    }
+  }
+}

@@ -1,0 +1,50 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+
+/**
+ * How one form's kernels compare with the scalar ones.
+ *
+ * @param kernels how many were run
+ * @param fault the first that differs; the later ones read what it left, and so are not run
+ */
+public record Parity(int kernels, Optional<String> fault) {
+  /** How far a library's product may be from ours, as a share of the largest element. */
+  private static final float TOLERANCE = 1e-4f;
+
+  /** Runs every kernel on awkward data of a length, on this form and on the scalar one. */
+  public static Parity check(Kernels form, int length) {
+    try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
+      List<Drills.Drill> expected = new Drills(scalar, length, true).all();
+      List<Drills.Drill> actual = new Drills(form, length, true).all();
+      for (int i = 0; i < expected.size(); i++) {
+        Drills.Drill reference = expected.get(i);
+        reference.pass().run();
+        actual.get(i).pass().run();
+        int[] right = reference.result().get();
+        int[] got = actual.get(i).result().get();
+        int at = reference.exact() ? Arrays.mismatch(right, got) : firstFarApart(right, got);
+        if (at >= 0) {
+          return new Parity(
+              i + 1, Optional.of("%s differs at word %d".formatted(reference.name(), at)));
+        }
+      }
+      return new Parity(expected.size(), Optional.empty());
+    }
+  }
+
+  private static int firstFarApart(int[] right, int[] got) {
+    float largest =
+        Float.intBitsToFloat(
+            Arrays.stream(right).map(bits -> bits & Integer.MAX_VALUE).max().orElse(0));
+    for (int i = 0; i < right.length; i++) {
+      float gap = Math.abs(Float.intBitsToFloat(right[i]) - Float.intBitsToFloat(got[i]));
+      if (!(gap <= TOLERANCE * largest)) {
+        return i;
+      }
+    }
+    return -1;
+  }
+}

@@ -1,0 +1,27 @@
+package io.gradwire.compress.internal.tensor;
+
+import io.gradwire.compress.Tensor;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
+import java.util.function.Consumer;
+
+/** A tensor's elements as little-endian fp32, for a hash. */
+public final class FloatBytes {
+  private FloatBytes() {}
+
+  /** Hands the bytes over in order, in a buffer that is used again. */
+  public static void feed(Tensor tensor, Consumer<ByteBuffer> sink) {
+    // A piece of the host's stays in the cache, and one of a device's is worth a trip over the bus.
+    int piece = SegmentedTensor.cast(tensor).device() == SegmentedTensor.HOST ? 1 << 12 : 1 << 18;
+    float[] values = new float[piece];
+    ByteBuffer bytes = ByteBuffer.allocate(piece * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+    FloatBuffer floats = bytes.asFloatBuffer();
+    for (long at = 0; at < tensor.length(); at += piece) {
+      int count = (int) Math.min(piece, tensor.length() - at);
+      tensor.read(at, values, 0, count);
+      floats.put(0, values, 0, count);
+      sink.accept(bytes.position(0).limit(count * Float.BYTES));
+    }
+  }
+}
