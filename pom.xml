@@ -19,6 +19,7 @@
 
   <modules>
     <module>compress-core</module>
+    <module>cuda-kernels</module>
     <module>transport</module>
     <module>collectives</module>
     <module>training</module>
@@ -51,6 +52,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-compress-core</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-cuda-kernels</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

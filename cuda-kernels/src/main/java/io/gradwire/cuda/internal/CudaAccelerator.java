@@ -1,0 +1,111 @@
+package io.gradwire.cuda.internal;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Accelerator;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
+import jcuda.driver.JCudaDriver;
+
+/** CUDA's devices, as {@link java.util.ServiceLoader} finds them. */
+public final class CudaAccelerator implements Accelerator {
+  /** The PTX is CUDA 12.0's. */
+  private static final int LEAST_VERSION = 12_000;
+
+  /** {@code cudaStreamPerThread}, which names another stream on each thread. */
+  private static final long PER_THREAD_STREAM = 2;
+
+  private final Map<Integer, Gpu> started = new ConcurrentHashMap<>();
+  private int version;
+  private int count;
+
+  @Override
+  public void probe() {
+    Optional<String> failure = Natives.load("jcuda.driver.JCudaDriver");
+    if (failure.isPresent()) {
+      throw new IllegalStateException(
+          "the CUDA driver cannot be loaded (%s); a GPU needs NVIDIA's driver 525 or later, on x86-64 Linux or Windows"
+              .formatted(failure.get()));
+    }
+    int[] answer = new int[1];
+    Driver.check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(answer));
+    version = answer[0];
+    Driver.check("cuInit", () -> JCudaDriver.cuInit(0));
+    if (version < LEAST_VERSION) {
+      throw new IllegalStateException(
+          "the driver supports CUDA "
+              + versionText()
+              + ", and the kernels need 12.0; install driver 525 or later");
+    }
+    Driver.check("cuDeviceGetCount", () -> JCudaDriver.cuDeviceGetCount(answer));
+    count = answer[0];
+    if (count == 0) {
+      throw new IllegalStateException(
+          "the CUDA driver sees no device; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    }
+  }
+
+  private String versionText() {
+    return version / 1000 + "." + version % 1000 / 10;
+  }
+
+  @Override
+  public int deviceCount() {
+    return count;
+  }
+
+  @Override
+  public String describeDriver() {
+    String blas =
+        Blas.whyAbsent().map(why -> "without cuBLAS 12 (" + why + ")").orElse("with cuBLAS 12");
+    return "driver for CUDA " + versionText() + ", " + blas;
+  }
+
+  @Override
+  public String describe(int device) {
+    return Model.of(device).toString();
+  }
+
+  private Gpu gpu(int device) {
+    if (device < 0 || device >= count) {
+      throw new IllegalArgumentException(
+          "there is no GPU %d; the driver sees %d, numbered from 0 (see CUDA_VISIBLE_DEVICES)"
+              .formatted(device, count));
+    }
+    return started.computeIfAbsent(device, Gpu::new);
+  }
+
+  @Override
+  public Tensor wrap(
+      int device, long address, long length, DataType type, long stream, Runnable beforeUse) {
+    if (length < 0 || length > Long.MAX_VALUE / type.bytes()) {
+      throw new IllegalArgumentException(
+          "the length is " + length + "; pass the number of elements");
+    }
+    if (address % type.bytes() != 0) {
+      throw new IllegalArgumentException(
+          "the address 0x%x is not aligned for %s; pass that of the first element"
+              .formatted(address, type));
+    }
+    if (stream == PER_THREAD_STREAM) {
+      throw new IllegalArgumentException(
+          "cudaStreamPerThread means another stream on the threads that gradwire uses; pass a"
+              + " stream of your own, or synchronize it and pass 0");
+    }
+    Gpu gpu = gpu(device);
+    if (length > 0) {
+      gpu.requireOwns(address, "the address");
+      gpu.requireOwns(address + length * type.bytes() - 1, "the end of " + length + " elements");
+    }
+    return SegmentedTensor.of(
+        CudaBuffer.borrowed(gpu, address, type, Driver.stream(stream), beforeUse), length, type);
+  }
+
+  @Override
+  public Kernels open(int device, Kernels host) {
+    return new CudaKernels(new Workspace(gpu(device), host, Conveyor.DEADLINE));
+  }
+}

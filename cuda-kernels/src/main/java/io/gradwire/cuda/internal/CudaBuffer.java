@@ -1,0 +1,85 @@
+package io.gradwire.cuda.internal;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.DeviceBuffer;
+import java.lang.ref.Reference;
+import java.util.function.Consumer;
+import java.util.function.LongSupplier;
+import jcuda.driver.CUstream;
+import org.jspecify.annotations.Nullable;
+
+/** The memory behind a device tensor: the caller's, with its stream, or a block of ours. */
+final class CudaBuffer implements DeviceBuffer {
+  private final Gpu gpu;
+  private final LongSupplier start;
+  private final DataType type;
+
+  /** Null for our own memory, since every pass has ended when it returns. */
+  private final @Nullable CUstream stream;
+
+  private CudaBuffer(Gpu gpu, LongSupplier start, DataType type, @Nullable CUstream stream) {
+    this.gpu = gpu;
+    this.start = start;
+    this.type = type;
+    this.stream = stream;
+  }
+
+  static CudaBuffer borrowed(
+      Gpu gpu, long address, DataType type, CUstream stream, Runnable beforeUse) {
+    LongSupplier start =
+        () -> {
+          beforeUse.run();
+          return address;
+        };
+    return new CudaBuffer(gpu, start, type, stream);
+  }
+
+  static CudaBuffer own(Gpu gpu, DeviceHeap.Block block) {
+    return new CudaBuffer(gpu, block::address, DataType.FLOAT32, null);
+  }
+
+  @Override
+  public int device() {
+    return gpu.index;
+  }
+
+  /** Returns an element's address, and puts the conveyor's next work after what may write it. */
+  long claim(long index, Conveyor conveyor) {
+    long address = start.getAsLong() + index * type.bytes();
+    if (stream != null) {
+      conveyor.follow(stream);
+    }
+    return address;
+  }
+
+  @Override
+  public void read(long index, float[] to, int at, int count) {
+    transfer(
+        conveyor ->
+            conveyor.download(
+                claim(index, conveyor),
+                count,
+                type.bytes(),
+                (bytes, first, n) -> Tensor.wrap(bytes, type).read(0, to, at + (int) first, n)));
+  }
+
+  @Override
+  public void write(long index, float[] from, int at, int count) {
+    transfer(
+        conveyor ->
+            conveyor.upload(
+                claim(index, conveyor),
+                count,
+                type.bytes(),
+                (bytes, first, n) -> Tensor.wrap(bytes, type).write(0, from, at + (int) first, n)));
+  }
+
+  private void transfer(Consumer<Conveyor> copy) {
+    try {
+      gpu.transfer(copy);
+    } finally {
+      Reference.reachabilityFence(this);
+    }
+  }
+}

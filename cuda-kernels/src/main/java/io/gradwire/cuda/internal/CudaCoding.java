@@ -1,0 +1,123 @@
+package io.gradwire.cuda.internal;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Quantizer;
+import io.gradwire.compress.internal.kernel.Weights;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The launches of quantize.cu. A long run goes in stretches of whole blocks, which bounds scratch.
+ */
+@SuppressWarnings("EnumOrdinal") // The comparison at first use would show a change of order.
+final class CudaCoding {
+  /** About the most elements in a stretch, over all the terms of a sum. */
+  private static final int STRETCH = 1 << 24;
+
+  private static final int OCTETS = 8 * Program.THREADS;
+  private static final int LANES = 32;
+
+  /** The kernels move whole octets, so a run's last one goes past its end. */
+  private static final int PADDING = 16;
+
+  private final Workspace space;
+
+  private interface Stretch {
+    void run(Pass pass, long start, long length);
+  }
+
+  CudaCoding(Workspace space) {
+    this.space = space;
+  }
+
+  private void inStretches(long length, int terms, Quantizer quantizer, Stretch work) {
+    long most = Math.max(1L, STRETCH / Math.max(1, terms) / quantizer.block()) * quantizer.block();
+    for (long at = 0; at < length; at += most) {
+      long start = at;
+      space.run(pass -> work.run(pass, start, Math.min(most, length - start)));
+    }
+  }
+
+  private static long padded(long bytes) {
+    return (bytes + 2 * PADDING - 1) & -PADDING;
+  }
+
+  void quantize(
+      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
+    int format = quantizer.format().ordinal();
+    int block = quantizer.block();
+    int lanes = Math.min(LANES, Integer.highestOneBit(2 * (block / 8) - 1));
+    inStretches(
+        x.length(),
+        1,
+        quantizer,
+        (pass, start, length) -> {
+          View in = pass.reading(x.slice(start, length));
+          View kept = pass.updating(residual == null ? null : residual.slice(start, length));
+          long size = quantizer.bytes(length);
+          long run = pass.scratch(padded(size));
+          if (quantizer.format().hasBlocks()) {
+            long perBlock = (long) (Program.THREADS / lanes) * block;
+            pass.launch(
+                "encodeLevels",
+                length,
+                perBlock,
+                in,
+                scale,
+                kept,
+                format,
+                block,
+                lanes,
+                quantizer.stochastic(),
+                seed,
+                start,
+                run);
+          } else {
+            pass.launch("encodeHalves", length, OCTETS, in, scale, kept, format, run);
+          }
+          long at = out.at() + quantizer.bytes(start);
+          pass.conveyor()
+              .download(
+                  run, size, 1, (bytes, first, count) -> out.frame().write(at + first, bytes));
+        });
+  }
+
+  void sum(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
+    List<Float> coefficients =
+        IntStream.range(0, terms.size()).mapToObj(weights::coefficient).toList();
+    inStretches(
+        out.length(),
+        terms.size(),
+        quantizer,
+        (pass, start, length) -> {
+          long size = quantizer.bytes(length);
+          long stride = padded(size);
+          long runs = pass.scratch(stride * terms.size());
+          for (int t = 0; t < terms.size(); t++) {
+            Span term = terms.get(t);
+            long at = term.at() + quantizer.bytes(start);
+            pass.conveyor()
+                .upload(
+                    runs + t * stride,
+                    size,
+                    1,
+                    (bytes, first, count) -> term.frame().read(at + first, bytes));
+          }
+          pass.launch(
+              "sumQuantized",
+              length,
+              OCTETS,
+              runs,
+              stride,
+              pass.table(
+                  coefficients, Float.BYTES, (coefficient, bytes) -> bytes.putFloat(coefficient)),
+              terms.size(),
+              weights.divisor(),
+              quantizer.format().ordinal(),
+              quantizer.block(),
+              pass.writing(out.slice(start, length)));
+        });
+  }
+}

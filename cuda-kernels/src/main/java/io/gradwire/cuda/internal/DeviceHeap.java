@@ -1,0 +1,123 @@
+package io.gradwire.cuda.internal;
+
+import java.lang.ref.PhantomReference;
+import java.lang.ref.Reference;
+import java.lang.ref.ReferenceQueue;
+import java.util.Locale;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import jcuda.driver.CUresult;
+import jcuda.driver.JCudaDriver;
+
+/**
+ * Our allocations on one device. Each is freed by its owner, or else once nothing refers to it: a
+ * codec drops its state on a reset without saying so. Any thread may call, with the context
+ * current.
+ */
+final class DeviceHeap {
+  private static final long COLLECTION_WAIT_MS = 100;
+
+  private final int device;
+  private final ReferenceQueue<Block> dropped = new ReferenceQueue<>();
+  private final Set<Claim> claims = ConcurrentHashMap.newKeySet();
+
+  /** One allocation. */
+  final class Block {
+    final long bytes;
+    private final Claim claim;
+
+    private Block(Driver.Address pointer, long bytes) {
+      this.bytes = bytes;
+      claim = new Claim(this, pointer, bytes, dropped);
+      claims.add(claim);
+    }
+
+    long address() {
+      if (!claims.contains(claim)) {
+        throw new IllegalStateException(
+            "the tensor's GPU memory was freed when its owner was closed; copy it before that");
+      }
+      return claim.pointer.value();
+    }
+
+    void free() {
+      release(claim);
+    }
+  }
+
+  private static final class Claim extends PhantomReference<Block> {
+    final Driver.Address pointer;
+    final long bytes;
+
+    Claim(Block block, Driver.Address pointer, long bytes, ReferenceQueue<Block> queue) {
+      super(block, queue);
+      this.pointer = pointer;
+      this.bytes = bytes;
+    }
+  }
+
+  DeviceHeap(int device) {
+    this.device = device;
+  }
+
+  /**
+   * Allocates memory with undefined contents.
+   *
+   * @param makeRoom frees what the caller can spare, if the device is full
+   */
+  Block allocate(long bytes, Runnable makeRoom) {
+    freeDropped();
+    Driver.Address pointer = new Driver.Address();
+    int code = Driver.code(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
+    if (code == CUresult.CUDA_ERROR_OUT_OF_MEMORY) {
+      makeRoom.run();
+      collect();
+      code = Driver.code(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
+    }
+    if (code == CUresult.CUDA_ERROR_OUT_OF_MEMORY) {
+      throw full(bytes);
+    }
+    Driver.check("cuMemAlloc", code);
+    return new Block(pointer, bytes);
+  }
+
+  /** The garbage collector does not know that the device is full, as with direct buffers. */
+  private void collect() {
+    System.gc();
+    try {
+      for (Reference<?> next = dropped.remove(COLLECTION_WAIT_MS);
+          next != null;
+          next = dropped.remove(COLLECTION_WAIT_MS)) {
+        release((Claim) next);
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  void freeDropped() {
+    for (Reference<?> next = dropped.poll(); next != null; next = dropped.poll()) {
+      release((Claim) next);
+    }
+  }
+
+  private void release(Claim claim) {
+    if (claims.remove(claim)) {
+      Driver.check("cuMemFree", () -> JCudaDriver.cuMemFree(claim.pointer));
+    }
+  }
+
+  private IllegalStateException full(long bytes) {
+    long[] free = new long[1];
+    long[] total = new long[1];
+    Driver.check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
+    long held = claims.stream().mapToLong(claim -> claim.bytes).sum();
+    return new IllegalStateException(
+        "GPU %d is out of memory: gradwire needs %s more and holds %s, and %s of %s are free; lower the batch size or the framework's cache, use a codec with less state, or keep the state on the host with GRADWIRE_KERNELS=vector"
+            .formatted(device, size(bytes), size(held), size(free[0]), size(total[0])));
+  }
+
+  private static String size(long bytes) {
+    return String.format(Locale.ROOT, "%.1f MiB", bytes / 0x1p20);
+  }
+}

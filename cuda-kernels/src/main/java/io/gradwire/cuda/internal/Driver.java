@@ -1,0 +1,73 @@
+package io.gradwire.cuda.internal;
+
+import java.util.function.IntSupplier;
+import java.util.stream.IntStream;
+import jcuda.CudaException;
+import jcuda.driver.CUdeviceptr;
+import jcuda.driver.CUresult;
+import jcuda.driver.CUstream;
+
+/** Calls of the CUDA driver: their return codes, and the handles that JCuda keeps to itself. */
+final class Driver {
+  /** No error code is higher. */
+  private static final int LAST_CODE = CUresult.CUDA_ERROR_UNKNOWN;
+
+  private Driver() {}
+
+  /** Returns a call's code, even if someone else in this JVM has switched JCuda to exceptions. */
+  static int code(IntSupplier call) {
+    try {
+      return call.getAsInt();
+    } catch (CudaException e) {
+      return IntStream.range(1, LAST_CODE)
+          .filter(code -> CUresult.stringFor(code).equals(e.getMessage()))
+          .findFirst()
+          .orElse(LAST_CODE);
+    }
+  }
+
+  /** Makes a call, and throws an {@link IllegalStateException} unless it succeeds. */
+  static void check(String name, IntSupplier call) {
+    check(name, code(call));
+  }
+
+  static void check(String name, int code) {
+    if (code != CUresult.CUDA_SUCCESS) {
+      throw new IllegalStateException(
+          "%s failed with %s; %s".formatted(name, CUresult.stringFor(code), remedy(code)));
+    }
+  }
+
+  private static String remedy(int code) {
+    return switch (code) {
+      case CUresult.CUDA_ERROR_NO_DEVICE -> "check nvidia-smi and CUDA_VISIBLE_DEVICES";
+      case CUresult.CUDA_ERROR_OUT_OF_MEMORY ->
+          "leave gradwire more of the GPU's memory, and of the host's that can be pinned";
+      case CUresult.CUDA_ERROR_ILLEGAL_ADDRESS ->
+          "check that no wrapped memory was freed, and restart the process";
+      default -> "run gradwire doctor";
+    };
+  }
+
+  static CUdeviceptr at(long address) {
+    return new CUdeviceptr().withByteOffset(address);
+  }
+
+  /** Wraps a raw handle, for which JCuda has no public way. */
+  static CUstream stream(long handle) {
+    try {
+      var constructor = CUstream.class.getDeclaredConstructor(long.class);
+      constructor.setAccessible(true);
+      return constructor.newInstance(handle);
+    } catch (ReflectiveOperationException e) {
+      throw new IllegalStateException("this JCuda cannot wrap a stream; use version 12.6.0", e);
+    }
+  }
+
+  /** A pointer that tells the address which the driver put in it. */
+  static final class Address extends CUdeviceptr {
+    long value() {
+      return getNativePointer();
+    }
+  }
+}

@@ -1,0 +1,114 @@
+package io.gradwire.cuda.internal;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.function.Consumer;
+import jcuda.Pointer;
+import jcuda.driver.CUcontext;
+import jcuda.driver.CUmemorytype;
+import jcuda.driver.CUpointer_attribute;
+import jcuda.driver.CUresult;
+import jcuda.driver.JCudaDriver;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A device in use: its primary context, which frameworks share, with our kernels and our memory in
+ * it. It lasts as long as the JVM, and any thread may use it.
+ */
+final class Gpu {
+  private static final int LEAST_CAPABILITY = 70;
+
+  final int index;
+  final Model model;
+  final DeviceHeap heap;
+  private final CUcontext context = new CUcontext();
+  private @Nullable Program program;
+
+  /** For the reads and writes of tensors, which belong to no kernels. */
+  private @Nullable Conveyor conveyor;
+
+  private final Object conveyorLock = new Object();
+
+  Gpu(int index) {
+    this.index = index;
+    model = Model.of(index);
+    heap = new DeviceHeap(index);
+    Driver.check(
+        "cuDevicePrimaryCtxRetain",
+        () -> JCudaDriver.cuDevicePrimaryCtxRetain(context, model.handle()));
+  }
+
+  /** While it is open, the device's context is the thread's. Closing brings the old one back. */
+  interface Current extends AutoCloseable {
+    @Override
+    void close();
+  }
+
+  Current enter() {
+    Driver.check("cuCtxPushCurrent", () -> JCudaDriver.cuCtxPushCurrent(context));
+    return () ->
+        Driver.check("cuCtxPopCurrent", () -> JCudaDriver.cuCtxPopCurrent(new CUcontext()));
+  }
+
+  /** Loads the kernels on first use. The context must be current. */
+  synchronized Program program() {
+    if (model.capability() < LEAST_CAPABILITY) {
+      throw new IllegalStateException(
+          "GPU %d (%s) is older than the kernels, which need sm_70; set GRADWIRE_KERNELS=vector"
+              .formatted(index, model));
+    }
+    if (program == null) {
+      program = new Program(model.processors());
+    }
+    return program;
+  }
+
+  /** Copies on the shared conveyor, and waits until that is done. */
+  void transfer(Consumer<Conveyor> copies) {
+    synchronized (conveyorLock) {
+      try (Current current = enter()) {
+        if (conveyor == null) {
+          conveyor = new Conveyor(index, Conveyor.DEADLINE);
+        }
+        try {
+          copies.accept(conveyor);
+        } finally {
+          conveyor.await();
+        }
+      }
+    }
+  }
+
+  /**
+   * Refuses a byte that is not in this device's memory, since a kernel's fault ends the context.
+   */
+  void requireOwns(long address, String subject) {
+    try (Current current = enter()) {
+      boolean onDevice =
+          attribute(CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+              == CUmemorytype.CU_MEMORYTYPE_DEVICE;
+      int owner = attribute(CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
+      if (!onDevice || owner != index) {
+        throw new IllegalArgumentException(
+            "%s (0x%x) is %s, not on GPU %d; check the device, the address and the length, and wrap host memory with Tensor.wrap"
+                .formatted(
+                    subject, address, onDevice ? "on GPU " + owner : "in no GPU's memory", index));
+      }
+    }
+  }
+
+  /** Returns -1 for an address that the driver does not know. */
+  private static int attribute(int attribute, long address) {
+    ByteBuffer value = ByteBuffer.allocateDirect(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+    int code =
+        Driver.code(
+            () ->
+                JCudaDriver.cuPointerGetAttribute(
+                    Pointer.to(value), attribute, Driver.at(address)));
+    if (code == CUresult.CUDA_ERROR_INVALID_VALUE) {
+      return -1;
+    }
+    Driver.check("cuPointerGetAttribute", code);
+    return value.getInt(0);
+  }
+}

@@ -1,0 +1,78 @@
+package io.gradwire.cuda.internal;
+
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import jcuda.Pointer;
+import jcuda.driver.CUstream;
+import jcuda.driver.JCudaDriver;
+
+/** Starts kernels on a stream, once their arguments match the parameters that the PTX declares. */
+final class Launcher {
+  private static final int SLOT_BYTES = 32;
+  private static final int MAX_ARGUMENTS = 12;
+
+  private final Program program;
+  private final CUstream stream;
+  private final ByteBuffer slots =
+      ByteBuffer.allocateDirect(MAX_ARGUMENTS * SLOT_BYTES).order(ByteOrder.LITTLE_ENDIAN);
+
+  /** For each number of arguments, pointers to so many slots. */
+  private final Pointer[] lists = new Pointer[MAX_ARGUMENTS + 1];
+
+  Launcher(Program program, CUstream stream) {
+    this.program = program;
+    this.stream = stream;
+    Pointer[] each = new Pointer[MAX_ARGUMENTS];
+    Arrays.setAll(each, slot -> Pointer.to(slots.slice(slot * SLOT_BYTES, SLOT_BYTES)));
+    Arrays.setAll(lists, count -> Pointer.to(Arrays.copyOf(each, count)));
+  }
+
+  /** How many blocks of a kernel the device runs at once. */
+  int residentBlocks(String kernel) {
+    return program.entry(kernel).blocks();
+  }
+
+  /**
+   * Starts a kernel with enough blocks for its work, or as many as run at once.
+   *
+   * @param perBlock how much of the work a block takes at a time
+   */
+  void launch(String kernel, long work, long perBlock, Object... arguments) {
+    Program.Entry entry = program.entry(kernel);
+    List<String> types = new ArrayList<>(arguments.length);
+    for (int i = 0; i < arguments.length; i++) {
+      types.add(put(slots.position(i * SLOT_BYTES), arguments[i]));
+    }
+    if (!types.equals(entry.parameters())) {
+      throw new IllegalStateException(
+          "the kernel %s takes %s, not %s; rebuild gradwire-cuda-kernels"
+              .formatted(kernel, entry.parameters(), types));
+    }
+    int blocks = (int) Math.max(1, Math.min(entry.blocks(), (work + perBlock - 1) / perBlock));
+    Pointer list = lists[arguments.length];
+    Driver.check(
+        kernel,
+        () ->
+            JCudaDriver.cuLaunchKernel(
+                entry.handle(), blocks, 1, 1, Program.THREADS, 1, 1, 0, stream, list, null));
+  }
+
+  /** Writes an argument, and returns its type in PTX. */
+  private static String put(ByteBuffer slot, Object argument) {
+    if (argument instanceof View view) {
+      view.put(slot);
+      return "b8[" + View.BYTES + "]";
+    } else if (argument instanceof Long number) {
+      slot.putLong(number);
+      return "u64";
+    } else if (argument instanceof Float number) {
+      slot.putFloat(number);
+      return "f32";
+    }
+    slot.putInt(argument instanceof Boolean flag ? (flag ? 1 : 0) : (Integer) argument);
+    return "u32";
+  }
+}

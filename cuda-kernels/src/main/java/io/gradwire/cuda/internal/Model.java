@@ -1,0 +1,45 @@
+package io.gradwire.cuda.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import jcuda.driver.CUdevice;
+import jcuda.driver.CUdevice_attribute;
+import jcuda.driver.JCudaDriver;
+
+/**
+ * What the driver says of a device, which takes no context.
+ *
+ * @param capability ten times the compute capability
+ */
+record Model(CUdevice handle, String name, int capability, int processors, long bytes) {
+  static Model of(int device) {
+    CUdevice handle = new CUdevice();
+    Driver.check("cuDeviceGet", () -> JCudaDriver.cuDeviceGet(handle, device));
+    byte[] name = new byte[256];
+    Driver.check(
+        "cuDeviceGetName", () -> JCudaDriver.cuDeviceGetName(name, name.length - 1, handle));
+    long[] bytes = new long[1];
+    Driver.check("cuDeviceTotalMem", () -> JCudaDriver.cuDeviceTotalMem(bytes, handle));
+    String padded = new String(name, UTF_8);
+    return new Model(
+        handle,
+        padded.substring(0, padded.indexOf('\0')),
+        10 * attribute(handle, CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+            + attribute(handle, CUdevice_attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+        attribute(handle, CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+        bytes[0]);
+  }
+
+  private static int attribute(CUdevice handle, int attribute) {
+    int[] value = new int[1];
+    Driver.check(
+        "cuDeviceGetAttribute", () -> JCudaDriver.cuDeviceGetAttribute(value, attribute, handle));
+    return value[0];
+  }
+
+  @Override
+  public String toString() {
+    return "%s, sm_%d, %d multiprocessors, %d MiB"
+        .formatted(name, capability, processors, bytes >> 20);
+  }
+}

@@ -1,0 +1,63 @@
+package io.gradwire.cuda.internal;
+
+import java.io.IOException;
+import java.nio.channels.FileChannel;
+import java.nio.channels.OverlappingFileLockException;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.Optional;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.regex.Pattern;
+
+/** Loads JCuda's native libraries, and finds the loader's own words when that fails. */
+final class Natives {
+  private static final long LOCK_WAIT_NS = TimeUnit.SECONDS.toNanos(10);
+  private static final long POLL_NS = TimeUnit.MILLISECONDS.toNanos(5);
+  private static final Pattern CAUSE = Pattern.compile("(?m)^[\\w.]+(?:Error|Exception): (.+)$");
+
+  private Natives() {}
+
+  /**
+   * Initializes a class of JCuda's, which loads its library. JCuda unpacks that to a fixed name
+   * without any care for others who do the same, so processes take turns here.
+   *
+   * @return why it cannot be loaded, if it cannot
+   */
+  static synchronized Optional<String> load(String className) {
+    Path lock = Path.of(System.getProperty("java.io.tmpdir"), "gradwire-jcuda.lock");
+    try (FileChannel channel =
+        FileChannel.open(lock, StandardOpenOption.CREATE, StandardOpenOption.WRITE)) {
+      long startNs = System.nanoTime();
+      while (channel.tryLock() == null && System.nanoTime() - startNs < LOCK_WAIT_NS) {
+        LockSupport.parkNanos(POLL_NS);
+      }
+      return initialize(className);
+    } catch (IOException | OverlappingFileLockException lockIsAnothers) {
+      return initialize(className);
+    }
+  }
+
+  private static Optional<String> initialize(String className) {
+    try {
+      Class.forName(className, true, Natives.class.getClassLoader());
+      return Optional.empty();
+    } catch (ClassNotFoundException e) {
+      return Optional.of(className + " is not on the class path");
+    } catch (LinkageError e) {
+      return Optional.of(reason(e));
+    }
+  }
+
+  /** JCuda's message holds a stack trace for each place it tried, and the last one matters. */
+  private static String reason(LinkageError error) {
+    String message = String.valueOf(error.getMessage());
+    return CAUSE
+        .matcher(message)
+        .results()
+        .reduce((first, last) -> last)
+        .map(match -> match.group(1))
+        .orElse(message)
+        .strip();
+  }
+}

@@ -1,0 +1,98 @@
+package io.gradwire.cuda.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import jcuda.driver.CUfunction;
+import jcuda.driver.CUmodule;
+import jcuda.driver.JCudaDriver;
+
+/** The shipped PTX, loaded on one device. The driver compiles it, and caches that on disk. */
+final class Program {
+  static final List<String> MODULES =
+      List.of("dense", "select", "sparse", "quantize", "products", "checksum");
+
+  /** The threads in a block, as in grid.cuh. */
+  static final int THREADS = 256;
+
+  private static final Pattern ENTRY = Pattern.compile("\\.entry (\\w+)\\(([^)]*)\\)");
+  private static final Pattern PARAMETER =
+      Pattern.compile("\\.param (?:\\.align \\d+ )?\\.(\\w+) \\w+(\\[\\d+])?");
+
+  /**
+   * A kernel.
+   *
+   * @param parameters their types as the PTX spells them, such as {@code u64} and {@code b8[24]}
+   * @param blocks how many the device runs at once
+   */
+  record Entry(String name, CUfunction handle, List<String> parameters, int blocks) {}
+
+  private final Map<String, Entry> entries = new HashMap<>();
+
+  Program(int processors) {
+    for (String name : MODULES) {
+      String ptx = text(name + ".ptx");
+      CUmodule module = new CUmodule();
+      byte[] image = (ptx + '\0').getBytes(UTF_8);
+      Driver.check(
+          "cuModuleLoadData of " + name + ".ptx",
+          () -> JCudaDriver.cuModuleLoadData(module, image));
+      signatures(ptx).forEach((entry, parameters) -> add(module, entry, parameters, processors));
+    }
+  }
+
+  private void add(CUmodule module, String name, List<String> parameters, int processors) {
+    CUfunction handle = new CUfunction();
+    Driver.check(
+        "cuModuleGetFunction of " + name,
+        () -> JCudaDriver.cuModuleGetFunction(handle, module, name));
+    int[] each = new int[1];
+    Driver.check(
+        "cuOccupancyMaxActiveBlocksPerMultiprocessor",
+        () -> JCudaDriver.cuOccupancyMaxActiveBlocksPerMultiprocessor(each, handle, THREADS, 0));
+    entries.put(name, new Entry(name, handle, parameters, Math.max(1, each[0]) * processors));
+  }
+
+  /** Each kernel's parameters. */
+  static Map<String, List<String>> signatures(String ptx) {
+    Map<String, List<String>> signatures = new LinkedHashMap<>();
+    for (Matcher entry = ENTRY.matcher(ptx); entry.find(); ) {
+      signatures.put(
+          entry.group(1),
+          PARAMETER
+              .matcher(entry.group(2))
+              .results()
+              .map(parameter -> parameter.group(1) + Objects.toString(parameter.group(2), ""))
+              .toList());
+    }
+    return signatures;
+  }
+
+  static String text(String resource) {
+    try (InputStream in = Program.class.getResourceAsStream(resource)) {
+      if (in == null) {
+        throw new IllegalStateException(
+            resource
+                + " is missing from gradwire-cuda-kernels; keep its resources when you repackage"
+                + " it");
+      }
+      return new String(in.readAllBytes(), UTF_8);
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot read " + resource + " from gradwire-cuda-kernels", e);
+    }
+  }
+
+  Entry entry(String name) {
+    return requireNonNull(entries.get(name), name);
+  }
+}

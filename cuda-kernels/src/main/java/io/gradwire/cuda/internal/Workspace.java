@@ -1,0 +1,129 @@
+package io.gradwire.cuda.internal;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.Set;
+import java.util.WeakHashMap;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.LoggerFactory;
+
+/**
+ * What one set of kernels holds on its device: a stream, scratch, and the tensors that it
+ * allocated. Passes run one at a time, from any thread, and each has ended on the device when it
+ * returns.
+ */
+final class Workspace implements AutoCloseable {
+  /** At most this share of the device's memory waits in a pool. */
+  private static final int POOL_SHARE = 64;
+
+  final Gpu gpu;
+  final Kernels host;
+  final Conveyor conveyor;
+  final Launcher launcher;
+  final Pool pool;
+  final Blas blas;
+  private final Set<DeviceHeap.Block> allocated = Collections.newSetFromMap(new WeakHashMap<>());
+  private DeviceHeap.@Nullable Block lasting;
+  private @Nullable Throwable failure;
+  private boolean closed;
+
+  Workspace(Gpu gpu, Kernels host, Duration deadline) {
+    this.gpu = gpu;
+    this.host = host;
+    try (Gpu.Current current = gpu.enter()) {
+      Program program = gpu.program();
+      conveyor = new Conveyor(gpu.index, deadline);
+      launcher = new Launcher(program, conveyor.stream);
+    }
+    pool = new Pool(gpu.heap, gpu.model.bytes() / POOL_SHARE);
+    blas = new Blas(conveyor.stream);
+  }
+
+  /** If the device is full, nothing has changed and the kernels go on working. */
+  synchronized Tensor allocate(long length) {
+    requireUsable();
+    try (Gpu.Current current = gpu.enter()) {
+      DeviceHeap.Block block = gpu.heap.allocate(length * Float.BYTES, pool::empty);
+      allocated.add(block);
+      run(pass -> conveyor.clear(block.address(), block.bytes));
+      return SegmentedTensor.of(CudaBuffer.own(gpu, block), length, DataType.FLOAT32);
+    }
+  }
+
+  /** Scratch that outlasts its pass, until a later pass calls this again. */
+  long lastingScratch(long bytes) {
+    giveBackLasting();
+    lasting = pool.take(bytes);
+    return lasting.address();
+  }
+
+  private void giveBackLasting() {
+    if (lasting != null) {
+      pool.give(lasting);
+      lasting = null;
+    }
+  }
+
+  void run(Consumer<Pass> work) {
+    compute(
+        pass -> {
+          work.accept(pass);
+          return pass;
+        });
+  }
+
+  /** A pass that fails may have done half of a step, so no other runs after it. */
+  synchronized <T> T compute(Function<Pass, T> work) {
+    requireUsable();
+    try (Gpu.Current current = gpu.enter();
+        Pass pass = new Pass(this)) {
+      T result = work.apply(pass);
+      pass.finish();
+      gpu.heap.freeDropped();
+      return result;
+    } catch (RuntimeException | Error e) {
+      failure = e;
+      throw e;
+    }
+  }
+
+  private void requireUsable() {
+    if (closed) {
+      throw new IllegalStateException("the kernels are closed; make new ones");
+    }
+    if (failure != null) {
+      throw new IllegalStateException(
+          "an earlier pass on GPU %d failed, perhaps in the middle of a step; close this, and resume from a checkpoint. The failure: %s"
+              .formatted(gpu.index, failure.getMessage()),
+          failure);
+    }
+  }
+
+  /** A context that has faulted refuses every call, and only the process's end frees its memory. */
+  @Override
+  public synchronized void close() {
+    if (closed) {
+      return;
+    }
+    closed = true;
+    try (Gpu.Current current = gpu.enter()) {
+      if (!conveyor.isStuck()) {
+        blas.close();
+        giveBackLasting();
+        pool.empty();
+        allocated.forEach(DeviceHeap.Block::free);
+        gpu.heap.freeDropped();
+        conveyor.close();
+      }
+    } catch (IllegalStateException e) {
+      LoggerFactory.getLogger(Workspace.class)
+          .warn("Memory on GPU {} was not freed, because {}", gpu.index, e.getMessage());
+    }
+  }
+}

@@ -1,0 +1,9 @@
+/**
+ * The kernels on NVIDIA GPUs, through JCuda's driver API. compress-core finds {@link
+ * io.gradwire.cuda.internal.CudaAccelerator} on the class path; nothing else here is used from
+ * outside. The CUDA C is in {@code src/main/cuda}, and ships as PTX.
+ */
+@NullMarked
+package io.gradwire.cuda.internal;
+
+import org.jspecify.annotations.NullMarked;

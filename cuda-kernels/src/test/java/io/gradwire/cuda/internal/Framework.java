@@ -1,0 +1,80 @@
+package io.gradwire.cuda.internal;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Accelerators;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.IntSupplier;
+import jcuda.driver.CUcontext;
+import jcuda.driver.CUstream;
+import jcuda.driver.CUstream_flags;
+import jcuda.driver.JCudaDriver;
+
+/** Plays a framework, which has its own memory and its own stream on a device. */
+final class Framework implements AutoCloseable {
+  private final int device;
+  private final CUcontext context = new CUcontext();
+  private final OwnStream stream = new OwnStream();
+  private final List<Driver.Address> allocations = new ArrayList<>();
+
+  private static final class OwnStream extends CUstream {
+    long handle() {
+      return getNativePointer();
+    }
+  }
+
+  Framework(int device) {
+    this.device = device;
+    Accelerators.require();
+    Driver.check(
+        "retain", JCudaDriver.cuDevicePrimaryCtxRetain(context, Model.of(device).handle()));
+    call(() -> JCudaDriver.cuStreamCreate(stream, CUstream_flags.CU_STREAM_NON_BLOCKING));
+  }
+
+  private void call(IntSupplier call) {
+    Driver.check("push", JCudaDriver.cuCtxPushCurrent(context));
+    int code = call.getAsInt();
+    Driver.check("pop", JCudaDriver.cuCtxPopCurrent(new CUcontext()));
+    Driver.check("the framework's call", code);
+  }
+
+  long stream() {
+    return stream.handle();
+  }
+
+  /** Exactly so many bytes, so that the stand-in catches an access past them. */
+  long allocate(long bytes) {
+    Driver.Address address = new Driver.Address();
+    call(() -> JCudaDriver.cuMemAlloc(address, Math.max(1, bytes)));
+    allocations.add(address);
+    return address.value();
+  }
+
+  Tensor wrap(long address, long length, DataType type) {
+    return Tensor.wrapDevice(device, address, length, type, stream());
+  }
+
+  /** A tensor that starts {@code skew} elements into its allocation. */
+  Tensor tensor(float[] values, DataType type, int skew) {
+    long address = allocate((long) (values.length + skew) * type.bytes());
+    Tensor tensor = wrap(address + (long) skew * type.bytes(), values.length, type);
+    tensor.write(0, values, 0, values.length);
+    return tensor;
+  }
+
+  Tensor tensor(float[] values) {
+    return tensor(values, DataType.FLOAT32, 0);
+  }
+
+  /** Puts a copy on the stream. The stand-in runs it only once something waits for it. */
+  void copyLater(long from, long to, long bytes) {
+    call(() -> JCudaDriver.cuMemcpyDtoDAsync(Driver.at(to), Driver.at(from), bytes, stream));
+  }
+
+  @Override
+  public void close() {
+    allocations.forEach(address -> call(() -> JCudaDriver.cuMemFree(address)));
+    call(() -> JCudaDriver.cuStreamDestroy(stream));
+  }
+}

@@ -1,0 +1,299 @@
+package io.gradwire.cuda.internal;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Matrix;
+import io.gradwire.compress.internal.kernel.Quantizer;
+import io.gradwire.compress.internal.kernel.Recurrence;
+import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.Stripes;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.testkit.internal.codec.Inputs;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.IntConsumer;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+/**
+ * Each kernel on seeded tensors of any length, type and alignment, in pieces on two devices and the
+ * host. {@link Comparison} asserts that every pass gives the scalar kernels' bits.
+ */
+@ExtendWith(StandIn.class)
+class KernelsTest {
+  private static final int[] LENGTHS = {0, 1, 3, 8, 255, 1024, 1025, 8192, 8195, 33_333, 70_001};
+  private static final float[] ODD = {
+    0f,
+    -0f,
+    1,
+    -1,
+    Float.MIN_VALUE,
+    -Float.MIN_NORMAL,
+    1e-33f,
+    65_504,
+    65_520,
+    6e-8f,
+    3e-8f,
+    -3e38f,
+    Float.MAX_VALUE
+  };
+  private static final int[] NOT_FINITE = {
+    0x7f800000, 0xff800000, 0x7fc00000, 0xff812345, 0x7f800001
+  };
+
+  private final Framework own = new Framework(0);
+  private final Framework other = new Framework(1);
+  private final Kernels host = new KernelChoice("auto", 1).open();
+  private final Kernels device = Accelerators.require().open(0, host);
+  private final Kernels kernels = Comparison.of(device);
+  private SplittableRandom random;
+
+  @AfterEach
+  void close() {
+    kernels.close();
+    host.close();
+    own.close();
+    other.close();
+  }
+
+  private void trials(int rounds, IntConsumer trial) {
+    for (int seed = 0; seed < rounds * LENGTHS.length; seed++) {
+      random = new SplittableRandom(seed);
+      try {
+        trial.accept(LENGTHS[seed % LENGTHS.length]);
+      } catch (AssertionError | RuntimeException e) {
+        throw new AssertionError("seed " + seed, e);
+      }
+    }
+  }
+
+  /**
+   * Gaussian, or with few magnitudes, or mostly zero, or with stretches that are tiny, or extreme.
+   */
+  private float[] values(int length, float largest) {
+    int kind = random.nextInt(5);
+    float[] values = new float[length];
+    for (int i = 0; i < length; i++) {
+      float gaussian = (float) random.nextGaussian();
+      float value =
+          switch (kind) {
+            case 0 -> gaussian;
+            case 1 -> Math.round(gaussian);
+            case 2 -> random.nextInt(300) == 0 ? gaussian : 0;
+            case 3 -> Math.scalb(gaussian, -149 + i / 300 * 7 % 60);
+            default -> random.nextInt(40) == 0 ? ODD[random.nextInt(ODD.length)] : gaussian;
+          };
+      values[i] = Math.max(-largest, Math.min(largest, value));
+    }
+    return values;
+  }
+
+  private DataType anyType() {
+    return random.nextBoolean() ? DataType.FLOAT32 : DataType.values()[random.nextInt(3)];
+  }
+
+  private Tensor place(float[] values, DataType type) {
+    if (random.nextInt(3) == 0) {
+      return own.tensor(values, type, 0);
+    }
+    List<Tensor> pieces = new ArrayList<>(List.of(Inputs.as(type, new float[0])));
+    for (int at = 0; at < values.length; ) {
+      int end =
+          Math.min(
+              values.length, at + 1 + random.nextInt(random.nextBoolean() ? 5 : values.length));
+      float[] piece = Arrays.copyOfRange(values, at, end);
+      int where = random.nextInt(8);
+      pieces.add(
+          where == 0
+              ? Inputs.as(type, piece)
+              : (where == 1 ? other : own).tensor(piece, type, random.nextInt(4)));
+      at = end;
+    }
+    return Tensor.concat(pieces);
+  }
+
+  /** Small enough that no sum overflows. */
+  private Tensor modest(int length, DataType type) {
+    return place(values(length, 60_000), type);
+  }
+
+  private Tensor anything(int length) {
+    float[] values = values(length, Float.MAX_VALUE);
+    for (int i = length == 0 ? 0 : random.nextInt(-3, 4); i > 0; i--) {
+      values[random.nextInt(length)] =
+          Float.intBitsToFloat(NOT_FINITE[random.nextInt(NOT_FINITE.length)]);
+    }
+    return place(values, anyType());
+  }
+
+  private Weights weights(int terms) {
+    return random.nextBoolean()
+        ? Weights.sum(terms, 1)
+        : Weights.mean(random.doubles(terms, 1, 9).toArray(), 11);
+  }
+
+  @Test
+  void densePassesMatchOnAnyBits() {
+    trials(
+        4,
+        length -> {
+          List<Tensor> terms =
+              Stream.generate(() -> anything(length)).limit(1 + random.nextInt(3)).toList();
+          kernels.maxMagnitude(terms.get(0));
+          kernels.sumOfSquares(terms.get(0));
+          kernels.crc32c(terms.get(0));
+          kernels.copy(terms.get(0), anything(length));
+          kernels.extreme(terms, random.nextBoolean(), anything(length));
+          kernels.sum(
+              terms, weights(terms.size()), random.nextBoolean() ? terms.get(0) : anything(length));
+          kernels.saturate(anything(length), random.nextBoolean() ? 2 : Float.MAX_VALUE);
+          kernels.clear(terms.get(0));
+        });
+  }
+
+  @Test
+  void everyHalfWidensAndNarrowsAgainUnchanged() {
+    for (DataType type : List.of(DataType.FLOAT16, DataType.BFLOAT16)) {
+      ByteBuffer all = ByteBuffer.allocate(2 << 16).order(ByteOrder.LITTLE_ENDIAN);
+      IntStream.range(0, 1 << 16).forEach(bits -> all.putShort(2 * bits, (short) bits));
+      ByteBuffer back = ByteBuffer.allocate(2 << 16).order(ByteOrder.LITTLE_ENDIAN);
+      Tensor wide = kernels.allocate(1 << 16);
+      kernels.copy(Tensor.wrap(all, type), wide);
+      kernels.copy(wide, Tensor.wrap(back, type));
+      assertThat(back).isEqualTo(all);
+    }
+  }
+
+  @Test
+  void selectionIsExactWithTiesAndAnyFloor() {
+    trials(
+        6,
+        length -> {
+          int k =
+              random.nextBoolean()
+                  ? 1 + random.nextInt(length / 100 + 2)
+                  : random.nextInt(length + 3);
+          float floor = random.nextBoolean() ? 0 : random.nextInt(4);
+          Selection found = new Selection();
+          kernels.select(place(values(length, Float.MAX_VALUE), anyType()), k, floor, found);
+          Tensor u = random.nextBoolean() ? modest(length, DataType.FLOAT32) : null;
+          Tensor v = modest(length, DataType.FLOAT32);
+          Recurrence recurrence =
+              new Recurrence(random.nextBoolean() ? 1 : 0.3f, 0.9f, random.nextBoolean());
+          Selection sent = new Selection();
+          kernels.accumulateAndSelect(modest(length, anyType()), recurrence, u, v, k, floor, sent);
+          kernels.subtractAndMask(found, v, u);
+          kernels.subtractAndMask(sent, v, u);
+          kernels.sumSparse(List.of(sent, found, sent), weights(3), anything(length));
+        });
+  }
+
+  @Test
+  void stripesMoveBothWays() {
+    trials(
+        2,
+        length -> {
+          int ways = 1 + random.nextInt(5);
+          Stripes stripes =
+              new Stripes(
+                  length,
+                  1 + random.nextInt(random.nextBoolean() ? 4 : 99),
+                  ways,
+                  random.nextInt(ways));
+          Tensor share = modest((int) stripes.length(), DataType.FLOAT32);
+          kernels.scatter(share, stripes, modest(length, anyType()));
+          kernels.gather(modest(length, anyType()), stripes, share);
+        });
+  }
+
+  @ParameterizedTest
+  @EnumSource(Quantizer.Format.class)
+  void quantizationMatchesInAnyBlock(Quantizer.Format format) {
+    int[] blocks = {8, 24, 64, 256, 264, 4096, Quantizer.MAX_BLOCK};
+    trials(
+        3,
+        length -> {
+          Quantizer quantizer =
+              new Quantizer(format, blocks[random.nextInt(blocks.length)], random.nextBoolean());
+          List<Span> runs = List.of(span(quantizer.bytes(length)), span(quantizer.bytes(length)));
+          kernels.quantize(anything(length), 1, null, quantizer, random.nextLong(), runs.get(0));
+          Tensor residual = random.nextInt(4) == 0 ? null : modest(length, DataType.FLOAT32);
+          kernels.quantize(
+              modest(length, anyType()), 0.3f, residual, quantizer, random.nextLong(), runs.get(1));
+          kernels.sumQuantized(runs, quantizer, weights(2), anything(length));
+        });
+  }
+
+  /** With bytes on both sides, which must stay. */
+  private static Span span(long size) {
+    return new Span(PagedFrame.cast(Frame.of(new byte[(int) size + 24])), 4, size);
+  }
+
+  @Test
+  void ourProductsAddInTheScalarOrder() {
+    trials(
+        2,
+        length -> {
+          int columns = 1 + random.nextInt(random.nextBoolean() ? 70 : length / 3 + 1);
+          int rank = 1 + random.nextInt(9);
+          Matrix m = new Matrix(modest(length + 1, anyType()), columns);
+          float[] left = values(rank * m.rows(), 9);
+          float[] right = values(rank * columns, 9);
+          kernels.multiply(m, right, left.clone());
+          kernels.multiplyTransposed(m, left, right.clone());
+          kernels.outerProduct(left, right, random.nextBoolean(), m);
+        });
+  }
+
+  /**
+   * The stretches of a run and both pinned buffers take several turns, and a norm several blocks.
+   */
+  @Test
+  void longTensorsCrossTheBusInTurns() {
+    random = new SplittableRandom(1);
+    int length = 1_300_003;
+    Tensor x = Tensor.wrap(LocalGroup.gaussian(1, length));
+    Tensor onDevice = kernels.allocate(length);
+    kernels.copy(x, onDevice);
+    kernels.sumOfSquares(onDevice);
+    kernels.select(onDevice, 400_000, 0, new Selection());
+    kernels.sum(Collections.nCopies(7, x), weights(7), Tensor.wrap(new float[length]));
+    Quantizer quantizer = new Quantizer(Quantizer.Format.INT2, 1000, true);
+    Span run = span(quantizer.bytes(length));
+    kernels.quantize(onDevice, 1, null, quantizer, 7, run);
+    kernels.sumQuantized(Collections.nCopies(13, run), quantizer, weights(13), onDevice);
+  }
+
+  /** One small block stands for nearly all of a tensor of more than 2^32 elements. */
+  @Test
+  void indexesHave64Bits() {
+    Tensor last = own.tensor(new float[] {1, 2, 3});
+    List<Tensor> pieces = new ArrayList<>(Collections.nCopies(4100, device.allocate(1 << 20)));
+    pieces.add(last);
+    Tensor huge = Tensor.concat(pieces);
+    Selection sent = new Selection();
+    sent.reset(1);
+    sent.add(huge.length() - 2, 10);
+    assertThat(device.subtractAndMask(sent, huge, null)).isEqualTo(8);
+    assertThat(Inputs.values(last)).containsExactly(1, -8, 3);
+  }
+}
