@@ -48,7 +48,9 @@ public final class GradwireDl4j {
 
   /**
    * Views an array's memory, in the order in which it is stored, without a copy. The tensor keeps
-   * the array from being collected; do not use it after closing the array or its workspace.
+   * the array from being collected; do not use it after closing the array or its workspace. When
+   * ND4J runs on CUDA it views the GPU's memory, which takes gradwire-cuda-kernels on the class
+   * path.
    *
    * @throws IllegalArgumentException if the array has gaps, or is not of fp32, fp16 or bf16
    */

@@ -2,6 +2,7 @@ package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Accelerators;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -11,6 +12,7 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.bytedeco.javacpp.BytePointer;
+import org.nd4j.linalg.api.concurrency.AffinityManager;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.factory.Nd4j;
 
@@ -18,6 +20,8 @@ import org.nd4j.linalg.factory.Nd4j;
 public final class Nd4jTensors {
   /** A buffer is limited to 2 GiB, and an array is not. */
   private static final long SEGMENT_BYTES = 1 << 30;
+
+  private static final long LEGACY_STREAM = 0;
 
   private Nd4jTensors() {}
 
@@ -33,10 +37,7 @@ public final class Nd4jTensors {
                       + array.dataType()
                       + "; convert the model or array to FLOAT");
         };
-    if (!Nd4j.getEnvironment().isCPU()) {
-      throw new IllegalArgumentException(
-          "ND4J runs on a GPU, whose memory gradwire cannot reach; use the nd4j-native backend");
-    }
+
     if (array.isEmpty()) {
       return Tensor.wrap(ByteBuffer.allocate(0).order(ByteOrder.LITTLE_ENDIAN), type);
     }
@@ -46,6 +47,49 @@ public final class Nd4jTensors {
               + Arrays.toString(array.shape())
               + " is a view with gaps; pass dup() of it, and assign the result back");
     }
+    Tensor view = Nd4j.getEnvironment().isCPU() ? onHost(array, type) : onDevice(array, type);
+    return SegmentedTensor.cast(view).ownedBy(array);
+  }
+
+  /**
+   * ND4J keeps a copy on the host too, and tracks which is newer. So before each use the device's
+   * is brought up to date and declared the newer one. ND4J's streams, one for each thread, are all
+   * blocking ones, which CUDA's legacy default stream waits for.
+   */
+  private static Tensor onDevice(INDArray array, DataType type) {
+    AffinityManager affinity = Nd4j.getAffinityManager();
+    affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
+    long address = address(array);
+    Runnable beforeUse =
+        () -> {
+          if (array.wasClosed() || address(array) != address) {
+            throw new IllegalStateException(
+                "ND4J has freed the array or moved it to another GPU since it was wrapped; use it"
+                    + " only from threads of its own GPU, or wrap it again");
+          }
+          affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
+          affinity.tagLocation(array, AffinityManager.Location.DEVICE);
+        };
+    return Accelerators.require()
+        .wrap(
+            affinity.getDeviceForArray(array),
+            address,
+            array.length(),
+            type,
+            LEGACY_STREAM,
+            beforeUse);
+  }
+
+  /**
+   * On CUDA, {@code addressPointer()} is the host's copy, and asking for it brings that up to date.
+   */
+  private static long address(INDArray array) {
+    return Nd4j.getEnvironment().isCPU()
+        ? array.data().addressPointer().address()
+        : array.data().platformAddress();
+  }
+
+  private static Tensor onHost(INDArray array, DataType type) {
     // Not asNio(), which starts at the parent's first element and not at a view's.
     BytePointer start = new BytePointer(array.data().addressPointer());
     long bytes = array.length() * type.bytes();
@@ -55,11 +99,11 @@ public final class Nd4jTensors {
       BytePointer segment = start.position(0).getPointer(at).capacity(size).limit(size);
       segments.add(Tensor.wrap(segment.asByteBuffer().order(ByteOrder.LITTLE_ENDIAN), type));
     }
-    return SegmentedTensor.concat(segments).ownedBy(array);
+    return Tensor.concat(segments);
   }
 
   static boolean startTogether(INDArray a, INDArray b) {
-    return a.data().addressPointer().address() == b.data().addressPointer().address();
+    return address(a) == address(b);
   }
 
   /** Whether, from the smallest stride up, each dimension starts where the one before ends. */
