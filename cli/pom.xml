@@ -23,6 +23,11 @@
       <artifactId>gradwire-testkit</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-cuda-kernels</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
       <version>4.7.7</version>

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GradwireException;
 import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.internal.kernel.Accelerators;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
 import java.util.Map;
@@ -24,6 +25,7 @@ import picocli.CommandLine.ScopeType;
       LaunchCommand.class,
       CoordinatorCommand.class,
       StatusCommand.class,
+      DoctorCommand.class,
       SoakCommand.class,
       SimulateCommand.class,
       ClasspathCommand.class
@@ -41,7 +43,7 @@ public final class Main {
   @Command(
       name = "bench",
       description = "Run a benchmark.",
-      subcommands = {AllReduceCommand.class, ShardingCommand.class})
+      subcommands = {AllReduceCommand.class, ShardingCommand.class, KernelsCommand.class})
   static final class Bench {}
 
   public static void main(String[] args) {
@@ -108,11 +110,19 @@ public final class Main {
   }
 
   static void configureLogging() {
+    // One rank says why it is on the CPU, and not each of them.
+    boolean first = System.getenv().getOrDefault("RANK", "0").equals("0");
     Map.of(
-            "defaultLogLevel", "error",
-            "log.io.gradwire", "info",
-            "showThreadName", "false",
-            "showLogName", "false")
+            "defaultLogLevel",
+            "error",
+            "log.io.gradwire",
+            "info",
+            "log." + Accelerators.class.getName(),
+            first ? "info" : "warn",
+            "showThreadName",
+            "false",
+            "showLogName",
+            "false")
         .forEach(
             (key, value) ->
                 System.getProperties().putIfAbsent("org.slf4j.simpleLogger." + key, value));

@@ -25,6 +25,7 @@ class ArchitectureIT {
   private static final List<List<String>> MODULES =
       List.of(
           List.of("io.gradwire.compress.."),
+          List.of("io.gradwire.cuda.."),
           List.of("io.gradwire.transport.."),
           List.of("io.gradwire", "io.gradwire.internal.."),
           List.of("io.gradwire.training.."),
@@ -54,6 +55,7 @@ class ArchitectureIT {
   @ParameterizedTest
   @CsvSource({
     "io.gradwire.compress.., io.netty.. java.net..",
+    "io.gradwire.cuda.., io.netty.. java.net.. io.gradwire.compress.internal.codec..",
     "io.gradwire.transport.., io.gradwire.compress..",
     "io.gradwire.dl4j.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net..",
@@ -75,6 +77,7 @@ class ArchitectureIT {
   @CsvSource({
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
+    "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
   void aLibraryIsUsedOnlyIn(String library, String users) {

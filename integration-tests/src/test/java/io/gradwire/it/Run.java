@@ -147,6 +147,11 @@ final class Run implements AutoCloseable {
     return out.all;
   }
 
+  /** Standard output so far, whatever the status. */
+  List<String> printed() {
+    return out.all;
+  }
+
   List<JsonObject> json() throws InterruptedException {
     return output().stream().map(line -> JsonParser.parseString(line).getAsJsonObject()).toList();
   }

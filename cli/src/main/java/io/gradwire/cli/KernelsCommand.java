@@ -1,0 +1,115 @@
+package io.gradwire.cli;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.workloads.internal.KernelForm;
+import io.gradwire.workloads.internal.KernelTiming;
+import java.io.PrintWriter;
+import java.util.List;
+import java.util.Locale;
+import java.util.regex.Pattern;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "kernels",
+    sortOptions = false,
+    description =
+        "Time every kernel in every form that can run here, beside a copy in the same memory.")
+final class KernelsCommand implements Runnable {
+  private static final int MAX_ELEMENTS = 1_000_000_000;
+  private static final int MAX_PASSES = 100_000;
+
+  @Spec CommandSpec spec;
+
+  @Option(
+      names = "--elements",
+      paramLabel = "N",
+      description = "The floats in a tensor (default: 10000000).")
+  int elements = 10_000_000;
+
+  @Option(
+      names = "--form",
+      paramLabel = "FORM",
+      description = "Only scalar, vector, cuda, or one GPU such as cuda:0.")
+  String only = "";
+
+  @Option(
+      names = {"-n", "--iters"},
+      paramLabel = "N",
+      description = "Timed passes (default: 5).")
+  int passes = 5;
+
+  @Option(
+      names = {"-w", "--warmup_iters"},
+      paramLabel = "N",
+      description = "Passes before those (default: 3).")
+  int warmUps = 3;
+
+  @Option(names = "--json", description = "Print one JSON object for each kernel and form.")
+  boolean json;
+
+  @Override
+  public void run() {
+    KernelTiming.Plan plan =
+        new KernelTiming.Plan(
+            Checks.within("--elements", elements, 1, MAX_ELEMENTS),
+            Checks.within("-w", warmUps, 0, MAX_PASSES),
+            Checks.within("-n", passes, 1, MAX_PASSES));
+    PrintWriter out = spec.commandLine().getOut();
+    int threads = KernelChoice.from(System.getenv()).threads();
+    List<KernelForm> forms = chosen(KernelForm.present(threads));
+    if (!json) {
+      out.printf(
+          Locale.ROOT,
+          "# %,d floats, %d threads on the CPU, medians of %d%n",
+          elements,
+          threads,
+          passes);
+      out.printf("%-11s %-19s %10s %10s %8s%n", "# form", "kernel", "ms", "copy ms", "copies");
+    }
+    for (KernelForm form : forms) {
+      KernelTiming.measure(
+          form,
+          plan,
+          timing -> out.println(json ? asJson(form, threads, timing) : asRow(form, timing)));
+    }
+  }
+
+  private List<KernelForm> chosen(List<KernelForm> present) {
+    List<KernelForm> forms =
+        present.stream()
+            .filter(
+                form -> only.isEmpty() || form.name().matches(Pattern.quote(only) + "([-:]\\d+)?"))
+            .toList();
+    if (forms.isEmpty()) {
+      throw new IllegalArgumentException(
+          "--form is \"%s\", and the forms here are %s; gradwire doctor says why no other is"
+              .formatted(only, String.join(", ", present.stream().map(KernelForm::name).toList())));
+    }
+    return forms;
+  }
+
+  private static String asRow(KernelForm form, KernelTiming timing) {
+    return String.format(
+        Locale.ROOT,
+        "%-11s %-19s %10.3f %10.3f %8.2f",
+        form.name(),
+        timing.kernel(),
+        timing.ms(),
+        timing.copyMs(),
+        timing.ms() / timing.copyMs());
+  }
+
+  private JsonLine asJson(KernelForm form, int threads, KernelTiming timing) {
+    return new JsonLine()
+        .put("form", form.name())
+        .put("kernel", timing.kernel())
+        .put("elements", elements)
+        .put("threads", threads)
+        .put("time_ms", timing.ms())
+        .put("copy_ms", timing.copyMs())
+        .put("copies", timing.ms() / timing.copyMs());
+  }
+}

@@ -1,0 +1,58 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.Function;
+
+/**
+ * A form of the kernels that can run here.
+ *
+ * @param choice makes kernels that run as this form does on its tensors
+ * @param device the GPU's number, or {@link SegmentedTensor#HOST}
+ */
+public record KernelForm(String name, KernelChoice choice, int device) {
+  /** Scalar, the vector form if it can run, and each GPU. */
+  public static List<KernelForm> present(int threads) {
+    List<KernelForm> forms = new ArrayList<>(List.of(onHost("scalar", threads)));
+    if (whyNoVectors().isEmpty()) {
+      forms.add(onHost("vector", threads));
+    }
+    if (Accelerators.whyNone().isEmpty()) {
+      for (int device = 0; device < Accelerators.require().deviceCount(); device++) {
+        forms.add(new KernelForm("cuda:" + device, new KernelChoice("auto", threads), device));
+      }
+    }
+    return forms;
+  }
+
+  private static KernelForm onHost(String form, int threads) {
+    KernelChoice choice = new KernelChoice(form, threads);
+    return new KernelForm(choice.resolvedName(), choice, SegmentedTensor.HOST);
+  }
+
+  public static Optional<String> whyNoVectors() {
+    try {
+      onHost("vector", 1);
+      return Optional.empty();
+    } catch (IllegalStateException e) {
+      return Optional.of(String.valueOf(e.getMessage()));
+    }
+  }
+
+  /** Lends out kernels that allocate in this form's memory, and have not been checked. */
+  public <T> T with(Function<Kernels, T> work) {
+    try (Kernels host = choice.open()) {
+      if (device == SegmentedTensor.HOST) {
+        return work.apply(host);
+      }
+      try (Kernels kernels = Accelerators.require().open(device, host)) {
+        return work.apply(kernels);
+      }
+    }
+  }
+}
