@@ -57,7 +57,7 @@ std::shared_ptr<Stream> legacy[DEVICES] = {std::make_shared<Stream>(Stream{0, tr
 std::set<Event*> events;
 std::map<char*, size_t> pinned;
 bool faulted, held, blasWorks;
-long long busBytes, allocations, downloads, products, limit = DEVICE_BYTES;
+long long busBytes, allocations, downloads, products, processors = 3, limit = DEVICE_BYTES;
 
 #define LOCKED std::lock_guard<std::recursive_mutex> guard(lock)
 #define IN_CONTEXT                              \
@@ -140,7 +140,7 @@ EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = DEVICE_BYTE
 
 EXPORT int cuDeviceGetAttribute(int* value, int attribute, int) {
   constexpr int PROCESSORS = 16, MAJOR = 75, MINOR = 76;
-  *value = attribute == PROCESSORS ? 3 : attribute == MAJOR ? 7 : 5;
+  *value = attribute == PROCESSORS ? processors : attribute == MAJOR ? 7 : 5;
   return attribute == PROCESSORS || attribute == MAJOR || attribute == MINOR ? OK : INVALID_VALUE;
 }
 
@@ -333,6 +333,7 @@ CONTROL(handles) { LOCKED; return streams.size() + events.size() + pinned.size()
 CONTROL(blasProducts) { LOCKED; return products; }
 CONTROL(contextDepth) { return contexts.size(); }
 CONTROL(bytesRead, char* address) { LOCKED; return allocationOf(address, 1)->bytesRead; }
+CONTROL(setProcessors, long long count) { LOCKED; return processors = count; }
 CONTROL(limitMemory, long long bytes) { LOCKED; return limit = bytes < 0 ? DEVICE_BYTES : bytes; }
 CONTROL(enableBlas, unsigned char on) { LOCKED; return blasWorks = on; }
 CONTROL(release) { LOCKED; return held = false; }

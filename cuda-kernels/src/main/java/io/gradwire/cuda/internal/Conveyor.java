@@ -5,9 +5,7 @@ import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
-import java.util.HashSet;
 import java.util.List;
-import java.util.Set;
 import java.util.concurrent.locks.LockSupport;
 import jcuda.Pointer;
 import jcuda.driver.CUdeviceptr;
@@ -43,21 +41,17 @@ final class Conveyor implements AutoCloseable {
   private record Stage(Pointer pointer, ByteBuffer bytes, CUevent copied) {}
 
   final CUstream stream = new CUstream();
-  private final int device;
+  private final Gpu gpu;
   private final Duration deadline;
   private final Deque<Runnable> disposal = new ArrayDeque<>();
   private final List<Stage> stages;
   private final CUevent mark;
 
-  /** The callers' streams that ours has been put behind since it was last idle. */
-  private final Set<CUstream> followed = new HashSet<>();
-
   private int current;
   private int used;
-  private boolean stuck;
 
-  Conveyor(int device, Duration deadline) {
-    this.device = device;
+  Conveyor(Gpu gpu, Duration deadline) {
+    this.gpu = gpu;
     this.deadline = deadline;
     try {
       Driver.check(
@@ -91,11 +85,9 @@ final class Conveyor implements AutoCloseable {
 
   /** Puts the work from here on after what another stream holds now. */
   void follow(CUstream other) {
-    if (followed.add(other)) {
-      Driver.check(
-          "cuEventRecord on the tensor's stream", () -> JCudaDriver.cuEventRecord(mark, other));
-      Driver.check("cuStreamWaitEvent", () -> JCudaDriver.cuStreamWaitEvent(stream, mark, 0));
-    }
+    Driver.check(
+        "cuEventRecord on the tensor's stream", () -> JCudaDriver.cuEventRecord(mark, other));
+    Driver.check("cuStreamWaitEvent", () -> JCudaDriver.cuStreamWaitEvent(stream, mark, 0));
   }
 
   /** Sends {@code count} items of {@code width} bytes. They may still be on their way on return. */
@@ -165,7 +157,7 @@ final class Conveyor implements AutoCloseable {
 
   /** Waits for all the work so far. */
   void await() {
-    followed.clear();
+
     record(mark);
     await(mark);
     used = 0;
@@ -179,15 +171,15 @@ final class Conveyor implements AutoCloseable {
       while (true) {
         int code = Driver.code(() -> JCudaDriver.cuEventQuery(event));
         if (code != CUresult.CUDA_ERROR_NOT_READY) {
-          Driver.check("work on GPU " + device, code);
+          Driver.check("work on GPU " + gpu.index, code);
           return;
         }
         long waitedNs = System.nanoTime() - startNs;
-        if (stuck || waitedNs > deadline.toNanos()) {
-          stuck = true;
+        if (gpu.heap.isAbandoned() || waitedNs > deadline.toNanos()) {
+          gpu.heap.abandon();
           throw new IllegalStateException(
               "GPU %d has not finished its work in %d ms; look for a kernel or an event that holds up the tensor's stream, and restart the process"
-                  .formatted(device, deadline.toMillis()));
+                  .formatted(gpu.index, deadline.toMillis()));
         }
         if (waitedNs > SPIN_NS) {
           interrupted |= Thread.interrupted();
@@ -199,11 +191,6 @@ final class Conveyor implements AutoCloseable {
         Thread.currentThread().interrupt();
       }
     }
-  }
-
-  /** Whether a wait has passed its deadline. Freeing memory would then wait without one. */
-  boolean isStuck() {
-    return stuck;
   }
 
   @Override

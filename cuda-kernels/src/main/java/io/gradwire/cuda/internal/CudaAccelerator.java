@@ -18,6 +18,9 @@ public final class CudaAccelerator implements Accelerator {
   /** {@code cudaStreamPerThread}, which names another stream on each thread. */
   private static final long PER_THREAD_STREAM = 2;
 
+  /** At most this share of a device's memory waits in one pool. */
+  private static final int POOL_SHARE = 64;
+
   private final Map<Integer, Gpu> started = new ConcurrentHashMap<>();
   private int version;
   private int count;
@@ -106,6 +109,8 @@ public final class CudaAccelerator implements Accelerator {
 
   @Override
   public Kernels open(int device, Kernels host) {
-    return new CudaKernels(new Workspace(gpu(device), host, Conveyor.DEADLINE));
+    Gpu gpu = gpu(device);
+    return new CudaKernels(
+        new Workspace(gpu, host, Conveyor.DEADLINE, gpu.model.bytes() / POOL_SHARE));
   }
 }

@@ -35,8 +35,9 @@ final class CudaBuffer implements DeviceBuffer {
     return new CudaBuffer(gpu, start, type, stream);
   }
 
-  static CudaBuffer own(Gpu gpu, DeviceHeap.Block block) {
-    return new CudaBuffer(gpu, block::address, DataType.FLOAT32, null);
+  /** {@code address} throws once the contents cannot be trusted. */
+  static CudaBuffer own(Gpu gpu, LongSupplier address) {
+    return new CudaBuffer(gpu, address, DataType.FLOAT32, null);
   }
 
   @Override
@@ -44,9 +45,17 @@ final class CudaBuffer implements DeviceBuffer {
     return gpu.index;
   }
 
-  /** Returns an element's address, and puts the conveyor's next work after what may write it. */
-  long claim(long index, Conveyor conveyor) {
-    long address = start.getAsLong() + index * type.bytes();
+  /** Starts a use, which must then wait for {@link #stream}, and returns an element's address. */
+  long claim(long index) {
+    return start.getAsLong() + index * type.bytes();
+  }
+
+  @Nullable CUstream stream() {
+    return stream;
+  }
+
+  private long claim(long index, Conveyor conveyor) {
+    long address = claim(index);
     if (stream != null) {
       conveyor.follow(stream);
     }

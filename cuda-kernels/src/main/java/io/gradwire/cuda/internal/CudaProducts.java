@@ -10,6 +10,12 @@ import io.gradwire.compress.internal.kernel.Matrix;
 final class CudaProducts {
   private static final int LANES = 32;
 
+  /**
+   * Below this a launch is all the cost. The check at first use is below it, and so loads no
+   * cuBLAS.
+   */
+  private static final int LEAST_FOR_BLAS = 1 << 15;
+
   private final Blas blas;
 
   CudaProducts(Workspace space) {
@@ -17,7 +23,10 @@ final class CudaProducts {
   }
 
   private boolean suitsBlas(View elements) {
-    return elements.runs() == 1 && elements.type() == DataType.FLOAT32 && blas.isUsable();
+    return elements.length() >= LEAST_FOR_BLAS
+        && elements.runs() == 1
+        && elements.type() == DataType.FLOAT32
+        && blas.isUsable();
   }
 
   void multiply(Pass pass, Matrix m, float[] right, float[] left) {

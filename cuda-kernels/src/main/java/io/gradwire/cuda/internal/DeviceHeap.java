@@ -21,6 +21,8 @@ final class DeviceHeap {
   private final ReferenceQueue<Block> dropped = new ReferenceQueue<>();
   private final Set<Claim> claims = ConcurrentHashMap.newKeySet();
 
+  private volatile boolean abandoned;
+
   /** One allocation. */
   final class Block {
     final long bytes;
@@ -95,6 +97,17 @@ final class DeviceHeap {
     }
   }
 
+  /**
+   * Gives up on a device whose work does not end. Freeing would wait for that work, or break it.
+   */
+  void abandon() {
+    abandoned = true;
+  }
+
+  boolean isAbandoned() {
+    return abandoned;
+  }
+
   void freeDropped() {
     for (Reference<?> next = dropped.poll(); next != null; next = dropped.poll()) {
       release((Claim) next);
@@ -102,7 +115,7 @@ final class DeviceHeap {
   }
 
   private void release(Claim claim) {
-    if (claims.remove(claim)) {
+    if (!abandoned && claims.remove(claim)) {
       Driver.check("cuMemFree", () -> JCudaDriver.cuMemFree(claim.pointer));
     }
   }

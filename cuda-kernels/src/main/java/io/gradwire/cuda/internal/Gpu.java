@@ -68,7 +68,7 @@ final class Gpu {
     synchronized (conveyorLock) {
       try (Current current = enter()) {
         if (conveyor == null) {
-          conveyor = new Conveyor(index, Conveyor.DEADLINE);
+          conveyor = new Conveyor(this, Conveyor.DEADLINE);
         }
         try {
           copies.accept(conveyor);

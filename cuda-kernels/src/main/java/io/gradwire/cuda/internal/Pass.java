@@ -6,8 +6,12 @@ import io.gradwire.compress.internal.tensor.Extent;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Optional;
+import java.util.Set;
 import java.util.function.BiConsumer;
+import jcuda.driver.CUstream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -93,17 +97,23 @@ final class Pass implements AutoCloseable {
   private View view(Tensor tensor, boolean reads, boolean writes) {
     operands.add(tensor);
     List<Run> runs = new ArrayList<>();
+    Set<CUstream> streams = new HashSet<>();
     for (Extent extent : SegmentedTensor.cast(tensor).extents()) {
-      long address =
-          extent.buffer() instanceof CudaBuffer buffer && buffer.device() == space.gpu.index
-              ? buffer.claim(extent.first(), conveyor)
-              : stage(tensor.slice(extent.start(), extent.length()), reads, writes);
+      long address;
+      if (extent.buffer() instanceof CudaBuffer buffer && buffer.device() == space.gpu.index) {
+        address = buffer.claim(extent.first());
+        Optional.ofNullable(buffer.stream()).ifPresent(streams::add);
+      } else {
+        address = stage(tensor.slice(extent.start(), extent.length()), reads, writes);
+      }
       long origin = address - extent.start() * tensor.dataType().bytes();
       if (!runs.isEmpty() && runs.get(runs.size() - 1).origin == origin) {
         runs.remove(runs.size() - 1);
       }
       runs.add(new Run(extent.start() + extent.length(), origin));
     }
+    // Only now, since a framework may put work on its stream when it is told of a use.
+    streams.forEach(conveyor::follow);
     long address =
         runs.size() == 1
             ? runs.get(0).origin

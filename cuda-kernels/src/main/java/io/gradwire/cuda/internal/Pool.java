@@ -16,6 +16,7 @@ final class Pool {
 
   private long idleBytes;
 
+  /** One that keeps nothing allocates exact sizes, so that a checker sees any access past them. */
   Pool(DeviceHeap heap, long maxIdleBytes) {
     this.heap = heap;
     this.maxIdleBytes = maxIdleBytes;
@@ -23,7 +24,7 @@ final class Pool {
 
   /** Sizes come in eighths of an octave, so that needs which wander allocate nothing. */
   DeviceHeap.Block take(long bytes) {
-    long unit = Math.max(LEAST_BYTES, Long.highestOneBit(bytes) / 8);
+    long unit = maxIdleBytes == 0 ? 1 : Math.max(LEAST_BYTES, Long.highestOneBit(bytes) / 8);
     long size = Math.max(1, (bytes + unit - 1) / unit) * unit;
     for (Iterator<DeviceHeap.Block> blocks = idle.descendingIterator(); blocks.hasNext(); ) {
       DeviceHeap.Block block = blocks.next();

@@ -10,6 +10,7 @@ import java.util.Set;
 import java.util.WeakHashMap;
 import java.util.function.Consumer;
 import java.util.function.Function;
+import java.util.function.LongSupplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
@@ -19,8 +20,6 @@ import org.slf4j.LoggerFactory;
  * returns.
  */
 final class Workspace implements AutoCloseable {
-  /** At most this share of the device's memory waits in a pool. */
-  private static final int POOL_SHARE = 64;
 
   final Gpu gpu;
   final Kernels host;
@@ -30,18 +29,18 @@ final class Workspace implements AutoCloseable {
   final Blas blas;
   private final Set<DeviceHeap.Block> allocated = Collections.newSetFromMap(new WeakHashMap<>());
   private DeviceHeap.@Nullable Block lasting;
-  private @Nullable Throwable failure;
+  private volatile @Nullable Throwable failure;
   private boolean closed;
 
-  Workspace(Gpu gpu, Kernels host, Duration deadline) {
+  Workspace(Gpu gpu, Kernels host, Duration deadline, long maxIdleBytes) {
     this.gpu = gpu;
     this.host = host;
     try (Gpu.Current current = gpu.enter()) {
       Program program = gpu.program();
-      conveyor = new Conveyor(gpu.index, deadline);
+      conveyor = new Conveyor(gpu, deadline);
       launcher = new Launcher(program, conveyor.stream);
     }
-    pool = new Pool(gpu.heap, gpu.model.bytes() / POOL_SHARE);
+    pool = new Pool(gpu.heap, maxIdleBytes);
     blas = new Blas(conveyor.stream);
   }
 
@@ -52,7 +51,12 @@ final class Workspace implements AutoCloseable {
       DeviceHeap.Block block = gpu.heap.allocate(length * Float.BYTES, pool::empty);
       allocated.add(block);
       run(pass -> conveyor.clear(block.address(), block.bytes));
-      return SegmentedTensor.of(CudaBuffer.own(gpu, block), length, DataType.FLOAT32);
+      LongSupplier address =
+          () -> {
+            requireIntact();
+            return block.address();
+          };
+      return SegmentedTensor.of(CudaBuffer.own(gpu, address), length, DataType.FLOAT32);
     }
   }
 
@@ -78,7 +82,10 @@ final class Workspace implements AutoCloseable {
         });
   }
 
-  /** A pass that fails may have done half of a step, so no other runs after it. */
+  /**
+   * A pass that fails may have done half of a step, so no other runs after it, and the state is not
+   * read or saved.
+   */
   synchronized <T> T compute(Function<Pass, T> work) {
     requireUsable();
     try (Gpu.Current current = gpu.enter();
@@ -97,11 +104,16 @@ final class Workspace implements AutoCloseable {
     if (closed) {
       throw new IllegalStateException("the kernels are closed; make new ones");
     }
-    if (failure != null) {
+    requireIntact();
+  }
+
+  private void requireIntact() {
+    Throwable cause = failure;
+    if (cause != null) {
       throw new IllegalStateException(
           "an earlier pass on GPU %d failed, perhaps in the middle of a step; close this, and resume from a checkpoint. The failure: %s"
-              .formatted(gpu.index, failure.getMessage()),
-          failure);
+              .formatted(gpu.index, cause.getMessage()),
+          cause);
     }
   }
 
@@ -113,7 +125,7 @@ final class Workspace implements AutoCloseable {
     }
     closed = true;
     try (Gpu.Current current = gpu.enter()) {
-      if (!conveyor.isStuck()) {
+      if (!gpu.heap.isAbandoned()) {
         blas.close();
         giveBackLasting();
         pool.empty();

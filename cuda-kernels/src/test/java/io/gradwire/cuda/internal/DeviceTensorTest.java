@@ -10,6 +10,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.kernel.Accelerators;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.testkit.internal.codec.Inputs;
@@ -166,7 +167,7 @@ class DeviceTensorTest {
   }
 
   @Test
-  void afterAPassHasFailedNoStepGoesOnFromHalfOfIt() {
+  void afterAPassHasFailedHalfAStepIsNeitherUsedNorSaved(@TempDir Path folder) {
     Tensor gradient = framework.tensor(LocalGroup.gaussian(1, LENGTH));
     try (Compressor compressor = compressor("int8", LENGTH, "auto");
         Compressor small = compressor("none", 1, "auto")) {
@@ -177,6 +178,9 @@ class DeviceTensorTest {
       StandIn.limitMemory(-1);
       assertThatThrownBy(() -> compressor.compress(gradient))
           .hasMessageContainingAll("an earlier pass", "resume from a checkpoint", "out of memory");
+      assertThatThrownBy(() -> compressor.save(folder.resolve("state")))
+          .hasMessageContaining("an earlier pass");
+      assertThat(folder).isEmptyDirectory();
     }
   }
 
@@ -198,12 +202,51 @@ class DeviceTensorTest {
   void aStreamThatNeverEndsMeetsTheDeadline() {
     Tensor gradient = framework.tensor(new float[8]);
     try (Kernels host = new KernelChoice("scalar", 1).open();
-        Kernels kernels = new CudaKernels(new Workspace(new Gpu(1), host, Duration.ofMillis(20)))) {
+        Kernels kernels =
+            new CudaKernels(new Workspace(new Gpu(1), host, Duration.ofMillis(20), 0))) {
       StandIn.hold(framework.stream());
       Thread.currentThread().interrupt();
       assertThatThrownBy(() -> kernels.maxMagnitude(gradient))
           .hasMessageContaining("GPU 1 has not finished its work in 20 ms");
       assertThat(Thread.interrupted()).as("the interrupt is kept").isTrue();
+      long bytes = StandIn.deviceBytes();
+      kernels.close();
+      assertThat(StandIn.deviceBytes()).as("what the waiting work may write").isEqualTo(bytes);
+    }
+  }
+
+  @Test
+  void workThatAFrameworkStartsWhenToldOfAUseComesFirst() {
+    long source = framework.allocate(4);
+    long target = framework.allocate(4);
+    framework.wrap(source, 1, DataType.FLOAT32).write(0, new float[] {9}, 0, 1);
+    Tensor lazy =
+        Accelerators.require()
+            .wrap(
+                1,
+                target,
+                1,
+                DataType.FLOAT32,
+                framework.stream(),
+                () -> framework.copyLater(source, target, 4));
+    try (Kernels kernels = new KernelChoice("auto", 1).open()) {
+      assertThat(kernels.maxMagnitude(Tensor.concat(List.of(framework.tensor(new float[1]), lazy))))
+          .isEqualTo(9);
+    }
+  }
+
+  @Test
+  void stateFollowsTheGradientFromGpuToGpuAndBack() {
+    float[] values = LocalGroup.gaussian(1, 50_000);
+    try (Framework first = new Framework(0);
+        Compressor compressor = compressor(DGC, values.length, "auto")) {
+      for (Tensor gradient :
+          List.of(first.tensor(values), framework.tensor(values), first.tensor(values))) {
+        compressor.compress(gradient);
+        long bus = StandIn.busBytes();
+        compressor.compress(gradient);
+        assertThat(StandIn.busBytes() - bus).isLessThan(2000);
+      }
     }
   }
 

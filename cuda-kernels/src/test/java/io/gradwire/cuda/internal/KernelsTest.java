@@ -8,7 +8,6 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.frame.Span;
-import io.gradwire.compress.internal.kernel.Accelerators;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Matrix;
@@ -63,7 +62,7 @@ class KernelsTest {
   private final Framework own = new Framework(0);
   private final Framework other = new Framework(1);
   private final Kernels host = new KernelChoice("auto", 1).open();
-  private final Kernels device = Accelerators.require().open(0, host);
+  private final Kernels device = withExactScratch(3);
   private final Kernels kernels = Comparison.of(device);
   private SplittableRandom random;
 
@@ -73,6 +72,23 @@ class KernelsTest {
     host.close();
     own.close();
     other.close();
+  }
+
+  private Kernels withExactScratch(int processors) {
+    StandIn.setProcessors(processors);
+    Gpu gpu = new Gpu(0);
+    StandIn.setProcessors(3);
+    return new CudaKernels(new Workspace(gpu, host, Conveyor.DEADLINE, 0));
+  }
+
+  /** Only then does one thread of the scan take several parts. */
+  @Test
+  void aLargeGpuGivesTheSameBits() {
+    try (Kernels large = Comparison.of(withExactScratch(132 * 8))) {
+      Tensor x = own.tensor(LocalGroup.gaussian(1, 600_001));
+      large.select(x, 5000, 2, new Selection());
+      large.crc32c(x.slice(0, 100_001));
+    }
   }
 
   private void trials(int rounds, IntConsumer trial) {

@@ -32,7 +32,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Jobs in which rank 0 has its tensors on a GPU, beside the same jobs all on the CPU. */
 @ExtendWith(StandIn.class)
 class MixedJobTest {
-  private static final Layout LAYOUT = Inputs.layout(20_000);
+  private static final Layout LAYOUT = Inputs.layout(33_000);
   private static final int LENGTH = (int) LAYOUT.length();
 
   private final Framework framework = new Framework(0);

@@ -67,6 +67,9 @@ final class StandIn implements ExecutionCondition {
 
   static native long blasProducts();
 
+  /** How many blocks a device runs at once, for those that are started from now on. */
+  static native long setProcessors(long count);
+
   /** A negative limit is none. */
   static native long limitMemory(long bytes);
 

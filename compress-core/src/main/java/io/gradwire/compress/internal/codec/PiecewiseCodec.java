@@ -81,6 +81,7 @@ final class PiecewiseCodec implements FrameCodec {
 
   /** Refuses a gradient that is not finite or could overflow. Otherwise it must be encoded next. */
   void admit(Tensor tensor, float scale) {
+    kernels.follow(tensor);
     float lossy = kernels.maxMagnitude(coded.in(tensor));
     float largest = Math.max(lossy, kernels.maxMagnitude(dense.in(tensor)));
     Refusals.requireFinite(Math.max(largest, kernels.maxMagnitude(statistics.in(tensor))));

@@ -116,6 +116,7 @@ final class SparseCodec implements FrameCodec {
   /** Checks a gradient, and returns its scale with the clipping. */
   private float admit(Tensor tensor, float scale, int members) {
     check(tensor);
+    kernels.follow(tensor);
     float factor = scale * clipping(tensor, members);
     ranges.forEach(range -> range.admit(tensor, factor));
     return factor;

@@ -22,7 +22,7 @@ public interface Kernels extends AutoCloseable {
   /** Allocates fp32 zeros where these kernels work. On a device they last until {@link #close}. */
   Tensor allocate(long length);
 
-  /** Makes what is allocated from now on lie with this tensor, as any pass over it does. */
+  /** Makes what is allocated from now on lie on this tensor's device, if it has one. */
   default void follow(Tensor tensor) {}
 
   /** Returns what {@link #allocate} made, or a copy if the work has since moved to a device. */

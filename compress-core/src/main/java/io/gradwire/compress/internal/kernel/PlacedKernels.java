@@ -10,8 +10,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Runs each pass where its tensors are: on a GPU if one holds any of them, and otherwise on the
- * CPU. The GPU that it met last is its home, where it allocates. So state follows the gradient, and
- * a job whose tensors are on the host never touches a GPU.
+ * CPU. It allocates on the GPU that it last followed, or last met for the first time. So state
+ * follows the gradient, and a job whose tensors are on the host never touches a GPU.
  */
 final class PlacedKernels implements Kernels {
   private final Kernels host;
@@ -85,6 +85,9 @@ final class PlacedKernels implements Kernels {
   @Override
   public void follow(Tensor tensor) {
     beside(tensor);
+    if (deviceOf(tensor) != SegmentedTensor.HOST) {
+      home = deviceOf(tensor);
+    }
   }
 
   @Override
