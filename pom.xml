@@ -45,6 +45,8 @@
     <native.platform>linux-x86_64</native.platform>
     <formatter.version>1.28.0</formatter.version>
     <fail.on.warning>true</fail.on.warning>
+    <!-- Test JVMs at once. Many tests spend their time waiting for sockets and processes. -->
+    <forkCount>2</forkCount>
   </properties>
 
   <dependencyManagement>
