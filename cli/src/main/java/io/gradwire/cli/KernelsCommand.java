@@ -58,7 +58,10 @@ final class KernelsCommand implements Runnable {
             Checks.within("-w", warmUps, 0, MAX_PASSES),
             Checks.within("-n", passes, 1, MAX_PASSES));
     PrintWriter out = spec.commandLine().getOut();
-    int threads = KernelChoice.from(System.getenv()).threads();
+    KernelChoice choice = KernelChoice.from(System.getenv());
+    // This fails if the environment asks for a form that is not here.
+    choice.resolvedName();
+    int threads = choice.threads();
     List<KernelForm> forms = chosen(KernelForm.present(threads));
     if (!json) {
       out.printf(

@@ -12,6 +12,7 @@ import io.gradwire.compress.internal.codec.RunCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Cargo;
 import java.util.List;
@@ -25,7 +26,7 @@ public final class Coder {
   final CodecSpec spec;
   private final String fact;
 
-  /** Room for a piece's sum, and for one of its terms. */
+  /** Room for a piece's sum and for one of its terms, on the host as the frames that it serves. */
   private final Tensor[] scratch;
 
   /** Throws an {@link IllegalArgumentException} if the compression needs a reducer. */
@@ -34,7 +35,7 @@ public final class Coder {
     spec = CodecSpec.parse(compression.toString());
     fact = "the compression " + spec.text();
     codec = spec.runs(kernels);
-    scratch = new Tensor[] {kernels.allocate(0), kernels.allocate(0)};
+    scratch = new Tensor[] {SegmentedTensor.zeros(0), SegmentedTensor.zeros(0)};
   }
 
   public Kernels kernels() {
@@ -66,7 +67,9 @@ public final class Coder {
   }
 
   private Tensor scratch(int which, long length) {
-    scratch[which] = kernels.atLeast(length, length / 8, scratch[which]);
+    if (scratch[which].length() < length) {
+      scratch[which] = SegmentedTensor.zeros(length + length / 8);
+    }
     return scratch[which].slice(0, length);
   }
 

@@ -144,9 +144,7 @@ final class CudaKernels implements Kernels {
 
   private void elementwise(List<Tensor> inputs, Tensor out, Elementwise work) {
     long foreign =
-        Stream.concat(inputs.stream(), Stream.of(out))
-            .filter(tensor -> SegmentedTensor.cast(tensor).device() != space.gpu.index)
-            .count();
+        Stream.concat(inputs.stream(), Stream.of(out)).filter(tensor -> !isHere(tensor)).count();
     long most =
         foreign == 0 ? out.length() : Math.max(WARP_TILES, STAGED_ELEMENTS / foreign & -WARP_TILES);
     for (long at = 0; at < out.length(); at += most) {
@@ -201,8 +199,28 @@ final class CudaKernels implements Kernels {
                 to));
   }
 
+  /** Between the host and one piece of this device it takes no scratch, and so no memory. */
   @Override
   public void copy(Tensor from, Tensor to) {
+    boolean alike = from.dataType() == to.dataType();
+    if (alike && isOnePieceHere(to) && !isHere(from)) {
+      space.run(pass -> pass.upload(from, pass.writing(to).address()));
+    } else if (alike && isOnePieceHere(from) && !isHere(to)) {
+      space.run(pass -> pass.download(pass.reading(from).address(), to));
+    } else {
+      copyThroughViews(from, to);
+    }
+  }
+
+  private boolean isHere(Tensor tensor) {
+    return SegmentedTensor.cast(tensor).device() == space.gpu.index;
+  }
+
+  private boolean isOnePieceHere(Tensor tensor) {
+    return isHere(tensor) && SegmentedTensor.cast(tensor).extents().size() == 1;
+  }
+
+  private void copyThroughViews(Tensor from, Tensor to) {
     elementwise(
         List.of(from),
         to,

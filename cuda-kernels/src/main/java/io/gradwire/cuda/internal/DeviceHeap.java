@@ -131,6 +131,8 @@ final class DeviceHeap {
   }
 
   private static String size(long bytes) {
-    return String.format(Locale.ROOT, "%.1f MiB", bytes / 0x1p20);
+    return bytes < 1 << 20
+        ? (bytes + 1023) / 1024 + " KiB"
+        : String.format(Locale.ROOT, "%.1f MiB", bytes / 0x1p20);
   }
 }

@@ -122,27 +122,33 @@ final class Pass implements AutoCloseable {
   }
 
   private long stage(Tensor foreign, boolean reads, boolean writes) {
-    DataType type = foreign.dataType();
-    long address = scratch(foreign.length() * type.bytes());
+    long address = scratch(foreign.length() * foreign.dataType().bytes());
     if (reads) {
-      conveyor.upload(
-          address,
-          foreign.length(),
-          type.bytes(),
-          (bytes, first, count) ->
-              space.host.copy(foreign.slice(first, count), Tensor.wrap(bytes, type)));
+      upload(foreign, address);
     }
     if (writes) {
-      copiesBack.add(
-          () ->
-              conveyor.download(
-                  address,
-                  foreign.length(),
-                  type.bytes(),
-                  (bytes, first, count) ->
-                      space.host.copy(Tensor.wrap(bytes, type), foreign.slice(first, count))));
+      copiesBack.add(() -> download(address, foreign));
     }
     return address;
+  }
+
+  void upload(Tensor from, long address) {
+    DataType type = from.dataType();
+    conveyor.upload(
+        address,
+        from.length(),
+        type.bytes(),
+        (bytes, first, count) ->
+            space.host.copy(from.slice(first, count), Tensor.wrap(bytes, type)));
+  }
+
+  void download(long address, Tensor to) {
+    DataType type = to.dataType();
+    conveyor.download(
+        address,
+        to.length(),
+        type.bytes(),
+        (bytes, first, count) -> space.host.copy(Tensor.wrap(bytes, type), to.slice(first, count)));
   }
 
   void finish() {

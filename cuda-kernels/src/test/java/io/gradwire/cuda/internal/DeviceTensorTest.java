@@ -47,13 +47,14 @@ class DeviceTensorTest {
     return CodecSpec.parse(spec).codec(Layout.flat(length), new KernelChoice(form, 1));
   }
 
-  /** The first step has no threshold to go by, and the shrinking ones make the guess miss. */
-  @Test
-  void aDgcStepMovesUnderOnePercentAndReadsTheGradientTwice() {
+  /** The first step has no threshold to go by. */
+  @ParameterizedTest
+  @ValueSource(strings = {DGC, DGC + ",clip=1"})
+  void aDgcStepMovesUnderOnePercentAndReadsTheGradientTwice(String spec) {
     long bytes = (long) LENGTH * Float.BYTES;
     long address = framework.allocate(bytes);
     Tensor gradient = framework.wrap(address, LENGTH, DataType.FLOAT32);
-    try (Compressor compressor = compressor(DGC, LENGTH, "auto")) {
+    try (Compressor compressor = compressor(spec, LENGTH, "auto")) {
       // The check at first use is not part of a step.
       try (Compressor first = compressor("none", 1, "auto")) {
         first.compress(gradient.slice(0, 1));
@@ -181,6 +182,21 @@ class DeviceTensorTest {
       assertThatThrownBy(() -> compressor.save(folder.resolve("state")))
           .hasMessageContaining("an earlier pass");
       assertThat(folder).isEmptyDirectory();
+    }
+  }
+
+  @Test
+  void restoredStateTakesNoMoreMemoryThanFreshState(@TempDir Path folder) {
+    Tensor gradient = framework.tensor(LocalGroup.gaussian(1, 60_000));
+    long before = StandIn.deviceBytes();
+    try (Compressor fresh = compressor(DGC, 60_000, "auto");
+        Compressor restored = compressor(DGC, 60_000, "auto")) {
+      fresh.compress(gradient);
+      long each = StandIn.deviceBytes() - before;
+      fresh.save(folder.resolve("state"));
+      restored.restore(folder.resolve("state"));
+      restored.compress(gradient);
+      assertThat(StandIn.deviceBytes() - before).isLessThanOrEqualTo(2 * each);
     }
   }
 

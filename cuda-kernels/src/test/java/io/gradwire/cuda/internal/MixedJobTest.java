@@ -127,6 +127,22 @@ class MixedJobTest {
         });
   }
 
+  @Test
+  void aCallOnTheHostStaysThereAfterOneOnTheGpu() {
+    run(
+        3,
+        true,
+        (world, place) -> {
+          Collectives calls = world.compressed(Compression.parse("int8:exchange=owners"));
+          calls.allReduce(place.apply(new float[8]), ReduceOp.SUM);
+          world.barrier();
+          long bus = StandIn.busBytes();
+          calls.allReduce(Tensor.wrap(new float[LENGTH]), ReduceOp.SUM);
+          assertThat(StandIn.busBytes()).isEqualTo(bus);
+          return List.of();
+        });
+  }
+
   /** Only the sender computes with it, so its other rounding cannot split the ranks. */
   @Test
   void withCublasTheRanksStillAgreeAndAreCloseToTheCpu() {

@@ -26,8 +26,8 @@ import java.util.Map;
 /**
  * Deep Gradient Compression (Lin et al., 2018), and top-k with error feedback.
  *
- * <p>A step reads the gradient twice: once to check it, and once in the pass that updates u and v
- * and collects the candidates. All the rest is O(k).
+ * <p>A step reads the gradient twice: once to check it or take its norm, and once in the pass that
+ * updates u and v and collects the candidates. All the rest is O(k).
  */
 final class SparseCodec implements FrameCodec {
   private final SparseSpec spec;
@@ -117,17 +117,15 @@ final class SparseCodec implements FrameCodec {
   private float admit(Tensor tensor, float scale, int members) {
     check(tensor);
     kernels.follow(tensor);
-    float factor = scale * clipping(tensor, members);
-    ranges.forEach(range -> range.admit(tensor, factor));
+    double norm =
+        spec.clip() == 0 ? Double.NaN : Math.sqrt(kernels.sumOfSquares(gradients.in(tensor)));
+    float factor = scale * clipping(norm, members);
+    ranges.forEach(range -> range.admit(tensor, factor, Math.nextUp((float) norm)));
     return factor;
   }
 
   /** The mean of N independent gradients has 1/sqrt(N) of their norm, hence the local limit. */
-  private float clipping(Tensor tensor, int members) {
-    if (spec.clip() == 0) {
-      return 1;
-    }
-    double norm = Math.sqrt(kernels.sumOfSquares(gradients.in(tensor)));
+  private float clipping(double norm, int members) {
     double limit = spec.clip() * Math.sqrt(members);
     return norm > limit ? (float) (limit / norm) : 1;
   }

@@ -85,8 +85,19 @@ final class SparseRange {
         : new Recurrence(scale, momentum, Boolean.TRUE.equals(spec.nesterov()));
   }
 
-  /** Refuses a gradient that is not finite or could overflow. */
-  void admit(Tensor whole, float scale) {
+  /**
+   * Refuses a gradient that is not finite or could overflow.
+   *
+   * @param norm of all but the statistics, or NaN if it is not known. It bounds every element,
+   *     which saves a pass.
+   */
+  void admit(Tensor whole, float scale, float norm) {
+    magnitude = norm;
+    if (kind != Layout.Kind.STATISTIC
+        && Float.isFinite(norm)
+        && residual().canTake(norm, recurrence(scale))) {
+      return;
+    }
     magnitude = Refusals.requireFinite(kernels.maxMagnitude(parts.in(whole)));
     if (!residual().canTake(magnitude, recurrence(scale))) {
       throw Refusals.overflow(magnitude);

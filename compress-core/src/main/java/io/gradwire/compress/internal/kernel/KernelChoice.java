@@ -66,7 +66,7 @@ public record KernelChoice(String form, int threads) {
   private void requireUsable() {
     if (isCuda() && Accelerators.whyNone().isPresent()) {
       throw new IllegalStateException(
-          "GRADWIRE_KERNELS is cuda, but %s; or set it to auto"
+          "GRADWIRE_KERNELS is cuda, but %s. With GRADWIRE_KERNELS=auto the CPU is used"
               .formatted(Accelerators.whyNone().get()));
     }
   }
