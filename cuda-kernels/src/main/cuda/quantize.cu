@@ -1,9 +1,8 @@
 // Quantization with error feedback, and the sum of quantized runs. StripCoder.java defines the
 // results and Quantizer.java the bytes.
 //
-// A thread takes 8 elements, whose fields are whole bytes in every format. A launch covers fewer
-// than 2^31 elements, and its bytes are padded to 16.
-#include "tensor.cuh"
+// A launch covers fewer than 2^31 elements, and its bytes are padded to 16.
+#include "octet.cuh"
 
 // The ordinals of Quantizer.Format.
 enum Format { FP16, BF16, INT8, INT4, INT2, SIGN };
@@ -13,36 +12,19 @@ constexpr float LIFT = 0x1p64f;
 constexpr float UNITS = 0x1p14f;
 constexpr int STEP_BYTES = 4;
 
-struct Octet {
-  float at[8];
-};
-
 INLINE int typeOf(int format) { return format == FP16 ? FLOAT16 : BFLOAT16; }
 INLINE int bitsIn(int format) { return 8 >> (format - INT8); }
 INLINE int highestIn(int format) { return (1 << (bitsIn(format) - 1)) - 1; }
 INLINE int lowestIn(int format) { return format == INT2 ? -2 : -highestIn(format); }
 INLINE u32 bytesOfBlock(int format, u32 block) { return STEP_BYTES + block / 8 * bitsIn(format); }
 
-// Rounds to even as the scalar form does, for values below 2^22.
-INLINE int nearest(float value) { return (int)(bitsOf(add(value, 0x1.8p23f)) - 0x4b400000u); }
-
-INLINE void storeOctet(Cursor& out, i64 index, Octet octet) {
-  EACH(half, 2) {
-    Quad quad;
-    EACH(c, 4) quad.at[c] = octet.at[4 * half + c];
-    storeQuad(out, index + 4 * half, quad);
-  }
-}
-
 // What is encoded: scale * x, plus the residual if there is one.
 INLINE Octet loadInput(Cursor& x, float scale, Cursor& residual, i64 index) {
-  Quad given[2] = {loadQuad(x, index), loadQuad(x, index + 4)};
-  Quad kept[2] = {loadQuad(residual, index), loadQuad(residual, index + 4)};
-  Octet octet;
+  Octet octet = loadOctet(x, index);
+  Octet kept = loadOctet(residual, index);
   EACH(c, 8) {
-    float value = given[c / 4].at[c % 4];
-    value = scale == 1 ? value : times(scale, value);
-    octet.at[c] = residual.view.runs > 0 ? add(kept[c / 4].at[c % 4], value) : value;
+    float value = scale == 1 ? octet.at[c] : times(scale, octet.at[c]);
+    octet.at[c] = residual.view.runs > 0 ? add(kept.at[c], value) : value;
   }
   return octet;
 }

@@ -2,6 +2,7 @@ package io.gradwire.cuda.internal;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.DeltaCode;
 import io.gradwire.compress.internal.kernel.Quantizer;
 import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
@@ -9,7 +10,8 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The launches of quantize.cu. A long run goes in stretches of whole blocks, which bounds scratch.
+ * The launches of quantize.cu and delta.cu. A long run goes in stretches of whole blocks, which
+ * bounds scratch.
  */
 @SuppressWarnings("EnumOrdinal") // The comparison at first use would show a change of order.
 final class CudaCoding {
@@ -32,8 +34,8 @@ final class CudaCoding {
     this.space = space;
   }
 
-  private void inStretches(long length, int terms, Quantizer quantizer, Stretch work) {
-    long most = Math.max(1L, STRETCH / Math.max(1, terms) / quantizer.block()) * quantizer.block();
+  private void inStretches(long length, int terms, int block, Stretch work) {
+    long most = Math.max(1L, STRETCH / Math.max(1, terms) / block) * block;
     for (long at = 0; at < length; at += most) {
       long start = at;
       space.run(pass -> work.run(pass, start, Math.min(most, length - start)));
@@ -44,15 +46,69 @@ final class CudaCoding {
     return (bytes + 2 * PADDING - 1) & -PADDING;
   }
 
+  /** The neighbouring threads that share a block: enough for an octet each, and a power of two. */
+  private static int lanesFor(int block) {
+    return Math.min(LANES, Integer.highestOneBit(2 * (block / 8) - 1));
+  }
+
+  private static void fetch(Pass pass, long run, long size, Span to, long offset) {
+    pass.conveyor()
+        .download(
+            run,
+            size,
+            1,
+            (bytes, first, count) -> to.frame().write(to.at() + offset + first, bytes));
+  }
+
+  private static void send(Pass pass, Span from, long offset, long size, long run) {
+    pass.conveyor()
+        .upload(
+            run,
+            size,
+            1,
+            (bytes, first, count) -> from.frame().read(from.at() + offset + first, bytes));
+  }
+
+  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
+    int lanes = lanesFor(code.block());
+    inStretches(
+        x.length(),
+        1,
+        code.block(),
+        (pass, start, length) -> {
+          View in = pass.reading(x.slice(start, length));
+          View kept = pass.updating(base == null ? null : base.slice(start, length));
+          long run = pass.scratch(padded(code.bytes(length)));
+          long perBlock = (long) (Program.THREADS / lanes) * code.block();
+          pass.launch(
+              "encodeDelta", length, perBlock, in, kept, code.bits(), code.block(), lanes, run);
+          fetch(pass, run, code.bytes(length), out, code.bytes(start));
+        });
+  }
+
+  void decodeDelta(Span from, DeltaCode code, boolean adds, Tensor out) {
+    inStretches(
+        out.length(),
+        1,
+        code.block(),
+        (pass, start, length) -> {
+          long run = pass.scratch(padded(code.bytes(length)));
+          send(pass, from, code.bytes(start), code.bytes(length), run);
+          Tensor stretch = out.slice(start, length);
+          View to = adds ? pass.updating(stretch) : pass.writing(stretch);
+          pass.launch("decodeDelta", length, OCTETS, run, code.bits(), code.block(), adds, to);
+        });
+  }
+
   void quantize(
       Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
     int format = quantizer.format().ordinal();
     int block = quantizer.block();
-    int lanes = Math.min(LANES, Integer.highestOneBit(2 * (block / 8) - 1));
+    int lanes = lanesFor(block);
     inStretches(
         x.length(),
         1,
-        quantizer,
+        block,
         (pass, start, length) -> {
           View in = pass.reading(x.slice(start, length));
           View kept = pass.updating(residual == null ? null : residual.slice(start, length));
@@ -77,10 +133,7 @@ final class CudaCoding {
           } else {
             pass.launch("encodeHalves", length, OCTETS, in, scale, kept, format, run);
           }
-          long at = out.at() + quantizer.bytes(start);
-          pass.conveyor()
-              .download(
-                  run, size, 1, (bytes, first, count) -> out.frame().write(at + first, bytes));
+          fetch(pass, run, size, out, quantizer.bytes(start));
         });
   }
 
@@ -90,20 +143,13 @@ final class CudaCoding {
     inStretches(
         out.length(),
         terms.size(),
-        quantizer,
+        quantizer.block(),
         (pass, start, length) -> {
           long size = quantizer.bytes(length);
           long stride = padded(size);
           long runs = pass.scratch(stride * terms.size());
           for (int t = 0; t < terms.size(); t++) {
-            Span term = terms.get(t);
-            long at = term.at() + quantizer.bytes(start);
-            pass.conveyor()
-                .upload(
-                    runs + t * stride,
-                    size,
-                    1,
-                    (bytes, first, count) -> term.frame().read(at + first, bytes));
+            send(pass, terms.get(t), quantizer.bytes(start), size, runs + t * stride);
           }
           pass.launch(
               "sumQuantized",

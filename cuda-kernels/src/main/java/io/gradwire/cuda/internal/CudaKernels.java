@@ -2,6 +2,7 @@ package io.gradwire.cuda.internal;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.DeltaCode;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Matrix;
 import io.gradwire.compress.internal.kernel.Quantizer;
@@ -277,6 +278,16 @@ final class CudaKernels implements Kernels {
   @Override
   public void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
     coding.sum(terms, quantizer, weights, out);
+  }
+
+  @Override
+  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
+    coding.encodeDelta(x, base, code, out);
+  }
+
+  @Override
+  public void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out) {
+    coding.decodeDelta(run, code, adds, out);
   }
 
   /** A run is on the host, and checking it there moves nothing. */

@@ -8,6 +8,8 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.DeltaCode;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Matrix;
@@ -256,6 +258,22 @@ class KernelsTest {
           kernels.quantize(
               modest(length, anyType()), 0.3f, residual, quantizer, random.nextLong(), runs.get(1));
           kernels.sumQuantized(runs, quantizer, weights(2), anything(length));
+        });
+  }
+
+  @Test
+  void deltasMatchAtAnyWidthAndOnAnyBytes() {
+    trials(
+        6,
+        length -> {
+          DeltaCode code = new DeltaCode(2 + random.nextInt(7), 8 + 8 * random.nextInt(32));
+          Span run = span(code.bytes(length));
+          kernels.encodeDelta(
+              anything(length), random.nextInt(4) == 0 ? null : anything(length), code, run);
+          kernels.decodeDelta(run, code, random.nextBoolean(), anything(length));
+          byte[] noise = new byte[(int) run.size()];
+          random.nextBytes(noise);
+          kernels.decodeDelta(Span.of(Frame.of(noise)), code, true, anything(length));
         });
   }
 

@@ -34,6 +34,15 @@ interface CodeLoops {
   void addLevels(
       byte[] levels, int from, float step, float coefficient, float[] out, int at, int n);
 
+  /**
+   * {@code fields = rint((v - minimum) * factor)}, unsigned and held to at most {@code highest}.
+   */
+  void roundAbove(
+      float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields);
+
+  /** {@code out += minimum + fields * step}. */
+  void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n);
+
   /** Rounds to bf16 if {@code brain}, else to fp16. A finite element stops at the largest. */
   void narrow(float[] v, int at, int n, boolean brain, byte[] out);
 

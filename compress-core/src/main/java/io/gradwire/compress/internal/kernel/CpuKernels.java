@@ -7,14 +7,11 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
 /** The kernels on the CPU: cuts a pass into shares for threads, and those into tiles for loops. */
 final class CpuKernels implements Kernels {
-  /** A share is whole blocks. Less work than this is not worth waking a thread for. */
-  private static final int BLOCK = SQUARE_BLOCK;
 
   /**
    * Updating and searching alternate this often. The search touches no new memory, and if it ran
@@ -25,6 +22,7 @@ final class CpuKernels implements Kernels {
   private final Loops loops;
   private final Crew crew;
   private final CpuProducts products;
+  private final CpuCoding coding;
   private final Scratch[] scratches;
   private final TopK merged = new TopK();
 
@@ -36,7 +34,6 @@ final class CpuKernels implements Kernels {
     final float[] sum = new float[Tile.SIZE];
     final TopK top = new TopK();
     int maxKey;
-    @Nullable StripCoder coder;
   }
 
   private interface Share {
@@ -47,34 +44,26 @@ final class CpuKernels implements Kernels {
     void run(Scratch scratch, long at, int count);
   }
 
-  private interface StripStep {
-    void run(StripCoder coder, long at, int count);
-  }
-
   CpuKernels(Loops loops, int threads) {
     this.loops = loops;
     crew = new Crew(threads);
     products = new CpuProducts(loops, crew, threads);
+    coding = new CpuCoding(loops, crew, threads);
     scratches = new Scratch[threads];
     Arrays.setAll(scratches, i -> new Scratch());
   }
 
   /** Runs a pass, and returns into how many shares it was cut. */
   private int split(long length, Share work) {
-    long blocks = length / BLOCK;
-    int shares = (int) Math.max(1, Math.min(scratches.length, blocks));
-    crew.run(
-        shares,
-        share -> {
+    return crew.split(
+        length,
+        (share, from, to) -> {
           Scratch scratch = scratches[share];
-          long from = blocks * share / shares * BLOCK;
-          long to = share == shares - 1 ? length : blocks * (share + 1) / shares * BLOCK;
           work.run(scratch, from, to);
           scratch.input.release();
           scratch.velocity.release();
           scratch.output.release();
         });
-    return shares;
   }
 
   private static void tiles(Scratch scratch, long from, long to, TileStep step) {
@@ -112,13 +101,13 @@ final class CpuKernels implements Kernels {
 
   @Override
   public double sumOfSquares(Tensor x) {
-    double[] blocks = new double[(int) (x.length() / BLOCK) + 1];
+    double[] blocks = new double[(int) (x.length() / SQUARE_BLOCK) + 1];
     eachTile(
         x.length(),
         (s, at, n) -> {
           x.read(at, s.sum, 0, n);
           Arrays.fill(s.sum, n, Tile.SIZE, 0);
-          blocks[(int) (at / BLOCK)] += squares(s.sum);
+          blocks[(int) (at / SQUARE_BLOCK)] += squares(s.sum);
         });
     double total = 0;
     for (double block : blocks) {
@@ -316,50 +305,30 @@ final class CpuKernels implements Kernels {
     s.output.store(out, at, n);
   }
 
-  /** A share takes the strips that start in it. */
-  private void eachStrip(Quantizer quantizer, long length, StripStep step) {
-    split(
-        length,
-        (scratch, from, to) -> {
-          StripCoder coder = scratch.coder;
-          if (coder == null || !coder.quantizer().equals(quantizer)) {
-            coder = new StripCoder(loops, quantizer);
-            scratch.coder = coder;
-          }
-          int strip = coder.length();
-          for (long at = (from + strip - 1) / strip * strip; at < to; at += strip) {
-            step.run(coder, at, (int) Math.min(strip, length - at));
-          }
-          coder.release();
-        });
-  }
-
   @Override
   public void quantize(
       Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
-    eachStrip(
-        quantizer,
-        x.length(),
-        (coder, at, n) -> coder.encode(x, scale, residual, seed, at, n, out));
+    coding.quantize(x, scale, residual, quantizer, seed, out);
   }
 
   @Override
   public void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
-    eachStrip(quantizer, out.length(), (coder, at, n) -> coder.sum(terms, weights, at, n, out));
+    coding.sum(terms, quantizer, weights, out);
   }
 
   @Override
   public boolean isFinite(Span run, Quantizer quantizer, long length) {
-    AtomicBoolean finite = new AtomicBoolean(true);
-    eachStrip(
-        quantizer,
-        length,
-        (coder, at, n) -> {
-          if (!coder.isFinite(run, at, n)) {
-            finite.set(false);
-          }
-        });
-    return finite.get();
+    return coding.isFinite(run, quantizer, length);
+  }
+
+  @Override
+  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
+    coding.encodeDelta(x, base, code, out);
+  }
+
+  @Override
+  public void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out) {
+    coding.decodeDelta(run, code, adds, out);
   }
 
   @Override

@@ -10,10 +10,20 @@ import java.util.function.IntConsumer;
 final class Crew implements AutoCloseable {
   private static final long IDLE_SECONDS = 30;
 
+  /** A share is whole blocks. Less work than this is not worth waking a thread for. */
+  private static final int BLOCK = Kernels.SQUARE_BLOCK;
+
+  private final int threads;
   private final ThreadPoolExecutor pool;
+
+  /** One thread's range of a pass. */
+  interface Share {
+    void run(int share, long from, long to);
+  }
 
   /** Threads start on first use, and end when idle. */
   Crew(int threads) {
+    this.threads = threads;
     int others = Math.max(1, threads - 1);
     pool =
         new ThreadPoolExecutor(
@@ -30,6 +40,19 @@ final class Crew implements AutoCloseable {
     Thread thread = new Thread(task, "gradwire-kernels");
     thread.setDaemon(true);
     return thread;
+  }
+
+  /** Runs a pass over a length, and returns into how many shares it was cut. */
+  int split(long length, Share work) {
+    long blocks = length / BLOCK;
+    int shares = (int) Math.max(1, Math.min(threads, blocks));
+    run(
+        shares,
+        share -> {
+          long to = share == shares - 1 ? length : blocks * (share + 1) / shares * BLOCK;
+          work.run(share, blocks * share / shares * BLOCK, to);
+        });
+    return shares;
   }
 
   /** Returns only when every share has ended, since they write to the caller's memory. */

@@ -71,7 +71,9 @@ public final class Drills {
     for (Quantizer.Format format : Quantizer.Format.values()) {
       addCoding("", new Quantizer(format, 256, false), format.hasBlocks());
     }
+    addDeltas(new DeltaCode(2, 128));
     if (awkward) {
+      addDeltas(new DeltaCode(7, 24));
       addCoding(" at random", new Quantizer(Quantizer.Format.INT2, 40, true), false);
       addCoding(" in long blocks", new Quantizer(Quantizer.Format.INT4, 1000, true), true);
       addHalves(DataType.FLOAT16);
@@ -166,6 +168,21 @@ public final class Drills {
     add(
         "decode 2 " + name,
         () -> kernels.sumQuantized(List.of(run, run), quantizer, WEIGHTS, out),
+        () -> bits(out));
+  }
+
+  private void addDeltas(DeltaCode code) {
+    Span run = new Span(frame, 0, code.bytes(length));
+    add(
+        "encode delta" + code.bits(),
+        () -> {
+          frame.resizeKeepingRoom(run.size());
+          kernels.encodeDelta(x, u, code, run);
+        },
+        () -> join(bits(frame), bits(u)));
+    add(
+        "decode delta" + code.bits(),
+        () -> kernels.decodeDelta(run, code, true, out),
         () -> bits(out));
   }
 

@@ -116,6 +116,20 @@ public interface Kernels extends AutoCloseable {
   /** Whether a quantized run is one that finite elements can make. */
   boolean isFinite(Span run, Quantizer quantizer, long length);
 
+  /**
+   * Encodes {@code x - base}, or x if there is no base, and does to the base what {@link
+   * #decodeDelta} does when it adds.
+   *
+   * @param out has {@link DeltaCode#bytes} for the length of x
+   */
+  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out);
+
+  /**
+   * Adds a run of its length to {@code out}, or overwrites that with it. A finite result stops at
+   * the largest value of a 16-bit type. Any bytes are a run.
+   */
+  void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out);
+
   void copy(Tensor from, Tensor to);
 
   void clear(Tensor x);

@@ -17,6 +17,9 @@ final class Packing {
       MethodHandles.byteArrayViewVarHandle(short[].class, ByteOrder.LITTLE_ENDIAN);
   private static final long ONES = 0x0101010101010101L;
 
+  private static final long EVEN_BYTES = 0x00ff00ff00ff00ffL;
+  private static final long EVEN_SHORTS = 0x0000ffff0000ffffL;
+
   private Packing() {}
 
   /**
@@ -44,6 +47,29 @@ final class Packing {
         long x = ((long) LONGS.get(levels, 8 * g) >>> 7) & ONES;
         out[at + g] = (byte) ((x * 0x0102040810204080L) >>> 56);
       }
+    }
+  }
+
+  /** Packs unsigned fields of any width up to 8 bits, by closing the gaps in pairs. */
+  static void packFields(byte[] fields, int n, int bits, byte[] out, int at) {
+    LONGS.set(fields, n, 0L);
+    for (int g = 0; g < (n + 7) / 8; g++) {
+      long x = (long) LONGS.get(fields, 8 * g);
+      x = (x & EVEN_BYTES) | (((x >>> 8) & EVEN_BYTES) << bits);
+      x = (x & EVEN_SHORTS) | (((x >>> 16) & EVEN_SHORTS) << (2 * bits));
+      LONGS.set(out, at + bits * g, (x & 0xffffffffL) | ((x >>> 32) << (4 * bits)));
+    }
+  }
+
+  static void unpackFields(byte[] in, int at, int bits, byte[] fields, int n) {
+    long four = (1L << (4 * bits)) - 1;
+    long twos = ((1L << (2 * bits)) - 1) * 0x0000000100000001L;
+    long singles = ((1L << bits) - 1) * 0x0001000100010001L;
+    for (int g = 0; g < (n + 7) / 8; g++) {
+      long x = (long) LONGS.get(in, at + bits * g);
+      x = (x & four) | (((x >>> (4 * bits)) & four) << 32);
+      x = (x & twos) | (((x >>> (2 * bits)) & twos) << 16);
+      LONGS.set(fields, 8 * g, (x & singles) | (((x >>> bits) & singles) << 8));
     }
   }
 

@@ -199,6 +199,16 @@ final class PlacedKernels implements Kernels {
   }
 
   @Override
+  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
+    beside(x, base).encodeDelta(x, base, code, out);
+  }
+
+  @Override
+  public void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out) {
+    beside(out).decodeDelta(run, code, adds, out);
+  }
+
+  @Override
   public void copy(Tensor from, Tensor to) {
     on(deviceOf(to, from)).copy(from, to);
   }

@@ -75,6 +75,38 @@ final class ScalarCodeLoops implements CodeLoops {
   }
 
   @Override
+  public void roundAbove(
+      float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields) {
+    roundAbove(v, at, 0, n, minimum, factor, highest, fields);
+  }
+
+  static void roundAbove(
+      float[] v,
+      int at,
+      int first,
+      int n,
+      float minimum,
+      float factor,
+      int highest,
+      byte[] fields) {
+    for (int i = first; i < n; i++) {
+      fields[i] = (byte) Math.min(highest, Math.max(0, rint((v[at + i] - minimum) * factor)));
+    }
+  }
+
+  @Override
+  public void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
+    addFields(fields, minimum, step, out, at, 0, n);
+  }
+
+  static void addFields(
+      byte[] fields, float minimum, float step, float[] out, int at, int first, int n) {
+    for (int i = first; i < n; i++) {
+      out[at + i] += minimum + Byte.toUnsignedInt(fields[i]) * step;
+    }
+  }
+
+  @Override
   public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
     narrow(v, at, 0, n, brain, out);
   }

@@ -1,6 +1,5 @@
 package io.gradwire.compress.internal.kernel;
 
-import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.tensor.HalfFloats;
@@ -215,12 +214,7 @@ final class StripCoder {
     output.open(out, at, n);
     float[] result = output.array();
     loops.finish(values, 0, weights.divisor(), result, output.offset(), n);
-    if (out.dataType() != DataType.FLOAT32) {
-      boolean brain = out.dataType() == DataType.BFLOAT16;
-      for (int i = 0; i < n; i++) {
-        result[i] = HalfFloats.saturate(result[i], brain);
-      }
-    }
+    HalfFloats.saturate(result, n, out.dataType());
     output.store(out, at, n);
   }
 

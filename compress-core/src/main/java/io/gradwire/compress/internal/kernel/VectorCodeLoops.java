@@ -137,6 +137,33 @@ final class VectorCodeLoops implements CodeLoops {
   }
 
   @Override
+  public void roundAbove(
+      float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector rounded =
+          FloatVector.fromArray(FLOATS, v, at + i).sub(minimum).mul(factor).add(ROUNDER);
+      IntVector held = rounded.reinterpretAsInts().max(ROUNDER_BITS).min(ROUNDER_BITS + highest);
+      ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(fields, i);
+    }
+    ScalarCodeLoops.roundAbove(v, at, whole, n, minimum, factor, highest, fields);
+  }
+
+  /** The conversion is signed, so a field goes through it 128 lower. */
+  @Override
+  public void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      ByteVector lowered = ByteVector.fromArray(LEVELS, fields, i).add(Byte.MIN_VALUE);
+      FloatVector values = (FloatVector) lowered.convertShape(VectorOperators.B2F, FLOATS, 0);
+      FloatVector.fromArray(FLOATS, out, at + i)
+          .add(values.add(128).mul(step).add(minimum))
+          .intoArray(out, at + i);
+    }
+    ScalarCodeLoops.addFields(fields, minimum, step, out, at, whole, n);
+  }
+
+  @Override
   public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
     int whole = FLOATS.loopBound(n);
     int largest = brain ? toBfloat16(v, at, whole, out) : toFloat16(v, at, whole, out);

@@ -42,6 +42,13 @@ public final class HalfFloats {
         : value;
   }
 
+  /** Holds the finite ones among an array's first values to the range of a type. */
+  public static void saturate(float[] values, int count, DataType type) {
+    for (int i = 0; i < count && type != DataType.FLOAT32; i++) {
+      values[i] = saturate(values[i], type == DataType.BFLOAT16);
+    }
+  }
+
   public static float fromFloat16(short bits) {
     int sign = (bits & 0x8000) << 16;
     int rest = bits & 0x7fff;
