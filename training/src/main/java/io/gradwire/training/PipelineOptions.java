@@ -1,0 +1,60 @@
+package io.gradwire.training;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Compression;
+
+/**
+ * How a {@link Pipeline} trains. Of a world of S·R ranks, rank r is stage r mod S of replica r / S.
+ * Immutable.
+ */
+public final class PipelineOptions {
+  private final int stages;
+  private final int microBatches;
+  private final ActivationOptions activations;
+  private final Compression gradients;
+
+  private PipelineOptions(
+      int stages, int microBatches, ActivationOptions activations, Compression gradients) {
+    this.stages = stages;
+    this.microBatches = microBatches;
+    this.activations = requireNonNull(activations, "activations");
+    this.gradients = requireNonNull(gradients, "gradients");
+  }
+
+  /** So many stages, with 8 micro-batches and no compression. */
+  public static PipelineOptions stages(int stages) {
+    return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
+  }
+
+  /** Into how many parts a batch is cut, at most. */
+  public PipelineOptions microBatches(int count) {
+    return new PipelineOptions(stages, count, activations, gradients);
+  }
+
+  /** How activations and their gradients travel between stages. */
+  public PipelineOptions activations(ActivationOptions options) {
+    return new PipelineOptions(stages, microBatches, options, gradients);
+  }
+
+  /** How the replicas of a stage reduce their gradients. */
+  public PipelineOptions gradients(Compression compression) {
+    return new PipelineOptions(stages, microBatches, activations, compression);
+  }
+
+  public int stages() {
+    return stages;
+  }
+
+  public int microBatches() {
+    return microBatches;
+  }
+
+  public ActivationOptions activations() {
+    return activations;
+  }
+
+  public Compression gradients() {
+    return gradients;
+  }
+}
