@@ -59,8 +59,9 @@ public final class Compression {
    * Makes a compressor with fresh state, on the kernels that {@code GRADWIRE_KERNELS} and {@code
    * GRADWIRE_THREADS} choose.
    *
-   * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}, and for {@code
-   *     powersgd}, which needs a reducer
+   * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}, for {@code
+   *     powersgd}, which needs a reducer, and for {@code aqsgd} and {@code direct}, which need an
+   *     activation channel
    */
   public Compressor compressor(Layout layout) {
     spec.requireCompressor();

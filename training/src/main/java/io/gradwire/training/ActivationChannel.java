@@ -1,10 +1,10 @@
 package io.gradwire.training;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.Communicator;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.activation.DownstreamEnd;
+import io.gradwire.training.internal.activation.UpstreamEnd;
 import java.nio.file.Path;
 import java.util.concurrent.CompletableFuture;
 
@@ -12,18 +12,28 @@ import java.util.concurrent.CompletableFuture;
  * One end of the boundary between two stages of a pipeline. Activations go downstream and their
  * gradients upstream, each in the order in which they were sent. One thread at a time may use it.
  * Do not implement these interfaces; later versions add methods.
+ *
+ * <p>A refused argument changes nothing. Any other failure, such as a full disk ({@link
+ * java.io.UncheckedIOException}) or a lost peer, ends the channel, and the other end throws {@link
+ * io.gradwire.GroupLostException} with the cause. Every wait ends by the call timeout.
+ *
+ * <p>Messages keep their order with the tensors that the two ranks {@link Communicator#send} each
+ * other, so receive both in the order in which they were sent.
  */
 public interface ActivationChannel extends AutoCloseable {
-  /** Opens the earlier stage's end. */
+  /**
+   * Opens the earlier stage's end, and waits for the peer to open the other.
+   *
+   * @throws io.gradwire.MismatchException at both ends, if their specs differ
+   * @throws IllegalStateException if this communicator has an open channel with that peer
+   */
   static Upstream toNext(Communicator world, int peer, ActivationOptions options) {
-    requireNonNull(options);
-    throw new UnsupportedOperationException();
+    return UpstreamEnd.open(world, peer, options);
   }
 
-  /** Opens the later stage's end. */
+  /** Opens the later stage's end, as {@link #toNext} does the earlier's. */
   static Downstream fromPrevious(Communicator world, int peer, ActivationOptions options) {
-    requireNonNull(options);
-    throw new UnsupportedOperationException();
+    return DownstreamEnd.open(world, peer, options);
   }
 
   /** Says which samples come soon, so that their buffers are read from disk meanwhile. */
@@ -35,16 +45,26 @@ public interface ActivationChannel extends AutoCloseable {
   /** Saves this end's buffers, atomically. */
   void save(Path file);
 
-  /** Replaces this end's buffers. What the other end then lacks is sent whole. */
+  /**
+   * Replaces this end's buffers. What the ends then do not share is sent whole. To find that out,
+   * the next batch's send waits until the later stage asks for that batch. If only the later stage
+   * restores while batches flow, that happens once the earlier has received a later gradient.
+   *
+   * @throws io.gradwire.compress.CheckpointException if the file is damaged; nothing has changed
+   */
   void restore(Path file);
 
+  /**
+   * Lets queued messages leave, and frees the buffers and their file. The peer need not close too.
+   */
   @Override
   void close();
 
   /** The earlier stage's end. */
   interface Upstream extends ActivationChannel {
     /**
-     * Encodes a batch, and returns while it is on its way. The tensor is free again on return.
+     * Encodes a batch, and returns while it is on its way. The tensor is free again on return. It
+     * waits only while 1,024 messages or 256 MiB are queued, or after a {@link #restore}.
      *
      * @param samples an id for each, which stays the same from epoch to epoch
      * @param shape of one sample; the tensor holds the samples end to end

@@ -3,12 +3,18 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.call.Shipment;
+import io.gradwire.internal.protocol.Transfer;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.function.Supplier;
 
 /** Where a member's public calls come in, blocking or asynchronous, and get their turn. */
 final class Desk {
+  /** The ranks to which a {@link Hotline} is open. */
+  final Set<Integer> hotlines = ConcurrentHashMap.newKeySet();
+
   private final Turns turns;
   private final Driver driver;
   private final Errands errands = new Errands();
@@ -36,34 +42,40 @@ final class Desk {
     return errands.submit(call);
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
   CompletableFuture<Void> shipLater(Shipment shipment) {
+    return shipLater(shipment, shipment.outcome());
+  }
+
+  @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
+  CompletableFuture<Void> shipLater(Transfer shipment, CompletableFuture<Void> ended) {
     turns.requireOpen();
     driver.requireIntact();
     CompletableFuture<Void> named = new CompletableFuture<>();
     CompletableFuture<Void> outcome = errands.track(named);
-    shipment
-        .outcome()
-        .whenComplete(
-            (none, failure) -> {
-              if (failure == null) {
-                named.complete(null);
-              } else {
-                driver.markTold();
-                named.completeExceptionally(driver.named((RuntimeException) failure));
-              }
-            });
+    ended.whenComplete(
+        (none, failure) -> {
+          if (failure == null) {
+            named.complete(null);
+          } else {
+            driver.markTold();
+            named.completeExceptionally(driver.named((RuntimeException) failure));
+          }
+        });
     driver.start(shipment, errands.earlier());
     return outcome;
   }
 
-  /** The transfer has a deadline of its own. */
   void ship(Shipment shipment) {
+    ship(shipment, shipment.outcome());
+  }
+
+  /** The transfer has a deadline of its own. */
+  void ship(Transfer shipment, CompletableFuture<Void> ended) {
     turns.requireOpen();
     driver.requireIntact();
     driver.start(shipment, errands.earlier());
     try {
-      shipment.outcome().get();
+      ended.get();
     } catch (ExecutionException e) {
       driver.markTold();
       throw driver.named((RuntimeException) requireNonNull(e.getCause()).fillInStackTrace());

@@ -1,5 +1,7 @@
 package io.gradwire.internal.protocol;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.MismatchException;
 import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -81,6 +83,9 @@ final class Lane {
   /** The rounds before the later half of the last pair received, or the largest long. */
   private long pairedUntil = Long.MAX_VALUE;
 
+  /** Whether the next piece belongs to a notice that was passed over. */
+  private boolean skipping;
+
   private boolean sendsShut;
   private boolean receivesShut;
 
@@ -106,7 +111,12 @@ final class Lane {
   }
 
   void add(Transfer transfer, Place place) {
-    Errand errand = new Errand(transfer, place, network.nowNs());
+    // A notice has no other half, so it can be left behind at any call.
+    Errand errand =
+        new Errand(
+            transfer,
+            isNotice(transfer) ? new Place(place.rounds(), false) : place,
+            network.nowNs());
     if (transfer.sends()) {
       sends.add(errand);
       sendsBegun++;
@@ -114,6 +124,10 @@ final class Lane {
       receives.add(errand);
       receivesBegun++;
     }
+  }
+
+  private static boolean isNotice(Transfer transfer) {
+    return transfer.what().startsWith(Transfer.NOTICE);
   }
 
   boolean isInUse(boolean sending) {
@@ -206,8 +220,15 @@ final class Lane {
       send(sends.element());
       step(sends);
     }
+    while (!sends.isEmpty() && peer.loss() != null && isNotice(sends.element().transfer)) {
+      sends.remove().transfer.end(null);
+    }
     while (!receives.isEmpty() && !arrived.isEmpty()) {
       Signal.Consignment announced = arrived.element().consignment;
+      if (skips(announced)) {
+        free(arrived.remove());
+        continue;
+      }
       if (announced != null) {
         Place asked = receives.element().place;
         if (!pairing.admits(self.rank(), this, announced.place(), asked)) {
@@ -218,14 +239,31 @@ final class Lane {
       Arrived next = arrived.remove();
       take(receives.element(), next, self);
       step(receives);
-      freedBytes += next.cost;
-      if (freedBytes >= ROOM_BYTES / 8) {
-        peer.send(new Signal.Room(freedBytes));
-        usedBytes -= freedBytes;
-        freedBytes = 0;
-      }
+      free(next);
     }
     remind();
+  }
+
+  /** Whether the next arrival is part of a notice that the next receive does not want. */
+  private boolean skips(Signal.@Nullable Consignment announced) {
+    boolean skipped = skipping;
+    Errand next = receives.element();
+    skipping =
+        announced != null
+            && next.piece < 0
+            && announced.what().startsWith(Transfer.NOTICE)
+            && !next.transfer.accepts(announced.what());
+    receivesBegun += skipping ? 1 : 0;
+    return announced == null ? skipped : skipping;
+  }
+
+  private void free(Arrived taken) {
+    freedBytes += taken.cost;
+    if (freedBytes >= ROOM_BYTES / 8) {
+      peer.send(new Signal.Room(freedBytes));
+      usedBytes -= freedBytes;
+      freedBytes = 0;
+    }
   }
 
   private void remind() {
@@ -277,7 +315,7 @@ final class Lane {
         throw Rounds.badFrame(transfer.heading() + peer.applicant, e);
       }
       spare.add(next.piece);
-    } else if (!transfer.what().equals(what)) {
+    } else if (!transfer.accepts(requireNonNull(what))) {
       throw new MismatchException(
           "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at both ends"
               .formatted(transfer.heading(), peer.applicant, what, self, transfer.what()));

@@ -10,6 +10,12 @@ public interface Transfer {
   /** The most bytes in a piece, which is one message. */
   int MAX_PIECE_BYTES = 256 * 1024;
 
+  /**
+   * How {@link #what} starts for a notice. That is one piece which nobody need take: a receive that
+   * does not accept it gets what follows, and its send succeeds if the peer has gone.
+   */
+  String NOTICE = "a notice";
+
   /** The rank at the other end. */
   int rank();
 
@@ -17,6 +23,11 @@ public interface Transfer {
 
   /** What both ends must agree on, worded to follow "rank 2 sends". */
   String what();
+
+  /** Whether a receive takes what was announced. {@link #pieces} may depend on it. */
+  default boolean accepts(String announced) {
+    return what().equals(announced);
+  }
 
   long timeoutNs();
 

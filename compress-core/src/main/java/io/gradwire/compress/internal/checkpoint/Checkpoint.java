@@ -129,6 +129,13 @@ public final class Checkpoint implements AutoCloseable {
     }
   }
 
+  /** Copies {@code count} of a tensor's bytes, from {@code offset} on, to the start of an array. */
+  public void read(String name, DataType type, long offset, byte[] to, int count) {
+    Index.Entry entry = entry(name, EntryType.of(type));
+    Objects.checkFromIndexSize(offset, count, entry.bytes());
+    source.read(entry.position() + offset, to, count);
+  }
+
   /** An error that starts with the file's name. The problem should end with a remedy. */
   public CheckpointException refusal(String problem) {
     return source.refusal(problem);

@@ -3,6 +3,7 @@ package io.gradwire.compress.internal.checkpoint;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.io.IOException;
@@ -23,7 +24,8 @@ import java.util.function.UnaryOperator;
  */
 @SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
 public final class Contents {
-  private interface Value {
+  /** Writes an entry's bytes. */
+  public interface Value {
     void writeTo(OutputStream out) throws IOException;
   }
 
@@ -61,6 +63,11 @@ public final class Contents {
   public Contents put(String name, Tensor tensor) {
     long bytes = tensor.length() * tensor.dataType().bytes();
     return add(name, new Entry(EntryType.of(tensor.dataType()), bytes, out -> write(tensor, out)));
+  }
+
+  /** Adds a tensor that is nowhere whole. {@code value} writes exactly its little-endian bytes. */
+  public Contents put(String name, DataType type, long length, Value value) {
+    return add(name, new Entry(EntryType.of(type), length * type.bytes(), value));
   }
 
   /** Adds another's entries under new names. */

@@ -10,10 +10,29 @@ import java.util.Map;
 
 /** A parsed spec: a value that makes codecs. */
 public sealed interface CodecSpec
-    permits DenseSpec, Lz4Spec, QuantizedSpec, SparseSpec, LowRankSpec, PluggedSpec, RuledSpec {
+    permits ActivationSpec,
+        DenseSpec,
+        Lz4Spec,
+        QuantizedSpec,
+        SparseSpec,
+        LowRankSpec,
+        PluggedSpec,
+        RuledSpec {
   List<String> BUILT_IN =
       List.of(
-          "none", "topk", "dgc", "fp16", "bf16", "int8", "int4", "int2", "sign", "lz4", "powersgd");
+          "none",
+          "topk",
+          "dgc",
+          "fp16",
+          "bf16",
+          "int8",
+          "int4",
+          "int2",
+          "sign",
+          "lz4",
+          "powersgd",
+          "aqsgd",
+          "direct");
 
   static CodecSpec parse(String spec) {
     if (spec.contains(";")) {
@@ -28,6 +47,7 @@ public sealed interface CodecSpec
       case "fp16", "bf16", "int8", "int4", "int2", "sign" -> QuantizedSpec.parse(text);
       case "lz4" -> Lz4Spec.parse(text);
       case "powersgd" -> LowRankSpec.parse(text);
+      case "aqsgd", "direct" -> ActivationSpec.parse(text);
       default -> new Providers().parse(text);
     };
   }

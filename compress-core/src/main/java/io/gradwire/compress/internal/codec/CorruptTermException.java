@@ -12,7 +12,7 @@ import java.util.function.ObjIntConsumer;
 public final class CorruptTermException extends RuntimeException {
   private final int term;
 
-  CorruptTermException(int term, CorruptFrameException cause) {
+  public CorruptTermException(int term, CorruptFrameException cause) {
     super(cause.getMessage(), cause);
     this.term = term;
   }

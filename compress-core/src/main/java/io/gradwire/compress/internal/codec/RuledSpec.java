@@ -68,6 +68,11 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
               + glob.text()
               + " has rules of its own; add those one by one");
     }
+    for (CodecSpec either : List.of(spec, other)) {
+      if (either instanceof ActivationSpec activations) {
+        throw activations.refusal("rules", "codecs such as none, topk or int8");
+      }
+    }
     RuledSpec old = spec instanceof RuledSpec ruled ? ruled : new RuledSpec(spec, List.of());
     requireRoomFor(old.rules.size() + 1);
     Rule rule = new Rule(glob, underMomentumOf(old.base, new Rule(glob, other)));

@@ -63,12 +63,7 @@ public final class PagedFrame implements Frame {
   /** Becomes a copy of a range of another frame. */
   public void copyFrom(Frame other, long start, long bytes) {
     resize(bytes);
-    long offset = start;
-    for (ByteBuffer piece : pieces(0, size)) {
-      int count = piece.remaining();
-      other.read(offset, piece);
-      offset += count;
-    }
+    write(0, other, start, bytes);
   }
 
   /** Drops the bytes from {@code bytes} on. */
@@ -92,6 +87,16 @@ public final class PagedFrame implements Frame {
   /** Copies bytes from {@code offset} on to the start of an array. */
   public void read(long offset, byte[] to, int count) {
     transfer(offset, to, count, false);
+  }
+
+  /** Copies a range of another frame to {@code offset}. */
+  public void write(long offset, Frame other, long start, long bytes) {
+    long from = start;
+    for (ByteBuffer piece : pieces(offset, bytes)) {
+      int count = piece.remaining();
+      other.read(from, piece);
+      from += count;
+    }
   }
 
   /** Copies the start of an array to {@code offset}. */

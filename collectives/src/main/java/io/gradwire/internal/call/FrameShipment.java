@@ -1,0 +1,136 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.protocol.Transfer;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
+
+/** A frame on its way to or from one other member. The receiver learns its size as it comes. */
+public final class FrameShipment implements Transfer {
+  /** The most bytes in a piece, and so in a notice. */
+  public static final int PIECE_BYTES = 64 * 1024;
+
+  private static final String MESSAGE = "a message";
+  private static final Pattern ANNOUNCEMENT =
+      Pattern.compile("(" + MESSAGE + "|" + NOTICE + ") of ([1-9]\\d{0,17}) bytes");
+
+  private final PagedFrame frame;
+  private final int rank;
+  private final boolean sends;
+  private final boolean notice;
+  private final long limitBytes;
+  private final Duration timeout;
+  private final String what;
+  private final CompletableFuture<Void> outcome = new CompletableFuture<>();
+
+  private FrameShipment(
+      PagedFrame frame,
+      int rank,
+      boolean sends,
+      boolean notice,
+      long limitBytes,
+      Duration timeout) {
+    this.frame = frame;
+    this.rank = rank;
+    this.sends = sends;
+    this.notice = notice;
+    this.limitBytes = limitBytes;
+    this.timeout = timeout;
+    what =
+        (sends && notice ? NOTICE : MESSAGE)
+            + (sends ? " of " : " of up to ")
+            + limitBytes
+            + " bytes";
+  }
+
+  /** Sends a frame that is not empty, perhaps as a {@link Transfer#NOTICE}. */
+  public static FrameShipment to(int rank, PagedFrame frame, boolean notice, Duration timeout) {
+    return new FrameShipment(frame, rank, true, notice, frame.size(), timeout);
+  }
+
+  /** Overwrites a frame with the next message, or with the next notice if it takes those. */
+  public static FrameShipment from(
+      int rank, PagedFrame frame, boolean notices, long limitBytes, Duration timeout) {
+    return new FrameShipment(frame, rank, false, notices, limitBytes, timeout);
+  }
+
+  /** See {@link Shipment#outcome}. */
+  public CompletableFuture<Void> outcome() {
+    return outcome;
+  }
+
+  @Override
+  public int rank() {
+    return rank;
+  }
+
+  @Override
+  public boolean sends() {
+    return sends;
+  }
+
+  @Override
+  public String what() {
+    return what;
+  }
+
+  @Override
+  public boolean accepts(String announced) {
+    Matcher match = ANNOUNCEMENT.matcher(announced);
+    if (!match.matches() || (!notice && match.group(1).equals(NOTICE))) {
+      return false;
+    }
+    long size = Long.parseLong(match.group(2));
+    if (size <= limitBytes) {
+      frame.resizeKeepingRoom(size);
+    }
+    return size <= limitBytes;
+  }
+
+  @Override
+  public long timeoutNs() {
+    return timeout.toNanos();
+  }
+
+  @Override
+  public long pieces() {
+    return (frame.size() + PIECE_BYTES - 1) / PIECE_BYTES;
+  }
+
+  private long bytesOf(long piece) {
+    return Math.min(PIECE_BYTES, frame.size() - piece * PIECE_BYTES);
+  }
+
+  @Override
+  public void encode(long piece, long serial, PagedFrame out) {
+    out.resizeKeepingRoom(bytesOf(piece));
+    out.write(0, frame, piece * PIECE_BYTES, out.size());
+  }
+
+  @Override
+  public void decode(long piece, Frame bytes) {
+    if (bytes.size() != bytesOf(piece)) {
+      throw new CorruptTermException(
+          0,
+          new CorruptFrameException(
+              "a piece has %d bytes where %d were announced"
+                  .formatted(bytes.size(), bytesOf(piece))));
+    }
+    frame.write(piece * PIECE_BYTES, bytes, 0, bytes.size());
+  }
+
+  @Override
+  public void end(@Nullable RuntimeException failure) {
+    if (failure == null) {
+      outcome.complete(null);
+    } else {
+      outcome.completeExceptionally(failure);
+    }
+  }
+}

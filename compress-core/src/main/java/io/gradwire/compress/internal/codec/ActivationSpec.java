@@ -1,0 +1,88 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.DeltaCode;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The specs {@code aqsgd} and {@code direct}, which only an activation channel takes.
+ *
+ * @param buffer the type of the per-sample buffers, which {@code direct} does not have
+ */
+public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable DataType buffer)
+    implements CodecSpec {
+  private static final List<String> TYPE_WORDS = List.of("fp32", "fp16", "bf16");
+  private static final List<DataType> TYPES =
+      List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
+
+  static ActivationSpec parse(SpecText text) {
+    boolean buffered = text.name().equals("aqsgd");
+    text.allowOnly(
+        buffered
+            ? List.of("forward", "backward", "block", "buffer")
+            : List.of("forward", "backward", "block"));
+    int block =
+        (int)
+            text.number(
+                "block",
+                128,
+                n -> n >= 8 && n <= DeltaCode.MAX_BLOCK && n % 8 == 0,
+                "a multiple of 8 up to " + DeltaCode.MAX_BLOCK);
+    String word = text.choice("buffer", "fp32", TYPE_WORDS.toArray(String[]::new));
+    return new ActivationSpec(
+        new DeltaCode(bits(text, "forward", 4), block),
+        new DeltaCode(bits(text, "backward", 8), block),
+        buffered ? TYPES.get(TYPE_WORDS.indexOf(word)) : null);
+  }
+
+  private static int bits(SpecText text, String key, int fallback) {
+    return (int)
+        text.number(
+            key,
+            fallback,
+            n -> n >= 2 && n <= 8 && n % 1 == 0,
+            "a whole number of bits from 2 to 8");
+  }
+
+  @Override
+  public String name() {
+    return buffer == null ? "direct" : "aqsgd";
+  }
+
+  @Override
+  public Map<String, String> options() {
+    Map<String, String> options = new LinkedHashMap<>();
+    options.put("forward", Integer.toString(forward.bits()));
+    options.put("backward", Integer.toString(backward.bits()));
+    options.put("block", Integer.toString(forward.block()));
+    if (buffer != null) {
+      options.put("buffer", TYPE_WORDS.get(TYPES.indexOf(buffer)));
+    }
+    return Collections.unmodifiableMap(options);
+  }
+
+  /** Why this spec cannot serve as {@code use}. */
+  IllegalArgumentException refusal(String use, String fitting) {
+    return new IllegalArgumentException(
+        "%s compresses the activations between pipeline stages, so it needs an ActivationChannel or a Pipeline; for %s use %s"
+            .formatted(name(), use, fitting));
+  }
+
+  @Override
+  public RunCodec runs(Kernels kernels) {
+    throw refusal("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
+  }
+
+  @Override
+  public FrameCodec codec(Layout layout, KernelChoice kernels) {
+    throw refusal("gradients", "a codec such as topk, dgc or int8");
+  }
+}

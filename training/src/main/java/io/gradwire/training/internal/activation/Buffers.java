@@ -1,0 +1,181 @@
+package io.gradwire.training.internal.activation;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.SplitMix;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.Iterator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.LongPredicate;
+import java.util.zip.CRC32;
+import java.util.zip.CRC32C;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One end's buffers by sample id. A buffer is worked on in a scratch array: {@link #load} or {@link
+ * #scratch} gives that, and {@link #store} puts it away.
+ *
+ * <p>Whether a buffer fits depends only on the sizes of those that are kept. So two ends with the
+ * same buffers and the same {@link #limit} agree on it without asking each other.
+ */
+final class Buffers implements AutoCloseable {
+  static final int MAX_COUNT = 1 << 22;
+  static final long MAX_BUFFER_BYTES = 1 << 30;
+
+  /** A sample's buffer. */
+  static final class Entry {
+    final long shape;
+    final int length;
+    final long[] extents;
+
+    /** Of the shape, the type and the elements. */
+    long hash;
+
+    private Entry(long shape, int length, long[] extents) {
+      this.shape = shape;
+      this.length = length;
+      this.extents = extents;
+    }
+  }
+
+  private final DataType type;
+  private final Space space;
+  private final Map<Long, Entry> entries = new LinkedHashMap<>();
+  private final CRC32 low = new CRC32();
+  private final CRC32C high = new CRC32C();
+  private byte[] scratch = new byte[0];
+  private long limitBytes;
+  private long usedBytes;
+
+  Buffers(DataType type, Space space) {
+    this.type = type;
+    this.space = space;
+    limitBytes = space.capacity();
+  }
+
+  DataType type() {
+    return type;
+  }
+
+  long limitBytes() {
+    return limitBytes;
+  }
+
+  /** Keeps no more than the other end can. */
+  void limit(long bytes) {
+    limitBytes = Math.min(limitBytes, bytes);
+  }
+
+  /** By id, oldest first. */
+  Map<Long, Entry> entries() {
+    return Collections.unmodifiableMap(entries);
+  }
+
+  private long bytes(long length) {
+    return length * type.bytes();
+  }
+
+  /** Whether a buffer fits, in place of any that the sample has. */
+  boolean hasRoom(long id, long length) {
+    Entry old = entries.get(id);
+    return bytes(length)
+            <= Math.min(
+                MAX_BUFFER_BYTES, limitBytes - usedBytes + (old == null ? 0 : bytes(old.length)))
+        && (old != null || entries.size() < MAX_COUNT);
+  }
+
+  byte[] scratchBytes(long length) {
+    if (scratch.length < bytes(length)) {
+      scratch = new byte[(int) bytes(length)];
+    }
+    return scratch;
+  }
+
+  Tensor scratch(long length) {
+    return Tensor.wrap(
+        ByteBuffer.wrap(scratchBytes(length), 0, (int) bytes(length))
+            .order(ByteOrder.LITTLE_ENDIAN),
+        type);
+  }
+
+  /** Reads a buffer into the scratch array, and returns that. */
+  byte[] read(Entry entry) {
+    byte[] bytes = scratchBytes(entry.length);
+    space.read(entry.extents, bytes);
+    return bytes;
+  }
+
+  /** The sample's buffer, or null if it has none of that shape. */
+  @Nullable Tensor load(long id, long shape, long length) {
+    Entry entry = entries.get(id);
+    if (entry == null || entry.shape != shape || entry.length != length) {
+      return null;
+    }
+    read(entry);
+    return scratch(length);
+  }
+
+  /** Makes the scratch array the sample's buffer, which {@link #hasRoom}, and returns its hash. */
+  long store(long id, long shape, long length) {
+    int size = (int) bytes(length);
+    Entry entry = entries.get(id);
+    if (entry == null || entry.shape != shape || entry.length != length) {
+      if (entry != null) {
+        release(entry);
+      }
+      entry = new Entry(shape, (int) length, space.allocate(size));
+      entries.put(id, entry);
+      usedBytes += size;
+    }
+    space.write(entry.extents, scratch);
+    // Two polynomials make one checksum of 64 bits, and the processor computes both.
+    low.reset();
+    low.update(scratch, 0, size);
+    high.reset();
+    high.update(scratch, 0, size);
+    entry.hash =
+        SplitMix.at(
+            SplitMix.at(shape, Form.codeOf(type)),
+            (high.getValue() << Integer.SIZE) | low.getValue());
+    return entry.hash;
+  }
+
+  private void release(Entry entry) {
+    space.free(entry.extents);
+    usedBytes -= bytes(entry.length);
+  }
+
+  /** Drops the buffers whose ids fail a test, which sees them in their order. */
+  void retain(LongPredicate wanted) {
+    for (Iterator<Map.Entry<Long, Entry>> all = entries.entrySet().iterator(); all.hasNext(); ) {
+      Map.Entry<Long, Entry> next = all.next();
+      if (!wanted.test(next.getKey())) {
+        release(next.getValue());
+        all.remove();
+      }
+    }
+  }
+
+  void prefetch(long[] ids) {
+    List<long[]> wanted = new ArrayList<>();
+    for (long id : ids) {
+      Entry entry = entries.get(id);
+      if (entry != null) {
+        wanted.add(entry.extents);
+      }
+    }
+    space.prefetch(wanted);
+  }
+
+  @Override
+  public void close() {
+    entries.clear();
+    scratch = new byte[0];
+    space.close();
+  }
+}

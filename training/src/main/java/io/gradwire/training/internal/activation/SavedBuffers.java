@@ -1,0 +1,159 @@
+package io.gradwire.training.internal.activation;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.Map;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A verified checkpoint of buffers, which stays open until they are loaded. Elements pass through
+ * one buffer at a time.
+ */
+final class SavedBuffers implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(SavedBuffers.class);
+  private static final String KIND = "channel";
+  private static final int VERSION = 1;
+  private static final String VERSION_ENTRY = "buffers/version";
+  private static final String TYPE = "buffers/type";
+  private static final String INDEX = "buffers/index";
+  private static final String VALUES = "buffers/values";
+
+  /** An id, a shape's key and a length. */
+  private static final int ROW_BYTES = 3 * Long.BYTES;
+
+  private static final int PIECE_BYTES = 1 << 16;
+
+  private final Checkpoint checkpoint;
+  private final DataType type;
+  private final byte[] index;
+  private final long length;
+
+  private SavedBuffers(Checkpoint checkpoint) {
+    this.checkpoint = checkpoint;
+    long version = checkpoint.number(VERSION_ENTRY);
+    if (version != VERSION) {
+      throw checkpoint.refusal(
+          "the checkpoint is too new: its buffers have version %d and this library reads %d; upgrade gradwire"
+              .formatted(version, VERSION));
+    }
+    String name = checkpoint.text(TYPE);
+    type =
+        Arrays.stream(DataType.values())
+            .filter(known -> known.name().equals(name))
+            .findAny()
+            .orElseThrow(this::damaged);
+    index = checkpoint.bytes(INDEX);
+    if (index.length % ROW_BYTES != 0 || index.length / ROW_BYTES > Buffers.MAX_COUNT) {
+      throw damaged();
+    }
+    ByteBuffer rows = rows(index);
+    long total = 0;
+    for (int at = 2 * Long.BYTES; at < index.length; at += ROW_BYTES) {
+      if (rows.getLong(at) < 1 || rows.getLong(at) > Buffers.MAX_BUFFER_BYTES) {
+        throw damaged();
+      }
+      total += rows.getLong(at);
+    }
+    length = total;
+    checkpoint.requireFit(VALUES, length, type);
+  }
+
+  static SavedBuffers open(Path file) {
+    Checkpoint checkpoint = Checkpoint.open(file, KIND);
+    try {
+      return new SavedBuffers(checkpoint);
+    } catch (RuntimeException | Error e) {
+      checkpoint.close();
+      throw e;
+    }
+  }
+
+  private CheckpointException damaged() {
+    return checkpoint.refusal(
+        "the checkpoint is damaged (its list of buffers is impossible); use another copy, or start"
+            + " without it");
+  }
+
+  private static ByteBuffer rows(byte[] index) {
+    return ByteBuffer.wrap(index).order(ByteOrder.LITTLE_ENDIAN);
+  }
+
+  private static void write(
+      Path file, DataType type, byte[] index, long length, Contents.Value values) {
+    new Contents(KIND)
+        .put(VERSION_ENTRY, VERSION)
+        .put(TYPE, type.name())
+        .put(INDEX, index)
+        .put(VALUES, type, length, values)
+        .save(file);
+  }
+
+  static void save(Buffers buffers, Path file) {
+    Map<Long, Buffers.Entry> entries = buffers.entries();
+    byte[] index = new byte[entries.size() * ROW_BYTES];
+    ByteBuffer rows = rows(index);
+    entries.forEach((id, entry) -> rows.putLong(id).putLong(entry.shape).putLong(entry.length));
+    write(
+        file,
+        buffers.type(),
+        index,
+        entries.values().stream().mapToLong(entry -> entry.length).sum(),
+        out -> {
+          for (Buffers.Entry entry : entries.values()) {
+            out.write(buffers.read(entry), 0, entry.length * buffers.type().bytes());
+          }
+        });
+  }
+
+  /** Saves the same buffers again. */
+  void copyTo(Path file) {
+    write(
+        file,
+        type,
+        index,
+        length,
+        out -> {
+          byte[] piece = new byte[PIECE_BYTES];
+          for (long at = 0, end = length * type.bytes(); at < end; at += PIECE_BYTES) {
+            int count = (int) Math.min(PIECE_BYTES, end - at);
+            checkpoint.read(VALUES, type, at, piece, count);
+            out.write(piece, 0, count);
+          }
+        });
+  }
+
+  /** Replaces the buffers with those that fit. Their hashes are computed anew. */
+  void loadInto(Buffers buffers) {
+    buffers.retain(id -> false);
+    long offset = 0;
+    for (ByteBuffer rows = rows(index); rows.hasRemaining() && type == buffers.type(); ) {
+      long id = rows.getLong();
+      long shape = rows.getLong();
+      long count = rows.getLong();
+      if (buffers.hasRoom(id, count)) {
+        checkpoint.read(
+            VALUES, type, offset, buffers.scratchBytes(count), (int) (count * type.bytes()));
+        buffers.store(id, shape, count);
+      }
+      offset += count * type.bytes();
+    }
+    if (buffers.entries().size() < index.length / ROW_BYTES) {
+      LOG.info(
+          "Restored {} of {} activation buffers; the others have another type or do not fit",
+          buffers.entries().size(),
+          index.length / ROW_BYTES);
+    }
+  }
+
+  @Override
+  public void close() {
+    checkpoint.close();
+  }
+}

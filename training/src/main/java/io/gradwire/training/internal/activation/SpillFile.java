@@ -1,0 +1,182 @@
+package io.gradwire.training.internal.activation;
+
+import java.io.EOFException;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.MappedByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The file that holds the buffers beyond the memory budget. On Unix it has no name once it is open,
+ * so it goes with the process, however that ends.
+ *
+ * <p>Mapped pages count as the process's memory, so it is read through small windows that are
+ * unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls,
+ * where a full disk is an error; through a mapping that would be a signal.
+ */
+final class SpillFile implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(SpillFile.class);
+  private static final int WINDOW_BYTES = 256 * 1024;
+  private static final int MAX_HINTS = 1024;
+  private static final long IDLE_SECONDS = 10;
+
+  private final Path folder;
+  private final FileChannel channel;
+  private final ThreadPoolExecutor reader =
+      new ThreadPoolExecutor(
+          0,
+          1,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new ArrayBlockingQueue<>(MAX_HINTS),
+          this::thread,
+          new ThreadPoolExecutor.DiscardPolicy());
+
+  private volatile @Nullable Thread reading;
+
+  /** The prefetching thread's, where nothing is mapped. */
+  private byte[] sink = new byte[0];
+
+  SpillFile(Path folder) {
+    this.folder = folder;
+    try {
+      if (!Files.isDirectory(folder)) {
+        Files.createDirectories(folder);
+      }
+      Path file = Files.createTempFile(folder, "gradwire-", ".buffers");
+      channel =
+          FileChannel.open(
+              file,
+              StandardOpenOption.READ,
+              StandardOpenOption.WRITE,
+              StandardOpenOption.DELETE_ON_CLOSE);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "%s: cannot make a file for activation buffers: %s; name another ActivationOptions.folder, or set fileBytes to 0"
+              .formatted(folder, e),
+          e);
+    }
+  }
+
+  private Thread thread(Runnable work) {
+    Thread thread = new Thread(work, "gradwire-prefetch");
+    thread.setDaemon(true);
+    reading = thread;
+    return thread;
+  }
+
+  void write(long position, byte[] from, int offset, int count) {
+    // A channel would close itself on an earlier interrupt.
+    boolean interrupted = Thread.interrupted();
+    try {
+      for (int done = 0; done < count; ) {
+        done +=
+            channel.write(
+                ByteBuffer.wrap(from, offset + done, Math.min(WINDOW_BYTES, count - done)),
+                position + done);
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "%s: cannot write activation buffers at byte %d of their file: %s; if the disk is full, free some of it, name another ActivationOptions.folder, or set fileBytes to what it can hold"
+              .formatted(folder, position, e),
+          e);
+    } finally {
+      resume(interrupted);
+    }
+  }
+
+  /** Reads bytes that were written. */
+  void read(long position, byte[] to, int offset, int count) {
+    boolean interrupted = Thread.interrupted();
+    try {
+      for (int done = 0; done < count; done += WINDOW_BYTES) {
+        readWindow(position + done, to, offset + done, Math.min(WINDOW_BYTES, count - done));
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "%s: cannot read activation buffers back: %s; check the disk".formatted(folder, e), e);
+    } finally {
+      resume(interrupted);
+    }
+  }
+
+  private static void resume(boolean interrupted) {
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private void readWindow(long position, byte[] to, int offset, int count) throws IOException {
+    if (DirectMemory.canRelease()) {
+      MappedByteBuffer window = channel.map(FileChannel.MapMode.READ_ONLY, position, count);
+      try {
+        window.get(0, to, offset, count);
+      } finally {
+        DirectMemory.release(window);
+      }
+      return;
+    }
+    for (ByteBuffer rest = ByteBuffer.wrap(to, offset, count); rest.hasRemaining(); ) {
+      if (channel.read(rest, position + rest.position() - offset) < 0) {
+        throw new EOFException("the file has shrunk");
+      }
+    }
+  }
+
+  /** Brings ranges, as position and size in turn, into the system's cache. Too many are dropped. */
+  void prefetch(long[] ranges) {
+    reader.execute(
+        () -> {
+          try {
+            for (int i = 0; i < ranges.length; i += 2) {
+              for (long done = 0;
+                  done < ranges[i + 1] && !reader.isShutdown();
+                  done += WINDOW_BYTES) {
+                warm(ranges[i] + done, (int) Math.min(WINDOW_BYTES, ranges[i + 1] - done));
+              }
+            }
+          } catch (IOException | InternalError e) {
+            LOG.debug("A prefetch failed, so the read itself will say why", e);
+          }
+        });
+  }
+
+  private void warm(long position, int count) throws IOException {
+    if (DirectMemory.canRelease()) {
+      MappedByteBuffer window = channel.map(FileChannel.MapMode.READ_ONLY, position, count);
+      try {
+        window.load();
+      } finally {
+        DirectMemory.release(window);
+      }
+    } else {
+      sink = sink.length < count ? new byte[count] : sink;
+      readWindow(position, sink, 0, count);
+    }
+  }
+
+  @Override
+  public void close() {
+    reader.shutdown();
+    try (channel) {
+      Thread thread = reading;
+      if (thread != null) {
+        TimeUnit.SECONDS.timedJoin(thread, 1);
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    } catch (IOException e) {
+      LOG.warn("Cannot close the file of activation buffers in {}", folder, e);
+    }
+  }
+}
