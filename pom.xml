@@ -24,6 +24,7 @@
     <module>collectives</module>
     <module>training</module>
     <module>adapters/dl4j</module>
+    <module>adapters/djl</module>
     <module>testkit</module>
     <module>workloads</module>
     <module>cli</module>
@@ -35,14 +36,18 @@
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <dl4j.version>1.0.0-M2.1</dl4j.version>
+    <djl.version>0.36.0</djl.version>
+    <pytorch.version>2.7.1</pytorch.version>
     <openblas.version>0.3.19-1.5.7</openblas.version>
     <javacpp.version>1.5.7</javacpp.version>
     <jmh.version>1.37</jmh.version>
     <lz4.version>1.14.1</lz4.version>
     <netty.version>4.2.21.Final</netty.version>
     <slf4j.version>2.0.20</slf4j.version>
-    <!-- The classifier of ND4J's native code. The profiles below set it for other systems. -->
+    <!-- The classifiers of ND4J's and PyTorch's native code. The profiles below set them for other systems. -->
     <native.platform>linux-x86_64</native.platform>
+    <pytorch.native>pytorch-native-cpu</pytorch.native>
+    <pytorch.platform>linux-x86_64</pytorch.platform>
     <formatter.version>1.28.0</formatter.version>
     <fail.on.warning>true</fail.on.warning>
     <!-- Test JVMs at once. Many tests spend their time waiting for sockets and processes. -->
@@ -79,6 +84,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-dl4j</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-djl</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>
@@ -128,6 +138,21 @@
         <groupId>org.deeplearning4j</groupId>
         <artifactId>deeplearning4j-nn</artifactId>
         <version>${dl4j.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>ai.djl</groupId>
+        <artifactId>api</artifactId>
+        <version>${djl.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>ai.djl.pytorch</groupId>
+        <artifactId>pytorch-engine</artifactId>
+        <version>${djl.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>ai.djl.pytorch</groupId>
+        <artifactId>pytorch-jni</artifactId>
+        <version>${pytorch.version}-${djl.version}</version>
       </dependency>
       <dependency>
         <groupId>com.google.code.gson</groupId>
@@ -213,6 +238,9 @@
             <environmentVariables>
               <!-- Ranks are threads in these tests, and ND4J's own would only spin against them. -->
               <OMP_NUM_THREADS>1</OMP_NUM_THREADS>
+              <!-- DJL would report its use, and download what it lacks. -->
+              <OPT_OUT_TRACKING>true</OPT_OUT_TRACKING>
+              <DJL_OFFLINE>true</DJL_OFFLINE>
             </environmentVariables>
             <systemPropertyVariables>
               <junit.jupiter.execution.timeout.default>3m</junit.jupiter.execution.timeout.default>
@@ -335,6 +363,7 @@
       </activation>
       <properties>
         <native.platform>linux-arm64</native.platform>
+        <pytorch.platform>linux-aarch64</pytorch.platform>
       </properties>
     </profile>
     <profile>
@@ -359,6 +388,7 @@
       </activation>
       <properties>
         <native.platform>macosx-arm64</native.platform>
+        <pytorch.platform>osx-aarch64</pytorch.platform>
       </properties>
     </profile>
     <profile>
@@ -371,6 +401,7 @@
       </activation>
       <properties>
         <native.platform>windows-x86_64</native.platform>
+        <pytorch.platform>win-x86_64</pytorch.platform>
       </properties>
     </profile>
   </profiles>

@@ -20,6 +20,11 @@
       <scope>test</scope>
     </dependency>
     <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-djl</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
       <groupId>com.tngtech.archunit</groupId>
       <artifactId>archunit</artifactId>
       <version>1.5.1</version>
@@ -38,6 +43,10 @@
         <artifactId>maven-failsafe-plugin</artifactId>
         <version>3.5.4</version>
         <configuration>
+          <environmentVariables>
+            <OPT_OUT_TRACKING>true</OPT_OUT_TRACKING>
+            <DJL_OFFLINE>true</DJL_OFFLINE>
+          </environmentVariables>
           <systemPropertyVariables>
             <junit.jupiter.execution.timeout.default>5m</junit.jupiter.execution.timeout.default>
             <project.root>${maven.multiModuleProjectDirectory}</project.root>

@@ -30,6 +30,7 @@ class ArchitectureIT {
           List.of("io.gradwire", "io.gradwire.internal.."),
           List.of("io.gradwire.training.."),
           List.of("io.gradwire.dl4j.."),
+          List.of("io.gradwire.djl.."),
           List.of("io.gradwire.testkit.."),
           List.of("io.gradwire.workloads.."),
           List.of("io.gradwire.cli.."));
@@ -59,6 +60,7 @@ class ArchitectureIT {
     "io.gradwire.transport.., io.gradwire.compress..",
     "io.gradwire.dl4j.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net..",
+    "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.. java.net.. io.gradwire.dl4j..",
     "io.gradwire.workloads.., picocli..",
     "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
         + " io.gradwire.transport.internal.netty.."
@@ -77,6 +79,7 @@ class ArchitectureIT {
   @CsvSource({
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
+    "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
@@ -143,7 +146,7 @@ class ArchitectureIT {
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
                  + " Collectives Round ReduceOp GradientReducer GradwireException"
                  + " GroupLostException MismatchException Replica ReplicaOptions ShardedParameters"
-                 + " ShardingOptions GradwireDl4j Main")
+                 + " ShardingOptions GradwireDl4j GradwireDjl ReplicaTrainer Main")
                 .split(" "));
   }
 }

@@ -75,6 +75,7 @@ final class EqualStart {
         Note source = requireNonNull(notes.get(root));
         byte[] theirs = new byte[source.position.remaining()];
         source.position.get(theirs);
+        model.overwritten();
         model.setPosition(theirs);
         return source.reducerSteps;
       }

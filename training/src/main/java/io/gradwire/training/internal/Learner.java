@@ -27,6 +27,12 @@ public interface Learner {
   /** Catches up with what the user has done to the model since the last batch. */
   void refresh();
 
+  /**
+   * Says that the weights or the optimizer's state have been overwritten through their tensors. A
+   * learner whose framework gave it copies writes them back.
+   */
+  default void overwritten() {}
+
   /** Does what comes before the reduction to this rank's mean gradient. */
   void prepare();
 

@@ -90,6 +90,10 @@ final class ModelState implements SharedModel {
     return learner.optimizerState();
   }
 
+  void overwritten() {
+    learner.overwritten();
+  }
+
   /** Sets the model's count of steps, and notes where a new round starts from. */
   void beginBatch() {
     endedEpoch = -1;
@@ -286,6 +290,7 @@ final class ModelState implements SharedModel {
     requireFit(in);
     learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
     in.read(OPTIMIZER, learner.optimizerState());
+    overwritten();
     loadPosition(in);
   }
 

@@ -132,6 +132,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
       parts.forEach(
           part -> shards.copy(ShardSet.in(model.gradient(), part), ShardSet.in(weights, part)));
     }
+    model.overwritten();
     shards.clear(model.gradient());
     checksum = model.checksum();
     exact = exactly;

@@ -231,8 +231,11 @@ public final class SynchronousReplica implements Replica {
   @Override
   public boolean resume(Path folder) {
     requireOpen();
+    learner.refresh();
     boolean found = updates.resume(folder);
     if (found) {
+      // It has served as scratch, and a framework may add the next batch's gradient to it.
+      kernels.clear(learner.gradient());
       synced(model.checksum());
     }
     return found;
@@ -249,6 +252,7 @@ public final class SynchronousReplica implements Replica {
       sync();
       return;
     }
+    learner.refresh();
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {

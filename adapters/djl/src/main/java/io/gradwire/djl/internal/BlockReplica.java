@@ -1,0 +1,97 @@
+package io.gradwire.djl.internal;
+
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.training.TrainingConfig;
+import ai.djl.training.optimizer.Optimizer;
+import io.gradwire.Communicator;
+import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.SynchronousReplica;
+import java.util.Arrays;
+import java.util.List;
+
+/**
+ * A model's block and optimizer, tied to a replica. Whoever runs the forward and backward passes
+ * calls {@link #step} after them.
+ */
+public final class BlockReplica {
+  private final DjlLearner learner;
+  private final SynchronousReplica replica;
+  private boolean gradientsChecked;
+
+  private BlockReplica(DjlLearner learner, SynchronousReplica replica) {
+    this.learner = learner;
+    this.replica = replica;
+  }
+
+  /**
+   * Refuses what can be refused before the block is initialized, and does to the model what its
+   * engine does for a new trainer, such as setting the initializers.
+   */
+  public static void prepare(Model model, TrainingConfig config, ReplicaOptions options) {
+    Device own = model.getNDManager().getDevice();
+    if (!List.of(config.getDevices()).equals(List.of(own))) {
+      throw new IllegalArgumentException(
+          "the model is on %s and is to train on %s, but a worker trains on its model's device alone; start a worker for each device, and give that to both Model.newInstance and optDevices"
+              .formatted(own, Arrays.toString(config.getDevices())));
+    }
+    new UpdateRule(config.getOptimizer(), options);
+    model.newTrainer(new ListenedConfig(config, List.of())).close();
+  }
+
+  /** Makes the ranks' models equal. The block has been initialized. */
+  public static BlockReplica attach(
+      Model model, Optimizer optimizer, Communicator world, ReplicaOptions options) {
+    UpdateRule rule = new UpdateRule(optimizer, options);
+    boolean sharded = options.shardedWeights().isPresent();
+    if (sharded) {
+      // Refuses a compression that needs a reducer.
+      world.compressed(options.compression());
+    }
+    DjlLearner learner = new DjlLearner(model, rule, sharded);
+    try {
+      SynchronousReplica replica =
+          sharded
+              ? new SynchronousReplica(world, learner, options, learner.shards())
+              : new SynchronousReplica(
+                  world,
+                  learner,
+                  ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()),
+                  null);
+      learner.attached();
+      return new BlockReplica(learner, replica);
+    } catch (RuntimeException e) {
+      learner.release();
+      throw e;
+    }
+  }
+
+  public Replica replica() {
+    return replica;
+  }
+
+  /** Takes the block's gradients as the mean over so many examples, and leaves them zero. */
+  public void step(double examples) {
+    if (!(examples > 0 && Double.isFinite(examples))) {
+      throw new IllegalArgumentException(
+          "a step has " + examples + " examples; it needs a positive number");
+    }
+    learner.collect();
+    if (!gradientsChecked && !learner.hasGradient()) {
+      throw new IllegalStateException(
+          "all gradients are zero; call backward(loss) on a GradientCollector before step()");
+    }
+    gradientsChecked = true;
+    replica.batch(examples);
+    learner.clearGradient();
+  }
+
+  /** Ends an epoch together with the other ranks. Gradients that no step has taken are dropped. */
+  public void endEpoch() {
+    learner.collect();
+    learner.clearGradient();
+    replica.endEpoch();
+    learner.countEpoch();
+  }
+}

@@ -1,0 +1,63 @@
+package io.gradwire.djl.internal;
+
+import java.lang.reflect.Field;
+import java.lang.reflect.InaccessibleObjectException;
+import java.lang.reflect.Modifier;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Reads and writes the fields of DJL's optimizers and trackers, which offer no other way to their
+ * state.
+ */
+final class Fields {
+  private Fields() {}
+
+  /** The instance fields of an object and its superclasses, by name within each class. */
+  static List<Field> of(Object owner) {
+    List<Field> fields = new ArrayList<>();
+    for (Class<?> type = owner.getClass(); type != Object.class; type = type.getSuperclass()) {
+      Arrays.stream(type.getDeclaredFields())
+          .filter(field -> !Modifier.isStatic(field.getModifiers()) && !field.isSynthetic())
+          .sorted(Comparator.comparing(Field::getName))
+          .forEach(fields::add);
+    }
+    return fields;
+  }
+
+  static Field named(Class<?> type, String name) {
+    try {
+      return type.getDeclaredField(name);
+    } catch (NoSuchFieldException e) {
+      throw new IllegalStateException(
+          "%s has no field %s in this version of DJL; use DJL 0.36".formatted(type.getName(), name),
+          e);
+    }
+  }
+
+  static @Nullable Object get(Field field, Object owner) {
+    try {
+      field.setAccessible(true);
+      return field.get(owner);
+    } catch (IllegalAccessException | InaccessibleObjectException e) {
+      throw closed(field, e);
+    }
+  }
+
+  static void set(Field field, Object owner, Object value) {
+    try {
+      field.setAccessible(true);
+      field.set(owner, value);
+    } catch (IllegalAccessException | InaccessibleObjectException e) {
+      throw closed(field, e);
+    }
+  }
+
+  private static IllegalArgumentException closed(Field field, Exception cause) {
+    return new IllegalArgumentException(
+        "cannot reach " + field + "; open its package to gradwire with --add-opens", cause);
+  }
+}

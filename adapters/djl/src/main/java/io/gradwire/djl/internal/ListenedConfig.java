@@ -1,0 +1,79 @@
+package io.gradwire.djl.internal;
+
+import ai.djl.Device;
+import ai.djl.nn.Parameter;
+import ai.djl.training.TrainingConfig;
+import ai.djl.training.evaluator.Evaluator;
+import ai.djl.training.initializer.Initializer;
+import ai.djl.training.listener.TrainingListener;
+import ai.djl.training.loss.Loss;
+import ai.djl.training.optimizer.Optimizer;
+import ai.djl.util.PairList;
+import java.util.AbstractList;
+import java.util.List;
+import java.util.concurrent.ExecutorService;
+import java.util.function.Predicate;
+
+/** A user's configuration with other listeners. */
+public final class ListenedConfig implements TrainingConfig {
+  private final TrainingConfig config;
+  private final List<TrainingListener> listeners;
+
+  ListenedConfig(TrainingConfig config, List<TrainingListener> listeners) {
+    this.config = config;
+    this.listeners = listeners;
+  }
+
+  /** Puts a listener before the user's, which may still be added to, as DJL allows. */
+  public static TrainingConfig ledBy(TrainingListener first, TrainingConfig config) {
+    List<TrainingListener> theirs = config.getTrainingListeners();
+    return new ListenedConfig(
+        config,
+        new AbstractList<>() {
+          @Override
+          public TrainingListener get(int index) {
+            return index == 0 ? first : theirs.get(index - 1);
+          }
+
+          @Override
+          public int size() {
+            return 1 + theirs.size();
+          }
+        });
+  }
+
+  @Override
+  public List<TrainingListener> getTrainingListeners() {
+    return listeners;
+  }
+
+  @Override
+  public Device[] getDevices() {
+    return config.getDevices();
+  }
+
+  @Override
+  public PairList<Initializer, Predicate<Parameter>> getInitializers() {
+    return config.getInitializers();
+  }
+
+  @Override
+  public Optimizer getOptimizer() {
+    return config.getOptimizer();
+  }
+
+  @Override
+  public Loss getLossFunction() {
+    return config.getLossFunction();
+  }
+
+  @Override
+  public ExecutorService getExecutorService() {
+    return config.getExecutorService();
+  }
+
+  @Override
+  public List<Evaluator> getEvaluators() {
+    return config.getEvaluators();
+  }
+}

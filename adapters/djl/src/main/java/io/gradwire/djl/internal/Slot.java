@@ -1,0 +1,185 @@
+package io.gradwire.djl.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Device;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDManager;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.util.Pair;
+import io.gradwire.compress.Layout;
+import java.util.Collections;
+import java.util.IdentityHashMap;
+import java.util.List;
+import java.util.Set;
+import java.util.SortedMap;
+import java.util.TreeMap;
+
+/**
+ * One of a block's parameters, with its weights and its place in the gradient.
+ *
+ * <p>A forward pass changes a running statistic at once, and on each rank differently. So its
+ * weights here are a copy that holds what the ranks share, and its gradient is what the forward
+ * pass took off that.
+ */
+final class Slot {
+  private final String path;
+  private final Parameter parameter;
+  private final Layout.Kind kind;
+
+  /** What DJL's trainer computes with, whatever the parameter is given later. */
+  private final NDArray original;
+
+  private final Mirror weights;
+  private final Mirror gradient;
+
+  private Slot(String path, Parameter parameter, NDManager manager) {
+    this.path = path;
+    this.parameter = parameter;
+    kind = kindOf(parameter);
+    original = parameter.getArray();
+    Device device = kind == Layout.Kind.FROZEN ? Device.cpu() : original.getDevice();
+    try (NDManager scope = manager.newSubManager(device)) {
+      gradient = new Mirror(manager, scope.zeros(original.getShape(), original.getDataType()));
+      if (kind == Layout.Kind.STATISTIC) {
+        weights = new Mirror(manager, scope.zeros(original.getShape(), original.getDataType()));
+        Mirror.copy(original, weights.array());
+      } else {
+        weights = new Mirror(manager, original);
+      }
+    }
+  }
+
+  /**
+   * Lists the parameters by their paths, and one that blocks share only once. DJL's ids differ by
+   * process.
+   */
+  static List<Slot> of(Block block, NDManager manager) {
+    Set<Parameter> seen = Collections.newSetFromMap(new IdentityHashMap<>());
+    SortedMap<String, Parameter> byPath = new TreeMap<>();
+    for (Pair<String, Parameter> entry : block.getParameters()) {
+      if (seen.add(entry.getValue())) {
+        String path = entry.getKey();
+        for (int twin = 2; byPath.containsKey(path); twin++) {
+          path = entry.getKey() + "#" + twin;
+        }
+        byPath.put(path, entry.getValue());
+      }
+    }
+    if (byPath.isEmpty()) {
+      throw new IllegalArgumentException("the model has no parameters to train");
+    }
+    NDArray first = requireNonNull(byPath.get(byPath.firstKey())).getArray();
+    byPath.forEach(
+        (path, parameter) -> {
+          NDArray array = parameter.getArray();
+          if (!Mirror.supports(array.getDataType()) || array.getDataType() != first.getDataType()) {
+            throw new IllegalArgumentException(
+                "%s is of %s and the first parameter of %s; all must be float32, or all float16 or bfloat16"
+                    .formatted(path, array.getDataType(), first.getDataType()));
+          }
+          if (!array.getDevice().equals(manager.getDevice())) {
+            throw new IllegalArgumentException(
+                "%s is on %s and its model on %s; create it with the model's manager"
+                    .formatted(path, array.getDevice(), manager.getDevice()));
+          }
+        });
+    return byPath.entrySet().stream()
+        .map(entry -> new Slot(entry.getKey(), entry.getValue(), manager))
+        .toList();
+  }
+
+  private static Layout.Kind kindOf(Parameter parameter) {
+    if (parameter.getType() == Parameter.Type.RUNNING_MEAN
+        || parameter.getType() == Parameter.Type.RUNNING_VAR) {
+      return Layout.Kind.STATISTIC;
+    }
+    return parameter.requiresGradient() ? Layout.Kind.COMPRESSED : Layout.Kind.FROZEN;
+  }
+
+  String path() {
+    return path;
+  }
+
+  /** What the optimizer knows it by. */
+  String id() {
+    return parameter.getId();
+  }
+
+  Layout.Kind kind() {
+    return kind;
+  }
+
+  boolean isOptimized() {
+    return kind == Layout.Kind.COMPRESSED;
+  }
+
+  Mirror weights() {
+    return weights;
+  }
+
+  Mirror gradient() {
+    return gradient;
+  }
+
+  /** Makes the weights' tensor the present one. */
+  void readWeights() {
+    if (kind == Layout.Kind.STATISTIC) {
+      weights.pull();
+    } else {
+      weights.follow(parameter.getArray());
+    }
+  }
+
+  /** Gives the model what has been written to the weights' tensor. */
+  void writeWeights() {
+    weights.push();
+    if (kind == Layout.Kind.STATISTIC) {
+      Mirror.copy(weights.array(), parameter.getArray());
+    }
+  }
+
+  /** The array for the optimizer to change. */
+  NDArray array() {
+    return parameter.getArray();
+  }
+
+  /** Makes the gradient's tensor that of the passes since the last step. */
+  @SuppressWarnings("ReferenceEquality") // Arrays are equal if their elements are.
+  void collect() {
+    if (parameter.getArray() != original) {
+      throw new IllegalStateException(
+          path
+              + " has been given a new array, which the trainer does not compute with; load weights"
+              + " before initialize(), or restore a checkpoint");
+    }
+    if (kindOf(parameter) != kind) {
+      throw new IllegalStateException(
+          path
+              + " has been frozen or thawed since initialize(); close the trainer first, and make a"
+              + " new one after");
+    }
+    if (kind == Layout.Kind.STATISTIC) {
+      Mirror.copy(weights.array(), gradient.array());
+      gradient.array().subi(original);
+      gradient.pull();
+      Mirror.copy(weights.array(), original);
+    } else if (isOptimized()) {
+      try (NDArray found = original.getGradient()) {
+        if (found.isSparse()) {
+          throw new IllegalStateException(
+              path + " has a sparse gradient; build its block with SparseFormat.DENSE");
+        }
+        gradient.follow(found);
+      }
+    }
+  }
+
+  /** Moves a statistic by the ranks' mean. */
+  void moveStatistic() {
+    gradient.push();
+    weights.array().subi(gradient.array());
+    Mirror.copy(weights.array(), parameter.getArray());
+  }
+}
