@@ -1,10 +1,19 @@
 package io.gradwire.training;
 
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import java.nio.file.Path;
 import java.util.OptionalDouble;
 import org.jspecify.annotations.Nullable;
 
 /**
  * One stage of one replica of a model that is split over workers.
+ *
+ * <p>All the stages of a replica call {@link #train}, {@link #evaluate}, {@link #endEpoch} and
+ * {@link #sync} in the same order, and all workers save and restore together. If one of these
+ * throws, for any cause but a checkpoint that cannot be written or read, the pipeline has ended on
+ * every worker: close it, and resume from a checkpoint. Do not implement this interface; later
+ * versions add methods.
  *
  * @param <T> the framework's type for a batch of inputs or labels
  */
@@ -24,6 +33,8 @@ public interface Pipeline<T> extends Replica {
    * @param inputs read only by the first stage
    * @param labels read only by the last
    * @return on the last stage the batch's mean loss, and on the others nothing
+   * @throws MismatchException if the stage before has other samples, or makes another call
+   * @throws GroupLostException if a worker is lost, or its stage has thrown
    */
   OptionalDouble train(long[] samples, @Nullable T inputs, @Nullable T labels);
 
@@ -39,4 +50,26 @@ public interface Pipeline<T> extends Replica {
 
   /** The bytes of activations and of their gradients that this worker has sent. */
   long activationBytesSent();
+
+  /**
+   * Names the samples of a later batch, so that their buffers are read from disk while this worker
+   * trains. It involves no other worker and changes no result. {@link #train} does the same for its
+   * own batch, which is too late only for the first micro-batch.
+   */
+  void prefetch(long[] samples);
+
+  /**
+   * Writes this worker's weights, optimizer state, residuals and activation buffers to a new folder
+   * inside the given one, which all workers may share. That counts once every worker has written
+   * its part, and then replaces all but the save before.
+   */
+  @Override
+  void save(Path folder);
+
+  /**
+   * Takes up the newest save that every worker finished. It needs the same stages, and may have had
+   * any number of replicas.
+   */
+  @Override
+  void restore(Path folder);
 }

@@ -16,6 +16,13 @@ public final class PipelineOptions {
 
   private PipelineOptions(
       int stages, int microBatches, ActivationOptions activations, Compression gradients) {
+    if (stages < 1) {
+      throw new IllegalArgumentException("stages is " + stages + "; it must be 1 or more");
+    }
+    if (microBatches < 1) {
+      throw new IllegalArgumentException(
+          "microBatches is " + microBatches + "; it must be 1 or more");
+    }
     this.stages = stages;
     this.microBatches = microBatches;
     this.activations = requireNonNull(activations, "activations");
@@ -27,7 +34,10 @@ public final class PipelineOptions {
     return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
   }
 
-  /** Into how many parts a batch is cut, at most. */
+  /**
+   * Into how many parts a batch is cut, at most. A step of S stages and M parts takes as long as M
+   * + S - 1 parts take in the slowest stage.
+   */
   public PipelineOptions microBatches(int count) {
     return new PipelineOptions(stages, count, activations, gradients);
   }
@@ -40,6 +50,15 @@ public final class PipelineOptions {
   /** How the replicas of a stage reduce their gradients. */
   public PipelineOptions gradients(Compression compression) {
     return new PipelineOptions(stages, microBatches, activations, compression);
+  }
+
+  /** The same with a spec, and the default place for buffers. */
+  public PipelineOptions activations(String spec) {
+    return activations(ActivationOptions.of(spec));
+  }
+
+  public PipelineOptions gradients(String spec) {
+    return gradients(Compression.parse(spec));
   }
 
   public int stages() {

@@ -5,10 +5,14 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
 import io.gradwire.dl4j.internal.Attachment;
+import io.gradwire.dl4j.internal.Dl4jStage;
 import io.gradwire.dl4j.internal.Nd4jTensors;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
@@ -44,6 +48,21 @@ public final class GradwireDl4j {
    */
   public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
     return Attachment.attach(model, world, options);
+  }
+
+  /**
+   * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it,
+   * with the same network. The stage trains its layers' weights in place, and {@link Pipeline#sync}
+   * brings in those of the other stages.
+   *
+   * @param firstLayers the layers at which stages 1, 2 and so on begin
+   * @throws IllegalArgumentException on every rank, if the network cannot be cut or trained this
+   *     way
+   * @throws MismatchException if the ranks' networks or options differ
+   */
+  public static Pipeline<INDArray> pipeline(
+      MultiLayerNetwork whole, Communicator world, PipelineOptions options, int... firstLayers) {
+    return Dl4jStage.open(whole, world, options, firstLayers);
   }
 
   /**

@@ -160,6 +160,13 @@ final class Driver {
   GroupLostException interrupted(String heading) {
     GroupLostException cause =
         new GroupLostException(heading + "the call was interrupted, so this worker left the group");
+    abandon(cause);
+    Thread.currentThread().interrupt();
+    return cause;
+  }
+
+  /** Takes this worker out of the group, and tells the others why. */
+  void abandon(GradwireException cause) {
     cancel(cause.getMessage());
     engine.lock();
     try {
@@ -168,8 +175,6 @@ final class Driver {
     } finally {
       engine.unlock();
     }
-    Thread.currentThread().interrupt();
-    return cause;
   }
 
   /** A caller has heard of the failure, if there is one, by other means than {@link #await}. */

@@ -3,6 +3,7 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
@@ -145,6 +146,11 @@ public final class Member extends Calls implements Communicator {
   /** Whether calls can still succeed. */
   public boolean isIntact() {
     return !desk.hasEnded() && driver.failure() == null;
+  }
+
+  /** Fails the group for a reason that lies outside it. The other members' errors repeat that. */
+  public void abandon(GradwireException cause) {
+    driver.abandon(cause);
   }
 
   @Override

@@ -20,7 +20,7 @@ import java.util.stream.Stream;
  *
  * @param members how many ranks were in the group when it was saved
  */
-record CheckpointFile(long step, int members, int rank) {
+public record CheckpointFile(long step, int members, int rank) {
   private static final int BYTES = Long.BYTES + 2 * Integer.BYTES;
 
   private static final Pattern NAME =
@@ -65,7 +65,7 @@ record CheckpointFile(long step, int members, int rank) {
   }
 
   /** A folder that does not exist has none. */
-  static List<Path> entries(Path folder) {
+  public static List<Path> entries(Path folder) {
     if (Files.notExists(folder)) {
       return List.of();
     }

@@ -27,7 +27,7 @@ import org.slf4j.LoggerFactory;
  * Saves and restores a folder to which each rank writes one file. The ranks' files cannot appear at
  * once, so the checkpoint before stays until the next one is written.
  */
-final class Checkpoints {
+public final class Checkpoints {
   private static final Logger LOG = LoggerFactory.getLogger(Checkpoints.class);
   private static final Call RESTORE = Call.of("restore");
 
@@ -132,6 +132,15 @@ final class Checkpoints {
 
   /** Returns false if no rank has a checkpoint. */
   boolean restore(Path folder) {
+    return read(folder, true);
+  }
+
+  /** Fails or answers as {@link #restore} would, and changes nothing. */
+  boolean verify(Path folder) {
+    return read(folder, false);
+  }
+
+  private boolean read(Path folder, boolean takes) {
     Map<Integer, List<CheckpointFile>> seen = survey(folder);
     List<CheckpointFile> chosen =
         choose(seen.values().stream().flatMap(List::stream).distinct().toList());
@@ -157,6 +166,9 @@ final class Checkpoints {
                         open.put(file, in);
                         state.requireFit(file, in);
                       }));
+      if (!takes) {
+        return true;
+      }
       CheckpointFile any = chosen.get(0);
       state.take(
           new Found(
@@ -203,8 +215,12 @@ final class Checkpoints {
     return seen;
   }
 
-  /** Does some reading or writing on every rank, and fails on all if it fails on one. */
   void together(Call call, Runnable work) {
+    together(world, call, work);
+  }
+
+  /** Does some reading or writing on every rank, and fails on all if it fails on one. */
+  public static void together(Member world, Call call, Runnable work) {
     RuntimeException failure = null;
     try {
       work.run();

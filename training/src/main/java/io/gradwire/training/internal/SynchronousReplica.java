@@ -228,6 +228,12 @@ public final class SynchronousReplica implements Replica {
     }
   }
 
+  /** Fails or answers as {@link #resume} would, and changes nothing. Not for sharded weights. */
+  public boolean verify(Path folder) {
+    requireOpen();
+    return ((WholeUpdates) updates).verify(folder);
+  }
+
   @Override
   public boolean resume(Path folder) {
     requireOpen();

@@ -81,6 +81,10 @@ final class WholeUpdates implements Updates, Checkpoints.State {
     return found.orElse(true);
   }
 
+  boolean verify(Path folder) {
+    return checkpoints.verify(folder);
+  }
+
   @Override
   public boolean write(Path file) {
     return reducer.withState(

@@ -57,10 +57,7 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     Compression compression = options.compression();
     boolean takesMomentum = Momentum.isOwnedBy(compression);
     learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), compression, this);
-    if (takesMomentum && !network.model().conf().isMiniBatch()) {
-      throw Momentum.refusal(
-          compression, "miniBatch(false) makes the step depend on the others' batches");
-    }
+    requireMiniBatch(network.model(), compression);
     replica =
         new SynchronousReplica(
             world,
@@ -76,28 +73,41 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     listeners = PinnedListeners.install(network, this);
   }
 
-  public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
-    Network network = Network.of(model);
+  static void requireMiniBatch(Model model, Compression compression) {
+    if (Momentum.isOwnedBy(compression) && !model.conf().isMiniBatch()) {
+      throw Momentum.refusal(
+          compression, "miniBatch(false) makes the step depend on the others' batches");
+    }
+  }
+
+  /** Initializes the model, and refuses it unless a group can train it. */
+  static void requireAttachable(Network network) {
+    Model model = network.model();
     if (PinnedListeners.isOn(network)) {
       throw new IllegalArgumentException("the model is attached already; close its replica first");
     }
+    model.init();
+    if (model.numParams() == 0) {
+      throw new IllegalArgumentException("the model has no parameters to train");
+    }
+    if (model.conf().getOptimizationAlgo() != OptimizationAlgorithm.STOCHASTIC_GRADIENT_DESCENT) {
+      throw new IllegalArgumentException(
+          model.conf().getOptimizationAlgo()
+              + " searches along each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
+    }
+    // Gives the model a solver if it has none, without allocating an updater.
+    network.setUpdater(network.updater(false));
+    if (model.getOptimizer().getGradientsAccumulator() != null) {
+      throw new IllegalArgumentException(
+          "the model shares gradients through a GradientsAccumulator already; remove that");
+    }
+  }
+
+  public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
+    Network network = Network.of(model);
     try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-      model.init();
-      if (model.numParams() == 0) {
-        throw new IllegalArgumentException("the model has no parameters to train");
-      }
-      if (model.conf().getOptimizationAlgo() != OptimizationAlgorithm.STOCHASTIC_GRADIENT_DESCENT) {
-        throw new IllegalArgumentException(
-            model.conf().getOptimizationAlgo()
-                + " searches along each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
-      }
-      // Gives the model a solver if it has none, without allocating an updater.
+      requireAttachable(network);
       BaseMultiLayerUpdater<?> present = network.updater(false);
-      network.setUpdater(present);
-      if (model.getOptimizer().getGradientsAccumulator() != null) {
-        throw new IllegalArgumentException(
-            "the model shares gradients through a GradientsAccumulator already; remove that");
-      }
       return (options.shardedWeights().isPresent()
               ? new Attachment(network, world, options, present)
               : new Attachment(network, world, options))

@@ -1,0 +1,154 @@
+package io.gradwire.dl4j.internal;
+
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.Supplier;
+import org.deeplearning4j.nn.api.Layer;
+import org.deeplearning4j.nn.api.layers.IOutputLayer;
+import org.deeplearning4j.nn.conf.InputPreProcessor;
+import org.deeplearning4j.nn.layers.FrozenLayer;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.nn.workspace.ArrayType;
+import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.memory.MemoryWorkspace;
+import org.nd4j.linalg.api.memory.conf.WorkspaceConfiguration;
+import org.nd4j.linalg.api.memory.enums.AllocationPolicy;
+import org.nd4j.linalg.api.memory.enums.LearningPolicy;
+import org.nd4j.linalg.api.memory.enums.SpillPolicy;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.api.rng.Random;
+import org.nd4j.linalg.factory.Nd4j;
+
+/**
+ * Runs a stage's layers forward and backward. The network's own methods cannot start backward from
+ * a gradient and reuse their memory too, nor repeat their random numbers.
+ */
+@SuppressWarnings("try") // A workspace acts by being open.
+final class Layers implements AutoCloseable {
+  private static final String PASS = "GRADWIRE_PASS";
+  private static final String LAYER = "GRADWIRE_LAYER";
+  private static final String LOOP = "GRADWIRE_LOOP";
+  private static final WorkspaceConfiguration GROWING =
+      WorkspaceConfiguration.builder()
+          .initialSize(0)
+          .overallocationLimit(0.05)
+          .policyAllocation(AllocationPolicy.OVERALLOCATE)
+          .policyLearning(LearningPolicy.FIRST_LOOP)
+          .policySpill(SpillPolicy.REALLOCATE)
+          .build();
+
+  private final MultiLayerNetwork part;
+  private final Layer[] layers;
+  private final int firstLayer;
+  private final LayerWorkspaceMgr workspaces =
+      LayerWorkspaceMgr.builder()
+          .defaultNoWorkspace()
+          .with(ArrayType.INPUT, PASS, GROWING)
+          .with(ArrayType.ACTIVATIONS, PASS, GROWING)
+          .with(ArrayType.ACTIVATION_GRAD, PASS, GROWING)
+          .with(ArrayType.FF_WORKING_MEM, LAYER, GROWING)
+          .with(ArrayType.BP_WORKING_MEM, LAYER, GROWING)
+          .with(ArrayType.RNN_FF_LOOP_WORKING_MEM, LOOP, GROWING)
+          .with(ArrayType.RNN_BP_LOOP_WORKING_MEM, LOOP, GROWING)
+          .build();
+
+  Layers(MultiLayerNetwork part, int firstLayer) {
+    this.part = part;
+    this.firstLayer = firstLayer;
+    layers = part.getLayers();
+    workspaces.setHelperWorkspacePointers(part.getHelperWorkspaces());
+  }
+
+  /**
+   * Runs passes whose arrays last until the work returns. The thread's random numbers then go on as
+   * if they had not run, since the user's may have to be the same on all stages.
+   */
+  <R> R within(Supplier<R> work) {
+    Random random = Nd4j.getRandom();
+    long root = random.rootState();
+    long node = random.nodeState();
+    try (MemoryWorkspace pass = workspaces.notifyScopeEntered(ArrayType.ACTIVATIONS)) {
+      return work.get();
+    } finally {
+      random.setStates(root, node);
+      for (Layer layer : layers) {
+        layer.clear();
+        layer.clearNoiseWeightParams();
+      }
+    }
+  }
+
+  /**
+   * Returns the last layer's activations. An output layer is only given its input.
+   *
+   * @param seed sets the dropout masks and weight noise, wherever the network is cut
+   */
+  INDArray forward(INDArray input, boolean training, long seed, boolean toLoss) {
+    int examples = (int) input.size(0);
+    // Dropout may work in place, and the input is needed again.
+    INDArray x = workspaces.dup(ArrayType.ACTIVATIONS, input, 'c');
+    for (int i = 0; i < layers.length; i++) {
+      try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.FF_WORKING_MEM)) {
+        Nd4j.getRandom().setSeed(new SplittableRandom(seed + firstLayer + i).nextLong() | 1);
+        layers[i].setIterationCount(part.getIterationCount());
+        layers[i].setEpochCount(part.getEpochCount());
+        InputPreProcessor before = part.getLayerWiseConfigurations().getInputPreProcess(i);
+        x = before == null ? x : before.preProcess(x, examples, workspaces);
+        if (toLoss && i == layers.length - 1) {
+          layers[i].setInput(x, workspaces);
+        } else {
+          x = layers[i].activate(x, training, workspaces);
+        }
+      }
+    }
+    return x;
+  }
+
+  void setLabels(INDArray labels) {
+    ((IOutputLayer) part.getOutputLayer())
+        .setLabels(workspaces.dup(ArrayType.ACTIVATIONS, labels, 'c'));
+  }
+
+  /** The loss without the penalties, of which a stage knows only its own. */
+  double loss(boolean training) {
+    try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.FF_WORKING_MEM)) {
+      return ((IOutputLayer) part.getOutputLayer()).computeScore(0, training, workspaces);
+    }
+  }
+
+  /**
+   * Overwrites the network's gradient with the sum over the examples of the last forward pass.
+   *
+   * @param gradient of the activations, or null to start from the loss
+   * @return that of the input, or null if a layer passes none on
+   */
+  @Nullable INDArray backward(@Nullable INDArray gradient, int examples) {
+    INDArray epsilon =
+        gradient == null ? null : workspaces.dup(ArrayType.ACTIVATION_GRAD, gradient, 'c');
+    for (int i = layers.length - 1; i >= 0; i--) {
+      if (layers[i] instanceof FrozenLayer) {
+        return null;
+      }
+      try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.BP_WORKING_MEM)) {
+        epsilon = layers[i].backpropGradient(epsilon, workspaces).getSecond();
+        if (epsilon == null) {
+          return null;
+        }
+        InputPreProcessor before = part.getLayerWiseConfigurations().getInputPreProcess(i);
+        epsilon = before == null ? epsilon : before.backprop(epsilon, examples, workspaces);
+      }
+    }
+    return epsilon;
+  }
+
+  @Override
+  public void close() {
+    for (String name : List.of(PASS, LAYER, LOOP)) {
+      if (Nd4j.getWorkspaceManager().checkIfWorkspaceExists(name)) {
+        Nd4j.getWorkspaceManager()
+            .destroyWorkspace(Nd4j.getWorkspaceManager().getWorkspaceForCurrentThread(name));
+      }
+    }
+  }
+}

@@ -1,0 +1,34 @@
+package io.gradwire.training.internal.pipeline;
+
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** A range of the examples of a batch, which has {@code total}. */
+public record MicroBatch(int index, int from, int count, int total) {
+  /** Cuts a batch into at most so many parts, of which the first may be one example longer. */
+  static List<MicroBatch> cut(int examples, int most) {
+    int parts = Math.min(examples, most);
+    int least = examples / parts;
+    int longer = examples % parts;
+    return IntStream.range(0, parts)
+        .mapToObj(
+            i ->
+                new MicroBatch(
+                    i, i * least + Math.min(i, longer), least + (i < longer ? 1 : 0), examples))
+        .toList();
+  }
+
+  public int to() {
+    return from + count;
+  }
+
+  /** What its mean counts for in the batch's mean. */
+  public double share() {
+    return (double) count / total;
+  }
+
+  long[] of(long[] samples) {
+    return Arrays.copyOfRange(samples, from, to());
+  }
+}

@@ -1,0 +1,39 @@
+package io.gradwire.training.internal.pipeline;
+
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** Where a worker is in a pipeline. */
+public record Place(int stage, int stages, int replica, int replicas) {
+  static Place of(int rank, int size, int stages) {
+    if (size % stages != 0) {
+      throw new IllegalArgumentException(
+          "%d workers cannot run %d stages; start a multiple of %d"
+              .formatted(size, stages, stages));
+    }
+    return new Place(rank % stages, stages, rank / stages, size / stages);
+  }
+
+  public boolean isFirst() {
+    return stage == 0;
+  }
+
+  public boolean isLast() {
+    return stage == stages - 1;
+  }
+
+  /** The ranks of this replica's stages. */
+  List<Integer> chain() {
+    return IntStream.range(0, stages).mapToObj(each -> replica * stages + each).toList();
+  }
+
+  /** The ranks of this stage's replicas. */
+  List<Integer> twins() {
+    return IntStream.range(0, replicas).mapToObj(each -> each * stages + stage).toList();
+  }
+
+  @Override
+  public String toString() {
+    return "stage " + stage + (replicas > 1 ? " of replica " + replica : "");
+  }
+}

@@ -1,0 +1,132 @@
+package io.gradwire.training.internal.pipeline;
+
+import io.gradwire.Communicator;
+import io.gradwire.MismatchException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import java.util.Arrays;
+
+/**
+ * The exact messages that go down a replica's stages beside the channels. Each call begins with a
+ * <i>cue</i> that says what the stage before has been asked to do. It costs no round trip, and
+ * stages that make different calls fail instead of waiting for each other.
+ *
+ * <p>A message is {@value #NUMBERS} longs, each as four fp32 values of 16 bits.
+ */
+@SuppressWarnings("EnumOrdinal") // The orders of Cue and DataType are part of the wire format.
+final class Relay {
+  /** The calls that all stages make together. */
+  enum Cue {
+    TRAIN("train"),
+    EVALUATE("evaluate"),
+    END_EPOCH("endEpoch"),
+    SYNC("sync"),
+    SAVE("save"),
+    RESTORE("restore or resume");
+
+    private final String method;
+
+    Cue(String method) {
+      this.method = method;
+    }
+  }
+
+  private static final int NUMBERS = 12;
+  private static final int PIECES = Long.SIZE / Character.SIZE;
+  private static final int MAX_DIMENSIONS = NUMBERS - 2;
+
+  private final Communicator chain;
+  private final Place place;
+  private final float[] message = new float[NUMBERS * PIECES];
+
+  Relay(Communicator chain, Place place) {
+    this.chain = chain;
+    this.place = place;
+  }
+
+  /** Checks that the stage before makes the same call, and tells the next one. */
+  void cue(Cue cue, long step, int examples) {
+    long[] ours = Arrays.copyOf(new long[] {cue.ordinal(), step, examples}, NUMBERS);
+    if (!place.isFirst()) {
+      long[] theirs = receive();
+      if (!Arrays.equals(theirs, ours)) {
+        throw new MismatchException(
+            "%s calls %s, but the stage before calls %s; make the same calls on every stage"
+                .formatted(place, describe(ours), describe(theirs)));
+      }
+    }
+    if (!place.isLast()) {
+      send(ours);
+    }
+  }
+
+  private static String describe(long[] cue) {
+    Cue[] known = Cue.values();
+    return (cue[0] >= 0 && cue[0] < known.length ? known[(int) cue[0]].method : "something unknown")
+        + (cue[2] == 0 ? "" : " with " + cue[2] + " examples")
+        + " at step "
+        + cue[1];
+  }
+
+  /** Hands exact activations to the next stage. */
+  void pass(Stage.Activations activations) {
+    long[] shape = activations.shape();
+    if (shape.length > MAX_DIMENSIONS) {
+      throw new IllegalArgumentException(
+          "%s gives examples of %d dimensions, and the limit is %d; split the model elsewhere"
+              .formatted(place, shape.length, MAX_DIMENSIONS));
+    }
+    long[] header = new long[NUMBERS];
+    header[0] = activations.values().dataType().ordinal();
+    header[1] = shape.length;
+    System.arraycopy(shape, 0, header, 2, shape.length);
+    send(header);
+    chain.send(activations.values(), place.stage() + 1);
+  }
+
+  /** Starts a forward pass on what the stage before has passed. */
+  <T> Stage.Pass<T> take(Stage<T> stage, MicroBatch part) {
+    long[] header = receive();
+    DataType[] types = DataType.values();
+    if (header[0] < 0 || header[0] >= types.length || header[1] < 0 || header[1] > MAX_DIMENSIONS) {
+      throw impossible();
+    }
+    long[] shape = Arrays.copyOfRange(header, 2, 2 + (int) header[1]);
+    long length = part.count();
+    for (long size : shape) {
+      if (size < 1 || size > Integer.MAX_VALUE / length) {
+        throw impossible();
+      }
+      length *= size;
+    }
+    return stage.begin(
+        part,
+        false,
+        shape,
+        types[(int) header[0]],
+        tensor -> chain.receive(tensor, place.stage() - 1));
+  }
+
+  private MismatchException impossible() {
+    return new MismatchException(
+        place
+            + " was sent activations of an impossible type or shape; keep a micro-batch between 1"
+            + " and 2^31 - 1 values, and run the same version on every worker");
+  }
+
+  private void send(long[] numbers) {
+    for (int i = 0; i < message.length; i++) {
+      message[i] = (char) (numbers[i / PIECES] >>> (i % PIECES * Character.SIZE));
+    }
+    chain.send(Tensor.wrap(message), place.stage() + 1);
+  }
+
+  private long[] receive() {
+    chain.receive(Tensor.wrap(message), place.stage() - 1);
+    long[] numbers = new long[NUMBERS];
+    for (int i = 0; i < message.length; i++) {
+      numbers[i / PIECES] |= (long) (char) message[i] << (i % PIECES * Character.SIZE);
+    }
+    return numbers;
+  }
+}

@@ -1,0 +1,212 @@
+package io.gradwire.training;
+
+import io.gradwire.Communicator;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.Learner;
+import io.gradwire.training.internal.SynchronousReplica;
+import io.gradwire.training.internal.pipeline.MicroBatch;
+import io.gradwire.training.internal.pipeline.Runner;
+import io.gradwire.training.internal.pipeline.Stage;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Consumer;
+
+/**
+ * A stage with no framework: each value times a weight of its own, and at the end squared error.
+ */
+final class LinearStage implements Stage<float[][]>, Learner {
+  static final int WIDTH = 256;
+  private static final float RATE = 0.05f;
+
+  final float[] weights = new float[WIDTH];
+
+  /** F and B for each forward and backward pass. */
+  final StringBuilder order = new StringBuilder();
+
+  Runnable beforeForward = () -> {};
+  Consumer<float[]> beforeUpdate = gradient -> {};
+
+  private final float[] gradient = new float[WIDTH];
+  private Counts counts = new Counts(0, 0);
+  private SynchronousReplica replica;
+
+  LinearStage() {
+    Arrays.fill(weights, 0.8f);
+  }
+
+  Pipeline<float[][]> open(Communicator world, PipelineOptions options) {
+    return Runner.open(world, options, "a linear model", place -> this);
+  }
+
+  @Override
+  public SynchronousReplica replicate(Communicator twins, Compression gradients) {
+    replica = new SynchronousReplica(twins, this, ReplicaOptions.of(gradients), null);
+    return replica;
+  }
+
+  @Override
+  public long examplesIn(float[][] batch) {
+    return batch.length;
+  }
+
+  @Override
+  public void beginBatch() {
+    Arrays.fill(gradient, 0);
+  }
+
+  @Override
+  public Pass<float[][]> begin(MicroBatch part, boolean training, float[][] inputs) {
+    return new Trip(part, training, flat(inputs, part));
+  }
+
+  @Override
+  public Pass<float[][]> begin(
+      MicroBatch part, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
+    float[] input = new float[part.count() * WIDTH];
+    fill.accept(Tensor.wrap(input));
+    return new Trip(part, training, input);
+  }
+
+  private static float[] flat(float[][] rows, MicroBatch part) {
+    float[] flat = new float[part.count() * WIDTH];
+    for (int i = 0; i < part.count(); i++) {
+      System.arraycopy(rows[part.from() + i], 0, flat, i * WIDTH, WIDTH);
+    }
+    return flat;
+  }
+
+  @Override
+  public void update(int examples) {
+    beforeUpdate.accept(gradient);
+    replica.batch(examples);
+    applyUpdate();
+  }
+
+  @Override
+  public void endEpoch() {
+    replica.endEpoch();
+    counts = new Counts(counts.step(), counts.epoch() + 1);
+  }
+
+  @Override
+  public Layout layout() {
+    return Layout.flat(WIDTH);
+  }
+
+  @Override
+  public Tensor weights() {
+    return Tensor.wrap(weights);
+  }
+
+  @Override
+  public Tensor gradient() {
+    return Tensor.wrap(gradient);
+  }
+
+  @Override
+  public Tensor optimizerState() {
+    return Tensor.concat(List.of());
+  }
+
+  @Override
+  public List<String> describeOptimizer() {
+    return List.of();
+  }
+
+  @Override
+  public Counts counts() {
+    return counts;
+  }
+
+  @Override
+  public void setCounts(Counts next) {
+    counts = next;
+  }
+
+  @Override
+  public void applyUpdate() {
+    for (int i = 0; i < WIDTH; i++) {
+      weights[i] -= RATE * gradient[i];
+    }
+  }
+
+  @Override
+  public void refresh() {}
+
+  @Override
+  public void prepare() {}
+
+  @Override
+  public void computeUpdate(Round round) {}
+
+  @Override
+  public void skipBatches(int count) {}
+
+  @Override
+  public void release() {}
+
+  @Override
+  public void close() {}
+
+  private final class Trip implements Pass<float[][]> {
+    private final MicroBatch part;
+    private final boolean training;
+    private final float[] input;
+    private final float[] values;
+
+    Trip(MicroBatch part, boolean training, float[] input) {
+      this.part = part;
+      this.training = training;
+      this.input = input;
+      values = new float[input.length];
+    }
+
+    @Override
+    public Activations forward() {
+      beforeForward.run();
+      order.append('F');
+      for (int i = 0; i < input.length; i++) {
+        values[i] = input[i] * weights[i % WIDTH];
+      }
+      return new Activations(new long[] {WIDTH}, Tensor.wrap(values));
+    }
+
+    @Override
+    public void backward(Consumer<Tensor> fill) {
+      fill.accept(Tensor.wrap(values));
+      order.append('B');
+      for (int i = 0; i < input.length; i++) {
+        gradient[i % WIDTH] += values[i] * input[i];
+        values[i] *= weights[i % WIDTH];
+      }
+    }
+
+    @Override
+    public double finish(float[][] labels) {
+      forward();
+      float[] wanted = flat(labels, part);
+      double loss = 0;
+      for (int i = 0; i < values.length; i++) {
+        float error = values[i] - wanted[i];
+        loss += error * error;
+        values[i] = 2 * error / part.total();
+      }
+      if (training) {
+        backward(alreadyThere -> {});
+      }
+      return loss / part.total();
+    }
+
+    @Override
+    public Tensor inputGradient() {
+      return Tensor.wrap(values);
+    }
+
+    @Override
+    public void close() {}
+  }
+}
