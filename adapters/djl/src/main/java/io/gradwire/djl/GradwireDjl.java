@@ -3,10 +3,16 @@ package io.gradwire.djl;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.types.Shape;
 import ai.djl.training.TrainingConfig;
 import io.gradwire.Communicator;
+import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.djl.internal.BlockReplica;
+import io.gradwire.djl.internal.DjlStage;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 
 /**
@@ -47,5 +53,26 @@ public final class GradwireDjl {
     requireNonNull(world, "world");
     BlockReplica.prepare(model, config, options);
     return new ReplicaTrainer(model, config, world, options);
+  }
+
+  /**
+   * Trains this worker's stage of a model that is split into blocks, and initializes it. Every rank
+   * must call it, each in a JVM of its own. One array crosses each boundary, with a row for each
+   * example. Close the pipeline before its model.
+   *
+   * @param stage holds only this worker's block
+   * @param config gives the optimizer and initializers, and on the last stage the loss, which must
+   *     be a mean over the examples. Its listeners and evaluators are not used.
+   * @param inputShapes of this stage, as for {@code Trainer.initialize}
+   * @throws IllegalArgumentException if a stage cannot train this way; the other ranks fail too
+   * @throws MismatchException if the ranks' options differ, or the replicas of a stage
+   */
+  public static Pipeline<NDList> pipeline(
+      Model stage,
+      TrainingConfig config,
+      Communicator world,
+      PipelineOptions options,
+      Shape... inputShapes) {
+    return DjlStage.open(stage, config, world, options, inputShapes);
   }
 }

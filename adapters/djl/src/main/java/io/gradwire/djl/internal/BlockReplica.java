@@ -5,7 +5,6 @@ import ai.djl.Model;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
-import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.util.Arrays;
@@ -67,7 +66,7 @@ public final class BlockReplica {
     }
   }
 
-  public Replica replica() {
+  public SynchronousReplica replica() {
     return replica;
   }
 
@@ -85,6 +84,12 @@ public final class BlockReplica {
     gradientsChecked = true;
     replica.batch(examples);
     learner.clearGradient();
+  }
+
+  /** The same for a stage of a pipeline, to which the later ones may pass back only zeros. */
+  void stepEvenIfZero(double examples) {
+    gradientsChecked = true;
+    step(examples);
   }
 
   /** Ends an epoch together with the other ranks. Gradients that no step has taken are dropped. */

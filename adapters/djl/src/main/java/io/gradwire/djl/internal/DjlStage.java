@@ -1,0 +1,264 @@
+package io.gradwire.djl.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.index.NDIndex;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Parameter;
+import ai.djl.training.GradientCollector;
+import ai.djl.training.ParameterStore;
+import ai.djl.training.TrainingConfig;
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.SynchronousReplica;
+import io.gradwire.training.internal.pipeline.MicroBatch;
+import io.gradwire.training.internal.pipeline.Place;
+import io.gradwire.training.internal.pipeline.Runner;
+import io.gradwire.training.internal.pipeline.Stage;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A block as a stage. The engine keeps a graph for each micro-batch in flight, and adds their
+ * gradients up by itself.
+ */
+public final class DjlStage implements Stage<NDList> {
+  private final Model model;
+  private final TrainingConfig config;
+  private final Place place;
+  private final NDManager manager;
+  private final ParameterStore parameters;
+
+  /** False for a first stage that is frozen, where nothing needs a gradient. */
+  private final boolean hasGraph;
+
+  private @Nullable BlockReplica attached;
+
+  /** Open during a training batch. */
+  private @Nullable GradientCollector collector;
+
+  private DjlStage(
+      Model model, TrainingConfig config, Place place, Compression gradients, Shape[] shapes) {
+    this.model = model;
+    this.config = config;
+    this.place = place;
+    if (!place.isFirst() && shapes.length != 1) {
+      throw new IllegalArgumentException(
+          "%s has %d input shapes, but one array crosses a boundary; join the arrays into one"
+              .formatted(place, shapes.length));
+    }
+    BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
+    model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
+    List<Parameter> all = model.getBlock().getParameters().values();
+    if (all.isEmpty()) {
+      throw new IllegalArgumentException(place + " has no parameters; join it to a neighbour");
+    }
+    hasGraph = !place.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
+    manager = model.getNDManager().newSubManager();
+    parameters = new ParameterStore(manager, false);
+  }
+
+  public static Pipeline<NDList> open(
+      Model model,
+      TrainingConfig config,
+      Communicator world,
+      PipelineOptions options,
+      Shape[] shapes) {
+    return Runner.open(
+        world,
+        options,
+        "a DJL block for each stage",
+        place -> new DjlStage(model, config, place, options.gradients(), shapes));
+  }
+
+  @Override
+  public SynchronousReplica replicate(Communicator twins, Compression gradients) {
+    attached =
+        BlockReplica.attach(model, config.getOptimizer(), twins, ReplicaOptions.of(gradients));
+    return attached.replica();
+  }
+
+  @Override
+  public long examplesIn(NDList batch) {
+    long[] lengths =
+        batch.stream()
+            .mapToLong(array -> array.isScalar() ? 0 : array.getShape().get(0))
+            .distinct()
+            .toArray();
+    if (lengths.length > 1) {
+      throw new IllegalArgumentException(
+          "arrays of the shapes %s cannot be cut into micro-batches; give each a row for each example"
+              .formatted(Arrays.toString(batch.getShapes())));
+    }
+    return lengths.length == 0 ? 0 : lengths[0];
+  }
+
+  @Override
+  public void beginBatch() {
+    try {
+      collector = manager.getEngine().newGradientCollector();
+    } catch (IllegalStateException e) {
+      throw new IllegalStateException(
+          "a GradientCollector is open in this JVM, which can have only one; close it before"
+              + " train(), and give each worker a JVM of its own",
+          e);
+    }
+  }
+
+  @Override
+  public Pass<NDList> begin(MicroBatch batch, boolean training, NDList inputs) {
+    NDManager scope = manager.newSubManager();
+    return new Trip(batch, training, scope, rows(scope, inputs, batch));
+  }
+
+  @Override
+  public Pass<NDList> begin(
+      MicroBatch batch, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
+    NDManager scope = manager.newSubManager();
+    NDArray input =
+        filled(
+            scope,
+            new Shape(batch.count()).add(shape),
+            ai.djl.ndarray.types.DataType.valueOf(type.name()),
+            fill);
+    input.setRequiresGradient(training);
+    return new Trip(batch, training, scope, new NDList(input));
+  }
+
+  private static NDArray filled(
+      NDManager scope, Shape shape, ai.djl.ndarray.types.DataType type, Consumer<Tensor> fill) {
+    NDArray array = scope.zeros(shape, type);
+    Mirror mirror = new Mirror(scope, array);
+    fill.accept(mirror.tensor());
+    mirror.push();
+    return array;
+  }
+
+  /** Copies, since an operation in place on one view of a batch would void the others' graphs. */
+  private static NDList rows(NDManager scope, NDList arrays, MicroBatch batch) {
+    NDIndex range = new NDIndex().addSliceDim(batch.from(), batch.to());
+    NDList rows = new NDList(arrays.size());
+    for (NDArray array : arrays) {
+      NDArray slice = array.get(scope, range).duplicate().toDevice(scope.getDevice(), false);
+      slice.attach(scope);
+      slice.setName(array.getName());
+      rows.add(slice);
+    }
+    return rows;
+  }
+
+  @Override
+  public void update(int examples) {
+    closeCollector();
+    requireNonNull(attached).stepEvenIfZero(examples);
+  }
+
+  @Override
+  public void endEpoch() {
+    requireNonNull(attached).endEpoch();
+  }
+
+  private void closeCollector() {
+    if (collector != null) {
+      collector.close();
+      collector = null;
+    }
+  }
+
+  @Override
+  public void close() {
+    closeCollector();
+    manager.close();
+  }
+
+  /** One micro-batch, whose arrays end with it. */
+  private final class Trip implements Pass<NDList> {
+    private final MicroBatch batch;
+    private final boolean training;
+    private final NDManager scope;
+    private final NDList input;
+    private @Nullable NDArray output;
+
+    Trip(MicroBatch batch, boolean training, NDManager scope, NDList input) {
+      this.batch = batch;
+      this.training = training;
+      this.scope = scope;
+      this.input = input;
+    }
+
+    private NDList run() {
+      // A block may add to the list that it is given.
+      return model.getBlock().forward(parameters, new NDList(input), training);
+    }
+
+    @Override
+    public Activations forward() {
+      NDList outputs = run();
+      if (outputs.size() != 1
+          || !Mirror.supports(outputs.head().getDataType())
+          || outputs.head().isScalar()
+          || outputs.head().getShape().get(0) != batch.count()) {
+        throw new IllegalArgumentException(
+            "%s turns %d examples into %s, but a boundary takes one array of float32, float16 or bfloat16 with a row for each; join the arrays, or split the model elsewhere"
+                .formatted(
+                    place,
+                    batch.count(),
+                    outputs.stream()
+                        .map(out -> out.getShape() + " " + out.getDataType())
+                        .toList()));
+      }
+      output = outputs.head();
+      return new Activations(
+          output.getShape().slice(1).getShape(), new Mirror(scope, output).tensor());
+    }
+
+    @Override
+    public void backward(Consumer<Tensor> fill) {
+      NDArray activations = requireNonNull(output);
+      NDArray gradient = filled(scope, activations.getShape(), activations.getDataType(), fill);
+      descend(gradient.mul(activations).sum());
+    }
+
+    @Override
+    public double finish(NDList labels) {
+      NDArray loss = config.getLossFunction().evaluate(rows(scope, labels, batch), run());
+      if (loss.size() != 1) {
+        throw new IllegalArgumentException(
+            "the loss has the shape " + loss.getShape() + "; return its mean over the examples");
+      }
+      if (training) {
+        descend(loss.mul((float) batch.share()));
+      }
+      NDArray value = Mirror.keep(scope, loss.stopGradient());
+      return batch.share()
+          * value.toType(ai.djl.ndarray.types.DataType.FLOAT32, false).toFloatArray()[0];
+    }
+
+    private void descend(NDArray target) {
+      if (hasGraph) {
+        requireNonNull(collector).backward(target);
+      }
+    }
+
+    @Override
+    public Tensor inputGradient() {
+      return new Mirror(scope, input.head().getGradient()).tensor();
+    }
+
+    @Override
+    public void close() {
+      scope.close();
+    }
+  }
+}
