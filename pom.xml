@@ -28,6 +28,7 @@
     <module>testkit</module>
     <module>workloads</module>
     <module>cli</module>
+    <module>djl-engine</module>
     <module>jmh</module>
     <module>integration-tests</module>
   </modules>

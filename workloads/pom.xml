@@ -19,6 +19,22 @@
       <artifactId>gradwire-dl4j</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-djl</artifactId>
+    </dependency>
+    <!-- Without its engine, which is a hundred times larger: see djl-engine. -->
+    <dependency>
+      <groupId>ai.djl</groupId>
+      <artifactId>api</artifactId>
+    </dependency>
+    <!-- DJL's commons-compress needs a newer one than DL4J's. -->
+    <dependency>
+      <groupId>commons-io</groupId>
+      <artifactId>commons-io</artifactId>
+      <version>2.16.1</version>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
       <groupId>org.deeplearning4j</groupId>
       <artifactId>deeplearning4j-nn</artifactId>
     </dependency>

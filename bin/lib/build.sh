@@ -40,6 +40,7 @@ take_lock() {
   fail "another build has held $1 for 30 minutes; stop process $holder"
 }
 
+# Takes the module, and what its first build downloads.
 build_if_stale() {
   local lock=$root/.build.lock
   if [ ! -L "$lock" ] && is_fresh "$1"; then return; fi
@@ -48,7 +49,7 @@ build_if_stale() {
     trap 'rm -f "$lock"' EXIT
     is_fresh "$1" && exit
     command -v mvn >/dev/null || fail "mvn was not found; install Maven 3.8 or later"
-    echo "gradwire: building; the first time, Maven downloads about 200 MB" >&2
+    echo "gradwire: building; the first time, Maven downloads ${2:-about 200 MB}" >&2
     mkdir -p "$root/target"
     rm -rf "$root/$1/target/lib" "$root/$1/target/classpath.stamp" "$root/$1"/target/gradwire-*.jar
     if ! (cd "$root" && mvn -B -ntp -Dquick -Dmaven.test.skip=true -pl "$1" -am package) \

@@ -5,6 +5,9 @@ import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.transport.internal.Quantities;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Locale;
 import java.util.Map;
@@ -21,6 +24,20 @@ final class Checks {
           "%s is %d; it must be from %d to %d".formatted(flag, value, least, most));
     }
     return value;
+  }
+
+  /** Makes a folder and tries it now, and not when a hundred steps would be lost. */
+  static void writable(String flag, Path folder) {
+    try {
+      Files.delete(Files.createTempFile(Files.createDirectories(folder), "probe", ".tmp"));
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          flag
+              + " is "
+              + folder
+              + ", where no file can be made; give a folder that you may write to",
+          e);
+    }
   }
 
   /** Parses a spec that sharding can use, which is one that needs no reducer. */

@@ -152,6 +152,7 @@ final class GroupOptions {
       // The workers share this machine's cores, in ND4J and BLAS as well as here.
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
+      Main.QUIET_DJL.forEach(variables::putIfAbsent);
       if (!links.isEmpty()) {
         int end = sites == null ? rank : sites.indexOf(rank);
         variables.put("GRADWIRE_LINK", Link.parse(links.get(end % links.size())).toString());

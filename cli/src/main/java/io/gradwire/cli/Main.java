@@ -31,6 +31,10 @@ import picocli.CommandLine.ScopeType;
       ClasspathCommand.class
     })
 public final class Main {
+  /** Without these, DJL reports its use to its makers and downloads what it misses. */
+  static final Map<String, String> QUIET_DJL =
+      Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
+
   private static final int BAD_INPUT = 2;
 
   @Option(
@@ -48,6 +52,7 @@ public final class Main {
 
   public static void main(String[] args) {
     configureLogging();
+    QUIET_DJL.forEach(System.getProperties()::putIfAbsent);
     OwnWorkers.endWithParent();
     System.exit(
         run(

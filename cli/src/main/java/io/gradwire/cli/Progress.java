@@ -26,7 +26,10 @@ final class Progress implements TrainingRun.Observer, AutoCloseable {
   private @Nullable ProgressBar bar;
   private double recentLoss = Double.NaN;
 
-  /** Only the leader of the moment shows a bar, and under {@code --json} only on a terminal. */
+  /**
+   * Only the worker that leads at the moment shows a bar, and under {@code --json} only on a
+   * terminal.
+   */
   Progress(PrintWriter err, long steps, BooleanSupplier leads, boolean json) {
     this.err = err;
     this.steps = steps;

@@ -3,17 +3,19 @@ package io.gradwire.cli;
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
+import io.gradwire.workloads.internal.Classification;
 import io.gradwire.workloads.internal.Optimizer;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
 import io.gradwire.workloads.internal.TrainingRun;
+import io.gradwire.workloads.internal.Workload;
 import io.gradwire.workloads.internal.data.IdxFolder;
 import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
-import java.io.IOException;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Objects;
@@ -29,8 +31,9 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "train",
     sortOptions = false,
-    description = "Train a DL4J network on real data, and report its accuracy, bytes and time.")
+    description = "Train a network on real data, and report its accuracy, bytes and time.")
 final class TrainCommand implements Callable<Integer> {
+  private static final int USUAL_BATCH = 64;
   private static final int USUAL_DENSE_STEPS = 4;
 
   /** WordNet has more examples than this, so there is no need to load it in order to check. */
@@ -52,7 +55,7 @@ final class TrainCommand implements Callable<Integer> {
       paramLabel = "SPEC",
       description =
           "Of the gradients, such as none or dgc:density=0.001 (default: dgc; topk with adam;"
-              + " int4:feedback=false if sharded).")
+              + " int4:feedback=false if sharded; none for one replica of lm).")
   @Nullable String compression;
 
   @Option(
@@ -70,35 +73,42 @@ final class TrainCommand implements Callable<Integer> {
   @Option(
       names = "--optimizer",
       paramLabel = "NAME",
-      description = "nesterov or adam (default: nesterov).")
-  String optimizer = "nesterov";
+      description = "nesterov or adam (default: nesterov; lm has only adam).")
+  @Nullable String optimizer;
 
-  @Option(names = "--model", paramLabel = "NAME", description = "The kind of network: mlp.")
+  @Option(
+      names = "--model",
+      paramLabel = "NAME",
+      description =
+          "mlp, a classifier in DL4J, or lm, a transformer over bytes in DJL (default: mlp).")
   String model = "mlp";
 
   @Option(
       names = "--data",
-      paramLabel = "DIR",
-      description = "A folder of MNIST-style IDX files (default: WordNet's definitions).")
+      paramLabel = "PATH",
+      description =
+          "For mlp a folder of MNIST-style IDX files, for lm any file (default: WordNet's"
+              + " definitions).")
   @Nullable Path data;
 
   @Option(
       names = "--steps",
       paramLabel = "N",
-      description = "Default: 800 on WordNet, 1200 on images.")
+      description = "Default: 800 on WordNet, 1200 on images; 512 for lm.")
   @Nullable Integer steps;
 
   @Option(
       names = "--batch",
       paramLabel = "N",
-      description = "Examples for each worker in a step (default: 64).")
-  int batch = 64;
+      description = "Examples for each replica in a step (default: 64; 16 for lm).")
+  @Nullable Integer batch;
 
   @Option(
       names = "--lr",
       paramLabel = "X",
       description =
-          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
+          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam; 0.003"
+              + " for lm).")
   @Nullable Double rate;
 
   @Option(
@@ -140,32 +150,46 @@ final class TrainCommand implements Callable<Integer> {
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
+  @Mixin LanguageOptions language;
+
+  /** A workload, with the steps and the rate that suit it. */
+  private record Choice(Workload workload, int steps, double rate) {}
+
   private volatile boolean terminated;
 
   @Override
   public Integer call() throws InterruptedException {
-    ReplicaOptions replica = replicaOptions();
     checkFlags();
     if (group.startsWorkers()) {
       // Here, so that a bad file or batch size is reported once and not by every worker.
-      if (data != null || (long) batch * group.workerCount() > SURELY_FITS) {
-        Task task = task();
-        plan(replica, task).requireFit(task, group.workerCount());
+      int workers = group.workerCount();
+      requireFixedGroup(group.job().settings());
+      if (isLanguageModel() || data != null || (long) batch() * workers > SURELY_FITS) {
+        Choice choice = choice();
+        plan(choice, workers).requireFit(choice.workload(), workers);
       }
       return group.runInWorkers(spec);
     }
-    Task task = task();
-    TrainingPlan plan = plan(replica, task);
+    Choice choice = choice();
+    Workload workload = choice.workload();
     try (Communicator world = group.join()) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
-      BooleanSupplier leads = () -> world.view().isLeader();
+      Settings settings = Member.of(world).settings();
+      requireFixedGroup(settings);
+      TrainingPlan plan = plan(choice, world.size());
+      // Only a last stage knows the loss.
+      BooleanSupplier shows = () -> world.view().index() == plan.stages() - 1;
       TrainingResult result;
       try (Progress progress =
-          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), leads, json)) {
-        result = new TrainingRun(world, task, plan, progress).run();
+          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), shows, json)) {
+        TrainingRun run = new TrainingRun(world, workload, plan, progress);
+        if (world.view().isLeader()) {
+          warnOfOneEpoch(workload, plan, world.size());
+        }
+        result = run.run();
       }
-      if (leads.getAsBoolean()) {
-        TrainingReport report = new TrainingReport(task, plan, Member.of(world).settings(), result);
+      if (world.view().isLeader()) {
+        TrainingReport report = new TrainingReport(model, workload, plan, settings, result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
       return result.weightsAgree() ? 0 : 1;
@@ -187,8 +211,39 @@ final class TrainCommand implements Callable<Integer> {
     }
   }
 
+  private void requireFixedGroup(Settings settings) {
+    if (language.stages > 1 && settings.isElastic()) {
+      throw new IllegalArgumentException(
+          "a model in stages cannot go on without a worker; leave out --min-members, and use"
+              + " --restarts with --checkpoint");
+    }
+  }
+
+  private void warnOfOneEpoch(Workload workload, TrainingPlan plan, int workers) {
+    PipelineOptions pipeline = plan.pipeline();
+    long seen = (long) plan.steps() * plan.batch() * (workers / plan.stages());
+    if (pipeline != null
+        && pipeline.activations().compression().name().equals("aqsgd")
+        && seen <= workload.train().size()) {
+      spec.commandLine()
+          .getErr()
+          .println(
+              "gradwire: aqsgd sends a sample's activations whole the first time, and this run sees"
+                  + " none twice; lower --samples, raise --steps, or use direct");
+    }
+  }
+
+  private boolean isLanguageModel() {
+    return model.equals("lm");
+  }
+
+  private int batch() {
+    return Objects.requireNonNullElse(
+        batch, isLanguageModel() ? LanguageOptions.USUAL_BATCH : USUAL_BATCH);
+  }
+
   private Optimizer optimizer() {
-    return switch (optimizer) {
+    return switch (Objects.requireNonNullElse(optimizer, isLanguageModel() ? "adam" : "nesterov")) {
       case "nesterov" -> Optimizer.NESTEROV;
       case "adam" -> Optimizer.ADAM;
       default ->
@@ -197,8 +252,11 @@ final class TrainCommand implements Callable<Integer> {
     };
   }
 
-  private ReplicaOptions replicaOptions() {
+  private ReplicaOptions replicaOptions(int workers) {
     String usual = optimizer() == Optimizer.ADAM ? "topk" : "dgc";
+    if (isLanguageModel() && workers == language.stages) {
+      usual = "none";
+    }
     if (sharded) {
       ShardingOptions defaults = ShardingOptions.defaults();
       return ReplicaOptions.sharded(
@@ -215,47 +273,57 @@ final class TrainCommand implements Callable<Integer> {
     Checks.within("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
     Checks.within("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
     if (checkpoint != null) {
-      requireWritable(checkpoint);
+      Checks.writable("--checkpoint", checkpoint);
     }
-    if (!model.equals("mlp")) {
-      throw new IllegalArgumentException("--model is \"" + model + "\"; the only model is mlp");
+    if (!isLanguageModel() && !model.equals("mlp")) {
+      throw new IllegalArgumentException("--model is \"" + model + "\"; write mlp or lm");
+    }
+    language.check(isLanguageModel(), spec.commandLine().getParseResult());
+    // Parses the specs, before any worker starts.
+    language.pipeline(replicaOptions(1).compression());
+    if (isLanguageModel() && optimizer() != Optimizer.ADAM) {
+      throw new IllegalArgumentException("--model lm trains only with adam; leave out --optimizer");
+    }
+    if (sharded && language.stages > 1) {
+      throw new IllegalArgumentException("--sharded and --stages both split the model; choose one");
     }
     if (rate != null && !(rate > 0 && Double.isFinite(rate))) {
       throw new IllegalArgumentException("--lr is " + rate + "; it must be a number above 0");
     }
-    Checks.within("--batch", batch, 1, MAX_COUNT);
+    Checks.within("--batch", batch(), 1, MAX_COUNT);
     Checks.within("--steps", Objects.requireNonNullElse(steps, 1), 1, MAX_COUNT);
     Checks.within("--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
   }
 
-  /** Now, and not when the first hundred steps would be lost. */
-  private static void requireWritable(Path folder) {
-    try {
-      Files.delete(Files.createTempFile(Files.createDirectories(folder), "probe", ".tmp"));
-    } catch (IOException e) {
-      throw new IllegalArgumentException(
-          "--checkpoint is "
-              + folder
-              + ", where no file can be made; give a folder that you may write to",
-          e);
+  private Choice choice() {
+    if (isLanguageModel()) {
+      return new Choice(
+          language.workload(data, validate),
+          LanguageOptions.USUAL_STEPS,
+          LanguageOptions.USUAL_RATE);
     }
-  }
-
-  private Task task() {
     Task task = data == null ? WordNet.load() : IdxFolder.load(data);
-    return validate ? task.validating() : task;
+    return new Choice(
+        new Classification(validate ? task.validating() : task),
+        task.steps(),
+        optimizer().usualRate(task));
   }
 
-  private TrainingPlan plan(ReplicaOptions replica, Task task) {
-    int usualDenseSteps =
-        json || replica.compression().name().equals("none") ? 0 : USUAL_DENSE_STEPS;
-    int allSteps = Objects.requireNonNullElse(steps, task.steps());
+  private TrainingPlan plan(Choice choice, int workers) {
+    ReplicaOptions replica = replicaOptions(workers);
+    PipelineOptions pipeline = language.pipeline(replica.compression());
+    boolean exact =
+        replica.compression().name().equals("none")
+            && (pipeline == null || pipeline.activations().compression().name().equals("none"));
+    int usualDenseSteps = json || exact ? 0 : USUAL_DENSE_STEPS;
+    int allSteps = Objects.requireNonNullElse(steps, choice.steps());
     return new TrainingPlan(
         replica,
+        pipeline,
         optimizer(),
         allSteps,
-        batch,
-        Objects.requireNonNullElse(rate, optimizer().usualRate(task)),
+        batch(),
+        Objects.requireNonNullElse(rate, choice.rate()),
         seed,
         Objects.requireNonNullElse(denseSteps, usualDenseSteps),
         Math.min(allSteps, Objects.requireNonNullElse(stopAt, allSteps)),

@@ -1,22 +1,27 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.workloads.internal.StepCost;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
-import io.gradwire.workloads.internal.data.Task;
+import io.gradwire.workloads.internal.Workload;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
-import java.util.stream.Collectors;
 
 /** A training run's result, for people and for programs. */
-record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingResult result) {
+record TrainingReport(
+    String model, Workload workload, TrainingPlan plan, Settings settings, TrainingResult result) {
   private static final int SHORT_HASH = 16;
 
   private double ratio() {
     return result.denseBytes() / result.cost().bytes();
+  }
+
+  private double activationRatio() {
+    return result.exactActivationBytes() / result.cost().activationBytes();
   }
 
   String asJson() {
@@ -25,12 +30,15 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
     Link link = settings.transport().link();
     JsonLine line =
         new JsonLine()
+            .put("model", model)
             .put("spec", result.compression().toString())
             .put("optimizer", plan.optimizer().name().toLowerCase(Locale.ROOT))
             .put("seed", plan.seed())
             .put("link", link == null ? null : link.toString())
             .put("workers", result.workers())
             .put("parameters", result.parameters())
+            .put("samples", workload.train().size())
+            .put("steps_per_epoch", result.stepsInEpoch())
             .put("steps", result.lastStep())
             .put("first_step", result.firstStep())
             .put("kernels", settings.kernels().resolvedName())
@@ -38,6 +46,7 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
             .put("test_loss", result.loss())
             .put("weights_sha256", result.weightHashes())
             .put("bytes_total", Math.round(result.bytesTotal()))
+            .put("measured_after", cost.from())
             .put("measured_steps", cost.steps())
             .put("step_ms", cost.stepMs())
             .put("compute_ms", cost.computeMs())
@@ -49,6 +58,15 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
             .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
             .put("dense_step_ms", dense == null ? null : dense.stepMs());
     plan.replica().shardedWeights().ifPresent(spec -> line.put("weights_spec", spec.toString()));
+    PipelineOptions pipeline = plan.pipeline();
+    if (pipeline != null) {
+      line.put("stages", result.stages())
+          .put("replicas", result.replicas())
+          .put("micro_batches", Math.min(plan.batch(), pipeline.microBatches()))
+          .put("activations", pipeline.activations().compression().toString())
+          .put("activation_bytes_per_step", cost.activationBytes())
+          .put("activation_ratio", activationRatio());
+    }
     if (!settings.site().isEmpty()) {
       line.put("site_bytes_per_step", cost.siteBytes());
     }
@@ -56,25 +74,43 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
   }
 
   String asText() {
-    StepCost cost = result.cost();
-    StepCost dense = result.dense();
-    Link link = settings.transport().link();
-    String widths = task.widths().stream().map(String::valueOf).collect(Collectors.joining("-"));
     List<String> rows = new ArrayList<>();
-    rows.add(row("task", "%s; MLP %s, %,d parameters", task.name(), widths, result.parameters()));
+    addSetUp(rows);
+    addFigures(rows);
+    return String.join(System.lineSeparator(), rows);
+  }
+
+  private void addSetUp(List<String> rows) {
+    Link link = settings.transport().link();
+    rows.add(row("task", "%s, %,d parameters", workload.description(), result.parameters()));
     rows.add(
         row(
             "run",
             "%,d steps%s on %d x batch %d%s",
             result.lastStep(),
             result.firstStep() == 0 ? "" : " (from step " + result.firstStep() + " here)",
-            result.workers(),
+            result.replicas(),
             plan.batch(),
             link == null ? "" : ", emulated link " + link));
     rows.add(row("compression", "%s", result.compression()));
     plan.replica()
         .shardedWeights()
         .ifPresent(spec -> rows.add(row("sharded", "weights as %s", spec)));
+    PipelineOptions pipeline = plan.pipeline();
+    if (pipeline != null) {
+      rows.add(
+          row(
+              "pipeline",
+              "%d stages, %d micro-batches, activations as %s",
+              result.stages(),
+              Math.min(plan.batch(), pipeline.microBatches()),
+              pipeline.activations().compression()));
+    }
+  }
+
+  private void addFigures(List<String> rows) {
+    StepCost cost = result.cost();
+    StepCost dense = result.dense();
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
     if (result.workers() > 1 && Double.isFinite(cost.stepMs())) {
       rows.add(
@@ -84,6 +120,15 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
               cost.bytes(),
               result.denseBytes(),
               ratio()));
+    }
+    if (cost.activationBytes() > 0) {
+      rows.add(
+          row(
+              "activations",
+              "%,.0f of those bytes after step %,d: %,.1f times fewer",
+              cost.activationBytes(),
+              cost.from(),
+              activationRatio()));
     }
     if (cost.siteBytes() > 0) {
       rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
@@ -108,7 +153,7 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
               dense.steps(),
               dense.stepMs()));
     }
-    if (ratio() > 1.01) {
+    if (ratio() > 1.01 && result.stages() == 1) {
       double savedBits = Byte.SIZE * (result.denseBytes() - cost.bytes());
       rows.add(
           row(
@@ -121,10 +166,10 @@ record TrainingReport(Task task, TrainingPlan plan, Settings settings, TrainingR
         result.weightsAgree()
             ? row(
                 "weights",
-                "the same on every worker (SHA-256 %s...)",
+                "the same on every %s (SHA-256 %s...)",
+                result.stages() == 1 ? "worker" : "replica",
                 result.weightHashes().get(0).substring(0, SHORT_HASH))
             : row("weights", "DIFFER between workers: %s", result.weightHashes()));
-    return String.join(System.lineSeparator(), rows);
   }
 
   @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.

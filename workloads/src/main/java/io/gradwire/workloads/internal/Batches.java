@@ -18,7 +18,17 @@ final class Batches {
   private Examples order;
   private long pass;
 
-  Batches(Examples all, TrainingPlan plan, int rank, int size) {
+  /** In a pipeline each replica keeps its own examples, since its stages hold buffers for them. */
+  static Batches of(Examples all, TrainingPlan plan, int rank, int size) {
+    if (plan.stages() == 1) {
+      return new Batches(all, plan, rank, size);
+    }
+    int share = all.size() / (size / plan.stages());
+    int from = rank / plan.stages() * share;
+    return new Batches(all.slice(from, from + share), plan, 0, 1);
+  }
+
+  private Batches(Examples all, TrainingPlan plan, int rank, int size) {
     this.all = all;
     random = new Random(plan.seed());
     batch = plan.batch();
@@ -27,9 +37,13 @@ final class Batches {
     order = all.shuffled(random);
   }
 
+  int stepsInPass() {
+    return all.size() / stride;
+  }
+
   /** Passes over the data only go forward. */
   Examples at(long step) {
-    int stepsInPass = all.size() / stride;
+    int stepsInPass = stepsInPass();
     for (; pass < step / stepsInPass; pass++) {
       order = all.shuffled(random);
     }

@@ -1,13 +1,14 @@
 package io.gradwire.workloads.internal;
 
+import ai.djl.training.tracker.Tracker;
 import org.nd4j.linalg.schedule.ISchedule;
 
 /** A learning rate that falls from {@code first} to zero along half a cosine. */
-final class CosineRate implements ISchedule {
+public final class CosineRate implements ISchedule, Tracker {
   private final double first;
   private final int steps;
 
-  CosineRate(double first, int steps) {
+  public CosineRate(double first, int steps) {
     this.first = first;
     this.steps = steps;
   }
@@ -15,6 +16,12 @@ final class CosineRate implements ISchedule {
   @Override
   public CosineRate clone() {
     return new CosineRate(first, steps);
+  }
+
+  /** DJL counts updates from 1. */
+  @Override
+  public float getNewValue(int update) {
+    return (float) valueAt(Math.max(0, update - 1), 0);
   }
 
   /** The ranks compare it, joiners included. */

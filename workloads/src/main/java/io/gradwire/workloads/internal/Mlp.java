@@ -1,7 +1,9 @@
 package io.gradwire.workloads.internal;
 
+import io.gradwire.Communicator;
 import io.gradwire.compress.Tensor;
 import io.gradwire.dl4j.GradwireDl4j;
+import io.gradwire.training.Replica;
 import io.gradwire.workloads.internal.data.Examples;
 import io.gradwire.workloads.internal.data.Task;
 import java.util.List;
@@ -19,16 +21,13 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.lossfunctions.LossFunctions;
 
 /** A classifier of ReLU layers, trained with a cosine rate. */
-final class Mlp {
+final class Mlp implements Network {
 
   private static final int TEST_BATCH = 500;
 
   private final MultiLayerNetwork network;
   private final int classes;
   private @Nullable DataSet batch;
-
-  /** Sums over examples. */
-  record Score(double correct, double loss) {}
 
   Mlp(Task task, TrainingPlan plan) {
     List<Integer> widths = task.widths();
@@ -59,17 +58,28 @@ final class Mlp {
     network.init();
   }
 
-  MultiLayerNetwork network() {
-    return network;
+  @Override
+  public Replica attach(Communicator world, TrainingPlan plan) {
+    return GradwireDl4j.attach(network, world, plan.replica());
   }
 
-  /** Takes one step, and returns the batch's loss. */
-  double fit(Examples examples) {
+  @Override
+  public Tensor weights() {
+    return GradwireDl4j.tensor(network.params());
+  }
+
+  /** ND4J frees its arrays when they are collected. */
+  @Override
+  public void close() {}
+
+  @Override
+  public double fit(Examples examples) {
     network.fit(load(examples));
     return network.score();
   }
 
-  Score score(Examples examples) {
+  @Override
+  public Score score(Examples examples) {
     double correct = 0;
     double loss = 0;
     for (int from = 0; from < examples.size(); from += TEST_BATCH) {

@@ -1,7 +1,12 @@
 package io.gradwire.workloads.internal;
 
-/** What a step costs a worker, as a mean over steps and workers. */
+/**
+ * What a step costs a worker, as a mean over steps and workers.
+ *
+ * @param from how many steps came before the measured ones
+ */
 public record StepCost(
+    long from,
     int steps,
     double stepMs,
     double encodeMs,
@@ -9,8 +14,9 @@ public record StepCost(
     double decodeMs,
     double bytes,
     double frameBytes,
-    double siteBytes) {
-  /** The forward and backward pass, the update, and loading the batch. */
+    double siteBytes,
+    double activationBytes) {
+  /** The forward and backward pass, the update, loading the batch, and waiting for other stages. */
   public double computeMs() {
     return stepMs - encodeMs - wireMs - decodeMs;
   }

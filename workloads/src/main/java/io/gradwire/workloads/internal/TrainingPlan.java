@@ -1,15 +1,17 @@
 package io.gradwire.workloads.internal;
 
 import io.gradwire.compress.Compression;
+import io.gradwire.training.ActivationOptions;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.workloads.internal.data.Task;
 import java.nio.file.Path;
 import org.jspecify.annotations.Nullable;
 
 /**
  * How to train.
  *
- * @param batch the examples of one worker in a step
+ * @param pipeline how the model is split, if it is; its gradients are those of {@code replica}
+ * @param batch the examples of one replica in a step
  * @param denseSteps how many dense steps to time afterwards, for comparison
  * @param stopAt the step at which this run ends, which is {@code steps} unless a later run is to go
  *     on
@@ -17,6 +19,7 @@ import org.jspecify.annotations.Nullable;
  */
 public record TrainingPlan(
     ReplicaOptions replica,
+    @Nullable PipelineOptions pipeline,
     Optimizer optimizer,
     int steps,
     int batch,
@@ -31,6 +34,7 @@ public record TrainingPlan(
       Compression compression, int steps, int batch, double rate, long seed, int denseSteps) {
     this(
         ReplicaOptions.of(compression),
+        null,
         Optimizer.NESTEROV,
         steps,
         batch,
@@ -42,12 +46,39 @@ public record TrainingPlan(
         steps);
   }
 
-  /** Refuses a task that is too small for one step. */
-  public void requireFit(Task task, int workers) {
-    if ((long) workers * batch > task.train().size()) {
+  public int stages() {
+    return pipeline == null ? 1 : pipeline.stages();
+  }
+
+  /** This plan with nothing compressed. */
+  TrainingPlan dense() {
+    Compression none = Compression.parse("none");
+    return new TrainingPlan(
+        ReplicaOptions.of(none),
+        pipeline == null ? null : pipeline.activations(ActivationOptions.of(none)).gradients(none),
+        optimizer,
+        steps,
+        batch,
+        rate,
+        seed,
+        denseSteps,
+        stopAt,
+        checkpoint,
+        checkpointEvery);
+  }
+
+  /** Refuses workers that do not make whole replicas, and data that is too little for one step. */
+  public void requireFit(Workload workload, int workers) {
+    if (workers % stages() != 0) {
+      throw new IllegalArgumentException(
+          "%d stages need a multiple of %d workers, but the job has %d"
+              .formatted(stages(), stages(), workers));
+    }
+    int replicas = workers / stages();
+    if ((long) replicas * batch > workload.train().size()) {
       throw new IllegalArgumentException(
           "a step takes %d x %d examples, but there are only %d to train on; lower the batch size"
-              .formatted(workers, batch, task.train().size()));
+              .formatted(replicas, batch, workload.train().size()));
     }
   }
 }

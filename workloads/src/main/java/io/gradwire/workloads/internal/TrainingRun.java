@@ -3,13 +3,12 @@ package io.gradwire.workloads.internal;
 import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
-import io.gradwire.dl4j.GradwireDl4j;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
+import io.gradwire.training.Pipeline;
 import io.gradwire.training.Replica;
 import io.gradwire.training.internal.Digests;
 import io.gradwire.workloads.internal.data.Examples;
-import io.gradwire.workloads.internal.data.Task;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HexFormat;
@@ -30,18 +29,18 @@ public final class TrainingRun {
   }
 
   private final Member world;
-  private final Task task;
+  private final Workload workload;
   private final TrainingPlan plan;
   private final Observer observer;
   private final Batches batches;
 
-  public TrainingRun(Communicator world, Task task, TrainingPlan plan, Observer observer) {
-    plan.requireFit(task, world.size());
+  public TrainingRun(Communicator world, Workload workload, TrainingPlan plan, Observer observer) {
+    plan.requireFit(workload, world.size());
     this.world = Member.of(world);
-    this.task = task;
+    this.workload = workload;
     this.plan = plan;
     this.observer = observer;
-    batches = new Batches(task.train(), plan, world.rank(), world.size());
+    batches = Batches.of(workload.train(), plan, world.rank(), world.size());
   }
 
   /** How many steps a plan takes in all. */
@@ -52,50 +51,52 @@ public final class TrainingRun {
 
   public TrainingResult run() {
     boolean founder = world.asMember(this::agreeOnThePlan).isPresent();
-    Mlp model = new Mlp(task, plan);
+    try (Network model = workload.network(plan, world.rank())) {
+      return run(model, founder);
+    }
+  }
+
+  private TrainingResult run(Network model, boolean founder) {
     Path folder = plan.checkpoint();
     StepCost cost;
     Compression compression;
     long first;
     long last;
-    try (Replica replica = GradwireDl4j.attach(model.network(), world, plan.replica())) {
+    double[] score = null;
+    try (Replica replica = model.attach(world, plan)) {
       compression = replica.compression();
       if (folder != null && founder) {
         replica.resume(folder);
       }
       first = replica.step();
-      // A user's codec may mean anything by an option of that name.
-      String warmup = compression.options().getOrDefault("warmup", "");
-      long settled =
-          Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0)
-              + SETTLING_STEPS;
-      // A run too short for that is measured over its second half.
-      cost =
-          train(
-              model,
-              replica,
-              plan.stopAt(),
-              settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2,
-              folder);
+      cost = train(model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
       last = replica.step();
       if (folder != null && last > first) {
         replica.save(folder);
       }
+      if (plan.stages() > 1) {
+        score = test(model);
+      }
     }
-    double[] score = test(model);
+    // A whole model is tested on its own, once closing has given it the exact weights.
+    score = score == null ? test(model) : score;
     List<String> hashes =
-        world
-            .gather(
-                Call.of("hashes"), Digests.sha256(GradwireDl4j.tensor(model.network().params())))
-            .values()
-            .stream()
+        world.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
             .map(HexFormat.of()::formatHex)
             .toList();
     double[] bytes = Tally.sum(world, (double) world.bytesSent(), 1);
     return new TrainingResult(
         compression,
-        model.network().numParams(),
+        workload.parameters(),
         hashes.size(),
+        plan.stages(),
+        batches.stepsInPass(),
+        2.0
+            * Float.BYTES
+            * plan.batch()
+            * workload.activations()
+            * (plan.stages() - 1)
+            / plan.stages(),
         first,
         last,
         score[0],
@@ -104,6 +105,18 @@ public final class TrainingRun {
         bytes[0] / bytes[1],
         cost,
         plan.denseSteps() == 0 ? null : timeDenseSteps(model));
+  }
+
+  /** A run too short to settle is measured over its second half. */
+  private long measuredFrom(long first, Compression compression) {
+    // A user's codec may mean anything by an option of that name.
+    String warmup = compression.options().getOrDefault("warmup", "");
+    long settled =
+        Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
+    long from = settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2;
+    // A pipeline's first epoch fills its buffers.
+    int epoch = batches.stepsInPass();
+    return plan.stages() > 1 && epoch < plan.stopAt() ? Math.max(from, epoch) : from;
   }
 
   private Map<Integer, byte[]> agreeOnThePlan() {
@@ -120,37 +133,35 @@ public final class TrainingRun {
                     ? "no checkpoint"
                     : "a checkpoint every " + plan.checkpointEvery() + " steps",
                 remedy)
-            .with(
-                task.train().size()
-                    + " examples to train on and "
-                    + task.test().size()
-                    + " to test on",
-                remedy),
+            .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
+            .with(workload.fingerprint(), remedy),
         new byte[0]);
   }
 
   /**
-   * Accuracy and loss. The members share the examples, and start again if one is lost with its
+   * Accuracy and loss. The replicas share the examples, and start again if one is lost with its
    * share.
    */
-  private double[] test(Mlp model) {
-    int size = task.test().size();
+  private double[] test(Network model) {
+    int size = workload.test().size();
     while (true) {
-      long index = world.view().index();
-      int members = world.view().members().size();
+      long index = world.view().index() / plan.stages();
+      int replicas = world.view().members().size() / plan.stages();
       Examples own =
-          task.test().slice((int) (index * size / members), (int) ((index + 1) * size / members));
-      Mlp.Score score = model.score(own);
+          workload
+              .test()
+              .slice((int) (index * size / replicas), (int) ((index + 1) * size / replicas));
+      Network.Score score = model.score(own);
       double[] totals = Tally.sum(world, score.correct(), score.loss(), own.size());
-      if (totals[2] == size) {
+      if (totals[2] == (double) size * plan.stages()) {
         return new double[] {totals[0] / size, totals[1] / size};
       }
     }
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
-  private StepCost timeDenseSteps(Mlp model) {
-    try (Replica replica = GradwireDl4j.attach(model.network(), world, "none")) {
+  private StepCost timeDenseSteps(Network model) {
+    try (Replica replica = model.attach(world, plan.dense())) {
       long settled = replica.step() + DENSE_SETTLING_STEPS;
       return train(model, replica, settled + plan.denseSteps(), settled, null);
     }
@@ -158,7 +169,7 @@ public final class TrainingRun {
 
   /** Goes by the replica's count, which jumps when this worker joins. */
   private StepCost train(
-      Mlp model, Replica replica, long last, long measuredFrom, @Nullable Path folder) {
+      Network model, Replica replica, long last, long measuredFrom, @Nullable Path folder) {
     while (replica.step() < Math.min(measuredFrom, last)) {
       step(model, replica, last, folder);
     }
@@ -167,6 +178,8 @@ public final class TrainingRun {
     if (!world.settings().isElastic()) {
       world.barrier();
     }
+    long from = replica.step();
+    long activationBytesBefore = activationBytes(replica);
     int measured = 0;
     double encodeNs = 0;
     double wireNs = 0;
@@ -177,11 +190,14 @@ public final class TrainingRun {
     long startNs = System.nanoTime();
     for (; replica.step() < last; measured++) {
       step(model, replica, last, folder);
-      Round round = replica.lastRound().orElseThrow();
-      encodeNs += (double) round.encodeTime().toNanos();
-      wireNs += (double) round.wireTime().toNanos();
-      decodeNs += (double) round.decodeTime().toNanos();
-      frameBytes += (double) round.frameBytes();
+      // A pipeline of one replica has no rounds.
+      Round round = replica.lastRound().orElse(null);
+      if (round != null) {
+        encodeNs += (double) round.encodeTime().toNanos();
+        wireNs += (double) round.wireTime().toNanos();
+        decodeNs += (double) round.decodeTime().toNanos();
+        frameBytes += (double) round.frameBytes();
+      }
     }
     double totalNs = (double) (System.nanoTime() - startNs);
     if (plan.replica().shardedWeights().isPresent()) {
@@ -202,14 +218,20 @@ public final class TrainingRun {
             bytes,
             frameBytes,
             measured,
-            (double) (world.siteBytesSent() - siteBytesBefore));
+            (double) (world.siteBytesSent() - siteBytesBefore),
+            (double) (activationBytes(replica) - activationBytesBefore));
     double[] means =
         Arrays.stream(sums).map(sum -> sums[6] == 0 ? Double.NaN : sum / sums[6]).toArray();
     return new StepCost(
-        measured, means[0], means[1], means[2], means[3], means[4], means[5], means[7]);
+        from, measured, means[0], means[1], means[2], means[3], means[4], means[5], means[7],
+        means[8]);
   }
 
-  private void step(Mlp model, Replica replica, long last, @Nullable Path folder) {
+  private static long activationBytes(Replica replica) {
+    return replica instanceof Pipeline<?> pipeline ? pipeline.activationBytesSent() : 0;
+  }
+
+  private void step(Network model, Replica replica, long last, @Nullable Path folder) {
     double loss = model.fit(batches.at(replica.step()));
     observer.stepped(replica.step(), loss);
     if (folder != null && replica.step() < last && replica.step() % plan.checkpointEvery() == 0) {

@@ -32,7 +32,9 @@ class TrainingRunTest {
     TrainingPlan plan =
         new TrainingPlan(Compression.parse(spec), steps, batch, narrow.rate(), 0, 0);
     return LocalGroup.run(
-            workers, world -> new TrainingRun(world, narrow, plan, (step, loss) -> {}).run())
+            workers,
+            world ->
+                new TrainingRun(world, new Classification(narrow), plan, (step, loss) -> {}).run())
         .get(0);
   }
 
@@ -71,6 +73,7 @@ class TrainingRunTest {
           TrainingPlan plan =
               new TrainingPlan(
                   ReplicaOptions.sharded(),
+                  null,
                   Optimizer.ADAM,
                   6,
                   8,
@@ -81,7 +84,10 @@ class TrainingRunTest {
                   checkpoint,
                   100);
           return LocalGroup.run(
-                  2, world -> new TrainingRun(world, narrow, plan, (step, loss) -> {}).run())
+                  2,
+                  world ->
+                      new TrainingRun(world, new Classification(narrow), plan, (step, loss) -> {})
+                          .run())
               .get(0);
         };
     run.apply(3, folder);

@@ -9,9 +9,11 @@ import java.io.InputStreamReader;
 import java.io.UncheckedIOException;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Locale;
 import java.util.Random;
+import java.util.function.Function;
 import java.util.regex.Pattern;
 
 /**
@@ -50,8 +52,15 @@ public final class WordNet {
 
   private WordNet() {}
 
-  public static Task load() {
-    List<Definition> definitions = new ArrayList<>();
+  /** The definitions, one a line, in an order that mixes nouns, verbs and the rest. */
+  static byte[] text() {
+    List<String> definitions = read(line -> definition(line).strip());
+    Collections.shuffle(definitions, new Random(0));
+    return String.join("\n", definitions).getBytes(UTF_8);
+  }
+
+  private static <T> List<T> read(Function<String, T> parser) {
+    List<T> definitions = new ArrayList<>();
     for (String part : List.of("noun", "verb", "adj", "adv")) {
       InputStream in = WordNet.class.getResourceAsStream(FOLDER + part);
       if (in == null) {
@@ -60,15 +69,16 @@ public final class WordNet {
       }
       try (BufferedReader lines = new BufferedReader(new InputStreamReader(in, UTF_8))) {
         // The licence at the top is indented.
-        lines
-            .lines()
-            .filter(line -> !line.startsWith("  "))
-            .map(WordNet::parse)
-            .forEach(definitions::add);
+        lines.lines().filter(line -> !line.startsWith("  ")).map(parser).forEach(definitions::add);
       } catch (IOException e) {
         throw new UncheckedIOException("cannot read WordNet from its jar; build again", e);
       }
     }
+    return definitions;
+  }
+
+  public static Task load() {
+    List<Definition> definitions = read(WordNet::parse);
     Examples all =
         Examples.all(new Definitions(definitions), definitions.size()).shuffled(new Random(0));
     return new Task(
@@ -81,8 +91,12 @@ public final class WordNet {
         800);
   }
 
+  private static String definition(String line) {
+    return line.substring(line.indexOf("| ") + 2);
+  }
+
   private static Definition parse(String line) {
-    String text = line.substring(line.indexOf("| ") + 2).toLowerCase(Locale.ROOT);
+    String text = definition(line).toLowerCase(Locale.ROOT);
     int[] buckets =
         NOT_A_WORD
             .splitAsStream(text)

@@ -1,0 +1,50 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.workloads.internal.data.Examples;
+import io.gradwire.workloads.internal.data.Task;
+import java.util.List;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+
+/** A task for an MLP in DL4J. */
+public record Classification(Task task) implements Workload {
+  @Override
+  public Examples train() {
+    return task.train();
+  }
+
+  @Override
+  public Examples test() {
+    return task.test();
+  }
+
+  @Override
+  public String description() {
+    return task.name()
+        + "; MLP "
+        + task.widths().stream().map(String::valueOf).collect(Collectors.joining("-"));
+  }
+
+  @Override
+  public String fingerprint() {
+    return train().size() + " examples to train on and " + test().size() + " to test on";
+  }
+
+  @Override
+  public long parameters() {
+    List<Integer> widths = task.widths();
+    return IntStream.range(1, widths.size())
+        .mapToLong(i -> (widths.get(i - 1) + 1L) * widths.get(i))
+        .sum();
+  }
+
+  @Override
+  public long activations() {
+    return 0;
+  }
+
+  @Override
+  public Network network(TrainingPlan plan, int rank) {
+    return new Mlp(task, plan);
+  }
+}

@@ -1,0 +1,120 @@
+package io.gradwire.workloads.internal.data;
+
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.zip.CRC32;
+
+/**
+ * A text cut into samples of equal length. A sample's features are its bytes as they are, and its
+ * label is the byte that follows. The end of the text is held out for testing.
+ */
+public record Text(String name, Examples train, Examples test) {
+  /** Of a longer text, so many samples are taken at even distances. */
+  private static final int MAX_SAMPLES = 1 << 22;
+
+  private static final int MAX_HELD_OUT = 512;
+  private static final int SEGMENT_BITS = 30;
+
+  /**
+   * @param stride the distance from one sample's start to the next one's
+   */
+  private record Windows(List<ByteBuffer> segments, int features, long stride)
+      implements Examples.Source {
+    @Override
+    public int label(int id) {
+      return at(id * stride + features);
+    }
+
+    @Override
+    public void expand(int id, float[] row) {
+      for (int i = 0; i < features; i++) {
+        row[i] = at(id * stride + i);
+      }
+    }
+
+    private int at(long position) {
+      ByteBuffer segment = segments.get((int) (position >> SEGMENT_BITS));
+      return Byte.toUnsignedInt(segment.get((int) (position & ((1 << SEGMENT_BITS) - 1))));
+    }
+  }
+
+  public static Text wordNet(int context) {
+    return cut("WordNet definitions", List.of(ByteBuffer.wrap(WordNet.text())), context);
+  }
+
+  /** Maps a file of any size, which must not change while it is in use. */
+  public static Text of(Path file, int context) {
+    if (!Files.isRegularFile(file)) {
+      String fault =
+          Files.isDirectory(file)
+              ? "is a folder"
+              : Files.exists(file) ? "is a pipe or a device" : "does not exist";
+      throw new IllegalArgumentException(
+          file + " " + fault + "; a language model needs one file of text");
+    }
+    List<ByteBuffer> segments = new ArrayList<>();
+    try (FileChannel channel = FileChannel.open(file)) {
+      long size = channel.size();
+      for (long from = 0; from < size; from += 1L << SEGMENT_BITS) {
+        segments.add(
+            channel.map(
+                FileChannel.MapMode.READ_ONLY, from, Math.min(1L << SEGMENT_BITS, size - from)));
+      }
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot read " + file + " (" + e + "); give a file that you may read", e);
+    }
+    return cut(file.toString(), segments, context);
+  }
+
+  private static Text cut(String name, List<ByteBuffer> segments, int context) {
+    long size = segments.stream().mapToLong(ByteBuffer::capacity).sum();
+    int count = (int) Math.min(MAX_SAMPLES, (size - 1) / context);
+    if (count < 2) {
+      throw new IllegalArgumentException(
+          "%s holds %d bytes, but one sample to train on and one to test on take %d; give a longer text, or a shorter context"
+              .formatted(name, size, 2 * context + 1));
+    }
+    long stride = count < MAX_SAMPLES ? context : (size - 1) / count;
+    return holdingOut(name, Examples.all(new Windows(segments, context, stride), count));
+  }
+
+  private static Text holdingOut(String name, Examples all) {
+    int kept = all.size() - Math.max(1, Math.min(MAX_HELD_OUT, all.size() / 10));
+    return new Text(name, all.slice(0, kept), all.slice(kept, all.size()));
+  }
+
+  /** This text with the end of its training set in place of its test set, for tuning. */
+  public Text validating() {
+    return holdingOut(name + " (validation split)", train);
+  }
+
+  /** This text with fewer samples to train on, drawn from all of it and the same in every run. */
+  public Text limitedTo(int samples) {
+    if (samples > train.size()) {
+      throw new IllegalArgumentException(
+          "%s has %d samples to train on, not %d; ask for fewer, or give a longer text"
+              .formatted(name, train.size(), samples));
+    }
+    return new Text(name, train.shuffled(new Random(0)).slice(0, samples), test);
+  }
+
+  /** Of the test set, which tells most texts apart without reading them whole. */
+  public long checksum() {
+    CRC32 checksum = new CRC32();
+    float[] row = new float[test.source().features()];
+    for (int id : test.ids()) {
+      test.source().expand(id, row);
+      for (float value : row) {
+        checksum.update((int) value);
+      }
+    }
+    return checksum.getValue();
+  }
+}

@@ -1,0 +1,25 @@
+package io.gradwire.workloads.internal.lm;
+
+/**
+ * The size of a transformer.
+ *
+ * @param width a multiple of {@link #HEAD_WIDTH}
+ * @param context the bytes of one sample
+ */
+public record Dimensions(int layers, int width, int context) {
+  public static final int HEAD_WIDTH = 32;
+  static final int SYMBOLS = 256;
+
+  /** How many times wider the inside of a layer's MLP is. */
+  static final int EXPANSION = 4;
+
+  long parameters() {
+    long norm = 2L * width;
+    long attention = norm + (width + 1L) * 4 * width;
+    long mlp = norm + (width + 1L) * EXPANSION * width + (EXPANSION * width + 1L) * width;
+    return (long) (SYMBOLS + context) * width
+        + layers * (attention + mlp)
+        + norm
+        + (width + 1L) * SYMBOLS;
+  }
+}

@@ -1,0 +1,174 @@
+package io.gradwire.workloads.internal.lm;
+
+import static java.util.Objects.requireNonNull;
+
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.engine.Engine;
+import ai.djl.engine.EngineException;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.training.DefaultTrainingConfig;
+import ai.djl.training.GradientCollector;
+import ai.djl.training.ParameterStore;
+import ai.djl.training.TrainingConfig;
+import ai.djl.training.optimizer.Adam;
+import io.gradwire.Communicator;
+import io.gradwire.compress.Tensor;
+import io.gradwire.djl.GradwireDjl;
+import io.gradwire.djl.ReplicaTrainer;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
+import io.gradwire.training.Replica;
+import io.gradwire.workloads.internal.CosineRate;
+import io.gradwire.workloads.internal.Network;
+import io.gradwire.workloads.internal.TrainingPlan;
+import io.gradwire.workloads.internal.data.Examples;
+import java.util.Arrays;
+import java.util.Objects;
+import java.util.concurrent.atomic.DoubleAdder;
+import org.jspecify.annotations.Nullable;
+
+/** A transformer, or one stage of it, trained by Adam with a cosine rate. */
+final class LanguageModel implements Network {
+  private static final String ENGINE = "PyTorch";
+
+  private final int context;
+  private final Transformer block;
+  private final Model model;
+  private final NextByteLoss loss = new NextByteLoss();
+  private int batch = 1;
+  private @Nullable ReplicaTrainer trainer;
+  private @Nullable Pipeline<NDList> pipeline;
+
+  private record Batch(NDList bytes, NDList next) {}
+
+  LanguageModel(Dimensions size, Transformer block) {
+    context = size.context();
+    this.block = block;
+    if (!Engine.hasEngine(ENGINE)) {
+      throw new IllegalStateException(
+          "DJL's PyTorch engine is not on the class path; run bin/gradwire, which fetches it for"
+              + " --model lm");
+    }
+    try {
+      model = Model.newInstance("lm", ENGINE);
+    } catch (EngineException e) {
+      throw new IllegalStateException(
+          "cannot load DJL's PyTorch engine ("
+              + Objects.requireNonNullElse(e.getCause(), e)
+              + "); it unpacks itself into DJL_CACHE_DIR or ~/.djl.ai, which needs 500 MB",
+          e);
+    }
+    model.setBlock(block);
+  }
+
+  @Override
+  public Replica attach(Communicator world, TrainingPlan plan) {
+    closeTrainer();
+    batch = plan.batch();
+    TrainingConfig config =
+        new DefaultTrainingConfig(loss)
+            .optDevices(new Device[] {model.getNDManager().getDevice()})
+            .optOptimizer(
+                Adam.builder()
+                    .optLearningRateTracker(new CosineRate(plan.rate(), plan.steps()))
+                    .build());
+    PipelineOptions stages = plan.pipeline();
+    if (stages != null) {
+      pipeline = GradwireDjl.pipeline(model, config, world, stages, block.inputShape(batch));
+      return pipeline;
+    }
+    trainer = GradwireDjl.newTrainer(model, config, world, plan.replica());
+    trainer.initialize(block.inputShape(batch));
+    return trainer.replica();
+  }
+
+  @Override
+  public double fit(Examples examples) {
+    try (NDManager step = model.getNDManager().newSubManager()) {
+      Batch text = load(examples, step);
+      if (pipeline != null) {
+        long[] samples = Arrays.stream(examples.ids()).asLongStream().toArray();
+        return pipeline.train(samples, text.bytes(), text.next()).orElse(Double.NaN);
+      }
+      ReplicaTrainer whole = requireNonNull(trainer);
+      NDArray mean;
+      try (GradientCollector collector = whole.newGradientCollector()) {
+        mean = loss.evaluate(text.next(), whole.forward(text.bytes()));
+        collector.backward(mean);
+      }
+      whole.step();
+      return mean.getFloat();
+    }
+  }
+
+  /** An example counts as right by the share of its bytes that are. */
+  @Override
+  public Score score(Examples examples) {
+    DoubleAdder total = new DoubleAdder();
+    long right =
+        loss.rightIn(
+            () -> {
+              for (int from = 0; from < examples.size(); from += batch) {
+                Examples some = examples.slice(from, Math.min(examples.size(), from + batch));
+                total.add(meanLoss(some) * some.size());
+              }
+            });
+    return new Score((double) right / context, total.sum());
+  }
+
+  private double meanLoss(Examples examples) {
+    try (NDManager step = model.getNDManager().newSubManager()) {
+      Batch text = load(examples, step);
+      if (pipeline != null) {
+        return pipeline.evaluate(examples.size(), text.bytes(), text.next()).orElse(0);
+      }
+      return loss.evaluate(
+              text.next(), block.forward(new ParameterStore(step, false), text.bytes(), false))
+          .getFloat();
+    }
+  }
+
+  private Batch load(Examples examples, NDManager manager) {
+    long[] bytes = new long[examples.size() * context];
+    long[] next = new long[bytes.length];
+    float[] row = new float[context];
+    for (int i = 0; i < examples.size(); i++) {
+      int id = examples.ids()[i];
+      examples.source().expand(id, row);
+      for (int at = 0; at < context; at++) {
+        bytes[i * context + at] = (long) row[at];
+        next[i * context + at] =
+            at + 1 < context ? (long) row[at + 1] : examples.source().label(id);
+      }
+    }
+    Shape shape = new Shape(examples.size(), context);
+    return new Batch(
+        new NDList(manager.create(bytes, shape)), new NDList(manager.create(next, shape)));
+  }
+
+  @Override
+  public Tensor weights() {
+    return Tensor.concat(
+        block.getParameters().values().stream()
+            .map(parameter -> Tensor.wrap(parameter.getArray().toFloatArray()))
+            .toList());
+  }
+
+  private void closeTrainer() {
+    if (trainer != null) {
+      trainer.close();
+      trainer = null;
+    }
+  }
+
+  @Override
+  public void close() {
+    try (model) {
+      closeTrainer();
+    }
+  }
+}

@@ -1,0 +1,58 @@
+package io.gradwire.workloads.internal.lm;
+
+import io.gradwire.workloads.internal.Network;
+import io.gradwire.workloads.internal.TrainingPlan;
+import io.gradwire.workloads.internal.Workload;
+import io.gradwire.workloads.internal.data.Examples;
+import io.gradwire.workloads.internal.data.Text;
+import java.util.Locale;
+
+/** A text for a transformer to predict, each byte from those before it. */
+public record LanguageModelling(Text text, Dimensions size) implements Workload {
+  @Override
+  public Examples train() {
+    return text.train();
+  }
+
+  @Override
+  public Examples test() {
+    return text.test();
+  }
+
+  @Override
+  public String description() {
+    return String.format(
+        Locale.ROOT,
+        "%s, %,d samples of %d bytes; %s",
+        text.name(),
+        train().size(),
+        size.context(),
+        transformer());
+  }
+
+  @Override
+  public String fingerprint() {
+    return "a %s on %d samples of %d bytes, with test text %08x"
+        .formatted(transformer(), train().size(), size.context(), text.checksum());
+  }
+
+  private String transformer() {
+    return "transformer of %d layers x %d".formatted(size.layers(), size.width());
+  }
+
+  @Override
+  public long parameters() {
+    return size.parameters();
+  }
+
+  @Override
+  public long activations() {
+    return (long) size.context() * size.width();
+  }
+
+  @Override
+  public Network network(TrainingPlan plan, int rank) {
+    return new LanguageModel(
+        size, new Transformer(size, plan.seed(), rank % plan.stages(), plan.stages()));
+  }
+}

@@ -1,0 +1,41 @@
+package io.gradwire.workloads.internal.lm;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.types.DataType;
+import ai.djl.training.loss.Loss;
+
+/**
+ * The mean cross-entropy of the next byte, in nats. It can count right guesses too, since in a
+ * pipeline nothing else sees the logits.
+ */
+final class NextByteLoss extends Loss {
+  private boolean counting;
+  private long right;
+
+  NextByteLoss() {
+    super("next byte");
+  }
+
+  @Override
+  public NDArray evaluate(NDList labels, NDList predictions) {
+    NDArray logits = predictions.singletonOrThrow();
+    NDArray next = labels.singletonOrThrow();
+    if (counting) {
+      right += logits.argMax(2).eq(next).toType(DataType.INT64, false).sum().getLong();
+    }
+    return logits.logSoftmax(2).gather(next.expandDims(2), 2).mean().neg();
+  }
+
+  /** Returns how many bytes were guessed right in the evaluations that {@code test} made. */
+  long rightIn(Runnable test) {
+    right = 0;
+    counting = true;
+    try {
+      test.run();
+    } finally {
+      counting = false;
+    }
+    return right;
+  }
+}

@@ -1,0 +1,183 @@
+package io.gradwire.workloads.internal.lm;
+
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
+import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.types.Shape;
+import ai.djl.ndarray.types.SparseFormat;
+import ai.djl.nn.AbstractBlock;
+import ai.djl.nn.Activation;
+import ai.djl.nn.Parameter;
+import ai.djl.nn.core.Embedding;
+import ai.djl.nn.core.Linear;
+import ai.djl.nn.norm.LayerNorm;
+import ai.djl.training.ParameterStore;
+import ai.djl.training.initializer.Initializer;
+import ai.djl.util.PairList;
+import java.util.Arrays;
+import java.util.Random;
+
+/**
+ * One stage of a causal transformer that normalizes before each branch. The first stage embeds
+ * bytes, and the last gives the logits of the next ones. A parameter's first values depend only on
+ * the seed and its name, and so not on how the model is split.
+ */
+final class Transformer extends AbstractBlock {
+  private static final double DEVIATION = 0.02;
+  private static final float EPSILON = 1e-5f;
+
+  private final Dimensions size;
+  private final long seed;
+  private final int firstLayer;
+  private final int endLayer;
+  private final float[] mask;
+
+  Transformer(Dimensions size, long seed, int stage, int stages) {
+    this.size = size;
+    this.seed = seed;
+    firstLayer = stage * size.layers() / stages;
+    endLayer = (stage + 1) * size.layers() / stages;
+    int width = size.width();
+    if (embeds()) {
+      declare("bytes", gaussian("bytes"), Dimensions.SYMBOLS, width);
+      declare("positions", gaussian("positions"), size.context(), width);
+    }
+    for (int layer = firstLayer; layer < endLayer; layer++) {
+      String name = "layer" + layer;
+      declareNorm(name + ".attention.norm");
+      declareLinear(name + ".attention.in", width, 3 * width);
+      declareLinear(name + ".attention.out", width, width);
+      declareNorm(name + ".mlp.norm");
+      declareLinear(name + ".mlp.in", width, Dimensions.EXPANSION * width);
+      declareLinear(name + ".mlp.out", Dimensions.EXPANSION * width, width);
+    }
+    if (predicts()) {
+      declareNorm("head.norm");
+      declareLinear("head", width, Dimensions.SYMBOLS);
+    }
+    int context = size.context();
+    mask = new float[context * context];
+    for (int query = 0; query < context; query++) {
+      Arrays.fill(
+          mask, query * context + query + 1, (query + 1) * context, Float.NEGATIVE_INFINITY);
+    }
+  }
+
+  private boolean embeds() {
+    return firstLayer == 0;
+  }
+
+  private boolean predicts() {
+    return endLayer == size.layers();
+  }
+
+  Shape inputShape(int batch) {
+    return embeds()
+        ? new Shape(batch, size.context())
+        : new Shape(batch, size.context(), size.width());
+  }
+
+  @Override
+  public Shape[] getOutputShapes(Shape[] inputs) {
+    return new Shape[] {
+      new Shape(inputs[0].get(0), size.context(), predicts() ? Dimensions.SYMBOLS : size.width())
+    };
+  }
+
+  private void declareNorm(String name) {
+    declare(name + ".weight", Initializer.ONES, size.width());
+    declare(name + ".bias", Initializer.ZEROS, size.width());
+  }
+
+  private void declareLinear(String name, int inputs, int outputs) {
+    declare(name + ".weight", gaussian(name), outputs, inputs);
+    declare(name + ".bias", Initializer.ZEROS, outputs);
+  }
+
+  private void declare(String name, Initializer initializer, long... shape) {
+    addParameter(
+        Parameter.builder()
+            .setName(name)
+            .setType(Parameter.Type.OTHER)
+            .optShape(new Shape(shape))
+            .optInitializer(initializer)
+            .build());
+  }
+
+  /** {@link Random} and a string's hash code are specified exactly, so every JVM starts alike. */
+  private Initializer gaussian(String name) {
+    return (manager, shape, type) -> {
+      Random random =
+          new Random((new Random(seed).nextLong() ^ name.hashCode()) * 0x9e3779b97f4a7c15L);
+      float[] values = new float[Math.toIntExact(shape.size())];
+      for (int i = 0; i < values.length; i++) {
+        values[i] = (float) (DEVIATION * random.nextGaussian());
+      }
+      return manager.create(values, shape);
+    };
+  }
+
+  @Override
+  protected NDList forwardInternal(
+      ParameterStore store, NDList inputs, boolean training, PairList<String, Object> options) {
+    NDArray x = inputs.singletonOrThrow();
+    Pass pass = new Pass(store, x.getManager(), training);
+    if (embeds()) {
+      x =
+          Embedding.embedding(x, pass.value("bytes"), SparseFormat.DENSE)
+              .head()
+              .add(pass.value("positions"));
+    }
+    for (int layer = firstLayer; layer < endLayer; layer++) {
+      x = x.add(pass.attention("layer" + layer + ".attention", x));
+      x = x.add(pass.mlp("layer" + layer + ".mlp", x));
+    }
+    return new NDList(predicts() ? pass.linear("head", pass.norm("head.norm", x)) : x);
+  }
+
+  /**
+   * One forward pass. A result belongs to its first operand's manager, so that is never a weight.
+   */
+  private final class Pass {
+    private final ParameterStore store;
+    private final boolean training;
+    private final NDArray future;
+
+    Pass(ParameterStore store, NDManager manager, boolean training) {
+      this.store = store;
+      this.training = training;
+      future = manager.create(mask, new Shape(size.context(), size.context()));
+    }
+
+    NDArray value(String name) {
+      return store.getValue(parameters.get(name), future.getDevice(), training);
+    }
+
+    NDArray norm(String name, NDArray x) {
+      return LayerNorm.layerNorm(
+              x, new Shape(size.width()), value(name + ".weight"), value(name + ".bias"), EPSILON)
+          .head();
+    }
+
+    NDArray linear(String name, NDArray x) {
+      return Linear.linear(x, value(name + ".weight"), value(name + ".bias")).head();
+    }
+
+    NDArray mlp(String name, NDArray x) {
+      return linear(name + ".out", Activation.relu(linear(name + ".in", norm(name + ".norm", x))));
+    }
+
+    NDArray attention(String name, NDArray x) {
+      // Queries, keys and values, each as batch x head x position x feature.
+      NDList parts =
+          linear(name + ".in", norm(name + ".norm", x))
+              .reshape(x.size(0), size.context(), -1, Dimensions.HEAD_WIDTH)
+              .transpose(0, 2, 1, 3)
+              .split(3, 1);
+      NDArray queries = parts.get(0).mul((float) (1 / Math.sqrt(Dimensions.HEAD_WIDTH)));
+      NDArray shares = queries.matMul(parts.get(1).transpose(0, 1, 3, 2)).add(future).softmax(-1);
+      return linear(
+          name + ".out", shares.matMul(parts.get(2)).transpose(0, 2, 1, 3).reshape(x.getShape()));
+    }
+  }
+}

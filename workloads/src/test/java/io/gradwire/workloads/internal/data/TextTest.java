@@ -1,0 +1,72 @@
+package io.gradwire.workloads.internal.data;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+class TextTest {
+  @TempDir Path folder;
+
+  private static float[] sample(Examples examples, int index) {
+    float[] row = new float[examples.source().features() + 1];
+    examples.source().expand(examples.ids()[index], row);
+    row[row.length - 1] = examples.source().label(examples.ids()[index]);
+    return row;
+  }
+
+  @Test
+  void bytesAreTakenAsTheyAreAndTheEndIsHeldOut() throws IOException {
+    byte[] bytes = {-17, -69, -65, 0, '\r', '\n', -1, 'a', 'b', 'c', 'd'};
+    Text text = Text.of(Files.write(folder.resolve("text"), bytes), 3);
+    assertThat(text.train().size()).isEqualTo(2);
+    assertThat(sample(text.train(), 0)).containsExactly(239, 187, 191, 0);
+    assertThat(sample(text.train(), 1)).containsExactly(0, '\r', '\n', 255);
+    assertThat(sample(text.test(), 0)).containsExactly(255, 'a', 'b', 'c');
+  }
+
+  @Test
+  void whatIsNoTextIsRefusedWithItsCause() throws IOException {
+    Path file = folder.resolve("text");
+    assertThatThrownBy(() -> Text.of(file, 4)).hasMessageContaining("does not exist");
+    assertThatThrownBy(() -> Text.of(folder, 4)).hasMessageContaining("is a folder");
+    for (int size : new int[] {0, 1, 8}) {
+      Files.write(file, new byte[size]);
+      assertThatThrownBy(() -> Text.of(file, 4))
+          .hasMessageContainingAll("holds " + size + " bytes", "take 9");
+    }
+  }
+
+  @Test
+  void aFileBeyondTwoGigabytesIsSampledToItsEnd() throws IOException {
+    Path file = folder.resolve("sparse");
+    try (RandomAccessFile sparse = new RandomAccessFile(file.toFile(), "rw")) {
+      sparse.seek((3L << 30) - 999);
+      sparse.writeBytes("z".repeat(1000));
+    }
+    Examples test = Text.of(file, 8).test();
+    assertThat(sample(test, 0)).containsOnly(0);
+    assertThat(sample(test, test.size() - 1)).containsOnly('z');
+  }
+
+  @Test
+  void fewerSamplesLeaveTheTestSetAloneAndNoSplitsOverlap() {
+    Text whole = Text.wordNet(64);
+    Text tuning = whole.validating().limitedTo(1024);
+    assertThat(whole.limitedTo(1024).checksum())
+        .isEqualTo(whole.checksum())
+        .isNotEqualTo(tuning.checksum());
+    assertThat(
+            Stream.of(tuning.train(), tuning.test(), whole.test())
+                .flatMapToInt(set -> IntStream.of(set.ids()))
+                .distinct())
+        .hasSize(1024 + 512 + 512);
+  }
+}
