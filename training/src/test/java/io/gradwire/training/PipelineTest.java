@@ -59,7 +59,7 @@ class PipelineTest {
     return train(pipeline, LongStream.range(first, first + 8).toArray());
   }
 
-  /** What each worker's training ends with, while the world stays open until all have ended. */
+  /** What each worker's training ends with. The world must then be fit for another pipeline. */
   private static List<Throwable> failures(int size, PipelineOptions options, Work<?> work) {
     return LocalGroup.run(
         size,
@@ -72,7 +72,9 @@ class PipelineTest {
                       work.run(pipeline, stage);
                     }
                   });
-          world.barrier();
+          try (Pipeline<float[][]> again = new LinearStage().open(world, options)) {
+            train(again);
+          }
           return thrown;
         });
   }
@@ -227,6 +229,12 @@ class PipelineTest {
 
   @Test
   void optionsAreComparedAndCheckedAtTheStart() {
+    LocalGroup.run(
+        2,
+        Map.of("GRADWIRE_MIN_MEMBERS", "1"),
+        world ->
+            assertThatThrownBy(() -> new LinearStage().open(world, TWO))
+                .hasMessageContaining("unset GRADWIRE_MIN_MEMBERS"));
     LocalGroup.run(
         3,
         world -> {

@@ -20,6 +20,7 @@ import java.util.function.Supplier;
 import java.util.stream.LongStream;
 import org.deeplearning4j.nn.conf.BackpropType;
 import org.deeplearning4j.nn.conf.NeuralNetConfiguration;
+import org.deeplearning4j.nn.conf.dropout.Dropout;
 import org.deeplearning4j.nn.conf.inputs.InputType;
 import org.deeplearning4j.nn.conf.layers.BatchNormalization;
 import org.deeplearning4j.nn.conf.layers.ConvolutionLayer;
@@ -30,6 +31,7 @@ import org.deeplearning4j.nn.conf.layers.RnnOutputLayer;
 import org.deeplearning4j.nn.conf.layers.misc.FrozenLayer;
 import org.deeplearning4j.nn.conf.weightnoise.DropConnect;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.nd4j.linalg.activations.Activation;
@@ -218,6 +220,38 @@ class PipelineTest {
         .containsExactly(piped(PipelineTest::noisy, 4, data), within(ROUNDING));
   }
 
+  /** Scales by a number that grows with each pass. */
+  private static final class Drifting extends Dropout {
+    private int passes;
+
+    Drifting() {
+      super(0.9);
+    }
+
+    @Override
+    public INDArray applyDropout(
+        INDArray in, INDArray out, int iteration, int epoch, LayerWorkspaceMgr workspaces) {
+      return super.applyDropout(in, out, iteration, epoch, workspaces).muli(++passes);
+    }
+
+    @Override
+    public Drifting clone() {
+      return new Drifting();
+    }
+  }
+
+  @Test
+  void aLayerThatCannotRepeatItsPassIsAnErrorAndNoWrongGradient() {
+    assertThatThrownBy(
+            () ->
+                piped(
+                    () -> deep(Models.config(new Sgd(0.1)).dropOut(new Drifting())),
+                    2,
+                    List.of(Models.batches(1, 8)),
+                    1))
+        .hasMessageContaining("gave other activations when it ran a micro-batch again");
+  }
+
   @Test
   void theLossesAreTheWholeNetworksAndTheUsersRandomNumbersAreLeftAlone() {
     DataSet batch = Models.batch(1, 11);
@@ -291,12 +325,18 @@ class PipelineTest {
           assertThat(opening.apply(deep(), new int[] {4})).hasMessageContaining("from 1 to 3");
           assertThat(opening.apply(recurrent(BackpropType.TruncatedBPTT), new int[] {1}))
               .hasMessageContaining("truncated BPTT");
-          try (Pipeline<INDArray> pipeline =
-              GradwireDl4j.pipeline(
-                  recurrent(BackpropType.Standard), world, PipelineOptions.stages(2), 2)) {
-            assertThatThrownBy(() -> epoch(pipeline, List.of(sequences())))
-                .hasMessageContaining("before its time steps are flattened");
-          }
+          assertThatThrownBy(
+                  () -> {
+                    try (Pipeline<INDArray> pipeline =
+                        GradwireDl4j.pipeline(
+                            recurrent(BackpropType.Standard),
+                            world,
+                            PipelineOptions.stages(2),
+                            2)) {
+                      epoch(pipeline, List.of(sequences()));
+                    }
+                  })
+              .hasMessageContaining("before its time steps are flattened");
           assertThat(opening.apply(deep(), new int[] {1 + world.rank()}))
               .isInstanceOf(MismatchException.class)
               .hasMessageContaining("cut before [2]");

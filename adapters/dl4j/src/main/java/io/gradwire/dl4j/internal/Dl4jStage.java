@@ -159,8 +159,13 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
   public void update(int examples) {
     SynchronousReplica twins = requireNonNull(replica);
     learner.flatGradient().assign(sum).divi(examples);
-    twins.batch(examples);
-    learner.applyUpdate();
+    // What penalties and constraints allocate is as large as the weights, and must be used again.
+    layers.within(
+        () -> {
+          twins.batch(examples);
+          learner.applyUpdate();
+          return twins;
+        });
     learner.setCounts(new Learner.Counts(twins.step(), learner.counts().epoch()));
   }
 
