@@ -80,11 +80,14 @@ final class Saves {
                 .put(VERSION, 1)
                 .put(STAGES, place.stages())
                 .save(save.resolve("rank-" + all.rank() + ".seal")));
-    for (long old : numbers(folder)) {
-      if (old < number && old != newest.sealed) {
-        remove(path(folder, old));
-      }
-    }
+    // Together, so that no worker lists a folder for its next call while another removes it.
+    Checkpoints.together(
+        all,
+        call,
+        () ->
+            numbers(folder).stream()
+                .filter(old -> old < number && old != newest.sealed)
+                .forEach(old -> remove(path(folder, old))));
   }
 
   /** Returns false if no worker has a sealed save. */
