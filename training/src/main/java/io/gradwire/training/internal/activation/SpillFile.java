@@ -44,8 +44,8 @@ final class SpillFile implements AutoCloseable {
 
   private volatile @Nullable Thread reading;
 
-  /** The prefetching thread's, where nothing is mapped. */
-  private byte[] sink = new byte[0];
+  /** Where the prefetching thread reads to. A plain read costs it less than a mapping. */
+  private final byte[] sink = new byte[WINDOW_BYTES];
 
   SpillFile(Path folder) {
     this.folder = folder;
@@ -124,8 +124,12 @@ final class SpillFile implements AutoCloseable {
       } finally {
         DirectMemory.release(window);
       }
-      return;
+    } else {
+      readPlainly(position, to, offset, count);
     }
+  }
+
+  private void readPlainly(long position, byte[] to, int offset, int count) throws IOException {
     for (ByteBuffer rest = ByteBuffer.wrap(to, offset, count); rest.hasRemaining(); ) {
       if (channel.read(rest, position + rest.position() - offset) < 0) {
         throw new EOFException("the file has shrunk");
@@ -142,27 +146,14 @@ final class SpillFile implements AutoCloseable {
               for (long done = 0;
                   done < ranges[i + 1] && !reader.isShutdown();
                   done += WINDOW_BYTES) {
-                warm(ranges[i] + done, (int) Math.min(WINDOW_BYTES, ranges[i + 1] - done));
+                readPlainly(
+                    ranges[i] + done, sink, 0, (int) Math.min(WINDOW_BYTES, ranges[i + 1] - done));
               }
             }
-          } catch (IOException | InternalError e) {
+          } catch (IOException e) {
             LOG.debug("A prefetch failed, so the read itself will say why", e);
           }
         });
-  }
-
-  private void warm(long position, int count) throws IOException {
-    if (DirectMemory.canRelease()) {
-      MappedByteBuffer window = channel.map(FileChannel.MapMode.READ_ONLY, position, count);
-      try {
-        window.load();
-      } finally {
-        DirectMemory.release(window);
-      }
-    } else {
-      sink = sink.length < count ? new byte[count] : sink;
-      readWindow(position, sink, 0, count);
-    }
   }
 
   @Override
