@@ -60,5 +60,18 @@
         </dependency>
       </dependencies>
     </profile>
+    <!-- PyTorch has no build for these. -->
+    <profile>
+      <id>macosx-x86_64</id>
+      <activation>
+        <os>
+          <family>mac</family>
+          <arch>x86_64</arch>
+        </os>
+      </activation>
+      <properties>
+        <skipTests>true</skipTests>
+      </properties>
+    </profile>
   </profiles>
 </project>

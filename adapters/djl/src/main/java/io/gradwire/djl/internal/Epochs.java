@@ -22,6 +22,9 @@ public final class Epochs {
   /** The dataset that ended the last epoch, until a step or the listeners' news of it. */
   private @Nullable Dataset ended;
 
+  /** Whether another dataset has been gone through since that one. */
+  private boolean validated;
+
   public Epochs(Runnable end) {
     this.end = end;
   }
@@ -56,6 +59,7 @@ public final class Epochs {
     due = null;
     unstepped = false;
     ended = dataset;
+    validated = false;
     end.run();
   }
 
@@ -85,11 +89,14 @@ public final class Epochs {
       if (!more && !over) {
         over = true;
         // An empty shard is told from empty validation data by what came before it.
-        if (empty ? ended == null || ended.equals(dataset) : activity != activityBefore) {
+        boolean shard = ended == null || ended.equals(dataset) || validated;
+        if (empty ? shard : activity != activityBefore) {
           due = dataset;
           if (!unstepped) {
             endIfDue();
           }
+        } else {
+          validated = true;
         }
       }
       return more;

@@ -6,6 +6,7 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.DataType;
+import ai.djl.ndarray.types.Shape;
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
@@ -138,7 +139,10 @@ public final class Mirror implements AutoCloseable {
 
   /** Zeroes the array, even where it is not finite. */
   void clear() {
-    array.set(ALL, 0);
+    // Given a number, DJL would make this array itself and never free it.
+    try (NDArray zero = array.getManager().zeros(new Shape(), array.getDataType())) {
+      array.set(ALL, zero);
+    }
   }
 
   @Override

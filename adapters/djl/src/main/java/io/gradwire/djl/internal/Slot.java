@@ -79,6 +79,10 @@ final class Slot {
                 "%s is of %s and the first parameter of %s; all must be float32, or all float16 or bfloat16"
                     .formatted(path, array.getDataType(), first.getDataType()));
           }
+          if (array.size() * array.getDataType().getNumOfBytes() > Integer.MAX_VALUE) {
+            throw new IllegalArgumentException(
+                path + " takes 2 GiB or more, which DJL cannot hand out as a buffer; split it");
+          }
           if (!array.getDevice().equals(manager.getDevice())) {
             throw new IllegalArgumentException(
                 "%s is on %s and its model on %s; create it with the model's manager"

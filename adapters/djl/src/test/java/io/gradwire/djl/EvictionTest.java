@@ -1,0 +1,58 @@
+package io.gradwire.djl;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import ai.djl.Model;
+import ai.djl.engine.Engine;
+import io.gradwire.ElasticGroup;
+import io.gradwire.djl.Models.Rule;
+import io.gradwire.training.Replica;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
+import org.junit.jupiter.api.Test;
+
+/**
+ * The ranks are threads here, so that a cable can be pulled. They take turns at the one gradient
+ * collector.
+ */
+class EvictionTest {
+  @Test
+  void anEvictedWorkerCatchesUpInsideItsNextStep() throws Exception {
+    Object collector = new Object();
+    AtomicLong lastStep = new AtomicLong(Long.MAX_VALUE);
+    CountDownLatch ahead = new CountDownLatch(1);
+    Engine.getInstance();
+    try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
+      List<float[]> weights =
+          group.run(
+              world -> {
+                try (Model model = Models.strided(1);
+                    ReplicaTrainer trainer =
+                        Models.trainer(model, Rule.ADAM, world, "topk:density=0.1")) {
+                  Replica replica = trainer.replica();
+                  while (replica.step() < lastStep.get()) {
+                    synchronized (collector) {
+                      Models.backward(trainer, Models.examples(world.rank(), replica.step(), 4), 1);
+                    }
+                    trainer.step();
+                    if (replica.lastRound().orElseThrow().joined().contains(world.rank())) {
+                      lastStep.set(replica.step() + 3);
+                    } else if (world.rank() == 1 && replica.step() == 2) {
+                      group.setUnplugged(world, true);
+                      assertThat(ahead.await(1, TimeUnit.MINUTES)).isTrue();
+                      group.setUnplugged(world, false);
+                    } else if (replica.step() == 6) {
+                      ahead.countDown();
+                    }
+                  }
+                  assertThat(replica.lastRound().orElseThrow().contributors()).hasSize(3);
+                  return Models.weights(model);
+                }
+              });
+      weights.forEach(each -> assertThat(each).isEqualTo(weights.get(0)));
+    }
+  }
+}

@@ -1,0 +1,224 @@
+package io.gradwire.djl;
+
+import static io.gradwire.djl.Models.examples;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.within;
+import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
+
+import ai.djl.Device;
+import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDScope;
+import ai.djl.ndarray.types.DataType;
+import ai.djl.nn.Activation;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.training.Trainer;
+import ai.djl.training.TrainingConfig;
+import ai.djl.training.initializer.Initializer;
+import ai.djl.training.optimizer.Optimizer;
+import io.gradwire.Communicator;
+import io.gradwire.LocalGroup;
+import io.gradwire.djl.Models.Rule;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.BiConsumer;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** What one worker is enough for: refusals, and the trainer's manners. */
+class ReplicaTrainerTest {
+  private static void alone(BiConsumer<Model, Communicator> test) {
+    LocalGroup.run(
+        1,
+        world -> {
+          try (Model model = Models.mlp(1)) {
+            test.accept(model, world);
+          }
+          return true;
+        });
+  }
+
+  private static void assertRefused(Optimizer optimizer, ReplicaOptions options, String... words) {
+    alone(
+        (model, world) ->
+            assertThatThrownBy(
+                    () ->
+                        GradwireDjl.newTrainer(model, Models.config(optimizer), world, options)
+                            .initialize(Models.INPUT))
+                .isInstanceOf(IllegalArgumentException.class)
+                .hasMessageContainingAll(words));
+  }
+
+  /** Steps by the sum of all gradients so far. */
+  private static class Summing extends Optimizer {
+    private final Map<String, Map<Device, NDArray>> sums = new HashMap<>();
+
+    Summing() {
+      super(Optimizer.sgd());
+    }
+
+    @Override
+    public void update(String id, NDArray weights, NDArray gradient) {
+      NDArray sum = withDefaultState(sums, id, weights.getDevice(), key -> weights.zerosLike());
+      try (NDScope scope = new NDScope()) {
+        weights.stopGradient().subi(sum.addi(gradient).stopGradient().mul(0.01f / updateCount(id)));
+      }
+    }
+  }
+
+  private static final class Hoarding extends Summing {
+    final List<NDArray> history = new ArrayList<>();
+  }
+
+  @Test
+  void optimizersThatCannotTrainThisWayAreRefused() {
+    assertRefused(Rule.ADAM.create(), ReplicaOptions.of("dgc"), "trains with Adam", "topk");
+    assertRefused(
+        Optimizer.rmsprop().build(), ReplicaOptions.of("none"), "PyTorch cannot run RmsProp");
+    assertRefused(new Hoarding(), ReplicaOptions.of("none"), "history", "withDefaultState");
+    assertRefused(new Summing(), ReplicaOptions.sharded(), "cannot run on shards");
+  }
+
+  @Test
+  void aUsersOptimizerResumesExactlyEvenInTheMiddleOfARound(@TempDir Path folder) {
+    alone(
+        (model, world) -> {
+          try (ReplicaTrainer trainer =
+              GradwireDjl.newTrainer(
+                  model,
+                  Models.config(new Summing()),
+                  world,
+                  ReplicaOptions.of("none").batchesPerRound(2))) {
+            IntStream.range(0, 3).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            trainer.replica().save(folder);
+            IntStream.range(3, 6).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            float[] end = Models.weights(model);
+            trainer.replica().restore(folder);
+            IntStream.range(3, 6).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            assertThat(Models.weights(model)).isEqualTo(end);
+          }
+        });
+  }
+
+  @Test
+  void severalDevicesAndDoublesAreRefused() {
+    alone(
+        (model, world) -> {
+          TrainingConfig two =
+              Models.config(Rule.ADAM).optDevices(new Device[] {Device.gpu(0), Device.gpu(1)});
+          assertThatThrownBy(() -> GradwireDjl.newTrainer(model, two, world, "none"))
+              .hasMessageContaining("start a worker for each device");
+          model.setDataType(DataType.FLOAT64);
+          assertThatThrownBy(() -> Models.trainer(model, Rule.ADAM, world, "none"))
+              .hasMessageContaining("must be float32");
+        });
+  }
+
+  @Test
+  void noStepIsTakenOutsideTheGroup() {
+    alone(
+        (model, world) -> {
+          try (ReplicaTrainer trainer =
+              GradwireDjl.newTrainer(model, Models.config(Rule.ADAM), world, "none")) {
+            assertThatThrownBy(trainer::step).hasMessageContaining("call initialize");
+            trainer.initialize(Models.INPUT);
+            assertThatThrownBy(trainer::step).hasMessageContaining("call backward");
+            assertThatThrownBy(() -> trainer.step(0)).hasMessageContaining("positive number");
+            trainer.replica().close();
+            assertThatThrownBy(() -> Models.step(trainer, examples(0, 0, 4)))
+                .hasMessageContaining("would train alone");
+          }
+        });
+  }
+
+  @Test
+  void freezingOrLoadingAfterInitializeIsRefused(@TempDir Path folder) {
+    alone(
+        (model, world) -> {
+          try (ReplicaTrainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
+            Models.backward(trainer, examples(0, 0, 4), 1);
+            model.getBlock().freezeParameters(true);
+            assertThatThrownBy(trainer::step)
+                .hasMessageContainingAll("01Linear_bias", "frozen or thawed");
+            model.getBlock().freezeParameters(false);
+            assertDoesNotThrow(
+                () -> {
+                  model.save(folder, "test");
+                  model.load(folder, "test");
+                });
+            assertThatThrownBy(trainer::step)
+                .hasMessageContaining("load weights before initialize");
+          }
+        });
+  }
+
+  @Test
+  void theOptimizerGoesOnAloneAfterClosing() {
+    List<int[]> batches = IntStream.range(0, 6).mapToObj(step -> examples(0, step, 4)).toList();
+    float[] expected = Models.alone(Models.mlp(1), Rule.ADAM, batches);
+    alone(
+        (model, world) -> {
+          TrainingConfig config = Models.config(Rule.ADAM);
+          try (Trainer trainer = GradwireDjl.newTrainer(model, config, world, "none")) {
+            trainer.initialize(Models.INPUT);
+            batches.subList(0, 3).forEach(batch -> Models.step(trainer, batch));
+          }
+          try (Trainer trainer = model.newTrainer(config)) {
+            batches.subList(3, 6).forEach(batch -> Models.step(trainer, batch));
+          }
+          assertThat(Models.weights(model)).containsExactly(expected, within(1e-6f));
+        });
+  }
+
+  @Test
+  void aSharedBlockIsUpdatedOnceAndTheInitializersApply() {
+    Supplier<Model> tied =
+        () -> {
+          Block twice = Models.linear(Models.FEATURES);
+          return Models.model(
+              1, twice, Activation.tanhBlock(), twice, Models.linear(Models.OUTPUTS));
+        };
+    Function<Trainer, float[]> train =
+        trainer -> {
+          try (Model model = trainer.getModel();
+              trainer) {
+            trainer.initialize(Models.INPUT);
+            Models.step(trainer, examples(0, 0, 4));
+            return Models.weights(model);
+          }
+        };
+    Supplier<TrainingConfig> config =
+        () -> Models.config(Rule.MOMENTUM).optInitializer(Initializer.ONES, Parameter.Type.BIAS);
+    float[] expected = train.apply(tied.get().newTrainer(config.get()));
+    alone(
+        (unused, world) ->
+            assertThat(train.apply(GradwireDjl.newTrainer(tied.get(), config.get(), world, "none")))
+                .containsExactly(expected, within(1e-6f)));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"none", "dgc"})
+  void stepsLeaveNoArraysBehind(String spec) {
+    alone(
+        (unused, world) -> {
+          try (Model model = Models.strided(1);
+              ReplicaTrainer trainer = Models.trainer(model, Rule.MOMENTUM, world, spec)) {
+            Models.step(trainer, examples(0, 0, 4));
+            int before = model.getNDManager().getManagedArrays().size();
+            IntStream.range(1, 20).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            assertThat(model.getNDManager().getManagedArrays()).hasSize(before);
+          }
+        });
+  }
+}
