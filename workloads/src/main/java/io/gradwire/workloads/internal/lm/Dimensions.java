@@ -16,7 +16,7 @@ public record Dimensions(int layers, int width, int context) {
   long parameters() {
     long norm = 2L * width;
     long attention = norm + (width + 1L) * 4 * width;
-    long mlp = norm + (width + 1L) * EXPANSION * width + (EXPANSION * width + 1L) * width;
+    long mlp = norm + (width + 1L) * EXPANSION * width + ((long) EXPANSION * width + 1) * width;
     return (long) (SYMBOLS + context) * width
         + layers * (attention + mlp)
         + norm

@@ -23,7 +23,7 @@ import java.util.Random;
  * the seed and its name, and so not on how the model is split.
  */
 final class Transformer extends AbstractBlock {
-  private static final double DEVIATION = 0.02;
+
   private static final float EPSILON = 1e-5f;
 
   private final Dimensions size;
@@ -39,8 +39,8 @@ final class Transformer extends AbstractBlock {
     endLayer = (stage + 1) * size.layers() / stages;
     int width = size.width();
     if (embeds()) {
-      declare("bytes", gaussian("bytes"), Dimensions.SYMBOLS, width);
-      declare("positions", gaussian("positions"), size.context(), width);
+      declare("bytes", gaussian("bytes", 1), Dimensions.SYMBOLS, width);
+      declare("positions", gaussian("positions", 1), size.context(), width);
     }
     for (int layer = firstLayer; layer < endLayer; layer++) {
       String name = "layer" + layer;
@@ -90,7 +90,7 @@ final class Transformer extends AbstractBlock {
   }
 
   private void declareLinear(String name, int inputs, int outputs) {
-    declare(name + ".weight", gaussian(name), outputs, inputs);
+    declare(name + ".weight", gaussian(name, 1 / Math.sqrt(3.0 * inputs)), outputs, inputs);
     declare(name + ".bias", Initializer.ZEROS, outputs);
   }
 
@@ -104,14 +104,18 @@ final class Transformer extends AbstractBlock {
             .build());
   }
 
-  /** {@link Random} and a string's hash code are specified exactly, so every JVM starts alike. */
-  private Initializer gaussian(String name) {
+  /**
+   * Embeddings start with a deviation of 1. From small ones this model learns more slowly, and its
+   * activations change so much in an epoch that AQ-SGD's buffers say little about them. {@link
+   * Random} and a string's hash code are specified exactly, so every JVM starts alike.
+   */
+  private Initializer gaussian(String name, double deviation) {
     return (manager, shape, type) -> {
       Random random =
           new Random((new Random(seed).nextLong() ^ name.hashCode()) * 0x9e3779b97f4a7c15L);
       float[] values = new float[Math.toIntExact(shape.size())];
       for (int i = 0; i < values.length; i++) {
-        values[i] = (float) (DEVIATION * random.nextGaussian());
+        values[i] = (float) (deviation * random.nextGaussian());
       }
       return manager.create(values, shape);
     };
