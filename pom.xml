@@ -53,6 +53,9 @@
     <fail.on.warning>true</fail.on.warning>
     <!-- Test JVMs at once. Many tests spend their time waiting for sockets and processes. -->
     <forkCount>2</forkCount>
+    <!-- Most tests end before the optimizing compiler pays for itself, and the Vector API needs it.
+         So only the tests of kernels and codecs get the two. -->
+    <test.jvm>-XX:TieredStopAtLevel=1 -XX:+UseSerialGC</test.jvm>
   </properties>
 
   <dependencyManagement>
@@ -235,7 +238,7 @@
           <artifactId>maven-surefire-plugin</artifactId>
           <version>3.5.4</version>
           <configuration>
-            <argLine>--add-modules jdk.incubator.vector</argLine>
+            <argLine>${test.jvm}</argLine>
             <environmentVariables>
               <!-- Ranks are threads in these tests, and ND4J's own would only spin against them. -->
               <OMP_NUM_THREADS>1</OMP_NUM_THREADS>

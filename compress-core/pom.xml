@@ -16,6 +16,7 @@
   <properties>
     <!-- javac 17 always warns about an incubating module, and no flag silences it. -->
     <fail.on.warning>false</fail.on.warning>
+    <test.jvm>--add-modules jdk.incubator.vector</test.jvm>
   </properties>
 
   <dependencies>

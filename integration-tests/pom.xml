@@ -43,6 +43,8 @@
         <artifactId>maven-failsafe-plugin</artifactId>
         <version>3.5.4</version>
         <configuration>
+          <!-- Each of these starts enough processes to fill a small machine. -->
+          <forkCount>1</forkCount>
           <environmentVariables>
             <OPT_OUT_TRACKING>true</OPT_OUT_TRACKING>
             <DJL_OFFLINE>true</DJL_OFFLINE>
