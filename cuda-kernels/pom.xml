@@ -107,6 +107,11 @@
         </dependency>
         <dependency>
           <groupId>io.gradwire</groupId>
+          <artifactId>gradwire-training</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>io.gradwire</groupId>
           <artifactId>gradwire-collectives</artifactId>
           <type>test-jar</type>
         </dependency>

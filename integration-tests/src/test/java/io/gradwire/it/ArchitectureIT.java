@@ -60,7 +60,8 @@ class ArchitectureIT {
     "io.gradwire.transport.., io.gradwire.compress..",
     "io.gradwire.dl4j.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net..",
-    "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.. java.net.. io.gradwire.dl4j..",
+    "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
+        + " java.net.. io.gradwire.dl4j..",
     "io.gradwire.workloads.., picocli..",
     "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
         + " io.gradwire.transport.internal.netty.."
@@ -146,7 +147,8 @@ class ArchitectureIT {
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
                  + " Collectives Round ReduceOp GradientReducer GradwireException"
                  + " GroupLostException MismatchException Replica ReplicaOptions ShardedParameters"
-                 + " ShardingOptions GradwireDl4j GradwireDjl ReplicaTrainer Main")
+                 + " ShardingOptions ActivationChannel ActivationOptions Pipeline PipelineOptions"
+                 + " GradwireDl4j GradwireDjl ReplicaTrainer Main")
                 .split(" "));
   }
 }

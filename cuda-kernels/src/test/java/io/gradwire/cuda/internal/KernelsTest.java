@@ -8,7 +8,6 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.frame.Span;
-import io.gradwire.compress.internal.kernel.Accelerators;
 import io.gradwire.compress.internal.kernel.DeltaCode;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;

@@ -16,6 +16,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.testkit.internal.codec.Inputs;
+import io.gradwire.training.ActivationChannel;
+import io.gradwire.training.ActivationOptions;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -70,6 +72,36 @@ class MixedJobTest {
       }
       return results;
     };
+  }
+
+  @ParameterizedTest
+  @CsvSource({"none, 0", "none, 1", "direct, 0", "direct, 1", "aqsgd, 0", "aqsgd, 1"})
+  void aStageOnAGpuGetsTheSameActivationsAndGradients(String spec, int earlier) {
+    Job job =
+        (world, place) -> {
+          ActivationOptions options = ActivationOptions.of(spec);
+          List<Tensor> results = new ArrayList<>();
+          try (ActivationChannel end =
+              world.rank() == earlier
+                  ? ActivationChannel.toNext(world, 1 - earlier, options)
+                  : ActivationChannel.fromPrevious(world, earlier, options)) {
+            for (int step = 0; step < 3; step++) {
+              float[] values = LocalGroup.gaussian(step, 3 * 301);
+              values[400] = step == 1 ? 1e30f : 0;
+              Tensor tensor = place.apply(values);
+              if (end instanceof ActivationChannel.Upstream up) {
+                up.send(new long[] {step, 1, 0}, new long[] {301}, tensor).join();
+                up.receive(tensor);
+              } else if (end instanceof ActivationChannel.Downstream down) {
+                down.receive(tensor);
+                down.send(tensor).join();
+              }
+              results.add(tensor);
+            }
+          }
+          return results;
+        };
+    assertThat(run(2, true, job).toArray()).isEqualTo(run(2, false, job).toArray());
   }
 
   private void requireSameBits(int size, Job job) {
