@@ -59,6 +59,7 @@ public final class ReplicaTrainer extends Trainer {
    */
   @Override
   public void initialize(Shape... shapes) {
+    BlockReplica.requireUsableType(getModel());
     super.initialize(shapes);
     if (attached == null) {
       attached = BlockReplica.attach(getModel(), optimizer, world, options);

@@ -9,11 +9,13 @@ import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
+import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.nn.Activation;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.initializer.Initializer;
@@ -21,6 +23,8 @@ import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
 import io.gradwire.djl.Models.Rule;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -122,6 +126,65 @@ class ReplicaTrainerTest {
           model.setDataType(DataType.FLOAT64);
           assertThatThrownBy(() -> Models.trainer(model, Rule.ADAM, world, "none"))
               .hasMessageContaining("must be float32");
+        });
+  }
+
+  @Test
+  void bfloat16IsRefusedBeforeTheEngineMeetsIt() {
+    alone(
+        (model, world) -> {
+          try (Trainer trainer =
+              GradwireDjl.newTrainer(model, Models.config(Rule.ADAM), world, "none")) {
+            model.setDataType(DataType.BFLOAT16);
+            assertThatThrownBy(() -> trainer.initialize(Models.INPUT))
+                .hasMessageContaining("use float32");
+          }
+          assertThatThrownBy(() -> stage(model, world)).hasMessageContaining("use float32");
+        });
+  }
+
+  private static Pipeline<NDList> stage(Model model, Communicator world) {
+    return GradwireDjl.pipeline(
+        model, Models.config(Rule.ADAM), world, PipelineOptions.stages(1), Models.INPUT);
+  }
+
+  @Test
+  void aFloat16ModelTrainsWithParametersThatNoPassHasReached() {
+    alone(
+        (model, world) -> {
+          model.setDataType(DataType.FLOAT16);
+          try (ReplicaTrainer trainer = Models.trainer(model, Rule.MOMENTUM, world, "none")) {
+            NDArray bias = model.getBlock().getParameters().get("01Linear_bias").getArray();
+            try (GradientCollector collector = trainer.newGradientCollector()) {
+              collector.backward(bias.sum());
+            }
+            trainer.step();
+            assertThat(bias.toType(DataType.FLOAT32, true).toFloatArray()[0])
+                .isCloseTo(-0.01f, within(1e-4f));
+          }
+        });
+  }
+
+  @Test
+  void whatIsFrozenInALoadedStageStaysFrozen(@TempDir Path folder) {
+    alone(
+        (model, world) -> {
+          Models.trainer(model, Rule.ADAM, world, "none").close();
+          assertDoesNotThrow(
+              () -> {
+                model.save(folder, "test");
+                model.load(folder, "test");
+              });
+          model.getBlock().getChildren().valueAt(0).freezeParameters(true);
+          float[] frozen = Models.weights(model, "01Linear_weight");
+          float[] free = Models.weights(model, "03Linear_weight");
+          try (Pipeline<NDList> pipeline = stage(model, world)) {
+            NDArray features = Models.features(model.getNDManager(), examples(0, 0, 2));
+            pipeline.train(
+                new long[] {0, 1}, new NDList(features), new NDList(Models.labels(features)));
+          }
+          assertThat(Models.weights(model, "01Linear_weight")).isEqualTo(frozen);
+          assertThat(Models.weights(model, "03Linear_weight")).isNotEqualTo(free);
         });
   }
 

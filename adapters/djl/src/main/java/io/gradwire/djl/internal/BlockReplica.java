@@ -2,6 +2,7 @@ package io.gradwire.djl.internal;
 
 import ai.djl.Device;
 import ai.djl.Model;
+import ai.djl.ndarray.types.DataType;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
@@ -29,6 +30,7 @@ public final class BlockReplica {
    * engine does for a new trainer, such as setting the initializers.
    */
   public static void prepare(Model model, TrainingConfig config, ReplicaOptions options) {
+    requireUsableType(model);
     Device own = model.getNDManager().getDevice();
     if (!List.of(config.getDevices()).equals(List.of(own))) {
       throw new IllegalArgumentException(
@@ -37,6 +39,15 @@ public final class BlockReplica {
     }
     new UpdateRule(config.getOptimizer(), options);
     model.newTrainer(new ListenedConfig(config, List.of())).close();
+  }
+
+  /** Comes before the block is initialized, since the engine would end the JVM there. */
+  public static void requireUsableType(Model model) {
+    if (model.getDataType() == DataType.BFLOAT16) {
+      throw new IllegalArgumentException(
+          "the model is of bfloat16, which DJL's PyTorch engine cannot make; use float32 or"
+              + " float16");
+    }
   }
 
   /** Makes the ranks' models equal. The block has been initialized. */

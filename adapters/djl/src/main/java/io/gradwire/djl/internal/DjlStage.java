@@ -8,7 +8,9 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import ai.djl.nn.SymbolBlock;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.TrainingConfig;
@@ -58,7 +60,10 @@ public final class DjlStage implements Stage<NDList> {
           "%s has %d input shapes, but one array crosses a boundary; join the arrays into one"
               .formatted(place, shapes.length));
     }
+    List<Parameter> frozen = frozenByUser(model.getBlock());
     BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
+    // The engine has thawed a loaded model, and the user has no later chance to freeze a stage.
+    frozen.forEach(parameter -> parameter.freeze(true));
     model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
     List<Parameter> all = model.getBlock().getParameters().values();
     if (all.isEmpty()) {
@@ -67,6 +72,13 @@ public final class DjlStage implements Stage<NDList> {
     hasGraph = !place.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
     manager = model.getNDManager().newSubManager();
     parameters = new ParameterStore(manager, false);
+  }
+
+  /** Loading freezes all of a TorchScript block by itself, and nothing of any other. */
+  private static List<Parameter> frozenByUser(Block block) {
+    List<Parameter> all = block.getParameters().values();
+    List<Parameter> frozen = all.stream().filter(one -> !one.requiresGradient()).toList();
+    return block instanceof SymbolBlock && frozen.size() == all.size() ? List.of() : frozen;
   }
 
   public static Pipeline<NDList> open(
@@ -210,7 +222,7 @@ public final class DjlStage implements Stage<NDList> {
           || outputs.head().isScalar()
           || outputs.head().getShape().get(0) != batch.count()) {
         throw new IllegalArgumentException(
-            "%s turns %d examples into %s, but a boundary takes one array of float32, float16 or bfloat16 with a row for each; join the arrays, or split the model elsewhere"
+            "%s turns %d examples into %s, but a boundary takes one array of float32 or float16 with a row for each; join the arrays, or split the model elsewhere"
                 .formatted(
                     place,
                     batch.count(),
@@ -253,7 +265,7 @@ public final class DjlStage implements Stage<NDList> {
 
     @Override
     public Tensor inputGradient() {
-      return new Mirror(scope, input.head().getGradient()).tensor();
+      return new Mirror(scope, Mirror.gradientOf(input.head())).tensor();
     }
 
     @Override

@@ -48,9 +48,21 @@ public final class Mirror implements AutoCloseable {
     }
   }
 
-  /** Whether a tensor can view such elements. */
+  /**
+   * The gradient of an array. Where no pass has left one, DJL makes up zeros, always in float32.
+   */
+  static NDArray gradientOf(NDArray array) {
+    NDArray found = array.getGradient();
+    if (found.getDataType() == array.getDataType()) {
+      return found;
+    }
+    found.close();
+    return array.getManager().zeros(array.getShape(), array.getDataType());
+  }
+
+  /** Whether a tensor can view such elements, and the engine can make them. */
   static boolean supports(DataType type) {
-    return type == DataType.FLOAT32 || type == DataType.FLOAT16 || type == DataType.BFLOAT16;
+    return type == DataType.FLOAT32 || type == DataType.FLOAT16;
   }
 
   /** Follows an array of the same shape, and has its present values. Earlier tensors are void. */

@@ -76,7 +76,7 @@ final class Slot {
           NDArray array = parameter.getArray();
           if (!Mirror.supports(array.getDataType()) || array.getDataType() != first.getDataType()) {
             throw new IllegalArgumentException(
-                "%s is of %s and the first parameter of %s; all must be float32, or all float16 or bfloat16"
+                "%s is of %s and the first parameter of %s; all must be float32, or all float16"
                     .formatted(path, array.getDataType(), first.getDataType()));
           }
           if (array.size() * array.getDataType().getNumOfBytes() > Integer.MAX_VALUE) {
@@ -170,7 +170,7 @@ final class Slot {
       gradient.pull();
       Mirror.copy(weights.array(), original);
     } else if (isOptimized()) {
-      try (NDArray found = original.getGradient()) {
+      try (NDArray found = Mirror.gradientOf(original)) {
         if (found.isSparse()) {
           throw new IllegalStateException(
               path + " has a sparse gradient; build its block with SparseFormat.DENSE");
