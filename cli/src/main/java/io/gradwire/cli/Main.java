@@ -52,7 +52,9 @@ public final class Main {
 
   public static void main(String[] args) {
     configureLogging();
-    QUIET_DJL.forEach(System.getProperties()::putIfAbsent);
+    // As properties, DJL knows the first by the same name and the second by another.
+    System.getProperties().putIfAbsent("OPT_OUT_TRACKING", "true");
+    System.getProperties().putIfAbsent("ai.djl.offline", "true");
     OwnWorkers.endWithParent();
     System.exit(
         run(

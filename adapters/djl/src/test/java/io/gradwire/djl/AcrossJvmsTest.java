@@ -2,6 +2,8 @@ package io.gradwire.djl;
 
 import static io.gradwire.djl.Models.examples;
 import static io.gradwire.djl.Models.joined;
+import static io.gradwire.djl.Models.model;
+import static io.gradwire.djl.Models.options;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowableOfType;
 import static org.assertj.core.api.Assertions.within;
@@ -17,7 +19,6 @@ import ai.djl.training.listener.TrainingListener;
 import ai.djl.training.listener.TrainingListenerAdapter;
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
 import io.gradwire.djl.Models.Rule;
 import io.gradwire.training.ReplicaOptions;
@@ -49,23 +50,6 @@ class AcrossJvmsTest {
   @AfterAll
   static void stop() {
     jvms.close();
-  }
-
-  private static ReplicaOptions options(String spec) {
-    Compression none = Compression.parse("none");
-    return switch (spec) {
-      case "sharded exactly" -> ReplicaOptions.sharded(none, none);
-      case "sharded" -> ReplicaOptions.sharded();
-      default -> ReplicaOptions.of(spec);
-    };
-  }
-
-  private static Model model(String kind, int seed) {
-    return switch (kind) {
-      case "strided" -> Models.strided(seed);
-      case "normalized" -> Models.normalized(seed);
-      default -> Models.mlp(seed);
-    };
   }
 
   private static void assertAllMatch(List<float[]> weights, float[] expected) {

@@ -23,6 +23,7 @@ import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.Tracker;
 import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
+import io.gradwire.compress.Compression;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.FloatBuffer;
 import java.util.Arrays;
@@ -211,5 +212,22 @@ final class Models {
 
   static float[] weights(Model model, String path) {
     return model.getBlock().getParameters().get(path).getArray().toFloatArray();
+  }
+
+  static ReplicaOptions options(String spec) {
+    Compression none = Compression.parse("none");
+    return switch (spec) {
+      case "sharded exactly" -> ReplicaOptions.sharded(none, none);
+      case "sharded" -> ReplicaOptions.sharded();
+      default -> ReplicaOptions.of(spec);
+    };
+  }
+
+  static Model model(String kind, int seed) {
+    return switch (kind) {
+      case "strided" -> strided(seed);
+      case "normalized" -> normalized(seed);
+      default -> mlp(seed);
+    };
   }
 }

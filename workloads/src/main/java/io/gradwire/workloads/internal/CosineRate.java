@@ -24,7 +24,7 @@ public final class CosineRate implements ISchedule, Tracker {
     return (float) valueAt(Math.max(0, update - 1), 0);
   }
 
-  /** The ranks compare it, joiners included. */
+  /** Under DL4J the ranks compare it, joiners included. */
   @Override
   public String toString() {
     return "a cosine over " + steps + " steps";
