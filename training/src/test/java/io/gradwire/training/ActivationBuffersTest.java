@@ -181,7 +181,7 @@ class ActivationBuffersTest {
   }
 
   @Test
-  void anUnusableFolderFailsBothEndsAtOnce() throws IOException {
+  void anUnusableFolderFailsBothEndsAtOnceAndTheyMayTryAgain() throws IOException {
     Path file = Files.createFile(folder.resolve("file"));
     Channels.run(
         channels -> {
@@ -191,6 +191,10 @@ class ActivationBuffersTest {
               .isInstanceOf(UncheckedIOException.class)
               .hasMessageContainingAll(file.toString(), "name another");
           assertThatThrownBy(later::get).hasMessageContaining("could not open its end");
+          try (Channels.Pair pair = channels.open(AQSGD, AQSGD)) {
+            assertThat(pair.pass(visit(0, IDS), IDS)).isEqualTo(visit(0, IDS));
+            assertThat(error(pair.passBack(visit(1, IDS)), visit(1, IDS))).isLessThan(0.01f);
+          }
         });
   }
 }

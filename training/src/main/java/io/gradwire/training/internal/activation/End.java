@@ -84,7 +84,9 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   private void refuse(@Nullable Kernels opened) {
     try (opened) {
       sayHello(false, -1, "");
-    } catch (GradwireException | IllegalStateException e) {
+      // Left unread, the peer's greeting would pass for that of its next channel.
+      peer.receiveHello(2 * MAX_PENDING);
+    } catch (GradwireException | IllegalStateException | Message.Malformed e) {
       LoggerFactory.getLogger(End.class).debug("{}the peer cannot be told", heading, e);
     } finally {
       peer.close(settings.transport().peerTimeout());
