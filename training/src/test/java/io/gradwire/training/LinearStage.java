@@ -28,6 +28,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
   final StringBuilder order = new StringBuilder();
 
   Runnable beforeForward = () -> {};
+  Runnable beforeState = () -> {};
   Consumer<float[]> beforeUpdate = gradient -> {};
 
   private final float[] gradient = new float[WIDTH];
@@ -109,6 +110,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
 
   @Override
   public Tensor optimizerState() {
+    beforeState.run();
     return Tensor.concat(List.of());
   }
 

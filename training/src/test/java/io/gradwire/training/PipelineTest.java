@@ -316,6 +316,31 @@ class PipelineTest {
   }
 
   @Test
+  void savesThatFailDoNotPileUp(@TempDir Path folder) {
+    run(
+        2,
+        TWO.activations(AQSGD),
+        (pipeline, stage) -> {
+          train(pipeline);
+          pipeline.save(folder);
+          train(pipeline);
+          if (pipeline.stage() == 1) {
+            stage.beforeState =
+                () -> {
+                  throw new CheckpointException("the disk is full");
+                };
+          }
+          for (int attempt = 0; attempt < 3; attempt++) {
+            assertThatThrownBy(() -> pipeline.save(folder)).hasMessageContaining("disk is full");
+          }
+          stage.beforeState = () -> {};
+          pipeline.restore(folder);
+          return assertThat(pipeline.step()).isEqualTo(1);
+        });
+    assertThat(folder.toFile().list()).containsExactlyInAnyOrder("save-000001", "save-000004");
+  }
+
+  @Test
   void aDamagedFileChangesNoStageAndASoundOneSuitsMoreReplicas(@TempDir Path folder) {
     run(
         2,

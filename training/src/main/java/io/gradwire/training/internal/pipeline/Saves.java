@@ -20,6 +20,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.function.Predicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.slf4j.Logger;
@@ -65,6 +66,10 @@ final class Saves {
     Newest newest = survey(call, folder);
     long number = newest.begun + 1;
     Path save = path(folder, number);
+    if (newest.begun > newest.sealed) {
+      // What a failed save has left may hold the room that this one needs.
+      prune(call, folder, old -> old > newest.sealed && old < number);
+    }
     Checkpoints.together(
         all,
         call,
@@ -80,14 +85,15 @@ final class Saves {
                 .put(VERSION, 1)
                 .put(STAGES, place.stages())
                 .save(save.resolve("rank-" + all.rank() + ".seal")));
-    // Together, so that no worker lists a folder for its next call while another removes it.
+    prune(call, folder, old -> old < number && old != newest.sealed);
+  }
+
+  /** Together, so that no worker lists a folder for its next call while another removes it. */
+  private void prune(Call call, Path folder, Predicate<Long> unwanted) {
     Checkpoints.together(
         all,
         call,
-        () ->
-            numbers(folder).stream()
-                .filter(old -> old < number && old != newest.sealed)
-                .forEach(old -> remove(path(folder, old))));
+        () -> numbers(folder).stream().filter(unwanted).forEach(old -> remove(path(folder, old))));
   }
 
   /** Returns false if no worker has a sealed save. */
