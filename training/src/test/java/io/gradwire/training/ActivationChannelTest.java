@@ -124,6 +124,21 @@ class ActivationChannelTest {
   }
 
   @Test
+  void atTwoBitsASampleFarSmallerThanItsBufferIsSentWhole() {
+    Channels.run(
+        channels -> {
+          try (Channels.Pair pair = channels.open("aqsgd:forward=2")) {
+            float[] sample = visit(0, 1);
+            pair.pass(sample.clone(), 1);
+            for (int i = 0; i < sample.length; i++) {
+              sample[i] /= 5;
+            }
+            assertThat(pair.pass(sample.clone(), 1)).isEqualTo(sample);
+          }
+        });
+  }
+
+  @Test
   void fromTheSecondEpochTheSocketsCarryNineTimesFewerBytes() {
     Channels.run(
         channels ->

@@ -316,6 +316,27 @@ class PipelineTest {
   }
 
   @Test
+  void stagesOfDifferentRunsAreNotResumedTogether(@TempDir Path root) {
+    for (String name : List.of("run0", "run1")) {
+      run(
+          2,
+          TWO,
+          (pipeline, stage) -> {
+            train(pipeline);
+            pipeline.save(root.resolve(name));
+            return stage;
+          });
+    }
+    run(
+        2,
+        TWO,
+        (pipeline, stage) ->
+            assertThatThrownBy(() -> pipeline.restore(root.resolve("run" + pipeline.stage())))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContaining("stages of different runs"));
+  }
+
+  @Test
   void savesThatFailDoNotPileUp(@TempDir Path folder) {
     run(
         2,

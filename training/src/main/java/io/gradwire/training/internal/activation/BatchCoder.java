@@ -36,7 +36,11 @@ final class BatchCoder {
   /** From here on a square overflows, so the run has diverged or is about to. */
   private static final float HUGE = 0x1p64f;
 
-  /** The error of a change from a buffer that is this much larger would drown the sample. */
+  /**
+   * The error of a change from a buffer that is this much larger would drown the sample. With few
+   * bits that starts sooner, where the buffer is as many times larger as there are steps between
+   * levels.
+   */
   private static final float MOST_SHRINKAGE = 16;
 
   /**
@@ -119,7 +123,8 @@ final class BatchCoder {
     Tensor buffer = tame ? kept.load(id, shape, form.length()) : null;
     if (buffer != null) {
       float before = kernels.maxMagnitude(buffer);
-      if (before <= MOST_SHRINKAGE * magnitude && magnitude <= MOST_GROWTH * before) {
+      float shrinkage = Math.min(MOST_SHRINKAGE, (float) ((1 << requireNonNull(code).bits()) - 1));
+      if (before <= shrinkage * magnitude && magnitude <= MOST_GROWTH * before) {
         kernels.encodeDelta(sample, buffer, requireNonNull(code), out.reserve(bytes(DELTA, form)));
         out.putInt((int) kept.store(id, shape, form.length()));
         return DELTA;

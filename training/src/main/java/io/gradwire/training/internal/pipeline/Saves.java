@@ -16,10 +16,14 @@ import java.nio.file.Files;
 import java.nio.file.LinkOption;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.security.SecureRandom;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.Predicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -34,6 +38,7 @@ import org.slf4j.LoggerFactory;
  * <pre>
  * save-000007/stage-1/step-000000300.rank-0.of-2.checkpoint   as a replica saves it
  * save-000007/stage-1/replica-0.in.buffers                    as a channel saves it
+ * save-000007/stage-1/replica-0.mark                          a random number, the same in one save
  * save-000007/rank-1.seal
  * </pre>
  */
@@ -44,6 +49,7 @@ final class Saves {
   private static final String KIND = "pipeline";
   private static final String VERSION = "pipeline/version";
   private static final String STAGES = "pipeline/stages";
+  private static final String MARK = "pipeline/mark";
   private static final long NONE = 0;
 
   /** The highest numbers of any save, and of a sealed one. */
@@ -70,11 +76,15 @@ final class Saves {
       // What a failed save has left may hold the room that this one needs.
       prune(call, folder, old -> old > newest.sealed && old < number);
     }
+    long mark = Collections.max(exchange(call, Set.of(new SecureRandom().nextLong())));
     Checkpoints.together(
         all,
         call,
         () -> {
           replica.save(stageIn(save));
+          new Contents(KIND)
+              .put(MARK, mark)
+              .save(stageIn(save).resolve("replica-" + place.replica() + ".mark"));
           ends.forEach((name, end) -> end.save(buffersIn(save, name)));
         });
     Checkpoints.together(
@@ -115,6 +125,7 @@ final class Saves {
                   stageIn(save) + " is missing or empty; copy it to this stage's workers");
             }
           });
+      requireOneRun(call, save);
       // Buffers go first: whatever they hold, the activations are right.
       Checkpoints.together(all, call, () -> ends.forEach((name, end) -> load(save, name, end)));
     } catch (CheckpointException e) {
@@ -131,6 +142,41 @@ final class Saves {
         call.with("step " + replica.step(), "restore the files of one run on every worker"),
         new byte[0]);
     return true;
+  }
+
+  /** Two runs can reach the same save and step, and a machine may have kept the other's. */
+  private void requireOneRun(Call call, Path save) {
+    Set<Long> own = new HashSet<>();
+    Checkpoints.together(
+        all,
+        call,
+        () ->
+            CheckpointFile.entries(stageIn(save)).stream()
+                .filter(file -> file.toString().endsWith(".mark"))
+                .forEach(file -> own.add(markIn(file))));
+    if (exchange(call, own).size() > 1) {
+      throw new CheckpointException(
+          save + " holds stages of different runs; give every machine the files of one run");
+    }
+  }
+
+  private static long markIn(Path file) {
+    try (Checkpoint in = Checkpoint.open(file, KIND)) {
+      return in.number(MARK);
+    }
+  }
+
+  /** Up to two of each worker's marks, which is enough to show that they differ. */
+  private Set<Long> exchange(Call call, Set<Long> own) {
+    ByteBuffer note = ByteBuffer.allocate(Math.min(2, own.size()) * Long.BYTES);
+    own.stream().limit(2).forEach(note::putLong);
+    Set<Long> marks = new HashSet<>();
+    for (byte[] bytes : all.gather(call, note.array()).values()) {
+      for (ByteBuffer theirs = ByteBuffer.wrap(bytes); theirs.remaining() >= Long.BYTES; ) {
+        marks.add(theirs.getLong());
+      }
+    }
+    return marks;
   }
 
   private void load(Path save, String name, ActivationChannel end) {
