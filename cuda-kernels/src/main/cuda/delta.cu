@@ -5,6 +5,7 @@
 
 constexpr int HEADER_BYTES = 4;
 constexpr int LIMIT_KEY = 0x7e000000;
+constexpr float TWO_BIT_REACH = 0.625f;
 
 struct Levels {
   float minimum;
@@ -16,12 +17,13 @@ INLINE u32 bytesOfDeltas(int bits, u32 block) { return HEADER_BYTES + block / 8 
 // The least bf16 that is not below a magnitude.
 INLINE float upToBfloat16(u32 key) { return floatOf((key + 0xffff) & 0xffff0000u); }
 
-INLINE Levels levelsFor(int positive, int negative, int bits) {
+INLINE Levels levelsFor(int positive, int negative, int bits, float reach) {
   if (most(positive, negative) >= LIMIT_KEY) {
     return {floatOf(NAN_BITS), floatOf(NAN_BITS)};
   }
-  float below = upToBfloat16(negative);
-  float step = upToBfloat16(bitsOf(over(add(floatOf(positive), below), (float)((1 << bits) - 1))));
+  float below = upToBfloat16(bitsOf(times(floatOf(negative), reach)));
+  float range = add(times(floatOf(positive), reach), below);
+  float step = upToBfloat16(bitsOf(over(range, (float)((1 << bits) - 1))));
   return step < 0x1p-100f ? Levels{} : Levels{floatOf(bitsOf(below) | SIGN_BIT), step};
 }
 
@@ -40,6 +42,7 @@ KERNEL encodeDelta(View x, View base, int bits, u32 block, int width, u8* out) {
   Cursor in = cursorOn(x);
   Cursor kept = cursorOn(base);
   int together = LANES / width;
+  float reach = base.length > 0 && bits == 2 ? TWO_BIT_REACH : 1;
   u32 own = lane() % width * 8;
   for (i64 first = warpIndex() * together; first * block < x.length; first += warpCount() * together) {
     i64 number = first + lane() / width;
@@ -54,7 +57,7 @@ KERNEL encodeDelta(View x, View base, int bits, u32 block, int width, u8* out) {
       negative = most(negative, (int)(bitsOf(change.at[c]) ^ SIGN_BIT));
     }
     positive = groupMax(positive, width);
-    Levels levels = levelsFor(positive, groupMax(negative, width), bits);
+    Levels levels = levelsFor(positive, groupMax(negative, width), bits, reach);
     if (index < x.length) {
       float factor = over(1, levels.step);
       u64 fields = 0;

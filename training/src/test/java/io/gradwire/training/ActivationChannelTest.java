@@ -116,8 +116,9 @@ class ActivationChannelTest {
             }
             try (Channels.Pair pair = channels.open("aqsgd" + options)) {
               assertThat(pair.pass(visit(0, 1, 2), 1, 2)).isEqualTo(visit(0, 1, 2));
+              // At 2 bits the largest change loses 3/8, where half a step would be 1/3.
               assertThat(error(pair.pass(visit(1, 2, 1), 2, 1), visit(1, 2, 1)))
-                  .isBetween(bound / 200, bound / 50);
+                  .isBetween(bound / 200, bound / 50 * (bits == 2 ? 9f / 8 : 1));
             }
           }
         });

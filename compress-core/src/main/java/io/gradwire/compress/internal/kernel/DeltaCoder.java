@@ -12,6 +12,12 @@ final class DeltaCoder {
   /** The inverse of a smaller step could overflow. Such a block decodes to zeros. */
   private static final float LEAST_STEP = 0x1p-100f;
 
+  /**
+   * The part of a change's range that four levels span. For bell-shaped changes that halves the
+   * squared error, and what is cut off goes with the next change.
+   */
+  private static final float TWO_BIT_REACH = 0.625f;
+
   private static final int UPPER_HALF = 0xffff0000;
   private static final int NAN_HEADER = 0x7fc07fc0;
 
@@ -39,10 +45,11 @@ final class DeltaCoder {
       loops.addScaled(sums, 0, -1, changes, 0, n);
     }
     int highest = (1 << code.bits()) - 1;
+    float reach = base != null && code.bits() == 2 ? TWO_BIT_REACH : 1;
     int size = (int) code.bytes(code.block());
     for (int i = 0, to = 0; i < n; i += code.block(), to += size) {
       int count = Math.min(code.block(), n - i);
-      int header = header(i, count, highest);
+      int header = header(i, count, highest, reach);
       if (step(header) > 0) {
         codes.roundAbove(changes, i, count, minimum(header), 1 / step(header), highest, fields);
       } else {
@@ -60,15 +67,15 @@ final class DeltaCoder {
     }
   }
 
-  /** Both numbers round away from zero, so that the levels reach every element. */
-  private int header(int at, int n, int highest) {
+  /** Both numbers round away from zero, so that a reach of 1 covers every element. */
+  private int header(int at, int n, int highest, float reach) {
     int positive = codes.maxBits(changes, at, n, 0);
     int negative = codes.maxBits(changes, at, n, Integer.MIN_VALUE);
     if (Math.max(positive, negative) >= Selection.key(DeltaCode.LIMIT)) {
       return NAN_HEADER;
     }
-    int below = upToBfloat16(negative);
-    float range = Float.intBitsToFloat(positive) + Float.intBitsToFloat(below);
+    int below = upToBfloat16(Selection.key(Float.intBitsToFloat(negative) * reach));
+    float range = Float.intBitsToFloat(positive) * reach + Float.intBitsToFloat(below);
     int step = upToBfloat16(Selection.key(range / (float) highest));
     return step(step) < LEAST_STEP ? 0 : step | ((below | Integer.MIN_VALUE) >>> Short.SIZE);
   }

@@ -34,7 +34,7 @@ class DeltaKernelTest {
 
   @ParameterizedTest
   @ValueSource(ints = {2, 3, 4, 5, 6, 7, 8})
-  void bothEndsHoldTheSameBitsWithinHalfAStepOfTheActivation(int bits) {
+  void bothEndsHoldTheSameBitsCloseToTheActivation(int bits) {
     DeltaCode code = new DeltaCode(bits, bits == 3 ? 40 : 128);
     int length = bits == 3 ? 1_100_003 : 5003;
     float[] x = gaussian(length, 1);
@@ -57,8 +57,25 @@ class DeltaKernelTest {
               .summaryStatistics();
       double step = (changes.getMax() - changes.getMin()) / ((1 << bits) - 1);
       assertThat(IntStream.range(at, at + code.block()))
-          .allMatch(i -> Math.abs(x[i] - sender[i]) <= 0.51 * step);
+          .allMatch(i -> Math.abs(x[i] - sender[i]) <= (bits == 2 ? 1.13 : 0.51) * step);
     }
+  }
+
+  /** Levels that spanned a whole block would leave 0.25, and the best evenly spaced ones 0.12. */
+  @Test
+  void twoBitsLeaveASeventhOfAGaussianChangesVarianceAndLaterVisitsSendTheRest() {
+    DeltaCode code = new DeltaCode(2, 128);
+    float[] x = gaussian(12_800, 1);
+    float[] base = new float[x.length];
+    double[] errors = new double[4];
+    for (int visit = 0; visit < errors.length; visit++) {
+      scalar.encodeDelta(Tensor.wrap(x), Tensor.wrap(base), code, room(code, x.length));
+      errors[visit] =
+          IntStream.range(0, x.length).mapToDouble(i -> Math.pow(x[i] - base[i], 2)).sum()
+              / x.length;
+    }
+    assertThat(errors[0]).isLessThan(1.0 / 7);
+    assertThat(errors[3]).isLessThan(0.002);
   }
 
   @Test
