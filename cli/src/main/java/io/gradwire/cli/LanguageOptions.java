@@ -18,7 +18,7 @@ import picocli.CommandLine.ParseResult;
 final class LanguageOptions {
   static final int USUAL_STEPS = 512;
   static final int USUAL_BATCH = 16;
-  static final double USUAL_RATE = 0.003;
+  static final double USUAL_RATE = 0.001;
 
   private static final int MAX_WIDTH = 4096;
   private static final int MAX_LAYERS = 256;

@@ -107,8 +107,7 @@ final class TrainCommand implements Callable<Integer> {
       names = "--lr",
       paramLabel = "X",
       description =
-          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam; 0.003"
-              + " for lm).")
+          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
   @Nullable Double rate;
 
   @Option(

@@ -34,6 +34,9 @@ public final class TrainingRun {
   private final Observer observer;
   private final Batches batches;
 
+/** The steps before the present replica's count began: a new DJL trainer starts again from 0. */
+private long uncounted;
+
   public TrainingRun(Communicator world, Workload workload, TrainingPlan plan, Observer observer) {
     plan.requireFit(workload, world.size());
     this.world = Member.of(world);
@@ -104,7 +107,7 @@ public final class TrainingRun {
         hashes,
         bytes[0] / bytes[1],
         cost,
-        plan.denseSteps() == 0 ? null : timeDenseSteps(model));
+        plan.denseSteps() == 0 ? null : timeDenseSteps(model, last));
   }
 
   /** A run too short to settle is measured over its second half. */
@@ -160,8 +163,8 @@ public final class TrainingRun {
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
-  private StepCost timeDenseSteps(Network model) {
-    try (Replica replica = model.attach(world, plan.dense())) {
+  private StepCost timeDenseSteps(Network model, long done) { try (Replica replica = model.attach(world, plan.dense())) {
+uncounted = done - replica.step();
       long settled = replica.step() + DENSE_SETTLING_STEPS;
       return train(model, replica, settled + plan.denseSteps(), settled, null);
     }
@@ -232,8 +235,7 @@ public final class TrainingRun {
   }
 
   private void step(Network model, Replica replica, long last, @Nullable Path folder) {
-    double loss = model.fit(batches.at(replica.step()));
-    observer.stepped(replica.step(), loss);
+    double loss = model.fit(batches.at(uncounted + replica.step())); observer.stepped(uncounted + replica.step(), loss);
     if (folder != null && replica.step() < last && replica.step() % plan.checkpointEvery() == 0) {
       replica.save(folder);
     }

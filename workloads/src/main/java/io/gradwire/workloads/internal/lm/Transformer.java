@@ -21,16 +21,25 @@ import java.util.Random;
  * One stage of a causal transformer that normalizes before each branch. The first stage embeds
  * bytes, and the last gives the logits of the next ones. A parameter's first values depend only on
  * the seed and its name, and so not on how the model is split.
+ *
+ * <p>Positions enter as a penalty on attention that grows with distance (ALiBi). Learned ones would
+ * leave so small a model counting pairs of letters for hundreds of steps.
  */
 final class Transformer extends AbstractBlock {
 
-  private static final float EPSILON = 1e-5f;
+  /** The heads' slopes fall from 1 towards this. */
+private static final double GENTLEST_SLOPE = 1.0 / 16;
+
+private static final float EPSILON = 1e-5f;
 
   private final Dimensions size;
   private final long seed;
   private final int firstLayer;
   private final int endLayer;
-  private final float[] mask;
+  /** For each query and key, how far the key lies ahead: never above 0, and -infinity for the future. */
+private final float[] offsets;
+
+private final float[] slopes;
 
   Transformer(Dimensions size, long seed, int stage, int stages) {
     this.size = size;
@@ -40,7 +49,7 @@ final class Transformer extends AbstractBlock {
     int width = size.width();
     if (embeds()) {
       declare("bytes", gaussian("bytes", 1), Dimensions.SYMBOLS, width);
-      declare("positions", gaussian("positions", 1), size.context(), width);
+      
     }
     for (int layer = firstLayer; layer < endLayer; layer++) {
       String name = "layer" + layer;
@@ -56,11 +65,16 @@ final class Transformer extends AbstractBlock {
       declareLinear("head", width, Dimensions.SYMBOLS);
     }
     int context = size.context();
-    mask = new float[context * context];
-    for (int query = 0; query < context; query++) {
-      Arrays.fill(
-          mask, query * context + query + 1, (query + 1) * context, Float.NEGATIVE_INFINITY);
-    }
+    offsets = new float[context * context];
+for (int query = 0; query < context; query++) {
+  for (int key = 0; key < context; key++) {
+    offsets[query * context + key] = key <= query ? key - query : Float.NEGATIVE_INFINITY;
+  }
+}
+slopes = new float[width / Dimensions.HEAD_WIDTH];
+for (int head = 0; head < slopes.length; head++) {
+  slopes[head] = (float) StrictMath.pow(GENTLEST_SLOPE, (double) head / slopes.length);
+}
   }
 
   private boolean embeds() {
@@ -129,8 +143,7 @@ final class Transformer extends AbstractBlock {
     if (embeds()) {
       x =
           Embedding.embedding(x, pass.value("bytes"), SparseFormat.DENSE)
-              .head()
-              .add(pass.value("positions"));
+              .head();
     }
     for (int layer = firstLayer; layer < endLayer; layer++) {
       x = x.add(pass.attention("layer" + layer + ".attention", x));
@@ -145,16 +158,16 @@ final class Transformer extends AbstractBlock {
   private final class Pass {
     private final ParameterStore store;
     private final boolean training;
-    private final NDArray future;
+    private final NDArray penalty;
 
     Pass(ParameterStore store, NDManager manager, boolean training) {
       this.store = store;
       this.training = training;
-      future = manager.create(mask, new Shape(size.context(), size.context()));
+      penalty = manager.create(offsets, new Shape(size.context(), size.context())).mul(manager.create(slopes, new Shape(slopes.length, 1, 1)));
     }
 
     NDArray value(String name) {
-      return store.getValue(parameters.get(name), future.getDevice(), training);
+      return store.getValue(parameters.get(name), penalty.getDevice(), training);
     }
 
     NDArray norm(String name, NDArray x) {
@@ -179,7 +192,7 @@ final class Transformer extends AbstractBlock {
               .transpose(0, 2, 1, 3)
               .split(3, 1);
       NDArray queries = parts.get(0).mul((float) (1 / Math.sqrt(Dimensions.HEAD_WIDTH)));
-      NDArray shares = queries.matMul(parts.get(1).transpose(0, 1, 3, 2)).add(future).softmax(-1);
+      NDArray shares = queries.matMul(parts.get(1).transpose(0, 1, 3, 2)).add(penalty).softmax(-1);
       return linear(
           name + ".out", shares.matMul(parts.get(2)).transpose(0, 2, 1, 3).reshape(x.getShape()));
     }
