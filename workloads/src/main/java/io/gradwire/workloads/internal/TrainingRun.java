@@ -34,8 +34,8 @@ public final class TrainingRun {
   private final Observer observer;
   private final Batches batches;
 
-/** The steps before the present replica's count began: a new DJL trainer starts again from 0. */
-private long uncounted;
+  /** The steps before the present replica's count began: a new DJL trainer starts again from 0. */
+  private long uncounted;
 
   public TrainingRun(Communicator world, Workload workload, TrainingPlan plan, Observer observer) {
     plan.requireFit(workload, world.size());
@@ -163,8 +163,9 @@ private long uncounted;
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
-  private StepCost timeDenseSteps(Network model, long done) { try (Replica replica = model.attach(world, plan.dense())) {
-uncounted = done - replica.step();
+  private StepCost timeDenseSteps(Network model, long done) {
+    try (Replica replica = model.attach(world, plan.dense())) {
+      uncounted = done - replica.step();
       long settled = replica.step() + DENSE_SETTLING_STEPS;
       return train(model, replica, settled + plan.denseSteps(), settled, null);
     }
@@ -235,7 +236,8 @@ uncounted = done - replica.step();
   }
 
   private void step(Network model, Replica replica, long last, @Nullable Path folder) {
-    double loss = model.fit(batches.at(uncounted + replica.step())); observer.stepped(uncounted + replica.step(), loss);
+    double loss = model.fit(batches.at(uncounted + replica.step()));
+    observer.stepped(uncounted + replica.step(), loss);
     if (folder != null && replica.step() < last && replica.step() % plan.checkpointEvery() == 0) {
       replica.save(folder);
     }

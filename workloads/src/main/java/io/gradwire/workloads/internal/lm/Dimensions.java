@@ -17,9 +17,6 @@ public record Dimensions(int layers, int width, int context) {
     long norm = 2L * width;
     long attention = norm + (width + 1L) * 4 * width;
     long mlp = norm + (width + 1L) * EXPANSION * width + ((long) EXPANSION * width + 1) * width;
-    return (long) SYMBOLS * width
-        + layers * (attention + mlp)
-        + norm
-        + (width + 1L) * SYMBOLS;
+    return (long) SYMBOLS * width + layers * (attention + mlp) + norm + (width + 1L) * SYMBOLS;
   }
 }

@@ -14,7 +14,6 @@ import ai.djl.nn.norm.LayerNorm;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.initializer.Initializer;
 import ai.djl.util.PairList;
-import java.util.Arrays;
 import java.util.Random;
 
 /**
@@ -28,18 +27,22 @@ import java.util.Random;
 final class Transformer extends AbstractBlock {
 
   /** The heads' slopes fall from 1 towards this. */
-private static final double GENTLEST_SLOPE = 1.0 / 16;
+  private static final double GENTLEST_SLOPE = 1.0 / 16;
 
-private static final float EPSILON = 1e-5f;
+  private static final float EPSILON = 1e-5f;
 
   private final Dimensions size;
   private final long seed;
   private final int firstLayer;
   private final int endLayer;
-  /** For each query and key, how far the key lies ahead: never above 0, and -infinity for the future. */
-private final float[] offsets;
 
-private final float[] slopes;
+  /**
+   * For each query and key, how far the key lies ahead: never above 0, and -infinity for the
+   * future.
+   */
+  private final float[] offsets;
+
+  private final float[] slopes;
 
   Transformer(Dimensions size, long seed, int stage, int stages) {
     this.size = size;
@@ -49,7 +52,6 @@ private final float[] slopes;
     int width = size.width();
     if (embeds()) {
       declare("bytes", gaussian("bytes", 1), Dimensions.SYMBOLS, width);
-      
     }
     for (int layer = firstLayer; layer < endLayer; layer++) {
       String name = "layer" + layer;
@@ -66,15 +68,15 @@ private final float[] slopes;
     }
     int context = size.context();
     offsets = new float[context * context];
-for (int query = 0; query < context; query++) {
-  for (int key = 0; key < context; key++) {
-    offsets[query * context + key] = key <= query ? key - query : Float.NEGATIVE_INFINITY;
-  }
-}
-slopes = new float[width / Dimensions.HEAD_WIDTH];
-for (int head = 0; head < slopes.length; head++) {
-  slopes[head] = (float) StrictMath.pow(GENTLEST_SLOPE, (double) head / slopes.length);
-}
+    for (int query = 0; query < context; query++) {
+      for (int key = 0; key < context; key++) {
+        offsets[query * context + key] = key <= query ? key - query : Float.NEGATIVE_INFINITY;
+      }
+    }
+    slopes = new float[width / Dimensions.HEAD_WIDTH];
+    for (int head = 0; head < slopes.length; head++) {
+      slopes[head] = (float) StrictMath.pow(GENTLEST_SLOPE, (double) head / slopes.length);
+    }
   }
 
   private boolean embeds() {
@@ -141,9 +143,7 @@ for (int head = 0; head < slopes.length; head++) {
     NDArray x = inputs.singletonOrThrow();
     Pass pass = new Pass(store, x.getManager(), training);
     if (embeds()) {
-      x =
-          Embedding.embedding(x, pass.value("bytes"), SparseFormat.DENSE)
-              .head();
+      x = Embedding.embedding(x, pass.value("bytes"), SparseFormat.DENSE).head();
     }
     for (int layer = firstLayer; layer < endLayer; layer++) {
       x = x.add(pass.attention("layer" + layer + ".attention", x));
@@ -163,7 +163,10 @@ for (int head = 0; head < slopes.length; head++) {
     Pass(ParameterStore store, NDManager manager, boolean training) {
       this.store = store;
       this.training = training;
-      penalty = manager.create(offsets, new Shape(size.context(), size.context())).mul(manager.create(slopes, new Shape(slopes.length, 1, 1)));
+      penalty =
+          manager
+              .create(offsets, new Shape(size.context(), size.context()))
+              .mul(manager.create(slopes, new Shape(slopes.length, 1, 1)));
     }
 
     NDArray value(String name) {
