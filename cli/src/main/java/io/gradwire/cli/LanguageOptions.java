@@ -79,7 +79,7 @@ final class LanguageOptions {
       paramLabel = "BYTES",
       description =
           "The memory for aqsgd's buffers at each end of a boundary; the rest go to a file"
-              + " (default: 1G).")
+              + " (default: 1G, or a quarter of the heap if less).")
   @Nullable String bufferMemory;
 
   @Option(

@@ -15,8 +15,10 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** {@code train --model lm} on the real engine, whole and in stages. */
 class LanguageModelIT {
+  /** Frequent collections show it if a graph reads memory that Java has let go of. */
   private static final Map<String, String> QUICK_START =
-      Map.of("JAVA_OPTS", "-XX:TieredStopAtLevel=1", "OMP_NUM_THREADS", "1");
+      Map.of(
+          "JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn2m", "OMP_NUM_THREADS", "1");
 
   private static JsonObject train(Path text, String flags, String... more) throws Exception {
     String train =
@@ -49,7 +51,7 @@ class LanguageModelIT {
 
     String stages = "--workers 2 --stages 2 --micro-batches 2 --activations ";
     JsonObject exact = train(text, stages + "none");
-    assertThat(exact.get("test_loss").getAsDouble()).isCloseTo(loss, within(1e-3));
+    assertThat(exact.get("test_loss").getAsDouble()).isCloseTo(loss, within(1e-4));
     assertThat(exact.get("test_accuracy").getAsDouble())
         .isCloseTo(whole.get("test_accuracy").getAsDouble(), within(0.01));
 

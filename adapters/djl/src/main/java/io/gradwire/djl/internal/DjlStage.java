@@ -250,7 +250,8 @@ public final class DjlStage implements Stage<NDList> {
             "the loss has the shape " + loss.getShape() + "; return its mean over the examples");
       }
       if (training) {
-        descend(loss.mul((float) batch.share()));
+        // Given a number, DJL would let go of its memory while the backward pass still needs it.
+        descend(loss.mul(scope.create((float) batch.share())));
       }
       NDArray value = Mirror.keep(scope, loss.stopGradient());
       return batch.share()

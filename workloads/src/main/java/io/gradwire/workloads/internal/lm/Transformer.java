@@ -120,11 +120,7 @@ final class Transformer extends AbstractBlock {
             .build());
   }
 
-  /**
-   * Embeddings start with a deviation of 1. From small ones this model learns more slowly, and its
-   * activations change so much in an epoch that AQ-SGD's buffers say little about them. {@link
-   * Random} and a string's hash code are specified exactly, so every JVM starts alike.
-   */
+  /** {@link Random} and a string's hash code are specified exactly, so every JVM starts alike. */
   private Initializer gaussian(String name, double deviation) {
     return (manager, shape, type) -> {
       Random random =
@@ -160,9 +156,13 @@ final class Transformer extends AbstractBlock {
     private final boolean training;
     private final NDArray penalty;
 
+    /** Given a number, DJL would let go of its memory while the backward pass still needs it. */
+    private final NDArray scale;
+
     Pass(ParameterStore store, NDManager manager, boolean training) {
       this.store = store;
       this.training = training;
+      scale = manager.create((float) (1 / Math.sqrt(Dimensions.HEAD_WIDTH)));
       penalty =
           manager
               .create(offsets, new Shape(size.context(), size.context()))
@@ -194,7 +194,7 @@ final class Transformer extends AbstractBlock {
               .reshape(x.size(0), size.context(), -1, Dimensions.HEAD_WIDTH)
               .transpose(0, 2, 1, 3)
               .split(3, 1);
-      NDArray queries = parts.get(0).mul((float) (1 / Math.sqrt(Dimensions.HEAD_WIDTH)));
+      NDArray queries = parts.get(0).mul(scale);
       NDArray shares = queries.matMul(parts.get(1).transpose(0, 1, 3, 2)).add(penalty).softmax(-1);
       return linear(
           name + ".out", shares.matMul(parts.get(2)).transpose(0, 2, 1, 3).reshape(x.getShape()));
