@@ -27,6 +27,9 @@ public interface Learner {
   /** Catches up with what the user has done to the model since the last batch. */
   void refresh();
 
+  /** Drops any copy of the weights, so that a check sees the model's own. It refuses nothing. */
+  default void reread() {}
+
   /**
    * Says that the weights or the optimizer's state have been overwritten through their tensors. A
    * learner whose framework gave it copies writes them back.

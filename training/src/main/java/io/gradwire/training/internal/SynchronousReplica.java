@@ -258,7 +258,7 @@ public final class SynchronousReplica implements Replica {
       sync();
       return;
     }
-    learner.refresh();
+    learner.reread();
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {

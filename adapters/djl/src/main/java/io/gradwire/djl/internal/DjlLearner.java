@@ -175,6 +175,11 @@ final class DjlLearner implements Learner {
 
   @Override
   public void refresh() {
+    reread();
+  }
+
+  @Override
+  public void reread() {
     weights = null;
     optimizerState = null;
   }
