@@ -1,14 +1,12 @@
 package io.gradwire;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.Outpost;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.Quantities;
 import io.gradwire.transport.internal.netty.Medium;
 import java.io.UncheckedIOException;
 import java.time.Duration;
@@ -107,9 +105,7 @@ public interface Communicator extends Collectives, AutoCloseable {
     private Builder() {}
 
     private Builder set(Variable variable, Object value) {
-      requireNonNull(value, variable.key());
-      given.put(
-          variable, value instanceof Duration time ? Quantities.format(time) : value.toString());
+      given.put(variable, variable.spell(value));
       return this;
     }
 
@@ -142,6 +138,23 @@ public interface Communicator extends Collectives, AutoCloseable {
      */
     public Builder minMembers(int members) {
       return set(Variable.MIN_MEMBERS, members);
+    }
+
+    /**
+     * {@code GRADWIRE_SERVERS}: parameter servers, as {@code host:port,host:port}, through which
+     * replicas train in place of the all-reduce. A worker that names neither a master nor a
+     * coordinator then dials only these, and can make no collective call.
+     */
+    public Builder servers(String addresses) {
+      return set(Variable.SERVERS, addresses);
+    }
+
+    /**
+     * {@code GRADWIRE_CONSISTENCY}: of training through servers; {@code sync}, {@code ssp:N} or
+     * {@code async}.
+     */
+    public Builder consistency(String mode) {
+      return set(Variable.CONSISTENCY, mode);
     }
 
     /** {@code GRADWIRE_JOB}: only workers of the same job connect. */
@@ -206,7 +219,10 @@ public interface Communicator extends Collectives, AutoCloseable {
      * @throws GradwireException if the group does not form
      */
     public Communicator build() {
-      return Member.join(Settings.read(System.getenv(), given), Medium.tcp());
+      Settings settings = Settings.read(System.getenv(), given);
+      return settings.servers().exclusive() && settings.size() > 1
+          ? new Outpost(settings, Medium.tcp())
+          : Member.join(settings, Medium.tcp());
     }
   }
 }

@@ -20,28 +20,28 @@ import java.util.stream.Stream;
  *
  * @param recent the rank's weights in its last rounds, oldest first
  */
-record Share(List<Double> recent) {
-  static final Share NONE = new Share(List.of());
+public record Share(List<Double> recent) {
+  public static final Share NONE = new Share(List.of());
 
   private static final int REMEMBERED = 5;
 
   /** The share that goes with this weight. */
-  double of(double weight) {
+  public double of(double weight) {
     return Math.max(
         weight, recent.stream().sorted().skip(recent.size() / 2).findFirst().orElse(0.0));
   }
 
-  Share after(double weight) {
+  public Share after(double weight) {
     int forgotten = recent.size() == REMEMBERED ? 1 : 0;
     return new Share(Stream.concat(recent.stream().skip(forgotten), Stream.of(weight)).toList());
   }
 
-  byte[] encode() {
+  public byte[] encode() {
     return Fields.encode(out -> recent.forEach(out::writeDoubleLE));
   }
 
   /** Empty if the bytes are not those of a share. */
-  static Optional<Share> decode(byte[] bytes) {
+  public static Optional<Share> decode(byte[] bytes) {
     Fields in = Fields.of(bytes);
     List<Double> recent =
         Stream.generate(() -> Double.longBitsToDouble(in.i64()))
@@ -63,7 +63,7 @@ record Share(List<Double> recent) {
   }
 
   /** The factors for the contributors' terms. */
-  static Weights weights(List<Offer> offers) {
+  public static Weights weights(List<Offer> offers) {
     return Weights.mean(
         offers.stream().filter(Offer::contributes).mapToDouble(Offer::share).toArray(),
         divisor(offers));
@@ -91,7 +91,7 @@ record Share(List<Double> recent) {
   }
 
   /** Refuses a weight that is no number of examples. */
-  static void requireWeight(double weight) {
+  public static void requireWeight(double weight) {
     if (weight != 0 && !(weight >= 1 / Offer.MAX_WEIGHT && weight <= Offer.MAX_WEIGHT)) {
       throw new IllegalArgumentException(
           "the weight is " + weight + "; pass the number of examples: 0, or from 1e-30 to 1e30");

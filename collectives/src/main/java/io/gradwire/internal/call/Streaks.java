@@ -13,7 +13,7 @@ import java.util.TreeMap;
  */
 public final class Streaks {
   /** A loss scaler needs about half as many steps to come down from its first scale. */
-  private static final int LIMIT = 32;
+  public static final int LIMIT = 32;
 
   private final SortedMap<Integer, Integer> byRank = new TreeMap<>();
 

@@ -54,14 +54,14 @@ public record Offer(Status status, double weight, double share, long frameBytes,
     return status == Status.CONTRIBUTES;
   }
 
-  void write(ByteBuf out) {
+  public void write(ByteBuf out) {
     out.writeByte(STATUSES.indexOf(status) | (joins ? JOINS : 0))
         .writeDoubleLE(weight)
         .writeDoubleLE(share)
         .writeLongLE(frameBytes);
   }
 
-  static Offer read(Fields in) {
+  public static Offer read(Fields in) {
     int first = in.u8();
     int code = first & ~JOINS;
     double weight = Double.longBitsToDouble(in.i64());

@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  * Their futures are completed on other threads, so that what depends on one may block or make
  * calls.
  */
-final class Errands {
+public final class Errands {
   /** The most asynchronous calls, sends and receives that may be unfinished at once. */
   static final int LIMIT = 4096;
 
@@ -60,7 +60,7 @@ final class Errands {
   }
 
   /** Queues a call. */
-  synchronized <T> CompletableFuture<T> submit(Supplier<T> call) {
+  public synchronized <T> CompletableFuture<T> submit(Supplier<T> call) {
     if (runner.isShutdown()) {
       throw new IllegalStateException("the communicator is closed");
     }
@@ -111,7 +111,7 @@ final class Errands {
   }
 
   /** Waits for the calls so far, each of which has a deadline. One of them does not wait. */
-  void awaitEarlier() throws InterruptedException {
+  public void awaitEarlier() throws InterruptedException {
     if (!latest.isDone() && !Thread.currentThread().equals(running)) {
       try {
         latest.get();
@@ -122,7 +122,7 @@ final class Errands {
   }
 
   /** Lets the threads end. The calls that are left must fail at once. */
-  void close(Duration patience) {
+  public void close(Duration patience) {
     synchronized (this) {
       runner.shutdown();
     }

@@ -21,7 +21,7 @@ import java.util.function.Supplier;
  * transport's windows bound the messages in it, and a connection adds one notice of room for each
  * time it was found full.
  */
-final class Inbox {
+public final class Inbox {
   private record Event(Runnable action, Runnable discard) {}
 
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
@@ -31,12 +31,12 @@ final class Inbox {
   private volatile boolean closed;
 
   /** A listener whose calls reach {@code target} through this inbox. */
-  Connection.Listener relay(Connection.Listener target) {
+  public Connection.Listener relay(Connection.Listener target) {
     return new Relay(() -> target);
   }
 
   /** An acceptor whose connections reach {@code target} through this inbox. */
-  Transport.Acceptor acceptor(Transport.Acceptor target) {
+  public Transport.Acceptor acceptor(Transport.Acceptor target) {
     return (connection, greeting) -> {
       AtomicReference<Connection.Listener> listener = new AtomicReference<>();
       add(() -> listener.set(target.accepted(connection, greeting)), connection::abort, true);
@@ -103,12 +103,12 @@ final class Inbox {
   }
 
   /** Has whoever drives the protocol run an action, or runs {@code instead} if nobody will. */
-  void post(Runnable action, Runnable instead) {
+  public void post(Runnable action, Runnable instead) {
     add(action, instead, true);
   }
 
   /** Says whether a caller is waiting on this inbox, so that nobody else need be woken. */
-  void setAttended(boolean now) {
+  public void setAttended(boolean now) {
     attended = now;
     if (!now && urgentWaits) {
       bell.release();
@@ -123,12 +123,13 @@ final class Inbox {
     }
   }
 
-  /** Waits for an event, and runs it if it comes in time. */
-  void runNext(long timeoutNs) throws InterruptedException {
+  /** Waits for an event, and runs it if it comes in time. Returns whether it did. */
+  public boolean runNext(long timeoutNs) throws InterruptedException {
     Event event = events.poll(timeoutNs, TimeUnit.NANOSECONDS);
     if (event != null) {
       event.action.run();
     }
+    return event != null;
   }
 
   /** Waits for an event that should not wait for the next call. */
@@ -138,12 +139,12 @@ final class Inbox {
     }
   }
 
-  boolean isClosed() {
+  public boolean isClosed() {
     return closed;
   }
 
   /** Frees what is there, and all that comes later. */
-  void close() {
+  public void close() {
     closed = true;
     bell.release();
     discardAll();

@@ -36,7 +36,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The one implementation of {@link Communicator}, with the extra calls that our own modules use.
+ * The {@link Communicator} of a worker in a group, with the extra calls that our own modules use.
  */
 public final class Member extends Calls implements Communicator {
   private static final Logger LOG = LoggerFactory.getLogger(Member.class);
@@ -61,11 +61,17 @@ public final class Member extends Calls implements Communicator {
   private final Caller caller;
   private final Caller shipper;
   private final Participant participant;
+  private final Gateway gateway;
   private final int rank;
   private volatile View view;
   private boolean rejoins = true;
 
-  private Member(Settings settings, Station station, Kernels kernels, Family family) {
+  private Member(
+      Settings settings,
+      Station station,
+      Kernels kernels,
+      Family family,
+      Supplier<Transport> transports) {
     this.family = family;
     this.settings = settings;
     this.station = station;
@@ -79,6 +85,7 @@ public final class Member extends Calls implements Communicator {
     rank = participant.rank();
     caller = Caller.of(rank, settings.size(), kernels);
     shipper = Caller.of(rank, settings.size(), settings.kernels().open());
+    gateway = new Gateway(settings, rank, station.transport(), transports);
     exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
@@ -99,15 +106,31 @@ public final class Member extends Calls implements Communicator {
     return join(
         settings,
         () -> new Station(settings.size() == 1 ? null : transports.get()),
-        new Family(settings));
+        new Family(settings),
+        transports);
   }
 
+  /** Forms or joins a sub-group, which has no servers. */
   static Member join(Settings settings, Supplier<Station> stations, Family family) {
+    return join(
+        settings,
+        stations,
+        family,
+        () -> {
+          throw new IllegalStateException("a sub-group has no transport of its own");
+        });
+  }
+
+  private static Member join(
+      Settings settings,
+      Supplier<Station> stations,
+      Family family,
+      Supplier<Transport> transports) {
     Kernels kernels = settings.kernels().open();
     Station station = stations.get();
     Member member = null;
     try {
-      member = new Member(settings, station, kernels, family);
+      member = new Member(settings, station, kernels, family, transports);
       return member;
     } finally {
       if (member == null) {
@@ -121,12 +144,15 @@ public final class Member extends Calls implements Communicator {
     if (requireNonNull(communicator, "communicator") instanceof Member member) {
       return member;
     }
+    if (communicator instanceof Outpost) {
+      throw Outpost.refusal();
+    }
     throw new IllegalArgumentException(
         communicator.getClass().getName()
             + " is not gradwire's communicator; pass the one that Communicator.builder() made");
   }
 
-  private static View place(int number, List<Integer> ranks, int rank, boolean joining) {
+  static View place(int number, List<Integer> ranks, int rank, boolean joining) {
     return new Place(number, ranks, ranks.indexOf(rank), joining);
   }
 
@@ -141,6 +167,10 @@ public final class Member extends Calls implements Communicator {
 
   public Settings settings() {
     return settings;
+  }
+
+  Gateway gateway() {
+    return gateway;
   }
 
   /** Whether calls can still succeed. */
@@ -302,7 +332,7 @@ public final class Member extends Calls implements Communicator {
 
   @Override
   public long bytesSent() {
-    return station.bytesSent();
+    return station.bytesSent() + gateway.ownBytesSent();
   }
 
   /**
@@ -319,12 +349,14 @@ public final class Member extends Calls implements Communicator {
       throw new IllegalArgumentException(
           "the deadline is " + deadline + "; give the time that leaving may take");
     }
+    gateway.close();
     return family.leave(Collections.min(List.of(deadline, NO_LIMIT)), exit::leave);
   }
 
   @Override
   public void close() {
     try {
+      gateway.close();
       exit.close();
     } finally {
       desk.close();

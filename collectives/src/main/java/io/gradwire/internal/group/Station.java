@@ -42,9 +42,6 @@ final class Station implements Network {
 
   private static final Logger LOG = LoggerFactory.getLogger(Station.class);
 
-  /** A longer gap between two looks at the clock means that this worker stood still. */
-  private static final long MAX_GAP_NS = 10 * Participant.TICK_NS;
-
   /** How long closing waits for the other members before the coordinator goes on alone. */
   private static final Duration COMPANY = Duration.ofSeconds(2);
 
@@ -76,8 +73,7 @@ final class Station implements Network {
   private final SecureRandom random = new SecureRandom();
   private @Nullable CoordinatorServer coordinator;
   private @Nullable Participant participant;
-  private long lookedNs = System.nanoTime();
-  private long nowNs;
+  private final WakingClock clock = new WakingClock(10 * Participant.TICK_NS);
 
   Station(@Nullable Transport transport) {
     this(transport, null);
@@ -102,6 +98,10 @@ final class Station implements Network {
   /** The member's present one. */
   long incarnation() {
     return incarnation;
+  }
+
+  @Nullable Transport transport() {
+    return transport;
   }
 
   Inbox inbox() {
@@ -215,10 +215,7 @@ final class Station implements Network {
 
   @Override
   public long nowNs() {
-    long realNs = System.nanoTime();
-    nowNs += Math.min(realNs - lookedNs, MAX_GAP_NS);
-    lookedNs = realNs;
-    return nowNs;
+    return clock.nowNs();
   }
 
   @Override

@@ -36,7 +36,8 @@ public record Settings(
     Duration callTimeout,
     Duration joinTimeout,
     TransportSettings transport,
-    KernelChoice kernels) {
+    KernelChoice kernels,
+    Servers servers) {
 
   /** Every member connects to every other, and one message lists them all. */
   public static final int MAX_SIZE = 512;
@@ -52,6 +53,11 @@ public record Settings(
 
   /** Reads the environment, with the builder's values over it. An empty variable is not set. */
   public static Settings read(Map<String, String> environment, Map<Variable, String> given) {
+    return read(environment, given, false);
+  }
+
+  private static Settings read(
+      Map<String, String> environment, Map<Variable, String> given, boolean groupless) {
     warnOfUnknown(environment.keySet());
     Map<String, String> values = new HashMap<>();
     for (Variable variable : Variable.values()) {
@@ -66,14 +72,18 @@ public record Settings(
       values.remove(Variable.COORDINATOR.key());
     }
     String separate = values.get(Variable.COORDINATOR.key());
-    if (separate == null) {
+    Servers servers = Servers.read(values);
+    boolean apart = groupless || servers.exclusive();
+    if (apart) {
+      requireRankAndSize(values, "1".equals(given.get(Variable.WORLD_SIZE)));
+    } else if (separate == null) {
       requirePlacement(values, "1".equals(given.get(Variable.WORLD_SIZE)));
     } else if (!values.containsKey(Variable.WORLD_SIZE.key())) {
       throw new IllegalArgumentException(
           "GRADWIRE_COORDINATOR is set but WORLD_SIZE is not; set it to the most workers that the"
               + " job may have");
     }
-    int size = number(values, Variable.WORLD_SIZE, 1, MAX_SIZE);
+    int size = number(values, Variable.WORLD_SIZE, 1, apart ? Servers.MAX_WORKERS : MAX_SIZE);
     boolean alone = "1".equals(given.get(Variable.WORLD_SIZE));
     if (alone && !given.containsKey(Variable.MIN_MEMBERS)) {
       values.remove(Variable.MIN_MEMBERS.key());
@@ -98,10 +108,38 @@ public record Settings(
         new TransportSettings(
             values.getOrDefault(Variable.JOB.key(), "default"),
             timeout(values, Variable.PEER_TIMEOUT, PEER_TIMEOUT),
-            size - 1,
+            servers.addresses().size() + (apart ? 0 : size - 1),
             link(values, Variable.LINK),
             site),
-        KernelChoice.from(values));
+        KernelChoice.from(values),
+        servers);
+  }
+
+  /**
+   * Reads the settings of a parameter server or its client, which belong to no group, whatever a
+   * launcher has set.
+   */
+  public static Settings readAlone(Map<String, String> environment, Map<Variable, String> given) {
+    Map<String, String> own = new HashMap<>(environment);
+    Stream.of(
+            Variable.MASTER_ADDR,
+            Variable.MASTER_PORT,
+            Variable.COORDINATOR,
+            Variable.MIN_MEMBERS,
+            Variable.CONSISTENCY)
+        .forEach(variable -> own.remove(variable.key()));
+    own.put(Variable.WORLD_SIZE.key(), Integer.toString(Servers.MAX_WORKERS));
+    own.merge(Variable.RANK.key(), "0", (set, zero) -> set.isBlank() ? zero : set);
+    return read(own, given, true);
+  }
+
+  private static void requireRankAndSize(Map<String, String> values, boolean aloneOnPurpose) {
+    if (values.containsKey(Variable.RANK.key()) != values.containsKey(Variable.WORLD_SIZE.key())
+        && !aloneOnPurpose) {
+      throw new IllegalArgumentException(
+          "only one of RANK and WORLD_SIZE is set; a worker of parameter servers needs both, or"
+              + " neither to run alone");
+    }
   }
 
   private static Endpoint master(Map<String, String> values) {
@@ -155,7 +193,8 @@ public record Settings(
         callTimeout,
         joinTimeout,
         transport,
-        kernels);
+        kernels,
+        Servers.NONE);
   }
 
   /** Whether the group outlives a loss. */

@@ -1,5 +1,9 @@
 package io.gradwire.internal.settings;
 
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.transport.internal.Quantities;
+import java.time.Duration;
 import java.util.List;
 
 /** Every setting, by its environment variable. */
@@ -10,6 +14,8 @@ public enum Variable {
   MASTER_PORT,
   COORDINATOR,
   MIN_MEMBERS,
+  SERVERS,
+  CONSISTENCY,
   JOB,
   PEER_TIMEOUT,
   CALL_TIMEOUT,
@@ -26,6 +32,12 @@ public enum Variable {
   /** The ones that keep the names which torchrun gives them. */
   @SuppressWarnings("ImmutableEnumChecker")
   static final List<Variable> PLACEMENT = List.of(RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT);
+
+  /** Writes a builder's value as the variable would hold it. */
+  public String spell(Object value) {
+    requireNonNull(value, key());
+    return value instanceof Duration time ? Quantities.format(time) : value.toString();
+  }
 
   public String key() {
     return PLACEMENT.contains(this) ? name() : "GRADWIRE_" + name();

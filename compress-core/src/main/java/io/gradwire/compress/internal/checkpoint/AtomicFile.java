@@ -31,7 +31,7 @@ import org.slf4j.LoggerFactory;
  * listing, so its rename finds nothing. A writer that is still entitled after confirming had no
  * successor at the time of its own listing, so it never deletes a successor's file.
  */
-final class AtomicFile {
+public final class AtomicFile {
   private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
 
   private final Path file;
@@ -71,7 +71,7 @@ final class AtomicFile {
   }
 
   /** The JDK's message for the commonest failures is only a path. */
-  static String reason(IOException e) {
+  public static String reason(IOException e) {
     if (e instanceof AccessDeniedException) {
       return "no permission for " + e.getMessage();
     }
@@ -85,7 +85,7 @@ final class AtomicFile {
   }
 
   /** A new folder survives a power cut only once its parent is forced. */
-  private static void createFolder(Path folder) throws IOException {
+  public static void createFolder(Path folder) throws IOException {
     Path parent = folder.getParent();
     if (parent != null && !Files.isDirectory(folder)) {
       createFolder(parent);
@@ -135,7 +135,7 @@ final class AtomicFile {
   }
 
   /** Some systems cannot force a folder. The change is made by now, so that is no failure. */
-  private static void force(Path folder) {
+  public static void force(Path folder) {
     boolean interrupted = false;
     for (boolean done = false; !done; ) {
       interrupted |= Thread.interrupted();

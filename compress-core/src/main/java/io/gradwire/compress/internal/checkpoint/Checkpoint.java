@@ -70,6 +70,15 @@ public final class Checkpoint implements AutoCloseable {
     return new Checkpoint(source, renamed);
   }
 
+  /** The entries whose names have a prefix, without it. Only the whole is closed. */
+  public Checkpoint under(String prefix) {
+    Map<String, String> names = new LinkedHashMap<>();
+    names().stream()
+        .filter(name -> name.startsWith(prefix))
+        .forEach(name -> names.put(name.substring(prefix.length()), name));
+    return view(names);
+  }
+
   /** The entries' names, in the order in which they were put. */
   public Set<String> names() {
     return Collections.unmodifiableSet(entries.keySet());

@@ -134,7 +134,8 @@ public final class Contents {
     new AtomicFile(requireNonNull(file, "file")).replace(this, beforeCommit);
   }
 
-  void writeTo(OutputStream target) throws IOException {
+  /** Writes the same bytes as a file would have. */
+  public void writeTo(OutputStream target) throws IOException {
     DigestOutputStream out = new DigestOutputStream(target, Format.digest());
     ByteBuffer header = Format.buffer(Format.HEADER_BYTES).put(Format.magic());
     out.write(header.putInt(Format.VERSION).putLong(size).putInt(entries.size()).array());

@@ -16,7 +16,7 @@ import java.util.Set;
  */
 public record CodecIdentity(CodecSpec spec, Layout layout) {
   /** The kind of checkpoint that a compressor saves on its own. */
-  static final String KIND = "compressor";
+  public static final String KIND = "compressor";
 
   private static final String SPEC = "codec/spec";
   private static final String PART = "part/";

@@ -58,6 +58,16 @@ public final class Weights {
     return new Weights(coefficients, divisor / factor);
   }
 
+  /**
+   * One step of this sum, taken a term at a time with the same bits: the factors of the first term
+   * alone, or of the sum so far and a later term.
+   */
+  public Weights stage(int term) {
+    float last = term == coefficients.length - 1 ? divisor : 1;
+    return new Weights(
+        term == 0 ? new float[] {coefficients[0]} : new float[] {1, coefficients[term]}, last);
+  }
+
   public float coefficient(int term) {
     return coefficients[term];
   }

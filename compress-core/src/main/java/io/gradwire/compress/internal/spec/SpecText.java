@@ -17,12 +17,22 @@ public final class SpecText {
       Pattern.compile("([+-]?(?:\\d+\\.?\\d*|\\.\\d+)(?:e[+-]?\\d{1,3})?) ?(%?)");
   private static final int MAX_LENGTH = 1024;
 
+  private final String subject;
   private final String text;
   private final String name;
   private final Map<String, String> options = new LinkedHashMap<>();
 
-  /** Parses the grammar. Case, and spaces around the words, do not matter. */
+  /** Parses a compression. */
   public SpecText(String text) {
+    this("compression", text);
+  }
+
+  /**
+   * Parses the grammar. Case, and spaces around the words, do not matter. The subject opens each
+   * error.
+   */
+  public SpecText(String subject, String text) {
+    this.subject = subject;
     requireShort(text);
     this.text = text;
     String[] halves = text.toLowerCase(Locale.ROOT).split(":", 2);
@@ -113,6 +123,6 @@ public final class SpecText {
   }
 
   public IllegalArgumentException error(String problem) {
-    return new IllegalArgumentException("compression \"" + text + "\": " + problem);
+    return new IllegalArgumentException(subject + " \"" + text + "\": " + problem);
   }
 }

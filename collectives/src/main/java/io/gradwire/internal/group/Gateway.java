@@ -1,0 +1,95 @@
+package io.gradwire.internal.group;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Communicator;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.Transport;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** A worker's way to its parameter servers. Any thread may use it. */
+public final class Gateway {
+  private final Settings settings;
+  private final int rank;
+  private final Supplier<Transport> transports;
+  private final Set<Runnable> users = new LinkedHashSet<>();
+  private final @Nullable Transport shared;
+  private @Nullable Transport own;
+  private int models;
+  private boolean closed;
+
+  /**
+   * Shares the group's transport, and so its link and its count of bytes. Without one it makes its
+   * own when needed.
+   */
+  Gateway(Settings settings, int rank, @Nullable Transport shared, Supplier<Transport> transports) {
+    this.settings = settings;
+    this.rank = rank;
+    this.shared = shared;
+    this.transports = transports;
+  }
+
+  public static Gateway of(Communicator world) {
+    return world instanceof Outpost outpost ? outpost.gateway() : Member.of(world).gateway();
+  }
+
+  public Settings settings() {
+    return settings;
+  }
+
+  public int rank() {
+    return rank;
+  }
+
+  /** Names a replica's tensor. Workers attach their models in the same order, and so agree. */
+  public synchronized String nextModel() {
+    return ++models == 1 ? "model" : "model #" + models;
+  }
+
+  /**
+   * Lends the transport. {@code stop} runs if the worker closes or leaves before {@link #giveBack}.
+   */
+  public synchronized Transport borrow(Runnable stop) {
+    if (closed) {
+      throw new IllegalStateException("the communicator is closed");
+    }
+    users.add(stop);
+    if (shared == null && own == null) {
+      own = transports.get();
+    }
+    return shared != null ? shared : requireNonNull(own);
+  }
+
+  public synchronized void giveBack(Runnable stop) {
+    users.remove(stop);
+  }
+
+  /** What has gone to servers on a transport that is not the group's. */
+  synchronized long ownBytesSent() {
+    return own == null ? 0 : own.bytesSent();
+  }
+
+  /** All that the worker has read from its sockets, the group's too. */
+  public synchronized long bytesReceived() {
+    Transport transport = shared != null ? shared : own;
+    return transport == null ? 0 : transport.bytesReceived();
+  }
+
+  void close() {
+    List<Runnable> running;
+    Transport made;
+    synchronized (this) {
+      closed = true;
+      running = List.copyOf(users);
+      made = own;
+    }
+    running.forEach(Runnable::run);
+    if (made != null) {
+      made.close(Station.LAST_WORDS);
+    }
+  }
+}

@@ -1,0 +1,60 @@
+package io.gradwire.internal.settings;
+
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+
+/**
+ * The parameter servers that a worker's replicas train through.
+ *
+ * @param addresses empty if they use the all-reduce
+ * @param consistency as it was written
+ * @param exclusive whether the worker dials nothing else, and so forms no group
+ */
+public record Servers(List<Endpoint> addresses, String consistency, boolean exclusive) {
+  public static final int MAX_COUNT = 256;
+
+  /** The largest world of workers that only dial servers. */
+  public static final int MAX_WORKERS = 65_536;
+
+  static final Servers NONE = new Servers(List.of(), "sync", false);
+
+  static Servers read(Map<String, String> values) {
+    String key = Variable.SERVERS.key();
+    String list = values.get(key);
+    String consistency = values.getOrDefault(Variable.CONSISTENCY.key(), NONE.consistency);
+    if (list == null) {
+      if (!consistency.equalsIgnoreCase(NONE.consistency)) {
+        throw new IllegalArgumentException(
+            "GRADWIRE_CONSISTENCY is \""
+                + consistency
+                + "\", but an all-reduce is always sync; name parameter servers in"
+                + " GRADWIRE_SERVERS");
+      }
+      return NONE;
+    }
+    List<Endpoint> addresses =
+        Pattern.compile("[,\\s]+")
+            .splitAsStream(list)
+            .filter(word -> !word.isEmpty())
+            .map(word -> Endpoint.parseWhole(key, word))
+            .toList();
+    if (addresses.isEmpty()
+        || addresses.size() > MAX_COUNT
+        || Set.copyOf(addresses).size() < addresses.size()) {
+      throw new IllegalArgumentException(
+          "%s is \"%.300s\"; list 1 to %d different servers as host:port,host:port"
+              .formatted(key, list, MAX_COUNT));
+    }
+    boolean grouped =
+        Stream.of(Variable.MASTER_ADDR, Variable.MASTER_PORT, Variable.COORDINATOR)
+            .anyMatch(variable -> values.containsKey(variable.key()));
+    return new Servers(addresses, consistency, !grouped);
+  }
+
+  public boolean areSet() {
+    return !addresses.isEmpty();
+  }
+}
