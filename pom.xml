@@ -22,6 +22,7 @@
     <module>cuda-kernels</module>
     <module>transport</module>
     <module>collectives</module>
+    <module>parameter-server</module>
     <module>training</module>
     <module>adapters/dl4j</module>
     <module>adapters/djl</module>
@@ -78,6 +79,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-collectives</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-parameter-server</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

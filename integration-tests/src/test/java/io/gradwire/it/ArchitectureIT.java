@@ -28,6 +28,7 @@ class ArchitectureIT {
           List.of("io.gradwire.cuda.."),
           List.of("io.gradwire.transport.."),
           List.of("io.gradwire", "io.gradwire.internal.."),
+          List.of("io.gradwire.server.."),
           List.of("io.gradwire.training.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
@@ -102,6 +103,9 @@ class ArchitectureIT {
             "..internal.exchange",
             "..internal.mesh",
             "..internal.protocol",
+            "..server.internal.serve",
+            "..server.internal.client",
+            "..server.internal.state",
             "io.gradwire.testkit..")
         .or()
         .haveNameMatching(
@@ -148,7 +152,8 @@ class ArchitectureIT {
                  + " Collectives Round ReduceOp GradientReducer GradwireException"
                  + " GroupLostException MismatchException Replica ReplicaOptions ShardedParameters"
                  + " ShardingOptions ActivationChannel ActivationOptions Pipeline PipelineOptions"
-                 + " GradwireDl4j GradwireDjl ReplicaTrainer Main")
+                 + " GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer ServerClient"
+                 + " ServerTensor TensorOptions Receipt")
                 .split(" "));
   }
 }

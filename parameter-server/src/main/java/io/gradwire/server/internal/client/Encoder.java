@@ -1,0 +1,143 @@
+package io.gradwire.server.internal.client;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.Share;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.terms.Rule;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/** Turns a gradient into one frame for each server, and holds the residuals between pushes. */
+public final class Encoder {
+  private static final String SERVERS = "pushes/servers";
+  private static final String STEPS = "pushes/steps";
+  private static final String WEIGHTS = "pushes/weights";
+
+  private final Declaration declaration;
+  private final List<Range> ranges;
+  private final Kernels kernels;
+  private final List<FrameCodec> codecs;
+  private final PartView live;
+  private final PartView gradients;
+  private final double clip;
+  private Share share = Share.NONE;
+  private long steps;
+  private float scale;
+
+  /** {@code workers} share the clipping limit. */
+  Encoder(
+      Declaration declaration,
+      List<Range> ranges,
+      Kernels kernels,
+      KernelChoice choice,
+      int workers) {
+    this.declaration = declaration;
+    this.ranges = ranges;
+    this.kernels = kernels;
+    codecs =
+        ranges.stream().map(range -> Codecs.open(declaration.pushes(), range, choice)).toList();
+    Range whole = Range.of(declaration.layout(), 0, 1);
+    live = whole.live();
+    gradients = whole.gradients();
+    clip =
+        Codecs.clip(declaration.pushes())
+            * Math.sqrt(declaration.consistency().isSync() ? workers : 1);
+  }
+
+  private boolean weighs() {
+    return declaration.rule().kind() != Rule.Kind.SUM
+        && codecs.stream().anyMatch(FrameCodec::carriesOver);
+  }
+
+  /**
+   * Checks a gradient, and changes nothing. If the offer contributes, each range is to be encoded
+   * next.
+   */
+  Offer offer(@Nullable Tensor gradient, double weight) {
+    double own = share.of(weight);
+    if (weight == 0) {
+      return new Offer(Offer.Status.NO_WEIGHT, 0, own, 0);
+    } else if (gradient == null) {
+      return Offer.STALE;
+    }
+    kernels.follow(gradient);
+    // One check of the whole, so that no range takes a gradient which another refuses.
+    if (!(kernels.maxMagnitude(live.in(gradient)) <= declaration.rule().maxPushed())) {
+      return Offer.NOT_FINITE;
+    }
+    double norm = clip == 0 ? 0 : Math.sqrt(kernels.sumOfSquares(gradients.in(gradient)));
+    scale = (float) (weight / own) * (norm > clip ? (float) (clip / norm) : 1);
+    return new Offer(Offer.Status.CONTRIBUTES, weight, own, 0);
+  }
+
+  /** The frame is valid until that range's next one. */
+  Frame encode(int range, Tensor gradient) {
+    return codecs.get(range).compress(ranges.get(range).in(gradient), steps, scale, 1);
+  }
+
+  /** A push has gone into an update, or into a round that others had weight in. */
+  void stepped(Offer offer) {
+    steps++;
+    if (weighs() && (offer.contributes() || offer.status() == Offer.Status.NO_WEIGHT)) {
+      share = share.after(offer.weight());
+    }
+  }
+
+  /** Drops the residuals, and takes up the warm-up at a step. */
+  public void restart(long step) {
+    codecs.forEach(FrameCodec::reset);
+    share = Share.NONE;
+    steps = step;
+  }
+
+  private static String prefix(int range) {
+    return "pushes/" + range + "/";
+  }
+
+  /** Adds live views, so write the contents before the next push. */
+  public void save(Contents out) {
+    out.put(SERVERS, codecs.size()).put(STEPS, steps).put(WEIGHTS, share.encode());
+    for (int i = 0; i < codecs.size(); i++) {
+      String prefix = prefix(i);
+      Contents own = new Contents(CodecIdentity.KIND);
+      codecs.get(i).save(own);
+      out.putAll(own, name -> prefix + name);
+    }
+  }
+
+  /** Whether a checkpoint holds residuals for as many servers. */
+  public boolean findsOwn(Checkpoint in) {
+    return in.has(SERVERS) && in.number(SERVERS) == codecs.size();
+  }
+
+  /** Throws a {@link CheckpointException} unless {@link #restore} would work. */
+  public void requireFit(Checkpoint in) {
+    IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).requireFit(in.under(prefix(i))));
+    if (in.number(STEPS) < 0 || Share.decode(in.bytes(WEIGHTS)).isEmpty()) {
+      throw in.refusal("its counts of pushes are impossible; restore another checkpoint");
+    }
+  }
+
+  public void restore(Checkpoint in) {
+    restart(in.number(STEPS));
+    share = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
+    IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), 1));
+  }
+
+  void close() {
+    codecs.forEach(FrameCodec::close);
+  }
+}

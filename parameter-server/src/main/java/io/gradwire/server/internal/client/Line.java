@@ -1,0 +1,399 @@
+package io.gradwire.server.internal.client;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.Backoff;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Greeting;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.netty.buffer.ByteBuf;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A client's link to one server, which outlasts its connections. On each new one it opens the
+ * tensor again and repeats the request that has no answer; the server sees to it that this does no
+ * harm.
+ */
+final class Line {
+  /** An answer, with what the server said. */
+  record Outcome(Reply.Answer answer, String phrase) {
+    boolean is(Reply.Status status) {
+      return answer.status() == status;
+    }
+  }
+
+  /** Takes what comes before an answer. */
+  interface Sink {
+    /** A request is about to go, perhaps not for the first time. */
+    void begin();
+
+    /**
+     * Gives room for a body.
+     *
+     * @throws MalformedException if no such thing can come
+     */
+    PagedFrame room(Reply head, long size);
+
+    void take(Reply head, PagedFrame body);
+  }
+
+  private enum Phase {
+    DOWN,
+    DIALLING,
+    OPENING,
+    READY
+  }
+
+  private final int index;
+  private final Endpoint address;
+  private final long id;
+  private final Network network;
+  private final Consumer<RuntimeException> onFailure;
+  private final Backoff backoff = new Backoff();
+  private final PagedFrame words = new PagedFrame();
+  private @Nullable Supplier<Envelope> opening;
+  private @Nullable Supplier<Envelope> values;
+  private @Nullable Supplier<Envelope> request;
+  private @Nullable CompletableFuture<Outcome> outcome;
+  private @Nullable Sink sink;
+  private @Nullable Attempt attempt;
+  private @Nullable Connection connection;
+  private @Nullable Envelope outgoing;
+  private Phase phase = Phase.DOWN;
+  private boolean suspended;
+  private boolean opened;
+
+  /** Whether it was lost by silence, which has lasted the peer timeout already. */
+  private boolean silent;
+
+  private long lostNs;
+  private String news = "";
+
+  /** Whether the server has asked this client for the tensor's values. */
+  boolean wanted;
+
+  byte[] declaration = new byte[0];
+
+  /** The newest version that the server has told of. */
+  long seen;
+
+  long bytesSent;
+  long bytesReceived;
+
+  Line(
+      int index, Endpoint address, long id, Network network, Consumer<RuntimeException> onFailure) {
+    this.index = index;
+    this.address = address;
+    this.id = id;
+    this.network = network;
+    this.onFailure = onFailure;
+  }
+
+  @Override
+  public String toString() {
+    return "server " + index + " (" + address + ")";
+  }
+
+  /**
+   * Dials. {@code first} makes the first request of each connection, and {@code firstValues}
+   * answers a server that wants them.
+   */
+  CompletableFuture<Outcome> open(Supplier<Envelope> first, Supplier<Envelope> firstValues) {
+    opening = first;
+    values = firstValues;
+    lostNs = network.nowNs();
+    outcome = new CompletableFuture<>();
+    dial();
+    return outcome;
+  }
+
+  boolean hasOpened() {
+    return opened;
+  }
+
+  void deliverTo(Sink receiver) {
+    sink = receiver;
+  }
+
+  /** The request is made anew each time it is sent. */
+  CompletableFuture<Outcome> ask(Supplier<Envelope> next) {
+    request = next;
+    outcome = new CompletableFuture<>();
+    if (phase == Phase.READY) {
+      news = "";
+      sendRequest();
+    }
+    return outcome;
+  }
+
+  boolean isWaiting() {
+    return outcome != null;
+  }
+
+  /** What it is waiting for, as a phrase. */
+  String news() {
+    return news.isEmpty() ? "has not answered" : news;
+  }
+
+  /** For how long it has had no connection that works, or -1. */
+  long lostForNs() {
+    return opening == null
+            || suspended
+            || phase == Phase.READY
+            || (phase == Phase.OPENING && !opened)
+        ? -1
+        : network.nowNs() - lostNs;
+  }
+
+  private void sendRequest() {
+    if (sink != null) {
+      sink.begin();
+    }
+    send(requireNonNull(request).get());
+  }
+
+  private void send(Envelope envelope) {
+    outgoing = envelope;
+    pump();
+  }
+
+  void pump() {
+    Connection open = connection;
+    if (open == null || outgoing == null) {
+      return;
+    }
+    while (!outgoing.isSent() && open.isWritable()) {
+      bytesSent += outgoing.sendNext(open, network);
+    }
+    outgoing = outgoing.isSent() ? null : outgoing;
+    open.flush();
+  }
+
+  void tick() {
+    if (phase == Phase.DOWN && opening != null && !suspended && backoff.isDue(network.nowNs())) {
+      dial();
+    }
+  }
+
+  private void dial() {
+    phase = Phase.DIALLING;
+    attempt = new Attempt();
+    network.dial(address, Greeting.of(id), attempt);
+  }
+
+  /** Says goodbye, which ends the client's membership, and dials no more until {@link #resume}. */
+  void suspend() {
+    suspended = true;
+    hangUp();
+  }
+
+  void resume() {
+    if (suspended) {
+      suspended = false;
+      silent = false;
+      lostNs = network.nowNs();
+    }
+  }
+
+  private void hangUp() {
+    if (connection != null) {
+      connection.close();
+    }
+    connection = null;
+    attempt = null;
+    outgoing = null;
+    phase = Phase.DOWN;
+  }
+
+  /** Ends it for good. A request that is waiting fails with the cause. */
+  void close(RuntimeException cause) {
+    CompletableFuture<Outcome> waiting = outcome;
+    if (phase == Phase.READY && waiting == null && sink != null) {
+      send(new Envelope(new Request.Leave()::write, Bodies.NONE));
+    }
+    suspend();
+    opening = null;
+    values = null;
+    request = null;
+    outcome = null;
+    if (waiting != null) {
+      waiting.completeExceptionally(cause);
+    }
+  }
+
+  private void answered(Reply.Answer answer, String phrase, Attempt on) {
+    if (answer.status() == Reply.Status.FULL && opened && phase == Phase.OPENING) {
+      // Our place may be held by a connection of ours that the server has yet to find dead.
+      on.closed(Ending.REFUSED, phrase);
+    } else if (answer.status().isRefusal()) {
+      onFailure.accept(refusal(answer.status(), this + " " + phrase));
+    } else if (outgoing != null || (phase == Phase.READY && outcome == null)) {
+      throw new MalformedException("answered what it was not asked");
+    } else if (phase == Phase.OPENING && answer.status() == Reply.Status.WANTED && values != null) {
+      wanted = true;
+      send(values.get());
+    } else if (phase == Phase.OPENING && opened) {
+      phase = Phase.READY;
+      news = "";
+      if (outcome != null) {
+        sendRequest();
+      }
+    } else {
+      CompletableFuture<Outcome> done = requireNonNull(outcome);
+      phase = Phase.READY;
+      opened = true;
+      values = null;
+      request = null;
+      outcome = null;
+      seen = Math.max(seen, answer.version());
+      backoff.reset();
+      done.complete(new Outcome(answer, phrase));
+    }
+  }
+
+  private static RuntimeException refusal(Reply.Status status, String message) {
+    return switch (status) {
+      case MISSING -> new IllegalArgumentException(message);
+      case FULL -> new IllegalStateException(message);
+      case MISMATCH -> new MismatchException(message);
+      default -> new GroupLostException(message);
+    };
+  }
+
+  /** One connection. Once another has taken its place, it is deaf. */
+  private final class Attempt implements Connection.Listener {
+    private @Nullable Reply head;
+    private PagedFrame body = words;
+    private long received;
+
+    private boolean isCurrent() {
+      return equals(attempt);
+    }
+
+    @Override
+    public void opened(Connection fresh) {
+      if (!isCurrent()) {
+        fresh.abort();
+        return;
+      }
+      connection = fresh;
+      phase = Phase.OPENING;
+      send(requireNonNull(opening).get());
+    }
+
+    @Override
+    public void received(Parcel parcel) {
+      boolean whole;
+      try {
+        try (parcel) {
+          whole = isCurrent() && read(parcel.bytes());
+        }
+        if (whole) {
+          deliver();
+        }
+      } catch (MalformedException e) {
+        onFailure.accept(new GroupLostException(Line.this + " " + e.phrase()));
+      } catch (CorruptFrameException e) {
+        onFailure.accept(
+            new GroupLostException(Line.this + " sent a bad change: " + e.getMessage()));
+      }
+    }
+
+    private boolean isOwn(Reply reply) {
+      return reply instanceof Reply.Answer
+          || (reply instanceof Reply.Enclosure enclosure
+              && (enclosure.kind() == Reply.Kind.NOTICE
+                  || enclosure.kind() == Reply.Kind.DECLARATION));
+    }
+
+    /** A new head ends a body that the server has given up on. */
+    private boolean read(ByteBuf bytes) {
+      bytesReceived += Connection.FRAMING_BYTES + bytes.readableBytes();
+      Fields in = new Fields(bytes);
+      if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == Envelope.MORE) {
+        in.skip(1);
+      } else {
+        head = Reply.read(in);
+        long size = in.i64();
+        received = 0;
+        if (isOwn(head) && size >= 0 && size <= Declaration.MAX_BYTES) {
+          body = words;
+          words.resize(size);
+        } else if (isOwn(head) || size < 0 || sink == null || outcome == null) {
+          throw new MalformedException("sent what it was not asked for");
+        } else {
+          body = sink.room(head, size);
+        }
+      }
+      int count = bytes.readableBytes();
+      if (head == null || count > body.size() - received) {
+        throw new MalformedException("sent more than it announced");
+      }
+      body.write(received, bytes.nioBuffer());
+      received += count;
+      return received == body.size();
+    }
+
+    private void deliver() {
+      Reply whole = requireNonNull(head);
+      head = null;
+      if (!isOwn(whole)) {
+        requireNonNull(sink).take(whole, body);
+      } else if (whole instanceof Reply.Answer answer) {
+        answered(answer, phrase(), this);
+      } else if (((Reply.Enclosure) whole).kind() == Reply.Kind.NOTICE) {
+        news = phrase();
+      } else {
+        declaration = body.toByteArray();
+      }
+    }
+
+    private String phrase() {
+      return body.size() == 0 ? "" : Fields.printable(new String(body.toByteArray(), UTF_8));
+    }
+
+    @Override
+    public void closed(Ending ending, String reason) {
+      if (!isCurrent()) {
+        return;
+      }
+      if (ending == Ending.INCOMPATIBLE) {
+        onFailure.accept(new MismatchException(Line.this + " " + reason));
+        return;
+      }
+      boolean wasReady = phase == Phase.READY;
+      if (wasReady) {
+        lostNs = network.nowNs();
+      }
+      silent = ending == Ending.SILENT || (silent && !wasReady);
+      // A server that says goodbye has first said why.
+      news = ending == Ending.GOODBYE && !news.isEmpty() ? news : reason;
+      hangUp();
+      backoff.failed(network.nowNs());
+      tick();
+    }
+  }
+
+  /** Whether it has been out of touch for the peer timeout. */
+  boolean isCutOff(long peerTimeoutNs) {
+    return lostForNs() >= (silent ? 0 : peerTimeoutNs);
+  }
+}

@@ -1,0 +1,169 @@
+package io.gradwire.server.internal.client;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.compress.Frame;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.transport.internal.Quantities;
+import java.time.Duration;
+import java.util.Comparator;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.IntFunction;
+import java.util.function.Supplier;
+import java.util.function.ToLongFunction;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A client's links to all servers of one tensor, and the deadlines of its call. After a failure all
+ * are closed.
+ */
+final class Lines {
+  private final String name;
+  private final Post post;
+  private final Network network;
+  private final List<Line> lines;
+  private @Nullable RuntimeException failure;
+  private String call = "";
+  private long callNs;
+  private long patienceNs;
+
+  Lines(String name, Post post, Network network) {
+    this.name = name;
+    this.post = post;
+    this.network = network;
+    long id = network.newIncarnation();
+    lines =
+        IntStream.range(0, post.servers().size())
+            .mapToObj(i -> new Line(i, post.servers().get(i), id, network, this::refused))
+            .toList();
+  }
+
+  int count() {
+    return lines.size();
+  }
+
+  Line get(int index) {
+    return lines.get(index);
+  }
+
+  /** Starts the deadlines of a call. */
+  void begin(String verb) {
+    call = verb + " \"" + name + "\"";
+    callNs = network.nowNs();
+    patienceNs = post.callTimeoutNs();
+  }
+
+  /** While workers are starting, the call has only the time for that. */
+  void awaitStart(boolean starting) {
+    patienceNs = starting ? Math.min(post.callTimeoutNs(), post.absenceNs()) : post.callTimeoutNs();
+  }
+
+  String call() {
+    return call;
+  }
+
+  CompletableFuture<Line.Outcome> ask(int index, Request request, Frame body) {
+    return ask(index, () -> new Envelope(request::write, body));
+  }
+
+  CompletableFuture<Line.Outcome> ask(int index, Supplier<Envelope> request) {
+    return failure == null
+        ? lines.get(index).ask(request)
+        : CompletableFuture.failedFuture(failure);
+  }
+
+  /** Starts something on each of the first servers, and waits for all. */
+  static <T> CompletableFuture<List<T>> onEach(int count, IntFunction<CompletableFuture<T>> start) {
+    List<CompletableFuture<T>> all = IntStream.range(0, count).mapToObj(start).toList();
+    return CompletableFuture.allOf(all.toArray(new CompletableFuture<?>[0]))
+        .thenApply(unused -> all.stream().map(CompletableFuture::join).toList());
+  }
+
+  long sum(ToLongFunction<Line> count) {
+    return lines.stream().mapToLong(count).sum();
+  }
+
+  void react() {
+    lines.forEach(Line::pump);
+  }
+
+  void tick() {
+    if (failure != null) {
+      return;
+    }
+    // A client that is cut off from one server cannot go on, and must not hold up the rounds of the
+    // others.
+    boolean cutOff =
+        lines.stream().anyMatch(line -> line.hasOpened() && line.isCutOff(post.peerTimeoutNs()));
+    for (Line line : lines) {
+      if (!cutOff) {
+        line.resume();
+      } else if (line.lostForNs() < 0) {
+        line.suspend();
+      }
+      line.tick();
+    }
+    List<Line> waiting = lines.stream().filter(Line::isWaiting).toList();
+    if (!waiting.isEmpty()) {
+      checkDeadlines(waiting);
+    }
+  }
+
+  private void checkDeadlines(List<Line> waiting) {
+    long waitedNs = network.nowNs() - callNs;
+    Line worst =
+        lines.stream()
+            .filter(line -> line.lostForNs() >= 0)
+            .max(Comparator.comparingLong(Line::lostForNs))
+            .orElse(waiting.get(0));
+    if (Math.min(waitedNs, worst.lostForNs()) >= post.absenceNs()) {
+      refused(
+          new GroupLostException(
+              "%s %s, and has not been reached for %s; start it, check GRADWIRE_SERVERS, or raise GRADWIRE_JOIN_TIMEOUT"
+                  .formatted(worst, worst.news(), time(post.absenceNs()))));
+    } else if (waitedNs >= patienceNs) {
+      refused(
+          new GroupLostException(
+              "after %s, %s %s; raise %s if that is only slow"
+                  .formatted(
+                      time(patienceNs),
+                      worst,
+                      worst.news(),
+                      patienceNs < post.callTimeoutNs()
+                          ? "GRADWIRE_JOIN_TIMEOUT"
+                          : "GRADWIRE_CALL_TIMEOUT")));
+    }
+  }
+
+  private static String time(long nanos) {
+    return Quantities.format(Duration.ofNanos(nanos));
+  }
+
+  /** Fails with the same type, and the call's name in front. */
+  private void refused(RuntimeException cause) {
+    String message = call + ": " + cause.getMessage();
+    fail(
+        cause instanceof MismatchException
+            ? new MismatchException(message)
+            : cause instanceof GroupLostException
+                ? new GroupLostException(message)
+                : cause instanceof IllegalArgumentException
+                    ? new IllegalArgumentException(message)
+                    : new IllegalStateException(message));
+  }
+
+  void fail(RuntimeException cause) {
+    if (failure == null) {
+      failure = cause;
+      lines.forEach(line -> line.close(cause));
+    }
+  }
+
+  @Nullable RuntimeException failure() {
+    return failure;
+  }
+}

@@ -1,0 +1,29 @@
+package io.gradwire.server.internal.client;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import java.util.List;
+
+/**
+ * Who a client is, and where its servers are.
+ *
+ * @param absenceNs how long a call waits for a server that cannot be reached
+ */
+public record Post(
+    List<Endpoint> servers,
+    int rank,
+    long peerTimeoutNs,
+    long absenceNs,
+    long callTimeoutNs,
+    KernelChoice kernels) {
+  public static Post of(Settings settings, int rank) {
+    return new Post(
+        settings.servers().addresses(),
+        rank,
+        settings.transport().peerTimeout().toNanos(),
+        settings.joinTimeout().toNanos(),
+        settings.callTimeout().toNanos(),
+        settings.kernels());
+  }
+}

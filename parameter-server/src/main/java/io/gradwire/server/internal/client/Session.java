@@ -1,0 +1,550 @@
+package io.gradwire.server.internal.client;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.server.internal.wire.Verdict;
+import io.gradwire.server.internal.wire.Want;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.LongSupplier;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One client's use of one tensor. It makes one call at a time: {@link #begin} and then one of the
+ * methods that return a future. One thread does all of it, and the futures are completed there.
+ */
+public final class Session {
+  private final String name;
+  private final Post post;
+  private final LongSupplier stopwatch;
+  private final Lines lines;
+  private final Kernels kernels;
+  private final List<Haul> hauls = new ArrayList<>();
+
+  /** For each server, the version from before a push that it has not answered. */
+  private final long[] doubts;
+
+  /** For each server, the version last pulled, plus this client's updates since. */
+  private final long[] bases;
+
+  private List<Range> ranges = List.of();
+  private @Nullable Declaration declaration;
+  private @Nullable Encoder encoder;
+  private int workers = 1;
+  private int least = 1;
+  private long life;
+  private boolean foundAtWork;
+  private boolean joined;
+  private long clock;
+  private long serial;
+
+  /** {@code stopwatch} times the parts of a push, in nanoseconds. */
+  public Session(String name, Post post, Network network, LongSupplier stopwatch) {
+    this.name = name;
+    this.post = post;
+    this.stopwatch = stopwatch;
+    lines = new Lines(name, post, network);
+    kernels = post.kernels().open();
+    doubts = new long[lines.count()];
+    bases = new long[lines.count()];
+    Arrays.fill(doubts, Want.NONE);
+  }
+
+  /**
+   * Starts a call's deadline. The verb opens its errors.
+   *
+   * @throws RuntimeException what ended the session, if it has ended
+   */
+  public void begin(String verb) {
+    RuntimeException failure = lines.failure();
+    if (failure != null) {
+      throw failure;
+    }
+    lines.begin(verb);
+  }
+
+  public Declaration declaration() {
+    return requireNonNull(declaration);
+  }
+
+  public Encoder encoder() {
+    return requireNonNull(encoder);
+  }
+
+  /** Whether members were at work when the tensor was opened. */
+  public boolean foundAtWork() {
+    return foundAtWork;
+  }
+
+  /** Under sync, the next round that this member pushes in. */
+  public long clock() {
+    return clock;
+  }
+
+  private boolean isSync() {
+    return declaration().consistency().isSync();
+  }
+
+  private void declare(Declaration known) {
+    declaration = known;
+    ranges =
+        IntStream.range(0, lines.count())
+            .mapToObj(i -> Range.of(known.layout(), i, lines.count()))
+            .toList();
+    encoder = new Encoder(known, ranges, kernels, post.kernels(), workers);
+    for (int i = 0; i < lines.count(); i++) {
+      hauls.add(new Haul(known, ranges.get(i), kernels, post.kernels(), stopwatch));
+      lines.get(i).deliverTo(hauls.get(i));
+    }
+  }
+
+  /**
+   * Opens the tensor on the first server, and then on the others. So one client's values are taken
+   * everywhere, unless it dies on the way.
+   *
+   * @return whether this client's were
+   */
+  public CompletableFuture<Boolean> open(Opening opening) {
+    workers = opening.workers();
+    least = opening.least();
+    Declaration own = opening.declaration();
+    Frame body = own == null ? Bodies.NONE : Bodies.of(own.encode());
+    if (own != null) {
+      declare(own);
+    }
+    return openOn(0, opening, body, own != null, opening.deferNs())
+        .thenCompose(
+            first -> {
+              life = first.answer().number();
+              foundAtWork = first.answer().flag();
+              if (own == null) {
+                declare(Declaration.decode(lines.get(0).declaration));
+              }
+              // A server that lacks a range of a tensor in use has lost it, and first values would
+              // be wrong.
+              boolean creates = own != null && first.answer().version() == 0;
+              long deferNs = lines.get(0).wanted ? 0 : post.peerTimeoutNs();
+              return Lines.onEach(
+                  lines.count() - 1, i -> openOn(i + 1, opening, body, creates, deferNs));
+            })
+        .thenApply(unused -> lines.get(0).wanted);
+  }
+
+  private CompletableFuture<Line.Outcome> openOn(
+      int index, Opening opening, Frame body, boolean creates, long deferNs) {
+    Line line = lines.get(index);
+    return line.open(
+            () ->
+                new Envelope(
+                    new Request.Open(
+                            name,
+                            index,
+                            lines.count(),
+                            post.rank(),
+                            life,
+                            creates && !line.hasOpened(),
+                            deferNs,
+                            line.seen,
+                            doubts[index])
+                        ::write,
+                    line.hasOpened() ? Bodies.NONE : body),
+            () -> assignment(index, opening.values(), opening.updates()))
+        .thenApply(
+            outcome -> {
+              bases[index] = outcome.answer().version();
+              return outcome;
+            });
+  }
+
+  private Envelope assignment(int index, @Nullable Tensor values, long updates) {
+    return new Envelope(
+        new Request.Assign(updates)::write,
+        values == null ? Bodies.NONE : Bodies.of(ranges.get(index).in(values), kernels));
+  }
+
+  /**
+   * Comes in place of {@link #open}. The first server is last, so that a tensor is there until it
+   * is gone everywhere.
+   */
+  public CompletableFuture<?> delete() {
+    Supplier<Envelope> request = () -> new Envelope(new Request.Delete(name)::write, Bodies.NONE);
+    return Lines.onEach(
+            lines.count() - 1,
+            i -> lines.get(i + 1).open(request, request).thenRun(lines.get(i + 1)::suspend))
+        .thenCompose(unused -> lines.get(0).open(request, request));
+  }
+
+  /** Overwrites the tensor, while no client pushes. */
+  public CompletableFuture<?> assign(@Nullable Tensor values, long updates) {
+    return Lines.onEach(lines.count(), i -> lines.ask(i, () -> assignment(i, values, updates)));
+  }
+
+  /** The servers that keep members. */
+  private int keepers() {
+    return isSync() ? lines.count() : 1;
+  }
+
+  /** Becomes a member, and returns the round that it is first waited for in. */
+  public CompletableFuture<Long> enter(boolean returning) {
+    return Lines.onEach(
+            keepers(), i -> lines.ask(i, new Request.Enter(returning, clock), Bodies.NONE))
+        .thenApply(
+            outcomes -> {
+              outcomes.forEach(outcome -> clock = Math.max(clock, outcome.answer().number()));
+              joined |= returning;
+              return clock;
+            });
+  }
+
+  /** Becomes a member, and waits for the first workers. Returns whether it is one of them. */
+  public CompletableFuture<Boolean> join() {
+    lines.awaitStart(true);
+    return enter(false)
+        .thenCompose(unused -> lines.ask(0, new Request.Muster(workers, least), Bodies.NONE))
+        .thenCompose(
+            outcome -> {
+              if (outcome.is(Reply.Status.DROPPED)) {
+                return join();
+              }
+              lines.awaitStart(false);
+              joined = true;
+              return completedFuture(outcome.answer().flag());
+            });
+  }
+
+  /** Ends the membership. */
+  public CompletableFuture<?> rest() {
+    joined = false;
+    return Lines.onEach(keepers(), i -> lines.ask(i, new Request.Rest(), Bodies.NONE));
+  }
+
+  public CompletableFuture<Pushed> push(Order order) {
+    boolean waits = !joined && (isSync() || workers > 1);
+    return (waits ? join() : completedFuture(true)).thenCompose(unused -> new Turn(order).send());
+  }
+
+  /** One push, from its frames to its receipt. */
+  private final class Turn {
+    private final Order order;
+    private final long startNs = stopwatch.getAsLong();
+    private final long sentBefore = lines.sum(line -> line.bytesSent);
+    private final long receivedBefore = lines.sum(line -> line.bytesReceived);
+    private final long decodedBefore = decodeNs();
+    private final Offer offer;
+    private final int count;
+    private final List<Frame> frames = new ArrayList<>();
+
+    /** The answers of the servers that have applied it. */
+    private final Map<Integer, Reply.Answer> taken = new TreeMap<>();
+
+    private final Map<Integer, Verdict> verdicts = new TreeMap<>();
+    private long encodeNs;
+
+    Turn(Order order) {
+      this.order = order;
+      offer = encoder().offer(order.gradient(), order.weight());
+      count = order.claim().meets() ? keepers() : lines.count();
+      encodeNs = stopwatch.getAsLong() - startNs;
+    }
+
+    CompletableFuture<Pushed> send() {
+      serial++;
+      return Lines.onEach(count, this::sendTo).thenCompose(this::answered);
+    }
+
+    /**
+     * Each frame is made just before it first goes, so that the link carries one while the next is
+     * encoded.
+     */
+    private Frame frame(int index) {
+      if (index == frames.size()) {
+        long beforeNs = stopwatch.getAsLong();
+        frames.add(
+            offer.contributes()
+                ? encoder().encode(index, requireNonNull(order.gradient()))
+                : Bodies.NONE);
+        encodeNs += stopwatch.getAsLong() - beforeNs;
+      }
+      return frames.get(index);
+    }
+
+    private CompletableFuture<Line.Outcome> sendTo(int index) {
+      boolean again = taken.containsKey(index);
+      Frame body = again ? Bodies.NONE : frame(index);
+      Claim claim =
+          index == 0
+              ? order.claim()
+              : new Claim(order.claim().meets(), order.claim().text(), Claim.NONE.note());
+      long at = isSync() ? clock : bases[index];
+      Haul haul = hauls.get(index);
+      doubts[index] = lines.get(index).seen;
+      return lines
+          .ask(
+              index,
+              () ->
+                  new Envelope(
+                      new Request.Push(
+                              serial,
+                              at,
+                              again ? Offer.NOTHING : offer,
+                              order.rate(),
+                              claim,
+                              order.out() == null ? Want.NOTHING : haul.want())
+                          ::write,
+                      body))
+          .thenCompose(
+              outcome -> {
+                doubts[index] = Want.NONE;
+                if (outcome.is(Reply.Status.DROPPED)) {
+                  // At once: another server's round may wait for a newcomer that waits here for
+                  // someone to be at work.
+                  return lines
+                      .ask(index, new Request.Enter(true, clock), Bodies.NONE)
+                      .thenApply(unused -> outcome);
+                }
+                if (!again) {
+                  taken.put(index, outcome.answer());
+                  haul.ownVerdict().ifPresent(verdict -> verdicts.put(index, verdict));
+                }
+                bases[index] += outcome.answer().number() < 0 ? 0 : 1;
+                if (order.out() != null) {
+                  pulled(index, outcome.answer());
+                }
+                return completedFuture(outcome);
+              });
+    }
+
+    private CompletableFuture<Pushed> answered(List<Line.Outcome> outcomes) {
+      if (!isSync()) {
+        return completedFuture(finish(outcomes));
+      }
+      if (areAt(outcomes, clock + 1)) {
+        clock++;
+        return completedFuture(finish(outcomes));
+      }
+      if (!order.persists()) {
+        String reason =
+            outcomes.stream()
+                .map(Line.Outcome::phrase)
+                .max(Comparator.comparingInt(String::length))
+                .orElse("");
+        return completedFuture(Pushed.of(reason, clock, Pushed.Roll.of(List.of()), Map.of()));
+      }
+      return enter(true)
+          .thenCompose(
+              unused ->
+                  taken.size() < count
+                      ? send()
+                      : fetch(order.out() != null).thenApply(this::finish));
+    }
+
+    private Pushed finish(List<Line.Outcome> outcomes) {
+      Tensor out = order.out();
+      if (out != null) {
+        deliver(out);
+      }
+      boolean usable = taken.values().stream().anyMatch(answer -> answer.number() >= 0);
+      Pushed.Roll roll =
+          verdicts.isEmpty()
+              ? Pushed.Roll.alone(
+                  post.rank(),
+                  offer.contributes() && !usable ? Offer.Status.NOT_FINITE : offer.status(),
+                  offer.weight())
+              : Pushed.Roll.of(List.copyOf(verdicts.values()));
+      if (!roll.contributors().isEmpty()) {
+        encoder().stepped(offer);
+      }
+      Reply.Answer first = outcomes.get(0).answer();
+      long decodeNs = decodeNs() - decodedBefore;
+      return new Pushed(
+          null,
+          first.version(),
+          first.updates(),
+          roll,
+          Pushed.notesIn(Optional.ofNullable(verdicts.get(0))),
+          Math.max(0, taken.values().stream().mapToLong(Reply.Answer::number).max().orElse(0)),
+          first.lead(),
+          first.errand(),
+          new Pushed.Costs(
+              lines.sum(line -> line.bytesSent) - sentBefore,
+              lines.sum(line -> line.bytesReceived) - receivedBefore,
+              frames.stream().mapToLong(Frame::size).sum(),
+              encodeNs,
+              stopwatch.getAsLong() - startNs - encodeNs - decodeNs,
+              decodeNs));
+    }
+  }
+
+  private long decodeNs() {
+    return hauls.stream().mapToLong(haul -> haul.decodeNs).sum();
+  }
+
+  private static boolean areAt(List<Line.Outcome> outcomes, long version) {
+    return outcomes.stream()
+        .allMatch(
+            outcome ->
+                outcome.is(Reply.Status.OK)
+                    && outcome.answer().version() == version
+                    && outcome.answer().flag());
+  }
+
+  private void pulled(int index, Reply.Answer answer) {
+    hauls.get(index).settle(answer);
+    bases[index] = answer.version();
+  }
+
+  private void deliver(Tensor out) {
+    hauls.forEach(haul -> haul.deliver(haul.held(), out));
+  }
+
+  /** Returns the first server's answer. */
+  public CompletableFuture<Reply.Answer> pull(Tensor out) {
+    return fetch(true)
+        .thenApply(
+            outcomes -> {
+              deliver(out);
+              return outcomes.get(0).answer();
+            });
+  }
+
+  /**
+   * A member under sync gets the version of its clock from every server. If it has been dropped, it
+   * enters again for that.
+   */
+  private CompletableFuture<List<Line.Outcome>> fetch(boolean values) {
+    boolean inStep = joined && isSync();
+    return Lines.onEach(
+            lines.count(),
+            i ->
+                pullFrom(i, inStep ? clock : 0, values ? hauls.get(i)::want : () -> Want.NOTHING)
+                    .thenApply(
+                        outcome -> {
+                          if (values) {
+                            pulled(i, outcome.answer());
+                          }
+                          return outcome;
+                        }))
+        .thenCompose(
+            outcomes ->
+                !inStep || areAt(outcomes, clock)
+                    ? completedFuture(outcomes)
+                    : enter(true).thenCompose(unused -> fetch(values)));
+  }
+
+  private CompletableFuture<Line.Outcome> pullFrom(int index, long until, Supplier<Want> want) {
+    return lines.ask(
+        index, () -> new Envelope(new Request.Pull(until, want.get())::write, Bodies.NONE));
+  }
+
+  /** Whether this client is a member under sync, and the rounds are waiting for it. */
+  public CompletableFuture<Boolean> isAwaited() {
+    return pullFrom(0, clock, () -> Want.NOTHING)
+        .thenApply(
+            outcome -> outcome.answer().number() == clock && outcome.answer().version() == clock);
+  }
+
+  /**
+   * Fetches the rounds after a version, for {@link #replay}. A member waits for those before {@code
+   * until}.
+   *
+   * @return the version that they lead to, or {@link Want#NONE} if they are no longer kept
+   */
+  public CompletableFuture<Long> follow(long from, long until) {
+    return Lines.onEach(
+            lines.count(), i -> pullFrom(i, until, () -> new Want(Want.Kind.ROUNDS, from)))
+        .thenApply(
+            outcomes ->
+                outcomes.stream()
+                    .mapToLong(
+                        outcome ->
+                            outcome.is(Reply.Status.OK)
+                                ? Math.max(from, outcome.answer().version())
+                                : Want.NONE)
+                    .min()
+                    .orElseThrow());
+  }
+
+  /** Decodes one of the rounds that were last fetched. */
+  public Pushed replay(long version, Tensor out) {
+    hauls.forEach(haul -> haul.deliver(version, out));
+    return Pushed.of(
+        null,
+        version,
+        Pushed.Roll.of(hauls.stream().flatMap(haul -> haul.verdict(version).stream()).toList()),
+        Pushed.notesIn(hauls.get(0).verdict(version)));
+  }
+
+  /** See {@link Request.Put}. */
+  public CompletableFuture<?> put(long version, boolean snapshot, Frame handout) {
+    return lines.ask(0, new Request.Put(version, snapshot), handout);
+  }
+
+  /** What a {@link Request.Get} brought. It has bytes if its status is OK. */
+  public record Handout(Reply.Status status, long version, @Nullable Frame bytes) {}
+
+  public CompletableFuture<Handout> get(long version, boolean holds) {
+    return lines
+        .ask(0, new Request.Get(version, holds), Bodies.NONE)
+        .thenApply(
+            outcome ->
+                new Handout(
+                    outcome.answer().status(),
+                    outcome.answer().version(),
+                    outcome.is(Reply.Status.OK) ? hauls.get(0).takeHandout() : null));
+  }
+
+  /** Acts on what has been heard. */
+  public void react() {
+    lines.react();
+  }
+
+  public void tick() {
+    lines.tick();
+  }
+
+  /** Words a fault that the client found in what its servers sent. */
+  public GroupLostException blame(RuntimeException fault) {
+    return new GroupLostException(
+        lines.call()
+            + ": a server's reply is bad ("
+            + fault.getMessage()
+            + "); this is a fault of gradwire or of the network, so please report it");
+  }
+
+  /**
+   * Says goodbye and frees everything. A call that is waiting fails with the cause, and so do later
+   * ones, unless there was an earlier.
+   */
+  public void close(RuntimeException cause) {
+    lines.fail(cause);
+    hauls.forEach(Haul::close);
+    hauls.clear();
+    if (encoder != null) {
+      encoder.close();
+      encoder = null;
+    }
+    kernels.close();
+  }
+}

@@ -1,0 +1,8 @@
+/**
+ * The client's side of the protocol, as a state machine with no thread, socket or clock of its own.
+ * {@link io.gradwire.server.internal.client.Session} is its door.
+ */
+@NullMarked
+package io.gradwire.server.internal.client;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,147 @@
+package io.gradwire.server.internal.run;
+
+import io.gradwire.internal.group.Inbox;
+import io.gradwire.internal.group.WakingClock;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.serve.Service;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Transport;
+import io.netty.buffer.ByteBuf;
+import java.net.UnknownHostException;
+import java.security.SecureRandom;
+import java.time.Duration;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The one thread of a server or a client. It runs all of its protocol, and its codecs too; the
+ * transport's thread only moves bytes.
+ */
+final class Loop implements Network {
+  /** So that a steady stream of bytes cannot put the replies off. */
+  private static final int EVENTS_AT_ONCE = 1024;
+
+  private static final Duration TIME_TO_STOP = Duration.ofSeconds(30);
+
+  /** What runs on it. */
+  interface Program {
+    void react();
+
+    void tick();
+
+    /** The last call. The cause is null if it was told to stop. */
+    void stopped(@Nullable Throwable cause);
+  }
+
+  private final Transport transport;
+  private final Inbox inbox = new Inbox();
+  private final WakingClock clock = new WakingClock(10 * Service.TICK_NS);
+  private final SecureRandom random = new SecureRandom();
+  private @Nullable Thread thread;
+  private volatile boolean stopping;
+
+  Loop(Transport transport) {
+    this.transport = transport;
+    inbox.setAttended(true);
+  }
+
+  void start(String name, Program program) {
+    thread = new Thread(() -> run(program), name);
+    thread.setDaemon(true);
+    thread.start();
+  }
+
+  private void run(Program program) {
+    Throwable cause = null;
+    try {
+      long dueNs = nowNs() + Service.TICK_NS;
+      while (!stopping) {
+        int events = 0;
+        while (events < EVENTS_AT_ONCE && inbox.runNext(events == 0 ? dueNs - nowNs() : 0)) {
+          events++;
+        }
+        program.react();
+        if (nowNs() >= dueNs) {
+          program.tick();
+          dueNs = nowNs() + Service.TICK_NS;
+        }
+      }
+    } catch (InterruptedException | RuntimeException | Error e) {
+      cause = e;
+    } finally {
+      try {
+        program.stopped(cause);
+      } finally {
+        inbox.close();
+      }
+    }
+  }
+
+  Transport.Acceptor accepting(Transport.Acceptor target) {
+    return inbox.acceptor(target);
+  }
+
+  /** Runs an action on the thread, or runs {@code instead} if that has stopped. */
+  void post(Runnable action, Runnable instead) {
+    inbox.post(action, instead);
+  }
+
+  /**
+   * Waits for what the thread is doing, such as writing a snapshot. An interrupt is kept for later.
+   */
+  void stop() {
+    stopping = true;
+    inbox.post(() -> {}, () -> {});
+    Thread running = thread;
+    if (running == null) {
+      inbox.close();
+    } else if (!running.equals(Thread.currentThread())) {
+      boolean interrupted = Thread.interrupted();
+      try {
+        running.join(TIME_TO_STOP.toMillis());
+      } catch (InterruptedException e) {
+        interrupted = true;
+      }
+      if (interrupted) {
+        Thread.currentThread().interrupt();
+      }
+    }
+  }
+
+  /** Looks the name up each time, since a server that restarts may have another address. */
+  @Override
+  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
+    Connection.Listener relay = inbox.relay(listener);
+    try {
+      transport.dial(address.resolve(), greeting, relay);
+    } catch (UnknownHostException e) {
+      relay.closed(Ending.UNREACHABLE, "has a host name that does not resolve");
+    }
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    return transport.allocate(bytes);
+  }
+
+  @Override
+  public long nowNs() {
+    return clock.nowNs();
+  }
+
+  @Override
+  public long newIncarnation() {
+    return random.nextLong();
+  }
+
+  @Override
+  public long bytesSent() {
+    return transport.bytesSent();
+  }
+
+  @Override
+  public long bytesReceived() {
+    return transport.bytesReceived();
+  }
+}

@@ -1,0 +1,167 @@
+package io.gradwire.server.internal.run;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.server.ParameterServer;
+import io.gradwire.server.internal.serve.Limits;
+import io.gradwire.server.internal.serve.Service;
+import io.gradwire.server.internal.state.Roll;
+import io.gradwire.server.internal.store.FolderStore;
+import io.gradwire.server.internal.store.Spool;
+import io.gradwire.server.internal.store.Store;
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** The one implementation of {@link ParameterServer}. */
+public final class RunningServer implements ParameterServer {
+  private static final Logger LOG = LoggerFactory.getLogger(RunningServer.class);
+
+  /**
+   * Gives each client a window of 4 MiB. The server consumes all that it is sent, so few windows
+   * are ever full.
+   */
+  private static final int WINDOW_SHARERS = 4;
+
+  private final Transport transport;
+  private final Loop loop;
+  private final CompletableFuture<Void> stopped = new CompletableFuture<>();
+  private final int port;
+
+  public RunningServer(
+      Settings settings, Endpoint bind, @Nullable Path state, Capacity capacity, Medium medium) {
+    TransportSettings own = settings.transport();
+    InetSocketAddress address = resolve(bind);
+    Store store = state == null ? Store.NONE : new FolderStore(state);
+    transport =
+        new NettyTransport(
+            new TransportSettings(
+                own.job(), own.peerTimeout(), WINDOW_SHARERS, own.link(), own.site()),
+            medium);
+    loop = new Loop(transport);
+    Service service;
+    try {
+      service =
+          new Service(
+              loop,
+              new Limits(
+                  capacity.tensors(),
+                  capacity.bytes(),
+                  capacity.clients(),
+                  Roll.MAX_ROWS,
+                  own.peerTimeout().toNanos()),
+              store,
+              new Spool(
+                  capacity.bufferBytes(),
+                  state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state),
+              settings.kernels());
+      port = transport.listen(address, door(loop.accepting(service))).getPort();
+    } catch (RuntimeException | Error e) {
+      transport.close();
+      store.close();
+      throw e;
+    }
+    if (!bind.isLoopback()) {
+      LOG.warn(
+          "Listening beyond loopback without encryption or authentication; use a network that you"
+              + " trust");
+    }
+    loop.start("gradwire-server", new Serving(service, store));
+  }
+
+  private static InetSocketAddress resolve(Endpoint bind) {
+    try {
+      return bind.resolve();
+    } catch (UnknownHostException e) {
+      throw new IllegalArgumentException(
+          "the address \""
+              + bind.host()
+              + "\" does not resolve; bind to an address of this machine",
+          e);
+    }
+  }
+
+  private static Transport.Acceptor door(Transport.Acceptor acceptor) {
+    return new Transport.Acceptor() {
+      @Override
+      public Connection.Listener accepted(Connection connection, byte[] greeting) {
+        return acceptor.accepted(connection, greeting);
+      }
+
+      @Override
+      public void refused(String reason) {
+        LOG.warn("Turned away {}", reason.replace("this worker", "the server"));
+      }
+    };
+  }
+
+  private final class Serving implements Loop.Program {
+    private final Service service;
+    private final Store store;
+
+    Serving(Service service, Store store) {
+      this.service = service;
+      this.store = store;
+    }
+
+    @Override
+    public void react() {
+      service.react();
+    }
+
+    @Override
+    public void tick() {
+      service.tick();
+    }
+
+    @Override
+    public void stopped(@Nullable Throwable cause) {
+      try (store) {
+        service.close();
+      } finally {
+        transport.close();
+        if (cause == null) {
+          stopped.complete(null);
+        } else {
+          LOG.error("The server has stopped: {}", Addresses.reason(cause));
+          stopped.completeExceptionally(cause);
+        }
+      }
+    }
+  }
+
+  @Override
+  public int port() {
+    return port;
+  }
+
+  @Override
+  public long bytesSent() {
+    return transport.bytesSent();
+  }
+
+  @Override
+  public long bytesReceived() {
+    return transport.bytesReceived();
+  }
+
+  @Override
+  public CompletableFuture<Void> stopped() {
+    return stopped.copy();
+  }
+
+  @Override
+  public void close() {
+    loop.stop();
+  }
+}

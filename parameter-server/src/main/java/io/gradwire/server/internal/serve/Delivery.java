@@ -1,0 +1,105 @@
+package io.gradwire.server.internal.serve;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Want;
+import io.gradwire.transport.internal.Connection;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.function.BooleanSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A reply on its way out. It holds no copy of what it sends, only a place in it, so a slow client
+ * costs the server no memory. If the history moves on beneath it, it falls back on what there is
+ * now.
+ */
+abstract class Delivery {
+  private final Deque<Envelope> opening = new ArrayDeque<>();
+  private Reply.Answer answer;
+  private String phrase = "";
+  private @Nullable Envelope current;
+  private BooleanSupplier intact = () -> true;
+  private boolean answering;
+
+  Delivery(Reply.Answer answer) {
+    this.answer = answer;
+  }
+
+  static Delivery of(Reply.Answer answer, String phrase) {
+    Delivery plain =
+        new Delivery(answer) {
+          @Override
+          @Nullable Envelope next() {
+            return null;
+          }
+        };
+    plain.phrase = phrase;
+    return plain;
+  }
+
+  /** What a client wants of a tensor. */
+  static Delivery of(Reply.Answer answer, Ledger ledger, Want want) {
+    if (want.kind() == Want.Kind.NOTHING) {
+      return of(answer, "");
+    }
+    return ledger.title().declaration().isReplaced()
+        ? new RoundsDelivery(answer, ledger.values().history(), want)
+        : new ValuesDelivery(answer, ledger, want);
+  }
+
+  /** Sends something first. */
+  final Delivery enclosing(Reply.Kind kind, long version, byte[] bytes) {
+    opening.add(enclosure(kind, version, Bodies.of(bytes)));
+    return this;
+  }
+
+  static Envelope enclosure(Reply.Kind kind, long version, Frame body) {
+    return new Envelope(new Reply.Enclosure(kind, version)::write, body);
+  }
+
+  /** What goes next, or null for the answer. */
+  abstract @Nullable Envelope next();
+
+  /** What {@link #next} gave last has been cut short. */
+  void lost() {}
+
+  /** Says for how long the body that {@link #next} is about to give stays as it is. */
+  final void validWhile(BooleanSupplier holds) {
+    intact = holds;
+  }
+
+  final void conclude(Reply.Status status, long version, boolean exact) {
+    answer = answer.with(status, version, exact);
+  }
+
+  /** Returns whether all has been queued. */
+  final boolean pump(Connection connection, Network network) {
+    while (connection.isWritable()) {
+      if (current != null && !intact.getAsBoolean()) {
+        current = null;
+        lost();
+      }
+      if (current == null) {
+        intact = () -> true;
+        current = opening.isEmpty() ? next() : opening.remove();
+      }
+      if (current == null) {
+        answering = true;
+        current = new Envelope(answer::write, Bodies.of(phrase));
+      }
+      current.sendNext(connection, network);
+      if (current.isSent()) {
+        current = null;
+        if (answering) {
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+}

@@ -1,0 +1,160 @@
+package io.gradwire.server.internal.serve;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.state.Row;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.server.internal.wire.Verdict;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Workers at their own speeds. Each push is an update by itself, scaled by 1/(1 + s) where s counts
+ * the others' updates that its worker had not seen.
+ *
+ * <p>Only a tensor's first server has members. It holds back the answer to a worker whose next push
+ * would lead by too much, and since a client waits for all its servers, that bounds the lead on
+ * each.
+ */
+final class Freewheel extends Pace {
+  private final int maxLead;
+  private final boolean leads;
+
+  /** The least clock of the members that are not waiting at a meeting, and how many have it. */
+  private long slowest;
+
+  private int laggards;
+
+  Freewheel(Shard shard, Ledger ledger) {
+    super(shard, ledger);
+    maxLead = ledger.title().declaration().consistency().lead();
+    leads = ledger.title().index() == 0;
+  }
+
+  private @Nullable Visit meeting(Row row) {
+    Visit visit = shard.visitOf(row);
+    return visit != null
+            && visit.waiting() instanceof Request.Push push
+            && push.claim().meets()
+            && push.serial() > row.serial
+        ? visit
+        : null;
+  }
+
+  private void survey() {
+    slowest = Long.MAX_VALUE;
+    laggards = 0;
+    for (Row row : roll.members()) {
+      if (row.clock <= slowest && meeting(row) == null) {
+        laggards = row.clock == slowest ? laggards + 1 : 1;
+        slowest = row.clock;
+      }
+    }
+  }
+
+  private boolean isTooFar(Row row) {
+    return row.isMember() && laggards > 0 && row.clock - slowest >= maxLead;
+  }
+
+  @Override
+  long entryClock(long earliest) {
+    survey();
+    return laggards == 0 ? 0 : slowest;
+  }
+
+  @Override
+  void advance() {
+    boolean moved = true;
+    while (moved) {
+      shard.waiting().forEach(this::admit);
+      survey();
+      moved = false;
+      for (Visit visit : shard.waiting()) {
+        moved |= examine(visit);
+      }
+      moved |= meet();
+    }
+  }
+
+  /** A client that was dropped is a member again with its next push. */
+  private void admit(Visit visit) {
+    if (leads
+        && visit.waiting() instanceof Request.Push push
+        && push.serial() > rowOf(visit).serial
+        && !rowOf(visit).isMember()) {
+      shard.enter(visit, true, 0);
+    }
+  }
+
+  /** Returns whether that may have freed another. */
+  private boolean examine(Visit visit) {
+    if (visit.waiting() instanceof Request.Pull pull) {
+      answerPull(visit, pull, -1);
+    }
+    if (!(visit.waiting() instanceof Request.Push push)) {
+      return false;
+    }
+    Row row = rowOf(visit);
+    boolean applies = push.serial() > row.serial && !push.claim().meets() && !isTooFar(row);
+    if (applies) {
+      apply(visit, row, push);
+    }
+    if (!visit.isOver() && push.serial() <= row.serial && !isTooFar(row)) {
+      acknowledge(visit, row, Reply.Errand.NONE);
+    }
+    return applies;
+  }
+
+  private void apply(Visit visit, Row row, Request.Push push) {
+    boolean usable;
+    try {
+      usable =
+          push.offer().contributes()
+              && ledger.combine(List.of(push.offer()), List.of(visit.body()));
+    } catch (CorruptTermException e) {
+      refuseCorrupt(visit, e);
+      return;
+    }
+    if (row.clock++ == slowest && --laggards == 0) {
+      survey();
+    }
+    row.lead = leads ? (int) Math.min(Integer.MAX_VALUE, row.clock - slowest) : 0;
+    long version = ledger.values().version();
+    long staleness = Math.max(0, version - push.clock());
+    settle(visit, usable ? version + 1 : version, 0, usable ? staleness : -1);
+    if (usable) {
+      ledger.update(push.rate(), 1f / (1 + staleness), null);
+    }
+    visit.takeBody().close();
+  }
+
+  /** Returns whether anything has changed. */
+  private boolean meet() {
+    if (roll.members().isEmpty() || roll.members().stream().anyMatch(row -> meeting(row) == null)) {
+      return false;
+    }
+    List<Visit> pushers =
+        roll.members().stream().map(row -> requireNonNull(meeting(row))).sorted(BY_RANK).toList();
+    if (agree(pushers)) {
+      Verdict verdict = verdictOn(pushers, true);
+      for (Visit visit : pushers) {
+        rowOf(visit).clock = 0;
+        settle(visit, ledger.values().version(), ledger.nextVerdict(), -1);
+      }
+      ledger.meet(verdict);
+    }
+    return true;
+  }
+
+  @Override
+  List<Row> awaited() {
+    survey();
+    List<Row> working = roll.members().stream().filter(row -> meeting(row) == null).toList();
+    return working.size() < roll.members().size()
+        ? working
+        : working.stream().filter(row -> row.clock == slowest).toList();
+  }
+}

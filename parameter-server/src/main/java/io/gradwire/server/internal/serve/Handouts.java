@@ -1,0 +1,138 @@
+package io.gradwire.server.internal.serve;
+
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.store.Upload;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.server.internal.wire.Want;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Passes a worker's state to other workers. A server that only averages holds no model, so a joiner
+ * gets a member's. It keeps one handout, in the spool and not in the journal: after a restart the
+ * joiner asks again.
+ */
+final class Handouts {
+  private final Shard shard;
+  private final Ledger ledger;
+  private final Network network;
+  private final long keptNs;
+  private @Nullable Upload kept;
+  private Request.Put label = new Request.Put(Want.NONE, false);
+  private long usedNs;
+
+  Handouts(Shard shard, Ledger ledger, Network network, long keptNs) {
+    this.shard = shard;
+    this.ledger = ledger;
+    this.network = network;
+    this.keptNs = keptNs;
+  }
+
+  private List<Visit> joiners() {
+    return shard.waiting().stream()
+        .filter(visit -> visit.waiting() instanceof Request.Get get && get.version() == Want.NONE)
+        .toList();
+  }
+
+  private static boolean holds(Visit joiner) {
+    return joiner.waiting() instanceof Request.Get get && get.holds();
+  }
+
+  /** What to ask of one member of the round that has just closed. */
+  Reply.Errand errand() {
+    List<Visit> joiners = joiners();
+    return joiners.isEmpty()
+        ? Reply.Errand.NONE
+        : joiners.stream().anyMatch(Handouts::holds)
+            ? Reply.Errand.DONATE_FIRST
+            : Reply.Errand.DONATE;
+  }
+
+  void put(Visit visit, Request.Put put) {
+    if (put.version() >= label.version()) {
+      close();
+      kept = visit.takeBody();
+      label = put;
+      usedNs = network.nowNs();
+    }
+    visit.answer(Reply.Answer.of(Reply.Status.OK));
+    if (put.snapshot() && !ledger.values().history().covers(label.version())) {
+      // The rounds outrun a snapshot, so these must have them held.
+      joiners().stream()
+          .filter(joiner -> !holds(joiner))
+          .forEach(joiner -> joiner.answer(Reply.Answer.of(Reply.Status.GONE)));
+    }
+  }
+
+  void get(Visit visit, Request.Get get) {
+    Upload handout = kept;
+    if (get.version() != Want.NONE) {
+      if (handout != null && !label.snapshot() && label.version() == get.version()) {
+        send(visit, handout);
+      } else {
+        visit.answer(Reply.Answer.of(Reply.Status.GONE));
+      }
+    } else if (!ledger.roll().isAtWork()) {
+      visit.answer(Reply.Answer.of(Reply.Status.NOBODY));
+    } else if (handout != null
+        && label.snapshot()
+        && (get.holds()
+            ? label.version() == ledger.values().version()
+            : ledger.values().history().covers(label.version()))) {
+      if (get.holds()) {
+        shard.enter(visit, false, 0);
+      }
+      send(visit, handout);
+    }
+  }
+
+  private void send(Visit visit, Upload handout) {
+    long version = label.version();
+    visit.answer(
+        new Delivery(Reply.Answer.of(Reply.Status.OK).with(Reply.Status.OK, version, true)) {
+          private boolean begun;
+
+          @Override
+          @Nullable Envelope next() {
+            if (begun) {
+              return null;
+            }
+            begun = true;
+            if (!isKept(handout)) {
+              lost();
+              return null;
+            }
+            validWhile(() -> isKept(handout));
+            return enclosure(Reply.Kind.HANDOUT, version, handout);
+          }
+
+          @Override
+          void lost() {
+            conclude(Reply.Status.GONE, version, false);
+          }
+        });
+  }
+
+  @SuppressWarnings("ReferenceEquality") // Uploads are equal if they reuse a frame.
+  private boolean isKept(Upload handout) {
+    usedNs = network.nowNs();
+    return handout == kept;
+  }
+
+  /** Frees a handout that nobody reads. */
+  void tick() {
+    if (network.nowNs() - usedNs > keptNs) {
+      close();
+    }
+  }
+
+  void close() {
+    if (kept != null) {
+      kept.close();
+      kept = null;
+    }
+  }
+}

@@ -1,0 +1,299 @@
+package io.gradwire.server.internal.serve;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.store.Store;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A server's tensors by name: opens, creates and deletes them, within its limits. */
+final class Openings {
+  private static final Logger LOG = LoggerFactory.getLogger(Openings.class);
+  private static final String KEEP_STATE =
+      "give each server a folder for its state, and start it on that one";
+
+  private final Store store;
+  private final Network network;
+  private final Limits limits;
+  private final KernelChoice kernels;
+  private final Map<String, Shard> shards = new LinkedHashMap<>();
+
+  /** For each tensor that is being created, the one client that has been asked for its values. */
+  private final Map<String, Founding> foundings = new HashMap<>();
+
+  private final Set<Visit> waiting = new LinkedHashSet<>();
+  private long bytes;
+
+  private record Founding(Visit supplier, Ledger.Title title) {}
+
+  Openings(Store store, Network network, Limits limits, KernelChoice kernels) {
+    this.store = store;
+    this.network = network;
+    this.limits = limits;
+    this.kernels = kernels;
+    List<Ledger> ledgers =
+        store.journals().stream()
+            .map(journal -> Ledger.recover(journal, kernels, limits.rows(), this::readmit))
+            .toList();
+    for (Ledger ledger : ledgers) {
+      shards.put(ledger.title().name(), new Shard(ledger, network, limits));
+      LOG.info("Recovered \"{}\" at version {}", ledger.title().name(), ledger.values().version());
+    }
+  }
+
+  private static long footprint(Ledger.Title title) {
+    return title.declaration().footprint(title.range());
+  }
+
+  private void readmit(Ledger.Title title) {
+    String excess = excess(title);
+    if (!excess.isEmpty()) {
+      throw new IllegalStateException("cannot take up the saved state, since the server " + excess);
+    }
+    bytes += footprint(title);
+  }
+
+  /** Why there is no room for a tensor, or nothing. */
+  private String excess(Ledger.Title title) {
+    if (shards.size() + foundings.size() >= limits.tensors()) {
+      return "holds %d tensors, which is its limit; delete some, or raise its --max-tensors"
+          .formatted(limits.tensors());
+    }
+    long needed = footprint(title);
+    return needed <= limits.bytes() - bytes
+        ? ""
+        : "needs %d bytes of memory for its range of \"%s\", and has %d of its limit of %d left; use more servers, or raise its heap and --max-bytes"
+            .formatted(needed, title.name(), limits.bytes() - bytes, limits.bytes());
+  }
+
+  Collection<Shard> shards() {
+    return shards.values();
+  }
+
+  private @Nullable Founding foundingOf(Visit visit) {
+    Founding founding = visit.open == null ? null : foundings.get(visit.open.name());
+    return founding != null && founding.supplier.equals(visit) ? founding : null;
+  }
+
+  long maxBody(Visit visit, Request request) {
+    Founding founding = foundingOf(visit);
+    if (founding != null && request instanceof Request.Assign) {
+      return founding.title.declaration().isReplaced() ? 0 : founding.title.range().bytes();
+    } else if (visit.open == null
+        && (request instanceof Request.Open || request instanceof Request.Delete)) {
+      return request instanceof Request.Open ? Declaration.MAX_BYTES : 0;
+    }
+    throw new MalformedException("sent a request out of turn");
+  }
+
+  void asked(Visit visit, Request request) {
+    if (request instanceof Request.Open open) {
+      visit.open = open;
+    }
+    waiting.add(visit);
+  }
+
+  /** Whether its client owes the server a request. */
+  boolean isStalling(Visit visit) {
+    return visit.shard == null && visit.isIdle() && visit.ageNs() > limits.peerTimeoutNs();
+  }
+
+  void ended(Visit visit) {
+    Founding founding = foundingOf(visit);
+    if (founding != null) {
+      foundings.remove(founding.title.name());
+      bytes -= footprint(founding.title);
+    }
+  }
+
+  void advance() {
+    // Tensors come and go first, so that those who wait for one need no second look.
+    for (Visit visit : List.copyOf(waiting)) {
+      if (visit.waiting() instanceof Request.Assign assign) {
+        create(visit, assign);
+      } else if (visit.waiting() instanceof Request.Delete delete) {
+        delete(delete.name());
+        visit.answer(Reply.Answer.of(Reply.Status.OK));
+      }
+    }
+    for (Visit visit : List.copyOf(waiting)) {
+      if (visit.waiting() instanceof Request.Open open) {
+        open(visit, open);
+      }
+    }
+    waiting.removeIf(visit -> visit.waiting() == null);
+  }
+
+  private void open(Visit visit, Request.Open open) {
+    Shard shard = shards.get(open.name());
+    if (shard != null) {
+      join(visit, open, shard);
+    } else if (!open.creates() || visit.body().size() == 0) {
+      if (open.life() == 0) {
+        visit.refuse(Reply.Status.MISSING, "has no such tensor; init it first");
+      } else {
+        visit.refuse(
+            Reply.Status.LOST,
+            "no longer has the tensor: it was deleted, or the server was restarted without its"
+                + " state; "
+                + KEEP_STATE);
+      }
+    } else if (foundings.containsKey(open.name()) || visit.ageNs() < open.deferNs()) {
+      visit.tell("waits for another client's first values");
+    } else {
+      declared(visit)
+          .ifPresent(
+              declaration ->
+                  invite(
+                      visit,
+                      new Ledger.Title(
+                          open.name(),
+                          open.index(),
+                          open.count(),
+                          open.life() == 0 ? network.newIncarnation() | 1 : open.life(),
+                          declaration)));
+    }
+  }
+
+  private static Optional<Declaration> declared(Visit visit) {
+    try {
+      return Optional.of(Declaration.decode(visit.body().toByteArray()));
+    } catch (IllegalArgumentException | MalformedException e) {
+      visit.refuse(Reply.Status.MISMATCH, "cannot take this tensor: " + e.getMessage());
+      return Optional.empty();
+    }
+  }
+
+  private void invite(Visit visit, Ledger.Title title) {
+    String excess = excess(title);
+    if (excess.isEmpty()) {
+      foundings.put(title.name(), new Founding(visit, title));
+      bytes += footprint(title);
+      visit.answer(Reply.Answer.of(Reply.Status.WANTED));
+    } else {
+      visit.refuse(Reply.Status.FULL, excess);
+    }
+  }
+
+  /** Refuses a body that is neither empty nor a range's values. */
+  static boolean holdsValues(Visit visit, Range range) {
+    boolean fits = visit.body().size() == 0 || visit.body().size() == range.bytes();
+    if (!fits) {
+      visit.refuse(
+          Reply.Status.BROKE,
+          "got " + visit.body().size() + " bytes for a range of " + range.bytes());
+    }
+    return fits;
+  }
+
+  private void create(Visit visit, Request.Assign assign) {
+    Ledger.Title title = requireNonNull(foundingOf(visit)).title;
+    if (!holdsValues(visit, title.range())) {
+      return;
+    }
+    Ledger ledger;
+    try {
+      ledger = new Ledger(title, store.create(title.name()), kernels, limits.rows());
+    } catch (IllegalArgumentException e) {
+      visit.refuse(Reply.Status.MISMATCH, "cannot take this tensor: " + e.getMessage());
+      return;
+    }
+    ledger.assign(visit.body(), assign.updates(), true);
+    foundings.remove(title.name());
+    Shard shard = new Shard(ledger, network, limits);
+    shards.put(title.name(), shard);
+    LOG.info(
+        "Holding {} elements of \"{}\" under {} and {}",
+        title.range().length(),
+        title.name(),
+        title.declaration().consistency(),
+        title.declaration().rule());
+    shard.welcome(visit, false);
+  }
+
+  private void join(Visit visit, Request.Open open, Shard shard) {
+    Ledger ledger = shard.ledger();
+    Ledger.Title title = ledger.title();
+    if (open.index() != title.index() || open.count() != title.count()) {
+      visit.refuse(
+          Reply.Status.MISMATCH,
+          "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every worker the same servers in the same order"
+              .formatted(title.index(), title.count(), open.index(), open.count()));
+    } else if (open.life() != 0 && open.life() != title.life()) {
+      visit.refuse(
+          Reply.Status.LOST,
+          "has another tensor of this name than the client or its first server knows; delete the"
+              + " tensor everywhere, or "
+              + KEEP_STATE);
+    } else if (open.seen() > ledger.values().version()) {
+      visit.refuse(
+          Reply.Status.LOST,
+          "has gone back from version %d to %d; %s"
+              .formatted(open.seen(), ledger.values().version(), KEEP_STATE));
+    } else if (ledger.roll().mayHaveForgotten(visit.id, open.doubt())) {
+      visit.refuse(
+          Reply.Status.LOST,
+          "cannot tell whether it applied this client's last push, since %d others have vanished meanwhile"
+              .formatted(limits.rows()));
+    } else if (visit.body().size() == 0) {
+      shard.welcome(visit, open.life() == 0);
+    } else {
+      declared(visit)
+          .ifPresent(
+              theirs ->
+                  title
+                      .declaration()
+                      .differenceFrom(theirs)
+                      .ifPresentOrElse(
+                          difference ->
+                              visit.refuse(
+                                  Reply.Status.MISMATCH,
+                                  difference
+                                      + "; configure every worker alike, and start a new job on"
+                                      + " empty servers"),
+                          () -> shard.welcome(visit, false)));
+    }
+  }
+
+  private void delete(String name) {
+    Shard shard = shards.remove(name);
+    if (shard != null) {
+      for (Visit visit : shard.visits()) {
+        visit.shard = null;
+        visit.refuse(Reply.Status.LOST, "has deleted the tensor at a client's request");
+      }
+      shard.close();
+      shard.ledger().delete();
+      bytes -= footprint(shard.ledger().title());
+    }
+  }
+
+  boolean holds(Shard shard) {
+    return shard.equals(shards.get(shard.ledger().title().name()));
+  }
+
+  void close() {
+    for (Shard shard : shards.values()) {
+      shard.close();
+      shard.ledger().close();
+    }
+    shards.clear();
+  }
+}

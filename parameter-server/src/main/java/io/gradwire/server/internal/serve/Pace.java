@@ -1,0 +1,170 @@
+package io.gradwire.server.internal.serve;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.state.Roll;
+import io.gradwire.server.internal.state.Row;
+import io.gradwire.server.internal.state.Values;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.server.internal.wire.Verdict;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/**
+ * Decides when a tensor's pushes are applied and answered. There is one for rounds, and one for
+ * workers at their own speeds.
+ */
+abstract class Pace {
+  private static final int RANKS_SHOWN = 8;
+
+  /** The order of a sum. */
+  static final Comparator<Visit> BY_RANK =
+      Comparator.comparingInt(Visit::rank).thenComparingLong(visit -> visit.id);
+
+  final Shard shard;
+  final Ledger ledger;
+  final Roll roll;
+
+  Pace(Shard shard, Ledger ledger) {
+    this.shard = shard;
+    this.ledger = ledger;
+    roll = ledger.roll();
+  }
+
+  /** The clock of a client that becomes a member now. */
+  abstract long entryClock(long earliest);
+
+  /** Applies and answers what it can of the waiting pushes and pulls. */
+  abstract void advance();
+
+  /** The members that hold the others up. */
+  abstract List<Row> awaited();
+
+  static Request.Push pushOf(Visit visit) {
+    return (Request.Push) requireNonNull(visit.waiting());
+  }
+
+  Row rowOf(Visit visit) {
+    return roll.rowOf(visit.id, visit.rank());
+  }
+
+  /** Notes that a push takes effect with the ledger's next record. */
+  void settle(Visit visit, long version, long verdict, long staleness) {
+    Row row = rowOf(visit);
+    row.serial = pushOf(visit).serial();
+    row.version = version;
+    row.verdict = verdict;
+    row.staleness = staleness;
+    row.newcomer = false;
+    roll.changed(row);
+  }
+
+  /** Answers a push that has been applied, now or before a crash or a broken connection. */
+  void acknowledge(Visit visit, Row row, Reply.Errand errand) {
+    Values values = ledger.values();
+    Delivery reply =
+        Delivery.of(
+            new Reply.Answer(
+                Reply.Status.OK,
+                values.version(),
+                values.updates(),
+                true,
+                row.staleness,
+                row.lead,
+                errand),
+            ledger,
+            pushOf(visit).want());
+    byte[] verdict = ledger.verdict(row.verdict);
+    visit.answer(
+        verdict == null ? reply : reply.enclosing(Reply.Kind.VERDICT, row.version, verdict));
+  }
+
+  void answerPull(Visit visit, Request.Pull pull, long clock) {
+    visit.answer(Delivery.of(shard.answer(Reply.Status.OK, true, clock), ledger, pull.want()));
+  }
+
+  /**
+   * Whether pushes that meet all claim the same. If not, newcomers that differ from the rest are
+   * dropped, since they may only have come at the wrong moment. Where none is to blame, all are
+   * refused.
+   */
+  boolean agree(List<Visit> pushers) {
+    Visit witness =
+        pushers.stream().filter(visit -> !rowOf(visit).newcomer).findFirst().orElse(pushers.get(0));
+    String claim = pushOf(witness).claim().text();
+    List<Visit> others =
+        pushers.stream().filter(visit -> !pushOf(visit).claim().text().equals(claim)).toList();
+    for (Visit other : others) {
+      String phrase =
+          "finds that rank %d has %s, but rank %d has %s"
+              .formatted(witness.rank(), claim, other.rank(), pushOf(other).claim().text());
+      if (!rowOf(other).newcomer || rowOf(witness).newcomer) {
+        pushers.forEach(visit -> visit.refuse(Reply.Status.MISMATCH, phrase));
+        return false;
+      }
+      roll.stand(rowOf(other), Row.Standing.OUT);
+      other.answer(Delivery.of(Reply.Answer.of(Reply.Status.DROPPED), phrase));
+    }
+    if (others.isEmpty()
+        && pushers.stream()
+                .mapToLong(visit -> Verdict.SEAT_BYTES + pushOf(visit).claim().note().length)
+                .sum()
+            >= Verdict.MAX_BYTES - Long.BYTES * 2) {
+      pushers.forEach(
+          visit ->
+              visit.refuse(
+                  Reply.Status.FULL,
+                  "takes "
+                      + Verdict.MAX_BYTES
+                      + " bytes of notes in one round; use fewer workers"));
+      return false;
+    }
+    return others.isEmpty();
+  }
+
+  /** {@code usable} says whether the contributions could be applied. */
+  Verdict verdictOn(List<Visit> pushers, boolean usable) {
+    boolean contributed =
+        usable && pushers.stream().anyMatch(visit -> pushOf(visit).offer().contributes());
+    List<Verdict.Seat> seats = new ArrayList<>();
+    double total = 0;
+    for (Visit visit : pushers) {
+      Request.Push push = pushOf(visit);
+      Row row = rowOf(visit);
+      Offer.Status status =
+          push.offer().contributes() && !usable ? Offer.Status.NOT_FINITE : push.offer().status();
+      total += usable ? push.offer().weight() : 0;
+      seats.add(
+          new Verdict.Seat(
+              row.rank,
+              status,
+              row.newcomer && !row.founder,
+              contributed && !seats.isEmpty() ? new byte[0] : push.claim().note()));
+    }
+    return new Verdict(seats, total);
+  }
+
+  static void refuseCorrupt(Visit visit, CorruptTermException e) {
+    visit.refuse(Reply.Status.BROKE, "cannot decode this client's push: " + e.getMessage());
+  }
+
+  static String ranks(Collection<Row> rows) {
+    String some =
+        rows.stream()
+            .map(row -> row.rank)
+            .sorted()
+            .limit(RANKS_SHOWN)
+            .map(String::valueOf)
+            .collect(Collectors.joining(", "));
+    return (rows.size() == 1 ? "rank " : "ranks ")
+        + some
+        + (rows.size() > RANKS_SHOWN ? " and " + (rows.size() - RANKS_SHOWN) + " more" : "");
+  }
+}

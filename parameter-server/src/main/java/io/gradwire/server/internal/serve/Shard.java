@@ -1,0 +1,272 @@
+package io.gradwire.server.internal.serve;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.state.Roll;
+import io.gradwire.server.internal.state.Row;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.transport.internal.Ending;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** One server's range of one tensor, with the clients that have it open. */
+final class Shard {
+  private static final Logger LOG = LoggerFactory.getLogger(Shard.class);
+
+  /** A request that has waited this long is told what for. */
+  private static final long NOTICE_NS = 200_000_000;
+
+  private final Ledger ledger;
+  private final Roll roll;
+  private final Network network;
+  private final Limits limits;
+  private final Pace pace;
+  private final Handouts handouts;
+  private final Map<Long, Visit> visits = new LinkedHashMap<>();
+  private final Set<Visit> waiting = new LinkedHashSet<>();
+
+  /** Members without a connection, and when each is dropped. */
+  private final Map<Row, Long> absent = new LinkedHashMap<>();
+
+  Shard(Ledger ledger, Network network, Limits limits) {
+    this.ledger = ledger;
+    this.network = network;
+    this.limits = limits;
+    roll = ledger.roll();
+    pace =
+        ledger.title().declaration().consistency().isSync()
+            ? new Lockstep(this, ledger)
+            : new Freewheel(this, ledger);
+    handouts = new Handouts(this, ledger, network, 2 * limits.peerTimeoutNs());
+    roll.members().forEach(row -> absent.put(row, network.nowNs() + limits.peerTimeoutNs()));
+  }
+
+  Ledger ledger() {
+    return ledger;
+  }
+
+  List<Visit> visits() {
+    return List.copyOf(visits.values());
+  }
+
+  @Nullable Visit visitOf(Row row) {
+    return visits.get(row.id);
+  }
+
+  /** The visits whose requests have no answer yet, oldest first. */
+  List<Visit> waiting() {
+    waiting.removeIf(visit -> visit.waiting() == null);
+    return List.copyOf(waiting);
+  }
+
+  Reply.Answer answer(Reply.Status status, boolean flag, long number) {
+    return new Reply.Answer(
+        status,
+        ledger.values().version(),
+        ledger.values().updates(),
+        flag,
+        number,
+        0,
+        Reply.Errand.NONE);
+  }
+
+  Reply.Errand errand() {
+    return handouts.errand();
+  }
+
+  void welcome(Visit visit, boolean withDeclaration) {
+    visit.shard = this;
+    visits.put(visit.id, visit);
+    Row row = roll.find(visit.id);
+    if (row != null) {
+      row.present = true;
+      absent.remove(row);
+    }
+    Delivery reply =
+        Delivery.of(answer(Reply.Status.OK, roll.isAtWork(), ledger.title().life()), "");
+    visit.answer(
+        withDeclaration
+            ? reply.enclosing(Reply.Kind.DECLARATION, 0, ledger.title().declaration().encode())
+            : reply);
+  }
+
+  void ended(Visit visit, Ending ending) {
+    visits.remove(visit.id);
+    Row row = roll.find(visit.id);
+    if (row == null) {
+      return;
+    }
+    row.present = false;
+    if (row.isMember() && ending == Ending.BROKEN) {
+      absent.put(row, network.nowNs() + limits.graceNs());
+    } else if (row.isMember()) {
+      drop(row, ending == Ending.SILENT ? "it has been silent" : "it has hung up");
+    }
+  }
+
+  private void drop(Row row, String reason) {
+    LOG.info(
+        "Going on without rank {} in \"{}\", since {}", row.rank, ledger.title().name(), reason);
+    roll.stand(row, Row.Standing.OUT);
+  }
+
+  long maxBody(Request request) {
+    boolean first = ledger.title().index() == 0;
+    boolean sync = ledger.title().declaration().consistency().isSync();
+    if (request instanceof Request.Push push && (first || sync || !push.claim().meets())) {
+      return push.offer().contributes() ? ledger.maxPushBytes() : 0;
+    } else if (request instanceof Request.Assign) {
+      return ledger.title().declaration().isReplaced() ? 0 : ledger.range().bytes();
+    } else if (request instanceof Request.Put && first) {
+      return Range.maxHandoutBytes(ledger.title().declaration().layout());
+    } else if (request instanceof Request.Pull
+        || request instanceof Request.Rest
+        || request instanceof Request.Leave
+        || (request instanceof Request.Enter && (first || sync))
+        || ((request instanceof Request.Muster || request instanceof Request.Get) && first)) {
+      return 0;
+    }
+    throw new MalformedException("sent a request out of turn");
+  }
+
+  void asked(Visit visit) {
+    waiting.remove(visit);
+    waiting.add(visit);
+  }
+
+  /** Does what the waiting requests allow, and makes that durable. */
+  void advance() {
+    waiting().forEach(this::examine);
+    muster();
+    pace.advance();
+    for (Visit visit : waiting()) {
+      if (visit.waiting() instanceof Request.Get get) {
+        handouts.get(visit, get);
+      }
+    }
+    ledger.sync();
+  }
+
+  private void examine(Visit visit) {
+    Request request = visit.waiting();
+    Row row = roll.find(visit.id);
+    if (request instanceof Request.Enter enter) {
+      visit.answer(answer(Reply.Status.OK, true, enter(visit, enter.returning(), enter.clock())));
+    } else if (request instanceof Request.Rest) {
+      if (row != null && row.isMember()) {
+        roll.stand(row, Row.Standing.OUT);
+      }
+      visit.answer(answer(Reply.Status.OK, true, 0));
+    } else if (request instanceof Request.Assign assign) {
+      if (Openings.holdsValues(visit, ledger.range())) {
+        ledger.assign(visit.body(), assign.updates(), false);
+        visit.answer(answer(Reply.Status.OK, true, 0));
+      }
+    } else if (request instanceof Request.Put put) {
+      handouts.put(visit, put);
+    }
+  }
+
+  /** Forgets a client that will not come back. */
+  void leave(Visit visit) {
+    Row row = roll.find(visit.id);
+    if (row != null) {
+      roll.remove(row);
+    }
+  }
+
+  /** Returns the member's clock. */
+  long enter(Visit visit, boolean returning, long earliest) {
+    Row row = roll.rowOf(visit.id, visit.rank());
+    long clock = pace.entryClock(earliest);
+    if (!row.isMember()) {
+      row.clock = clock;
+      row.newcomer = true;
+      row.founder = false;
+    }
+    roll.stand(
+        row,
+        returning || row.standing() == Row.Standing.AT_WORK
+            ? Row.Standing.AT_WORK
+            : Row.Standing.ENTERED);
+    return Math.max(clock, row.clock);
+  }
+
+  private List<Visit> mustering() {
+    return waiting().stream().filter(visit -> visit.waiting() instanceof Request.Muster).toList();
+  }
+
+  private void muster() {
+    for (Visit visit : mustering()) {
+      Row row = roll.find(visit.id);
+      if (row == null || !row.isMember()) {
+        visit.answer(Reply.Answer.of(Reply.Status.DROPPED));
+      }
+    }
+    List<Visit> present = mustering();
+    if (present.isEmpty()) {
+      return;
+    }
+    boolean founds = !roll.isAtWork();
+    if (founds
+        && !present.stream()
+            .allMatch(visit -> isEnough(visit, present.size(), present.get(0).ageNs()))) {
+      return;
+    }
+    for (Visit visit : present) {
+      Row row = roll.rowOf(visit.id, visit.rank());
+      row.founder |= founds;
+      roll.stand(row, Row.Standing.AT_WORK);
+      visit.answer(answer(Reply.Status.OK, row.founder, 0));
+    }
+  }
+
+  private boolean isEnough(Visit visit, int present, long waitedNs) {
+    Request.Muster muster = (Request.Muster) requireNonNull(visit.waiting());
+    return present >= (waitedNs < limits.peerTimeoutNs() ? muster.workers() : muster.least());
+  }
+
+  /** Returns whether it should advance. */
+  boolean tick() {
+    handouts.tick();
+    List<Row> overdue =
+        absent.entrySet().stream()
+            .filter(entry -> network.nowNs() >= entry.getValue())
+            .map(Map.Entry::getKey)
+            .toList();
+    for (Row row : overdue) {
+      absent.remove(row);
+      drop(row, "its connection is lost");
+    }
+    List<Visit> present = mustering();
+    List<Visit> patient = waiting().stream().filter(visit -> visit.ageNs() > NOTICE_NS).toList();
+    if (!patient.isEmpty()) {
+      List<Row> awaited = pace.awaited();
+      String slow = awaited.isEmpty() ? "" : "waits for " + Pace.ranks(awaited);
+      String few =
+          Pace.ranks(present.stream().map(visit -> roll.rowOf(visit.id, visit.rank())).toList());
+      patient.forEach(
+          visit ->
+              visit.tell(
+                  visit.waiting() instanceof Request.Muster muster
+                      ? "waits for %d workers, and has only %s".formatted(muster.workers(), few)
+                      : slow));
+    }
+    return !overdue.isEmpty() || !present.isEmpty();
+  }
+
+  void close() {
+    handouts.close();
+  }
+}

@@ -1,0 +1,235 @@
+package io.gradwire.server.internal.serve;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.store.Spool;
+import io.gradwire.server.internal.store.Upload;
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** One connection: the request that is coming in or waiting, and the reply that is going out. */
+final class Visit implements Connection.Listener {
+  private static final Logger LOG = LoggerFactory.getLogger(Visit.class);
+
+  /** Takes what a visit brings. */
+  interface Host {
+    /**
+     * The most bytes that may follow a head.
+     *
+     * @throws MalformedException if the request may not come now
+     */
+    long maxBody(Visit visit, Request request);
+
+    /** Its request is whole. */
+    void asked(Visit visit, Request request);
+
+    /** It has a reply to send. */
+    void replying(Visit visit);
+
+    void ended(Visit visit, Ending ending);
+  }
+
+  final long id;
+  private final Connection connection;
+  private final Network network;
+  private final Spool spool;
+  private final Host host;
+
+  /** Set by its first request. */
+  Request.@Nullable Open open;
+
+  /** Set once that has succeeded. */
+  @Nullable Shard shard;
+
+  private @Nullable Request request;
+  private Upload body = Upload.EMPTY;
+  private long received;
+  private long sinceNs;
+  private @Nullable Delivery delivery;
+  private String notice = "";
+  private boolean over;
+
+  Visit(long id, Connection connection, Network network, Spool spool, Host host) {
+    this.id = id;
+    this.connection = connection;
+    this.network = network;
+    this.spool = spool;
+    this.host = host;
+    sinceNs = network.nowNs();
+  }
+
+  int rank() {
+    return requireNonNull(open).rank();
+  }
+
+  /** The request that is whole and has no answer yet. */
+  @Nullable Request waiting() {
+    return delivery == null && received == body.size() ? request : null;
+  }
+
+  /** Whether no request is coming in, waiting or being answered. */
+  boolean isIdle() {
+    return request == null && delivery == null;
+  }
+
+  /** How long its request has waited, or it has been idle. */
+  long ageNs() {
+    return network.nowNs() - sinceNs;
+  }
+
+  boolean isOver() {
+    return over;
+  }
+
+  Upload body() {
+    return body;
+  }
+
+  /** Takes over the body, which the caller closes. */
+  Upload takeBody() {
+    Upload taken = body;
+    body = Upload.EMPTY;
+    received = 0;
+    return taken;
+  }
+
+  @Override
+  public void received(Parcel parcel) {
+    try (parcel) {
+      if (!over) {
+        read(parcel.bytes());
+      }
+    } catch (MalformedException e) {
+      LOG.warn(
+          "Hanging up on a client at {}, which {}",
+          Addresses.format(connection.remoteAddress()),
+          e.getMessage());
+      refuse(Reply.Status.BROKE, "says that this client " + e.phrase());
+    } catch (UncheckedIOException e) {
+      // The spool failed. The client will try again, and knows why if its time runs out.
+      LOG.warn("Hanging up on a client, since the server {}", e.getMessage());
+      tell(String.valueOf(e.getMessage()));
+      connection.close();
+      end(Ending.BROKEN);
+    }
+  }
+
+  private void read(ByteBuf bytes) {
+    Fields in = new Fields(bytes);
+    if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == Envelope.MORE) {
+      in.skip(1);
+      if (received == body.size()) {
+        throw new MalformedException("sent more than its request holds");
+      }
+    } else {
+      if (!isIdle()) {
+        throw new MalformedException("sent a request before the last was answered");
+      }
+      Request head = Request.read(in);
+      long size = in.i64();
+      long most = host.maxBody(this, head);
+      if (size < 0 || size > most) {
+        throw new MalformedException(
+            "announced %d bytes where %d are the most".formatted(size, most));
+      }
+      body = size == 0 ? Upload.EMPTY : spool.open(size);
+      request = head;
+    }
+    int count = bytes.readableBytes();
+    if (count > body.size() - received) {
+      throw new MalformedException("sent more than its request holds");
+    }
+    if (count > 0) {
+      body.write(received, bytes.nioBuffer());
+      received += count;
+    }
+    if (received == body.size()) {
+      sinceNs = network.nowNs();
+      notice = "";
+      host.asked(this, requireNonNull(request));
+    }
+  }
+
+  void answer(Reply.Answer answer) {
+    answer(Delivery.of(answer, ""));
+  }
+
+  /** Nothing goes out before the next {@link #pump}, and so before what it tells of is durable. */
+  void answer(Delivery reply) {
+    takeBody().close();
+    request = null;
+    delivery = reply;
+    host.replying(this);
+  }
+
+  /** Sends what the connection has room for, and returns whether that was all. */
+  boolean pump() {
+    if (over || delivery == null) {
+      return true;
+    }
+    boolean done = delivery.pump(connection, network);
+    connection.flush();
+    if (done) {
+      delivery = null;
+      sinceNs = network.nowNs();
+    }
+    return done;
+  }
+
+  /** Says what its request is waiting for, if that is news. */
+  void tell(String phrase) {
+    if (!phrase.equals(notice) && connection.isWritable()) {
+      notice = phrase;
+      say(new Reply.Enclosure(Reply.Kind.NOTICE, 0), phrase);
+    }
+  }
+
+  private void say(Reply head, String phrase) {
+    new Envelope(head::write, Bodies.of(phrase)).sendNext(connection, network);
+    connection.flush();
+  }
+
+  /** Answers at once, and hangs up. */
+  void refuse(Reply.Status status, String phrase) {
+    if (!over) {
+      say(Reply.Answer.of(status), phrase);
+      connection.close();
+      end(Ending.GOODBYE);
+    }
+  }
+
+  /** Hangs up as a broken path would, so that the client dials again if it is alive. */
+  void abort() {
+    connection.abort();
+    end(Ending.BROKEN);
+  }
+
+  @Override
+  public void closed(Ending ending, String reason) {
+    end(ending);
+  }
+
+  private void end(Ending ending) {
+    if (!over) {
+      over = true;
+      request = null;
+      delivery = null;
+      takeBody().close();
+      host.ended(this, ending);
+    }
+  }
+}

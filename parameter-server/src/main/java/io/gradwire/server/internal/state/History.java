@@ -1,0 +1,122 @@
+package io.gradwire.server.internal.state;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.server.internal.store.Frames;
+import io.gradwire.server.internal.store.Spool;
+import java.util.HashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The last versions' changes, which all clients share. Frames are reused, so look an entry up again
+ * after each change.
+ */
+public final class History {
+  private static final int ENTRY_BYTES = 128;
+
+  /** Enough for those who are up to date. The others get all values after a restart. */
+  private static final int SAVED = 64;
+
+  private static final String VERDICT = "history/verdict/";
+  private static final String FRAME = "history/frame/";
+
+  /**
+   * What made one version.
+   *
+   * @param frame null if nothing changed
+   * @param verdict empty unless rounds replace the tensor
+   * @param before the bytes of all earlier entries
+   */
+  @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+  public record Entry(@Nullable PagedFrame frame, byte[] verdict, long before) {
+    long bytes() {
+      return verdict.length + (frame == null ? 0 : frame.size());
+    }
+
+    long cost() {
+      return ENTRY_BYTES + verdict.length + (frame == null ? 0 : Spool.cost(frame.size()));
+    }
+  }
+
+  private final Map<Long, Entry> entries = new HashMap<>();
+  private final long maxCost;
+  private final long usefulBytes;
+  private long newest;
+  private long cost;
+  private long total;
+  private @Nullable PagedFrame spare;
+
+  /**
+   * Changes of more than {@code usefulBytes} in all are never sent. The last entry is always kept.
+   */
+  History(long maxCost, long usefulBytes) {
+    this.maxCost = maxCost;
+    this.usefulBytes = usefulBytes;
+  }
+
+  public long version() {
+    return newest;
+  }
+
+  public @Nullable Entry at(long version) {
+    return entries.get(version);
+  }
+
+  /** Whether the changes since a version are kept, and worth sending. */
+  public boolean covers(long version) {
+    Entry next = entries.get(version + 1);
+    return version == newest || (next != null && total - next.before <= usefulBytes);
+  }
+
+  /** Makes a version, with a copy of its frame. */
+  void add(@Nullable Frame frame, byte[] verdict) {
+    PagedFrame copy = null;
+    if (frame != null) {
+      copy = spare == null ? new PagedFrame() : spare;
+      spare = null;
+      copy.copyFrom(frame);
+    }
+    Entry entry = new Entry(copy, verdict, total);
+    entries.put(++newest, entry);
+    total += entry.bytes();
+    cost += entry.cost();
+    while (entries.size() > 1 && (cost > maxCost || !covers(newest - entries.size()))) {
+      Entry oldest = requireNonNull(entries.remove(newest - entries.size() + 1));
+      cost -= oldest.cost();
+      spare = oldest.frame == null ? spare : oldest.frame;
+    }
+  }
+
+  /** Goes to a version that no change leads to. */
+  void restartAt(long version) {
+    entries.clear();
+    cost = 0;
+    newest = version;
+  }
+
+  void save(Contents out) {
+    for (int age = 0; age < Math.min(SAVED, entries.size()); age++) {
+      Entry entry = requireNonNull(entries.get(newest - age));
+      out.put(VERDICT + age, entry.verdict);
+      if (entry.frame != null) {
+        Frames.put(out, FRAME + age, entry.frame);
+      }
+    }
+  }
+
+  void load(Checkpoint in, long version) {
+    int count = 0;
+    while (in.has(VERDICT + count)) {
+      count++;
+    }
+    restartAt(version - count);
+    for (int age = count - 1; age >= 0; age--) {
+      add(in.has(FRAME + age) ? Frames.read(in, FRAME + age) : null, in.bytes(VERDICT + age));
+    }
+  }
+}

@@ -1,0 +1,309 @@
+package io.gradwire.server.internal.state;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.server.internal.store.Frames;
+import io.gradwire.server.internal.store.Journal;
+import io.gradwire.server.internal.store.Upload;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.wire.Verdict;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.LongStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * All that a server keeps of one tensor. Each change is one record in the journal, together with
+ * the rows of the clients that it answers. So a push and the memory of it survive a crash together
+ * or not at all.
+ */
+public final class Ledger {
+  /** Of the entries of snapshots and records. */
+  private static final int FORMAT = 1;
+
+  /** More frames than this are logged as their sum. */
+  private static final int MAX_LOGGED = 256;
+
+  private static final String SERIAL = "ledger/serial";
+  private static final String VERDICT = "ledger/verdict";
+  private static final String VERDICTS = "ledger/verdicts";
+  private static final String PASSES = "update/passes";
+  private static final String RATE = "update/rate";
+  private static final String SCALE = "update/scale";
+  private static final String OFFERS = "update/offers";
+  private static final String MEAN = "update/mean";
+  private static final String FRAME = "update/frame/";
+  private static final byte[] NO_VERDICT = new byte[0];
+
+  /**
+   * Which range of which tensor it is.
+   *
+   * @param life tells it from an earlier tensor of its name, and is the same on all its servers
+   */
+  public record Title(String name, int index, int count, long life, Declaration declaration) {
+    public Range range() {
+      return Range.of(declaration.layout(), index, count);
+    }
+
+    void save(Contents out) {
+      out.put("title/format", FORMAT)
+          .put("title/name", name)
+          .put("title/index", index)
+          .put("title/count", count)
+          .put("title/life", life)
+          .put("title/declaration", declaration.encode());
+    }
+
+    static Title read(Checkpoint in) {
+      if (in.number("title/format") != FORMAT) {
+        throw in.refusal(
+            "it has the server's format %d, and this gradwire reads format %d; upgrade gradwire"
+                .formatted(in.number("title/format"), FORMAT));
+      }
+      try {
+        return new Title(
+            in.text("title/name"),
+            Math.toIntExact(in.number("title/index")),
+            Math.toIntExact(in.number("title/count")),
+            in.number("title/life"),
+            Declaration.decode(in.bytes("title/declaration")));
+      } catch (IllegalArgumentException e) {
+        throw in.refusal(e.getMessage());
+      }
+    }
+  }
+
+  private final Title title;
+  private final Range range;
+  private final Journal journal;
+  private final Kernels kernels;
+  private final Intake intake;
+  private final Values values;
+  private final Roll roll;
+  private long serial;
+  private long verdicts;
+  private byte[] verdict = NO_VERDICT;
+  private List<Offer> offers = List.of();
+  private List<Upload> frames = List.of();
+
+  /** Starts with zeros. It is durable from the first {@link #assign} on. */
+  public Ledger(Title title, Journal journal, KernelChoice choice, int maxRows) {
+    this.title = title;
+    this.journal = journal;
+    range = title.range();
+    kernels = choice.open();
+    intake = new Intake(title.declaration, range, kernels, choice);
+    values = new Values(title.declaration, range, kernels, choice);
+    roll = new Roll(maxRows);
+  }
+
+  /**
+   * Takes up what an earlier server left. {@code admit} may refuse the tensor before it takes
+   * memory.
+   */
+  public static Ledger recover(
+      Journal journal, KernelChoice choice, int maxRows, Consumer<Title> admit) {
+    return journal.replay(
+        in -> {
+          Title title = Title.read(in);
+          admit.accept(title);
+          Ledger ledger = new Ledger(title, journal, choice, maxRows);
+          ledger.values.load(in);
+          ledger.loadBooks(in);
+          return ledger;
+        },
+        Ledger::redo);
+  }
+
+  public Title title() {
+    return title;
+  }
+
+  public Range range() {
+    return range;
+  }
+
+  public Values values() {
+    return values;
+  }
+
+  public Roll roll() {
+    return roll;
+  }
+
+  public long maxPushBytes() {
+    return intake.maxFrameBytes();
+  }
+
+  /** The number that the next verdict will have. */
+  public long nextVerdict() {
+    return verdicts + 1;
+  }
+
+  /** Only the last verdict is kept: no later one can come about without its members. */
+  public byte @Nullable [] verdict(long number) {
+    return number > 0 && number == verdicts ? verdict : null;
+  }
+
+  /** See {@link Values#assign}. The first time makes version 0. */
+  public void assign(Frame bytes, long updates, boolean first) {
+    values.assign(bytes, updates);
+    if (!first) {
+      values.supersede();
+    }
+    snapshot();
+  }
+
+  /**
+   * Sums the frames of the offers that contribute, for an {@link #update} that comes next. Nothing
+   * else changes.
+   *
+   * @return whether the sum can be applied
+   * @throws CorruptTermException saying which frame is bad
+   */
+  public boolean combine(List<Offer> theirOffers, List<Upload> theirFrames) {
+    offers = theirOffers;
+    frames = theirFrames;
+    return intake.combine(offers, frames);
+  }
+
+  /** Makes a version from what was combined. The clients' rows have been changed. */
+  public void update(float rate, float scale, @Nullable Verdict who) {
+    record(
+        who,
+        out -> {
+          out.put(RATE, Float.floatToIntBits(rate)).put(SCALE, Float.floatToIntBits(scale));
+          if (frames.size() > MAX_LOGGED
+              || frames.stream().mapToLong(Frame::size).sum() > range.bytes()) {
+            out.put(MEAN, intake.mean());
+            return;
+          }
+          out.put(
+              OFFERS,
+              Fields.encode(bytes -> Fields.writeList(bytes, offers, offer -> offer.write(bytes))));
+          for (int i = 0; i < frames.size(); i++) {
+            Frames.put(out, FRAME + i, frames.get(i));
+          }
+        });
+    values.update(intake.mean(), rate, scale, verdict);
+    frames = List.of();
+  }
+
+  /** Makes a version that changes nothing: a round without contributors. */
+  public void pass(Verdict who) {
+    record(who, out -> out.put(PASSES, 1));
+    values.pass(verdict);
+  }
+
+  /** Keeps the verdict of a meeting, which makes no version. */
+  public void meet(Verdict who) {
+    record(who, out -> {});
+  }
+
+  private void record(@Nullable Verdict who, Consumer<Contents> change) {
+    serial++;
+    if (who != null) {
+      verdicts++;
+      verdict = who.encode();
+    }
+    journal.append(
+        () -> {
+          Contents out = books(Journal.RECORD, false, who != null);
+          change.accept(out);
+          return out;
+        });
+    roll.settle();
+  }
+
+  private Contents books(String kind, boolean allRows, boolean withVerdict) {
+    Contents out = new Contents(kind).put(SERIAL, serial).put(VERDICTS, verdicts);
+    roll.save(out, allRows);
+    return withVerdict ? out.put(VERDICT, verdict) : out;
+  }
+
+  private void loadBooks(Checkpoint in) {
+    serial = in.number(SERIAL);
+    verdicts = in.number(VERDICTS);
+    verdict = in.has(VERDICT) ? in.bytes(VERDICT) : verdict;
+    roll.load(in);
+  }
+
+  private void redo(Checkpoint in) {
+    if (in.number(SERIAL) <= serial) {
+      return;
+    }
+    if (in.number(SERIAL) != serial + 1) {
+      throw in.refusal(
+          "it does not follow the snapshot; restore the snapshot and the log from the same copy");
+    }
+    loadBooks(in);
+    if (in.has(PASSES)) {
+      values.pass(verdict);
+    } else if (in.has(RATE)) {
+      recombine(in);
+      values.update(
+          intake.mean(),
+          Float.intBitsToFloat((int) in.number(RATE)),
+          Float.intBitsToFloat((int) in.number(SCALE)),
+          verdict);
+    }
+  }
+
+  private void recombine(Checkpoint in) {
+    if (in.has(MEAN)) {
+      in.read(MEAN, intake.mean());
+      return;
+    }
+    Fields saved = Fields.of(in.bytes(OFFERS));
+    List<Offer> logged = saved.list(() -> Offer.read(saved));
+    intake.combine(
+        logged,
+        LongStream.range(0, logged.stream().filter(Offer::contributes).count())
+            .<Upload>mapToObj(i -> new Upload.InMemory(Frames.read(in, FRAME + i), () -> {}))
+            .toList());
+  }
+
+  /** Makes all changes so far durable. No client may learn of one before that. */
+  public void sync() {
+    if (roll.hasChanged()) {
+      record(null, out -> {});
+    }
+    journal.sync();
+  }
+
+  /** Replaces a long log by a snapshot. */
+  public void compact() {
+    if (journal.isLong()) {
+      snapshot();
+    }
+  }
+
+  private void snapshot() {
+    journal.snapshot(
+        () -> {
+          Contents out = books(Journal.SNAPSHOT, true, true);
+          title.save(out);
+          values.save(out);
+          return out;
+        });
+    roll.settle();
+  }
+
+  public void delete() {
+    journal.delete();
+    close();
+  }
+
+  public void close() {
+    intake.close();
+    values.close();
+    kernels.close();
+  }
+}

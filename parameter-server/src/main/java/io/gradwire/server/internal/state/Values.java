@@ -1,0 +1,178 @@
+package io.gradwire.server.internal.state;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.server.internal.wire.Bodies;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A range as its clients hold it. Each update's change goes through the pulls' codec, and only what
+ * that sends is added, so that the server and every client have the same bits. The rest waits in
+ * the codec's residual.
+ */
+public final class Values {
+  private static final String VALUES = "tensor/values";
+  private static final String VERSION = "tensor/version";
+  private static final String UPDATES = "tensor/updates";
+  private static final String ASSIGNED = "tensor/assigned";
+  private static final String PULLS = "pulls/";
+  private static final byte[] NO_VERDICT = new byte[0];
+
+  private final Declaration declaration;
+  private final Range range;
+  private final Kernels kernels;
+  private final FrameCodec pulls;
+  private final History history;
+  private final boolean pulledWhole;
+
+  /** Null for a tensor that rounds replace. Its history is all that it has. */
+  private final @Nullable Tensor values;
+
+  private final @Nullable Optimizer optimizer;
+  private final Tensor inOrder;
+  private long updates;
+  private long assigned;
+
+  Values(Declaration declaration, Range range, Kernels kernels, KernelChoice choice) {
+    this.declaration = declaration;
+    this.range = range;
+    this.kernels = kernels;
+    boolean replaced = declaration.isReplaced();
+    pulledWhole = declaration.isPulledWhole();
+    pulls = Codecs.open(declaration.pulls(), range, choice);
+    history =
+        new History(
+            range.historyBytes(), replaced ? Long.MAX_VALUE : Float.BYTES * range.live().length());
+    values = replaced ? null : SegmentedTensor.zeros(range.length());
+    optimizer = replaced ? null : new Optimizer(declaration.rule(), range, kernels);
+    inOrder = values == null ? SegmentedTensor.zeros(0) : range.inOrder(values);
+  }
+
+  public History history() {
+    return history;
+  }
+
+  public long version() {
+    return history.version();
+  }
+
+  /** The versions that some push has contributed to. */
+  public long updates() {
+    return updates;
+  }
+
+  /** The last version at which the values were overwritten, frozen ones too. */
+  public long assigned() {
+    return assigned;
+  }
+
+  /** Views some of the values in the order of {@link Range#inOrder}, until the next version. */
+  public Frame slice(long offset, long length) {
+    return Bodies.of(inOrder.slice(offset, length), kernels);
+  }
+
+  /** Takes fp32, or nothing for zeros. A tensor that rounds replace only forgets its residual. */
+  void assign(Frame bytes, long count) {
+    pulls.reset();
+    updates = count;
+    if (values == null) {
+      return;
+    }
+    kernels.clear(values);
+    ByteBuffer piece =
+        ByteBuffer.allocate((int) Math.min(bytes.size(), 1 << 16)).order(ByteOrder.LITTLE_ENDIAN);
+    for (long at = 0; at < bytes.size(); at += piece.limit()) {
+      bytes.read(at, piece.clear().limit((int) Math.min(piece.capacity(), bytes.size() - at)));
+      Tensor some = Tensor.wrap(piece.flip(), DataType.FLOAT32);
+      kernels.copy(some, values.slice(at / Float.BYTES, some.length()));
+    }
+    requireNonNull(optimizer).reset(values);
+  }
+
+  /** Makes the values that were just assigned a version of their own. */
+  void supersede() {
+    if (values != null) {
+      history.restartAt(version() + 1);
+      assigned = version();
+    }
+  }
+
+  /** Makes a version that changes nothing. */
+  void pass(byte[] verdict) {
+    history.add(null, values == null ? verdict : NO_VERDICT);
+  }
+
+  /** Makes a version from the mean of some pushes, which it overwrites. */
+  void update(Tensor mean, float rate, float scale, byte[] verdict) {
+    long step = updates++;
+    if (values == null) {
+      history.add(compress(mean, step), verdict);
+      return;
+    }
+    requireNonNull(optimizer).step(mean, rate, scale);
+    if (pulledWhole) {
+      history.restartAt(version() + 1);
+    } else {
+      Frame frame = compress(mean, step);
+      pulls.decompress(frame, mean);
+      history.add(frame, NO_VERDICT);
+    }
+    Tensor moving = range.live().in(values);
+    kernels.sum(List.of(moving, range.live().in(mean)), Weights.firstPlus(1), moving);
+  }
+
+  /**
+   * The limits on pushes and rates keep a change far from overflowing the residual, Adam's at the
+   * least epsilon aside.
+   */
+  private Frame compress(Tensor change, long step) {
+    if (declaration.rule().kind() == Rule.Kind.ADAM) {
+      kernels.saturate(change, declaration.rule().maxApplied());
+    }
+    return pulls.compress(change, step, 1, 1);
+  }
+
+  void save(Contents out) {
+    out.put(VERSION, version()).put(UPDATES, updates).put(ASSIGNED, assigned);
+    Contents codec = new Contents(CodecIdentity.KIND);
+    pulls.save(codec);
+    out.putAll(codec, name -> PULLS + name);
+    history.save(out);
+    if (values != null) {
+      requireNonNull(optimizer).save(out.put(VALUES, values));
+    }
+  }
+
+  void load(Checkpoint in) {
+    updates = in.number(UPDATES);
+    assigned = in.number(ASSIGNED);
+    history.load(in, in.number(VERSION));
+    pulls.absorb(in.under(PULLS), 1);
+    if (values != null) {
+      in.read(VALUES, values);
+      requireNonNull(optimizer).load(in);
+    }
+  }
+
+  void close() {
+    pulls.close();
+  }
+}

@@ -1,0 +1,112 @@
+package io.gradwire.server.internal.store;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.channels.FileChannel;
+import java.nio.channels.OverlappingFileLockException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+import org.slf4j.LoggerFactory;
+
+/** A folder with two files for each tensor, which one server at a time holds. */
+public final class FolderStore implements Store {
+  private static final Pattern SNAPSHOT = Pattern.compile("(tensor-\\p{XDigit}{32})\\.snapshot");
+
+  private static final String HELD =
+      "another server keeps its state there; give each server a folder of its own";
+
+  private final Path folder;
+  private final FileChannel lock;
+  private final Map<String, FileJournal> open = new HashMap<>();
+
+  /**
+   * Creates the folder if need be.
+   *
+   * @throws UncheckedIOException if it cannot be used, or another server holds it
+   */
+  public FolderStore(Path folder) {
+    this.folder = folder;
+    try {
+      AtomicFile.createFolder(folder.toAbsolutePath());
+      lock = hold(folder.resolve("lock"));
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot keep the server's state in " + folder + ": " + AtomicFile.reason(e), e);
+    }
+  }
+
+  private static FileChannel hold(Path file) throws IOException {
+    FileChannel channel =
+        FileChannel.open(file, StandardOpenOption.CREATE, StandardOpenOption.WRITE);
+    try {
+      if (channel.tryLock() == null) {
+        throw new IOException(HELD);
+      }
+      return channel;
+    } catch (OverlappingFileLockException e) {
+      // The channel stays open, since closing it would end the lock that this process has.
+      throw new IOException(HELD, e);
+    } catch (IOException e) {
+      channel.close();
+      throw e;
+    }
+  }
+
+  @Override
+  public List<Journal> journals() {
+    try (Stream<Path> files = Files.list(folder)) {
+      return files
+          .map(file -> SNAPSHOT.matcher(String.valueOf(file.getFileName())))
+          .filter(Matcher::matches)
+          .map(name -> name.group(1))
+          .sorted()
+          .map(this::journal)
+          .toList();
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot list " + folder + ": " + AtomicFile.reason(e), e);
+    }
+  }
+
+  @Override
+  public Journal create(String name) {
+    // A hash suits every file system, whatever the name holds.
+    String stem =
+        "tensor-"
+            + java.util.UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
+    Journal journal = journal(stem);
+    journal.delete();
+    return journal(stem);
+  }
+
+  private Journal journal(String stem) {
+    return open.computeIfAbsent(
+        stem,
+        unused ->
+            new FileJournal(
+                folder.resolve(stem + ".snapshot"),
+                new LogFile(folder.resolve(stem + ".log")),
+                () -> open.remove(stem)));
+  }
+
+  @Override
+  public void close() {
+    open.values().forEach(FileJournal::close);
+    open.clear();
+    try {
+      lock.close();
+    } catch (IOException e) {
+      LoggerFactory.getLogger(FolderStore.class)
+          .warn("Cannot unlock {}: {}", folder, AtomicFile.reason(e));
+    }
+  }
+}

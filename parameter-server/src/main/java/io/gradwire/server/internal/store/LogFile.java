@@ -1,0 +1,222 @@
+package io.gradwire.server.internal.store;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.io.BufferedOutputStream;
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.io.RandomAccessFile;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.function.Consumer;
+import java.util.zip.CRC32C;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Containers end to end, each behind a header.
+ *
+ * <pre>
+ * | own offset u64 | container's bytes u64 | synced u64 | CRC-32C of these u32 | container |
+ * </pre>
+ *
+ * A crash can leave anything after the last sync, and that is dropped. Each header says how much
+ * had been synced when it was written, so a bad record that a later header vouches for is damage.
+ */
+@SuppressWarnings("ByteBufferBackingArray") // They are allocated here, on the heap.
+final class LogFile {
+  private static final Logger LOG = LoggerFactory.getLogger(LogFile.class);
+  private static final int CHECKED_BYTES = 3 * Long.BYTES;
+  private static final int HEADER_BYTES = CHECKED_BYTES + Integer.BYTES;
+  private static final int BUFFER_BYTES = 1 << 16;
+
+  private final Path path;
+
+  /** Not a channel, which an interrupt would close. */
+  private @Nullable RandomAccessFile file;
+
+  private @Nullable OutputStream out;
+  private long size;
+  private long synced;
+
+  LogFile(Path path) {
+    this.path = path;
+  }
+
+  Path path() {
+    return path;
+  }
+
+  long size() {
+    return size;
+  }
+
+  private interface Work {
+    void run(RandomAccessFile file) throws IOException;
+  }
+
+  private void run(String verb, Work work) {
+    try {
+      if (file == null) {
+        file = new RandomAccessFile(path.toFile(), "rw");
+        out = new BufferedOutputStream(new FileOutputStream(file.getFD()), BUFFER_BYTES);
+      }
+      work.run(file);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot %s %s: %s; check that the folder is writable and that the disk has room"
+              .formatted(verb, path, AtomicFile.reason(e)),
+          e);
+    }
+  }
+
+  void create() {
+    run("create", unused -> {});
+  }
+
+  private static ByteBuffer buffer(int bytes) {
+    return ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
+  }
+
+  private static int checksum(ByteBuffer bytes, int at) {
+    CRC32C crc = new CRC32C();
+    crc.update(bytes.array(), at, CHECKED_BYTES);
+    return (int) crc.getValue();
+  }
+
+  private static boolean isHeader(ByteBuffer bytes, int at, long offset) {
+    return bytes.getLong(at) == offset && bytes.getInt(at + CHECKED_BYTES) == checksum(bytes, at);
+  }
+
+  void append(Contents record) {
+    ByteBuffer header = buffer(HEADER_BYTES).putLong(size).putLong(record.size()).putLong(synced);
+    header.putInt(checksum(header, 0));
+    run(
+        "write",
+        unused -> {
+          requireNonNull(out).write(header.array());
+          record.writeTo(out);
+        });
+    size += HEADER_BYTES + record.size();
+  }
+
+  void sync() {
+    if (synced < size) {
+      run(
+          "write",
+          open -> {
+            requireNonNull(out).flush();
+            open.getFD().sync();
+          });
+      synced = size;
+    }
+  }
+
+  void clear() {
+    run(
+        "empty",
+        open -> {
+          requireNonNull(out).flush();
+          cut(open, 0);
+        });
+  }
+
+  private void cut(RandomAccessFile open, long length) throws IOException {
+    open.setLength(length);
+    open.seek(length);
+    open.getFD().sync();
+    size = length;
+    synced = length;
+  }
+
+  void replay(Consumer<Checkpoint> reader) {
+    if (Files.notExists(path)) {
+      throw new CheckpointException(
+          path
+              + " is missing, and with it the pushes since the snapshot; put it back, or create it"
+              + " empty to go on without them");
+    }
+    run(
+        "read",
+        open -> {
+          PagedFrame bytes = new PagedFrame();
+          long at = 0;
+          for (Checkpoint in = read(open, 0, bytes); in != null; in = read(open, at, bytes)) {
+            reader.accept(in);
+            at += HEADER_BYTES + bytes.size();
+          }
+          if (at < open.length()) {
+            requireUnsynced(open, at);
+            LOG.info("Dropping the unfinished last {} bytes of {}", open.length() - at, path);
+          }
+          cut(open, at);
+        });
+  }
+
+  /** Null if no whole record is there. */
+  private @Nullable Checkpoint read(RandomAccessFile open, long at, PagedFrame bytes)
+      throws IOException {
+    long room = open.length() - at - HEADER_BYTES;
+    if (room < 0) {
+      return null;
+    }
+    ByteBuffer header = buffer(HEADER_BYTES);
+    open.seek(at);
+    open.readFully(header.array());
+    long length = header.getLong(Long.BYTES);
+    if (!isHeader(header, 0, at) || length < 0 || length > room) {
+      return null;
+    }
+    bytes.resizeKeepingRoom(length);
+    byte[] piece = new byte[(int) Math.min(length, BUFFER_BYTES)];
+    for (long done = 0; done < length; done += piece.length) {
+      int count = (int) Math.min(piece.length, length - done);
+      open.readFully(piece, 0, count);
+      bytes.write(done, piece, count);
+    }
+    try {
+      return Checkpoint.of(bytes, Journal.RECORD, path + " at byte " + at);
+    } catch (CheckpointException e) {
+      return null;
+    }
+  }
+
+  private void requireUnsynced(RandomAccessFile open, long bad) throws IOException {
+    ByteBuffer window = buffer(BUFFER_BYTES + HEADER_BYTES);
+    for (long start = bad; start + HEADER_BYTES <= open.length(); start += BUFFER_BYTES) {
+      int count = (int) Math.min(window.capacity(), open.length() - start);
+      open.seek(start);
+      open.readFully(window.array(), 0, count);
+      for (int at = 0; at + HEADER_BYTES <= count; at++) {
+        if (isHeader(window, at, start + at) && window.getLong(at + 2 * Long.BYTES) > bad) {
+          throw new CheckpointException(
+              "%s is damaged at byte %d, before pushes that were acknowledged; restore the folder from a copy, or cut the file to that length to go on without them"
+                  .formatted(path, bad));
+        }
+      }
+    }
+  }
+
+  /** What has not been synced may be lost. */
+  void close() {
+    try {
+      if (file != null) {
+        file.close();
+      }
+    } catch (IOException e) {
+      LOG.warn("Cannot close {}: {}", path, AtomicFile.reason(e));
+    }
+    file = null;
+    out = null;
+  }
+}

@@ -1,0 +1,77 @@
+package io.gradwire.server.internal.store;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.NavigableMap;
+import java.util.TreeMap;
+
+/**
+ * Holds the bodies of requests until they are used: in memory up to a budget, and beyond that in
+ * temporary files. So no client waits for room that a slow one holds. One thread uses it.
+ */
+public final class Spool {
+  /** What a frame takes beyond its bytes and an eighth of them. */
+  private static final int SLACK_BYTES = 4096;
+
+  private final long budgetBytes;
+  private final Path folder;
+
+  /** Frames for reuse, by their room. */
+  private final NavigableMap<Long, Deque<PagedFrame>> spare = new TreeMap<>();
+
+  private long spareBytes;
+  private long usedBytes;
+
+  public Spool(long budgetBytes, Path folder) {
+    this.budgetBytes = budgetBytes;
+    this.folder = folder;
+  }
+
+  /** The memory of a frame that was made for so many bytes. */
+  public static long cost(long bytes) {
+    return bytes + bytes / 8 + SLACK_BYTES;
+  }
+
+  /**
+   * Makes room for a body.
+   *
+   * @throws UncheckedIOException if it needs a file and none can be made
+   */
+  public Upload open(long size) {
+    // Rounded up by at most a sixteenth, so that frames whose sizes wander can be reused.
+    long step = Math.max(1, Long.highestOneBit(size) / 16);
+    long room = (size + step - 1) / step * step;
+    long cost = cost(room);
+    if (usedBytes + cost > budgetBytes && size > SLACK_BYTES) {
+      return new Upload.InFile(folder, size);
+    }
+    PagedFrame frame = spare.containsKey(room) ? take(room) : new PagedFrame();
+    usedBytes += cost;
+    while (usedBytes + spareBytes > budgetBytes && !spare.isEmpty()) {
+      take(spare.lastKey());
+    }
+    frame.resizeKeepingRoom(room);
+    frame.truncate(size);
+    return new Upload.InMemory(
+        frame,
+        () -> {
+          usedBytes -= cost;
+          spareBytes += cost;
+          spare.computeIfAbsent(room, unused -> new ArrayDeque<>()).push(frame);
+        });
+  }
+
+  private PagedFrame take(long room) {
+    Deque<PagedFrame> alike = requireNonNull(spare.get(room));
+    if (alike.size() == 1) {
+      spare.remove(room);
+    }
+    spareBytes -= cost(room);
+    return alike.pop();
+  }
+}

@@ -1,0 +1,142 @@
+package io.gradwire.server.internal.store;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
+import java.util.function.Supplier;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The body of a request, which is written once from its start and can then be read. Its methods
+ * throw {@link UncheckedIOException} if its file fails.
+ */
+public interface Upload extends Frame {
+  /** A body of no bytes. */
+  Upload EMPTY = new InMemory(new PagedFrame(), () -> {});
+
+  void write(long offset, ByteBuffer from);
+
+  /** The bytes as codecs take them, which may be a copy in the scratch. */
+  PagedFrame load(Supplier<PagedFrame> scratch);
+
+  /** Frees it. Call it once. */
+  void close();
+
+  /** One that is within the spool's budget. */
+  record InMemory(PagedFrame frame, Runnable release) implements Upload {
+    @Override
+    public long size() {
+      return frame.size();
+    }
+
+    @Override
+    public void read(long offset, ByteBuffer to) {
+      frame.read(offset, to);
+    }
+
+    @Override
+    public void write(long offset, ByteBuffer from) {
+      frame.write(offset, from);
+    }
+
+    @Override
+    public PagedFrame load(Supplier<PagedFrame> scratch) {
+      return frame;
+    }
+
+    @Override
+    public void close() {
+      release.run();
+    }
+  }
+
+  /**
+   * One in a file that has no name where the system allows that, so that a kill leaves nothing
+   * behind.
+   */
+  final class InFile implements Upload {
+    private final Path folder;
+    private final long size;
+    private final FileChannel channel;
+
+    InFile(Path folder, long size) {
+      this.folder = folder;
+      this.size = size;
+      try {
+        channel =
+            FileChannel.open(
+                Files.createTempFile(folder, "gradwire-spool-", ".tmp"),
+                StandardOpenOption.READ,
+                StandardOpenOption.WRITE,
+                StandardOpenOption.DELETE_ON_CLOSE);
+      } catch (IOException e) {
+        throw failure(e);
+      }
+    }
+
+    private UncheckedIOException failure(IOException e) {
+      return new UncheckedIOException(
+          "cannot spool a frame in "
+              + folder
+              + " ("
+              + AtomicFile.reason(e)
+              + "); make room there, or raise the server's buffer",
+          e);
+    }
+
+    @Override
+    public long size() {
+      return size;
+    }
+
+    @Override
+    public void write(long offset, ByteBuffer from) {
+      try {
+        for (long at = offset; from.hasRemaining(); ) {
+          at += channel.write(from, at);
+        }
+      } catch (IOException e) {
+        throw failure(e);
+      }
+    }
+
+    @Override
+    public void read(long offset, ByteBuffer to) {
+      try {
+        for (long at = offset; to.hasRemaining(); ) {
+          int count = channel.read(to, at);
+          if (count < 0) {
+            throw new IOException("the file has been cut short");
+          }
+          at += count;
+        }
+      } catch (IOException e) {
+        throw failure(e);
+      }
+    }
+
+    @Override
+    public PagedFrame load(Supplier<PagedFrame> scratch) {
+      PagedFrame frame = scratch.get();
+      frame.copyFrom(this);
+      return frame;
+    }
+
+    @Override
+    public void close() {
+      try {
+        channel.close();
+      } catch (IOException e) {
+        LoggerFactory.getLogger(Upload.class)
+            .warn("Cannot close a spooled frame: {}", AtomicFile.reason(e));
+      }
+    }
+  }
+}

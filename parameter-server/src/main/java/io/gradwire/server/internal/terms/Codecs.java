@@ -1,0 +1,111 @@
+package io.gradwire.server.internal.terms;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.ActivationSpec;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.RuledSpec;
+import io.gradwire.compress.internal.codec.SparseSpec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+
+/** Which codecs can go through a server, and what stands in for one in the other direction. */
+public final class Codecs {
+  private Codecs() {}
+
+  public static CodecSpec specOf(Compression compression) {
+    return CodecSpec.parse(compression.toString());
+  }
+
+  private static Stream<CodecSpec> each(CodecSpec spec) {
+    return spec instanceof RuledSpec ruled
+        ? Stream.concat(Stream.of(ruled.base()), ruled.rules().stream().map(RuledSpec.Rule::spec))
+        : Stream.of(spec);
+  }
+
+  private static Compression map(Compression compression, UnaryOperator<CodecSpec> change) {
+    CodecSpec spec = specOf(compression);
+    CodecSpec result = change.apply(spec instanceof RuledSpec ruled ? ruled.base() : spec);
+    if (spec instanceof RuledSpec ruled) {
+      for (RuledSpec.Rule rule : ruled.rules()) {
+        result = RuledSpec.add(result, rule.glob(), change.apply(rule.spec()));
+      }
+    }
+    return Compression.parse(result.text());
+  }
+
+  /** Refuses a codec that makes no frame by itself. */
+  public static Compression requireFrames(Compression compression) {
+    CodecSpec spec = specOf(compression);
+    if (spec.needsReducer() || spec instanceof ActivationSpec) {
+      throw new IllegalArgumentException(
+          "%s needs an exchange of its own, which a parameter server does not make; use a codec such as topk, dgc or int8"
+              .formatted(compression));
+    }
+    if (spec instanceof RuledSpec && clips(spec)) {
+      throw new IllegalArgumentException(
+          "%s clips each codec's parts by their norm, which servers split; clip the gradient in the framework"
+              .formatted(compression));
+    }
+    return compression;
+  }
+
+  private static boolean clips(CodecSpec spec) {
+    return each(spec).anyMatch(each -> each instanceof SparseSpec sparse && sparse.clip() > 0);
+  }
+
+  /** A codec for pulls, with feedback turned on wherever it is an option. */
+  public static Compression forPulls(Compression compression) {
+    CodecSpec spec = specOf(requireFrames(compression));
+    if (spec.name().equals("dgc") || clips(spec)) {
+      throw new IllegalArgumentException(
+          "pulls cannot use %s, since momentum and clipping would change the tensor; use topk without clip"
+              .formatted(compression));
+    }
+    return map(
+        compression,
+        each -> each.options().containsKey("feedback") ? each.with("feedback", "true") : each);
+  }
+
+  /**
+   * The pulls that go with pushes. A round's mean has more entries than one push, and gets twice
+   * the density.
+   */
+  public static Compression mirror(Compression pushes, Consistency consistency) {
+    return forPulls(withoutMomentum(pushes, consistency.isSync() ? 2 : 1));
+  }
+
+  /**
+   * Puts {@code topk} in the place of {@code dgc}, without clipping and with a multiple of the
+   * density.
+   */
+  public static Compression withoutMomentum(Compression compression, int times) {
+    return map(
+        compression,
+        spec -> {
+          if (!(spec instanceof SparseSpec sparse)) {
+            return spec;
+          }
+          Map<String, String> options = new LinkedHashMap<>(spec.options());
+          options.keySet().retainAll(Set.of("bits", "warmup", "scope"));
+          options.put("density", SpecText.format(Math.min(1, times * sparse.density())));
+          return CodecSpec.parse(SpecText.format("topk", options));
+        });
+  }
+
+  /** The limit on the norm of the whole gradient, or 0. */
+  public static double clip(Compression compression) {
+    return specOf(compression) instanceof SparseSpec sparse ? sparse.clip() : 0;
+  }
+
+  /** Makes the codec of one range. It does not clip, since it sees only a part of the gradient. */
+  public static FrameCodec open(Compression compression, Range range, KernelChoice kernels) {
+    return specOf(clip(compression) > 0 ? compression.with("clip", "off") : compression)
+        .codec(range.layout(), kernels);
+  }
+}

@@ -1,0 +1,42 @@
+package io.gradwire.server.internal.terms;
+
+import java.util.Locale;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * How far a tensor's workers may be apart.
+ *
+ * @param lead how many pushes a worker may be ahead of the slowest; 0 for rounds that all take
+ *     together
+ */
+public record Consistency(int lead) {
+  public static final Consistency SYNC = new Consistency(0);
+  public static final Consistency ASYNC = new Consistency(Integer.MAX_VALUE);
+  private static final Pattern BOUNDED = Pattern.compile("ssp *: *(\\d{1,9})");
+
+  public static Consistency parse(String text) {
+    String word = text.strip().toLowerCase(Locale.ROOT);
+    Matcher bounded = BOUNDED.matcher(word);
+    if (bounded.matches() && Integer.parseInt(bounded.group(1)) > 0) {
+      return new Consistency(Integer.parseInt(bounded.group(1)));
+    }
+    return switch (word) {
+      case "sync" -> SYNC;
+      case "async" -> ASYNC;
+      default ->
+          throw new IllegalArgumentException(
+              "the consistency is \"%.100s\"; write sync, async, or ssp:N with N from 1 for a worker to lead by at most N pushes"
+                  .formatted(text));
+    };
+  }
+
+  public boolean isSync() {
+    return lead == 0;
+  }
+
+  @Override
+  public String toString() {
+    return isSync() ? "sync" : equals(ASYNC) ? "async" : "ssp:" + lead;
+  }
+}

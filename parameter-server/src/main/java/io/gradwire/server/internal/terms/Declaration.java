@@ -1,0 +1,169 @@
+package io.gradwire.server.internal.terms;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.internal.wire.Fields;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import java.util.stream.Stream;
+
+/**
+ * What a tensor is, alike for all its clients and servers.
+ *
+ * @param facts what else the clients must agree on, in words
+ */
+public record Declaration(
+    Layout layout,
+    Compression pushes,
+    Compression pulls,
+    Consistency consistency,
+    Rule rule,
+    List<String> facts) {
+  public static final int MAX_BYTES = 4 << 20;
+  public static final int MAX_NAME_CHARS = 200;
+
+  /** No size of a tensor this long overflows. */
+  private static final long MAX_LENGTH = 1L << 48;
+
+  /** The values, the update, a decoded push, the pulls' residual and frame, and the history. */
+  private static final int COPIES = 8;
+
+  /** About what a part costs in the layouts and codecs. */
+  private static final int PART_BYTES = 1024;
+
+  public Declaration {
+    facts = List.copyOf(facts);
+    Codecs.requireFrames(pushes);
+    pulls = Codecs.forPulls(pulls);
+    if (layout.length() > MAX_LENGTH) {
+      throw new IllegalArgumentException(
+          "the layout has "
+              + layout.length()
+              + " elements, and a server's tensor at most 2^48; split it");
+    }
+    if (pushes.name().equals("dgc")
+        && (rule.kind() == Rule.Kind.MOMENTUM || rule.kind() == Rule.Kind.ADAM)) {
+      throw new IllegalArgumentException(
+          "dgc applies momentum itself, so the rule "
+              + rule
+              + " would apply it twice; use the rule sgd, or push with topk");
+    }
+  }
+
+  /** Refuses what cannot name a tensor. */
+  public static String requireName(String name) {
+    if (!isName(name)) {
+      throw new IllegalArgumentException(
+          "\"%.300s\" cannot name a tensor; use 1 to %d characters, none of them a control character"
+              .formatted(Fields.printable(name), MAX_NAME_CHARS));
+    }
+    return name;
+  }
+
+  public static boolean isName(String name) {
+    return !name.isEmpty()
+        && name.length() <= MAX_NAME_CHARS
+        && Fields.printable(name).equals(name)
+        && UTF_8.newEncoder().canEncode(name);
+  }
+
+  /** Whether the tensor is nothing but the last round's mean, so that each round replaces it. */
+  public boolean isReplaced() {
+    return consistency.isSync() && rule.kind() == Rule.Kind.MEAN;
+  }
+
+  /** Whether changes are no smaller than the values, so that every pull is whole. */
+  public boolean isPulledWhole() {
+    return !isReplaced() && pulls.name().equals("none") && pulls.toString().equals("none");
+  }
+
+  /** The most memory that a server needs for a range of it. */
+  public long footprint(Range range) {
+    return (COPIES + rule.kind().copies) * range.bytes()
+        + (1 << 20)
+        + (long) PART_BYTES * (layout.parts().size() + facts.size());
+  }
+
+  /** Words the first difference from a client's declaration, if there is one. */
+  public Optional<String> differenceFrom(Declaration theirs) {
+    List<String> ours = words();
+    List<String> others = theirs.words();
+    int at = Arrays.mismatch(ours.toArray(), others.toArray());
+    return at < 0
+        ? Optional.empty()
+        : Optional.of(
+            "has %.300s, but this worker has %.300s".formatted(ours.get(at), others.get(at)));
+  }
+
+  /** Neither list of two is the start of the other. */
+  private List<String> words() {
+    List<String> words = new ArrayList<>();
+    words.add("the consistency " + consistency);
+    words.add("the rule " + rule);
+    words.add("pushes as " + pushes);
+    words.add("pulls as " + pulls);
+    layout.parts().forEach(part -> words.add("the part " + part));
+    words.add("no more parts");
+    facts.forEach(fact -> words.add(fact + " "));
+    words.add("nothing more.");
+    return words;
+  }
+
+  public byte[] encode() {
+    byte[] bytes =
+        Fields.encode(
+            out -> {
+              Fields.writeList(
+                  out,
+                  layout.parts(),
+                  part -> {
+                    Fields.writeBytes(out, part.name().getBytes(UTF_8));
+                    out.writeByte(List.of(Layout.Kind.values()).indexOf(part.kind()))
+                        .writeBoolean(part.columnMajor());
+                    Fields.writeList(out, part.shape(), out::writeLongLE);
+                  });
+              Stream.of(pushes, pulls, consistency, rule)
+                  .forEach(spec -> Fields.writeText(out, spec.toString()));
+              Fields.writeList(out, facts, fact -> Fields.writeText(out, fact));
+            });
+    if (bytes.length > MAX_BYTES) {
+      throw new IllegalArgumentException(
+          "the layout's names and shapes take %d bytes, and a server takes %d; join small parts"
+              .formatted(bytes.length, MAX_BYTES));
+    }
+    return bytes;
+  }
+
+  /**
+   * Reads what {@link #encode} wrote.
+   *
+   * @throws IllegalArgumentException if it names what is unknown here, such as a codec that is not
+   *     on the class path
+   */
+  public static Declaration decode(byte[] bytes) {
+    Fields in = Fields.of(bytes);
+    Layout.Builder parts = Layout.builder();
+    for (int left = in.i32(); left > 0; left--) {
+      String name = new String(in.bytes(), UTF_8);
+      Layout.Kind kind = in.oneOf(Layout.Kind.values());
+      boolean columnMajor = in.flag();
+      long[] shape = in.list(in::i64).stream().mapToLong(Long::longValue).toArray();
+      if (columnMajor) {
+        parts.addColumnMajor(name, kind, shape);
+      } else {
+        parts.add(name, kind, shape);
+      }
+    }
+    return new Declaration(
+        parts.build(),
+        Compression.parse(in.text()),
+        Compression.parse(in.text()),
+        Consistency.parse(in.text()),
+        Rule.parse(in.text()),
+        in.list(in::text));
+  }
+}

@@ -1,0 +1,108 @@
+package io.gradwire.server.internal.terms;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.PartView;
+import java.util.List;
+
+/** The elements of a tensor that one server holds. */
+public final class Range {
+  private static final long LEAST_HISTORY_BYTES = 1 << 20;
+
+  private final long start;
+  private final Layout layout;
+  private final PartView live;
+  private final PartView frozen;
+  private final PartView gradients;
+  private final PartView statistics;
+
+  private Range(long start, Layout layout) {
+    this.start = start;
+    this.layout = layout;
+    live = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
+  }
+
+  /**
+   * Servers get equal numbers of the elements that are not frozen. Each range has every part, if
+   * only an empty one, so that a codec's rules match.
+   */
+  public static Range of(Layout whole, int index, int count) {
+    long from = boundary(whole, index, count);
+    long to = boundary(whole, index + 1, count);
+    Layout.Builder parts = Layout.builder();
+    for (Layout.Part part : whole.parts()) {
+      long inside = Math.min(to, part.offset() + part.length()) - Math.max(from, part.offset());
+      parts.add(part.name(), part.kind(), Math.max(0, inside));
+    }
+    return new Range(from, parts.build());
+  }
+
+  private static long boundary(Layout whole, int index, int count) {
+    if (index == 0 || index == count) {
+      return index == 0 ? 0 : whole.length();
+    }
+    List<Layout.Part> moving =
+        whole.parts().stream().filter(part -> part.kind() != Layout.Kind.FROZEN).toList();
+    long total = moving.stream().mapToLong(Layout.Part::length).sum();
+    long left = total / count * index + total % count * index / count;
+    for (Layout.Part part : moving) {
+      if (left < part.length()) {
+        return part.offset() + left;
+      }
+      left -= part.length();
+    }
+    return whole.length();
+  }
+
+  public Layout layout() {
+    return layout;
+  }
+
+  public long length() {
+    return layout.length();
+  }
+
+  /** The size of its values in fp32. */
+  public long bytes() {
+    return Float.BYTES * length();
+  }
+
+  /** Views this range of the whole tensor. */
+  public Tensor in(Tensor whole) {
+    return whole.slice(start, length());
+  }
+
+  /** All but the frozen parts. */
+  public PartView live() {
+    return live;
+  }
+
+  public PartView gradients() {
+    return gradients;
+  }
+
+  public PartView statistics() {
+    return statistics;
+  }
+
+  /**
+   * Views a tensor of this range in the order in which it is pulled whole: frozen parts last, since
+   * they go only once.
+   */
+  public Tensor inOrder(Tensor values) {
+    return Tensor.concat(List.of(live.in(values), frozen.in(values)));
+  }
+
+  /** The memory for recent changes, beyond the last one. */
+  public long historyBytes() {
+    return Math.max(LEAST_HISTORY_BYTES, 2 * bytes());
+  }
+
+  /** The largest state that a worker may hand to another: a model with an optimizer's state. */
+  public static long maxHandoutBytes(Layout whole) {
+    return 8 * Float.BYTES * whole.length() + Declaration.MAX_BYTES;
+  }
+}

@@ -1,0 +1,106 @@
+package io.gradwire.server.internal.terms;
+
+import io.gradwire.compress.internal.spec.SpecText;
+import io.gradwire.compress.internal.spec.Spelling;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.stream.Stream;
+
+/**
+ * What a server does with pushes.
+ *
+ * @param momentum Adam's first decay too
+ * @param decay Adam's second one
+ */
+public record Rule(
+    Kind kind, double rate, double momentum, boolean nesterov, double decay, double epsilon) {
+  /** The largest learning rate. With the limit on a push, it keeps every update finite. */
+  public static final float MAX_RATE = 1e6f;
+
+  /** A rule's name, with the copies of the tensor that its state takes. */
+  public enum Kind {
+    MEAN(1),
+    SUM(0),
+    SGD(0),
+    MOMENTUM(1),
+    ADAM(2);
+
+    final int copies;
+
+    Kind(int copies) {
+      this.copies = copies;
+    }
+  }
+
+  public static Rule parse(String spec) {
+    SpecText text = new SpecText("rule", spec);
+    List<String> names = Stream.of(Kind.values()).map(Rule::word).toList();
+    if (!names.contains(text.name())) {
+      throw text.error(
+          "there is no such rule"
+              + Spelling.hint(text.name(), names)
+              + "; use one of "
+              + String.join(", ", names));
+    }
+    Kind kind = Kind.values()[names.indexOf(text.name())];
+    text.allowOnly(new Rule(kind, 0, 0, false, 0, 0).options().keySet());
+    boolean adam = kind == Kind.ADAM;
+    return new Rule(
+        kind,
+        text.number("rate", adam ? 0.001 : 0.01, Rule::isRate, "from 0 to 1e6"),
+        text.number(adam ? "beta1" : "momentum", 0.9, Rule::isDecay, "from 0 to 0.999999"),
+        Boolean.parseBoolean(text.choice("nesterov", "false", "true", "false")),
+        text.number("beta2", 0.999, Rule::isDecay, "from 0 to 0.999999"),
+        text.number("epsilon", 1e-8, e -> e >= 1e-12 && e <= 1, "from 1e-12 to 1"));
+  }
+
+  public static boolean isRate(double rate) {
+    return rate >= 0 && rate <= MAX_RATE;
+  }
+
+  private static boolean isDecay(double decay) {
+    return decay >= 0 && decay <= 0.999999;
+  }
+
+  private static String word(Kind kind) {
+    return kind.name().toLowerCase(Locale.ROOT);
+  }
+
+  /** Whether pushes are gradients, which it steps against. */
+  public boolean isOptimizer() {
+    return kind != Kind.MEAN && kind != Kind.SUM;
+  }
+
+  /** The largest magnitude that a client pushes. */
+  public float maxPushed() {
+    return isOptimizer() ? 1e12f : 1e24f;
+  }
+
+  /** The largest that a server applies. It leaves room for residuals, and Adam can square it. */
+  public float maxApplied() {
+    return maxPushed() * 1e6f;
+  }
+
+  private Map<String, String> options() {
+    Map<String, String> options = new LinkedHashMap<>();
+    if (isOptimizer()) {
+      options.put("rate", SpecText.format(rate));
+    }
+    if (kind == Kind.MOMENTUM) {
+      options.put("momentum", SpecText.format(momentum));
+      options.put("nesterov", Boolean.toString(nesterov));
+    } else if (kind == Kind.ADAM) {
+      options.put("beta1", SpecText.format(momentum));
+      options.put("beta2", SpecText.format(decay));
+      options.put("epsilon", SpecText.format(epsilon));
+    }
+    return options;
+  }
+
+  @Override
+  public String toString() {
+    return SpecText.format(word(kind), options());
+  }
+}

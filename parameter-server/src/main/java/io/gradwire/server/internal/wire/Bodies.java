@@ -1,0 +1,55 @@
+package io.gradwire.server.internal.wire;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+
+/** Bodies of messages that view their bytes, and copy them only as they are sent. */
+public final class Bodies {
+  public static final Frame NONE = of(new byte[0]);
+
+  private Bodies() {}
+
+  public static Frame of(byte[] bytes) {
+    return new Frame() {
+      @Override
+      public long size() {
+        return bytes.length;
+      }
+
+      @Override
+      public void read(long offset, ByteBuffer to) {
+        to.put(bytes, (int) offset, to.remaining());
+      }
+    };
+  }
+
+  /** A phrase, cut to what a client takes. */
+  public static Frame of(String phrase) {
+    byte[] bytes = phrase.getBytes(UTF_8);
+    return of(Arrays.copyOf(bytes, Math.min(bytes.length, Reply.Answer.MAX_PHRASE_BYTES)));
+  }
+
+  /** A tensor's elements in fp32. It is read in whole elements. */
+  public static Frame of(Tensor values, Kernels kernels) {
+    return new Frame() {
+      @Override
+      public long size() {
+        return Float.BYTES * values.length();
+      }
+
+      @Override
+      public void read(long offset, ByteBuffer to) {
+        Tensor target = Tensor.wrap(to.slice().order(ByteOrder.LITTLE_ENDIAN), DataType.FLOAT32);
+        kernels.copy(values.slice(offset / Float.BYTES, target.length()), target);
+        to.position(to.limit());
+      }
+    };
+  }
+}

@@ -1,0 +1,28 @@
+package io.gradwire.server.internal.wire;
+
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.netty.buffer.ByteBuf;
+
+/** Small fields that several messages have. */
+public final class Codes {
+  private Codes() {}
+
+  /** Writes what {@link Fields#oneOf} reads. */
+  @SuppressWarnings("EnumOrdinal") // The order of these enums is a part of the format.
+  public static ByteBuf write(ByteBuf out, Enum<?> value) {
+    return out.writeByte(value.ordinal());
+  }
+
+  /** Refuses a count below the least, or one so large that sums of it could overflow. */
+  static long atLeast(long least, long number) {
+    require(number >= least && number <= Long.MAX_VALUE / 4);
+    return number;
+  }
+
+  static void require(boolean possible) {
+    if (!possible) {
+      throw new MalformedException("sent impossible numbers");
+    }
+  }
+}
