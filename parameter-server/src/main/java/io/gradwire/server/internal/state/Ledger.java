@@ -75,7 +75,7 @@ public final class Ledger {
             in.number("title/life"),
             Declaration.decode(in.bytes("title/declaration")));
       } catch (IllegalArgumentException e) {
-        throw in.refusal(e.getMessage());
+        throw in.refusal(String.valueOf(e.getMessage()));
       }
     }
   }
