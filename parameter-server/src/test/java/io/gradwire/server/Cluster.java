@@ -1,0 +1,86 @@
+package io.gradwire.server;
+
+import io.gradwire.compress.Layout;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.BiConsumer;
+import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+
+/** Real servers on loopback and their clients, which all close with it. */
+final class Cluster implements AutoCloseable {
+  /** Far longer than any step takes, so that only a hang ends by it. */
+  static final Duration PATIENCE = Duration.ofSeconds(60);
+
+  /** Sets up the server of an index, each time it starts. */
+  private final BiConsumer<Integer, ParameterServer.Builder> setup;
+
+  private final List<ParameterServer> servers = new ArrayList<>();
+  private final List<ServerClient> clients = new CopyOnWriteArrayList<>();
+
+  Cluster(int count) {
+    this(count, (index, builder) -> {});
+  }
+
+  Cluster(int count, BiConsumer<Integer, ParameterServer.Builder> setup) {
+    this.setup = setup;
+    for (int i = 0; i < count; i++) {
+      servers.add(start(i, 0));
+    }
+  }
+
+  /** Servers whose states are in the folders 0, 1 and so on of a folder. */
+  static Cluster durable(int count, Path folder) {
+    return new Cluster(count, (index, builder) -> builder.state(folder.resolve("" + index)));
+  }
+
+  private ParameterServer start(int index, int port) {
+    ParameterServer.Builder builder = ParameterServer.builder().bind("127.0.0.1:" + port);
+    setup.accept(index, builder);
+    return builder.start();
+  }
+
+  ParameterServer server(int index) {
+    return servers.get(index);
+  }
+
+  /** Stops a server if it runs, and starts another on its port. */
+  void restart(int index) {
+    server(index).close();
+    servers.set(index, start(index, server(index).port()));
+  }
+
+  String address(int index) {
+    return "127.0.0.1:" + server(index).port();
+  }
+
+  ServerClient client(int rank) {
+    return client(builder -> builder.rank(rank));
+  }
+
+  ServerClient client(UnaryOperator<ServerClient.Builder> settings) {
+    String all =
+        IntStream.range(0, servers.size()).mapToObj(this::address).collect(Collectors.joining(","));
+    ServerClient client =
+        settings.apply(ServerClient.builder().servers(all).callTimeout(PATIENCE)).build();
+    clients.add(client);
+    return client;
+  }
+
+  /** The tensor "model", as so many new clients have it, by rank. They start together. */
+  List<ServerTensor> workers(int count, Layout layout, TensorOptions options) {
+    return IntStream.range(0, count)
+        .mapToObj(rank -> client(rank).init("model", layout, options.workers(count)))
+        .toList();
+  }
+
+  @Override
+  public void close() {
+    clients.forEach(ServerClient::close);
+    servers.forEach(ParameterServer::close);
+  }
+}
