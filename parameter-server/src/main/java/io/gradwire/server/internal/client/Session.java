@@ -7,24 +7,17 @@ import io.gradwire.GroupLostException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Range;
 import io.gradwire.server.internal.wire.Bodies;
-import io.gradwire.server.internal.wire.Claim;
 import io.gradwire.server.internal.wire.Envelope;
 import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Request;
-import io.gradwire.server.internal.wire.Verdict;
 import io.gradwire.server.internal.wire.Want;
 import java.util.ArrayList;
 import java.util.Arrays;
-import java.util.Comparator;
 import java.util.List;
-import java.util.Map;
-import java.util.Optional;
-import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
@@ -37,17 +30,17 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Session {
   private final String name;
-  private final Post post;
-  private final LongSupplier stopwatch;
-  private final Lines lines;
+  final Post post;
+  final LongSupplier stopwatch;
+  final Lines lines;
   private final Kernels kernels;
-  private final List<Haul> hauls = new ArrayList<>();
+  final List<Haul> hauls = new ArrayList<>();
 
   /** For each server, the version from before a push that it has not answered. */
-  private final long[] doubts;
+  final long[] doubts;
 
   /** For each server, the version last pulled, plus this client's updates since. */
-  private final long[] bases;
+  final long[] bases;
 
   private List<Range> ranges = List.of();
   private @Nullable Declaration declaration;
@@ -57,8 +50,8 @@ public final class Session {
   private long life;
   private boolean foundAtWork;
   private boolean joined;
-  private long clock;
-  private long serial;
+  long clock;
+  long serial;
 
   /** {@code stopwatch} times the parts of a push, in nanoseconds. */
   public Session(String name, Post post, Network network, LongSupplier stopwatch) {
@@ -103,7 +96,7 @@ public final class Session {
     return clock;
   }
 
-  private boolean isSync() {
+  boolean isSync() {
     return declaration().consistency().isSync();
   }
 
@@ -202,7 +195,7 @@ public final class Session {
   }
 
   /** The servers that keep members. */
-  private int keepers() {
+  int keepers() {
     return isSync() ? lines.count() : 1;
   }
 
@@ -242,166 +235,15 @@ public final class Session {
 
   public CompletableFuture<Pushed> push(Order order) {
     boolean waits = !joined && (isSync() || workers > 1);
-    return (waits ? join() : completedFuture(true)).thenCompose(unused -> new Turn(order).send());
+    return (waits ? join() : completedFuture(true))
+        .thenCompose(unused -> new Turn(this, order).send());
   }
 
-  /** One push, from its frames to its receipt. */
-  private final class Turn {
-    private final Order order;
-    private final long startNs = stopwatch.getAsLong();
-    private final long sentBefore = lines.sum(line -> line.bytesSent);
-    private final long receivedBefore = lines.sum(line -> line.bytesReceived);
-    private final long decodedBefore = decodeNs();
-    private final Offer offer;
-    private final int count;
-    private final List<Frame> frames = new ArrayList<>();
-
-    /** The answers of the servers that have applied it. */
-    private final Map<Integer, Reply.Answer> taken = new TreeMap<>();
-
-    private final Map<Integer, Verdict> verdicts = new TreeMap<>();
-    private long encodeNs;
-
-    Turn(Order order) {
-      this.order = order;
-      offer = encoder().offer(order.gradient(), order.weight());
-      count = order.claim().meets() ? keepers() : lines.count();
-      encodeNs = stopwatch.getAsLong() - startNs;
-    }
-
-    CompletableFuture<Pushed> send() {
-      serial++;
-      return Lines.onEach(count, this::sendTo).thenCompose(this::answered);
-    }
-
-    /**
-     * Each frame is made just before it first goes, so that the link carries one while the next is
-     * encoded.
-     */
-    private Frame frame(int index) {
-      if (index == frames.size()) {
-        long beforeNs = stopwatch.getAsLong();
-        frames.add(
-            offer.contributes()
-                ? encoder().encode(index, requireNonNull(order.gradient()))
-                : Bodies.NONE);
-        encodeNs += stopwatch.getAsLong() - beforeNs;
-      }
-      return frames.get(index);
-    }
-
-    private CompletableFuture<Line.Outcome> sendTo(int index) {
-      boolean again = taken.containsKey(index);
-      Frame body = again ? Bodies.NONE : frame(index);
-      Claim claim =
-          index == 0
-              ? order.claim()
-              : new Claim(order.claim().meets(), order.claim().text(), Claim.NONE.note());
-      long at = isSync() ? clock : bases[index];
-      Haul haul = hauls.get(index);
-      doubts[index] = lines.get(index).seen;
-      return lines
-          .ask(
-              index,
-              () ->
-                  new Envelope(
-                      new Request.Push(
-                              serial,
-                              at,
-                              again ? Offer.NOTHING : offer,
-                              order.rate(),
-                              claim,
-                              order.out() == null ? Want.NOTHING : haul.want())
-                          ::write,
-                      body))
-          .thenCompose(
-              outcome -> {
-                doubts[index] = Want.NONE;
-                if (outcome.is(Reply.Status.DROPPED)) {
-                  // At once: another server's round may wait for a newcomer that waits here for
-                  // someone to be at work.
-                  return lines
-                      .ask(index, new Request.Enter(true, clock), Bodies.NONE)
-                      .thenApply(unused -> outcome);
-                }
-                if (!again) {
-                  taken.put(index, outcome.answer());
-                  haul.ownVerdict().ifPresent(verdict -> verdicts.put(index, verdict));
-                }
-                bases[index] += outcome.answer().number() < 0 ? 0 : 1;
-                if (order.out() != null) {
-                  pulled(index, outcome.answer());
-                }
-                return completedFuture(outcome);
-              });
-    }
-
-    private CompletableFuture<Pushed> answered(List<Line.Outcome> outcomes) {
-      if (!isSync()) {
-        return completedFuture(finish(outcomes));
-      }
-      if (areAt(outcomes, clock + 1)) {
-        clock++;
-        return completedFuture(finish(outcomes));
-      }
-      if (!order.persists()) {
-        String reason =
-            outcomes.stream()
-                .map(Line.Outcome::phrase)
-                .max(Comparator.comparingInt(String::length))
-                .orElse("");
-        return completedFuture(Pushed.of(reason, clock, Pushed.Roll.of(List.of()), Map.of()));
-      }
-      return enter(true)
-          .thenCompose(
-              unused ->
-                  taken.size() < count
-                      ? send()
-                      : fetch(order.out() != null).thenApply(this::finish));
-    }
-
-    private Pushed finish(List<Line.Outcome> outcomes) {
-      Tensor out = order.out();
-      if (out != null) {
-        deliver(out);
-      }
-      boolean usable = taken.values().stream().anyMatch(answer -> answer.number() >= 0);
-      Pushed.Roll roll =
-          verdicts.isEmpty()
-              ? Pushed.Roll.alone(
-                  post.rank(),
-                  offer.contributes() && !usable ? Offer.Status.NOT_FINITE : offer.status(),
-                  offer.weight())
-              : Pushed.Roll.of(List.copyOf(verdicts.values()));
-      if (!roll.contributors().isEmpty()) {
-        encoder().stepped(offer);
-      }
-      Reply.Answer first = outcomes.get(0).answer();
-      long decodeNs = decodeNs() - decodedBefore;
-      return new Pushed(
-          null,
-          first.version(),
-          first.updates(),
-          roll,
-          Pushed.notesIn(Optional.ofNullable(verdicts.get(0))),
-          Math.max(0, taken.values().stream().mapToLong(Reply.Answer::number).max().orElse(0)),
-          first.lead(),
-          first.errand(),
-          new Pushed.Costs(
-              lines.sum(line -> line.bytesSent) - sentBefore,
-              lines.sum(line -> line.bytesReceived) - receivedBefore,
-              frames.stream().mapToLong(Frame::size).sum(),
-              encodeNs,
-              stopwatch.getAsLong() - startNs - encodeNs - decodeNs,
-              decodeNs));
-    }
-  }
-
-  private long decodeNs() {
+  long decodeNs() {
     return hauls.stream().mapToLong(haul -> haul.decodeNs).sum();
   }
 
-  private static boolean areAt(List<Line.Outcome> outcomes, long version) {
+  static boolean areAt(List<Line.Outcome> outcomes, long version) {
     return outcomes.stream()
         .allMatch(
             outcome ->
@@ -410,12 +252,12 @@ public final class Session {
                     && outcome.answer().flag());
   }
 
-  private void pulled(int index, Reply.Answer answer) {
+  void pulled(int index, Reply.Answer answer) {
     hauls.get(index).settle(answer);
     bases[index] = answer.version();
   }
 
-  private void deliver(Tensor out) {
+  void deliver(Tensor out) {
     hauls.forEach(haul -> haul.deliver(haul.held(), out));
   }
 
@@ -433,7 +275,7 @@ public final class Session {
    * A member under sync gets the version of its clock from every server. If it has been dropped, it
    * enters again for that.
    */
-  private CompletableFuture<List<Line.Outcome>> fetch(boolean values) {
+  CompletableFuture<List<Line.Outcome>> fetch(boolean values) {
     boolean inStep = joined && isSync();
     return Lines.onEach(
             lines.count(),

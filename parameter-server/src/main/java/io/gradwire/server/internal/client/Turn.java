@@ -1,0 +1,186 @@
+package io.gradwire.server.internal.client;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Request;
+import io.gradwire.server.internal.wire.Verdict;
+import io.gradwire.server.internal.wire.Want;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.LongSupplier;
+
+/** One push, from its frames to its receipt. */
+final class Turn {
+  private final Session session;
+  private final Lines lines;
+  private final LongSupplier stopwatch;
+  private final Order order;
+  private final long startNs;
+  private final long sentBefore;
+  private final long receivedBefore;
+  private final long decodedBefore;
+  private final Offer offer;
+  private final int count;
+  private final List<Frame> frames = new ArrayList<>();
+
+  /** The answers of the servers that have applied it. */
+  private final Map<Integer, Reply.Answer> taken = new TreeMap<>();
+
+  private final Map<Integer, Verdict> verdicts = new TreeMap<>();
+  private long encodeNs;
+
+  Turn(Session session, Order order) {
+    this.session = session;
+    lines = session.lines;
+    stopwatch = session.stopwatch;
+    startNs = stopwatch.getAsLong();
+    sentBefore = lines.sum(line -> line.bytesSent);
+    receivedBefore = lines.sum(line -> line.bytesReceived);
+    decodedBefore = session.decodeNs();
+    this.order = order;
+    offer = session.encoder().offer(order.gradient(), order.weight());
+    count = order.claim().meets() ? session.keepers() : lines.count();
+    encodeNs = stopwatch.getAsLong() - startNs;
+  }
+
+  CompletableFuture<Pushed> send() {
+    session.serial++;
+    return Lines.onEach(count, this::sendTo).thenCompose(this::answered);
+  }
+
+  /**
+   * Each frame is made just before it first goes, so that the link carries one while the next is
+   * encoded.
+   */
+  private Frame frame(int index) {
+    if (index == frames.size()) {
+      long beforeNs = stopwatch.getAsLong();
+      frames.add(
+          offer.contributes()
+              ? session.encoder().encode(index, requireNonNull(order.gradient()))
+              : Bodies.NONE);
+      encodeNs += stopwatch.getAsLong() - beforeNs;
+    }
+    return frames.get(index);
+  }
+
+  private CompletableFuture<Line.Outcome> sendTo(int index) {
+    boolean again = taken.containsKey(index);
+    Frame body = again ? Bodies.NONE : frame(index);
+    Claim claim =
+        index == 0
+            ? order.claim()
+            : new Claim(order.claim().meets(), order.claim().text(), Claim.NONE.note());
+    long at = session.isSync() ? session.clock : session.bases[index];
+    Haul haul = session.hauls.get(index);
+    session.doubts[index] = lines.get(index).seen;
+    return lines
+        .ask(
+            index,
+            () ->
+                new Envelope(
+                    new Request.Push(
+                            session.serial,
+                            at,
+                            again ? Offer.NOTHING : offer,
+                            order.rate(),
+                            claim,
+                            order.out() == null ? Want.NOTHING : haul.want())
+                        ::write,
+                    body))
+        .thenCompose(
+            outcome -> {
+              session.doubts[index] = Want.NONE;
+              if (outcome.is(Reply.Status.DROPPED)) {
+                // At once: another server's round may wait for a newcomer that waits here for
+                // someone to be at work.
+                return lines
+                    .ask(index, new Request.Enter(true, session.clock), Bodies.NONE)
+                    .thenApply(unused -> outcome);
+              }
+              if (!again) {
+                taken.put(index, outcome.answer());
+                haul.ownVerdict().ifPresent(verdict -> verdicts.put(index, verdict));
+              }
+              session.bases[index] += outcome.answer().number() < 0 ? 0 : 1;
+              if (order.out() != null) {
+                session.pulled(index, outcome.answer());
+              }
+              return completedFuture(outcome);
+            });
+  }
+
+  private CompletableFuture<Pushed> answered(List<Line.Outcome> outcomes) {
+    if (!session.isSync()) {
+      return completedFuture(finish(outcomes));
+    }
+    if (Session.areAt(outcomes, session.clock + 1)) {
+      session.clock++;
+      return completedFuture(finish(outcomes));
+    }
+    if (!order.persists()) {
+      String reason =
+          outcomes.stream()
+              .map(Line.Outcome::phrase)
+              .max(Comparator.comparingInt(String::length))
+              .orElse("");
+      return completedFuture(Pushed.of(reason, session.clock, Pushed.Roll.of(List.of()), Map.of()));
+    }
+    return session
+        .enter(true)
+        .thenCompose(
+            unused ->
+                taken.size() < count
+                    ? send()
+                    : session.fetch(order.out() != null).thenApply(this::finish));
+  }
+
+  private Pushed finish(List<Line.Outcome> outcomes) {
+    Tensor out = order.out();
+    if (out != null) {
+      session.deliver(out);
+    }
+    boolean usable = taken.values().stream().anyMatch(answer -> answer.number() >= 0);
+    Pushed.Roll roll =
+        verdicts.isEmpty()
+            ? Pushed.Roll.alone(
+                session.post.rank(),
+                offer.contributes() && !usable ? Offer.Status.NOT_FINITE : offer.status(),
+                offer.weight())
+            : Pushed.Roll.of(List.copyOf(verdicts.values()));
+    if (!roll.contributors().isEmpty()) {
+      session.encoder().stepped(offer);
+    }
+    Reply.Answer first = outcomes.get(0).answer();
+    long decodeNs = session.decodeNs() - decodedBefore;
+    return new Pushed(
+        null,
+        first.version(),
+        first.updates(),
+        roll,
+        Pushed.notesIn(Optional.ofNullable(verdicts.get(0))),
+        Math.max(0, taken.values().stream().mapToLong(Reply.Answer::number).max().orElse(0)),
+        first.lead(),
+        first.errand(),
+        new Pushed.Costs(
+            lines.sum(line -> line.bytesSent) - sentBefore,
+            lines.sum(line -> line.bytesReceived) - receivedBefore,
+            frames.stream().mapToLong(Frame::size).sum(),
+            encodeNs,
+            stopwatch.getAsLong() - startNs - encodeNs - decodeNs,
+            decodeNs));
+  }
+}
