@@ -83,7 +83,7 @@ public final class LocalGroup {
   }
 
   /** Reports the failures of all, since one is usually the cause and the others its echo. */
-  static <T> List<T> onThreads(int count, IntFunction<T> work) {
+  public static <T> List<T> onThreads(int count, IntFunction<T> work) {
     ExecutorService threads = Executors.newCachedThreadPool();
     try {
       List<CompletableFuture<T>> futures =

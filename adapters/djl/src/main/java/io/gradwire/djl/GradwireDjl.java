@@ -1,5 +1,7 @@
 package io.gradwire.djl;
 
+import io.gradwire.training.internal.SteppedReplica;
+
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
@@ -50,9 +52,8 @@ public final class GradwireDjl {
    */
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
-    requireNonNull(world, "world");
-    BlockReplica.prepare(model, config, options);
-    return new ReplicaTrainer(model, config, world, options);
+    ReplicaOptions suited = SteppedReplica.suit(requireNonNull(world, "world"), options);
+BlockReplica.prepare(model, config, suited); return new ReplicaTrainer(model, config, world, suited);
   }
 
   /**

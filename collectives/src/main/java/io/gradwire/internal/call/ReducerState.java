@@ -113,7 +113,10 @@ public final class ReducerState {
     codec.reset();
   }
 
-  /** The count of steps in a checkpoint that fits. */
+  /** Whether a checkpoint holds a reducer's state at all. */
+public static boolean isIn(Checkpoint in) { return in.has(STEPS); }
+
+/** The count of steps in a checkpoint that fits. */
   public static long stepsIn(Checkpoint in) {
     return in.number(STEPS);
   }

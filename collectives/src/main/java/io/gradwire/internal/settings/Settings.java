@@ -88,7 +88,8 @@ public record Settings(
     if (alone && !given.containsKey(Variable.MIN_MEMBERS)) {
       values.remove(Variable.MIN_MEMBERS.key());
     }
-    values.putIfAbsent(Variable.MIN_MEMBERS.key(), Integer.toString(size));
+    // Workers of parameter servers come and go.
+values.putIfAbsent(Variable.MIN_MEMBERS.key(), Integer.toString(values.containsKey(Variable.SERVERS.key()) ? 1 : size));
     boolean anyRank = separate != null && size > 1 && !values.containsKey(Variable.RANK.key());
     Duration callTimeout = timeout(values, Variable.CALL_TIMEOUT, CALL_TIMEOUT);
     Site site = site(values);

@@ -24,7 +24,7 @@ public record CheckpointFile(long step, int members, int rank) {
   private static final int BYTES = Long.BYTES + 2 * Integer.BYTES;
 
   private static final Pattern NAME =
-      Pattern.compile("step-(\\d{1,18})\\.rank-(\\d{1,3})\\.of-([1-9]\\d{0,2})\\.checkpoint");
+      Pattern.compile("step-(\\d{1,18})\\.rank-(\\d{1,5})\\.of-([1-9]\\d{0,4})\\.checkpoint");
 
   private static final Pattern UNFINISHED =
       Pattern.compile("\\.step-(\\d{1,18})\\..*\\.checkpoint\\.\\p{XDigit}+\\.tmp");

@@ -46,6 +46,9 @@ public final class Checkpoints {
 
     /** Every rank calls it, once all have found their files fit. */
     void take(Found found);
+
+/** Whether one rank's file is a checkpoint by itself. */
+default boolean isWhole() { return false; }
   }
 
   /**
@@ -65,14 +68,14 @@ public final class Checkpoints {
       @Nullable Checkpoint any,
       double scale) {}
 
-  private final Member world;
+  private final Company world;
   private final String kind;
   private final State state;
 
   /** The step that was last restored, which may be older than the pieces of a later checkpoint. */
   private long restoredStep = -1;
 
-  Checkpoints(Member world, String kind, State state) {
+  Checkpoints(Company world, String kind, State state) {
     this.world = world;
     this.kind = kind;
     this.state = state;
@@ -89,7 +92,7 @@ public final class Checkpoints {
    */
   boolean save(Path folder, long step, List<Path> entries) {
     List<CheckpointFile> before = CheckpointFile.list(folder, entries);
-    CheckpointFile file = new CheckpointFile(step, world.view().members().size(), world.rank());
+    CheckpointFile file = new CheckpointFile(step, state.isWhole() ? 1 : world.members().size(), world.rank());
     if (!state.write(file.in(folder))) {
       return false;
     }
@@ -179,7 +182,7 @@ public final class Checkpoints {
               open.values().stream().findFirst().orElse(null),
               (double) seen.size() / any.members()));
       restoredStep = any.step();
-      if (world.view().isLeader()) {
+      if (world.members().indexOf(world.rank()) == 0) {
         report(folder, chosen);
       }
       return true;
@@ -221,6 +224,10 @@ public final class Checkpoints {
 
   /** Does some reading or writing on every rank, and fails on all if it fails on one. */
   public static void together(Member world, Call call, Runnable work) {
+  together(Company.of(world), call, work);
+}
+
+private static void together(Company world, Call call, Runnable work) {
     RuntimeException failure = null;
     try {
       work.run();

@@ -45,7 +45,7 @@ final class EqualStart {
    *
    * @return that rank's {@code reducerSteps}
    */
-  static long run(Member world, ModelState model, boolean isSource, long reducerSteps) {
+  static long run(Company world, ModelState model, boolean isSource, long reducerSteps) {
     while (true) {
       byte[] position = model.position();
       ByteBuffer own =
@@ -70,8 +70,8 @@ final class EqualStart {
       if (differ(notes, Note::weights)) {
         LOG.info("The ranks start from different weights, so all take those of rank {}", root);
       }
-      if ((!differ(notes, Note::weights) || arrives(world, model.weights(), root))
-          && (!differ(notes, Note::optimizer) || arrives(world, model.optimizerState(), root))) {
+      if ((!differ(notes, Note::weights) || world.broadcast(model.weights(), root))
+          && (!differ(notes, Note::optimizer) || world.broadcast(model.optimizerState(), root))) {
         Note source = requireNonNull(notes.get(root));
         byte[] theirs = new byte[source.position.remaining()];
         source.position.get(theirs);
@@ -82,9 +82,7 @@ final class EqualStart {
     }
   }
 
-  private static boolean arrives(Member world, Tensor tensor, int root) {
-    return !world.tryBroadcast(tensor, root).contributors().isEmpty();
-  }
+  
 
   private static boolean differ(Map<Integer, Note> notes, Function<Note, ByteBuffer> hash) {
     return notes.values().stream().map(hash).distinct().count() > 1;

@@ -1,5 +1,10 @@
 package io.gradwire.training.internal;
 
+import java.util.Map;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.server.internal.client.Pushed;
+
 import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
@@ -82,7 +87,9 @@ final class ModelState implements SharedModel {
     return Optional.ofNullable(lastRound);
   }
 
-  Tensor weights() {
+  Layout layout() { return learner.layout(); }
+
+Tensor weights() {
     return learner.weights();
   }
 
@@ -153,8 +160,22 @@ final class ModelState implements SharedModel {
     step++;
   }
 
-  @Override
-  public void apply(Round round) {
+  /** The parts of a tensor that are not frozen. */
+Tensor live(Tensor whole) {
+  return PartView.of(learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC).in(whole);
+}
+
+/** Applies this worker's own gradient through its own optimizer. With no examples, it only counts the step. */
+void stepAlone(int rank, double examples) {
+  if (examples == 0) {
+    batches = 0;
+    step++;
+    return;
+  }
+  apply(Pushed.of(null, step + 1, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of()));
+}
+
+@Override public void apply(Round round) {
     if (isStep(round)) {
       finishStep(round);
       learner.applyUpdate();
@@ -215,7 +236,22 @@ final class ModelState implements SharedModel {
     learner.skipBatches(batches - before);
   }
 
-  /** Takes up the position that goes with weights which have just been copied. */
+  /** Takes up the counts of another member's position, and keeps this one's batches. */
+void takeCounts(byte[] position) {
+  int ownBatches = batches;
+  long ownChecksum = roundChecksum;
+  setPosition(position);
+  batches = ownBatches;
+  roundChecksum = ownChecksum;
+}
+
+/** For a replica whose count of steps comes from elsewhere. */
+void setStep(long count) {
+  step = count;
+  learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+}
+
+/** Takes up the position that goes with weights which have just been copied. */
   void setPosition(byte[] position) {
     if (!fits(position)) {
       throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));

@@ -73,7 +73,7 @@ public final class ShardedModel implements ShardedParameters {
       throw e;
     }
     files = new ShardFiles(shards);
-    checkpoints = new Checkpoints(owners.group(), KIND, new Saved());
+    checkpoints = new Checkpoints(Company.of(owners.group()), KIND, new Saved());
   }
 
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {

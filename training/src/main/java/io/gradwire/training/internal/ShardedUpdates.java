@@ -1,5 +1,9 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.internal.exchange.Call;
+import java.util.Optional;
+import java.util.SortedMap;
+
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
@@ -53,7 +57,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
     this.accumulator = accumulator;
     owners = shards.owners();
     files = new ShardFiles(shards);
-    checkpoints = new Checkpoints(owners.group(), KIND, this);
+    checkpoints = new Checkpoints(Company.of(owners.group()), KIND, this);
     kinds =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
             .map(
@@ -69,7 +73,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
       throw new IllegalArgumentException(
           "all of the model is frozen, so there is nothing to shard");
     }
-    guard(() -> EqualStart.run(owners.group(), model, true, 0));
+    owners.guard(() -> EqualStart.run(Company.of(owners.group()), model, true, 0));
     shards.start(optimizer.memory(), model.weights(), optimizer::earlierState);
     checksum = model.checksum();
   }
@@ -140,9 +144,12 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
   }
 
   @Override
-  public <T> T guard(Supplier<T> calls) {
-    return owners.guard(calls);
-  }
+  public boolean isJoining() { return owners.group().view().isJoining(); }
+
+@Override
+public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
+  return Optional.of(owners.guard(() -> owners.group().gather(door, more, note)));
+}
 
   @Override
   public boolean isExact() {
@@ -164,12 +171,12 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
 
   @Override
   public void save(Path folder) {
-    guard(() -> files.saveIn(checkpoints, folder, model.step()));
+    owners.guard(() -> files.saveIn(checkpoints, folder, model.step()));
   }
 
   @Override
   public boolean resume(Path folder) {
-    return guard(() -> checkpoints.restore(folder));
+    return owners.guard(() -> checkpoints.restore(folder));
   }
 
   @Override
@@ -200,7 +207,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
     if (any != null) {
       model.loadPosition(any);
     }
-    if (EqualStart.run(owners.group(), model, any != null, any == null ? 0 : any.number(EXACT))
+    if (EqualStart.run(Company.of(owners.group()), model, any != null, any == null ? 0 : any.number(EXACT))
         == 0) {
       gather(kinds, false);
     }

@@ -1,5 +1,8 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.internal.settings.Settings;
+
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
@@ -22,8 +25,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A replica whose every update is the whole group's: one round of a gradient reducer, or a sharded
- * step.
+ * A replica whose every update is the whole group's: one round of a gradient reducer or of parameter servers, or a sharded step.
  *
  * <p>A rank that has run out of batches goes on applying rounds at weight 0. The first round in
  * which all do so ends the epoch, so no rank needs to know another's number of batches.
@@ -32,12 +34,13 @@ import org.slf4j.LoggerFactory;
  * are then the group's by the time the call goes out, so nothing here is read before it and used
  * after.
  */
-public final class SynchronousReplica implements Replica {
+public final class SynchronousReplica implements SteppedReplica {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousReplica.class);
   private static final String CLOSING =
       "Replica.close (after an error there, or out of batches without a sync)";
 
-  private final Member world;
+  private final Communicator world;
+private final Settings settings;
   private final Learner learner;
   private final ReplicaOptions options;
 
@@ -60,10 +63,11 @@ public final class SynchronousReplica implements Replica {
       Learner learner,
       ReplicaOptions options,
       @Nullable ShardedOptimizer optimizer) {
-    this.world = Member.of(communicator);
+    this.world = communicator;
+settings = Gateway.of(communicator).settings();
     this.learner = learner;
     this.options = options;
-    kernels = world.settings().kernels().open();
+    kernels = settings.kernels().open();
     accumulator = new Accumulator(kernels);
     model = new ModelState(learner, options, kernels, this::loaded);
     Updates opened = null;
@@ -82,10 +86,11 @@ public final class SynchronousReplica implements Replica {
   }
 
   private Updates openUpdates(@Nullable ShardedOptimizer optimizer) {
-    if (optimizer == null) {
-      return new WholeUpdates(
-          world,
-          world.reducer("model", learner.layout(), options.compression()),
+    if (optimizer == null && settings.servers().areSet()) {
+  return new ServedUpdates(Gateway.of(world), model, options.compression(), accumulator);
+}
+Member member = Member.of(world);
+if (optimizer == null) { return new WholeUpdates( member, member.reducer("model", learner.layout(), options.compression()),
           model,
           accumulator);
     }
@@ -95,7 +100,7 @@ public final class SynchronousReplica implements Replica {
             .gradients(options.compression())
             .secondCopy(false);
     return new ShardedUpdates(
-        new ShardSet(new Owners(world, "model"), learner.layout(), sharding),
+        new ShardSet(new Owners(member, "model"), learner.layout(), sharding),
         optimizer,
         model,
         accumulator);
@@ -111,13 +116,10 @@ public final class SynchronousReplica implements Replica {
     syncedChecksum = checksum;
   }
 
-  /**
-   * Takes a batch whose mean gradient is in the learner's tensor, and leaves there the update for
-   * the framework to apply. That is zero while batches accumulate.
-   */
+  @Override
   public void batch(double examples) {
     beginBatch();
-    if (model.batches() + 1 < options.batchesPerRound() && !world.view().isJoining()) {
+    if (model.batches() + 1 < options.batchesPerRound() && !updates.isJoining()) {
       accumulator.add(learner.gradient(), examples);
       model.countBatch();
       kernels.clear(learner.gradient());
@@ -127,7 +129,8 @@ public final class SynchronousReplica implements Replica {
   }
 
   /** Ends an epoch together with the other ranks. */
-  public void endEpoch() {
+  @Override
+public void endEpoch() {
     meet(true);
     model.countEpoch(false);
   }
@@ -140,7 +143,7 @@ public final class SynchronousReplica implements Replica {
   /** Applies the others' rounds until all have come here, and then compares the weights. */
   private void meet(boolean endsEpoch) {
     int loadsBefore = loads;
-    boolean joining = world.view().isJoining();
+    boolean joining = updates.isJoining();
     while (true) {
       Round round;
       do {
@@ -154,11 +157,11 @@ public final class SynchronousReplica implements Replica {
             synced(model.checksum());
             return model.sameWeights(call, syncedChecksum);
           };
-      Map<Integer, byte[]> notes =
-          updates.guard(
-              () ->
-                  world.gather(
-                      Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)}));
+      Map<Integer, byte[]> notes = updates.meet(Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)}).orElse(null);
+if (notes == null) {
+  joining = true;
+  continue;
+}
       // A worker that entered on the way may have come to another meeting than the one that it
       // meant.
       notes.remove(world.rank());
@@ -218,15 +221,7 @@ public final class SynchronousReplica implements Replica {
     updates.save(folder);
   }
 
-  @Override
-  public void restore(Path folder) {
-    if (!resume(folder)) {
-      throw new CheckpointException(
-          folder
-              + " holds no checkpoint on any rank; give the folder that save() wrote to, or call"
-              + " resume() to start afresh without one");
-    }
-  }
+  
 
   /** Fails or answers as {@link #resume} would, and changes nothing. Not for sharded weights. */
   public boolean verify(Path folder) {
@@ -252,9 +247,9 @@ public final class SynchronousReplica implements Replica {
    * a try block that an exception is leaving, and the others must not wait for our shard.
    */
   private void endTogether() {
-    Call closing = world.settings().isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING);
+    Call closing = settings.isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING);
     if (model.step() != syncedStep || model.batches() > 0 || !updates.isExact()) {
-      updates.guard(() -> world.gather(closing, new byte[0]));
+      updates.meet(closing, UnaryOperator.identity(), new byte[0]);
       sync();
       return;
     }
@@ -262,7 +257,7 @@ public final class SynchronousReplica implements Replica {
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {
-        updates.guard(() -> world.gather(model.sameWeights(closing, checksum), new byte[0]));
+        updates.meet(model.sameWeights(closing, checksum), UnaryOperator.identity(), new byte[0]);
       } catch (GradwireException e) {
         throw new MismatchException(
             "the weights of rank %d changed outside the group's steps, and not alike on all ranks; pretrain, fit a part of the model or load weights only while no replica is attached (%s)"

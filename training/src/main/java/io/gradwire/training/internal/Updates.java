@@ -1,5 +1,10 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.internal.exchange.Call;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.function.UnaryOperator;
+
 import io.gradwire.Round;
 import java.nio.file.Path;
 import java.util.function.Supplier;
@@ -15,14 +20,20 @@ interface Updates {
    */
   Round reduce(double examples);
 
-  /** Makes other calls of the group. */
-  <T> T guard(Supplier<T> calls);
+  /** Whether this worker's next call is its first in a group that is running. */
+boolean isJoining();
+
+/**
+ * Gives every member the members' notes by rank, once they agree on a call and on what {@code more} adds to it.
+ * Gives nothing to a worker that the others have gone on without.
+ */
+Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note);
 
   /** Whether the learner's weights are the exact ones. */
-  boolean isExact();
+  default boolean isExact() { return true; }
 
   /** Makes them so. All ranks call it between the same two rounds. */
-  void makeExact();
+  default void makeExact() {}
 
   /** Whether closing is still to involve the other ranks. */
   boolean endsTogether();

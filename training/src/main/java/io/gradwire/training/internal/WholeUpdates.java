@@ -1,44 +1,43 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.Round;
+import io.gradwire.internal.exchange.Call;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import java.util.function.Consumer;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.call.ReducerState;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Reducer;
-import java.nio.file.Path;
-import java.util.Optional;
-import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
+import io.gradwire.internal.group.Member;
+import java.util.Optional;
+import java.nio.file.Path;
+import io.gradwire.internal.group.Reducer;
+import io.gradwire.internal.call.ReducerState;
+import io.gradwire.Round;
+import java.util.SortedMap;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
 
-/**
- * Every rank gets the whole mean gradient from a reducer, and runs the whole optimizer. Each rank's
- * checkpoint has the model and its own residuals.
- */
-final class WholeUpdates implements Updates, Checkpoints.State {
+/** Every rank gets the whole mean gradient from a reducer, and runs the whole optimizer. */
+final class WholeUpdates implements Updates {
+
   private static final Logger LOG = LoggerFactory.getLogger(WholeUpdates.class);
-  private static final String KIND = "replica";
-  private static final String CHECKSUM = "replica/checksum";
 
   private final Member world;
   private final Reducer reducer;
   private final ModelState model;
-  private final Accumulator accumulator;
   private final Checkpoints checkpoints;
 
   WholeUpdates(Member world, Reducer reducer, ModelState model, Accumulator accumulator) {
     this.world = world;
     this.reducer = reducer;
     this.model = model;
-    this.accumulator = accumulator;
-    checkpoints = new Checkpoints(world, KIND, this);
+    Company company = Company.of(world);
+    checkpoints = new Checkpoints(company, WholeFiles.KIND, new WholeFiles(company, model, accumulator, new Residuals(), false));
   }
 
   @Override
   public void start() {
     reducer.share(model);
-    if (world.asMember(() -> EqualStart.run(world, model, true, 0)).isEmpty()) {
+    if (world.asMember(() -> EqualStart.run(Company.of(world), model, true, 0)).isEmpty()) {
       world.catchUp();
       LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
     }
@@ -50,21 +49,18 @@ final class WholeUpdates implements Updates, Checkpoints.State {
   }
 
   @Override
-  public <T> T guard(Supplier<T> calls) {
-    return calls.get();
+  public boolean isJoining() {
+    return world.view().isJoining();
   }
 
   @Override
-  public boolean isExact() {
-    return true;
+  public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
+    return Optional.of(world.gather(door, more, note));
   }
-
-  @Override
-  public void makeExact() {}
 
   @Override
   public boolean endsTogether() {
-    return world.isIntact() && !world.view().isJoining();
+    return world.isIntact() && !isJoining();
   }
 
   @Override
@@ -86,62 +82,44 @@ final class WholeUpdates implements Updates, Checkpoints.State {
   }
 
   @Override
-  public boolean write(Path file) {
-    return reducer.withState(
-        state ->
-            world.save(
-                () -> {
-                  Contents contents =
-                      state.save(new Contents(KIND)).put(CHECKSUM, model.checksum());
-                  model.save(contents);
-                  accumulator.save(contents);
-                  return contents;
-                },
-                file));
-  }
-
-  @Override
-  public void requireFit(CheckpointFile file, Checkpoint in) {
-    reducer.withState(
-        state -> {
-          state.requireFit(in);
-          return in.number(CHECKSUM);
-        });
-    model.requireFit(in);
-    accumulator.requireFit(in, model.gradient().length());
-  }
-
-  /** Loads the model from any file, and adds the residuals of this rank's own. */
-  @Override
-  public void take(Checkpoints.Found found) {
-    Checkpoint any = found.any();
-    if (any != null) {
-      model.load(any);
-    }
-    long steps =
-        EqualStart.run(world, model, any != null, any == null ? 0 : ReducerState.stepsIn(any));
-    long checksum = model.checksum();
-    accumulator.clear();
-    reducer.withState(
-        state -> {
-          state.restart(steps);
-          for (Checkpoint in : found.own().values()) {
-            if (in.number(CHECKSUM) == checksum) {
-              state.add(in, found.scale());
-              accumulator.add(in, model.gradient());
-            } else {
-              LOG.warn(
-                  "Going on without the residuals of {}",
-                  in.refusal("it is from another run than the other files of its step")
-                      .getMessage());
-            }
-          }
-          return state;
-        });
-  }
-
-  @Override
   public void close() {
     reducer.close();
+  }
+
+  private final class Residuals implements WholeFiles.Residuals {
+
+    private void withState(Consumer<ReducerState> work) {
+      reducer.withState(state -> { work.accept(state); return state; });
+    }
+
+    @Override
+    public boolean write(Supplier<Contents> contents, Path file) {
+      return reducer.withState(state -> world.save(() -> state.save(contents.get()), file));
+    }
+
+    @Override
+    public boolean areIn(Checkpoint in) {
+      return ReducerState.isIn(in);
+    }
+
+    @Override
+    public void requireFit(Checkpoint in) {
+      withState(state -> state.requireFit(in));
+    }
+
+    @Override
+    public long stepsIn(Checkpoint in) {
+      return ReducerState.stepsIn(in);
+    }
+
+    @Override
+    public void restart(long steps) {
+      withState(state -> state.restart(steps));
+    }
+
+    @Override
+    public void add(Checkpoint in, double scale) {
+      withState(state -> state.add(in, scale));
+    }
   }
 }

@@ -1,7 +1,7 @@
 /**
  * Data-parallel training over any framework. An adapter describes its model as a {@link
  * io.gradwire.training.internal.Learner}, and tells a {@link
- * io.gradwire.training.internal.SynchronousReplica} of batches and epochs.
+ * io.gradwire.training.internal.SteppedReplica} of batches and epochs.
  */
 @NullMarked
 package io.gradwire.training.internal;

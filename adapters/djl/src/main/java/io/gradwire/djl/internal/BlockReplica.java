@@ -1,5 +1,7 @@
 package io.gradwire.djl.internal;
 
+import io.gradwire.training.internal.SteppedReplica;
+
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.types.DataType;
@@ -17,10 +19,10 @@ import java.util.List;
  */
 public final class BlockReplica {
   private final DjlLearner learner;
-  private final SynchronousReplica replica;
+  private final SteppedReplica replica;
   private boolean gradientsChecked;
 
-  private BlockReplica(DjlLearner learner, SynchronousReplica replica) {
+  private BlockReplica(DjlLearner learner, SteppedReplica replica) {
     this.learner = learner;
     this.replica = replica;
   }
@@ -61,14 +63,9 @@ public final class BlockReplica {
     }
     DjlLearner learner = new DjlLearner(model, rule, sharded);
     try {
-      SynchronousReplica replica =
-          sharded
+      SteppedReplica replica = sharded
               ? new SynchronousReplica(world, learner, options, learner.shards())
-              : new SynchronousReplica(
-                  world,
-                  learner,
-                  ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()),
-                  null);
+              : SteppedReplica.open(world, learner, ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()));
       learner.attached();
       return new BlockReplica(learner, replica);
     } catch (RuntimeException e) {
@@ -77,7 +74,7 @@ public final class BlockReplica {
     }
   }
 
-  public SynchronousReplica replica() {
+  public SteppedReplica replica() {
     return replica;
   }
 

@@ -98,11 +98,8 @@ public final class DjlStage implements Stage<NDList> {
   public SynchronousReplica replicate(Communicator twins, Compression gradients) {
     attached =
         BlockReplica.attach(model, config.getOptimizer(), twins, ReplicaOptions.of(gradients));
-    return attached.replica();
-  }
-
-  @Override
-  public long examplesIn(NDList batch) {
+    // A sub-group has no parameter servers.
+return (SynchronousReplica) attached.replica(); } @Override public long examplesIn(NDList batch) {
     long[] lengths =
         batch.stream()
             .mapToLong(array -> array.isScalar() ? 0 : array.getShape().get(0))

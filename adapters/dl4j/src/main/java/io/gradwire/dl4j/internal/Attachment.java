@@ -1,5 +1,7 @@
 package io.gradwire.dl4j.internal;
 
+import io.gradwire.training.internal.SteppedReplica;
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
@@ -27,7 +29,7 @@ import org.nd4j.linalg.factory.Nd4j;
 public final class Attachment extends BaseTrainingListener implements Dl4jLearner.Hooks {
   private final Network network;
   private final Dl4jLearner learner;
-  private final SynchronousReplica replica;
+  private final SteppedReplica replica;
   private final PinnedListeners listeners;
 
   private final boolean sharded;
@@ -59,11 +61,7 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), compression, this);
     requireMiniBatch(network.model(), compression);
     replica =
-        new SynchronousReplica(
-            world,
-            learner,
-            ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()),
-            null);
+        SteppedReplica.open( world, learner, ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
     INDArray state = learner.updater().getStateViewArray();
     if (takesMomentum && state != null) {
       // The compressor starts from no momentum, and this one would be stale by the time we detach.
@@ -103,8 +101,7 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     }
   }
 
-  public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
-    Network network = Network.of(model);
+  public static Replica attach(Model model, Communicator world, ReplicaOptions asked) { ReplicaOptions options = SteppedReplica.suit(world, asked); Network network = Network.of(model);
     try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
       requireAttachable(network);
       BaseMultiLayerUpdater<?> present = network.updater(false);

@@ -123,7 +123,7 @@ public final class Encoder {
     return in.has(SERVERS) && in.number(SERVERS) == codecs.size();
   }
 
-  /** Throws a {@link CheckpointException} unless {@link #restore} would work. */
+  /** Throws a {@link CheckpointException} unless {@link #add} would work. */
   public void requireFit(Checkpoint in) {
     IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).requireFit(in.under(prefix(i))));
     if (in.number(STEPS) < 0 || Share.decode(in.bytes(WEIGHTS)).isEmpty()) {
@@ -131,11 +131,18 @@ public final class Encoder {
     }
   }
 
-  public void restore(Checkpoint in) {
-    restart(in.number(STEPS));
-    share = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
-    IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), 1));
-  }
+  /** The count of steps in a checkpoint that fits. */
+public static long stepsIn(Checkpoint in) { return in.number(STEPS); }
+
+/** Adds {@code scale} times a worker's saved residuals, in proportion to its weight and ours. */
+public void add(Checkpoint in, double scale) {
+  Share theirs = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
+  share = share.of(0) == 0 ? theirs : share;
+  float factor = (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0));
+  IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), factor));
+}
+
+
 
   void close() {
     codecs.forEach(FrameCodec::close);

@@ -1,0 +1,47 @@
+package io.gradwire.dl4j;
+
+import java.util.ArrayList;
+import java.util.stream.Collectors;
+import io.gradwire.Communicator;
+import java.util.concurrent.CompletionException;
+import java.time.Duration;
+import java.util.List;
+import io.gradwire.LocalGroup;
+import io.gradwire.server.ParameterServer;
+
+/** Parameter servers on loopback, and workers that dial nothing else. */
+final class Servers implements AutoCloseable {
+
+  private final List<ParameterServer> servers = new ArrayList<>();
+  private final String consistency;
+
+  Servers(int count, String consistency) {
+    this.consistency = consistency;
+    for (int i = 0; i < count; i++) {
+      servers.add(ParameterServer.builder().peerTimeout(Duration.ofSeconds(5)).start());
+    }
+  }
+
+  String addresses() {
+    return servers.stream().map(server -> "127.0.0.1:" + server.port()).collect(Collectors.joining(","));
+  }
+
+  <T> T work(int rank, int size, int least, LocalGroup.Work<T> work) {
+    try (Communicator world =
+        Communicator.builder().rank(rank).size(size).minMembers(least).servers(addresses()).consistency(consistency)
+            .callTimeout(Duration.ofMinutes(1)).threads(1).build()) {
+      return work.run(world);
+    } catch (Exception e) {
+      throw new CompletionException(e);
+    }
+  }
+
+  <T> List<T> run(int size, LocalGroup.Work<T> work) {
+    return LocalGroup.onThreads(size, rank -> work(rank, size, 1, work));
+  }
+
+  @Override
+  public void close() {
+    servers.forEach(ParameterServer::close);
+  }
+}

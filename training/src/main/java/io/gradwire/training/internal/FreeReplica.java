@@ -1,0 +1,231 @@
+package io.gradwire.training.internal;
+
+import java.util.Arrays;
+import java.nio.ByteBuffer;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.compress.internal.kernel.Kernels;
+import java.util.List;
+import io.gradwire.MismatchException;
+import org.jspecify.annotations.Nullable;
+import java.util.Optional;
+import java.nio.file.Path;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.Round;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Weights;
+
+import io.gradwire.server.internal.client.Order;
+
+/**
+ * A replica that trains at its own speed, under {@code ssp} or {@code async}. The servers hold the weights. This
+ * worker runs its own optimizer, pushes the change that it made, and goes on from the weights that it gets back.
+ */
+final class FreeReplica implements SteppedReplica {
+
+  private static final Rule SUBTRACT = Rule.parse("sgd:rate=1");
+
+  /** Each try fails only because a newcomer has pushed meanwhile, after which it is waited for. */
+  private static final int MAX_SYNC_TRIES = 64;
+
+  private final Learner learner;
+  private final ReplicaOptions options;
+  private final Kernels kernels;
+  private final Accumulator accumulator;
+  private final ModelState model;
+  private final ServedModel served;
+  private final Checkpoints checkpoints;
+  private final int size;
+
+  /** The weights as last pulled; during a push, the change from them. */
+  private final Tensor base;
+
+  private @Nullable Round lastRound;
+  private boolean joining;
+  private boolean closed;
+
+  FreeReplica(Gateway gateway, Learner learner, ReplicaOptions options) {
+    this.learner = learner;
+    this.options = options;
+    size = gateway.settings().size();
+    kernels = gateway.settings().kernels().open();
+    ServedModel opened = null;
+    try {
+      accumulator = new Accumulator(kernels);
+      model = new ModelState(learner, options, kernels, accumulator::clear);
+      kernels.follow(learner.weights());
+      base = kernels.allocate(learner.layout().length());
+      opened = new ServedModel(gateway, model, options.compression(), SUBTRACT, learner.weights());
+      served = opened;
+      joining = !served.found();
+      pull();
+    } catch (RuntimeException | Error e) {
+      if (opened != null) {
+        opened.close();
+      }
+      kernels.close();
+      throw e;
+    }
+    WholeFiles.Residuals residuals = served.residuals(() -> true, steps -> served.reset(learner.weights(), model.step() * size));
+    checkpoints = new Checkpoints(served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, true));
+  }
+
+  /** The changes hold the optimizer's momentum already, so {@code dgc} becomes {@code topk} at its density and bits. */
+  static Compression forChanges(Compression asked) {
+    if (Codecs.clip(asked) > 0 || !asked.options().getOrDefault("momentum", "auto").equals("auto")) {
+      throw new IllegalArgumentException(
+          "under ssp and async a worker pushes what its own optimizer did, so %s can apply no momentum or clipping; leave those to the optimizer"
+              .formatted(asked));
+    }
+    return Codecs.withoutMomentum(asked, 1);
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the replica is closed");
+    }
+  }
+
+  private void pull() {
+    adopt(served.handle().call("pull", session -> session.pull(base)).updates());
+  }
+
+  private void adopt(long updates) {
+    learner.refresh();
+    Tensor weights = learner.weights();
+    kernels.copy(base, weights);
+    learner.overwritten();
+    if (weights.dataType() != DataType.FLOAT32) {
+      // Or the next change would take in the rounding.
+      kernels.copy(weights, base);
+    }
+    model.setStep(updates / size);
+  }
+
+  @Override
+  public void batch(double examples) {
+    requireOpen();
+    model.beginBatch();
+    if (model.batches() + 1 < options.batchesPerRound()) {
+      accumulator.add(learner.gradient(), examples);
+      model.countBatch();
+    } else {
+      step(accumulator.drainInto(learner.gradient(), examples));
+    }
+    kernels.clear(learner.gradient());
+  }
+
+  private void step(double examples) {
+    Tensor update = learner.gradient();
+    // The servers leave out a gradient that the optimizer must not see, and the receipt says so.
+    if (kernels.maxMagnitude(model.live(update)) <= SUBTRACT.maxPushed()) {
+      model.stepAlone(served.rank(), examples);
+      kernels.sum(List.of(base, learner.weights()), Weights.firstPlus(-1), base);
+      update = base;
+    } else {
+      model.stepAlone(served.rank(), 0);
+    }
+    Pushed pushed = served.handle().push(new Order(update, examples, 1, Claim.NONE, base, true));
+    lastRound = pushed;
+    joining = false;
+    adopt(pushed.updates());
+  }
+
+  /** Makes a step of the batches that have accumulated, if there are any. */
+  private void flush() {
+    requireOpen();
+    if (model.batches() > 0) {
+      model.beginBatch();
+      double examples = accumulator.drainInto(learner.gradient(), 0);
+      if (examples > 0) {
+        step(examples);
+      }
+      kernels.clear(learner.gradient());
+    }
+  }
+
+  /** Each worker ends its epochs by itself. */
+  @Override
+  public void endEpoch() {
+    flush();
+    model.countEpoch(false);
+  }
+
+  @Override
+  public void sync() {
+    flush();
+    for (int tries = 0; tries < MAX_SYNC_TRIES; tries++) {
+      learner.refresh();
+      byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.checksum()).array();
+      Pushed met = served.meet(Call.of("sync"), own);
+      if (served.tookPartIn(met)) {
+        joining = false;
+        if (tries > 0 && met.notes().values().stream().allMatch(note -> Arrays.equals(note, own))) {
+          return;
+        }
+      }
+      pull();
+    }
+    throw new MismatchException(
+        "the workers have pulled different weights %d times in a row; stop other clients from pushing to the model's tensor during a sync"
+            .formatted(MAX_SYNC_TRIES));
+  }
+
+  @Override
+  public long step() {
+    return model.step();
+  }
+
+  @Override
+  public long epoch() {
+    return model.epoch();
+  }
+
+  @Override
+  public Compression compression() {
+    return options.compression();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return Optional.ofNullable(lastRound);
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    pull();
+    checkpoints.save(folder, model.step());
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    requireOpen();
+    learner.refresh();
+    boolean found;
+    try {
+      found = joining || checkpoints.restore(folder);
+    } catch (ServedModel.Dropped e) {
+      found = true;
+    }
+    kernels.clear(learner.gradient());
+    pull();
+    return found;
+  }
+
+  @Override
+  public void close() {
+    if (!closed) {
+      closed = true;
+      served.close();
+      learner.release();
+      kernels.close();
+    }
+  }
+}

@@ -1,0 +1,54 @@
+package io.gradwire.training.internal;
+
+import java.util.Arrays;
+import java.nio.ByteBuffer;
+import io.gradwire.MismatchException;
+import io.gradwire.server.internal.client.Pushed;
+import java.util.SortedMap;
+import java.util.TreeMap;
+
+/**
+ * What a worker says with a push. The servers keep it with the round, so that a joiner who replays that can do what
+ * the members did.
+ *
+ * <pre>
+ * u8 occasion | u8 length of the position | position | note
+ * </pre>
+ */
+@SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+record Remark(Occasion occasion, byte[] position, byte[] note) {
+
+  /** An occasion's place in this list is its code. */
+  enum Occasion {
+    REDUCE,
+    /** The note is 1 at the end of an epoch. */
+    SYNC,
+    /** Starting or restoring, which changes the model in ways that cannot be replayed. */
+    OTHER
+  }
+
+  @SuppressWarnings("EnumOrdinal")
+  byte[] encode() {
+    return ByteBuffer.allocate(2 + position.length + note.length)
+        .put((byte) occasion.ordinal())
+        .put((byte) position.length)
+        .put(position)
+        .put(note)
+        .array();
+  }
+
+  static Remark decode(byte[] bytes) {
+    if (bytes.length < 2 || Byte.toUnsignedInt(bytes[0]) >= Occasion.values().length || 2 + Byte.toUnsignedInt(bytes[1]) > bytes.length) {
+      throw new MismatchException("a client that is no replica pushes to the model's tensor; give it a tensor of another name");
+    }
+    int noteAt = 2 + Byte.toUnsignedInt(bytes[1]);
+    return new Remark(Occasion.values()[bytes[0]], Arrays.copyOfRange(bytes, 2, noteAt), Arrays.copyOfRange(bytes, noteAt, bytes.length));
+  }
+
+  /** Of a meeting, by rank. */
+  static SortedMap<Integer, byte[]> notesIn(Pushed met) {
+    SortedMap<Integer, byte[]> notes = new TreeMap<>();
+    met.notes().forEach((rank, bytes) -> notes.put(rank, decode(bytes).note));
+    return notes;
+  }
+}

@@ -1,0 +1,245 @@
+package io.gradwire.training.internal;
+
+import java.util.ArrayList;
+import java.util.function.BooleanSupplier;
+import java.nio.ByteBuffer;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.compress.Compression;
+import io.gradwire.server.internal.terms.Consistency;
+import java.util.function.Consumer;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.client.Encoder;
+import io.gradwire.compress.Frame;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.server.internal.run.Handle;
+import java.util.List;
+import io.gradwire.MismatchException;
+import org.jspecify.annotations.Nullable;
+import java.nio.file.Path;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.internal.settings.Settings;
+import java.util.SortedMap;
+import java.util.function.Supplier;
+import io.gradwire.compress.Tensor;
+import java.util.TreeSet;
+
+import io.gradwire.server.internal.client.Opening;
+import io.gradwire.server.internal.client.Session;
+import io.gradwire.server.internal.client.Order;
+
+/** A model's tensor on the parameter servers, and the workers that meet there. */
+final class ServedModel implements Company {
+
+  private static final String HANDOUT = "handout";
+
+  /** Ends work that only a member may do. */
+  static final class Dropped extends RuntimeException {}
+
+  private final Client client;
+  private final Handle handle;
+  private final String name;
+  private final int rank;
+  
+  private List<Integer> members;
+  private long version;
+
+  /**
+   * Opens the tensor, and creates it if this worker is the first.
+   *
+   * @param values the first ones, if the servers hold the weights
+   */
+  ServedModel(Gateway gateway, ModelState model, Compression pushes, Rule rule, @Nullable Tensor values) {
+    Settings settings = gateway.settings();
+    Consistency consistency = Consistency.parse(settings.servers().consistency());
+    Call description = model.describe().with("a world of " + settings.size(), "");
+    List<String> facts = new ArrayList<>(description.explanation());
+    facts.add("details with the hash %016x".formatted(description.signature()));
+    Declaration declaration = new Declaration(model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
+    rank = gateway.rank();
+    members = List.of(rank);
+    name = gateway.nextModel();
+    client = Client.of(gateway);
+    try {
+      // As in an all-reduce, the first weights are those of rank 0, unless that is late.
+      long deferNs = values == null || rank == 0 ? 0 : settings.peerTimeout().toNanos();
+      long updates = values == null ? 0 : model.step() * settings.size();
+      handle = client.open(name, new Opening(declaration, values, updates, deferNs, settings.size(), settings.minMembers()));
+    } catch (RuntimeException | Error e) {
+      client.close();
+      throw e;
+    }
+  }
+
+  Handle handle() {
+    return handle;
+  }
+
+  /** Another use of the same tensor, whose calls do not wait for this one's. */
+  Handle beside() {
+    return client.open(name, Opening.EXISTING);
+  }
+
+  /** Waits for the first workers. Returns whether this is one of them. */
+  boolean found() {
+    return handle.call("attach", Session::join);
+  }
+
+  @Override
+  public int rank() {
+    return rank;
+  }
+
+  @Override
+  public List<Integer> members() {
+    return members;
+  }
+
+  private static Claim claim(boolean meets, Call call, byte[] note) {
+    String text = String.join(", ", call.explanation());
+    return new Claim(
+        meets,
+        text.length() <= Claim.MAX_TEXT_CHARS ? text : "the call %s with the hash %016x".formatted(call.title(), call.signature()),
+        note);
+  }
+
+  /** Pushes in a round, and overwrites {@code out} with its mean. */
+  Pushed reduce(Call call, byte[] note, @Nullable Tensor gradient, double examples, Tensor out) {
+    return together(new Order(gradient, examples, 0, claim(false, call, note), out, false));
+  }
+
+  /** Waits for every member to make the same call. */
+  Pushed meet(Call call, byte[] note) {
+    return together(new Order(null, 0, 0, claim(true, call, note), null, false));
+  }
+
+  private Pushed together(Order order) {
+    Pushed pushed;
+    try {
+      pushed = handle.push(order);
+    } catch (MismatchException e) {
+      throw new MismatchException(
+          e.getMessage()
+              + "; make the same calls in the same order on every rank, and change weights and learning rates on all alike");
+    }
+    if (pushed.notes().containsKey(rank)) {
+      members = List.copyOf(new TreeSet<>(pushed.notes().keySet()));
+      version = pushed.version();
+    }
+    return pushed;
+  }
+
+  /** Whether this worker was in a round or a meeting. */
+  boolean tookPartIn(Pushed pushed) {
+    return pushed.dropped() == null && pushed.notes().containsKey(rank);
+  }
+
+  @Override
+  public SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
+    Pushed met = meet(call, new Remark(Remark.Occasion.OTHER, new byte[0], note).encode());
+    if (!tookPartIn(met)) {
+      throw new Dropped();
+    }
+    return Remark.notesIn(met);
+  }
+
+  @Override
+  public boolean broadcast(Tensor tensor, int root) {
+    long label = version;
+    if (rank == root) {
+      Frame bytes = new Contents(HANDOUT).put(HANDOUT, tensor).toFrame();
+      handle.call("broadcast", session -> session.put(label, false, bytes).thenApply(unused -> true));
+    }
+    Call call = Call.of("broadcast");
+    byte[] said = gather(call, ByteBuffer.allocate(Long.BYTES).putLong(label).array()).get(root);
+    if (said == null || said.length != Long.BYTES) {
+      return false;
+    }
+    boolean arrived = rank == root || fetch(Math.max(0, ByteBuffer.wrap(said).getLong()), tensor);
+    return gather(call, new byte[arrived ? 0 : 1]).values().stream().allMatch(note -> note.length == 0);
+  }
+
+  private boolean fetch(long label, Tensor tensor) {
+    Frame bytes = handle.call("broadcast", session -> session.get(label, false)).bytes();
+    if (bytes != null) {
+      try (Checkpoint in = Checkpoint.of(bytes, HANDOUT, "another worker's tensor")) {
+        in.read(HANDOUT, tensor);
+      }
+    }
+    return bytes != null;
+  }
+
+  /** Overwrites what the servers hold, their residuals included. Every member calls it. */
+  void reset(@Nullable Tensor values, long updates) {
+    Call call = Call.of("reset the servers");
+    int leader;
+    do {
+      leader = gather(call, new byte[0]).firstKey();
+      if (leader == rank) {
+        handle.call("restore", session -> session.assign(values, updates).thenApply(unused -> true));
+      }
+    } while (!gather(call, new byte[0]).containsKey(leader));
+  }
+
+  void withEncoder(Consumer<Encoder> work) {
+    handle.with("checkpoint", session -> { work.accept(session.encoder()); return true; });
+  }
+
+  /**
+   * The residuals of this worker's pushes.
+   *
+   * @param mayWrite is asked just before a file takes its place
+   * @param restarted is told the count of steps from which all members go on
+   */
+  WholeFiles.Residuals residuals(BooleanSupplier mayWrite, LongConsumer restarted) {
+    return new WholeFiles.Residuals() {
+      @Override
+      public boolean write(Supplier<Contents> contents, Path file) {
+        Contents all = contents.get();
+        withEncoder(encoder -> encoder.save(all));
+        try {
+          all.save(file, () -> { if (!mayWrite.getAsBoolean()) { throw new Dropped(); } });
+          return true;
+        } catch (Dropped e) {
+          return false;
+        }
+      }
+
+      @Override
+      public boolean areIn(Checkpoint in) {
+        return handle.with("restore", session -> session.encoder().findsOwn(in));
+      }
+
+      @Override
+      public void requireFit(Checkpoint in) {
+        withEncoder(encoder -> encoder.requireFit(in));
+      }
+
+      @Override
+      public long stepsIn(Checkpoint in) {
+        return Encoder.stepsIn(in);
+      }
+
+      @Override
+      public void restart(long steps) {
+        withEncoder(encoder -> encoder.restart(steps));
+        restarted.accept(steps);
+      }
+
+      @Override
+      public void add(Checkpoint in, double scale) {
+        withEncoder(encoder -> encoder.add(in, scale));
+      }
+    };
+  }
+
+  void close() {
+    handle.close();
+    client.close();
+  }
+}

@@ -1,0 +1,189 @@
+package io.gradwire.training.internal;
+
+import java.util.function.BooleanSupplier;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.GroupLostException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import io.gradwire.MismatchException;
+import java.util.Objects;
+import java.util.Optional;
+import java.nio.file.Path;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.Round;
+import io.gradwire.server.internal.terms.Rule;
+import java.util.SortedMap;
+import java.util.function.UnaryOperator;
+import java.io.UncheckedIOException;
+import io.gradwire.server.internal.wire.Want;
+
+import io.gradwire.server.internal.client.Session;
+
+/** Parameter servers average each round's gradients, and every rank runs the whole optimizer. */
+final class ServedUpdates implements Updates {
+
+  private static final Logger LOG = LoggerFactory.getLogger(ServedUpdates.class);
+
+  /** How often in a row a worker may be dropped. One that enters just as an epoch ends is, twice or so. */
+  private static final int MAX_DROPS = 16;
+
+  private final ServedModel served;
+  private final Snapshots snapshots;
+  private final ModelState model;
+  private final Checkpoints checkpoints;
+  private final int minMembers;
+  private Reply.Errand errand = Reply.Errand.NONE;
+  private boolean joining = true;
+
+  
+
+  ServedUpdates(Gateway gateway, ModelState model, Compression compression, Accumulator accumulator) {
+    this.model = model;
+    minMembers = gateway.settings().minMembers();
+    served = new ServedModel(gateway, model, compression, Rule.parse("mean"), null);
+    snapshots = new Snapshots(served, model, compression.name().equals("none"));
+    WholeFiles.Residuals residuals = served.residuals(() -> served.handle().call("save", Session::isAwaited), this::restart);
+    checkpoints = new Checkpoints(served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, false));
+  }
+
+  @Override
+  public void start() {
+    boolean started = false;
+while (!started) {
+      started = (served.found() && asMember(this::found).isPresent()) || snapshots.fetch();
+    }
+    if (joining) {
+      LOG.info("Rank {} has the running group's model as of step {}", served.rank(), model.step());
+    }
+  }
+
+  private boolean found() {
+    restart(EqualStart.run(served, model, true, 0));
+    return true;
+  }
+
+  private void restart(long steps) {
+    served.reset(null, steps);
+    snapshots.levelAt(Want.NONE, steps);
+  }
+
+  /** Makes calls that the group makes only once. Gives nothing if this worker is dropped on the way. */
+  private Optional<Boolean> asMember(BooleanSupplier calls) {
+    errand = Reply.Errand.NONE;
+    try {
+      boolean result = calls.getAsBoolean();
+level();
+return Optional.of(result);
+    } catch (ServedModel.Dropped e) {
+      snapshots.forget();
+      joining = true;
+      return Optional.empty();
+    } catch (CheckpointException | UncheckedIOException e) {
+      // All members have failed together, and go on.
+      level();
+      throw e;
+    }
+  }
+
+  private void level() {
+    snapshots.levelAt(served.handle().with("attach", Session::clock), snapshots.steps());
+    joining = false;
+  }
+
+  @Override
+  public boolean isJoining() {
+    return joining;
+  }
+
+  /** Returns whether the model has changed. */
+  private boolean rejoin() {
+    long before = snapshots.version();
+    while (!snapshots.enter()) {
+      before = Want.NONE;
+      snapshots.forget();
+      if (!snapshots.fetch()) {
+        throw new GroupLostException(
+            "rank %d has missed more rounds than the servers keep, and no other worker is left to give it the model; restart it from a checkpoint"
+                .formatted(served.rank()));
+      }
+    }
+    served.withEncoder(encoder -> encoder.restart(snapshots.steps()));
+    model.beginBatch();
+    return snapshots.version() != before;
+  }
+
+  /** Returns whether this worker was in the round. */
+  private boolean took(Pushed pushed) {
+    joining = !served.tookPartIn(pushed);
+    errand = joining ? Reply.Errand.NONE : pushed.errand();
+    if (joining) {
+      return false;
+    }
+    snapshots.levelAt(pushed.version(), pushed.updates());
+    if (served.members().size() < minMembers) {
+      throw new GroupLostException(
+          "only ranks %s are left at the parameter servers, and GRADWIRE_MIN_MEMBERS is %d; restart the job, or lower that"
+              .formatted(served.members(), minMembers));
+    }
+    return true;
+  }
+
+  @Override
+  public Round reduce(double examples) {
+    snapshots.donate(errand);
+    boolean stale = false;
+    for (int drops = 1; ; drops++) {
+      stale |= joining && rejoin();
+      byte[] remark = new Remark(Remark.Occasion.REDUCE, model.position(), new byte[0]).encode();
+      Pushed pushed = served.reduce(model.place(Call.of("reduce")), remark, stale ? null : model.gradient(), examples, model.gradient());
+      if (took(pushed)) {
+        return pushed;
+      }
+      String reason = Objects.requireNonNullElse(pushed.dropped(), "");
+      if (drops == MAX_DROPS) {
+        throw reason.isEmpty()
+            ? new GroupLostException(
+                "rank %d has been dropped by the parameter servers %d times in a row; check its link, or raise their peer timeout"
+                    .formatted(served.rank(), drops))
+            : new MismatchException("rank %d cannot join, since a server %s; run the same program on every rank".formatted(served.rank(), reason));
+      } else if (drops % 4 == 0) {
+        snapshots.forget();
+      }
+      stale = true;
+    }
+  }
+
+  @Override
+  public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
+    snapshots.donate(errand);
+    Pushed met = served.meet(more.apply(door), new Remark(Remark.Occasion.SYNC, model.position(), note).encode());
+    return took(met) ? Optional.of(Remark.notesIn(met)) : Optional.empty();
+  }
+
+  @Override
+  public boolean endsTogether() {
+    return false;
+  }
+
+  @Override
+  public void save(Path folder) {
+    if (joining || !checkpoints.save(folder, model.step())) {
+      LOG.warn("Not writing to {}, since rank {} has yet to join or rejoin the group", folder, served.rank());
+    }
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    return joining || asMember(() -> checkpoints.restore(folder)).orElse(true);
+  }
+
+  @Override
+  public void close() {
+    served.close();
+    snapshots.close();
+  }
+}

@@ -1,0 +1,113 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import java.nio.file.Path;
+import java.util.function.Supplier;
+
+/**
+ * The checkpoints of replicas that each hold the whole model. A rank's file has the model and that rank's residuals.
+ * It opens under any way of training, which leaves out the residuals that are not of its own kind.
+ */
+final class WholeFiles implements Checkpoints.State {
+
+  private static final Logger LOG = LoggerFactory.getLogger(WholeFiles.class);
+  static final String KIND = "replica";
+  private static final String CHECKSUM = "replica/checksum";
+
+  /** What a rank has not sent yet. */
+  interface Residuals {
+
+    /** Adds them to the contents and writes those. Returns false if this worker may not. */
+    boolean write(Supplier<Contents> contents, Path file);
+
+    boolean areIn(Checkpoint in);
+
+    /** Throws a {@link CheckpointException} unless {@link #add} would work. */
+    void requireFit(Checkpoint in);
+
+    /** The count of steps that their compression had made. */
+    long stepsIn(Checkpoint in);
+
+    /** Drops them. Every member calls it, and all have the same model. */
+    void restart(long steps);
+
+    void add(Checkpoint in, double scale);
+  }
+
+  private final Company company;
+  private final ModelState model;
+  private final Accumulator accumulator;
+  private final Residuals residuals;
+  private final boolean alone;
+
+  /** {@code alone} says that the ranks save at steps of their own. */
+  WholeFiles(Company company, ModelState model, Accumulator accumulator, Residuals residuals, boolean alone) {
+    this.company = company;
+    this.model = model;
+    this.accumulator = accumulator;
+    this.residuals = residuals;
+    this.alone = alone;
+  }
+
+  @Override
+  public boolean isWhole() {
+    return alone;
+  }
+
+  @Override
+  public boolean write(Path file) {
+    return residuals.write(
+        () -> {
+          Contents contents = new Contents(KIND).put(CHECKSUM, model.checksum());
+          model.save(contents);
+          accumulator.save(contents);
+          return contents;
+        },
+        file);
+  }
+
+  @Override
+  public void requireFit(CheckpointFile file, Checkpoint in) {
+    if (residuals.areIn(in)) {
+      residuals.requireFit(in);
+    }
+    in.number(CHECKSUM);
+    model.requireFit(in);
+    accumulator.requireFit(in, model.gradient().length());
+  }
+
+  /** Loads the model from any file, and adds the residuals of this rank's own. */
+  @Override
+  public void take(Checkpoints.Found found) {
+    Checkpoint any = found.any();
+    long saved = 0;
+    if (any != null) {
+      model.load(any);
+      saved = residuals.areIn(any) ? residuals.stepsIn(any) : model.step();
+    }
+    long steps = EqualStart.run(company, model, any != null, saved);
+    long checksum = model.checksum();
+    accumulator.clear();
+    residuals.restart(steps);
+    for (Checkpoint in : found.own().values()) {
+      if (in.number(CHECKSUM) != checksum) {
+        forgo(in, "it is from another run than the other files of its step");
+        continue;
+      }
+      accumulator.add(in, model.gradient());
+      if (residuals.areIn(in)) {
+        residuals.add(in, found.scale());
+      } else {
+        forgo(in, "it was saved with another number of servers, or another kind of exchange");
+      }
+    }
+  }
+
+  private static void forgo(Checkpoint in, String reason) {
+    LOG.warn("Going on without the residuals of {}", in.refusal(reason).getMessage());
+  }
+}
