@@ -1,7 +1,5 @@
 package io.gradwire.djl;
 
-import io.gradwire.training.internal.SteppedReplica;
-
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
@@ -16,6 +14,7 @@ import io.gradwire.djl.internal.DjlStage;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.SteppedReplica;
 
 /**
  * Makes a DJL model train with a group.
@@ -53,7 +52,8 @@ public final class GradwireDjl {
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
     ReplicaOptions suited = SteppedReplica.suit(requireNonNull(world, "world"), options);
-BlockReplica.prepare(model, config, suited); return new ReplicaTrainer(model, config, world, suited);
+    BlockReplica.prepare(model, config, suited);
+    return new ReplicaTrainer(model, config, world, suited);
   }
 
   /**

@@ -1,19 +1,20 @@
 package io.gradwire.djl;
 
-import io.gradwire.Communicator;
-import java.util.concurrent.CompletionException;
-import java.util.stream.IntStream;
-import java.util.List;
-import io.gradwire.LocalGroup;
-import io.gradwire.server.ParameterServer;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.provider.ValueSource;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
-import io.gradwire.djl.Models.Rule;
 import ai.djl.Model;
+import io.gradwire.Communicator;
+import io.gradwire.LocalGroup;
+import io.gradwire.djl.Models.Rule;
+import io.gradwire.server.ParameterServer;
+import java.util.List;
+import java.util.concurrent.CompletionException;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
 /** The ranks are threads, which take turns at the engine's seed and its one gradient collector. */
 class ThroughServersTest {
 
@@ -29,7 +30,8 @@ class ThroughServersTest {
         trainer = GradwireDjl.newTrainer(model, Models.config(Rule.ADAM), world, "none");
         model.getBlock().initialize(model.getNDManager(), model.getDataType(), Models.INPUT);
       }
-      try (model; trainer) {
+      try (model;
+          trainer) {
         trainer.initialize(Models.INPUT);
         for (int step = 0; step < STEPS; step++) {
           synchronized (engine) {
@@ -46,13 +48,21 @@ class ThroughServersTest {
 
   private List<float[]> served(int size, String consistency, String kind) {
     try (ParameterServer server = ParameterServer.builder().start()) {
-      return LocalGroup.onThreads(size, rank -> {
-        try (Communicator world = Communicator.builder().rank(rank).size(size).servers("127.0.0.1:" + server.port()).consistency(consistency).build()) {
-          return training(kind).run(world);
-        } catch (Exception e) {
-          throw new CompletionException(e);
-        }
-      });
+      return LocalGroup.onThreads(
+          size,
+          rank -> {
+            try (Communicator world =
+                Communicator.builder()
+                    .rank(rank)
+                    .size(size)
+                    .servers("127.0.0.1:" + server.port())
+                    .consistency(consistency)
+                    .build()) {
+              return training(kind).run(world);
+            } catch (Exception e) {
+              throw new CompletionException(e);
+            }
+          });
     }
   }
 
@@ -66,7 +76,11 @@ class ThroughServersTest {
   @ParameterizedTest
   @ValueSource(strings = {"strided", "normalized"})
   void oneAsynchronousWorkerTrainsAsItWouldAlone(String kind) {
-    float[] alone = Models.alone(Models.model(kind, 1), Rule.ADAM, IntStream.range(0, STEPS).mapToObj(step -> Models.examples(0, step, 4)).toList());
+    float[] alone =
+        Models.alone(
+            Models.model(kind, 1),
+            Rule.ADAM,
+            IntStream.range(0, STEPS).mapToObj(step -> Models.examples(0, step, 4)).toList());
     assertThat(served(1, "async", kind).get(0)).containsExactly(alone, within(1e-5f));
   }
 

@@ -1,13 +1,13 @@
 package io.gradwire.dl4j;
 
-import java.util.ArrayList;
-import java.util.stream.Collectors;
 import io.gradwire.Communicator;
-import java.util.concurrent.CompletionException;
-import java.time.Duration;
-import java.util.List;
 import io.gradwire.LocalGroup;
 import io.gradwire.server.ParameterServer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletionException;
+import java.util.stream.Collectors;
 
 /** Parameter servers on loopback, and workers that dial nothing else. */
 final class Servers implements AutoCloseable {
@@ -23,13 +23,22 @@ final class Servers implements AutoCloseable {
   }
 
   String addresses() {
-    return servers.stream().map(server -> "127.0.0.1:" + server.port()).collect(Collectors.joining(","));
+    return servers.stream()
+        .map(server -> "127.0.0.1:" + server.port())
+        .collect(Collectors.joining(","));
   }
 
   <T> T work(int rank, int size, int least, LocalGroup.Work<T> work) {
     try (Communicator world =
-        Communicator.builder().rank(rank).size(size).minMembers(least).servers(addresses()).consistency(consistency)
-            .callTimeout(Duration.ofMinutes(1)).threads(1).build()) {
+        Communicator.builder()
+            .rank(rank)
+            .size(size)
+            .minMembers(least)
+            .servers(addresses())
+            .consistency(consistency)
+            .callTimeout(Duration.ofMinutes(1))
+            .threads(1)
+            .build()) {
       return work.run(world);
     } catch (Exception e) {
       throw new CompletionException(e);

@@ -114,9 +114,11 @@ public final class ReducerState {
   }
 
   /** Whether a checkpoint holds a reducer's state at all. */
-public static boolean isIn(Checkpoint in) { return in.has(STEPS); }
+  public static boolean isIn(Checkpoint in) {
+    return in.has(STEPS);
+  }
 
-/** The count of steps in a checkpoint that fits. */
+  /** The count of steps in a checkpoint that fits. */
   public static long stepsIn(Checkpoint in) {
     return in.number(STEPS);
   }

@@ -89,7 +89,9 @@ public record Settings(
       values.remove(Variable.MIN_MEMBERS.key());
     }
     // Workers of parameter servers come and go.
-values.putIfAbsent(Variable.MIN_MEMBERS.key(), Integer.toString(values.containsKey(Variable.SERVERS.key()) ? 1 : size));
+    values.putIfAbsent(
+        Variable.MIN_MEMBERS.key(),
+        Integer.toString(values.containsKey(Variable.SERVERS.key()) ? 1 : size));
     boolean anyRank = separate != null && size > 1 && !values.containsKey(Variable.RANK.key());
     Duration callTimeout = timeout(values, Variable.CALL_TIMEOUT, CALL_TIMEOUT);
     Site site = site(values);

@@ -47,8 +47,10 @@ public final class Checkpoints {
     /** Every rank calls it, once all have found their files fit. */
     void take(Found found);
 
-/** Whether one rank's file is a checkpoint by itself. */
-default boolean isWhole() { return false; }
+    /** Whether one rank's file is a checkpoint by itself. */
+    default boolean isWhole() {
+      return false;
+    }
   }
 
   /**
@@ -92,7 +94,8 @@ default boolean isWhole() { return false; }
    */
   boolean save(Path folder, long step, List<Path> entries) {
     List<CheckpointFile> before = CheckpointFile.list(folder, entries);
-    CheckpointFile file = new CheckpointFile(step, state.isWhole() ? 1 : world.members().size(), world.rank());
+    CheckpointFile file =
+        new CheckpointFile(step, state.isWhole() ? 1 : world.members().size(), world.rank());
     if (!state.write(file.in(folder))) {
       return false;
     }
@@ -224,10 +227,10 @@ default boolean isWhole() { return false; }
 
   /** Does some reading or writing on every rank, and fails on all if it fails on one. */
   public static void together(Member world, Call call, Runnable work) {
-  together(Company.of(world), call, work);
-}
+    together(Company.of(world), call, work);
+  }
 
-private static void together(Company world, Call call, Runnable work) {
+  private static void together(Company world, Call call, Runnable work) {
     RuntimeException failure = null;
     try {
       work.run();

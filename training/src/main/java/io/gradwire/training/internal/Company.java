@@ -1,10 +1,10 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.internal.exchange.Call;
-import java.util.List;
-import io.gradwire.internal.group.Member;
-import java.util.SortedMap;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Member;
+import java.util.List;
+import java.util.SortedMap;
 
 /** The workers that train one model, as far as starting and restoring it need them. */
 interface Company {

@@ -2,8 +2,6 @@ package io.gradwire.training.internal;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Map;
@@ -81,8 +79,6 @@ final class EqualStart {
       }
     }
   }
-
-  
 
   private static boolean differ(Map<Integer, Note> notes, Function<Note, ByteBuffer> hash) {
     return notes.values().stream().map(hash).distinct().count() > 1;

@@ -1,31 +1,31 @@
 package io.gradwire.training.internal;
 
-import java.util.Arrays;
-import java.nio.ByteBuffer;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.server.internal.wire.Claim;
-import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.compress.internal.kernel.Kernels;
-import java.util.List;
-import io.gradwire.MismatchException;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
-import java.nio.file.Path;
-import io.gradwire.server.internal.client.Pushed;
-import io.gradwire.training.ReplicaOptions;
-import io.gradwire.Round;
-import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
-
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.server.internal.client.Order;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
 
 /**
- * A replica that trains at its own speed, under {@code ssp} or {@code async}. The servers hold the weights. This
- * worker runs its own optimizer, pushes the change that it made, and goes on from the weights that it gets back.
+ * A replica that trains at its own speed, under {@code ssp} or {@code async}. The servers hold the
+ * weights. This worker runs its own optimizer, pushes the change that it made, and goes on from the
+ * weights that it gets back.
  */
 final class FreeReplica implements SteppedReplica {
 
@@ -72,13 +72,20 @@ final class FreeReplica implements SteppedReplica {
       kernels.close();
       throw e;
     }
-    WholeFiles.Residuals residuals = served.residuals(() -> true, steps -> served.reset(learner.weights(), model.step() * size));
-    checkpoints = new Checkpoints(served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, true));
+    WholeFiles.Residuals residuals =
+        served.residuals(() -> true, steps -> served.reset(learner.weights(), model.step() * size));
+    checkpoints =
+        new Checkpoints(
+            served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, true));
   }
 
-  /** The changes hold the optimizer's momentum already, so {@code dgc} becomes {@code topk} at its density and bits. */
+  /**
+   * The changes hold the optimizer's momentum already, so {@code dgc} becomes {@code topk} at its
+   * density and bits.
+   */
   static Compression forChanges(Compression asked) {
-    if (Codecs.clip(asked) > 0 || !asked.options().getOrDefault("momentum", "auto").equals("auto")) {
+    if (Codecs.clip(asked) > 0
+        || !asked.options().getOrDefault("momentum", "auto").equals("auto")) {
       throw new IllegalArgumentException(
           "under ssp and async a worker pushes what its own optimizer did, so %s can apply no momentum or clipping; leave those to the optimizer"
               .formatted(asked));

@@ -1,26 +1,25 @@
 package io.gradwire.training.internal;
 
-import java.util.Map;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.compress.internal.codec.PartView;
-import io.gradwire.server.internal.client.Pushed;
-
 import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.server.internal.client.Pushed;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Map;
 import java.util.Optional;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
@@ -87,9 +86,11 @@ final class ModelState implements SharedModel {
     return Optional.ofNullable(lastRound);
   }
 
-  Layout layout() { return learner.layout(); }
+  Layout layout() {
+    return learner.layout();
+  }
 
-Tensor weights() {
+  Tensor weights() {
     return learner.weights();
   }
 
@@ -161,21 +162,29 @@ Tensor weights() {
   }
 
   /** The parts of a tensor that are not frozen. */
-Tensor live(Tensor whole) {
-  return PartView.of(learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC).in(whole);
-}
-
-/** Applies this worker's own gradient through its own optimizer. With no examples, it only counts the step. */
-void stepAlone(int rank, double examples) {
-  if (examples == 0) {
-    batches = 0;
-    step++;
-    return;
+  Tensor live(Tensor whole) {
+    return PartView.of(
+            learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
+        .in(whole);
   }
-  apply(Pushed.of(null, step + 1, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of()));
-}
 
-@Override public void apply(Round round) {
+  /**
+   * Applies this worker's own gradient through its own optimizer. With no examples, it only counts
+   * the step.
+   */
+  void stepAlone(int rank, double examples) {
+    if (examples == 0) {
+      batches = 0;
+      step++;
+      return;
+    }
+    apply(
+        Pushed.of(
+            null, step + 1, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of()));
+  }
+
+  @Override
+  public void apply(Round round) {
     if (isStep(round)) {
       finishStep(round);
       learner.applyUpdate();
@@ -237,21 +246,21 @@ void stepAlone(int rank, double examples) {
   }
 
   /** Takes up the counts of another member's position, and keeps this one's batches. */
-void takeCounts(byte[] position) {
-  int ownBatches = batches;
-  long ownChecksum = roundChecksum;
-  setPosition(position);
-  batches = ownBatches;
-  roundChecksum = ownChecksum;
-}
+  void takeCounts(byte[] position) {
+    int ownBatches = batches;
+    long ownChecksum = roundChecksum;
+    setPosition(position);
+    batches = ownBatches;
+    roundChecksum = ownChecksum;
+  }
 
-/** For a replica whose count of steps comes from elsewhere. */
-void setStep(long count) {
-  step = count;
-  learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
-}
+  /** For a replica whose count of steps comes from elsewhere. */
+  void setStep(long count) {
+    step = count;
+    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+  }
 
-/** Takes up the position that goes with weights which have just been copied. */
+  /** Takes up the position that goes with weights which have just been copied. */
   void setPosition(byte[] position) {
     if (!fits(position)) {
       throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));

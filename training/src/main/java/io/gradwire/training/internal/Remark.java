@@ -1,15 +1,15 @@
 package io.gradwire.training.internal;
 
-import java.util.Arrays;
-import java.nio.ByteBuffer;
 import io.gradwire.MismatchException;
 import io.gradwire.server.internal.client.Pushed;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
 /**
- * What a worker says with a push. The servers keep it with the round, so that a joiner who replays that can do what
- * the members did.
+ * What a worker says with a push. The servers keep it with the round, so that a joiner who replays
+ * that can do what the members did.
  *
  * <pre>
  * u8 occasion | u8 length of the position | position | note
@@ -38,11 +38,18 @@ record Remark(Occasion occasion, byte[] position, byte[] note) {
   }
 
   static Remark decode(byte[] bytes) {
-    if (bytes.length < 2 || Byte.toUnsignedInt(bytes[0]) >= Occasion.values().length || 2 + Byte.toUnsignedInt(bytes[1]) > bytes.length) {
-      throw new MismatchException("a client that is no replica pushes to the model's tensor; give it a tensor of another name");
+    if (bytes.length < 2
+        || Byte.toUnsignedInt(bytes[0]) >= Occasion.values().length
+        || 2 + Byte.toUnsignedInt(bytes[1]) > bytes.length) {
+      throw new MismatchException(
+          "a client that is no replica pushes to the model's tensor; give it a tensor of another"
+              + " name");
     }
     int noteAt = 2 + Byte.toUnsignedInt(bytes[1]);
-    return new Remark(Occasion.values()[bytes[0]], Arrays.copyOfRange(bytes, 2, noteAt), Arrays.copyOfRange(bytes, noteAt, bytes.length));
+    return new Remark(
+        Occasion.values()[bytes[0]],
+        Arrays.copyOfRange(bytes, 2, noteAt),
+        Arrays.copyOfRange(bytes, noteAt, bytes.length));
   }
 
   /** Of a meeting, by rank. */

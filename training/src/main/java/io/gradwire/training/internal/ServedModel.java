@@ -1,37 +1,37 @@
 package io.gradwire.training.internal;
 
-import java.util.ArrayList;
-import java.util.function.BooleanSupplier;
-import java.nio.ByteBuffer;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.server.internal.wire.Claim;
-import io.gradwire.server.internal.run.Client;
-import io.gradwire.server.internal.terms.Codecs;
-import io.gradwire.compress.Compression;
-import io.gradwire.server.internal.terms.Consistency;
-import java.util.function.Consumer;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.server.internal.terms.Declaration;
-import io.gradwire.server.internal.client.Encoder;
-import io.gradwire.compress.Frame;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.server.internal.run.Handle;
-import java.util.List;
 import io.gradwire.MismatchException;
-import org.jspecify.annotations.Nullable;
-import java.nio.file.Path;
-import io.gradwire.server.internal.client.Pushed;
-import io.gradwire.server.internal.terms.Rule;
-import io.gradwire.internal.settings.Settings;
-import java.util.SortedMap;
-import java.util.function.Supplier;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import java.util.TreeSet;
-
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.server.internal.client.Encoder;
 import io.gradwire.server.internal.client.Opening;
-import io.gradwire.server.internal.client.Session;
 import io.gradwire.server.internal.client.Order;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.client.Session;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.run.Handle;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.server.internal.wire.Claim;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.SortedMap;
+import java.util.TreeSet;
+import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
+import java.util.function.LongConsumer;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /** A model's tensor on the parameter servers, and the workers that meet there. */
 final class ServedModel implements Company {
@@ -45,7 +45,7 @@ final class ServedModel implements Company {
   private final Handle handle;
   private final String name;
   private final int rank;
-  
+
   private List<Integer> members;
   private long version;
 
@@ -54,22 +54,29 @@ final class ServedModel implements Company {
    *
    * @param values the first ones, if the servers hold the weights
    */
-  ServedModel(Gateway gateway, ModelState model, Compression pushes, Rule rule, @Nullable Tensor values) {
+  ServedModel(
+      Gateway gateway, ModelState model, Compression pushes, Rule rule, @Nullable Tensor values) {
     Settings settings = gateway.settings();
     Consistency consistency = Consistency.parse(settings.servers().consistency());
     Call description = model.describe().with("a world of " + settings.size(), "");
     List<String> facts = new ArrayList<>(description.explanation());
     facts.add("details with the hash %016x".formatted(description.signature()));
-    Declaration declaration = new Declaration(model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
+    Declaration declaration =
+        new Declaration(
+            model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
     rank = gateway.rank();
     members = List.of(rank);
     name = gateway.nextModel();
     client = Client.of(gateway);
     try {
       // As in an all-reduce, the first weights are those of rank 0, unless that is late.
-      long deferNs = values == null || rank == 0 ? 0 : settings.peerTimeout().toNanos();
+      long deferNs = values == null || rank == 0 ? 0 : settings.transport().peerTimeout().toNanos();
       long updates = values == null ? 0 : model.step() * settings.size();
-      handle = client.open(name, new Opening(declaration, values, updates, deferNs, settings.size(), settings.minMembers()));
+      handle =
+          client.open(
+              name,
+              new Opening(
+                  declaration, values, updates, deferNs, settings.size(), settings.minMembers()));
     } catch (RuntimeException | Error e) {
       client.close();
       throw e;
@@ -104,7 +111,9 @@ final class ServedModel implements Company {
     String text = String.join(", ", call.explanation());
     return new Claim(
         meets,
-        text.length() <= Claim.MAX_TEXT_CHARS ? text : "the call %s with the hash %016x".formatted(call.title(), call.signature()),
+        text.length() <= Claim.MAX_TEXT_CHARS
+            ? text
+            : "the call %s with the hash %016x".formatted(call.title(), call.signature()),
         note);
   }
 
@@ -125,7 +134,8 @@ final class ServedModel implements Company {
     } catch (MismatchException e) {
       throw new MismatchException(
           e.getMessage()
-              + "; make the same calls in the same order on every rank, and change weights and learning rates on all alike");
+              + "; make the same calls in the same order on every rank, and change weights and"
+              + " learning rates on all alike");
     }
     if (pushed.notes().containsKey(rank)) {
       members = List.copyOf(new TreeSet<>(pushed.notes().keySet()));
@@ -153,7 +163,8 @@ final class ServedModel implements Company {
     long label = version;
     if (rank == root) {
       Frame bytes = new Contents(HANDOUT).put(HANDOUT, tensor).toFrame();
-      handle.call("broadcast", session -> session.put(label, false, bytes).thenApply(unused -> true));
+      handle.call(
+          "broadcast", session -> session.put(label, false, bytes).thenApply(unused -> true));
     }
     Call call = Call.of("broadcast");
     byte[] said = gather(call, ByteBuffer.allocate(Long.BYTES).putLong(label).array()).get(root);
@@ -161,7 +172,8 @@ final class ServedModel implements Company {
       return false;
     }
     boolean arrived = rank == root || fetch(Math.max(0, ByteBuffer.wrap(said).getLong()), tensor);
-    return gather(call, new byte[arrived ? 0 : 1]).values().stream().allMatch(note -> note.length == 0);
+    return gather(call, new byte[arrived ? 0 : 1]).values().stream()
+        .allMatch(note -> note.length == 0);
   }
 
   private boolean fetch(long label, Tensor tensor) {
@@ -181,13 +193,19 @@ final class ServedModel implements Company {
     do {
       leader = gather(call, new byte[0]).firstKey();
       if (leader == rank) {
-        handle.call("restore", session -> session.assign(values, updates).thenApply(unused -> true));
+        handle.call(
+            "restore", session -> session.assign(values, updates).thenApply(unused -> true));
       }
     } while (!gather(call, new byte[0]).containsKey(leader));
   }
 
   void withEncoder(Consumer<Encoder> work) {
-    handle.with("checkpoint", session -> { work.accept(session.encoder()); return true; });
+    handle.with(
+        "checkpoint",
+        session -> {
+          work.accept(session.encoder());
+          return true;
+        });
   }
 
   /**
@@ -203,7 +221,13 @@ final class ServedModel implements Company {
         Contents all = contents.get();
         withEncoder(encoder -> encoder.save(all));
         try {
-          all.save(file, () -> { if (!mayWrite.getAsBoolean()) { throw new Dropped(); } });
+          all.save(
+              file,
+              () -> {
+                if (!mayWrite.getAsBoolean()) {
+                  throw new Dropped();
+                }
+              });
           return true;
         } catch (Dropped e) {
           return false;

@@ -1,34 +1,36 @@
 package io.gradwire.training.internal;
 
-import java.util.function.BooleanSupplier;
-import io.gradwire.internal.exchange.Call;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
+import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Gateway;
-import io.gradwire.GroupLostException;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
-import io.gradwire.MismatchException;
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.client.Session;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.server.internal.wire.Want;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.util.Objects;
 import java.util.Optional;
-import java.nio.file.Path;
-import io.gradwire.server.internal.client.Pushed;
-import io.gradwire.server.internal.wire.Reply;
-import io.gradwire.Round;
-import io.gradwire.server.internal.terms.Rule;
 import java.util.SortedMap;
+import java.util.function.BooleanSupplier;
 import java.util.function.UnaryOperator;
-import java.io.UncheckedIOException;
-import io.gradwire.server.internal.wire.Want;
-
-import io.gradwire.server.internal.client.Session;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Parameter servers average each round's gradients, and every rank runs the whole optimizer. */
 final class ServedUpdates implements Updates {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServedUpdates.class);
 
-  /** How often in a row a worker may be dropped. One that enters just as an epoch ends is, twice or so. */
+  /**
+   * How often in a row a worker may be dropped. One that enters just as an epoch ends is, twice or
+   * so.
+   */
   private static final int MAX_DROPS = 16;
 
   private final ServedModel served;
@@ -39,21 +41,23 @@ final class ServedUpdates implements Updates {
   private Reply.Errand errand = Reply.Errand.NONE;
   private boolean joining = true;
 
-  
-
-  ServedUpdates(Gateway gateway, ModelState model, Compression compression, Accumulator accumulator) {
+  ServedUpdates(
+      Gateway gateway, ModelState model, Compression compression, Accumulator accumulator) {
     this.model = model;
     minMembers = gateway.settings().minMembers();
     served = new ServedModel(gateway, model, compression, Rule.parse("mean"), null);
     snapshots = new Snapshots(served, model, compression.name().equals("none"));
-    WholeFiles.Residuals residuals = served.residuals(() -> served.handle().call("save", Session::isAwaited), this::restart);
-    checkpoints = new Checkpoints(served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, false));
+    WholeFiles.Residuals residuals =
+        served.residuals(() -> served.handle().call("save", Session::isAwaited), this::restart);
+    checkpoints =
+        new Checkpoints(
+            served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, false));
   }
 
   @Override
   public void start() {
     boolean started = false;
-while (!started) {
+    while (!started) {
       started = (served.found() && asMember(this::found).isPresent()) || snapshots.fetch();
     }
     if (joining) {
@@ -71,13 +75,15 @@ while (!started) {
     snapshots.levelAt(Want.NONE, steps);
   }
 
-  /** Makes calls that the group makes only once. Gives nothing if this worker is dropped on the way. */
+  /**
+   * Makes calls that the group makes only once. Gives nothing if this worker is dropped on the way.
+   */
   private Optional<Boolean> asMember(BooleanSupplier calls) {
     errand = Reply.Errand.NONE;
     try {
       boolean result = calls.getAsBoolean();
-level();
-return Optional.of(result);
+      level();
+      return Optional.of(result);
     } catch (ServedModel.Dropped e) {
       snapshots.forget();
       joining = true;
@@ -139,7 +145,13 @@ return Optional.of(result);
     for (int drops = 1; ; drops++) {
       stale |= joining && rejoin();
       byte[] remark = new Remark(Remark.Occasion.REDUCE, model.position(), new byte[0]).encode();
-      Pushed pushed = served.reduce(model.place(Call.of("reduce")), remark, stale ? null : model.gradient(), examples, model.gradient());
+      Pushed pushed =
+          served.reduce(
+              model.place(Call.of("reduce")),
+              remark,
+              stale ? null : model.gradient(),
+              examples,
+              model.gradient());
       if (took(pushed)) {
         return pushed;
       }
@@ -149,7 +161,9 @@ return Optional.of(result);
             ? new GroupLostException(
                 "rank %d has been dropped by the parameter servers %d times in a row; check its link, or raise their peer timeout"
                     .formatted(served.rank(), drops))
-            : new MismatchException("rank %d cannot join, since a server %s; run the same program on every rank".formatted(served.rank(), reason));
+            : new MismatchException(
+                "rank %d cannot join, since a server %s; run the same program on every rank"
+                    .formatted(served.rank(), reason));
       } else if (drops % 4 == 0) {
         snapshots.forget();
       }
@@ -158,9 +172,12 @@ return Optional.of(result);
   }
 
   @Override
-  public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
+  public Optional<SortedMap<Integer, byte[]>> meet(
+      Call door, UnaryOperator<Call> more, byte[] note) {
     snapshots.donate(errand);
-    Pushed met = served.meet(more.apply(door), new Remark(Remark.Occasion.SYNC, model.position(), note).encode());
+    Pushed met =
+        served.meet(
+            more.apply(door), new Remark(Remark.Occasion.SYNC, model.position(), note).encode());
     return took(met) ? Optional.of(Remark.notesIn(met)) : Optional.empty();
   }
 
@@ -172,7 +189,10 @@ return Optional.of(result);
   @Override
   public void save(Path folder) {
     if (joining || !checkpoints.save(folder, model.step())) {
-      LOG.warn("Not writing to {}, since rank {} has yet to join or rejoin the group", folder, served.rank());
+      LOG.warn(
+          "Not writing to {}, since rank {} has yet to join or rejoin the group",
+          folder,
+          served.rank());
     }
   }
 

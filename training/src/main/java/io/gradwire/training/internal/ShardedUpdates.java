@@ -1,9 +1,5 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.internal.exchange.Call;
-import java.util.Optional;
-import java.util.SortedMap;
-
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
@@ -11,10 +7,12 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.AllReduce;
+import io.gradwire.internal.exchange.Call;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.Supplier;
+import java.util.Optional;
+import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
@@ -144,12 +142,15 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
   }
 
   @Override
-  public boolean isJoining() { return owners.group().view().isJoining(); }
+  public boolean isJoining() {
+    return owners.group().view().isJoining();
+  }
 
-@Override
-public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
-  return Optional.of(owners.guard(() -> owners.group().gather(door, more, note)));
-}
+  @Override
+  public Optional<SortedMap<Integer, byte[]>> meet(
+      Call door, UnaryOperator<Call> more, byte[] note) {
+    return Optional.of(owners.guard(() -> owners.group().gather(door, more, note)));
+  }
 
   @Override
   public boolean isExact() {
@@ -207,7 +208,8 @@ public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> 
     if (any != null) {
       model.loadPosition(any);
     }
-    if (EqualStart.run(Company.of(owners.group()), model, any != null, any == null ? 0 : any.number(EXACT))
+    if (EqualStart.run(
+            Company.of(owners.group()), model, any != null, any == null ? 0 : any.number(EXACT))
         == 0) {
       gather(kinds, false);
     }

@@ -1,26 +1,25 @@
 package io.gradwire.training.internal;
 
-import java.util.Arrays;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import java.util.concurrent.CompletableFuture;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import java.time.Duration;
-import io.gradwire.internal.group.Errands;
-import io.gradwire.compress.Frame;
-import java.util.function.Function;
 import io.gradwire.GradwireException;
-import io.gradwire.server.internal.run.Handle;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.group.Errands;
 import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.client.Session;
+import io.gradwire.server.internal.run.Handle;
 import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
-
-import io.gradwire.server.internal.client.Session;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * Brings a worker level with the rounds of servers that only average, and so hold no model. A member leaves a
- * snapshot with the first server, and the joiner replays the rounds since.
+ * Brings a worker level with the rounds of servers that only average, and so hold no model. A
+ * member leaves a snapshot with the first server, and the joiner replays the rounds since.
  */
 final class Snapshots {
 
@@ -84,7 +83,8 @@ final class Snapshots {
     model.save(contents);
     Frame bytes = contents.toFrame();
     long label = version;
-    Function<Session, CompletableFuture<Boolean>> put = session -> session.put(label, true, bytes).thenApply(unused -> true);
+    Function<Session, CompletableFuture<Boolean>> put =
+        session -> session.put(label, true, bytes).thenApply(unused -> true);
     if (errand == Reply.Errand.DONATE_FIRST) {
       handle.call("donate", put);
       return;
@@ -95,7 +95,9 @@ final class Snapshots {
               try (Handle side = served.beside()) {
                 return side.call("donate", put);
               } catch (GradwireException | IllegalStateException e) {
-                LOG.info("A snapshot has not reached its server, which will ask again: {}", e.getMessage());
+                LOG.info(
+                    "A snapshot has not reached its server, which will ask again: {}",
+                    e.getMessage());
                 return false;
               }
             });
@@ -120,7 +122,9 @@ final class Snapshots {
     }
   }
 
-  /** Becomes a member and applies what it has missed. Returns false if that takes a new snapshot. */
+  /**
+   * Becomes a member and applies what it has missed. Returns false if that takes a new snapshot.
+   */
   boolean enter() {
     for (int chases = 0; chases < MAX_CHASES; chases++) {
       long before = version;
@@ -144,7 +148,8 @@ final class Snapshots {
 
   private boolean replay(long until, long atMost) {
     long from = version;
-    long reached = from == Want.NONE ? from : handle.call("join", session -> session.follow(from, until));
+    long reached =
+        from == Want.NONE ? from : handle.call("join", session -> session.follow(from, until));
     while (version < Math.min(reached, atMost)) {
       long next = version + 1;
       Pushed round = handle.with("join", session -> session.replay(next, model.gradient()));
@@ -164,7 +169,8 @@ final class Snapshots {
         return false;
       }
       model.takeCounts(remark.position());
-      if (remark.occasion() == Remark.Occasion.SYNC && Arrays.equals(remark.note(), new byte[] {1})) {
+      if (remark.occasion() == Remark.Occasion.SYNC
+          && Arrays.equals(remark.note(), new byte[] {1})) {
         model.countEpoch(true);
       }
     }

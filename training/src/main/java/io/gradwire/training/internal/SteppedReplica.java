@@ -1,22 +1,23 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.compress.CheckpointException;
-import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.Communicator;
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
-import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.internal.group.Gateway;
-import java.nio.file.Path;
+import io.gradwire.internal.settings.Servers;
+import io.gradwire.server.internal.terms.Codecs;
+import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.internal.settings.Servers;
+import java.nio.file.Path;
 
 /** A replica as its adapter drives it. */
 public interface SteppedReplica extends Replica {
 
   /**
-   * Takes a batch whose mean gradient is in the learner's tensor, and leaves there the update for the framework to
-   * apply. That is zero while batches accumulate, and where the replica has moved the weights itself.
+   * Takes a batch whose mean gradient is in the learner's tensor, and leaves there the update for
+   * the framework to apply. That is zero while batches accumulate, and where the replica has moved
+   * the weights itself.
    */
   void batch(double examples);
 
@@ -33,18 +34,19 @@ public interface SteppedReplica extends Replica {
       return options;
     } else if (options.shardedWeights().isPresent()) {
       throw new IllegalArgumentException(
-          "a sharded replica keeps its weights on the workers, so it cannot train through parameter servers; unset"
-              + " GRADWIRE_SERVERS, or do not shard");
+          "a sharded replica keeps its weights on the workers, so it cannot train through parameter"
+              + " servers; unset GRADWIRE_SERVERS, or do not shard");
     }
     Compression pushes = Codecs.requireFrames(options.compression());
     return Consistency.parse(servers.consistency()).isSync()
         ? options
-        : ReplicaOptions.of(FreeReplica.forChanges(pushes)).batchesPerRound(options.batchesPerRound());
+        : ReplicaOptions.of(FreeReplica.forChanges(pushes))
+            .batchesPerRound(options.batchesPerRound());
   }
 
   /**
-   * Makes the ranks' models equal, or gives this one the state of a group that is running. The weights are not
-   * sharded.
+   * Makes the ranks' models equal, or gives this one the state of a group that is running. The
+   * weights are not sharded.
    */
   static SteppedReplica open(Communicator world, Learner learner, ReplicaOptions options) {
     Gateway gateway = Gateway.of(world);

@@ -1,19 +1,16 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.settings.Settings;
-
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
-import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
-import io.gradwire.training.Replica;
+import io.gradwire.internal.settings.Settings;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
 import java.nio.file.Path;
@@ -25,7 +22,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A replica whose every update is the whole group's: one round of a gradient reducer or of parameter servers, or a sharded step.
+ * A replica whose every update is the whole group's: one round of a gradient reducer or of
+ * parameter servers, or a sharded step.
  *
  * <p>A rank that has run out of batches goes on applying rounds at weight 0. The first round in
  * which all do so ends the epoch, so no rank needs to know another's number of batches.
@@ -40,7 +38,7 @@ public final class SynchronousReplica implements SteppedReplica {
       "Replica.close (after an error there, or out of batches without a sync)";
 
   private final Communicator world;
-private final Settings settings;
+  private final Settings settings;
   private final Learner learner;
   private final ReplicaOptions options;
 
@@ -64,7 +62,7 @@ private final Settings settings;
       ReplicaOptions options,
       @Nullable ShardedOptimizer optimizer) {
     this.world = communicator;
-settings = Gateway.of(communicator).settings();
+    settings = Gateway.of(communicator).settings();
     this.learner = learner;
     this.options = options;
     kernels = settings.kernels().open();
@@ -87,10 +85,13 @@ settings = Gateway.of(communicator).settings();
 
   private Updates openUpdates(@Nullable ShardedOptimizer optimizer) {
     if (optimizer == null && settings.servers().areSet()) {
-  return new ServedUpdates(Gateway.of(world), model, options.compression(), accumulator);
-}
-Member member = Member.of(world);
-if (optimizer == null) { return new WholeUpdates( member, member.reducer("model", learner.layout(), options.compression()),
+      return new ServedUpdates(Gateway.of(world), model, options.compression(), accumulator);
+    }
+    Member member = Member.of(world);
+    if (optimizer == null) {
+      return new WholeUpdates(
+          member,
+          member.reducer("model", learner.layout(), options.compression()),
           model,
           accumulator);
     }
@@ -130,7 +131,7 @@ if (optimizer == null) { return new WholeUpdates( member, member.reducer("model"
 
   /** Ends an epoch together with the other ranks. */
   @Override
-public void endEpoch() {
+  public void endEpoch() {
     meet(true);
     model.countEpoch(false);
   }
@@ -157,11 +158,14 @@ public void endEpoch() {
             synced(model.checksum());
             return model.sameWeights(call, syncedChecksum);
           };
-      Map<Integer, byte[]> notes = updates.meet(Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)}).orElse(null);
-if (notes == null) {
-  joining = true;
-  continue;
-}
+      Map<Integer, byte[]> notes =
+          updates
+              .meet(Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)})
+              .orElse(null);
+      if (notes == null) {
+        joining = true;
+        continue;
+      }
       // A worker that entered on the way may have come to another meeting than the one that it
       // meant.
       notes.remove(world.rank());
@@ -220,8 +224,6 @@ if (notes == null) {
     requireOpen();
     updates.save(folder);
   }
-
-  
 
   /** Fails or answers as {@link #resume} would, and changes nothing. Not for sharded weights. */
   public boolean verify(Path folder) {

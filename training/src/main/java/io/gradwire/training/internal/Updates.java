@@ -1,13 +1,11 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.Round;
 import io.gradwire.internal.exchange.Call;
+import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.function.UnaryOperator;
-
-import io.gradwire.Round;
-import java.nio.file.Path;
-import java.util.function.Supplier;
 
 /** How a replica's gradients become the group's update, and where the state of that lives. */
 interface Updates {
@@ -21,16 +19,18 @@ interface Updates {
   Round reduce(double examples);
 
   /** Whether this worker's next call is its first in a group that is running. */
-boolean isJoining();
+  boolean isJoining();
 
-/**
- * Gives every member the members' notes by rank, once they agree on a call and on what {@code more} adds to it.
- * Gives nothing to a worker that the others have gone on without.
- */
-Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note);
+  /**
+   * Gives every member the members' notes by rank, once they agree on a call and on what {@code
+   * more} adds to it. Gives nothing to a worker that the others have gone on without.
+   */
+  Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note);
 
   /** Whether the learner's weights are the exact ones. */
-  default boolean isExact() { return true; }
+  default boolean isExact() {
+    return true;
+  }
 
   /** Makes them so. All ranks call it between the same two rounds. */
   default void makeExact() {}

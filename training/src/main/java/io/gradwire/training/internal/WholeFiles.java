@@ -1,16 +1,17 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import java.nio.file.Path;
 import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
- * The checkpoints of replicas that each hold the whole model. A rank's file has the model and that rank's residuals.
- * It opens under any way of training, which leaves out the residuals that are not of its own kind.
+ * The checkpoints of replicas that each hold the whole model. A rank's file has the model and that
+ * rank's residuals. It opens under any way of training, which leaves out the residuals that are not
+ * of its own kind.
  */
 final class WholeFiles implements Checkpoints.State {
 
@@ -45,7 +46,12 @@ final class WholeFiles implements Checkpoints.State {
   private final boolean alone;
 
   /** {@code alone} says that the ranks save at steps of their own. */
-  WholeFiles(Company company, ModelState model, Accumulator accumulator, Residuals residuals, boolean alone) {
+  WholeFiles(
+      Company company,
+      ModelState model,
+      Accumulator accumulator,
+      Residuals residuals,
+      boolean alone) {
     this.company = company;
     this.model = model;
     this.accumulator = accumulator;

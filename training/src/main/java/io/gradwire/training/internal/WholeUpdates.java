@@ -1,20 +1,20 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import java.util.function.Consumer;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
-import io.gradwire.internal.group.Member;
-import java.util.Optional;
-import java.nio.file.Path;
-import io.gradwire.internal.group.Reducer;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.Round;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.ReducerState;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.Reducer;
+import java.nio.file.Path;
+import java.util.Optional;
 import java.util.SortedMap;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Every rank gets the whole mean gradient from a reducer, and runs the whole optimizer. */
 final class WholeUpdates implements Updates {
@@ -31,7 +31,11 @@ final class WholeUpdates implements Updates {
     this.reducer = reducer;
     this.model = model;
     Company company = Company.of(world);
-    checkpoints = new Checkpoints(company, WholeFiles.KIND, new WholeFiles(company, model, accumulator, new Residuals(), false));
+    checkpoints =
+        new Checkpoints(
+            company,
+            WholeFiles.KIND,
+            new WholeFiles(company, model, accumulator, new Residuals(), false));
   }
 
   @Override
@@ -54,7 +58,8 @@ final class WholeUpdates implements Updates {
   }
 
   @Override
-  public Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note) {
+  public Optional<SortedMap<Integer, byte[]>> meet(
+      Call door, UnaryOperator<Call> more, byte[] note) {
     return Optional.of(world.gather(door, more, note));
   }
 
@@ -89,7 +94,11 @@ final class WholeUpdates implements Updates {
   private final class Residuals implements WholeFiles.Residuals {
 
     private void withState(Consumer<ReducerState> work) {
-      reducer.withState(state -> { work.accept(state); return state; });
+      reducer.withState(
+          state -> {
+            work.accept(state);
+            return state;
+          });
     }
 
     @Override

@@ -1,7 +1,5 @@
 package io.gradwire.djl.internal;
 
-import io.gradwire.training.internal.SteppedReplica;
-
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.types.DataType;
@@ -9,6 +7,7 @@ import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.SteppedReplica;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.util.Arrays;
 import java.util.List;
@@ -63,9 +62,13 @@ public final class BlockReplica {
     }
     DjlLearner learner = new DjlLearner(model, rule, sharded);
     try {
-      SteppedReplica replica = sharded
+      SteppedReplica replica =
+          sharded
               ? new SynchronousReplica(world, learner, options, learner.shards())
-              : SteppedReplica.open(world, learner, ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()));
+              : SteppedReplica.open(
+                  world,
+                  learner,
+                  ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()));
       learner.attached();
       return new BlockReplica(learner, replica);
     } catch (RuntimeException e) {

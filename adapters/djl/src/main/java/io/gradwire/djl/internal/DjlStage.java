@@ -99,7 +99,11 @@ public final class DjlStage implements Stage<NDList> {
     attached =
         BlockReplica.attach(model, config.getOptimizer(), twins, ReplicaOptions.of(gradients));
     // A sub-group has no parameter servers.
-return (SynchronousReplica) attached.replica(); } @Override public long examplesIn(NDList batch) {
+    return (SynchronousReplica) attached.replica();
+  }
+
+  @Override
+  public long examplesIn(NDList batch) {
     long[] lengths =
         batch.stream()
             .mapToLong(array -> array.isScalar() ? 0 : array.getShape().get(0))

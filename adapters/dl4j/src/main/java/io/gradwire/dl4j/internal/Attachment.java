@@ -1,7 +1,5 @@
 package io.gradwire.dl4j.internal;
 
-import io.gradwire.training.internal.SteppedReplica;
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
@@ -9,6 +7,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.Momentum;
+import io.gradwire.training.internal.SteppedReplica;
 import io.gradwire.training.internal.SynchronousReplica;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.api.OptimizationAlgorithm;
@@ -61,7 +60,10 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), compression, this);
     requireMiniBatch(network.model(), compression);
     replica =
-        SteppedReplica.open( world, learner, ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
+        SteppedReplica.open(
+            world,
+            learner,
+            ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
     INDArray state = learner.updater().getStateViewArray();
     if (takesMomentum && state != null) {
       // The compressor starts from no momentum, and this one would be stale by the time we detach.
@@ -101,7 +103,9 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     }
   }
 
-  public static Replica attach(Model model, Communicator world, ReplicaOptions asked) { ReplicaOptions options = SteppedReplica.suit(world, asked); Network network = Network.of(model);
+  public static Replica attach(Model model, Communicator world, ReplicaOptions asked) {
+    ReplicaOptions options = SteppedReplica.suit(world, asked);
+    Network network = Network.of(model);
     try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
       requireAttachable(network);
       BaseMultiLayerUpdater<?> present = network.updater(false);

@@ -132,17 +132,18 @@ public final class Encoder {
   }
 
   /** The count of steps in a checkpoint that fits. */
-public static long stepsIn(Checkpoint in) { return in.number(STEPS); }
+  public static long stepsIn(Checkpoint in) {
+    return in.number(STEPS);
+  }
 
-/** Adds {@code scale} times a worker's saved residuals, in proportion to its weight and ours. */
-public void add(Checkpoint in, double scale) {
-  Share theirs = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
-  share = share.of(0) == 0 ? theirs : share;
-  float factor = (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0));
-  IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), factor));
-}
-
-
+  /** Adds {@code scale} times a worker's saved residuals, in proportion to its weight and ours. */
+  public void add(Checkpoint in, double scale) {
+    Share theirs = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
+    share = share.of(0) == 0 ? theirs : share;
+    float factor = (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0));
+    IntStream.range(0, codecs.size())
+        .forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), factor));
+  }
 
   void close() {
     codecs.forEach(FrameCodec::close);
