@@ -23,6 +23,7 @@ final class Exit {
   private final Turns turns;
   private final Runnable owned;
   private boolean freed;
+private volatile boolean hasResult;
 
   /** {@code owned} frees what the member holds besides its station. */
   Exit(
@@ -42,7 +43,10 @@ final class Exit {
     this.owned = owned;
   }
 
-  /** See {@link Communicator#leave}. */
+  /** The member has been given a round's result, which an eviction would put in doubt. */
+void gotResult() { hasResult = true; }
+
+/** See {@link Communicator#leave}. */
   boolean leave(Duration limit) {
     long startNs = System.nanoTime();
     Supplier<Boolean> departure =
@@ -136,7 +140,7 @@ final class Exit {
    */
   private void finish() {
     try {
-      if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED) {
+      if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED && hasResult) {
         throw new GroupLostException(
             family.heading()
                 + "rank "

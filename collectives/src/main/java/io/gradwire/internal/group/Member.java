@@ -229,7 +229,8 @@ public final class Member extends Calls implements Communicator {
         || !result.ranks().equals(view.members())) {
       view = place(result.view(), result.ranks(), rank, false);
     }
-    return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
+    exit.gotResult();
+return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
   }
 
   @Override
