@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.server.internal.state.Ledger;
+import io.gradwire.server.internal.store.Journal;
 import io.gradwire.server.internal.store.Store;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Range;
@@ -48,13 +49,16 @@ final class Openings {
     this.network = network;
     this.limits = limits;
     this.kernels = kernels;
-    List<Ledger> ledgers =
-        store.journals().stream()
-            .map(journal -> Ledger.recover(journal, kernels, limits.rows(), this::readmit))
-            .toList();
-    for (Ledger ledger : ledgers) {
-      shards.put(ledger.title().name(), new Shard(ledger, network, limits));
-      LOG.info("Recovered \"{}\" at version {}", ledger.title().name(), ledger.values().version());
+    try {
+      for (Journal journal : store.journals()) {
+        Ledger ledger = Ledger.recover(journal, kernels, limits.rows(), this::readmit);
+        String name = ledger.title().name();
+        shards.put(name, new Shard(ledger, network, limits));
+        LOG.info("Recovered \"{}\" at version {}", name, ledger.values().version());
+      }
+    } catch (RuntimeException | Error e) {
+      close();
+      throw e;
     }
   }
 
