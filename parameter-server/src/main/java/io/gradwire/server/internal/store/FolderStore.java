@@ -5,14 +5,13 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.nio.channels.FileChannel;
-import java.nio.channels.OverlappingFileLockException;
+import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.nio.file.StandardOpenOption;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.UUID;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
@@ -22,11 +21,11 @@ import org.slf4j.LoggerFactory;
 public final class FolderStore implements Store {
   private static final Pattern SNAPSHOT = Pattern.compile("(tensor-\\p{XDigit}{32})\\.snapshot");
 
-  private static final String HELD =
-      "another server keeps its state there; give each server a folder of its own";
+  /** What a kill leaves of a snapshot that was being written. */
+  private static final String UNFINISHED = ".tensor-*.snapshot.*.tmp";
 
   private final Path folder;
-  private final FileChannel lock;
+  private final FolderLock lock;
   private final Map<String, FileJournal> open = new HashMap<>();
 
   /**
@@ -38,33 +37,25 @@ public final class FolderStore implements Store {
     this.folder = folder;
     try {
       AtomicFile.createFolder(folder.toAbsolutePath());
-      lock = hold(folder.resolve("lock"));
+      lock = new FolderLock(folder);
     } catch (IOException e) {
       throw new UncheckedIOException(
           "cannot keep the server's state in " + folder + ": " + AtomicFile.reason(e), e);
     }
   }
 
-  private static FileChannel hold(Path file) throws IOException {
-    FileChannel channel =
-        FileChannel.open(file, StandardOpenOption.CREATE, StandardOpenOption.WRITE);
-    try {
-      if (channel.tryLock() == null) {
-        throw new IOException(HELD);
+  private void sweep() throws IOException {
+    try (DirectoryStream<Path> files = Files.newDirectoryStream(folder, UNFINISHED)) {
+      for (Path file : files) {
+        Files.deleteIfExists(file);
       }
-      return channel;
-    } catch (OverlappingFileLockException e) {
-      // The channel stays open, since closing it would end the lock that this process has.
-      throw new IOException(HELD, e);
-    } catch (IOException e) {
-      channel.close();
-      throw e;
     }
   }
 
   @Override
   public List<Journal> journals() {
     try (Stream<Path> files = Files.list(folder)) {
+      sweep();
       return files
           .map(file -> SNAPSHOT.matcher(String.valueOf(file.getFileName())))
           .filter(Matcher::matches)
@@ -81,8 +72,7 @@ public final class FolderStore implements Store {
   public Journal create(String name) {
     // A hash suits every file system, whatever the name holds.
     String stem =
-        "tensor-"
-            + java.util.UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
+        "tensor-" + UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
     Journal journal = journal(stem);
     journal.delete();
     return journal(stem);
