@@ -1,5 +1,6 @@
 package io.gradwire.server.internal.state;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
@@ -7,13 +8,16 @@ import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.settings.Servers;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.server.internal.store.Frames;
 import io.gradwire.server.internal.store.Journal;
 import io.gradwire.server.internal.store.Upload;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Range;
 import io.gradwire.server.internal.wire.Verdict;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 import java.util.stream.LongStream;
@@ -67,16 +71,17 @@ public final class Ledger {
             "it has the server's format %d, and this gradwire reads format %d; upgrade gradwire"
                 .formatted(in.number("title/format"), FORMAT));
       }
-      try {
-        return new Title(
-            in.text("title/name"),
-            Math.toIntExact(in.number("title/index")),
-            Math.toIntExact(in.number("title/count")),
-            in.number("title/life"),
-            Declaration.decode(in.bytes("title/declaration")));
-      } catch (IllegalArgumentException e) {
-        throw in.refusal(String.valueOf(e.getMessage()));
+      long index = in.number("title/index");
+      long count = in.number("title/count");
+      if (index < 0 || index >= count || count > Servers.MAX_COUNT) {
+        throw new IllegalArgumentException("it is for server " + index + " of " + count);
       }
+      return new Title(
+          in.text("title/name"),
+          (int) index,
+          (int) count,
+          in.number("title/life"),
+          Declaration.decode(in.bytes("title/declaration")));
     }
   }
 
@@ -110,16 +115,40 @@ public final class Ledger {
    */
   public static Ledger recover(
       Journal journal, KernelChoice choice, int maxRows, Consumer<Title> admit) {
-    return journal.replay(
+    List<Ledger> made = new ArrayList<>();
+    Consumer<Checkpoint> load =
         in -> {
           Title title = Title.read(in);
           admit.accept(title);
-          Ledger ledger = new Ledger(title, journal, choice, maxRows);
-          ledger.values.load(in);
-          ledger.loadBooks(in);
-          return ledger;
-        },
-        Ledger::redo);
+          made.add(new Ledger(title, journal, choice, maxRows));
+          made.get(0).values.load(in);
+          made.get(0).loadBooks(in);
+        };
+    try {
+      return journal.replay(
+          in -> {
+            distrusting(in, load);
+            return made.get(0);
+          },
+          (ledger, in) -> distrusting(in, ledger::redo));
+    } catch (RuntimeException | Error e) {
+      made.forEach(Ledger::close);
+      throw e;
+    }
+  }
+
+  /** A right checksum does not show that the entries make sense, or that their codec is here. */
+  private static void distrusting(Checkpoint in, Consumer<Checkpoint> reader) {
+    try {
+      reader.accept(in);
+    } catch (CheckpointException e) {
+      throw e;
+    } catch (IllegalArgumentException | MalformedException | CorruptTermException e) {
+      throw in.refusal(
+          "the server cannot use it ("
+              + e.getMessage()
+              + "); start with the gradwire and codecs that wrote it, or restore it from a copy");
+    }
   }
 
   public Title title() {

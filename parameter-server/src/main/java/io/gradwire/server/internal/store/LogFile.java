@@ -31,7 +31,8 @@ import org.slf4j.LoggerFactory;
  * </pre>
  *
  * A crash can leave anything after the last sync, and that is dropped. Each header says how much
- * had been synced when it was written, so a bad record that a later header vouches for is damage.
+ * had been synced when it was written, so a bad record that a later header vouches for is damage. A
+ * header without a container, a <em>seal</em>, follows each sync to vouch for the last records.
  */
 @SuppressWarnings("ByteBufferBackingArray") // They are allocated here, on the heap.
 final class LogFile {
@@ -48,6 +49,9 @@ final class LogFile {
   private @Nullable OutputStream out;
   private long size;
   private long synced;
+
+  /** Whether no record has come since the last seal. */
+  private boolean sealed = true;
 
   LogFile(Path path) {
     this.path = path;
@@ -98,28 +102,39 @@ final class LogFile {
     return bytes.getLong(at) == offset && bytes.getInt(at + CHECKED_BYTES) == checksum(bytes, at);
   }
 
+  private void writeHeader(long length) throws IOException {
+    ByteBuffer header = buffer(HEADER_BYTES).putLong(size).putLong(length).putLong(synced);
+    requireNonNull(out).write(header.putInt(checksum(header, 0)).array());
+    size += HEADER_BYTES + length;
+    sealed = length == 0;
+  }
+
   void append(Contents record) {
-    ByteBuffer header = buffer(HEADER_BYTES).putLong(size).putLong(record.size()).putLong(synced);
-    header.putInt(checksum(header, 0));
     run(
         "write",
         unused -> {
-          requireNonNull(out).write(header.array());
-          record.writeTo(out);
+          writeHeader(record.size());
+          record.writeTo(requireNonNull(out));
         });
-    size += HEADER_BYTES + record.size();
   }
 
   void sync() {
-    if (synced < size) {
+    if (!sealed) {
       run(
           "write",
           open -> {
             requireNonNull(out).flush();
             open.getFD().sync();
+            synced = size;
+            seal();
           });
-      synced = size;
     }
+  }
+
+  /** It is not synced itself, so it outlasts a kill, and perhaps not a power cut. */
+  private void seal() throws IOException {
+    writeHeader(0);
+    requireNonNull(out).flush();
   }
 
   void clear() {
@@ -128,6 +143,7 @@ final class LogFile {
         open -> {
           requireNonNull(out).flush();
           cut(open, 0);
+          sealed = true;
         });
   }
 
@@ -151,8 +167,15 @@ final class LogFile {
         open -> {
           PagedFrame bytes = new PagedFrame();
           long at = 0;
-          for (Checkpoint in = read(open, 0, bytes); in != null; in = read(open, at, bytes)) {
-            reader.accept(in);
+          while (read(open, at, bytes)) {
+            if (bytes.size() > 0) {
+              Checkpoint in = record(bytes, at);
+              if (in == null) {
+                break;
+              }
+              reader.accept(in);
+            }
+            sealed = bytes.size() == 0;
             at += HEADER_BYTES + bytes.size();
           }
           if (at < open.length()) {
@@ -160,22 +183,24 @@ final class LogFile {
             LOG.info("Dropping the unfinished last {} bytes of {}", open.length() - at, path);
           }
           cut(open, at);
+          if (!sealed) {
+            seal();
+          }
         });
   }
 
-  /** Null if no whole record is there. */
-  private @Nullable Checkpoint read(RandomAccessFile open, long at, PagedFrame bytes)
-      throws IOException {
+  /** Reads what follows a header, and returns whether both are there. */
+  private static boolean read(RandomAccessFile open, long at, PagedFrame bytes) throws IOException {
     long room = open.length() - at - HEADER_BYTES;
     if (room < 0) {
-      return null;
+      return false;
     }
     ByteBuffer header = buffer(HEADER_BYTES);
     open.seek(at);
     open.readFully(header.array());
     long length = header.getLong(Long.BYTES);
     if (!isHeader(header, 0, at) || length < 0 || length > room) {
-      return null;
+      return false;
     }
     bytes.resizeKeepingRoom(length);
     byte[] piece = new byte[(int) Math.min(length, BUFFER_BYTES)];
@@ -184,6 +209,11 @@ final class LogFile {
       open.readFully(piece, 0, count);
       bytes.write(done, piece, count);
     }
+    return true;
+  }
+
+  /** Null if the bytes are no whole record. */
+  private @Nullable Checkpoint record(PagedFrame bytes, long at) {
     try {
       return Checkpoint.of(bytes, Journal.RECORD, path + " at byte " + at);
     } catch (CheckpointException e) {
