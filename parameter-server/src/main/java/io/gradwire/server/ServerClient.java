@@ -3,6 +3,7 @@ package io.gradwire.server;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
@@ -45,6 +46,7 @@ public interface ServerClient extends AutoCloseable {
    *
    * @param name 1 to 200 characters
    * @throws MismatchException if it exists with another layout or other options
+   * @throws NonFiniteException if a value that is not frozen is NaN, infinite or beyond 1e24
    * @throws IllegalStateException if a server is at one of its limits
    * @throws GroupLostException if a server cannot be reached within the join timeout
    */

@@ -68,6 +68,11 @@ public final class TensorOptions {
    * What the server does with pushes: {@code mean}, {@code sum}, {@code sgd:rate=0.01}, {@code
    * momentum:rate=0.01,momentum=0.9,nesterov=false} or {@code
    * adam:rate=0.001,beta1=0.9,beta2=0.999,epsilon=1e-8}. Those values are the defaults.
+   *
+   * <p>A round's pushes are averaged by their weights, except that {@code sum} adds them as they
+   * are. Statistics get the plain mean under every rule, and the last three subtract it with no
+   * rate. Under {@code ssp} and {@code async}, every rule but {@code sum} scales a push by 1/(1 +
+   * its {@linkplain Receipt#staleness staleness}).
    */
   public TensorOptions rule(String spec) {
     return new TensorOptions(pushes, pulls, consistency, Rule.parse(spec), workers);

@@ -3,8 +3,10 @@ package io.gradwire.server.internal.run;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.server.ServerClient;
@@ -15,6 +17,7 @@ import io.gradwire.server.internal.client.Post;
 import io.gradwire.server.internal.client.Session;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Range;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Transport;
@@ -155,8 +158,22 @@ public final class Client implements ServerClient {
                 + name
                 + "\" takes no first values; leave them out, or choose a rule such as sgd");
       }
+      requireFinite(name, layout, values);
     }
     return open(name, new Opening(declaration, values, 0, 0, options.workers(), options.workers()));
+  }
+
+  private void requireFinite(String name, Layout layout, Tensor values) {
+    try (Kernels kernels = post.kernels().open()) {
+      kernels.follow(values);
+      if (!(kernels.maxMagnitude(Range.of(layout, 0, 1).live().in(values)) <= Rule.MAX_VALUE)) {
+        throw new NonFiniteException(
+            "the first values of \""
+                + name
+                + "\" hold NaN, infinity or a number beyond 1e24, which no update could mend;"
+                + " check how they were made, or mark their part FROZEN");
+      }
+    }
   }
 
   @Override

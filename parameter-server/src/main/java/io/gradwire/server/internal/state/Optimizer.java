@@ -55,6 +55,8 @@ final class Optimizer {
     state.forEach(kernels::clear);
     if (rule.kind() == Rule.Kind.MEAN) {
       kernels.copy(range.live().in(values), state.get(0));
+      // Whatever values a client gave, the change from them must be one that the codec takes.
+      kernels.saturate(state.get(0), rule.maxApplied());
     }
   }
 

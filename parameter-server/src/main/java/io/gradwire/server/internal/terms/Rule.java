@@ -19,6 +19,9 @@ public record Rule(
   /** The largest learning rate. With the limit on a push, it keeps every update finite. */
   public static final float MAX_RATE = 1e6f;
 
+  /** The largest magnitude of a tensor's first values. */
+  public static final float MAX_VALUE = 1e24f;
+
   /** A rule's name, with the copies of the tensor that its state takes. */
   public enum Kind {
     MEAN(1),
@@ -75,7 +78,7 @@ public record Rule(
 
   /** The largest magnitude that a client pushes. */
   public float maxPushed() {
-    return isOptimizer() ? 1e12f : 1e24f;
+    return isOptimizer() ? 1e12f : MAX_VALUE;
   }
 
   /** The largest that a server applies. It leaves room for residuals, and Adam can square it. */
