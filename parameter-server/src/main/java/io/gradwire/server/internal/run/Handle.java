@@ -28,6 +28,7 @@ import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -51,7 +52,7 @@ public final class Handle implements ServerTensor {
   private volatile float rate;
   private volatile boolean closed;
   private boolean created;
-  private int notFinite;
+  private final AtomicInteger notFinite = new AtomicInteger();
 
   Handle(Client client, Session session, String name) {
     this.client = client;
@@ -167,13 +168,14 @@ public final class Handle implements ServerTensor {
   public Pushed push(Order order) {
     Pushed pushed = call(order.out() == null ? "push" : "push-pull", own -> own.push(order));
     Round.Reason reason = pushed.leftOut().get(client.rank());
-    if (order.weight() > 0 && pushed.dropped() == null) {
-      notFinite = reason == Round.Reason.NOT_FINITE ? notFinite + 1 : 0;
+    if (order.weight() == 0 || pushed.dropped() != null) {
+      return pushed;
     }
-    if (notFinite >= Streaks.LIMIT && order.weight() > 0) {
+    int streak = notFinite.updateAndGet(n -> reason == Round.Reason.NOT_FINITE ? n + 1 : 0);
+    if (streak >= Streaks.LIMIT) {
       throw new NonFiniteException(
           "push \"%s\": the gradient has held NaN or infinity, or been too large, %d times in a row; lower the learning rate, or check this worker's data"
-              .formatted(name, notFinite));
+              .formatted(name, streak));
     }
     return pushed;
   }
@@ -252,14 +254,10 @@ public final class Handle implements ServerTensor {
     CompletableFuture<Boolean> ended = new CompletableFuture<>();
     client.post(
         () -> {
-          client.forget(this);
           session.close(cause);
           ended.complete(true);
         },
-        unused -> {
-          client.forget(this);
-          ended.complete(true);
-        });
+        unused -> ended.complete(true));
     ended.join();
   }
 
@@ -267,6 +265,7 @@ public final class Handle implements ServerTensor {
   public void close() {
     closed = true;
     end(closing());
+    client.forget(this);
     errands.close(TIME_TO_STOP);
   }
 }

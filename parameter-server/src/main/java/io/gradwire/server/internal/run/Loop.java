@@ -12,6 +12,7 @@ import io.netty.buffer.ByteBuf;
 import java.net.UnknownHostException;
 import java.security.SecureRandom;
 import java.time.Duration;
+import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -97,11 +98,14 @@ final class Loop implements Network {
     if (running == null) {
       inbox.close();
     } else if (!running.equals(Thread.currentThread())) {
-      boolean interrupted = Thread.interrupted();
-      try {
-        running.join(TIME_TO_STOP.toMillis());
-      } catch (InterruptedException e) {
-        interrupted = true;
+      boolean interrupted = false;
+      long endNs = System.nanoTime() + TIME_TO_STOP.toNanos();
+      while (running.isAlive() && endNs - System.nanoTime() > 0) {
+        try {
+          TimeUnit.NANOSECONDS.timedJoin(running, endNs - System.nanoTime());
+        } catch (InterruptedException e) {
+          interrupted = true;
+        }
       }
       if (interrupted) {
         Thread.currentThread().interrupt();

@@ -42,15 +42,16 @@ public final class RunningServer implements ParameterServer {
       Settings settings, Endpoint bind, @Nullable Path state, Capacity capacity, Medium medium) {
     TransportSettings own = settings.transport();
     InetSocketAddress address = resolve(bind);
-    Store store = state == null ? Store.NONE : new FolderStore(state);
     transport =
         new NettyTransport(
             new TransportSettings(
                 own.job(), own.peerTimeout(), WINDOW_SHARERS, own.link(), own.site()),
             medium);
     loop = new Loop(transport);
-    Service service;
+    Store store = Store.NONE;
+    Service service = null;
     try {
+      store = state == null ? store : new FolderStore(state);
       service =
           new Service(
               loop,
@@ -68,6 +69,9 @@ public final class RunningServer implements ParameterServer {
       port = transport.listen(address, door(loop.accepting(service))).getPort();
     } catch (RuntimeException | Error e) {
       transport.close();
+      if (service != null) {
+        service.close();
+      }
       store.close();
       throw e;
     }
