@@ -1,5 +1,7 @@
 package io.gradwire.server;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.gradwire.compress.Layout;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -38,6 +40,13 @@ final class Cluster implements AutoCloseable {
     return new Cluster(count, (index, builder) -> builder.state(folder.resolve("" + index)));
   }
 
+  /** The one file with a suffix in a server's folder. */
+  static Path file(Path folder, String suffix) {
+    String[] names = folder.toFile().list((in, name) -> name.endsWith(suffix));
+    assertThat(names).hasSize(1);
+    return folder.resolve(names[0]);
+  }
+
   private ParameterServer start(int index, int port) {
     ParameterServer.Builder builder = ParameterServer.builder().bind("127.0.0.1:" + port);
     setup.accept(index, builder);
@@ -60,6 +69,11 @@ final class Cluster implements AutoCloseable {
 
   ServerClient client(int rank) {
     return client(builder -> builder.rank(rank));
+  }
+
+  /** One of rank 0, whose only server is behind a tap. */
+  ServerClient client(Tap tap) {
+    return client(builder -> builder.servers(tap.address()));
   }
 
   ServerClient client(UnaryOperator<ServerClient.Builder> settings) {

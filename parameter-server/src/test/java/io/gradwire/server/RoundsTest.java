@@ -8,6 +8,7 @@ import static io.gradwire.server.Steps.pull;
 import static io.gradwire.server.Steps.pushAsync;
 import static io.gradwire.server.Steps.round;
 import static io.gradwire.server.Steps.weight;
+import static io.gradwire.server.Steps.wide;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.GradientReducer;
@@ -86,12 +87,6 @@ class RoundsTest {
             ByteBuffer.allocateDirect(2 * values.length).order(ByteOrder.LITTLE_ENDIAN), type);
     tensor.write(0, values, 0, values.length);
     return tensor;
-  }
-
-  private static float[] wide(Tensor tensor) {
-    float[] values = new float[(int) tensor.length()];
-    tensor.read(0, values, 0, values.length);
-    return values;
   }
 
   @ParameterizedTest

@@ -56,6 +56,31 @@ final class Steps {
     return values;
   }
 
+  static void pushAll(List<ServerTensor> workers, float... update) {
+    workers.stream()
+        .map(worker -> pushAsync(worker, update))
+        .toList()
+        .forEach(CompletableFuture::join);
+  }
+
+  static float[] wide(Tensor tensor) {
+    float[] values = new float[(int) tensor.length()];
+    tensor.read(0, values, 0, values.length);
+    return values;
+  }
+
+  static double distance(float[] one, float[] other) {
+    return IntStream.range(0, one.length)
+        .mapToDouble(i -> Math.abs(one[i] - other[i]))
+        .max()
+        .orElse(0);
+  }
+
+  /** Within what some steps in fp32 round away from values near 1. */
+  static void assertClose(float[] actual, float[] expected) {
+    assertThat(distance(actual, expected)).as("the largest error").isLessThan(2e-5);
+  }
+
   static double weight(int step, int rank) {
     return 3 + (7 * rank + step) % 5;
   }

@@ -1,0 +1,165 @@
+package io.gradwire.server;
+
+import static io.gradwire.server.Steps.MIXED;
+import static io.gradwire.server.Steps.SUM;
+import static io.gradwire.server.Steps.assertClose;
+import static io.gradwire.server.Steps.distance;
+import static io.gradwire.server.Steps.gradient;
+import static io.gradwire.server.Steps.options;
+import static io.gradwire.server.Steps.pull;
+import static io.gradwire.server.Steps.push;
+import static io.gradwire.server.Steps.round;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import java.util.List;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** Every codec in both directions, against compressors that no server touches. */
+class CodecsTest {
+  private static final int LENGTH = (int) MIXED.length();
+
+  static List<String> pulls() {
+    return List.of(
+        "none",
+        "lz4",
+        "fp16",
+        "bf16",
+        "int8",
+        "int4:rounding=stochastic",
+        "int2",
+        "sign:block=8",
+        "topk:density=0.1",
+        "topk:density=0.1,bits=4,scope=tensor,warmup=3",
+        "int8; V=topk:density=0.1");
+  }
+
+  static Stream<String> pushes() {
+    return Stream.concat(
+        pulls().stream(),
+        Stream.of("dgc:momentum=0.9", "dgc:density=0.05,momentum=0.5,nesterov=true,masking=true"));
+  }
+
+  private static float[] through(Compressor compressor, float[] values) {
+    float[] decoded = new float[values.length];
+    compressor.decompress(compressor.compress(Tensor.wrap(values)), Tensor.wrap(decoded));
+    return decoded;
+  }
+
+  private static void add(float[] sum, float[] term) {
+    IntStream.range(0, sum.length).forEach(i -> sum[i] += term[i]);
+  }
+
+  @ParameterizedTest
+  @MethodSource("pushes")
+  void aServerAddsWhatACompressorWouldSend(String spec) {
+    Compression codec = Compression.parse(spec);
+    try (Cluster cluster = new Cluster(1);
+        Compressor compressor = codec.compressor(MIXED)) {
+      ServerTensor tensor =
+          cluster.client(0).init("t", MIXED, SUM.pushes(codec).pulls(Compression.parse("none")));
+      float[] expected = new float[LENGTH];
+      for (int step = 0; step < 5; step++) {
+        push(tensor, gradient(step, 0, MIXED));
+        add(expected, through(compressor, gradient(step, 0, MIXED)));
+        assertThat(pull(tensor)).as("step %d", step).isEqualTo(expected);
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("pulls")
+  void aClientPullsWhatACompressorWithFeedbackWouldSend(String spec) {
+    Compression codec =
+        Compression.parse(
+            spec.endsWith("f16") || spec.equals("fp16") ? spec + ":feedback=true" : spec);
+    try (Cluster cluster = new Cluster(1);
+        Compressor compressor = codec.compressor(MIXED)) {
+      ServerClient client = cluster.client(0);
+      ServerTensor sum = client.init("sum", MIXED, SUM.pulls(Compression.parse(spec)));
+      ServerTensor mean =
+          client.init("mean", MIXED, TensorOptions.defaults().pulls(Compression.parse(spec)));
+      float[] expected = new float[LENGTH];
+      for (int step = 0; step < 5; step++) {
+        float[] change = through(compressor, gradient(step, 0, MIXED));
+        add(expected, change);
+        push(sum, gradient(step, 0, MIXED));
+        push(mean, gradient(step, 0, MIXED));
+        assertThat(pull(sum)).as("step %d", step).isEqualTo(expected);
+        assertThat(pull(mean)).as("step %d", step).isEqualTo(change);
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @MethodSource("pushes")
+  void workersAndALateReaderHoldTheSameBitsUnderSync(String spec) {
+    try (Cluster cluster = new Cluster(3)) {
+      List<ServerTensor> workers =
+          cluster.workers(2, MIXED, options("sync", "sgd").pushes(Compression.parse(spec)));
+      IntStream.range(0, 3).forEach(step -> round(workers, step));
+      assertThat(round(workers, 3))
+          .isEqualTo(pull(cluster.client(7).open("model")))
+          .isNotEqualTo(new float[LENGTH]);
+    }
+  }
+
+  /** Pushes of zeros drain the residuals of both directions. */
+  @ParameterizedTest
+  @CsvSource({
+    "sync,topk:density=0.1",
+    "async,'topk:density=0.2,bits=8'",
+    "ssp:1,int4",
+    "sync,int2"
+  })
+  void nothingIsLostInEitherDirection(String mode, String spec) {
+    TensorOptions options = options(mode, "sum").pushes(Compression.parse(spec));
+    Reference exact = new Reference("sum", MIXED, new float[LENGTH]);
+    try (Cluster cluster = new Cluster(2)) {
+      ServerTensor tensor = cluster.client(0).init("t", MIXED, options.pulls(options.pushes()));
+      for (int step = 0; step < 4; step++) {
+        push(tensor, gradient(step, 0, MIXED));
+        exact.update(List.of(gradient(step, 0, MIXED)), new double[] {1}, 1);
+      }
+      assertThat(distance(pull(tensor), exact.values())).isGreaterThan(0.1);
+      for (int step = 0; step < 25; step++) {
+        push(tensor, new float[LENGTH]);
+      }
+      assertClose(pull(tensor), exact.values());
+    }
+  }
+
+  @Test
+  void clippingTakesTheNormOfTheWholeGradientAcrossServers() {
+    TensorOptions options = SUM.pushes(Compression.parse("topk:density=1,clip=1"));
+    try (Cluster cluster = new Cluster(2)) {
+      ServerTensor tensor = cluster.client(0).init("t", Layout.flat(2), options);
+      push(tensor, 30, 40);
+      assertClose(pull(tensor), new float[] {0.6f, 0.8f});
+      push(tensor, 0.4f, 0.2f);
+      assertClose(pull(tensor), new float[] {1, 1});
+    }
+  }
+
+  @Test
+  void aShortBatchDoesNotAmplifyTheResidual() {
+    TensorOptions options =
+        TensorOptions.defaults()
+            .pushes(Compression.parse("topk:density=0.5"))
+            .pulls(Compression.parse("none"));
+    try (Cluster cluster = new Cluster(1)) {
+      ServerTensor tensor = cluster.client(0).init("t", Layout.flat(2), options);
+      tensor.push(Tensor.wrap(new float[] {4, 3}), 64);
+      tensor.push(Tensor.wrap(new float[] {0, 64}), 1);
+      assertThat(pull(tensor)).containsExactly(0, 4);
+    }
+  }
+}

@@ -1,0 +1,231 @@
+package io.gradwire.server;
+
+import static io.gradwire.server.Steps.SUM;
+import static io.gradwire.server.Steps.filled;
+import static io.gradwire.server.Steps.gradient;
+import static io.gradwire.server.Steps.options;
+import static io.gradwire.server.Steps.pull;
+import static io.gradwire.server.Steps.push;
+import static io.gradwire.server.Steps.pushAll;
+import static io.gradwire.server.Steps.pushAsync;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.server.internal.wire.Greeting;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.Socket;
+import java.net.SocketException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Broken connections, and clients that die, stall or misbehave. */
+class NetworkFaultsTest {
+  private static final Layout TWO = Layout.flat(2);
+
+  @ParameterizedTest
+  @CsvSource({"sync,none", "async,topk:density=1"})
+  void aPushIsAppliedOnceWhereverItsRequestOrReplyIsCut(String mode, String codec)
+      throws Exception {
+    try (Cluster cluster = new Cluster(1);
+        Tap tap = new Tap(cluster.server(0).port())) {
+      TensorOptions options = options(mode, "sum").pushes(Compression.parse(codec));
+      ServerTensor tensor = cluster.client(tap).init("t", TWO, options);
+      Tensor update = Tensor.wrap(new float[] {1, 3});
+      float[] out = new float[2];
+      tensor.pushPull(update, 1, Tensor.wrap(out));
+      Receipt usual = tensor.pushPull(update, 1, Tensor.wrap(out));
+      int pushes = 2;
+      for (Tap.Valve valve : List.of(tap.up, tap.down)) {
+        long bytes = valve == tap.up ? usual.bytesSent() : usual.bytesReceived();
+        for (long at = bytes - 1; at >= 0; at -= 3) {
+          valve.holdAfter(at);
+          CompletableFuture<Receipt> call = tensor.pushPullAsync(update, 1, Tensor.wrap(out));
+          valve.awaitHeld();
+          tap.cut();
+          assertThat(call.join().version()).isEqualTo(++pushes);
+          assertThat(call.join().contributors()).containsExactly(0);
+          assertThat(out).as("cut at byte %d", at).containsExactly(pushes, 3 * pushes);
+        }
+      }
+    }
+  }
+
+  @Test
+  void anInitOutlastsACutAtAnyStage() throws Exception {
+    float[] start = gradient(0, 0, Layout.flat(20));
+    try (Cluster cluster = new Cluster(1);
+        Tap tap = new Tap(cluster.server(0).port())) {
+      for (int at = 0; at < 280; at += 20) {
+        String name = "t" + at;
+        Tap.Valve valve = at % 40 == 0 || at > 100 ? tap.up : tap.down;
+        try (ServerClient client = cluster.client(tap)) {
+          valve.holdAfter(at);
+          CompletableFuture<ServerTensor> call =
+              CompletableFuture.supplyAsync(
+                  () -> client.init(name, Layout.flat(20), Tensor.wrap(start), SUM));
+          valve.awaitHeld();
+          tap.cut();
+          assertThat(pull(call.join())).as("cut at byte %d", at).isEqualTo(start);
+        }
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void theOthersGoOnWithoutADeadOrSilentWorkerWhichCanComeBack(boolean silent) throws Exception {
+    try (Cluster cluster =
+            new Cluster(1, (index, server) -> server.peerTimeout(Duration.ofSeconds(1)));
+        Tap tap = new Tap(cluster.server(0).port())) {
+      List<ServerClient> clients = List.of(cluster.client(1), cluster.client(tap));
+      List<List<ServerTensor>> tensors = new ArrayList<>();
+      for (String mode : List.of("sync", "ssp:1")) {
+        TensorOptions options = options(mode, "sum").workers(2);
+        List<ServerTensor> pair =
+            clients.stream().map(each -> each.init(mode, TWO, options)).toList();
+        pushAll(pair, 1, 1);
+        tensors.add(pair);
+      }
+      if (silent) {
+        tap.up.holdAfter(0);
+      } else {
+        tap.setDead(true);
+      }
+      List<CompletableFuture<Receipt>> late =
+          tensors.stream().map(pair -> pushAsync(pair.get(1), 100, 100)).toList();
+      for (List<ServerTensor> pair : tensors) {
+        assertThat(push(pair.get(0), 1, 1).contributors()).containsExactly(1);
+        push(pair.get(0), 1, 1);
+        assertThat(pull(pair.get(0))).containsOnly(4);
+        pair.get(0).close();
+      }
+      tap.setDead(false);
+      late.forEach(call -> assertThat(call.join().contributors()).containsExactly(0));
+      tensors.forEach(pair -> assertThat(pull(pair.get(1))).containsOnly(104));
+    }
+  }
+
+  @Test
+  void aPushThatStallsWithAllOfTheBufferHoldsNobodyUp() throws Exception {
+    int length = 200_000;
+    try (Cluster cluster = new Cluster(1, (index, server) -> server.bufferBytes(1_000_000));
+        Tap tap = new Tap(cluster.server(0).port())) {
+      ServerTensor quick = cluster.client(1).init("t", Layout.flat(length), SUM);
+      ServerTensor slow = cluster.client(tap).open("t");
+      tap.up.holdAfter(600_000);
+      CompletableFuture<Receipt> stalled = pushAsync(slow, filled(length, 100));
+      tap.up.awaitHeld();
+      IntStream.range(0, 3).forEach(step -> push(quick, filled(length, 1)));
+      assertThat(pull(quick)).isEqualTo(filled(length, 3));
+      tap.up.release();
+      assertThat(stalled.join().staleness()).isEqualTo(3);
+      assertThat(pull(quick)).isEqualTo(filled(length, 103));
+    }
+  }
+
+  @Test
+  void clientsThatPushAsFastAsTheyCanAreAllServedAndCountedOnce(@TempDir Path folder) {
+    try (Cluster cluster = Cluster.durable(2, folder)) {
+      ServerClient client = cluster.client(0);
+      List<CompletableFuture<Receipt>> calls = new ArrayList<>();
+      for (int i = 0; i < 20; i++) {
+        ServerTensor tensor = client.init("t", TWO, SUM);
+        IntStream.range(0, 60).forEach(step -> calls.add(pushAsync(tensor, 1, step)));
+      }
+      calls.forEach(CompletableFuture::join);
+      cluster.restart(0);
+      cluster.restart(1);
+      assertThat(pull(client.open("t"))).containsExactly(1200, 20 * 59 * 30);
+    }
+  }
+
+  @Test
+  void garbageOnThePortEndsOnlyItsOwnConnection() throws IOException {
+    SplittableRandom random = new SplittableRandom(1);
+    try (Cluster cluster = new Cluster(1)) {
+      ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
+      for (String start : List.of("", "GET / HTTP/1.1\r\n", "GRADWIRE", "GRADWIRE\2\0\0\0")) {
+        byte[] bytes = new byte[2000];
+        random.nextBytes(bytes);
+        System.arraycopy(start.getBytes(StandardCharsets.US_ASCII), 0, bytes, 0, start.length());
+        try (Socket socket =
+            new Socket(InetAddress.getLoopbackAddress(), cluster.server(0).port())) {
+          socket.setSoTimeout(20_000);
+          socket.getOutputStream().write(bytes);
+          socket.shutdownOutput();
+          assertThat(socket.getInputStream().readAllBytes()).hasSizeLessThan(100);
+        } catch (SocketException e) {
+          assertThat(e).hasMessageMatching(".*(reset|not connected).*");
+        }
+        push(tensor, 1, 1);
+      }
+      assertThat(pull(tensor)).containsOnly(4);
+    }
+  }
+
+  @Test
+  void aPeerThatFloodsTheServerWithNonsenseIsHungUpOn() throws Exception {
+    SplittableRandom random = new SplittableRandom(2);
+    try (Cluster cluster = new Cluster(1);
+        Transport transport =
+            new NettyTransport(
+                new TransportSettings("default", Cluster.PATIENCE, 1, null), Medium.tcp())) {
+      ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
+      for (int kind = 0; kind < 28; kind++) {
+        byte[] message = new byte[kind < 14 ? 100 : random.nextInt(1, 100)];
+        if (kind >= 14) {
+          random.nextBytes(message);
+        }
+        message[0] = (byte) (kind % 14);
+        CompletableFuture<Ending> ended = new CompletableFuture<>();
+        transport.dial(
+            new InetSocketAddress(InetAddress.getLoopbackAddress(), cluster.server(0).port()),
+            kind == 27 ? new byte[3] : Greeting.of(kind),
+            new Connection.Listener() {
+              @Override
+              public void opened(Connection connection) {
+                for (int i = 0; i < 200; i++) {
+                  connection.send(transport.allocate(message.length).writeBytes(message));
+                }
+                connection.flush();
+              }
+
+              @Override
+              public void received(Parcel parcel) {
+                parcel.close();
+              }
+
+              @Override
+              public void closed(Ending ending, String reason) {
+                ended.complete(ending);
+              }
+            });
+        push(tensor, 1, 1);
+        assertThat(ended.get()).isIn(Ending.GOODBYE, Ending.BROKEN);
+      }
+      assertThat(pull(tensor)).containsOnly(28);
+    }
+  }
+}
