@@ -6,6 +6,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Link;
 import java.util.ArrayList;
+import java.util.EnumMap;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -56,7 +57,8 @@ final class GroupOptions {
       names = "--min-members",
       paramLabel = "N",
       description =
-          "Go on after a loss while N workers are left (default: GRADWIRE_MIN_MEMBERS, or all).")
+          "Go on after a loss while N workers are left (default: GRADWIRE_MIN_MEMBERS, or all; 1"
+              + " with servers).")
   @Nullable Integer minMembers;
 
   @Option(
@@ -73,13 +75,29 @@ final class GroupOptions {
 
   /** Runs the command again in each of the workers, and returns their exit status. */
   int runInWorkers(CommandSpec command) throws InterruptedException {
-    return OwnWorkers.run(command.root().commandLine().getParseResult().originalArgs(), job());
+    return runInWorkers(command, job());
+  }
+
+  static int runInWorkers(CommandSpec command, LocalJob job) throws InterruptedException {
+    return OwnWorkers.run(command.root().commandLine().getParseResult().originalArgs(), job);
   }
 
   /** Joins the job as one rank. */
   Communicator join() {
+    return join(new ServerOptions());
+  }
+
+  Communicator join(ServerOptions servers) {
     Communicator.Builder builder = Communicator.builder();
     if (!OwnWorkers.isWorker()) {
+      if (servers.count != null) {
+        throw new IllegalArgumentException(
+            "--servers goes with --workers; one rank takes GRADWIRE_SERVERS, which lists those that"
+                + " gradwire server has started");
+      }
+      if (servers.consistency != null) {
+        builder.consistency(servers.consistency().toString());
+      }
       if (links.size() > 1 || port != null) {
         throw new IllegalArgumentException(
             "--port and a second --link go with --workers; one rank takes MASTER_PORT and its own"
@@ -111,8 +129,17 @@ final class GroupOptions {
 
   /** The workers to start. Their settings are checked here, so that a mistake is reported once. */
   LocalJob job() {
-    List<Map<String, String>> environments = environments();
-    Settings settings = Settings.read(environments.get(0), Map.of(Variable.MASTER_PORT, "1"));
+    return job(new ServerOptions());
+  }
+
+  LocalJob job(ServerOptions servers) {
+    List<Map<String, String>> environments = environments(servers);
+    // The ports are not known yet.
+    Map<Variable, String> standIns = new EnumMap<>(Map.of(Variable.MASTER_PORT, "1"));
+    if (servers.count != null) {
+      standIns.put(Variable.SERVERS, Ports.LOOPBACK + ":1");
+    }
+    Settings settings = Settings.read(environments.get(0), standIns);
     if (port != null && !settings.embedded()) {
       throw new IllegalArgumentException(
           "--port is for a coordinator of this command's own, but GRADWIRE_COORDINATOR names"
@@ -122,10 +149,11 @@ final class GroupOptions {
         environments,
         settings,
         wantedPort(),
-        Checks.within("--restarts", restarts, 0, MAX_RESTARTS));
+        Checks.within("--restarts", restarts, 0, MAX_RESTARTS),
+        servers.plan(settings.transport().link()));
   }
 
-  private List<Map<String, String>> environments() {
+  private List<Map<String, String>> environments(ServerOptions servers) {
     int count = workerCount();
     Sites sites = siteCount == null ? null : new Sites(siteCount, count);
     int ends = sites == null ? count : sites.count();
@@ -144,6 +172,9 @@ final class GroupOptions {
       variables.put("LOCAL_RANK", Integer.toString(rank));
       variables.put("WORLD_SIZE", Integer.toString(count));
       variables.put("MASTER_ADDR", Ports.LOOPBACK);
+      if (servers.consistency != null) {
+        variables.put(Variable.CONSISTENCY.key(), servers.consistency().toString());
+      }
       if (minMembers != null) {
         variables.put(
             "GRADWIRE_MIN_MEMBERS",

@@ -13,6 +13,8 @@ import picocli.CommandLine.Parameters;
 final class LaunchCommand implements Callable<Integer> {
   @Mixin GroupOptions group;
 
+  @Mixin ServerOptions servers;
+
   @Parameters(
       arity = "1..*",
       paramLabel = "COMMAND",
@@ -21,6 +23,7 @@ final class LaunchCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    return group.job().run(new ProcessBuilder(command).inheritIO(), worker -> {});
+    servers.check();
+    return group.job(servers).run(new ProcessBuilder(command).inheritIO(), worker -> {});
   }
 }

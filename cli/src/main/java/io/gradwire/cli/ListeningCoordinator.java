@@ -1,7 +1,5 @@
 package io.gradwire.cli;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.Journal;
@@ -32,11 +30,7 @@ record ListeningCoordinator(CoordinatorServer server, Transport transport)
           new CoordinatorServer(coordinator, like.job(), transport, address, logs), transport);
     } catch (UncheckedIOException e) {
       transport.close();
-      throw new UncheckedIOException(
-          e.getMessage()
-              + "; stop what holds the port, or choose another with --port, on an address of this"
-              + " machine",
-          requireNonNull(e.getCause()));
+      throw Ports.withRemedy(e);
     }
   }
 

@@ -9,13 +9,19 @@ import java.util.function.Consumer;
 import java.util.function.IntFunction;
 
 /**
- * Workers on this machine, and their coordinator unless the environment names one.
+ * Workers on this machine with their servers, and their coordinator unless the environment names
+ * one.
  *
  * @param environments each rank's variables, but for the addresses that only {@link #run} knows
  * @param settings those of rank 0
  * @param port where to host the coordinator, or 0 for any port
  */
-record LocalJob(List<Map<String, String>> environments, Settings settings, int port, int restarts) {
+record LocalJob(
+    List<Map<String, String>> environments,
+    Settings settings,
+    int port,
+    int restarts,
+    ServerPlan servers) {
   /**
    * Runs a command as each rank, and returns the job's exit status.
    *
@@ -25,7 +31,9 @@ record LocalJob(List<Map<String, String>> environments, Settings settings, int p
     // In this order, so that workers which are being stopped can still leave their group.
     try (LinkFiles linkFiles = new LinkFiles();
         JobCoordinator coordinator = coordinator();
+        LocalServers running = new LocalServers(servers);
         ProcessGroup processes = new ProcessGroup()) {
+      running.supervise(processes::close);
       Map<String, String> addresses =
           Map.of(
               Variable.COORDINATOR.key(), coordinator.address().toString(),
@@ -34,6 +42,9 @@ record LocalJob(List<Map<String, String>> environments, Settings settings, int p
           rank -> {
             Map<String, String> variables = new HashMap<>(environments.get(rank));
             variables.putAll(addresses);
+            if (servers.count() > 0) {
+              variables.put(Variable.SERVERS.key(), running.addresses());
+            }
             linkFiles.provide(variables);
             Process worker = processes.start(command, variables);
             started.accept(worker);

@@ -8,7 +8,9 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.kernel.Accelerators;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
+import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -23,6 +25,7 @@ import picocli.CommandLine.ScopeType;
       TrainCommand.class,
       Main.Bench.class,
       LaunchCommand.class,
+      ServerCommand.class,
       CoordinatorCommand.class,
       StatusCommand.class,
       DoctorCommand.class,
@@ -35,7 +38,13 @@ public final class Main {
   static final Map<String, String> QUIET_DJL =
       Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
 
-  private static final int BAD_INPUT = 2;
+  /** The options of a JVM of ours that is to log nothing but warnings and errors. */
+  static final List<String> WARNINGS_ONLY =
+      Stream.of("io.gradwire", Accelerators.class.getName())
+          .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
+          .toList();
+
+  static final int BAD_INPUT = 2;
 
   @Option(
       names = {"-h", "--help"},
@@ -47,7 +56,13 @@ public final class Main {
   @Command(
       name = "bench",
       description = "Run a benchmark.",
-      subcommands = {AllReduceCommand.class, ShardingCommand.class, KernelsCommand.class})
+      subcommands = {
+        AllReduceCommand.class,
+        ShardingCommand.class,
+        KernelsCommand.class,
+        ServersCommand.class,
+        CrowdCommand.class
+      })
   static final class Bench {}
 
   public static void main(String[] args) {

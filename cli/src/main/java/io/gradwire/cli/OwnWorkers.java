@@ -10,16 +10,20 @@ import java.lang.management.ManagementFactory;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import org.slf4j.LoggerFactory;
 
 /** Workers that run this same program with the same arguments, each in a JVM of its own. */
 final class OwnWorkers {
+  static final String VECTORS = "--add-modules=jdk.incubator.vector";
+
+  /** How long the last messages of a process that has ended may take. */
+  static final long DRAIN_MS = 2000;
+
   private static final String WORKER_PROPERTY = "gradwire.worker";
 
   /** The JVM prints this for the Vector API, and no flag silences it. */
   private static final String INCUBATOR_NOTICE =
       "WARNING: Using incubator modules: jdk.incubator.vector";
-
-  private static final long DRAIN_MS = 2000;
 
   private OwnWorkers() {}
 
@@ -28,13 +32,12 @@ final class OwnWorkers {
   }
 
   static int run(List<String> arguments, LocalJob job) throws InterruptedException {
-    List<String> command =
-        command(List.of("--add-modules=jdk.incubator.vector"), Main.class, arguments);
+    List<String> command = command(List.of(VECTORS), Main.class, arguments);
     List<Thread> relays = new ArrayList<>();
     try {
       return job.run(
           new ProcessBuilder(command).redirectOutput(ProcessBuilder.Redirect.INHERIT),
-          worker -> relays.add(background(() -> relay(worker.getErrorStream()))));
+          worker -> relays.add(relayErrors(worker)));
     } finally {
       for (Thread relay : relays) {
         relay.join(DRAIN_MS);
@@ -62,14 +65,24 @@ final class OwnWorkers {
     if (isWorker()) {
       background(
           () -> {
-            try {
-              System.in.transferTo(OutputStream.nullOutputStream());
-            } catch (IOException e) {
-              System.err.println("gradwire: lost the parent process: " + e.getMessage());
-            }
+            drain(System.in);
             Runtime.getRuntime().halt(1);
           });
     }
+  }
+
+  /** Reads a pipe from another process to its end. */
+  static void drain(InputStream pipe) {
+    try {
+      pipe.transferTo(OutputStream.nullOutputStream());
+    } catch (IOException e) {
+      LoggerFactory.getLogger(OwnWorkers.class).debug("A pipe has ended with its process", e);
+    }
+  }
+
+  /** Copies a process's standard error to ours, on the thread that it returns. */
+  static Thread relayErrors(Process process) {
+    return background(() -> relay(process.getErrorStream()));
   }
 
   /**

@@ -7,18 +7,14 @@ import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.BufferedReader;
-import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Starts the soak's workers and coordinator, and puts all that they say in one queue. */
@@ -44,21 +40,13 @@ final class SoakProcesses implements AutoCloseable {
   private final SoakPlan plan;
   private final @Nullable Sites sites;
   private final Endpoint coordinator = new Endpoint(Ports.LOOPBACK, Ports.free());
-  private final Path folder;
+  private final Scratch scratch = new Scratch("gradwire-soak");
   private final ProcessGroup processes = new ProcessGroup();
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
 
   SoakProcesses(SoakPlan plan, @Nullable Sites sites) {
     this.sites = sites;
     this.plan = plan;
-    try {
-      folder = Files.createTempDirectory("gradwire-soak");
-    } catch (IOException e) {
-      throw new UncheckedIOException(
-          "cannot make a folder for the view file (%s); set -Djava.io.tmpdir in JAVA_OPTS"
-              .formatted(e.getMessage()),
-          e);
-    }
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
   }
 
@@ -73,7 +61,7 @@ final class SoakProcesses implements AutoCloseable {
             ? OwnWorkers.command(
                 SMALL_JVM,
                 Main.class,
-                List.of("coordinator", "--state", folder.resolve("view").toString()))
+                List.of("coordinator", "--state", scratch.folder().resolve("view").toString()))
             : OwnWorkers.command(
                 SMALL_JVM, SoakWorker.class, List.of(plan.compression().toString()));
     ProcessBuilder builder = new ProcessBuilder(command);
@@ -151,9 +139,6 @@ final class SoakProcesses implements AutoCloseable {
   @Override
   public synchronized void close() {
     processes.kill();
-    File[] files = folder.toFile().listFiles();
-    if (files != null) {
-      Stream.concat(Stream.of(files), Stream.of(folder.toFile())).forEach(File::delete);
-    }
+    scratch.close();
   }
 }

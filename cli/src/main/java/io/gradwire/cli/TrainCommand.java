@@ -2,8 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
@@ -18,6 +20,8 @@ import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.function.BooleanSupplier;
@@ -49,6 +53,8 @@ final class TrainCommand implements Callable<Integer> {
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
+
+  @Mixin ServerOptions servers;
 
   @Option(
       names = "--compression",
@@ -125,7 +131,8 @@ final class TrainCommand implements Callable<Integer> {
       names = "--dense-steps",
       paramLabel = "N",
       description =
-          "Dense steps to time afterwards, for the speed-up (default: 4, or 0 with --json).")
+          "Dense steps to time afterwards, for the speed-up (default: 4, or 0 with --json or"
+              + " servers).")
   @Nullable Integer denseSteps;
 
   @Option(
@@ -146,6 +153,14 @@ final class TrainCommand implements Callable<Integer> {
       description = "End after this step, for a later run to go on from --checkpoint.")
   @Nullable Integer stopAt;
 
+  @Option(
+      names = "--pace",
+      paramLabel = "TIME",
+      split = ",",
+      description =
+          "The least time of a step: one for all workers, or one for each, as in 200ms,600ms.")
+  List<String> paces = new ArrayList<>();
+
   @Option(names = "--json", description = "Print the report as one JSON object.")
   boolean json;
 
@@ -159,35 +174,45 @@ final class TrainCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     checkFlags();
+    if (servers.count != null
+        && group.workers == null
+        && System.getenv().getOrDefault("RANK", "").isBlank()) {
+      group.workers = 1;
+    }
     if (group.startsWorkers()) {
       // Here, so that a bad file or batch size is reported once and not by every worker.
       int workers = group.workerCount();
-      requireFixedGroup(group.job().settings());
+      LocalJob job = group.job(servers);
+      requireFixedGroup(job.settings());
+      pace(0, workers);
       if (isLanguageModel() || data != null || (long) batch() * workers > SURELY_FITS) {
         Choice choice = choice();
         plan(choice, workers).requireFit(choice.workload(), workers);
       }
-      return group.runInWorkers(spec);
+      return GroupOptions.runInWorkers(spec, job);
     }
     Choice choice = choice();
     Workload workload = choice.workload();
-    try (Communicator world = group.join()) {
+    try (Communicator world = group.join(servers)) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
-      Settings settings = Member.of(world).settings();
+      Settings settings = Gateway.of(world).settings();
       requireFixedGroup(settings);
       TrainingPlan plan = plan(choice, world.size());
       // Only a last stage knows the loss.
       BooleanSupplier shows = () -> world.view().index() == plan.stages() - 1;
       TrainingResult result;
+      boolean reports;
       try (Progress progress =
           new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), shows, json)) {
-        TrainingRun run = new TrainingRun(world, workload, plan, progress);
+        TrainingRun run =
+            new TrainingRun(world, workload, plan, pace(world.rank(), world.size()), progress);
         if (world.view().isLeader()) {
           warnOfOneEpoch(workload, plan, world.size());
         }
         result = run.run();
+        reports = run.leads();
       }
-      if (world.view().isLeader()) {
+      if (reports) {
         TrainingReport report = new TrainingReport(model, workload, plan, settings, result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
@@ -204,10 +229,39 @@ final class TrainCommand implements Callable<Integer> {
   /** On SIGTERM, between two steps. The trainer's next step then finds that it has left. */
   private void leave(Communicator world) {
     terminated = true;
-    if (Member.of(world).isIntact()) {
+    if (servers.areUsed()) {
+      // No member is at hand to take its residuals.
+      world.close();
+    } else if (Member.of(world).isIntact()) {
       world.leave(TIME_TO_LEAVE);
       world.close();
     }
+  }
+
+  private Duration pace(int rank, int workers) {
+    if (paces.size() > 1 && paces.size() != workers) {
+      throw new IllegalArgumentException(
+          "--pace has %d times for %d workers; give one, or one for each"
+              .formatted(paces.size(), workers));
+    }
+    List<Duration> all =
+        paces.stream()
+            .map(text -> Checks.time("--pace", text, Duration.ZERO, Duration.ofHours(1)))
+            .toList();
+    return all.isEmpty() ? Duration.ZERO : all.get(rank % all.size());
+  }
+
+  private void checkServers() {
+    servers.check();
+    if (!servers.areUsed()) {
+      return;
+    }
+    if (sharded || language.stages > 1) {
+      throw new IllegalArgumentException(
+          "%s splits the model among the workers, but a worker of servers holds all of it; leave out that or the servers"
+              .formatted(sharded ? "--sharded" : "--stages"));
+    }
+    Codecs.requireFrames(replicaOptions(1).compression());
   }
 
   private void requireFixedGroup(Settings settings) {
@@ -253,7 +307,7 @@ final class TrainCommand implements Callable<Integer> {
 
   private ReplicaOptions replicaOptions(int workers) {
     String usual = optimizer() == Optimizer.ADAM ? "topk" : "dgc";
-    if (isLanguageModel() && workers == language.stages) {
+    if (isLanguageModel() && workers == language.stages && !servers.areUsed()) {
       usual = "none";
     }
     if (sharded) {
@@ -271,6 +325,7 @@ final class TrainCommand implements Callable<Integer> {
   private void checkFlags() {
     Checks.within("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
     Checks.within("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
+    checkServers();
     if (checkpoint != null) {
       Checks.writable("--checkpoint", checkpoint);
     }
@@ -314,7 +369,7 @@ final class TrainCommand implements Callable<Integer> {
     boolean exact =
         replica.compression().name().equals("none")
             && (pipeline == null || pipeline.activations().compression().name().equals("none"));
-    int usualDenseSteps = json || exact ? 0 : USUAL_DENSE_STEPS;
+    int usualDenseSteps = json || exact || servers.areUsed() ? 0 : USUAL_DENSE_STEPS;
     int allSteps = Objects.requireNonNullElse(steps, choice.steps());
     return new TrainingPlan(
         replica,

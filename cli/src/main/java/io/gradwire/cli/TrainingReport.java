@@ -1,6 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.workloads.internal.StepCost;
@@ -36,6 +37,8 @@ record TrainingReport(
             .put("seed", plan.seed())
             .put("link", link == null ? null : link.toString())
             .put("workers", result.workers())
+            .put("servers", result.servers())
+            .put("consistency", Consistency.parse(settings.servers().consistency()).toString())
             .put("parameters", result.parameters())
             .put("samples", workload.train().size())
             .put("steps_per_epoch", result.stepsInEpoch())
@@ -54,6 +57,9 @@ record TrainingReport(
             .put("wire_ms", cost.wireMs())
             .put("decode_ms", cost.decodeMs())
             .put("bytes_per_step", cost.bytes())
+            .put("bytes_received_per_step", cost.bytesReceived())
+            .put("samples_per_second", cost.samplesPerSecond())
+            .put("max_lead", result.maxLead())
             .put("ratio", ratio())
             .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
             .put("dense_step_ms", dense == null ? null : dense.stepMs());
@@ -93,6 +99,18 @@ record TrainingReport(
             plan.batch(),
             link == null ? "" : ", emulated link " + link));
     rows.add(row("compression", "%s", result.compression()));
+    if (result.servers() > 0) {
+      Consistency consistency = Consistency.parse(settings.servers().consistency());
+      rows.add(
+          row(
+              "servers",
+              "%d, %s%s",
+              result.servers(),
+              consistency,
+              consistency.isSync()
+                  ? ""
+                  : "; a worker led by up to " + result.maxLead() + " steps"));
+    }
     plan.replica()
         .shardedWeights()
         .ifPresent(spec -> rows.add(row("sharded", "weights as %s", spec)));
@@ -112,7 +130,7 @@ record TrainingReport(
     StepCost cost = result.cost();
     StepCost dense = result.dense();
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
-    if (result.workers() > 1 && Double.isFinite(cost.stepMs())) {
+    if ((result.workers() > 1 || result.servers() > 0) && Double.isFinite(cost.stepMs())) {
       rows.add(
           row(
               "bytes a step",
@@ -120,6 +138,15 @@ record TrainingReport(
               cost.bytes(),
               result.denseBytes(),
               ratio()));
+    }
+    if (result.servers() > 0 && Double.isFinite(cost.stepMs())) {
+      rows.add(
+          row(
+              "received",
+              "%,.0f bytes a step: %,.1f times fewer",
+              cost.bytesReceived(),
+              result.denseBytes() / cost.bytesReceived()));
+      rows.add(row("throughput", "%,.0f samples a second", cost.samplesPerSecond()));
     }
     if (cost.activationBytes() > 0) {
       rows.add(

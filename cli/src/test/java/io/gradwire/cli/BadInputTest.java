@@ -7,6 +7,7 @@ import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.membership.Terms;
 import io.gradwire.internal.membership.ViewFile;
+import io.gradwire.server.ParameterServer;
 import java.io.IOException;
 import java.io.OutputStream;
 import java.io.PrintWriter;
@@ -111,6 +112,32 @@ class BadInputTest {
         "soak --duration 0s | --duration is 0s",
         "soak --peer-timeout 1ms | --peer-timeout is 1ms",
         "soak --compression dcg | did you mean dgc?",
+        "server --port 70000 | --port is 70000",
+        "server --bind localhost:0 --port 0 | given twice",
+        "server --port 0 --job= | --job is empty",
+        "server --port 0 --max-tensors 0 | --max-tensors is 0",
+        "server --port 0 --max-clients 0 | --max-clients is 0",
+        "server --port 0 --max-bytes 0 | --max-bytes is 0",
+        "server --port 0 --max-bytes 2GB | powers of 1,024",
+        "server --port 0 --link fast | bits a second",
+        "server --port 0 --peer-timeout 5 | a time with its unit",
+        "server --port 0 --state pom.xml | give a folder that you may write to",
+        "train --workers 2 --servers 0 | --servers is 0",
+        "train --workers 2 --servers 1 --consistency ssp | ssp:N with N from 1",
+        "train --workers 2 --consistency async | add --servers S",
+        "train --workers 2 --state target/state | add --servers S",
+        "train --workers 2 --servers 3 --server-link 1mbit --server-link 2mbit | 2 times for 3"
+            + " servers",
+        "train --workers 2 --servers 1 --server-link 100 | bits a second",
+        "train --workers 2 --servers 1 --sharded | --sharded splits the model",
+        "train --workers 2 --servers 1 --model lm --stages 2 | --stages splits the model",
+        "train --workers 2 --servers 1 --compression powersgd | use a codec such as topk",
+        "train --workers 3 --pace 1s,2s | 2 times for 3 workers",
+        "train --workers 2 --pace 1s,2 | a time with its unit",
+        "launch --workers 2 --server-link 1mbit -- true | add --servers S",
+        "bench servers --servers 1,0 | --servers is 0",
+        "bench servers --bytes 3 | --bytes is 3",
+        "bench crowd --clients 0 | --clients is 0",
         "launch -- true | --workers N",
         "launch --workers 2 | COMMAND"
       })
@@ -125,6 +152,21 @@ class BadInputTest {
           "train --workers 2 --port " + holder.getLocalPort(),
           1,
           "cannot listen on 127.0.0.1:" + holder.getLocalPort());
+    }
+  }
+
+  @Test
+  void aServerNamesItsTakenPortAndTheRemedy() throws IOException {
+    try (ServerSocket holder = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      assertRefused("server --port " + holder.getLocalPort(), 1, "choose another with --port");
+    }
+  }
+
+  @Test
+  void aServerRefusesTheStateOfOneThatRuns(@TempDir Path folder) {
+    try (ParameterServer running = ParameterServer.builder().state(folder).start()) {
+      assertRefused("server --port 0 --state " + folder, 1, "give each server a folder of its own");
+      assertThat(running.stopped()).isNotDone();
     }
   }
 

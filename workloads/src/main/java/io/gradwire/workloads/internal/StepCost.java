@@ -4,6 +4,7 @@ package io.gradwire.workloads.internal;
  * What a step costs a worker, as a mean over steps and workers.
  *
  * @param from how many steps came before the measured ones
+ * @param samplesPerSecond of all workers together
  */
 public record StepCost(
     long from,
@@ -13,9 +14,11 @@ public record StepCost(
     double wireMs,
     double decodeMs,
     double bytes,
+    double bytesReceived,
     double frameBytes,
     double siteBytes,
-    double activationBytes) {
+    double activationBytes,
+    double samplesPerSecond) {
   /** The forward and backward pass, the update, loading the batch, and waiting for other stages. */
   public double computeMs() {
     return stepMs - encodeMs - wireMs - decodeMs;

@@ -4,23 +4,39 @@ import io.gradwire.Communicator;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
 
-/** Sums of measurements over the group, in fp64. */
+/** Measurements of all workers, in fp64. */
 final class Tally {
   private Tally() {}
 
   static double[] sum(Communicator world, double... values) {
+    return sum(new Crew.Group(Member.of(world)), values);
+  }
+
+  static double[] sum(Crew crew, double... values) {
+    List<double[]> all = gather(crew, values);
+    double[] sums = new double[values.length];
+    for (double[] theirs : all) {
+      Arrays.setAll(sums, i -> sums[i] + theirs[i]);
+    }
+    return sums;
+  }
+
+  /** Each worker's values, in the order of the ranks. */
+  static List<double[]> gather(Crew crew, double... values) {
     ByteBuffer note = ByteBuffer.allocate(values.length * Double.BYTES);
     note.asDoubleBuffer().put(values);
     Call call =
         Call.of("tally").with(values.length + " measurements", "give every rank the same options");
-    double[] sums = new double[values.length];
-    for (byte[] theirs : Member.of(world).gather(call, note.array()).values()) {
-      ByteBuffer bytes = ByteBuffer.wrap(theirs);
-      for (int i = 0; i < sums.length; i++) {
-        sums[i] += bytes.getDouble();
-      }
+    List<double[]> all = new ArrayList<>();
+    for (byte[] bytes : crew.gather(call, note.array()).values()) {
+      double[] theirs = new double[values.length];
+      ByteBuffer.wrap(bytes).asDoubleBuffer().get(theirs);
+      all.add(theirs);
     }
-    return sums;
+    return all;
   }
 }

@@ -14,6 +14,8 @@ import org.jspecify.annotations.Nullable;
  * @param exactActivationBytes what a worker sends to other stages in a step in fp32, as a mean
  * @param firstStep the step that the run resumed from, or 0
  * @param bytesTotal all that a worker wrote to its sockets, as a mean, before any dense steps
+ * @param servers how many parameter servers there were, or 0
+ * @param maxLead the most steps by which a worker was ahead of the slowest
  * @param dense the cost of a dense step on the same link, if that was measured
  */
 public record TrainingResult(
@@ -29,6 +31,8 @@ public record TrainingResult(
     double loss,
     List<String> weightHashes,
     double bytesTotal,
+    int servers,
+    int maxLead,
     StepCost cost,
     @Nullable StepCost dense) {
 
@@ -41,8 +45,11 @@ public record TrainingResult(
     return (double) Float.BYTES * parameters / stages;
   }
 
-  /** What a worker sends in a step if nothing is compressed. */
+  /** What a worker sends in a step if nothing is compressed, and also what it receives. */
   public double denseBytes() {
+    if (servers > 0) {
+      return gradientBytes();
+    }
     return DenseExchange.bytesSent(Float.BYTES * parameters / stages, replicas())
         + exactActivationBytes;
   }

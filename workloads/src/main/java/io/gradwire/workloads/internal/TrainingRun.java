@@ -1,19 +1,19 @@
 package io.gradwire.workloads.internal;
 
 import io.gradwire.Communicator;
-import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.group.Member;
-import io.gradwire.training.Pipeline;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.server.Receipt;
+import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.Replica;
 import io.gradwire.training.internal.Digests;
 import io.gradwire.workloads.internal.data.Examples;
 import java.nio.file.Path;
-import java.util.Arrays;
+import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
-import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** One rank's part in training a task, timing its steps and testing the result. */
@@ -28,21 +28,37 @@ public final class TrainingRun {
     void stepped(long step, double loss);
   }
 
-  private final Member world;
+  private final Communicator world;
+  private final Settings settings;
+  private final Pacer pacer;
   private final Workload workload;
   private final TrainingPlan plan;
   private final Observer observer;
   private final Batches batches;
 
+  /**
+   * Whether workers go at their own speeds, so that the replica counts the steps of all of them.
+   */
+  private final boolean freewheels;
+
   /** The steps before the present replica's count began: a new DJL trainer starts again from 0. */
   private long uncounted;
 
-  public TrainingRun(Communicator world, Workload workload, TrainingPlan plan, Observer observer) {
+  private long nextBatch;
+  private int maxLead;
+  private boolean leads;
+
+  /** {@code pace} is the least time of one of this worker's steps. */
+  public TrainingRun(
+      Communicator world, Workload workload, TrainingPlan plan, Duration pace, Observer observer) {
     plan.requireFit(workload, world.size());
-    this.world = Member.of(world);
+    this.world = world;
     this.workload = workload;
     this.plan = plan;
     this.observer = observer;
+    settings = Gateway.of(world).settings();
+    freewheels = !Consistency.parse(settings.servers().consistency()).isSync();
+    pacer = new Pacer(pace);
     batches = Batches.of(workload.train(), plan, world.rank(), world.size());
   }
 
@@ -53,13 +69,22 @@ public final class TrainingRun {
   }
 
   public TrainingResult run() {
-    boolean founder = world.asMember(this::agreeOnThePlan).isPresent();
-    try (Network model = workload.network(plan, world.rank())) {
-      return run(model, founder);
+    try (Crew crew = Crew.of(world)) {
+      boolean founder = crew.start(describePlan());
+      try (Network model = workload.network(plan, world.rank())) {
+        TrainingResult result = run(crew, model, founder);
+        leads = crew.members().get(0) == world.rank();
+        return result;
+      }
     }
   }
 
-  private TrainingResult run(Network model, boolean founder) {
+  /** Whether this worker was the lowest rank at the end of the run, and so is the one to report. */
+  public boolean leads() {
+    return leads;
+  }
+
+  private TrainingResult run(Crew crew, Network model, boolean founder) {
     Path folder = plan.checkpoint();
     StepCost cost;
     Compression compression;
@@ -68,26 +93,27 @@ public final class TrainingRun {
     double[] score = null;
     try (Replica replica = model.attach(world, plan)) {
       compression = replica.compression();
-      if (folder != null && founder) {
+      if (folder != null && (founder || settings.servers().areSet())) {
         replica.resume(folder);
       }
       first = replica.step();
-      cost = train(model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
+      nextBatch = first;
+      cost = train(crew, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
       last = replica.step();
       if (folder != null && last > first) {
         replica.save(folder);
       }
       if (plan.stages() > 1) {
-        score = test(model);
+        score = test(crew, model);
       }
     }
     // A whole model is tested on its own, once closing has given it the exact weights.
-    score = score == null ? test(model) : score;
+    score = score == null ? test(crew, model) : score;
     List<String> hashes =
-        world.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
+        crew.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
             .map(HexFormat.of()::formatHex)
             .toList();
-    double[] bytes = Tally.sum(world, (double) world.bytesSent(), 1);
+    List<double[]> totals = Tally.gather(crew, (double) world.bytesSent(), maxLead);
     return new TrainingResult(
         compression,
         workload.parameters(),
@@ -105,9 +131,11 @@ public final class TrainingRun {
         score[0],
         score[1],
         hashes,
-        bytes[0] / bytes[1],
+        totals.stream().mapToDouble(each -> each[0]).average().orElseThrow(),
+        settings.servers().addresses().size(),
+        totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
         cost,
-        plan.denseSteps() == 0 ? null : timeDenseSteps(model, last));
+        plan.denseSteps() == 0 ? null : timeDenseSteps(crew, model, last));
   }
 
   /** A run too short to settle is measured over its second half. */
@@ -122,40 +150,38 @@ public final class TrainingRun {
     return plan.stages() > 1 && epoch < plan.stopAt() ? Math.max(from, epoch) : from;
   }
 
-  private Map<Integer, byte[]> agreeOnThePlan() {
+  private Call describePlan() {
     String remedy = "give every rank the same options and data";
-    return world.gather(
-        Call.of("train")
-            .with(
-                "%d of %d steps and %d dense ones of batch %d from seed %d"
-                    .formatted(
-                        plan.stopAt(), plan.steps(), plan.denseSteps(), plan.batch(), plan.seed()),
-                remedy)
-            .with(
-                plan.checkpoint() == null
-                    ? "no checkpoint"
-                    : "a checkpoint every " + plan.checkpointEvery() + " steps",
-                remedy)
-            .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
-            .with(workload.fingerprint(), remedy),
-        new byte[0]);
+    return Call.of("train")
+        .with(
+            "%d of %d steps and %d dense ones of batch %d from seed %d"
+                .formatted(
+                    plan.stopAt(), plan.steps(), plan.denseSteps(), plan.batch(), plan.seed()),
+            remedy)
+        .with(
+            plan.checkpoint() == null
+                ? "no checkpoint"
+                : "a checkpoint every " + plan.checkpointEvery() + " steps",
+            remedy)
+        .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
+        .with(workload.fingerprint(), remedy);
   }
 
   /**
    * Accuracy and loss. The replicas share the examples, and start again if one is lost with its
    * share.
    */
-  private double[] test(Network model) {
+  private double[] test(Crew crew, Network model) {
     int size = workload.test().size();
     while (true) {
-      long index = world.view().index() / plan.stages();
-      int replicas = world.view().members().size() / plan.stages();
+      long index = crew.members().indexOf(world.rank()) / plan.stages();
+      int replicas = crew.members().size() / plan.stages();
       Examples own =
           workload
               .test()
               .slice((int) (index * size / replicas), (int) ((index + 1) * size / replicas));
       Network.Score score = model.score(own);
-      double[] totals = Tally.sum(world, score.correct(), score.loss(), own.size());
+      double[] totals = Tally.sum(crew, score.correct(), score.loss(), own.size());
       if (totals[2] == (double) size * plan.stages()) {
         return new double[] {totals[0] / size, totals[1] / size};
       }
@@ -163,82 +189,65 @@ public final class TrainingRun {
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
-  private StepCost timeDenseSteps(Network model, long done) {
+  private StepCost timeDenseSteps(Crew crew, Network model, long done) {
     try (Replica replica = model.attach(world, plan.dense())) {
       uncounted = done - replica.step();
       long settled = replica.step() + DENSE_SETTLING_STEPS;
-      return train(model, replica, settled + plan.denseSteps(), settled, null);
+      return train(crew, model, replica, settled + plan.denseSteps(), settled, null);
     }
   }
 
   /** Goes by the replica's count, which jumps when this worker joins. */
   private StepCost train(
-      Network model, Replica replica, long last, long measuredFrom, @Nullable Path folder) {
+      Crew crew,
+      Network model,
+      Replica replica,
+      long last,
+      long measuredFrom,
+      @Nullable Path folder) {
     while (replica.step() < Math.min(measuredFrom, last)) {
       step(model, replica, last, folder);
     }
+    boolean served = settings.servers().areSet();
     // A round can end before its last bytes are written, and a barrier cannot. But a joiner would
-    // wait for a second one for ever.
-    if (!world.settings().isElastic()) {
+    // wait for a second one for ever. A server's answer shows that all has been written.
+    if (!served && !settings.isElastic()) {
       world.barrier();
     }
-    long from = replica.step();
-    long activationBytesBefore = activationBytes(replica);
-    int measured = 0;
-    double encodeNs = 0;
-    double wireNs = 0;
-    double decodeNs = 0;
-    double frameBytes = 0;
-    long bytesBefore = world.bytesSent();
-    long siteBytesBefore = world.siteBytesSent();
-    long startNs = System.nanoTime();
-    for (; replica.step() < last; measured++) {
+    StepMeter meter = new StepMeter(world, replica);
+    while (replica.step() < last) {
       step(model, replica, last, folder);
-      // A pipeline of one replica has no rounds.
-      Round round = replica.lastRound().orElse(null);
-      if (round != null) {
-        encodeNs += (double) round.encodeTime().toNanos();
-        wireNs += (double) round.wireTime().toNanos();
-        decodeNs += (double) round.decodeTime().toNanos();
-        frameBytes += (double) round.frameBytes();
-      }
+      meter.stepped();
     }
-    double totalNs = (double) (System.nanoTime() - startNs);
-    if (plan.replica().shardedWeights().isPresent()) {
+    if (served) {
+      // First, since a sync may pull the whole model.
+      meter.stop();
+      replica.sync();
+    } else if (plan.replica().shardedWeights().isPresent()) {
       // A sync would count the exact weights' bytes, and give a resumed run other weights to go on
       // from.
       world.barrier();
+      meter.stop();
     } else {
       replica.sync();
+      meter.stop();
     }
-    double bytes = (double) (world.bytesSent() - bytesBefore);
-    double[] sums =
-        Tally.sum(
-            world,
-            totalNs / 1e6,
-            encodeNs / 1e6,
-            wireNs / 1e6,
-            decodeNs / 1e6,
-            bytes,
-            frameBytes,
-            measured,
-            (double) (world.siteBytesSent() - siteBytesBefore),
-            (double) (activationBytes(replica) - activationBytesBefore));
-    double[] means =
-        Arrays.stream(sums).map(sum -> sums[6] == 0 ? Double.NaN : sum / sums[6]).toArray();
-    return new StepCost(
-        from, measured, means[0], means[1], means[2], means[3], means[4], means[5], means[7],
-        means[8]);
-  }
-
-  private static long activationBytes(Replica replica) {
-    return replica instanceof Pipeline<?> pipeline ? pipeline.activationBytesSent() : 0;
+    return meter.pool(crew, (double) plan.batch() / plan.stages());
   }
 
   private void step(Network model, Replica replica, long last, @Nullable Path folder) {
-    double loss = model.fit(batches.at(uncounted + replica.step()));
-    observer.stepped(uncounted + replica.step(), loss);
-    if (folder != null && replica.step() < last && replica.step() % plan.checkpointEvery() == 0) {
+    pacer.awaitTurn();
+    long before = replica.step();
+    double loss = model.fit(batches.at(freewheels ? nextBatch++ : uncounted + replica.step()));
+    if (replica.lastRound().orElse(null) instanceof Receipt receipt) {
+      maxLead = Math.max(maxLead, receipt.lead());
+    }
+    observer.stepped(uncounted + Math.min(last, replica.step()), loss);
+    int every = plan.checkpointEvery();
+    // The others' steps may carry the count past a multiple.
+    boolean due =
+        freewheels ? replica.step() / every > before / every : replica.step() % every == 0;
+    if (folder != null && replica.step() < last && due) {
       replica.save(folder);
     }
   }

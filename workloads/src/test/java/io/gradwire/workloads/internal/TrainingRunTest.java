@@ -9,6 +9,7 @@ import io.gradwire.training.ReplicaOptions;
 import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.IntStream;
@@ -34,7 +35,9 @@ class TrainingRunTest {
     return LocalGroup.run(
             workers,
             world ->
-                new TrainingRun(world, new Classification(narrow), plan, (step, loss) -> {}).run())
+                new TrainingRun(
+                        world, new Classification(narrow), plan, Duration.ZERO, (step, loss) -> {})
+                    .run())
         .get(0);
   }
 
@@ -86,7 +89,12 @@ class TrainingRunTest {
           return LocalGroup.run(
                   2,
                   world ->
-                      new TrainingRun(world, new Classification(narrow), plan, (step, loss) -> {})
+                      new TrainingRun(
+                              world,
+                              new Classification(narrow),
+                              plan,
+                              Duration.ZERO,
+                              (step, loss) -> {})
                           .run())
               .get(0);
         };

@@ -1,0 +1,126 @@
+package io.gradwire.cli;
+
+import io.gradwire.workloads.internal.Crowd;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.stream.Stream;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "crowd",
+    sortOptions = false,
+    description =
+        "Have many clients push to a server that is killed again and again, and check the sum.")
+final class CrowdCommand implements Callable<Integer> {
+  private static final int MAX_CLIENTS = 10_000;
+  private static final int SAMPLES_IN_LIFE = 4;
+
+  /**
+   * With so small a young generation, the resident set follows what the server keeps, and not its
+   * garbage.
+   */
+  private static final List<String> SERVER_JVM =
+      List.of(OwnWorkers.VECTORS, "-Xms32m", "-Xmn16m", "-Xmx256m");
+
+  @Spec CommandSpec spec;
+
+  @Option(
+      names = "--clients",
+      paramLabel = "N",
+      description = "They run in this process (default: 1000).")
+  int clients = 1000;
+
+  @Option(
+      names = "--kills",
+      paramLabel = "N",
+      description = "How often the server gets SIGKILL and is started again (default: 5).")
+  int kills = 5;
+
+  @Option(
+      names = "--pushes",
+      paramLabel = "N",
+      description = "Of a client in each life of the server, as a mean (default: 40).")
+  int pushes = 40;
+
+  @Option(
+      names = "--elements",
+      paramLabel = "N",
+      description = "The tensor's length (default: 64).")
+  int elements = 64;
+
+  @Option(names = "--json", description = "Print the report as one JSON object.")
+  boolean json;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    Checks.within("--clients", clients, 1, MAX_CLIENTS);
+    Checks.within("--kills", kills, 0, 1000);
+    Checks.within("--pushes", pushes, 1, 100_000);
+    Checks.within("--elements", elements, 1, 100_000);
+    // One more, for the client that reads the sum.
+    List<String> flags = List.of("--max-clients", Integer.toString(clients + 1));
+    CrowdReport report;
+    try (Scratch state = new Scratch("gradwire-crowd");
+        LocalServers server =
+            new LocalServers(new ServerPlan(List.of(""), state.folder(), SERVER_JVM, flags));
+        Crowd crowd = new Crowd(server.addresses(), clients, elements)) {
+      report = run(server, crowd);
+    }
+    spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
+    return report.outcome().isExact() ? 0 : 1;
+  }
+
+  private CrowdReport run(LocalServers server, Crowd crowd) throws InterruptedException {
+    long startNs = System.nanoTime();
+    crowd.join();
+    double joinSeconds = secondsSince(startNs);
+    List<Double> recoveries = new ArrayList<>();
+    List<CrowdReport.Sample> samples = new ArrayList<>();
+    for (int life = 0; life <= kills; life++) {
+      if (life > 0) {
+        long killedNs = System.nanoTime();
+        // By its handle, since the process's own method would close the streams that are being
+        // read.
+        server.process(0).toHandle().destroyForcibly();
+        server.process(0).waitFor();
+        server.restart(0);
+        crowd.awaitEveryone();
+        recoveries.add(secondsSince(killedNs));
+      }
+      long before = crowd.acknowledged();
+      for (int sample = 1; sample <= SAMPLES_IN_LIFE; sample++) {
+        crowd.awaitAcknowledged(before + (long) clients * pushes * sample / SAMPLES_IN_LIFE);
+        samples.add(
+            new CrowdReport.Sample(
+                life, secondsSince(startNs), crowd.acknowledged(), residentMib(server.process(0))));
+      }
+    }
+    return new CrowdReport(
+        clients, joinSeconds, recoveries, samples, crowd.finish(), secondsSince(startNs));
+  }
+
+  private static double secondsSince(long startNs) {
+    return (System.nanoTime() - startNs) / 1e9;
+  }
+
+  /** NaN on a system that does not tell it as Linux does. */
+  private static double residentMib(Process process) {
+    try (Stream<String> lines =
+        Files.lines(Path.of("/proc", Long.toString(process.pid()), "status"))) {
+      return lines
+          .filter(line -> line.startsWith("VmRSS:"))
+          .mapToDouble(line -> Long.parseLong(line.replaceAll("\\D", "")) / 1024.0)
+          .findFirst()
+          .orElse(Double.NaN);
+    } catch (IOException e) {
+      return Double.NaN;
+    }
+  }
+}

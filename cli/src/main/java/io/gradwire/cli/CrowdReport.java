@@ -1,0 +1,89 @@
+package io.gradwire.cli;
+
+import io.gradwire.workloads.internal.Crowd;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.stream.Collectors;
+
+/**
+ * What {@code bench crowd} found, for people and for programs.
+ *
+ * @param recoveries for each kill, the seconds until every client had pushed again
+ */
+record CrowdReport(
+    int clients,
+    double joinSeconds,
+    List<Double> recoveries,
+    List<Sample> samples,
+    Crowd.Outcome outcome,
+    double seconds) {
+  /** The server's resident set, after {@code life} restarts and {@code pushes} pushes in all. */
+  record Sample(int life, double seconds, long pushes, double residentMib) {}
+
+  String asJson() {
+    return new JsonLine()
+        .put("clients", clients)
+        .put("kills", recoveries.size())
+        .put("seconds", seconds)
+        .put("join_seconds", joinSeconds)
+        .put("recovery_seconds", recoveries)
+        .put("acknowledged", outcome.acknowledged())
+        .put("applied", outcome.applied())
+        .put("wrong", outcome.wrong())
+        .put("exact", outcome.isExact())
+        .put(
+            "memory",
+            samples.stream()
+                .map(
+                    sample ->
+                        new JsonLine()
+                            .put("life", sample.life)
+                            .put("seconds", sample.seconds)
+                            .put("pushes", sample.pushes)
+                            .put("resident_mib", sample.residentMib))
+                .toList())
+        .toString();
+  }
+
+  String asText() {
+    List<String> rows = new ArrayList<>();
+    rows.add(String.format(Locale.ROOT, "%,d clients joined in %.1f s", clients, joinSeconds));
+    for (int life = 0; life <= recoveries.size(); life++) {
+      rows.add(row(life));
+    }
+    rows.add(
+        String.format(
+            Locale.ROOT,
+            "%,d pushes were acknowledged in %.1f s, and %,d applied; %s",
+            outcome.acknowledged(),
+            seconds,
+            outcome.applied(),
+            outcome.wrong() == 0
+                ? "the tensor is exactly their sum"
+                : outcome.wrong() + " elements DIFFER from their sum"));
+    return String.join(System.lineSeparator(), rows);
+  }
+
+  private String row(int life) {
+    String memory =
+        samples.stream()
+            .filter(sample -> sample.life == life)
+            .map(
+                sample ->
+                    Double.isNaN(sample.residentMib)
+                        ? "?"
+                        : Long.toString(Math.round(sample.residentMib)))
+            .collect(Collectors.joining(", "));
+    return (life == 0
+            ? "before any kill"
+            : String.format(
+                Locale.ROOT,
+                "after kill %d all were back in %.1f s, and",
+                life,
+                recoveries.get(life - 1)))
+        + " the server held "
+        + memory
+        + " MiB";
+  }
+}

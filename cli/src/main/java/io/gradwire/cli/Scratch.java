@@ -1,0 +1,42 @@
+package io.gradwire.cli;
+
+import java.io.File;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.stream.Stream;
+
+/**
+ * A temporary folder, which goes with all that it holds when it is closed or this JVM is told to
+ * stop.
+ */
+final class Scratch implements AutoCloseable {
+  private final Path folder;
+
+  Scratch(String prefix) {
+    try {
+      folder = Files.createTempDirectory(prefix);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot make a temporary folder (%s); set -Djava.io.tmpdir in JAVA_OPTS"
+              .formatted(e.getMessage()),
+          e);
+    }
+    Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+  }
+
+  Path folder() {
+    return folder;
+  }
+
+  private static void delete(File file) {
+    Stream.ofNullable(file.listFiles()).flatMap(Stream::of).forEach(Scratch::delete);
+    file.delete();
+  }
+
+  @Override
+  public synchronized void close() {
+    delete(folder.toFile());
+  }
+}

@@ -1,0 +1,179 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.server.ParameterServer;
+import io.gradwire.transport.internal.Link;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletionException;
+import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "server",
+    sortOptions = false,
+    description = "Hold one range of each tensor, for workers that push to it and pull from it.")
+final class ServerCommand implements Callable<Integer> {
+  /** Finds the port in the line that it prints once it listens. */
+  static final Pattern LISTENING = Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
+
+  private static final int USUAL_PORT = 29_600;
+
+  @Spec CommandSpec spec;
+
+  @Option(
+      names = "--bind",
+      paramLabel = "HOST[:PORT]",
+      description = "Where to listen (default: GRADWIRE_BIND, or loopback).")
+  @Nullable String bind;
+
+  @Option(
+      names = "--port",
+      paramLabel = "PORT",
+      description = "0 picks a free one (default: that of --bind, or 29600).")
+  @Nullable Integer port;
+
+  @Option(
+      names = "--state",
+      paramLabel = "DIR",
+      description = "Keep every acknowledged push there, and start from what is there.")
+  @Nullable Path state;
+
+  @Option(
+      names = "--job",
+      paramLabel = "NAME",
+      description = "The job to serve (default: GRADWIRE_JOB, or \"default\").")
+  @Nullable String job;
+
+  @Option(names = "--max-tensors", paramLabel = "N", description = "Default: 1024.")
+  @Nullable Integer maxTensors;
+
+  @Option(
+      names = "--max-bytes",
+      paramLabel = "BYTES",
+      description = "The most memory for tensors, such as 2G (default: half of the heap).")
+  @Nullable String maxBytes;
+
+  @Option(
+      names = "--max-clients",
+      paramLabel = "N",
+      description = "A client counts once for each tensor that it has open (default: 4096).")
+  @Nullable Integer maxClients;
+
+  @Option(
+      names = "--buffer-bytes",
+      paramLabel = "BYTES",
+      description =
+          "The memory for pushes that wait; the rest go to files (default: 1G, or an eighth of the"
+              + " heap if less).")
+  @Nullable String bufferBytes;
+
+  @Option(
+      names = "--peer-timeout",
+      paramLabel = "TIME",
+      description = "How long a worker may be silent (default: GRADWIRE_PEER_TIMEOUT, or 30s).")
+  @Nullable String peerTimeout;
+
+  @Option(
+      names = "--link",
+      paramLabel = "LINK",
+      description = "Emulate this server's link, such as 100mbit,50ms (default: GRADWIRE_LINK).")
+  @Nullable String link;
+
+  @Override
+  public Integer call() {
+    Endpoint where = endpoint(System.getenv());
+    String name = job == null ? System.getenv().getOrDefault(Variable.JOB.key(), "") : job;
+    try (ParameterServer server = start(builder(), where)) {
+      Runtime.getRuntime().addShutdownHook(new Thread(server::close));
+      spec.commandLine()
+          .getOut()
+          .printf(
+              "The parameter server of job \"%s\" listens on %s and keeps %s%n",
+              name.isBlank() ? "default" : name.strip(),
+              new Endpoint(where.host(), server.port()),
+              state == null
+                  ? "its tensors only in memory"
+                  : "its state in " + state.toAbsolutePath());
+      server.stopped().join();
+      return 0;
+    } catch (CompletionException e) {
+      Throwable cause = Objects.requireNonNullElse(e.getCause(), e);
+      throw new IllegalStateException(
+          "the server has stopped (" + cause.getMessage() + "); start it again once that is mended",
+          cause);
+    }
+  }
+
+  /** Port 0 is any. */
+  Endpoint endpoint(Map<String, String> environment) {
+    String text = bind == null ? environment.getOrDefault(Variable.BIND.key(), "").strip() : bind;
+    Endpoint given =
+        Endpoint.parse(bind == null ? Variable.BIND.key() : "--bind", text).or(Ports.LOOPBACK, 0);
+    boolean hasPort = text.matches("(\\[.*]|[^:]*):\\d+");
+    if (port == null) {
+      return hasPort ? given : given.or("", USUAL_PORT);
+    }
+    if (hasPort && bind != null) {
+      throw new IllegalArgumentException(
+          "the port is given twice; give it in --bind or with --port");
+    }
+    return new Endpoint(given.host(), Checks.within("--port", port, 0, Endpoint.MAX_PORT));
+  }
+
+  private ParameterServer.Builder builder() {
+    ParameterServer.Builder builder = ParameterServer.builder();
+    if (job != null) {
+      if (job.isBlank()) {
+        throw new IllegalArgumentException("--job is empty; give the workers' GRADWIRE_JOB");
+      }
+      builder.job(job);
+    }
+    if (maxTensors != null) {
+      builder.maxTensors(Checks.within("--max-tensors", maxTensors, 1, Integer.MAX_VALUE));
+    }
+    if (maxClients != null) {
+      builder.maxClients(Checks.within("--max-clients", maxClients, 1, Integer.MAX_VALUE));
+    }
+    if (maxBytes != null) {
+      long limit = Checks.bytes("--max-bytes", maxBytes);
+      if (limit == 0) {
+        throw new IllegalArgumentException(
+            "--max-bytes is 0; give the memory that tensors may take, such as 2G");
+      }
+      builder.maxBytes(limit);
+    }
+    if (bufferBytes != null) {
+      builder.bufferBytes(Checks.bytes("--buffer-bytes", bufferBytes));
+    }
+    if (peerTimeout != null) {
+      builder.peerTimeout(
+          Checks.time("--peer-timeout", peerTimeout, Duration.ofMillis(1), Duration.ofDays(365)));
+    }
+    if (link != null) {
+      builder.link(Link.parse(link).toString());
+    }
+    if (state != null) {
+      Checks.writable("--state", state);
+      builder.state(state);
+    }
+    return builder;
+  }
+
+  private static ParameterServer start(ParameterServer.Builder builder, Endpoint where) {
+    try {
+      return builder.bind(where.toString()).start();
+    } catch (UncheckedIOException e) {
+      throw String.valueOf(e.getMessage()).startsWith("cannot listen") ? Ports.withRemedy(e) : e;
+    }
+  }
+}

@@ -1,0 +1,166 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.server.ServerClient;
+import io.gradwire.server.ServerTensor;
+import io.gradwire.server.TensorOptions;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.BooleanSupplier;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Clients that push small integers to one tensor as fast as they can, each with a transport and a
+ * thread of its own. A push returns once it is acknowledged, however often it had to be sent, and
+ * only then is it counted here.
+ */
+public final class Crowd implements AutoCloseable {
+  private static final String NAME = "sum";
+  private static final int LARGEST = 3;
+  private static final long STACK_BYTES = 256 << 10;
+  private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(5);
+
+  /** Every wait here ends by this too, since a client whose call takes longer fails the crowd. */
+  private static final Duration CALL_TIMEOUT = Duration.ofMinutes(3);
+
+  /**
+   * The tensor at the end, against the clients' own counts.
+   *
+   * @param applied the server's count of updates
+   * @param wrong the elements that are not the sum of the acknowledged pushes
+   */
+  public record Outcome(long acknowledged, long applied, long wrong) {
+    public boolean isExact() {
+      return wrong == 0 && applied == acknowledged;
+    }
+  }
+
+  private final String server;
+  private final int length;
+  private final AtomicLongArray pushes;
+  private final AtomicLongArray sum;
+  private final List<ServerClient> clients = new CopyOnWriteArrayList<>();
+  private final List<Thread> threads = new ArrayList<>();
+  private final AtomicReference<@Nullable Throwable> failure = new AtomicReference<>();
+  private volatile boolean stopping;
+
+  public Crowd(String server, int size, int length) {
+    this.server = server;
+    this.length = length;
+    pushes = new AtomicLongArray(size);
+    sum = new AtomicLongArray(length);
+  }
+
+  /** Starts the clients, and returns once each has had a push acknowledged. */
+  public void join() throws InterruptedException {
+    CountDownLatch opened = new CountDownLatch(pushes.length());
+    for (int rank = 0; rank < pushes.length(); rank++) {
+      int own = rank;
+      Thread thread = new Thread(null, () -> run(own, opened), "gradwire-crowd", STACK_BYTES);
+      thread.setDaemon(true);
+      threads.add(thread);
+      thread.start();
+    }
+    awaitEach(new long[pushes.length()], 1);
+  }
+
+  private ServerClient connect(int rank) {
+    ServerClient client =
+        ServerClient.builder().servers(server).rank(rank).callTimeout(CALL_TIMEOUT).build();
+    clients.add(client);
+    return client;
+  }
+
+  private void run(int rank, CountDownLatch opened) {
+    try {
+      ServerTensor tensor;
+      try {
+        tensor =
+            connect(rank)
+                .init(
+                    NAME,
+                    Layout.flat(length),
+                    TensorOptions.defaults().consistency("async").rule("sum"));
+      } finally {
+        opened.countDown();
+      }
+      // The first would otherwise take the cores that the rest need in order to start.
+      opened.await();
+      SplittableRandom random = new SplittableRandom(rank);
+      float[] update = new float[length];
+      while (!stopping) {
+        // With a mean of 0, the sum stays far below 2^24, where fp32 would begin to round.
+        for (int i = 0; i < length; i++) {
+          update[i] = random.nextInt(-LARGEST, LARGEST + 1);
+        }
+        tensor.push(Tensor.wrap(update), 1);
+        for (int i = 0; i < length; i++) {
+          sum.addAndGet(i, (long) update[i]);
+        }
+        pushes.incrementAndGet(rank);
+      }
+    } catch (InterruptedException | RuntimeException | OutOfMemoryError e) {
+      failure.compareAndSet(null, e);
+    }
+  }
+
+  public long acknowledged() {
+    return IntStream.range(0, pushes.length()).mapToLong(pushes::get).sum();
+  }
+
+  /** Waits until this many pushes have been acknowledged in all. */
+  public void awaitAcknowledged(long count) throws InterruptedException {
+    await(() -> acknowledged() >= count);
+  }
+
+  /** Waits until every client has made a whole push from now on. */
+  public void awaitEveryone() throws InterruptedException {
+    awaitEach(IntStream.range(0, pushes.length()).mapToLong(pushes::get).toArray(), 2);
+  }
+
+  private void awaitEach(long[] before, int more) throws InterruptedException {
+    await(
+        () ->
+            IntStream.range(0, before.length)
+                .allMatch(rank -> pushes.get(rank) >= before[rank] + more));
+  }
+
+  private void await(BooleanSupplier condition) throws InterruptedException {
+    while (true) {
+      boolean met = condition.getAsBoolean();
+      Throwable cause = failure.get();
+      if (cause != null) {
+        throw new IllegalStateException("a client has failed: " + cause.getMessage(), cause);
+      } else if (met) {
+        return;
+      }
+      TimeUnit.NANOSECONDS.sleep(LOOK_NS);
+    }
+  }
+
+  /** Lets every push that has begun end, and has a new client read the tensor. */
+  public Outcome finish() throws InterruptedException {
+    stopping = true;
+    await(() -> threads.stream().noneMatch(Thread::isAlive));
+    float[] values = new float[length];
+    long applied = connect(0).open(NAME).pull(Tensor.wrap(values));
+    long wrong =
+        IntStream.range(0, length).filter(i -> (double) values[i] != (double) sum.get(i)).count();
+    return new Outcome(acknowledged(), applied, wrong);
+  }
+
+  @Override
+  public void close() {
+    stopping = true;
+    clients.parallelStream().forEach(ServerClient::close);
+  }
+}

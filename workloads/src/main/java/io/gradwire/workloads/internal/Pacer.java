@@ -1,0 +1,26 @@
+package io.gradwire.workloads.internal;
+
+import java.time.Duration;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * Stands in for a slower machine: a step begins no sooner than a given time after the one before.
+ */
+final class Pacer {
+  private final long paceNs;
+  private long dueNs = System.nanoTime();
+
+  Pacer(Duration pace) {
+    paceNs = pace.toNanos();
+  }
+
+  void awaitTurn() {
+    try {
+      TimeUnit.NANOSECONDS.sleep(dueNs - System.nanoTime());
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      throw new IllegalStateException("training was interrupted", e);
+    }
+    dueNs = System.nanoTime() + paceNs;
+  }
+}

@@ -1,0 +1,108 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.server.Receipt;
+import io.gradwire.server.ServerClient;
+import io.gradwire.server.ServerTensor;
+import io.gradwire.server.TensorOptions;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.function.ToLongFunction;
+
+/**
+ * Dense rounds through parameter servers, by clients in this process.
+ *
+ * @param roundMs the mean, where a round is a push-pull of every client
+ * @param bytesSent what all clients together wrote to their sockets in a round
+ * @param bytesReceived what they read
+ * @param wrong the elements of the clients' last results that are not the mean
+ */
+public record ServerTiming(double roundMs, double bytesSent, double bytesReceived, long wrong) {
+  private static final Duration TIME_TO_CONNECT = Duration.ofSeconds(30);
+
+  /** One client, with its gradient and its result. */
+  @SuppressWarnings("ArrayRecordComponent") // Never compared.
+  private record Pusher(ServerClient client, ServerTensor tensor, float[] gradient, float[] mean) {}
+
+  /** {@code servers} is a list as in {@code GRADWIRE_SERVERS}. */
+  public static ServerTiming measure(
+      String servers, int clients, int length, int warmUps, int rounds) {
+    List<ServerClient> open = new ArrayList<>();
+    try {
+      List<Pusher> pushers = new ArrayList<>();
+      for (int rank = 0; rank < clients; rank++) {
+        ServerClient client =
+            ServerClient.builder().servers(servers).rank(rank).joinTimeout(TIME_TO_CONNECT).build();
+        open.add(client);
+        ServerTensor tensor =
+            client.init("dense", Layout.flat(length), TensorOptions.defaults().workers(clients));
+        SplittableRandom random = new SplittableRandom(rank);
+        float[] gradient = new float[length];
+        for (int i = 0; i < length; i++) {
+          gradient[i] = (float) random.nextGaussian();
+        }
+        pushers.add(new Pusher(client, tensor, gradient, new float[length]));
+      }
+      run(pushers, warmUps);
+      long sentBefore = total(open, ServerClient::bytesSent);
+      long receivedBefore = total(open, ServerClient::bytesReceived);
+      long startNs = System.nanoTime();
+      run(pushers, rounds);
+      return new ServerTiming(
+          (System.nanoTime() - startNs) / 1e6 / rounds,
+          (double) (total(open, ServerClient::bytesSent) - sentBefore) / rounds,
+          (double) (total(open, ServerClient::bytesReceived) - receivedBefore) / rounds,
+          countWrong(pushers, length));
+    } finally {
+      open.forEach(ServerClient::close);
+    }
+  }
+
+  private static long total(List<ServerClient> clients, ToLongFunction<ServerClient> count) {
+    return clients.stream().mapToLong(count).sum();
+  }
+
+  private static void run(List<Pusher> pushers, int rounds) {
+    try {
+      for (int round = 0; round < rounds; round++) {
+        List<CompletableFuture<Receipt>> calls =
+            pushers.stream()
+                .map(
+                    each ->
+                        each.tensor.pushPullAsync(
+                            Tensor.wrap(each.gradient), 1, Tensor.wrap(each.mean)))
+                .toList();
+        calls.forEach(CompletableFuture::join);
+      }
+    } catch (CompletionException e) {
+      throw e.getCause() instanceof RuntimeException cause ? cause : e;
+    }
+  }
+
+  /** Every client must hold the first one's bits, and those must be the mean but for rounding. */
+  private static long countWrong(List<Pusher> pushers, int length) {
+    long wrong = 0;
+    for (int i = 0; i < length; i++) {
+      double sum = 0;
+      for (Pusher pusher : pushers) {
+        sum += pusher.gradient[i];
+      }
+      float first = pushers.get(0).mean[i];
+      boolean right = Math.abs(first - sum / pushers.size()) < 1e-5;
+      for (Pusher pusher : pushers) {
+        wrong += right && pusher.mean[i] == first ? 0 : 1;
+      }
+    }
+    return wrong;
+  }
+
+  /** Both directions together. */
+  public double megabitsPerSecond() {
+    return Byte.SIZE * (bytesSent + bytesReceived) / roundMs / 1e3;
+  }
+}

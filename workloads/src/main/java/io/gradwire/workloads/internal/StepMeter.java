@@ -1,0 +1,97 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.internal.group.Member;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.Replica;
+import java.util.function.ToDoubleFunction;
+
+/** Adds up what one worker's steps cost, from when it is made. */
+final class StepMeter {
+  /** The figures that the workers pool. */
+  private enum Figure {
+    STEPS,
+    STEP_MS,
+    ENCODE_MS,
+    WIRE_MS,
+    DECODE_MS,
+    FRAME_BYTES,
+    SENT,
+    RECEIVED,
+    SITE_BYTES,
+    ACTIVATION_BYTES,
+    STEPS_PER_SECOND
+  }
+
+  private final Communicator world;
+  private final Replica replica;
+  private final long from;
+  private final double[] figures = new double[Figure.values().length];
+  private final long startNs = System.nanoTime();
+
+  StepMeter(Communicator world, Replica replica) {
+    this.world = world;
+    this.replica = replica;
+    from = replica.step();
+    addCounters(-1);
+  }
+
+  @SuppressWarnings("EnumOrdinal") // All workers run the same build.
+  private static int at(Figure figure) {
+    return figure.ordinal();
+  }
+
+  private void addCounters(double sign) {
+    figures[at(Figure.SENT)] += sign * world.bytesSent();
+    figures[at(Figure.RECEIVED)] += sign * Gateway.of(world).bytesReceived();
+    if (world instanceof Member member) {
+      figures[at(Figure.SITE_BYTES)] += sign * member.siteBytesSent();
+    }
+    if (replica instanceof Pipeline<?> pipeline) {
+      figures[at(Figure.ACTIVATION_BYTES)] += sign * pipeline.activationBytesSent();
+    }
+  }
+
+  void stepped() {
+    double steps = ++figures[at(Figure.STEPS)];
+    double ms = (System.nanoTime() - startNs) / 1e6;
+    figures[at(Figure.STEP_MS)] = ms;
+    figures[at(Figure.STEPS_PER_SECOND)] = 1e3 * steps / ms;
+    // A pipeline of one replica has no rounds.
+    replica
+        .lastRound()
+        .ifPresent(
+            round -> {
+              figures[at(Figure.ENCODE_MS)] += round.encodeTime().toNanos() / 1e6;
+              figures[at(Figure.WIRE_MS)] += round.wireTime().toNanos() / 1e6;
+              figures[at(Figure.DECODE_MS)] += round.decodeTime().toNanos() / 1e6;
+              figures[at(Figure.FRAME_BYTES)] += (double) round.frameBytes();
+            });
+  }
+
+  /** Ends the count of bytes. */
+  void stop() {
+    addCounters(1);
+  }
+
+  /** {@code samples} is a worker's share of the examples in one of its steps. */
+  StepCost pool(Crew crew, double samples) {
+    double[] sums = Tally.sum(crew, figures);
+    double steps = sums[at(Figure.STEPS)];
+    ToDoubleFunction<Figure> mean = figure -> steps == 0 ? Double.NaN : sums[at(figure)] / steps;
+    return new StepCost(
+        from,
+        (int) Math.round(steps / crew.members().size()),
+        mean.applyAsDouble(Figure.STEP_MS),
+        mean.applyAsDouble(Figure.ENCODE_MS),
+        mean.applyAsDouble(Figure.WIRE_MS),
+        mean.applyAsDouble(Figure.DECODE_MS),
+        mean.applyAsDouble(Figure.SENT),
+        mean.applyAsDouble(Figure.RECEIVED),
+        mean.applyAsDouble(Figure.FRAME_BYTES),
+        mean.applyAsDouble(Figure.SITE_BYTES),
+        mean.applyAsDouble(Figure.ACTIVATION_BYTES),
+        steps == 0 ? Double.NaN : samples * sums[at(Figure.STEPS_PER_SECOND)]);
+  }
+}
