@@ -2,6 +2,7 @@ package io.gradwire.it;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
+import static org.assertj.core.api.Assertions.withinPercentage;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
@@ -16,10 +17,12 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** The commands as a user runs them: separate JVMs on real sockets. */
 class CommandsIT {
+  /** In JVMs with no options but the script's. */
   @Test
   void theMainJobEndsWithItsReport() throws Exception {
     try (Run run =
         Run.gradwire(
+            Map.of("JAVA_OPTS", ""),
             "train --workers 2 --link 100mbit,50ms --compression dgc --steps 30 --dense-steps 1")) {
       assertThat(String.join("\n", run.output()))
           .contains("MLP 4096-512-45", "the same on every worker", "speed-up", "pays below")
@@ -37,7 +40,7 @@ class CommandsIT {
     Images.write(folder);
     String train = "train --json --steps 60 --batch 16 --lr 0.03 --seed 3 --data";
     JsonObject launched;
-    try (Run run = Run.gradwire(train, folder.toString(), "--workers", "2")) {
+    try (Run run = Run.gradwire(Run.QUICK, train, folder.toString(), "--workers", "2")) {
       assertThat(run.json()).hasSize(1);
       launched = run.json().get(0);
     }
@@ -54,6 +57,8 @@ class CommandsIT {
             "step_ms",
             "bytes_per_step",
             "frame_ratio");
+    assertThat(launched.get("bytes_received_per_step").getAsDouble())
+        .isCloseTo(launched.get("bytes_per_step").getAsDouble(), withinPercentage(25));
     assertThat(launched.get("test_accuracy").getAsDouble()).isGreaterThan(0.9);
     assertThat(launched.get("ratio").getAsDouble())
         .isBetween(600.0, launched.get("frame_ratio").getAsDouble());
@@ -64,8 +69,7 @@ class CommandsIT {
     assertThat(hashes).hasSize(2).containsOnly(hashes.get(0));
 
     String port = Integer.toString(Run.freePort());
-    String threads =
-        Integer.toString(Math.max(1, Math.min(8, Runtime.getRuntime().availableProcessors() / 2)));
+
     BiFunction<String, String, Map<String, String>> rank =
         (number, kernels) ->
             Map.of(
@@ -80,7 +84,7 @@ class CommandsIT {
                 "GRADWIRE_KERNELS",
                 kernels,
                 "OMP_NUM_THREADS",
-                System.getenv().getOrDefault("OMP_NUM_THREADS", threads));
+                "1");
     try (Run second = Run.gradwire(rank.apply("1", "vector"), train, folder.toString());
         Run first = Run.gradwire(rank.apply("0", "scalar"), train, folder.toString())) {
       assertThat(first.json().get(0).get("kernels").getAsString()).isEqualTo("scalar");
@@ -91,10 +95,11 @@ class CommandsIT {
   }
 
   @ParameterizedTest
-  @CsvSource({"none, 1398101, 1400000", "dgc, 500, 3000"})
+  @CsvSource({"none, 1398101, 1400000", "dgc --cold, 500, 3000"})
   void theBenchmarkChecksEverySize(String spec, long leastBytes, long mostBytes) throws Exception {
     try (Run run =
         Run.gradwire(
+            Run.QUICK,
             "bench allreduce --workers 3 -b 4K -e 1M -f 16 -n 3 -w 1 --json --compression "
                 + spec)) {
       List<JsonObject> rows = run.json();
@@ -113,7 +118,11 @@ class CommandsIT {
   void tooLittleDirectMemorySaysHowMuchAndWhichFlag() throws Exception {
     try (Run run =
         Run.gradwire(
-            Map.of("JAVA_OPTS", "-XX:MaxDirectMemorySize=300k"),
+            Map.of(
+                "JAVA_OPTS",
+                Run.QUICK_JVM + " -XX:MaxDirectMemorySize=300k",
+                "GRADWIRE_KERNELS",
+                "scalar"),
             "bench allreduce --workers 2 -b 32M --cold")) {
       assertThat(run.status()).isEqualTo(1);
       assertThat(run.errors())

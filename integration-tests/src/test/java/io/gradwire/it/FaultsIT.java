@@ -5,10 +5,12 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import java.net.InetAddress;
 import java.net.Socket;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -16,7 +18,12 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Real processes that are killed, frozen and pestered. */
 class FaultsIT {
   private static final String FOR_EVER = Long.toString(Long.MAX_VALUE);
-  private static final String TRAINING = "training.* loss .*";
+  @TempDir Path folder;
+
+  private Run trainForEver() throws Exception {
+    Images.write(folder);
+    return Run.train(Map.of(), folder, "--workers 2 --steps 1000000");
+  }
 
   private static String[] summing(String rounds) throws Exception {
     return Run.java(Summing.class, rounds).toArray(String[]::new);
@@ -85,8 +92,8 @@ class FaultsIT {
 
   @Test
   void whenAWorkerDiesTrainStopsAndLeavesNoProcess() throws Exception {
-    try (Run run = Run.gradwire("train --workers 2 --steps 1000000")) {
-      run.awaitError(TRAINING);
+    try (Run run = trainForEver()) {
+      run.awaitError(Run.TRAINING);
       run.handle().children().findAny().orElseThrow().destroyForcibly();
 
       assertThat(run.status()).isNotZero();
@@ -100,8 +107,8 @@ class FaultsIT {
   @ParameterizedTest
   @ValueSource(strings = {"TERM", "KILL"})
   void whenTrainIsStoppedItLeavesNoProcess(String signal) throws Exception {
-    try (Run run = Run.gradwire("train --workers 2 --steps 1000000")) {
-      run.awaitError(TRAINING);
+    try (Run run = trainForEver()) {
+      run.awaitError(Run.TRAINING);
       Run.signal(run.handle(), signal);
 
       assertThat(run.status()).isNotZero();

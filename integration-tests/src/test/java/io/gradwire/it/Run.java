@@ -10,6 +10,7 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Path;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
@@ -26,6 +27,21 @@ final class Run implements AutoCloseable {
   private static final String SCRIPT =
       Path.of(System.getProperty("project.root"), "bin", "gradwire").toString();
   private static final long PATIENCE_SECONDS = 200;
+
+  /**
+   * Most of a run is the start of its JVMs, which the optimizing compiler only slows. As on a
+   * terminal, a bar of progress is drawn five times a second, so that a test soon learns that
+   * training has begun.
+   */
+  static final String QUICK_JVM =
+      "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Dgradwire.terminal=true";
+
+  /** The Vector API is slow without that compiler. */
+  static final Map<String, String> QUICK =
+      Map.of("JAVA_OPTS", QUICK_JVM, "GRADWIRE_KERNELS", "scalar", "OMP_NUM_THREADS", "1");
+
+  /** The line that shows that training has begun. */
+  static final String TRAINING = "training.* loss .*";
 
   private static String library;
 
@@ -54,6 +70,7 @@ final class Run implements AutoCloseable {
         .keySet()
         .removeIf(name -> name.matches("GRADWIRE_.*|RANK|WORLD_SIZE|MASTER_.*|JAVA_OPTS"));
     builder.environment().put("JAVA_HOME", System.getProperty("java.home"));
+    builder.environment().put("JAVA_OPTS", QUICK_JVM);
     builder.environment().putAll(variables);
     process = builder.start();
     out = new Lines(process.inputReader());
@@ -72,6 +89,18 @@ final class Run implements AutoCloseable {
     return gradwire(Map.of(), arguments, more);
   }
 
+  /** Starts {@code train} on the {@link Images} in a folder. */
+  static Run train(Map<String, String> variables, Path images, String flags, String... more)
+      throws IOException {
+    Map<String, String> all = new HashMap<>(QUICK);
+    all.putAll(variables);
+    return gradwire(
+        all,
+        "train --dense-steps 0 " + flags,
+        Stream.concat(Stream.of(more), Stream.of("--data", images.toString()))
+            .toArray(String[]::new));
+  }
+
   /** The command of a user's program that is among the tests, in a JVM that starts quickly. */
   static List<String> java(Class<?> main, String... arguments) throws Exception {
     if (library == null) {
@@ -84,6 +113,8 @@ final class Run implements AutoCloseable {
             Stream.of(
                 Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "-XX:TieredStopAtLevel=1",
+                "-XX:+UseSerialGC",
+                "-XX:-UsePerfData",
                 "-cp",
                 library + File.pathSeparator + ours,
                 main.getName()),
@@ -124,7 +155,15 @@ final class Run implements AutoCloseable {
 
   /** The newest process of a rank, as a parent that restarts or outlives workers has said. */
   ProcessHandle worker(int rank) {
-    return Pattern.compile("rank " + rank + " is process (\\d+)")
+    return named("rank " + rank);
+  }
+
+  ProcessHandle server(int index) {
+    return named("server " + index);
+  }
+
+  private ProcessHandle named(String name) {
+    return Pattern.compile(name + " is process (\\d+)")
         .matcher(errors())
         .results()
         .reduce((older, newer) -> newer)

@@ -8,7 +8,6 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -22,13 +21,8 @@ class TrainingIT {
     Images.write(folder);
   }
 
-  /** Most of such a run is the start of its JVMs, which the optimizing compiler only slows. */
   private Run train(String flags, String... more) throws IOException {
-    return Run.gradwire(
-        Map.of("JAVA_OPTS", "-XX:TieredStopAtLevel=1", "GRADWIRE_KERNELS", "scalar"),
-        "train --batch 8 --dense-steps 0 " + flags,
-        Stream.concat(Stream.of(more), Stream.of("--data", folder.toString()))
-            .toArray(String[]::new));
+    return Run.train(Map.of(), folder, "--batch 8 " + flags, more);
   }
 
   private JsonObject report(String flags, String... more) throws Exception {
@@ -64,15 +58,15 @@ class TrainingIT {
   @Test
   void terminatedWorkersHandOverAreRestartedAndEndWithTheSameWeights() throws Exception {
     try (Run run =
-        train("--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 100")) {
-      run.awaitError("training.* loss .*");
+        train("--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 50")) {
+      run.awaitError(Run.TRAINING);
       Run.signal(run.worker(0), "TERM");
       run.awaitError(".*Rank 0 has left the group, and handed its residuals to a member");
       Run.signal(run.worker(1), "TERM");
 
       assertThat(String.join("\n", run.output()))
           .containsOnlyOnce("the same on every worker")
-          .containsPattern("100 steps.* on [23] x batch 8");
+          .containsPattern("50 steps.* on [23] x batch 8");
       assertThat(run.errors())
           .contains("rank 0 exited with status 143; after restart 1 of 1")
           .containsPattern("Rank [01] has the running group's model")

@@ -23,7 +23,7 @@ final class Exit {
   private final Turns turns;
   private final Runnable owned;
   private boolean freed;
-private volatile boolean hasResult;
+  private volatile boolean hasResult;
 
   /** {@code owned} frees what the member holds besides its station. */
   Exit(
@@ -44,9 +44,11 @@ private volatile boolean hasResult;
   }
 
   /** The member has been given a round's result, which an eviction would put in doubt. */
-void gotResult() { hasResult = true; }
+  void gotResult() {
+    hasResult = true;
+  }
 
-/** See {@link Communicator#leave}. */
+  /** See {@link Communicator#leave}. */
   boolean leave(Duration limit) {
     long startNs = System.nanoTime();
     Supplier<Boolean> departure =

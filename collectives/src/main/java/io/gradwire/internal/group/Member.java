@@ -230,7 +230,7 @@ public final class Member extends Calls implements Communicator {
       view = place(result.view(), result.ranks(), rank, false);
     }
     exit.gotResult();
-return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
+    return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
   }
 
   @Override
