@@ -18,6 +18,10 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-collectives</artifactId>
     </dependency>
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-parameter-server</artifactId>
+    </dependency>
     <!-- Whoever extends a suite brings JUnit, so the command line ships without it. -->
     <dependency>
       <groupId>org.junit.jupiter</groupId>

@@ -1,5 +1,9 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Violation;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Applicant;
@@ -47,13 +51,13 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   /** Why the job need not reach its end, if there is a reason. */
   private @Nullable String excuse;
 
-  Cluster(Fabric fabric) {
+  Cluster(Fabric fabric, Scenario scenario) {
     this.fabric = fabric;
     timeline = fabric.timeline;
-    scenario = fabric.scenario;
+    this.scenario = scenario;
     judge = new Judge(scenario);
-    saboteur = new Saboteur(this, fabric);
-    wing = Wing.draw(this, fabric);
+    saboteur = new Saboteur(this, fabric, scenario);
+    wing = Wing.draw(this, fabric, scenario);
   }
 
   /** Runs the job. Returns why it rightly did not reach its last round, or null if it did. */
@@ -91,11 +95,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     Stream.concat(Stream.ofNullable(coordinatorHost), workers.stream().map(worker -> worker.host))
         .forEach(Host::exit);
     pendingStarts = -1;
-    while (timeline.step()) {
-      Violation.unless(timeline.nowNs() < 2 * HANG_NS, () -> "the network never came to rest");
-    }
-    long leaked = fabric.allocator.metric().usedHeapMemory();
-    Violation.unless(leaked == 0, () -> leaked + " bytes of messages were never freed");
+    fabric.comeToRest(2 * HANG_NS);
   }
 
   int rounds() {

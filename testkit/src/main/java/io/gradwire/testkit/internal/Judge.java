@@ -1,5 +1,6 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.Round;
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -1,5 +1,9 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Socket;
 import io.gradwire.testkit.internal.Scenario.Fault;
 import java.util.ArrayDeque;
 import java.util.List;
@@ -14,6 +18,7 @@ import java.util.function.BiPredicate;
 final class Saboteur {
   private final Cluster cluster;
   private final Fabric fabric;
+  private final Scenario scenario;
   private final Timeline timeline;
   private final SplittableRandom random;
   private final Queue<Fault> left;
@@ -22,12 +27,13 @@ final class Saboteur {
   /** A link whose redials are harmed too cannot be back within the peer timeout. */
   private long linksMendedNs;
 
-  Saboteur(Cluster cluster, Fabric fabric) {
+  Saboteur(Cluster cluster, Fabric fabric, Scenario scenario) {
+    this.scenario = scenario;
     this.cluster = cluster;
     this.fabric = fabric;
     timeline = fabric.timeline;
     random = fabric.random;
-    left = new ArrayDeque<>(fabric.scenario.faults());
+    left = new ArrayDeque<>(scenario.faults());
   }
 
   /** The coordinator is about to announce a view. */
@@ -35,12 +41,11 @@ final class Saboteur {
     if (view == 1) {
       strikeWithin(pauseNs());
     } else if (random.nextBoolean()) {
-      strikeWithin(3 * fabric.scenario.latencyNs());
+      strikeWithin(3 * scenario.latencyNs());
     }
   }
 
   private long pauseNs() {
-    Scenario scenario = fabric.scenario;
     return scenario.rounds()
         * (scenario.computeNs() + scenario.latencyNs())
         / Math.max(1, scenario.faults().size());
@@ -53,7 +58,7 @@ final class Saboteur {
         () -> {
           if (mine == turn && !left.isEmpty()) {
             strike(left.remove());
-            strikeWithin(random.nextInt(4) == 0 ? fabric.scenario.latencyNs() : pauseNs());
+            strikeWithin(random.nextInt(4) == 0 ? scenario.latencyNs() : pauseNs());
           }
         });
   }
@@ -100,7 +105,7 @@ final class Saboteur {
               .filter(
                   socket ->
                       socket.isOpen()
-                          && socket.farMachine() != fabric.scenario.coordinatorMachine())
+                          && socket.farMachine() != scenario.coordinatorMachine())
               .limit(1)
               .forEach(Socket::swallow);
       case PARTITION -> {
@@ -121,7 +126,7 @@ final class Saboteur {
 
   private void cut(Host host) {
     // Behind NAT, a worker that loses every connection at once cannot be told from a dead one.
-    boolean all = random.nextBoolean() && !fabric.scenario.nat();
+    boolean all = random.nextBoolean() && scenario.behindNat() < 0;
     List<Socket> open = host.sockets().stream().filter(Socket::isOpen).toList();
     if (!open.isEmpty()) {
       (all ? open : List.of(open.get(random.nextInt(open.size())))).forEach(Socket::cut);
@@ -130,7 +135,7 @@ final class Saboteur {
 
   private void block(BiPredicate<Integer, Integer> path) {
     long spellNs = spellNs();
-    int machines = fabric.scenario.size() + 1;
+    int machines = scenario.size() + 1;
     for (int pair = 0; pair < machines * machines; pair++) {
       int from = pair / machines;
       int to = pair % machines;

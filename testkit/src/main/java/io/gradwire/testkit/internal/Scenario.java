@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Fabric;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.membership.Terms;
 import io.gradwire.internal.settings.Endpoint;
@@ -13,7 +15,7 @@ import java.util.stream.Stream;
  * @param founders how many workers start at once; the rest come later
  * @param window how many unconsumed messages a connection takes
  * @param fixedPorts whether a restarted worker listens where its predecessor did
- * @param nat whether the last rank refuses every dial
+ * @param behindNat the rank that refuses every dial, or -1
  */
 record Scenario(
     int size,
@@ -26,9 +28,9 @@ record Scenario(
     long latencyNs,
     long computeNs,
     boolean fixedPorts,
-    boolean nat,
+    int behindNat,
     List<Fault> faults) {
-  static final long PEER_TIMEOUT_NS = 1000 * Timeline.MS;
+  static final long PEER_TIMEOUT_NS = Fabric.PEER_TIMEOUT_NS;
   static final long JOIN_TIMEOUT_NS = 15_000 * Timeline.MS;
 
   /** What can go wrong. */
@@ -80,7 +82,7 @@ record Scenario(
         random.nextLong(1, 40) * Timeline.MS,
         random.nextLong(1, 200) * Timeline.MS,
         random.nextInt(4) == 0,
-        random.nextInt(10) == 0,
+        random.nextInt(10) == 0 ? size - 1 : -1,
         faults);
   }
 
@@ -96,7 +98,7 @@ record Scenario(
         latencyNs,
         computeNs,
         fixedPorts,
-        nat,
+        behindNat,
         List.of());
   }
 
@@ -113,7 +115,7 @@ record Scenario(
         latencyNs,
         computeNs,
         fixedPorts,
-        nat,
+        behindNat,
         faults);
   }
 

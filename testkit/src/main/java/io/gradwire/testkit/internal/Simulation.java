@@ -1,6 +1,8 @@
 package io.gradwire.testkit.internal;
 
-import java.util.Arrays;
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Violation;
 import java.util.List;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
@@ -46,17 +48,15 @@ public final class Simulation {
     Scenario scenario = withFaults ? drawn : drawn.withoutFaults();
     Timeline timeline = new Timeline();
     timeline.note(scenario.toString());
-    Fabric fabric = new Fabric(timeline, random, scenario);
+    Fabric fabric = new Fabric(timeline, random, scenario.size() + 1, scenario.window(), scenario.latencyNs());
     fabric.crashAt(fatalMessage);
-    Cluster cluster = new Cluster(fabric);
+    Cluster cluster = new Cluster(fabric, scenario);
     String violation = null;
     String stoppedBy = null;
     try {
       stoppedBy = cluster.run();
-    } catch (Violation e) {
-      violation = e.getMessage();
-    } catch (RuntimeException e) {
-      violation = e + " at " + Arrays.stream(e.getStackTrace()).limit(4).toList();
+    } catch (Violation | RuntimeException e) {
+ violation = Violation.describe(e);
     }
     if (violation != null) {
       timeline.note(violation);

@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Violation;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -122,7 +124,7 @@ final class Trainee implements Host.Program {
             host.machine,
             address);
     ring = new Ring(participant, caller, scenario.work().notes());
-    if (!scenario.nat() || host.machine < host.fabric.scenario.size() - 1) {
+    if (host.machine != scenario.behindNat()) {
       host.fabric.listen(address, host, participant::accepted);
     }
     wait =

@@ -1,5 +1,9 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Violation;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Charter;
@@ -58,22 +62,22 @@ final class Wing implements Trainee.Supervisor {
   /** Whether it has ended. A second group would start afresh, which is not what is being tested. */
   private boolean ended;
 
-  private Wing(Job job, Fabric fabric, int size) {
+  private Wing(Job job, Fabric fabric, Scenario whole, int size) {
     this.job = job;
     timeline = fabric.timeline;
-    Charter world = fabric.scenario.charter();
+    Charter world = whole.charter();
     Terms terms = world.terms().subgroup("wing", IntStream.range(0, size).boxed().toList());
     charter = world.with(terms);
-    scenario = fabric.scenario.within(terms);
+    scenario = whole.within(terms);
     judge = new Judge(scenario);
     timeline.note(terms.heading() + "at least " + terms.minMembers());
   }
 
   /** Gives some of the jobs with faults a sub-group. */
-  static @Nullable Wing draw(Job job, Fabric fabric) {
-    return fabric.scenario.faults().isEmpty() || fabric.random.nextInt(8) > 0
+  static @Nullable Wing draw(Job job, Fabric fabric, Scenario whole) {
+    return whole.faults().isEmpty() || fabric.random.nextInt(8) > 0
         ? null
-        : new Wing(job, fabric, 2 + fabric.random.nextInt(fabric.scenario.size() - 1));
+        : new Wing(job, fabric, whole, 2 + fabric.random.nextInt(whole.size() - 1));
   }
 
   /** Returns a program that runs a worker in the world and, once it is there, in the sub-group. */

@@ -1,12 +1,12 @@
-package io.gradwire.testkit.internal;
+package io.gradwire.testkit.internal.world;
 
 import java.util.ArrayList;
 import java.util.List;
 import java.util.PriorityQueue;
 
 /** The simulated clock, and what is due on it. */
-final class Timeline {
-  static final long MS = 1_000_000;
+public final class Timeline {
+  public static final long MS = 1_000_000;
 
   private record Event(long atNs, long order, Runnable action) {}
 
@@ -18,16 +18,16 @@ final class Timeline {
   private long nowNs;
   private long scheduled;
 
-  long nowNs() {
+  public long nowNs() {
     return nowNs;
   }
 
-  void after(long delayNs, Runnable action) {
+  public void after(long delayNs, Runnable action) {
     due.add(new Event(nowNs + delayNs, scheduled++, action));
   }
 
   /** Runs the next event, and returns whether there was one. */
-  boolean step() {
+  public boolean step() {
     Event next = due.poll();
     if (next != null) {
       nowNs = next.atNs;
@@ -36,11 +36,11 @@ final class Timeline {
     return next != null;
   }
 
-  void note(String what) {
+  public void note(String what) {
     story.add(nowNs / MS + " ms: " + what);
   }
 
-  List<String> story() {
+  public List<String> story() {
     return story;
   }
 }

@@ -1,4 +1,4 @@
-package io.gradwire.testkit.internal;
+package io.gradwire.testkit.internal.world;
 
 import static java.util.Objects.requireNonNull;
 
@@ -13,9 +13,9 @@ import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /** A process: its sockets, its own clock, and whether it runs. */
-final class Host implements Network {
+public final class Host implements Network {
   /** What runs in it. */
-  interface Program {
+  public interface Program {
     /** Acts on what has just been heard. */
     void react();
 
@@ -25,8 +25,8 @@ final class Host implements Network {
     void died();
   }
 
-  final int machine;
-  final Fabric fabric;
+  public final int machine;
+  public final Fabric fabric;
   private final long tickNs;
   private final List<Socket> sockets = new ArrayList<>();
   private final Queue<Runnable> deferred = new ArrayDeque<>();
@@ -39,13 +39,13 @@ final class Host implements Network {
   private int messagesToLive = Integer.MAX_VALUE;
   private boolean countsOnlyData;
 
-  Host(Fabric fabric, int machine, long tickNs) {
+  public Host(Fabric fabric, int machine, long tickNs) {
     this.fabric = fabric;
     this.machine = machine;
     this.tickNs = tickNs;
   }
 
-  void start(Program started) {
+  public void start(Program started) {
     program = started;
     later(tickNs, this::tick);
   }
@@ -63,11 +63,11 @@ final class Host implements Network {
    * Runs something in this process after a delay, and after any freeze. It runs in a dead one too,
    * to free buffers.
    */
-  void later(long delayNs, Runnable action) {
+  public void later(long delayNs, Runnable action) {
     fabric.timeline.after(delayNs, () -> run(action));
   }
 
-  void run(Runnable action) {
+  public void run(Runnable action) {
     if (freezes > 0 && alive) {
       deferred.add(action);
       return;
@@ -79,30 +79,30 @@ final class Host implements Network {
     }
   }
 
-  boolean isAlive() {
+  public boolean isAlive() {
     return alive;
   }
 
-  boolean hasVanished() {
+  public boolean hasVanished() {
     return vanished;
   }
 
   /** Whether its heartbeats flow. */
-  boolean isRunning() {
+  public boolean isRunning() {
     return alive && freezes == 0;
   }
 
-  List<Socket> sockets() {
+  public List<Socket> sockets() {
     return sockets;
   }
 
-  void freeze() {
+  public void freeze() {
     if (freezes++ == 0) {
       frozenAtNs = fabric.timeline.nowNs();
     }
   }
 
-  void thaw() {
+  public void thaw() {
     if (--freezes == 0) {
       stoodNs += fabric.timeline.nowNs() - frozenAtNs;
       runDeferred();
@@ -119,20 +119,20 @@ final class Host implements Network {
    * Counting only a round's data makes it likely that some peers can finish that round and others
    * cannot.
    */
-  void crashAfter(int messages, boolean onlyData) {
+  public void crashAfter(int messages, boolean onlyData) {
     messagesToLive = messages;
     countsOnlyData = onlyData;
   }
 
   /** Counts a message that is about to go, and dies if it is time to. */
-  void sending(boolean isData) {
+  public void sending(boolean isData) {
     if (alive && (fabric.isFatal() || ((isData || !countsOnlyData) && messagesToLive-- == 0))) {
       kill(false);
     }
   }
 
   /** Kills it. The code that is running goes on to its end, but nothing that it does is seen. */
-  void kill(boolean silently) {
+  public void kill(boolean silently) {
     if (alive) {
       fabric.timeline.note("machine " + machine + (silently ? " vanishes" : " crashes"));
       vanished = silently;
@@ -141,7 +141,7 @@ final class Host implements Network {
     }
   }
 
-  void exit() {
+  public void exit() {
     alive = false;
     sockets.forEach(Socket::exit);
     fabric.timeline.after(0, this::runDeferred);

@@ -1,4 +1,4 @@
-package io.gradwire.testkit.internal;
+package io.gradwire.testkit.internal.world;
 
 import static java.util.Objects.requireNonNull;
 
@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * half the peer timeout of silence, and an end at the whole. A blocked path holds bytes back, as
  * TCP does.
  */
-final class Socket implements Connection {
+public final class Socket implements Connection {
   private static final InetSocketAddress NOWHERE =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
   private static final long RETRANSMIT_NS = 100 * Timeline.MS;
@@ -148,11 +148,11 @@ final class Socket implements Connection {
     return over;
   }
 
-  boolean isOpen() {
+  public boolean isOpen() {
     return shaken && !over;
   }
 
-  int farMachine() {
+  public int farMachine() {
     return farMachine;
   }
 
@@ -165,9 +165,9 @@ final class Socket implements Connection {
             && far.host.isRunning()
             && fabric.carries(farMachine, host.machine);
     silentNs = heard ? 0 : silentNs + tickNs;
-    if (silentNs > Scenario.PEER_TIMEOUT_NS) {
+    if (silentNs > Fabric.PEER_TIMEOUT_NS) {
       end(Ending.SILENT, "sent nothing");
-    } else if (isOpen() && stalled != (silentNs > Scenario.PEER_TIMEOUT_NS / 2)) {
+    } else if (isOpen() && stalled != (silentNs > Fabric.PEER_TIMEOUT_NS / 2)) {
       stalled = !stalled;
       requireNonNull(listener).stalled(stalled);
     }
@@ -196,7 +196,7 @@ final class Socket implements Connection {
   }
 
   /** Resets the connection, and loses what is on its way. */
-  void cut() {
+  public void cut() {
     for (Socket end : List.of(this, requireNonNull(far))) {
       end.swallows = true;
       end.host.later(fabric.latencyNs(), () -> end.end(Ending.BROKEN, BROKE));
@@ -204,14 +204,14 @@ final class Socket implements Connection {
   }
 
   /** Loses all that this end sends from now on. */
-  void swallow() {
+  public void swallow() {
     swallows = true;
   }
 
   /** The coordinator sends no data, and takes a full window for a dead worker. */
   @Override
   public boolean isWritable() {
-    return unconsumed < fabric.scenario.window() || isControl;
+    return unconsumed < fabric.window || isControl;
   }
 
   @Override
@@ -233,7 +233,7 @@ final class Socket implements Connection {
   }
 
   private void consumed() {
-    if (unconsumed >= fabric.scenario.window()) {
+    if (unconsumed >= fabric.window) {
       host.later(fabric.latencyNs(), () -> unconsumed--);
     } else {
       unconsumed--;

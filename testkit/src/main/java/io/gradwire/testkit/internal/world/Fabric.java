@@ -1,4 +1,4 @@
-package io.gradwire.testkit.internal;
+package io.gradwire.testkit.internal.world;
 
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.transport.internal.Transport;
@@ -9,30 +9,37 @@ import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
 /** The network between the machines: who listens where, and which paths carry bytes. */
-final class Fabric {
+public final class Fabric {
+  public static final long PEER_TIMEOUT_NS = 1000 * Timeline.MS;
+
   /** A listening port. */
   record Port(Host host, Transport.Acceptor acceptor) {}
 
-  final Timeline timeline;
-  final SplittableRandom random;
-  final Scenario scenario;
+  public final Timeline timeline;
+  public final SplittableRandom random;
+
+  /** How many unconsumed messages a connection takes. */
+  final int window;
+
   final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(false, true);
   private final Map<Endpoint, Port> ports = new HashMap<>();
 
   /** How many faults block each direction between two machines. */
   private final int[][] blocks;
 
+  private final long usualLatencyNs;
   private long messages;
   private long fatalMessage = -1;
 
-  Fabric(Timeline timeline, SplittableRandom random, Scenario scenario) {
+  public Fabric(Timeline timeline, SplittableRandom random, int machines, int window, long usualLatencyNs) {
     this.timeline = timeline;
     this.random = random;
-    this.scenario = scenario;
-    blocks = new int[scenario.size() + 1][scenario.size() + 1];
+    this.window = window;
+    this.usualLatencyNs = usualLatencyNs;
+    blocks = new int[machines][machines];
   }
 
-  void listen(Endpoint address, Host host, Transport.Acceptor acceptor) {
+  public void listen(Endpoint address, Host host, Transport.Acceptor acceptor) {
     ports.put(address, new Port(host, acceptor));
   }
 
@@ -42,7 +49,7 @@ final class Fabric {
     return port == null || (!port.host.isAlive() && !port.host.hasVanished()) ? null : port;
   }
 
-  void block(int from, int to, int change) {
+  public void block(int from, int to, int change) {
     blocks[from][to] += from == to ? 0 : change;
   }
 
@@ -51,19 +58,28 @@ final class Fabric {
   }
 
   /**
-   * Mostly near the scenario's, and now and then far more, so that messages overtake whole rounds.
+   * Mostly near the usual, and now and then far more, so that messages overtake whole rounds.
    */
-  long latencyNs() {
-    return random.nextLong(scenario.latencyNs() * (random.nextInt(25) == 0 ? 4 : 1));
+  public long latencyNs() {
+    return random.nextLong(usualLatencyNs * (random.nextInt(25) == 0 ? 4 : 1));
   }
 
-  long messages() {
+  public long messages() {
     return messages;
   }
 
   /** Has whoever is about to send the message of this number die instead. */
-  void crashAt(long message) {
+  public void crashAt(long message) {
     fatalMessage = message;
+  }
+
+  /** Runs what is still due once every process has ended, and checks that no buffer is left. */
+  public void comeToRest(long deadlineNs) {
+    while (timeline.step()) {
+      Violation.unless(timeline.nowNs() < deadlineNs, () -> "the network never came to rest");
+    }
+    long leaked = allocator.metric().usedHeapMemory();
+    Violation.unless(leaked == 0, () -> leaked + " bytes of messages were never freed");
   }
 
   /** Counts a message, and returns whether it is its sender's end. */
