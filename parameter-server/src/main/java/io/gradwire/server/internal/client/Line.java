@@ -87,7 +87,7 @@ final class Line {
   private long lostNs;
   private String news = "";
 
-  /** Whether the server has asked this client for the tensor's values. */
+  /** Whether the server has asked for the tensor's values, on the connection that opened it. */
   boolean wanted;
 
   byte[] declaration = new byte[0];
@@ -296,6 +296,8 @@ final class Line {
       }
       connection = fresh;
       phase = Phase.OPENING;
+      // The server may have given up on the last connection, and taken another client's values.
+      wanted &= opened;
       send(requireNonNull(opening).get());
     }
 
