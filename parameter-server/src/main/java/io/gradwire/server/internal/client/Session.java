@@ -19,6 +19,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.IntFunction;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
@@ -117,7 +118,7 @@ public final class Session {
    * Opens the tensor on the first server, and then on the others. So one client's values are taken
    * everywhere, unless it dies on the way.
    *
-   * @return whether this client's were
+   * @return whether this client's were, for certain
    */
   public CompletableFuture<Boolean> open(Opening opening) {
     workers = opening.workers();
@@ -142,7 +143,7 @@ public final class Session {
               return Lines.onEach(
                   lines.count() - 1, i -> openOn(i + 1, opening, body, creates, deferNs));
             })
-        .thenApply(unused -> lines.get(0).wanted);
+        .thenApply(unused -> IntStream.range(0, lines.count()).allMatch(i -> lines.get(i).wanted));
   }
 
   private CompletableFuture<Line.Outcome> openOn(
@@ -163,7 +164,7 @@ public final class Session {
                             doubts[index])
                         ::write,
                     line.hasOpened() ? Bodies.NONE : body),
-            () -> assignment(index, opening.values(), opening.updates()))
+            () -> assignment(index, opening.values(), opening.updates(), 0))
         .thenApply(
             outcome -> {
               bases[index] = outcome.answer().version();
@@ -171,9 +172,9 @@ public final class Session {
             });
   }
 
-  private Envelope assignment(int index, @Nullable Tensor values, long updates) {
+  private Envelope assignment(int index, @Nullable Tensor values, long updates, long occasion) {
     return new Envelope(
-        new Request.Assign(updates)::write,
+        new Request.Assign(updates, occasion)::write,
         values == null ? Bodies.NONE : Bodies.of(ranges.get(index).in(values), kernels));
   }
 
@@ -189,9 +190,16 @@ public final class Session {
         .thenCompose(unused -> lines.get(0).open(request, request));
   }
 
-  /** Overwrites the tensor, while no client pushes. */
+  /**
+   * Overwrites the tensor, while no client pushes. Of clients that last heard of the same version,
+   * only one does so. The first server is first, so that whoever comes after a client that died on
+   * the way has a later occasion.
+   */
   public CompletableFuture<?> assign(@Nullable Tensor values, long updates) {
-    return Lines.onEach(lines.count(), i -> lines.ask(i, () -> assignment(i, values, updates)));
+    long occasion = lines.get(0).seen;
+    IntFunction<CompletableFuture<Line.Outcome>> on =
+        index -> lines.ask(index, () -> assignment(index, values, updates, occasion));
+    return on.apply(0).thenCompose(unused -> Lines.onEach(lines.count() - 1, i -> on.apply(i + 1)));
   }
 
   /** The servers that keep members. */

@@ -170,7 +170,7 @@ final class Shard {
       visit.answer(answer(Reply.Status.OK, true, 0));
     } else if (request instanceof Request.Assign assign) {
       if (Openings.holdsValues(visit, ledger.range())) {
-        ledger.assign(visit.body(), assign.updates(), false);
+        ledger.restore(visit.body(), assign.updates(), assign.occasion());
         visit.answer(answer(Reply.Status.OK, true, 0));
       }
     } else if (request instanceof Request.Put put) {
@@ -192,9 +192,10 @@ final class Shard {
     long clock = pace.entryClock(earliest);
     if (!row.isMember()) {
       row.clock = clock;
-      row.newcomer = true;
       row.founder = false;
     }
+    // Even if it has kept its place here. Another server has dropped it, and it may be out of step.
+    row.newcomer = true;
     roll.stand(
         row,
         returning || row.standing() == Row.Standing.AT_WORK

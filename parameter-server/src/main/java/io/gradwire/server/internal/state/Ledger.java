@@ -38,6 +38,7 @@ public final class Ledger {
   private static final String SERIAL = "ledger/serial";
   private static final String VERDICT = "ledger/verdict";
   private static final String VERDICTS = "ledger/verdicts";
+  private static final String RESTORED = "ledger/restored";
   private static final String PASSES = "update/passes";
   private static final String RATE = "update/rate";
   private static final String SCALE = "update/scale";
@@ -94,6 +95,7 @@ public final class Ledger {
   private final Roll roll;
   private long serial;
   private long verdicts;
+  private long restored = -1;
   private byte[] verdict = NO_VERDICT;
   private List<Offer> offers = List.of();
   private List<Upload> frames = List.of();
@@ -190,6 +192,14 @@ public final class Ledger {
     snapshot();
   }
 
+  /** Overwrites the values, unless that has been done for this occasion or a later one. */
+  public void restore(Frame bytes, long updates, long occasion) {
+    if (occasion > restored) {
+      restored = occasion;
+      assign(bytes, updates, false);
+    }
+  }
+
   /**
    * Sums the frames of the offers that contribute, for an {@link #update} that comes next. Nothing
    * else changes.
@@ -260,6 +270,7 @@ public final class Ledger {
   private void loadBooks(Checkpoint in) {
     serial = in.number(SERIAL);
     verdicts = in.number(VERDICTS);
+    restored = in.has(RESTORED) ? in.number(RESTORED) : restored;
     verdict = in.has(VERDICT) ? in.bytes(VERDICT) : verdict;
     roll.load(in);
   }
@@ -317,7 +328,7 @@ public final class Ledger {
   private void snapshot() {
     journal.snapshot(
         () -> {
-          Contents out = books(Journal.SNAPSHOT, true, true);
+          Contents out = books(Journal.SNAPSHOT, true, true).put(RESTORED, restored);
           title.save(out);
           values.save(out);
           return out;

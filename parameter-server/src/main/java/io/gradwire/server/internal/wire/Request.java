@@ -85,11 +85,15 @@ public sealed interface Request {
    * residual and optimizer state. Its body is fp32, or empty for zeros.
    *
    * @param updates what the count of updates goes on from
+   *
+   * @param occasion the first server's version when the client decided to overwrite. A server does
+   *     so once for an occasion, and never for an earlier one, so that a request which is repeated
+   *     or late undoes no push.
    */
-  record Assign(long updates) implements Request {
+  record Assign(long updates, long occasion) implements Request {
     @Override
     public void write(ByteBuf out) {
-      out.writeByte(3).writeLongLE(updates);
+      out.writeByte(3).writeLongLE(updates).writeLongLE(occasion);
     }
   }
 
@@ -205,7 +209,7 @@ public sealed interface Request {
     return switch (in.u8()) {
       case 1 -> Open.read(in);
       case 2 -> new Delete(in.text());
-      case 3 -> new Assign(Codes.atLeast(0, in.i64()));
+      case 3 -> new Assign(Codes.atLeast(0, in.i64()), Codes.atLeast(0, in.i64()));
       case 4 -> new Enter(in.flag(), Codes.atLeast(0, in.i64()));
       case 5 -> new Muster(in.i32(), in.i32());
       case 6 -> new Rest();
