@@ -85,7 +85,6 @@ public sealed interface Request {
    * residual and optimizer state. Its body is fp32, or empty for zeros.
    *
    * @param updates what the count of updates goes on from
-   *
    * @param occasion the first server's version when the client decided to overwrite. A server does
    *     so once for an occasion, and never for an earlier one, so that a request which is repeated
    *     or late undoes no push.
