@@ -1,9 +1,5 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Timeline;
-import io.gradwire.testkit.internal.world.Fabric;
-import io.gradwire.testkit.internal.world.Host;
-import io.gradwire.testkit.internal.world.Violation;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Applicant;
@@ -13,6 +9,10 @@ import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.testkit.internal.Scenario.Fault;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.EnumSet;
 import java.util.List;

@@ -1,7 +1,7 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.Round;
+import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;

@@ -1,12 +1,12 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Shipment;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.protocol.Task;
+import io.gradwire.testkit.internal.world.Violation;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;

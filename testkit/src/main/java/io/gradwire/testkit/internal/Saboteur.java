@@ -1,10 +1,10 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Timeline;
+import io.gradwire.testkit.internal.Scenario.Fault;
 import io.gradwire.testkit.internal.world.Fabric;
 import io.gradwire.testkit.internal.world.Host;
 import io.gradwire.testkit.internal.world.Socket;
-import io.gradwire.testkit.internal.Scenario.Fault;
+import io.gradwire.testkit.internal.world.Timeline;
 import java.util.ArrayDeque;
 import java.util.List;
 import java.util.Queue;
@@ -103,9 +103,7 @@ final class Saboteur {
       case BLACK_HOLE ->
           host.sockets().stream()
               .filter(
-                  socket ->
-                      socket.isOpen()
-                          && socket.farMachine() != scenario.coordinatorMachine())
+                  socket -> socket.isOpen() && socket.farMachine() != scenario.coordinatorMachine())
               .limit(1)
               .forEach(Socket::swallow);
       case PARTITION -> {

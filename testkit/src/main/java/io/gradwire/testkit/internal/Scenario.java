@@ -1,10 +1,10 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Timeline;
-import io.gradwire.testkit.internal.world.Fabric;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.membership.Terms;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Timeline;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.Stream;

@@ -1,7 +1,7 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Timeline;
 import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Timeline;
 import io.gradwire.testkit.internal.world.Violation;
 import java.util.List;
 import java.util.SplittableRandom;
@@ -48,7 +48,8 @@ public final class Simulation {
     Scenario scenario = withFaults ? drawn : drawn.withoutFaults();
     Timeline timeline = new Timeline();
     timeline.note(scenario.toString());
-    Fabric fabric = new Fabric(timeline, random, scenario.size() + 1, scenario.window(), scenario.latencyNs());
+    Fabric fabric =
+        new Fabric(timeline, random, scenario.size() + 1, scenario.window(), scenario.latencyNs());
     fabric.crashAt(fatalMessage);
     Cluster cluster = new Cluster(fabric, scenario);
     String violation = null;
@@ -56,7 +57,7 @@ public final class Simulation {
     try {
       stoppedBy = cluster.run();
     } catch (Violation | RuntimeException e) {
- violation = Violation.describe(e);
+      violation = Violation.describe(e);
     }
     if (violation != null) {
       timeline.note(violation);

@@ -1,6 +1,5 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
@@ -8,6 +7,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.testkit.internal.world.Violation;
 import java.util.Arrays;
 
 /** A model whose weights depend on every result so far, and on their order. */

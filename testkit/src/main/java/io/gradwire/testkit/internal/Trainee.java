@@ -1,7 +1,5 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.testkit.internal.world.Host;
-import io.gradwire.testkit.internal.world.Violation;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -29,6 +27,8 @@ import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.protocol.Request;
 import io.gradwire.internal.protocol.Task;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.transport.internal.Addresses;
 import java.util.Arrays;
 import java.util.List;

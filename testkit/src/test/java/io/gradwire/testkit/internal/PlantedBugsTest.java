@@ -3,15 +3,9 @@ package io.gradwire.testkit.internal;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.internal.protocol.Participant;
-import java.io.IOException;
-import java.lang.reflect.Method;
-import java.net.URL;
-import java.net.URLClassLoader;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Map;
 import java.util.stream.Stream;
-import javax.tools.ToolProvider;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
@@ -113,58 +107,11 @@ class PlantedBugsTest {
   @MethodSource("bugs")
   void theSimulationCatches(
       String bug, String file, String right, String wrong, @TempDir Path folder) throws Exception {
-    String source = Files.readString(SOURCES.resolve(file + ".java"));
-    assertThat(source).containsOnlyOnce(right);
-    Path planted =
-        Files.writeString(
-            folder.resolve(Path.of(file + ".java").getFileName()), source.replace(right, wrong));
-    assertThat(
-            ToolProvider.getSystemJavaCompiler()
-                .run(
-                    null,
-                    null,
-                    null,
-                    "-proc:none",
-                    "-cp",
-                    System.getProperty("java.class.path"),
-                    "-d",
-                    folder.toString(),
-                    planted.toString()))
-        .isZero();
-
-    try (URLClassLoader loader = withPlanted(folder)) {
-      Method run = loader.loadClass(Simulation.class.getName()).getMethod("run", long.class);
-      Method violation = run.getReturnType().getMethod("violation");
-      long seed = LATE_SEEDS.getOrDefault(bug, 0L);
-      while (seed < MAX_SCHEDULES && violation.invoke(run.invoke(null, seed)) == null) {
-        seed++;
-      }
-
-      assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(MAX_SCHEDULES);
-      assertThat(Simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
-    }
-  }
-
-  /**
-   * Loads the protocol and the simulation afresh, with the folder's classes in place of their own.
-   */
-  private static URLClassLoader withPlanted(Path folder) throws IOException {
-    URL[] places = {
-      folder.toUri().toURL(), location(Participant.class), location(Simulation.class)
-    };
-    return new URLClassLoader(places, PlantedBugsTest.class.getClassLoader()) {
-      @Override
-      protected Class<?> loadClass(String name, boolean resolve) throws ClassNotFoundException {
-        if (findResource(name.replace('.', '/') + ".class") == null) {
-          return super.loadClass(name, resolve);
-        }
-        Class<?> loaded = findLoadedClass(name);
-        return loaded != null ? loaded : findClass(name);
-      }
-    };
-  }
-
-  private static URL location(Class<?> type) {
-    return type.getProtectionDomain().getCodeSource().getLocation();
+    long seed =
+        new Planting(Simulation.class, Participant.class, folder)
+            .plant(SOURCES.resolve(file + ".java"), right, wrong)
+            .firstViolation(LATE_SEEDS.getOrDefault(bug, 0L), MAX_SCHEDULES);
+    assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(MAX_SCHEDULES);
+    assertThat(Simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
   }
 }

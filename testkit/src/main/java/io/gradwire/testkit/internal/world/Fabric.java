@@ -31,7 +31,8 @@ public final class Fabric {
   private long messages;
   private long fatalMessage = -1;
 
-  public Fabric(Timeline timeline, SplittableRandom random, int machines, int window, long usualLatencyNs) {
+  public Fabric(
+      Timeline timeline, SplittableRandom random, int machines, int window, long usualLatencyNs) {
     this.timeline = timeline;
     this.random = random;
     this.window = window;
@@ -57,9 +58,7 @@ public final class Fabric {
     return blocks[from][to] == 0;
   }
 
-  /**
-   * Mostly near the usual, and now and then far more, so that messages overtake whole rounds.
-   */
+  /** Mostly near the usual, and now and then far more, so that messages overtake whole rounds. */
   public long latencyNs() {
     return random.nextLong(usualLatencyNs * (random.nextInt(25) == 0 ? 4 : 1));
   }

@@ -1,0 +1,297 @@
+package io.gradwire.testkit.internal.server;
+
+import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.testkit.internal.world.Violation;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Checks the values that clients get: every push exactly once, and one set of bits for a version.
+ */
+final class Judge {
+  /** One update that a worker has begun to push. */
+  static final class Push {
+    final int slot;
+    private final int rank;
+    private final boolean usable;
+
+    /**
+     * For each server, the factor that it was applied with, and in which round if rounds replace
+     * the tensor.
+     */
+    private final float[] marks;
+
+    private final long[] rounds;
+    private long acknowledged = Long.MAX_VALUE;
+
+    /** The least of its marks, where its receipt tells that. */
+    private float promised;
+
+    private Push(int slot, int rank, boolean usable, int servers) {
+      this.slot = slot;
+      this.rank = rank;
+      this.usable = usable;
+      marks = new float[servers];
+      rounds = new long[servers];
+    }
+
+    @Override
+    public String toString() {
+      return "push " + slot + " of rank " + rank;
+    }
+  }
+
+  private record Range(int server, long version) {}
+
+  final Tally tally;
+  private final Scenario scenario;
+  private final boolean sync;
+
+  /** Whether a mark, once made, stays as it is. */
+  private final boolean accumulates;
+
+  private final List<Push> pushes = new ArrayList<>();
+  private final Map<Range, Long> bits = new HashMap<>();
+  private final Map<Long, Pushed.Roll> rolls = new HashMap<>();
+  private final Map<Integer, Integer> stamps = new HashMap<>();
+  private float @Nullable [] last;
+  private long moment;
+  private int acknowledged;
+
+  /** Whether every worker has reached all servers or none in each round. */
+  private boolean whole = true;
+
+  Judge(Scenario scenario) {
+    this.scenario = scenario;
+    tally = new Tally(scenario);
+    sync = scenario.consistency().isSync();
+    accumulates = scenario.rule().kind() != Rule.Kind.MEAN;
+  }
+
+  /** Orders calls. */
+  long moment() {
+    return moment++;
+  }
+
+  int acknowledged() {
+    return acknowledged;
+  }
+
+  boolean hasRoom() {
+    return pushes.size() < Tally.SLOTS;
+  }
+
+  boolean hasIssued() {
+    return !pushes.isEmpty();
+  }
+
+  /** From now on a round may have other contributors on one server than on the next. */
+  void membersMayDiffer() {
+    whole = false;
+  }
+
+  Push issue(int rank, boolean usable) {
+    Push push = new Push(pushes.size(), rank, usable, scenario.servers());
+    pushes.add(push);
+    return push;
+  }
+
+  /** A worker has been told that its first values were taken. */
+  void created(int rank) {
+    for (int server = 0; server < scenario.servers() && !tally.declaration.isReplaced(); server++) {
+      stamped(server, rank);
+    }
+  }
+
+  private void stamped(int server, int rank) {
+    int known = stamps.computeIfAbsent(server, unused -> rank);
+    Violation.unless(
+        known == rank && rank >= 0,
+        () ->
+            "server %d has the first values of rank %d and of rank %d"
+                .formatted(server, known, rank));
+  }
+
+  /**
+   * {@code steady} says that its worker cannot have been dropped, so that the receipt is of one
+   * round.
+   */
+  void acknowledged(Push push, Pushed receipt, boolean steady) {
+    push.acknowledged = moment();
+    acknowledged++;
+    Violation.unless(
+        receipt.contributors().contains(push.rank) == push.usable,
+        () -> push + " has a receipt with " + receipt.roll());
+    if (sync && (steady || scenario.replicas())) {
+      sameRoll(receipt);
+    }
+    if (scenario.rule().kind() == Rule.Kind.SUM) {
+      push.promised = 1;
+    } else if (!sync) {
+      push.promised = 1f / (1 + receipt.staleness());
+    } else if (whole && push.usable) {
+      push.promised = 1f / receipt.contributors().size();
+    }
+    checkPromise(push);
+  }
+
+  private void sameRoll(Pushed round) {
+    Pushed.Roll known = rolls.computeIfAbsent(round.version(), unused -> round.roll());
+    Violation.unless(
+        known.equals(round.roll()),
+        () -> "version %d came of %s and of %s".formatted(round.version(), known, round.roll()));
+  }
+
+  private void checkPromise(Push push) {
+    float least =
+        IntStream.range(0, scenario.servers())
+            .mapToObj(i -> push.marks[i])
+            .min(Float::compare)
+            .orElseThrow();
+    Violation.unless(
+        least == 0 || push.promised == 0 || Math.abs(least - push.promised) < 1e-6,
+        () ->
+            "%s was applied %s times over, and its receipt says %s"
+                .formatted(push, least, push.promised));
+  }
+
+  void pulled(Client client, float[] values, long begun, Reply.Answer answer) {
+    if (answer.flag()) {
+      sameBits(client, 0, answer.version(), values);
+    }
+    contains(client, values, begun);
+  }
+
+  void pulledWith(Client client, float[] values, Pushed receipt) {
+    if (sync) {
+      round(client, receipt.version(), values);
+    } else if (!scenario.large()) {
+      sameBits(client, 0, receipt.version(), values);
+    }
+    // Only the worker's own push is sure to have come before this pull on every server.
+    contains(client, values, -1);
+  }
+
+  /** A member's values under sync, which are of one version on all servers. */
+  void round(Client client, long version, float[] values) {
+    for (int server = 0; server < scenario.servers(); server++) {
+      sameBits(client, server, version, values);
+      if (tally.declaration.isReplaced()) {
+        readMarks(client, server, version, values);
+      }
+    }
+  }
+
+  void replayed(Client client, Pushed round, float[] mean) {
+    sameRoll(round);
+    round(client, round.version(), mean);
+  }
+
+  private void sameBits(Client client, int server, long version, float[] values) {
+    long own = tally.bits(values, server);
+    Violation.unless(
+        bits.computeIfAbsent(new Range(server, version), unused -> own) == own,
+        () ->
+            "%s has other bits than an earlier client for version %d of server %d"
+                .formatted(client, version, server));
+  }
+
+  private void readMarks(Client client, int server, long round, float[] values) {
+    for (int slot = 0; slot < Tally.SLOTS; slot++) {
+      float mark = tally.mark(values, server, slot);
+      if (mark == 0) {
+        continue;
+      }
+      int at = slot;
+      Violation.unless(
+          slot < pushes.size() && pushes.get(slot).usable,
+          () -> client + " finds push " + at + ", which was left out or never made");
+      Push push = pushes.get(slot);
+      Violation.unless(
+          push.marks[server] == 0 || (push.marks[server] == mark && push.rounds[server] == round),
+          () -> client + " finds that server " + server + " has applied " + push + " twice");
+      if (push.marks[server] == 0) {
+        push.marks[server] = mark;
+        push.rounds[server] = round;
+        checkPromise(push);
+      }
+    }
+  }
+
+  /**
+   * The values must hold the client's own acknowledged pushes, and all that were acknowledged
+   * before a moment.
+   */
+  private void contains(Client client, float[] values, long begun) {
+    for (int server = 0; server < scenario.servers() && !tally.declaration.isReplaced(); server++) {
+      stamped(server, tally.stamp(values, server));
+      if (!accumulates) {
+        continue;
+      }
+      int index = server;
+      readMarks(client, server, 0, values);
+      for (Push push : pushes) {
+        boolean due = push.acknowledged < (push.rank == client.rank ? Long.MAX_VALUE : begun);
+        Violation.unless(
+            !due || !push.usable || tally.mark(values, server, push.slot) != 0,
+            () -> client + " finds that server " + index + " lacks the acknowledged " + push);
+      }
+    }
+  }
+
+  /** Values that were pulled when no push was left, before or after a restart of every server. */
+  void settled(Client client, float[] values, Reply.Answer answer) {
+    last = last == null ? values.clone() : last;
+    Violation.unless(
+        answer.flag() && Arrays.equals(last, values),
+        () -> client + " ends with other values than an earlier client");
+    if (scenario.rule().kind() == Rule.Kind.SUM
+        && scenario.pushes().equals("none")
+        && scenario.pulls().equals("none")) {
+      Violation.unless(
+          IntStream.range(0, scenario.servers()).allMatch(server -> tally.addsUp(values, server)),
+          () -> "the tensor is not the sum of the pushes that have marked it");
+    }
+  }
+
+  /** Checks the first server's count of updates, after the last values have been seen. */
+  void audit(long updates) {
+    List<Push> usable = pushes.stream().filter(push -> push.usable).toList();
+    long least = usable.stream().filter(push -> push.acknowledged < Long.MAX_VALUE).count();
+    long most = usable.size();
+    if (accumulates && !sync) {
+      least = usable.stream().filter(push -> push.marks[0] != 0).count();
+      most = least;
+    } else if (sync && scenario.rule().kind() == Rule.Kind.SUM) {
+      least = Math.min(1, least);
+    } else if (sync) {
+      // The marks of a round's mean add up to 1.
+      least = Math.round(usable.stream().mapToDouble(push -> push.marks[0]).sum());
+      most = least;
+    }
+    if (updates < least || updates > most) {
+      throw new Violation(
+          "the first server has made %d updates, where its pushes make %d to %d"
+              .formatted(updates, least, most));
+    }
+  }
+
+  /** The same after every round has been seen, of a tensor that rounds replace. */
+  void auditRounds(long updates) {
+    for (Push push : pushes) {
+      for (float mark : push.marks) {
+        Violation.unless(
+            mark != 0 || !push.usable || push.acknowledged == Long.MAX_VALUE,
+            () -> "the acknowledged " + push + " is in no round of one server");
+      }
+    }
+    audit(updates);
+  }
+}

@@ -1,0 +1,166 @@
+package io.gradwire.testkit.internal.server;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.server.internal.client.Post;
+import io.gradwire.server.internal.state.Roll;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.testkit.internal.world.Fabric;
+import io.gradwire.testkit.internal.world.Timeline;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/**
+ * The job that a seed stands for.
+ *
+ * @param founders how many workers start at once
+ * @param latecomers how many start while those work, or after them
+ * @param replicas whether the workers are {@link Follower followers}, which need every round
+ * @param restores whether the job starts with {@link Restorer a restore}
+ * @param large whether a range takes several messages, and the history holds few rounds
+ * @param steps how many pushes each worker makes
+ * @param meetsEvery after how many of them it meets the others
+ * @param rows how many vanished clients a server remembers
+ * @param longLog how many records call for a snapshot
+ * @param window how many unconsumed messages a connection takes
+ */
+record Scenario(
+    int servers,
+    int founders,
+    int latecomers,
+    Consistency consistency,
+    Rule rule,
+    String pushes,
+    String pulls,
+    boolean replicas,
+    boolean restores,
+    boolean large,
+    int steps,
+    int meetsEvery,
+    int rows,
+    int longLog,
+    int window,
+    long latencyNs,
+    long computeNs,
+    List<Fault> faults) {
+  static final long PEER_TIMEOUT_NS = Fabric.PEER_TIMEOUT_NS;
+
+  /** Longer than all of a schedule's faults in a row. */
+  static final long ABSENCE_NS = 30_000 * Timeline.MS;
+
+  static final KernelChoice KERNELS = new KernelChoice("scalar", 1);
+
+  private static final List<String> CONSISTENCIES =
+      List.of("sync", "sync", "sync", "sync", "ssp:1", "ssp:2", "ssp:3", "async");
+  private static final List<String> RULES =
+      List.of("sum", "sum", "mean", "sgd", "momentum", "momentum:nesterov=true", "adam");
+  private static final List<String> CODECS =
+      List.of(
+          "none",
+          "none",
+          "topk:density=0.05",
+          "topk:density=0.1,bits=4,warmup=4",
+          "int8",
+          "sign",
+          "bf16");
+
+  /** What can go wrong. */
+  enum Fault {
+    /** A server dies within its next few messages and writes, and is started again. */
+    SERVER_CRASH,
+    /** The same with its machine, which leaves its connections open. */
+    SERVER_VANISH,
+    SERVER_FREEZE,
+    /** A server never comes back. */
+    SERVER_LOST,
+    /** A server comes back with an empty disk. */
+    SERVER_AMNESIA,
+    /** A worker dies within its next few messages. */
+    CRASH,
+    VANISH,
+    FREEZE,
+    /** A worker closes the tensor, even in the middle of a call. */
+    CLOSE,
+    /** Connections are reset. */
+    CUT,
+    /** A path holds its bytes back for less than half the peer timeout. */
+    LAG,
+    /** One connection silently stops carrying bytes. */
+    BLACK_HOLE,
+    /** A worker and some of its servers cannot hear each other, one way or both. */
+    PARTITION;
+
+    boolean isFinal() {
+      return this == SERVER_LOST || this == SERVER_AMNESIA;
+    }
+  }
+
+  static Scenario draw(SplittableRandom random) {
+    Consistency consistency = Consistency.parse(oneOf(CONSISTENCIES, random));
+    boolean replicas = consistency.isSync() && random.nextInt(5) < 2;
+    String rule = replicas ? "mean" : oneOf(RULES, random);
+    boolean large = random.nextInt(60) == 0;
+    // Any other would make the history of a large tensor long again.
+    List<String> codecs = large ? List.of("none", "bf16") : CODECS;
+    boolean dgc = !large && rule.matches("mean|sgd") && random.nextInt(3) == 0;
+    return new Scenario(
+        1 + random.nextInt(large ? 2 : 3),
+        1 + random.nextInt(large ? 3 : 4),
+        random.nextInt(3),
+        consistency,
+        Rule.parse(rule),
+        dgc ? "dgc:density=0.05,momentum=0.9" : oneOf(codecs, random),
+        oneOf(codecs, random),
+        replicas,
+        random.nextInt(10) == 0,
+        large,
+        4 + random.nextInt(11),
+        random.nextBoolean() ? 2 + random.nextInt(5) : Integer.MAX_VALUE,
+        random.nextInt(12) == 0 ? 1 : Roll.MAX_ROWS,
+        2 + random.nextInt(30),
+        1 + random.nextInt(6),
+        random.nextLong(1, 20) * Timeline.MS,
+        random.nextLong(1, 200) * Timeline.MS,
+        drawFaults(random));
+  }
+
+  private static List<Fault> drawFaults(SplittableRandom random) {
+    List<Fault> kinds =
+        switch (random.nextInt(10)) {
+          case 0, 1 -> List.of(Fault.CUT, Fault.LAG, Fault.SERVER_CRASH);
+          case 2 -> List.of(Fault.SERVER_CRASH, Fault.SERVER_VANISH);
+          case 3, 4 -> List.of(Fault.CRASH, Fault.VANISH, Fault.FREEZE, Fault.CLOSE);
+          case 5 -> List.of(Fault.values());
+          default -> Stream.of(Fault.values()).filter(fault -> !fault.isFinal()).toList();
+        };
+    return Stream.generate(() -> oneOf(kinds, random)).limit(1 + random.nextInt(6)).toList();
+  }
+
+  static <T> T oneOf(List<T> choices, SplittableRandom random) {
+    return choices.get(random.nextInt(choices.size()));
+  }
+
+  /** About how long a worker is at work if nothing goes wrong. */
+  long spanNs() {
+    return steps * (computeNs + 2 * latencyNs);
+  }
+
+  /** A server's machine is its index. */
+  Endpoint address(int server) {
+    return new Endpoint("m" + server, 1);
+  }
+
+  /** No honest wait ends by the call timeout, so it is out of reach. */
+  Post post(int rank) {
+    return new Post(
+        IntStream.range(0, servers).mapToObj(this::address).toList(),
+        rank,
+        PEER_TIMEOUT_NS,
+        ABSENCE_NS,
+        100 * ABSENCE_NS,
+        KERNELS);
+  }
+}

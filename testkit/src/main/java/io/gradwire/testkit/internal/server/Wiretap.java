@@ -1,0 +1,72 @@
+package io.gradwire.testkit.internal.server;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.Network;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Reply;
+import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Parcel;
+import io.netty.buffer.ByteBuf;
+
+/** A client's network, which tells of each message that comes, other than a notice. */
+record Wiretap(Host host, Runnable heard) implements Network {
+  @Override
+  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
+    host.dial(
+        address,
+        greeting,
+        new Connection.Listener() {
+          @Override
+          public void opened(Connection connection) {
+            listener.opened(connection);
+          }
+
+          @Override
+          public void received(Parcel parcel) {
+            if (!isNotice(parcel.bytes().duplicate())) {
+              heard.run();
+            }
+            listener.received(parcel);
+          }
+
+          @Override
+          public void closed(Ending ending, String reason) {
+            listener.closed(ending, reason);
+          }
+        });
+  }
+
+  private static boolean isNotice(ByteBuf message) {
+    return message.getByte(message.readerIndex()) != Envelope.MORE
+        && Reply.read(new Fields(message)) instanceof Reply.Enclosure enclosure
+        && enclosure.kind() == Reply.Kind.NOTICE;
+  }
+
+  @Override
+  public ByteBuf allocate(int bytes) {
+    return host.allocate(bytes);
+  }
+
+  @Override
+  public long nowNs() {
+    return host.nowNs();
+  }
+
+  @Override
+  public long newIncarnation() {
+    return host.newIncarnation();
+  }
+
+  @Override
+  public long bytesSent() {
+    return host.bytesSent();
+  }
+
+  @Override
+  public long bytesReceived() {
+    return host.bytesReceived();
+  }
+}

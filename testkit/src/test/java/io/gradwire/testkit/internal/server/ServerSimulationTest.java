@@ -1,0 +1,79 @@
+package io.gradwire.testkit.internal.server;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.testkit.internal.server.ServerSimulation.Run;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.LongFunction;
+import java.util.stream.LongStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class ServerSimulationTest {
+  private static List<Run> keepingEveryPromise(LongStream numbers, LongFunction<Run> schedule) {
+    List<Run> runs = numbers.parallel().mapToObj(schedule).toList();
+    for (Run run : runs) {
+      assertThat(run.violation())
+          .as(
+              "seed %d, for bin/gradwire simulate --protocol server --replay%n%s%n",
+              run.seed(), String.join("\n", run.story()))
+          .isNull();
+    }
+    return runs;
+  }
+
+  private static long telling(List<Run> runs, String news) {
+    return runs.stream()
+        .filter(run -> run.story().stream().anyMatch(line -> line.contains(news)))
+        .count();
+  }
+
+  @Test
+  void noScheduleBreaksAPromise() {
+    List<Run> runs = keepingEveryPromise(LongStream.range(0, 200), ServerSimulation::run);
+    assertThat(runs)
+        .filteredOn(run -> run.stoppedBy() == null && run.restarts() > 0 && run.pushes() > 10)
+        .as("jobs that outlived a server")
+        .hasSizeGreaterThan(40);
+    assertThat(telling(runs, "has the state of version"))
+        .as("jobs with a joiner")
+        .isGreaterThan(10);
+    assertThat(telling(runs, "was dropped")).as("jobs that dropped a replica").isGreaterThan(3);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aJobOutlivesACrashAtEveryMessageAndWrite(boolean sync) {
+    long seed =
+        LongStream.range(0, 100_000)
+            .filter(
+                each -> {
+                  Scenario job = Scenario.draw(new SplittableRandom(each));
+                  return job.consistency().isSync() == sync
+                      && job.servers() == (sync ? 2 : 1)
+                      && job.founders() == 2
+                      && job.latecomers() == 0
+                      && job.steps() == 4
+                      && job.longLog() < 8
+                      && !job.large()
+                      && !job.restores();
+                })
+            .findFirst()
+            .orElseThrow();
+    long instants = ServerSimulation.crashAt(seed, ServerSimulation.NO_CRASH).instants();
+    List<Run> runs =
+        keepingEveryPromise(
+            LongStream.range(0, instants), instant -> ServerSimulation.crashAt(seed, instant));
+    assertThat(runs).hasSizeGreaterThan(50).allMatch(run -> run.stoppedBy() == null);
+    assertThat(runs).filteredOn(run -> run.restarts() > 0).hasSizeGreaterThan(20);
+  }
+
+  @Test
+  void aSeedReplaysExactly() {
+    LongStream.range(0, 10)
+        .forEach(
+            seed -> assertThat(ServerSimulation.run(seed)).isEqualTo(ServerSimulation.run(seed)));
+  }
+}
