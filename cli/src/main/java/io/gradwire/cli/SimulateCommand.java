@@ -1,7 +1,9 @@
 package io.gradwire.cli;
 
 import io.gradwire.testkit.internal.Simulation;
+import io.gradwire.testkit.internal.server.ServerSimulation;
 import java.io.PrintWriter;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
@@ -16,13 +18,27 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "simulate",
     sortOptions = false,
-    description =
-        "Run the protocol on a modelled clock and network, under faults drawn from seeds.")
+    description = "Run a protocol on a modelled clock and network, under faults drawn from seeds.")
 final class SimulateCommand implements Callable<Integer> {
   private static final int BATCH = 5000;
   private static final int MAX_LISTED = 10;
 
+  /** One schedule of either protocol, with the two counts that its summary has. */
+  private record Outcome(
+      long seed,
+      @Nullable String violation,
+      @Nullable String stoppedBy,
+      long work,
+      long changes,
+      List<String> story) {}
+
   @Spec CommandSpec spec;
+
+  @Option(
+      names = "--protocol",
+      paramLabel = "NAME",
+      description = "collectives, or server for the parameter server's (default: collectives).")
+  String protocol = "collectives";
 
   @Option(
       names = "--schedules",
@@ -36,50 +52,74 @@ final class SimulateCommand implements Callable<Integer> {
   @Option(
       names = "--replay",
       paramLabel = "SEED",
-      description = "Run one seed, and print its faults, views and errors.")
+      description = "Run one seed, and print its faults, changes of membership and errors.")
   @Nullable Long replay;
+
+  private boolean isServer() {
+    return protocol.equals("server");
+  }
+
+  private Outcome run(long seed) {
+    if (isServer()) {
+      ServerSimulation.Run run = ServerSimulation.run(seed);
+      return new Outcome(
+          seed, run.violation(), run.stoppedBy(), run.pushes(), run.restarts(), run.story());
+    }
+    Simulation.Run run = Simulation.run(seed);
+    return new Outcome(
+        seed, run.violation(), run.stoppedBy(), run.rounds(), run.views(), run.story());
+  }
 
   @Override
   public Integer call() {
     Checks.within("--schedules", schedules, 1, Integer.MAX_VALUE);
+    if (!isServer() && !protocol.equals("collectives")) {
+      throw new IllegalArgumentException(
+          "--protocol is \"" + protocol + "\"; use collectives or server");
+    }
     // Thousands of simulated evictions are no news.
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.internal", "off");
+    System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.server", "off");
     PrintWriter out = spec.commandLine().getOut();
     if (replay != null) {
-      Simulation.Run run = Simulation.run(replay);
+      Outcome run = run(replay);
       run.story().forEach(out::println);
       return run.violation() == null ? 0 : 1;
     }
     Map<String, Integer> endings = new TreeMap<>();
-    long rounds = 0;
-    long views = 0;
+    long work = 0;
+    long changes = 0;
     int broken = 0;
     for (long done = 0; done < schedules; ) {
       long next = Math.min(schedules, done + BATCH);
-      for (Simulation.Run run :
-          LongStream.range(done, next)
-              .parallel()
-              .mapToObj(i -> Simulation.run(first + i))
-              .toList()) {
-        rounds += run.rounds();
-        views += run.views();
+      for (Outcome run :
+          LongStream.range(done, next).parallel().mapToObj(i -> run(first + i)).toList()) {
+        work += run.work();
+        changes += run.changes();
         if (run.violation() == null) {
           endings.merge(
-              run.stoppedBy() == null
-                  ? "reached their last round"
-                  : "stopped with an error, since " + run.stoppedBy(),
+              run.stoppedBy() != null
+                  ? "stopped with an error, since " + run.stoppedBy()
+                  : isServer() ? "reached their end" : "reached their last round",
               1,
               Integer::sum);
         } else if (broken++ < MAX_LISTED) {
           out.printf(
-              "seed %d: %s; see it with --replay %d%n", run.seed(), run.violation(), run.seed());
+              "seed %d: %s; see it with %s--replay %d%n",
+              run.seed(), run.violation(), isServer() ? "--protocol server " : "", run.seed());
         }
       }
       done = next;
       spec.commandLine().getErr().printf(Locale.ROOT, "%,d of %,d%n", done, schedules);
     }
     out.printf(
-        Locale.ROOT, "%,d schedules, with %,d rounds in %,d views%n", schedules, rounds, views);
+        Locale.ROOT,
+        isServer()
+            ? "%,d schedules, with %,d acknowledged pushes and %,d restarts of servers%n"
+            : "%,d schedules, with %,d rounds in %,d views%n",
+        schedules,
+        work,
+        changes);
     endings.forEach((ending, count) -> out.printf(Locale.ROOT, "%,9d %s%n", count, ending));
     out.printf(Locale.ROOT, "%,9d broke a promise%n", broken);
     return broken == 0 ? 0 : 1;
