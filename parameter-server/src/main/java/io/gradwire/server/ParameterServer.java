@@ -106,6 +106,9 @@ public interface ParameterServer extends AutoCloseable {
 
     /**
      * The most clients at once, of which each counts once for each tensor that it has open; 4,096.
+     * While the server or a link lags, a client's messages take up to 2 MiB of direct memory, and
+     * those of 16 clients up to 6 MiB. Leave that much under {@code -XX:MaxDirectMemorySize} if
+     * pushes or pulls are that large.
      */
     public Builder maxClients(int count) {
       clients = (int) atLeast(1, "maxClients", count);

@@ -26,6 +26,8 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -158,6 +160,38 @@ class NetworkFaultsTest {
       cluster.restart(0);
       cluster.restart(1);
       assertThat(pull(client.open("t"))).containsExactly(1200, 20 * 59 * 30);
+    }
+  }
+
+  /** The handshake of a client, up to the window that the server grants it. */
+  private static int window(Socket socket, long id) throws IOException {
+    byte[] greeting = Greeting.of(id);
+    ByteBuffer hello = ByteBuffer.allocate(33 + greeting.length).order(ByteOrder.LITTLE_ENDIAN);
+    hello.put("GRADWIRE".getBytes(StandardCharsets.US_ASCII)).putInt(2);
+    hello.putInt(1 | (17 + greeting.length) << 8).putInt(1 << 20).putInt(1000);
+    hello.put("\7default\0".getBytes(StandardCharsets.US_ASCII)).put(greeting);
+    socket.setSoTimeout(20_000);
+    socket.getOutputStream().write(hello.array());
+    return ByteBuffer.wrap(socket.getInputStream().readNBytes(20))
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .getInt(16);
+  }
+
+  @Test
+  void clientsInACrowdMayHaveOnlyAMebibyteEachInFlight() throws IOException {
+    List<Socket> sockets = new ArrayList<>();
+    try (Cluster cluster = new Cluster(1)) {
+      for (int id = 0; id < 20; id++) {
+        sockets.add(new Socket(InetAddress.getLoopbackAddress(), cluster.server(0).port()));
+        assertThat(window(sockets.get(id), id)).isEqualTo(id < 16 ? 4 << 20 : 1 << 20);
+      }
+      ServerTensor tensor = cluster.client(0).init("t", Layout.flat(700_000), SUM);
+      push(tensor, filled(700_000, 1));
+      assertThat(pull(tensor)).isEqualTo(filled(700_000, 1));
+    } finally {
+      for (Socket socket : sockets) {
+        socket.close();
+      }
     }
   }
 

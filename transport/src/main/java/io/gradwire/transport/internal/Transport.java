@@ -62,6 +62,11 @@ public interface Transport extends AutoCloseable {
     /** A worker of another job or protocol was turned away. */
     default void refused(String reason) {}
 
+    /** How many connections the transport may have before a new one gets only the least window. */
+    default int roomyConnections() {
+      return Integer.MAX_VALUE;
+    }
+
     /** Whether a peer that names no job may come in with this greeting. */
     default boolean isOpenToAll(byte[] greeting) {
       return false;

@@ -27,11 +27,11 @@ import org.slf4j.LoggerFactory;
 public final class RunningServer implements ParameterServer {
   private static final Logger LOG = LoggerFactory.getLogger(RunningServer.class);
 
-  /**
-   * Gives each client a window of 4 MiB. The server consumes all that it is sent, so few windows
-   * are ever full.
-   */
+  /** Gives a client a window of 4 MiB. */
   private static final int WINDOW_SHARERS = 4;
+
+  /** Later ones get 1 MiB, since all windows fill up, in direct memory, when the server lags. */
+  private static final int ROOMY_CLIENTS = 16;
 
   private final Transport transport;
   private final Loop loop;
@@ -100,6 +100,11 @@ public final class RunningServer implements ParameterServer {
       @Override
       public Connection.Listener accepted(Connection connection, byte[] greeting) {
         return acceptor.accepted(connection, greeting);
+      }
+
+      @Override
+      public int roomyConnections() {
+        return ROOMY_CLIENTS;
       }
 
       @Override

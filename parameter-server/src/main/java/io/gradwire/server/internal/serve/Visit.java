@@ -220,6 +220,9 @@ final class Visit implements Connection.Listener {
 
   @Override
   public void closed(Ending ending, String reason) {
+    if (ending == Ending.DROPPED && !over) {
+      LOG.warn("A client at {} {}", Addresses.format(connection.remoteAddress()), reason);
+    }
     end(ending);
   }
 

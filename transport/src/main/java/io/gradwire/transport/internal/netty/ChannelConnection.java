@@ -63,7 +63,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.transport = transport;
     this.channel = channel;
     this.opening = opening;
-    windows = new Windows(transport.settings().windowBytes());
+    windows = new Windows(transport.windowBytes(opening));
     pulse = new Pulse(transport.settings().peerTimeout());
     outflow = new Outflow(transport, channel, windows, pulse, this::wakeSender);
     lowWater = new LowWater(channel);

@@ -234,6 +234,14 @@ public final class NettyTransport implements Transport {
     return settings;
   }
 
+  /** The window of a connection that is about to open. */
+  int windowBytes(Opening opening) {
+    return opening instanceof Opening.Accepted accepted
+            && connections.size() >= accepted.acceptor().roomyConnections()
+        ? TransportSettings.MIN_WINDOW_BYTES
+        : settings.windowBytes();
+  }
+
   InetSocketAddress address(@Nullable SocketAddress address) {
     return address == null ? new InetSocketAddress(0) : medium.fromChannelAddress(address);
   }

@@ -122,7 +122,7 @@ final class Outflow {
     ByteBuf bytes = transport.allocate(Hello.MAX_BYTES);
     TransportSettings settings = transport.settings();
     new Hello(
-            settings.windowBytes(),
+            windows.windowBytes(),
             pulse.wantedHeartbeatMs(),
             settings.job(),
             settings.site().name(),

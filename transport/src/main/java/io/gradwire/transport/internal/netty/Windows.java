@@ -31,6 +31,11 @@ final class Windows {
     this.windowBytes = windowBytes;
   }
 
+  /** What the peer may send before any of it is consumed. */
+  int windowBytes() {
+    return windowBytes;
+  }
+
   boolean isWritable() {
     if (hasRoom(MAX_QUEUED_BYTES)) {
       return true;
