@@ -18,6 +18,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.DisabledOnOs;
+import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -65,7 +66,7 @@ class DiskTest {
   }
 
   @Test
-  @DisabledOnOs(OS.WINDOWS)
+  @EnabledOnOs(OS.LINUX)
   void aServerWithAFullDiskStopsAndItsSuccessorAppliesEveryPushOnce() throws IOException {
     try (ServerProcess full = new ServerProcess(folder, "1024")) {
       int port = Integer.parseInt(full.nextLine());

@@ -77,14 +77,14 @@ class RefusalsTest {
   void clientsAreLimitedAndThoseThatAreInGoOn() {
     try (Cluster cluster = new Cluster(1, (index, server) -> server.maxClients(2))) {
       TensorOptions options = options("sync", "sum");
-      List<ServerTensor> workers = cluster.workers(2, TWO, options);
-      pushAll(workers, 1, 1);
+      ServerTensor first = cluster.client(0).init("model", TWO, options.workers(2));
+      ServerClient second = cluster.client(1);
+      pushAll(List.of(first, second.init("model", TWO, options.workers(2))), 1, 1);
       ServerClient third = cluster.client(2);
       assertRefused(
           () -> third.open("model"), IllegalStateException.class, "2 clients", "--max-clients");
-      workers.get(1).close();
-      // This round closes only once the server has seen the other go.
-      push(workers.get(0), 1, 1);
+      second.close();
+      push(first, 1, 1);
       assertThat(pull(third.open("model"))).containsOnly(3);
     }
   }

@@ -1,5 +1,11 @@
 package io.gradwire.server;
 
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.client.Opening;
+import io.gradwire.server.internal.terms.Rule;
+
 import static io.gradwire.server.Steps.MIXED;
 import static io.gradwire.server.Steps.assertClose;
 import static io.gradwire.server.Steps.gradient;
@@ -186,6 +192,22 @@ class RulesTest {
       ServerTensor tensor = client.init("t", layout, Tensor.wrap(new float[] {0, 1, bad}), options);
       push(tensor, 3, 4, Float.NaN);
       assertThat(pull(tensor)).containsExactly(3, 4, bad);
+    }
+  }
+
+  /** A replica's values come this way, past the check above. */
+  @ParameterizedTest
+  @ValueSource(floats = {Float.NaN, Float.MAX_VALUE})
+  void aServerOutlivesFirstValuesThatAreNotFinite(float bad) {
+    Compression sparse = Compression.parse("topk:density=1");
+    Declaration declaration =
+        new Declaration(
+            Layout.flat(2), sparse, sparse, Consistency.ASYNC, Rule.parse("mean"), List.of());
+    Opening opening = new Opening(declaration, Tensor.wrap(new float[] {0, bad}), 0, 0, 1, 1);
+    try (Cluster cluster = new Cluster(1)) {
+      ServerTensor tensor = ((Client) cluster.client(0)).open("t", opening);
+      push(tensor, 3, 4);
+      assertThat(pull(tensor)).containsExactly(3, bad);
     }
   }
 }
