@@ -64,8 +64,14 @@ class DamageTest {
     }
   }
 
-  private void assertRefusedAndKept(Path file, byte[] bytes, String what) throws IOException {
+  /** Some file systems sync a file that is overwritten in place. */
+  private static void replace(Path file, byte[] bytes) throws IOException {
+    Files.delete(file);
     Files.write(file, bytes);
+  }
+
+  private void assertRefusedAndKept(Path file, byte[] bytes, String what) throws IOException {
+    replace(file, bytes);
     assertThatThrownBy(this::recovered, what)
         .isInstanceOf(CheckpointException.class)
         .hasMessageContaining(file.toString());
@@ -88,7 +94,7 @@ class DamageTest {
   void aLogCutAtAnyByteKeepsItsWholeRecords() throws IOException {
     byte[] whole = Files.readAllBytes(log);
     for (int length = 0; length <= whole.length; length++) {
-      Files.write(log, Arrays.copyOf(whole, length));
+      replace(log, Arrays.copyOf(whole, length));
       long reach = length + HEADER_BYTES;
       assertThat(recovered())
           .as("cut at %d", length)

@@ -95,18 +95,17 @@ class RestartTest {
   /** A log is replaced once it has 1 MiB and four times its snapshot. */
   @Test
   void soDoesASnapshotThatHasReplacedTheLog() throws IOException {
-    Layout layout = Layout.builder().add("W", 40_000).add("b", Layout.Kind.DENSE, 9).build();
+    Layout layout = Layout.builder().add("W", 20_000).add("b", Layout.Kind.DENSE, 9).build();
     assertRestartsChangeNoBit(
         1,
-        layout,
-        18,
+        layout, 21,
         with("sync", "mean", "none", "topk:bits=8,warmup=20"),
         with("async", "adam", "none", "int4:rounding=stochastic"),
         with("async", "mean", "none", "int8; W=topk"));
     try (Stream<Path> files = Files.list(folder.resolve("0"))) {
       assertThat(files.filter(file -> file.toString().endsWith(".log")))
           .hasSize(3)
-          .allSatisfy(log -> assertThat(Files.size(log)).isLessThan(16 * 160_000));
+          .allSatisfy(log -> assertThat(Files.size(log)).isLessThan(10 * 80_000));
     }
   }
 
