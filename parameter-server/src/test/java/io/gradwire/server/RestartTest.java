@@ -98,7 +98,8 @@ class RestartTest {
     Layout layout = Layout.builder().add("W", 20_000).add("b", Layout.Kind.DENSE, 9).build();
     assertRestartsChangeNoBit(
         1,
-        layout, 21,
+        layout,
+        21,
         with("sync", "mean", "none", "topk:bits=8,warmup=20"),
         with("async", "adam", "none", "int4:rounding=stochastic"),
         with("async", "mean", "none", "int8; W=topk"));

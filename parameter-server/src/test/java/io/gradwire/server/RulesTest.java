@@ -1,11 +1,5 @@
 package io.gradwire.server;
 
-import io.gradwire.server.internal.run.Client;
-import io.gradwire.server.internal.terms.Consistency;
-import io.gradwire.server.internal.terms.Declaration;
-import io.gradwire.server.internal.client.Opening;
-import io.gradwire.server.internal.terms.Rule;
-
 import static io.gradwire.server.Steps.MIXED;
 import static io.gradwire.server.Steps.assertClose;
 import static io.gradwire.server.Steps.gradient;
@@ -22,6 +16,11 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import io.gradwire.server.internal.client.Opening;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Rule;
 import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
