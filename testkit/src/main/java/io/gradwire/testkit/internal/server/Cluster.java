@@ -54,6 +54,7 @@ final class Cluster {
   private boolean atWork = true;
   private boolean over;
   private boolean strayed;
+  private boolean tooFew;
 
   /** Until then the last fault of a link or a server may keep clients away. */
   private long troubledNs = Long.MIN_VALUE;
@@ -97,9 +98,10 @@ final class Cluster {
     clients.forEach(Client::close);
     Stream.of(servers).forEach(server -> server.host.exit());
     fabric.comeToRest(2 * HANG_NS);
-    return doom == null
-        ? null
-        : doom == Fault.SERVER_LOST ? "a server never came back" : "a server lost its disk";
+    if (doom != null) {
+      return doom == Fault.SERVER_LOST ? "a server never came back" : "a server lost its disk";
+    }
+    return tooFew ? "too few workers were there to start" : null;
   }
 
   private void await(BooleanSupplier done) {
@@ -232,9 +234,9 @@ final class Cluster {
   }
 
   void failed(Client client, Throwable cause) {
-    boolean forgotten =
-        scenario.rows() < Roll.MAX_ROWS
-            && String.valueOf(cause.getMessage()).contains("cannot tell whether");
+    String message = String.valueOf(cause.getMessage());
+    boolean forgotten = scenario.rows() < Roll.MAX_ROWS && message.contains("cannot tell whether");
+    boolean alone = scenario.insists() && message.contains("workers, and has only");
     boolean missing = doom == Fault.SERVER_AMNESIA && cause instanceof IllegalArgumentException;
     // Among newcomers alone, nobody can tell which one has come at the wrong moment.
     boolean disputed =
@@ -243,9 +245,12 @@ final class Cluster {
             && client instanceof Worker worker
             && !worker.place.isVeteran();
     Violation.unless(
-        missing || disputed || (cause instanceof GroupLostException && (doom != null || forgotten)),
+        missing
+            || disputed
+            || (cause instanceof GroupLostException && (doom != null || forgotten || alone)),
         () -> client + " failed for no good reason: " + Violation.describe(cause));
     judge.membersMayDiffer();
+    tooFew |= alone;
   }
 
   /** Something has befallen a worker that may cost it its place. */
@@ -303,6 +308,11 @@ final class Cluster {
         .filter(client -> client instanceof Worker && client.isBusy())
         .map(Worker.class::cast)
         .toList();
+  }
+
+  /** Whether no worker has come to harm at all, and no link or server since a time. */
+  boolean isCalmSince(long sinceNs) {
+    return judge.isWhole() && troubledNs < sinceNs;
   }
 
   boolean isAtWork() {

@@ -8,6 +8,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.server.internal.store.Journal;
 import io.gradwire.server.internal.store.Store;
 import io.gradwire.testkit.internal.world.Host;
+import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -24,6 +25,9 @@ import org.jspecify.annotations.Nullable;
  * since the real log's checksums make it so.
  */
 final class Disk {
+  /** Far more records than a job has. */
+  private static final int ENDLESS = 5000;
+
   private static final class Files {
     @Nullable Frame snapshot;
     final List<Frame> log = new ArrayList<>();
@@ -99,6 +103,7 @@ final class Disk {
 
     @Override
     public void append(Supplier<Contents> record) {
+      Violation.unless(files.log.size() < ENDLESS, () -> "a server writes records without end");
       write(() -> files.log.add(record.get().toFrame()));
     }
 

@@ -70,11 +70,15 @@ final class Follower extends Worker {
   }
 
   private void fetchState() {
+    long sinceNs = host.fabric.timeline.nowNs();
     call(
         "get",
         () -> session.get(Want.NONE, holds),
         handout -> {
           if (handout.status() == Reply.Status.NOBODY) {
+            if (cluster.isCalmSince(sinceNs)) {
+              cluster.marshal.waitedInVain(this, sinceNs);
+            }
             found();
           } else if (handout.status() == Reply.Status.OK) {
             check(handout, true);

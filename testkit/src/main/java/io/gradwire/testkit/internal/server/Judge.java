@@ -92,6 +92,10 @@ final class Judge {
     return !pushes.isEmpty();
   }
 
+  boolean isWhole() {
+    return whole;
+  }
+
   /** From now on a round may have other contributors on one server than on the next. */
   void membersMayDiffer() {
     whole = false;
@@ -240,7 +244,7 @@ final class Judge {
       for (Push push : pushes) {
         boolean due = push.acknowledged < (push.rank == client.rank ? Long.MAX_VALUE : begun);
         Violation.unless(
-            !due || !push.usable || tally.mark(values, server, push.slot) != 0,
+            !due || !push.usable || tally.holds(values, server, push.slot),
             () -> client + " finds that server " + index + " lacks the acknowledged " + push);
       }
     }

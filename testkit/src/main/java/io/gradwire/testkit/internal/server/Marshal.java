@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.server.internal.client.Pushed;
 import io.gradwire.server.internal.serve.Service;
+import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
 import io.gradwire.testkit.internal.world.Timeline;
 import io.gradwire.testkit.internal.world.Violation;
@@ -26,6 +27,11 @@ final class Marshal {
 
   /** For each note, all that were at its meeting. */
   private final Map<String, Set<String>> meetings = new HashMap<>();
+
+  private final List<Round> rounds = new ArrayList<>();
+
+  /** A push under sync, from its call to its receipt. */
+  private record Round(long fromNs, long toNs, boolean hasErrand) {}
 
   /** When the job last moved, or had a reason not to. */
   private long movedNs;
@@ -54,10 +60,29 @@ final class Marshal {
    * Every worker that runs is in a call. They may be waiting for a dead one, for the peer timeout.
    */
   void allWait(List<Worker> workers) {
+    if (scenario.insists()
+        && workers.stream().allMatch(worker -> worker.place.sinceNs == Long.MAX_VALUE)) {
+      // They may be too few to start.
+      moved();
+    }
     long stillNs = timeline.nowNs() - movedNs;
     Violation.unless(
         stillNs <= Scenario.PEER_TIMEOUT_NS + 3 * Service.TICK_NS + 12 * scenario.latencyNs(),
         () -> workers + " have heard nothing for " + stillNs / Timeline.MS + " ms");
+  }
+
+  /** With no fault about, a joiner has waited for a snapshot until the members were gone. */
+  void waitedInVain(Worker joiner, long sinceNs) {
+    long marginNs = 8 * scenario.latencyNs() + 2 * Service.TICK_NS;
+    List<Round> meanwhile = rounds.stream().filter(round -> round.toNs >= sinceNs).toList();
+    Violation.unless(
+        meanwhile.stream().anyMatch(Round::hasErrand)
+            || meanwhile.stream()
+                .noneMatch(
+                    round ->
+                        round.fromNs > sinceNs + marginNs
+                            && round.toNs < timeline.nowNs() - marginNs),
+        () -> "rounds went by, and no member was asked for a snapshot for " + joiner);
   }
 
   void shakeAll() {
@@ -79,6 +104,7 @@ final class Marshal {
     private long version = Want.NONE;
     private @Nullable String note;
     private long meetingNs;
+    private long pushNs;
 
     private Place(int rank) {
       this.rank = rank;
@@ -112,10 +138,12 @@ final class Marshal {
 
     void pushing() {
       pushes++;
+      pushNs = timeline.nowNs();
     }
 
     void pushed(Pushed receipt) {
       joined(false);
+      rounds.add(new Round(pushNs, timeline.nowNs(), receipt.errand() != Reply.Errand.NONE));
       int most = scenario.consistency().lead();
       Violation.unless(
           receipt.lead() <= most,

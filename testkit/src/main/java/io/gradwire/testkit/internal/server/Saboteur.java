@@ -64,13 +64,11 @@ final class Saboteur {
         open.stream().filter(socket -> socket.farMachine() == server.machine).toList();
     switch (fault) {
       case SERVER_CRASH -> {
-        server.crashAfter(random.nextInt(12), false);
+        server.crashAfter(random.nextInt(12), random.nextBoolean());
         timeline.after(Scenario.PEER_TIMEOUT_NS / 2, () -> server.kill(false));
       }
       case SERVER_VANISH -> server.kill(true);
-      case SERVER_FREEZE -> {
-        cluster.shakeAll(freeze(server));
-      }
+      case SERVER_FREEZE -> cluster.shakeAll(freeze(server));
       case SERVER_LOST, SERVER_AMNESIA -> cluster.doom(server, fault);
       case CRASH -> host.crashAfter(random.nextInt(2 * scenario.servers() + 1), false);
       case VANISH -> host.kill(true);

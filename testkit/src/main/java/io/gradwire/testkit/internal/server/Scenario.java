@@ -17,6 +17,7 @@ import java.util.stream.Stream;
  * The job that a seed stands for.
  *
  * @param founders how many workers start at once
+ * @param insists whether work starts only with that many, even after the peer timeout
  * @param latecomers how many start while those work, or after them
  * @param replicas whether the workers are {@link Follower followers}, which need every round
  * @param restores whether the job starts with {@link Restorer a restore}
@@ -30,6 +31,7 @@ import java.util.stream.Stream;
 record Scenario(
     int servers,
     int founders,
+    boolean insists,
     int latecomers,
     Consistency consistency,
     Rule rule,
@@ -109,6 +111,7 @@ record Scenario(
     return new Scenario(
         1 + random.nextInt(large ? 2 : 3),
         1 + random.nextInt(large ? 3 : 4),
+        random.nextInt(4) == 0,
         random.nextInt(3),
         consistency,
         Rule.parse(rule),

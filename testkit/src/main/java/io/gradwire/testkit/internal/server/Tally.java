@@ -9,9 +9,10 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A tensor that shows which pushes have gone into it. Each server's range has a slot for every
- * push, which only that push marks and which no codec rounds; then weights, which go through the
- * codecs; and last a frozen element, with the stamp of the worker whose first values were taken.
+ * A tensor that shows which pushes have gone into it. Each server's range starts with a slot for
+ * every push, which only that push marks and which no codec rounds. Then come weights, which go
+ * through the codecs; the slots again, which in a large range are pulled in another message; and a
+ * frozen stamp of the worker whose first values were taken.
  */
 final class Tally {
   static final int SLOTS = 96;
@@ -31,6 +32,7 @@ final class Tally {
       layout
           .add("slots" + server, slots, SLOTS)
           .add("weights" + server, weights)
+          .add("echo" + server, slots, SLOTS)
           .add("stamp" + server, Layout.Kind.FROZEN, 1);
     }
     declaration =
@@ -44,7 +46,7 @@ final class Tally {
   }
 
   private int rangeLength() {
-    return SLOTS + weights + 1;
+    return SLOTS + weights + SLOTS + 1;
   }
 
   float[] blank() {
@@ -68,6 +70,7 @@ final class Tally {
     float[] update = blank();
     for (int start = 0; start < update.length; start += rangeLength()) {
       update[start + slot] = 1;
+      update[start + SLOTS + weights + slot] = 1;
       for (int i = 0; i < weights; i++) {
         update[start + SLOTS + i] = weight(slot, i);
       }
@@ -78,7 +81,14 @@ final class Tally {
 
   /** The factor with which a push has been applied on a server, or 0. */
   float mark(float[] values, int server, int slot) {
-    return Math.abs(values[server * rangeLength() + slot]);
+    int at = server * rangeLength() + slot;
+    return Math.max(Math.abs(values[at]), Math.abs(values[at + SLOTS + weights]));
+  }
+
+  /** Whether a push is in both ends of a range. */
+  boolean holds(float[] values, int server, int slot) {
+    int at = server * rangeLength() + slot;
+    return values[at] != 0 && values[at] == values[at + SLOTS + weights];
   }
 
   /** The rank whose first values a server took, or -1 for zeros. */

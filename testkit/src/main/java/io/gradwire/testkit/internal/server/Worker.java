@@ -34,7 +34,7 @@ abstract class Worker extends Client {
             0,
             rank > 0 && random.nextBoolean() ? Scenario.PEER_TIMEOUT_NS : 0,
             scenario.founders(),
-            1),
+            scenario.insists() ? scenario.founders() : 1),
         created -> {
           cluster.opened();
           if (created) {
