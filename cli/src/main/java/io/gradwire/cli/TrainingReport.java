@@ -109,7 +109,7 @@ record TrainingReport(
               consistency,
               consistency.isSync()
                   ? ""
-                  : "; a worker led by up to " + result.maxLead() + " steps"));
+                  : "; the greatest lead was " + result.maxLead()));
     }
     plan.replica()
         .shardedWeights()

@@ -19,13 +19,15 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Clients that push small integers to one tensor as fast as they can, each with a transport and a
- * thread of its own. A push returns once it is acknowledged, however often it had to be sent, and
+ * Clients that push small integers to one tensor as fast as they can, each with a connection, an identity and a calling thread of its own. A push returns once it is acknowledged, however often it had to be sent, and
  * only then is it counted here.
  */
 public final class Crowd implements AutoCloseable {
   private static final String NAME = "sum";
   private static final int LARGEST = 3;
+
+/** The clients share so many {@link ServerClient}s, since each has timers that a thousand times over would fill a small machine. */
+private static final int TRANSPORTS = 2;
   private static final long STACK_BYTES = 256 << 10;
   private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(5);
 
@@ -44,17 +46,19 @@ public final class Crowd implements AutoCloseable {
     }
   }
 
-  private final String server;
+  
   private final int length;
   private final AtomicLongArray pushes;
   private final AtomicLongArray sum;
-  private final List<ServerClient> clients = new CopyOnWriteArrayList<>();
+  private final List<ServerClient> clients = new ArrayList<>();
   private final List<Thread> threads = new ArrayList<>();
   private final AtomicReference<@Nullable Throwable> failure = new AtomicReference<>();
   private volatile boolean stopping;
 
   public Crowd(String server, int size, int length) {
-    this.server = server;
+    for (int rank = 0; rank < TRANSPORTS; rank++) {
+  clients.add(ServerClient.builder().servers(server).rank(rank).callTimeout(CALL_TIMEOUT).build());
+}
     this.length = length;
     pushes = new AtomicLongArray(size);
     sum = new AtomicLongArray(length);
@@ -73,19 +77,14 @@ public final class Crowd implements AutoCloseable {
     awaitEach(new long[pushes.length()], 1);
   }
 
-  private ServerClient connect(int rank) {
-    ServerClient client =
-        ServerClient.builder().servers(server).rank(rank).callTimeout(CALL_TIMEOUT).build();
-    clients.add(client);
-    return client;
-  }
+  
 
   private void run(int rank, CountDownLatch opened) {
     try {
       ServerTensor tensor;
       try {
         tensor =
-            connect(rank)
+            clients.get(rank % TRANSPORTS)
                 .init(
                     NAME,
                     Layout.flat(length),
@@ -152,7 +151,7 @@ public final class Crowd implements AutoCloseable {
     stopping = true;
     await(() -> threads.stream().noneMatch(Thread::isAlive));
     float[] values = new float[length];
-    long applied = connect(0).open(NAME).pull(Tensor.wrap(values));
+    long applied = clients.get(0).open(NAME).pull(Tensor.wrap(values));
     long wrong =
         IntStream.range(0, length).filter(i -> (double) values[i] != (double) sum.get(i)).count();
     return new Outcome(acknowledged(), applied, wrong);
@@ -161,6 +160,6 @@ public final class Crowd implements AutoCloseable {
   @Override
   public void close() {
     stopping = true;
-    clients.parallelStream().forEach(ServerClient::close);
+    clients.forEach(ServerClient::close);
   }
 }
