@@ -151,9 +151,8 @@ final class Exit {
                 + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
       }
     } catch (GradwireException e) {
-      if (settings.isElastic()) {
-        throw e;
-      }
+      // A worker of servers may never enter its group, and then has nothing to lose when that ends.
+if (settings.isElastic() && (hasResult || !settings.servers().areSet())) { throw e; }
       LOG.debug("Closing without every peer's confirmation", e);
     }
   }
