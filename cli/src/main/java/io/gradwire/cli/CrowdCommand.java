@@ -1,5 +1,9 @@
 package io.gradwire.cli;
 
+import java.util.Map;
+import java.io.PrintWriter;
+import io.gradwire.internal.settings.Variable;
+
 import io.gradwire.workloads.internal.Crowd;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -20,14 +24,13 @@ import picocli.CommandLine.Spec;
         "Have many clients push to a server that is killed again and again, and check the sum.")
 final class CrowdCommand implements Callable<Integer> {
   private static final int MAX_CLIENTS = 10_000;
-  private static final int SAMPLES_IN_LIFE = 4;
+  private static final int SAMPLES_IN_LIFE = 3;
 
   /**
-   * With so small a young generation, the resident set follows what the server keeps, and not its
-   * garbage.
-   */
-  private static final List<String> SERVER_JVM =
-      List.of(OwnWorkers.VECTORS, "-Xms32m", "-Xmn16m", "-Xmx256m");
+   * The server's lives are too short for the optimizing compiler, without which the Vector API is slow. */
+private static final List<String> SERVER_JVM = List.of("-Xms64m", "-Xmx256m", "-XX:TieredStopAtLevel=1");
+
+private static final Map<String, String> SCALAR = Map.of(Variable.KERNELS.key(), "scalar");
 
   @Spec CommandSpec spec;
 
@@ -69,7 +72,7 @@ final class CrowdCommand implements Callable<Integer> {
     CrowdReport report;
     try (Scratch state = new Scratch("gradwire-crowd");
         LocalServers server =
-            new LocalServers(new ServerPlan(List.of(""), state.folder(), SERVER_JVM, flags));
+            new LocalServers(new ServerPlan(List.of(""), state.folder(), SERVER_JVM, SCALAR, flags));
         Crowd crowd = new Crowd(server.addresses(), clients, elements)) {
       report = run(server, crowd);
     }
@@ -81,6 +84,8 @@ final class CrowdCommand implements Callable<Integer> {
     long startNs = System.nanoTime();
     crowd.join();
     double joinSeconds = secondsSince(startNs);
+PrintWriter err = spec.commandLine().getErr();
+err.println("gradwire: all clients have joined");
     List<Double> recoveries = new ArrayList<>();
     List<CrowdReport.Sample> samples = new ArrayList<>();
     for (int life = 0; life <= kills; life++) {
@@ -93,13 +98,14 @@ final class CrowdCommand implements Callable<Integer> {
         server.restart(0);
         crowd.awaitEveryone();
         recoveries.add(secondsSince(killedNs));
+err.println("gradwire: all clients are back after kill " + life + " of " + kills);
       }
       long before = crowd.acknowledged();
       for (int sample = 1; sample <= SAMPLES_IN_LIFE; sample++) {
         crowd.awaitAcknowledged(before + (long) clients * pushes * sample / SAMPLES_IN_LIFE);
         samples.add(
             new CrowdReport.Sample(
-                life, secondsSince(startNs), crowd.acknowledged(), residentMib(server.process(0))));
+                life, secondsSince(startNs), crowd.acknowledged(), Footprint.of(server.process(0))));
       }
     }
     return new CrowdReport(
@@ -110,17 +116,5 @@ final class CrowdCommand implements Callable<Integer> {
     return (System.nanoTime() - startNs) / 1e9;
   }
 
-  /** NaN on a system that does not tell it as Linux does. */
-  private static double residentMib(Process process) {
-    try (Stream<String> lines =
-        Files.lines(Path.of("/proc", Long.toString(process.pid()), "status"))) {
-      return lines
-          .filter(line -> line.startsWith("VmRSS:"))
-          .mapToDouble(line -> Long.parseLong(line.replaceAll("\\D", "")) / 1024.0)
-          .findFirst()
-          .orElse(Double.NaN);
-    } catch (IOException e) {
-      return Double.NaN;
-    }
-  }
+  
 }

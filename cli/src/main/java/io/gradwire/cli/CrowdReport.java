@@ -1,5 +1,7 @@
 package io.gradwire.cli;
 
+import java.util.function.ToDoubleFunction;
+
 import io.gradwire.workloads.internal.Crowd;
 import java.util.ArrayList;
 import java.util.List;
@@ -18,8 +20,8 @@ record CrowdReport(
     List<Sample> samples,
     Crowd.Outcome outcome,
     double seconds) {
-  /** The server's resident set, after {@code life} restarts and {@code pushes} pushes in all. */
-  record Sample(int life, double seconds, long pushes, double residentMib) {}
+  /** The server's memory, after {@code life} restarts and {@code pushes} pushes in all. */
+  record Sample(int life, double seconds, long pushes, Footprint memory) {}
 
   String asJson() {
     return new JsonLine()
@@ -41,7 +43,7 @@ record CrowdReport(
                             .put("life", sample.life)
                             .put("seconds", sample.seconds)
                             .put("pushes", sample.pushes)
-                            .put("resident_mib", sample.residentMib))
+                            .put("heap_mib", sample.memory.heapMib()).put("resident_mib", sample.memory.residentMib()))
                 .toList())
         .toString();
   }
@@ -65,16 +67,13 @@ record CrowdReport(
     return String.join(System.lineSeparator(), rows);
   }
 
-  private String row(int life) {
-    String memory =
-        samples.stream()
-            .filter(sample -> sample.life == life)
-            .map(
-                sample ->
-                    Double.isNaN(sample.residentMib)
-                        ? "?"
-                        : Long.toString(Math.round(sample.residentMib)))
-            .collect(Collectors.joining(", "));
+  private String series(int life, ToDoubleFunction<Footprint> figure) {
+  return samples.stream().filter(sample -> sample.life == life)
+      .map(sample -> String.format(Locale.ROOT, "%.1f", figure.applyAsDouble(sample.memory)))
+      .collect(Collectors.joining(", "));
+}
+
+private String row(int life) {
     return (life == 0
             ? "before any kill"
             : String.format(
@@ -82,8 +81,6 @@ record CrowdReport(
                 "after kill %d all were back in %.1f s, and",
                 life,
                 recoveries.get(life - 1)))
-        + " the server held "
-        + memory
-        + " MiB";
+        + " the server's heap held %s MiB, of %s resident".formatted(series(life, Footprint::heapMib), series(life, Footprint::residentMib));
   }
 }

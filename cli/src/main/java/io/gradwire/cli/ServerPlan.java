@@ -1,5 +1,7 @@
 package io.gradwire.cli;
 
+import java.util.Map;
+
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Variable;
 import java.nio.file.Path;
@@ -14,13 +16,14 @@ import org.jspecify.annotations.Nullable;
  * @param links each server's emulated link, or an empty text for none
  * @param state holds a folder for each server
  * @param jvmOptions those of this JVM prevail over them
+ * @param variables prevail over this process's
  */
 record ServerPlan(
-    List<String> links, @Nullable Path state, List<String> jvmOptions, List<String> flags) {
+    List<String> links, @Nullable Path state, List<String> jvmOptions, Map<String, String> variables, List<String> flags) {
   static final ServerPlan NONE = new ServerPlan(List.of(), null);
 
   ServerPlan(List<String> links, @Nullable Path state) {
-    this(links, state, List.of(OwnWorkers.VECTORS), List.of());
+    this(links, state, List.of(OwnWorkers.VECTORS), Map.of(), List.of());
   }
 
   int count() {
@@ -45,6 +48,7 @@ record ServerPlan(
     builder.environment().put(Variable.LINK.key(), links.get(index));
     // Threads of its own would only compete with the workers for this machine's cores.
     builder.environment().putIfAbsent(Variable.THREADS.key(), "1");
-    return builder;
+    builder.environment().putAll(variables);
+return builder;
   }
 }

@@ -1,5 +1,11 @@
 package io.gradwire.workloads.internal;
 
+import io.gradwire.server.internal.run.Client;
+import java.util.Map;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.server.ServerClient;
@@ -29,10 +35,10 @@ public final class Crowd implements AutoCloseable {
 /** The clients share so many {@link ServerClient}s, since each has timers that a thousand times over would fill a small machine. */
 private static final int TRANSPORTS = 2;
   private static final long STACK_BYTES = 256 << 10;
-  private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(5);
+  private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
   /** Every wait here ends by this too, since a client whose call takes longer fails the crowd. */
-  private static final Duration CALL_TIMEOUT = Duration.ofMinutes(3);
+  private static final String CALL_TIMEOUT = "3m";
 
   /**
    * The tensor at the end, against the clients' own counts.
@@ -57,7 +63,10 @@ private static final int TRANSPORTS = 2;
 
   public Crowd(String server, int size, int length) {
     for (int rank = 0; rank < TRANSPORTS; rank++) {
-  clients.add(ServerClient.builder().servers(server).rank(rank).callTimeout(CALL_TIMEOUT).build());
+  // The Vector API gains nothing on so short a tensor, and is slow until it has been compiled.
+Map<Variable, String> given = Map.of(Variable.SERVERS, server, Variable.RANK, Integer.toString(rank),
+    Variable.CALL_TIMEOUT, CALL_TIMEOUT, Variable.KERNELS, "scalar");
+clients.add(Client.of(Settings.readAlone(System.getenv(), given), Medium.tcp()));
 }
     this.length = length;
     pushes = new AtomicLongArray(size);
