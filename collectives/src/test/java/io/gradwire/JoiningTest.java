@@ -1,7 +1,5 @@
 package io.gradwire;
 
-import io.gradwire.internal.group.Member;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -10,6 +8,7 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -40,27 +39,36 @@ class JoiningTest {
   /** It trains through its servers, so it may finish without a call at which to enter. */
   @Test
   void aRestartedWorkerOfServersClosesQuietlyAfterItsGroupHasEnded() throws Exception {
-    Map<String, String> served = Map.of("GRADWIRE_PEER_TIMEOUT", "1h", "GRADWIRE_SERVERS", "127.0.0.1:1");
+    Map<String, String> served =
+        Map.of("GRADWIRE_PEER_TIMEOUT", "1h", "GRADWIRE_SERVERS", "127.0.0.1:1");
     try (ElasticGroup group = new ElasticGroup(2, 1, served)) {
       CompletableFuture<Communicator> joiner = new CompletableFuture<>();
-      
+
       Future<?> member = group.start(0, world -> joiner.get());
-      group.start(1, world -> {
-        group.kill(world);
-        return true;
-      }).get();
-      Future<Boolean> late = group.start(1, world -> {
-        boolean joining = world.view().isJoining();
-        joiner.complete(world);
-        long endNs = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
-while (Member.of(world).isIntact()) {
-  assertThat(endNs - System.nanoTime()).as("time left to hear of the group's end").isPositive();
-  TimeUnit.MILLISECONDS.sleep(5);
-}
-        return joining;
-      });
+      group
+          .start(
+              1,
+              world -> {
+                group.kill(world);
+                return true;
+              })
+          .get();
+      Future<Boolean> late =
+          group.start(
+              1,
+              world -> {
+                boolean joining = world.view().isJoining();
+                joiner.complete(world);
+                long endNs = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
+                while (Member.of(world).isIntact()) {
+                  assertThat(endNs - System.nanoTime())
+                      .as("time left to hear of the group's end")
+                      .isPositive();
+                  TimeUnit.MILLISECONDS.sleep(5);
+                }
+                return joining;
+              });
       member.get();
-      
 
       assertThat(late.get()).isTrue();
     }

@@ -1,17 +1,12 @@
 package io.gradwire.cli;
 
-import java.util.Map;
-import java.io.PrintWriter;
 import io.gradwire.internal.settings.Variable;
-
 import io.gradwire.workloads.internal.Crowd;
-import java.io.IOException;
-import java.nio.file.Files;
-import java.nio.file.Path;
+import java.io.PrintWriter;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
-import java.util.stream.Stream;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
@@ -27,10 +22,13 @@ final class CrowdCommand implements Callable<Integer> {
   private static final int SAMPLES_IN_LIFE = 3;
 
   /**
-   * The server's lives are too short for the optimizing compiler, without which the Vector API is slow. */
-private static final List<String> SERVER_JVM = List.of("-Xms64m", "-Xmx256m", "-XX:TieredStopAtLevel=1");
+   * The server's lives are too short for the optimizing compiler, without which the Vector API is
+   * slow.
+   */
+  private static final List<String> SERVER_JVM =
+      List.of("-Xms64m", "-Xmx256m", "-XX:TieredStopAtLevel=1");
 
-private static final Map<String, String> SCALAR = Map.of(Variable.KERNELS.key(), "scalar");
+  private static final Map<String, String> SCALAR = Map.of(Variable.KERNELS.key(), "scalar");
 
   @Spec CommandSpec spec;
 
@@ -72,7 +70,8 @@ private static final Map<String, String> SCALAR = Map.of(Variable.KERNELS.key(),
     CrowdReport report;
     try (Scratch state = new Scratch("gradwire-crowd");
         LocalServers server =
-            new LocalServers(new ServerPlan(List.of(""), state.folder(), SERVER_JVM, SCALAR, flags));
+            new LocalServers(
+                new ServerPlan(List.of(""), state.folder(), SERVER_JVM, SCALAR, flags));
         Crowd crowd = new Crowd(server.addresses(), clients, elements)) {
       report = run(server, crowd);
     }
@@ -84,8 +83,8 @@ private static final Map<String, String> SCALAR = Map.of(Variable.KERNELS.key(),
     long startNs = System.nanoTime();
     crowd.join();
     double joinSeconds = secondsSince(startNs);
-PrintWriter err = spec.commandLine().getErr();
-err.println("gradwire: all clients have joined");
+    PrintWriter err = spec.commandLine().getErr();
+    err.println("gradwire: all clients have joined");
     List<Double> recoveries = new ArrayList<>();
     List<CrowdReport.Sample> samples = new ArrayList<>();
     for (int life = 0; life <= kills; life++) {
@@ -98,14 +97,17 @@ err.println("gradwire: all clients have joined");
         server.restart(0);
         crowd.awaitEveryone();
         recoveries.add(secondsSince(killedNs));
-err.println("gradwire: all clients are back after kill " + life + " of " + kills);
+        err.println("gradwire: all clients are back after kill " + life + " of " + kills);
       }
       long before = crowd.acknowledged();
       for (int sample = 1; sample <= SAMPLES_IN_LIFE; sample++) {
         crowd.awaitAcknowledged(before + (long) clients * pushes * sample / SAMPLES_IN_LIFE);
         samples.add(
             new CrowdReport.Sample(
-                life, secondsSince(startNs), crowd.acknowledged(), Footprint.of(server.process(0))));
+                life,
+                secondsSince(startNs),
+                crowd.acknowledged(),
+                Footprint.of(server.process(0))));
       }
     }
     return new CrowdReport(
@@ -115,6 +117,4 @@ err.println("gradwire: all clients are back after kill " + life + " of " + kills
   private static double secondsSince(long startNs) {
     return (System.nanoTime() - startNs) / 1e9;
   }
-
-  
 }

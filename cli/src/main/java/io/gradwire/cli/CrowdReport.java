@@ -1,11 +1,10 @@
 package io.gradwire.cli;
 
-import java.util.function.ToDoubleFunction;
-
 import io.gradwire.workloads.internal.Crowd;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.function.ToDoubleFunction;
 import java.util.stream.Collectors;
 
 /**
@@ -43,7 +42,8 @@ record CrowdReport(
                             .put("life", sample.life)
                             .put("seconds", sample.seconds)
                             .put("pushes", sample.pushes)
-                            .put("heap_mib", sample.memory.heapMib()).put("resident_mib", sample.memory.residentMib()))
+                            .put("heap_mib", sample.memory.heapMib())
+                            .put("resident_mib", sample.memory.residentMib()))
                 .toList())
         .toString();
   }
@@ -68,12 +68,13 @@ record CrowdReport(
   }
 
   private String series(int life, ToDoubleFunction<Footprint> figure) {
-  return samples.stream().filter(sample -> sample.life == life)
-      .map(sample -> String.format(Locale.ROOT, "%.1f", figure.applyAsDouble(sample.memory)))
-      .collect(Collectors.joining(", "));
-}
+    return samples.stream()
+        .filter(sample -> sample.life == life)
+        .map(sample -> String.format(Locale.ROOT, "%.1f", figure.applyAsDouble(sample.memory)))
+        .collect(Collectors.joining(", "));
+  }
 
-private String row(int life) {
+  private String row(int life) {
     return (life == 0
             ? "before any kill"
             : String.format(
@@ -81,6 +82,7 @@ private String row(int life) {
                 "after kill %d all were back in %.1f s, and",
                 life,
                 recoveries.get(life - 1)))
-        + " the server's heap held %s MiB, of %s resident".formatted(series(life, Footprint::heapMib), series(life, Footprint::residentMib));
+        + " the server's heap held %s MiB, of %s resident"
+            .formatted(series(life, Footprint::heapMib), series(life, Footprint::residentMib));
   }
 }

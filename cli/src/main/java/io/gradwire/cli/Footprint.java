@@ -1,16 +1,16 @@
 package io.gradwire.cli;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.BufferedReader;
-import java.util.concurrent.CompletableFuture;
-import java.nio.file.Files;
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
-import java.util.concurrent.TimeUnit;
-
-import static java.nio.charset.StandardCharsets.UTF_8;
-import java.util.regex.Matcher;
 
 /**
  * The memory of another JVM. A figure is NaN where it cannot be had.
@@ -28,15 +28,26 @@ record Footprint(double heapMib, double residentMib) {
   }
 
   private static double find(Stream<String> lines, Pattern pattern) {
-    return lines.map(pattern::matcher).filter(Matcher::find).mapToDouble(match -> Double.parseDouble(match.group(1))).findFirst().orElse(Double.NaN);
+    return lines
+        .map(pattern::matcher)
+        .filter(Matcher::find)
+        .mapToDouble(match -> Double.parseDouble(match.group(1)))
+        .findFirst()
+        .orElse(Double.NaN);
   }
 
   @SuppressWarnings("FutureReturnValueIgnored") // Ending a process cannot fail.
   private static double liveBytes(long pid) {
     String jcmd = Path.of(System.getProperty("java.home"), "bin", "jcmd").toString();
     try {
-      Process tool = new ProcessBuilder(jcmd, "-J-XX:TieredStopAtLevel=1", Long.toString(pid), "GC.class_histogram").redirectErrorStream(true).start();
-      CompletableFuture.runAsync(tool.toHandle()::destroyForcibly, CompletableFuture.delayedExecutor(PATIENCE_SECONDS, TimeUnit.SECONDS));
+      Process tool =
+          new ProcessBuilder(
+                  jcmd, "-J-XX:TieredStopAtLevel=1", Long.toString(pid), "GC.class_histogram")
+              .redirectErrorStream(true)
+              .start();
+      CompletableFuture.runAsync(
+          tool.toHandle()::destroyForcibly,
+          CompletableFuture.delayedExecutor(PATIENCE_SECONDS, TimeUnit.SECONDS));
       try (BufferedReader output = tool.inputReader(UTF_8)) {
         return find(output.lines(), LIVE_BYTES);
       }

@@ -1,12 +1,11 @@
 package io.gradwire.cli;
 
-import java.util.Map;
-
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Variable;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -19,7 +18,11 @@ import org.jspecify.annotations.Nullable;
  * @param variables prevail over this process's
  */
 record ServerPlan(
-    List<String> links, @Nullable Path state, List<String> jvmOptions, Map<String, String> variables, List<String> flags) {
+    List<String> links,
+    @Nullable Path state,
+    List<String> jvmOptions,
+    Map<String, String> variables,
+    List<String> flags) {
   static final ServerPlan NONE = new ServerPlan(List.of(), null);
 
   ServerPlan(List<String> links, @Nullable Path state) {
@@ -49,6 +52,6 @@ record ServerPlan(
     // Threads of its own would only compete with the workers for this machine's cores.
     builder.environment().putIfAbsent(Variable.THREADS.key(), "1");
     builder.environment().putAll(variables);
-return builder;
+    return builder;
   }
 }

@@ -107,9 +107,7 @@ record TrainingReport(
               "%d, %s%s",
               result.servers(),
               consistency,
-              consistency.isSync()
-                  ? ""
-                  : "; the greatest lead was " + result.maxLead()));
+              consistency.isSync() ? "" : "; the greatest lead was " + result.maxLead()));
     }
     plan.replica()
         .shardedWeights()

@@ -152,7 +152,9 @@ final class Exit {
       }
     } catch (GradwireException e) {
       // A worker of servers may never enter its group, and then has nothing to lose when that ends.
-if (settings.isElastic() && (hasResult || !settings.servers().areSet())) { throw e; }
+      if (settings.isElastic() && (hasResult || !settings.servers().areSet())) {
+        throw e;
+      }
       LOG.debug("Closing without every peer's confirmation", e);
     }
   }

@@ -1,21 +1,18 @@
 package io.gradwire.workloads.internal;
 
-import io.gradwire.server.internal.run.Client;
-import java.util.Map;
-import io.gradwire.transport.internal.netty.Medium;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
-import java.time.Duration;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.transport.internal.netty.Medium;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.SplittableRandom;
-import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLongArray;
@@ -25,15 +22,20 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Clients that push small integers to one tensor as fast as they can, each with a connection, an identity and a calling thread of its own. A push returns once it is acknowledged, however often it had to be sent, and
- * only then is it counted here.
+ * Clients that push small integers to one tensor as fast as they can, each with a connection, an
+ * identity and a calling thread of its own. A push returns once it is acknowledged, however often
+ * it had to be sent, and only then is it counted here.
  */
 public final class Crowd implements AutoCloseable {
   private static final String NAME = "sum";
   private static final int LARGEST = 3;
 
-/** The clients share so many {@link ServerClient}s, since each has timers that a thousand times over would fill a small machine. */
-private static final int TRANSPORTS = 2;
+  /**
+   * The clients share so many {@link ServerClient}s, since each has timers that a thousand times
+   * over would fill a small machine.
+   */
+  private static final int TRANSPORTS = 2;
+
   private static final long STACK_BYTES = 256 << 10;
   private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
@@ -52,7 +54,6 @@ private static final int TRANSPORTS = 2;
     }
   }
 
-  
   private final int length;
   private final AtomicLongArray pushes;
   private final AtomicLongArray sum;
@@ -63,11 +64,19 @@ private static final int TRANSPORTS = 2;
 
   public Crowd(String server, int size, int length) {
     for (int rank = 0; rank < TRANSPORTS; rank++) {
-  // The Vector API gains nothing on so short a tensor, and is slow until it has been compiled.
-Map<Variable, String> given = Map.of(Variable.SERVERS, server, Variable.RANK, Integer.toString(rank),
-    Variable.CALL_TIMEOUT, CALL_TIMEOUT, Variable.KERNELS, "scalar");
-clients.add(Client.of(Settings.readAlone(System.getenv(), given), Medium.tcp()));
-}
+      // The Vector API gains nothing on so short a tensor, and is slow until it has been compiled.
+      Map<Variable, String> given =
+          Map.of(
+              Variable.SERVERS,
+              server,
+              Variable.RANK,
+              Integer.toString(rank),
+              Variable.CALL_TIMEOUT,
+              CALL_TIMEOUT,
+              Variable.KERNELS,
+              "scalar");
+      clients.add(Client.of(Settings.readAlone(System.getenv(), given), Medium.tcp()));
+    }
     this.length = length;
     pushes = new AtomicLongArray(size);
     sum = new AtomicLongArray(length);
@@ -86,14 +95,13 @@ clients.add(Client.of(Settings.readAlone(System.getenv(), given), Medium.tcp()))
     awaitEach(new long[pushes.length()], 1);
   }
 
-  
-
   private void run(int rank, CountDownLatch opened) {
     try {
       ServerTensor tensor;
       try {
         tensor =
-            clients.get(rank % TRANSPORTS)
+            clients
+                .get(rank % TRANSPORTS)
                 .init(
                     NAME,
                     Layout.flat(length),
