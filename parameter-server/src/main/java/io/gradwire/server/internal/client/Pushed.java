@@ -9,9 +9,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.Set;
 import java.util.TreeMap;
-import java.util.TreeSet;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -44,7 +42,9 @@ public record Pushed(
       double totalWeight) {
     public static Roll of(List<Verdict> verdicts) {
       List<Integer> contributors = List.of();
-      Set<Integer> joined = new TreeSet<>();
+      // Only the first server can tell a founder from a joiner.
+      List<Integer> joined =
+          verdicts.stream().limit(1).flatMap(verdict -> verdict.seats().stream()).filter(Verdict.Seat::joined).map(Verdict.Seat::rank).distinct().toList();
       Map<Integer, Reason> leftOut = new TreeMap<>();
       double total = 0;
       for (Verdict verdict : verdicts) {
@@ -65,14 +65,12 @@ public record Pushed(
             case NOT_FINITE -> leftOut.put(seat.rank(), Reason.NOT_FINITE);
             case STALE -> leftOut.put(seat.rank(), Reason.STALE);
           }
-          if (seat.joined()) {
-            joined.add(seat.rank());
-          }
+          
         }
       }
       contributors.forEach(leftOut::remove);
       return new Roll(
-          contributors, List.copyOf(joined), Collections.unmodifiableMap(leftOut), total);
+          contributors, joined, Collections.unmodifiableMap(leftOut), total);
     }
 
     /** Of a push that is an update by itself. */

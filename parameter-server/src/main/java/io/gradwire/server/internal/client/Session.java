@@ -209,8 +209,11 @@ public final class Session {
 
   /** Becomes a member, and returns the round that it is first waited for in. */
   public CompletableFuture<Long> enter(boolean returning) {
-    return Lines.onEach(
-            keepers(), i -> lines.ask(i, new Request.Enter(returning, clock), Bodies.NONE))
+    return enterFrom(0, returning);
+  }
+
+  private CompletableFuture<Long> enterFrom(int first, boolean returning) {
+    return Lines.onEach(keepers() - first, i -> lines.ask(first + i, new Request.Enter(returning, clock), Bodies.NONE))
         .thenApply(
             outcomes -> {
               outcomes.forEach(outcome -> clock = Math.max(clock, outcome.answer().number()));
@@ -230,8 +233,8 @@ public final class Session {
                 return join();
               }
               lines.awaitStart(false);
-              joined = true;
-              return completedFuture(outcome.answer().flag());
+              // The other servers do not wait for long for one that may still be at the muster.
+              return enterFrom(1, true).thenApply(unused -> outcome.answer().flag());
             });
   }
 

@@ -190,10 +190,8 @@ final class Shard {
   long enter(Visit visit, boolean returning, long earliest) {
     Row row = roll.rowOf(visit.id, visit.rank());
     long clock = pace.entryClock(earliest);
-    if (!row.isMember()) {
-      row.clock = clock;
-      row.founder = false;
-    }
+    row.clock = row.isMember() ? row.clock : clock;
+    row.founder &= row.isMember() && !returning;
     // Even if it has kept its place here. Another server has dropped it, and it may be out of step.
     row.newcomer = true;
     roll.stand(
@@ -238,9 +236,23 @@ final class Shard {
     return present >= (waitedNs < limits.peerTimeoutNs() ? muster.workers() : muster.least());
   }
 
+  /**
+   * Drops those that hold a round up here while they wait at the first server's muster. That may
+   * never end, if the workers who wait here have lost their places there.
+   */
+  private boolean dropMusterers() {
+    if (ledger.title().index() == 0 || waiting().stream().noneMatch(visit -> visit.ageNs() > limits.peerTimeoutNs())) {
+      return false;
+    }
+    List<Row> idle = pace.awaited().stream().filter(row -> row.standing() == Row.Standing.ENTERED).toList();
+    idle.forEach(row -> drop(row, "it has yet to start"));
+    return !idle.isEmpty();
+  }
+
   /** Returns whether it should advance. */
   boolean tick() {
     handouts.tick();
+    boolean dropped = dropMusterers();
     List<Row> overdue =
         absent.entrySet().stream()
             .filter(entry -> network.nowNs() >= entry.getValue())
@@ -264,7 +276,7 @@ final class Shard {
                       ? "waits for %d workers, and has only %s".formatted(muster.workers(), few)
                       : slow));
     }
-    return !overdue.isEmpty() || !present.isEmpty();
+    return dropped || !overdue.isEmpty() || !present.isEmpty();
   }
 
   void close() {

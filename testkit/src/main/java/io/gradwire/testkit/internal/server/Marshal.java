@@ -160,6 +160,9 @@ final class Marshal {
                     + " lost its place after version "
                     + version
                     + " for no good reason");
+        Violation.unless(
+            cohort == null || !receipt.joined().contains(rank),
+            () -> "rank " + rank + " started the job, and is listed as a joiner");
         version = receipt.version();
         return;
       }

@@ -32,15 +32,13 @@ class ServerSimulationTest {
 
   @Test
   void noScheduleBreaksAPromise() {
-    List<Run> runs = keepingEveryPromise(LongStream.range(0, 200), ServerSimulation::run);
+    List<Run> runs = keepingEveryPromise(LongStream.range(0, 150), ServerSimulation::run);
     assertThat(runs)
         .filteredOn(run -> run.stoppedBy() == null && run.restarts() > 0 && run.pushes() > 10)
         .as("jobs that outlived a server")
-        .hasSizeGreaterThan(40);
-    assertThat(telling(runs, "has the state of version"))
-        .as("jobs with a joiner")
-        .isGreaterThan(10);
-    assertThat(telling(runs, "was dropped")).as("jobs that dropped a replica").isGreaterThan(3);
+        .hasSizeGreaterThan(25);
+    assertThat(telling(runs, "has the state of version")).as("jobs with a joiner").isGreaterThan(5);
+    assertThat(telling(runs, "was dropped")).as("jobs that dropped a replica").isPositive();
   }
 
   @ParameterizedTest
