@@ -7,7 +7,7 @@
 // With a floor of zero that is plain radix selection, so a bad floor overflows nothing.
 //
 // A lane's word of the mask has 4 bits for each of its quads of a warp tile.
-#include "tensor.cuh"
+#include "recurrence.cuh"
 
 constexpr int FIRST_SHIFT = 20;
 constexpr int DIGIT_BITS = 10;
@@ -64,28 +64,6 @@ KERNEL markAbove(View v, float floor, u32* mask, Search* search) {
     wordOf(mask, tile) = word;
   }
   flushBins(bins, search);
-}
-
-// See Recurrence.java.
-struct Recurrence {
-  float scale;
-  float momentum;
-  bool nesterov;
-  bool hasVelocity;
-};
-
-INLINE void advance(Recurrence rule, Quad gradient, Quad& u, Quad& v) {
-  EACH(c, 4) {
-    float g = times(rule.scale, gradient.at[c]);
-    if (rule.hasVelocity) {
-      float velocity = rule.nesterov ? times(rule.momentum, add(u.at[c], g))
-                                     : add(times(rule.momentum, u.at[c]), g);
-      v.at[c] = rule.nesterov ? add(add(v.at[c], velocity), g) : add(v.at[c], velocity);
-      u.at[c] = fabsf(velocity) < LEAST_NORMAL ? 0 : velocity;
-    } else {
-      v.at[c] = add(v.at[c], g);
-    }
-  }
 }
 
 // A store might overlap a later load for all that the compiler knows, so the loads come in batches.

@@ -60,8 +60,8 @@ public final class Compression {
    * GRADWIRE_THREADS} choose.
    *
    * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}, for {@code
-   *     powersgd}, which needs a reducer, and for {@code aqsgd} and {@code direct}, which need an
-   *     activation channel
+   *     powersgd}, which needs a reducer, for {@code local} and {@code diloco}, which need weights,
+   *     and for {@code aqsgd} and {@code direct}, which need an activation channel
    */
   public Compressor compressor(Layout layout) {
     spec.requireCompressor();

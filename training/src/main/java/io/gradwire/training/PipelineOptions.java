@@ -3,6 +3,8 @@ package io.gradwire.training;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import java.util.Optional;
 
 /**
  * How a {@link Pipeline} trains. Of a world of S·R ranks, rank r is stage r mod S of replica r / S.
@@ -23,10 +25,14 @@ public final class PipelineOptions {
       throw new IllegalArgumentException(
           "microBatches is " + microBatches + "; it must be 1 or more");
     }
+    Optional<LocalSpec> local = LocalSpec.of(requireNonNull(gradients, "gradients"));
+    if (local.isPresent()) {
+      throw local.get().refusal("a pipeline's gradients", "a codec such as topk or int8");
+    }
     this.stages = stages;
     this.microBatches = microBatches;
     this.activations = requireNonNull(activations, "activations");
-    this.gradients = requireNonNull(gradients, "gradients");
+    this.gradients = gradients;
   }
 
   /** So many stages, with 8 micro-batches and no compression. */

@@ -2,6 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.FrameCodec;
@@ -9,6 +10,7 @@ import io.gradwire.internal.exchange.Offer;
 import java.util.Iterator;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -44,7 +46,7 @@ public final class ReducerState {
     this.codec = codec;
   }
 
-  long steps() {
+  public long steps() {
     return steps;
   }
 
@@ -58,6 +60,11 @@ public final class ReducerState {
 
   long maxBytes() {
     return OVERHEAD_BYTES + codec.maxStateBytes();
+  }
+
+  /** See {@link FrameCodec#unsent}. */
+  public @Nullable Tensor unsent() {
+    return codec.unsent();
   }
 
   boolean carriesOver() {

@@ -112,6 +112,11 @@ public final class Reductions implements Estate {
   }
 
   @Override
+  public boolean canSnapshot(String model) {
+    return !hasModel(model) || model(model).canSave();
+  }
+
+  @Override
   public Frame snapshot(String model) {
     Contents contents = new Contents(SNAPSHOT);
     model(model).save(contents);

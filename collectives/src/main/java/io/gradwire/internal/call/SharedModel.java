@@ -14,6 +14,14 @@ public interface SharedModel {
   /** What the members' models have in common. */
   Call describe();
 
+  /**
+   * Whether {@link #save} may be called in this round. If not, the model makes sure that it may in
+   * a later one.
+   */
+  default boolean canSave() {
+    return true;
+  }
+
   /** Adds all of it, under the prefixes {@code model/} and {@code replica/}. */
   void save(Contents out);
 

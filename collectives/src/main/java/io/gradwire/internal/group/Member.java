@@ -289,6 +289,11 @@ public final class Member extends Calls implements Communicator {
     return desk.later(calls);
   }
 
+  /** Waits for the asynchronous calls so far, each of which has a deadline. */
+  public void awaitErrands() {
+    desk.awaitErrands();
+  }
+
   /** Brings a joiner's shared models up to date with the group's. */
   public void catchUp() {
     desk.call(() -> driver.await(Participant::catchUp, settings.callTimeout(), IF_SLOW));

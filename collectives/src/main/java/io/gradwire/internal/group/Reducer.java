@@ -73,6 +73,11 @@ public final class Reducer implements GradientReducer {
         });
   }
 
+  /** The rounds so far that had some weight. Ask it only from inside a round. */
+  public long steps() {
+    return reduction.state().steps();
+  }
+
   /** Works on the state, as a call of the communicator. */
   public <T> T withState(Function<ReducerState, T> work) {
     return call(() -> work.apply(reduction.state()));

@@ -21,6 +21,9 @@ public interface Estate {
   /** What a joiner's model must have in common with this one. */
   Call describe(String model);
 
+  /** Whether a snapshot can be made in this round. One that cannot is asked for again. */
+  boolean canSnapshot(String model);
+
   Frame snapshot(String model);
 
   void load(String model, Frame snapshot);

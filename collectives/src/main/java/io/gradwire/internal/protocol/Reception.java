@@ -115,9 +115,10 @@ final class Reception implements Sequence.Gate {
     String model = running.subject();
     Letter snapshot = null;
     for (Guest guest : present()) {
-      if (model == null || !guest.wanted.remove(model)) {
+      if (model == null || !guest.wanted.contains(model) || !estate.canSnapshot(model)) {
         continue;
       }
+      guest.wanted.remove(model);
       Call facts = estate.hasModel(model) ? estate.describe(model) : null;
       List<String> texts =
           facts == null ? List.of("a reducer without a replica") : facts.explanation();

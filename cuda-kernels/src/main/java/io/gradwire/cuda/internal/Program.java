@@ -20,7 +20,7 @@ import jcuda.driver.JCudaDriver;
 /** The shipped PTX, loaded on one device. The driver compiles it, and caches that on disk. */
 final class Program {
   static final List<String> MODULES =
-      List.of("dense", "select", "sparse", "quantize", "delta", "products", "checksum");
+      List.of("dense", "select", "sparse", "quantize", "delta", "local", "products", "checksum");
 
   /** The threads in a block, as in grid.cuh. */
   static final int THREADS = 256;

@@ -44,6 +44,12 @@ final class EqualStart {
    * @return that rank's {@code reducerSteps}
    */
   static long run(Company world, ModelState model, boolean isSource, long reducerSteps) {
+    return run(world, model, isSource, reducerSteps, true);
+  }
+
+  /** Without {@code oneOptimizer}, ranks keep their own optimizers' states if all are sources. */
+  static long run(
+      Company world, ModelState model, boolean isSource, long reducerSteps, boolean oneOptimizer) {
     while (true) {
       byte[] position = model.position();
       ByteBuffer own =
@@ -68,8 +74,11 @@ final class EqualStart {
       if (differ(notes, Note::weights)) {
         LOG.info("The ranks start from different weights, so all take those of rank {}", root);
       }
+      boolean keepsOwn = !oneOptimizer && notes.values().stream().allMatch(Note::isSource);
       if ((!differ(notes, Note::weights) || world.broadcast(model.weights(), root))
-          && (!differ(notes, Note::optimizer) || world.broadcast(model.optimizerState(), root))) {
+          && (keepsOwn
+              || !differ(notes, Note::optimizer)
+              || world.broadcast(model.optimizerState(), root))) {
         Note source = requireNonNull(notes.get(root));
         byte[] theirs = new byte[source.position.remaining()];
         source.position.get(theirs);

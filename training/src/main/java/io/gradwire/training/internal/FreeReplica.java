@@ -76,7 +76,9 @@ final class FreeReplica implements SteppedReplica {
         served.residuals(() -> true, steps -> served.reset(learner.weights(), model.step() * size));
     checkpoints =
         new Checkpoints(
-            served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, true));
+            served,
+            WholeFiles.KIND,
+            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.NONE));
   }
 
   /**
@@ -118,7 +120,7 @@ final class FreeReplica implements SteppedReplica {
   @Override
   public void batch(double examples) {
     requireOpen();
-    model.beginBatch();
+    model.beginOwnBatch();
     if (model.batches() + 1 < options.batchesPerRound()) {
       accumulator.add(learner.gradient(), examples);
       model.countBatch();
@@ -131,12 +133,12 @@ final class FreeReplica implements SteppedReplica {
   private void step(double examples) {
     Tensor update = learner.gradient();
     // The servers leave out a gradient that the optimizer must not see, and the receipt says so.
-    if (kernels.maxMagnitude(model.live(update)) <= SUBTRACT.maxPushed()) {
-      model.stepAlone(served.rank(), examples);
+    if (model.isGradientWithin(SUBTRACT.maxPushed())) {
+      model.apply(ModelState.alone(served.rank(), examples));
       kernels.sum(List.of(base, learner.weights()), Weights.firstPlus(-1), base);
       update = base;
     } else {
-      model.stepAlone(served.rank(), 0);
+      model.skipStep();
     }
     Pushed pushed = served.handle().push(new Order(update, examples, 1, Claim.NONE, base, true));
     lastRound = pushed;
@@ -148,7 +150,7 @@ final class FreeReplica implements SteppedReplica {
   private void flush() {
     requireOpen();
     if (model.batches() > 0) {
-      model.beginBatch();
+      model.beginOwnBatch();
       double examples = accumulator.drainInto(learner.gradient(), 0);
       if (examples > 0) {
         step(examples);

@@ -98,18 +98,28 @@ final class ModelState implements SharedModel {
     return learner.optimizerState();
   }
 
+  Tensor freshOptimizerState() {
+    learner.refresh();
+    return learner.optimizerState();
+  }
+
   void overwritten() {
     learner.overwritten();
   }
 
   /** Sets the model's count of steps, and notes where a new round starts from. */
   void beginBatch() {
-    endedEpoch = -1;
-    learner.refresh();
-    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+    beginOwnBatch();
     if (batches == 0) {
       roundChecksum = step % STEPS_BETWEEN_CHECKS == 0 ? checksum() : UNCHECKED;
     }
+  }
+
+  /** The same for a worker whose weights are its own, and compared with nobody's. */
+  void beginOwnBatch() {
+    endedEpoch = -1;
+    learner.refresh();
+    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
   }
 
   void countBatch() {
@@ -161,26 +171,24 @@ final class ModelState implements SharedModel {
     step++;
   }
 
-  /** The parts of a tensor that are not frozen. */
-  Tensor live(Tensor whole) {
-    return PartView.of(
-            learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
-        .in(whole);
+  /** Whether no element of the gradient is beyond a limit, or NaN. */
+  boolean isGradientWithin(double limit) {
+    PartView live =
+        PartView.of(
+            learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    return kernels.maxMagnitude(live.in(learner.gradient())) <= limit;
   }
 
-  /**
-   * Applies this worker's own gradient through its own optimizer. With no examples, it only counts
-   * the step.
-   */
-  void stepAlone(int rank, double examples) {
-    if (examples == 0) {
-      batches = 0;
-      step++;
-      return;
-    }
-    apply(
-        Pushed.of(
-            null, step + 1, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of()));
+  /** The round of a step that a worker makes by itself. */
+  static Round alone(int rank, double examples) {
+    return Pushed.of(
+        null, 0, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of());
+  }
+
+  /** Counts a step that the optimizer does not see. */
+  void skipStep() {
+    batches = 0;
+    step++;
   }
 
   @Override
@@ -254,6 +262,16 @@ final class ModelState implements SharedModel {
     roundChecksum = ownChecksum;
   }
 
+  /** Takes up another worker's counts, and drops the batches so far. */
+  void setCounts(long nextStep, long nextEpoch, long modelEpoch) {
+    step = nextStep;
+    epoch = nextEpoch;
+    endedEpoch = -1;
+    batches = 0;
+    learner.setCounts(new Learner.Counts(step, modelEpoch));
+    onLoad.run();
+  }
+
   /** For a replica whose count of steps comes from elsewhere. */
   void setStep(long count) {
     step = count;
@@ -305,8 +323,15 @@ final class ModelState implements SharedModel {
   }
 
   void savePosition(Contents out) {
-    long modelEpoch = learner.counts().epoch();
-    out.put(POSITION, position(modelEpoch == endedEpoch ? modelEpoch + 1 : modelEpoch));
+    out.put(POSITION, position(modelEpoch()));
+  }
+
+  /**
+   * The model's count of epochs, with one that has ended and that the framework is about to count.
+   */
+  long modelEpoch() {
+    long counted = learner.counts().epoch();
+    return counted == endedEpoch ? counted + 1 : counted;
   }
 
   /** Throws a {@link CheckpointException} unless {@link #load} would work. */

@@ -51,7 +51,9 @@ final class ServedUpdates implements Updates {
         served.residuals(() -> served.handle().call("save", Session::isAwaited), this::restart);
     checkpoints =
         new Checkpoints(
-            served, WholeFiles.KIND, new WholeFiles(served, model, accumulator, residuals, false));
+            served,
+            WholeFiles.KIND,
+            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.SAME_STATE));
   }
 
   @Override

@@ -3,13 +3,16 @@ package io.gradwire.training.internal;
 import io.gradwire.Communicator;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.internal.group.Gateway;
+import io.gradwire.internal.group.Member;
 import io.gradwire.internal.settings.Servers;
 import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
+import java.util.Optional;
 
 /** A replica as its adapter drives it. */
 public interface SteppedReplica extends Replica {
@@ -49,6 +52,10 @@ public interface SteppedReplica extends Replica {
    * weights are not sharded.
    */
   static SteppedReplica open(Communicator world, Learner learner, ReplicaOptions options) {
+    Optional<LocalSpec> local = LocalSpec.of(options.compression());
+    if (local.isPresent()) {
+      return new LocalReplica(Member.of(world), local.get(), learner, options);
+    }
     Gateway gateway = Gateway.of(world);
     return Consistency.parse(gateway.settings().servers().consistency()).isSync()
         ? new SynchronousReplica(world, learner, options, null)

@@ -39,29 +39,34 @@ final class WholeFiles implements Checkpoints.State {
     void add(Checkpoint in, double scale);
   }
 
+  /** What the ranks' files have in common. */
+  enum Bond {
+    /** The weights and the optimizer's state. */
+    SAME_STATE,
+    /** The weights. Each rank has an optimizer of its own. */
+    SAME_WEIGHTS,
+    /** Nothing, since each rank saves at a step of its own. */
+    NONE
+  }
+
   private final Company company;
   private final ModelState model;
   private final Accumulator accumulator;
   private final Residuals residuals;
-  private final boolean alone;
+  private final Bond bond;
 
-  /** {@code alone} says that the ranks save at steps of their own. */
   WholeFiles(
-      Company company,
-      ModelState model,
-      Accumulator accumulator,
-      Residuals residuals,
-      boolean alone) {
+      Company company, ModelState model, Accumulator accumulator, Residuals residuals, Bond bond) {
     this.company = company;
     this.model = model;
     this.accumulator = accumulator;
     this.residuals = residuals;
-    this.alone = alone;
+    this.bond = bond;
   }
 
   @Override
   public boolean isWhole() {
-    return alone;
+    return bond == Bond.NONE;
   }
 
   @Override
@@ -95,7 +100,7 @@ final class WholeFiles implements Checkpoints.State {
       model.load(any);
       saved = residuals.areIn(any) ? residuals.stepsIn(any) : model.step();
     }
-    long steps = EqualStart.run(company, model, any != null, saved);
+    long steps = EqualStart.run(company, model, any != null, saved, bond == Bond.SAME_STATE);
     long checksum = model.checksum();
     accumulator.clear();
     residuals.restart(steps);

@@ -1,17 +1,12 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Round;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
-import java.util.function.Consumer;
-import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -35,7 +30,12 @@ final class WholeUpdates implements Updates {
         new Checkpoints(
             company,
             WholeFiles.KIND,
-            new WholeFiles(company, model, accumulator, new Residuals(), false));
+            new WholeFiles(
+                company,
+                model,
+                accumulator,
+                new ReducerResiduals(world, reducer, "", contents -> {}),
+                WholeFiles.Bond.SAME_STATE));
   }
 
   @Override
@@ -89,46 +89,5 @@ final class WholeUpdates implements Updates {
   @Override
   public void close() {
     reducer.close();
-  }
-
-  private final class Residuals implements WholeFiles.Residuals {
-
-    private void withState(Consumer<ReducerState> work) {
-      reducer.withState(
-          state -> {
-            work.accept(state);
-            return state;
-          });
-    }
-
-    @Override
-    public boolean write(Supplier<Contents> contents, Path file) {
-      return reducer.withState(state -> world.save(() -> state.save(contents.get()), file));
-    }
-
-    @Override
-    public boolean areIn(Checkpoint in) {
-      return ReducerState.isIn(in);
-    }
-
-    @Override
-    public void requireFit(Checkpoint in) {
-      withState(state -> state.requireFit(in));
-    }
-
-    @Override
-    public long stepsIn(Checkpoint in) {
-      return ReducerState.stepsIn(in);
-    }
-
-    @Override
-    public void restart(long steps) {
-      withState(state -> state.restart(steps));
-    }
-
-    @Override
-    public void add(Checkpoint in, double scale) {
-      withState(state -> state.add(in, scale));
-    }
   }
 }

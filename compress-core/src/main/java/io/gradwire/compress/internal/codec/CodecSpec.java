@@ -12,6 +12,7 @@ import java.util.Map;
 public sealed interface CodecSpec
     permits ActivationSpec,
         DenseSpec,
+        LocalSpec,
         Lz4Spec,
         QuantizedSpec,
         SparseSpec,
@@ -31,6 +32,8 @@ public sealed interface CodecSpec
           "sign",
           "lz4",
           "powersgd",
+          "local",
+          "diloco",
           "aqsgd",
           "direct");
 
@@ -47,6 +50,7 @@ public sealed interface CodecSpec
       case "fp16", "bf16", "int8", "int4", "int2", "sign" -> QuantizedSpec.parse(text);
       case "lz4" -> Lz4Spec.parse(text);
       case "powersgd" -> LowRankSpec.parse(text);
+      case "local", "diloco" -> LocalSpec.parse(text);
       case "aqsgd", "direct" -> ActivationSpec.parse(text);
       default -> new Providers().parse(text);
     };

@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.kernel.Weights;
 import java.nio.file.Path;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /** A compressor, with what a reducer needs in order to exchange its frames or pieces. */
 public interface FrameCodec extends Compressor, PieceCodec {
@@ -29,6 +30,14 @@ public interface FrameCodec extends Compressor, PieceCodec {
    * @throws CorruptTermException saying which frame is bad
    */
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
+
+  /**
+   * What it has not sent of the compressed parts, end to end, if top-k keeps that. The caller may
+   * shrink its elements before the next step.
+   */
+  default @Nullable Tensor unsent() {
+    return null;
+  }
 
   /** Returns what brings the present state back after a {@link #reset}. */
   Runnable keepState();

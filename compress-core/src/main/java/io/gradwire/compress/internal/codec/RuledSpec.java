@@ -71,6 +71,8 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
     for (CodecSpec either : List.of(spec, other)) {
       if (either instanceof ActivationSpec activations) {
         throw activations.refusal("rules", "codecs such as none, topk or int8");
+      } else if (either instanceof LocalSpec local) {
+        throw local.refusal("rules", "codecs such as none, topk or int8");
       }
     }
     RuledSpec old = spec instanceof RuledSpec ruled ? ruled : new RuledSpec(spec, List.of());

@@ -22,6 +22,7 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Deep Gradient Compression (Lin et al., 2018), and top-k with error feedback.
@@ -138,6 +139,20 @@ final class SparseCodec implements FrameCodec {
       bits += range.section.maxBits((int) range.count(density));
     }
     return FrameHeader.BYTES + (bits + 7) / 8;
+  }
+
+  @Override
+  public @Nullable Tensor unsent() {
+    List<Tensor> residuals = new ArrayList<>();
+    for (SparseRange range : ranges) {
+      if (range.isCompressed()) {
+        if (range.residual == null) {
+          return null;
+        }
+        residuals.add(range.residual.residual());
+      }
+    }
+    return Tensor.concat(residuals);
   }
 
   @Override

@@ -23,6 +23,7 @@ final class CpuKernels implements Kernels {
   private final Crew crew;
   private final CpuProducts products;
   private final CpuCoding coding;
+  private final CpuRebasing rebasing;
   private final Scratch[] scratches;
   private final TopK merged = new TopK();
 
@@ -49,6 +50,7 @@ final class CpuKernels implements Kernels {
     crew = new Crew(threads);
     products = new CpuProducts(loops, crew, threads);
     coding = new CpuCoding(loops, crew, threads);
+    rebasing = new CpuRebasing(loops, crew, threads);
     scratches = new Scratch[threads];
     Arrays.setAll(scratches, i -> new Scratch());
   }
@@ -283,6 +285,23 @@ final class CpuKernels implements Kernels {
           }
           finish(s, weights.divisor(), out, at, n);
         });
+  }
+
+  @Override
+  public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
+    rebasing.accumulate(gradient, recurrence, u, v);
+  }
+
+  @Override
+  public void rebase(
+      Tensor own,
+      Tensor last,
+      Tensor shared,
+      @Nullable Tensor residual,
+      float decay,
+      float keep,
+      Tensor change) {
+    rebasing.rebase(own, last, shared, residual, decay, keep, change);
   }
 
   @Override

@@ -79,6 +79,7 @@ public final class Drills {
       addHalves(DataType.FLOAT16);
       addHalves(DataType.BFLOAT16);
     }
+    addLocal();
     addProducts();
   }
 
@@ -196,6 +197,32 @@ public final class Drills {
           kernels.sum(List.of(halves, y), WEIGHTS, out);
         },
         () -> bits(out));
+  }
+
+  private void addLocal() {
+    Tensor own = filled(awkward ? inPieces() : kernels.allocate(length), 6, awkward);
+    float decay = awkward ? 0.9f : 1;
+    add(
+        "rebase",
+        () -> kernels.rebase(own, u, y, v, decay, 0.5f, out),
+        () -> join(bits(own), bits(u), bits(v), bits(out)));
+    add(
+        "outer step",
+        () -> kernels.accumulate(x, new Recurrence(-0.7f, 0.9f, true), u, v),
+        () -> join(bits(u), bits(v)));
+    if (awkward) {
+      Tensor halves =
+          Tensor.wrap(
+              ByteBuffer.allocate(2 * length).order(ByteOrder.LITTLE_ENDIAN), DataType.BFLOAT16);
+      add(
+          "rebase in 16 bits",
+          () -> kernels.rebase(halves, u, y, null, 1, 1, out),
+          () -> join(bits(halves), bits(u), bits(out)));
+      add(
+          "plain outer step",
+          () -> kernels.accumulate(x, new Recurrence(-1, 0, false), null, v),
+          () -> bits(v));
+    }
   }
 
   private void addProducts() {

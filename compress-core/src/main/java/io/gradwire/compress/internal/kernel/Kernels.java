@@ -76,6 +76,29 @@ public interface Kernels extends AutoCloseable {
   /** Overwrites {@code out}, which may be a term, with the weighted sum in the terms' order. */
   void sum(List<Tensor> terms, Weights weights, Tensor out);
 
+  /** Adds a gradient to {@code v} as {@link #accumulateAndSelect} does, and selects nothing. */
+  void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v);
+
+  /**
+   * Takes a worker's progress, and puts its weights back near the shared ones. All but {@code own}
+   * are fp32, and no residual counts as zeros. Only finite input has the same bits in every form.
+   *
+   * <pre>
+   * change = last - own
+   * residual = decay * residual
+   * own = shared - keep * (residual + change)
+   * last = own, as its type rounds it
+   * </pre>
+   */
+  void rebase(
+      Tensor own,
+      Tensor last,
+      Tensor shared,
+      @Nullable Tensor residual,
+      float decay,
+      float keep,
+      Tensor change);
+
   /** Overwrites {@code out}, which may be a term, with the largest or smallest of the terms. */
   void extreme(List<Tensor> terms, boolean largest, Tensor out);
 

@@ -37,6 +37,12 @@ interface Loops {
    */
   float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial);
 
+  /**
+   * {@code change = last - own}, and then {@code last = shared - keep * (residual + change)}, from
+   * one element to another.
+   */
+  void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to);
+
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);
 

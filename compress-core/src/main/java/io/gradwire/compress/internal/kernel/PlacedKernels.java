@@ -148,6 +148,23 @@ final class PlacedKernels implements Kernels {
   }
 
   @Override
+  public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
+    beside(v, gradient).accumulate(gradient, recurrence, u, v);
+  }
+
+  @Override
+  public void rebase(
+      Tensor own,
+      Tensor last,
+      Tensor shared,
+      @Nullable Tensor residual,
+      float decay,
+      float keep,
+      Tensor change) {
+    beside(own, last).rebase(own, last, shared, residual, decay, keep, change);
+  }
+
+  @Override
   public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
     beside(out, terms).extreme(terms, largest, out);
   }

@@ -79,6 +79,22 @@ final class ScalarLoops implements Loops {
   }
 
   @Override
+  public void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
+    float[] own = tiles.own.array();
+    float[] last = tiles.last.array();
+    float[] shared = tiles.shared.array();
+    float[] residual = tiles.residual.array();
+    float[] change = tiles.change.array();
+    for (int i = from; i < to; i++) {
+      float progress = last[tiles.last.offset() + i] - own[tiles.own.offset() + i];
+      change[tiles.change.offset() + i] = progress;
+      last[tiles.last.offset() + i] =
+          shared[tiles.shared.offset() + i]
+              - keep * (residual[tiles.residual.offset() + i] + progress);
+    }
+  }
+
+  @Override
   public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
     for (int i = 0; i < n; i++) {
       out[outAt + i] = scale * x[xAt + i];

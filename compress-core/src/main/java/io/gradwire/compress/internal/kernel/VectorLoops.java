@@ -152,6 +152,31 @@ final class VectorLoops implements Loops {
   }
 
   @Override
+  public void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
+    float[] own = tiles.own.array();
+    float[] last = tiles.last.array();
+    float[] shared = tiles.shared.array();
+    float[] residual = tiles.residual.array();
+    float[] change = tiles.change.array();
+    int ownAt = tiles.own.offset();
+    int lastAt = tiles.last.offset();
+    int sharedAt = tiles.shared.offset();
+    int residualAt = tiles.residual.offset();
+    int changeAt = tiles.change.offset();
+    int whole = from + FLOATS.loopBound(to - from);
+    for (int i = from; i < whole; i += LANES) {
+      FloatVector progress =
+          FloatVector.fromArray(FLOATS, last, lastAt + i)
+              .sub(FloatVector.fromArray(FLOATS, own, ownAt + i));
+      FloatVector kept =
+          FloatVector.fromArray(FLOATS, residual, residualAt + i).add(progress).mul(keep);
+      FloatVector.fromArray(FLOATS, shared, sharedAt + i).sub(kept).intoArray(last, lastAt + i);
+      progress.intoArray(change, changeAt + i);
+    }
+    tail.rebase(tiles, keep, whole, to);
+  }
+
+  @Override
   public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {

@@ -4,6 +4,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.ActivationSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.RuledSpec;
 import io.gradwire.compress.internal.codec.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -42,6 +43,9 @@ public final class Codecs {
   /** Refuses a codec that makes no frame by itself. */
   public static Compression requireFrames(Compression compression) {
     CodecSpec spec = specOf(compression);
+    if (spec instanceof LocalSpec local) {
+      throw local.refusal("parameter servers", "a codec such as topk, dgc or int8");
+    }
     if (spec.needsReducer() || spec instanceof ActivationSpec) {
       throw new IllegalArgumentException(
           "%s needs an exchange of its own, which a parameter server does not make; use a codec such as topk, dgc or int8"

@@ -1,0 +1,181 @@
+package io.gradwire.dl4j;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
+
+import io.gradwire.Communicator;
+import io.gradwire.ElasticGroup;
+import io.gradwire.LocalGroup;
+import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.BiFunction;
+import java.util.function.Supplier;
+import org.deeplearning4j.nn.conf.layers.BatchNormalization;
+import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.nd4j.linalg.dataset.DataSet;
+import org.nd4j.linalg.learning.config.Adam;
+import org.nd4j.linalg.schedule.ScheduleType;
+import org.nd4j.linalg.schedule.StepSchedule;
+
+/** Attached models under local updates. */
+class LocalTest {
+
+  @TempDir Path folder;
+
+  private static MultiLayerNetwork network(int seed) {
+    return Models.stack(
+        Models.config(new Adam(new StepSchedule(ScheduleType.EPOCH, 0.02, 0.9, 1)))
+            .seed(seed)
+            .weightDecay(0.01)
+            .list(
+                Models.hidden(),
+                new BatchNormalization.Builder().nIn(8).nOut(8).build(),
+                Models.output()));
+  }
+
+  @ParameterizedTest
+  @CsvSource({"1, 1", "3, 2"})
+  void oneWorkerThatKeepsAllItsProgressTrainsAsItWouldAlone(int every, int batchesPerRound) {
+    Supplier<MultiLayerNetwork> plain =
+        () -> Models.mlp(Models.config(new Adam(0.02)).weightDecay(0.01));
+    List<DataSet> batches = Models.batches(1, 8, 8, 5, 8, 3, 8, 8, 8, 2);
+    MultiLayerNetwork alone = plain.get();
+    alone.fit(Models.iterator(Models.merged(List.of(batches), batchesPerRound)));
+    LocalGroup.run(
+        1,
+        world -> {
+          MultiLayerNetwork net = plain.get();
+          try (Replica replica =
+              GradwireDl4j.attach(
+                  net,
+                  world,
+                  ReplicaOptions.of("local:density=1,bits=32,keep=1,rate=1,every=" + every)
+                      .batchesPerRound(batchesPerRound))) {
+            net.fit(Models.iterator(batches));
+            assertThat(replica.step()).isEqualTo(alone.getIterationCount());
+          }
+          return assertThat(Models.weights(net))
+              .containsExactly(Models.weights(alone), within(1e-5f));
+        });
+  }
+
+  private static void epoch(MultiLayerNetwork net, int rank) {
+    net.fit(
+        Models.iterator(
+            Models.batches(rank, Arrays.copyOf(new int[] {16, 16, 16, 16, 16, 16, 5}, 5 + rank))));
+  }
+
+  private static List<Object> end(MultiLayerNetwork net, Replica replica) {
+    return List.of(
+        replica.step(), replica.epoch(), net.getEpochCount(), Arrays.hashCode(Models.weights(net)));
+  }
+
+  private static List<List<Object>> epochs(String spec, int until, Path folder) {
+    return LocalGroup.run(
+        3,
+        world -> {
+          MultiLayerNetwork net = network(1 + world.rank());
+          try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
+            replica.resume(folder);
+            while (replica.epoch() < until) {
+              epoch(net, world.rank());
+            }
+            List<Object> end = end(net, replica);
+            replica.save(folder);
+            assertThat(net.score(Models.batch(-1, 200)))
+                .isLessThan(0.8 * network(1).score(Models.batch(-1, 200)));
+            return end;
+          }
+        });
+  }
+
+  @Test
+  void unevenShardsEndEachEpochAlikeAndResumeExactlyWithTheirOwnOptimizers() {
+    String spec = "local:every=2,density=0.2";
+    epochs(spec, 4, folder.resolve("stopped"));
+    List<List<Object>> resumed = epochs(spec, 6, folder.resolve("stopped"));
+    assertThat(resumed)
+        .containsOnly(resumed.get(0))
+        .isEqualTo(epochs(spec, 6, folder.resolve("straight")));
+    assertThat(resumed.get(0)).startsWith(42L, 6L, 6);
+  }
+
+  @Test
+  void aCheckpointMovesBetweenLocalUpdatesAndGradients() {
+    epochs("topk:density=0.2", 4, folder);
+    epochs("local:density=0.2", 5, folder);
+    List<List<Object>> ends = epochs("topk:density=0.2", 6, folder);
+    assertThat(ends).containsOnly(ends.get(0));
+    assertThat(ends.get(0)).startsWith(42L, 6L, 6);
+  }
+
+  @Test
+  void closingLeavesTheSharedWeightsAndABadBatchNoTrace() {
+    List<float[]> weights =
+        LocalGroup.run(
+            2,
+            world -> {
+              MultiLayerNetwork net = network(1);
+              try (Replica replica = GradwireDl4j.attach(net, world, "local:every=3,density=0.2")) {
+                for (int step = 0; step < 7; step++) {
+                  DataSet batch = Models.batch(10L * world.rank() + step, 8);
+                  if (step == 2 + world.rank()) {
+                    batch.getFeatures().putScalar(0, Float.NaN);
+                  }
+                  net.fit(batch);
+                }
+                assertThat(replica.step()).isEqualTo(7);
+              }
+              assertThat(net.getUpdater().getStateViewArray().dup().data().asFloat())
+                  .doesNotContain(Float.NaN);
+              return Models.weights(net);
+            });
+    assertThat(weights.get(0))
+        .isEqualTo(weights.get(1))
+        .doesNotContain(Float.NaN)
+        .isNotEqualTo(Models.weights(network(1)));
+  }
+
+  @Test
+  void aJoinerStartsFromAMembersOptimizerAndEndsWithTheSameBits() throws Exception {
+    AtomicLong lastEpoch = new AtomicLong(Long.MAX_VALUE);
+    try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_LINK", "1mbit,4ms"))) {
+      BiFunction<Communicator, Boolean, List<Object>> program =
+          (world, late) -> {
+            MultiLayerNetwork net = network(late ? 99 : 1);
+            try (Replica replica = GradwireDl4j.attach(net, world, "local:every=2,density=0.1")) {
+              assertThat(net.getUpdater().getStateViewArray().amaxNumber().floatValue() > 0)
+                  .isEqualTo(late);
+              while (replica.epoch() < lastEpoch.get()) {
+                epoch(net, world.rank());
+                if (late) {
+                  lastEpoch.compareAndSet(Long.MAX_VALUE, replica.epoch() + 2);
+                } else if (world.rank() == 1) {
+                  group.kill(world);
+                  return List.of();
+                }
+              }
+              return end(net, replica);
+            }
+          };
+      List<List<Object>> ends =
+          group.run(
+              world -> {
+                List<Object> end = program.apply(world, false);
+                return end.isEmpty()
+                    ? group.start(1, late -> program.apply(late, true)).get()
+                    : end;
+              });
+      assertThat(ends).containsOnly(ends.get(0));
+    }
+  }
+}

@@ -1,0 +1,130 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import java.util.Optional;
+
+/**
+ * The specs {@code local} and {@code diloco}, under which each worker runs its own optimizer, and
+ * the workers exchange how far their weights have moved.
+ *
+ * @param every the steps between two exchanges
+ * @param keep how much of its own progress a worker keeps while that is not in the shared weights
+ * @param decay multiplies the residual before each exchange
+ * @param overlap whether an exchange runs behind the next steps
+ * @param rate of the outer step
+ * @param momentum of the outer step, which is Nesterov's
+ */
+public record LocalSpec(
+    String name,
+    int every,
+    double density,
+    int bits,
+    double keep,
+    double decay,
+    boolean overlap,
+    double rate,
+    double momentum,
+    Routing routing)
+    implements CodecSpec {
+
+  private static final LocalSpec LOCAL =
+      new LocalSpec("local", 1, 0.002, 4, 0.5, 1, true, 1, 0, Routing.AUTO);
+  private static final LocalSpec DILOCO =
+      new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, Routing.AUTO);
+
+  static LocalSpec parse(SpecText text) {
+    LocalSpec usual = text.name().equals("local") ? LOCAL : DILOCO;
+    text.allowOnly(usual.options().keySet());
+    LocalSpec spec =
+        new LocalSpec(
+            usual.name,
+            (int)
+                text.number(
+                    "every",
+                    usual.every,
+                    n -> n >= 1 && n <= 1e9 && n % 1 == 0,
+                    "a whole number of steps, from 1 to 1e9"),
+            text.number(
+                "density",
+                usual.density,
+                p -> p >= 1e-12 && p <= 1,
+                "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%"),
+            Integer.parseInt(
+                text.choice("bits", Integer.toString(usual.bits), "32", "16", "8", "4", "2")),
+            text.number("keep", usual.keep, k -> k >= 0 && k <= 1, "from 0 to 1"),
+            text.number("decay", usual.decay, d -> d >= 0 && d <= 1, "from 0 to 1"),
+            Boolean.parseBoolean(
+                text.choice("overlap", Boolean.toString(usual.overlap), "true", "false")),
+            text.number("rate", usual.rate, r -> r >= 1e-6 && r <= 100, "from 1e-6 to 100"),
+            text.number(
+                "momentum", usual.momentum, m -> m >= 0 && (float) m < 1, "at least 0 and below 1"),
+            Routing.parse(text));
+    if (spec.density == 1 && spec.decay < 1) {
+      throw text.error(
+          "decay acts on what top-k has left, and at density=1 that is nothing; lower the density,"
+              + " or leave decay out");
+    } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != Routing.AUTO) {
+      throw text.error(
+          "uncompressed changes go by the dense all-reduce, which has no other exchange; leave"
+              + " exchange out");
+    }
+    return spec;
+  }
+
+  /** Gives nothing for a spec of another kind. */
+  public static Optional<LocalSpec> of(Compression compression) {
+    return CodecSpec.parse(compression.toString()) instanceof LocalSpec local
+        ? Optional.of(local)
+        : Optional.empty();
+  }
+
+  /** The codec that the changes go through. */
+  public Compression changes() {
+    if (density == 1 && bits == Float.SIZE) {
+      return Compression.parse("none");
+    }
+    String codec =
+        density < 1
+            ? "topk:density=" + SpecText.format(density) + ",bits=" + bits
+            : (bits == Short.SIZE ? "bf16" : "int" + bits) + ":feedback=true";
+    return Compression.parse(codec + ",exchange=" + routing.word());
+  }
+
+  @Override
+  public Map<String, String> options() {
+    Map<String, String> options = new LinkedHashMap<>();
+    options.put("every", Integer.toString(every));
+    options.put("density", SpecText.format(density));
+    options.put("bits", Integer.toString(bits));
+    options.put("keep", SpecText.format(keep));
+    options.put("decay", SpecText.format(decay));
+    options.put("overlap", Boolean.toString(overlap));
+    options.put("rate", SpecText.format(rate));
+    options.put("momentum", SpecText.format(momentum));
+    options.put("exchange", routing.word());
+    return Collections.unmodifiableMap(options);
+  }
+
+  public IllegalArgumentException refusal(String use, String fitting) {
+    return new IllegalArgumentException(
+        "%s exchanges changes of the weights, so it needs LocalUpdates or a whole model that is attached to a group; for %s use %s"
+            .formatted(name, use, fitting));
+  }
+
+  @Override
+  public RunCodec runs(Kernels kernels) {
+    throw refusal("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
+  }
+
+  @Override
+  public FrameCodec codec(Layout layout, KernelChoice kernels) {
+    throw refusal("gradients", "a codec such as topk, dgc or int8");
+  }
+}

@@ -1,0 +1,317 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.GaveWayException;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.Reducer;
+import io.gradwire.training.internal.local.SharedWeights;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A worker's part in local updates: it is told of each step of its own optimizer, and exchanges the
+ * weights' changes.
+ *
+ * <p>At most one exchange runs behind the steps, and the next one waits for it. What is computed
+ * therefore never depends on timing. A rank that has run out of steps goes on with rounds at weight
+ * 0, until all have.
+ */
+final class LocalExchanges {
+
+  private static final Logger LOG = LoggerFactory.getLogger(LocalExchanges.class);
+  private static final String CLOSING =
+      "Replica.close (after an error there, or out of batches without a sync)";
+
+  private final Member world;
+  private final LocalSpec spec;
+  private final Learner learner;
+  private final ModelState model;
+  private final Kernels kernels;
+  private final Reducer reducer;
+  private final SharedWeights weights;
+  private final LocalState state;
+  private final Checkpoints checkpoints;
+
+  /** The steps since the last exchange, and their examples. */
+  private long phase;
+
+  private double examples;
+
+  /** Whether the worker's weights are the shared ones, and the others know. */
+  private boolean settled = true;
+
+  private boolean moved;
+  private boolean running;
+  private volatile @Nullable Round finished;
+  private volatile @Nullable Throwable failure;
+  private @Nullable Round lastRound;
+
+  /** Makes the ranks' models equal, or gives this one the state of a group that is running. */
+  LocalExchanges(
+      Member world,
+      String name,
+      LocalSpec spec,
+      Learner learner,
+      ModelState model,
+      Accumulator accumulator) {
+    this.world = world;
+    this.spec = spec;
+    this.learner = learner;
+    this.model = model;
+    reducer = world.reducer(name, learner.layout(), spec.changes());
+    kernels = world.settings().kernels().open();
+    try {
+      weights = new SharedWeights(spec, learner.layout(), kernels, learner.weights());
+      state =
+          new LocalState(
+              weights,
+              model,
+              () ->
+                  new LocalState.Position(model.step(), model.epoch(), model.modelEpoch(), phase));
+      checkpoints =
+          new Checkpoints(
+              Company.of(world),
+              WholeFiles.KIND,
+              new LocalFiles(world, reducer, weights, model, accumulator));
+      reducer.share(state);
+      if (world.asMember(() -> EqualStart.run(Company.of(world), model, true, 0)).isPresent()) {
+        weights.startFrom(learner.weights());
+      } else {
+        world.catchUp();
+        pickUp();
+        LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
+      }
+    } catch (RuntimeException | Error e) {
+      close();
+      throw e;
+    }
+  }
+
+  Optional<Round> lastRound() {
+    return Optional.ofNullable(lastRound);
+  }
+
+  /** Whether the next step is followed by an exchange. */
+  boolean isDue() {
+    return phase + 1 >= spec.every() || world.view().isJoining();
+  }
+
+  /**
+   * Goes on from the group's weights and counts, if this worker has caught up with those since it
+   * last looked.
+   */
+  void pickUp() {
+    LocalState.Move move = state.takeMove();
+    if (move != null) {
+      LocalState.Position to = move.to();
+      long since = move.behind() ? phase : 0;
+      model.setCounts(to.step() + since, to.epoch(), to.modelEpoch());
+      phase = to.phase() + since;
+      examples = 0;
+      moved = true;
+      settle();
+    }
+  }
+
+  private void settle() {
+    learner.refresh();
+    weights.settle(learner.weights());
+    learner.overwritten();
+  }
+
+  /** The optimizer has made a step, which the weights hold if {@link #isDue} said so. */
+  void stepped(double stepExamples, boolean due) {
+    phase++;
+    examples += stepExamples;
+    settled = false;
+    if (due) {
+      exchange(spec.overlap());
+    }
+  }
+
+  /** Waits for the round that is behind, if there is one. */
+  private void await() {
+    if (running) {
+      world.awaitErrands();
+      running = false;
+      Throwable thrown = failure;
+      failure = null;
+      if (thrown instanceof Error error) {
+        throw error;
+      } else if (thrown != null) {
+        throw (RuntimeException) thrown;
+      }
+      lastRound = finished;
+    }
+    pickUp();
+  }
+
+  private void rebase(float decay) {
+    learner.refresh();
+    weights.rebase(
+        learner.weights(),
+        reducer.withState(own -> Optional.ofNullable(own.unsent())).orElse(null),
+        decay);
+    learner.overwritten();
+  }
+
+  @SuppressWarnings("FutureReturnValueIgnored") // The outcome is left in fields.
+  private void exchange(boolean overlaps) {
+    await();
+    // Ranks count by their usual batch. One with fewer steps has a smaller change as it is.
+    double weight = examples > 0 ? examples / Math.max(1, phase) : 1;
+    rebase((float) spec.decay());
+    phase = 0;
+    examples = 0;
+    boolean joining = world.view().isJoining();
+    if (overlaps && !joining && state.goesBehind()) {
+      try {
+        world.later(() -> behind(weight));
+      } catch (RuntimeException e) {
+        state.cameBack();
+        throw e;
+      }
+      running = true;
+      return;
+    }
+    Round round = round(weight);
+    pickUp();
+    if (overlaps && !joining) {
+      // It ran here for a joiner's sake, and is reported as if it had not.
+      finished = round;
+      running = true;
+    } else {
+      lastRound = round;
+      rebase(1);
+    }
+  }
+
+  private boolean behind(double weight) {
+    try {
+      finished = round(weight);
+    } catch (RuntimeException | Error e) {
+      failure = e;
+    } finally {
+      state.cameBack();
+    }
+    return true;
+  }
+
+  private Round round(double weight) {
+    Round round =
+        reducer.reduce(weights.change(), weight, call -> state.place(call, reducer.steps()));
+    weights.apply(round);
+    return round;
+  }
+
+  /**
+   * Exchanges what is left, applies the others' rounds until all have come here, and takes the
+   * shared weights.
+   */
+  void meet(boolean endsEpoch) {
+    moved = world.view().isJoining();
+    await();
+    if (phase > 0) {
+      exchange(false);
+    }
+    for (Round round = round(0); ModelState.isStep(round); round = round(0)) {
+      lastRound = round;
+    }
+    pickUp();
+    byte[] own =
+        ByteBuffer.allocate(1 + Long.BYTES)
+            .put((byte) (endsEpoch ? 1 : 0))
+            .putLong(model.step())
+            .array();
+    Map<Integer, byte[]> notes = world.gather(Call.of("sync"), state::sameWeights, own);
+    pickUp();
+    notes.remove(world.rank());
+    List<ByteBuffer> others =
+        notes.values().stream()
+            .map(note -> ByteBuffer.wrap(Arrays.copyOf(note, own.length)))
+            .toList();
+    others.forEach(note -> model.setStep(Math.max(model.step(), note.getLong(1))));
+    phase = 0;
+    settle();
+    settled = true;
+    // A worker that entered on the way may have come to another meeting than the one that it meant.
+    boolean theirs = others.stream().anyMatch(note -> note.get(0) != 0);
+    if (moved && !others.isEmpty() && theirs != endsEpoch) {
+      if (theirs) {
+        model.countEpoch(true);
+      } else {
+        meet(true);
+      }
+    }
+  }
+
+  /** The weights are settled, unless this worker is joining. */
+  void save(Path folder) {
+    checkpoints.save(folder, model.step());
+  }
+
+  boolean isSettled() {
+    return settled;
+  }
+
+  boolean resume(Path folder) {
+    await();
+    learner.refresh();
+    Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
+    if (found.isEmpty()) {
+      world.catchUp();
+      pickUp();
+    } else if (found.get()) {
+      phase = 0;
+      examples = 0;
+      settle();
+      settled = true;
+    }
+    return found.orElse(true);
+  }
+
+  /**
+   * Returns whether all ranks are closing. Unlike a sync, this does not wait for ranks that still
+   * have batches: closing may be the end of a try block that an exception is leaving.
+   */
+  boolean closesWithAll() {
+    if (!world.isIntact()) {
+      return false;
+    }
+    await();
+    if (world.view().isJoining()) {
+      return false;
+    }
+    try {
+      world.gather(
+          world.settings().isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING), new byte[0]);
+      return true;
+    } catch (GaveWayException e) {
+      LOG.warn(
+          "Rank {} has closed its replica while the others train, and so has left the group; its"
+              + " residuals are lost",
+          world.rank());
+      settle();
+      return false;
+    }
+  }
+
+  /** Waits for a round that is behind, which uses the arrays. */
+  void close() {
+    try {
+      reducer.close();
+    } finally {
+      kernels.close();
+    }
+  }
+}

@@ -1,0 +1,177 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.Streaks;
+import io.gradwire.internal.group.Member;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Path;
+import java.util.Optional;
+
+/**
+ * A replica that runs its own optimizer on its own gradients, and exchanges how far its weights
+ * have moved.
+ */
+final class LocalReplica implements SteppedReplica {
+
+  private final Member world;
+  private final Learner learner;
+  private final ReplicaOptions options;
+  private final Kernels kernels;
+  private final Accumulator accumulator;
+  private final ModelState model;
+  private final LocalExchanges exchanges;
+  private int notFinite;
+  private boolean closed;
+
+  LocalReplica(Member world, LocalSpec spec, Learner learner, ReplicaOptions options) {
+    this.world = world;
+    this.learner = learner;
+    this.options = options;
+    kernels = world.settings().kernels().open();
+    try {
+      accumulator = new Accumulator(kernels);
+      model = new ModelState(learner, options, kernels, accumulator::clear);
+      exchanges = new LocalExchanges(world, "model", spec, learner, model, accumulator);
+    } catch (RuntimeException | Error e) {
+      kernels.close();
+      throw e;
+    }
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the replica is closed");
+    }
+  }
+
+  @Override
+  public void batch(double examples) {
+    requireOpen();
+    exchanges.pickUp();
+    model.beginOwnBatch();
+    if (model.batches() + 1 < options.batchesPerRound()) {
+      accumulator.add(learner.gradient(), examples);
+      model.countBatch();
+      kernels.clear(learner.gradient());
+    } else {
+      step(accumulator.drainInto(learner.gradient(), examples), exchanges.isDue(), false);
+    }
+  }
+
+  /**
+   * The framework applies the update, unless an exchange needs it now or there is no batch to
+   * follow.
+   */
+  private void step(double examples, boolean due, boolean unattended) {
+    boolean usable = model.isGradientWithin(Float.MAX_VALUE);
+    notFinite = usable ? 0 : notFinite + 1;
+    if (!usable) {
+      model.skipStep();
+    } else if (due || unattended) {
+      model.apply(ModelState.alone(world.rank(), examples));
+    } else {
+      model.finishStep(ModelState.alone(world.rank(), examples));
+    }
+    if (!usable || due || unattended) {
+      kernels.clear(learner.gradient());
+    }
+    exchanges.stepped(examples, due);
+    if (notFinite >= Streaks.LIMIT) {
+      throw new NonFiniteException(
+          "the gradient of rank %d has held NaN or infinity %d times in a row; lower the learning rate, or check that rank's data"
+              .formatted(world.rank(), notFinite));
+    }
+  }
+
+  private void meet(boolean endsEpoch) {
+    requireOpen();
+    exchanges.pickUp();
+    model.beginOwnBatch();
+    double examples = accumulator.drainInto(learner.gradient(), 0);
+    if (examples > 0) {
+      step(examples, false, true);
+    }
+    exchanges.meet(endsEpoch);
+  }
+
+  @Override
+  public void endEpoch() {
+    meet(true);
+    model.countEpoch(false);
+  }
+
+  @Override
+  public void sync() {
+    meet(false);
+  }
+
+  @Override
+  public long step() {
+    pickUp();
+    return model.step();
+  }
+
+  @Override
+  public long epoch() {
+    pickUp();
+    return model.epoch();
+  }
+
+  @Override
+  public Compression compression() {
+    return options.compression();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return exchanges.lastRound();
+  }
+
+  private void pickUp() {
+    if (!closed) {
+      exchanges.pickUp();
+    }
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    if (!world.view().isJoining()) {
+      sync();
+    }
+    exchanges.save(folder);
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    requireOpen();
+    boolean found = exchanges.resume(folder);
+    // It may have served as scratch, and a framework may add the next batch's gradient to it.
+    kernels.clear(learner.gradient());
+    return found;
+  }
+
+  @Override
+  public void close() {
+    if (closed) {
+      return;
+    }
+    try {
+      if ((!exchanges.isSettled() || model.batches() > 0) && exchanges.closesWithAll()) {
+        sync();
+      }
+    } finally {
+      closed = true;
+      try {
+        exchanges.close();
+      } finally {
+        learner.release();
+        kernels.close();
+      }
+    }
+  }
+}

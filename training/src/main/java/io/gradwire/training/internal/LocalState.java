@@ -1,0 +1,190 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.SharedModel;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Rounds;
+import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.training.internal.local.SharedWeights;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.Arrays;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * What joiners get of a replica under local updates: the shared weights, the counts, and a member's
+ * optimizer state to start their own from.
+ *
+ * <p>A round may run on another thread while the framework computes. Then it keeps off the model:
+ * it reports the counts from when it began, puts a snapshot off to a round that the training thread
+ * makes itself, and leaves what it learns of the group's counts for that thread to pick up.
+ */
+final class LocalState implements SharedModel {
+
+  private static final String OPTIMIZER = "model/optimizer";
+  private static final String POSITION = "replica/position";
+  private static final int EXCHANGES_BETWEEN_CHECKS = 16;
+
+  /**
+   * How far a worker has come.
+   *
+   * @param phase its steps since the last exchange
+   */
+  record Position(long step, long epoch, long modelEpoch, long phase) {
+
+    private static final int BYTES = 4 * Long.BYTES;
+
+    byte[] encode() {
+      return ByteBuffer.allocate(BYTES)
+          .order(ByteOrder.LITTLE_ENDIAN)
+          .putLong(step)
+          .putLong(epoch)
+          .putLong(modelEpoch)
+          .putLong(phase)
+          .array();
+    }
+
+    static Position decode(byte[] bytes) {
+      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES)).order(ByteOrder.LITTLE_ENDIAN);
+      Position position = new Position(in.getLong(), in.getLong(), in.getLong(), in.getLong());
+      if (bytes.length != BYTES
+          || (position.step | position.epoch | position.modelEpoch | position.phase) < 0) {
+        throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));
+      }
+      return position;
+    }
+  }
+
+  /**
+   * The group's position, for a worker that has caught up.
+   *
+   * @param behind whether this worker may have made steps since
+   */
+  record Move(Position to, boolean behind) {}
+
+  private final SharedWeights weights;
+  private final ModelState model;
+  private final Call description;
+  private final Supplier<Position> live;
+  private final long maxBytes;
+
+  /** Set while a round runs behind the training thread. */
+  private volatile @Nullable Position begun;
+
+  private volatile boolean snapshotWanted;
+  private volatile @Nullable Move move;
+
+  LocalState(SharedWeights weights, ModelState model, Supplier<Position> live) {
+    this.weights = weights;
+    this.model = model;
+    this.live = live;
+    description = model.describe();
+    Contents contents = new Contents("model");
+    save(contents);
+    maxBytes = contents.size();
+  }
+
+  /** Returns whether the next round may run behind the training thread, until {@link #cameBack}. */
+  boolean goesBehind() {
+    begun = snapshotWanted ? null : live.get();
+    snapshotWanted = false;
+    return begun != null;
+  }
+
+  void cameBack() {
+    begun = null;
+  }
+
+  /** Gives nothing while a round runs behind. */
+  @Nullable Move takeMove() {
+    if (begun != null) {
+      return null;
+    }
+    Move taken = move;
+    move = null;
+    return taken;
+  }
+
+  private Position now() {
+    Move pending = move;
+    Position frozen = begun;
+    return pending != null ? pending.to : frozen != null ? frozen : live.get();
+  }
+
+  /**
+   * Adds what the ranks must agree on in a round. Their steps may differ, since some may be out of
+   * batches.
+   */
+  Call place(Call call, long rounds) {
+    return rounds % EXCHANGES_BETWEEN_CHECKS == 0 ? sameWeights(call) : call;
+  }
+
+  Call sameWeights(Call call) {
+    return call.with(
+        "shared weights with the checksum %08x".formatted(weights.checksum()),
+        "this is a fault of gradwire or of a machine's memory, so restart from a checkpoint and"
+            + " please report it");
+  }
+
+  @Override
+  public Call describe() {
+    return description;
+  }
+
+  @Override
+  public boolean canSave() {
+    boolean behind = begun != null;
+    snapshotWanted = behind;
+    return !behind;
+  }
+
+  @Override
+  public void save(Contents out) {
+    weights.save(out);
+    out.put(OPTIMIZER, model.freshOptimizerState()).put(POSITION, position());
+  }
+
+  @Override
+  public void load(Checkpoint in) {
+    weights.load(in);
+    if (begun == null) {
+      in.read(OPTIMIZER, model.freshOptimizerState());
+      model.overwritten();
+    }
+    moveTo(in.bytes(POSITION));
+  }
+
+  @Override
+  public long maxBytes() {
+    return maxBytes;
+  }
+
+  @Override
+  public byte[] position() {
+    return now().encode();
+  }
+
+  @Override
+  public void moveTo(byte[] position) {
+    move = new Move(Position.decode(position), begun != null);
+  }
+
+  @Override
+  public Tensor gradient() {
+    return weights.change();
+  }
+
+  @Override
+  public void apply(Round round) {
+    weights.apply(round);
+  }
+
+  @Override
+  public long checksum() {
+    return weights.checksum();
+  }
+}

@@ -1,0 +1,187 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.group.Member;
+import io.gradwire.training.LocalUpdates;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Optional;
+
+/** The one implementation of {@link LocalUpdates}. */
+public final class PlainLocalUpdates implements LocalUpdates {
+
+  private final Member world;
+  private final Kernels kernels;
+  private final ModelState model;
+  private final LocalExchanges exchanges;
+  private boolean closed;
+
+  public PlainLocalUpdates(
+      Communicator communicator,
+      String name,
+      Layout layout,
+      Tensor weights,
+      Compression compression) {
+    LocalSpec spec =
+        LocalSpec.of(compression)
+            .orElseThrow(
+                () ->
+                    new IllegalArgumentException(
+                        compression.name()
+                            + " is no spec of local updates; use local or diloco, or give it to a"
+                            + " reducer"));
+    PartView.requireFit(layout, weights);
+    SegmentedTensor.requireWritable(weights);
+    world = Member.of(communicator);
+    kernels = world.settings().kernels().open();
+    try {
+      Learner learner = new BareWeights(layout, weights);
+      model = new ModelState(learner, ReplicaOptions.of(compression), kernels, () -> {});
+      exchanges = new LocalExchanges(world, name, spec, learner, model, new Accumulator(kernels));
+    } catch (RuntimeException | Error e) {
+      kernels.close();
+      throw e;
+    }
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the local updates are closed");
+    }
+  }
+
+  @Override
+  public void step(double examples) {
+    requireOpen();
+    if (!(examples >= 1 / Offer.MAX_WEIGHT && examples <= Offer.MAX_WEIGHT)) {
+      throw new IllegalArgumentException(
+          "a step has " + examples + " examples; pass a number from 1e-30 to 1e30");
+    }
+    exchanges.pickUp();
+    model.skipStep();
+    exchanges.stepped(examples, exchanges.isDue());
+  }
+
+  @Override
+  public void finish() {
+    requireOpen();
+    exchanges.meet(false);
+  }
+
+  @Override
+  public long steps() {
+    if (!closed) {
+      exchanges.pickUp();
+    }
+    return model.step();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return exchanges.lastRound();
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    if (!world.view().isJoining()) {
+      finish();
+    }
+    exchanges.save(folder);
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    requireOpen();
+    return exchanges.resume(folder);
+  }
+
+  @Override
+  public void close() {
+    if (!closed) {
+      closed = true;
+      try {
+        exchanges.close();
+      } finally {
+        kernels.close();
+      }
+    }
+  }
+
+  /** Weights whose optimizer is the caller's business. */
+  private static final class BareWeights implements Learner {
+
+    private final Layout layout;
+    private final Tensor weights;
+    private Counts counts = new Counts(0, 0);
+
+    BareWeights(Layout layout, Tensor weights) {
+      this.layout = layout;
+      this.weights = weights;
+    }
+
+    @Override
+    public Layout layout() {
+      return layout;
+    }
+
+    @Override
+    public Tensor weights() {
+      return weights;
+    }
+
+    /** Only its length is asked for. */
+    @Override
+    public Tensor gradient() {
+      return weights;
+    }
+
+    @Override
+    public Tensor optimizerState() {
+      return Tensor.concat(List.of());
+    }
+
+    @Override
+    public List<String> describeOptimizer() {
+      return List.of();
+    }
+
+    @Override
+    public Counts counts() {
+      return counts;
+    }
+
+    @Override
+    public void setCounts(Counts next) {
+      counts = next;
+    }
+
+    @Override
+    public void refresh() {}
+
+    @Override
+    public void prepare() {}
+
+    @Override
+    public void computeUpdate(Round round) {}
+
+    @Override
+    public void skipBatches(int count) {}
+
+    @Override
+    public void applyUpdate() {}
+
+    @Override
+    public void release() {}
+  }
+}

@@ -1,0 +1,169 @@
+package io.gradwire.training.internal.local;
+
+import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Recurrence;
+import java.util.List;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The weights w that all workers share, beside one worker's own x. At each exchange, with e the
+ * reducer's residual:
+ *
+ * <pre>
+ * d = x at the last exchange - x
+ * e = decay·e + d
+ * x = w - keep·e
+ * w -= outer(mean of what the workers take out of their e)
+ * </pre>
+ *
+ * {@link #rebase} does the first three lines, but for adding d to e, which is the reducer's part.
+ * {@link #apply} does the last. It touches nothing of x, and so can run behind the next steps. One
+ * thread at a time may call.
+ */
+public final class SharedWeights {
+
+  private static final String WEIGHTS = "model/shared";
+  private static final String VELOCITY = "model/outer";
+
+  /**
+   * Parts that are treated alike. Statistics keep all of their progress and take the plain mean, so
+   * that their w is the mean of the workers' x, and a variance stays positive.
+   */
+  private record Kind(PartView parts, boolean compressed, float keep, Recurrence outer) {}
+
+  private final Kernels kernels;
+  private final List<Kind> kinds;
+  private final Tensor shared;
+  private final Tensor last;
+
+  /** This worker's progress, and after a round the mean. */
+  private final Tensor change;
+
+  /** Of the outer step. It is empty without momentum. */
+  private final Tensor velocity;
+
+  /** The kernels are for this alone, and {@code like} says where the arrays are to lie. */
+  public SharedWeights(LocalSpec spec, Layout layout, Kernels kernels, Tensor like) {
+    this.kernels = kernels;
+    Recurrence outer = new Recurrence((float) -spec.rate(), (float) spec.momentum(), true);
+    kinds =
+        Stream.of(
+                new Kind(
+                    PartView.of(layout, Layout.Kind.COMPRESSED), true, (float) spec.keep(), outer),
+                new Kind(PartView.of(layout, Layout.Kind.DENSE), false, (float) spec.keep(), outer),
+                new Kind(
+                    PartView.of(layout, Layout.Kind.STATISTIC),
+                    false,
+                    1,
+                    new Recurrence(-1, 0, false)))
+            .filter(kind -> kind.parts.length() > 0)
+            .toList();
+    kernels.follow(like);
+    shared = kernels.allocate(layout.length());
+    last = kernels.allocate(layout.length());
+    change = kernels.allocate(layout.length());
+    velocity = kernels.allocate(outer.momentum() > 0 ? layout.length() : 0);
+  }
+
+  /** Makes a worker's weights the shared ones, as all do that have the same. */
+  public void startFrom(Tensor own) {
+    kernels.copy(own, shared);
+    kernels.copy(own, last);
+    kernels.clear(velocity);
+  }
+
+  /** What goes through the reducer. */
+  public Tensor change() {
+    return change;
+  }
+
+  public long checksum() {
+    return kernels.crc32c(shared);
+  }
+
+  /** Puts a worker's progress in {@link #change}, and moves its weights. */
+  public void rebase(Tensor own, @Nullable Tensor unsent, float decay) {
+    for (Kind kind : kinds) {
+      PartView parts = kind.parts;
+      kernels.rebase(
+          parts.in(own),
+          parts.in(last),
+          parts.in(shared),
+          kind.compressed ? unsent : null,
+          decay,
+          kind.keep,
+          parts.in(change));
+    }
+  }
+
+  /**
+   * Gives a worker the shared weights. Progress that has not gone through {@link #rebase} is
+   * dropped.
+   */
+  public void settle(Tensor own) {
+    kernels.copy(shared, own);
+    kernels.copy(own, last);
+  }
+
+  /** Takes the mean that a round has left in {@link #change}. */
+  public void apply(Round round) {
+    if (round.contributors().isEmpty()) {
+      return;
+    }
+
+    for (Kind kind : kinds) {
+      PartView parts = kind.parts;
+      kernels.accumulate(
+          parts.in(change),
+          kind.outer,
+          kind.outer.momentum() > 0 ? parts.in(velocity) : null,
+          parts.in(shared));
+    }
+  }
+
+  /** Adds live views of all that the workers hold alike. */
+  public void save(Contents out) {
+    out.put(WEIGHTS, shared);
+    if (velocity.length() > 0) {
+      out.put(VELOCITY, velocity);
+    }
+  }
+
+  /** Whether a checkpoint has what {@link #save} adds. */
+  public static boolean isIn(Checkpoint in) {
+    return in.has(WEIGHTS);
+  }
+
+  /** Throws a {@link CheckpointException} unless {@link #load} would work. */
+  public void requireFit(Checkpoint in) {
+    in.requireFit(WEIGHTS, shared);
+    if (velocity.length() > 0 && in.has(VELOCITY)) {
+      in.requireFit(VELOCITY, velocity);
+    }
+  }
+
+  /** Momentum that was not saved starts from zero. */
+  public void load(Checkpoint in) {
+    requireFit(in);
+    in.read(WEIGHTS, shared);
+    if (velocity.length() > 0 && in.has(VELOCITY)) {
+      in.read(VELOCITY, velocity);
+    } else {
+      kernels.clear(velocity);
+    }
+  }
+
+  /** All that {@link #save} adds, for a worker that has no file to take it from. */
+  public Tensor state() {
+    return Tensor.concat(List.of(shared, velocity));
+  }
+}
