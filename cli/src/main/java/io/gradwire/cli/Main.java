@@ -22,7 +22,7 @@ import picocli.CommandLine.ScopeType;
     name = "gradwire",
     description = "Distributed training over slow, far and unreliable links.",
     subcommands = {
-      TrainCommand.class,
+      TrainCommand.class, PlanCommand.class,
       Main.Bench.class,
       LaunchCommand.class,
       ServerCommand.class,

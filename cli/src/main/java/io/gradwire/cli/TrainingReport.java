@@ -1,5 +1,7 @@
 package io.gradwire.cli;
 
+import java.util.function.BiConsumer;
+
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.PipelineOptions;
@@ -56,7 +58,8 @@ record TrainingReport(
             .put("encode_ms", cost.encodeMs())
             .put("wire_ms", cost.wireMs())
             .put("decode_ms", cost.decodeMs())
-            .put("bytes_per_step", cost.bytes())
+            .put("wait_ms", cost.waitMs())
+.put("bytes_per_step", cost.bytes())
             .put("bytes_received_per_step", cost.bytesReceived())
             .put("samples_per_second", cost.samplesPerSecond())
             .put("max_lead", result.maxLead())
@@ -83,6 +86,7 @@ record TrainingReport(
     List<String> rows = new ArrayList<>();
     addSetUp(rows);
     addFigures(rows);
+addRivals(rows);
     return String.join(System.lineSeparator(), rows);
   }
 
@@ -158,10 +162,9 @@ record TrainingReport(
     if (cost.siteBytes() > 0) {
       rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
     }
-    if (Double.isFinite(cost.stepMs())) {
-      rows.add(
-          row(
-              "a step",
+    if (cost.overlaps()) {
+  rows.add(row("a step", "%.1f ms = compute %.1f + waiting %.1f; behind it encode %.1f + wire %.1f + decode %.1f", cost.stepMs(), cost.computeMs(), cost.waitMs(), cost.encodeMs(), cost.wireMs(), cost.decodeMs()));
+} else if (Double.isFinite(cost.stepMs())) { rows.add( row( "a step",
               "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
               cost.stepMs(),
               cost.computeMs(),
@@ -197,7 +200,21 @@ record TrainingReport(
             : row("weights", "DIFFER between workers: %s", result.weightHashes()));
   }
 
-  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
+  private void addRivals(List<String> rows) {
+  StepCost dense = result.dense();
+  StepCost dgc = result.dgc();
+  if (dense == null || dgc == null || result.workers() == 1 || !Double.isFinite(result.cost().stepMs())) {
+    return;
+  }
+  rows.add("");
+  rows.add(row("on this link", "%12s %10s %9s", "bytes a step", "ms a step", "speed-up"));
+  BiConsumer<String, StepCost> add = (name, cost) -> rows.add(row(name, "%,12.0f %10.1f %8.1fx", cost.bytes(), cost.stepMs(), dense.stepMs() / cost.stepMs()));
+  add.accept(result.compression().name(), result.cost());
+  add.accept("dgc", dgc);
+  add.accept("none", dense);
+}
+
+@SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
   private static String row(String label, String format, Object... values) {
     return "%-15s".formatted(label) + String.format(Locale.ROOT, format, values);
   }

@@ -184,16 +184,49 @@ final class CudaKernels implements Kernels {
   }
 
   @Override
-public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
-  over(v, pass -> pass.launch("accumulate", v.length(), QUADS, pass.reading(gradient), recurrence.scale(), recurrence.momentum(), recurrence.nesterov(), pass.updating(u), pass.updating(v)));
-}
+  public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
+    over(
+        v,
+        pass ->
+            pass.launch(
+                "accumulate",
+                v.length(),
+                QUADS,
+                pass.reading(gradient),
+                recurrence.scale(),
+                recurrence.momentum(),
+                recurrence.nesterov(),
+                pass.updating(u),
+                pass.updating(v)));
+  }
 
-@Override
-public void rebase(Tensor own, Tensor last, Tensor shared, @Nullable Tensor residual, float decay, float keep, Tensor change) {
-  over(own, pass -> pass.launch("rebase", own.length(), QUADS, pass.updating(own), pass.updating(last), pass.reading(shared), pass.updating(residual), decay, keep, pass.writing(change)));
-}
+  @Override
+  public void rebase(
+      Tensor own,
+      Tensor last,
+      Tensor shared,
+      @Nullable Tensor residual,
+      float decay,
+      float keep,
+      Tensor change) {
+    over(
+        own,
+        pass ->
+            pass.launch(
+                "rebase",
+                own.length(),
+                QUADS,
+                pass.updating(own),
+                pass.updating(last),
+                pass.reading(shared),
+                pass.updating(residual),
+                decay,
+                keep,
+                pass.writing(change)));
+  }
 
-@Override public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
+  @Override
+  public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
     Weights unused = Weights.sum(terms.size(), 1);
     elementwise(
         terms,

@@ -10,6 +10,7 @@ import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -50,6 +51,7 @@ final class LocalExchanges {
   /** Whether the worker's weights are the shared ones, and the others know. */
   private boolean settled = true;
 
+  private long waitedNs;
   private boolean moved;
   private boolean running;
   private volatile @Nullable Round finished;
@@ -101,6 +103,10 @@ final class LocalExchanges {
     return Optional.ofNullable(lastRound);
   }
 
+  Optional<Duration> timeWaited() {
+    return spec.overlap() ? Optional.of(Duration.ofNanos(waitedNs)) : Optional.empty();
+  }
+
   /** Whether the next step is followed by an exchange. */
   boolean isDue() {
     return phase + 1 >= spec.every() || world.view().isJoining();
@@ -142,7 +148,9 @@ final class LocalExchanges {
   /** Waits for the round that is behind, if there is one. */
   private void await() {
     if (running) {
+      long startNs = System.nanoTime();
       world.awaitErrands();
+      waitedNs += System.nanoTime() - startNs;
       running = false;
       Throwable thrown = failure;
       failure = null;

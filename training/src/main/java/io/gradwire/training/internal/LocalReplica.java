@@ -9,6 +9,7 @@ import io.gradwire.internal.call.Streaks;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Optional;
 
 /**
@@ -119,6 +120,11 @@ final class LocalReplica implements SteppedReplica {
   public long epoch() {
     pickUp();
     return model.epoch();
+  }
+
+  @Override
+  public Optional<Duration> timeWaited() {
+    return exchanges.timeWaited();
   }
 
   @Override

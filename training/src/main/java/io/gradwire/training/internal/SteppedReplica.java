@@ -12,6 +12,7 @@ import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Optional;
 
 /** A replica as its adapter drives it. */
@@ -25,6 +26,11 @@ public interface SteppedReplica extends Replica {
   void batch(double examples);
 
   void endEpoch();
+
+  /** How long its steps have waited for exchanges that ran behind them. Empty if none runs so. */
+  default Optional<Duration> timeWaited() {
+    return Optional.empty();
+  }
 
   /**
    * The options as they apply in a world, for the adapter to build its learner from.

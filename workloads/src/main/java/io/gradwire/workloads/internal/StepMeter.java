@@ -1,11 +1,14 @@
 package io.gradwire.workloads.internal;
 
 import io.gradwire.Communicator;
+import io.gradwire.Round;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.Replica;
+import io.gradwire.training.internal.SteppedReplica;
 import java.util.function.ToDoubleFunction;
+import org.jspecify.annotations.Nullable;
 
 /** Adds up what one worker's steps cost, from when it is made. */
 final class StepMeter {
@@ -16,6 +19,7 @@ final class StepMeter {
     ENCODE_MS,
     WIRE_MS,
     DECODE_MS,
+    WAIT_MS,
     FRAME_BYTES,
     SENT,
     RECEIVED,
@@ -30,11 +34,22 @@ final class StepMeter {
   private final double[] figures = new double[Figure.values().length];
   private final long startNs = System.nanoTime();
 
+  private final double waitedBeforeMs;
+  private @Nullable Round counted;
+
   StepMeter(Communicator world, Replica replica) {
     this.world = world;
     this.replica = replica;
     from = replica.step();
+    counted = replica.lastRound().orElse(null);
+    waitedBeforeMs = waitedMs();
     addCounters(-1);
+  }
+
+  private double waitedMs() {
+    return replica instanceof SteppedReplica stepped
+        ? stepped.timeWaited().map(time -> time.toNanos() / 1e6).orElse(Double.NaN)
+        : Double.NaN;
   }
 
   @SuppressWarnings("EnumOrdinal") // All workers run the same build.
@@ -53,16 +68,20 @@ final class StepMeter {
     }
   }
 
+  @SuppressWarnings("ReferenceEquality") // Two rounds may have the same figures.
   void stepped() {
     double steps = ++figures[at(Figure.STEPS)];
     double ms = (System.nanoTime() - startNs) / 1e6;
     figures[at(Figure.STEP_MS)] = ms;
     figures[at(Figure.STEPS_PER_SECOND)] = 1e3 * steps / ms;
-    // A pipeline of one replica has no rounds.
+    figures[at(Figure.WAIT_MS)] = waitedMs() - waitedBeforeMs;
+    // A pipeline of one replica has no rounds, and local updates have none in most steps.
     replica
         .lastRound()
+        .filter(round -> round != counted)
         .ifPresent(
             round -> {
+              counted = round;
               figures[at(Figure.ENCODE_MS)] += round.encodeTime().toNanos() / 1e6;
               figures[at(Figure.WIRE_MS)] += round.wireTime().toNanos() / 1e6;
               figures[at(Figure.DECODE_MS)] += round.decodeTime().toNanos() / 1e6;
@@ -87,6 +106,7 @@ final class StepMeter {
         mean.applyAsDouble(Figure.ENCODE_MS),
         mean.applyAsDouble(Figure.WIRE_MS),
         mean.applyAsDouble(Figure.DECODE_MS),
+        mean.applyAsDouble(Figure.WAIT_MS),
         mean.applyAsDouble(Figure.SENT),
         mean.applyAsDouble(Figure.RECEIVED),
         mean.applyAsDouble(Figure.FRAME_BYTES),

@@ -1,6 +1,7 @@
 package io.gradwire.workloads.internal;
 
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
@@ -29,6 +30,8 @@ public record TrainingPlan(
     int stopAt,
     @Nullable Path checkpoint,
     int checkpointEvery) {
+  private static final int DGC_STEPS_A_DENSE_ONE = 8;
+
   /** A plan that runs to its end, and saves nothing. */
   public TrainingPlan(
       Compression compression, int steps, int batch, double rate, long seed, int denseSteps) {
@@ -50,11 +53,18 @@ public record TrainingPlan(
     return pipeline == null ? 1 : pipeline.stages();
   }
 
-  /** This plan with nothing compressed. */
-  TrainingPlan dense() {
+  /** The steps of {@code dgc} to time beside the dense ones, where that is the nearest rival. */
+  int dgcSteps() {
+    return optimizer == Optimizer.NESTEROV && LocalSpec.of(replica.compression()).isPresent()
+        ? DGC_STEPS_A_DENSE_ONE * denseSteps
+        : 0;
+  }
+
+  /** This plan with other gradients, and exact activations. */
+  TrainingPlan with(String spec) {
     Compression none = Compression.parse("none");
     return new TrainingPlan(
-        ReplicaOptions.of(none),
+        ReplicaOptions.of(spec),
         pipeline == null ? null : pipeline.activations(ActivationOptions.of(none)).gradients(none),
         optimizer,
         steps,

@@ -17,6 +17,7 @@ import org.jspecify.annotations.Nullable;
  * @param servers how many parameter servers there were, or 0
  * @param maxLead the most steps by which a worker was ahead of the slowest
  * @param dense the cost of a dense step on the same link, if that was measured
+ * @param dgc the same under {@code dgc}
  */
 public record TrainingResult(
     Compression compression,
@@ -34,7 +35,8 @@ public record TrainingResult(
     int servers,
     int maxLead,
     StepCost cost,
-    @Nullable StepCost dense) {
+    @Nullable StepCost dense,
+    @Nullable StepCost dgc) {
 
   public int replicas() {
     return workers / stages;

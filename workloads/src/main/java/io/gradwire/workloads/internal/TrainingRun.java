@@ -22,6 +22,7 @@ public final class TrainingRun {
   private static final int SETTLING_STEPS = 20;
 
   private static final int DENSE_SETTLING_STEPS = 1;
+  private static final int DGC_SETTLING_STEPS = 8;
 
   /** Is told of each step, dense ones included. */
   public interface Observer {
@@ -65,7 +66,8 @@ public final class TrainingRun {
   /** How many steps a plan takes in all. */
   public static long totalSteps(TrainingPlan plan) {
     return (long) plan.stopAt()
-        + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS);
+        + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS)
+        + (plan.dgcSteps() == 0 ? 0 : plan.dgcSteps() + DGC_SETTLING_STEPS);
   }
 
   public TrainingResult run() {
@@ -114,6 +116,8 @@ public final class TrainingRun {
             .map(HexFormat.of()::formatHex)
             .toList();
     List<double[]> totals = Tally.gather(crew, (double) world.bytesSent(), maxLead);
+    StepCost dgc = timeOther(crew, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
+    long done = last + (dgc == null ? 0 : DGC_SETTLING_STEPS + plan.dgcSteps());
     return new TrainingResult(
         compression,
         workload.parameters(),
@@ -135,7 +139,8 @@ public final class TrainingRun {
         settings.servers().addresses().size(),
         totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
         cost,
-        plan.denseSteps() == 0 ? null : timeDenseSteps(crew, model, last));
+        timeOther(crew, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps()),
+        dgc);
   }
 
   /** A run too short to settle is measured over its second half. */
@@ -189,11 +194,15 @@ public final class TrainingRun {
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
-  private StepCost timeDenseSteps(Crew crew, Network model, long done) {
-    try (Replica replica = model.attach(world, plan.dense())) {
+  private @Nullable StepCost timeOther(
+      Crew crew, Network model, long done, String spec, int settling, int steps) {
+    if (steps == 0) {
+      return null;
+    }
+    try (Replica replica = model.attach(world, plan.with(spec))) {
       uncounted = done - replica.step();
-      long settled = replica.step() + DENSE_SETTLING_STEPS;
-      return train(crew, model, replica, settled + plan.denseSteps(), settled, null);
+      long settled = replica.step() + settling;
+      return train(crew, model, replica, settled + steps, settled, null);
     }
   }
 

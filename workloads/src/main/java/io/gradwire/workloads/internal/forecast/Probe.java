@@ -1,0 +1,164 @@
+package io.gradwire.workloads.internal.forecast;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.Communicator;
+import io.gradwire.GradientReducer;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Drills;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Recurrence;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.netty.Medium;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.IntFunction;
+import java.util.function.ToDoubleFunction;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/** Times the real reducers and kernels on a sample of a model's size, in a world of one. */
+public final class Probe implements AutoCloseable {
+
+  /** Larger than most caches. Times beyond it grow in proportion. */
+  private static final int MAX_SIDE = 2048;
+
+  private static final int JIT_SIDE = 128;
+  private static final int JIT_PASSES = 150;
+
+  /** Top-k takes some steps to find its threshold. */
+  private static final int SETTLING_PASSES = 6;
+
+  private static final int TIMED_PASSES = 5;
+
+  /**
+   * Each pass takes the noise from another offset, since one gradient over and over would suit no
+   * selection.
+   */
+  private static final int SHIFT = 64;
+
+  /**
+   * What a codec takes, for each element.
+   *
+   * @param bytes in one worker's frame
+   */
+  record Coding(double bytes, double encodeNs, double decodeNs) {}
+
+  private final Communicator world;
+  private final Kernels kernels;
+  private final int side;
+  private final Tensor noise;
+  private final Tensor gradient;
+  private final Map<Compression, Coding> known = new HashMap<>();
+  private final double copyNs;
+
+  /** The sample is one square matrix, which is also what PowerSGD is taken to meet. */
+  public Probe(long parameters) {
+    side = (int) Math.max(1, Math.min(MAX_SIDE, Math.sqrt((double) parameters)));
+    Map<String, String> own = new HashMap<>(System.getenv());
+    own.keySet().retainAll(Set.of("GRADWIRE_KERNELS", "GRADWIRE_THREADS"));
+    Settings settings = Settings.read(own, Map.of(Variable.RANK, "0", Variable.WORLD_SIZE, "1"));
+    world = Member.join(settings, Medium.tcp());
+    kernels = settings.kernels().open();
+    noise = Drills.gaussian(kernels.allocate((long) side * side + SHIFT * JIT_PASSES), 1);
+    // Frameworks keep their arrays off the heap.
+    gradient =
+        Tensor.wrap(
+            ByteBuffer.allocateDirect(side * side * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN),
+            DataType.FLOAT32);
+    copyNs = time(length -> () -> kernels.copy(noise.slice(0, length), gradient.slice(0, length)));
+  }
+
+  /** A copy of one element. */
+  double copyNs() {
+    return copyNs;
+  }
+
+  private static double median(double[] values) {
+    return Arrays.stream(values).sorted().skip(values.length / 2).findFirst().orElseThrow();
+  }
+
+  private double time(IntFunction<Runnable> passOver) {
+    int small = Math.min(side, JIT_SIDE);
+    Runnable warming = passOver.apply(small * small);
+    IntStream.range(0, JIT_PASSES).forEach(pass -> warming.run());
+    Runnable pass = passOver.apply(side * side);
+    double[] times = new double[SETTLING_PASSES + TIMED_PASSES];
+    for (int i = 0; i < times.length; i++) {
+      long startNs = System.nanoTime();
+      pass.run();
+      times[i] = (double) (System.nanoTime() - startNs) / gradient.length();
+    }
+    return median(Arrays.copyOfRange(times, SETTLING_PASSES, times.length));
+  }
+
+  /** The two passes of an exchange of local updates, for each element. */
+  double[] localNs() {
+    Tensor[] own =
+        Stream.generate(() -> kernels.allocate(gradient.length())).limit(4).toArray(Tensor[]::new);
+    return new double[] {
+      time(
+          n ->
+              () ->
+                  kernels.rebase(
+                      gradient.slice(0, n),
+                      own[0].slice(0, n),
+                      own[1].slice(0, n),
+                      own[2].slice(0, n),
+                      1,
+                      1,
+                      own[3].slice(0, n))),
+      time(
+          n ->
+              () ->
+                  kernels.accumulate(
+                      own[3].slice(0, n), new Recurrence(-1, 0, false), null, own[1].slice(0, n)))
+    };
+  }
+
+  Coding of(Compression compression) {
+    return known.computeIfAbsent(
+        compression,
+        spec -> {
+          rounds(spec, Math.min(side, JIT_SIDE), JIT_PASSES);
+          List<Round> timed =
+              rounds(spec, side, SETTLING_PASSES + TIMED_PASSES)
+                  .subList(SETTLING_PASSES, SETTLING_PASSES + TIMED_PASSES);
+          ToDoubleFunction<ToDoubleFunction<Round>> each =
+              figure -> median(timed.stream().mapToDouble(figure).toArray()) / gradient.length();
+          return new Coding(
+              each.applyAsDouble(round -> (double) round.frameBytes()),
+              each.applyAsDouble(round -> (double) round.encodeTime().toNanos()),
+              each.applyAsDouble(round -> (double) round.decodeTime().toNanos()));
+        });
+  }
+
+  private List<Round> rounds(Compression spec, int rows, int count) {
+    Tensor sample = gradient.slice(0, (long) rows * rows);
+    List<Round> rounds = new ArrayList<>();
+    try (GradientReducer reducer =
+        world.reducer("probe", Layout.builder().add("matrix", rows, rows).build(), spec)) {
+      for (int pass = 0; pass < count; pass++) {
+        kernels.copy(noise.slice((long) SHIFT * pass, sample.length()), sample);
+        rounds.add(reducer.reduce(sample));
+      }
+    }
+    return rounds;
+  }
+
+  @Override
+  public void close() {
+    world.close();
+    kernels.close();
+  }
+}
