@@ -18,6 +18,9 @@ import io.gradwire.internal.settings.Settings;
 import java.util.stream.Stream;
 
 import picocli.CommandLine.Spec;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Model.CommandSpec;
 @Command(
     name = "plan",
     sortOptions = false,
