@@ -1,4 +1,5 @@
 package io.gradwire.cli;
+import static java.util.Objects.requireNonNull;
 
 import java.util.ArrayList;
 import io.gradwire.compress.Compression;
