@@ -20,7 +20,7 @@
     </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-parameter-server</artifactId>
+      <artifactId>gradwire-training</artifactId>
     </dependency>
     <!-- Whoever extends a suite brings JUnit, so the command line ships without it. -->
     <dependency>

@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.internal.call.ReducerState;
+
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
@@ -11,15 +13,27 @@ import io.gradwire.testkit.internal.world.Violation;
 import java.util.Arrays;
 
 /** A model whose weights depend on every result so far, and on their order. */
-final class ToyModel implements SharedModel {
+final class ToyModel implements Toy, SharedModel {
   static final int LENGTH = 256;
 
-  final float[] gradient = new float[LENGTH];
+  private final float[] gradient = new float[LENGTH];
   private long weights;
   private long steps;
 
   @Override
-  public Call describe() {
+public SharedModel shared() { return this; }
+
+@Override
+public int prepare(int block, float[] values, ReducerState state) {
+  Arrays.fill(gradient, 0);
+  System.arraycopy(values, 0, gradient, block * Judge.BLOCK, values.length);
+  return Judge.byBlock(gradient, 1).get(block).intValue();
+}
+
+@Override
+public void finished(Round round) { apply(round); }
+
+@Override public Call describe() {
     return Call.of("toy");
   }
 

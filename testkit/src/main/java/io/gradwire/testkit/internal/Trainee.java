@@ -1,5 +1,9 @@
 package io.gradwire.testkit.internal;
 
+import io.gradwire.compress.internal.codec.LocalSpec;
+import java.util.Optional;
+import io.gradwire.internal.call.SharedModel;
+
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -79,7 +83,8 @@ final class Trainee implements Host.Program {
   private final Supervisor supervisor;
   private final Reductions reductions = new Reductions(SCALAR);
   private final Kernels kernels = SCALAR.open();
-  private final ToyModel model = new ToyModel();
+  private final Toy toy;
+private final SharedModel model;
   private final Reduction reduction;
   private final Caller caller;
   private final Participant participant;
@@ -103,11 +108,11 @@ final class Trainee implements Host.Program {
     name = charter.terms().heading() + "rank " + host.machine;
     random = host.fabric.random;
     block = judge.newBlock();
-    reduction =
-        reductions.open(
-            "model",
-            Layout.flat(ToyModel.LENGTH),
-            Compression.parse(scenario.work().spec()),
+    Compression compression = Compression.parse(scenario.work().spec());
+Optional<LocalSpec> local = LocalSpec.of(compression);
+toy = local.<Toy>map(spec -> new DriftingModel(spec, kernels)).orElseGet(ToyModel::new);
+model = toy.shared();
+reduction = reductions.open( "model", Layout.flat(ToyModel.LENGTH), local.map(LocalSpec::changes).orElse(compression),
             host.machine,
             scenario.size());
     reduction.share(model);
@@ -231,24 +236,18 @@ final class Trainee implements Host.Program {
   }
 
   private void reduce() {
-    Arrays.fill(model.gradient, 0);
-    int amount = 0;
-    for (int i = 0; i < Judge.BLOCK; i++) {
-      int value = 1 + random.nextInt(9);
-      model.gradient[block * Judge.BLOCK + i] = value;
-      amount += value;
-    }
-    int given = amount;
+    float[] values = new float[Judge.BLOCK];
+for (int i = 0; i < values.length; i++) {
+  values[i] = 1 + random.nextInt(9);
+}
+int given = toy.prepare(block, values, reduction.state());
     call(
         reduction.step(model.gradient(), 1, 1, call -> call),
         () -> judge.gave(block, given),
         (result, round) -> {
-          model.apply(round);
-          return outcome(
-              result,
-              round,
-              model.gradient,
-              Judge.byBlock(model.gradient, round.contributors().size()),
+          toy.finished(round);
+float[] mean = Judge.values(model.gradient());
+return outcome( result, round, mean, Judge.byBlock(mean, round.contributors().size()),
               List.of());
         });
   }

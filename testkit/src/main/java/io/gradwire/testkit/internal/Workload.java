@@ -6,7 +6,7 @@ import java.util.SplittableRandom;
 /**
  * What a job's workers call.
  *
- * @param spec the reducer's compression
+ * @param spec the reducer's compression, or the local updates that it serves
  * @param sumsEvery every this many rounds is a single call that yields a sum, and the others are
  *     the reducer's
  * @param sumSpec that call's compression, which is lossless
@@ -33,12 +33,10 @@ record Workload(
   /** Gathered frames, frames through the dense exchange, no frames, and each kind of pieces. */
   private static final List<String> SPECS =
       List.of(
-          "topk:density=0.008,bits=32",
-          "topk:density=0.008,bits=32",
+          "topk:density=0.008,bits=32", "local:density=0.008,bits=32",
           "topk:density=0.008,bits=32,warmup=5",
           "none",
-          "topk:density=0.008,bits=32,exchange=owners",
-          "topk:density=0.008,bits=32,exchange=owners",
+          "topk:density=0.008,bits=32,exchange=owners", "local:density=0.008,bits=32,momentum=0.5,exchange=owners",
           "int2:block=64,exchange=owners",
           "powersgd:rank=1");
 
@@ -68,7 +66,7 @@ record Workload(
 
   /** Whether a result can hold more than was given, which a later one then takes back. */
   boolean overshoots() {
-    return !spec.matches("none|topk.*");
+    return !spec.matches("none|topk.*|local.*");
   }
 
   /** Whether one worker's residual can hold a part of another's gradient. */

@@ -1,12 +1,14 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
+import io.gradwire.training.internal.local.LocalState;
 import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
@@ -74,12 +76,7 @@ final class LocalExchanges {
     kernels = world.settings().kernels().open();
     try {
       weights = new SharedWeights(spec, learner.layout(), kernels, learner.weights());
-      state =
-          new LocalState(
-              weights,
-              model,
-              () ->
-                  new LocalState.Position(model.step(), model.epoch(), model.modelEpoch(), phase));
+      state = new LocalState(weights, model.describe(), new Owner());
       checkpoints =
           new Checkpoints(
               Company.of(world),
@@ -96,6 +93,24 @@ final class LocalExchanges {
     } catch (RuntimeException | Error e) {
       close();
       throw e;
+    }
+  }
+
+  private final class Owner implements LocalState.Owner {
+    @Override
+    public LocalState.Position position() {
+      return new LocalState.Position(model.step(), model.epoch(), model.modelEpoch(), phase);
+    }
+
+    @Override
+    public Tensor optimizerState() {
+      learner.refresh();
+      return learner.optimizerState();
+    }
+
+    @Override
+    public void overwritten() {
+      learner.overwritten();
     }
   }
 

@@ -98,11 +98,6 @@ final class ModelState implements SharedModel {
     return learner.optimizerState();
   }
 
-  Tensor freshOptimizerState() {
-    learner.refresh();
-    return learner.optimizerState();
-  }
-
   void overwritten() {
     learner.overwritten();
   }

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal;
+package io.gradwire.training.internal.local;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
@@ -8,11 +8,9 @@ import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -23,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * it reports the counts from when it began, puts a snapshot off to a round that the training thread
  * makes itself, and leaves what it learns of the group's counts for that thread to pick up.
  */
-final class LocalState implements SharedModel {
+public final class LocalState implements SharedModel {
 
   private static final String OPTIMIZER = "model/optimizer";
   private static final String POSITION = "replica/position";
@@ -34,7 +32,7 @@ final class LocalState implements SharedModel {
    *
    * @param phase its steps since the last exchange
    */
-  record Position(long step, long epoch, long modelEpoch, long phase) {
+  public record Position(long step, long epoch, long modelEpoch, long phase) {
 
     private static final int BYTES = 4 * Long.BYTES;
 
@@ -64,12 +62,22 @@ final class LocalState implements SharedModel {
    *
    * @param behind whether this worker may have made steps since
    */
-  record Move(Position to, boolean behind) {}
+  public record Move(Position to, boolean behind) {}
+
+  /** The worker's own model. It is asked only while the training thread is not at work on it. */
+  public interface Owner {
+    Position position();
+
+    Tensor optimizerState();
+
+    /** The optimizer's state has been overwritten. */
+    void overwritten();
+  }
 
   private final SharedWeights weights;
-  private final ModelState model;
+  private final Owner owner;
   private final Call description;
-  private final Supplier<Position> live;
+
   private final long maxBytes;
 
   /** Set while a round runs behind the training thread. */
@@ -78,29 +86,28 @@ final class LocalState implements SharedModel {
   private volatile boolean snapshotWanted;
   private volatile @Nullable Move move;
 
-  LocalState(SharedWeights weights, ModelState model, Supplier<Position> live) {
+  public LocalState(SharedWeights weights, Call description, Owner owner) {
     this.weights = weights;
-    this.model = model;
-    this.live = live;
-    description = model.describe();
+    this.description = description;
+    this.owner = owner;
     Contents contents = new Contents("model");
     save(contents);
     maxBytes = contents.size();
   }
 
   /** Returns whether the next round may run behind the training thread, until {@link #cameBack}. */
-  boolean goesBehind() {
-    begun = snapshotWanted ? null : live.get();
+  public boolean goesBehind() {
+    begun = snapshotWanted ? null : owner.position();
     snapshotWanted = false;
     return begun != null;
   }
 
-  void cameBack() {
+  public void cameBack() {
     begun = null;
   }
 
   /** Gives nothing while a round runs behind. */
-  @Nullable Move takeMove() {
+  public @Nullable Move takeMove() {
     if (begun != null) {
       return null;
     }
@@ -112,18 +119,18 @@ final class LocalState implements SharedModel {
   private Position now() {
     Move pending = move;
     Position frozen = begun;
-    return pending != null ? pending.to : frozen != null ? frozen : live.get();
+    return pending != null ? pending.to : frozen != null ? frozen : owner.position();
   }
 
   /**
    * Adds what the ranks must agree on in a round. Their steps may differ, since some may be out of
    * batches.
    */
-  Call place(Call call, long rounds) {
+  public Call place(Call call, long rounds) {
     return rounds % EXCHANGES_BETWEEN_CHECKS == 0 ? sameWeights(call) : call;
   }
 
-  Call sameWeights(Call call) {
+  public Call sameWeights(Call call) {
     return call.with(
         "shared weights with the checksum %08x".formatted(weights.checksum()),
         "this is a fault of gradwire or of a machine's memory, so restart from a checkpoint and"
@@ -145,15 +152,15 @@ final class LocalState implements SharedModel {
   @Override
   public void save(Contents out) {
     weights.save(out);
-    out.put(OPTIMIZER, model.freshOptimizerState()).put(POSITION, position());
+    out.put(OPTIMIZER, owner.optimizerState()).put(POSITION, position());
   }
 
   @Override
   public void load(Checkpoint in) {
     weights.load(in);
     if (begun == null) {
-      in.read(OPTIMIZER, model.freshOptimizerState());
-      model.overwritten();
+      in.read(OPTIMIZER, owner.optimizerState());
+      owner.overwritten();
     }
     moveTo(in.bytes(POSITION));
   }
