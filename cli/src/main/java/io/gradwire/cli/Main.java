@@ -22,7 +22,8 @@ import picocli.CommandLine.ScopeType;
     name = "gradwire",
     description = "Distributed training over slow, far and unreliable links.",
     subcommands = {
-      TrainCommand.class, PlanCommand.class,
+      TrainCommand.class,
+      PlanCommand.class,
       Main.Bench.class,
       LaunchCommand.class,
       ServerCommand.class,

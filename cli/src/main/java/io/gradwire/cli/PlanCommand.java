@@ -1,65 +1,101 @@
 package io.gradwire.cli;
+
 import static java.util.Objects.requireNonNull;
 
-import java.util.ArrayList;
 import io.gradwire.compress.Compression;
-import java.time.Duration;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.Link;
 import io.gradwire.workloads.internal.forecast.Forecast;
 import io.gradwire.workloads.internal.forecast.Forecaster;
-import io.gradwire.transport.internal.Link;
+import io.gradwire.workloads.internal.forecast.Probe;
+import java.io.PrintWriter;
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Matcher;
-import org.jspecify.annotations.Nullable;
 import java.util.regex.Pattern;
-import java.io.PrintWriter;
-import io.gradwire.workloads.internal.forecast.Probe;
-import io.gradwire.internal.settings.Settings;
 import java.util.stream.Stream;
-
-import picocli.CommandLine.Spec;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
-import picocli.CommandLine.Option;
 import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
 @Command(
     name = "plan",
     sortOptions = false,
-    description = "Predict each scheme's bytes, step time and memory for a job, and say which spec to use.")
+    description =
+        "Predict each scheme's bytes, step time and memory for a job, and say which spec to use.")
 final class PlanCommand implements Runnable {
 
-  private static final Pattern COUNT = Pattern.compile("(?i)(\\d{1,15}(?:\\.\\d+)?(?:e\\d{1,2})?) *([kmbgt]?)");
-  private static final Map<String, Double> UNITS = Map.of("", 1.0, "k", 1e3, "m", 1e6, "b", 1e9, "g", 1e9, "t", 1e12);
+  private static final Pattern COUNT =
+      Pattern.compile("(?i)(\\d{1,15}(?:\\.\\d+)?(?:e\\d{1,2})?) *([kmbgt]?)");
+  private static final Map<String, Double> UNITS =
+      Map.of("", 1.0, "k", 1e3, "m", 1e6, "b", 1e9, "g", 1e9, "t", 1e12);
   private static final double MAX_PARAMETERS = 1e14;
 
   @Spec CommandSpec spec;
 
-  @Option(names = "--parameters", required = true, paramLabel = "N", description = "The model's size, such as 1863690, 125M or 1.3B.")
+  @Option(
+      names = "--parameters",
+      required = true,
+      paramLabel = "N",
+      description = "The model's size, such as 1863690, 125M or 1.3B.")
   String parameters = "";
 
-  @Option(names = "--workers", required = true, paramLabel = "N", description = "The size of the group.")
+  @Option(
+      names = "--workers",
+      required = true,
+      paramLabel = "N",
+      description = "The size of the group.")
   int workers;
 
-  @Option(names = "--link", required = true, paramLabel = "LINK", description = "Each worker's rate and the round trip, such as 100mbit,50ms.")
+  @Option(
+      names = "--link",
+      required = true,
+      paramLabel = "LINK",
+      description = "Each worker's rate and the round trip, such as 100mbit,50ms.")
   String link = "";
 
-  @Option(names = "--step", required = true, paramLabel = "TIME", description = "One worker's step without communication, such as 400ms.")
+  @Option(
+      names = "--step",
+      required = true,
+      paramLabel = "TIME",
+      description = "One worker's step without communication, such as 400ms.")
   String step = "";
 
-  @Option(names = "--compression", paramLabel = "SPEC", description = "One more scheme to predict; may be repeated.")
+  @Option(
+      names = "--compression",
+      paramLabel = "SPEC",
+      description = "One more scheme to predict; may be repeated.")
   List<String> more = new ArrayList<>();
 
-  @Option(names = "--copy-rate", paramLabel = "GB/S", description = "The gigabytes a second that the training device copies (default: this machine's, or 1000 if the step is too short for this machine).")
+  @Option(
+      names = "--copy-rate",
+      paramLabel = "GB/S",
+      description =
+          "The gigabytes a second that the training device copies (default: this machine's, or 1000"
+              + " if the step is too short for this machine).")
   @Nullable Double copyRate;
 
   @Option(names = "--json", description = "Print one JSON object for each scheme.")
   boolean json;
 
   private long parameters() {
-    Matcher match = COUNT.matcher(parameters.strip().replaceAll("(?<=\\d)[,_](?=\\d{3}(?!\\d))", ""));
-    double count = match.matches() ? Double.parseDouble(match.group(1)) * requireNonNull(UNITS.get(match.group(2).toLowerCase(Locale.ROOT))) : 0;
+    Matcher match =
+        COUNT.matcher(parameters.strip().replaceAll("(?<=\\d)[,_](?=\\d{3}(?!\\d))", ""));
+    double count =
+        match.matches()
+            ? Double.parseDouble(match.group(1))
+                * requireNonNull(UNITS.get(match.group(2).toLowerCase(Locale.ROOT)))
+            : 0;
     if (count < 1 || count > MAX_PARAMETERS) {
-      throw new IllegalArgumentException("--parameters is \"" + parameters + "\"; write a count from 1 to 100T, such as 1863690, 125M or 1.3B");
+      throw new IllegalArgumentException(
+          "--parameters is \""
+              + parameters
+              + "\"; write a count from 1 to 100T, such as 1863690, 125M or 1.3B");
     }
     return Math.round(count);
   }
@@ -67,7 +103,8 @@ final class PlanCommand implements Runnable {
   @Override
   public void run() {
     if (copyRate != null && !(copyRate >= 0.001 && copyRate <= 1e6)) {
-      throw new IllegalArgumentException("--copy-rate is " + copyRate + "; write gigabytes a second, from 0.001 to 1e6");
+      throw new IllegalArgumentException(
+          "--copy-rate is " + copyRate + "; write gigabytes a second, from 0.001 to 1e6");
     }
     more.forEach(Compression::parse);
     Forecaster.Job job =
@@ -75,7 +112,8 @@ final class PlanCommand implements Runnable {
             parameters(),
             Checks.within("--workers", workers, 1, Settings.MAX_SIZE),
             Link.parse(link),
-            Checks.time("--step", step, Duration.ofNanos(1000), Duration.ofHours(24)).toNanos() / 1e6,
+            Checks.time("--step", step, Duration.ofNanos(1000), Duration.ofHours(24)).toNanos()
+                / 1e6,
             copyRate == null ? 0 : copyRate * 1e9);
     try (Probe probe = new Probe(job.parameters())) {
       Forecaster forecaster = new Forecaster(job, probe);
@@ -84,7 +122,9 @@ final class PlanCommand implements Runnable {
       List<Forecast> all = Stream.concat(usual.stream(), asked.stream()).distinct().toList();
       Forecast chosen = forecaster.choose(usual);
       if (json) {
-        all.forEach(each -> spec.commandLine().getOut().println(asJson(each, each.equals(chosen), forecaster)));
+        all.forEach(
+            each ->
+                spec.commandLine().getOut().println(asJson(each, each.equals(chosen), forecaster)));
       } else {
         print(job, forecaster, all, chosen);
       }
@@ -106,19 +146,51 @@ final class PlanCommand implements Runnable {
         .put("recommended", chosen);
   }
 
-  private void print(Forecaster.Job job, Forecaster forecaster, List<Forecast> all, Forecast chosen) {
+  private void print(
+      Forecaster.Job job, Forecaster forecaster, List<Forecast> all, Forecast chosen) {
     PrintWriter out = spec.commandLine().getOut();
-    String name = "%-" + all.stream().mapToInt(each -> each.spec().length()).max().orElseThrow() + "s";
-    out.printf(Locale.ROOT, "%,d parameters on %d workers, link %s, %,.1f ms of compute a step%n%n", job.parameters(), job.workers(), job.link(), job.stepMs());
-    out.printf(name + "  %-8s %16s %12s %16s%n", "spec", "exchange", "bytes a step", "ms a step", "more memory, MB");
+    String name =
+        "%-" + all.stream().mapToInt(each -> each.spec().length()).max().orElseThrow() + "s";
+    out.printf(
+        Locale.ROOT,
+        "%,d parameters on %d workers, link %s, %,.1f ms of compute a step%n%n",
+        job.parameters(),
+        job.workers(),
+        job.link(),
+        job.stepMs());
+    out.printf(
+        name + "  %-8s %16s %12s %16s%n",
+        "spec",
+        "exchange",
+        "bytes a step",
+        "ms a step",
+        "more memory, MB");
     for (Forecast each : all) {
-      out.printf(Locale.ROOT, name + "  %-8s %,16.0f %,12.1f %,16.1f%n", each.spec(), way(each), each.bytes(), each.stepMs(), each.memoryBytes() / 1e6);
+      out.printf(
+          Locale.ROOT,
+          name + "  %-8s %,16.0f %,12.1f %,16.1f%n",
+          each.spec(),
+          way(each),
+          each.bytes(),
+          each.stepMs(),
+          each.memoryBytes() / 1e6);
     }
-    out.printf(Locale.ROOT, "%nUse %s: the least lossy scheme within 10%% of the fastest step.%n", chosen.spec());
-    out.printf(Locale.ROOT, "The codecs were timed here, where a copy runs at %,.1f GB/s", forecaster.ownCopyRate() / 1e9);
+    out.printf(
+        Locale.ROOT,
+        "%nUse %s: the least lossy scheme within 10%% of the fastest step.%n",
+        chosen.spec());
+    out.printf(
+        Locale.ROOT,
+        "The codecs were timed here, where a copy runs at %,.1f GB/s",
+        forecaster.ownCopyRate() / 1e9);
     if (copyRate != null || forecaster.assumesAccelerator()) {
       out.printf(Locale.ROOT, ", and scaled to %,.1f GB/s", forecaster.copyRate() / 1e9);
     }
-    out.println(forecaster.assumesAccelerator() ? ".\nThat is a guess, since the step is too short for this machine; give yours with --copy-rate." : ".");
+    out.println(
+        forecaster.assumesAccelerator()
+            ? ".\n"
+                + "That is a guess, since the step is too short for this machine; give yours with"
+                + " --copy-rate."
+            : ".");
   }
 }

@@ -60,7 +60,8 @@ final class TrainCommand implements Callable<Integer> {
       names = "--compression",
       paramLabel = "SPEC",
       description =
-          "Such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or topk with adam;" + " int4:feedback=false if sharded; none for one replica of lm).")
+          "Such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or topk"
+              + " with adam; int4:feedback=false if sharded; none for one replica of lm).")
   @Nullable String compression;
 
   @Option(
@@ -306,7 +307,7 @@ final class TrainCommand implements Callable<Integer> {
 
   private ReplicaOptions replicaOptions(int workers) {
     String gradients = optimizer() == Optimizer.ADAM ? "topk" : "dgc";
-String usual = servers.areUsed() || language.stages > 1 ? gradients : "local";
+    String usual = servers.areUsed() || language.stages > 1 ? gradients : "local";
     if (isLanguageModel() && workers == language.stages && !servers.areUsed()) {
       usual = "none";
     }

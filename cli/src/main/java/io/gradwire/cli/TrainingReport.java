@@ -1,7 +1,5 @@
 package io.gradwire.cli;
 
-import java.util.function.BiConsumer;
-
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.PipelineOptions;
@@ -13,6 +11,7 @@ import io.gradwire.workloads.internal.Workload;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
+import java.util.function.BiConsumer;
 
 /** A training run's result, for people and for programs. */
 record TrainingReport(
@@ -59,7 +58,7 @@ record TrainingReport(
             .put("wire_ms", cost.wireMs())
             .put("decode_ms", cost.decodeMs())
             .put("wait_ms", cost.waitMs())
-.put("bytes_per_step", cost.bytes())
+            .put("bytes_per_step", cost.bytes())
             .put("bytes_received_per_step", cost.bytesReceived())
             .put("samples_per_second", cost.samplesPerSecond())
             .put("max_lead", result.maxLead())
@@ -86,7 +85,7 @@ record TrainingReport(
     List<String> rows = new ArrayList<>();
     addSetUp(rows);
     addFigures(rows);
-addRivals(rows);
+    addRivals(rows);
     return String.join(System.lineSeparator(), rows);
   }
 
@@ -163,8 +162,21 @@ addRivals(rows);
       rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
     }
     if (cost.overlaps()) {
-  rows.add(row("a step", "%.1f ms = compute %.1f + waiting %.1f; behind it encode %.1f + wire %.1f + decode %.1f", cost.stepMs(), cost.computeMs(), cost.waitMs(), cost.encodeMs(), cost.wireMs(), cost.decodeMs()));
-} else if (Double.isFinite(cost.stepMs())) { rows.add( row( "a step",
+      rows.add(
+          row(
+              "a step",
+              "%.1f ms = compute %.1f + waiting %.1f; behind it encode %.1f + wire %.1f + decode"
+                  + " %.1f",
+              cost.stepMs(),
+              cost.computeMs(),
+              cost.waitMs(),
+              cost.encodeMs(),
+              cost.wireMs(),
+              cost.decodeMs()));
+    } else if (Double.isFinite(cost.stepMs())) {
+      rows.add(
+          row(
+              "a step",
               "%.1f ms = compute %.1f + encode %.1f + wire %.1f + decode %.1f",
               cost.stepMs(),
               cost.computeMs(),
@@ -201,20 +213,31 @@ addRivals(rows);
   }
 
   private void addRivals(List<String> rows) {
-  StepCost dense = result.dense();
-  StepCost dgc = result.dgc();
-  if (dense == null || dgc == null || result.workers() == 1 || !Double.isFinite(result.cost().stepMs())) {
-    return;
+    StepCost dense = result.dense();
+    StepCost dgc = result.dgc();
+    if (dense == null
+        || dgc == null
+        || result.workers() == 1
+        || !Double.isFinite(result.cost().stepMs())) {
+      return;
+    }
+    rows.add("");
+    rows.add(row("on this link", "%12s %10s %9s", "bytes a step", "ms a step", "speed-up"));
+    BiConsumer<String, StepCost> add =
+        (name, cost) ->
+            rows.add(
+                row(
+                    name,
+                    "%,12.0f %10.1f %8.1fx",
+                    cost.bytes(),
+                    cost.stepMs(),
+                    dense.stepMs() / cost.stepMs()));
+    add.accept(result.compression().name(), result.cost());
+    add.accept("dgc", dgc);
+    add.accept("none", dense);
   }
-  rows.add("");
-  rows.add(row("on this link", "%12s %10s %9s", "bytes a step", "ms a step", "speed-up"));
-  BiConsumer<String, StepCost> add = (name, cost) -> rows.add(row(name, "%,12.0f %10.1f %8.1fx", cost.bytes(), cost.stepMs(), dense.stepMs() / cost.stepMs()));
-  add.accept(result.compression().name(), result.cost());
-  add.accept("dgc", dgc);
-  add.accept("none", dense);
-}
 
-@SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
+  @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
   private static String row(String label, String format, Object... values) {
     return "%-15s".formatted(label) + String.format(Locale.ROOT, format, values);
   }

@@ -150,10 +150,10 @@ class ArchitectureIT {
             ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
                  + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
                  + " Collectives Round ReduceOp GradientReducer GradwireException"
-                 + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions ShardedParameters"
-                 + " ShardingOptions ActivationChannel ActivationOptions Pipeline PipelineOptions"
-                 + " GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer ServerClient"
-                 + " ServerTensor TensorOptions Receipt")
+                 + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
+                 + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
+                 + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
+                 + " ServerClient ServerTensor TensorOptions Receipt")
                 .split(" "));
   }
 }

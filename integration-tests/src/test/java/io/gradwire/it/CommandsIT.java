@@ -29,7 +29,7 @@ class CommandsIT {
           .containsPattern("test accuracy +\\d+\\.\\d%")
           .containsPattern("against 8,482,996 dense")
           .containsPattern("compute .* waiting .* encode .* wire .* decode")
-.containsPattern("\\nlocal +[\\d,]+ .*\\ndgc +[\\d,]+ .*\\nnone +8,")
+          .containsPattern("\\nlocal +[\\d,]+ .*\\ndgc +[\\d,]+ .*\\nnone +8,")
           .containsPattern("kernels +vector-");
       assertThat(run.errors()).contains("training 100%").doesNotContain("incubator", "Exception");
     }

@@ -112,7 +112,9 @@ class ServersIT {
     try (Run run =
         Run.gradwire(Run.QUICK, "bench crowd --json --clients 30 --kills 1 --pushes 8")) {
       JsonObject report = run.json().get(0);
-      assertThat(report.toString()).contains("\"kills\":1", "\"wrong\":0,\"exact\":true").containsPattern("\"life\":1,[^}]*\"heap_mib\":\\d");
+      assertThat(report.toString())
+          .contains("\"kills\":1", "\"wrong\":0,\"exact\":true")
+          .containsPattern("\"life\":1,[^}]*\"heap_mib\":\\d");
       assertThat(number(report, "applied"))
           .isEqualTo(number(report, "acknowledged"))
           .isGreaterThan(2 * 30 * 8);

@@ -40,7 +40,10 @@ class TrainingIT {
   void tenStepsAndTenMoreEqualTwentyAndOtherWorkersCanGoOnFromThere() throws Exception {
     String checkpoint = folder.resolve("checkpoint").toString();
     // Under local updates, a save also makes the weights the shared ones.
-JsonObject straight = report("--workers 2 --steps 20 --checkpoint-every 10 --checkpoint", folder.resolve("straight").toString());
+    JsonObject straight =
+        report(
+            "--workers 2 --steps 20 --checkpoint-every 10 --checkpoint",
+            folder.resolve("straight").toString());
 
     JsonObject first = report("--workers 2 --steps 20 --stop-at 10 --checkpoint", checkpoint);
     JsonObject rest = report("--workers 2 --steps 20 --checkpoint", checkpoint);

@@ -1,20 +1,20 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.LocalSpec;
-import io.gradwire.training.internal.local.LocalState;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.Round;
-import io.gradwire.internal.call.SharedModel;
-import io.gradwire.training.internal.local.SharedWeights;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.call.ReducerState;
+import io.gradwire.internal.call.SharedModel;
+import io.gradwire.internal.exchange.Call;
 import io.gradwire.testkit.internal.world.Violation;
+import io.gradwire.training.internal.local.LocalState;
+import io.gradwire.training.internal.local.SharedWeights;
 
 /**
- * A worker under local updates, on the real shared weights. Its next step is made as soon as a round has begun, so that
- * the round runs behind it.
+ * A worker under local updates, on the real shared weights. Its next step is made as soon as a
+ * round has begun, so that the round runs behind it.
  */
 final class DriftingModel implements Toy, LocalState.Owner {
 
@@ -50,7 +50,8 @@ final class DriftingModel implements Toy, LocalState.Owner {
 
   @Override
   public Tensor optimizerState() {
-    Violation.unless(!computing, () -> "a round has touched the optimizer behind the training thread");
+    Violation.unless(
+        !computing, () -> "a round has touched the optimizer behind the training thread");
     return optimizer;
   }
 
@@ -71,7 +72,9 @@ final class DriftingModel implements Toy, LocalState.Owner {
     pickUp();
     weights.rebase(Tensor.wrap(own), residuals.unsent(), 1);
     double sent = Judge.byBlock(Judge.values(weights.change()), 1).get(block);
-    Violation.unless(Math.abs(sent - progress) <= ROUNDING, () -> "steps worth " + progress + " have made a change of " + sent);
+    Violation.unless(
+        Math.abs(sent - progress) <= ROUNDING,
+        () -> "steps worth " + progress + " have made a change of " + sent);
     int given = Math.round(progress);
     steps++;
     computing = spec.overlap() && state.goesBehind();

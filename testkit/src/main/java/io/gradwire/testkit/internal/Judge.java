@@ -1,8 +1,7 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.compress.Tensor;
-
 import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
 import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -101,12 +100,12 @@ final class Judge {
   }
 
   static float[] values(Tensor tensor) {
-  float[] values = new float[(int) tensor.length()];
-  tensor.read(0, values, 0, values.length);
-  return values;
-}
+    float[] values = new float[(int) tensor.length()];
+    tensor.read(0, values, 0, values.length);
+    return values;
+  }
 
-static List<Double> byBlock(float[] values, int factor) {
+  static List<Double> byBlock(float[] values, int factor) {
     double[] sums = new double[values.length / BLOCK];
     for (int i = 0; i < values.length; i++) {
       sums[i / BLOCK] += (double) values[i] * factor;

@@ -1,11 +1,10 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.internal.call.ReducerState;
-
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.wire.Fields;
@@ -21,19 +20,24 @@ final class ToyModel implements Toy, SharedModel {
   private long steps;
 
   @Override
-public SharedModel shared() { return this; }
+  public SharedModel shared() {
+    return this;
+  }
 
-@Override
-public int prepare(int block, float[] values, ReducerState state) {
-  Arrays.fill(gradient, 0);
-  System.arraycopy(values, 0, gradient, block * Judge.BLOCK, values.length);
-  return Judge.byBlock(gradient, 1).get(block).intValue();
-}
+  @Override
+  public int prepare(int block, float[] values, ReducerState state) {
+    Arrays.fill(gradient, 0);
+    System.arraycopy(values, 0, gradient, block * Judge.BLOCK, values.length);
+    return Judge.byBlock(gradient, 1).get(block).intValue();
+  }
 
-@Override
-public void finished(Round round) { apply(round); }
+  @Override
+  public void finished(Round round) {
+    apply(round);
+  }
 
-@Override public Call describe() {
+  @Override
+  public Call describe() {
     return Call.of("toy");
   }
 

@@ -1,9 +1,5 @@
 package io.gradwire.testkit.internal;
 
-import io.gradwire.compress.internal.codec.LocalSpec;
-import java.util.Optional;
-import io.gradwire.internal.call.SharedModel;
-
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -13,6 +9,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
@@ -21,6 +18,7 @@ import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
+import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
@@ -36,6 +34,7 @@ import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.transport.internal.Addresses;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Optional;
 import java.util.SplittableRandom;
 import java.util.function.BiFunction;
 import java.util.function.Consumer;
@@ -84,7 +83,7 @@ final class Trainee implements Host.Program {
   private final Reductions reductions = new Reductions(SCALAR);
   private final Kernels kernels = SCALAR.open();
   private final Toy toy;
-private final SharedModel model;
+  private final SharedModel model;
   private final Reduction reduction;
   private final Caller caller;
   private final Participant participant;
@@ -109,10 +108,14 @@ private final SharedModel model;
     random = host.fabric.random;
     block = judge.newBlock();
     Compression compression = Compression.parse(scenario.work().spec());
-Optional<LocalSpec> local = LocalSpec.of(compression);
-toy = local.<Toy>map(spec -> new DriftingModel(spec, kernels)).orElseGet(ToyModel::new);
-model = toy.shared();
-reduction = reductions.open( "model", Layout.flat(ToyModel.LENGTH), local.map(LocalSpec::changes).orElse(compression),
+    Optional<LocalSpec> local = LocalSpec.of(compression);
+    toy = local.<Toy>map(spec -> new DriftingModel(spec, kernels)).orElseGet(ToyModel::new);
+    model = toy.shared();
+    reduction =
+        reductions.open(
+            "model",
+            Layout.flat(ToyModel.LENGTH),
+            local.map(LocalSpec::changes).orElse(compression),
             host.machine,
             scenario.size());
     reduction.share(model);
@@ -237,18 +240,18 @@ reduction = reductions.open( "model", Layout.flat(ToyModel.LENGTH), local.map(Lo
 
   private void reduce() {
     float[] values = new float[Judge.BLOCK];
-for (int i = 0; i < values.length; i++) {
-  values[i] = 1 + random.nextInt(9);
-}
-int given = toy.prepare(block, values, reduction.state());
+    for (int i = 0; i < values.length; i++) {
+      values[i] = 1 + random.nextInt(9);
+    }
+    int given = toy.prepare(block, values, reduction.state());
     call(
         reduction.step(model.gradient(), 1, 1, call -> call),
         () -> judge.gave(block, given),
         (result, round) -> {
           toy.finished(round);
-float[] mean = Judge.values(model.gradient());
-return outcome( result, round, mean, Judge.byBlock(mean, round.contributors().size()),
-              List.of());
+          float[] mean = Judge.values(model.gradient());
+          return outcome(
+              result, round, mean, Judge.byBlock(mean, round.contributors().size()), List.of());
         });
   }
 

@@ -33,10 +33,12 @@ record Workload(
   /** Gathered frames, frames through the dense exchange, no frames, and each kind of pieces. */
   private static final List<String> SPECS =
       List.of(
-          "topk:density=0.008,bits=32", "local:density=0.008,bits=32",
+          "topk:density=0.008,bits=32",
+          "local:density=0.008,bits=32",
           "topk:density=0.008,bits=32,warmup=5",
           "none",
-          "topk:density=0.008,bits=32,exchange=owners", "local:density=0.008,bits=32,momentum=0.5,exchange=owners",
+          "topk:density=0.008,bits=32,exchange=owners",
+          "local:density=0.008,bits=32,momentum=0.5,exchange=owners",
           "int2:block=64,exchange=owners",
           "powersgd:rank=1");
 

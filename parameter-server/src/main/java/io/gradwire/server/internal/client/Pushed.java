@@ -44,7 +44,13 @@ public record Pushed(
       List<Integer> contributors = List.of();
       // Only the first server can tell a founder from a joiner.
       List<Integer> joined =
-          verdicts.stream().limit(1).flatMap(verdict -> verdict.seats().stream()).filter(Verdict.Seat::joined).map(Verdict.Seat::rank).distinct().toList();
+          verdicts.stream()
+              .limit(1)
+              .flatMap(verdict -> verdict.seats().stream())
+              .filter(Verdict.Seat::joined)
+              .map(Verdict.Seat::rank)
+              .distinct()
+              .toList();
       Map<Integer, Reason> leftOut = new TreeMap<>();
       double total = 0;
       for (Verdict verdict : verdicts) {
@@ -65,12 +71,10 @@ public record Pushed(
             case NOT_FINITE -> leftOut.put(seat.rank(), Reason.NOT_FINITE);
             case STALE -> leftOut.put(seat.rank(), Reason.STALE);
           }
-          
         }
       }
       contributors.forEach(leftOut::remove);
-      return new Roll(
-          contributors, joined, Collections.unmodifiableMap(leftOut), total);
+      return new Roll(contributors, joined, Collections.unmodifiableMap(leftOut), total);
     }
 
     /** Of a push that is an update by itself. */

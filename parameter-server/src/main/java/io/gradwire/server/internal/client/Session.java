@@ -213,7 +213,9 @@ public final class Session {
   }
 
   private CompletableFuture<Long> enterFrom(int first, boolean returning) {
-    return Lines.onEach(keepers() - first, i -> lines.ask(first + i, new Request.Enter(returning, clock), Bodies.NONE))
+    return Lines.onEach(
+            keepers() - first,
+            i -> lines.ask(first + i, new Request.Enter(returning, clock), Bodies.NONE))
         .thenApply(
             outcomes -> {
               outcomes.forEach(outcome -> clock = Math.max(clock, outcome.answer().number()));

@@ -241,10 +241,12 @@ final class Shard {
    * never end, if the workers who wait here have lost their places there.
    */
   private boolean dropMusterers() {
-    if (ledger.title().index() == 0 || waiting().stream().noneMatch(visit -> visit.ageNs() > limits.peerTimeoutNs())) {
+    if (ledger.title().index() == 0
+        || waiting().stream().noneMatch(visit -> visit.ageNs() > limits.peerTimeoutNs())) {
       return false;
     }
-    List<Row> idle = pace.awaited().stream().filter(row -> row.standing() == Row.Standing.ENTERED).toList();
+    List<Row> idle =
+        pace.awaited().stream().filter(row -> row.standing() == Row.Standing.ENTERED).toList();
     idle.forEach(row -> drop(row, "it has yet to start"));
     return !idle.isEmpty();
   }

@@ -1,10 +1,10 @@
 package io.gradwire.workloads.internal.forecast;
 
-import io.gradwire.compress.DataType;
 import io.gradwire.Communicator;
 import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Drills;
