@@ -61,6 +61,8 @@ public interface LocalUpdates extends AutoCloseable {
    * Drains the exchange, applies those of ranks that still have steps until all have called this,
    * and leaves the same weights on every rank. More steps may follow. What top-k has not sent yet
    * stays in the residual for those.
+   *
+   * @throws IllegalStateException if the weights have changed since the last finish, with no step
    */
   void finish();
 
@@ -80,8 +82,8 @@ public interface LocalUpdates extends AutoCloseable {
   boolean resume(Path folder);
 
   /**
-   * Waits for a running exchange and frees everything. It leaves the weights as they are, so finish
-   * first.
+   * Waits for a running exchange, throws if that has failed, and frees everything. It leaves the
+   * weights as they are, so finish first.
    */
   @Override
   void close();

@@ -13,7 +13,10 @@ import java.util.Optional;
  * close it before its communicator. Do not implement it; later versions add methods.
  */
 public interface Replica extends AutoCloseable {
-  /** The number of updates so far, counted on from the model's own. The same on every rank. */
+  /**
+   * The number of updates so far, counted on from the model's own. The same on every rank; under
+   * local updates, only when the weights are.
+   */
   long step();
 
   /** The number of epochs that have ended, counted on from the model's own. */
@@ -22,7 +25,10 @@ public interface Replica extends AutoCloseable {
   /** The compression in use, with whatever it took from the model's optimizer filled in. */
   Compression compression();
 
-  /** The round of the latest update, if there has been one. */
+  /**
+   * The round of the latest update, if there has been one. Under local updates, the latest exchange
+   * waited for.
+   */
   Optional<Round> lastRound();
 
   /**
@@ -35,8 +41,8 @@ public interface Replica extends AutoCloseable {
   /**
    * Writes the weights, optimizer state, counts and this rank's residuals to a file of its own in a
    * folder, which all ranks may share, and removes what is older than the checkpoint before. Call
-   * it on every rank at the same {@link #step}. A worker that is joining, evicted ones included,
-   * writes nothing.
+   * it on every rank at the same {@link #step}. Under local updates it does a {@link #sync} first.
+   * A worker that is joining, evicted ones included, writes nothing.
    *
    * @throws UncheckedIOException if it cannot be written; the earlier checkpoint is then unchanged
    */
@@ -57,7 +63,8 @@ public interface Replica extends AutoCloseable {
 
   /**
    * Gives the model its own configuration back. If this rank's weights have changed since the last
-   * sync or epoch end, it first checks that all ranks are closing with the same ones. Where the
+   * sync or epoch end, it first checks that all ranks are closing with the same ones, or under
+   * local updates makes them so. It does not wait for ranks that still have batches. Where the
    * group outlives a loss and the others still train, this worker leaves it instead.
    *
    * @throws MismatchException if the weights differ, or others still train and cannot do without

@@ -2,6 +2,7 @@ package io.gradwire.training;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.within;
 import static org.junit.jupiter.api.Assertions.assertDoesNotThrow;
 
@@ -336,6 +337,22 @@ class LocalUpdatesTest {
   }
 
   @Test
+  void closingReportsAnExchangeThatFailedBehind() {
+    LocalGroup.run(
+        2,
+        world -> {
+          LocalUpdates local =
+              LocalUpdates.open(
+                  world, "model", LAYOUT, Tensor.wrap(first()), Compression.parse("local"));
+          if (world.rank() == 1) {
+            return assertThatThrownBy(world::barrier).isInstanceOf(MismatchException.class);
+          }
+          local.step();
+          return assertThatThrownBy(local::close).isInstanceOf(MismatchException.class);
+        });
+  }
+
+  @Test
   void aSpecOfTheWrongKindIsRefusedWithOneThatFits() {
     Compression local = Compression.parse("local");
     assertThat(Compression.parse(local.toString())).isEqualTo(local);
@@ -397,6 +414,8 @@ class LocalUpdatesTest {
                 }
                 if (victim && local.steps() == 5 && !cutOff) {
                   group.kill(world);
+                  // The exchange that was behind may have died with it.
+                  catchThrowable(local::close);
                   return List.of();
                 } else if (victim && local.steps() == 5) {
                   group.setUnplugged(world, true);
@@ -414,6 +433,9 @@ class LocalUpdatesTest {
               long steps = local.steps();
               local.finish();
               return List.of(steps, Arrays.hashCode(x));
+            } catch (RuntimeException | AssertionError e) {
+              lastStep.set(0);
+              throw e;
             }
           };
       List<List<Object>> ends =

@@ -1,6 +1,7 @@
 package io.gradwire.dl4j;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.Communicator;
@@ -9,14 +10,17 @@ import io.gradwire.LocalGroup;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
 import java.util.function.Supplier;
+import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.conf.layers.BatchNormalization;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.deeplearning4j.optimize.api.BaseTrainingListener;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -116,6 +120,69 @@ class LocalTest {
     List<List<Object>> ends = epochs("topk:density=0.2", 6, folder);
     assertThat(ends).containsOnly(ends.get(0));
     assertThat(ends.get(0)).startsWith(42L, 6L, 6);
+  }
+
+  @Test
+  void weightsThatAreSetFromOutsideAreRefusedAndKept() {
+    LocalGroup.run(
+        1,
+        world -> {
+          MultiLayerNetwork net = network(1);
+          try (Replica replica = GradwireDl4j.attach(net, world, "local")) {
+            epoch(net, 0);
+            net.setParams(network(2).params());
+            assertThatThrownBy(replica::sync).hasMessageContaining("changed outside a step");
+            assertThatThrownBy(() -> epoch(net, 0)).hasMessageContaining("changed outside a step");
+          }
+          return assertThat(Models.weights(net)).isEqualTo(Models.weights(network(2)));
+        });
+  }
+
+  @Test
+  void listenersSeeEachIterationOnce() {
+    List<Integer> seen = new ArrayList<>();
+    LocalGroup.run(
+        1,
+        world -> {
+          MultiLayerNetwork net = network(1);
+          net.setListeners(
+              new BaseTrainingListener() {
+                @Override
+                public void iterationDone(Model model, int iteration, int epoch) {
+                  seen.add(iteration);
+                }
+              });
+          try (Replica replica = GradwireDl4j.attach(net, world, "local:every=2")) {
+            epoch(net, 0);
+            return assertThat(replica.step()).isEqualTo(net.getIterationCount());
+          }
+        });
+    assertThat(seen).containsExactly(0, 1, 2, 3, 4);
+  }
+
+  @Test
+  void aRankThatIsOutOfBatchesDoesNotTakeASaveForTheEpochsEnd() {
+    List<List<Object>> ends =
+        LocalGroup.run(
+            2,
+            world -> {
+              MultiLayerNetwork net = network(1);
+              try (Replica replica = GradwireDl4j.attach(net, world, "local:density=0.2")) {
+                net.setListeners(
+                    new BaseTrainingListener() {
+                      @Override
+                      public void iterationDone(Model model, int iteration, int epoch) {
+                        if (iteration == 5 && world.rank() == 1) {
+                          replica.save(folder);
+                        }
+                      }
+                    });
+                epoch(net, 2 * world.rank());
+                return end(net, replica);
+              }
+            });
+    assertThat(ends).containsOnly(ends.get(0));
+    assertThat(ends.get(0)).startsWith(7L, 1L, 1);
   }
 
   @Test

@@ -37,6 +37,11 @@ public final class Reducer implements GradientReducer {
     reduction.share(model);
   }
 
+  /** How many of the communicator's reducers have a model for joiners. */
+  public int sharedModels() {
+    return call(() -> all.models().size());
+  }
+
   private <T> T call(Supplier<T> body) {
     return world
         .desk()

@@ -1,22 +1,24 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Round;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.internal.local.LocalState;
+import io.gradwire.training.internal.local.MeetingNote;
 import io.gradwire.training.internal.local.SharedWeights;
-import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalLong;
+import java.util.SortedMap;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -29,7 +31,7 @@ import org.slf4j.LoggerFactory;
  * therefore never depends on timing. A rank that has run out of steps goes on with rounds at weight
  * 0, until all have.
  */
-final class LocalExchanges {
+final class LocalExchanges implements AutoCloseable {
 
   private static final Logger LOG = LoggerFactory.getLogger(LocalExchanges.class);
   private static final String CLOSING =
@@ -52,6 +54,11 @@ final class LocalExchanges {
 
   /** Whether the worker's weights are the shared ones, and the others know. */
   private boolean settled = true;
+
+  /**
+   * The checksum of the worker's weights when they were made the shared ones, until a step begins.
+   */
+  private OptionalLong untouched = OptionalLong.empty();
 
   private long waitedNs;
   private boolean moved;
@@ -90,6 +97,7 @@ final class LocalExchanges {
         pickUp();
         LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
       }
+      markSettled();
     } catch (RuntimeException | Error e) {
       close();
       throw e;
@@ -148,6 +156,33 @@ final class LocalExchanges {
     learner.refresh();
     weights.settle(learner.weights());
     learner.overwritten();
+    untouched = OptionalLong.empty();
+  }
+
+  private void markSettled() {
+    settled = true;
+    untouched = OptionalLong.of(ownChecksum());
+  }
+
+  /** Leaves out statistics, which a forward pass may move. */
+  private long ownChecksum() {
+    learner.refresh();
+    return kernels.crc32c(
+        PartView.of(learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.FROZEN)
+            .in(learner.weights()));
+  }
+
+  /**
+   * A change from outside would count as progress, of which the next meeting keeps only what top-k
+   * has sent.
+   */
+  void requireUntouched() {
+    if (untouched.isPresent() && untouched.getAsLong() != ownChecksum()) {
+      throw new IllegalStateException(
+          "the weights of rank %d have changed outside a step, and %s would lose most of that change; close, change them on every rank, and start again"
+              .formatted(world.rank(), spec.name()));
+    }
+    untouched = OptionalLong.empty();
   }
 
   /** The optimizer has made a step, which the weights hold if {@link #isDue} said so. */
@@ -155,13 +190,19 @@ final class LocalExchanges {
     phase++;
     examples += stepExamples;
     settled = false;
+    untouched = OptionalLong.empty();
     if (due) {
       exchange(spec.overlap());
     }
   }
 
-  /** Waits for the round that is behind, if there is one. */
   private void await() {
+    drain();
+    pickUp();
+  }
+
+  /** Waits for the round that is behind, if there is one, and throws what that has thrown. */
+  void drain() {
     if (running) {
       long startNs = System.nanoTime();
       world.awaitErrands();
@@ -176,7 +217,6 @@ final class LocalExchanges {
       }
       lastRound = finished;
     }
-    pickUp();
   }
 
   private void rebase(float decay) {
@@ -197,7 +237,10 @@ final class LocalExchanges {
     phase = 0;
     examples = 0;
     boolean joining = world.view().isJoining();
-    if (overlaps && !joining && state.goesBehind()) {
+    // A round that lets a worker in copies all of the communicator's models, which must stand
+    // still.
+    boolean mayMoveOthers = world.settings().isElastic() && reducer.sharedModels() > 1;
+    if (overlaps && !joining && !mayMoveOthers && state.goesBehind()) {
       try {
         world.later(() -> behind(weight));
       } catch (RuntimeException e) {
@@ -242,6 +285,22 @@ final class LocalExchanges {
    * shared weights.
    */
   void meet(boolean endsEpoch) {
+    learner.reread();
+    requireUntouched();
+    boolean groupEndsEpoch = meetOnce(endsEpoch);
+    // The others may still have batches, and have come here only to save.
+    while (endsEpoch && !groupEndsEpoch) {
+      groupEndsEpoch = meetOnce(true);
+    }
+    // A worker that entered on the way may have come to another meeting than the one that it meant.
+    if (groupEndsEpoch && !endsEpoch) {
+      model.countEpoch(true);
+    }
+    markSettled();
+  }
+
+  /** Returns whether the meeting ends an epoch. */
+  private boolean meetOnce(boolean endsEpoch) {
     moved = world.view().isJoining();
     await();
     if (phase > 0) {
@@ -251,35 +310,33 @@ final class LocalExchanges {
       lastRound = round;
     }
     pickUp();
-    byte[] own =
-        ByteBuffer.allocate(1 + Long.BYTES)
-            .put((byte) (endsEpoch ? 1 : 0))
-            .putLong(model.step())
-            .array();
-    Map<Integer, byte[]> notes = world.gather(Call.of("sync"), state::sameWeights, own);
+    byte[] own = new MeetingNote(endsEpoch, moved, model.step()).encode();
+    SortedMap<Integer, byte[]> gathered = world.gather(Call.of("sync"), state::sameWeights, own);
     pickUp();
-    notes.remove(world.rank());
-    List<ByteBuffer> others =
-        notes.values().stream()
-            .map(note -> ByteBuffer.wrap(Arrays.copyOf(note, own.length)))
-            .toList();
-    others.forEach(note -> model.setStep(Math.max(model.step(), note.getLong(1))));
+    List<MeetingNote> notes = gathered.values().stream().map(MeetingNote::decode).toList();
+    gathered.forEach(
+        (rank, note) -> {
+          if (rank != world.rank()) {
+            model.setStep(Math.max(model.step(), MeetingNote.decode(note).step()));
+          }
+        });
     phase = 0;
     settle();
-    settled = true;
-    // A worker that entered on the way may have come to another meeting than the one that it meant.
-    boolean theirs = others.stream().anyMatch(note -> note.get(0) != 0);
-    if (moved && !others.isEmpty() && theirs != endsEpoch) {
-      if (theirs) {
-        model.countEpoch(true);
-      } else {
-        meet(true);
-      }
-    }
+    return MeetingNote.endsEpoch(notes);
   }
 
-  /** The weights are settled, unless this worker is joining. */
-  void save(Path folder) {
+  /**
+   * Runs {@code sync} first. A worker that is joining has nothing to save, and no weights to share.
+   */
+  void save(Path folder, Runnable sync) {
+    if (world.view().isJoining()) {
+      LOG.warn(
+          "Not saving to {}, since rank {} has yet to join or rejoin the group",
+          folder,
+          world.rank());
+      return;
+    }
+    sync.run();
     checkpoints.save(folder, model.step());
   }
 
@@ -298,7 +355,7 @@ final class LocalExchanges {
       phase = 0;
       examples = 0;
       settle();
-      settled = true;
+      markSettled();
     }
     return found.orElse(true);
   }
@@ -308,6 +365,7 @@ final class LocalExchanges {
    * have batches: closing may be the end of a try block that an exception is leaving.
    */
   boolean closesWithAll() {
+    drain();
     if (!world.isIntact()) {
       return false;
     }
@@ -330,7 +388,8 @@ final class LocalExchanges {
   }
 
   /** Waits for a round that is behind, which uses the arrays. */
-  void close() {
+  @Override
+  public void close() {
     try {
       reducer.close();
     } finally {

@@ -53,6 +53,7 @@ final class LocalReplica implements SteppedReplica {
   public void batch(double examples) {
     requireOpen();
     exchanges.pickUp();
+    exchanges.requireUntouched();
     model.beginOwnBatch();
     if (model.batches() + 1 < options.batchesPerRound()) {
       accumulator.add(learner.gradient(), examples);
@@ -81,6 +82,11 @@ final class LocalReplica implements SteppedReplica {
       kernels.clear(learner.gradient());
     }
     exchanges.stepped(examples, due);
+    if (!unattended) {
+      // The framework counts the step after this, and tells its listeners before.
+      learner.setCounts(
+          new Learner.Counts(Math.max(0, model.step() - 1), learner.counts().epoch()));
+    }
     if (notFinite >= Streaks.LIMIT) {
       throw new NonFiniteException(
           "the gradient of rank %d has held NaN or infinity %d times in a row; lower the learning rate, or check that rank's data"
@@ -146,10 +152,7 @@ final class LocalReplica implements SteppedReplica {
   @Override
   public void save(Path folder) {
     requireOpen();
-    if (!world.view().isJoining()) {
-      sync();
-    }
-    exchanges.save(folder);
+    exchanges.save(folder, this::sync);
   }
 
   @Override

@@ -333,7 +333,14 @@ final class ModelState implements SharedModel {
   void requireFit(Checkpoint in) {
     learner.refresh();
     learner.layout().parts().forEach(part -> in.requireFit(WEIGHTS + part.name(), weightsOf(part)));
-    in.requireFit(OPTIMIZER, learner.optimizerState());
+    try {
+      in.requireFit(OPTIMIZER, learner.optimizerState());
+    } catch (CheckpointException e) {
+      throw new CheckpointException(
+          e.getMessage()
+              + " (the optimizer must be of the kind that saved it; dgc keeps the momentum itself,"
+              + " so only dgc goes on from dgc under momentum)");
+    }
     if (learner.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), order())) {
       throw in.refusal(
           "its optimizer's state is for the parameters in another order; build the model as it was"

@@ -20,7 +20,6 @@ import java.util.Optional;
 /** The one implementation of {@link LocalUpdates}. */
 public final class PlainLocalUpdates implements LocalUpdates {
 
-  private final Member world;
   private final Kernels kernels;
   private final ModelState model;
   private final LocalExchanges exchanges;
@@ -42,7 +41,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
                             + " reducer"));
     PartView.requireFit(layout, weights);
     SegmentedTensor.requireWritable(weights);
-    world = Member.of(communicator);
+    Member world = Member.of(communicator);
     kernels = world.settings().kernels().open();
     try {
       Learner learner = new BareWeights(layout, weights);
@@ -94,10 +93,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
   @Override
   public void save(Path folder) {
     requireOpen();
-    if (!world.view().isJoining()) {
-      finish();
-    }
-    exchanges.save(folder);
+    exchanges.save(folder, this::finish);
   }
 
   @Override
@@ -110,10 +106,9 @@ public final class PlainLocalUpdates implements LocalUpdates {
   public void close() {
     if (!closed) {
       closed = true;
-      try {
-        exchanges.close();
-      } finally {
-        kernels.close();
+      try (kernels;
+          exchanges) {
+        exchanges.drain();
       }
     }
   }
