@@ -177,7 +177,7 @@ final class PlanCommand implements Runnable {
     }
     out.printf(
         Locale.ROOT,
-        "%nUse %s: the least lossy scheme within 10%% of the fastest step.%n",
+        "%nUse %s: the least lossy of the usual schemes within 10%% of the fastest step.%n",
         chosen.spec());
     out.printf(
         Locale.ROOT,

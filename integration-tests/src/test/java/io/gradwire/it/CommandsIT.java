@@ -17,6 +17,22 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** The commands as a user runs them: separate JVMs on real sockets. */
 class CommandsIT {
+  @Test
+  void planPredictsEverySchemeAndRecommendsOne() throws Exception {
+    try (Run run =
+        Run.gradwire(
+            Run.QUICK,
+            "plan --parameters 250k --workers 2 --link 10mbit,100ms --step 100ms --json"
+                + " --compression sign")) {
+      assertThat(run.json())
+          .extracting(row -> row.get("spec").getAsString())
+          .contains("none", "local", "dgc", "diloco", "sign");
+      assertThat(run.json()).filteredOn(row -> row.get("recommended").getAsBoolean()).hasSize(1);
+      assertThat(run.json().get(0).get("bytes_per_step").getAsDouble())
+          .isCloseTo(1e6, withinPercentage(1));
+    }
+  }
+
   /** In JVMs with no options but the script's. */
   @Test
   void theMainJobEndsWithItsReport() throws Exception {

@@ -98,7 +98,8 @@ public final class Forecaster {
 
   private Exchange exchange(Compression compression) {
     CodecSpec spec = CodecSpec.parse(compression.toString());
-    Probe.Coding coding = probe.of(compression);
+    Probe.Coding coding =
+        probe.of(spec instanceof SparseSpec ? compression.with("warmup", "0") : compression);
     int workers = job.workers;
     long denseBytes = Float.BYTES * job.parameters;
     long frameBytes = Math.round(coding.bytes() * job.parameters);
