@@ -148,6 +148,34 @@ class NetworkFaultsTest {
   }
 
   @Test
+  void openingWaitsForAnInitThatHasReachedOnlyTheFirstServer() throws Exception {
+    int length = 500_000;
+    try (Cluster cluster = new Cluster(2);
+        Tap tap = new Tap(cluster.server(1).port());
+        Tap reader = new Tap(cluster.server(1).port())) {
+      ServerClient slow =
+          cluster.client(builder -> builder.servers(cluster.address(0) + "," + tap.address()));
+      ServerClient early =
+          cluster.client(builder -> builder.servers(cluster.address(0) + "," + reader.address()));
+      tap.up.holdAfter(100_000);
+      CompletableFuture<ServerTensor> made =
+          CompletableFuture.supplyAsync(
+              () -> slow.init("t", Layout.flat(length), Tensor.wrap(filled(length, 7)), SUM),
+              task -> new Thread(task).start());
+      tap.up.awaitHeld();
+      // Past the handshake, so what is held is the server's first word on the tensor.
+      reader.down.holdAfter(40);
+      CompletableFuture<ServerTensor> opened =
+          CompletableFuture.supplyAsync(() -> early.open("t"), task -> new Thread(task).start());
+      reader.down.awaitHeld();
+      reader.down.release();
+      tap.up.release();
+      made.join();
+      assertThat(pull(opened.join())).isEqualTo(filled(length, 7));
+    }
+  }
+
+  @Test
   void clientsThatPushAsFastAsTheyCanAreAllServedAndCountedOnce(@TempDir Path folder) {
     try (Cluster cluster = Cluster.durable(2, folder)) {
       ServerClient client = cluster.client(0);

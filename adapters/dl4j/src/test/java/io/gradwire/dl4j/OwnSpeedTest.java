@@ -4,13 +4,19 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.within;
 
+import io.gradwire.LocalGroup;
 import io.gradwire.Round;
 import io.gradwire.server.Receipt;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -18,6 +24,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.nd4j.linalg.dataset.DataSet;
+import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.Adam;
 
 /** Replicas under ssp and async, whose weights the servers hold. */
@@ -149,6 +156,116 @@ class OwnSpeedTest {
             }
             return assertThat(Models.weights(net)).isEqualTo(saved);
           });
+    }
+  }
+
+  /** Trains one worker for three steps, which leave a residual, and saves it. */
+  private MultiLayerNetwork saved(String consistency) {
+    MultiLayerNetwork net = network(1);
+    try (Servers servers = new Servers(1, consistency)) {
+      servers.run(
+          1,
+          world -> {
+            try (Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.05")) {
+              net.fit(Models.iterator(Models.batches(1, 8, 8, 8)));
+              replica.save(folder);
+            }
+            return true;
+          });
+    }
+    return net;
+  }
+
+  /** Rank 0 alone makes a step, in which it sends all of its residual. */
+  private float[] oneStepOn(int workers) {
+    try (Servers servers = new Servers(1, "async")) {
+      return servers
+          .run(
+              workers,
+              world -> {
+                MultiLayerNetwork net = network(1);
+                try (Replica replica = GradwireDl4j.attach(net, world, "topk:density=1,bits=32")) {
+                  replica.restore(folder);
+                  if (world.rank() == 0) {
+                    net.fit(Models.batch(9, 8));
+                  }
+                  replica.sync();
+                }
+                return Models.weights(net);
+              })
+          .get(0);
+    }
+  }
+
+  @Test
+  void aResidualIsRestoredOnceHoweverManyWorkersThereAre() {
+    MultiLayerNetwork without = saved("async");
+    without.fit(Models.batch(9, 8));
+    float[] alone = oneStepOn(1);
+    assertThat(oneStepOn(3)).containsExactly(alone, within(1e-6f));
+    assertThat(Nd4j.create(alone).distance1(Nd4j.create(Models.weights(without))))
+        .isGreaterThan(0.1);
+  }
+
+  @Test
+  void aResidualOfGradientsIsNotTakenForAChangeOfWeights() {
+    MultiLayerNetwork without = saved("sync");
+    without.fit(Models.batch(9, 8));
+    assertThat(oneStepOn(1)).containsExactly(Models.weights(without), within(1e-5f));
+  }
+
+  @Test
+  void aSaveLeavesWhatFasterAndSlowerWorkersAreWriting() throws IOException {
+    List<Path> theirs =
+        List.of(
+            folder.resolve(".step-000000000.rank-1.of-1.checkpoint.1f.tmp"),
+            folder.resolve("step-000000099.rank-2.of-1.checkpoint"));
+    Path stale = Files.createFile(folder.resolve(".step-000000000.rank-0.of-1.checkpoint.1f.tmp"));
+    for (Path file : theirs) {
+      Files.createFile(file);
+    }
+    try (Servers servers = new Servers(1, "async")) {
+      servers.run(
+          1,
+          world -> {
+            MultiLayerNetwork net = network(1);
+            try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
+              net.fit(Models.batch(1, 8));
+              replica.save(folder);
+            }
+            return true;
+          });
+    }
+    assertThat(theirs).allMatch(Files::exists);
+    assertThat(stale).doesNotExist();
+  }
+
+  @Test
+  void theFirstWorkersResumeWithoutOneThatHasJoinedMeanwhile() {
+    CountDownLatch founded = new CountDownLatch(1);
+    CountDownLatch joined = new CountDownLatch(1);
+    try (Servers servers = new Servers(1, "ssp:2", Duration.ofSeconds(1))) {
+      List<float[]> weights =
+          LocalGroup.onThreads(
+              2,
+              rank ->
+                  servers.work(
+                      rank,
+                      2,
+                      1,
+                      world -> {
+                        assertThat(rank == 0 || founded.await(1, TimeUnit.MINUTES)).isTrue();
+                        MultiLayerNetwork net = network(1);
+                        try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
+                          (rank == 0 ? founded : joined).countDown();
+                          assertThat(joined.await(1, TimeUnit.MINUTES)).isTrue();
+                          assertThat(replica.resume(folder)).isEqualTo(rank == 1);
+                          net.fit(Models.iterator(Models.batches(rank, 8, 8, 8, 8)));
+                          replica.sync();
+                        }
+                        return Models.weights(net);
+                      }));
+      assertThat(weights.get(0)).isEqualTo(weights.get(1));
     }
   }
 

@@ -16,9 +16,13 @@ final class Servers implements AutoCloseable {
   private final String consistency;
 
   Servers(int count, String consistency) {
+    this(count, consistency, Duration.ofSeconds(5));
+  }
+
+  Servers(int count, String consistency, Duration peerTimeout) {
     this.consistency = consistency;
     for (int i = 0; i < count; i++) {
-      servers.add(ParameterServer.builder().peerTimeout(Duration.ofSeconds(5)).start());
+      servers.add(ParameterServer.builder().peerTimeout(peerTimeout).start());
     }
   }
 

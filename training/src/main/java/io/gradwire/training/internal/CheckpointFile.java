@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
+import java.util.function.IntPredicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
@@ -27,15 +28,18 @@ public record CheckpointFile(long step, int members, int rank) {
       Pattern.compile("step-(\\d{1,18})\\.rank-(\\d{1,5})\\.of-([1-9]\\d{0,4})\\.checkpoint");
 
   private static final Pattern UNFINISHED =
-      Pattern.compile("\\.step-(\\d{1,18})\\..*\\.checkpoint\\.\\p{XDigit}+\\.tmp");
+      Pattern.compile(
+          "\\.step-(\\d{1,18})\\.rank-(\\d{1,5})\\..*\\.checkpoint\\.\\p{XDigit}+\\.tmp");
 
   /** What writers that were killed have left of steps before this one. */
-  static List<Path> unfinished(List<Path> entries, long step) {
+  static List<Path> unfinished(List<Path> entries, long step, IntPredicate ranks) {
     return entries.stream()
         .filter(
             path -> {
               Matcher name = UNFINISHED.matcher(String.valueOf(path.getFileName()));
-              return name.matches() && Long.parseLong(name.group(1)) < step;
+              return name.matches()
+                  && Long.parseLong(name.group(1)) < step
+                  && ranks.test(Integer.parseInt(name.group(2)));
             })
         .toList();
   }

@@ -60,7 +60,7 @@ public final class Checkpoints {
    * @param own the files that this member takes, in that order
    * @param any one of the files, if this member sees any
    * @param scale for residuals. The result is a mean over the ranks, so this keeps what they will
-   *     add to the model.
+   *     add to the model. At their own speeds there is no mean, and it is 1.
    */
   record Found(
       Path folder,
@@ -107,11 +107,17 @@ public final class Checkpoints {
             .max()
             .orElse(-1);
     for (CheckpointFile old : before) {
-      if (!old.belongsWith(file) && old.step() != previous && old.step() != restoredStep) {
+      boolean overtook = state.isWhole() && old.rank() != file.rank() && old.step() > step;
+      if (!old.belongsWith(file)
+          && !overtook
+          && old.step() != previous
+          && old.step() != restoredStep) {
         delete(old.in(folder));
       }
     }
-    CheckpointFile.unfinished(entries, step).forEach(Checkpoints::delete);
+    // Workers at their own speeds may still be writing an earlier step.
+    CheckpointFile.unfinished(entries, step, rank -> !state.isWhole() || rank == file.rank())
+        .forEach(Checkpoints::delete);
     restoredStep = -1;
     return true;
   }
@@ -183,7 +189,7 @@ public final class Checkpoints {
               heirs,
               own.isEmpty() ? Map.of() : open,
               open.values().stream().findFirst().orElse(null),
-              (double) seen.size() / any.members()));
+              state.isWhole() ? 1 : (double) seen.size() / any.members()));
       restoredStep = any.step();
       if (world.members().indexOf(world.rank()) == 0) {
         report(folder, chosen);

@@ -64,6 +64,7 @@ final class FreeReplica implements SteppedReplica {
       opened = new ServedModel(gateway, model, options.compression(), SUBTRACT, learner.weights());
       served = opened;
       joining = !served.found();
+      served.meetAmongFounders(!joining);
       pull();
     } catch (RuntimeException | Error e) {
       if (opened != null) {
@@ -143,6 +144,7 @@ final class FreeReplica implements SteppedReplica {
     Pushed pushed = served.handle().push(new Order(update, examples, 1, Claim.NONE, base, true));
     lastRound = pushed;
     joining = false;
+    served.meetAmongFounders(false);
     adopt(pushed.updates());
   }
 
@@ -169,6 +171,7 @@ final class FreeReplica implements SteppedReplica {
   @Override
   public void sync() {
     flush();
+    served.meetAmongFounders(false);
     for (int tries = 0; tries < MAX_SYNC_TRIES; tries++) {
       learner.refresh();
       byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.checksum()).array();

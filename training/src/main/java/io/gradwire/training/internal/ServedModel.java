@@ -38,6 +38,9 @@ final class ServedModel implements Company {
 
   private static final String HANDOUT = "handout";
 
+  /** Marks residuals that are changes of the weights. Those of gradients have another unit. */
+  private static final String OF_CHANGES = "replica/changes";
+
   /** Ends work that only a member may do. */
   static final class Dropped extends RuntimeException {}
 
@@ -45,9 +48,11 @@ final class ServedModel implements Company {
   private final Handle handle;
   private final String name;
   private final int rank;
+  private final boolean pushesChanges;
 
   private List<Integer> members;
   private long version;
+  private boolean amongFounders;
 
   /**
    * Opens the tensor, and creates it if this worker is the first.
@@ -65,6 +70,7 @@ final class ServedModel implements Company {
         new Declaration(
             model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
     rank = gateway.rank();
+    pushesChanges = !consistency.isSync();
     members = List.of(rank);
     name = gateway.nextModel();
     client = Client.of(gateway);
@@ -107,10 +113,19 @@ final class ServedModel implements Company {
     return members;
   }
 
-  private static Claim claim(boolean meets, Call call, byte[] note) {
+  /**
+   * Whether meetings leave out those who join, and who therefore skip what the first workers do to
+   * start.
+   */
+  void meetAmongFounders(boolean only) {
+    amongFounders = only;
+  }
+
+  private Claim claim(boolean meets, Call call, byte[] note) {
     String text = String.join(", ", call.explanation());
     return new Claim(
         meets,
+        amongFounders,
         text.length() <= Claim.MAX_TEXT_CHARS
             ? text
             : "the call %s with the hash %016x".formatted(call.title(), call.signature()),
@@ -220,6 +235,9 @@ final class ServedModel implements Company {
       public boolean write(Supplier<Contents> contents, Path file) {
         Contents all = contents.get();
         withEncoder(encoder -> encoder.save(all));
+        if (pushesChanges) {
+          all.put(OF_CHANGES, 1);
+        }
         try {
           all.save(
               file,
@@ -236,7 +254,8 @@ final class ServedModel implements Company {
 
       @Override
       public boolean areIn(Checkpoint in) {
-        return handle.with("restore", session -> session.encoder().findsOwn(in));
+        return in.has(OF_CHANGES) == pushesChanges
+            && handle.with("restore", session -> session.encoder().findsOwn(in));
       }
 
       @Override

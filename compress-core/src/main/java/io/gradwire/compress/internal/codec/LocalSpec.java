@@ -35,7 +35,7 @@ public record LocalSpec(
     implements CodecSpec {
 
   private static final LocalSpec LOCAL =
-      new LocalSpec("local", 1, 0.002, 4, 0.5, 1, true, 1, 0, Routing.AUTO);
+      new LocalSpec("local", 1, 0.002, 4, 1, 1, true, 1.4, 0, Routing.AUTO);
   private static final LocalSpec DILOCO =
       new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, Routing.AUTO);
 

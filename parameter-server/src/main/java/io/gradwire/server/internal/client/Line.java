@@ -205,6 +205,12 @@ final class Line {
     hangUp();
   }
 
+  /** Says goodbye, and never dials again. */
+  void retire() {
+    opening = null;
+    hangUp();
+  }
+
   void resume() {
     if (suspended) {
       suspended = false;

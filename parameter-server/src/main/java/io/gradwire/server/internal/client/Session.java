@@ -139,7 +139,8 @@ public final class Session {
               // A server that lacks a range of a tensor in use has lost it, and first values would
               // be wrong.
               boolean creates = own != null && first.answer().version() == 0;
-              long deferNs = lines.get(0).wanted ? 0 : post.peerTimeoutNs();
+              long deferNs =
+                  lines.get(0).wanted || first.answer().version() > 0 ? 0 : post.peerTimeoutNs();
               return Lines.onEach(
                   lines.count() - 1, i -> openOn(i + 1, opening, body, creates, deferNs));
             })
@@ -159,7 +160,7 @@ public final class Session {
                             post.rank(),
                             life,
                             creates && !line.hasOpened(),
-                            deferNs,
+                            line.hasOpened() ? 0 : deferNs,
                             line.seen,
                             doubts[index])
                         ::write,
@@ -186,7 +187,7 @@ public final class Session {
     Supplier<Envelope> request = () -> new Envelope(new Request.Delete(name)::write, Bodies.NONE);
     return Lines.onEach(
             lines.count() - 1,
-            i -> lines.get(i + 1).open(request, request).thenRun(lines.get(i + 1)::suspend))
+            i -> lines.get(i + 1).open(request, request).thenRun(lines.get(i + 1)::retire))
         .thenCompose(unused -> lines.get(0).open(request, request));
   }
 

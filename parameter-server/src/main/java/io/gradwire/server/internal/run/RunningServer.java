@@ -52,6 +52,7 @@ public final class RunningServer implements ParameterServer {
     Service service = null;
     try {
       store = state == null ? store : new FolderStore(state);
+      Path spool = state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state;
       service =
           new Service(
               loop,
@@ -62,9 +63,8 @@ public final class RunningServer implements ParameterServer {
                   Roll.MAX_ROWS,
                   own.peerTimeout().toNanos()),
               store,
-              new Spool(
-                  capacity.bufferBytes(),
-                  state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state),
+              // The other half is for the log, whose failure stops the server.
+              new Spool(capacity.bufferBytes(), spool.toFile().getUsableSpace() / 2, spool),
               settings.kernels());
       port = transport.listen(address, door(loop.accepting(service))).getPort();
     } catch (RuntimeException | Error e) {

@@ -16,8 +16,8 @@ import org.jspecify.annotations.Nullable;
  * the others' updates that its worker had not seen.
  *
  * <p>Only a tensor's first server has members. It holds back the answer to a worker whose next push
- * would lead by too much, and since a client waits for all its servers, that bounds the lead on
- * each.
+ * would lead by too much, and since a client waits for all its servers, that bounds the lead in
+ * pushes that have been sent. Another server may have yet to receive the slowest's last one.
  */
 final class Freewheel extends Pace {
   private final int maxLead;
@@ -42,6 +42,11 @@ final class Freewheel extends Pace {
             && push.serial() > row.serial
         ? visit
         : null;
+  }
+
+  private boolean meetsAmongFounders(Row row) {
+    Visit visit = meeting(row);
+    return visit != null && pushOf(visit).claim().amongFounders();
   }
 
   private void survey() {
@@ -133,11 +138,16 @@ final class Freewheel extends Pace {
 
   /** Returns whether anything has changed. */
   private boolean meet() {
-    if (roll.members().isEmpty() || roll.members().stream().anyMatch(row -> meeting(row) == null)) {
+    boolean amongFounders = roll.members().stream().anyMatch(this::meetsAmongFounders);
+    List<Row> invited =
+        roll.members().stream()
+            .filter(row -> !amongFounders || row.founder || meetsAmongFounders(row))
+            .toList();
+    if (invited.isEmpty() || invited.stream().anyMatch(row -> meeting(row) == null)) {
       return false;
     }
     List<Visit> pushers =
-        roll.members().stream().map(row -> requireNonNull(meeting(row))).sorted(BY_RANK).toList();
+        invited.stream().map(row -> requireNonNull(meeting(row))).sorted(BY_RANK).toList();
     if (agree(pushers)) {
       Verdict verdict = verdictOn(pushers, true);
       for (Visit visit : pushers) {

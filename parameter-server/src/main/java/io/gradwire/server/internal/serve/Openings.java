@@ -30,6 +30,8 @@ final class Openings {
   private static final String KEEP_STATE =
       "give each server a folder for its state, and start it on that one";
 
+  private static final String AWAITS_VALUES = "waits for another client's first values";
+
   private final Store store;
   private final Network network;
   private final Limits limits;
@@ -152,6 +154,8 @@ final class Openings {
     } else if (!open.creates() || visit.body().size() == 0) {
       if (open.life() == 0) {
         visit.refuse(Reply.Status.MISSING, "has no such tensor; init it first");
+      } else if (mayCome(visit, open)) {
+        visit.tell(AWAITS_VALUES);
       } else {
         visit.refuse(
             Reply.Status.LOST,
@@ -159,8 +163,8 @@ final class Openings {
                 + " state; "
                 + KEEP_STATE);
       }
-    } else if (foundings.containsKey(open.name()) || visit.ageNs() < open.deferNs()) {
-      visit.tell("waits for another client's first values");
+    } else if (mayCome(visit, open)) {
+      visit.tell(AWAITS_VALUES);
     } else {
       declared(visit)
           .ifPresent(
@@ -174,6 +178,11 @@ final class Openings {
                           open.life() == 0 ? network.newIncarnation() | 1 : open.life(),
                           declaration)));
     }
+  }
+
+  /** Whether another client may be about to create the tensor. */
+  private boolean mayCome(Visit visit, Request.Open open) {
+    return foundings.containsKey(open.name()) || visit.ageNs() < open.deferNs();
   }
 
   private static Optional<Declaration> declared(Visit visit) {

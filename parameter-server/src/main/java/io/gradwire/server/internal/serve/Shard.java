@@ -218,6 +218,12 @@ final class Shard {
       return;
     }
     boolean founds = !roll.isAtWork();
+    // Whether there is a job to join is not known until a member is back, or all are dropped.
+    if (!founds
+        && roll.members().stream()
+            .noneMatch(row -> row.standing() == Row.Standing.AT_WORK && row.present)) {
+      return;
+    }
     if (founds
         && !present.stream()
             .allMatch(visit -> isEnough(visit, present.size(), present.get(0).ageNs()))) {

@@ -119,6 +119,8 @@ final class Visit implements Connection.Listener {
           Addresses.format(connection.remoteAddress()),
           e.getMessage());
       refuse(Reply.Status.BROKE, "says that this client " + e.phrase());
+    } catch (Spool.FullException e) {
+      refuse(Reply.Status.FULL, String.valueOf(e.getMessage()));
     } catch (UncheckedIOException e) {
       // The spool failed. The client will try again, and knows why if its time runs out.
       LOG.warn("Hanging up on a client, since the server {}", e.getMessage());

@@ -18,7 +18,15 @@ public final class Spool {
   /** What a frame takes beyond its bytes and an eighth of them. */
   private static final int SLACK_BYTES = 4096;
 
+  /** There is no room for a body. The message follows "the server". */
+  public static final class FullException extends RuntimeException {
+    private FullException(String phrase) {
+      super(phrase);
+    }
+  }
+
   private final long budgetBytes;
+  private final long maxFileBytes;
   private final Path folder;
 
   /** Frames for reuse, by their room. */
@@ -27,7 +35,10 @@ public final class Spool {
   private long spareBytes;
   private long usedBytes;
 
-  public Spool(long budgetBytes, Path folder) {
+  private long fileBytes;
+
+  public Spool(long budgetBytes, long maxFileBytes, Path folder) {
+    this.maxFileBytes = maxFileBytes;
     this.budgetBytes = budgetBytes;
     this.folder = folder;
   }
@@ -40,6 +51,7 @@ public final class Spool {
   /**
    * Makes room for a body.
    *
+   * @throws FullException if the files are at their limit too
    * @throws UncheckedIOException if it needs a file and none can be made
    */
   public Upload open(long size) {
@@ -48,7 +60,7 @@ public final class Spool {
     long room = (size + step - 1) / step * step;
     long cost = cost(room);
     if (usedBytes + cost > budgetBytes && size > SLACK_BYTES) {
-      return new Upload.InFile(folder, size);
+      return inFile(size);
     }
     PagedFrame frame = spare.containsKey(room) ? take(room) : new PagedFrame();
     usedBytes += cost;
@@ -64,6 +76,17 @@ public final class Spool {
           spareBytes += cost;
           spare.computeIfAbsent(room, unused -> new ArrayDeque<>()).push(frame);
         });
+  }
+
+  private Upload inFile(long size) {
+    if (size > maxFileBytes - fileBytes) {
+      throw new FullException(
+          "has no room for %d more bytes of requests: its buffer is full, and files in %s hold %d of their limit of %d; compress the pushes, use more servers, or raise its --buffer-bytes"
+              .formatted(size, folder, fileBytes, maxFileBytes));
+    }
+    Upload upload = new Upload.InFile(folder, size, () -> fileBytes -= size);
+    fileBytes += size;
+    return upload;
   }
 
   private PagedFrame take(long room) {

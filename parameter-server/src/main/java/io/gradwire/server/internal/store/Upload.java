@@ -65,8 +65,10 @@ public interface Upload extends Frame {
     private final Path folder;
     private final long size;
     private final FileChannel channel;
+    private final Runnable release;
 
-    InFile(Path folder, long size) {
+    InFile(Path folder, long size, Runnable release) {
+      this.release = release;
       this.folder = folder;
       this.size = size;
       try {
@@ -131,6 +133,7 @@ public interface Upload extends Frame {
 
     @Override
     public void close() {
+      release.run();
       try {
         channel.close();
       } catch (IOException e) {

@@ -1,6 +1,7 @@
 package io.gradwire.server.internal.state;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.server.internal.store.Spool;
@@ -51,7 +52,15 @@ class BoundsTest {
 
   @Test
   void pushesBeyondTheBufferWaitInFilesThatLeaveNothing(@TempDir Path folder) {
-    Spool spool = new Spool(250_000, folder);
+    Spool small = new Spool(0, 150_000, folder);
+    Upload held = small.open(100_000);
+    assertThatThrownBy(() -> small.open(100_000))
+        .isInstanceOf(Spool.FullException.class)
+        .hasMessageContainingAll("limit of 150000", "--buffer-bytes");
+    held.close();
+    small.open(100_000).close();
+
+    Spool spool = new Spool(250_000, Long.MAX_VALUE, folder);
     for (int turn = 0; turn < 3; turn++) {
       List<Upload> uploads = IntStream.range(0, 5).mapToObj(i -> spool.open(100_000)).toList();
       assertThat(uploads).filteredOn(Upload.InMemory.class::isInstance).hasSize(2);

@@ -23,7 +23,7 @@ final class Server implements Host.Program {
                 1, Long.MAX_VALUE, Integer.MAX_VALUE, scenario.rows(), Scenario.PEER_TIMEOUT_NS),
             disk.mount(host),
             // With this budget it never makes a file.
-            new Spool(Long.MAX_VALUE / 2, Path.of("")),
+            new Spool(Long.MAX_VALUE / 2, 0, Path.of("")),
             Scenario.KERNELS);
     host.fabric.listen(scenario.address(host.machine), host, service);
     host.start(this);
