@@ -22,6 +22,8 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Workers that come to a running group, for the first time or after an eviction. */
@@ -301,13 +303,18 @@ class JoiningTest {
     }
   }
 
-  @Test
-  void anEvictedMemberThatClosesIsToldThatItsLastResultMayNotCount() throws Exception {
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void anEvictedMemberThatClosesIsToldIfItHasAResultThatMayNotCount(boolean hasResult)
+      throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
       CountDownLatch evicted = new CountDownLatch(1);
       CountDownLatch done = new CountDownLatch(1);
       group.run(
           world -> {
+            if (hasResult) {
+              SurvivalTest.checkedSum(world, 1);
+            }
             if (world.rank() == 0) {
               assertThat(SurvivalTest.checkedSum(world, 1).contributors()).containsExactly(0);
               evicted.countDown();
@@ -318,9 +325,12 @@ class JoiningTest {
             group.setUnplugged(world, false);
             Throwable failure = catchThrowable(world::close);
             done.countDown();
-            assertThat(failure)
-                .isInstanceOf(GroupLostException.class)
-                .hasMessageContaining("was evicted");
+            if (hasResult) {
+              return assertThat(failure)
+                  .isInstanceOf(GroupLostException.class)
+                  .hasMessageContaining("was evicted");
+            }
+            assertThat(failure).isNull();
             return null;
           });
     }
