@@ -3,6 +3,7 @@ package io.gradwire.testkit.internal;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.internal.protocol.Participant;
+import io.gradwire.training.LocalUpdates;
 import java.nio.file.Path;
 import java.util.Map;
 import java.util.stream.Stream;
@@ -108,7 +109,7 @@ class PlantedBugsTest {
   void theSimulationCatches(
       String bug, String file, String right, String wrong, @TempDir Path folder) throws Exception {
     long seed =
-        new Planting(Simulation.class, Participant.class, folder)
+        new Planting(Simulation.class, folder, Participant.class, LocalUpdates.class)
             .plant(SOURCES.resolve(file + ".java"), right, wrong)
             .firstViolation(LATE_SEEDS.getOrDefault(bug, 0L), MAX_SCHEDULES);
     assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(MAX_SCHEDULES);

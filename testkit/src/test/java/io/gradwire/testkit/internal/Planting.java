@@ -8,19 +8,24 @@ import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import javax.tools.ToolProvider;
 
 /** A simulation on a copy of the source in which one rule has been broken. */
 public final class Planting {
   private final Class<?> simulation;
-  private final Class<?> subject;
   private final Path folder;
+  private final List<Class<?>> subjects;
 
-  /** The module of {@code subject} is loaded afresh, with what is compiled into the folder. */
-  public Planting(Class<?> simulation, Class<?> subject, Path folder) {
+  /**
+   * The modules of {@code subjects} are loaded afresh, with what is compiled into the folder. They
+   * must include every module between the broken one and the simulation.
+   */
+  public Planting(Class<?> simulation, Path folder, Class<?>... subjects) {
     this.simulation = simulation;
-    this.subject = subject;
     this.folder = folder;
+    this.subjects = List.of(subjects);
   }
 
   /** Compiles a source file with another text in place of one that it has once. */
@@ -59,8 +64,9 @@ public final class Planting {
   }
 
   private URLClassLoader loader() throws IOException {
-    URL[] places = {folder.toUri().toURL(), location(subject), location(simulation)};
-    return new URLClassLoader(places, Planting.class.getClassLoader()) {
+    List<URL> places = new ArrayList<>(List.of(folder.toUri().toURL(), location(simulation)));
+    subjects.forEach(subject -> places.add(location(subject)));
+    return new URLClassLoader(places.toArray(URL[]::new), Planting.class.getClassLoader()) {
       @Override
       protected Class<?> loadClass(String name, boolean resolve) throws ClassNotFoundException {
         if (findResource(name.replace('.', '/') + ".class") == null) {

@@ -75,7 +75,7 @@ class PlantedServerBugsTest {
       String bug, String file, String right, String wrong, long from, @TempDir Path folder)
       throws Exception {
     long seed =
-        new Planting(ServerSimulation.class, ParameterServer.class, folder)
+        new Planting(ServerSimulation.class, folder, ParameterServer.class)
             .plant(SOURCES.resolve(file + ".java"), right, wrong)
             .firstViolation(from, from + MAX_SCHEDULES);
     assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(from + MAX_SCHEDULES);
