@@ -129,8 +129,21 @@ record TrainingReport(
 
   private void addFigures(List<String> rows) {
     StepCost cost = result.cost();
-    StepCost dense = result.dense();
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
+    addBytes(rows, cost);
+    addTimes(rows, cost);
+    rows.add(row("kernels", "%s", settings.kernels().resolvedName()));
+    rows.add(
+        result.weightsAgree()
+            ? row(
+                "weights",
+                "the same on every %s (SHA-256 %s...)",
+                result.stages() == 1 ? "worker" : "replica",
+                result.weightHashes().get(0).substring(0, SHORT_HASH))
+            : row("weights", "DIFFER between workers: %s", result.weightHashes()));
+  }
+
+  private void addBytes(List<String> rows, StepCost cost) {
     if ((result.workers() > 1 || result.servers() > 0) && Double.isFinite(cost.stepMs())) {
       rows.add(
           row(
@@ -161,6 +174,10 @@ record TrainingReport(
     if (cost.siteBytes() > 0) {
       rows.add(row("between sites", "%,.0f of those bytes", cost.siteBytes()));
     }
+  }
+
+  private void addTimes(List<String> rows, StepCost cost) {
+    StepCost dense = result.dense();
     if (cost.overlaps()) {
       rows.add(
           row(
@@ -201,15 +218,6 @@ record TrainingReport(
               "%,.0f Mbit/s, where the bytes saved take as long as encode and decode",
               savedBits / (cost.encodeMs() + cost.decodeMs()) / 1e3));
     }
-    rows.add(row("kernels", "%s", settings.kernels().resolvedName()));
-    rows.add(
-        result.weightsAgree()
-            ? row(
-                "weights",
-                "the same on every %s (SHA-256 %s...)",
-                result.stages() == 1 ? "worker" : "replica",
-                result.weightHashes().get(0).substring(0, SHORT_HASH))
-            : row("weights", "DIFFER between workers: %s", result.weightHashes()));
   }
 
   private void addRivals(List<String> rows) {

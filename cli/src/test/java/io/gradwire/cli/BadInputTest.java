@@ -48,7 +48,7 @@ class BadInputTest {
       delimiter = '|',
       value = {
         "'' | Missing required subcommand",
-        "trian | Did you mean: gradwire train",
+        "trani | Did you mean: gradwire train",
         "train --workers 2 --compression dcg | did you mean dgc?",
         "train --workers 2 --compression dgc:density=2 | density is 2",
         "train --workers 0 | --workers is 0",

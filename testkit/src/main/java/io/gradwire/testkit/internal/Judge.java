@@ -124,12 +124,22 @@ final class Judge {
         other == null || other.equals(outcome),
         () -> "round " + outcome.round + " has two results in view " + view);
     Violation.unless(
-        outcome.members.size() >= scenario.minMembers() || scenario.work().hasSums(),
+        outcome.members.size() >= scenario.minMembers() || mayLeadToAGuest(outcome, view),
         () -> "round " + outcome.round + " ran with " + outcome.members + ", below the minimum");
     if (view > newestView) {
       newestView = view;
       newestMembers = outcome.members;
     }
+  }
+
+  /**
+   * A group below its minimum goes on to the call at which a guest can enter. Under local updates
+   * that takes one round, since no snapshot is made behind the training thread.
+   */
+  private boolean mayLeadToAGuest(Outcome outcome, int view) {
+    return scenario.work().hasSums()
+        || (scenario.work().isLocal()
+            && !byView.containsKey(List.of(outcome.round - 1, (long) view)));
   }
 
   /**

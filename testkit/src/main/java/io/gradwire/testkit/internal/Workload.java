@@ -54,6 +54,10 @@ record Workload(
         Notes.values()[Math.min(random.nextInt(6), Notes.values().length - 1)]);
   }
 
+  boolean isLocal() {
+    return spec.startsWith("local");
+  }
+
   boolean hasSums() {
     return sumsEvery < Integer.MAX_VALUE;
   }
