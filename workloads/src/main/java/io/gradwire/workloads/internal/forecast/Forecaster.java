@@ -125,12 +125,9 @@ public final class Forecaster {
       double own = Math.min(1, ownCopyRate() / copyRate());
       codingMs += HOST_NS_A_SPARSE_BYTE / 1e6 * (bytes + 2 * frameBytes * (1 - own));
     }
-    // Other codecs send each piece as soon as it is encoded.
-    double ms =
-        latencyMs
-            + (sparse || spec.needsReducer()
-                ? sendingMs + codingMs
-                : Math.max(sendingMs, codingMs));
+    // A gathered frame is encoded whole. Pieces for owners go as soon as each is encoded.
+    boolean streams = owners && !sparse && !spec.needsReducer();
+    double ms = latencyMs + (streams ? Math.max(sendingMs, codingMs) : sendingMs + codingMs);
     boolean residual =
         sparse || spec.needsReducer() || "true".equals(spec.options().get("feedback"));
     double arrays =
