@@ -39,6 +39,23 @@ class ForecasterTest {
   }
 
   @Test
+  void codingAddsToAGatheredFrameAndHidesBehindPiecesForOwners() {
+    Forecast gathered = int8(2, 1e18);
+    assertThat(gathered.way()).isNotEqualTo(Routing.OWNERS);
+    assertThat(int8(2, 1e12).stepMs()).isGreaterThan(gathered.stepMs());
+    Forecast pieces = int8(8, 1e18);
+    assertThat(pieces.way()).isEqualTo(Routing.OWNERS);
+    assertThat(int8(8, 1e12).stepMs()).isEqualTo(pieces.stepMs());
+  }
+
+  /** On this link, sending outlasts coding by far at either copy rate. */
+  private static Forecast int8(int workers, double copyRate) {
+    return new Forecaster(
+            new Forecaster.Job(1_000_000, workers, Link.parse("1mbit,50ms"), 30, copyRate), PROBE)
+        .of("int8");
+  }
+
+  @Test
   void overlapHidesAnExchangeThatIsShorterThanItsSteps() {
     Forecaster near = forecaster(1_000_000, 2, "100mbit,50ms", 30);
     assertThat(near.of("local").stepMs()).isCloseTo(30, withinPercentage(1));
