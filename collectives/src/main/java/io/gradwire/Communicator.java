@@ -195,6 +195,14 @@ public interface Communicator extends Collectives, AutoCloseable {
       return set(Variable.SITE, name);
     }
 
+    /**
+     * {@code GRADWIRE_SHARES}: {@code auto} lets members with faster links sum more of a dense
+     * all-reduce, and {@code equal} does not. The result is the same.
+     */
+    public Builder shares(String mode) {
+      return set(Variable.SHARES, mode);
+    }
+
     /** {@code GRADWIRE_LINK}: emulates this worker's link, such as {@code 100mbit,50ms}. */
     public Builder link(String link) {
       return set(Variable.LINK, link);

@@ -103,6 +103,11 @@ final class Cable implements Transport {
   }
 
   @Override
+  public void forgetRates() {
+    inner.forgetRates();
+  }
+
+  @Override
   public long bytesSent() {
     return inner.bytesSent();
   }

@@ -66,6 +66,7 @@ final class Station implements Network {
   private @Nullable Charter charter;
   private Endpoint advertised = new Endpoint("localhost", 0);
   private volatile long incarnation;
+  private boolean measuresLinks;
 
   /** A world of one has none. */
   private final @Nullable Transport transport;
@@ -110,6 +111,7 @@ final class Station implements Network {
 
   /** Hosts the coordinator if that falls to this worker, listens for peers, and applies. */
   Participant open(Settings settings, Estate estate) {
+    measuresLinks = settings.measuresLinks();
     if (branch != null) {
       charter = requireNonNull(branch.parent.charter).with(branch.terms);
       advertised = branch.parent.advertised;
@@ -233,6 +235,16 @@ final class Station implements Network {
       sent.addAndGet(bytes + Connection.FRAMING_BYTES);
       branch.parent.sending(bytes);
     }
+  }
+
+  @Override
+  public boolean measuresLinks() {
+    return measuresLinks;
+  }
+
+  @Override
+  public void forgetRates() {
+    requireNonNull(transport).forgetRates();
   }
 
   @Override

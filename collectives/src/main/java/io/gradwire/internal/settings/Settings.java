@@ -23,6 +23,7 @@ import org.slf4j.LoggerFactory;
  *
  * @param rank the rank, or {@link #ANY_RANK}
  * @param embedded whether the coordinator lives in rank 0
+ * @param measuresLinks whether the owners' shares of a dense exchange are to follow the links
  */
 public record Settings(
     int rank,
@@ -33,6 +34,7 @@ public record Settings(
     Endpoint bind,
     Endpoint advertise,
     String site,
+    boolean measuresLinks,
     Duration callTimeout,
     Duration joinTimeout,
     TransportSettings transport,
@@ -106,6 +108,7 @@ public record Settings(
         endpoint(values, Variable.BIND),
         endpoint(values, Variable.ADVERTISE),
         site.name(),
+        measuresLinks(values),
         callTimeout,
         timeout(values, Variable.JOIN_TIMEOUT, Collections.min(List.of(callTimeout, JOIN_TIMEOUT))),
         new TransportSettings(
@@ -159,6 +162,21 @@ public record Settings(
     return text == null ? null : Link.parse(text);
   }
 
+  /** Over loopback all links are alike, unless they are emulated. */
+  private static boolean measuresLinks(Map<String, String> values) {
+    String shares = values.getOrDefault(Variable.SHARES.key(), "auto");
+    if (!shares.matches("(?i)auto|equal")) {
+      throw new IllegalArgumentException(
+          "GRADWIRE_SHARES is \"" + shares + "\"; write auto or equal");
+    }
+    Variable hub =
+        values.containsKey(Variable.COORDINATOR.key())
+            ? Variable.COORDINATOR
+            : Variable.MASTER_ADDR;
+    return shares.equalsIgnoreCase("auto")
+        && (values.containsKey(Variable.LINK.key()) || !endpoint(values, hub).isLoopback());
+  }
+
   private static Site site(Map<String, String> values) {
     String site = values.getOrDefault(Variable.SITE.key(), "");
     if (!isSite(site)) {
@@ -193,6 +211,7 @@ public record Settings(
         bind,
         advertise,
         site,
+        measuresLinks,
         callTimeout,
         joinTimeout,
         transport,

@@ -23,6 +23,7 @@ public enum Variable {
   BIND,
   ADVERTISE,
   SITE,
+  SHARES,
   LINK,
   SITE_LINK,
   LINK_FILE,

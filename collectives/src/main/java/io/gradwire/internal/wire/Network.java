@@ -24,6 +24,16 @@ public interface Network {
   /** A message of this length is about to go to a peer. */
   default void sending(int bytes) {}
 
+  /** Whether this worker wants the owners' shares of a dense exchange to follow the links. */
+  default boolean measuresLinks() {
+    return false;
+  }
+
+  /**
+   * The traffic is about to take other paths, so the rates learned so far must not hold it back.
+   */
+  default void forgetRates() {}
+
   long bytesSent();
 
   long bytesReceived();

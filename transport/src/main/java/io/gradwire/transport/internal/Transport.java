@@ -31,6 +31,11 @@ public interface Transport extends AutoCloseable {
    */
   ByteBuf allocate(int bytes);
 
+  /**
+   * The traffic is about to take other paths, so the rates learned so far must not hold it back.
+   */
+  void forgetRates();
+
   /** All that has been written to sockets. */
   long bytesSent();
 

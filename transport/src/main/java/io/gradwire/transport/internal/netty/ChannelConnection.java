@@ -372,6 +372,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     end(Ending.DROPPED, "was dropped by this worker: " + transport.explain(cause));
   }
 
+  void forgetRate() {
+    outflow.forgetRate();
+  }
+
   void abandon() {
     end(Ending.DROPPED, "was not waited for");
   }

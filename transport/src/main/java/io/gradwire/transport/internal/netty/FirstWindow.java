@@ -39,8 +39,10 @@ final class FirstWindow {
 
   private final Channel channel;
 
-  /** The system's choice, while it is set aside. */
-  private @Nullable String paced;
+  /** The system's choice, if that is BBR. */
+  private final @Nullable String paced;
+
+  private boolean outgrown;
 
   private long burstBytes;
 
@@ -68,14 +70,25 @@ final class FirstWindow {
   /** Call it before a write. */
   void writing(int bytes) {
     burstBytes += bytes;
-    String original = paced;
-    if (original != null && burstBytes > BYTES) {
-      paced = null;
-      try {
-        channel.config().setOption(CONGESTION, name(original));
-      } catch (ChannelException e) {
-        LOG.debug("Cannot go back to {}", original, e);
-      }
+    if (paced != null && !outgrown && burstBytes > BYTES) {
+      outgrown = true;
+      choose(paced);
+    }
+  }
+
+  /** Has BBR search for the rate anew, which takes a few round trips where probing takes dozens. */
+  void restart() {
+    if (paced != null && outgrown) {
+      choose("reno");
+      choose(paced);
+    }
+  }
+
+  private void choose(String algorithm) {
+    try {
+      channel.config().setOption(CONGESTION, name(algorithm));
+    } catch (ChannelException e) {
+      LOG.debug("Cannot change to {}", algorithm, e);
     }
   }
 

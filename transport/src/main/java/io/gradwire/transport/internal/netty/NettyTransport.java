@@ -184,6 +184,15 @@ public final class NettyTransport implements Transport {
   }
 
   @Override
+  public void forgetRates() {
+    execute(
+        () -> {
+          pacer.forget();
+          connections.forEach(ChannelConnection::forgetRate);
+        });
+  }
+
+  @Override
   public long bytesSent() {
     return sent.get();
   }

@@ -72,6 +72,10 @@ final class Outflow {
     lane = link.up().lane(socket);
   }
 
+  void forgetRate() {
+    firstWindow.restart();
+  }
+
   void setCrossesSites(boolean crosses) {
     crossesSites = crosses;
   }

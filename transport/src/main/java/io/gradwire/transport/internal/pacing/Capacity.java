@@ -31,11 +31,15 @@ final class Capacity {
   private int fullStreak;
   private long sampledNs;
 
+  void forget() {
+    count = 0;
+    plateau = 0;
+  }
+
   /** Infinite until the link is known. */
   double allowedRate(long nowNs) {
     if (nowNs - sampledNs > LIFE_NS) {
-      count = 0;
-      plateau = 0;
+      forget();
     }
     return count < PLATEAU_SAMPLES ? Double.POSITIVE_INFINITY : HEADROOM * estimate;
   }

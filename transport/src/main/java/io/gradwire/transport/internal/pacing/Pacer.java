@@ -45,6 +45,13 @@ public final class Pacer {
     return new Flow(valve);
   }
 
+  /** Lifts the limits until the link's rate has been learned again. */
+  public void forget() {
+    capacity.forget();
+    sampling = false;
+    busy.forEach(flow -> flow.limit(Double.POSITIVE_INFINITY));
+  }
+
   private void look() {
     long nowNs = clock.nowNs();
     sampling &= !busy.removeIf(flow -> !flow.refresh());
