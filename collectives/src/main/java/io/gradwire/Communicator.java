@@ -9,6 +9,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.netty.Medium;
 import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.EnumMap;
 import java.util.List;
@@ -160,6 +161,45 @@ public interface Communicator extends Collectives, AutoCloseable {
     /** {@code GRADWIRE_JOB}: only workers of the same job connect. */
     public Builder job(String name) {
       return set(Variable.JOB, name);
+    }
+
+    /**
+     * {@code GRADWIRE_SECRET}: 32 characters or more that the whole job shares. With it or a key,
+     * all traffic is encrypted and strangers are kept out; beyond loopback one of them is needed.
+     */
+    public Builder secret(String secret) {
+      return set(Variable.SECRET, secret);
+    }
+
+    /** {@code GRADWIRE_KEY_FILE}: this worker's own key, in place of a shared secret. */
+    public Builder keyFile(Path file) {
+      return set(Variable.KEY_FILE, file);
+    }
+
+    /** {@code GRADWIRE_ALLOW_FILE}: the keys that it trusts. The file may change at any time. */
+    public Builder allowFile(Path file) {
+      return set(Variable.ALLOW_FILE, file);
+    }
+
+    /** {@code GRADWIRE_INSECURE}: lets it go beyond loopback with neither a secret nor a key. */
+    public Builder insecure(boolean insecure) {
+      return set(Variable.INSECURE, insecure);
+    }
+
+    /**
+     * {@code GRADWIRE_RELAYS}: relays, as {@code host:port,host:port}, for the peers that it can
+     * neither dial nor be dialled by.
+     */
+    public Builder relays(String addresses) {
+      return set(Variable.RELAYS, addresses);
+    }
+
+    /**
+     * {@code GRADWIRE_CONNECTIONS}: over how many connections, up to 32, a large transfer to one
+     * peer goes. Without it, measurement decides.
+     */
+    public Builder connections(int count) {
+      return set(Variable.CONNECTIONS, count);
     }
 
     /** {@code GRADWIRE_PEER_TIMEOUT}: how long a peer may send nothing at all; 30 s. */

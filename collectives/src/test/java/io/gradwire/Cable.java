@@ -4,6 +4,8 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -55,13 +57,15 @@ final class Cable implements Transport {
   }
 
   @Override
-  public void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
+  public void dial(
+      InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener) {
     if (unplugged) {
       listener.closed(Ending.UNREACHABLE, "cannot be reached");
       return;
     }
     inner.dial(
         address,
+        party,
         greeting,
         new Connection.Listener() {
           @Override
@@ -90,6 +94,22 @@ final class Cable implements Transport {
             listener.closed(ending, reason);
           }
         });
+  }
+
+  @Override
+  public void answerTo(long name, Acceptor acceptor) {
+    inner.answerTo(name, acceptor);
+  }
+
+  @Override
+  public void dialThroughRelay(
+      String key, long name, byte[] greeting, Connection.Listener listener) {
+    inner.dialThroughRelay(key, name, greeting, listener);
+  }
+
+  @Override
+  public TransportSettings settings() {
+    return inner.settings();
   }
 
   @Override

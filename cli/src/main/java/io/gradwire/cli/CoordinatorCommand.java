@@ -7,45 +7,29 @@ import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.TransportSettings;
 import java.io.IOException;
 import java.nio.file.Path;
-import java.util.HashMap;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.LoggerFactory;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
-import picocli.CommandLine.Parameters;
 import picocli.CommandLine.Spec;
 
 @Command(
     name = "coordinator",
     sortOptions = false,
-    description = "Admit workers and order the views, so that a job can lose any rank.")
+    description = {
+      "Admit workers and order the views, so that a job can lose any rank.",
+      "Unless told otherwise, its port is that of GRADWIRE_COORDINATOR, or MASTER_PORT, or 29400,"
+          + " and it listens on every interface unless GRADWIRE_COORDINATOR is loopback."
+    })
 final class CoordinatorCommand implements Callable<Integer> {
   private static final int USUAL_PORT = 29_400;
 
   @Spec CommandSpec spec;
 
-  @Parameters(
-      arity = "0..1",
-      paramLabel = "HOST:PORT",
-      description = "Where to listen, in place of --bind and --port.")
-  @Nullable String address;
-
-  @Option(
-      names = "--port",
-      paramLabel = "PORT",
-      description =
-          "0 picks a free one (default: that of GRADWIRE_COORDINATOR, MASTER_PORT, or 29400).")
-  @Nullable Integer port;
-
-  @Option(
-      names = "--bind",
-      paramLabel = "HOST",
-      description =
-          "Default: the host of GRADWIRE_COORDINATOR if that is loopback, or every interface.")
-  @Nullable String bind;
+  @Mixin ListenOptions listen;
 
   @Option(
       names = "--job",
@@ -69,12 +53,6 @@ final class CoordinatorCommand implements Callable<Integer> {
     try (StateFile claim = StateFile.claim(file);
         ListeningCoordinator coordinator =
             ListeningCoordinator.open(where, settings, new ViewFile(file, settings.job()), true)) {
-      if (!where.isLoopback()) {
-        LoggerFactory.getLogger(CoordinatorCommand.class)
-            .warn(
-                "Listening beyond loopback without encryption or authentication; use a network"
-                    + " that you trust");
-      }
       spec.commandLine()
           .getOut()
           .printf(
@@ -90,49 +68,26 @@ final class CoordinatorCommand implements Callable<Integer> {
     }
   }
 
-  /** Reads the job's name and the peer timeout as a worker does, and nothing else of a worker's. */
   private TransportSettings settings(Map<String, String> environment) {
     if (job != null && job.isBlank()) {
       throw new IllegalArgumentException("--job is empty; give the workers' GRADWIRE_JOB");
     }
-    Map<Variable, String> given = new HashMap<>(Map.of(Variable.WORLD_SIZE, "1"));
-    given.put(Variable.JOB, job == null ? value(environment, Variable.JOB) : job);
-    given.put(Variable.PEER_TIMEOUT, value(environment, Variable.PEER_TIMEOUT));
-    return Settings.read(Map.of(), given).transport();
+    return Settings.readService(environment, job == null ? Map.of() : Map.of(Variable.JOB, job));
   }
 
   /** Where to listen. An empty host is every interface, and port 0 is any. */
   Endpoint endpoint(Map<String, String> environment) {
-    if (address != null) {
-      if (port != null || bind != null) {
-        throw new IllegalArgumentException(
-            "the address is given twice; give HOST:PORT, or --bind and --port");
-      }
-      if (!address.matches("(\\[.*]|[^:]*):\\d+")) {
-        throw new IllegalArgumentException(
-            "the address is \"" + address + "\"; write host:port, :port or [IPv6]:port");
-      }
-      return Endpoint.parse("the address", address);
-    }
-    Endpoint host = Endpoint.parse("--bind", bind == null ? "" : bind);
-    if (host.port() != 0) {
-      throw new IllegalArgumentException(
-          "--bind is \"" + bind + "\"; give the host alone, and the port with --port");
-    }
+    return listen.endpoint(() -> usual(environment));
+  }
+
+  private static Endpoint usual(Map<String, String> environment) {
     String named = value(environment, Variable.COORDINATOR);
-    Endpoint known =
-        named.isEmpty() ? null : Endpoint.parseWhole(Variable.COORDINATOR.key(), named);
-    if (known != null && known.isLoopback()) {
-      host = host.or(known.host(), 0);
-    }
-    if (port != null) {
-      return new Endpoint(host.host(), Checks.within("--port", port, 0, Endpoint.MAX_PORT));
-    }
-    if (known != null) {
-      return new Endpoint(host.host(), known.port());
+    if (!named.isEmpty()) {
+      Endpoint known = Endpoint.parseWhole(Variable.COORDINATOR.key(), named);
+      return new Endpoint(known.isLoopback() ? known.host() : "", known.port());
     }
     String masterPort = value(environment, Variable.MASTER_PORT);
-    return new Endpoint(host.host(), masterPort.isEmpty() ? USUAL_PORT : Settings.port(masterPort));
+    return new Endpoint("", masterPort.isEmpty() ? USUAL_PORT : Settings.port(masterPort));
   }
 
   private static String value(Map<String, String> environment, Variable variable) {

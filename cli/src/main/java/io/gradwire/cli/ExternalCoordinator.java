@@ -3,6 +3,7 @@ package io.gradwire.cli;
 import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.transport.internal.trust.Trust;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Optional;
@@ -12,9 +13,11 @@ final class ExternalCoordinator implements JobCoordinator {
   private static final Duration TIMEOUT = Duration.ofSeconds(2);
 
   private final Endpoint address;
+  private final Trust trust;
   private final Admissions admissions = new Admissions();
 
-  ExternalCoordinator(Endpoint address) {
+  ExternalCoordinator(Endpoint address, Trust trust) {
+    this.trust = trust;
     this.address = address;
   }
 
@@ -46,7 +49,7 @@ final class ExternalCoordinator implements JobCoordinator {
   /** Empty while the coordinator is down, which a job outlives. */
   private Optional<Control.Status> look() throws InterruptedException {
     try {
-      return Optional.of(StatusQuery.ask(address, TIMEOUT));
+      return Optional.of(StatusQuery.ask(address, trust, TIMEOUT));
     } catch (UncheckedIOException down) {
       return Optional.empty();
     }

@@ -59,7 +59,7 @@ record LocalJob(
   private JobCoordinator coordinator() {
     return settings.embedded()
         ? new HostedCoordinator(port, settings.transport())
-        : new ExternalCoordinator(settings.coordinator());
+        : new ExternalCoordinator(settings.coordinator(), settings.transport().trust());
   }
 
   /** One that no coordinator holds, for programs that meet there by themselves. */

@@ -28,6 +28,8 @@ import picocli.CommandLine.ScopeType;
       LaunchCommand.class,
       ServerCommand.class,
       CoordinatorCommand.class,
+      RelayCommand.class,
+      KeygenCommand.class,
       StatusCommand.class,
       DoctorCommand.class,
       SoakCommand.class,

@@ -3,6 +3,8 @@ package io.gradwire.cli;
 import static io.gradwire.cli.SoakProcesses.COORDINATOR;
 
 import io.gradwire.internal.membership.StatusQuery;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.trust.Trust;
 import io.gradwire.workloads.internal.soak.Episodes;
 import io.gradwire.workloads.internal.soak.Fault;
 import io.gradwire.workloads.internal.soak.Judge;
@@ -141,7 +143,8 @@ final class Soak {
 
   private boolean coordinatorHearsAll() throws InterruptedException {
     try {
-      return StatusQuery.ask(processes.coordinator(), STATUS_TIMEOUT).rows().stream()
+      Trust trust = Settings.readService(System.getenv(), Map.of()).trust();
+      return StatusQuery.ask(processes.coordinator(), trust, STATUS_TIMEOUT).rows().stream()
               .filter(row -> row.state().equals("member"))
               .count()
           == plan.workers();

@@ -2,7 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.trust.Trust;
 import java.time.Duration;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Model.CommandSpec;
@@ -13,7 +16,9 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "status",
     sortOptions = false,
-    description = "List a job's workers, with the round, traffic and round trip of each.")
+    description =
+        "List a job's workers, with the round, traffic and round trip of each, and each pair's"
+            + " path.")
 final class StatusCommand implements Callable<Integer> {
   @Spec CommandSpec spec;
 
@@ -35,7 +40,8 @@ final class StatusCommand implements Callable<Integer> {
   public Integer call() throws InterruptedException {
     Endpoint coordinator = Endpoint.parseWhole("the address", address);
     Duration limit = Checks.time("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
-    StatusReport report = new StatusReport(StatusQuery.ask(coordinator, limit));
+    Trust trust = Settings.readService(System.getenv(), Map.of()).trust();
+    StatusReport report = new StatusReport(StatusQuery.ask(coordinator, trust, limit));
     spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
     return 0;
   }

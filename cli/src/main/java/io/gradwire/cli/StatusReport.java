@@ -2,8 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.membership.Control;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Locale;
+import java.util.Map;
 import java.util.stream.Collectors;
 
 /** A coordinator's status, for people and for programs. */
@@ -31,6 +33,7 @@ record StatusReport(Control.Status status) {
         .put("min_members", status.minMembers())
         .put("round", round())
         .put("workers", status.rows().stream().map(StatusReport::asJson).toList())
+        .put("paths", PairPath.among(members()).stream().map(PairPath::asJson).toList())
         .toString();
   }
 
@@ -81,10 +84,23 @@ record StatusReport(Control.Status status) {
               Double.isNaN(roundTripMs) ? "-" : String.format(Locale.ROOT, "%.1f ms", roundTripMs),
               row.worker().site().isEmpty() ? "-" : row.worker().site()));
     }
+    lines.addAll(paths());
     // The texts came from the network, and must not steer a terminal.
     return lines.stream()
         .map(line -> line.replaceAll("\\p{Cc}", "?"))
         .collect(Collectors.joining(System.lineSeparator()));
+  }
+
+  /** A line for each member and path, with the higher ranks that it reaches that way. */
+  private List<String> paths() {
+    Map<String, String> lines = new LinkedHashMap<>();
+    for (PairPath pair : PairPath.among(members())) {
+      lines.merge(
+          "rank " + pair.lower() + " to %s: " + pair.asText().replace("%", "%%"),
+          Integer.toString(pair.higher()),
+          (some, more) -> some + ", " + more);
+    }
+    return lines.entrySet().stream().map(line -> line.getKey().formatted(line.getValue())).toList();
   }
 
   private String summary() {

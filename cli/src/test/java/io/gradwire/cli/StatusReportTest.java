@@ -10,6 +10,9 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 class StatusReportTest {
+  private static final List<Control.Path> PATHS =
+      List.of(new Control.Path("", List.of(1, 2)), new Control.Path("[fe80::1%2]:7", List.of(4)));
+
   private static StatusReport report(String... sites) {
     List<Control.Row> rows =
         IntStream.range(0, sites.length)
@@ -18,15 +21,34 @@ class StatusReportTest {
                     new Control.Row(
                         new Applicant(rank, rank, new Endpoint("host", 1), sites[rank]),
                         "member",
-                        new Control.Progress(0, 0, 0, 0)))
+                        new Control.Progress(0, 0, 0, 0, PATHS)))
             .toList();
     return new StatusReport(new Control.Status("job", sites.length, 1, 1, rows));
   }
 
   @Test
+  void eachPairHasItsPath() {
+    StatusReport report = report("", "", "", "", "");
+
+    assertThat(report.asText().lines())
+        .contains(
+            "rank 0 to 1, 2: direct", "rank 0 to 3: down", "rank 3 to 4: relay [fe80::1%2]:7");
+    assertThat(report.asJson())
+        .contains(
+            "{\"ranks\":[1,2],\"path\":\"direct\",\"relay\":null}",
+            "{\"ranks\":[0,4],\"path\":\"relay\",\"relay\":\"[fe80::1%2]:7\"}");
+  }
+
+  @Test
   void theTableHasAColumnOfSitesOnlyIfAWorkerNamesOne() {
     assertThat(report("", "").asText()).doesNotContain("site");
-    assertThat(report("east", "").asText().lines().skip(1).map(line -> line.replaceAll(".* ", "")))
+    assertThat(
+            report("east", "")
+                .asText()
+                .lines()
+                .skip(1)
+                .limit(3)
+                .map(line -> line.replaceAll(".* ", "")))
         .containsExactly("site", "east", "-");
     assertThat(report("east").asJson()).containsPattern("\"site\": ?\"east\"");
   }

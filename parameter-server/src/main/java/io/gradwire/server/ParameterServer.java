@@ -137,6 +137,26 @@ public interface ParameterServer extends AutoCloseable {
       return set(Variable.PEER_TIMEOUT, timeout);
     }
 
+    /** {@code GRADWIRE_SECRET}: see {@link io.gradwire.Communicator.Builder#secret}. */
+    public Builder secret(String secret) {
+      return set(Variable.SECRET, secret);
+    }
+
+    /** {@code GRADWIRE_KEY_FILE}: this server's own key, in place of a shared secret. */
+    public Builder keyFile(Path file) {
+      return set(Variable.KEY_FILE, file);
+    }
+
+    /** {@code GRADWIRE_ALLOW_FILE}: the keys of its clients. The file may change at any time. */
+    public Builder allowFile(Path file) {
+      return set(Variable.ALLOW_FILE, file);
+    }
+
+    /** {@code GRADWIRE_INSECURE}: lets it go beyond loopback with neither a secret nor a key. */
+    public Builder insecure(boolean insecure) {
+      return set(Variable.INSECURE, insecure);
+    }
+
     /** {@code GRADWIRE_LINK}: emulates this server's link, such as {@code 100mbit,50ms}. */
     public Builder link(String link) {
       return set(Variable.LINK, link);

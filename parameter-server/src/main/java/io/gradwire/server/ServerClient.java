@@ -9,6 +9,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.server.internal.run.Client;
 import io.gradwire.transport.internal.netty.Medium;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.EnumMap;
 import java.util.Map;
@@ -128,6 +129,26 @@ public interface ServerClient extends AutoCloseable {
      */
     public Builder joinTimeout(Duration timeout) {
       return set(Variable.JOIN_TIMEOUT, timeout);
+    }
+
+    /** {@code GRADWIRE_SECRET}: see {@link io.gradwire.Communicator.Builder#secret}. */
+    public Builder secret(String secret) {
+      return set(Variable.SECRET, secret);
+    }
+
+    /** {@code GRADWIRE_KEY_FILE}: this client's own key, in place of a shared secret. */
+    public Builder keyFile(Path file) {
+      return set(Variable.KEY_FILE, file);
+    }
+
+    /** {@code GRADWIRE_ALLOW_FILE}: the keys of its servers. The file may change at any time. */
+    public Builder allowFile(Path file) {
+      return set(Variable.ALLOW_FILE, file);
+    }
+
+    /** {@code GRADWIRE_INSECURE}: lets it go beyond loopback with neither a secret nor a key. */
+    public Builder insecure(boolean insecure) {
+      return set(Variable.INSECURE, insecure);
     }
 
     /** {@code GRADWIRE_LINK}: emulates this client's link, such as {@code 100mbit,50ms}. */

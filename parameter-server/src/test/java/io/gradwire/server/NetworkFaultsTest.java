@@ -21,6 +21,7 @@ import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.Party;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -264,6 +265,7 @@ class NetworkFaultsTest {
         CompletableFuture<Ending> ended = new CompletableFuture<>();
         transport.dial(
             new InetSocketAddress(InetAddress.getLoopbackAddress(), cluster.server(0).port()),
+            Party.SERVER,
             kind == 27 ? new byte[3] : Greeting.of(kind),
             new Connection.Listener() {
               @Override

@@ -16,8 +16,8 @@ import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
@@ -25,6 +25,7 @@ import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.security.SecureRandom;
 import java.time.Duration;
+import java.util.Set;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 import java.util.function.Predicate;
@@ -138,11 +139,6 @@ final class Station implements Network {
     Endpoint where = settings.coordinator();
     // A name that resolves to loopback here may be a real address to the others.
     Endpoint bind = settings.bind().or(where.isLoopback() ? where.host() : "", 0);
-    if (!bind.isLoopback()) {
-      LOG.warn(
-          "Listening beyond loopback without encryption or authentication; use a network that you"
-              + " trust");
-    }
     if (settings.embedded() && settings.rank() == 0) {
       host(settings, charter, new Endpoint(bind.host(), where.port()));
       String host =
@@ -200,14 +196,28 @@ final class Station implements Network {
   }
 
   @Override
-  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
-    Connection.Listener relay =
-        branch == null ? inbox.relay(listener) : branch.tenancy.dialling(inbox.relay(listener));
-    try {
-      requireNonNull(transport).dial(address.resolve(), greeting, relay);
-    } catch (UnknownHostException e) {
-      relay.closed(Ending.UNREACHABLE, "has a host name that does not resolve");
-    }
+  public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
+    requireNonNull(transport).dial(address.lookUp(), party, greeting, dialling(listener));
+  }
+
+  private Connection.Listener dialling(Connection.Listener listener) {
+    return branch == null ? inbox.relay(listener) : branch.tenancy.dialling(inbox.relay(listener));
+  }
+
+  @Override
+  public boolean hasRelays() {
+    return transport != null && !transport.settings().relays().isEmpty();
+  }
+
+  @Override
+  public void dialThroughRelay(
+      String key, long peer, byte[] greeting, Connection.Listener listener) {
+    requireNonNull(transport).dialThroughRelay(key, peer, greeting, dialling(listener));
+  }
+
+  @Override
+  public void expect(Set<String> keys) {
+    switchboard.expect(incarnation, keys);
   }
 
   @Override
@@ -222,11 +232,21 @@ final class Station implements Network {
 
   @Override
   public long newIncarnation() {
-    switchboard.remove(incarnation);
+    withdraw();
     long next = random.nextLong();
     incarnation = next;
     switchboard.add(next, door);
+    if (hasRelays()) {
+      requireNonNull(transport).answerTo(next, switchboard);
+    }
     return next;
+  }
+
+  private void withdraw() {
+    switchboard.remove(incarnation);
+    if (hasRelays()) {
+      requireNonNull(transport).answerTo(incarnation, null);
+    }
   }
 
   @Override
@@ -271,7 +291,7 @@ final class Station implements Network {
    */
   void close(Duration linger, boolean outlives, boolean intact) {
     inbox.close();
-    switchboard.remove(incarnation);
+    withdraw();
     Transport network = transport;
     CoordinatorServer server = coordinator;
     if (branch != null) {

@@ -4,6 +4,7 @@ import io.gradwire.internal.mesh.Greeting;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
 /**
@@ -12,6 +13,7 @@ import java.util.concurrent.ConcurrentHashMap;
  */
 final class Switchboard implements Transport.Acceptor {
   private final Map<Long, Transport.Acceptor> doors = new ConcurrentHashMap<>();
+  private final Map<Long, Set<String>> expected = new ConcurrentHashMap<>();
   private final Transport.Acceptor fallback;
 
   /** {@code fallback} gets the connections that no group wants, and hangs up on them. */
@@ -25,6 +27,17 @@ final class Switchboard implements Transport.Acceptor {
 
   void remove(long incarnation) {
     doors.remove(incarnation);
+    expected.remove(incarnation);
+  }
+
+  /** The keys of an incarnation's peers. */
+  void expect(long incarnation, Set<String> keys) {
+    expected.put(incarnation, keys);
+  }
+
+  @Override
+  public boolean expects(String key) {
+    return expected.values().stream().anyMatch(keys -> keys.contains(key));
   }
 
   @Override

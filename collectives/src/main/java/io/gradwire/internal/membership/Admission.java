@@ -10,6 +10,8 @@ import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
 import java.util.function.IntPredicate;
+import java.util.function.Predicate;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** Gives new workers their places in one group, and forms it when enough have come. */
@@ -26,11 +28,18 @@ final class Admission {
   /** Whether a rank is worth waiting for. */
   private final IntPredicate expected;
 
+  private final Predicate<Applicant> allowed;
   private boolean formsGroups = true;
   private long formAtNs = Register.NEVER;
   private @Nullable String failure;
 
-  Admission(Register register, Succession succession, boolean embedded, IntPredicate expected) {
+  Admission(
+      Register register,
+      Succession succession,
+      boolean embedded,
+      IntPredicate expected,
+      Predicate<Applicant> allowed) {
+    this.allowed = allowed;
     this.register = register;
     this.succession = succession;
     this.embedded = embedded;
@@ -44,16 +53,32 @@ final class Admission {
 
   /** Seats a worker that has not applied before, or tells it why not. */
   void consider(Client client, Control.Join join) {
-    clearAway(join);
     Applicant applicant = join.applicant();
+    List<Integer> ranks =
+        (applicant.rank() == Settings.ANY_RANK
+                ? IntStream.range(0, join.terms().size())
+                : IntStream.of(applicant.rank()))
+            .filter(rank -> allowed.test(applicant.withRank(rank)))
+            .boxed()
+            .toList();
+    if (ranks.isEmpty()) {
+      String reason =
+          "the allow-list does not give the key %s the place of %s; set its RANK, or mend its rank= there"
+              .formatted(applicant.key(), applicant);
+      client.dismiss(Verdict.REFUSED, reason);
+      turnedAway(reason);
+      return;
+    }
+    clearAway(join);
     if (!embedded && register.isEmpty()) {
       register.terms = join.terms();
     }
     Terms usual = requireNonNull(register.terms);
     int rank =
-        applicant.rank() == Settings.ANY_RANK
-            ? register.freeRanks().stream().findFirst().orElse(usual.size() - 1)
-            : applicant.rank();
+        register.freeRanks().stream()
+            .filter(ranks::contains)
+            .findFirst()
+            .orElse(ranks.get(ranks.size() - 1));
     Seat holder = register.holderOf(rank);
     boolean running = register.roster != null;
     if (!register.seats(Role.WITNESS).isEmpty()
@@ -73,14 +98,13 @@ final class Admission {
       String reason =
           applicant.rank() == Settings.ANY_RANK
               ? "all %d ranks are taken; raise WORLD_SIZE to make room for more"
-                  .formatted(usual.size())
+                  .formatted(ranks.size())
               : "a worker at %s claims the place of %s; give each worker its own RANK"
                   .formatted(applicant.address(), holder.applicant);
       client.dismiss(usual.isElastic() ? Verdict.TAKEN : Verdict.REFUSED, reason);
       turnedAway(usual.isElastic() ? register.trouble : reason);
     } else {
-      Applicant ranked =
-          new Applicant(rank, applicant.incarnation(), applicant.address(), applicant.site());
+      Applicant ranked = applicant.withRank(rank);
       register.connect(register.seat(ranked, running ? Role.GUEST : Role.APPLICANT), client, join);
       // A sub-group knows who is there to wait for, so it can afford to wait longer.
       long lastCallNs = usual.isSubgroup() ? Register.NEVER : LAST_CALL_NS;
@@ -104,13 +128,15 @@ final class Admission {
   /**
    * Frees the places of dead members where nobody is left to report them. A claim to an absent
    * member's rank shows that it has died, and so that the rest cannot be training without us. Only
-   * then may their long absence end the group; before, they may just be cut off.
+   * then may their long absence end the group; before, they may just be cut off. A claim under
+   * another key shows nothing.
    */
   private void clearAway(Control.Join join) {
     long nowNs = register.nowNs;
     Seat holder = register.holderOf(join.applicant().rank());
     if (holder != null
         && holder.role == Role.MEMBER
+        && holder.applicant.key().equals(join.applicant().key())
         && holder.isAbsentFor(Register.RETURN_NS, nowNs)) {
       register.stalledSinceNs = Math.min(register.stalledSinceNs, nowNs);
       succession.retire(holder, Role.RETIRED);

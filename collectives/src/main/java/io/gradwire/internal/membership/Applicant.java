@@ -14,25 +14,44 @@ import java.util.function.Supplier;
  *     itself before an eviction
  * @param address where its peers dial it
  * @param site the name of its site, or empty if it is one by itself
+ * @param key the fingerprint that it has proved to the coordinator, or empty without TLS
  */
-public record Applicant(int rank, long incarnation, Endpoint address, String site) {
+public record Applicant(int rank, long incarnation, Endpoint address, String site, String key) {
+  /** As a worker describes itself. */
+  public Applicant(int rank, long incarnation, Endpoint address, String site) {
+    this(rank, incarnation, address, site, "");
+  }
+
   Applicant at(Endpoint other) {
-    return new Applicant(rank, incarnation, other, site);
+    return new Applicant(rank, incarnation, other, site, key);
+  }
+
+  Applicant withRank(int other) {
+    return new Applicant(other, incarnation, address, site, key);
+  }
+
+  Applicant withKey(String other) {
+    return new Applicant(rank, incarnation, address, site, other);
   }
 
   void write(ByteBuf out) {
+    writeKeyless(out);
+    Fields.writeText(out, key);
+  }
+
+  void writeKeyless(ByteBuf out) {
     writePlace(out);
     Fields.writeText(out, site);
   }
 
-  /** Writes all but the site. */
+  /** Writes all but the site and the key. */
   void writePlace(ByteBuf out) {
     out.writeIntLE(rank).writeLongLE(incarnation).writeIntLE(address.port());
     Fields.writeText(out, address.host());
   }
 
   static Applicant read(Fields in) {
-    return read(in, in::text);
+    return read(in, in::text).withKey(in.text());
   }
 
   /** Reads what {@link #writePlace} wrote, and then takes the next of the sites. */

@@ -5,14 +5,18 @@ import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.Seat.Role;
 import java.util.function.Consumer;
 import java.util.function.IntPredicate;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /** The coordinator's dealings with one group: the world, or a sub-group. */
 final class Chapter {
+  private static final String BARRED = "its key is no longer allowed there";
+
   final Register register = new Register();
   final Succession succession;
   final Admission admission;
   private final Recollection recollection;
+  private final Predicate<Applicant> allowed;
 
   /**
    * Starts with no group.
@@ -20,13 +24,19 @@ final class Chapter {
    * @param fixed the terms of rank 0, if it lives there and serves only that worker's world
    * @param journal returns once a view is safe
    * @param expected whether a rank is worth waiting for, when the group could form without it
+   * @param allowed whether a worker's key may hold its rank
    */
-  Chapter(@Nullable Terms fixed, Consumer<Journal.Entry> journal, IntPredicate expected) {
+  Chapter(
+      @Nullable Terms fixed,
+      Consumer<Journal.Entry> journal,
+      IntPredicate expected,
+      Predicate<Applicant> allowed) {
+    this.allowed = allowed;
     boolean embedded = fixed != null;
     register.terms = fixed;
     register.knowsPast = embedded;
     succession = new Succession(register, journal, embedded ? 0 : -1);
-    admission = new Admission(register, succession, embedded, expected);
+    admission = new Admission(register, succession, embedded, expected, allowed);
     recollection = new Recollection(register, succession);
   }
 
@@ -39,6 +49,9 @@ final class Chapter {
     String failure = admission.failure();
     if (failure != null) {
       client.dismiss(Verdict.REFUSED, failure);
+    } else if (seat != null && !seat.applicant.key().equals(join.applicant().key())) {
+      client.dismiss(
+          Verdict.REFUSED, "this worker poses as " + seat.applicant + ", which has another key");
     } else if (seat != null && seat.role != Role.RETIRED) {
       register.connect(seat, client, join);
     } else if (join.view() > 0 && !register.knowsPast) {
@@ -72,6 +85,23 @@ final class Chapter {
       succession.retire(seat, leave.lingers() ? Role.LEAVER : Role.RETIRED);
     } else if (message instanceof Control.View view && seat.role == Role.WITNESS) {
       recollection.hear(seat, view.roster());
+    }
+  }
+
+  /** Takes the places of those whose keys are no longer allowed there. */
+  void review() {
+    for (Seat seat : register.seats()) {
+      if (seat.barred || allowed.test(seat.applicant)) {
+        continue;
+      }
+      if (register.isInView(seat)) {
+        seat.barred = true;
+        seat.dismiss(Verdict.EVICTED, BARRED);
+        succession.retire(seat, Role.RETIRED);
+      } else {
+        register.remove(seat, Verdict.EVICTED, BARRED);
+        register.hasNews = true;
+      }
     }
   }
 

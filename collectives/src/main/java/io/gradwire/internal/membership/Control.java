@@ -45,9 +45,11 @@ public sealed interface Control {
    *
    * @param visitors workers that are catching up in order to enter, or handing over after leaving
    * @param absent the members that have no connection to the coordinator
+   * @param barred the members whose keys have been removed, and whose links must end at once
    */
-  record Lobby(List<Applicant> visitors, List<Integer> absent) implements Control {
-    public static final Lobby EMPTY = new Lobby(List.of(), List.of());
+  record Lobby(List<Applicant> visitors, List<Integer> absent, List<Integer> barred)
+      implements Control {
+    public static final Lobby EMPTY = new Lobby(List.of(), List.of(), List.of());
   }
 
   /** The coordinator's answers that carry no more than a text. Their places are their codes. */
@@ -80,10 +82,14 @@ public sealed interface Control {
       implements Control {}
 
   /** A worker's figures, and its sign of life. A round trip of 0 has not been measured. */
-  record Progress(long round, long bytesSent, long bytesReceived, long roundTripNs)
+  record Progress(
+      long round, long bytesSent, long bytesReceived, long roundTripNs, List<Path> paths)
       implements Control {
-    static final Progress NONE = new Progress(0, 0, 0, 0);
+    static final Progress NONE = new Progress(0, 0, 0, 0, List.of());
   }
+
+  /** The higher ranks to which a member's links are up through a relay, or for none directly. */
+  record Path(String relay, List<Integer> ranks) {}
 
   /** A visitor has caught up, and asks for a view that holds it. */
   record Enter() implements Control {}

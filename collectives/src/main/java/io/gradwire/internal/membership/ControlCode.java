@@ -1,8 +1,12 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.settings.Crossing;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
+import java.util.BitSet;
 import java.util.List;
 
 /** The bytes of {@link Control} messages. */
@@ -102,18 +106,44 @@ final class ControlCode {
   private static void lobby(ByteBuf out, Control.Lobby lobby) {
     Fields.writeList(out, lobby.visitors(), visitor -> visitor.write(out));
     ranks(out, lobby.absent());
+    ranks(out, lobby.barred());
   }
 
   private static Control.Lobby lobby(Fields in) {
-    return new Control.Lobby(in.list(() -> Applicant.read(in)), in.list(in::i32));
+    return new Control.Lobby(in.list(() -> Applicant.read(in)), in.list(in::i32), in.list(in::i32));
   }
 
   private static void progress(ByteBuf out, Control.Progress progress) {
     out.writeLongLE(progress.round()).writeLongLE(progress.bytesSent());
     out.writeLongLE(progress.bytesReceived()).writeLongLE(progress.roundTripNs());
+    Fields.writeList(
+        out,
+        progress.paths(),
+        path -> {
+          BitSet ranks = new BitSet();
+          path.ranks().forEach(ranks::set);
+          Fields.writeText(out, path.relay());
+          Fields.writeBytes(out, ranks.toByteArray());
+        });
   }
 
   private static Control.Progress progress(Fields in) {
-    return new Control.Progress(in.i64(), in.i64(), in.i64(), in.i64());
+    return new Control.Progress(in.i64(), in.i64(), in.i64(), in.i64(), paths(in));
+  }
+
+  private static List<Control.Path> paths(Fields in) {
+    List<Control.Path> paths =
+        in.list(
+            () ->
+                new Control.Path(
+                    in.text(),
+                    BitSet.valueOf(in.bytes()).get(0, Settings.MAX_SIZE).stream()
+                        .boxed()
+                        .toList()));
+    if (paths.size() > Crossing.MAX_RELAYS + 1
+        || paths.stream().anyMatch(path -> path.relay().length() > Endpoint.MAX_CHARS)) {
+      throw new MalformedException("sent impossible paths");
+    }
+    return paths;
   }
 }

@@ -1,6 +1,8 @@
 package io.gradwire.internal.membership;
 
 import io.gradwire.internal.membership.Control.Verdict;
+import io.gradwire.transport.internal.trust.Role;
+import io.gradwire.transport.internal.trust.Trust;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Set;
@@ -17,6 +19,8 @@ public final class Coordinator {
   /** How often {@link #tick} is to be called. */
   public static final long TICK_NS = 25_000_000;
 
+  private static final int TICKS_PER_REVIEW = 10;
+
   /** A way to reach one worker. */
   public interface Client {
     void tell(Control message);
@@ -32,11 +36,18 @@ public final class Coordinator {
   private final Chapter world;
   private final Subgroups subgroups;
   private final Map<Client, Chapter> chapters = new HashMap<>();
+  private Trust trust = Trust.NONE;
+  private long ticks;
 
   private Coordinator(Journal journal, @Nullable Terms terms) {
     ledger = new Ledger(journal);
-    world = new Chapter(terms, this::write, rank -> true);
-    subgroups = new Subgroups(world, ledger);
+    world =
+        new Chapter(
+            terms,
+            this::write,
+            rank -> true,
+            worker -> trust.allowsRank(worker.key(), worker.rank()));
+    subgroups = new Subgroups(world, ledger, worker -> trust.allows(worker.key(), Role.WORKER));
   }
 
   /** One that lives in rank 0. It writes to its journal, but never reads it. */
@@ -62,6 +73,11 @@ public final class Coordinator {
       ledger.complete();
     }
     subgroups.write(entry);
+  }
+
+  /** From now on only these keys keep or get places. */
+  void trustOnly(Trust keys) {
+    trust = keys;
   }
 
   /** A worker has connected. */
@@ -102,6 +118,10 @@ public final class Coordinator {
    * Lets {@link #TICK_NS} pass. Counting ticks, it does not blame its own pauses on the workers.
    */
   public void tick() {
+    if (++ticks % TICKS_PER_REVIEW == 0) {
+      world.review();
+      subgroups.review();
+    }
     world.tick();
     subgroups.tick();
   }

@@ -12,6 +12,7 @@ import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.Unpooled;
 import java.util.List;
 import java.util.function.Supplier;
@@ -77,7 +78,7 @@ public final class CoordinatorClient implements Membership {
   private void dial() {
     line = new Line();
     Control greeting = charter.terms().isSubgroup() ? new Control.Preface() : application();
-    network.dial(charter.coordinator(), greeting.encode(), line);
+    network.dial(charter.coordinator(), Party.COORDINATOR, greeting.encode(), line);
   }
 
   private Control.Join application() {
@@ -208,7 +209,8 @@ public final class CoordinatorClient implements Membership {
                 .anyMatch(visitor -> visitor.incarnation() == self.incarnation()))) {
       throw new MalformedException("sent a view without this worker");
     }
-    listener.admitted(view, new Control.Lobby(reachable(lobby.visitors()), lobby.absent()));
+    listener.admitted(
+        view, new Control.Lobby(reachable(lobby.visitors()), lobby.absent(), lobby.barred()));
   }
 
   private void obey(Control.Answer answer) {
@@ -319,8 +321,11 @@ public final class CoordinatorClient implements Membership {
       String before = status;
       status = charter.coordinatorName() + " " + reason;
       boolean hostGone = charter.embedded() && down && !answered;
-      if (ending == Ending.INCOMPATIBLE && roster == null) {
+      if ((ending == Ending.INCOMPATIBLE || ending == Ending.DENIED) && roster == null) {
         refusal = new MismatchException("cannot join: " + status);
+      } else if (ending == Ending.DENIED) {
+        // No mismatch, which would end the job for the others too.
+        refusal = new GroupLostException("this worker is out of the group: " + status);
       } else if (charter.terms().isSubgroup() && roster == null && founder && hostGone) {
         // The world has formed, so rank 0 is not one that has yet to start.
         refusal =

@@ -6,6 +6,7 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.trust.Role;
 import io.netty.buffer.Unpooled;
 import java.util.Arrays;
 import java.util.function.Consumer;
@@ -25,6 +26,11 @@ public final class CoordinatorPort implements Transport.Acceptor {
     this.coordinator = coordinator;
     this.job = job;
     this.guard = guard;
+  }
+
+  @Override
+  public Role role() {
+    return Role.COORDINATOR;
   }
 
   @Override
@@ -73,7 +79,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
       Control.Join located =
           new Control.Join(
               join.terms(),
-              applicant.at(address),
+              applicant.at(address).withKey(connection.key()),
               join.returning(),
               join.view(),
               join.founder(),

@@ -39,6 +39,7 @@ public final class CoordinatorServer {
       boolean logs) {
     this.coordinator = coordinator;
     this.job = job;
+    coordinator.trustOnly(transport.settings().trust());
     port = transport.listen(address, new CoordinatorPort(coordinator, job, this::run)).getPort();
     transport.every(Duration.ofNanos(Coordinator.TICK_NS), () -> run(() -> tick(logs)));
   }

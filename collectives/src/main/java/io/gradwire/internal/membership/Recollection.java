@@ -35,7 +35,7 @@ final class Recollection {
             .orElseThrow();
     for (Applicant member : newest.members()) {
       Seat seat = register.seatOf(member.incarnation());
-      if (seat == null || seat.recalled == null) {
+      if (seat == null || seat.recalled == null || !seat.applicant.key().equals(member.key())) {
         return;
       }
     }

@@ -117,7 +117,7 @@ final class Register {
     seat.dismiss(verdict, reason);
   }
 
-  private boolean isInView(Seat seat) {
+  boolean isInView(Seat seat) {
     return roster != null && roster.holds(seat.applicant.incarnation());
   }
 
@@ -139,14 +139,17 @@ final class Register {
   Control.Lobby lobby() {
     List<Applicant> visitors = new ArrayList<>();
     List<Integer> absent = new ArrayList<>();
+    List<Integer> barred = new ArrayList<>();
     for (Seat seat : seats.values()) {
       if (!isInView(seat)) {
         visitors.add(seat.applicant);
+      } else if (seat.barred) {
+        barred.add(seat.rank());
       } else if (seat.client == null) {
         absent.add(seat.rank());
       }
     }
-    return new Control.Lobby(visitors, absent);
+    return new Control.Lobby(visitors, absent, barred);
   }
 
   /** Tells the workers what has changed without a new view. */

@@ -35,6 +35,9 @@ final class Seat {
   Control.@Nullable Links links;
   @Nullable Roster recalled;
 
+  /** Whether its key has been removed. */
+  boolean barred;
+
   /** The first view that held it, as far as this coordinator knows. */
   int firstView;
 

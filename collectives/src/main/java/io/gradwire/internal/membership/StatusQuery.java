@@ -13,6 +13,8 @@ import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Trust;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.UnknownHostException;
@@ -22,7 +24,10 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
-/** An onlooker's one question to a coordinator, embedded or separate. It needs no job name. */
+/**
+ * An onlooker's one question to a coordinator, embedded or separate. It needs no job name, but the
+ * job's secret or a worker's key.
+ */
 public final class StatusQuery implements Connection.Listener {
   private static final String CHECK_THE_ADDRESS =
       "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
@@ -38,13 +43,14 @@ public final class StatusQuery implements Connection.Listener {
    *
    * @throws UncheckedIOException if no coordinator has answered by the timeout
    */
-  public static Control.Status ask(Endpoint coordinator, Duration timeout)
+  public static Control.Status ask(Endpoint coordinator, Trust trust, Duration timeout)
       throws InterruptedException {
     StatusQuery query = new StatusQuery();
     // The transport's own deadlines are longer, so that every silence is worded alike.
-    TransportSettings onlooker = new TransportSettings("", timeout.multipliedBy(2), 1, null);
+    TransportSettings onlooker =
+        new TransportSettings("", timeout.multipliedBy(2), 1, null).withTrust(trust);
     try (Transport transport = new NettyTransport(onlooker, Medium.tcp())) {
-      transport.dial(coordinator.resolve(), new Control.Query().encode(), query);
+      transport.dial(coordinator.resolve(), Party.COORDINATOR, new Control.Query().encode(), query);
       return query.answer.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
     } catch (UnknownHostException e) {
       throw failure(coordinator, "has a host name that does not resolve", e);
@@ -57,7 +63,8 @@ public final class StatusQuery implements Connection.Listener {
 
   private static UncheckedIOException failure(Endpoint where, String reason, Exception cause) {
     return new UncheckedIOException(
-        "cannot get a status: %s %s; %s".formatted(where, reason, CHECK_THE_ADDRESS),
+        "cannot get a status: %s %s%s"
+            .formatted(where, reason, reason.contains("; ") ? "" : "; " + CHECK_THE_ADDRESS),
         new IOException(cause));
   }
 

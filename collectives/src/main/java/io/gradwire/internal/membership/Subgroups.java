@@ -11,6 +11,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -29,13 +30,15 @@ final class Subgroups {
 
   private final Chapter world;
   private final Ledger ledger;
+  private final Predicate<Applicant> allowed;
   private final Map<String, Chapter> groups = new LinkedHashMap<>();
   private final Map<String, Dispute> disputes = new HashMap<>();
 
   /** The groups whose parent has ended. */
   private final Set<String> orphans = new HashSet<>();
 
-  Subgroups(Chapter world, Ledger ledger) {
+  Subgroups(Chapter world, Ledger ledger, Predicate<Applicant> allowed) {
+    this.allowed = allowed;
     this.world = world;
     this.ledger = ledger;
   }
@@ -48,7 +51,7 @@ final class Subgroups {
   }
 
   private Chapter open(String path) {
-    Chapter group = new Chapter(null, this::write, rank -> isExpected(path, rank));
+    Chapter group = new Chapter(null, this::write, rank -> isExpected(path, rank), allowed);
     group.register.knowsPast = !ledger.isPartial();
     groups.put(path, group);
     return group;
@@ -115,6 +118,16 @@ final class Subgroups {
               "has lost its record of the parent, and waits to hear from every member")
           : new Control.Answer(Verdict.ENDED, "serves its parent no more");
     }
+    Seat holder =
+        requireNonNull(runningParentOf(terms))
+            .register
+            .holderOf(terms.ranks().get(join.applicant().rank()));
+    String key = join.applicant().key();
+    if (holder != null
+        ? !holder.applicant.key().equals(key)
+        : world.register.seats().stream().anyMatch(seat -> !seat.applicant.key().equals(key))) {
+      return new Control.Answer(Verdict.BUSY, "does not have this key at that rank of the parent");
+    }
     if (group.isRunning()) {
       return objectionOfRunning(group, join);
     }
@@ -171,6 +184,10 @@ final class Subgroups {
               untold,
               world.register.nowNs + join.joinTimeoutNs()));
     }
+  }
+
+  void review() {
+    List.copyOf(groups.values()).forEach(Chapter::review);
   }
 
   void tick() {

@@ -52,8 +52,8 @@ public final class Mesh {
         Greeting.decode(words).filter(some -> some.to() == incarnation).orElse(null);
     Tether tether = greeting == null ? null : tethers.get(greeting.from());
     if (greeting != null && tether != null) {
-      tether.accept(line, greeting.probe());
-    } else if (greeting == null || greeting.probe() || early.size() >= Settings.MAX_SIZE) {
+      tether.accept(line, greeting.offer());
+    } else if (greeting == null || greeting.offer() || early.size() >= Settings.MAX_SIZE) {
       line.drop();
     } else {
       Early older = early.put(greeting.from(), new Early(line, network.nowNs() + timeoutNs));

@@ -3,7 +3,6 @@ package io.gradwire.internal.mesh;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Applicant;
-import io.gradwire.internal.wire.Backoff;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
@@ -12,20 +11,21 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The link between two incarnations, which outlasts its connections.
  *
- * <p>The higher rank dials. On each new connection both sides first say how many messages they have
- * had, the accepting side first, and then repeat the rest. Every message holds the low bits of that
- * count in its third and fourth byte, so steady traffic needs no acknowledgements of its own.
- *
- * <p>The lower rank only probes: a refusal tells it that the peer is dead, and an arriving probe
- * tells the peer to dial again.
+ * <p>The lower rank decides which connection is the link: any that the higher rank dials, or one of
+ * its own offers once the other has said that it is ready. It then says how many messages it has
+ * had, the other answers likewise, and both repeat the rest. Every message holds the low bits of
+ * that count in its third and fourth byte, so steady traffic needs no acknowledgements of its own.
  *
  * <pre>
- * | kind | 0 | count u16 | u64 |      32 ACK    33 RESUME, count    34 PING, time    35 PONG, time    36 REDIAL
+ * | kind | 0 | count u16 | u64 |      32 ACK    34 PING, time    35 PONG, time    36 REDIAL    37 READY
+ * | 33 RESUME | 0 | count u16 | whole count u64 | serial of the decision u64 |
  * </pre>
  */
 public final class Tether {
@@ -36,19 +36,14 @@ public final class Tether {
   private static final int PING = 34;
   private static final int PONG = 35;
   private static final int REDIAL = 36;
+  private static final int READY = 37;
   private static final int COUNT_AT = 2;
   private static final int HEADER_BYTES = 4;
   private static final int ACK_AFTER_MESSAGES = 64;
   private static final int ACK_AFTER_BYTES = 1 << 20;
 
-  /**
-   * A worker whose connections all broke at once gets this long to be back before it counts as
-   * dead.
-   */
-  private static final long GRACE_NS = 200_000_000;
-
-  /** A peer may hear of us late, and then needs two peer timeouts for a dial, and this. */
-  private static final long FIRST_CONNECTION_NS = 5_000_000_000L;
+  /** A direct one and a relayed one, and their predecessors whose end is on its way. */
+  private static final int MAX_OFFERS = 4;
 
   /** Takes what comes from the peer. */
   public interface Receiver {
@@ -59,30 +54,28 @@ public final class Tether {
     void changed();
   }
 
-  private final Applicant self;
   private final Applicant peer;
   private final Network network;
-  private final long timeoutNs;
   private final Receiver receiver;
-  private final boolean dials;
+  private final boolean higher;
+  private final Approach approach;
   private final Backlog backlog = new Backlog();
-  private final Backoff backoff = new Backoff();
 
-  /** The connection in use, and an attempt at another or a probe. */
+  /** What the lower rank has dialled, and has yet to decide on. */
+  private final Queue<Line> offers = new ArrayDeque<>();
+
+  /** The connection in use. */
   private @Nullable Line line;
-
-  private @Nullable Line attempt;
 
   /** The line's connection, once both sides have resumed. */
   private @Nullable Connection open;
 
-  private boolean everOpen;
+  /** Counts the lower rank's decisions, since news of them can overtake each other. */
+  private long serial;
+
   private boolean silent;
   private boolean redialAsked;
-  private boolean rebuffed;
-  private long rebuffedSinceNs;
-  private long giveUpAtNs;
-  private String cause = "did not connect in time";
+  private String cause = "";
   private @Nullable String loss;
   private boolean goodbye;
   private long received;
@@ -90,17 +83,16 @@ public final class Tether {
   private int bytesSinceAck;
   private long roundTripNs;
 
+  @SuppressWarnings("NullAway") // The approach only uses this link later.
   Tether(Applicant self, Applicant peer, Network network, long timeoutNs, Receiver receiver) {
-    this.self = self;
     this.peer = peer;
     this.network = network;
-    this.timeoutNs = timeoutNs;
     this.receiver = receiver;
-    dials =
+    higher =
         self.rank() != peer.rank()
             ? self.rank() > peer.rank()
             : self.incarnation() > peer.incarnation();
-    giveUpAtNs = network.nowNs() + 2 * timeoutNs + FIRST_CONNECTION_NS;
+    approach = new Approach(this, self, peer, higher, network, timeoutNs);
   }
 
   public boolean isUp() {
@@ -109,7 +101,7 @@ public final class Tether {
 
   /** Whether it has never been up. */
   public boolean isNew() {
-    return !everOpen;
+    return !approach.everLinked();
   }
 
   /**
@@ -121,7 +113,14 @@ public final class Tether {
 
   /** Why it is not up. */
   public String cause() {
-    return loss != null ? loss : open != null ? "has gone silent" : cause;
+    return loss != null
+        ? loss
+        : open != null ? "has gone silent" : isNew() ? approach.failure() : cause;
+  }
+
+  /** The relay that it goes through, or nothing; null while it is not up. */
+  public @Nullable String relay() {
+    return isUp() ? requireNonNull(open).relay() : null;
   }
 
   /** Whether the peer itself ended it. */
@@ -165,9 +164,9 @@ public final class Tether {
   }
 
   private void signal(Connection connection, int kind, long value) {
-    transmit(
-        connection,
-        network.allocate(HEADER_BYTES + Long.BYTES).writeIntLE(kind).writeLongLE(value));
+    ByteBuf out =
+        network.allocate(HEADER_BYTES + 2 * Long.BYTES).writeIntLE(kind).writeLongLE(value);
+    transmit(connection, kind == RESUME ? out.writeLongLE(serial) : out);
     connection.flush();
   }
 
@@ -182,40 +181,44 @@ public final class Tether {
    *
    * @param absent whether the coordinator has lost the peer too. Together with a refused dial that
    *     means death; a refusal alone may come from a firewall or a restarting proxy.
+   * @param unwitnessed whether there is no coordinator to say so
    */
-  public void tick(boolean absent) {
-    if (loss != null || (isUp() && !redialAsked)) {
+  public void tick(boolean absent, boolean unwitnessed) {
+    if (loss != null) {
       return;
     }
-    long nowNs = network.nowNs();
-    if (!rebuffed || !absent) {
-      rebuffedSinceNs = nowNs;
-    }
-    if (open == null && (nowNs >= giveUpAtNs || nowNs - rebuffedSinceNs >= GRACE_NS)) {
-      lose(cause);
-    } else if (attempt == null && backoff.isDue(nowNs) && (dials || everOpen || absent)) {
+    if (isUp() && !redialAsked) {
+      approach.rest();
+    } else if (open == null && approach.isHopeless(absent, unwitnessed, roundTripNs)) {
+      lose(cause());
+    } else if (approach.seek(absent || unwitnessed)) {
       redialAsked = false;
-      attempt = new Line();
-      attempt.owner = this;
-      network.dial(
-          peer.address(),
-          new Greeting(!dials, self.incarnation(), peer.incarnation()).encode(),
-          attempt);
     }
   }
 
-  /** The peer has dialled. */
-  void accept(Line accepted, boolean probe) {
-    if (loss != null || probe || dials) {
+  /** Somebody has dialled in the peer's name. */
+  void accept(Line accepted, boolean offer) {
+    Connection connection = requireNonNull(accepted.connection);
+    if (loss != null || offer != higher || !connection.key().equals(peer.key())) {
       accepted.drop();
-      redialAsked |= probe && dials && attempt == null;
+    } else if (offer) {
+      accepted.owner = this;
+      offers.add(accepted);
+      if (offers.size() > MAX_OFFERS) {
+        offers.remove().drop();
+      }
+      signal(connection, READY, 0);
     } else {
+      serial++;
       adopt(accepted);
     }
   }
 
   /** From here on only the new line is heard, so the count that we give stays true. */
   private void adopt(Line next) {
+    Connection connection = requireNonNull(next.connection);
+    offers.remove(next);
+    approach.adopted(next, !connection.relay().isEmpty());
     if (open != null) {
       brokeOff("did not resume its connection");
     }
@@ -224,25 +227,27 @@ public final class Tether {
     }
     line = next;
     next.owner = this;
-    rebuffed = false;
-    signal(requireNonNull(next.connection), RESUME, received);
+    signal(connection, RESUME, received);
   }
 
   private void brokeOff(String reason) {
     open = null;
     silent = false;
     cause = reason;
-    giveUpAtNs = network.nowNs() + timeoutNs;
+    approach.brokeOff();
     receiver.changed();
   }
 
   void opened(Line from) {
-    rebuffed = false;
-    if (!dials) {
-      from.drop();
-      attempt = null;
-      backoff.failed(network.nowNs() + GRACE_NS);
+    if (approach.direct.holds(from)) {
+      approach.direct.opened();
     }
+  }
+
+  /** Drops a connection that is not the link. */
+  private void decline(Line candidate) {
+    candidate.drop();
+    closed(candidate, Ending.DROPPED, "did not take the connection");
   }
 
   void received(Line from, Parcel parcel) {
@@ -258,8 +263,7 @@ public final class Tether {
           signal(open, ACK, 0);
         }
       } else {
-        Fields in = new Fields(bytes);
-        obey(from, kind, in.i32() >>> Short.SIZE, in.i64());
+        obey(from, kind, new Fields(bytes));
       }
     } catch (MalformedException e) {
       lose(Addresses.reason(e));
@@ -271,14 +275,19 @@ public final class Tether {
     }
   }
 
-  private void obey(Line from, int kind, int count, long value) {
-    if (kind == RESUME && (from == attempt || open == null)) {
-      if (from == attempt) {
-        attempt = null;
+  private void obey(Line from, int kind, Fields in) {
+    int count = in.i32() >>> Short.SIZE;
+    long value = in.i64();
+    if (kind == READY && !higher && from != line) {
+      boolean better = approach.direct.holds(from) && !"".equals(relay());
+      if (isUp() && !better) {
+        decline(from);
+      } else {
+        serial++;
         adopt(from);
       }
-      backlog.acknowledge(value);
-      resume(requireNonNull(from.connection));
+    } else if (kind == RESUME && (higher ? from != line : from == line && open == null)) {
+      resume(from, value, in.i64());
     } else if (from != line || open == null || kind < ACK || kind == RESUME || kind > REDIAL) {
       throw new MalformedException("sent a message out of turn");
     } else {
@@ -288,39 +297,40 @@ public final class Tether {
       } else if (kind == PONG) {
         roundTripNs = Math.max(1, network.nowNs() - value);
       } else if (kind == REDIAL) {
-        redialAsked |= dials && attempt == null;
+        redialAsked |= higher;
       }
     }
   }
 
-  private void resume(Connection connection) {
+  private void resume(Line from, long count, long decision) {
+    if (higher && decision <= serial) {
+      decline(from);
+      return;
+    }
+    if (higher) {
+      serial = decision;
+      adopt(from);
+    }
+    backlog.acknowledge(count);
+    Connection connection = requireNonNull(from.connection);
     open = connection;
-    everOpen = true;
     redialAsked = false;
-    backoff.reset();
-    dropAttempt();
+    approach.resumed();
     backlog.forEach(message -> transmit(connection, message.retainedDuplicate()));
     connection.flush();
     receiver.changed();
-  }
-
-  private void dropAttempt() {
-    if (attempt != null) {
-      attempt.drop();
-      attempt = null;
-    }
   }
 
   /**
    * A path can fail without a word, as when a NAT forgets it, so silence is worth a new connection.
    */
   void stalled(Line from, boolean now) {
-    if (from == attempt && now) {
-      dropAttempt();
+    if (from != line && now) {
+      decline(from);
     } else if (from == line && open != null) {
       silent = now;
-      if (silent && !dials) {
-        // The other direction may still work, and a peer behind NAT gets no probes.
+      if (silent && !higher) {
+        // The other direction may still work, and a peer behind NAT gets no offers.
         signal(open, REDIAL, 0);
       }
       receiver.changed();
@@ -328,17 +338,9 @@ public final class Tether {
   }
 
   void closed(Line from, Ending ending, String reason) {
-    if (from == attempt) {
-      attempt = null;
-      backoff.failed(network.nowNs());
-      rebuffed =
-          ending == Ending.REFUSED || ending == Ending.BROKEN || ending == Ending.INCOMPATIBLE;
-      if (!everOpen) {
-        cause = dials ? reason : "left before it had connected; see its log";
-      }
-      // A worker listens before it applies, so a first refusal is not a matter of timing.
-      if (!everOpen && dials && (ending == Ending.REFUSED || ending == Ending.INCOMPATIBLE)) {
-        lose(reason);
+    if (from != line) {
+      if (!offers.remove(from)) {
+        approach.failed(from, ending, reason);
       }
       return;
     }
@@ -348,7 +350,7 @@ public final class Tether {
       lose(reason);
     } else if (open != null) {
       brokeOff(reason);
-      tick(false);
+      tick(false, false);
     }
   }
 
@@ -378,7 +380,9 @@ public final class Tether {
     loss = loss == null ? reason : loss;
     line = null;
     open = null;
-    dropAttempt();
+    approach.drop();
+    offers.forEach(Line::drop);
+    offers.clear();
     backlog.discard();
   }
 }

@@ -137,6 +137,10 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
               && view.holds(peer.applicant.incarnation());
       peer.absentSinceNs = peer.absent ? peer.absentSinceNs : network.nowNs();
       peer.absent = absent;
+      if (lobby.barred().contains(peer.applicant.rank())
+          && view.holds(peer.applicant.incarnation())) {
+        peer.tether.lose("has a key that was removed from the allow-list");
+      }
     }
     if (isNew) {
       change(view, member);
@@ -165,6 +169,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   }
 
   private void relink(List<Applicant> wanted) {
+    network.expect(wanted.stream().map(Applicant::key).collect(Collectors.toSet()));
     Set<Long> incarnations =
         wanted.stream().map(Applicant::incarnation).collect(Collectors.toSet());
     for (Peer peer : List.copyOf(peers.values())) {
@@ -179,7 +184,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       if (worker.incarnation() != self.incarnation() && !peers.containsKey(worker.incarnation())) {
         Peer peer = new Peer(self, worker, mesh, network, this);
         peers.put(worker.incarnation(), peer);
-        peer.tether.tick(false);
+        peer.tether.tick(false, false);
       }
     }
   }
@@ -256,7 +261,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     // A coordinator that will not be back, or could not help, cannot be the second witness.
     boolean unwitnessed = membership.isDown() && (charter.embedded() || !charter.isElastic());
     for (Peer peer : peers.values()) {
-      peer.tether.tick(peer.absent || unwitnessed);
+      peer.tether.tick(peer.absent, unwitnessed);
     }
     Circle circle = sequence.circle();
     if (circle != null) {
@@ -277,7 +282,8 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
         sequence.finished(),
         network.bytesSent(),
         network.bytesReceived(),
-        circle == null ? 0 : Lookout.roundTripNs(circle));
+        circle == null ? 0 : Lookout.roundTripNs(circle),
+        circle == null ? List.of() : Lookout.paths(circle));
   }
 
   /** Does all that can be done without more input. */

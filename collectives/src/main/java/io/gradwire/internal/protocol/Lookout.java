@@ -9,7 +9,9 @@ import io.gradwire.internal.wire.Network;
 import java.util.ArrayList;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.Predicate;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -72,6 +74,20 @@ final class Lookout {
     return times.length == 0 ? 0 : times[times.length / 2];
   }
 
+  /** Of each pair the lower rank tells. */
+  static List<Control.Path> paths(Circle circle) {
+    Map<String, List<Integer>> byRelay = new TreeMap<>();
+    for (Peer peer : circle.peers) {
+      String relay = peer.tether.relay();
+      if (relay != null && peer.index > circle.self) {
+        byRelay.computeIfAbsent(relay, some -> new ArrayList<>()).add(peer.applicant.rank());
+      }
+    }
+    return byRelay.entrySet().stream()
+        .map(entry -> new Control.Path(entry.getKey(), entry.getValue()))
+        .toList();
+  }
+
   void report(Circle circle, Membership membership) {
     if (!changed) {
       return;
@@ -118,7 +134,7 @@ final class Lookout {
     if (!charter.isElastic()) {
       for (Peer peer : lost) {
         if (sequence.needs(peer)) {
-          return lossOf(peer, circle);
+          return lossOf(peer);
         }
       }
       return null;
@@ -162,12 +178,13 @@ final class Lookout {
             charter.terms().minMembers());
   }
 
-  private static String lossOf(Peer peer, Circle circle) {
+  private static String lossOf(Peer peer) {
     String loss = requireNonNull(peer.loss());
     return !peer.tether.isNew()
         ? loss
-        : "%s; higher ranks must be able to dial rank %d, so check its firewall, GRADWIRE_BIND and GRADWIRE_ADVERTISE"
-            .formatted(loss, Math.min(peer.applicant.rank(), circle.ranks.get(circle.self)));
+        : loss
+            + "; if it is running, one of the two must be able to dial the other, so check their"
+            + " firewalls, GRADWIRE_BIND and GRADWIRE_ADVERTISE, or give both GRADWIRE_RELAYS";
   }
 
   /** Says which round each member has reached, and whose bytes are missing. */

@@ -4,12 +4,17 @@ import io.gradwire.transport.internal.Addresses;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
+import java.util.List;
+import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /** A host and port that are not resolved yet. An empty host or a port of 0 means "not given". */
 public record Endpoint(String host, int port) {
   public static final int MAX_PORT = 65_535;
+
+  /** The longest host, in brackets and with a port. */
+  public static final int MAX_CHARS = 263;
 
   private static final String HOST = "[\\w.%:-]{0,255}";
   private static final Pattern WITH_PORT = Pattern.compile("(?:\\[(.*)]|([^:]*))(?::(\\d{1,5}))?");
@@ -27,6 +32,24 @@ public record Endpoint(String host, int port) {
           subject + " is \"" + text + "\"; write a host, host:port or [IPv6]:port");
     }
     return endpoint;
+  }
+
+  /** Parses 1 to {@code most} different whole addresses, between commas or spaces. */
+  static List<Endpoint> parseList(String subject, String text, String noun, int most) {
+    List<Endpoint> addresses =
+        Pattern.compile("[,\\s]+")
+            .splitAsStream(text)
+            .filter(word -> !word.isEmpty())
+            .map(word -> parseWhole(subject, word))
+            .toList();
+    if (addresses.isEmpty()
+        || addresses.size() > most
+        || Set.copyOf(addresses).size() < addresses.size()) {
+      throw new IllegalArgumentException(
+          "%s is \"%.300s\"; list 1 to %d different %s as host:port,host:port"
+              .formatted(subject, text, most, noun));
+    }
+    return addresses;
   }
 
   /** Parses an address that must have both its host and its port. */
@@ -62,6 +85,11 @@ public record Endpoint(String host, int port) {
     return host.isEmpty()
         ? new InetSocketAddress(port)
         : new InetSocketAddress(InetAddress.getByName(host), port);
+  }
+
+  /** The same, but a host that is not found gives an unresolved address, which no dial reaches. */
+  public InetSocketAddress lookUp() {
+    return new InetSocketAddress(host, port);
   }
 
   @Override

@@ -2,8 +2,6 @@ package io.gradwire.internal.settings;
 
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
-import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /**
@@ -35,19 +33,7 @@ public record Servers(List<Endpoint> addresses, String consistency, boolean excl
       }
       return NONE;
     }
-    List<Endpoint> addresses =
-        Pattern.compile("[,\\s]+")
-            .splitAsStream(list)
-            .filter(word -> !word.isEmpty())
-            .map(word -> Endpoint.parseWhole(key, word))
-            .toList();
-    if (addresses.isEmpty()
-        || addresses.size() > MAX_COUNT
-        || Set.copyOf(addresses).size() < addresses.size()) {
-      throw new IllegalArgumentException(
-          "%s is \"%.300s\"; list 1 to %d different servers as host:port,host:port"
-              .formatted(key, list, MAX_COUNT));
-    }
+    List<Endpoint> addresses = Endpoint.parseList(key, list, "servers", MAX_COUNT);
     boolean grouped =
         Stream.of(Variable.MASTER_ADDR, Variable.MASTER_PORT, Variable.COORDINATOR)
             .anyMatch(variable -> values.containsKey(variable.key()));

@@ -73,6 +73,11 @@ public record Settings(
     if (given.containsKey(Variable.MASTER_ADDR) && !given.containsKey(Variable.COORDINATOR)) {
       values.remove(Variable.COORDINATOR.key());
     }
+    // Nor does the environment's secret get in the way of a program's key, or the reverse.
+    if (given.containsKey(Variable.SECRET) != given.containsKey(Variable.KEY_FILE)) {
+      values.remove(
+          (given.containsKey(Variable.SECRET) ? Variable.KEY_FILE : Variable.SECRET).key());
+    }
     String separate = values.get(Variable.COORDINATOR.key());
     Servers servers = Servers.read(values);
     boolean apart = groupless || servers.exclusive();
@@ -116,7 +121,10 @@ public record Settings(
             timeout(values, Variable.PEER_TIMEOUT, PEER_TIMEOUT),
             servers.addresses().size() + (apart ? 0 : size - 1),
             link(values, Variable.LINK),
-            site),
+            site,
+            Crossing.trust(values),
+            Crossing.relays(values),
+            Crossing.connections(values)),
         KernelChoice.from(values),
         servers);
   }
@@ -137,6 +145,16 @@ public record Settings(
     own.put(Variable.WORLD_SIZE.key(), Integer.toString(Servers.MAX_WORKERS));
     own.merge(Variable.RANK.key(), "0", (set, zero) -> set.isBlank() ? zero : set);
     return read(own, given, true);
+  }
+
+  /** Reads only what a coordinator, a relay or an onlooker needs, whatever a launcher has set. */
+  public static TransportSettings readService(
+      Map<String, String> environment, Map<Variable, String> given) {
+    Map<Variable, String> own = new HashMap<>(given);
+    own.put(Variable.WORLD_SIZE, "1");
+    Map<String, String> wanted = new HashMap<>(environment);
+    wanted.keySet().retainAll(Variable.OF_SERVICES.stream().map(Variable::key).toList());
+    return read(wanted, own, true).transport();
   }
 
   private static void requireRankAndSize(Map<String, String> values, boolean aloneOnPurpose) {

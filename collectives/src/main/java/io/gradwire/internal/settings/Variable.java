@@ -17,6 +17,12 @@ public enum Variable {
   SERVERS,
   CONSISTENCY,
   JOB,
+  SECRET,
+  KEY_FILE,
+  ALLOW_FILE,
+  INSECURE,
+  RELAYS,
+  CONNECTIONS,
   PEER_TIMEOUT,
   CALL_TIMEOUT,
   JOIN_TIMEOUT,
@@ -33,6 +39,11 @@ public enum Variable {
   /** The ones that keep the names which torchrun gives them. */
   @SuppressWarnings("ImmutableEnumChecker")
   static final List<Variable> PLACEMENT = List.of(RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT);
+
+  /** The ones that a coordinator or a relay reads too. */
+  @SuppressWarnings("ImmutableEnumChecker")
+  static final List<Variable> OF_SERVICES =
+      List.of(JOB, PEER_TIMEOUT, SECRET, KEY_FILE, ALLOW_FILE, INSECURE);
 
   /** Writes a builder's value as the variable would hold it. */
   public String spell(Object value) {

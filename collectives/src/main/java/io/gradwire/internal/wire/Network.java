@@ -2,7 +2,10 @@ package io.gradwire.internal.wire;
 
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Trust;
 import io.netty.buffer.ByteBuf;
+import java.util.Set;
 
 /**
  * All that a member's state machines know of the world: connections, a clock and chance. Netty
@@ -11,7 +14,24 @@ import io.netty.buffer.ByteBuf;
  */
 public interface Network {
   /** Connects. The listener hears how it went. */
-  void dial(Endpoint address, byte[] greeting, Connection.Listener listener);
+  void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener);
+
+  default boolean hasRelays() {
+    return false;
+  }
+
+  /** Connects to an incarnation that holds this key, if {@link #hasRelays}. */
+  default void dialThroughRelay(
+      String key, long incarnation, byte[] greeting, Connection.Listener listener) {
+    throw new IllegalStateException("there is no relay");
+  }
+
+  /** The workers of these keys may dial this one, in place of those named before. */
+  default void expect(Set<String> keys) {}
+
+  default Trust trust() {
+    return Trust.NONE;
+  }
 
   ByteBuf allocate(int bytes);
 

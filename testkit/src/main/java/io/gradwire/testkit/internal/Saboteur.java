@@ -124,7 +124,7 @@ final class Saboteur {
 
   private void cut(Host host) {
     // Behind NAT, a worker that loses every connection at once cannot be told from a dead one.
-    boolean all = random.nextBoolean() && scenario.behindNat() < 0;
+    boolean all = random.nextBoolean() && scenario.behindNat().isEmpty();
     List<Socket> open = host.sockets().stream().filter(Socket::isOpen).toList();
     if (!open.isEmpty()) {
       (all ? open : List.of(open.get(random.nextInt(open.size())))).forEach(Socket::cut);

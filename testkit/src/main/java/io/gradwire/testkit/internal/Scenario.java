@@ -7,6 +7,7 @@ import io.gradwire.testkit.internal.world.Fabric;
 import io.gradwire.testkit.internal.world.Timeline;
 import java.util.List;
 import java.util.SplittableRandom;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
@@ -15,7 +16,7 @@ import java.util.stream.Stream;
  * @param founders how many workers start at once; the rest come later
  * @param window how many unconsumed messages a connection takes
  * @param fixedPorts whether a restarted worker listens where its predecessor did
- * @param behindNat the rank that refuses every dial, or -1
+ * @param behindNat the ranks that refuse every dial; more than one have a relay
  */
 record Scenario(
     int size,
@@ -28,7 +29,7 @@ record Scenario(
     long latencyNs,
     long computeNs,
     boolean fixedPorts,
-    int behindNat,
+    List<Integer> behindNat,
     List<Fault> faults) {
   static final long PEER_TIMEOUT_NS = Fabric.PEER_TIMEOUT_NS;
   static final long JOIN_TIMEOUT_NS = 15_000 * Timeline.MS;
@@ -82,8 +83,12 @@ record Scenario(
         random.nextLong(1, 40) * Timeline.MS,
         random.nextLong(1, 200) * Timeline.MS,
         random.nextInt(4) == 0,
-        random.nextInt(10) == 0 ? size - 1 : -1,
+        random.nextInt(6) == 0 ? someOf(size, random) : List.of(),
         faults);
+  }
+
+  private static List<Integer> someOf(int size, SplittableRandom random) {
+    return IntStream.range(0, size).filter(rank -> random.nextBoolean()).boxed().toList();
   }
 
   Scenario withoutFaults() {

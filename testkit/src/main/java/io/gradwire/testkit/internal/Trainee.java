@@ -123,16 +123,23 @@ final class Trainee implements Host.Program {
         Caller.of(host.machine, scenario.size(), kernels)
             .with(Compression.parse(scenario.work().sumSpec()));
     Endpoint address = new Endpoint("m" + host.machine, port);
+    Endpoint hidden = new Endpoint(address.host(), -port);
     participant =
         new Participant(
             charter.at(scenario.work().siteOf(host.machine)),
             host,
             reductions,
-            CoordinatorClient.authority(charter, host),
+            (self, founder, listener) -> {
+              if (scenario.behindNat().size() > 1) {
+                host.fabric.register(self.incarnation(), hidden);
+              }
+              return CoordinatorClient.authority(charter, host).apply(self, founder, listener);
+            },
             host.machine,
             address);
     ring = new Ring(participant, caller, scenario.work().notes());
-    if (host.machine != scenario.behindNat()) {
+    host.fabric.listen(hidden, host, participant::accepted);
+    if (!scenario.behindNat().contains(host.machine)) {
       host.fabric.listen(address, host, participant::accepted);
     }
     wait =

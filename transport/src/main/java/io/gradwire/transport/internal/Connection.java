@@ -37,6 +37,16 @@ public interface Connection {
 
   InetSocketAddress remoteAddress();
 
+  /** The fingerprint of the key that the peer has proved to hold, or nothing without TLS. */
+  default String key() {
+    return "";
+  }
+
+  /** The relay that it goes through, or nothing. */
+  default String relay() {
+    return "";
+  }
+
   /** Hears from one connection. It runs on the transport's thread, and must not block. */
   interface Listener {
     /** The first call on a dialled connection, if its handshake succeeds. */

@@ -12,8 +12,10 @@ public enum Ending {
   REFUSED,
   /** The peer's machine did not answer. */
   UNREACHABLE,
-  /** The peer belongs to another job or speaks another protocol, so trying again cannot help. */
+  /** The peer has another job, protocol, secret or key, so trying again cannot help. */
   INCOMPATIBLE,
+  /** One side's key is not on the other's allow-list, or not any more. */
+  DENIED,
   /** The peer broke the protocol, or this worker failed or stopped waiting. */
   DROPPED
 }

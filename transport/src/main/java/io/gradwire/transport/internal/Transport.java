@@ -1,9 +1,12 @@
 package io.gradwire.transport.internal;
 
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Role;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
+import org.jspecify.annotations.Nullable;
 
 /** One worker's end of the network. Its methods may be called from any thread but its own. */
 public interface Transport extends AutoCloseable {
@@ -12,6 +15,7 @@ public interface Transport extends AutoCloseable {
    *
    * @return the address with its port, which was chosen freely if it was 0
    * @throws UncheckedIOException if the address cannot be bound
+   * @throws IllegalArgumentException if it is beyond loopback, and there is no secret or key
    */
   InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor);
 
@@ -19,7 +23,15 @@ public interface Transport extends AutoCloseable {
    * Connects and shakes hands, within twice the peer timeout. The greeting reaches the other side's
    * {@link Acceptor}. The listener hears how it went.
    */
-  void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener);
+  void dial(InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener);
+
+  /** Takes the calls for a name that come through the relays, or for null no longer does. */
+  void answerTo(long name, @Nullable Acceptor acceptor);
+
+  /** Dials the worker of this key that answers to a name, through the fastest relay that has it. */
+  void dialThroughRelay(String key, long name, byte[] greeting, Connection.Listener listener);
+
+  TransportSettings settings();
 
   /** Runs a task on the transport's thread again and again, until the transport closes. */
   void every(Duration pause, Runnable task);
@@ -64,7 +76,19 @@ public interface Transport extends AutoCloseable {
     /** A peer of this job and protocol has shaken hands. */
     Connection.Listener accepted(Connection connection, byte[] greeting);
 
-    /** A worker of another job or protocol was turned away. */
+    /**
+     * What it serves as. A worker lets in whom it {@link #expects}, and any other its allow-list.
+     */
+    default Role role() {
+      return Role.WORKER;
+    }
+
+    /** Whether the coordinator has vouched for a key. */
+    default boolean expects(String key) {
+      return false;
+    }
+
+    /** A worker of another job, protocol, secret or key was turned away. */
     default void refused(String reason) {}
 
     /** How many connections the transport may have before a new one gets only the least window. */

@@ -2,7 +2,10 @@ package io.gradwire.transport.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.transport.internal.trust.Trust;
+import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -12,9 +15,25 @@ import org.jspecify.annotations.Nullable;
  * @param peerTimeout how long a peer may send nothing at all
  * @param peers how many peers share this worker's memory for received messages
  * @param link the link to emulate, if any; in a site, the one to the outside
+ * @param relays not resolved yet
+ * @param connections over how many sockets a large transfer goes, or 0 to go by measurement
  */
 public record TransportSettings(
-    String job, Duration peerTimeout, int peers, @Nullable Link link, Site site) {
+    String job,
+    Duration peerTimeout,
+    int peers,
+    @Nullable Link link,
+    Site site,
+    Trust trust,
+    List<InetSocketAddress> relays,
+    int connections) {
+  public static final int MAX_CONNECTIONS = 32;
+
+  /** Peers share the link, so all their stripes together need be no more than this. */
+  private static final int ALL_STRIPES = 96;
+
+  private static final int FEWEST_STRIPES = 4;
+
   /** The longest job name, in bytes of UTF-8. */
   public static final int MAX_JOB_BYTES = 200;
 
@@ -31,9 +50,31 @@ public record TransportSettings(
     }
   }
 
-  /** Those of a worker that names no site. */
+  /** Those of a worker with no site, key or relay. */
   public TransportSettings(String job, Duration peerTimeout, int peers, @Nullable Link link) {
-    this(job, peerTimeout, peers, link, Site.NONE);
+    this(job, peerTimeout, peers, link, Site.NONE, Trust.NONE, List.of(), 0);
+  }
+
+  /** The same for a process that serves so many peers. */
+  public TransportSettings withPeers(int count) {
+    return new TransportSettings(job, peerTimeout, count, link, site, trust, relays, connections);
+  }
+
+  public TransportSettings withLink(@Nullable Link other, Site place) {
+    return new TransportSettings(job, peerTimeout, peers, other, place, trust, relays, connections);
+  }
+
+  public TransportSettings withTrust(Trust other) {
+    return new TransportSettings(job, peerTimeout, peers, link, site, other, relays, connections);
+  }
+
+  /** How many sockets a connection may have beside its first. An emulated link needs none. */
+  public int maxStripes() {
+    if (connections == 1 || link != null || site.inner() != null) {
+      return 0;
+    }
+    int share = Math.max(FEWEST_STRIPES, ALL_STRIPES / Math.max(1, peers));
+    return connections > 0 ? connections : Math.min(MAX_CONNECTIONS, share);
   }
 
   /** How many bytes a peer may have sent that this worker has not consumed. */

@@ -1,27 +1,46 @@
 package io.gradwire.transport.internal;
 
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Role;
 import io.netty.buffer.ByteBufUtil;
 import java.io.IOException;
 import java.net.InetSocketAddress;
+import java.util.Set;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 
 /** Collects what a connection hears, for a test's thread to wait on. */
 final class Inbox implements Connection.Listener, Transport.Acceptor {
   final BlockingQueue<Parcel> parcels = new LinkedBlockingQueue<>();
+  final Semaphore arrivals = new Semaphore(0);
+  final Semaphore inquiries = new Semaphore(0);
   final Semaphore room = new Semaphore(0);
   final CompletableFuture<String> closed = new CompletableFuture<>();
   final CompletableFuture<String> refusal = new CompletableFuture<>();
   final CompletableFuture<Connection> connection = new CompletableFuture<>();
   final CompletableFuture<Ending> ending = new CompletableFuture<>();
   final BlockingQueue<Boolean> stalls = new LinkedBlockingQueue<>();
+  final Set<String> expected = ConcurrentHashMap.newKeySet();
+  volatile Role role = Role.COORDINATOR;
   volatile byte[] greeting = {};
 
   Connection dial(Transport from, InetSocketAddress to, byte... words) throws Exception {
-    from.dial(to, words, this);
+    from.dial(to, Party.COORDINATOR, words, this);
     return connection.get();
+  }
+
+  @Override
+  public Role role() {
+    return role;
+  }
+
+  @Override
+  public boolean expects(String key) {
+    inquiries.release();
+    return expected.contains(key);
   }
 
   @Override
@@ -37,6 +56,7 @@ final class Inbox implements Connection.Listener, Transport.Acceptor {
   @Override
   public Connection.Listener accepted(Connection accepted, byte[] words) {
     greeting = words;
+    arrivals.release();
     connection.complete(accepted);
     return this;
   }

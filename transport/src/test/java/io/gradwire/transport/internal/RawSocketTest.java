@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.Party;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -44,12 +45,14 @@ class RawSocketTest {
   }
 
   /** The handshake as the documentation gives it, asking for a heartbeat every 20 ms. */
-  private static byte[] hello(int version) {
-    ByteBuffer bytes = ByteBuffer.allocate(29).order(ByteOrder.LITTLE_ENDIAN);
-    bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 13 << 8);
+  static byte[] hello(int version) {
+    ByteBuffer bytes = ByteBuffer.allocate(38).order(ByteOrder.LITTLE_ENDIAN);
+    bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 22 << 8);
     return bytes
         .putInt(1 << 20)
         .putInt(20)
+        .put((byte) 0)
+        .putLong(0)
         .put((byte) 3)
         .put("job".getBytes(UTF_8))
         .put((byte) 0)
@@ -61,7 +64,7 @@ class RawSocketTest {
     try (Socket stranger = say("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
       assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
     }
-    try (Socket peer = say(hello(2), new byte[] {2, 1, 0, 0, 7})) {
+    try (Socket peer = say(hello(3), new byte[] {2, 1, 0, 0, 7})) {
       assertThat(server.take()).containsExactly(7);
     }
     assertThat(server.refusal).isNotDone();
@@ -77,8 +80,8 @@ class RawSocketTest {
   @Test
   void anotherVersionIsToldOurs() throws Exception {
     try (Socket newer = say(hello(9))) {
-      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(2), 12));
-      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 2");
+      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(3), 12));
+      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 3");
     }
   }
 
@@ -87,20 +90,24 @@ class RawSocketTest {
     "02ffffff, malformed frame",
     "63000000, malformed frame",
     "0301000000, malformed frame",
-    "01000000, out of turn"
+    "01000000, out of turn",
+    "0809000000000000ff01000007, fits no message",
+    "08090000000000000002000007, fits no message",
+    "08090000ffffffff0001000007, fits no message",
+    "0809000001000000000100000708090000010000000001000007, fits no message"
   })
   void aBadHeaderEndsTheConnection(String header, String reason) throws Exception {
-    try (Socket peer = say(hello(2), HexFormat.of().parseHex(header))) {
+    try (Socket peer = say(hello(3), HexFormat.of().parseHex(header))) {
       assertThat(server.closed.get()).contains(reason);
     }
   }
 
   @Test
   void aSilentPeerHearsHeartbeatsAndIsThenDropped() throws Exception {
-    try (Socket peer = say(hello(2))) {
+    try (Socket peer = say(hello(3))) {
       byte[] heard = peer.getInputStream().readAllBytes();
 
-      assertThat(HexFormat.of().formatHex(heard, 29, heard.length)).matches("(04000000){5,}");
+      assertThat(HexFormat.of().formatHex(heard, 38, heard.length)).matches("(04000000){5,}");
       assertThat(server.closed.get()).contains("sent nothing for 500ms", "GRADWIRE_PEER_TIMEOUT");
     }
   }
@@ -127,7 +134,7 @@ class RawSocketTest {
         Socket paused = new Socket()) {
       paused.connect(
           patient.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server));
-      paused.getOutputStream().write(hello(2));
+      paused.getOutputStream().write(hello(3));
       long startNs = System.nanoTime();
       server.connection.get();
 
@@ -143,7 +150,8 @@ class RawSocketTest {
   void diallingSomethingElseSaysSo() throws Exception {
     try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       Inbox dialler = new Inbox();
-      transport.dial((InetSocketAddress) other.getLocalSocketAddress(), new byte[0], dialler);
+      transport.dial(
+          (InetSocketAddress) other.getLocalSocketAddress(), Party.SERVER, new byte[0], dialler);
       try (Socket accepted = other.accept()) {
         accepted.getOutputStream().write("SSH-2.0\r\n".getBytes(UTF_8));
         assertThat(dialler.closed.get()).contains("check the address");

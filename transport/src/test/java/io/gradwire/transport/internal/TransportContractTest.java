@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.Trust;
 import io.netty.buffer.Unpooled;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.net.InetAddress;
@@ -22,7 +23,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** What a transport must do on every medium. Every test also checks that no buffer leaks. */
 @ParameterizedClass
-@ValueSource(strings = {"tcp", "memory", "emulated"})
+@ValueSource(strings = {"tcp", "memory", "emulated", "tls", "jdk-tls", "striped"})
 class TransportContractTest {
   private static final InetSocketAddress ANY_PORT =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
@@ -33,9 +34,16 @@ class TransportContractTest {
   private final Inbox client = new Inbox();
   private final Medium medium;
   private final Link link;
+  private final Trust trust;
+  private final int connections;
 
   TransportContractTest(String kind) {
-    medium = kind.equals("memory") ? Medium.memory() : Medium.tcp();
+    medium =
+        kind.equals("memory")
+            ? Medium.memory()
+            : kind.equals("jdk-tls") ? Medium.portable() : Medium.tcp();
+    trust = kind.endsWith("tls") || kind.equals("striped") ? Rig.SECRET : Trust.NONE;
+    connections = kind.equals("striped") ? 3 : 0;
     link = kind.equals("emulated") ? Link.parse("1gbit,10ms,5ms") : null;
   }
 
@@ -46,7 +54,10 @@ class TransportContractTest {
   private Transport open(String job, Link outer, Site site) {
     Transport transport =
         new NettyTransport(
-            new TransportSettings(job, Duration.ofSeconds(30), 16, outer, site), medium, allocator);
+            new TransportSettings(
+                job, Duration.ofSeconds(30), 16, outer, site, trust, List.of(), connections),
+            medium,
+            allocator);
     transports.add(transport);
     return transport;
   }
@@ -80,7 +91,8 @@ class TransportContractTest {
       assertThat(server.take()).isEqualTo(message);
     }
     assertThat(server.greeting).containsExactly(4, 2);
-    assertThat(transport.bytesSent()).isBetween(332_410L, 332_600L);
+    assertThat(transport.bytesSent())
+        .isBetween(332_410L, trust.equals(Trust.NONE) ? 332_600L : 345_000L);
   }
 
   @ParameterizedTest

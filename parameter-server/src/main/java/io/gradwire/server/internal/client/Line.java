@@ -21,6 +21,7 @@ import io.gradwire.server.internal.wire.Request;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
@@ -196,7 +197,7 @@ final class Line {
   private void dial() {
     phase = Phase.DIALLING;
     attempt = new Attempt();
-    network.dial(address, Greeting.of(id), attempt);
+    network.dial(address, Party.SERVER, Greeting.of(id), attempt);
   }
 
   /** Says goodbye, which ends the client's membership, and dials no more until {@link #resume}. */
@@ -383,7 +384,7 @@ final class Line {
       if (!isCurrent()) {
         return;
       }
-      if (ending == Ending.INCOMPATIBLE) {
+      if (ending == Ending.INCOMPATIBLE || ending == Ending.DENIED) {
         onFailure.accept(new MismatchException(Line.this + " " + reason));
         return;
       }

@@ -6,10 +6,10 @@ import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.server.internal.serve.Service;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Trust;
 import io.netty.buffer.ByteBuf;
-import java.net.UnknownHostException;
 import java.security.SecureRandom;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
@@ -115,13 +115,13 @@ final class Loop implements Network {
 
   /** Looks the name up each time, since a server that restarts may have another address. */
   @Override
-  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
-    Connection.Listener relay = inbox.relay(listener);
-    try {
-      transport.dial(address.resolve(), greeting, relay);
-    } catch (UnknownHostException e) {
-      relay.closed(Ending.UNREACHABLE, "has a host name that does not resolve");
-    }
+  public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
+    transport.dial(address.lookUp(), party, greeting, inbox.relay(listener));
+  }
+
+  @Override
+  public Trust trust() {
+    return transport.settings().trust();
   }
 
   @Override

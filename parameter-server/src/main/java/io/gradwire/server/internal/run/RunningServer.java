@@ -15,6 +15,7 @@ import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.trust.Role;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.nio.file.Path;
@@ -42,11 +43,7 @@ public final class RunningServer implements ParameterServer {
       Settings settings, Endpoint bind, @Nullable Path state, Capacity capacity, Medium medium) {
     TransportSettings own = settings.transport();
     InetSocketAddress address = resolve(bind);
-    transport =
-        new NettyTransport(
-            new TransportSettings(
-                own.job(), own.peerTimeout(), WINDOW_SHARERS, own.link(), own.site()),
-            medium);
+    transport = new NettyTransport(own.withPeers(WINDOW_SHARERS), medium);
     loop = new Loop(transport);
     Store store = Store.NONE;
     Service service = null;
@@ -75,11 +72,6 @@ public final class RunningServer implements ParameterServer {
       store.close();
       throw e;
     }
-    if (!bind.isLoopback()) {
-      LOG.warn(
-          "Listening beyond loopback without encryption or authentication; use a network that you"
-              + " trust");
-    }
     loop.start("gradwire-server", new Serving(service, store));
   }
 
@@ -100,6 +92,11 @@ public final class RunningServer implements ParameterServer {
       @Override
       public Connection.Listener accepted(Connection connection, byte[] greeting) {
         return acceptor.accepted(connection, greeting);
+      }
+
+      @Override
+      public Role role() {
+        return Role.SERVER;
       }
 
       @Override

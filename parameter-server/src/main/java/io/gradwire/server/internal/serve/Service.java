@@ -48,11 +48,11 @@ public final class Service implements Transport.Acceptor {
   public Connection.Listener accepted(Connection connection, byte[] greeting) {
     Optional<Long> id = Greeting.idIn(greeting);
     Visit visit = new Visit(id.orElse(0L), connection, network, spool, host);
-    if (id.isEmpty()) {
+    Visit earlier = visits.get(visit.id);
+    if (id.isEmpty() || (earlier != null && !earlier.key().equals(visit.key()))) {
       visit.abort();
       return visit;
     }
-    Visit earlier = visits.get(visit.id);
     if (earlier != null) {
       earlier.abort();
     }

@@ -72,6 +72,10 @@ final class Visit implements Connection.Listener {
     sinceNs = network.nowNs();
   }
 
+  String key() {
+    return connection.key();
+  }
+
   int rank() {
     return requireNonNull(open).rank();
   }
@@ -142,6 +146,13 @@ final class Visit implements Connection.Listener {
         throw new MalformedException("sent a request before the last was answered");
       }
       Request head = Request.read(in);
+      if (head instanceof Request.Open asked && !network.trust().allowsRank(key(), asked.rank())) {
+        refuse(
+            Reply.Status.MISMATCH,
+            "does not allow the key %s as rank %d; set its RANK, or mend its rank= in the allow-list"
+                .formatted(key(), asked.rank()));
+        return;
+      }
       long size = in.i64();
       long most = host.maxBody(this, head);
       if (size < 0 || size > most) {

@@ -9,14 +9,16 @@ import io.gradwire.testkit.internal.world.Host;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 
 /** A client's network, which tells of each message that comes, other than a notice. */
 record Wiretap(Host host, Runnable heard) implements Network {
   @Override
-  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
+  public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
     host.dial(
         address,
+        party,
         greeting,
         new Connection.Listener() {
           @Override

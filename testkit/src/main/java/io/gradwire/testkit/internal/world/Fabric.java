@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal.world;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.transport.internal.Transport;
 import io.netty.buffer.UnpooledByteBufAllocator;
@@ -23,6 +25,7 @@ public final class Fabric {
 
   final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(false, true);
   private final Map<Endpoint, Port> ports = new HashMap<>();
+  private final Map<Long, Endpoint> registered = new HashMap<>();
 
   /** How many faults block each direction between two machines. */
   private final int[][] blocks;
@@ -42,6 +45,19 @@ public final class Fabric {
 
   public void listen(Endpoint address, Host host, Transport.Acceptor acceptor) {
     ports.put(address, new Port(host, acceptor));
+  }
+
+  /** Has the relay, which exists from now on, pass the calls for an incarnation to an address. */
+  public void register(long incarnation, Endpoint address) {
+    registered.put(incarnation, address);
+  }
+
+  boolean hasRelay() {
+    return !registered.isEmpty();
+  }
+
+  Endpoint relayedAddress(long incarnation) {
+    return requireNonNull(registered.get(incarnation));
   }
 
   /** What a dial reaches, or null if it is refused. */

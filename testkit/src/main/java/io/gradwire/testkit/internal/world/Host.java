@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -148,9 +149,23 @@ public final class Host implements Network {
   }
 
   @Override
-  public void dial(Endpoint address, byte[] greeting, Connection.Listener listener) {
+  public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
     if (alive) {
-      Socket.dial(this, address, greeting, listener);
+      Socket.dial(this, address, "", greeting, listener);
+    }
+  }
+
+  @Override
+  public boolean hasRelays() {
+    return fabric.hasRelay();
+  }
+
+  /** The relay is no machine of its own, so it carries what the path between the two does. */
+  @Override
+  public void dialThroughRelay(
+      String key, long incarnation, byte[] greeting, Connection.Listener listener) {
+    if (alive) {
+      Socket.dial(this, fabric.relayedAddress(incarnation), "relay", greeting, listener);
     }
   }
 

@@ -34,6 +34,7 @@ public final class Socket implements Connection {
   private final Host host;
   private final Fabric fabric;
   private final int farMachine;
+  private final String relay;
   private final Queue<Segment> inFlight = new ArrayDeque<>();
   private @Nullable Socket far;
   private @Nullable Listener listener;
@@ -48,15 +49,16 @@ public final class Socket implements Connection {
   private boolean retransmitting;
   private boolean isControl;
 
-  private Socket(Host host, int farMachine) {
+  private Socket(Host host, int farMachine, String relay) {
+    this.relay = relay;
     this.host = host;
     this.farMachine = farMachine;
     fabric = host.fabric;
     host.sockets().add(this);
   }
 
-  static void dial(Host host, Endpoint address, byte[] greeting, Listener listener) {
-    Socket near = new Socket(host, Integer.parseInt(address.host().substring(1)));
+  static void dial(Host host, Endpoint address, String relay, byte[] greeting, Listener listener) {
+    Socket near = new Socket(host, Integer.parseInt(address.host().substring(1)), relay);
     near.listener = listener;
     near.transmit(() -> near.knock(address, greeting), () -> {});
   }
@@ -68,7 +70,7 @@ public final class Socket implements Connection {
         host.later(fabric.latencyNs(), () -> end(Ending.REFUSED, "cannot be reached"));
       }
     } else if (port.host().isAlive()) {
-      Socket accepted = new Socket(port.host(), host.machine);
+      Socket accepted = new Socket(port.host(), host.machine, relay);
       accepted.far = this;
       far = accepted;
       port.host()
@@ -254,6 +256,11 @@ public final class Socket implements Connection {
   @Override
   public void abort() {
     host.later(0, () -> end(Ending.BROKEN, BROKE));
+  }
+
+  @Override
+  public String relay() {
+    return relay;
   }
 
   @Override

@@ -7,78 +7,97 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Quantities;
-import io.gradwire.transport.internal.Site;
+import io.gradwire.transport.internal.relay.Way;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.Lane;
 import io.netty.buffer.ByteBuf;
-import io.netty.channel.Channel;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
 import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
- * A connection on a channel. The methods of {@link Connection} hand work to the transport's thread,
- * and all else runs there.
+ * A connection that has shaken hands, as the handler of its first socket. The methods of {@link
+ * Connection} hand work to the transport's thread, and all else runs there.
  *
  * <pre>
- * send -> outflow -> channel -> inbound lane -> deframer -> listener
+ * send -> outflow -> sockets -> inbound lane -> deframers -> reassembly -> listener
  * </pre>
  */
-@SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
 final class ChannelConnection extends ChannelInboundHandlerAdapter
-    implements Connection, Deframer.Receiver {
-  private static final Logger LOG = LoggerFactory.getLogger(ChannelConnection.class);
+    implements Connection, Deframer.Receiver, Outflow.Owner {
+  static final String LOSS = "lost its connection; it may have crashed or been killed";
+  static final String ABANDONED = "was not waited for";
+
+  /** A peer that reads nothing gets no more answers to its pings. */
+  private static final int MAX_UNREAD_BYTES = 32 << 20;
+
+  /** How long the other sockets may be silent, once one has ended, before they are given up. */
+  private static final long LAST_BYTES_MS = 250;
 
   private final NettyTransport transport;
-  private final Channel channel;
-  private final Opening opening;
+  private final Wire wire;
+  private final InetSocketAddress local;
+  private final long token;
+  private final BooleanSupplier allowed;
   private final Windows windows;
   private final Pulse pulse;
+  private final Stripes stripes;
   private final Outflow outflow;
-  private final LowWater lowWater;
+  private final Lane inbound;
   private final Deframer deframer;
+  private final Reassembly reassembly;
 
-  private volatile InetSocketAddress local = new InetSocketAddress(0);
-  private volatile InetSocketAddress remote = new InetSocketAddress(0);
   private volatile boolean ended;
-
-  private Lane inbound = Lane.direct(this::decode);
-
-  /** Null until the handshake has succeeded. */
   private @Nullable Listener listener;
-
   private boolean leaving;
+  private boolean peerLeaves;
+  private boolean breaking;
   private boolean stalled;
-  private boolean turnedAway;
   private long inboundBytes;
-  private String lossReason = "lost its connection; it may have crashed or been killed";
-
-  ChannelConnection(NettyTransport transport, Channel channel, Opening opening) {
-    this.transport = transport;
-    this.channel = channel;
-    this.opening = opening;
-    windows = new Windows(transport.windowBytes(opening));
-    pulse = new Pulse(transport.settings().peerTimeout());
-    outflow = new Outflow(transport, channel, windows, pulse, this::wakeSender);
-    lowWater = new LowWater(channel);
-    deframer = new Deframer(this, transport::allocate);
-  }
+  private String lossReason = LOSS;
 
   /**
-   * Chooses the lanes, once. A worker in a site can do so only after the peer has named its own.
+   * Does nothing until {@link #start}.
+   *
+   * @param way how it was dialled, or null if it was accepted
+   * @param allowed whether the peer's key is still welcome
    */
-  private void route(String peerSite) {
-    EmulatedLink link = transport.linkTo(peerSite);
-    if (link != null) {
-      outflow.routeOver(link);
-      inbound = link.down().lane(this::decode);
-    }
+  @SuppressWarnings("NullAway") // The parts call back only after the start.
+  ChannelConnection(
+      NettyTransport transport,
+      Wire wire,
+      Hello own,
+      Hello theirs,
+      @Nullable Way way,
+      BooleanSupplier allowed) {
+    this.transport = transport;
+    this.wire = wire;
+    this.allowed = allowed;
+    local = transport.address(wire.channel.localAddress());
+    token = own.token();
+    windows = new Windows(own.windowBytes());
+    windows.grant(theirs.windowBytes());
+    pulse = new Pulse(transport.settings().peerTimeout(), theirs.heartbeatMs());
+    int most = Math.min(own.maxStripes(), theirs.maxStripes());
+    stripes = new Stripes(transport, this, way, theirs.token(), most, this::widened);
+    outflow = new Outflow(transport, wire, stripes, windows, pulse, theirs.site(), this);
+    EmulatedLink link = transport.linkTo(theirs.site());
+    inbound = link == null ? Lane.direct(this::arrived) : link.down().lane(this::arrived);
+    deframer = new Deframer(this, transport::allocate, false);
+    reassembly = new Reassembly(windows, transport::allocate, this::deliver);
+  }
+
+  /** {@code opener} tells the layer above, and returns who listens. */
+  void start(Supplier<Listener> opener) {
+    transport.opened(token, this);
+    scheduleTick();
+    guarded(() -> listener = opener.get());
   }
 
   @Override
@@ -124,20 +143,35 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public InetSocketAddress remoteAddress() {
-    return remote;
+    return wire.remote;
+  }
+
+  @Override
+  public String key() {
+    return wire.peer().key();
+  }
+
+  @Override
+  public String relay() {
+    return wire.relay;
+  }
+
+  Stripes stripes() {
+    return stripes;
   }
 
   private void run(Runnable task) {
     transport.execute(() -> guarded(task));
   }
 
-  private void guarded(Runnable task) {
+  @Override
+  public void guarded(Runnable task) {
     try {
       if (!ended) {
         task.run();
       }
     } catch (RuntimeException | OutOfMemoryError e) {
-      fail(e);
+      end(Ending.DROPPED, transport.ownFailure(e));
     }
   }
 
@@ -147,38 +181,27 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
   }
 
+  private void widened() {
+    outflow.resize();
+    guarded(outflow::deal);
+  }
+
   /**
    * Leaves it to the peer to close the socket. Closing first, with the peer's bytes still unread,
    * would reset the connection and could destroy our last message on its way.
    */
   private void leave() {
-    if (listener == null) {
-      abandon();
-    } else if (!leaving) {
+    if (!leaving) {
       writeOutbox();
       leaving = true;
-      outflow.writeEmpty(FrameType.BYE);
-    }
-  }
-
-  private void wakeSender() {
-    if (listener != null && !ended && windows.shouldWakeSender()) {
-      listener.writable();
+      outflow.writeGoodbye();
     }
   }
 
   @Override
-  public void channelActive(ChannelHandlerContext context) {
-    local = transport.address(channel.localAddress());
-    remote = transport.address(channel.remoteAddress());
-
-    if (!transport.settings().site().isNamed()) {
-      route("");
-    }
-    transport.opened(this);
-    scheduleTick();
-    if (opening instanceof Opening.Dialled dialled) {
-      guarded(() -> outflow.writeHello(dialled.greeting()));
+  public void drained() {
+    if (listener != null && !ended && windows.shouldWakeSender()) {
+      listener.writable();
     }
   }
 
@@ -188,25 +211,30 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private void tick() {
     // Bytes below the mark are signs of life too.
-    lowWater.expect(0);
+    wire.expect(0);
     pulse.tick();
-    if (pulse.isPeerSilent()) {
+    long owedMs = stripes.tick(pulse.tickMs(), reassembly.isOwed());
+    if (!allowed.getAsBoolean()) {
+      end(Ending.DENIED, "has a key that was removed from the allow-list");
+    } else if (breaking && (owedMs == 0 || owedMs > LAST_BYTES_MS)) {
+      end(Ending.BROKEN, lossReason);
+    } else if (pulse.isPeerSilent()) {
       end(
           Ending.SILENT,
-          "%s for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
-              .formatted(
-                  listener == null ? "did not finish the handshake" : "sent nothing",
-                  Quantities.format(transport.settings().peerTimeout())));
-      return;
+          "sent nothing for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
+              .formatted(Quantities.format(transport.settings().peerTimeout())));
+    } else if (pulse.isOverdue(owedMs)) {
+      end(Ending.BROKEN, "is alive, but one of the connections to it has fallen silent");
+    } else {
+      if (stalled != pulse.isPeerStalled()) {
+        stalled = !stalled;
+        requireNonNull(listener).stalled(stalled);
+      }
+      if (pulse.isHeartbeatDue() && !leaving) {
+        outflow.writeHeartbeat();
+      }
+      scheduleTick();
     }
-    if (listener != null && stalled != pulse.isPeerStalled()) {
-      stalled = !stalled;
-      listener.stalled(stalled);
-    }
-    if (pulse.isHeartbeatDue() && !leaving) {
-      outflow.writeEmpty(FrameType.HEARTBEAT);
-    }
-    scheduleTick();
   }
 
   @Override
@@ -216,7 +244,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       bytes.release();
       return;
     }
-    transport.countReceived(bytes.readableBytes());
     inboundBytes += bytes.readableBytes();
     inbound.push(bytes);
     // The windows keep an honest peer far below this. It bounds what the emulator can hold.
@@ -229,73 +256,76 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   public void channelReadComplete(ChannelHandlerContext context) {
     inbound.flush();
     // While the emulator holds bytes, the deframer does not know what the socket still owes.
-    lowWater.expect(inboundBytes == 0 ? deframer.missing() : 0);
+    wire.expect(inboundBytes == 0 ? deframer.missing() : 0);
   }
 
-  private void decode(ByteBuf bytes) {
+  private void arrived(ByteBuf bytes) {
     inboundBytes -= bytes.readableBytes();
-    // Until the handshake is done bytes do not count as life, so a trickle cannot extend it.
-    if (listener != null) {
-      pulse.heard();
+    if (deframer.missing() > 0) {
+      stripes.heard();
     }
+    decode(deframer, bytes);
+  }
+
+  /** Takes over bytes from any of its sockets. */
+  void decode(Deframer reader, ByteBuf bytes) {
+    pulse.heard();
     try {
-      while (bytes.isReadable() && !ended && !turnedAway) {
-        deframer.advance(bytes);
+      while (bytes.isReadable() && !ended) {
+        reader.advance(bytes);
       }
     } catch (IOException e) {
-      if (opening instanceof Opening.Accepted && listener == null) {
-        LOG.warn(
-            "Dropped a connection from {}, which {}", Addresses.format(remote), e.getMessage());
-      }
-      end(
-          e instanceof IncompatiblePeerException ? Ending.INCOMPATIBLE : Ending.DROPPED,
-          Addresses.reason(e));
+      end(Ending.DROPPED, Addresses.reason(e));
     } catch (RuntimeException | OutOfMemoryError e) {
-      fail(e);
+      end(Ending.DROPPED, transport.ownFailure(e));
     } finally {
       bytes.release();
     }
   }
 
   @Override
-  public void version(int version) throws IOException {
-    if (version != Hello.VERSION) {
-      turnAway(
-          "speaks protocol version %s and this worker speaks version %d; run the same gradwire everywhere"
-              .formatted(Integer.toUnsignedString(version), Hello.VERSION));
-    }
-  }
-
-  @Override
   public void announce(FrameType type, int length) throws IOException {
-    if ((type == FrameType.HELLO) != (listener == null)) {
+    if (type.opens()) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
-    if (type == FrameType.MESSAGE && !windows.admit(length)) {
-      throw new ProtocolException("sent more than its window allows");
+    if (type == FrameType.MESSAGE) {
+      reassembly.admit(length);
     }
   }
 
   @Override
   public void frame(FrameType type, ByteBuf body) throws IOException {
-    if (type == FrameType.MESSAGE) {
-      int length = body.readableBytes();
-      requireNonNull(listener).received(new Parcel(body, () -> consumed(length)));
-      return;
-    }
     try {
       switch (type) {
-        case HELLO -> greet(Hello.read(body));
+        case MESSAGE -> reassembly.whole(body.retain());
+        case PIECE -> reassembly.piece(body);
+        case COUNT -> reassembly.expect(body.readIntLE());
         case CREDIT -> {
           windows.grant(body.readUnsignedIntLE());
-          wakeSender();
+          drained();
         }
-        case BYE -> end(Ending.GOODBYE, "closed its connection");
+        case PING -> {
+          if (!leaving && wire.pending() < MAX_UNREAD_BYTES) {
+            outflow.writeControl(FrameType.PONG);
+          }
+        }
+        case PONG -> outflow.sounding().ponged();
+        case WIDEN -> stripes.widenTo(body.readIntLE());
+        case BYE -> peerLeaves = true;
         default -> {}
       }
     } finally {
       body.release();
     }
+    if (peerLeaves && !reassembly.isOwed()) {
+      end(Ending.GOODBYE, "closed its connection");
+    }
+  }
+
+  private void deliver(ByteBuf message) {
+    int length = message.readableBytes();
+    stripes.heard();
+    requireNonNull(listener).received(new Parcel(message, () -> consumed(length)));
   }
 
   private void consumed(int length) {
@@ -304,80 +334,53 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
           () -> {
             int credit = windows.takeCredit();
             if (!leaving) {
-              outflow.writeCredit(credit);
+              outflow.writeControl(FrameType.CREDIT, credit);
             }
           });
     }
   }
 
-  private void greet(Hello hello) throws IOException {
-    String job = transport.settings().job();
-    boolean onlooker =
-        opening instanceof Opening.Accepted accepted
-            ? hello.job().isEmpty() && accepted.acceptor().isOpenToAll(hello.greeting())
-            : job.isEmpty();
-    if (!hello.job().equals(job) && !onlooker) {
-      turnAway(
-          "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
-              .formatted(hello.job(), job));
-      return;
-    }
-    Site site = transport.settings().site();
-    outflow.setCrossesSites(!hello.site().isEmpty() && !site.holds(hello.site()));
-    if (site.isNamed()) {
-      route(hello.site());
-    }
-    windows.grant(hello.windowBytes());
-    pulse.beatEvery(hello.heartbeatMs());
-    pulse.heard();
-    if (opening instanceof Opening.Dialled dialled) {
-      listener = dialled.listener();
-      listener.opened(this);
-    } else if (opening instanceof Opening.Accepted accepted) {
-      outflow.writeHello(new byte[0]);
-      listener = accepted.acceptor().accepted(this, hello.greeting());
-    }
-  }
-
-  /** An acceptor still answers, so that the dialler can name both sides too, and then hang up. */
-  private void turnAway(String reason) throws IncompatiblePeerException {
-    if (!(opening instanceof Opening.Accepted accepted)) {
-      throw new IncompatiblePeerException(reason);
-    }
-    turnedAway = true;
-    outflow.writeHello(new byte[0]);
-    accepted.acceptor().refused("a worker at " + Addresses.format(remote) + " " + reason);
-  }
-
   @Override
   public void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
-    if (cause instanceof IOException) {
-      lossReason =
-          "lost its connection ("
-              + Addresses.reason(cause)
-              + "); it may have crashed or been killed";
-      channel.close();
+    troubled(wire, cause);
+  }
+
+  /** A record that fails TLS's check is a fault of the path, so it counts as a broken socket. */
+  void troubled(Wire socket, Throwable cause) {
+    Throwable root = cause.getCause() instanceof IOException ? cause.getCause() : cause;
+    if (root instanceof IOException) {
+      lossReason = lossFor(root);
+      socket.hangUp();
     } else {
-      fail(cause);
+      end(Ending.DROPPED, transport.ownFailure(root));
     }
+  }
+
+  static String lossFor(Throwable cause) {
+    return "lost its connection (%s); it may have crashed or been killed"
+        .formatted(Addresses.reason(cause));
   }
 
   @Override
   public void channelInactive(ChannelHandlerContext context) {
-    inbound.afterAll(() -> end(Ending.BROKEN, lossReason));
+    inbound.afterAll(this::lostSocket);
   }
 
-  private void fail(Throwable cause) {
-    LOG.debug("The connection to {} failed", remote, cause);
-    end(Ending.DROPPED, "was dropped by this worker: " + transport.explain(cause));
+  /** The other sockets may still hold the last messages of a peer that has exited. */
+  void lostSocket() {
+    breaking = true;
+    if (!wire.channel.isActive() && !stripes.isAnyActive()) {
+      end(Ending.BROKEN, lossReason);
+    }
   }
 
   void forgetRate() {
-    outflow.forgetRate();
+    wire.forgetRate();
+    stripes.open().forEach(stripe -> stripe.wire.forgetRate());
   }
 
   void abandon() {
-    end(Ending.DROPPED, "was not waited for");
+    end(Ending.DROPPED, ABANDONED);
   }
 
   private void end(Ending ending, String reason) {
@@ -388,13 +391,12 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     outflow.discard();
     inbound.discard();
     deframer.discard();
-
-    channel.close();
+    reassembly.discard();
+    stripes.discard();
+    wire.hangUp();
     if (listener != null) {
       listener.closed(ending, reason);
-    } else if (opening instanceof Opening.Dialled dialled) {
-      dialled.listener().closed(ending, reason);
     }
-    transport.ended(this);
+    transport.ended(token);
   }
 }

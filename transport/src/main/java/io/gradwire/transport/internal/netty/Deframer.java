@@ -12,9 +12,12 @@ import org.jspecify.annotations.Nullable;
  * each body gets a buffer of its own, so a small message never pins a large read.
  */
 final class Deframer {
+  static final String FOREIGN =
+      "does not speak gradwire's protocol; check the address and the port";
+
   /** Takes what the deframer finds. */
   interface Receiver {
-    void version(int version) throws IOException;
+    default void version(int version) throws IOException {}
 
     /** Decides whether such a frame may come now. */
     void announce(FrameType type, int length) throws IOException;
@@ -32,7 +35,9 @@ final class Deframer {
   private ByteBuf body = Unpooled.EMPTY_BUFFER;
   private int missing;
 
-  Deframer(Receiver receiver, IntFunction<ByteBuf> allocator) {
+  /** Without {@code preamble}, it starts at a frame. */
+  Deframer(Receiver receiver, IntFunction<ByteBuf> allocator, boolean preamble) {
+    preambleRead = preamble ? 0 : Hello.PREAMBLE_BYTES;
     this.receiver = receiver;
     this.allocator = allocator;
   }
@@ -41,8 +46,7 @@ final class Deframer {
   void advance(ByteBuf in) throws IOException {
     if (preambleRead < Hello.MAGIC.length()) {
       if (in.readByte() != Hello.MAGIC.charAt(preambleRead++)) {
-        throw new IncompatiblePeerException(
-            "does not speak gradwire's protocol; check the address and the port");
+        throw new IncompatiblePeerException(FOREIGN);
       }
     } else if (type != null) {
       int count = Math.min(missing, in.readableBytes());
@@ -79,9 +83,7 @@ final class Deframer {
   private void begin(int header) throws IOException {
     FrameType next = FrameType.of(header);
     int length = header >>> Byte.SIZE;
-    if (next == null
-        || length > next.maxLength
-        || (next == FrameType.CREDIT && length != Integer.BYTES)) {
+    if (next == null || !next.fits(length)) {
       throw new ProtocolException(
           "sent a malformed frame (type " + (header & 0xff) + ", " + length + " bytes)");
     }

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.netty.bootstrap.AbstractBootstrap;
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelException;
+import io.netty.channel.epoll.EpollSocketChannel;
 import io.netty.channel.unix.RawUnixChannelOption;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -46,9 +47,28 @@ final class FirstWindow {
 
   private long burstBytes;
 
-  FirstWindow(Channel channel, @Nullable String paced) {
+  /** A route may name a congestion control of its own, which then stays. */
+  FirstWindow(Channel channel, @Nullable String setAside) {
     this.channel = channel;
-    this.paced = paced;
+    String running = running(channel);
+    outgrown = running.startsWith("bbr");
+    paced = outgrown ? running : running.equals("reno") ? setAside : null;
+  }
+
+  private static String running(Channel channel) {
+    try {
+      return channel instanceof EpollSocketChannel
+          ? UTF_8.decode(channel.config().getOption(CONGESTION).clear()).toString().trim()
+          : "";
+    } catch (ChannelException e) {
+      LOG.debug("Cannot ask for the congestion control of {}", channel, e);
+      return "";
+    }
+  }
+
+  /** Whether large transfers on this socket run under BBR. */
+  boolean endsInBbr() {
+    return paced != null;
   }
 
   /** The system's congestion control if it is BBR, and otherwise null. */

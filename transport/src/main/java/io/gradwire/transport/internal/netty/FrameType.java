@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -11,19 +12,38 @@ import org.jspecify.annotations.Nullable;
  * </pre>
  */
 enum FrameType {
-  HELLO(1, Hello.MAX_BYTES),
-  MESSAGE(2, Connection.MAX_MESSAGE_BYTES),
-  /** Gives back this many bytes of the window, as a u32. */
+  HELLO(1, 0, Hello.MAX_BYTES),
+  MESSAGE(2, 0, Connection.MAX_MESSAGE_BYTES),
+  /** Gives back this many bytes of the window. */
   CREDIT(3, Integer.BYTES),
   HEARTBEAT(4, 0),
   /** The sender's last frame. The receiver closes the socket. */
-  BYE(5, 0);
+  BYE(5, 0),
+  /** In place of a HELLO: the dialler's key, or its lack of one, is not allowed. */
+  REFUSAL(6, 0),
+  /** In place of a HELLO, both ways: the token of the connection that this socket is to widen. */
+  STRIPE(7, Long.BYTES),
+  PIECE(8, Piece.HEADER_BYTES, Piece.HEADER_BYTES + Piece.MAX_BYTES),
+  /** How many messages have been sent, on all sockets. */
+  COUNT(9, Integer.BYTES),
+  PING(10, 0),
+  PONG(11, 0),
+  /** Asks the dialler for this many stripes in all. */
+  WIDEN(12, Integer.BYTES);
 
-  final int code;
-  final int maxLength;
+  private static final List<FrameType> BY_CODE = List.of(values());
 
-  FrameType(int code, int maxLength) {
+  private final int code;
+  private final int minLength;
+  private final int maxLength;
+
+  FrameType(int code, int length) {
+    this(code, length, length);
+  }
+
+  FrameType(int code, int minLength, int maxLength) {
     this.code = code;
+    this.minLength = minLength;
     this.maxLength = maxLength;
   }
 
@@ -31,14 +51,17 @@ enum FrameType {
     return code | (length << Byte.SIZE);
   }
 
+  boolean fits(int length) {
+    return length >= minLength && length <= maxLength;
+  }
+
+  /** Whether it is the first frame of a socket, and never a later one. */
+  boolean opens() {
+    return this == HELLO || this == REFUSAL || this == STRIPE;
+  }
+
   static @Nullable FrameType of(int header) {
-    return switch (header & 0xff) {
-      case 1 -> HELLO;
-      case 2 -> MESSAGE;
-      case 3 -> CREDIT;
-      case 4 -> HEARTBEAT;
-      case 5 -> BYE;
-      default -> null;
-    };
+    int code = header & 0xff;
+    return code >= 1 && code <= BY_CODE.size() ? BY_CODE.get(code - 1) : null;
   }
 }

@@ -9,36 +9,63 @@ import io.netty.buffer.ByteBufUtil;
 import java.net.ProtocolException;
 
 /**
- * What each side says first. The preamble is the same in every version, so that any two can name
- * each other.
+ * What each side says first, inside TLS if there is any. The preamble is the same in every version,
+ * so that any two can name each other.
  *
  * <pre>
  * preamble:  | "GRADWIRE" | version u32 |
- * HELLO:     | window u32 | heartbeat ms u32 | job length u8 | job | site length u8 | site | greeting |
+ * HELLO:     | window u32 | heartbeat ms u32 | stripes u8 | token u64 |
+ *            | job length u8 | job | site length u8 | site | greeting |
  * </pre>
  *
  * @param heartbeatMs how often the sender wants to hear something
+ * @param maxStripes how many more sockets the sender allows this connection
+ * @param token the acceptor's names the connection to those sockets
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared, and handed on once.
-record Hello(int windowBytes, int heartbeatMs, String job, String site, byte[] greeting) {
+record Hello(
+    int windowBytes,
+    int heartbeatMs,
+    int maxStripes,
+    long token,
+    String job,
+    String site,
+    byte[] greeting) {
   /** Covers the transport's frames and the messages inside them. */
-  static final int VERSION = 2;
+  static final int VERSION = 3;
 
   static final int MAX_BYTES = 1024;
   static final int PREAMBLE_BYTES = 12;
   static final String MAGIC = "GRADWIRE";
 
-  private static final int FIXED_BYTES = 10;
+  private static final int FIXED_BYTES = 19;
+
+  /** A connection that is not {@code roomy} gets the least window and no stripes. */
+  static Hello of(TransportSettings settings, boolean roomy, long token, byte[] greeting) {
+    return new Hello(
+        roomy ? settings.windowBytes() : TransportSettings.MIN_WINDOW_BYTES,
+        Pulse.wantedHeartbeatMs(settings.peerTimeout()),
+        roomy ? settings.maxStripes() : 0,
+        token,
+        settings.job(),
+        settings.site().name(),
+        greeting);
+  }
+
+  /** Writes the preamble and the header of the first frame. */
+  static ByteBuf begin(ByteBuf out, FrameType type, int length) {
+    out.writeCharSequence(MAGIC, UTF_8);
+    return out.writeIntLE(VERSION).writeIntLE(type.header(length));
+  }
 
   /** Writes the preamble and the frame. */
-  void write(ByteBuf out) {
+  ByteBuf write(ByteBuf out) {
     byte[] name = job.getBytes(UTF_8);
-    out.writeCharSequence(MAGIC, UTF_8);
-    out.writeIntLE(VERSION)
-        .writeIntLE(
-            FrameType.HELLO.header(FIXED_BYTES + name.length + site.length() + greeting.length));
-    out.writeIntLE(windowBytes)
+    return begin(out, FrameType.HELLO, FIXED_BYTES + name.length + site.length() + greeting.length)
+        .writeIntLE(windowBytes)
         .writeIntLE(heartbeatMs)
+        .writeByte(maxStripes)
+        .writeLongLE(token)
         .writeByte(name.length)
         .writeBytes(name)
         .writeByte(site.length())
@@ -50,12 +77,16 @@ record Hello(int windowBytes, int heartbeatMs, String job, String site, byte[] g
     if (body.readableBytes() >= FIXED_BYTES) {
       int window = body.readIntLE();
       int heartbeatMs = body.readIntLE();
+      int maxStripes = body.readUnsignedByte();
+      long token = body.readLongLE();
       String job = readName(body);
       String site = readName(body);
       if (window >= TransportSettings.MIN_WINDOW_BYTES && heartbeatMs > 0 && Site.isName(site)) {
         return new Hello(
             window,
             heartbeatMs,
+            maxStripes,
+            token,
             job.replaceAll("\\p{Cntrl}", "?"),
             site,
             ByteBufUtil.getBytes(body));
@@ -74,5 +105,16 @@ record Hello(int windowBytes, int heartbeatMs, String job, String site, byte[] g
 
   private static ProtocolException malformed() {
     return new ProtocolException("sent a malformed handshake");
+  }
+
+  /** Words the difference from our own job, as a phrase that follows the sender's name. */
+  String otherJob(String own) {
+    return "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
+        .formatted(job, own);
+  }
+
+  static String otherVersion(int version) {
+    return "speaks protocol version %s and this worker speaks version %d; run the same gradwire everywhere"
+        .formatted(Integer.toUnsignedString(version), VERSION);
   }
 }

@@ -9,9 +9,14 @@ import org.jspecify.annotations.Nullable;
 
 /** What carries a transport's bytes. Everything above it is the same on every medium. */
 public abstract sealed class Medium permits TcpMedium, MemoryMedium {
-  /** Real sockets: epoll where it loads, NIO elsewhere. */
+  /** Real sockets: epoll and BoringSSL where they load, and the JDK's own elsewhere. */
   public static Medium tcp() {
-    return new TcpMedium();
+    return new TcpMedium(true);
+  }
+
+  /** Real sockets and TLS with no native code, as on a system for which Netty has none. */
+  public static Medium portable() {
+    return new TcpMedium(false);
   }
 
   /**
@@ -19,6 +24,10 @@ public abstract sealed class Medium permits TcpMedium, MemoryMedium {
    */
   public static Medium memory() {
     return new MemoryMedium();
+  }
+
+  boolean usesNativeCode() {
+    return true;
   }
 
   abstract IoHandlerFactory ioHandlers();

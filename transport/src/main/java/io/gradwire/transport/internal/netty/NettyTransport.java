@@ -2,13 +2,20 @@ package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.pacing.Pacer;
+import io.gradwire.transport.internal.relay.RelayDesk;
+import io.gradwire.transport.internal.relay.Relays;
+import io.gradwire.transport.internal.relay.Way;
+import io.gradwire.transport.internal.trust.AllowList;
+import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.Trust;
 import io.gradwire.transport.internal.wan.Clock;
 import io.gradwire.transport.internal.wan.EmulatedLink;
+import io.netty.bootstrap.Bootstrap;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufAllocator;
 import io.netty.buffer.PooledByteBufAllocator;
@@ -16,34 +23,40 @@ import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInitializer;
 import io.netty.channel.ChannelOption;
-import io.netty.channel.ConnectTimeoutException;
 import io.netty.channel.EventLoop;
 import io.netty.channel.EventLoopGroup;
 import io.netty.channel.MultiThreadIoEventLoopGroup;
 import io.netty.util.concurrent.DefaultThreadFactory;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.net.ConnectException;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.nio.file.Path;
+import java.security.SecureRandom;
 import java.time.Duration;
-import java.util.HashSet;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
-import java.util.Set;
+import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** The transport: one thread, its listeners and connections, and the link that they share. */
 @SuppressWarnings("FutureReturnValueIgnored") // Timers and closes have no result to wait for.
 public final class NettyTransport implements Transport {
+  /** How often an allow-list is read. */
+  static final Duration REFRESH = Duration.ofMillis(250);
+
+  private static final Logger LOG = LoggerFactory.getLogger(NettyTransport.class);
   private static final long STOP_SECONDS = 5;
   private static final int MEGABYTE = 1 << 20;
 
@@ -62,14 +75,25 @@ public final class NettyTransport implements Transport {
   private final CountDownLatch drained = new CountDownLatch(1);
   private final List<Channel> servers = new CopyOnWriteArrayList<>();
 
-  /** Only the transport's thread touches it. */
-  private final Set<ChannelConnection> connections = new HashSet<>();
+  private final @Nullable Tls tls;
+  private final SecureRandom random = new SecureRandom();
+
+  /** Reads the allow-list and looks up the relays. Each of those has one task at a time. */
+  private final ExecutorService lookups = Chores.thread("gradwire-lookup", Integer.MAX_VALUE);
+
+  // Only the transport's thread touches these.
+  private final Map<Long, ChannelConnection> connections = new HashMap<>();
+  private final Porch porch;
+  private final Dialler dialler;
+  private final Relays relays;
+  private final Splices splices;
 
   /** Uses the pool of direct buffers that Netty shares within a JVM. */
   public NettyTransport(TransportSettings settings, Medium medium) {
     this(settings, medium, PooledByteBufAllocator.DEFAULT);
   }
 
+  @SuppressWarnings("NullAway") // The parts only use this transport later.
   public NettyTransport(TransportSettings settings, Medium medium, ByteBufAllocator allocator) {
     this.settings = settings;
     this.medium = medium;
@@ -90,10 +114,34 @@ public final class NettyTransport implements Transport {
     pacer = new Pacer(clock);
     outer = emulate(settings.link(), settings.site().linkFile(), clock);
     inner = emulate(settings.site().inner(), null, clock);
+    Identity identity = settings.trust().identity();
+    tls = identity == null ? null : new Tls(identity, medium.usesNativeCode());
     group =
         new MultiThreadIoEventLoopGroup(
             1, new DefaultThreadFactory("gradwire-io", true), medium.ioHandlers());
     loop = group.next();
+    porch = new Porch(this);
+    dialler = new Dialler(this, this::client, lookups);
+    relays = new Relays(settings.relays(), dialler);
+    splices = new Splices(settings.trust());
+    if (!settings.relays().isEmpty()) {
+      every(Relays.TICK, relays::tick);
+    }
+    AllowList allowed = settings.trust().allowed();
+    if (allowed != null) {
+      follow(allowed);
+    }
+  }
+
+  private void follow(AllowList allowed) {
+    schedule(
+        REFRESH.toNanos(),
+        () ->
+            lookups.execute(
+                () -> {
+                  allowed.refresh();
+                  execute(() -> follow(allowed));
+                }));
   }
 
   private static @Nullable EmulatedLink emulate(
@@ -103,12 +151,24 @@ public final class NettyTransport implements Transport {
 
   @Override
   public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
+    if (!settings.trust().reaches(address)) {
+      throw new IllegalArgumentException(
+          "will not listen on %s, beyond loopback, with no secret or key; %s"
+              .formatted(Addresses.format(address), Trust.REMEDY));
+    }
+    if (settings.trust().identity() == null
+        && !address.getAddress().isLoopbackAddress()
+        && servers.isEmpty()) {
+      LOG.warn(
+          "Listening beyond loopback without encryption or authentication, as GRADWIRE_INSECURE"
+              + " allows");
+    }
     ChannelFuture bound =
         medium
             .server()
             .group(group)
             .childOption(ChannelOption.ALLOCATOR, allocator)
-            .childHandler(initializer(new Opening.Accepted(acceptor)))
+            .childHandler(greeter(acceptor))
             .bind(medium.toChannelAddress(address));
     if (!bound.awaitUninterruptibly(1, TimeUnit.MINUTES) || !bound.isSuccess()) {
       String reason =
@@ -121,30 +181,46 @@ public final class NettyTransport implements Transport {
     return address(bound.channel().localAddress());
   }
 
+  /** Serves as a relay until the transport closes, and returns what {@link #listen} does. */
+  public InetSocketAddress relay(InetSocketAddress address) {
+    every(Duration.ofSeconds(1), splices::tick);
+    return listen(address, new RelayDesk(splices));
+  }
+
   @Override
-  public void dial(InetSocketAddress address, byte[] greeting, Connection.Listener listener) {
-    medium
+  public void dial(
+      InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener) {
+    dial(Way.direct(address), party, greeting, listener);
+  }
+
+  @Override
+  public void dialThroughRelay(
+      String key, long name, byte[] greeting, Connection.Listener listener) {
+    dial(relays.to(key, name), Party.worker(key), greeting, listener);
+  }
+
+  private void dial(Way way, Party party, byte[] greeting, Connection.Listener listener) {
+    Hello hello = Hello.of(settings, true, newToken(), greeting);
+    execute(() -> open(way, party, new Dial(this, way, party, hello, listener)));
+  }
+
+  void open(Way way, Party party, Outgoing.Purpose purpose) {
+    dialler.open(way, party, purpose);
+  }
+
+  private Bootstrap client() {
+    return medium
         .client()
         .group(group)
         .option(ChannelOption.ALLOCATOR, allocator)
         .option(
             ChannelOption.CONNECT_TIMEOUT_MILLIS,
-            (int) Math.min(Integer.MAX_VALUE, settings.peerTimeout().toMillis()))
-        .handler(initializer(new Opening.Dialled(greeting, listener)))
-        .connect(medium.toChannelAddress(address))
-        .addListener(
-            connected -> {
-              if (!connected.isSuccess()) {
-                Throwable cause = connected.cause();
-                String reason = Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "");
-                boolean refused =
-                    cause instanceof ConnectException
-                        && !(cause instanceof ConnectTimeoutException);
-                listener.closed(
-                    refused ? Ending.REFUSED : Ending.UNREACHABLE,
-                    "cannot be reached (" + reason + ")");
-              }
-            });
+            (int) Math.min(Integer.MAX_VALUE, settings.peerTimeout().toMillis()));
+  }
+
+  @Override
+  public void answerTo(long name, @Nullable Acceptor acceptor) {
+    execute(() -> relays.answerTo(name, acceptor));
   }
 
   @Override
@@ -152,13 +228,20 @@ public final class NettyTransport implements Transport {
     loop.scheduleWithFixedDelay(task, pause.toNanos(), pause.toNanos(), TimeUnit.NANOSECONDS);
   }
 
-  private ChannelInitializer<Channel> initializer(Opening opening) {
+  private ChannelInitializer<Channel> greeter(Acceptor acceptor) {
+    NettyTransport self = this;
     return new ChannelInitializer<>() {
       @Override
       protected void initChannel(Channel channel) {
-        channel.pipeline().addLast(new ChannelConnection(NettyTransport.this, channel, opening));
+        begin(new Incoming(self, Wire.on(self, channel, ""), acceptor));
       }
     };
+  }
+
+  /** Puts a handshake on its socket, and returns whether it may go on. */
+  boolean begin(Opening opening) {
+    opening.wire.channel.pipeline().addLast(opening);
+    return porch.enter(opening);
   }
 
   @Override
@@ -170,8 +253,13 @@ public final class NettyTransport implements Transport {
     }
   }
 
-  /** Words a failure of this worker's own. */
-  String explain(Throwable failure) {
+  /** Words a failure of this worker's own, as a phrase that follows the peer's name. */
+  String ownFailure(Throwable failure) {
+    LOG.debug("A connection failed", failure);
+    return "was dropped by this worker: " + explain(failure);
+  }
+
+  private String explain(Throwable failure) {
     String reason = Addresses.reason(failure);
     if (failure instanceof OutOfMemoryError && reason.toLowerCase(Locale.ROOT).contains("direct")) {
       // For each peer a window each way and a send queue, doubled for the pool's rounding; then the
@@ -188,7 +276,7 @@ public final class NettyTransport implements Transport {
     execute(
         () -> {
           pacer.forget();
-          connections.forEach(ChannelConnection::forgetRate);
+          connections.values().forEach(ChannelConnection::forgetRate);
         });
   }
 
@@ -215,7 +303,10 @@ public final class NettyTransport implements Transport {
     execute(
         () -> {
           servers.forEach(Channel::close);
-          connections.forEach(Connection::close);
+          porch.close();
+          relays.close();
+          splices.close();
+          connections.values().forEach(Connection::close);
           checkDrained();
         });
     // An earlier interrupt must not cost the peers our last messages; only a new one ends the wait.
@@ -229,26 +320,48 @@ public final class NettyTransport implements Transport {
       Thread.currentThread().interrupt();
     }
 
-    execute(() -> List.copyOf(connections).forEach(ChannelConnection::abandon));
+    execute(() -> List.copyOf(connections.values()).forEach(ChannelConnection::abandon));
     group
         .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
+    Chores.stop(lookups);
+    if (tls != null) {
+      tls.close();
+    }
   }
 
   Medium medium() {
     return medium;
   }
 
-  TransportSettings settings() {
+  @Override
+  public TransportSettings settings() {
     return settings;
   }
 
-  /** The window of a connection that is about to open. */
-  int windowBytes(Opening opening) {
-    return opening instanceof Opening.Accepted accepted
-            && connections.size() >= accepted.acceptor().roomyConnections()
-        ? TransportSettings.MIN_WINDOW_BYTES
-        : settings.windowBytes();
+  /** Null without a secret or key. */
+  @Nullable Tls tls() {
+    return tls;
+  }
+
+  Porch porch() {
+    return porch;
+  }
+
+  Splices splices() {
+    return splices;
+  }
+
+  long newToken() {
+    return random.nextLong();
+  }
+
+  int connectionCount() {
+    return connections.size();
+  }
+
+  @Nullable ChannelConnection connectionOf(long token) {
+    return connections.get(token);
   }
 
   InetSocketAddress address(@Nullable SocketAddress address) {
@@ -276,15 +389,12 @@ public final class NettyTransport implements Transport {
     received.addAndGet(bytes);
   }
 
-  void opened(ChannelConnection connection) {
-    connections.add(connection);
-    if (closed.get()) {
-      connection.abandon();
-    }
+  void opened(long token, ChannelConnection connection) {
+    connections.put(token, connection);
   }
 
-  void ended(ChannelConnection connection) {
-    connections.remove(connection);
+  void ended(long token) {
+    connections.remove(token);
     checkDrained();
   }
 

@@ -1,14 +1,202 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Transport;
+import static java.util.Objects.requireNonNull;
 
-/** The side that a connection takes in the handshake. */
-sealed interface Opening {
-  /** Speaks first. */
-  @SuppressWarnings("ArrayRecordComponent") // Never compared.
-  record Dialled(byte[] greeting, Connection.Listener listener) implements Opening {}
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.trust.Passport;
+import io.netty.buffer.ByteBuf;
+import io.netty.channel.ChannelHandler;
+import io.netty.channel.ChannelHandlerContext;
+import io.netty.channel.ChannelInboundHandlerAdapter;
+import io.netty.handler.ssl.SslHandler;
+import io.netty.handler.ssl.SslHandshakeCompletionEvent;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Queue;
+import javax.net.ssl.SSLException;
+import org.jspecify.annotations.Nullable;
 
-  /** Answers only a peer that has sent the magic word. */
-  record Accepted(Transport.Acceptor acceptor) implements Opening {}
+/**
+ * A socket from its first byte until it is a connection or a stripe: TLS, the decision on the
+ * peer's key, and the first frame each way. Nothing that the peer sends is read before that
+ * decision.
+ */
+@SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
+abstract sealed class Opening extends ChannelInboundHandlerAdapter implements Deframer.Receiver
+    permits Incoming, Outgoing {
+  final NettyTransport transport;
+  final Wire wire;
+
+  /** What has come and is not read yet. */
+  final Queue<ByteBuf> held = new ArrayDeque<>();
+
+  private final Duration deadline;
+  private final Deframer deframer;
+  private @Nullable SslHandler tls;
+  private boolean reading;
+  private boolean over;
+  private long waitedMs;
+
+  Opening(NettyTransport transport, Wire wire, Duration deadline) {
+    this.transport = transport;
+    this.wire = wire;
+    this.deadline = deadline;
+    deframer = new Deframer(this, transport::allocate, true);
+  }
+
+  /** The peer has proved which key it holds. */
+  abstract void identified();
+
+  /** Takes the peer's first frame, and does not free it. */
+  abstract void opened(FrameType type, ByteBuf body) throws IOException;
+
+  abstract void failed(Ending ending, String reason);
+
+  final void startTls(boolean dials) {
+    tls = requireNonNull(transport.tls()).handler(dials, wire.channel.alloc());
+    wire.channel.pipeline().addBefore(wire.channel.pipeline().context(this).name(), null, tls);
+  }
+
+  final void say(ByteBuf bytes) {
+    wire.channel.writeAndFlush(bytes);
+  }
+
+  final long waitedMs() {
+    return waitedMs;
+  }
+
+  /** Counting ticks, it does not blame a pause of this JVM on the peer. */
+  void tick(long tickMs) {
+    waitedMs += tickMs;
+    if (waitedMs > deadline.toMillis()) {
+      fail(
+          Ending.SILENT,
+          "did not finish the handshake for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
+              .formatted(Quantities.format(deadline)));
+    }
+  }
+
+  @Override
+  public final void userEventTriggered(ChannelHandlerContext context, Object event)
+      throws SSLException {
+    if (event instanceof SslHandshakeCompletionEvent done && !over) {
+      if (done.isSuccess()) {
+        wire.identify(
+            Passport.holder(requireNonNull(tls).engine().getSession().getPeerCertificates()));
+        identified();
+      } else if (done.cause() instanceof SSLException) {
+        exceptionCaught(context, done.cause());
+      }
+    }
+  }
+
+  @Override
+  public void channelRead(ChannelHandlerContext context, Object message) {
+    if (over) {
+      ((ByteBuf) message).release();
+    } else {
+      held.add((ByteBuf) message);
+      readHeld();
+    }
+  }
+
+  final void setReading(boolean now) {
+    reading = now;
+    readHeld();
+  }
+
+  private void readHeld() {
+    try {
+      while (reading && !over && !held.isEmpty()) {
+        if (held.element().isReadable()) {
+          deframer.advance(held.element());
+        } else {
+          held.remove().release();
+        }
+      }
+    } catch (IOException | RuntimeException | OutOfMemoryError e) {
+      fail(
+          e instanceof IncompatiblePeerException ? Ending.INCOMPATIBLE : Ending.DROPPED,
+          e instanceof IOException ? Addresses.reason(e) : transport.ownFailure(e));
+    }
+  }
+
+  @Override
+  public final void announce(FrameType type, int length) throws IOException {
+    if (!type.opens()) {
+      throw new ProtocolException("sent a " + type + " frame out of turn");
+    }
+  }
+
+  @Override
+  public final void frame(FrameType type, ByteBuf body) throws IOException {
+    try {
+      opened(type, body);
+    } finally {
+      body.release();
+    }
+  }
+
+  /** Gives the socket to its next handler, which after {@code start} gets what has come already. */
+  final void handOver(ChannelHandler next, Runnable start) {
+    ChannelHandlerContext own = wire.channel.pipeline().context(this);
+    finish();
+    wire.admit();
+    wire.channel.pipeline().replace(this, null, next);
+    start.run();
+    while (!held.isEmpty()) {
+      own.fireChannelRead(held.remove());
+    }
+    own.fireChannelReadComplete();
+  }
+
+  @Override
+  public final void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
+    Throwable root = cause.getCause() instanceof SSLException ? cause.getCause() : cause;
+    if (root instanceof SSLException) {
+      fail(Ending.INCOMPATIBLE, tlsFailure(root));
+    } else if (root instanceof ProtocolException) {
+      fail(Ending.DROPPED, Addresses.reason(root));
+    } else if (root instanceof IOException) {
+      fail(Ending.BROKEN, ChannelConnection.lossFor(root));
+    } else {
+      fail(Ending.DROPPED, transport.ownFailure(root));
+    }
+  }
+
+  private String tlsFailure(Throwable cause) {
+    return switch (wire.firstByte()) {
+      case Tls.HANDSHAKE, Tls.ALERT ->
+          "failed the TLS handshake (%s); check the address and the port"
+              .formatted(Addresses.reason(cause));
+      case 'G' -> "has no secret or key; set the same GRADWIRE_SECRET everywhere";
+      default -> Deframer.FOREIGN;
+    };
+  }
+
+  @Override
+  public final void channelInactive(ChannelHandlerContext context) {
+    fail(Ending.BROKEN, ChannelConnection.LOSS);
+  }
+
+  final void fail(Ending ending, String reason) {
+    if (!over) {
+      finish();
+      held.forEach(ByteBuf::release);
+      held.clear();
+      deframer.discard();
+      // Not at once, so that TLS can send the end of its handshake, or its alert.
+      transport.execute(wire::hangUp);
+      failed(ending, reason);
+    }
+  }
+
+  private void finish() {
+    over = true;
+    transport.porch().leave(this);
+  }
 }

@@ -1,83 +1,110 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.TransportSettings;
-import io.gradwire.transport.internal.pacing.Pacer;
+import io.gradwire.transport.internal.pacing.Drain;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.Lane;
 import io.netty.buffer.ByteBuf;
-import io.netty.channel.Channel;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.IntConsumer;
 
 /**
- * A connection's way out: it frames messages, and counts what goes. {@link #offer} and {@link
- * #discardMessages} are for any thread, and all else runs on the transport's.
+ * A connection's way out: it frames messages, and keeps their queue short. {@link #offer} and
+ * {@link #discardMessages} are for any thread, and all else runs on the transport's.
  *
  * <pre>
- * offer -> outbox -> lane -> channel
+ * offer -> outbox -> lane -> first socket     control, small messages, and all if it is alone
+ *                 -> dealer -> stripes
  * </pre>
  */
-@SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handler.
 final class Outflow {
+  /** Takes what the outflow has to tell. */
+  interface Owner {
+    /** The queue has become shorter. */
+    void drained();
+
+    /** Runs a step, unless the connection has ended, and ends it if the step fails. */
+    void guarded(Runnable step);
+  }
+
+  private static final int MAX_HAND_BYTES = 128 * 1024;
+
   private final NettyTransport transport;
-  private final Channel channel;
+  private final Wire wire;
+  private final Stripes stripes;
   private final Windows windows;
   private final Pulse pulse;
-  private final Runnable onWritten;
-  private final FirstWindow firstWindow;
-  private final Pacer.Flow flow;
-  private final Lane.Sink socket = new SocketSink();
+  private final Owner owner;
+  private final boolean crossesSites;
   private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
-  private volatile boolean crossesSites;
-  private Lane lane = Lane.direct(socket);
+  private final Drain drain = new Drain();
+  private final IntConsumer left = this::left;
+  private final Lane lane;
+  private final Dealer dealer;
+  private final Sounding sounding;
+  private int messages;
 
-  /** {@code onWritten} runs whenever the socket has taken some bytes. */
   Outflow(
-      NettyTransport transport, Channel channel, Windows windows, Pulse pulse, Runnable onWritten) {
+      NettyTransport transport,
+      Wire wire,
+      Stripes stripes,
+      Windows windows,
+      Pulse pulse,
+      String peerSite,
+      Owner owner) {
     this.transport = transport;
-    this.channel = channel;
+    this.wire = wire;
+    this.stripes = stripes;
     this.windows = windows;
     this.pulse = pulse;
-    this.onWritten = onWritten;
-    firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
-    flow =
-        transport.pacer().flow(new TcpValve(channel, transport.medium().pacingSetAside() != null));
+    this.owner = owner;
+    crossesSites = !peerSite.isEmpty() && !transport.settings().site().holds(peerSite);
+    EmulatedLink link = transport.linkTo(peerSite);
+    lane = link == null ? Lane.direct(new SocketSink()) : link.up().lane(new SocketSink());
+    Runnable deal = this::deal;
+    dealer = new Dealer(stripes.open(), transport::allocate, left, () -> owner.guarded(deal));
+    sounding = new Sounding(this, wire, stripes, drain, transport.settings().connections());
+    windows.limitQueue(drain.queueBytes());
   }
 
   private final class SocketSink implements Lane.Sink {
     @Override
     public void accept(ByteBuf bytes) {
-      int count = bytes.readableBytes();
-      transport.countSent(count);
-      firstWindow.writing(count);
-      flow.wrote(count);
-      channel
-          .write(bytes)
-          .addListener(
-              written -> {
-                windows.queue(-count);
-                onWritten.run();
-              });
+      wire.send(bytes, left);
     }
 
     @Override
     public void flush() {
-      firstWindow.flushed();
-      channel.flush();
+      wire.channel.flush();
     }
   }
 
-  void routeOver(EmulatedLink link) {
-    lane = link.up().lane(socket);
+  Sounding sounding() {
+    return sounding;
   }
 
-  void forgetRate() {
-    firstWindow.restart();
+  private void left(int bytes) {
+    windows.queue(-bytes);
+    if (drain.remove(System.nanoTime(), bytes)) {
+      resize();
+    }
+    owner.drained();
   }
 
-  void setCrossesSites(boolean crosses) {
-    crossesSites = crosses;
+  /** Fits this queue and the system's to the rate and the number of stripes. */
+  void resize() {
+    windows.limitQueue(drain.queueBytes());
+    int share = drain.queueBytes() / Math.max(1, stripes.open().size());
+    dealer.setHand(Math.min(MAX_HAND_BYTES, share / 2));
+    if (!sounding.isNear()) {
+      wire.valve.limitUnsent(drain.queueBytes());
+      stripes.open().forEach(stripe -> stripe.wire.valve.limitUnsent(share));
+    }
+  }
+
+  void deal() {
+    dealer.deal();
   }
 
   private void countForSites(int bytes) {
@@ -101,10 +128,23 @@ final class Outflow {
 
   void writeMessages() {
     for (ByteBuf message = outbox.poll(); message != null; message = outbox.poll()) {
-      write(header(FrameType.MESSAGE, message.readableBytes()));
+      int length = message.readableBytes();
+      int number = messages++;
+      sounding.sending(length);
+      drain.add(System.nanoTime(), length);
+      if (stripes.open().isEmpty()) {
+        write(transport.allocate(Integer.BYTES).writeIntLE(FrameType.MESSAGE.header(length)));
+      } else if (wire.pending() + length <= Piece.MAX_BYTES) {
+        write(Piece.head(transport.allocate(Long.SIZE), number, 0, length));
+      } else {
+        dealer.add(number, message);
+        continue;
+      }
+      pulse.spoke();
       lane.push(message);
     }
     lane.flush();
+    dealer.deal();
   }
 
   void discardMessages() {
@@ -113,37 +153,34 @@ final class Outflow {
     }
   }
 
-  /** Writes a frame that has no body. */
-  void writeEmpty(FrameType type) {
-    writeNow(header(type, 0));
+  /** With stripes it counts the messages, so that the peer can tell if one has fallen silent. */
+  void writeHeartbeat() {
+    pulse.spoke();
+    if (stripes.open().isEmpty()) {
+      writeControl(FrameType.HEARTBEAT);
+    } else {
+      writeControl(FrameType.COUNT, messages);
+    }
   }
 
-  void writeCredit(int bytes) {
-    writeNow(header(FrameType.CREDIT, Integer.BYTES).writeIntLE(bytes));
+  void writeGoodbye() {
+    if (!stripes.open().isEmpty()) {
+      writeHeartbeat();
+    }
+    writeControl(FrameType.BYE);
   }
 
-  void writeHello(byte[] greeting) {
-    ByteBuf bytes = transport.allocate(Hello.MAX_BYTES);
-    TransportSettings settings = transport.settings();
-    new Hello(
-            windows.windowBytes(),
-            pulse.wantedHeartbeatMs(),
-            settings.job(),
-            settings.site().name(),
-            greeting)
-        .write(bytes);
-    writeNow(bytes);
+  void writeControl(FrameType type) {
+    writeNow(wire.frame(type, 0));
   }
 
-  private ByteBuf header(FrameType type, int length) {
-    return transport
-        .allocate(Connection.FRAMING_BYTES + Integer.BYTES)
-        .writeIntLE(type.header(length));
+  void writeControl(FrameType type, int value) {
+    writeNow(wire.frame(type, Integer.BYTES).writeIntLE(value));
   }
 
   private void write(ByteBuf bytes) {
-    pulse.spoke();
     windows.queue(bytes.readableBytes());
+    drain.add(System.nanoTime(), bytes.readableBytes());
     lane.push(bytes);
   }
 
@@ -156,6 +193,7 @@ final class Outflow {
   /** Frees all that has not gone. */
   void discard() {
     lane.discard();
+    dealer.discard();
     discardMessages();
   }
 }

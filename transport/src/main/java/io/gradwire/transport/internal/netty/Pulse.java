@@ -10,25 +10,22 @@ final class Pulse {
   private static final long MAX_HEARTBEAT_MS = 1000;
 
   private final long timeoutMs;
-  private long tickMs;
-  private long heartbeatMs = Long.MAX_VALUE;
+  private final long tickMs;
+  private final long heartbeatMs;
   private long silentMs;
   private long quietMs;
 
-  Pulse(Duration timeout) {
+  /** It beats as often as the peer asks, since that one's timeout may not be ours. */
+  Pulse(Duration timeout, int heartbeatMs) {
     timeoutMs = timeout.toMillis();
-    tickMs = Math.max(1, wantedHeartbeatMs() / 4);
+    this.heartbeatMs = heartbeatMs;
+    tickMs = Math.max(1, Math.min(wantedHeartbeatMs(timeout), heartbeatMs) / 4);
+    silentMs = -tickMs;
   }
 
-  /** How often this side asks to hear from the peer. */
-  int wantedHeartbeatMs() {
-    return (int) Math.max(1, Math.min(MAX_HEARTBEAT_MS, timeoutMs / 4));
-  }
-
-  /** Starts beating as often as the peer asks, since its timeout may not be ours. */
-  void beatEvery(int millis) {
-    heartbeatMs = millis;
-    tickMs = Math.max(1, Math.min(tickMs, millis / 4));
+  /** How often a side with this timeout asks to hear from the peer. */
+  static int wantedHeartbeatMs(Duration timeout) {
+    return (int) Math.max(1, Math.min(MAX_HEARTBEAT_MS, timeout.toMillis() / 4));
   }
 
   long tickMs() {
@@ -54,6 +51,11 @@ final class Pulse {
 
   boolean isPeerStalled() {
     return silentMs >= timeoutMs / 2;
+  }
+
+  /** Whether a message has been owed for too long by a peer that is heard otherwise. */
+  boolean isOverdue(long owedMs) {
+    return owedMs > 3 * timeoutMs / 4 && !isPeerStalled();
   }
 
   boolean isPeerSilent() {

@@ -20,8 +20,20 @@ import org.jspecify.annotations.Nullable;
 
 /** TCP, with Nagle's delay off. */
 final class TcpMedium extends Medium {
-  private final boolean epoll = Epoll.isAvailable();
-  private final @Nullable String paced = epoll ? FirstWindow.pacedDefault() : null;
+  private final boolean nativeCode;
+  private final boolean epoll;
+  private final @Nullable String paced;
+
+  TcpMedium(boolean nativeCode) {
+    this.nativeCode = nativeCode;
+    epoll = nativeCode && Epoll.isAvailable();
+    paced = epoll ? FirstWindow.pacedDefault() : null;
+  }
+
+  @Override
+  boolean usesNativeCode() {
+    return nativeCode;
+  }
 
   private static RecvByteBufAllocator readSizes() {
     return new AdaptiveRecvByteBufAllocator(2048, 16 * 1024, 256 * 1024);

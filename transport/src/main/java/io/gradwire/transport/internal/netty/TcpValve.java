@@ -3,6 +3,8 @@ package io.gradwire.transport.internal.netty;
 import io.gradwire.transport.internal.pacing.Valve;
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelException;
+import io.netty.channel.epoll.EpollChannelOption;
+import io.netty.channel.epoll.EpollSocketChannel;
 import io.netty.channel.unix.IntegerUnixChannelOption;
 import io.netty.channel.unix.RawUnixChannelOption;
 import java.nio.ByteBuffer;
@@ -12,8 +14,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Linux's {@code TCP_INFO} and {@code SO_MAX_PACING_RATE}, which every user may use. A kernel
- * before 4.6 leaves the round trip at 0.
+ * Linux's {@code TCP_INFO}, {@code SO_MAX_PACING_RATE} and {@code TCP_NOTSENT_LOWAT}, which every
+ * user may use. A kernel before 4.6 leaves the round trip at 0.
  *
  * @param paced whether the socket is paced anyway, as under BBR. On any other, a limit would turn
  *     pacing on for good and so delay later small messages; it gives no readings, and gets no
@@ -33,6 +35,8 @@ record TcpValve(Channel channel, boolean paced) implements Valve {
    */
   private static final int LEAST_BYTES_A_SECOND = 15_000;
 
+  private static final int LEAST_UNSENT_BYTES = 16 * 1024;
+
   private static final int IPPROTO_TCP = 6;
   private static final int TCP_INFO = 11;
   private static final int SND_MSS_AT = 16;
@@ -45,7 +49,29 @@ record TcpValve(Channel channel, boolean paced) implements Valve {
 
   @Override
   public @Nullable Reading read() {
-    if (!paced || !channel.isActive()) {
+    return paced ? look() : null;
+  }
+
+  /** The shortest of late, or 0 if the system does not tell. */
+  long roundTripNs() {
+    Reading reading = look();
+    return reading == null ? 0 : reading.roundTripNs();
+  }
+
+  /** Keeps the system from taking much more than this beyond what it has sent. */
+  void limitUnsent(int bytes) {
+    long limit = Math.max(LEAST_UNSENT_BYTES, bytes);
+    try {
+      if (channel instanceof EpollSocketChannel && channel.isActive()) {
+        channel.config().setOption(EpollChannelOption.TCP_NOTSENT_LOWAT, limit);
+      }
+    } catch (ChannelException e) {
+      LOG.debug("Cannot limit the queue of {}", channel, e);
+    }
+  }
+
+  private @Nullable Reading look() {
+    if (!(channel instanceof EpollSocketChannel) || !channel.isActive()) {
       return null;
     }
     try {

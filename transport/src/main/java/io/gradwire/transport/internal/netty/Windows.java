@@ -12,7 +12,7 @@ import java.util.concurrent.atomic.AtomicLong;
  * always reads, and the sender keeps to a window that the receiver refills as it consumes.
  */
 final class Windows {
-  /** What may wait for the socket. More would only delay heartbeats and credits. */
+  /** What may wait for the sockets at any rate. */
   private static final int MAX_QUEUED_BYTES = 1 << 20;
 
   /** What a message costs besides its bytes, so that empty ones are limited too. */
@@ -25,33 +25,34 @@ final class Windows {
   private final AtomicLong queued = new AtomicLong();
   private final AtomicBoolean senderWaits = new AtomicBoolean();
   private final AtomicInteger consumed = new AtomicInteger();
+  private volatile int queueLimit = MAX_QUEUED_BYTES;
   private long received;
 
   Windows(int windowBytes) {
     this.windowBytes = windowBytes;
   }
 
-  /** What the peer may send before any of it is consumed. */
-  int windowBytes() {
-    return windowBytes;
+  /** Sets what may wait for the sockets. More would only delay what is sent next. */
+  void limitQueue(int bytes) {
+    queueLimit = Math.min(MAX_QUEUED_BYTES, bytes);
   }
 
   boolean isWritable() {
-    if (hasRoom(MAX_QUEUED_BYTES)) {
+    if (hasRoom(queueLimit)) {
       return true;
     }
     senderWaits.set(true);
     // Room may have come before the flag was up, and then nobody would tell the sender.
-    return hasRoom(MAX_QUEUED_BYTES);
+    return hasRoom(queueLimit);
   }
 
   /** Whether a waiting sender should be woken now. It says yes once for each wait. */
   boolean shouldWakeSender() {
-    return hasRoom(MAX_QUEUED_BYTES / 2) && senderWaits.compareAndSet(true, false);
+    return hasRoom(queueLimit / 2) && senderWaits.compareAndSet(true, false);
   }
 
-  private boolean hasRoom(int queueLimit) {
-    return credit.get() > 0 && queued.get() < queueLimit;
+  private boolean hasRoom(int limit) {
+    return credit.get() > 0 && queued.get() < limit;
   }
 
   void spend(int messageBytes) {

@@ -1,0 +1,91 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.trust.Grant;
+import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.transport.internal.trust.KeyFile;
+import java.nio.file.Path;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "keygen",
+    sortOptions = false,
+    description = "Make a key and print its line for an allow-list, or make a shared secret.")
+final class KeygenCommand implements Callable<Integer> {
+  private static final Path USUAL_FILE = Path.of("gradwire.key");
+
+  @Spec CommandSpec spec;
+
+  @Parameters(
+      arity = "0..1",
+      paramLabel = "FILE",
+      description = "The new file for the private key (default: gradwire.key).")
+  @Nullable Path file;
+
+  @Option(
+      names = "--role",
+      paramLabel = "WORDS",
+      description =
+          "What the line allows: worker (the default), coordinator, server, relay, rank=N or"
+              + " rank=N-M, between commas.")
+  String roles = "worker";
+
+  @Option(
+      names = "--show",
+      description =
+          "Make nothing, and print the line of FILE; without one, of GRADWIRE_SECRET or"
+              + " GRADWIRE_KEY_FILE.")
+  boolean show;
+
+  @Option(names = "--secret", description = "Print a new value for GRADWIRE_SECRET instead.")
+  boolean secret;
+
+  @Override
+  public Integer call() {
+    if (secret) {
+      if (file != null || show || spec.commandLine().getParseResult().hasMatchedOption("--role")) {
+        throw new IllegalArgumentException(
+            "--secret only prints a new secret; leave out the other arguments");
+      }
+      spec.commandLine().getOut().println(Identity.newSecret());
+      return 0;
+    }
+    try {
+      Grant.parse(roles);
+    } catch (IllegalArgumentException e) {
+      throw new IllegalArgumentException("--role is \"" + roles + "\"; " + e.getMessage(), e);
+    }
+    Identity identity = show ? existing() : create(file == null ? USUAL_FILE : file);
+    String words = roles.strip().replaceAll("[,\\s]+", " ");
+    spec.commandLine().getOut().println(identity.fingerprint() + " " + words);
+    return 0;
+  }
+
+  private Identity create(Path target) {
+    Identity identity = Identity.generate();
+    KeyFile.write(identity, target);
+    spec.commandLine()
+        .getErr()
+        .printf("Keep %s private, and name it in GRADWIRE_KEY_FILE. Its line is public.%n", target);
+    return identity;
+  }
+
+  private Identity existing() {
+    if (file != null) {
+      return KeyFile.read(file);
+    }
+    String shared = System.getenv().getOrDefault(Variable.SECRET.key(), "").strip();
+    String named = System.getenv().getOrDefault(Variable.KEY_FILE.key(), "").strip();
+    if (!shared.isEmpty()) {
+      return Identity.ofSecret(shared);
+    }
+    return KeyFile.read(
+        named.isEmpty() ? USUAL_FILE : KeyFile.path(Variable.KEY_FILE.key(), named));
+  }
+}

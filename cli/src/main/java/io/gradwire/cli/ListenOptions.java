@@ -1,0 +1,57 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Endpoint;
+import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+/** The arguments that say where a coordinator or a relay listens. */
+final class ListenOptions {
+  @Parameters(
+      arity = "0..1",
+      paramLabel = "HOST:PORT",
+      description = "Where to listen, in place of --bind and --port.")
+  @Nullable String address;
+
+  @Option(names = "--port", paramLabel = "PORT", description = "0 picks a free one.")
+  @Nullable Integer port;
+
+  @Option(names = "--bind", paramLabel = "HOST", description = "An address of this machine.")
+  @Nullable String bind;
+
+  /** An empty host is every interface, and port 0 is any. {@code usual} fills in the rest. */
+  Endpoint endpoint(Supplier<Endpoint> usual) {
+    if (address != null) {
+      if (port != null || bind != null) {
+        throw new IllegalArgumentException(
+            "the address is given twice; give HOST:PORT, or --bind and --port");
+      }
+      if (!address.matches("(\\[.*]|[^:]*):\\d+")) {
+        throw new IllegalArgumentException(
+            "the address is \"" + address + "\"; write host:port, :port or [IPv6]:port");
+      }
+      return Endpoint.parse("the address", address);
+    }
+    Endpoint given = Endpoint.parse("--bind", bind == null ? "" : bind);
+    if (given.port() != 0) {
+      throw new IllegalArgumentException(
+          "--bind is \"" + bind + "\"; give the host alone, and the port with --port");
+    }
+    Endpoint other = usual.get();
+    return new Endpoint(
+        given.or(other.host(), 0).host(),
+        port == null ? other.port() : Checks.within("--port", port, 0, Endpoint.MAX_PORT));
+  }
+
+  static InetSocketAddress resolve(Endpoint where) {
+    try {
+      return where.resolve();
+    } catch (UnknownHostException e) {
+      throw new IllegalArgumentException(
+          "the host \"" + where.host() + "\" does not resolve; give an address of this machine", e);
+    }
+  }
+}

@@ -1,0 +1,47 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.membership.Control;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * How two members are linked, as the lower rank last said.
+ *
+ * @param relay empty for a direct link, and null for one that is down
+ */
+record PairPath(int lower, int higher, @Nullable String relay) {
+  /** Every pair of these members, which are in the order of their ranks. */
+  static List<PairPath> among(List<Control.Row> members) {
+    List<PairPath> pairs = new ArrayList<>();
+    for (int i = 0; i < members.size(); i++) {
+      Control.Row lower = members.get(i);
+      Map<Integer, String> relays =
+          lower.progress().paths().stream()
+              .flatMap(path -> path.ranks().stream().map(rank -> Map.entry(rank, path.relay())))
+              .collect(Collectors.toMap(Map.Entry::getKey, Map.Entry::getValue, (a, b) -> a));
+      for (Control.Row higher : members.subList(i + 1, members.size())) {
+        int rank = higher.worker().rank();
+        pairs.add(new PairPath(lower.worker().rank(), rank, relays.get(rank)));
+      }
+    }
+    return pairs;
+  }
+
+  private String kind() {
+    return relay == null ? "down" : relay.isEmpty() ? "direct" : "relay";
+  }
+
+  String asText() {
+    return relay == null || relay.isEmpty() ? kind() : kind() + " " + relay;
+  }
+
+  JsonLine asJson() {
+    return new JsonLine()
+        .put("ranks", List.of(lower, higher))
+        .put("path", kind())
+        .put("relay", relay == null || relay.isEmpty() ? null : relay);
+  }
+}

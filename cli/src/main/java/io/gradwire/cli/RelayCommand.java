@@ -1,0 +1,43 @@
+package io.gradwire.cli;
+
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.io.UncheckedIOException;
+import java.util.Map;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CountDownLatch;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Spec;
+
+@Command(
+    name = "relay",
+    sortOptions = false,
+    description = {
+      "Forward the encrypted traffic of workers that cannot dial each other.",
+      "It listens on port 29700 of every interface unless told otherwise."
+    })
+final class RelayCommand implements Callable<Integer> {
+  private static final int USUAL_PORT = 29_700;
+
+  @Spec CommandSpec spec;
+  @Mixin ListenOptions listen;
+
+  @Override
+  public Integer call() throws InterruptedException {
+    Endpoint where = listen.endpoint(() -> new Endpoint("", USUAL_PORT));
+    try (NettyTransport transport =
+        new NettyTransport(Settings.readService(System.getenv(), Map.of()), Medium.tcp())) {
+      int port = transport.relay(ListenOptions.resolve(where)).getPort();
+      spec.commandLine().getOut().println("The relay listens on " + where.or("0.0.0.0", port));
+      // It keeps nothing, so any signal may end it.
+      new CountDownLatch(1).await();
+      return 0;
+    } catch (UncheckedIOException e) {
+      throw Ports.withRemedy(e);
+    }
+  }
+}

@@ -1,0 +1,99 @@
+package io.gradwire.transport.internal.netty;
+
+import io.gradwire.transport.internal.Connection;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayDeque;
+import java.util.List;
+import java.util.Queue;
+import java.util.function.IntConsumer;
+import java.util.function.IntFunction;
+
+/**
+ * Deals the pieces of large messages in turn to the stripes that have room. Each holds little, so a
+ * stripe that has just lost a packet gets less, and all run dry together.
+ */
+final class Dealer {
+  private record Whole(int number, ByteBuf bytes, int length) {}
+
+  private final List<Stripe> stripes;
+  private final IntFunction<ByteBuf> allocator;
+  private final IntConsumer dealt;
+  private final IntConsumer taken;
+  private final Queue<Whole> waiting = new ArrayDeque<>();
+  private int index;
+  private int turn;
+  private int handBytes = Piece.MAX_BYTES;
+  private boolean dealing;
+
+  /**
+   * {@code dealt} is told of the bytes that leave the queue. {@code room} must call {@link #deal}.
+   */
+  Dealer(List<Stripe> stripes, IntFunction<ByteBuf> allocator, IntConsumer dealt, Runnable room) {
+    this.stripes = stripes;
+    this.allocator = allocator;
+    this.dealt = dealt;
+    taken = count -> room.run();
+  }
+
+  /** Sets how much may wait for each stripe's socket. */
+  void setHand(int bytes) {
+    handBytes = Math.max(Piece.MAX_BYTES, bytes);
+  }
+
+  /** Takes over a message. */
+  void add(int number, ByteBuf message) {
+    waiting.add(new Whole(number, message, message.readableBytes()));
+  }
+
+  /** A flush frees room, and so would call this from inside. */
+  void deal() {
+    if (dealing) {
+      return;
+    }
+    dealing = true;
+    try {
+      for (long served = serve(); served != 0; served = serve()) {
+        for (int i = 0; i < stripes.size(); i++) {
+          if ((served & 1L << i) != 0) {
+            stripes.get(i).wire.channel.flush();
+          }
+        }
+      }
+    } finally {
+      dealing = false;
+    }
+  }
+
+  /** Returns a bit for each stripe that got something. */
+  private long serve() {
+    long served = 0;
+    for (int full = 0; full < stripes.size() && !waiting.isEmpty(); full++) {
+      turn = (turn + 1) % stripes.size();
+      Wire wire = stripes.get(turn).wire;
+      if (wire.pending() < handBytes && wire.channel.isActive()) {
+        served |= 1L << turn;
+        full = -1;
+        dealTo(wire);
+      }
+    }
+    return served;
+  }
+
+  private void dealTo(Wire wire) {
+    Whole whole = waiting.element();
+    int length = Piece.length(whole.length, index);
+    ByteBuf frame = allocator.apply(Connection.FRAMING_BYTES + Piece.HEADER_BYTES + length);
+    Piece.head(frame, whole.number, index, whole.length).writeBytes(whole.bytes, length);
+    if (++index == Piece.count(whole.length)) {
+      index = 0;
+      waiting.remove().bytes.release();
+    }
+    wire.send(frame, taken);
+    dealt.accept(length);
+  }
+
+  void discard() {
+    waiting.forEach(whole -> whole.bytes.release());
+    waiting.clear();
+  }
+}

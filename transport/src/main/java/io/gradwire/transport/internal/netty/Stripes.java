@@ -1,0 +1,123 @@
+package io.gradwire.transport.internal.netty;
+
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.relay.Way;
+import io.gradwire.transport.internal.trust.Party;
+import io.netty.buffer.ByteBuf;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The further sockets of one connection. Only its dialler can open them, since the other side may
+ * have no way back. They last as long as the connection, and the loss of one ends it.
+ */
+final class Stripes {
+  private static final Logger LOG = LoggerFactory.getLogger(Stripes.class);
+
+  private final NettyTransport transport;
+  private final ChannelConnection connection;
+  private final @Nullable Way way;
+  private final long token;
+  private final Runnable widened;
+  private final List<Stripe> open = new ArrayList<>();
+  private int most;
+  private int dialling;
+  private long silentMs;
+
+  /** {@code way} is null on the side that was dialled. */
+  Stripes(
+      NettyTransport transport,
+      ChannelConnection connection,
+      @Nullable Way way,
+      long token,
+      int most,
+      Runnable widened) {
+    this.transport = transport;
+    this.connection = connection;
+    this.way = way;
+    this.token = token;
+    this.most = most;
+    this.widened = widened;
+  }
+
+  List<Stripe> open() {
+    return open;
+  }
+
+  int most() {
+    return most;
+  }
+
+  /** Dials until there are so many, and returns false if that is for the peer to do. */
+  boolean widenTo(int count) {
+    Way own = way;
+    while (own != null && open.size() + dialling < Math.min(count, most)) {
+      dialling++;
+      transport.open(own, Party.worker(connection.key()), new Widening());
+    }
+    return own != null;
+  }
+
+  private final class Widening implements Outgoing.Purpose {
+    @Override
+    public ByteBuf greeting() {
+      return Stripe.greeting(transport, token);
+    }
+
+    @Override
+    public void answered(Opening opening, FrameType type, ByteBuf body) throws IOException {
+      if (type != FrameType.STRIPE || open.size() >= most) {
+        throw new ProtocolException("did not take the stripe");
+      }
+      dialling--;
+      Stripe stripe = new Stripe(transport, connection, opening.wire);
+      opening.handOver(stripe, () -> add(stripe));
+    }
+
+    /** The path may limit its connections, so this one makes do with those that it has. */
+    @Override
+    public void failed(Ending ending, String reason) {
+      LOG.debug("No further stripe to {}, which {}", connection.remoteAddress(), reason);
+      dialling--;
+      most = Math.min(most, open.size() + dialling);
+    }
+  }
+
+  /** The stripe for a socket that has named this connection, or null if it cannot be one. */
+  @Nullable Stripe accept(Wire wire) {
+    return way == null && open.size() < most && wire.peer().key().equals(connection.key())
+        ? new Stripe(transport, connection, wire)
+        : null;
+  }
+
+  void add(Stripe stripe) {
+    open.add(stripe);
+    widened.run();
+  }
+
+  /** Bytes of a piece have come. */
+  void heard() {
+    silentMs = 0;
+  }
+
+  /** Returns for how long a message has been owed while no piece came. */
+  long tick(long tickMs, boolean owed) {
+    open.forEach(stripe -> stripe.tick(tickMs));
+    silentMs = owed ? silentMs + tickMs : 0;
+    return silentMs;
+  }
+
+  boolean isAnyActive() {
+    return open.stream().anyMatch(stripe -> stripe.wire.channel.isActive());
+  }
+
+  void discard() {
+    most = 0;
+    open.forEach(Stripe::discard);
+  }
+}

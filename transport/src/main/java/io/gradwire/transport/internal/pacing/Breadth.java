@@ -1,0 +1,95 @@
+package io.gradwire.transport.internal.pacing;
+
+/**
+ * Decides over how many sockets a connection spreads its large messages.
+ *
+ * <p>If bytes wait to be sent while the round trip shows no queue on the path, then the link has
+ * room and TCP is what holds them back: after a loss, in slow start after a pause, or by its
+ * buffers. Each of those limits is one socket's, so the number doubles for as long as that helps.
+ * BBR finds the link's rate by itself and keeps no queue, so there only the buffers count.
+ */
+public final class Breadth {
+  /** On a shorter round trip one socket recovers from anything at once. */
+  public static final long FAR_NS = 5_000_000;
+
+  private static final int FIRST_STRIPES = 4;
+  private static final double ROUND_TRIPS_PER_SAMPLE = 2.5;
+  private static final double BUSY = 0.9;
+  private static final double QUEUED = 1.25;
+  private static final double GAIN = 1.15;
+
+  /** A rate this far below that of the last doubling shows that the path has changed. */
+  private static final double WORSE = 0.6;
+
+  /** Linux's default buffers let a socket have about twice this on its way. */
+  private static final double ROOMY_BYTES = 1.5e6;
+
+  private static final double PLANNED_BYTES = 1e6;
+
+  private final Drain drain;
+  private final boolean bbr;
+  private long shortestNs = Long.MAX_VALUE;
+  private int wanted;
+  private double rateAtDoubling;
+  private long startNs;
+  private long startBytes;
+  private long startBusyNs;
+  private long roundTripsNs;
+  private int roundTrips;
+
+  public Breadth(Drain drain, boolean bbr) {
+    this.drain = drain;
+    this.bbr = bbr;
+  }
+
+  /** 0 while the connection's first socket is enough. */
+  public int wanted() {
+    return wanted;
+  }
+
+  /** Takes a round trip that no queue of ours has lengthened. */
+  public void unloaded(long roundTripNs) {
+    shortestNs = Math.min(shortestNs, roundTripNs);
+    if (shortestNs >= FAR_NS && !bbr) {
+      wanted = Math.max(wanted, FIRST_STRIPES);
+    }
+  }
+
+  public boolean isNear() {
+    return shortestNs < FAR_NS;
+  }
+
+  /** A transfer begins after a pause. */
+  public void begin(long nowNs) {
+    startNs = nowNs;
+    startBytes = drain.bytes();
+    startBusyNs = drain.busyNs(nowNs);
+    roundTripsNs = 0;
+    roundTrips = 0;
+  }
+
+  /** Takes a round trip during a transfer, and the number of stripes that are open. */
+  public void observe(long nowNs, long roundTripNs, int stripes) {
+    shortestNs = Math.min(shortestNs, roundTripNs);
+    roundTripsNs += roundTripNs;
+    roundTrips++;
+    double elapsedNs = (double) (nowNs - startNs);
+    if (stripes < wanted || isNear()) {
+      begin(nowNs);
+    } else if (elapsedNs >= ROUND_TRIPS_PER_SAMPLE * (double) shortestNs) {
+      double rate = (double) (drain.bytes() - startBytes) / elapsedNs;
+      boolean starved =
+          (double) (drain.busyNs(nowNs) - startBusyNs) >= BUSY * elapsedNs
+              && (double) roundTripsNs < QUEUED * (double) shortestNs * roundTrips;
+      double inFlight = rate * (double) shortestNs;
+      if (inFlight > ROOMY_BYTES * Math.max(1, stripes)) {
+        wanted = (int) Math.ceil(inFlight / PLANNED_BYTES);
+      }
+      if (starved && !bbr && (rate > GAIN * rateAtDoubling || rate < WORSE * rateAtDoubling)) {
+        rateAtDoubling = rate;
+        wanted = Math.max(wanted, 2 * stripes);
+      }
+      begin(nowNs);
+    }
+  }
+}

@@ -1,0 +1,68 @@
+package io.gradwire.transport.internal.pacing;
+
+/**
+ * Measures how fast a connection's queue empties, so that it can be kept to a short time and not to
+ * a fixed size: that time is what a small message waits behind a large transfer.
+ */
+public final class Drain {
+  /** Long enough to bridge a wait for a processor. */
+  private static final double QUEUE_NS = 25e6;
+
+  private static final long SAMPLE_NS = 100_000_000;
+  private static final long SAMPLE_BYTES = 4 << 20;
+  private static final int MIN_BYTES = 32 * 1024;
+  private static final int MAX_BYTES = 8 << 20;
+
+  private long waiting;
+  private long sinceNs;
+  private long bytes;
+  private long busyNs;
+  private long sampledBytes;
+  private long sampledNs;
+  private int latest = MAX_BYTES;
+  private int queueBytes = 512 * 1024;
+
+  public void add(long nowNs, int count) {
+    sinceNs = waiting == 0 ? nowNs : sinceNs;
+    waiting += count;
+  }
+
+  /** Returns whether {@link #queueBytes} has changed. */
+  public boolean remove(long nowNs, int count) {
+    busyNs = busyNs(nowNs);
+    sinceNs = nowNs;
+    waiting -= count;
+    bytes += count;
+    if (busyNs - sampledNs < SAMPLE_NS && bytes - sampledBytes < SAMPLE_BYTES) {
+      return false;
+    }
+    double rate = (double) (bytes - sampledBytes) / (double) Math.max(1, busyNs - sampledNs);
+    sampledBytes = bytes;
+    sampledNs = busyNs;
+    int before = queueBytes;
+    int sample = (int) Math.max(MIN_BYTES, Math.min(MAX_BYTES, rate * QUEUE_NS));
+    // The system takes the start of a burst at once, so a single high sample means little.
+    queueBytes = Math.min(sample, latest);
+    latest = sample;
+    return queueBytes != before;
+  }
+
+  /** How much leaves in the time that a queue may take. */
+  public int queueBytes() {
+    return queueBytes;
+  }
+
+  public long waiting() {
+    return waiting;
+  }
+
+  /** All that has left. */
+  public long bytes() {
+    return bytes;
+  }
+
+  /** All the time for which bytes have waited. */
+  public long busyNs(long nowNs) {
+    return busyNs + (waiting > 0 ? nowNs - sinceNs : 0);
+  }
+}

@@ -1,0 +1,100 @@
+package io.gradwire.transport.internal.trust;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.nio.file.StandardOpenOption.CREATE_NEW;
+import static java.nio.file.StandardOpenOption.SYNC;
+import static java.nio.file.StandardOpenOption.WRITE;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.SeekableByteChannel;
+import java.nio.file.FileAlreadyExistsException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.FileAttribute;
+import java.nio.file.attribute.PosixFilePermission;
+import java.nio.file.attribute.PosixFilePermissions;
+import java.security.GeneralSecurityException;
+import java.security.KeyFactory;
+import java.security.interfaces.EdECPrivateKey;
+import java.security.spec.PKCS8EncodedKeySpec;
+import java.util.Base64;
+import java.util.Set;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A private key as PKCS #8 in PEM (RFC 8410), which is also what OpenSSL writes. */
+public final class KeyFile {
+  private static final Logger LOG = LoggerFactory.getLogger(KeyFile.class);
+  private static final String BEGIN = "-----BEGIN PRIVATE KEY-----";
+  private static final String END = "-----END PRIVATE KEY-----";
+  private static final Pattern PEM = Pattern.compile(BEGIN + "([^-]*)" + END);
+
+  private KeyFile() {}
+
+  /** The file that a setting names. A key that was pasted in its place is not quoted. */
+  public static Path path(String setting, String name) {
+    if (name.contains("PRIVATE KEY") || name.lines().count() > 1) {
+      throw new IllegalArgumentException(
+          setting + " holds a file's contents; put them in a file, and give its name");
+    }
+    return Path.of(name);
+  }
+
+  /** No error quotes the file. */
+  public static Identity read(Path file) {
+    try {
+      Matcher block = PEM.matcher(EditedText.read(file));
+      byte[] encoded = Base64.getMimeDecoder().decode(block.find() ? block.group(1) : "");
+      EdECPrivateKey key =
+          (EdECPrivateKey)
+              KeyFactory.getInstance(Identity.ALGORITHM)
+                  .generatePrivate(new PKCS8EncodedKeySpec(encoded));
+      if (isPosix(file)
+          && Files.getPosixFilePermissions(file).contains(PosixFilePermission.OTHERS_READ)) {
+        LOG.warn("Every user of this machine can read the key {}; run chmod 600 on it", file);
+      }
+      return Identity.ofSeed(key.getBytes().orElseThrow(), false);
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot read the key file %s (%s); name a file that gradwire keygen has made"
+              .formatted(file, EditedText.reason(e)),
+          e);
+    } catch (GeneralSecurityException | IllegalArgumentException e) {
+      throw new IllegalArgumentException(
+          "%s holds no unencrypted Ed25519 private key; name a file that gradwire keygen has made"
+              .formatted(file),
+          e);
+    }
+  }
+
+  /** Makes a file that only its owner can read, and never replaces one. */
+  public static void write(Identity identity, Path file) {
+    String key = Base64.getEncoder().encodeToString(identity.pair().getPrivate().getEncoded());
+    FileAttribute<?>[] own =
+        isPosix(file)
+            ? new FileAttribute<?>[] {
+              PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------"))
+            }
+            : new FileAttribute<?>[0];
+    try (SeekableByteChannel out =
+        Files.newByteChannel(file, Set.of(CREATE_NEW, WRITE, SYNC), own)) {
+      out.write(ByteBuffer.wrap(String.join("\n", BEGIN, key, END, "").getBytes(UTF_8)));
+    } catch (FileAlreadyExistsException e) {
+      throw new IllegalArgumentException(
+          file + " exists already; name a new file, or pass --show for its fingerprint", e);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot write %s (%s); name a file in a folder of yours"
+              .formatted(file, EditedText.reason(e)),
+          e);
+    }
+  }
+
+  private static boolean isPosix(Path file) {
+    return file.getFileSystem().supportedFileAttributeViews().contains("posix");
+  }
+}

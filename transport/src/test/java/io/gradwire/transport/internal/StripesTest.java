@@ -1,0 +1,119 @@
+package io.gradwire.transport.internal;
+
+import static io.gradwire.transport.internal.Rig.ANY_PORT;
+import static io.gradwire.transport.internal.Rig.SECRET;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.transport.internal.netty.Medium;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** One connection over several sockets, of which a tap holds up or cuts some. */
+class StripesTest {
+  private static final int STRIPES = 3;
+  private static final int LARGE = 200_000;
+
+  private final Rig rig = new Rig();
+  private final Inbox server = new Inbox();
+  private final Inbox client = new Inbox();
+  private final Random random = new Random(9);
+  private Transport sender;
+  private Connection connection;
+  private Inbox receiver;
+  private Tap tap;
+
+  @AfterEach
+  void close() throws IOException {
+    rig.close();
+  }
+
+  private Transport open(Duration timeout) {
+    return rig.open(
+        new TransportSettings("job", timeout, 1, null, Site.NONE, SECRET, List.of(), STRIPES),
+        Medium.tcp());
+  }
+
+  /** Sends until each stripe has carried pieces. */
+  private void widen(boolean fromDialler, Duration timeout) throws Exception {
+    Transport dialler = open(Duration.ofSeconds(30));
+    Transport acceptor = open(timeout);
+    tap = rig.tap(acceptor.listen(ANY_PORT, server));
+    client.dial(dialler, tap.address());
+    sender = fromDialler ? dialler : acceptor;
+    connection = (fromDialler ? client : server).connection.get();
+    receiver = fromDialler ? server : client;
+    while (tap.passages.stream()
+            .skip(1)
+            .filter(stripe -> (fromDialler ? stripe.up : stripe.down).size() > 16_000)
+            .count()
+        < STRIPES) {
+      assertThat(send(LARGE)).isEqualTo(receiver.take());
+    }
+  }
+
+  private byte[] send(int size) {
+    byte[] message = new byte[size];
+    random.nextBytes(message);
+    Rig.send(sender, connection, message);
+    return message;
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void messagesKeepTheirOrderWhenAStripeLagsAndTheGoodbyeComesLast(boolean fromDialler)
+      throws Exception {
+    widen(fromDialler, Duration.ofSeconds(30));
+    Tap.Passage first = tap.passages.get(0);
+    int before = (fromDialler ? first.up : first.down).size();
+    tap.passages.get(2).setHeld(true);
+    List<byte[]> messages = new ArrayList<>();
+    for (int size : new int[] {LARGE, 0, 1, 16_372, 16_373, Connection.MAX_MESSAGE_BYTES, 7}) {
+      messages.add(send(size));
+    }
+    connection.close();
+    tap.passages.get(2).setHeld(false);
+
+    for (byte[] message : messages) {
+      assertThat(receiver.take()).isEqualTo(message);
+    }
+    assertThat(receiver.ending.get()).isEqualTo(Ending.GOODBYE);
+    assertThat(tap.passages).hasSize(1 + STRIPES);
+    assertThat((fromDialler ? first.up : first.down).size() - before)
+        .as("the first socket is kept free of large messages")
+        .isLessThan(17_000);
+  }
+
+  @Test
+  void smallMessagesPassWhileEveryStripeIsStuck() throws Exception {
+    widen(true, Duration.ofSeconds(30));
+    tap.passages.stream().skip(1).forEach(stripe -> stripe.setHeld(true));
+
+    assertThat(send(8000)).isEqualTo(receiver.take());
+  }
+
+  @Test
+  void aStripeThatFallsSilentBreaksTheConnectionThoughHeartbeatsFlow() throws Exception {
+    widen(true, Duration.ofSeconds(1));
+    tap.passages.stream().skip(1).forEach(stripe -> stripe.setHeld(true));
+    send(LARGE);
+
+    assertThat(receiver.closed.get()).contains("one of the connections to it has fallen silent");
+    assertThat(receiver.ending.get()).isEqualTo(Ending.BROKEN);
+  }
+
+  @Test
+  void aStripeThatIsCutBreaksTheConnectionOnBothSides() throws Exception {
+    widen(true, Duration.ofSeconds(30));
+    tap.passages.get(1).cut();
+
+    assertThat(server.ending.get()).isEqualTo(Ending.BROKEN);
+    assertThat(client.ending.get()).isEqualTo(Ending.BROKEN);
+  }
+}

@@ -1,0 +1,122 @@
+package io.gradwire.transport.internal;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import java.io.ByteArrayOutputStream;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.Semaphore;
+import java.util.stream.Collectors;
+
+/** A proxy on loopback that records what passes, and can hold it up. */
+final class Tap implements AutoCloseable {
+  /** One socket through it. */
+  static final class Passage {
+    final ByteArrayOutputStream up = new ByteArrayOutputStream();
+    final ByteArrayOutputStream down = new ByteArrayOutputStream();
+    private final Socket near;
+    private final Socket far;
+    private boolean held;
+    private boolean garbles;
+
+    private Passage(Socket near, Socket far) {
+      this.near = near;
+      this.far = far;
+    }
+
+    synchronized void setHeld(boolean now) {
+      held = now;
+      notifyAll();
+    }
+
+    /** Flips a bit of the next bytes. */
+    synchronized void garble() {
+      garbles = true;
+    }
+
+    private synchronized void pass(byte[] bytes, int count) throws InterruptedException {
+      while (held) {
+        wait();
+      }
+      bytes[count - 1] ^= garbles ? 1 : 0;
+      garbles = false;
+    }
+
+    private void copy(Socket from, Socket to, ByteArrayOutputStream record) {
+      byte[] bytes = new byte[1 << 16];
+      try (from;
+          to) {
+        for (int count; (count = from.getInputStream().read(bytes)) > 0; ) {
+          pass(bytes, count);
+          record.write(bytes, 0, count);
+          to.getOutputStream().write(bytes, 0, count);
+        }
+      } catch (IOException | InterruptedException ended) {
+        // Both sockets are closed, which is how the two ends hear of it.
+      }
+    }
+
+    void cut() throws IOException {
+      near.close();
+      far.close();
+      setHeld(false);
+    }
+  }
+
+  final List<Passage> passages = new CopyOnWriteArrayList<>();
+
+  /** A permit for each passage. */
+  final Semaphore arrivals = new Semaphore(0);
+
+  private final ServerSocket port = new ServerSocket(0, 50, InetAddress.getLoopbackAddress());
+
+  Tap(InetSocketAddress target) throws IOException {
+    start(
+        () -> {
+          try {
+            while (true) {
+              Passage passage =
+                  new Passage(port.accept(), new Socket(target.getAddress(), target.getPort()));
+              passage.near.setTcpNoDelay(true);
+              passage.far.setTcpNoDelay(true);
+              passages.add(passage);
+              arrivals.release();
+              start(() -> passage.copy(passage.near, passage.far, passage.up));
+              start(() -> passage.copy(passage.far, passage.near, passage.down));
+            }
+          } catch (IOException closed) {
+            // The test is over.
+          }
+        });
+  }
+
+  private static void start(Runnable work) {
+    Thread thread = new Thread(work);
+    thread.setDaemon(true);
+    thread.start();
+  }
+
+  InetSocketAddress address() {
+    return (InetSocketAddress) port.getLocalSocketAddress();
+  }
+
+  /** All that has passed, a character for each byte. */
+  String capture() {
+    return passages.stream()
+        .map(passage -> passage.up.toString(ISO_8859_1) + passage.down.toString(ISO_8859_1))
+        .collect(Collectors.joining());
+  }
+
+  @Override
+  public void close() throws IOException {
+    port.close();
+    for (Passage passage : passages) {
+      passage.cut();
+    }
+  }
+}

@@ -1,0 +1,139 @@
+package io.gradwire.transport.internal.trust;
+
+import static java.nio.charset.StandardCharsets.UTF_16;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** Secrets, key files and allow-lists. */
+class KeysTest {
+  private static final Identity OWN = Identity.generate();
+  private static final String ONE = Identity.generate().fingerprint();
+  private static final String TWO = Identity.generate().fingerprint();
+
+  @TempDir Path folder;
+
+  private Trust trusting(String text) throws IOException {
+    return new Trust(OWN, new AllowList(rewrite(text)), false);
+  }
+
+  private Path rewrite(String text) throws IOException {
+    return Files.writeString(folder.resolve("allowed"), text);
+  }
+
+  /** OpenSSL worked both values out. Users keep fingerprints in their lists, so they must stay. */
+  @Test
+  void fingerprintsAreTheSameInEveryVersion() throws IOException {
+    Path file =
+        Files.writeString(
+            folder.resolve("key"),
+            "-----BEGIN PRIVATE KEY-----\n"
+                + "MC4CAQAwBQYDK2VwBCIEIA1OhqgK1AtN0W3HwM7Yt8t7jz/S8wEQ313Emth6HPI0\n"
+                + "-----END PRIVATE KEY-----\n");
+
+    assertThat(Identity.ofSecret("0123456789abcdef0123456789abcdef").fingerprint())
+        .isEqualTo(KeyFile.read(file).fingerprint())
+        .isEqualTo("SHA256:7A8gNWpFMe6MZ3s6cuT/oehmuAUVWka7B2/67AIj6Hc");
+  }
+
+  @Test
+  void aShortSecretIsRefusedAndNotQuoted() {
+    assertThatThrownBy(() -> Identity.ofSecret("hunter2".repeat(4)))
+        .hasMessageContaining("32 characters")
+        .hasMessageNotContaining("hunter2");
+  }
+
+  @Test
+  void aKeyIsPrivateSurvivesAnEditorAndIsNeverReplaced() throws IOException {
+    Path file = folder.resolve("key");
+    KeyFile.write(OWN, file);
+    assertThat(PosixFilePermissions.toString(Files.getPosixFilePermissions(file)))
+        .isEqualTo("rw-------");
+    Files.writeString(file, "\uFEFF\r\n " + Files.readString(file).replace("\n", " \r\n\r\n "));
+
+    assertThatThrownBy(() -> KeyFile.write(Identity.generate(), file))
+        .hasMessageContaining("exists already");
+    assertThat(KeyFile.read(file).fingerprint()).isEqualTo(OWN.fingerprint());
+  }
+
+  @Test
+  void filesNamedInEachOthersPlaceAreNotQuoted() throws IOException {
+    Path key = folder.resolve("key");
+    KeyFile.write(OWN, key);
+    String body = Files.readAllLines(key).get(1);
+
+    assertThatThrownBy(() -> new AllowList(rewrite(body)))
+        .hasMessageContaining("line 1 of the allow-list")
+        .hasMessageNotContaining(body);
+    assertThatThrownBy(() -> KeyFile.path("X", Files.readString(key)))
+        .hasMessageNotContaining(body);
+    assertThatThrownBy(() -> KeyFile.read(rewrite(ONE))).hasMessageContaining("holds no");
+  }
+
+  @Test
+  void aListMayComeFromAnyEditor() throws IOException {
+    String text = "# keys\r\n\r\n\t%s\u00a0 Relay,  SERVER # ours\r\n\uFEFF%s ".formatted(ONE, TWO);
+    for (Path file :
+        new Path[] {
+          rewrite("\uFEFF" + text), Files.writeString(folder.resolve("w"), text, UTF_16)
+        }) {
+      Trust trust = new Trust(OWN, new AllowList(file), false);
+
+      assertThat(Role.values())
+          .filteredOn(role -> trust.allows(ONE, role))
+          .containsExactly(Role.SERVER, Role.RELAY);
+      assertThat(Role.values())
+          .filteredOn(role -> trust.allows(TWO, role))
+          .containsExactly(Role.WORKER);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "x, does not start with a fingerprint",
+    "' alice', word 1",
+    "' relay rank=3-2', word 2"
+  })
+  void aBadLineIsNamed(String tail, String problem) {
+    assertThatThrownBy(() -> trusting(ONE + "\n\n" + TWO + tail))
+        .hasMessageContainingAll("line 3", problem);
+  }
+
+  @Test
+  void aRankThatALineNamesIsForThatKeyAlone() throws IOException {
+    Trust trust = trusting(ONE + " rank = 1-2 rank=4\n" + TWO);
+
+    assertThat(new Integer[] {0, 1, 2, 3, 4})
+        .allMatch(rank -> trust.allowsRank(ONE, rank) != trust.allowsRank(TWO, rank))
+        .filteredOn(rank -> trust.allowsRank(ONE, rank))
+        .containsExactly(1, 2, 4);
+  }
+
+  @Test
+  void aListThatIsHalfWrittenBrokenOrMissingEvictsNobody() throws IOException {
+    Trust trust = trusting(ONE);
+    AllowList list = trust.allowed();
+    for (String text : new String[] {"", ONE + "\n" + TWO, "oops", "oops", TWO}) {
+      rewrite(text);
+      list.refresh();
+      assertThat(trust.allows(ONE, Role.WORKER)).as(text).isTrue();
+    }
+    assertThat(trust.allows(TWO, Role.WORKER)).isTrue();
+
+    list.refresh();
+    Files.delete(list.file());
+    list.refresh();
+    list.refresh();
+
+    assertThat(trust.allows(ONE, Role.WORKER)).isFalse();
+    assertThat(trust.allows(TWO, Role.WORKER)).isTrue();
+  }
+}
