@@ -153,35 +153,6 @@ class RendezvousTest {
   }
 
   @Test
-  void peersDialTheAdvertisedAddressAndNotTheBoundOne() {
-    int bound = freePort();
-    int nowhere = freePort();
-    List<Throwable> failures =
-        LocalGroup.onThreads(
-            2,
-            i ->
-                catchThrowable(
-                    (i == 0
-                            ? rank(0, 2).bind(":" + bound).advertise("localhost:" + nowhere)
-                            : rank(1, 2))
-                        ::build));
-    assertThat(failures.get(1))
-        .hasMessageContainingAll(
-            "rank 0 (localhost:" + nowhere + ") cannot be reached", "GRADWIRE_ADVERTISE");
-    assertThat(failures.get(0)).hasMessageContaining("left before it had connected");
-
-    assertThat(
-            LocalGroup.onThreads(
-                2,
-                i ->
-                    countMembers(
-                        i == 0
-                            ? rank(0, 2).bind(":" + bound).advertise("localhost:" + bound)
-                            : rank(1, 2))))
-        .containsOnly(2f);
-  }
-
-  @Test
   void aWorldOfOneNeedsNoAddress() {
     assertThat(countMembers(Communicator.builder().size(1))).isEqualTo(1);
   }

@@ -89,8 +89,8 @@ final class Approach {
     }
   }
 
-  /** Call it while a new connection is wanted. Returns whether it has dialled directly. */
-  boolean seek(boolean suspect) {
+  /** Call it while a new connection is wanted. */
+  void seek(boolean suspect) {
     long nowNs = network.nowNs();
     long waitedNs = nowNs - wantedSinceNs;
     if (!higher
@@ -98,8 +98,9 @@ final class Approach {
         && (onRelay || waitedNs >= Math.min(BEFORE_RELAY_NS, timeoutNs / 4))) {
       relayed.dialIfDue(nowNs);
     }
-    return (higher || everLinked || suspect || waitedNs >= HEAD_START_NS)
-        && direct.dialIfDue(nowNs);
+    if (higher || everLinked || suspect || waitedNs >= HEAD_START_NS) {
+      direct.dialIfDue(nowNs);
+    }
   }
 
   /** Whether a link that is down is to be given up. See {@link Tether#tick}. */

@@ -24,7 +24,7 @@ import org.jspecify.annotations.Nullable;
  * that count in its third and fourth byte, so steady traffic needs no acknowledgements of its own.
  *
  * <pre>
- * | kind | 0 | count u16 | u64 |      32 ACK    34 PING, time    35 PONG, time    36 REDIAL    37 READY
+ * | kind | 0 | count u16 | u64 |      32 ACK    34 PING, time    35 PONG, time    36 REDIAL, 1 or 0    37 READY
  * | 33 RESUME | 0 | count u16 | whole count u64 | serial of the decision u64 |
  * </pre>
  */
@@ -191,8 +191,8 @@ public final class Tether {
       approach.rest();
     } else if (open == null && approach.isHopeless(absent, unwitnessed, roundTripNs)) {
       lose(cause());
-    } else if (approach.seek(absent || unwitnessed)) {
-      redialAsked = false;
+    } else {
+      approach.seek(absent || unwitnessed);
     }
   }
 
@@ -280,7 +280,7 @@ public final class Tether {
     long value = in.i64();
     if (kind == READY && !higher && from != line) {
       boolean better = approach.direct.holds(from) && !"".equals(relay());
-      if (isUp() && !better) {
+      if (isUp() && !redialAsked && !better) {
         decline(from);
       } else {
         serial++;
@@ -297,7 +297,7 @@ public final class Tether {
       } else if (kind == PONG) {
         roundTripNs = Math.max(1, network.nowNs() - value);
       } else if (kind == REDIAL) {
-        redialAsked |= higher;
+        redialAsked = value != 0;
       }
     }
   }
@@ -329,10 +329,8 @@ public final class Tether {
       decline(from);
     } else if (from == line && open != null) {
       silent = now;
-      if (silent && !higher) {
-        // The other direction may still work, and a peer behind NAT gets no offers.
-        signal(open, REDIAL, 0);
-      }
+      // The other direction may still work, and the peer may be the only one who can dial.
+      signal(open, REDIAL, silent ? 1 : 0);
       receiver.changed();
     }
   }

@@ -1,5 +1,6 @@
 package io.gradwire.workloads.internal;
 
+import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
@@ -44,8 +45,8 @@ public final class JitWarmUp {
   public static void run(Compression compression, Settings like, long longest)
       throws InterruptedException {
     // Twice, since closing takes paths that throw some of the compiled code away.
-    runGroup(compression, like, longest >= LONG_LENGTH);
-    runGroup(compression, like, longest >= LONG_LENGTH);
+    runGroup(compression, like, longest >= LONG_LENGTH, !like.coordinator().isLoopback());
+    runGroup(compression, like, longest >= LONG_LENGTH, false);
     long before = -LOOK_MS;
     for (int look = 0; look < MAX_LOOKS && cpuMillis() - before > LOOK_MS / 10; look++) {
       before = cpuMillis();
@@ -57,7 +58,7 @@ public final class JitWarmUp {
     return ProcessHandle.current().info().totalCpuDuration().orElse(Duration.ZERO).toMillis();
   }
 
-  private static void runGroup(Compression compression, Settings like, boolean longToo) {
+  private static void runGroup(Compression compression, Settings like, boolean longToo, boolean striped) {
     // Three members take the branches that any larger group does.
     int size = Math.min(3, like.size());
     String host = InetAddress.getLoopbackAddress().getHostAddress();
@@ -72,6 +73,10 @@ public final class JitWarmUp {
     environment.put("GRADWIRE_JOB", "warm-up " + ProcessHandle.current().pid());
     environment.put("GRADWIRE_KERNELS", like.kernels().form());
     environment.put("GRADWIRE_LINK", like.transport().link() == null ? "" : "1gbit,0.2ms");
+    if (like.transport().trust().identity() != null) {
+      environment.put("GRADWIRE_SECRET", Identity.newSecret());
+    }
+    environment.put("GRADWIRE_CONNECTIONS", striped ? "2" : "1");
     IntConsumer member =
         rank -> {
           Settings settings =

@@ -20,6 +20,7 @@ final class Dealer {
   private final IntConsumer dealt;
   private final IntConsumer taken;
   private final Queue<Whole> waiting = new ArrayDeque<>();
+  private long waitingBytes;
   private int index;
   private int turn;
   private int handBytes = Piece.MAX_BYTES;
@@ -42,6 +43,7 @@ final class Dealer {
 
   /** Takes over a message. */
   void add(int number, ByteBuf message) {
+    waitingBytes += message.readableBytes();
     waiting.add(new Whole(number, message, message.readableBytes()));
   }
 
@@ -79,16 +81,24 @@ final class Dealer {
     return served;
   }
 
+  /** On a fast link a stripe gets several pieces in one write, which costs less. */
   private void dealTo(Wire wire) {
     Whole whole = waiting.element();
-    int length = Piece.length(whole.length, index);
-    ByteBuf frame = allocator.apply(Connection.FRAMING_BYTES + Piece.HEADER_BYTES + length);
-    Piece.head(frame, whole.number, index, whole.length).writeBytes(whole.bytes, length);
-    if (++index == Piece.count(whole.length)) {
+    long fair = Math.min(handBytes, waitingBytes / stripes.size());
+    int count =
+        (int) Math.min(Piece.count(whole.length) - index, Math.max(1, fair / Piece.MAX_BYTES));
+    int length = Math.min(count * Piece.MAX_BYTES, whole.bytes.readableBytes());
+    ByteBuf frames = allocator.apply(count * (Connection.FRAMING_BYTES + Piece.HEADER_BYTES) + length);
+    for (int end = index + count; index < end; index++) {
+      Piece.head(frames, whole.number, index, whole.length)
+          .writeBytes(whole.bytes, Piece.length(whole.length, index));
+    }
+    if (index == Piece.count(whole.length)) {
       index = 0;
       waiting.remove().bytes.release();
     }
-    wire.send(frame, taken);
+    waitingBytes -= length;
+    wire.send(frames, taken);
     dealt.accept(length);
   }
 
