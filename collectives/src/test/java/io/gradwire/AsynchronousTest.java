@@ -28,6 +28,24 @@ class AsynchronousTest {
     return values;
   }
 
+  /** The tensor would take over half a minute. */
+  @Test
+  void smallRoundsDoNotWaitForALargeSend() {
+    LocalGroup.run(
+        2,
+        Map.of("GRADWIRE_LINK", "8mbit"),
+        world -> {
+          Tensor large = Tensor.wrap(new float[LARGE]);
+          CompletableFuture<Void> transfer =
+              world.rank() == 0 ? world.sendAsync(large, 1) : world.receiveAsync(large, 0);
+          for (int i = 0; i < 3; i++) {
+            world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM);
+            assertThat(i == 2 || !transfer.isDone()).as("round %d came first", i).isTrue();
+          }
+          return null;
+        });
+  }
+
   @Test
   void callsRunInTheOrderInWhichTheyWereMade() {
     LocalGroup.run(

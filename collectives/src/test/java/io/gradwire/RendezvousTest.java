@@ -153,6 +153,13 @@ class RendezvousTest {
   }
 
   @Test
+  void beyondLoopbackAWorkerWithNoSecretRefusesToStart() {
+    assertThatThrownBy(rank(0, 2).bind("0.0.0.0")::build)
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContainingAll("GRADWIRE_SECRET", "GRADWIRE_INSECURE=true");
+  }
+
+  @Test
   void aWorldOfOneNeedsNoAddress() {
     assertThat(countMembers(Communicator.builder().size(1))).isEqualTo(1);
   }

@@ -48,6 +48,10 @@ class BadInputTest {
       delimiter = '|',
       value = {
         "'' | Missing required subcommand",
+        "relay --port 0 | beyond loopback, with no secret or key; set the same GRADWIRE_SECRET",
+        "keygen --role boss | --role is \"boss\"",
+        "keygen --secret my.key | leave out the other arguments",
+        "keygen --show missing.key | cannot read the key file missing.key (no such file",
         "trani | Did you mean: gradwire train",
         "train --workers 2 --compression dcg | did you mean dgc?",
         "train --workers 2 --compression dgc:density=2 | density is 2",

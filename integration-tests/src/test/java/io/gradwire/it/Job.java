@@ -18,7 +18,13 @@ final class Job implements AutoCloseable {
 
   /** Without {@code separate}, the coordinator is in rank 0. */
   Job(Path folder, boolean separate, String peerTimeout) throws IOException {
+    this(folder, separate, peerTimeout, Map.of());
+  }
+
+  Job(Path folder, boolean separate, String peerTimeout, Map<String, String> more)
+      throws IOException {
     this.folder = folder;
+    variables.putAll(more);
     variables.putAll(
         separate
             ? Map.of("GRADWIRE_COORDINATOR", address())
@@ -64,7 +70,7 @@ final class Job implements AutoCloseable {
   }
 
   JsonObject status() throws Exception {
-    try (Run run = Run.gradwire("status --json --timeout 1m " + address())) {
+    try (Run run = Run.gradwire(variables, "status --json --timeout 1m " + address())) {
       return run.json().get(0);
     }
   }

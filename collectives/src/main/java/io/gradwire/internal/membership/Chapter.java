@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
 
 /** The coordinator's dealings with one group: the world, or a sub-group. */
 final class Chapter {
-  private static final String BARRED = "its key is no longer allowed there";
+  private static final String BARRED = "its key was removed from the allow-list, or from its rank";
 
   final Register register = new Register();
   final Succession succession;

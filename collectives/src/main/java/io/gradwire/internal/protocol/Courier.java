@@ -78,6 +78,11 @@ final class Courier {
     }
   }
 
+  /** See {@link Lane#hasYielded}. */
+  boolean hasYielded() {
+    return !busy.isEmpty() && busy.stream().anyMatch(Lane::hasYielded);
+  }
+
   /** A lane has something to do. */
   void note(Lane lane) {
     busy.add(lane);

@@ -305,6 +305,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       // After an adopted result the recovery has a step left.
       sequence.advance(reception);
     }
+    if (courier.hasYielded()) {
+      courier.advance(self);
+    }
     Circle circle = sequence.circle();
     if (circle != null) {
       finality.answer(circle);

@@ -86,6 +86,8 @@ final class Lane {
   /** Whether the next piece belongs to a notice that was passed over. */
   private boolean skipping;
 
+  private boolean filled;
+  private boolean yielded;
   private boolean sendsShut;
   private boolean receivesShut;
 
@@ -214,12 +216,29 @@ final class Lane {
     return (long) bytes + MESSAGE_COST;
   }
 
-  /** Sends and decodes all that it can. */
-  void advance(Applicant self, Pairing pairing) {
-    while (!sends.isEmpty() && creditBytes > 0 && peer.loss() == null && peer.tether.isWritable()) {
+  /** Whether it has just let a round have the link's room, and wants what that leaves. */
+  boolean hasYielded() {
+    return yielded;
+  }
+
+  /** After filling the link it stands back once, or a round would wait for its whole tensor. */
+  private void sendSome() {
+    yielded = filled && peer.tether.isWritable();
+    filled &= !yielded;
+    while (!yielded
+        && !sends.isEmpty()
+        && creditBytes > 0
+        && peer.loss() == null
+        && peer.tether.isWritable()) {
       send(sends.element());
       step(sends);
+      filled = !sends.isEmpty();
     }
+  }
+
+  /** Sends and decodes all that it can. */
+  void advance(Applicant self, Pairing pairing) {
+    sendSome();
     while (!sends.isEmpty() && peer.loss() != null && isNotice(sends.element().transfer)) {
       sends.remove().transfer.end(null);
     }

@@ -20,6 +20,35 @@ class SettingsTest {
   }
 
   @Test
+  void aSecretIsInNoDescriptionAndIsOneOfTwoWays() {
+    String secret = "hunter2".repeat(5);
+    Map<String, String> both = Map.of("GRADWIRE_SECRET", secret, "GRADWIRE_KEY_FILE", "k");
+
+    assertThat(read("GRADWIRE_SECRET", secret).toString()).doesNotContain("hunter2");
+    assertThatThrownBy(() -> Settings.read(both, Map.of()))
+        .hasMessageContaining("both GRADWIRE_SECRET and GRADWIRE_KEY_FILE")
+        .hasMessageNotContaining("hunter2");
+    assertThat(
+            Settings.read(both, Map.of(Variable.SECRET, secret + "\r\n")).transport().trust().key())
+        .isEqualTo(read("GRADWIRE_SECRET", secret).transport().trust().key());
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "GRADWIRE_SECRET, short, 32 characters",
+    "GRADWIRE_KEY_FILE, k, GRADWIRE_ALLOW_FILE is not",
+    "GRADWIRE_ALLOW_FILE, a, has no key",
+    "GRADWIRE_INSECURE, maybe, true or false",
+    "GRADWIRE_RELAYS, host, host:port",
+    "GRADWIRE_CONNECTIONS, 33, from 1 to 32",
+    "GRADWIRE_CONNECTIONS, 0, from 1 to 32",
+    "GRADWIRE_SHARES, fair, auto or equal"
+  })
+  void aBadSettingForTheInternetIsNamed(String name, String value, String remedy) {
+    assertThatThrownBy(() -> read(name, value)).hasMessageContainingAll(name, remedy);
+  }
+
+  @Test
   void nothingSetIsAWorldOfOne() {
     Settings settings = Settings.read(Map.of(), Map.of());
     assertThat(List.of(settings.rank(), settings.size())).containsExactly(0, 1);

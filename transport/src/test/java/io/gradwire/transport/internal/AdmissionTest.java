@@ -130,7 +130,7 @@ class AdmissionTest {
 
     Files.writeString(folder.resolve("host"), "# " + GUEST + "\n");
     assertThat(server.ending.get()).isEqualTo(Ending.DENIED);
-    assertThat(client.ending.get()).isEqualTo(Ending.BROKEN);
+    assertThat(client.closed.get()).contains("has removed it");
   }
 
   @Test

@@ -1,12 +1,12 @@
 package io.gradwire.workloads.internal;
 
-import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.trust.Identity;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
@@ -58,7 +58,8 @@ public final class JitWarmUp {
     return ProcessHandle.current().info().totalCpuDuration().orElse(Duration.ZERO).toMillis();
   }
 
-  private static void runGroup(Compression compression, Settings like, boolean longToo, boolean striped) {
+  private static void runGroup(
+      Compression compression, Settings like, boolean longToo, boolean striped) {
     // Three members take the branches that any larger group does.
     int size = Math.min(3, like.size());
     String host = InetAddress.getLoopbackAddress().getHostAddress();

@@ -215,6 +215,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     pulse.tick();
     long owedMs = stripes.tick(pulse.tickMs(), reassembly.isOwed());
     if (!allowed.getAsBoolean()) {
+      outflow.writeControl(FrameType.REFUSAL);
       end(Ending.DENIED, "has a key that was removed from the allow-list");
     } else if (breaking && (owedMs == 0 || owedMs > LAST_BYTES_MS)) {
       end(Ending.BROKEN, lossReason);
@@ -285,7 +286,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void announce(FrameType type, int length) throws IOException {
-    if (type.opens()) {
+    if (type.opens() && type != FrameType.REFUSAL) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
     if (type == FrameType.MESSAGE) {
@@ -311,6 +312,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
         }
         case PONG -> outflow.sounding().ponged();
         case WIDEN -> stripes.widenTo(body.readIntLE());
+        case REFUSAL -> end(Ending.DENIED, Outgoing.denial(transport.settings().trust()));
         case BYE -> peerLeaves = true;
         default -> {}
       }

@@ -88,7 +88,8 @@ final class Dealer {
     int count =
         (int) Math.min(Piece.count(whole.length) - index, Math.max(1, fair / Piece.MAX_BYTES));
     int length = Math.min(count * Piece.MAX_BYTES, whole.bytes.readableBytes());
-    ByteBuf frames = allocator.apply(count * (Connection.FRAMING_BYTES + Piece.HEADER_BYTES) + length);
+    ByteBuf frames =
+        allocator.apply(count * (Connection.FRAMING_BYTES + Piece.HEADER_BYTES) + length);
     for (int end = index + count; index < end; index++) {
       Piece.head(frames, whole.number, index, whole.length)
           .writeBytes(whole.bytes, Piece.length(whole.length, index));

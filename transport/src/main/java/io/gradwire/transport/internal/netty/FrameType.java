@@ -19,7 +19,10 @@ enum FrameType {
   HEARTBEAT(4, 0),
   /** The sender's last frame. The receiver closes the socket. */
   BYE(5, 0),
-  /** In place of a HELLO: the dialler's key, or its lack of one, is not allowed. */
+  /**
+   * In place of a HELLO, or as a last frame: the receiver's key, or its lack of one, is not
+   * allowed.
+   */
   REFUSAL(6, 0),
   /** In place of a HELLO, both ways: the token of the connection that this socket is to widen. */
   STRIPE(7, Long.BYTES),
@@ -55,7 +58,7 @@ enum FrameType {
     return length >= minLength && length <= maxLength;
   }
 
-  /** Whether it is the first frame of a socket, and never a later one. */
+  /** Whether it can be the first frame of a socket. */
   boolean opens() {
     return this == HELLO || this == REFUSAL || this == STRIPE;
   }

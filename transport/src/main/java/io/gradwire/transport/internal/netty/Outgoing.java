@@ -94,11 +94,14 @@ final class Outgoing extends Opening {
           "admits only those with its secret or an allowed key; set GRADWIRE_SECRET, or"
               + " GRADWIRE_KEY_FILE and GRADWIRE_ALLOW_FILE");
     } else {
-      fail(
-          Ending.DENIED,
-          "does not allow the key %s, or has removed it; have it put on the allow-list there"
-              .formatted(trust.key()));
+      fail(Ending.DENIED, denial(trust));
     }
+  }
+
+  /** Words a refusal of our key, as a phrase that follows the peer's name. */
+  static String denial(Trust own) {
+    return "does not allow the key %s, or has removed it; have it put on the allow-list there"
+        .formatted(own.key());
   }
 
   @Override

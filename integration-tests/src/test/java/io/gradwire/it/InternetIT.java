@@ -1,0 +1,65 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Keys, secrets and relays, as the manual sets them up. A closed port stands for NAT. */
+class InternetIT {
+  @TempDir Path folder;
+
+  private static String printedBy(Map<String, String> variables, String command, String... more)
+      throws Exception {
+    try (Run run = Run.gradwire(variables, command, more)) {
+      return run.output().get(0);
+    }
+  }
+
+  private static Run relay(Map<String, String> variables, String address) throws Exception {
+    Run run = Run.gradwire(variables, "relay", address);
+    run.awaitOutput("The relay listens on " + address);
+    return run;
+  }
+
+  @Test
+  void workersWithASecretOutliveARelayThatHasOnlyAKey() throws Exception {
+    String secret = printedBy(Map.of(), "keygen --secret");
+    Path key = folder.resolve("relay.key");
+    Path list =
+        Files.write(
+            folder.resolve("allowed"),
+            List.of(
+                printedBy(Map.of(), "keygen --role relay", key.toString()),
+                printedBy(Map.of("GRADWIRE_SECRET", secret), "keygen --show")));
+    Map<String, String> keyed =
+        Map.of("GRADWIRE_KEY_FILE", key.toString(), "GRADWIRE_ALLOW_FILE", list.toString());
+    List<String> relays = List.of("127.0.0.1:" + Run.freePort(), "127.0.0.1:" + Run.freePort());
+    Map<String, String> shared = new HashMap<>(Map.of("GRADWIRE_SECRET", secret));
+    shared.put("GRADWIRE_ALLOW_FILE", list.toString());
+    shared.put("GRADWIRE_RELAYS", String.join(",", relays));
+    shared.put("GRADWIRE_ADVERTISE", ":" + Run.freePort());
+
+    try (Job job = new Job(folder, false, "1m", shared);
+        Run first = relay(keyed, relays.get(0))) {
+      List<Run> workers = job.startWorkers();
+      try (Run second = relay(keyed, relays.get(1))) {
+        first.close();
+        while (job.status().get("paths").toString().split(relays.get(1), -1).length <= 3) {
+          workers.get(0).awaitError("round \\d+");
+        }
+        job.finish(workers);
+
+        assertThat(workers)
+            .allSatisfy(run -> assertThat(run.errors()).containsOnlyOnce(" counts "));
+        assertThat(List.of(first, second, workers.get(0)))
+            .noneMatch(run -> run.errors().contains(secret));
+      }
+    }
+  }
+}

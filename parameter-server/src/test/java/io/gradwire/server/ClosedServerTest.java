@@ -1,0 +1,79 @@
+package io.gradwire.server;
+
+import static io.gradwire.server.Steps.SUM;
+import static io.gradwire.server.Steps.filled;
+import static io.gradwire.server.Steps.pull;
+import static io.gradwire.server.Steps.push;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.MismatchException;
+import io.gradwire.compress.Layout;
+import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.transport.internal.trust.KeyFile;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Servers with a secret or keys. */
+class ClosedServerTest {
+  private static final Layout LAYOUT = Layout.flat(100_000);
+
+  @TempDir Path folder;
+
+  @Test
+  void onlyClientsWithTheSecretGetIn() {
+    try (Cluster cluster = new Cluster(1, (index, server) -> server.secret("s".repeat(32)))) {
+      ServerClient wrong = cluster.client(client -> client.secret("w".repeat(32)));
+      assertThatThrownBy(() -> wrong.init("t", LAYOUT, SUM))
+          .isInstanceOf(MismatchException.class)
+          .hasMessageContaining("has another secret");
+      assertThatThrownBy(() -> cluster.client(0).init("t", LAYOUT, SUM))
+          .hasMessageContaining("admits only those with its secret");
+
+      ServerTensor tensor =
+          cluster.client(client -> client.secret("s".repeat(32))).init("t", LAYOUT, SUM);
+      push(tensor, filled(100_000, 1));
+      assertThat(pull(tensor)).isEqualTo(filled(100_000, 1));
+    }
+  }
+
+  @Test
+  void aKeyGetsOnlyItsRankAndNothingOnceItIsRemoved() throws IOException {
+    Identity server = Identity.generate();
+    Identity worker = Identity.generate();
+    KeyFile.write(server, folder.resolve("server"));
+    KeyFile.write(worker, folder.resolve("worker"));
+    Path list =
+        Files.writeString(folder.resolve("list"), server + " server\n" + worker + " rank=3");
+    try (Cluster cluster =
+        new Cluster(1, (index, own) -> own.keyFile(folder.resolve("server")).allowFile(list))) {
+      ServerClient posing =
+          cluster.client(own -> own.keyFile(folder.resolve("worker")).allowFile(list).rank(2));
+      assertThatThrownBy(() -> posing.init("t", LAYOUT, SUM)).hasMessageContaining("as rank 2");
+      ServerTensor tensor =
+          cluster
+              .client(own -> own.keyFile(folder.resolve("worker")).allowFile(list).rank(3))
+              .init("t", LAYOUT, SUM);
+
+      Files.writeString(list, server + " server");
+
+      assertThatThrownBy(
+              () -> {
+                while (true) {
+                  pull(tensor);
+                }
+              })
+          .hasMessageContaining("does not allow the key " + worker);
+    }
+  }
+
+  @Test
+  void beyondLoopbackAServerWithNeitherRefusesToStart() {
+    assertThatThrownBy(() -> ParameterServer.builder().bind("0.0.0.0").start())
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining("GRADWIRE_SECRET");
+  }
+}

@@ -1,0 +1,52 @@
+package io.gradwire.transport.internal.pacing;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+/** A sender that always has more, on a model of a path. */
+class BreadthTest {
+  private static final long MS = 1_000_000;
+
+  @ParameterizedTest(name = "{0}")
+  @CsvSource({
+    "loss holds each socket to 14 Mbit/s, false, 50, 100, 14, true, 8, 8",
+    "and heavier loss to 4, false, 50, 100, 4, true, 32, 32",
+    "one socket would fill the link, false, 50, 100, 1000, true, 4, 4",
+    "a policer drops and keeps no queue, false, 50, 100, 1000, false, 8, 8",
+    "BBR fills the link and keeps no queue, true, 50, 100, 1000, false, 0, 0",
+    "BBR is held back by its buffers, true, 50, 1000, 450, false, 3, 7",
+    "the peer is near, false, 1, 10000, 100, true, 0, 0"
+  })
+  void theStripesFitThePath(
+      String path,
+      boolean bbr,
+      long roundTripMs,
+      double linkMbit,
+      double socketMbit,
+      boolean queues,
+      int least,
+      int most) {
+    Drain drain = new Drain();
+    Breadth breadth = new Breadth(drain, bbr);
+    breadth.unloaded(roundTripMs * MS);
+    drain.add(0, Integer.MAX_VALUE);
+    breadth.begin(0);
+    double mbit = 0;
+    long nowNs = 0;
+    for (int ping = 0; ping < 100; ping++) {
+      int stripes = breadth.wanted();
+      mbit = Math.min(linkMbit, socketMbit * Math.max(1, stripes));
+      long roundTripNs = roundTripMs * MS * (queues && mbit == linkMbit ? 2 : 1);
+      nowNs += roundTripNs;
+      drain.remove(nowNs, (int) (mbit * roundTripNs / 8000));
+      breadth.observe(nowNs, roundTripNs, stripes);
+    }
+
+    assertThat(breadth.wanted()).isBetween(least, most);
+    assertThat(drain.queueBytes())
+        .as("25 ms of the rate")
+        .isBetween((int) (mbit * 3100), (int) (mbit * 3150));
+  }
+}
