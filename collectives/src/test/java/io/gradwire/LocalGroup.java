@@ -42,16 +42,28 @@ public final class LocalGroup {
 
   /** Runs it with a rank in each of the named sites. */
   public static <T> List<T> run(List<String> sites, Map<String, String> variables, Work<T> work) {
-    int size = sites.size();
+    return runEach(
+        sites.stream()
+            .map(
+                site -> {
+                  Map<String, String> own = new HashMap<>(Map.of("GRADWIRE_SITE", site));
+                  own.putAll(variables);
+                  return own;
+                })
+            .toList(),
+        work);
+  }
+
+  /** Runs it with a rank for each set of settings. */
+  static <T> List<T> runEach(List<Map<String, String>> variables, Work<T> work) {
+    int size = variables.size();
     Medium medium = Medium.memory();
     UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
     List<T> results =
         onThreads(
             size,
             rank -> {
-              Map<String, String> own = new HashMap<>(Map.of("GRADWIRE_SITE", sites.get(rank)));
-              own.putAll(variables);
-              Settings settings = settings(rank, size, own);
+              Settings settings = settings(rank, size, variables.get(rank));
               try (Communicator world =
                   Member.join(
                       settings,

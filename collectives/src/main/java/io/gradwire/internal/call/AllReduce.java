@@ -108,6 +108,11 @@ public final class AllReduce extends SingleCall {
     }
 
     @Override
+    public boolean hasOneTerm() {
+      return op == null;
+    }
+
+    @Override
     public void combine(long offset, List<Tensor> terms, Tensor out) {
       watch.decoding(
           () -> {

@@ -55,4 +55,11 @@ final class Agreement {
   List<Offer> offers() {
     return Stream.of(opens).map(open -> requireNonNull(open).offer()).toList();
   }
+
+  /** Those of the members that sent one. */
+  List<Reading> readings() {
+    return Stream.of(opens)
+        .flatMap(open -> Stream.ofNullable(requireNonNull(open).reading()))
+        .toList();
+  }
 }

@@ -1,5 +1,7 @@
 package io.gradwire.internal.exchange;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
@@ -12,6 +14,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Queue;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Combines whole tensors chunk by chunk, in one of two ways. The result goes to the shelf if that
@@ -21,11 +24,16 @@ import java.util.stream.Stream;
  *   <li>Gather: every member gets every tensor and combines them itself. Half a round trip, and N-1
  *       tensors sent.
  *   <li>Owners: each member combines one range and sends the result to all; a direct reduce-scatter
- *       and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent.
+ *       and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent, as a mean
+ *       over members whose {@link Shares} may differ.
  * </ul>
  *
+ * <p>A survey sends the same bytes in another order. In each of its turns all send terms to one
+ * owner only, and go on when all have its results; what the turns leave follows as usual.
+ *
  * <p>It cannot deadlock on the transport's windows: a result is consumed on arrival, and a term as
- * soon as the others' terms for its chunk are there, whether or not its result can be sent yet.
+ * soon as the others' terms for its chunk are there, whether or not its result can be sent yet. A
+ * turn needs only the turns before it, whose messages are ahead of its own on every connection.
  */
 public final class DenseExchange extends Exchange {
   private static final int TERM = 0;
@@ -39,6 +47,11 @@ public final class DenseExchange extends Exchange {
     /** Is told what each member brings, before any chunk is combined. */
     default void prepare(List<Offer> offers) {}
 
+    /** Whether only one member ever contributes, so that the round is no measure of the links. */
+    default boolean hasOneTerm() {
+      return false;
+    }
+
     /** Overwrites {@code out}, at {@code offset} of the tensor, from the contributors' terms. */
     void combine(long offset, List<Tensor> terms, Tensor out);
   }
@@ -49,6 +62,10 @@ public final class DenseExchange extends Exchange {
     final Queue<Chunk> results = new ArrayDeque<>();
     long from;
     long to;
+
+    /** Where the part of the range ends that goes in the member's turn. */
+    long turnEnd;
+
     boolean contributes;
     long termsSent;
     long termsReceived;
@@ -62,14 +79,19 @@ public final class DenseExchange extends Exchange {
   private final Kernels kernels;
   private final Combiner combiner;
   private final boolean gather;
-  private final int chunkLength;
   private final Flow[] flows;
   private final Flow own;
+  private @Nullable Surveyor surveyor;
+  private int chunkLength;
+  private Rota rota;
   private Tensor output;
   private List<Frame> parts = List.of();
   private boolean agreed;
   private boolean empty;
   private long combined;
+
+  /** No result goes until this much is combined. */
+  private long release;
 
   public DenseExchange(
       int self, int members, Shelf shelf, Tensor tensor, Kernels kernels, Combiner combiner) {
@@ -79,20 +101,40 @@ public final class DenseExchange extends Exchange {
     this.tensor = tensor;
     this.kernels = kernels;
     this.combiner = combiner;
+    long bytes = tensor.length() * tensor.dataType().bytes();
+    gather = Costs.choose(Routing.AUTO, bytes, members, true) == Routing.GATHER;
+    flows = Stream.generate(Flow::new).limit(members).toArray(Flow[]::new);
+    own = flows[self];
+    rota = new Rota(self, members, List.of());
+  }
+
+  @Override
+  void begin(Surveyor measuring) {
+    surveyor = measuring;
     long length = tensor.length();
     int width = tensor.dataType().bytes();
-    gather = Costs.choose(Routing.AUTO, length * width, members, true) == Routing.GATHER;
-    long rangeLength = gather ? length : (length + members - 1) / members;
-    long chunkBytes = Long.highestOneBit(rangeLength * width / CHUNKS_PER_RANGE);
-    chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
-    flows = new Flow[members];
-    for (int member = 0; member < members; member++) {
-      Flow flow = new Flow();
-      flow.from = gather ? 0 : Math.min(length, member * rangeLength);
-      flow.to = Math.min(length, flow.from + rangeLength);
-      flows[member] = flow;
+    long usualLength = length;
+    if (gather) {
+      for (Flow flow : flows) {
+        flow.to = length;
+      }
+    } else {
+      Division division = measuring.divide(length, width, !combiner.hasOneTerm());
+      usualLength =
+          division.isSurvey() ? division.turnLength() : (length + flows.length - 1) / flows.length;
+      List<Integer> turns = division.turns();
+      rota = new Rota(self, flows.length, turns);
+      long[] bounds = division.cut(length);
+      for (int member = 0; member < flows.length; member++) {
+        flows[member].from = bounds[member];
+        flows[member].turnEnd =
+            bounds[member] + (turns.contains(member) ? division.turnLength() : 0);
+        flows[member].to = bounds[member + 1];
+      }
+      release = measuring.fillsLinks() ? (own.from + own.to) / 2 : 0;
     }
-    own = flows[self];
+    long chunkBytes = Long.highestOneBit(usualLength * width / CHUNKS_PER_RANGE);
+    chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
     combined = own.from;
     for (Flow flow : flows) {
       flow.termsSent = flow.from;
@@ -128,23 +170,46 @@ public final class DenseExchange extends Exchange {
     }
   }
 
+  private boolean passTurn(Sender sender) {
+    if (rota.isOver()) {
+      return false;
+    }
+    Flow owner = flows[rota.owner()];
+    boolean any = rota.step(sender, owner == own || owner.resultsReceived >= owner.turnEnd);
+    if (!rota.isOver() && flows[rota.owner()] != owner) {
+      requireNonNull(surveyor).turnBegins();
+    }
+    return any;
+  }
+
   private int lengthAt(long position, Flow range) {
-    return (int) Math.min(chunkLength, range.to - position);
+    return (int)
+        Math.min(chunkLength, (position < range.turnEnd ? range.turnEnd : range.to) - position);
   }
 
   @Override
   void receive(int member, Chunk chunk) {
     Flow flow = flows[member];
     if (chunk.phase() == TERM && flow.contributes && isNext(chunk, flow.termsReceived, own)) {
+      measure(self, chunk);
       flow.termsReceived += lengthAt(chunk.offset(), own);
       flow.terms.add(chunk);
     } else if (chunk.phase() == RESULT
         && isNext(chunk, flow.resultsReceived, flow)
         && (!own.contributes || chunk.offset() < flow.termsSent)) {
+      measure(member, chunk);
       flow.resultsReceived += lengthAt(chunk.offset(), flow);
       flow.results.add(chunk);
+    } else if (chunk.phase() == Rota.PHASE) {
+      rota.receive(member, chunk);
     } else {
       throw new MalformedException("sent a chunk that is not the next of this round");
+    }
+  }
+
+  private void measure(int owner, Chunk chunk) {
+    if (chunk.offset() < flows[owner].turnEnd) {
+      requireNonNull(surveyor).arrived(owner, chunk.size());
     }
   }
 
@@ -162,15 +227,19 @@ public final class DenseExchange extends Exchange {
       any |= sendNext(sender, peer);
       any |= agreed && takeResult(flows[peer]);
     }
-    boolean summed = agreed && !empty && combineNext();
-    return any || summed;
+    if (agreed && !empty) {
+      any |= combineNext();
+      any |= passTurn(sender);
+    }
+    return any;
   }
 
   /** Terms go first, so that results fill the link while the last terms are on their way. */
   private boolean sendNext(Sender sender, int peer) {
     Flow flow = flows[peer];
-    boolean term = owesTerms(flow);
-    if ((!term && flow.resultsSent >= combined) || !sender.isWritable(peer)) {
+    boolean term = owesTerms(flow) && isDue(peer);
+    boolean result = flow.resultsSent < combined && combined >= release;
+    if (!(term || result) || !sender.isWritable(peer)) {
       return false;
     }
     if (term) {
@@ -179,6 +248,12 @@ public final class DenseExchange extends Exchange {
       flow.resultsSent += send(sender, peer, RESULT, flow.resultsSent, own, output);
     }
     return true;
+  }
+
+  /** The first turn waits for every member, so that it does not time who came late. */
+  private boolean isDue(int peer) {
+    return rota.isOver()
+        || (agreed && rota.owner() == peer && flows[peer].termsSent < flows[peer].turnEnd);
   }
 
   private boolean owesTerms(Flow flow) {
@@ -243,12 +318,15 @@ public final class DenseExchange extends Exchange {
   boolean awaits(int peer) {
     Flow flow = flows[peer];
     return !empty
-        && ((flow.contributes && flow.termsReceived < own.to) || flow.resultsReceived < flow.to);
+        && ((flow.contributes && flow.termsReceived < own.to)
+            || flow.resultsReceived < flow.to
+            || rota.awaits(peer));
   }
 
   @Override
   boolean owes(int peer) {
-    return !empty && (owesTerms(flows[peer]) || flows[peer].resultsSent < own.to);
+    return !empty
+        && (owesTerms(flows[peer]) || flows[peer].resultsSent < own.to || rota.owes(peer));
   }
 
   @Override

@@ -9,6 +9,9 @@ import java.util.List;
  * {@link #agreed}. Anything wrong with a peer's input is a {@link MalformedException}.
  */
 public abstract sealed class Exchange permits DenseExchange, FrameExchange, RoutedExchange {
+  /** The round is about to open. */
+  void begin(Surveyor surveyor) {}
+
   /** A member, this one included, has opened the round with the same call. */
   abstract void opened(int member, Offer offer);
 

@@ -6,6 +6,7 @@ import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
 import java.util.Queue;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A message of a round, little-endian. The link fills in the count.
@@ -19,7 +20,7 @@ import java.util.Queue;
  * 3 EXPLAIN:  | count u32 | facts, each a text |
  * </pre>
  *
- * An opening's phase is its deference.
+ * An opening's phase is its deference. In a large dense round it may end with a {@link Reading}.
  */
 public record Message(int view, long round, Body body) {
   public static final int HEADER_BYTES = 16;
@@ -37,7 +38,8 @@ public record Message(int view, long round, Body body) {
    * A member's first message of each round, to every other. Of two whose calls differ, the one of
    * greater deference leaves and the other goes on; equals both fail.
    */
-  record Open(long signature, int deference, Offer offer) implements Body {}
+  record Open(long signature, int deference, Offer offer, @Nullable Reading reading)
+      implements Body {}
 
   /** The facts behind a signature, sent only once signatures have differed. */
   record Explain(List<String> facts) implements Body {}
@@ -55,6 +57,9 @@ public record Message(int view, long round, Body body) {
   void write(ByteBuf out) {
     if (body instanceof Open open) {
       open.offer.write(header(out, OPEN, open.deference, view, round).writeLongLE(open.signature));
+      if (open.reading != null) {
+        open.reading.write(out);
+      }
     } else if (body instanceof Explain explain) {
       Fields.writeList(
           header(out, EXPLAIN, 0, view, round), explain.facts, fact -> Fields.writeText(out, fact));
@@ -73,7 +78,8 @@ public record Message(int view, long round, Body body) {
       long round = in.i64();
       body =
           switch (kind) {
-            case OPEN -> new Open(in.i64(), phase, Offer.read(in));
+            case OPEN ->
+                new Open(in.i64(), phase, Offer.read(in), in.hasMore() ? Reading.read(in) : null);
             case Chunk.KIND -> new Chunk(phase, in.i64(), parcel);
             case EXPLAIN -> new Explain(in.list(in::text));
             default -> throw new MalformedException("sent an unknown kind of message");

@@ -40,6 +40,7 @@ public final class Rounds {
   private final List<Integer> ranks;
   private final List<String> names;
   private final Outbox outbox;
+  private final Surveyor surveyor;
   private final List<Queue<Message>> mail = new ArrayList<>();
   private long round;
   private long bytesSent;
@@ -47,13 +48,20 @@ public final class Rounds {
 
   /** {@code names} says how errors refer to each member, and {@code round} is the first. */
   public Rounds(
-      int view, int self, List<Integer> ranks, List<String> names, long round, Outbox outbox) {
+      int view,
+      int self,
+      List<Integer> ranks,
+      List<String> names,
+      long round,
+      Outbox outbox,
+      Links links) {
     this.view = view;
     this.self = self;
     this.ranks = ranks;
     this.names = names;
     this.round = round;
     this.outbox = outbox;
+    surveyor = new Surveyor(links, self, ranks.size());
     names.forEach(name -> mail.add(new ArrayDeque<>()));
   }
 
@@ -78,7 +86,9 @@ public final class Rounds {
             new Sender(outbox, view, round, agreement),
             new BitSet(0));
     current = next;
-    Message.Open open = new Message.Open(call.signature(), next.deference, offer);
+    exchange.begin(surveyor);
+    Message.Open open =
+        new Message.Open(call.signature(), next.deference, offer, surveyor.reading());
     sendToPeers(next.sender, open);
     take(next, self, open);
   }
@@ -109,6 +119,7 @@ public final class Rounds {
       }
     }
     current = null;
+    surveyor.finished();
     bytesSent = now.sender.bytes();
     return new Result(
         round++, view, ranks, now.agreement.offers(), now.exchange.form(), now.exchange.parts());
@@ -184,7 +195,9 @@ public final class Rounds {
         sendToPeers(now.sender, new Message.Explain(now.call.explanation()));
       }
       if (agreement.isReached()) {
-        now.exchange.agreed(agreement.offers());
+        List<Offer> offers = agreement.offers();
+        surveyor.agreed(offers, agreement.readings());
+        now.exchange.agreed(offers);
       }
     } else if (!agreement.hasOpened(member)) {
       throw new MalformedException("sent data before it opened the round");

@@ -2,6 +2,7 @@ package io.gradwire.internal.protocol;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.exchange.Links;
 import io.gradwire.internal.exchange.Outbox;
 import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.exchange.Seating;
@@ -16,7 +17,7 @@ import java.util.Map;
 /**
  * A view as one of its members sees it: the others by their places, and the way to send to them.
  */
-final class Circle implements Outbox {
+final class Circle implements Outbox, Links {
   final Roster roster;
   final List<Integer> ranks;
   final int self;
@@ -56,6 +57,7 @@ final class Circle implements Outbox {
         ranks,
         roster.byRank().stream().map(Applicant::toString).toList(),
         round,
+        this,
         this);
   }
 
@@ -88,5 +90,20 @@ final class Circle implements Outbox {
     for (Peer peer : peers) {
       peer.tether.flush();
     }
+  }
+
+  @Override
+  public boolean areMeasured() {
+    return network.measuresLinks();
+  }
+
+  @Override
+  public long nowNs() {
+    return network.nowNs();
+  }
+
+  @Override
+  public void forgetRates() {
+    network.forgetRates();
   }
 }

@@ -90,6 +90,10 @@ public final class Fields {
     return need(Long.BYTES).readLongLE();
   }
 
+  public boolean hasMore() {
+    return bytes.isReadable();
+  }
+
   public void skip(int count) {
     need(count).skipBytes(count);
   }

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.gradwire.GradwireException;
+import io.gradwire.LocalGroup;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -14,6 +15,7 @@ import io.netty.buffer.ByteBuf;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.stream.IntStream;
@@ -32,6 +34,17 @@ class RoundsTest {
 
   private record Packet(int from, int to, ByteBuf bytes) {}
 
+  /** A byte takes the product of its two ends' slowness, in nanoseconds. */
+  private record Quirks(int slowness, boolean measures, boolean contributes) {
+    static final Quirks NONE = new Quirks(1, true, true);
+  }
+
+  private static float[][] filled(int size, int length) {
+    float[][] data = new float[size][length];
+    IntStream.range(0, size).forEach(i -> Arrays.fill(data[i], i + 1));
+    return data;
+  }
+
   /** Members that each sum one tensor a number of times. A window is a number of messages. */
   private final class Network {
     final List<Packet> inFlight = new ArrayList<>();
@@ -40,20 +53,54 @@ class RoundsTest {
     final int[][] unconsumed;
     final int[] roundsLeft;
 
+    final List<Quirks> quirks;
+    final long[][] termBytes;
+    int turnsEnded;
+    long nowNs;
+
     Network(int size, int length, int window, int rounds) {
-      data = new float[size][length];
+      this(filled(size, length), Collections.nCopies(size, Quirks.NONE), window, rounds);
+    }
+
+    Network(float[][] data, List<Quirks> quirks, int window, int rounds) {
+      int size = data.length;
+      this.data = data;
+      this.quirks = quirks;
+      termBytes = new long[rounds][size];
       unconsumed = new int[size][size];
       roundsLeft = new int[size];
       Arrays.fill(roundsLeft, rounds);
       List<String> names = IntStream.range(0, size).mapToObj(i -> "rank " + i).toList();
       for (int i = 0; i < size; i++) {
-        Arrays.fill(data[i], i + 1);
         members.add(
             new Rounds(
-                1, i, IntStream.range(0, size).boxed().toList(), names, 0, outbox(i, window)));
+                1,
+                i,
+                IntStream.range(0, size).boxed().toList(),
+                names,
+                0,
+                outbox(i, window),
+                links(i)));
         begin(i);
         advance(i);
       }
+    }
+
+    private Links links(int member) {
+      return new Links() {
+        @Override
+        public boolean areMeasured() {
+          return quirks.get(member).measures;
+        }
+
+        @Override
+        public long nowNs() {
+          return nowNs;
+        }
+
+        @Override
+        public void forgetRates() {}
+      };
     }
 
     private Outbox outbox(int from, int window) {
@@ -80,7 +127,6 @@ class RoundsTest {
     }
 
     private void begin(int i) {
-      Weights ones = Weights.sum(data.length, 1);
       Exchange sum =
           new DenseExchange(
               i,
@@ -88,8 +134,11 @@ class RoundsTest {
               new Shelf(false),
               Tensor.wrap(data[i]),
               kernels,
-              (offset, terms, out) -> kernels.sum(terms, ones, out));
-      members.get(i).begin(Call.of("sum"), 0, Offer.plain(0), sum);
+              (offset, terms, out) -> kernels.sum(terms, Weights.sum(terms.size(), 1), out));
+      members
+          .get(i)
+          .begin(
+              Call.of("sum"), 0, quirks.get(i).contributes ? Offer.plain(0) : Offer.NOTHING, sum);
     }
 
     void advance(int i) {
@@ -102,11 +151,34 @@ class RoundsTest {
       inFlight.removeIf(other -> other == packet);
       Parcel parcel = new Parcel(packet.bytes, () -> unconsumed[packet.from][packet.to]--);
       try {
-        members.get(packet.to).deliver(packet.from, Message.read(parcel));
+        Message message = Message.read(parcel);
+        count(packet, message);
+        members.get(packet.to).deliver(packet.from, message);
       } catch (MalformedException e) {
         throw Rounds.blame("rank " + packet.from, e);
       }
       IntStream.range(0, data.length).forEach(this::advance);
+    }
+
+    private void count(Packet packet, Message message) {
+      if (message.body() instanceof Chunk chunk) {
+        nowNs +=
+            (long) chunk.size() * quirks.get(packet.from).slowness * quirks.get(packet.to).slowness;
+        turnsEnded += chunk.phase() == Rota.PHASE ? 1 : 0;
+        if (chunk.phase() == 0 && message.round() >= 0 && message.round() < termBytes.length) {
+          termBytes[(int) message.round()][packet.to] += chunk.size();
+        }
+      }
+    }
+
+    void deliverAll(Random random) {
+      while (!inFlight.isEmpty()) {
+        deliver(any(random));
+        // Consuming a message frees room for its sender, which the transport would wake.
+        for (int i = 0; i < data.length * data.length; i++) {
+          advance(i % data.length);
+        }
+      }
     }
 
     /** The oldest packet on a random connection. */
@@ -153,13 +225,7 @@ class RoundsTest {
       int size = 2 + random.nextInt(4);
       int length = random.nextInt(150_000);
       Network network = new Network(size, length, 1 + random.nextInt(4), 3);
-      while (!network.inFlight.isEmpty()) {
-        network.deliver(network.any(random));
-        // Consuming a message frees room for its sender, which the transport would wake.
-        for (int i = 0; i < size * size; i++) {
-          network.advance(i % size);
-        }
-      }
+      network.deliverAll(random);
       float[] expected = new float[length];
       Arrays.fill(expected, size * (size + 1) / 2 * size * size);
       assertThat(network.roundsLeft).as("seed %d", seed).containsOnly(0);
@@ -167,6 +233,88 @@ class RoundsTest {
           .as("seed %d", seed)
           .matches(all -> Stream.of(all).allMatch(sum -> Arrays.equals(sum, expected)));
     }
+  }
+
+  @Test
+  void surveysAndUnequalSharesChangeNoBitUnderAnyOrderAndWindow() {
+    int unequal = 0;
+    int withEmptyRanges = 0;
+    for (int seed = 0; seed < 16; seed++) {
+      Random random = new Random(seed);
+      int size = 3 + seed % 4;
+      int length = size * 66_000 + random.nextInt(30_000);
+      List<Quirks> quirks =
+          IntStream.range(0, size)
+              .mapToObj(
+                  i -> new Quirks(1 + random.nextInt(9), true, i < 2 || random.nextInt(4) > 0))
+              .toList();
+      float[][] data = new float[size][];
+      Arrays.setAll(data, i -> LocalGroup.gaussian(random.nextLong(), length));
+      float[] expected = repeatedSum(data, quirks, 5);
+      Network network = new Network(data, quirks, 1 + random.nextInt(4), 5);
+
+      network.deliverAll(random);
+
+      assertThat(network.roundsLeft).as("seed %d", seed).containsOnly(0);
+      assertThat(network.turnsEnded)
+          .as("seed %d", seed)
+          .isEqualTo(Math.min(4, size) * size * (size - 1));
+      assertThat(data)
+          .as("seed %d", seed)
+          .matches(all -> Stream.of(all).allMatch(sum -> Arrays.equals(sum, expected)));
+      unequal += Arrays.equals(network.termBytes[0], network.termBytes[4]) ? 0 : 1;
+      withEmptyRanges += Arrays.stream(network.termBytes[4]).anyMatch(bytes -> bytes == 0) ? 1 : 0;
+    }
+    assertThat(unequal).isGreaterThan(7);
+    assertThat(withEmptyRanges).isGreaterThan(3);
+  }
+
+  private static float[] repeatedSum(float[][] data, List<Quirks> quirks, int rounds) {
+    float[] result = new float[data[0].length];
+    for (int round = 0; round < rounds; round++) {
+      float[] sum = new float[result.length];
+      for (int member = 0; member < data.length; member++) {
+        float[] term = round == 0 ? data[member] : result;
+        for (int i = 0; i < sum.length && quirks.get(member).contributes; i++) {
+          sum[i] += term[i];
+        }
+      }
+      result = sum;
+    }
+    return result;
+  }
+
+  @Test
+  void oneMemberThatWantsEqualSharesKeepsThemForAll() {
+    List<Quirks> quirks =
+        List.of(Quirks.NONE, new Quirks(9, true, true), new Quirks(9, false, true));
+    Network network = new Network(filled(3, 200_000), quirks, 4, 6);
+
+    network.deliverAll(new Random(0));
+
+    assertThat(network.roundsLeft).containsOnly(0);
+    assertThat(network.turnsEnded).isZero();
+    assertThat(network.termBytes[5]).isEqualTo(network.termBytes[0]);
+  }
+
+  @ParameterizedTest
+  @CsvSource({"4, 1024, 49", "4, 250000, 49", "2, 500000, 49", "4, 500000, 57"})
+  void onlyALargeRoundOfOwnersOpensWithAReading(int size, int length, int openingBytes) {
+    Network network = new Network(size, length, 1, 1);
+    assertThat(network.inFlight.get(0).bytes.readableBytes()).isEqualTo(openingBytes);
+    network.discard();
+  }
+
+  @ParameterizedTest
+  @CsvSource({"-1, 0, 0", "1, 1, -1", "1, 5, 1"})
+  void anImpossibleReadingIsBlamedOnItsSender(int micros, int turns, int rate) {
+    Network network = new Network(3, 200_000, 1, 1);
+    Packet opening = network.inFlight.get(0);
+    new Reading(micros, Collections.nCopies(turns, rate)).write(opening.bytes.writerIndex(49));
+
+    assertThat(catchThrowable(() -> network.deliver(opening)))
+        .hasMessageStartingWith("rank 0 opened a round with impossible measurements");
+    network.discard();
   }
 
   @Test

@@ -1,0 +1,40 @@
+package io.gradwire.internal.exchange;
+
+import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.MalformedException;
+import io.netty.buffer.ByteBuf;
+import java.util.List;
+
+/**
+ * What a member measured in one large dense round. It ends the opening of the next.
+ *
+ * <pre>
+ * | micros u32 | count u32 | rates, each u32 |
+ * </pre>
+ *
+ * @param micros from the last opening to the round's end, or 0 if that says nothing of the links
+ * @param rates for each turn of a survey, what its owner moved in bytes a millisecond, or 0 if this
+ *     member could not tell
+ */
+record Reading(int micros, List<Integer> rates) {
+  static final Reading NOTHING = new Reading(0, List.of());
+
+  int rate(int turn) {
+    return turn < rates.size() ? rates.get(turn) : 0;
+  }
+
+  void write(ByteBuf out) {
+    Fields.writeList(out.writeIntLE(micros), rates, out::writeIntLE);
+  }
+
+  static Reading read(Fields in) {
+    int micros = in.i32();
+    List<Integer> rates = in.list(in::i32);
+    if (micros < 0
+        || rates.size() > Allotment.MAX_TURNS
+        || rates.stream().anyMatch(rate -> rate < 0)) {
+      throw new MalformedException("opened a round with impossible measurements");
+    }
+    return new Reading(micros, rates);
+  }
+}
