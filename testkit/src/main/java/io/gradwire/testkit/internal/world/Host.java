@@ -185,6 +185,11 @@ public final class Host implements Network {
   }
 
   @Override
+  public boolean measuresLinks() {
+    return true;
+  }
+
+  @Override
   public long bytesSent() {
     return 0;
   }
