@@ -42,14 +42,27 @@ record Workload(
           "int2:block=64,exchange=owners",
           "powersgd:rank=1");
 
+  /** Long enough for five members to survey their links, whose chance delays make them differ. */
+  private static final int SURVEYED_LENGTH = 330_000;
+
   static Workload draw(SplittableRandom random) {
+    String spec = SPECS.get(random.nextInt(SPECS.size()));
+    int sumsEvery = random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE;
+    Sum sum = Sum.values()[Math.max(0, random.nextInt(-1, Sum.values().length))];
+    boolean dense = random.nextInt(3) > 0;
+    int sumLength =
+        switch (random.nextInt(40)) {
+          // This one goes through the owners of its ranges, in several chunks.
+          case 0 -> 50_000;
+          case 1 -> dense && sum == Sum.ALL_REDUCE && sumsEvery == 2 ? SURVEYED_LENGTH : 16;
+          default -> 16;
+        };
     return new Workload(
-        SPECS.get(random.nextInt(SPECS.size())),
-        random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE,
-        Sum.values()[Math.max(0, random.nextInt(-1, Sum.values().length))],
-        random.nextInt(3) == 0 ? "lz4:exchange=owners" : "none",
-        // The long one goes through the owners of its ranges, in several chunks.
-        random.nextInt(40) == 0 ? 50_000 : 16,
+        spec,
+        sumsEvery,
+        sum,
+        dense ? "none" : "lz4:exchange=owners",
+        sumLength,
         random.nextInt(4) == 0 ? 2 : 0,
         Notes.values()[Math.min(random.nextInt(6), Notes.values().length - 1)]);
   }
