@@ -14,7 +14,6 @@ public class Waits {
     try (Communicator world = Communicator.fromEnvironment()) {
       Tensor step = Tensor.wrap(new float[500_000]);
       Tensor small = Tensor.wrap(new float[1024]);
-      double afterPause = median(world, step, 8, 10, 1500);
       double alone = median(world, small, 20, 40, 0);
       Tensor large = Tensor.wrap(new float[25_000_000]);
       CompletableFuture<Void> transfer =
@@ -24,6 +23,7 @@ public class Waits {
         throw new IllegalStateException("the large transfer ended before the small calls did");
       }
       transfer.join();
+      double afterPause = median(world, step, 4, 10, 1500);
       if (world.rank() == 0) {
         System.out.println(
             "{\"after_pause_ms\":%s,\"alone_ms\":%s,\"behind_ms\":%s}"

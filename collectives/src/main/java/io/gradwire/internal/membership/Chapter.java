@@ -10,8 +10,6 @@ import org.jspecify.annotations.Nullable;
 
 /** The coordinator's dealings with one group: the world, or a sub-group. */
 final class Chapter {
-  private static final String BARRED = "its key was removed from the allow-list, or from its rank";
-
   final Register register = new Register();
   final Succession succession;
   final Admission admission;
@@ -94,12 +92,15 @@ final class Chapter {
       if (seat.barred || allowed.test(seat.applicant)) {
         continue;
       }
+      String reason =
+          "does not allow the key %s any more; it was removed from the allow-list, or from that rank"
+              .formatted(seat.applicant.key());
       if (register.isInView(seat)) {
         seat.barred = true;
-        seat.dismiss(Verdict.EVICTED, BARRED);
+        seat.dismiss(Verdict.BARRED, reason);
         succession.retire(seat, Role.RETIRED);
       } else {
-        register.remove(seat, Verdict.EVICTED, BARRED);
+        register.remove(seat, Verdict.BARRED, reason);
         register.hasNews = true;
       }
     }

@@ -65,7 +65,9 @@ public sealed interface Control {
     /** There is no group to join any more. */
     ENDED,
     /** The coordinator has lost its record, and asks for the worker's view. */
-    RECALL
+    RECALL,
+    /** Its key has been removed; do not apply again. */
+    BARRED
   }
 
   /** A verdict, with its reason. */

@@ -227,6 +227,7 @@ public final class CoordinatorClient implements Membership {
                       + (charter.terms().isSubgroup()
                           ? "; see the other ranks' logs for the cause"
                           : "; start all ranks again to run another"));
+      case BARRED -> refusal = barred(charter.coordinatorName() + " " + reason);
       case EVICTED -> listener.evicted(reason);
       case BUSY -> applyAgain(charter.coordinatorName() + " " + reason);
       case TAKEN -> {
@@ -245,6 +246,11 @@ public final class CoordinatorClient implements Membership {
         say(roster == null ? null : new Control.View(roster, Control.Lobby.EMPTY));
       }
     }
+  }
+
+  /** No mismatch, which would end the job for the others too. */
+  private static GroupLostException barred(String cause) {
+    return new GroupLostException("this worker is out of the group: " + cause);
   }
 
   private void applyAgain(String why) {
@@ -324,8 +330,7 @@ public final class CoordinatorClient implements Membership {
       if ((ending == Ending.INCOMPATIBLE || ending == Ending.DENIED) && roster == null) {
         refusal = new MismatchException("cannot join: " + status);
       } else if (ending == Ending.DENIED) {
-        // No mismatch, which would end the job for the others too.
-        refusal = new GroupLostException("this worker is out of the group: " + status);
+        refusal = barred(status);
       } else if (charter.terms().isSubgroup() && roster == null && founder && hostGone) {
         // The world has formed, so rank 0 is not one that has yet to start.
         refusal =

@@ -42,9 +42,10 @@ final class Sounding {
 
   /** Call it before a message is written, so that the first ping goes ahead of it. */
   void sending(int bytes) {
-    if (pinging || drain.waiting() + bytes < LARGE_BYTES) {
+    if (drain.waiting() + bytes < LARGE_BYTES) {
       return;
     }
+    breadth.sending(System.nanoTime(), bytes);
     if (!surveyed && wire.relay.isEmpty()) {
       long roundTripNs =
           wire.remote.getAddress().isLoopbackAddress() ? 1 : wire.valve.roundTripNs();
@@ -54,7 +55,7 @@ final class Sounding {
       }
     }
     ask();
-    if (fixed == 0 && !isNear() && stripes.open().size() < stripes.most()) {
+    if (!pinging && fixed == 0 && !isNear() && stripes.open().size() < stripes.most()) {
       breadth.begin(System.nanoTime());
       ping();
     }

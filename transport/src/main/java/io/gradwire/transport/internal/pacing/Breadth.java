@@ -26,11 +26,18 @@ public final class Breadth {
 
   private static final double PLANNED_BYTES = 1e6;
 
+  /** With a round trip, this makes TCP's timeout, after which it shrinks an idle window. */
+  private static final long PAUSE_NS = 200_000_000;
+
+  private static final double FIRST_WINDOW_BYTES = 14_480;
+
   private final Drain drain;
   private final boolean bbr;
   private long shortestNs = Long.MAX_VALUE;
   private int wanted;
   private double rateAtDoubling;
+  private long sentNs;
+  private long burstBytes;
   private long startNs;
   private long startBytes;
   private long startBusyNs;
@@ -59,7 +66,25 @@ public final class Breadth {
     return shortestNs < FAR_NS;
   }
 
-  /** A transfer begins after a pause. */
+  /**
+   * A large message is about to go. After a pause each socket starts from its first window again,
+   * so there should be enough of them for those windows to fill the path, or hold the transfer.
+   */
+  public void sending(long nowNs, int bytes) {
+    if (!bbr
+        && !isNear()
+        && burstBytes > 0
+        && nowNs - sentNs - PAUSE_NS > shortestNs
+        && drain.waiting() == 0) {
+      double useful = Math.min((double) burstBytes, drain.rate() * (double) shortestNs);
+      wanted = Math.max(wanted, (int) (useful / FIRST_WINDOW_BYTES));
+      burstBytes = 0;
+    }
+    burstBytes += bytes;
+    sentNs = nowNs;
+  }
+
+  /** Starts a sample. */
   public void begin(long nowNs) {
     startNs = nowNs;
     startBytes = drain.bytes();
@@ -82,7 +107,7 @@ public final class Breadth {
           (double) (drain.busyNs(nowNs) - startBusyNs) >= BUSY * elapsedNs
               && (double) roundTripsNs < QUEUED * (double) shortestNs * roundTrips;
       double inFlight = rate * (double) shortestNs;
-      if (inFlight > ROOMY_BYTES * Math.max(1, stripes)) {
+      if (inFlight > ROOMY_BYTES * Math.max(1, wanted)) {
         wanted = (int) Math.ceil(inFlight / PLANNED_BYTES);
       }
       if (starved && !bbr && (rate > GAIN * rateAtDoubling || rate < WORSE * rateAtDoubling)) {

@@ -52,6 +52,11 @@ public final class Drain {
     return queueBytes;
   }
 
+  /** In bytes a nanosecond. */
+  double rate() {
+    return queueBytes / QUEUE_NS;
+  }
+
   public long waiting() {
     return waiting;
   }

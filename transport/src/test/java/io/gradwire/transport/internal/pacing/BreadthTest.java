@@ -9,6 +9,29 @@ import org.junit.jupiter.params.provider.CsvSource;
 class BreadthTest {
   private static final long MS = 1_000_000;
 
+  @ParameterizedTest
+  @CsvSource({
+    "false, 1000, 100, 2000000, 43",
+    "false, 1000, 100, 150000, 10",
+    "false, 1000, 12, 2000000, 5",
+    "false, 100, 100, 2000000, 4",
+    "true, 1000, 100, 2000000, 0"
+  })
+  void afterPausesTheFirstWindowsCoverThePathOrTheStep(
+      boolean bbr, long pauseMs, int mbit, int stepBytes, int stripes) {
+    Drain drain = new Drain();
+    drain.add(0, mbit * 125_000);
+    drain.remove(1000 * MS, mbit * 125_000);
+    Breadth breadth = new Breadth(drain, bbr);
+    breadth.unloaded(50 * MS);
+
+    for (int step = 0; step < 5; step++) {
+      breadth.sending(step * pauseMs * MS, stepBytes);
+    }
+
+    assertThat(breadth.wanted()).isEqualTo(stripes);
+  }
+
   @ParameterizedTest(name = "{0}")
   @CsvSource({
     "loss holds each socket to 14 Mbit/s, false, 50, 100, 14, true, 8, 8",
