@@ -1,5 +1,6 @@
 package io.gradwire.internal.protocol;
 
+import java.util.function.Function;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
@@ -49,6 +50,9 @@ public final class Participant {
 
   private boolean leaving;
   private boolean closed;
+
+  /** What ends a transfer that starts too late. */
+  private Function<Transfer, RuntimeException> refusal = Participant::gone;
 
   /** Applies. {@code address} is where its peers are to dial it. */
   public Participant(
@@ -295,7 +299,7 @@ public final class Participant {
    */
   public void start(Transfer transfer, BooleanSupplier overtakes) {
     if (closed || leaving) {
-      transfer.end(gone(transfer));
+      transfer.end(refusal.apply(transfer));
     } else {
       life.courier.add(rank(), transfer, overtakes);
     }
@@ -348,8 +352,9 @@ public final class Participant {
   public void abort(boolean mismatch, String reason) {
     try {
       if (!closed) {
-        life.courier.fail(
-            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason));
+        refusal =
+            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason);
+        life.courier.fail(refusal);
         life.abort(mismatch, reason);
       }
     } finally {
