@@ -24,6 +24,7 @@
     <module>collectives</module>
     <module>parameter-server</module>
     <module>training</module>
+    <module>metrics</module>
     <module>adapters/dl4j</module>
     <module>adapters/djl</module>
     <module>testkit</module>
@@ -89,6 +90,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-training</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-metrics</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

@@ -24,6 +24,10 @@
     </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-metrics</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.gradwire</groupId>
       <artifactId>gradwire-cuda-kernels</artifactId>
       <scope>runtime</scope>
     </dependency>

@@ -22,6 +22,11 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-transport</artifactId>
     </dependency>
+    <dependency>
+      <groupId>com.google.code.gson</groupId>
+      <artifactId>gson</artifactId>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
 
   <build>

@@ -32,7 +32,8 @@ import java.util.Map;
 public interface Communicator extends Collectives, AutoCloseable {
   /**
    * Joins the group that {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR} and {@code
-   * MASTER_PORT} describe, or makes a world of one if none is set. See {@link Builder#build}.
+   * MASTER_PORT} describe, or the one that torchrun, Open MPI, Slurm, Kubeflow or a Kubernetes
+   * Indexed Job has started. Without any it makes a world of one. See {@link Builder#build}.
    */
   static Communicator fromEnvironment() {
     return builder().build();
@@ -248,6 +249,24 @@ public interface Communicator extends Collectives, AutoCloseable {
       return set(Variable.LINK, link);
     }
 
+    /** {@code GRADWIRE_TRACE}: a timeline for Perfetto, which all ranks may share. */
+    public Builder trace(Path file) {
+      return set(Variable.TRACE, file);
+    }
+
+    /**
+     * {@code GRADWIRE_METRICS_PORT}: serves Prometheus text and a health check on this port plus
+     * the worker's {@code LOCAL_RANK}, or with 0 on any. It needs {@code gradwire-metrics}.
+     */
+    public Builder metricsPort(int port) {
+      return set(Variable.METRICS_PORT, port);
+    }
+
+    /** {@code GRADWIRE_METRICS_BIND}: the host to serve them on; loopback. */
+    public Builder metricsBind(String host) {
+      return set(Variable.METRICS_BIND, host);
+    }
+
     /** {@code GRADWIRE_KERNELS}: {@code auto}, {@code scalar}, {@code vector} or {@code cuda}. */
     public Builder kernels(String form) {
       return set(Variable.KERNELS, form);
@@ -269,7 +288,7 @@ public interface Communicator extends Collectives, AutoCloseable {
     public Communicator build() {
       Settings settings = Settings.read(System.getenv(), given);
       return settings.servers().exclusive() && settings.size() > 1
-          ? new Outpost(settings, Medium.tcp())
+          ? Outpost.open(settings, Medium.tcp())
           : Member.join(settings, Medium.tcp());
     }
   }

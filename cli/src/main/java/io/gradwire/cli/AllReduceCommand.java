@@ -6,6 +6,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.training.internal.Momentum;
+import io.gradwire.transport.internal.Quantities;
 import io.gradwire.workloads.internal.AllReduceTiming;
 import io.gradwire.workloads.internal.JitWarmUp;
 import java.io.PrintWriter;
@@ -139,15 +140,15 @@ final class AllReduceCommand implements Callable<Integer> {
   }
 
   private List<Long> sizes() {
-    long to = last == null ? 8 << 20 : Checks.bytes("-e", last);
-    long from = first == null ? Math.min(4096, to) : Checks.bytes("-b", first);
+    long to = last == null ? 8 << 20 : Quantities.bytes("-e", last);
+    long from = first == null ? Math.min(4096, to) : Quantities.bytes("-b", first);
     to = last == null ? Math.max(from, to) : to;
     if (from < Float.BYTES || from > to || to > MAX_BYTES) {
       throw new IllegalArgumentException(
           "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G"
               .formatted(from, to));
     }
-    long step = increment == null ? 0 : Math.min(MAX_BYTES, Checks.bytes("-i", increment));
+    long step = increment == null ? 0 : Math.min(MAX_BYTES, Quantities.bytes("-i", increment));
     Checks.within("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
     List<Long> sizes = new ArrayList<>();
     for (long size = from; size <= to; size = step > 0 ? size + step : size * Math.max(2, factor)) {

@@ -9,10 +9,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.Locale;
 import java.util.Map;
-import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 
 /** Checks on the values of flags. */
 final class Checks {
@@ -57,21 +54,5 @@ final class Checks {
               .formatted(flag, text, Quantities.format(least), Quantities.format(most)));
     }
     return time;
-  }
-
-  /** Parses a size as nccl-tests does: K, M and G are powers of 1,024. */
-  static long bytes(String flag, String text) {
-    Matcher match =
-        Pattern.compile("(?i)(\\d{1,12}(?:\\.\\d+)?) *(?:([kmg])(?:ib)?|b)?").matcher(text.strip());
-    if (!match.matches()) {
-      throw new IllegalArgumentException(
-          flag
-              + " is \""
-              + text
-              + "\"; write bytes, such as 4000, or with K, M or G for powers of 1,024, such as 4K");
-    }
-    int power =
-        match.group(2) == null ? 0 : "kmg".indexOf(match.group(2).toLowerCase(Locale.ROOT)) + 1;
-    return (long) (Double.parseDouble(match.group(1)) * (1L << (10 * power)));
   }
 }

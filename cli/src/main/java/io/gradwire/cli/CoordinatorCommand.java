@@ -1,10 +1,14 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewFile;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
+import io.gradwire.metrics.internal.Exposition;
+import io.gradwire.metrics.internal.Meters;
 import io.gradwire.transport.internal.TransportSettings;
+import io.micrometer.core.instrument.Tags;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.Map;
@@ -43,6 +47,8 @@ final class CoordinatorCommand implements Callable<Integer> {
       description = "Keeps the view for a restart (default: gradwire-JOB-PORT.view).")
   @Nullable Path state;
 
+  @Mixin MetricsOptions metrics;
+
   @Override
   public Integer call() throws IOException {
     TransportSettings settings = settings(System.getenv());
@@ -52,7 +58,14 @@ final class CoordinatorCommand implements Callable<Integer> {
     Path file = state == null ? StateFile.usual(settings.job(), where.port()) : state;
     try (StateFile claim = StateFile.claim(file);
         ListeningCoordinator coordinator =
-            ListeningCoordinator.open(where, settings, new ViewFile(file, settings.job()), true)) {
+            ListeningCoordinator.open(where, settings, new ViewFile(file, settings.job()), true);
+        Exposition served =
+            metrics.serve(
+                coordinator.transport()::bytesSent, coordinator.transport()::bytesReceived)) {
+      if (served != null) {
+        CoordinatorServer server = coordinator.server();
+        Meters.view(served.registry(), Tags.empty(), () -> server.status().view(), server::members);
+      }
       spec.commandLine()
           .getOut()
           .printf(

@@ -5,12 +5,14 @@ import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Link;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 
@@ -68,6 +70,14 @@ final class GroupOptions {
           "With --workers, start each worker that fails again, up to N times (default: 0).")
   int restarts;
 
+  @Mixin MetricsOptions metrics = new MetricsOptions();
+
+  @Option(
+      names = "--trace",
+      paramLabel = "FILE",
+      description = "Write a timeline of every rank there, for Perfetto.")
+  @Nullable Path trace;
+
   /** Whether this process is to start the workers. */
   boolean startsWorkers() {
     return workers != null && !OwnWorkers.isWorker();
@@ -113,6 +123,10 @@ final class GroupOptions {
                 + " GRADWIRE_SITE_LINK");
       }
       links.forEach(builder::link);
+      metrics.applyTo(builder);
+      if (trace != null) {
+        builder.trace(trace);
+      }
       if (minMembers != null) {
         builder.minMembers(Checks.within("--min-members", minMembers, 1, Settings.MAX_SIZE));
       }
@@ -193,6 +207,10 @@ final class GroupOptions {
       }
       if (siteLink != null) {
         variables.put(Variable.SITE_LINK.key(), Link.parse(siteLink).toString());
+      }
+      metrics.applyTo(variables, count);
+      if (trace != null) {
+        variables.put(Variable.TRACE.key(), trace.toAbsolutePath().toString());
       }
       all.add(variables);
     }

@@ -3,6 +3,7 @@ package io.gradwire.cli;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
+import io.gradwire.transport.internal.Quantities;
 import io.gradwire.workloads.internal.Workload;
 import io.gradwire.workloads.internal.data.Text;
 import io.gradwire.workloads.internal.lm.Dimensions;
@@ -150,7 +151,7 @@ final class LanguageOptions {
   private ActivationOptions activations() {
     ActivationOptions options = ActivationOptions.of(activations);
     if (bufferMemory != null) {
-      options = options.memoryBytes(Checks.bytes("--buffer-memory", bufferMemory));
+      options = options.memoryBytes(Quantities.bytes("--buffer-memory", bufferMemory));
     }
     return bufferFolder == null ? options : options.folder(bufferFolder);
   }

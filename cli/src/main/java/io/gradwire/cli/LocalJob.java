@@ -2,6 +2,8 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
+import io.gradwire.internal.watch.TraceFile;
+import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -28,6 +30,10 @@ record LocalJob(
    * @param started is told of each process, restarts included
    */
   int run(ProcessBuilder command, Consumer<Process> started) throws InterruptedException {
+    Path trace = settings.watching().trace();
+    if (trace != null) {
+      TraceFile.prepare(trace, true);
+    }
     // In this order, so that workers which are being stopped can still leave their group.
     try (LinkFiles linkFiles = new LinkFiles();
         JobCoordinator coordinator = coordinator();

@@ -6,6 +6,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.GradwireException;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.internal.settings.Environment;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
 import java.util.List;
@@ -112,8 +113,10 @@ public final class Main {
 
   /** Only a fault of our own gets a stack trace. */
   private static int explain(Throwable failure, PrintWriter err) {
-    String rank = System.getenv("RANK");
-    String prefix = rank == null ? "gradwire: " : "gradwire (rank " + rank + "): ";
+    String prefix =
+        "gradwire"
+            + Environment.rank(System.getenv()).map(" (rank %s)"::formatted).orElse("")
+            + ": ";
     if (failure instanceof OutOfMemoryError || failure.getCause() instanceof OutOfMemoryError) {
       err.println(
           prefix
@@ -136,7 +139,7 @@ public final class Main {
 
   static void configureLogging() {
     // One rank says why it is on the CPU, and not each of them.
-    boolean first = System.getenv().getOrDefault("RANK", "0").equals("0");
+    boolean first = Environment.rank(System.getenv()).orElse("0").equals("0");
     Map.of(
             "defaultLogLevel",
             "error",

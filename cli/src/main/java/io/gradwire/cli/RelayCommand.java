@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.metrics.internal.Exposition;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import java.io.UncheckedIOException;
@@ -25,12 +26,14 @@ final class RelayCommand implements Callable<Integer> {
 
   @Spec CommandSpec spec;
   @Mixin ListenOptions listen;
+  @Mixin MetricsOptions metrics;
 
   @Override
   public Integer call() throws InterruptedException {
     Endpoint where = listen.endpoint(() -> new Endpoint("", USUAL_PORT));
     try (NettyTransport transport =
-        new NettyTransport(Settings.readService(System.getenv(), Map.of()), Medium.tcp())) {
+            new NettyTransport(Settings.readService(System.getenv(), Map.of()), Medium.tcp());
+        Exposition served = metrics.serve(transport::bytesSent, transport::bytesReceived)) {
       int port = transport.relay(ListenOptions.resolve(where)).getPort();
       spec.commandLine().getOut().println("The relay listens on " + where.or("0.0.0.0", port));
       // It keeps nothing, so any signal may end it.

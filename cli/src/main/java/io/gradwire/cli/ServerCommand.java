@@ -2,8 +2,10 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Variable;
+import io.gradwire.metrics.internal.Exposition;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.Quantities;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -14,6 +16,7 @@ import java.util.concurrent.CompletionException;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
@@ -89,11 +92,14 @@ final class ServerCommand implements Callable<Integer> {
       description = "Emulate this server's link, such as 100mbit,50ms (default: GRADWIRE_LINK).")
   @Nullable String link;
 
+  @Mixin MetricsOptions metrics;
+
   @Override
   public Integer call() {
     Endpoint where = endpoint(System.getenv());
     String name = job == null ? System.getenv().getOrDefault(Variable.JOB.key(), "") : job;
-    try (ParameterServer server = start(builder(), where)) {
+    try (ParameterServer server = start(builder(), where);
+        Exposition served = metrics.serve(server::bytesSent, server::bytesReceived)) {
       Runtime.getRuntime().addShutdownHook(new Thread(server::close));
       spec.commandLine()
           .getOut()
@@ -145,7 +151,7 @@ final class ServerCommand implements Callable<Integer> {
       builder.maxClients(Checks.within("--max-clients", maxClients, 1, Integer.MAX_VALUE));
     }
     if (maxBytes != null) {
-      long limit = Checks.bytes("--max-bytes", maxBytes);
+      long limit = Quantities.bytes("--max-bytes", maxBytes);
       if (limit == 0) {
         throw new IllegalArgumentException(
             "--max-bytes is 0; give the memory that tensors may take, such as 2G");
@@ -153,7 +159,7 @@ final class ServerCommand implements Callable<Integer> {
       builder.maxBytes(limit);
     }
     if (bufferBytes != null) {
-      builder.bufferBytes(Checks.bytes("--buffer-bytes", bufferBytes));
+      builder.bufferBytes(Quantities.bytes("--buffer-bytes", bufferBytes));
     }
     if (peerTimeout != null) {
       builder.peerTimeout(

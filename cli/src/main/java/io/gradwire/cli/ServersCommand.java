@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Servers;
 import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.Quantities;
 import io.gradwire.workloads.internal.ServerTiming;
 import java.io.PrintWriter;
 import java.util.ArrayList;
@@ -73,7 +74,7 @@ final class ServersCommand implements Callable<Integer> {
     Checks.within("-n", rounds, 1, MAX_ROUNDS);
     Checks.within("-w", warmUps, 0, MAX_ROUNDS);
     String each = Link.parse(link).toString();
-    long bytes = Checks.bytes("--bytes", size) / Float.BYTES * Float.BYTES;
+    long bytes = Quantities.bytes("--bytes", size) / Float.BYTES * Float.BYTES;
     if (bytes == 0 || bytes > MAX_BYTES) {
       throw new IllegalArgumentException("--bytes is " + size + "; it must be from 4 to 4G");
     }

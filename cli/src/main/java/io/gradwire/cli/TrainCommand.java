@@ -4,6 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.training.PipelineOptions;
@@ -176,7 +177,7 @@ final class TrainCommand implements Callable<Integer> {
     checkFlags();
     if (servers.count != null
         && group.workers == null
-        && System.getenv().getOrDefault("RANK", "").isBlank()) {
+        && Environment.rank(System.getenv()).isEmpty()) {
       group.workers = 1;
     }
     if (group.startsWorkers()) {

@@ -30,6 +30,7 @@ class ArchitectureIT {
           List.of("io.gradwire", "io.gradwire.internal.."),
           List.of("io.gradwire.server.."),
           List.of("io.gradwire.training.."),
+          List.of("io.gradwire.metrics.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
           List.of("io.gradwire.testkit.."),
@@ -82,6 +83,7 @@ class ArchitectureIT {
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
     "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
+    "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
@@ -153,7 +155,7 @@ class ArchitectureIT {
                  + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
                  + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
                  + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
-                 + " ServerClient ServerTensor TensorOptions Receipt")
+                 + " ServerClient ServerTensor TensorOptions Receipt GradwireMetrics")
                 .split(" "));
   }
 }

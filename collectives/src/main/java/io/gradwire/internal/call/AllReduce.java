@@ -94,6 +94,9 @@ public final class AllReduce extends SingleCall {
     if (!coder.isRaw() || seating.hasSites()) {
       return super.exchange(seating, number, shelf);
     }
+    if (offer.contributes()) {
+      watch.contributed(tensor, Stopwatch.bytesOf(tensor));
+    }
     return new DenseExchange(
         seating.self(), seating.members(), shelf, tensor, coder.kernels, new Exact());
   }

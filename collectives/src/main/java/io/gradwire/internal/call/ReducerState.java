@@ -67,6 +67,11 @@ public final class ReducerState {
     return codec.unsent();
   }
 
+  /** See {@link FrameCodec#residualSquares}. */
+  public double residualSquares() {
+    return codec.residualSquares();
+  }
+
   boolean carriesOver() {
     return codec.carriesOver();
   }

@@ -13,6 +13,7 @@ import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.protocol.Estate;
+import io.gradwire.internal.watch.Effort;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
 import java.util.SortedSet;
@@ -158,7 +159,15 @@ public final class Reduction {
       List<Integer> joined = newcomers.stream().filter(result.ranks()::contains).toList();
       newcomers.clear();
       behind = false;
-      return watch.finish(result, joined, bytesSent, pass.frameBytes());
+      if (pass.offer().contributes()) {
+        watch.contributed(gradient, pass.frameBytes());
+      }
+      return watch.finish(result, joined, bytesSent);
+    }
+
+    @Override
+    public Effort effort() {
+      return watch.effort();
     }
   }
 
@@ -167,7 +176,7 @@ public final class Reduction {
     shared.moveTo(position);
     Stopwatch watch = new Stopwatch();
     averaging.new Pass(shared.gradient(), state.steps(), watch).replay(call.title(), result);
-    shared.apply(watch.finish(result, result.joined(), 0, 0));
+    shared.apply(watch.finish(result, result.joined(), 0));
   }
 
   /** What all members hold alike, for a joiner. */

@@ -8,6 +8,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.Transfer;
+import io.gradwire.internal.watch.Effort;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
@@ -25,6 +26,7 @@ public final class Shipment implements Transfer {
   private final Duration timeout;
   private final Grid grid;
   private final String what;
+  private final Stopwatch watch = new Stopwatch();
   private final CompletableFuture<Void> outcome = new CompletableFuture<>();
 
   public Shipment(Caller caller, Tensor tensor, int rank, boolean sends, Duration timeout) {
@@ -89,17 +91,20 @@ public final class Shipment implements Transfer {
 
   @Override
   public void encode(long piece, long serial, PagedFrame out) {
-    codec.encode(
-        grid.in(tensor, (int) piece),
-        1,
-        null,
-        SplitMix.at(SplitMix.at(~serial, caller.rank()), rank),
-        out);
+    Tensor input = grid.in(tensor, (int) piece);
+    long counter = SplitMix.at(SplitMix.at(~serial, caller.rank()), rank);
+    watch.encoding(() -> codec.encode(input, 1, null, counter, out));
+    watch.encoded(input, out.size());
   }
 
   @Override
   public void decode(long piece, Frame frame) {
-    codec.decode(frame, grid.in(tensor, (int) piece));
+    watch.decoding(() -> codec.decode(frame, grid.in(tensor, (int) piece)));
+  }
+
+  @Override
+  public Effort effort() {
+    return watch.effort();
   }
 
   @Override

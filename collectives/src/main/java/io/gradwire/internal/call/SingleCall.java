@@ -15,6 +15,7 @@ import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.exchange.RoutedExchange;
 import io.gradwire.internal.exchange.Seating;
 import io.gradwire.internal.exchange.Shelf;
+import io.gradwire.internal.watch.Effort;
 import java.util.Collections;
 import java.util.List;
 import java.util.function.UnaryOperator;
@@ -75,7 +76,7 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
 
   final void encode(long piece, Tensor input, @Nullable Tensor residual, PagedFrame out) {
     watch.encoding(() -> coder.codec.encode(input, 1, residual, counter(piece, false), out));
-    watch.encoded(out.size());
+    watch.encoded(input, out.size());
   }
 
   /** Writes what the exchange has not. */
@@ -95,6 +96,11 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
   @Override
   public final Round finish(Result result, long bytesSent) {
     complete(result);
-    return watch.finish(result, result.joined(), bytesSent, watch.encodedBytes());
+    return watch.finish(result, result.joined(), bytesSent);
+  }
+
+  @Override
+  public final Effort effort() {
+    return watch.effort();
   }
 }

@@ -1,8 +1,10 @@
 package io.gradwire.internal.call;
 
 import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.watch.Effort;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -13,15 +15,20 @@ import java.util.TreeMap;
 
 /** Splits a round's time into encoding, decoding and the rest, which is the wire's. */
 final class Stopwatch {
+  /** Work of one kind with a shorter pause is one stretch. */
+  private static final long GAP_NS = 100_000;
+
+  private static final int MAX_STRETCHES = 64;
+
+  private final List<Effort.Stretch> stretches = new ArrayList<>();
+  private long tensorBytes;
   private final long startNs = System.nanoTime();
   private long encodeNs;
   private long decodeNs;
   private long encodedBytes;
 
   void encoding(Runnable work) {
-    long before = System.nanoTime();
-    work.run();
-    encodeNs += System.nanoTime() - before;
+    encodeNs += time(true, work);
   }
 
   /** Counts a piece of this worker's contribution. */
@@ -34,12 +41,44 @@ final class Stopwatch {
   }
 
   void decoding(Runnable work) {
-    long before = System.nanoTime();
-    work.run();
-    decodeNs += System.nanoTime() - before;
+    decodeNs += time(false, work);
   }
 
-  Round finish(Result outcome, List<Integer> joined, long bytesSent, long frameBytes) {
+  private long time(boolean encodes, Runnable work) {
+    long beforeNs = System.nanoTime();
+    work.run();
+    long afterNs = System.nanoTime();
+    int count = stretches.size();
+    Effort.Stretch last = count == 0 ? null : stretches.get(count - 1);
+    if (last != null && last.encodes() == encodes && beforeNs - last.endNs() < GAP_NS) {
+      stretches.set(count - 1, new Effort.Stretch(encodes, last.startNs(), afterNs));
+    } else if (count < MAX_STRETCHES) {
+      stretches.add(new Effort.Stretch(encodes, beforeNs, afterNs));
+    }
+    return afterNs - beforeNs;
+  }
+
+  static long bytesOf(Tensor tensor) {
+    return tensor.length() * tensor.dataType().bytes();
+  }
+
+  /** Counts a piece of this worker's contribution, with what it was made from. */
+  void encoded(Tensor input, long bytes) {
+    tensorBytes += bytesOf(input);
+    encoded(bytes);
+  }
+
+  /** Says what the whole contribution was. */
+  void contributed(Tensor whole, long bytes) {
+    tensorBytes = bytesOf(whole);
+    encodedBytes = bytes;
+  }
+
+  Effort effort() {
+    return new Effort(tensorBytes, encodedBytes, encodeNs, decodeNs, List.copyOf(stretches));
+  }
+
+  Round finish(Result outcome, List<Integer> joined, long bytesSent) {
     List<Integer> contributors = new ArrayList<>();
     SortedMap<Integer, Round.Reason> leftOut = new TreeMap<>();
     double totalWeight = 0;
@@ -62,7 +101,7 @@ final class Stopwatch {
         Collections.unmodifiableMap(leftOut),
         totalWeight,
         bytesSent,
-        frameBytes,
+        encodedBytes,
         Duration.ofNanos(encodeNs),
         Duration.ofNanos(System.nanoTime() - startNs - encodeNs - decodeNs),
         Duration.ofNanos(decodeNs));

@@ -224,6 +224,11 @@ public final class Rounds {
                 && (now.exchange.awaits(member) || now.exchange.owes(member))));
   }
 
+  /** Whether a member has made the call of the open round. */
+  public boolean hasOpened(int member) {
+    return current != null && current.agreement.hasOpened(member);
+  }
+
   private void sendToPeers(Sender sender, Message.Body body) {
     for (int member = 0; member < names.size(); member++) {
       if (member != self) {

@@ -4,6 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.call.Shipment;
 import io.gradwire.internal.protocol.Transfer;
+import io.gradwire.internal.watch.Activity;
+import io.gradwire.internal.watch.Watch;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
@@ -18,8 +21,10 @@ final class Desk {
   private final Turns turns;
   private final Driver driver;
   private final Errands errands = new Errands();
+  private final Watch watch;
 
-  Desk(Turns turns, Driver driver) {
+  Desk(Turns turns, Driver driver, Watch watch) {
+    this.watch = watch;
     this.turns = turns;
     this.driver = driver;
   }
@@ -52,9 +57,11 @@ final class Desk {
     driver.requireIntact();
     CompletableFuture<Void> named = new CompletableFuture<>();
     CompletableFuture<Void> outcome = errands.track(named);
+    long startNs = System.nanoTime();
     ended.whenComplete(
         (none, failure) -> {
           if (failure == null) {
+            shipped(shipment, startNs);
             named.complete(null);
           } else {
             driver.markTold();
@@ -65,6 +72,11 @@ final class Desk {
     return outcome;
   }
 
+  private void shipped(Transfer shipment, long startNs) {
+    watch.called(
+        shipment.sends() ? "send" : "receive", Activity.BESIDE_ROUNDS, startNs, shipment::effort);
+  }
+
   void ship(Shipment shipment) {
     ship(shipment, shipment.outcome());
   }
@@ -73,9 +85,12 @@ final class Desk {
   void ship(Transfer shipment, CompletableFuture<Void> ended) {
     turns.requireOpen();
     driver.requireIntact();
+    long startNs = System.nanoTime();
     driver.start(shipment, errands.earlier());
     try {
       ended.get();
+      watch.waited(List.of(shipment.rank()), startNs);
+      shipped(shipment, startNs);
     } catch (ExecutionException e) {
       driver.markTold();
       throw driver.named((RuntimeException) requireNonNull(e.getCause()).fillInStackTrace());

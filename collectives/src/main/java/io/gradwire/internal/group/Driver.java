@@ -7,6 +7,7 @@ import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.protocol.Participant;
 import io.gradwire.internal.protocol.Task;
 import io.gradwire.internal.protocol.Transfer;
+import io.gradwire.internal.watch.Watch;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
@@ -25,6 +26,7 @@ import org.jspecify.annotations.Nullable;
 final class Driver {
   private final Participant participant;
   private final Inbox inbox;
+  private final Watch watch;
 
   /** Starts each error with the name of the sub-group, if this is one. */
   private final String heading;
@@ -40,7 +42,10 @@ final class Driver {
   /** The newest view while this worker is on its way in, and otherwise null. */
   private volatile @Nullable Roster approaching;
 
-  Driver(Participant participant, Inbox inbox, String heading) {
+  private int viewed;
+
+  Driver(Participant participant, Inbox inbox, String heading, Watch watch) {
+    this.watch = watch;
     this.heading = heading;
     this.participant = participant;
     this.inbox = inbox;
@@ -89,6 +94,10 @@ final class Driver {
     inbox.drain();
     participant.advance();
     Roster roster = participant.roster();
+    if (roster != null && roster.view() != viewed) {
+      viewed = roster.view();
+      watch.viewed(viewed, roster.ranks());
+    }
     if (participant.isIn()) {
       approaching = null;
     } else if (roster != null || approaching == null) {
@@ -192,7 +201,8 @@ final class Driver {
       if (outcome != null) {
         return outcome;
       }
-      long leftNs = timeout.toNanos() - (System.nanoTime() - startNs);
+      long nowNs = System.nanoTime();
+      long leftNs = timeout.toNanos() - (nowNs - startNs);
       if (cancellation != null) {
         throw new GroupLostException(task.heading() + cancellation);
       }
@@ -203,7 +213,9 @@ final class Driver {
                     task.heading(), Quantities.format(timeout), participant.awaited(), remedy));
       }
       try {
+        List<Integer> laggards = watch.isOn() ? participant.laggards() : List.of();
         inbox.runNext(participant.isBusy() ? 0 : Math.min(leftNs, Participant.TICK_NS));
+        watch.waited(laggards, nowNs);
       } catch (InterruptedException e) {
         Thread.currentThread().interrupt();
         throw new GroupLostException(
@@ -254,6 +266,7 @@ final class Driver {
   private void fail(Throwable cause) {
     if (failure == null) {
       failure = cause;
+      watch.failed(Addresses.reason(cause));
       try {
         participant.abort(cause instanceof MismatchException, Addresses.reason(cause));
       } catch (IllegalStateException noMemory) {

@@ -4,6 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.Terms;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.watch.Audience;
+import io.gradwire.internal.watch.Watch;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -24,6 +26,8 @@ final class Family {
   /** How many closed groups are remembered, so that opening a name again makes a new group. */
   private static final int MAX_CLOSED = 4096;
 
+  final Watch watch;
+
   private final Terms terms;
   private final @Nullable Family parent;
   private final Map<String, Family> children = new LinkedHashMap<>();
@@ -38,11 +42,12 @@ final class Family {
   private @Nullable String end;
 
   /** The world's. */
-  Family(Settings settings) {
-    this(new Terms(settings.size(), settings.minMembers()), null);
+  Family(Settings settings, Audience audience) {
+    this(new Terms(settings.size(), settings.minMembers()), null, new Watch(audience));
   }
 
-  private Family(Terms terms, @Nullable Family parent) {
+  private Family(Terms terms, @Nullable Family parent, Watch watch) {
+    this.watch = watch;
     this.terms = terms;
     this.parent = parent;
   }
@@ -69,7 +74,7 @@ final class Family {
           "%sthis worker is rank %d, which is not listed; only a group's own ranks open it"
               .formatted(wanted.heading(), owner.rank()));
     }
-    Family child = new Family(wanted, this);
+    Family child = new Family(wanted, this, watch.within(wanted.group(), wanted.ranks()));
     long predecessor = adopt(child);
     Member member = null;
     try {

@@ -4,17 +4,22 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.watch.Audience;
+import io.gradwire.internal.watch.Observer;
+import io.gradwire.internal.watch.Watch;
 import io.gradwire.transport.internal.Transport;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** A worker's way to its parameter servers. Any thread may use it. */
+/** A worker's way to its parameter servers and its observers. Any thread may use it. */
 public final class Gateway {
   private final Settings settings;
   private final int rank;
+  private final Watch watch;
   private final Supplier<Transport> transports;
   private final Set<Runnable> users = new LinkedHashSet<>();
   private final @Nullable Transport shared;
@@ -26,11 +31,35 @@ public final class Gateway {
    * Shares the group's transport, and so its link and its count of bytes. Without one it makes its
    * own when needed.
    */
-  Gateway(Settings settings, int rank, @Nullable Transport shared, Supplier<Transport> transports) {
+  Gateway(
+      Settings settings,
+      int rank,
+      Watch watch,
+      @Nullable Transport shared,
+      Supplier<Transport> transports) {
+    this.watch = watch;
     this.settings = settings;
     this.rank = rank;
     this.shared = shared;
     this.transports = transports;
+  }
+
+  /** Makes a world's communicator, with the observers that its settings ask for. */
+  static <T extends Communicator> T watched(Settings settings, Function<Audience, T> maker) {
+    Audience audience = Audience.of(settings);
+    try {
+      T world = maker.apply(audience);
+      audience.joined(
+          new Observer.Worker(world.rank(), world::bytesSent, of(world)::bytesReceived));
+      return world;
+    } catch (RuntimeException | Error e) {
+      audience.close();
+      throw e;
+    }
+  }
+
+  public Watch watch() {
+    return watch;
   }
 
   public static Gateway of(Communicator world) {

@@ -77,15 +77,15 @@ public final class Member extends Calls implements Communicator {
     this.station = station;
     reductions = new Reductions(settings.kernels());
     participant = station.open(settings, reductions);
-    driver = new Driver(participant, station.inbox(), family.heading());
+    driver = new Driver(participant, station.inbox(), family.heading(), family.watch);
     Turns turns = new Turns();
-    desk = new Desk(turns, driver);
+    desk = new Desk(turns, driver, family.watch);
     family.joinsWith(driver);
     Roster roster = driver.await(Participant::join, NO_LIMIT, IF_SLOW);
     rank = participant.rank();
     caller = Caller.of(rank, settings.size(), kernels);
     shipper = Caller.of(rank, settings.size(), settings.kernels().open());
-    gateway = new Gateway(settings, rank, station.transport(), transports);
+    gateway = new Gateway(settings, rank, family.watch, station.transport(), transports);
     exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
@@ -103,11 +103,14 @@ public final class Member extends Calls implements Communicator {
 
   /** Forms or joins the group on a transport, which is made only if there can be peers. */
   public static Member join(Settings settings, Supplier<Transport> transports) {
-    return join(
+    return Gateway.watched(
         settings,
-        () -> new Station(settings.size() == 1 ? null : transports.get()),
-        new Family(settings),
-        transports);
+        audience ->
+            join(
+                settings,
+                () -> new Station(settings.size() == 1 ? null : transports.get()),
+                new Family(settings, audience),
+                transports));
   }
 
   /** Forms or joins a sub-group, which has no servers. */
@@ -216,6 +219,7 @@ public final class Member extends Calls implements Communicator {
 
   /** Runs one round, inside {@link Desk#call}. */
   <T> T run(Collective<T> collective) {
+    long startNs = System.nanoTime();
     Result result =
         rejoins
             ? driver.await(
@@ -230,7 +234,9 @@ public final class Member extends Calls implements Communicator {
       view = place(result.view(), result.ranks(), rank, false);
     }
     exit.gotResult();
-    return driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
+    T outcome = driver.orLeave(() -> collective.finish(result, participant.bytesSent()));
+    family.watch.called(collective.door().title(), result.number(), startNs, collective::effort);
+    return outcome;
   }
 
   @Override
@@ -366,6 +372,9 @@ public final class Member extends Calls implements Communicator {
       exit.close();
     } finally {
       desk.close();
+      if (family.watch.isOfWorld()) {
+        family.watch.audience().close();
+      }
     }
   }
 

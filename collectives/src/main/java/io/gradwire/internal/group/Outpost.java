@@ -7,6 +7,8 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.watch.Audience;
+import io.gradwire.internal.watch.Watch;
 import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import java.time.Duration;
@@ -22,11 +24,20 @@ public final class Outpost extends Calls implements Communicator {
   private final Caller caller;
   private final View view;
 
-  public Outpost(Settings settings, Medium medium) {
+  public static Outpost open(Settings settings, Medium medium) {
+    return Gateway.watched(settings, audience -> new Outpost(settings, medium, audience));
+  }
+
+  private Outpost(Settings settings, Medium medium, Audience audience) {
     int rank = settings.rank();
     caller = Caller.of(rank, settings.size(), settings.kernels().open());
     gateway =
-        new Gateway(settings, rank, null, () -> new NettyTransport(settings.transport(), medium));
+        new Gateway(
+            settings,
+            rank,
+            new Watch(audience),
+            null,
+            () -> new NettyTransport(settings.transport(), medium));
     view = Member.place(1, IntStream.range(0, settings.size()).boxed().toList(), rank, false);
   }
 
@@ -91,5 +102,6 @@ public final class Outpost extends Calls implements Communicator {
   public void close() {
     gateway.close();
     caller.coder().kernels().close();
+    gateway.watch().audience().close();
   }
 }

@@ -25,11 +25,14 @@ public final class Reducer implements GradientReducer {
   private final Member world;
   private final Reductions all;
   private final Reduction reduction;
+  private final Runnable residual;
 
   Reducer(Member world, Reductions all, Reduction reduction) {
     this.world = world;
     this.all = all;
     this.reduction = reduction;
+    residual =
+        world.gateway().watch().residual(reduction.name(), reduction.state()::residualSquares);
   }
 
   /** See {@link Reduction#share}. */
@@ -73,6 +76,7 @@ public final class Reducer implements GradientReducer {
         () -> {
           Round round =
               world.run(reduction.step(gradient, weight, world.view().members().size(), more));
+          residual.run();
           reduction.countNotFinite(round);
           return round;
         });

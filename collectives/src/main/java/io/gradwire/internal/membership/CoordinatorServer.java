@@ -89,6 +89,11 @@ public final class CoordinatorServer {
     return coordinator.status(job);
   }
 
+  /** How many of the world's members it is in touch with. */
+  public synchronized long members() {
+    return coordinator.membersInTouch();
+  }
+
   /** Whether a rank was evicted in silence, and has not been a member since. */
   public synchronized boolean hasEvicted(int rank) {
     return coordinator.hasEvicted(rank);

@@ -1,6 +1,5 @@
 package io.gradwire.internal.protocol;
 
-import java.util.function.Function;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
@@ -13,8 +12,10 @@ import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
+import java.util.List;
 import java.util.Optional;
 import java.util.function.BooleanSupplier;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -136,6 +137,11 @@ public final class Participant {
   /** Whether it is a member that may begin a round, and not on its way in. */
   public boolean isIn() {
     return life.isIn() && life.end() == null;
+  }
+
+  /** The ranks for which the running call waits. */
+  public List<Integer> laggards() {
+    return life.sequence.laggards();
   }
 
   /** The newest view that it has heard of. */

@@ -292,6 +292,22 @@ final class Sequence {
     return rounds == null ? !hasReported(peer) : rounds.isOpen() && rounds.needs(peer.index);
   }
 
+  /**
+   * The ranks that hold the round up. While some have not made the call, only those are to blame,
+   * since the others may be waiting for them too.
+   */
+  List<Integer> laggards() {
+    if (circle == null) {
+      return List.of();
+    }
+    Rounds open = rounds;
+    List<Peer> needed = circle.peers.stream().filter(this::needs).toList();
+    List<Peer> absent =
+        needed.stream().filter(peer -> open != null && !open.hasOpened(peer.index)).toList();
+    return (absent.isEmpty() ? needed : absent)
+        .stream().map(peer -> peer.applicant.rank()).toList();
+  }
+
   /** Says which round a member has reached, as a phrase that follows its name. */
   String progressOf(Peer peer) {
     if (rounds != null && rounds.isOpen()) {

@@ -3,6 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.watch.Effort;
 import org.jspecify.annotations.Nullable;
 
 /** One end of sending a tensor to one other member, outside the rounds. */
@@ -45,6 +46,11 @@ public interface Transfer {
 
   /** The last call, which must not block: the tensor is the caller's again. */
   void end(@Nullable RuntimeException failure);
+
+  /** What it took, once it has ended. */
+  default Effort effort() {
+    return Effort.NONE;
+  }
 
   /** How errors about it start. */
   default String heading() {

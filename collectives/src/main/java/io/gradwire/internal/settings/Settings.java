@@ -1,7 +1,6 @@
 package io.gradwire.internal.settings;
 
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.Spelling;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Quantities;
 import io.gradwire.transport.internal.Site;
@@ -12,7 +11,6 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -39,7 +37,8 @@ public record Settings(
     Duration joinTimeout,
     TransportSettings transport,
     KernelChoice kernels,
-    Servers servers) {
+    Servers servers,
+    Watching watching) {
 
   /** Every member connects to every other, and one message lists them all. */
   public static final int MAX_SIZE = 512;
@@ -60,24 +59,7 @@ public record Settings(
 
   private static Settings read(
       Map<String, String> environment, Map<Variable, String> given, boolean groupless) {
-    warnOfUnknown(environment.keySet());
-    Map<String, String> values = new HashMap<>();
-    for (Variable variable : Variable.values()) {
-      String value =
-          given.getOrDefault(variable, environment.getOrDefault(variable.key(), "")).strip();
-      if (!value.isEmpty()) {
-        values.put(variable.key(), value);
-      }
-    }
-    // A program that names a master forms a group of its own, even under a launcher.
-    if (given.containsKey(Variable.MASTER_ADDR) && !given.containsKey(Variable.COORDINATOR)) {
-      values.remove(Variable.COORDINATOR.key());
-    }
-    // Nor does the environment's secret get in the way of a program's key, or the reverse.
-    if (given.containsKey(Variable.SECRET) != given.containsKey(Variable.KEY_FILE)) {
-      values.remove(
-          (given.containsKey(Variable.SECRET) ? Variable.KEY_FILE : Variable.SECRET).key());
-    }
+    Map<String, String> values = Environment.under(given, environment);
     String separate = values.get(Variable.COORDINATOR.key());
     Servers servers = Servers.read(values);
     boolean apart = groupless || servers.exclusive();
@@ -126,7 +108,8 @@ public record Settings(
             Crossing.relays(values),
             Crossing.connections(values)),
         KernelChoice.from(values),
-        servers);
+        servers,
+        Watching.read(values, values.getOrDefault(Launcher.LOCAL_RANK, "")));
   }
 
   /**
@@ -143,7 +126,7 @@ public record Settings(
             Variable.CONSISTENCY)
         .forEach(variable -> own.remove(variable.key()));
     own.put(Variable.WORLD_SIZE.key(), Integer.toString(Servers.MAX_WORKERS));
-    own.merge(Variable.RANK.key(), "0", (set, zero) -> set.isBlank() ? zero : set);
+    own.put(Variable.RANK.key(), Environment.rank(environment).orElse("0"));
     return read(own, given, true);
   }
 
@@ -234,7 +217,8 @@ public record Settings(
         joinTimeout,
         transport,
         kernels,
-        Servers.NONE);
+        Servers.NONE,
+        watching);
   }
 
   /** Whether the group outlives a loss. */
@@ -246,22 +230,6 @@ public record Settings(
   public static int port(String text) {
     return number(
         Map.of(Variable.MASTER_PORT.key(), text), Variable.MASTER_PORT, 1, Endpoint.MAX_PORT);
-  }
-
-  private static void warnOfUnknown(Set<String> names) {
-    // The scripts read the class path, before there is a JVM.
-    List<String> known =
-        Stream.concat(
-                Stream.of(Variable.values()).map(Variable::key), Stream.of("GRADWIRE_CLASSPATH"))
-            .toList();
-    for (String name : names) {
-      if (name.startsWith("GRADWIRE_") && !known.contains(name)) {
-        LOG.warn(
-            "{} is not a setting of this gradwire, and has no effect{}",
-            name,
-            Spelling.hint(name, known));
-      }
-    }
   }
 
   private static void requirePlacement(Map<String, String> values, boolean aloneOnPurpose) {
@@ -281,7 +249,7 @@ public record Settings(
   }
 
   /** Reads a whole number, which is {@code least} if it is not set. */
-  private static int number(Map<String, String> values, Variable variable, int least, int most) {
+  static int number(Map<String, String> values, Variable variable, int least, int most) {
     String text = values.getOrDefault(variable.key(), Integer.toString(least));
     int number = text.matches("\\d{1,9}") ? Integer.parseInt(text) : -1;
     if (number < least || number > most) {

@@ -33,6 +33,9 @@ public enum Variable {
   LINK,
   SITE_LINK,
   LINK_FILE,
+  TRACE,
+  METRICS_PORT,
+  METRICS_BIND,
   KERNELS,
   THREADS;
 

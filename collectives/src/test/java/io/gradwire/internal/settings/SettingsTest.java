@@ -49,6 +49,30 @@ class SettingsTest {
   }
 
   @Test
+  void whatAnEditedFileLeavesAroundAValueIsNoPartOfIt() {
+    String secret = "hunter2".repeat(5);
+
+    assertThat(
+            read("GRADWIRE_SECRET", "\uFEFF " + secret + "\u00A0\r\n\r\n")
+                .transport()
+                .trust()
+                .key())
+        .isEqualTo(read("GRADWIRE_SECRET", secret).transport().trust().key());
+    assertThat(read("WORLD_SIZE", "\uFEFF3 \r").size()).isEqualTo(3);
+    assertThat(read("GRADWIRE_KERNELS", "scalar\r").kernels().form()).isEqualTo("scalar");
+  }
+
+  @Test
+  void metricsAreOnLoopbackAndEachLocalRankHasItsOwnPort() {
+    Map<String, String> third = Map.of("GRADWIRE_METRICS_PORT", "9400", "LOCAL_RANK", "2");
+
+    assertThat(Settings.read(third, Map.of()).watching().metrics()).hasToString("127.0.0.1:9402");
+    assertThat(Settings.read(third, Map.of(Variable.METRICS_BIND, "::")).watching().metrics())
+        .hasToString("[::]:9402");
+    assertThat(read("GRADWIRE_METRICS_BIND", "0.0.0.0").watching().metrics()).isNull();
+  }
+
+  @Test
   void nothingSetIsAWorldOfOne() {
     Settings settings = Settings.read(Map.of(), Map.of());
     assertThat(List.of(settings.rank(), settings.size())).containsExactly(0, 1);

@@ -1,53 +1,127 @@
 package io.gradwire.transport.internal;
 
-import static java.util.Objects.requireNonNull;
-
 import java.math.BigDecimal;
 import java.time.Duration;
+import java.time.format.DateTimeParseException;
 import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Times and rates as people write them. */
+/**
+ * Times, rates and sizes as people write them. The {@code subject} of each parser names the setting
+ * in an error.
+ */
 public final class Quantities {
-  private static final Pattern QUANTITY =
-      Pattern.compile("(\\d{1,12}(?:\\.\\d*)?|\\.\\d+) *([a-zA-Z/]*)");
-  private static final Pattern RATE_UNIT =
-      Pattern.compile("([kKmMgG]?)(?:[bB]its?(?:/s)?|bps|b/s)");
+  private static final String NUMBER = "(\\d{1,15}(?:\\.\\d*)?|\\.\\d+)";
+  private static final Pattern TIME_PART = Pattern.compile(NUMBER + " *([a-zµμ]+) *");
+  private static final Pattern AMOUNT = Pattern.compile("(?i)" + NUMBER + " *([kmgt]?)(i?)(.*)");
+  private static final String PREFIXES = "kmgt";
   private static final Map<String, Double> NANOS =
-      Map.of("us", 1e3, "ms", 1e6, "s", 1e9, "m", 60e9, "min", 60e9, "h", 3600e9);
-  private static final Map<String, Double> PREFIXES = Map.of("", 1.0, "k", 1e3, "m", 1e6, "g", 1e9);
+      Map.of(
+          "(ns|nanosecond)s?", 1.0,
+          "[uµμ]s|(usec|microsecond)s?", 1e3,
+          "ms|(msec|milli|millisecond)s?", 1e6,
+          "s|(sec|second)s?", 1e9,
+          "m|(min|minute)s?", 60e9,
+          "h|(hr|hour)s?", 3600e9,
+          "d|days?", 86_400e9);
+
+  /** A number with its prefix, and the unit that follows. */
+  private record Amount(double number, int power, boolean binary, String unit) {
+    /** A text that is no amount gets a unit that nothing takes. */
+    static Amount of(String text) {
+      Matcher match = AMOUNT.matcher(EditedText.tidy(text));
+      if (!match.matches() || (match.group(2).isEmpty() && !match.group(3).isEmpty())) {
+        return new Amount(0, 0, false, "?");
+      }
+      String prefix = match.group(2).toLowerCase(Locale.ROOT);
+      return new Amount(
+          Double.parseDouble(match.group(1)),
+          prefix.isEmpty() ? 0 : PREFIXES.indexOf(prefix) + 1,
+          !match.group(3).isEmpty(),
+          match.group(4).replace(" ", ""));
+    }
+
+    double scaled(boolean by1024) {
+      return number * Math.pow(by1024 ? 1024 : 1000, power);
+    }
+  }
 
   private Quantities() {}
 
-  /** Parses a time such as {@code 10s}. {@code subject} names the setting in an error. */
+  /** Parses a time such as {@code 10s}, {@code 2 minutes}, {@code 1h30m} or {@code PT10S}. */
   public static Duration duration(String subject, String text) {
-    Matcher match = QUANTITY.matcher(text.strip().toLowerCase(Locale.ROOT));
-    Double unit = match.matches() ? NANOS.get(match.group(2)) : null;
-    if (unit == null) {
-      throw new IllegalArgumentException(
-          subject
-              + " is \""
-              + text
-              + "\"; write a time with its unit (us, ms, s, m or h), such as 50ms or 10s");
+    String remedy = "write a time with its unit (us, ms, s, m or h), such as 50ms or 10s";
+    String words = EditedText.tidy(text).toLowerCase(Locale.ROOT);
+    if (words.matches(NUMBER)) {
+      if (Double.parseDouble(words) > 0) {
+        throw ambiguous(subject, text, "seconds or milliseconds", remedy);
+      }
+      return Duration.ZERO;
     }
-    return Duration.ofNanos(Math.round(Double.parseDouble(match.group(1)) * unit));
+    if (words.matches("p[\\dt][\\d.dthms]*")) {
+      try {
+        return Duration.ofNanos(Duration.parse(words).toNanos());
+      } catch (DateTimeParseException | ArithmeticException e) {
+        throw malformed(subject, text, remedy);
+      }
+    }
+    double nanos = 0;
+    Matcher part = TIME_PART.matcher(words);
+    do {
+      if (!part.lookingAt()) {
+        throw malformed(subject, text, remedy);
+      }
+      nanos +=
+          Double.parseDouble(part.group(1))
+              * NANOS.entrySet().stream()
+                  .filter(unit -> part.group(2).matches(unit.getKey()))
+                  .findAny()
+                  .orElseThrow(() -> malformed(subject, text, remedy))
+                  .getValue();
+    } while (part.region(part.end(), words.length()).regionStart() < words.length());
+    return Duration.ofNanos(Math.round(nanos));
   }
 
-  /** Parses a rate such as {@code 100mbit} into bits a second. */
+  /** Parses a rate such as {@code 100mbit} or {@code 12.5MB/s} into bits a second. */
   static double rate(String subject, String text) {
-    Matcher match = QUANTITY.matcher(text.strip());
-    Matcher unit = RATE_UNIT.matcher(match.matches() ? match.group(2) : "");
-    if (!unit.matches()) {
-      throw new IllegalArgumentException(
-          subject
-              + " is \""
-              + text
-              + "\"; write a rate in bits a second, such as 100mbit, 100Mbps or 1Gbit/s");
+    String remedy = "write a rate in bits a second, such as 100mbit, 100Mbps or 1Gbit/s";
+    Amount amount = Amount.of(text);
+    if (amount.unit.matches("(?i:bits?(/s|/sec|ps)?)|b(ps|/s|/sec)")) {
+      return amount.scaled(amount.binary);
     }
-    return Double.parseDouble(match.group(1))
-        * requireNonNull(PREFIXES.get(unit.group(1).toLowerCase(Locale.ROOT)));
+    if (amount.unit.matches("(B|[bB]ytes?)/s(ec)?")) {
+      return Byte.SIZE * amount.scaled(amount.binary);
+    }
+    // MBps is as often a slip for Mbps as it is meant.
+    throw amount.unit.matches("(?i)(b|bps|b/s|/s)?")
+        ? ambiguous(subject, text, "bits or bytes", remedy)
+        : malformed(subject, text, remedy);
+  }
+
+  /** Parses a size. 4K is 4,096 bytes, as in nccl-tests and the JVM; so is 4KiB; 4KB is 4,000. */
+  public static long bytes(String subject, String text) {
+    String remedy = "write bytes, such as 4000, 4KB for the same, or 4K or 4KiB for 4,096";
+    Amount amount = Amount.of(text);
+    if (amount.unit.equals("b") && text.matches("(?s).*[KMGT].*")) {
+      throw ambiguous(subject, text, "bits or bytes", remedy);
+    }
+    if (!amount.unit.matches("(?i)(b|bytes?)?")) {
+      throw malformed(subject, text, remedy);
+    }
+    return Math.round(amount.scaled(amount.binary || amount.unit.isEmpty()));
+  }
+
+  private static IllegalArgumentException malformed(String subject, String text, String remedy) {
+    return new IllegalArgumentException("%s is \"%s\"; %s".formatted(subject, text, remedy));
+  }
+
+  private static IllegalArgumentException ambiguous(
+      String subject, String text, String readings, String remedy) {
+    return new IllegalArgumentException(
+        "%s is \"%s\", which is ambiguous: it could be %s; %s"
+            .formatted(subject, text, readings, remedy));
   }
 
   /** Writes a time so that {@link #duration} reads it. */

@@ -26,8 +26,7 @@ class LinkTest {
       delimiter = '|',
       value = {
         "100,50ms | bits a second",
-        "100MB/s | bits a second",
-        "100MBps | bits a second",
+        "100MBps | ambiguous",
         "100mbit,50 | with its unit",
         "100mbit,-5ms | with its unit",
         "0mbit | at least 1kbit",

@@ -154,6 +154,11 @@ final class CompositeCodec implements FrameCodec {
   }
 
   @Override
+  public double residualSquares() {
+    return members.stream().mapToDouble(member -> member.codec().residualSquares()).sum();
+  }
+
+  @Override
   public long maxStateBytes() {
     return identity.bytes()
         + Contents.entryBytes(Refusals.STEPS, Long.BYTES)

@@ -59,6 +59,10 @@ final class Feedback {
     return room;
   }
 
+  double squares() {
+    return residual == null ? 0 : residual.squares();
+  }
+
   void save(Contents out) {
     if (residual != null) {
       SavedResiduals.save(parts.parts(), residual, out);

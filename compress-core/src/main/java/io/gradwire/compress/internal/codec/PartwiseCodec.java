@@ -81,6 +81,11 @@ abstract class PartwiseCodec implements PieceCodec, Pieces {
   }
 
   @Override
+  public final double residualSquares() {
+    return feedback.squares();
+  }
+
+  @Override
   public final long maxStateBytes() {
     return feedback.maxBytes() + maxLearntBytes();
   }

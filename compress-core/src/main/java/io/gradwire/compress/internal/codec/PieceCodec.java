@@ -46,6 +46,9 @@ public interface PieceCodec extends AutoCloseable {
   /** Throws what {@link #absorb} would, and changes nothing. */
   void requireFit(Checkpoint in, float scale);
 
+  /** The sum of the squares of its own gradients' residuals. It takes a pass over them. */
+  double residualSquares();
+
   /** Drops all state. */
   void reset();
 

@@ -227,6 +227,11 @@ final class PiecewiseCodec implements FrameCodec {
   }
 
   @Override
+  public double residualSquares() {
+    return feedback.squares();
+  }
+
+  @Override
   public long maxStateBytes() {
     long count = runs.isLossless() ? 0 : Contents.entryBytes(Refusals.STEPS, Long.BYTES);
     return identity.bytes() + count + feedback.maxBytes();

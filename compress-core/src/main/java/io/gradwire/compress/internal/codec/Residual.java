@@ -33,6 +33,11 @@ public final class Residual {
     return residual;
   }
 
+  double squares() {
+    follow();
+    return kernels.sumOfSquares(residual);
+  }
+
   @Nullable Tensor velocity() {
     return velocity;
   }

@@ -217,6 +217,13 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
+  public double residualSquares() {
+    return ranges.stream()
+        .mapToDouble(range -> range.residual == null ? 0 : range.residual.squares())
+        .sum();
+  }
+
+  @Override
   public long maxStateBytes() {
     return state.maxBytes();
   }

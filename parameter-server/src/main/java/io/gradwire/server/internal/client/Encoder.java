@@ -96,6 +96,11 @@ public final class Encoder {
     }
   }
 
+  /** See {@link FrameCodec#residualSquares}. */
+  public double residualSquares() {
+    return codecs.stream().mapToDouble(FrameCodec::residualSquares).sum();
+  }
+
   /** Drops the residuals, and takes up the warm-up at a step. */
   public void restart(long step) {
     codecs.forEach(FrameCodec::reset);

@@ -9,6 +9,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.watch.Watch;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
@@ -44,11 +45,16 @@ public final class Client implements ServerClient {
   private final Runnable stop = this::close;
   private volatile @Nullable RuntimeException ending;
 
+  /** That of the worker, if this is a worker's client. */
+  final @Nullable Watch watch;
+
   private Client(
       Post post,
+      @Nullable Watch watch,
       Function<Runnable, Transport> transports,
       BiConsumer<Runnable, Transport> release) {
     this.post = post;
+    this.watch = watch;
     Transport transport = transports.apply(stop);
     onClose = () -> release.accept(stop, transport);
     loop = new Loop(transport);
@@ -64,6 +70,7 @@ public final class Client implements ServerClient {
     }
     return new Client(
         Post.of(settings, settings.rank()),
+        null,
         stop -> new NettyTransport(settings.transport(), medium),
         (stop, transport) -> transport.close(LAST_WORDS));
   }
@@ -72,6 +79,7 @@ public final class Client implements ServerClient {
   public static Client of(Gateway gateway) {
     return new Client(
         Post.of(gateway.settings(), gateway.rank()),
+        gateway.watch(),
         gateway::borrow,
         (stop, transport) -> gateway.giveBack(stop));
   }

@@ -14,6 +14,8 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.Share;
 import io.gradwire.internal.call.Streaks;
 import io.gradwire.internal.group.Errands;
+import io.gradwire.internal.watch.Activity;
+import io.gradwire.internal.watch.Effort;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.ServerTensor;
@@ -25,6 +27,7 @@ import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
@@ -46,6 +49,7 @@ public final class Handle implements ServerTensor {
 
   private final Client client;
   private final String name;
+  private final Runnable residual;
   private final Errands errands = new Errands();
   private final ReentrantLock turn = new ReentrantLock(true);
   private volatile @Nullable Declaration declaration;
@@ -58,6 +62,11 @@ public final class Handle implements ServerTensor {
     this.client = client;
     this.session = session;
     this.name = name;
+    residual =
+        client.watch == null
+            ? () -> {}
+            : client.watch.residual(
+                name, () -> with("push", own -> own.encoder().residualSquares()));
   }
 
   void open(Opening opening) {
@@ -166,7 +175,13 @@ public final class Handle implements ServerTensor {
 
   /** Counts this worker's gradients that are left out. */
   public Pushed push(Order order) {
+    long startNs = System.nanoTime();
     Pushed pushed = call(order.out() == null ? "push" : "push-pull", own -> own.push(order));
+    if (client.watch != null) {
+      client.watch.called(
+          "push \"" + name + "\"", Activity.BESIDE_ROUNDS, startNs, () -> effort(order, pushed));
+      residual.run();
+    }
     Round.Reason reason = pushed.leftOut().get(client.rank());
     if (order.weight() == 0 || pushed.dropped() != null) {
       return pushed;
@@ -178,6 +193,17 @@ public final class Handle implements ServerTensor {
               .formatted(name, streak));
     }
     return pushed;
+  }
+
+  private static Effort effort(Order order, Pushed pushed) {
+    Tensor gradient = order.gradient();
+    Pushed.Costs costs = pushed.costs();
+    long tensorBytes =
+        gradient == null || costs.frameBytes() == 0
+            ? 0
+            : gradient.length() * gradient.dataType().bytes();
+    return new Effort(
+        tensorBytes, costs.frameBytes(), costs.encodeNs(), costs.decodeNs(), List.of());
   }
 
   private Order order(Tensor update, double weight, @Nullable Tensor out) {

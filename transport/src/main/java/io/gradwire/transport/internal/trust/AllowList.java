@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.trust;
 
+import io.gradwire.transport.internal.EditedText;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;

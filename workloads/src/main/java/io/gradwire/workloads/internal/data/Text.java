@@ -48,7 +48,7 @@ public record Text(String name, Examples train, Examples test) {
     return cut("WordNet definitions", List.of(ByteBuffer.wrap(WordNet.text())), context);
   }
 
-  /** Maps a file of any size, which must not change while it is in use. */
+  /** Maps a file of any size, which must not change while it is in use. See {@link UnixText}. */
   public static Text of(Path file, int context) {
     if (!Files.isRegularFile(file)) {
       String fault =
@@ -59,7 +59,7 @@ public record Text(String name, Examples train, Examples test) {
           file + " " + fault + "; a language model needs one file of text");
     }
     List<ByteBuffer> segments = new ArrayList<>();
-    try (FileChannel channel = FileChannel.open(file)) {
+    try (FileChannel channel = UnixText.open(file)) {
       long size = channel.size();
       for (long from = 0; from < size; from += 1L << SEGMENT_BITS) {
         segments.add(

@@ -1,5 +1,7 @@
 package io.gradwire.workloads.internal.data;
 
+import static java.nio.charset.StandardCharsets.UTF_16LE;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -7,6 +9,7 @@ import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -23,13 +26,33 @@ class TextTest {
   }
 
   @Test
-  void bytesAreTakenAsTheyAreAndTheEndIsHeldOut() throws IOException {
+  void theBytesOfABinaryFileAreTakenAsTheyAreAndTheEndIsHeldOut() throws IOException {
     byte[] bytes = {-17, -69, -65, 0, '\r', '\n', -1, 'a', 'b', 'c', 'd'};
     Text text = Text.of(Files.write(folder.resolve("text"), bytes), 3);
     assertThat(text.train().size()).isEqualTo(2);
     assertThat(sample(text.train(), 0)).containsExactly(239, 187, 191, 0);
     assertThat(sample(text.train(), 1)).containsExactly(0, '\r', '\n', 255);
     assertThat(sample(text.test(), 0)).containsExactly(255, 'a', 'b', 'c');
+  }
+
+  @Test
+  void aTextIsTheSameWhicheverSystemSavedIt() throws IOException {
+    // Lines of an odd length put a CRLF across the end of some block that is read.
+    String unix = " é \n\nb".repeat(100_000);
+    String windows = unix.replace("\n", "\r\n");
+    Text plain = Text.of(Files.writeString(folder.resolve("unix"), unix), 1000);
+
+    for (byte[] bytes :
+        List.of(
+            windows.getBytes(UTF_8),
+            ("\uFEFF" + unix).getBytes(UTF_8),
+            ("\uFEFF" + windows).getBytes(UTF_8),
+            ("\uFEFF" + windows).getBytes(UTF_16LE))) {
+      Text text = Text.of(Files.write(Files.createTempFile(folder, "saved", ""), bytes), 1000);
+      assertThat(text.train().size()).isEqualTo(plain.train().size());
+      assertThat(sample(text.train(), 0)).isEqualTo(sample(plain.train(), 0));
+      assertThat(text.checksum()).isEqualTo(plain.checksum());
+    }
   }
 
   @Test

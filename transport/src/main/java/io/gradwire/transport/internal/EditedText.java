@@ -1,9 +1,8 @@
-package io.gradwire.transport.internal.trust;
+package io.gradwire.transport.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_16;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.gradwire.transport.internal.Addresses;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.AccessDeniedException;
@@ -11,14 +10,14 @@ import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 
-/** Reads small files as editors and shells of any system save them. */
-final class EditedText {
+/** Reads small files and single values as editors and shells of any system save them. */
+public final class EditedText {
   private static final int MAX_BYTES = 16 << 20;
 
   private EditedText() {}
 
   /** Takes UTF-8, or UTF-16 with its mark, as PowerShell writes it. */
-  static String read(Path file) throws IOException {
+  public static String read(Path file) throws IOException {
     byte[] bytes;
     try (InputStream in = Files.newInputStream(file)) {
       bytes = in.readNBytes(MAX_BYTES + 1);
@@ -27,13 +26,20 @@ final class EditedText {
       throw new IOException("it is larger than 16 MiB");
     }
     int mark = bytes.length < 2 ? 0 : (bytes[0] & 0xff) << Byte.SIZE | (bytes[1] & 0xff);
-    // Files that were joined have marks in the middle, and pasted text has hard spaces.
-    return new String(bytes, mark == 0xfeff || mark == 0xfffe ? UTF_16 : UTF_8)
-        .replaceAll("[\\uFEFF\\u200B\\x1A]", "")
-        .replaceAll("\\h", " ");
+    return plain(new String(bytes, mark == 0xfeff || mark == 0xfffe ? UTF_16 : UTF_8));
   }
 
-  static String reason(IOException failure) {
+  /** A value without what the file that it came from has left around it. */
+  public static String tidy(String value) {
+    return plain(value).strip();
+  }
+
+  /** Files that were joined have marks in the middle, and pasted text has hard spaces. */
+  private static String plain(String text) {
+    return text.replaceAll("[\\uFEFF\\u200B\\x1A]", "").replaceAll("\\h", " ");
+  }
+
+  public static String reason(IOException failure) {
     if (failure instanceof NoSuchFileException) {
       return "no such file or folder";
     }

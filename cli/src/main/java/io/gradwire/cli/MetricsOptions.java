@@ -1,0 +1,78 @@
+package io.gradwire.cli;
+
+import io.gradwire.Communicator;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.internal.settings.Watching;
+import io.gradwire.internal.watch.Exporter;
+import io.gradwire.metrics.internal.Exposition;
+import io.gradwire.metrics.internal.Meters;
+import io.micrometer.core.instrument.Tags;
+import java.util.Map;
+import java.util.Objects;
+import java.util.function.LongSupplier;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The flags that say where a process serves its metrics. */
+final class MetricsOptions {
+  @Option(
+      names = "--metrics-port",
+      paramLabel = "PORT",
+      description =
+          "Serve Prometheus text at /metrics and a health check at /health. Workers on one machine"
+              + " take consecutive ports; 0 picks free ones.")
+  @Nullable Integer port;
+
+  @Option(
+      names = "--metrics-bind",
+      paramLabel = "HOST",
+      description = "The address to serve them on, such as 0.0.0.0 (default: loopback).")
+  @Nullable String bind;
+
+  /** Null if no port is given. The next ones are for the others of {@code processes}. */
+  private @Nullable Endpoint endpoint(int processes) {
+    if (port == null) {
+      if (bind != null) {
+        throw new IllegalArgumentException("--metrics-bind needs a port; add --metrics-port");
+      }
+      return null;
+    }
+    return Watching.metricsAt(
+        "--metrics-bind",
+        Objects.requireNonNullElse(bind, ""),
+        Checks.within("--metrics-port", port, 0, Endpoint.MAX_PORT + 1 - processes));
+  }
+
+  void applyTo(Communicator.Builder builder) {
+    Endpoint where = endpoint(1);
+    if (where != null) {
+      builder.metricsPort(where.port());
+    }
+    if (bind != null) {
+      builder.metricsBind(bind);
+    }
+  }
+
+  /** For one of so many workers on this machine. */
+  void applyTo(Map<String, String> variables, int workers) {
+    Endpoint where = endpoint(workers);
+    if (where != null) {
+      variables.put(Variable.METRICS_PORT.key(), Integer.toString(where.port()));
+    }
+    if (bind != null) {
+      variables.put(Variable.METRICS_BIND.key(), bind);
+    }
+  }
+
+  /** For a coordinator, a server or a relay, which ends as soon as it is not healthy. */
+  @Nullable Exposition serve(LongSupplier bytesSent, LongSupplier bytesReceived) {
+    Endpoint where = endpoint(1);
+    if (where == null) {
+      return null;
+    }
+    Exposition exposition = new Exposition(where, () -> Exporter.Health.OK);
+    Meters.sockets(exposition.registry(), Tags.empty(), bytesSent, bytesReceived);
+    return exposition;
+  }
+}

@@ -1,0 +1,188 @@
+package io.gradwire.internal.settings;
+
+import java.util.Map;
+import java.util.Optional;
+import java.util.function.Function;
+import java.util.stream.Stream;
+import org.slf4j.LoggerFactory;
+
+/**
+ * What a launcher says of this process, in its own variables. What it does not say is empty.
+ *
+ * @param host the first rank's machine
+ * @param job is the same in all ranks, and tells jobs on one machine apart
+ * @param remedy says how to pass a variable to every rank
+ */
+record Launcher(
+    String name,
+    String rank,
+    String size,
+    String localRank,
+    String host,
+    String port,
+    String job,
+    String remedy) {
+  static final String LOCAL_RANK = "LOCAL_RANK";
+
+  private static final String LOOPBACK = "127.0.0.1";
+  private static final int USUAL_PORT = 29_400;
+
+  /** Below the ports that Linux gives to outgoing connections, and below our own usual ones. */
+  private static final int FIRST_JOB_PORT = 20_000;
+
+  private static final int JOB_PORTS = 9000;
+
+  /** Not 1, since a second torchrun on a machine is usually given the next port. */
+  private static final int BESIDE_TORCHRUN = 1009;
+
+  /**
+   * Fills in {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR}, {@code MASTER_PORT} and {@code
+   * LOCAL_RANK} where they are not set. It leaves alone what the program has {@code given}.
+   */
+  static void place(Map<String, String> values, Map<Variable, String> given) {
+    if (values.containsKey(Variable.RANK.key())) {
+      if (!given.containsKey(Variable.MASTER_ADDR)) {
+        makeWayForTorchrun(values);
+      }
+      return;
+    }
+    Optional<Launcher> launcher = of(values);
+    launcher.ifPresent(found -> found.fill(values));
+    String tasks = values.getOrDefault("SLURM_NTASKS", "1");
+    if (launcher.isEmpty() && !tasks.equals("1") && !values.containsKey("WORLD_SIZE")) {
+      LoggerFactory.getLogger(Launcher.class)
+          .warn("Slurm has room for {} tasks, but this one runs alone; start it with srun", tasks);
+    }
+  }
+
+  /** The innermost one: mpirun often runs under Slurm, and Kubeflow makes Indexed Jobs. */
+  static Optional<Launcher> of(Map<String, String> values) {
+    Function<String, String> get = key -> values.getOrDefault(key, "");
+    return openMpi(get).or(() -> slurm(get)).or(() -> kubeflow(get)).or(() -> indexedJob(get));
+  }
+
+  private static void makeWayForTorchrun(Map<String, String> values) {
+    String port = values.getOrDefault(Variable.MASTER_PORT.key(), "");
+    if ("true".equalsIgnoreCase(values.get("TORCHELASTIC_USE_AGENT_STORE")) && !port.isEmpty()) {
+      int taken = Settings.port(port);
+      int step = taken + BESIDE_TORCHRUN > Endpoint.MAX_PORT ? -BESIDE_TORCHRUN : BESIDE_TORCHRUN;
+      values.put(Variable.MASTER_PORT.key(), Integer.toString(taken + step));
+    }
+    // It names this machine even when all ranks are here, which would call for a secret.
+    if (values.containsKey("TORCHELASTIC_RUN_ID")
+        && values.getOrDefault("LOCAL_WORLD_SIZE", "").equals(values.get("WORLD_SIZE"))
+        && !values.containsKey(Variable.BIND.key())) {
+      values.replace(Variable.MASTER_ADDR.key(), LOOPBACK);
+    }
+  }
+
+  private static Optional<Launcher> openMpi(Function<String, String> get) {
+    String size = get.apply("OMPI_COMM_WORLD_SIZE");
+    return new Launcher(
+            "Open MPI",
+            get.apply("OMPI_COMM_WORLD_RANK"),
+            size,
+            get.apply("OMPI_COMM_WORLD_LOCAL_RANK"),
+            size.equals(get.apply("OMPI_COMM_WORLD_LOCAL_SIZE")) ? LOOPBACK : "",
+            "",
+            first(get, "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+            "pass it with mpirun -x")
+        .ifThere();
+  }
+
+  private static Optional<Launcher> slurm(Function<String, String> get) {
+    String rank = get.apply("SLURM_PROCID");
+    String size = first(get, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
+    String address = first(get, Variable.MASTER_ADDR.key(), Variable.COORDINATOR.key());
+    // A batch script has these variables too, but no other task beside it.
+    if (rank.equals("0")
+        && first(get, "SLURM_STEP_NODELIST", "SLURM_STEP_ID").isEmpty()
+        && address.isEmpty()) {
+      return Optional.empty();
+    }
+    String nodes = first(get, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST");
+    return new Launcher(
+            "Slurm",
+            rank,
+            size,
+            get.apply("SLURM_LOCALID"),
+            get.apply("SLURM_STEP_NUM_NODES").equals("1") ? LOOPBACK : firstHost(nodes),
+            "",
+            get.apply("SLURM_JOB_ID") + get.apply("SLURM_STEP_ID").replaceFirst(".+", ".$0"),
+            "export it before srun")
+        .ifThere();
+  }
+
+  /** Of a list such as {@code rack[2-3]n[001,007-015],login}. */
+  private static String firstHost(String nodes) {
+    return nodes.replaceAll("\\[(\\d+)[\\d,-]*+]", "$1").replaceFirst(",.*", "");
+  }
+
+  private static Optional<Launcher> kubeflow(Function<String, String> get) {
+    return new Launcher(
+            "Kubeflow",
+            get.apply("PET_NODE_RANK"),
+            // An elastic job has the fewest and the most.
+            get.apply("PET_NNODES").replaceFirst("^\\d+:", ""),
+            "",
+            get.apply("PET_MASTER_ADDR"),
+            get.apply("PET_MASTER_PORT"),
+            "",
+            "add it to the container's env")
+        .ifThere();
+  }
+
+  private static Optional<Launcher> indexedJob(Function<String, String> get) {
+    return new Launcher(
+            "a Kubernetes Indexed Job",
+            get.apply("JOB_COMPLETION_INDEX"),
+            "",
+            "",
+            "",
+            "",
+            "",
+            "add it to the container's env")
+        .ifThere();
+  }
+
+  private static String first(Function<String, String> get, String... keys) {
+    return Stream.of(keys).map(get).filter(value -> !value.isEmpty()).findFirst().orElse("");
+  }
+
+  private Optional<Launcher> ifThere() {
+    return rank.isEmpty() ? Optional.empty() : Optional.of(this);
+  }
+
+  private void fill(Map<String, String> values) {
+    if (!rank.matches("\\d{1,9}") || !size.matches("\\d{0,9}")) {
+      throw new IllegalArgumentException(
+          "%s gives the rank \"%s\" and the size \"%s\"; set RANK and WORLD_SIZE to whole numbers"
+              .formatted(name, rank, size));
+    }
+    boolean apart = "1".equals(values.get(Variable.WORLD_SIZE.key()));
+    values.put(Variable.RANK.key(), apart ? "0" : rank);
+    values.putIfAbsent(LOCAL_RANK, localRank);
+    require(values, Variable.WORLD_SIZE, size, "the number of workers (1 to run each alone)");
+    boolean hasHub =
+        values.containsKey(Variable.COORDINATOR.key())
+            || (values.containsKey(Variable.SERVERS.key())
+                && !values.containsKey(Variable.MASTER_ADDR.key()));
+    if (!hasHub) {
+      boolean alone = "1".equals(values.get(Variable.WORLD_SIZE.key()));
+      require(values, Variable.MASTER_ADDR, alone ? LOOPBACK : host, "the host of rank 0");
+      int usual =
+          job.isEmpty() ? USUAL_PORT : FIRST_JOB_PORT + Math.floorMod(job.hashCode(), JOB_PORTS);
+      values.putIfAbsent(
+          Variable.MASTER_PORT.key(), port.isEmpty() ? Integer.toString(usual) : port);
+    }
+  }
+
+  private void require(Map<String, String> values, Variable variable, String own, String meaning) {
+    if (own.isEmpty() && !values.containsKey(variable.key())) {
+      throw new IllegalArgumentException(
+          "this is rank %s under %s, which does not give %s; set that to %s, and %s"
+              .formatted(rank, name, variable.key(), meaning, remedy));
+    }
+    values.putIfAbsent(variable.key(), own);
+  }
+}

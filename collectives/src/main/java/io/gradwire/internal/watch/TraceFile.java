@@ -1,0 +1,169 @@
+package io.gradwire.internal.watch;
+
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
+import io.gradwire.transport.internal.Addresses;
+import java.io.IOException;
+import java.io.RandomAccessFile;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A trace that several processes add to. Each writes its events over the file's closing brackets,
+ * under a lock, so the file is whole JSON between any two writes. No call of a worker waits for it.
+ */
+public final class TraceFile {
+  private static final Logger LOG = LoggerFactory.getLogger(TraceFile.class);
+
+  private static final String HEAD =
+      "{\"traceEvents\":[\n"
+          + "{\"ph\":\"M\",\"name\":\"gradwire\",\"pid\":0,\"tid\":0,\"args\":{\"version\":1}}";
+  private static final String COMMA = ",\n";
+  private static final String TAIL = "\n]}\n";
+
+  /** About the most that a browser can open. */
+  private static final long MAX_BYTES = 1L << 30;
+
+  private static final int MAX_WAITING_EVENTS = 100_000;
+  private static final int MAX_EVENT_BYTES = 8192;
+  private static final long PERIOD_MS = 500;
+  private static final long LOCK_TIMEOUT_MS = 2000;
+
+  private final Path path;
+  private final BlockingQueue<String> waiting = new LinkedBlockingQueue<>(MAX_WAITING_EVENTS);
+  private final CountDownLatch closing = new CountDownLatch(1);
+  private final Thread writer = new Thread(this::keepWriting, "gradwire-trace");
+  private volatile boolean dropped;
+
+  TraceFile(Path path, boolean afresh) {
+    this.path = path;
+    prepare(path, afresh);
+    writer.setDaemon(true);
+    writer.start();
+  }
+
+  /**
+   * Makes a trace if there is none, or if told to start afresh.
+   *
+   * @throws IllegalArgumentException if the file cannot be written, or holds something else
+   */
+  public static void prepare(Path path, boolean afresh) {
+    try {
+      Path folder = path.toAbsolutePath().getParent();
+      if (folder != null && !Files.isDirectory(folder)) {
+        Files.createDirectories(folder);
+      }
+      if (Files.exists(path) && !Files.isRegularFile(path)) {
+        throw new IOException("it is not a plain file");
+      }
+      if (!write(path, afresh, List::of)) {
+        LOG.warn("Another process keeps the trace {} locked", path);
+      }
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot write the trace %s (%s); name another file".formatted(path, Addresses.reason(e)),
+          e);
+    }
+  }
+
+  void add(String event) {
+    if (!waiting.offer(event)) {
+      dropped = true;
+    }
+  }
+
+  private void keepWriting() {
+    try {
+      boolean last = false;
+      while (!last) {
+        last = closing.await(PERIOD_MS, TimeUnit.MILLISECONDS);
+        if (!waiting.isEmpty()) {
+          write(path, false, this::drain);
+        }
+      }
+      if (dropped || !waiting.isEmpty()) {
+        LOG.warn("The trace {} lacks some events, which came faster than it was written", path);
+      }
+    } catch (IOException | InterruptedException e) {
+      LOG.warn("The trace {} ends here, since {}", path, Addresses.reason(e));
+    }
+  }
+
+  private List<String> drain() {
+    List<String> events = new ArrayList<>();
+    waiting.drainTo(events);
+    return events;
+  }
+
+  /**
+   * Returns false if the lock was not to be had. A file lock belongs to the whole process, so its
+   * threads must take turns.
+   */
+  private static synchronized boolean write(
+      Path path, boolean afresh, Supplier<List<String>> events) throws IOException {
+    try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
+      long deadlineNs = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(LOCK_TIMEOUT_MS);
+      while (file.getChannel().tryLock() == null) {
+        if (System.nanoTime() - deadlineNs > 0) {
+          return false;
+        }
+        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(5));
+      }
+      if (!HEAD.startsWith(read(file, 0, HEAD.length()))) {
+        throw new IOException("it holds something other than a trace of gradwire");
+      }
+      long end = afresh || file.length() <= HEAD.length() ? 0 : endOfEvents(file);
+      StringBuilder text = new StringBuilder(end == 0 ? HEAD : "");
+      events.get().forEach(event -> text.append(COMMA).append(event));
+      if (end + text.length() > MAX_BYTES) {
+        throw new IOException("it has reached 1 GiB");
+      }
+      file.seek(end);
+      file.write(text.append(TAIL).toString().getBytes(ISO_8859_1));
+      file.setLength(file.getFilePointer());
+      return true;
+    }
+  }
+
+  /** After a writer that was killed, this leaves out what it did not finish. */
+  private static long endOfEvents(RandomAccessFile file) throws IOException {
+    long from = Math.max(0, file.length() - MAX_EVENT_BYTES);
+    String last = read(file, from, MAX_EVENT_BYTES);
+    int at = last.endsWith(TAIL) ? last.length() - TAIL.length() : last.lastIndexOf(COMMA);
+    if (at < 0 && from > 0) {
+      throw new IOException("its end is damaged");
+    }
+    return from + Math.max(0, at);
+  }
+
+  private static String read(RandomAccessFile file, long from, int most) throws IOException {
+    byte[] bytes = new byte[(int) Math.min(most, file.length() - from)];
+    file.seek(from);
+    file.readFully(bytes);
+    return new String(bytes, ISO_8859_1);
+  }
+
+  /** Writes what is left. */
+  void close() {
+    closing.countDown();
+    boolean interrupted = Thread.interrupted();
+    try {
+      writer.join(2 * LOCK_TIMEOUT_MS);
+    } catch (InterruptedException e) {
+      interrupted = true;
+    }
+    if (interrupted) {
+      Thread.currentThread().interrupt();
+    }
+  }
+}

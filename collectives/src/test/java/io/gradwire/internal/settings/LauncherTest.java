@@ -1,0 +1,111 @@
+package io.gradwire.internal.settings;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
+import org.junit.jupiter.params.provider.MethodSource;
+
+class LauncherTest {
+  private static final String TORCHRUN =
+      "RANK=1 WORLD_SIZE=4 MASTER_ADDR=head MASTER_PORT=29500 TORCHELASTIC_RUN_ID=x ";
+  private static final String MPI = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=4 ";
+  private static final String SLURM = "SLURM_PROCID=3 SLURM_NTASKS=8 ";
+  private static final String KUBEFLOW = "PET_NODE_RANK=2 PET_MASTER_ADDR=m PET_MASTER_PORT=7 ";
+
+  private static Map<String, String> environment(String words) {
+    return Stream.of(words.split(" "))
+        .map(word -> word.split("=", 2))
+        .collect(Collectors.toMap(pair -> pair[0], pair -> pair[1], (first, second) -> second));
+  }
+
+  private static String place(String words, Map<Variable, String> given) {
+    Settings settings = Settings.read(environment(words), given);
+    return settings.rank() + " of " + settings.size() + " at " + settings.coordinator();
+  }
+
+  static Stream<Arguments> launchers() {
+    return Stream.of(
+        Arguments.of(TORCHRUN, "1 of 4 at head:29500"),
+        Arguments.of(TORCHRUN + "TORCHELASTIC_USE_AGENT_STORE=False", "1 of 4 at head:29500"),
+        Arguments.of(TORCHRUN + "TORCHELASTIC_USE_AGENT_STORE=True", "1 of 4 at head:30509"),
+        Arguments.of(
+            TORCHRUN + "TORCHELASTIC_USE_AGENT_STORE=True MASTER_PORT=65000",
+            "1 of 4 at head:63991"),
+        Arguments.of(TORCHRUN + "LOCAL_WORLD_SIZE=4", "1 of 4 at 127.0.0.1:29500"),
+        Arguments.of(TORCHRUN + SLURM + MPI + "LOCAL_WORLD_SIZE=2", "1 of 4 at head:29500"),
+        Arguments.of(MPI + "OMPI_COMM_WORLD_LOCAL_SIZE=4", "1 of 4 at 127.0.0.1:29400"),
+        Arguments.of(MPI + SLURM + "MASTER_ADDR=a MASTER_PORT=5", "1 of 4 at a:5"),
+        Arguments.of(MPI + "GRADWIRE_COORDINATOR=hub:9", "1 of 4 at hub:9"),
+        Arguments.of(SLURM + "SLURM_STEP_NODELIST=node[001,007-015]", "3 of 8 at node001:29400"),
+        Arguments.of(SLURM + "SLURM_STEP_NODELIST=r[2-3]n[7,9],x[1-2]", "3 of 8 at r2n7:29400"),
+        Arguments.of(SLURM + "SLURM_STEP_NODELIST=gpu-a,gpu[1-2]", "3 of 8 at gpu-a:29400"),
+        Arguments.of(
+            SLURM + "SLURM_STEP_NODELIST=a SLURM_STEP_NUM_NODES=1 SLURM_STEP_NUM_TASKS=4",
+            "3 of 4 at 127.0.0.1:29400"),
+        Arguments.of(SLURM + "SLURM_PROCID=0 SLURM_JOB_NODELIST=a[1-8]", "0 of 1 at :1"),
+        Arguments.of(KUBEFLOW + "PET_NNODES=3 JOB_COMPLETION_INDEX=0", "2 of 3 at m:7"),
+        Arguments.of(KUBEFLOW + "PET_NNODES=2:5", "2 of 5 at m:7"),
+        Arguments.of(
+            "JOB_COMPLETION_INDEX=2 WORLD_SIZE=3 MASTER_ADDR=j-0.s", "2 of 3 at j-0.s:29400"),
+        Arguments.of(
+            "JOB_COMPLETION_INDEX=2 WORLD_SIZE=3 GRADWIRE_COORDINATOR=c:9", "2 of 3 at c:9"),
+        Arguments.of("JOB_COMPLETION_INDEX=2 WORLD_SIZE=1", "0 of 1 at 127.0.0.1:29400"));
+  }
+
+  @ParameterizedTest
+  @MethodSource("launchers")
+  void aLaunchersVariablesPlaceTheWorker(String words, String expected) {
+    assertThat(place(words, Map.of())).isEqualTo(expected);
+  }
+
+  @Test
+  void whatALauncherDoesNotSayIsAskedFor() {
+    assertThatThrownBy(() -> place("JOB_COMPLETION_INDEX=0", Map.of()))
+        .hasMessageContainingAll("Indexed Job", "WORLD_SIZE", "container's env");
+    assertThatThrownBy(() -> place(MPI + "OMPI_COMM_WORLD_LOCAL_SIZE=2", Map.of()))
+        .hasMessageContainingAll("Open MPI", "MASTER_ADDR", "mpirun -x");
+    assertThatThrownBy(() -> place(KUBEFLOW + "PET_NNODES=auto", Map.of()))
+        .hasMessageContainingAll("Kubeflow", "\"auto\"");
+  }
+
+  @Test
+  void theStepsOfAJobMeetOnDifferentPortsAndTheirRanksOnOne() {
+    String job = SLURM + "SLURM_STEP_NODELIST=a[1-2] SLURM_JOB_ID=4711 ";
+
+    assertThat(
+            Stream.of("SLURM_STEP_ID=0", "SLURM_STEP_ID=0 SLURM_PROCID=0", "SLURM_STEP_ID=1")
+                .map(step -> Settings.read(environment(job + step), Map.of()).coordinator().port())
+                .distinct())
+        .hasSize(2)
+        .allMatch(port -> port >= 20_000 && port < 29_000);
+  }
+
+  @Test
+  void aProgramThatPlacesItselfIsLeftAlone() {
+    Map<Variable, String> own =
+        Map.of(
+            Variable.RANK, "0",
+            Variable.WORLD_SIZE, "2",
+            Variable.MASTER_ADDR, "mine",
+            Variable.MASTER_PORT, "8");
+
+    assertThat(place(TORCHRUN + "TORCHELASTIC_USE_AGENT_STORE=True", own))
+        .isEqualTo("0 of 2 at mine:8");
+    assertThat(place("JOB_COMPLETION_INDEX=5", own)).isEqualTo("0 of 2 at mine:8");
+    assertThat(place(MPI, Map.of(Variable.WORLD_SIZE, "1"))).startsWith("0 of 1");
+  }
+
+  @Test
+  void aWorkerOfServersTakesItsRankAndFormsNoGroup() {
+    Map<String, String> environment = environment(MPI + "GRADWIRE_SERVERS=s:1");
+
+    assertThat(Settings.read(environment, Map.of()).servers().exclusive()).isTrue();
+    assertThat(Settings.readAlone(environment, Map.of()).rank()).isOne();
+  }
+}

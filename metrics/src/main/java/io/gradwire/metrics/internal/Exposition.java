@@ -1,0 +1,130 @@
+package io.gradwire.metrics.internal;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import com.sun.net.httpserver.HttpExchange;
+import com.sun.net.httpserver.HttpServer;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.watch.Exporter;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.prometheusmetrics.PrometheusConfig;
+import io.micrometer.prometheusmetrics.PrometheusMeterRegistry;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.HttpURLConnection;
+import java.net.UnknownHostException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+import java.util.concurrent.ScheduledThreadPoolExecutor;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A registry of its own, served over HTTP as Prometheus text, with a health check beside it. */
+public final class Exposition implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(Exposition.class);
+  private static final String TEXT = "text/plain; version=0.0.4; charset=utf-8";
+
+  /** A request beyond these is hung up on. */
+  private static final int MAX_REQUESTS = 16;
+
+  private static final long REQUEST_SECONDS = 5;
+  private static final long IDLE_SECONDS = 10;
+
+  private final PrometheusMeterRegistry registry =
+      new PrometheusMeterRegistry(PrometheusConfig.DEFAULT);
+  private final ThreadPoolExecutor handlers =
+      new ThreadPoolExecutor(
+          0,
+          MAX_REQUESTS,
+          IDLE_SECONDS,
+          TimeUnit.SECONDS,
+          new SynchronousQueue<>(),
+          Exposition::daemon);
+  private final ScheduledThreadPoolExecutor deadlines =
+      new ScheduledThreadPoolExecutor(1, Exposition::daemon);
+  private final Supplier<Exporter.Health> health;
+  private final HttpServer server;
+
+  public Exposition(Endpoint where, Supplier<Exporter.Health> health) {
+    this.health = health;
+    try {
+      server = HttpServer.create(where.resolve(), 0);
+    } catch (UnknownHostException e) {
+      throw new IllegalArgumentException(
+          "the host for metrics, \"%s\", does not resolve; give an address of this machine"
+              .formatted(where.host()),
+          e);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot serve metrics on %s (%s); stop what holds the port, or choose another"
+              .formatted(where, e.getMessage()),
+          e);
+    }
+    server.setExecutor(this::handleInTime);
+    server.createContext("/", this::answer);
+    // The server's thread is a daemon only if the one that starts it is.
+    CompletableFuture.runAsync(server::start, deadlines).join();
+    LOG.info("Metrics are at http://{}/metrics", new Endpoint(where.host(), port()));
+  }
+
+  private static Thread daemon(Runnable work) {
+    Thread thread = new Thread(work, "gradwire-metrics");
+    thread.setDaemon(true);
+    return thread;
+  }
+
+  /** The server reads a request on the handler's thread, and an interrupt closes its socket. */
+  @SuppressWarnings({"FutureReturnValueIgnored", "Interruption"}) // Nothing waits for either.
+  private void handleInTime(Runnable request) {
+    Future<?> handling = handlers.submit(request);
+    deadlines.schedule(() -> handling.cancel(true), REQUEST_SECONDS, TimeUnit.SECONDS);
+  }
+
+  private void answer(HttpExchange exchange) throws IOException {
+    try (exchange) {
+      if (!exchange.getRequestMethod().matches("GET|HEAD")) {
+        exchange.getResponseHeaders().set("Allow", "GET, HEAD");
+        send(exchange, HttpURLConnection.HTTP_BAD_METHOD, "use GET\n");
+        return;
+      }
+      switch (exchange.getRequestURI().getPath()) {
+        case "/metrics" -> send(exchange, HttpURLConnection.HTTP_OK, registry.scrape());
+        case "/health", "/healthz" -> {
+          Exporter.Health now = health.get();
+          send(
+              exchange,
+              now.good() ? HttpURLConnection.HTTP_OK : HttpURLConnection.HTTP_UNAVAILABLE,
+              now.text() + "\n");
+        }
+        default -> send(exchange, HttpURLConnection.HTTP_NOT_FOUND, "try /metrics or /health\n");
+      }
+    }
+  }
+
+  private static void send(HttpExchange exchange, int status, String text) throws IOException {
+    byte[] body = exchange.getRequestMethod().equals("HEAD") ? new byte[0] : text.getBytes(UTF_8);
+    exchange.getResponseHeaders().set("Content-Type", TEXT);
+    exchange.sendResponseHeaders(status, body.length == 0 ? -1 : body.length);
+    exchange.getResponseBody().write(body);
+  }
+
+  public MeterRegistry registry() {
+    return registry;
+  }
+
+  public int port() {
+    return server.getAddress().getPort();
+  }
+
+  @Override
+  public void close() {
+    server.stop(0);
+    handlers.shutdownNow();
+    deadlines.shutdownNow();
+    registry.close();
+  }
+}

@@ -1,0 +1,5 @@
+/** A worker's figures as Micrometer meters. It uses only {@code collectives}. */
+@NullMarked
+package io.gradwire.metrics;
+
+import org.jspecify.annotations.NullMarked;
