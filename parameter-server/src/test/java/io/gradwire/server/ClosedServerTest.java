@@ -8,12 +8,21 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.MismatchException;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
+import io.gradwire.server.internal.client.Opening;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.transport.internal.trust.KeyFile;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.function.BiFunction;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -67,6 +76,34 @@ class ClosedServerTest {
                 }
               })
           .hasMessageContaining("does not allow the key " + worker);
+    }
+  }
+
+  @Test
+  void aReplicasRankStaysWithTheKeyThatHoldsIt() throws IOException {
+    List<Identity> keys = Stream.generate(Identity::generate).limit(3).toList();
+    keys.forEach(key -> KeyFile.write(key, folder.resolve("key" + keys.indexOf(key))));
+    Path list =
+        Files.write(
+            folder.resolve("list"),
+            List.of(keys.get(0) + " server", keys.get(1) + "", keys.get(2) + ""));
+    Compression none = Compression.parse("none");
+    Declaration model =
+        new Declaration(
+            LAYOUT, none, none, Consistency.parse("sync"), Rule.parse("mean"), List.of("a model"));
+    try (Cluster cluster =
+        new Cluster(1, (index, own) -> own.keyFile(folder.resolve("key0")).allowFile(list))) {
+      BiFunction<Integer, Integer, ServerTensor> opened =
+          (key, rank) ->
+              ((Client)
+                      cluster.client(
+                          own ->
+                              own.keyFile(folder.resolve("key" + key)).allowFile(list).rank(rank)))
+                  .open("model", new Opening(model, null, 0, 0, 2, 1));
+      opened.apply(1, 0);
+
+      assertThatThrownBy(() -> opened.apply(2, 0)).hasMessageContaining("another key as rank 0");
+      assertThat(opened.apply(2, 1).layout()).isEqualTo(LAYOUT);
     }
   }
 

@@ -97,7 +97,9 @@ final class Admission {
     } else if (holder != null) {
       String reason =
           applicant.rank() == Settings.ANY_RANK
-              ? "all %d ranks are taken; raise WORLD_SIZE to make room for more"
+              ? (ranks.size() < usual.size()
+                      ? "all %d ranks that the allow-list gives its key are taken; give it more"
+                      : "all %d ranks are taken; raise WORLD_SIZE to make room for more")
                   .formatted(ranks.size())
               : "a worker at %s claims the place of %s; give each worker its own RANK"
                   .formatted(applicant.address(), holder.applicant);

@@ -61,6 +61,12 @@ public final class CoordinatorPort implements Transport.Acceptor {
     guard.accept(() -> coordinator.turnedAway(reason.replace("this worker", "the coordinator")));
   }
 
+  /** A stranger must not be able to cut short the wait of a group that is forming. */
+  @Override
+  public void barred(String reason) {
+    LOG.warn("Turned away {}", reason);
+  }
+
   private final class Caller implements Coordinator.Client, Connection.Listener {
     private final Connection connection;
 

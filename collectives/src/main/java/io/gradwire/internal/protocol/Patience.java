@@ -44,8 +44,8 @@ final class Patience {
     boolean over = isOver(life);
     String trouble = life.membership.trouble();
     if (over) {
-      throw JoinFailure.of(
-          charter, "after " + charter.joinTimeout() + ", " + life.awaited(), trouble);
+      String when = trouble.isEmpty() ? "after " + charter.joinTimeout() + ", " : "";
+      throw JoinFailure.of(charter, when + life.awaited(), trouble);
     }
     if (!trouble.isEmpty() && !charter.isElastic()) {
       deadlineNs = Math.min(deadlineNs, network.nowNs() + GRACE_NS);

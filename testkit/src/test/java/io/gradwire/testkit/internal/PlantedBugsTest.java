@@ -22,7 +22,7 @@ class PlantedBugsTest {
   private static final int MAX_SCHEDULES = 10_000;
 
   /** Where the search starts for a bug that few schedules show, which only saves time. */
-  private static final Map<String, Long> LATE_SEEDS = Map.of("a joiner's count is trusted", 8300L);
+  private static final Map<String, Long> LATE_SEEDS = Map.of("a joiner's count is trusted", 5100L);
 
   static Stream<Arguments> bugs() {
     return Stream.of(

@@ -91,6 +91,11 @@ public interface Transport extends AutoCloseable {
     /** A worker of another job, protocol, secret or key was turned away. */
     default void refused(String reason) {}
 
+    /** The same for a dialler with no right to be here, which anyone could be. */
+    default void barred(String reason) {
+      refused(reason);
+    }
+
     /** How many connections the transport may have before a new one gets only the least window. */
     default int roomyConnections() {
       return Integer.MAX_VALUE;

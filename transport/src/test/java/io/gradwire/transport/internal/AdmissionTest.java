@@ -14,6 +14,8 @@ import io.gradwire.transport.internal.trust.Trust;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import org.junit.jupiter.api.AfterEach;
@@ -86,7 +88,29 @@ class AdmissionTest {
         .hasMessageNotContaining("words");
     assertThat(client.ending.get()).isEqualTo(Ending.INCOMPATIBLE);
     assertThat(server.refusal.get()).contains("has another secret");
+    assertThat(server.wasStranger).isTrue();
     assertThat(server.connection).isNotDone();
+  }
+
+  @Test
+  void aResetDuringTheHandshakeIsWorthAnotherTry() throws Exception {
+    Transport transport = rig.open(SECRET);
+    try (ServerSocket forwarder = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      // It may come before or after the first flight is written.
+      for (int dial = 0; dial < 40; dial++) {
+        Inbox listener = new Inbox();
+        transport.dial(
+            (InetSocketAddress) forwarder.getLocalSocketAddress(),
+            Party.COORDINATOR,
+            new byte[0],
+            listener);
+        try (Socket socket = forwarder.accept()) {
+          socket.setSoLinger(true, 0);
+          socket.getInputStream().skipNBytes(dial % 2);
+        }
+        assertThat(listener.ending.get()).isIn(Ending.BROKEN, Ending.UNREACHABLE, Ending.REFUSED);
+      }
+    }
   }
 
   @ParameterizedTest

@@ -25,6 +25,7 @@ final class Inbox implements Connection.Listener, Transport.Acceptor {
   final BlockingQueue<Boolean> stalls = new LinkedBlockingQueue<>();
   final Set<String> expected = ConcurrentHashMap.newKeySet();
   volatile Role role = Role.COORDINATOR;
+  volatile boolean wasStranger;
   volatile byte[] greeting = {};
 
   Connection dial(Transport from, InetSocketAddress to, byte... words) throws Exception {
@@ -64,6 +65,12 @@ final class Inbox implements Connection.Listener, Transport.Acceptor {
   @Override
   public void refused(String reason) {
     refusal.complete(reason);
+  }
+
+  @Override
+  public void barred(String reason) {
+    wasStranger = true;
+    refused(reason);
   }
 
   @Override

@@ -249,6 +249,11 @@ final class Openings {
           Reply.Status.MISMATCH,
           "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every worker the same servers in the same order"
               .formatted(title.index(), title.count(), open.index(), open.count()));
+    } else if (poses(visit, shard)) {
+      visit.refuse(
+          Reply.Status.MISMATCH,
+          "has a worker with another key as rank %d; give each worker its own RANK"
+              .formatted(open.rank()));
     } else if (open.life() != 0 && open.life() != title.life()) {
       visit.refuse(
           Reply.Status.LOST,
@@ -283,6 +288,13 @@ final class Openings {
                                       + " empty servers"),
                           () -> shard.welcome(visit, false)));
     }
+  }
+
+  /** Only a replica's tensor has facts. Other clients need no ranks, and so may share one. */
+  private static boolean poses(Visit visit, Shard shard) {
+    return !shard.ledger().title().declaration().facts().isEmpty()
+        && shard.visits().stream()
+            .anyMatch(other -> other.rank() == visit.rank() && !other.key().equals(visit.key()));
   }
 
   private void delete(String name) {

@@ -23,9 +23,13 @@ import java.util.function.Supplier;
 /** Opens a transport's outgoing sockets, directly or to a relay. It runs on that one's thread. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handlers.
 final class Dialler implements Relays.Host {
+  /** How many sockets the relays can have a worker open at once. Callers beyond that try again. */
+  private static final int MAX_PICK_UPS = 512;
+
   private final NettyTransport transport;
   private final Supplier<Bootstrap> clients;
   private final Executor lookups;
+  private int pickingUp;
 
   Dialler(NettyTransport transport, Supplier<Bootstrap> clients, Executor lookups) {
     this.transport = transport;
@@ -62,12 +66,19 @@ final class Dialler implements Relays.Host {
   @Override
   public void pickUp(
       InetSocketAddress address, byte[] ticket, String relay, Transport.Acceptor acceptor) {
+    if (pickingUp == MAX_PICK_UPS) {
+      return;
+    }
+    pickingUp++;
     connect(
         address,
         ticket,
         relay,
-        wire -> transport.begin(new Incoming(transport, wire, acceptor)),
-        (ending, reason) -> {});
+        wire -> {
+          pickingUp--;
+          transport.begin(new Incoming(transport, wire, acceptor));
+        },
+        (ending, reason) -> pickingUp--);
   }
 
   @Override

@@ -17,6 +17,7 @@ import java.net.ProtocolException;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
+import java.util.function.Consumer;
 
 /**
  * The side of a handshake that was dialled. It answers one that it turns away, so that the dialler
@@ -202,22 +203,27 @@ final class Incoming extends Opening {
   }
 
   private void turnAway(ByteBuf answer, String reason) {
+    boolean admitted = stage == Stage.ADMITTED;
     stage = Stage.TURNED_AWAY;
     setReading(false);
     say(answer);
-    report(reason);
+    report(reason, admitted ? acceptor::refused : acceptor::barred);
   }
 
-  private void report(String reason) {
+  private void report(String reason, Consumer<String> to) {
     if (transport.porch().refusals.mayLog()) {
-      acceptor.refused("a worker at " + Addresses.format(wire.remote) + " " + reason);
+      to.accept("a worker at " + Addresses.format(wire.remote) + " " + reason);
     }
   }
 
   @Override
   void failed(Ending ending, String reason) {
     if (stage == Stage.UNKNOWN_KEY) {
-      report(trust.objection(wire.peer(), Role.WORKER));
+      report(
+          acceptor.role() == Role.WORKER
+              ? "has the key " + wire.peer().key() + ", which the coordinator has not announced"
+              : trust.objection(wire.peer(), Role.WORKER),
+          acceptor::barred);
     } else if (stage != Stage.TURNED_AWAY
         && stage != Stage.MUTE
         && (ending == Ending.DROPPED || ending == Ending.INCOMPATIBLE)) {

@@ -78,8 +78,11 @@ public final class NettyTransport implements Transport {
   private final @Nullable Tls tls;
   private final SecureRandom random = new SecureRandom();
 
-  /** Reads the allow-list and looks up the relays. Each of those has one task at a time. */
+  /** Each relay has one lookup at a time. */
   private final ExecutorService lookups = Chores.thread("gradwire-lookup", Integer.MAX_VALUE);
+
+  /** Apart from those, since a name server that hangs must not keep a removed key in. */
+  private final ExecutorService rereads = Chores.thread("gradwire-allow-list", 1);
 
   // Only the transport's thread touches these.
   private final Map<Long, ChannelConnection> connections = new HashMap<>();
@@ -137,7 +140,7 @@ public final class NettyTransport implements Transport {
     schedule(
         REFRESH.toNanos(),
         () ->
-            lookups.execute(
+            rereads.execute(
                 () -> {
                   allowed.refresh();
                   execute(() -> follow(allowed));
@@ -325,6 +328,7 @@ public final class NettyTransport implements Transport {
         .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
     Chores.stop(lookups);
+    Chores.stop(rereads);
     if (tls != null) {
       tls.close();
     }

@@ -157,7 +157,14 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
   @Override
   public final void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
     Throwable root = cause.getCause() instanceof SSLException ? cause.getCause() : cause;
-    if (root instanceof SSLException) {
+    // Netty blames TLS for a socket that breaks during the handshake.
+    if (root instanceof SSLException
+        && root.getCause() instanceof IOException broken
+        && !(broken instanceof SSLException)) {
+      fail(Ending.BROKEN, ChannelConnection.lossFor(broken));
+    } else if (root instanceof SSLException && wire.firstByte() < 0) {
+      fail(Ending.BROKEN, ChannelConnection.LOSS);
+    } else if (root instanceof SSLException) {
       fail(Ending.INCOMPATIBLE, tlsFailure(root));
     } else if (root instanceof ProtocolException) {
       fail(Ending.DROPPED, Addresses.reason(root));
