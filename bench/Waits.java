@@ -32,20 +32,21 @@ public class Waits {
     }
   }
 
-  /** Two ranks wait for each other in turns, so a time is half that of two calls without a pause. */
+  /** Two ranks wait for each other in turns, so a time is the mean of two calls in a row. */
   private static double median(
       Communicator world, Tensor tensor, int warmUps, int calls, long pauseMs)
       throws InterruptedException {
     List<Double> times = new ArrayList<>();
-    int batch = pauseMs == 0 ? 2 : 1;
-    for (int i = 0; i < warmUps + calls; i += batch) {
-      Thread.sleep(pauseMs);
-      long startNs = System.nanoTime();
-      for (int call = 0; call < batch; call++) {
+    for (int i = 0; i < warmUps + calls; i += 2) {
+      long pairNs = 0;
+      for (int call = 0; call < 2; call++) {
+        Thread.sleep(pauseMs);
+        long startNs = System.nanoTime();
         world.allReduce(tensor, ReduceOp.SUM);
+        pairNs += System.nanoTime() - startNs;
       }
       if (i >= warmUps) {
-        times.add((System.nanoTime() - startNs) / 1e6 / batch);
+        times.add(pairNs / 2e6);
       }
     }
     return times.stream().sorted().toList().get(times.size() / 2);
