@@ -26,6 +26,7 @@
     <module>training</module>
     <module>adapters/dl4j</module>
     <module>adapters/djl</module>
+    <module>adapters/spark</module>
     <module>testkit</module>
     <module>workloads</module>
     <module>cli</module>
@@ -39,6 +40,7 @@
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <dl4j.version>1.0.0-M2.1</dl4j.version>
     <djl.version>0.36.0</djl.version>
+    <spark.version>4.3.0</spark.version>
     <pytorch.version>2.7.1</pytorch.version>
     <openblas.version>0.3.19-1.5.7</openblas.version>
     <javacpp.version>1.5.7</javacpp.version>
@@ -99,6 +101,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-djl</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-spark</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

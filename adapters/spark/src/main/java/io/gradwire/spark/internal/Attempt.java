@@ -1,0 +1,159 @@
+package io.gradwire.spark.internal;
+
+import java.io.NotSerializableException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.NavigableMap;
+import java.util.Queue;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.IntStream;
+import org.apache.spark.FutureAction;
+import org.apache.spark.rdd.RDD;
+import org.jspecify.annotations.Nullable;
+import scala.Tuple2;
+import scala.concurrent.ExecutionContext;
+import scala.jdk.javaapi.CollectionConverters;
+import scala.runtime.BoxedUnit;
+import scala.util.Try;
+
+/** One job of one barrier stage, as the driver sees it. */
+final class Attempt<R extends @Nullable Object> {
+  /**
+   * One rank's failure makes the others fail too, and their reports may come first. This is how
+   * long the cause has to show itself.
+   */
+  private static final Duration INQUEST = Duration.ofSeconds(10);
+
+  /** Only this wording tells a failed task or executor from a job that is refused or cancelled. */
+  private static final String TASK_FAILED = "Could not recover from a failed barrier ResultStage";
+
+  private static final String REASON = "Most recent failure reason: ";
+
+  private record Report<R extends @Nullable Object>(int rank, Tuple2<R, byte[]> outcome) {}
+
+  private final int size;
+  private final Slots slots;
+  private final Queue<Report<R>> reports = new ConcurrentLinkedQueue<>();
+  private final Semaphore news = new Semaphore(0);
+  private final NavigableMap<Integer, R> results = new TreeMap<>();
+  private @Nullable Failure failure;
+  private long failedAtNs;
+
+  Attempt(int size, Slots slots) {
+    this.size = size;
+    this.slots = slots;
+  }
+
+  /** Returns null if every rank has a result. Tasks that still run by then are killed. */
+  <T> @Nullable Failure make(RDD<T> stage, Worker<T, R> worker) throws InterruptedException {
+    List<Object> ranks = IntStream.range(0, size).<Object>mapToObj(rank -> rank).toList();
+    FutureAction<BoxedUnit> job =
+        stage
+            .context()
+            .submitJob(
+                stage,
+                worker,
+                CollectionConverters.asScala(ranks).toSeq(),
+                this::reported,
+                () -> BoxedUnit.UNIT);
+    try {
+      job.onComplete(ended -> wake(), ExecutionContext.fromExecutor(Runnable::run));
+      return follow(job);
+    } finally {
+      if (!job.isCompleted()) {
+        job.cancel();
+      }
+    }
+  }
+
+  List<R> results() {
+    return Collections.unmodifiableList(new ArrayList<>(results.values()));
+  }
+
+  /** Runs on the scheduler's thread. */
+  private BoxedUnit reported(Object rank, Tuple2<R, byte[]> report) {
+    reports.add(new Report<>((Integer) rank, report));
+    return wake();
+  }
+
+  private BoxedUnit wake() {
+    news.release();
+    return BoxedUnit.UNIT;
+  }
+
+  private @Nullable Failure follow(FutureAction<BoxedUnit> job) throws InterruptedException {
+    while (true) {
+      boolean ended = job.isCompleted();
+      for (Report<R> report = reports.poll(); report != null; report = reports.poll()) {
+        take(report);
+      }
+      if (failure != null && failure.kind() == Failure.Kind.OWN) {
+        return failure;
+      }
+      if (ended) {
+        return conclude(job.value().get());
+      }
+      if (failure != null && System.nanoTime() - failedAtNs > INQUEST.toNanos()) {
+        return failure;
+      }
+      // Spark fails a running stage that loses an executor, but not one that has yet to start.
+      if (!news.tryAcquire(Slots.POLL_MS, TimeUnit.MILLISECONDS)
+          && results.isEmpty()
+          && failure == null
+          && !slots.suffice()) {
+        return Failure.loss("an executor was lost", null);
+      }
+    }
+  }
+
+  private void take(Report<R> report) {
+    if (report.outcome()._2().length == 0) {
+      results.put(report.rank(), report.outcome()._1());
+      return;
+    }
+    Failure next = Failure.decode(report.outcome()._2());
+    if (failure == null) {
+      failedAtNs = System.nanoTime();
+    }
+    if (failure == null || next.kind().compareTo(failure.kind()) > 0) {
+      failure = next;
+    }
+  }
+
+  private @Nullable Failure conclude(Try<BoxedUnit> end) {
+    if (end.isFailure()) {
+      Throwable thrown = end.failed().get();
+      String message = String.valueOf(thrown.getMessage());
+      if (message.contains(TASK_FAILED)) {
+        String reason = message.substring(message.indexOf(REASON) + REASON.length());
+        return ofTask(reason, thrown);
+      }
+      // Throws what Spark has, as an action would.
+      end.get();
+    }
+    if (failure != null && !results.isEmpty()) {
+      return failure.adding(
+          "; ranks %s had returned, but every rank must make the same calls, even with no rows"
+              .formatted(results.keySet()));
+    }
+    return failure;
+  }
+
+  /** Spark's first line names the task, and the rest is how it ended, with any stack trace. */
+  private static Failure ofTask(String reason, Throwable thrown) {
+    String how = reason.lines().skip(1).findFirst().orElse(reason);
+    if (how.startsWith(NotSerializableException.class.getName())) {
+      return new Failure(
+          Failure.Kind.OWN,
+          "a rank's result cannot be serialized (%s); return something that can, such as an array"
+              .formatted(how),
+          thrown);
+    }
+    return Failure.loss("a task failed: " + how, thrown);
+  }
+}

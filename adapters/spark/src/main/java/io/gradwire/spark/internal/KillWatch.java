@@ -1,0 +1,65 @@
+package io.gradwire.spark.internal;
+
+import io.gradwire.GroupLostException;
+import io.gradwire.internal.group.Member;
+import java.util.concurrent.TimeUnit;
+import org.apache.spark.TaskContext;
+import org.apache.spark.TaskKilledException;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Stops a task that Spark has killed. By default Spark only sets a flag, so a task would go on
+ * training or waiting, in a slot that the next attempt needs.
+ */
+final class KillWatch implements AutoCloseable {
+  private static final long POLL_MS = 50;
+
+  private final TaskContext task;
+  private final Thread worker = Thread.currentThread();
+  private @Nullable Member world;
+  private boolean closed;
+
+  /** Watches over the calling thread. */
+  KillWatch(TaskContext task) {
+    this.task = task;
+    Thread thread = new Thread(this::watch, "gradwire-kill-watch");
+    thread.setDaemon(true);
+    thread.start();
+  }
+
+  /** From now on a kill also fails this communicator, in case the interrupt is swallowed. */
+  synchronized void guard(Member member) {
+    world = member;
+    requireAlive(task);
+  }
+
+  static void requireAlive(TaskContext task) {
+    if (task.isInterrupted()) {
+      throw new TaskKilledException("the attempt has ended");
+    }
+  }
+
+  private synchronized void watch() {
+    try {
+      while (!closed && !task.isInterrupted()) {
+        TimeUnit.MILLISECONDS.timedWait(this, POLL_MS);
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      return;
+    }
+    if (!closed) {
+      if (world != null) {
+        world.abandon(new GroupLostException("Spark has killed the task"));
+      }
+      worker.interrupt();
+    }
+  }
+
+  /** No interrupt comes after this, when the thread may be running another task. */
+  @Override
+  public synchronized void close() {
+    closed = true;
+    notifyAll();
+  }
+}

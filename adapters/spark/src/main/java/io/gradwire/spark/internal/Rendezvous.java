@@ -1,0 +1,97 @@
+package io.gradwire.spark.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Communicator;
+import io.gradwire.internal.membership.Coordinator;
+import io.gradwire.internal.membership.CoordinatorServer;
+import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.settings.Variable;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.NettyTransport;
+import java.io.IOException;
+import java.io.Serializable;
+import java.io.UncheckedIOException;
+import java.net.UnknownHostException;
+import java.util.Map;
+import org.apache.spark.SparkConf;
+
+/**
+ * One attempt's coordinator, in the driver. It holds its port before any task hears of it, so there
+ * is no race for one.
+ */
+final class Rendezvous implements AutoCloseable {
+  private static final String PORT = "spark.gradwire.port";
+  private static final String JOB = "spark";
+
+  /**
+   * What a task needs to join. This is no record, since Spark prints the objects that lead to one
+   * it cannot serialize.
+   */
+  static final class Ticket implements Serializable {
+    private final String host;
+    private final int port;
+    private final String secret;
+
+    private Ticket(String host, int port, String secret) {
+      this.host = host;
+      this.port = port;
+      this.secret = secret;
+    }
+
+    Communicator join(Communicator.Builder builder) {
+      return builder.coordinator(host, port).job(JOB).secret(secret).build();
+    }
+  }
+
+  private final Transport transport;
+  private final Ticket ticket;
+
+  /** Listens where the driver does. {@code earlier} counts the attempts before this one. */
+  Rendezvous(SparkConf conf, int earlier, String secret) {
+    String host = Endpoint.parse("spark.driver.host", conf.get("spark.driver.host")).host();
+    String bind = conf.get("spark.driver.bindAddress", host);
+    // A worker of an earlier attempt that still dials must not find this one.
+    int first = conf.getInt(PORT, 0);
+    int port = first == 0 ? 0 : first + earlier;
+    if (port < 0 || port > Endpoint.MAX_PORT) {
+      throw new IllegalArgumentException(
+          "%s is %d; give a port with room for every attempt above it, or 0 for any"
+              .formatted(PORT, first));
+    }
+    transport =
+        new NettyTransport(
+            Settings.readService(
+                    System.getenv(), Map.of(Variable.JOB, JOB, Variable.SECRET, secret))
+                .withPeers(Settings.MAX_SIZE),
+            Medium.tcp());
+    try {
+      CoordinatorServer server =
+          new CoordinatorServer(
+              Coordinator.separate(Journal.NONE),
+              JOB,
+              transport,
+              new Endpoint(bind, port).resolve(),
+              false);
+      ticket = new Ticket(host, server.port(), secret);
+    } catch (UnknownHostException | UncheckedIOException e) {
+      transport.close();
+      throw new UncheckedIOException(
+          "the driver has no port for the coordinator: %s; check spark.driver.bindAddress, or choose another %s"
+              .formatted(e.getMessage(), PORT),
+          e instanceof IOException own ? own : (IOException) requireNonNull(e.getCause()));
+    }
+  }
+
+  Ticket ticket() {
+    return ticket;
+  }
+
+  @Override
+  public void close() {
+    transport.close();
+  }
+}

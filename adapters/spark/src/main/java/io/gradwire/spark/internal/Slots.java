@@ -1,0 +1,103 @@
+package io.gradwire.spark.internal;
+
+import static java.util.Objects.requireNonNullElseGet;
+
+import java.util.concurrent.TimeUnit;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkContext;
+import org.apache.spark.rdd.RDD;
+import org.apache.spark.resource.ResourceProfile;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Whether the executors can run all ranks at once. Spark checks that too, but only every 15 s, for
+ * ten minutes in which the job cannot be cancelled, and never once it has accepted the job.
+ */
+final class Slots {
+  /** Spark has no call that waits for executors. */
+  static final long POLL_MS = 100;
+
+  private static final Logger LOG = LoggerFactory.getLogger(Slots.class);
+  private static final String FIRST_WAIT = "spark.scheduler.maxRegisteredResourcesWaitingTime";
+  private static final String CHECK = "spark.scheduler.barrier.maxConcurrentTasksCheck.";
+
+  private final SparkContext spark;
+  private final SparkConf conf;
+  private final ResourceProfile profile;
+  private final int needed;
+
+  Slots(RDD<?> rows, int needed) {
+    this.needed = needed;
+    spark = rows.context();
+    conf = spark.getConf();
+    profile =
+        requireNonNullElseGet(
+            rows.getResourceProfile(),
+            () -> spark.resourceProfileManager().defaultResourceProfile());
+  }
+
+  boolean suffice() {
+    return count() >= needed;
+  }
+
+  private int count() {
+    if (spark.isStopped()) {
+      throw new IllegalStateException("the SparkContext has stopped; run on one that is active");
+    }
+    return spark.maxNumConcurrentTasks(profile);
+  }
+
+  /** Gives executors that are still starting their time. A local master has none. */
+  void awaitFirst() throws InterruptedException {
+    if (!spark.isLocal() && conf.getBoolean("spark.dynamicAllocation.enabled", false)) {
+      throw new IllegalStateException(
+          "Spark runs no barrier stage under dynamic allocation; set"
+              + " spark.dynamicAllocation.enabled=false, and a fixed number of executors");
+    }
+    if (!await(spark.isLocal() ? 0 : conf.getTimeAsMs(FIRST_WAIT, "30s"))) {
+      throw new IllegalStateException(
+          "the data has %d partitions, which must all run at once, but Spark has %d task slots; repartition it to fit, or %s"
+              .formatted(
+                  needed,
+                  count(),
+                  spark.isLocal()
+                      ? "give the local master more threads"
+                      : "add executors or cores, or raise "
+                          + FIRST_WAIT
+                          + " if they start slowly"));
+    }
+  }
+
+  /** Waits as long as Spark would let a new barrier stage wait. */
+  void awaitReplacements() throws InterruptedException {
+    long limitMs =
+        conf.getTimeAsSeconds(CHECK + "interval", "15s")
+            * conf.getInt(CHECK + "maxFailures", 40)
+            * 1000;
+    if (!await(limitMs)) {
+      throw new IllegalStateException(
+          "lost executors were not replaced in %d s, so Spark has %d task slots for %d ranks; run again with fewer partitions, or raise %smaxFailures"
+              .formatted(limitMs / 1000, count(), needed, CHECK));
+    }
+  }
+
+  private boolean await(long limitMs) throws InterruptedException {
+    long startNs = System.nanoTime();
+    if (limitMs > 0 && !suffice()) {
+      LOG.warn(
+          "Waiting up to {} s for executors: {} ranks must run at once, and Spark has {} task"
+              + " slots",
+          limitMs / 1000,
+          needed,
+          count());
+    }
+    while (!suffice()) {
+      if (TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - startNs) >= limitMs) {
+        return false;
+      }
+      Thread.sleep(POLL_MS);
+    }
+    return true;
+  }
+}

@@ -1,0 +1,88 @@
+package io.gradwire.spark.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.GroupLostException;
+import io.gradwire.internal.group.Member;
+import java.io.Serializable;
+import java.util.Iterator;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.function.Function2;
+import org.apache.spark.api.java.function.VoidFunction;
+import org.apache.spark.storage.BlockManagerId;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import scala.Tuple2;
+import scala.runtime.AbstractFunction1;
+
+/**
+ * What each task of an attempt runs. It returns the result and no bytes, or else an encoded {@link
+ * Failure}: if it threw, Spark would report whichever rank failed first, and not the cause.
+ */
+final class Worker<T, R extends @Nullable Object>
+    extends AbstractFunction1<scala.collection.Iterator<T>, Tuple2<R, byte[]>>
+    implements Serializable {
+  private static final Logger LOG = LoggerFactory.getLogger(Worker.class);
+
+  private final int size;
+  private final Rendezvous.Ticket ticket;
+  private final VoidFunction<Communicator.Builder> settings;
+  private final Function2<Communicator, Iterator<T>, R> training;
+
+  Worker(
+      int size,
+      Rendezvous.Ticket ticket,
+      VoidFunction<Communicator.Builder> settings,
+      Function2<Communicator, Iterator<T>, R> training) {
+    this.size = size;
+    this.ticket = ticket;
+    this.settings = settings;
+    this.training = training;
+  }
+
+  @Override
+  public Tuple2<R, byte[]> apply(scala.collection.Iterator<T> partition) {
+    TaskContext task = TaskContext.get();
+    Rows<T> rows = new Rows<>(partition);
+    try (KillWatch watch = new KillWatch(task)) {
+      return new Tuple2<>(joinAndTrain(task, watch, rows), new byte[0]);
+    } catch (OutOfMemoryError e) {
+      // Spark replaces the executor.
+      throw e;
+    } catch (Exception | Error e) {
+      KillWatch.requireAlive(task);
+      BlockManagerId here = SparkEnv.get().blockManager().blockManagerId();
+      String who =
+          "rank %d of %d, on executor %s at %s,"
+              .formatted(task.partitionId(), size, here.executorId(), here.host());
+      if (rows.haveFailed()) {
+        // Spark must hear of it, so that it computes lost shuffle output again.
+        throw new IllegalStateException(who + " could not read its rows: " + e, e);
+      }
+      LOG.warn("Rank {} has failed", task.partitionId(), e);
+      return new Tuple2<>(null, Failure.of(who, e).encode());
+    }
+  }
+
+  private R joinAndTrain(TaskContext task, KillWatch watch, Rows<T> rows) throws Exception {
+    Communicator.Builder builder = Communicator.builder();
+    settings.call(builder);
+    builder.rank(task.partitionId()).size(size).minMembers(size);
+    KillWatch.requireAlive(task);
+    try (Communicator world = ticket.join(builder)) {
+      return train(Member.of(world), watch, rows);
+    }
+  }
+
+  private R train(Member world, KillWatch watch, Rows<T> rows) throws Exception {
+    try {
+      watch.guard(world);
+      return training.call(world, rows);
+    } catch (Exception | Error e) {
+      // Tells the others why, and spares closing the wait for them.
+      world.abandon(new GroupLostException("its training function threw " + e));
+      throw e;
+    }
+  }
+}

@@ -1,0 +1,454 @@
+package io.gradwire.spark;
+
+import static io.gradwire.spark.Steps.hang;
+import static io.gradwire.spark.Steps.inBackground;
+import static io.gradwire.spark.Steps.keyOf;
+import static io.gradwire.spark.Steps.sum;
+import static io.gradwire.spark.Steps.visit;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
+import io.gradwire.Communicator;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.ReduceOp;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
+import io.gradwire.spark.Classifier.Trained;
+import io.gradwire.spark.internal.Run;
+import io.gradwire.transport.internal.trust.Identity;
+import java.io.File;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.Future;
+import org.apache.spark.SparkException;
+import org.apache.spark.TaskContext;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.sql.SparkSession;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.MethodOrderer;
+import org.junit.jupiter.api.Order;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestMethodOrder;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Executors take seconds to start, so the tests share them, and those that end one come last. */
+@TestMethodOrder(MethodOrderer.OrderAnnotation.class)
+class GradwireSparkTest {
+  private static final int LAST = Integer.MAX_VALUE;
+
+  private static Cluster cluster;
+
+  @BeforeAll
+  static void start() throws IOException {
+    cluster = new Cluster();
+  }
+
+  @AfterAll
+  static void stop() throws Exception {
+    cluster.close();
+  }
+
+  /** It is first, so it also has to wait for the executors. */
+  @Test
+  @Order(0)
+  void ranksThatShareExecutorsGetTheirRowsOrNoneAndAnswerInOrder() {
+    JavaRDD<Integer> uneven = cluster.numbers(12, 4).filter(n -> n < 3 || n == 7 || n > 9);
+    List<List<Object>> results =
+        GradwireSpark.run(
+            uneven,
+            (world, rows) -> {
+              List<Integer> own = new ArrayList<>();
+              rows.forEachRemaining(own::add);
+              return List.of(own, sum(world, own.iterator()), ProcessHandle.current().pid());
+            });
+    assertThat(results)
+        .extracting(result -> result.get(0))
+        .containsExactly(List.of(0, 1, 2), List.of(), List.of(7), List.of(10, 11));
+    assertThat(results).extracting(result -> result.get(1)).containsOnly(31f);
+    assertThat(new HashSet<>(results.stream().map(result -> result.get(2)).toList()))
+        .hasSize(2)
+        .doesNotContain(ProcessHandle.current().pid());
+  }
+
+  @Test
+  void aDatasetsPartitionsAreRanks() {
+    SparkSession sql = SparkSession.builder().getOrCreate();
+    assertThat(GradwireSpark.run(sql.range(100).repartition(3).javaRDD(), Steps::sum))
+        .containsExactly(4950f, 4950f, 4950f);
+  }
+
+  @Test
+  void onePartitionIsAWorldOfOne() {
+    assertThat(GradwireSpark.run(cluster.numbers(4, 1), Steps::sum)).containsExactly(6f);
+  }
+
+  @Test
+  void theOthersCanOpenASubGroupWhenRankZeroHasReturnedNull() {
+    List<Float> results =
+        GradwireSpark.run(
+            cluster.numbers(3, 3),
+            builder -> builder.joinTimeout(Duration.ofSeconds(20)),
+            (world, rows) -> {
+              if (world.rank() == 0) {
+                return null;
+              }
+              try (Communicator pair = world.group("pair", List.of(1, 2))) {
+                return sum(pair, rows);
+              }
+            });
+    assertThat(results).containsExactly(null, 3f, 3f);
+  }
+
+  @Test
+  void settingsReachEachRankButCannotMoveIt() {
+    List<String> results =
+        GradwireSpark.run(
+            cluster.numbers(2, 2),
+            builder -> builder.site("rack7").rank(5).size(9).minMembers(1),
+            (world, rows) ->
+                "%d/%d %s %b"
+                    .formatted(
+                        world.rank(),
+                        world.size(),
+                        Member.of(world).settings().site(),
+                        Member.of(world).settings().isElastic()));
+    assertThat(results).containsExactly("0/2 rack7 false", "1/2 rack7 false");
+  }
+
+  @Test
+  void aBadSettingOnOneRankEndsTheWaitOfTheOthers() {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(2, 2),
+                    builder -> {
+                      if (TaskContext.getPartitionId() == 1) {
+                        builder.link("fast");
+                      }
+                    },
+                    Steps::sum))
+        .isInstanceOf(IllegalStateException.class)
+        .hasMessageContainingAll("rank 1 of 2", "fast")
+        .hasCauseInstanceOf(IllegalArgumentException.class);
+    assertThat(cluster.threadsLeft()).isEmpty();
+  }
+
+  @Test
+  void aProgramsOwnErrorIsTheOneReportedAndIsNotTriedAgain(@TempDir File visits) {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(4, 4),
+                    (world, rows) -> {
+                      if (world.rank() != 2) {
+                        return sum(world, rows);
+                      }
+                      visit(visits);
+                      // As closing a replica does, this fails the others before the error is out.
+                      catchThrowable(world::barrier);
+                      throw new ArithmeticException("bad label");
+                    }))
+        .isInstanceOf(IllegalStateException.class)
+        .hasMessageContainingAll("rank 2 of 4, on executor", "ArithmeticException: bad label")
+        .hasCauseInstanceOf(ArithmeticException.class);
+    assertThat(visits.list()).hasSize(1);
+  }
+
+  @Test
+  void anErrorThatCannotBeSerializedStillArrives() {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(1, 1),
+                    (world, rows) -> {
+                      throw new Clinging(world);
+                    }))
+        .isInstanceOf(IllegalStateException.class)
+        .hasMessageContaining("Clinging: holds a communicator");
+  }
+
+  private static final class Clinging extends RuntimeException {
+    final Object held;
+
+    Clinging(Object held) {
+      super("holds a communicator");
+      this.held = held;
+    }
+  }
+
+  @Test
+  void ranksThatDisagreeAreNotTriedAgain(@TempDir File visits) {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(2, 2),
+                    (world, rows) -> {
+                      visit(visits);
+                      world.allReduce(Tensor.wrap(new float[1 + world.rank()]), ReduceOp.SUM);
+                      return 0;
+                    }))
+        .isInstanceOf(MismatchException.class);
+    assertThat(visits.list()).hasSize(2);
+  }
+
+  @Test
+  void aLostGroupIsTriedAgainUnderANewSecretEvenIfTheLossIsWrapped(@TempDir File folder) {
+    File firstKey = new File(folder, "key");
+    List<Boolean> sameKey =
+        GradwireSpark.run(
+            cluster.numbers(2, 2),
+            (world, rows) -> {
+              if (world.rank() == 1 && firstKey.createNewFile()) {
+                Files.writeString(firstKey.toPath(), keyOf(world));
+                return true;
+              }
+              try {
+                world.barrier();
+              } catch (GroupLostException e) {
+                throw new CompletionException(e);
+              }
+              return keyOf(world).equals(Files.readString(firstKey.toPath()));
+            });
+    assertThat(sameKey).containsExactly(false, false);
+  }
+
+  @Test
+  void aRankThatAlwaysReturnsEarlyIsNamedWhenTheAttemptsAreUsedUp(@TempDir File visits) {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(1, 2),
+                    (world, rows) -> rows.hasNext() ? sum(world, rows) : visit(visits)))
+        .isInstanceOf(GroupLostException.class)
+        .hasMessageContainingAll("gave up after 3 attempts", "ranks [0] had returned");
+    assertThat(visits.list()).hasSize(3);
+  }
+
+  @Test
+  void rowsThatCannotBeReadAreTriedAgainAsSparkWould(@TempDir File visits) {
+    JavaRDD<Integer> flaky =
+        cluster
+            .numbers(4, 2)
+            .map(
+                n -> {
+                  if (n == 3 && visit(visits) == 1) {
+                    throw new IOException("the store is busy");
+                  }
+                  return n;
+                });
+    assertThat(GradwireSpark.run(flaky, Steps::sum)).containsExactly(6f, 6f);
+    assertThat(visits.list()).hasSize(2);
+  }
+
+  @Test
+  void tooManyPartitionsOrNoneAreRefusedWithTheRemedy() throws Exception {
+    try (AutoCloseable brief = cluster.with(Cluster.FIRST_WAIT, "0s")) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(5, 5), Steps::sum))
+          .isInstanceOf(IllegalStateException.class)
+          .hasMessageContainingAll("5 partitions", "4 task slots", "repartition");
+    }
+    assertThatThrownBy(() -> GradwireSpark.run(cluster.spark.<Integer>emptyRDD(), Steps::sum))
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining("0 partitions");
+    try (AutoCloseable dynamic = cluster.with("spark.dynamicAllocation.enabled", "true")) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), Steps::sum))
+          .isInstanceOf(IllegalStateException.class)
+          .hasMessageContaining("spark.dynamicAllocation.enabled=false");
+    }
+  }
+
+  @Test
+  void aPortThatIsAskedForButTakenIsNamed() throws Exception {
+    try (Gate holder = new Gate();
+        AutoCloseable fixed = cluster.with("spark.gradwire.port", "" + holder.port())) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), Steps::sum))
+          .isInstanceOf(UncheckedIOException.class)
+          .hasMessageContainingAll("127.0.0.1:" + holder.port(), "spark.gradwire.port");
+    }
+  }
+
+  @Test
+  void aResultThatCannotBeSerializedIsNotTriedAgain(@TempDir File visits) {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    cluster.numbers(1, 1), (world, rows) -> List.of(visit(visits), new Object())))
+        .isInstanceOf(IllegalStateException.class)
+        .hasMessageContainingAll("result cannot be serialized", "java.lang.Object");
+    assertThat(visits.list()).hasSize(1);
+  }
+
+  /** Spark interrupts no task here. One waits in a call, one elsewhere, and one shrugs it off. */
+  @Test
+  void cancellingTheJobGroupFreesEverySlotAndThread() throws Exception {
+    try (Gate gate = new Gate()) {
+      int port = gate.port();
+      Future<List<Float>> run =
+          inBackground(
+              () -> {
+                cluster.spark.setJobGroup("doomed", "is cancelled", false);
+                return GradwireSpark.run(
+                    cluster.numbers(3, 3),
+                    (world, rows) -> {
+                      Gate.arrive(port);
+                      if (world.rank() == 1) {
+                        hang();
+                      } else if (world.rank() == 2) {
+                        catchThrowable(Steps::hang);
+                        world.receive(Tensor.wrap(new float[1]), 1);
+                      }
+                      return sum(world, rows);
+                    });
+              });
+      for (int rank = 0; rank < 3; rank++) {
+        gate.await();
+      }
+      cluster.spark.cancelJobGroup("doomed");
+      assertThatThrownBy(run::get)
+          .cause()
+          .isInstanceOf(SparkException.class)
+          .hasMessageContaining("cancelled");
+    }
+    assertThat(cluster.threadsLeft()).isEmpty();
+  }
+
+  @Test
+  void interruptingTheDriverCancelsTheTasks() throws Exception {
+    try (Gate gate = new Gate()) {
+      int port = gate.port();
+      CompletableFuture<Throwable> thrown = new CompletableFuture<>();
+      Thread driver =
+          new Thread(
+              () ->
+                  thrown.complete(
+                      catchThrowable(
+                          () ->
+                              GradwireSpark.run(
+                                  cluster.numbers(1, 1),
+                                  (world, rows) -> {
+                                    Gate.arrive(port);
+                                    hang();
+                                    return 0;
+                                  }))));
+      driver.start();
+      gate.await();
+      driver.interrupt();
+      assertThat(thrown.get())
+          .isInstanceOf(GroupLostException.class)
+          .hasMessageContaining("interrupted");
+    }
+    assertThat(cluster.threadsLeft()).isEmpty();
+  }
+
+  @Test
+  void theSecretIsUsedButIsInNoLogSettingCommandLineOrError() throws Exception {
+    String secret = Identity.newSecret();
+    List<String> keys =
+        new Run<Integer, String>(
+                cluster.numbers(2, 2), builder -> {}, (world, rows) -> keyOf(world), () -> secret)
+            .results();
+    assertThat(keys).hasSize(2).containsOnly(Identity.ofSecret(secret).fingerprint());
+
+    Object captured = new Object();
+    Run<Integer, String> unserializable =
+        new Run<>(
+            cluster.numbers(2, 2), builder -> {}, (world, rows) -> "" + captured, () -> secret);
+    assertThatThrownBy(unserializable::results)
+        .isInstanceOf(SparkException.class)
+        .hasStackTraceContaining("Serialization stack")
+        .hasMessageNotContaining(secret);
+
+    String all = cluster.allThatIsVisible();
+    for (String sign : List.of("SparkListenerJobStart", "Running task", "Submitting ResultStage")) {
+      assertThat(all.contains(sign)).as("the logs hold %s", sign).isTrue();
+    }
+    assertThat(all.contains(secret)).as("the secret is visible").isFalse();
+  }
+
+  /**
+   * The victim holds rank 0 and some shuffle output. Three ranks do not fit on the other executor,
+   * so the run must also wait for a new one. The shards hold 5, 3 and 0 batches.
+   */
+  @Test
+  @Order(LAST - 1)
+  void aKilledExecutorCostsNoBitOfTheWeights(@TempDir File calm, @TempDir File disturbed)
+      throws Exception {
+    JavaRDD<Integer> seeds = cluster.numbers(14, 4).sortBy(n -> n, true, 3).filter(n -> n < 8);
+    List<Trained> expected =
+        GradwireSpark.run(
+            seeds, (world, rows) -> Classifier.train(world, rows, calm.toPath(), step -> {}));
+    long stepsAnEpoch = expected.get(0).steps() / Classifier.EPOCHS;
+
+    List<Trained> results;
+    try (Gate gate = new Gate()) {
+      int port = gate.port();
+      File once = new File(disturbed, "once");
+      Future<List<Trained>> run =
+          inBackground(
+              () ->
+                  GradwireSpark.run(
+                      seeds,
+                      (world, rows) ->
+                          Classifier.train(
+                              world,
+                              rows,
+                              disturbed.toPath(),
+                              step -> {
+                                if (world.rank() == 0
+                                    && step == 2 * stepsAnEpoch + 1
+                                    && once.createNewFile()) {
+                                  Gate.arrive(port);
+                                  hang();
+                                }
+                              })));
+      assertThat(gate.await().destroyForcibly()).isTrue();
+      results = run.get();
+    }
+    assertThat(results)
+        .hasSize(3)
+        .allSatisfy(
+            trained -> {
+              assertThat(trained.resumedAtStep()).isEqualTo(2 * stepsAnEpoch);
+              assertThat(trained.weights()).isEqualTo(expected.get(0).weights());
+            });
+  }
+
+  @Test
+  @Order(LAST)
+  void anExecutorThatIsNotReplacedEndsTheRun() throws Exception {
+    String check = "spark.scheduler.barrier.maxConcurrentTasksCheck.";
+    cluster.replaceNoExecutor();
+    try (Gate gate = new Gate();
+        AutoCloseable brief = cluster.with(check + "interval", "1s");
+ AutoCloseable once = cluster.with(check + "maxFailures", "1")) {
+      int port = gate.port();
+      Future<List<Float>> run =
+          inBackground(
+              () ->
+                  GradwireSpark.run(
+                      cluster.numbers(3, 3),
+                      (world, rows) -> {
+                        if (world.rank() == 2) {
+                          Gate.arrive(port);
+                          hang();
+                        }
+                        return sum(world, rows);
+                      }));
+      assertThat(gate.await().destroyForcibly()).isTrue();
+      assertThatThrownBy(run::get)
+          .cause()
+          .isInstanceOf(IllegalStateException.class)
+          .hasMessageContainingAll("not replaced in 1 s", "2 task slots for 3 ranks");
+    }
+  }
+}
