@@ -32,6 +32,7 @@ class ArchitectureIT {
           List.of("io.gradwire.training.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
+          List.of("io.gradwire.spark.."),
           List.of("io.gradwire.testkit.."),
           List.of("io.gradwire.workloads.."),
           List.of("io.gradwire.cli.."));
@@ -63,6 +64,7 @@ class ArchitectureIT {
         + " java.net..",
     "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net.. io.gradwire.dl4j..",
+    "io.gradwire.spark.., io.gradwire.compress.. io.netty.. io.gradwire.dl4j.. io.gradwire.djl..",
     "io.gradwire.workloads.., picocli..",
     "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
         + " io.gradwire.transport.internal.netty.."
@@ -82,6 +84,7 @@ class ArchitectureIT {
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
     "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
+    "org.apache.spark.. scala.., io.gradwire.spark..",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
@@ -153,7 +156,7 @@ class ArchitectureIT {
                  + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
                  + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
                  + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
-                 + " ServerClient ServerTensor TensorOptions Receipt")
+                 + " ServerClient ServerTensor TensorOptions Receipt GradwireSpark")
                 .split(" "));
   }
 }

@@ -62,10 +62,7 @@ final class Classifier {
   }
 
   private static MultiLayerNetwork network() {
-    MultiLayerNetwork net;
-    // ND4J's seed is shared by the tasks of one executor.
-    synchronized (Classifier.class) {
-      net =
+    MultiLayerNetwork net =
           new MultiLayerNetwork(
               new NeuralNetConfiguration.Builder()
                   .seed(1)
@@ -83,7 +80,6 @@ final class Classifier {
                           .build())
                   .build());
       net.init();
-    }
     return net;
   }
 

@@ -18,6 +18,7 @@ import io.gradwire.internal.group.Member;
 import io.gradwire.spark.Classifier.Trained;
 import io.gradwire.spark.internal.Run;
 import io.gradwire.transport.internal.trust.Identity;
+import io.netty.handler.ssl.OpenSsl;
 import java.io.File;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -39,6 +40,8 @@ import org.junit.jupiter.api.MethodOrderer;
 import org.junit.jupiter.api.Order;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestMethodOrder;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Executors take seconds to start, so the tests share them, and those that end one come last. */
@@ -85,6 +88,14 @@ class GradwireSparkTest {
     SparkSession sql = SparkSession.builder().getOrCreate();
     assertThat(GradwireSpark.run(sql.range(100).repartition(3).javaRDD(), Steps::sum))
         .containsExactly(4950f, 4950f, 4950f);
+  }
+
+  /** Otherwise TLS would fall back to the JDK's in silence. */
+  @Test
+  @EnabledOnOs(OS.LINUX)
+  void boringSslLoadsBesideSpark() {
+    assertThat(GradwireSpark.run(cluster.numbers(1, 1), (world, rows) -> OpenSsl.versionString()))
+        .containsExactly("BoringSSL");
   }
 
   @Test
@@ -430,7 +441,7 @@ class GradwireSparkTest {
     cluster.replaceNoExecutor();
     try (Gate gate = new Gate();
         AutoCloseable brief = cluster.with(check + "interval", "1s");
- AutoCloseable once = cluster.with(check + "maxFailures", "1")) {
+        AutoCloseable once = cluster.with(check + "maxFailures", "1")) {
       int port = gate.port();
       Future<List<Float>> run =
           inBackground(
