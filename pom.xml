@@ -24,6 +24,7 @@
     <module>collectives</module>
     <module>parameter-server</module>
     <module>training</module>
+    <module>metrics</module>
     <module>adapters/dl4j</module>
     <module>adapters/djl</module>
     <module>adapters/spark</module>
@@ -91,6 +92,11 @@
       <dependency>
         <groupId>io.gradwire</groupId>
         <artifactId>gradwire-training</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-metrics</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

@@ -30,6 +30,7 @@ class ArchitectureIT {
           List.of("io.gradwire", "io.gradwire.internal.."),
           List.of("io.gradwire.server.."),
           List.of("io.gradwire.training.."),
+          List.of("io.gradwire.metrics.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
           List.of("io.gradwire.spark.."),
@@ -85,6 +86,7 @@ class ArchitectureIT {
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
     "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
     "org.apache.spark.. scala.., io.gradwire.spark..",
+    "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
@@ -156,7 +158,7 @@ class ArchitectureIT {
                  + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
                  + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
                  + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
-                 + " ServerClient ServerTensor TensorOptions Receipt GradwireSpark")
+                 + " ServerClient ServerTensor TensorOptions Receipt GradwireMetrics GradwireSpark")
                 .split(" "));
   }
 }

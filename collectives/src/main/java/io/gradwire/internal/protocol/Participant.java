@@ -12,8 +12,10 @@ import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
+import java.util.List;
 import java.util.Optional;
 import java.util.function.BooleanSupplier;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -49,6 +51,9 @@ public final class Participant {
 
   private boolean leaving;
   private boolean closed;
+
+  /** What ends a transfer that starts too late. */
+  private Function<Transfer, RuntimeException> refusal = Participant::gone;
 
   /** Applies. {@code address} is where its peers are to dial it. */
   public Participant(
@@ -132,6 +137,11 @@ public final class Participant {
   /** Whether it is a member that may begin a round, and not on its way in. */
   public boolean isIn() {
     return life.isIn() && life.end() == null;
+  }
+
+  /** The ranks for which the running call waits. */
+  public List<Integer> laggards() {
+    return life.sequence.laggards();
   }
 
   /** The newest view that it has heard of. */
@@ -295,7 +305,7 @@ public final class Participant {
    */
   public void start(Transfer transfer, BooleanSupplier overtakes) {
     if (closed || leaving) {
-      transfer.end(gone(transfer));
+      transfer.end(refusal.apply(transfer));
     } else {
       life.courier.add(rank(), transfer, overtakes);
     }
@@ -348,8 +358,9 @@ public final class Participant {
   public void abort(boolean mismatch, String reason) {
     try {
       if (!closed) {
-        life.courier.fail(
-            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason));
+        refusal =
+            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason);
+        life.courier.fail(refusal);
         life.abort(mismatch, reason);
       }
     } finally {
