@@ -63,23 +63,23 @@ final class Classifier {
 
   private static MultiLayerNetwork network() {
     MultiLayerNetwork net =
-          new MultiLayerNetwork(
-              new NeuralNetConfiguration.Builder()
-                  .seed(1)
-                  .updater(new Nesterovs(0.05, 0.9))
-                  .list(
-                      new DenseLayer.Builder()
-                          .nIn(FEATURES)
-                          .nOut(256)
-                          .activation(Activation.TANH)
-                          .build(),
-                      new OutputLayer.Builder()
-                          .nIn(256)
-                          .nOut(2)
-                          .activation(Activation.SOFTMAX)
-                          .build())
-                  .build());
-      net.init();
+        new MultiLayerNetwork(
+            new NeuralNetConfiguration.Builder()
+                .seed(1)
+                .updater(new Nesterovs(0.05, 0.9))
+                .list(
+                    new DenseLayer.Builder()
+                        .nIn(FEATURES)
+                        .nOut(256)
+                        .activation(Activation.TANH)
+                        .build(),
+                    new OutputLayer.Builder()
+                        .nIn(256)
+                        .nOut(2)
+                        .activation(Activation.SOFTMAX)
+                        .build())
+                .build());
+    net.init();
     return net;
   }
 
