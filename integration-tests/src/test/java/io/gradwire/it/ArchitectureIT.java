@@ -33,6 +33,7 @@ class ArchitectureIT {
           List.of("io.gradwire.metrics.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
+          List.of("io.gradwire.spark.."),
           List.of("io.gradwire.testkit.."),
           List.of("io.gradwire.workloads.."),
           List.of("io.gradwire.cli.."));
@@ -64,6 +65,7 @@ class ArchitectureIT {
         + " java.net..",
     "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net.. io.gradwire.dl4j..",
+    "io.gradwire.spark.., io.gradwire.compress.. io.netty.. io.gradwire.dl4j.. io.gradwire.djl..",
     "io.gradwire.workloads.., picocli..",
     "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
         + " io.gradwire.transport.internal.netty.."
@@ -83,6 +85,7 @@ class ArchitectureIT {
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
     "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
     "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
+    "org.apache.spark.. scala.., io.gradwire.spark..",
     "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
@@ -155,7 +158,7 @@ class ArchitectureIT {
                  + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
                  + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
                  + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
-                 + " ServerClient ServerTensor TensorOptions Receipt GradwireMetrics")
+                 + " ServerClient ServerTensor TensorOptions Receipt GradwireMetrics GradwireSpark")
                 .split(" "));
   }
 }
