@@ -37,6 +37,18 @@
             <arg>jdk.incubator.vector</arg>
           </compilerArgs>
         </configuration>
+        <executions>
+          <execution>
+            <id>default-compile</id>
+            <configuration>
+              <!-- In module-info.java, this would make javac warn in every module that requires ours. -->
+              <compilerArgs combine.children="append">
+                <arg>--add-reads</arg>
+                <arg>io.gradwire.compress=jdk.incubator.vector</arg>
+              </compilerArgs>
+            </configuration>
+          </execution>
+        </executions>
       </plugin>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>

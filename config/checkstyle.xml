@@ -4,6 +4,10 @@
 <!-- Layout belongs to Spotless. These rules cover what a formatter cannot see. -->
 <module name="Checker">
   <property name="charset" value="UTF-8"/>
+  <!-- Checkstyle cannot parse these. -->
+  <module name="BeforeExecutionExclusionFileFilter">
+    <property name="fileNamePattern" value="module-info\.java$"/>
+  </module>
   <module name="FileLength">
     <property name="max" value="500"/>
   </module>
@@ -11,6 +15,10 @@
   <module name="SuppressionSingleFilter">
     <property name="checks" value="JavadocPackage|MissingJavadocType"/>
     <property name="files" value="[\\/]src[\\/]test[\\/]"/>
+  </module>
+  <module name="SuppressionSingleFilter">
+    <property name="checks" value="JavadocPackage"/>
+    <property name="files" value="[\\/]com[\\/]example[\\/]|[\\/]random-k[\\/]"/>
   </module>
   <module name="TreeWalker">
     <module name="AvoidStarImport"/>

@@ -14,6 +14,7 @@
   <description>The kernels on NVIDIA GPUs, through JCuda and JCublas.</description>
 
   <properties>
+    <module.name>io.gradwire.cuda</module.name>
     <jcuda.version>12.6.0</jcuda.version>
   </properties>
 

@@ -14,6 +14,10 @@
   <packaging>pom</packaging>
   <description>Fetches DJL's PyTorch engine, which the command needs only for the language model.</description>
 
+  <properties>
+    <unpublished>true</unpublished>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>ai.djl.pytorch</groupId>

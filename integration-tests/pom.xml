@@ -13,7 +13,18 @@
   <artifactId>gradwire-integration-tests</artifactId>
   <description>Tests across processes, and the rules of the architecture.</description>
 
+  <properties>
+    <unpublished>true</unpublished>
+  </properties>
+
   <dependencies>
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-bom</artifactId>
+      <version>${project.version}</version>
+      <type>pom</type>
+      <scope>test</scope>
+    </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-cli</artifactId>
@@ -52,6 +63,13 @@
           <systemPropertyVariables>
             <junit.jupiter.execution.timeout.default>5m</junit.jupiter.execution.timeout.default>
             <project.root>${maven.multiModuleProjectDirectory}</project.root>
+            <!-- For the build of the examples. -->
+            <maven.home>${maven.home}</maven.home>
+            <maven.settings>${session.request.userSettingsFile.path}</maven.settings>
+            <maven.mode>offline=${settings.offline}</maven.mode>
+            <maven.repository>${settings.localRepository}</maven.repository>
+            <native.platform>${native.platform}</native.platform>
+            <pytorch.platform>${pytorch.platform}</pytorch.platform>
           </systemPropertyVariables>
         </configuration>
         <executions>

@@ -13,6 +13,10 @@
   <artifactId>gradwire-jmh</artifactId>
   <description>Microbenchmarks of the kernels and codecs.</description>
 
+  <properties>
+    <unpublished>true</unpublished>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

@@ -13,6 +13,10 @@
   <artifactId>gradwire-testkit</artifactId>
   <description>A seeded simulation of the protocol under faults, and the contract suite for codecs.</description>
 
+  <properties>
+    <module.name>io.gradwire.testkit</module.name>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

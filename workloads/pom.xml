@@ -13,6 +13,10 @@
   <artifactId>gradwire-workloads</artifactId>
   <description>The models and data that the command line and the benchmarks run.</description>
 
+  <properties>
+    <unpublished>true</unpublished>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

@@ -14,6 +14,10 @@
   <artifactId>gradwire-djl</artifactId>
   <description>Data-parallel training for the Deep Java Library.</description>
 
+  <properties>
+    <module.name>io.gradwire.djl</module.name>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

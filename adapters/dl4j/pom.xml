@@ -14,6 +14,10 @@
   <artifactId>gradwire-dl4j</artifactId>
   <description>Data-parallel training for Deeplearning4j.</description>
 
+  <properties>
+    <module.name>io.gradwire.dl4j</module.name>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

@@ -1,25 +1,13 @@
 # Builds a module of the checkout at $root on first use. Sourced by the scripts that run one.
 # shellcheck shell=bash disable=SC2154
 
-fail() {
-  echo "gradwire: $*" >&2
-  exit 1
-}
-
-java=${JAVA_HOME:+$JAVA_HOME/bin/}java
-command -v "$java" >/dev/null || fail "$java was not found; install JDK 17 or later, or set JAVA_HOME"
+# shellcheck source=bin/lib/java.sh
+. "$root/bin/lib/java.sh"
 
 class_path() {
   local jars=("$root/$1"/target/gradwire-*.jar)
   echo "${jars[0]}:$root/$1/target/lib/*${GRADWIRE_CLASSPATH:+:$GRADWIRE_CLASSPATH}"
 }
-
-# Java skips an entry that is missing, and the codec in it would then just be unknown.
-IFS=: read -ra extra_entries <<<"${GRADWIRE_CLASSPATH:-}"
-for entry in ${extra_entries[@]+"${extra_entries[@]}"}; do
-  [ -z "$entry" ] || [ -e "${entry%\*}" ] ||
-    fail "GRADWIRE_CLASSPATH names $entry, which does not exist; list jars and folders, with : between them"
-done
 
 # Maven writes the stamp when it packages the module, whoever asked it to.
 is_fresh() {

@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
 
 import io.gradwire.GradwireException;
 import io.gradwire.compress.NonFiniteException;
@@ -56,6 +57,12 @@ public final class Main {
       description = "Show this help.")
   boolean help;
 
+  @Option(
+      names = {"-V", "--version"},
+      versionHelp = true,
+      description = "Show the version.")
+  boolean version;
+
   @Command(
       name = "bench",
       description = "Run a benchmark.",
@@ -89,6 +96,8 @@ public final class Main {
             .setExpandAtFiles(false)
             .setParameterExceptionHandler((failure, words) -> explainUsage(failure))
             .setExecutionExceptionHandler((failure, command, parsed) -> explain(failure, err));
+    String version = Main.class.getPackage().getImplementationVersion();
+    line.getCommandSpec().version("gradwire " + requireNonNullElse(version, "(not packaged)"));
     // What follows the command that launch runs is that command's.
     requireNonNull(line.getSubcommands().get("launch")).setStopAtPositional(true);
     try {

@@ -1,9 +1,11 @@
 package io.gradwire.training;
 
 import io.gradwire.Communicator;
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.internal.PlainLocalUpdates;
 import java.nio.file.Path;

@@ -80,10 +80,12 @@ public record KernelChoice(String form, int threads) {
   }
 
   private static Loops vectorLoops() {
-    if (ModuleLayer.boot().findModule("jdk.incubator.vector").isEmpty()) {
+    Module vectors = ModuleLayer.boot().findModule("jdk.incubator.vector").orElse(null);
+    if (vectors == null) {
       throw new IllegalStateException(
           "the vector kernels need a JVM flag: start java with --add-modules jdk.incubator.vector");
     }
+    KernelChoice.class.getModule().addReads(vectors); // Our descriptor does not require it.
     try {
       return Class.forName(KernelChoice.class.getPackageName() + ".VectorLoops")
           .asSubclass(Loops.class)

@@ -50,8 +50,9 @@ final class LanguageModel implements Network {
     this.block = block;
     if (!Engine.hasEngine(ENGINE)) {
       throw new IllegalStateException(
-          "DJL's PyTorch engine is not on the class path; run bin/gradwire, which fetches it for"
-              + " --model lm");
+          "DJL's PyTorch engine is not on the class path, and the archive leaves it out; in a"
+              + " checkout run \"mvn -Dquick -pl djl-engine package\", and copy the jars in"
+              + " djl-engine/target/lib to the archive's lib, or list them in GRADWIRE_CLASSPATH");
     }
     try {
       model = Model.newInstance("lm", ENGINE);

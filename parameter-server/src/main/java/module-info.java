@@ -1,0 +1,26 @@
+/** A sharded parameter server and its client. */
+@SuppressWarnings("module") // The modules above are built later.
+module io.gradwire.server {
+  requires transitive io.gradwire.collectives;
+  requires io.gradwire.transport;
+  requires org.slf4j;
+
+  exports io.gradwire.server;
+  exports io.gradwire.server.internal.client to
+      io.gradwire.testkit,
+      io.gradwire.training;
+  exports io.gradwire.server.internal.run to
+      io.gradwire.training;
+  exports io.gradwire.server.internal.serve to
+      io.gradwire.testkit;
+  exports io.gradwire.server.internal.state to
+      io.gradwire.testkit;
+  exports io.gradwire.server.internal.store to
+      io.gradwire.testkit;
+  exports io.gradwire.server.internal.terms to
+      io.gradwire.testkit,
+      io.gradwire.training;
+  exports io.gradwire.server.internal.wire to
+      io.gradwire.testkit,
+      io.gradwire.training;
+}

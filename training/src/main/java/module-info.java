@@ -1,0 +1,19 @@
+/** What every framework needs: replicas, sharding and pipelines. */
+@SuppressWarnings("module") // The modules above are built later.
+module io.gradwire.training {
+  requires transitive io.gradwire.collectives;
+  requires io.gradwire.server;
+  requires io.gradwire.transport;
+  requires jdk.unsupported;
+  requires org.slf4j;
+
+  exports io.gradwire.training;
+  exports io.gradwire.training.internal to
+      io.gradwire.djl,
+      io.gradwire.dl4j;
+  exports io.gradwire.training.internal.local to
+      io.gradwire.testkit;
+  exports io.gradwire.training.internal.pipeline to
+      io.gradwire.djl,
+      io.gradwire.dl4j;
+}

@@ -1,0 +1,25 @@
+/** Framed bytes between peers. Only gradwire's own modules may use it. */
+@SuppressWarnings("module") // The modules above are built later.
+module io.gradwire.transport {
+  requires transitive io.netty.buffer;
+  requires transitive io.netty.common;
+  requires io.netty.handler;
+  requires io.netty.transport;
+  requires io.netty.transport.classes.epoll;
+  requires io.netty.transport.unix.common;
+  requires org.jspecify;
+  requires org.slf4j;
+
+  exports io.gradwire.transport.internal to
+      io.gradwire.collectives,
+      io.gradwire.server,
+      io.gradwire.testkit,
+      io.gradwire.training;
+  exports io.gradwire.transport.internal.netty to
+      io.gradwire.collectives,
+      io.gradwire.server;
+  exports io.gradwire.transport.internal.trust to
+      io.gradwire.collectives,
+      io.gradwire.server,
+      io.gradwire.testkit;
+}
