@@ -33,24 +33,6 @@ class CommandsIT {
     }
   }
 
-  /** In JVMs with no options but the script's. */
-  @Test
-  void theMainJobEndsWithItsReport() throws Exception {
-    try (Run run =
-        Run.gradwire(
-            Map.of("JAVA_OPTS", ""),
-            "train --workers 2 --link 100mbit,50ms --steps 30 --dense-steps 1")) {
-      assertThat(String.join("\n", run.output()))
-          .contains("MLP 4096-512-45", "the same on every worker", "speed-up", "pays below")
-          .containsPattern("test accuracy +\\d+\\.\\d%")
-          .containsPattern("against 8,482,996 dense")
-          .containsPattern("compute .* waiting .* encode .* wire .* decode")
-          .containsPattern("\\nlocal +[\\d,]+ .*\\ndgc +[\\d,]+ .*\\nnone +8,")
-          .containsPattern("kernels +vector-");
-      assertThat(run.errors()).contains("training 100%").doesNotContain("incubator", "Exception");
-    }
-  }
-
   @Test
   void ranksStartedByHandOnMixedKernelsTrainTheSameModelAsTheLaunchersWorkers(@TempDir Path folder)
       throws Exception {

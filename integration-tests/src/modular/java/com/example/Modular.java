@@ -1,0 +1,35 @@
+package com.example;
+
+import io.gradwire.Communicator;
+import io.gradwire.GradientReducer;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.netty.channel.epoll.Epoll;
+import io.netty.handler.ssl.OpenSsl;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+
+/** Reduces under codecs that each need another module, and says what Netty has found. */
+public final class Modular {
+  private Modular() {}
+
+  public static void main(String[] args) {
+    List<Float> means = new ArrayList<>();
+    try (Communicator world = Communicator.fromEnvironment()) {
+      for (String spec : List.of("none", "lz4", "fp16", "randomk:density=1")) {
+        float[] gradient = new float[10_000];
+        Arrays.fill(gradient, world.rank() + 1);
+        try (GradientReducer reducer =
+            world.reducer("model", Layout.flat(gradient.length), Compression.parse(spec))) {
+          reducer.reduce(Tensor.wrap(gradient));
+        }
+        means.add(gradient[0]);
+      }
+    }
+    System.out.println(
+        "means %s, epoll %s, BoringSSL %s"
+            .formatted(means, Epoll.isAvailable(), OpenSsl.isAvailable()));
+  }
+}

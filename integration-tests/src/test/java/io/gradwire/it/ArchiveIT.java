@@ -1,0 +1,127 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** The archive, unpacked outside the checkout, and started through a link with no build tools. */
+class ArchiveIT {
+  @TempDir static Path folder;
+  private static Path home;
+  private static Path tools;
+
+  @BeforeAll
+  static void unpack() throws Exception {
+    String name = "gradwire-" + Checkout.VERSION;
+    Path archive = Checkout.ROOT.resolve("cli/target/" + name + ".tar.gz");
+    assertThat(archive).as("the archive, which -Dquick builds only with -Parchive").exists();
+    Path parent = Files.createDirectory(folder.resolve("with two spaces"));
+    try (Run run =
+        new Run(Map.of(), List.of("tar", "-xzf", archive.toString(), "-C", parent.toString()))) {
+      run.output();
+    }
+    home = parent.resolve(name);
+
+    tools = Files.createDirectory(folder.resolve("tools"));
+    Files.createSymbolicLink(
+        tools.resolve("gradwire"), tools.relativize(home.resolve("bin/gradwire")));
+    for (String tool : List.of("bash", "dirname", "readlink", "uname")) {
+      Files.createSymbolicLink(
+          tools.resolve(tool),
+          Stream.of(System.getenv("PATH").split(File.pathSeparator))
+              .map(entry -> Path.of(entry, tool))
+              .filter(Files::isExecutable)
+              .findFirst()
+              .orElseThrow());
+    }
+  }
+
+  /** JUnit would warn of each link that it deletes. */
+  @AfterAll
+  static void unlink() throws IOException {
+    if (tools != null) {
+      for (Path link : Checkout.list(tools)) {
+        Files.delete(link);
+      }
+    }
+  }
+
+  private static Run gradwire(String javaOptions, String arguments) throws IOException {
+    return new Run(
+        Map.of("PATH", tools.toString(), "JAVA_OPTS", javaOptions),
+        Stream.concat(
+                Stream.of(tools.resolve("gradwire").toString()), Stream.of(arguments.split(" ")))
+            .toList());
+  }
+
+  /** In JVMs with no options but the script's. */
+  @Test
+  void theMainJobEndsWithItsReportAndWritesNothingWhereItWasUnpacked() throws Exception {
+    List<Path> unpacked = Checkout.files(home);
+    try (Run run =
+        gradwire(
+            "",
+            "train --workers 2 --link 100mbit,50ms --compression local --steps 30 --dense-steps"
+                + " 1")) {
+      assertThat(String.join("\n", run.output()))
+          .contains("MLP 4096-512-45", "the same on every worker", "speed-up", "pays below")
+          .containsPattern("test accuracy +\\d+\\.\\d%")
+          .containsPattern("against 8,482,996 dense")
+          .containsPattern("compute .* waiting .* encode .* wire .* decode")
+          .containsPattern("\\nlocal +[\\d,]+ .*\\ndgc +[\\d,]+ .*\\nnone +8,")
+          .containsPattern("kernels +vector-");
+      assertThat(run.errors()).contains("training 100%").doesNotContain("incubator", "Exception");
+    }
+    assertThat(Checkout.files(home)).isEqualTo(unpacked);
+  }
+
+  @Test
+  void itKnowsItsVersion() throws Exception {
+    try (Run run = gradwire(Run.QUICK_JVM, "--version")) {
+      assertThat(run.output()).containsExactly("gradwire " + Checkout.VERSION);
+    }
+  }
+
+  @Test
+  void theLanguageModelSaysHowToGetItsEngine() throws Exception {
+    Path text = Files.writeString(folder.resolve("text"), "some words ".repeat(1000));
+    try (Run run = gradwire(Run.QUICK_JVM, "train --model lm --data " + text)) {
+      assertThat(run.status()).isEqualTo(1);
+      assertThat(run.errors()).contains("-pl djl-engine").doesNotContain("Exception");
+    }
+  }
+
+  /** An entry of NOTICE begins with its jars' names, without their versions. */
+  @Test
+  void theNoticeCoversEveryJarAndItsLicencesAreThere() throws Exception {
+    assertThat(home.resolve("LICENSE")).hasSameTextualContentAs(Checkout.ROOT.resolve("LICENSE"));
+    String notice = Files.readString(home.resolve("NOTICE"));
+    List<String> patterns =
+        notice
+            .lines()
+            .filter(line -> line.startsWith("* "))
+            .flatMap(line -> Stream.of(line.substring(2).split(", ")))
+            .map(name -> name.replace("*", ".*") + "-\\d.*\\.jar")
+            .toList();
+
+    assertThat(Checkout.list(home.resolve("lib")))
+        .map(jar -> jar.getFileName().toString())
+        .filteredOn(jar -> patterns.stream().noneMatch(jar::matches))
+        .as("the jars that cli/src/archive/NOTICE lacks")
+        .isEmpty();
+    assertThat(Pattern.compile("licenses/[\\w.-]*\\w").matcher(notice).results())
+        .isNotEmpty()
+        .allSatisfy(name -> assertThat(home.resolve(name.group())).isNotEmptyFile());
+  }
+}

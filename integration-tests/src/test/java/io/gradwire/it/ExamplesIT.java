@@ -1,0 +1,186 @@
+package io.gradwire.it;
+
+import static java.util.stream.Collectors.joining;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.it.Checkout.Artifact;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.MatchResult;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Every Maven project in examples/, built outside the checkout against this build's artifacts. */
+class ExamplesIT {
+  private static final Pattern RESULT =
+      Pattern.compile("rank (\\d) of 2: accuracy ([\\d.]+), weights (\\p{XDigit}+)");
+
+  @TempDir static Path folder;
+
+  /** One run of Maven builds them all, under a pom that only lists them. */
+  @BeforeAll
+  static void build() throws Exception {
+    StringBuilder modules = new StringBuilder();
+    for (Path example : Checkout.list(Checkout.ROOT.resolve("examples"))) {
+      if (Files.exists(example.resolve("pom.xml"))) {
+        assertThat(Checkout.select(example.resolve("pom.xml"), "/project/parent")).isEmpty();
+        copySources(example, folder.resolve(example.getFileName()));
+        modules.append("<module>").append(example.getFileName()).append("</module>");
+      }
+    }
+    Path pom =
+        Files.writeString(
+            folder.resolve("pom.xml"),
+            """
+            <project>
+              <modelVersion>4.0.0</modelVersion>
+              <groupId>com.example</groupId>
+              <artifactId>all</artifactId>
+              <version>1</version>
+              <packaging>pom</packaging>
+              <modules>%s</modules>
+            </project>
+            """
+                .formatted(modules));
+
+    List<String> command = new ArrayList<>();
+    command.add(Path.of(System.getProperty("maven.home"), "bin", "mvn").toString());
+    command.addAll(List.of("-B", "-q", "-f", pom.toString(), "package"));
+    command.add("-Dmaven.repo.local=" + install());
+    for (String name : List.of("native.platform", "pytorch.platform")) {
+      command.add("-D" + name + "=" + System.getProperty(name));
+    }
+    if (Files.exists(Path.of(System.getProperty("maven.settings")))) {
+      command.addAll(List.of("-s", System.getProperty("maven.settings")));
+    }
+    if (System.getProperty("maven.mode").equals("offline=true")) {
+      command.add("-o");
+    }
+    try (Run run = new Run(Map.of("MAVEN_OPTS", Run.QUICK_JVM), command)) {
+      int status = run.status();
+      assertThat(status).as("%s%n%s", String.join("\n", run.printed()), run.errors()).isZero();
+    }
+  }
+
+  private static void copySources(Path from, Path to) throws IOException {
+    for (Path file : Checkout.files(from)) {
+      if (!file.startsWith(from.resolve("target"))) {
+        Path copy = to.resolve(from.relativize(file));
+        Files.createDirectories(copy.getParent());
+        Files.copy(file, copy);
+      }
+    }
+  }
+
+  /**
+   * Makes a local repository that holds our artifacts itself, and links to the user's for all else.
+   * So nothing is downloaded twice, and nothing of ours is written to the user's or read from it.
+   */
+  private static Path install() throws IOException {
+    Path users = Path.of(System.getProperty("maven.repository")).toAbsolutePath();
+    Path repository = folder.resolve("repository");
+    Path ours = Files.createDirectories(repository.resolve("io/gradwire"));
+    for (String level : List.of("", "io")) {
+      for (Path entry : Checkout.list(users.resolve(level))) {
+        Path link = repository.resolve(users.relativize(entry));
+        if (!ours.startsWith(link)) {
+          Files.createSymbolicLink(link, entry);
+        }
+      }
+    }
+    for (Artifact artifact : Checkout.published()) {
+      Path home = Files.createDirectories(ours.resolve(artifact.name()).resolve(Checkout.VERSION));
+      Files.copy(artifact.pom(), home.resolve(artifact.file("pom")));
+      if (artifact.hasJar()) {
+        Files.copy(artifact.jar(), home.resolve(artifact.file("jar")));
+      }
+    }
+    return repository;
+  }
+
+  /** JUnit would warn of each link that it deletes. */
+  @AfterAll
+  static void unlink() throws IOException {
+    try (Stream<Path> entries = Files.walk(folder)) {
+      for (Path link : entries.filter(Files::isSymbolicLink).toList()) {
+        Files.delete(link);
+      }
+    }
+  }
+
+  /** The command that runs a built example. */
+  private static String[] java(String example) {
+    return new String[] {
+      Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+      "-XX:TieredStopAtLevel=1",
+      "-XX:+UseSerialGC",
+      "-jar",
+      folder.resolve(example).resolve("target").resolve(example + ".jar").toString()
+    };
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"plain-java", "dl4j", "djl"})
+  void twoWorkersLearnTheSameWeights(String example) throws Exception {
+    try (Run run = Run.gradwire(Run.QUICK, "launch --workers 2 --", java(example))) {
+      List<MatchResult> ranks = RESULT.matcher(String.join("\n", run.output())).results().toList();
+
+      assertThat(ranks).extracting(rank -> rank.group(1)).containsExactlyInAnyOrder("0", "1");
+      assertThat(ranks.get(0).group(3)).as("the weights").isEqualTo(ranks.get(1).group(3));
+      assertThat(Double.parseDouble(ranks.get(0).group(2))).as("the accuracy").isGreaterThan(0.95);
+    }
+  }
+
+  /** What is allowed is listed, so that any new dependency is a decision. */
+  @Test
+  void collectivesAloneBringNoFrameworkCudaOrLoggingBackendAndUnder12Megabytes() throws Exception {
+    List<Path> jars = Checkout.list(folder.resolve("plain-java/target/lib"));
+
+    assertThat(jars)
+        .extracting(jar -> jar.getFileName().toString().replaceAll("^(netty)-.*|-\\d.*", "$1"))
+        .containsOnly(
+            "gradwire-collectives",
+            "gradwire-compress-core",
+            "gradwire-transport",
+            "jspecify",
+            "lz4-java",
+            "netty",
+            "slf4j-api");
+    assertThat(jars.stream().mapToLong(jar -> jar.toFile().length()).sum()).isLessThan(12_000_000);
+  }
+
+  @Test
+  void everySnippetOfTheReadmeIsInAnExample() throws Exception {
+    StringBuilder sources = new StringBuilder();
+    for (Path file : Checkout.files(Checkout.ROOT.resolve("examples"))) {
+      if (file.toString().endsWith(".java") || file.endsWith("pom.xml")) {
+        sources.append(unindented(Files.readString(file)));
+      }
+    }
+    List<String> snippets =
+        Pattern.compile("(?s)```(?:java|xml)\n(.*?)```")
+            .matcher(Files.readString(Checkout.ROOT.resolve("README.md")))
+            .results()
+            .map(block -> unindented(block.group(1)))
+            .toList();
+
+    assertThat(snippets).isNotEmpty();
+    assertThat(snippets.stream().filter(snippet -> sources.indexOf(snippet) < 0))
+        .as("the README's snippets that are in no example")
+        .isEmpty();
+  }
+
+  private static String unindented(String text) {
+    return text.lines().map(String::strip).collect(joining("\n", "\n", "\n"));
+  }
+}
