@@ -432,6 +432,13 @@
                 <sourceFileExclude>module-info.java</sourceFileExclude>
                 <sourceFileExclude>**/internal/**</sourceFileExclude>
               </sourceFileExcludes>
+              <additionalDependencies>
+                <additionalDependency>
+                  <groupId>${project.groupId}</groupId>
+                  <artifactId>${project.artifactId}</artifactId>
+                  <version>${project.version}</version>
+                </additionalDependency>
+              </additionalDependencies>
               <doclint>all,-missing</doclint>
               <detectOfflineLinks>false</detectOfflineLinks>
               <notimestamp>true</notimestamp>
