@@ -13,6 +13,10 @@
   <artifactId>gradwire-metrics</artifactId>
   <description>Micrometer meters for a worker, and a port that serves them to Prometheus.</description>
 
+  <properties>
+    <module.name>io.gradwire.metrics</module.name>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>

@@ -12,10 +12,21 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <gradwire.version>0.1.0-SNAPSHOT</gradwire.version>
     <!-- Or linux-arm64, macosx-x86_64, macosx-arm64 or windows-x86_64. -->
     <native.platform>linux-x86_64</native.platform>
   </properties>
+
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>io.gradwire</groupId>
+        <artifactId>gradwire-bom</artifactId>
+        <version>0.1.0-SNAPSHOT</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
 
   <dependencies>
     <!-- First, so that its versions of shared libraries win here, as they do on a cluster. -->
@@ -28,12 +39,10 @@
     <dependency>
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-spark</artifactId>
-      <version>${gradwire.version}</version>
     </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-dl4j</artifactId>
-      <version>${gradwire.version}</version>
     </dependency>
     <dependency>
       <groupId>org.deeplearning4j</groupId>

@@ -15,18 +15,28 @@ module io.gradwire.collectives {
       io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.internal.group to
+      io.gradwire.metrics,
       io.gradwire.server,
+      io.gradwire.spark,
       io.gradwire.training;
   exports io.gradwire.internal.membership to
+      io.gradwire.spark,
       io.gradwire.testkit;
   exports io.gradwire.internal.protocol to
       io.gradwire.testkit;
   exports io.gradwire.internal.settings to
+      io.gradwire.metrics,
       io.gradwire.server,
+      io.gradwire.spark,
       io.gradwire.testkit,
       io.gradwire.training;
+  exports io.gradwire.internal.watch to
+      io.gradwire.metrics,
+      io.gradwire.server;
   exports io.gradwire.internal.wire to
       io.gradwire.server,
       io.gradwire.testkit,
       io.gradwire.training;
+
+  uses io.gradwire.internal.watch.Exporter;
 }

@@ -13,13 +13,16 @@ module io.gradwire.transport {
   exports io.gradwire.transport.internal to
       io.gradwire.collectives,
       io.gradwire.server,
+      io.gradwire.spark,
       io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.transport.internal.netty to
       io.gradwire.collectives,
-      io.gradwire.server;
+      io.gradwire.server,
+      io.gradwire.spark;
   exports io.gradwire.transport.internal.trust to
       io.gradwire.collectives,
       io.gradwire.server,
+      io.gradwire.spark,
       io.gradwire.testkit;
 }

@@ -4,6 +4,7 @@ import static java.util.stream.Collectors.joining;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.it.Checkout.Artifact;
+import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -138,6 +139,34 @@ class ExamplesIT {
       assertThat(ranks).extracting(rank -> rank.group(1)).containsExactlyInAnyOrder("0", "1");
       assertThat(ranks.get(0).group(3)).as("the weights").isEqualTo(ranks.get(1).group(3));
       assertThat(Double.parseDouble(ranks.get(0).group(2))).as("the accuracy").isGreaterThan(0.95);
+    }
+  }
+
+  @Test
+  void twoSparkTasksLearnTheCircle() throws Exception {
+    Path target = folder.resolve("spark/target");
+    List<String> command = new ArrayList<>(List.of(java("spark")).subList(0, 3));
+    command.addAll(
+        List.of(
+            "-Dspark.ui.enabled=false",
+            "-cp",
+            Stream.of("spark.jar", "provided/*", "lib/*")
+                .map(entry -> target + File.separator + entry)
+                .collect(joining(File.pathSeparator)),
+            "com.example.TrainOnSpark",
+            folder.resolve("checkpoints").toString(),
+            "2"));
+    Map<String, String> variables =
+        Map.of(
+            "SPARK_LOCAL_IP",
+            "127.0.0.1",
+            "SPARK_LOCAL_HOSTNAME",
+            "127.0.0.1",
+            "OMP_NUM_THREADS",
+            "1");
+
+    try (Run run = new Run(variables, command)) {
+      assertThat(run.output()).anyMatch(line -> line.matches("accuracy (0.9[5-9]|1.00)\\d"));
     }
   }
 

@@ -60,7 +60,7 @@ class PlantedServerBugsTest {
             "serve/Shard",
             "row.newcomer = true;",
             "row.newcomer = row.newcomer || !row.isMember();",
-            361),
+            1917),
         Arguments.of(
             "a client believes that its first values were taken",
             "client/Line",
