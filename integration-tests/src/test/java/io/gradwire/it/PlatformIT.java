@@ -39,7 +39,7 @@ class PlatformIT {
   }
 
   private static String get(Run process, String path) throws Exception {
-    process.awaitError(SERVING);
+    process.awaitError(".*" + SERVING);
     String address = process.errors().replaceFirst("(?s).*" + SERVING + ".*", "$1");
     try (InputStream in =
         URI.create(address + path).toURL().openConnection(Proxy.NO_PROXY).getInputStream()) {
@@ -56,7 +56,7 @@ class PlatformIT {
                 "coordinator --metrics-port 0 " + address + " --state",
                 folder.resolve("view").toString());
         Run first = rank(0, address)) {
-      coordinator.awaitOutput("listens on");
+      coordinator.awaitOutput(".* listens on .*");
       assertThat(get(first, "/health")).isEqualTo("joining\n");
       assertThat(get(coordinator, "/metrics")).contains("gradwire_members 0", "gradwire_socket_");
 
