@@ -33,6 +33,11 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-djl</artifactId>
     </dependency>
+    <!-- Optional: it serves the metrics port. -->
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-metrics</artifactId>
+    </dependency>
     <dependency>
       <groupId>ai.djl.pytorch</groupId>
       <artifactId>pytorch-engine</artifactId>

@@ -33,6 +33,11 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-dl4j</artifactId>
     </dependency>
+    <!-- Optional: it serves the metrics port. -->
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-metrics</artifactId>
+    </dependency>
     <dependency>
       <groupId>org.deeplearning4j</groupId>
       <artifactId>deeplearning4j-nn</artifactId>

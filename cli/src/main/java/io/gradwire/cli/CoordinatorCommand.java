@@ -3,6 +3,7 @@ package io.gradwire.cli;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewFile;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.metrics.internal.Exposition;
@@ -51,8 +52,8 @@ final class CoordinatorCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws IOException {
-    TransportSettings settings = settings(System.getenv());
-    Endpoint wanted = endpoint(System.getenv());
+    TransportSettings settings = settings(Environment.current());
+    Endpoint wanted = endpoint(Environment.current());
     // The file may be named after the port, and is read before anyone can connect.
     Endpoint where = state == null && wanted.port() == 0 ? wanted.or("", Ports.free()) : wanted;
     Path file = state == null ? StateFile.usual(settings.job(), where.port()) : state;

@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.Link;
@@ -125,7 +126,7 @@ final class GroupOptions {
       links.forEach(builder::link);
       metrics.applyTo(builder);
       if (trace != null) {
-        builder.trace(trace);
+        builder.trace(trace.toAbsolutePath());
       }
       if (minMembers != null) {
         builder.minMembers(Checks.within("--min-members", minMembers, 1, Settings.MAX_SIZE));
@@ -222,7 +223,7 @@ final class GroupOptions {
     if (port != null) {
       return Checks.within("--port", port, 1, Endpoint.MAX_PORT);
     }
-    String variable = System.getenv().getOrDefault("MASTER_PORT", "").strip();
+    String variable = Environment.current().getOrDefault("MASTER_PORT", "");
     return variable.isEmpty() ? 0 : Settings.port(variable);
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.trust.Grant;
 import io.gradwire.transport.internal.trust.Identity;
@@ -80,8 +81,8 @@ final class KeygenCommand implements Callable<Integer> {
     if (file != null) {
       return KeyFile.read(file);
     }
-    String shared = System.getenv().getOrDefault(Variable.SECRET.key(), "").strip();
-    String named = System.getenv().getOrDefault(Variable.KEY_FILE.key(), "").strip();
+    String shared = Environment.current().getOrDefault(Variable.SECRET.key(), "");
+    String named = Environment.current().getOrDefault(Variable.KEY_FILE.key(), "");
     if (!shared.isEmpty()) {
       return Identity.ofSecret(shared);
     }

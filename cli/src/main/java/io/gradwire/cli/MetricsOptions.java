@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.internal.settings.Watching;
 import io.gradwire.internal.watch.Exporter;
@@ -30,10 +31,14 @@ final class MetricsOptions {
       description = "The address to serve them on, such as 0.0.0.0 (default: loopback).")
   @Nullable String bind;
 
-  /** Null if no port is given. The next ones are for the others of {@code processes}. */
-  private @Nullable Endpoint endpoint(int processes) {
+  /**
+   * Null if no port is given. The next ones are for the others of {@code processes}. Only {@code
+   * workers} may have theirs from the environment.
+   */
+  private @Nullable Endpoint endpoint(int processes, boolean workers) {
     if (port == null) {
-      if (bind != null) {
+      if (bind != null
+          && !(workers && Environment.current().containsKey(Variable.METRICS_PORT.key()))) {
         throw new IllegalArgumentException("--metrics-bind needs a port; add --metrics-port");
       }
       return null;
@@ -45,7 +50,7 @@ final class MetricsOptions {
   }
 
   void applyTo(Communicator.Builder builder) {
-    Endpoint where = endpoint(1);
+    Endpoint where = endpoint(1, true);
     if (where != null) {
       builder.metricsPort(where.port());
     }
@@ -56,7 +61,7 @@ final class MetricsOptions {
 
   /** For one of so many workers on this machine. */
   void applyTo(Map<String, String> variables, int workers) {
-    Endpoint where = endpoint(workers);
+    Endpoint where = endpoint(workers, true);
     if (where != null) {
       variables.put(Variable.METRICS_PORT.key(), Integer.toString(where.port()));
     }
@@ -67,7 +72,7 @@ final class MetricsOptions {
 
   /** For a coordinator, a server or a relay, which ends as soon as it is not healthy. */
   @Nullable Exposition serve(LongSupplier bytesSent, LongSupplier bytesReceived) {
-    Endpoint where = endpoint(1);
+    Endpoint where = endpoint(1, false);
     if (where == null) {
       return null;
     }

@@ -1,6 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.metrics.internal.Exposition;
 import io.gradwire.server.ParameterServer;
@@ -96,8 +97,8 @@ final class ServerCommand implements Callable<Integer> {
 
   @Override
   public Integer call() {
-    Endpoint where = endpoint(System.getenv());
-    String name = job == null ? System.getenv().getOrDefault(Variable.JOB.key(), "") : job;
+    Endpoint where = endpoint(Environment.current());
+    String name = job == null ? Environment.current().getOrDefault(Variable.JOB.key(), "") : job;
     try (ParameterServer server = start(builder(), where);
         Exposition served = metrics.serve(server::bytesSent, server::bytesReceived)) {
       Runtime.getRuntime().addShutdownHook(new Thread(server::close));

@@ -1,5 +1,6 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Servers;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.server.internal.terms.Consistency;
@@ -43,7 +44,7 @@ final class ServerOptions {
   @Nullable Path state;
 
   private static String variable(Variable variable) {
-    return System.getenv().getOrDefault(variable.key(), "").strip();
+    return Environment.current().getOrDefault(variable.key(), "");
   }
 
   /**

@@ -133,7 +133,9 @@ class ExamplesIT {
   @ParameterizedTest
   @ValueSource(strings = {"plain-java", "dl4j", "djl"})
   void twoWorkersLearnTheSameWeights(String example) throws Exception {
-    try (Run run = Run.gradwire(Run.QUICK, "launch --workers 2 --", java(example))) {
+    String monitored = example.equals("plain-java") ? "" : " --metrics-port 0";
+    try (Run run =
+        Run.gradwire(Run.QUICK, "launch --workers 2" + monitored + " --", java(example))) {
       List<MatchResult> ranks = RESULT.matcher(String.join("\n", run.output())).results().toList();
 
       assertThat(ranks).extracting(rank -> rank.group(1)).containsExactlyInAnyOrder("0", "1");

@@ -15,8 +15,8 @@ import io.micrometer.core.instrument.binder.MeterBinder;
  * Reports a worker's bytes, times, waits, residuals and views to an application's registry, for its
  * sub-groups too. Any thread may bind it, at any time.
  *
- * <p>Once the communicator is closed its gauges are removed, and its counters and timers stay. A
- * later communicator with the same rank and tags adds to those.
+ * <p>Once the communicator is closed the meters that read it, its gauges and its sockets' bytes,
+ * are removed. The others stay. A later communicator with the same rank and tags adds to those.
  */
 public final class GradwireMetrics implements MeterBinder {
   private final Watch watch;

@@ -143,6 +143,32 @@ class GradwireMetricsTest {
   }
 
   @Test
+  void aRegistryThatThrowsDisturbsNoCall() {
+    registry
+        .config()
+        .onMeterAdded(
+            meter -> {
+              if (meter.getId().getTag("call") != null) {
+                throw new IllegalStateException("no such tag here");
+              }
+            });
+
+    assertThat(
+            LocalGroup.run(
+                2,
+                world -> {
+                  new GradwireMetrics(world).bindTo(registry);
+                  float[] value = {world.rank() + 3};
+                  Tensor tensor = Tensor.wrap(value);
+                  (world.rank() == 0 ? world.sendAsync(tensor, 1) : world.receiveAsync(tensor, 0))
+                      .get();
+                  world.allReduce(tensor, ReduceOp.SUM);
+                  return value[0];
+                }))
+        .containsOnly(6f);
+  }
+
+  @Test
   void namesWithoutEndMakeNoMetersWithoutEnd() {
     try (Communicator world = Communicator.builder().size(1).build()) {
       new GradwireMetrics(world).bindTo(registry);

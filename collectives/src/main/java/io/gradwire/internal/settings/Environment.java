@@ -43,6 +43,13 @@ public final class Environment {
     values.values().removeIf(String::isEmpty);
   }
 
+  /** This process's variables, without those that are empty. */
+  public static Map<String, String> current() {
+    Map<String, String> values = new HashMap<>(System.getenv());
+    tidy(values);
+    return values;
+  }
+
   /** The rank that the user or a launcher has given this process, as it is written. */
   public static Optional<String> rank(Map<String, String> environment) {
     Map<String, String> values = new HashMap<>(environment);

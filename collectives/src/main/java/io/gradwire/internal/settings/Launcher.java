@@ -1,5 +1,6 @@
 package io.gradwire.internal.settings;
 
+import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.Function;
@@ -46,10 +47,23 @@ record Launcher(
       }
       return;
     }
-    Optional<Launcher> launcher = of(values);
-    launcher.ifPresent(found -> found.fill(values));
+    of(values).ifPresent(launcher -> launcher.fill(values));
+    if (!values.containsKey(Variable.WORLD_SIZE.key())) {
+      requireNoOtherRanks(values);
+    }
+  }
+
+  /** A process that was meant to have peers must not train alone unnoticed. */
+  private static void requireNoOtherRanks(Map<String, String> values) {
+    for (String size : List.of("PMI_SIZE", "PET_NNODES")) {
+      if (!values.getOrDefault(size, "1").equals("1")) {
+        throw new IllegalArgumentException(
+            "%s is %s, but no rank is set that gradwire reads; set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or unset it to run alone"
+                .formatted(size, values.get(size)));
+      }
+    }
     String tasks = values.getOrDefault("SLURM_NTASKS", "1");
-    if (launcher.isEmpty() && !tasks.equals("1") && !values.containsKey("WORLD_SIZE")) {
+    if (!tasks.equals("1")) {
       LoggerFactory.getLogger(Launcher.class)
           .warn("Slurm has room for {} tasks, but this one runs alone; start it with srun", tasks);
     }
@@ -159,9 +173,15 @@ record Launcher(
           "%s gives the rank \"%s\" and the size \"%s\"; set RANK and WORLD_SIZE to whole numbers"
               .formatted(name, rank, size));
     }
-    boolean apart = "1".equals(values.get(Variable.WORLD_SIZE.key()));
-    values.put(Variable.RANK.key(), apart ? "0" : rank);
     values.putIfAbsent(LOCAL_RANK, localRank);
+    String wanted = values.get(Variable.WORLD_SIZE.key());
+    boolean partOfMore =
+        wanted == null ? size.equals("1") : !size.isEmpty() && !size.equals(wanted);
+    if (partOfMore && values.containsKey(Variable.COORDINATOR.key())) {
+      // Several launches make up this job, so only its coordinator knows which ranks are free.
+      return;
+    }
+    values.put(Variable.RANK.key(), "1".equals(wanted) ? "0" : rank);
     require(values, Variable.WORLD_SIZE, size, "the number of workers (1 to run each alone)");
     boolean hasHub =
         values.containsKey(Variable.COORDINATOR.key())

@@ -29,11 +29,10 @@ public record Watching(@Nullable Path trace, @Nullable Endpoint metrics) {
 
   /** An empty host is loopback. {@code subject} names it in an error. */
   public static Endpoint metricsAt(String subject, String host, int port) {
-    Endpoint given = Endpoint.parse(subject, host);
-    if (given.port() != 0) {
+    Endpoint given = new Endpoint(host.replaceFirst("^\\[(.*)]$", "$1"), 0);
+    if (!given.isWellFormed() || host.matches("[^:]*:[^:]*")) {
       throw new IllegalArgumentException(
-          "%s is \"%s\"; give the host alone, since the port has its own setting"
-              .formatted(subject, host));
+          "%s is \"%s\"; give a host with no port, such as 0.0.0.0".formatted(subject, host));
     }
     return given.or("127.0.0.1", port);
   }

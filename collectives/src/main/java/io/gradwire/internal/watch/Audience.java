@@ -7,14 +7,18 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.ServiceLoader;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** The observers of one worker, with what a late one must be told first. Any thread may use it. */
 public final class Audience {
+  private static final Logger LOG = LoggerFactory.getLogger(Audience.class);
   private static final Exporter.Health JOINING = new Exporter.Health(true, "joining");
 
   /** Those that have been told that the worker has joined. */
-  final List<Observer> present = new CopyOnWriteArrayList<>();
+  private final List<Observer> present = new CopyOnWriteArrayList<>();
 
   private final List<Observer> all = new ArrayList<>();
   private volatile Exporter.Health health = JOINING;
@@ -37,8 +41,7 @@ public final class Audience {
       if (trace != null) {
         // Only then can no other rank have written yet, and is a restart that of the whole job.
         boolean afresh =
-            settings.size() == 1
-                || (settings.rank() == 0 && settings.embedded() && !settings.servers().areSet());
+            settings.rank() == 0 && settings.embedded() && !settings.servers().areSet();
         audience.add(new Trace(new TraceFile(trace, afresh)));
       }
     } catch (RuntimeException e) {
@@ -85,7 +88,25 @@ public final class Audience {
   synchronized void viewed(int number, List<Integer> ranks) {
     view = number;
     members = ranks;
-    present.forEach(observer -> observer.viewed(number, ranks));
+    tell(observer -> observer.viewed(number, ranks));
+  }
+
+  boolean isEmpty() {
+    return present.isEmpty();
+  }
+
+  /** An observer may run an application's code, whose faults must not reach a call. */
+  @SuppressWarnings("ModifyCollectionInEnhancedForLoop") // The list is copied on each change.
+  void tell(Consumer<Observer> news) {
+    for (Observer observer : present) {
+      try {
+        news.accept(observer);
+      } catch (RuntimeException e) {
+        if (present.remove(observer)) {
+          LOG.warn("Going on without a registry or a trace that has failed", e);
+        }
+      }
+    }
   }
 
   synchronized void failed(String reason) {

@@ -44,6 +44,7 @@ final class Trace implements Observer {
   @Override
   public synchronized void joined(Worker worker) {
     rank = worker.rank();
+    file.begin();
     describe("process_name", firstTrack(), "rank " + rank);
   }
 

@@ -9,7 +9,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
@@ -39,15 +41,19 @@ public final class TraceFile {
   private static final long PERIOD_MS = 500;
   private static final long LOCK_TIMEOUT_MS = 2000;
 
+  /** A second communicator must not wipe what the first has written. */
+  private static final Set<Path> IN_USE = ConcurrentHashMap.newKeySet();
+
   private final Path path;
   private final BlockingQueue<String> waiting = new LinkedBlockingQueue<>(MAX_WAITING_EVENTS);
   private final CountDownLatch closing = new CountDownLatch(1);
   private final Thread writer = new Thread(this::keepWriting, "gradwire-trace");
   private volatile boolean dropped;
 
+  /** Starts afresh only if this process has not written the file before. */
   TraceFile(Path path, boolean afresh) {
     this.path = path;
-    prepare(path, afresh);
+    prepare(path, afresh && !IN_USE.contains(path.toAbsolutePath().normalize()));
     writer.setDaemon(true);
     writer.start();
   }
@@ -74,6 +80,11 @@ public final class TraceFile {
           "cannot write the trace %s (%s); name another file".formatted(path, Addresses.reason(e)),
           e);
     }
+  }
+
+  /** Call it before the first event. */
+  void begin() {
+    IN_USE.add(path.toAbsolutePath().normalize());
   }
 
   void add(String event) {

@@ -41,7 +41,7 @@ public final class Watch {
   }
 
   public boolean isOn() {
-    return !audience.present.isEmpty();
+    return !audience.isEmpty();
   }
 
   /** A call that began then has just ended. See {@link Activity}. */
@@ -49,7 +49,7 @@ public final class Watch {
     if (isOn()) {
       Activity activity =
           new Activity(group, call, round, startNs, System.nanoTime(), effort.get());
-      audience.present.forEach(observer -> observer.called(activity));
+      audience.tell(observer -> observer.called(activity));
     }
   }
 
@@ -58,7 +58,7 @@ public final class Watch {
     if (isOn() && !ranks.isEmpty()) {
       long endNs = System.nanoTime();
       List<Integer> peers = ranks.stream().map(worldRank::applyAsInt).toList();
-      audience.present.forEach(observer -> observer.waited(group, peers, startNs, endNs));
+      audience.tell(observer -> observer.waited(group, peers, startNs, endNs));
     }
   }
 
@@ -89,7 +89,7 @@ public final class Watch {
           double norm = Math.sqrt(squares.getAsDouble());
           long tookNs = System.nanoTime() - startNs;
           dueNs = startNs + Math.max(RESIDUAL_PERIOD_NS, RESIDUAL_THRIFT * tookNs);
-          audience.present.forEach(observer -> observer.measured(group, reducer, norm));
+          audience.tell(observer -> observer.measured(group, reducer, norm));
         }
       }
     };

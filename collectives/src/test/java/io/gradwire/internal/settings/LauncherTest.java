@@ -70,6 +70,10 @@ class LauncherTest {
         .hasMessageContainingAll("Indexed Job", "WORLD_SIZE", "container's env");
     assertThatThrownBy(() -> place(MPI + "OMPI_COMM_WORLD_LOCAL_SIZE=2", Map.of()))
         .hasMessageContainingAll("Open MPI", "MASTER_ADDR", "mpirun -x");
+    assertThatThrownBy(() -> place("PET_NNODES=4 PET_MASTER_ADDR=m", Map.of()))
+        .hasMessageContainingAll("PET_NNODES is 4", "set RANK");
+    assertThatThrownBy(() -> place("PMI_RANK=1 PMI_SIZE=4", Map.of()))
+        .hasMessageContainingAll("PMI_SIZE is 4", "set RANK");
     assertThatThrownBy(() -> place(KUBEFLOW + "PET_NNODES=auto", Map.of()))
         .hasMessageContainingAll("Kubeflow", "\"auto\"");
   }
@@ -84,6 +88,15 @@ class LauncherTest {
                 .distinct())
         .hasSize(2)
         .allMatch(port -> port >= 20_000 && port < 29_000);
+  }
+
+  @Test
+  void workersThatAreSubmittedOneByOneLeaveTheirRanksToTheCoordinator() {
+    String one = "SLURM_PROCID=0 SLURM_NTASKS=1 GRADWIRE_COORDINATOR=hub:9 ";
+
+    assertThat(place(one + "WORLD_SIZE=2", Map.of()))
+        .isEqualTo(Settings.ANY_RANK + " of 2 at hub:9");
+    assertThatThrownBy(() -> place(one, Map.of())).hasMessageContaining("WORLD_SIZE is not");
   }
 
   @Test

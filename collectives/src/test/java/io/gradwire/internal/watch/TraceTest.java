@@ -72,7 +72,10 @@ class TraceTest {
   void oneFileHoldsEveryRoundOfEveryRankOfTheLatestJob() throws IOException {
     Path file = folder.resolve("new folder/trace.json");
     train(file, 7);
+    // As another process would have left it.
+    file = Files.move(file, folder.resolve("trace.json"));
     train(file, 5);
+    Communicator.builder().size(1).trace(file).build().close();
 
     List<JsonObject> events = events(file);
     for (int rank = 0; rank < 3; rank++) {
@@ -91,7 +94,7 @@ class TraceTest {
                                 call.get("ts").getAsLong() <= inner.get("ts").getAsLong()
                                     && end(inner) <= end(call)));
       }
-      assertThat(named(events, rank, "view 1")).hasSize(1);
+      assertThat(named(events, rank, "view 1")).hasSize(rank == 0 ? 2 : 1);
       assertThat(named(events, rank, "residual of " + NAME)).isNotEmpty();
     }
     assertThat(named(events, 1, "send")).hasSize(2);

@@ -60,7 +60,7 @@ public final class Exposition implements AutoCloseable {
           e);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot serve metrics on %s (%s); stop what holds the port, or choose another"
+          "cannot serve metrics on %s (%s); stop what holds the port, or choose another, such as 0 for a second communicator in one process"
               .formatted(where, e.getMessage()),
           e);
     }

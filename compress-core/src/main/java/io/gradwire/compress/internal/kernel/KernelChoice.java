@@ -26,14 +26,19 @@ public record KernelChoice(String form, int threads) {
 
   /** Reads {@code GRADWIRE_KERNELS} and {@code GRADWIRE_THREADS}. */
   public static KernelChoice from(Map<String, String> environment) {
-    String form = environment.getOrDefault("GRADWIRE_KERNELS", "").strip().toLowerCase(Locale.ROOT);
-    String threads = environment.getOrDefault("GRADWIRE_THREADS", "").strip();
+    String form = value(environment, "GRADWIRE_KERNELS").toLowerCase(Locale.ROOT);
+    String threads = value(environment, "GRADWIRE_THREADS");
     if (!threads.matches("\\d{0,9}")) {
       throw badThreads(threads);
     }
     int cores = Math.min(DEFAULT_MAX_THREADS, Runtime.getRuntime().availableProcessors());
     return new KernelChoice(
         form.isEmpty() ? "auto" : form, threads.isEmpty() ? cores : Integer.parseInt(threads));
+  }
+
+  /** Without the marks and spaces that a file of settings may have left. */
+  private static String value(Map<String, String> environment, String name) {
+    return environment.getOrDefault(name, "").replaceAll("[\\h\\uFEFF\\u200B]", " ").strip();
   }
 
   private static IllegalArgumentException badThreads(String text) {

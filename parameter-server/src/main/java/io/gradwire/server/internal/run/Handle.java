@@ -3,6 +3,7 @@ package io.gradwire.server.internal.run;
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
+import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.Round;
 import io.gradwire.compress.CorruptFrameException;
@@ -102,6 +103,9 @@ public final class Handle implements ServerTensor {
         turn.unlock();
       }
     } catch (ExecutionException e) {
+      if (client.watch != null && e.getCause() instanceof GradwireException lost) {
+        client.watch.failed(String.valueOf(lost.getMessage()));
+      }
       throw unchecked(requireNonNull(e.getCause()));
     } catch (InterruptedException e) {
       RuntimeException failure =
