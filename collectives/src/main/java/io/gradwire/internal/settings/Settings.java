@@ -109,7 +109,7 @@ public record Settings(
             Crossing.connections(values)),
         KernelChoice.from(values),
         servers,
-        Watching.read(values, values.getOrDefault(Launcher.LOCAL_RANK, "")));
+        Watching.read(values));
   }
 
   /**

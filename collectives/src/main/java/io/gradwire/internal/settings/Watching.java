@@ -11,11 +11,12 @@ import org.jspecify.annotations.Nullable;
  * @param metrics port 0 is any
  */
 public record Watching(@Nullable Path trace, @Nullable Endpoint metrics) {
-  /** Workers that share a machine take consecutive ports, by their {@code localRank}. */
-  static Watching read(Map<String, String> values, String localRank) {
+  /** Workers that share a machine take consecutive ports, by their local ranks. */
+  static Watching read(Map<String, String> values) {
     String trace = values.get(Variable.TRACE.key());
     Endpoint metrics = null;
     if (values.containsKey(Variable.METRICS_PORT.key())) {
+      String localRank = values.getOrDefault(Launcher.LOCAL_RANK, "");
       int offset = localRank.matches("\\d{1,4}") ? Integer.parseInt(localRank) : 0;
       int port = Settings.number(values, Variable.METRICS_PORT, 0, Endpoint.MAX_PORT - offset);
       metrics =

@@ -9,10 +9,13 @@ import java.nio.file.AccessDeniedException;
 import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.util.regex.Pattern;
 
 /** Reads small files and single values as editors and shells of any system save them. */
 public final class EditedText {
   private static final int MAX_BYTES = 16 << 20;
+  private static final Pattern MARK = Pattern.compile("[\\uFEFF\\u200B\\x1A]");
+  private static final Pattern SPACE = Pattern.compile("\\h");
 
   private EditedText() {}
 
@@ -36,7 +39,7 @@ public final class EditedText {
 
   /** Files that were joined have marks in the middle, and pasted text has hard spaces. */
   private static String plain(String text) {
-    return text.replaceAll("[\\uFEFF\\u200B\\x1A]", "").replaceAll("\\h", " ");
+    return SPACE.matcher(MARK.matcher(text).replaceAll("")).replaceAll(" ");
   }
 
   public static String reason(IOException failure) {
