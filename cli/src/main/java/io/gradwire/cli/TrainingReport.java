@@ -4,6 +4,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.Link;
+import io.gradwire.workloads.internal.CurvePoint;
 import io.gradwire.workloads.internal.StepCost;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
@@ -78,7 +79,19 @@ record TrainingReport(
     if (!settings.site().isEmpty()) {
       line.put("site_bytes_per_step", cost.siteBytes());
     }
+    if (!result.curve().isEmpty()) {
+      line.put("curve", result.curve().stream().map(TrainingReport::asJson).toList());
+    }
     return line.toString();
+  }
+
+  private static JsonLine asJson(CurvePoint point) {
+    return new JsonLine()
+        .put("step", point.step())
+        .put("seconds", point.seconds())
+        .put("bytes", Math.round(point.bytes()))
+        .put("test_accuracy", point.accuracy())
+        .put("test_loss", point.loss());
   }
 
   String asText() {
@@ -86,6 +99,7 @@ record TrainingReport(
     addSetUp(rows);
     addFigures(rows);
     addRivals(rows);
+    addCurve(rows);
     return String.join(System.lineSeparator(), rows);
   }
 
@@ -243,6 +257,24 @@ record TrainingReport(
     add.accept(result.compression().name(), result.cost());
     add.accept("dgc", dgc);
     add.accept("none", dense);
+  }
+
+  private void addCurve(List<String> rows) {
+    if (result.curve().isEmpty()) {
+      return;
+    }
+    rows.add("");
+    rows.add(row("after step", "%9s %15s %9s %7s", "seconds", "bytes", "accuracy", "loss"));
+    for (CurvePoint point : result.curve()) {
+      rows.add(
+          row(
+              Long.toString(point.step()),
+              "%9.1f %,15.0f %8.1f%% %7.3f",
+              point.seconds(),
+              point.bytes(),
+              100 * point.accuracy(),
+              point.loss()));
+    }
   }
 
   @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.

@@ -111,6 +111,12 @@ class BadInputTest {
         "train --workers 2 --restarts -1 | --restarts is -1",
         "train --workers 2 --checkpoint-every 0 | --checkpoint-every is 0",
         "train --workers 2 --stop-at 0 | --stop-at is 0",
+        "train --workers 2 --eval-every 0 | --eval-every is 0",
+        "train --workers 2 --eval-every 5 --min-members 1 | give --min-members 2",
+        "train --workers 2 --eval-every 5 --servers 1 --consistency async | take the same steps",
+        "train --model lm --stages 2 --eval-every 5 | no stage holds one",
+        "train --model lm --workers 2 --data pom.xml --batch 1 --steps 9999999 --eval-every 1 |"
+            + " raise -Xmx",
         "bench allreduce --restarts 1 | --restarts goes with --workers",
         "bench allreduce --min-members 0 | --min-members is 0",
         "coordinator --port 70000 | --port is 70000",

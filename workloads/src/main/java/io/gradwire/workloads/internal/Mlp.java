@@ -68,6 +68,11 @@ final class Mlp implements Network {
     return GradwireDl4j.tensor(network.params());
   }
 
+  @Override
+  public void overwrite(float[] weights) {
+    weights().write(0, weights, 0, weights.length);
+  }
+
   /** ND4J frees its arrays when they are collected. */
   @Override
   public void close() {}

@@ -23,6 +23,9 @@ public interface Network extends AutoCloseable {
 
   Tensor weights();
 
+  /** Takes values in the order of {@link #weights}, while no replica is open. */
+  void overwrite(float[] weights);
+
   @Override
   void close();
 }

@@ -17,6 +17,7 @@ import org.jspecify.annotations.Nullable;
  * @param stopAt the step at which this run ends, which is {@code steps} unless a later run is to go
  *     on
  * @param checkpoint the folder to resume from and save to, if any
+ * @param evalEvery the steps between two points of the learning curve, or 0 for no curve
  */
 public record TrainingPlan(
     ReplicaOptions replica,
@@ -29,7 +30,8 @@ public record TrainingPlan(
     int denseSteps,
     int stopAt,
     @Nullable Path checkpoint,
-    int checkpointEvery) {
+    int checkpointEvery,
+    int evalEvery) {
   private static final int DGC_STEPS_A_DENSE_ONE = 8;
 
   /** A plan that runs to its end, and saves nothing. */
@@ -46,7 +48,8 @@ public record TrainingPlan(
         denseSteps,
         steps,
         null,
-        steps);
+        steps,
+        0);
   }
 
   public int stages() {
@@ -74,10 +77,14 @@ public record TrainingPlan(
         denseSteps,
         stopAt,
         checkpoint,
-        checkpointEvery);
+        checkpointEvery,
+        evalEvery);
   }
 
-  /** Refuses workers that do not make whole replicas, and data that is too little for one step. */
+  /**
+   * Refuses workers that do not make whole replicas, data that is too little for one step, and a
+   * curve that is too long to keep.
+   */
   public void requireFit(Workload workload, int workers) {
     if (workers % stages() != 0) {
       throw new IllegalArgumentException(
@@ -90,5 +97,6 @@ public record TrainingPlan(
           "a step takes %d x %d examples, but there are only %d to train on; lower the batch size"
               .formatted(replicas, batch, workload.train().size()));
     }
+    Curve.requireRoom(this, workload);
   }
 }

@@ -18,6 +18,7 @@ import org.jspecify.annotations.Nullable;
  * @param maxLead the most steps by which a worker was ahead of the slowest
  * @param dense the cost of a dense step on the same link, if that was measured
  * @param dgc the same under {@code dgc}
+ * @param curve empty unless the plan asks for one
  */
 public record TrainingResult(
     Compression compression,
@@ -36,7 +37,8 @@ public record TrainingResult(
     int maxLead,
     StepCost cost,
     @Nullable StepCost dense,
-    @Nullable StepCost dgc) {
+    @Nullable StepCost dgc,
+    List<CurvePoint> curve) {
 
   public int replicas() {
     return workers / stages;

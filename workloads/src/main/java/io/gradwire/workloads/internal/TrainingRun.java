@@ -9,7 +9,6 @@ import io.gradwire.server.Receipt;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.training.Replica;
 import io.gradwire.training.internal.Digests;
-import io.gradwire.workloads.internal.data.Examples;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
@@ -36,6 +35,7 @@ public final class TrainingRun {
   private final TrainingPlan plan;
   private final Observer observer;
   private final Batches batches;
+  private final Curve curve;
 
   /**
    * Whether workers go at their own speeds, so that the replica counts the steps of all of them.
@@ -61,6 +61,7 @@ public final class TrainingRun {
     freewheels = !Consistency.parse(settings.servers().consistency()).isSync();
     pacer = new Pacer(pace);
     batches = Batches.of(workload.train(), plan, world.rank(), world.size());
+    curve = new Curve(plan, workload, world::bytesSent);
   }
 
   /** How many steps a plan takes in all. */
@@ -92,7 +93,8 @@ public final class TrainingRun {
     Compression compression;
     long first;
     long last;
-    double[] score = null;
+    Exam exam = new Exam(crew, world.rank(), workload.test(), plan.stages());
+    Exam.Marks marks = null;
     try (Replica replica = model.attach(world, plan)) {
       compression = replica.compression();
       if (folder != null && (founder || settings.servers().areSet())) {
@@ -100,17 +102,19 @@ public final class TrainingRun {
       }
       first = replica.step();
       nextBatch = first;
+      curve.begin(first);
       cost = train(crew, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
       last = replica.step();
       if (folder != null && last > first) {
         replica.save(folder);
       }
       if (plan.stages() > 1) {
-        score = test(crew, model);
+        marks = exam.take(model);
       }
     }
+    curve.end();
     // A whole model is tested on its own, once closing has given it the exact weights.
-    score = score == null ? test(crew, model) : score;
+    marks = marks == null ? exam.take(model) : marks;
     List<String> hashes =
         crew.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
             .map(HexFormat.of()::formatHex)
@@ -118,6 +122,7 @@ public final class TrainingRun {
     List<double[]> totals = Tally.gather(crew, (double) world.bytesSent(), maxLead);
     StepCost dgc = timeOther(crew, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
     long done = last + (dgc == null ? 0 : DGC_SETTLING_STEPS + plan.dgcSteps());
+    StepCost dense = timeOther(crew, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps());
     return new TrainingResult(
         compression,
         workload.parameters(),
@@ -132,15 +137,16 @@ public final class TrainingRun {
             / plan.stages(),
         first,
         last,
-        score[0],
-        score[1],
+        marks.accuracy(),
+        marks.loss(),
         hashes,
         totals.stream().mapToDouble(each -> each[0]).average().orElseThrow(),
         settings.servers().addresses().size(),
         totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
         cost,
-        timeOther(crew, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps()),
-        dgc);
+        dense,
+        dgc,
+        curve.score(crew, exam, model, marks));
   }
 
   /** A run too short to settle is measured over its second half. */
@@ -169,28 +175,10 @@ public final class TrainingRun {
                 : "a checkpoint every " + plan.checkpointEvery() + " steps",
             remedy)
         .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
+        .with(
+            plan.evalEvery() == 0 ? "no curve" : "a score every " + plan.evalEvery() + " steps",
+            remedy)
         .with(workload.fingerprint(), remedy);
-  }
-
-  /**
-   * Accuracy and loss. The replicas share the examples, and start again if one is lost with its
-   * share.
-   */
-  private double[] test(Crew crew, Network model) {
-    int size = workload.test().size();
-    while (true) {
-      long index = crew.members().indexOf(world.rank()) / plan.stages();
-      int replicas = crew.members().size() / plan.stages();
-      Examples own =
-          workload
-              .test()
-              .slice((int) (index * size / replicas), (int) ((index + 1) * size / replicas));
-      Network.Score score = model.score(own);
-      double[] totals = Tally.sum(crew, score.correct(), score.loss(), own.size());
-      if (totals[2] == (double) size * plan.stages()) {
-        return new double[] {totals[0] / size, totals[1] / size};
-      }
-    }
   }
 
   /** The model has been tested and hashed, so further steps spoil nothing. */
@@ -251,6 +239,7 @@ public final class TrainingRun {
     if (replica.lastRound().orElse(null) instanceof Receipt receipt) {
       maxLead = Math.max(maxLead, receipt.lead());
     }
+    curve.stepped(replica.step(), model);
     observer.stepped(uncounted + Math.min(last, replica.step()), loss);
     int every = plan.checkpointEvery();
     // The others' steps may carry the count past a multiple.

@@ -16,6 +16,8 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class TrainingRunTest {
   private static final Task WORDNET = WordNet.load();
@@ -85,7 +87,8 @@ class TrainingRunTest {
                   0,
                   stopAt,
                   checkpoint,
-                  100);
+                  100,
+                  0);
           return LocalGroup.run(
                   2,
                   world ->
@@ -102,6 +105,56 @@ class TrainingRunTest {
     TrainingResult resumed = run.apply(6, folder);
     assertThat(resumed.firstStep()).isEqualTo(3);
     assertThat(resumed.weightHashes()).isEqualTo(run.apply(6, null).weightHashes());
+  }
+
+  private static TrainingResult scored(ReplicaOptions replica, int stopAt, int evalEvery) {
+    Task narrow =
+        new Task(
+            "narrow",
+            WORDNET.train(),
+            WORDNET.test().slice(0, 100),
+            WORDNET.classes(),
+            List.of(4),
+            0.2,
+            10);
+    TrainingPlan plan =
+        new TrainingPlan(
+            replica, null, Optimizer.NESTEROV, 10, 8, 0.2, 0, 1, stopAt, null, 100, evalEvery);
+    return LocalGroup.run(
+            2,
+            world ->
+                new TrainingRun(
+                        world, new Classification(narrow), plan, Duration.ZERO, (step, loss) -> {})
+                    .run())
+        .get(0);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"dgc", "local", "local:every=3", "sharded"})
+  void aCurveChangesNoWeightAndEndsAtTheResult(String spec) {
+    ReplicaOptions replica =
+        spec.equals("sharded") ? ReplicaOptions.sharded() : ReplicaOptions.of(spec);
+    TrainingResult plain = scored(replica, 10, 0);
+    TrainingResult result = scored(replica, 10, 4);
+
+    assertThat(plain.curve()).isEmpty();
+    assertThat(result.weightHashes()).isEqualTo(plain.weightHashes());
+    assertThat(result.curve()).map(CurvePoint::step).containsExactly(4L, 8L, 10L);
+    assertThat(result.curve()).map(CurvePoint::seconds).isSorted();
+    assertThat(result.curve()).map(CurvePoint::bytes).isSorted();
+    assertThat(result.curve()).map(CurvePoint::loss).doesNotHaveDuplicates().endsWith(plain.loss());
+    assertThat(result.curve().get(2).bytes()).isLessThan(result.bytesTotal());
+  }
+
+  @Test
+  void aPointHasTheScoreOfARunThatStopsThere() {
+    ReplicaOptions dgc = ReplicaOptions.of("dgc");
+    TrainingResult stopped = scored(dgc, 5, 0);
+    List<CurvePoint> curve = scored(dgc, 10, 5).curve();
+
+    assertThat(curve).map(CurvePoint::step).containsExactly(5L, 10L);
+    assertThat(curve.get(0).loss()).isEqualTo(stopped.loss());
+    assertThat(curve.get(0).accuracy()).isEqualTo(stopped.accuracy());
   }
 
   /** Always naming the commonest category is right 12% of the time. */

@@ -10,6 +10,7 @@ import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
+import ai.djl.nn.Parameter;
 import ai.djl.training.DefaultTrainingConfig;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
@@ -157,6 +158,17 @@ final class LanguageModel implements Network {
         block.getParameters().values().stream()
             .map(parameter -> Tensor.wrap(parameter.getArray().toFloatArray()))
             .toList());
+  }
+
+  @Override
+  public void overwrite(float[] weights) {
+    int from = 0;
+    for (Parameter parameter : block.getParameters().values()) {
+      NDArray array = parameter.getArray();
+      int to = from + (int) array.size();
+      array.set(Arrays.copyOfRange(weights, from, to));
+      from = to;
+    }
   }
 
   private void closeTrainer() {

@@ -1,0 +1,115 @@
+package io.gradwire.workloads.internal;
+
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import java.util.function.LongSupplier;
+
+/**
+ * A worker's part of a learning curve.
+ *
+ * <p>A pause for scoring could not be taken off the clock honestly: an exchange that runs behind
+ * the steps would finish in it for free. So the clock never stops. A step that is due only copies
+ * the weights, at the run's expense, and the copies are scored when all else is over.
+ */
+final class Curve {
+  /** Several workers may share a machine, and a heap is by default a quarter of its memory. */
+  private static final int HEAP_SHARE = 4;
+
+  private record Cost(long step, long elapsedNs, long bytes) {}
+
+  @SuppressWarnings("ArrayRecordComponent") // Never compared.
+  private record Snapshot(Cost cost, float[] weights) {}
+
+  private final TrainingPlan plan;
+  private final LongSupplier bytesSent;
+
+  /** Made before the run, so that no step pays for their pages. */
+  private final Deque<float[]> blanks = new ArrayDeque<>();
+
+  private final List<Snapshot> snapshots = new ArrayList<>();
+  private boolean running;
+  private long startNs;
+  private Cost total = new Cost(0, 0, 0);
+
+  Curve(TrainingPlan plan, Workload workload, LongSupplier bytesSent) {
+    this.plan = plan;
+    this.bytesSent = bytesSent;
+    for (int i = 0; i < copies(plan); i++) {
+      blanks.add(new float[Math.toIntExact(workload.parameters())]);
+    }
+  }
+
+  /** The last step needs none, since the run scores its result anyway. */
+  private static int copies(TrainingPlan plan) {
+    return plan.evalEvery() == 0 ? 0 : (plan.stopAt() - 1) / plan.evalEvery();
+  }
+
+  static void requireRoom(TrainingPlan plan, Workload workload) {
+    long room = Runtime.getRuntime().maxMemory() / HEAP_SHARE;
+    long fitting = room / (Float.BYTES * workload.parameters());
+    if (copies(plan) > fitting) {
+      throw new IllegalArgumentException(
+          "a score every %d steps keeps %d copies of the weights, but a quarter of the heap holds %d; score every %d steps or more, or raise -Xmx in JAVA_OPTS"
+              .formatted(
+                  plan.evalEvery(),
+                  copies(plan),
+                  fitting,
+                  (plan.stopAt() - 1) / (fitting + 1) + 1));
+    }
+  }
+
+  /** Starts the clock, in a run that goes on from step {@code first}. */
+  void begin(long first) {
+    running = plan.evalEvery() > 0;
+    total = new Cost(Math.max(first, plan.stopAt()), 0, 0);
+    startNs = System.nanoTime();
+  }
+
+  private Cost costAt(long step) {
+    return new Cost(step, System.nanoTime() - startNs, bytesSent.getAsLong());
+  }
+
+  void stepped(long step, Network model) {
+    if (running && step % plan.evalEvery() == 0 && step < plan.stopAt()) {
+      Cost cost = costAt(step);
+      float[] weights = blanks.remove();
+      model.weights().read(0, weights, 0, weights.length);
+      snapshots.add(new Snapshot(cost, weights));
+    }
+  }
+
+  /** The model has its final weights. */
+  void end() {
+    running = false;
+    total = costAt(total.step());
+  }
+
+  /**
+   * All workers call it together, and it spoils the model. {@code last} are the final weights'
+   * marks.
+   */
+  List<CurvePoint> score(Crew crew, Exam exam, Network model, Exam.Marks last) {
+    if (plan.evalEvery() == 0) {
+      return List.of();
+    }
+    List<CurvePoint> points = new ArrayList<>();
+    for (Snapshot snapshot : snapshots) {
+      model.overwrite(snapshot.weights());
+      points.add(pool(crew, snapshot.cost(), exam.take(model)));
+    }
+    points.add(pool(crew, total, last));
+    return points;
+  }
+
+  private static CurvePoint pool(Crew crew, Cost own, Exam.Marks marks) {
+    List<double[]> all = Tally.gather(crew, own.elapsedNs() / 1e9, (double) own.bytes());
+    return new CurvePoint(
+        own.step(),
+        all.stream().mapToDouble(each -> each[0]).max().orElseThrow(),
+        all.stream().mapToDouble(each -> each[1]).average().orElseThrow(),
+        marks.accuracy(),
+        marks.loss());
+  }
+}

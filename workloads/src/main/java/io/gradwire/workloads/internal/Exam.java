@@ -1,0 +1,25 @@
+package io.gradwire.workloads.internal;
+
+import io.gradwire.workloads.internal.data.Examples;
+
+/** Scores a model on the test set, whose examples the replicas share. */
+record Exam(Crew crew, int rank, Examples examples, int stages) {
+  /** Means over the whole test set. */
+  record Marks(double accuracy, double loss) {}
+
+  /** All workers call it together, and start again if a replica is lost with its share. */
+  Marks take(Network model) {
+    int size = examples.size();
+    while (true) {
+      long index = crew.members().indexOf(rank) / stages;
+      int replicas = crew.members().size() / stages;
+      Examples own =
+          examples.slice((int) (index * size / replicas), (int) ((index + 1) * size / replicas));
+      Network.Score score = model.score(own);
+      double[] totals = Tally.sum(crew, score.correct(), score.loss(), own.size());
+      if (totals[2] == (double) size * stages) {
+        return new Marks(totals[0] / size, totals[1] / size);
+      }
+    }
+  }
+}
