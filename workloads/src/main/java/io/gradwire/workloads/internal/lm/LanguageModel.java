@@ -9,6 +9,7 @@ import ai.djl.engine.EngineException;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
+import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Parameter;
 import ai.djl.training.DefaultTrainingConfig;
@@ -166,7 +167,11 @@ final class LanguageModel implements Network {
     for (Parameter parameter : block.getParameters().values()) {
       NDArray array = parameter.getArray();
       int to = from + (int) array.size();
-      array.set(Arrays.copyOfRange(weights, from, to));
+      try (NDArray values =
+              model.getNDManager().create(Arrays.copyOfRange(weights, from, to), array.getShape());
+          NDArray target = array.stopGradient()) {
+        target.set(new NDIndex("..."), values);
+      }
       from = to;
     }
   }
