@@ -68,6 +68,7 @@ public final class Main {
       name = "bench",
       description = "Run a benchmark.",
       subcommands = {
+        WanCommand.class,
         AllReduceCommand.class,
         ShardingCommand.class,
         KernelsCommand.class,

@@ -148,6 +148,22 @@ final class Run implements AutoCloseable {
     process.descendants().forEach(family::add);
   }
 
+  /** Waits until a JVM that the process has started runs, and notes the processes alive by then. */
+  ProcessHandle awaitChild() throws InterruptedException {
+    while (true) {
+      List<ProcessHandle> children = process.descendants().toList();
+      family.addAll(children);
+      for (ProcessHandle child : children) {
+        if (child.info().commandLine().orElse("").contains("-Dgradwire.worker=true")) {
+          return child;
+        }
+      }
+      assertThat(process.waitFor(10, TimeUnit.MILLISECONDS))
+          .as("ended, after %s", err.all)
+          .isFalse();
+    }
+  }
+
   /** Makes {@link #awaitError} look only at lines that are yet to come. */
   void skipErrors() {
     err.unseen.clear();

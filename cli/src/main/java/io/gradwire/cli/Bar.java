@@ -1,0 +1,66 @@
+package io.gradwire.cli;
+
+import java.io.PrintWriter;
+import java.time.Duration;
+import me.tongfei.progressbar.DelegatingProgressBarConsumer;
+import me.tongfei.progressbar.ProgressBar;
+import me.tongfei.progressbar.ProgressBarBuilder;
+import me.tongfei.progressbar.ProgressBarStyle;
+
+/** A bar of progress: redrawn on a terminal, and a line now and then in a log. */
+final class Bar implements AutoCloseable {
+  /** The script sets it, since a JVM cannot tell whether its standard error is a terminal. */
+  private static final boolean TERMINAL = Boolean.getBoolean("gradwire.terminal");
+
+  private static final int WIDTH = 79;
+
+  private final PrintWriter err;
+  private final ProgressBar bar;
+
+  Bar(PrintWriter err, String task, long done, long all) {
+    this.err = err;
+    ProgressBarBuilder builder =
+        new ProgressBarBuilder()
+            .setTaskName(task)
+            .setInitialMax(all)
+            .startsFrom(done, Duration.ZERO)
+            .setStyle(ProgressBarStyle.ASCII)
+            .setUpdateIntervalMillis(TERMINAL ? 200 : 5000)
+            .setConsumer(new DelegatingProgressBarConsumer(line -> draw(err, line), WIDTH));
+    bar = (TERMINAL ? builder.continuousUpdate() : builder).build();
+  }
+
+  /** Under {@code --json}, only a terminal gets a bar. */
+  static boolean isWanted(boolean json) {
+    return !json || TERMINAL;
+  }
+
+  /** Prints a line that is to stay, where a bar may stand. */
+  static void printOver(PrintWriter err, PrintWriter to, String line) {
+    synchronized (err) {
+      if (TERMINAL) {
+        draw(err, " ".repeat(WIDTH));
+      }
+      to.println(line);
+    }
+  }
+
+  private static void draw(PrintWriter err, String line) {
+    synchronized (err) {
+      err.print(line + (TERMINAL ? "\r" : System.lineSeparator()));
+      err.flush();
+    }
+  }
+
+  void show(long done, String note) {
+    bar.setExtraMessage(note).stepTo(done);
+  }
+
+  @Override
+  public void close() {
+    bar.close();
+    if (TERMINAL) {
+      err.println();
+    }
+  }
+}

@@ -1,0 +1,24 @@
+package io.gradwire.cli.internal.wan;
+
+import io.gradwire.transport.internal.Link;
+import java.time.Duration;
+import java.util.List;
+
+/**
+ * One job of a sweep.
+ *
+ * @param kind {@link #TRAIN} or {@link #ALL_REDUCE}
+ * @param spec as the user wrote it
+ * @param arguments of each worker's {@code gradwire}
+ * @param patience several times what it should take
+ */
+public record Cell(
+    String kind, Link link, int workers, String spec, List<String> arguments, Duration patience) {
+  static final String TRAIN = "train";
+  static final String ALL_REDUCE = "allreduce";
+
+  @Override
+  public String toString() {
+    return "%s, %d workers, %s, %s".formatted(kind, workers, link, spec);
+  }
+}

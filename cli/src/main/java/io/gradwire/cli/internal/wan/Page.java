@@ -1,0 +1,89 @@
+package io.gradwire.cli.internal.wan;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import com.google.gson.Gson;
+import com.google.gson.JsonArray;
+import com.google.gson.JsonObject;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
+import java.util.Base64;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * The HTML report, with its chart library inside.
+ *
+ * <p>The user's text enters in one place, as JSON in which no character can end the element, and
+ * the page's script sets it only as text. A content security policy allows just our two scripts and
+ * our style, and no request.
+ */
+final class Page {
+  static final String FILE = "report.html";
+
+  /** The version is the one in this module's pom.xml. */
+  private static final String CHARTS =
+      "/META-INF/resources/webjars/chart.js/4.5.1/dist/chart.umd.min.js";
+
+  private static final Pattern SLOT = Pattern.compile("\\{\\{(\\w+)}}");
+
+  /** By default it writes {@code <}, {@code >} and {@code &} as escapes. */
+  private static final Gson GSON = new Gson();
+
+  private final String template = resource("report.html");
+  private final Map<String, String> parts;
+
+  Page() {
+    // A browser's tools would ask for the source map.
+    String charts = resource(CHARTS).replaceAll("//# sourceMappingURL=.*", "");
+    String script = resource("report.js");
+    String style = resource("report.css");
+    String policy =
+        "default-src 'none'; img-src data:; style-src %s; script-src %s %s"
+            .formatted(hash(style), hash(charts), hash(script));
+    parts = Map.of("policy", policy, "style", style, "charts", charts, "script", script);
+  }
+
+  String of(Sweep sweep, List<Entry> entries) {
+    JsonObject data = new JsonObject();
+    data.addProperty("name", sweep.name());
+    Training training = sweep.training();
+    if (training != null) {
+      data.addProperty("task", training.description());
+      data.addProperty("steps", training.steps());
+    }
+    JsonArray cells = new JsonArray();
+    entries.forEach(entry -> cells.add(entry.asJson()));
+    data.add("cells", cells);
+    Map<String, String> all = new HashMap<>(parts);
+    all.put("data", GSON.toJson(data));
+    // In one pass, so that what fills a slot is never taken for another.
+    return SLOT.matcher(template)
+        .replaceAll(slot -> Matcher.quoteReplacement(requireNonNull(all.get(slot.group(1)))));
+  }
+
+  /** With the line ends that a browser sees, since the hashes must be of those. */
+  private static String resource(String name) {
+    try (InputStream stream = requireNonNull(Page.class.getResourceAsStream(name), name)) {
+      return new String(stream.readAllBytes(), UTF_8).replace("\r\n", "\n");
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot read " + name + " from gradwire's jars", e);
+    }
+  }
+
+  private static String hash(String text) {
+    try {
+      byte[] digest = MessageDigest.getInstance("SHA-256").digest(text.getBytes(UTF_8));
+      return "'sha256-" + Base64.getEncoder().encodeToString(digest) + "'";
+    } catch (NoSuchAlgorithmException e) {
+      throw new AssertionError("every JVM has SHA-256", e);
+    }
+  }
+}

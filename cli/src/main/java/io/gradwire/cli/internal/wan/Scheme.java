@@ -1,0 +1,70 @@
+package io.gradwire.cli.internal.wan;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Compressor;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.RuledSpec;
+import io.gradwire.compress.internal.codec.SparseSpec;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.exchange.DenseExchange;
+import io.gradwire.training.internal.Momentum;
+import java.util.Map;
+import java.util.Random;
+
+/**
+ * A spec of a sweep.
+ *
+ * @param text as the user wrote it
+ * @param bytesAnElement about what a step adds to a frame. It is the same on every machine.
+ */
+record Scheme(String text, Compression compression, double bytesAnElement) {
+  static final Map<String, String> SCALAR = Map.of("GRADWIRE_KERNELS", "scalar");
+
+  private static final int SAMPLE = 1 << 16;
+
+  /** Refuses a spec that trains no whole model. */
+  static Scheme parse(String text) {
+    Compression compression = Compression.parse(text);
+    return new Scheme(
+        text,
+        compression,
+        LocalSpec.of(compression)
+            .map(local -> frameBytes(local.changes()) / local.every())
+            .orElseGet(() -> frameBytes(new Momentum(0.9, true).handTo(compression))));
+  }
+
+  /** Goes by the first codec, after its warm-up. PowerSGD's factors count as nothing. */
+  private static double frameBytes(Compression compression) {
+    CodecSpec spec = CodecSpec.parse(compression.toString());
+    spec = spec instanceof RuledSpec ruled ? ruled.base() : spec;
+    spec = spec instanceof SparseSpec ? spec.with("warmup", "0") : spec;
+    if (spec.needsReducer()) {
+      return 0;
+    }
+    Random random = new Random(0);
+    float[] noise = new float[SAMPLE];
+    for (int i = 0; i < SAMPLE; i++) {
+      noise[i] = (float) random.nextGaussian();
+    }
+    try (Compressor compressor = spec.codec(Layout.flat(SAMPLE), KernelChoice.from(SCALAR))) {
+      return (double) compressor.compress(Tensor.wrap(noise)).size() / SAMPLE;
+    }
+  }
+
+  boolean hasRules() {
+    return CodecSpec.parse(compression.toString()) instanceof RuledSpec;
+  }
+
+  /** Local updates need weights, and rules need a model's parts. */
+  boolean suitsAllReduce() {
+    return !hasRules() && LocalSpec.of(compression).isEmpty();
+  }
+
+  /** About what a worker sends in a step. */
+  double bytesSent(long elements, int workers) {
+    return DenseExchange.bytesSent(Math.round(bytesAnElement * elements), workers);
+  }
+}

@@ -1,0 +1,53 @@
+package io.gradwire.cli.internal.wan;
+
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+
+/** A sweep's end, for a terminal: a row for each training run, and where the rest is. */
+final class Summary {
+  private Summary() {}
+
+  static String of(Path folder, List<Entry> entries) {
+    List<Entry> runs =
+        entries.stream().filter(entry -> entry.cell().kind().equals(Cell.TRAIN)).toList();
+    int width =
+        runs.stream().mapToInt(entry -> entry.cell().link().toString().length()).max().orElse(1);
+    String columns = "%7s  %-" + width + "s %6s %10s %13s %9s  %s";
+    List<String> lines = new ArrayList<>();
+    if (!runs.isEmpty()) {
+      lines.add(
+          columns.formatted(
+              "workers", "link", "steps", "ms a step", "bytes a step", "accuracy", "spec"));
+    }
+    for (Entry run : runs) {
+      JsonObject result = run.isDone() ? run.results().get(0).getAsJsonObject() : new JsonObject();
+      lines.add(
+          columns.formatted(
+              run.cell().workers(),
+              run.cell().link(),
+              run.isDone() ? figure("%.0f", 1, result.get("steps")) : "failed",
+              figure("%.1f", 1, result.get("step_ms")),
+              figure("%,.0f", 1, result.get("bytes_per_step")),
+              figure("%.1f%%", 100, result.get("test_accuracy")),
+              run.cell().spec()));
+    }
+    lines.add(
+        "%d of %d cells are done. Open %s; the CSV files are beside it."
+            .formatted(
+                entries.stream().filter(Entry::isDone).count(),
+                entries.size(),
+                folder.resolve(Page.FILE)));
+    return String.join(System.lineSeparator(), lines);
+  }
+
+  private static String figure(String format, double scale, @Nullable JsonElement value) {
+    return value == null || value.isJsonNull()
+        ? "-"
+        : String.format(Locale.ROOT, format, scale * value.getAsDouble());
+  }
+}

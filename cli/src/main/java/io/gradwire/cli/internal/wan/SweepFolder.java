@@ -1,0 +1,181 @@
+package io.gradwire.cli.internal.wan;
+
+import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.WRITE;
+
+import com.google.gson.JsonParser;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.channels.FileChannel;
+import java.nio.channels.OverlappingFileLockException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.Locale;
+import java.util.Map;
+
+/**
+ * One run's sole right to a sweep's folder. The system frees the lock when the process dies.
+ *
+ * <p>Each outcome is a checkpoint of its own that also holds the sweep's settings. So no file needs
+ * another, and damage to one costs one cell.
+ */
+final class SweepFolder implements AutoCloseable {
+  static final String KIND = "sweep cell";
+  static final int VERSION = 1;
+
+  private static final String CELLS = "cells";
+  private static final String SUFFIX = ".checkpoint";
+  private static final String SETTING = "setting ";
+
+  private final Path folder;
+  private final Map<String, String> settings;
+  private final FileChannel lock;
+
+  private SweepFolder(Path folder, Map<String, String> settings, FileChannel lock) {
+    this.folder = folder;
+    this.settings = settings;
+    this.lock = lock;
+  }
+
+  /** {@code reports} names the files that the run will replace. */
+  static SweepFolder claim(Path folder, Map<String, String> settings, Collection<String> reports) {
+    for (String report : reports) {
+      if (Files.exists(folder.resolve(report)) && !Files.isDirectory(folder.resolve(CELLS))) {
+        throw new IllegalArgumentException(
+            "%s holds no sweep to resume, but a %s that a new one would replace; give another --out"
+                .formatted(folder, report));
+      }
+    }
+    try {
+      Path cells = folder.toAbsolutePath().resolve(CELLS);
+      AtomicFile.createFolder(cells);
+      FileChannel lock = FileChannel.open(cells.resolve("lock"), CREATE, WRITE);
+      if (!tryLock(lock)) {
+        lock.close();
+        throw new IllegalArgumentException(
+            folder + " is in use by a sweep that is running; wait for it, or give another --out");
+      }
+      return new SweepFolder(folder, settings, lock);
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot write to %s (%s); give --out a folder that you may write to"
+              .formatted(folder, AtomicFile.reason(e)),
+          e);
+    }
+  }
+
+  private static boolean tryLock(FileChannel channel) throws IOException {
+    try {
+      return channel.tryLock() != null;
+    } catch (OverlappingFileLockException e) {
+      return false;
+    }
+  }
+
+  private Path fileOf(long index) {
+    return folder.resolve(CELLS).resolve(String.format(Locale.ROOT, "%04d", index + 1) + SUFFIX);
+  }
+
+  /** The outcomes by their cells' indexes. It changes nothing, whatever it finds. */
+  Map<Integer, Outcome> read() {
+    Map<Integer, Outcome> outcomes = new HashMap<>();
+    try (DirectoryStream<Path> files =
+        Files.newDirectoryStream(folder.resolve(CELLS), "[0-9][0-9][0-9][0-9]" + SUFFIX)) {
+      for (Path file : files) {
+        try (Checkpoint saved = Checkpoint.open(file, KIND)) {
+          requireOurs(saved, file);
+          outcomes.put((int) saved.number("index"), outcomeIn(saved));
+        } catch (CheckpointException e) {
+          throw new IllegalArgumentException(
+              e.getMessage() + ". If you delete that file, only its cell runs again.", e);
+        }
+      }
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot list " + folder + ": " + AtomicFile.reason(e), e);
+    }
+    return outcomes;
+  }
+
+  private void requireOurs(Checkpoint saved, Path file) {
+    if (saved.number("version") > VERSION) {
+      throw saved.refusal(
+          "it is too new: it has version %d and this gradwire reads up to %d; upgrade gradwire"
+              .formatted(saved.number("version"), VERSION));
+    }
+    settings.forEach(
+        (flag, ours) -> {
+          String theirs = saved.text(SETTING + flag);
+          if (!theirs.equals(ours)) {
+            throw new IllegalArgumentException(
+                "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the same flags to resume it, or another --out"
+                    .formatted(folder, flag, theirs, ours));
+          }
+        });
+    if (!file.equals(fileOf(saved.number("index")))) {
+      throw saved.refusal("it was saved as " + fileOf(saved.number("index")) + "; move it back");
+    }
+  }
+
+  private static Outcome outcomeIn(Checkpoint saved) {
+    return new Outcome(
+        JsonParser.parseString(saved.text("results")).getAsJsonArray(),
+        saved.has("error") ? saved.text("error") : null,
+        saved.number("milliseconds") / 1e3,
+        saved.text("finished"),
+        new Machine(
+            saved.text("machine"),
+            (int) saved.number("cores"),
+            saved.text("jdk"),
+            saved.text("gradwire")));
+  }
+
+  void save(int index, Outcome outcome) {
+    Contents contents =
+        new Contents(KIND)
+            .put("version", VERSION)
+            .put("index", index)
+            .put("results", outcome.results().toString())
+            .put("milliseconds", Math.round(1e3 * outcome.seconds()))
+            .put("finished", outcome.finished())
+            .put("machine", outcome.machine().description())
+            .put("cores", outcome.machine().cores())
+            .put("jdk", outcome.machine().jdk())
+            .put("gradwire", outcome.machine().version());
+    if (outcome.error() != null) {
+      contents.put("error", outcome.error());
+    }
+    settings.forEach((flag, value) -> contents.put(SETTING + flag, value));
+    contents.save(fileOf(index));
+  }
+
+  /** A reader sees the old report or the new. It is not forced, since any run makes it again. */
+  void publish(String name, String text) {
+    Path file = folder.resolve(name);
+    try {
+      Path draft = Files.writeString(folder.resolve(CELLS).resolve("report.tmp"), text);
+      Files.move(draft, file, ATOMIC_MOVE);
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot write %s (%s); the finished cells are kept, so put that right and run the same command again"
+              .formatted(file, AtomicFile.reason(e)),
+          e);
+    }
+  }
+
+  @Override
+  public void close() {
+    try {
+      lock.close();
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot unlock " + folder + ": " + AtomicFile.reason(e), e);
+    }
+  }
+}
