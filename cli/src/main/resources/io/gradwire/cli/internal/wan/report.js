@@ -13,6 +13,7 @@ const COLOURS = ["#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9
 const SHAPES = ["circle", "rect", "triangle", "rectRot", "star"];
 const DASHES = [[], [6, 4], [2, 3], [10, 3, 2, 3]];
 const LABEL_CHARS = 44;
+const SETTLING_STEPS = 20;
 
 const fixed = (value, digits) =>
   value == null
@@ -83,6 +84,10 @@ function showHeader() {
   if (short > 0) {
     note(`${short} of ${runs.length} runs stopped before step ${sweep.steps}, since their bytes would have taken longer than --budget. Compare accuracy at equal time or bytes, not at the end.`);
   }
+  const cold = runs.filter((run) => run.measured_after < SETTLING_STEPS).length;
+  if (cold > 0) {
+    note(`${cold} of ${runs.length} runs were timed within their first ${SETTLING_STEPS} steps, while the JVM was still compiling. Their steps may be slower than those of a long run.`);
+  }
 }
 
 function showTable(id, head, rows) {
@@ -99,12 +104,13 @@ function showTable(id, head, rows) {
 function showTables() {
   showTable(
     "runs",
-    ["Steps", "Seconds", "Step, ms", "Bytes a step", "Fewer than dense", "Accuracy", "Loss"],
+    ["Steps", "Seconds", "Steps timed", "Step, ms", "Bytes a step", "Fewer than dense", "Accuracy", "Loss"],
     ofKind(sweep.cells, "train").map((cell) => [
       cell,
       (run = cell.results[0]) => [
         fixed(run.steps, 0),
         fixed(run.curve.at(-1).seconds, 1),
+        fixed(run.measured_steps, 0),
         fixed(run.step_ms, 1),
         fixed(run.bytes_per_step, 0),
         `${fixed(run.ratio, 1)}×`,
