@@ -133,7 +133,9 @@ public final class DenseExchange extends Exchange {
       }
       release = measuring.fillsLinks() ? (own.from + own.to) / 2 : 0;
     }
-    long chunkBytes = Long.highestOneBit(usualLength * width / CHUNKS_PER_RANGE);
+    // An owner's results start once its first chunk is whole. Under gather nothing waits for one.
+    long chunkBytes =
+        gather ? Chunk.MAX_BYTES : Long.highestOneBit(usualLength * width / CHUNKS_PER_RANGE);
     chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
     combined = own.from;
     for (Flow flow : flows) {

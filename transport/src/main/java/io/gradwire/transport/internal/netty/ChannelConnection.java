@@ -81,8 +81,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.allowed = allowed;
     local = transport.address(wire.channel.localAddress());
     token = own.token();
-    windows = new Windows(own.windowBytes());
-    windows.grant(theirs.windowBytes());
+    windows = new Windows(own.windowBytes(), theirs.windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout(), theirs.heartbeatMs());
     int most = Math.min(own.maxStripes(), theirs.maxStripes());
     stripes = new Stripes(transport, this, way, theirs.token(), most, this::widened);
@@ -90,6 +89,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     EmulatedLink link = transport.linkTo(theirs.site());
     inbound = link == null ? Lane.direct(this::arrived) : link.down().lane(this::arrived);
     deframer = new Deframer(this, transport::allocate, false);
+    if (link == null) {
+      wire.feed(deframer);
+    }
     reassembly = new Reassembly(windows, transport::allocate, this::deliver);
   }
 

@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.netty;
 
+import io.gradwire.transport.internal.Connection;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.Unpooled;
 import java.io.IOException;
@@ -34,6 +35,7 @@ final class Deframer {
   private @Nullable FrameType type;
   private ByteBuf body = Unpooled.EMPTY_BUFFER;
   private int missing;
+  private @Nullable ByteBuf lent;
 
   /** Without {@code preamble}, it starts at a frame. */
   Deframer(Receiver receiver, IntFunction<ByteBuf> allocator, boolean preamble) {
@@ -43,6 +45,7 @@ final class Deframer {
   }
 
   /** Reads at least one byte, and at most to the end of one frame. */
+  @SuppressWarnings("ReferenceEquality") // Buffers are equal by content.
   void advance(ByteBuf in) throws IOException {
     if (preambleRead < Hello.MAGIC.length()) {
       if (in.readByte() != Hello.MAGIC.charAt(preambleRead++)) {
@@ -50,7 +53,13 @@ final class Deframer {
       }
     } else if (type != null) {
       int count = Math.min(missing, in.readableBytes());
-      body.writeBytes(in, count);
+      if (in == lent) {
+        in.skipBytes(count);
+        body.writerIndex(body.writerIndex() + count);
+      } else {
+        body.writeBytes(in, count);
+      }
+      lent = null;
       missing -= count;
     } else if (readWord(in)) {
       if (preambleRead < Hello.PREAMBLE_BYTES) {
@@ -74,6 +83,19 @@ final class Deframer {
     return missing;
   }
 
+  /**
+   * The place for the next bytes of the stream, which {@link #advance} then need not copy: the rest
+   * of the frame that is being read, and the next one's header. Null between frames. The caller
+   * releases it.
+   */
+  @Nullable ByteBuf lendRoom() {
+    lent =
+        missing == 0
+            ? null
+            : body.retainedSlice(body.writerIndex(), missing + Connection.FRAMING_BYTES).clear();
+    return lent;
+  }
+
   private boolean readWord(ByteBuf in) {
     word = (word >>> Byte.SIZE) | (in.readByte() << 24);
     wordBytes = (wordBytes + 1) % Integer.BYTES;
@@ -88,7 +110,7 @@ final class Deframer {
           "sent a malformed frame (type " + (header & 0xff) + ", " + length + " bytes)");
     }
     receiver.announce(next, length);
-    body = length == 0 ? Unpooled.EMPTY_BUFFER : allocator.apply(length);
+    body = length == 0 ? Unpooled.EMPTY_BUFFER : allocator.apply(length + Connection.FRAMING_BYTES);
     type = next;
     missing = length;
   }
@@ -96,5 +118,6 @@ final class Deframer {
   void discard() {
     body.release();
     body = Unpooled.EMPTY_BUFFER;
+    missing = 0;
   }
 }

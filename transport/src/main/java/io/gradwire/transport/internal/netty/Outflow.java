@@ -103,6 +103,10 @@ final class Outflow {
     }
   }
 
+  void narrow() {
+    windows.narrow();
+  }
+
   void deal() {
     dealer.deal();
   }

@@ -5,13 +5,16 @@ import io.gradwire.transport.internal.pacing.Breadth;
 import io.gradwire.transport.internal.pacing.Drain;
 
 /**
- * Times round trips while a large transfer lasts, and asks for the stripes that they call for. Its
- * pings go end to end on the connection's first socket, so they see through a relay, and once there
- * are stripes they wait for nothing but the path.
+ * Times round trips while a large transfer lasts, and asks for the stripes, or the narrow window,
+ * that they call for. Its pings go end to end on the connection's first socket, so they see through
+ * a relay, and once there are stripes they wait for nothing but the path.
  */
 final class Sounding {
   /** With less than this waiting, a transfer is not large. */
   private static final int LARGE_BYTES = 32 * 1024;
+
+  /** A narrow window fills a path of this round trip at over 20 Gbit/s. */
+  private static final long SHORT_NS = 500_000;
 
   private final Outflow outflow;
   private final Stripes stripes;
@@ -21,6 +24,7 @@ final class Sounding {
   private final int fixed;
   private boolean surveyed;
   private boolean pinging;
+  private boolean narrowed;
   private long pingedNs;
   private int asked;
 
@@ -58,6 +62,9 @@ final class Sounding {
     if (!pinging && fixed == 0 && !isNear() && stripes.open().size() < stripes.most()) {
       breadth.begin(System.nanoTime());
       ping();
+    } else if (!pinging && !narrowed && isNear() && drain.waiting() == 0) {
+      // The socket's own round trip may only be that to a proxy.
+      ping();
     }
   }
 
@@ -76,6 +83,10 @@ final class Sounding {
     if (!surveyed) {
       surveyed = true;
       breadth.unloaded(nowNs - pingedNs);
+    }
+    if (!narrowed && nowNs - pingedNs < SHORT_NS) {
+      narrowed = true;
+      outflow.narrow();
     }
     breadth.observe(nowNs, nowNs - pingedNs, stripes.open().size());
     ask();

@@ -3,10 +3,8 @@ package io.gradwire.transport.internal.netty;
 import io.netty.bootstrap.AbstractBootstrap;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.bootstrap.ServerBootstrap;
-import io.netty.channel.AdaptiveRecvByteBufAllocator;
 import io.netty.channel.ChannelOption;
 import io.netty.channel.IoHandlerFactory;
-import io.netty.channel.RecvByteBufAllocator;
 import io.netty.channel.epoll.Epoll;
 import io.netty.channel.epoll.EpollIoHandler;
 import io.netty.channel.epoll.EpollServerSocketChannel;
@@ -35,10 +33,6 @@ final class TcpMedium extends Medium {
     return nativeCode;
   }
 
-  private static RecvByteBufAllocator readSizes() {
-    return new AdaptiveRecvByteBufAllocator(2048, 16 * 1024, 256 * 1024);
-  }
-
   @Override
   IoHandlerFactory ioHandlers() {
     return epoll ? EpollIoHandler.newFactory() : NioIoHandler.newFactory();
@@ -48,16 +42,14 @@ final class TcpMedium extends Medium {
   Bootstrap client() {
     return unpaced(new Bootstrap())
         .channel(epoll ? EpollSocketChannel.class : NioSocketChannel.class)
-        .option(ChannelOption.TCP_NODELAY, true)
-        .option(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
+        .option(ChannelOption.TCP_NODELAY, true);
   }
 
   @Override
   ServerBootstrap server() {
     return unpaced(new ServerBootstrap())
         .channel(epoll ? EpollServerSocketChannel.class : NioServerSocketChannel.class)
-        .childOption(ChannelOption.TCP_NODELAY, true)
-        .childOption(ChannelOption.RECVBUF_ALLOCATOR, readSizes());
+        .childOption(ChannelOption.TCP_NODELAY, true);
   }
 
   private <B extends AbstractBootstrap<?, ?>> B unpaced(B bootstrap) {

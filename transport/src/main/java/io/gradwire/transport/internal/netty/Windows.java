@@ -20,7 +20,14 @@ final class Windows {
 
   private static final int OVERDRAFT = 4 * Connection.MAX_MESSAGE_BYTES;
 
+  /** The most that is consumed before the peer hears of it. */
+  private static final int MAX_CREDIT_STEP = 512 * 1024;
+
+  /** What is used of the peer's window on a short path. */
+  private static final int NARROW_BYTES = 2 << 20;
+
   private final int windowBytes;
+  private final int peerWindowBytes;
   private final AtomicLong credit = new AtomicLong();
   private final AtomicLong queued = new AtomicLong();
   private final AtomicBoolean senderWaits = new AtomicBoolean();
@@ -28,8 +35,18 @@ final class Windows {
   private volatile int queueLimit = MAX_QUEUED_BYTES;
   private long received;
 
-  Windows(int windowBytes) {
+  Windows(int windowBytes, int peerWindowBytes) {
     this.windowBytes = windowBytes;
+    this.peerWindowBytes = peerWindowBytes;
+    grant(peerWindowBytes);
+  }
+
+  /**
+   * Gives up most of the peer's window for good; call it once. On a short path a sender that runs
+   * far ahead gains nothing, and its bytes leave the processors' caches before they are used.
+   */
+  void narrow() {
+    credit.addAndGet(Math.min(0, NARROW_BYTES - peerWindowBytes));
   }
 
   /** Sets what may wait for the sockets. More would only delay what is sent next. */
@@ -81,7 +98,8 @@ final class Windows {
   /** Counts a consumed message, and returns whether that has just made a credit worth sending. */
   boolean consume(int messageBytes) {
     int before = consumed.getAndAdd(messageBytes + MESSAGE_COST);
-    return before < windowBytes / 4 && before + messageBytes + MESSAGE_COST >= windowBytes / 4;
+    int step = Math.min(MAX_CREDIT_STEP, windowBytes / 4);
+    return before < step && before + messageBytes + MESSAGE_COST >= step;
   }
 
   int takeCredit() {

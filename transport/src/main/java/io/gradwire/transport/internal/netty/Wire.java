@@ -28,6 +28,7 @@ final class Wire extends ChannelDuplexHandler {
   final String relay;
 
   final TcpValve valve;
+  private final ReadBuffers reads = new ReadBuffers();
   private final NettyTransport transport;
   private final FirstWindow firstWindow;
   private final Pacer.Flow flow;
@@ -50,6 +51,7 @@ final class Wire extends ChannelDuplexHandler {
 
   static Wire on(NettyTransport transport, Channel channel, String relay) {
     Wire wire = new Wire(transport, channel, relay);
+    channel.config().setRecvByteBufAllocator(wire.reads);
     channel.pipeline().addFirst(wire);
     return wire;
   }
@@ -93,6 +95,15 @@ final class Wire extends ChannelDuplexHandler {
   /** A buffer that starts with the header of a small frame. */
   ByteBuf frame(FrameType type, int length) {
     return transport.allocate(Connection.FRAMING_BYTES + length).writeIntLE(type.header(length));
+  }
+
+  /**
+   * Says that this deframer takes each read at once, which without TLS lets it lend its buffers.
+   */
+  void feed(Deframer reader) {
+    if (peer.equals(Credential.NONE)) {
+      reads.feed(reader);
+    }
   }
 
   /** Says that nothing can be done with fewer bytes than this. TLS may hold a record of them. */

@@ -1,0 +1,56 @@
+package io.gradwire.transport.internal.netty;
+
+import io.netty.buffer.ByteBuf;
+import io.netty.buffer.ByteBufAllocator;
+import io.netty.channel.AdaptiveRecvByteBufAllocator;
+import io.netty.util.UncheckedBooleanSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Chooses the buffer for each read of one socket. Where nothing stands between the socket and its
+ * deframer, a long frame is read straight into its own buffer, which spares a copy of every byte.
+ */
+@SuppressWarnings("deprecation") // Netty's allocators must return the deprecated Handle.
+final class ReadBuffers extends AdaptiveRecvByteBufAllocator {
+  /** Holds a round's small messages, and little of a long one that follows them. */
+  private static final int BETWEEN_FRAMES_BYTES = 16 * 1024;
+
+  private @Nullable Deframer deframer;
+
+  ReadBuffers() {
+    super(2048, BETWEEN_FRAMES_BYTES, 256 * 1024);
+  }
+
+  /** From now on each read goes to this deframer, unchanged and before the next read. */
+  void feed(Deframer reader) {
+    deframer = reader;
+  }
+
+  @Override
+  public Handle newHandle() {
+    return new Reads((ExtendedHandle) super.newHandle());
+  }
+
+  private final class Reads extends DelegatingHandle implements ExtendedHandle {
+    private final ExtendedHandle adaptive;
+
+    Reads(ExtendedHandle adaptive) {
+      super(adaptive);
+      this.adaptive = adaptive;
+    }
+
+    @Override
+    public ByteBuf allocate(ByteBufAllocator pool) {
+      if (deframer == null) {
+        return adaptive.allocate(pool);
+      }
+      ByteBuf room = deframer.lendRoom();
+      return room != null ? room : pool.ioBuffer(BETWEEN_FRAMES_BYTES);
+    }
+
+    @Override
+    public boolean continueReading(UncheckedBooleanSupplier maybeMore) {
+      return adaptive.continueReading(maybeMore);
+    }
+  }
+}
