@@ -273,6 +273,10 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void sum(List<Tensor> terms, Weights weights, Tensor out) {
+    if (terms.size() == 2 && weights.isPair()) {
+      sumPair(terms.get(0), terms.get(1), weights, out);
+      return;
+    }
     eachTile(
         out.length(),
         (s, at, n) -> {
@@ -284,6 +288,29 @@ final class CpuKernels implements Kernels {
             loops.addScaled(term.array(), term.offset(), weights.coefficient(t), s.sum, 0, n);
           }
           finish(s, weights.divisor(), out, at, n);
+        });
+  }
+
+  /** One pass where the general sum takes three. */
+  private void sumPair(Tensor first, Tensor second, Weights weights, Tensor out) {
+    eachTile(
+        out.length(),
+        (s, at, n) -> {
+          Tile x = s.input;
+          Tile y = s.velocity;
+          x.load(first, at, n);
+          y.load(second, at, n);
+          s.output.open(out, at, n);
+          loops.pair(
+              x.array(),
+              x.offset(),
+              y.array(),
+              y.offset(),
+              weights,
+              s.output.array(),
+              s.output.offset(),
+              n);
+          s.output.store(out, at, n);
         });
   }
 

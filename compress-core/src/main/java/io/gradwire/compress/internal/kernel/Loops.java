@@ -46,6 +46,12 @@ interface Loops {
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);
 
+  /**
+   * {@code out = (a * x + b * y) / divisor} for a {@linkplain Weights#isPair pair} of weights, with
+   * NaN as in {@link #finish}. The result may go over either term.
+   */
+  void pair(float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n);
+
   /** {@code out = max(out, x)} or the minimum, as {@link Math#max(float, float)} defines them. */
   void extreme(float[] x, int xAt, boolean largest, float[] out, int n);
 

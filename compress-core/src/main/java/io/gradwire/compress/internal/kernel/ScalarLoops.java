@@ -102,6 +102,17 @@ final class ScalarLoops implements Loops {
   }
 
   @Override
+  public void pair(
+      float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n) {
+    float a = weights.coefficient(0);
+    float b = weights.coefficient(1);
+    for (int i = 0; i < n; i++) {
+      float sum = a * x[xAt + i] + b * y[yAt + i];
+      out[outAt + i] = Float.isNaN(sum) ? Float.NaN : sum / weights.divisor();
+    }
+  }
+
+  @Override
   public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
     for (int i = 0; i < n; i++) {
       out[i] = largest ? Math.max(out[i], x[xAt + i]) : Math.min(out[i], x[xAt + i]);

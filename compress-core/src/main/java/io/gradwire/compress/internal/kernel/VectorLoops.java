@@ -186,6 +186,23 @@ final class VectorLoops implements Loops {
   }
 
   @Override
+  public void pair(
+      float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n) {
+    float a = weights.coefficient(0);
+    float b = weights.coefficient(1);
+    float factor = 1 / weights.divisor();
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
+      FloatVector second = FloatVector.fromArray(FLOATS, y, yAt + i).mul(b);
+      FloatVector sum = FloatVector.fromArray(FLOATS, x, xAt + i).mul(a).add(second);
+      FloatVector.broadcast(FLOATS, Float.NaN)
+          .blend(sum.mul(factor), sum.eq(sum))
+          .intoArray(out, outAt + i);
+    }
+    tail.pair(x, xAt + whole, y, yAt + whole, weights, out, outAt + whole, n - whole);
+  }
+
+  @Override
   public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
     // MIN and MAX reduce a few numbers, never a gradient.
     tail.extreme(x, xAt, largest, out, n);

@@ -68,6 +68,14 @@ public final class Weights {
         term == 0 ? new float[] {coefficients[0]} : new float[] {1, coefficients[term]}, last);
   }
 
+  /** Whether there are two terms over a power of two, by which multiplying can replace dividing. */
+  boolean isPair() {
+    int exponent = Math.getExponent(divisor);
+    return coefficients.length == 2
+        && Math.abs(exponent) < Float.MAX_EXPONENT
+        && divisor == Math.scalb(1f, exponent);
+  }
+
   public float coefficient(int term) {
     return coefficients[term];
   }

@@ -206,6 +206,35 @@ class KernelParityTest {
   }
 
   @Test
+  void twoTermsSumAsTheGeneralRuleSaysAlsoInPlace() {
+    float[] divisors = {1, 2, 3, 0.5f, -2, 0x1p-126f, 0x1p126f, 0x1p127f, Float.MIN_VALUE};
+    for (int seed = 0; seed < 300; seed++) {
+      Random random = new Random(seed);
+      int length = 1 + random.nextInt(5000);
+      float[] x = sprinkled(random, length, AWKWARD);
+      float[] y = sprinkled(random, length, seed % 2 == 0 ? AWKWARD : NON_FINITE);
+      Weights weights =
+          seed % 5 == 0
+              ? Weights.mean(new double[] {1, 3}, 4)
+              : Weights.sum(2, divisors[seed % divisors.length]);
+      float[] expected = new float[length];
+      for (int i = 0; i < length; i++) {
+        float sum = weights.coefficient(0) * x[i] + weights.coefficient(1) * y[i];
+        expected[i] = Float.isNaN(sum) ? Float.NaN : sum / weights.divisor();
+      }
+      for (Kernels kernels : List.of(scalar, vector)) {
+        List<Tensor> terms =
+            List.of(Samples.scattered(random, x.clone()), Samples.scattered(random, y.clone()));
+        Tensor out = terms.get(random.nextInt(2));
+        kernels.sum(terms, weights, out);
+        assertThat(Arrays.mismatch(Samples.bits(Samples.values(out)), Samples.bits(expected)))
+            .as("first difference, seed %d", seed)
+            .isEqualTo(-1);
+      }
+    }
+  }
+
+  @Test
   void aMeanOfHugeValuesDoesNotOverflow() {
     float[] out = new float[1];
     Tensor huge = Tensor.wrap(new float[] {0x1p127f});
