@@ -24,15 +24,66 @@ public final class Layout {
     FROZEN
   }
 
-  /**
-   * One part, which covers {@code length} elements from {@code offset} on.
-   *
-   * @param columnMajor whether the first dimension varies fastest in memory, and not the last
-   */
-  public record Part(
-      String name, List<Long> shape, Kind kind, long offset, long length, boolean columnMajor) {
-    public Part {
-      shape = List.copyOf(shape);
+  /** One part of a layout. Immutable. */
+  public static final class Part {
+    private final String name;
+    private final List<Long> shape;
+    private final Kind kind;
+    private final long offset;
+    private final long length;
+    private final boolean columnMajor;
+
+    private Part(
+        String name, List<Long> shape, Kind kind, long offset, long length, boolean columnMajor) {
+      this.name = name;
+      this.shape = shape;
+      this.kind = kind;
+      this.offset = offset;
+      this.length = length;
+      this.columnMajor = columnMajor;
+    }
+
+    public String name() {
+      return name;
+    }
+
+    /** Its dimensions, of which a scalar has none. */
+    public List<Long> shape() {
+      return shape;
+    }
+
+    public Kind kind() {
+      return kind;
+    }
+
+    /** The number of elements before it. */
+    public long offset() {
+      return offset;
+    }
+
+    /** The number of elements in it. */
+    public long length() {
+      return length;
+    }
+
+    /** Whether the first dimension varies fastest in memory, and not the last. */
+    public boolean columnMajor() {
+      return columnMajor;
+    }
+
+    @Override
+    public boolean equals(@Nullable Object other) {
+      return other instanceof Part part
+          && name.equals(part.name)
+          && shape.equals(part.shape)
+          && kind == part.kind
+          && offset == part.offset
+          && columnMajor == part.columnMajor;
+    }
+
+    @Override
+    public int hashCode() {
+      return 31 * name.hashCode() + Long.hashCode(offset);
     }
 
     @Override

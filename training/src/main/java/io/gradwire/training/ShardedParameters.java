@@ -39,16 +39,23 @@ public interface ShardedParameters extends AutoCloseable {
   }
 
   /**
-   * This worker's range of a part, as fp32 tensors of one length. The range may be empty.
-   *
-   * @param offset where the range starts in the part
-   * @param gradient the result of the part's last {@link #reduce} in this step, or zero
-   * @param state the optimizer's, which checkpoints keep; a statistic has none
+   * This worker's range of a part, as fp32 tensors of one length, which belong to the library. The
+   * range may be empty. Do not implement this interface; later versions add methods.
    */
-  record Shard(Layout.Part part, long offset, Tensor weights, Tensor gradient, List<Tensor> state) {
-    public Shard {
-      state = List.copyOf(state);
-    }
+  interface Shard {
+    Layout.Part part();
+
+    /** Where the range starts in the part. */
+    long offset();
+
+    /** The master weights, for the optimizer to overwrite. */
+    Tensor weights();
+
+    /** The result of the part's last {@link ShardedParameters#reduce} in this step, or zero. */
+    Tensor gradient();
+
+    /** The optimizer's, which checkpoints keep; a statistic has none. */
+    List<Tensor> state();
   }
 
   /**

@@ -79,7 +79,7 @@ public final class ShardedModel implements ShardedParameters {
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
     int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : stateTensors;
-    return new Shard(
+    return new OwnShard(
         part,
         offset,
         shards.allocate(length),

@@ -11,6 +11,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.OwnShard;
 import io.gradwire.training.internal.ShardedOptimizer;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -75,7 +76,7 @@ final class DjlShards implements ShardedOptimizer {
           new Range(
               slot, weights.array(), gradient.array(), state.stream().map(Mirror::array).toList()));
     }
-    return new Shard(
+    return new OwnShard(
         part,
         offset,
         weights.tensor(),

@@ -6,6 +6,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.OwnShard;
 import io.gradwire.training.internal.ShardedOptimizer;
 import java.util.Arrays;
 import java.util.Collections;
@@ -76,11 +77,11 @@ final class Dl4jShards implements ShardedOptimizer {
     int count = stateTensors(whole);
     Tensor none = Tensor.concat(List.of());
     if (length == 0) {
-      return new Shard(part, offset, none, none, Collections.nCopies(count, none));
+      return new OwnShard(part, offset, none, none, Collections.nCopies(count, none));
     }
     if (whole.isFrozen()) {
       // The model's own are exact, and stay so.
-      return new Shard(
+      return new OwnShard(
           part,
           offset,
           Nd4jTensors.wrap(whole.state().getParamView()).slice(offset, length),
@@ -99,7 +100,7 @@ final class Dl4jShards implements ShardedOptimizer {
     }
     shard.block().init();
     shards.put(place, shard);
-    return new Shard(part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
+    return new OwnShard(part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
   }
 
   /**
