@@ -142,7 +142,7 @@ final class LanguageOptions {
   @Nullable PipelineOptions pipeline(Compression gradients) {
     return stages == 1
         ? null
-        : PipelineOptions.stages(stages)
+        : PipelineOptions.ofStages(stages)
             .microBatches(microBatches)
             .activations(activations())
             .gradients(gradients);

@@ -314,7 +314,7 @@ final class TrainCommand implements Callable<Integer> {
     }
     if (sharded) {
       ShardingOptions defaults = ShardingOptions.defaults();
-      return ReplicaOptions.sharded(
+      return ReplicaOptions.ofSharded(
           weights == null ? defaults.weights() : Checks.sharding(weights),
           compression == null ? defaults.gradients() : Checks.sharding(compression));
     }

@@ -41,7 +41,7 @@ public final class OnDevice {
     try (Communicator world = Communicator.fromEnvironment()) {
       train(world, ReplicaOptions.of("dgc:density=0.1"));
       train(world, ReplicaOptions.of("int4").batchesPerRound(2));
-      train(world, ReplicaOptions.sharded(Compression.parse("int8"), Compression.parse("int4")));
+      train(world, ReplicaOptions.ofSharded(Compression.parse("int8"), Compression.parse("int4")));
     }
     System.out.println(TOLD);
   }

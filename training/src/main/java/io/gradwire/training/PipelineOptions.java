@@ -36,7 +36,7 @@ public final class PipelineOptions {
   }
 
   /** So many stages, with 8 micro-batches and no compression. */
-  public static PipelineOptions stages(int stages) {
+  public static PipelineOptions ofStages(int stages) {
     return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
   }
 

@@ -32,13 +32,13 @@ public final class ReplicaOptions {
    * Gives each of N workers 1/N of the master weights and of the optimizer's state, with the
    * compressions of {@link ShardingOptions#defaults}. Losing a worker is then always an error.
    */
-  public static ReplicaOptions sharded() {
+  public static ReplicaOptions ofSharded() {
     ShardingOptions defaults = ShardingOptions.defaults();
-    return sharded(defaults.weights(), defaults.gradients());
+    return ofSharded(defaults.weights(), defaults.gradients());
   }
 
   /** The same with other compressions, as {@link ShardingOptions} takes them. */
-  public static ReplicaOptions sharded(Compression weights, Compression gradients) {
+  public static ReplicaOptions ofSharded(Compression weights, Compression gradients) {
     return new ReplicaOptions(gradients, 1, requireNonNull(weights, "weights"));
   }
 

@@ -67,7 +67,7 @@ public interface ShardedParameters extends AutoCloseable {
    *     layout's
    * @throws MismatchException if the ranks' names, layouts or options differ
    */
-  static ShardedParameters of(
+  static ShardedParameters open(
       Communicator world, String name, Layout layout, Tensor initial, ShardingOptions options) {
     return new ShardedModel(world, name, layout, initial, options);
   }

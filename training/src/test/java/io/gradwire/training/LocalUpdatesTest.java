@@ -362,7 +362,7 @@ class LocalUpdatesTest {
     assertThatThrownBy(() -> Compression.parse("diloco:decay=0.9"))
         .hasMessageContaining("lower the density");
     assertThatThrownBy(() -> Compression.parse("local:keep=2")).hasMessageContaining("from 0 to 1");
-    assertThatThrownBy(() -> PipelineOptions.stages(2).gradients(local))
+    assertThatThrownBy(() -> PipelineOptions.ofStages(2).gradients(local))
         .hasMessageContaining("a pipeline's gradients");
     LocalGroup.run(
         2,

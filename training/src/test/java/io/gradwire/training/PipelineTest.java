@@ -25,7 +25,7 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** The runner, on a stage that needs no framework. */
 class PipelineTest {
-  private static final PipelineOptions TWO = PipelineOptions.stages(2);
+  private static final PipelineOptions TWO = PipelineOptions.ofStages(2);
   private static final String AQSGD = "aqsgd:forward=2,backward=4";
 
   private interface Work<T> {
@@ -91,7 +91,7 @@ class PipelineTest {
     assertThat(
             run(
                 3,
-                PipelineOptions.stages(3),
+                PipelineOptions.ofStages(3),
                 (pipeline, stage) -> {
                   train(pipeline);
                   return stage.order.toString();
@@ -106,7 +106,7 @@ class PipelineTest {
     List<Double> losses =
         run(
             3,
-            PipelineOptions.stages(3),
+            PipelineOptions.ofStages(3),
             (pipeline, stage) -> {
               if (pipeline.stage() == 1) {
                 firstHasClosed.await();
@@ -165,7 +165,7 @@ class PipelineTest {
     List<Throwable> failures =
         failures(
             6,
-            PipelineOptions.stages(3),
+            PipelineOptions.ofStages(3),
             (pipeline, stage) -> {
               stage.beforeForward =
                   () -> {
@@ -240,7 +240,7 @@ class PipelineTest {
         world -> {
           assertThatThrownBy(() -> new LinearStage().open(world, TWO))
               .hasMessageContaining("3 workers cannot run 2 stages");
-          PipelineOptions own = PipelineOptions.stages(3).microBatches(world.rank() == 2 ? 4 : 8);
+          PipelineOptions own = PipelineOptions.ofStages(3).microBatches(world.rank() == 2 ? 4 : 8);
           return assertThatThrownBy(() -> new LinearStage().open(world, own))
               .isInstanceOf(MismatchException.class)
               .hasMessageContaining("4 micro-batches");
@@ -394,7 +394,7 @@ class PipelineTest {
         });
     run(
         1,
-        PipelineOptions.stages(1),
+        PipelineOptions.ofStages(1),
         (pipeline, stage) ->
             assertThatThrownBy(() -> pipeline.resume(folder))
                 .hasMessageContaining("saved by 2 stages"));

@@ -53,7 +53,7 @@ class ShardedParametersTest {
           .gradients(Compression.parse("none"));
 
   static ShardedParameters open(Communicator world, ShardingOptions options) {
-    return ShardedParameters.of(
+    return ShardedParameters.open(
         world, "model", LAYOUT, Tensor.wrap(LocalGroup.gaussian(world.rank(), LENGTH)), options);
   }
 
@@ -143,7 +143,7 @@ class ShardedParametersTest {
             weights[i] = i * (1 - world.rank());
           }
           try (ShardedParameters model =
-              ShardedParameters.of(
+              ShardedParameters.open(
                   world, "large", Layout.flat(length), Tensor.wrap(weights), EXACT)) {
             model.gatherExact(Tensor.wrap(weights));
           }

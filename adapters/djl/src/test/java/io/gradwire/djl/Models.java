@@ -217,8 +217,8 @@ final class Models {
   static ReplicaOptions options(String spec) {
     Compression none = Compression.parse("none");
     return switch (spec) {
-      case "sharded exactly" -> ReplicaOptions.sharded(none, none);
-      case "sharded" -> ReplicaOptions.sharded();
+      case "sharded exactly" -> ReplicaOptions.ofSharded(none, none);
+      case "sharded" -> ReplicaOptions.ofSharded();
       default -> ReplicaOptions.of(spec);
     };
   }

@@ -119,7 +119,7 @@ class PipelineTest {
           own.get(0).freezeParameters(world.rank() == 0);
           try (Model stage = model(own);
               Pipeline<NDList> pipeline =
-                  GradwireDjl.pipeline(stage, adam(), world, PipelineOptions.stages(2), ROW)) {
+                  GradwireDjl.pipeline(stage, adam(), world, PipelineOptions.ofStages(2), ROW)) {
             float[] before = weights(own);
             train(pipeline, range(0, 4));
             assertThat(Arrays.equals(weights(own), before)).isEqualTo(world.rank() == 0);
@@ -221,7 +221,7 @@ class PipelineTest {
         Trainer trainer = unsplit.newTrainer(momentum());
         Model stage = model(own);
         Pipeline<NDList> pipeline =
-            GradwireDjl.pipeline(stage, momentum(), group, PipelineOptions.stages(stages), ROW)) {
+            GradwireDjl.pipeline(stage, momentum(), group, PipelineOptions.ofStages(stages), ROW)) {
       trainer.initialize(ROW);
       float[] before = weights(own);
       for (int step = 0; step < 3; step++) {
@@ -259,7 +259,7 @@ class PipelineTest {
 
   /** The last loss over the first, and the bytes from the second epoch on. */
   private static double[] lossAndBytes(Communicator group, String spec) {
-    PipelineOptions options = PipelineOptions.stages(2).microBatches(2).activations(spec);
+    PipelineOptions options = PipelineOptions.ofStages(2).microBatches(2).activations(spec);
     try (Model stage = model(share(layers(), group.rank(), 2));
         Pipeline<NDList> pipeline = GradwireDjl.pipeline(stage, adam(), group, options, ROW)) {
       double first = train(pipeline, range(0, 16)).orElse(1);
@@ -275,7 +275,7 @@ class PipelineTest {
   /** The replicas' weights and statistics are compared at each epoch's end. */
   private static void resumesExactly(Communicator group, Path saves) {
     PipelineOptions options =
-        PipelineOptions.stages(2).microBatches(3).activations(AQSGD).gradients("int4");
+        PipelineOptions.ofStages(2).microBatches(3).activations(AQSGD).gradients("int4");
     IntFunction<float[]> run =
         resumes -> {
           List<Block> own = List.of(layer(group.rank() % 2), BatchNorm.builder().build());
@@ -300,7 +300,7 @@ class PipelineTest {
   }
 
   private static void refusesTwoArrays(Communicator group) {
-    PipelineOptions options = PipelineOptions.stages(2);
+    PipelineOptions options = PipelineOptions.ofStages(2);
     try (Model stage = model(List.of(layer(0)))) {
       Shape[] shapes = group.rank() == 0 ? new Shape[] {ROW} : new Shape[] {ROW, ROW};
       assertThatThrownBy(() -> GradwireDjl.pipeline(stage, adam(), group, options, shapes))
@@ -323,7 +323,7 @@ class PipelineTest {
   private static int losesAProcess(Communicator world) {
     try (Model stage = model(List.of(layer(0)));
         Pipeline<NDList> pipeline =
-            GradwireDjl.pipeline(stage, adam(), world, PipelineOptions.stages(2), ROW)) {
+            GradwireDjl.pipeline(stage, adam(), world, PipelineOptions.ofStages(2), ROW)) {
       assertThatThrownBy(
               () -> {
                 while (pipeline.step() < 100) {

@@ -91,7 +91,7 @@ class ReplicaTrainerTest {
     assertRefused(
         Optimizer.rmsprop().build(), ReplicaOptions.of("none"), "PyTorch cannot run RmsProp");
     assertRefused(new Hoarding(), ReplicaOptions.of("none"), "history", "withDefaultState");
-    assertRefused(new Summing(), ReplicaOptions.sharded(), "cannot run on shards");
+    assertRefused(new Summing(), ReplicaOptions.ofSharded(), "cannot run on shards");
   }
 
   @Test
@@ -145,7 +145,7 @@ class ReplicaTrainerTest {
 
   private static Pipeline<NDList> stage(Model model, Communicator world) {
     return GradwireDjl.pipeline(
-        model, Models.config(Rule.ADAM), world, PipelineOptions.stages(1), Models.INPUT);
+        model, Models.config(Rule.ADAM), world, PipelineOptions.ofStages(1), Models.INPUT);
   }
 
   @Test

@@ -104,7 +104,7 @@ class PipelineTest {
       int microBatches,
       List<List<DataSet>> shards,
       int... cuts) {
-    PipelineOptions options = PipelineOptions.stages(cuts.length + 1).microBatches(microBatches);
+    PipelineOptions options = PipelineOptions.ofStages(cuts.length + 1).microBatches(microBatches);
     List<float[]> weights =
         LocalGroup.run(
             options.stages() * shards.size(),
@@ -261,7 +261,7 @@ class PipelineTest {
         world -> {
           MultiLayerNetwork whole = deep(Models.config(new Sgd(0.1)));
           try (Pipeline<INDArray> pipeline =
-              GradwireDl4j.pipeline(whole, world, PipelineOptions.stages(2), 1)) {
+              GradwireDl4j.pipeline(whole, world, PipelineOptions.ofStages(2), 1)) {
             Nd4j.getRandom().setSeed(5);
             INDArray drawn = Nd4j.rand(1, 4);
             Nd4j.getRandom().setSeed(5);
@@ -284,7 +284,7 @@ class PipelineTest {
   @Test
   void aResumeIsExactWithDropoutBuffersAndResiduals(@TempDir Path folder) {
     PipelineOptions options =
-        PipelineOptions.stages(2)
+        PipelineOptions.ofStages(2)
             .microBatches(2)
             .activations("aqsgd:forward=2,backward=4")
             .gradients("topk:density=0.2");
@@ -320,7 +320,7 @@ class PipelineTest {
           BiFunction<MultiLayerNetwork, int[], Throwable> opening =
               (whole, cuts) ->
                   catchThrowable(
-                      () -> GradwireDl4j.pipeline(whole, world, PipelineOptions.stages(2), cuts));
+                      () -> GradwireDl4j.pipeline(whole, world, PipelineOptions.ofStages(2), cuts));
           assertThat(opening.apply(deep(), new int[] {})).hasMessageContaining("first layers");
           assertThat(opening.apply(deep(), new int[] {4})).hasMessageContaining("from 1 to 3");
           assertThat(opening.apply(recurrent(BackpropType.TruncatedBPTT), new int[] {1}))
@@ -331,7 +331,7 @@ class PipelineTest {
                         GradwireDl4j.pipeline(
                             recurrent(BackpropType.Standard),
                             world,
-                            PipelineOptions.stages(2),
+                            PipelineOptions.ofStages(2),
                             2)) {
                       epoch(pipeline, List.of(sequences()));
                     }

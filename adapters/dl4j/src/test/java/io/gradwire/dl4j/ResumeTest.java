@@ -83,9 +83,9 @@ class ResumeTest {
         () -> new Adam(new StepSchedule(ScheduleType.ITERATION, 0.01, 0.5, 3));
     return Stream.of(
         Arguments.of(DGC, NESTEROV),
-        Arguments.of(ReplicaOptions.sharded(), adam),
+        Arguments.of(ReplicaOptions.ofSharded(), adam),
         Arguments.of(
-            ReplicaOptions.sharded(Compression.parse("int8"), Compression.parse("int4"))
+            ReplicaOptions.ofSharded(Compression.parse("int8"), Compression.parse("int4"))
                 .batchesPerRound(4),
             adam),
         Arguments.of(ReplicaOptions.of("none"), NESTEROV),

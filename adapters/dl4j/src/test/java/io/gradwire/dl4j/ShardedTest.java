@@ -38,7 +38,7 @@ import org.nd4j.linalg.learning.config.Sgd;
  */
 class ShardedTest {
   static final ReplicaOptions LOSSLESS =
-      ReplicaOptions.sharded(Compression.parse("none"), Compression.parse("none"));
+      ReplicaOptions.ofSharded(Compression.parse("none"), Compression.parse("none"));
 
   private static MultiLayerNetwork adam() {
     return Models.mlp(Models.config(new Adam(0.01)));
@@ -56,7 +56,7 @@ class ShardedTest {
                           new DenseLayer.Builder().nIn(Models.FEATURES).nOut(2000).build(),
                           new DenseLayer.Builder().nIn(2000).nOut(8).build(),
                           Models.output()));
-          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.sharded())) {
+          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
             net.fit(Models.batch(world.rank(), 8));
             net.clear();
             net.fit(Models.batch(world.rank(), 8));
@@ -102,7 +102,7 @@ class ShardedTest {
         world -> {
           List<Long> given = new ArrayList<>();
           MultiLayerNetwork net = Models.mlp(Models.config(new CountingAdam(given)));
-          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.sharded())) {
+          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
             net.fit(Models.batch(world.rank(), 8));
           }
           // Two numbers for each weight in half of the largest array.
@@ -119,7 +119,7 @@ class ShardedTest {
             world -> {
               MultiLayerNetwork net = adam();
               MultiLayerNetwork closed = adam();
-              try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.sharded())) {
+              try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
                 net.fit(Models.batch(world.rank(), 8));
                 float[] rounded = Models.weights(net);
                 replica.sync();
@@ -127,7 +127,8 @@ class ShardedTest {
                     .isNotEqualTo(rounded)
                     .containsExactly(rounded, within(0.01f));
               }
-              try (Replica replica = GradwireDl4j.attach(closed, world, ReplicaOptions.sharded())) {
+              try (Replica replica =
+                  GradwireDl4j.attach(closed, world, ReplicaOptions.ofSharded())) {
                 closed.fit(Models.batch(world.rank(), 8));
               }
               float[] exact = Models.weights(net);
@@ -187,7 +188,7 @@ class ShardedTest {
     assertThat(roughRun(LOSSLESS))
         .containsExactly(roughRun(ReplicaOptions.of("none")), within(1e-5f));
     int frozen = (Models.FEATURES + 1) * 8;
-    assertThat(roughRun(ReplicaOptions.sharded()))
+    assertThat(roughRun(ReplicaOptions.ofSharded()))
         .startsWith(Arrays.copyOf(Models.weights(mixed()), frozen));
   }
 
@@ -225,7 +226,7 @@ class ShardedTest {
                       assertThatThrownBy(
                               () ->
                                   GradwireDl4j.attach(
-                                      Models.mlp(config), world, ReplicaOptions.sharded()))
+                                      Models.mlp(config), world, ReplicaOptions.ofSharded()))
                           .hasMessageContainingAll("cannot be sharded", words));
           MultiLayerNetwork net = adam();
           assertThatThrownBy(
@@ -233,10 +234,10 @@ class ShardedTest {
                       GradwireDl4j.attach(
                           net,
                           world,
-                          ReplicaOptions.sharded(
+                          ReplicaOptions.ofSharded(
                               Compression.parse("int8"), Compression.parse("dgc"))))
               .hasMessageContaining("needs a reducer");
-          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.sharded())) {
+          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
             assertThatThrownBy(() -> net.setLearningRate(0.5))
                 .hasMessageContaining("use a schedule");
             net.fit(Models.batch(0, 8));
@@ -255,7 +256,7 @@ class ShardedTest {
       group.run(
           world -> {
             MultiLayerNetwork net = adam();
-            Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.sharded());
+            Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded());
             net.fit(Models.batch(world.rank(), 8));
             float[] last = Models.weights(net);
             stepped.await();

@@ -252,7 +252,8 @@ class ThroughServersTest {
           1,
           world -> {
             assertThatThrownBy(
-                    () -> GradwireDl4j.attach(network(1, "none"), world, ReplicaOptions.sharded()))
+                    () ->
+                        GradwireDl4j.attach(network(1, "none"), world, ReplicaOptions.ofSharded()))
                 .hasMessageContaining("do not shard");
             assertThatThrownBy(() -> GradwireDl4j.attach(network(1, "none"), world, "powersgd"))
                 .hasMessageContaining("an exchange of its own");

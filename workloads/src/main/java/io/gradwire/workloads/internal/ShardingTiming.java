@@ -50,7 +50,7 @@ public record ShardingTiming(
     double sent = 0;
     double crossed = 0;
     try (ShardedParameters model =
-        ShardedParameters.of(world, "bench", parts.build(), initial, options)) {
+        ShardedParameters.open(world, "bench", parts.build(), initial, options)) {
       for (int step = -warmUps; step < steps; step++) {
         // A round can end before its last bytes are written, and a barrier cannot.
         world.barrier();

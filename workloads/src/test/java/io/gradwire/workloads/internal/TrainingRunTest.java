@@ -75,7 +75,7 @@ class TrainingRunTest {
         (stopAt, checkpoint) -> {
           TrainingPlan plan =
               new TrainingPlan(
-                  ReplicaOptions.sharded(),
+                  ReplicaOptions.ofSharded(),
                   null,
                   Optimizer.ADAM,
                   6,
