@@ -18,6 +18,9 @@ import java.util.concurrent.CompletableFuture;
  * Calls run in the order in which they were made, so a blocking one first waits for the
  * asynchronous ones before it. Sends and receives run beside the other calls, and any thread may
  * make them.
+ *
+ * <p>A call throws a {@link GradwireException} if the group fails, and an asynchronous one fails
+ * its future so. Do not implement this interface; later versions add methods.
  */
 public interface Collectives {
   /** This worker's rank, constant for life. */
@@ -41,6 +44,7 @@ public interface Collectives {
    */
   Round allReduce(Tensor tensor, ReduceOp op);
 
+  /** The asynchronous form of {@link #allReduce}. */
   CompletableFuture<Round> allReduceAsync(Tensor tensor, ReduceOp op);
 
   /**
@@ -51,6 +55,7 @@ public interface Collectives {
    */
   Round broadcast(Tensor tensor, int root);
 
+  /** The asynchronous form of {@link #broadcast}. */
   CompletableFuture<Round> broadcastAsync(Tensor tensor, int root);
 
   /**
@@ -58,17 +63,20 @@ public interface Collectives {
    */
   Round reduceScatter(List<? extends Tensor> inputs, Tensor output, ReduceOp op);
 
+  /** The asynchronous form of {@link #reduceScatter}. */
   CompletableFuture<Round> reduceScatterAsync(
       List<? extends Tensor> inputs, Tensor output, ReduceOp op);
 
   /** Gives every member every member's input, by rank. The input may be this rank's output. */
   Round allGather(Tensor input, List<? extends Tensor> outputs);
 
+  /** The asynchronous form of {@link #allGather}. */
   CompletableFuture<Round> allGatherAsync(Tensor input, List<? extends Tensor> outputs);
 
   /** Gives each rank the input that is meant for it. No output may overlap an input. */
   Round allToAll(List<? extends Tensor> inputs, List<? extends Tensor> outputs);
 
+  /** The asynchronous form of {@link #allToAll}. */
   CompletableFuture<Round> allToAllAsync(
       List<? extends Tensor> inputs, List<? extends Tensor> outputs);
 
@@ -83,6 +91,7 @@ public interface Collectives {
    */
   void send(Tensor tensor, int to);
 
+  /** The asynchronous form of {@link #send}. */
   CompletableFuture<Void> sendAsync(Tensor tensor, int to);
 
   /**
@@ -93,5 +102,6 @@ public interface Collectives {
    */
   void receive(Tensor tensor, int from);
 
+  /** The asynchronous form of {@link #receive}. */
   CompletableFuture<Void> receiveAsync(Tensor tensor, int from);
 }

@@ -39,10 +39,12 @@ public interface Communicator extends Collectives, AutoCloseable {
     return builder().build();
   }
 
+  /** Starts from the environment, for settings to be given over it. */
   static Builder builder() {
     return new Builder();
   }
 
+  /** The members as of this worker's latest call. */
   View view();
 
   /** Returns once every member has called it. */
@@ -100,7 +102,10 @@ public interface Communicator extends Collectives, AutoCloseable {
   @Override
   void close();
 
-  /** Settings. One that is not given here comes from its environment variable, or its default. */
+  /**
+   * Settings. One that is not given here comes from its environment variable, or its default. One
+   * thread at a time may use it.
+   */
   final class Builder {
     private final Map<Variable, String> given = new EnumMap<>(Variable.class);
 

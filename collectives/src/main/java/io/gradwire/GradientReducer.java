@@ -9,7 +9,8 @@ import java.util.concurrent.CompletableFuture;
 
 /**
  * Averages one model's gradients over the group, step after step, and holds the compressor's state
- * between steps. Each {@code reduce} is a collective call of its {@link Communicator}.
+ * between steps. Each {@code reduce} is a collective call of its {@link Communicator}. One thread
+ * at a time may use it. Do not implement this interface; later versions add methods.
  */
 public interface GradientReducer extends AutoCloseable {
   /** Reduces with a weight of 1. */

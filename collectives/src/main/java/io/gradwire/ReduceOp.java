@@ -1,6 +1,9 @@
 package io.gradwire;
 
-/** How an all-reduce combines the members' elements. */
+/**
+ * How an all-reduce or a reduce-scatter combines the members' elements. Later versions may add
+ * constants.
+ */
 public enum ReduceOp {
   SUM,
   MEAN,

@@ -4,9 +4,12 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 
-/** What happened in one collective call. Immutable. */
+/**
+ * What happened in one collective call. Immutable. Do not implement this interface; later versions
+ * add methods.
+ */
 public interface Round {
-  /** Why a member's tensor is not in the result. */
+  /** Why a member's tensor is not in the result. Later versions may add constants. */
   enum Reason {
     /** It passed a weight of 0. */
     NO_WEIGHT,

@@ -4,7 +4,7 @@ import java.util.List;
 
 /**
  * Who was in the group's latest round. Between the same two calls, all members see the same.
- * Immutable.
+ * Immutable. Do not implement this interface; later versions add methods.
  */
 public interface View {
   /** Views are numbered from 1. */

@@ -38,7 +38,11 @@ public final class Compression {
     return spec.options();
   }
 
-  /** This compression with one option of its first codec replaced. The rules stay. */
+  /**
+   * This compression with one option of its first codec replaced. The rules stay.
+   *
+   * @throws IllegalArgumentException if the codec has no such option, or the value is wrong
+   */
   public Compression with(String option, String value) {
     return new Compression(spec.with(option, value));
   }

@@ -3,7 +3,11 @@ package io.gradwire.compress;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 
-/** Turns tensors of one layout into frames and back. One thread at a time may use it. */
+/**
+ * Turns tensors of one layout into frames and back. One thread at a time may use it. Do not
+ * implement this interface; later versions add methods. For a codec of your own, see {@link
+ * CodecProvider}.
+ */
 public interface Compressor extends AutoCloseable {
   /**
    * Runs one whole step: adds the tensor to the compressor's state, if it has any, and encodes what

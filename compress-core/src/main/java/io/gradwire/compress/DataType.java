@@ -1,6 +1,6 @@
 package io.gradwire.compress;
 
-/** How a tensor stores an element. Arithmetic is always fp32. */
+/** How a tensor stores an element. Arithmetic is always fp32. Later versions may add constants. */
 public enum DataType {
   FLOAT32(4),
   FLOAT16(2),

@@ -3,7 +3,11 @@ package io.gradwire.compress;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.nio.ByteBuffer;
 
-/** The bytes of one compressed tensor. Other implementations than this library's are refused. */
+/**
+ * The bytes of one compressed tensor. Other implementations than this library's are refused. A
+ * frame from {@link Compressor#compress} belongs to that compressor, so copy it to keep it past the
+ * next step.
+ */
 public interface Frame {
   /** Makes a frame from a copy of bytes that {@link #toByteArray} or {@link #read} gave. */
   static Frame of(byte[] bytes) {

@@ -12,7 +12,7 @@ import org.jspecify.annotations.Nullable;
 
 /** The named parts of a flat tensor, in order, with their shapes. Immutable. */
 public final class Layout {
-  /** How a part is reduced. */
+  /** How a part is reduced. Later versions may add constants. */
   public enum Kind {
     /** A gradient that goes through the codec. */
     COMPRESSED,
@@ -139,7 +139,7 @@ public final class Layout {
     return parts.toString();
   }
 
-  /** Lists parts in the order in which the tensor holds them. */
+  /** Lists parts in the order in which the tensor holds them. One thread at a time may use it. */
   public static final class Builder {
     private final Map<String, Part> parts = new LinkedHashMap<>();
     private long length;

@@ -26,6 +26,7 @@ public interface ParameterServer extends AutoCloseable {
     return new Builder();
   }
 
+  /** The port that it listens on. */
   int port();
 
   /** All that it has written to its sockets. */

@@ -3,7 +3,8 @@ package io.gradwire.server;
 import io.gradwire.Round;
 
 /**
- * What happened to one push. Immutable.
+ * What happened to one push. Immutable. Do not implement this interface; later versions add
+ * methods.
  *
  * <p>Under {@code sync} it tells of the whole round, alike on every worker. Otherwise the push was
  * an update by itself, and only its own worker is listed.

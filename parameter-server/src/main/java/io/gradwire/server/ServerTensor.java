@@ -39,6 +39,7 @@ public interface ServerTensor extends AutoCloseable {
    */
   Receipt push(Tensor update, double weight);
 
+  /** The asynchronous form of {@link #push}. */
   CompletableFuture<Receipt> pushAsync(Tensor update, double weight);
 
   /**
@@ -49,11 +50,13 @@ public interface ServerTensor extends AutoCloseable {
    */
   long pull(Tensor out);
 
+  /** The asynchronous form of {@link #pull}. */
   CompletableFuture<Long> pullAsync(Tensor out);
 
   /** A push and then a pull, in one round trip. {@code out} may be the update. */
   Receipt pushPull(Tensor update, double weight, Tensor out);
 
+  /** The asynchronous form of {@link #pushPull}. */
   CompletableFuture<Receipt> pushPullAsync(Tensor update, double weight, Tensor out);
 
   /**

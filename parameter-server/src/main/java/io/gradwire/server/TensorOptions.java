@@ -59,6 +59,8 @@ public final class TensorOptions {
   /**
    * {@code sync}, {@code async}, or {@code ssp:N} for no worker to lead the slowest by more than N
    * pushes.
+   *
+   * @throws IllegalArgumentException for any other mode
    */
   public TensorOptions consistency(String mode) {
     return new TensorOptions(pushes, pulls, Consistency.parse(mode), rule, workers);
@@ -73,6 +75,8 @@ public final class TensorOptions {
    * are. Statistics get the plain mean under every rule, and the last three subtract it with no
    * rate. Under {@code ssp} and {@code async}, every rule but {@code sum} scales a push by 1/(1 +
    * its {@linkplain Receipt#staleness staleness}).
+   *
+   * @throws IllegalArgumentException naming what is wrong and what is allowed
    */
   public TensorOptions rule(String spec) {
     return new TensorOptions(pushes, pulls, consistency, Rule.parse(spec), workers);

@@ -87,7 +87,7 @@ public interface ActivationChannel extends AutoCloseable {
     CompletableFuture<Void> send(Tensor gradient);
   }
 
-  /** What a batch holds. */
+  /** What a batch holds. The arrays are the caller's own copies. */
   interface Batch {
     long[] samples();
 

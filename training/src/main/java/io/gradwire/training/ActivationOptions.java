@@ -49,6 +49,7 @@ public final class ActivationOptions {
         Path.of(System.getProperty("java.io.tmpdir")));
   }
 
+  /** The same with a spec, as {@link Compression#parse} takes it. */
   public static ActivationOptions of(String spec) {
     return of(Compression.parse(spec));
   }

@@ -7,7 +7,8 @@ import java.util.OptionalDouble;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One stage of one replica of a model that is split over workers.
+ * One stage of one replica of a model that is split over workers. Use it from one thread, and close
+ * it before its communicator.
  *
  * <p>All the stages of a replica call {@link #train}, {@link #evaluate}, {@link #endEpoch} and
  * {@link #sync} in the same order, and all workers save and restore together. If one of these
@@ -24,6 +25,7 @@ public interface Pipeline<T> extends Replica {
   /** Which copy of the whole model this worker belongs to, from 0. */
   int replica();
 
+  /** The number of copies of the whole model. */
   int replicas();
 
   /**

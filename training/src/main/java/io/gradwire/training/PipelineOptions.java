@@ -53,16 +53,21 @@ public final class PipelineOptions {
     return new PipelineOptions(stages, microBatches, options, gradients);
   }
 
-  /** How the replicas of a stage reduce their gradients. */
+  /**
+   * How the replicas of a stage reduce their gradients.
+   *
+   * @throws IllegalArgumentException for {@code local} and {@code diloco}
+   */
   public PipelineOptions gradients(Compression compression) {
     return new PipelineOptions(stages, microBatches, activations, compression);
   }
 
-  /** The same with a spec, and the default place for buffers. */
+  /** As {@link #activations(ActivationOptions)}, with a spec and the default place for buffers. */
   public PipelineOptions activations(String spec) {
     return activations(ActivationOptions.of(spec));
   }
 
+  /** As {@link #gradients(Compression)}, with a spec. */
   public PipelineOptions gradients(String spec) {
     return gradients(Compression.parse(spec));
   }

@@ -20,10 +20,12 @@ public final class ReplicaOptions {
     this.batchesPerRound = batchesPerRound;
   }
 
+  /** Whole weights on every worker, and a round for each batch. */
   public static ReplicaOptions of(Compression compression) {
     return new ReplicaOptions(compression, 1, null);
   }
 
+  /** The same with a spec, as {@link Compression#parse} takes it. */
   public static ReplicaOptions of(String spec) {
     return of(Compression.parse(spec));
   }

@@ -27,7 +27,7 @@ import java.util.function.Consumer;
  * {@link GroupLostException}, even in a group that goes on; resume from a checkpoint.
  */
 public interface ShardedParameters extends AutoCloseable {
-  /** What weights are gathered for. */
+  /** What weights are gathered for. Later versions may add constants. */
   enum Pass {
     /** From their owners. */
     FORWARD,
@@ -99,6 +99,7 @@ public interface ShardedParameters extends AutoCloseable {
    */
   Round reduce(String part, Tensor gradient, double weight);
 
+  /** The asynchronous form of {@link #reduce}. */
   CompletableFuture<Round> reduceAsync(String part, Tensor gradient, double weight);
 
   /** This worker's range of a part's reduced gradient, such as for a norm over the whole model. */
