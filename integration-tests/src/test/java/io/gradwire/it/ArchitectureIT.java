@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.tngtech.archunit.core.domain.JavaClass;
 import com.tngtech.archunit.core.domain.JavaClasses;
 import com.tngtech.archunit.core.domain.JavaModifier;
+import com.tngtech.archunit.core.domain.properties.HasModifiers;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
 import com.tngtech.archunit.library.GeneralCodingRules;
 import java.util.List;
@@ -141,24 +142,64 @@ class ArchitectureIT {
         .check(ALL);
   }
 
+  private static boolean isOpen(HasModifiers code) {
+    return code.getModifiers().contains(JavaModifier.PUBLIC)
+        || code.getModifiers().contains(JavaModifier.PROTECTED);
+  }
+
+  private static boolean isInternal(JavaClass type) {
+    return type.getPackageName().matches("io\\.gradwire.*\\.internal(\\..*)?");
+  }
+
+  private static boolean isApi(JavaClass type) {
+    return isOpen(type)
+        && !isInternal(type)
+        && type.getEnclosingClass().map(ArchitectureIT::isApi).orElse(true);
+  }
+
+  private static List<JavaClass> api() {
+    return ALL.stream().filter(ArchitectureIT::isApi).toList();
+  }
+
   /** Every name here is a promise to users, so adding one should be a decision. */
   @Test
   void thePublicSurfaceIsThis() {
-    assertThat(
-            ALL.stream()
-                .filter(
-                    type ->
-                        type.getModifiers().contains(JavaModifier.PUBLIC) && type.isTopLevelClass())
-                .filter(type -> !type.getPackageName().contains(".internal"))
-                .map(JavaClass::getSimpleName))
+    assertThat(api())
+        .extracting(type -> type.getName().substring(type.getPackageName().length() + 1))
         .containsExactlyInAnyOrder(
-            ("CodecProvider CodecContract Tensor DataType Layout Compression Compressor Frame"
-                 + " NonFiniteException CorruptFrameException CheckpointException Communicator View"
-                 + " Collectives Round ReduceOp GradientReducer GradwireException"
-                 + " GroupLostException LocalUpdates MismatchException Replica ReplicaOptions"
-                 + " ShardedParameters ShardingOptions ActivationChannel ActivationOptions Pipeline"
-                 + " PipelineOptions GradwireDl4j GradwireDjl ReplicaTrainer Main ParameterServer"
-                 + " ServerClient ServerTensor TensorOptions Receipt GradwireMetrics GradwireSpark")
-                .split(" "));
+            """
+            Tensor DataType Layout Layout$Builder Layout$Kind Layout$Part Compression Compressor
+            Frame CodecProvider CodecProvider$Codec
+            NonFiniteException CorruptFrameException CheckpointException
+            Communicator Communicator$Builder Collectives View Round Round$Reason ReduceOp
+            GradientReducer GradwireException GroupLostException MismatchException
+            ParameterServer ParameterServer$Builder ServerClient ServerClient$Builder ServerTensor
+            TensorOptions Receipt
+            Replica ReplicaOptions LocalUpdates Pipeline PipelineOptions
+            ShardedParameters ShardedParameters$Pass ShardedParameters$Shard ShardingOptions
+            ActivationChannel ActivationChannel$Upstream ActivationChannel$Downstream
+            ActivationChannel$Batch ActivationOptions
+            GradwireMetrics GradwireDl4j GradwireDjl ReplicaTrainer GradwireSpark CodecContract Main
+            """
+                .split("\\s+"));
+  }
+
+  /** A record's constructor would break with each new component. */
+  @Test
+  void noPublicTypeIsARecord() {
+    assertThat(api()).noneMatch(JavaClass::isRecord);
+  }
+
+  @Test
+  void noPublicSignatureNamesAnInternalType() {
+    for (JavaClass type : api()) {
+      assertThat(type.getAllRawSuperclasses()).noneMatch(ArchitectureIT::isInternal);
+      assertThat(type.getAllRawInterfaces()).noneMatch(ArchitectureIT::isInternal);
+      assertThat(type.getMembers())
+          .filteredOn(ArchitectureIT::isOpen)
+          .noneMatch(
+              member ->
+                  member.getAllInvolvedRawTypes().stream().anyMatch(ArchitectureIT::isInternal));
+    }
   }
 }
