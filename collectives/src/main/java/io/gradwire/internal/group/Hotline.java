@@ -1,5 +1,12 @@
 package io.gradwire.internal.group;
 
+import java.util.function.Consumer;
+import java.util.Collections;
+import java.nio.ByteOrder;
+import java.nio.ByteBuffer;
+import io.gradwire.internal.call.Shipment;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.call.FrameShipment;
 import io.gradwire.internal.protocol.Transfer;
@@ -9,11 +16,18 @@ import java.util.concurrent.CompletableFuture;
 /**
  * Frames of any size to and from one other member, for our own modules. They keep their order with
  * the tensors that the two send each other. A member has one hotline to a rank at a time.
+ *
+ * <p>A size that only the peer has named is allocated at once if it is small, or at most twice what
+ * has come in one frame or tensor before. Otherwise its bytes must come first.
  */
 public final class Hotline implements AutoCloseable {
+  private static final int SMALL_BYTES = 4 << 20;
+
+  private final Member world;
   private final Desk desk;
   private final int rank;
   private final Duration timeout;
+  private long trustedBytes = SMALL_BYTES;
   private boolean closed;
 
   /** Throws if the rank is not another member's, or has a hotline. */
@@ -23,6 +37,7 @@ public final class Hotline implements AutoCloseable {
           "the peer is rank %d, and this is rank %d of %d; name another one from 0 to %d"
               .formatted(rank, world.rank(), world.size(), world.size() - 1));
     }
+    this.world = world;
     desk = world.desk();
     this.rank = rank;
     timeout = world.settings().callTimeout();
@@ -53,7 +68,41 @@ public final class Hotline implements AutoCloseable {
    */
   public void receive(PagedFrame frame, boolean notices, long limitBytes) {
     FrameShipment shipment = FrameShipment.from(rank, frame, notices, limitBytes, timeout);
-    desk.ship(shipment, shipment.outcome());
+    desk.ship(new FrameIntake(shipment, trustedBytes, limitBytes), shipment.outcome());
+    trust(frame.size());
+  }
+
+  /**
+   * Prepares for the next tensor that the peer {@linkplain Member#send sends}, and returns what
+   * overwrites a tensor of that length with it. Allocate that tensor only after this returns.
+   */
+  public Consumer<Tensor> expect(long length, DataType type) {
+    long bytes = length * type.bytes();
+    if (bytes <= trustedBytes) {
+      return tensor -> world.receive(tensor, rank);
+    }
+    Shipment check = new Shipment(world.shipper(), standIn(length, type), rank, false, timeout);
+    Intake intake = new Intake(check);
+    desk.ship(intake, check.outcome());
+    trust(bytes);
+    return tensor ->
+        desk.call(
+            () -> {
+              intake.replay(new Shipment(world.caller(), tensor, rank, false, timeout));
+              return tensor;
+            });
+  }
+
+  /** A tensor of any length that is the same little memory over and over. */
+  private static Tensor standIn(long length, DataType type) {
+    Tensor page =
+        Tensor.wrap(ByteBuffer.allocate(SMALL_BYTES).order(ByteOrder.LITTLE_ENDIAN), type);
+    return Tensor.concat(Collections.nCopies(Math.toIntExact(length / page.length() + 1), page))
+        .slice(0, length);
+  }
+
+  private void trust(long arrivedBytes) {
+    trustedBytes = Math.max(trustedBytes, 2 * arrivedBytes);
   }
 
   /** Sends that have begun go on. */

@@ -1,10 +1,15 @@
 package io.gradwire.training.internal.pipeline;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Hotline;
+import io.gradwire.internal.group.Member;
 import java.util.Arrays;
+import org.jspecify.annotations.Nullable;
 
 /**
  * The exact messages that go down a replica's stages beside the channels. Each call begins with a
@@ -39,7 +44,11 @@ final class Relay {
   private final Place place;
   private final float[] message = new float[NUMBERS * PIECES];
 
-  Relay(Communicator chain, Place place) {
+  /** To the stage before. It ends with the chain. */
+  private final @Nullable Hotline previous;
+
+  Relay(Member chain, Place place) {
+    previous = place.isFirst() ? null : new Hotline(chain, place.stage() - 1);
     this.chain = chain;
     this.place = place;
   }
@@ -99,12 +108,8 @@ final class Relay {
       }
       length *= size;
     }
-    return stage.begin(
-        part,
-        false,
-        shape,
-        types[(int) header[0]],
-        tensor -> chain.receive(tensor, place.stage() - 1));
+    DataType type = types[(int) header[0]];
+    return stage.begin(part, false, shape, type, requireNonNull(previous).expect(length, type));
   }
 
   private MismatchException impossible() {

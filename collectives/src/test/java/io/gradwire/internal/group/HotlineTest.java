@@ -1,0 +1,86 @@
+package io.gradwire.internal.group;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.call.FrameShipment;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import java.util.function.Consumer;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+/** What a peer announces is allocated only as far as its bytes bear it out. */
+class HotlineTest {
+  private static final int LIMIT = 1 << 30;
+
+  /** More than a new peer is trusted for. */
+  private static final int LARGE = 5_000_004;
+
+  @Test
+  void aLargeFrameThatDoesNotComeTakesNoRoom() {
+    PagedFrame frame = new PagedFrame();
+    FrameIntake intake =
+        new FrameIntake(
+            FrameShipment.from(0, frame, false, LIMIT, Duration.ofSeconds(1)), 100, LIMIT);
+    assertThat(intake.accepts("a notice of " + LIMIT + " bytes")).isFalse();
+    assertThat(intake.accepts("a message of " + (LIMIT + 1) + " bytes")).isFalse();
+    assertThat(intake.accepts("a message of " + LIMIT + " bytes")).isTrue();
+    intake.decode(0, Frame.of(new byte[FrameShipment.PIECE_BYTES]));
+    assertThatThrownBy(() -> intake.decode(1, Frame.of(new byte[1])))
+        .isInstanceOf(CorruptTermException.class);
+    assertThat(frame.size()).isLessThanOrEqualTo(100);
+  }
+
+  /** The first of each is held until it is whole, and the second goes straight to its place. */
+  @ParameterizedTest
+  @EnumSource(DataType.class)
+  void largeFramesAndTensorsArriveWhole(DataType type) {
+    byte[] given = new byte[LARGE];
+    // Small bytes make no NaN, whose bits need not survive.
+    SplittableRandom random = new SplittableRandom(1);
+    for (int i = 0; i < given.length; i++) {
+      given[i] = (byte) random.nextInt(64);
+    }
+    LocalGroup.run(
+        2,
+        world -> {
+          try (Hotline line = new Hotline(Member.of(world), 1 - world.rank())) {
+            for (int turn = 0; turn < 2; turn++) {
+              if (world.rank() == 0) {
+                line.send(PagedFrame.cast(Frame.of(given))).join();
+              } else {
+                PagedFrame frame = new PagedFrame();
+                line.receive(frame, false, LIMIT);
+                assertThat(Arrays.mismatch(frame.toByteArray(), given)).isEqualTo(-1);
+              }
+            }
+            for (int turn = 0; turn < 2; turn++) {
+              if (world.rank() == 1) {
+                world.send(tensor(given, type), 0);
+              } else {
+                Consumer<Tensor> fill = line.expect(LARGE / type.bytes(), type);
+                byte[] got = new byte[LARGE];
+                fill.accept(tensor(got, type));
+                assertThat(Arrays.mismatch(got, given)).isEqualTo(-1);
+              }
+            }
+          }
+          return true;
+        });
+  }
+
+  private static Tensor tensor(byte[] bytes, DataType type) {
+    return Tensor.wrap(ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN), type);
+  }
+}
