@@ -1,17 +1,20 @@
 package io.gradwire.internal.group;
 
-import java.util.function.Consumer;
-import java.util.Collections;
-import java.nio.ByteOrder;
-import java.nio.ByteBuffer;
-import io.gradwire.internal.call.Shipment;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.call.FrameShipment;
+import io.gradwire.internal.call.Shipment;
 import io.gradwire.internal.protocol.Transfer;
+import io.gradwire.internal.watch.Activity;
+import io.gradwire.internal.watch.Effort;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 
 /**
  * Frames of any size to and from one other member, for our own modules. They keep their order with
@@ -103,6 +106,18 @@ public final class Hotline implements AutoCloseable {
 
   private void trust(long arrivedBytes) {
     trustedBytes = Math.max(trustedBytes, 2 * arrivedBytes);
+  }
+
+  /** Tells the worker's observers of a frame that it has been encoding since then. */
+  public void encoded(String call, long startNs, long tensorBytes, long frameBytes) {
+    world
+        .gateway()
+        .watch()
+        .called(
+            call,
+            Activity.BESIDE_ROUNDS,
+            startNs,
+            () -> new Effort(tensorBytes, frameBytes, System.nanoTime() - startNs, 0, List.of()));
   }
 
   /** Sends that have begun go on. */

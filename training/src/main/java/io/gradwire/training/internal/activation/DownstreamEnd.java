@@ -162,11 +162,12 @@ public final class DownstreamEnd extends End implements ActivationChannel.Downst
     admit(bytes, QUEUE_BYTES, settings.transport().peerTimeout());
     return call(
         () -> {
+          long startNs = System.nanoTime();
           Message message =
               peer.begin(Message.Kind.GRADIENT, bytes).putInt(Form.codeOf(form.type()));
           backward.encode(form, gradient, message);
           pending.remove();
-          return ship(message);
+          return ship(message, form, startNs);
         });
   }
 

@@ -45,6 +45,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   /** How many inventories have gone downstream, as far as this end has come. */
   long inventories;
 
+  private final Hotline line;
   private final Kernels kernels;
   private long bytesSent;
   private boolean hinted;
@@ -58,7 +59,8 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     String text = requireNonNull(options, "options").compression().toString();
     ActivationSpec spec = CodecSpec.parse(text) instanceof ActivationSpec lossy ? lossy : null;
     DataType type = spec == null ? null : spec.buffer();
-    peer = new Correspondence(new Hotline(member, rank), heading);
+    line = new Hotline(member, rank);
+    peer = new Correspondence(line, heading);
     Kernels opened = null;
     Space space = null;
     try {
@@ -198,10 +200,11 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     }
   }
 
-  /** Sends activations or a gradient. */
-  final CompletableFuture<Void> ship(Message message) {
+  /** Sends activations or a gradient, whose encoding began at {@code startNs}. */
+  final CompletableFuture<Void> ship(Message message, Form form, long startNs) {
     CompletableFuture<Void> sent = peer.send(message);
     bytesSent += message.frame.size();
+    line.encoded("activations", startNs, form.count() * form.sampleBytes(), message.frame.size());
     return sent;
   }
 

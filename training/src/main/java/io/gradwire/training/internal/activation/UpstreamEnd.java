@@ -73,11 +73,12 @@ public final class UpstreamEnd extends End implements ActivationChannel.Upstream
             compareInventories();
           }
           readAhead(samples);
+          long startNs = System.nanoTime();
           Message batch = peer.begin(Message.Kind.BATCH, bytes);
           batch.putInt(Form.codeOf(form.type())).putLongs(shape).putLongs(samples);
           forward.encode(form, samples, Form.keyOf(shape), activations, batch);
           pending.add(form);
-          return ship(batch);
+          return ship(batch, form, startNs);
         });
   }
 
