@@ -1,6 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.membership.CoordinatorServer;
+import io.gradwire.internal.membership.ListeningCoordinator;
 import io.gradwire.internal.membership.ViewFile;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Environment;
@@ -59,7 +60,7 @@ final class CoordinatorCommand implements Callable<Integer> {
     Path file = state == null ? StateFile.usual(settings.job(), where.port()) : state;
     try (StateFile claim = StateFile.claim(file);
         ListeningCoordinator coordinator =
-            ListeningCoordinator.open(where, settings, new ViewFile(file, settings.job()), true);
+            ListenOptions.coordinator(where, settings, new ViewFile(file, settings.job()), true);
         Exposition served =
             metrics.serve(
                 coordinator.transport()::bytesSent, coordinator.transport()::bytesReceived)) {

@@ -1,6 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.membership.ListeningCoordinator;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.transport.internal.TransportSettings;
 import java.time.Duration;
@@ -27,7 +28,7 @@ final class HostedCoordinator implements JobCoordinator {
           }
         };
     coordinator =
-        ListeningCoordinator.open(new Endpoint(Ports.LOOPBACK, port), like, witness, false);
+        ListenOptions.coordinator(new Endpoint(Ports.LOOPBACK, port), like, witness, false);
   }
 
   @Override

@@ -1,6 +1,10 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.membership.ListeningCoordinator;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.transport.internal.TransportSettings;
+import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.util.function.Supplier;
@@ -44,6 +48,16 @@ final class ListenOptions {
     return new Endpoint(
         given.or(other.host(), 0).host(),
         port == null ? other.port() : Checks.within("--port", port, 0, Endpoint.MAX_PORT));
+  }
+
+  /** Starts a coordinator, or says what to do about its host or port. */
+  static ListeningCoordinator coordinator(
+      Endpoint where, TransportSettings like, Journal journal, boolean logs) {
+    try {
+      return ListeningCoordinator.open(resolve(where), like, journal, logs);
+    } catch (UncheckedIOException e) {
+      throw Ports.withRemedy(e);
+    }
   }
 
   static InetSocketAddress resolve(Endpoint where) {

@@ -3,15 +3,12 @@ package io.gradwire.spark.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.membership.Coordinator;
-import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.Journal;
+import io.gradwire.internal.membership.ListeningCoordinator;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.netty.Medium;
-import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.TransportSettings;
 import java.io.IOException;
 import java.io.Serializable;
 import java.io.UncheckedIOException;
@@ -47,7 +44,7 @@ final class Rendezvous implements AutoCloseable {
     }
   }
 
-  private final Transport transport;
+  private final ListeningCoordinator coordinator;
   private final Ticket ticket;
 
   /** Listens where the driver does. {@code earlier} counts the attempts before this one. */
@@ -62,23 +59,14 @@ final class Rendezvous implements AutoCloseable {
           "%s is %d; give a port with room for every attempt above it, or 0 for any"
               .formatted(PORT, first));
     }
-    transport =
-        new NettyTransport(
-            Settings.readService(
-                    System.getenv(), Map.of(Variable.JOB, JOB, Variable.SECRET, secret))
-                .withPeers(Settings.MAX_SIZE),
-            Medium.tcp());
+    TransportSettings settings =
+        Settings.readService(System.getenv(), Map.of(Variable.JOB, JOB, Variable.SECRET, secret));
     try {
-      CoordinatorServer server =
-          new CoordinatorServer(
-              Coordinator.separate(Journal.NONE),
-              JOB,
-              transport,
-              new Endpoint(bind, port).resolve(),
-              false);
-      ticket = new Ticket(host, server.port(), secret);
+      coordinator =
+          ListeningCoordinator.open(
+              new Endpoint(bind, port).resolve(), settings, Journal.NONE, false);
+      ticket = new Ticket(host, coordinator.server().port(), secret);
     } catch (UnknownHostException | UncheckedIOException e) {
-      transport.close();
       throw new UncheckedIOException(
           "the driver has no port for the coordinator: %s; check spark.driver.bindAddress, or choose another %s"
               .formatted(e.getMessage(), PORT),
@@ -92,6 +80,6 @@ final class Rendezvous implements AutoCloseable {
 
   @Override
   public void close() {
-    transport.close();
+    coordinator.close();
   }
 }

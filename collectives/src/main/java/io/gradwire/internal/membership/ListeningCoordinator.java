@@ -1,9 +1,5 @@
-package io.gradwire.cli;
+package io.gradwire.internal.membership;
 
-import io.gradwire.internal.membership.Coordinator;
-import io.gradwire.internal.membership.CoordinatorServer;
-import io.gradwire.internal.membership.Journal;
-import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.Transport;
@@ -14,14 +10,15 @@ import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 
 /** A separate coordinator in this process, on a transport of its own. */
-record ListeningCoordinator(CoordinatorServer server, Transport transport)
+public record ListeningCoordinator(CoordinatorServer server, Transport transport)
     implements AutoCloseable {
   /**
    * Takes the job's name, the peer timeout and the keys from {@code like}, but emulates no link.
+   *
+   * @throws UncheckedIOException if the port is taken
    */
-  static ListeningCoordinator open(
-      Endpoint where, TransportSettings like, Journal journal, boolean logs) {
-    InetSocketAddress address = ListenOptions.resolve(where);
+  public static ListeningCoordinator open(
+      InetSocketAddress address, TransportSettings like, Journal journal, boolean logs) {
     Coordinator coordinator = Coordinator.separate(journal);
     Transport transport =
         new NettyTransport(
@@ -29,9 +26,9 @@ record ListeningCoordinator(CoordinatorServer server, Transport transport)
     try {
       return new ListeningCoordinator(
           new CoordinatorServer(coordinator, like.job(), transport, address, logs), transport);
-    } catch (UncheckedIOException e) {
+    } catch (RuntimeException e) {
       transport.close();
-      throw Ports.withRemedy(e);
+      throw e;
     }
   }
 
