@@ -6,7 +6,6 @@ import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Predicate;
@@ -102,11 +101,6 @@ public final class CoordinatorServer {
   /** See {@link Coordinator#formNoMore}. */
   public void formNoMore() {
     run(coordinator::formNoMore);
-  }
-
-  /** See {@link Coordinator#subgroups}. */
-  public synchronized Set<String> subgroups() {
-    return coordinator.subgroups();
   }
 
   /** Waits until no member needs it any more, and returns whether that came in time. */

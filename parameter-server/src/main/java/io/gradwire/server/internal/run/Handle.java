@@ -56,7 +56,6 @@ public final class Handle implements ServerTensor {
   private volatile @Nullable Declaration declaration;
   private volatile float rate;
   private volatile boolean closed;
-  private boolean created;
   private final AtomicInteger notFinite = new AtomicInteger();
 
   Handle(Client client, Session session, String name) {
@@ -71,14 +70,9 @@ public final class Handle implements ServerTensor {
   }
 
   void open(Opening opening) {
-    created = call(opening.declaration() == null ? "open" : "init", own -> own.open(opening));
+    call(opening.declaration() == null ? "open" : "init", own -> own.open(opening));
     declaration = session.declaration();
     rate = (float) session.declaration().rule().rate();
-  }
-
-  /** Whether its first values were this client's. */
-  public boolean wasCreated() {
-    return created;
   }
 
   private IllegalStateException closing() {
