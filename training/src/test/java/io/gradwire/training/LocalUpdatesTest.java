@@ -1,5 +1,8 @@
 package io.gradwire.training;
 
+import static io.gradwire.training.LocalEquations.LENGTH;
+import static io.gradwire.training.LocalEquations.descend;
+import static io.gradwire.training.LocalEquations.first;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -15,12 +18,10 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.LocalSpec;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Path;
 import java.util.Arrays;
-import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
@@ -29,7 +30,6 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -39,24 +39,9 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Local updates on bare arrays, beside a plain reading of their equations. */
 class LocalUpdatesTest {
 
-  private static final int LENGTH = 3000;
   private static final Layout LAYOUT = Layout.flat(LENGTH);
 
   @TempDir Path folder;
-
-  /**
-   * A noisy step towards a target of the rank's own, so that it depends on where the weights are.
-   */
-  private static void descend(float[] x, int rank, long step) {
-    float[] noise = LocalGroup.gaussian(1000L * rank + step, x.length);
-    for (int i = 0; i < x.length; i++) {
-      x[i] -= 0.1f * (x[i] - rank + noise[i]);
-    }
-  }
-
-  private static float[] first() {
-    return LocalGroup.gaussian(-1, LENGTH);
-  }
 
   private static float[] train(Communicator world, String spec, int steps, Path folder) {
     float[] x = world.rank() == 0 ? first() : new float[LENGTH];
@@ -77,77 +62,6 @@ class LocalUpdatesTest {
     return x;
   }
 
-  /** All workers in one loop, in doubles where that changes no choice. */
-  private static final class Reference {
-    final LocalSpec spec;
-    final float[] w = first();
-    final float[] momentum = new float[LENGTH];
-    final float[][] x;
-    final float[][] last;
-    final float[][] e;
-    float[] flying = null;
-
-    Reference(String text, int size) {
-      spec = LocalSpec.of(Compression.parse(text)).orElseThrow();
-      x = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
-      last = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
-      e = new float[size][LENGTH];
-    }
-
-    void land() {
-      for (int i = 0; flying != null && i < LENGTH; i++) {
-        momentum[i] = (float) (spec.momentum() * momentum[i] + flying[i]);
-        w[i] -= (float) (spec.rate() * (flying[i] + spec.momentum() * momentum[i]));
-      }
-      flying = null;
-    }
-
-    void exchange() {
-      land();
-      flying = new float[LENGTH];
-      float[][] sent = new float[x.length][LENGTH];
-      for (int rank = 0; rank < x.length; rank++) {
-        float[] own = e[rank];
-        for (int i = 0; i < LENGTH; i++) {
-          own[i] = (float) spec.decay() * own[i] + (last[rank][i] - x[rank][i]);
-        }
-        for (int i :
-            IntStream.range(0, LENGTH)
-                .boxed()
-                .sorted(Comparator.comparing(at -> -Math.abs(own[at])))
-                .limit(Math.round(spec.density() * LENGTH))
-                .toList()) {
-          sent[rank][i] = own[i];
-          flying[i] += own[i] / x.length;
-          own[i] = 0;
-        }
-      }
-      if (!spec.overlap()) {
-        land();
-      }
-      for (int rank = 0; rank < x.length; rank++) {
-        for (int i = 0; i < LENGTH; i++) {
-          x[rank][i] =
-              w[i] - (float) spec.keep() * (e[rank][i] + (spec.overlap() ? sent[rank][i] : 0));
-        }
-        last[rank] = x[rank].clone();
-      }
-    }
-
-    float[] after(int steps) {
-      for (int step = 0; step < steps; step++) {
-        for (int rank = 0; rank < x.length; rank++) {
-          descend(x[rank], rank, step);
-        }
-        if ((step + 1) % spec.every() == 0 || step + 1 == steps) {
-          exchange();
-        }
-      }
-      land();
-      return w;
-    }
-  }
-
   @ParameterizedTest
   @ValueSource(
       strings = {
@@ -160,7 +74,7 @@ class LocalUpdatesTest {
     List<float[]> weights = LocalGroup.run(2, world -> train(world, spec, 11, null));
     assertThat(weights.get(0))
         .isEqualTo(weights.get(1))
-        .containsExactly(new Reference(spec, 2).after(11), within(1e-4f));
+        .containsExactly(new LocalEquations(spec, 2).after(11), within(1e-4f));
   }
 
   @ParameterizedTest

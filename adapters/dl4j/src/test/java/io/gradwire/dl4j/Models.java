@@ -18,6 +18,7 @@ import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.dataset.api.iterator.DataSetIterator;
 import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.learning.config.Nesterovs;
 
 /** Small networks and data, the same on every thread that asks with the same seed. */
 final class Models {
@@ -39,6 +40,10 @@ final class Models {
 
   static Layer output() {
     return new OutputLayer.Builder().nIn(8).nOut(CLASSES).activation(Activation.SOFTMAX).build();
+  }
+
+  static MultiLayerNetwork nesterovMlp() {
+    return mlp(config(new Nesterovs(0.1, 0.9)));
   }
 
   static MultiLayerNetwork mlp(NeuralNetConfiguration.Builder config) {

@@ -1,0 +1,98 @@
+package io.gradwire.training;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import java.util.Comparator;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+
+/**
+ * A plain reading of the equations of local updates: all workers in one loop, in doubles where that
+ * changes no choice.
+ */
+final class LocalEquations {
+  static final int LENGTH = 3000;
+
+  private final LocalSpec spec;
+  private final float[] w = first();
+  private final float[] momentum = new float[LENGTH];
+  private final float[][] x;
+  private final float[][] last;
+  private final float[][] e;
+  private float[] flying = null;
+
+  LocalEquations(String text, int size) {
+    spec = LocalSpec.of(Compression.parse(text)).orElseThrow();
+    x = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
+    last = Stream.generate(w::clone).limit(size).toArray(float[][]::new);
+    e = new float[size][LENGTH];
+  }
+
+  private void land() {
+    for (int i = 0; flying != null && i < LENGTH; i++) {
+      momentum[i] = (float) (spec.momentum() * momentum[i] + flying[i]);
+      w[i] -= (float) (spec.rate() * (flying[i] + spec.momentum() * momentum[i]));
+    }
+    flying = null;
+  }
+
+  private void exchange() {
+    land();
+    flying = new float[LENGTH];
+    float[][] sent = new float[x.length][LENGTH];
+    for (int rank = 0; rank < x.length; rank++) {
+      float[] own = e[rank];
+      for (int i = 0; i < LENGTH; i++) {
+        own[i] = (float) spec.decay() * own[i] + (last[rank][i] - x[rank][i]);
+      }
+      for (int i :
+          IntStream.range(0, LENGTH)
+              .boxed()
+              .sorted(Comparator.comparing(at -> -Math.abs(own[at])))
+              .limit(Math.round(spec.density() * LENGTH))
+              .toList()) {
+        sent[rank][i] = own[i];
+        flying[i] += own[i] / x.length;
+        own[i] = 0;
+      }
+    }
+    if (!spec.overlap()) {
+      land();
+    }
+    for (int rank = 0; rank < x.length; rank++) {
+      for (int i = 0; i < LENGTH; i++) {
+        x[rank][i] =
+            w[i] - (float) spec.keep() * (e[rank][i] + (spec.overlap() ? sent[rank][i] : 0));
+      }
+      last[rank] = x[rank].clone();
+    }
+  }
+
+  float[] after(int steps) {
+    for (int step = 0; step < steps; step++) {
+      for (int rank = 0; rank < x.length; rank++) {
+        descend(x[rank], rank, step);
+      }
+      if ((step + 1) % spec.every() == 0 || step + 1 == steps) {
+        exchange();
+      }
+    }
+    land();
+    return w;
+  }
+
+  /**
+   * A noisy step towards a target of the rank's own, so that it depends on where the weights are.
+   */
+  static void descend(float[] x, int rank, long step) {
+    float[] noise = LocalGroup.gaussian(1000L * rank + step, x.length);
+    for (int i = 0; i < x.length; i++) {
+      x[i] -= 0.1f * (x[i] - rank + noise[i]);
+    }
+  }
+
+  static float[] first() {
+    return LocalGroup.gaussian(-1, LENGTH);
+  }
+}
