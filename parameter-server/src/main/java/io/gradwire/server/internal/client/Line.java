@@ -1,6 +1,5 @@
 package io.gradwire.server.internal.client;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
@@ -9,10 +8,8 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.wire.Backoff;
-import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
-import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.wire.Bodies;
 import io.gradwire.server.internal.wire.Envelope;
 import io.gradwire.server.internal.wire.Greeting;
@@ -69,7 +66,6 @@ final class Line {
   private final Network network;
   private final Consumer<RuntimeException> onFailure;
   private final Backoff backoff = new Backoff();
-  private final PagedFrame words = new PagedFrame();
   private @Nullable Supplier<Envelope> opening;
   private @Nullable Supplier<Envelope> values;
   private @Nullable Supplier<Envelope> request;
@@ -287,9 +283,7 @@ final class Line {
 
   /** One connection. Once another has taken its place, it is deaf. */
   private final class Attempt implements Connection.Listener {
-    private @Nullable Reply head;
-    private PagedFrame body = words;
-    private long received;
+    private final Replies replies = new Replies();
 
     private boolean isCurrent() {
       return equals(attempt);
@@ -326,57 +320,22 @@ final class Line {
       }
     }
 
-    private boolean isOwn(Reply reply) {
-      return reply instanceof Reply.Answer
-          || (reply instanceof Reply.Enclosure enclosure
-              && (enclosure.kind() == Reply.Kind.NOTICE
-                  || enclosure.kind() == Reply.Kind.DECLARATION));
-    }
-
-    /** A new head ends a body that the server has given up on. */
     private boolean read(ByteBuf bytes) {
       bytesReceived += Connection.FRAMING_BYTES + bytes.readableBytes();
-      Fields in = new Fields(bytes);
-      if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == Envelope.MORE) {
-        in.skip(1);
-      } else {
-        head = Reply.read(in);
-        long size = in.i64();
-        received = 0;
-        if (isOwn(head) && size >= 0 && size <= Declaration.MAX_BYTES) {
-          body = words;
-          words.resize(size);
-        } else if (isOwn(head) || size < 0 || sink == null || outcome == null) {
-          throw new MalformedException("sent what it was not asked for");
-        } else {
-          body = sink.room(head, size);
-        }
-      }
-      int count = bytes.readableBytes();
-      if (head == null || count > body.size() - received) {
-        throw new MalformedException("sent more than it announced");
-      }
-      body.write(received, bytes.nioBuffer());
-      received += count;
-      return received == body.size();
+      return replies.read(bytes, outcome == null ? null : sink);
     }
 
     private void deliver() {
-      Reply whole = requireNonNull(head);
-      head = null;
-      if (!isOwn(whole)) {
-        requireNonNull(sink).take(whole, body);
+      Reply whole = replies.takeHead();
+      if (!Replies.isForLine(whole)) {
+        requireNonNull(sink).take(whole, replies.body());
       } else if (whole instanceof Reply.Answer answer) {
-        answered(answer, phrase(), this);
+        answered(answer, replies.phrase(), this);
       } else if (((Reply.Enclosure) whole).kind() == Reply.Kind.NOTICE) {
-        news = phrase();
+        news = replies.phrase();
       } else {
-        declaration = body.toByteArray();
+        declaration = replies.body().toByteArray();
       }
-    }
-
-    private String phrase() {
-      return body.size() == 0 ? "" : Fields.printable(new String(body.toByteArray(), UTF_8));
     }
 
     @Override
