@@ -36,7 +36,7 @@ public final class PipelineOptions {
   }
 
   /** So many stages, with 8 micro-batches and no compression. */
-  public static PipelineOptions stages(int stages) {
+  public static PipelineOptions ofStages(int stages) {
     return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
   }
 
@@ -53,16 +53,21 @@ public final class PipelineOptions {
     return new PipelineOptions(stages, microBatches, options, gradients);
   }
 
-  /** How the replicas of a stage reduce their gradients. */
+  /**
+   * How the replicas of a stage reduce their gradients.
+   *
+   * @throws IllegalArgumentException for {@code local} and {@code diloco}
+   */
   public PipelineOptions gradients(Compression compression) {
     return new PipelineOptions(stages, microBatches, activations, compression);
   }
 
-  /** The same with a spec, and the default place for buffers. */
+  /** As {@link #activations(ActivationOptions)}, with a spec and the default place for buffers. */
   public PipelineOptions activations(String spec) {
     return activations(ActivationOptions.of(spec));
   }
 
+  /** As {@link #gradients(Compression)}, with a spec. */
   public PipelineOptions gradients(String spec) {
     return gradients(Compression.parse(spec));
   }
