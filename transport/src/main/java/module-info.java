@@ -18,8 +18,7 @@ module io.gradwire.transport {
       io.gradwire.training;
   exports io.gradwire.transport.internal.netty to
       io.gradwire.collectives,
-      io.gradwire.server,
-      io.gradwire.spark;
+      io.gradwire.server;
   exports io.gradwire.transport.internal.trust to
       io.gradwire.collectives,
       io.gradwire.server,

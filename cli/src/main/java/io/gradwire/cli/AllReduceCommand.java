@@ -76,9 +76,7 @@ final class AllReduceCommand implements Callable<Integer> {
       description = "Time a reducer with this compression (default: none).")
   String compression = "none";
 
-  @Option(
-      names = "--cold",
-      description = "Do not warm up the JIT compiler on a private group first.")
+  @Option(names = "--cold", description = "Do not warm up the JIT compiler first.")
   boolean cold;
 
   @Option(names = "--json", description = "Print one JSON object for each size.")
@@ -96,7 +94,7 @@ final class AllReduceCommand implements Callable<Integer> {
     long wrong = 0;
     try (Communicator world = group.join()) {
       if (!cold && world.size() > 1) {
-        JitWarmUp.run(codec, Member.of(world).settings(), Collections.max(sizes) / Float.BYTES);
+        JitWarmUp.run(world, codec, Collections.max(sizes) / Float.BYTES);
       }
       PrintWriter out = spec.commandLine().getOut();
       requireEveryone(world);

@@ -70,10 +70,6 @@ final class Approach {
     giveUpAtNs = wantedSinceNs + 2 * timeoutNs + FIRST_CONNECTION_NS;
   }
 
-  boolean holds(Line line) {
-    return direct.holds(line) || relayed.holds(line);
-  }
-
   /** Whether the link has ever been up. */
   boolean everLinked() {
     return everLinked;

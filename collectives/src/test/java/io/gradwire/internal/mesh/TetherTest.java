@@ -68,11 +68,6 @@ class TetherTest {
     public void close() {}
 
     @Override
-    public InetSocketAddress localAddress() {
-      return null;
-    }
-
-    @Override
     public InetSocketAddress remoteAddress() {
       return null;
     }

@@ -33,8 +33,6 @@ public interface Connection {
   /** Ends the connection at once and without a word, as a broken path would. */
   void abort();
 
-  InetSocketAddress localAddress();
-
   InetSocketAddress remoteAddress();
 
   /** The fingerprint of the key that the peer has proved to hold, or nothing without TLS. */

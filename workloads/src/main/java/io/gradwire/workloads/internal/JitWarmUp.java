@@ -9,6 +9,8 @@ import io.gradwire.transport.internal.netty.Medium;
 import io.gradwire.transport.internal.trust.Identity;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.lang.management.CompilationMXBean;
+import java.lang.management.ManagementFactory;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.time.Duration;
@@ -20,9 +22,11 @@ import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 
 /**
- * Has the JVM compile the code of a call, by running many among the members of a private group on
- * loopback. A training job gets there within its first minutes. A few calls over a slow link do
- * not, and would time the interpreter. The group under test sees none of this.
+ * Has the JVM compile the code of a call by running many. A training job gets there within its
+ * first minutes. A few calls do not, and would time the interpreter and the compiler.
+ *
+ * <p>A group on loopback warms itself up. Over a slow link that would take too long, so there each
+ * worker runs a private group, which the group under test does not see.
  */
 public final class JitWarmUp {
   private static final int LENGTH = 1024;
@@ -35,14 +39,58 @@ public final class JitWarmUp {
   private static final long LOOK_MS = 100;
   private static final int MAX_LOOKS = 50;
 
+  /** One method can take the compiler a second, and counts only when it is done. */
+  private static final Duration STRETCH = Duration.ofSeconds(2);
+
+  private static final Duration LONGEST = Duration.ofSeconds(40);
+  private static final int IDLE_PERCENT = 3;
+
   private JitWarmUp() {}
 
   /**
-   * Returns when the compiler has gone idle, or after 5 seconds of waiting for that.
+   * Returns when the compiler has gone idle, or after a limit. All members call it.
    *
    * @param longest the elements of the longest call that is to be timed
    */
-  public static void run(Compression compression, Settings like, long longest)
+  public static void run(Communicator world, Compression compression, long longest)
+      throws InterruptedException {
+    Settings settings = Member.of(world).settings();
+    boolean far = settings.transport().link() != null || !settings.coordinator().isLoopback();
+    if (anyone(world, far)) {
+      runInPrivate(compression, settings, longest);
+    } else {
+      runTogether(world, compression, (int) Math.min(LONG_LENGTH, longest));
+    }
+  }
+
+  private static void runTogether(Communicator world, Compression compression, int length) {
+    long endNs = System.nanoTime() + LONGEST.toNanos();
+    while (true) {
+      long startNs = System.nanoTime();
+      long beforeMs = compilingMillis();
+      do {
+        AllReduceTiming.measure(world, compression, length, 0, CALLS);
+        AllReduceTiming.measure(world, compression, LENGTH, 0, CALLS);
+      } while (!anyone(world, System.nanoTime() - startNs > STRETCH.toNanos()));
+      boolean busy = compilingMillis() - beforeMs > STRETCH.toMillis() * IDLE_PERCENT / 100;
+      if (!anyone(world, busy) || anyone(world, System.nanoTime() - endNs > 0)) {
+        return;
+      }
+    }
+  }
+
+  private static boolean anyone(Communicator world, boolean own) {
+    return Tally.sum(world, own ? 1 : 0)[0] > 0;
+  }
+
+  private static long compilingMillis() {
+    CompilationMXBean compiler = ManagementFactory.getCompilationMXBean();
+    return compiler == null || !compiler.isCompilationTimeMonitoringSupported()
+        ? 0
+        : compiler.getTotalCompilationTime();
+  }
+
+  private static void runInPrivate(Compression compression, Settings like, long longest)
       throws InterruptedException {
     // Twice, since closing takes paths that throw some of the compiled code away.
     runGroup(compression, like, longest >= LONG_LENGTH, !like.coordinator().isLoopback());

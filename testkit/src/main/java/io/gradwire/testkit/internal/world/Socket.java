@@ -264,11 +264,6 @@ public final class Socket implements Connection {
   }
 
   @Override
-  public InetSocketAddress localAddress() {
-    return NOWHERE;
-  }
-
-  @Override
   public InetSocketAddress remoteAddress() {
     return NOWHERE;
   }

@@ -42,7 +42,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private final NettyTransport transport;
   private final Wire wire;
-  private final InetSocketAddress local;
   private final long token;
   private final BooleanSupplier allowed;
   private final Windows windows;
@@ -79,7 +78,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.transport = transport;
     this.wire = wire;
     this.allowed = allowed;
-    local = transport.address(wire.channel.localAddress());
     token = own.token();
     windows = new Windows(own.windowBytes(), theirs.windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout(), theirs.heartbeatMs());
@@ -136,11 +134,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   @Override
   public void abort() {
     run(() -> end(Ending.BROKEN, "was hung up on"));
-  }
-
-  @Override
-  public InetSocketAddress localAddress() {
-    return local;
   }
 
   @Override
