@@ -213,7 +213,7 @@ final class TrainOptions {
     }
     if (sharded) {
       ShardingOptions defaults = ShardingOptions.defaults();
-      return ReplicaOptions.sharded(
+      return ReplicaOptions.ofSharded(
           weights == null ? defaults.weights() : Checks.sharding(weights),
           compression == null ? defaults.gradients() : Checks.sharding(compression));
     }

@@ -27,7 +27,7 @@ import java.util.function.Consumer;
  * {@link GroupLostException}, even in a group that goes on; resume from a checkpoint.
  */
 public interface ShardedParameters extends AutoCloseable {
-  /** What weights are gathered for. */
+  /** What weights are gathered for. Later versions may add constants. */
   enum Pass {
     /** From their owners. */
     FORWARD,
@@ -39,16 +39,23 @@ public interface ShardedParameters extends AutoCloseable {
   }
 
   /**
-   * This worker's range of a part, as fp32 tensors of one length. The range may be empty.
-   *
-   * @param offset where the range starts in the part
-   * @param gradient the result of the part's last {@link #reduce} in this step, or zero
-   * @param state the optimizer's, which checkpoints keep; a statistic has none
+   * This worker's range of a part, as fp32 tensors of one length, which belong to the library. The
+   * range may be empty. Do not implement this interface; later versions add methods.
    */
-  record Shard(Layout.Part part, long offset, Tensor weights, Tensor gradient, List<Tensor> state) {
-    public Shard {
-      state = List.copyOf(state);
-    }
+  interface Shard {
+    Layout.Part part();
+
+    /** Where the range starts in the part. */
+    long offset();
+
+    /** The master weights, for the optimizer to overwrite. */
+    Tensor weights();
+
+    /** The result of the part's last {@link ShardedParameters#reduce} in this step, or zero. */
+    Tensor gradient();
+
+    /** The optimizer's, which checkpoints keep; a statistic has none. */
+    List<Tensor> state();
   }
 
   /**
@@ -60,7 +67,7 @@ public interface ShardedParameters extends AutoCloseable {
    *     layout's
    * @throws MismatchException if the ranks' names, layouts or options differ
    */
-  static ShardedParameters of(
+  static ShardedParameters open(
       Communicator world, String name, Layout layout, Tensor initial, ShardingOptions options) {
     return new ShardedModel(world, name, layout, initial, options);
   }
@@ -92,6 +99,7 @@ public interface ShardedParameters extends AutoCloseable {
    */
   Round reduce(String part, Tensor gradient, double weight);
 
+  /** The asynchronous form of {@link #reduce}. */
   CompletableFuture<Round> reduceAsync(String part, Tensor gradient, double weight);
 
   /** This worker's range of a part's reduced gradient, such as for a norm over the whole model. */

@@ -77,7 +77,7 @@ class TrainingRunTest {
         (stopAt, checkpoint) -> {
           TrainingPlan plan =
               new TrainingPlan(
-                  ReplicaOptions.sharded(),
+                  ReplicaOptions.ofSharded(),
                   null,
                   Optimizer.ADAM,
                   6,
@@ -133,7 +133,7 @@ class TrainingRunTest {
   @ValueSource(strings = {"dgc", "local", "local:every=3", "sharded"})
   void aCurveChangesNoWeightAndEndsAtTheResult(String spec) {
     ReplicaOptions replica =
-        spec.equals("sharded") ? ReplicaOptions.sharded() : ReplicaOptions.of(spec);
+        spec.equals("sharded") ? ReplicaOptions.ofSharded() : ReplicaOptions.of(spec);
     TrainingResult plain = scored(replica, 10, 0);
     TrainingResult result = scored(replica, 10, 4);
 

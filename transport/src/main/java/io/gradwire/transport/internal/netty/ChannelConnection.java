@@ -42,7 +42,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private final NettyTransport transport;
   private final Wire wire;
-  private final InetSocketAddress local;
   private final long token;
   private final BooleanSupplier allowed;
   private final Windows windows;
@@ -79,10 +78,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.transport = transport;
     this.wire = wire;
     this.allowed = allowed;
-    local = transport.address(wire.channel.localAddress());
     token = own.token();
-    windows = new Windows(own.windowBytes());
-    windows.grant(theirs.windowBytes());
+    windows = new Windows(own.windowBytes(), theirs.windowBytes());
     pulse = new Pulse(transport.settings().peerTimeout(), theirs.heartbeatMs());
     int most = Math.min(own.maxStripes(), theirs.maxStripes());
     stripes = new Stripes(transport, this, way, theirs.token(), most, this::widened);
@@ -90,6 +87,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     EmulatedLink link = transport.linkTo(theirs.site());
     inbound = link == null ? Lane.direct(this::arrived) : link.down().lane(this::arrived);
     deframer = new Deframer(this, transport::allocate, false);
+    if (link == null) {
+      wire.feed(deframer);
+    }
     reassembly = new Reassembly(windows, transport::allocate, this::deliver);
   }
 
@@ -134,11 +134,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   @Override
   public void abort() {
     run(() -> end(Ending.BROKEN, "was hung up on"));
-  }
-
-  @Override
-  public InetSocketAddress localAddress() {
-    return local;
   }
 
   @Override
