@@ -97,7 +97,14 @@ function showTable(id, head, rows) {
   for (const [cell, figures] of rows) {
     const row = add(body, "tr");
     const rest = cell.status === "done" ? figures() : head.map((_, i) => (i === 0 ? cell.status : ""));
-    [cell.workers, cell.link, cell.spec, ...rest].forEach((text) => add(row, "td", text));
+    add(row, "td", cell.workers);
+    for (const text of [cell.link, cell.spec]) {
+      const field = add(row, "td");
+      for (const option of text.split(/(?<=,)/)) {
+        field.append(option, document.createElement("wbr"));
+      }
+    }
+    rest.forEach((text) => add(row, "td", text));
   }
 }
 
@@ -167,7 +174,7 @@ function scale({ title, type, format }, values) {
   };
 }
 
-/** A spec has the same colour and shape in every plot. */
+/** A spec has the same colour in every plot. */
 function series(spec, points, suffix = "", dash = 0) {
   const index = specs.indexOf(spec);
   const colour = COLOURS[index % COLOURS.length];
@@ -178,7 +185,7 @@ function series(spec, points, suffix = "", dash = 0) {
     backgroundColor: colour,
     borderWidth: 2,
     borderDash: DASHES[dash % DASHES.length],
-    pointStyle: SHAPES[index % SHAPES.length],
+    pointStyle: SHAPES[(index + dash) % SHAPES.length],
     pointRadius: 4,
     pointHoverRadius: 6,
     showLine: true,
