@@ -36,7 +36,7 @@ final class TrainOptions {
       names = "--compression",
       paramLabel = "SPEC",
       description =
-          "Such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or topk"
+          "Such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or int4"
               + " with adam; int4:feedback=false if sharded; none for one replica of lm).")
   @Nullable String compression;
 
@@ -206,7 +206,7 @@ final class TrainOptions {
   }
 
   private ReplicaOptions replicaOptions(int workers) {
-    String gradients = optimizer() == Optimizer.ADAM ? "topk" : "dgc";
+    String gradients = optimizer() == Optimizer.ADAM ? "int4" : "dgc";
     String usual = servers.areUsed() || language.stages > 1 ? gradients : "local";
     if (isLanguageModel() && workers == language.stages && !servers.areUsed()) {
       usual = "none";
