@@ -87,6 +87,11 @@ public final class Drills {
     return drills;
   }
 
+  /** The gradient that the drills read. A benchmark may overwrite it before the first. */
+  public Tensor input() {
+    return x;
+  }
+
   private Tensor inPieces() {
     Tensor room = kernels.allocate(length + 4L);
     int half = length / 2;
@@ -166,6 +171,10 @@ public final class Drills {
           kernels.quantize(x, awkward ? 0.7f : 1, feedback ? u : null, quantizer, 5, run);
         },
         () -> join(bits(frame), bits(u)));
+    add(
+        "check " + name,
+        () -> number = kernels.isFinite(run, quantizer, length) ? 1 : 0,
+        this::numberBits);
     add(
         "decode 2 " + name,
         () -> kernels.sumQuantized(List.of(run, run), quantizer, WEIGHTS, out),
