@@ -92,7 +92,7 @@ public record KernelChoice(String form, int threads) {
     }
     KernelChoice.class.getModule().addReads(vectors); // Our descriptor does not require it.
     try {
-      return Class.forName(KernelChoice.class.getPackageName() + ".VectorLoops")
+      return Class.forName(KernelChoice.class.getPackageName() + ".VectorForm")
           .asSubclass(Loops.class)
           .getDeclaredConstructor()
           .newInstance();

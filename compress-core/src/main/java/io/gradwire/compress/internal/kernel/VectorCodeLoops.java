@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.kernel;
 
+import static io.gradwire.compress.internal.kernel.CodeLoops.ROUNDER;
+import static io.gradwire.compress.internal.kernel.CodeLoops.ROUNDER_BITS;
 import static jdk.incubator.vector.VectorOperators.ASHR;
 import static jdk.incubator.vector.VectorOperators.LSHL;
 import static jdk.incubator.vector.VectorOperators.LSHR;
@@ -13,10 +15,10 @@ import jdk.incubator.vector.VectorShape;
 import jdk.incubator.vector.VectorSpecies;
 
 /**
- * The loops of quantization on the Vector API, which only {@link VectorLoops} may load. They need 8
+ * The {@link CodeLoops} on the Vector API, which only {@link VectorForm} may call. They need 8
  * lanes or more, since the shortest vector of bytes has as many.
  */
-final class VectorCodeLoops implements CodeLoops {
+final class VectorCodeLoops {
   private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
   private static final VectorSpecies<Integer> INTS = FLOATS.withLanes(int.class);
   private static final int LANES = FLOATS.length();
@@ -35,10 +37,11 @@ final class VectorCodeLoops implements CodeLoops {
   /** How many more bits the mantissa has in fp32 than in fp16. */
   private static final int DROPPED = 13;
 
-  private final ScalarCodeLoops tail = new ScalarCodeLoops();
+  private static final ScalarCodeLoops TAIL = new ScalarCodeLoops();
 
-  @Override
-  public int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n) {
+  private VectorCodeLoops() {}
+
+  static int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n) {
     int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
@@ -49,26 +52,24 @@ final class VectorCodeLoops implements CodeLoops {
     }
     return Math.max(
         max.reduceLanes(VectorOperators.MAX),
-        tail.addAndMeasure(x, xAt + whole, scale, v, vAt + whole, n - whole));
+        TAIL.addAndMeasure(x, xAt + whole, scale, v, vAt + whole, n - whole));
   }
 
-  @Override
-  public int maxBits(float[] v, int at, int n, int flip) {
+  static int maxBits(float[] v, int at, int n, int flip) {
     int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
       max = max.max(bits(v, at + i).lanewise(VectorOperators.XOR, flip));
     }
     return Math.max(
-        max.reduceLanes(VectorOperators.MAX), tail.maxBits(v, at + whole, n - whole, flip));
+        max.reduceLanes(VectorOperators.MAX), TAIL.maxBits(v, at + whole, n - whole, flip));
   }
 
   private static IntVector bits(float[] v, int at) {
     return FloatVector.fromArray(FLOATS, v, at).reinterpretAsInts();
   }
 
-  @Override
-  public int sumOfRounded(float[] v, int at, int n, float factor) {
+  static int sumOfRounded(float[] v, int at, int n, float factor) {
     int whole = FLOATS.loopBound(n);
     IntVector sum = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
@@ -76,11 +77,10 @@ final class VectorCodeLoops implements CodeLoops {
       sum = sum.add(scaled.add(ROUNDER).reinterpretAsInts().sub(ROUNDER_BITS));
     }
     return sum.reduceLanes(VectorOperators.ADD)
-        + tail.sumOfRounded(v, at + whole, n - whole, factor);
+        + TAIL.sumOfRounded(v, at + whole, n - whole, factor);
   }
 
-  @Override
-  public void round(
+  static void round(
       float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to) {
     int whole = FLOATS.loopBound(n);
     int lowest = ROUNDER_BITS + format.lowest;
@@ -90,11 +90,10 @@ final class VectorCodeLoops implements CodeLoops {
       IntVector held = rounded.reinterpretAsInts().max(lowest).min(highest);
       ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
     }
-    tail.round(v, at + whole, n - whole, factor, format, levels, to + whole);
+    TAIL.round(v, at + whole, n - whole, factor, format, levels, to + whole);
   }
 
-  @Override
-  public void roundAndSubtract(
+  static void roundAndSubtract(
       float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to) {
     int whole = FLOATS.loopBound(n);
     float factor = 1 / step;
@@ -107,23 +106,21 @@ final class VectorCodeLoops implements CodeLoops {
       values.sub(held.reinterpretAsFloats().sub(ROUNDER).mul(step)).intoArray(v, at + i);
     }
     if (whole < n) {
-      tail.roundAndSubtract(v, at + whole, n - whole, step, format, levels, to + whole);
+      TAIL.roundAndSubtract(v, at + whole, n - whole, step, format, levels, to + whole);
     }
   }
 
-  @Override
-  public void signs(float[] v, int at, int n, byte[] levels, int to) {
+  static void signs(float[] v, int at, int n, byte[] levels, int to) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
       IntVector bits = FloatVector.fromArray(FLOATS, v, at + i).add(0f).reinterpretAsInts();
       IntVector signs = bits.lanewise(ASHR, 31).or(1);
       ((ByteVector) signs.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
     }
-    tail.signs(v, at + whole, n - whole, levels, to + whole);
+    TAIL.signs(v, at + whole, n - whole, levels, to + whole);
   }
 
-  @Override
-  public void addLevels(
+  static void addLevels(
       byte[] levels, int from, float step, float coefficient, float[] out, int at, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
@@ -133,11 +130,10 @@ final class VectorCodeLoops implements CodeLoops {
           .add(values.mul(step).mul(coefficient))
           .intoArray(out, at + i);
     }
-    tail.addLevels(levels, from + whole, step, coefficient, out, at + whole, n - whole);
+    TAIL.addLevels(levels, from + whole, step, coefficient, out, at + whole, n - whole);
   }
 
-  @Override
-  public void roundAbove(
+  static void roundAbove(
       float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
@@ -150,8 +146,7 @@ final class VectorCodeLoops implements CodeLoops {
   }
 
   /** The conversion is signed, so a field goes through it 128 lower. */
-  @Override
-  public void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
+  static void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
       ByteVector lowered = ByteVector.fromArray(LEVELS, fields, i).add(Byte.MIN_VALUE);
@@ -163,17 +158,15 @@ final class VectorCodeLoops implements CodeLoops {
     ScalarCodeLoops.addFields(fields, minimum, step, out, at, whole, n);
   }
 
-  @Override
-  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
-    int whole = FLOATS.loopBound(n);
-    int largest = brain ? toBfloat16(v, at, whole, out) : toFloat16(v, at, whole, out);
-    // The vector loops take NaN and infinity for the largest finite number.
-    ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? whole : 0, n, brain, out);
+  /** The vector loops take NaN and infinity for the largest finite number. */
+  private static void narrowRest(float[] v, int at, int n, int largest, boolean brain, byte[] out) {
+    ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? FLOATS.loopBound(n) : 0, n, brain, out);
   }
 
-  private static int toBfloat16(float[] v, int at, int n, byte[] out) {
+  static void toBfloat16(float[] v, int at, int n, byte[] out) {
+    int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
-    for (int i = 0; i < n; i += LANES) {
+    for (int i = 0; i < whole; i += LANES) {
       IntVector bits = bits(v, at + i);
       IntVector magnitude = bits.and(MAGNITUDE);
       max = max.max(magnitude);
@@ -184,13 +177,14 @@ final class VectorCodeLoops implements CodeLoops {
           .reinterpretAsBytes()
           .intoArray(out, Short.BYTES * i);
     }
-    return max.reduceLanes(VectorOperators.MAX);
+    narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), true, out);
   }
 
   /** Adding 2^13 times an element's power of two rounds it to fp16's mantissa, subnormal or not. */
-  private static int toFloat16(float[] v, int at, int n, byte[] out) {
+  static void toFloat16(float[] v, int at, int n, byte[] out) {
+    int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
-    for (int i = 0; i < n; i += LANES) {
+    for (int i = 0; i < whole; i += LANES) {
       IntVector bits = bits(v, at + i);
       IntVector magnitude = bits.and(MAGNITUDE);
       max = max.max(magnitude);
@@ -205,19 +199,7 @@ final class VectorCodeLoops implements CodeLoops {
           .reinterpretAsBytes()
           .intoArray(out, Short.BYTES * i);
     }
-    return max.reduceLanes(VectorOperators.MAX);
-  }
-
-  @Override
-  public void addHalves(
-      byte[] halves, boolean brain, float coefficient, float[] out, int at, int n) {
-    int whole = FLOATS.loopBound(n);
-    if (brain) {
-      addBfloat16(halves, coefficient, out, at, whole);
-    } else {
-      addFloat16(halves, coefficient, out, at, whole);
-    }
-    ScalarCodeLoops.addHalves(halves, brain, coefficient, out, at, whole, n);
+    narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), false, out);
   }
 
   private static IntVector halves(byte[] halves, int index) {
@@ -226,18 +208,21 @@ final class VectorCodeLoops implements CodeLoops {
     return (IntVector) shorts.convertShape(VectorOperators.S2I, INTS, 0);
   }
 
-  private static void addBfloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
-    for (int i = 0; i < n; i += LANES) {
+  static void addBfloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
       FloatVector values = halves(halves, i).lanewise(LSHL, 16).reinterpretAsFloats();
       FloatVector.fromArray(FLOATS, out, at + i)
           .add(values.mul(coefficient))
           .intoArray(out, at + i);
     }
+    ScalarCodeLoops.addHalves(halves, true, coefficient, out, at, whole, n);
   }
 
   /** Read as a normal number f, a subnormal one is 2f - 2^-14, which only then is less than f. */
-  private static void addFloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
-    for (int i = 0; i < n; i += LANES) {
+  static void addFloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
+    int whole = FLOATS.loopBound(n);
+    for (int i = 0; i < whole; i += LANES) {
       IntVector half = halves(halves, i);
       IntVector magnitude = half.and(0x7fff).lanewise(LSHL, DROPPED);
       IntVector normal = magnitude.add(112 << 23);
@@ -253,5 +238,6 @@ final class VectorCodeLoops implements CodeLoops {
           .add(values.mul(coefficient))
           .intoArray(out, at + i);
     }
+    ScalarCodeLoops.addHalves(halves, false, coefficient, out, at, whole, n);
   }
 }

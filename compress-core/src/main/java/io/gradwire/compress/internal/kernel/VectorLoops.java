@@ -1,5 +1,7 @@
 package io.gradwire.compress.internal.kernel;
 
+import static io.gradwire.compress.internal.kernel.Loops.DOT_LANES;
+
 import jdk.incubator.vector.FloatVector;
 import jdk.incubator.vector.IntVector;
 import jdk.incubator.vector.VectorMask;
@@ -7,91 +9,68 @@ import jdk.incubator.vector.VectorOperators;
 import jdk.incubator.vector.VectorSpecies;
 
 /**
- * The loops on the Vector API. Only {@link KernelChoice} may load this class, by name, since the
- * module can be absent. It keeps to operations that JDK 17 compiles to vector instructions.
+ * The {@link Loops} on the Vector API, which only {@link VectorForm} may call. They keep to
+ * operations that JDK 17 compiles to vector instructions, and to one loop a method.
  */
-final class VectorLoops implements Loops {
+final class VectorLoops {
   private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
   private static final int LANES = FLOATS.length();
 
-  private final ScalarLoops tail = new ScalarLoops();
+  private static final ScalarLoops TAIL = new ScalarLoops();
 
-  VectorLoops() {
-    // Narrower than this, the API falls back to objects and is far slower than scalar code.
-    if (FLOATS.vectorBitSize() < 128) {
-      throw new UnsupportedOperationException("this processor has no vectors of 128 bits or more");
-    }
+  private VectorLoops() {}
+
+  static int bits() {
+    return FLOATS.vectorBitSize();
   }
 
-  @Override
-  public String name() {
-    return "vector-" + FLOATS.vectorBitSize();
-  }
-
-  @Override
-  public CodeLoops codes() {
-    return LANES >= Byte.SIZE ? new VectorCodeLoops() : tail.codes();
-  }
-
-  @Override
-  public int maxKey(float[] x, int at, int n) {
+  static int maxKey(float[] x, int at, int n) {
     int whole = FLOATS.loopBound(n);
     IntVector max = FloatVector.zero(FLOATS).reinterpretAsInts();
     for (int i = 0; i < whole; i += LANES) {
       max = max.max(FloatVector.fromArray(FLOATS, x, at + i).reinterpretAsInts().and(0x7fffffff));
     }
-    return Math.max(max.reduceLanes(VectorOperators.MAX), tail.maxKey(x, at + whole, n - whole));
+    return Math.max(max.reduceLanes(VectorOperators.MAX), TAIL.maxKey(x, at + whole, n - whole));
   }
 
-  @Override
-  public void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n) {
+  static void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
       FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
       FloatVector.fromArray(FLOATS, v, vAt + i).add(scaled).intoArray(v, vAt + i);
     }
-    tail.addScaled(g, gAt + whole, scale, v, vAt + whole, n - whole);
+    TAIL.addScaled(g, gAt + whole, scale, v, vAt + whole, n - whole);
   }
 
-  @Override
-  public void accumulate(
+  static void plain(
       float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
     int whole = FLOATS.loopBound(n);
-    // Two loops, not a branch in one: JDK 17 puts a vector on the heap where two paths meet.
-    if (recurrence.nesterov()) {
-      nesterov(g, gAt, recurrence, u, uAt, v, vAt, whole);
-    } else {
-      plain(g, gAt, recurrence, u, uAt, v, vAt, whole);
-    }
-    tail.accumulate(g, gAt + whole, recurrence, u, uAt + whole, v, vAt + whole, n - whole);
-  }
-
-  private static void plain(
-      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
     float scale = recurrence.scale();
     float momentum = recurrence.momentum();
-    for (int i = 0; i < n; i += LANES) {
+    for (int i = 0; i < whole; i += LANES) {
       FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
       FloatVector velocity = FloatVector.fromArray(FLOATS, u, uAt + i).mul(momentum).add(scaled);
       FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity).intoArray(v, vAt + i);
       velocity.blend(0f, velocity.abs().lt(Float.MIN_NORMAL)).intoArray(u, uAt + i);
     }
+    TAIL.accumulate(g, gAt + whole, recurrence, u, uAt + whole, v, vAt + whole, n - whole);
   }
 
-  private static void nesterov(
+  static void nesterov(
       float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    int whole = FLOATS.loopBound(n);
     float scale = recurrence.scale();
     float momentum = recurrence.momentum();
-    for (int i = 0; i < n; i += LANES) {
+    for (int i = 0; i < whole; i += LANES) {
       FloatVector scaled = FloatVector.fromArray(FLOATS, g, gAt + i).mul(scale);
       FloatVector velocity = FloatVector.fromArray(FLOATS, u, uAt + i).add(scaled).mul(momentum);
       FloatVector.fromArray(FLOATS, v, vAt + i).add(velocity).add(scaled).intoArray(v, vAt + i);
       velocity.blend(0f, velocity.abs().lt(Float.MIN_NORMAL)).intoArray(u, uAt + i);
     }
+    TAIL.accumulate(g, gAt + whole, recurrence, u, uAt + whole, v, vAt + whole, n - whole);
   }
 
-  @Override
-  public void offer(float[] v, int at, int n, long base, TopK top) {
+  static void offer(float[] v, int at, int n, long base, TopK top) {
     int whole = FLOATS.loopBound(n);
     float floor = top.floor();
     for (int i = skip(v, at, 0, whole, floor);
@@ -101,9 +80,9 @@ final class VectorLoops implements Loops {
       // mispredicted.
       VectorMask<Float> above = above(v, at + i, floor);
       int first = i + above.firstTrue();
-      tail.offer(v, at + first, i + above.lastTrue() + 1 - first, base + first, top);
+      TAIL.offer(v, at + first, i + above.lastTrue() + 1 - first, base + first, top);
     }
-    tail.offer(v, at + whole, n - whole, base + whole, top);
+    TAIL.offer(v, at + whole, n - whole, base + whole, top);
   }
 
   /** The first vector from {@code from} on that holds a magnitude above the floor, or the end. */
@@ -120,10 +99,9 @@ final class VectorLoops implements Loops {
     return FloatVector.fromArray(FLOATS, v, at).abs().compare(VectorOperators.GT, floor);
   }
 
-  @Override
-  public float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
+  static float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
     if (DOT_LANES % (2 * LANES) != 0) {
-      return tail.dot(x, xAt, y, yAt, n, partial);
+      return TAIL.dot(x, xAt, y, yAt, n, partial);
     }
     int whole = n & -DOT_LANES;
     for (int lane = 0; lane < DOT_LANES; lane += 2 * LANES) {
@@ -151,8 +129,7 @@ final class VectorLoops implements Loops {
     high.intoArray(partial, lane + LANES);
   }
 
-  @Override
-  public void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
+  static void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
     float[] own = tiles.own.array();
     float[] last = tiles.last.array();
     float[] shared = tiles.shared.array();
@@ -173,26 +150,18 @@ final class VectorLoops implements Loops {
       FloatVector.fromArray(FLOATS, shared, sharedAt + i).sub(kept).intoArray(last, lastAt + i);
       progress.intoArray(change, changeAt + i);
     }
-    tail.rebase(tiles, keep, whole, to);
+    TAIL.rebase(tiles, keep, whole, to);
   }
 
-  @Override
-  public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
+  static void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
       FloatVector.fromArray(FLOATS, x, xAt + i).mul(scale).intoArray(out, outAt + i);
     }
-    tail.scale(x, xAt + whole, scale, out, outAt + whole, n - whole);
+    TAIL.scale(x, xAt + whole, scale, out, outAt + whole, n - whole);
   }
 
-  @Override
-  public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
-    // MIN and MAX reduce a few numbers, never a gradient.
-    tail.extreme(x, xAt, largest, out, n);
-  }
-
-  @Override
-  public void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n) {
+  static void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
       FloatVector sum = FloatVector.fromArray(FLOATS, x, xAt + i);
@@ -201,6 +170,6 @@ final class VectorLoops implements Loops {
           .blend(sum.div(divisor), sum.eq(sum))
           .intoArray(out, outAt + i);
     }
-    tail.finish(x, xAt + whole, divisor, out, outAt + whole, n - whole);
+    TAIL.finish(x, xAt + whole, divisor, out, outAt + whole, n - whole);
   }
 }

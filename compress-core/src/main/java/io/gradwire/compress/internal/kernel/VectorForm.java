@@ -1,0 +1,270 @@
+package io.gradwire.compress.internal.kernel;
+
+import java.lang.invoke.MethodHandle;
+import java.lang.invoke.MethodHandles;
+import java.lang.reflect.Method;
+import java.util.Arrays;
+
+/**
+ * The vector form of the loops. Only {@link KernelChoice} may load this class, by name, since the
+ * module can be absent.
+ *
+ * <p>Each loop is called through a handle that the JIT cannot see through, so that it is compiled
+ * on its own. Inlined into a caller beside other loops, it can come out with its vectors on the
+ * heap: several times slower, and with garbage for every element. Whether it does depends on which
+ * codecs the JVM ran before.
+ */
+final class VectorForm implements Loops, CodeLoops {
+  private static final Loop MAX_KEY = new Loop(VectorLoops.class, "maxKey");
+  private static final Loop ADD_SCALED = new Loop(VectorLoops.class, "addScaled");
+  private static final Loop NESTEROV = new Loop(VectorLoops.class, "nesterov");
+  private static final Loop PLAIN = new Loop(VectorLoops.class, "plain");
+  private static final Loop OFFER = new Loop(VectorLoops.class, "offer");
+  private static final Loop DOT = new Loop(VectorLoops.class, "dot");
+  private static final Loop REBASE = new Loop(VectorLoops.class, "rebase");
+  private static final Loop SCALE = new Loop(VectorLoops.class, "scale");
+  private static final Loop FINISH = new Loop(VectorLoops.class, "finish");
+  private static final Loop ADD_AND_MEASURE = new Loop(VectorCodeLoops.class, "addAndMeasure");
+  private static final Loop MAX_BITS = new Loop(VectorCodeLoops.class, "maxBits");
+  private static final Loop SUM_OF_ROUNDED = new Loop(VectorCodeLoops.class, "sumOfRounded");
+  private static final Loop ROUND = new Loop(VectorCodeLoops.class, "round");
+  private static final Loop ROUND_AND_SUBTRACT =
+      new Loop(VectorCodeLoops.class, "roundAndSubtract");
+  private static final Loop SIGNS = new Loop(VectorCodeLoops.class, "signs");
+  private static final Loop ADD_LEVELS = new Loop(VectorCodeLoops.class, "addLevels");
+  private static final Loop ROUND_ABOVE = new Loop(VectorCodeLoops.class, "roundAbove");
+  private static final Loop ADD_FIELDS = new Loop(VectorCodeLoops.class, "addFields");
+  private static final Loop TO_BFLOAT16 = new Loop(VectorCodeLoops.class, "toBfloat16");
+  private static final Loop TO_FLOAT16 = new Loop(VectorCodeLoops.class, "toFloat16");
+  private static final Loop ADD_BFLOAT16 = new Loop(VectorCodeLoops.class, "addBfloat16");
+  private static final Loop ADD_FLOAT16 = new Loop(VectorCodeLoops.class, "addFloat16");
+
+  private final ScalarLoops scalar = new ScalarLoops();
+
+  private static final class Loop {
+    @SuppressWarnings("FieldCanBeFinal") // The JIT may take a final one for a constant.
+    MethodHandle handle;
+
+    Loop(Class<?> owner, String name) {
+      Method method =
+          Arrays.stream(owner.getDeclaredMethods())
+              .filter(declared -> declared.getName().equals(name))
+              .findFirst()
+              .orElseThrow();
+      try {
+        handle = MethodHandles.lookup().unreflect(method);
+      } catch (IllegalAccessException e) {
+        throw new LinkageError(name, e);
+      }
+    }
+  }
+
+  VectorForm() {
+    // Narrower than this, the API falls back to objects and is far slower than scalar code.
+    if (VectorLoops.bits() < 128) {
+      throw new UnsupportedOperationException("this processor has no vectors of 128 bits or more");
+    }
+  }
+
+  /** No loop throws a checked exception. */
+  private static RuntimeException unchecked(Throwable thrown) {
+    if (thrown instanceof Error error) {
+      throw error;
+    }
+    return (RuntimeException) thrown;
+  }
+
+  @Override
+  public String name() {
+    return "vector-" + VectorLoops.bits();
+  }
+
+  @Override
+  public CodeLoops codes() {
+    return VectorLoops.bits() / Float.SIZE >= Byte.SIZE ? this : scalar.codes();
+  }
+
+  @Override
+  public int maxKey(float[] x, int at, int n) {
+    try {
+      return (int) MAX_KEY.handle.invokeExact(x, at, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n) {
+    try {
+      ADD_SCALED.handle.invokeExact(g, gAt, scale, v, vAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void accumulate(
+      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+    try {
+      (recurrence.nesterov() ? NESTEROV : PLAIN)
+          .handle.invokeExact(g, gAt, recurrence, u, uAt, v, vAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void offer(float[] v, int at, int n, long base, TopK top) {
+    try {
+      OFFER.handle.invokeExact(v, at, n, base, top);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
+    try {
+      return (float) DOT.handle.invokeExact(x, xAt, y, yAt, n, partial);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
+    try {
+      REBASE.handle.invokeExact(tiles, keep, from, to);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n) {
+    try {
+      SCALE.handle.invokeExact(x, xAt, scale, out, outAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
+    // MIN and MAX reduce a few numbers, never a gradient.
+    scalar.extreme(x, xAt, largest, out, n);
+  }
+
+  @Override
+  public void finish(float[] x, int xAt, float divisor, float[] out, int outAt, int n) {
+    try {
+      FINISH.handle.invokeExact(x, xAt, divisor, out, outAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n) {
+    try {
+      return (int) ADD_AND_MEASURE.handle.invokeExact(x, xAt, scale, v, vAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public int maxBits(float[] v, int at, int n, int flip) {
+    try {
+      return (int) MAX_BITS.handle.invokeExact(v, at, n, flip);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public int sumOfRounded(float[] v, int at, int n, float factor) {
+    try {
+      return (int) SUM_OF_ROUNDED.handle.invokeExact(v, at, n, factor);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void round(
+      float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to) {
+    try {
+      ROUND.handle.invokeExact(v, at, n, factor, format, levels, to);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void roundAndSubtract(
+      float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to) {
+    try {
+      ROUND_AND_SUBTRACT.handle.invokeExact(v, at, n, step, format, levels, to);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void signs(float[] v, int at, int n, byte[] levels, int to) {
+    try {
+      SIGNS.handle.invokeExact(v, at, n, levels, to);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void addLevels(
+      byte[] levels, int from, float step, float coefficient, float[] out, int at, int n) {
+    try {
+      ADD_LEVELS.handle.invokeExact(levels, from, step, coefficient, out, at, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void roundAbove(
+      float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields) {
+    try {
+      ROUND_ABOVE.handle.invokeExact(v, at, n, minimum, factor, highest, fields);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
+    try {
+      ADD_FIELDS.handle.invokeExact(fields, minimum, step, out, at, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
+    try {
+      (brain ? TO_BFLOAT16 : TO_FLOAT16).handle.invokeExact(v, at, n, out);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void addHalves(
+      byte[] halves, boolean brain, float coefficient, float[] out, int at, int n) {
+    try {
+      (brain ? ADD_BFLOAT16 : ADD_FLOAT16).handle.invokeExact(halves, coefficient, out, at, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+}
