@@ -19,6 +19,9 @@ final class CpuKernels implements Kernels {
    */
   private static final int STRIP = 256;
 
+  /** A thread's least share of entries that each miss the cache. */
+  private static final int LEAST_ENTRIES = 1 << 13;
+
   private final Loops loops;
   private final Crew crew;
   private final CpuProducts products;
@@ -94,9 +97,13 @@ final class CpuKernels implements Kernels {
           s.input.load(x, at, n);
           s.maxKey = Math.max(s.maxKey, loops.maxKey(s.input.array(), s.input.offset(), n));
         });
+    return largest(scratches.length);
+  }
+
+  private float largest(int shares) {
     int max = 0;
-    for (Scratch scratch : scratches) {
-      max = Math.max(max, scratch.maxKey);
+    for (int share = 0; share < shares; share++) {
+      max = Math.max(max, scratches[share].maxKey);
     }
     return Float.intBitsToFloat(max);
   }
@@ -225,20 +232,33 @@ final class CpuKernels implements Kernels {
 
   @Override
   public float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u) {
+    int shares = Math.max(1, Math.min(scratches.length, sent.size() / LEAST_ENTRIES));
+    crew.run(
+        shares,
+        share -> {
+          int from = (int) ((long) sent.size() * share / shares);
+          int to = (int) ((long) sent.size() * (share + 1) / shares);
+          scratches[share].maxKey = subtractAndMask(sent, from, to, v, u);
+        });
+    return largest(shares);
+  }
+
+  private static int subtractAndMask(
+      Selection sent, int from, int to, Tensor v, @Nullable Tensor u) {
     SegmentedTensor residual = SegmentedTensor.cast(v);
     int largest = 0;
-    for (int i = 0; i < sent.size(); i++) {
+    for (int i = from; i < to; i++) {
       float left = residual.get(sent.index(i)) - sent.value(i);
       residual.set(sent.index(i), left);
       largest = Math.max(largest, Selection.key(left));
     }
     if (u != null) {
       SegmentedTensor velocity = SegmentedTensor.cast(u);
-      for (int i = 0; i < sent.size(); i++) {
+      for (int i = from; i < to; i++) {
         velocity.set(sent.index(i), 0);
       }
     }
-    return Float.intBitsToFloat(largest);
+    return largest;
   }
 
   @Override

@@ -83,6 +83,24 @@ class KernelParityTest {
   }
 
   @Test
+  void aSubtractionThatThreadsShareGivesTheSameBits() {
+    int length = 100_003;
+    Tensor gradient = Tensor.wrap(Samples.gaussian(new Random(0), length));
+    assertSame(
+        0,
+        kernels -> {
+          Tensor u = kernels.allocate(length);
+          Tensor v = kernels.allocate(length);
+          Selection sent = new Selection();
+          kernels.accumulateAndSelect(
+              gradient, new Recurrence(1, 0.9f, false), u, v, length / 3, 0, sent);
+          sent.setValue(sent.size() - 1, 100);
+          float[] left = {kernels.subtractAndMask(sent, v, u)};
+          return Tensor.concat(List.of(u, v, Tensor.wrap(left)));
+        });
+  }
+
+  @Test
   void sumsGiveTheSameBitsEvenOfNaN() {
     for (int seed = 0; seed < 300; seed++) {
       Random random = new Random(seed);
