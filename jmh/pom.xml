@@ -22,6 +22,16 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-compress-core</artifactId>
     </dependency>
+    <!-- The network whose gradients are recorded, and with it ND4J. -->
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-workloads</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-cuda-kernels</artifactId>
+      <scope>runtime</scope>
+    </dependency>
     <dependency>
       <groupId>org.openjdk.jmh</groupId>
       <artifactId>jmh-core</artifactId>

@@ -1,70 +1,52 @@
 package io.gradwire.jmh;
 
-import io.gradwire.compress.Compressor;
-import io.gradwire.compress.Frame;
-import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import java.util.function.IntToDoubleFunction;
-import java.util.stream.IntStream;
+import java.util.List;
 
-/**
- * Times a copy, a whole compress and a decompress in turns, and prints the medians of their ratios.
- * On a shared machine the speed of memory drifts by more than JMH's separate runs can cancel.
- */
+/** Times a copy, a whole compress and a decompress in turns, on one thread. */
 public final class BesideCopy {
-  private static final int TURNS = 301;
+  private static final int TURNS = 31;
+
+  /** Enough for the compiler to finish, and for momentum to build up. */
+  private static final int LEAST_WARM_UPS = 20;
+
+  private static final int LEAST_WARM_UP_ELEMENTS = 200_000_000;
 
   private BesideCopy() {}
 
-  /** Takes a spec, a length, and perhaps a number of turns. A tenth as many warm up. */
+  /** Takes a length, a kind of data, and specs. */
   public static void main(String[] args) {
-    Gradients gradients = Gradients.of(Integer.parseInt(args[1]));
-    int turns = args.length > 2 ? Integer.parseInt(args[2]) : TURNS;
+    if (args.length < 3) {
+      throw new IllegalArgumentException("give a length, a kind of data, and one or more specs");
+    }
+    Gradients gradients = Gradients.of(args[1], Integer.parseInt(args[0]));
     float[] target = new float[gradients.length];
-    double[] copies = new double[turns];
-    double[] encodes = new double[turns];
-    double[] decodes = new double[turns];
-    Frame[] frame = new Frame[1];
-    KernelChoice kernels = new KernelChoice("auto", 1);
-    try (Compressor compressor =
-        CodecSpec.parse(args[0]).codec(Layout.flat(gradients.length), kernels)) {
-      for (int turn = -turns / 10; turn < turns; turn++) {
-        int slot = Math.max(0, turn);
-        copies[slot] = millis(() -> gradients.copyTo(target));
-        encodes[slot] = millis(() -> frame[0] = compressor.compress(gradients.next()));
-        decodes[slot] = millis(() -> compressor.decompress(frame[0], Tensor.wrap(target)));
+    KernelChoice kernels = new KernelChoice(KernelChoice.from(System.getenv()).form(), 1);
+    System.out.printf(
+        "%,d elements of %s data, %s, one thread%n",
+        target.length, args[1], kernels.resolvedName());
+    for (String spec : List.of(args).subList(2, args.length)) {
+      try (Codec codec = Codec.open(spec, kernels, Tensor.wrap(target))) {
+        Turns turns =
+            new Turns(TURNS)
+                .time("copy", () -> gradients.copyTo(target, 0, target.length))
+                .time("compress", () -> codec.compress(gradients.next()))
+                .time("decompress", codec::decompress)
+                .run(Math.max(LEAST_WARM_UPS, LEAST_WARM_UP_ELEMENTS / (target.length + 10_000)));
+        System.out.printf(
+            "%s: copy %.4g ms, compress %s, decompress %s, %.3f bits an element%n",
+            spec,
+            turns.ms("copy"),
+            beside(turns, "compress"),
+            beside(turns, "decompress"),
+            8.0 * (double) codec.compress(gradients.next()) / target.length);
       }
-      System.out.printf(
-          "%s on %s, one thread: copy %.1f ms, compress %s, decompress %s, %.3f bits an element%n",
-          args[0],
-          kernels.resolvedName(),
-          sorted(turns, turn -> copies[turn])[turns / 2],
-          beside(encodes, copies),
-          beside(decodes, copies),
-          8.0 * (double) frame[0].size() / gradients.length);
     }
   }
 
-  private static String beside(double[] times, double[] copies) {
-    int turns = times.length;
-    double[] ratios = sorted(turns, turn -> times[turn] / copies[turn]);
-    return "%.1f ms, ratio %.2f (quartiles %.2f and %.2f)"
-        .formatted(
-            sorted(turns, turn -> times[turn])[turns / 2],
-            ratios[turns / 2],
-            ratios[turns / 4],
-            ratios[3 * turns / 4]);
-  }
-
-  private static double[] sorted(int turns, IntToDoubleFunction value) {
-    return IntStream.range(0, turns).mapToDouble(value).sorted().toArray();
-  }
-
-  private static double millis(Runnable work) {
-    long startNs = System.nanoTime();
-    work.run();
-    return (System.nanoTime() - startNs) / 1e6;
+  private static String beside(Turns turns, String work) {
+    return "%.4g ms (%.2f copies, %.0f B of garbage)"
+        .formatted(turns.ms(work), turns.ratio(work, "copy"), turns.garbageBytes(work));
   }
 }

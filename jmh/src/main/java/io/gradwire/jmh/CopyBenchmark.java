@@ -14,7 +14,7 @@ public class CopyBenchmark extends Timed {
 
   @Benchmark
   public float[] copy(Gradients gradients) {
-    gradients.copyTo(target);
+    gradients.copyTo(target, 0, target.length);
     return target;
   }
 }

@@ -1,6 +1,10 @@
 package io.gradwire.jmh;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Drills;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.List;
 import java.util.SplittableRandom;
 import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Scope;
@@ -8,21 +12,33 @@ import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.State;
 
 /**
- * Gaussian gradients that differ from call to call: each is a window of one long array, at another
- * offset. The same gradient again and again would make the threshold too easy to guess.
+ * Gradients that differ from call to call: each is a window of one long array, at another offset.
+ * The same gradient again and again would make the threshold too easy to guess.
  */
 @State(Scope.Thread)
 public class Gradients {
-  private static final int OFFSETS = 1 << 20;
+  static final List<String> KINDS = List.of("gaussian", "heavy", "recorded");
+
+  private static final int NOISE_OFFSETS = 1 << 20;
 
   @Param("25000000")
   public int length;
 
-  private final SplittableRandom random = new SplittableRandom(1);
-  private float[] noise;
+  @Param("gaussian")
+  public String data;
 
-  static Gradients of(int length) {
+  private final SplittableRandom random = new SplittableRandom(1);
+  private float[] values;
+  private Tensor windows;
+
+  /** How far apart successive recorded steps lie, or 0 for noise. */
+  private int period;
+
+  private int offset;
+
+  static Gradients of(String data, int length) {
     Gradients gradients = new Gradients();
+    gradients.data = data;
     gradients.length = length;
     gradients.fill();
     return gradients;
@@ -30,17 +46,63 @@ public class Gradients {
 
   @Setup
   public void fill() {
-    noise = new float[length + OFFSETS];
+    values =
+        switch (data) {
+          case "gaussian" -> gaussian();
+          case "heavy" -> heavyTailed();
+          case "recorded" -> recorded();
+          default ->
+              throw new IllegalArgumentException(
+                  "the data is \"" + data + "\"; use one of " + String.join(", ", KINDS));
+        };
+    windows = Tensor.wrap(values);
+  }
+
+  private float[] gaussian() {
+    float[] noise = new float[length + NOISE_OFFSETS];
+    Drills.gaussian(Tensor.wrap(noise), 0);
+    return noise;
+  }
+
+  /** Student's t with two degrees of freedom, whose variance is infinite. */
+  private float[] heavyTailed() {
+    float[] noise = new float[length + NOISE_OFFSETS];
     for (int i = 0; i < noise.length; i++) {
-      noise[i] = (float) random.nextGaussian();
+      double p = random.nextDouble(0x1p-53, 1);
+      noise[i] = (float) ((2 * p - 1) / Math.sqrt(2 * p * (1 - p)));
+    }
+    return noise;
+  }
+
+  private float[] recorded() {
+    Recording recording = Recording.cached();
+    period = Math.min(length, recording.parameters());
+    return recording.laidOut(period, length + (Recording.STEPS - 1) * period);
+  }
+
+  /** Moves the gradients to where these kernels work, which is a GPU for the form {@code cuda}. */
+  void placeFor(Kernels kernels) {
+    kernels.follow(windows);
+    if (SegmentedTensor.cast(kernels.allocate(1)).device() != SegmentedTensor.HOST) {
+      windows = kernels.adopt(windows);
     }
   }
 
   Tensor next() {
-    return Tensor.wrap(noise, random.nextInt(OFFSETS), length);
+    offset =
+        period == 0
+            ? random.nextInt(NOISE_OFFSETS)
+            : (offset + period) % (Recording.STEPS * period);
+    return last();
   }
 
-  void copyTo(float[] target) {
-    System.arraycopy(noise, 0, target, 0, length);
+  /** The same again, for another compressor that must see the steps in their order. */
+  Tensor last() {
+    return windows.slice(offset, length);
+  }
+
+  /** The yardstick: {@code System.arraycopy} of a range of a gradient. */
+  void copyTo(float[] target, int from, int to) {
+    System.arraycopy(values, from, target, from, to - from);
   }
 }

@@ -1,39 +1,52 @@
 package io.gradwire.jmh;
 
-import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Drills;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Recurrence;
-import io.gradwire.compress.internal.kernel.Selection;
-import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Single passes. Selections keep 0.1% and start with no guess at the threshold. */
-public class KernelBenchmark extends Timed {
-  private static final Recurrence MOMENTUM = new Recurrence(1, 0.9f, false);
+/** Single passes: the {@link Drills}, on one gradient. Selections keep 0.1%. */
+public class KernelBenchmark extends OnKernels {
+  @Param({"finiteness", "momentum-and-top-k"})
+  public String kernel;
 
-  @Param({"scalar", "vector"})
-  public String form;
-
-  @Param("1")
-  public int threads;
-
-  private final Selection selected = new Selection();
   private Kernels kernels;
-  private Tensor u;
-  private Tensor v;
-  private int k;
+  private Runnable pass;
+
+  static List<String> names() {
+    try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
+      return new Drills(scalar, 1024, false).all().stream().map(KernelBenchmark::name).toList();
+    }
+  }
+
+  /** Without the commas and spaces, so that it can be a parameter. */
+  private static String name(Drills.Drill drill) {
+    return drill.name().replaceAll("\\W+", "-");
+  }
 
   @Setup
   public void open(Gradients gradients) {
-    kernels = new KernelChoice(form, threads).open();
-    u = kernels.allocate(gradients.length);
-    v = kernels.allocate(gradients.length);
-    k = Math.max(1, gradients.length / 1000);
+    kernels = choice().open();
+    gradients.placeFor(kernels);
+    pass = prepare(kernels, kernel, gradients);
+  }
+
+  /** Runs the drills up to the named one, since each reads what the earlier ones leave. */
+  static Runnable prepare(Kernels kernels, String name, Gradients gradients) {
+    Drills drills = new Drills(kernels, gradients.length, false);
+    kernels.copy(gradients.next(), drills.input());
+    for (Drills.Drill drill : drills.all()) {
+      drill.pass().run();
+      if (name(drill).equals(name)) {
+        return drill.pass();
+      }
+    }
+    throw new IllegalArgumentException(
+        "there is no kernel \"" + name + "\"; use one of " + String.join(", ", names()));
   }
 
   @TearDown
@@ -42,30 +55,7 @@ public class KernelBenchmark extends Timed {
   }
 
   @Benchmark
-  public float maxMagnitude(Gradients gradients) {
-    return kernels.maxMagnitude(gradients.next());
-  }
-
-  @Benchmark
-  public double sumOfSquares(Gradients gradients) {
-    return kernels.sumOfSquares(gradients.next());
-  }
-
-  @Benchmark
-  public Selection select(Gradients gradients) {
-    kernels.select(gradients.next(), k, 0, selected);
-    return selected;
-  }
-
-  @Benchmark
-  public Selection accumulateAndSelect(Gradients gradients) {
-    kernels.accumulateAndSelect(gradients.next(), MOMENTUM, u, v, k, 0, selected);
-    return selected;
-  }
-
-  @Benchmark
-  public Tensor meanOfTwo(Gradients gradients) {
-    kernels.sum(List.of(gradients.next(), v), Weights.mean(2), v);
-    return v;
+  public void pass() {
+    pass.run();
   }
 }

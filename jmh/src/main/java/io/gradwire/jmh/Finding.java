@@ -1,0 +1,53 @@
+package io.gradwire.jmh;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+
+/** One work's time, with the figures that its targets judge. */
+final class Finding {
+  private final List<String> fields = new ArrayList<>();
+  private final List<String> phrases = new ArrayList<>();
+  private final String work;
+  private boolean met = true;
+
+  Finding(String work, double ms) {
+    this.work = work;
+    with("ms", ms);
+  }
+
+  Finding with(String key, double value) {
+    return add(key, value, "");
+  }
+
+  Finding atMost(String key, double value, double limit) {
+    return judge(key, value, value <= limit, "at most " + number(limit));
+  }
+
+  Finding atLeast(String key, double value, double limit) {
+    return judge(key, value, value >= limit, "at least " + number(limit));
+  }
+
+  private Finding judge(String key, double value, boolean holds, String target) {
+    met &= holds;
+    return add(key, value, " (%s: %s)".formatted(target, holds ? "met" : "MISSED"));
+  }
+
+  private Finding add(String key, double value, String verdict) {
+    fields.add("\"%s\":%s".formatted(key, number(value)));
+    phrases.add(key + " " + number(value) + verdict);
+    return this;
+  }
+
+  private static String number(double value) {
+    return String.format(Locale.ROOT, value % 1 == 0 ? "%.0f" : "%.2f", value);
+  }
+
+  String json() {
+    return "{\"work\":\"%s\",%s,\"met\":%b}".formatted(work, String.join(",", fields), met);
+  }
+
+  String text() {
+    return "%-23s %s".formatted(work, String.join(", ", phrases));
+  }
+}

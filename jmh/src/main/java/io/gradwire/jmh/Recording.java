@@ -1,0 +1,121 @@
+package io.gradwire.jmh;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Tensor;
+import io.gradwire.workloads.internal.Classification;
+import io.gradwire.workloads.internal.Network;
+import io.gradwire.workloads.internal.TrainingPlan;
+import io.gradwire.workloads.internal.data.Examples;
+import io.gradwire.workloads.internal.data.WordNet;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+
+/** The gradients of successive steps, a quarter of the way through training WordNet's MLP. */
+final class Recording {
+  static final int STEPS = 16;
+
+  private static final int FIRST_STEP = 200;
+  private static final int BATCH = 64;
+
+  /** Beside a step at this rate, the weights that it started from round away. */
+  private static final double PROBING_RATE = 0x1p80;
+
+  /** Nesterov's first step, with a momentum of 0.9, is this many times rate times gradient. */
+  private static final double FIRST_STRIDE = 1.9;
+
+  private final FloatBuffer steps;
+
+  /** Takes {@link #STEPS} gradients end to end. */
+  Recording(FloatBuffer steps) {
+    this.steps = steps;
+  }
+
+  /** Trains on first use, and keeps the result in the folder {@code gradwire.recordings}. */
+  static Recording cached() {
+    Path folder = Path.of(System.getProperty("gradwire.recordings", "target"));
+    Path file = folder.resolve("wordnet-%d-steps-from-%d.f32".formatted(STEPS, FIRST_STEP));
+    try {
+      if (!Files.exists(file)) {
+        byte[] recorded = train();
+        Path draft = Files.createTempFile(Files.createDirectories(folder), "recording", ".part");
+        Files.move(Files.write(draft, recorded), file, StandardCopyOption.ATOMIC_MOVE);
+      }
+      return new Recording(floats(Files.readAllBytes(file)));
+    } catch (IOException e) {
+      throw new UncheckedIOException("cannot keep the recorded gradients in " + file, e);
+    }
+  }
+
+  private static FloatBuffer floats(byte[] bytes) {
+    return ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN).asFloatBuffer();
+  }
+
+  private static byte[] train() {
+    Classification workload = new Classification(WordNet.load());
+    byte[] bytes = new byte[Math.toIntExact(workload.parameters() * STEPS * Float.BYTES)];
+    FloatBuffer out = floats(bytes);
+    try (Network network = network(workload, workload.task().rate())) {
+      for (int step = 0; step < FIRST_STEP + STEPS; step++) {
+        Examples batch = workload.train().slice(step * BATCH, (step + 1) * BATCH);
+        if (step >= FIRST_STEP) {
+          out.put(gradient(workload, network.weights(), batch));
+        }
+        network.fit(batch);
+      }
+    }
+    return bytes;
+  }
+
+  private static Network network(Classification workload, double rate) {
+    int steps = workload.task().steps();
+    return workload.network(
+        new TrainingPlan(Compression.parse("none"), steps, BATCH, rate, 1, 0), 0);
+  }
+
+  /**
+   * A network shows only its weights. So a copy takes one huge step, which gives the gradient to
+   * within a rounding or two, and its zeros exactly.
+   */
+  private static float[] gradient(Classification workload, Tensor weights, Examples batch) {
+    float[] before = new float[(int) weights.length()];
+    float[] gradient = new float[before.length];
+    weights.read(0, before, 0, before.length);
+    try (Network probe = network(workload, PROBING_RATE)) {
+      probe.weights().write(0, before, 0, before.length);
+      probe.fit(batch);
+      probe.weights().read(0, gradient, 0, gradient.length);
+    }
+    for (int i = 0; i < gradient.length; i++) {
+      gradient[i] = (float) ((before[i] - gradient[i]) / (FIRST_STRIDE * PROBING_RATE));
+    }
+    return gradient;
+  }
+
+  int parameters() {
+    return steps.capacity() / STEPS;
+  }
+
+  /**
+   * Lays the steps end to end, again and again, with {@code period} evenly spaced elements of each.
+   * In a window that moves on by one period, every element goes on to its parameter's next step. A
+   * longer window is thus several copies of the network, each a step ahead of the one before.
+   */
+  float[] laidOut(int period, int length) {
+    float[] values = new float[length];
+    int cycle = Math.min(length, STEPS * period);
+    for (int i = 0; i < cycle; i++) {
+      int parameter = (int) ((long) (i % period) * parameters() / period);
+      values[i] = steps.get(i / period * parameters() + parameter);
+    }
+    for (int at = cycle; at < length; at += cycle) {
+      System.arraycopy(values, 0, values, at, Math.min(cycle, length - at));
+    }
+    return values;
+  }
+}

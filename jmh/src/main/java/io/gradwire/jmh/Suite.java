@@ -1,0 +1,77 @@
+package io.gradwire.jmh;
+
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.kernel.Accelerators;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.openjdk.jmh.Main;
+
+/** Runs JMH with the allocation profiler, and lets {@code all} stand for a parameter's values. */
+public final class Suite {
+  private static final List<String> LENGTHS =
+      List.of("10000", "100000", "1000000", "10000000", "100000000");
+
+  /** Options that take other paths than a name's defaults do. */
+  private static final List<String> VARIANTS =
+      List.of(
+          "topk:density=0.001",
+          "dgc:momentum=0.9;density=0.001;bits=32;masking=true",
+          "int8:feedback=false",
+          "int4:rounding=stochastic");
+
+  private Suite() {}
+
+  /**
+   * Takes JMH's arguments, in which {@code -p NAME=all} gives a parameter every value. With {@code
+   * all} first, so has every parameter that is not given.
+   */
+  public static void main(String[] args) throws IOException {
+    Main.main(expand(List.of(args)).toArray(String[]::new));
+  }
+
+  static List<String> expand(List<String> args) {
+    boolean all = !args.isEmpty() && args.get(0).equals("all");
+    List<String> expanded = new ArrayList<>(args.subList(all ? 1 : 0, args.size()));
+    matrix()
+        .forEach(
+            (name, values) -> {
+              String every = name + "=" + String.join(",", values);
+              expanded.replaceAll(arg -> arg.equals(name + "=all") ? every : arg);
+              if (all && expanded.stream().noneMatch(arg -> arg.startsWith(name + "="))) {
+                expanded.addAll(List.of("-p", every));
+              }
+            });
+    if (!expanded.contains("-prof")) {
+      expanded.addAll(List.of("-prof", "gc"));
+    }
+    return expanded;
+  }
+
+  private static Map<String, List<String>> matrix() {
+    List<String> forms =
+        Accelerators.whyNone().isEmpty()
+            ? List.of("scalar", "vector", "cuda")
+            : List.of("scalar", "vector");
+    return Map.of(
+        "spec",
+        specs(),
+        "kernel",
+        KernelBenchmark.names(),
+        "form",
+        forms,
+        "length",
+        LENGTHS,
+        "data",
+        Gradients.KINDS);
+  }
+
+  static List<String> specs() {
+    Stream<String> usual =
+        CodecSpec.BUILT_IN.stream()
+            .map(name -> name.equals("dgc") ? "dgc:momentum=0.9;nesterov=true" : name);
+    return Stream.concat(usual, VARIANTS.stream()).toList();
+  }
+}

@@ -1,0 +1,222 @@
+package io.gradwire.jmh;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.function.Consumer;
+
+/** Measures the targets for compressing, each as a ratio within {@link Turns}. */
+public final class Targets {
+  /** The targets are at most so many copies' time. */
+  private record Subject(String name, String spec, double density, int states, double copies) {}
+
+  private static final Subject DGC =
+      new Subject("dgc", "dgc:momentum=0.9,nesterov=true", 0.002, 2, 3.5);
+  private static final Subject TOPK = new Subject("topk", "topk:density=0.001", 0.001, 1, 3);
+  private static final List<Subject> SUBJECTS = List.of(DGC, TOPK);
+  private static final List<String> PARTS = List.of("speed", "scale", "steady", "garbage");
+
+  private static final int LENGTH = 25_000_000;
+  private static final int STEADY_LENGTH = 1_000_000;
+  private static final int STEADY_STEPS = 10_000;
+  private static final int YOUNG_STEPS = 100;
+
+  /** Until then the momentum builds up, and the threshold moves more than it does in training. */
+  private static final int SETTLING_STEPS = 30;
+
+  /** What two equal works differ by in the median. */
+  private static final double NOISE = 1.05;
+
+  /** Bytes for each selected entry: 24 as a candidate, 12 as selected, and the frame. */
+  private static final double ENTRY_BYTES = 48;
+
+  private final Consumer<Finding> report;
+
+  private Targets(Consumer<Finding> report) {
+    this.report = report;
+  }
+
+  /** Takes {@code --json}, and the parts to run if not all. */
+  public static void main(String[] args) {
+    boolean json = Arrays.asList(args).contains("--json");
+    List<String> parts = Arrays.stream(args).filter(arg -> !arg.equals("--json")).toList();
+    if (!PARTS.containsAll(parts)) {
+      throw new IllegalArgumentException("the arguments are --json and any of " + PARTS);
+    }
+    Targets targets = new Targets(found -> System.out.println(json ? found.json() : found.text()));
+    for (String part : parts.isEmpty() ? PARTS : parts) {
+      switch (part) {
+        case "speed" -> Gradients.KINDS.forEach(targets::speed);
+        case "scale" -> targets.scale();
+        case "steady" -> targets.steady();
+        default -> targets.garbage();
+      }
+    }
+  }
+
+  private static Codec open(Subject subject, int threads, float[] output) {
+    return Codec.open(subject.spec, new KernelChoice("vector", threads), Tensor.wrap(output));
+  }
+
+  private void speed(String data) {
+    Gradients gradients = Gradients.of(data, LENGTH);
+    float[] target = new float[LENGTH];
+    String suffix = data.equals("gaussian") ? "" : "-" + data;
+    ThresholdBenchmark peer = new ThresholdBenchmark();
+    peer.open(gradients);
+    for (Subject subject : SUBJECTS) {
+      ExecutorService second = Executors.newSingleThreadExecutor();
+      try (Codec one = open(subject, 1, target);
+          Codec two = open(subject, 2, target)) {
+        Turns turns =
+            new Turns(41)
+                .time("copy", () -> gradients.copyTo(target, 0, LENGTH))
+                .time("one", () -> one.compress(gradients.next()))
+                .time("copy on two", () -> copyOnTwo(gradients, target, second))
+                .time("two", () -> two.compress(gradients.last()))
+                .run(SETTLING_STEPS);
+        Finding single =
+            new Finding(subject.name + suffix, turns.ms("one"))
+                .with("copy_ms", turns.ms("copy"))
+                .atMost("copies", turns.ratio("one", "copy"), subject.copies);
+        if (subject.equals(TOPK)) {
+          Turns rivals =
+              new Turns(9)
+                  .untimed(() -> peer.load(gradients))
+                  .time("peer", peer::thresholdEncode)
+                  .time("one", () -> one.compress(gradients.last()))
+                  .run(2);
+          single
+              .with("threshold_encode_ms", rivals.ms("peer"))
+              .atLeast("over_threshold_encode", rivals.ratio("peer", "one"), 1);
+        }
+        report.accept(single);
+        double copySpeedup = turns.ratio("copy", "copy on two");
+        report.accept(
+            new Finding(subject.name + "-2-threads" + suffix, turns.ms("two"))
+                .with("copy_speedup", copySpeedup)
+                .atLeast("speedup", turns.ratio("one", "two"), copySpeedup));
+      } finally {
+        second.shutdown();
+      }
+    }
+    peer.close();
+  }
+
+  private static void copyOnTwo(Gradients gradients, float[] target, ExecutorService second) {
+    int half = target.length / 2;
+    CompletableFuture<Void> upper =
+        CompletableFuture.runAsync(() -> gradients.copyTo(target, half, target.length), second);
+    gradients.copyTo(target, 0, half);
+    upper.join();
+  }
+
+  /** What a compressor has ever allocated bounds what it holds, whatever the collector. */
+  private void scale() {
+    Gradients usual = Gradients.of("gaussian", LENGTH);
+    Gradients large = Gradients.of("gaussian", 10 * LENGTH);
+    float[] output = new float[large.length];
+    for (Subject subject : SUBJECTS) {
+      try (Codec small = open(subject, 1, new float[usual.length]);
+          Codec big = open(subject, 1, output)) {
+        // The small one goes first, since vector loops allocate until they are compiled.
+        settle(small, usual);
+        long before = Turns.allocatedBytes();
+        settle(big, large);
+        double held = (double) (Turns.allocatedBytes() - before);
+        Turns turns =
+            new Turns(15)
+                .time("small", () -> small.compress(usual.next()))
+                .time("big", () -> big.compress(large.next()))
+                .run(0);
+        double state = (double) subject.states * Float.BYTES * large.length;
+        double usualGarbage = turns.garbageBytes("small");
+        report.accept(
+            new Finding(subject.name + "-250M", turns.ms("big"))
+                .atMost("over_25M", turns.ratio("big", "small"), 11)
+                .with("state_mb", state / 1e6)
+                .atMost(
+                    "more_bytes_an_entry",
+                    (held - state) / (subject.density * large.length),
+                    ENTRY_BYTES)
+                .with("garbage_bytes_25M", usualGarbage)
+                .atMost(
+                    "garbage_bytes", turns.garbageBytes("big"), Math.ceil(NOISE * usualGarbage)));
+      }
+    }
+  }
+
+  private static void settle(Codec codec, Gradients gradients) {
+    for (int step = 0; step < SETTLING_STEPS; step++) {
+      codec.compress(gradients.next());
+    }
+  }
+
+  /**
+   * Ages a compressor on recorded gradients that shrink a thousandfold, and of which a quarter dies
+   * early, so that its momentum decays through the subnormals. Then it takes turns with a new one.
+   */
+  private void steady() {
+    Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
+    float[] values = new float[STEADY_LENGTH];
+    Tensor gradient = Tensor.wrap(values);
+    for (Subject subject : SUBJECTS) {
+      try (Codec old = open(subject, 1, values);
+          Codec young = open(subject, 1, values)) {
+        for (int step = 0; step < STEADY_STEPS; step++) {
+          fade(gradients.next(), step, values);
+          old.compress(gradient);
+        }
+        Turns turns =
+            new Turns(301)
+                .untimed(() -> fade(gradients.next(), STEADY_STEPS, values))
+                .time("young", () -> young.compress(gradient))
+                .untimed(() -> fade(gradients.last(), STEADY_STEPS, values))
+                .time("old", () -> old.compress(gradient))
+                .run(YOUNG_STEPS);
+        report.accept(
+            new Finding(subject.name + "-10000-steps", turns.ms("old"))
+                .atMost("over_young", turns.ratio("old", "young"), NOISE));
+      }
+    }
+  }
+
+  /**
+   * Every codec, one after the other in this JVM, since what the JIT makes of a loop can depend on
+   * what ran before it. A vector loop that allocates makes several bytes an element.
+   */
+  private void garbage() {
+    Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
+    Tensor output = Tensor.wrap(new float[STEADY_LENGTH]);
+    double ms = 0;
+    double most = 0;
+    for (String spec : Suite.specs()) {
+      try (Codec codec =
+          Codec.open(spec.replace(';', ','), new KernelChoice("vector", 1), output)) {
+        Turns turns =
+            new Turns(11)
+                .time("compress", () -> codec.compress(gradients.next()))
+                .time("decompress", codec::decompress)
+                .run(YOUNG_STEPS);
+        ms += turns.ms("compress") + turns.ms("decompress");
+        most = Math.max(most, turns.garbageBytes("compress") + turns.garbageBytes("decompress"));
+      }
+    }
+    report.accept(
+        new Finding("every-codec", ms).atMost("most_garbage_bytes", most, STEADY_LENGTH / 10.0));
+  }
+
+  private static void fade(Tensor recorded, int step, float[] out) {
+    int alive = step < YOUNG_STEPS ? out.length : out.length / 4 * 3;
+    float scale = (float) Math.pow(1e-3, (double) step / STEADY_STEPS);
+    recorded.read(0, out, 0, alive);
+    for (int i = 0; i < alive; i++) {
+      out[i] *= scale;
+    }
+    Arrays.fill(out, alive, out.length, 0);
+  }
+}

@@ -1,0 +1,66 @@
+package io.gradwire.jmh;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.dl4j.GradwireDl4j;
+import org.nd4j.linalg.api.buffer.DataType;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.factory.Nd4j;
+import org.openjdk.jmh.annotations.Benchmark;
+import org.openjdk.jmh.annotations.Level;
+import org.openjdk.jmh.annotations.Setup;
+import org.openjdk.jmh.annotations.TearDown;
+
+/**
+ * ND4J's {@code thresholdEncode} on one thread, as DL4J's gradient sharing calls it. Outside its
+ * time it gets the gradient in its own memory, and the threshold that passes exactly 0.1%. So it
+ * neither adds to a residual nor searches, as {@code topk} must.
+ */
+public class ThresholdBenchmark extends Timed {
+  private static final int HEADER_WORDS = 4;
+
+  private final Kernels kernels = new KernelChoice("auto", 1).open();
+  private final Selection largest = new Selection();
+  private INDArray updates;
+  private float threshold;
+
+  @Setup
+  public void open(Gradients gradients) {
+    updates = Nd4j.create(DataType.FLOAT, gradients.length);
+    Nd4j.getEnvironment().setMaxThreads(1);
+    Nd4j.getEnvironment().setMaxMasterThreads(1);
+  }
+
+  /** The op subtracts what it sends, so each call needs a fresh gradient. */
+  @Setup(Level.Invocation)
+  public void load(Gradients gradients) {
+    Tensor gradient = gradients.next();
+    kernels.select(gradient, (gradients.length + 999) / 1000, 0, largest);
+    threshold = Float.MAX_VALUE;
+    for (int i = 0; i < largest.size(); i++) {
+      threshold = Math.min(threshold, Math.abs(largest.value(i)));
+    }
+    kernels.copy(gradient, GradwireDl4j.tensor(updates));
+  }
+
+  @TearDown
+  public void close() {
+    updates.close();
+    kernels.close();
+  }
+
+  @Benchmark
+  public long thresholdEncode() {
+    try (INDArray encoded = Nd4j.getExecutioner().thresholdEncode(updates, threshold)) {
+      long sent = encoded == null ? 0 : encoded.length() - HEADER_WORDS;
+      // Ties can add a few. It sends nothing at all unless two pass.
+      if (largest.size() > 1 && (sent < largest.size() || sent > 2L * largest.size())) {
+        throw new IllegalStateException(
+            "thresholdEncode sent %d entries, not %d".formatted(sent, largest.size()));
+      }
+      return sent;
+    }
+  }
+}
