@@ -34,6 +34,9 @@ public final class Targets {
   /** Bytes for each selected entry: 24 as a candidate, 12 as selected, and the frame. */
   private static final double ENTRY_BYTES = 48;
 
+  /** Room for a step's views and lambdas, and for no more than a byte in 50 elements. */
+  private static final double FIXED_GARBAGE_BYTES = STEADY_LENGTH / 50.0;
+
   private final Consumer<Finding> report;
 
   private Targets(Consumer<Finding> report) {
@@ -58,8 +61,8 @@ public final class Targets {
     }
   }
 
-  private static Codec open(Subject subject, int threads, float[] output) {
-    return Codec.open(subject.spec, new KernelChoice("vector", threads), Tensor.wrap(output));
+  private static Codec open(String spec, int threads, float[] output) {
+    return Codec.open(spec, new KernelChoice("vector", threads), Tensor.wrap(output));
   }
 
   private void speed(String data) {
@@ -70,8 +73,8 @@ public final class Targets {
     peer.open(gradients);
     for (Subject subject : SUBJECTS) {
       ExecutorService second = Executors.newSingleThreadExecutor();
-      try (Codec one = open(subject, 1, target);
-          Codec two = open(subject, 2, target)) {
+      try (Codec one = open(subject.spec, 1, target);
+          Codec two = open(subject.spec, 2, target)) {
         Turns turns =
             new Turns(41)
                 .time("copy", () -> gradients.copyTo(target, 0, LENGTH))
@@ -121,8 +124,8 @@ public final class Targets {
     Gradients large = Gradients.of("gaussian", 10 * LENGTH);
     float[] output = new float[large.length];
     for (Subject subject : SUBJECTS) {
-      try (Codec small = open(subject, 1, new float[usual.length]);
-          Codec big = open(subject, 1, output)) {
+      try (Codec small = open(subject.spec, 1, new float[usual.length]);
+          Codec big = open(subject.spec, 1, output)) {
         // The small one goes first, since vector loops allocate until they are compiled.
         settle(small, usual);
         long before = Turns.allocatedBytes();
@@ -164,9 +167,9 @@ public final class Targets {
     Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
     float[] values = new float[STEADY_LENGTH];
     Tensor gradient = Tensor.wrap(values);
-    for (Subject subject : SUBJECTS) {
-      try (Codec old = open(subject, 1, values);
-          Codec young = open(subject, 1, values)) {
+    for (String spec : List.of(DGC.spec, TOPK.spec, "int8", "sign")) {
+      try (Codec old = open(spec, 1, values);
+          Codec young = open(spec, 1, values)) {
         for (int step = 0; step < STEADY_STEPS; step++) {
           fade(gradients.next(), step, values);
           old.compress(gradient);
@@ -179,7 +182,7 @@ public final class Targets {
                 .time("old", () -> old.compress(gradient))
                 .run(YOUNG_STEPS);
         report.accept(
-            new Finding(subject.name + "-10000-steps", turns.ms("old"))
+            new Finding(spec.replaceAll(":.*", "") + "-10000-steps", turns.ms("old"))
                 .atMost("over_young", turns.ratio("old", "young"), NOISE));
       }
     }
@@ -191,23 +194,21 @@ public final class Targets {
    */
   private void garbage() {
     Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
-    Tensor output = Tensor.wrap(new float[STEADY_LENGTH]);
-    double ms = 0;
-    double most = 0;
-    for (String spec : Suite.specs()) {
-      try (Codec codec =
-          Codec.open(spec.replace(';', ','), new KernelChoice("vector", 1), output)) {
+    float[] output = new float[STEADY_LENGTH];
+    for (String text : Suite.specs()) {
+      String spec = text.replace(';', ',');
+      try (Codec codec = open(spec, 1, output)) {
         Turns turns =
             new Turns(11)
                 .time("compress", () -> codec.compress(gradients.next()))
                 .time("decompress", codec::decompress)
                 .run(YOUNG_STEPS);
-        ms += turns.ms("compress") + turns.ms("decompress");
-        most = Math.max(most, turns.garbageBytes("compress") + turns.garbageBytes("decompress"));
+        double bytes = turns.garbageBytes("compress") + turns.garbageBytes("decompress");
+        report.accept(
+            new Finding("garbage-" + spec, turns.ms("compress"))
+                .atMost("garbage_bytes", bytes, FIXED_GARBAGE_BYTES));
       }
     }
-    report.accept(
-        new Finding("every-codec", ms).atMost("most_garbage_bytes", most, STEADY_LENGTH / 10.0));
   }
 
   private static void fade(Tensor recorded, int step, float[] out) {
