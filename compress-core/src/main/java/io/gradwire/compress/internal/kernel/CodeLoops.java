@@ -44,7 +44,7 @@ interface CodeLoops {
   void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n);
 
   /** Rounds to bf16 if {@code brain}, else to fp16. A finite element stops at the largest. */
-  void narrow(float[] v, int at, int n, boolean brain, byte[] out);
+  void narrow(float[] v, int at, int n, boolean brain, short[] out);
 
   /** {@code out += coefficient * halves}. */
   void addHalves(byte[] halves, boolean brain, float coefficient, float[] out, int at, int n);

@@ -107,15 +107,14 @@ final class ScalarCodeLoops implements CodeLoops {
   }
 
   @Override
-  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
+  public void narrow(float[] v, int at, int n, boolean brain, short[] out) {
     narrow(v, at, 0, n, brain, out);
   }
 
-  static void narrow(float[] v, int at, int first, int n, boolean brain, byte[] out) {
+  static void narrow(float[] v, int at, int first, int n, boolean brain, short[] out) {
     for (int i = first; i < n; i++) {
       float value = HalfFloats.saturate(v[at + i], brain);
-      short half = brain ? HalfFloats.toBfloat16(value) : HalfFloats.toFloat16(value);
-      SHORTS.set(out, Short.BYTES * i, half);
+      out[i] = brain ? HalfFloats.toBfloat16(value) : HalfFloats.toFloat16(value);
     }
   }
 

@@ -4,6 +4,9 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.Tile;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.ShortBuffer;
 import java.util.Arrays;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -33,6 +36,8 @@ final class StripCoder {
   private final float[] work;
   private final byte[] levels;
   private final byte[] bytes;
+  private final short[] halves;
+  private final ShortBuffer bytesAsHalves;
 
   StripCoder(Loops loops, Quantizer quantizer) {
     this.loops = loops;
@@ -46,6 +51,8 @@ final class StripCoder {
     work = new float[quantizer.block()];
     levels = new byte[quantizer.block() + Long.BYTES];
     bytes = new byte[(int) quantizer.bytes(length) + Long.BYTES];
+    halves = new short[format.hasBlocks() ? 0 : length];
+    bytesAsHalves = ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN).asShortBuffer();
   }
 
   Quantizer quantizer() {
@@ -80,7 +87,7 @@ final class StripCoder {
 
   private void encode(float[] v, int vAt, long seed, long at, int n) {
     if (!format.hasBlocks()) {
-      codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, bytes);
+      narrow(v, vAt, n);
       return;
     }
     int size = (int) quantizer.bytes(quantizer.block());
@@ -91,6 +98,12 @@ final class StripCoder {
     }
   }
 
+  /** By way of shorts: JDK 17 may put a vector on the heap to reinterpret it as bytes. */
+  private void narrow(float[] v, int vAt, int n) {
+    codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, halves);
+    bytesAsHalves.put(0, halves, 0, n);
+  }
+
   private void encodeWithFeedback(float scale, long seed, long at, int n) {
     float[] x = input.array();
     float[] v = output.array();
@@ -98,7 +111,7 @@ final class StripCoder {
     int vAt = output.offset();
     if (!format.hasBlocks()) {
       loops.addScaled(x, xAt, scale, v, vAt, n);
-      codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, bytes);
+      narrow(v, vAt, n);
       codes.addHalves(bytes, format == Quantizer.Format.BF16, -1, v, vAt, n);
       return;
     }

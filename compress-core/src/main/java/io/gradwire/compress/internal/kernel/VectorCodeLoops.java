@@ -159,11 +159,11 @@ final class VectorCodeLoops {
   }
 
   /** The vector loops take NaN and infinity for the largest finite number. */
-  private static void narrowRest(float[] v, int at, int n, int largest, boolean brain, byte[] out) {
+  private static void narrowRest(float[] v, int at, int n, int largest, boolean brain, short[] out) {
     ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? FLOATS.loopBound(n) : 0, n, brain, out);
   }
 
-  static void toBfloat16(float[] v, int at, int n, byte[] out) {
+  static void toBfloat16(float[] v, int at, int n, short[] out) {
     int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
@@ -172,16 +172,13 @@ final class VectorCodeLoops {
       max = max.max(magnitude);
       IntVector held = magnitude.min(LARGEST_BF16).or(bits.and(~MAGNITUDE));
       IntVector halves = held.add(held.lanewise(LSHR, 16).and(1)).add(0x7fff).lanewise(LSHR, 16);
-      halves
-          .convertShape(VectorOperators.I2S, HALVES, 0)
-          .reinterpretAsBytes()
-          .intoArray(out, Short.BYTES * i);
+      ((ShortVector) halves.convertShape(VectorOperators.I2S, HALVES, 0)).intoArray(out, i);
     }
     narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), true, out);
   }
 
   /** Adding 2^13 times an element's power of two rounds it to fp16's mantissa, subnormal or not. */
-  static void toFloat16(float[] v, int at, int n, byte[] out) {
+  static void toFloat16(float[] v, int at, int n, short[] out) {
     int whole = FLOATS.loopBound(n);
     IntVector max = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
@@ -192,12 +189,10 @@ final class VectorCodeLoops {
       IntVector power = held.and(EXPONENT).max(LEAST_NORMAL_FP16);
       FloatVector rounder = power.add(DROPPED << 23).reinterpretAsFloats();
       IntVector mantissa = held.reinterpretAsFloats().add(rounder).reinterpretAsInts().and(0xfff);
-      mantissa
+      IntVector halves = mantissa
           .add(power.sub(LEAST_NORMAL_FP16).lanewise(LSHR, DROPPED))
-          .or(bits.lanewise(LSHR, 16).and(0x8000))
-          .convertShape(VectorOperators.I2S, HALVES, 0)
-          .reinterpretAsBytes()
-          .intoArray(out, Short.BYTES * i);
+          .or(bits.lanewise(LSHR, 16).and(0x8000));
+      ((ShortVector) halves.convertShape(VectorOperators.I2S, HALVES, 0)).intoArray(out, i);
     }
     narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), false, out);
   }

@@ -250,7 +250,7 @@ final class VectorForm implements Loops, CodeLoops {
   }
 
   @Override
-  public void narrow(float[] v, int at, int n, boolean brain, byte[] out) {
+  public void narrow(float[] v, int at, int n, boolean brain, short[] out) {
     try {
       (brain ? TO_BFLOAT16 : TO_FLOAT16).handle.invokeExact(v, at, n, out);
     } catch (Throwable e) {
