@@ -159,7 +159,8 @@ final class VectorCodeLoops {
   }
 
   /** The vector loops take NaN and infinity for the largest finite number. */
-  private static void narrowRest(float[] v, int at, int n, int largest, boolean brain, short[] out) {
+  private static void narrowRest(
+      float[] v, int at, int n, int largest, boolean brain, short[] out) {
     ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? FLOATS.loopBound(n) : 0, n, brain, out);
   }
 
@@ -189,9 +190,10 @@ final class VectorCodeLoops {
       IntVector power = held.and(EXPONENT).max(LEAST_NORMAL_FP16);
       FloatVector rounder = power.add(DROPPED << 23).reinterpretAsFloats();
       IntVector mantissa = held.reinterpretAsFloats().add(rounder).reinterpretAsInts().and(0xfff);
-      IntVector halves = mantissa
-          .add(power.sub(LEAST_NORMAL_FP16).lanewise(LSHR, DROPPED))
-          .or(bits.lanewise(LSHR, 16).and(0x8000));
+      IntVector halves =
+          mantissa
+              .add(power.sub(LEAST_NORMAL_FP16).lanewise(LSHR, DROPPED))
+              .or(bits.lanewise(LSHR, 16).and(0x8000));
       ((ShortVector) halves.convertShape(VectorOperators.I2S, HALVES, 0)).intoArray(out, i);
     }
     narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), false, out);
