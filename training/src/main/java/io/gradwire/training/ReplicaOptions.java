@@ -20,10 +20,12 @@ public final class ReplicaOptions {
     this.batchesPerRound = batchesPerRound;
   }
 
+  /** Whole weights on every worker, and a round for each batch. */
   public static ReplicaOptions of(Compression compression) {
     return new ReplicaOptions(compression, 1, null);
   }
 
+  /** The same with a spec, as {@link Compression#parse} takes it. */
   public static ReplicaOptions of(String spec) {
     return of(Compression.parse(spec));
   }
@@ -32,13 +34,13 @@ public final class ReplicaOptions {
    * Gives each of N workers 1/N of the master weights and of the optimizer's state, with the
    * compressions of {@link ShardingOptions#defaults}. Losing a worker is then always an error.
    */
-  public static ReplicaOptions sharded() {
+  public static ReplicaOptions ofSharded() {
     ShardingOptions defaults = ShardingOptions.defaults();
-    return sharded(defaults.weights(), defaults.gradients());
+    return ofSharded(defaults.weights(), defaults.gradients());
   }
 
   /** The same with other compressions, as {@link ShardingOptions} takes them. */
-  public static ReplicaOptions sharded(Compression weights, Compression gradients) {
+  public static ReplicaOptions ofSharded(Compression weights, Compression gradients) {
     return new ReplicaOptions(gradients, 1, requireNonNull(weights, "weights"));
   }
 

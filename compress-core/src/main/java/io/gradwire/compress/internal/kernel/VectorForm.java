@@ -23,6 +23,7 @@ final class VectorForm implements Loops, CodeLoops {
   private static final Loop DOT = new Loop(VectorLoops.class, "dot");
   private static final Loop REBASE = new Loop(VectorLoops.class, "rebase");
   private static final Loop SCALE = new Loop(VectorLoops.class, "scale");
+  private static final Loop PAIR = new Loop(VectorLoops.class, "pair");
   private static final Loop FINISH = new Loop(VectorLoops.class, "finish");
   private static final Loop ADD_AND_MEASURE = new Loop(VectorCodeLoops.class, "addAndMeasure");
   private static final Loop MAX_BITS = new Loop(VectorCodeLoops.class, "maxBits");
@@ -153,6 +154,16 @@ final class VectorForm implements Loops, CodeLoops {
   public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
     // MIN and MAX reduce a few numbers, never a gradient.
     scalar.extreme(x, xAt, largest, out, n);
+  }
+
+  @Override
+  public void pair(
+      float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n) {
+    try {
+      PAIR.handle.invokeExact(x, xAt, y, yAt, weights, out, outAt, n);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
   }
 
   @Override
