@@ -76,7 +76,9 @@ public final class Pacer {
       busy.forEach(flow -> flow.sampleStart = flow.delivered);
     }
     sampling = saturated;
-    double share = capacity.allowedRate(nowNs) / busy.size();
+    double allowed = capacity.allowedRate(nowNs);
+    // A connection alone has nobody to be fair to, and a limit could only be too low.
+    double share = busy.size() == 1 ? Double.POSITIVE_INFINITY : allowed / busy.size();
     busy.forEach(flow -> flow.limit(share));
     clock.schedule(shortestNs / LOOKS_PER_ROUND_TRIP, this::look);
   }

@@ -143,6 +143,16 @@ class PacerTest {
     assertThat(send(sockets.subList(1, 2), 4_000_000).get(0)).isBetween(315L, 330L);
   }
 
+  /** Bursts of under three round trips give no samples, so a low estimate would stay. */
+  @Test
+  void aConnectionAloneIsNotHeldToALowEstimate() {
+    linkRate /= 2;
+    settle();
+    linkRate *= 2;
+
+    assertThat(send(sockets.subList(0, 1), 1_000_000).get(0)).isBetween(80L, 82L);
+  }
+
   @Test
   void smallMessagesAreNeverLimited() {
     settle();
