@@ -208,12 +208,13 @@ final class WanCommand implements Callable<Integer> {
       workers.forEach(count -> Checks.within("--workers", count, 2, Settings.MAX_SIZE));
     }
     return new Sweep(
-        name,
-        requireNonNullElse(links, USUAL_LINKS),
-        workers,
-        requireNonNullElse(specs, trains ? USUAL_SPECS : USUAL_ALL_REDUCE_SPECS),
-        trains ? training() : null,
-        reduces ? allReduces() : null);
+            name,
+            requireNonNullElse(links, USUAL_LINKS),
+            workers,
+            requireNonNullElse(specs, trains ? USUAL_SPECS : USUAL_ALL_REDUCE_SPECS),
+            trains ? training() : null,
+            reduces ? allReduces() : null)
+        .under(System.getenv());
   }
 
   private Training training() {

@@ -1,12 +1,16 @@
 package io.gradwire.cli.internal.wan;
 
+import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Map;
 import java.util.Optional;
+import java.util.function.Predicate;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
@@ -18,15 +22,27 @@ record Machine(String description, int cores, String jdk, String version) {
   static Machine current() {
     int cores = Runtime.getRuntime().availableProcessors();
     return new Machine(
-        "%d cores%s, %s on %s"
+        "%d cores%s, %s on %s, %s"
             .formatted(
                 cores,
                 processor().map(" of "::concat).orElse(""),
                 System.getProperty("os.name"),
-                System.getProperty("os.arch")),
+                System.getProperty("os.arch"),
+                describe(System.getenv())),
         cores,
         System.getProperty("java.vm.name") + " " + Runtime.version(),
         requireNonNullElse(Machine.class.getPackage().getImplementationVersion(), "not packaged"));
+  }
+
+  /** What workers inherit that changes their figures. It never holds a secret. */
+  static String describe(Map<String, String> environment) {
+    Predicate<String> set = name -> !environment.getOrDefault(name, "").isBlank();
+    boolean tls = Stream.of("GRADWIRE_SECRET", "GRADWIRE_KEY_FILE").anyMatch(set);
+    return Stream.of(
+            "GRADWIRE_KERNELS", "GRADWIRE_THREADS", "GRADWIRE_CONNECTIONS", "GRADWIRE_SHARES")
+        .filter(set)
+        .map(name -> ", " + name + "=" + requireNonNull(environment.get(name)).strip())
+        .collect(Collectors.joining("", tls ? "TLS" : "no TLS", ""));
   }
 
   /** Only Linux tells. */

@@ -14,6 +14,7 @@ import org.jspecify.annotations.Nullable;
 /** Links, numbers of workers and specs, checked and laid out as cells. */
 public final class Sweep {
   private static final int MAX_NAME_CHARS = 200;
+  private static final String UNDECODED = Character.toString(0xfffd);
   private static final int MAX_COMBINATIONS = 1000;
   private static final Duration TIME_TO_START = Duration.ofMinutes(3);
   private static final int FEW_WORKERS = 2;
@@ -82,6 +83,12 @@ public final class Sweep {
     }
   }
 
+  /** Binds the sweep to the variables that its workers will inherit, and returns it. */
+  public Sweep under(Map<String, String> environment) {
+    settings.put("environment", Machine.describe(environment));
+    return this;
+  }
+
   private interface Half {
     Cell cell(Link link, int workers, Scheme scheme);
   }
@@ -98,6 +105,10 @@ public final class Sweep {
     if (line.isEmpty() || line.chars().anyMatch(Character::isISOControl)) {
       throw new IllegalArgumentException(
           flag + " is empty or holds a control character; give one line of text");
+    }
+    if (line.contains(UNDECODED)) {
+      throw new IllegalArgumentException(
+          flag + " holds a character that this locale cannot read; set LC_ALL=C.UTF-8");
     }
     return line;
   }

@@ -115,7 +115,7 @@ final class SweepFolder implements AutoCloseable {
           String theirs = saved.text(SETTING + flag);
           if (!theirs.equals(ours)) {
             throw new IllegalArgumentException(
-                "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the same flags to resume it, or another --out"
+                "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the same flags and variables to resume it, or another --out"
                     .formatted(folder, flag, theirs, ours));
           }
         });

@@ -17,6 +17,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -168,6 +169,24 @@ class SweepRunTest {
     assertThat(page.replace(data, ""))
         .contains("default-src 'none'", "Chart.js v")
         .doesNotContain("größe", "innerHTML", "<script src", "sourceMappingURL");
+  }
+
+  @Test
+  void cellsWithAndWithoutTlsDoNotMix() throws Exception {
+    run(sweep("ours", "none").under(Map.of("GRADWIRE_SECRET", "one")), this::succeed);
+
+    assertRefused(sweep("ours", "none").under(Map.of()), "its environment is \"TLS\"", "no TLS");
+    assertRefused(
+        sweep("ours", "none").under(Map.of("GRADWIRE_SECRET", "one", "GRADWIRE_THREADS", "1")),
+        "GRADWIRE_THREADS=1");
+    run(sweep("ours", "none").under(Map.of("GRADWIRE_SECRET", "another")), this::succeed);
+    assertThat(launched).isEmpty();
+  }
+
+  @Test
+  void aNameThatTheLocaleHasMangledIsRefused() {
+    assertThatThrownBy(() -> sweep("Z" + Character.toString(0xfffd) + "rich", "none"))
+        .hasMessageContaining("LC_ALL");
   }
 
   @Test
