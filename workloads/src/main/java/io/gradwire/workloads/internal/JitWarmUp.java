@@ -55,7 +55,7 @@ public final class JitWarmUp {
   public static void run(Communicator world, Compression compression, long longest)
       throws InterruptedException {
     Settings settings = Member.of(world).settings();
-    boolean far = settings.transport().link() != null || !settings.coordinator().isLoopback();
+    boolean far = isEmulated(settings) || !settings.coordinator().isLoopback();
     if (anyone(world, far)) {
       runInPrivate(compression, settings, longest);
     } else {
@@ -63,14 +63,24 @@ public final class JitWarmUp {
     }
   }
 
+  private static boolean isEmulated(Settings settings) {
+    return settings.transport().link() != null || settings.transport().site().inner() != null;
+  }
+
+  /** Batches start small, since loopback may lead into a tunnel. */
   private static void runTogether(Communicator world, Compression compression, int length) {
     long endNs = System.nanoTime() + LONGEST.toNanos();
+    int calls = 1;
     while (true) {
       long startNs = System.nanoTime();
       long beforeMs = compilingMillis();
       do {
-        AllReduceTiming.measure(world, compression, length, 0, CALLS);
-        AllReduceTiming.measure(world, compression, LENGTH, 0, CALLS);
+        long batchNs = System.nanoTime();
+        AllReduceTiming.measure(world, compression, length, 0, calls);
+        AllReduceTiming.measure(world, compression, LENGTH, 0, calls);
+        if (!anyone(world, System.nanoTime() - batchNs > STRETCH.toNanos() / 4)) {
+          calls *= 2;
+        }
       } while (!anyone(world, System.nanoTime() - startNs > STRETCH.toNanos()));
       boolean busy = compilingMillis() - beforeMs > STRETCH.toMillis() * IDLE_PERCENT / 100;
       if (!anyone(world, busy) || anyone(world, System.nanoTime() - endNs > 0)) {
@@ -121,7 +131,7 @@ public final class JitWarmUp {
     }
     environment.put("GRADWIRE_JOB", "warm-up " + ProcessHandle.current().pid());
     environment.put("GRADWIRE_KERNELS", like.kernels().form());
-    environment.put("GRADWIRE_LINK", like.transport().link() == null ? "" : "1gbit,0.2ms");
+    environment.put("GRADWIRE_LINK", isEmulated(like) ? "1gbit,0.2ms" : "");
     if (like.transport().trust().identity() != null) {
       environment.put("GRADWIRE_SECRET", Identity.newSecret());
     }
