@@ -43,6 +43,10 @@ final class Finding {
     return String.format(Locale.ROOT, value % 1 == 0 ? "%.0f" : "%.2f", value);
   }
 
+  boolean isMet() {
+    return met;
+  }
+
   String json() {
     return "{\"work\":\"%s\",%s,\"met\":%b}".formatted(work, String.join(",", fields), met);
   }

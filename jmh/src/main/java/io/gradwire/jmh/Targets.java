@@ -2,6 +2,7 @@ package io.gradwire.jmh;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -20,6 +21,7 @@ public final class Targets {
   private static final List<Subject> SUBJECTS = List.of(DGC, TOPK);
   private static final List<String> PARTS = List.of("speed", "scale", "steady", "garbage");
 
+  private static final int MISSED_STATUS = 3;
   private static final int LENGTH = 25_000_000;
   private static final int STEADY_LENGTH = 1_000_000;
   private static final int STEADY_STEPS = 10_000;
@@ -50,7 +52,13 @@ public final class Targets {
     if (!PARTS.containsAll(parts)) {
       throw new IllegalArgumentException("the arguments are --json and any of " + PARTS);
     }
-    Targets targets = new Targets(found -> System.out.println(json ? found.json() : found.text()));
+    List<Finding> all = new ArrayList<>();
+    Targets targets =
+        new Targets(
+            found -> {
+              all.add(found);
+              System.out.println(json ? found.json() : found.text());
+            });
     for (String part : parts.isEmpty() ? PARTS : parts) {
       switch (part) {
         case "speed" -> Gradients.KINDS.forEach(targets::speed);
@@ -59,6 +67,8 @@ public final class Targets {
         default -> targets.garbage();
       }
     }
+    // A program that reads the JSON judges for itself.
+    System.exit(json || all.stream().allMatch(Finding::isMet) ? 0 : MISSED_STATUS);
   }
 
   private static Codec open(String spec, int threads, float[] output) {
