@@ -17,7 +17,9 @@ public final class FrameShipment implements Transfer {
   public static final int PIECE_BYTES = 64 * 1024;
 
   private static final String MESSAGE = "a message";
-  private static final Pattern ANNOUNCEMENT =
+
+  /** Its groups are the kind and the size. */
+  public static final Pattern ANNOUNCEMENT =
       Pattern.compile("(" + MESSAGE + "|" + NOTICE + ") of ([1-9]\\d{0,17}) bytes");
 
   private final PagedFrame frame;
@@ -103,26 +105,31 @@ public final class FrameShipment implements Transfer {
     return (frame.size() + PIECE_BYTES - 1) / PIECE_BYTES;
   }
 
-  private long bytesOf(long piece) {
-    return Math.min(PIECE_BYTES, frame.size() - piece * PIECE_BYTES);
+  private static long bytesOf(long piece, long frameBytes) {
+    return Math.min(PIECE_BYTES, frameBytes - piece * PIECE_BYTES);
   }
 
   @Override
   public void encode(long piece, long serial, PagedFrame out) {
-    out.resizeKeepingRoom(bytesOf(piece));
+    out.resizeKeepingRoom(bytesOf(piece, frame.size()));
     out.write(0, frame, piece * PIECE_BYTES, out.size());
   }
 
   @Override
   public void decode(long piece, Frame bytes) {
-    if (bytes.size() != bytesOf(piece)) {
+    requireSize(bytes, piece, frame.size());
+    frame.write(piece * PIECE_BYTES, bytes, 0, bytes.size());
+  }
+
+  /** Refuses a piece that has not the size of its place in a frame of so many bytes. */
+  public static void requireSize(Frame bytes, long piece, long frameBytes) {
+    long due = bytesOf(piece, frameBytes);
+    if (bytes.size() != due) {
       throw new CorruptTermException(
           0,
           new CorruptFrameException(
-              "a piece has %d bytes where %d were announced"
-                  .formatted(bytes.size(), bytesOf(piece))));
+              "a piece has %d bytes where %d were announced".formatted(bytes.size(), due)));
     }
-    frame.write(piece * PIECE_BYTES, bytes, 0, bytes.size());
   }
 
   @Override

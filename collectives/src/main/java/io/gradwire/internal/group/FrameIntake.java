@@ -2,20 +2,15 @@ package io.gradwire.internal.group;
 
 import static io.gradwire.internal.call.FrameShipment.PIECE_BYTES;
 
-import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.internal.call.FrameShipment;
 import java.util.regex.Matcher;
-import java.util.regex.Pattern;
 
 /**
  * The receive of a frame. One that is announced as larger than the peer is trusted for gets its
  * room only when the last piece has come.
  */
 final class FrameIntake extends Intake {
-  private static final Pattern ANNOUNCEMENT = Pattern.compile("(.*) of ([1-9]\\d{0,17}) bytes");
-
   private final long trustedBytes;
   private final long limitBytes;
   private String announcement = "";
@@ -31,7 +26,7 @@ final class FrameIntake extends Intake {
 
   @Override
   public boolean accepts(String announced) {
-    Matcher match = ANNOUNCEMENT.matcher(announced);
+    Matcher match = FrameShipment.ANNOUNCEMENT.matcher(announced);
     long size = match.matches() ? Long.parseLong(match.group(2)) : 0;
     announcement = announced;
     heldBytes = size > trustedBytes && size <= limitBytes ? size : 0;
@@ -50,13 +45,7 @@ final class FrameIntake extends Intake {
       receive.decode(piece, frame);
       return;
     }
-    long due = Math.min(PIECE_BYTES, heldBytes - piece * PIECE_BYTES);
-    if (frame.size() != due) {
-      throw new CorruptTermException(
-          0,
-          new CorruptFrameException(
-              "a piece has %d bytes where %d were announced".formatted(frame.size(), due)));
-    }
+    FrameShipment.requireSize(frame, piece, heldBytes);
     hold(frame);
     if (piece == pieces() - 1 && receive.accepts(announcement)) {
       replay(receive);
