@@ -1,6 +1,7 @@
 package io.gradwire;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Crank;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Transport;
@@ -120,6 +121,11 @@ final class Cable implements Transport {
   @Override
   public ByteBuf allocate(int bytes) {
     return inner.allocate(bytes);
+  }
+
+  @Override
+  public Crank crank() {
+    return inner.crank();
   }
 
   @Override

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.internal.exchange.Message;
 import io.gradwire.internal.mesh.Tether;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Crank;
 import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.Transport;
@@ -14,6 +15,7 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 
 /**
@@ -26,9 +28,21 @@ public final class Inbox {
 
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
   private final Semaphore bell = new Semaphore(0);
+  private final BooleanSupplier arrived = this::hasEvents;
+  private final Crank crank;
   private volatile boolean attended;
   private volatile boolean urgentWaits;
   private volatile boolean closed;
+
+  /** An inbox whose reader sleeps while it waits. */
+  public Inbox() {
+    this(Crank.NONE);
+  }
+
+  /** An inbox whose reader, in a call, first fetches its events itself. */
+  Inbox(Crank crank) {
+    this.crank = crank;
+  }
 
   /** A listener whose calls reach {@code target} through this inbox. */
   public Connection.Listener relay(Connection.Listener target) {
@@ -105,14 +119,24 @@ public final class Inbox {
   /** Has whoever drives the protocol run an action, or runs {@code instead} if nobody will. */
   public void post(Runnable action, Runnable instead) {
     add(action, instead, true);
+    crank.recall();
   }
 
   /** Says whether a caller is waiting on this inbox, so that nobody else need be woken. */
   public void setAttended(boolean now) {
     attended = now;
+    if (now) {
+      crank.grip();
+    } else {
+      crank.letGo();
+    }
     if (!now && urgentWaits) {
       bell.release();
     }
+  }
+
+  private boolean hasEvents() {
+    return !events.isEmpty();
   }
 
   /** Runs the events that are there. */
@@ -125,6 +149,9 @@ public final class Inbox {
 
   /** Waits for an event, and runs it if it comes in time. Returns whether it did. */
   public boolean runNext(long timeoutNs) throws InterruptedException {
+    if (timeoutNs > 0 && !hasEvents()) {
+      crank.turnUntil(arrived);
+    }
     Event event = events.poll(timeoutNs, TimeUnit.NANOSECONDS);
     if (event != null) {
       event.action.run();

@@ -16,6 +16,7 @@ import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Crank;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
@@ -56,7 +57,7 @@ final class Station implements Network {
    */
   private record Branch(Station parent, Terms terms, long predecessor, Tenancy tenancy) {}
 
-  private final Inbox inbox = new Inbox();
+  private final Inbox inbox;
   private final @Nullable Branch branch;
   private final Transport.Acceptor door;
   private final Switchboard switchboard;
@@ -84,6 +85,7 @@ final class Station implements Network {
   private Station(@Nullable Transport transport, @Nullable Branch branch) {
     this.transport = transport;
     this.branch = branch;
+    inbox = new Inbox(transport == null ? Crank.NONE : transport.crank());
     Transport.Acceptor own =
         inbox.acceptor(
             (connection, greeting) -> requireNonNull(participant).accepted(connection, greeting));

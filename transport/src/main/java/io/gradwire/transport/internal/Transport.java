@@ -48,6 +48,9 @@ public interface Transport extends AutoCloseable {
    */
   void forgetRates();
 
+  /** How a thread that waits for this transport's messages may fetch them itself. */
+  Crank crank();
+
   /** All that has been written to sockets. */
   long bytesSent();
 

@@ -52,6 +52,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final Deframer deframer;
   private final Reassembly reassembly;
 
+  private final Runnable writing = asTask(this::writeOutbox);
+  private final Runnable crediting = asTask(this::writeCredit);
   private volatile boolean ended;
   private @Nullable Listener listener;
   private boolean leaving;
@@ -122,7 +124,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   @Override
   public void flush() {
     if (outflow.hasMessages()) {
-      run(this::writeOutbox);
+      transport.execute(writing);
+      transport.loop().hasten();
     }
   }
 
@@ -156,7 +159,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void run(Runnable task) {
-    transport.execute(() -> guarded(task));
+    transport.execute(asTask(task));
+  }
+
+  private Runnable asTask(Runnable step) {
+    return () -> guarded(step);
   }
 
   @Override
@@ -327,13 +334,14 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private void consumed(int length) {
     if (windows.consume(length)) {
-      run(
-          () -> {
-            int credit = windows.takeCredit();
-            if (!leaving) {
-              outflow.writeControl(FrameType.CREDIT, credit);
-            }
-          });
+      transport.execute(crediting);
+    }
+  }
+
+  private void writeCredit() {
+    int credit = windows.takeCredit();
+    if (!leaving) {
+      outflow.writeControl(FrameType.CREDIT, credit);
     }
   }
 

@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Crank;
 import io.gradwire.transport.internal.Link;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
@@ -23,10 +24,6 @@ import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInitializer;
 import io.netty.channel.ChannelOption;
-import io.netty.channel.EventLoop;
-import io.netty.channel.EventLoopGroup;
-import io.netty.channel.MultiThreadIoEventLoopGroup;
-import io.netty.util.concurrent.DefaultThreadFactory;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
@@ -63,8 +60,7 @@ public final class NettyTransport implements Transport {
   private final TransportSettings settings;
   private final Medium medium;
   private final ByteBufAllocator allocator;
-  private final EventLoopGroup group;
-  private final EventLoop loop;
+  private final SharedLoop loop;
   private final @Nullable EmulatedLink outer;
   private final @Nullable EmulatedLink inner;
   private final Pacer pacer;
@@ -119,10 +115,7 @@ public final class NettyTransport implements Transport {
     inner = emulate(settings.site().inner(), null, clock);
     Identity identity = settings.trust().identity();
     tls = identity == null ? null : new Tls(identity, medium.usesNativeCode());
-    group =
-        new MultiThreadIoEventLoopGroup(
-            1, new DefaultThreadFactory("gradwire-io", true), medium.ioHandlers());
-    loop = group.next();
+    loop = new SharedLoop(medium.ioHandlers());
     porch = new Porch(this);
     dialler = new Dialler(this, this::client, lookups);
     relays = new Relays(settings.relays(), dialler);
@@ -169,7 +162,7 @@ public final class NettyTransport implements Transport {
     ChannelFuture bound =
         medium
             .server()
-            .group(group)
+            .group(loop)
             .childOption(ChannelOption.ALLOCATOR, allocator)
             .childHandler(greeter(acceptor))
             .bind(medium.toChannelAddress(address));
@@ -214,7 +207,7 @@ public final class NettyTransport implements Transport {
   private Bootstrap client() {
     return medium
         .client()
-        .group(group)
+        .group(loop)
         .option(ChannelOption.ALLOCATOR, allocator)
         .option(
             ChannelOption.CONNECT_TIMEOUT_MILLIS,
@@ -274,6 +267,13 @@ public final class NettyTransport implements Transport {
     return reason;
   }
 
+  /** Without any trust, all peers are on loopback. The emulator needs its timers on time. */
+  @Override
+  public Crank crank() {
+    boolean local = settings.trust().equals(Trust.NONE) && outer == null && inner == null;
+    return local && medium instanceof TcpMedium ? loop : Crank.NONE;
+  }
+
   @Override
   public void forgetRates() {
     execute(
@@ -312,6 +312,7 @@ public final class NettyTransport implements Transport {
           connections.values().forEach(Connection::close);
           checkDrained();
         });
+    loop.recall();
     // An earlier interrupt must not cost the peers our last messages; only a new one ends the wait.
     boolean interrupted = Thread.interrupted();
     try {
@@ -324,8 +325,7 @@ public final class NettyTransport implements Transport {
     }
 
     execute(() -> List.copyOf(connections.values()).forEach(ChannelConnection::abandon));
-    group
-        .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
+    loop.shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
     Chores.stop(lookups);
     Chores.stop(rereads);
@@ -375,6 +375,10 @@ public final class NettyTransport implements Transport {
   /** The emulated link towards a peer that names this site, if there is one. */
   @Nullable EmulatedLink linkTo(String site) {
     return settings.site().holds(site) ? inner : outer;
+  }
+
+  SharedLoop loop() {
+    return loop;
   }
 
   Pacer pacer() {

@@ -43,7 +43,10 @@ final class Wire extends ChannelDuplexHandler {
     this.channel = channel;
     this.relay = relay;
     remote = transport.address(channel.remoteAddress());
-    firstWindow = new FirstWindow(channel, transport.medium().pacingSetAside());
+    // On loopback there is nothing to pace for, and BBR's timers cost a fifth of a large call.
+    String setAside =
+        remote.getAddress().isLoopbackAddress() ? null : transport.medium().pacingSetAside();
+    firstWindow = new FirstWindow(channel, setAside);
     valve = new TcpValve(channel, firstWindow.endsInBbr());
     flow = transport.pacer().flow(valve);
     lowWater = new LowWater(channel);
@@ -83,11 +86,13 @@ final class Wire extends ChannelDuplexHandler {
   void send(ByteBuf bytes, IntConsumer taken) {
     int count = bytes.readableBytes();
     pending += count;
+    transport.loop().countUnwritten(count);
     channel
         .write(bytes)
         .addListener(
             written -> {
               pending -= count;
+              transport.loop().countUnwritten(-count);
               taken.accept(count);
             });
   }

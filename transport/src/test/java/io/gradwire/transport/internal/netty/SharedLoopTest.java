@@ -1,0 +1,113 @@
+package io.gradwire.transport.internal.netty;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.netty.util.concurrent.Future;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedClass;
+import org.junit.jupiter.params.provider.ValueSource;
+
+@ParameterizedClass
+@ValueSource(booleans = {true, false})
+class SharedLoopTest {
+  private final SharedLoop loop;
+
+  SharedLoopTest(boolean nativeCode) {
+    loop = new SharedLoop(new TcpMedium(nativeCode).ioHandlers());
+  }
+
+  @AfterEach
+  void stop() throws InterruptedException {
+    loop.shutdownGracefully(0, 5, TimeUnit.SECONDS).sync();
+  }
+
+  /** Returns once a task has run on this thread, so that the own thread is standing by. */
+  private void borrow() throws Exception {
+    Future<Thread> runner;
+    do {
+      runner = loop.submit(Thread::currentThread);
+      loop.turnUntil(runner::isDone);
+    } while (!runner.get().equals(Thread.currentThread()));
+  }
+
+  @Test
+  void theOwnThreadTakesOverFromAGuestThatStopsWithoutAWord() throws Exception {
+    loop.grip();
+    borrow();
+
+    Thread runner = loop.schedule(Thread::currentThread, 1, TimeUnit.MILLISECONDS).get();
+
+    assertThat(runner.getName()).startsWith("gradwire-io");
+    assertThat(loop.inEventLoop()).isFalse();
+  }
+
+  @Test
+  void aGuestGivesUpWhenNothingArrives() throws Exception {
+    borrow();
+
+    loop.turnUntil(() -> false);
+
+    assertThat(loop.submit(Thread::currentThread).get().getName()).startsWith("gradwire-io");
+  }
+
+  @Test
+  void tasksRunOneAtATimeAndInOrderWhoeverHoldsTheLoop() {
+    int each = 3000;
+    List<Integer> unguarded = new ArrayList<>();
+    CompletableFuture<?>[] guests =
+        IntStream.range(0, 3)
+            .mapToObj(
+                guest ->
+                    CompletableFuture.runAsync(
+                        () -> addInCalls(unguarded, guest * each, each),
+                        task -> new Thread(task).start()))
+            .toArray(CompletableFuture[]::new);
+    CompletableFuture.allOf(guests).join();
+
+    assertThat(unguarded).hasSize(3 * each).doesNotHaveDuplicates();
+    assertThat(unguarded.stream().filter(number -> number < each).toList()).isSorted();
+  }
+
+  private void addInCalls(List<Integer> list, int first, int count) {
+    for (int i = first; i < first + count; i += 2) {
+      int number = i;
+      loop.grip();
+      loop.execute(() -> list.add(number));
+      loop.hasten();
+      Future<?> added = loop.submit(() -> list.add(number + 1));
+      loop.turnUntil(added::isDone);
+      added.syncUninterruptibly();
+      loop.letGo();
+    }
+  }
+
+  @Test
+  void itEndsWhileAGuestKeepsTurning() throws Exception {
+    borrow();
+
+    Future<?> ended = loop.shutdownGracefully(0, 5, TimeUnit.SECONDS);
+    while (!ended.isDone()) {
+      loop.turnUntil(() -> true);
+    }
+    loop.turnUntil(() -> false);
+
+    assertThat(loop.isTerminated()).isTrue();
+  }
+
+  @Test
+  void aGuestKeepsItsInterrupt() throws Exception {
+    borrow();
+    Thread.currentThread().interrupt();
+
+    loop.turnUntil(() -> false);
+
+    assertThat(Thread.interrupted()).isTrue();
+    assertThat(loop.submit(() -> 7).get()).isEqualTo(7);
+  }
+}
