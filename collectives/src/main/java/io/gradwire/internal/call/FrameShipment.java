@@ -19,7 +19,7 @@ public final class FrameShipment implements Transfer {
   private static final String MESSAGE = "a message";
 
   /** Its groups are the kind and the size. */
-  public static final Pattern ANNOUNCEMENT =
+  private static final Pattern ANNOUNCEMENT =
       Pattern.compile("(" + MESSAGE + "|" + NOTICE + ") of ([1-9]\\d{0,17}) bytes");
 
   private final PagedFrame frame;
@@ -84,15 +84,21 @@ public final class FrameShipment implements Transfer {
 
   @Override
   public boolean accepts(String announced) {
-    Matcher match = ANNOUNCEMENT.matcher(announced);
-    if (!match.matches() || (!notice && match.group(1).equals(NOTICE))) {
-      return false;
-    }
-    long size = Long.parseLong(match.group(2));
-    if (size <= limitBytes) {
+    long size = sizeOf(announced);
+    if (size > 0) {
       frame.resizeKeepingRoom(size);
     }
-    return size <= limitBytes;
+    return size > 0;
+  }
+
+  /** The size of an announced frame if this receive would take it, and otherwise 0. */
+  public long sizeOf(String announced) {
+    Matcher match = ANNOUNCEMENT.matcher(announced);
+    if (!match.matches() || (!notice && match.group(1).equals(NOTICE))) {
+      return 0;
+    }
+    long size = Long.parseLong(match.group(2));
+    return size <= limitBytes ? size : 0;
   }
 
   @Override

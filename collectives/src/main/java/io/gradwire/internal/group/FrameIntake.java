@@ -4,34 +4,32 @@ import static io.gradwire.internal.call.FrameShipment.PIECE_BYTES;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.call.FrameShipment;
-import java.util.regex.Matcher;
 
 /**
  * The receive of a frame. One that is announced as larger than the peer is trusted for gets its
  * room only when the last piece has come.
  */
 final class FrameIntake extends Intake {
+  private final FrameShipment shipment;
   private final long trustedBytes;
-  private final long limitBytes;
   private String announcement = "";
 
   /** The size of a frame whose pieces are held, or else 0. */
   private long heldBytes;
 
-  FrameIntake(FrameShipment receive, long trustedBytes, long limitBytes) {
+  FrameIntake(FrameShipment receive, long trustedBytes) {
     super(receive);
     this.trustedBytes = trustedBytes;
-    this.limitBytes = limitBytes;
+    shipment = receive;
   }
 
   @Override
   public boolean accepts(String announced) {
-    Matcher match = FrameShipment.ANNOUNCEMENT.matcher(announced);
-    long size = match.matches() ? Long.parseLong(match.group(2)) : 0;
+    long size = shipment.sizeOf(announced);
     announcement = announced;
-    heldBytes = size > trustedBytes && size <= limitBytes ? size : 0;
-    // Accepting allocates, so for now a large one is asked about only by its kind.
-    return receive.accepts(heldBytes == 0 ? announced : match.group(1) + " of 1 bytes");
+    heldBytes = size > trustedBytes ? size : 0;
+    // Accepting allocates, so a large frame is accepted only when all of it is here.
+    return heldBytes > 0 || receive.accepts(announced);
   }
 
   @Override

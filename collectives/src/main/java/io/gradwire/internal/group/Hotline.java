@@ -71,7 +71,7 @@ public final class Hotline implements AutoCloseable {
    */
   public void receive(PagedFrame frame, boolean notices, long limitBytes) {
     FrameShipment shipment = FrameShipment.from(rank, frame, notices, limitBytes, timeout);
-    desk.ship(new FrameIntake(shipment, trustedBytes, limitBytes), shipment.outcome());
+    desk.ship(new FrameIntake(shipment, trustedBytes), shipment.outcome());
     trust(frame.size());
   }
 

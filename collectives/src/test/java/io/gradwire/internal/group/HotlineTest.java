@@ -31,8 +31,7 @@ class HotlineTest {
   void aLargeFrameThatDoesNotComeTakesNoRoom() {
     PagedFrame frame = new PagedFrame();
     FrameIntake intake =
-        new FrameIntake(
-            FrameShipment.from(0, frame, false, LIMIT, Duration.ofSeconds(1)), 100, LIMIT);
+        new FrameIntake(FrameShipment.from(0, frame, false, LIMIT, Duration.ofSeconds(1)), 100);
     assertThat(intake.accepts("a notice of " + LIMIT + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + (LIMIT + 1) + " bytes")).isFalse();
     assertThat(intake.accepts("a message of " + LIMIT + " bytes")).isTrue();
