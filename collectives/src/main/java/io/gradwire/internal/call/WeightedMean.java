@@ -33,8 +33,10 @@ final class WeightedMean implements DenseExchange.Combiner {
     long boundary = Math.max(0, Math.min(out.length(), gradientLength - offset));
     watch.decoding(
         () -> {
-          sum(terms, requireNonNull(weights), out, 0, boundary);
-          if (boundary < out.length()) {
+          if (boundary == out.length()) {
+            kernels.sum(terms, requireNonNull(weights), out);
+          } else {
+            sum(terms, requireNonNull(weights), out, 0, boundary);
             sum(terms, Weights.mean(terms.size()), out, boundary, out.length() - boundary);
           }
         });

@@ -343,8 +343,11 @@ public final class DenseExchange extends Exchange {
 
   @Override
   boolean isSettled() {
-    return empty
-        || (combined == own.to && Stream.of(flows).allMatch(flow -> flow.results.isEmpty()));
+    boolean settled = combined == own.to;
+    for (Flow flow : flows) {
+      settled &= flow.results.isEmpty();
+    }
+    return empty || settled;
   }
 
   @Override

@@ -45,7 +45,11 @@ final class Crew implements AutoCloseable {
   /** Runs a pass over a length, and returns into how many shares it was cut. */
   int split(long length, Share work) {
     long blocks = length / BLOCK;
-    int shares = (int) Math.max(1, Math.min(threads, blocks));
+    int shares = (int) Math.min(threads, blocks);
+    if (shares <= 1) {
+      work.run(0, 0, length);
+      return 1;
+    }
     run(
         shares,
         share -> {

@@ -35,11 +35,6 @@ public record Quantizer(Format format, int block, boolean stochastic) {
       this.highest = highest;
     }
 
-    /** The size of an element's field. */
-    public int bits() {
-      return bits;
-    }
-
     public boolean hasBlocks() {
       return bits < Short.SIZE;
     }

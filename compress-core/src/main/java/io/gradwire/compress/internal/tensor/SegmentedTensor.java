@@ -20,6 +20,9 @@ public final class SegmentedTensor implements Tensor {
 
   private static final int MAX_ALLOCATED_SEGMENT = 1 << 28;
 
+  /** Most tensors have one segment, and a call makes several such views for each chunk. */
+  private static final long[] ONE_START = {0};
+
   private final DataType type;
   private final Segment[] segments;
   private final long[] starts;
@@ -32,15 +35,22 @@ public final class SegmentedTensor implements Tensor {
 
   private SegmentedTensor(
       DataType type, List<Segment> pieces, boolean readOnly, List<Object> owners) {
+    this(type, pieces.toArray(new Segment[0]), readOnly, owners);
+  }
+
+  private SegmentedTensor(
+      DataType type, Segment[] segments, boolean readOnly, List<Object> owners) {
     this.type = type;
     this.readOnly = readOnly;
     this.owners = owners;
-    segments = pieces.toArray(new Segment[0]);
-    starts = new long[segments.length];
+    this.segments = segments;
+    starts = segments.length == 1 ? ONE_START : new long[segments.length];
     long total = 0;
     int found = HOST;
     for (int i = 0; i < segments.length; i++) {
-      starts[i] = total;
+      if (i > 0) {
+        starts[i] = total;
+      }
       total += segments[i].length();
       if (found == HOST && segments[i] instanceof Segment.OnDevice onDevice) {
         found = onDevice.buffer().device();
@@ -51,7 +61,7 @@ public final class SegmentedTensor implements Tensor {
   }
 
   private static SegmentedTensor single(DataType type, Segment segment, boolean readOnly) {
-    List<Segment> pieces = segment.length() == 0 ? List.of() : List.of(segment);
+    Segment[] pieces = segment.length() == 0 ? new Segment[0] : new Segment[] {segment};
     return new SegmentedTensor(type, pieces, readOnly, List.of());
   }
 
@@ -135,7 +145,7 @@ public final class SegmentedTensor implements Tensor {
 
   /** The same view, which also keeps {@code owner} from being collected. */
   public SegmentedTensor ownedBy(Object owner) {
-    return new SegmentedTensor(type, Arrays.asList(segments), readOnly, List.of(owners, owner));
+    return new SegmentedTensor(type, segments, readOnly, List.of(owners, owner));
   }
 
   /** The first GPU that holds any of the elements, or {@link #HOST}. */
@@ -178,12 +188,13 @@ public final class SegmentedTensor implements Tensor {
     if (count == length) {
       return this;
     }
-    List<Segment> pieces = new ArrayList<>();
+    int first = segmentAt(offset);
+    Segment[] pieces = new Segment[count == 0 ? 0 : segmentAt(offset + count - 1) - first + 1];
     long done = 0;
-    for (int s = segmentAt(offset); done < count; s++) {
+    for (int s = first; done < count; s++) {
       int inside = (int) (offset + done - starts[s]);
       int run = (int) Math.min(count - done, segments[s].length() - inside);
-      pieces.add(segments[s].slice(inside, run));
+      pieces[s - first] = segments[s].slice(inside, run);
       done += run;
     }
     return new SegmentedTensor(type, pieces, readOnly, owners);
