@@ -24,7 +24,10 @@ public interface Connection {
    */
   void send(ByteBuf message);
 
-  /** Starts what is queued on its way. */
+  /**
+   * Starts what is queued on its way. A thread that turns the {@link Crank} may do so itself, and
+   * run listeners, so it must hold no lock that they take.
+   */
   void flush();
 
   /** Says goodbye after what is queued. The connection ends when the peer has read that far. */

@@ -8,7 +8,10 @@ import java.net.InetSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
-/** One worker's end of the network. Its methods may be called from any thread but its own. */
+/**
+ * One worker's end of the network. Its methods may be called from any thread but its own, which is
+ * whichever does its work at the moment; see {@link Crank}.
+ */
 public interface Transport extends AutoCloseable {
   /**
    * Accepts connections until the transport closes.

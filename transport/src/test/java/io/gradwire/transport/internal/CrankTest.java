@@ -8,6 +8,8 @@ import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 
@@ -43,6 +45,36 @@ class CrankTest {
       assertThat(server.take()).as("message %d", i).isEqualTo(message);
       to.crank().letGo();
     }
+  }
+
+  @Test
+  void aWaitingThreadReadsTheSocketItself() throws Exception {
+    Transport from = rig.open(Trust.NONE);
+    Transport to = rig.open(Trust.NONE);
+    BlockingQueue<Thread> readers = new LinkedBlockingQueue<>();
+    Connection.Listener listener =
+        new Connection.Listener() {
+          @Override
+          public void received(Parcel parcel) {
+            parcel.close();
+            readers.add(Thread.currentThread());
+          }
+
+          @Override
+          public void closed(Ending ending, String reason) {}
+        };
+    Connection connection =
+        client.dial(from, to.listen(Rig.ANY_PORT, (accepted, greeting) -> listener));
+
+    // Who reads any one message is a race, which a busy machine lets the own thread win.
+    Thread reader = null;
+    for (int i = 0; i < 20_000 && !Thread.currentThread().equals(reader); i++) {
+      Rig.send(from, connection, new byte[1]);
+      to.crank().turnUntil(() -> !readers.isEmpty());
+      reader = readers.take();
+    }
+
+    assertThat(reader).isSameAs(Thread.currentThread());
   }
 
   @Test

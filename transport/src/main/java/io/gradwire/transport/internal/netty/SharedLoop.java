@@ -22,7 +22,6 @@ import org.jspecify.annotations.Nullable;
  */
 @SuppressWarnings("ReferenceEquality") // Threads are compared by identity.
 final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
-  /** After at most twice this without a turn, the own thread has the loop back. */
   private static final long STAND_BY_NS = 2_000_000;
 
   /** How often the own thread looks whether a guest's last turn has ended. */
@@ -31,8 +30,11 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
   /** How long a guest turns the loop for one event. */
   private static final long PATIENCE_NS = 2_000_000;
 
-  /** Where turning has been in vain, it is left out of up to this many waits. */
-  private static final int MAX_RESTS = 64;
+  /** A yield that takes this long has given the core to a thread that computes. */
+  private static final long CROWDED_NS = 500_000;
+
+  /** Where turning has been in vain or the cores are crowded, up to this many waits go without. */
+  private static final int MAX_RESTS = 1024;
 
   private static final IoHandlerContext WITHOUT_BLOCKING =
       new IoHandlerContext() {
@@ -58,6 +60,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
    */
   private final AtomicReference<@Nullable Object> holder = new AtomicReference<>(this);
 
+  private final long standByNs;
   private final AtomicBoolean requested = new AtomicBoolean();
   private final AtomicInteger callers = new AtomicInteger();
   private final AtomicInteger misses = new AtomicInteger();
@@ -72,7 +75,13 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
   private long unwrittenBytes;
 
   SharedLoop(IoHandlerFactory handlers) {
+    this(handlers, STAND_BY_NS);
+  }
+
+  /** After at most twice {@code standByNs} without a turn, the own thread has the loop back. */
+  SharedLoop(IoHandlerFactory handlers, long standByNs) {
     super(null, new DefaultThreadFactory("gradwire-io", true), handlers);
+    this.standByNs = standByNs;
   }
 
   @Override
@@ -98,17 +107,27 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
     // In this order, so that a recall either is seen here or sees whom to wake.
     standingBy = Thread.currentThread();
     holder.set(null);
-    turned = true;
-    while (turned && !recalled && !isShuttingDown()) {
+    do {
       turned = false;
-      LockSupport.parkNanos(this, STAND_BY_NS);
-    }
+    } while (sleepsUndisturbed() && turned);
     standingBy = null;
     while (!holder.compareAndSet(null, this)) {
       LockSupport.parkNanos(this, TURN_NS);
     }
     lastGuest = null;
     requested.set(false);
+  }
+
+  private boolean sleepsUndisturbed() {
+    long startNs = System.nanoTime();
+    while (!recalled && !isShuttingDown()) {
+      long leftNs = standByNs - (System.nanoTime() - startNs);
+      if (leftNs <= 0) {
+        return true;
+      }
+      LockSupport.parkNanos(this, leftNs);
+    }
+    return false;
   }
 
   /** Makes the calling thread the holder, unless the own thread has the loop or wants it. */
@@ -136,7 +155,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
     if (rests.get() > 0) {
       rests.decrementAndGet();
     } else if (spin(arrived)) {
-      misses.set(0);
+      misses.updateAndGet(count -> count - (count + 15) / 16);
       return;
     } else {
       rests.set(misses.getAndUpdate(count -> Math.min(MAX_RESTS, 2 * count + 1)));
@@ -144,6 +163,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
     recall();
   }
 
+  /** Returns whether it was worth it. */
   @SuppressWarnings("ThreadPriorityCheck") // Nothing but speed depends on the yield.
   private boolean spin(BooleanSupplier arrived) {
     recalled = false;
@@ -158,7 +178,12 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
         return true;
       }
       // The peer may be waiting for this very core.
+      long yieldNs = System.nanoTime();
       Thread.yield();
+      if (System.nanoTime() - yieldNs > CROWDED_NS) {
+        // A sleeper gets the core back as soon as it is woken, and one that yields does not.
+        return false;
+      }
     } while (System.nanoTime() - startNs < PATIENCE_NS);
     return false;
   }

@@ -18,28 +18,87 @@ import org.junit.jupiter.params.provider.ValueSource;
 class SharedLoopTest {
   private final SharedLoop loop;
 
+  /** One whose own thread comes back only when it is recalled. */
+  private final SharedLoop patient;
+
   SharedLoopTest(boolean nativeCode) {
     loop = new SharedLoop(new TcpMedium(nativeCode).ioHandlers());
+    patient = new SharedLoop(new TcpMedium(nativeCode).ioHandlers(), TimeUnit.HOURS.toNanos(1));
   }
 
   @AfterEach
   void stop() throws InterruptedException {
-    loop.shutdownGracefully(0, 5, TimeUnit.SECONDS).sync();
+    for (SharedLoop each : List.of(loop, patient)) {
+      Future<?> ended = each.shutdownGracefully(0, 5, TimeUnit.SECONDS);
+      each.recall();
+      ended.sync();
+    }
   }
 
   /** Returns once a task has run on this thread, so that the own thread is standing by. */
-  private void borrow() throws Exception {
+  private static void borrow(SharedLoop lender) throws Exception {
     Future<Thread> runner;
+    boolean[] turning = {false};
     do {
-      runner = loop.submit(Thread::currentThread);
-      loop.turnUntil(runner::isDone);
-    } while (!runner.get().equals(Thread.currentThread()));
+      Future<Thread> task = lender.submit(Thread::currentThread);
+      turning[0] = false;
+      lender.turnUntil(() -> turning[0] = task.isDone());
+      runner = task;
+    } while (!runner.get().equals(Thread.currentThread()) || !turning[0]);
+  }
+
+  private void assertOwnThreadIsBack() throws Exception {
+    assertThat(patient.submit(Thread::currentThread).get(30, TimeUnit.SECONDS).getName())
+        .startsWith("gradwire-io");
+  }
+
+  @Test
+  void aGuestsOwnWritesGoAtOnceAndItKeepsTheLoopBetweenCalls() throws Exception {
+    patient.grip();
+    borrow(patient);
+    patient.letGo();
+
+    Future<Thread> runner = patient.submit(Thread::currentThread);
+    patient.hasten();
+
+    assertThat(runner.getNow()).isSameAs(Thread.currentThread());
+  }
+
+  @Test
+  void anotherThreadsWritesBringTheOwnThreadBack() throws Exception {
+    borrow(patient);
+
+    CompletableFuture.runAsync(patient::hasten).join();
+
+    assertOwnThreadIsBack();
+  }
+
+  @Test
+  void aGuestThatLeavesBytesUnwrittenBringsTheOwnThreadBack() throws Exception {
+    patient.grip();
+    borrow(patient);
+    patient.execute(() -> patient.countUnwritten(1));
+
+    patient.letGo();
+
+    assertOwnThreadIsBack();
+  }
+
+  @Test
+  void aGuestThatLeavesAnotherCallerWaitingBringsTheOwnThreadBack() throws Exception {
+    patient.grip();
+    patient.grip();
+    borrow(patient);
+
+    patient.letGo();
+
+    assertOwnThreadIsBack();
   }
 
   @Test
   void theOwnThreadTakesOverFromAGuestThatStopsWithoutAWord() throws Exception {
     loop.grip();
-    borrow();
+    borrow(loop);
 
     Thread runner = loop.schedule(Thread::currentThread, 1, TimeUnit.MILLISECONDS).get();
 
@@ -49,11 +108,11 @@ class SharedLoopTest {
 
   @Test
   void aGuestGivesUpWhenNothingArrives() throws Exception {
-    borrow();
+    borrow(patient);
 
-    loop.turnUntil(() -> false);
+    patient.turnUntil(() -> false);
 
-    assertThat(loop.submit(Thread::currentThread).get().getName()).startsWith("gradwire-io");
+    assertOwnThreadIsBack();
   }
 
   @Test
@@ -89,7 +148,7 @@ class SharedLoopTest {
 
   @Test
   void itEndsWhileAGuestKeepsTurning() throws Exception {
-    borrow();
+    borrow(loop);
 
     Future<?> ended = loop.shutdownGracefully(0, 5, TimeUnit.SECONDS);
     while (!ended.isDone()) {
@@ -102,7 +161,7 @@ class SharedLoopTest {
 
   @Test
   void aGuestKeepsItsInterrupt() throws Exception {
-    borrow();
+    borrow(loop);
     Thread.currentThread().interrupt();
 
     loop.turnUntil(() -> false);
