@@ -82,6 +82,8 @@ class CommandsIT {
                 port,
                 "GRADWIRE_KERNELS",
                 kernels,
+                "JAVA_OPTS",
+                Run.QUICK_JVM + (kernels.equals("vector") ? " -XX:TieredStopAtLevel=4" : ""),
                 "OMP_NUM_THREADS",
                 "1");
     try (Run second = Run.gradwire(rank.apply("1", "vector"), train, folder.toString());

@@ -34,7 +34,9 @@ final class Run implements AutoCloseable {
    * training has begun.
    */
   static final String QUICK_JVM =
-      "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Dgradwire.terminal=true";
+      LoadedClasses.flags(
+          SCRIPT,
+          "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Dgradwire.terminal=true");
 
   /** The Vector API is slow without that compiler. */
   static final Map<String, String> QUICK =
@@ -65,16 +67,17 @@ final class Run implements AutoCloseable {
 
   Run(Map<String, String> variables, List<String> command) throws IOException {
     ProcessBuilder builder = new ProcessBuilder(command);
-    builder
-        .environment()
-        .keySet()
-        .removeIf(name -> name.matches("GRADWIRE_.*|RANK|WORLD_SIZE|MASTER_.*|JAVA_OPTS"));
+    builder.environment().keySet().removeIf(Run::isSetting);
     builder.environment().put("JAVA_HOME", System.getProperty("java.home"));
     builder.environment().put("JAVA_OPTS", QUICK_JVM);
     builder.environment().putAll(variables);
     process = builder.start();
     out = new Lines(process.inputReader());
     err = new Lines(process.errorReader());
+  }
+
+  static boolean isSetting(String variable) {
+    return variable.matches("GRADWIRE_.*|RANK|WORLD_SIZE|MASTER_.*|JAVA_OPTS");
   }
 
   /** Starts {@code bin/gradwire} with the words of {@code arguments}, and then {@code more}. */

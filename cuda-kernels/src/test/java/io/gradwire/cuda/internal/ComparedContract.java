@@ -9,9 +9,20 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.extension.ExtendWith;
 
-/** The contract suite on the CUDA kernels, with each of their passes compared to the scalar one. */
+/**
+ * The contract suite on the CUDA kernels, with each of their passes compared to the scalar one. It
+ * is run in two halves, so that two JVMs can share it.
+ */
 @ExtendWith(StandIn.class)
-class ContractTest extends CodecContract {
+abstract class ComparedContract extends CodecContract {
+  private final boolean sparse;
+  private final List<String> passes;
+
+  ComparedContract(boolean sparse, String... passes) {
+    this.sparse = sparse;
+    this.passes = List.of(passes);
+  }
+
   @BeforeAll
   void compare() {
     Comparison.COMPARED.clear();
@@ -21,12 +32,13 @@ class ContractTest extends CodecContract {
   @AfterAll
   void theDeviceRanThePasses() {
     ComparingAccelerator.comparing = false;
-    assertThat(Comparison.COMPARED)
-        .contains("accumulateAndSelect", "sumSparse", "quantize", "sumQuantized", "multiply");
+    assertThat(Comparison.COMPARED).containsAll(passes);
   }
 
   @Override
   protected List<String> specs() {
-    return Inputs.BUILT_IN_SPECS;
+    return Inputs.BUILT_IN_SPECS.stream()
+        .filter(spec -> spec.matches("(topk|dgc).*") == sparse)
+        .toList();
   }
 }

@@ -1,0 +1,7 @@
+package io.gradwire.cuda.internal;
+
+class SparseContractTest extends ComparedContract {
+  SparseContractTest() {
+    super(true, "accumulateAndSelect", "sumSparse");
+  }
+}

@@ -1,0 +1,38 @@
+package io.gradwire.it;
+
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.concurrent.TimeUnit;
+
+/** An archive of the classes that a short run loads, which takes a sixth off each later start. */
+final class LoadedClasses {
+  private LoadedClasses() {}
+
+  /** Makes the archive, and returns the flags that use it. A JVM that cannot goes without. */
+  static String flags(String script, String jvmFlags) {
+    try {
+      Path archive = Files.createTempFile("gradwire-classes", ".jsa");
+      archive.toFile().deleteOnExit();
+      ProcessBuilder builder =
+          new ProcessBuilder(script, "train", "--steps", "2", "--dense-steps", "0")
+              .redirectErrorStream(true)
+              .redirectOutput(ProcessBuilder.Redirect.DISCARD);
+      builder.environment().keySet().removeIf(Run::isSetting);
+      builder.environment().put("JAVA_HOME", System.getProperty("java.home"));
+      builder.environment().put("GRADWIRE_KERNELS", "scalar");
+      builder.environment().put("JAVA_OPTS", jvmFlags + " -XX:ArchiveClassesAtExit=" + archive);
+      Process process = builder.start();
+      boolean made = process.waitFor(2, TimeUnit.MINUTES) && process.exitValue() == 0;
+      process.destroyForcibly();
+      // A JVM with other modules would say on standard error that it cannot use all of it.
+      return made ? jvmFlags + " -Xlog:disable -XX:SharedArchiveFile=" + archive : jvmFlags;
+    } catch (IOException e) {
+      throw new UncheckedIOException(e);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      return jvmFlags;
+    }
+  }
+}
