@@ -185,7 +185,7 @@ final class StripCoder {
     } else {
       round(lifted(v, at, n), 0, n, 1 / (step * LIFT), seed, index, target, targetAt);
     }
-    if (subtract && !fused && step != 0) {
+    if (subtract && !fused) {
       codes.addLevels(target, targetAt, step, -1, v, at, n);
     }
     if (!inPlace) {
