@@ -21,20 +21,20 @@ class SimulationTest {
   @Test
   void noScheduleBreaksAPromise() {
     List<Simulation.Run> runs =
-        LongStream.range(0, 1000).parallel().mapToObj(Simulation::run).toList();
+        LongStream.range(0, 1500).parallel().mapToObj(Simulation::run).toList();
 
     assertKeptEveryPromise(runs);
     assertThat(runs)
         .filteredOn(run -> run.stoppedBy() == null && run.views() > 2)
         .as("jobs that outlived several views")
-        .hasSizeGreaterThan(330);
+        .hasSizeGreaterThan(500);
     assertThat(runs)
         .filteredOn(
             run ->
                 run.story().stream()
                     .anyMatch(line -> line.matches(".*sub-group reached its end in view [3-9]")))
         .as("sub-groups that outlived several views")
-        .hasSizeGreaterThan(15);
+        .hasSizeGreaterThan(25);
   }
 
   @Test
