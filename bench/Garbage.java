@@ -6,6 +6,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.lang.management.ManagementFactory;
 import java.util.Arrays;
+import java.util.Locale;
 import java.util.SplittableRandom;
 
 /**
@@ -21,7 +22,8 @@ public class Garbage {
         long small = garbage(world, spec, 1_000_000, 200);
         long large = garbage(world, spec, 25_000_000, 20);
         if (world.rank() == 0) {
-          System.out.printf("{\"spec\":\"%s\",\"small\":%d,\"large\":%d}%n", spec, small, large);
+          System.out.printf(
+              Locale.ROOT, "{\"spec\":\"%s\",\"small\":%d,\"large\":%d}%n", spec, small, large);
         }
       }
     }

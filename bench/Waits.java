@@ -3,6 +3,7 @@ import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 
 /**
@@ -26,8 +27,12 @@ public class Waits {
       double afterPause = median(world, step, 4, 10, 1500);
       if (world.rank() == 0) {
         System.out.println(
-            "{\"after_pause_ms\":%s,\"alone_ms\":%s,\"behind_ms\":%s}"
-                .formatted(afterPause, alone, behind));
+            String.format(
+                Locale.ROOT,
+                "{\"after_pause_ms\":%s,\"alone_ms\":%s,\"behind_ms\":%s}",
+                afterPause,
+                alone,
+                behind));
       }
     }
   }

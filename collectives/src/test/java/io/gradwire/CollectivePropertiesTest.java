@@ -13,6 +13,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.TreeMap;
@@ -146,7 +147,15 @@ class CollectivePropertiesTest {
         product += actual[i] * wanted[i];
       }
       String what =
-          "%s %s of %d %s under %s, seed %d".formatted(call, op, actual.length, type, spec, seed);
+          String.format(
+              Locale.ROOT,
+              "%s %s of %d %s under %s, seed %d",
+              call,
+              op,
+              actual.length,
+              type,
+              spec,
+              seed);
       assertThat(worst).as(what).isLessThanOrEqualTo(allowed);
       // The coarsest codecs pass any bound on single elements, but must point the right way.
       assertThat(product > 0 || actual.length < 1000).as(what).isTrue();

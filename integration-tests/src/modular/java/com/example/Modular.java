@@ -10,6 +10,7 @@ import io.netty.handler.ssl.OpenSsl;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 
 /** Reduces under codecs that each need another module, and says what Netty has found. */
 public final class Modular {
@@ -29,7 +30,11 @@ public final class Modular {
       }
     }
     System.out.println(
-        "means %s, epoll %s, BoringSSL %s"
-            .formatted(means, Epoll.isAvailable(), OpenSsl.isAvailable()));
+        String.format(
+            Locale.ROOT,
+            "means %s, epoll %s, BoringSSL %s",
+            means,
+            Epoll.isAvailable(),
+            OpenSsl.isAvailable()));
   }
 }

@@ -99,13 +99,29 @@ final class AllReduceCommand implements Callable<Integer> {
       PrintWriter out = spec.commandLine().getOut();
       requireEveryone(world);
       if (!json && world.view().isLeader()) {
-        out.printf("# %d ranks, compression %s%n", world.size(), codec);
+        out.printf(Locale.ROOT, "# %d ranks, compression %s%n", world.size(), codec);
         out.printf(
+            Locale.ROOT,
             "#%11s %12s %6s %6s %5s %12s %9s %9s %7s %12s%n",
-            "size", "count", "type", "redop", "root", "time", "algbw", "busbw", "#wrong", "wire");
+            "size",
+            "count",
+            "type",
+            "redop",
+            "root",
+            "time",
+            "algbw",
+            "busbw",
+            "#wrong",
+            "wire");
         out.printf(
+            Locale.ROOT,
             "#%11s %12s %32s %9s %9s %20s%n",
-            "(B)", "(elements)", "(us)", "(GB/s)", "(GB/s)", "(B)");
+            "(B)",
+            "(elements)",
+            "(us)",
+            "(GB/s)",
+            "(GB/s)",
+            "(B)");
       }
       for (long size : sizes) {
         AllReduceTiming timing =
@@ -132,8 +148,12 @@ final class AllReduceCommand implements Callable<Integer> {
     View view = world.view();
     if (view.isJoining() || view.members().size() < world.size()) {
       throw new IllegalStateException(
-          "a benchmark needs all %d workers from start to end, and the members have changed to %s; run it again"
-              .formatted(world.size(), view.members()));
+          String.format(
+              Locale.ROOT,
+              "a benchmark needs all %d workers from start to end, and the members have changed to"
+                  + " %s; run it again",
+              world.size(),
+              view.members()));
     }
   }
 
@@ -143,8 +163,11 @@ final class AllReduceCommand implements Callable<Integer> {
     to = last == null ? Math.max(from, to) : to;
     if (from < Float.BYTES || from > to || to > MAX_BYTES) {
       throw new IllegalArgumentException(
-          "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G"
-              .formatted(from, to));
+          String.format(
+              Locale.ROOT,
+              "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G",
+              from,
+              to));
     }
     long step = increment == null ? 0 : Math.min(MAX_BYTES, Quantities.bytes("-i", increment));
     Checks.within("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);

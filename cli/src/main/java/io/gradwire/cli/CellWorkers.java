@@ -11,6 +11,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -79,8 +80,10 @@ final class CellWorkers implements Launcher {
       failure = exit == 0 ? null : transcript.cause(exit);
     } catch (TimeoutException e) {
       failure =
-          "it did not end within %s; raise --timeout if it is that slow"
-              .formatted(Quantities.format(limit));
+          String.format(
+              Locale.ROOT,
+              "it did not end within %s; raise --timeout if it is that slow",
+              Quantities.format(limit));
     } catch (ExecutionException e) {
       failure = String.valueOf(Objects.requireNonNullElse(e.getCause(), e).getMessage());
     } finally {

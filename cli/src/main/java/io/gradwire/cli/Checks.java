@@ -9,6 +9,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.Map;
 
 /** Checks on the values of flags. */
@@ -18,7 +19,8 @@ final class Checks {
   static int within(String flag, int value, int least, int most) {
     if (value < least || value > most) {
       throw new IllegalArgumentException(
-          "%s is %d; it must be from %d to %d".formatted(flag, value, least, most));
+          String.format(
+              Locale.ROOT, "%s is %d; it must be from %d to %d", flag, value, least, most));
     }
     return value;
   }
@@ -50,8 +52,13 @@ final class Checks {
     Duration time = Quantities.duration(flag, text);
     if (time.compareTo(least) < 0 || time.compareTo(most) > 0) {
       throw new IllegalArgumentException(
-          "%s is %s; it must be from %s to %s"
-              .formatted(flag, text, Quantities.format(least), Quantities.format(most)));
+          String.format(
+              Locale.ROOT,
+              "%s is %s; it must be from %s to %s",
+              flag,
+              text,
+              Quantities.format(least),
+              Quantities.format(most)));
     }
     return time;
   }

@@ -13,6 +13,7 @@ import io.gradwire.transport.internal.TransportSettings;
 import io.micrometer.core.instrument.Tags;
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
@@ -71,14 +72,17 @@ final class CoordinatorCommand implements Callable<Integer> {
       spec.commandLine()
           .getOut()
           .printf(
+              Locale.ROOT,
               "The coordinator of job \"%s\" listens on %s and keeps its view in %s%n",
               settings.job(),
               where.or("0.0.0.0", coordinator.server().port()),
               file.toAbsolutePath());
       RuntimeException failure = coordinator.server().failure().join();
       throw new IllegalStateException(
-          "the coordinator has stopped, since %s; start it again once that is mended"
-              .formatted(failure.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "the coordinator has stopped, since %s; start it again once that is mended",
+              failure.getMessage()),
           failure);
     }
   }

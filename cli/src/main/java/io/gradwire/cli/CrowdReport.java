@@ -82,7 +82,10 @@ record CrowdReport(
                 "after kill %d all were back in %.1f s, and",
                 life,
                 recoveries.get(life - 1)))
-        + " the server's heap held %s MiB, of %s resident"
-            .formatted(series(life, Footprint::heapMib), series(life, Footprint::residentMib));
+        + String.format(
+            Locale.ROOT,
+            " the server's heap held %s MiB, of %s resident",
+            series(life, Footprint::heapMib),
+            series(life, Footprint::residentMib));
   }
 }

@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.kernel.Parity;
 import io.gradwire.workloads.internal.KernelForm;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import picocli.CommandLine.Command;
@@ -35,7 +36,7 @@ final class DoctorCommand implements Callable<Integer> {
 
   private void show(String subject, String text) {
     if (!json) {
-      spec.commandLine().getOut().printf("%-12s%s%n", subject, text);
+      spec.commandLine().getOut().printf(Locale.ROOT, "%-12s%s%n", subject, text);
     }
   }
 
@@ -68,8 +69,11 @@ final class DoctorCommand implements Callable<Integer> {
     }
     if (!failed.isEmpty()) {
       throw new IllegalStateException(
-          "do not train with %s; update the driver or the JVM, or choose another form with GRADWIRE_KERNELS"
-              .formatted(String.join(" or ", failed)));
+          String.format(
+              Locale.ROOT,
+              "do not train with %s; update the driver or the JVM, or choose another form with"
+                  + " GRADWIRE_KERNELS",
+              String.join(" or ", failed)));
     }
     // This fails if the environment asks for a form that is not here.
     show("In use", choice.resolvedName() + " for tensors on the host");
@@ -86,14 +90,15 @@ final class DoctorCommand implements Callable<Integer> {
 
   private void describeHost(JsonLine report) {
     String jvm =
-        "%s %s on %s %s, %d processors, %d MiB of heap"
-            .formatted(
-                System.getProperty("java.vm.name"),
-                System.getProperty("java.version"),
-                System.getProperty("os.name"),
-                System.getProperty("os.arch"),
-                Runtime.getRuntime().availableProcessors(),
-                Runtime.getRuntime().maxMemory() >> 20);
+        String.format(
+            Locale.ROOT,
+            "%s %s on %s %s, %d processors, %d MiB of heap",
+            System.getProperty("java.vm.name"),
+            System.getProperty("java.version"),
+            System.getProperty("os.name"),
+            System.getProperty("os.arch"),
+            Runtime.getRuntime().availableProcessors(),
+            Runtime.getRuntime().maxMemory() >> 20);
     show("JVM", jvm);
     Optional<String> whyNot = KernelForm.whyNoVectors();
     Integer bits =

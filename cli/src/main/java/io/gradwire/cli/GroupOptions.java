@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.EnumMap;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
@@ -174,8 +175,12 @@ final class GroupOptions {
     int ends = sites == null ? count : sites.count();
     if (links.size() > 1 && links.size() != ends) {
       throw new IllegalArgumentException(
-          "--link is given %d times for %d %s; give it once, or once for each"
-              .formatted(links.size(), ends, sites == null ? "workers" : "sites"));
+          String.format(
+              Locale.ROOT,
+              "--link is given %d times for %d %s; give it once, or once for each",
+              links.size(),
+              ends,
+              sites == null ? "workers" : "sites"));
     }
     String threads =
         Integer.toString(

@@ -70,7 +70,14 @@ final class KernelsCommand implements Runnable {
           elements,
           threads,
           passes);
-      out.printf("%-11s %-19s %10s %10s %8s%n", "# form", "kernel", "ms", "copy ms", "copies");
+      out.printf(
+          Locale.ROOT,
+          "%-11s %-19s %10s %10s %8s%n",
+          "# form",
+          "kernel",
+          "ms",
+          "copy ms",
+          "copies");
     }
     for (KernelForm form : forms) {
       KernelTiming.measure(
@@ -88,8 +95,11 @@ final class KernelsCommand implements Runnable {
             .toList();
     if (forms.isEmpty()) {
       throw new IllegalArgumentException(
-          "--form is \"%s\", and the forms here are %s; gradwire doctor says why no other is"
-              .formatted(only, String.join(", ", present.stream().map(KernelForm::name).toList())));
+          String.format(
+              Locale.ROOT,
+              "--form is \"%s\", and the forms here are %s; gradwire doctor says why no other is",
+              only,
+              String.join(", ", present.stream().map(KernelForm::name).toList())));
     }
     return forms;
   }

@@ -6,6 +6,7 @@ import io.gradwire.transport.internal.trust.Grant;
 import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.transport.internal.trust.KeyFile;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -73,7 +74,10 @@ final class KeygenCommand implements Callable<Integer> {
     KeyFile.write(identity, target);
     spec.commandLine()
         .getErr()
-        .printf("Keep %s private, and name it in GRADWIRE_KEY_FILE. Its line is public.%n", target);
+        .printf(
+            Locale.ROOT,
+            "Keep %s private, and name it in GRADWIRE_KEY_FILE. Its line is public.%n",
+            target);
     return identity;
   }
 

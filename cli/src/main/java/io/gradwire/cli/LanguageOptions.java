@@ -10,6 +10,7 @@ import io.gradwire.workloads.internal.lm.Dimensions;
 import io.gradwire.workloads.internal.lm.LanguageModelling;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
@@ -104,13 +105,19 @@ final class LanguageOptions {
     if (Checks.within("--width", width, Dimensions.HEAD_WIDTH, MAX_WIDTH) % Dimensions.HEAD_WIDTH
         != 0) {
       throw new IllegalArgumentException(
-          "--width is %d; it must be a multiple of %d, the width of one head"
-              .formatted(width, Dimensions.HEAD_WIDTH));
+          String.format(
+              Locale.ROOT,
+              "--width is %d; it must be a multiple of %d, the width of one head",
+              width,
+              Dimensions.HEAD_WIDTH));
     }
     if (stages > layers) {
       throw new IllegalArgumentException(
-          "--stages is %d, but there are only %d layers to share; raise --layers"
-              .formatted(stages, layers));
+          String.format(
+              Locale.ROOT,
+              "--stages is %d, but there are only %d layers to share; raise --layers",
+              stages,
+              layers));
     }
     if (stages == 1) {
       refuse(given, OF_STAGES, "is for a model in stages; add --stages 2");

@@ -6,6 +6,7 @@ import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
+import java.util.Locale;
 import java.util.Map;
 
 /** The files through which the workers of each site share their emulated link, for one job. */
@@ -31,8 +32,10 @@ final class LinkFiles implements AutoCloseable {
       return file;
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot make a file for a site's link (%s); set -Djava.io.tmpdir in JAVA_OPTS"
-              .formatted(e.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "cannot make a file for a site's link (%s); set -Djava.io.tmpdir in JAVA_OPTS",
+              e.getMessage()),
           e);
     }
   }

@@ -7,6 +7,7 @@ import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -79,8 +80,11 @@ final class LocalServers implements AutoCloseable {
       }
     } catch (ExecutionException | TimeoutException e) {
       throw new IllegalStateException(
-          "server %d has not said within %s that it listens; try gradwire server by itself"
-              .formatted(index, Quantities.format(TIME_TO_START)),
+          String.format(
+              Locale.ROOT,
+              "server %d has not said within %s that it listens; try gradwire server by itself",
+              index,
+              Quantities.format(TIME_TO_START)),
           e);
     }
     int status = life.process.waitFor();
@@ -117,8 +121,12 @@ final class LocalServers implements AutoCloseable {
     for (int index = 0; index < plan.count(); index++) {
       int server = index;
       say(
-          "server %d is process %d, on port %d"
-              .formatted(index, process(index).pid(), ports.get(index)));
+          String.format(
+              Locale.ROOT,
+              "server %d is process %d, on port %d",
+              index,
+              process(index).pid(),
+              ports.get(index)));
       OwnWorkers.background(
           () -> {
             say(outlive(server) + ", so the job has stopped");
@@ -141,8 +149,12 @@ final class LocalServers implements AutoCloseable {
         }
         restart(index);
         say(
-            "%s; after a restart, server %d is process %d"
-                .formatted(news, index, process(index).pid()));
+            String.format(
+                Locale.ROOT,
+                "%s; after a restart, server %d is process %d",
+                news,
+                index,
+                process(index).pid()));
       }
     } catch (InterruptedException | RuntimeException e) {
       return String.valueOf(e.getMessage());

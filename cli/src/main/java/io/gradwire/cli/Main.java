@@ -125,7 +125,7 @@ public final class Main {
   private static int explain(Throwable failure, PrintWriter err) {
     String prefix =
         "gradwire"
-            + Environment.rank(System.getenv()).map(" (rank %s)"::formatted).orElse("")
+            + Environment.rank(System.getenv()).map(rank -> " (rank " + rank + ")").orElse("")
             + ": ";
     if (failure instanceof OutOfMemoryError || failure.getCause() instanceof OutOfMemoryError) {
       err.println(

@@ -159,6 +159,7 @@ final class PlanCommand implements Runnable {
         job.link(),
         job.stepMs());
     out.printf(
+        Locale.ROOT,
         name + "  %-8s %16s %12s %16s%n",
         "spec",
         "exchange",

@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.stream.Stream;
 
 /**
@@ -19,8 +20,10 @@ final class Scratch implements AutoCloseable {
       folder = Files.createTempDirectory(prefix);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot make a temporary folder (%s); set -Djava.io.tmpdir in JAVA_OPTS"
-              .formatted(e.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "cannot make a temporary folder (%s); set -Djava.io.tmpdir in JAVA_OPTS",
+              e.getMessage()),
           e);
     }
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));

@@ -10,6 +10,7 @@ import io.gradwire.transport.internal.Quantities;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.Callable;
@@ -105,6 +106,7 @@ final class ServerCommand implements Callable<Integer> {
       spec.commandLine()
           .getOut()
           .printf(
+              Locale.ROOT,
               "The parameter server of job \"%s\" listens on %s and keeps %s%n",
               name.isBlank() ? "default" : name.strip(),
               new Endpoint(where.host(), server.port()),

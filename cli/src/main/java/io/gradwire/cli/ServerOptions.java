@@ -8,6 +8,7 @@ import io.gradwire.transport.internal.Link;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
@@ -82,8 +83,11 @@ final class ServerOptions {
     }
     if (links.size() > 1 && links.size() != count) {
       throw new IllegalArgumentException(
-          "--server-link is given %d times for %d servers; give it once, or once for each"
-              .formatted(links.size(), count));
+          String.format(
+              Locale.ROOT,
+              "--server-link is given %d times for %d servers; give it once, or once for each",
+              links.size(),
+              count));
     }
   }
 

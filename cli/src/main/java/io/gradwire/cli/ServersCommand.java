@@ -86,7 +86,14 @@ final class ServersCommand implements Callable<Integer> {
           clients,
           bytes,
           each);
-      out.printf("#%7s %10s %10s %9s %7s%n", "servers", "round ms", "Mbit/s", "speed-up", "wrong");
+      out.printf(
+          Locale.ROOT,
+          "#%7s %10s %10s %9s %7s%n",
+          "servers",
+          "round ms",
+          "Mbit/s",
+          "speed-up",
+          "wrong");
     }
     List<ServerTiming> timings = new ArrayList<>();
     for (int count : counts) {

@@ -112,8 +112,14 @@ final class ShardingCommand implements Callable<Integer> {
         parameters / layers * layers,
         layers);
     out.printf(
+        Locale.ROOT,
         "#%7s %14s %14s %11s %12s %9s%n",
-        "scheme", "between sites", "all bytes", "forward ms", "backward ms", "step ms");
+        "scheme",
+        "between sites",
+        "all bytes",
+        "forward ms",
+        "backward ms",
+        "step ms");
     out.println(asRow("fp16", baseline));
     out.println(asRow("zero++", timing));
     out.println(

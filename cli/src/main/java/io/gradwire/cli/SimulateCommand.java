@@ -105,8 +105,12 @@ final class SimulateCommand implements Callable<Integer> {
               Integer::sum);
         } else if (broken++ < MAX_LISTED) {
           out.printf(
+              Locale.ROOT,
               "seed %d: %s; see it with %s--replay %d%n",
-              run.seed(), run.violation(), isServer() ? "--protocol server " : "", run.seed());
+              run.seed(),
+              run.violation(),
+              isServer() ? "--protocol server " : "",
+              run.seed());
         }
       }
       done = next;

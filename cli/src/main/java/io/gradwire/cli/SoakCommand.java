@@ -5,6 +5,7 @@ import io.gradwire.training.internal.Momentum;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.PrintWriter;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ThreadLocalRandom;
 import org.jspecify.annotations.Nullable;
@@ -72,8 +73,11 @@ final class SoakCommand implements Callable<Integer> {
     spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
     if (!report.verdict().passed()) {
       throw new IllegalStateException(
-          "the soak failed: %s; please report it with --seed %d and the log above"
-              .formatted(String.join("; ", report.verdict().findings()), seed));
+          String.format(
+              Locale.ROOT,
+              "the soak failed: %s; please report it with --seed %d and the log above",
+              String.join("; ", report.verdict().findings()),
+              seed));
     }
     return 0;
   }

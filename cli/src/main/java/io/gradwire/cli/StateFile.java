@@ -10,6 +10,7 @@ import java.net.URLEncoder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Locale;
 
 /**
  * A coordinator's sole right to its view file. The lock is on a file beside it, since each view
@@ -29,8 +30,11 @@ final class StateFile implements AutoCloseable {
   static Path usual(String job, int port) {
     String name = URLEncoder.encode(job, UTF_8).replace("*", "%2A");
     return Path.of(
-        "gradwire-%s-%d.view"
-            .formatted(name.substring(0, Math.min(name.length(), MAX_JOB_CHARS)), port));
+        String.format(
+            Locale.ROOT,
+            "gradwire-%s-%d.view",
+            name.substring(0, Math.min(name.length(), MAX_JOB_CHARS)),
+            port));
   }
 
   /** Checks now that views can be written, and not when the group first needs one. */
@@ -47,14 +51,21 @@ final class StateFile implements AutoCloseable {
       if (lock.tryLock() == null) {
         lock.close();
         throw new IllegalArgumentException(
-            "the state file %s is in use by another coordinator; stop that one, or give each its own --state"
-                .formatted(file));
+            String.format(
+                Locale.ROOT,
+                "the state file %s is in use by another coordinator; stop that one, or give each"
+                    + " its own --state",
+                file));
       }
       return new StateFile(lock);
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "the state file %s cannot be written (%s); give --state a file in a folder that you may write to"
-              .formatted(file, e.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "the state file %s cannot be written (%s); give --state a file in a folder that you"
+                  + " may write to",
+              file,
+              e.getMessage()),
           e);
     }
   }

@@ -61,7 +61,9 @@ record StatusReport(Control.Status status) {
     }
     if (!status.rows().isEmpty()) {
       lines.add(
-          columns.formatted(
+          String.format(
+              Locale.ROOT,
+              columns,
               "rank",
               "address",
               "state",
@@ -74,7 +76,9 @@ record StatusReport(Control.Status status) {
     for (Control.Row row : status.rows()) {
       double roundTripMs = roundTripMs(row);
       lines.add(
-          columns.formatted(
+          String.format(
+              Locale.ROOT,
+              columns,
               row.worker().rank(),
               row.worker().address(),
               row.state(),
@@ -100,23 +104,30 @@ record StatusReport(Control.Status status) {
           Integer.toString(pair.higher()),
           (some, more) -> some + ", " + more);
     }
-    return lines.entrySet().stream().map(line -> line.getKey().formatted(line.getValue())).toList();
+    return lines.entrySet().stream()
+        .map(line -> String.format(Locale.ROOT, line.getKey(), line.getValue()))
+        .toList();
   }
 
   private String summary() {
     if (status.view() > 0) {
-      return "view %d, %d of %d members (at least %d), round %s"
-          .formatted(
-              status.view(),
-              members().size(),
-              status.size(),
-              status.minMembers(),
-              grouped(round()));
+      return String.format(
+          Locale.ROOT,
+          "view %d, %d of %d members (at least %d), round %s",
+          status.view(),
+          members().size(),
+          status.size(),
+          status.minMembers(),
+          grouped(round()));
     }
     return status.rows().isEmpty()
         ? "no group, and no worker waits"
-        : "no group yet, %d of %d workers waiting (at least %d)"
-            .formatted(status.rows().size(), status.size(), status.minMembers());
+        : String.format(
+            Locale.ROOT,
+            "no group yet, %d of %d workers waiting (at least %d)",
+            status.rows().size(),
+            status.size(),
+            status.minMembers());
   }
 
   private static String grouped(long number) {

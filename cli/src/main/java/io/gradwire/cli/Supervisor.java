@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -141,9 +142,14 @@ final class Supervisor {
     place.admissionsAtRestart = coordinator.admissions(place.rank);
     start(place);
     say(
-        "%s; after restart %d of %d, rank %d is process %d"
-            .formatted(
-                exitOf(place), place.restarts, maxRestarts, place.rank, processOf(place).pid()));
+        String.format(
+            Locale.ROOT,
+            "%s; after restart %d of %d, rank %d is process %d",
+            exitOf(place),
+            place.restarts,
+            maxRestarts,
+            place.rank,
+            processOf(place).pid()));
   }
 
   private void noteAdmissions() throws InterruptedException {

@@ -14,6 +14,7 @@ import io.gradwire.workloads.internal.Workload;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.Callable;
 import java.util.function.BooleanSupplier;
 import picocli.CommandLine.Command;
@@ -118,8 +119,11 @@ final class TrainCommand implements Callable<Integer> {
   private Duration pace(int rank, int workers) {
     if (paces.size() > 1 && paces.size() != workers) {
       throw new IllegalArgumentException(
-          "--pace has %d times for %d workers; give one, or one for each"
-              .formatted(paces.size(), workers));
+          String.format(
+              Locale.ROOT,
+              "--pace has %d times for %d workers; give one, or one for each",
+              paces.size(),
+              workers));
     }
     List<Duration> all =
         paces.stream()

@@ -14,6 +14,7 @@ import io.gradwire.workloads.internal.data.IdxFolder;
 import io.gradwire.workloads.internal.data.Task;
 import io.gradwire.workloads.internal.data.WordNet;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
@@ -149,8 +150,11 @@ final class TrainOptions {
     }
     if (sharded || language.stages > 1) {
       throw new IllegalArgumentException(
-          "%s splits the model among the workers, but a worker of servers holds all of it; leave out that or the servers"
-              .formatted(sharded ? "--sharded" : "--stages"));
+          String.format(
+              Locale.ROOT,
+              "%s splits the model among the workers, but a worker of servers holds all of it;"
+                  + " leave out that or the servers",
+              sharded ? "--sharded" : "--stages"));
     }
     Codecs.requireFrames(replicaOptions(1).compression());
   }

@@ -279,6 +279,6 @@ record TrainingReport(
 
   @SuppressWarnings("AnnotateFormatMethod") // The annotation is not worth a dependency.
   private static String row(String label, String format, Object... values) {
-    return "%-15s".formatted(label) + String.format(Locale.ROOT, format, values);
+    return String.format(Locale.ROOT, "%-15s", label) + String.format(Locale.ROOT, format, values);
   }
 }

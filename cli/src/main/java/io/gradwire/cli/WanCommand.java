@@ -12,6 +12,7 @@ import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CancellationException;
 import org.jspecify.annotations.Nullable;
@@ -158,7 +159,8 @@ final class WanCommand implements Callable<Integer> {
     PrintWriter err = spec.commandLine().getErr();
     try (SweepRun run = new SweepRun(sweep, out)) {
       if (run.done() > 0) {
-        err.printf("gradwire: %s already holds %d of the %d cells%n", out, run.done(), all);
+        err.printf(
+            Locale.ROOT, "gradwire: %s already holds %d of the %d cells%n", out, run.done(), all);
       }
       running = true;
       Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(launcher, err)));
@@ -175,8 +177,11 @@ final class WanCommand implements Callable<Integer> {
       }
       if (run.done() < all) {
         throw new IllegalStateException(
-            "%d of %d cells have failed; run the same command to try those again"
-                .formatted(all - run.done(), all));
+            String.format(
+                Locale.ROOT,
+                "%d of %d cells have failed; run the same command to try those again",
+                all - run.done(),
+                all));
       }
       return 0;
     }
@@ -198,7 +203,11 @@ final class WanCommand implements Callable<Integer> {
     for (String flag : !trains ? TRAINING_FLAGS : !reduces ? ALL_REDUCE_FLAGS : List.<String>of()) {
       if (spec.commandLine().getParseResult().hasMatchedOption(flag)) {
         throw new IllegalArgumentException(
-            "%s has no effect with --only %s; leave out one of the two".formatted(flag, only));
+            String.format(
+                Locale.ROOT,
+                "%s has no effect with --only %s; leave out one of the two",
+                flag,
+                only));
       }
     }
     if (workers != null) {

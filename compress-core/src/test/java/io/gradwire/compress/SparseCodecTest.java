@@ -8,6 +8,7 @@ import java.util.Arrays;
 import java.util.Comparator;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Locale;
 import java.util.Random;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -57,7 +58,11 @@ class SparseCodecTest {
     Random random = new Random(1);
     Textbook textbook = new Textbook(9001, nesterov, masking);
     String spec =
-        "dgc:density=0.01,bits=32,momentum=0.9,nesterov=%s,masking=%s".formatted(nesterov, masking);
+        String.format(
+            Locale.ROOT,
+            "dgc:density=0.01,bits=32,momentum=0.9,nesterov=%s,masking=%s",
+            nesterov,
+            masking);
     try (Compressor compressor = Samples.compressor(spec, 9001)) {
       for (int step = 0; step < 40; step++) {
         float[] gradient = Samples.gaussian(random, 9001);

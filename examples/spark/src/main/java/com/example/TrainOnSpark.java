@@ -8,6 +8,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import org.apache.spark.SparkConf;
@@ -46,7 +47,7 @@ public final class TrainOnSpark {
       MultiLayerNetwork net = network();
       net.setParams(Nd4j.createFromArray(results.get(0)).reshape(1, -1));
       Evaluation test = net.evaluate(batches(points(2, 1000).iterator()));
-      System.out.printf("accuracy %.3f%n", test.accuracy());
+      System.out.printf(Locale.ROOT, "accuracy %.3f%n", test.accuracy());
       if (test.accuracy() < 0.9) {
         throw new IllegalStateException("the network has not learned the circle");
       }

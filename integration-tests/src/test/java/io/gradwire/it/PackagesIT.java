@@ -14,6 +14,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
@@ -127,7 +128,9 @@ class PackagesIT {
       boolean linux = System.getProperty("os.name").equals("Linux");
       assertThat(run.output())
           .hasSize(2)
-          .containsOnly("means [1.5, 1.5, 1.5, 1.5], epoll %s, BoringSSL %<s".formatted(linux));
+          .containsOnly(
+              String.format(
+                  Locale.ROOT, "means [1.5, 1.5, 1.5, 1.5], epoll %s, BoringSSL %<s", linux));
       assertThat(run.errors()).doesNotContain("scalar", "Exception", "Error");
       if (!Files.exists(Path.of("/dev/nvidiactl"))) {
         // Only a provider that ServiceLoader has found is asked why.

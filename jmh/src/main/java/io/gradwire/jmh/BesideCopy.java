@@ -3,6 +3,7 @@ package io.gradwire.jmh;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.List;
+import java.util.Locale;
 
 /** Times a copy, a whole compress and a decompress in turns, on one thread. */
 public final class BesideCopy {
@@ -24,8 +25,11 @@ public final class BesideCopy {
     float[] target = new float[gradients.length];
     KernelChoice kernels = new KernelChoice(KernelChoice.from(System.getenv()).form(), 1);
     System.out.printf(
+        Locale.ROOT,
         "%,d elements of %s data, %s, one thread%n",
-        target.length, args[1], kernels.resolvedName());
+        target.length,
+        args[1],
+        kernels.resolvedName());
     for (String spec : List.of(args).subList(2, args.length)) {
       try (Codec codec = Codec.open(spec, kernels, Tensor.wrap(target))) {
         Turns turns =
@@ -35,6 +39,7 @@ public final class BesideCopy {
                 .time("decompress", codec::decompress)
                 .run(Math.max(LEAST_WARM_UPS, LEAST_WARM_UP_ELEMENTS / (target.length + 10_000)));
         System.out.printf(
+            Locale.ROOT,
             "%s: copy %.4g ms, compress %s, decompress %s, %.3f bits an element%n",
             spec,
             turns.ms("copy"),
@@ -46,7 +51,11 @@ public final class BesideCopy {
   }
 
   private static String beside(Turns turns, String work) {
-    return "%.4g ms (%.2f copies, %.0f B of garbage)"
-        .formatted(turns.ms(work), turns.ratio(work, "copy"), turns.garbageBytes(work));
+    return String.format(
+        Locale.ROOT,
+        "%.4g ms (%.2f copies, %.0f B of garbage)",
+        turns.ms(work),
+        turns.ratio(work, "copy"),
+        turns.garbageBytes(work));
   }
 }

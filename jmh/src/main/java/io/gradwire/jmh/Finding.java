@@ -30,11 +30,12 @@ final class Finding {
 
   private Finding judge(String key, double value, boolean holds, String target) {
     met &= holds;
-    return add(key, value, " (%s: %s)".formatted(target, holds ? "met" : "MISSED"));
+    return add(
+        key, value, String.format(Locale.ROOT, " (%s: %s)", target, holds ? "met" : "MISSED"));
   }
 
   private Finding add(String key, double value, String verdict) {
-    fields.add("\"%s\":%s".formatted(key, number(value)));
+    fields.add(String.format(Locale.ROOT, "\"%s\":%s", key, number(value)));
     phrases.add(key + " " + number(value) + verdict);
     return this;
   }
@@ -48,10 +49,11 @@ final class Finding {
   }
 
   String json() {
-    return "{\"work\":\"%s\",%s,\"met\":%b}".formatted(work, String.join(",", fields), met);
+    return String.format(
+        Locale.ROOT, "{\"work\":\"%s\",%s,\"met\":%b}", work, String.join(",", fields), met);
   }
 
   String text() {
-    return "%-23s %s".formatted(work, String.join(", ", phrases));
+    return String.format(Locale.ROOT, "%-23s %s", work, String.join(", ", phrases));
   }
 }

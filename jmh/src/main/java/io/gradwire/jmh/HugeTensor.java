@@ -8,6 +8,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.Arrays;
+import java.util.Locale;
 
 /**
  * Sends one tensor of more than 2^31 elements through a codec and back, and checks each element.
@@ -47,14 +48,19 @@ public final class HugeTensor {
         float error = Math.abs(chunk[i] - element(at + i));
         if (!(error <= allowed)) {
           throw new IllegalStateException(
-              "element %d is %s, and was %s".formatted(at + i, chunk[i], element(at + i)));
+              String.format(
+                  Locale.ROOT, "element %d is %s, and was %s", at + i, chunk[i], element(at + i)));
         }
         worst = error > worst ? error : worst;
       }
     }
     System.out.printf(
+        Locale.ROOT,
         "%s: %,d elements in a frame of %,d bytes, largest error %.6f%n",
-        args[0], LENGTH, bytes, worst);
+        args[0],
+        LENGTH,
+        bytes,
+        worst);
   }
 
   private static int count(long at) {

@@ -15,6 +15,7 @@ import java.nio.FloatBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
+import java.util.Locale;
 
 /** The gradients of successive steps, a quarter of the way through training WordNet's MLP. */
 final class Recording {
@@ -39,7 +40,9 @@ final class Recording {
   /** Trains on first use, and keeps the result in the folder {@code gradwire.recordings}. */
   static Recording cached() {
     Path folder = Path.of(System.getProperty("gradwire.recordings", "target"));
-    Path file = folder.resolve("wordnet-%d-steps-from-%d.f32".formatted(STEPS, FIRST_STEP));
+    Path file =
+        folder.resolve(
+            String.format(Locale.ROOT, "wordnet-%d-steps-from-%d.f32", STEPS, FIRST_STEP));
     try {
       if (!Files.exists(file)) {
         byte[] recorded = train();

@@ -5,6 +5,7 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Selection;
 import io.gradwire.dl4j.GradwireDl4j;
+import java.util.Locale;
 import org.nd4j.linalg.api.buffer.DataType;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.factory.Nd4j;
@@ -58,7 +59,8 @@ public class ThresholdBenchmark extends Timed {
       // Ties can add a few. It sends nothing at all unless two pass.
       if (largest.size() > 1 && (sent < largest.size() || sent > 2L * largest.size())) {
         throw new IllegalStateException(
-            "thresholdEncode sent %d entries, not %d".formatted(sent, largest.size()));
+            String.format(
+                Locale.ROOT, "thresholdEncode sent %d entries, not %d", sent, largest.size()));
       }
       return sent;
     }

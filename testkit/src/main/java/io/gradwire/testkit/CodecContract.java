@@ -29,6 +29,7 @@ import java.lang.annotation.RetentionPolicy;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -87,7 +88,8 @@ public abstract class CodecContract {
           List<Tensor> gradients = Inputs.gradients(random, layout, pair[1]);
           group.step(gradients, route);
           requireSameAndFinite(
-              gradients, "length %d, %d ranks, %s".formatted(pair[0], pair[1], route));
+              gradients,
+              String.format(Locale.ROOT, "length %d, %d ranks, %s", pair[0], pair[1], route));
         }
       }
     }
@@ -160,8 +162,11 @@ public abstract class CodecContract {
       double least = Math.min(4, Math.sqrt(sent[part]) / 2);
       assertTrue(
           products[part] >= least * Math.sqrt(squares[part]),
-          "the part %s decodes to something opposed or unrelated to its gradient; check decode's signs and indexes against encode's"
-              .formatted(parts.get(part)));
+          String.format(
+              Locale.ROOT,
+              "the part %s decodes to something opposed or unrelated to its gradient; check"
+                  + " decode's signs and indexes against encode's",
+              parts.get(part)));
     }
   }
 
@@ -361,7 +366,8 @@ public abstract class CodecContract {
           assertArrayEquals(
               Inputs.values(expected.get(0)),
               Inputs.values(actual.get(0)),
-              "step %d after restoring the state of step %d".formatted(step, savedAfter));
+              String.format(
+                  Locale.ROOT, "step %d after restoring the state of step %d", step, savedAfter));
         }
       }
     }

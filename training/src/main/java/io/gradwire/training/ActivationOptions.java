@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.Compression;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 
 /** How an {@link ActivationChannel} compresses, and where it keeps its buffers. Immutable. */
 public final class ActivationOptions {
@@ -39,8 +40,11 @@ public final class ActivationOptions {
     if (!NAMES.contains(requireNonNull(compression, "compression").name())
         && !compression.toString().equals("none")) {
       throw new IllegalArgumentException(
-          "%.200s compresses gradients, so it needs a reducer or a compressor; for activations use aqsgd, direct or none"
-              .formatted(compression));
+          String.format(
+              Locale.ROOT,
+              "%.200s compresses gradients, so it needs a reducer or a compressor; for activations"
+                  + " use aqsgd, direct or none",
+              compression));
     }
     return new ActivationOptions(
         compression,

@@ -3,6 +3,7 @@ package io.gradwire.training;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
+import java.util.Locale;
 
 /** How {@link ShardedParameters} travel, and what is kept beside them. Immutable. */
 public final class ShardingOptions {
@@ -71,7 +72,11 @@ public final class ShardingOptions {
   public ShardingOptions stateTensors(int count) {
     if (count < 0 || count > MAX_STATE_TENSORS) {
       throw new IllegalArgumentException(
-          "stateTensors is %d; it must be from 0 to %d".formatted(count, MAX_STATE_TENSORS));
+          String.format(
+              Locale.ROOT,
+              "stateTensors is %d; it must be from 0 to %d",
+              count,
+              MAX_STATE_TENSORS));
     }
     return new ShardingOptions(weights, gradients, secondCopy, count);
   }

@@ -18,6 +18,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
@@ -107,7 +108,7 @@ class ActivationChannelTest {
         channels -> {
           for (int bits = 2; bits <= 8; bits++) {
             float bound = 1.02f / ((1 << bits) - 1);
-            String options = ":forward=%d,backward=%d".formatted(bits, bits);
+            String options = String.format(Locale.ROOT, ":forward=%d,backward=%d", bits, bits);
             try (Channels.Pair pair = channels.open("direct" + options)) {
               float[] odd = Channels.samples(0, 0, 131, 1, 2, 3);
               assertThat(error(pair.pass(new long[] {1, 2, 3}, new long[] {131}, odd), odd))

@@ -17,6 +17,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -54,7 +55,9 @@ class ShardedCheckpointTest {
   }
 
   private Path file(String name, int step, int rank) {
-    return folder.resolve(name).resolve("step-%09d.rank-%d.of-2.checkpoint".formatted(step, rank));
+    return folder
+        .resolve(name)
+        .resolve(String.format(Locale.ROOT, "step-%09d.rank-%d.of-2.checkpoint", step, rank));
   }
 
   @Test
@@ -186,7 +189,9 @@ class ShardedCheckpointTest {
 
   /** What arrives of one gradient's rounding error in a step of zeros, as a norm. */
   private double echo(double weight, double next, int saving, int resuming) {
-    Path saved = folder.resolve("echo-%s-%s-%d-%d".formatted(weight, next, saving, resuming));
+    Path saved =
+        folder.resolve(
+            String.format(Locale.ROOT, "echo-%s-%s-%d-%d", weight, next, saving, resuming));
     List<Double> squares =
         LocalGroup.run(
             saving,

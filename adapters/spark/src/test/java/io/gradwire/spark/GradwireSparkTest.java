@@ -27,6 +27,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.Future;
@@ -127,12 +128,13 @@ class GradwireSparkTest {
             cluster.numbers(2, 2),
             builder -> builder.site("rack7").rank(5).size(9).minMembers(1),
             (world, rows) ->
-                "%d/%d %s %b"
-                    .formatted(
-                        world.rank(),
-                        world.size(),
-                        Member.of(world).settings().site(),
-                        Member.of(world).settings().isElastic()));
+                String.format(
+                    Locale.ROOT,
+                    "%d/%d %s %b",
+                    world.rank(),
+                    world.size(),
+                    Member.of(world).settings().site(),
+                    Member.of(world).settings().isElastic()));
     assertThat(results).containsExactly("0/2 rack7 false", "1/2 rack7 false");
   }
 

@@ -9,6 +9,7 @@ import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.exchange.Route;
 import io.gradwire.internal.exchange.Seating;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.Stream;
 
 /**
@@ -104,8 +105,14 @@ public final class AllToAll extends SingleCall {
   private static void requireSame(int from, long has, int to, long expects) {
     if (has != expects) {
       throw new MismatchException(
-          "allToAll: rank %d has %d elements for rank %d, but that expects %d; give an output the length of its sender's input"
-              .formatted(from, has, to, expects));
+          String.format(
+              Locale.ROOT,
+              "allToAll: rank %d has %d elements for rank %d, but that expects %d; give an output"
+                  + " the length of its sender's input",
+              from,
+              has,
+              to,
+              expects));
     }
   }
 

@@ -31,6 +31,7 @@ import io.gradwire.internal.exchange.RoutedExchange;
 import io.gradwire.internal.exchange.Seating;
 import io.gradwire.internal.exchange.Shelf;
 import java.util.List;
+import java.util.Locale;
 import java.util.SortedMap;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -211,8 +212,12 @@ final class Averaging {
         codec.decodeAndSum(List.copyOf(terms.values()), Share.weights(result.offers()), gradient);
       } catch (CorruptTermException e) {
         throw Rounds.badFrame(
-            "%s round %d: rank %d"
-                .formatted(title, result.number(), List.copyOf(terms.keySet()).get(e.term())),
+            String.format(
+                Locale.ROOT,
+                "%s round %d: rank %d",
+                title,
+                result.number(),
+                List.copyOf(terms.keySet()).get(e.term())),
             e);
       }
     }

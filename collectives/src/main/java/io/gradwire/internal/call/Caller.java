@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.Call;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * Who makes a call, and with what.
@@ -28,14 +29,22 @@ public record Caller(int rank, int size, Coder coder) {
   List<Tensor> byRank(String name, List<? extends Tensor> tensors, DataType type, boolean written) {
     if (tensors.size() != size) {
       throw new IllegalArgumentException(
-          "there are %d %s for %d ranks; pass one for each rank, such as tensor.split(size())"
-              .formatted(tensors.size(), name, size));
+          String.format(
+              Locale.ROOT,
+              "there are %d %s for %d ranks; pass one for each rank, such as tensor.split(size())",
+              tensors.size(),
+              name,
+              size));
     }
     for (Tensor tensor : tensors) {
       if (SegmentedTensor.cast(tensor).dataType() != type) {
         throw new IllegalArgumentException(
-            "one of the %s is %s and another tensor %s; use one type in a call"
-                .formatted(name, tensor.dataType(), type));
+            String.format(
+                Locale.ROOT,
+                "one of the %s is %s and another tensor %s; use one type in a call",
+                name,
+                tensor.dataType(),
+                type));
       }
       if (written) {
         SegmentedTensor.requireWritable(tensor);
@@ -48,8 +57,14 @@ public record Caller(int rank, int size, Coder coder) {
   void requireOwnLength(String name, Tensor own, String listName, List<Tensor> list) {
     if (own.length() != list.get(rank).length()) {
       throw new IllegalArgumentException(
-          "rank %d's %s has %d elements, but its place in the %s has %d; make them equal"
-              .formatted(rank, name, own.length(), listName, list.get(rank).length()));
+          String.format(
+              Locale.ROOT,
+              "rank %d's %s has %d elements, but its place in the %s has %d; make them equal",
+              rank,
+              name,
+              own.length(),
+              listName,
+              list.get(rank).length()));
     }
   }
 
@@ -59,8 +74,12 @@ public record Caller(int rank, int size, Coder coder) {
     for (int rank = 0; rank < tensors.size(); rank++) {
       described =
           described.with(
-              "%d %s as the part of rank %d"
-                  .formatted(tensors.get(rank).length(), tensors.get(rank).dataType(), rank),
+              String.format(
+                  Locale.ROOT,
+                  "%d %s as the part of rank %d",
+                  tensors.get(rank).length(),
+                  tensors.get(rank).dataType(),
+                  rank),
               "pass the same lengths and type on every rank");
     }
     return described;

@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.codec.CorruptTermException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.protocol.Transfer;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -134,7 +135,8 @@ public final class FrameShipment implements Transfer {
       throw new CorruptTermException(
           0,
           new CorruptFrameException(
-              "a piece has %d bytes where %d were announced".formatted(bytes.size(), due)));
+              String.format(
+                  Locale.ROOT, "a piece has %d bytes where %d were announced", bytes.size(), due)));
     }
   }
 

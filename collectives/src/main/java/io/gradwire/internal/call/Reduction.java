@@ -16,6 +16,7 @@ import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.watch.Effort;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
+import java.util.Locale;
 import java.util.SortedSet;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
@@ -212,8 +213,15 @@ public final class Reduction {
       model.moveTo(in.bytes());
       if (model.checksum() != checksum) {
         throw new MismatchException(
-            "cannot join: after the group's updates, the weights of \"%s\" have the checksum %08x here and %08x on a member; change weights only through the replica, and use one kind of processor if the optimizer rounds differently on another"
-                .formatted(name, model.checksum(), checksum));
+            String.format(
+                Locale.ROOT,
+                "cannot join: after the group's updates, the weights of \"%s\" have the checksum"
+                    + " %08x here and %08x on a member; change weights only through the replica,"
+                    + " and use one kind of processor if the optimizer rounds differently on"
+                    + " another",
+                name,
+                model.checksum(),
+                checksum));
       }
     }
   }

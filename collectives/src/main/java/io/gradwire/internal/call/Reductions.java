@@ -17,6 +17,7 @@ import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.wire.Fields;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.SortedSet;
@@ -175,8 +176,12 @@ public final class Reductions implements Estate {
             .toList();
     if (!theirs.equals(models())) {
       throw new MismatchException(
-          "cannot join: the group trains the replicas %s and this worker has %s; a worker that joins must attach all its models before it makes any other call"
-              .formatted(theirs, models()));
+          String.format(
+              Locale.ROOT,
+              "cannot join: the group trains the replicas %s and this worker has %s; a worker that"
+                  + " joins must attach all its models before it makes any other call",
+              theirs,
+              models()));
     }
     awaited.clear();
     ticket.forEach(

@@ -10,6 +10,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.protocol.Transfer;
 import io.gradwire.internal.watch.Effort;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
@@ -38,8 +39,13 @@ public final class Shipment implements Transfer {
     codec = caller.coder().codec;
     if (rank < 0 || rank >= caller.size() || rank == caller.rank()) {
       throw new IllegalArgumentException(
-          "%sthis is rank %d of %d; name another one from 0 to %d"
-              .formatted(heading(), caller.rank(), caller.size(), caller.size() - 1));
+          String.format(
+              Locale.ROOT,
+              "%sthis is rank %d of %d; name another one from 0 to %d",
+              heading(),
+              caller.rank(),
+              caller.size(),
+              caller.size() - 1));
     }
     if (!sends) {
       SegmentedTensor.requireWritable(tensor);
@@ -47,8 +53,12 @@ public final class Shipment implements Transfer {
     long blockBytes = codec.maxBytes(codec.blockLength(), tensor.dataType());
     if (blockBytes > MAX_PIECE_BYTES) {
       throw new IllegalArgumentException(
-          "%sa block takes %d bytes, and the most is %d; use a smaller block"
-              .formatted(heading(), blockBytes, MAX_PIECE_BYTES));
+          String.format(
+              Locale.ROOT,
+              "%sa block takes %d bytes, and the most is %d; use a smaller block",
+              heading(),
+              blockBytes,
+              MAX_PIECE_BYTES));
     }
     long length = Math.max(1, PIECE_BYTES / blockBytes) * codec.blockLength();
     grid =
@@ -56,7 +66,13 @@ public final class Shipment implements Transfer {
             tensor.length(),
             codec.blockLength(),
             Math.toIntExact((tensor.length() + length - 1) / length));
-    what = "%d %s as %s".formatted(tensor.length(), tensor.dataType(), caller.coder().spec.text());
+    what =
+        String.format(
+            Locale.ROOT,
+            "%d %s as %s",
+            tensor.length(),
+            tensor.dataType(),
+            caller.coder().spec.text());
   }
 
   /** Is completed by the thread that drives the protocol, so nothing that it runs may block. */

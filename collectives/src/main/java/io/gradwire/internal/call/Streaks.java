@@ -4,6 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.internal.wire.Fields;
 import io.netty.buffer.ByteBuf;
+import java.util.Locale;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -36,8 +37,14 @@ public final class Streaks {
     }
     if (longest >= LIMIT) {
       throw new NonFiniteException(
-          "%s round %d: the gradient of rank %d has held NaN or infinity, or been too large, %d times in a row; lower the learning rate, or check that rank's data"
-              .formatted(title, round.number(), worst, longest));
+          String.format(
+              Locale.ROOT,
+              "%s round %d: the gradient of rank %d has held NaN or infinity, or been too large, %d"
+                  + " times in a row; lower the learning rate, or check that rank's data",
+              title,
+              round.number(),
+              worst,
+              longest));
     }
   }
 

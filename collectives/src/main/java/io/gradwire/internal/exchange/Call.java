@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -114,13 +115,14 @@ public final class Call {
           + ours.size()
           + " details; build the same model on every rank";
     }
-    return "%s has %s, but %s has %s; %s"
-        .formatted(
-            ourName,
-            factAt(ours, at),
-            theirName,
-            factAt(theirs, at),
-            facts().get(Math.min(at, ours.size() - 1)).remedy);
+    return String.format(
+        Locale.ROOT,
+        "%s has %s, but %s has %s; %s",
+        ourName,
+        factAt(ours, at),
+        theirName,
+        factAt(theirs, at),
+        facts().get(Math.min(at, ours.size() - 1)).remedy);
   }
 
   private static String factAt(List<String> facts, int at) {

@@ -13,6 +13,7 @@ import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReduceScatter;
 import io.gradwire.internal.call.Shipment;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 
 /** The public calls of a member, under one compression. */
@@ -119,11 +120,13 @@ public abstract class Calls implements Collectives {
   private Round requireRoot(Round round, int root) {
     if (round.contributors().isEmpty()) {
       throw new IllegalStateException(
-          "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast from one of %s"
-              .formatted(
-                  round.number(),
-                  root,
-                  world().view().members().stream().filter(member -> member != root).toList()));
+          String.format(
+              Locale.ROOT,
+              "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast"
+                  + " from one of %s",
+              round.number(),
+              root,
+              world().view().members().stream().filter(member -> member != root).toList()));
     }
     return round;
   }

@@ -12,6 +12,7 @@ import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.BooleanSupplier;
 import java.util.function.Function;
@@ -208,9 +209,13 @@ final class Driver {
       }
       if (leftNs <= 0) {
         throw new GroupLostException(
-            "%sno result after %s: %s; %s"
-                .formatted(
-                    task.heading(), Quantities.format(timeout), participant.awaited(), remedy));
+            String.format(
+                Locale.ROOT,
+                "%sno result after %s: %s; %s",
+                task.heading(),
+                Quantities.format(timeout),
+                participant.awaited(),
+                remedy));
       }
       try {
         List<Integer> laggards = watch.isOn() ? participant.laggards() : List.of();

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
@@ -71,8 +72,11 @@ final class Family {
     int rank = wanted.ranks().indexOf(owner.rank());
     if (rank < 0) {
       throw new IllegalArgumentException(
-          "%sthis worker is rank %d, which is not listed; only a group's own ranks open it"
-              .formatted(wanted.heading(), owner.rank()));
+          String.format(
+              Locale.ROOT,
+              "%sthis worker is rank %d, which is not listed; only a group's own ranks open it",
+              wanted.heading(),
+              owner.rank()));
     }
     Family child = new Family(wanted, this, watch.within(wanted.group(), wanted.ranks()));
     long predecessor = adopt(child);

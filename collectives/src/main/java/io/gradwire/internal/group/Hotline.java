@@ -13,6 +13,7 @@ import java.nio.ByteOrder;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
@@ -37,8 +38,13 @@ public final class Hotline implements AutoCloseable {
   public Hotline(Member world, int rank) {
     if (rank < 0 || rank >= world.size() || rank == world.rank()) {
       throw new IllegalArgumentException(
-          "the peer is rank %d, and this is rank %d of %d; name another one from 0 to %d"
-              .formatted(rank, world.rank(), world.size(), world.size() - 1));
+          String.format(
+              Locale.ROOT,
+              "the peer is rank %d, and this is rank %d of %d; name another one from 0 to %d",
+              rank,
+              world.rank(),
+              world.size(),
+              world.size() - 1));
     }
     this.world = world;
     desk = world.desk();
@@ -46,8 +52,10 @@ public final class Hotline implements AutoCloseable {
     timeout = world.settings().callTimeout();
     if (!desk.hotlines.add(rank)) {
       throw new IllegalStateException(
-          "a channel to rank %d is open already; close it, or open the second in a sub-group"
-              .formatted(rank));
+          String.format(
+              Locale.ROOT,
+              "a channel to rank %d is open already; close it, or open the second in a sub-group",
+              rank));
     }
   }
 

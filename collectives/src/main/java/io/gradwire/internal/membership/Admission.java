@@ -9,6 +9,7 @@ import io.gradwire.internal.settings.Settings;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.IntPredicate;
 import java.util.function.Predicate;
 import java.util.stream.IntStream;
@@ -63,8 +64,12 @@ final class Admission {
             .toList();
     if (ranks.isEmpty()) {
       String reason =
-          "the allow-list does not give the key %s the place of %s; set its RANK, or mend its rank= there"
-              .formatted(applicant.key(), applicant);
+          String.format(
+              Locale.ROOT,
+              "the allow-list does not give the key %s the place of %s; set its RANK, or mend its"
+                  + " rank= there",
+              applicant.key(),
+              applicant);
       client.dismiss(Verdict.REFUSED, reason);
       turnedAway(reason);
       return;
@@ -97,12 +102,17 @@ final class Admission {
     } else if (holder != null) {
       String reason =
           applicant.rank() == Settings.ANY_RANK
-              ? (ranks.size() < usual.size()
+              ? String.format(
+                  Locale.ROOT,
+                  ranks.size() < usual.size()
                       ? "all %d ranks that the allow-list gives its key are taken; give it more"
-                      : "all %d ranks are taken; raise WORLD_SIZE to make room for more")
-                  .formatted(ranks.size())
-              : "a worker at %s claims the place of %s; give each worker its own RANK"
-                  .formatted(applicant.address(), holder.applicant);
+                      : "all %d ranks are taken; raise WORLD_SIZE to make room for more",
+                  ranks.size())
+              : String.format(
+                  Locale.ROOT,
+                  "a worker at %s claims the place of %s; give each worker its own RANK",
+                  applicant.address(),
+                  holder.applicant);
       client.dismiss(usual.isElastic() ? Verdict.TAKEN : Verdict.REFUSED, reason);
       turnedAway(usual.isElastic() ? register.trouble : reason);
     } else {

@@ -3,6 +3,7 @@ package io.gradwire.internal.membership;
 import io.gradwire.internal.membership.Control.Verdict;
 import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.Seat.Role;
+import java.util.Locale;
 import java.util.function.Consumer;
 import java.util.function.IntPredicate;
 import java.util.function.Predicate;
@@ -93,8 +94,11 @@ final class Chapter {
         continue;
       }
       String reason =
-          "does not allow the key %s any more; it was removed from the allow-list, or from that rank"
-              .formatted(seat.applicant.key());
+          String.format(
+              Locale.ROOT,
+              "does not allow the key %s any more; it was removed from the allow-list, or from that"
+                  + " rank",
+              seat.applicant.key());
       if (register.isInView(seat)) {
         seat.barred = true;
         seat.dismiss(Verdict.BARRED, reason);

@@ -3,6 +3,7 @@ package io.gradwire.internal.membership;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import java.util.Locale;
 
 /** Words why a group did not form. */
 public final class JoinFailure {
@@ -23,11 +24,13 @@ public final class JoinFailure {
               + " raise GRADWIRE_JOIN_TIMEOUT");
     }
     return new GroupLostException(
-        "the group did not form: %s; start %s %d ranks with the same %s, or raise GRADWIRE_JOIN_TIMEOUT"
-            .formatted(
-                cause,
-                charter.isElastic() ? "at least" : "all",
-                charter.terms().minMembers(),
-                charter.embedded() ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
+        String.format(
+            Locale.ROOT,
+            "the group did not form: %s; start %s %d ranks with the same %s, or raise"
+                + " GRADWIRE_JOIN_TIMEOUT",
+            cause,
+            charter.isElastic() ? "at least" : "all",
+            charter.terms().minMembers(),
+            charter.embedded() ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
   }
 }

@@ -19,6 +19,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.UnknownHostException;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
@@ -63,8 +64,12 @@ public final class StatusQuery implements Connection.Listener {
 
   private static UncheckedIOException failure(Endpoint where, String reason, Exception cause) {
     return new UncheckedIOException(
-        "cannot get a status: %s %s%s"
-            .formatted(where, reason, reason.contains("; ") ? "" : "; " + CHECK_THE_ADDRESS),
+        String.format(
+            Locale.ROOT,
+            "cannot get a status: %s %s%s",
+            where,
+            reason,
+            reason.contains("; ") ? "" : "; " + CHECK_THE_ADDRESS),
         new IOException(cause));
   }
 

@@ -9,6 +9,7 @@ import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.Predicate;
@@ -94,7 +95,10 @@ final class Subgroups {
     if (group == null && groups.size() >= MAX_GROUPS) {
       client.dismiss(
           Verdict.REFUSED,
-          "the job has %d groups open, which is the limit; close some".formatted(MAX_GROUPS));
+          String.format(
+              Locale.ROOT,
+              "the job has %d groups open, which is the limit; close some",
+              MAX_GROUPS));
       return null;
     }
     group = group == null ? open(path) : group;
@@ -211,8 +215,10 @@ final class Subgroups {
     for (int rank : group.register.freeRanks()) {
       if (!isExpected(path, rank)) {
         String reason =
-            "has lost rank %d of the parent, which had not opened this group"
-                .formatted(terms.ranks().get(rank));
+            String.format(
+                Locale.ROOT,
+                "has lost rank %d of the parent, which had not opened this group",
+                terms.ranks().get(rank));
         group
             .register
             .seats(Role.APPLICANT)

@@ -5,6 +5,7 @@ import io.gradwire.internal.wire.Fields;
 import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * What all workers of a group must have been started with.
@@ -37,25 +38,36 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
   public Terms subgroup(String name, List<Integer> listed) {
     if (!name.matches(NAME)) {
       throw new IllegalArgumentException(
-          "a group is named \"%.80s\"; use 1 to 64 letters, digits, dots, hyphens and underscores"
-              .formatted(name));
+          String.format(
+              Locale.ROOT,
+              "a group is named \"%.80s\"; use 1 to 64 letters, digits, dots, hyphens and"
+                  + " underscores",
+              name));
     }
     String path = isSubgroup() ? group + SEPARATOR + name : name;
     if (!isPath(path)) {
       throw new IllegalArgumentException(
-          "group \"%s\" lies more than %d deep; open it on a group nearer the world"
-              .formatted(path, MAX_DEPTH));
+          String.format(
+              Locale.ROOT,
+              "group \"%s\" lies more than %d deep; open it on a group nearer the world",
+              path,
+              MAX_DEPTH));
     }
     if (!areRanks(listed, size)) {
       throw new IllegalArgumentException(
-          "group \"%s\" has the ranks %s; list one or more from 0 to %d, each once"
-              .formatted(path, listed, size - 1));
+          String.format(
+              Locale.ROOT,
+              "group \"%s\" has the ranks %s; list one or more from 0 to %d, each once",
+              path,
+              listed,
+              size - 1));
     }
     return new Terms(listed.size(), Math.max(1, listed.size() - (size - minMembers)), path, listed);
   }
 
   private static boolean isPath(String path) {
-    return path.matches("%s(%s%s){0,%d}".formatted(NAME, SEPARATOR, NAME, MAX_DEPTH - 1));
+    return path.matches(
+        String.format(Locale.ROOT, "%s(%s%s){0,%d}", NAME, SEPARATOR, NAME, MAX_DEPTH - 1));
   }
 
   private static boolean areRanks(List<Integer> listed, int limit) {
@@ -83,7 +95,9 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
 
   /** Starts what is said about the group, and is empty for the world. */
   public String heading() {
-    return isSubgroup() ? "group \"%s\" of ranks %s: ".formatted(group, ranks) : "";
+    return isSubgroup()
+        ? String.format(Locale.ROOT, "group \"%s\" of ranks %s: ", group, ranks)
+        : "";
   }
 
   /** What the coordinator says to one who comes after the group's end. */
@@ -94,24 +108,26 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
   /** Words how a worker's terms differ from those of {@code whom}. */
   String difference(Applicant applicant, Terms usual, String whom) {
     boolean sized = size != usual.size;
-    return "%s has %s %d but %s has %d; set the same one on all ranks"
-        .formatted(
-            applicant,
-            sized ? "WORLD_SIZE" : "GRADWIRE_MIN_MEMBERS",
-            sized ? size : minMembers,
-            whom,
-            sized ? usual.size : usual.minMembers);
+    return String.format(
+        Locale.ROOT,
+        "%s has %s %d but %s has %d; set the same one on all ranks",
+        applicant,
+        sized ? "WORLD_SIZE" : "GRADWIRE_MIN_MEMBERS",
+        sized ? size : minMembers,
+        whom,
+        sized ? usual.size : usual.minMembers);
   }
 
   /** Words how two workers' lists for one sub-group differ, by their ranks in its parent. */
   String otherList(Applicant applicant, Terms usual, Applicant other) {
-    return ("rank %d lists %s but rank %d lists %s; pass the same list, in the same order, on all"
-            + " of them, and give each group its own name")
-        .formatted(
-            ranks.get(applicant.rank()),
-            ranks,
-            usual.ranks.get(Math.min(other.rank(), usual.size - 1)),
-            usual.ranks);
+    return String.format(
+        Locale.ROOT,
+        "rank %d lists %s but rank %d lists %s; pass the same list, in the same order, on all"
+            + " of them, and give each group its own name",
+        ranks.get(applicant.rank()),
+        ranks,
+        usual.ranks.get(Math.min(other.rank(), usual.size - 1)),
+        usual.ranks);
   }
 
   /** Writes the world's. */

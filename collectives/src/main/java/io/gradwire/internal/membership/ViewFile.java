@@ -9,6 +9,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.Supplier;
@@ -30,8 +31,12 @@ public record ViewFile(Path file, String job) implements Journal {
     try (Checkpoint in = Checkpoint.open(file, KIND)) {
       if (!in.text("job").equals(job)) {
         throw in.refusal(
-            "belongs to job \"%s\" and this coordinator to job \"%s\"; give each job its own file"
-                .formatted(in.text("job"), job));
+            String.format(
+                Locale.ROOT,
+                "belongs to job \"%s\" and this coordinator to job \"%s\"; give each job its own"
+                    + " file",
+                in.text("job"),
+                job));
       }
       try {
         Map<Long, String> keys = keys(in);

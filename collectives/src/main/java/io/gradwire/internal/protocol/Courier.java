@@ -11,6 +11,7 @@ import java.util.Comparator;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.function.Function;
@@ -52,8 +53,12 @@ final class Courier {
       for (int rank : result.ranks()) {
         if (rank != self && (entered || joined.contains(rank))) {
           String event =
-              "%s joined at %s round %d"
-                  .formatted(entered ? "this worker" : "it", door.title(), result.number());
+              String.format(
+                  Locale.ROOT,
+                  "%s joined at %s round %d",
+                  entered ? "this worker" : "it",
+                  door.title(),
+                  result.number());
           begin(rank, entered ? -1 : before, new Lane.Entry(door.signature(), event));
         }
       }
@@ -153,12 +158,14 @@ final class Courier {
         throw new GroupLostException(waiting.heading() + loss);
       } else if (lane.isOverdue()) {
         throw new GroupLostException(
-            "%sno end after %s: %s has not %s; make a receive for each send, and raise GRADWIRE_CALL_TIMEOUT if it is only slow"
-                .formatted(
-                    waiting.heading(),
-                    Quantities.format(Duration.ofNanos(waiting.timeoutNs())),
-                    lane.peer().applicant,
-                    waiting.sends() ? "taken it all" : "sent it all"));
+            String.format(
+                Locale.ROOT,
+                "%sno end after %s: %s has not %s; make a receive for each send, and raise"
+                    + " GRADWIRE_CALL_TIMEOUT if it is only slow",
+                waiting.heading(),
+                Quantities.format(Duration.ofNanos(waiting.timeoutNs())),
+                lane.peer().applicant,
+                waiting.sends() ? "taken it all" : "sent it all"));
       }
     }
     pairing.tell(sequence.circle());

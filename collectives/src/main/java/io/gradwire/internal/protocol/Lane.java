@@ -13,6 +13,7 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
+import java.util.Locale;
 import java.util.Queue;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -336,8 +337,15 @@ final class Lane {
       spare.add(next.piece);
     } else if (!transfer.accepts(requireNonNull(what))) {
       throw new MismatchException(
-          "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at both ends"
-              .formatted(transfer.heading(), peer.applicant, what, self, transfer.what()));
+          String.format(
+              Locale.ROOT,
+              "%s%s sends %.300s, but %s expects %s; pass the same length, type and compression at"
+                  + " both ends",
+              transfer.heading(),
+              peer.applicant,
+              what,
+              self,
+              transfer.what()));
     }
   }
 

@@ -9,6 +9,7 @@ import io.gradwire.internal.wire.Network;
 import java.util.ArrayList;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
@@ -158,10 +159,18 @@ final class Lookout {
           + ", which holds its coordinator, so run a separate one and set GRADWIRE_COORDINATOR";
     }
     return lost.isEmpty()
-        ? "%s, and nobody joined within %s; start more workers, lower the minimum, or raise GRADWIRE_JOIN_TIMEOUT"
-            .formatted(cause, charter.joinTimeout())
-        : "%s; after %s, %s, so start it again sooner or raise GRADWIRE_JOIN_TIMEOUT"
-            .formatted(cause, charter.joinTimeout(), membership.status());
+        ? String.format(
+            Locale.ROOT,
+            "%s, and nobody joined within %s; start more workers, lower the minimum, or raise"
+                + " GRADWIRE_JOIN_TIMEOUT",
+            cause,
+            charter.joinTimeout())
+        : String.format(
+            Locale.ROOT,
+            "%s; after %s, %s, so start it again sooner or raise GRADWIRE_JOIN_TIMEOUT",
+            cause,
+            charter.joinTimeout(),
+            membership.status());
   }
 
   private String shortage(Circle circle) {
@@ -170,12 +179,13 @@ final class Lookout {
             .filter(rank -> !circle.ranks.contains(rank))
             .boxed()
             .toList();
-    return "only ranks %s are left, with %s missing, where GRADWIRE_MIN_MEMBERS %s %d"
-        .formatted(
-            circle.ranks,
-            missing,
-            charter.terms().isSubgroup() ? "makes the minimum" : "is",
-            charter.terms().minMembers());
+    return String.format(
+        Locale.ROOT,
+        "only ranks %s are left, with %s missing, where GRADWIRE_MIN_MEMBERS %s %d",
+        circle.ranks,
+        missing,
+        charter.terms().isSubgroup() ? "makes the minimum" : "is",
+        charter.terms().minMembers());
   }
 
   private static String lossOf(Peer peer) {

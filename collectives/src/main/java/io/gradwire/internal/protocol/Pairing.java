@@ -9,6 +9,7 @@ import io.gradwire.internal.protocol.Straddles.Way;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
@@ -180,7 +181,12 @@ final class Pairing {
 
   private static RuntimeException outOfStep(Transfer transfer, Lane.Entry entry) {
     return new IllegalStateException(
-        "%s%s, and this job has collective calls between sends and their receives, so a receive could get another step's tensor; make each send and its receive between the same two collective calls, while no call is unfinished"
-            .formatted(transfer.heading(), entry.event()));
+        String.format(
+            Locale.ROOT,
+            "%s%s, and this job has collective calls between sends and their receives, so a receive"
+                + " could get another step's tensor; make each send and its receive between the"
+                + " same two collective calls, while no call is unfinished",
+            transfer.heading(),
+            entry.event()));
   }
 }

@@ -4,6 +4,7 @@ import io.gradwire.GroupLostException;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.membership.JoinFailure;
 import io.gradwire.internal.wire.Network;
+import java.util.Locale;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -70,8 +71,12 @@ final class Patience {
     }
     if (isOver(life)) {
       throw new GroupLostException(
-          "%safter %s, %s; raise GRADWIRE_JOIN_TIMEOUT if it is only slow"
-              .formatted(heading.get(), charter.joinTimeout(), life.awaited()));
+          String.format(
+              Locale.ROOT,
+              "%safter %s, %s; raise GRADWIRE_JOIN_TIMEOUT if it is only slow",
+              heading.get(),
+              charter.joinTimeout(),
+              life.awaited()));
     }
   }
 

@@ -8,6 +8,7 @@ import io.gradwire.transport.internal.trust.Trust;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
@@ -71,8 +72,11 @@ public final class Crossing {
     int count = text.matches("\\d{1,2}") ? Integer.parseInt(text) : 0;
     if (count == 0 ? !text.equalsIgnoreCase("auto") : count > TransportSettings.MAX_CONNECTIONS) {
       throw new IllegalArgumentException(
-          "GRADWIRE_CONNECTIONS is \"%s\"; write auto or a number from 1 to %d"
-              .formatted(text, TransportSettings.MAX_CONNECTIONS));
+          String.format(
+              Locale.ROOT,
+              "GRADWIRE_CONNECTIONS is \"%s\"; write auto or a number from 1 to %d",
+              text,
+              TransportSettings.MAX_CONNECTIONS));
     }
     return count;
   }

@@ -5,6 +5,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -46,8 +47,13 @@ public record Endpoint(String host, int port) {
         || addresses.size() > most
         || Set.copyOf(addresses).size() < addresses.size()) {
       throw new IllegalArgumentException(
-          "%s is \"%.300s\"; list 1 to %d different %s as host:port,host:port"
-              .formatted(subject, text, most, noun));
+          String.format(
+              Locale.ROOT,
+              "%s is \"%.300s\"; list 1 to %d different %s as host:port,host:port",
+              subject,
+              text,
+              most,
+              noun));
     }
     return addresses;
   }

@@ -1,6 +1,7 @@
 package io.gradwire.internal.settings;
 
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.Function;
@@ -58,8 +59,12 @@ record Launcher(
     for (String size : List.of("PMI_SIZE", "PET_NNODES")) {
       if (!values.getOrDefault(size, "1").equals("1")) {
         throw new IllegalArgumentException(
-            "%s is %s, but no rank is set that gradwire reads; set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or unset it to run alone"
-                .formatted(size, values.get(size)));
+            String.format(
+                Locale.ROOT,
+                "%s is %s, but no rank is set that gradwire reads; set RANK, WORLD_SIZE,"
+                    + " MASTER_ADDR and MASTER_PORT, or unset it to run alone",
+                size,
+                values.get(size)));
       }
     }
     String tasks = values.getOrDefault("SLURM_NTASKS", "1");
@@ -170,8 +175,13 @@ record Launcher(
   private void fill(Map<String, String> values) {
     if (!rank.matches("\\d{1,9}") || !size.matches("\\d{0,9}")) {
       throw new IllegalArgumentException(
-          "%s gives the rank \"%s\" and the size \"%s\"; set RANK and WORLD_SIZE to whole numbers"
-              .formatted(name, rank, size));
+          String.format(
+              Locale.ROOT,
+              "%s gives the rank \"%s\" and the size \"%s\"; set RANK and WORLD_SIZE to whole"
+                  + " numbers",
+              name,
+              rank,
+              size));
     }
     values.putIfAbsent(LOCAL_RANK, localRank);
     String wanted = values.get(Variable.WORLD_SIZE.key());
@@ -200,8 +210,14 @@ record Launcher(
   private void require(Map<String, String> values, Variable variable, String own, String meaning) {
     if (own.isEmpty() && !values.containsKey(variable.key())) {
       throw new IllegalArgumentException(
-          "this is rank %s under %s, which does not give %s; set that to %s, and %s"
-              .formatted(rank, name, variable.key(), meaning, remedy));
+          String.format(
+              Locale.ROOT,
+              "this is rank %s under %s, which does not give %s; set that to %s, and %s",
+              rank,
+              name,
+              variable.key(),
+              meaning,
+              remedy));
     }
     values.putIfAbsent(variable.key(), own);
   }

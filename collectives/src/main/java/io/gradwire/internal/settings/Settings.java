@@ -10,6 +10,7 @@ import java.time.Duration;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -243,8 +244,11 @@ public record Settings(
           "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT are not set, so this is a world of one");
     } else if (!missing.isEmpty() && !aloneOnPurpose) {
       throw new IllegalArgumentException(
-          "%s not set; set all of RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT to join a group, or none to run alone"
-              .formatted(String.join(" and ", missing) + (missing.size() == 1 ? " is" : " are")));
+          String.format(
+              Locale.ROOT,
+              "%s not set; set all of RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT to join a"
+                  + " group, or none to run alone",
+              String.join(" and ", missing) + (missing.size() == 1 ? " is" : " are")));
     }
   }
 
@@ -254,8 +258,13 @@ public record Settings(
     int number = text.matches("\\d{1,9}") ? Integer.parseInt(text) : -1;
     if (number < least || number > most) {
       throw new IllegalArgumentException(
-          "%s is \"%s\"; it must be a whole number from %d to %d"
-              .formatted(variable.key(), text, least, most));
+          String.format(
+              Locale.ROOT,
+              "%s is \"%s\"; it must be a whole number from %d to %d",
+              variable.key(),
+              text,
+              least,
+              most));
     }
     return number;
   }

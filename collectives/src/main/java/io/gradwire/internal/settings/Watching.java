@@ -2,6 +2,7 @@ package io.gradwire.internal.settings;
 
 import io.gradwire.transport.internal.trust.KeyFile;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
@@ -33,7 +34,11 @@ public record Watching(@Nullable Path trace, @Nullable Endpoint metrics) {
     Endpoint given = new Endpoint(host.replaceFirst("^\\[(.*)]$", "$1"), 0);
     if (!given.isWellFormed() || host.matches("[^:]*:[^:]*")) {
       throw new IllegalArgumentException(
-          "%s is \"%s\"; give a host with no port, such as 0.0.0.0".formatted(subject, host));
+          String.format(
+              Locale.ROOT,
+              "%s is \"%s\"; give a host with no port, such as 0.0.0.0",
+              subject,
+              host));
     }
     return given.or("127.0.0.1", port);
   }

@@ -9,6 +9,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.ConcurrentHashMap;
@@ -77,7 +78,11 @@ public final class TraceFile {
       }
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "cannot write the trace %s (%s); name another file".formatted(path, Addresses.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot write the trace %s (%s); name another file",
+              path,
+              Addresses.reason(e)),
           e);
     }
   }

@@ -4,6 +4,7 @@ import io.gradwire.compress.internal.kernel.Matrix;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.function.IntSupplier;
 import java.util.stream.Stream;
@@ -144,8 +145,11 @@ final class Blas implements AutoCloseable {
       status = exceptionsAreOn.getMessage();
     }
     throw new IllegalStateException(
-        "%s failed with %s; check that the GPU has memory free, and run gradwire doctor"
-            .formatted(name, status));
+        String.format(
+            Locale.ROOT,
+            "%s failed with %s; check that the GPU has memory free, and run gradwire doctor",
+            name,
+            status));
   }
 
   @Override

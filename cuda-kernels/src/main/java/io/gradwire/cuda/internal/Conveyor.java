@@ -6,6 +6,7 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.locks.LockSupport;
 import jcuda.Pointer;
 import jcuda.driver.CUdeviceptr;
@@ -178,8 +179,12 @@ final class Conveyor implements AutoCloseable {
         if (gpu.heap.isAbandoned() || waitedNs > deadline.toNanos()) {
           gpu.heap.abandon();
           throw new IllegalStateException(
-              "GPU %d has not finished its work in %d ms; look for a kernel or an event that holds up the tensor's stream, and restart the process"
-                  .formatted(gpu.index, deadline.toMillis()));
+              String.format(
+                  Locale.ROOT,
+                  "GPU %d has not finished its work in %d ms; look for a kernel or an event that"
+                      + " holds up the tensor's stream, and restart the process",
+                  gpu.index,
+                  deadline.toMillis()));
         }
         if (waitedNs > SPIN_NS) {
           interrupted |= Thread.interrupted();

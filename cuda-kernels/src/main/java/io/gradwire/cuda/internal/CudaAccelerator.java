@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Accelerator;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
@@ -30,8 +31,11 @@ public final class CudaAccelerator implements Accelerator {
     Optional<String> failure = Natives.load("jcuda.driver.JCudaDriver");
     if (failure.isPresent()) {
       throw new IllegalStateException(
-          "the CUDA driver cannot be loaded (%s); a GPU needs NVIDIA's driver 525 or later, on x86-64 Linux or Windows"
-              .formatted(failure.get()));
+          String.format(
+              Locale.ROOT,
+              "the CUDA driver cannot be loaded (%s); a GPU needs NVIDIA's driver 525 or later, on"
+                  + " x86-64 Linux or Windows",
+              failure.get()));
     }
     int[] answer = new int[1];
     Driver.check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(answer));
@@ -75,8 +79,11 @@ public final class CudaAccelerator implements Accelerator {
   private Gpu gpu(int device) {
     if (device < 0 || device >= count) {
       throw new IllegalArgumentException(
-          "there is no GPU %d; the driver sees %d, numbered from 0 (see CUDA_VISIBLE_DEVICES)"
-              .formatted(device, count));
+          String.format(
+              Locale.ROOT,
+              "there is no GPU %d; the driver sees %d, numbered from 0 (see CUDA_VISIBLE_DEVICES)",
+              device,
+              count));
     }
     return started.computeIfAbsent(device, Gpu::new);
   }
@@ -90,8 +97,11 @@ public final class CudaAccelerator implements Accelerator {
     }
     if (address % type.bytes() != 0) {
       throw new IllegalArgumentException(
-          "the address 0x%x is not aligned for %s; pass that of the first element"
-              .formatted(address, type));
+          String.format(
+              Locale.ROOT,
+              "the address 0x%x is not aligned for %s; pass that of the first element",
+              address,
+              type));
     }
     if (stream == PER_THREAD_STREAM) {
       throw new IllegalArgumentException(

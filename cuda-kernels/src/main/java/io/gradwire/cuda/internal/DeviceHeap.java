@@ -126,8 +126,16 @@ final class DeviceHeap {
     Driver.check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
     long held = claims.stream().mapToLong(claim -> claim.bytes).sum();
     return new IllegalStateException(
-        "GPU %d is out of memory: gradwire needs %s more and holds %s, and %s of %s are free; lower the batch size or the framework's cache, use a codec with less state, or keep the state on the host with GRADWIRE_KERNELS=vector"
-            .formatted(device, size(bytes), size(held), size(free[0]), size(total[0])));
+        String.format(
+            Locale.ROOT,
+            "GPU %d is out of memory: gradwire needs %s more and holds %s, and %s of %s are free;"
+                + " lower the batch size or the framework's cache, use a codec with less state, or"
+                + " keep the state on the host with GRADWIRE_KERNELS=vector",
+            device,
+            size(bytes),
+            size(held),
+            size(free[0]),
+            size(total[0])));
   }
 
   private static String size(long bytes) {

@@ -1,5 +1,6 @@
 package io.gradwire.cuda.internal;
 
+import java.util.Locale;
 import java.util.function.IntSupplier;
 import java.util.stream.IntStream;
 import jcuda.CudaException;
@@ -34,7 +35,8 @@ final class Driver {
   static void check(String name, int code) {
     if (code != CUresult.CUDA_SUCCESS) {
       throw new IllegalStateException(
-          "%s failed with %s; %s".formatted(name, CUresult.stringFor(code), remedy(code)));
+          String.format(
+              Locale.ROOT, "%s failed with %s; %s", name, CUresult.stringFor(code), remedy(code)));
     }
   }
 

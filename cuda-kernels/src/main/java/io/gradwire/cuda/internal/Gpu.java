@@ -2,6 +2,7 @@ package io.gradwire.cuda.internal;
 
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.Locale;
 import java.util.function.Consumer;
 import jcuda.Pointer;
 import jcuda.driver.CUcontext;
@@ -54,8 +55,12 @@ final class Gpu {
   synchronized Program program() {
     if (model.capability() < LEAST_CAPABILITY) {
       throw new IllegalStateException(
-          "GPU %d (%s) is older than the kernels, which need sm_70; set GRADWIRE_KERNELS=vector"
-              .formatted(index, model));
+          String.format(
+              Locale.ROOT,
+              "GPU %d (%s) is older than the kernels, which need sm_70; set"
+                  + " GRADWIRE_KERNELS=vector",
+              index,
+              model));
     }
     if (program == null) {
       program = new Program(model.processors());
@@ -90,9 +95,14 @@ final class Gpu {
       int owner = attribute(CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address);
       if (!onDevice || owner != index) {
         throw new IllegalArgumentException(
-            "%s (0x%x) is %s, not on GPU %d; check the device, the address and the length, and wrap host memory with Tensor.wrap"
-                .formatted(
-                    subject, address, onDevice ? "on GPU " + owner : "in no GPU's memory", index));
+            String.format(
+                Locale.ROOT,
+                "%s (0x%x) is %s, not on GPU %d; check the device, the address and the length, and"
+                    + " wrap host memory with Tensor.wrap",
+                subject,
+                address,
+                onDevice ? "on GPU " + owner : "in no GPU's memory",
+                index));
       }
     }
   }

@@ -5,6 +5,7 @@ import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import jcuda.Pointer;
 import jcuda.driver.CUstream;
 import jcuda.driver.JCudaDriver;
@@ -48,8 +49,12 @@ final class Launcher {
     }
     if (!types.equals(entry.parameters())) {
       throw new IllegalStateException(
-          "the kernel %s takes %s, not %s; rebuild gradwire-cuda-kernels"
-              .formatted(kernel, entry.parameters(), types));
+          String.format(
+              Locale.ROOT,
+              "the kernel %s takes %s, not %s; rebuild gradwire-cuda-kernels",
+              kernel,
+              entry.parameters(),
+              types));
     }
     int blocks = (int) Math.max(1, Math.min(entry.blocks(), (work + perBlock - 1) / perBlock));
     Pointer list = lists[arguments.length];

@@ -2,6 +2,7 @@ package io.gradwire.cuda.internal;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.util.Locale;
 import jcuda.driver.CUdevice;
 import jcuda.driver.CUdevice_attribute;
 import jcuda.driver.JCudaDriver;
@@ -39,7 +40,12 @@ record Model(CUdevice handle, String name, int capability, int processors, long 
 
   @Override
   public String toString() {
-    return "%s, sm_%d, %d multiprocessors, %d MiB"
-        .formatted(name, capability, processors, bytes >> 20);
+    return String.format(
+        Locale.ROOT,
+        "%s, sm_%d, %d multiprocessors, %d MiB",
+        name,
+        capability,
+        processors,
+        bytes >> 20);
   }
 }

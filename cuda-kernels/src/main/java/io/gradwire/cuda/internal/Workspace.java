@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.time.Duration;
 import java.util.Collections;
+import java.util.Locale;
 import java.util.Set;
 import java.util.WeakHashMap;
 import java.util.function.Consumer;
@@ -111,8 +112,12 @@ final class Workspace implements AutoCloseable {
     Throwable cause = failure;
     if (cause != null) {
       throw new IllegalStateException(
-          "an earlier pass on GPU %d failed, perhaps in the middle of a step; close this, and resume from a checkpoint. The failure: %s"
-              .formatted(gpu.index, cause.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "an earlier pass on GPU %d failed, perhaps in the middle of a step; close this, and"
+                  + " resume from a checkpoint. The failure: %s",
+              gpu.index,
+              cause.getMessage()),
           cause);
     }
   }

@@ -13,6 +13,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.HttpURLConnection;
 import java.net.UnknownHostException;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
@@ -55,13 +56,19 @@ public final class Exposition implements AutoCloseable {
       server = HttpServer.create(where.resolve(), 0);
     } catch (UnknownHostException e) {
       throw new IllegalArgumentException(
-          "the host for metrics, \"%s\", does not resolve; give an address of this machine"
-              .formatted(where.host()),
+          String.format(
+              Locale.ROOT,
+              "the host for metrics, \"%s\", does not resolve; give an address of this machine",
+              where.host()),
           e);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot serve metrics on %s (%s); stop what holds the port, or choose another, such as 0 for a second communicator in one process"
-              .formatted(where, e.getMessage()),
+          String.format(
+              Locale.ROOT,
+              "cannot serve metrics on %s (%s); stop what holds the port, or choose another, such"
+                  + " as 0 for a second communicator in one process",
+              where,
+              e.getMessage()),
           e);
     }
     server.setExecutor(this::handleInTime);

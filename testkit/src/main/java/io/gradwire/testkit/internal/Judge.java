@@ -8,6 +8,7 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 
@@ -155,8 +156,12 @@ final class Judge {
       Violation.unless(
           other.equals(outcome),
           () ->
-              "round %d has two results: one from %s and one from %s"
-                  .formatted(outcome.round, other.contributors, outcome.contributors));
+              String.format(
+                  Locale.ROOT,
+                  "round %d has two results: one from %s and one from %s",
+                  outcome.round,
+                  other.contributors,
+                  outcome.contributors));
       return;
     }
     outcome.tokens.forEach(

@@ -10,6 +10,7 @@ import io.gradwire.testkit.internal.world.Violation;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -99,8 +100,13 @@ final class Ring {
     Violation.unless(
         right || misled,
         () ->
-            "rank %d got the note %s for that of round %d from rank %d"
-                .formatted(caller.rank(), Arrays.toString(got), round, sender));
+            String.format(
+                Locale.ROOT,
+                "rank %d got the note %s for that of round %d from rank %d",
+                caller.rank(),
+                Arrays.toString(got),
+                round,
+                sender));
     rightInARow = right ? rightInARow + 1 : 0;
     knows |= rightInARow >= LESSON;
   }

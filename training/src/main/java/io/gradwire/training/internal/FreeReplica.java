@@ -19,6 +19,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
@@ -90,8 +91,11 @@ final class FreeReplica implements SteppedReplica {
     if (Codecs.clip(asked) > 0
         || !asked.options().getOrDefault("momentum", "auto").equals("auto")) {
       throw new IllegalArgumentException(
-          "under ssp and async a worker pushes what its own optimizer did, so %s can apply no momentum or clipping; leave those to the optimizer"
-              .formatted(asked));
+          String.format(
+              Locale.ROOT,
+              "under ssp and async a worker pushes what its own optimizer did, so %s can apply no"
+                  + " momentum or clipping; leave those to the optimizer",
+              asked));
     }
     return Codecs.withoutMomentum(asked, 1);
   }
@@ -185,8 +189,11 @@ final class FreeReplica implements SteppedReplica {
       pull();
     }
     throw new MismatchException(
-        "the workers have pulled different weights %d times in a row; stop other clients from pushing to the model's tensor during a sync"
-            .formatted(MAX_SYNC_TRIES));
+        String.format(
+            Locale.ROOT,
+            "the workers have pulled different weights %d times in a row; stop other clients from"
+                + " pushing to the model's tensor during a sync",
+            MAX_SYNC_TRIES));
   }
 
   @Override

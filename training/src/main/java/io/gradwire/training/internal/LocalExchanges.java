@@ -16,6 +16,7 @@ import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.SortedMap;
@@ -179,8 +180,12 @@ final class LocalExchanges implements AutoCloseable {
   void requireUntouched() {
     if (untouched.isPresent() && untouched.getAsLong() != ownChecksum()) {
       throw new IllegalStateException(
-          "the weights of rank %d have changed outside a step, and %s would lose most of that change; close, change them on every rank, and start again"
-              .formatted(world.rank(), spec.name()));
+          String.format(
+              Locale.ROOT,
+              "the weights of rank %d have changed outside a step, and %s would lose most of that"
+                  + " change; close, change them on every rank, and start again",
+              world.rank(),
+              spec.name()));
     }
     untouched = OptionalLong.empty();
   }

@@ -10,6 +10,7 @@ import io.gradwire.internal.group.Member;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.Locale;
 import java.util.Optional;
 
 /**
@@ -89,8 +90,12 @@ final class LocalReplica implements SteppedReplica {
     }
     if (notFinite >= Streaks.LIMIT) {
       throw new NonFiniteException(
-          "the gradient of rank %d has held NaN or infinity %d times in a row; lower the learning rate, or check that rank's data"
-              .formatted(world.rank(), notFinite));
+          String.format(
+              Locale.ROOT,
+              "the gradient of rank %d has held NaN or infinity %d times in a row; lower the"
+                  + " learning rate, or check that rank's data",
+              world.rank(),
+              notFinite));
     }
   }
 

@@ -19,6 +19,7 @@ import io.gradwire.training.ReplicaOptions;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.stream.Collectors;
@@ -141,7 +142,7 @@ final class ModelState implements SharedModel {
 
   Call sameWeights(Call call, long checksum) {
     return call.with(
-        "weights with the checksum %08x at step %d".formatted(checksum, step),
+        String.format(Locale.ROOT, "weights with the checksum %08x at step %d", checksum, step),
         "the replicas have drifted apart, so change weights and learning rates on all ranks alike,"
             + " and use one kind of processor if the optimizer rounds differently on another");
   }

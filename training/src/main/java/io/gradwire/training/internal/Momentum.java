@@ -1,6 +1,7 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.compress.Compression;
+import java.util.Locale;
 
 /** The momentum of a model's SGD, which a compression such as {@code dgc} takes over. */
 public record Momentum(double factor, boolean nesterov) {
@@ -14,8 +15,12 @@ public record Momentum(double factor, boolean nesterov) {
   /** The error for an optimizer that such a compression cannot stand in for. */
   public static IllegalArgumentException refusal(Compression compression, String problem) {
     return new IllegalArgumentException(
-        "%s applies momentum itself, so it needs SGD with one constant momentum, but %s; use topk:density=0.01, which suits any optimizer"
-            .formatted(compression.name(), problem));
+        String.format(
+            Locale.ROOT,
+            "%s applies momentum itself, so it needs SGD with one constant momentum, but %s; use"
+                + " topk:density=0.01, which suits any optimizer",
+            compression.name(),
+            problem));
   }
 
   /** Fills in the options that the spec left to the model. */

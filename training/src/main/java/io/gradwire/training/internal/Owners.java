@@ -13,6 +13,7 @@ import java.util.Collection;
 import java.util.Collections;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Locale;
 import java.util.SortedMap;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.IntUnaryOperator;
@@ -76,7 +77,11 @@ final class Owners {
   /** Some of these owners, in a sub-group of their own, which the caller closes. */
   Owners subgroup(List<Integer> some) {
     String title =
-        "shards.%s.%d".formatted(HexFormat.of().formatHex(Digests.sha256(name), 0, 8), some.get(0));
+        String.format(
+            Locale.ROOT,
+            "shards.%s.%d",
+            HexFormat.of().formatHex(Digests.sha256(name), 0, 8),
+            some.get(0));
     return new Owners(
         guard(() -> group.group(title, some)),
         name,

@@ -25,6 +25,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.SortedMap;
 import java.util.TreeSet;
 import java.util.function.BooleanSupplier;
@@ -65,7 +66,7 @@ final class ServedModel implements Company {
     Consistency consistency = Consistency.parse(settings.servers().consistency());
     Call description = model.describe().with("a world of " + settings.size(), "");
     List<String> facts = new ArrayList<>(description.explanation());
-    facts.add("details with the hash %016x".formatted(description.signature()));
+    facts.add(String.format(Locale.ROOT, "details with the hash %016x", description.signature()));
     Declaration declaration =
         new Declaration(
             model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
@@ -128,7 +129,8 @@ final class ServedModel implements Company {
         amongFounders,
         text.length() <= Claim.MAX_TEXT_CHARS
             ? text
-            : "the call %s with the hash %016x".formatted(call.title(), call.signature()),
+            : String.format(
+                Locale.ROOT, "the call %s with the hash %016x", call.title(), call.signature()),
         note);
   }
 

@@ -14,6 +14,7 @@ import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.SortedMap;
@@ -115,8 +116,11 @@ final class ServedUpdates implements Updates {
       snapshots.forget();
       if (!snapshots.fetch()) {
         throw new GroupLostException(
-            "rank %d has missed more rounds than the servers keep, and no other worker is left to give it the model; restart it from a checkpoint"
-                .formatted(served.rank()));
+            String.format(
+                Locale.ROOT,
+                "rank %d has missed more rounds than the servers keep, and no other worker is left"
+                    + " to give it the model; restart it from a checkpoint",
+                served.rank()));
       }
     }
     served.withEncoder(encoder -> encoder.restart(snapshots.steps()));
@@ -134,8 +138,12 @@ final class ServedUpdates implements Updates {
     snapshots.levelAt(pushed.version(), pushed.updates());
     if (served.members().size() < minMembers) {
       throw new GroupLostException(
-          "only ranks %s are left at the parameter servers, and GRADWIRE_MIN_MEMBERS is %d; restart the job, or lower that"
-              .formatted(served.members(), minMembers));
+          String.format(
+              Locale.ROOT,
+              "only ranks %s are left at the parameter servers, and GRADWIRE_MIN_MEMBERS is %d;"
+                  + " restart the job, or lower that",
+              served.members(),
+              minMembers));
     }
     return true;
   }
@@ -161,11 +169,18 @@ final class ServedUpdates implements Updates {
       if (drops == MAX_DROPS) {
         throw reason.isEmpty()
             ? new GroupLostException(
-                "rank %d has been dropped by the parameter servers %d times in a row; check its link, or raise their peer timeout"
-                    .formatted(served.rank(), drops))
+                String.format(
+                    Locale.ROOT,
+                    "rank %d has been dropped by the parameter servers %d times in a row; check its"
+                        + " link, or raise their peer timeout",
+                    served.rank(),
+                    drops))
             : new MismatchException(
-                "rank %d cannot join, since a server %s; run the same program on every rank"
-                    .formatted(served.rank(), reason));
+                String.format(
+                    Locale.ROOT,
+                    "rank %d cannot join, since a server %s; run the same program on every rank",
+                    served.rank(),
+                    reason));
       } else if (drops % 4 == 0) {
         snapshots.forget();
       }

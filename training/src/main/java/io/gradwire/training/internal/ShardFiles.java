@@ -18,6 +18,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.function.Supplier;
 
@@ -127,8 +128,12 @@ final class ShardFiles {
       String saved = in.text(PART + part.name());
       if (!saved.equals(describe(shard))) {
         throw in.refusal(
-            "it has the part %.300s, and this model %s; build the model and its optimizer as they were saved"
-                .formatted(Fields.printable(saved), describe(shard)));
+            String.format(
+                Locale.ROOT,
+                "it has the part %.300s, and this model %s; build the model and its optimizer as"
+                    + " they were saved",
+                Fields.printable(saved),
+                describe(shard)));
       }
       for (int i = 0; i <= shard.state().size(); i++) {
         in.requireFit(
@@ -141,8 +146,11 @@ final class ShardFiles {
       }
       if (!(residualWeight(in, part) >= 0 && residualWeight(in, part) <= Float.MAX_VALUE)) {
         throw in.refusal(
-            "the residual of %s has the weight %s, which is impossible; use another checkpoint"
-                .formatted(part, residualWeight(in, part)));
+            String.format(
+                Locale.ROOT,
+                "the residual of %s has the weight %s, which is impossible; use another checkpoint",
+                part,
+                residualWeight(in, part)));
       }
     }
     if (in.names().stream().filter(name -> name.startsWith(PART)).count() != shards.all().size()) {
@@ -225,12 +233,13 @@ final class ShardFiles {
             + any.step();
     if (files.size() < any.members()) {
       throw new CheckpointException(
-          "%s has only the files of ranks %s, of %d%s"
-              .formatted(
-                  subject,
-                  files.stream().map(CheckpointFile::rank).toList(),
-                  any.members(),
-                  remedy));
+          String.format(
+              Locale.ROOT,
+              "%s has only the files of ranks %s, of %d%s",
+              subject,
+              files.stream().map(CheckpointFile::rank).toList(),
+              any.members(),
+              remedy));
     }
     // A file in its place tells its run, and any other a number that no run shares with it.
     ByteBuffer note = ByteBuffer.allocate(Long.BYTES * found.own().size());

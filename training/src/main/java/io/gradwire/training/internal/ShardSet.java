@@ -24,6 +24,7 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.function.Function;
@@ -89,7 +90,11 @@ final class ShardSet implements AutoCloseable {
     Shard shard = shards.get(requireNonNull(part, "part"));
     if (shard == null) {
       throw new IllegalArgumentException(
-          "the layout has no part \"%s\"%s".formatted(part, Spelling.hint(part, shards.keySet())));
+          String.format(
+              Locale.ROOT,
+              "the layout has no part \"%s\"%s",
+              part,
+              Spelling.hint(part, shards.keySet())));
     }
     return shard;
   }

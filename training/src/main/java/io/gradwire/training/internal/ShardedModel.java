@@ -22,6 +22,7 @@ import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
@@ -95,7 +96,7 @@ public final class ShardedModel implements ShardedParameters {
   }
 
   private UnaryOperator<Call> facts(String what) {
-    String fact = "%s of %s at step %d".formatted(what, owners.title(), step);
+    String fact = String.format(Locale.ROOT, "%s of %s at step %d", what, owners.title(), step);
     return call -> call.with(fact, "gather, reduce and update in the same order on every rank");
   }
 
@@ -206,8 +207,12 @@ public final class ShardedModel implements ShardedParameters {
     ReduceScatter.requireWeight(weight);
     if (SegmentedTensor.cast(gradient).length() != part.length()) {
       throw new IllegalArgumentException(
-          "the gradient has %d elements, but the part \"%s\" has %d; pass the whole part's"
-              .formatted(gradient.length(), name, part.length()));
+          String.format(
+              Locale.ROOT,
+              "the gradient has %d elements, but the part \"%s\" has %d; pass the whole part's",
+              gradient.length(),
+              name,
+              part.length()));
     }
     UnaryOperator<Call> facts = facts("the part \"" + name + "\"");
     return () -> {

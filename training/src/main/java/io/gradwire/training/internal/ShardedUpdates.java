@@ -11,6 +11,7 @@ import io.gradwire.internal.exchange.Call;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.function.UnaryOperator;
@@ -118,8 +119,11 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
     checksum = model.checksum();
     if (checksum != before) {
       throw new IllegalStateException(
-          "the weights of rank %d were changed while sharded, which the master weights cannot follow; pretrain or load weights before attaching, or restore a checkpoint"
-              .formatted(owners.group().rank()));
+          String.format(
+              Locale.ROOT,
+              "the weights of rank %d were changed while sharded, which the master weights cannot"
+                  + " follow; pretrain or load weights before attaching, or restore a checkpoint",
+              owners.group().rank()));
     }
   }
 

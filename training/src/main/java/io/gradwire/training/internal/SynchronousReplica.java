@@ -14,6 +14,7 @@ import io.gradwire.internal.settings.Settings;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.UnaryOperator;
@@ -262,8 +263,13 @@ public final class SynchronousReplica implements SteppedReplica {
         updates.meet(model.sameWeights(closing, checksum), UnaryOperator.identity(), new byte[0]);
       } catch (GradwireException e) {
         throw new MismatchException(
-            "the weights of rank %d changed outside the group's steps, and not alike on all ranks; pretrain, fit a part of the model or load weights only while no replica is attached (%s)"
-                .formatted(world.rank(), e.getMessage()));
+            String.format(
+                Locale.ROOT,
+                "the weights of rank %d changed outside the group's steps, and not alike on all"
+                    + " ranks; pretrain, fit a part of the model or load weights only while no"
+                    + " replica is attached (%s)",
+                world.rank(),
+                e.getMessage()));
       }
     }
   }

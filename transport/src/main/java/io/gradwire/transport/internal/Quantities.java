@@ -114,14 +114,20 @@ public final class Quantities {
   }
 
   private static IllegalArgumentException malformed(String subject, String text, String remedy) {
-    return new IllegalArgumentException("%s is \"%s\"; %s".formatted(subject, text, remedy));
+    return new IllegalArgumentException(
+        String.format(Locale.ROOT, "%s is \"%s\"; %s", subject, text, remedy));
   }
 
   private static IllegalArgumentException ambiguous(
       String subject, String text, String readings, String remedy) {
     return new IllegalArgumentException(
-        "%s is \"%s\", which is ambiguous: it could be %s; %s"
-            .formatted(subject, text, readings, remedy));
+        String.format(
+            Locale.ROOT,
+            "%s is \"%s\", which is ambiguous: it could be %s; %s",
+            subject,
+            text,
+            readings,
+            remedy));
   }
 
   /** Writes a time so that {@link #duration} reads it. */

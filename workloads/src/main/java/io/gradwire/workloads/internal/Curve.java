@@ -4,6 +4,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.LongSupplier;
 
 /**
@@ -51,12 +52,14 @@ final class Curve {
     long fitting = room / (Float.BYTES * workload.parameters());
     if (copies(plan) > fitting) {
       throw new IllegalArgumentException(
-          "a score every %d steps keeps %d copies of the weights, but a quarter of the heap holds %d; score every %d steps or more, or raise -Xmx in JAVA_OPTS"
-              .formatted(
-                  plan.evalEvery(),
-                  copies(plan),
-                  fitting,
-                  (plan.stopAt() - 1) / (fitting + 1) + 1));
+          String.format(
+              Locale.ROOT,
+              "a score every %d steps keeps %d copies of the weights, but a quarter of the heap"
+                  + " holds %d; score every %d steps or more, or raise -Xmx in JAVA_OPTS",
+              plan.evalEvery(),
+              copies(plan),
+              fitting,
+              (plan.stopAt() - 1) / (fitting + 1) + 1));
     }
   }
 

@@ -6,6 +6,7 @@ import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -88,14 +89,23 @@ public record TrainingPlan(
   public void requireFit(Workload workload, int workers) {
     if (workers % stages() != 0) {
       throw new IllegalArgumentException(
-          "%d stages need a multiple of %d workers, but the job has %d"
-              .formatted(stages(), stages(), workers));
+          String.format(
+              Locale.ROOT,
+              "%d stages need a multiple of %d workers, but the job has %d",
+              stages(),
+              stages(),
+              workers));
     }
     int replicas = workers / stages();
     if ((long) replicas * batch > workload.train().size()) {
       throw new IllegalArgumentException(
-          "a step takes %d x %d examples, but there are only %d to train on; lower the batch size"
-              .formatted(replicas, batch, workload.train().size()));
+          String.format(
+              Locale.ROOT,
+              "a step takes %d x %d examples, but there are only %d to train on; lower the batch"
+                  + " size",
+              replicas,
+              batch,
+              workload.train().size()));
     }
     Curve.requireRoom(this, workload);
   }

@@ -13,6 +13,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /** One rank's part in training a task, timing its steps and testing the result. */
@@ -165,9 +166,14 @@ public final class TrainingRun {
     String remedy = "give every rank the same options and data";
     return Call.of("train")
         .with(
-            "%d of %d steps and %d dense ones of batch %d from seed %d"
-                .formatted(
-                    plan.stopAt(), plan.steps(), plan.denseSteps(), plan.batch(), plan.seed()),
+            String.format(
+                Locale.ROOT,
+                "%d of %d steps and %d dense ones of batch %d from seed %d",
+                plan.stopAt(),
+                plan.steps(),
+                plan.denseSteps(),
+                plan.batch(),
+                plan.seed()),
             remedy)
         .with(
             plan.checkpoint() == null

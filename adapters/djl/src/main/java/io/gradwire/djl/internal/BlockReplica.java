@@ -11,6 +11,7 @@ import io.gradwire.training.internal.SteppedReplica;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * A model's block and optimizer, tied to a replica. Whoever runs the forward and backward passes
@@ -35,8 +36,13 @@ public final class BlockReplica {
     Device own = model.getNDManager().getDevice();
     if (!List.of(config.getDevices()).equals(List.of(own))) {
       throw new IllegalArgumentException(
-          "the model is on %s and is to train on %s, but a worker trains on its model's device alone; start a worker for each device, and give that to both Model.newInstance and optDevices"
-              .formatted(own, Arrays.toString(config.getDevices())));
+          String.format(
+              Locale.ROOT,
+              "the model is on %s and is to train on %s, but a worker trains on its model's device"
+                  + " alone; start a worker for each device, and give that to both"
+                  + " Model.newInstance and optDevices",
+              own,
+              Arrays.toString(config.getDevices())));
     }
     new UpdateRule(config.getOptimizer(), options);
     model.newTrainer(new ListenedConfig(config, List.of())).close();

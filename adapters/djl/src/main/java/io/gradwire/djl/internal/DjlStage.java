@@ -28,6 +28,7 @@ import io.gradwire.training.internal.pipeline.Runner;
 import io.gradwire.training.internal.pipeline.Stage;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -57,8 +58,11 @@ public final class DjlStage implements Stage<NDList> {
     this.place = place;
     if (!place.isFirst() && shapes.length != 1) {
       throw new IllegalArgumentException(
-          "%s has %d input shapes, but one array crosses a boundary; join the arrays into one"
-              .formatted(place, shapes.length));
+          String.format(
+              Locale.ROOT,
+              "%s has %d input shapes, but one array crosses a boundary; join the arrays into one",
+              place,
+              shapes.length));
     }
     List<Parameter> frozen = frozenByUser(model.getBlock());
     BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
@@ -111,8 +115,11 @@ public final class DjlStage implements Stage<NDList> {
             .toArray();
     if (lengths.length > 1) {
       throw new IllegalArgumentException(
-          "arrays of the shapes %s cannot be cut into micro-batches; give each a row for each example"
-              .formatted(Arrays.toString(batch.getShapes())));
+          String.format(
+              Locale.ROOT,
+              "arrays of the shapes %s cannot be cut into micro-batches; give each a row for each"
+                  + " example",
+              Arrays.toString(batch.getShapes())));
     }
     return lengths.length == 0 ? 0 : lengths[0];
   }
@@ -223,13 +230,13 @@ public final class DjlStage implements Stage<NDList> {
           || outputs.head().isScalar()
           || outputs.head().getShape().get(0) != batch.count()) {
         throw new IllegalArgumentException(
-            "%s turns %d examples into %s, but a boundary takes one array of float32 or float16 with a row for each; join the arrays, or split the model elsewhere"
-                .formatted(
-                    place,
-                    batch.count(),
-                    outputs.stream()
-                        .map(out -> out.getShape() + " " + out.getDataType())
-                        .toList()));
+            String.format(
+                Locale.ROOT,
+                "%s turns %d examples into %s, but a boundary takes one array of float32 or float16"
+                    + " with a row for each; join the arrays, or split the model elsewhere",
+                place,
+                batch.count(),
+                outputs.stream().map(out -> out.getShape() + " " + out.getDataType()).toList()));
       }
       output = outputs.head();
       return new Activations(

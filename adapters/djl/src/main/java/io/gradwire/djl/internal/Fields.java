@@ -7,6 +7,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -33,7 +34,11 @@ final class Fields {
       return type.getDeclaredField(name);
     } catch (NoSuchFieldException e) {
       throw new IllegalStateException(
-          "%s has no field %s in this version of DJL; use DJL 0.36".formatted(type.getName(), name),
+          String.format(
+              Locale.ROOT,
+              "%s has no field %s in this version of DJL; use DJL 0.36",
+              type.getName(),
+              name),
           e);
     }
   }

@@ -14,6 +14,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -59,8 +60,13 @@ final class OptimizerFields {
 
   private IllegalArgumentException hidden(String problem) {
     return new IllegalArgumentException(
-        "%s %s, which checkpoints and joiners would miss; an optimizer may hold settings, trackers, and maps for withDefaultState whose arrays start at zero, and counts by updateCount"
-            .formatted(name(), problem));
+        String.format(
+            Locale.ROOT,
+            "%s %s, which checkpoints and joiners would miss; an optimizer may hold settings,"
+                + " trackers, and maps for withDefaultState whose arrays start at zero, and counts"
+                + " by updateCount",
+            name(),
+            problem));
   }
 
   String name() {
@@ -130,8 +136,11 @@ final class OptimizerFields {
       }
     } catch (UnsupportedOperationException e) {
       throw new IllegalArgumentException(
-          "the engine %s cannot run %s; choose another optimizer"
-              .formatted(manager.getEngine().getEngineName(), name()),
+          String.format(
+              Locale.ROOT,
+              "the engine %s cannot run %s; choose another optimizer",
+              manager.getEngine().getEngineName(),
+              name()),
           e);
     } finally {
       dropState(TRIAL);

@@ -12,6 +12,7 @@ import io.gradwire.compress.Layout;
 import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -76,8 +77,13 @@ final class Slot {
           NDArray array = parameter.getArray();
           if (!Mirror.supports(array.getDataType()) || array.getDataType() != first.getDataType()) {
             throw new IllegalArgumentException(
-                "%s is of %s and the first parameter of %s; all must be float32, or all float16"
-                    .formatted(path, array.getDataType(), first.getDataType()));
+                String.format(
+                    Locale.ROOT,
+                    "%s is of %s and the first parameter of %s; all must be float32, or all"
+                        + " float16",
+                    path,
+                    array.getDataType(),
+                    first.getDataType()));
           }
           if (array.size() * array.getDataType().getNumOfBytes() > Integer.MAX_VALUE) {
             throw new IllegalArgumentException(
@@ -85,8 +91,12 @@ final class Slot {
           }
           if (!array.getDevice().equals(manager.getDevice())) {
             throw new IllegalArgumentException(
-                "%s is on %s and its model on %s; create it with the model's manager"
-                    .formatted(path, array.getDevice(), manager.getDevice()));
+                String.format(
+                    Locale.ROOT,
+                    "%s is on %s and its model on %s; create it with the model's manager",
+                    path,
+                    array.getDevice(),
+                    manager.getDevice()));
           }
         });
     return byPath.entrySet().stream()

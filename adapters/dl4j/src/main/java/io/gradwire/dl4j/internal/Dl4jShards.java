@@ -12,6 +12,7 @@ import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -148,11 +149,12 @@ final class Dl4jShards implements ShardedOptimizer {
     if (wanted != running) {
       if (wanted.getClass() != running.getClass()) {
         throw new IllegalStateException(
-            "%s has changed from %s to %s while sharded; close the replica first"
-                .formatted(
-                    shard.name(),
-                    running.getClass().getSimpleName(),
-                    wanted.getClass().getSimpleName()));
+            String.format(
+                Locale.ROOT,
+                "%s has changed from %s to %s while sharded; close the replica first",
+                shard.name(),
+                running.getClass().getSimpleName(),
+                wanted.getClass().getSimpleName()));
       }
       block.setGradientUpdater(wanted.instantiate(block.getUpdaterView(), false));
     }

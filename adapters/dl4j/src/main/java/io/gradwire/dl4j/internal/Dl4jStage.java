@@ -21,6 +21,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
+import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.function.Consumer;
 import java.util.function.ObjIntConsumer;
@@ -87,8 +88,12 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
       return Runner.open(
           world,
           options,
-          "%d layers with %d parameters, cut before %s"
-              .formatted(whole.getnLayers(), whole.numParams(), Arrays.toString(firstLayers)),
+          String.format(
+              Locale.ROOT,
+              "%d layers with %d parameters, cut before %s",
+              whole.getnLayers(),
+              whole.numParams(),
+              Arrays.toString(firstLayers)),
           place -> new Dl4jStage(whole, place, options.gradients(), firstLayers));
     }
   }
@@ -122,8 +127,12 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
       MicroBatch batch, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
     if (type != learner.gradient().dataType()) {
       throw new MismatchException(
-          "%s is %s, but was sent %s; build the same network on every rank"
-              .formatted(place, learner.gradient().dataType(), type));
+          String.format(
+              Locale.ROOT,
+              "%s is %s, but was sent %s; build the same network on every rank",
+              place,
+              learner.gradient().dataType(),
+              type));
     }
     List<INDArray> held = new ArrayList<>();
     INDArray input =
@@ -240,8 +249,13 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
                 INDArray out = layers.forward(input, training, seed, false);
                 if (out.size(0) != batch.count()) {
                   throw new IllegalArgumentException(
-                      "%s turns %d examples into %s, which has no row for each; cut the network before its time steps are flattened, or after they are restored"
-                          .formatted(place, batch.count(), Arrays.toString(out.shape())));
+                      String.format(
+                          Locale.ROOT,
+                          "%s turns %d examples into %s, which has no row for each; cut the network"
+                              + " before its time steps are flattened, or after they are restored",
+                          place,
+                          batch.count(),
+                          Arrays.toString(out.shape())));
                 }
                 outputNorm = out.norm1Number().doubleValue();
                 return borrow(out.shape(), held).assign(out);

@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.stream.IntStream;
 import org.deeplearning4j.nn.api.layers.IOutputLayer;
@@ -33,8 +34,12 @@ final class Split {
     requireTrainable(whole);
     if (firstLayers.length != stages - 1) {
       throw new IllegalArgumentException(
-          "%d stages need the first layers of the %d after stage 0, but %s were given"
-              .formatted(stages, stages - 1, Arrays.toString(firstLayers)));
+          String.format(
+              Locale.ROOT,
+              "%d stages need the first layers of the %d after stage 0, but %s were given",
+              stages,
+              stages - 1,
+              Arrays.toString(firstLayers)));
     }
     layers = new int[stages + 1];
     System.arraycopy(firstLayers, 0, layers, 1, firstLayers.length);
@@ -42,8 +47,11 @@ final class Split {
     for (int stage = 0; stage < stages; stage++) {
       if (layers[stage] >= layers[stage + 1]) {
         throw new IllegalArgumentException(
-            "the stages cannot begin at the layers %s; give ascending numbers from 1 to %d"
-                .formatted(Arrays.toString(firstLayers), whole.getnLayers() - 1));
+            String.format(
+                Locale.ROOT,
+                "the stages cannot begin at the layers %s; give ascending numbers from 1 to %d",
+                Arrays.toString(firstLayers),
+                whole.getnLayers() - 1));
       }
     }
     offsets = new long[stages + 1];
@@ -55,8 +63,11 @@ final class Split {
               .sum();
       if (length == 0) {
         throw new IllegalArgumentException(
-            "stage %d, from layer %d on, has no parameters; join it to a neighbour"
-                .formatted(stage, layers[stage]));
+            String.format(
+                Locale.ROOT,
+                "stage %d, from layer %d on, has no parameters; join it to a neighbour",
+                stage,
+                layers[stage]));
       }
       offsets[stage + 1] = offsets[stage] + length;
     }

@@ -5,6 +5,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
+import java.util.Locale;
 import java.util.NavigableMap;
 import java.util.Queue;
 import java.util.TreeMap;
@@ -138,8 +139,10 @@ final class Attempt<R extends @Nullable Object> {
     }
     if (failure != null && !results.isEmpty()) {
       return failure.adding(
-          "; ranks %s had returned, but every rank must make the same calls, even with no rows"
-              .formatted(results.keySet()));
+          String.format(
+              Locale.ROOT,
+              "; ranks %s had returned, but every rank must make the same calls, even with no rows",
+              results.keySet()));
     }
     return failure;
   }
@@ -150,8 +153,11 @@ final class Attempt<R extends @Nullable Object> {
     if (how.startsWith(NotSerializableException.class.getName())) {
       return new Failure(
           Failure.Kind.OWN,
-          "a rank's result cannot be serialized (%s); return something that can, such as an array"
-              .formatted(how),
+          String.format(
+              Locale.ROOT,
+              "a rank's result cannot be serialized (%s); return something that can, such as an"
+                  + " array",
+              how),
           thrown);
     }
     return Failure.loss("a task failed: " + how, thrown);

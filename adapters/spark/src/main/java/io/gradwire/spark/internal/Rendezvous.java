@@ -13,6 +13,7 @@ import java.io.IOException;
 import java.io.Serializable;
 import java.io.UncheckedIOException;
 import java.net.UnknownHostException;
+import java.util.Locale;
 import java.util.Map;
 import org.apache.spark.SparkConf;
 
@@ -56,8 +57,11 @@ final class Rendezvous implements AutoCloseable {
     int port = first == 0 ? 0 : first + earlier;
     if (port < 0 || port > Endpoint.MAX_PORT) {
       throw new IllegalArgumentException(
-          "%s is %d; give a port with room for every attempt above it, or 0 for any"
-              .formatted(PORT, first));
+          String.format(
+              Locale.ROOT,
+              "%s is %d; give a port with room for every attempt above it, or 0 for any",
+              PORT,
+              first));
     }
     TransportSettings settings =
         Settings.readService(System.getenv(), Map.of(Variable.JOB, JOB, Variable.SECRET, secret));
@@ -68,8 +72,12 @@ final class Rendezvous implements AutoCloseable {
       ticket = new Ticket(host, coordinator.server().port(), secret);
     } catch (UnknownHostException | UncheckedIOException e) {
       throw new UncheckedIOException(
-          "the driver has no port for the coordinator: %s; check spark.driver.bindAddress, or choose another %s"
-              .formatted(e.getMessage(), PORT),
+          String.format(
+              Locale.ROOT,
+              "the driver has no port for the coordinator: %s; check spark.driver.bindAddress, or"
+                  + " choose another %s",
+              e.getMessage(),
+              PORT),
           e instanceof IOException own ? own : (IOException) requireNonNull(e.getCause()));
     }
   }

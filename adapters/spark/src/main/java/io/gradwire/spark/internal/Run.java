@@ -6,6 +6,7 @@ import io.gradwire.internal.settings.Settings;
 import java.io.Serializable;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.Supplier;
 import org.apache.spark.SparkConf;
 import org.apache.spark.api.java.JavaRDD;
@@ -49,8 +50,12 @@ public final class Run<T, R extends @Nullable Object> {
     int size = rows.getNumPartitions();
     if (size < 1 || size > Settings.MAX_SIZE) {
       throw new IllegalArgumentException(
-          "the data has %d partitions, and each becomes a worker; repartition it to between 1 and %d"
-              .formatted(size, Settings.MAX_SIZE));
+          String.format(
+              Locale.ROOT,
+              "the data has %d partitions, and each becomes a worker; repartition it to between 1"
+                  + " and %d",
+              size,
+              Settings.MAX_SIZE));
     }
     try {
       return retry(size);
@@ -80,8 +85,11 @@ public final class Run<T, R extends @Nullable Object> {
       }
       if (number >= limit) {
         throw failure.exception(
-            "gave up after %d attempts; remove the cause, or raise %s. In the last, "
-                .formatted(number, ATTEMPTS));
+            String.format(
+                Locale.ROOT,
+                "gave up after %d attempts; remove the cause, or raise %s. In the last, ",
+                number,
+                ATTEMPTS));
       }
       LOG.warn("Attempt {} of {} was lost, so all ranks start again: {}", number, limit, failure);
       slots.awaitReplacements();

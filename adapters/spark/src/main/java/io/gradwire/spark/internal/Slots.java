@@ -2,6 +2,7 @@ package io.gradwire.spark.internal;
 
 import static java.util.Objects.requireNonNullElseGet;
 
+import java.util.Locale;
 import java.util.concurrent.TimeUnit;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkContext;
@@ -57,15 +58,15 @@ final class Slots {
     }
     if (!await(spark.isLocal() ? 0 : conf.getTimeAsMs(FIRST_WAIT, "30s"))) {
       throw new IllegalStateException(
-          "the data has %d partitions, which must all run at once, but Spark has %d task slots; repartition it to fit, or %s"
-              .formatted(
-                  needed,
-                  count(),
-                  spark.isLocal()
-                      ? "give the local master more threads"
-                      : "add executors or cores, or raise "
-                          + FIRST_WAIT
-                          + " if they start slowly"));
+          String.format(
+              Locale.ROOT,
+              "the data has %d partitions, which must all run at once, but Spark has %d task slots;"
+                  + " repartition it to fit, or %s",
+              needed,
+              count(),
+              spark.isLocal()
+                  ? "give the local master more threads"
+                  : "add executors or cores, or raise " + FIRST_WAIT + " if they start slowly"));
     }
   }
 
@@ -77,8 +78,14 @@ final class Slots {
             * 1000;
     if (!await(limitMs)) {
       throw new IllegalStateException(
-          "lost executors were not replaced in %d s, so Spark has %d task slots for %d ranks; run again with fewer partitions, or raise %smaxFailures"
-              .formatted(limitMs / 1000, count(), needed, CHECK));
+          String.format(
+              Locale.ROOT,
+              "lost executors were not replaced in %d s, so Spark has %d task slots for %d ranks;"
+                  + " run again with fewer partitions, or raise %smaxFailures",
+              limitMs / 1000,
+              count(),
+              needed,
+              CHECK));
     }
   }
 

@@ -5,6 +5,7 @@ import io.gradwire.GroupLostException;
 import io.gradwire.internal.group.Member;
 import java.io.Serializable;
 import java.util.Iterator;
+import java.util.Locale;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.function.Function2;
@@ -54,8 +55,13 @@ final class Worker<T, R extends @Nullable Object>
       KillWatch.requireAlive(task);
       BlockManagerId here = SparkEnv.get().blockManager().blockManagerId();
       String who =
-          "rank %d of %d, on executor %s at %s,"
-              .formatted(task.partitionId(), size, here.executorId(), here.host());
+          String.format(
+              Locale.ROOT,
+              "rank %d of %d, on executor %s at %s,",
+              task.partitionId(),
+              size,
+              here.executorId(),
+              here.host());
       if (rows.haveFailed()) {
         // Spark must hear of it, so that it computes lost shuffle output again.
         throw new IllegalStateException(who + " could not read its rows: " + e, e);

@@ -3,6 +3,7 @@ package io.gradwire.cli.internal.wan;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.transport.internal.Link;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 
 /**
@@ -19,8 +20,11 @@ public record AllReduces(long first, long last, int factor, int calls) {
   public AllReduces {
     if (first < Float.BYTES || first > last || last > MAX_BYTES) {
       throw new IllegalArgumentException(
-          "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G"
-              .formatted(first, last));
+          String.format(
+              Locale.ROOT,
+              "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G",
+              first,
+              last));
     }
   }
 

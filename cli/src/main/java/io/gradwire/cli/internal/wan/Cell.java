@@ -3,6 +3,7 @@ package io.gradwire.cli.internal.wan;
 import io.gradwire.transport.internal.Link;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * One job of a sweep.
@@ -19,6 +20,6 @@ public record Cell(
 
   @Override
   public String toString() {
-    return "%s, %d workers, %s, %s".formatted(kind, workers, link, spec);
+    return String.format(Locale.ROOT, "%s, %d workers, %s, %s", kind, workers, link, spec);
   }
 }

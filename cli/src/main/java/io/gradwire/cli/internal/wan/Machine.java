@@ -7,6 +7,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.function.Predicate;
@@ -22,13 +23,14 @@ record Machine(String description, int cores, String jdk, String version) {
   static Machine current() {
     int cores = Runtime.getRuntime().availableProcessors();
     return new Machine(
-        "%d cores%s, %s on %s, %s"
-            .formatted(
-                cores,
-                processor().map(" of "::concat).orElse(""),
-                System.getProperty("os.name"),
-                System.getProperty("os.arch"),
-                describe(System.getenv())),
+        String.format(
+            Locale.ROOT,
+            "%d cores%s, %s on %s, %s",
+            cores,
+            processor().map(" of "::concat).orElse(""),
+            System.getProperty("os.name"),
+            System.getProperty("os.arch"),
+            describe(System.getenv())),
         cores,
         System.getProperty("java.vm.name") + " " + Runtime.version(),
         requireNonNullElse(Machine.class.getPackage().getImplementationVersion(), "not packaged"));

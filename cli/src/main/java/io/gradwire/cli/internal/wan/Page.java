@@ -14,6 +14,7 @@ import java.security.NoSuchAlgorithmException;
 import java.util.Base64;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -46,8 +47,12 @@ final class Page {
     String script = resource("report.js");
     String style = resource("report.css");
     String policy =
-        "default-src 'none'; img-src data:; style-src %s; script-src %s %s"
-            .formatted(hash(style), hash(charts), hash(script));
+        String.format(
+            Locale.ROOT,
+            "default-src 'none'; img-src data:; style-src %s; script-src %s %s",
+            hash(style),
+            hash(charts),
+            hash(script));
     parts = Map.of("policy", policy, "style", style, "charts", charts, "script", script);
   }
 

@@ -21,13 +21,23 @@ final class Summary {
     List<String> lines = new ArrayList<>();
     if (!runs.isEmpty()) {
       lines.add(
-          columns.formatted(
-              "workers", "link", "steps", "ms a step", "bytes a step", "accuracy", "spec"));
+          String.format(
+              Locale.ROOT,
+              columns,
+              "workers",
+              "link",
+              "steps",
+              "ms a step",
+              "bytes a step",
+              "accuracy",
+              "spec"));
     }
     for (Entry run : runs) {
       JsonObject result = run.isDone() ? run.results().get(0).getAsJsonObject() : new JsonObject();
       lines.add(
-          columns.formatted(
+          String.format(
+              Locale.ROOT,
+              columns,
               run.cell().workers(),
               run.cell().link(),
               run.isDone() ? figure("%.0f", 1, result.get("steps")) : "failed",
@@ -37,11 +47,12 @@ final class Summary {
               run.cell().spec()));
     }
     lines.add(
-        "%d of %d cells are done. Open %s; the CSV files are beside it."
-            .formatted(
-                entries.stream().filter(Entry::isDone).count(),
-                entries.size(),
-                folder.resolve(Page.FILE)));
+        String.format(
+            Locale.ROOT,
+            "%d of %d cells are done. Open %s; the CSV files are beside it.",
+            entries.stream().filter(Entry::isDone).count(),
+            entries.size(),
+            folder.resolve(Page.FILE)));
     return String.join(System.lineSeparator(), lines);
   }
 

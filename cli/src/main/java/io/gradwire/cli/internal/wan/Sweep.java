@@ -6,6 +6,7 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
@@ -47,14 +48,21 @@ public final class Sweep {
     this.training = training;
     if (name.length() > MAX_NAME_CHARS) {
       throw new IllegalArgumentException(
-          "--name has %d characters; it may have %d".formatted(name.length(), MAX_NAME_CHARS));
+          String.format(
+              Locale.ROOT,
+              "--name has %d characters; it may have %d",
+              name.length(),
+              MAX_NAME_CHARS));
     }
     List<Integer> workers = counts == null ? List.of(FEW_WORKERS) : counts;
     long combinations = (long) linkTexts.size() * workers.size() * specs.size();
     if (combinations > MAX_COMBINATIONS) {
       throw new IllegalArgumentException(
-          "the links, workers and specs make %d combinations, and a sweep holds %d; split it"
-              .formatted(combinations, MAX_COMBINATIONS));
+          String.format(
+              Locale.ROOT,
+              "the links, workers and specs make %d combinations, and a sweep holds %d; split it",
+              combinations,
+              MAX_COMBINATIONS));
     }
     List<Link> links = linkTexts.stream().map(Link::parse).toList();
     List<Scheme> schemes =
@@ -116,8 +124,11 @@ public final class Sweep {
   private static void requireAllReduce(Scheme scheme) {
     if (!scheme.suitsAllReduce()) {
       throw new IllegalArgumentException(
-          "\"%s\" needs a model, so it has no all-reduce to time; leave out that or --only allreduce"
-              .formatted(scheme.text()));
+          String.format(
+              Locale.ROOT,
+              "\"%s\" needs a model, so it has no all-reduce to time; leave out that or --only"
+                  + " allreduce",
+              scheme.text()));
     }
   }
 

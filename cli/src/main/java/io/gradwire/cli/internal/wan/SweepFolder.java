@@ -50,8 +50,12 @@ final class SweepFolder implements AutoCloseable {
     for (String report : reports) {
       if (Files.exists(folder.resolve(report)) && !Files.isDirectory(folder.resolve(CELLS))) {
         throw new IllegalArgumentException(
-            "%s holds no sweep to resume, but a %s that a new one would replace; give another --out"
-                .formatted(folder, report));
+            String.format(
+                Locale.ROOT,
+                "%s holds no sweep to resume, but a %s that a new one would replace; give another"
+                    + " --out",
+                folder,
+                report));
       }
     }
     try {
@@ -66,8 +70,11 @@ final class SweepFolder implements AutoCloseable {
       return new SweepFolder(folder, settings, lock);
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "cannot write to %s (%s); give --out a folder that you may write to"
-              .formatted(folder, AtomicFile.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot write to %s (%s); give --out a folder that you may write to",
+              folder,
+              AtomicFile.reason(e)),
           e);
     }
   }
@@ -107,16 +114,25 @@ final class SweepFolder implements AutoCloseable {
   private void requireOurs(Checkpoint saved, Path file) {
     if (saved.number("version") > VERSION) {
       throw saved.refusal(
-          "it is too new: it has version %d and this gradwire reads up to %d; upgrade gradwire"
-              .formatted(saved.number("version"), VERSION));
+          String.format(
+              Locale.ROOT,
+              "it is too new: it has version %d and this gradwire reads up to %d; upgrade gradwire",
+              saved.number("version"),
+              VERSION));
     }
     settings.forEach(
         (flag, ours) -> {
           String theirs = saved.text(SETTING + flag);
           if (!theirs.equals(ours)) {
             throw new IllegalArgumentException(
-                "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the same flags and variables to resume it, or another --out"
-                    .formatted(folder, flag, theirs, ours));
+                String.format(
+                    Locale.ROOT,
+                    "%s holds another sweep: its %s is \"%s\", and this one's is \"%s\"; give the"
+                        + " same flags and variables to resume it, or another --out",
+                    folder,
+                    flag,
+                    theirs,
+                    ours));
           }
         });
     if (!file.equals(fileOf(saved.number("index")))) {
@@ -164,8 +180,12 @@ final class SweepFolder implements AutoCloseable {
       Files.move(draft, file, ATOMIC_MOVE);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot write %s (%s); the finished cells are kept, so put that right and run the same command again"
-              .formatted(file, AtomicFile.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot write %s (%s); the finished cells are kept, so put that right and run the"
+                  + " same command again",
+              file,
+              AtomicFile.reason(e)),
           e);
     }
   }

@@ -20,6 +20,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
@@ -86,7 +87,7 @@ public final class Training {
         crc.update(set.source().label(id));
       }
     }
-    return "%08x".formatted(crc.getValue());
+    return String.format(Locale.ROOT, "%08x", crc.getValue());
   }
 
   private TrainingPlan plan(Scheme scheme, int stopAt) {
@@ -127,8 +128,13 @@ public final class Training {
     TrainingPlan plan = plan(scheme, (int) Math.min(steps, Math.max(LEAST_STEPS, affordable)));
     if ((long) workers * BATCH > workload.train().size()) {
       throw new IllegalArgumentException(
-          "a step of %d workers takes %d examples, but there are only %d to train on; use fewer workers"
-              .formatted(workers, workers * BATCH, workload.train().size()));
+          String.format(
+              Locale.ROOT,
+              "a step of %d workers takes %d examples, but there are only %d to train on; use fewer"
+                  + " workers",
+              workers,
+              workers * BATCH,
+              workload.train().size()));
     }
     plan.requireFit(workload, workers);
     List<String> arguments =

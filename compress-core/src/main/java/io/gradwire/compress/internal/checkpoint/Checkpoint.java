@@ -12,6 +12,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Collections;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
@@ -110,8 +111,13 @@ public final class Checkpoint implements AutoCloseable {
     long saved = entry(name, EntryType.of(type)).bytes() / type.bytes();
     if (saved != length) {
       throw refusal(
-          "the entry \"%s\" has %d elements where %d are needed%s"
-              .formatted(name, saved, length, REMEDY));
+          String.format(
+              Locale.ROOT,
+              "the entry \"%s\" has %d elements where %d are needed%s",
+              name,
+              saved,
+              length,
+              REMEDY));
     }
   }
 
@@ -158,12 +164,18 @@ public final class Checkpoint implements AutoCloseable {
   private Index.Entry entry(String name, EntryType type) {
     Index.Entry entry = entries.get(name);
     if (entry == null) {
-      throw refusal("the checkpoint has no entry \"%s\"%s".formatted(name, REMEDY));
+      throw refusal(
+          String.format(Locale.ROOT, "the checkpoint has no entry \"%s\"%s", name, REMEDY));
     }
     if (entry.type() != type) {
       throw refusal(
-          "the entry \"%s\" holds %s, not %s%s"
-              .formatted(name, entry.type().noun, type.noun, REMEDY));
+          String.format(
+              Locale.ROOT,
+              "the entry \"%s\" holds %s, not %s%s",
+              name,
+              entry.type().noun,
+              type.noun,
+              REMEDY));
     }
     return entry;
   }

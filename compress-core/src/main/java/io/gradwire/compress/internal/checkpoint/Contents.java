@@ -13,6 +13,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.security.DigestOutputStream;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.function.UnaryOperator;
 
@@ -83,16 +84,27 @@ public final class Contents {
     long bytes = entry.bytes + encodeName(name).length + Format.TYPE_AND_LENGTH_BYTES;
     if (entries.containsKey(name)) {
       throw new IllegalArgumentException(
-          "the checkpoint already has an entry \"%s\"; give each its own name".formatted(name));
+          String.format(
+              Locale.ROOT,
+              "the checkpoint already has an entry \"%s\"; give each its own name",
+              name));
     }
     if (entries.size() == Format.MAX_ENTRIES) {
       throw new IllegalArgumentException(
-          "a checkpoint holds at most %d entries; join small ones".formatted(Format.MAX_ENTRIES));
+          String.format(
+              Locale.ROOT,
+              "a checkpoint holds at most %d entries; join small ones",
+              Format.MAX_ENTRIES));
     }
     if (!entry.type.allows(entry.bytes)) {
       throw new IllegalArgumentException(
-          "the entry \"%s\" has %d bytes, and the limit for %s is %d; split it"
-              .formatted(name, entry.bytes, entry.type.noun, entry.type.maxBytes));
+          String.format(
+              Locale.ROOT,
+              "the entry \"%s\" has %d bytes, and the limit for %s is %d; split it",
+              name,
+              entry.bytes,
+              entry.type.noun,
+              entry.type.maxBytes));
     }
     entries.put(name, entry);
     size += bytes;
@@ -168,8 +180,12 @@ public final class Contents {
     byte[] bytes = utf8(name);
     if (bytes.length > Format.MAX_NAME_BYTES) {
       throw new IllegalArgumentException(
-          "the name \"%.40s...\" has %d bytes, and a checkpoint allows %d; shorten it"
-              .formatted(name, bytes.length, Format.MAX_NAME_BYTES));
+          String.format(
+              Locale.ROOT,
+              "the name \"%.40s...\" has %d bytes, and a checkpoint allows %d; shorten it",
+              name,
+              bytes.length,
+              Format.MAX_NAME_BYTES));
     }
     ByteBuffer encoded = Format.buffer(Short.BYTES + bytes.length);
     return encoded.putShort((short) bytes.length).put(bytes).array();
@@ -178,8 +194,11 @@ public final class Contents {
   private static byte[] utf8(String text) {
     if (!UTF_8.newEncoder().canEncode(text)) {
       throw new IllegalArgumentException(
-          "\"%.80s\" holds half of a surrogate pair, which a checkpoint cannot store; remove it"
-              .formatted(text));
+          String.format(
+              Locale.ROOT,
+              "\"%.80s\" holds half of a surrogate pair, which a checkpoint cannot store; remove"
+                  + " it",
+              text));
     }
     return text.getBytes(UTF_8);
   }

@@ -7,6 +7,7 @@ import java.nio.charset.CharacterCodingException;
 import java.security.MessageDigest;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 
 /**
@@ -34,8 +35,11 @@ final class Index {
     String found = index.name();
     if (!found.equals(kind)) {
       throw source.refusal(
-          "it is a checkpoint of a %.40s, not of a %s; restore it with what saved it"
-              .formatted(found, kind));
+          String.format(
+              Locale.ROOT,
+              "it is a checkpoint of a %.40s, not of a %s; restore it with what saved it",
+              found,
+              kind));
     }
     return index.entries(count);
   }
@@ -52,8 +56,12 @@ final class Index {
       long version = Integer.toUnsignedLong(header.getInt(Format.MAGIC_BYTES));
       if (version > Format.VERSION) {
         throw source.refusal(
-            "the checkpoint is too new: it has format version %d and this library reads up to %d; upgrade gradwire"
-                .formatted(version, Format.VERSION));
+            String.format(
+                Locale.ROOT,
+                "the checkpoint is too new: it has format version %d and this library reads up to"
+                    + " %d; upgrade gradwire",
+                version,
+                Format.VERSION));
       }
       if (version == 0) {
         throw source.damaged("its format version is 0");
@@ -65,7 +73,11 @@ final class Index {
     long stated = header.position(Format.VERSION_END).getLong();
     if (stated != size) {
       throw source.damaged(
-          "it has %d bytes and should have %s".formatted(size, Long.toUnsignedString(stated)));
+          String.format(
+              Locale.ROOT,
+              "it has %d bytes and should have %s",
+              size,
+              Long.toUnsignedString(stated)));
     }
     return header.getInt();
   }
@@ -91,7 +103,8 @@ final class Index {
     for (int i = 0; i < count; i++) {
       String name = name();
       if (entries.put(name, entry(name)) != null) {
-        throw source.damaged("the entry \"%.200s\" is there twice".formatted(name));
+        throw source.damaged(
+            String.format(Locale.ROOT, "the entry \"%.200s\" is there twice", name));
       }
     }
     if (position != end) {
@@ -105,7 +118,8 @@ final class Index {
     EntryType type = EntryType.withCode(head.get()).orElse(null);
     long bytes = head.getLong();
     if (type == null || !type.allows(bytes)) {
-      throw source.damaged("the entry \"%.200s\" has an impossible type or size".formatted(name));
+      throw source.damaged(
+          String.format(Locale.ROOT, "the entry \"%.200s\" has an impossible type or size", name));
     }
     return new Entry(type, skip(bytes), bytes);
   }

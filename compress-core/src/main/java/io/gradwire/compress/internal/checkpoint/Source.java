@@ -12,6 +12,7 @@ import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
+import java.util.Locale;
 
 /** The bytes of a checkpoint, in a file or in memory, and the name that errors give them. */
 @SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
@@ -106,14 +107,19 @@ final class Source implements AutoCloseable {
 
   CheckpointException damaged(String evidence) {
     return refusal(
-        "the checkpoint is damaged or cut short (%s); use another copy, or start without it"
-            .formatted(evidence));
+        String.format(
+            Locale.ROOT,
+            "the checkpoint is damaged or cut short (%s); use another copy, or start without it",
+            evidence));
   }
 
   private static UncheckedIOException unreadable(String subject, IOException e) {
     return new UncheckedIOException(
-        "%s: cannot read the checkpoint: %s; check the path, its permissions and the disk"
-            .formatted(subject, AtomicFile.reason(e)),
+        String.format(
+            Locale.ROOT,
+            "%s: cannot read the checkpoint: %s; check the path, its permissions and the disk",
+            subject,
+            AtomicFile.reason(e)),
         e);
   }
 

@@ -9,6 +9,7 @@ import io.gradwire.compress.internal.spec.SpecText;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
@@ -72,8 +73,13 @@ public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable Da
   /** Why this spec cannot serve as {@code use}. */
   IllegalArgumentException refusal(String use, String fitting) {
     return new IllegalArgumentException(
-        "%s compresses the activations between pipeline stages, so it needs an ActivationChannel or a Pipeline; for %s use %s"
-            .formatted(name(), use, fitting));
+        String.format(
+            Locale.ROOT,
+            "%s compresses the activations between pipeline stages, so it needs an"
+                + " ActivationChannel or a Pipeline; for %s use %s",
+            name(),
+            use,
+            fitting));
   }
 
   @Override

@@ -44,8 +44,12 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     String saved = in.text(SPEC);
     if (!canResume(saved)) {
       throw in.refusal(
-          "it holds the state of %.300s, which means something else to %s; use the codec and momentum that saved it, or start without it"
-              .formatted(saved, spec.text()));
+          String.format(
+              Locale.ROOT,
+              "it holds the state of %.300s, which means something else to %s; use the codec and"
+                  + " momentum that saved it, or start without it",
+              saved,
+              spec.text()));
     }
     Set<String> ours = new HashSet<>();
     for (Layout.Part part : layout.parts()) {
@@ -55,8 +59,12 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     for (String name : in.names()) {
       if (name.startsWith(PART) && !ours.contains(name)) {
         throw in.refusal(
-            "the part \"%.200s\" is %.200s in the checkpoint but missing from the layout%s"
-                .formatted(name.substring(PART.length()), in.text(name), SAME_LAYOUT));
+            String.format(
+                Locale.ROOT,
+                "the part \"%.200s\" is %.200s in the checkpoint but missing from the layout%s",
+                name.substring(PART.length()),
+                in.text(name),
+                SAME_LAYOUT));
       }
     }
   }
@@ -65,14 +73,23 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     String name = PART + part.name();
     if (!in.has(name)) {
       throw in.refusal(
-          "the part \"%s\" is missing from the checkpoint but %s in the layout%s"
-              .formatted(part.name(), describe(part), SAME_LAYOUT));
+          String.format(
+              Locale.ROOT,
+              "the part \"%s\" is missing from the checkpoint but %s in the layout%s",
+              part.name(),
+              describe(part),
+              SAME_LAYOUT));
     }
     String saved = in.text(name);
     if (!saved.equals(describe(part))) {
       throw in.refusal(
-          "the part \"%s\" is %.200s in the checkpoint but %s in the layout%s"
-              .formatted(part.name(), saved, describe(part), SAME_LAYOUT));
+          String.format(
+              Locale.ROOT,
+              "the part \"%s\" is %.200s in the checkpoint but %s in the layout%s",
+              part.name(),
+              saved,
+              describe(part),
+              SAME_LAYOUT));
     }
   }
 

@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
 import java.util.Collections;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 
@@ -114,8 +115,13 @@ public record LocalSpec(
 
   public IllegalArgumentException refusal(String use, String fitting) {
     return new IllegalArgumentException(
-        "%s exchanges changes of the weights, so it needs LocalUpdates or a whole model that is attached to a group; for %s use %s"
-            .formatted(name, use, fitting));
+        String.format(
+            Locale.ROOT,
+            "%s exchanges changes of the weights, so it needs LocalUpdates or a whole model that is"
+                + " attached to a group; for %s use %s",
+            name,
+            use,
+            fitting));
   }
 
   @Override

@@ -18,6 +18,7 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -223,7 +224,11 @@ final class LowRankCodec extends PartwiseCodec {
         (frame, term) -> {
           if (frame.size() != Float.BYTES * out.length()) {
             throw new CorruptFrameException(
-                "%d bytes are not a factor of %d elements".formatted(frame.size(), out.length()));
+                String.format(
+                    Locale.ROOT,
+                    "%d bytes are not a factor of %d elements",
+                    frame.size(),
+                    out.length()));
           }
           views.add(frame.asTensor(0, out.length(), DataType.FLOAT32));
           if (!Float.isFinite(kernels.maxMagnitude(views.get(term)))) {
@@ -279,8 +284,11 @@ final class LowRankCodec extends PartwiseCodec {
       in.read(name, saved);
       if (!Float.isFinite(kernels.maxMagnitude(saved))) {
         throw in.refusal(
-            "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it"
-                .formatted(name));
+            String.format(
+                Locale.ROOT,
+                "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without"
+                    + " it",
+                name));
       }
       copies.add(() -> kernels.copy(saved, Tensor.wrap(matrix.lastQ)));
     }

@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 
 /** Some parts of a layout, viewed end to end. */
 public final class PartView {
@@ -39,8 +40,12 @@ public final class PartView {
   public static void requireFit(Layout layout, Tensor tensor) {
     if (SegmentedTensor.cast(tensor).length() != layout.length()) {
       throw new IllegalArgumentException(
-          "the tensor has %d elements but the layout has %d; pass the tensor that the layout describes"
-              .formatted(tensor.length(), layout.length()));
+          String.format(
+              Locale.ROOT,
+              "the tensor has %d elements but the layout has %d; pass the tensor that the layout"
+                  + " describes",
+              tensor.length(),
+              layout.length()));
     }
   }
 

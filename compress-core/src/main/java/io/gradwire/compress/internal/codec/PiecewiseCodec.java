@@ -17,6 +17,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.ObjLongConsumer;
 
 /**
@@ -170,7 +171,11 @@ final class PiecewiseCodec implements FrameCodec {
     }
     if (coded.length() == 0 ? source.size() != runAt : source.size() < runAt) {
       throw new CorruptFrameException(
-          "the frame has %d bytes where its layout needs %d".formatted(source.size(), runAt));
+          String.format(
+              Locale.ROOT,
+              "the frame has %d bytes where its layout needs %d",
+              source.size(),
+              runAt));
     }
     Span run = new Span(source, runAt, source.size() - runAt);
     runs.check(run, coded.length(), feedback.isOn());

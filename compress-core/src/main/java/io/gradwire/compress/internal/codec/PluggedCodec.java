@@ -21,6 +21,7 @@ import java.nio.ByteOrder;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -52,8 +53,12 @@ final class PluggedCodec extends PartwiseCodec {
     Slot(Layout.Part part) {
       if (part.length() > MAX_SIZE) {
         throw new IllegalArgumentException(
-            "%s takes parts of up to 2^30 elements, and %s has %d; split it in the layout"
-                .formatted(spec.name(), part, part.length()));
+            String.format(
+                Locale.ROOT,
+                "%s takes parts of up to 2^30 elements, and %s has %d; split it in the layout",
+                spec.name(),
+                part,
+                part.length()));
       }
       this.part = part;
       codec = create(part);
@@ -81,7 +86,7 @@ final class PluggedCodec extends PartwiseCodec {
       return requireNonNull(spec.provider().create(spec.options(), part), "it returned null");
     } catch (IllegalArgumentException e) {
       throw new IllegalArgumentException(
-          "compression \"%s\": %s".formatted(spec.text(), e.getMessage()), e);
+          String.format(Locale.ROOT, "compression \"%s\": %s", spec.text(), e.getMessage()), e);
     } catch (RuntimeException | LinkageError e) {
       throw fault(part, "failed in create: " + e, e);
     }
@@ -91,7 +96,9 @@ final class PluggedCodec extends PartwiseCodec {
     int size = call(part, method, call);
     if (size < 0 || size > MAX_SIZE) {
       throw fault(
-          part, "has a %s of %d, which is not from 0 to 2^30".formatted(method, size), null);
+          part,
+          String.format(Locale.ROOT, "has a %s of %d, which is not from 0 to 2^30", method, size),
+          null);
     }
     return size;
   }
@@ -108,8 +115,13 @@ final class PluggedCodec extends PartwiseCodec {
 
   private IllegalStateException fault(Layout.Part part, String problem, @Nullable Throwable cause) {
     return new IllegalStateException(
-        "the codec %s (%s), on the part %s, %s; check it with testkit's CodecContract"
-            .formatted(spec.name(), spec.provider().getClass().getName(), part, problem),
+        String.format(
+            Locale.ROOT,
+            "the codec %s (%s), on the part %s, %s; check it with testkit's CodecContract",
+            spec.name(),
+            spec.provider().getClass().getName(),
+            part,
+            problem),
         cause);
   }
 
@@ -207,8 +219,12 @@ final class PluggedCodec extends PartwiseCodec {
     }
     if (size < 0 || size > slot.maxBytes || head.getInt(0) != size) {
       throw new CorruptFrameException(
-          "%d bytes are not an encoding of %s by %s"
-              .formatted(term.size(), slot.part, spec.name()));
+          String.format(
+              Locale.ROOT,
+              "%d bytes are not an encoding of %s by %s",
+              term.size(),
+              slot.part,
+              spec.name()));
     }
     ByteBuffer in = room((int) size);
     term.read(Integer.BYTES, in);
@@ -225,7 +241,7 @@ final class PluggedCodec extends PartwiseCodec {
     }
     if (in.hasRemaining()) {
       throw new CorruptFrameException(
-          "%s left %d bytes unread".formatted(spec.name(), in.remaining()));
+          String.format(Locale.ROOT, "%s left %d bytes unread", spec.name(), in.remaining()));
     }
     if (!Float.isFinite(kernels.maxMagnitude(Tensor.wrap(slot.values())))) {
       throw new CorruptFrameException(spec.name() + " decoded NaN or infinity");
@@ -281,8 +297,11 @@ final class PluggedCodec extends PartwiseCodec {
       if (state.length > slot.maxStateBytes) {
         throw fault(
             slot.part,
-            "saved %d bytes, and its maxStateBytes is %d"
-                .formatted(state.length, slot.maxStateBytes),
+            String.format(
+                Locale.ROOT,
+                "saved %d bytes, and its maxStateBytes is %d",
+                state.length,
+                slot.maxStateBytes),
             null);
       }
       if (state.length > 0) {
@@ -311,8 +330,13 @@ final class PluggedCodec extends PartwiseCodec {
           codec.restore(state);
         } catch (RuntimeException | LinkageError e) {
           throw in.refusal(
-              "%s refused the entry \"%s\" (%s); use the options that saved it, or start without it"
-                  .formatted(spec.name(), name, e));
+              String.format(
+                  Locale.ROOT,
+                  "%s refused the entry \"%s\" (%s); use the options that saved it, or start"
+                      + " without it",
+                  spec.name(),
+                  name,
+                  e));
         }
       }
     }

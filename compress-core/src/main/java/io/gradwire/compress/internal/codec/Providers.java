@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.spec.Spelling;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
@@ -45,8 +46,12 @@ final class Providers {
         add(provider);
       } catch (ServiceConfigurationError | LinkageError | RuntimeException e) {
         problems.add(
-            "%s cannot be used: %s%s"
-                .formatted(subject, e, e.getCause() == null ? "" : ", from " + e.getCause()));
+            String.format(
+                Locale.ROOT,
+                "%s cannot be used: %s%s",
+                subject,
+                e,
+                e.getCause() == null ? "" : ", from " + e.getCause()));
       }
     }
   }
@@ -68,7 +73,8 @@ final class Providers {
 
   private static String checked(@Nullable String word, Pattern form, String noun) {
     if (word == null || !form.matcher(word).matches()) {
-      throw new IllegalArgumentException("the %s \"%s\" must match %s".formatted(noun, word, form));
+      throw new IllegalArgumentException(
+          String.format(Locale.ROOT, "the %s \"%s\" must match %s", noun, word, form));
     }
     return word;
   }
@@ -80,19 +86,23 @@ final class Providers {
       List<String> names =
           Stream.concat(CodecSpec.BUILT_IN.stream(), byName.keySet().stream()).toList();
       throw text.error(
-          "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s, or add your codec's jar to the class path (GRADWIRE_CLASSPATH for bin/gradwire)%s"
-              .formatted(
-                  text.name(),
-                  Spelling.hint(text.name(), names),
-                  String.join(", ", names),
-                  problems.stream().map(problem -> "; " + problem).collect(Collectors.joining())));
+          String.format(
+              Locale.ROOT,
+              "there is no codec \"%s\"%s; write name:key=value,... with one of the names %s, or"
+                  + " add your codec's jar to the class path (GRADWIRE_CLASSPATH for"
+                  + " bin/gradwire)%s",
+              text.name(),
+              Spelling.hint(text.name(), names),
+              String.join(", ", names),
+              problems.stream().map(problem -> "; " + problem).collect(Collectors.joining())));
     }
     if (entries.size() > 1) {
       throw text.error(
-          "%s all have the name %s; rename one, or take its jar off the class path"
-              .formatted(
-                  entries.stream().map(entry -> entry.provider.getClass().getName()).toList(),
-                  text.name()));
+          String.format(
+              Locale.ROOT,
+              "%s all have the name %s; rename one, or take its jar off the class path",
+              entries.stream().map(entry -> entry.provider.getClass().getName()).toList(),
+              text.name()));
     }
     return PluggedSpec.parse(text, entries.get(0).provider, entries.get(0).defaults);
   }

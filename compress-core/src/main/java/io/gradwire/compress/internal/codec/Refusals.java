@@ -3,6 +3,7 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import java.util.Locale;
 
 /** The errors that every codec with state words alike. */
 final class Refusals {
@@ -25,8 +26,11 @@ final class Refusals {
 
   static NonFiniteException overflow(float magnitude) {
     return new NonFiniteException(
-        "a gradient of magnitude %s could overflow the residual, so the compressor left it out; lower the learning rate or the loss scale"
-            .formatted(magnitude));
+        String.format(
+            Locale.ROOT,
+            "a gradient of magnitude %s could overflow the residual, so the compressor left it out;"
+                + " lower the learning rate or the loss scale",
+            magnitude));
   }
 
   static CheckpointException overflow(Checkpoint in) {
@@ -46,7 +50,10 @@ final class Refusals {
     long steps = in.number(STEPS);
     if (steps < 0 || steps > MAX_STEPS) {
       throw in.refusal(
-          "it counts %d steps, which is impossible; use another checkpoint".formatted(steps));
+          String.format(
+              Locale.ROOT,
+              "it counts %d steps, which is impossible; use another checkpoint",
+              steps));
     }
     return steps;
   }

@@ -11,6 +11,7 @@ import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.Collectors;
@@ -44,8 +45,12 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
       String[] halves = clauses[i].split("=", 2);
       if (halves.length < 2 || halves[0].isBlank()) {
         throw new IllegalArgumentException(
-            "compression \"%.300s\": \"%.100s\" is not a rule; write codec; pattern=codec, such as int8; *norm*=none"
-                .formatted(spec, clauses[i].strip()));
+            String.format(
+                Locale.ROOT,
+                "compression \"%.300s\": \"%.100s\" is not a rule; write codec; pattern=codec, such"
+                    + " as int8; *norm*=none",
+                spec,
+                clauses[i].strip()));
       }
       requireRoomFor(i);
       result = add(result, new Glob(halves[0].strip()), CodecSpec.parse(halves[1].strip()));
@@ -88,8 +93,14 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
   private static CodecSpec underMomentumOf(CodecSpec base, Rule rule) {
     if (isDgc(base) != isDgc(rule.spec) && !(rule.spec instanceof DenseSpec)) {
       throw new IllegalArgumentException(
-          "the rule %s=%s cannot follow %s: dgc applies momentum itself and the other codec leaves it to the optimizer; start with dgc and use only dgc and none in its rules, or use topk in its place"
-              .formatted(rule.glob.text(), rule.spec.name(), base.name()));
+          String.format(
+              Locale.ROOT,
+              "the rule %s=%s cannot follow %s: dgc applies momentum itself and the other codec"
+                  + " leaves it to the optimizer; start with dgc and use only dgc and none in its"
+                  + " rules, or use topk in its place",
+              rule.glob.text(),
+              rule.spec.name(),
+              base.name()));
     }
     CodecSpec spec = rule.spec;
     for (String option : isDgc(spec) ? MOMENTUM : List.<String>of()) {
@@ -97,8 +108,14 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
       String own = spec.options().get(option);
       if (!shared.equals(own) && !"auto".equals(own)) {
         throw new IllegalArgumentException(
-            "the rule for %s has %s=%s, but all parts share the first codec's, which is %s; set it there alone"
-                .formatted(rule.glob.text(), option, own, shared));
+            String.format(
+                Locale.ROOT,
+                "the rule for %s has %s=%s, but all parts share the first codec's, which is %s; set"
+                    + " it there alone",
+                rule.glob.text(),
+                option,
+                own,
+                shared));
       }
       spec = spec.with(option, shared);
     }
@@ -215,8 +232,11 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
     List<String> names = layout.parts().stream().map(Layout.Part::name).toList();
     if (names.stream().anyMatch(rule.glob::matches)) {
       return new IllegalArgumentException(
-          "the rule for %s takes no part, because earlier rules take all that it matches; put it before them"
-              .formatted(pattern));
+          String.format(
+              Locale.ROOT,
+              "the rule for %s takes no part, because earlier rules take all that it matches; put"
+                  + " it before them",
+              pattern));
     }
     String hint =
         names.stream()
@@ -225,13 +245,13 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
             .map(name -> " (did you mean " + name + "?)")
             .orElse(Spelling.hint(pattern, names));
     return new IllegalArgumentException(
-        "the rule for %s matches no part%s; a pattern covers a whole name, in its case, and the parts are %s%s"
-            .formatted(
-                pattern,
-                hint,
-                String.join(", ", names.subList(0, Math.min(NAMES_SHOWN, names.size()))),
-                names.size() > NAMES_SHOWN
-                    ? " and " + (names.size() - NAMES_SHOWN) + " more"
-                    : ""));
+        String.format(
+            Locale.ROOT,
+            "the rule for %s matches no part%s; a pattern covers a whole name, in its case, and the"
+                + " parts are %s%s",
+            pattern,
+            hint,
+            String.join(", ", names.subList(0, Math.min(NAMES_SHOWN, names.size()))),
+            names.size() > NAMES_SHOWN ? " and " + (names.size() - NAMES_SHOWN) + " more" : ""));
   }
 }

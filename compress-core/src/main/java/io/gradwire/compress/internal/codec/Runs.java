@@ -9,6 +9,7 @@ import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.kernel.Weights;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /** A run codec whose runs may lie anywhere in a frame, and can be checked apart from decoding. */
@@ -69,6 +70,6 @@ abstract class Runs implements RunCodec {
 
   static CorruptFrameException notARun(Span run, long length) {
     return new CorruptFrameException(
-        "%d bytes are not a run of %d elements".formatted(run.size(), length));
+        String.format(Locale.ROOT, "%d bytes are not a run of %d elements", run.size(), length));
   }
 }

@@ -10,6 +10,7 @@ import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.function.BiConsumer;
 import java.util.function.ObjLongConsumer;
@@ -80,8 +81,11 @@ final class SavedResiduals {
       if (Stream.of(RESIDUAL, VELOCITY, Carry.PREFIX).anyMatch(name::startsWith)
           && !measured.contains(name)) {
         throw in.refusal(
-            "this compressor has no place for the entry \"%.200s\"; use another checkpoint, or start without it"
-                .formatted(name));
+            String.format(
+                Locale.ROOT,
+                "this compressor has no place for the entry \"%.200s\"; use another checkpoint, or"
+                    + " start without it",
+                name));
       }
     }
   }
@@ -118,8 +122,10 @@ final class SavedResiduals {
         name, length, (piece, at) -> peak[0] = Math.max(peak[0], kernels.maxMagnitude(piece)));
     if (!Float.isFinite(peak[0])) {
       throw in.refusal(
-          "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it"
-              .formatted(name));
+          String.format(
+              Locale.ROOT,
+              "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without it",
+              name));
     }
     measured.add(name);
     return peak[0];

@@ -21,6 +21,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
@@ -75,8 +76,13 @@ final class SparseCodec implements FrameCodec {
     long most = range.count(spec.densityAt(0));
     if (most > Selection.MAX_SIZE) {
       throw new IllegalArgumentException(
-          "%s would select %d entries at once, and the limit is %d; lower the density, drop the warm-up, or use scope=tensor"
-              .formatted(spec.text(), most, Selection.MAX_SIZE));
+          String.format(
+              Locale.ROOT,
+              "%s would select %d entries at once, and the limit is %d; lower the density, drop the"
+                  + " warm-up, or use scope=tensor",
+              spec.text(),
+              most,
+              Selection.MAX_SIZE));
     }
     if (parts.length() > 0) {
       ranges.add(range);

@@ -8,6 +8,7 @@ import io.gradwire.compress.Layout;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
+import java.util.Locale;
 import java.util.zip.CRC32C;
 
 /**
@@ -50,8 +51,12 @@ public record FrameHeader(DataType type, double density) {
     int version = Byte.toUnsignedInt(bytes.get(0));
     if (version != VERSION) {
       throw new CorruptFrameException(
-          "the frame has format version %d and this library reads version %d; it is damaged, or from a newer gradwire"
-              .formatted(version, VERSION));
+          String.format(
+              Locale.ROOT,
+              "the frame has format version %d and this library reads version %d; it is damaged, or"
+                  + " from a newer gradwire",
+              version,
+              VERSION));
     }
     if (bytes.getInt(4) != fingerprint) {
       throw new CorruptFrameException(

@@ -1,5 +1,6 @@
 package io.gradwire.compress.internal.kernel;
 
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.ServiceConfigurationError;
@@ -75,8 +76,12 @@ public final class Accelerators {
     Optional<String> fault = CHECKED.computeIfAbsent(device, unused -> check(device, host)).fault();
     if (fault.isPresent()) {
       throw new IllegalStateException(
-          "GPU %d computes other results than the scalar kernels (%s), so gradwire does not use it; run gradwire doctor, update the driver, or set GRADWIRE_KERNELS=vector"
-              .formatted(device, fault.get()));
+          String.format(
+              Locale.ROOT,
+              "GPU %d computes other results than the scalar kernels (%s), so gradwire does not use"
+                  + " it; run gradwire doctor, update the driver, or set GRADWIRE_KERNELS=vector",
+              device,
+              fault.get()));
     }
     return require().open(device, host);
   }

@@ -71,8 +71,10 @@ public record KernelChoice(String form, int threads) {
   private void requireUsable() {
     if (isCuda() && Accelerators.whyNone().isPresent()) {
       throw new IllegalStateException(
-          "GRADWIRE_KERNELS is cuda, but %s. With GRADWIRE_KERNELS=auto the CPU is used"
-              .formatted(Accelerators.whyNone().get()));
+          String.format(
+              Locale.ROOT,
+              "GRADWIRE_KERNELS is cuda, but %s. With GRADWIRE_KERNELS=auto the CPU is used",
+              Accelerators.whyNone().get()));
     }
   }
 

@@ -2,6 +2,7 @@ package io.gradwire.compress.internal.kernel;
 
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 
 /**
@@ -28,7 +29,9 @@ public record Parity(int kernels, Optional<String> fault) {
         int at = reference.exact() ? Arrays.mismatch(right, got) : firstFarApart(right, got);
         if (at >= 0) {
           return new Parity(
-              i + 1, Optional.of("%s differs at word %d".formatted(reference.name(), at)));
+              i + 1,
+              Optional.of(
+                  String.format(Locale.ROOT, "%s differs at word %d", reference.name(), at)));
         }
       }
       return new Parity(expected.size(), Optional.empty());

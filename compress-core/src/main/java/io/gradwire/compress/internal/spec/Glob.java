@@ -18,8 +18,12 @@ public record Glob(String text) {
         || text.contains("=")
         || !UTF_8.newEncoder().canEncode(text)) {
       throw new IllegalArgumentException(
-          "\"%.300s\" is no pattern for parts; write 1 to %d characters, with ? in the place of a ; or =, or of a space at either end"
-              .formatted(text, MAX_LENGTH));
+          String.format(
+              Locale.ROOT,
+              "\"%.300s\" is no pattern for parts; write 1 to %d characters, with ? in the place of"
+                  + " a ; or =, or of a space at either end",
+              text,
+              MAX_LENGTH));
     }
   }
 

@@ -77,12 +77,13 @@ public final class SpecText {
     for (String key : options.keySet()) {
       if (!known.contains(key)) {
         throw error(
-            "%s has no option \"%s\"%s; it takes %s"
-                .formatted(
-                    name,
-                    key,
-                    Spelling.hint(key, known),
-                    known.isEmpty() ? "none" : String.join(", ", known)));
+            String.format(
+                Locale.ROOT,
+                "%s has no option \"%s\"%s; it takes %s",
+                name,
+                key,
+                Spelling.hint(key, known),
+                known.isEmpty() ? "none" : String.join(", ", known)));
       }
     }
   }

@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import java.util.function.BiFunction;
 
@@ -77,8 +78,12 @@ public final class SegmentedTensor implements Tensor {
     }
     if (buffer.remaining() % type.bytes() != 0) {
       throw new IllegalArgumentException(
-          "the buffer holds %d bytes, which is not a whole number of %s elements; check its position and limit"
-              .formatted(buffer.remaining(), type));
+          String.format(
+              Locale.ROOT,
+              "the buffer holds %d bytes, which is not a whole number of %s elements; check its"
+                  + " position and limit",
+              buffer.remaining(),
+              type));
     }
     Segment segment =
         type == DataType.FLOAT32
@@ -109,8 +114,11 @@ public final class SegmentedTensor implements Tensor {
       SegmentedTensor next = cast(tensor);
       if (next.type != type) {
         throw new IllegalArgumentException(
-            "cannot join a %s tensor to a %s one; reduce each type on its own"
-                .formatted(next.type, type));
+            String.format(
+                Locale.ROOT,
+                "cannot join a %s tensor to a %s one; reduce each type on its own",
+                next.type,
+                type));
       }
       Collections.addAll(pieces, next.segments);
       if (!next.owners.isEmpty()) {

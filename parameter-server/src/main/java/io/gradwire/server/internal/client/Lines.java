@@ -10,6 +10,7 @@ import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.IntFunction;
 import java.util.function.Supplier;
@@ -123,19 +124,25 @@ final class Lines {
     if (Math.min(waitedNs, worst.lostForNs()) >= post.absenceNs()) {
       refused(
           new GroupLostException(
-              "%s %s, and has not been reached for %s; start it, check GRADWIRE_SERVERS, or raise GRADWIRE_JOIN_TIMEOUT"
-                  .formatted(worst, worst.news(), time(post.absenceNs()))));
+              String.format(
+                  Locale.ROOT,
+                  "%s %s, and has not been reached for %s; start it, check GRADWIRE_SERVERS, or"
+                      + " raise GRADWIRE_JOIN_TIMEOUT",
+                  worst,
+                  worst.news(),
+                  time(post.absenceNs()))));
     } else if (waitedNs >= patienceNs) {
       refused(
           new GroupLostException(
-              "after %s, %s %s; raise %s if that is only slow"
-                  .formatted(
-                      time(patienceNs),
-                      worst,
-                      worst.news(),
-                      patienceNs < post.callTimeoutNs()
-                          ? "GRADWIRE_JOIN_TIMEOUT"
-                          : "GRADWIRE_CALL_TIMEOUT")));
+              String.format(
+                  Locale.ROOT,
+                  "after %s, %s %s; raise %s if that is only slow",
+                  time(patienceNs),
+                  worst,
+                  worst.news(),
+                  patienceNs < post.callTimeoutNs()
+                      ? "GRADWIRE_JOIN_TIMEOUT"
+                      : "GRADWIRE_CALL_TIMEOUT")));
     }
   }
 

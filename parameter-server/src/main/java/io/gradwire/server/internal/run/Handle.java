@@ -29,6 +29,7 @@ import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
@@ -187,8 +188,12 @@ public final class Handle implements ServerTensor {
     int streak = notFinite.updateAndGet(n -> reason == Round.Reason.NOT_FINITE ? n + 1 : 0);
     if (streak >= Streaks.LIMIT) {
       throw new NonFiniteException(
-          "push \"%s\": the gradient has held NaN or infinity, or been too large, %d times in a row; lower the learning rate, or check this worker's data"
-              .formatted(name, streak));
+          String.format(
+              Locale.ROOT,
+              "push \"%s\": the gradient has held NaN or infinity, or been too large, %d times in a"
+                  + " row; lower the learning rate, or check this worker's data",
+              name,
+              streak));
     }
     return pushed;
   }

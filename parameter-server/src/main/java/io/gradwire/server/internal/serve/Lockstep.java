@@ -7,6 +7,7 @@ import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Request;
 import io.gradwire.server.internal.wire.Verdict;
 import java.util.List;
+import java.util.Locale;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -69,8 +70,12 @@ final class Lockstep extends Pace {
     if (clock > round() + MAX_SKEW) {
       visit.refuse(
           Reply.Status.LOST,
-          "is at round %d, and the tensor's other servers at %d; start all of them from copies of the same moment"
-              .formatted(round(), clock));
+          String.format(
+              Locale.ROOT,
+              "is at round %d, and the tensor's other servers at %d; start all of them from copies"
+                  + " of the same moment",
+              round(),
+              clock));
       return false;
     }
     row.clock = Math.max(row.clock, clock);

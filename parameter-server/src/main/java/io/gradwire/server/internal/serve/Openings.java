@@ -17,6 +17,7 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
@@ -79,14 +80,22 @@ final class Openings {
   /** Why there is no room for a tensor, or nothing. */
   private String excess(Ledger.Title title) {
     if (shards.size() + foundings.size() >= limits.tensors()) {
-      return "holds %d tensors, which is its limit; delete some, or raise its --max-tensors"
-          .formatted(limits.tensors());
+      return String.format(
+          Locale.ROOT,
+          "holds %d tensors, which is its limit; delete some, or raise its --max-tensors",
+          limits.tensors());
     }
     long needed = footprint(title);
     return needed <= limits.bytes() - bytes
         ? ""
-        : "needs %d bytes of memory for its range of \"%s\", and has %d of its limit of %d left; use more servers, or raise its heap and --max-bytes"
-            .formatted(needed, title.name(), limits.bytes() - bytes, limits.bytes());
+        : String.format(
+            Locale.ROOT,
+            "needs %d bytes of memory for its range of \"%s\", and has %d of its limit of %d left;"
+                + " use more servers, or raise its heap and --max-bytes",
+            needed,
+            title.name(),
+            limits.bytes() - bytes,
+            limits.bytes());
   }
 
   Collection<Shard> shards() {
@@ -247,13 +256,21 @@ final class Openings {
     if (open.index() != title.index() || open.count() != title.count()) {
       visit.refuse(
           Reply.Status.MISMATCH,
-          "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every worker the same servers in the same order"
-              .formatted(title.index(), title.count(), open.index(), open.count()));
+          String.format(
+              Locale.ROOT,
+              "is server %d of %d for this tensor, but this worker lists it as %d of %d; give every"
+                  + " worker the same servers in the same order",
+              title.index(),
+              title.count(),
+              open.index(),
+              open.count()));
     } else if (poses(visit, shard)) {
       visit.refuse(
           Reply.Status.MISMATCH,
-          "has a worker with another key as rank %d; give each worker its own RANK"
-              .formatted(open.rank()));
+          String.format(
+              Locale.ROOT,
+              "has a worker with another key as rank %d; give each worker its own RANK",
+              open.rank()));
     } else if (open.life() != 0 && open.life() != title.life()) {
       visit.refuse(
           Reply.Status.LOST,
@@ -263,13 +280,20 @@ final class Openings {
     } else if (open.seen() > ledger.values().version()) {
       visit.refuse(
           Reply.Status.LOST,
-          "has gone back from version %d to %d; %s"
-              .formatted(open.seen(), ledger.values().version(), KEEP_STATE));
+          String.format(
+              Locale.ROOT,
+              "has gone back from version %d to %d; %s",
+              open.seen(),
+              ledger.values().version(),
+              KEEP_STATE));
     } else if (ledger.roll().mayHaveForgotten(visit.id, open.doubt())) {
       visit.refuse(
           Reply.Status.LOST,
-          "cannot tell whether it applied this client's last push, since %d others have vanished meanwhile"
-              .formatted(limits.rows()));
+          String.format(
+              Locale.ROOT,
+              "cannot tell whether it applied this client's last push, since %d others have"
+                  + " vanished meanwhile",
+              limits.rows()));
     } else if (visit.body().size() == 0) {
       shard.welcome(visit, open.life() == 0);
     } else {

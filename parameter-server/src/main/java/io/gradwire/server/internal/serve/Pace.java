@@ -15,6 +15,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.Collectors;
 
 /**
@@ -103,8 +104,13 @@ abstract class Pace {
         pushers.stream().filter(visit -> !pushOf(visit).claim().text().equals(claim)).toList();
     for (Visit other : others) {
       String phrase =
-          "finds that rank %d has %s, but rank %d has %s"
-              .formatted(witness.rank(), claim, other.rank(), pushOf(other).claim().text());
+          String.format(
+              Locale.ROOT,
+              "finds that rank %d has %s, but rank %d has %s",
+              witness.rank(),
+              claim,
+              other.rank(),
+              pushOf(other).claim().text());
       if (!rowOf(other).newcomer || rowOf(witness).newcomer) {
         pushers.forEach(visit -> visit.refuse(Reply.Status.MISMATCH, phrase));
         return false;

@@ -13,6 +13,7 @@ import io.gradwire.transport.internal.Transport;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
@@ -59,8 +60,10 @@ public final class Service implements Transport.Acceptor {
     if (visits.size() >= limits.clients()) {
       visit.refuse(
           Reply.Status.FULL,
-          "has %d clients, which is its limit; close some, or raise its --max-clients"
-              .formatted(limits.clients()));
+          String.format(
+              Locale.ROOT,
+              "has %d clients, which is its limit; close some, or raise its --max-clients",
+              limits.clients()));
     } else {
       visits.put(visit.id, visit);
     }

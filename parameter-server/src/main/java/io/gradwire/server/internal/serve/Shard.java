@@ -14,6 +14,7 @@ import io.gradwire.transport.internal.Ending;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
@@ -281,7 +282,11 @@ final class Shard {
           visit ->
               visit.tell(
                   visit.waiting() instanceof Request.Muster muster
-                      ? "waits for %d workers, and has only %s".formatted(muster.workers(), few)
+                      ? String.format(
+                          Locale.ROOT,
+                          "waits for %d workers, and has only %s",
+                          muster.workers(),
+                          few)
                       : slow));
     }
     return dropped || !overdue.isEmpty() || !present.isEmpty();

@@ -17,6 +17,7 @@ import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -149,15 +150,19 @@ final class Visit implements Connection.Listener {
       if (head instanceof Request.Open asked && !network.trust().allowsRank(key(), asked.rank())) {
         refuse(
             Reply.Status.MISMATCH,
-            "does not allow the key %s as rank %d; set its RANK, or mend its rank= in the allow-list"
-                .formatted(key(), asked.rank()));
+            String.format(
+                Locale.ROOT,
+                "does not allow the key %s as rank %d; set its RANK, or mend its rank= in the"
+                    + " allow-list",
+                key(),
+                asked.rank()));
         return;
       }
       long size = in.i64();
       long most = host.maxBody(this, head);
       if (size < 0 || size > most) {
         throw new MalformedException(
-            "announced %d bytes where %d are the most".formatted(size, most));
+            String.format(Locale.ROOT, "announced %d bytes where %d are the most", size, most));
       }
       body = size == 0 ? Upload.EMPTY : spool.open(size);
       request = head;

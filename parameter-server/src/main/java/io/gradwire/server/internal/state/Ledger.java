@@ -19,6 +19,7 @@ import io.gradwire.server.internal.terms.Range;
 import io.gradwire.server.internal.wire.Verdict;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.function.Consumer;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
@@ -69,8 +70,12 @@ public final class Ledger {
     static Title read(Checkpoint in) {
       if (in.number("title/format") != FORMAT) {
         throw in.refusal(
-            "it has the server's format %d, and this gradwire reads format %d; upgrade gradwire"
-                .formatted(in.number("title/format"), FORMAT));
+            String.format(
+                Locale.ROOT,
+                "it has the server's format %d, and this gradwire reads format %d; upgrade"
+                    + " gradwire",
+                in.number("title/format"),
+                FORMAT));
       }
       long index = in.number("title/index");
       long count = in.number("title/count");

@@ -17,6 +17,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.function.Consumer;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
@@ -78,8 +79,12 @@ final class LogFile {
       work.run(file);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot %s %s: %s; check that the folder is writable and that the disk has room"
-              .formatted(verb, path, AtomicFile.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot %s %s: %s; check that the folder is writable and that the disk has room",
+              verb,
+              path,
+              AtomicFile.reason(e)),
           e);
     }
   }
@@ -230,8 +235,12 @@ final class LogFile {
       for (int at = 0; at + HEADER_BYTES <= count; at++) {
         if (isHeader(window, at, start + at) && window.getLong(at + 2 * Long.BYTES) > bad) {
           throw new CheckpointException(
-              "%s is damaged at byte %d, before pushes that were acknowledged; restore the folder from a copy, or cut the file to that length to go on without them"
-                  .formatted(path, bad));
+              String.format(
+                  Locale.ROOT,
+                  "%s is damaged at byte %d, before pushes that were acknowledged; restore the"
+                      + " folder from a copy, or cut the file to that length to go on without them",
+                  path,
+                  bad));
         }
       }
     }

@@ -7,6 +7,7 @@ import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.Locale;
 import java.util.NavigableMap;
 import java.util.TreeMap;
 
@@ -81,8 +82,15 @@ public final class Spool {
   private Upload inFile(long size) {
     if (size > maxFileBytes - fileBytes) {
       throw new FullException(
-          "has no room for %d more bytes of requests: its buffer is full, and files in %s hold %d of their limit of %d; compress the pushes, use more servers, or raise its --buffer-bytes"
-              .formatted(size, folder, fileBytes, maxFileBytes));
+          String.format(
+              Locale.ROOT,
+              "has no room for %d more bytes of requests: its buffer is full, and files in %s hold"
+                  + " %d of their limit of %d; compress the pushes, use more servers, or raise its"
+                  + " --buffer-bytes",
+              size,
+              folder,
+              fileBytes,
+              maxFileBytes));
     }
     Upload upload = new Upload.InFile(folder, size, () -> fileBytes -= size);
     fileBytes += size;

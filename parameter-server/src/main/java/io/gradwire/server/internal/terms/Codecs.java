@@ -10,6 +10,7 @@ import io.gradwire.compress.internal.codec.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecText;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.UnaryOperator;
@@ -48,13 +49,19 @@ public final class Codecs {
     }
     if (spec.needsReducer() || spec instanceof ActivationSpec) {
       throw new IllegalArgumentException(
-          "%s needs an exchange of its own, which a parameter server does not make; use a codec such as topk, dgc or int8"
-              .formatted(compression));
+          String.format(
+              Locale.ROOT,
+              "%s needs an exchange of its own, which a parameter server does not make; use a codec"
+                  + " such as topk, dgc or int8",
+              compression));
     }
     if (spec instanceof RuledSpec && clips(spec)) {
       throw new IllegalArgumentException(
-          "%s clips each codec's parts by their norm, which servers split; clip the gradient in the framework"
-              .formatted(compression));
+          String.format(
+              Locale.ROOT,
+              "%s clips each codec's parts by their norm, which servers split; clip the gradient in"
+                  + " the framework",
+              compression));
     }
     return compression;
   }
@@ -68,8 +75,11 @@ public final class Codecs {
     CodecSpec spec = specOf(requireFrames(compression));
     if (spec.name().equals("dgc") || clips(spec)) {
       throw new IllegalArgumentException(
-          "pulls cannot use %s, since momentum and clipping would change the tensor; use topk without clip"
-              .formatted(compression));
+          String.format(
+              Locale.ROOT,
+              "pulls cannot use %s, since momentum and clipping would change the tensor; use topk"
+                  + " without clip",
+              compression));
     }
     return map(
         compression,

@@ -26,8 +26,11 @@ public record Consistency(int lead) {
       case "async" -> ASYNC;
       default ->
           throw new IllegalArgumentException(
-              "the consistency is \"%.100s\"; write sync, async, or ssp:N with N from 1 for a worker to lead by at most N pushes"
-                  .formatted(text));
+              String.format(
+                  Locale.ROOT,
+                  "the consistency is \"%.100s\"; write sync, async, or ssp:N with N from 1 for a"
+                      + " worker to lead by at most N pushes",
+                  text));
     };
   }
 

@@ -8,6 +8,7 @@ import io.gradwire.internal.wire.Fields;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.stream.Stream;
 
@@ -58,8 +59,12 @@ public record Declaration(
   public static String requireName(String name) {
     if (!isName(name)) {
       throw new IllegalArgumentException(
-          "\"%.300s\" cannot name a tensor; use 1 to %d characters, none of them a control character"
-              .formatted(Fields.printable(name), MAX_NAME_CHARS));
+          String.format(
+              Locale.ROOT,
+              "\"%.300s\" cannot name a tensor; use 1 to %d characters, none of them a control"
+                  + " character",
+              Fields.printable(name),
+              MAX_NAME_CHARS));
     }
     return name;
   }
@@ -96,7 +101,11 @@ public record Declaration(
     return at < 0
         ? Optional.empty()
         : Optional.of(
-            "has %.300s, but this worker has %.300s".formatted(ours.get(at), others.get(at)));
+            String.format(
+                Locale.ROOT,
+                "has %.300s, but this worker has %.300s",
+                ours.get(at),
+                others.get(at)));
   }
 
   /** Neither list of two is the start of the other. */
@@ -132,8 +141,12 @@ public record Declaration(
             });
     if (bytes.length > MAX_BYTES) {
       throw new IllegalArgumentException(
-          "the layout's names and shapes take %d bytes, and a server takes %d; join small parts"
-              .formatted(bytes.length, MAX_BYTES));
+          String.format(
+              Locale.ROOT,
+              "the layout's names and shapes take %d bytes, and a server takes %d; join small"
+                  + " parts",
+              bytes.length,
+              MAX_BYTES));
     }
     return bytes;
   }

@@ -19,6 +19,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
@@ -135,8 +136,12 @@ public final class CodecGroup implements AutoCloseable {
     writer.accept(out);
     if (out.size() > pieces(0).maxBytes(piece, step)) {
       throw new AssertionError(
-          "piece %d has %d bytes, and its bound is %d"
-              .formatted(piece, out.size(), pieces(0).maxBytes(piece, step)));
+          String.format(
+              Locale.ROOT,
+              "piece %d has %d bytes, and its bound is %d",
+              piece,
+              out.size(),
+              pieces(0).maxBytes(piece, step)));
     }
     return out;
   }

@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -119,8 +120,12 @@ final class Judge {
     Violation.unless(
         known == rank && rank >= 0,
         () ->
-            "server %d has the first values of rank %d and of rank %d"
-                .formatted(server, known, rank));
+            String.format(
+                Locale.ROOT,
+                "server %d has the first values of rank %d and of rank %d",
+                server,
+                known,
+                rank));
   }
 
   /**
@@ -150,7 +155,13 @@ final class Judge {
     Pushed.Roll known = rolls.computeIfAbsent(round.version(), unused -> round.roll());
     Violation.unless(
         known.equals(round.roll()),
-        () -> "version %d came of %s and of %s".formatted(round.version(), known, round.roll()));
+        () ->
+            String.format(
+                Locale.ROOT,
+                "version %d came of %s and of %s",
+                round.version(),
+                known,
+                round.roll()));
   }
 
   private void checkPromise(Push push) {
@@ -162,8 +173,12 @@ final class Judge {
     Violation.unless(
         least == 0 || push.promised == 0 || Math.abs(least - push.promised) < 1e-6,
         () ->
-            "%s was applied %s times over, and its receipt says %s"
-                .formatted(push, least, push.promised));
+            String.format(
+                Locale.ROOT,
+                "%s was applied %s times over, and its receipt says %s",
+                push,
+                least,
+                push.promised));
   }
 
   void pulled(Client client, float[] values, long begun, Reply.Answer answer) {
@@ -203,8 +218,12 @@ final class Judge {
     Violation.unless(
         bits.computeIfAbsent(new Range(server, version), unused -> own) == own,
         () ->
-            "%s has other bits than an earlier client for version %d of server %d"
-                .formatted(client, version, server));
+            String.format(
+                Locale.ROOT,
+                "%s has other bits than an earlier client for version %d of server %d",
+                client,
+                version,
+                server));
   }
 
   private void readMarks(Client client, int server, long round, float[] values) {
@@ -282,8 +301,12 @@ final class Judge {
     }
     if (updates < least || updates > most) {
       throw new Violation(
-          "the first server has made %d updates, where its pushes make %d to %d"
-              .formatted(updates, least, most));
+          String.format(
+              Locale.ROOT,
+              "the first server has made %d updates, where its pushes make %d to %d",
+              updates,
+              least,
+              most));
     }
   }
 

@@ -11,6 +11,7 @@ import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeSet;
@@ -175,8 +176,12 @@ final class Marshal {
                 || !cohort.equals(other.cohort)
                 || pushes - other.pushes < most,
             () ->
-                "rank %d may lead rank %d by %d"
-                    .formatted(rank, other.rank, pushes + 1 - other.pushes));
+                String.format(
+                    Locale.ROOT,
+                    "rank %d may lead rank %d by %d",
+                    rank,
+                    other.rank,
+                    pushes + 1 - other.pushes));
       }
     }
 

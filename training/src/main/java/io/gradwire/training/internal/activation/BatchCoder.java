@@ -9,6 +9,7 @@ import io.gradwire.compress.internal.kernel.DeltaCode;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -160,7 +161,7 @@ final class BatchCoder {
     }
     if (total != in.remaining()) {
       throw new Message.Malformed(
-          "%d bytes for samples that take %d".formatted(in.remaining(), total));
+          String.format(Locale.ROOT, "%d bytes for samples that take %d", in.remaining(), total));
     }
     return modes;
   }

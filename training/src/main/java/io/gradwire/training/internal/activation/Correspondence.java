@@ -8,6 +8,7 @@ import io.gradwire.internal.group.Hotline;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
@@ -133,7 +134,7 @@ final class Correspondence {
   private Message numbered(Message message) {
     if (message.sequence() != received) {
       throw new Message.Malformed(
-          "message %d where %d was due".formatted(message.sequence(), received));
+          String.format(Locale.ROOT, "message %d where %d was due", message.sequence(), received));
     }
     received += message.kind().isNotice() ? 0 : 1;
     return message;

@@ -18,6 +18,7 @@ import io.gradwire.training.ActivationOptions;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayDeque;
+import java.util.Locale;
 import java.util.Objects;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
@@ -55,7 +56,9 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   End(Communicator world, int rank, ActivationOptions options, boolean upstream) {
     Member member = Member.of(world);
     settings = member.settings();
-    heading = "activation channel %s rank %d: ".formatted(upstream ? "to" : "from", rank);
+    heading =
+        String.format(
+            Locale.ROOT, "activation channel %s rank %d: ", upstream ? "to" : "from", rank);
     String text = requireNonNull(options, "options").compression().toString();
     ActivationSpec spec = CodecSpec.parse(text) instanceof ActivationSpec lossy ? lossy : null;
     DataType type = spec == null ? null : spec.buffer();
@@ -121,8 +124,12 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     int version = hello.getInt();
     if (version != VERSION) {
       throw new MismatchException(
-          "%sits messages have version %d and ours %d; use one version of gradwire"
-              .formatted(heading, version, VERSION));
+          String.format(
+              Locale.ROOT,
+              "%sits messages have version %d and ours %d; use one version of gradwire",
+              heading,
+              version,
+              VERSION));
     }
     boolean alsoUpstream = hello.getInt() != 0;
     long limitBytes = hello.getLong();
@@ -132,13 +139,21 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     }
     if (alsoUpstream == upstream) {
       throw new MismatchException(
-          "%sboth ends were opened with %s; call toNext on the earlier stage and fromPrevious on the later"
-              .formatted(heading, upstream ? "toNext" : "fromPrevious"));
+          String.format(
+              Locale.ROOT,
+              "%sboth ends were opened with %s; call toNext on the earlier stage and fromPrevious"
+                  + " on the later",
+              heading,
+              upstream ? "toNext" : "fromPrevious"));
     }
     if (!theirs.equals(spec)) {
       throw new MismatchException(
-          "%sits end has %s, but this one has %s; pass the same spec at both ends"
-              .formatted(heading, theirs, spec));
+          String.format(
+              Locale.ROOT,
+              "%sits end has %s, but this one has %s; pass the same spec at both ends",
+              heading,
+              theirs,
+              spec));
     }
     buffers.limit(limitBytes);
     peer.recycle(hello);
@@ -161,8 +176,11 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     } catch (Message.Malformed e) {
       throw fail(
           new MismatchException(
-              "%sit sent %s; use one version of gradwire, and one thread at a time at each end"
-                  .formatted(heading, e.getMessage())));
+              String.format(
+                  Locale.ROOT,
+                  "%sit sent %s; use one version of gradwire, and one thread at a time at each end",
+                  heading,
+                  e.getMessage())));
     } catch (RuntimeException | Error e) {
       fail(e);
       throw e;
@@ -189,14 +207,23 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   final void admit(long fieldBytes, long queuedBytes, Duration patience) {
     if (fieldBytes > Message.MAX_BYTES - Message.HEADER_BYTES) {
       throw new IllegalArgumentException(
-          "%sthe batch may take %d bytes, and the most is %d; use smaller micro-batches"
-              .formatted(heading, fieldBytes, Message.MAX_BYTES));
+          String.format(
+              Locale.ROOT,
+              "%sthe batch may take %d bytes, and the most is %d; use smaller micro-batches",
+              heading,
+              fieldBytes,
+              Message.MAX_BYTES));
     }
     if (!call(() -> peer.awaitRoom(queuedBytes, patience))) {
       throw new IllegalStateException(
-          "%s%d messages or %d MiB wait to be sent, which is the most, and none has left for %d s; have that rank receive them, or keep fewer batches in flight"
-              .formatted(
-                  heading, Correspondence.MAX_QUEUED, queuedBytes >> 20, patience.toSeconds()));
+          String.format(
+              Locale.ROOT,
+              "%s%d messages or %d MiB wait to be sent, which is the most, and none has left for %d"
+                  + " s; have that rank receive them, or keep fewer batches in flight",
+              heading,
+              Correspondence.MAX_QUEUED,
+              queuedBytes >> 20,
+              patience.toSeconds()));
     }
   }
 

@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * The size of a batch.
@@ -66,8 +67,16 @@ record Form(int count, long length, DataType type) {
   void requireFit(String heading, String noun, Tensor tensor) {
     if (SegmentedTensor.cast(tensor).length() != count * length) {
       throw new IllegalArgumentException(
-          "%sthe tensor for the %s has %d elements, but the batch has %d samples of %d; pass one of %d"
-              .formatted(heading, noun, tensor.length(), count, length, count * length));
+          String.format(
+              Locale.ROOT,
+              "%sthe tensor for the %s has %d elements, but the batch has %d samples of %d; pass"
+                  + " one of %d",
+              heading,
+              noun,
+              tensor.length(),
+              count,
+              length,
+              count * length));
     }
   }
 }

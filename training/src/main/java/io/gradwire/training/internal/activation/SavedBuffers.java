@@ -8,6 +8,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Locale;
 import java.util.Map;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -40,8 +41,12 @@ final class SavedBuffers implements AutoCloseable {
     long version = checkpoint.number(VERSION_ENTRY);
     if (version != VERSION) {
       throw checkpoint.refusal(
-          "the checkpoint is too new: its buffers have version %d and this library reads %d; upgrade gradwire"
-              .formatted(version, VERSION));
+          String.format(
+              Locale.ROOT,
+              "the checkpoint is too new: its buffers have version %d and this library reads %d;"
+                  + " upgrade gradwire",
+              version,
+              VERSION));
     }
     String name = checkpoint.text(TYPE);
     type =

@@ -6,6 +6,7 @@ import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.stream.LongStream;
@@ -120,8 +121,11 @@ final class Space implements AutoCloseable {
         chunks.add(ByteBuffer.allocateDirect((int) Math.min(CHUNK_BYTES, memoryBytes - held)));
       } catch (OutOfMemoryError e) {
         throw new IllegalStateException(
-            "the JVM has no direct memory for more than %d bytes of activation buffers; lower ActivationOptions.memoryBytes, or raise -XX:MaxDirectMemorySize"
-                .formatted(held),
+            String.format(
+                Locale.ROOT,
+                "the JVM has no direct memory for more than %d bytes of activation buffers; lower"
+                    + " ActivationOptions.memoryBytes, or raise -XX:MaxDirectMemorySize",
+                held),
             e);
       }
     }

@@ -9,6 +9,7 @@ import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.util.Locale;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
@@ -62,8 +63,12 @@ final class SpillFile implements AutoCloseable {
               StandardOpenOption.DELETE_ON_CLOSE);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "%s: cannot make a file for activation buffers: %s; name another ActivationOptions.folder, or set fileBytes to 0"
-              .formatted(folder, e),
+          String.format(
+              Locale.ROOT,
+              "%s: cannot make a file for activation buffers: %s; name another"
+                  + " ActivationOptions.folder, or set fileBytes to 0",
+              folder,
+              e),
           e);
     }
   }
@@ -87,8 +92,14 @@ final class SpillFile implements AutoCloseable {
       }
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "%s: cannot write activation buffers at byte %d of their file: %s; if the disk is full, free some of it, name another ActivationOptions.folder, or set fileBytes to what it can hold"
-              .formatted(folder, position, e),
+          String.format(
+              Locale.ROOT,
+              "%s: cannot write activation buffers at byte %d of their file: %s; if the disk is"
+                  + " full, free some of it, name another ActivationOptions.folder, or set"
+                  + " fileBytes to what it can hold",
+              folder,
+              position,
+              e),
           e);
     } finally {
       resume(interrupted);
@@ -104,7 +115,12 @@ final class SpillFile implements AutoCloseable {
       }
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "%s: cannot read activation buffers back: %s; check the disk".formatted(folder, e), e);
+          String.format(
+              Locale.ROOT,
+              "%s: cannot read activation buffers back: %s; check the disk",
+              folder,
+              e),
+          e);
     } finally {
       resume(interrupted);
     }

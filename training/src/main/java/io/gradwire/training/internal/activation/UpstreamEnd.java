@@ -11,6 +11,7 @@ import java.nio.file.Path;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.BitSet;
+import java.util.Locale;
 import java.util.PrimitiveIterator;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
@@ -46,13 +47,15 @@ public final class UpstreamEnd extends End implements ActivationChannel.Upstream
     long length = Form.lengthOf(requireNonNull(shape, "shape"));
     if (length < 0 || requireNonNull(samples, "samples").length > Form.MAX_SAMPLES) {
       throw new IllegalArgumentException(
-          "%sthere are %d samples of the shape %.200s; pass at most %d, with up to %d sizes that are not negative and 2^30 elements"
-              .formatted(
-                  heading,
-                  samples.length,
-                  Arrays.toString(shape),
-                  Form.MAX_SAMPLES,
-                  Form.MAX_DIMENSIONS));
+          String.format(
+              Locale.ROOT,
+              "%sthere are %d samples of the shape %.200s; pass at most %d, with up to %d sizes"
+                  + " that are not negative and 2^30 elements",
+              heading,
+              samples.length,
+              Arrays.toString(shape),
+              Form.MAX_SAMPLES,
+              Form.MAX_DIMENSIONS));
     }
     Form form = new Form(samples.length, length, SegmentedTensor.cast(activations).dataType());
     form.requireFit(heading, "activations", activations);

@@ -11,6 +11,7 @@ import io.gradwire.internal.wire.MalformedException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -132,7 +133,7 @@ public final class LocalState implements SharedModel {
 
   public Call sameWeights(Call call) {
     return call.with(
-        "shared weights with the checksum %08x".formatted(weights.checksum()),
+        String.format(Locale.ROOT, "shared weights with the checksum %08x", weights.checksum()),
         "this is a fault of gradwire or of a machine's memory, so restart from a checkpoint and"
             + " please report it");
   }

@@ -1,6 +1,7 @@
 package io.gradwire.training.internal.pipeline;
 
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.IntStream;
 
 /** Where a worker is in a pipeline. */
@@ -8,8 +9,12 @@ public record Place(int stage, int stages, int replica, int replicas) {
   static Place of(int rank, int size, int stages) {
     if (size % stages != 0) {
       throw new IllegalArgumentException(
-          "%d workers cannot run %d stages; start a multiple of %d"
-              .formatted(size, stages, stages));
+          String.format(
+              Locale.ROOT,
+              "%d workers cannot run %d stages; start a multiple of %d",
+              size,
+              stages,
+              stages));
     }
     return new Place(rank % stages, stages, rank / stages, size / stages);
   }

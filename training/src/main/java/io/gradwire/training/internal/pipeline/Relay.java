@@ -9,6 +9,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Hotline;
 import io.gradwire.internal.group.Member;
 import java.util.Arrays;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -60,8 +61,12 @@ final class Relay {
       long[] theirs = receive();
       if (!Arrays.equals(theirs, ours)) {
         throw new MismatchException(
-            "%s calls %s, but the stage before calls %s; make the same calls on every stage"
-                .formatted(place, describe(ours), describe(theirs)));
+            String.format(
+                Locale.ROOT,
+                "%s calls %s, but the stage before calls %s; make the same calls on every stage",
+                place,
+                describe(ours),
+                describe(theirs)));
       }
     }
     if (!place.isLast()) {
@@ -82,8 +87,12 @@ final class Relay {
     long[] shape = activations.shape();
     if (shape.length > MAX_DIMENSIONS) {
       throw new IllegalArgumentException(
-          "%s gives examples of %d dimensions, and the limit is %d; split the model elsewhere"
-              .formatted(place, shape.length, MAX_DIMENSIONS));
+          String.format(
+              Locale.ROOT,
+              "%s gives examples of %d dimensions, and the limit is %d; split the model elsewhere",
+              place,
+              shape.length,
+              MAX_DIMENSIONS));
     }
     long[] header = new long[NUMBERS];
     header[0] = activations.values().dataType().ordinal();

@@ -21,6 +21,7 @@ import io.gradwire.training.Replica;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.OptionalDouble;
 import java.util.function.BooleanSupplier;
@@ -220,8 +221,13 @@ public final class Runner<T> implements Pipeline<T> {
     }
     if (stage.examplesIn(batch) != examples) {
       throw new IllegalArgumentException(
-          "the batch has %d examples, but its %s have %d; put the examples in the first dimension"
-              .formatted(examples, what, stage.examplesIn(batch)));
+          String.format(
+              Locale.ROOT,
+              "the batch has %d examples, but its %s have %d; put the examples in the first"
+                  + " dimension",
+              examples,
+              what,
+              stage.examplesIn(batch)));
     }
   }
 

@@ -195,8 +195,11 @@ final class Saves {
       }
       if (in.number(STAGES) != place.stages()) {
         throw in.refusal(
-            "it was saved by %d stages, and this pipeline has %d; split the model as it was"
-                .formatted(in.number(STAGES), place.stages()));
+            String.format(
+                Locale.ROOT,
+                "it was saved by %d stages, and this pipeline has %d; split the model as it was",
+                in.number(STAGES),
+                place.stages()));
       }
     }
   }

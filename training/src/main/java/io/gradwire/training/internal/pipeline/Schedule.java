@@ -12,6 +12,7 @@ import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.LinkedHashMap;
+import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -106,8 +107,15 @@ final class Schedule<T> implements AutoCloseable {
     int at = Arrays.mismatch(ids, theirs);
     if (at >= 0) {
       throw new MismatchException(
-          "at place %d of the batch, %s has %s, but the stage before has %s; give every stage of a replica the same samples in the same order, as by shuffling with one seed"
-              .formatted(part.from() + at, place, sampleAt(ids, at), sampleAt(theirs, at)));
+          String.format(
+              Locale.ROOT,
+              "at place %d of the batch, %s has %s, but the stage before has %s; give every stage"
+                  + " of a replica the same samples in the same order, as by shuffling with one"
+                  + " seed",
+              part.from() + at,
+              place,
+              sampleAt(ids, at),
+              sampleAt(theirs, at)));
     }
     return stage.begin(part, true, batch.shape(), batch.dataType(), from::receive);
   }

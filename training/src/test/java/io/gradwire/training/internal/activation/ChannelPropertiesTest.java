@@ -22,6 +22,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Queue;
 import java.util.SplittableRandom;
@@ -54,11 +55,12 @@ class ChannelPropertiesTest {
       random = new SplittableRandom(seed);
       upstream = world.rank() == 0;
       spec =
-          "aqsgd:forward=%d,block=%d,buffer=%s"
-              .formatted(
-                  random.nextInt(2, 9),
-                  8 * random.nextInt(1, 33),
-                  List.of("fp32", "fp16", "bf16").get(random.nextInt(3)));
+          String.format(
+              Locale.ROOT,
+              "aqsgd:forward=%d,block=%d,buffer=%s",
+              random.nextInt(2, 9),
+              8 * random.nextInt(1, 33),
+              List.of("fp32", "fp16", "bf16").get(random.nextInt(3)));
       // Another run, with the same ids. Each end keeps the buffers of a different one.
       for (int run = 0; run < 2; run++) {
         open();

@@ -16,6 +16,7 @@ import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.io.IOException;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
+import java.util.Locale;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
@@ -224,8 +225,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     } else if (pulse.isPeerSilent()) {
       end(
           Ending.SILENT,
-          "sent nothing for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
-              .formatted(Quantities.format(transport.settings().peerTimeout())));
+          String.format(
+              Locale.ROOT,
+              "sent nothing for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short"
+                  + " for this link",
+              Quantities.format(transport.settings().peerTimeout())));
     } else if (pulse.isOverdue(owedMs)) {
       end(Ending.BROKEN, "is alive, but one of the connections to it has fallen silent");
     } else {
@@ -362,8 +366,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   static String lossFor(Throwable cause) {
-    return "lost its connection (%s); it may have crashed or been killed"
-        .formatted(Addresses.reason(cause));
+    return String.format(
+        Locale.ROOT,
+        "lost its connection (%s); it may have crashed or been killed",
+        Addresses.reason(cause));
   }
 
   @Override

@@ -15,6 +15,7 @@ import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.ConnectTimeoutException;
 import java.net.ConnectException;
 import java.net.InetSocketAddress;
+import java.util.Locale;
 import java.util.concurrent.Executor;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
@@ -125,8 +126,10 @@ final class Dialler implements Relays.Host {
                 cause instanceof ConnectException && !(cause instanceof ConnectTimeoutException);
             failed.accept(
                 refused ? Ending.REFUSED : Ending.UNREACHABLE,
-                "cannot be reached (%s)"
-                    .formatted(Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "")));
+                String.format(
+                    Locale.ROOT,
+                    "cannot be reached (%s)",
+                    Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "")));
           }
         });
   }

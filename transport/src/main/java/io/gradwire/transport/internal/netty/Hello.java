@@ -7,6 +7,7 @@ import io.gradwire.transport.internal.TransportSettings;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufUtil;
 import java.net.ProtocolException;
+import java.util.Locale;
 
 /**
  * What each side says first, inside TLS if there is any. The preamble is the same in every version,
@@ -109,12 +110,20 @@ record Hello(
 
   /** Words the difference from our own job, as a phrase that follows the sender's name. */
   String otherJob(String own) {
-    return "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all ranks, and give each job its own port"
-        .formatted(job, own);
+    return String.format(
+        Locale.ROOT,
+        "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all"
+            + " ranks, and give each job its own port",
+        job,
+        own);
   }
 
   static String otherVersion(int version) {
-    return "speaks protocol version %s and this worker speaks version %d; run the same gradwire everywhere"
-        .formatted(Integer.toUnsignedString(version), VERSION);
+    return String.format(
+        Locale.ROOT,
+        "speaks protocol version %s and this worker speaks version %d; run the same gradwire"
+            + " everywhere",
+        Integer.toUnsignedString(version),
+        VERSION);
   }
 }

@@ -149,8 +149,11 @@ public final class NettyTransport implements Transport {
   public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
     if (!settings.trust().reaches(address)) {
       throw new IllegalArgumentException(
-          "will not listen on %s, beyond loopback, with no secret or key; %s"
-              .formatted(Addresses.format(address), Trust.REMEDY));
+          String.format(
+              Locale.ROOT,
+              "will not listen on %s, beyond loopback, with no secret or key; %s",
+              Addresses.format(address),
+              Trust.REMEDY));
     }
     if (settings.trust().identity() == null
         && !address.getAddress().isLoopbackAddress()
@@ -261,8 +264,12 @@ public final class NettyTransport implements Transport {
       // For each peer a window each way and a send queue, doubled for the pool's rounding; then the
       // pool's own chunks.
       long needed = 2L * settings.peers() * (2 * settings.windowBytes() / MEGABYTE + 3) + 32;
-      return "direct memory ran out; gradwire needs up to %d MB of it besides your own buffers, so raise -XX:MaxDirectMemorySize (%s)"
-          .formatted(needed, reason);
+      return String.format(
+          Locale.ROOT,
+          "direct memory ran out; gradwire needs up to %d MB of it besides your own buffers, so"
+              + " raise -XX:MaxDirectMemorySize (%s)",
+          needed,
+          reason);
     }
     return reason;
   }

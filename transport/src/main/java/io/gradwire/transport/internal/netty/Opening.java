@@ -16,6 +16,7 @@ import java.io.IOException;
 import java.net.ProtocolException;
 import java.time.Duration;
 import java.util.ArrayDeque;
+import java.util.Locale;
 import java.util.Queue;
 import javax.net.ssl.SSLException;
 import org.jspecify.annotations.Nullable;
@@ -75,8 +76,11 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
     if (waitedMs > deadline.toMillis()) {
       fail(
           Ending.SILENT,
-          "did not finish the handshake for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short for this link"
-              .formatted(Quantities.format(deadline)));
+          String.format(
+              Locale.ROOT,
+              "did not finish the handshake for %s; it is frozen or cut off, or"
+                  + " GRADWIRE_PEER_TIMEOUT is too short for this link",
+              Quantities.format(deadline)));
     }
   }
 
@@ -178,8 +182,10 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
   private String tlsFailure(Throwable cause) {
     return switch (wire.firstByte()) {
       case Tls.HANDSHAKE, Tls.ALERT ->
-          "failed the TLS handshake (%s); check the address and the port"
-              .formatted(Addresses.reason(cause));
+          String.format(
+              Locale.ROOT,
+              "failed the TLS handshake (%s); check the address and the port",
+              Addresses.reason(cause));
       case 'G' -> "has no secret or key; set the same GRADWIRE_SECRET everywhere";
       default -> Deframer.FOREIGN;
     };

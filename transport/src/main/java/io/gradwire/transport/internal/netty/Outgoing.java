@@ -7,6 +7,7 @@ import io.gradwire.transport.internal.trust.Trust;
 import io.netty.buffer.ByteBuf;
 import io.netty.channel.ChannelHandlerContext;
 import java.io.IOException;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /** The side of a handshake that dialled. It tells nothing to a party that it does not expect. */
@@ -100,8 +101,10 @@ final class Outgoing extends Opening {
 
   /** Words a refusal of our key, as a phrase that follows the peer's name. */
   static String denial(Trust own) {
-    return "does not allow the key %s, or has removed it; have it put on the allow-list there"
-        .formatted(own.key());
+    return String.format(
+        Locale.ROOT,
+        "does not allow the key %s, or has removed it; have it put on the allow-list there",
+        own.key());
   }
 
   @Override

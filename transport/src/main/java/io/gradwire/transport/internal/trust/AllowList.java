@@ -6,6 +6,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
@@ -89,8 +90,12 @@ public final class AllowList {
       return EditedText.read(file);
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "cannot read the allow-list %s (%s); set GRADWIRE_ALLOW_FILE to a file of fingerprints"
-              .formatted(file, EditedText.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot read the allow-list %s (%s); set GRADWIRE_ALLOW_FILE to a file of"
+                  + " fingerprints",
+              file,
+              EditedText.reason(e)),
           e);
     }
   }
@@ -104,7 +109,7 @@ public final class AllowList {
       if (words.length == 1 && words[0].isEmpty()) {
         continue;
       }
-      String where = "line %d of the allow-list %s".formatted(i + 1, file);
+      String where = String.format(Locale.ROOT, "line %d of the allow-list %s", i + 1, file);
       String key = words[0].replaceFirst("(?i)^sha256:", "SHA256:").replaceFirst("=$", "");
       if (!Identity.isFingerprint(key)) {
         throw new IllegalArgumentException(

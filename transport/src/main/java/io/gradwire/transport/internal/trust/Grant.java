@@ -49,8 +49,10 @@ public record Grant(Set<Role> roles, List<Span> spans) {
         spans.add(span);
       } else {
         throw new IllegalArgumentException(
-            "word %d is none of worker, coordinator, server, relay, rank=N and rank=N-M"
-                .formatted(words.indexOf(word) + 1));
+            String.format(
+                Locale.ROOT,
+                "word %d is none of worker, coordinator, server, relay, rank=N and rank=N-M",
+                words.indexOf(word) + 1));
       }
     }
     if (roles.isEmpty() || !spans.isEmpty()) {

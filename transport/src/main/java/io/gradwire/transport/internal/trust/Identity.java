@@ -11,6 +11,7 @@ import java.security.SecureRandom;
 import java.security.interfaces.EdECPrivateKey;
 import java.security.spec.NamedParameterSpec;
 import java.util.Base64;
+import java.util.Locale;
 import java.util.regex.Pattern;
 import javax.crypto.SecretKeyFactory;
 import javax.crypto.spec.PBEKeySpec;
@@ -57,8 +58,11 @@ public final class Identity {
   public static Identity ofSecret(String secret) {
     if (secret.length() < MIN_SECRET_CHARS) {
       throw new IllegalArgumentException(
-          "GRADWIRE_SECRET is too short; it needs %d characters or more, and gradwire keygen --secret makes one"
-              .formatted(MIN_SECRET_CHARS));
+          String.format(
+              Locale.ROOT,
+              "GRADWIRE_SECRET is too short; it needs %d characters or more, and gradwire keygen"
+                  + " --secret makes one",
+              MIN_SECRET_CHARS));
     }
     try {
       PBEKeySpec words =
@@ -112,8 +116,11 @@ public final class Identity {
 
   static IllegalStateException unsupported(GeneralSecurityException cause) {
     return new IllegalStateException(
-        "this Java lacks the cryptography that gradwire needs (%s); use a standard JDK, with the module jdk.crypto.ec"
-            .formatted(cause.getMessage()),
+        String.format(
+            Locale.ROOT,
+            "this Java lacks the cryptography that gradwire needs (%s); use a standard JDK, with"
+                + " the module jdk.crypto.ec",
+            cause.getMessage()),
         cause);
   }
 

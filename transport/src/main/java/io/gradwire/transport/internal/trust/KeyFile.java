@@ -21,6 +21,7 @@ import java.security.KeyFactory;
 import java.security.interfaces.EdECPrivateKey;
 import java.security.spec.PKCS8EncodedKeySpec;
 import java.util.Base64;
+import java.util.Locale;
 import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -61,13 +62,19 @@ public final class KeyFile {
       return Identity.ofSeed(key.getBytes().orElseThrow(), false);
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "cannot read the key file %s (%s); name a file that gradwire keygen has made"
-              .formatted(file, EditedText.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot read the key file %s (%s); name a file that gradwire keygen has made",
+              file,
+              EditedText.reason(e)),
           e);
     } catch (GeneralSecurityException | IllegalArgumentException e) {
       throw new IllegalArgumentException(
-          "%s holds no unencrypted Ed25519 private key; name a file that gradwire keygen has made"
-              .formatted(file),
+          String.format(
+              Locale.ROOT,
+              "%s holds no unencrypted Ed25519 private key; name a file that gradwire keygen has"
+                  + " made",
+              file),
           e);
     }
   }
@@ -89,8 +96,11 @@ public final class KeyFile {
           file + " exists already; name a new file, or pass --show for its fingerprint", e);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot write %s (%s); name a file in a folder of yours"
-              .formatted(file, EditedText.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot write %s (%s); name a file in a folder of yours",
+              file,
+              EditedText.reason(e)),
           e);
     }
   }

@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.trust;
 
 import java.net.InetSocketAddress;
+import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -46,12 +47,21 @@ public record Trust(@Nullable Identity identity, @Nullable AllowList allowed, bo
   /** Why a key is not accepted in a role, as a phrase that follows its holder's name. */
   public String objection(Credential peer, Role role) {
     if (allowed != null && !(peer.shared() && identity != null && identity.isShared())) {
-      return "has the key %s, which %s does not list as a %s; if it is one, add the line \"%s %s\""
-          .formatted(peer.key(), allowed.file(), role, peer.key(), role);
+      return String.format(
+          Locale.ROOT,
+          "has the key %s, which %s does not list as a %s; if it is one, add the line \"%s %s\"",
+          peer.key(),
+          allowed.file(),
+          role,
+          peer.key(),
+          role);
     }
     return peer.shared()
         ? "has another secret; set the same GRADWIRE_SECRET everywhere"
-        : "has the key %s in place of the secret; give it GRADWIRE_SECRET, or list the key in GRADWIRE_ALLOW_FILE"
-            .formatted(peer.key());
+        : String.format(
+            Locale.ROOT,
+            "has the key %s in place of the secret; give it GRADWIRE_SECRET, or list the key in"
+                + " GRADWIRE_ALLOW_FILE",
+            peer.key());
   }
 }

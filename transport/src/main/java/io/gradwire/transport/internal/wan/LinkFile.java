@@ -13,6 +13,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Path;
+import java.util.Locale;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -45,8 +46,12 @@ final class LinkFile {
       times = file.map(FileChannel.MapMode.READ_WRITE, 0, BYTES);
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot share the emulated link through %s (%s); set GRADWIRE_LINK_FILE to a new file in a folder that exists"
-              .formatted(path, Addresses.reason(e)),
+          String.format(
+              Locale.ROOT,
+              "cannot share the emulated link through %s (%s); set GRADWIRE_LINK_FILE to a new file"
+                  + " in a folder that exists",
+              path,
+              Addresses.reason(e)),
           e);
     }
   }

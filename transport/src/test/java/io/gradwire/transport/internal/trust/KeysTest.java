@@ -8,6 +8,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.util.Locale;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -80,7 +81,9 @@ class KeysTest {
 
   @Test
   void aListMayComeFromAnyEditor() throws IOException {
-    String text = "# keys\r\n\r\n\t%s\u00a0 Relay,  SERVER # ours\r\n\uFEFF%s ".formatted(ONE, TWO);
+    String text =
+        String.format(
+            Locale.ROOT, "# keys\r\n\r\n\t%s\u00a0 Relay,  SERVER # ours\r\n\uFEFF%s ", ONE, TWO);
     for (Path file :
         new Path[] {
           rewrite("\uFEFF" + text), Files.writeString(folder.resolve("w"), text, UTF_16)

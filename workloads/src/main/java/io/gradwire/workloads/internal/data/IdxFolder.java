@@ -6,6 +6,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Locale;
 import java.util.Set;
 import java.util.regex.Pattern;
 import java.util.stream.IntStream;
@@ -72,8 +73,13 @@ public final class IdxFolder {
     Examples test = read(folder, "t10k", "(t10k|test)", training.standard).examples();
     if (train.source().features() != test.source().features()) {
       throw new IllegalArgumentException(
-          "the training images in %s have %d pixels but the test images have %d; use the files of one data set"
-              .formatted(folder, train.source().features(), test.source().features()));
+          String.format(
+              Locale.ROOT,
+              "the training images in %s have %d pixels but the test images have %d; use the files"
+                  + " of one data set",
+              folder,
+              train.source().features(),
+              test.source().features()));
     }
     int largest =
         Stream.of(train, test)
@@ -101,15 +107,17 @@ public final class IdxFolder {
         || pixels.width() == 1
         || pixels.width() > MAX_PIXELS) {
       throw new IllegalArgumentException(
-          "%s holds %d items of %d bytes and %s holds %d of %d; they must be images of up to %d pixels, and one label for each"
-              .formatted(
-                  pixels.path(),
-                  pixels.count(),
-                  pixels.width(),
-                  labels.path(),
-                  labels.count(),
-                  labels.width(),
-                  MAX_PIXELS));
+          String.format(
+              Locale.ROOT,
+              "%s holds %d items of %d bytes and %s holds %d of %d; they must be images of up to %d"
+                  + " pixels, and one label for each",
+              pixels.path(),
+              pixels.count(),
+              pixels.width(),
+              labels.path(),
+              labels.count(),
+              labels.width(),
+              MAX_PIXELS));
     }
     return new Images(pixels, labels, given == null ? Standard.of(pixels.bytes()) : given);
   }

@@ -7,6 +7,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Random;
 import java.util.zip.CRC32;
 
@@ -78,8 +79,13 @@ public record Text(String name, Examples train, Examples test) {
     int count = (int) Math.min(MAX_SAMPLES, (size - 1) / context);
     if (count < 2) {
       throw new IllegalArgumentException(
-          "%s holds %d bytes, but one sample to train on and one to test on take %d; give a longer text, or a shorter context"
-              .formatted(name, size, 2 * context + 1));
+          String.format(
+              Locale.ROOT,
+              "%s holds %d bytes, but one sample to train on and one to test on take %d; give a"
+                  + " longer text, or a shorter context",
+              name,
+              size,
+              2 * context + 1));
     }
     long stride = count < MAX_SAMPLES ? context : (size - 1) / count;
     return holdingOut(name, Examples.all(new Windows(segments, context, stride), count));
@@ -99,8 +105,12 @@ public record Text(String name, Examples train, Examples test) {
   public Text limitedTo(int samples) {
     if (samples > train.size()) {
       throw new IllegalArgumentException(
-          "%s has %d samples to train on, not %d; ask for fewer, or give a longer text"
-              .formatted(name, train.size(), samples));
+          String.format(
+              Locale.ROOT,
+              "%s has %d samples to train on, not %d; ask for fewer, or give a longer text",
+              name,
+              train.size(),
+              samples));
     }
     return new Text(name, train.shuffled(new Random(0)).slice(0, samples), test);
   }

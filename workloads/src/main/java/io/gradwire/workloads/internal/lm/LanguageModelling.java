@@ -32,12 +32,17 @@ public record LanguageModelling(Text text, Dimensions size) implements Workload 
 
   @Override
   public String fingerprint() {
-    return "a %s on %d samples of %d bytes, with test text %08x"
-        .formatted(transformer(), train().size(), size.context(), text.checksum());
+    return String.format(
+        Locale.ROOT,
+        "a %s on %d samples of %d bytes, with test text %08x",
+        transformer(),
+        train().size(),
+        size.context(),
+        text.checksum());
   }
 
   private String transformer() {
-    return "transformer of %d layers x %d".formatted(size.layers(), size.width());
+    return String.format(Locale.ROOT, "transformer of %d layers x %d", size.layers(), size.width());
   }
 
   @Override

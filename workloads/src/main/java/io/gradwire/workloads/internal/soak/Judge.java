@@ -3,6 +3,7 @@ package io.gradwire.workloads.internal.soak;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
@@ -82,15 +83,25 @@ public final class Judge {
     if (testimony.wrong() > 0) {
       wrong++;
       find(
-          "round %d: %d elements of rank %d's result are not the sum over ranks %s"
-              .formatted(round, testimony.wrong(), rank, testimony.contributors()));
+          String.format(
+              Locale.ROOT,
+              "round %d: %d elements of rank %d's result are not the sum over ranks %s",
+              round,
+              testimony.wrong(),
+              rank,
+              testimony.contributors()));
     }
     long due = witness.last == null ? 0 : witness.last.round() + 1;
     if (testimony.entered()) {
       rejoins++;
     } else if (round != due) {
       differing++;
-      find("rank %d finished round %d out of turn, and without joining".formatted(rank, round));
+      find(
+          String.format(
+              Locale.ROOT,
+              "rank %d finished round %d out of turn, and without joining",
+              rank,
+              round));
     } else {
       settle(rank, witness.last);
     }
@@ -115,13 +126,14 @@ public final class Judge {
     if (first != null && !first.testimony.agreesWith(testimony)) {
       differing++;
       find(
-          "round %d: rank %d has %s, but rank %d has %s"
-              .formatted(
-                  testimony.round(),
-                  rank,
-                  testimony.result(),
-                  first.rank,
-                  first.testimony.result()));
+          String.format(
+              Locale.ROOT,
+              "round %d: rank %d has %s, but rank %d has %s",
+              testimony.round(),
+              rank,
+              testimony.result(),
+              first.rank,
+              first.testimony.result()));
     }
     if (settled.size() > KEPT_ROUNDS) {
       settled.pollFirstEntry();
@@ -139,7 +151,12 @@ public final class Judge {
     List<Integer> stuck =
         witnesses.keySet().stream().filter(rank -> isOverdue(rank, nowNs)).toList();
     if (!stuck.isEmpty()) {
-      hung("ranks %s have finished no round for %d s".formatted(stuck, patience.toSeconds()));
+      hung(
+          String.format(
+              Locale.ROOT,
+              "ranks %s have finished no round for %d s",
+              stuck,
+              patience.toSeconds()));
     }
   }
 

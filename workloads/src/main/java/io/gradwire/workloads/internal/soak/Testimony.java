@@ -1,6 +1,7 @@
 package io.gradwire.workloads.internal.soak;
 
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -28,7 +29,7 @@ public record Testimony(
   }
 
   String result() {
-    return "hash %08x from ranks %s of %s".formatted(hash, contributors, members);
+    return String.format(Locale.ROOT, "hash %08x from ranks %s of %s", hash, contributors, members);
   }
 
   /** One line, which {@link #parse} reads. */

@@ -12,6 +12,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Locale;
 import java.util.zip.GZIPOutputStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -37,9 +38,11 @@ class IdxFolderTest {
   private void writeAll(String name, boolean gzipped) throws IOException {
     for (String split : List.of("train", name.startsWith("emnist") ? "test" : "t10k")) {
       Files.write(
-          folder.resolve(name.formatted(split, "images", 3)), gzipped ? gzip(IMAGES) : IMAGES);
+          folder.resolve(String.format(Locale.ROOT, name, split, "images", 3)),
+          gzipped ? gzip(IMAGES) : IMAGES);
       Files.write(
-          folder.resolve(name.formatted(split, "labels", 1)), gzipped ? gzip(LABELS) : LABELS);
+          folder.resolve(String.format(Locale.ROOT, name, split, "labels", 1)),
+          gzipped ? gzip(LABELS) : LABELS);
     }
   }
 
