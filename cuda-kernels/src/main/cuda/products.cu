@@ -109,9 +109,6 @@ KERNEL outerProduct(const float* left, const float* right, int rows, int columns
         float product = times(left[j * rows + row], right[j * columns + column]);
         quad.at[c] = subtracts ? __fsub_rn(quad.at[c], product) : add(quad.at[c], product);
       }
-      if (m.type != FLOAT32) {
-        quad.at[c] = clamp(quad.at[c], largestOf(m.type));
-      }
       if (++column == columns) {
         column = 0;
         row++;

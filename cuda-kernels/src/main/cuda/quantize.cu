@@ -37,7 +37,7 @@ KERNEL encodeHalves(View x, float scale, View residual, int format, uint4* out) 
     Octet octet = loadInput(in, scale, kept, index);
     u32 words[4] = {};
     EACH(c, 8) {
-      u32 half = narrow(fit(octet.at[c], type), type);
+      u32 half = narrow(residual.runs > 0 ? fit(octet.at[c], type) : octet.at[c], type);
       words[c / 2] |= half << 16 * (c % 2);
       octet.at[c] = __fsub_rn(octet.at[c], widen(half, type));
     }
@@ -233,7 +233,7 @@ KERNEL sumQuantized(const u8* runs, i64 stride, const float* coefficients, int c
       float coefficient = coefficients[t];
       EACH(c, 8) sum.at[c] = add(sum.at[c], times(coefficient, term.at[c]));
     }
-    EACH(c, 8) sum.at[c] = fit(finish(sum.at[c], divisor), out.type);
+    EACH(c, 8) sum.at[c] = finish(sum.at[c], divisor);
     storeOctet(to, index, sum);
   }
 }

@@ -13,7 +13,7 @@ public interface Round {
   enum Reason {
     /** It passed a weight of 0. */
     NO_WEIGHT,
-    /** Its gradient held NaN or infinity, or would have overflowed its residual. */
+    /** Its gradient held NaN or infinity, or would have overflowed its codec or its residual. */
     NOT_FINITE,
     /** It has just caught up with the group, and its tensor is from before that. */
     STALE

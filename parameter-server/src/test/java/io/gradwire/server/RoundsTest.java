@@ -139,6 +139,18 @@ class RoundsTest {
   }
 
   @Test
+  void aPushThatFp16CannotHoldIsLeftOutOnEveryServer() {
+    try (Cluster cluster = new Cluster(2)) {
+      TensorOptions fp16 = TensorOptions.defaults().pushes(Compression.parse("fp16"));
+      List<ServerTensor> workers = cluster.workers(2, Layout.flat(2), fp16);
+      CompletableFuture<Receipt> tooLarge = pushAsync(workers.get(0), 1, 1e6f);
+      pushAsync(workers.get(1), 1, 65_504).join();
+      assertThat(tooLarge.join().leftOut()).isEqualTo(Map.of(0, Round.Reason.NOT_FINITE));
+      assertThat(pull(workers.get(0))).containsExactly(1, 65_504);
+    }
+  }
+
+  @Test
   void aWorkerWithNanOrWithoutWeightIsLeftOutOnEveryServer() {
     try (Cluster cluster = new Cluster(2)) {
       List<ServerTensor> workers = cluster.workers(3, Layout.flat(2), TensorOptions.defaults());

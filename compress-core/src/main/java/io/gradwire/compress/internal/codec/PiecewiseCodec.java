@@ -80,13 +80,21 @@ final class PiecewiseCodec implements FrameCodec {
     return feedback;
   }
 
-  /** Refuses a gradient that is not finite or could overflow. Otherwise it must be encoded next. */
-  void admit(Tensor tensor, float scale) {
+  /**
+   * Refuses a gradient that is not finite or could overflow. Otherwise it must be encoded next.
+   *
+   * @param limit on the magnitudes of the compressed parts
+   */
+  private void admit(Tensor tensor, float scale, float limit) {
     kernels.follow(tensor);
     float lossy = kernels.maxMagnitude(coded.in(tensor));
     float largest = Math.max(lossy, kernels.maxMagnitude(dense.in(tensor)));
     Refusals.requireFinite(Math.max(largest, kernels.maxMagnitude(statistics.in(tensor))));
-    if (!Float.isFinite(scale * largest) || !feedback.admit(Math.abs(scale) * lossy)) {
+    if (!Float.isFinite(scale * largest)) {
+      throw Refusals.overflow(largest);
+    } else if (Math.abs(scale) * lossy > limit) {
+      throw Refusals.outOfRange(Math.abs(scale) * lossy, spec.name(), limit);
+    } else if (!feedback.admit(Math.abs(scale) * lossy)) {
       throw Refusals.overflow(largest);
     }
   }
@@ -94,7 +102,7 @@ final class PiecewiseCodec implements FrameCodec {
   @Override
   public void requireRoom(Tensor gradient, Pieces.Turn turn) {
     check(gradient);
-    admit(gradient, turn.scale());
+    admit(gradient, turn.scale(), runs.largest());
   }
 
   @Override
@@ -108,7 +116,8 @@ final class PiecewiseCodec implements FrameCodec {
   public Frame compress(Tensor tensor, long step, float scale, int members) {
     check(tensor);
     if (feedback.isOn()) {
-      admit(tensor, scale);
+      // Nobody can be left out here, and the residual keeps what is out of the format's range.
+      admit(tensor, scale, Float.MAX_VALUE);
     }
     DataType type = scale == 1 ? tensor.dataType() : DataType.FLOAT32;
     long runAt = runAt(type);

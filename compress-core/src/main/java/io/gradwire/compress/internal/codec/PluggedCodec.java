@@ -13,7 +13,6 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
-import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.BufferOverflowException;
 import java.nio.ByteBuffer;
@@ -276,7 +275,6 @@ final class PluggedCodec extends PartwiseCodec {
               total);
         });
     kernels.sum(List.of(total), Weights.sum(1, weights.divisor()), total);
-    kernels.saturate(total, HalfFloats.largest(out.dataType()));
     kernels.copy(total, in(out, slot.part));
   }
 

@@ -40,6 +40,11 @@ final class QuantizedRuns extends Runs {
   }
 
   @Override
+  float largest() {
+    return quantizer.format().largest();
+  }
+
+  @Override
   long write(
       Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at) {
     Span run = new Span(out, at, quantizer.bytes(x.length()));

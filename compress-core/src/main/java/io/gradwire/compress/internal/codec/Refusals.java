@@ -33,6 +33,17 @@ final class Refusals {
             magnitude));
   }
 
+  static NonFiniteException outOfRange(float magnitude, String codec, float largest) {
+    return new NonFiniteException(
+        String.format(
+            Locale.ROOT,
+            "a gradient of magnitude %s overflows %s, which holds up to %s, so the compressor left"
+                + " it out; lower the loss scale, or use a codec with more range such as int8",
+            magnitude,
+            codec,
+            largest));
+  }
+
   static CheckpointException overflow(Checkpoint in) {
     return in.refusal(
         "adding its state could overflow the residual, so the compressor left it out; lower the"

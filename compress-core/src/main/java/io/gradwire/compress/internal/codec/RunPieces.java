@@ -133,8 +133,7 @@ final class RunPieces implements Pieces {
 
   @Override
   public @Nullable Frame begin(Tensor gradient, Turn next) {
-    codec.check(gradient);
-    codec.admit(gradient, next.scale());
+    codec.requireRoom(gradient, next);
     inputs = views(gradient);
     turn = next;
     return null;

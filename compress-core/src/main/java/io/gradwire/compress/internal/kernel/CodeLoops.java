@@ -43,7 +43,7 @@ interface CodeLoops {
   /** {@code out += minimum + fields * step}. */
   void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n);
 
-  /** Rounds to bf16 if {@code brain}, else to fp16. A finite element stops at the largest. */
+  /** Rounds to bf16 if {@code brain}, else to fp16. What is too large becomes infinite. */
   void narrow(float[] v, int at, int n, boolean brain, short[] out);
 
   /** {@code out += coefficient * halves}. */

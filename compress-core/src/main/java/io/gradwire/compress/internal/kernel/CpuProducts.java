@@ -1,6 +1,5 @@
 package io.gradwire.compress.internal.kernel;
 
-import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 
@@ -103,7 +102,6 @@ final class CpuProducts {
     int rows = m.rows();
     int columns = m.columns();
     int rank = right.length / columns;
-    float limit = HalfFloats.largest(m.elements().dataType());
     split(
         m,
         rank,
@@ -123,9 +121,6 @@ final class CpuProducts {
               for (int j = subtract ? 0 : 1; j < rank; j++) {
                 float factor = subtract ? -left[j * rows + row] : left[j * rows + row];
                 loops.addScaled(right, j * columns + at, factor, tile.array(), tile.offset(), n);
-              }
-              if (limit < Float.MAX_VALUE) {
-                ScalarLoops.clamp(tile.array(), tile.offset(), n, limit);
               }
               tile.store(m.elements(), m.start(row) + at, n);
             }

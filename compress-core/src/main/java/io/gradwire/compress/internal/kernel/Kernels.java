@@ -108,7 +108,7 @@ public interface Kernels extends AutoCloseable {
   /** {@code right = Mᵀ·left}. */
   void multiplyTransposed(Matrix m, float[] left, float[] right);
 
-  /** {@code M = left·rightᵀ}, or {@code M -= left·rightᵀ}. A 16-bit M saturates. */
+  /** {@code M = left·rightᵀ}, or {@code M -= left·rightᵀ}. */
   void outerProduct(float[] left, float[] right, boolean subtract, Matrix m);
 
   /** Copies a share of a range into a tensor of the share's length. */
@@ -122,7 +122,8 @@ public interface Kernels extends AutoCloseable {
 
   /**
    * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves in the
-   * residual what that dropped.
+   * residual what that dropped. What a 16-bit format cannot hold stays in the residual, and without
+   * one it becomes infinite.
    *
    * @param seed of the {@link SplitMix} stream for stochastic rounding
    * @param out has {@link Quantizer#bytes} for the length of x
@@ -131,8 +132,7 @@ public interface Kernels extends AutoCloseable {
       Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out);
 
   /**
-   * Overwrites {@code out} with the weighted sum of quantized runs of its length, in their order. A
-   * finite sum stops at the largest value of a 16-bit type.
+   * Overwrites {@code out} with the weighted sum of quantized runs of its length, in their order.
    */
   void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out);
 

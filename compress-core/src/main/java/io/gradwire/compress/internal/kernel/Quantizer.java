@@ -1,5 +1,8 @@
 package io.gradwire.compress.internal.kernel;
 
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.internal.tensor.HalfFloats;
+
 /**
  * How elements become bytes. A block of levels is its step in fp32, then a field for each element,
  * from the low bits of each byte up, and it decodes to level × step. The 16-bit formats have no
@@ -37,6 +40,15 @@ public record Quantizer(Format format, int block, boolean stochastic) {
 
     public boolean hasBlocks() {
       return bits < Short.SIZE;
+    }
+
+    /** The largest magnitude that it can send. */
+    public float largest() {
+      return switch (this) {
+        case FP16 -> HalfFloats.largest(DataType.FLOAT16);
+        case BF16 -> HalfFloats.largest(DataType.BFLOAT16);
+        default -> Float.MAX_VALUE;
+      };
     }
   }
 

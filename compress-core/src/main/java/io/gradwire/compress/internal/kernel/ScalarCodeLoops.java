@@ -113,8 +113,7 @@ final class ScalarCodeLoops implements CodeLoops {
 
   static void narrow(float[] v, int at, int first, int n, boolean brain, short[] out) {
     for (int i = first; i < n; i++) {
-      float value = HalfFloats.saturate(v[at + i], brain);
-      out[i] = brain ? HalfFloats.toBfloat16(value) : HalfFloats.toFloat16(value);
+      out[i] = brain ? HalfFloats.toBfloat16(v[at + i]) : HalfFloats.toFloat16(v[at + i]);
     }
   }
 

@@ -1,5 +1,6 @@
 package io.gradwire.compress.internal.kernel;
 
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.Span;
 import io.gradwire.compress.internal.tensor.HalfFloats;
@@ -104,6 +105,18 @@ final class StripCoder {
     bytesAsHalves.put(0, halves, 0, n);
   }
 
+  /** A residual keeps what the format cannot hold, where an infinity would spoil it for good. */
+  private void narrowWithinRange(float[] v, int vAt, int n) {
+    DataType type = format == Quantizer.Format.BF16 ? DataType.BFLOAT16 : DataType.FLOAT16;
+    if (loops.maxKey(v, vAt, n) <= Selection.key(HalfFloats.largest(type))) {
+      narrow(v, vAt, n);
+    } else {
+      System.arraycopy(v, vAt, values, 0, n);
+      HalfFloats.saturate(values, n, type);
+      narrow(values, 0, n);
+    }
+  }
+
   private void encodeWithFeedback(float scale, long seed, long at, int n) {
     float[] x = input.array();
     float[] v = output.array();
@@ -111,7 +124,7 @@ final class StripCoder {
     int vAt = output.offset();
     if (!format.hasBlocks()) {
       loops.addScaled(x, xAt, scale, v, vAt, n);
-      narrow(v, vAt, n);
+      narrowWithinRange(v, vAt, n);
       codes.addHalves(bytes, format == Quantizer.Format.BF16, -1, v, vAt, n);
       return;
     }
@@ -225,9 +238,7 @@ final class StripCoder {
       add(weights.coefficient(term), n);
     }
     output.open(out, at, n);
-    float[] result = output.array();
-    loops.finish(values, 0, weights.divisor(), result, output.offset(), n);
-    HalfFloats.saturate(result, n, out.dataType());
+    loops.finish(values, 0, weights.divisor(), output.array(), output.offset(), n);
     output.store(out, at, n);
   }
 

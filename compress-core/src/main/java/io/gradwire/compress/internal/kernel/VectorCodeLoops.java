@@ -158,10 +158,11 @@ final class VectorCodeLoops {
     ScalarCodeLoops.addFields(fields, minimum, step, out, at, whole, n);
   }
 
-  /** The vector loops take NaN and infinity for the largest finite number. */
+  /** The vector loops are right only up to the largest finite number of the format. */
   private static void narrowRest(
       float[] v, int at, int n, int largest, boolean brain, short[] out) {
-    ScalarCodeLoops.narrow(v, at, largest < EXPONENT ? FLOATS.loopBound(n) : 0, n, brain, out);
+    boolean inRange = largest <= (brain ? LARGEST_BF16 : LARGEST_FP16);
+    ScalarCodeLoops.narrow(v, at, inRange ? FLOATS.loopBound(n) : 0, n, brain, out);
   }
 
   static void toBfloat16(float[] v, int at, int n, short[] out) {
@@ -169,10 +170,8 @@ final class VectorCodeLoops {
     IntVector max = IntVector.zero(INTS);
     for (int i = 0; i < whole; i += LANES) {
       IntVector bits = bits(v, at + i);
-      IntVector magnitude = bits.and(MAGNITUDE);
-      max = max.max(magnitude);
-      IntVector held = magnitude.min(LARGEST_BF16).or(bits.and(~MAGNITUDE));
-      IntVector halves = held.add(held.lanewise(LSHR, 16).and(1)).add(0x7fff).lanewise(LSHR, 16);
+      max = max.max(bits.and(MAGNITUDE));
+      IntVector halves = bits.add(bits.lanewise(LSHR, 16).and(1)).add(0x7fff).lanewise(LSHR, 16);
       ((ShortVector) halves.convertShape(VectorOperators.I2S, HALVES, 0)).intoArray(out, i);
     }
     narrowRest(v, at, n, max.reduceLanes(VectorOperators.MAX), true, out);
@@ -186,10 +185,10 @@ final class VectorCodeLoops {
       IntVector bits = bits(v, at + i);
       IntVector magnitude = bits.and(MAGNITUDE);
       max = max.max(magnitude);
-      IntVector held = magnitude.min(LARGEST_FP16);
-      IntVector power = held.and(EXPONENT).max(LEAST_NORMAL_FP16);
+      IntVector power = magnitude.and(EXPONENT).max(LEAST_NORMAL_FP16);
       FloatVector rounder = power.add(DROPPED << 23).reinterpretAsFloats();
-      IntVector mantissa = held.reinterpretAsFloats().add(rounder).reinterpretAsInts().and(0xfff);
+      IntVector mantissa =
+          magnitude.reinterpretAsFloats().add(rounder).reinterpretAsInts().and(0xfff);
       IntVector halves =
           mantissa
               .add(power.sub(LEAST_NORMAL_FP16).lanewise(LSHR, DROPPED))

@@ -34,18 +34,13 @@ public final class HalfFloats {
     return (short) ((bits + 0x7fff + ((bits >>> 16) & 1)) >>> 16);
   }
 
-  /** Holds a finite value to the range of bf16 if {@code brain}, else of fp16. */
-  public static float saturate(float value, boolean brain) {
-    float largest = largest(brain ? DataType.BFLOAT16 : DataType.FLOAT16);
-    return Math.abs(value) > largest && Float.isFinite(value)
-        ? Math.copySign(largest, value)
-        : value;
-  }
-
   /** Holds the finite ones among an array's first values to the range of a type. */
   public static void saturate(float[] values, int count, DataType type) {
+    float largest = largest(type);
     for (int i = 0; i < count && type != DataType.FLOAT32; i++) {
-      values[i] = saturate(values[i], type == DataType.BFLOAT16);
+      if (Math.abs(values[i]) > largest && Float.isFinite(values[i])) {
+        values[i] = Math.copySign(largest, values[i]);
+      }
     }
   }
 

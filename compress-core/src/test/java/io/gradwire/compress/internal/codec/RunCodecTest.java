@@ -62,7 +62,7 @@ class RunCodecTest {
     "int4, -14 5 2, 000000402901",
     "int2, 4 -2 0 2 -4, 000000c0c601",
     "sign, 2 -2 0 -4, 000000400a",
-    "fp16, 1 -70000, 003cfffb",
+    "fp16, 1 -70000, 003c00fc",
     "bf16, 1 -2, 803f00c0"
   })
   void theBytesAreThoseOfTheFormat(String spec, String elements, String hex) {
@@ -162,17 +162,32 @@ class RunCodecTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"fp16", "bf16", "int8", "int4", "int2", "sign"})
-  void finiteStaysFiniteInEveryTypeAndTheRestDoesNot(String spec) {
+  void whatAFormatOrATensorCannotHoldIsNotFinite(String spec) {
     for (DataType type : DataType.values()) {
       Tensor out = Samples.direct(3, type);
-      runs(spec).decode(encode(spec, Float.MAX_VALUE, -1e38f, 65_520), out);
-      assertThat(kernels.maxMagnitude(out)).as("%s", type).isFinite().isGreaterThan(65_000);
+      runs(spec).decode(encode(spec, 3e38f, -1e38f, 65_520), out);
+      assertThat(Float.isFinite(kernels.maxMagnitude(out)))
+          .as("%s", type)
+          .isEqualTo(type != DataType.FLOAT16 && !spec.equals("fp16"));
     }
+    assertThat(Float.isFinite(throughAndBack(spec, Float.MAX_VALUE)[0]))
+        .isEqualTo(!spec.endsWith("16"));
     for (float bad : new float[] {Float.NaN, Float.NEGATIVE_INFINITY}) {
       float[] values = new float[100];
       values[37] = bad;
       assertThat(Float.isFinite(throughAndBack(spec, values)[37])).isFalse();
     }
+  }
+
+  @Test
+  void aResidualKeepsWhatFp16CannotHold() {
+    float[] residual = new float[2];
+    float[] sent = new float[2];
+    PagedFrame run = new PagedFrame();
+    runs("fp16").encode(Tensor.wrap(new float[] {-1e6f, 3}), 1, Tensor.wrap(residual), 0, run);
+    runs("fp16").decode(run, Tensor.wrap(sent));
+    assertThat(sent).containsExactly(-65_504, 3);
+    assertThat(residual).containsExactly(-1e6f + 65_504, 0);
   }
 
   @ParameterizedTest

@@ -1,15 +1,19 @@
 package io.gradwire.server.internal.client;
 
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.Pieces;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.HalfFloats;
 import io.gradwire.internal.call.Share;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.server.internal.terms.Codecs;
@@ -75,12 +79,29 @@ public final class Encoder {
     }
     kernels.follow(gradient);
     // One check of the whole, so that no range takes a gradient which another refuses.
-    if (!(kernels.maxMagnitude(live.in(gradient)) <= declaration.rule().maxPushed())) {
+    float magnitude = kernels.maxMagnitude(live.in(gradient));
+    if (!(magnitude <= declaration.rule().maxPushed())) {
       return Offer.NOT_FINITE;
     }
     double norm = clip == 0 ? 0 : Math.sqrt(kernels.sumOfSquares(gradients.in(gradient)));
     scale = (float) (weight / own) * (norm > clip ? (float) (clip / norm) : 1);
+    // No codec has less range than fp16, so smaller gradients need no second pass.
+    if (scale * magnitude > HalfFloats.largest(DataType.FLOAT16) && !fitsCodecs(gradient)) {
+      return Offer.NOT_FINITE;
+    }
     return new Offer(Offer.Status.CONTRIBUTES, weight, own, 0);
+  }
+
+  private boolean fitsCodecs(Tensor gradient) {
+    Pieces.Turn turn = new Pieces.Turn(steps, scale, 1, 0);
+    try {
+      for (int range = 0; range < codecs.size(); range++) {
+        codecs.get(range).requireRoom(ranges.get(range).in(gradient), turn);
+      }
+      return true;
+    } catch (NonFiniteException e) {
+      return false;
+    }
   }
 
   /** The frame is valid until that range's next one. */
