@@ -26,7 +26,7 @@ class GpuIT {
       "bench allreduce --cold -b 4K -e 4K -n 1 -w 0 --compression int8";
 
   /** The variables that put the stand-in driver in a mode. */
-  private static Map<String, String> standIn(String mode, String... more) throws Exception {
+  static Map<String, String> standIn(String mode, String... more) throws Exception {
     Path build = Path.of(System.getProperty("project.root"), "cuda-kernels/src/test/cpp/build");
     try (Run run = new Run(Map.of(), List.of("bash", build.toString()))) {
       if (run.status() == CANNOT_BUILD) {
@@ -61,7 +61,7 @@ class GpuIT {
   void whereJcudaHasNoNativesAutoSaysWhyOnceAndCudaFails() throws Exception {
     String options = QUICK + " -Dos.arch=aarch64";
     try (Run doctor = Run.gradwire(Map.of("JAVA_OPTS", options), DOCTOR);
-        Run auto = Run.gradwire(Map.of("JAVA_OPTS", options), JOB);
+        Run auto = Run.gradwire(Map.of("JAVA_OPTS", options, "CUDA_VISIBLE_DEVICES", "0"), JOB);
         Run cuda = Run.gradwire(Map.of("JAVA_OPTS", options, "GRADWIRE_KERNELS", "cuda"), JOB)) {
       JsonObject report = doctor.json().get(0);
       assertThat(report.get("why_no_gpu").getAsString())
@@ -72,6 +72,15 @@ class GpuIT {
       assertThat(auto.errors()).containsOnlyOnce("Compressing on the CPU, because the CUDA driver");
       assertThat(cuda.status()).isEqualTo(1);
       assertThat(cuda.errors()).contains("GRADWIRE_KERNELS is cuda, but", "JCudaDriver");
+    }
+  }
+
+  @Test
+  void aMachineWithoutAGpuSaysNothingOfOne() throws Exception {
+    assumeTrue(Files.notExists(Path.of("/dev/nvidiactl")), "this machine has a GPU");
+    try (Run job = Run.gradwire(Map.of("CUDA_VISIBLE_DEVICES", ""), JOB)) {
+      assertThat(job.output()).isNotEmpty();
+      assertThat(job.errors()).doesNotContainIgnoringCase("cuda");
     }
   }
 

@@ -114,7 +114,11 @@ class PackagesIT {
 
     try (Run run =
         Run.gradwire(
-            Map.of("GRADWIRE_SECRET", "a secret, so that the workers speak TLS"),
+            Map.of(
+                "GRADWIRE_SECRET",
+                "a secret, so that the workers speak TLS",
+                "CUDA_VISIBLE_DEVICES",
+                "0"),
             "launch --workers 2 --",
             Path.of(System.getProperty("java.home"), "bin", "java").toString(),
             "-XX:TieredStopAtLevel=1",

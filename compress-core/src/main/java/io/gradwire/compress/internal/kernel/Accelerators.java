@@ -1,5 +1,6 @@
 package io.gradwire.compress.internal.kernel;
 
+import java.io.File;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
@@ -7,13 +8,17 @@ import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /** This JVM's accelerator. A native library loads once for a JVM, and so it is looked for once. */
 public final class Accelerators {
   /** Enough for every kernel to take several blocks, and to end inside one. */
   private static final int CHECKED_LENGTH = 20_011;
+
+  private static final String ON_CPU = "Compressing on the CPU, because {}";
 
   private static final AtomicBoolean EXPLAINED = new AtomicBoolean();
 
@@ -61,14 +66,34 @@ public final class Accelerators {
     return found;
   }
 
-  /** Whether there is one. If the module is there and cannot work, the first call logs why. */
+  /**
+   * Whether there is one. If the machine seems to have a GPU that cannot work, the first call logs
+   * why.
+   */
   static boolean isPresent() {
     Search search = Search.RESULT;
     if (search.found == null && search.installed && !EXPLAINED.getAndSet(true)) {
-      LoggerFactory.getLogger(Accelerators.class)
-          .info("Compressing on the CPU, because {}", search.reason);
+      Logger log = LoggerFactory.getLogger(Accelerators.class);
+      if (gpuIsExpected()) {
+        log.info(ON_CPU, search.reason);
+      } else {
+        log.debug(ON_CPU, search.reason);
+      }
     }
     return search.found != null;
+  }
+
+  /**
+   * Looks for signs of NVIDIA's driver on Linux, WSL and Windows, or of a GPU given to this job.
+   */
+  private static boolean gpuIsExpected() {
+    Map<String, String> variables = System.getenv();
+    return !variables.getOrDefault("CUDA_VISIBLE_DEVICES", "").matches("|-1|NoDevFiles")
+        || Stream.of(
+                "/dev/nvidiactl",
+                "/usr/lib/wsl/lib/libcuda.so.1",
+                variables.getOrDefault("SystemRoot", "") + "/System32/nvcuda.dll")
+            .anyMatch(name -> new File(name).exists());
   }
 
   /** Makes a device's kernels, unless they gave other results than the scalar ones at first use. */
