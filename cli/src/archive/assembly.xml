@@ -37,7 +37,27 @@
   <dependencySets>
     <dependencySet>
       <outputDirectory>lib</outputDirectory>
+      <excludes>
+        <exclude>org.jcuda:*-natives</exclude>
+      </excludes>
       <outputFileNameMapping>${artifact.artifactId}-${artifact.baseVersion}${dashClassifier?}.jar</outputFileNameMapping>
+      <fileMode>0644</fileMode>
+      <directoryMode>0755</directoryMode>
+    </dependencySet>
+    <!-- Only the two libraries that gradwire loads. JCuda finds them on the class path, under lib/. -->
+    <dependencySet>
+      <outputDirectory>natives</outputDirectory>
+      <useProjectArtifact>false</useProjectArtifact>
+      <includes>
+        <include>org.jcuda:*-natives</include>
+      </includes>
+      <unpack>true</unpack>
+      <unpackOptions>
+        <includes>
+          <include>lib/*JCudaDriver-*</include>
+          <include>lib/*JCublas2-*</include>
+        </includes>
+      </unpackOptions>
       <fileMode>0644</fileMode>
       <directoryMode>0755</directoryMode>
     </dependencySet>

@@ -6,10 +6,15 @@ import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
+import java.util.zip.ZipEntry;
+import java.util.zip.ZipFile;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
@@ -58,8 +63,14 @@ class ArchiveIT {
   }
 
   private static Run gradwire(String javaOptions, String arguments) throws IOException {
+    return gradwire(Map.of("JAVA_OPTS", javaOptions), arguments);
+  }
+
+  private static Run gradwire(Map<String, String> variables, String arguments) throws IOException {
+    Map<String, String> all = new HashMap<>(variables);
+    all.put("PATH", tools.toString());
     return new Run(
-        Map.of("PATH", tools.toString(), "JAVA_OPTS", javaOptions),
+        all,
         Stream.concat(
                 Stream.of(tools.resolve("gradwire").toString()), Stream.of(arguments.split(" ")))
             .toList());
@@ -81,7 +92,9 @@ class ArchiveIT {
           .containsPattern("compute .* waiting .* encode .* wire .* decode")
           .containsPattern("\\nlocal +[\\d,]+ .*\\ndgc +[\\d,]+ .*\\nnone +8,")
           .containsPattern("kernels +vector-");
-      assertThat(run.errors()).contains("training 100%").doesNotContain("incubator", "Exception");
+      assertThat(run.errors())
+          .contains("training 100%")
+          .doesNotContain("incubator", "Exception", "libcuda");
     }
     assertThat(Checkout.files(home)).isEqualTo(unpacked);
   }
@@ -102,6 +115,50 @@ class ArchiveIT {
     }
   }
 
+  @Test
+  void itUsesAGpuWithNoneOfNvidiasCompilers() throws Exception {
+    List<String> names = new ArrayList<>();
+    for (Path file : Checkout.files(home)) {
+      names.add(file.getFileName().toString());
+      names.addAll(entries(file));
+    }
+    assertThat(names)
+        .filteredOn(name -> name.matches("(?i).*(ptxcompiler|nvrtc).*\\.(so|dll)"))
+        .isEmpty();
+
+    Map<String, String> standIn = GpuIT.standIn("");
+    standIn.compute("LD_LIBRARY_PATH", (name, driver) -> driver + ":" + driver + "/blas");
+    try (Run doctor = gradwire(standIn, "doctor --elements 3000")) {
+      assertThat(doctor.output())
+          .anyMatch(line -> line.contains("with cuBLAS 12"))
+          .anyMatch(line -> line.startsWith("cuda:0"));
+    }
+  }
+
+  private static List<String> entries(Path file) throws IOException {
+    if (!file.toString().endsWith(".jar")) {
+      return List.of();
+    }
+    try (ZipFile jar = new ZipFile(file.toFile())) {
+      return jar.stream().map(ZipEntry::getName).toList();
+    }
+  }
+
+  /** A jar that holds copies of other libraries has their poms too. */
+  @Test
+  void theNoticeNamesTheLibrariesInsideOtherJars() throws Exception {
+    String notice = Files.readString(home.resolve("NOTICE")).toLowerCase(Locale.ROOT);
+    List<String> copies = new ArrayList<>();
+    for (Path jar : Checkout.list(home.resolve("lib"))) {
+      entries(jar).stream()
+          .filter(entry -> entry.matches("META-INF/maven/.*/pom.xml"))
+          .map(entry -> entry.split("/")[3])
+          .filter(name -> !jar.getFileName().toString().startsWith(name))
+          .forEach(name -> copies.add(name.replaceFirst("-.*", "")));
+    }
+    assertThat(copies).contains("snakeyaml").filteredOn(name -> !notice.contains(name)).isEmpty();
+  }
+
   /** An entry of NOTICE begins with its jars' names, without their versions. */
   @Test
   void theNoticeCoversEveryJarAndItsLicencesAreThere() throws Exception {
@@ -119,6 +176,12 @@ class ArchiveIT {
         .map(jar -> jar.getFileName().toString())
         .filteredOn(jar -> patterns.stream().noneMatch(jar::matches))
         .as("the jars that cli/src/archive/NOTICE lacks")
+        .isEmpty();
+    List<Path> jars = Checkout.list(home.resolve("lib"));
+    assertThat(patterns)
+        .filteredOn(
+            name -> jars.stream().noneMatch(jar -> jar.getFileName().toString().matches(name)))
+        .as("the entries of NOTICE that have no jar")
         .isEmpty();
     assertThat(Pattern.compile("licenses/[\\w.-]*\\w").matcher(notice).results())
         .isNotEmpty()
