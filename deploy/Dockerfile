@@ -1,10 +1,19 @@
-# mvn package -DskipTests && docker build -f deploy/Dockerfile -t gradwire cli/target
-FROM eclipse-temurin:17-jre AS unpacked
-ADD gradwire-*.tar.gz /unpacked/
-RUN mv /unpacked/gradwire-* /gradwire
+# From the repository's root, with the platform of your nodes (linux/amd64 or linux/arm64):
+#   docker build --platform linux/amd64 -f deploy/Dockerfile -t gradwire .
+
+# Maven runs on the building machine, and fetches ND4J's native code for the image's platform.
+FROM --platform=$BUILDPLATFORM maven:3.9-eclipse-temurin-17 AS build
+ARG TARGETARCH
+WORKDIR /source
+COPY . .
+RUN --mount=type=cache,target=/root/.m2 deploy/build-for "$TARGETARCH" /gradwire
 
 FROM eclipse-temurin:17-jre
-COPY --from=unpacked /gradwire /opt/gradwire
+# ND4J needs libgomp, and brings its own only on x86-64.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /gradwire /opt/gradwire
 # ND4J and Netty unpack their native code into the home and temporary folders.
 RUN useradd --create-home --uid 10001 gradwire
 USER 10001
