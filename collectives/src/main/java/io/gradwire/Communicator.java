@@ -5,6 +5,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Outpost;
 import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.Environment;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
 import io.gradwire.transport.internal.netty.Medium;
@@ -292,9 +293,13 @@ public interface Communicator extends Collectives, AutoCloseable {
      */
     public Communicator build() {
       Settings settings = Settings.read(System.getenv(), given);
-      return settings.servers().exclusive() && settings.size() > 1
-          ? Outpost.open(settings, Medium.tcp())
-          : Member.join(settings, Medium.tcp());
+      try {
+        return settings.servers().exclusive() && settings.size() > 1
+            ? Outpost.open(settings, Medium.tcp())
+            : Member.join(settings, Medium.tcp());
+      } catch (GroupLostException e) {
+        throw Environment.explain(e, System.getenv());
+      }
     }
   }
 }

@@ -199,7 +199,7 @@ final class Station implements Network {
 
   @Override
   public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
-    requireNonNull(transport).dial(address.lookUp(), party, greeting, dialling(listener));
+    requireNonNull(transport).dial(address.unresolved(), party, greeting, dialling(listener));
   }
 
   private Connection.Listener dialling(Connection.Listener listener) {

@@ -17,7 +17,6 @@ import io.gradwire.transport.internal.trust.Party;
 import io.gradwire.transport.internal.trust.Trust;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.net.UnknownHostException;
 import java.time.Duration;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
@@ -51,10 +50,9 @@ public final class StatusQuery implements Connection.Listener {
     TransportSettings onlooker =
         new TransportSettings("", timeout.multipliedBy(2), 1, null).withTrust(trust);
     try (Transport transport = new NettyTransport(onlooker, Medium.tcp())) {
-      transport.dial(coordinator.resolve(), Party.COORDINATOR, new Control.Query().encode(), query);
+      transport.dial(
+          coordinator.unresolved(), Party.COORDINATOR, new Control.Query().encode(), query);
       return query.answer.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
-    } catch (UnknownHostException e) {
-      throw failure(coordinator, "has a host name that does not resolve", e);
     } catch (TimeoutException e) {
       throw failure(coordinator, "did not answer within " + Quantities.format(timeout), e);
     } catch (ExecutionException e) {

@@ -86,20 +86,20 @@ public record Endpoint(String host, int port) {
     return host.isEmpty() || host.equals("0.0.0.0") || host.equals("::");
   }
 
-  /** Looks the host up. An empty one stands for every interface. */
+  /** Looks the host up, to listen there. An empty one stands for every interface. */
   public InetSocketAddress resolve() throws UnknownHostException {
     return host.isEmpty()
         ? new InetSocketAddress(port)
         : new InetSocketAddress(InetAddress.getByName(host), port);
   }
 
-  /** The same, but a host that is not found gives an unresolved address, which no dial reaches. */
-  public InetSocketAddress lookUp() {
-    return new InetSocketAddress(host, port);
+  /** For dialling: the transport looks the host up, and tries each of its addresses. */
+  public InetSocketAddress unresolved() {
+    return InetSocketAddress.createUnresolved(host, port);
   }
 
   @Override
   public String toString() {
-    return Addresses.format(InetSocketAddress.createUnresolved(host, port));
+    return Addresses.format(unresolved());
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.internal.settings;
 
+import io.gradwire.GroupLostException;
 import io.gradwire.compress.internal.spec.Spelling;
 import io.gradwire.transport.internal.EditedText;
 import java.util.HashMap;
@@ -56,6 +57,21 @@ public final class Environment {
     tidy(values);
     return Optional.ofNullable(values.get(Variable.RANK.key()))
         .or(() -> Launcher.of(values).map(Launcher::rank));
+  }
+
+  /** Adds the likely cause to the failure of a group to form, if the variables show one. */
+  public static GroupLostException explain(
+      GroupLostException failure, Map<String, String> environment) {
+    if (!Launcher.lacksSrun(environment)) {
+      return failure;
+    }
+    GroupLostException explained =
+        new GroupLostException(
+            failure.getMessage()
+                + ". This process runs in a Slurm batch script, which starts no other task unless"
+                + " srun comes before the command");
+    explained.initCause(failure);
+    return explained;
   }
 
   private static void warnOfUnknown(Set<String> names) {

@@ -26,6 +26,7 @@ record Launcher(
     String remedy) {
   static final String LOCAL_RANK = "LOCAL_RANK";
 
+  private static final String SLURM = "Slurm";
   private static final String LOOPBACK = "127.0.0.1";
   private static final int USUAL_PORT = 29_400;
 
@@ -48,7 +49,13 @@ record Launcher(
       }
       return;
     }
-    of(values).ifPresent(launcher -> launcher.fill(values));
+    Optional<Launcher> launcher = of(values);
+    if (launcher.isPresent()) {
+      if (launcher.get().name.equals(SLURM)) {
+        requireSrun(values);
+      }
+      launcher.get().fill(values);
+    }
     if (!values.containsKey(Variable.WORLD_SIZE.key())) {
       requireNoOtherRanks(values);
     }
@@ -113,15 +120,12 @@ record Launcher(
     String rank = get.apply("SLURM_PROCID");
     String size = first(get, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS");
     String address = first(get, Variable.MASTER_ADDR.key(), Variable.COORDINATOR.key());
-    // A batch script has these variables too, but no other task beside it.
-    if (rank.equals("0")
-        && first(get, "SLURM_STEP_NODELIST", "SLURM_STEP_ID").isEmpty()
-        && address.isEmpty()) {
+    if (isBatchScript(get) && address.isEmpty()) {
       return Optional.empty();
     }
     String nodes = first(get, "SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST");
     return new Launcher(
-            "Slurm",
+            SLURM,
             rank,
             size,
             get.apply("SLURM_LOCALID"),
@@ -130,6 +134,32 @@ record Launcher(
             get.apply("SLURM_JOB_ID") + get.apply("SLURM_STEP_ID").replaceFirst(".+", ".$0"),
             "export it before srun")
         .ifThere();
+  }
+
+  /** A batch script has the variables of Slurm's first task, but no other task beside it. */
+  private static boolean isBatchScript(Function<String, String> get) {
+    return get.apply("SLURM_PROCID").equals("0")
+        && first(get, "SLURM_STEP_NODELIST", "SLURM_STEP_ID").isEmpty();
+  }
+
+  /** Whether Slurm's batch script started this process, and neither srun nor mpirun did. */
+  static boolean lacksSrun(Map<String, String> values) {
+    Function<String, String> get = key -> values.getOrDefault(key, "");
+    return isBatchScript(get) && openMpi(get).isEmpty();
+  }
+
+  /** The other tasks of a batch script never come, so its process must not wait for them. */
+  private static void requireSrun(Map<String, String> values) {
+    String tasks = values.getOrDefault("SLURM_NTASKS", "1");
+    if (lacksSrun(values)
+        && !tasks.equals("1")
+        && tasks.equals(values.getOrDefault(Variable.WORLD_SIZE.key(), tasks))) {
+      throw new IllegalArgumentException(
+          "this process would be rank 0 of Slurm's "
+              + tasks
+              + " tasks, but the batch script started it alone; put srun before its command, or"
+              + " set WORLD_SIZE=1 to run alone");
+    }
   }
 
   /** Of a list such as {@code rack[2-3]n[001,007-015],login}. */

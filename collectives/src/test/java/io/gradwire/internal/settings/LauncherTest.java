@@ -3,6 +3,7 @@ package io.gradwire.internal.settings;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -97,6 +98,23 @@ class LauncherTest {
     assertThat(place(one + "WORLD_SIZE=2", Map.of()))
         .isEqualTo(Settings.ANY_RANK + " of 2 at hub:9");
     assertThatThrownBy(() -> place(one, Map.of())).hasMessageContaining("WORLD_SIZE is not");
+  }
+
+  @Test
+  void aBatchScriptIsRefusedOnlyIfItWouldWaitForSlurmsOtherTasks() {
+    String script = SLURM + "SLURM_PROCID=0 ";
+
+    for (String more :
+        List.of("MASTER_ADDR=a", "MASTER_ADDR=a WORLD_SIZE=8", "GRADWIRE_COORDINATOR=a:9")) {
+      assertThatThrownBy(() -> place(script + more, Map.of()))
+          .hasMessageContainingAll("8 tasks", "srun");
+    }
+    assertThat(place(script + "MASTER_ADDR=a WORLD_SIZE=1", Map.of())).startsWith("0 of 1");
+    assertThat(place(script + "MASTER_ADDR=a SLURM_STEP_ID=0", Map.of())).startsWith("0 of 8");
+    assertThat(place(script + MPI + "MASTER_ADDR=a", Map.of())).startsWith("1 of 4");
+    assertThat(place(script + TORCHRUN, Map.of())).startsWith("1 of 4");
+    assertThat(place(script + "GRADWIRE_COORDINATOR=a:9 WORLD_SIZE=3", Map.of()))
+        .startsWith(Settings.ANY_RANK + " of 3");
   }
 
   @Test

@@ -25,6 +25,9 @@ public interface Transport extends AutoCloseable {
   /**
    * Connects and shakes hands, within twice the peer timeout. The greeting reaches the other side's
    * {@link Acceptor}. The listener hears how it went.
+   *
+   * <p>An unresolved address is looked up first, on another thread, and each of the host's
+   * addresses is tried.
    */
   void dial(InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener);
 

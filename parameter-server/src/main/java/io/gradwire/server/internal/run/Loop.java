@@ -116,7 +116,7 @@ final class Loop implements Network {
   /** Looks the name up each time, since a server that restarts may have another address. */
   @Override
   public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
-    transport.dial(address.lookUp(), party, greeting, inbox.relay(listener));
+    transport.dial(address.unresolved(), party, greeting, inbox.relay(listener));
   }
 
   @Override

@@ -12,13 +12,21 @@ final class Chores {
 
   /** One thread, which exists only while it has work, and rejects tasks beyond a limit. */
   static ExecutorService thread(String name, int maxWaiting) {
-    return new ThreadPoolExecutor(
-        0,
-        1,
-        1,
-        TimeUnit.SECONDS,
-        new LinkedBlockingQueue<>(maxWaiting),
-        new DefaultThreadFactory(name, true));
+    return threads(name, 1, maxWaiting);
+  }
+
+  /** The same with up to {@code count} threads. */
+  static ExecutorService threads(String name, int count, int maxWaiting) {
+    ThreadPoolExecutor pool =
+        new ThreadPoolExecutor(
+            count,
+            count,
+            1,
+            TimeUnit.SECONDS,
+            new LinkedBlockingQueue<>(maxWaiting),
+            new DefaultThreadFactory(name, true));
+    pool.allowCoreThreadTimeOut(true);
+    return pool;
   }
 
   /** Waits a moment for the running task, which a name lookup may outlast. */

@@ -10,16 +10,24 @@ import io.gradwire.transport.internal.trust.Party;
 import io.gradwire.transport.internal.trust.Trust;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.buffer.Unpooled;
+import io.netty.channel.Channel;
 import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.ConnectTimeoutException;
+import io.netty.util.NetUtil;
 import java.net.ConnectException;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.UnknownHostException;
+import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.Executor;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /** Opens a transport's outgoing sockets, directly or to a relay. It runs on that one's thread. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handlers.
@@ -47,12 +55,7 @@ final class Dialler implements Relays.Host {
                 address,
                 ticket,
                 relay,
-                wire -> {
-                  Outgoing opening = new Outgoing(transport, wire, party, purpose);
-                  if (transport.begin(opening)) {
-                    opening.start();
-                  }
-                },
+                wire -> shakeHands(wire, party, purpose),
                 // A relay that has died says nothing about the peer behind it.
                 (ending, reason) -> stay(relay.isEmpty() ? ending : Ending.UNREACHABLE, reason));
           }
@@ -62,6 +65,59 @@ final class Dialler implements Relays.Host {
             purpose.failed(ending, reason);
           }
         });
+  }
+
+  /** Dials a resolved address, or all the addresses of a name. Any thread may call it. */
+  void dialHost(InetSocketAddress host, Party party, Hello own, Connection.Listener listener) {
+    Runnable lookUpAndDial =
+        () -> {
+          AddressRace race =
+              new AddressRace(
+                  transport,
+                  addressesOf(host),
+                  // Stripes must reach the same process, so they take the address that answered.
+                  wire ->
+                      shakeHands(
+                          wire,
+                          party,
+                          new Dial(transport, Way.direct(wire.remote), party, own, listener)),
+                  listener::closed);
+          transport.execute(race::start);
+        };
+    String name = host.getHostString();
+    if (!host.isUnresolved()
+        || NetUtil.isValidIpV4Address(name)
+        || NetUtil.isValidIpV6Address(name)) {
+      lookUpAndDial.run();
+      return;
+    }
+    try {
+      lookups.execute(lookUpAndDial);
+    } catch (RejectedExecutionException closed) {
+      // A transport that has closed tells its listeners nothing more.
+    }
+  }
+
+  /** A name that is not found stays unresolved, which {@link #connect} reports. */
+  private static List<InetSocketAddress> addressesOf(InetSocketAddress host) {
+    if (!host.isUnresolved()) {
+      return List.of(host);
+    }
+    try {
+      return Stream.of(InetAddress.getAllByName(host.getHostString()))
+          .map(address -> new InetSocketAddress(address, host.getPort()))
+          .distinct()
+          .toList();
+    } catch (UnknownHostException e) {
+      return List.of(host);
+    }
+  }
+
+  private void shakeHands(Wire wire, Party party, Outgoing.Purpose purpose) {
+    Outgoing opening = new Outgoing(transport, wire, party, purpose);
+    if (transport.begin(opening)) {
+      opening.start();
+    }
   }
 
   @Override
@@ -84,14 +140,11 @@ final class Dialler implements Relays.Host {
 
   @Override
   public void dialRelay(InetSocketAddress name, byte[] greeting, Connection.Listener listener) {
-    lookups.execute(
-        () -> {
-          InetSocketAddress address = new InetSocketAddress(name.getHostString(), name.getPort());
-          transport.dial(address, Party.RELAY, greeting, listener);
-        });
+    transport.dial(name, Party.RELAY, greeting, listener);
   }
 
-  private void connect(
+  /** Calls one of the two, maybe before it returns. Returns null if it opened no socket. */
+  @Nullable Channel connect(
       InetSocketAddress address,
       byte[] ticket,
       String relay,
@@ -99,13 +152,13 @@ final class Dialler implements Relays.Host {
       BiConsumer<Ending, String> failed) {
     if (address.isUnresolved()) {
       failed.accept(Ending.UNREACHABLE, "has a host name that does not resolve");
-      return;
+      return null;
     }
     if (!transport.settings().trust().reaches(address)) {
       failed.accept(
           Ending.INCOMPATIBLE,
           "is beyond loopback, and there is no secret or key; " + Trust.REMEDY);
-      return;
+      return null;
     }
     ChannelFuture attempt =
         clients
@@ -132,5 +185,6 @@ final class Dialler implements Relays.Host {
                     Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "")));
           }
         });
+    return attempt.channel();
   }
 }

@@ -2,9 +2,12 @@ package io.gradwire.transport.internal.netty;
 
 import io.netty.bootstrap.Bootstrap;
 import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.EventLoopGroup;
 import io.netty.channel.IoHandlerFactory;
+import io.netty.util.concurrent.DefaultThreadFactory;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
+import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
 /** What carries a transport's bytes. Everything above it is the same on every medium. */
@@ -30,7 +33,22 @@ public abstract sealed class Medium permits TcpMedium, MemoryMedium {
     return true;
   }
 
+  /** Starts a transport's event loop, in the way that the host's Netty has. */
+  TransportLoop newLoop() {
+    return HostNetty.hasIoHandlers()
+        ? new SharedLoop(ioHandlers())
+        : new TransportLoop.Dedicated(loopGroup(ioThreads()).next());
+  }
+
+  static ThreadFactory ioThreads() {
+    return new DefaultThreadFactory("gradwire-io", true);
+  }
+
+  /** For Netty 4.2. */
   abstract IoHandlerFactory ioHandlers();
+
+  /** A group of one loop, for Netty 4.1. */
+  abstract EventLoopGroup loopGroup(ThreadFactory threads);
 
   abstract Bootstrap client();
 

@@ -2,6 +2,8 @@ package io.gradwire.transport.internal.netty;
 
 import io.netty.bootstrap.Bootstrap;
 import io.netty.bootstrap.ServerBootstrap;
+import io.netty.channel.DefaultEventLoopGroup;
+import io.netty.channel.EventLoopGroup;
 import io.netty.channel.IoHandlerFactory;
 import io.netty.channel.local.LocalAddress;
 import io.netty.channel.local.LocalChannel;
@@ -11,6 +13,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.util.UUID;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.atomic.AtomicInteger;
 
 /** Netty's channels inside one JVM. An address is its port; the host is ignored. */
@@ -21,6 +24,12 @@ final class MemoryMedium extends Medium {
   @Override
   IoHandlerFactory ioHandlers() {
     return LocalIoHandler.newFactory();
+  }
+
+  @Override
+  @SuppressWarnings("deprecation")
+  EventLoopGroup loopGroup(ThreadFactory threads) {
+    return new DefaultEventLoopGroup(1, threads);
   }
 
   @Override

@@ -57,10 +57,13 @@ public final class NettyTransport implements Transport {
   private static final long STOP_SECONDS = 5;
   private static final int MEGABYTE = 1 << 20;
 
+  /** More than there can be relays, so that names that hang do not hold up the others. */
+  private static final int LOOKUP_THREADS = 12;
+
   private final TransportSettings settings;
   private final Medium medium;
   private final ByteBufAllocator allocator;
-  private final SharedLoop loop;
+  private final TransportLoop loop;
   private final @Nullable EmulatedLink outer;
   private final @Nullable EmulatedLink inner;
   private final Pacer pacer;
@@ -74,8 +77,9 @@ public final class NettyTransport implements Transport {
   private final @Nullable Tls tls;
   private final SecureRandom random = new SecureRandom();
 
-  /** Each relay has one lookup at a time. */
-  private final ExecutorService lookups = Chores.thread("gradwire-lookup", Integer.MAX_VALUE);
+  /** Each dial by name waits for one lookup, and each caller for its dial. */
+  private final ExecutorService lookups =
+      Chores.threads("gradwire-lookup", LOOKUP_THREADS, Integer.MAX_VALUE);
 
   /** Apart from those, since a name server that hangs must not keep a removed key in. */
   private final ExecutorService rereads = Chores.thread("gradwire-allow-list", 1);
@@ -115,7 +119,7 @@ public final class NettyTransport implements Transport {
     inner = emulate(settings.site().inner(), null, clock);
     Identity identity = settings.trust().identity();
     tls = identity == null ? null : new Tls(identity, medium.usesNativeCode());
-    loop = new SharedLoop(medium.ioHandlers());
+    loop = medium.newLoop();
     porch = new Porch(this);
     dialler = new Dialler(this, this::client, lookups);
     relays = new Relays(settings.relays(), dialler);
@@ -165,7 +169,7 @@ public final class NettyTransport implements Transport {
     ChannelFuture bound =
         medium
             .server()
-            .group(loop)
+            .group(loop.events())
             .childOption(ChannelOption.ALLOCATOR, allocator)
             .childHandler(greeter(acceptor))
             .bind(medium.toChannelAddress(address));
@@ -189,16 +193,15 @@ public final class NettyTransport implements Transport {
   @Override
   public void dial(
       InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener) {
-    dial(Way.direct(address), party, greeting, listener);
+    Hello hello = Hello.of(settings, true, newToken(), greeting);
+    dialler.dialHost(address, party, hello, listener);
   }
 
   @Override
   public void dialThroughRelay(
       String key, long name, byte[] greeting, Connection.Listener listener) {
-    dial(relays.to(key, name), Party.worker(key), greeting, listener);
-  }
-
-  private void dial(Way way, Party party, byte[] greeting, Connection.Listener listener) {
+    Way way = relays.to(key, name);
+    Party party = Party.worker(key);
     Hello hello = Hello.of(settings, true, newToken(), greeting);
     execute(() -> open(way, party, new Dial(this, way, party, hello, listener)));
   }
@@ -210,7 +213,7 @@ public final class NettyTransport implements Transport {
   private Bootstrap client() {
     return medium
         .client()
-        .group(loop)
+        .group(loop.events())
         .option(ChannelOption.ALLOCATOR, allocator)
         .option(
             ChannelOption.CONNECT_TIMEOUT_MILLIS,
@@ -224,7 +227,8 @@ public final class NettyTransport implements Transport {
 
   @Override
   public void every(Duration pause, Runnable task) {
-    loop.scheduleWithFixedDelay(task, pause.toNanos(), pause.toNanos(), TimeUnit.NANOSECONDS);
+    loop.events()
+        .scheduleWithFixedDelay(task, pause.toNanos(), pause.toNanos(), TimeUnit.NANOSECONDS);
   }
 
   private ChannelInitializer<Channel> greeter(Acceptor acceptor) {
@@ -332,7 +336,8 @@ public final class NettyTransport implements Transport {
     }
 
     execute(() -> List.copyOf(connections.values()).forEach(ChannelConnection::abandon));
-    loop.shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
+    loop.events()
+        .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
     Chores.stop(lookups);
     Chores.stop(rereads);
@@ -353,6 +358,10 @@ public final class NettyTransport implements Transport {
   /** Null without a secret or key. */
   @Nullable Tls tls() {
     return tls;
+  }
+
+  Dialler dialler() {
+    return dialler;
   }
 
   Porch porch() {
@@ -384,7 +393,7 @@ public final class NettyTransport implements Transport {
     return settings.site().holds(site) ? inner : outer;
   }
 
-  SharedLoop loop() {
+  TransportLoop loop() {
     return loop;
   }
 
@@ -422,7 +431,7 @@ public final class NettyTransport implements Transport {
   /** Runs a task on the transport's thread. Once that has stopped, nothing is left to act on. */
   void execute(Runnable task) {
     try {
-      loop.execute(task);
+      loop.events().execute(task);
     } catch (RejectedExecutionException e) {
       if (!closed.get()) {
         throw e;
@@ -431,8 +440,8 @@ public final class NettyTransport implements Transport {
   }
 
   void schedule(long delayNs, Runnable task) {
-    if (!loop.isShuttingDown()) {
-      loop.schedule(task, delayNs, TimeUnit.NANOSECONDS);
+    if (!loop.events().isShuttingDown()) {
+      loop.events().schedule(task, delayNs, TimeUnit.NANOSECONDS);
     }
   }
 }

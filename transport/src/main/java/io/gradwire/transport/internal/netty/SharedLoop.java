@@ -1,10 +1,9 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Crank;
+import io.netty.channel.EventLoop;
 import io.netty.channel.IoHandlerContext;
 import io.netty.channel.IoHandlerFactory;
 import io.netty.channel.SingleThreadIoEventLoop;
-import io.netty.util.concurrent.DefaultThreadFactory;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -14,14 +13,14 @@ import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * An event loop that a waiting thread may turn in place of the loop's own.
+ * An event loop that a waiting thread may turn in place of the loop's own. It needs Netty 4.2.
  *
  * <p>One thread at a time holds the loop, and is "the transport's thread" while it does. A guest
  * holds it for single turns that never block. Meanwhile the own thread stands by, and takes the
  * loop back when it is recalled or the turns stop, so no heartbeat depends on a guest.
  */
 @SuppressWarnings("ReferenceEquality") // Threads are compared by identity.
-final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
+final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop {
   private static final long STAND_BY_NS = 2_000_000;
 
   /** How often the own thread looks whether a guest's last turn has ended. */
@@ -80,7 +79,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
 
   /** After at most twice {@code standByNs} without a turn, the own thread has the loop back. */
   SharedLoop(IoHandlerFactory handlers, long standByNs) {
-    super(null, new DefaultThreadFactory("gradwire-io", true), handlers);
+    super(null, Medium.ioThreads(), handlers);
     this.standByNs = standByNs;
   }
 
@@ -89,8 +88,13 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
     return super.inEventLoop(thread) || holder.get() == thread;
   }
 
-  /** Counts bytes that start, or with a minus stop, waiting for room in a socket. */
-  void countUnwritten(int bytes) {
+  @Override
+  public EventLoop events() {
+    return this;
+  }
+
+  @Override
+  public void countUnwritten(int bytes) {
     unwrittenBytes += bytes;
   }
 
@@ -200,8 +204,8 @@ final class SharedLoop extends SingleThreadIoEventLoop implements Crank {
     }
   }
 
-  /** Sees to it that a task which this thread has just queued does not wait for a turn. */
-  void hasten() {
+  @Override
+  public void hasten() {
     if (standingBy != null && !inEventLoop() && !catchUp(false)) {
       recall();
     }

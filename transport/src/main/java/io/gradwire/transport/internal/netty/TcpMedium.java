@@ -4,16 +4,19 @@ import io.netty.bootstrap.AbstractBootstrap;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.bootstrap.ServerBootstrap;
 import io.netty.channel.ChannelOption;
+import io.netty.channel.EventLoopGroup;
 import io.netty.channel.IoHandlerFactory;
-import io.netty.channel.epoll.Epoll;
+import io.netty.channel.epoll.EpollEventLoopGroup;
 import io.netty.channel.epoll.EpollIoHandler;
 import io.netty.channel.epoll.EpollServerSocketChannel;
 import io.netty.channel.epoll.EpollSocketChannel;
+import io.netty.channel.nio.NioEventLoopGroup;
 import io.netty.channel.nio.NioIoHandler;
 import io.netty.channel.socket.nio.NioServerSocketChannel;
 import io.netty.channel.socket.nio.NioSocketChannel;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
+import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
 /** TCP, with Nagle's delay off. */
@@ -24,7 +27,7 @@ final class TcpMedium extends Medium {
 
   TcpMedium(boolean nativeCode) {
     this.nativeCode = nativeCode;
-    epoll = nativeCode && Epoll.isAvailable();
+    epoll = nativeCode && HostNetty.hasEpoll();
     paced = epoll ? FirstWindow.pacedDefault() : null;
   }
 
@@ -36,6 +39,12 @@ final class TcpMedium extends Medium {
   @Override
   IoHandlerFactory ioHandlers() {
     return epoll ? EpollIoHandler.newFactory() : NioIoHandler.newFactory();
+  }
+
+  @Override
+  @SuppressWarnings("deprecation")
+  EventLoopGroup loopGroup(ThreadFactory threads) {
+    return epoll ? new EpollEventLoopGroup(1, threads) : new NioEventLoopGroup(1, threads);
   }
 
   @Override

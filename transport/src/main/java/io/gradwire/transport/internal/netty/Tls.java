@@ -4,7 +4,6 @@ import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.transport.internal.trust.Passport;
 import io.netty.buffer.ByteBufAllocator;
 import io.netty.handler.ssl.ClientAuth;
-import io.netty.handler.ssl.OpenSsl;
 import io.netty.handler.ssl.SslContext;
 import io.netty.handler.ssl.SslContextBuilder;
 import io.netty.handler.ssl.SslHandler;
@@ -42,15 +41,13 @@ final class Tls implements AutoCloseable {
     Passport passport = Passport.issue(identity);
     X509Certificate[] chain = passport.chain().toArray(X509Certificate[]::new);
     SslProvider provider =
-        nativeEngine && OpenSsl.isAvailable() && SslProvider.isTlsv13Supported(SslProvider.OPENSSL)
-            ? SslProvider.OPENSSL_REFCNT
-            : SslProvider.JDK;
-    client =
-        build(
-            SslContextBuilder.forClient()
-                .keyManager(passport.key(), chain)
-                .endpointIdentificationAlgorithm(null),
-            provider);
+        nativeEngine && HostNetty.hasNativeTls() ? SslProvider.OPENSSL_REFCNT : SslProvider.JDK;
+    SslContextBuilder dialling = SslContextBuilder.forClient().keyManager(passport.key(), chain);
+    if (HostNetty.hasIoHandlers()) {
+      // A peer is known by its key, and Netty 4.2 would check its host name by default.
+      dialling.endpointIdentificationAlgorithm(null);
+    }
+    client = build(dialling, provider);
     server =
         build(
             SslContextBuilder.forServer(passport.key(), chain).clientAuth(ClientAuth.REQUIRE),

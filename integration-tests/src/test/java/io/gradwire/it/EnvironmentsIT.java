@@ -1,0 +1,128 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** A user's program with another Netty, locale, resolver or launcher than the usual. */
+class EnvironmentsIT {
+  private static final String SECRET = "a secret, so that the workers speak TLS";
+
+  private final List<Run> runs = new ArrayList<>();
+  private final Map<String, String> variables = new HashMap<>(Run.QUICK);
+
+  EnvironmentsIT() throws IOException {
+    variables.put("MASTER_ADDR", "127.0.0.1");
+    variables.put("MASTER_PORT", "" + Run.freePort());
+    variables.put("GRADWIRE_JOIN_TIMEOUT", "1m");
+  }
+
+  @AfterEach
+  void stop() {
+    runs.forEach(Run::close);
+  }
+
+  private static List<String> program(String... options) throws Exception {
+    List<String> command = new ArrayList<>(Run.java(MixedCalls.class));
+    command.addAll(1, List.of(options));
+    return command;
+  }
+
+  /** Puts some jars of Netty 4.1 first on the class path, and takes some of 4.2 off it. */
+  private static List<String> withOldNetty(String added, String removed) throws Exception {
+    List<String> command = program();
+    int at = command.indexOf("-cp") + 1;
+    List<Path> old = Checkout.list(Checkout.ROOT.resolve("integration-tests/target/netty-4.1"));
+    Stream<Path> own = Stream.of(command.get(at).split(File.pathSeparator)).map(Path::of);
+    List<String> jars =
+        Stream.concat(
+                old.stream().filter(jar -> jar.getFileName().toString().matches(added)),
+                own.filter(jar -> !jar.getFileName().toString().matches(removed)))
+            .map(Path::toString)
+            .toList();
+    assertThat(jars).anyMatch(jar -> jar.contains("netty-transport-4.1."));
+    command.set(at, String.join(File.pathSeparator, jars));
+    return command;
+  }
+
+  private Run start(List<String> command) throws IOException {
+    Run run = new Run(variables, command);
+    runs.add(run);
+    return run;
+  }
+
+  private void assertThatTheyWorkTogether(List<List<String>> commands) throws Exception {
+    variables.put("WORLD_SIZE", "" + commands.size());
+    for (int rank = 0; rank < commands.size(); rank++) {
+      variables.put("RANK", "" + rank);
+      start(commands.get(rank));
+    }
+    String sum = "sum " + commands.size();
+    for (Run run : runs) {
+      assertThat(run.output()).containsExactly(sum, sum, "mean 1", "mean 1");
+      assertThat(run.errors()).doesNotContain("Exception", "Error");
+    }
+  }
+
+  /** Spring Boot replaces every jar, Spark's come first, and Maven replaces only those in use. */
+  @ParameterizedTest
+  @ValueSource(strings = {"", SECRET})
+  void workersOnNetty41AloneOrMixedWith42WorkTogether(String secret) throws Exception {
+    variables.put("GRADWIRE_SECRET", secret);
+    assertThatTheyWorkTogether(
+        List.of(
+            withOldNetty(".*", "netty-.*-4\\.2\\..*"),
+            withOldNetty(".*", ""),
+            withOldNetty("(?!.*epoll).*", "netty-(?!.*epoll).*-4\\.2\\..*")));
+  }
+
+  @Test
+  void aWorkerWithPersianDigitsWorksWithAnEnglishOne() throws Exception {
+    assertThatTheyWorkTogether(
+        List.of(
+            program("-Duser.language=en", "-Duser.country=US"),
+            program("-Duser.language=fa", "-Duser.country=IR")));
+  }
+
+  /** Only Linux has more than one IPv4 address on loopback. */
+  @Test
+  @EnabledOnOs(OS.LINUX)
+  void aHostIsReachedAtTheLastOfItsAddresses(@TempDir Path folder) throws Exception {
+    Path hosts =
+        Files.write(
+            folder.resolve("hosts"), List.of("127.0.0.2 head", "127.0.0.3 head", "127.0.0.1 head"));
+    variables.put("MASTER_ADDR", "head");
+    variables.put("GRADWIRE_BIND", "127.0.0.1");
+    List<String> command = program("-Djdk.net.hosts.file=" + hosts);
+    assertThatTheyWorkTogether(List.of(command, command));
+  }
+
+  @Test
+  void aBatchScriptThatForgetsSrunIsToldSo() throws Exception {
+    variables.putAll(Map.of("SLURM_JOB_ID", "77", "SLURM_PROCID", "0", "SLURM_NTASKS", "4"));
+    Run placedBySlurm = start(program());
+    // With a rank of its own it may have peers elsewhere, so it waits for them.
+    variables.putAll(Map.of("RANK", "0", "WORLD_SIZE", "4", "GRADWIRE_JOIN_TIMEOUT", "100ms"));
+    Run placedByHand = start(program());
+
+    assertThat(placedBySlurm.status()).isOne();
+    assertThat(placedBySlurm.errors()).contains("IllegalArgumentException", "4 tasks", "srun");
+    assertThat(placedByHand.status()).isOne();
+    assertThat(placedByHand.errors()).contains("the group did not form", "srun");
+  }
+}

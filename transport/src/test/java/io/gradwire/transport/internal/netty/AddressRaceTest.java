@@ -1,0 +1,89 @@
+package io.gradwire.transport.internal.netty;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.TransportSettings;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketTimeoutException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.EnabledOnOs;
+import org.junit.jupiter.api.condition.OS;
+
+/** Linux ignores a connection to a port whose backlog is full, as a firewall would. */
+@EnabledOnOs(OS.LINUX)
+class AddressRaceTest {
+  private final List<AutoCloseable> sockets = new ArrayList<>();
+
+  /** No socket times out during a test. */
+  private final NettyTransport transport =
+      new NettyTransport(new TransportSettings("job", Duration.ofHours(1), 1, null), Medium.tcp());
+
+  @AfterEach
+  void close() throws Exception {
+    transport.close();
+    for (AutoCloseable socket : sockets) {
+      socket.close();
+    }
+  }
+
+  private InetSocketAddress listening() throws IOException {
+    ServerSocket server = new ServerSocket(0, 1, InetAddress.getLoopbackAddress());
+    sockets.add(server);
+    return (InetSocketAddress) server.getLocalSocketAddress();
+  }
+
+  private InetSocketAddress silent() throws IOException {
+    InetSocketAddress address = listening();
+    while (true) {
+      Socket filler = new Socket();
+      sockets.add(filler);
+      try {
+        filler.connect(address, 200);
+      } catch (SocketTimeoutException full) {
+        return address;
+      }
+    }
+  }
+
+  private InetSocketAddress refusing() throws IOException {
+    Socket holder = new Socket();
+    sockets.add(holder);
+    holder.bind(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
+    return (InetSocketAddress) holder.getLocalSocketAddress();
+  }
+
+  /** Returns the address that was reached, or how the race ended. */
+  private Object race(InetSocketAddress... addresses) throws Exception {
+    CompletableFuture<Object> outcome = new CompletableFuture<>();
+    AddressRace race =
+        new AddressRace(
+            transport,
+            List.of(addresses),
+            wire -> outcome.complete(wire.remote),
+            (ending, reason) -> outcome.complete(ending));
+    transport.execute(race::start);
+    return outcome.get(30, TimeUnit.SECONDS);
+  }
+
+  @Test
+  void silentAndRefusingAddressesDoNotHideOneThatAnswers() throws Exception {
+    InetSocketAddress open = listening();
+    assertThat(race(silent(), refusing(), open)).isEqualTo(open);
+  }
+
+  @Test
+  void aRefusalIsReportedWithoutWaitingOutASilentAddress() throws Exception {
+    assertThat(race(refusing(), silent())).isEqualTo(Ending.REFUSED);
+  }
+}
