@@ -33,11 +33,20 @@ public interface GradientReducer extends AutoCloseable {
    *     nothing has been sent or changed
    * @throws NonFiniteException on every rank, when one has been left out for NaN or infinity 32
    *     times in a row
+   * @throws MismatchException if the weight is not 0 and this worker has joined the running group
+   *     without getting its weights; see {@link #markWeightsCurrent}. The others go on without it.
    */
   Round reduce(Tensor gradient, double weight);
 
   /** The asynchronous form of {@link #reduce(Tensor, double)}; see {@link Collectives}. */
   CompletableFuture<Round> reduceAsync(Tensor gradient, double weight);
+
+  /**
+   * Says that this worker, which {@link Round#joined} has listed, now has the group's weights, so
+   * that its gradients may count again. A program that sends them with this communicator's {@link
+   * Collectives#broadcast} need not call it. It involves no other rank.
+   */
+  void markWeightsCurrent();
 
   /**
    * Writes this rank's state to a file of its own, atomically and synced. The other ranks need not
@@ -58,7 +67,12 @@ public interface GradientReducer extends AutoCloseable {
    */
   void restore(Path file);
 
-  /** Frees the state. It involves no other rank. */
+  /**
+   * Frees the state. It involves no other rank.
+   *
+   * @throws IllegalStateException if this worker has joined the running group and never got its
+   *     weights; the state is freed all the same
+   */
   @Override
   void close();
 }

@@ -131,6 +131,7 @@ class JoiningTest {
                 GradientReducer reducer = world.reducer("model", Layout.flat(50_000), warming);
                 IntStream.range(0, 6).forEach(i -> step.apply(reducer));
                 if (world.rank() == 0) {
+                  step.apply(reducer);
                   return step.apply(reducer);
                 }
                 world.close();
@@ -141,11 +142,16 @@ class JoiningTest {
                     : group
                         .start(
                             2,
-                            late -> step.apply(late.reducer("model", Layout.flat(50_000), warming)))
+                            late -> {
+                              GradientReducer own =
+                                  late.reducer("model", Layout.flat(50_000), warming);
+                              assertThat(step.apply(own).number()).isEqualTo(6);
+                              own.markWeightsCurrent();
+                              return step.apply(own);
+                            })
                         .get();
               });
       assertThat(rounds.get(0).contributors()).containsExactly(0, 2);
-      assertThat(rounds.get(2).number()).isEqualTo(6);
       assertThat(rounds.get(2).frameBytes()).isCloseTo(rounds.get(0).frameBytes(), within(200L));
     }
   }
@@ -225,6 +231,7 @@ class JoiningTest {
                       return round;
                     });
             assertThat(back.leftOut()).isEqualTo(Map.of(0, Round.Reason.STALE));
+            reducer.markWeightsCurrent();
             float[] gradient = new float[2];
             assertThat(reducer.reduce(Tensor.wrap(gradient)).contributors())
                 .containsExactly(0, 1, 2);

@@ -51,6 +51,7 @@ record SoakReport(
         .put("faults", counts)
         .put("wrong", verdict.wrong())
         .put("differing", verdict.differing())
+        .put("stale", verdict.stale())
         .put("hangs", verdict.hangs())
         .put("failures", verdict.failures())
         .put("pauses", times)
@@ -100,9 +101,10 @@ record SoakReport(
     rows.add(
         row(
             verdict.passed() ? "passed" : "FAILED",
-            "%d wrong, %d differing, %d hangs, %d processes failed",
+            "%d wrong, %d differing, %d stale, %d hangs, %d processes failed",
             verdict.wrong(),
             verdict.differing(),
+            verdict.stale(),
             verdict.hangs(),
             verdict.failures()));
     return String.join(System.lineSeparator(), rows);

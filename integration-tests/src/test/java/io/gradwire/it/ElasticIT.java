@@ -111,7 +111,7 @@ class ElasticIT {
 
       JsonObject report = run.json().get(0);
       assertThat(report.toString())
-          .contains("\"wrong\":0,\"differing\":0,\"hangs\":0,\"failures\":0");
+          .contains("\"wrong\":0,\"differing\":0,\"stale\":0,\"hangs\":0,\"failures\":0");
       assertThat(report.get("results").getAsLong()).isGreaterThan(report.get("rounds").getAsLong());
       assertThat(report.getAsJsonObject("pauses").keySet())
           .containsExactly("killed", "terminated", "long_frozen");

@@ -10,6 +10,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
@@ -43,8 +44,14 @@ public final class Reductions implements Estate {
    */
   private final Map<String, SortedSet<Integer>> newcomers = new HashMap<>();
 
+  private final StaleWeights staleWeights = new StaleWeights();
+
   public Reductions(KernelChoice kernels) {
     this.kernels = kernels;
+  }
+
+  public StaleWeights staleWeights() {
+    return staleWeights;
   }
 
   public Reduction open(
@@ -64,6 +71,8 @@ public final class Reductions implements Estate {
       reduction.arrive(ticket);
     }
     open.put(unique, reduction);
+    staleWeights.opened(
+        unique, PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE).length());
     return reduction;
   }
 
@@ -78,6 +87,7 @@ public final class Reductions implements Estate {
   public void close(Reduction reduction) {
     if (open.remove(reduction.name(), reduction)) {
       newcomers.remove(reduction.name());
+      staleWeights.closed(reduction.name());
       reduction.close();
     }
   }
@@ -183,6 +193,7 @@ public final class Reductions implements Estate {
               theirs,
               models()));
     }
+    staleWeights.joined(ticket.keySet().stream().filter(name -> !hasModel(name)).toList());
     awaited.clear();
     ticket.forEach(
         (name, entry) -> {

@@ -96,7 +96,7 @@ public abstract class Calls implements Collectives {
 
   @Override
   public final CompletableFuture<Round> broadcastAsync(Tensor tensor, int root) {
-    AllReduce copy = fromRank(tensor, root);
+    Collective<Round> copy = fromRank(tensor, root);
     return world().desk().later(() -> requireRoot(make(copy), root));
   }
 
@@ -109,12 +109,13 @@ public abstract class Calls implements Collectives {
    * With calls unfinished the view may differ from rank to rank, so only the round can tell if the
    * root is in it.
    */
-  private AllReduce fromRank(Tensor tensor, int root) {
+  private Collective<Round> fromRank(Tensor tensor, int root) {
     if (root < 0 || root >= size()) {
       throw new IllegalArgumentException(
           "the root is " + root + ", but the members are " + world().view().members());
     }
-    return AllReduce.broadcast(caller(), tensor, root);
+    AllReduce copy = AllReduce.broadcast(caller(), tensor, root);
+    return world().staleWeights().guardBroadcast(root == rank(), tensor.length(), copy);
   }
 
   private Round requireRoot(Round round, int root) {
@@ -122,10 +123,13 @@ public abstract class Calls implements Collectives {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
-              "broadcast round %d: the root, rank %d, was lost, so no tensor has changed; broadcast"
+              "broadcast round %d: the root, rank %d, %s, so no tensor has changed; broadcast"
                   + " from one of %s",
               round.number(),
               root,
+              round.leftOut().get(root) == Round.Reason.STALE
+                  ? "has missed rounds and holds out-of-date values"
+                  : "was lost",
               world().view().members().stream().filter(member -> member != root).toList()));
     }
     return round;

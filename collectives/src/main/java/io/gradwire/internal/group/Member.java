@@ -13,6 +13,7 @@ import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.Gathering;
 import io.gradwire.internal.call.Reductions;
+import io.gradwire.internal.call.StaleWeights;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Roster;
@@ -189,6 +190,10 @@ public final class Member extends Calls implements Communicator {
   @Override
   Member world() {
     return this;
+  }
+
+  StaleWeights staleWeights() {
+    return reductions.staleWeights();
   }
 
   Desk desk() {

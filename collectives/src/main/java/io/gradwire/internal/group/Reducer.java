@@ -5,6 +5,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
@@ -74,11 +75,21 @@ public final class Reducer implements GradientReducer {
     reduction.check(gradient, weight);
     return call(
         () -> {
-          Round round =
-              world.run(reduction.step(gradient, weight, world.view().members().size(), more));
+          Collective<Round> step =
+              reduction.step(gradient, weight, world.view().members().size(), more);
+          Round round = world.run(all.staleWeights().guardReduce(reduction.name(), weight, step));
           residual.run();
           reduction.countNotFinite(round);
           return round;
+        });
+  }
+
+  @Override
+  public void markWeightsCurrent() {
+    call(
+        () -> {
+          all.staleWeights().markCurrent(reduction.name());
+          return true;
         });
   }
 
@@ -116,6 +127,17 @@ public final class Reducer implements GradientReducer {
 
   @Override
   public void close() {
-    world.desk().between(() -> all.close(reduction));
+    world
+        .desk()
+        .between(
+            () -> {
+              try {
+                if (all.isOpen(reduction) && world.isIntact()) {
+                  all.staleWeights().requireCurrent(reduction.name());
+                }
+              } finally {
+                all.close(reduction);
+              }
+            });
   }
 }

@@ -47,6 +47,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   private boolean complete;
   private boolean lossless = true;
   private boolean killed;
+  private boolean weightsSkipped;
 
   /** Why the job need not reach its end, if there is a reason. */
   private @Nullable String excuse;
@@ -295,6 +296,14 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   @Override
   public void residualsLost() {
     lossless = false;
+  }
+
+  /** One joiner a job does, where the loss of a worker is among the faults anyway. */
+  @Override
+  public boolean skipsWeights(Trainee worker) {
+    boolean skips = !weightsSkipped && killed && wing == null && worker.host != coordinatorHost;
+    weightsSkipped |= skips;
+    return skips;
   }
 
   @Override

@@ -124,6 +124,11 @@ record Scenario(
         faults);
   }
 
+  /** Whether the model is the program's own, so that the library sends none to joiners. */
+  boolean hasPlainReducer() {
+    return !work.isLocal() && rounds % 4 == 0;
+  }
+
   boolean isElastic() {
     return minMembers < size;
   }

@@ -3,6 +3,7 @@ package io.gradwire.testkit.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
@@ -53,6 +54,11 @@ final class Trainee implements Host.Program {
     /** Some residuals are gone for good, as the promises allow. */
     void residualsLost();
 
+    /** Whether a joiner with a plain reducer is to train on without fetching the weights. */
+    default boolean skipsWeights(Trainee worker) {
+      return false;
+    }
+
     /** Whether a worker may go now: early in this way, or for null after the last round. */
     default boolean mayDepart(Trainee worker, Scenario.@Nullable Fault how) {
       return true;
@@ -85,6 +91,7 @@ final class Trainee implements Host.Program {
   private final Toy toy;
   private final SharedModel model;
   private final Reduction reduction;
+  private final FreshnessCheck freshness;
   private final Caller caller;
   private final Participant participant;
   private final Ring ring;
@@ -118,7 +125,10 @@ final class Trainee implements Host.Program {
             local.map(LocalSpec::changes).orElse(compression),
             host.machine,
             scenario.size());
-    reduction.share(model);
+    freshness = new FreshnessCheck(model, scenario.hasPlainReducer());
+    if (!scenario.hasPlainReducer()) {
+      reduction.share(model);
+    }
     caller =
         Caller.of(host.machine, scenario.size(), kernels)
             .with(Compression.parse(scenario.work().sumSpec()));
@@ -202,6 +212,12 @@ final class Trainee implements Host.Program {
       participant.abort(false, Addresses.reason(e));
       supervisor.residualsLost();
       stop(false, e.getMessage());
+    } catch (MismatchException e) {
+      Violation.unless(freshness.lacksWeights(), () -> "a worker was refused: " + e.getMessage());
+      host.fabric.timeline.note(name + " is refused for its stale weights");
+      participant.abort(true, Addresses.reason(e));
+      supervisor.residualsLost();
+      stop(false, null);
     }
   }
 
@@ -251,15 +267,33 @@ final class Trainee implements Host.Program {
       values[i] = 1 + random.nextInt(9);
     }
     int given = toy.prepare(block, values, reduction.state());
+    freshness.computedGradient();
+    Collective<Round> step = reduction.step(model.gradient(), 1, 1, call -> call);
     call(
-        reduction.step(model.gradient(), 1, 1, call -> call),
-        () -> judge.gave(block, given),
+        reductions.staleWeights().guardReduce(reduction.name(), 1, step),
+        () -> {
+          freshness.contributed();
+          judge.gave(block, given);
+        },
         (result, round) -> {
           toy.finished(round);
+          if (round.joined().contains(host.machine)) {
+            fetchWeights();
+          }
           float[] mean = Judge.values(model.gradient());
           return outcome(
               result, round, mean, Judge.byBlock(mean, round.contributors().size()), List.of());
         });
+  }
+
+  /** Stands for the program's own way to get the weights, which a plain reducer needs. */
+  private void fetchWeights() {
+    if (scenario.hasPlainReducer() && supervisor.skipsWeights(this)) {
+      freshness.skippedWeights();
+    } else {
+      freshness.fetchedWeights();
+      reductions.staleWeights().markCurrent(reduction.name());
+    }
   }
 
   private Judge.Outcome outcome(
@@ -269,7 +303,7 @@ final class Trainee implements Host.Program {
         result.ranks(),
         round.contributors(),
         round.joined(),
-        31 * model.checksum() + Arrays.hashCode(data),
+        31 * freshness.commonChecksum() + Arrays.hashCode(data),
         delivered,
         tokens);
   }
@@ -305,7 +339,8 @@ final class Trainee implements Host.Program {
     judge.finished(outcome, view);
     boolean entered = result.joined().contains(host.machine);
     Violation.unless(
-        outcome.joined().contains(host.machine) != outcome.contributors().contains(host.machine),
+        outcome.joined().contains(host.machine) != outcome.contributors().contains(host.machine)
+            || (scenario.hasPlainReducer() && entered && !outcome.tokens().isEmpty()),
         () -> "a member was left out, or a joiner's stale tensor was not");
     if (!entered) {
       Violation.unless(

@@ -24,7 +24,7 @@ class PlantedBugsTest {
   /** Where the search starts for a bug that few schedules show, which only saves time. */
   private static final Map<String, Long> LATE_SEEDS = Map.of("a joiner's count is trusted", 5100L);
 
-  static Stream<Arguments> bugs() {
+  static Stream<Arguments> bugsInRounds() {
     return Stream.of(
         Arguments.of(
             "a laggard redoes a round that another has finished",
@@ -66,7 +66,11 @@ class PlantedBugsTest {
             "a result of each rank's own is finished without a vote",
             "exchange/RoutedExchange",
             "flow.owesVote = shelf.keeps() &&",
-            "flow.owesVote = false &&"),
+            "flow.owesVote = false &&"));
+  }
+
+  static Stream<Arguments> bugsInMembership() {
+    return Stream.of(
         Arguments.of(
             "a joiner's count is trusted",
             "protocol/Sequence",
@@ -76,6 +80,11 @@ class PlantedBugsTest {
             "a joiner contributes its stale gradient",
             "call/Reduction",
             "stale || behind",
+            "false"),
+        Arguments.of(
+            "a joiner contributes though it has never got the weights",
+            "call/StaleWeights",
+            "weight > 0",
             "false"),
         Arguments.of(
             "a new connection does not repeat what the old one lost",
@@ -105,7 +114,7 @@ class PlantedBugsTest {
   }
 
   @ParameterizedTest(name = "{0}")
-  @MethodSource("bugs")
+  @MethodSource({"bugsInRounds", "bugsInMembership"})
   void theSimulationCatches(
       String bug, String file, String right, String wrong, @TempDir Path folder) throws Exception {
     long seed =

@@ -37,6 +37,7 @@ public final class Judge {
    *
    * @param results those that were checked: one for each worker and round
    * @param differing results that are not another member's, or that came out of turn
+   * @param stale gradients that counted, though their weights were not another contributor's
    * @param failures processes that ended by themselves
    * @param findings the first few things that went wrong, in words
    */
@@ -46,6 +47,7 @@ public final class Judge {
       long rejoins,
       long wrong,
       long differing,
+      long stale,
       long hangs,
       long failures,
       List<String> findings) {
@@ -57,12 +59,14 @@ public final class Judge {
   private final Duration patience;
   private final Map<Integer, Witness> witnesses = new TreeMap<>();
   private final TreeMap<Long, Statement> settled = new TreeMap<>();
+  private final TreeMap<Long, Statement> firstGradients = new TreeMap<>();
   private final List<String> findings = new ArrayList<>();
   private long rounds;
   private long results;
   private long rejoins;
   private long wrong;
   private long differing;
+  private long stale;
   private long hangs;
   private long failures;
 
@@ -138,6 +142,22 @@ public final class Judge {
     if (settled.size() > KEPT_ROUNDS) {
       settled.pollFirstEntry();
     }
+    if (testimony.weights() != 0) {
+      compareWeights(rank, testimony);
+    }
+  }
+
+  private void compareWeights(int rank, Testimony testimony) {
+    Statement first = firstGradients.putIfAbsent(testimony.round(), new Statement(rank, testimony));
+    if (first != null && first.testimony.weights() != testimony.weights()) {
+      stale++;
+      find(
+          "round %d: ranks %d and %d contributed gradients of different weights"
+              .formatted(testimony.round(), first.rank, rank));
+    }
+    if (firstGradients.size() > KEPT_ROUNDS) {
+      firstGradients.pollFirstEntry();
+    }
   }
 
   /** A process has ended or misbehaved, and no fault accounts for it. */
@@ -193,6 +213,6 @@ public final class Judge {
 
   public Verdict verdict() {
     return new Verdict(
-        rounds, results, rejoins, wrong, differing, hangs, failures, List.copyOf(findings));
+        rounds, results, rejoins, wrong, differing, stale, hangs, failures, List.copyOf(findings));
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.workloads.internal.soak;
 
+import java.util.List;
 import io.gradwire.Communicator;
 import io.gradwire.GradientReducer;
 import io.gradwire.ReduceOp;
@@ -13,10 +14,16 @@ import java.util.zip.CRC32C;
 /**
  * A worker's calls. The round's number chooses each, so that a joiner falls in with the others: it
  * enters at a small sum, and an evicted worker at whichever call it was in.
+ *
+ * <p>One number stands for the weights, and every result of the reducer changes it. Each small sum
+ * also carries the members' numbers, from which a joiner takes its own.
  */
 public final class SoakLoop {
   private static final int LOSSY_EVERY = 3;
   private static final int LARGE_EVERY = 16;
+
+  /** A float holds every whole number up to this. */
+  private static final int MAX_WEIGHTS = 1 << 24;
 
   private final Communicator world;
   private final GradientReducer reducer;
@@ -28,6 +35,8 @@ public final class SoakLoop {
 
   private final ByteBuffer bits = ByteBuffer.allocate(Float.BYTES * large.length);
   private long next;
+  private int weights = 1;
+  private boolean hasWeights;
 
   /** Whether it entered at an exact sum, of which the reducer's next round will tell once more. */
   private boolean echoes;
@@ -37,6 +46,7 @@ public final class SoakLoop {
     this.world = world;
     reducer = world.reducer("soak", Layout.flat(gradient.length), compression);
     next = world.view().isJoining() ? Sums.UNKNOWN_ROUND : 0;
+    hasWeights = !world.view().isJoining();
   }
 
   /** Makes the next call, and checks it if it is exact. */
@@ -44,21 +54,47 @@ public final class SoakLoop {
     float[] values = valuesOf(next);
     boolean exact = values != gradient;
     Sums.fill(values, world.rank(), next);
+    float[] weightsByRank = new float[values == small ? world.size() : 0];
+    if (values == small && hasWeights) {
+      weightsByRank[world.rank()] = (float) weights;
+    }
     Round round =
         exact
-            ? world.allReduce(Tensor.wrap(values), ReduceOp.SUM)
+            ? world.allReduce(
+                Tensor.concat(List.of(Tensor.wrap(values), Tensor.wrap(weightsByRank))),
+                ReduceOp.SUM)
             : reducer.reduce(Tensor.wrap(values));
     boolean echo = echoes && !exact && round.number() == next;
     boolean entered = round.joined().contains(world.rank()) && !echo;
     echoes = exact && (echoes || entered);
     next = round.number() + 1;
+    long hash = hash(values);
+    int contributed = !exact && round.contributors().contains(world.rank()) ? weights : 0;
+    hasWeights &= !entered;
+    if (!exact) {
+      weights = 1 + Math.floorMod(31L * weights + hash, MAX_WEIGHTS);
+    } else if (!hasWeights) {
+      takeWeights(weightsByRank);
+    }
     return new Testimony(
         round.number(),
         entered,
         exact ? Sums.wrong(values, round.number(), round.contributors(), round.joined()) : 0,
-        hash(values),
+        hash,
+        contributed,
         round.contributors(),
         world.view().members());
+  }
+
+  private void takeWeights(float[] weightsByRank) {
+    for (float theirs : weightsByRank) {
+      if (theirs > 0) {
+        weights = (int) theirs;
+        hasWeights = true;
+        reducer.markWeightsCurrent();
+        return;
+      }
+    }
   }
 
   private float[] valuesOf(long round) {

@@ -11,6 +11,7 @@ import java.util.stream.Stream;
  * @param entered whether the worker joined or rejoined in this round
  * @param wrong the elements of an exact sum that are not the contributors'
  * @param hash of the result's bits
+ * @param weights stands for the weights behind the worker's gradient, or is 0 if it gave none
  * @param members the contributors and those who were left out
  */
 public record Testimony(
@@ -18,6 +19,7 @@ public record Testimony(
     boolean entered,
     int wrong,
     long hash,
+    int weights,
     List<Integer> contributors,
     List<Integer> members) {
 
@@ -42,6 +44,8 @@ public record Testimony(
         + " "
         + hash
         + " "
+        + weights
+        + " "
         + encode(contributors)
         + " "
         + encode(members);
@@ -58,7 +62,7 @@ public record Testimony(
    */
   public static Testimony parse(String line) {
     String[] words = line.split(" ", -1);
-    if (words.length != 6) {
+    if (words.length != 7) {
       throw new IllegalArgumentException("\"" + line + "\" does not describe a round");
     }
     return new Testimony(
@@ -66,8 +70,9 @@ public record Testimony(
         Boolean.parseBoolean(words[1]),
         Integer.parseInt(words[2]),
         Long.parseLong(words[3]),
-        ranks(words[4]),
-        ranks(words[5]));
+        Integer.parseInt(words[4]),
+        ranks(words[5]),
+        ranks(words[6]));
   }
 
   private static List<Integer> ranks(String word) {

@@ -16,7 +16,7 @@ class JudgeTest {
   private void finishes(int rank, long... hashes) {
     judge.started(rank, 0);
     for (int round = 0; round < hashes.length; round++) {
-      judge.heard(rank, new Testimony(round, false, 0, hashes[round], BOTH, BOTH), 0);
+      judge.heard(rank, new Testimony(round, false, 0, hashes[round], 0, BOTH, BOTH), 0);
     }
   }
 
@@ -26,12 +26,12 @@ class JudgeTest {
     finishes(1, 7, 8, 9);
     judge.tick(PATIENCE.toNanos() - 1);
 
-    assertThat(judge.verdict()).isEqualTo(new Judge.Verdict(3, 6, 0, 0, 0, 0, 0, List.of()));
+    assertThat(judge.verdict()).isEqualTo(new Judge.Verdict(3, 6, 0, 0, 0, 0, 0, 0, List.of()));
   }
 
   @Test
   void aWrongSumFailsEvenIfItsWorkerIsThenKilled() {
-    judge.heard(1, new Testimony(0, false, 5, 7, BOTH, BOTH), 0);
+    judge.heard(1, new Testimony(0, false, 5, 7, 0, BOTH, BOTH), 0);
     judge.started(1, 0);
 
     assertThat(judge.verdict().wrong()).isOne();
@@ -52,8 +52,8 @@ class JudgeTest {
   @Test
   void theSameBitsFromOtherContributorsDiffer() {
     finishes(0, 7, 8);
-    judge.heard(1, new Testimony(0, false, 0, 7, List.of(1), BOTH), 0);
-    judge.heard(1, new Testimony(1, false, 0, 8, BOTH, BOTH), 0);
+    judge.heard(1, new Testimony(0, false, 0, 7, 0, List.of(1), BOTH), 0);
+    judge.heard(1, new Testimony(1, false, 0, 8, 0, BOTH, BOTH), 0);
 
     assertThat(judge.verdict().differing()).isOne();
   }
@@ -63,9 +63,9 @@ class JudgeTest {
     finishes(0, 7, 8, 9, 10, 11);
     finishes(1, 7, 0xbad);
     judge.started(1, 0);
-    judge.heard(1, new Testimony(2, true, 0, 0xbad, BOTH, BOTH), 0);
-    judge.heard(1, new Testimony(3, true, 0, 10, BOTH, BOTH), 0);
-    judge.heard(1, new Testimony(4, false, 0, 11, BOTH, BOTH), 0);
+    judge.heard(1, new Testimony(2, true, 0, 0xbad, 0, BOTH, BOTH), 0);
+    judge.heard(1, new Testimony(3, true, 0, 10, 0, BOTH, BOTH), 0);
+    judge.heard(1, new Testimony(4, false, 0, 11, 0, BOTH, BOTH), 0);
 
     assertThat(judge.verdict().findings()).isEmpty();
     assertThat(judge.verdict().rejoins()).isEqualTo(2);
@@ -81,9 +81,21 @@ class JudgeTest {
   }
 
   @Test
+  void aGradientOfOtherWeightsIsStale() {
+    for (int rank : BOTH) {
+      judge.heard(rank, new Testimony(0, false, 0, 7, 40 + rank, BOTH, BOTH), 0);
+      judge.left(rank);
+    }
+
+    assertThat(judge.verdict().stale()).isOne();
+    assertThat(judge.verdict().findings())
+        .containsExactly("round 0: ranks 0 and 1 contributed gradients of different weights");
+  }
+
+  @Test
   void aMemberThatSkipsARoundFails() {
     finishes(0, 7);
-    judge.heard(0, new Testimony(2, false, 0, 9, BOTH, BOTH), 0);
+    judge.heard(0, new Testimony(2, false, 0, 9, 0, BOTH, BOTH), 0);
 
     assertThat(judge.verdict().findings().get(0)).contains("rank 0 finished round 2 out of turn");
   }
@@ -101,7 +113,7 @@ class JudgeTest {
   @Test
   void aWorkerThatNeverGetsBackInHangsThoughTheOthersGoOn() {
     judge.started(1, 0);
-    judge.heard(0, new Testimony(0, false, 0, 7, List.of(0), List.of(0)), PATIENCE.toNanos());
+    judge.heard(0, new Testimony(0, false, 0, 7, 0, List.of(0), List.of(0)), PATIENCE.toNanos());
     judge.tick(PATIENCE.toNanos());
 
     assertThat(judge.verdict().findings().get(0)).contains("ranks [1] have finished no round");
@@ -109,7 +121,7 @@ class JudgeTest {
 
   @Test
   void testimonySurvivesItsLine() {
-    Testimony testimony = new Testimony(1L << 40, true, 3, 0xffff_ffffL, List.of(), BOTH);
+    Testimony testimony = new Testimony(1L << 40, true, 3, 0xffff_ffffL, 9, List.of(), BOTH);
 
     assertThat(Testimony.parse(testimony.encode())).isEqualTo(testimony);
   }
