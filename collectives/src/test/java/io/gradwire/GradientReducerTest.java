@@ -158,28 +158,6 @@ class GradientReducerTest {
         });
   }
 
-  @Test
-  void afterALastingDropInWeightTheResultIsTheMeanAgain() {
-    LocalGroup.run(
-        2,
-        world -> {
-          GradientReducer reducer = reducer(world, "topk:density=0.5", 1);
-          reduce(reducer, 64, 1);
-          assertThat(reduce(reducer, 16, 1)).containsExactly(0.25f);
-          reduce(reducer, 16, 1);
-          assertThat(reduce(reducer, 16, 1)).containsExactly(1);
-          for (double weight : new double[] {10_000, 16, 16, 16}) {
-            assertThat(reduce(reducer, weight, 1))
-                .as("an outlier leaves no trace")
-                .containsExactly(1);
-          }
-          double idle = 16 * world.rank();
-          assertThat(IntStream.range(0, 4).mapToObj(step -> reduce(reducer, idle, 1)[0]).toList())
-              .containsExactly(0.5f, 0.5f, 0.5f, 1f);
-          return null;
-        });
-  }
-
   @ParameterizedTest
   @ValueSource(strings = {"none", "dgc:momentum=0.9"})
   void aRoundCompletesWhenRanksHaveNothingToSend(String spec) {

@@ -10,12 +10,14 @@ import static io.gradwire.server.Steps.pull;
 import static io.gradwire.server.Steps.push;
 import static io.gradwire.server.Steps.round;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.util.List;
+import java.util.Random;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -158,8 +160,34 @@ class CodecsTest {
     try (Cluster cluster = new Cluster(1)) {
       ServerTensor tensor = cluster.client(0).init("t", Layout.flat(2), options);
       tensor.push(Tensor.wrap(new float[] {4, 3}), 64);
-      tensor.push(Tensor.wrap(new float[] {0, 64}), 1);
-      assertThat(pull(tensor)).containsExactly(0, 4);
+      tensor.push(Tensor.wrap(new float[] {0, 2}), 1);
+      assertThat(pull(tensor)).containsExactly(0, 3 + 2f / 64);
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "sync,int8,0.0001",
+    "sync,topk:density=0.05,0.05",
+    "async,int8,0.0001",
+    "async,topk:density=0.05,0.05"
+  })
+  void varyingWeightsDoNotShortenTheSteps(String consistency, String spec, double error) {
+    int steps = 400;
+    TensorOptions options =
+        options(consistency, "sgd:rate=1")
+            .pushes(Compression.parse(spec))
+            .pulls(Compression.parse("none"));
+    try (Cluster cluster = new Cluster(1)) {
+      ServerTensor tensor = cluster.client(0).init("t", Layout.flat(20), options);
+      Random random = new Random(1);
+      for (int step = 0; step < steps; step++) {
+        tensor.push(Tensor.wrap(Steps.filled(20, 1)), Math.exp(random.nextGaussian()));
+      }
+      float[] values = pull(tensor);
+      assertThat(
+              IntStream.range(0, 20).mapToDouble(i -> -values[i] / steps).average().orElseThrow())
+          .isCloseTo(1, within(error));
     }
   }
 }

@@ -50,9 +50,13 @@ final class Averaging {
   /** Whether gradients go as they are, with no frame to stand for them. */
   private final boolean uncompressed;
 
+  /** See {@link Share#defers}. */
+  private final boolean defers;
+
   private final Pieces pieces;
   private final Kernels kernels;
   private final int rank;
+  private final PartView compressed;
   private final PartView gradients;
   private final PartView statistics;
   private final PartView frozen;
@@ -66,6 +70,8 @@ final class Averaging {
     codec = spec.codec(layout, choice);
     pieces = codec.pieces(worldSize);
     kernels = choice.open();
+    defers = Share.defers(spec);
+    compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
     statistics = PartView.of(layout, Layout.Kind.STATISTIC);
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
@@ -125,6 +131,16 @@ final class Averaging {
       } catch (NonFiniteException e) {
         offer = Offer.NOT_FINITE;
       }
+    }
+
+    /** What this gradient's frame will count for. */
+    double share(double weight, Share recent) {
+      return defers ? recent.of(weight, this::isMostlyResidual) : weight;
+    }
+
+    private boolean isMostlyResidual() {
+      kernels.follow(gradient);
+      return codec.residualSquares() >= kernels.sumOfSquares(compressed.in(gradient));
     }
 
     private Tensor whole() {

@@ -138,8 +138,9 @@ public final class ReducerState {
   /** Adds {@code scale} times a rank's saved residuals, in proportion to its weight and ours. */
   public void add(Checkpoint in, double scale) {
     Share theirs = shareIn(in);
-    share = share.of(0) == 0 ? theirs : share;
-    codec.absorb(in, (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0)));
+    share = share.usual() == 0 ? theirs : share;
+    codec.absorb(
+        in, (float) (theirs.usual() == 0 ? scale : scale * theirs.usual() / share.usual()));
   }
 
   /** The group has finished this many rounds, of any call. */

@@ -138,7 +138,7 @@ public final class Reduction {
       Averaging.Pass next = averaging.new Pass(gradient, state.steps(), watch);
       pass = next;
       if (!(stale || behind)) {
-        watch.encoding(() -> next.contribute(weight, state.share().of(weight), sharers));
+        watch.encoding(() -> next.contribute(weight, next.share(weight, state.share()), sharers));
       }
       return new Operation(
           more.apply(averaging.describe(door, state.steps())),

@@ -1,22 +1,29 @@
 package io.gradwire.internal.call;
 
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.LowRankSpec;
+import io.gradwire.compress.internal.codec.PluggedSpec;
+import io.gradwire.compress.internal.codec.RuledSpec;
+import io.gradwire.compress.internal.codec.SparseSpec;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.exchange.Cargo;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.wire.Fields;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
+import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
 /**
- * What a rank counts for in a lossy reducer's mean.
+ * What a rank's frame counts for in a reducer's mean. The rank multiplies its gradient by weight
+ * over share, and the mean multiplies its frame by share over the sum of all shares.
  *
- * <p>A frame carries residuals from earlier batches, and dividing it by a short batch's small total
- * would amplify them. So a rank's share is at least its usual weight, the median of its last few: a
- * smaller batch scales the fresh gradient down, and leaves the residual's factor alone. With steady
- * weights, share and weight are equal. A median forgets an outlier at once, and follows a lasting
- * change within three rounds.
+ * <p>A frame that is mostly this step's gradient has this step's weight as its share, which gives
+ * the plain weighted mean. A frame that is mostly residual stands for many steps, so its share is
+ * the mean of their weights and this one. Weight over share is then 1 on average: varying weights
+ * neither shorten the steps, nor amplify or drop what the residual holds.
  *
  * @param recent the rank's weights in its last rounds, oldest first
  */
@@ -25,10 +32,40 @@ public record Share(List<Double> recent) {
 
   private static final int REMEMBERED = 5;
 
-  /** The share that goes with this weight. */
-  public double of(double weight) {
-    return Math.max(
-        weight, recent.stream().sorted().skip(recent.size() / 2).findFirst().orElse(0.0));
+  /** Whether a codec leaves part of each gradient for later steps, beyond a rounding error. */
+  public static boolean defers(CodecSpec spec) {
+    if (spec instanceof RuledSpec ruled) {
+      return defers(ruled.base()) || ruled.rules().stream().anyMatch(rule -> defers(rule.spec()));
+    }
+    return spec instanceof SparseSpec sparse
+        ? sparse.density() < 1
+        : spec instanceof LowRankSpec
+            || (spec instanceof PluggedSpec
+                && Boolean.parseBoolean(spec.options().get("feedback")));
+  }
+
+  /**
+   * The share that goes with this weight, under a codec that {@link #defers}.
+   *
+   * @param mostlyResidual whether the residual is at least as large as the gradient. It is not
+   *     asked while weights are steady, nor at weight 0.
+   */
+  public double of(double weight, BooleanSupplier mostlyResidual) {
+    double[] weights =
+        Stream.concat(recent.stream(), Stream.of(weight)).mapToDouble(w -> w).toArray();
+    Arrays.sort(weights);
+    double median = weights[weights.length / 2];
+    // One odd weight among equal ones, such as an epoch's last batch, must leave no trace.
+    double share =
+        Arrays.stream(weights).filter(each -> each != median).count() <= 1
+            ? Math.max(weight, median)
+            : Math.min(Offer.MAX_WEIGHT, Arrays.stream(weights).sum() / weights.length);
+    return share == weight || weight == 0 || mostlyResidual.getAsBoolean() ? share : weight;
+  }
+
+  /** The median of the recent weights, or 0. */
+  public double usual() {
+    return recent.stream().sorted().skip(recent.size() / 2).findFirst().orElse(0.0);
   }
 
   public Share after(double weight) {

@@ -67,10 +67,13 @@ public record Offer(Status status, double weight, double share, long frameBytes,
     double weight = Double.longBitsToDouble(in.i64());
     double share = Double.longBitsToDouble(in.i64());
     long frameBytes = in.i64();
-    boolean weightFits = code == 0 ? weight > 0 : weight == 0 && frameBytes == 0;
+    boolean weightFits =
+        code == 0
+            ? weight > 0 && weight <= MAX_WEIGHT && share > 0
+            : weight == 0 && frameBytes == 0;
     if (code >= STATUSES.size()
         || !weightFits
-        || !(share >= weight && share <= MAX_WEIGHT)
+        || !(share >= 0 && share <= MAX_WEIGHT)
         || frameBytes < 0) {
       throw new MalformedException("opened a round with impossible numbers");
     }

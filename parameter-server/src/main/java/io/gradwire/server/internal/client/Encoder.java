@@ -3,11 +3,13 @@ package io.gradwire.server.internal.client;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.CodecIdentity;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.Pieces;
@@ -36,7 +38,12 @@ public final class Encoder {
   private final List<FrameCodec> codecs;
   private final PartView live;
   private final PartView gradients;
+  private final PartView compressed;
   private final double clip;
+
+  /** Whether pushes are averaged under a codec that {@link Share#defers}. */
+  private final boolean defers;
+
   private Share share = Share.NONE;
   private long steps;
   private float scale;
@@ -56,14 +63,14 @@ public final class Encoder {
     Range whole = Range.of(declaration.layout(), 0, 1);
     live = whole.live();
     gradients = whole.gradients();
+    compressed = PartView.of(declaration.layout(), Layout.Kind.COMPRESSED);
+    defers =
+        declaration.rule().kind() != Rule.Kind.SUM
+            && declaration.consistency().isSync()
+            && Share.defers(CodecSpec.parse(declaration.pushes().toString()));
     clip =
         Codecs.clip(declaration.pushes())
             * Math.sqrt(declaration.consistency().isSync() ? workers : 1);
-  }
-
-  private boolean weighs() {
-    return declaration.rule().kind() != Rule.Kind.SUM
-        && codecs.stream().anyMatch(FrameCodec::carriesOver);
   }
 
   /**
@@ -71,7 +78,8 @@ public final class Encoder {
    * next.
    */
   Offer offer(@Nullable Tensor gradient, double weight) {
-    double own = share.of(weight);
+    double own =
+        defers ? share.of(weight, () -> gradient != null && isMostlyResidual(gradient)) : weight;
     if (weight == 0) {
       return new Offer(Offer.Status.NO_WEIGHT, 0, own, 0);
     } else if (gradient == null) {
@@ -90,6 +98,11 @@ public final class Encoder {
       return Offer.NOT_FINITE;
     }
     return new Offer(Offer.Status.CONTRIBUTES, weight, own, 0);
+  }
+
+  private boolean isMostlyResidual(Tensor gradient) {
+    kernels.follow(gradient);
+    return residualSquares() >= kernels.sumOfSquares(compressed.in(gradient));
   }
 
   private boolean fitsCodecs(Tensor gradient) {
@@ -112,7 +125,7 @@ public final class Encoder {
   /** A push has gone into an update, or into a round that others had weight in. */
   void stepped(Offer offer) {
     steps++;
-    if (weighs() && (offer.contributes() || offer.status() == Offer.Status.NO_WEIGHT)) {
+    if (defers && (offer.contributes() || offer.status() == Offer.Status.NO_WEIGHT)) {
       share = share.after(offer.weight());
     }
   }
@@ -165,8 +178,8 @@ public final class Encoder {
   /** Adds {@code scale} times a worker's saved residuals, in proportion to its weight and ours. */
   public void add(Checkpoint in, double scale) {
     Share theirs = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
-    share = share.of(0) == 0 ? theirs : share;
-    float factor = (float) (theirs.of(0) == 0 ? scale : scale * theirs.of(0) / share.of(0));
+    share = share.usual() == 0 ? theirs : share;
+    float factor = (float) (theirs.usual() == 0 ? scale : scale * theirs.usual() / share.usual());
     IntStream.range(0, codecs.size())
         .forEach(i -> codecs.get(i).absorb(in.under(prefix(i)), factor));
   }
