@@ -44,7 +44,8 @@ public final class ShardingOptions {
 
   /**
    * How gradients are reduced (qgZ). With {@code feedback=true}, each worker keeps an fp32 residual
-   * as large as the whole model.
+   * as large as the whole model. Without it, the integer codecs always round stochastically, so
+   * that small elements arrive on average.
    */
   public ShardingOptions gradients(Compression compression) {
     return new ShardingOptions(weights, compression, secondCopy, stateTensors);

@@ -264,7 +264,7 @@ class ShardedParametersTest {
                             })
                         .get(0))
             .toList();
-    assertThat(errors.get(0)).isGreaterThan(3);
+    assertThat(errors.get(0)).isGreaterThan(1);
     assertThat(errors.get(1)).isLessThan(0.3);
   }
 

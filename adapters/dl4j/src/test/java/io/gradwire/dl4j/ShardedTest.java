@@ -17,6 +17,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CyclicBarrier;
+import java.util.function.Supplier;
 import org.deeplearning4j.nn.conf.constraint.MaxNormConstraint;
 import org.deeplearning4j.nn.conf.layers.BaseLayer;
 import org.deeplearning4j.nn.conf.layers.BatchNormalization;
@@ -274,5 +275,32 @@ class ShardedTest {
             return 0;
           });
     }
+  }
+
+  /** The last layer's tiny weights make all earlier gradients tiny beside its own. */
+  @Test
+  void aSmallParameterIsRoundedByItsOwnScaleAndNotItsNeighbours() {
+    Supplier<MultiLayerNetwork> model =
+        () -> {
+          MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(1)));
+          net.getOutputLayer().getParam("W").muli(1e-3);
+          return net;
+        };
+    DataSet batch = Models.batch(1, 8);
+    MultiLayerNetwork alone = model.get();
+    INDArray first = alone.getParam("0_W").dup();
+    alone.fit(batch);
+    INDArray change = alone.getParam("0_W").sub(first);
+    List<MultiLayerNetwork> nets = List.of(model.get(), model.get());
+    LocalGroup.run(
+        2,
+        world -> {
+          MultiLayerNetwork net = nets.get(world.rank());
+          try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
+            net.fit(Models.batch(1, 8));
+          }
+          return assertThat(net.getParam("0_W").distance2(alone.getParam("0_W")))
+              .isLessThan(0.3 * change.norm2Number().doubleValue());
+        });
   }
 }

@@ -17,13 +17,23 @@ public final class AllGather extends SingleCall {
   private final Shards outputs;
 
   public AllGather(Caller caller, Tensor input, List<? extends Tensor> outputs) {
+    this(caller, input, outputs, outputs.stream().map(List::<Tensor>of).toList());
+  }
+
+  /** Gathers several parts from each rank. No block of the codec spans two. */
+  public static AllGather ofParts(Caller caller, Tensor input, List<List<Tensor>> outputs) {
+    return new AllGather(caller, input, Shards.joined(outputs), outputs);
+  }
+
+  private AllGather(
+      Caller caller, Tensor input, List<? extends Tensor> outputs, List<List<Tensor>> parts) {
     super(caller);
     List<Tensor> checked =
         caller.byRank("outputs", outputs, SegmentedTensor.cast(input).dataType(), true);
     caller.requireOwnLength("input", input, "outputs", checked);
     call = Caller.withLengths(coder.call("allGather"), checked);
     this.input = input;
-    this.outputs = new Shards(checked, coder);
+    this.outputs = new Shards(checked, parts, coder);
   }
 
   @Override

@@ -22,38 +22,51 @@ public final class ReduceScatter extends SingleCall {
   private final Tensor output;
   private final ReduceOp op;
 
-  /** Set for a gradient. */
-  private @Nullable Double weight;
+  /**
+   * What a reduction of gradients takes besides its tensors.
+   *
+   * @param seed of stochastic rounding, in place of the round's number, which a resume changes
+   * @param residuals for each rank an fp32 tensor as long as its input, in which to keep what the
+   *     codec drops
+   * @param siteCoder encodes a site's sum, whose error no residual keeps, in the caller's format
+   */
+  public record Gradient(
+      double weight, long seed, @Nullable List<Tensor> residuals, Coder siteCoder) {}
 
-  private @Nullable List<Tensor> residuals;
+  private final @Nullable Gradient gradient;
 
   public ReduceScatter(Caller caller, List<? extends Tensor> inputs, Tensor output, ReduceOp op) {
+    this(caller, inputs, inputs.stream().map(List::<Tensor>of).toList(), output, op, null);
+  }
+
+  private ReduceScatter(
+      Caller caller,
+      List<? extends Tensor> inputs,
+      List<List<Tensor>> parts,
+      Tensor output,
+      ReduceOp op,
+      @Nullable Gradient gradient) {
     super(caller);
     SegmentedTensor.requireWritable(output);
     List<Tensor> checked = caller.byRank("inputs", inputs, output.dataType(), false);
     caller.requireOwnLength("output", output, "inputs", checked);
     call = Caller.withLengths(AllReduce.withOp(coder.call("reduceScatter"), op), checked);
-    this.inputs = new Shards(checked, coder);
+    this.inputs = new Shards(checked, parts, coder);
     this.output = output;
     this.op = op;
+    this.gradient = gradient;
   }
 
   /**
    * The weighted mean of gradients. A rank with weight 0, or with NaN or infinity, is left out.
    *
-   * @param residuals fp32 tensors as long as the inputs, in which to keep what the codec drops
+   * @param inputs for each rank, its ranges of some parts. No block of the codec spans two.
    */
   public static ReduceScatter ofGradients(
-      Caller caller,
-      List<? extends Tensor> inputs,
-      Tensor output,
-      double weight,
-      @Nullable List<Tensor> residuals) {
-    Share.requireWeight(weight);
-    ReduceScatter mean = new ReduceScatter(caller, inputs, output, ReduceOp.MEAN);
-    mean.weight = weight;
-    mean.residuals = residuals;
-    return mean;
+      Caller caller, List<List<Tensor>> inputs, Tensor output, Gradient gradient) {
+    Share.requireWeight(gradient.weight);
+    return new ReduceScatter(
+        caller, Shards.joined(inputs), inputs, output, ReduceOp.MEAN, gradient);
   }
 
   /** Refuses what {@link #ofGradients} would, for a call that is to be put together later. */
@@ -68,15 +81,20 @@ public final class ReduceScatter extends SingleCall {
 
   @Override
   Offer offer() {
-    if (weight == null || weight == 0) {
-      return weight == null ? Offer.plain(0) : Offer.NOTHING;
+    if (gradient == null || gradient.weight == 0) {
+      return gradient == null ? Offer.plain(0) : Offer.NOTHING;
     }
     float[] largest = new float[1];
     watch.encoding(() -> largest[0] = coder.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
     // Half the range leaves room for the residual.
     return Float.isFinite(2 * largest[0])
-        ? new Offer(Offer.Status.CONTRIBUTES, weight, weight, 0)
+        ? new Offer(Offer.Status.CONTRIBUTES, gradient.weight, gradient.weight, 0)
         : Offer.NOT_FINITE;
+  }
+
+  @Override
+  long seed() {
+    return gradient == null ? super.seed() : gradient.seed;
   }
 
   @Override
@@ -96,6 +114,7 @@ public final class ReduceScatter extends SingleCall {
 
   @Override
   public void encode(long piece, PagedFrame out) {
+    List<Tensor> residuals = gradient == null ? null : gradient.residuals;
     Tensor residual =
         residuals == null ? null : inputs.in(residuals.get(inputs.rankOf(piece)), piece);
     encode(piece, inputs.in(piece), residual, out);
@@ -103,14 +122,15 @@ public final class ReduceScatter extends SingleCall {
 
   @Override
   public void merge(long piece, List<Term> terms, PagedFrame out) {
+    Coder merger = gradient == null ? coder : gradient.siteCoder;
     watch.decoding(
         () ->
-            coder.merge(
-                op, weight != null, terms, inputs.length(piece), counter(piece, true), out));
+            merger.merge(
+                op, gradient != null, terms, inputs.length(piece), counter(piece, true), out));
   }
 
   @Override
   public void deliver(long piece, List<Term> terms) {
-    watch.decoding(() -> coder.combine(op, weight != null, terms, inputs.in(output, piece)));
+    watch.decoding(() -> coder.combine(op, gradient != null, terms, inputs.in(output, piece)));
   }
 }

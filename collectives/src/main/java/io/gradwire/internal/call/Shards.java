@@ -6,6 +6,8 @@ import io.gradwire.internal.exchange.Route;
 import io.gradwire.internal.exchange.Seating;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 
 /**
  * One tensor for each rank, each cut into pieces. With W ranks, piece i of rank r has the number iW
@@ -18,21 +20,54 @@ final class Shards {
   }
 
   final List<Tensor> tensors;
-  private final List<Grid> grids;
+
+  /** For each rank, where its pieces start, and then its tensor's length. */
+  private final List<long[]> bounds;
 
   Shards(List<Tensor> tensors, Coder coder) {
+    this(tensors, tensors.stream().map(List::of).toList(), coder);
+  }
+
+  /**
+   * Cuts so that no block of the codec spans two parts, whose magnitudes may differ widely.
+   *
+   * @param parts for each rank, those that its tensor is made of
+   */
+  Shards(List<Tensor> tensors, List<List<Tensor>> parts, Coder coder) {
     this.tensors = tensors;
-    grids = tensors.stream().map(tensor -> coder.cut(tensor, 1)).toList();
+    boolean blocks = !coder.codec.isLossless() && coder.codec.blockLength() > 1;
+    bounds =
+        IntStream.range(0, tensors.size())
+            .mapToObj(rank -> cut(blocks ? parts.get(rank) : List.of(tensors.get(rank)), coder))
+            .toList();
+  }
+
+  private static long[] cut(List<Tensor> parts, Coder coder) {
+    LongStream.Builder bounds = LongStream.builder().add(0);
+    long end = 0;
+    for (Tensor part : parts) {
+      Grid grid = coder.cut(part, 1);
+      for (int index = 0; index < grid.count(); index++) {
+        end += grid.length(index);
+        bounds.add(end);
+      }
+    }
+    return bounds.build().toArray();
+  }
+
+  /** Each rank's parts end to end. */
+  static List<Tensor> joined(List<List<Tensor>> parts) {
+    return parts.stream().map(Tensor::concat).toList();
   }
 
   /** The members' pieces in turns, which keeps every link busy. */
   List<Route> routes(Seating seating, Router router) {
     List<Route> routes = new ArrayList<>();
-    int most = grids.stream().mapToInt(Grid::count).max().orElse(0);
+    int most = bounds.stream().mapToInt(each -> each.length - 1).max().orElse(0);
     for (int index = 0; index < most; index++) {
       for (int member = 0; member < seating.members(); member++) {
         int rank = seating.rank(member);
-        if (index < grids.get(rank).count()) {
+        if (index < bounds.get(rank).length - 1) {
           routes.add(router.route((long) index * tensors.size() + rank, member, index + member));
         }
       }
@@ -41,15 +76,19 @@ final class Shards {
   }
 
   long count() {
-    return grids.stream().mapToLong(Grid::count).sum();
+    return bounds.stream().mapToLong(each -> each.length - 1).sum();
   }
 
   int rankOf(long piece) {
     return (int) (piece % tensors.size());
   }
 
+  private long start(long piece) {
+    return bounds.get(rankOf(piece))[(int) (piece / tensors.size())];
+  }
+
   long length(long piece) {
-    return grids.get(rankOf(piece)).length((int) (piece / tensors.size()));
+    return start(piece + tensors.size()) - start(piece);
   }
 
   Tensor in(long piece) {
@@ -58,6 +97,6 @@ final class Shards {
 
   /** Views a piece of another tensor, which is as long as that piece's rank's. */
   Tensor in(Tensor other, long piece) {
-    return grids.get(rankOf(piece)).in(other, (int) (piece / tensors.size()));
+    return other.slice(start(piece), length(piece));
   }
 }

@@ -69,9 +69,14 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
     return attempt;
   }
 
+  /** Seeds this call's stochastic rounding. */
+  long seed() {
+    return round;
+  }
+
   /** Differs between any two encodings of a job. */
   final long counter(long piece, boolean merged) {
-    return SplitMix.at(SplitMix.at(round, caller.rank()), 2 * piece + (merged ? 1 : 0));
+    return SplitMix.at(SplitMix.at(seed(), caller.rank()), 2 * piece + (merged ? 1 : 0));
   }
 
   final void encode(long piece, Tensor input, @Nullable Tensor residual, PagedFrame out) {

@@ -107,18 +107,22 @@ final class Owners {
     return Range.of(length, ranks.size(), ranks.indexOf(group.rank()));
   }
 
-  /** For each of the group's ranks, its ranges of some tensors end to end. */
-  List<Tensor> split(List<Tensor> wholes) {
-    List<Tensor> byRank =
-        new ArrayList<>(Collections.nCopies(group.size(), Tensor.concat(List.of())));
+  /** For each of the group's ranks, its range of each of some tensors. */
+  List<List<Tensor>> ranges(List<Tensor> wholes) {
+    List<List<Tensor>> byRank = new ArrayList<>(Collections.nCopies(group.size(), List.of()));
     for (int index = 0; index < ranks.size(); index++) {
       List<Tensor> ranges = new ArrayList<>();
       for (Tensor whole : wholes) {
         ranges.add(Range.of(whole.length(), ranks.size(), index).in(whole));
       }
-      byRank.set(ranks.get(index), Tensor.concat(ranges));
+      byRank.set(ranks.get(index), ranges);
     }
     return byRank;
+  }
+
+  /** The same ranges end to end. */
+  List<Tensor> split(List<Tensor> wholes) {
+    return ranges(wholes).stream().map(Tensor::concat).toList();
   }
 
   boolean hasFailed() {

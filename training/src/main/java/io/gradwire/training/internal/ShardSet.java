@@ -3,9 +3,11 @@ package io.gradwire.training.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Round;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.compress.internal.spec.Spelling;
 import io.gradwire.internal.call.AllGather;
@@ -42,12 +44,20 @@ final class ShardSet implements AutoCloseable {
   private final ShardingOptions options;
   private final Calls weightCalls;
   private final Calls gradientCalls;
+
+  /** Encodes gradients whose rounding error is not fed back. */
+  private final Calls unbiasedCalls;
+
+  private final boolean feedback;
   private final Kernels kernels;
   private final Map<String, Shard> shards = new LinkedHashMap<>();
   private final Map<String, Tensor> residuals = new HashMap<>();
 
   /** The weight under which each residual was made, unless that is not known. */
   private final Map<String, Double> residualWeights = new HashMap<>();
+
+  /** Room for residuals as they were before a short batch. */
+  private Tensor earlierResiduals = Tensor.concat(List.of());
 
   private final Map<String, Streaks> streaks = new HashMap<>();
 
@@ -66,7 +76,17 @@ final class ShardSet implements AutoCloseable {
               + ", which would give each gather other bits; use rounding=nearest");
     }
     weightCalls = owners.group().compressed(options.weights());
-    gradientCalls = owners.group().compressed(options.gradients());
+    Compression gradients = options.gradients();
+    feedback = Boolean.parseBoolean(gradients.options().get("feedback"));
+    // Rounding to nearest would drop the same small elements in every step.
+    unbiasedCalls =
+        owners
+            .group()
+            .compressed(
+                gradients.options().containsKey("rounding")
+                    ? gradients.with("rounding", "stochastic")
+                    : gradients);
+    gradientCalls = feedback ? owners.group().compressed(gradients) : unbiasedCalls;
     kernels = owners.group().settings().kernels().open();
   }
 
@@ -132,7 +152,6 @@ final class ShardSet implements AutoCloseable {
       ShardedOptimizer.Memory memory, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
     owners.await();
     kernels.follow(weights);
-    boolean feedback = Boolean.parseBoolean(options.gradients().options().get("feedback"));
     for (Layout.Part part : layout.parts()) {
       Range own = owners.own(part.length());
       shards.put(part.name(), memory.allocate(part, own.offset(), own.length()));
@@ -223,32 +242,38 @@ final class ShardSet implements AutoCloseable {
                 || parts.get(0).kind() == Layout.Kind.FROZEN);
     Calls calls = rounds ? weightCalls : owners.group();
     return owners.make(
-        new AllGather(calls.caller(), own(parts, Shard::weights), owners.split(wholes)), facts);
+        AllGather.ofParts(calls.caller(), own(parts, Shard::weights), owners.ranges(wholes)),
+        facts);
   }
 
   /** Overwrites the parts' shards of the gradient with the mean of a whole tensor for each. */
   Round reduce(
-      List<Layout.Part> parts, List<Tensor> wholes, double weight, UnaryOperator<Call> facts) {
+      List<Layout.Part> parts,
+      List<Tensor> wholes,
+      double weight,
+      long step,
+      UnaryOperator<Call> facts) {
     Layout.Part first = parts.get(0);
-    Calls calls = first.kind() == Layout.Kind.COMPRESSED ? gradientCalls : owners.group();
-    boolean feedback = residual(first) != null;
-    if (feedback) {
-      parts.forEach(part -> dilute(part, weight));
-    }
+    boolean compressed = first.kind() == Layout.Kind.COMPRESSED;
+    List<Tensor> kept =
+        compressed && feedback
+            ? parts.stream().map(part -> requireNonNull(residual(part))).toList()
+            : null;
+    Tensor earlier = kept == null ? null : prepareResiduals(parts, Tensor.concat(kept), weight);
     Round round =
         owners.make(
             ReduceScatter.ofGradients(
-                calls.caller(),
-                owners.split(wholes),
+                (compressed ? gradientCalls : owners.group()).caller(),
+                owners.ranges(wholes),
                 own(parts, Shard::gradient),
-                first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
-                feedback
-                    ? owners.split(
-                        parts.stream().map(part -> requireNonNull(residual(part))).toList())
-                    : null),
+                new ReduceScatter.Gradient(
+                    first.kind() == Layout.Kind.STATISTIC ? Math.signum(weight) : weight,
+                    SplitMix.at(step, first.offset()),
+                    kept == null ? null : owners.split(kept),
+                    (compressed ? unbiasedCalls : owners.group()).caller().coder())),
             facts);
-    if (feedback && round.contributors().contains(owners.group().rank())) {
-      parts.forEach(part -> setResidualWeight(part, weight));
+    if (kept != null && round.contributors().contains(owners.group().rank())) {
+      settleResiduals(parts, earlier, weight, round.totalWeight());
     }
     requireNonNull(streaks.get(first.name())).count(owners.title(), round);
     return round;
@@ -257,13 +282,46 @@ final class ShardSet implements AutoCloseable {
   /**
    * The mean counts a residual at the new weight, so one that was made under less shrinks to match.
    * One that was made under more does not grow, since all ranks' batches may be short.
+   *
+   * @return a copy of the residuals if any was made under more, and otherwise null
    */
-  private synchronized void dilute(Layout.Part part, double weight) {
-    double before = residualWeight(part);
-    if (before > 0 && before < weight) {
-      Tensor residual = requireNonNull(residual(part));
-      kernels.sum(List.of(residual), Weights.times((float) (before / weight)), residual);
-      setResidualWeight(part, weight);
+  private synchronized @Nullable Tensor prepareResiduals(
+      List<Layout.Part> parts, Tensor all, double weight) {
+    for (Layout.Part part : parts) {
+      double before = residualWeight(part);
+      if (before > 0 && before < weight) {
+        Tensor residual = requireNonNull(residual(part));
+        kernels.sum(List.of(residual), Weights.times((float) (before / weight)), residual);
+        setResidualWeight(part, weight);
+      }
+    }
+    if (weight == 0 || parts.stream().noneMatch(part -> residualWeight(part) > weight)) {
+      return null;
+    }
+    earlierResiduals = kernels.atLeast(all.length(), 0, earlierResiduals);
+    Tensor copy = earlierResiduals.slice(0, all.length());
+    kernels.copy(all, copy);
+    return copy;
+  }
+
+  /**
+   * A batch of weight w has delivered only w/u of a residual that was made under u, so the rest of
+   * that stays. u is at most the round's total, since no residual counts for more than the mean.
+   */
+  private synchronized void settleResiduals(
+      List<Layout.Part> parts, @Nullable Tensor earlier, double weight, double total) {
+    long at = 0;
+    for (Layout.Part part : parts) {
+      double unit = Math.max(weight, Math.min(residualWeight(part), total));
+      if (earlier != null && unit > weight) {
+        Tensor residual = requireNonNull(residual(part));
+        kernels.sum(
+            List.of(residual, earlier.slice(at, part.length())),
+            Weights.mean(new double[] {weight, unit - weight}, unit),
+            residual);
+      }
+      setResidualWeight(part, unit);
+      at += part.length();
     }
   }
 

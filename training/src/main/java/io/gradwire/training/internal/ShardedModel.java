@@ -215,16 +215,17 @@ public final class ShardedModel implements ShardedParameters {
               part.length()));
     }
     UnaryOperator<Call> facts = facts("the part \"" + name + "\"");
+    long now = step;
     return () -> {
       if (gradient.dataType() == DataType.FLOAT32) {
-        return shards.reduce(List.of(part), List.of(gradient), weight, facts);
+        return shards.reduce(List.of(part), List.of(gradient), weight, now, facts);
       }
       // A call has one type, and the mean is to keep all of fp32's digits.
       Tensor memory = borrow(part.length());
       try {
         Tensor widened = memory.slice(0, part.length());
         shards.copy(gradient, widened);
-        return shards.reduce(List.of(part), List.of(widened), weight, facts);
+        return shards.reduce(List.of(part), List.of(widened), weight, now, facts);
       } finally {
         giveBack(memory);
       }

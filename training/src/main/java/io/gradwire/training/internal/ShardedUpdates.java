@@ -93,7 +93,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
             .allMatch(parts -> shards.isFinite(Tensor.concat(scratch(parts))))) {
       Tensor.concat(first).write(0, new float[] {Float.NaN}, 0, 1);
     }
-    Round round = shards.reduce(kinds.get(0), first, examples, model::place);
+    Round round = shards.reduce(kinds.get(0), first, examples, model.step(), model::place);
     List<Round> rounds = new ArrayList<>(List.of(round));
     if (round.contributors().isEmpty()) {
       shards.clear(model.gradient());
@@ -101,7 +101,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
     }
     double weight = round.contributors().contains(owners.group().rank()) ? examples : 0;
     for (List<Layout.Part> parts : kinds.subList(1, kinds.size())) {
-      rounds.add(shards.reduce(parts, scratch(parts), weight, model::place));
+      rounds.add(shards.reduce(parts, scratch(parts), weight, model.step(), model::place));
     }
     optimizer.update(
         round,
