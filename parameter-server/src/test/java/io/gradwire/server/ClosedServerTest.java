@@ -25,6 +25,8 @@ import java.util.function.BiFunction;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Servers with a secret or keys. */
 class ClosedServerTest {
@@ -49,8 +51,10 @@ class ClosedServerTest {
     }
   }
 
-  @Test
-  void aKeyGetsOnlyItsRankAndNothingOnceItIsRemoved() throws IOException {
+  @ParameterizedTest
+  @ValueSource(strings = {"", "SHA256:cutShort worker", "KEY wroker"})
+  void aKeyGetsOnlyItsRankAndNothingOnceItIsRemovedWhateverOtherLinesHold(String other)
+      throws IOException {
     Identity server = Identity.generate();
     Identity worker = Identity.generate();
     KeyFile.write(server, folder.resolve("server"));
@@ -67,11 +71,13 @@ class ClosedServerTest {
               .client(own -> own.keyFile(folder.resolve("worker")).allowFile(list).rank(3))
               .init("t", LAYOUT, SUM);
 
-      Files.writeString(list, server + " server");
+      Files.writeString(
+          list, other.replace("KEY", "" + Identity.generate()) + "\n" + server + " server");
+      long deadlineNs = System.nanoTime() + Cluster.PATIENCE.toNanos();
 
       assertThatThrownBy(
               () -> {
-                while (true) {
+                while (System.nanoTime() < deadlineNs) {
                   pull(tensor);
                 }
               })

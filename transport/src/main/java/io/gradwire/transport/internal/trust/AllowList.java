@@ -8,6 +8,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.function.Consumer;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -32,7 +33,13 @@ public final class AllowList {
   public AllowList(Path file) {
     this.file = file;
     lastText = read();
-    grants = parse(lastText);
+    grants =
+        parse(
+            lastText,
+            Map.of(),
+            problem -> {
+              throw new IllegalArgumentException(problem);
+            });
   }
 
   public Path file() {
@@ -55,30 +62,37 @@ public final class AllowList {
   /**
    * Reads the file again. A file that is being written looks as if keys had been removed, so what
    * it adds counts at once, and what it takes away only when the next reading is the same. A bad
-   * file changes nothing.
+   * line holds up no other, and a file that cannot be read changes nothing.
    */
   public synchronized void refresh() {
-    String trouble = "";
+    String text;
     try {
-      String text = read();
-      boolean same = text.equals(lastText);
-      lastText = text;
-      settled &= same;
-      if (!settled) {
-        Map<String, List<Grant>> next = parse(text);
-        if (!same) {
-          grants.forEach((key, old) -> next.merge(key, old, AllowList::union));
-        }
-        grants = next;
-        settled = same;
-      }
+      text = read();
     } catch (IllegalArgumentException e) {
-      trouble = String.valueOf(e.getMessage());
+      String trouble = String.valueOf(e.getMessage());
+      if (!trouble.equals(lastTrouble)) {
+        LOG.warn("Keeping the keys as they were: {}", trouble);
+      }
+      lastTrouble = trouble;
+      return;
     }
-    if (!trouble.isEmpty() && !trouble.equals(lastTrouble)) {
-      LOG.warn("Keeping the keys as they were, removed ones too: {}", trouble);
+    lastTrouble = "";
+    boolean same = text.equals(lastText);
+    lastText = text;
+    settled &= same;
+    if (settled) {
+      return;
     }
-    lastTrouble = trouble;
+    List<String> problems = new ArrayList<>();
+    Map<String, List<Grant>> next = parse(text, grants, problems::add);
+    if (!same) {
+      grants.forEach((key, old) -> next.merge(key, old, AllowList::union));
+    } else if (!problems.isEmpty()) {
+      LOG.warn(
+          "Following the allow-list but for {} of its lines: {}", problems.size(), problems.get(0));
+    }
+    grants = next;
+    settled = same;
   }
 
   private static List<Grant> union(List<Grant> some, List<Grant> more) {
@@ -100,8 +114,14 @@ public final class AllowList {
     }
   }
 
-  /** No error quotes a line, since the file may be a private key that was named by mistake. */
-  private Map<String, List<Grant>> parse(String text) {
+  /**
+   * No problem quotes a line, since the file may be a private key that was named by mistake.
+   *
+   * @param earlier what a key keeps if it is listed, but only on lines with bad words
+   */
+  private Map<String, List<Grant>> parse(
+      String text, Map<String, List<Grant>> earlier, Consumer<String> problems) {
+    Map<String, List<Grant>> kept = new HashMap<>();
     Map<String, List<Grant>> found = new HashMap<>();
     List<String> lines = text.lines().toList();
     for (int i = 0; i < lines.size(); i++) {
@@ -112,23 +132,25 @@ public final class AllowList {
       String where = String.format(Locale.ROOT, "line %d of the allow-list %s", i + 1, file);
       String key = words[0].replaceFirst("(?i)^sha256:", "SHA256:").replaceFirst("=$", "");
       if (!Identity.isFingerprint(key)) {
-        throw new IllegalArgumentException(
+        problems.accept(
             where
                 + " does not start with a fingerprint; paste the line that gradwire keygen printed,"
                 + " which has SHA256: and 43 characters");
+        continue;
       }
       try {
         Grant grant = Grant.parse(words.length == 1 ? "" : words[1]);
         found.computeIfAbsent(key, some -> new ArrayList<>()).add(grant);
       } catch (IllegalArgumentException e) {
-        throw new IllegalArgumentException(
+        kept.put(key, earlier.getOrDefault(key, List.of()));
+        problems.accept(
             where
                 + " goes wrong after the fingerprint: "
                 + e.getMessage()
-                + "; put a # before a name or comment",
-            e);
+                + "; put a # before a name or comment");
       }
     }
+    kept.forEach(found::putIfAbsent);
     return found;
   }
 }

@@ -121,10 +121,10 @@ class KeysTest {
   }
 
   @Test
-  void aListThatIsHalfWrittenBrokenOrMissingEvictsNobody() throws IOException {
+  void aListThatIsHalfWrittenOrMissingEvictsNobody() throws IOException {
     Trust trust = trusting(ONE);
     AllowList list = trust.allowed();
-    for (String text : new String[] {"", ONE + "\n" + TWO, "oops", "oops", TWO}) {
+    for (String text : new String[] {"", ONE + "\n" + TWO, "oops", TWO}) {
       rewrite(text);
       list.refresh();
       assertThat(trust.allows(ONE, Role.WORKER)).as(text).isTrue();
@@ -138,5 +138,18 @@ class KeysTest {
 
     assertThat(trust.allows(ONE, Role.WORKER)).isFalse();
     assertThat(trust.allows(TWO, Role.WORKER)).isTrue();
+  }
+
+  @Test
+  void aBadLineGivesItsKeyNothingNewAndTakesNothingAway() throws IOException {
+    Trust trust = trusting(ONE + " rank=1");
+    rewrite(ONE + " rank=1 sever\n" + TWO + " wroker");
+    trust.allowed().refresh();
+    trust.allowed().refresh();
+
+    assertThat(new Integer[] {0, 1})
+        .filteredOn(rank -> trust.allowsRank(ONE, rank))
+        .containsOnly(1);
+    assertThat(Role.values()).noneMatch(role -> trust.allows(TWO, role));
   }
 }
