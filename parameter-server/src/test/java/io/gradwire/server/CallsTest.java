@@ -150,7 +150,7 @@ class CallsTest {
           .isInstanceOf(GroupLostException.class)
           .hasMessageContaining("deleted");
       assertThat(folder.resolve("1").toFile().list((in, file) -> file.startsWith("tensor")))
-          .hasSize(2);
+          .hasSize(3);
       cluster.restart(0);
       assertThatThrownBy(() -> client.open(name))
           .isInstanceOf(IllegalArgumentException.class)

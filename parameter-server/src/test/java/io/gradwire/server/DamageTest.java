@@ -35,6 +35,7 @@ class DamageTest {
   @TempDir private Path folder;
   private Path snapshot;
   private Path log;
+  private Path acknowledged;
 
   /** Where the log ended after each push, with its seal. */
   private final List<Long> ends = new ArrayList<>();
@@ -45,6 +46,7 @@ class DamageTest {
       ServerTensor tensor = cluster.client(0).init("t", Layout.flat(1), SUM);
       snapshot = Cluster.file(folder, ".snapshot");
       log = Cluster.file(folder, ".log");
+      acknowledged = Cluster.file(folder, ".acked");
       for (int i = 0; i < 2; i++) {
         push(tensor, 1);
         ends.add(Files.size(log));
@@ -91,9 +93,34 @@ class DamageTest {
   }
 
   @Test
-  void aLogCutAtAnyByteKeepsItsWholeRecords() throws IOException {
+  void aLogThatHasLostAcknowledgedPushesIsRefusedUntilTheUserGivesThemUp() throws IOException {
+    byte[] whole = Files.readAllBytes(log);
+    for (int length = 0; length < whole.length - HEADER_BYTES; length++) {
+      assertRefusedAndKept(log, Arrays.copyOf(whole, length), "cut at " + length);
+    }
+    replace(log, Arrays.copyOf(whole, ends.get(0).intValue()));
+    assertStartRefused(log + " ends at record", "had acknowledged", "delete " + acknowledged);
+    Files.delete(acknowledged);
+    assertThat(recovered()).isEqualTo(1);
+    assertRefusedAndKept(log, new byte[0], "cut again after that start");
+  }
+
+  @Test
+  void aMissingSnapshotOrADamagedCountOfAcknowledgementsIsRefused() throws IOException {
+    byte[] whole = Files.readAllBytes(acknowledged);
+    for (int at = 0; at < whole.length; at++) {
+      assertRefusedAndKept(acknowledged, flipped(whole, at), "byte " + at);
+    }
+    replace(acknowledged, whole);
+    Files.delete(snapshot);
+    assertStartRefused(snapshot + " is missing", "delete " + acknowledged);
+  }
+
+  @Test
+  void aLogThatACrashCutAtAnyByteKeepsItsWholeRecords() throws IOException {
     byte[] whole = Files.readAllBytes(log);
     for (int length = 0; length <= whole.length; length++) {
+      Files.delete(acknowledged);
       replace(log, Arrays.copyOf(whole, length));
       long reach = length + HEADER_BYTES;
       assertThat(recovered())
@@ -107,6 +134,7 @@ class DamageTest {
     byte[] torn = Arrays.copyOf(Files.readAllBytes(log), ends.get(1).intValue() + 500);
     Arrays.fill(torn, ends.get(1).intValue() - 40, torn.length, (byte) 0);
     Files.write(log, torn);
+    Files.delete(acknowledged);
     try (Cluster cluster = new Cluster(1, (index, server) -> server.state(folder))) {
       push(cluster.client(0).open("t"), 10);
     }
@@ -163,6 +191,7 @@ class DamageTest {
     Files.delete(log);
     assertStartRefused(log + " is missing");
     Files.createFile(log);
+    Files.delete(acknowledged);
     assertThat(recovered()).isZero();
   }
 
@@ -175,11 +204,14 @@ class DamageTest {
       ledger.assign(Frame.of(new byte[] {0, 0, 0x20, 0x41}), 0, false);
       ledger.close();
     }
+    byte[] oldCount = Files.readAllBytes(acknowledged);
     try (Cluster cluster = new Cluster(1, (index, server) -> server.state(folder))) {
       push(cluster.client(0).open("t"), 1);
     }
     byte[] newLog = Files.readAllBytes(log);
     Files.write(log, oldLog);
+    assertStartRefused("had acknowledged");
+    Files.write(acknowledged, oldCount);
     assertThat(recovered())
         .as("after a crash between the snapshot and emptying the log")
         .isEqualTo(10);

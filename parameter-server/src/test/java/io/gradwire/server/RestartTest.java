@@ -172,6 +172,7 @@ class RestartTest {
       push(tensor, 1, 1);
       cluster.server(0).close();
       Files.write(log, older);
+      Files.delete(Cluster.file(folder.resolve("0"), ".acked"));
       cluster.restart(0);
       assertThatThrownBy(() -> pull(tensor))
           .isInstanceOf(GroupLostException.class)

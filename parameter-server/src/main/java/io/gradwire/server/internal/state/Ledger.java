@@ -36,7 +36,7 @@ public final class Ledger {
   /** More frames than this are logged as their sum. */
   private static final int MAX_LOGGED = 256;
 
-  private static final String SERIAL = "ledger/serial";
+  private static final String SERIAL = Journal.SERIAL;
   private static final String VERDICT = "ledger/verdict";
   private static final String VERDICTS = "ledger/verdicts";
   private static final String RESTORED = "ledger/restored";

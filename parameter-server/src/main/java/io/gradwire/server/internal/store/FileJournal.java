@@ -2,6 +2,7 @@ package io.gradwire.server.internal.store;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
@@ -9,6 +10,8 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
 import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -26,13 +29,16 @@ final class FileJournal implements Journal {
 
   private final Path snapshot;
   private final LogFile log;
+  private final AcknowledgedSerial acknowledged;
   private final Runnable onDelete;
+  private long serial;
   private long snapshotBytes;
   private int records;
 
-  FileJournal(Path snapshot, LogFile log, Runnable onDelete) {
+  FileJournal(Path snapshot, LogFile log, AcknowledgedSerial acknowledged, Runnable onDelete) {
     this.snapshot = snapshot;
     this.log = log;
+    this.acknowledged = acknowledged;
     this.onDelete = onDelete;
   }
 
@@ -41,25 +47,47 @@ final class FileJournal implements Journal {
     T state;
     try (Checkpoint in = Checkpoint.open(snapshot, SNAPSHOT)) {
       state = reader.apply(in);
+      serial = in.number(SERIAL);
     }
     snapshotBytes = snapshot.toFile().length();
     log.replay(
         in -> {
           records++;
           record.accept(state, in);
-        });
+          serial = Math.max(serial, in.number(SERIAL));
+        },
+        this::requireAcknowledged,
+        acknowledged.path());
+    acknowledged.write(serial);
     return state;
+  }
+
+  private void requireAcknowledged() {
+    long due = acknowledged.read();
+    if (serial < due) {
+      throw new CheckpointException(
+          String.format(
+              Locale.ROOT,
+              "%s ends at record %d, but the server had acknowledged %d; restore the folder from a"
+                  + " copy, or delete %s to go on without the missing pushes",
+              log.path(),
+              serial,
+              due,
+              acknowledged.path()));
+    }
   }
 
   @Override
   public void append(Supplier<Contents> record) {
     log.append(record.get());
+    serial++;
     records++;
   }
 
   @Override
   public void sync() {
     log.sync();
+    acknowledged.write(serial);
   }
 
   @Override
@@ -76,6 +104,7 @@ final class FileJournal implements Journal {
     snapshotBytes = contents.size();
     log.clear();
     records = 0;
+    acknowledged.write(serial);
   }
 
   @Override
@@ -83,8 +112,12 @@ final class FileJournal implements Journal {
     close();
     onDelete.run();
     try {
-      Files.deleteIfExists(snapshot);
-      AtomicFile.force(requireNonNull(snapshot.toAbsolutePath().getParent()));
+      // In this order, a crash on the way leaves nothing that looks like a lost file.
+      for (Path file : List.of(acknowledged.path(), snapshot)) {
+        if (Files.deleteIfExists(file)) {
+          AtomicFile.force(requireNonNull(snapshot.toAbsolutePath().getParent()));
+        }
+      }
       Files.deleteIfExists(log.path());
     } catch (IOException e) {
       throw new UncheckedIOException("cannot delete " + snapshot + ": " + AtomicFile.reason(e), e);
@@ -93,5 +126,6 @@ final class FileJournal implements Journal {
 
   void close() {
     log.close();
+    acknowledged.close();
   }
 }

@@ -2,6 +2,7 @@ package io.gradwire.server.internal.store;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -17,9 +18,10 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
-/** A folder with two files for each tensor, which one server at a time holds. */
+/** A folder with three files for each tensor, which one server at a time holds. */
 public final class FolderStore implements Store {
-  private static final Pattern SNAPSHOT = Pattern.compile("(tensor-\\p{XDigit}{32})\\.snapshot");
+  private static final Pattern TENSOR_FILE =
+      Pattern.compile("(tensor-\\p{XDigit}{32})\\.(?:snapshot|acked)");
 
   /** What a kill leaves of a snapshot that was being written. */
   private static final String UNFINISHED = ".tensor-*.snapshot.*.tmp";
@@ -57,15 +59,28 @@ public final class FolderStore implements Store {
     try (Stream<Path> files = Files.list(folder)) {
       sweep();
       return files
-          .map(file -> SNAPSHOT.matcher(String.valueOf(file.getFileName())))
+          .map(file -> TENSOR_FILE.matcher(String.valueOf(file.getFileName())))
           .filter(Matcher::matches)
           .map(name -> name.group(1))
+          .distinct()
           .sorted()
-          .map(this::journal)
+          .map(this::existing)
           .toList();
     } catch (IOException e) {
       throw new UncheckedIOException("cannot list " + folder + ": " + AtomicFile.reason(e), e);
     }
+  }
+
+  private Journal existing(String stem) {
+    Path snapshot = folder.resolve(stem + ".snapshot");
+    if (Files.notExists(snapshot)) {
+      throw new CheckpointException(
+          snapshot
+              + " is missing, and with it a whole tensor; put it back, or delete "
+              + folder.resolve(stem + ".acked")
+              + " to go on without that tensor");
+    }
+    return journal(stem);
   }
 
   @Override
@@ -85,6 +100,7 @@ public final class FolderStore implements Store {
             new FileJournal(
                 folder.resolve(stem + ".snapshot"),
                 new LogFile(folder.resolve(stem + ".log")),
+                new AcknowledgedSerial(folder.resolve(stem + ".acked")),
                 () -> open.remove(stem)));
   }
 

@@ -15,6 +15,9 @@ public interface Journal {
   String SNAPSHOT = "server snapshot";
   String RECORD = "server record";
 
+  /** The entry of both that counts the records so far. */
+  String SERIAL = "ledger/serial";
+
   Journal NONE =
       new Journal() {
         @Override
@@ -44,7 +47,7 @@ public interface Journal {
    * Reads the snapshot and then the records, which are durable afterwards. The first records may be
    * from before the snapshot.
    *
-   * @throws CheckpointException if something that had been synced is damaged
+   * @throws CheckpointException if something that had been synced is damaged or missing
    */
   <T> T replay(Function<Checkpoint, T> snapshot, BiConsumer<T, Checkpoint> record);
 

@@ -160,12 +160,20 @@ final class LogFile {
     synced = length;
   }
 
-  void replay(Consumer<Checkpoint> reader) {
+  /**
+   * Reads the records, and then drops what a crash has left behind them.
+   *
+   * @param requireWhole may refuse the log before anything is dropped
+   * @param acknowledged the file to delete in order to go on without some records
+   */
+  void replay(Consumer<Checkpoint> reader, Runnable requireWhole, Path acknowledged) {
     if (Files.notExists(path)) {
       throw new CheckpointException(
           path
               + " is missing, and with it the pushes since the snapshot; put it back, or create it"
-              + " empty to go on without them");
+              + " empty and delete "
+              + acknowledged
+              + " to go on without them");
     }
     run(
         "read",
@@ -183,8 +191,9 @@ final class LogFile {
             sealed = bytes.size() == 0;
             at += HEADER_BYTES + bytes.size();
           }
+          requireUnsynced(open, at, acknowledged);
+          requireWhole.run();
           if (at < open.length()) {
-            requireUnsynced(open, at);
             LOG.info("Dropping the unfinished last {} bytes of {}", open.length() - at, path);
           }
           cut(open, at);
@@ -226,7 +235,8 @@ final class LogFile {
     }
   }
 
-  private void requireUnsynced(RandomAccessFile open, long bad) throws IOException {
+  private void requireUnsynced(RandomAccessFile open, long bad, Path acknowledged)
+      throws IOException {
     ByteBuffer window = buffer(BUFFER_BYTES + HEADER_BYTES);
     for (long start = bad; start + HEADER_BYTES <= open.length(); start += BUFFER_BYTES) {
       int count = (int) Math.min(window.capacity(), open.length() - start);
@@ -238,9 +248,11 @@ final class LogFile {
               String.format(
                   Locale.ROOT,
                   "%s is damaged at byte %d, before pushes that were acknowledged; restore the"
-                      + " folder from a copy, or cut the file to that length to go on without them",
+                      + " folder from a copy, or cut the file to that length and delete %s to go on"
+                      + " without them",
                   path,
-                  bad));
+                  bad,
+                  acknowledged));
         }
       }
     }
