@@ -81,6 +81,10 @@ final class Line {
   /** Whether it was lost by silence, which has lasted the peer timeout already. */
   private boolean silent;
 
+  /** See {@link Request.Confirm}. Each connection carries the newest. */
+  private long confirmed;
+
+  private long confirmedOnConnection;
   private long lostNs;
   private String news = "";
 
@@ -172,15 +176,29 @@ final class Line {
     pump();
   }
 
+  void confirm(long serial) {
+    confirmed = serial;
+    pump();
+  }
+
+  private boolean owesConfirm() {
+    return phase == Phase.READY && confirmedOnConnection < confirmed;
+  }
+
   void pump() {
     Connection open = connection;
-    if (open == null || outgoing == null) {
+    if (open == null || (outgoing == null && !owesConfirm())) {
       return;
     }
-    while (!outgoing.isSent() && open.isWritable()) {
+    while (outgoing != null && open.isWritable()) {
       bytesSent += outgoing.sendNext(open, network);
+      outgoing = outgoing.isSent() ? null : outgoing;
     }
-    outgoing = outgoing.isSent() ? null : outgoing;
+    if (outgoing == null && owesConfirm() && open.isWritable()) {
+      confirmedOnConnection = confirmed;
+      bytesSent +=
+          new Envelope(new Request.Confirm(confirmed)::write, Bodies.NONE).sendNext(open, network);
+    }
     open.flush();
   }
 
@@ -296,6 +314,7 @@ final class Line {
         return;
       }
       connection = fresh;
+      confirmedOnConnection = 0;
       phase = Phase.OPENING;
       // The server may have given up on the last connection, and taken another client's values.
       wanted &= opened;

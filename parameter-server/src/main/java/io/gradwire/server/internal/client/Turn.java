@@ -21,6 +21,7 @@ import java.util.Optional;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.LongSupplier;
+import java.util.stream.IntStream;
 
 /** One push, from its frames to its receipt. */
 final class Turn {
@@ -57,8 +58,17 @@ final class Turn {
   }
 
   CompletableFuture<Pushed> send() {
-    session.serial++;
-    return Lines.onEach(count, this::sendTo).thenCompose(this::answered);
+    long serial = ++session.serial;
+    List<CompletableFuture<Line.Outcome>> sent =
+        IntStream.range(0, count).mapToObj(this::sendTo).toList();
+    CompletableFuture<?> confirmed =
+        session.declaration().consistency().isBounded() && lines.count() > 1
+            ? Lines.onEach(count - 1, i -> sent.get(i + 1))
+                .thenRun(() -> lines.get(0).confirm(serial))
+            : completedFuture(true);
+    return confirmed
+        .thenCompose(unused -> Lines.onEach(count, sent::get))
+        .thenCompose(this::answered);
   }
 
   /**

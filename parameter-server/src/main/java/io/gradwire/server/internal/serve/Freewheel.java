@@ -16,22 +16,28 @@ import org.jspecify.annotations.Nullable;
  * the others' updates that its worker had not seen.
  *
  * <p>Only a tensor's first server has members. It holds back the answer to a worker whose next push
- * would lead by too much, and since a client waits for all its servers, that bounds the lead in
- * pushes that have been sent. Another server may have yet to receive the slowest's last one.
+ * would lead by too much, and since a client waits for all its servers, that bounds the lead on
+ * all. The slowest's last push counts only once it has confirmed that the other servers have it.
  */
 final class Freewheel extends Pace {
   private final int maxLead;
   private final boolean leads;
+  private final boolean needsConfirms;
 
   /** The least clock of the members that are not waiting at a meeting, and how many have it. */
   private long slowest;
 
   private int laggards;
 
+  /** How many of those have yet to confirm their last push. */
+  private int unconfirmed;
+
   Freewheel(Shard shard, Ledger ledger) {
     super(shard, ledger);
     maxLead = ledger.title().declaration().consistency().lead();
     leads = ledger.title().index() == 0;
+    needsConfirms =
+        ledger.title().count() > 1 && ledger.title().declaration().consistency().isBounded();
   }
 
   private @Nullable Visit meeting(Row row) {
@@ -55,13 +61,25 @@ final class Freewheel extends Pace {
     for (Row row : roll.members()) {
       if (row.clock <= slowest && meeting(row) == null) {
         laggards = row.clock == slowest ? laggards + 1 : 1;
+        unconfirmed = (row.clock == slowest ? unconfirmed : 0) + (isUnconfirmed(row) ? 1 : 0);
         slowest = row.clock;
       }
     }
   }
 
+  private boolean isUnconfirmed(Row row) {
+    if (!needsConfirms) {
+      return false;
+    }
+    Visit visit = shard.visitOf(row);
+    return row.serial > (visit == null ? 0 : visit.confirmed);
+  }
+
   private boolean isTooFar(Row row) {
-    return row.isMember() && laggards > 0 && row.clock - slowest >= maxLead;
+    // A worker waits for its own push by itself.
+    int own = row.clock == slowest && isUnconfirmed(row) ? 1 : 0;
+    int inFlight = unconfirmed > own ? 1 : 0;
+    return row.isMember() && laggards > 0 && row.clock - slowest >= maxLead - inFlight;
   }
 
   @Override
@@ -123,13 +141,13 @@ final class Freewheel extends Pace {
       refuseCorrupt(visit, e);
       return;
     }
+    long version = ledger.values().version();
+    long staleness = Math.max(0, version - push.clock());
+    settle(visit, usable ? version + 1 : version, 0, usable ? staleness : -1);
     if (row.clock++ == slowest && --laggards == 0) {
       survey();
     }
     row.lead = leads ? (int) Math.min(Integer.MAX_VALUE, row.clock - slowest) : 0;
-    long version = ledger.values().version();
-    long staleness = Math.max(0, version - push.clock());
-    settle(visit, usable ? version + 1 : version, 0, usable ? staleness : -1);
     if (usable) {
       ledger.update(push.rate(), 1f / (1 + staleness), null);
     }

@@ -144,8 +144,8 @@ final class Openings {
       if (visit.waiting() instanceof Request.Assign assign) {
         create(visit, assign);
       } else if (visit.waiting() instanceof Request.Delete delete) {
-        delete(delete.name());
-        visit.answer(Reply.Answer.of(Reply.Status.OK));
+        long life = delete(delete);
+        visit.answer(new Reply.Answer(Reply.Status.OK, 0, 0, false, life, 0, Reply.Errand.NONE));
       }
     }
     for (Visit visit : List.copyOf(waiting)) {
@@ -321,9 +321,15 @@ final class Openings {
             .anyMatch(other -> other.rank() == visit.rank() && !other.key().equals(visit.key()));
   }
 
-  private void delete(String name) {
-    Shard shard = shards.remove(name);
-    if (shard != null) {
+  /** Returns the life of the tensor that had the name, or 0. */
+  private long delete(Request.Delete request) {
+    Shard shard = shards.get(request.name());
+    if (shard == null) {
+      return 0;
+    }
+    long life = shard.ledger().title().life();
+    if (life == request.life()) {
+      shards.remove(request.name());
       for (Visit visit : shard.visits()) {
         visit.shard = null;
         visit.refuse(Reply.Status.LOST, "has deleted the tensor at a client's request");
@@ -332,6 +338,7 @@ final class Openings {
       shard.ledger().delete();
       bytes -= footprint(shard.ledger().title());
     }
+    return life;
   }
 
   boolean holds(Shard shard) {

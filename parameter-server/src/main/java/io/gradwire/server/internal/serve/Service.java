@@ -93,6 +93,11 @@ public final class Service implements Transport.Acceptor {
     }
 
     @Override
+    public void confirmed(Shard shard) {
+      stirred.add(shard);
+    }
+
+    @Override
     public void replying(Visit visit) {
       replying.add(visit);
     }

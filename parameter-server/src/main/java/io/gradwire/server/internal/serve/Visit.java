@@ -38,6 +38,9 @@ final class Visit implements Connection.Listener {
     /** Its request is whole. */
     void asked(Visit visit, Request request);
 
+    /** Its {@link Visit#confirmed} has grown. */
+    void confirmed(Shard shard);
+
     /** It has a reply to send. */
     void replying(Visit visit);
 
@@ -55,6 +58,9 @@ final class Visit implements Connection.Listener {
 
   /** Set once that has succeeded. */
   @Nullable Shard shard;
+
+  /** See {@link Request.Confirm}. */
+  long confirmed;
 
   private @Nullable Request request;
   private Upload body = Upload.EMPTY;
@@ -143,10 +149,14 @@ final class Visit implements Connection.Listener {
         throw new MalformedException("sent more than its request holds");
       }
     } else {
+      Request head = Request.read(in);
+      if (head instanceof Request.Confirm confirm) {
+        take(confirm, in.i64() != 0 || bytes.isReadable());
+        return;
+      }
       if (!isIdle()) {
         throw new MalformedException("sent a request before the last was answered");
       }
-      Request head = Request.read(in);
       if (head instanceof Request.Open asked && !network.trust().allowsRank(key(), asked.rank())) {
         refuse(
             Reply.Status.MISMATCH,
@@ -180,6 +190,14 @@ final class Visit implements Connection.Listener {
       notice = "";
       host.asked(this, requireNonNull(request));
     }
+  }
+
+  private void take(Request.Confirm confirm, boolean hasBody) {
+    if (shard == null || hasBody) {
+      throw new MalformedException("sent a request out of turn");
+    }
+    confirmed = confirm.serial();
+    host.confirmed(shard);
   }
 
   void answer(Reply.Answer answer) {

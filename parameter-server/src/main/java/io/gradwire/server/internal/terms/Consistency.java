@@ -38,6 +38,11 @@ public record Consistency(int lead) {
     return lead == 0;
   }
 
+  /** Whether it is {@code ssp}. */
+  public boolean isBounded() {
+    return !isSync() && !equals(ASYNC);
+  }
+
   @Override
   public String toString() {
     return isSync() ? "sync" : equals(ASYNC) ? "async" : "ssp:" + lead;

@@ -53,9 +53,9 @@ public sealed interface Reply {
    * @param flag after an open, whether members are at work; after a muster, whether the client is
    *     among the founders; after a push or pull, whether the values that were sent are exactly
    *     those of the version
-   * @param number after an open, the tensor's life; after a push that was applied by itself, its
-   *     staleness, or -1 if it was left out; after an enter, and a pull under sync, the member's
-   *     clock, or -1 for no member
+   * @param number after an open or a delete, the tensor's life; after a push that was applied by
+   *     itself, its staleness, or -1 if it was left out; after an enter, and a pull under sync, the
+   *     member's clock, or -1 for no member
    * @param lead how many pushes the client was ahead of the slowest member
    */
   record Answer(

@@ -72,11 +72,18 @@ public sealed interface Request {
     }
   }
 
-  /** Comes in place of an {@link Open}, and removes a tensor if it is there. */
-  record Delete(String name) implements Request {
+  /**
+   * Comes in place of an {@link Open}, and removes a tensor if it has this life. So a request that
+   * is repeated or late spares a later tensor of that name. The answer has the life that the server
+   * found, or 0.
+   *
+   * @param life 0 only asks
+   */
+  record Delete(String name, long life) implements Request {
     @Override
     public void write(ByteBuf out) {
       Fields.writeText(out.writeByte(2), name);
+      out.writeLongLE(life);
     }
   }
 
@@ -204,10 +211,21 @@ public sealed interface Request {
     }
   }
 
+  /**
+   * Tells the first server under ssp that the others have applied the client's pushes up to this
+   * one. It gets no answer, and may follow a request that is still waiting for its own.
+   */
+  record Confirm(long serial) implements Request {
+    @Override
+    public void write(ByteBuf out) {
+      out.writeByte(12).writeLongLE(serial);
+    }
+  }
+
   static Request read(Fields in) {
     return switch (in.u8()) {
       case 1 -> Open.read(in);
-      case 2 -> new Delete(in.text());
+      case 2 -> new Delete(in.text(), in.i64());
       case 3 -> new Assign(Codes.atLeast(0, in.i64()), Codes.atLeast(0, in.i64()));
       case 4 -> new Enter(in.flag(), Codes.atLeast(0, in.i64()));
       case 5 -> new Muster(in.i32(), in.i32());
@@ -217,6 +235,7 @@ public sealed interface Request {
       case 9 -> new Pull(Codes.atLeast(0, in.i64()), Want.read(in));
       case 10 -> new Put(Codes.atLeast(0, in.i64()), in.flag());
       case 11 -> new Get(Codes.atLeast(Want.NONE, in.i64()), in.flag());
+      case 12 -> new Confirm(Codes.atLeast(1, in.i64()));
       default -> throw new MalformedException("sent an unknown request");
     };
   }

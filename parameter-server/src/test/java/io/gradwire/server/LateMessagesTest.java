@@ -1,0 +1,86 @@
+package io.gradwire.server;
+
+import static io.gradwire.server.Steps.SUM;
+import static io.gradwire.server.Steps.options;
+import static io.gradwire.server.Steps.pull;
+import static io.gradwire.server.Steps.push;
+import static io.gradwire.server.Steps.pushAll;
+import static io.gradwire.server.Steps.pushAsync;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
+import io.gradwire.compress.Layout;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Requests and answers that are held up on their way. */
+class LateMessagesTest {
+  private static final Layout TWO = Layout.flat(2);
+
+  @Test
+  void aDeleteThatIsRepeatedSparesALaterTensorOfThatName() throws Exception {
+    try (Cluster cluster = new Cluster(1);
+        Tap tap = new Tap(cluster.server(0).port())) {
+      ServerClient other = cluster.client(1);
+      ServerClient deleter = cluster.client(tap);
+      other.init("t", TWO, SUM).close();
+      tap.down.holdAfter(0);
+      CompletableFuture<Void> deleted =
+          CompletableFuture.runAsync(() -> deleter.delete("t"), task -> new Thread(task).start());
+      // The answers pass a byte at a time, until the tensor is gone and the last is still held.
+      tap.down.awaitHeld();
+      while (catchThrowable(() -> other.open("t").close()) == null) {
+        tap.down.holdAfter(1);
+        tap.down.awaitHeld();
+      }
+      ServerTensor successor = other.init("t", TWO, SUM);
+      push(successor, 1, 2);
+      assertThat(deleted).isNotDone();
+
+      tap.cut();
+      deleted.join();
+
+      assertThat(pull(successor)).containsExactly(1, 2);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {1, 3})
+  void theLeadIsBoundedAlsoOnAServerThatASlowPushHasYetToReach(int bound) throws Exception {
+    try (Cluster cluster = new Cluster(2);
+        Tap tap = new Tap(cluster.server(1).port())) {
+      TensorOptions options = options("ssp:" + bound, "sum").workers(2);
+      ServerTensor fast = cluster.client(0).init("t", TWO, options);
+      ServerTensor slow =
+          cluster
+              .client(own -> own.rank(1).servers(cluster.address(0) + "," + tap.address()))
+              .init("t", TWO, options);
+      ServerTensor reader = cluster.client(2).open("t");
+      pushAll(List.of(fast, slow), 0, 0);
+
+      tap.up.holdAfter(0);
+      CompletableFuture<Receipt> late = pushAsync(slow, 100, 100);
+      List<CompletableFuture<Receipt>> calls =
+          IntStream.range(0, bound + 1).mapToObj(i -> pushAsync(fast, 1, 1)).toList();
+      float[] seen;
+      do {
+        seen = pull(reader);
+      } while (seen[0] < 100 + bound || seen[1] < bound);
+      // Each pull is a round trip in which the fast worker could have gone on.
+      for (int pulls = 0; pulls < 50; pulls++) {
+        assertThat(pull(reader)).containsExactly(100 + bound, bound);
+      }
+
+      tap.cut();
+      late.join();
+      calls.get(bound - 1).join();
+      slow.close();
+      calls.get(bound).join();
+      assertThat(pull(reader)).containsOnly(101 + bound);
+    }
+  }
+}
