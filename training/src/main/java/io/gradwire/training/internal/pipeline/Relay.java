@@ -41,6 +41,9 @@ final class Relay {
   private static final int PIECES = Long.SIZE / Character.SIZE;
   private static final int MAX_DIMENSIONS = NUMBERS - 2;
 
+  /** Of a micro-batch's activations, as in training. */
+  private static final long MAX_BYTES = 1 << 30;
+
   private final Communicator chain;
   private final Place place;
   private final float[] message = new float[NUMBERS * PIECES];
@@ -110,22 +113,22 @@ final class Relay {
       throw impossible();
     }
     long[] shape = Arrays.copyOfRange(header, 2, 2 + (int) header[1]);
+    DataType type = types[(int) header[0]];
     long length = part.count();
     for (long size : shape) {
-      if (size < 1 || size > Integer.MAX_VALUE / length) {
+      if (size < 1 || size > MAX_BYTES / type.bytes() / length) {
         throw impossible();
       }
       length *= size;
     }
-    DataType type = types[(int) header[0]];
     return stage.begin(part, false, shape, type, requireNonNull(previous).expect(length, type));
   }
 
   private MismatchException impossible() {
     return new MismatchException(
         place
-            + " was sent activations of an impossible type or shape; keep a micro-batch between 1"
-            + " and 2^31 - 1 values, and run the same version on every worker");
+            + " was sent activations of an impossible type or shape; use more micro-batches if one"
+            + " takes over 1 GiB, and run the same version on every worker");
   }
 
   private void send(long[] numbers) {

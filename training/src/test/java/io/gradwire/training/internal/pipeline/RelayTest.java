@@ -7,12 +7,14 @@ import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.Member;
-import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 class RelayTest {
   /** There is no stage here, so asking one for room would fail in another way. */
-  @Test
-  void aShapeThatNoActivationsBearOutNeverReachesTheStage() {
+  @ParameterizedTest
+  @CsvSource({"268435456, expects 268435456 FLOAT32", "2147483647, over 1 GiB"})
+  void aShapeThatNoActivationsBearOutNeverReachesTheStage(long length, String words) {
     LocalGroup.run(
         2,
         world -> {
@@ -20,9 +22,9 @@ class RelayTest {
           if (world.rank() == 1) {
             return assertThatThrownBy(() -> relay.take(null, new MicroBatch(0, 0, 1, 1)))
                 .isInstanceOf(MismatchException.class)
-                .hasMessageContainingAll("sends 1 FLOAT32", "expects 2147483647 FLOAT32");
+                .hasMessageContaining(words);
           }
-          long[] shape = {Integer.MAX_VALUE};
+          long[] shape = {length};
           return catchThrowable(
               () -> relay.pass(new Stage.Activations(shape, Tensor.wrap(new float[1]))));
         });
