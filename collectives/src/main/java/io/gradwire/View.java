@@ -22,8 +22,13 @@ public interface View {
    */
   boolean isJoining();
 
-  /** Whether this worker is the first member, and not joining: the one to log and to save. */
-  default boolean isLeader() {
-    return index() == 0 && !isJoining();
-  }
+  /**
+   * Whether this worker has been a member for longest, which makes it the one to log and to export
+   * the model. That is rank 0 until rank 0 is lost. A worker that is joining, or whose weights are
+   * {@linkplain GradientReducer#markWeightsCurrent stale}, never leads.
+   *
+   * <p>A leader that asks this after its last round and then closes has finished the job. A replica
+   * that joined later does not train on by itself after that, but fails.
+   */
+  boolean isLeader();
 }

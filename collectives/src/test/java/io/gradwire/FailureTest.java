@@ -147,7 +147,8 @@ class FailureTest {
                     () -> world.allReduce(Tensor.wrap(new float[3_000_000]), ReduceOp.SUM))
                 .isInstanceOf(GroupLostException.class)
                 .hasMessageContaining("allReduce round 1")
-                .hasMessageMatching(".*rank 2 \\(127.0.0.1:\\d+\\) closed its connection");
+                .hasMessageMatching(".*rank 2 \\(127.0.0.1:\\d+\\) closed its connection; [^;]*")
+                .hasMessageContaining("set GRADWIRE_MIN_MEMBERS");
           }
           return null;
         });

@@ -104,6 +104,7 @@ class StaleWeightsTest {
             loop -> {
               Tensor.wrap(loop.weights).split(2).forEach(part -> loop.world.broadcast(part, 1));
               assertThat(loop.step(1).contributors()).isEqualTo(ALL);
+              assertThat(loop.world.view().isLeader()).isEqualTo(loop.world.rank() == 1);
               loop.reducer.close();
               return loop.weights;
             });

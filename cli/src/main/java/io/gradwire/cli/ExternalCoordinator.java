@@ -46,6 +46,11 @@ final class ExternalCoordinator implements JobCoordinator {
     return look().filter(status -> status.view() == 0).isPresent();
   }
 
+  @Override
+  public Control.Leader leader() throws InterruptedException {
+    return look().map(Control.Status::leader).orElse(Control.Leader.NONE);
+  }
+
   /** Empty while the coordinator is down, which a job outlives. */
   private Optional<Control.Status> look() throws InterruptedException {
     try {

@@ -1,5 +1,6 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.membership.ListeningCoordinator;
 import io.gradwire.internal.settings.Endpoint;
@@ -49,6 +50,16 @@ final class HostedCoordinator implements JobCoordinator {
   @Override
   public boolean hasEnded() throws InterruptedException {
     return !admissions.isEmpty() && coordinator.server().outlive(Duration.ZERO);
+  }
+
+  @Override
+  public Control.Leader leader() {
+    return coordinator.server().status().leader();
+  }
+
+  @Override
+  public void awaitLastReports() throws InterruptedException {
+    coordinator.server().outlive(served -> served.membersInTouch() > 0, ProcessGroup.GRACE);
   }
 
   @Override

@@ -1,5 +1,6 @@
 package io.gradwire.cli;
 
+import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.settings.Endpoint;
 
 /** The coordinator of the workers that a command starts, as their parent sees it. */
@@ -17,6 +18,12 @@ sealed interface JobCoordinator extends AutoCloseable
 
   /** Whether there has been a group and is none now. A command that forms none never has one. */
   boolean hasEnded() throws InterruptedException;
+
+  /** The leader of the newest group, as far as its members have said. */
+  Control.Leader leader() throws InterruptedException;
+
+  /** Gives the last words of workers that have exited some time to arrive. */
+  default void awaitLastReports() throws InterruptedException {}
 
   /** Turns away the workers that would start the job afresh, if that is ours to decide. */
   void formNoMore();

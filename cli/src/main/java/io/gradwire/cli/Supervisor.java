@@ -2,6 +2,7 @@ package io.gradwire.cli;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.membership.Control;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -18,6 +19,9 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>Once a worker has succeeded and the group has ended, a restart can do no good. One that has
  * not become a member by then is ended, and the job is judged as if it had not been tried.
+ *
+ * <p>The leader is the one that exports the model, so an elastic job has succeeded only if its last
+ * leader has.
  */
 final class Supervisor {
   private static final long LOOK_MS = 250;
@@ -73,7 +77,7 @@ final class Supervisor {
 
   /** Runs the job, and returns 0 or the status of the worker whose failure stopped it. */
   int run() throws InterruptedException {
-    boolean outlivesLosses = minMembers < places.size() || maxRestarts > 0;
+    boolean outlivesLosses = isElastic() || maxRestarts > 0;
     if (outlivesLosses) {
       say("the coordinator is at " + coordinator.address() + ", for gradwire status");
     }
@@ -99,7 +103,33 @@ final class Supervisor {
         return ended.failure;
       }
     }
+    return isElastic() ? judgeLeader() : 0;
+  }
+
+  private boolean isElastic() {
+    return minMembers < places.size();
+  }
+
+  private int judgeLeader() throws InterruptedException {
+    coordinator.awaitLastReports();
+    int rank = coordinator.leader().rank();
+    for (Place place : places) {
+      // A restart that has never been a member is not the process that led.
+      if (place.rank == rank && (!place.succeeded || place.outside)) {
+        say(
+            exitOf(place)
+                + " as the group's last leader, so no worker may have saved the model and the job"
+                + " has failed; run it again, from a checkpoint if it writes any");
+        return Math.max(1, place.failure);
+      }
+    }
     return 0;
+  }
+
+  /** Whether the leader, which is another worker, has closed after exporting the model. */
+  private boolean isFinishedWithout(Place place) throws InterruptedException {
+    Control.Leader leader = isElastic() ? coordinator.leader() : Control.Leader.NONE;
+    return leader.finishedJob() && leader.rank() != place.rank;
   }
 
   @SuppressWarnings("FutureReturnValueIgnored") // Adding to the queue cannot fail.
@@ -117,11 +147,12 @@ final class Supervisor {
       coordinator.formNoMore();
       return true;
     }
-    boolean over = (place.outside || place.restarts < maxRestarts) && isOver();
-    boolean late = over && place.outside;
+    boolean finished = isFinishedWithout(place);
+    boolean over = finished || ((place.outside || place.restarts < maxRestarts) && isOver());
+    boolean late = (over && place.outside) || (finished && place.restarts > 0);
     place.failure = late ? place.failure : process.exitValue();
     boolean restarts = !over && place.restarts < maxRestarts;
-    if (!restarts && remaining() < minMembers) {
+    if (!restarts && !(finished && late) && remaining() < minMembers) {
       return false;
     }
     // A wrapper's orphan could go on holding the rank.

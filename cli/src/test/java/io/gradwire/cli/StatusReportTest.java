@@ -21,9 +21,10 @@ class StatusReportTest {
                     new Control.Row(
                         new Applicant(rank, rank, new Endpoint("host", 1), sites[rank]),
                         "member",
-                        new Control.Progress(0, 0, 0, 0, PATHS)))
+                        new Control.Progress(0, 0, 0, 0, PATHS, Control.Leader.NONE)))
             .toList();
-    return new StatusReport(new Control.Status("job", sites.length, 1, 1, rows));
+    return new StatusReport(
+        new Control.Status("job", sites.length, 1, 1, Control.Leader.NONE, rows));
   }
 
   @Test

@@ -100,6 +100,28 @@ class RestartsIT {
     }
   }
 
+  @Test
+  void aJobWhoseRankZeroIsKilledAndStartsItsEpochsAgainSavesOneModel() throws Exception {
+    String[] program = Run.java(Exporting.class, folder.toString()).toArray(String[]::new);
+    try (Run run = Run.gradwire("launch --workers 3 --min-members 2 --restarts 1 --", program)) {
+      assertThat(run.status()).as(run.errors()).isZero();
+      assertThat(run.errors()).contains("after restart 1 of 1", "the leader has finished the job");
+      assertThat(folder.toFile().list())
+          .containsExactlyInAnyOrder("killed", "rejoined", "model-of-rank-1.zip");
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"0, 7", "1, 0"})
+  void aJobFailsIfTheWorkerThatFailsAfterTheLastRoundIsItsLeader(int rank, int status)
+      throws Exception {
+    String script = "touch $0/stop; \"$@\"; [ $RANK != " + rank + " ] || exit 7";
+    try (Run run = launch(Map.of(), "--workers 2 --min-members 1", script, "stop")) {
+      assertThat(run.status()).as(run.errors()).isEqualTo(status);
+      assertThat(run.errors().contains("no worker may have saved the model")).isEqualTo(rank == 0);
+    }
+  }
+
   /** Rank 0 succeeds, and the others fail the first two times. */
   @ParameterizedTest
   @CsvSource({

@@ -46,9 +46,6 @@ public final class Member extends Calls implements Communicator {
   /** Joining has deadlines of its own, and these stand still while a transfer moves. */
   private static final Duration NO_LIMIT = Duration.ofDays(365);
 
-  private record Place(int number, List<Integer> members, int index, boolean isJoining)
-      implements View {}
-
   /** Ends work that only a member may do. */
   private static final class Evicted extends RuntimeException {}
 
@@ -64,7 +61,8 @@ public final class Member extends Calls implements Communicator {
   private final Participant participant;
   private final Gateway gateway;
   private final int rank;
-  private volatile View view;
+  private final Runnable onLeading;
+  private volatile MemberView view;
   private boolean rejoins = true;
 
   private Member(
@@ -78,6 +76,10 @@ public final class Member extends Calls implements Communicator {
     this.station = station;
     reductions = new Reductions(settings.kernels());
     participant = station.open(settings, reductions);
+    onLeading = participant.leadership()::announce;
+    if (settings.servers().areSet()) {
+      participant.leadership().followViews();
+    }
     driver = new Driver(participant, station.inbox(), family.heading(), family.watch);
     Turns turns = new Turns();
     desk = new Desk(turns, driver, family.watch);
@@ -90,7 +92,7 @@ public final class Member extends Calls implements Communicator {
     exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
-            ? place(roster.view(), roster.ranks(), rank, false)
+            ? MemberView.of(roster.view(), roster.ranks(), rank, false)
             : outlook(roster, rank);
     if (settings.size() > 1) {
       driver.startKeeper();
@@ -156,13 +158,9 @@ public final class Member extends Calls implements Communicator {
             + " is not gradwire's communicator; pass the one that Communicator.builder() made");
   }
 
-  static View place(int number, List<Integer> ranks, int rank, boolean joining) {
-    return new Place(number, ranks, ranks.indexOf(rank), joining);
-  }
-
   /** The view as it would be with a joiner in it. */
-  private static View outlook(Roster roster, int rank) {
-    return place(
+  private static MemberView outlook(Roster roster, int rank) {
+    return MemberView.of(
         roster.view(),
         Stream.concat(roster.ranks().stream(), Stream.of(rank)).distinct().sorted().toList(),
         rank,
@@ -213,12 +211,14 @@ public final class Member extends Calls implements Communicator {
   @Override
   public View view() {
     Roster ahead = driver.approaching();
-    View last = view;
+    MemberView last = view;
     if (ahead == null || !isIntact()) {
-      return last;
+      boolean leads =
+          participant.leadership().leader() == rank && !last.isJoining() && !staleWeights().any();
+      return leads ? last.leading(onLeading) : last;
     }
     return ahead.members().isEmpty()
-        ? place(last.number(), last.members(), rank, true)
+        ? MemberView.of(last.number(), last.members(), rank, true)
         : outlook(ahead, rank);
   }
 
@@ -236,7 +236,7 @@ public final class Member extends Calls implements Communicator {
     if (result.view() != view.number()
         || view.isJoining()
         || !result.ranks().equals(view.members())) {
-      view = place(result.view(), result.ranks(), rank, false);
+      view = MemberView.of(result.view(), result.ranks(), rank, false);
     }
     exit.gotResult();
     T outcome = driver.orLeave(() -> collective.finish(result, participant.bytesSent()));

@@ -38,7 +38,9 @@ public final class Outpost extends Calls implements Communicator {
             new Watch(audience),
             null,
             () -> new NettyTransport(settings.transport(), medium));
-    view = Member.place(1, IntStream.range(0, settings.size()).boxed().toList(), rank, false);
+    MemberView all =
+        MemberView.of(1, IntStream.range(0, settings.size()).boxed().toList(), rank, false);
+    view = rank == 0 ? all.leading() : all;
   }
 
   static IllegalStateException refusal() {

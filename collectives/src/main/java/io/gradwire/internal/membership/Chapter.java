@@ -72,8 +72,11 @@ final class Chapter {
     seat.heardNs = register.nowNs;
     if (message instanceof Control.Progress progress) {
       seat.progress = progress;
+      if (seat.role == Role.MEMBER) {
+        register.leader = register.leader.orNewer(progress.leader());
+      }
     } else if (message instanceof Control.Links links) {
-      seat.links = links;
+      seat.reported(links, register.nowNs);
       if (!links.gone().isEmpty() || !links.lost().isEmpty()) {
         succession.changeSoon();
       }
@@ -81,6 +84,7 @@ final class Chapter {
       seat.role = Role.ENTRANT;
       succession.changeAtOnce();
     } else if (message instanceof Control.Leave leave && seat.role == Role.MEMBER) {
+      register.leader = register.leader.orNewer(leave.leader());
       succession.retire(seat, leave.lingers() ? Role.LEAVER : Role.RETIRED);
     } else if (message instanceof Control.View view && seat.role == Role.WITNESS) {
       recollection.hear(seat, view.roster());

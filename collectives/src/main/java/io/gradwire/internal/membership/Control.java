@@ -85,9 +85,30 @@ public sealed interface Control {
 
   /** A worker's figures, and its sign of life. A round trip of 0 has not been measured. */
   record Progress(
-      long round, long bytesSent, long bytesReceived, long roundTripNs, List<Path> paths)
+      long round,
+      long bytesSent,
+      long bytesReceived,
+      long roundTripNs,
+      List<Path> paths,
+      Leader leader)
       implements Control {
-    static final Progress NONE = new Progress(0, 0, 0, 0, List.of());
+    static final Progress NONE = new Progress(0, 0, 0, 0, List.of(), Leader.NONE);
+  }
+
+  /**
+   * Which rank leads a group after so many rounds.
+   *
+   * @param finishedJob whether it has closed as the one that exports the model
+   */
+  record Leader(long round, int rank, boolean finishedJob) {
+    public static final int NOBODY = -1;
+    public static final Leader NONE = new Leader(-1, NOBODY, false);
+
+    /** The newer of two members' reports. */
+    Leader orNewer(Leader heard) {
+      boolean newer = heard.round > round || (heard.round == round && !finishedJob);
+      return newer && heard.rank >= 0 ? heard : this;
+    }
   }
 
   /** The higher ranks to which a member's links are up through a relay, or for none directly. */
@@ -97,13 +118,13 @@ public sealed interface Control {
   record Enter() implements Control {}
 
   /** A worker gives up its place. One that lingers stays a visitor until it hangs up. */
-  record Leave(boolean lingers) implements Control {}
+  record Leave(boolean lingers, Leader leader) implements Control {}
 
   /** An onlooker's greeting, which a {@link Status} answers. */
   record Query() implements Control {}
 
-  /** How things stand. {@code view} is 0 while there is no group. */
-  record Status(String job, int size, int minMembers, int view, List<Row> rows)
+  /** How things stand. While there is no group, {@code view} is 0 and the leader the last one's. */
+  record Status(String job, int size, int minMembers, int view, Leader leader, List<Row> rows)
       implements Control {}
 
   /** One worker in a status. */

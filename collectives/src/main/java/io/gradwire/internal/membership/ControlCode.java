@@ -48,12 +48,13 @@ final class ControlCode {
     } else if (message instanceof Control.Enter) {
       type(out, 7);
     } else if (message instanceof Control.Leave leave) {
-      type(out, 8).writeBoolean(leave.lingers());
+      leader(type(out, 8).writeBoolean(leave.lingers()), leave.leader());
     } else if (message instanceof Control.Query) {
       type(out, 9);
     } else if (message instanceof Control.Status status) {
       Fields.writeText(type(out, 10), status.job());
       out.writeIntLE(status.size()).writeIntLE(status.minMembers()).writeIntLE(status.view());
+      leader(out, status.leader());
       Fields.writeList(
           out,
           status.rows(),
@@ -75,7 +76,7 @@ final class ControlCode {
       case 5 -> new Control.Links(in.i32(), in.list(in::i32), in.list(in::i32), in.list(in::i32));
       case 6 -> progress(in);
       case 7 -> new Control.Enter();
-      case 8 -> new Control.Leave(in.flag());
+      case 8 -> new Control.Leave(in.flag(), leader(in));
       case 9 -> new Control.Query();
       case 10 ->
           new Control.Status(
@@ -83,6 +84,7 @@ final class ControlCode {
               in.i32(),
               in.i32(),
               in.i32(),
+              leader(in),
               in.list(() -> new Control.Row(Applicant.read(in), in.text(), progress(in))));
       case 11 -> new Control.Preface();
       case 12 -> join(in.i64(), Terms.readSubgroup(in), in);
@@ -125,10 +127,19 @@ final class ControlCode {
           Fields.writeText(out, path.relay());
           Fields.writeBytes(out, ranks.toByteArray());
         });
+    leader(out, progress.leader());
+  }
+
+  private static void leader(ByteBuf out, Control.Leader leader) {
+    out.writeLongLE(leader.round()).writeIntLE(leader.rank()).writeBoolean(leader.finishedJob());
+  }
+
+  private static Control.Leader leader(Fields in) {
+    return new Control.Leader(in.i64(), in.i32(), in.flag());
   }
 
   private static Control.Progress progress(Fields in) {
-    return new Control.Progress(in.i64(), in.i64(), in.i64(), in.i64(), paths(in));
+    return new Control.Progress(in.i64(), in.i64(), in.i64(), in.i64(), paths(in), leader(in));
   }
 
   private static List<Control.Path> paths(Fields in) {

@@ -38,6 +38,7 @@ public final class CoordinatorClient implements Membership {
   private @Nullable Control wish;
 
   private @Nullable GradwireException refusal;
+  private Supplier<Control.Progress> latest = () -> Control.Progress.NONE;
   private boolean returning;
   private boolean down;
   private boolean closed;
@@ -95,6 +96,7 @@ public final class CoordinatorClient implements Membership {
 
   @Override
   public void tick(Supplier<Control.Progress> progress) {
+    latest = progress;
     if (refusal != null) {
       throw refusal;
     }
@@ -134,7 +136,7 @@ public final class CoordinatorClient implements Membership {
 
   @Override
   public void leave(boolean lingers) {
-    wish = new Control.Leave(lingers);
+    wish = new Control.Leave(lingers, latest.get().leader());
     say(wish);
   }
 

@@ -6,11 +6,15 @@ import java.util.List;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.Function;
 import java.util.stream.Collectors;
 
 /**
  * Chooses whom to evict so that no lost link is left. Trusting the first accuser would let one deaf
  * member evict everyone, so this takes the member on the most bad links, again and again.
+ *
+ * <p>That a member is gone needs a second witness: another member, or the coordinator's own
+ * connection to it. If it goes on speaking to the coordinator, the report counts as one lost link.
  */
 final class Eviction {
   private record Edge(int low, int high) {
@@ -28,7 +32,8 @@ final class Eviction {
   /**
    * Returns the ranks to evict. Those that the coordinator cannot hear go first, since they could
    * not learn of the new view. Among equals it takes one that has only just entered, and so may not
-   * hold the group's state yet, and then the higher rank.
+   * hold the group's state yet, then one on whose word others have been evicted, and then the
+   * higher rank.
    *
    * @param spared the rank that holds the coordinator, or -1
    */
@@ -38,11 +43,17 @@ final class Eviction {
     Set<Edge> lost = new HashSet<>();
     Set<Edge> bad = new HashSet<>();
     for (Seat seat : members) {
-      Control.Links links = seat.links;
-      if (links != null && links.view() == view) {
-        evicted.addAll(links.gone());
-        links.lost().forEach(rank -> lost.add(Edge.between(seat.rank(), rank)));
-        links.shaky().forEach(rank -> bad.add(Edge.between(seat.rank(), rank)));
+      listed(seat, view, Control.Links::lost)
+          .forEach(rank -> lost.add(Edge.between(seat.rank(), rank)));
+      listed(seat, view, Control.Links::shaky)
+          .forEach(rank -> bad.add(Edge.between(seat.rank(), rank)));
+      List<Seat> witnesses = reporters(members, view, Control.Links::gone, seat);
+      if (witnesses.size() > 1 || (witnesses.size() == 1 && seat.isQuiet(nowNs))) {
+        evicted.add(seat.rank());
+      } else if (witnesses.size() == 1) {
+        Seat witness = witnesses.get(0);
+        boolean alive = seat.heardNs - witness.goneReportedNs >= seat.timeoutNs / 2;
+        (alive ? lost : bad).add(Edge.between(witness.rank(), seat.rank()));
       }
     }
     bad.addAll(lost);
@@ -51,6 +62,7 @@ final class Eviction {
             .thenComparingLong(
                 seat -> bad.stream().filter(edge -> edge.touches(seat.rank())).count())
             .thenComparing(seat -> seat.firstView == view)
+            .thenComparingInt(seat -> seat.accusations)
             .thenComparingInt(Seat::rank);
     while (true) {
       ranks.removeAll(evicted);
@@ -68,6 +80,35 @@ final class Eviction {
         return evicted;
       }
       evicted.add(worst.get().rank());
+      countAccusation(members, view, worst.get(), nowNs);
     }
+  }
+
+  /** Without this count, one member could have the others evicted one after another. */
+  private static void countAccusation(List<Seat> members, int view, Seat evicted, long nowNs) {
+    Set<Seat> accusers = new HashSet<>(reporters(members, view, Control.Links::gone, evicted));
+    accusers.addAll(reporters(members, view, Control.Links::lost, evicted));
+    if (accusers.size() == 1 && !evicted.isQuiet(nowNs)) {
+      accusers.iterator().next().accusations++;
+    }
+  }
+
+  /** Whether one of these members says that another is gone, and time will tell. */
+  static boolean awaitsEvidence(List<Seat> members, int view) {
+    return members.stream()
+        .anyMatch(seat -> !reporters(members, view, Control.Links::gone, seat).isEmpty());
+  }
+
+  private static List<Seat> reporters(
+      List<Seat> members, int view, Function<Control.Links, List<Integer>> list, Seat subject) {
+    return members.stream()
+        .filter(seat -> seat != subject && listed(seat, view, list).contains(subject.rank()))
+        .toList();
+  }
+
+  private static List<Integer> listed(
+      Seat reporter, int view, Function<Control.Links, List<Integer>> list) {
+    Control.Links links = reporter.links;
+    return links != null && links.view() == view ? list.apply(links) : List.of();
   }
 }

@@ -39,6 +39,9 @@ final class Register {
   /** Whether the workers have yet to hear of a change that needs no new view. */
   boolean hasNews;
 
+  /** As the members last said. It outlasts its group, so that a launcher can judge the job. */
+  Control.Leader leader = Control.Leader.NONE;
+
   long nowNs;
 
   /** Since when a member is known to be dead while none can be told. */
@@ -185,6 +188,7 @@ final class Register {
         known.size(),
         known.minMembers(),
         roster == null ? 0 : roster.view(),
+        leader,
         seats.values().stream()
             .sorted(Comparator.comparingInt(Seat::rank))
             .map(seat -> seat.row(nowNs))

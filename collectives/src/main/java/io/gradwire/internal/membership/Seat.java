@@ -33,6 +33,13 @@ final class Seat {
 
   Control.Progress progress = Control.Progress.NONE;
   Control.@Nullable Links links;
+
+  /** Since when its report has listed the members that it now lists as gone. */
+  long goneReportedNs;
+
+  /** How many members have been evicted on its word alone, though they could be heard. */
+  int accusations;
+
   @Nullable Roster recalled;
 
   /** Whether its key has been removed. */
@@ -49,6 +56,13 @@ final class Seat {
 
   int rank() {
     return applicant.rank();
+  }
+
+  void reported(Control.Links news, long nowNs) {
+    if (links == null || links.view() != news.view() || !links.gone().equals(news.gone())) {
+      goneReportedNs = nowNs;
+    }
+    links = news;
   }
 
   /**

@@ -87,6 +87,9 @@ final class Succession {
     }
     Set<Integer> evicted = Eviction.choose(staying, old.view(), spared, register.nowNs);
     staying.removeIf(seat -> evicted.contains(seat.rank()));
+    if (Eviction.awaitsEvidence(staying, old.view())) {
+      changeSoon();
+    }
     List<Seat> entrants = register.seats(Role.ENTRANT);
     if (staying.isEmpty()) {
       end();
@@ -102,6 +105,7 @@ final class Succession {
   void issue(int view, List<Seat> members) {
     Roster next = new Roster(view, members.stream().map(seat -> seat.applicant).toList());
     note(next);
+    register.leader = register.roster == null ? Control.Leader.NONE : register.leader;
     register.roster = next;
     register.knowsPast = true;
     register.trouble = "";

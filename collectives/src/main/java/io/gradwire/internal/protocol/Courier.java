@@ -155,7 +155,7 @@ final class Courier {
                 new IllegalStateException(
                     transfer.heading() + loss + ", and the group goes on without it"));
       } else if (loss != null) {
-        throw new GroupLostException(waiting.heading() + loss);
+        throw new GroupLostException(waiting.heading() + Lookout.lossOf(lane.peer()));
       } else if (lane.isOverdue()) {
         throw new GroupLostException(
             String.format(

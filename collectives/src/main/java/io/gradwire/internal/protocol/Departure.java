@@ -32,6 +32,7 @@ public final class Departure implements Task<Departure.Outcome> {
   private final Estate estate;
   private final boolean bequeaths;
   private final boolean evicted;
+  private final boolean finishesJob;
   private @Nullable Map<String, Frame> bequest;
   private @Nullable Peer heir;
 
@@ -41,7 +42,11 @@ public final class Departure implements Task<Departure.Outcome> {
     this.estate = estate;
     this.bequeaths = bequeaths && charter.isElastic();
     this.evicted = evicted;
-    life.finality.askAfresh();
+    finishesJob = !bequeaths && charter.isElastic() && life.leadership.isAnnounced();
+    if (finishesJob) {
+      life.leadership.jobFinished(life.sequence.finished());
+    }
+    life.finality.askAfresh(finishesJob);
   }
 
   @Override
@@ -54,7 +59,8 @@ public final class Departure implements Task<Departure.Outcome> {
       // through.
       // And only asking shows that the tensors which we sent to single members have arrived.
       boolean declared =
-          life.finality.isDeclared()
+          !finishesJob
+              && life.finality.isDeclared()
               && life.peers().stream().noneMatch(peer -> peer.lane.hasSent());
       if (!declared
           && !life.finality.isConfirmed(peer -> !charter.isElastic() && peer.loss() != null)) {

@@ -9,6 +9,7 @@ import java.util.function.Predicate;
 final class Finality {
   private final Sequence sequence;
   private long serial;
+  private boolean finishesJob;
 
   /** The view of the open inquiry, or 0 if it has yet to go out. */
   private int askedView;
@@ -30,8 +31,9 @@ final class Finality {
     return declared >= sequence.finished();
   }
 
-  /** Forgets earlier confirmations. */
-  void askAfresh() {
+  /** Forgets earlier confirmations. The next inquiries also say whether the job is finished. */
+  void askAfresh(boolean lastOfJob) {
+    finishesJob = lastOfJob;
     askedView = 0;
   }
 
@@ -43,7 +45,7 @@ final class Finality {
     }
     if (askedView != circle.view()) {
       askedView = circle.view();
-      Signal inquiry = new Signal.Inquiry(askedView, sequence.finished(), ++serial);
+      Signal inquiry = new Signal.Inquiry(askedView, sequence.finished(), ++serial, finishesJob);
       circle.peers.forEach(peer -> peer.send(inquiry));
     }
     return circle.peers.stream()

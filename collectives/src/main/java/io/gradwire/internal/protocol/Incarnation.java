@@ -41,6 +41,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   final Membership membership;
   final Mesh mesh;
   final Courier courier;
+  final Leadership leadership;
   private final Charter charter;
   private final Network network;
   private final Estate estate;
@@ -68,6 +69,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       Estate estate,
       Trail trail,
       Pairing pairing,
+      Leadership leadership,
       Membership.Authority authority,
       Applicant self,
       boolean founder) {
@@ -75,6 +77,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     this.network = network;
     this.estate = estate;
     this.pairing = pairing;
+    this.leadership = leadership;
     this.self = self;
     sequence = new Sequence(charter.isElastic());
     finality = new Finality(sequence);
@@ -153,6 +156,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       if (wasMember && view.host().incarnation() == self.incarnation()) {
         LOG.info("{}The members are now ranks {}", charter.terms().heading(), view.ranks());
       }
+      leadership.viewInstalled(view, !wasMember && arrival == null);
       wasMember = true;
       Circle circle = new Circle(view, self.incarnation(), peers, network);
       circle.peers.forEach(reception::forget);
@@ -205,6 +209,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       from.report = report;
     } else if (signal instanceof Signal.Inquiry inquiry) {
       from.inquiry = inquiry;
+      if (inquiry.finishesJob()) {
+        leadership.jobFinished(inquiry.finished());
+      }
     } else if (signal instanceof Signal.Confirmation confirmation) {
       from.confirmed = confirmation.serial();
     } else if (signal instanceof Signal.Farewell farewell) {
@@ -256,7 +263,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
 
   /** Looks at the clock. */
   void tick() {
-    membership.tick(this::progress);
+    membership.tick(() -> lookout.progress(leadership));
     mesh.tick();
     // A coordinator that will not be back, or could not help, cannot be the second witness.
     boolean unwitnessed = membership.isDown() && (charter.embedded() || !charter.isElastic());
@@ -276,16 +283,6 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
   }
 
-  private Control.Progress progress() {
-    Circle circle = sequence.circle();
-    return new Control.Progress(
-        sequence.finished(),
-        network.bytesSent(),
-        network.bytesReceived(),
-        circle == null ? 0 : Lookout.roundTripNs(circle),
-        circle == null ? List.of() : Lookout.paths(circle));
-  }
-
   /** Does all that can be done without more input. */
   void advance() {
     if (end != null) {
@@ -294,11 +291,15 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     courier.advance(self);
     Operation operation = sequence.operation();
     if (operation != null) {
+      if (arrival != null) {
+        leadership.requireUnfinishedJob(sequence, estate);
+      }
       reception.serve(operation);
     }
     Result finished = sequence.advance(reception);
     if (finished != null) {
       result = finished;
+      leadership.roundFinished(finished);
       reception.finished(requireNonNull(operation), finished);
       courier.finished(self.rank(), operation.door(), finished);
       lookout.progressed();

@@ -22,6 +22,8 @@ import org.jspecify.annotations.Nullable;
  */
 final class Lookout {
   private static final long PING_NS = 1_000_000_000;
+  private static final String ELASTIC_REMEDY =
+      "; to go on when a worker is lost, set GRADWIRE_MIN_MEMBERS below the number of workers";
 
   private final Charter charter;
   private final Network network;
@@ -64,8 +66,20 @@ final class Lookout {
     }
   }
 
+  /** This worker's figures, for the coordinator. */
+  Control.Progress progress(Leadership leadership) {
+    Circle circle = sequence.circle();
+    return new Control.Progress(
+        sequence.finished(),
+        network.bytesSent(),
+        network.bytesReceived(),
+        circle == null ? 0 : roundTripNs(circle),
+        circle == null ? List.of() : paths(circle),
+        leadership.report(sequence.finished()));
+  }
+
   /** The median of the round trips to the other members, or 0. */
-  static long roundTripNs(Circle circle) {
+  private static long roundTripNs(Circle circle) {
     long[] times =
         circle.peers.stream()
             .mapToLong(peer -> peer.tether.roundTripNs())
@@ -76,7 +90,7 @@ final class Lookout {
   }
 
   /** Of each pair the lower rank tells. */
-  static List<Control.Path> paths(Circle circle) {
+  private static List<Control.Path> paths(Circle circle) {
     Map<String, List<Integer>> byRelay = new TreeMap<>();
     for (Peer peer : circle.peers) {
       String relay = peer.tether.relay();
@@ -188,10 +202,11 @@ final class Lookout {
         charter.terms().minMembers());
   }
 
-  private static String lossOf(Peer peer) {
+  /** Words the loss of a peer that ends a job which is not elastic. */
+  static String lossOf(Peer peer) {
     String loss = requireNonNull(peer.loss());
     return !peer.tether.isNew()
-        ? loss
+        ? loss.replace(ELASTIC_REMEDY, "") + ELASTIC_REMEDY
         : loss
             + "; if it is running, one of the two must be able to dial the other, so check their"
             + " firewalls, GRADWIRE_BIND and GRADWIRE_ADVERTISE, or give both GRADWIRE_RELAYS";

@@ -36,6 +36,7 @@ public final class Participant {
   private final Membership.Authority authority;
   private final Endpoint address;
   private final Trail trail = new Trail();
+  private final Leadership leadership = new Leadership();
   private final Pairing pairing;
   private Incarnation life;
   private long tickAtNs;
@@ -74,7 +75,8 @@ public final class Participant {
 
   private Incarnation incarnate(int rank) {
     Applicant self = new Applicant(rank, network.newIncarnation(), address, charter.site());
-    return new Incarnation(charter, network, estate, trail, pairing, authority, self, !joined);
+    return new Incarnation(
+        charter, network, estate, trail, pairing, leadership, authority, self, !joined);
   }
 
   /** Takes a connection that a peer has dialled. */
@@ -121,6 +123,7 @@ public final class Participant {
             new IllegalStateException(
                 transfer.heading() + "this worker was evicted, since " + reason));
     life.close();
+    leadership.evicted();
     life = incarnate(rank());
   }
 
@@ -132,6 +135,10 @@ public final class Participant {
 
   public int rank() {
     return life.self().rank();
+  }
+
+  public Leadership leadership() {
+    return leadership;
   }
 
   /** Whether it is a member that may begin a round, and not on its way in. */
@@ -322,7 +329,7 @@ public final class Participant {
    */
   public Task<Boolean> confirm() {
     Incarnation asker = life;
-    asker.finality.askAfresh();
+    asker.finality.askAfresh(false);
     return new Task<>() {
       @Override
       public @Nullable Boolean poll() {

@@ -23,8 +23,10 @@ sealed interface Signal {
 
   /**
    * Asks for a {@link Confirmation} once the receiver has finished this many rounds, in this view.
+   *
+   * @param finishesJob see {@link Leadership}
    */
-  record Inquiry(int view, long finished, long serial) implements Signal {}
+  record Inquiry(int view, long finished, long serial, boolean finishesJob) implements Signal {}
 
   /** Answers an {@link Inquiry}. */
   record Confirmation(long serial) implements Signal {}
@@ -72,7 +74,9 @@ sealed interface Signal {
           .writeIntLE(report.lastView)
           .writeByte(report.standing.ordinal());
     } else if (this instanceof Inquiry inquiry) {
-      Message.header(out, 6, 0, inquiry.view, inquiry.finished).writeLongLE(inquiry.serial);
+      Message.header(out, 6, 0, inquiry.view, inquiry.finished)
+          .writeLongLE(inquiry.serial)
+          .writeBoolean(inquiry.finishesJob);
     } else if (this instanceof Confirmation confirmation) {
       Message.header(out, 7, 0, 0, 0).writeLongLE(confirmation.serial);
     } else if (this instanceof Farewell farewell) {
@@ -122,7 +126,7 @@ sealed interface Signal {
     return switch (kind) {
       case 4 -> new Abort(round, in.flag(), in.text());
       case 5 -> new Report(view, round, in.i32(), in.oneOf(Standing.values()));
-      case 6 -> new Inquiry(view, round, in.i64());
+      case 6 -> new Inquiry(view, round, in.i64(), in.flag());
       case 7 -> new Confirmation(in.i64());
       case 8 -> new Farewell(round);
       case 9 -> new Follow(in.text());

@@ -54,6 +54,11 @@ class CoordinatorTest {
       coordinator.heard(this, new Control.Links(roster.view(), List.of(), lost, shaky));
     }
 
+    void reportsGone(Integer... ranks) {
+      coordinator.heard(
+          this, new Control.Links(roster.view(), List.of(ranks), List.of(), List.of()));
+    }
+
     @Override
     public void tell(Control message) {
       if (message instanceof Control.View view) {
@@ -90,6 +95,52 @@ class CoordinatorTest {
 
   private void pass(long timeNs) {
     LongStream.range(0, timeNs / Coordinator.TICK_NS).forEach(tick -> coordinator.tick());
+  }
+
+  /** Lets a peer timeout pass, in which the workers give their signs of life. */
+  private void passSpeaking(List<Worker> workers) {
+    for (int quarter = 0; quarter < 4; quarter++) {
+      workers.forEach(worker -> coordinator.heard(worker, Control.Progress.NONE));
+      pass(TIMEOUT_NS / 4);
+    }
+  }
+
+  @Test
+  void aRankThatReportsAllOthersGoneIsEvictedInTheirPlace() {
+    List<Worker> all = form(4);
+    all.get(0).reportsGone(1, 2, 3);
+    passSpeaking(all);
+
+    assertThat(all.get(3).roster.ranks()).containsExactly(1, 2, 3);
+    assertThat(all.get(0).verdicts).containsExactly(Verdict.EVICTED);
+  }
+
+  @Test
+  void aRankCannotHaveTheOthersEvictedOneAfterAnother() {
+    List<Worker> all = form(4);
+    for (int victim = 3; victim > 0; victim--) {
+      all.get(0).reportsGone(victim);
+      passSpeaking(all);
+    }
+
+    assertThat(all.get(1).roster.ranks()).containsExactly(1, 2);
+  }
+
+  @Test
+  void aRankThatIsReportedGoneIsEvictedOnceItHasHungUpOrASecondMemberSaysSo() {
+    List<Worker> all = form(4);
+    all.get(3).reportsGone(0);
+    pass(TIMEOUT_NS / 10);
+    assertThat(all.get(3).roster.view()).isOne();
+
+    coordinator.hungUp(all.get(0));
+    pass(TIMEOUT_NS / 10);
+    assertThat(all.get(3).roster.ranks()).containsExactly(1, 2, 3);
+
+    all.get(2).reportsGone(1);
+    all.get(3).reportsGone(1);
+    pass(TIMEOUT_NS / 10);
+    assertThat(all.get(3).roster.ranks()).containsExactly(2, 3);
   }
 
   @Test

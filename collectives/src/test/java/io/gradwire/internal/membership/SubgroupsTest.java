@@ -71,7 +71,7 @@ class SubgroupsTest {
     }
 
     void close() {
-      coordinator.heard(this, new Control.Leave(false));
+      coordinator.heard(this, new Control.Leave(false, Control.Leader.NONE));
       coordinator.hungUp(this);
       pass(TIMEOUT_NS / 10);
     }
