@@ -28,6 +28,11 @@
       <artifactId>api</artifactId>
       <scope>provided</scope>
     </dependency>
+    <dependency>
+      <groupId>ai.djl.pytorch</groupId>
+      <artifactId>pytorch-engine</artifactId>
+      <scope>provided</scope>
+    </dependency>
   </dependencies>
 
   <profiles>
@@ -44,11 +49,6 @@
           <groupId>io.gradwire</groupId>
           <artifactId>gradwire-collectives</artifactId>
           <type>test-jar</type>
-        </dependency>
-        <dependency>
-          <groupId>ai.djl.pytorch</groupId>
-          <artifactId>pytorch-engine</artifactId>
-          <scope>test</scope>
         </dependency>
         <dependency>
           <groupId>ai.djl.pytorch</groupId>

@@ -16,6 +16,9 @@
 
   <properties>
     <module.name>io.gradwire.spark</module.name>
+    <!-- The tests share one log file and one installation. -->
+    <forkCount>1</forkCount>
+    <scala.version>2.13</scala.version>
     <!-- Spark's own, which on a cluster comes before ours. -->
     <netty.version>4.2.13.Final</netty.version>
   </properties>
@@ -27,7 +30,7 @@
     </dependency>
     <dependency>
       <groupId>org.apache.spark</groupId>
-      <artifactId>spark-core_2.13</artifactId>
+      <artifactId>spark-core_${scala.version}</artifactId>
       <version>${spark.version}</version>
       <scope>provided</scope>
       <exclusions>
@@ -53,12 +56,13 @@
             --add-opens=java.base/java.nio=ALL-UNNAMED
             --add-opens=java.base/java.util=ALL-UNNAMED
             --add-opens=java.base/sun.nio.ch=ALL-UNNAMED
+            --add-opens=java.base/sun.security.action=ALL-UNNAMED
             --add-opens=java.base/sun.util.calendar=ALL-UNNAMED
           </argLine>
           <environmentVariables>
             <!-- The tests make this an installation with no jars, and give executors their class path. -->
             <SPARK_HOME>${project.build.directory}/spark-home</SPARK_HOME>
-            <SPARK_SCALA_VERSION>2.13</SPARK_SCALA_VERSION>
+            <SPARK_SCALA_VERSION>${scala.version}</SPARK_SCALA_VERSION>
             <SPARK_LOCAL_IP>127.0.0.1</SPARK_LOCAL_IP>
             <SPARK_LOCAL_HOSTNAME>127.0.0.1</SPARK_LOCAL_HOSTNAME>
           </environmentVariables>
@@ -83,7 +87,7 @@
       <dependencies>
         <dependency>
           <groupId>org.apache.spark</groupId>
-          <artifactId>spark-sql_2.13</artifactId>
+          <artifactId>spark-sql_${scala.version}</artifactId>
           <version>${spark.version}</version>
           <scope>test</scope>
           <exclusions>
@@ -130,7 +134,56 @@
           <classifier>${native.platform}</classifier>
           <scope>test</scope>
         </dependency>
+        <dependency>
+          <groupId>io.gradwire</groupId>
+          <artifactId>gradwire-djl</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>ai.djl.pytorch</groupId>
+          <artifactId>pytorch-engine</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>ai.djl.pytorch</groupId>
+          <artifactId>pytorch-jni</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
+          <groupId>ai.djl.pytorch</groupId>
+          <artifactId>${pytorch.native}</artifactId>
+          <version>${pytorch.version}</version>
+          <classifier>${pytorch.platform}</classifier>
+          <scope>test</scope>
+        </dependency>
       </dependencies>
+    </profile>
+    <!-- For .ci/test-spark, which tests the classes that were compiled for the newest Spark. -->
+    <profile>
+      <id>spark-3.5</id>
+      <properties>
+        <spark.version>3.5.7</spark.version>
+        <scala.version>2.12</scala.version>
+        <netty.version>4.1.96.Final</netty.version>
+        <maven.main.skip>true</maven.main.skip>
+      </properties>
+      <dependencies>
+        <!-- The version that Spark ships. Maven would take an older one, through Avro. -->
+        <dependency>
+          <groupId>com.fasterxml.jackson.core</groupId>
+          <artifactId>jackson-core</artifactId>
+          <version>2.15.2</version>
+          <scope>test</scope>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>spark-4.0</id>
+      <properties>
+        <spark.version>4.0.1</spark.version>
+        <netty.version>4.1.118.Final</netty.version>
+        <maven.main.skip>true</maven.main.skip>
+      </properties>
     </profile>
   </profiles>
 </project>

@@ -44,8 +44,8 @@ public final class GradwireSpark {
    * @param settings runs in each task before it joins. The rank, size, coordinator, job name,
    *     secret and minimum of members are set after it.
    * @param training gets a connected communicator, which is closed for it, and its partition's
-   *     rows, which may be none. It must let a {@link GroupLostException} out, by itself or as a
-   *     cause.
+   *     rows, which may be none. If one of the communicator's calls throws because the group has
+   *     failed, the attempt fails, even if the function catches that and returns.
    * @return each rank's result, nulls included, in the order of ranks
    * @throws IllegalArgumentException if there is no partition, or more than a group can have
    * @throws IllegalStateException if the partitions cannot all run at once, or a rank threw an

@@ -16,8 +16,8 @@ import java.util.stream.Stream;
 import org.apache.spark.SparkConf;
 import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
+import scala.collection.JavaConverters;
 import scala.collection.immutable.Map$;
-import scala.jdk.javaapi.CollectionConverters;
 import scala.reflect.ClassTag;
 import scala.runtime.AbstractFunction1;
 
@@ -93,6 +93,7 @@ final class Cluster implements AutoCloseable {
           scala.collection.Iterator<Integer>, scala.collection.Iterator<String>>
       implements Serializable {
     @Override
+    @SuppressWarnings("deprecation") // Its successor is not in Scala 2.12.
     public scala.collection.Iterator<String> apply(scala.collection.Iterator<Integer> rows) {
       List<String> left = new ArrayList<>();
       for (Thread thread : Thread.getAllStackTraces().keySet()) {
@@ -103,7 +104,7 @@ final class Cluster implements AutoCloseable {
           }
         }
       }
-      return CollectionConverters.asScala(left.iterator());
+      return JavaConverters.asScalaIterator(left.iterator());
     }
   }
 

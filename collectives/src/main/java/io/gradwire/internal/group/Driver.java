@@ -114,6 +114,10 @@ final class Driver {
     return failure;
   }
 
+  @Nullable Throwable thrownFailure() {
+    return told ? failure : null;
+  }
+
   /** Whether the group has failed, and no caller knows. */
   boolean hasNews() {
     return failure != null && !told;

@@ -180,6 +180,11 @@ public final class Member extends Calls implements Communicator {
     return !desk.hasEnded() && driver.failure() == null;
   }
 
+  /** What ended the group, if a call has thrown because of it. */
+  public Optional<Throwable> thrownFailure() {
+    return Optional.ofNullable(driver.thrownFailure());
+  }
+
   /** Fails the group for a reason that lies outside it. The other members' errors repeat that. */
   public void abandon(GradwireException cause) {
     driver.abandon(cause);

@@ -12,13 +12,11 @@ import java.util.TreeMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
-import java.util.stream.IntStream;
 import org.apache.spark.FutureAction;
 import org.apache.spark.rdd.RDD;
 import org.jspecify.annotations.Nullable;
 import scala.Tuple2;
 import scala.concurrent.ExecutionContext;
-import scala.jdk.javaapi.CollectionConverters;
 import scala.runtime.BoxedUnit;
 import scala.util.Try;
 
@@ -37,7 +35,6 @@ final class Attempt<R extends @Nullable Object> {
 
   private record Report<R extends @Nullable Object>(int rank, Tuple2<R, byte[]> outcome) {}
 
-  private final int size;
   private final Slots slots;
   private final Queue<Report<R>> reports = new ConcurrentLinkedQueue<>();
   private final Semaphore news = new Semaphore(0);
@@ -45,23 +42,13 @@ final class Attempt<R extends @Nullable Object> {
   private @Nullable Failure failure;
   private long failedAtNs;
 
-  Attempt(int size, Slots slots) {
-    this.size = size;
+  Attempt(Slots slots) {
     this.slots = slots;
   }
 
   /** Returns null if every rank has a result. Tasks that still run by then are killed. */
   <T> @Nullable Failure make(RDD<T> stage, Worker<T, R> worker) throws InterruptedException {
-    List<Object> ranks = IntStream.range(0, size).<Object>mapToObj(rank -> rank).toList();
-    FutureAction<BoxedUnit> job =
-        stage
-            .context()
-            .submitJob(
-                stage,
-                worker,
-                CollectionConverters.asScala(ranks).toSeq(),
-                this::reported,
-                () -> BoxedUnit.UNIT);
+    FutureAction<BoxedUnit> job = JobSubmitter.submit(stage, worker, this::reported);
     try {
       job.onComplete(ended -> wake(), ExecutionContext.fromExecutor(Runnable::run));
       return follow(job);

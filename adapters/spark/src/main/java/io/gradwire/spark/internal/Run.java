@@ -72,7 +72,7 @@ public final class Run<T, R extends @Nullable Object> {
     slots.awaitFirst();
     RDD<T> stage = rows.rdd().barrier().mapPartitions(new Same<>(), true, rows.classTag());
     for (int number = 1; ; number++) {
-      Attempt<R> attempt = new Attempt<>(size, slots);
+      Attempt<R> attempt = new Attempt<>(slots);
       Failure failure;
       try (Rendezvous place = new Rendezvous(conf, number - 1, secrets.get())) {
         failure = attempt.make(stage, new Worker<>(size, place.ticket(), settings, training));

@@ -84,7 +84,15 @@ final class Worker<T, R extends @Nullable Object>
   private R train(Member world, KillWatch watch, Rows<T> rows) throws Exception {
     try {
       watch.guard(world);
-      return training.call(world, rows);
+      R result = training.call(world, rows);
+      Throwable swallowed = world.thrownFailure().orElse(null);
+      if (swallowed != null) {
+        // The driver tells by the cause whether another attempt can help.
+        throw new IllegalStateException(
+            "the function returned although its group had failed: " + swallowed.getMessage(),
+            swallowed);
+      }
+      return result;
     } catch (Exception | Error e) {
       // Tells the others why, and spares closing the wait for them.
       world.abandon(new GroupLostException("its training function threw " + e));

@@ -1,0 +1,68 @@
+package io.gradwire.spark;
+
+import static io.gradwire.spark.Steps.sum;
+import static io.gradwire.spark.Steps.visit;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
+import io.gradwire.MismatchException;
+import io.gradwire.ReduceOp;
+import io.gradwire.compress.Tensor;
+import java.io.File;
+import java.util.List;
+import org.apache.spark.SparkConf;
+import org.apache.spark.api.java.JavaRDD;
+import org.apache.spark.api.java.JavaSparkContext;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Two tasks in this JVM. These tests start quickly, so every build also runs them on Spark 3.5. */
+class LocalMasterTest {
+  private static JavaSparkContext spark;
+  private static JavaRDD<Integer> oneAndTwo;
+
+  @BeforeAll
+  static void start() {
+    spark =
+        new JavaSparkContext(
+            "local[2]", "gradwire-test", new SparkConf().set("spark.ui.enabled", "false"));
+    oneAndTwo = spark.parallelize(List.of(1, 2), 2);
+  }
+
+  @AfterAll
+  static void stop() {
+    spark.close();
+  }
+
+  @Test
+  void aLossThatTheFunctionSwallowsIsTriedAgain(@TempDir File visits) {
+    List<Boolean> summed =
+        GradwireSpark.run(
+            oneAndTwo,
+            (world, rows) -> {
+              if (world.rank() == 1 && visit(visits) == 1) {
+                return false;
+              }
+              boolean succeeded = catchThrowable(() -> sum(world, rows)) == null;
+              world.close();
+              return succeeded;
+            });
+    assertThat(summed).containsExactly(true, true);
+  }
+
+  @Test
+  void aMismatchThatTheFunctionSwallowsIsStillThrown() {
+    assertThatThrownBy(
+            () ->
+                GradwireSpark.run(
+                    oneAndTwo,
+                    (world, rows) -> {
+                      Tensor uneven = Tensor.wrap(new float[rows.next()]);
+                      return catchThrowable(() -> world.allReduce(uneven, ReduceOp.SUM)) == null;
+                    }))
+        .isInstanceOf(MismatchException.class);
+  }
+}
