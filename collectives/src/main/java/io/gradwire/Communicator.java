@@ -86,7 +86,8 @@ public interface Communicator extends Collectives, AutoCloseable {
    * Leaves a group that goes on without this worker, and hands the residuals of its open reducers
    * to one member if time allows. The others do not wait for that. Another thread, such as a
    * shutdown hook, may call it: it lets a running call finish first, within the deadline. Later
-   * calls throw {@link IllegalStateException}, and {@link #close} is still needed.
+   * calls throw {@link IllegalStateException}, and {@link #close} is still needed. Local updates
+   * hand nothing over, since the others have made much the same progress themselves.
    *
    * @return whether the group can go on with nothing lost; false where any loss is an error
    */

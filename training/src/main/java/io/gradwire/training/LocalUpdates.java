@@ -51,18 +51,18 @@ public interface LocalUpdates extends AutoCloseable {
   /**
    * Call it after each optimizer step. When an exchange is due, it waits for the one before, moves
    * the weights, and starts the next. Any other call of the communicator also waits for a running
-   * exchange.
+   * exchange. Weights that hold NaN or infinity go back to those of the last exchange.
    *
    * @param examples in the step's batch; ranks count by their mean
-   * @throws NonFiniteException on every rank, once one's weights have held NaN or infinity for 32
-   *     exchanges
+   * @throws NonFiniteException on every rank, once one's weights have held NaN or infinity at 32
+   *     exchanges in a row
    */
   void step(double examples);
 
   /**
    * Drains the exchange, applies those of ranks that still have steps until all have called this,
-   * and leaves the same weights on every rank. More steps may follow. What top-k has not sent yet
-   * stays in the residual for those.
+   * and leaves the same weights on every rank. Those include what top-k has not sent yet, which
+   * takes a byte for each weight. More steps may follow.
    *
    * @throws IllegalStateException if the weights have changed since the last finish, with no step
    */

@@ -69,17 +69,33 @@ final class LocalEquations {
     }
   }
 
-  float[] after(int steps) {
+  /** Makes steps, and returns each worker's weights. */
+  float[][] after(int steps) {
     for (int step = 0; step < steps; step++) {
       for (int rank = 0; rank < x.length; rank++) {
         descend(x[rank], rank, step);
       }
-      if ((step + 1) % spec.every() == 0 || step + 1 == steps) {
+      if ((step + 1) % spec.every() == 0) {
         exchange();
       }
     }
-    land();
-    return w;
+    return x;
+  }
+
+  /** The weights after finishing between two exchanges, if the workers pull apart. */
+  float[] finished() {
+    if (spec.density() == 1) {
+      exchange();
+      land();
+      return w;
+    }
+    float[] mean = new float[LENGTH];
+    for (float[] own : x) {
+      for (int i = 0; i < LENGTH; i++) {
+        mean[i] += own[i] / x.length;
+      }
+    }
+    return mean;
   }
 
   /**
@@ -88,7 +104,7 @@ final class LocalEquations {
   static void descend(float[] x, int rank, long step) {
     float[] noise = LocalGroup.gaussian(1000L * rank + step, x.length);
     for (int i = 0; i < x.length; i++) {
-      x[i] -= 0.1f * (x[i] - rank + noise[i]);
+      x[i] -= 0.1f * (x[i] - 4 * (2 * rank - 1) + noise[i]);
     }
   }
 

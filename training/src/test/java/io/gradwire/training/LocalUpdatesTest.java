@@ -29,6 +29,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
+import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -71,10 +72,29 @@ class LocalUpdatesTest {
         "diloco:every=4"
       })
   void theWeightsFollowTheEquations(String spec) {
-    List<float[]> weights = LocalGroup.run(2, world -> train(world, spec, 11, null));
+    LocalEquations equations = new LocalEquations(spec, 2);
+    float[][] own = equations.after(11);
+    List<float[]> weights =
+        LocalGroup.run(
+            2,
+            world -> {
+              float[] x = first();
+              try (LocalUpdates local =
+                  LocalUpdates.open(
+                      world, "model", LAYOUT, Tensor.wrap(x), Compression.parse(spec))) {
+                while (local.steps() < 11) {
+                  descend(x, world.rank(), local.steps());
+                  local.step();
+                }
+                assertThat(x).containsExactly(own[world.rank()], within(1e-4f));
+                local.finish();
+              }
+              return x;
+            });
+    // The mean of the workers' weights goes in 8 bits.
     assertThat(weights.get(0))
         .isEqualTo(weights.get(1))
-        .containsExactly(new LocalEquations(spec, 2).after(11), within(1e-4f));
+        .containsExactly(equations.finished(), within(spec.startsWith("local") ? 0.02f : 1e-4f));
   }
 
   @ParameterizedTest
@@ -233,7 +253,7 @@ class LocalUpdatesTest {
   }
 
   @Test
-  void weightsThatAreNotFiniteAreLeftOutAndThenReported() {
+  void weightsThatEveryStepMakesNotFiniteAreLeftOutAndThenReported() {
     LocalGroup.run(
         2,
         world -> {
@@ -241,8 +261,12 @@ class LocalUpdatesTest {
           try (LocalUpdates local =
               LocalUpdates.open(
                   world, "model", LAYOUT, Tensor.wrap(x), Compression.parse("local"))) {
-            x[5] = world.rank() == 1 ? Float.NaN : 0;
-            assertThatThrownBy(() -> IntStream.range(0, 40).forEach(step -> local.step()))
+            IntConsumer spoiledStep =
+                step -> {
+                  x[5] = world.rank() == 1 ? Float.NaN : 0;
+                  local.step();
+                };
+            assertThatThrownBy(() -> IntStream.range(0, 40).forEach(spoiledStep))
                 .isInstanceOf(NonFiniteException.class)
                 .hasMessageContaining("rank 1");
             return world.rank() == 1 ? null : assertThat(x).doesNotContain(Float.NaN);

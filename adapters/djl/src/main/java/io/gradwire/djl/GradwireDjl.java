@@ -44,7 +44,7 @@ public final class GradwireDjl {
 
   /**
    * Stands in for {@code model.newTrainer(config)}. The ranks first meet in {@link
-   * ReplicaTrainer#initialize}.
+   * ReplicaTrainer#initialize}. Parameters that you have frozen stay frozen, in a loaded model too.
    *
    * @throws IllegalArgumentException if the model cannot train this way, such as with {@code dgc}
    *     under Adam or on several devices

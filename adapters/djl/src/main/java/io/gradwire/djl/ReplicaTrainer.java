@@ -140,8 +140,9 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   private void endEpoch() {
-    forgetExamples();
-    attached().endEpoch();
+    if (!attached().endEpoch()) {
+      forgetExamples();
+    }
   }
 
   /** Closes the replica, as {@link Replica#close} describes, and then tells the listeners. */

@@ -145,6 +145,10 @@ class ThroughServersTest {
         epoch(net, world.rank());
       } while (replica.epoch() < lastEpoch.get() && goesOn.test(replica));
       return end(net, replica);
+    } catch (RuntimeException e) {
+      // Or the others would train for ever, waiting for this worker to join.
+      lastEpoch.set(0);
+      throw e;
     }
   }
 

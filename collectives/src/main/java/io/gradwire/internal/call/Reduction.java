@@ -18,6 +18,7 @@ import io.gradwire.internal.wire.Fields;
 import java.util.List;
 import java.util.Locale;
 import java.util.SortedSet;
+import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
@@ -25,11 +26,18 @@ import org.jspecify.annotations.Nullable;
 public final class Reduction {
   private final String name;
   private final Averaging averaging;
+  private final Supplier<Averaging> flushes;
   private final Call call;
   private final ReducerState state;
   private final Streaks streaks = new Streaks();
   private @Nullable SharedModel model;
   private volatile long maxBytes;
+
+  /** Made for the first flush, since most reducers have none. */
+  private @Nullable Averaging flushAveraging;
+
+  /** Whether the latest round is a flush. */
+  private boolean flushing;
 
   /** The ranks that have entered the group since this reducer's last round. */
   private final SortedSet<Integer> newcomers;
@@ -40,7 +48,9 @@ public final class Reduction {
    */
   private boolean behind;
 
-  Reduction(String name, Averaging averaging, SortedSet<Integer> newcomers) {
+  Reduction(
+      String name, Averaging averaging, Supplier<Averaging> flushes, SortedSet<Integer> newcomers) {
+    this.flushes = flushes;
     this.name = name;
     this.averaging = averaging;
     this.newcomers = newcomers;
@@ -102,7 +112,19 @@ public final class Reduction {
    */
   public Collective<Round> step(
       Tensor gradient, double weight, int members, UnaryOperator<Call> more) {
+    flushing = false;
     return new Step(gradient, weight, members, more);
+  }
+
+  /** Makes a {@link Flush} of arguments that have been checked. */
+  public Collective<Round> flush(Tensor tensor, double weight) {
+    flushing = true;
+    return new Flush(name, flushAveraging(), tensor, weight, () -> behind);
+  }
+
+  private Averaging flushAveraging() {
+    flushAveraging = flushAveraging == null ? flushes.get() : flushAveraging;
+    return flushAveraging;
   }
 
   /** Throws on every rank, and spares the group, if one has had too many bad gradients in a row. */
@@ -172,9 +194,21 @@ public final class Reduction {
     }
   }
 
+  /** Where the model stands in the round that is running, and what kind of round that is. */
+  byte[] position() {
+    byte[] position = requireNonNull(model).position();
+    return Fields.encode(out -> Fields.writeBytes(out.writeBoolean(flushing), position));
+  }
+
   void replay(byte[] position, Result result) {
     SharedModel shared = requireNonNull(model);
-    shared.moveTo(position);
+    Fields in = Fields.of(position);
+    boolean isFlush = in.flag();
+    shared.moveTo(in.bytes());
+    if (isFlush) {
+      Flush.replay(name, flushAveraging(), result, shared);
+      return;
+    }
     Stopwatch watch = new Stopwatch();
     averaging.new Pass(shared.gradient(), state.steps(), watch).replay(call.title(), result);
     shared.apply(watch.finish(result, result.joined(), 0));
@@ -228,5 +262,8 @@ public final class Reduction {
 
   void close() {
     averaging.close();
+    if (flushAveraging != null) {
+      flushAveraging.close();
+    }
   }
 }

@@ -25,6 +25,8 @@ import java.util.SortedSet;
 import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.concurrent.ConcurrentSkipListMap;
+import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -65,6 +67,7 @@ public final class Reductions implements Estate {
         new Reduction(
             unique,
             new Averaging(layout, compression, kernels, rank, worldSize),
+            () -> new Averaging(layout, Flush.compression(worldSize), kernels, rank, worldSize),
             newcomersOf(unique));
     byte[] ticket = awaited.remove(unique);
     if (ticket != null) {
@@ -146,7 +149,7 @@ public final class Reductions implements Estate {
 
   @Override
   public byte[] position(String model) {
-    return model(model).position();
+    return named(model).position();
   }
 
   @Override
@@ -223,10 +226,15 @@ public final class Reductions implements Estate {
 
   @Override
   public Map<String, Frame> bequest() {
+    return residuals(model -> model == null || model.handsOverResiduals());
+  }
+
+  /** The residuals of the reducers whose models are wanted, by name. */
+  public Map<String, Frame> residuals(Predicate<@Nullable SharedModel> wanted) {
     Map<String, Frame> residuals = new TreeMap<>();
     open.forEach(
         (name, reduction) -> {
-          if (reduction.state().carriesOver()) {
+          if (reduction.state().carriesOver() && wanted.test(reduction.model())) {
             reduction.state().takeBequests();
             residuals.put(name, reduction.state().save(new Contents(ReducerState.KIND)).toFrame());
           }

@@ -41,5 +41,15 @@ public interface SharedModel {
   /** Does what a member did with the round's result. */
   void apply(Round round);
 
+  /** The same for the result of a {@link Flush}. */
+  default void applyFlush(Round round) {
+    apply(round);
+  }
+
+  /** Whether a worker that leaves gives its reducer's residuals to a member. */
+  default boolean handsOverResiduals() {
+    return true;
+  }
+
   long checksum();
 }

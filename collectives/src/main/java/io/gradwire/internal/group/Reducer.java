@@ -93,6 +93,12 @@ public final class Reducer implements GradientReducer {
         });
   }
 
+  /** Replaces a tensor by the weighted mean of all its elements, past the codec and its state. */
+  public Round flush(Tensor tensor, double weight) {
+    reduction.check(tensor, weight);
+    return call(() -> world.run(reduction.flush(tensor, weight)));
+  }
+
   /** The rounds so far that had some weight. Ask it only from inside a round. */
   public long steps() {
     return reduction.state().steps();

@@ -45,7 +45,13 @@ final class DriftingModel implements Toy, LocalState.Owner {
   @Override
   public LocalState.Position position() {
     Violation.unless(!computing, () -> "a round has read the counts behind the training thread");
-    return new LocalState.Position(steps, 0, 0, 0);
+    return new LocalState.Position(steps, 0, 0, 0, new byte[0]);
+  }
+
+  @Override
+  public Tensor weights() {
+    Violation.unless(!computing, () -> "a round has read the weights behind the training thread");
+    return Tensor.wrap(own);
   }
 
   @Override

@@ -414,7 +414,7 @@ final class Trainee implements Host.Program {
   private List<Double> residuals() {
     float[] residual = new float[ToyModel.LENGTH];
     float[] part = new float[ToyModel.LENGTH];
-    for (Frame frame : reductions.bequest().values()) {
+    for (Frame frame : reductions.residuals(any -> true).values()) {
       try (Checkpoint in = Checkpoint.of(frame, ReducerState.KIND, "a residual")) {
         for (String name : List.of("residual/flat", "carry/flat")) {
           if (in.has(name)) {

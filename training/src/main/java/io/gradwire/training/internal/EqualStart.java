@@ -2,6 +2,8 @@ package io.gradwire.training.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.Call;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Map;
@@ -11,28 +13,56 @@ import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Gives every rank one rank's weights, optimizer state and counts. Only what differs is sent. */
+/**
+ * Gives every rank one rank's weights, optimizer state and counts, and its hyperparameters if it
+ * has trained. Only what differs is sent.
+ */
 final class EqualStart {
   private static final Logger LOG = LoggerFactory.getLogger(EqualStart.class);
   private static final int HASH_BYTES = 32;
+  private static final int MAX_HYPERPARAMETER_BYTES = 1 << 20;
 
-  /** What a rank says of its model. */
+  /** What a rank says of its model. The buffers but the last are hashes. */
   private record Note(
       boolean isSource,
+      boolean hasTrained,
       long reducerSteps,
+      long description,
+      int hyperparameterBytes,
+      ByteBuffer hyperparameters,
       ByteBuffer weights,
       ByteBuffer optimizer,
       ByteBuffer position) {
+    private static final int HASHES_AT = 2 + 2 * Long.BYTES + Integer.BYTES;
+    private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
+
+    static byte[] write(ModelState model, boolean isSource, long reducerSteps, Tensor values) {
+      byte[] position = model.position();
+      return ByteBuffer.allocate(POSITION_AT + position.length)
+          .put((byte) (isSource ? 1 : 0))
+          .put((byte) (model.step() > 0 ? 1 : 0))
+          .putLong(reducerSteps)
+          .putLong(model.describe().signature())
+          .putInt((int) values.length())
+          .put(Digests.sha256(values))
+          .put(Digests.sha256(model.weights()))
+          .put(Digests.sha256(model.optimizerState()))
+          .put(position)
+          .array();
+    }
+
     static Note read(byte[] bytes) {
-      int hashesAt = 1 + Long.BYTES;
-      int positionAt = hashesAt + 2 * HASH_BYTES;
-      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, positionAt)));
+      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, POSITION_AT)));
       return new Note(
           in.get() != 0,
+          in.get() != 0,
           in.getLong(),
-          in.slice(hashesAt, HASH_BYTES),
-          in.slice(hashesAt + HASH_BYTES, HASH_BYTES),
-          in.slice(positionAt, in.capacity() - positionAt));
+          in.getLong(),
+          Math.min(MAX_HYPERPARAMETER_BYTES, Math.max(0, in.getInt())),
+          in.slice(HASHES_AT, HASH_BYTES),
+          in.slice(HASHES_AT + HASH_BYTES, HASH_BYTES),
+          in.slice(HASHES_AT + 2 * HASH_BYTES, HASH_BYTES),
+          in.slice(POSITION_AT, in.capacity() - POSITION_AT));
     }
   }
 
@@ -47,21 +77,16 @@ final class EqualStart {
     return run(world, model, isSource, reducerSteps, true);
   }
 
-  /** Without {@code oneOptimizer}, ranks keep their own optimizers' states if all are sources. */
+  /** Without {@code oneOptimizer}, ranks keep their own optimizers if all are sources. */
   static long run(
       Company world, ModelState model, boolean isSource, long reducerSteps, boolean oneOptimizer) {
     while (true) {
-      byte[] position = model.position();
-      ByteBuffer own =
-          ByteBuffer.allocate(1 + Long.BYTES + 2 * HASH_BYTES + position.length)
-              .put((byte) (isSource ? 1 : 0))
-              .putLong(reducerSteps);
-      own.put(Digests.sha256(model.weights()))
-          .put(Digests.sha256(model.optimizerState()))
-          .put(position);
+      float[] values = widen(model.hyperparameters().all());
       SortedMap<Integer, Note> notes = new TreeMap<>();
       world
-          .gather(model.describe(), own.array())
+          .gather(
+              model.describeStructure(),
+              Note.write(model, isSource, reducerSteps, Tensor.wrap(values)))
           .forEach((rank, bytes) -> notes.put(rank, Note.read(bytes)));
       int root =
           notes.keySet().stream()
@@ -71,15 +96,31 @@ final class EqualStart {
                   () ->
                       new IllegalStateException(
                           "every rank that had read the checkpoint is lost; restore it again"));
+      Note source = requireNonNull(notes.get(root));
+      boolean allAreSources = notes.values().stream().allMatch(Note::isSource);
+      boolean keepsOwn = !oneOptimizer && allAreSources;
+      // Before any training, different hyperparameters are a mistake in the ranks' programs.
+      boolean adopts =
+          !keepsOwn
+              && (source.hasTrained || !allAreSources)
+              && differ(notes, Note::hyperparameters);
+      if (adopts) {
+        values = Arrays.copyOf(values, source.hyperparameterBytes);
+        if (!world.broadcast(Tensor.wrap(values), root)) {
+          continue;
+        }
+        model.hyperparameters().adopt(narrow(values));
+      }
+      if (!keepsOwn && differ(notes, Note::description)) {
+        world.gather(model.hyperparameters().describe(Call.of("attach")), new byte[0]);
+      }
       if (differ(notes, Note::weights)) {
         LOG.info("The ranks start from different weights, so all take those of rank {}", root);
       }
-      boolean keepsOwn = !oneOptimizer && notes.values().stream().allMatch(Note::isSource);
       if ((!differ(notes, Note::weights) || world.broadcast(model.weights(), root))
           && (keepsOwn
-              || !differ(notes, Note::optimizer)
+              || !(adopts || differ(notes, Note::optimizer))
               || world.broadcast(model.optimizerState(), root))) {
-        Note source = requireNonNull(notes.get(root));
         byte[] theirs = new byte[source.position.remaining()];
         source.position.get(theirs);
         model.overwritten();
@@ -89,7 +130,24 @@ final class EqualStart {
     }
   }
 
-  private static boolean differ(Map<Integer, Note> notes, Function<Note, ByteBuffer> hash) {
-    return notes.values().stream().map(hash).distinct().count() > 1;
+  /** A broadcast takes a tensor, so each byte goes as a number. */
+  private static float[] widen(byte[] bytes) {
+    float[] values = new float[bytes.length];
+    for (int i = 0; i < bytes.length; i++) {
+      values[i] = bytes[i];
+    }
+    return values;
+  }
+
+  private static byte[] narrow(float[] values) {
+    byte[] bytes = new byte[values.length];
+    for (int i = 0; i < values.length; i++) {
+      bytes[i] = (byte) values[i];
+    }
+    return bytes;
+  }
+
+  private static boolean differ(Map<Integer, Note> notes, Function<Note, Object> field) {
+    return notes.values().stream().map(field).distinct().count() > 1;
   }
 }

@@ -243,8 +243,8 @@ final class FreeReplica implements SteppedReplica {
     if (!closed) {
       closed = true;
       served.close();
-      learner.release();
       kernels.close();
+      learner.release();
     }
   }
 }

@@ -4,6 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.util.List;
+import java.util.Map;
 
 /** A framework's model and optimizer, as the replica needs them. All tensors are live views. */
 public interface Learner {
@@ -18,6 +19,14 @@ public interface Learner {
 
   /** Says what the optimizer is, in words that are equal on ranks where it is equal. */
   List<String> describeOptimizer();
+
+  /** What a program can change while it trains, by names that are the same in every process. */
+  default Map<String, Hyperparameter> hyperparameters() {
+    return Map.of();
+  }
+
+  /** Says that some of those have been set. The optimizer's state may move to other tensors. */
+  default void hyperparametersChanged() {}
 
   /** The model's own counts, which its schedules follow. */
   Counts counts();
@@ -51,7 +60,7 @@ public interface Learner {
   /** Applies the update, for a round that this rank has no batch in. */
   void applyUpdate();
 
-  /** Gives the model its own configuration back. */
+  /** Gives the model its own configuration back, and throws a failure that the framework hid. */
   void release();
 
   /** How far training has come. */

@@ -1,25 +1,18 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Round;
-import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
-import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.internal.local.LocalState;
-import io.gradwire.training.internal.local.MeetingNote;
 import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.List;
-import java.util.Locale;
 import java.util.Optional;
-import java.util.OptionalLong;
-import java.util.SortedMap;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -45,7 +38,10 @@ final class LocalExchanges implements AutoCloseable {
   private final Kernels kernels;
   private final Reducer reducer;
   private final SharedWeights weights;
+  private final WorkerWeights own;
   private final LocalState state;
+  private final LocalFlush flush;
+  private final LocalMeeting meeting;
   private final Checkpoints checkpoints;
 
   /** The steps since the last exchange, and their examples. */
@@ -56,13 +52,13 @@ final class LocalExchanges implements AutoCloseable {
   /** Whether the worker's weights are the shared ones, and the others know. */
   private boolean settled = true;
 
-  /**
-   * The checksum of the worker's weights when they were made the shared ones, until a step begins.
-   */
-  private OptionalLong untouched = OptionalLong.empty();
+  /** The examples since the worker last took the shared weights, which weigh it in a flush. */
+  private double unflushedExamples;
+
+  /** Whether an exchange has since put the residual in its weights. */
+  private boolean holdsResidual;
 
   private long waitedNs;
-  private boolean moved;
   private boolean running;
   private volatile @Nullable Round finished;
   private volatile @Nullable Throwable failure;
@@ -84,7 +80,11 @@ final class LocalExchanges implements AutoCloseable {
     kernels = world.settings().kernels().open();
     try {
       weights = new SharedWeights(spec, learner.layout(), kernels, learner.weights());
-      state = new LocalState(weights, model.describe(), new Owner());
+      own = new WorkerWeights(world.rank(), learner, kernels, weights);
+      LocalModel owner = new LocalModel(model, own, () -> phase, world.settings().isElastic());
+      state = new LocalState(weights, model.describeStructure(), owner);
+      flush = new LocalFlush(world, reducer, weights, own, this::pickUp);
+      meeting = new LocalMeeting(world, model, own, state, this::pickUp);
       checkpoints =
           new Checkpoints(
               Company.of(world),
@@ -92,7 +92,7 @@ final class LocalExchanges implements AutoCloseable {
               new LocalFiles(world, reducer, weights, model, accumulator));
       reducer.share(state);
       if (world.asMember(() -> EqualStart.run(Company.of(world), model, true, 0)).isPresent()) {
-        weights.startFrom(learner.weights());
+        own.share();
       } else {
         world.catchUp();
         pickUp();
@@ -102,24 +102,6 @@ final class LocalExchanges implements AutoCloseable {
     } catch (RuntimeException | Error e) {
       close();
       throw e;
-    }
-  }
-
-  private final class Owner implements LocalState.Owner {
-    @Override
-    public LocalState.Position position() {
-      return new LocalState.Position(model.step(), model.epoch(), model.modelEpoch(), phase);
-    }
-
-    @Override
-    public Tensor optimizerState() {
-      learner.refresh();
-      return learner.optimizerState();
-    }
-
-    @Override
-    public void overwritten() {
-      learner.overwritten();
     }
   }
 
@@ -146,56 +128,37 @@ final class LocalExchanges implements AutoCloseable {
       LocalState.Position to = move.to();
       long since = move.behind() ? phase : 0;
       model.setCounts(to.step() + since, to.epoch(), to.modelEpoch());
+      model.hyperparameters().adopt(to.hyperparameters());
       phase = to.phase() + since;
-      examples = 0;
-      moved = true;
+      meeting.entered();
       settle();
     }
   }
 
   private void settle() {
-    learner.refresh();
-    weights.settle(learner.weights());
-    learner.overwritten();
-    untouched = OptionalLong.empty();
+    own.takeShared();
+    examples = 0;
+    unflushedExamples = 0;
+    holdsResidual = false;
   }
 
   private void markSettled() {
     settled = true;
-    untouched = OptionalLong.of(ownChecksum());
+    own.watchForChanges();
   }
 
-  /** Leaves out statistics, which a forward pass may move. */
-  private long ownChecksum() {
-    learner.refresh();
-    return kernels.crc32c(
-        PartView.of(learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.FROZEN)
-            .in(learner.weights()));
-  }
-
-  /**
-   * A change from outside would count as progress, of which the next meeting keeps only what top-k
-   * has sent.
-   */
-  void requireUntouched() {
-    if (untouched.isPresent() && untouched.getAsLong() != ownChecksum()) {
-      throw new IllegalStateException(
-          String.format(
-              Locale.ROOT,
-              "the weights of rank %d have changed outside a step, and %s would lose most of that"
-                  + " change; close, change them on every rank, and start again",
-              world.rank(),
-              spec.name()));
-    }
-    untouched = OptionalLong.empty();
+  /** The worker's own weights. */
+  WorkerWeights own() {
+    return own;
   }
 
   /** The optimizer has made a step, which the weights hold if {@link #isDue} said so. */
   void stepped(double stepExamples, boolean due) {
     phase++;
     examples += stepExamples;
+    unflushedExamples += stepExamples;
     settled = false;
-    untouched = OptionalLong.empty();
+    own.stopWatching();
     if (due) {
       exchange(spec.overlap());
     }
@@ -224,13 +187,13 @@ final class LocalExchanges implements AutoCloseable {
     }
   }
 
+  private Optional<Tensor> unsent() {
+    return reducer.withState(residuals -> Optional.ofNullable(residuals.unsent()));
+  }
+
   private void rebase(float decay) {
-    learner.refresh();
-    weights.rebase(
-        learner.weights(),
-        reducer.withState(own -> Optional.ofNullable(own.unsent())).orElse(null),
-        decay);
-    learner.overwritten();
+    own.rebase(unsent().orElse(null), decay);
+    holdsResidual = true;
   }
 
   @SuppressWarnings("FutureReturnValueIgnored") // The outcome is left in fields.
@@ -238,7 +201,11 @@ final class LocalExchanges implements AutoCloseable {
     await();
     // Ranks count by their usual batch. One with fewer steps has a smaller change as it is.
     double weight = examples > 0 ? examples / Math.max(1, phase) : 1;
+    boolean recovered = own.recover();
     rebase((float) spec.decay());
+    if (recovered) {
+      weights.markNotFinite();
+    }
     phase = 0;
     examples = 0;
     boolean joining = world.view().isJoining();
@@ -291,7 +258,7 @@ final class LocalExchanges implements AutoCloseable {
    */
   void meet(boolean endsEpoch) {
     learner.reread();
-    requireUntouched();
+    own.requireUntouched();
     boolean groupEndsEpoch = meetOnce(endsEpoch);
     // The others may still have batches, and have come here only to save.
     while (endsEpoch && !groupEndsEpoch) {
@@ -306,28 +273,40 @@ final class LocalExchanges implements AutoCloseable {
 
   /** Returns whether the meeting ends an epoch. */
   private boolean meetOnce(boolean endsEpoch) {
-    moved = world.view().isJoining();
+    meeting.begin();
     await();
-    if (phase > 0) {
+    boolean flushes = spec.density() < 1 && spec.keep() > 0;
+    if (phase > 0 && !flushes) {
       exchange(false);
     }
+    boolean othersStepped = false;
     for (Round round = round(0); ModelState.isStep(round); round = round(0)) {
       lastRound = round;
+      othersStepped = true;
     }
     pickUp();
-    byte[] own = new MeetingNote(endsEpoch, moved, model.step()).encode();
-    SortedMap<Integer, byte[]> gathered = world.gather(Call.of("sync"), state::sameWeights, own);
-    pickUp();
-    List<MeetingNote> notes = gathered.values().stream().map(MeetingNote::decode).toList();
-    gathered.forEach(
-        (rank, note) -> {
-          if (rank != world.rank()) {
-            model.setStep(Math.max(model.step(), MeetingNote.decode(note).step()));
-          }
-        });
+    if (flushes) {
+      flush(othersStepped);
+    }
+    boolean groupEndsEpoch = meeting.conclude(endsEpoch);
     phase = 0;
     settle();
-    return MeetingNote.endsEpoch(notes);
+    return groupEndsEpoch;
+  }
+
+  /** Brings what the workers have not sent into the shared weights. */
+  private void flush(boolean othersStepped) {
+    own.recover();
+    if (othersStepped) {
+      // Or the flush would take back a part of those rounds.
+      rebase(1);
+    }
+    Optional<Round> round = flush.run(() -> unflushedExamples);
+    pickUp();
+    if (round.isPresent() && holdsResidual) {
+      unsent().ifPresent(weights::subtractFlushed);
+    }
+    lastRound = round.orElse(lastRound);
   }
 
   /**
@@ -358,7 +337,6 @@ final class LocalExchanges implements AutoCloseable {
       pickUp();
     } else if (found.get()) {
       phase = 0;
-      examples = 0;
       settle();
       markSettled();
     }
@@ -384,10 +362,9 @@ final class LocalExchanges implements AutoCloseable {
       return true;
     } catch (GaveWayException e) {
       LOG.warn(
-          "Rank {} has closed its replica while the others train, and so has left the group; its"
-              + " residuals are lost",
+          "Rank {} has closed its replica while the others train, and so has left the group; it"
+              + " keeps its own weights",
           world.rank());
-      settle();
       return false;
     }
   }

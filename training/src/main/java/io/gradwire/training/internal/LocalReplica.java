@@ -54,7 +54,7 @@ final class LocalReplica implements SteppedReplica {
   public void batch(double examples) {
     requireOpen();
     exchanges.pickUp();
-    exchanges.requireUntouched();
+    exchanges.own().requireUntouched();
     model.beginOwnBatch();
     if (model.batches() + 1 < options.batchesPerRound()) {
       accumulator.add(learner.gradient(), examples);
@@ -74,6 +74,10 @@ final class LocalReplica implements SteppedReplica {
     notFinite = usable ? 0 : notFinite + 1;
     if (!usable) {
       model.skipStep();
+      if (!due) {
+        // The weights may be the cause. An exchange looks at them by itself.
+        exchanges.own().recover();
+      }
     } else if (due || unattended) {
       model.apply(ModelState.alone(world.rank(), examples));
     } else {
@@ -183,8 +187,8 @@ final class LocalReplica implements SteppedReplica {
       try {
         exchanges.close();
       } finally {
-        learner.release();
         kernels.close();
+        learner.release();
       }
     }
   }

@@ -9,7 +9,6 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.Reduction;
-import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.exchange.Rounds;
@@ -26,11 +25,12 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
- * All that the replicas hold alike: the model, its optimizer's state, and how far they have come.
+ * All that the replicas hold alike: the model, its optimizer's state and hyperparameters, and how
+ * far they have come.
  */
-final class ModelState implements SharedModel {
+final class ModelState {
   private static final int STEPS_BETWEEN_CHECKS = 16;
-  private static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
+  static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
   private static final long UNCHECKED = -1;
   private static final String WEIGHTS = "model/weights/";
   private static final String OPTIMIZER = "model/optimizer";
@@ -41,6 +41,7 @@ final class ModelState implements SharedModel {
   private final Kernels kernels;
   private final ReplicaOptions options;
   private final Runnable onLoad;
+  private final Hyperparameters hyperparameters;
   private long step;
   private long epoch;
 
@@ -67,6 +68,7 @@ final class ModelState implements SharedModel {
     this.learner = learner;
     this.options = options;
     this.onLoad = onLoad;
+    hyperparameters = new Hyperparameters(learner);
     step = learner.counts().step();
     epoch = learner.counts().epoch();
   }
@@ -187,8 +189,7 @@ final class ModelState implements SharedModel {
     step++;
   }
 
-  @Override
-  public void apply(Round round) {
+  void apply(Round round) {
     if (isStep(round)) {
       finishStep(round);
       learner.applyUpdate();
@@ -196,38 +197,39 @@ final class ModelState implements SharedModel {
     }
   }
 
-  @Override
-  public Call describe() {
-    String remedy = "configure every rank alike";
-    Call call =
-        Reduction.describe(learner.layout(), Call.of("attach"))
-            .with(learner.weights())
-            .with("the compression " + options.compression(), remedy)
-            .with(options.batchesPerRound() + " batches a round", remedy)
-            .with(
-                options
-                    .shardedWeights()
-                    .map(spec -> "sharded weights as " + spec)
-                    .orElse("whole weights"),
-                remedy);
-    for (String fact : learner.describeOptimizer()) {
-      call = call.with(fact, remedy);
-    }
-    return call;
+  /** What the ranks must agree on in order to train together. */
+  Call describe() {
+    return hyperparameters.describe(describeStructure());
   }
 
-  @Override
-  public Tensor gradient() {
+  /** The part of that which no rank can take over from another. */
+  Call describeStructure() {
+    String remedy = "configure every rank alike";
+    return Reduction.describe(learner.layout(), Call.of("attach"))
+        .with(learner.weights())
+        .with("the compression " + options.compression(), remedy)
+        .with(options.batchesPerRound() + " batches a round", remedy)
+        .with(
+            options
+                .shardedWeights()
+                .map(spec -> "sharded weights as " + spec)
+                .orElse("whole weights"),
+            remedy);
+  }
+
+  Hyperparameters hyperparameters() {
+    return hyperparameters;
+  }
+
+  Tensor gradient() {
     return learner.gradient();
   }
 
-  @Override
-  public long checksum() {
+  long checksum() {
     return kernels.crc32c(learner.weights());
   }
 
-  @Override
-  public byte[] position() {
+  byte[] position() {
     return position(learner.counts().epoch());
   }
 
@@ -242,8 +244,7 @@ final class ModelState implements SharedModel {
         .array();
   }
 
-  @Override
-  public void moveTo(byte[] position) {
+  void moveTo(byte[] position) {
     int before = batches;
     setPosition(position);
     learner.skipBatches(batches - before);
@@ -310,16 +311,17 @@ final class ModelState implements SharedModel {
         learner.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
   }
 
-  @Override
-  public void save(Contents out) {
+  void save(Contents out) {
     learner.refresh();
     learner.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
     out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order());
     savePosition(out);
   }
 
+  /** Adds the counts and the hyperparameters. */
   void savePosition(Contents out) {
     out.put(POSITION, position(modelEpoch()));
+    hyperparameters.save(out);
   }
 
   /**
@@ -356,26 +358,20 @@ final class ModelState implements SharedModel {
           "it was saved in the middle of a round of more batches; attach with the batchesPerRound"
               + " that saved it");
     }
+    hyperparameters.requireFit(in);
   }
 
-  @Override
-  public void load(Checkpoint in) {
+  void load(Checkpoint in) {
     requireFit(in);
+    loadPosition(in);
     learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
     in.read(OPTIMIZER, learner.optimizerState());
     overwritten();
-    loadPosition(in);
   }
 
   void loadPosition(Checkpoint in) {
+    hyperparameters.load(in);
     setPosition(in.bytes(POSITION));
     onLoad.run();
-  }
-
-  @Override
-  public long maxBytes() {
-    Contents contents = new Contents("model");
-    save(contents);
-    return contents.size();
   }
 }

@@ -68,7 +68,12 @@ public final class PlainLocalUpdates implements LocalUpdates {
     }
     exchanges.pickUp();
     model.skipStep();
-    exchanges.stepped(examples, exchanges.isDue());
+    boolean due = exchanges.isDue();
+    if (!due) {
+      // An exchange does this by itself. One step from NaN would spoil the caller's optimizer.
+      exchanges.own().recover();
+    }
+    exchanges.stepped(examples, due);
   }
 
   @Override

@@ -20,6 +20,7 @@ record Remark(Occasion occasion, byte[] position, byte[] note) {
 
   /** An occasion's place in this list is its code. */
   enum Occasion {
+    /** The note has the changed hyperparameters, if they are new. */
     REDUCE,
     /** The note is 1 at the end of an epoch. */
     SYNC,

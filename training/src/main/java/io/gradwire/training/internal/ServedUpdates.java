@@ -14,6 +14,7 @@ import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.Arrays;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
@@ -39,13 +40,20 @@ final class ServedUpdates implements Updates {
   private final ModelState model;
   private final Checkpoints checkpoints;
   private final int minMembers;
+  private final boolean elastic;
   private Reply.Errand errand = Reply.Errand.NONE;
   private boolean joining = true;
+
+  /** The changed hyperparameters as of this worker's last round. */
+  private byte[] announced = new byte[0];
+
+  private long optimizerHash;
 
   ServedUpdates(
       Gateway gateway, ModelState model, Compression compression, Accumulator accumulator) {
     this.model = model;
     minMembers = gateway.settings().minMembers();
+    elastic = gateway.settings().isElastic();
     served = new ServedModel(gateway, model, compression, Rule.parse("mean"), null);
     snapshots = new Snapshots(served, model, compression.name().equals("none"));
     WholeFiles.Residuals residuals =
@@ -124,6 +132,7 @@ final class ServedUpdates implements Updates {
       }
     }
     served.withEncoder(encoder -> encoder.restart(snapshots.steps()));
+    announced = new byte[0];
     model.beginBatch();
     return snapshots.version() != before;
   }
@@ -148,21 +157,40 @@ final class ServedUpdates implements Updates {
     return true;
   }
 
+  /** Empty unless they have changed since the last round, and there can be joiners to tell. */
+  private byte[] newHyperparameters() {
+    byte[] changes = elastic ? model.hyperparameters().changes() : announced;
+    if (Arrays.equals(changes, announced)) {
+      return new byte[0];
+    }
+    optimizerHash = model.describe().signature();
+    return changes;
+  }
+
+  /** A joiner that enters just after a change is dropped by this, and so replays the change. */
+  private Call sameOptimizer(Call call) {
+    return call.with(
+        String.format(Locale.ROOT, "an optimizer with the hash %016x", optimizerHash),
+        "change learning rates on all ranks alike");
+  }
+
   @Override
   public Round reduce(double examples) {
     snapshots.donate(errand);
     boolean stale = false;
     for (int drops = 1; ; drops++) {
       stale |= joining && rejoin();
-      byte[] remark = new Remark(Remark.Occasion.REDUCE, model.position(), new byte[0]).encode();
+      byte[] changes = newHyperparameters();
+      byte[] remark = new Remark(Remark.Occasion.REDUCE, model.position(), changes).encode();
       Pushed pushed =
           served.reduce(
-              model.place(Call.of("reduce")),
+              sameOptimizer(model.place(Call.of("reduce"))),
               remark,
               stale ? null : model.gradient(),
               examples,
               model.gradient());
       if (took(pushed)) {
+        announced = changes.length > 0 ? changes : announced;
         return pushed;
       }
       String reason = Objects.requireNonNullElse(pushed.dropped(), "");

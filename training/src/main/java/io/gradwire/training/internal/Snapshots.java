@@ -80,7 +80,7 @@ final class Snapshots {
       return;
     }
     Contents contents = new Contents(KIND).put(STEPS, steps);
-    model.save(contents);
+    new JoinerState(model).save(contents);
     Frame bytes = contents.toFrame();
     long label = version;
     Function<Session, CompletableFuture<Boolean>> put =
@@ -111,7 +111,7 @@ final class Snapshots {
       Frame bytes = handout.bytes();
       if (bytes != null) {
         try (Checkpoint in = Checkpoint.of(bytes, KIND, "a member's snapshot")) {
-          model.load(in);
+          new JoinerState(model).load(in);
           levelAt(handout.version(), Math.max(0, in.number(STEPS)));
         }
         return true;
@@ -169,6 +169,9 @@ final class Snapshots {
         return false;
       }
       model.takeCounts(remark.position());
+      if (remark.occasion() == Remark.Occasion.REDUCE && remark.note().length > 0) {
+        model.hyperparameters().adopt(remark.note());
+      }
       if (remark.occasion() == Remark.Occasion.SYNC
           && Arrays.equals(remark.note(), new byte[] {1})) {
         model.countEpoch(true);

@@ -290,9 +290,12 @@ public final class SynchronousReplica implements SteppedReplica {
           world.rank());
     } finally {
       closed = true;
-      learner.release();
-      updates.close();
-      kernels.close();
+      try {
+        learner.release();
+      } finally {
+        updates.close();
+        kernels.close();
+      }
     }
   }
 }

@@ -40,7 +40,7 @@ final class WholeUpdates implements Updates {
 
   @Override
   public void start() {
-    reducer.share(model);
+    reducer.share(new JoinerState(model));
     if (world.asMember(() -> EqualStart.run(Company.of(world), model, true, 0)).isEmpty()) {
       world.catchUp();
       LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());

@@ -2,6 +2,7 @@ package io.gradwire.workloads.internal;
 
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.settings.Settings;
@@ -231,6 +232,13 @@ public final class TrainingRun {
       // from.
       world.barrier();
       meter.stop();
+    } else if (LocalSpec.of(replica.compression()).isPresent()) {
+      // A sync sends all that is unsent. That counts in the run's bytes, and is no step's.
+      if (!settings.isElastic()) {
+        world.barrier();
+      }
+      meter.stop();
+      replica.sync();
     } else {
       replica.sync();
       meter.stop();

@@ -3,6 +3,9 @@ package io.gradwire.djl.internal;
 import ai.djl.Device;
 import ai.djl.Model;
 import ai.djl.ndarray.types.DataType;
+import ai.djl.nn.Block;
+import ai.djl.nn.Parameter;
+import ai.djl.nn.SymbolBlock;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
@@ -12,6 +15,7 @@ import io.gradwire.training.internal.SynchronousReplica;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A model's block and optimizer, tied to a replica. Whoever runs the forward and backward passes
@@ -29,7 +33,7 @@ public final class BlockReplica {
 
   /**
    * Refuses what can be refused before the block is initialized, and does to the model what its
-   * engine does for a new trainer, such as setting the initializers.
+   * engine does for a new trainer, such as setting the initializers. What is frozen stays so.
    */
   public static void prepare(Model model, TrainingConfig config, ReplicaOptions options) {
     requireUsableType(model);
@@ -45,7 +49,17 @@ public final class BlockReplica {
               Arrays.toString(config.getDevices())));
     }
     new UpdateRule(config.getOptimizer(), options);
+    List<Parameter> frozen = frozenByUser(model.getBlock());
     model.newTrainer(new ListenedConfig(config, List.of())).close();
+    // The engine thaws all of a model that has been loaded.
+    frozen.forEach(parameter -> parameter.freeze(true));
+  }
+
+  /** Loading freezes all of a TorchScript block by itself, and nothing of any other. */
+  private static List<Parameter> frozenByUser(@Nullable Block block) {
+    List<Parameter> all = block == null ? List.of() : block.getParameters().values();
+    List<Parameter> frozen = all.stream().filter(one -> !one.requiresGradient()).toList();
+    return block instanceof SymbolBlock && frozen.size() == all.size() ? List.of() : frozen;
   }
 
   /** Comes before the block is initialized, since the engine would end the JVM there. */
@@ -109,11 +123,14 @@ public final class BlockReplica {
     step(examples);
   }
 
-  /** Ends an epoch together with the other ranks. Gradients that no step has taken are dropped. */
-  public void endEpoch() {
+  /**
+   * Ends an epoch together with the other ranks. Gradients that no step has taken stay for the next
+   * one, as in DJL's own trainer. Returns whether there are any.
+   */
+  public boolean endEpoch() {
     learner.collect();
-    learner.clearGradient();
-    replica.endEpoch();
+    boolean unstepped = learner.withoutGradient(replica::endEpoch);
     learner.countEpoch();
+    return unstepped;
   }
 }

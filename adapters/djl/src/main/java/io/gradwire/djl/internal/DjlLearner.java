@@ -3,14 +3,18 @@ package io.gradwire.djl.internal;
 import static java.util.Objects.requireNonNull;
 
 import ai.djl.Model;
+import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.Hyperparameter;
 import io.gradwire.training.internal.Learner;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -23,7 +27,7 @@ final class DjlLearner implements Learner {
   private final List<Slot> slots;
   private final List<Slot> optimized;
   private final Layout layout;
-  private final List<String> description;
+  private final List<String> firstRates;
   private final List<Mirror> state = new ArrayList<>();
   private final @Nullable DjlShards shards;
   private Tensor gradient;
@@ -49,7 +53,7 @@ final class DjlLearner implements Learner {
           slot -> parts.add(slot.path(), slot.kind(), slot.array().getShape().getShape()));
       layout = parts.build();
       counts = new Counts(rule.fields().updates(), 0);
-      description = rule.describe(optimized);
+      firstRates = rule.describeFirstRates(optimized);
       rule.tryOut(manager);
       shards = sharded ? new DjlShards(manager, slots, rule) : null;
       if (!sharded && !rule.isMomentumInCompression()) {
@@ -115,6 +119,26 @@ final class DjlLearner implements Learner {
     optimized.forEach(slot -> slot.gradient().clear());
   }
 
+  /**
+   * Sets the collected gradient aside for work that needs its memory, and puts it back. Returns
+   * false if it was all zeros.
+   */
+  boolean withoutGradient(Runnable work) {
+    List<Slot> held = hasGradient() ? optimized : List.of();
+    try (NDManager scope = manager.newSubManager()) {
+      List<NDArray> copies =
+          held.stream()
+              .map(slot -> Mirror.keep(scope, slot.gradient().array().duplicate()))
+              .toList();
+      clearGradient();
+      work.run();
+      for (int i = 0; i < held.size(); i++) {
+        Mirror.copy(copies.get(i), held.get(i).gradient().array());
+      }
+    }
+    return !held.isEmpty();
+  }
+
   void countEpoch() {
     counts = new Counts(counts.step(), counts.epoch() + 1);
   }
@@ -159,7 +183,12 @@ final class DjlLearner implements Learner {
 
   @Override
   public List<String> describeOptimizer() {
-    return description;
+    return Stream.concat(rule.describe(optimized).stream(), firstRates.stream()).toList();
+  }
+
+  @Override
+  public Map<String, Hyperparameter> hyperparameters() {
+    return optimized.isEmpty() ? Map.of() : rule.fields().hyperparameters(optimized.get(0).id());
   }
 
   @Override

@@ -8,9 +8,7 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.index.NDIndex;
 import ai.djl.ndarray.types.Shape;
-import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
-import ai.djl.nn.SymbolBlock;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.ParameterStore;
 import ai.djl.training.TrainingConfig;
@@ -64,10 +62,7 @@ public final class DjlStage implements Stage<NDList> {
               place,
               shapes.length));
     }
-    List<Parameter> frozen = frozenByUser(model.getBlock());
     BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
-    // The engine has thawed a loaded model, and the user has no later chance to freeze a stage.
-    frozen.forEach(parameter -> parameter.freeze(true));
     model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
     List<Parameter> all = model.getBlock().getParameters().values();
     if (all.isEmpty()) {
@@ -76,13 +71,6 @@ public final class DjlStage implements Stage<NDList> {
     hasGraph = !place.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
     manager = model.getNDManager().newSubManager();
     parameters = new ParameterStore(manager, false);
-  }
-
-  /** Loading freezes all of a TorchScript block by itself, and nothing of any other. */
-  private static List<Parameter> frozenByUser(Block block) {
-    List<Parameter> all = block.getParameters().values();
-    List<Parameter> frozen = all.stream().filter(one -> !one.requiresGradient()).toList();
-    return block instanceof SymbolBlock && frozen.size() == all.size() ? List.of() : frozen;
   }
 
   public static Pipeline<NDList> open(

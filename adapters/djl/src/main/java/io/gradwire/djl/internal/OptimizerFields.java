@@ -9,6 +9,8 @@ import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.ParameterTracker;
+import io.gradwire.training.internal.Hyperparameter;
+import io.gradwire.training.internal.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -91,6 +93,19 @@ final class OptimizerFields {
         (name, field) -> facts.add("the optimizer's " + name + " " + Fields.get(field, optimizer)));
     schedules.forEach(schedule -> facts.add("the schedule " + schedule.description()));
     return facts;
+  }
+
+  /** What a program can change while it trains. Trackers are asked for the rate of {@code id}. */
+  Map<String, Hyperparameter> hyperparameters(String id) {
+    Map<String, Hyperparameter> found = new LinkedHashMap<>();
+    HyperparameterFields.of(optimizer).stream()
+        .filter(settings::containsValue)
+        .forEach(
+            field -> HyperparameterFields.addNumber("the optimizer's ", field, optimizer, found));
+    for (int i = 0; i < schedules.size(); i++) {
+      schedules.get(i).addHyperparameters("tracker " + (i + 1) + "'s ", id, found);
+    }
+    return found;
   }
 
   private int number(Field field) {

@@ -3,11 +3,17 @@ package io.gradwire.djl.internal;
 import ai.djl.training.tracker.MultiFactorTracker;
 import ai.djl.training.tracker.ParameterTracker;
 import ai.djl.training.tracker.Tracker;
+import io.gradwire.training.internal.Hyperparameter;
+import io.gradwire.training.internal.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
+import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
 
 /** An optimizer's tracker. Those of DJL's that count along cannot go back by themselves. */
 final class Schedule {
@@ -15,6 +21,7 @@ final class Schedule {
 
   private final ParameterTracker tracker;
   private final List<Start> starts = new ArrayList<>();
+  private final List<ParameterTracker> usersOwn = new ArrayList<>();
   private final String description;
 
   Schedule(ParameterTracker tracker) {
@@ -25,6 +32,7 @@ final class Schedule {
   /** A user's tracker may hold anything, so only DJL's are looked into. */
   private String study(ParameterTracker part) {
     if (!part.getClass().getPackageName().equals(Tracker.class.getPackageName())) {
+      usersOwn.add(part);
       return "a tracker of the user's";
     }
     List<String> settings = new ArrayList<>();
@@ -46,6 +54,45 @@ final class Schedule {
 
   float rate(String id, int update) {
     return tracker.getNewValue(id, update);
+  }
+
+  /**
+   * Adds the numbers in the user's trackers, which a program may change. Their first rate comes
+   * after those, and shows a change that is kept anywhere else.
+   */
+  void addHyperparameters(String prefix, String id, Map<String, Hyperparameter> out) {
+    for (int i = 0; i < usersOwn.size(); i++) {
+      ParameterTracker part = usersOwn.get(i);
+      String name = i == 0 ? prefix : prefix + "part " + (i + 1) + " ";
+      addNumbers(name, part, Collections.newSetFromMap(new IdentityHashMap<>()), out);
+      out.put(
+          name + "first rate",
+          Hyperparameter.<Float>of(
+              () -> part.getNewValue(id, 1),
+              rate -> {
+                throw new IllegalArgumentException("a tracker's rate cannot be set");
+              },
+              Object::toString,
+              Float::valueOf));
+    }
+  }
+
+  private static void addNumbers(
+      String prefix, Object part, Set<Object> seen, Map<String, Hyperparameter> out) {
+    if (!seen.add(part)) {
+      return;
+    }
+    HyperparameterFields.addNumbers(prefix, part, out);
+    for (Field field : HyperparameterFields.of(part)) {
+      if (HyperparameterFields.get(field, part) instanceof ParameterTracker inner) {
+        addNumbers(prefix + field.getName() + ".", inner, seen, out);
+      }
+    }
+  }
+
+  /** What the user's trackers give now for a parameter's first update. */
+  List<Float> firstRatesOfUsers(String id) {
+    return usersOwn.stream().map(part -> part.getNewValue(id, 1)).toList();
   }
 
   /** Makes it as it was found, from where it can go forward to any update. */

@@ -84,12 +84,30 @@ final class UpdateRule {
     fields.tryOut(manager);
   }
 
-  /** How the parameters train, in words that are the same in every process. */
+  /**
+   * The rates of the parameters' first update, by schedule. Ask before training, since DJL's
+   * trackers may count along.
+   */
+  List<String> describeFirstRates(List<Slot> slots) {
+    List<String> facts = new ArrayList<>();
+    for (Schedule schedule : fields.schedules()) {
+      slots.stream()
+          .filter(slot -> schedule.firstRatesOfUsers(slot.id()).isEmpty())
+          .forEach(
+              slot -> facts.add(slot.path() + " from the rate " + schedule.rate(slot.id(), 1)));
+    }
+    return facts;
+  }
+
+  /** What else says how the parameters train now, in words that are the same in every process. */
   List<String> describe(List<Slot> slots) {
     List<String> facts = new ArrayList<>(fields.describe());
     for (Schedule schedule : fields.schedules()) {
-      slots.forEach(
-          slot -> facts.add(slot.path() + " from the rate " + schedule.rate(slot.id(), 1)));
+      for (Slot slot : slots) {
+        schedule
+            .firstRatesOfUsers(slot.id())
+            .forEach(rate -> facts.add(slot.path() + " from the rate " + rate));
+      }
     }
     return facts;
   }

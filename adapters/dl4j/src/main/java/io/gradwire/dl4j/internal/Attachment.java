@@ -3,12 +3,14 @@ package io.gradwire.dl4j.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
+import io.gradwire.GroupLostException;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.Momentum;
 import io.gradwire.training.internal.SteppedReplica;
 import io.gradwire.training.internal.SynchronousReplica;
+import org.deeplearning4j.earlystopping.trainer.BaseEarlyStoppingTrainer;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.api.OptimizationAlgorithm;
 import org.deeplearning4j.nn.gradient.Gradient;
@@ -32,6 +34,9 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
   private final PinnedListeners listeners;
 
   private final boolean sharded;
+
+  /** A step's failure that an {@code EarlyStoppingTrainer} has caught, for closing to throw. */
+  private @Nullable RuntimeException swallowed;
 
   /** Shards the model, whose whole updater state is dropped, if it has been allocated at all. */
   private Attachment(
@@ -159,7 +164,18 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.UPDATER_WORKING_MEM)) {
       learner.rule().divide(batchSize);
       replica.batch(batchSize);
+    } catch (RuntimeException e) {
+      swallowed = isInEarlyStopping() ? e : swallowed;
+      throw e;
     }
+  }
+
+  private static boolean isInEarlyStopping() {
+    return StackWalker.getInstance(StackWalker.Option.RETAIN_CLASS_REFERENCE)
+        .walk(
+            frames ->
+                frames.anyMatch(
+                    frame -> frame.getDeclaringClass() == BaseEarlyStoppingTrainer.class));
   }
 
   @Override
@@ -186,5 +202,16 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
       }
     }
     listeners.uninstall();
+    if (swallowed != null) {
+      String message =
+          "training has failed, and DL4J's EarlyStoppingTrainer has returned as if it had ended: "
+              + swallowed.getMessage();
+      RuntimeException failure =
+          swallowed instanceof GroupLostException
+              ? new GroupLostException(message)
+              : new IllegalStateException(message);
+      failure.initCause(swallowed);
+      throw failure;
+    }
   }
 }

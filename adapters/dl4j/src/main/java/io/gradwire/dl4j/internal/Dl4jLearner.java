@@ -4,14 +4,18 @@ import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.Hyperparameter;
 import io.gradwire.training.internal.Learner;
 import io.gradwire.training.internal.Momentum;
 import java.util.List;
+import java.util.Map;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.memory.MemoryWorkspace;
 import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.factory.Nd4j;
 
 /** A DL4J model as a learner. Its tensors view DL4J's flat arrays, so no gradient is copied. */
 final class Dl4jLearner implements Learner {
@@ -107,6 +111,24 @@ final class Dl4jLearner implements Learner {
         .filter(Parameter::isOptimized)
         .flatMap(Parameter::describe)
         .toList();
+  }
+
+  @Override
+  public Map<String, Hyperparameter> hyperparameters() {
+    return Dl4jHyperparameters.of(network, layout, rule.parameters());
+  }
+
+  @Override
+  @SuppressWarnings("try") // A workspace acts by being open.
+  public void hyperparametersChanged() {
+    // Each shard has a block of its own.
+    if (!(updater instanceof StatelessUpdater)) {
+      try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+        hooks.restore();
+        network.rebuildUpdater();
+        hooks.restore();
+      }
+    }
   }
 
   private int iteration() {

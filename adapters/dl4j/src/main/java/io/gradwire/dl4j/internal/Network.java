@@ -1,5 +1,7 @@
 package io.gradwire.dl4j.internal;
 
+import java.lang.reflect.Method;
+import org.deeplearning4j.nn.api.Layer;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.gradient.Gradient;
 import org.deeplearning4j.nn.graph.ComputationGraph;
@@ -8,6 +10,7 @@ import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.MultiLayerUpdater;
 import org.deeplearning4j.nn.updater.graph.ComputationGraphUpdater;
 import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
+import org.deeplearning4j.util.NetworkUtils;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
@@ -50,11 +53,32 @@ sealed interface Network {
 
   void setCounts(int iteration, int epoch);
 
+  Layer[] layers();
+
+  /**
+   * Does what {@code setLearningRate} ends with. Neighbours that train alike share a block of the
+   * updater, so a change of their settings can reorder its state.
+   */
+  default void rebuildUpdater() {
+    try {
+      Method refresh = NetworkUtils.class.getDeclaredMethod("refreshUpdater", type());
+      refresh.setAccessible(true);
+      refresh.invoke(null, model());
+    } catch (ReflectiveOperationException e) {
+      throw new IllegalStateException("this version of DL4J is not supported; use 1.0.0-M2.1", e);
+    }
+  }
+
   /** A {@code MultiLayerNetwork}. */
   record Stack(MultiLayerNetwork model) implements Network {
     @Override
     public Class<?> type() {
       return MultiLayerNetwork.class;
+    }
+
+    @Override
+    public Layer[] layers() {
+      return model.getLayers();
     }
 
     @Override
@@ -104,6 +128,11 @@ sealed interface Network {
     @Override
     public Class<?> type() {
       return ComputationGraph.class;
+    }
+
+    @Override
+    public Layer[] layers() {
+      return model.getLayers();
     }
 
     @Override

@@ -32,25 +32,31 @@ public final class LocalState implements SharedModel {
    * How far a worker has come.
    *
    * @param phase its steps since the last exchange
+   * @param hyperparameters those that have changed while training, as their owner encodes them
    */
-  public record Position(long step, long epoch, long modelEpoch, long phase) {
+  @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+  public record Position(
+      long step, long epoch, long modelEpoch, long phase, byte[] hyperparameters) {
 
     private static final int BYTES = 4 * Long.BYTES;
 
     byte[] encode() {
-      return ByteBuffer.allocate(BYTES)
+      return ByteBuffer.allocate(BYTES + hyperparameters.length)
           .order(ByteOrder.LITTLE_ENDIAN)
           .putLong(step)
           .putLong(epoch)
           .putLong(modelEpoch)
           .putLong(phase)
+          .put(hyperparameters)
           .array();
     }
 
     static Position decode(byte[] bytes) {
       ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES)).order(ByteOrder.LITTLE_ENDIAN);
-      Position position = new Position(in.getLong(), in.getLong(), in.getLong(), in.getLong());
-      if (bytes.length != BYTES
+      byte[] rest = Arrays.copyOfRange(bytes, Math.min(BYTES, bytes.length), bytes.length);
+      Position position =
+          new Position(in.getLong(), in.getLong(), in.getLong(), in.getLong(), rest);
+      if (bytes.length < BYTES
           || (position.step | position.epoch | position.modelEpoch | position.phase) < 0) {
         throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));
       }
@@ -69,7 +75,14 @@ public final class LocalState implements SharedModel {
   public interface Owner {
     Position position();
 
+    Tensor weights();
+
     Tensor optimizerState();
+
+    default void saveHyperparameters(Contents snapshot) {}
+
+    /** Takes a member's, before the optimizer's state. */
+    default void loadHyperparameters(Checkpoint snapshot) {}
 
     /** The optimizer's state has been overwritten. */
     void overwritten();
@@ -152,7 +165,9 @@ public final class LocalState implements SharedModel {
 
   @Override
   public void save(Contents out) {
+    weights.takeFrozen(owner.weights());
     weights.save(out);
+    owner.saveHyperparameters(out);
     out.put(OPTIMIZER, owner.optimizerState()).put(POSITION, position());
   }
 
@@ -160,6 +175,7 @@ public final class LocalState implements SharedModel {
   public void load(Checkpoint in) {
     weights.load(in);
     if (begun == null) {
+      owner.loadHyperparameters(in);
       in.read(OPTIMIZER, owner.optimizerState());
       owner.overwritten();
     }
@@ -189,6 +205,20 @@ public final class LocalState implements SharedModel {
   @Override
   public void apply(Round round) {
     weights.apply(round);
+  }
+
+  @Override
+  public void applyFlush(Round round) {
+    weights.applyFlush(round);
+  }
+
+  /**
+   * Workers that start from the same weights make much the same progress, so a member that added a
+   * leaver's residual to its own would make it twice.
+   */
+  @Override
+  public boolean handsOverResiduals() {
+    return false;
   }
 
   @Override

@@ -2,32 +2,66 @@ package io.gradwire.training.internal.local;
 
 import java.nio.ByteBuffer;
 import java.util.Arrays;
-import java.util.List;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.Map;
+import java.util.Optional;
+import java.util.SortedMap;
 
 /**
  * What a worker says when all meet to take the shared weights.
  *
  * @param moved whether it has entered the group on its way here, and so may mean another meeting
+ * @param frozenChecksum of its frozen parts
  */
-public record MeetingNote(boolean endsEpoch, boolean moved, long step) {
-  private static final int BYTES = 2 + Long.BYTES;
+public record MeetingNote(
+    boolean endsEpoch, boolean moved, long step, long frozenChecksum, Frozen frozen) {
+  private static final int BYTES = 3 + 2 * Long.BYTES;
 
+  /** Where a worker's frozen parts come from, the newest first. The place here is the code. */
+  public enum Frozen {
+    /** Its program has written to them, as a GAN does. */
+    CHANGED,
+    FROM_LAST_MEETING,
+    FROM_SNAPSHOT
+  }
+
+  @SuppressWarnings("EnumOrdinal")
   public byte[] encode() {
     return ByteBuffer.allocate(BYTES)
         .put((byte) (endsEpoch ? 1 : 0))
         .put((byte) (moved ? 1 : 0))
         .putLong(step)
+        .putLong(frozenChecksum)
+        .put((byte) frozen.ordinal())
         .array();
   }
 
   public static MeetingNote decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES));
-    return new MeetingNote(in.get() != 0, in.get() != 0, in.getLong());
+    return new MeetingNote(
+        in.get() != 0,
+        in.get() != 0,
+        in.getLong(),
+        in.getLong(),
+        Frozen.values()[Math.floorMod(in.get(), Frozen.values().length)]);
   }
 
   /** An epoch ends when all say so. Those that have moved have a say only if all have. */
-  public static boolean endsEpoch(List<MeetingNote> notes) {
+  public static boolean endsEpoch(Collection<MeetingNote> notes) {
     boolean allMoved = notes.stream().allMatch(MeetingNote::moved);
     return notes.stream().filter(note -> allMoved || !note.moved).allMatch(note -> note.endsEpoch);
+  }
+
+  /** The rank whose frozen parts all must take, unless all have the same. */
+  public static Optional<Integer> frozenSource(SortedMap<Integer, MeetingNote> notes) {
+    if (notes.values().stream().map(MeetingNote::frozenChecksum).distinct().count() <= 1) {
+      return Optional.empty();
+    }
+    return notes.entrySet().stream()
+        .min(
+            Comparator.comparing((Map.Entry<Integer, MeetingNote> each) -> each.getValue().frozen)
+                .thenComparing(Map.Entry::getKey))
+        .map(Map.Entry::getKey);
   }
 }

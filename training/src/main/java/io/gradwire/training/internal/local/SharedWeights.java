@@ -10,6 +10,7 @@ import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Recurrence;
+import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -28,6 +29,9 @@ import org.jspecify.annotations.Nullable;
  * {@link #rebase} does the first three lines, but for adding d to e, which is the reducer's part.
  * {@link #apply} does the last. It touches nothing of x, and so can run behind the next steps. One
  * thread at a time may call.
+ *
+ * <p>Under top-k, much of what a worker has learned is only in its x. So before the workers take w,
+ * a <i>flush</i> makes it the mean of their x, or one of them: see {@link ProgressSketch}.
  */
 public final class SharedWeights {
 
@@ -42,6 +46,10 @@ public final class SharedWeights {
 
   private final Kernels kernels;
   private final List<Kind> kinds;
+  private final PartView trained;
+  private final PartView moving;
+  private final PartView frozen;
+  private final float keep;
   private final Tensor shared;
   private final Tensor last;
 
@@ -67,6 +75,10 @@ public final class SharedWeights {
                     new Recurrence(-1, 0, false)))
             .filter(kind -> kind.parts.length() > 0)
             .toList();
+    trained = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    moving = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    keep = (float) spec.keep();
     kernels.follow(like);
     shared = kernels.allocate(layout.length());
     last = kernels.allocate(layout.length());
@@ -86,8 +98,24 @@ public final class SharedWeights {
     return change;
   }
 
+  /** Leaves out the frozen parts, which no round moves. */
   public long checksum() {
-    return kernels.crc32c(shared);
+    return kernels.crc32c(moving.in(shared));
+  }
+
+  /** The frozen parts of the shared weights. */
+  public Tensor frozen() {
+    return frozen.in(shared);
+  }
+
+  /** Takes up a worker's frozen parts, which its program may have written to. */
+  public void takeFrozen(Tensor own) {
+    kernels.copy(frozen.in(own), frozen());
+  }
+
+  /** Makes the next round leave this worker out as not finite. */
+  public void markNotFinite() {
+    moving.in(change).write(0, new float[] {Float.NaN}, 0, 1);
   }
 
   /** Puts a worker's progress in {@link #change}, and moves its weights. */
@@ -111,7 +139,41 @@ public final class SharedWeights {
    */
   public void settle(Tensor own) {
     kernels.copy(shared, own);
+    measureFrom(own);
+  }
+
+  /** Only what a worker's weights move from here on counts as its progress. */
+  public void measureFrom(Tensor own) {
     kernels.copy(own, last);
+  }
+
+  /** Undoes a worker's steps since the last exchange. A round may run meanwhile. */
+  public void revert(Tensor own) {
+    kernels.copy(moving.in(last), moving.in(own));
+  }
+
+  /** Puts in {@link #change} all that lies between the shared weights and a worker's. */
+  public void prepareFlush(Tensor own) {
+    kernels.sum(
+        List.of(moving.in(shared), moving.in(own)), Weights.firstPlus(-1), moving.in(change));
+  }
+
+  /** Describes what {@link #prepareFlush} has left. */
+  public ProgressSketch sketch(Tensor own, double examples) {
+    return ProgressSketch.of(examples, kernels.sumOfSquares(trained.in(own)), trained.in(change));
+  }
+
+  /** Takes the mean that a flush has left in {@link #change}. It has no outer step. */
+  public void applyFlush(Round round) {
+    if (!round.contributors().isEmpty()) {
+      kernels.sum(
+          List.of(moving.in(shared), moving.in(change)), Weights.firstPlus(-1), moving.in(shared));
+    }
+  }
+
+  /** Takes out of a residual the share that was in the worker's weights, which a flush has sent. */
+  public void subtractFlushed(Tensor unsent) {
+    kernels.sum(List.of(unsent), Weights.times(1 - keep), unsent);
   }
 
   /** Takes the mean that a round has left in {@link #change}. */

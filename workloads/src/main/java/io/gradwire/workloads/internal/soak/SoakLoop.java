@@ -1,6 +1,5 @@
 package io.gradwire.workloads.internal.soak;
 
-import java.util.List;
 import io.gradwire.Communicator;
 import io.gradwire.GradientReducer;
 import io.gradwire.ReduceOp;
@@ -9,6 +8,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
+import java.util.List;
 import java.util.zip.CRC32C;
 
 /**

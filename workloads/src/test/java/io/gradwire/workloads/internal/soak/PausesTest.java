@@ -12,7 +12,9 @@ class PausesTest {
 
   private void heard(int rank, long atMs, Integer... members) {
     pauses.heard(
-        rank, new Testimony(0, false, 0, 0, 0, List.of(members), List.of(members)), atMs * 1_000_000);
+        rank,
+        new Testimony(0, false, 0, 0, 0, List.of(members), List.of(members)),
+        atMs * 1_000_000);
   }
 
   @Test

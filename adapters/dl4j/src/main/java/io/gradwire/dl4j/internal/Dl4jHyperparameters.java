@@ -1,0 +1,143 @@
+package io.gradwire.dl4j.internal;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.training.internal.Hyperparameter;
+import io.gradwire.training.internal.HyperparameterFields;
+import java.lang.reflect.Field;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.deeplearning4j.nn.api.Layer;
+import org.deeplearning4j.nn.conf.dropout.IDropout;
+import org.deeplearning4j.nn.conf.layers.BaseLayer;
+import org.deeplearning4j.nn.conf.serde.JsonMappers;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.learning.regularization.Regularization;
+import org.nd4j.linalg.schedule.ISchedule;
+import org.nd4j.shade.jackson.core.JsonProcessingException;
+import org.nd4j.shade.jackson.databind.SerializationFeature;
+
+/**
+ * Lists what a program can change in a DL4J model while it trains: the updaters' numbers and
+ * schedules, and the layers' penalties, dropout and clipping threshold. Objects go as the JSON that
+ * DL4J saves them in.
+ */
+final class Dl4jHyperparameters {
+
+  private final Map<String, Hyperparameter> found = new LinkedHashMap<>();
+
+  private Dl4jHyperparameters() {}
+
+  static Map<String, Hyperparameter> of(
+      Network network, Layout layout, List<Parameter> parameters) {
+    Dl4jHyperparameters all = new Dl4jHyperparameters();
+    for (int i = 0; i < parameters.size(); i++) {
+      if (parameters.get(i).isOptimized()) {
+        all.addUpdater(layout.parts().get(i).name() + "'s ", parameters.get(i).updater());
+      }
+    }
+    Set<String> names = new HashSet<>();
+    for (Layer layer : network.layers()) {
+      // The layers of a MultiLayerNetwork may share a name.
+      String name = layer.conf().getLayer().getLayerName();
+      all.addLayer((names.add(name) ? name : name + "#" + layer.getIndex()) + "'s ", layer);
+    }
+    return all.found;
+  }
+
+  private void addUpdater(String prefix, Object updater) {
+    HyperparameterFields.addNumbers(prefix, updater, found);
+    for (Field field : HyperparameterFields.of(updater)) {
+      if (field.getType() == ISchedule.class) {
+        Object schedule = HyperparameterFields.get(field, updater);
+        // First, so that a schedule which the program holds and changes is not replaced.
+        if (schedule != null && !isBuiltIn(schedule)) {
+          HyperparameterFields.addNumbers(prefix + field.getName() + ".", schedule, found);
+        }
+        addJson(
+            prefix + field.getName(),
+            ISchedule.class,
+            () -> (ISchedule) HyperparameterFields.get(field, updater),
+            value -> HyperparameterFields.set(field, updater, value));
+      }
+    }
+  }
+
+  private void addLayer(String prefix, Layer layer) {
+    org.deeplearning4j.nn.conf.layers.Layer config = layer.conf().getLayer();
+    // A user's dropout may print its masks.
+    if (config.getIDropout() == null || isBuiltIn(config.getIDropout())) {
+      addJson(prefix + "dropout", IDropout.class, config::getIDropout, config::setIDropout);
+    }
+    if (config instanceof BaseLayer base) {
+      addPenalties(prefix + "penalties", base::getRegularization, base::setRegularization);
+      addPenalties(
+          prefix + "bias penalties", base::getRegularizationBias, base::setRegularizationBias);
+      found.put(
+          prefix + "clipping threshold",
+          Hyperparameter.of(
+              base::getGradientNormalizationThreshold,
+              base::setGradientNormalizationThreshold,
+              Object::toString,
+              Double::valueOf));
+    }
+  }
+
+  private void addPenalties(
+      String name,
+      Supplier<@Nullable List<Regularization>> getter,
+      Consumer<@Nullable List<Regularization>> setter) {
+    addJson(
+        name,
+        Regularization[].class,
+        () -> {
+          List<Regularization> rules = getter.get();
+          return rules == null ? null : rules.toArray(Regularization[]::new);
+        },
+        rules -> setter.accept(rules == null ? null : new ArrayList<>(Arrays.asList(rules))));
+  }
+
+  private static boolean isBuiltIn(Object value) {
+    String name = value.getClass().getName();
+    return name.startsWith("org.nd4j.") || name.startsWith("org.deeplearning4j.");
+  }
+
+  private <T> void addJson(
+      String name, Class<T> type, Supplier<@Nullable T> getter, Consumer<@Nullable T> setter) {
+    found.put(
+        name,
+        Hyperparameter.<Optional<T>>of(
+            () -> Optional.ofNullable(getter.get()),
+            value -> setter.accept(value.orElse(null)),
+            value -> value.map(Dl4jHyperparameters::print).orElse("null"),
+            text -> parse(text, type)));
+  }
+
+  private static String print(Object value) {
+    try {
+      // The mapper indents with the system's line ends.
+      return JsonMappers.getMapper()
+          .writer()
+          .without(SerializationFeature.INDENT_OUTPUT)
+          .writeValueAsString(value);
+    } catch (JsonProcessingException e) {
+      return "an instance of " + value.getClass().getName();
+    }
+  }
+
+  /** The mapper makes nothing but subtypes of the type. */
+  private static <T> Optional<T> parse(String text, Class<T> type) {
+    try {
+      return Optional.ofNullable(JsonMappers.getMapper().readValue(text, type));
+    } catch (JsonProcessingException e) {
+      throw new IllegalArgumentException(e);
+    }
+  }
+}

@@ -1,0 +1,67 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.Reducer;
+import io.gradwire.training.internal.local.ProgressSketch;
+import io.gradwire.training.internal.local.SharedWeights;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.function.DoubleSupplier;
+
+/**
+ * Makes the shared weights of local updates hold what the workers have not sent. It takes a round
+ * for their {@link ProgressSketch}es, and one of a byte for each weight.
+ *
+ * @param pickUp takes up the group's state after a call in which this worker may enter
+ */
+record LocalFlush(
+    Member world, Reducer reducer, SharedWeights weights, WorkerWeights own, Runnable pickUp) {
+
+  /**
+   * Gives nothing if no worker had anything to send.
+   *
+   * @param examples this worker's since the last flush, which are none once it has rejoined
+   */
+  Optional<Round> run(DoubleSupplier examples) {
+    while (true) {
+      SortedMap<Integer, ProgressSketch> sketches = gather(examples.getAsDouble());
+      if (sketches.isEmpty()) {
+        return Optional.empty();
+      }
+      int rank = world.rank();
+      boolean sends =
+          sketches.containsKey(rank)
+              && ProgressSketch.representative(sketches).orElse(rank) == rank;
+      double weight = sends ? Math.min(examples.getAsDouble(), Offer.MAX_WEIGHT) : 0;
+      Round round = reducer.flush(weights.change(), weight);
+      weights.applyFlush(round);
+      pickUp.run();
+      // Otherwise those who were to send have been lost, and the rest still have their own.
+      if (!round.contributors().isEmpty()) {
+        return Optional.of(round);
+      }
+    }
+  }
+
+  /** Leaves this worker's progress in the shared weights' change, if it has any. */
+  private SortedMap<Integer, ProgressSketch> gather(double examples) {
+    ProgressSketch sketch = ProgressSketch.NONE;
+    if (examples > 0) {
+      Tensor present = own.read();
+      weights.prepareFlush(present);
+      sketch = weights.sketch(present, examples);
+    }
+    SortedMap<Integer, ProgressSketch> sketches = new TreeMap<>();
+    world
+        .gather(Call.of("flush"), sketch.encode())
+        .forEach((rank, bytes) -> sketches.put(rank, ProgressSketch.decode(bytes)));
+    sketches.values().removeIf(each -> each.examples() == 0);
+    pickUp.run();
+    return sketches;
+  }
+}

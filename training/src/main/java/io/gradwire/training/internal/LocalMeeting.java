@@ -1,0 +1,89 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Member;
+import io.gradwire.training.internal.local.LocalState;
+import io.gradwire.training.internal.local.MeetingNote;
+import io.gradwire.training.internal.local.MeetingNote.Frozen;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.TreeMap;
+
+/**
+ * The last part of a sync under local updates. The workers check their shared weights, and agree on
+ * the step, the frozen parts, and whether an epoch ends.
+ */
+final class LocalMeeting {
+
+  private final Member world;
+  private final ModelState model;
+  private final WorkerWeights own;
+  private final LocalState state;
+  private final Runnable pickUp;
+
+  /** Whether this worker has entered the group on its way to this meeting. */
+  private boolean moved;
+
+  /** Whether it has entered since the last one. */
+  private boolean isNew;
+
+  /** {@code pickUp} takes up the group's state after a call in which this worker may enter. */
+  LocalMeeting(
+      Member world, ModelState model, WorkerWeights own, LocalState state, Runnable pickUp) {
+    this.world = world;
+    this.model = model;
+    this.own = own;
+    this.state = state;
+    this.pickUp = pickUp;
+  }
+
+  /** The worker sets out for a meeting. */
+  void begin() {
+    moved = world.view().isJoining();
+  }
+
+  /** The worker has taken up the state of a running group. */
+  void entered() {
+    moved = true;
+    isNew = true;
+  }
+
+  /** Returns whether the meeting ends an epoch. */
+  boolean conclude(boolean endsEpoch) {
+    SortedMap<Integer, MeetingNote> notes;
+    do {
+      notes = gather(endsEpoch);
+    } while (!MeetingNote.frozenSource(notes).map(this::copyFrozen).orElse(true));
+    notes.forEach(
+        (rank, note) -> {
+          if (rank != world.rank()) {
+            model.setStep(Math.max(model.step(), note.step()));
+          }
+        });
+    isNew = false;
+    return MeetingNote.endsEpoch(notes.values());
+  }
+
+  private SortedMap<Integer, MeetingNote> gather(boolean endsEpoch) {
+    long checksum = own.shareFrozen();
+    Frozen unchanged = isNew ? Frozen.FROM_SNAPSHOT : Frozen.FROM_LAST_MEETING;
+    Frozen frozen = own.isFrozenChanged(checksum) ? Frozen.CHANGED : unchanged;
+    MeetingNote note = new MeetingNote(endsEpoch, moved, model.step(), checksum, frozen);
+    SortedMap<Integer, MeetingNote> notes = new TreeMap<>();
+    world
+        .gather(Call.of("sync"), state::sameWeights, note.encode())
+        .forEach((rank, bytes) -> notes.put(rank, MeetingNote.decode(bytes)));
+    pickUp.run();
+    return notes;
+  }
+
+  /** Returns false if the source was lost on the way. An evicted worker gets them as it rejoins. */
+  private boolean copyFrozen(int source) {
+    Optional<Boolean> copied =
+        world.asMember(() -> Company.of(world).broadcast(own.sharedFrozen(), source));
+    if (copied.isEmpty()) {
+      own.shareFrozen();
+    }
+    return copied.orElse(true);
+  }
+}

@@ -1,0 +1,52 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.training.internal.local.LocalState;
+import java.util.function.LongSupplier;
+
+/**
+ * A worker's own model under local updates, as far as joiners get it.
+ *
+ * @param phase gives the steps since the last exchange
+ * @param elastic whether there can be joiners
+ */
+record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boolean elastic)
+    implements LocalState.Owner {
+
+  @Override
+  public LocalState.Position position() {
+    // Each exchange asks, and listing the hyperparameters takes time.
+    byte[] changes = elastic ? model.hyperparameters().changes() : new byte[0];
+    return new LocalState.Position(
+        model.step(), model.epoch(), model.modelEpoch(), phase.getAsLong(), changes);
+  }
+
+  @Override
+  public Tensor weights() {
+    return own.read();
+  }
+
+  @Override
+  public Tensor optimizerState() {
+    own.read();
+    return model.optimizerState();
+  }
+
+  @Override
+  public void saveHyperparameters(Contents snapshot) {
+    model.hyperparameters().save(snapshot);
+    model.hyperparameters().saveForJoiner(snapshot);
+  }
+
+  @Override
+  public void loadHyperparameters(Checkpoint snapshot) {
+    model.hyperparameters().loadAsJoiner(snapshot);
+  }
+
+  @Override
+  public void overwritten() {
+    model.overwritten();
+  }
+}

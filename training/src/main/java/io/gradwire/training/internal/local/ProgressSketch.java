@@ -1,0 +1,123 @@
+package io.gradwire.training.internal.local;
+
+import io.gradwire.compress.Tensor;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.SplittableRandom;
+
+/**
+ * What a worker tells the others of its unsent progress before a flush, so that all can decide
+ * alike what the shared weights are to become.
+ *
+ * <p>That is usually the mean of the workers' weights. But networks that have learned the same
+ * thing along different paths can have a mean that is worse than each of them. So if the workers
+ * are far apart and their progress still points the same way, one of them stands for all.
+ *
+ * @param examples since the last flush
+ * @param weightSquares the squared norm of its weights
+ * @param buckets a count sketch of its progress, which keeps inner products to about 3%
+ */
+@SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
+public record ProgressSketch(double examples, double weightSquares, float[] buckets) {
+
+  private static final int BUCKETS = 1024;
+  private static final int TILE = 64 * BUCKETS;
+
+  /** Workers within this share of their weights' norm from their mean are near each other. */
+  private static final double NEAR = 0.05;
+
+  /** Progress with at least this mean cosine between workers points the same way. */
+  private static final double ALIGNED = 0.25;
+
+  /** From this cosine on, the workers have taken the same path. */
+  private static final double SAME_PATH = 0.9;
+
+  /** A worker with nothing to add. */
+  public static final ProgressSketch NONE = new ProgressSketch(0, 0, new float[0]);
+
+  static ProgressSketch of(double examples, double weightSquares, Tensor progress) {
+    float[] buckets = new float[(int) Math.min(BUCKETS, progress.length())];
+    float[] tile = new float[(int) Math.min(TILE, progress.length())];
+    SplittableRandom signs = new SplittableRandom(0);
+    long bits = 0;
+    for (long at = 0; at < progress.length(); at += TILE) {
+      int count = (int) Math.min(TILE, progress.length() - at);
+      progress.read(at, tile, 0, count);
+      for (int i = 0; i < count; i++) {
+        bits = i % Long.SIZE == 0 ? signs.nextLong() : bits >>> 1;
+        buckets[i % BUCKETS] += tile[i] * (1 - 2 * (bits & 1));
+      }
+    }
+    return new ProgressSketch(examples, weightSquares, buckets);
+  }
+
+  public byte[] encode() {
+    ByteBuffer out = ByteBuffer.allocate(2 * Double.BYTES + buckets.length * Float.BYTES);
+    out.putDouble(examples).putDouble(weightSquares).asFloatBuffer().put(buckets);
+    return out.array();
+  }
+
+  /** Gives {@link #NONE} for bytes that are not of finite progress. */
+  public static ProgressSketch decode(byte[] bytes) {
+    ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, 2 * Double.BYTES + BUCKETS * Float.BYTES));
+    ProgressSketch sketch = new ProgressSketch(in.getDouble(), in.getDouble(), new float[BUCKETS]);
+    in.asFloatBuffer().get(sketch.buckets);
+    return sketch.examples > 0 && Double.isFinite(sketch.examples * sketch.squares())
+        ? sketch
+        : NONE;
+  }
+
+  private double squares() {
+    double squares = 0;
+    for (float bucket : buckets) {
+      squares += (double) bucket * bucket;
+    }
+    return squares;
+  }
+
+  /**
+   * The rank whose weights all are to take, or nothing if they are to take the mean.
+   *
+   * @param sketches of the workers that have examples, by rank
+   */
+  public static Optional<Integer> representative(SortedMap<Integer, ProgressSketch> sketches) {
+    if (!areFarButAligned(List.copyOf(sketches.values()))) {
+      return Optional.empty();
+    }
+    // The leader is the likeliest to save the model, so it keeps its own unless it has done little.
+    double most = sketches.values().stream().mapToDouble(each -> each.examples).max().orElse(0);
+    return sketches.entrySet().stream()
+        .filter(each -> 2 * each.getValue().examples >= most)
+        .map(Map.Entry::getKey)
+        .findFirst();
+  }
+
+  /** With p a worker's share of the examples and e its progress, it takes sums over workers. */
+  private static boolean areFarButAligned(List<ProgressSketch> all) {
+    double total = all.stream().mapToDouble(each -> each.examples).sum();
+    double[] mean = new double[BUCKETS]; // p·e
+    double squares = 0; // p·|e|²
+    double norms = 0; // p·|e|
+    double diagonal = 0; // p²·|e|²
+    double weights = 0;
+    for (ProgressSketch each : all) {
+      double share = each.examples / total;
+      for (int i = 0; i < each.buckets.length; i++) {
+        mean[i] += share * each.buckets[i];
+      }
+      double own = each.squares();
+      squares += share * own;
+      norms += share * Math.sqrt(own);
+      diagonal += share * share * own;
+      weights += share * each.weightSquares;
+    }
+    double meanSquares = Arrays.stream(mean).map(value -> value * value).sum();
+    boolean far = squares - meanSquares > NEAR * NEAR * weights;
+    double cosine = (meanSquares - diagonal) / (norms * norms - diagonal);
+    return far && cosine > ALIGNED && cosine < SAME_PATH;
+  }
+}
