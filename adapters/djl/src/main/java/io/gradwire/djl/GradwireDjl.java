@@ -58,8 +58,8 @@ public final class GradwireDjl {
 
   /**
    * Trains this worker's stage of a model that is split into blocks, and initializes it. Every rank
-   * must call it, each in a JVM of its own. One array crosses each boundary, with a row for each
-   * example. Close the pipeline before its model.
+   * must call it. One array crosses each boundary, with a row for each example. Close the pipeline
+   * before its model.
    *
    * @param stage holds only this worker's block
    * @param config gives the optimizer and initializers, and on the last stage the loss, which must

@@ -3,6 +3,7 @@ package io.gradwire.djl;
 import ai.djl.Model;
 import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.Shape;
+import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
 import ai.djl.training.dataset.Batch;
@@ -16,6 +17,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.djl.internal.BlockReplica;
 import io.gradwire.djl.internal.Epochs;
 import io.gradwire.djl.internal.ListenedConfig;
+import io.gradwire.djl.internal.ThreadGradientCollector;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.io.IOException;
@@ -81,6 +83,16 @@ public final class ReplicaTrainer extends Trainer {
           "the trainer has not met its group yet; call initialize(shapes) first");
     }
     return attached;
+  }
+
+  /**
+   * Unlike the engine's own, this collector can be open while other threads train other models, and
+   * it zeroes only the gradients of the models that this thread has trained with such trainers.
+   * Open and close it on one thread.
+   */
+  @Override
+  public GradientCollector newGradientCollector() {
+    return ThreadGradientCollector.open(getManager().getEngine(), getModel().getBlock());
   }
 
   @Override

@@ -35,8 +35,8 @@ import java.util.concurrent.Future;
 import java.util.stream.IntStream;
 
 /**
- * Workers in JVMs of their own, since only one gradient collector can be open in each. They last
- * for all the tests, and run the lambdas that they are sent.
+ * Workers in JVMs of their own, since the engine has one random generator in each. They last for
+ * all the tests, and run the lambdas that they are sent.
  */
 final class Jvms implements AutoCloseable {
   /** What one rank does. It may capture only what can be serialized. */

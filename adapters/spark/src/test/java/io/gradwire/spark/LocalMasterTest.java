@@ -5,6 +5,7 @@ import static io.gradwire.spark.Steps.visit;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
+import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
@@ -17,6 +18,8 @@ import org.apache.spark.api.java.JavaSparkContext;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.condition.DisabledOnOs;
+import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Two tasks in this JVM. These tests start quickly, so every build also runs them on Spark 3.5. */
@@ -35,6 +38,14 @@ class LocalMasterTest {
   @AfterAll
   static void stop() {
     spark.close();
+  }
+
+  @Test
+  @DisabledOnOs(value = OS.MAC, architectures = "x86_64", disabledReason = "PyTorch has no build")
+  void djlTrainsInTwoTasksOfOneExecutor() {
+    assertThat(GradwireSpark.run(oneAndTwo, Regression::train))
+        .hasSize(2)
+        .allSatisfy(constant -> assertThat(constant).isCloseTo(1.5f, within(1e-3f)));
   }
 
   @Test

@@ -114,14 +114,7 @@ public final class DjlStage implements Stage<NDList> {
 
   @Override
   public void beginBatch() {
-    try {
-      collector = manager.getEngine().newGradientCollector();
-    } catch (IllegalStateException e) {
-      throw new IllegalStateException(
-          "a GradientCollector is open in this JVM, which can have only one; close it before"
-              + " train(), and give each worker a JVM of its own",
-          e);
-    }
+    collector = ThreadGradientCollector.open(manager.getEngine(), model.getBlock());
   }
 
   @Override
