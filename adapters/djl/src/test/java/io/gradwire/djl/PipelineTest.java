@@ -11,6 +11,7 @@ import ai.djl.ndarray.NDManager;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.nn.Activation;
 import ai.djl.nn.Block;
+import ai.djl.nn.LambdaBlock;
 import ai.djl.nn.Parameter;
 import ai.djl.nn.SequentialBlock;
 import ai.djl.nn.core.Linear;
@@ -28,6 +29,7 @@ import io.gradwire.LocalGroup;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import java.io.Serializable;
+import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -35,6 +37,7 @@ import java.util.List;
 import java.util.OptionalDouble;
 import java.util.concurrent.Future;
 import java.util.function.IntFunction;
+import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 import org.junit.jupiter.api.AfterAll;
@@ -336,5 +339,33 @@ class PipelineTest {
           .isInstanceOf(GroupLostException.class);
     }
     return world.rank();
+  }
+
+  @Test
+  void aGarbageCollectionBetweenThePassesSpoilsNoFactorOfTheGraph() throws Exception {
+    on(
+        1,
+        world ->
+            assertThat(trainedWith(world, x -> collectingGarbage(x.mul(0.5f))))
+                .isEqualTo(trainedWith(world, x -> x.mul(x.getManager().create(0.5f)))));
+  }
+
+  private static float[] trainedWith(Communicator world, UnaryOperator<NDArray> last) {
+    List<Block> own = List.of(layer(0), LambdaBlock.singleton(last));
+    PipelineOptions options = PipelineOptions.ofStages(1).microBatches(2);
+    try (Model stage = model(own);
+        Pipeline<NDList> pipeline = GradwireDjl.pipeline(stage, momentum(), world, options, ROW)) {
+      train(pipeline, range(0, 4));
+      return weights(own);
+    }
+  }
+
+  /** Frees the buffers that nothing holds, and has new ones take their memory. */
+  private static NDArray collectingGarbage(NDArray passed) {
+    System.gc();
+    for (int i = 0; i < 20_000; i++) {
+      ByteBuffer.allocateDirect(Float.BYTES).putInt(-1);
+    }
+    return passed;
   }
 }

@@ -189,6 +189,7 @@ public final class DjlStage implements Stage<NDList> {
     private final boolean training;
     private final NDManager scope;
     private final NDList input;
+    private final RetainedBuffers buffers = new RetainedBuffers();
     private @Nullable NDArray output;
 
     Trip(MicroBatch batch, boolean training, NDManager scope, NDList input) {
@@ -200,7 +201,8 @@ public final class DjlStage implements Stage<NDList> {
 
     private NDList run() {
       // A block may add to the list that it is given.
-      return model.getBlock().forward(parameters, new NDList(input), training);
+      return buffers.during(
+          () -> model.getBlock().forward(parameters, new NDList(input), training));
     }
 
     @Override
@@ -233,7 +235,9 @@ public final class DjlStage implements Stage<NDList> {
 
     @Override
     public double finish(NDList labels) {
-      NDArray loss = config.getLossFunction().evaluate(rows(scope, labels, batch), run());
+      NDArray loss =
+          buffers.during(
+              () -> config.getLossFunction().evaluate(rows(scope, labels, batch), run()));
       if (loss.size() != 1) {
         throw new IllegalArgumentException(
             "the loss has the shape " + loss.getShape() + "; return its mean over the examples");
@@ -261,6 +265,7 @@ public final class DjlStage implements Stage<NDList> {
     @Override
     public void close() {
       scope.close();
+      buffers.release();
     }
   }
 }
