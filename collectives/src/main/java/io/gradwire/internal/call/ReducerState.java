@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.wire.SpooledFrame;
 import java.util.Iterator;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
@@ -119,7 +120,9 @@ public final class ReducerState {
 
   /** Drops the residuals, and takes up the group's count of steps. */
   public void restart(long groupSteps) {
-    bequests.clear();
+    for (Bequest each = bequests.poll(); each != null; each = bequests.poll()) {
+      SpooledFrame.release(each.residuals);
+    }
     share = Share.NONE;
     steps = groupSteps;
     codec.reset();
@@ -149,6 +152,7 @@ public final class ReducerState {
   }
 
   void inherit(long leaversRounds, Frame residuals) {
+    SpooledFrame.retain(residuals);
     bequests.add(new Bequest(leaversRounds, residuals));
   }
 
@@ -167,6 +171,8 @@ public final class ReducerState {
         add(in, 1);
       } catch (CheckpointException e) {
         LOG.warn("Going on without {}", e.getMessage());
+      } finally {
+        SpooledFrame.release(bequest.residuals);
       }
     }
   }

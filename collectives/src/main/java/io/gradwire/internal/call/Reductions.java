@@ -16,6 +16,7 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.protocol.Estate;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
@@ -46,6 +47,7 @@ public final class Reductions implements Estate {
    */
   private final Map<String, SortedSet<Integer>> newcomers = new HashMap<>();
 
+  private final FrameSpool spool = new FrameSpool();
   private final StaleWeights staleWeights = new StaleWeights();
 
   public Reductions(KernelChoice kernels) {
@@ -134,7 +136,7 @@ public final class Reductions implements Estate {
   public Frame snapshot(String model) {
     Contents contents = new Contents(SNAPSHOT);
     model(model).save(contents);
-    return contents.toFrame();
+    return spool.write(contents);
   }
 
   @Override
@@ -236,7 +238,8 @@ public final class Reductions implements Estate {
         (name, reduction) -> {
           if (reduction.state().carriesOver() && wanted.test(reduction.model())) {
             reduction.state().takeBequests();
-            residuals.put(name, reduction.state().save(new Contents(ReducerState.KIND)).toFrame());
+            residuals.put(
+                name, spool.write(reduction.state().save(new Contents(ReducerState.KIND))));
           }
         });
     return residuals;

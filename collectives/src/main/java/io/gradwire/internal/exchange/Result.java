@@ -24,6 +24,8 @@ import java.util.TreeMap;
  */
 public record Result(
     long number, int view, List<Integer> ranks, List<Offer> offers, Form form, List<Frame> parts) {
+  private static final int PIECE_ELEMENTS = 1 << 16;
+
   /** What the parts are. Its place here is its code. */
   public enum Form {
     /** A frame for each rank. */
@@ -60,10 +62,31 @@ public record Result(
     if (form != Form.DENSE || (!parts.isEmpty() && parts.get(0).size() != bytes)) {
       throw misfit();
     }
-    if (!parts.isEmpty()) {
-      kernels.copy(
-          PagedFrame.cast(parts.get(0)).asTensor(0, tensor.length(), tensor.dataType()), tensor);
+    if (parts.isEmpty()) {
+      return;
     }
+    if (parts.get(0) instanceof PagedFrame whole) {
+      kernels.copy(whole.asTensor(0, tensor.length(), tensor.dataType()), tensor);
+      return;
+    }
+    // One that was passed on may be in a file, for want of room on the heap.
+    int width = tensor.dataType().bytes();
+    PagedFrame piece = new PagedFrame();
+    for (long at = 0; at < tensor.length(); at += PIECE_ELEMENTS) {
+      long count = Math.min(PIECE_ELEMENTS, tensor.length() - at);
+      piece.copyFrom(parts.get(0), at * width, count * width);
+      kernels.copy(piece.asTensor(0, count, tensor.dataType()), tensor.slice(at, count));
+    }
+  }
+
+  /** Codecs decode only what is on the heap. */
+  private static Frame onHeap(Frame frame) {
+    if (frame instanceof PagedFrame) {
+      return frame;
+    }
+    PagedFrame copy = new PagedFrame();
+    copy.copyFrom(frame);
+    return copy;
   }
 
   /** The contributors' frames, by rank. */
@@ -74,7 +97,7 @@ public record Result(
     SortedMap<Integer, Frame> frames = new TreeMap<>();
     for (int member = 0; member < ranks.size(); member++) {
       if (offers.get(member).contributes()) {
-        frames.put(ranks.get(member), parts.get(member));
+        frames.put(ranks.get(member), onHeap(parts.get(member)));
       }
     }
     return frames;

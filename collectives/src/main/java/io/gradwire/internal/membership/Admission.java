@@ -20,6 +20,10 @@ final class Admission {
   /** How long an elastic world that could start waits for one more worker. */
   private static final long LAST_CALL_NS = 10_000_000_000L;
 
+  private static final String ONLY_LATE_RESTARTS =
+      "the last job has finished, so workers that it had lost do not start another by themselves;"
+          + " to run a new job, start its other ranks too or restart the coordinator";
+
   private final Register register;
   private final Succession succession;
 
@@ -193,6 +197,14 @@ final class Admission {
     if (founders.size() >= terms.minMembers()
         && (formAtNs <= register.nowNs
             || register.freeRanks().stream().noneMatch(expected::test))) {
+      if (founders.size() < terms.size()
+          && founders.stream().allMatch(seat -> succession.mayBeLate(seat.rank()))) {
+        // By themselves they would train the job again, and export over its model.
+        if (register.trouble.isEmpty()) {
+          turnedAway(ONLY_LATE_RESTARTS);
+        }
+        return;
+      }
       formsGroups = !embedded;
       succession.issue(1, founders.stream().sorted(Comparator.comparingInt(Seat::rank)).toList());
     }

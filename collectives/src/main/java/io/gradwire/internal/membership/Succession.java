@@ -29,6 +29,9 @@ final class Succession {
   /** The last incarnation of each rank that a view of the running group has held. */
   private final Map<Integer, Long> latest = new HashMap<>();
 
+  /** The ranks that the newest group has lost, or taken in while it ran. */
+  private final Set<Integer> interrupted = new HashSet<>();
+
   private long changeAtNs = Register.NEVER;
 
   Succession(Register register, Consumer<Journal.Entry> journal, int spared) {
@@ -105,11 +108,17 @@ final class Succession {
   void issue(int view, List<Seat> members) {
     Roster next = new Roster(view, members.stream().map(seat -> seat.applicant).toList());
     note(next);
-    register.leader = register.roster == null ? Control.Leader.NONE : register.leader;
+    if (register.roster == null) {
+      register.leader = Control.Leader.NONE;
+      interrupted.clear();
+    }
     register.roster = next;
     register.knowsPast = true;
     register.trouble = "";
     for (Seat seat : register.seats()) {
+      if (members.contains(seat) ? seat.role == Role.ENTRANT : seat.role == Role.MEMBER) {
+        interrupted.add(seat.rank());
+      }
       if (members.contains(seat)) {
         seat.firstView = seat.role == Role.MEMBER ? seat.firstView : view;
         seat.role = Role.MEMBER;
@@ -144,6 +153,13 @@ final class Succession {
     register.stalledSinceNs = Register.NEVER;
     latest.clear();
     register.seats().forEach(seat -> register.remove(seat, Verdict.EVICTED, "the group has ended"));
+  }
+
+  /** Whether a worker of this rank may be a restart that has missed the end of a finished job. */
+  boolean mayBeLate(int rank) {
+    return register.leader.finishedJob()
+        && register.leader.rank() != rank
+        && interrupted.contains(rank);
   }
 
   boolean hasEvicted(int rank) {

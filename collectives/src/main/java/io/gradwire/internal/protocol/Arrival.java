@@ -1,5 +1,6 @@
 package io.gradwire.internal.protocol;
 
+import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Result;
@@ -44,12 +45,17 @@ final class Arrival {
 
   /** Keeps a letter for the caller's thread, which alone may touch the models. */
   void receive(Letter letter) {
-    letters.add(letter);
+    letters.add(letter.retain());
     queuedBytes += letter.size();
     // Behind a caller that is busy elsewhere, a new snapshot is cheaper than so many results.
     spent |=
         letter.kind() == Letter.Kind.DISMISSAL
             || queuedBytes > Reception.BACKLOG_BYTES + 4 * estate.maxBytes();
+  }
+
+  void discard() {
+    letters.forEach(Letter::release);
+    letters.clear();
   }
 
   /** Whether this attempt has come to nothing. */
@@ -82,6 +88,8 @@ final class Arrival {
         read(letter, self);
       } catch (MalformedException e) {
         throw Rounds.blame("cannot join: " + host.applicant, e);
+      } finally {
+        letter.release();
       }
     }
     return loaded.containsAll(models) && (letter == null || replays >= MAX_REPLAYS);
@@ -107,6 +115,9 @@ final class Arrival {
       hasTicket = true;
     } else if (letter.kind() == Letter.Kind.REFUSAL && door != null) {
       throw mismatch(door, self, in);
+    } else if (letter.kind() == Letter.Kind.FAILURE) {
+      throw new GroupLostException(
+          "cannot join: " + host.applicant + " cannot send the model, since " + in.text());
     } else if (letter.kind() != Letter.Kind.DISMISSAL) {
       readOfModel(letter, in.text(), in, self);
     }

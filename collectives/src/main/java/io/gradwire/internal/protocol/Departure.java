@@ -1,8 +1,11 @@
 package io.gradwire.internal.protocol;
 
+import io.gradwire.GroupLostException;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.SpooledFrame;
+import java.io.UncheckedIOException;
 import java.util.Comparator;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
@@ -34,6 +37,7 @@ public final class Departure implements Task<Departure.Outcome> {
   private final boolean evicted;
   private final boolean finishesJob;
   private @Nullable Map<String, Frame> bequest;
+  private List<Frame> frames = List.of();
   private @Nullable Peer heir;
 
   Departure(Incarnation life, Charter charter, Estate estate, boolean bequeaths, boolean evicted) {
@@ -71,13 +75,22 @@ public final class Departure implements Task<Departure.Outcome> {
         return null;
       }
       life.sayFarewell();
-      bequest = new LinkedHashMap<>(bequeaths ? estate.bequest() : Map.of());
+      try {
+        bequest = new LinkedHashMap<>(bequeaths ? estate.bequest() : Map.of());
+      } catch (UncheckedIOException e) {
+        throw new GroupLostException("the residuals were not handed over, since " + e.getMessage());
+      }
+      frames = List.copyOf(bequest.values());
       if (bequest.isEmpty()) {
         return Outcome.LEFT;
       }
       life.membership.leave(true);
     }
-    return handOver(bequest);
+    Outcome outcome = handOver(bequest);
+    if (outcome != null) {
+      frames.forEach(SpooledFrame::release);
+    }
+    return outcome;
   }
 
   private @Nullable Outcome handOver(Map<String, Frame> residuals) {

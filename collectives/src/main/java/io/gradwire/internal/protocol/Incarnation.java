@@ -14,7 +14,9 @@ import io.gradwire.internal.membership.Membership;
 import io.gradwire.internal.membership.Roster;
 import io.gradwire.internal.mesh.Mesh;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.Network;
+import java.io.UncheckedIOException;
 import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -47,6 +49,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   private final Estate estate;
   private final Reception reception;
   private final Pairing pairing;
+  private final FrameSpool spool = new FrameSpool();
   private final Map<Long, Peer> peers = new LinkedHashMap<>();
   private Applicant self;
   private @Nullable Roster roster;
@@ -58,6 +61,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
 
   /** Why this life is over. */
   private @Nullable String end;
+
+  /** Why it could not take a result or a model that it needs. */
+  private @Nullable String noRoom;
 
   /** The first peer that gave up over a mismatch, which fails the whole group. */
   private @Nullable Peer accuser;
@@ -85,7 +91,8 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
     membership = authority.apply(self, founder, this);
-    reception = new Reception(charter, network, estate, sequence, trail, membership::isReachable);
+    reception =
+        new Reception(charter, network, estate, spool, sequence, trail, membership::isReachable);
   }
 
   Applicant self() {
@@ -186,7 +193,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
     for (Applicant worker : wanted) {
       if (worker.incarnation() != self.incarnation() && !peers.containsKey(worker.incarnation())) {
-        Peer peer = new Peer(self, worker, mesh, network, this);
+        Peer peer = new Peer(self, worker, mesh, network, spool, this);
         peers.put(worker.incarnation(), peer);
         peer.tether.tick(false, false);
       }
@@ -246,6 +253,16 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   }
 
   @Override
+  public void noRoom(Peer from, Letter.Kind kind, UncheckedIOException cause) {
+    if (kind == Letter.Kind.BEQUEST) {
+      LOG.warn("Declining the residuals of {}, since {}", from.applicant, cause.getMessage());
+      from.send(new Signal.Receipt(false));
+    } else if (from.index >= 0 || !wasMember) {
+      noRoom = "cannot catch up with " + from.applicant + ", since " + cause.getMessage();
+    }
+  }
+
+  @Override
   public long letterLimit() {
     Operation operation = sequence.operation();
     return Math.max(estate.maxBytes(), operation == null ? 0 : operation.maxResultBytes());
@@ -287,6 +304,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   void advance() {
     if (end != null) {
       return;
+    }
+    if (noRoom != null) {
+      throw new GroupLostException(noRoom);
     }
     courier.advance(self);
     Operation operation = sequence.operation();
@@ -395,6 +415,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     evicted("it has closed");
     sequence.freeze();
     peers.values().forEach(Peer::discard);
+    if (arrival != null) {
+      arrival.discard();
+    }
     mesh.close();
     membership.close();
   }

@@ -2,11 +2,14 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.SpooledFrame;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
+import java.util.function.Function;
 
 /** A message of any length: a heading of fields, and then some frames. */
 record Letter(Kind kind, List<Frame> parts) {
@@ -29,13 +32,42 @@ record Letter(Kind kind, List<Frame> parts) {
     /** The host has stopped waiting. */
     DISMISSAL,
     /** A reducer's name, the leaver's count of rounds, and a container with its residuals. */
-    BEQUEST
+    BEQUEST,
+    /** Why the host cannot hold what the guest needs. */
+    FAILURE
   }
 
   static Letter of(Kind kind, Consumer<ByteBuf> heading, List<Frame> enclosures) {
     List<Frame> parts = new ArrayList<>(enclosures);
     parts.add(0, Frame.of(Fields.encode(heading)));
     return new Letter(kind, parts);
+  }
+
+  /** A copy that stays as it is, and that the caller releases. */
+  Letter copyTo(FrameSpool spool) {
+    return collect(kind, parts, spool::copy);
+  }
+
+  /** Makes a letter of one spooled frame for each source, or none of them. */
+  static <T> Letter collect(Kind kind, List<T> sources, Function<T, SpooledFrame> maker) {
+    List<Frame> made = new ArrayList<>(sources.size());
+    try {
+      sources.forEach(source -> made.add(maker.apply(source)));
+    } catch (RuntimeException | Error e) {
+      made.forEach(SpooledFrame::release);
+      throw e;
+    }
+    return new Letter(kind, made);
+  }
+
+  /** Keeps its spooled frames until one more {@link #release}. */
+  Letter retain() {
+    parts.forEach(SpooledFrame::retain);
+    return this;
+  }
+
+  void release() {
+    parts.forEach(SpooledFrame::release);
   }
 
   Fields heading() {

@@ -1,14 +1,18 @@
 package io.gradwire.internal.protocol;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.internal.exchange.Message;
 import io.gradwire.internal.membership.Applicant;
 import io.gradwire.internal.mesh.Mesh;
 import io.gradwire.internal.mesh.Tether;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.transport.internal.Parcel;
 import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -25,7 +29,11 @@ final class Peer implements Tether.Receiver {
 
     void signal(Peer from, Signal signal);
 
+    /** A listener that keeps the letter retains it. */
     void letter(Peer from, Letter letter);
+
+    /** There is no room for a letter that is arriving. */
+    void noRoom(Peer from, Letter.Kind kind, UncheckedIOException cause);
 
     /** The most bytes that a letter's enclosures can have. */
     long letterLimit();
@@ -70,11 +78,17 @@ final class Peer implements Tether.Receiver {
   private final Listener listener;
 
   @SuppressWarnings("NullAway") // The link, the post and the lane only use this peer later.
-  Peer(Applicant self, Applicant applicant, Mesh mesh, Network network, Listener listener) {
+  Peer(
+      Applicant self,
+      Applicant applicant,
+      Mesh mesh,
+      Network network,
+      FrameSpool spool,
+      Listener listener) {
     this.applicant = applicant;
     this.network = network;
     this.listener = listener;
-    post = new Post(this);
+    post = new Post(this, spool);
     lane = new Lane(this, network);
     tether = mesh.link(self, applicant, this);
   }
@@ -90,7 +104,12 @@ final class Peer implements Tether.Receiver {
   /** Sends a message of a kind, whose {@code size} bytes {@code fill} writes straight into it. */
   void send(int kind, int size, Consumer<ByteBuffer> fill) {
     ByteBuf out = Message.header(network.allocate(Message.HEADER_BYTES + size), kind, 0, 0, 0);
-    fill.accept(out.nioBuffer(Message.HEADER_BYTES, size));
+    try {
+      fill.accept(out.nioBuffer(Message.HEADER_BYTES, size));
+    } catch (RuntimeException e) {
+      out.release();
+      throw e;
+    }
     tether.send(out.writerIndex(Message.HEADER_BYTES + size));
     tether.flush();
   }
@@ -122,10 +141,7 @@ final class Peer implements Tether.Receiver {
   private void receiveOther(int kind, Parcel parcel) {
     try (parcel) {
       if (kind == Signal.PIECE) {
-        Letter letter = post.receive(parcel.bytes());
-        if (letter != null) {
-          listener.letter(this, letter);
-        }
+        receivePiece(parcel.bytes());
         return;
       }
       if (kind == Signal.GOODS) {
@@ -143,12 +159,35 @@ final class Peer implements Tether.Receiver {
       } else if (signal instanceof Signal.Room room) {
         lane.hear(room);
       } else if (signal instanceof Signal.Envelope envelope) {
-        if (!post.open(envelope, listener.letterLimit())
-            && envelope.kind() == Letter.Kind.BEQUEST) {
-          send(new Signal.Receipt(false));
-        }
+        openLetter(envelope);
       } else {
         listener.signal(this, signal);
+      }
+    }
+  }
+
+  private void openLetter(Signal.Envelope envelope) {
+    try {
+      if (!post.open(envelope, listener.letterLimit()) && envelope.kind() == Letter.Kind.BEQUEST) {
+        send(new Signal.Receipt(false));
+      }
+    } catch (UncheckedIOException e) {
+      listener.noRoom(this, envelope.kind(), e);
+    }
+  }
+
+  private void receivePiece(ByteBuf piece) {
+    Letter letter = null;
+    try {
+      letter = post.receive(piece);
+    } catch (UncheckedIOException e) {
+      listener.noRoom(this, requireNonNull(post.dropIncoming()), e);
+    }
+    if (letter != null) {
+      try {
+        listener.letter(this, letter);
+      } finally {
+        letter.release();
       }
     }
   }
@@ -160,6 +199,7 @@ final class Peer implements Tether.Receiver {
 
   void discard() {
     post.cancel();
+    post.dropIncoming();
     early.forEach(Message::discard);
     early.clear();
   }

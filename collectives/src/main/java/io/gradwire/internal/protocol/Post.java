@@ -1,15 +1,16 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.exchange.Message;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.SpooledFrame;
 import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
-import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Queue;
@@ -45,7 +46,7 @@ final class Post {
         int count = (int) Math.min(bytes.remaining(), frame.size() - offset);
         ByteBuffer stretch = bytes.slice(bytes.position(), count);
         if (receiving) {
-          PagedFrame.cast(frame).write(offset, stretch);
+          ((SpooledFrame) frame).write(offset, stretch);
         } else {
           frame.read(offset, stretch);
         }
@@ -60,6 +61,7 @@ final class Post {
   }
 
   private final Peer peer;
+  private final FrameSpool spool;
 
   private final Queue<Letter> queue = new ArrayDeque<>();
   private @Nullable Cursor outgoing;
@@ -67,18 +69,23 @@ final class Post {
   private long unsentBytes;
   private long receivedBytes;
 
-  Post(Peer peer) {
+  Post(Peer peer, FrameSpool spool) {
+    this.spool = spool;
     this.peer = peer;
   }
 
   /** Queues a letter, whose frames must stay as they are until it has gone. */
   void send(Letter letter) {
-    queue.add(letter);
+    queue.add(letter.retain());
     unsentBytes += letter.size();
   }
 
   long unsentBytes() {
     return unsentBytes;
+  }
+
+  int unsentLetters() {
+    return queue.size();
   }
 
   long receivedBytes() {
@@ -90,9 +97,25 @@ final class Post {
   }
 
   void cancel() {
+    queue.forEach(Letter::release);
     queue.clear();
+    release(outgoing);
     outgoing = null;
     unsentBytes = 0;
+  }
+
+  /** Drops the letter that is arriving, and returns its kind if there is one. */
+  Letter.@Nullable Kind dropIncoming() {
+    Cursor dropped = incoming;
+    incoming = null;
+    release(dropped);
+    return dropped == null ? null : dropped.letter.kind();
+  }
+
+  private static void release(@Nullable Cursor cursor) {
+    if (cursor != null) {
+      cursor.letter.release();
+    }
   }
 
   /** Sends as much as the link takes. */
@@ -107,9 +130,18 @@ final class Post {
       }
       int size = (int) Math.min(PIECE_BYTES, outgoing.left);
       Cursor cursor = outgoing;
-      peer.send(Signal.PIECE, size, bytes -> cursor.walk(bytes, false));
+      try {
+        peer.send(Signal.PIECE, size, bytes -> cursor.walk(bytes, false));
+      } catch (UncheckedIOException e) {
+        cancel();
+        peer.tether.lose("cannot be served, since " + e.getMessage());
+        return;
+      }
       unsentBytes -= size;
-      outgoing = outgoing.left == 0 ? null : outgoing;
+      if (cursor.left == 0) {
+        release(cursor);
+        outgoing = null;
+      }
     }
   }
 
@@ -125,7 +157,7 @@ final class Post {
         || Collections.min(sizes) < 0) {
       throw new MalformedException("announced an impossible letter");
     }
-    incoming = null;
+    dropIncoming();
     if (sizes.stream().skip(1).mapToDouble(size -> (double) size).sum() > (double) limitBytes) {
       LOG.warn(
           "Skipping a {} from {}, which is larger than anything that this worker expects",
@@ -133,19 +165,14 @@ final class Post {
           peer.applicant);
       return false;
     }
-    List<Frame> parts = new ArrayList<>();
-    for (long size : sizes) {
-      PagedFrame part = new PagedFrame();
-      if (size > 0) {
-        part.resize(size);
-      }
-      parts.add(part);
-    }
-    incoming = new Cursor(new Letter(envelope.kind(), parts));
+    incoming = new Cursor(Letter.collect(envelope.kind(), sizes, spool::allocate));
     return true;
   }
 
-  /** Takes a piece with its header, and returns the letter if that completes it. */
+  /**
+   * Takes a piece with its header, and returns the letter, which the caller releases, if that
+   * completes it.
+   */
   @Nullable Letter receive(ByteBuf piece) {
     new Fields(piece).skip(Message.HEADER_BYTES);
     receivedBytes += piece.readableBytes();

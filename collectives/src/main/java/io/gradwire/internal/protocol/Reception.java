@@ -1,14 +1,15 @@
 package io.gradwire.internal.protocol;
 
-import io.gradwire.compress.Frame;
-import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Charter;
 import io.gradwire.internal.wire.Fields;
+import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.Network;
+import io.gradwire.transport.internal.Addresses;
 import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -16,7 +17,10 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * A host's side of joining. It sends a guest a snapshot and then each result, while the group
@@ -31,6 +35,11 @@ final class Reception implements Sequence.Gate {
    * A guest's unsent results may take this much, and four snapshots, before the group waits for it.
    */
   static final long BACKLOG_BYTES = 64 << 20;
+
+  /** It also waits beyond this many, since each takes a little of the heap however small it is. */
+  private static final int BACKLOG_RESULTS = 8192;
+
+  private static final Logger LOG = LoggerFactory.getLogger(Reception.class);
 
   /** A group below its minimum finishes this many calls, at most, to come to a guest's. */
   private static final int MAX_CALLS_TO_REACH_A_DOOR = 64;
@@ -61,11 +70,16 @@ final class Reception implements Sequence.Gate {
     Guest(Peer peer) {
       this.peer = peer;
     }
+
+    boolean isFarBehind() {
+      return peer.post.unsentBytes() > limitBytes || peer.post.unsentLetters() > BACKLOG_RESULTS;
+    }
   }
 
   private final Charter charter;
   private final Network network;
   private final Estate estate;
+  private final FrameSpool spool;
   private final Sequence sequence;
   private final Trail trail;
   private final BooleanSupplier canAdmit;
@@ -75,6 +89,7 @@ final class Reception implements Sequence.Gate {
       Charter charter,
       Network network,
       Estate estate,
+      FrameSpool spool,
       Sequence sequence,
       Trail trail,
       BooleanSupplier canAdmit) {
@@ -82,6 +97,7 @@ final class Reception implements Sequence.Gate {
     this.charter = charter;
     this.network = network;
     this.estate = estate;
+    this.spool = spool;
     this.sequence = sequence;
     this.canAdmit = canAdmit;
   }
@@ -113,15 +129,18 @@ final class Reception implements Sequence.Gate {
    */
   void serve(Operation running) {
     String model = running.subject();
-    Letter snapshot = null;
-    for (Guest guest : present()) {
-      if (model == null || !guest.wanted.contains(model) || !estate.canSnapshot(model)) {
-        continue;
-      }
+    if (model == null || guests.isEmpty()) {
+      return;
+    }
+    List<Guest> waiting = present().stream().filter(guest -> guest.wanted.contains(model)).toList();
+    if (waiting.isEmpty() || !estate.canSnapshot(model)) {
+      return;
+    }
+    Call facts = estate.hasModel(model) ? estate.describe(model) : null;
+    List<String> texts =
+        facts == null ? List.of("a reducer without a replica") : facts.explanation();
+    for (Guest guest : waiting) {
       guest.wanted.remove(model);
-      Call facts = estate.hasModel(model) ? estate.describe(model) : null;
-      List<String> texts =
-          facts == null ? List.of("a reducer without a replica") : facts.explanation();
       guest.peer.post.send(
           Letter.of(
               Letter.Kind.FACTS,
@@ -130,19 +149,43 @@ final class Reception implements Sequence.Gate {
                 writeFacts(out.writeLongLE(facts == null ? 0 : facts.signature()), texts);
               },
               List.of()));
-      if (facts != null) {
-        if (snapshot == null) {
-          snapshot =
-              Letter.of(
-                  Letter.Kind.SNAPSHOT,
-                  out -> Fields.writeText(out, model),
-                  List.of(estate.snapshot(model)));
-        }
-        guest.peer.post.send(snapshot);
+    }
+    if (facts != null) {
+      long size =
+          sendCopy(
+              waiting,
+              () ->
+                  Letter.of(
+                      Letter.Kind.SNAPSHOT,
+                      out -> Fields.writeText(out, model),
+                      List.of(estate.snapshot(model))));
+      for (Guest guest : waiting) {
         guest.followed.add(model);
-        guest.limitBytes += 4 * snapshot.size();
+        guest.limitBytes += 4 * size;
       }
     }
+  }
+
+  /**
+   * Makes a letter that takes room, and returns its size. If there is none, the guests fail and
+   * this member goes on.
+   */
+  private static long sendCopy(List<Guest> receivers, Supplier<Letter> maker) {
+    Letter letter;
+    try {
+      letter = maker.get();
+    } catch (UncheckedIOException | OutOfMemoryError e) {
+      String reason = Addresses.reason(e);
+      for (Guest guest : receivers) {
+        LOG.warn("Turning {} away, since {}", guest.peer.applicant, reason);
+        dismiss(
+            guest, Letter.of(Letter.Kind.FAILURE, out -> Fields.writeText(out, reason), List.of()));
+      }
+      return 0;
+    }
+    receivers.forEach(guest -> guest.peer.post.send(letter));
+    letter.release();
+    return letter.size();
   }
 
   private static void writeFacts(ByteBuf out, List<String> facts) {
@@ -151,32 +194,28 @@ final class Reception implements Sequence.Gate {
 
   /** Passes a result on to the guests that follow its model. */
   void finished(Operation operation, Result result) {
-    String model = operation.subject();
-
-    Letter step = null;
-    for (Guest guest : present()) {
-      guest.callsPassed += result.ranks().size() < charter.terms().minMembers() ? 1 : 0;
-      if (model != null && guest.followed.contains(model) && estate.hasModel(model)) {
-        if (step == null) {
-          step =
-              Letter.of(
-                  Letter.Kind.STEP,
-                  out -> {
-                    Fields.writeText(out, model);
-                    Fields.writeBytes(out, estate.position(model));
-                    result.write(out);
-                  },
-                  result.parts().stream().map(Reception::copy).toList());
-        }
-        guest.peer.post.send(step);
-      }
+    if (guests.isEmpty()) {
+      return;
     }
-  }
-
-  private static Frame copy(Frame frame) {
-    PagedFrame copy = new PagedFrame();
-    copy.copyFrom(frame);
-    return copy;
+    List<Guest> present = present();
+    for (Guest guest : present) {
+      guest.callsPassed += result.ranks().size() < charter.terms().minMembers() ? 1 : 0;
+    }
+    String model = operation.subject();
+    List<Guest> followers =
+        present.stream().filter(guest -> guest.followed.contains(model)).toList();
+    if (model != null && !followers.isEmpty() && estate.hasModel(model)) {
+      Letter step =
+          Letter.of(
+              Letter.Kind.STEP,
+              out -> {
+                Fields.writeText(out, model);
+                Fields.writeBytes(out, estate.position(model));
+                result.write(out);
+              },
+              result.parts());
+      sendCopy(followers, () -> step.copyTo(spool));
+    }
   }
 
   @Override
@@ -185,8 +224,7 @@ final class Reception implements Sequence.Gate {
     boolean awaitedLater = false;
     for (Guest guest : present()) {
       consider(guest, operation);
-      held |=
-          !guest.dismissed && (guest.hasTicket || guest.peer.post.unsentBytes() > guest.limitBytes);
+      held |= !guest.dismissed && (guest.hasTicket || guest.isFarBehind());
       boolean elsewhere =
           !guest.wanted.isEmpty() || (guest.knock != null && !trail.isAt(operation, guest.knock));
       awaitedLater |=

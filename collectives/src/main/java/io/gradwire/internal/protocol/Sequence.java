@@ -45,6 +45,7 @@ final class Sequence {
   private long agreed = -1;
 
   private @Nullable Result forwarded;
+  private final List<Letter> forwardedLetters = new ArrayList<>();
   private boolean unfit;
 
   /** Null while this view's recovery lasts. */
@@ -145,6 +146,7 @@ final class Sequence {
     int view = heading.i32();
     if (circle != null && view == circle.view()) {
       forwarded = Result.read(heading, letter.enclosures());
+      forwardedLetters.add(letter.retain());
     }
   }
 
@@ -187,6 +189,11 @@ final class Sequence {
   }
 
   private Result finish(Result result) {
+    if (!forwardedLetters.isEmpty() && rounds != null) {
+      // This result is the member's own, and replaces the one that was passed on to it.
+      forwardedLetters.forEach(Letter::release);
+      forwardedLetters.clear();
+    }
     kept = shelf.keeps() ? result : null;
     shelf.advance();
     finished++;

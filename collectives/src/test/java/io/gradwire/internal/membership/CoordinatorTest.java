@@ -220,6 +220,25 @@ class CoordinatorTest {
   }
 
   @Test
+  void aRestartThatMissesTheEndOfAFinishedJobDoesNotTrainItAgainAlone() {
+    List<Worker> all = form(3);
+    coordinator.hungUp(all.get(0));
+    all.get(1).reports(List.of(0), List.of());
+    pass(TIMEOUT_NS / 10);
+    for (Worker worker : all.subList(1, 3)) {
+      coordinator.heard(worker, new Control.Leave(false, new Control.Leader(9, 1, true)));
+    }
+
+    Worker late = new Worker(0, 7).dial(false);
+    pass(10 * TIMEOUT_NS);
+    assertThat(late.roster).isNull();
+
+    new Worker(2, 8).dial(false);
+    pass(TIMEOUT_NS);
+    assertThat(late.roster.ranks()).containsExactly(0, 2);
+  }
+
+  @Test
   void aDialThatComesLateBreaksTheNewerConnectionWithoutAGoodbye() {
     Worker current = form(2).get(1);
     new Worker(1, current.self.incarnation()).dial(true);

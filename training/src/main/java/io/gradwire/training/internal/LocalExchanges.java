@@ -1,5 +1,6 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.GradwireException;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
@@ -180,6 +181,10 @@ final class LocalExchanges implements AutoCloseable {
       failure = null;
       if (thrown instanceof Error error) {
         throw error;
+      } else if (thrown instanceof GradwireException failed) {
+        // The stack of the exchange's thread says nothing of where the program was.
+        failed.fillInStackTrace();
+        throw failed;
       } else if (thrown != null) {
         throw (RuntimeException) thrown;
       }

@@ -5,11 +5,14 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.group.Errands;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.client.Pushed;
 import io.gradwire.server.internal.client.Session;
 import io.gradwire.server.internal.run.Handle;
 import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
+import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
@@ -36,6 +39,7 @@ final class Snapshots {
   private final ServedModel served;
   private final Handle handle;
   private final ModelState model;
+  private final FrameSpool spool = new FrameSpool();
   private final Errands donations = new Errands();
   private CompletableFuture<?> donation = CompletableFuture.completedFuture(null);
 
@@ -81,10 +85,23 @@ final class Snapshots {
     }
     Contents contents = new Contents(KIND).put(STEPS, steps);
     new JoinerState(model).save(contents);
-    Frame bytes = contents.toFrame();
+    Frame bytes;
+    try {
+      bytes = spool.write(contents);
+    } catch (UncheckedIOException e) {
+      LOG.warn("Rank {} sends a joiner no model, since {}", served.rank(), e.getMessage());
+      return;
+    }
     long label = version;
     Function<Session, CompletableFuture<Boolean>> put =
-        session -> session.put(label, true, bytes).thenApply(unused -> true);
+        session ->
+            session
+                .put(label, true, bytes)
+                .thenApply(
+                    unused -> {
+                      SpooledFrame.release(bytes);
+                      return true;
+                    });
     if (errand == Reply.Errand.DONATE_FIRST) {
       handle.call("donate", put);
       return;

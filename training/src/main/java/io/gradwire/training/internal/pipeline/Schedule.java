@@ -155,7 +155,9 @@ final class Schedule<T> implements AutoCloseable {
     try {
       send.get();
     } catch (ExecutionException e) {
-      throw e.getCause() instanceof RuntimeException cause ? cause : new IllegalStateException(e);
+      throw e.getCause() instanceof RuntimeException cause
+          ? (RuntimeException) cause.fillInStackTrace()
+          : new IllegalStateException(e);
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
       throw new GroupLostException("the call was interrupted, so this worker left the pipeline");

@@ -1,0 +1,47 @@
+package io.gradwire.it;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** A member that serves a joiner, in a heap that has no room for a copy of the model. */
+class JoinerMemoryIT {
+  @TempDir Path folder;
+
+  private Run launch(Path temporaryFolder) throws Exception {
+    List<String> program =
+        new ArrayList<>(Run.java(TightHeap.class, folder.resolve("stop").toString()));
+    program.addAll(1, List.of("-Xmx192m", "-Xmn4m", "-Djava.io.tmpdir=" + temporaryFolder));
+    return Run.gradwire(
+        Run.QUICK,
+        "launch --workers 2 --min-members 1 --restarts 1 --",
+        program.toArray(String[]::new));
+  }
+
+  @Test
+  void theJoinerGetsTheModelThroughATemporaryFile() throws Exception {
+    try (Run run = launch(folder)) {
+      List<String> weights = run.output();
+
+      assertThat(run.errors()).doesNotContain("OutOfMemoryError", "rank 0 exited");
+      assertThat(weights).hasSize(2).containsOnly(weights.get(0));
+      assertThat(folder).isEmptyDirectory();
+    }
+  }
+
+  @Test
+  void withoutATemporaryFolderTheJoinerIsTurnedAwayAndTheMemberGoesOn() throws Exception {
+    try (Run run = launch(Files.createFile(folder.resolve("not-a-folder")))) {
+      run.awaitError(".*GroupLostException: cannot join: rank 0 .* set java.io.tmpdir .*");
+      Files.createFile(folder.resolve("stop"));
+
+      assertThat(run.output()).hasSize(1);
+      assertThat(run.errors()).doesNotContain("OutOfMemoryError", "rank 0 exited");
+    }
+  }
+}
