@@ -11,6 +11,8 @@ module io.gradwire.training {
   exports io.gradwire.training.internal to
       io.gradwire.djl,
       io.gradwire.dl4j;
+  exports io.gradwire.training.internal.checkpoint to
+      io.gradwire.testkit;
   exports io.gradwire.training.internal.local to
       io.gradwire.testkit;
   exports io.gradwire.training.internal.pipeline to

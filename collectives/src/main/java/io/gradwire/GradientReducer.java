@@ -58,11 +58,14 @@ public interface GradientReducer extends AutoCloseable {
   void save(Path file);
 
   /**
-   * Replaces this rank's state by a saved one, matching parts by name. It involves no other rank. A
-   * worker that is joining restores nothing, since the group may have applied those residuals
-   * since.
+   * Replaces this rank's state by the one that it saved, matching parts by name. It involves no
+   * other rank, but the next {@code reduce} throws a {@link MismatchException} unless all have
+   * restored the same step. A rank that was not in the group at the save may restore any member's
+   * file, and takes only the step. A worker that is joining restores nothing, since the group may
+   * have applied those residuals since.
    *
-   * @throws CheckpointException if the file is damaged, foreign or too new; nothing has changed
+   * @throws CheckpointException if the file is damaged, foreign, too new or another rank's; nothing
+   *     has changed
    * @throws UncheckedIOException if it cannot be read
    */
   void restore(Path file);

@@ -2,11 +2,13 @@ package io.gradwire;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.withinPercentage;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -14,6 +16,8 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -54,6 +58,62 @@ class ReducerCheckpointTest {
     steps(spec, 0, 10);
 
     assertThat(steps(spec, 10, 20)).isEqualTo(straight.subList(10, 20));
+  }
+
+  @Test
+  void anotherRanksFileIsRefusedByName() {
+    steps("topk", 0, 1);
+    LocalGroup.run(
+        2,
+        world -> {
+          GradientReducer reducer = world.reducer("model", LAYOUT, Compression.parse("topk"));
+          Path theirs = folder.resolve("rank-" + (1 - world.rank()));
+          return assertThatThrownBy(() -> reducer.restore(theirs))
+              .isInstanceOf(CheckpointException.class)
+              .hasMessageContainingAll(theirs.toString(), "this is rank " + world.rank());
+        });
+  }
+
+  @Test
+  void filesOfDifferentStepsFailBeforeTheyTakeEffect() throws Exception {
+    steps("topk", 0, 2);
+    Files.move(folder.resolve("rank-1"), folder.resolve("old"));
+    steps("topk", 0, 3);
+    LocalGroup.run(
+        2,
+        world -> {
+          GradientReducer reducer = world.reducer("model", LAYOUT, Compression.parse("topk"));
+          reducer.restore(folder.resolve(world.rank() == 0 ? "rank-0" : "old"));
+          return assertThatThrownBy(() -> reducer.reduce(Tensor.wrap(new float[310])))
+              .isInstanceOf(MismatchException.class)
+              .hasMessageContainingAll("step 2", "step 3", "has restored " + folder);
+        });
+  }
+
+  @Test
+  void aNewRankTakesTheStepFromAnothersFileAndNoResidual() {
+    steps("topk", 0, 2);
+    List<Double> sent =
+        Stream.of(2, 3)
+            .map(
+                size ->
+                    LocalGroup.run(
+                            size,
+                            world -> {
+                              GradientReducer reducer =
+                                  world.reducer("model", LAYOUT, Compression.parse("topk"));
+                              reducer.restore(folder.resolve("rank-" + world.rank() % 2));
+                              float[] mean = new float[310];
+                              reducer.reduce(Tensor.wrap(mean), 16 + world.rank() % 2);
+                              // Times the sum of the weights.
+                              return IntStream.range(0, 310)
+                                      .mapToDouble(i -> Math.abs(mean[i]))
+                                      .sum()
+                                  * (size == 2 ? 33 : 49);
+                            })
+                        .get(0))
+            .toList();
+    assertThat(sent.get(0)).isPositive().isCloseTo(sent.get(1), withinPercentage(0.1));
   }
 
   @Test
@@ -129,12 +189,12 @@ class ReducerCheckpointTest {
               Compression.parse("topk:density=0.3,bits=32"));
       reducer.restore(
           Path.of(ReducerCheckpointTest.class.getResource("/reducer-v1.checkpoint").toURI()));
-      float[] shortBatch = {8, 0, 0};
+      float[] shortBatch = {4.25f, 0, 0};
       reducer.reduce(Tensor.wrap(shortBatch), 32);
       float[] next = new float[3];
       reducer.reduce(Tensor.wrap(next), 64);
 
-      assertThat(shortBatch).containsExactly(6, 0, 0);
+      assertThat(shortBatch).containsExactly(4.125f, 0, 0);
       assertThat(next).containsExactly(0, 0, 4);
     }
   }

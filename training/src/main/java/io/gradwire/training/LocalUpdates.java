@@ -75,8 +75,8 @@ public interface LocalUpdates extends AutoCloseable {
   Optional<Round> lastRound();
 
   /**
-   * Finishes, and then does what {@link Replica#save} does. The optimizer's state is the caller's
-   * to save.
+   * Does what {@link Replica#save} does, with a {@link #finish} in place of the sync. The
+   * optimizer's state is the caller's to save.
    */
   void save(Path folder);
 

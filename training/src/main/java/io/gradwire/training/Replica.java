@@ -39,22 +39,25 @@ public interface Replica extends AutoCloseable {
   void sync();
 
   /**
-   * Writes the weights, optimizer state, counts and this rank's residuals to a file of its own in a
-   * folder, which all ranks may share, and removes what is older than the checkpoint before. Call
-   * it on every rank at the same {@link #step}. Under local updates it does a {@link #sync} first.
-   * A worker that is joining, evicted ones included, writes nothing.
+   * Writes the weights, optimizer state, counts, and this rank's residuals and random state to a
+   * file of its own in a folder, which all ranks may share. It deletes older checkpoints of this
+   * run, but keeps the one before and the newest that all ranks have written. Call it on every rank
+   * at the same {@link #step}; a rank that does not loses its residuals on a resume. Under local
+   * updates it does a {@link #sync} first, and fails if other ranks train on. A worker that is
+   * joining, evicted ones included, writes nothing.
    *
    * @throws UncheckedIOException if it cannot be written; the earlier checkpoint is then unchanged
    */
   void save(Path folder);
 
   /**
-   * Takes up the newest whole checkpoint in the ranks' folders, which any number of workers may
-   * have saved. Every rank must call it. A worker that is joining has the group's state already,
-   * and keeps that.
+   * Takes up the newest checkpoint in the ranks' folders, which any number of workers may have
+   * saved. Every rank must call it. A worker that is joining has the group's state already, and
+   * keeps that.
    *
    * @throws CheckpointException on every rank, if there is none or a file is damaged, foreign or
-   *     too new; nothing has changed
+   *     too new, or the folders hold another run's or job's checkpoints; nothing has changed. Also
+   *     on a joining worker whose folder holds work that the group has not resumed from.
    */
   void restore(Path folder);
 

@@ -289,8 +289,7 @@ class PipelineTest {
               train(pipeline);
               return stage.weights;
             });
-    assertThat(root.resolve("machine0").toFile().list())
-        .containsExactlyInAnyOrder("save-000002", "save-000003");
+    assertThat(SavedFiles.steps(root.resolve("machine0"))).containsExactly(2, 3);
     LongFunction<List<float[]>> resumedAt =
         step ->
             run(
@@ -306,12 +305,12 @@ class PipelineTest {
                 });
 
     // Both had written their files, but only one its seal.
-    Files.delete(root.resolve("machine1/save-000003/rank-1.seal"));
+    SavedFiles.delete(root.resolve("machine1"), 3, ".*seal");
     assertThat(resumedAt.apply(3)).containsExactlyElementsOf(unbroken);
 
     // Only one had written its files.
-    Files.delete(root.resolve("machine0/save-000003/rank-0.seal"));
-    Files.move(root.resolve("machine1/save-000003"), root.resolve("gone"));
+    SavedFiles.delete(root.resolve("machine0"), 3, ".*seal");
+    SavedFiles.delete(root.resolve("machine1"), 3, ".*");
     assertThat(resumedAt.apply(2)).containsExactlyElementsOf(unbroken);
   }
 
@@ -333,7 +332,7 @@ class PipelineTest {
         (pipeline, stage) ->
             assertThatThrownBy(() -> pipeline.restore(root.resolve("run" + pipeline.stage())))
                 .isInstanceOf(CheckpointException.class)
-                .hasMessageContaining("stages of different runs"));
+                .hasMessageContaining("checkpoints of different runs"));
   }
 
   @Test
@@ -358,7 +357,7 @@ class PipelineTest {
           pipeline.restore(folder);
           return assertThat(pipeline.step()).isEqualTo(1);
         });
-    assertThat(folder.toFile().list()).containsExactlyInAnyOrder("save-000001", "save-000004");
+    assertThat(SavedFiles.steps(folder)).containsExactly(1);
   }
 
   @Test
@@ -373,12 +372,11 @@ class PipelineTest {
           pipeline.save(folder);
           train(pipeline);
           if (pipeline.stage() == 1) {
-            Files.writeString(
-                folder.resolve("save-000002/stage-1/step-000000002.rank-0.of-1.checkpoint"), "x");
+            Files.writeString(SavedFiles.ofRank(folder, 2, 1), "x");
           }
           assertThatThrownBy(() -> pipeline.restore(folder))
               .isInstanceOf(CheckpointException.class)
-              .hasMessageContaining("for the save before");
+              .hasMessageContaining("the checkpoint before");
           train(pipeline);
           assertThat(pipeline.step()).isEqualTo(4);
           pipeline.save(folder);

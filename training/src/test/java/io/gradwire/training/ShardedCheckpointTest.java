@@ -16,6 +16,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.IntFunction;
@@ -55,9 +56,7 @@ class ShardedCheckpointTest {
   }
 
   private Path file(String name, int step, int rank) {
-    return folder
-        .resolve(name)
-        .resolve(String.format(Locale.ROOT, "step-%09d.rank-%d.of-2.checkpoint", step, rank));
+    return SavedFiles.ofRank(folder.resolve(name), step, rank);
   }
 
   @Test
@@ -74,7 +73,7 @@ class ShardedCheckpointTest {
       weights = train(workers, MOMENTA, "changing", last += 2);
     }
     assertThat(weights).containsExactly(train(1, MOMENTA, "straight", last), within(1e-4f));
-    assertThat(folder.resolve("changing").toFile().list()).hasSize(1 + 2);
+    assertThat(SavedFiles.steps(folder.resolve("changing"))).containsExactly(8, 10);
   }
 
   @Test
@@ -87,7 +86,7 @@ class ShardedCheckpointTest {
   @Test
   void aFileOfVersionOneStillResumes() throws Exception {
     for (int rank = 0; rank < 2; rank++) {
-      Path file = file("kept", 3, rank);
+      Path file = folder.resolve("kept/step-000000003.rank-" + rank + ".of-2.checkpoint");
       Files.createDirectories(file.getParent());
       Files.copy(
           Path.of(getClass().getResource("/sharded-v1/" + file.getFileName()).toURI()), file);
@@ -121,53 +120,97 @@ class ShardedCheckpointTest {
     train(2, MOMENTA, "run", 2);
     train(2, MOMENTA, "other", 2);
     assertRefused(EXACT, "with 2 state tensors");
-    Files.delete(file("run", 2, 1));
+    Path second = file("run", 2, 1);
+    Files.delete(second);
     assertRefused(MOMENTA, "has only the files of ranks [0], of 2");
-    Files.copy(file("run", 2, 0), file("run", 2, 1));
-    assertRefused(MOMENTA, "mixes the files");
-    Files.delete(file("run", 2, 1));
-    Files.copy(file("other", 2, 1), file("run", 2, 1));
-    assertRefused(MOMENTA, "mixes the files");
-    new Contents("sharded model").put("shards/version", 2).save(file("run", 2, 1));
+    for (Path other : List.of(file("run", 2, 0), file("other", 2, 1))) {
+      Files.copy(other, second, StandardCopyOption.REPLACE_EXISTING);
+      assertRefused(MOMENTA, "not the file that its name says");
+    }
+    new Contents("sharded model").put("shards/version", 2).save(second);
     assertRefused(MOMENTA, "too new");
   }
 
   @Test
-  void aSaveThatFailsOnOneRankFailsOnAllAndRemovesNothing() throws Exception {
-    train(2, MOMENTA, "run", 1);
-    train(2, MOMENTA, "run", 2);
-    Files.createDirectories(file("run", 3, 1).resolve("in the way"));
+  void aSaveThatFailsOnOneRankFailsOnAllAndRemovesNothing() {
+    Path run = folder.resolve("run");
     LocalGroup.run(
         2,
         world -> {
           try (ShardedParameters model = open(world, MOMENTA)) {
-            IntStream.range(0, 3).forEach(step -> model.update(shard -> {}));
-            return assertThatThrownBy(() -> model.save(folder.resolve("run")))
-                .hasMessageContaining("rank-1");
+            for (int step = 1; step <= 2; step++) {
+              model.update(shard -> {});
+              model.save(run);
+            }
+            if (world.rank() == 1) {
+              String next = file("run", 2, 1).toString().replace("000000002", "000000003");
+              Files.createDirectories(Path.of(next, "in the way"));
+            }
+            model.update(shard -> {});
+            return assertThatThrownBy(() -> model.save(run)).hasMessageContaining("rank-1");
           }
         });
     assertThat(file("run", 1, 0)).exists();
+    assertThat(SavedFiles.all(run, 3, "rank-0.*")).isEmpty();
+  }
+
+  /** Leaves the folder as it is if the job dies once just one rank has written its file. */
+  private void crashWhileSaving(int step, int writer) throws Exception {
+    Path run = Files.createDirectories(folder.resolve("run"));
+    Path copy = Files.createTempDirectory(folder, "copy");
+    for (String name : run.toFile().list()) {
+      Files.copy(run.resolve(name), copy.resolve(name));
+    }
+    train(2, MOMENTA, rank -> copy, step);
+    List<Path> written = SavedFiles.all(copy, step, "rank-" + writer + ".*");
+    Path newest = written.get(written.size() - 1);
+    Files.copy(newest, run.resolve(newest.getFileName()));
   }
 
   @Test
-  void savingAResumedStepAgainCannotSpoilItsCheckpoint() throws Exception {
+  void crashesDuringSavesLeaveTheLastCompleteCheckpoint() throws Exception {
+    crashWhileSaving(1, 0);
     train(2, MOMENTA, "run", 2);
-    byte[] first = Files.readAllBytes(file("run", 2, 1));
-    train(2, MOMENTA, "run", 2);
-    // As if rank 1 had died before it replaced its file.
-    Files.write(file("run", 2, 1), first);
+    crashWhileSaving(2, 1);
+    crashWhileSaving(3, 0);
+    crashWhileSaving(3, 1);
+
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, MOMENTA)) {
+            model.resume(folder.resolve("run"));
+            return assertThat(model.step()).isEqualTo(2);
+          }
+        });
     assertThat(train(2, MOMENTA, "run", 4)).isEqualTo(train(2, MOMENTA, "straight", 4));
+    assertThat(SavedFiles.steps(folder.resolve("run"))).contains(2, 4).doesNotContain(3);
   }
 
   @Test
-  void twoRunsThatGoOnFromOneCheckpointDoNotMix() throws Exception {
+  void aFinishedCheckpointThatLacksAFileIsNotPassedOverForAnOlderOne() throws Exception {
+    train(2, MOMENTA, "run", 1);
     train(2, MOMENTA, "run", 2);
-    train(2, MOMENTA, "run", 3);
-    byte[] first = Files.readAllBytes(file("run", 3, 1));
-    Files.delete(file("run", 3, 0));
-    train(2, MOMENTA, "run", 3);
-    Files.write(file("run", 3, 1), first);
-    assertRefused(MOMENTA, "mixes the files");
+    Files.delete(file("run", 2, 1));
+    assertRefused(MOMENTA, "step 2");
+  }
+
+  @Test
+  void aSaveOnOneRankFailsAtOnceAndIsNamed() {
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, MOMENTA)) {
+            return assertThatThrownBy(
+                    () -> {
+                      if (world.view().isLeader()) {
+                        model.save(folder);
+                      }
+                      model.reduce("W", Tensor.wrap(new float[W]), 1);
+                    })
+                .hasMessageContaining("has the call save");
+          }
+        });
   }
 
   @Test

@@ -15,6 +15,8 @@ import ai.djl.ndarray.types.DataType;
 import ai.djl.nn.Activation;
 import ai.djl.nn.Block;
 import ai.djl.nn.Parameter;
+import ai.djl.nn.SequentialBlock;
+import ai.djl.nn.norm.Dropout;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
@@ -110,6 +112,24 @@ class ReplicaTrainerTest {
             float[] end = Models.weights(model);
             trainer.replica().restore(folder);
             IntStream.range(3, 6).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            assertThat(Models.weights(model)).isEqualTo(end);
+          }
+        });
+  }
+
+  @Test
+  void dropoutDrawsAfterARestoreAsItDidAfterTheSave(@TempDir Path folder) {
+    alone(
+        (model, world) -> {
+          model.setBlock(
+              new SequentialBlock().add(Dropout.builder().build()).add(model.getBlock()));
+          try (ReplicaTrainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
+            Models.step(trainer, examples(0, 0, 4));
+            trainer.replica().save(folder);
+            Models.step(trainer, examples(0, 1, 4));
+            float[] end = Models.weights(model);
+            trainer.replica().restore(folder);
+            Models.step(trainer, examples(0, 1, 4));
             assertThat(Models.weights(model)).isEqualTo(end);
           }
         });

@@ -9,10 +9,10 @@ import io.gradwire.Round;
 import io.gradwire.server.Receipt;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
-import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CountDownLatch;
@@ -215,29 +215,30 @@ class OwnSpeedTest {
   }
 
   @Test
-  void aSaveLeavesWhatFasterAndSlowerWorkersAreWriting() throws IOException {
-    List<Path> theirs =
-        List.of(
-            folder.resolve(".step-000000000.rank-1.of-1.checkpoint.1f.tmp"),
-            folder.resolve("step-000000099.rank-2.of-1.checkpoint"));
-    Path stale = Files.createFile(folder.resolve(".step-000000000.rank-0.of-1.checkpoint.1f.tmp"));
-    for (Path file : theirs) {
-      Files.createFile(file);
-    }
+  void aSaveLeavesWhatFasterAndSlowerWorkersAreWriting() {
+    List<Path> theirs = new ArrayList<>();
     try (Servers servers = new Servers(1, "async")) {
       servers.run(
           1,
           world -> {
             MultiLayerNetwork net = network(1);
             try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
+              replica.save(folder);
+              String own = folder.toFile().list()[0];
+              for (String name :
+                  List.of(
+                      "." + own.replace("rank-0", "rank-1") + ".1f.tmp",
+                      own.replace("00.rank-0", "99.rank-2"))) {
+                theirs.add(Files.createFile(folder.resolve(name)));
+              }
+              Path stale = Files.createFile(folder.resolve("." + own + ".1f.tmp"));
               net.fit(Models.batch(1, 8));
               replica.save(folder);
+              return assertThat(stale).doesNotExist();
             }
-            return true;
           });
     }
     assertThat(theirs).allMatch(Files::exists);
-    assertThat(stale).doesNotExist();
   }
 
   @Test

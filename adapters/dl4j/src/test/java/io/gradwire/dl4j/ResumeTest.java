@@ -155,18 +155,50 @@ class ResumeTest {
 
   @Test
   void aCheckpointThatOneRankNeverWroteGivesWayToTheOneBefore() throws Exception {
-    Files.createFile(folder.resolve(".step-000000003.rank-1.of-2.checkpoint.0123456789abcdef.tmp"));
     train(2, DGC, NESTEROV, 0, 15, 5, 10, 15);
-    assertThat(files())
+    List<String> saved = files();
+    assertThat(saved.stream().map(name -> name.replaceFirst("\\.run-[^.]*", "")))
         .containsExactly(
+            "step-000000010.of-2.seal",
             "step-000000010.rank-0.of-2.checkpoint",
             "step-000000010.rank-1.of-2.checkpoint",
+            "step-000000015.of-2.seal",
             "step-000000015.rank-0.of-2.checkpoint",
             "step-000000015.rank-1.of-2.checkpoint");
-    Files.delete(folder.resolve(files().get(3)));
+    Files.delete(folder.resolve(saved.get(3)));
+    Files.move(
+        folder.resolve(saved.get(5)), folder.resolve("." + saved.get(5) + ".0123456789abcdef.tmp"));
 
     assertThat(train(2, DGC, NESTEROV, 10, 20, 20)).isEqualTo(train(2, DGC, NESTEROV, 0, 20));
-    assertThat(files()).contains("step-000000010.rank-1.of-2.checkpoint");
+    assertThat(files()).containsAll(saved.subList(0, 3)).noneMatch(name -> name.contains("015."));
+  }
+
+  @ParameterizedTest
+  @MethodSource("waysWithDropout")
+  void dropoutGoesOnDrawingWhereItHadStopped(ReplicaOptions options) {
+    LocalGroup.Work<float[]> toStepSix =
+        world -> {
+          MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.1)).dropOut(0.5));
+          Nd4j.getRandom().setSeed(world.rank() + 1);
+          try (Replica replica = GradwireDl4j.attach(net, world, options)) {
+            replica.resume(folder);
+            while (replica.step() < 6) {
+              net.fit(Models.batch(replica.step(), 8));
+              if (replica.step() == 3) {
+                replica.save(folder);
+              }
+            }
+          }
+          return Models.weights(net);
+        };
+    float[] unbroken = LocalGroup.run(2, toStepSix).get(0);
+
+    assertThat(LocalGroup.run(2, toStepSix).get(0)).isEqualTo(unbroken);
+  }
+
+  static Stream<ReplicaOptions> waysWithDropout() {
+    return Stream.of(
+        ReplicaOptions.of("none"), ReplicaOptions.of("local:every=2"), ReplicaOptions.ofSharded());
   }
 
   /** Trains on a loss of zero gradient, so that only the residuals move the weights. */
@@ -203,7 +235,7 @@ class ResumeTest {
   @Test
   void oneDamagedFileIsRefusedByNameOnEveryRankAndChangesNothing() throws Exception {
     train(2, DGC, NESTEROV, 0, 3, 3);
-    Path victim = folder.resolve(files().get(1));
+    Path victim = folder.resolve(files().get(2));
     byte[] bytes = Files.readAllBytes(victim);
     bytes[bytes.length / 2]++;
     Files.write(victim, bytes);

@@ -66,7 +66,7 @@ class ShardedTest {
             replica.save(folder);
           }
           assertThat(net.getUpdater(false)).isNull();
-          assertThat(folder.toFile().listFiles())
+          assertThat(folder.toFile().listFiles((in, name) -> name.endsWith(".checkpoint")))
               .hasSize(4)
               .allSatisfy(
                   file ->

@@ -6,9 +6,14 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.wire.SpooledFrame;
+import java.nio.file.Path;
+import java.util.BitSet;
 import java.util.Iterator;
+import java.util.List;
+import java.util.Locale;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import org.jspecify.annotations.Nullable;
@@ -26,8 +31,11 @@ public final class ReducerState {
   private static final Logger LOG = LoggerFactory.getLogger(ReducerState.class);
   private static final String STEPS = "reducer/steps";
   private static final String WEIGHTS = "reducer/weights";
+  private static final String RANK = "reducer/rank";
+  private static final String MEMBERS = "reducer/members";
+  private static final String SAME_STEP = "restore files of the same step on every rank";
 
-  /** Covers these two entries, and the container's header and hash. */
+  /** Covers these entries, and the container's header and hash. */
   private static final int OVERHEAD_BYTES = 4096;
 
   /** A leaver's residuals, and how many rounds the group had finished when it left. */
@@ -43,6 +51,9 @@ public final class ReducerState {
   private Share share = Share.NONE;
   private long steps;
 
+  /** What to do if the ranks are at different steps. */
+  private String remedy = SAME_STEP;
+
   ReducerState(FrameCodec codec) {
     this.codec = codec;
   }
@@ -53,6 +64,11 @@ public final class ReducerState {
 
   void setSteps(long count) {
     steps = Math.max(0, count);
+  }
+
+  /** Adds the count of steps to what the ranks must agree on. */
+  Call describe(Call call) {
+    return call.with("the state of step " + steps, remedy);
   }
 
   Share share() {
@@ -111,11 +127,35 @@ public final class ReducerState {
                     "its weights of recent steps are impossible; restore another checkpoint"));
   }
 
-  /** Replaces the state by what a rank saved, or leaves it as it is if that does not fit. */
-  public void restore(Checkpoint in) {
-    requireFit(in);
-    restart(in.number(STEPS));
-    add(in, 1);
+  /** The contents of one member's own file. */
+  public Contents saveAs(int rank, List<Integer> members) {
+    BitSet all = new BitSet();
+    members.forEach(all::set);
+    return save(new Contents(KIND)).put(RANK, rank).put(MEMBERS, all.toByteArray());
+  }
+
+  /**
+   * Replaces the state by what this rank saved, or leaves it as it is if that does not fit. A rank
+   * that was no member then takes only the count of steps.
+   */
+  public void restore(Path file, int rank) {
+    try (Checkpoint in = Checkpoint.open(file, KIND)) {
+      requireFit(in);
+      boolean own = !in.has(RANK) || in.number(RANK) == rank;
+      if (!own && BitSet.valueOf(in.bytes(MEMBERS)).get(rank)) {
+        throw in.refusal(
+            String.format(
+                Locale.ROOT,
+                "rank %d saved it, and this is rank %d; give each rank its own file",
+                in.number(RANK),
+                rank));
+      }
+      restart(in.number(STEPS));
+      if (own) {
+        add(in, 1);
+      }
+      remedy = SAME_STEP + " (rank " + rank + " has restored " + file + ")";
+    }
   }
 
   /** Drops the residuals, and takes up the group's count of steps. */

@@ -31,6 +31,7 @@ public final class Reduction {
   private final ReducerState state;
   private final Streaks streaks = new Streaks();
   private @Nullable SharedModel model;
+  private SaveVote saves = SaveVote.NONE;
   private volatile long maxBytes;
 
   /** Made for the first flush, since most reducers have none. */
@@ -92,6 +93,11 @@ public final class Reduction {
     maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), averaging.maxResultBytes());
   }
 
+  /** Has every round say whether this worker has saved, and count who else has. */
+  public void countSaves(SaveVote vote) {
+    saves = vote;
+  }
+
   /** See {@link Estate#maxBytes}. */
   long maxBytes() {
     return maxBytes;
@@ -132,6 +138,23 @@ public final class Reduction {
     streaks.count(call.title(), round);
   }
 
+  /** A worker that has just entered may have saved before it was evicted, at another step. */
+  private static boolean isCurrent(Offer offer) {
+    return offer.status() != Offer.Status.STALE;
+  }
+
+  private void tallySaves(Result result, Offer own) {
+    int savers = 0;
+    int others = 0;
+    for (Offer offer : result.offers()) {
+      if (isCurrent(own) && isCurrent(offer)) {
+        savers += offer.saved() ? 1 : 0;
+        others += offer.saved() ? 0 : 1;
+      }
+    }
+    saves.counted(savers, others);
+  }
+
   private final class Step implements Collective<Round> {
     private final Tensor gradient;
     private final double weight;
@@ -163,10 +186,10 @@ public final class Reduction {
         watch.encoding(() -> next.contribute(weight, next.share(weight, state.share()), sharers));
       }
       return new Operation(
-          more.apply(averaging.describe(door, state.steps())),
+          more.apply(state.describe(averaging.describe(door, state.steps()))),
           door,
           name,
-          next.offer(),
+          saves.cast() && isCurrent(next.offer()) ? next.offer().afterSave() : next.offer(),
           averaging.maxResultBytes(),
           next::exchange);
     }
@@ -179,6 +202,7 @@ public final class Reduction {
       if (result.offers().stream().anyMatch(each -> each.status() != Offer.Status.NO_WEIGHT)) {
         state.stepped(pass.offer(), weight);
       }
+      tallySaves(result, pass.offer());
       List<Integer> joined = newcomers.stream().filter(result.ranks()::contains).toList();
       newcomers.clear();
       behind = false;

@@ -12,8 +12,10 @@ import java.util.List;
  * @param share what its term is multiplied by, and adds to the divisor
  * @param frameBytes the size of its frame, in an exchange of frames
  * @param joins whether this is its first round in a group that was running before it came
+ * @param saved whether the member has written a checkpoint since the last round of this reducer
  */
-public record Offer(Status status, double weight, double share, long frameBytes, boolean joins) {
+public record Offer(
+    Status status, double weight, double share, long frameBytes, boolean joins, boolean saved) {
   /** The largest weight, which keeps every sum of weights finite. */
   public static final double MAX_WEIGHT = 1e30;
 
@@ -27,6 +29,7 @@ public record Offer(Status status, double weight, double share, long frameBytes,
   public static final Offer NOT_FINITE = new Offer(Status.NOT_FINITE, 0, 0, 0);
 
   private static final int JOINS = 0x80;
+  private static final int SAVED = 0x40;
   private static final List<Status> STATUSES = List.of(Status.values());
 
   /** Whether the member contributes. Its place in this list is its code on the wire. */
@@ -38,7 +41,7 @@ public record Offer(Status status, double weight, double share, long frameBytes,
   }
 
   public Offer(Status status, double weight, double share, long frameBytes) {
-    this(status, weight, share, frameBytes, false);
+    this(status, weight, share, frameBytes, false, false);
   }
 
   /** Contributes with a weight of 1. */
@@ -47,7 +50,11 @@ public record Offer(Status status, double weight, double share, long frameBytes,
   }
 
   public Offer joining() {
-    return new Offer(status, weight, share, frameBytes, true);
+    return new Offer(status, weight, share, frameBytes, true, saved);
+  }
+
+  public Offer afterSave() {
+    return new Offer(status, weight, share, frameBytes, joins, true);
   }
 
   public boolean contributes() {
@@ -55,7 +62,7 @@ public record Offer(Status status, double weight, double share, long frameBytes,
   }
 
   public void write(ByteBuf out) {
-    out.writeByte(STATUSES.indexOf(status) | (joins ? JOINS : 0))
+    out.writeByte(STATUSES.indexOf(status) | (joins ? JOINS : 0) | (saved ? SAVED : 0))
         .writeDoubleLE(weight)
         .writeDoubleLE(share)
         .writeLongLE(frameBytes);
@@ -63,7 +70,7 @@ public record Offer(Status status, double weight, double share, long frameBytes,
 
   public static Offer read(Fields in) {
     int first = in.u8();
-    int code = first & ~JOINS;
+    int code = first & ~(JOINS | SAVED);
     double weight = Double.longBitsToDouble(in.i64());
     double share = Double.longBitsToDouble(in.i64());
     long frameBytes = in.i64();
@@ -77,6 +84,7 @@ public record Offer(Status status, double weight, double share, long frameBytes,
         || frameBytes < 0) {
       throw new MalformedException("opened a round with impossible numbers");
     }
-    return new Offer(STATUSES.get(code), weight, share, frameBytes, first != code);
+    return new Offer(
+        STATUSES.get(code), weight, share, frameBytes, (first & JOINS) != 0, (first & SAVED) != 0);
   }
 }

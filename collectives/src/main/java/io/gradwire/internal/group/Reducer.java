@@ -3,12 +3,11 @@ package io.gradwire.internal.group;
 import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.Collective;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
+import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import java.nio.file.Path;
@@ -39,6 +38,11 @@ public final class Reducer implements GradientReducer {
   /** See {@link Reduction#share}. */
   public void share(SharedModel model) {
     reduction.share(model);
+  }
+
+  /** See {@link Reduction#countSaves}. */
+  public void countSaves(SaveVote vote) {
+    reduction.countSaves(vote);
   }
 
   /** How many of the communicator's reducers have a model for joiners. */
@@ -111,7 +115,7 @@ public final class Reducer implements GradientReducer {
 
   @Override
   public void save(Path file) {
-    withState(state -> world.save(() -> state.save(new Contents(ReducerState.KIND)), file));
+    withState(state -> world.save(() -> state.saveAs(world.rank(), world.view().members()), file));
   }
 
   @Override
@@ -124,9 +128,7 @@ public final class Reducer implements GradientReducer {
                 file);
             return false;
           }
-          try (Checkpoint in = Checkpoint.open(file, ReducerState.KIND)) {
-            state.restore(in);
-          }
+          state.restore(file, world.rank());
           return true;
         });
   }

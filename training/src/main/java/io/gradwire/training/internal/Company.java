@@ -1,13 +1,23 @@
 package io.gradwire.training.internal;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
+import io.gradwire.internal.wire.Fields;
+import java.io.UncheckedIOException;
 import java.util.List;
 import java.util.SortedMap;
+import java.util.function.BiFunction;
 
-/** The workers that train one model, as far as starting and restoring it need them. */
-interface Company {
+/** The workers that train one model, as far as starting, saving and restoring it need them. */
+public interface Company {
+  int MAX_COMPLAINT_CHARS = 2000;
+
+  /** See {@code GRADWIRE_JOB}. */
+  String job();
 
   int rank();
 
@@ -20,8 +30,45 @@ interface Company {
   /** Gives every member the root's tensor. Returns false, on all, if that has to be tried again. */
   boolean broadcast(Tensor tensor, int root);
 
+  /** Does some reading or writing on every rank, and fails on all if it fails on one. */
+  default void together(Call call, Runnable work) {
+    RuntimeException failure = null;
+    try {
+      work.run();
+    } catch (CheckpointException | UncheckedIOException e) {
+      failure = e;
+    }
+    String complaint = failure == null ? "" : String.valueOf(failure.getMessage());
+    SortedMap<Integer, byte[]> complaints =
+        gather(
+            call,
+            complaint
+                .substring(0, Math.min(complaint.length(), MAX_COMPLAINT_CHARS))
+                .getBytes(UTF_8));
+    if (failure != null) {
+      throw failure;
+    }
+    complaints.forEach(
+        (rank, text) -> {
+          if (text.length > 0) {
+            throw new CheckpointException(
+                "on rank " + rank + ", " + Fields.printable(new String(text, UTF_8)));
+          }
+        });
+  }
+
   static Company of(Member world) {
+    return of(world, world::gather);
+  }
+
+  /** With a gather of its own, which may refuse a change of members. */
+  static Company of(Member world, BiFunction<Call, byte[], SortedMap<Integer, byte[]>> gather) {
     return new Company() {
+      @Override
+      public String job() {
+        return world.settings().transport().job();
+      }
+
       @Override
       public int rank() {
         return world.rank();
@@ -34,7 +81,7 @@ interface Company {
 
       @Override
       public SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
-        return world.gather(call, note);
+        return gather.apply(call, note);
       }
 
       @Override

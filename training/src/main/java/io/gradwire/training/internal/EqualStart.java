@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Map;
@@ -27,13 +28,15 @@ final class EqualStart {
       boolean isSource,
       boolean hasTrained,
       long reducerSteps,
+      int run,
+      int nonce,
       long description,
       int hyperparameterBytes,
       ByteBuffer hyperparameters,
       ByteBuffer weights,
       ByteBuffer optimizer,
       ByteBuffer position) {
-    private static final int HASHES_AT = 2 + 2 * Long.BYTES + Integer.BYTES;
+    private static final int HASHES_AT = 2 + 2 * Long.BYTES + 3 * Integer.BYTES;
     private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
 
     static byte[] write(ModelState model, boolean isSource, long reducerSteps, Tensor values) {
@@ -42,6 +45,8 @@ final class EqualStart {
           .put((byte) (isSource ? 1 : 0))
           .put((byte) (model.step() > 0 ? 1 : 0))
           .putLong(reducerSteps)
+          .putInt(model.lineage().attempt().run())
+          .putInt(model.lineage().attempt().nonce())
           .putLong(model.describe().signature())
           .putInt((int) values.length())
           .put(Digests.sha256(values))
@@ -57,6 +62,8 @@ final class EqualStart {
           in.get() != 0,
           in.get() != 0,
           in.getLong(),
+          in.getInt(),
+          in.getInt(),
           in.getLong(),
           Math.min(MAX_HYPERPARAMETER_BYTES, Math.max(0, in.getInt())),
           in.slice(HASHES_AT, HASH_BYTES),
@@ -125,6 +132,9 @@ final class EqualStart {
         source.position.get(theirs);
         model.overwritten();
         model.setPosition(theirs);
+        if (model.lineage().ancestors().isEmpty()) {
+          model.setLineage(Lineage.start(source.run, source.nonce));
+        }
         return source.reducerSteps;
       }
     }

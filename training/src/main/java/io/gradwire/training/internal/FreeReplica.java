@@ -2,6 +2,7 @@ package io.gradwire.training.internal;
 
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
@@ -42,6 +43,7 @@ final class FreeReplica implements SteppedReplica {
   private final ModelState model;
   private final ServedModel served;
   private final Checkpoints checkpoints;
+  private final ServedLineage lineage;
   private final int size;
 
   /** The weights as last pulled; during a push, the change from them. */
@@ -49,6 +51,10 @@ final class FreeReplica implements SteppedReplica {
 
   private @Nullable Round lastRound;
   private boolean joining;
+
+  /** The step that a resume must not take the servers back from. */
+  private long keptStep;
+
   private boolean closed;
 
   FreeReplica(Gateway gateway, Learner learner, ReplicaOptions options) {
@@ -74,13 +80,13 @@ final class FreeReplica implements SteppedReplica {
       kernels.close();
       throw e;
     }
-    WholeFiles.Residuals residuals =
-        served.residuals(() -> true, steps -> served.reset(learner.weights(), model.step() * size));
+    lineage = served.lineage(this::areServersAhead);
+    WholeFiles.Residuals residuals = served.residuals(() -> true, steps -> resetServers());
     checkpoints =
         new Checkpoints(
             served,
-            WholeFiles.KIND,
-            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.NONE));
+            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.NONE),
+            lineage);
   }
 
   /**
@@ -225,23 +231,67 @@ final class FreeReplica implements SteppedReplica {
 
   @Override
   public boolean resume(Path folder) {
+    return read(folder, true);
+  }
+
+  @Override
+  public void restore(Path folder) {
+    if (!read(folder, false)) {
+      throw SteppedReplica.noCheckpoint(folder);
+    }
+  }
+
+  private boolean read(Path folder, boolean keepsNewer) {
     requireOpen();
     learner.refresh();
-    boolean found;
+    boolean found = true;
     try {
-      found = joining || checkpoints.restore(folder);
+      if (joining) {
+        checkpoints.requireNoConflict(folder, model.step());
+      } else {
+        keptStep = keepsNewer ? serversStep() : 0;
+        found = checkpoints.restore(folder);
+        if (found && areServersAhead()) {
+          // The servers have had these residuals since.
+          served.withEncoder(encoder -> encoder.restart(keptStep));
+        }
+      }
     } catch (ServedModel.Dropped e) {
       found = true;
+    } catch (CheckpointException e) {
+      pull();
+      throw e;
     }
     kernels.clear(learner.gradient());
     pull();
     return found;
   }
 
+  /** The same on all members. */
+  private long serversStep() {
+    byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.step()).array();
+    return served.gather(Call.of("restore"), own).values().stream()
+        .mapToLong(note -> ByteBuffer.wrap(Arrays.copyOf(note, Long.BYTES)).getLong())
+        .max()
+        .orElse(0);
+  }
+
+  /** Is asked while the model has a checkpoint's weights. */
+  private boolean areServersAhead() {
+    return keptStep > model.step();
+  }
+
+  private void resetServers() {
+    if (!areServersAhead()) {
+      served.reset(learner.weights(), model.step() * size);
+    }
+  }
+
   @Override
   public void close() {
     if (!closed) {
       closed = true;
+      lineage.close();
       served.close();
       kernels.close();
       learner.release();

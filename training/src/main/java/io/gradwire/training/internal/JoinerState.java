@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
@@ -29,6 +30,7 @@ final class JoinerState implements SharedModel {
   @Override
   public void save(Contents out) {
     model.save(out);
+    model.lineage().save(out);
     model.hyperparameters().saveForJoiner(out);
   }
 
@@ -36,13 +38,14 @@ final class JoinerState implements SharedModel {
   public void load(Checkpoint in) {
     model.hyperparameters().loadAsJoiner(in);
     model.load(in);
+    model.setLineage(Lineage.load(in));
   }
 
   @Override
   public long maxBytes() {
     Contents contents = new Contents("model");
     save(contents);
-    return contents.size();
+    return contents.size() + Lineage.MAX_BYTES;
   }
 
   @Override

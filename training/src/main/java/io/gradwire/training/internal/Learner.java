@@ -28,6 +28,14 @@ public interface Learner {
   /** Says that some of those have been set. The optimizer's state may move to other tensors. */
   default void hyperparametersChanged() {}
 
+  /** The state of the generator that dropout draws from on this thread. Empty if there is none. */
+  default byte[] randomState() {
+    return new byte[0];
+  }
+
+  /** Ignores the state of another framework. */
+  default void setRandomState(byte[] state) {}
+
   /** The model's own counts, which its schedules follow. */
   Counts counts();
 

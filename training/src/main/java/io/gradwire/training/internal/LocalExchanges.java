@@ -89,8 +89,9 @@ final class LocalExchanges implements AutoCloseable {
       checkpoints =
           new Checkpoints(
               Company.of(world),
-              WholeFiles.KIND,
-              new LocalFiles(world, reducer, weights, model, accumulator));
+              new LocalFiles(world, reducer, weights, model, accumulator),
+              model);
+      reducer.countSaves(checkpoints.vote());
       reducer.share(state);
       if (world.asMember(() -> EqualStart.run(Company.of(world), model, true, 0)).isPresent()) {
         own.share();
@@ -101,7 +102,7 @@ final class LocalExchanges implements AutoCloseable {
       }
       markSettled();
     } catch (RuntimeException | Error e) {
-      close();
+      release();
       throw e;
     }
   }
@@ -254,6 +255,7 @@ final class LocalExchanges implements AutoCloseable {
     Round round =
         reducer.reduce(weights.change(), weight, call -> state.place(call, reducer.steps()));
     weights.apply(round);
+    meeting.roundFinished(round);
     return round;
   }
 
@@ -266,8 +268,8 @@ final class LocalExchanges implements AutoCloseable {
     own.requireUntouched();
     boolean groupEndsEpoch = meetOnce(endsEpoch);
     // The others may still have batches, and have come here only to save.
-    while (endsEpoch && !groupEndsEpoch) {
-      groupEndsEpoch = meetOnce(true);
+    while (endsEpoch ? !groupEndsEpoch : meeting.wasOthersSave()) {
+      groupEndsEpoch = meetOnce(endsEpoch);
     }
     // A worker that entered on the way may have come to another meeting than the one that it meant.
     if (groupEndsEpoch && !endsEpoch) {
@@ -286,6 +288,7 @@ final class LocalExchanges implements AutoCloseable {
     }
     boolean othersStepped = false;
     for (Round round = round(0); ModelState.isStep(round); round = round(0)) {
+      meeting.othersStepped();
       lastRound = round;
       othersStepped = true;
     }
@@ -315,7 +318,8 @@ final class LocalExchanges implements AutoCloseable {
   }
 
   /**
-   * Runs {@code sync} first. A worker that is joining has nothing to save, and no weights to share.
+   * Runs {@code sync} first, unless the weights are the shared ones. A worker that is joining has
+   * nothing to save, and no weights to share.
    */
   void save(Path folder, Runnable sync) {
     if (world.view().isJoining()) {
@@ -325,7 +329,13 @@ final class LocalExchanges implements AutoCloseable {
           world.rank());
       return;
     }
-    sync.run();
+    if (settled && model.batches() == 0) {
+      learner.reread();
+      own.requireUntouched();
+      own.watchForChanges();
+    } else {
+      meeting.forSave(sync);
+    }
     checkpoints.save(folder, model.step());
   }
 
@@ -340,6 +350,7 @@ final class LocalExchanges implements AutoCloseable {
     if (found.isEmpty()) {
       world.catchUp();
       pickUp();
+      checkpoints.requireNoConflict(folder, model.step());
     } else if (found.get()) {
       phase = 0;
       settle();
@@ -374,9 +385,14 @@ final class LocalExchanges implements AutoCloseable {
     }
   }
 
-  /** Waits for a round that is behind, which uses the arrays. */
   @Override
   public void close() {
+    release();
+    checkpoints.close();
+  }
+
+  /** Waits for a round that is behind, which uses the arrays. */
+  private void release() {
     try {
       reducer.close();
     } finally {

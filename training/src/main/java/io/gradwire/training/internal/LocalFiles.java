@@ -1,21 +1,24 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.local.SharedWeights;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.SortedMap;
+import java.util.function.Consumer;
 
 /**
  * The checkpoints of local updates. To a whole replica's they add the shared weights in fp32, the
  * outer momentum, and residuals that are changes of weights, which no reducer of gradients may take
  * for its own.
  */
-final class LocalFiles implements Checkpoints.State {
+final class LocalFiles implements CheckpointState {
 
   private static final String PREFIX = "local/";
 
@@ -43,8 +46,13 @@ final class LocalFiles implements Checkpoints.State {
   }
 
   @Override
-  public boolean write(Path file) {
-    return files.write(file);
+  public String kind() {
+    return files.kind();
+  }
+
+  @Override
+  public boolean write(Path file, Consumer<Contents> header) {
+    return files.write(file, header);
   }
 
   @Override
@@ -56,7 +64,7 @@ final class LocalFiles implements Checkpoints.State {
   }
 
   @Override
-  public void take(Checkpoints.Found found) {
+  public void take(Found found) {
     files.take(found);
     weights.startFrom(model.weights());
     Checkpoint any = found.any();

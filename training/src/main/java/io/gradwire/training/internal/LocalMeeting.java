@@ -1,10 +1,13 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.internal.local.LocalState;
 import io.gradwire.training.internal.local.MeetingNote;
 import io.gradwire.training.internal.local.MeetingNote.Frozen;
+import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -27,6 +30,14 @@ final class LocalMeeting {
   /** Whether it has entered since the last one. */
   private boolean isNew;
 
+  /** Whether a worker has entered since the last one, so that the workers' steps may differ. */
+  private volatile boolean hadJoiner;
+
+  /** Whether this worker comes in order to save. */
+  private boolean saves;
+
+  private boolean othersSave;
+
   /** {@code pickUp} takes up the group's state after a call in which this worker may enter. */
   LocalMeeting(
       Member world, ModelState model, WorkerWeights own, LocalState state, Runnable pickUp) {
@@ -48,6 +59,50 @@ final class LocalMeeting {
     isNew = true;
   }
 
+  /** Hears of every round, on whichever thread makes it. */
+  void roundFinished(Round round) {
+    if (!round.joined().isEmpty()) {
+      hadJoiner = true;
+    }
+  }
+
+  /** Runs a sync that is part of a save. */
+  void forSave(Runnable sync) {
+    saves = true;
+    try {
+      sync.run();
+    } catch (MismatchException e) {
+      throw new MismatchException("cannot save: " + e.getMessage());
+    } finally {
+      saves = false;
+    }
+  }
+
+  /**
+   * Others have made steps while this worker waits. A save does not wait for them, since they may
+   * not be going to save at all, and the ranks would then take turns.
+   */
+  void othersStepped() {
+    if (saves && !hadJoiner) {
+      MismatchException failure =
+          new MismatchException(
+              String.format(
+                  Locale.ROOT,
+                  "rank %d has called save at step %d, but the others train on; under local"
+                      + " updates, call save on every rank at the same step, or after sync or the"
+                      + " end of an epoch",
+                  world.rank(),
+                  model.step()));
+      world.abandon(failure);
+      throw failure;
+    }
+  }
+
+  /** Whether the others came to the last meeting only to save, and this worker did not. */
+  boolean wasOthersSave() {
+    return othersSave && !saves && !moved;
+  }
+
   /** Returns whether the meeting ends an epoch. */
   boolean conclude(boolean endsEpoch) {
     SortedMap<Integer, MeetingNote> notes;
@@ -61,6 +116,8 @@ final class LocalMeeting {
           }
         });
     isNew = false;
+    hadJoiner = false;
+    othersSave = notes.values().stream().anyMatch(note -> note.saves() && !note.moved());
     return MeetingNote.endsEpoch(notes.values());
   }
 
@@ -68,7 +125,7 @@ final class LocalMeeting {
     long checksum = own.shareFrozen();
     Frozen unchanged = isNew ? Frozen.FROM_SNAPSHOT : Frozen.FROM_LAST_MEETING;
     Frozen frozen = own.isFrozenChanged(checksum) ? Frozen.CHANGED : unchanged;
-    MeetingNote note = new MeetingNote(endsEpoch, moved, model.step(), checksum, frozen);
+    MeetingNote note = new MeetingNote(endsEpoch, saves, moved, model.step(), checksum, frozen);
     SortedMap<Integer, MeetingNote> notes = new TreeMap<>();
     world
         .gather(Call.of("sync"), state::sameWeights, note.encode())

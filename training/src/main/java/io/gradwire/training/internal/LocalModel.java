@@ -3,6 +3,7 @@ package io.gradwire.training.internal;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import io.gradwire.training.internal.local.LocalState;
 import java.util.function.LongSupplier;
 
@@ -32,6 +33,16 @@ record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boole
   public Tensor optimizerState() {
     own.read();
     return model.optimizerState();
+  }
+
+  @Override
+  public Lineage lineage() {
+    return model.lineage();
+  }
+
+  @Override
+  public void setLineage(Lineage lineage) {
+    model.setLineage(lineage);
   }
 
   @Override

@@ -15,6 +15,7 @@ import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.server.internal.client.Pushed;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -28,7 +29,7 @@ import org.jspecify.annotations.Nullable;
  * All that the replicas hold alike: the model, its optimizer's state and hyperparameters, and how
  * far they have come.
  */
-final class ModelState {
+final class ModelState implements Checkpoints.LineageStore {
   private static final int STEPS_BETWEEN_CHECKS = 16;
   static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
   private static final long UNCHECKED = -1;
@@ -36,6 +37,7 @@ final class ModelState {
   private static final String OPTIMIZER = "model/optimizer";
   private static final String ORDER = "model/order";
   private static final String POSITION = "replica/position";
+  private static final String RANDOM = "replica/random";
 
   private final Learner learner;
   private final Kernels kernels;
@@ -62,6 +64,9 @@ final class ModelState {
 
   private @Nullable Round lastRound;
 
+  /** A round that runs behind the steps may set it. */
+  private volatile Lineage lineage = Lineage.newRun();
+
   /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
   ModelState(Learner learner, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
     this.kernels = kernels;
@@ -79,6 +84,16 @@ final class ModelState {
 
   long epoch() {
     return epoch;
+  }
+
+  @Override
+  public Lineage lineage() {
+    return lineage;
+  }
+
+  @Override
+  public void setLineage(Lineage next) {
+    lineage = next;
   }
 
   int batches() {
@@ -373,5 +388,20 @@ final class ModelState {
     hyperparameters.load(in);
     setPosition(in.bytes(POSITION));
     onLoad.run();
+  }
+
+  /** Each rank has its own, so a joiner does not get it. */
+  void saveRandomState(Contents out) {
+    byte[] state = learner.randomState();
+    if (state.length > 0) {
+      out.put(RANDOM, state);
+    }
+  }
+
+  /** {@code own} is the file that this rank saved, if there is one. */
+  void loadRandomState(@Nullable Checkpoint own) {
+    if (own != null && own.has(RANDOM)) {
+      learner.setRandomState(own.bytes(RANDOM));
+    }
   }
 }

@@ -1,6 +1,7 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.MismatchException;
+import io.gradwire.internal.call.SaveVote;
 import io.gradwire.server.internal.client.Pushed;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
@@ -12,11 +13,18 @@ import java.util.TreeMap;
  * that can do what the members did.
  *
  * <pre>
- * u8 occasion | u8 length of the position | position | note
+ * u8 occasion, plus 128 if it has saved | u8 length of the position | position | note
  * </pre>
+ *
+ * @param hasSaved see {@link SaveVote#cast}
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
-record Remark(Occasion occasion, byte[] position, byte[] note) {
+record Remark(Occasion occasion, boolean hasSaved, byte[] position, byte[] note) {
+  private static final int SAVED = 0x80;
+
+  Remark(Occasion occasion, byte[] position, byte[] note) {
+    this(occasion, false, position, note);
+  }
 
   /** An occasion's place in this list is its code. */
   enum Occasion {
@@ -31,7 +39,7 @@ record Remark(Occasion occasion, byte[] position, byte[] note) {
   @SuppressWarnings("EnumOrdinal")
   byte[] encode() {
     return ByteBuffer.allocate(2 + position.length + note.length)
-        .put((byte) occasion.ordinal())
+        .put((byte) (occasion.ordinal() | (hasSaved ? SAVED : 0)))
         .put((byte) position.length)
         .put(position)
         .put(note)
@@ -40,7 +48,7 @@ record Remark(Occasion occasion, byte[] position, byte[] note) {
 
   static Remark decode(byte[] bytes) {
     if (bytes.length < 2
-        || Byte.toUnsignedInt(bytes[0]) >= Occasion.values().length
+        || (bytes[0] & (SAVED - 1)) >= Occasion.values().length
         || 2 + Byte.toUnsignedInt(bytes[1]) > bytes.length) {
       throw new MismatchException(
           "a client that is no replica pushes to the model's tensor; give it a tensor of another"
@@ -48,7 +56,8 @@ record Remark(Occasion occasion, byte[] position, byte[] note) {
     }
     int noteAt = 2 + Byte.toUnsignedInt(bytes[1]);
     return new Remark(
-        Occasion.values()[bytes[0]],
+        Occasion.values()[bytes[0] & (SAVED - 1)],
+        (bytes[0] & SAVED) != 0,
         Arrays.copyOfRange(bytes, 2, noteAt),
         Arrays.copyOfRange(bytes, noteAt, bytes.length));
   }

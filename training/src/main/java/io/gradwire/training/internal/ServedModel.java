@@ -48,6 +48,7 @@ final class ServedModel implements Company {
   private final Client client;
   private final Handle handle;
   private final String name;
+  private final String job;
   private final int rank;
   private final boolean pushesChanges;
 
@@ -70,6 +71,7 @@ final class ServedModel implements Company {
     Declaration declaration =
         new Declaration(
             model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
+    job = settings.transport().job();
     rank = gateway.rank();
     pushesChanges = !consistency.isSync();
     members = List.of(rank);
@@ -99,9 +101,19 @@ final class ServedModel implements Company {
     return client.open(name, Opening.EXISTING);
   }
 
+  /** Where the servers keep the lineage of the weights that they hold. */
+  ServedLineage lineage(BooleanSupplier keepsWeights) {
+    return new ServedLineage(client, name, this, keepsWeights);
+  }
+
   /** Waits for the first workers. Returns whether this is one of them. */
   boolean found() {
     return handle.call("attach", Session::join);
+  }
+
+  @Override
+  public String job() {
+    return job;
   }
 
   @Override

@@ -15,6 +15,7 @@ import io.gradwire.server.internal.wire.Want;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
 import java.util.Optional;
@@ -61,8 +62,8 @@ final class ServedUpdates implements Updates {
     checkpoints =
         new Checkpoints(
             served,
-            WholeFiles.KIND,
-            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.SAME_STATE));
+            new WholeFiles(served, model, accumulator, residuals, WholeFiles.Bond.SAME_STATE),
+            model);
   }
 
   @Override
@@ -180,8 +181,15 @@ final class ServedUpdates implements Updates {
     boolean stale = false;
     for (int drops = 1; ; drops++) {
       stale |= joining && rejoin();
+      boolean enters = joining;
       byte[] changes = newHyperparameters();
-      byte[] remark = new Remark(Remark.Occasion.REDUCE, model.position(), changes).encode();
+      byte[] remark =
+          new Remark(
+                  Remark.Occasion.REDUCE,
+                  checkpoints.vote().cast() && !enters,
+                  model.position(),
+                  changes)
+              .encode();
       Pushed pushed =
           served.reduce(
               sameOptimizer(model.place(Call.of("reduce"))),
@@ -190,6 +198,7 @@ final class ServedUpdates implements Updates {
               examples,
               model.gradient());
       if (took(pushed)) {
+        countSaves(pushed, enters);
         announced = changes.length > 0 ? changes : announced;
         return pushed;
       }
@@ -214,6 +223,18 @@ final class ServedUpdates implements Updates {
       }
       stale = true;
     }
+  }
+
+  private void countSaves(Pushed round, boolean enters) {
+    // The servers leave out a note that repeats the first.
+    byte[] first = round.notes().values().iterator().next();
+    List<Remark> remarks =
+        round.notes().entrySet().stream()
+            .filter(note -> !enters && !round.joined().contains(note.getKey()))
+            .map(note -> Remark.decode(note.getValue().length == 0 ? first : note.getValue()))
+            .toList();
+    int savers = (int) remarks.stream().filter(Remark::hasSaved).count();
+    checkpoints.vote().counted(savers, remarks.size() - savers);
   }
 
   @Override
@@ -243,11 +264,16 @@ final class ServedUpdates implements Updates {
 
   @Override
   public boolean resume(Path folder) {
-    return joining || asMember(() -> checkpoints.restore(folder)).orElse(true);
+    if (joining) {
+      checkpoints.requireNoConflict(folder, model.step());
+      return true;
+    }
+    return asMember(() -> checkpoints.restore(folder)).orElse(true);
   }
 
   @Override
   public void close() {
+    checkpoints.close();
     served.close();
     snapshots.close();
   }

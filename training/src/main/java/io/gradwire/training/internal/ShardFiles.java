@@ -12,15 +12,14 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.wire.Fields;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.internal.Owners.Range;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Set;
-import java.util.function.Supplier;
 
 /**
  * The entries with which a {@link ShardSet} is saved. Each saved file is read by one member, which
@@ -30,7 +29,10 @@ import java.util.function.Supplier;
 final class ShardFiles {
   private static final long VERSION = 1;
   private static final String VERSION_ENTRY = "shards/version";
+
+  /** Only in the files of the first release, whose names have no run. */
   private static final String RUN = "shards/run";
+
   private static final String STEP = "shards/step";
   private static final String OWNERS = "shards/owners";
   private static final String INDEX = "shards/index";
@@ -41,14 +43,6 @@ final class ShardFiles {
 
   private final ShardSet shards;
   private final Owners owners;
-
-  /**
-   * The checkpoint that was last taken. Saving its step again replaces its files one by one, so the
-   * new ones must pass for its own.
-   */
-  private long restoredStep = -1;
-
-  private long restoredRun;
 
   ShardFiles(ShardSet shards) {
     this.shards = shards;
@@ -65,7 +59,6 @@ final class ShardFiles {
 
   Contents save(Contents out, long step) {
     out.put(VERSION_ENTRY, VERSION)
-        .put(RUN, step == restoredStep ? restoredRun : shards.run())
         .put(STEP, step)
         .put(OWNERS, owners.ranks().size())
         .put(INDEX, owners.ranks().indexOf(owners.group().rank()));
@@ -86,25 +79,17 @@ final class ShardFiles {
     return out;
   }
 
-  /** Fails on every rank, before any writes, unless all can list their folders. */
-  boolean saveIn(Checkpoints checkpoints, Path folder, long step) {
-    List<Path> entries = new ArrayList<>();
-    together(checkpoints, step, () -> entries.addAll(CheckpointFile.entries(folder)));
-    return checkpoints.save(folder, step, entries);
+  /** The checkpoints of these shards. Any change of owners fails a save or a resume. */
+  Checkpoints checkpoints(CheckpointState state) {
+    return new Checkpoints(Company.of(owners.group(), owners::gather), state);
   }
 
-  /** Fails on every rank unless all have written their files of this step. */
-  boolean write(Checkpoints checkpoints, Path file, long step, Supplier<Contents> contents) {
-    together(checkpoints, step, () -> owners.group().save(contents, file));
-    return true;
-  }
-
-  private void together(Checkpoints checkpoints, long step, Runnable work) {
-    Call call =
-        Call.of(owners.title() + " save")
-            .with("step " + step, "save on every rank at the same step");
-    checkpoints.together(call, work);
-    owners.require(owners.group().view().members());
+  void save(Checkpoints checkpoints, Path folder, long step) {
+    owners.guard(
+        () -> {
+          checkpoints.saveTogether(folder, step);
+          return true;
+        });
   }
 
   /** Throws a {@link CheckpointException} unless {@link #take} can use the file. */
@@ -116,13 +101,15 @@ final class ShardFiles {
               + ", which is too new; use a newer gradwire");
     }
     long index = in.number(INDEX);
-    if (in.number(STEP) != file.step()
-        || in.number(OWNERS) != file.members()
+    if (in.number(STEP) != file.id().step()
+        || in.number(OWNERS) != file.id().members()
         || index < 0
-        || index >= file.members()) {
+        || index >= file.id().members()) {
       throw in.refusal("it is not the file that its name says; give it its own name back");
     }
-    in.number(RUN);
+    if (!file.id().attempt().isKnown()) {
+      in.number(RUN);
+    }
     for (Shard shard : shards.all()) {
       Layout.Part part = shard.part();
       String saved = in.text(PART + part.name());
@@ -138,7 +125,7 @@ final class ShardFiles {
       for (int i = 0; i <= shard.state().size(); i++) {
         in.requireFit(
             entry(shard, i),
-            Range.of(part.length(), file.members(), (int) index).length(),
+            Range.of(part.length(), file.id().members(), (int) index).length(),
             DataType.FLOAT32);
       }
       if (in.has(RESIDUAL + part.name())) {
@@ -159,10 +146,11 @@ final class ShardFiles {
   }
 
   /** Replaces the shards and the residuals. */
-  void take(Checkpoints.Found found) {
+  void take(CheckpointState.Found found) {
     List<CheckpointFile> files = List.copyOf(found.heirs().keySet());
-    restoredRun = requireOneSet(found, files);
-    restoredStep = found.step();
+    if (!found.id().attempt().isKnown()) {
+      requireOneRun(found, files);
+    }
     for (int index = 0; index < files.size(); index++) {
       CheckpointFile file = files.get(index);
       Handout handout =
@@ -189,7 +177,6 @@ final class ShardFiles {
         takeResidual(found, shard.part(), piece, residual);
       }
     }
-    shards.beginRun();
   }
 
   private static double residualWeight(Checkpoint in, Layout.Part part) {
@@ -199,7 +186,7 @@ final class ShardFiles {
 
   /** Sums this member's files' residuals, in units of the largest of their weights. */
   private void takeResidual(
-      Checkpoints.Found found, Layout.Part part, Tensor piece, Tensor residual) {
+      CheckpointState.Found found, Layout.Part part, Tensor piece, Tensor residual) {
     double largest =
         found.own().values().stream().mapToDouble(in -> residualWeight(in, part)).max().orElse(0);
     shards.clear(residual);
@@ -224,23 +211,8 @@ final class ShardFiles {
     }
   }
 
-  /** Returns the files' run. Every rank comes to the same verdict. */
-  private long requireOneSet(Checkpoints.Found found, List<CheckpointFile> files) {
-    CheckpointFile any = files.get(0);
-    String subject = "the checkpoint of step " + any.step() + " in " + found.folder();
-    String remedy =
-        "; a shard cannot be rebuilt, so bring every rank's file, or remove the files of step "
-            + any.step();
-    if (files.size() < any.members()) {
-      throw new CheckpointException(
-          String.format(
-              Locale.ROOT,
-              "%s has only the files of ranks %s, of %d%s",
-              subject,
-              files.stream().map(CheckpointFile::rank).toList(),
-              any.members(),
-              remedy));
-    }
+  /** Every rank comes to the same verdict. */
+  private void requireOneRun(CheckpointState.Found found, List<CheckpointFile> files) {
     // A file in its place tells its run, and any other a number that no run shares with it.
     ByteBuffer note = ByteBuffer.allocate(Long.BYTES * found.own().size());
     found
@@ -254,9 +226,14 @@ final class ShardFiles {
         runs.add(each.get());
       }
     }
-    if (files.size() > any.members() || runs.size() != 1) {
-      throw new CheckpointException(subject + " mixes the files of different runs" + remedy);
+    if (files.size() > found.id().members() || runs.size() != 1) {
+      throw new CheckpointException(
+          String.format(
+              Locale.ROOT,
+              "the checkpoint of step %1$d in %2$s mixes the files of different runs; bring every"
+                  + " rank's file, or remove the files of step %1$d",
+              found.id().step(),
+              found.folder()));
     }
-    return runs.iterator().next();
   }
 }

@@ -20,8 +20,6 @@ import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.internal.Owners.Range;
 import java.nio.ByteBuffer;
-import java.security.SecureRandom;
-import java.util.Arrays;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -61,9 +59,6 @@ final class ShardSet implements AutoCloseable {
 
   private final Map<String, Streaks> streaks = new HashMap<>();
 
-  /** Is the same in the files of one checkpoint, and differs between runs. */
-  private long run;
-
   /** Has no shards until {@link #start}. It sends nothing. */
   ShardSet(Owners owners, Layout layout, ShardingOptions options) {
     this.owners = owners;
@@ -96,10 +91,6 @@ final class ShardSet implements AutoCloseable {
 
   Layout layout() {
     return layout;
-  }
-
-  long run() {
-    return run;
   }
 
   Collection<Shard> all() {
@@ -162,7 +153,6 @@ final class ShardSet implements AutoCloseable {
     }
     adopt(part -> List.of(in(weights, part)), shard -> List.of(shard.weights()));
     adopt(state, Shard::state);
-    beginRun();
   }
 
   private void adopt(
@@ -224,13 +214,6 @@ final class ShardSet implements AutoCloseable {
         .with("gradients as " + options.gradients(), remedy)
         .with(options.secondCopy() ? "a second copy" : "no second copy", remedy)
         .with(options.stateTensors() + " state tensors", remedy);
-  }
-
-  /** Agrees on a new {@link #run}. */
-  void beginRun() {
-    byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(new SecureRandom().nextLong()).array();
-    SortedMap<Integer, byte[]> drawn = owners.gather(Call.of(owners.title()), own);
-    run = ByteBuffer.wrap(Arrays.copyOf(drawn.get(drawn.firstKey()), Long.BYTES)).getLong();
   }
 
   /** Overwrites a whole tensor for each part with its weights. */

@@ -16,6 +16,7 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardingOptions;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -74,7 +75,7 @@ public final class ShardedModel implements ShardedParameters {
       throw e;
     }
     files = new ShardFiles(shards);
-    checkpoints = new Checkpoints(Company.of(owners.group()), KIND, new Saved());
+    checkpoints = files.checkpoints(new Saved());
   }
 
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
@@ -278,7 +279,7 @@ public final class ShardedModel implements ShardedParameters {
   @Override
   public void save(Path folder) {
     requireOpen();
-    owners.guard(() -> files.saveIn(checkpoints, folder, step));
+    files.save(checkpoints, folder, step);
   }
 
   @Override
@@ -299,11 +300,23 @@ public final class ShardedModel implements ShardedParameters {
     }
   }
 
-  private final class Saved implements Checkpoints.State {
+  private final class Saved implements CheckpointState {
 
     @Override
-    public boolean write(Path file) {
-      return files.write(checkpoints, file, step, () -> files.save(new Contents(KIND), step));
+    public String kind() {
+      return KIND;
+    }
+
+    @Override
+    public boolean isSharded() {
+      return true;
+    }
+
+    @Override
+    public boolean write(Path file, Consumer<Contents> header) {
+      Contents contents = files.save(new Contents(KIND), step);
+      header.accept(contents);
+      return owners.group().save(() -> contents, file);
     }
 
     @Override
@@ -312,10 +325,10 @@ public final class ShardedModel implements ShardedParameters {
     }
 
     @Override
-    public void take(Checkpoints.Found found) {
+    public void take(Found found) {
       files.take(found);
       copied.clear();
-      step = found.step();
+      step = found.id().step();
     }
   }
 }

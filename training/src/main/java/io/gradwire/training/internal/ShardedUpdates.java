@@ -8,12 +8,14 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.AllReduce;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
+import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
@@ -27,7 +29,7 @@ import org.slf4j.LoggerFactory;
  * sync. They are gathered into the spent gradient first, so that a loss leaves the last step's.
  * Frozen parts never travel.
  */
-final class ShardedUpdates implements Updates, Checkpoints.State {
+final class ShardedUpdates implements Updates, CheckpointState {
   private static final Logger LOG = LoggerFactory.getLogger(ShardedUpdates.class);
   private static final String KIND = "sharded replica";
   private static final String EXACT = "replica/exact";
@@ -56,7 +58,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
     this.accumulator = accumulator;
     owners = shards.owners();
     files = new ShardFiles(shards);
-    checkpoints = new Checkpoints(Company.of(owners.group()), KIND, this);
+    checkpoints = files.checkpoints(this);
     kinds =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
             .map(
@@ -176,7 +178,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
 
   @Override
   public void save(Path folder) {
-    owners.guard(() -> files.saveIn(checkpoints, folder, model.step()));
+    files.save(checkpoints, folder, model.step());
   }
 
   @Override
@@ -185,11 +187,23 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
   }
 
   @Override
-  public boolean write(Path file) {
+  public String kind() {
+    return KIND;
+  }
+
+  @Override
+  public boolean isSharded() {
+    return true;
+  }
+
+  @Override
+  public boolean write(Path file, Consumer<Contents> header) {
     Contents contents = files.save(new Contents(KIND), model.step()).put(EXACT, exact ? 1 : 0);
     model.savePosition(contents);
     accumulator.save(contents);
-    return files.write(checkpoints, file, model.step(), () -> contents);
+    model.saveRandomState(contents);
+    header.accept(contents);
+    return owners.group().save(() -> contents, file);
   }
 
   @Override
@@ -205,7 +219,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
    * after a sync.
    */
   @Override
-  public void take(Checkpoints.Found found) {
+  public void take(Found found) {
     files.take(found);
     gather(List.of(shards.layout().parts()), true);
     Checkpoint any = found.any();
@@ -218,6 +232,7 @@ final class ShardedUpdates implements Updates, Checkpoints.State {
       gather(kinds, false);
     }
     accumulator.clear();
+    model.loadRandomState(found.sameRank());
     found.own().values().forEach(in -> accumulator.add(in, model.gradient()));
     shards.clear(model.gradient());
   }

@@ -71,10 +71,14 @@ public interface SteppedReplica extends Replica {
   @Override
   default void restore(Path folder) {
     if (!resume(folder)) {
-      throw new CheckpointException(
-          folder
-              + " holds no checkpoint on any rank; give the folder that save() wrote to, or call"
-              + " resume() to start afresh without one");
+      throw noCheckpoint(folder);
     }
+  }
+
+  static CheckpointException noCheckpoint(Path folder) {
+    return new CheckpointException(
+        folder
+            + " holds no checkpoint on any rank; give the folder that save() wrote to, or call"
+            + " resume() to start afresh without one");
   }
 }

@@ -226,10 +226,11 @@ public final class SynchronousReplica implements SteppedReplica {
     updates.save(folder);
   }
 
-  /** Fails or answers as {@link #resume} would, and changes nothing. Not for sharded weights. */
-  public boolean verify(Path folder) {
+  /** For a pipeline, whose checkpoint holds all its stages. Not for sharded weights. */
+  public CheckpointState files() {
     requireOpen();
-    return ((WholeUpdates) updates).verify(folder);
+    learner.refresh();
+    return ((WholeUpdates) updates).files();
   }
 
   @Override
@@ -238,11 +239,16 @@ public final class SynchronousReplica implements SteppedReplica {
     learner.refresh();
     boolean found = updates.resume(folder);
     if (found) {
-      // It has served as scratch, and a framework may add the next batch's gradient to it.
-      kernels.clear(learner.gradient());
-      synced(model.checksum());
+      restored();
     }
     return found;
+  }
+
+  /** Comes after its {@link #files} have been taken. */
+  public void restored() {
+    // It has served as scratch, and a framework may add the next batch's gradient to it.
+    kernels.clear(learner.gradient());
+    synced(model.checksum());
   }
 
   /**

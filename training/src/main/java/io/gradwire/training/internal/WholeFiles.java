@@ -3,7 +3,9 @@ package io.gradwire.training.internal;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.file.Path;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -13,10 +15,10 @@ import org.slf4j.LoggerFactory;
  * rank's residuals. It opens under any way of training, which leaves out the residuals that are not
  * of its own kind.
  */
-final class WholeFiles implements Checkpoints.State {
+final class WholeFiles implements CheckpointState {
 
   private static final Logger LOG = LoggerFactory.getLogger(WholeFiles.class);
-  static final String KIND = "replica";
+  private static final String KIND = "replica";
   private static final String CHECKSUM = "replica/checksum";
 
   /** What a rank has not sent yet. */
@@ -65,17 +67,24 @@ final class WholeFiles implements Checkpoints.State {
   }
 
   @Override
+  public String kind() {
+    return KIND;
+  }
+
+  @Override
   public boolean isWhole() {
     return bond == Bond.NONE;
   }
 
   @Override
-  public boolean write(Path file) {
+  public boolean write(Path file, Consumer<Contents> header) {
     return residuals.write(
         () -> {
           Contents contents = new Contents(KIND).put(CHECKSUM, model.checksum());
+          header.accept(contents);
           model.save(contents);
           accumulator.save(contents);
+          model.saveRandomState(contents);
           return contents;
         },
         file);
@@ -93,7 +102,7 @@ final class WholeFiles implements Checkpoints.State {
 
   /** Loads the model from any file, and adds the residuals of this rank's own. */
   @Override
-  public void take(Checkpoints.Found found) {
+  public void take(Found found) {
     Checkpoint any = found.any();
     long saved = 0;
     if (any != null) {
@@ -104,6 +113,7 @@ final class WholeFiles implements Checkpoints.State {
     long checksum = model.checksum();
     accumulator.clear();
     residuals.restart(steps);
+    model.loadRandomState(found.sameRank());
     for (Checkpoint in : found.own().values()) {
       if (in.number(CHECKSUM) != checksum) {
         forgo(in, "it is from another run than the other files of its step");

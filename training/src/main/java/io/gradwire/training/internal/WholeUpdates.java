@@ -19,6 +19,7 @@ final class WholeUpdates implements Updates {
   private final Member world;
   private final Reducer reducer;
   private final ModelState model;
+  private final WholeFiles files;
   private final Checkpoints checkpoints;
 
   WholeUpdates(Member world, Reducer reducer, ModelState model, Accumulator accumulator) {
@@ -26,16 +27,15 @@ final class WholeUpdates implements Updates {
     this.reducer = reducer;
     this.model = model;
     Company company = Company.of(world);
-    checkpoints =
-        new Checkpoints(
+    files =
+        new WholeFiles(
             company,
-            WholeFiles.KIND,
-            new WholeFiles(
-                company,
-                model,
-                accumulator,
-                new ReducerResiduals(world, reducer, "", contents -> {}),
-                WholeFiles.Bond.SAME_STATE));
+            model,
+            accumulator,
+            new ReducerResiduals(world, reducer, "", contents -> {}),
+            WholeFiles.Bond.SAME_STATE);
+    checkpoints = new Checkpoints(company, files, model);
+    reducer.countSaves(checkpoints.vote());
   }
 
   @Override
@@ -78,16 +78,18 @@ final class WholeUpdates implements Updates {
     Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
     if (found.isEmpty()) {
       world.catchUp();
+      checkpoints.requireNoConflict(folder, model.step());
     }
     return found.orElse(true);
   }
 
-  boolean verify(Path folder) {
-    return checkpoints.verify(folder);
+  CheckpointState files() {
+    return files;
   }
 
   @Override
   public void close() {
+    checkpoints.close();
     reducer.close();
   }
 }

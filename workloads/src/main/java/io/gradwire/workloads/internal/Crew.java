@@ -17,10 +17,8 @@ interface Crew extends AutoCloseable {
         : new Group(Member.of(world));
   }
 
-  /**
-   * Checks that those who start together agree on a call. Returns false to one that comes later.
-   */
-  boolean start(Call call);
+  /** Checks that those who start together agree on a call. One that comes later skips it. */
+  void start(Call call);
 
   /** Gives every worker the workers' notes by rank, once they agree on a call. */
   SortedMap<Integer, byte[]> gather(Call call, byte[] note);
@@ -34,8 +32,8 @@ interface Crew extends AutoCloseable {
   /** The members of a communicator. */
   record Group(Member world) implements Crew {
     @Override
-    public boolean start(Call call) {
-      return world.asMember(() -> gather(call, new byte[0])).isPresent();
+    public void start(Call call) {
+      world.asMember(() -> gather(call, new byte[0]));
     }
 
     @Override

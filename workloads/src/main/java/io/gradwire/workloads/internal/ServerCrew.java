@@ -52,12 +52,10 @@ final class ServerCrew implements Crew {
   }
 
   @Override
-  public boolean start(Call call) {
-    boolean founder = tensor.call("join", Session::join);
-    if (founder) {
+  public void start(Call call) {
+    if (tensor.call("join", Session::join)) {
       gather(call, new byte[0]);
     }
-    return founder;
   }
 
   @Override

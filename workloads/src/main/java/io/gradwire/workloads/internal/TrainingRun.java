@@ -75,9 +75,9 @@ public final class TrainingRun {
 
   public TrainingResult run() {
     try (Crew crew = Crew.of(world)) {
-      boolean founder = crew.start(describePlan());
+      crew.start(describePlan());
       try (Network model = workload.network(plan, world.rank())) {
-        TrainingResult result = run(crew, model, founder);
+        TrainingResult result = run(crew, model);
         leads = crew.members().get(0) == world.rank();
         return result;
       }
@@ -89,7 +89,7 @@ public final class TrainingRun {
     return leads;
   }
 
-  private TrainingResult run(Crew crew, Network model, boolean founder) {
+  private TrainingResult run(Crew crew, Network model) {
     Path folder = plan.checkpoint();
     StepCost cost;
     Compression compression;
@@ -99,7 +99,7 @@ public final class TrainingRun {
     Exam.Marks marks = null;
     try (Replica replica = model.attach(world, plan)) {
       compression = replica.compression();
-      if (folder != null && (founder || settings.servers().areSet())) {
+      if (folder != null) {
         replica.resume(folder);
       }
       first = replica.step();

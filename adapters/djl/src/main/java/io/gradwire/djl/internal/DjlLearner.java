@@ -144,6 +144,16 @@ final class DjlLearner implements Learner {
   }
 
   @Override
+  public byte[] randomState() {
+    return TorchGenerator.reseed(manager);
+  }
+
+  @Override
+  public void setRandomState(byte[] saved) {
+    TorchGenerator.restore(manager, saved);
+  }
+
+  @Override
   public Layout layout() {
     return layout;
   }

@@ -7,6 +7,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.internal.Hyperparameter;
 import io.gradwire.training.internal.Learner;
 import io.gradwire.training.internal.Momentum;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Map;
 import org.deeplearning4j.nn.api.Model;
@@ -15,6 +17,7 @@ import org.deeplearning4j.optimize.solvers.BaseOptimizer;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.memory.MemoryWorkspace;
 import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.api.rng.Random;
 import org.nd4j.linalg.factory.Nd4j;
 
 /** A DL4J model as a learner. Its tensors view DL4J's flat arrays, so no gradient is copied. */
@@ -80,6 +83,24 @@ final class Dl4jLearner implements Learner {
 
   UpdateRule rule() {
     return rule;
+  }
+
+  @Override
+  public byte[] randomState() {
+    Random random = Nd4j.getRandom();
+    return ByteBuffer.allocate(2 * Long.BYTES)
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .putLong(random.rootState())
+        .putLong(random.nodeState())
+        .array();
+  }
+
+  @Override
+  public void setRandomState(byte[] state) {
+    if (state.length == 2 * Long.BYTES) {
+      ByteBuffer in = ByteBuffer.wrap(state).order(ByteOrder.LITTLE_ENDIAN);
+      Nd4j.getRandom().setStates(in.getLong(), in.getLong());
+    }
   }
 
   @Override

@@ -12,6 +12,7 @@ import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Request;
 import io.gradwire.server.internal.wire.Verdict;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
@@ -147,12 +148,11 @@ abstract class Pace {
       Offer.Status status =
           push.offer().contributes() && !usable ? Offer.Status.NOT_FINITE : push.offer().status();
       total += usable ? push.offer().weight() : 0;
+      byte[] note = push.claim().note();
+      boolean repeats = contributed && !seats.isEmpty() && Arrays.equals(note, seats.get(0).note());
       seats.add(
           new Verdict.Seat(
-              row.rank,
-              status,
-              row.newcomer && !row.founder,
-              contributed && !seats.isEmpty() ? new byte[0] : push.claim().note()));
+              row.rank, status, row.newcomer && !row.founder, repeats ? new byte[0] : note));
     }
     return new Verdict(seats, total);
   }

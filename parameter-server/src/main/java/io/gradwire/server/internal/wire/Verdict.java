@@ -16,7 +16,7 @@ public record Verdict(List<Seat> seats, double totalWeight) {
    * One member's push.
    *
    * @param joined whether it was its first in a group that was running
-   * @param note where some contributed, empty in all but the first seat
+   * @param note where some contributed, empty if it repeats the first seat's
    */
   @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
   public record Seat(int rank, Offer.Status status, boolean joined, byte[] note) {}

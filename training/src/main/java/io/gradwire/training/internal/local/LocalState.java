@@ -8,6 +8,7 @@ import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -79,6 +80,13 @@ public final class LocalState implements SharedModel {
 
     Tensor optimizerState();
 
+    /** It may be asked, and set, while the training thread is at work. */
+    default Lineage lineage() {
+      return Lineage.unknown();
+    }
+
+    default void setLineage(Lineage lineage) {}
+
     default void saveHyperparameters(Contents snapshot) {}
 
     /** Takes a member's, before the optimizer's state. */
@@ -106,7 +114,7 @@ public final class LocalState implements SharedModel {
     this.owner = owner;
     Contents contents = new Contents("model");
     save(contents);
-    maxBytes = contents.size();
+    maxBytes = contents.size() + Lineage.MAX_BYTES;
   }
 
   /** Returns whether the next round may run behind the training thread, until {@link #cameBack}. */
@@ -168,12 +176,14 @@ public final class LocalState implements SharedModel {
     weights.takeFrozen(owner.weights());
     weights.save(out);
     owner.saveHyperparameters(out);
+    owner.lineage().save(out);
     out.put(OPTIMIZER, owner.optimizerState()).put(POSITION, position());
   }
 
   @Override
   public void load(Checkpoint in) {
     weights.load(in);
+    owner.setLineage(Lineage.load(in));
     if (begun == null) {
       owner.loadHyperparameters(in);
       in.read(OPTIMIZER, owner.optimizerState());

@@ -15,8 +15,13 @@ import java.util.SortedMap;
  * @param frozenChecksum of its frozen parts
  */
 public record MeetingNote(
-    boolean endsEpoch, boolean moved, long step, long frozenChecksum, Frozen frozen) {
-  private static final int BYTES = 3 + 2 * Long.BYTES;
+    boolean endsEpoch,
+    boolean saves,
+    boolean moved,
+    long step,
+    long frozenChecksum,
+    Frozen frozen) {
+  private static final int BYTES = 4 + 2 * Long.BYTES;
 
   /** Where a worker's frozen parts come from, the newest first. The place here is the code. */
   public enum Frozen {
@@ -30,6 +35,7 @@ public record MeetingNote(
   public byte[] encode() {
     return ByteBuffer.allocate(BYTES)
         .put((byte) (endsEpoch ? 1 : 0))
+        .put((byte) (saves ? 1 : 0))
         .put((byte) (moved ? 1 : 0))
         .putLong(step)
         .putLong(frozenChecksum)
@@ -40,6 +46,7 @@ public record MeetingNote(
   public static MeetingNote decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, BYTES));
     return new MeetingNote(
+        in.get() != 0,
         in.get() != 0,
         in.get() != 0,
         in.getLong(),

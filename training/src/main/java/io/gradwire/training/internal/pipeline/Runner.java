@@ -18,6 +18,8 @@ import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.internal.Checkpoints;
+import io.gradwire.training.internal.Company;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
@@ -45,7 +47,7 @@ public final class Runner<T> implements Pipeline<T> {
   private final Relay relay;
   private final SynchronousReplica replica;
   private final Schedule<T> schedule;
-  private final Saves saves;
+  private final Checkpoints checkpoints;
   private @Nullable Throwable failure;
   private boolean closed;
 
@@ -73,7 +75,8 @@ public final class Runner<T> implements Pipeline<T> {
         throw e;
       }
     }
-    saves = new Saves(groups.all, place, replica, schedule.ends());
+    Company all = Company.of(groups.all);
+    checkpoints = new Checkpoints(all, new StageFiles(all, place, replica, schedule.ends()));
   }
 
   /**
@@ -261,14 +264,15 @@ public final class Runner<T> implements Pipeline<T> {
     withFiles(
         Relay.Cue.SAVE,
         () -> {
-          saves.save(requireNonNull(folder, "folder"));
+          checkpoints.saveTogether(requireNonNull(folder, "folder"), replica.step());
           return true;
         });
   }
 
   @Override
   public boolean resume(Path folder) {
-    return withFiles(Relay.Cue.RESTORE, () -> saves.resume(requireNonNull(folder, "folder")));
+    return withFiles(
+        Relay.Cue.RESTORE, () -> checkpoints.restore(requireNonNull(folder, "folder")));
   }
 
   @Override

@@ -1,0 +1,115 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.MismatchException;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.server.internal.client.Opening;
+import io.gradwire.server.internal.run.Client;
+import io.gradwire.server.internal.run.Handle;
+import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.Declaration;
+import io.gradwire.server.internal.terms.Rule;
+import io.gradwire.training.internal.checkpoint.Lineage;
+import java.util.List;
+import java.util.Locale;
+import java.util.function.BooleanSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The lineage of weights that servers hold, in a small tensor beside them. So it lasts as long as
+ * they do, and a worker that joins finds it. The tensor is its length and then its bytes, one in
+ * each element, and is made only if the job saves or resumes.
+ */
+final class ServedLineage implements Checkpoints.LineageStore {
+  private static final int LENGTH = 1 + Lineage.MAX_BYTES;
+
+  private final Client client;
+  private final String name;
+  private final Company members;
+  private final BooleanSupplier keepsWeights;
+  private @Nullable Handle handle;
+
+  /** {@code keepsWeights} says whether a resume has found the servers ahead of its checkpoint. */
+  ServedLineage(Client client, String model, Company members, BooleanSupplier keepsWeights) {
+    this.keepsWeights = keepsWeights;
+    this.client = client;
+    this.members = members;
+    name = model + " lineage";
+  }
+
+  private Handle handle() {
+    if (handle == null) {
+      Compression none = Compression.parse("none");
+      Declaration declaration =
+          new Declaration(
+              Layout.flat(LENGTH),
+              none,
+              none,
+              Consistency.parse("async"),
+              Rule.parse("sgd:rate=1"),
+              List.of());
+      handle = client.open(name, new Opening(declaration, values(Lineage.newRun()), 0, 0, 1, 1));
+    }
+    return handle;
+  }
+
+  private static Tensor values(Lineage lineage) {
+    byte[] bytes = lineage.encode();
+    float[] values = new float[LENGTH];
+    values[0] = bytes.length;
+    for (int i = 0; i < bytes.length; i++) {
+      values[1 + i] = bytes[i];
+    }
+    return Tensor.wrap(values);
+  }
+
+  @Override
+  public Lineage lineage() {
+    float[] values = new float[LENGTH];
+    handle().call("checkpoint", session -> session.pull(Tensor.wrap(values)));
+    byte[] bytes = new byte[Math.max(0, Math.min(Lineage.MAX_BYTES, (int) values[0]))];
+    for (int i = 0; i < bytes.length; i++) {
+      bytes[i] = (byte) values[1 + i];
+    }
+    return Lineage.decode(bytes)
+        .orElseThrow(
+            () ->
+                new MismatchException(
+                    "a client that is no replica has changed the tensor \""
+                        + name
+                        + "\"; give it a tensor of another name"));
+  }
+
+  @Override
+  public void setLineage(Lineage lineage) {
+    int run = lineage.attempt().run();
+    if (keepsWeights.getAsBoolean() && run != 0 && run != lineage().attempt().run()) {
+      throw new CheckpointException(
+          String.format(
+              Locale.ROOT,
+              "the servers hold later weights of another run than the files named run-%08x; move"
+                  + " those files elsewhere, or call restore to overwrite the servers' weights",
+              run));
+    }
+    Call call = Call.of("restore");
+    int leader;
+    do {
+      leader = members.gather(call, new byte[0]).firstKey();
+      if (leader == members.rank()) {
+        // A server ignores the overwrite of a client that has missed another's.
+        lineage();
+        handle()
+            .call("restore", session -> session.assign(values(lineage), 0).thenApply(done -> true));
+      }
+    } while (!members.gather(call, new byte[0]).containsKey(leader));
+  }
+
+  void close() {
+    if (handle != null) {
+      handle.close();
+    }
+  }
+}

@@ -1,0 +1,31 @@
+package io.gradwire.training.internal.checkpoint;
+
+import java.util.Comparator;
+
+/**
+ * What the files of one checkpoint have in common. Within a run, a later checkpoint is the greater.
+ *
+ * @param members how many ranks were to write a file
+ */
+public record CheckpointId(Attempt attempt, long step, int members)
+    implements Comparable<CheckpointId> {
+  private static final Comparator<CheckpointId> ORDER =
+      Comparator.<CheckpointId>comparingInt(id -> id.attempt.number())
+          .thenComparingLong(CheckpointId::step)
+          .thenComparingInt(CheckpointId::members)
+          .thenComparingInt(id -> id.attempt.nonce())
+          .thenComparingInt(id -> id.attempt.run());
+
+  public CheckpointFile file(int rank) {
+    return new CheckpointFile(this, rank);
+  }
+
+  public CheckpointFile seal() {
+    return new CheckpointFile(this, CheckpointFile.SEAL);
+  }
+
+  @Override
+  public int compareTo(CheckpointId other) {
+    return ORDER.compare(this, other);
+  }
+}

@@ -1,0 +1,140 @@
+package io.gradwire.training.internal.checkpoint;
+
+import io.gradwire.internal.call.SaveVote;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Seals a worker's checkpoints, and deletes those that later ones have replaced.
+ *
+ * <p>A store keeps the newest checkpoint, the one before it, and the newest that is
+ * <i>complete</i>: every member has written its file. Of the rest, only ancestors are deleted, and
+ * only if they are older than that complete one or known to be incomplete. So a worker that has
+ * missed some saves deletes too little, and never too much.
+ *
+ * <p>The rounds may run on another thread than the saves.
+ */
+public final class Retention implements SaveVote {
+  /** A program may give every save a folder of its own. */
+  private static final int MAX_STORES = 64;
+
+  /** What this worker knows of one store. */
+  private static final class History {
+    final Set<CheckpointId> incomplete = new HashSet<>();
+    @Nullable CheckpointId previous;
+    @Nullable CheckpointId complete;
+
+    boolean isReplaced(CheckpointId old) {
+      return !old.equals(previous)
+          && !old.equals(complete)
+          && (incomplete.contains(old) || (complete != null && old.compareTo(complete) < 0));
+    }
+  }
+
+  /** A save of which this worker does not know yet whether the others have made it. */
+  private record OpenSave(CheckpointStore store, CheckpointId id) {}
+
+  private final Map<CheckpointStore, History> histories = new LinkedHashMap<>(16, 0.75f, true);
+  private final List<OpenSave> open = new ArrayList<>();
+  private final Set<CheckpointStore> failed = new HashSet<>();
+  private boolean voting;
+
+  private History historyOf(CheckpointStore store) {
+    History history = histories.computeIfAbsent(store, unused -> new History());
+    if (histories.size() > MAX_STORES) {
+      histories.remove(histories.keySet().iterator().next());
+    }
+    return history;
+  }
+
+  /** The group goes on from a checkpoint that it has chosen. */
+  public synchronized void resumed(CheckpointStore store, Survey survey, CheckpointId chosen) {
+    History history = historyOf(store);
+    history.previous = chosen;
+    history.complete = null;
+    for (CheckpointId id : survey.checkpoints()) {
+      if (!survey.isComplete(id)) {
+        history.incomplete.add(id);
+      } else if (history.complete == null && id.attempt().run() == chosen.attempt().run()) {
+        history.complete = id;
+      }
+    }
+  }
+
+  /**
+   * This worker has written its file, and that or the others' files hold the whole model.
+   *
+   * @param before what the store held when the save began
+   */
+  public synchronized void written(
+      CheckpointStore store, Collection<CheckpointFile> before, CheckpointId id, Lineage lineage) {
+    History history = historyOf(store);
+    List<CheckpointId> there = before.stream().map(CheckpointFile::id).distinct().toList();
+    history.incomplete.retainAll(there);
+    for (CheckpointId old : there) {
+      if (old.attempt().isKnown()
+          && lineage.includes(old)
+          && old.compareTo(id) < 0
+          && !id.equals(history.previous)
+          && history.isReplaced(old)) {
+        store.delete(old);
+      }
+    }
+    failed.remove(store);
+    OpenSave save = new OpenSave(store, id);
+    if (!open.contains(save)) {
+      open.add(save);
+    }
+  }
+
+  /** This worker could not write its file. */
+  public synchronized void failed(CheckpointStore store) {
+    if (failed.size() < MAX_STORES) {
+      failed.add(store);
+    }
+  }
+
+  @Override
+  public synchronized boolean cast() {
+    voting = true;
+    return !open.isEmpty() && failed.isEmpty();
+  }
+
+  @Override
+  public synchronized void counted(int savers, int others) {
+    for (OpenSave save : open) {
+      History history = historyOf(save.store);
+      history.previous = save.id;
+      if (savers == save.id.members() && others == 0) {
+        history.complete = save.id;
+      } else if (others > 0) {
+        history.incomplete.add(save.id);
+      }
+      seal(save);
+    }
+    open.clear();
+    failed.clear();
+    voting = false;
+  }
+
+  /** One file needs no seal to show that it is a complete checkpoint. */
+  private static void seal(OpenSave save) {
+    if (save.id.members() > 1) {
+      save.store.seal(save.id);
+    }
+  }
+
+  /** Seals the last saves, unless the round after them has failed. */
+  public synchronized void close() {
+    if (!voting) {
+      open.forEach(Retention::seal);
+    }
+    open.clear();
+  }
+}

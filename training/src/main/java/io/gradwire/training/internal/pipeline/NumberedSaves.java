@@ -1,0 +1,109 @@
+package io.gradwire.training.internal.pipeline;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.training.internal.Company;
+import io.gradwire.training.internal.checkpoint.Attempt;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointFolder;
+import io.gradwire.training.internal.checkpoint.CheckpointId;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Set;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * Reads a pipeline's folder as the first release wrote it. A save's number stands for the nonce of
+ * its attempt.
+ *
+ * <pre>
+ * save-000007/stage-1/step-000000300.rank-0.of-2.checkpoint   as a replica saves it
+ * save-000007/stage-1/replica-0.in.buffers                    as a channel saves it
+ * save-000007/stage-1/replica-0.mark                          a random number, the same in one save
+ * save-000007/rank-1.seal
+ * </pre>
+ */
+record NumberedSaves(Path folder, Place place) {
+  private static final Pattern SAVE = Pattern.compile("save-(\\d{6,9})");
+  private static final String KIND = "pipeline";
+
+  /** The files under the names that a save has now, and where they are. */
+  Map<CheckpointFile, Path> list() {
+    Map<CheckpointFile, Path> files = new HashMap<>();
+    for (Path save : CheckpointFolder.entries(folder)) {
+      Matcher name = SAVE.matcher(String.valueOf(save.getFileName()));
+      if (name.matches()) {
+        list(save, new Attempt(0, 0, Integer.parseInt(name.group(1))), files);
+      }
+    }
+    return files;
+  }
+
+  private void list(Path save, Attempt attempt, Map<CheckpointFile, Path> files) {
+    List<Path> seals = endingIn(".seal", save);
+    for (Path seal : seals) {
+      try (Checkpoint in = Checkpoint.open(seal, KIND)) {
+        StageFiles.requireStages(in, place);
+      }
+    }
+    for (int stage = 0; stage < place.stages(); stage++) {
+      CheckpointFolder ofStage = new CheckpointFolder(save.resolve("stage-" + stage));
+      for (CheckpointFile file : ofStage.list()) {
+        CheckpointId id =
+            new CheckpointId(attempt, file.id().step(), file.id().members() * place.stages());
+        files.put(id.file(file.rank() * place.stages() + stage), ofStage.resolve(file));
+        seals.forEach(seal -> files.put(id.seal(), seal));
+      }
+    }
+  }
+
+  private static List<Path> endingIn(String ending, Path folder) {
+    return CheckpointFolder.entries(folder).stream()
+        .filter(entry -> entry.toString().endsWith(ending))
+        .toList();
+  }
+
+  private Path ownStage(CheckpointId id) {
+    return folder
+        .resolve(String.format(Locale.ROOT, "save-%06d", id.attempt().nonce()))
+        .resolve("stage-" + place.stage());
+  }
+
+  Path buffers(CheckpointId id, String end) {
+    return ownStage(id).resolve("replica-" + place.replica() + "." + end + ".buffers");
+  }
+
+  /** Two runs can reach the same save and step, and a machine may have kept the other's. */
+  void requireOneRun(Company all, CheckpointId id) {
+    Call call = Call.of("restore");
+    Set<Long> marks = new HashSet<>();
+    all.together(
+        call, () -> endingIn(".mark", ownStage(id)).forEach(file -> marks.add(markIn(file))));
+    // Two of each worker's marks are enough to show that they differ.
+    ByteBuffer note = ByteBuffer.allocate(Math.min(2, marks.size()) * Long.BYTES);
+    marks.stream().limit(2).forEach(note::putLong);
+    for (byte[] bytes : all.gather(call, note.array()).values()) {
+      for (ByteBuffer theirs = ByteBuffer.wrap(bytes); theirs.remaining() >= Long.BYTES; ) {
+        marks.add(theirs.getLong());
+      }
+    }
+    if (marks.size() > 1) {
+      throw new CheckpointException(
+          ownStage(id).getParent()
+              + " holds stages of different runs; give every machine the files of one run");
+    }
+  }
+
+  private static long markIn(Path file) {
+    try (Checkpoint in = Checkpoint.open(file, KIND)) {
+      return in.number("pipeline/mark");
+    }
+  }
+}

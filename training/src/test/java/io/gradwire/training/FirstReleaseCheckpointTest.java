@@ -1,0 +1,124 @@
+package io.gradwire.training;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.Contents;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Folders that two workers of the first release wrote, and the hashes that their weights had. */
+class FirstReleaseCheckpointTest {
+  private static final PipelineOptions STAGES =
+      PipelineOptions.ofStages(2).activations("aqsgd:forward=2,backward=4");
+
+  @TempDir Path root;
+
+  private Path copy(String name) throws IOException {
+    Path stored = Path.of("src/test/resources");
+    try (Stream<Path> files = Files.walk(stored.resolve(name))) {
+      for (Path file : files.toList()) {
+        Files.copy(file, root.resolve(stored.relativize(file)));
+      }
+    }
+    return root.resolve(name);
+  }
+
+  /** Returns the step and the weights' hash on resuming, and then saves after each step. */
+  private static List<Long> resumeLocal(int workers, Path folder, int steps) {
+    return LocalGroup.run(
+            workers,
+            world -> {
+              float[] weights = new float[16];
+              Compression spec = Compression.parse("local:every=2,density=0.25");
+              try (LocalUpdates local =
+                  LocalUpdates.open(world, "model", Layout.flat(16), Tensor.wrap(weights), spec)) {
+                local.resume(folder);
+                List<Long> resumed = List.of(local.steps(), (long) Arrays.hashCode(weights));
+                for (int step = 0; step < steps; step++) {
+                  local.step();
+                  local.save(folder);
+                }
+                return resumed;
+              }
+            })
+        .get(0);
+  }
+
+  @Test
+  void localUpdatesGoOnFromTheirFilesAndLeaveThem() throws IOException {
+    Path folder = copy("local-v1");
+    String[] stored = folder.toFile().list();
+
+    assertThat(resumeLocal(2, folder, 3)).containsExactly(6L, -2021234264L);
+    assertThat(resumeLocal(2, folder, 0)).startsWith(9L);
+    assertThat(folder.toFile().list()).contains(stored);
+  }
+
+  @Test
+  void anOlderCheckpointThatIsCompleteDoesNotHideNewerFilesOfMoreWorkers() throws IOException {
+    Path folder = copy("local-v1");
+    Files.delete(folder.resolve("step-000000006.rank-1.of-2.checkpoint"));
+    Files.delete(folder.resolve("step-000000003.rank-1.of-2.checkpoint"));
+    Files.move(
+        folder.resolve("step-000000003.rank-0.of-2.checkpoint"),
+        folder.resolve("step-000000003.rank-0.of-1.checkpoint"));
+
+    assertThat(resumeLocal(2, folder, 0)).containsExactly(6L, -2021234264L);
+  }
+
+  private static List<List<Long>> resumePipeline(Path folder) {
+    return LocalGroup.run(
+        2,
+        world -> {
+          LinearStage stage = new LinearStage();
+          try (Pipeline<float[][]> pipeline = stage.open(world, STAGES)) {
+            pipeline.restore(folder);
+            List<Long> resumed = List.of(pipeline.step(), (long) Arrays.hashCode(stage.weights));
+            float[][] rows = {LocalGroup.gaussian(0, LinearStage.WIDTH)};
+            pipeline.train(new long[] {0}, rows, rows);
+            pipeline.save(folder);
+            // A sample that has no buffer is sent whole.
+            assertThat(pipeline.activationBytesSent()).isLessThan(2 * LinearStage.WIDTH);
+            return resumed;
+          }
+        });
+  }
+
+  @Test
+  void aPipelineGoesOnFromItsNumberedSavesWithTheirBuffers() throws IOException {
+    Path folder = copy("pipeline-v1");
+
+    assertThat(resumePipeline(folder))
+        .containsExactly(List.of(2L, -979248264L), List.of(2L, -89355227L));
+    assertThat(resumePipeline(folder)).allMatch(resumed -> resumed.get(0) == 3);
+  }
+
+  @Test
+  void aNumberedSaveWithStagesOfDifferentRunsIsRefused() throws IOException {
+    Path folder = copy("pipeline-v1");
+    new Contents("pipeline")
+        .put("pipeline/mark", 7)
+        .save(folder.resolve("save-000002/stage-1/replica-0.mark"));
+    LocalGroup.run(
+        2,
+        world -> {
+          try (Pipeline<float[][]> pipeline = new LinearStage().open(world, STAGES)) {
+            return assertThatThrownBy(() -> pipeline.resume(folder))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContaining("stages of different runs");
+          }
+        });
+  }
+}
