@@ -5,6 +5,7 @@ import static io.gradwire.cli.SoakProcesses.COORDINATOR;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.transport.internal.trust.Trust;
+import io.gradwire.workloads.internal.soak.CheckpointWatch;
 import io.gradwire.workloads.internal.soak.Episodes;
 import io.gradwire.workloads.internal.soak.Fault;
 import io.gradwire.workloads.internal.soak.Judge;
@@ -33,6 +34,7 @@ import java.util.stream.IntStream;
 final class Soak {
   private static final long LOOK_MS = 10;
   private static final int KEPT_LOG_LINES = 80;
+  private static final Duration BETWEEN_LISTINGS = Duration.ofMillis(50);
   private static final Duration STATUS_TIMEOUT = Duration.ofSeconds(2);
   private static final Duration BETWEEN_STATUSES = Duration.ofMillis(200);
 
@@ -45,6 +47,7 @@ final class Soak {
   private final SoakProcesses processes;
   private final PrintWriter err;
   private final Judge judge;
+  private final CheckpointWatch checkpoints;
   private final Pauses pauses = new Pauses();
   private final Map<Fault.Kind, Integer> struck = new EnumMap<>(Fault.Kind.class);
   private final Map<Integer, Process> running = new HashMap<>();
@@ -55,12 +58,14 @@ final class Soak {
   private final Queue<Chore> chores = new PriorityQueue<>(Comparator.comparingLong(Chore::dueNs));
   private final Queue<String> log = new ArrayDeque<>();
   private final long startNs = System.nanoTime();
+  private long listedNs = startNs;
 
   Soak(SoakPlan plan, SoakProcesses processes, PrintWriter err) {
     this.plan = plan;
     this.processes = processes;
     this.err = err;
     judge = new Judge(plan.patience());
+    checkpoints = new CheckpointWatch(processes.checkpoints(), plan.workers());
   }
 
   SoakReport run() throws InterruptedException {
@@ -76,7 +81,12 @@ final class Soak {
       log.forEach(err::println);
     }
     return new SoakReport(
-        plan, Duration.ofNanos(System.nanoTime() - firstNs), struck, judge.verdict(), pauses);
+        plan,
+        Duration.ofNanos(System.nanoTime() - firstNs),
+        struck,
+        judge.verdict(),
+        checkpoints.completed(),
+        pauses);
   }
 
   private void play(List<Fault> episode) throws InterruptedException {
@@ -177,6 +187,10 @@ final class Soak {
         chores.remove().action().run();
       }
       judge.tick(System.nanoTime());
+      if (System.nanoTime() - listedNs >= BETWEEN_LISTINGS.toNanos()) {
+        checkpoints.look().ifPresent(judge::lostCheckpoint);
+        listedNs = System.nanoTime();
+      }
     }
   }
 

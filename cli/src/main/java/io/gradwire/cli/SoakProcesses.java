@@ -9,6 +9,7 @@ import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.BlockingQueue;
@@ -54,6 +55,10 @@ final class SoakProcesses implements AutoCloseable {
     return coordinator;
   }
 
+  Path checkpoints() {
+    return scratch.folder().resolve("checkpoints");
+  }
+
   /** Starts a worker, or the coordinator. */
   Process start(int rank) {
     List<String> command =
@@ -63,7 +68,9 @@ final class SoakProcesses implements AutoCloseable {
                 Main.class,
                 List.of("coordinator", "--state", scratch.folder().resolve("view").toString()))
             : OwnWorkers.command(
-                SMALL_JVM, SoakWorker.class, List.of(plan.compression().toString()));
+                SMALL_JVM,
+                SoakWorker.class,
+                List.of(plan.compression().toString(), checkpoints().toString()));
     ProcessBuilder builder = new ProcessBuilder(command);
     if (sites != null && rank != COORDINATOR) {
       builder.environment().put(Variable.SITE.key(), sites.nameOf(rank));

@@ -19,6 +19,7 @@ record SoakReport(
     Duration elapsed,
     Map<Kind, Integer> faults,
     Judge.Verdict verdict,
+    long checkpoints,
     Pauses pauses) {
 
   private static List<Kind> losses() {
@@ -48,6 +49,7 @@ record SoakReport(
         .put("rounds", verdict.rounds())
         .put("results", verdict.results())
         .put("rejoins", verdict.rejoins())
+        .put("checkpoints", checkpoints)
         .put("faults", counts)
         .put("wrong", verdict.wrong())
         .put("differing", verdict.differing())
@@ -74,10 +76,11 @@ record SoakReport(
     rows.add(
         row(
             "rounds",
-            "%,d, with %,d results checked and %,d rejoins",
+            "%,d, with %,d results checked, %,d rejoins and %,d complete checkpoints",
             verdict.rounds(),
             verdict.results(),
-            verdict.rejoins()));
+            verdict.rejoins(),
+            checkpoints));
     rows.add(
         row(
             "faults",

@@ -3,6 +3,7 @@ package io.gradwire.cli;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.workloads.internal.soak.SoakLoop;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
@@ -23,12 +24,12 @@ final class SoakWorker {
 
   private SoakWorker() {}
 
-  /** Takes the compression. */
+  /** Takes the compression, and the folder for the ranks' checkpoints. */
   public static void main(String[] args) {
     Main.configureLogging();
     OwnWorkers.endWithParent();
     try {
-      new SoakWorker().run(Compression.parse(args[0]));
+      new SoakWorker().run(Compression.parse(args[0]), Path.of(args[1]));
     } catch (RuntimeException e) {
       e.printStackTrace(System.err);
       // Without the hook, since a worker that has failed must not pass for one that has left.
@@ -36,8 +37,8 @@ final class SoakWorker {
     }
   }
 
-  private void run(Compression compression) {
-    SoakLoop loop = new SoakLoop(world, compression);
+  private void run(Compression compression, Path checkpoints) {
+    SoakLoop loop = new SoakLoop(world, compression, checkpoints);
     Runtime.getRuntime().addShutdownHook(new Thread(this::leave));
     try {
       while (true) {

@@ -113,6 +113,7 @@ class ElasticIT {
       assertThat(report.toString())
           .contains("\"wrong\":0,\"differing\":0,\"stale\":0,\"hangs\":0,\"failures\":0");
       assertThat(report.get("results").getAsLong()).isGreaterThan(report.get("rounds").getAsLong());
+      assertThat(report.get("checkpoints").getAsLong()).isPositive();
       assertThat(report.getAsJsonObject("pauses").keySet())
           .containsExactly("killed", "terminated", "long_frozen");
       run.assertNoProcessIsLeft();

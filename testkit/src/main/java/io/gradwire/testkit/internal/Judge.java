@@ -43,6 +43,7 @@ final class Judge {
       List<Double> delivered,
       List<Integer> tokens) {}
 
+  final CheckpointCheck checkpoints;
   private final Scenario scenario;
   private final Map<Long, Outcome> bound = new HashMap<>();
   private final Map<List<Long>, Outcome> byView = new HashMap<>();
@@ -58,6 +59,7 @@ final class Judge {
 
   Judge(Scenario scenario) {
     this.scenario = scenario;
+    checkpoints = new CheckpointCheck(scenario);
   }
 
   int newBlock() {

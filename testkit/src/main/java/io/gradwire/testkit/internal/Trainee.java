@@ -32,6 +32,7 @@ import io.gradwire.internal.protocol.Task;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.testkit.internal.world.Host;
 import io.gradwire.testkit.internal.world.Violation;
+import io.gradwire.training.internal.checkpoint.Retention;
 import io.gradwire.transport.internal.Addresses;
 import java.util.Arrays;
 import java.util.List;
@@ -92,6 +93,7 @@ final class Trainee implements Host.Program {
   private final SharedModel model;
   private final Reduction reduction;
   private final FreshnessCheck freshness;
+  private final Retention retention = new Retention();
   private final Caller caller;
   private final Participant participant;
   private final Ring ring;
@@ -125,6 +127,7 @@ final class Trainee implements Host.Program {
             local.map(LocalSpec::changes).orElse(compression),
             host.machine,
             scenario.size());
+    reduction.countSaves(retention);
     freshness = new FreshnessCheck(model, scenario.hasPlainReducer());
     if (!scenario.hasPlainReducer()) {
       reduction.share(model);
@@ -277,6 +280,8 @@ final class Trainee implements Host.Program {
         },
         (result, round) -> {
           toy.finished(round);
+          judge.checkpoints.save(
+              host.machine, retention, reduction.state().steps(), result.ranks());
           if (round.joined().contains(host.machine)) {
             fetchWeights();
           }

@@ -37,6 +37,11 @@ class PlantedBugsTest {
             "peer.confirmed == serial",
             "true"),
         Arguments.of(
+            "a member whose save has failed counts as having saved",
+            "call/Reduction",
+            "saves.counted(savers, others);",
+            "saves.counted(savers + others, 0);"),
+        Arguments.of(
             "the next round overwrites the kept result",
             "exchange/Shelf",
             "keeps ? 1 - turn : 0",

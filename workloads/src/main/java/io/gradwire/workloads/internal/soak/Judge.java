@@ -166,6 +166,10 @@ public final class Judge {
     find(how);
   }
 
+  public void lostCheckpoint(String finding) {
+    find(finding);
+  }
+
   /** Looks for workers that hang. */
   public void tick(long nowNs) {
     List<Integer> stuck =

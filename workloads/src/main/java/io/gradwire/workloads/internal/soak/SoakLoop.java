@@ -1,13 +1,15 @@
 package io.gradwire.workloads.internal.soak;
 
 import io.gradwire.Communicator;
-import io.gradwire.GradientReducer;
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.Reducer;
 import java.nio.ByteBuffer;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.zip.CRC32C;
 
@@ -26,7 +28,8 @@ public final class SoakLoop {
   private static final int MAX_WEIGHTS = 1 << 24;
 
   private final Communicator world;
-  private final GradientReducer reducer;
+  private final Reducer reducer;
+  private final SoakSaver saver;
   private final float[] small = new float[256];
   private final float[] gradient = new float[10_000];
 
@@ -42,9 +45,10 @@ public final class SoakLoop {
   private boolean echoes;
 
   /** The reducer lives as long as the communicator, so that leaving hands its residual over. */
-  public SoakLoop(Communicator world, Compression compression) {
+  public SoakLoop(Communicator world, Compression compression, Path checkpoints) {
     this.world = world;
-    reducer = world.reducer("soak", Layout.flat(gradient.length), compression);
+    reducer = Member.of(world).reducer("soak", Layout.flat(gradient.length), compression);
+    saver = new SoakSaver(world, reducer, checkpoints);
     next = world.view().isJoining() ? Sums.UNKNOWN_ROUND : 0;
     hasWeights = !world.view().isJoining();
   }
@@ -73,6 +77,7 @@ public final class SoakLoop {
     hasWeights &= !entered;
     if (!exact) {
       weights = 1 + Math.floorMod(31L * weights + hash, MAX_WEIGHTS);
+      saver.after(round.number());
     } else if (!hasWeights) {
       takeWeights(weightsByRank);
     }

@@ -1,0 +1,87 @@
+package io.gradwire.testkit.internal;
+
+import io.gradwire.testkit.internal.world.Violation;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.CheckpointStore;
+import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.Retention;
+import io.gradwire.training.internal.checkpoint.Survey;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The disks of a job whose workers save after every step, and the check that its newest complete
+ * checkpoint is never lost. Half of all jobs share one disk. One machine's saves fail half of the
+ * time, several in a row.
+ */
+final class CheckpointCheck {
+  private static final Lineage LINEAGE = Lineage.start(1, 1);
+  private static final int FAILURES_IN_A_ROW = 4;
+
+  private final Scenario scenario;
+  private final Map<Integer, Disk> disks = new HashMap<>();
+  private final Map<CheckpointId, Set<Integer>> writers = new HashMap<>();
+  private @Nullable CheckpointId complete;
+
+  CheckpointCheck(Scenario scenario) {
+    this.scenario = scenario;
+  }
+
+  /** A worker saves. Its disk outlives it, and what it knows of the others' saves does not. */
+  void save(int machine, Retention retention, long step, List<Integer> members) {
+    Disk disk = disks.computeIfAbsent(scenario.rounds() % 2 == 0 ? 0 : machine, key -> new Disk());
+    if (machine == scenario.rounds() % scenario.size()
+        && (step + scenario.rounds()) / FAILURES_IN_A_ROW % 2 == 0) {
+      retention.failed(disk);
+      return;
+    }
+    CheckpointId id = new CheckpointId(LINEAGE.attempt(), step, members.size());
+    Collection<CheckpointFile> before = disk.list();
+    disk.files.add(id.file(machine));
+    Set<Integer> done = writers.computeIfAbsent(id, key -> new HashSet<>());
+    done.add(machine);
+    if (done.containsAll(members) && (complete == null || step > complete.step())) {
+      complete = id;
+    }
+    retention.written(disk, before, id, LINEAGE);
+    requireResumable();
+  }
+
+  private void requireResumable() {
+    CheckpointId newest = complete;
+    if (newest != null) {
+      Map<Integer, Collection<CheckpointFile>> listings = new HashMap<>();
+      disks.forEach((machine, disk) -> listings.put(machine, disk.files));
+      Survey survey = new Survey(listings, (ranks, members) -> true);
+      Violation.unless(
+          survey.isComplete(newest) && survey.choose().orElseThrow().step() >= newest.step(),
+          () -> "the complete checkpoint of step " + newest.step() + " is lost");
+    }
+  }
+
+  private static final class Disk implements CheckpointStore {
+    final Set<CheckpointFile> files = new LinkedHashSet<>();
+
+    @Override
+    public Collection<CheckpointFile> list() {
+      return List.copyOf(files);
+    }
+
+    @Override
+    public void seal(CheckpointId id) {
+      files.add(id.seal());
+    }
+
+    @Override
+    public void delete(CheckpointId id) {
+      files.removeIf(file -> file.id().equals(id));
+    }
+  }
+}

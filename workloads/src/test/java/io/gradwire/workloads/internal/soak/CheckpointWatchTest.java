@@ -1,0 +1,39 @@
+package io.gradwire.workloads.internal.soak;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.training.internal.checkpoint.Attempt;
+import io.gradwire.training.internal.checkpoint.CheckpointId;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+class CheckpointWatchTest {
+  @TempDir Path folders;
+
+  private Path write(long step, int rank) throws IOException {
+    Path folder = Files.createDirectories(CheckpointWatch.folderOf(folders, rank));
+    CheckpointId id = new CheckpointId(new Attempt(1, 1, 1), step, 2);
+    return Files.createFile(folder.resolve(id.file(rank).name()));
+  }
+
+  @Test
+  void aCompleteCheckpointMayGoOnlyOnceALaterOneIsComplete() throws IOException {
+    CheckpointWatch watch = new CheckpointWatch(folders, 2);
+    Path first = write(1, 0);
+    write(1, 1);
+    assertThat(watch.look()).isEmpty();
+
+    Path second = write(2, 0);
+    write(2, 1);
+    Files.delete(first);
+    assertThat(watch.look()).isEmpty();
+    assertThat(watch.completed()).isEqualTo(2);
+
+    write(3, 0);
+    Files.delete(second);
+    assertThat(watch.look()).contains("the complete checkpoint of round 2 is lost");
+  }
+}
