@@ -96,6 +96,10 @@ class LocalFinalModelTest {
         });
   }
 
+  private static double distance(float[] x, float[] y) {
+    return IntStream.range(0, LENGTH).mapToDouble(i -> Math.abs(x[i] - y[i])).max().orElseThrow();
+  }
+
   /** Either sign is right and 0 is wrong, as with a network's units that can trade places. */
   @Test
   void workersThatHaveLearnedTheSameInDifferentWaysEndWithOneOfTheirModels() {
@@ -106,7 +110,7 @@ class LocalFinalModelTest {
           return x;
         };
     assertThat(finishedFrom(learned, 1, 10, 11))
-        .allSatisfy(x -> assertThat(x).containsExactly(learned.apply(1), within(1e-6f)));
+        .allSatisfy(x -> assertThat(distance(x, learned.apply(1))).isLessThan(1e-6));
   }
 
   @Test
@@ -120,7 +124,7 @@ class LocalFinalModelTest {
     float[] mean = new float[LENGTH];
     IntStream.range(0, LENGTH).forEach(i -> mean[i] = i % 2 == 0 ? 0.25f : 0.75f);
     assertThat(finishedFrom(learned, 1, 3))
-        .allSatisfy(x -> assertThat(x).containsExactly(mean, within(0.005f)));
+        .allSatisfy(x -> assertThat(distance(x, mean)).isLessThan(0.005));
   }
 
   @Test

@@ -104,8 +104,9 @@ class RefusalsTest {
     assertThat(failures.get(1)).hasMessage("a corrupt record");
   }
 
-  @Test
-  void trainingThatBypassesTheHooksFailsOnClosing() {
+  @ParameterizedTest
+  @CsvSource({"none", "local"})
+  void trainingThatBypassesTheHooksFailsOnClosing(String spec) {
     LocalGroup.run(
         2,
         world -> {
@@ -113,7 +114,7 @@ class RefusalsTest {
               Models.stack(
                   Models.config(new Sgd(0.1))
                       .list(new FrozenLayer(Models.hidden()), Models.output()));
-          Replica replica = GradwireDl4j.attach(network, world, "none");
+          Replica replica = GradwireDl4j.attach(network, world, spec);
           TransferLearningHelper top = new TransferLearningHelper(network);
           top.fitFeaturized(top.featurize(Models.batch(world.rank(), 4)));
           return assertThatThrownBy(replica::close)

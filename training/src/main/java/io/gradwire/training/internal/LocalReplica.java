@@ -1,11 +1,15 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.GradwireException;
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.Streaks;
+import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.exchange.GaveWayException;
 import io.gradwire.internal.group.Member;
 import io.gradwire.training.ReplicaOptions;
 import java.nio.file.Path;
@@ -173,6 +177,21 @@ final class LocalReplica implements SteppedReplica {
     return found;
   }
 
+  /** Training that bypasses the adapter would otherwise leave each rank a model of its own. */
+  private void requireChangedAlike() {
+    Call closing =
+        world.settings().isElastic() ? Call.yielding("Replica.close") : Call.of("Replica.close");
+    try {
+      world.gather(model.sameWeights(closing, exchanges.own().checksum()), new byte[0]);
+    } catch (GradwireException | GaveWayException e) {
+      throw new MismatchException(
+          "the weights changed outside the group's steps, and not alike on all ranks; make such"
+              + " changes only while no replica is attached ("
+              + e.getMessage()
+              + ")");
+    }
+  }
+
   @Override
   public void close() {
     if (closed) {
@@ -181,6 +200,8 @@ final class LocalReplica implements SteppedReplica {
     try {
       if ((!exchanges.isSettled() || model.batches() > 0) && exchanges.closesWithAll()) {
         sync();
+      } else if (world.isIntact() && !world.view().isJoining() && exchanges.own().isTouched()) {
+        requireChangedAlike();
       }
     } finally {
       closed = true;

@@ -122,13 +122,18 @@ final class WorkerWeights {
   }
 
   /** Leaves out statistics, which a forward pass may move, and what is frozen. */
-  private long checksum() {
+  long checksum() {
     return kernels.crc32c(trained.in(read()));
+  }
+
+  /** Whether the weights have changed since {@link #watchForChanges}, with no step. */
+  boolean isTouched() {
+    return untouched.isPresent() && untouched.getAsLong() != checksum();
   }
 
   /** A change from outside would count as progress, which the outer step scales. */
   void requireUntouched() {
-    if (untouched.isPresent() && untouched.getAsLong() != checksum()) {
+    if (isTouched()) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,

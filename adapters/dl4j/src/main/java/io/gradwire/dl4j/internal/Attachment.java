@@ -165,9 +165,13 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
       learner.rule().divide(batchSize);
       replica.batch(batchSize);
     } catch (RuntimeException e) {
-      swallowed = isInEarlyStopping() ? e : swallowed;
-      throw e;
+      throw remembered(e);
     }
+  }
+
+  private RuntimeException remembered(RuntimeException failure) {
+    swallowed = isInEarlyStopping() ? failure : swallowed;
+    return failure;
   }
 
   private static boolean isInEarlyStopping() {
@@ -181,7 +185,11 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
   @Override
   public void onGradientCalculation(Model model) {
     if (model == network.model()) {
-      restore();
+      try {
+        restore();
+      } catch (RuntimeException e) {
+        throw remembered(e);
+      }
     }
   }
 
