@@ -18,12 +18,8 @@ import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.Network;
 import java.io.UncheckedIOException;
 import java.util.Collection;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
-import java.util.Set;
 import java.util.function.Supplier;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -50,7 +46,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   private final Reception reception;
   private final Pairing pairing;
   private final FrameSpool spool = new FrameSpool();
-  private final Map<Long, Peer> peers = new LinkedHashMap<>();
+  private final PeerSet peers;
   private Applicant self;
   private @Nullable Roster roster;
   private @Nullable Arrival arrival;
@@ -90,6 +86,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     courier = new Courier(charter.isElastic(), sequence, pairing);
     lookout = new Lookout(charter, network, sequence);
     mesh = new Mesh(self.incarnation(), network, charter.peerTimeoutNs());
+    peers = new PeerSet(network, mesh);
     membership = authority.apply(self, founder, this);
     reception =
         new Reception(charter, network, estate, spool, sequence, trail, membership::isReachable);
@@ -109,7 +106,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   }
 
   Collection<Peer> peers() {
-    return peers.values();
+    return peers.all();
   }
 
   boolean wasMember() {
@@ -140,32 +137,26 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
             .filter(worker -> worker.incarnation() == self.incarnation())
             .findFirst()
             .orElseThrow();
-    relink(member ? all : view.members());
-    for (Peer peer : peers.values()) {
-      boolean absent =
-          lobby.absent().contains(peer.applicant.rank())
-              && view.holds(peer.applicant.incarnation());
-      peer.absentSinceNs = peer.absent ? peer.absentSinceNs : network.nowNs();
-      peer.absent = absent;
-      if (lobby.barred().contains(peer.applicant.rank())
-          && view.holds(peer.applicant.incarnation())) {
-        peer.tether.lose("has a key that was removed from the allow-list");
-      }
-    }
+    peers.relink(
+        self,
+        member ? all : view.members(),
+        worker -> new Peer(self, worker, mesh, network, spool, this),
+        reception::forget);
+    peers.apply(view, lobby);
     if (isNew) {
       change(view, member);
     }
   }
 
   private void change(Roster view, boolean member) {
-    peers.values().forEach(peer -> peer.index = -1);
+    peers.all().forEach(peer -> peer.index = -1);
     if (member) {
       if (wasMember && view.host().incarnation() == self.incarnation()) {
         LOG.info("{}The members are now ranks {}", charter.terms().heading(), view.ranks());
       }
       leadership.viewInstalled(view, !wasMember && arrival == null);
       wasMember = true;
-      Circle circle = new Circle(view, self.incarnation(), peers, network);
+      Circle circle = new Circle(view, self.incarnation(), peers.byIncarnation(), network);
       circle.peers.forEach(reception::forget);
       courier.meet(circle);
       sequence.install(circle);
@@ -173,30 +164,13 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     } else if (wasMember) {
       sequence.freeze();
     } else if (arrival == null) {
-      arrival = new Arrival(requireNonNull(peers.get(view.host().incarnation())), estate, sequence);
+      arrival =
+          new Arrival(
+              requireNonNull(peers.byIncarnation().get(view.host().incarnation())),
+              estate,
+              sequence);
     } else if (!view.holds(arrival.host.applicant.incarnation())) {
       evicted("its host has gone");
-    }
-  }
-
-  private void relink(List<Applicant> wanted) {
-    network.expect(wanted.stream().map(Applicant::key).collect(Collectors.toSet()));
-    Set<Long> incarnations =
-        wanted.stream().map(Applicant::incarnation).collect(Collectors.toSet());
-    for (Peer peer : List.copyOf(peers.values())) {
-      if (!incarnations.contains(peer.applicant.incarnation())) {
-        peers.remove(peer.applicant.incarnation());
-        mesh.unlink(peer.applicant);
-        reception.forget(peer);
-        peer.discard();
-      }
-    }
-    for (Applicant worker : wanted) {
-      if (worker.incarnation() != self.incarnation() && !peers.containsKey(worker.incarnation())) {
-        Peer peer = new Peer(self, worker, mesh, network, spool, this);
-        peers.put(worker.incarnation(), peer);
-        peer.tether.tick(false, false);
-      }
     }
   }
 
@@ -284,7 +258,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     mesh.tick();
     // A coordinator that will not be back, or could not help, cannot be the second witness.
     boolean unwitnessed = membership.isDown() && (charter.embedded() || !charter.isElastic());
-    for (Peer peer : peers.values()) {
+    for (Peer peer : peers.all()) {
       peer.tether.tick(peer.absent, unwitnessed);
     }
     Circle circle = sequence.circle();
@@ -292,7 +266,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       lookout.tick(circle);
     } else if (!wasMember) {
       // A lost link never comes back, so unless its member goes, a guest needs a new life.
-      boolean unlinked = peers.values().stream().anyMatch(peer -> peer.loss() != null);
+      boolean unlinked = peers.all().stream().anyMatch(peer -> peer.loss() != null);
       unlinkedSinceNs = !unlinked ? -1 : unlinkedSinceNs < 0 ? network.nowNs() : unlinkedSinceNs;
       if (unlinked && network.nowNs() - unlinkedSinceNs >= charter.peerTimeoutNs()) {
         evicted("it lost its link to a member");
@@ -334,7 +308,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       finality.answer(circle);
       lookout.report(circle, membership);
     }
-    for (Peer peer : peers.values()) {
+    for (Peer peer : peers.all()) {
       peer.post.advance();
     }
     if (sequence.isUnfit() || (arrival != null && arrival.isSpent() && !wasMember)) {
@@ -360,9 +334,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     Circle circle = sequence.circle();
     boolean visited =
         circle != null
-            && peers.size() > circle.peers.size()
+            && peers.all().size() > circle.peers.size()
             && membership.isReachable()
-            && peers.values().stream().anyMatch(peer -> peer.index < 0 && peer.tether.isUp());
+            && peers.all().stream().anyMatch(peer -> peer.index < 0 && peer.tether.isUp());
     String cause = circle == null ? null : lookout.despair(circle, membership, inRound, visited);
     if (cause != null) {
       throw new GroupLostException(heading.get() + cause);
@@ -378,7 +352,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     if (arrival == null || !membership.isReachable()) {
       return membership.status();
     }
-    return peers.values().stream()
+    return peers.all().stream()
         .filter(peer -> !peer.tether.isUp())
         .findFirst()
         .map(peer -> peer.applicant + " " + peer.tether.cause())
@@ -414,7 +388,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   void close() {
     evicted("it has closed");
     sequence.freeze();
-    peers.values().forEach(Peer::discard);
+    peers.all().forEach(Peer::discard);
     if (arrival != null) {
       arrival.discard();
     }

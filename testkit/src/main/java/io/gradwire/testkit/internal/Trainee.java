@@ -6,17 +6,12 @@ import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.call.Caller;
 import io.gradwire.internal.call.Collective;
-import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
 import io.gradwire.internal.call.SharedModel;
@@ -407,32 +402,13 @@ final class Trainee implements Host.Program {
             bindLast();
           }
           if (complete && inOrder) {
-            judge.ended(block, residuals());
+            judge.ended(block, ResidualSums.byBlock(reductions, kernels));
           } else if (outcome != Departure.Outcome.HANDED_OVER) {
             supervisor.residualsLost();
           }
           participant.close();
           stop(complete && inOrder, null);
         });
-  }
-
-  private List<Double> residuals() {
-    float[] residual = new float[ToyModel.LENGTH];
-    float[] part = new float[ToyModel.LENGTH];
-    for (Frame frame : reductions.residuals(any -> true).values()) {
-      try (Checkpoint in = Checkpoint.of(frame, ReducerState.KIND, "a residual")) {
-        for (String name : List.of("residual/flat", "carry/flat")) {
-          if (in.has(name)) {
-            in.read(name, Tensor.wrap(part));
-            kernels.sum(
-                List.of(Tensor.wrap(residual), Tensor.wrap(part)),
-                Weights.sum(2, 1),
-                Tensor.wrap(residual));
-          }
-        }
-      }
-    }
-    return Judge.byBlock(residual, 1);
   }
 
   @Override

@@ -1,0 +1,33 @@
+package io.gradwire;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.Map;
+import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.Test;
+
+/** Workers that train through parameter servers make no rounds, at which the lead could pass. */
+class LeaderOfServersTest {
+  @Test
+  void theNextWorkerLeadsOnceRankZeroIsLost() throws Exception {
+    // The servers are dialled only when a model is attached.
+    Map<String, String> served =
+        Map.of("GRADWIRE_PEER_TIMEOUT", "1h", "GRADWIRE_SERVERS", "127.0.0.1:1");
+    try (ElasticGroup group = new ElasticGroup(2, 1, served)) {
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              assertThat(world.view().isLeader()).isTrue();
+              group.kill(world);
+              return null;
+            }
+            long endNs = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
+            while (!world.view().isLeader()) {
+              assertThat(endNs - System.nanoTime()).as("time left to take the lead").isPositive();
+              TimeUnit.MILLISECONDS.sleep(5);
+            }
+            return null;
+          });
+    }
+  }
+}
