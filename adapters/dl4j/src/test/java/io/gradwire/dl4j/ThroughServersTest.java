@@ -106,17 +106,18 @@ class ThroughServersTest {
         .isEqualTo(LocalGroup.run(2, epochs(options, 3, folder.resolve("straight"))));
   }
 
-  /** Two workers' entries fit in a pull, so that the servers hold no residual. */
-  @Test
-  void aResumedJobGoesOnWithItsResiduals() {
-    ReplicaOptions options = ReplicaOptions.of("dgc:density=0.1,bits=32");
-    try (Servers used = new Servers(2, "sync");
-        Servers fresh = new Servers(2, "sync")) {
-      used.run(2, epochs(options, 2, folder));
-      List<List<Object>> resumed = used.run(2, epochs(options, 4, folder));
+  /** Three workers' entries do not fit in a pull, so the servers hold residuals too. */
+  @ParameterizedTest
+  @CsvSource({"dgc:density=0.1, 2", "int4, 4"})
+  void aResumedJobGoesOnWithItsResidualsAndTheServers(String spec, int count) {
+    ReplicaOptions options = ReplicaOptions.of(spec);
+    try (Servers used = new Servers(count, "sync");
+        Servers fresh = new Servers(count, "sync")) {
+      used.run(3, epochs(options, 2, folder));
+      List<List<Object>> resumed = used.run(3, epochs(options, 4, folder));
       assertThat(resumed)
           .containsOnly(resumed.get(0))
-          .isEqualTo(fresh.run(2, epochs(options, 4, folder.resolve("straight"))));
+          .isEqualTo(fresh.run(3, epochs(options, 4, folder.resolve("straight"))));
     }
   }
 

@@ -13,6 +13,7 @@ import io.gradwire.server.internal.client.Encoder;
 import io.gradwire.server.internal.client.Opening;
 import io.gradwire.server.internal.client.Order;
 import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.server.internal.client.ServerResiduals;
 import io.gradwire.server.internal.client.Session;
 import io.gradwire.server.internal.run.Client;
 import io.gradwire.server.internal.run.Handle;
@@ -238,7 +239,7 @@ final class ServedModel implements Company {
   }
 
   /**
-   * The residuals of this worker's pushes.
+   * The residuals of this worker's pushes, and under sync its part of the servers' own.
    *
    * @param mayWrite is asked just before a file takes its place
    * @param restarted is told the count of steps from which all members go on
@@ -251,6 +252,11 @@ final class ServedModel implements Company {
         withEncoder(encoder -> encoder.save(all));
         if (pushesChanges) {
           all.put(OF_CHANGES, 1);
+        } else {
+          int member = members.indexOf(rank);
+          handle
+              .call("save", session -> ServerResiduals.fetch(session, member, members.size()))
+              .save(all);
         }
         try {
           all.save(
@@ -291,6 +297,8 @@ final class ServedModel implements Company {
       @Override
       public void add(Checkpoint in, double scale) {
         withEncoder(encoder -> encoder.add(in, scale));
+        handle.call(
+            "restore", session -> ServerResiduals.restore(session, in).thenApply(unused -> true));
       }
     };
   }

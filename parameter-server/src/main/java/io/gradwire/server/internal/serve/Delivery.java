@@ -54,7 +54,11 @@ abstract class Delivery {
 
   /** Sends something first. */
   final Delivery enclosing(Reply.Kind kind, long version, byte[] bytes) {
-    opening.add(enclosure(kind, version, Bodies.of(bytes)));
+    return enclosing(kind, version, Bodies.of(bytes));
+  }
+
+  final Delivery enclosing(Reply.Kind kind, long version, Frame body) {
+    opening.add(enclosure(kind, version, body));
     return this;
   }
 

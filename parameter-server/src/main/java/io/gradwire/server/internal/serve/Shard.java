@@ -2,6 +2,8 @@ package io.gradwire.server.internal.serve;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.server.internal.state.Ledger;
@@ -131,7 +133,10 @@ final class Shard {
       return ledger.title().declaration().isReplaced() ? 0 : ledger.range().bytes();
     } else if (request instanceof Request.Put && first) {
       return Range.maxHandoutBytes(ledger.title().declaration().layout());
+    } else if (request instanceof Request.RestoreResidual && sync) {
+      return Range.maxHandoutBytes(ledger.title().declaration().layout());
     } else if (request instanceof Request.Pull
+        || (request instanceof Request.SaveResidual && sync)
         || request instanceof Request.Rest
         || request instanceof Request.Leave
         || (request instanceof Request.Enter && (first || sync))
@@ -176,6 +181,21 @@ final class Shard {
       }
     } else if (request instanceof Request.Put put) {
       handouts.put(visit, put);
+    } else if (request instanceof Request.SaveResidual) {
+      visit.answer(
+          Delivery.of(answer(Reply.Status.OK, true, 0), "")
+              .enclosing(Reply.Kind.HANDOUT, 0, ledger.values().residual().toFrame()));
+    } else if (request instanceof Request.RestoreResidual restore) {
+      restoreResidual(visit, restore.version());
+    }
+  }
+
+  private void restoreResidual(Visit visit, long version) {
+    try {
+      ledger.restoreResidual(visit.body().load(PagedFrame::new), version);
+      visit.answer(answer(Reply.Status.OK, true, 0));
+    } catch (CheckpointException e) {
+      visit.refuse(Reply.Status.MISMATCH, "cannot take " + e.getMessage());
     }
   }
 

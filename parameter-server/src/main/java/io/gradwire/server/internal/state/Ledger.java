@@ -205,6 +205,14 @@ public final class Ledger {
     }
   }
 
+  /** Replaces the state of the pulls' codec, unless the tensor has left that version. */
+  public void restoreResidual(Frame bytes, long version) {
+    if (version == values.version()) {
+      values.restoreResidual(bytes);
+      snapshot();
+    }
+  }
+
   /**
    * Sums the frames of the offers that contribute, for an {@link #update} that comes next. Nothing
    * else changes.

@@ -2,6 +2,7 @@ package io.gradwire.server.internal.state;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
@@ -150,11 +151,25 @@ public final class Values {
     return pulls.compress(change, step, 1, 1);
   }
 
-  void save(Contents out) {
-    out.put(VERSION, version()).put(UPDATES, updates).put(ASSIGNED, assigned);
+  /** The state of the pulls' codec, as live views. */
+  public Contents residual() {
     Contents codec = new Contents(CodecIdentity.KIND);
     pulls.save(codec);
-    out.putAll(codec, name -> PULLS + name);
+    return codec;
+  }
+
+  /** Changes nothing if it throws a {@link CheckpointException}. */
+  void restoreResidual(Frame bytes) {
+    try (Checkpoint in = Checkpoint.of(bytes, CodecIdentity.KIND, "a saved residual")) {
+      pulls.requireFit(in);
+      pulls.reset();
+      pulls.absorb(in, 1);
+    }
+  }
+
+  void save(Contents out) {
+    out.put(VERSION, version()).put(UPDATES, updates).put(ASSIGNED, assigned);
+    out.putAll(residual(), name -> PULLS + name);
     history.save(out);
     if (values != null) {
       requireNonNull(optimizer).save(out.put(VALUES, values));

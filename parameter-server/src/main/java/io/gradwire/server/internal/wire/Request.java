@@ -222,6 +222,26 @@ public sealed interface Request {
     }
   }
 
+  /** Asks for what the pulls' codec has yet to send of the rounds' means, as a handout. */
+  record SaveResidual() implements Request {
+    @Override
+    public void write(ByteBuf out) {
+      out.writeByte(13);
+    }
+  }
+
+  /**
+   * Replaces that by its body.
+   *
+   * @param version the only one at which it takes effect, so that a late request undoes no round
+   */
+  record RestoreResidual(long version) implements Request {
+    @Override
+    public void write(ByteBuf out) {
+      out.writeByte(14).writeLongLE(version);
+    }
+  }
+
   static Request read(Fields in) {
     return switch (in.u8()) {
       case 1 -> Open.read(in);
@@ -236,6 +256,8 @@ public sealed interface Request {
       case 10 -> new Put(Codes.atLeast(0, in.i64()), in.flag());
       case 11 -> new Get(Codes.atLeast(Want.NONE, in.i64()), in.flag());
       case 12 -> new Confirm(Codes.atLeast(1, in.i64()));
+      case 13 -> new SaveResidual();
+      case 14 -> new RestoreResidual(Codes.atLeast(0, in.i64()));
       default -> throw new MalformedException("sent an unknown request");
     };
   }
