@@ -53,7 +53,7 @@ public final class GradwireDl4j {
   /**
    * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it,
    * with the same network. The stage trains its layers' weights in place, and {@link Pipeline#sync}
-   * brings in those of the other stages.
+   * or closing brings in those of the other stages.
    *
    * @param firstLayers the layers at which stages 1, 2 and so on begin
    * @throws IllegalArgumentException on every rank, if the network cannot be cut or trained this

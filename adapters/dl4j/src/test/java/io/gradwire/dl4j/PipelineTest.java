@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.within;
 
+import io.gradwire.GradwireException;
 import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.training.Pipeline;
@@ -34,6 +35,8 @@ import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 import org.nd4j.linalg.activations.Activation;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.dataset.DataSet;
@@ -342,5 +345,41 @@ class PipelineTest {
               .hasMessageContaining("cut before [2]");
           return 0;
         });
+  }
+
+  @Test
+  void closingLeavesEveryWorkerTheWholeTrainedNetwork() {
+    List<List<DataSet>> shards = List.of(Models.batches(1, 8, 5), Models.batches(2, 4));
+    List<float[]> closed =
+        LocalGroup.run(
+            4,
+            world -> {
+              MultiLayerNetwork whole = deep();
+              try (Pipeline<INDArray> pipeline =
+                  GradwireDl4j.pipeline(whole, world, PipelineOptions.ofStages(2), 2)) {
+                epoch(pipeline, shards.get(pipeline.replica()));
+              }
+              return Models.weights(whole);
+            });
+    assertThat(closed).containsOnly(piped(PipelineTest::deep, 8, shards, 2));
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void aStageThatClosesWhileTheOtherTrainsIsAnErrorOnBoth(int early) {
+    LocalGroup.run(
+        2,
+        world ->
+            assertThatThrownBy(
+                    () -> {
+                      try (Pipeline<INDArray> pipeline =
+                          GradwireDl4j.pipeline(deep(), world, PipelineOptions.ofStages(2), 2)) {
+                        for (int i = world.rank() == early ? 1 : 0; i < 2; i++) {
+                          epoch(pipeline, Models.batches(1, 4));
+                        }
+                      }
+                    })
+                .isInstanceOf(GradwireException.class)
+                .hasMessageContaining("calls close"));
   }
 }

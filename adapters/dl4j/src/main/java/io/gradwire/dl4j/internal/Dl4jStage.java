@@ -193,16 +193,21 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     new Network.Stack(whole).setCounts(part.getIterationCount(), part.getEpochCount());
   }
 
+  @Override
+  public boolean needsAssembly() {
+    return assembledStep != learner.counts().step() && place.stages() > 1;
+  }
+
   /** Nobody else has the stage's network, so its hooks stay as they are. */
   @Override
   public void restore() {}
 
   @Override
   public void remove() {
-    if (assembledStep != learner.counts().step() && place.stages() > 1) {
+    if (needsAssembly()) {
       LOG.warn(
-          "Only the layers of {} are trained in this worker's network; call sync() before close()"
-              + " to get the other stages' weights",
+          "The pipeline has failed, so only the layers of {} are trained in this worker's network;"
+              + " resume from a checkpoint",
           place);
     }
     if (learner.counts().step() != firstStep) {

@@ -28,7 +28,8 @@ final class Relay {
     END_EPOCH("endEpoch"),
     SYNC("sync"),
     SAVE("save"),
-    RESTORE("restore or resume");
+    RESTORE("restore or resume"),
+    CLOSE("close");
 
     private final String method;
 

@@ -255,8 +255,12 @@ public final class Runner<T> implements Pipeline<T> {
         Relay.Cue.SYNC,
         () -> {
           replica.sync();
-          stage.assemble((weights, owner) -> groups.chain.broadcast(weights, owner));
+          assemble();
         });
+  }
+
+  private void assemble() {
+    stage.assemble((weights, owner) -> groups.chain.broadcast(weights, owner));
   }
 
   @Override
@@ -343,6 +347,19 @@ public final class Runner<T> implements Pipeline<T> {
     return replica.lastRound();
   }
 
+  /** A model in which only one stage is trained must not pass for the result. */
+  private void assembleAtClose() {
+    if (stage.needsAssembly()) {
+      try {
+        relay.cue(Relay.Cue.CLOSE, step(), 0);
+        assemble();
+      } catch (RuntimeException | Error e) {
+        fail(e);
+        throw e;
+      }
+    }
+  }
+
   /**
    * The twins are the last to part, since only they wait for each other. By then any stage that
    * still waits for this one has been told.
@@ -361,6 +378,7 @@ public final class Runner<T> implements Pipeline<T> {
         schedule) {
       if (failure == null && groups.areIntact()) {
         schedule.flush();
+        assembleAtClose();
       }
     }
   }

@@ -43,6 +43,11 @@ public interface Stage<T> extends AutoCloseable {
    */
   default void assemble(ObjIntConsumer<Tensor> share) {}
 
+  /** Whether the worker's whole model lacks what the other stages have learned since then. */
+  default boolean needsAssembly() {
+    return false;
+  }
+
   @Override
   void close();
 
