@@ -21,6 +21,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
 import java.util.function.IntFunction;
+import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -125,6 +126,26 @@ class LocalFinalModelTest {
     IntStream.range(0, LENGTH).forEach(i -> mean[i] = i % 2 == 0 ? 0.25f : 0.75f);
     assertThat(finishedFrom(learned, 1, 3))
         .allSatisfy(x -> assertThat(distance(x, mean)).isLessThan(0.005));
+  }
+
+  /** Such a model goes in several slices, so that a flush takes little of the heap. */
+  @Test
+  void allOfALargeModelIsFlushed() {
+    int length = 2_500_000;
+    IntUnaryOperator mean = i -> 1 + i / 1_000_000;
+    LocalGroup.run(
+        2,
+        world -> {
+          float[] x = new float[length];
+          try (LocalUpdates local = open(world, x, "local:every=10")) {
+            IntStream.range(0, length).forEach(i -> x[i] = 2 * world.rank() * mean.applyAsInt(i));
+            local.step();
+            local.finish();
+          }
+          IntStream wrong =
+              IntStream.range(0, length).filter(i -> Math.abs(x[i] - mean.applyAsInt(i)) > 0.03);
+          return assertThat(wrong.findFirst()).isEmpty();
+        });
   }
 
   @Test

@@ -4,82 +4,142 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.watch.Effort;
+import io.gradwire.internal.wire.MalformedException;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A reducer's round in which every element goes, and which leaves the reducer's state alone. It
- * bears the reducer's name, so that joiners who follow its model get the result.
+ * A reducer's rounds in which every element goes, and which leave the reducer's state alone. They
+ * bear the reducer's name, so that joiners who follow its model get the results.
+ *
+ * <p>A round holds its pieces on the heap, so each takes only a slice of a large model.
  */
-final class Flush implements Collective<Round> {
-  private final String name;
-  private final Averaging averaging;
-  private final Tensor tensor;
-  private final double weight;
-  private final BooleanSupplier behind;
-  private final Call door;
-  private final Stopwatch watch = new Stopwatch();
-  private Averaging.@Nullable Pass pass;
+public final class Flush {
+  private static final int MAX_SLICES_OF_A_KIND = 16;
+  private static final long LEAST_SLICE_LENGTH = 1 << 20;
 
-  /** {@code behind} says whether the tensor may be from before this worker caught up. */
-  Flush(String name, Averaging averaging, Tensor tensor, double weight, BooleanSupplier behind) {
-    this.name = name;
-    this.averaging = averaging;
-    this.tensor = tensor;
-    this.weight = weight;
-    this.behind = behind;
-    door = Call.of(title(name)).with(tensor);
+  /** One round's elements, of parts that are averaged alike. */
+  public record Slice(int index, PartView parts, long offset, long length, Layout.Kind kind) {
+    /** Views it in a tensor of the whole layout. */
+    public Tensor in(Tensor whole) {
+      return parts.in(whole).slice(offset, length);
+    }
   }
 
-  private static String title(String name) {
-    return "flush \"" + name + "\"";
+  private record Shape(Layout.Kind kind, long length) {}
+
+  private final String name;
+  private final KernelChoice kernels;
+  private final int rank;
+  private final int worldSize;
+  private final List<Slice> slices = new ArrayList<>();
+
+  /** Made when first needed, since most reducers never flush. */
+  private final Map<Shape, Averaging> averagings = new HashMap<>();
+
+  Flush(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
+    this.name = name;
+    this.kernels = kernels;
+    this.rank = rank;
+    this.worldSize = worldSize;
+    cut(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
+    cut(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
+    cut(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
+  }
+
+  private void cut(PartView parts, Layout.Kind kind) {
+    long length = Math.max(LEAST_SLICE_LENGTH, parts.length() / MAX_SLICES_OF_A_KIND + 1);
+    for (long at = 0; at < parts.length(); at += length) {
+      slices.add(new Slice(slices.size(), parts, at, Math.min(length, parts.length() - at), kind));
+    }
+  }
+
+  List<Slice> slices() {
+    return List.copyOf(slices);
   }
 
   /** Eight bits are off by at most 0.4% of a block's largest element, at a quarter of the bytes. */
-  static Compression compression(int worldSize) {
-    return Compression.parse(worldSize == 1 ? "none" : "int8:feedback=false");
+  private Averaging averaging(Slice slice) {
+    return averagings.computeIfAbsent(
+        new Shape(slice.kind, slice.length),
+        shape ->
+            new Averaging(
+                Layout.builder().add("slice", shape.kind, shape.length).build(),
+                Compression.parse(worldSize == 1 ? "none" : "int8:feedback=false"),
+                kernels,
+                rank,
+                worldSize));
   }
 
-  @Override
-  public Call door() {
-    return door;
+  private String title() {
+    return "flush \"" + name + "\"";
   }
 
-  @Override
-  public Operation prepare(boolean stale) {
-    Averaging.Pass next = averaging.new Pass(tensor, 0, watch);
-    pass = next;
-    if (!(stale || behind.getAsBoolean())) {
-      watch.encoding(() -> next.contribute(weight, weight, 1));
+  /** {@code behind} says whether the tensor may be from before this worker caught up. */
+  Collective<Round> round(Slice slice, Tensor whole, double weight, BooleanSupplier behind) {
+    Tensor tensor = slice.in(whole);
+    Averaging averaging = averaging(slice);
+    Call door = Call.of(title()).with("the slice " + slice.index, "build the same model");
+    return new Collective<>() {
+      private final Stopwatch watch = new Stopwatch();
+      private Averaging.@Nullable Pass pass;
+
+      @Override
+      public Call door() {
+        return door;
+      }
+
+      @Override
+      public Operation prepare(boolean stale) {
+        Averaging.Pass next = averaging.new Pass(tensor, 0, watch);
+        pass = next;
+        if (!(stale || behind.getAsBoolean())) {
+          watch.encoding(() -> next.contribute(weight, weight, 1));
+        }
+        return new Operation(
+            door, door, name, next.offer(), averaging.maxResultBytes(), next::exchange);
+      }
+
+      @Override
+      public Round finish(Result result, long bytesSent) {
+        requireNonNull(pass).finish(title(), result);
+        if (pass.offer().contributes()) {
+          watch.contributed(tensor, pass.frameBytes());
+        }
+        return watch.finish(result, List.of(), bytesSent);
+      }
+
+      @Override
+      public Effort effort() {
+        return watch.effort();
+      }
+    };
+  }
+
+  /** Gives a joiner's model the result of a round that it had no part in. */
+  void replay(int index, Result result, SharedModel model) {
+    if (index >= slices.size()) {
+      throw new MalformedException("sent a flush of a slice that the model does not have");
     }
-    return new Operation(
-        door, door, name, next.offer(), averaging.maxResultBytes(), next::exchange);
-  }
-
-  @Override
-  public Round finish(Result result, long bytesSent) {
-    requireNonNull(pass).finish(door.title(), result);
-    if (pass.offer().contributes()) {
-      watch.contributed(tensor, pass.frameBytes());
-    }
-    return watch.finish(result, List.of(), bytesSent);
-  }
-
-  @Override
-  public Effort effort() {
-    return watch.effort();
-  }
-
-  /** Gives a joiner's model the result of a flush that it had no part in. */
-  static void replay(String name, Averaging averaging, Result result, SharedModel model) {
+    Slice slice = slices.get(index);
     Stopwatch watch = new Stopwatch();
-    averaging.new Pass(model.gradient(), 0, watch).replay(title(name), result);
-    model.applyFlush(watch.finish(result, result.joined(), 0));
+    averaging(slice).new Pass(slice.in(model.gradient()), 0, watch).replay(title(), result);
+    model.applyFlush(slice);
+  }
+
+  void close() {
+    averagings.values().forEach(Averaging::close);
   }
 }

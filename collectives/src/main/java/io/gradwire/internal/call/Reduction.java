@@ -18,7 +18,6 @@ import io.gradwire.internal.wire.Fields;
 import java.util.List;
 import java.util.Locale;
 import java.util.SortedSet;
-import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
@@ -26,7 +25,7 @@ import org.jspecify.annotations.Nullable;
 public final class Reduction {
   private final String name;
   private final Averaging averaging;
-  private final Supplier<Averaging> flushes;
+  private final Flush flush;
   private final Call call;
   private final ReducerState state;
   private final Streaks streaks = new Streaks();
@@ -34,11 +33,8 @@ public final class Reduction {
   private SaveVote saves = SaveVote.NONE;
   private volatile long maxBytes;
 
-  /** Made for the first flush, since most reducers have none. */
-  private @Nullable Averaging flushAveraging;
-
-  /** Whether the latest round is a flush. */
-  private boolean flushing;
+  /** 0 if the latest round is a step, and otherwise the number of its flush's slice, from 1. */
+  private int flushing;
 
   /** The ranks that have entered the group since this reducer's last round. */
   private final SortedSet<Integer> newcomers;
@@ -49,9 +45,8 @@ public final class Reduction {
    */
   private boolean behind;
 
-  Reduction(
-      String name, Averaging averaging, Supplier<Averaging> flushes, SortedSet<Integer> newcomers) {
-    this.flushes = flushes;
+  Reduction(String name, Averaging averaging, Flush flush, SortedSet<Integer> newcomers) {
+    this.flush = flush;
     this.name = name;
     this.averaging = averaging;
     this.newcomers = newcomers;
@@ -118,19 +113,18 @@ public final class Reduction {
    */
   public Collective<Round> step(
       Tensor gradient, double weight, int members, UnaryOperator<Call> more) {
-    flushing = false;
+    flushing = 0;
     return new Step(gradient, weight, members, more);
   }
 
-  /** Makes a {@link Flush} of arguments that have been checked. */
-  public Collective<Round> flush(Tensor tensor, double weight) {
-    flushing = true;
-    return new Flush(name, flushAveraging(), tensor, weight, () -> behind);
+  public List<Flush.Slice> flushSlices() {
+    return flush.slices();
   }
 
-  private Averaging flushAveraging() {
-    flushAveraging = flushAveraging == null ? flushes.get() : flushAveraging;
-    return flushAveraging;
+  /** Makes a round of a {@link Flush}, of arguments that have been checked. */
+  public Collective<Round> flush(Flush.Slice slice, Tensor whole, double weight) {
+    flushing = slice.index() + 1;
+    return flush.round(slice, whole, weight, () -> behind);
   }
 
   /** Throws on every rank, and spares the group, if one has had too many bad gradients in a row. */
@@ -221,16 +215,16 @@ public final class Reduction {
   /** Where the model stands in the round that is running, and what kind of round that is. */
   byte[] position() {
     byte[] position = requireNonNull(model).position();
-    return Fields.encode(out -> Fields.writeBytes(out.writeBoolean(flushing), position));
+    return Fields.encode(out -> Fields.writeBytes(out.writeByte(flushing), position));
   }
 
   void replay(byte[] position, Result result) {
     SharedModel shared = requireNonNull(model);
     Fields in = Fields.of(position);
-    boolean isFlush = in.flag();
+    int slice = in.u8();
     shared.moveTo(in.bytes());
-    if (isFlush) {
-      Flush.replay(name, flushAveraging(), result, shared);
+    if (slice > 0) {
+      flush.replay(slice - 1, result, shared);
       return;
     }
     Stopwatch watch = new Stopwatch();
@@ -286,8 +280,6 @@ public final class Reduction {
 
   void close() {
     averaging.close();
-    if (flushAveraging != null) {
-      flushAveraging.close();
-    }
+    flush.close();
   }
 }

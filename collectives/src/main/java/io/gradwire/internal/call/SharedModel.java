@@ -5,6 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.wire.MalformedException;
 
 /**
  * What a reducer's results are applied to, alike on every member. A joiner gets a snapshot of it
@@ -41,9 +42,9 @@ public interface SharedModel {
   /** Does what a member did with the round's result. */
   void apply(Round round);
 
-  /** The same for the result of a {@link Flush}. */
-  default void applyFlush(Round round) {
-    apply(round);
+  /** The same for a round of a {@link Flush}, whose result is zero if it had no contributor. */
+  default void applyFlush(Flush.Slice slice) {
+    throw new MalformedException("sent a flush of a model that has none");
   }
 
   /** Whether a worker that leaves gives its reducer's residuals to a member. */

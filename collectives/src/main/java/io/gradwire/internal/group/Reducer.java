@@ -4,6 +4,7 @@ import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.Collective;
+import io.gradwire.internal.call.Flush;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
@@ -11,6 +12,7 @@ import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -97,10 +99,15 @@ public final class Reducer implements GradientReducer {
         });
   }
 
-  /** Replaces a tensor by the weighted mean of all its elements, past the codec and its state. */
-  public Round flush(Tensor tensor, double weight) {
-    reduction.check(tensor, weight);
-    return call(() -> world.run(reduction.flush(tensor, weight)));
+  /** What {@link #flush} must be called for, in this order. */
+  public List<Flush.Slice> flushSlices() {
+    return reduction.flushSlices();
+  }
+
+  /** Replaces a slice by the weighted mean of all its elements, past the codec and its state. */
+  public Round flush(Flush.Slice slice, Tensor whole, double weight) {
+    reduction.check(whole, weight);
+    return call(() -> world.run(reduction.flush(slice, whole, weight)));
   }
 
   /** The rounds so far that had some weight. Ask it only from inside a round. */

@@ -2,12 +2,15 @@ package io.gradwire.training.internal;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
+import io.gradwire.internal.call.Flush;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.internal.local.ProgressSketch;
 import io.gradwire.training.internal.local.SharedWeights;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -15,7 +18,7 @@ import java.util.function.DoubleSupplier;
 
 /**
  * Makes the shared weights of local updates hold what the workers have not sent. It takes a round
- * for their {@link ProgressSketch}es, and one of a byte for each weight.
+ * for their {@link ProgressSketch}es, and some that send a byte for each weight.
  *
  * @param pickUp takes up the group's state after a call in which this worker may enter
  */
@@ -30,22 +33,36 @@ record LocalFlush(
   Optional<Round> run(DoubleSupplier examples) {
     while (true) {
       SortedMap<Integer, ProgressSketch> sketches = gather(examples.getAsDouble());
-      if (sketches.isEmpty()) {
+      if (sketches.isEmpty() || reducer.flushSlices().isEmpty()) {
         return Optional.empty();
       }
       int rank = world.rank();
       boolean sends =
           sketches.containsKey(rank)
               && ProgressSketch.representative(sketches).orElse(rank) == rank;
-      double weight = sends ? Math.min(examples.getAsDouble(), Offer.MAX_WEIGHT) : 0;
-      Round round = reducer.flush(weights.change(), weight);
-      weights.applyFlush(round);
-      pickUp.run();
-      // Otherwise those who were to send have been lost, and the rest still have their own.
-      if (!round.contributors().isEmpty()) {
-        return Optional.of(round);
+      Optional<Round> rounds = send(() -> sends ? examples.getAsDouble() : 0);
+      if (rounds.isPresent()) {
+        return rounds;
       }
     }
+  }
+
+  /**
+   * Gives nothing if all who were to send have been lost. The rest still have their own weights.
+   */
+  private Optional<Round> send(DoubleSupplier weight) {
+    List<Round> rounds = new ArrayList<>();
+    for (Flush.Slice slice : reducer.flushSlices()) {
+      Round round =
+          reducer.flush(slice, weights.change(), Math.min(weight.getAsDouble(), Offer.MAX_WEIGHT));
+      weights.applyFlush(slice);
+      pickUp.run();
+      if (round.contributors().isEmpty()) {
+        return Optional.empty();
+      }
+      rounds.add(round);
+    }
+    return Optional.of(new JointRound(rounds));
   }
 
   /** Leaves this worker's progress in the shared weights' change, if it has any. */

@@ -11,6 +11,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Recurrence;
 import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.internal.call.Flush;
 import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -163,12 +164,10 @@ public final class SharedWeights {
     return ProgressSketch.of(examples, kernels.sumOfSquares(trained.in(own)), trained.in(change));
   }
 
-  /** Takes the mean that a flush has left in {@link #change}. It has no outer step. */
-  public void applyFlush(Round round) {
-    if (!round.contributors().isEmpty()) {
-      kernels.sum(
-          List.of(moving.in(shared), moving.in(change)), Weights.firstPlus(-1), moving.in(shared));
-    }
+  /** Takes the mean that a round of a flush has left in {@link #change}. It has no outer step. */
+  public void applyFlush(Flush.Slice slice) {
+    Tensor target = slice.in(shared);
+    kernels.sum(List.of(target, slice.in(change)), Weights.firstPlus(-1), target);
   }
 
   /** Takes out of a residual the share that was in the worker's weights, which a flush has sent. */
