@@ -196,7 +196,7 @@ class NetworkFaultsTest {
   private static int window(Socket socket, long id) throws IOException {
     byte[] greeting = Greeting.of(id);
     ByteBuffer hello = ByteBuffer.allocate(42 + greeting.length).order(ByteOrder.LITTLE_ENDIAN);
-    hello.put("GRADWIRE".getBytes(StandardCharsets.US_ASCII)).putInt(3);
+    hello.put("GRADWIRE".getBytes(StandardCharsets.US_ASCII)).putInt(4);
     hello.putInt(1 | (26 + greeting.length) << 8).putInt(1 << 20).putInt(1000).put(new byte[9]);
     hello.put("\7default\0".getBytes(StandardCharsets.US_ASCII)).put(greeting);
     socket.setSoTimeout(20_000);
@@ -229,7 +229,7 @@ class NetworkFaultsTest {
     SplittableRandom random = new SplittableRandom(1);
     try (Cluster cluster = new Cluster(1)) {
       ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
-      for (String start : List.of("", "GET / HTTP/1.1\r\n", "GRADWIRE", "GRADWIRE\3\0\0\0")) {
+      for (String start : List.of("", "GET / HTTP/1.1\r\n", "GRADWIRE", "GRADWIRE\4\0\0\0")) {
         byte[] bytes = new byte[2000];
         random.nextBytes(bytes);
         System.arraycopy(start.getBytes(StandardCharsets.US_ASCII), 0, bytes, 0, start.length());

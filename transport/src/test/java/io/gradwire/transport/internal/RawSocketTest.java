@@ -64,7 +64,7 @@ class RawSocketTest {
     try (Socket stranger = say("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
       assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
     }
-    try (Socket peer = say(hello(3), new byte[] {2, 1, 0, 0, 7})) {
+    try (Socket peer = say(hello(4), new byte[] {2, 1, 0, 0, 7})) {
       assertThat(server.take()).containsExactly(7);
     }
     assertThat(server.refusal).isNotDone();
@@ -80,8 +80,8 @@ class RawSocketTest {
   @Test
   void anotherVersionIsToldOurs() throws Exception {
     try (Socket newer = say(hello(9))) {
-      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(3), 12));
-      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 3");
+      assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(4), 12));
+      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 4");
     }
   }
 
@@ -97,14 +97,14 @@ class RawSocketTest {
     "0809000001000000000100000708090000010000000001000007, fits no message"
   })
   void aBadHeaderEndsTheConnection(String header, String reason) throws Exception {
-    try (Socket peer = say(hello(3), HexFormat.of().parseHex(header))) {
+    try (Socket peer = say(hello(4), HexFormat.of().parseHex(header))) {
       assertThat(server.closed.get()).contains(reason);
     }
   }
 
   @Test
   void aSilentPeerHearsHeartbeatsAndIsThenDropped() throws Exception {
-    try (Socket peer = say(hello(3))) {
+    try (Socket peer = say(hello(4))) {
       byte[] heard = peer.getInputStream().readAllBytes();
 
       assertThat(HexFormat.of().formatHex(heard, 38, heard.length)).matches("(04000000){5,}");
@@ -134,7 +134,7 @@ class RawSocketTest {
         Socket paused = new Socket()) {
       paused.connect(
           patient.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server));
-      paused.getOutputStream().write(hello(3));
+      paused.getOutputStream().write(hello(4));
       long startNs = System.nanoTime();
       server.connection.get();
 

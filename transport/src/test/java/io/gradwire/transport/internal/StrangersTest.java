@@ -141,7 +141,7 @@ class StrangersTest {
                 .createSocket(knock(), "", address.getPort(), true);
     socket.setEnabledProtocols(new String[] {flaw.equals("TLSv1.2") ? flaw : "TLSv1.3"});
 
-    assertThat(answerTo(socket, RawSocketTest.hello(3))).isEmpty();
+    assertThat(answerTo(socket, RawSocketTest.hello(4))).isEmpty();
     assertThat(server.arrivals.availablePermits()).isEqualTo(1);
   }
 }

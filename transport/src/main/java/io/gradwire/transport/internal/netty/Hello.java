@@ -33,7 +33,7 @@ record Hello(
     String site,
     byte[] greeting) {
   /** Covers the transport's frames and the messages inside them. */
-  static final int VERSION = 3;
+  static final int VERSION = 4;
 
   static final int MAX_BYTES = 1024;
   static final int PREAMBLE_BYTES = 12;
