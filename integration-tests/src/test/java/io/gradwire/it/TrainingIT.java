@@ -11,6 +11,8 @@ import java.util.Map;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 
 /** {@code train} across stops and losses. */
 class TrainingIT {
@@ -59,13 +61,17 @@ class TrainingIT {
    * The link makes the run outlast its first line of progress. Then two leave a group whose minimum
    * is two, so it cannot finish before one of them is back.
    */
-  @Test
-  void terminatedWorkersHandOverAreRestartedAndEndWithTheSameWeights() throws Exception {
+  @ParameterizedTest
+  @CsvSource({"local, the group", "dgc, 'the group, and handed its residuals to a member'"})
+  void terminatedWorkersLeaveAreRestartedAndEndWithTheSameWeights(String spec, String left)
+      throws Exception {
     try (Run run =
-        train("--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 50")) {
+        train(
+            "--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 50 --compression",
+            spec)) {
       run.awaitError(Run.TRAINING);
       Run.signal(run.worker(0), "TERM");
-      run.awaitError(".*Rank 0 has left the group, and handed its residuals to a member");
+      run.awaitError(".*Rank 0 has left " + left);
       Run.signal(run.worker(1), "TERM");
 
       assertThat(String.join("\n", run.output()))

@@ -65,6 +65,8 @@ final class Exit {
             LOG.info("Rank {} has left the group, and handed its residuals to a member", rank);
           } else if (outcome == Departure.Outcome.NO_HEIR) {
             LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
+          } else if (outcome == Departure.Outcome.LEFT) {
+            LOG.info("Rank {} has left the group", rank);
           }
           return (outcome == Departure.Outcome.LEFT && settings.isElastic())
               || outcome == Departure.Outcome.HANDED_OVER;
