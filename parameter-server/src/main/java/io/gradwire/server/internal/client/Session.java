@@ -179,33 +179,9 @@ public final class Session {
         values == null ? Bodies.NONE : Bodies.of(ranges.get(index).in(values), kernels));
   }
 
-  /**
-   * Comes in place of {@link #open}. It asks which tensor has the name, and deletes only that one.
-   * The first server is last in both, so that a tensor is there until it is gone everywhere.
-   */
+  /** Comes in place of {@link #open}. */
   public CompletableFuture<?> delete() {
-    return Lines.onEach(lines.count() - 1, i -> lifeOn(i + 1))
-        .thenCompose(
-            others ->
-                lifeOn(0)
-                    .thenCompose(
-                        first ->
-                            Lines.onEach(
-                                    others.size(),
-                                    i ->
-                                        deleteOn(i + 1, others.get(i) == 0 ? first : others.get(i)))
-                                .thenCompose(unused -> deleteOn(0, first))));
-  }
-
-  private CompletableFuture<Long> lifeOn(int index) {
-    Supplier<Envelope> query = () -> new Envelope(new Request.Delete(name, 0)::write, Bodies.NONE);
-    return lines.get(index).open(query, query).thenApply(outcome -> outcome.answer().number());
-  }
-
-  private CompletableFuture<Void> deleteOn(int index, long found) {
-    return lines
-        .ask(index, new Request.Delete(name, found), Bodies.NONE)
-        .thenRun(lines.get(index)::retire);
+    return new Deletion(name, lines).run();
   }
 
   /**

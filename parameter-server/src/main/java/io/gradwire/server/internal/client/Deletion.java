@@ -1,0 +1,37 @@
+package io.gradwire.server.internal.client;
+
+import io.gradwire.server.internal.wire.Bodies;
+import io.gradwire.server.internal.wire.Envelope;
+import io.gradwire.server.internal.wire.Request;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+
+/**
+ * Asks the servers which tensor has a name, and deletes only that one. The first server is last in
+ * both, so that a tensor is there until it is gone everywhere.
+ */
+record Deletion(String name, Lines lines) {
+  CompletableFuture<Void> run() {
+    return Lines.onEach(lines.count() - 1, i -> lifeOn(i + 1))
+        .thenCompose(others -> lifeOn(0).thenCompose(first -> deleteAll(first, others)));
+  }
+
+  private CompletableFuture<Long> lifeOn(int index) {
+    Supplier<Envelope> query = () -> new Envelope(new Request.Delete(name, 0)::write, Bodies.NONE);
+    return lines.get(index).open(query, query).thenApply(outcome -> outcome.answer().number());
+  }
+
+  /** A server that had none when it was asked may have got its range of the first's since. */
+  private CompletableFuture<Void> deleteAll(long first, List<Long> others) {
+    return Lines.onEach(
+            others.size(), i -> deleteOn(i + 1, others.get(i) == 0 ? first : others.get(i)))
+        .thenCompose(unused -> deleteOn(0, first));
+  }
+
+  private CompletableFuture<Void> deleteOn(int index, long life) {
+    return lines
+        .ask(index, new Request.Delete(name, life), Bodies.NONE)
+        .thenRun(lines.get(index)::retire);
+  }
+}
