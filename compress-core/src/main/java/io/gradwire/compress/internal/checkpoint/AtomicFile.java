@@ -33,6 +33,7 @@ import org.slf4j.LoggerFactory;
  */
 public final class AtomicFile {
   private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
+  private static final Pattern URL_SCHEME = Pattern.compile("[a-z][a-z0-9]+:");
 
   private final Path file;
 
@@ -40,7 +41,25 @@ public final class AtomicFile {
     this.file = file;
   }
 
+  /**
+   * Refuses a path made from an address such as {@code hdfs://host/job}. Java takes that for a
+   * folder {@code hdfs:} in the working folder, which a cluster deletes with the job.
+   */
+  public static void requireNoUrl(Path path) {
+    for (Path name : path) {
+      if (URL_SCHEME.matcher(name.toString()).matches()) {
+        throw new IllegalArgumentException(
+            path
+                + " looks like an address that starts with "
+                + name
+                + "//, but checkpoints are plain files; give a folder on a disk or on a"
+                + " mounted file system");
+      }
+    }
+  }
+
   void replace(Contents contents, Runnable beforeCommit) {
+    requireNoUrl(file);
     Path folder = file.toAbsolutePath().getParent();
     if (folder == null || Files.isDirectory(file)) {
       throw failure("it is a folder; name a file", new IOException(file + " is a folder"));

@@ -28,6 +28,7 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
   /** A folder that does not exist has none. */
   public static List<Path> entries(Path folder) {
     if (Files.notExists(folder)) {
+      AtomicFile.requireNoUrl(folder);
       return List.of();
     }
     if (Files.isRegularFile(folder)) {
