@@ -362,6 +362,27 @@
               </execution>
             </executions>
           </plugin>
+          <!-- Ranks compare text, so none may depend on a machine's locale, charset or time zone. -->
+          <plugin>
+            <groupId>de.thetaphi</groupId>
+            <artifactId>forbiddenapis</artifactId>
+            <version>3.10</version>
+            <configuration>
+              <bundledSignatures>
+                <bundledSignature>jdk-unsafe</bundledSignature>
+              </bundledSignatures>
+              <!-- The Vector API's module is not in Maven's own JVM. -->
+              <failOnMissingClasses>false</failOnMissingClasses>
+            </configuration>
+            <executions>
+              <execution>
+                <goals>
+                  <goal>check</goal>
+                  <goal>testCheck</goal>
+                </goals>
+              </execution>
+            </executions>
+          </plugin>
           <plugin>
             <groupId>com.diffplug.spotless</groupId>
             <artifactId>spotless-maven-plugin</artifactId>

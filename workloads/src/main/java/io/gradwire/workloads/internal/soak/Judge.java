@@ -152,8 +152,12 @@ public final class Judge {
     if (first != null && first.testimony.weights() != testimony.weights()) {
       stale++;
       find(
-          "round %d: ranks %d and %d contributed gradients of different weights"
-              .formatted(testimony.round(), first.rank, rank));
+          String.format(
+              Locale.ROOT,
+              "round %d: ranks %d and %d contributed gradients of different weights",
+              testimony.round(),
+              first.rank,
+              rank));
     }
     if (firstGradients.size() > KEPT_ROUNDS) {
       firstGradients.pollFirstEntry();

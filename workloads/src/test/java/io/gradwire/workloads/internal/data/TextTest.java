@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.io.IOException;
 import java.io.RandomAccessFile;
+import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -72,7 +73,7 @@ class TextTest {
     Path file = folder.resolve("sparse");
     try (RandomAccessFile sparse = new RandomAccessFile(file.toFile(), "rw")) {
       sparse.seek((3L << 30) - 999);
-      sparse.writeBytes("z".repeat(1000));
+      sparse.write("z".repeat(1000).getBytes(StandardCharsets.US_ASCII));
     }
     Examples test = Text.of(file, 8).test();
     assertThat(sample(test, 0)).containsOnly(0);
