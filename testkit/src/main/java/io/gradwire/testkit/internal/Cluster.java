@@ -302,7 +302,11 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   @Override
   public boolean skipsWeights(Trainee worker) {
     boolean skips = !weightsSkipped && killed && wing == null && worker.host != coordinatorHost;
-    weightsSkipped |= skips;
+    if (skips) {
+      weightsSkipped = true;
+      // It will be refused, which the others see as a worker that closes.
+      suffered(Fault.CLOSE, worker.host.machine);
+    }
     return skips;
   }
 
