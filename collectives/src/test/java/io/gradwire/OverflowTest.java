@@ -41,7 +41,7 @@ class OverflowTest {
 
   @ParameterizedTest
   @ValueSource(strings = {",,,", ",,,,", "a,a,a,b", "a,a,b,b,c"})
-  void aSumIsTheTrueValueWhereItsTensorHoldsItAndInfiniteElsewhere(String sites) {
+  void aSumIsTheTrueValueOrInfiniteWhereFp16CannotHoldIt(String sites) {
     LocalGroup.run(
         List.of(sites.split(",", -1)),
         Map.of(),
@@ -55,11 +55,13 @@ class OverflowTest {
               calls.reduceScatter(Collections.nCopies(world.size(), wide), share, ReduceOp.SUM);
               calls.allReduce(wide, ReduceOp.SUM);
               calls.allReduce(narrow, ReduceOp.SUM);
-              assertThat(List.of(last(wide), last(share)))
-                  .as("%s, %d", spec, length)
-                  .allSatisfy(
-                      sum ->
-                          assertThat(sum).isCloseTo(30_000f * world.size(), withinPercentage(1)));
+              for (float sum : List.of(last(wide), last(share))) {
+                if (!spec.equals("fp16") || sum != Float.POSITIVE_INFINITY) {
+                  assertThat(sum)
+                      .as("%s, %d", spec, length)
+                      .isCloseTo(30_000f * world.size(), withinPercentage(1));
+                }
+              }
               assertThat(last(narrow))
                   .as("%s, %d", spec, length)
                   .isEqualTo(Float.NEGATIVE_INFINITY);
@@ -67,6 +69,21 @@ class OverflowTest {
           }
           return world;
         });
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {8, 100_000})
+  void aSumKeepsTheSmallestValueOfFp16(int length) {
+    assertThat(
+            LocalGroup.run(
+                4,
+                world -> {
+                  Tensor tensor =
+                      filled(DataType.FLOAT32, length, world.rank() == 2 ? 0x1p-24f : 0);
+                  world.compressed(Compression.parse("fp16")).allReduce(tensor, ReduceOp.SUM);
+                  return last(tensor);
+                }))
+        .containsOnly(0x1p-24f);
   }
 
   @ParameterizedTest

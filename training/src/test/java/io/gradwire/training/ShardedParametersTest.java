@@ -236,6 +236,21 @@ class ShardedParametersTest {
   }
 
   @Test
+  void aRankWhoseGradientOverflowsFp16IsLeftOut() {
+    LocalGroup.run(
+        2,
+        world -> {
+          try (ShardedParameters model = open(world, EXACT.gradients(Compression.parse("fp16")))) {
+            float[] gradient = new float[W];
+            Arrays.fill(gradient, world.rank() == 0 ? 70_000 : 1);
+            assertThat(model.reduce("W", Tensor.wrap(gradient), 1).leftOut())
+                .isEqualTo(Map.of(0, Round.Reason.NOT_FINITE));
+            return assertThat(values(model.gradient("W"))).containsOnly(1f);
+          }
+        });
+  }
+
+  @Test
   void withErrorFeedbackWhatTheCodecDropsArrivesLater() {
     float[] gradient = LocalGroup.gaussian(7, W);
     List<Double> errors =

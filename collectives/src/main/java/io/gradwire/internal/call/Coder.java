@@ -75,21 +75,13 @@ public final class Coder {
 
   /**
    * The factors for some terms. An exact mean divides once, at the end. Any other is a mean at each
-   * stage, which keeps it within the range of its codec. For the same reason a lossy sum travels
-   * divided by a power of two that is at least its count, which rounds nothing.
+   * stage, which keeps it within the range of its codec.
    */
   private Weights weights(ReduceOp op, List<Cargo.Term> terms, boolean weighted, boolean last) {
     if (op == ReduceOp.MEAN && (weighted || !codec.isLossless())) {
       return Share.mean(terms, Share.total(terms));
-    } else if (codec.isLossless()) {
-      return Weights.sum(terms.size(), op == ReduceOp.MEAN && last ? Share.count(terms) : 1);
     }
-    double[] divisors = terms.stream().mapToDouble(term -> powerOfTwoFrom(term.count())).toArray();
-    return Weights.mean(divisors, last ? 1 : powerOfTwoFrom(Share.count(terms)));
-  }
-
-  private static int powerOfTwoFrom(int count) {
-    return Math.max(1, Integer.highestOneBit(2 * count - 1));
+    return Weights.sum(terms.size(), op == ReduceOp.MEAN && last ? Share.count(terms) : 1);
   }
 
   private Tensor extreme(List<Cargo.Term> terms, boolean largest, long length) {

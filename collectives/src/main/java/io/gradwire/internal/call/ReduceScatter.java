@@ -58,7 +58,8 @@ public final class ReduceScatter extends SingleCall {
   }
 
   /**
-   * The weighted mean of gradients. A rank with weight 0, or with NaN or infinity, is left out.
+   * The weighted mean of gradients. A rank with weight 0, or with NaN, infinity or more than the
+   * codec holds, is left out.
    *
    * @param inputs for each rank, its ranges of some parts. No block of the codec spans two.
    */
@@ -86,8 +87,8 @@ public final class ReduceScatter extends SingleCall {
     }
     float[] largest = new float[1];
     watch.encoding(() -> largest[0] = coder.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
-    // Half the range leaves room for the residual.
-    return Float.isFinite(2 * largest[0])
+    // Half the range of fp32 leaves room for the residual.
+    return largest[0] <= Math.min(Float.MAX_VALUE / 2, coder.codec.largest())
         ? new Offer(Offer.Status.CONTRIBUTES, gradient.weight, gradient.weight, 0)
         : Offer.NOT_FINITE;
   }

@@ -40,7 +40,7 @@ final class QuantizedRuns extends Runs {
   }
 
   @Override
-  float largest() {
+  public float largest() {
     return quantizer.format().largest();
   }
 

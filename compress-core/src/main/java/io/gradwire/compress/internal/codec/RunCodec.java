@@ -19,6 +19,11 @@ public interface RunCodec {
   /** Whether decoding gives back every bit. */
   boolean isLossless();
 
+  /** The largest magnitude that a run can hold. */
+  default float largest() {
+    return Float.MAX_VALUE;
+  }
+
   /** The most bytes that {@link #encode} writes for so many elements of a type. */
   long maxBytes(long length, DataType type);
 

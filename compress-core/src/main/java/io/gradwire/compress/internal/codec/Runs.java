@@ -28,11 +28,6 @@ abstract class Runs implements RunCodec {
    */
   abstract void check(Span run, long length, boolean finite);
 
-  /** The largest magnitude that a run can hold. */
-  float largest() {
-    return Float.MAX_VALUE;
-  }
-
   /** Sums runs that have been checked. */
   abstract void sum(List<Span> runs, Weights weights, Tensor out);
 
