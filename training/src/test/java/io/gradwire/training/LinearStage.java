@@ -120,6 +120,11 @@ final class LinearStage implements Stage<float[][]>, Learner {
   }
 
   @Override
+  public Object holder() {
+    return this;
+  }
+
+  @Override
   public Counts counts() {
     return counts;
   }

@@ -91,7 +91,7 @@ class PipelineTest {
   }
 
   /** Each batch is other samples, and each epoch the same ones. */
-  private static void epoch(Pipeline<INDArray> pipeline, List<DataSet> batches) {
+  static void epoch(Pipeline<INDArray> pipeline, List<DataSet> batches) {
     long first = 0;
     for (DataSet batch : batches) {
       long[] samples = LongStream.range(first, first + batch.numExamples()).toArray();

@@ -8,8 +8,10 @@ import io.gradwire.internal.watch.Audience;
 import io.gradwire.internal.watch.Observer;
 import io.gradwire.internal.watch.Watch;
 import io.gradwire.transport.internal.Transport;
+import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -22,6 +24,7 @@ public final class Gateway {
   private final Watch watch;
   private final Supplier<Transport> transports;
   private final Set<Runnable> users = new LinkedHashSet<>();
+  private final Map<Class<?>, Object> attachments = new HashMap<>();
   private final @Nullable Transport shared;
   private @Nullable Transport own;
   private int models;
@@ -72,6 +75,11 @@ public final class Gateway {
 
   public int rank() {
     return rank;
+  }
+
+  /** The one object of a type that another module keeps for as long as the communicator. */
+  public synchronized <T> T attachment(Class<T> type, Supplier<T> maker) {
+    return type.cast(attachments.computeIfAbsent(type, unused -> maker.get()));
   }
 
   /** Names a replica's tensor. Workers attach their models in the same order, and so agree. */

@@ -56,11 +56,6 @@ public final class Checkpoints {
     this.lineages = lineages;
   }
 
-  /** For a group that nobody joins, and whose ranks {@link #saveTogether}. */
-  public Checkpoints(Company world, CheckpointState state) {
-    this(world, state, Lineage.newRun());
-  }
-
   /** With a lineage that no joiner needs to be sent. */
   public Checkpoints(Company world, CheckpointState state, Lineage first) {
     this(
@@ -79,6 +74,10 @@ public final class Checkpoints {
             own = lineage;
           }
         });
+  }
+
+  public Lineage lineage() {
+    return lineages.lineage();
   }
 
   /** What the rounds must carry for {@link #save}. */

@@ -23,53 +23,51 @@ final class EqualStart {
   private static final int HASH_BYTES = 32;
   private static final int MAX_HYPERPARAMETER_BYTES = 1 << 20;
 
-  /** What a rank says of its model. The buffers but the last are hashes. */
+  /** What a rank says of its model. The buffers before the position are hashes. */
   private record Note(
       boolean isSource,
       boolean hasTrained,
       long reducerSteps,
-      int run,
-      int nonce,
       long description,
       int hyperparameterBytes,
       ByteBuffer hyperparameters,
       ByteBuffer weights,
       ByteBuffer optimizer,
-      ByteBuffer position) {
-    private static final int HASHES_AT = 2 + 2 * Long.BYTES + 3 * Integer.BYTES;
+      ByteBuffer position,
+      Lineage lineage) {
+    private static final int HASHES_AT = 2 + 2 * Long.BYTES + Integer.BYTES;
     private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
+    private static final int LINEAGE_AT = POSITION_AT + ModelState.POSITION_BYTES;
 
     static byte[] write(ModelState model, boolean isSource, long reducerSteps, Tensor values) {
-      byte[] position = model.position();
-      return ByteBuffer.allocate(POSITION_AT + position.length)
+      byte[] lineage = model.lineage().encode();
+      return ByteBuffer.allocate(LINEAGE_AT + lineage.length)
           .put((byte) (isSource ? 1 : 0))
           .put((byte) (model.step() > 0 ? 1 : 0))
           .putLong(reducerSteps)
-          .putInt(model.lineage().attempt().run())
-          .putInt(model.lineage().attempt().nonce())
           .putLong(model.describe().signature())
           .putInt((int) values.length())
           .put(Digests.sha256(values))
           .put(Digests.sha256(model.weights()))
           .put(Digests.sha256(model.optimizerState()))
-          .put(position)
+          .put(model.position())
+          .put(lineage)
           .array();
     }
 
     static Note read(byte[] bytes) {
-      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, POSITION_AT)));
+      ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, Math.max(bytes.length, LINEAGE_AT)));
       return new Note(
           in.get() != 0,
           in.get() != 0,
           in.getLong(),
-          in.getInt(),
-          in.getInt(),
           in.getLong(),
           Math.min(MAX_HYPERPARAMETER_BYTES, Math.max(0, in.getInt())),
           in.slice(HASHES_AT, HASH_BYTES),
           in.slice(HASHES_AT + HASH_BYTES, HASH_BYTES),
           in.slice(HASHES_AT + 2 * HASH_BYTES, HASH_BYTES),
-          in.slice(POSITION_AT, in.capacity() - POSITION_AT));
+          in.slice(POSITION_AT, ModelState.POSITION_BYTES),
+          CheckpointReader.lineageIn(Arrays.copyOfRange(in.array(), LINEAGE_AT, in.capacity())));
     }
   }
 
@@ -132,9 +130,7 @@ final class EqualStart {
         source.position.get(theirs);
         model.overwritten();
         model.setPosition(theirs);
-        if (model.lineage().ancestors().isEmpty()) {
-          model.setLineage(Lineage.start(source.run, source.nonce));
-        }
+        model.setLineage(source.lineage);
         return source.reducerSteps;
       }
     }

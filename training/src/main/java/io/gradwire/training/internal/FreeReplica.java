@@ -16,6 +16,7 @@ import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -44,6 +45,7 @@ final class FreeReplica implements SteppedReplica {
   private final ServedModel served;
   private final Checkpoints checkpoints;
   private final ServedLineage lineage;
+  private final ClosedRuns runs;
   private final int size;
 
   /** The weights as last pulled; during a push, the change from them. */
@@ -62,10 +64,13 @@ final class FreeReplica implements SteppedReplica {
     this.options = options;
     size = gateway.settings().size();
     kernels = gateway.settings().kernels().open();
+    runs = ClosedRuns.of(gateway);
+    Lineage first;
     ServedModel opened = null;
     try {
       accumulator = new Accumulator(kernels);
       model = new ModelState(learner, options, kernels, accumulator::clear);
+      first = runs.open(model.id());
       kernels.follow(learner.weights());
       base = kernels.allocate(learner.layout().length());
       opened = new ServedModel(gateway, model, options.compression(), SUBTRACT, learner.weights());
@@ -80,7 +85,7 @@ final class FreeReplica implements SteppedReplica {
       kernels.close();
       throw e;
     }
-    lineage = served.lineage(this::areServersAhead);
+    lineage = served.lineage(first, this::areServersAhead);
     WholeFiles.Residuals residuals = served.residuals(() -> true, steps -> resetServers());
     checkpoints =
         new Checkpoints(
@@ -291,6 +296,7 @@ final class FreeReplica implements SteppedReplica {
   public void close() {
     if (!closed) {
       closed = true;
+      runs.close(model.id(), lineage.last(), model.step());
       lineage.close();
       served.close();
       kernels.close();

@@ -12,6 +12,9 @@ public interface Learner {
 
   Tensor weights();
 
+  /** The program's object that has the weights, by which a second attach knows the model. */
+  Object holder();
+
   Tensor gradient();
 
   /** Empty if the optimizer has no state. */

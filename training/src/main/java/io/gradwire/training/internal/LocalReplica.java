@@ -41,6 +41,7 @@ final class LocalReplica implements SteppedReplica {
     try {
       accumulator = new Accumulator(kernels);
       model = new ModelState(learner, options, kernels, accumulator::clear);
+      model.setLineage(ClosedRuns.of(world).open(model.id()));
       exchanges = new LocalExchanges(world, "model", spec, learner, model, accumulator);
     } catch (RuntimeException | Error e) {
       kernels.close();
@@ -208,6 +209,7 @@ final class LocalReplica implements SteppedReplica {
       try {
         exchanges.close();
       } finally {
+        ClosedRuns.of(world).close(model.id(), model.lineage(), model.step());
         kernels.close();
         learner.release();
       }

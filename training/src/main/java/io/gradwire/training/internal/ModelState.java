@@ -19,6 +19,7 @@ import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
@@ -94,6 +95,11 @@ final class ModelState implements Checkpoints.LineageStore {
   @Override
   public void setLineage(Lineage next) {
     lineage = next;
+  }
+
+  /** Tells the model of a replica from others. */
+  ClosedRuns.ModelId id() {
+    return new ClosedRuns.ModelId(List.of(layout()), learner.holder(), step);
   }
 
   int batches() {

@@ -20,6 +20,8 @@ import java.util.Optional;
 /** The one implementation of {@link LocalUpdates}. */
 public final class PlainLocalUpdates implements LocalUpdates {
 
+  private final String name;
+  private final ClosedRuns runs;
   private final Kernels kernels;
   private final ModelState model;
   private final LocalExchanges exchanges;
@@ -42,15 +44,23 @@ public final class PlainLocalUpdates implements LocalUpdates {
     PartView.requireFit(layout, weights);
     SegmentedTensor.requireWritable(weights);
     Member world = Member.of(communicator);
+    this.name = name;
+    runs = ClosedRuns.of(world);
     kernels = world.settings().kernels().open();
     try {
       Learner learner = new BareWeights(layout, weights);
       model = new ModelState(learner, ReplicaOptions.of(compression), kernels, () -> {});
+      model.setLineage(runs.open(id()));
       exchanges = new LocalExchanges(world, name, spec, learner, model, new Accumulator(kernels));
     } catch (RuntimeException | Error e) {
       kernels.close();
       throw e;
     }
+  }
+
+  private ClosedRuns.ModelId id() {
+    return new ClosedRuns.ModelId(
+        List.of(name, model.layout()), model.id().holder(), model.checksum());
   }
 
   private void requireOpen() {
@@ -114,6 +124,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
       try (kernels;
           exchanges) {
         exchanges.drain();
+        runs.close(id(), model.lineage(), model.step());
       }
     }
   }
@@ -138,6 +149,11 @@ public final class PlainLocalUpdates implements LocalUpdates {
     @Override
     public Tensor weights() {
       return weights;
+    }
+
+    @Override
+    public Object holder() {
+      return SegmentedTensor.cast(weights).storage();
     }
 
     /** Only its length is asked for. */

@@ -31,11 +31,14 @@ final class ServedLineage implements Checkpoints.LineageStore {
   private final Company members;
   private final BooleanSupplier keepsWeights;
   private @Nullable Handle handle;
+  private Lineage last;
 
   /** {@code keepsWeights} says whether a resume has found the servers ahead of its checkpoint. */
-  ServedLineage(Client client, String model, Company members, BooleanSupplier keepsWeights) {
+  ServedLineage(
+      Client client, String model, Company members, Lineage first, BooleanSupplier keepsWeights) {
     this.keepsWeights = keepsWeights;
     this.client = client;
+    last = first;
     this.members = members;
     name = model + " lineage";
   }
@@ -51,7 +54,7 @@ final class ServedLineage implements Checkpoints.LineageStore {
               Consistency.parse("async"),
               Rule.parse("sgd:rate=1"),
               List.of());
-      handle = client.open(name, new Opening(declaration, values(Lineage.newRun()), 0, 0, 1, 1));
+      handle = client.open(name, new Opening(declaration, values(last), 0, 0, 1, 1));
     }
     return handle;
   }
@@ -74,13 +77,20 @@ final class ServedLineage implements Checkpoints.LineageStore {
     for (int i = 0; i < bytes.length; i++) {
       bytes[i] = (byte) values[1 + i];
     }
-    return Lineage.decode(bytes)
-        .orElseThrow(
-            () ->
-                new MismatchException(
-                    "a client that is no replica has changed the tensor \""
-                        + name
-                        + "\"; give it a tensor of another name"));
+    last =
+        Lineage.decode(bytes)
+            .orElseThrow(
+                () ->
+                    new MismatchException(
+                        "a client that is no replica has changed the tensor \""
+                            + name
+                            + "\"; give it a tensor of another name"));
+    return last;
+  }
+
+  /** As this worker last read or set it. */
+  Lineage last() {
+    return last;
   }
 
   @Override
@@ -105,6 +115,7 @@ final class ServedLineage implements Checkpoints.LineageStore {
             .call("restore", session -> session.assign(values(lineage), 0).thenApply(done -> true));
       }
     } while (!members.gather(call, new byte[0]).containsKey(leader));
+    last = lineage;
   }
 
   void close() {

@@ -22,6 +22,7 @@ import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
+import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -103,8 +104,8 @@ final class ServedModel implements Company {
   }
 
   /** Where the servers keep the lineage of the weights that they hold. */
-  ServedLineage lineage(BooleanSupplier keepsWeights) {
-    return new ServedLineage(client, name, this, keepsWeights);
+  ServedLineage lineage(Lineage first, BooleanSupplier keepsWeights) {
+    return new ServedLineage(client, name, this, first, keepsWeights);
   }
 
   /** Waits for the first workers. Returns whether this is one of them. */

@@ -79,9 +79,9 @@ final class ShardFiles {
     return out;
   }
 
-  /** The checkpoints of these shards. Any change of owners fails a save or a resume. */
-  Checkpoints checkpoints(CheckpointState state) {
-    return new Checkpoints(Company.of(owners.group(), owners::gather), state);
+  /** The workers that save these shards. Any change of owners fails a save or a resume. */
+  Company company() {
+    return Company.of(owners.group(), owners::gather);
   }
 
   void save(Checkpoints checkpoints, Path folder, long step) {

@@ -318,6 +318,11 @@ final class ShardSet implements AutoCloseable {
     return kernels.allocate(length);
   }
 
+  /** Of this rank's master weights. */
+  synchronized long checksum() {
+    return kernels.crc32c(own(layout.parts(), Shard::weights));
+  }
+
   synchronized void copy(Tensor from, Tensor to) {
     kernels.copy(from, to);
   }

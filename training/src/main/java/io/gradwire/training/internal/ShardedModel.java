@@ -45,6 +45,8 @@ public final class ShardedModel implements ShardedParameters {
   /** Memory that a gather has been given, and the owners that it gathers from. */
   private record Loan(Tensor memory, Owners from, AtomicBoolean ended) {}
 
+  private final String name;
+  private final ClosedRuns runs;
   private final Owners owners;
   private final ShardSet shards;
   private final @Nullable SecondCopy secondCopy;
@@ -63,6 +65,8 @@ public final class ShardedModel implements ShardedParameters {
       Communicator world, String name, Layout layout, Tensor initial, ShardingOptions options) {
     PartView.requireFit(layout, initial);
     owners = new Owners(Member.of(world), requireNonNull(name, "name"));
+    this.name = name;
+    runs = ClosedRuns.of(world);
     shards = new ShardSet(owners, layout, options);
     try {
       shards.start(
@@ -75,7 +79,11 @@ public final class ShardedModel implements ShardedParameters {
       throw e;
     }
     files = new ShardFiles(shards);
-    checkpoints = files.checkpoints(new Saved());
+    checkpoints = new Checkpoints(files.company(), new Saved(), runs.open(id()));
+  }
+
+  private ClosedRuns.ModelId id() {
+    return new ClosedRuns.ModelId(List.of(name, shards.layout()), null, shards.checksum());
   }
 
   private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
@@ -296,6 +304,7 @@ public final class ShardedModel implements ShardedParameters {
         if (secondCopy != null) {
           secondCopy.close();
         }
+        runs.close(id(), checkpoints.lineage(), step);
       }
     }
   }

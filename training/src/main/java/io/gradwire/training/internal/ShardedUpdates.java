@@ -58,7 +58,7 @@ final class ShardedUpdates implements Updates, CheckpointState {
     this.accumulator = accumulator;
     owners = shards.owners();
     files = new ShardFiles(shards);
-    checkpoints = files.checkpoints(this);
+    checkpoints = new Checkpoints(files.company(), this, model);
     kinds =
         Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
             .map(

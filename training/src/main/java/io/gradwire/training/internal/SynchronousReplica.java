@@ -69,6 +69,7 @@ public final class SynchronousReplica implements SteppedReplica {
     kernels = settings.kernels().open();
     accumulator = new Accumulator(kernels);
     model = new ModelState(learner, options, kernels, this::loaded);
+    model.setLineage(ClosedRuns.of(world).open(model.id()));
     Updates opened = null;
     try {
       opened = openUpdates(optimizer);
@@ -300,6 +301,7 @@ public final class SynchronousReplica implements SteppedReplica {
         learner.release();
       } finally {
         updates.close();
+        ClosedRuns.of(world).close(model.id(), model.lineage(), model.step());
         kernels.close();
       }
     }

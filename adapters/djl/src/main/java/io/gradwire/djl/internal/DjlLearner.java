@@ -23,6 +23,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class DjlLearner implements Learner {
   private final NDManager manager;
+  private final Object block;
   private final UpdateRule rule;
   private final List<Slot> slots;
   private final List<Slot> optimized;
@@ -44,6 +45,7 @@ final class DjlLearner implements Learner {
 
   DjlLearner(Model model, UpdateRule rule, boolean sharded) {
     this.rule = rule;
+    block = model.getBlock();
     manager = model.getNDManager().newSubManager();
     try {
       slots = Slot.of(model.getBlock(), manager);
@@ -199,6 +201,11 @@ final class DjlLearner implements Learner {
   @Override
   public Map<String, Hyperparameter> hyperparameters() {
     return optimized.isEmpty() ? Map.of() : rule.fields().hyperparameters(optimized.get(0).id());
+  }
+
+  @Override
+  public Object holder() {
+    return block;
   }
 
   @Override

@@ -161,6 +161,11 @@ final class Dl4jLearner implements Learner {
   }
 
   @Override
+  public Object holder() {
+    return model;
+  }
+
+  @Override
   public Counts counts() {
     return new Counts(iteration(), epoch());
   }

@@ -156,6 +156,11 @@ public final class SegmentedTensor implements Tensor {
     return new SegmentedTensor(type, segments, readOnly, List.of(owners, owner));
   }
 
+  /** The array in which the tensor starts, or the tensor itself if it starts in none. */
+  public Object storage() {
+    return segments.length > 0 && segments[0] instanceof Segment.Heap heap ? heap.array() : this;
+  }
+
   /** The first GPU that holds any of the elements, or {@link #HOST}. */
   public int device() {
     return device;

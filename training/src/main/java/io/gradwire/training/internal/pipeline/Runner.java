@@ -19,10 +19,12 @@ import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
 import io.gradwire.training.internal.Checkpoints;
+import io.gradwire.training.internal.ClosedRuns;
 import io.gradwire.training.internal.Company;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.OptionalDouble;
@@ -48,13 +50,23 @@ public final class Runner<T> implements Pipeline<T> {
   private final SynchronousReplica replica;
   private final Schedule<T> schedule;
   private final Checkpoints checkpoints;
+  private final ClosedRuns runs;
+  private final String split;
   private @Nullable Throwable failure;
   private boolean closed;
 
-  private Runner(Place place, Stage<T> stage, Groups groups, PipelineOptions options) {
+  private Runner(
+      Place place,
+      Stage<T> stage,
+      Groups groups,
+      PipelineOptions options,
+      ClosedRuns runs,
+      String split) {
     this.place = place;
     this.stage = stage;
     this.groups = groups;
+    this.runs = runs;
+    this.split = split;
     relay = new Relay(groups.chain, place);
     SynchronousReplica replicated = null;
     Schedule<T> scheduled = null;
@@ -76,7 +88,12 @@ public final class Runner<T> implements Pipeline<T> {
       }
     }
     Company all = Company.of(groups.all);
-    checkpoints = new Checkpoints(all, new StageFiles(all, place, replica, schedule.ends()));
+    checkpoints =
+        new Checkpoints(all, new StageFiles(all, place, replica, schedule.ends()), runs.open(id()));
+  }
+
+  private ClosedRuns.ModelId id() {
+    return new ClosedRuns.ModelId(List.of(split), null, replica.step());
   }
 
   /**
@@ -114,7 +131,13 @@ public final class Runner<T> implements Pipeline<T> {
       throw e;
     }
     try {
-      return new Runner<>(place, stage, new Groups(world, place, agree(world, terms, "")), options);
+      return new Runner<>(
+          place,
+          stage,
+          new Groups(world, place, agree(world, terms, "")),
+          options,
+          ClosedRuns.of(world),
+          split);
     } catch (RuntimeException | Error e) {
       try (stage) {
         throw e;
@@ -380,6 +403,8 @@ public final class Runner<T> implements Pipeline<T> {
         schedule.flush();
         assembleAtClose();
       }
+    } finally {
+      runs.close(id(), checkpoints.lineage(), replica.step());
     }
   }
 }

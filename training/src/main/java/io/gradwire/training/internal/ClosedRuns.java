@@ -1,0 +1,76 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.internal.group.Gateway;
+import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.Lineage;
+import java.lang.ref.WeakReference;
+import java.security.SecureRandom;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The runs of the models that were closed on one communicator. A model that is attached again goes
+ * on with its run, so its checkpoints replace the earlier ones and do not conflict with them.
+ */
+public final class ClosedRuns {
+  private static final int MAX_RUNS = 64;
+
+  /**
+   * Tells a model from others. It is the same model if the kind is equal, and either the holder is
+   * the same object or the progress is equal.
+   *
+   * @param kind such as its name and layout
+   * @param holder the object that has the weights, if it outlasts closing
+   * @param progress its step, or its weights' checksum if every opening counts from 0. The value 0
+   *     equals nothing.
+   */
+  public record ModelId(List<Object> kind, @Nullable Object holder, long progress) {}
+
+  private record Run(
+      List<Object> kind, WeakReference<Object> holder, long progress, Lineage lineage, long step) {}
+
+  /** The newest comes first. */
+  private final Deque<Run> runs = new ArrayDeque<>();
+
+  private ClosedRuns() {}
+
+  public static ClosedRuns of(Communicator world) {
+    return of(Gateway.of(world));
+  }
+
+  static ClosedRuns of(Gateway gateway) {
+    return gateway.attachment(ClosedRuns.class, ClosedRuns::new);
+  }
+
+  /** The next attempt of the model's run, or a new run. Only one model goes on from a close. */
+  @SuppressWarnings("ReferenceEquality") // Two networks may be equal.
+  public synchronized Lineage open(ModelId model) {
+    Optional<Run> found =
+        newest(model, run -> model.holder != null && run.holder.get() == model.holder)
+            .or(() -> newest(model, run -> model.progress != 0 && run.progress == model.progress));
+    if (found.isEmpty()) {
+      return Lineage.newRun();
+    }
+    Run run = found.get();
+    runs.remove(run);
+    CheckpointId last = new CheckpointId(run.lineage.attempt(), run.step, 1);
+    return run.lineage.next(List.of(last), new SecureRandom().nextInt());
+  }
+
+  private Optional<Run> newest(ModelId model, Predicate<Run> test) {
+    return runs.stream().filter(run -> run.kind.equals(model.kind)).filter(test).findFirst();
+  }
+
+  public synchronized void close(ModelId model, Lineage lineage, long step) {
+    runs.addFirst(
+        new Run(model.kind, new WeakReference<>(model.holder), model.progress, lineage, step));
+    if (runs.size() > MAX_RUNS) {
+      runs.removeLast();
+    }
+  }
+}
