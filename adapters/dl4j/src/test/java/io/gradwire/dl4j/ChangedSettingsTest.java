@@ -186,7 +186,8 @@ class ChangedSettingsTest {
             replica.save(folder);
             saved.setLearningRate(0.5);
             replica.restore(folder);
-            assertThat(saved.getLearningRate("hidden")).isEqualTo(0.1);
+            assertThat(saved.getLearningRate("hidden")).isEqualTo(0.5);
+            assertThat(saved.getLearningRate("out")).isEqualTo(0.001);
           }
           ComputationGraph resumed = Models.graph(Models.config(new Adam(0.02)));
           try (Replica replica = GradwireDl4j.attach(resumed, world, "none")) {
@@ -196,6 +197,31 @@ class ChangedSettingsTest {
               .isEqualTo(new Dropout(0.75));
           assertThat(resumed.getLearningRate("hidden")).isEqualTo(0.02);
           return assertThat(resumed.getLearningRate("out")).isEqualTo(0.001);
+        });
+  }
+
+  /** One layer's rate reorders Adam's state, so the state must be read in its saved order. */
+  @ParameterizedTest
+  @ValueSource(strings = {"local", "none"})
+  void aRateThatIsSetBeforeResumeActsLikeOneThatIsSetAfterIt(String spec) {
+    LocalGroup.run(
+        1,
+        world -> {
+          MultiLayerNetwork saved = network(spec);
+          try (Replica replica = GradwireDl4j.attach(saved, world, spec)) {
+            epoch(saved, world);
+            replica.save(folder);
+            saved.setLearningRate(1, 0.001);
+            epoch(saved, world);
+          }
+          MultiLayerNetwork resumed = network(spec);
+          try (Replica replica = GradwireDl4j.attach(resumed, world, spec)) {
+            resumed.setLearningRate(1, 0.001);
+            replica.restore(folder);
+            assertThat(resumed.getLearningRate(1)).isEqualTo(0.001);
+            epoch(resumed, world);
+          }
+          return assertThat(end(resumed)).isEqualTo(end(saved));
         });
   }
 

@@ -90,15 +90,27 @@ final class Hyperparameters {
 
   /** Takes a member's values as far as it can, and the initial ones for the rest. */
   void adopt(byte[] values) {
-    adopt(fromMember(decode(values)));
+    apply(initialWith(fromMember(decode(values))));
   }
 
-  private void adopt(Map<String, String> values) {
+  /** Sets those that are named, and returns what undoes that. */
+  private Runnable apply(Map<String, String> values) {
     Deque<Runnable> undo = new ArrayDeque<>();
     set(values, undo);
-    if (!undo.isEmpty()) {
-      learner.hyperparametersChanged();
+    if (undo.isEmpty()) {
+      return () -> {};
     }
+    learner.hyperparametersChanged();
+    return () -> {
+      undo.forEach(Runnable::run);
+      learner.hyperparametersChanged();
+    };
+  }
+
+  private Map<String, String> initialWith(Map<String, String> changes) {
+    Map<String, String> values = new TreeMap<>(initial);
+    values.putAll(changes);
+    return values;
   }
 
   /** Returns the names that have their values now. */
@@ -114,7 +126,7 @@ final class Hyperparameters {
         .hyperparameters()
         .forEach(
             (name, each) -> {
-              String wanted = values.getOrDefault(name, initial.get(name));
+              String wanted = values.get(name);
               try {
                 if (wanted != null && !wanted.equals(each.value())) {
                   undo.push(each.set(wanted));
@@ -174,10 +186,23 @@ final class Hyperparameters {
     }
   }
 
-  /** It comes before the optimizer's state is read, whose order may depend on them. */
+  /** Sets those that the checkpoint names. The others stay as the program has set them. */
   void load(Checkpoint in) {
     if (in.has(CHANGED)) {
-      adopt(savedIn(in));
+      apply(savedIn(in));
+    }
+  }
+
+  /**
+   * Runs something under the values that the checkpoint was saved with, on which the order of the
+   * optimizer's state may depend.
+   */
+  void runAsSaved(Checkpoint in, Runnable work) {
+    Runnable undo = apply(initialWith(in.has(CHANGED) ? savedIn(in) : Map.of()));
+    try {
+      work.run();
+    } finally {
+      undo.run();
     }
   }
 

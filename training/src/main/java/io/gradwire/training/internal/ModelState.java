@@ -386,8 +386,12 @@ final class ModelState implements Checkpoints.LineageStore {
     requireFit(in);
     loadPosition(in);
     learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
-    in.read(OPTIMIZER, learner.optimizerState());
-    overwritten();
+    hyperparameters.runAsSaved(
+        in,
+        () -> {
+          in.read(OPTIMIZER, learner.optimizerState());
+          overwritten();
+        });
   }
 
   void loadPosition(Checkpoint in) {
