@@ -55,6 +55,27 @@ class ChangedSettingsTest {
     }
   }
 
+  /** Counts how often JSON reads it on a worker's thread. */
+  public static final class Watched implements ISchedule {
+    private static final ThreadLocal<AtomicLong> PRINTS = ThreadLocal.withInitial(AtomicLong::new);
+    private double rate = 0.1;
+
+    public double getRate() {
+      PRINTS.get().incrementAndGet();
+      return rate;
+    }
+
+    @Override
+    public double valueAt(int iteration, int epoch) {
+      return rate;
+    }
+
+    @Override
+    public ISchedule clone() {
+      return this;
+    }
+  }
+
   private static MultiLayerNetwork network(String spec) {
     return Models.mlp(
         Models.config(spec.startsWith("dgc") ? new Nesterovs(0.05, 0.9) : new Adam(0.05)));
@@ -223,6 +244,37 @@ class ChangedSettingsTest {
           }
           return assertThat(end(resumed)).isEqualTo(end(saved));
         });
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"none", "local:every=1"})
+  void anElasticJobPrintsItsSettingsOnlyWhenTheyChange(String spec) throws Exception {
+    LocalGroup.Work<Object> work =
+        world -> {
+          Watched schedule = new Watched();
+          MultiLayerNetwork net =
+              Models.mlp(Models.config(new Sgd(schedule)).dropOut(0.9).l2(0.01));
+          try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
+            epoch(net, world);
+            epoch(net, world);
+            long before = Watched.PRINTS.get().get();
+            epoch(net, world);
+            assertThat(Watched.PRINTS.get()).hasValue(before);
+            schedule.rate = 0.01;
+            epoch(net, world);
+            assertThat(Watched.PRINTS.get()).hasValueGreaterThan(before);
+            return replica.step();
+          }
+        };
+    if (spec.equals("none")) {
+      try (Servers servers = new Servers(1, "sync")) {
+        LocalGroup.onThreads(2, rank -> servers.work(rank, 2, 1, work));
+      }
+    } else {
+      try (ElasticGroup group = new ElasticGroup(2, 1)) {
+        group.run(work);
+      }
+    }
   }
 
   @Test

@@ -36,6 +36,9 @@ final class Hyperparameters {
   private SortedMap<String, String> lastChanges = new TreeMap<>();
   private byte[] lastEncoded = encode(lastChanges);
 
+  /** The learner's raw values when those were worked out. */
+  private Optional<List<Object>> lastValues = Optional.empty();
+
   Hyperparameters(Learner learner) {
     this.learner = learner;
     initial = current();
@@ -79,6 +82,11 @@ final class Hyperparameters {
 
   /** Those that have changed since attaching, for {@link #adopt}. Do not write to the array. */
   byte[] changes() {
+    Optional<List<Object>> values = learner.hyperparameterValues();
+    if (values.isPresent() && values.equals(lastValues)) {
+      return lastEncoded;
+    }
+    lastValues = values;
     SortedMap<String, String> changes = current();
     changes.entrySet().removeIf(each -> each.getValue().equals(initial.get(each.getKey())));
     if (!changes.equals(lastChanges)) {
@@ -219,6 +227,7 @@ final class Hyperparameters {
    */
   void loadAsJoiner(Checkpoint snapshot) {
     initial = fromMember(decode(snapshot.bytes(INITIAL)));
+    lastValues = Optional.empty();
     adopt(snapshot.bytes(CHANGED));
     Call ours = describe(Call.of("attach"));
     Call theirs = with(fromMember(TextList.decode(snapshot.bytes(DESCRIPTION))), Call.of("attach"));

@@ -5,6 +5,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 
 /** A framework's model and optimizer, as the replica needs them. All tensors are live views. */
 public interface Learner {
@@ -26,6 +27,14 @@ public interface Learner {
   /** What a program can change while it trains, by names that are the same in every process. */
   default Map<String, Hyperparameter> hyperparameters() {
     return Map.of();
+  }
+
+  /**
+   * The raw values behind those, for a learner that takes long to print them. Two lists are equal
+   * only if no hyperparameter has changed between them.
+   */
+  default Optional<List<Object>> hyperparameterValues() {
+    return Optional.empty();
   }
 
   /** Says that some of those have been set. The optimizer's state may move to other tensors. */

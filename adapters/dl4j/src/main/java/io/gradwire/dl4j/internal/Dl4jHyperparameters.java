@@ -104,7 +104,7 @@ final class Dl4jHyperparameters {
         rules -> setter.accept(rules == null ? null : new ArrayList<>(Arrays.asList(rules))));
   }
 
-  private static boolean isBuiltIn(Object value) {
+  static boolean isBuiltIn(Object value) {
     String name = value.getClass().getName();
     return name.startsWith("org.nd4j.") || name.startsWith("org.deeplearning4j.");
   }
@@ -120,7 +120,7 @@ final class Dl4jHyperparameters {
             text -> parse(text, type)));
   }
 
-  private static String print(Object value) {
+  static String print(Object value) {
     try {
       // The mapper indents with the system's line ends.
       return JsonMappers.getMapper()

@@ -11,6 +11,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.optimize.solvers.BaseOptimizer;
@@ -137,6 +138,11 @@ final class Dl4jLearner implements Learner {
   @Override
   public Map<String, Hyperparameter> hyperparameters() {
     return Dl4jHyperparameters.of(network, layout, rule.parameters());
+  }
+
+  @Override
+  public Optional<List<Object>> hyperparameterValues() {
+    return Optional.of(HyperparameterValues.of(network, rule.parameters()));
   }
 
   @Override

@@ -1,0 +1,101 @@
+package io.gradwire.dl4j.internal;
+
+import io.gradwire.training.internal.HyperparameterFields;
+import java.lang.reflect.Field;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicReference;
+import org.deeplearning4j.nn.api.Layer;
+import org.deeplearning4j.nn.conf.dropout.IDropout;
+import org.deeplearning4j.nn.conf.layers.BaseLayer;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.learning.regularization.Regularization;
+import org.nd4j.linalg.schedule.ISchedule;
+
+/**
+ * Reads the values behind {@link Dl4jHyperparameters} with no names and no JSON, so that every step
+ * can check for a change.
+ */
+final class HyperparameterValues {
+  /** A user's schedules may refer to each other. */
+  private static final int MAX_DEPTH = 8;
+
+  private static final Set<Class<?>> IMMUTABLE =
+      Set.of(Double.class, Float.class, Long.class, Integer.class, Boolean.class, String.class);
+
+  private final List<Object> values = new ArrayList<>();
+
+  private HyperparameterValues() {}
+
+  static List<Object> of(Network network, List<Parameter> parameters) {
+    HyperparameterValues all = new HyperparameterValues();
+    for (Parameter parameter : parameters) {
+      if (parameter.isOptimized()) {
+        all.add(parameter.updater(), 0);
+      }
+    }
+    for (Layer layer : network.layers()) {
+      org.deeplearning4j.nn.conf.layers.Layer config = layer.conf().getLayer();
+      all.add(config.getIDropout(), 0);
+      if (config instanceof BaseLayer base) {
+        all.add(base.getRegularization(), 0);
+        all.add(base.getRegularizationBias(), 0);
+        all.add(base.getGradientNormalizationThreshold(), 0);
+      }
+    }
+    return all.values;
+  }
+
+  /** Returns false for an object whose changes it cannot see. */
+  private boolean add(@Nullable Object value, int depth) {
+    if (value == null || value instanceof Enum || IMMUTABLE.contains(value.getClass())) {
+      values.add(value == null ? Void.class : value);
+      return true;
+    }
+    values.add(value.getClass());
+    if (depth == MAX_DEPTH) {
+      return false;
+    } else if (value instanceof double[] numbers) {
+      values.add(Arrays.toString(numbers));
+    } else if (value instanceof float[] numbers) {
+      values.add(Arrays.toString(numbers));
+    } else if (value instanceof AtomicReference<?> reference) {
+      return add(reference.get(), depth + 1);
+    } else if (value instanceof List<?> list) {
+      return addAll(list, depth);
+    } else if (value instanceof Map<?, ?> map) {
+      return addAll(map.keySet(), depth) && addAll(map.values(), depth);
+    } else if (value instanceof IUpdater
+        || value instanceof ISchedule
+        || value instanceof Regularization
+        || (value instanceof IDropout && Dl4jHyperparameters.isBuiltIn(value))) {
+      addFields(value, depth);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  private boolean addAll(Iterable<?> elements, int depth) {
+    boolean seen = true;
+    for (Object element : elements) {
+      seen &= add(element, depth + 1);
+    }
+    return seen;
+  }
+
+  private void addFields(Object owner, int depth) {
+    boolean seen = true;
+    for (Field field : HyperparameterFields.of(owner)) {
+      seen &= add(HyperparameterFields.get(field, owner), depth + 1);
+    }
+    // The other objects in DL4J's own classes are masks and caches. A user's may be settings.
+    if (!seen && !(owner instanceof IUpdater) && !Dl4jHyperparameters.isBuiltIn(owner)) {
+      values.add(Dl4jHyperparameters.print(owner));
+    }
+  }
+}
