@@ -7,9 +7,13 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.within;
 
+import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.training.LocalUpdates;
 import java.io.File;
 import java.util.List;
 import org.apache.spark.SparkConf;
@@ -46,6 +50,44 @@ class LocalMasterTest {
     assertThat(GradwireSpark.run(oneAndTwo, Regression::train))
         .hasSize(2)
         .allSatisfy(constant -> assertThat(constant).isCloseTo(1.5f, within(1e-3f)));
+  }
+
+  private static LocalUpdates open(Communicator world, float[] weights) {
+    return LocalUpdates.open(
+        world, "m", Layout.flat(weights.length), Tensor.wrap(weights), Compression.parse("local"));
+  }
+
+  private static float resume(Communicator world, File folder) {
+    float[] weights = new float[1];
+    try (LocalUpdates updates = open(world, weights)) {
+      updates.resume(folder.toPath());
+    }
+    return weights[0];
+  }
+
+  private static void saveWithoutSpark(Communicator.Builder builder, File folder) {
+    try (Communicator world = builder.size(1).build();
+        LocalUpdates updates = open(world, new float[] {7})) {
+      updates.save(folder.toPath());
+    }
+  }
+
+  @Test
+  void aCheckpointOfAnotherLauncherResumes(@TempDir File folder) {
+    saveWithoutSpark(Communicator.builder(), folder);
+    List<Float> weights = GradwireSpark.run(oneAndTwo, (world, rows) -> resume(world, folder));
+    assertThat(weights).containsExactly(7f, 7f);
+  }
+
+  @Test
+  void aNamedJobsCheckpointResumesUnderThatNameOnly(@TempDir File folder) {
+    saveWithoutSpark(Communicator.builder().job("cats"), folder);
+    assertThatThrownBy(() -> GradwireSpark.run(oneAndTwo, (world, rows) -> resume(world, folder)))
+        .hasMessageContaining("set GRADWIRE_JOB to \"cats\"");
+    List<Float> weights =
+        GradwireSpark.run(
+            oneAndTwo, builder -> builder.job("cats"), (world, rows) -> resume(world, folder));
+    assertThat(weights).containsExactly(7f, 7f);
   }
 
   @Test

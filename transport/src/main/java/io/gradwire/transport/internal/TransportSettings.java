@@ -11,7 +11,8 @@ import org.jspecify.annotations.Nullable;
 /**
  * What a transport is made from.
  *
- * @param job only transports of the same job connect; an empty name is that of an onlooker
+ * @param job only transports of the same job connect; an empty name is that of an onlooker, or of a
+ *     listener that serves any job
  * @param peerTimeout how long a peer may send nothing at all
  * @param peers how many peers share this worker's memory for received messages
  * @param link the link to emulate, if any; in a site, the one to the outside
@@ -62,6 +63,10 @@ public record TransportSettings(
 
   public TransportSettings withLink(@Nullable Link other, Site place) {
     return new TransportSettings(job, peerTimeout, peers, other, place, trust, relays, connections);
+  }
+
+  public TransportSettings forAnyJob() {
+    return new TransportSettings("", peerTimeout, peers, link, site, trust, relays, connections);
   }
 
   public TransportSettings withTrust(Trust other) {

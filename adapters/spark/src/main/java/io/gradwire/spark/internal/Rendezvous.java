@@ -23,7 +23,6 @@ import org.apache.spark.SparkConf;
  */
 final class Rendezvous implements AutoCloseable {
   private static final String PORT = "spark.gradwire.port";
-  private static final String JOB = "spark";
 
   /**
    * What a task needs to join. This is no record, since Spark prints the objects that lead to one
@@ -41,7 +40,7 @@ final class Rendezvous implements AutoCloseable {
     }
 
     Communicator join(Communicator.Builder builder) {
-      return builder.coordinator(host, port).job(JOB).secret(secret).build();
+      return builder.coordinator(host, port).secret(secret).build();
     }
   }
 
@@ -63,8 +62,9 @@ final class Rendezvous implements AutoCloseable {
               PORT,
               first));
     }
+    // Only the tasks know the job's name. The attempt's secret keeps other workers out.
     TransportSettings settings =
-        Settings.readService(System.getenv(), Map.of(Variable.JOB, JOB, Variable.SECRET, secret));
+        Settings.readService(System.getenv(), Map.of(Variable.SECRET, secret)).forAnyJob();
     try {
       coordinator =
           ListeningCoordinator.open(

@@ -16,11 +16,14 @@ record Dial(NettyTransport transport, Way way, Party party, Hello own, Connectio
     return own.write(transport.allocate(Hello.MAX_BYTES));
   }
 
-  /** An onlooker has no job, and a relay serves any. */
+  /** An onlooker has no job. A relay serves any, and so does a listener that names none. */
   @Override
   public void answered(Opening opening, FrameType type, ByteBuf body) throws IOException {
     Hello theirs = Hello.read(body);
-    if (!theirs.job().equals(own.job()) && !own.job().isEmpty() && party.role() != Role.RELAY) {
+    if (!theirs.job().equals(own.job())
+        && !own.job().isEmpty()
+        && !theirs.job().isEmpty()
+        && party.role() != Role.RELAY) {
       throw new IncompatiblePeerException(theirs.otherJob(own.job()));
     }
     String key = opening.wire.peer().key();

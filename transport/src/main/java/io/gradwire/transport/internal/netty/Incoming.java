@@ -159,6 +159,7 @@ final class Incoming extends Opening {
     Hello theirs = Hello.read(body);
     String job = transport.settings().job();
     if (!theirs.job().equals(job)
+        && !job.isEmpty()
         && acceptor.role() != Role.RELAY
         && !(theirs.job().isEmpty() && acceptor.isOpenToAll(theirs.greeting()))) {
       turnAway(hello(false, 0), theirs.otherJob(job));
