@@ -23,6 +23,8 @@ class FirstReleaseCheckpointTest {
   private static final PipelineOptions STAGES =
       PipelineOptions.ofStages(2).activations("aqsgd:forward=2,backward=4");
 
+  private static final Compression LOCAL = Compression.parse("local:every=2,density=0.25");
+
   @TempDir Path root;
 
   private Path copy(String name) throws IOException {
@@ -41,9 +43,8 @@ class FirstReleaseCheckpointTest {
             workers,
             world -> {
               float[] weights = new float[16];
-              Compression spec = Compression.parse("local:every=2,density=0.25");
               try (LocalUpdates local =
-                  LocalUpdates.open(world, "model", Layout.flat(16), Tensor.wrap(weights), spec)) {
+                  LocalUpdates.open(world, "model", Layout.flat(16), Tensor.wrap(weights), LOCAL)) {
                 local.resume(folder);
                 List<Long> resumed = List.of(local.steps(), (long) Arrays.hashCode(weights));
                 for (int step = 0; step < steps; step++) {
@@ -64,6 +65,46 @@ class FirstReleaseCheckpointTest {
     assertThat(resumeLocal(2, folder, 3)).containsExactly(6L, -2021234264L);
     assertThat(resumeLocal(2, folder, 0)).startsWith(9L);
     assertThat(folder.toFile().list()).contains(stored);
+  }
+
+  @Test
+  void twoJobsThatWentOnFromTheirOwnOldFilesAreDifferentRuns() throws IOException {
+    Path job = Files.move(copy("local-v1"), root.resolve("job"));
+    Path other = copy("local-v1");
+    Files.delete(other.resolve("step-000000006.rank-0.of-2.checkpoint"));
+    Files.delete(other.resolve("step-000000006.rank-1.of-2.checkpoint"));
+    resumeLocal(2, job, 1);
+    resumeLocal(1, other, 5);
+    resumeLocal(1, other, 1);
+
+    LocalGroup.run(
+        2,
+        world -> {
+          try (LocalUpdates local =
+              LocalUpdates.open(
+                  world, "model", Layout.flat(16), Tensor.wrap(new float[16]), LOCAL)) {
+            return assertThatThrownBy(() -> local.resume(world.rank() == 0 ? job : other))
+                .isInstanceOf(CheckpointException.class)
+                .hasMessageContainingAll(
+                    "different runs", "step-000000007", "step-000000008", "step-000000009");
+          }
+        });
+  }
+
+  @Test
+  void aFirstSaveThatACrashCutShortDoesNotConflictWithTheNextOnes() throws IOException {
+    Path folder = copy("local-v1");
+    resumeLocal(2, folder, 1);
+    try (Stream<Path> files = Files.list(folder)) {
+      for (Path file : files.toList()) {
+        if (file.getFileName().toString().matches("step-0+7\\.(rank-1|of).*")) {
+          Files.delete(file);
+        }
+      }
+    }
+
+    assertThat(resumeLocal(2, folder, 2)).startsWith(6L);
+    assertThat(resumeLocal(2, folder, 0)).startsWith(8L);
   }
 
   @Test

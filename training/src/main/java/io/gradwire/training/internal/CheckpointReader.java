@@ -94,7 +94,7 @@ final class CheckpointReader {
   }
 
   private Restored load(Survey survey, CheckpointId id, int members) {
-    refuse(survey, id, survey.ofOtherRuns(id), "of different runs");
+    refuse(survey, survey.ofOtherRuns(id), "of different runs");
     Map<CheckpointFile, Integer> heirs = heirs(survey, id);
     Map<CheckpointFile, Integer> ofStage = new LinkedHashMap<>(heirs);
     ofStage.keySet().removeIf(file -> stageOf(file.rank()) != stageOf(world.rank()));
@@ -204,10 +204,10 @@ final class CheckpointReader {
   private Lineage agreeOnLineage(Survey survey, CheckpointId id, @Nullable Checkpoint any) {
     byte[] own = new byte[0];
     if (any != null) {
-      own = (id.attempt().isKnown() ? Lineage.load(any) : Lineage.unknown()).encode();
+      own = (id.attempt().isKnown() ? Lineage.load(any) : Lineage.beginningWith(any)).encode();
     }
     Lineage saved = firstOf(own);
-    refuse(survey, id, survey.conflicts(id, saved), "that went different ways from an earlier one");
+    refuse(survey, survey.conflicts(id, saved), "that went different ways from an earlier one");
     return firstOf(saved.next(survey.replacedBy(id), new SecureRandom().nextInt()).encode());
   }
 
@@ -222,21 +222,24 @@ final class CheckpointReader {
                     "every rank that had read the checkpoint is lost; restore it again"));
   }
 
-  private void refuse(Survey survey, CheckpointId chosen, List<CheckpointId> others, String how) {
+  private void refuse(Survey survey, List<CheckpointId> others, String how) {
     if (!others.isEmpty()) {
+      List<CheckpointId> rest =
+          survey.checkpoints().stream().filter(id -> !others.contains(id)).toList();
       throw new CheckpointException(
           String.format(
               Locale.ROOT,
-              "%s holds checkpoints %s: %s conflicts with %s; move the files that this job is not"
-                  + " to go on from elsewhere",
+              "the ranks' folders (here %s) hold checkpoints %s: %s conflict with %s; move the"
+                  + " files that this job is not to go on from elsewhere",
               folder.path(),
               how,
-              survey.describe(chosen),
-              others.stream()
-                  .limit(MAX_NAMED)
-                  .map(survey::describe)
-                  .collect(Collectors.joining(" and "))));
+              describe(survey, rest),
+              describe(survey, others)));
     }
+  }
+
+  private static String describe(Survey survey, List<CheckpointId> ids) {
+    return ids.stream().limit(MAX_NAMED).map(survey::describe).collect(Collectors.joining(" and "));
   }
 
   private void report(Survey survey, CheckpointId id, List<Integer> ranks) {

@@ -96,7 +96,9 @@ final class ServedLineage implements Checkpoints.LineageStore {
   @Override
   public void setLineage(Lineage lineage) {
     int run = lineage.attempt().run();
-    if (keepsWeights.getAsBoolean() && run != 0 && run != lineage().attempt().run()) {
+    if (keepsWeights.getAsBoolean()
+        && !lineage.attempt().beganUnnamed()
+        && run != lineage().attempt().run()) {
       throw new CheckpointException(
           String.format(
               Locale.ROOT,

@@ -80,6 +80,11 @@ public final class Checkpoint implements AutoCloseable {
     return view(names);
   }
 
+  /** The start of the checksum, which tells files of different contents apart. */
+  public int fingerprint() {
+    return source.read(source.size() - Format.DIGEST_BYTES, Integer.BYTES).getInt(0);
+  }
+
   /** The entries' names, in the order in which they were put. */
   public Set<String> names() {
     return Collections.unmodifiableSet(entries.keySet());

@@ -47,6 +47,14 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
     return new Lineage(Attempt.UNKNOWN, Map.of());
   }
 
+  /**
+   * Of a checkpoint that names no attempt and is about to be resumed. The run's number comes from
+   * the file, so two jobs get different ones, and a job that resumes from it twice gets the same.
+   */
+  public static Lineage beginningWith(Checkpoint unnamed) {
+    return new Lineage(new Attempt(unnamed.fingerprint() & ~1, 0, 0), Map.of());
+  }
+
   /** Whether this attempt wrote a checkpoint, or has gone on from it or from a later one. */
   public boolean includes(CheckpointId id) {
     return id.attempt().equals(attempt) || id.step() <= ancestors.getOrDefault(id.attempt(), -1L);
@@ -54,7 +62,7 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
 
   /** Whether a checkpoint is of another run, or has got as far as a step on another way. */
   public boolean conflictsWith(CheckpointId id, long step) {
-    return id.attempt().run() != attempt.run() || (!includes(id) && id.step() >= step);
+    return !attempt.mayShareRun(id.attempt()) || (!includes(id) && id.step() >= step);
   }
 
   /** A new attempt, which replaces some checkpoints of this run and all that this one includes. */
@@ -97,7 +105,8 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
     Attempt attempt = new Attempt(in.getInt(), in.getInt(), in.getInt());
     Map<Attempt, Long> ancestors = new HashMap<>();
     while (in.hasRemaining()) {
-      ancestors.put(new Attempt(attempt.run(), in.getInt(), in.getInt()), in.getLong());
+      Attempt ancestor = new Attempt(attempt.run(), in.getInt(), in.getInt());
+      ancestors.put(ancestor.isKnown() ? ancestor : Attempt.UNKNOWN, in.getLong());
     }
     return Optional.of(new Lineage(attempt, Map.copyOf(ancestors)));
   }

@@ -102,15 +102,13 @@ public final class Survey {
   public List<CheckpointId> replacedBy(CheckpointId chosen) {
     return where(
         id ->
-            id.attempt().run() == chosen.attempt().run()
+            id.attempt().mayShareRun(chosen.attempt())
                 && (id.compareTo(chosen) >= 0 || !(sealed.contains(id) || holdsModel(id))));
   }
 
   /** The checkpoints of other runs than the chosen one's. */
   public List<CheckpointId> ofOtherRuns(CheckpointId chosen) {
-    return candidates().stream()
-        .filter(id -> id.attempt().run() != chosen.attempt().run())
-        .toList();
+    return candidates().stream().filter(id -> !id.attempt().mayShareRun(chosen.attempt())).toList();
   }
 
   /** The checkpoints whose work a resume from the chosen one, of this lineage, would pass over. */
