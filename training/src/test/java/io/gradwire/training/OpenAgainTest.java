@@ -54,6 +54,7 @@ class OpenAgainTest {
           train(world, copy, 2);
           return assertThat(resume(world)).isEqualTo(copy);
         });
+    assertThat(SavedFiles.steps(folder)).containsExactly(2, 3);
   }
 
   @Test

@@ -77,6 +77,9 @@ public final class Retention implements SaveVote {
     History history = historyOf(store);
     List<CheckpointId> there = before.stream().map(CheckpointFile::id).distinct().toList();
     history.incomplete.retainAll(there);
+    if (history.complete == null) {
+      history.complete = newestCompleteAncestor(before, lineage);
+    }
     for (CheckpointId old : there) {
       if (old.attempt().isKnown()
           && lineage.includes(old)
@@ -91,6 +94,17 @@ public final class Retention implements SaveVote {
     if (!open.contains(save)) {
       open.add(save);
     }
+  }
+
+  /** A model that is attached again has no history, but its store may show all members' files. */
+  private static @Nullable CheckpointId newestCompleteAncestor(
+      Collection<CheckpointFile> files, Lineage lineage) {
+    Survey survey = new Survey(Map.of(0, files), (ranks, members) -> false);
+    return survey.checkpoints().stream()
+        .filter(id -> !id.attempt().equals(lineage.attempt()) && lineage.includes(id))
+        .filter(survey::isComplete)
+        .findFirst()
+        .orElse(null);
   }
 
   /** This worker could not write its file. */
