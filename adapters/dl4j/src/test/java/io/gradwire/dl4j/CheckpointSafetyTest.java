@@ -7,7 +7,9 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.LocalGroup;
+import io.gradwire.ReduceOp;
 import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Tensor;
 import io.gradwire.training.Replica;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -163,13 +165,17 @@ class CheckpointSafetyTest {
                     return true;
                   }));
       gone.get();
+      String[] reason = {"step-000000020.rank-0.of-1", "the running group is at step 2"};
       try {
-        assertThat(group.start(1, refusal(spec, this::machine)).get())
-            .contains("step-000000020.rank-0.of-1", "the running group is at step 2");
+        assertThat(group.start(1, refusal(spec, this::machine)).get()).contains(reason);
       } finally {
         over.set(true);
       }
-      assertThat(running.get()).isTrue();
+      if (fromOlderSave) {
+        assertThat(running.get()).isTrue();
+      } else {
+        assertThatThrownBy(running::get).hasMessageContainingAll(reason);
+      }
     }
     assertThat(files(machine(1))).isEqualTo(before);
     if (fromOlderSave) {
@@ -177,6 +183,43 @@ class CheckpointSafetyTest {
       LocalGroup.run(1, resumeAndTrain(spec, this::machine, 3));
       assertThat(LocalGroup.run(2, refusal(spec, this::machine)).get(0))
           .contains("went different ways", "step-000000020", "step-000000003");
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"none, 20, true", "local, 20, true", "none, 1, false"})
+  void everyMemberOfAGroupThatStartedAfreshFailsIfAJoinerIsFurtherOn(
+      String spec, int saved, boolean fails) throws Exception {
+    LocalGroup.run(1, resumeAndTrain(spec, rank -> machine(9), saved));
+    AtomicBoolean over = new AtomicBoolean();
+    LocalGroup.Work<Boolean> member =
+        attached(
+            spec,
+            (worker, rank) -> {
+              worker.trainTo(2, root);
+              float[] done = {0};
+              while (rank < 2 && done[0] == 0) {
+                worker.replica.sync();
+                done[0] = over.get() ? 1 : 0;
+                worker.world.allReduce(Tensor.wrap(done), ReduceOp.SUM);
+              }
+              return true;
+            });
+    try (ElasticGroup group = new ElasticGroup(3, 1)) {
+      List<Future<Boolean>> members = List.of(group.start(0, member), group.start(1, member));
+      group.start(2, member).get();
+      try {
+        group.start(2, refusal(spec, rank -> machine(9))).get();
+      } finally {
+        over.set(true);
+      }
+      for (Future<Boolean> each : members) {
+        if (fails) {
+          assertThatThrownBy(each::get).hasMessageContaining("step-000000020.rank-0.of-1");
+        } else {
+          assertThat(each.get()).isTrue();
+        }
+      }
     }
   }
 

@@ -3,14 +3,18 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.call.Shipment;
+import io.gradwire.internal.protocol.Participant;
+import io.gradwire.internal.protocol.Task;
 import io.gradwire.internal.protocol.Transfer;
 import io.gradwire.internal.watch.Activity;
 import io.gradwire.internal.watch.Watch;
+import java.time.Duration;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
+import java.util.function.Function;
 import java.util.function.Supplier;
 
 /** Where a member's public calls come in, blocking or asynchronous, and get their turn. */
@@ -120,5 +124,10 @@ final class Desk {
   /** Ends the threads, once every call fails at once. */
   void close() {
     errands.close(Station.LAST_WORDS);
+  }
+
+  /** Makes a call that is one task of the protocol. */
+  <T> T await(Function<Participant, Task<T>> start, Duration timeout, String remedy) {
+    return call(() -> driver.await(start, timeout, remedy));
   }
 }

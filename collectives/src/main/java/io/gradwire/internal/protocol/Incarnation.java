@@ -64,6 +64,9 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   /** The first peer that gave up over a mismatch, which fails the whole group. */
   private @Nullable Peer accuser;
 
+  /** Whether that peer was a joiner. See {@link GroupStop}. */
+  private boolean stoppedByJoiner;
+
   @SuppressWarnings("NullAway") // The authority calls nothing before this returns.
   Incarnation(
       Charter charter,
@@ -203,7 +206,10 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       }
     } else if (signal instanceof Signal.Abort abort) {
       from.abort = abort;
-      accuser = accuser == null && abort.mismatch() ? from : accuser;
+      if (accuser == null && abort.mismatch()) {
+        accuser = from;
+        stoppedByJoiner = wasMember && from.index < 0 && abort.round() == 0;
+      }
       linkChanged();
     } else if (signal instanceof Signal.Hearsay hearsay) {
       pairing.hear(hearsay);
@@ -285,6 +291,10 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     courier.advance(self);
     Operation operation = sequence.operation();
     if (operation != null) {
+      // A member that is alone never waits, so requireHope would not tell it.
+      if (stoppedByJoiner) {
+        throw new MismatchException(requireNonNull(requireNonNull(accuser).loss()));
+      }
       if (arrival != null) {
         leadership.requireUnfinishedJob(sequence, estate);
       }

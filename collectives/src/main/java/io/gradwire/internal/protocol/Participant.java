@@ -205,6 +205,11 @@ public final class Participant {
     };
   }
 
+  /** See {@link GroupStop}. */
+  public Task<Boolean> stopGroup(String reason) {
+    return new GroupStop(() -> life.arrival(), reason);
+  }
+
   /** Takes a step towards entering at a door, and returns whether the models have caught up. */
   private boolean approach(@Nullable Call door, Patience patience, Task<?> task) {
     dropStaleState();

@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -197,10 +198,18 @@ public final class Checkpoints {
    * @throws CheckpointException if its folder holds work that the group has not gone on from
    */
   void requireNoConflict(Path path, long groupStep) {
+    requireNoConflict(path, groupStep, reason -> {});
+  }
+
+  /**
+   * The same, but first gives {@code stopGroup} the reason if the group has started afresh, and the
+   * folder's work is further on. Such a group would export a model without that work.
+   */
+  void requireNoConflict(Path path, long groupStep, Consumer<String> stopGroup) {
     CheckpointFolder folder = new CheckpointFolder(path);
     Optional<CheckpointFile> other = conflict(folder.list(), lineages.lineage(), groupStep);
     if (other.isPresent()) {
-      throw new CheckpointException(
+      String reason =
           String.format(
               Locale.ROOT,
               "rank %d has %s, but the running group is at step %d and has not resumed from that"
@@ -208,7 +217,11 @@ public final class Checkpoints {
                   + " saved, and start this worker first; to join the group, move it elsewhere",
               world.rank(),
               folder.resolve(other.get()),
-              groupStep));
+              groupStep);
+      if (lineages.lineage().ancestors().isEmpty() && other.get().id().step() > groupStep) {
+        stopGroup.accept(reason);
+      }
+      throw new CheckpointException(reason);
     }
   }
 

@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
+import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import io.gradwire.training.internal.local.LocalState;
@@ -350,7 +351,8 @@ final class LocalExchanges implements AutoCloseable {
     if (found.isEmpty()) {
       world.catchUp();
       pickUp();
-      checkpoints.requireNoConflict(folder, model.step());
+      checkpoints.requireNoConflict(
+          folder, model.step(), reason -> JoinerAbort.stopGroup(world, reason));
     } else if (found.get()) {
       phase = 0;
       settle();

@@ -2,6 +2,7 @@ package io.gradwire.training.internal;
 
 import io.gradwire.Round;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
 import java.nio.file.Path;
@@ -78,7 +79,8 @@ final class WholeUpdates implements Updates {
     Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
     if (found.isEmpty()) {
       world.catchUp();
-      checkpoints.requireNoConflict(folder, model.step());
+      checkpoints.requireNoConflict(
+          folder, model.step(), reason -> JoinerAbort.stopGroup(world, reason));
     }
     return found.orElse(true);
   }

@@ -1,0 +1,29 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.GradwireException;
+import io.gradwire.MismatchException;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Lets a worker that is joining fail the running group. */
+public final class JoinerAbort {
+  private static final Logger LOG = LoggerFactory.getLogger(JoinerAbort.class);
+
+  private JoinerAbort() {}
+
+  /** The members' errors repeat the reason. The joiner's communicator fails too. */
+  public static void stopGroup(Member joiner, String reason) {
+    try {
+      joiner
+          .desk()
+          .await(
+              participant -> participant.stopGroup(reason),
+              joiner.settings().transport().peerTimeout(),
+              "the group will fail in its next call");
+    } catch (GradwireException e) {
+      // The group has ended already, or is busy between two calls.
+      LOG.debug("Rank {} has not seen the group stop", joiner.rank(), e);
+    }
+    joiner.abandon(new MismatchException(reason));
+  }
+}

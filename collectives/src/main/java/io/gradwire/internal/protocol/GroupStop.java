@@ -1,0 +1,35 @@
+package io.gradwire.internal.protocol;
+
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A joiner fails the running group with a mismatch. It tells its host, whose failure reaches the
+ * other members, and waits until the host has gone. If it left at once, the host might hear of that
+ * from the coordinator first, and drop the message.
+ */
+final class GroupStop implements Task<Boolean> {
+  private final Supplier<@Nullable Arrival> arrivals;
+  private final String reason;
+  private @Nullable Peer host;
+
+  GroupStop(Supplier<@Nullable Arrival> arrivals, String reason) {
+    this.arrivals = arrivals;
+    this.reason = reason;
+  }
+
+  @Override
+  public @Nullable Boolean poll() {
+    Arrival arrival = arrivals.get();
+    if (host == null && arrival != null) {
+      host = arrival.host;
+      host.send(new Signal.Abort(0, true, reason));
+    }
+    return arrival == null || arrival.host != host || arrival.host.loss() != null ? true : null;
+  }
+
+  @Override
+  public String heading() {
+    return "cannot stop the group: ";
+  }
+}
