@@ -7,12 +7,15 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import java.util.Arrays;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Function;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** A loop around a plain reducer, whose rank 0 misses rounds and comes back. */
@@ -110,6 +113,55 @@ class StaleWeightsTest {
             });
 
     assertThat(weights).allSatisfy(each -> assertThat(each).isEqualTo(weights.get(1)));
+  }
+
+  /** Both reducers list the joiner, and then tensors of these lengths are broadcast. */
+  @ParameterizedTest
+  @CsvSource({"64, small", "60 4, small", "8, large", "64 8,", "8 64,", "72,", "4 4 60 4,"})
+  void aBroadcastCountsForOnlyOneOfTwoReducers(String lengths, String stale) throws Exception {
+    Map<String, Integer> sizes = Map.of("large", 64, "small", 8);
+    List<String> order =
+        "large".equals(stale) ? List.of("small", "large") : List.of("large", "small");
+    LocalGroup.Work<Boolean> program =
+        world -> {
+          Map<String, GradientReducer> reducers = new HashMap<>();
+          sizes.forEach(
+              (name, size) ->
+                  reducers.put(
+                      name, world.reducer(name, Layout.flat(size), Compression.parse("none"))));
+          Function<String, Round> step =
+              name -> reducers.get(name).reduce(Tensor.wrap(new float[sizes.get(name)]));
+          boolean joined;
+          do {
+            joined = !step.apply("large").joined().isEmpty();
+            step.apply("small");
+          } while (!joined);
+          for (String length : lengths.split(" ", -1)) {
+            world.broadcast(Tensor.wrap(new float[Integer.parseInt(length)]), 0);
+          }
+          for (String name : order) {
+            if (!name.equals(stale)) {
+              assertThat(step.apply(name).contributors()).containsExactly(0, 1);
+            } else if (world.rank() == 0) {
+              assertThat(step.apply(name).contributors()).containsExactly(0);
+            } else {
+              assertThatThrownBy(() -> step.apply(name))
+                  .isInstanceOf(MismatchException.class)
+                  .hasMessageContaining('"' + name + '"');
+            }
+          }
+          return true;
+        };
+    try (ElasticGroup group = new ElasticGroup(2, 1)) {
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              return program.run(world);
+            }
+            world.close();
+            return group.start(1, program).get();
+          });
+    }
   }
 
   @Test

@@ -1,11 +1,14 @@
 package io.gradwire.internal.call;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Operation;
 import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.watch.Effort;
+import java.util.Comparator;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BooleanSupplier;
@@ -17,7 +20,7 @@ import java.util.function.Consumer;
  *
  * <p>A reducer's first round after joining leaves the gradient out, and tells the program. The
  * weights count as stale until broadcasts have brought as many elements as the reducer trains, or
- * the program says that it has got them in another way.
+ * the program says that it has got them in another way. Each element counts for one reducer only.
  */
 public final class StaleWeights {
   private static final String REMEDY =
@@ -36,8 +39,14 @@ public final class StaleWeights {
   /** A joiner may open a reducer after it has entered, so these need not be open. */
   private final Map<String, Recovery> recoveries = new ConcurrentHashMap<>();
 
+  /** Broadcast elements that no open reducer needed. They may be for one that is opened later. */
+  private long spareElements;
+
   void opened(String reducer, long length) {
     lengths.put(reducer, length);
+    if (isStale(reducer)) {
+      spareElements = credit(reducer, spareElements);
+    }
   }
 
   void closed(String reducer) {
@@ -47,6 +56,7 @@ public final class StaleWeights {
 
   /** This worker is entering a group that has gone on with these reducers in its absence. */
   void joined(Iterable<String> reducers) {
+    spareElements = 0;
     reducers.forEach(name -> recoveries.put(name, new Recovery()));
   }
 
@@ -58,8 +68,12 @@ public final class StaleWeights {
   }
 
   private boolean isStale(String reducer) {
+    return missingElements(reducer) > 0;
+  }
+
+  private long missingElements(String reducer) {
     Recovery recovery = recoveries.get(reducer);
-    return recovery != null && recovery.receivedElements < lengths.getOrDefault(reducer, 0L);
+    return recovery == null ? 0 : lengths.getOrDefault(reducer, 0L) - recovery.receivedElements;
   }
 
   /** Whether the weights behind some open reducer are stale. Any thread may ask. */
@@ -115,14 +129,40 @@ public final class StaleWeights {
         () -> isRoot && any(),
         result -> {
           if (!isRoot && result.hasContributors()) {
-            recoveries.values().forEach(recovery -> received(recovery, length));
+            received(length);
           }
         });
   }
 
+  /**
+   * A broadcast does not say whose weights it holds. They count first for the reducers that have
+   * told the program of the joiner, among those for one of just that length, and then for the
+   * longest, which a shorter one's weights cannot make current.
+   */
+  private void received(long elements) {
+    if (recoveries.isEmpty()) {
+      return;
+    }
+    Comparator<String> likeliestFirst =
+        Comparator.<String, Boolean>comparing(
+                name -> !requireNonNull(recoveries.get(name)).hadRound)
+            .thenComparing(name -> lengths.getOrDefault(name, 0L) != elements)
+            .thenComparingLong(name -> -lengths.getOrDefault(name, 0L))
+            .thenComparing(Comparator.naturalOrder());
+    long left = elements;
+    for (String name :
+        recoveries.keySet().stream().filter(this::isStale).sorted(likeliestFirst).toList()) {
+      left = credit(name, left);
+    }
+    spareElements += left;
+  }
+
+  /** Returns the elements that a stale reducer does not need. */
   @SuppressWarnings("NonAtomicVolatileUpdate") // Calls run one at a time.
-  private static void received(Recovery recovery, long elements) {
-    recovery.receivedElements += elements;
+  private long credit(String reducer, long elements) {
+    long taken = Math.min(elements, missingElements(reducer));
+    requireNonNull(recoveries.get(reducer)).receivedElements += taken;
+    return elements - taken;
   }
 
   /** {@code leavesOut} is asked once this worker is in the group. */
