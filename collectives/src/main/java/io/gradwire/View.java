@@ -28,7 +28,8 @@ public interface View {
    * {@linkplain GradientReducer#markWeightsCurrent stale}, never leads.
    *
    * <p>A leader that asks this after its last round and then closes has finished the job. A replica
-   * that joined later does not train on by itself after that, but fails.
+   * that joined in a later epoch and counts its own epochs does not train on by itself after that,
+   * but fails. Any other worker that trains on takes the lead.
    */
   boolean isLeader();
 }

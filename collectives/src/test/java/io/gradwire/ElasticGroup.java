@@ -2,12 +2,15 @@ package io.gradwire;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.Journal;
 import io.gradwire.internal.settings.Settings;
 import io.gradwire.internal.settings.Variable;
+import io.gradwire.internal.watch.Activity;
+import io.gradwire.internal.watch.Observer;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.Medium;
@@ -22,6 +25,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -111,6 +115,36 @@ public final class ElasticGroup implements AutoCloseable {
     cables.get(world).setUnplugged(true);
     cables.get(world).close(Duration.ZERO);
     world.leave(Duration.ZERO);
+  }
+
+  /** Opens once a worker has a view that holds no other, even if it makes no call. */
+  public static CountDownLatch whenAlone(Communicator world) {
+    CountDownLatch alone = new CountDownLatch(1);
+    Gateway.of(world)
+        .watch()
+        .audience()
+        .add(
+            new Observer() {
+              @Override
+              public void joined(Worker worker) {}
+
+              @Override
+              public void viewed(int number, List<Integer> members) {
+                if (members.equals(List.of(world.rank()))) {
+                  alone.countDown();
+                }
+              }
+
+              @Override
+              public void called(Activity activity) {}
+
+              @Override
+              public void waited(String group, List<Integer> peers, long startNs, long endNs) {}
+
+              @Override
+              public void measured(String group, String reducer, double residualNorm) {}
+            });
+    return alone;
   }
 
   /** Waits until the coordinator's sub-groups are as wanted. */

@@ -21,11 +21,8 @@ class LeaderOfServersTest {
               group.kill(world);
               return null;
             }
-            long endNs = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
-            while (!world.view().isLeader()) {
-              assertThat(endNs - System.nanoTime()).as("time left to take the lead").isPositive();
-              TimeUnit.MILLISECONDS.sleep(5);
-            }
+            assertThat(ElasticGroup.whenAlone(world).await(1, TimeUnit.MINUTES)).isTrue();
+            assertThat(world.view().isLeader()).isTrue();
             return null;
           });
     }

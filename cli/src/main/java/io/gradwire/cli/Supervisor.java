@@ -7,6 +7,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
@@ -21,7 +22,7 @@ import org.jspecify.annotations.Nullable;
  * not become a member by then is ended, and the job is judged as if it had not been tried.
  *
  * <p>The leader is the one that exports the model, so an elastic job has succeeded only if its last
- * leader has.
+ * leader has. Only its exit status tells whether a leader that closed had finished the job.
  */
 final class Supervisor {
   private static final long LOOK_MS = 250;
@@ -41,8 +42,17 @@ final class Supervisor {
 
     int admissionsAtRestart;
 
+    /** Whether a process of this rank failed as the leader, and no other has led since. */
+    boolean failedAsLeader;
+
     Place(int rank) {
       this.rank = rank;
+    }
+
+    /** Given that this rank is the last leader, whether the process that led has failed. */
+    boolean hasFailedToLead() {
+      // A restart that has never been a member is not the process that led.
+      return failedAsLeader || outside || (process == null && !succeeded);
     }
   }
 
@@ -53,6 +63,9 @@ final class Supervisor {
   private final int maxRestarts;
   private final List<Place> places = new ArrayList<>();
   private final BlockingQueue<Place> exits = new LinkedBlockingQueue<>();
+
+  /** Failed workers, whose restart depends on how a leader that has closed will exit. */
+  private final List<Place> undecided = new ArrayList<>();
 
   /** When a restart was first seen to be too late. */
   private @Nullable Long lateSinceNs;
@@ -95,8 +108,13 @@ final class Supervisor {
         return 1;
       }
       noteAdmissions();
+      noteLeader();
       if (ended == null) {
         endLateRestarts();
+        exits.addAll(undecided);
+        undecided.clear();
+      } else if (awaitsLeadersExit(ended)) {
+        undecided.add(ended);
       } else if (!settle(ended)) {
         ProcessGroup.awaitAll(running());
         say(exitOf(ended) + shortage() + ", so the job has stopped");
@@ -114,8 +132,7 @@ final class Supervisor {
     coordinator.awaitLastReports();
     int rank = coordinator.leader().rank();
     for (Place place : places) {
-      // A restart that has never been a member is not the process that led.
-      if (place.rank == rank && (!place.succeeded || place.outside)) {
+      if (place.rank == rank && place.hasFailedToLead()) {
         say(
             exitOf(place)
                 + " as the group's last leader, so no worker may have saved the model and the job"
@@ -126,10 +143,38 @@ final class Supervisor {
     return 0;
   }
 
-  /** Whether the leader, which is another worker, has closed after exporting the model. */
-  private boolean isFinishedWithout(Place place) throws InterruptedException {
-    Control.Leader leader = isElastic() ? coordinator.leader() : Control.Leader.NONE;
-    return leader.finishedJob() && leader.rank() != place.rank;
+  private Control.Leader leader() throws InterruptedException {
+    return isElastic() ? coordinator.leader() : Control.Leader.NONE;
+  }
+
+  /**
+   * The leader, if it has closed as the one that exports the model and is not known to have failed.
+   */
+  private Optional<Place> finisher() throws InterruptedException {
+    Control.Leader leader = leader();
+    return places.stream()
+        .filter(place -> leader.finishedJob() && place.rank == leader.rank())
+        .filter(place -> !place.hasFailedToLead())
+        .findFirst();
+  }
+
+  private boolean awaitsLeadersExit(Place ended) throws InterruptedException {
+    return processOf(ended).exitValue() != 0
+        && ended.restarts < maxRestarts
+        && finisher().filter(leader -> leader != ended && !leader.succeeded).isPresent();
+  }
+
+  /**
+   * Forgets a leader's failure once another worker leads, or its group has ended without its
+   * restart.
+   */
+  private void noteLeader() throws InterruptedException {
+    for (Place place : places) {
+      if (place.failedAsLeader) {
+        place.failedAsLeader =
+            leader().rank() == place.rank && !(place.outside && coordinator.hasEnded());
+      }
+    }
   }
 
   @SuppressWarnings("FutureReturnValueIgnored") // Adding to the queue cannot fail.
@@ -147,7 +192,8 @@ final class Supervisor {
       coordinator.formNoMore();
       return true;
     }
-    boolean finished = isFinishedWithout(place);
+    place.failedAsLeader = leader().rank() == place.rank;
+    boolean finished = finisher().isPresent();
     boolean over = finished || ((place.outside || place.restarts < maxRestarts) && isOver());
     boolean late = (over && place.outside) || (finished && place.restarts > 0);
     place.failure = late ? place.failure : process.exitValue();

@@ -36,7 +36,7 @@ public final class Exporting {
     net.init();
     try (Communicator world = Communicator.fromEnvironment();
         Replica replica = GradwireDl4j.attach(net, world, "local")) {
-      net.fit(new Shard(world, replica, args[0]), EPOCHS);
+      net.fit(new Shard(world, net, args[0]), EPOCHS);
       if (world.view().isLeader()) {
         net.save(new File(args[0], "model-of-rank-" + world.rank() + ".zip"));
       }
@@ -45,14 +45,14 @@ public final class Exporting {
 
   private static final class Shard extends ViewIterator {
     private final transient Communicator world;
-    private final transient Replica replica;
+    private final transient MultiLayerNetwork net;
     private final File killed;
     private final File rejoined;
 
-    Shard(Communicator world, Replica replica, String folder) {
+    Shard(Communicator world, MultiLayerNetwork net, String folder) {
       super(new DataSet(Nd4j.eye(2), Nd4j.eye(2)), 1);
       this.world = world;
-      this.replica = replica;
+      this.net = net;
       killed = new File(folder, "killed");
       rejoined = new File(folder, "rejoined");
     }
@@ -64,13 +64,13 @@ public final class Exporting {
 
     @Override
     public boolean hasNext() {
-      if (replica.epoch() == 1 && world.rank() == 0 && !world.view().isJoining()) {
+      if (net.getEpochCount() == 1 && world.rank() == 0 && !world.view().isJoining()) {
         if (create(killed)) {
           Runtime.getRuntime().halt(137);
         }
         create(rejoined);
       }
-      if (!super.hasNext() && replica.epoch() == 1 && !rejoined.exists()) {
+      if (!super.hasNext() && net.getEpochCount() == 1 && !rejoined.exists()) {
         LockSupport.parkNanos(LOADING.toNanos());
         reset();
       }

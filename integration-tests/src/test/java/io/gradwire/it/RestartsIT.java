@@ -122,6 +122,34 @@ class RestartsIT {
     }
   }
 
+  private Run launchLeading(String script) throws Exception {
+    List<String> words = new ArrayList<>(List.of(script, folder.toString()));
+    words.addAll(Run.java(Leading.class));
+    return Run.gradwire(
+        "launch --workers 2 --min-members 1 --restarts 1 -- bash -c", words.toArray(String[]::new));
+  }
+
+  /** Rank 1 fails after the leader has closed, and the leader once that process is gone. */
+  @Test
+  void aLeaderThatClosesAndThenFailsHasNotFinishedTheJob() throws Exception {
+    String script =
+        "mkdir $0/$RANK 2>/dev/null || exec \"$@\"; [ $RANK = 0 ] || echo $$ >$0/pid; \"$@\"; if ["
+            + " $RANK = 1 ]; then until [ -e $0/closed ]; do sleep .05; done; exit 3; fi; touch"
+            + " $0/closed; while kill -0 $(cat $0/pid) 2>/dev/null; do sleep .05; done; exit 7";
+    try (Run run = launchLeading(script)) {
+      assertThat(run.status()).as(run.errors()).isZero();
+      assertThat(run.errors()).contains("status 3; after restart", "status 7; after restart");
+    }
+  }
+
+  @Test
+  void aJobWhoseLastLeaderFailsIsNotSavedByARestartThatNeverLeads() throws Exception {
+    String script = "mkdir $0/$RANK 2>/dev/null || exit 0; \"$@\"; [ $RANK = 1 ] || exit 7";
+    try (Run run = launchLeading(script)) {
+      assertThat(run.status()).as(run.errors()).isEqualTo(7);
+    }
+  }
+
   /** Rank 0 succeeds, and the others fail the first two times. */
   @ParameterizedTest
   @CsvSource({

@@ -59,7 +59,8 @@ public interface ShardedParameters extends AutoCloseable {
   }
 
   /**
-   * Shards the leader's initial weights among the group's present members, all of which call this.
+   * Shards the lowest rank's initial weights among the group's present members, all of which call
+   * this.
    *
    * @param name tells this model from the group's others
    * @param initial the whole layout's weights; they are not needed afterwards

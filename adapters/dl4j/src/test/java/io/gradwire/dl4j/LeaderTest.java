@@ -7,26 +7,40 @@ import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.GroupLostException;
 import io.gradwire.training.Replica;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.LongSupplier;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** A restarted rank 0 that has an epoch more to go than rank 1, in a job that needs one worker. */
+/** Who exports the model once the leader has closed, in a job that needs one worker. */
 class LeaderTest {
   /** The epoch in which rank 0 has entered, and after which rank 1 closes. */
   private final AtomicLong lastEpoch = new AtomicLong(Long.MAX_VALUE);
 
-  /** Returns whether the worker would export the model. */
-  private boolean train(Communicator world, boolean asks) {
+  private final CountDownLatch trained = new CountDownLatch(1);
+
+  /**
+   * Returns whether the worker would export the model. Rank 0 has an epoch more to go than rank 1.
+   */
+  private boolean train(Communicator world, boolean asks, boolean byReplica) {
     MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.01)));
     try (Replica replica = GradwireDl4j.attach(net, world, "none")) {
-      while (replica.epoch() - (world.rank() == 0 ? 1 : 0) < lastEpoch.get()) {
+      LongSupplier epoch = byReplica ? replica::epoch : net::getEpochCount;
+      while (epoch.getAsLong() - (world.rank() == 0 ? 1 : 0) < lastEpoch.get()) {
         net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+        trained.countDown();
         if (world.view().members().size() == 2) {
-          lastEpoch.compareAndSet(Long.MAX_VALUE, replica.epoch() + 1);
+          lastEpoch.compareAndSet(Long.MAX_VALUE, epoch.getAsLong() + 1);
         }
       }
       return asks && world.view().isLeader();
@@ -34,15 +48,16 @@ class LeaderTest {
   }
 
   /** Returns how the restarted worker ends. */
-  private Future<Boolean> outlast(ElasticGroup group, boolean leaderExports) {
+  private Future<Boolean> outlast(ElasticGroup group, boolean leaderExports, boolean byReplica) {
     CompletableFuture<Future<Boolean>> restart = new CompletableFuture<>();
     group.run(
         world -> {
           if (world.rank() == 1) {
-            return assertThat(train(world, leaderExports)).isEqualTo(leaderExports);
+            return assertThat(train(world, leaderExports, byReplica)).isEqualTo(leaderExports);
           }
           world.close();
-          return restart.complete(group.start(0, late -> train(late, true)));
+          assertThat(trained.await(1, TimeUnit.MINUTES)).isTrue();
+          return restart.complete(group.start(0, late -> train(late, true, byReplica)));
         });
     return restart.join();
   }
@@ -50,7 +65,7 @@ class LeaderTest {
   @Test
   void aJoinerDoesNotTrainOnAndExportAgainAfterTheLeaderHasExported() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1)) {
-      assertThatThrownBy(outlast(group, true)::get)
+      assertThatThrownBy(outlast(group, true, false)::get)
           .cause()
           .isInstanceOf(GroupLostException.class)
           .hasMessageContainingAll("finished the job", "replica.epoch()");
@@ -60,7 +75,71 @@ class LeaderTest {
   @Test
   void aJoinerTakesOverFromALeaderThatClosesWithoutExporting() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1)) {
-      assertThat(outlast(group, false).get()).isTrue();
+      assertThat(outlast(group, false, false).get()).isTrue();
     }
+  }
+
+  /** The leader closes early, as it does when its evaluation throws. */
+  @Test
+  void aJoinerThatLoopsByTheGroupsEpochsTakesOverFromALeaderThatFails() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(2, 1)) {
+      assertThat(outlast(group, true, true).get()).isTrue();
+    }
+  }
+
+  /**
+   * Returns for each rank whether it would export the model. Rank 0 fails in an epoch, or never.
+   */
+  private static List<Boolean> throughServers(String consistency, int asksUntil, int failsIn)
+      throws Exception {
+    try (Servers servers = new Servers(1, consistency);
+        ElasticGroup group =
+            new ElasticGroup(
+                2,
+                1,
+                Map.of(
+                    "GRADWIRE_SERVERS",
+                    servers.addresses(),
+                    "GRADWIRE_CONSISTENCY",
+                    consistency))) {
+      return group.run(
+          world -> {
+            MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.01)));
+            CountDownLatch alone = ElasticGroup.whenAlone(world);
+            try (world;
+                Replica replica = GradwireDl4j.attach(net, world, "none")) {
+              while (replica.epoch() < 5) {
+                if (replica.epoch() <= asksUntil) {
+                  assertThat(world.view().isLeader() || world.rank() == 1).isTrue();
+                }
+                if (replica.epoch() == failsIn && world.rank() == 0) {
+                  throw new IOException("the evaluation failed");
+                } else if (replica.epoch() == failsIn + 1) {
+                  assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
+                }
+                net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+              }
+              if (world.rank() == 1) {
+                replica.close();
+                assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
+              }
+              return world.view().isLeader();
+            } catch (IOException expected) {
+              return false;
+            }
+          });
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"sync, 0", "sync, 2", "async, 0", "async, 2"})
+  void throughServersTheNextWorkerTakesOverFromALeaderThatFails(String consistency, int asksUntil)
+      throws Exception {
+    assertThat(throughServers(consistency, asksUntil, 2)).containsExactly(false, true);
+  }
+
+  @Test
+  void throughServersNobodyTakesOverFromALeaderThatHasFinished() throws Exception {
+    assertThat(throughServers("sync", 0, 99)).containsExactly(true, false);
   }
 }

@@ -123,6 +123,11 @@ public final class Reductions implements Estate {
   }
 
   @Override
+  public boolean isLoopBehind() {
+    return models().stream().anyMatch(name -> model(name).isLoopBehind());
+  }
+
+  @Override
   public Call describe(String model) {
     return model(model).describe();
   }

@@ -52,5 +52,13 @@ public interface SharedModel {
     return true;
   }
 
+  /**
+   * Whether the program counts its own epochs and has missed some of the group's, so that it would
+   * train on after the others have finished.
+   */
+  default boolean isLoopBehind() {
+    return false;
+  }
+
   long checksum();
 }

@@ -23,6 +23,7 @@ public final class Gateway {
   private final int rank;
   private final Watch watch;
   private final Supplier<Transport> transports;
+  private final Runnable onStep;
   private final Set<Runnable> users = new LinkedHashSet<>();
   private final Map<Class<?>, Object> attachments = new HashMap<>();
   private final @Nullable Transport shared;
@@ -39,7 +40,9 @@ public final class Gateway {
       int rank,
       Watch watch,
       @Nullable Transport shared,
-      Supplier<Transport> transports) {
+      Supplier<Transport> transports,
+      Runnable onStep) {
+    this.onStep = onStep;
     this.watch = watch;
     this.settings = settings;
     this.rank = rank;
@@ -59,6 +62,11 @@ public final class Gateway {
       audience.close();
       throw e;
     }
+  }
+
+  /** The worker is about to push an update to its servers. */
+  public void stepBegins() {
+    onStep.run();
   }
 
   public Watch watch() {

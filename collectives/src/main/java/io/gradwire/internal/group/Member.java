@@ -88,7 +88,14 @@ public final class Member extends Calls implements Communicator {
     rank = participant.rank();
     caller = Caller.of(rank, settings.size(), kernels);
     shipper = Caller.of(rank, settings.size(), settings.kernels().open());
-    gateway = new Gateway(settings, rank, family.watch, station.transport(), transports);
+    gateway =
+        new Gateway(
+            settings,
+            rank,
+            family.watch,
+            station.transport(),
+            transports,
+            () -> participant.leadership().serverStepBegins(rank));
     exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
@@ -218,13 +225,17 @@ public final class Member extends Calls implements Communicator {
     Roster ahead = driver.approaching();
     MemberView last = view;
     if (ahead == null || !isIntact()) {
-      boolean leads =
-          participant.leadership().leader() == rank && !last.isJoining() && !staleWeights().any();
+      boolean leads = leader() == rank && !last.isJoining() && !staleWeights().any();
       return leads ? last.leading(onLeading) : last;
     }
     return ahead.members().isEmpty()
         ? MemberView.of(last.number(), last.members(), rank, true)
         : outlook(ahead, rank);
+  }
+
+  /** The rank that leads as of the latest round. Asking does not count as exporting the model. */
+  public int leader() {
+    return participant.leadership().leader();
   }
 
   /** Runs one round, inside {@link Desk#call}. */

@@ -37,7 +37,8 @@ public final class Outpost extends Calls implements Communicator {
             rank,
             new Watch(audience),
             null,
-            () -> new NettyTransport(settings.transport(), medium));
+            () -> new NettyTransport(settings.transport(), medium),
+            () -> {});
     MemberView all =
         MemberView.of(1, IntStream.range(0, settings.size()).boxed().toList(), rank, false);
     view = rank == 0 ? all.leading() : all;

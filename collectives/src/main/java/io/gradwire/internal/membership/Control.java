@@ -98,6 +98,8 @@ public sealed interface Control {
   /**
    * Which rank leads a group after so many rounds.
    *
+   * @param round orders the reports; workers of servers add the view, since their steps are no
+   *     rounds
    * @param finishedJob whether it has closed as the one that exports the model
    */
   record Leader(long round, int rank, boolean finishedJob) {

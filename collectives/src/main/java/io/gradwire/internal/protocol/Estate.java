@@ -18,6 +18,11 @@ public interface Estate {
 
   boolean hasModel(String reducer);
 
+  /** Whether the program would train some model for more epochs than the group does. */
+  default boolean isLoopBehind() {
+    return false;
+  }
+
   /** What a joiner's model must have in common with this one. */
   Call describe(String model);
 

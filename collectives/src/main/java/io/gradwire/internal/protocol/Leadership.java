@@ -5,6 +5,7 @@ import io.gradwire.internal.exchange.Result;
 import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.membership.Roster;
 import java.util.TreeMap;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Knows which member leads, and whether a leader has finished the job.
@@ -13,7 +14,8 @@ import java.util.TreeMap;
  * have started its loop again, so it would reach the end, and export the model, too late.
  *
  * <p>A leader finishes the job if its program asks whether it leads, and then closes with no round
- * between. That is how a program exports the model.
+ * or step between. That is how a program exports the model. It is also how one fails while it
+ * evaluates, so the claim holds only until another member trains on.
  */
 public final class Leadership {
   /** The leader of each view in which the running round may yet turn out to have finished. */
@@ -29,6 +31,12 @@ public final class Leadership {
   /** The count of rounds after which a leader finished the job, or -1. */
   private long finishedAfter = -1;
 
+  /** The newest view, if the leader follows views. */
+  private @Nullable Roster newest;
+
+  /** The view as of which the leader is known, if it follows views, and otherwise 0. */
+  private int leaderView;
+
   /** The leader's rank, which is no rank while this worker is joining. Any thread may ask. */
   public int leader() {
     return leader;
@@ -40,25 +48,44 @@ public final class Leadership {
   }
 
   /** Has the leader change with each view, for workers whose steps are not this group's rounds. */
-  public void followViews() {
+  public synchronized void followViews() {
     followsViews = true;
   }
 
-  /** This worker is in a new view, which is the group's first if it {@code founds} that. */
-  void viewInstalled(Roster view, boolean founds) {
-    leadersByView.put(view.view(), view.host().rank());
-    if (founds || (followsViews && finishedAfter < 0)) {
-      setLeader(view.host().rank());
+  /**
+   * A worker begins a step through its servers, so the job is not finished. If it is the next in
+   * line after a leader that has closed, it takes the lead. Any thread may say so.
+   */
+  public synchronized void serverStepBegins(int rank) {
+    announced = false;
+    if (finishedAfter >= 0 && newest != null && newest.host().rank() == rank) {
+      finishedAfter = -1;
+      follow(newest);
     }
   }
 
-  void roundFinished(Result result) {
+  /** This worker is in a new view, which is the group's first if it {@code founds} that. */
+  synchronized void viewInstalled(Roster view, boolean founds) {
+    leadersByView.put(view.view(), view.host().rank());
+    newest = followsViews ? view : null;
+    if (founds || (followsViews && finishedAfter < 0)) {
+      follow(view);
+    }
+  }
+
+  private void follow(Roster view) {
+    leaderView = followsViews ? view.view() : 0;
+    setLeader(view.host().rank());
+  }
+
+  synchronized void roundFinished(Result result) {
     leader = leadersByView.getOrDefault(result.view(), result.ranks().get(0));
     leadersByView.headMap(result.view()).clear();
     announced = false;
   }
 
-  void evicted() {
+  synchronized void evicted() {
+    newest = null;
     leadersByView.clear();
     setLeader(Control.Leader.NOBODY);
   }
@@ -75,28 +102,29 @@ public final class Leadership {
     return announced;
   }
 
-  void jobFinished(long rounds) {
+  synchronized void jobFinished(long rounds) {
     finishedAfter = rounds;
   }
 
   /**
-   * Fails a joiner's call if its replica has outlasted all that were there before it. It would
-   * train the finished model further, on a part of the data, and then export it a second time.
+   * Fails a joiner's call if it has outlasted all that were there before it, and counts its own
+   * epochs from too late a start. It would train the finished model further, on a part of the data,
+   * and then export it a second time. Any other loop goes on only because the job is not finished.
    */
-  void requireUnfinishedJob(Sequence sequence, Estate estate) {
+  synchronized void requireUnfinishedJob(Sequence sequence, Estate estate) {
     Circle circle = sequence.circle();
     if (finishedAfter == sequence.finished()
         && circle != null
         && circle.isHost()
-        && !estate.models().isEmpty()) {
+        && estate.isLoopBehind()) {
       throw new GroupLostException(
-          "the leader has finished the job and closed, so this worker, which joined later, trains"
-              + " no further; to end together with the others, loop by replica.epoch() or"
-              + " replica.step()");
+          "the leader has finished the job, or failed, and this worker trains no further, since it"
+              + " joined later and counts its own epochs; to end together with the others, loop by"
+              + " replica.epoch() or replica.step()");
     }
   }
 
-  Control.Leader report(long rounds) {
-    return new Control.Leader(rounds, leader, finishedAfter == rounds);
+  synchronized Control.Leader report(long rounds) {
+    return new Control.Leader(rounds + leaderView, leader, finishedAfter == rounds);
   }
 }

@@ -21,6 +21,11 @@ public interface Company {
 
   int rank();
 
+  /** Whether this worker is known to lead. Workers that meet on their servers have no leader. */
+  default boolean leads() {
+    return false;
+  }
+
   /** The ranks that were in the latest round, ascending. */
   List<Integer> members();
 
@@ -72,6 +77,11 @@ public interface Company {
       @Override
       public int rank() {
         return world.rank();
+      }
+
+      @Override
+      public boolean leads() {
+        return world.leader() == world.rank();
       }
 
       @Override

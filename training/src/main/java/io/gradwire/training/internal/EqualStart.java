@@ -7,6 +7,7 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.training.internal.checkpoint.Lineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
@@ -26,6 +27,7 @@ final class EqualStart {
   /** What a rank says of its model. The buffers before the position are hashes. */
   private record Note(
       boolean isSource,
+      boolean leads,
       boolean hasTrained,
       long reducerSteps,
       long description,
@@ -35,14 +37,16 @@ final class EqualStart {
       ByteBuffer optimizer,
       ByteBuffer position,
       Lineage lineage) {
-    private static final int HASHES_AT = 2 + 2 * Long.BYTES + Integer.BYTES;
+    private static final int HASHES_AT = 3 + 2 * Long.BYTES + Integer.BYTES;
     private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
     private static final int LINEAGE_AT = POSITION_AT + ModelState.POSITION_BYTES;
 
-    static byte[] write(ModelState model, boolean isSource, long reducerSteps, Tensor values) {
+    static byte[] write(
+        ModelState model, boolean isSource, boolean leads, long reducerSteps, Tensor values) {
       byte[] lineage = model.lineage().encode();
       return ByteBuffer.allocate(LINEAGE_AT + lineage.length)
           .put((byte) (isSource ? 1 : 0))
+          .put((byte) (leads ? 1 : 0))
           .put((byte) (model.step() > 0 ? 1 : 0))
           .putLong(reducerSteps)
           .putLong(model.describe().signature())
@@ -60,6 +64,7 @@ final class EqualStart {
       return new Note(
           in.get() != 0,
           in.get() != 0,
+          in.get() != 0,
           in.getLong(),
           in.getLong(),
           Math.min(MAX_HYPERPARAMETER_BYTES, Math.max(0, in.getInt())),
@@ -74,7 +79,8 @@ final class EqualStart {
   private EqualStart() {}
 
   /**
-   * Copies from the lowest rank that is a source, and starts again if that is lost on the way.
+   * Copies from the leader if it is a source, and otherwise from the lowest rank that is. It starts
+   * again if that is lost on the way.
    *
    * @return that rank's {@code reducerSteps}
    */
@@ -91,12 +97,15 @@ final class EqualStart {
       world
           .gather(
               model.describeStructure(),
-              Note.write(model, isSource, reducerSteps, Tensor.wrap(values)))
+              Note.write(model, isSource, world.leads(), reducerSteps, Tensor.wrap(values)))
           .forEach((rank, bytes) -> notes.put(rank, Note.read(bytes)));
       int root =
           notes.keySet().stream()
               .filter(rank -> requireNonNull(notes.get(rank)).isSource)
-              .findFirst()
+              .min(
+                  Comparator.<Integer, Boolean>comparing(
+                          rank -> !requireNonNull(notes.get(rank)).leads)
+                      .thenComparing(rank -> rank))
               .orElseThrow(
                   () ->
                       new IllegalStateException(

@@ -73,6 +73,11 @@ final class JoinerState implements SharedModel {
   }
 
   @Override
+  public boolean isLoopBehind() {
+    return model.ownEpochs().isBehind(model.epoch());
+  }
+
+  @Override
   public long checksum() {
     return model.checksum();
   }

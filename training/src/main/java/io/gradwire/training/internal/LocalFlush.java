@@ -39,7 +39,7 @@ record LocalFlush(
       int rank = world.rank();
       boolean sends =
           sketches.containsKey(rank)
-              && ProgressSketch.representative(sketches).orElse(rank) == rank;
+              && ProgressSketch.representative(sketches, world.leader()).orElse(rank) == rank;
       Optional<Round> rounds = send(() -> sends ? examples.getAsDouble() : 0);
       if (rounds.isPresent()) {
         return rounds;

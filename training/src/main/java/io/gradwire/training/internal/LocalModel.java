@@ -57,6 +57,11 @@ record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boole
   }
 
   @Override
+  public boolean isLoopBehind() {
+    return model.ownEpochs().isBehind(model.epoch());
+  }
+
+  @Override
   public void overwritten() {
     model.overwritten();
   }

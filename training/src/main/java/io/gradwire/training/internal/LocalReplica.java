@@ -133,12 +133,14 @@ final class LocalReplica implements SteppedReplica {
   @Override
   public long step() {
     pickUp();
+    model.ownEpochs().groupCountsRead();
     return model.step();
   }
 
   @Override
   public long epoch() {
     pickUp();
+    model.ownEpochs().groupCountsRead();
     return model.epoch();
   }
 

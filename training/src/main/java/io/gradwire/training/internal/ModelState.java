@@ -45,8 +45,9 @@ final class ModelState implements Checkpoints.LineageStore {
   private final ReplicaOptions options;
   private final Runnable onLoad;
   private final Hyperparameters hyperparameters;
+  private final OwnEpochs ownEpochs;
   private long step;
-  private long epoch;
+  private volatile long epoch;
 
   /**
    * The batches since the last update, each of which the framework has followed with its
@@ -77,6 +78,11 @@ final class ModelState implements Checkpoints.LineageStore {
     hyperparameters = new Hyperparameters(learner);
     step = learner.counts().step();
     epoch = learner.counts().epoch();
+    ownEpochs = new OwnEpochs(epoch);
+  }
+
+  OwnEpochs ownEpochs() {
+    return ownEpochs;
   }
 
   long step() {
@@ -146,11 +152,14 @@ final class ModelState implements Checkpoints.LineageStore {
   }
 
   /** {@code alsoTheModel} is for an epoch whose end the framework does not see. */
+  @SuppressWarnings("NonAtomicVolatileUpdate") // One thread writes.
   void countEpoch(boolean alsoTheModel) {
     epoch++;
     endedEpoch = learner.counts().epoch();
     if (alsoTheModel) {
       learner.setCounts(new Learner.Counts(step, learner.counts().epoch() + 1));
+    } else {
+      ownEpochs.increment();
     }
   }
 

@@ -134,8 +134,8 @@ final class ShardSet implements AutoCloseable {
   }
 
   /**
-   * Makes the shards, and fills them from the leader's whole tensors. Nothing is sent if all ranks
-   * have the same.
+   * Makes the shards, and fills them from the lowest rank's whole tensors. Nothing is sent if all
+   * ranks have the same.
    *
    * @param state for each part, the optimizer's state so far, or nothing to keep the shard's
    */
@@ -161,12 +161,12 @@ final class ShardSet implements AutoCloseable {
     SortedMap<Integer, byte[]> hashes =
         owners.gather(
             describe(), given.isEmpty() ? new byte[0] : Digests.sha256(Tensor.concat(given)));
-    int leader = hashes.firstKey();
-    if (requireNonNull(hashes.get(leader)).length == 0) {
+    int source = hashes.firstKey();
+    if (requireNonNull(hashes.get(source)).length == 0) {
       return;
     }
     boolean alike = hashes.values().stream().map(ByteBuffer::wrap).distinct().count() == 1;
-    Handout handout = new Handout(owners, leader, this::allocate);
+    Handout handout = new Handout(owners, source, this::allocate);
     for (Shard shard : all()) {
       List<Tensor> from = wholes.apply(shard.part());
       List<Tensor> to = targets.apply(shard);

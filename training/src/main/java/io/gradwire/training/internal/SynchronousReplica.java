@@ -203,11 +203,13 @@ public final class SynchronousReplica implements SteppedReplica {
 
   @Override
   public long step() {
+    model.ownEpochs().groupCountsRead();
     return model.step();
   }
 
   @Override
   public long epoch() {
+    model.ownEpochs().groupCountsRead();
     return model.epoch();
   }
 

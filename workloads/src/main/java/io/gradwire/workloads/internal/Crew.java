@@ -23,6 +23,9 @@ interface Crew extends AutoCloseable {
   /** Gives every worker the workers' notes by rank, once they agree on a call. */
   SortedMap<Integer, byte[]> gather(Call call, byte[] note);
 
+  /** Whether this worker is the one to report, as of the latest call. */
+  boolean leads();
+
   /** The ranks at the latest call, in order. */
   List<Integer> members();
 
@@ -44,6 +47,11 @@ interface Crew extends AutoCloseable {
     @Override
     public List<Integer> members() {
       return world.view().members();
+    }
+
+    @Override
+    public boolean leads() {
+      return world.view().isLeader();
     }
 
     @Override

@@ -25,6 +25,7 @@ import java.util.TreeMap;
 final class ServerCrew implements Crew {
   private final Client client;
   private final Handle tensor;
+  private final int rank;
   private List<Integer> members;
 
   ServerCrew(Gateway gateway) {
@@ -38,7 +39,8 @@ final class ServerCrew implements Crew {
             Consistency.ASYNC,
             Rule.parse("sum"),
             List.of());
-    members = List.of(gateway.rank());
+    rank = gateway.rank();
+    members = List.of(rank);
     client = Client.of(gateway);
     try {
       tensor =
@@ -70,6 +72,12 @@ final class ServerCrew implements Crew {
   @Override
   public List<Integer> members() {
     return members;
+  }
+
+  /** Servers do not say who has been there longest, so the lowest rank reports. */
+  @Override
+  public boolean leads() {
+    return members.get(0) == rank;
   }
 
   @Override

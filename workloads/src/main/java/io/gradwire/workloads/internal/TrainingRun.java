@@ -78,13 +78,13 @@ public final class TrainingRun {
       crew.start(describePlan());
       try (Network model = workload.network(plan, world.rank())) {
         TrainingResult result = run(crew, model);
-        leads = crew.members().get(0) == world.rank();
+        leads = crew.leads();
         return result;
       }
     }
   }
 
-  /** Whether this worker was the lowest rank at the end of the run, and so is the one to report. */
+  /** Whether this worker led at the end of the run, and so is the one to report. */
   public boolean leads() {
     return leads;
   }

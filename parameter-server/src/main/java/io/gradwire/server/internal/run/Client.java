@@ -48,13 +48,18 @@ public final class Client implements ServerClient {
   /** That of the worker, if this is a worker's client. */
   final @Nullable Watch watch;
 
+  /** Runs before each push of an update. */
+  final Runnable onStep;
+
   private Client(
       Post post,
       @Nullable Watch watch,
+      Runnable onStep,
       Function<Runnable, Transport> transports,
       BiConsumer<Runnable, Transport> release) {
     this.post = post;
     this.watch = watch;
+    this.onStep = onStep;
     Transport transport = transports.apply(stop);
     onClose = () -> release.accept(stop, transport);
     loop = new Loop(transport);
@@ -71,6 +76,7 @@ public final class Client implements ServerClient {
     return new Client(
         Post.of(settings, settings.rank()),
         null,
+        () -> {},
         stop -> new NettyTransport(settings.transport(), medium),
         (stop, transport) -> transport.close(LAST_WORDS));
   }
@@ -80,6 +86,7 @@ public final class Client implements ServerClient {
     return new Client(
         Post.of(gateway.settings(), gateway.rank()),
         gateway.watch(),
+        gateway::stepBegins,
         gateway::borrow,
         (stop, transport) -> gateway.giveBack(stop));
   }

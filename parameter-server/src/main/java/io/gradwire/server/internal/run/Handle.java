@@ -174,6 +174,9 @@ public final class Handle implements ServerTensor {
 
   /** Counts this worker's gradients that are left out. */
   public Pushed push(Order order) {
+    if (order.weight() > 0) {
+      client.onStep.run();
+    }
     long startNs = System.nanoTime();
     Pushed pushed = call(order.out() == null ? "push" : "push-pull", own -> own.push(order));
     if (client.watch != null) {

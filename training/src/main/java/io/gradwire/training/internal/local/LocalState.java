@@ -95,6 +95,11 @@ public final class LocalState implements SharedModel {
 
     /** The optimizer's state has been overwritten. */
     void overwritten();
+
+    /** See {@link SharedModel#isLoopBehind}. */
+    default boolean isLoopBehind() {
+      return false;
+    }
   }
 
   private final SharedWeights weights;
@@ -230,6 +235,11 @@ public final class LocalState implements SharedModel {
   @Override
   public boolean handsOverResiduals() {
     return false;
+  }
+
+  @Override
+  public boolean isLoopBehind() {
+    return owner.isLoopBehind();
   }
 
   @Override

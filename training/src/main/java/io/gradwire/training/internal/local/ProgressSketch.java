@@ -3,6 +3,7 @@ package io.gradwire.training.internal.local;
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -84,7 +85,8 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
    *
    * @param sketches of the workers that have examples, by rank
    */
-  public static Optional<Integer> representative(SortedMap<Integer, ProgressSketch> sketches) {
+  public static Optional<Integer> representative(
+      SortedMap<Integer, ProgressSketch> sketches, int leader) {
     if (!areFarButAligned(List.copyOf(sketches.values()))) {
       return Optional.empty();
     }
@@ -93,7 +95,9 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
     return sketches.entrySet().stream()
         .filter(each -> 2 * each.getValue().examples >= most)
         .map(Map.Entry::getKey)
-        .findFirst();
+        .min(
+            Comparator.<Integer, Boolean>comparing(rank -> rank != leader)
+                .thenComparing(rank -> rank));
   }
 
   /** With p a worker's share of the examples and e its progress, it takes sums over workers. */
