@@ -25,7 +25,8 @@ final class GroupStop implements Task<Boolean> {
       host = arrival.host;
       host.send(new Signal.Abort(0, true, reason));
     }
-    return arrival == null || arrival.host != host || arrival.host.loss() != null ? true : null;
+    boolean gone = arrival == null || arrival.host != host || arrival.host.loss() != null;
+    return gone ? true : null;
   }
 
   @Override
