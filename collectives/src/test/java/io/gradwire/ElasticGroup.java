@@ -155,6 +155,13 @@ public final class ElasticGroup implements AutoCloseable {
         .isTrue();
   }
 
+  /** The rank by whose exit a launcher would judge the job, once all workers have gone. */
+  public int lastLeader() throws InterruptedException {
+    assertThat(server.outlive(served -> served.membersInTouch() > 0, Duration.ofMinutes(1)))
+        .isTrue();
+    return server.status().leader().rank();
+  }
+
   public void cutConnections(Communicator world) {
     cables.get(world).cut();
   }

@@ -102,32 +102,35 @@ class LeaderTest {
                     servers.addresses(),
                     "GRADWIRE_CONSISTENCY",
                     consistency))) {
-      return group.run(
-          world -> {
-            MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.01)));
-            CountDownLatch alone = ElasticGroup.whenAlone(world);
-            try (world;
-                Replica replica = GradwireDl4j.attach(net, world, "none")) {
-              while (replica.epoch() < 5) {
-                if (replica.epoch() <= asksUntil) {
-                  assertThat(world.view().isLeader() || world.rank() == 1).isTrue();
+      List<Boolean> exports =
+          group.run(
+              world -> {
+                MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.01)));
+                CountDownLatch alone = ElasticGroup.whenAlone(world);
+                try (world;
+                    Replica replica = GradwireDl4j.attach(net, world, "none")) {
+                  while (replica.epoch() < 5) {
+                    if (replica.epoch() <= asksUntil) {
+                      assertThat(world.view().isLeader() || world.rank() == 1).isTrue();
+                    }
+                    if (replica.epoch() == failsIn && world.rank() == 0) {
+                      throw new IOException("the evaluation failed");
+                    } else if (replica.epoch() == failsIn + 1) {
+                      assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
+                    }
+                    net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+                  }
+                  if (world.rank() == 1) {
+                    replica.close();
+                    assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
+                  }
+                  return world.view().isLeader();
+                } catch (IOException expected) {
+                  return false;
                 }
-                if (replica.epoch() == failsIn && world.rank() == 0) {
-                  throw new IOException("the evaluation failed");
-                } else if (replica.epoch() == failsIn + 1) {
-                  assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
-                }
-                net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
-              }
-              if (world.rank() == 1) {
-                replica.close();
-                assertThat(alone.await(1, TimeUnit.MINUTES)).isTrue();
-              }
-              return world.view().isLeader();
-            } catch (IOException expected) {
-              return false;
-            }
-          });
+              });
+      assertThat(group.lastLeader()).isEqualTo(exports.indexOf(true));
+      return exports;
     }
   }
 
