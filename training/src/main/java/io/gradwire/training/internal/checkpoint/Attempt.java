@@ -23,6 +23,8 @@ public record Attempt(int run, int number, int nonce) {
 
   /** Files that name no run may be the beginning of any run that began with such files. */
   public boolean mayShareRun(Attempt other) {
-    return isKnown() && other.isKnown() ? run == other.run : beganUnnamed() && other.beganUnnamed();
+    return (isKnown() && other.isKnown())
+        ? run == other.run
+        : beganUnnamed() && other.beganUnnamed();
   }
 }
