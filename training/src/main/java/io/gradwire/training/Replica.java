@@ -47,6 +47,7 @@ public interface Replica extends AutoCloseable {
    * joining, evicted ones included, writes nothing.
    *
    * @throws UncheckedIOException if it cannot be written; the earlier checkpoint is then unchanged
+   * @throws CheckpointException if another running job is using the folder
    */
   void save(Path folder);
 
@@ -61,7 +62,12 @@ public interface Replica extends AutoCloseable {
    */
   void restore(Path folder);
 
-  /** Like {@link #restore}, but returns false if no rank has a checkpoint. */
+  /**
+   * Like {@link #restore}, but returns false if no rank has a checkpoint. Like {@link #save}, it
+   * locks the folder against other jobs until the replica is closed.
+   *
+   * @throws CheckpointException also if another running job is using the folder
+   */
   boolean resume(Path folder);
 
   /**

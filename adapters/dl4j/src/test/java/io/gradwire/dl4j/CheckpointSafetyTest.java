@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 import io.gradwire.Communicator;
 import io.gradwire.ElasticGroup;
 import io.gradwire.LocalGroup;
+import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Tensor;
@@ -17,6 +18,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Future;
+import java.util.concurrent.FutureTask;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.IntFunction;
 import java.util.stream.Stream;
@@ -171,11 +173,7 @@ class CheckpointSafetyTest {
       } finally {
         over.set(true);
       }
-      if (fromOlderSave) {
-        assertThat(running.get()).isTrue();
-      } else {
-        assertThatThrownBy(running::get).hasMessageContainingAll(reason);
-      }
+      assertThatThrownBy(running::get).hasMessageContainingAll(reason);
     }
     assertThat(files(machine(1))).isEqualTo(before);
     if (fromOlderSave) {
@@ -221,6 +219,73 @@ class CheckpointSafetyTest {
         }
       }
     }
+  }
+
+  @ParameterizedTest
+  @CsvSource({"sync, 20, true", "async, 20, true", "sync, 1, false", "async, 1, false"})
+  void aJobOnParameterServersFailsOnlyIfAJoinerIsFurtherOn(
+      String consistency, int saved, boolean fails) throws Exception {
+    LocalGroup.run(1, resumeAndTrain(TOPK, rank -> machine(9), saved));
+    AtomicBoolean over = new AtomicBoolean();
+    LocalGroup.Work<Boolean> member =
+        attached(
+            TOPK,
+            (worker, rank) -> {
+              worker.replica.resume(machine(rank));
+              worker.trainTo(2, machine(rank));
+              worker.replica.sync();
+              while (rank == 0 && !over.get()) {
+                worker.replica.sync();
+              }
+              if (rank == 0) {
+                worker.step();
+              }
+              return true;
+            });
+    try (Servers servers = new Servers(2, consistency)) {
+      FutureTask<Boolean> stays = new FutureTask<>(() -> servers.work(0, 2, 1, member));
+      new Thread(stays).start();
+      try {
+        servers.work(1, 2, 1, member);
+        assertThat(servers.work(1, 2, 1, refusal(TOPK, rank -> machine(9))))
+            .contains("has not resumed from that checkpoint");
+      } finally {
+        over.set(true);
+      }
+      if (fails) {
+        assertThatThrownBy(stays::get)
+            .hasRootCauseInstanceOf(MismatchException.class)
+            .hasMessageContaining("step-000000020.rank-0.of-1");
+        assertThat(servers.run(2, resumeAndTrain(TOPK, rank -> machine(9), 0))).containsOnly(20L);
+      } else {
+        assertThat(stays.get()).isTrue();
+      }
+    }
+  }
+
+  @Test
+  void anotherProgramMayRestoreFromARunningJobsFolderButNotResumeOrSaveThere() {
+    Program<Long> second =
+        (worker, rank) -> {
+          assertThatThrownBy(() -> worker.replica.resume(root))
+              .hasMessageContaining("another running job");
+          worker.replica.restore(root);
+          assertThatThrownBy(() -> worker.replica.save(root))
+              .hasMessageContaining("another running job");
+          return worker.replica.step();
+        };
+    Map<String, String> quick = Map.of("GRADWIRE_PEER_TIMEOUT", "200ms");
+    LocalGroup.run(
+        1,
+        attached(
+            TOPK,
+            (worker, rank) -> {
+              worker.trainTo(2, root);
+              assertThat(LocalGroup.run(1, quick, attached(TOPK, second))).containsOnly(2L);
+              return worker.trainTo(4, root);
+            }));
+
+    assertThat(resumedStep(1, TOPK, rank -> root)).isEqualTo(4);
   }
 
   @ParameterizedTest

@@ -109,6 +109,11 @@ public final class Gateway {
     return shared != null ? shared : requireNonNull(own);
   }
 
+  /** {@code stop} runs if the worker closes or leaves before {@link #giveBack}. */
+  public synchronized void onClose(Runnable stop) {
+    users.add(stop);
+  }
+
   public synchronized void giveBack(Runnable stop) {
     users.remove(stop);
   }

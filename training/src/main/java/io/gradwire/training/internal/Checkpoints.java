@@ -6,6 +6,7 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.JobLocks;
 import io.gradwire.training.internal.checkpoint.Lineage;
 import io.gradwire.training.internal.checkpoint.Retention;
 import java.io.UncheckedIOException;
@@ -16,8 +17,7 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
-import java.util.SortedMap;
-import java.util.function.Consumer;
+import java.util.function.ObjLongConsumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -45,6 +45,9 @@ public final class Checkpoints {
   private final CheckpointState state;
   private final LineageStore lineages;
   private final Retention retention = new Retention();
+  private final JobLocks locks;
+  private final Runnable unlock;
+  private boolean used;
 
   /** The checkpoint that was last begun in a call of the group. */
   private @Nullable CheckpointId lastBegun;
@@ -55,6 +58,9 @@ public final class Checkpoints {
     this.world = world;
     this.state = state;
     this.lineages = lineages;
+    locks = new JobLocks(world.rank(), world.gateway().settings().transport().peerTimeout());
+    unlock = locks::releaseAll;
+    world.gateway().onClose(unlock);
   }
 
   /** With a lineage that no joiner needs to be sent. */
@@ -81,6 +87,34 @@ public final class Checkpoints {
     return lineages.lineage();
   }
 
+  /** The lineage, after which the locks are named from now on. */
+  private Lineage currentLineage() {
+    Lineage lineage = lineages.lineage();
+    if (!used) {
+      used = true;
+      // An evicted worker may hold a lock from before the model was attached again.
+      locks.addOwn(lineage.ancestors().keySet());
+    }
+    locks.setAttempt(lineage.attempt());
+    return lineage;
+  }
+
+  /** Shards and stages each have a lineage of their own until they first save or resume. */
+  private List<Lineage> gatherLineages(Call call) {
+    List<Lineage> all =
+        world.gather(call, currentLineage().encode()).values().stream()
+            .map(CheckpointReader::lineageIn)
+            .toList();
+    locks.addOwn(all.stream().map(Lineage::attempt).toList());
+    return all;
+  }
+
+  private void setLineage(Lineage lineage) {
+    lineages.setLineage(lineage);
+    used = true;
+    locks.setAttempt(lineage.attempt());
+  }
+
   /** What the rounds must carry for {@link #save}. */
   public SaveVote vote() {
     return retention;
@@ -89,11 +123,12 @@ public final class Checkpoints {
   /** Writes this rank's file, whatever the others do. Returns false if this worker may not. */
   public boolean save(Path path, long step) {
     CheckpointFolder folder = new CheckpointFolder(path);
-    Lineage lineage = lineages.lineage();
+    Lineage lineage = currentLineage();
     CheckpointId id =
         new CheckpointId(lineage.attempt(), step, state.isWhole() ? 1 : world.members().size());
     boolean written = false;
     try {
+      locks.lock(path);
       List<CheckpointFile> before = folder.list();
       written = write(folder, id, lineage);
       if (written) {
@@ -114,22 +149,23 @@ public final class Checkpoints {
   public void saveTogether(Path path, long step) {
     Call call = Call.of("save").with("step " + step, "save on every rank at the same step");
     CheckpointFolder folder = new CheckpointFolder(path);
-    SortedMap<Integer, byte[]> notes = world.gather(call, lineages.lineage().encode());
-    Lineage first = CheckpointReader.lineageIn(notes.getOrDefault(notes.firstKey(), new byte[0]));
+    List<Lineage> all = gatherLineages(call);
+    Lineage first = all.get(0);
     CheckpointId last = lastBegun;
     // Replacing the files of a step one by one would mix two saves, if a crash came between.
     Lineage lineage =
         last != null && last.attempt().equals(first.attempt()) && last.step() >= step
             ? first.next(List.of(last), first.attempt().nonce())
             : first;
-    lineages.setLineage(lineage);
-    CheckpointId id = new CheckpointId(lineage.attempt(), step, notes.size());
+    setLineage(lineage);
+    CheckpointId id = new CheckpointId(lineage.attempt(), step, all.size());
     lastBegun = id;
     List<CheckpointFile> before = new ArrayList<>();
     try {
       world.together(
           call,
           () -> {
+            locks.lock(path);
             before.addAll(folder.list());
             write(folder, id, lineage);
           });
@@ -178,36 +214,40 @@ public final class Checkpoints {
         .max(Comparator.comparingLong(file -> file.id().step()));
   }
 
-  /** Every member calls it. Returns false if no rank has a checkpoint. */
-  public boolean restore(Path path) {
+  /**
+   * Every member calls it. Returns false if no rank has a checkpoint.
+   *
+   * @param resumes whether the job takes the folder as its own, and does not only read from it
+   */
+  public boolean load(Path path, boolean resumes) {
     retention.close();
+    if (resumes) {
+      Call call = Call.of("restore");
+      gatherLineages(call);
+      world.together(call, () -> locks.lock(path));
+    }
     CheckpointFolder folder = new CheckpointFolder(path);
     Optional<CheckpointReader.Restored> restored =
         new CheckpointReader(world, state, folder).read();
     restored.ifPresent(
         from -> {
           retention.resumed(folder, from.survey(), from.id());
-          lineages.setLineage(from.next());
+          setLineage(from.next());
         });
     return restored.isPresent();
   }
 
   /**
-   * Takes the place of {@link #restore} for a worker that has got the state of a running group.
+   * Takes the place of {@link #load} for a worker that has got the state of a running group.
    *
+   * @param stopGroup is given the reason and the checkpoint's step, if that is further on than the
+   *     group. Such a group would export a model without that work. A checkpoint with less work
+   *     than the group has done never stops it.
    * @throws CheckpointException if its folder holds work that the group has not gone on from
    */
-  void requireNoConflict(Path path, long groupStep) {
-    requireNoConflict(path, groupStep, reason -> {});
-  }
-
-  /**
-   * The same, but first gives {@code stopGroup} the reason if the group has started afresh, and the
-   * folder's work is further on. Such a group would export a model without that work.
-   */
-  void requireNoConflict(Path path, long groupStep, Consumer<String> stopGroup) {
+  void loadAsJoiner(Path path, boolean resumes, long groupStep, ObjLongConsumer<String> stopGroup) {
     CheckpointFolder folder = new CheckpointFolder(path);
-    Optional<CheckpointFile> other = conflict(folder.list(), lineages.lineage(), groupStep);
+    Optional<CheckpointFile> other = conflict(folder.list(), currentLineage(), groupStep);
     if (other.isPresent()) {
       String reason =
           String.format(
@@ -218,15 +258,21 @@ public final class Checkpoints {
               world.rank(),
               folder.resolve(other.get()),
               groupStep);
-      if (lineages.lineage().ancestors().isEmpty() && other.get().id().step() > groupStep) {
-        stopGroup.accept(reason);
+      long step = other.get().id().step();
+      if (step > groupStep) {
+        stopGroup.accept(reason, step);
       }
       throw new CheckpointException(reason);
     }
+    if (resumes) {
+      locks.lockUnchecked(path);
+    }
   }
 
-  /** Seals a last save, which no round has counted. */
-  void close() {
+  /** Seals a last save, which no round has counted, and unlocks the folders. */
+  public void close() {
     retention.close();
+    locks.releaseAll();
+    world.gateway().giveBack(unlock);
   }
 }

@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.Call;
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.wire.Fields;
 import java.io.UncheckedIOException;
@@ -16,8 +17,12 @@ import java.util.function.BiFunction;
 public interface Company {
   int MAX_COMPLAINT_CHARS = 2000;
 
+  Gateway gateway();
+
   /** See {@code GRADWIRE_JOB}. */
-  String job();
+  default String job() {
+    return gateway().settings().transport().job();
+  }
 
   int rank();
 
@@ -70,8 +75,8 @@ public interface Company {
   static Company of(Member world, BiFunction<Call, byte[], SortedMap<Integer, byte[]>> gather) {
     return new Company() {
       @Override
-      public String job() {
-        return world.settings().transport().job();
+      public Gateway gateway() {
+        return Gateway.of(world);
       }
 
       @Override

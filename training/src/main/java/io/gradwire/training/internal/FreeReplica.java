@@ -235,27 +235,17 @@ final class FreeReplica implements SteppedReplica {
   }
 
   @Override
-  public boolean resume(Path folder) {
-    return read(folder, true);
-  }
-
-  @Override
-  public void restore(Path folder) {
-    if (!read(folder, false)) {
-      throw SteppedReplica.noCheckpoint(folder);
-    }
-  }
-
-  private boolean read(Path folder, boolean keepsNewer) {
+  public boolean load(Path folder, boolean resumes) {
     requireOpen();
     learner.refresh();
     boolean found = true;
     try {
       if (joining) {
-        checkpoints.requireNoConflict(folder, model.step());
+        checkpoints.loadAsJoiner(
+            folder, resumes, model.step(), (reason, step) -> served.stopGroup(step * size, reason));
       } else {
-        keptStep = keepsNewer ? serversStep() : 0;
-        found = checkpoints.restore(folder);
+        keptStep = resumes ? serversStep() : 0;
+        found = checkpoints.load(folder, resumes);
         if (found && areServersAhead()) {
           // The servers have had these residuals since.
           served.withEncoder(encoder -> encoder.restart(keptStep));
@@ -264,7 +254,9 @@ final class FreeReplica implements SteppedReplica {
     } catch (ServedModel.Dropped e) {
       found = true;
     } catch (CheckpointException e) {
-      pull();
+      if (!joining) {
+        pull();
+      }
       throw e;
     }
     kernels.clear(learner.gradient());
@@ -297,6 +289,7 @@ final class FreeReplica implements SteppedReplica {
     if (!closed) {
       closed = true;
       runs.close(model.id(), lineage.last(), model.step());
+      checkpoints.close();
       lineage.close();
       served.close();
       kernels.close();

@@ -344,15 +344,15 @@ final class LocalExchanges implements AutoCloseable {
     return settled;
   }
 
-  boolean resume(Path folder) {
+  boolean load(Path folder, boolean resumes) {
     await();
     learner.refresh();
-    Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
+    Optional<Boolean> found = world.asMember(() -> checkpoints.load(folder, resumes));
     if (found.isEmpty()) {
       world.catchUp();
       pickUp();
-      checkpoints.requireNoConflict(
-          folder, model.step(), reason -> JoinerAbort.stopGroup(world, reason));
+      checkpoints.loadAsJoiner(
+          folder, resumes, model.step(), (reason, step) -> JoinerAbort.stopGroup(world, reason));
     } else if (found.get()) {
       phase = 0;
       settle();

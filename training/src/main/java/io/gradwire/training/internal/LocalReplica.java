@@ -172,9 +172,9 @@ final class LocalReplica implements SteppedReplica {
   }
 
   @Override
-  public boolean resume(Path folder) {
+  public boolean load(Path folder, boolean resumes) {
     requireOpen();
-    boolean found = exchanges.resume(folder);
+    boolean found = exchanges.load(folder, resumes);
     // It may have served as scratch, and a framework may add the next batch's gradient to it.
     kernels.clear(learner.gradient());
     return found;

@@ -114,7 +114,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
   @Override
   public boolean resume(Path folder) {
     requireOpen();
-    return exchanges.resume(folder);
+    return exchanges.load(folder, true);
   }
 
   @Override

@@ -1,5 +1,6 @@
 package io.gradwire.training.internal;
 
+import io.gradwire.GradwireException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
@@ -35,10 +36,13 @@ import java.util.function.Consumer;
 import java.util.function.LongConsumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** A model's tensor on the parameter servers, and the workers that meet there. */
 final class ServedModel implements Company {
 
+  private static final Logger LOG = LoggerFactory.getLogger(ServedModel.class);
   private static final String HANDOUT = "handout";
 
   /** Marks residuals that are changes of the weights. Those of gradients have another unit. */
@@ -50,7 +54,7 @@ final class ServedModel implements Company {
   private final Client client;
   private final Handle handle;
   private final String name;
-  private final String job;
+  private final Gateway gateway;
   private final int rank;
   private final boolean pushesChanges;
 
@@ -73,7 +77,7 @@ final class ServedModel implements Company {
     Declaration declaration =
         new Declaration(
             model.layout(), pushes, Codecs.mirror(pushes, consistency), consistency, rule, facts);
-    job = settings.transport().job();
+    this.gateway = gateway;
     rank = gateway.rank();
     pushesChanges = !consistency.isSync();
     members = List.of(rank);
@@ -114,8 +118,8 @@ final class ServedModel implements Company {
   }
 
   @Override
-  public String job() {
-    return job;
+  public Gateway gateway() {
+    return gateway;
   }
 
   @Override
@@ -228,6 +232,15 @@ final class ServedModel implements Company {
             "restore", session -> session.assign(values, updates).thenApply(unused -> true));
       }
     } while (!gather(call, new byte[0]).containsKey(leader));
+  }
+
+  /** Fails every worker with a mismatch, if the tensor still has fewer updates than these. */
+  void stopGroup(long updates, String reason) {
+    try {
+      handle.call("resume", session -> session.abort(updates, reason).thenApply(unused -> true));
+    } catch (GradwireException e) {
+      LOG.debug("Rank {} cannot stop the group, which may have ended already", rank, e);
+    }
   }
 
   void withEncoder(Consumer<Encoder> work) {

@@ -263,12 +263,16 @@ final class ServedUpdates implements Updates {
   }
 
   @Override
-  public boolean resume(Path folder) {
+  public boolean load(Path folder, boolean resumes) {
     if (joining) {
-      checkpoints.requireNoConflict(folder, model.step());
+      checkpoints.loadAsJoiner(
+          folder,
+          resumes,
+          model.step(),
+          (reason, step) -> served.stopGroup(Long.MAX_VALUE, reason));
       return true;
     }
-    return asMember(() -> checkpoints.restore(folder)).orElse(true);
+    return asMember(() -> checkpoints.load(folder, resumes)).orElse(true);
   }
 
   @Override

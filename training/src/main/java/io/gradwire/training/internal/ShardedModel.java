@@ -293,13 +293,14 @@ public final class ShardedModel implements ShardedParameters {
   @Override
   public boolean resume(Path folder) {
     requireOpen();
-    return owners.guard(() -> checkpoints.restore(folder));
+    return owners.guard(() -> checkpoints.load(folder, true));
   }
 
   @Override
   public void close() {
     if (!closed) {
       closed = true;
+      checkpoints.close();
       try (shards) {
         if (secondCopy != null) {
           secondCopy.close();

@@ -182,8 +182,8 @@ final class ShardedUpdates implements Updates, CheckpointState {
   }
 
   @Override
-  public boolean resume(Path folder) {
-    return owners.guard(() -> checkpoints.restore(folder));
+  public boolean load(Path folder, boolean resumes) {
+    return owners.guard(() -> checkpoints.load(folder, resumes));
   }
 
   @Override
@@ -245,6 +245,7 @@ final class ShardedUpdates implements Updates, CheckpointState {
               + " were gathered, which are rounded",
           owners.group().rank());
     }
+    checkpoints.close();
     shards.close();
   }
 }

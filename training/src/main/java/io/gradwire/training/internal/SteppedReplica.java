@@ -68,9 +68,17 @@ public interface SteppedReplica extends Replica {
         : new FreeReplica(gateway, learner, options);
   }
 
+  /** See {@link Checkpoints#load}. */
+  boolean load(Path folder, boolean resumes);
+
+  @Override
+  default boolean resume(Path folder) {
+    return load(folder, true);
+  }
+
   @Override
   default void restore(Path folder) {
-    if (!resume(folder)) {
+    if (!load(folder, false)) {
       throw noCheckpoint(folder);
     }
   }

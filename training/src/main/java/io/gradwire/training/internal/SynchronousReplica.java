@@ -237,10 +237,10 @@ public final class SynchronousReplica implements SteppedReplica {
   }
 
   @Override
-  public boolean resume(Path folder) {
+  public boolean load(Path folder, boolean resumes) {
     requireOpen();
     learner.refresh();
-    boolean found = updates.resume(folder);
+    boolean found = updates.load(folder, resumes);
     if (found) {
       restored();
     }

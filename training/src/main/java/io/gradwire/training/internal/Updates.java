@@ -40,8 +40,8 @@ interface Updates {
 
   void save(Path folder);
 
-  /** Returns false if no rank has a checkpoint. */
-  boolean resume(Path folder);
+  /** See {@link Checkpoints#load}. */
+  boolean load(Path folder, boolean resumes);
 
   void close();
 }

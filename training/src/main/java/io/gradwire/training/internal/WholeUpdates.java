@@ -75,12 +75,12 @@ final class WholeUpdates implements Updates {
   }
 
   @Override
-  public boolean resume(Path folder) {
-    Optional<Boolean> found = world.asMember(() -> checkpoints.restore(folder));
+  public boolean load(Path folder, boolean resumes) {
+    Optional<Boolean> found = world.asMember(() -> checkpoints.load(folder, resumes));
     if (found.isEmpty()) {
       world.catchUp();
-      checkpoints.requireNoConflict(
-          folder, model.step(), reason -> JoinerAbort.stopGroup(world, reason));
+      checkpoints.loadAsJoiner(
+          folder, resumes, model.step(), (reason, step) -> JoinerAbort.stopGroup(world, reason));
     }
     return found.orElse(true);
   }

@@ -240,6 +240,10 @@ public final class Session {
     return Lines.onEach(keepers(), i -> lines.ask(i, new Request.Rest(), Bodies.NONE));
   }
 
+  public CompletableFuture<?> abort(long updates, String reason) {
+    return lines.ask(0, new Request.Abort(updates, reason), Bodies.NONE);
+  }
+
   public CompletableFuture<Pushed> push(Order order) {
     boolean waits = !joined && (isSync() || workers > 1);
     return (waits ? join() : completedFuture(true))

@@ -42,6 +42,8 @@ final class Shard {
   /** Members without a connection, and when each is dropped. */
   private final Map<Row, Long> absent = new LinkedHashMap<>();
 
+  private @Nullable JobAbort abort;
+
   Shard(Ledger ledger, Network network, Limits limits) {
     this.ledger = ledger;
     this.network = network;
@@ -137,6 +139,7 @@ final class Shard {
       return Range.maxHandoutBytes(ledger.title().declaration().layout());
     } else if (request instanceof Request.Pull
         || (request instanceof Request.SaveResidual && sync)
+        || (request instanceof Request.Abort && first)
         || request instanceof Request.Rest
         || request instanceof Request.Leave
         || (request instanceof Request.Enter && (first || sync))
@@ -154,6 +157,9 @@ final class Shard {
   /** Does what the waiting requests allow, and makes that durable. */
   void advance() {
     waiting().forEach(this::examine);
+    if (abort != null && abort.refuse(waiting(), ledger.values().updates())) {
+      abort = null;
+    }
     muster();
     pace.advance();
     for (Visit visit : waiting()) {
@@ -187,6 +193,11 @@ final class Shard {
               .enclosing(Reply.Kind.HANDOUT, 0, ledger.values().residual().toFrame()));
     } else if (request instanceof Request.RestoreResidual restore) {
       restoreResidual(visit, restore.version());
+    } else if (request instanceof Request.Abort asked) {
+      Set<Long> clients = new LinkedHashSet<>(visits.keySet());
+      roll.members().forEach(member -> clients.add(member.id));
+      abort = new JobAbort(asked, clients);
+      visit.answer(answer(Reply.Status.OK, true, 0));
     }
   }
 

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import io.gradwire.compress.internal.checkpoint.FolderLock;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.DirectoryStream;
@@ -39,10 +40,14 @@ public final class FolderStore implements Store {
     this.folder = folder;
     try {
       AtomicFile.createFolder(folder.toAbsolutePath());
-      lock = new FolderLock(folder);
+      lock = new FolderLock(folder.resolve("guard"), folder.resolve("lock"));
     } catch (IOException e) {
+      String reason =
+          e instanceof FolderLock.HeldException
+              ? "another server keeps its state there; give each server a folder of its own"
+              : AtomicFile.reason(e);
       throw new UncheckedIOException(
-          "cannot keep the server's state in " + folder + ": " + AtomicFile.reason(e), e);
+          "cannot keep the server's state in " + folder + ": " + reason, e);
     }
   }
 

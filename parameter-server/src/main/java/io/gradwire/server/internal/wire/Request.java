@@ -242,6 +242,26 @@ public sealed interface Request {
     }
   }
 
+  /**
+   * Has the first server refuse all clients that the tensor has now, with a mismatch.
+   *
+   * @param updates it does so only if the tensor has fewer than these at its next push
+   * @param reason is cut to {@link #MAX_REASON_CHARS}
+   */
+  record Abort(long updates, String reason) implements Request {
+    /** They fit in an answer's phrase. */
+    private static final int MAX_REASON_CHARS = 2000;
+
+    public Abort {
+      reason = Fields.printable(reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS)));
+    }
+
+    @Override
+    public void write(ByteBuf out) {
+      Fields.writeText(out.writeByte(15).writeLongLE(updates), reason);
+    }
+  }
+
   static Request read(Fields in) {
     return switch (in.u8()) {
       case 1 -> Open.read(in);
@@ -258,6 +278,7 @@ public sealed interface Request {
       case 12 -> new Confirm(Codes.atLeast(1, in.i64()));
       case 13 -> new SaveResidual();
       case 14 -> new RestoreResidual(Codes.atLeast(0, in.i64()));
+      case 15 -> new Abort(in.i64(), in.text());
       default -> throw new MalformedException("sent an unknown request");
     };
   }

@@ -298,13 +298,17 @@ public final class Runner<T> implements Pipeline<T> {
 
   @Override
   public boolean resume(Path folder) {
+    return load(folder, true);
+  }
+
+  private boolean load(Path folder, boolean resumes) {
     return withFiles(
-        Relay.Cue.RESTORE, () -> checkpoints.restore(requireNonNull(folder, "folder")));
+        Relay.Cue.RESTORE, () -> checkpoints.load(requireNonNull(folder, "folder"), resumes));
   }
 
   @Override
   public void restore(Path folder) {
-    if (!resume(folder)) {
+    if (!load(folder, false)) {
       throw new CheckpointException(
           folder
               + " holds no whole checkpoint of a pipeline on any rank; give the folder that save()"
@@ -404,6 +408,7 @@ public final class Runner<T> implements Pipeline<T> {
         assembleAtClose();
       }
     } finally {
+      checkpoints.close();
       runs.close(id(), checkpoints.lineage(), replica.step());
     }
   }

@@ -1,4 +1,4 @@
-package io.gradwire.server.internal.store;
+package io.gradwire.compress.internal.checkpoint;
 
 import java.io.IOException;
 import java.nio.channels.FileChannel;
@@ -7,20 +7,31 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 
 /**
- * Keeps a second server out of a folder, whether in another process or in this one.
+ * Marks a folder as in use, to other processes and to this one, until it is closed or the process
+ * ends.
  *
- * <p>A process loses its lock on a file when it closes any channel to that file. So a server first
+ * <p>A process loses its lock on a file when it closes any channel to that file. So a caller first
  * takes a shared lock on {@code guard}, which only this JVM's own table of locks can refuse, and
  * only the one that gets it ever opens {@code lock}.
  */
-final class FolderLock implements AutoCloseable {
+public final class FolderLock implements AutoCloseable {
+  /** Someone else has the lock. */
+  public static final class HeldException extends IOException {
+    private static final long serialVersionUID = 1;
+
+    HeldException(Path file) {
+      super(file + " is locked");
+    }
+  }
+
   private final FileChannel guard;
   private final FileChannel lock;
 
-  FolderLock(Path folder) throws IOException {
-    guard = hold(folder.resolve("guard"), true);
+  /** Creates the two files if need be, and never waits. */
+  public FolderLock(Path guardFile, Path lockFile) throws IOException {
+    guard = hold(guardFile, true);
     try {
-      lock = hold(folder.resolve("lock"), false);
+      lock = hold(lockFile, false);
     } catch (IOException e) {
       guard.close();
       throw e;
@@ -33,8 +44,7 @@ final class FolderLock implements AutoCloseable {
             file, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE);
     try {
       if (!tryLock(channel, shared)) {
-        throw new IOException(
-            "another server keeps its state there; give each server a folder of its own");
+        throw new HeldException(file);
       }
       return channel;
     } catch (IOException e) {
