@@ -10,6 +10,9 @@ interface CodeLoops {
 
   int ROUNDER_BITS = 0x4b400000;
 
+  /** With a 16-bit k above its lowest 7 bits, this is the float 1 + (k + 1/2) / 2^16. */
+  int DITHER_BITS = 0x3f800040;
+
   /** {@code v += scale * x}. Returns the largest {@link Selection#key} in v. */
   int addAndMeasure(float[] x, int xAt, float scale, float[] v, int vAt, int n);
 
@@ -26,6 +29,20 @@ interface CodeLoops {
   /** Rounds {@code v * (1 / step)} as {@link #round} does, and then {@code v -= levels * step}. */
   void roundAndSubtract(
       float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to);
+
+  /**
+   * {@code levels = rint(v * factor + (k + 1/2) / 2^16 - 1/2)}, held to the format's range. Each
+   * element's k is 16 bits of the noise, unsigned and little-endian.
+   */
+  void roundDithered(
+      float[] v,
+      int at,
+      int n,
+      float factor,
+      byte[] noise,
+      Quantizer.Format format,
+      byte[] levels,
+      int to);
 
   /** {@code levels = v < 0 ? -1 : 1}. */
   void signs(float[] v, int at, int n, byte[] levels, int to);

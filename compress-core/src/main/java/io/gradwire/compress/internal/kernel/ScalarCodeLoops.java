@@ -52,6 +52,37 @@ final class ScalarCodeLoops implements CodeLoops {
   }
 
   @Override
+  public void roundDithered(
+      float[] v,
+      int at,
+      int n,
+      float factor,
+      byte[] noise,
+      Quantizer.Format format,
+      byte[] levels,
+      int to) {
+    roundDithered(v, at, 0, n, factor, noise, format, levels, to);
+  }
+
+  static void roundDithered(
+      float[] v,
+      int at,
+      int from,
+      int n,
+      float factor,
+      byte[] noise,
+      Quantizer.Format format,
+      byte[] levels,
+      int to) {
+    for (int i = from; i < n; i++) {
+      int k = Short.toUnsignedInt((short) SHORTS.get(noise, Short.BYTES * i));
+      float dither = Float.intBitsToFloat(DITHER_BITS | (k << 7)) - 1.5f;
+      int level = rint(v[at + i] * factor + dither);
+      levels[to + i] = (byte) Math.min(format.highest, Math.max(format.lowest, level));
+    }
+  }
+
+  @Override
   public void roundAndSubtract(
       float[] v, int at, int n, float step, Quantizer.Format format, byte[] levels, int to) {
     round(v, at, n, 1 / step, format, levels, to);

@@ -36,6 +36,7 @@ final class StripCoder {
   private final float[] values;
   private final float[] work;
   private final byte[] levels;
+  private final byte[] noise;
   private final byte[] bytes;
   private final short[] halves;
   private final ShortBuffer bytesAsHalves;
@@ -51,6 +52,7 @@ final class StripCoder {
     values = new float[length];
     work = new float[quantizer.block()];
     levels = new byte[quantizer.block() + Long.BYTES];
+    noise = new byte[quantizer.stochastic() ? Short.BYTES * quantizer.block() : 0];
     bytes = new byte[(int) quantizer.bytes(length) + Long.BYTES];
     halves = new short[format.hasBlocks() ? 0 : length];
     bytesAsHalves = ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN).asShortBuffer();
@@ -215,20 +217,10 @@ final class StripCoder {
       codes.round(v, at, n, factor, format, target, targetAt);
       return;
     }
-    loops.scale(v, at, factor, work, 0, n);
-    for (int i = 0; i < n; i += 4) {
-      long random = SplitMix.at(seed, (index + i) >>> 2);
-      work[i] += dither(random);
-      work[i + 1] += dither(random >>> 16);
-      work[i + 2] += dither(random >>> 32);
-      work[i + 3] += dither(random >>> 48);
+    for (int i = 0; i < (n + 3) / 4; i++) {
+      Packing.LONGS.set(noise, Long.BYTES * i, SplitMix.at(seed, (index >>> 2) + i));
     }
-    codes.round(work, 0, n, 1, format, target, targetAt);
-  }
-
-  /** (k + 1/2) / 2^16 - 1/2, for the low 16 bits k. */
-  private static float dither(long random) {
-    return Float.intBitsToFloat(0x3f800040 | (((int) random & 0xffff) << 7)) - 1.5f;
+    codes.roundDithered(v, at, n, factor, noise, format, target, targetAt);
   }
 
   void sum(List<Span> terms, Weights weights, long at, int n, Tensor out) {

@@ -1,5 +1,6 @@
 package io.gradwire.compress.internal.kernel;
 
+import static io.gradwire.compress.internal.kernel.CodeLoops.DITHER_BITS;
 import static io.gradwire.compress.internal.kernel.CodeLoops.ROUNDER;
 import static io.gradwire.compress.internal.kernel.CodeLoops.ROUNDER_BITS;
 import static jdk.incubator.vector.VectorOperators.ASHR;
@@ -91,6 +92,28 @@ final class VectorCodeLoops {
       ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
     }
     TAIL.round(v, at + whole, n - whole, factor, format, levels, to + whole);
+  }
+
+  static void roundDithered(
+      float[] v,
+      int at,
+      int n,
+      float factor,
+      byte[] noise,
+      Quantizer.Format format,
+      byte[] levels,
+      int to) {
+    int whole = FLOATS.loopBound(n);
+    int lowest = ROUNDER_BITS + format.lowest;
+    int highest = ROUNDER_BITS + format.highest;
+    for (int i = 0; i < whole; i += LANES) {
+      IntVector bits = halves(noise, i).and(0xffff).lanewise(LSHL, 7).or(DITHER_BITS);
+      FloatVector dither = bits.reinterpretAsFloats().add(-1.5f);
+      FloatVector moved = FloatVector.fromArray(FLOATS, v, at + i).mul(factor).add(dither);
+      IntVector held = moved.add(ROUNDER).reinterpretAsInts().max(lowest).min(highest);
+      ((ByteVector) held.convertShape(VectorOperators.I2B, LEVELS, 0)).intoArray(levels, to + i);
+    }
+    ScalarCodeLoops.roundDithered(v, at, whole, n, factor, noise, format, levels, to);
   }
 
   static void roundAndSubtract(

@@ -29,6 +29,7 @@ final class VectorForm implements Loops, CodeLoops {
   private static final Loop MAX_BITS = new Loop(VectorCodeLoops.class, "maxBits");
   private static final Loop SUM_OF_ROUNDED = new Loop(VectorCodeLoops.class, "sumOfRounded");
   private static final Loop ROUND = new Loop(VectorCodeLoops.class, "round");
+  private static final Loop ROUND_DITHERED = new Loop(VectorCodeLoops.class, "roundDithered");
   private static final Loop ROUND_AND_SUBTRACT =
       new Loop(VectorCodeLoops.class, "roundAndSubtract");
   private static final Loop SIGNS = new Loop(VectorCodeLoops.class, "signs");
@@ -207,6 +208,23 @@ final class VectorForm implements Loops, CodeLoops {
       float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to) {
     try {
       ROUND.handle.invokeExact(v, at, n, factor, format, levels, to);
+    } catch (Throwable e) {
+      throw unchecked(e);
+    }
+  }
+
+  @Override
+  public void roundDithered(
+      float[] v,
+      int at,
+      int n,
+      float factor,
+      byte[] noise,
+      Quantizer.Format format,
+      byte[] levels,
+      int to) {
+    try {
+      ROUND_DITHERED.handle.invokeExact(v, at, n, factor, noise, format, levels, to);
     } catch (Throwable e) {
       throw unchecked(e);
     }
