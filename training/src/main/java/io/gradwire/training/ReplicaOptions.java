@@ -41,7 +41,10 @@ public final class ReplicaOptions {
 
   /** The same with other compressions, as {@link ShardingOptions} takes them. */
   public static ReplicaOptions ofSharded(Compression weights, Compression gradients) {
-    return new ReplicaOptions(gradients, 1, requireNonNull(weights, "weights"));
+    return new ReplicaOptions(
+        ShardingOptions.asApplied(requireNonNull(gradients, "gradients")),
+        1,
+        requireNonNull(weights, "weights"));
   }
 
   /**

@@ -17,13 +17,22 @@ public final class ShardingOptions {
   private ShardingOptions(
       Compression weights, Compression gradients, boolean secondCopy, int stateTensors) {
     this.weights = requireNonNull(weights, "weights");
-    this.gradients = requireNonNull(gradients, "gradients");
+    this.gradients = asApplied(requireNonNull(gradients, "gradients"));
     this.secondCopy = secondCopy;
     this.stateTensors = stateTensors;
   }
 
+  /** Without feedback, rounding to nearest would drop the same small elements in every step. */
+  static Compression asApplied(Compression gradients) {
+    return gradients.options().containsKey("rounding")
+            && "false".equals(gradients.options().get("feedback"))
+        ? gradients.with("rounding", "stochastic")
+        : gradients;
+  }
+
   /**
-   * ZeRO++: weights as {@code int8}, gradients as {@code int4:feedback=false}, and a second copy.
+   * ZeRO++: weights as {@code int8}, gradients as {@code int4:feedback=false,rounding=stochastic},
+   * and a second copy.
    */
   public static ShardingOptions defaults() {
     return new ShardingOptions(
@@ -51,6 +60,7 @@ public final class ShardingOptions {
     return new ShardingOptions(weights, compression, secondCopy, stateTensors);
   }
 
+  /** The gradients' compression, with the rounding that it really has. */
   public Compression gradients() {
     return gradients;
   }

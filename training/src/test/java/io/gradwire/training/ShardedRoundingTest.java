@@ -52,6 +52,19 @@ class ShardedRoundingTest {
     return weights;
   }
 
+  @ParameterizedTest
+  @CsvSource({"int4:feedback=false,stochastic", "int8:feedback=false,stochastic", "int4,nearest"})
+  void theOptionsNameTheRoundingThatGradientsGet(String spec, String rounding) {
+    Compression asked = Compression.parse(spec);
+    ShardingOptions options = ShardingOptions.defaults().gradients(asked);
+
+    assertThat(
+            List.of(
+                options.gradients(),
+                ReplicaOptions.ofSharded(options.weights(), asked).compression()))
+        .allSatisfy(used -> assertThat(used.toString()).contains("rounding=" + rounding));
+  }
+
   /** Only rank 0 has the small gradients, so the mean in its site is smaller still. */
   @ParameterizedTest
   @CsvSource({"aa,", "aaabbb,", "aaabbb,int4", "aa,'int4:feedback=false,block=32'"})
