@@ -25,6 +25,7 @@ import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ReplicaOptions;
+import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.List;
@@ -229,5 +230,14 @@ final class Models {
       case "normalized" -> normalized(seed);
       default -> mlp(seed);
     };
+  }
+
+  /** Frees the buffers that nothing holds, and has new ones take their memory. */
+  static NDArray collectingGarbage(NDArray passed) {
+    System.gc();
+    for (int i = 0; i < 20_000; i++) {
+      ByteBuffer.allocateDirect(Float.BYTES).putInt(-1);
+    }
+    return passed;
   }
 }

@@ -29,7 +29,6 @@ import io.gradwire.LocalGroup;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import java.io.Serializable;
-import java.nio.ByteBuffer;
 import java.nio.FloatBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -346,7 +345,7 @@ class PipelineTest {
     on(
         1,
         world ->
-            assertThat(trainedWith(world, x -> collectingGarbage(x.mul(0.5f))))
+            assertThat(trainedWith(world, x -> Models.collectingGarbage(x.mul(0.5f))))
                 .isEqualTo(trainedWith(world, x -> x.mul(x.getManager().create(0.5f)))));
   }
 
@@ -358,14 +357,5 @@ class PipelineTest {
       train(pipeline, range(0, 4));
       return weights(own);
     }
-  }
-
-  /** Frees the buffers that nothing holds, and has new ones take their memory. */
-  private static NDArray collectingGarbage(NDArray passed) {
-    System.gc();
-    for (int i = 0; i < 20_000; i++) {
-      ByteBuffer.allocateDirect(Float.BYTES).putInt(-1);
-    }
-    return passed;
   }
 }

@@ -7,7 +7,10 @@ import ai.djl.nn.Parameter;
 import ai.djl.pytorch.engine.PtNDArray;
 import ai.djl.pytorch.jni.JniUtils;
 import ai.djl.training.GradientCollector;
+import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
 import java.util.Collections;
+import java.util.Deque;
 import java.util.Set;
 import java.util.WeakHashMap;
 
@@ -16,17 +19,34 @@ import java.util.WeakHashMap;
  *
  * <p>PyTorch records gradients for each thread apart. But DJL's own collector refuses to open while
  * any other is open, and zeroes the gradients of every model in the JVM.
+ *
+ * <p>It also keeps the numbers of scalar operations alive: see {@link RetainedBuffers}. An exchange
+ * that runs behind the passes can start a garbage collection at any time.
  */
 public final class ThreadGradientCollector implements GradientCollector {
   /** The models that a thread has trained, of which a GAN has two. */
   private static final ThreadLocal<Set<Block>> TRAINED =
       ThreadLocal.withInitial(() -> Collections.newSetFromMap(new WeakHashMap<>()));
 
+  /** A collector may stay open for a whole run, so it forgets the oldest numbers beyond these. */
+  private static final int MAX_SCALARS = 1 << 15;
+
   private final boolean wasRecording = JniUtils.isGradMode();
+  private final Deque<ByteBuffer> scalars = new ArrayDeque<>();
+  private final NewArrayWatch watch = new NewArrayWatch(this::retainScalar);
 
   private ThreadGradientCollector(Block block) {
     TRAINED.get().add(block);
     JniUtils.setGradMode(true);
+  }
+
+  private void retainScalar(ByteBuffer buffer) {
+    if (buffer.capacity() <= Double.BYTES) {
+      if (scalars.size() == MAX_SCALARS) {
+        scalars.removeFirst();
+      }
+      scalars.addLast(buffer);
+    }
   }
 
   /** Any engine but PyTorch gives its own collector. */
@@ -56,5 +76,7 @@ public final class ThreadGradientCollector implements GradientCollector {
   @Override
   public void close() {
     JniUtils.setGradMode(wasRecording);
+    watch.close();
+    scalars.clear();
   }
 }
