@@ -135,12 +135,12 @@ final class Averaging {
 
     /** What this gradient's frame will count for. */
     double share(double weight, Share recent) {
-      return defers ? recent.of(weight, this::isMostlyResidual) : weight;
-    }
-
-    private boolean isMostlyResidual() {
-      kernels.follow(gradient);
-      return codec.residualSquares() >= kernels.sumOfSquares(compressed.in(gradient));
+      return defers
+          ? recent.of(
+              weight,
+              () ->
+                  Share.isMostlyResidual(codec.residualSquares(), compressed.in(gradient), kernels))
+          : weight;
     }
 
     private Tensor whole() {

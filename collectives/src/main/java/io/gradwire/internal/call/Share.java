@@ -1,11 +1,13 @@
 package io.gradwire.internal.call;
 
 import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.LowRankSpec;
 import io.gradwire.compress.internal.codec.PluggedSpec;
 import io.gradwire.compress.internal.codec.RuledSpec;
 import io.gradwire.compress.internal.codec.SparseSpec;
+import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Weights;
 import io.gradwire.internal.exchange.Cargo;
 import io.gradwire.internal.exchange.Offer;
@@ -61,6 +63,16 @@ public record Share(List<Double> recent) {
             ? Math.max(weight, median)
             : Math.min(Offer.MAX_WEIGHT, Arrays.stream(weights).sum() / weights.length);
     return share == weight || weight == 0 || mostlyResidual.getAsBoolean() ? share : weight;
+  }
+
+  /**
+   * Whether a residual with this squared norm is at least as large as the gradient's compressed
+   * parts.
+   */
+  public static boolean isMostlyResidual(
+      double residualSquares, Tensor compressed, Kernels kernels) {
+    kernels.follow(compressed);
+    return residualSquares >= kernels.sumOfSquares(compressed);
   }
 
   /** The median of the recent weights, or 0. */

@@ -23,6 +23,7 @@ import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Range;
 import io.gradwire.server.internal.terms.Rule;
 import java.util.List;
+import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -78,8 +79,11 @@ public final class Encoder {
    * next.
    */
   Offer offer(@Nullable Tensor gradient, double weight) {
-    double own =
-        defers ? share.of(weight, () -> gradient != null && isMostlyResidual(gradient)) : weight;
+    BooleanSupplier mostlyResidual =
+        () ->
+            gradient != null
+                && Share.isMostlyResidual(residualSquares(), compressed.in(gradient), kernels);
+    double own = defers ? share.of(weight, mostlyResidual) : weight;
     if (weight == 0) {
       return new Offer(Offer.Status.NO_WEIGHT, 0, own, 0);
     } else if (gradient == null) {
@@ -98,11 +102,6 @@ public final class Encoder {
       return Offer.NOT_FINITE;
     }
     return new Offer(Offer.Status.CONTRIBUTES, weight, own, 0);
-  }
-
-  private boolean isMostlyResidual(Tensor gradient) {
-    kernels.follow(gradient);
-    return residualSquares() >= kernels.sumOfSquares(compressed.in(gradient));
   }
 
   private boolean fitsCodecs(Tensor gradient) {
