@@ -6,6 +6,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -24,13 +25,16 @@ class JoinerMemoryIT {
   }
 
   @Test
-  void theJoinerGetsTheModelThroughATemporaryFile() throws Exception {
+  void theJoinerGetsTheModelThroughATemporaryFileAndFinishTakesLittleHeap() throws Exception {
     try (Run run = launch(folder)) {
       List<String> weights = run.output();
 
       assertThat(run.errors()).doesNotContain("OutOfMemoryError", "rank 0 exited");
       assertThat(weights).hasSize(2).containsOnly(weights.get(0));
       assertThat(folder).isEmptyDirectory();
+      assertThat(Pattern.compile("finish kept (-?\\d+) bytes").matcher(run.errors()).results())
+          .hasSize(2)
+          .allSatisfy(kept -> assertThat(Long.parseLong(kept.group(1))).isLessThan(2_600_000));
     }
   }
 

@@ -6,13 +6,15 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.LocalUpdates;
 import java.io.File;
+import java.lang.ref.Reference;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
 /**
  * A user's program whose heap has no room for a second model. Rank 1 dies once, and the job ends
- * when its restart has joined or the file {@code args[0]} exists.
+ * when its restart has joined or the file {@code args[0]} exists. It then finishes in that same
+ * heap.
  */
 public final class TightHeap {
   private static final int LENGTH = 4_000_000;
@@ -40,9 +42,11 @@ public final class TightHeap {
             }
           }
         }
-        otherData.clear();
+        long before = liveBytes();
         local.finish();
         System.out.println("weights " + Arrays.hashCode(weights));
+        System.err.println("finish kept " + (liveBytes() - before) + " bytes");
+        Reference.reachabilityFence(otherData);
       }
     }
   }
@@ -51,10 +55,13 @@ public final class TightHeap {
     return local.lastRound().filter(round -> !round.joined().isEmpty()).isPresent();
   }
 
-  private static void fillHeap(List<byte[]> data) {
-    Runtime jvm = Runtime.getRuntime();
+  private static long liveBytes() {
     System.gc();
-    long room = jvm.maxMemory() - jvm.totalMemory() + jvm.freeMemory() - FREE_BYTES;
+    return Runtime.getRuntime().totalMemory() - Runtime.getRuntime().freeMemory();
+  }
+
+  private static void fillHeap(List<byte[]> data) {
+    long room = Runtime.getRuntime().maxMemory() - liveBytes() - FREE_BYTES;
     for (long taken = 0; taken < room; taken += 1 << 16) {
       data.add(new byte[1 << 16]);
     }

@@ -25,7 +25,7 @@ import org.jspecify.annotations.Nullable;
 public final class Reduction {
   private final String name;
   private final Averaging averaging;
-  private final Flush flush;
+  private final FlushRounds flush;
   private final Call call;
   private final ReducerState state;
   private final Streaks streaks = new Streaks();
@@ -45,7 +45,7 @@ public final class Reduction {
    */
   private boolean behind;
 
-  Reduction(String name, Averaging averaging, Flush flush, SortedSet<Integer> newcomers) {
+  Reduction(String name, Averaging averaging, FlushRounds flush, SortedSet<Integer> newcomers) {
     this.flush = flush;
     this.name = name;
     this.averaging = averaging;
@@ -117,12 +117,12 @@ public final class Reduction {
     return new Step(gradient, weight, members, more);
   }
 
-  public List<Flush.Slice> flushSlices() {
+  public List<FlushRounds.Slice> flushSlices() {
     return flush.slices();
   }
 
-  /** Makes a round of a {@link Flush}, of arguments that have been checked. */
-  public Collective<Round> flush(Flush.Slice slice, Tensor whole, double weight) {
+  /** Makes one of the {@link FlushRounds}, of arguments that have been checked. */
+  public Collective<Round> flush(FlushRounds.Slice slice, Tensor whole, double weight) {
     flushing = slice.index() + 1;
     return flush.round(slice, whole, weight, () -> behind);
   }
@@ -215,15 +215,15 @@ public final class Reduction {
   /** Where the model stands in the round that is running, and what kind of round that is. */
   byte[] position() {
     byte[] position = requireNonNull(model).position();
-    return Fields.encode(out -> Fields.writeBytes(out.writeByte(flushing), position));
+    return Fields.encode(out -> Fields.writeBytes(out.writeIntLE(flushing), position));
   }
 
   void replay(byte[] position, Result result) {
     SharedModel shared = requireNonNull(model);
     Fields in = Fields.of(position);
-    int slice = in.u8();
+    int slice = in.i32();
     shared.moveTo(in.bytes());
-    if (slice > 0) {
+    if (slice != 0) {
       flush.replay(slice - 1, result, shared);
       return;
     }

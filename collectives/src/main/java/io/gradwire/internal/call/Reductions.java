@@ -69,7 +69,7 @@ public final class Reductions implements Estate {
         new Reduction(
             unique,
             new Averaging(layout, compression, kernels, rank, worldSize),
-            new Flush(unique, layout, kernels, rank, worldSize),
+            new FlushRounds(unique, layout, kernels, rank, worldSize),
             newcomersOf(unique));
     byte[] ticket = awaited.remove(unique);
     if (ticket != null) {

@@ -42,8 +42,8 @@ public interface SharedModel {
   /** Does what a member did with the round's result. */
   void apply(Round round);
 
-  /** The same for a round of a {@link Flush}, whose result is zero if it had no contributor. */
-  default void applyFlush(Flush.Slice slice) {
+  /** The same for one of the {@link FlushRounds}, whose result is zero if it had no contributor. */
+  default void applyFlush(FlushRounds.Slice slice) {
     throw new MalformedException("sent a flush of a model that has none");
   }
 

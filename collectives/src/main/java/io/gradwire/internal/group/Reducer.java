@@ -4,7 +4,7 @@ import io.gradwire.GradientReducer;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.Collective;
-import io.gradwire.internal.call.Flush;
+import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reduction;
 import io.gradwire.internal.call.Reductions;
@@ -100,12 +100,12 @@ public final class Reducer implements GradientReducer {
   }
 
   /** What {@link #flush} must be called for, in this order. */
-  public List<Flush.Slice> flushSlices() {
+  public List<FlushRounds.Slice> flushSlices() {
     return reduction.flushSlices();
   }
 
   /** Replaces a slice by the weighted mean of all its elements, past the codec and its state. */
-  public Round flush(Flush.Slice slice, Tensor whole, double weight) {
+  public Round flush(FlushRounds.Slice slice, Tensor whole, double weight) {
     reduction.check(whole, weight);
     return call(() -> world.run(reduction.flush(slice, whole, weight)));
   }

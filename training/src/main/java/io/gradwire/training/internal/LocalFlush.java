@@ -2,7 +2,7 @@ package io.gradwire.training.internal;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.call.Flush;
+import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.group.Member;
@@ -52,7 +52,7 @@ record LocalFlush(
    */
   private Optional<Round> send(DoubleSupplier weight) {
     List<Round> rounds = new ArrayList<>();
-    for (Flush.Slice slice : reducer.flushSlices()) {
+    for (FlushRounds.Slice slice : reducer.flushSlices()) {
       Round round =
           reducer.flush(slice, weights.change(), Math.min(weight.getAsDouble(), Offer.MAX_WEIGHT));
       weights.applyFlush(slice);

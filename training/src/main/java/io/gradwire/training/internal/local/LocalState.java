@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.call.Flush;
+import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Rounds;
@@ -224,7 +224,7 @@ public final class LocalState implements SharedModel {
   }
 
   @Override
-  public void applyFlush(Flush.Slice slice) {
+  public void applyFlush(FlushRounds.Slice slice) {
     weights.applyFlush(slice);
   }
 

@@ -11,7 +11,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.Recurrence;
 import io.gradwire.compress.internal.kernel.Weights;
-import io.gradwire.internal.call.Flush;
+import io.gradwire.internal.call.FlushRounds;
 import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -165,7 +165,7 @@ public final class SharedWeights {
   }
 
   /** Takes the mean that a round of a flush has left in {@link #change}. It has no outer step. */
-  public void applyFlush(Flush.Slice slice) {
+  public void applyFlush(FlushRounds.Slice slice) {
     Tensor target = slice.in(shared);
     kernels.sum(List.of(target, slice.in(change)), Weights.firstPlus(-1), target);
   }

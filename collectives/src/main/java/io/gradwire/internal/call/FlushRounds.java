@@ -24,11 +24,15 @@ import org.jspecify.annotations.Nullable;
  * A reducer's rounds in which every element goes, and which leave the reducer's state alone. They
  * bear the reducer's name, so that joiners who follow its model get the results.
  *
- * <p>A round holds its pieces on the heap, so each takes only a slice of a large model.
+ * <p>A round holds its pieces on the heap, so each takes only one slice of the model. The heap that
+ * a flush needs is then a few megabytes, however large the model is.
  */
-public final class Flush {
-  private static final int MAX_SLICES_OF_A_KIND = 16;
-  private static final long LEAST_SLICE_LENGTH = 1 << 20;
+public final class FlushRounds {
+  /**
+   * Shorter slices would take more round trips, and among three workers more bytes, since they
+   * would be gathered and not go through owners.
+   */
+  private static final long SLICE_LENGTH = 600_000;
 
   /** One round's elements, of parts that are averaged alike. */
   public record Slice(int index, PartView parts, long offset, long length, Layout.Kind kind) {
@@ -49,7 +53,7 @@ public final class Flush {
   /** Made when first needed, since most reducers never flush. */
   private final Map<Shape, Averaging> averagings = new HashMap<>();
 
-  Flush(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
+  FlushRounds(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
     this.name = name;
     this.kernels = kernels;
     this.rank = rank;
@@ -60,9 +64,9 @@ public final class Flush {
   }
 
   private void cut(PartView parts, Layout.Kind kind) {
-    long length = Math.max(LEAST_SLICE_LENGTH, parts.length() / MAX_SLICES_OF_A_KIND + 1);
-    for (long at = 0; at < parts.length(); at += length) {
-      slices.add(new Slice(slices.size(), parts, at, Math.min(length, parts.length() - at), kind));
+    for (long at = 0; at < parts.length(); at += SLICE_LENGTH) {
+      long length = Math.min(SLICE_LENGTH, parts.length() - at);
+      slices.add(new Slice(slices.size(), parts, at, length, kind));
     }
   }
 
@@ -130,7 +134,7 @@ public final class Flush {
 
   /** Gives a joiner's model the result of a round that it had no part in. */
   void replay(int index, Result result, SharedModel model) {
-    if (index >= slices.size()) {
+    if (index < 0 || index >= slices.size()) {
       throw new MalformedException("sent a flush of a slice that the model does not have");
     }
     Slice slice = slices.get(index);
