@@ -40,8 +40,6 @@ import org.jspecify.annotations.Nullable;
  * the order of the calls alone, never from which of them have ended, so all members choose alike.
  */
 public final class ShardedModel implements ShardedParameters {
-  private static final String KIND = "sharded model";
-
   /** Memory that a gather has been given, and the owners that it gathers from. */
   private record Loan(Tensor memory, Owners from, AtomicBoolean ended) {}
 
@@ -310,23 +308,14 @@ public final class ShardedModel implements ShardedParameters {
     }
   }
 
-  private final class Saved implements CheckpointState {
-
-    @Override
-    public String kind() {
-      return KIND;
+  private final class Saved extends ShardCheckpointState {
+    Saved() {
+      super("sharded model", owners);
     }
 
     @Override
-    public boolean isSharded() {
-      return true;
-    }
-
-    @Override
-    public boolean write(Path file, Consumer<Contents> header) {
-      Contents contents = files.save(new Contents(KIND), step);
-      header.accept(contents);
-      return owners.group().save(() -> contents, file);
+    void addEntries(Contents contents) {
+      files.save(contents, step);
     }
 
     @Override

@@ -15,7 +15,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
 import java.util.SortedMap;
-import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
@@ -29,9 +28,8 @@ import org.slf4j.LoggerFactory;
  * sync. They are gathered into the spent gradient first, so that a loss leaves the last step's.
  * Frozen parts never travel.
  */
-final class ShardedUpdates implements Updates, CheckpointState {
+final class ShardedUpdates extends ShardCheckpointState implements Updates {
   private static final Logger LOG = LoggerFactory.getLogger(ShardedUpdates.class);
-  private static final String KIND = "sharded replica";
   private static final String EXACT = "replica/exact";
 
   private final Owners owners;
@@ -52,6 +50,7 @@ final class ShardedUpdates implements Updates, CheckpointState {
 
   ShardedUpdates(
       ShardSet shards, ShardedOptimizer optimizer, ModelState model, Accumulator accumulator) {
+    super("sharded replica", shards.owners());
     this.shards = shards;
     this.optimizer = optimizer;
     this.model = model;
@@ -187,23 +186,11 @@ final class ShardedUpdates implements Updates, CheckpointState {
   }
 
   @Override
-  public String kind() {
-    return KIND;
-  }
-
-  @Override
-  public boolean isSharded() {
-    return true;
-  }
-
-  @Override
-  public boolean write(Path file, Consumer<Contents> header) {
-    Contents contents = files.save(new Contents(KIND), model.step()).put(EXACT, exact ? 1 : 0);
+  void addEntries(Contents contents) {
+    files.save(contents, model.step()).put(EXACT, exact ? 1 : 0);
     model.savePosition(contents);
     accumulator.save(contents);
     model.saveRandomState(contents);
-    header.accept(contents);
-    return owners.group().save(() -> contents, file);
   }
 
   @Override
