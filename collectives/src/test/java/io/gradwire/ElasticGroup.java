@@ -124,27 +124,48 @@ public final class ElasticGroup implements AutoCloseable {
         .watch()
         .audience()
         .add(
-            new Observer() {
-              @Override
-              public void joined(Worker worker) {}
-
+            new SilentObserver() {
               @Override
               public void viewed(int number, List<Integer> members) {
                 if (members.equals(List.of(world.rank()))) {
                   alone.countDown();
                 }
               }
-
-              @Override
-              public void called(Activity activity) {}
-
-              @Override
-              public void waited(String group, List<Integer> peers, long startNs, long endNs) {}
-
-              @Override
-              public void measured(String group, String reducer, double residualNorm) {}
             });
     return alone;
+  }
+
+  /** Opens if a worker's group fails from now on, even if it makes no call. */
+  public static CountDownLatch whenFailed(Communicator world) {
+    CountDownLatch failed = new CountDownLatch(1);
+    Gateway.of(world)
+        .watch()
+        .audience()
+        .add(
+            new SilentObserver() {
+              @Override
+              public void failed(String reason) {
+                failed.countDown();
+              }
+            });
+    return failed;
+  }
+
+  private abstract static class SilentObserver implements Observer {
+    @Override
+    public void joined(Worker worker) {}
+
+    @Override
+    public void viewed(int number, List<Integer> members) {}
+
+    @Override
+    public void called(Activity activity) {}
+
+    @Override
+    public void waited(String group, List<Integer> peers, long startNs, long endNs) {}
+
+    @Override
+    public void measured(String group, String reducer, double residualNorm) {}
   }
 
   /** Waits until the coordinator's sub-groups are as wanted. */

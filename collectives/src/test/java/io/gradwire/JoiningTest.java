@@ -8,7 +8,6 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
@@ -60,14 +59,9 @@ class JoiningTest {
               1,
               world -> {
                 boolean joining = world.view().isJoining();
+                CountDownLatch ended = ElasticGroup.whenFailed(world);
                 joiner.complete(world);
-                long endNs = System.nanoTime() + TimeUnit.MINUTES.toNanos(1);
-                while (Member.of(world).isIntact()) {
-                  assertThat(endNs - System.nanoTime())
-                      .as("time left to hear of the group's end")
-                      .isPositive();
-                  TimeUnit.MILLISECONDS.sleep(5);
-                }
+                assertThat(ended.await(1, TimeUnit.MINUTES)).isTrue();
                 return joining;
               });
       member.get();

@@ -111,6 +111,7 @@ public final class Audience {
 
   synchronized void failed(String reason) {
     health = new Exporter.Health(false, reason);
+    tell(observer -> observer.failed(reason));
   }
 
   public void close() {

@@ -24,5 +24,8 @@ public interface Observer {
 
   void measured(String group, String reducer, double residualNorm);
 
+  /** The world has failed, whether or not a call was running. */
+  default void failed(String reason) {}
+
   default void close() {}
 }
