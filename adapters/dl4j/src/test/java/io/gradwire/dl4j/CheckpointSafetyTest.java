@@ -423,7 +423,8 @@ class CheckpointSafetyTest {
                                   throw new AssertionError("rank " + rank + " has trained on");
                                 })
                             .run(world))
-                .hasMessageContaining("rank 0 has called save"));
+                .hasMessageContaining("rank 0 has called save")
+                .hasMessageNotContaining("GRADWIRE_MIN_MEMBERS"));
   }
 
   @Test

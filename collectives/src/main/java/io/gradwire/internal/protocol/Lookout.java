@@ -202,11 +202,17 @@ final class Lookout {
         charter.terms().minMembers());
   }
 
-  /** Words the loss of a peer that ends a job which is not elastic. */
+  /**
+   * Words the loss of a peer that ends a job which is not elastic. One that has said why it stops
+   * has given the remedy too.
+   */
   static String lossOf(Peer peer) {
     String loss = requireNonNull(peer.loss());
+    if (peer.abort != null) {
+      return loss;
+    }
     return !peer.tether.isNew()
-        ? loss.replace(ELASTIC_REMEDY, "") + ELASTIC_REMEDY
+        ? loss + ELASTIC_REMEDY
         : loss
             + "; if it is running, one of the two must be able to dial the other, so check their"
             + " firewalls, GRADWIRE_BIND and GRADWIRE_ADVERTISE, or give both GRADWIRE_RELAYS";
