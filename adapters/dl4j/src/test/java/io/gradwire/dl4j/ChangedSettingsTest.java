@@ -37,7 +37,7 @@ class ChangedSettingsTest {
   @TempDir Path folder;
 
   /** A rate that its program lowers by hand. JSON cannot make one. */
-  private static final class Plateau implements ISchedule {
+  static final class Plateau implements ISchedule {
     double rate;
 
     Plateau(double rate) {

@@ -26,6 +26,18 @@ final class Servers implements AutoCloseable {
     }
   }
 
+  Servers(String consistency, ParameterServer.Builder only) {
+    this.consistency = consistency;
+    servers.add(only.start());
+  }
+
+  /** Replaces the first server by another on its port. */
+  void restart(ParameterServer.Builder next) {
+    int port = servers.get(0).port();
+    servers.get(0).close();
+    servers.set(0, next.bind("127.0.0.1:" + port).start());
+  }
+
   String addresses() {
     return servers.stream()
         .map(server -> "127.0.0.1:" + server.port())

@@ -45,6 +45,7 @@ final class FreeReplica implements SteppedReplica {
   private final ServedModel served;
   private final Checkpoints checkpoints;
   private final ServedLineage lineage;
+  private final ServedSettings settings;
   private final ClosedRuns runs;
   private final int size;
 
@@ -77,6 +78,8 @@ final class FreeReplica implements SteppedReplica {
       served = opened;
       joining = !served.found();
       served.meetAmongFounders(!joining);
+      settings = new ServedSettings(served.handle(), model, joining, size > 1);
+      settings.fetchIfMissing();
       pull();
     } catch (RuntimeException | Error e) {
       if (opened != null) {
@@ -136,6 +139,7 @@ final class FreeReplica implements SteppedReplica {
   @Override
   public void batch(double examples) {
     requireOpen();
+    settings.fetchIfMissing();
     model.beginOwnBatch();
     if (model.batches() + 1 < options.batchesPerRound()) {
       accumulator.add(learner.gradient(), examples);
@@ -156,7 +160,9 @@ final class FreeReplica implements SteppedReplica {
     } else {
       model.skipStep();
     }
-    Pushed pushed = served.handle().push(new Order(update, examples, 1, Claim.NONE, base, true));
+    Claim claim = new Claim(false, "", settings.nextNote());
+    Pushed pushed = served.handle().push(new Order(update, examples, 1, claim, base, true));
+    settings.pushed(pushed.errand());
     lastRound = pushed;
     joining = false;
     served.meetAmongFounders(false);

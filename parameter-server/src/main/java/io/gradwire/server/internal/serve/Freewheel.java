@@ -126,7 +126,7 @@ final class Freewheel extends Pace {
       apply(visit, row, push);
     }
     if (!visit.isOver() && push.serial() <= row.serial && !isTooFar(row)) {
-      acknowledge(visit, row, Reply.Errand.NONE);
+      acknowledge(visit, row, leads ? shard.errand() : Reply.Errand.NONE);
     }
     return applies;
   }
@@ -141,6 +141,7 @@ final class Freewheel extends Pace {
       refuseCorrupt(visit, e);
       return;
     }
+    shard.keepNote(push.claim().note());
     long version = ledger.values().version();
     long staleness = Math.max(0, version - push.clock());
     settle(visit, usable ? version + 1 : version, 0, usable ? staleness : -1);

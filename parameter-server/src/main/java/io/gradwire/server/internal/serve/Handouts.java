@@ -3,6 +3,7 @@ package io.gradwire.server.internal.serve;
 import io.gradwire.internal.wire.Network;
 import io.gradwire.server.internal.state.Ledger;
 import io.gradwire.server.internal.store.Upload;
+import io.gradwire.server.internal.wire.Claim;
 import io.gradwire.server.internal.wire.Envelope;
 import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Request;
@@ -14,6 +15,9 @@ import org.jspecify.annotations.Nullable;
  * Passes a worker's state to other workers. A server that only averages holds no model, so a joiner
  * gets a member's. It keeps one handout, in the spool and not in the journal: after a restart the
  * joiner asks again.
+ *
+ * <p>Under ssp and async the server holds the weights, and a joiner gets only the latest note that
+ * came with an update. A server that has none asks the members for one.
  */
 final class Handouts {
   private final Shard shard;
@@ -23,6 +27,7 @@ final class Handouts {
   private @Nullable Upload kept;
   private Request.Put label = new Request.Put(Want.NONE, false);
   private long usedNs;
+  private byte[] note = Claim.NONE.note();
 
   Handouts(Shard shard, Ledger ledger, Network network, long keptNs) {
     this.shard = shard;
@@ -41,8 +46,25 @@ final class Handouts {
     return joiner.waiting() instanceof Request.Get get && get.holds();
   }
 
-  /** What to ask of one member of the round that has just closed. */
+  private boolean passesNotes() {
+    return !ledger.title().declaration().consistency().isSync();
+  }
+
+  /** An empty note means that its worker has no news. */
+  void keepNote(byte[] latest) {
+    note = latest.length > 0 ? latest : note;
+  }
+
+  /** A new job begins. */
+  void forgetNote() {
+    note = Claim.NONE.note();
+  }
+
+  /** What to ask of one member of the round that has just closed, or of one that has pushed. */
   Reply.Errand errand() {
+    if (passesNotes()) {
+      return note.length == 0 ? Reply.Errand.DONATE : Reply.Errand.NONE;
+    }
     List<Visit> joiners = joiners();
     return joiners.isEmpty()
         ? Reply.Errand.NONE
@@ -75,6 +97,8 @@ final class Handouts {
       } else {
         visit.answer(Reply.Answer.of(Reply.Status.GONE));
       }
+    } else if (passesNotes()) {
+      sendNote(visit);
     } else if (!ledger.roll().isAtWork()) {
       visit.answer(Reply.Answer.of(Reply.Status.NOBODY));
     } else if (handout != null
@@ -86,6 +110,17 @@ final class Handouts {
         shard.enter(visit, false, 0);
       }
       send(visit, handout);
+    }
+  }
+
+  /** A joiner asks again after GONE, since the first workers send a note with their next push. */
+  private void sendNote(Visit visit) {
+    if (note.length > 0) {
+      visit.answer(
+          Delivery.of(Reply.Answer.of(Reply.Status.OK), "").enclosing(Reply.Kind.HANDOUT, 0, note));
+    } else {
+      boolean mayCome = ledger.roll().members().stream().anyMatch(row -> row.founder);
+      visit.answer(Reply.Answer.of(mayCome ? Reply.Status.GONE : Reply.Status.NOBODY));
     }
   }
 

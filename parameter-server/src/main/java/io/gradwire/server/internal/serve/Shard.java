@@ -90,6 +90,10 @@ final class Shard {
     return handouts.errand();
   }
 
+  void keepNote(byte[] note) {
+    handouts.keepNote(note);
+  }
+
   void welcome(Visit visit, boolean withDeclaration) {
     visit.shard = this;
     visits.put(visit.id, visit);
@@ -260,6 +264,9 @@ final class Shard {
         && !present.stream()
             .allMatch(visit -> isEnough(visit, present.size(), present.get(0).ageNs()))) {
       return;
+    }
+    if (founds) {
+      handouts.forgetNote();
     }
     for (Visit visit : present) {
       Row row = roll.rowOf(visit.id, visit.rank());

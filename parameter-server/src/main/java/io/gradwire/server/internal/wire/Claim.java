@@ -10,7 +10,7 @@ import io.netty.buffer.ByteBuf;
  * @param amongFounders under ssp and async, whether it does not wait for members that have joined
  *     the first ones
  * @param text must be the same in pushes that meet; worded to follow "rank 2 has"
- * @param note is passed on in the {@link Verdict}
+ * @param note is passed on in the {@link Verdict}, or to joiners if the push meets no others
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
 public record Claim(boolean meets, boolean amongFounders, String text, byte[] note) {
