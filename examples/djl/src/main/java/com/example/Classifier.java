@@ -22,6 +22,7 @@ import ai.djl.training.tracker.Tracker;
 import ai.djl.translate.TranslateException;
 import io.gradwire.Communicator;
 import io.gradwire.djl.GradwireDjl;
+import io.gradwire.djl.ReplicaTrainer;
 import java.io.IOException;
 import java.util.Arrays;
 import java.util.Locale;
@@ -53,9 +54,12 @@ public final class Classifier {
       NDManager arrays = model.getNDManager();
 
       try (Communicator world = Communicator.fromEnvironment();
-          Trainer trainer = GradwireDjl.newTrainer(model, config, world, "topk:density=0.1")) {
+          ReplicaTrainer trainer =
+              GradwireDjl.newTrainer(model, config, world, "topk:density=0.1")) {
         trainer.initialize(new Shape(1, FEATURES));
-        EasyTrain.fit(trainer, 3, shard(arrays, world.rank()), shard(arrays, -1));
+        while (trainer.replica().epoch() < 3) {
+          EasyTrain.fit(trainer, 1, shard(arrays, world.rank()), shard(arrays, -1));
+        }
         report(trainer, world);
       }
     }

@@ -44,7 +44,9 @@ public final class Classifier {
 
     try (Communicator world = Communicator.fromEnvironment();
         Replica replica = GradwireDl4j.attach(net, world, "local")) {
-      net.fit(shard(world.rank()), 3);
+      while (replica.epoch() < 3) {
+        net.fit(shard(world.rank()));
+      }
       report(net, world, replica);
     }
   }

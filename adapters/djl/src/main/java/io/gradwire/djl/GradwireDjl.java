@@ -23,7 +23,9 @@ import io.gradwire.training.internal.SteppedReplica;
  * try (Communicator world = Communicator.fromEnvironment();
  *     ReplicaTrainer trainer = GradwireDjl.newTrainer(model, config, world, "topk:density=0.01")) {
  *   trainer.initialize(inputShape);
- *   EasyTrain.fit(trainer, epochs, myShard, validation);
+ *   while (trainer.replica().epoch() < epochs) {
+ *     EasyTrain.fit(trainer, 1, myShard, validation);
+ *   }
  * }
  * }</pre>
  */
