@@ -30,6 +30,9 @@ public interface View {
    * <p>A leader that asks this after its last round and then closes has finished the job. A replica
    * that joined in a later epoch and counts its own epochs does not train on by itself after that,
    * but fails. Any other worker that trains on takes the lead.
+   *
+   * <p>Ask where you export, after the last step. If a leader is lost, and the next was told false
+   * here and has made no step since, nobody has exported, so {@code gradwire launch} fails the job.
    */
   boolean isLeader();
 }

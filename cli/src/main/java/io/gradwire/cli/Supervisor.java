@@ -22,7 +22,8 @@ import org.jspecify.annotations.Nullable;
  * not become a member by then is ended, and the job is judged as if it had not been tried.
  *
  * <p>The leader is the one that exports the model, so an elastic job has succeeded only if its last
- * leader has. Only its exit status tells whether a leader that closed had finished the job.
+ * leader has. Only its exit status tells whether a leader that closed had finished the job. A last
+ * leader that had skipped the export before the lead passed to it makes up for no failure.
  */
 final class Supervisor {
   private static final long LOOK_MS = 250;
@@ -66,6 +67,8 @@ final class Supervisor {
 
   /** Failed workers, whose restart depends on how a leader that has closed will exit. */
   private final List<Place> undecided = new ArrayList<>();
+
+  private @Nullable Place lastFailed;
 
   /** When a restart was first seen to be too late. */
   private @Nullable Long lateSinceNs;
@@ -130,15 +133,25 @@ final class Supervisor {
 
   private int judgeLeader() throws InterruptedException {
     coordinator.awaitLastReports();
-    int rank = coordinator.leader().rank();
+    Control.Leader leader = coordinator.leader();
     for (Place place : places) {
-      if (place.rank == rank && place.hasFailedToLead()) {
+      if (place.rank == leader.rank() && place.hasFailedToLead()) {
         say(
             exitOf(place)
                 + " as the group's last leader, so no worker may have saved the model and the job"
                 + " has failed; run it again, from a checkpoint if it writes any");
         return Math.max(1, place.failure);
       }
+    }
+    if (leader.skippedExport() && lastFailed != null) {
+      say(
+          exitOf(lastFailed)
+              + ", and rank "
+              + leader.rank()
+              + " became the leader only after isLeader() had last told it no, so no worker may"
+              + " have saved the model and the job has failed; run it again, from a checkpoint if"
+              + " it writes any");
+      return Math.max(1, lastFailed.failure);
     }
     return 0;
   }
@@ -197,6 +210,7 @@ final class Supervisor {
     boolean over = finished || ((place.outside || place.restarts < maxRestarts) && isOver());
     boolean late = (over && place.outside) || (finished && place.restarts > 0);
     place.failure = late ? place.failure : process.exitValue();
+    lastFailed = late ? lastFailed : place;
     boolean restarts = !over && place.restarts < maxRestarts;
     if (!restarts && !(finished && late) && remaining() < minMembers) {
       return false;

@@ -17,8 +17,9 @@ import org.nd4j.linalg.dataset.ViewIterator;
 import org.nd4j.linalg.factory.Nd4j;
 
 /**
- * The snippet of docs/dl4j.md, which counts its own epochs. Rank 0 dies in the second, which lasts
- * until its restart has joined. Files in the folder {@code args[0]} record both.
+ * The snippet of docs/dl4j.md. Rank 0 dies in the second epoch, which lasts until its restart has
+ * joined. Files in the folder {@code args[0]} record both. With a second argument, it feeds one
+ * batch instead, and its leader dies where it would export the model.
  */
 public final class Exporting {
   private static final int EPOCHS = 3;
@@ -36,7 +37,17 @@ public final class Exporting {
     net.init();
     try (Communicator world = Communicator.fromEnvironment();
         Replica replica = GradwireDl4j.attach(net, world, "local")) {
-      net.fit(new Shard(world, net, args[0]), EPOCHS);
+      if (args.length > 1) {
+        net.fit(new DataSet(Nd4j.eye(2), Nd4j.eye(2)));
+        if (world.view().isLeader()) {
+          Runtime.getRuntime().halt(137);
+        }
+        return;
+      }
+      Shard shard = new Shard(world, net, args[0]);
+      while (replica.epoch() < EPOCHS) {
+        net.fit(shard);
+      }
       if (world.view().isLeader()) {
         net.save(new File(args[0], "model-of-rank-" + world.rank() + ".zip"));
       }

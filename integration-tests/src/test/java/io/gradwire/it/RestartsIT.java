@@ -101,11 +101,11 @@ class RestartsIT {
   }
 
   @Test
-  void aJobWhoseRankZeroIsKilledAndStartsItsEpochsAgainSavesOneModel() throws Exception {
+  void aJobWhoseRankZeroIsKilledAndRestartedSavesOneModelAndEndsWithoutAnError() throws Exception {
     String[] program = Run.java(Exporting.class, folder.toString()).toArray(String[]::new);
     try (Run run = Run.gradwire("launch --workers 3 --min-members 2 --restarts 1 --", program)) {
       assertThat(run.status()).as(run.errors()).isZero();
-      assertThat(run.errors()).contains("after restart 1 of 1", "the leader has finished the job");
+      assertThat(run.errors()).contains("after restart 1 of 1").doesNotContain("Exception");
       assertThat(folder.toFile().list())
           .containsExactlyInAnyOrder("killed", "rejoined", "model-of-rank-1.zip");
     }
@@ -119,6 +119,30 @@ class RestartsIT {
     try (Run run = launch(Map.of(), "--workers 2 --min-members 1", script, "stop")) {
       assertThat(run.status()).as(run.errors()).isEqualTo(status);
       assertThat(run.errors().contains("no worker may have saved the model")).isEqualTo(rank == 0);
+    }
+  }
+
+  @Test
+  void aJobFailsIfItsLeaderDiesWhileItExportsAModelThatWasNotSynced() throws Exception {
+    String[] program = Run.java(Exporting.class, folder.toString(), "dies").toArray(String[]::new);
+    try (Run run = Run.gradwire("launch --workers 2 --min-members 1 --", program)) {
+      assertThat(run.status()).as(run.errors()).isEqualTo(137);
+      assertThat(run.errors()).contains("no worker may have saved the model");
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "export, --workers 2 --min-members 1, 137",
+    "export, --workers 3 --servers 1, 137",
+    "training, --workers 2 --min-members 1, 0"
+  })
+  void aJobOutlivesItsLeaderOnlyIfTheNextHasNotPassedTheExport(
+      String place, String flags, int status) throws Exception {
+    String[] program = Run.java(LosingTheLeader.class, place).toArray(String[]::new);
+    try (Run run = Run.gradwire("launch " + flags + " --", program)) {
+      assertThat(run.status()).as(run.errors()).isEqualTo(status);
+      assertThat(run.errors().contains("no worker may have saved")).isEqualTo(status != 0);
     }
   }
 

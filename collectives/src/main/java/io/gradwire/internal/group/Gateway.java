@@ -64,7 +64,7 @@ public final class Gateway {
     }
   }
 
-  /** The worker is about to push an update to its servers. */
+  /** The worker begins a training step with data of its own. */
   public void stepBegins() {
     onStep.run();
   }

@@ -30,6 +30,7 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
@@ -61,7 +62,7 @@ public final class Member extends Calls implements Communicator {
   private final Participant participant;
   private final Gateway gateway;
   private final int rank;
-  private final Runnable onLeading;
+  private final Consumer<Boolean> onLeaderAnswer;
   private volatile MemberView view;
   private boolean rejoins = true;
 
@@ -76,7 +77,7 @@ public final class Member extends Calls implements Communicator {
     this.station = station;
     reductions = new Reductions(settings.kernels());
     participant = station.open(settings, reductions);
-    onLeading = participant.leadership()::announce;
+    onLeaderAnswer = participant.leadership()::answered;
     if (settings.servers().areSet()) {
       participant.leadership().followViews();
     }
@@ -95,7 +96,7 @@ public final class Member extends Calls implements Communicator {
             family.watch,
             station.transport(),
             transports,
-            () -> participant.leadership().serverStepBegins(rank));
+            () -> participant.leadership().stepBegins(rank));
     exit = new Exit(settings, rank, station, family, driver, turns, this::free);
     view =
         roster.ranks().contains(rank)
@@ -226,7 +227,7 @@ public final class Member extends Calls implements Communicator {
     MemberView last = view;
     if (ahead == null || !isIntact()) {
       boolean leads = leader() == rank && !last.isJoining() && !staleWeights().any();
-      return leads ? last.leading(onLeading) : last;
+      return last.withLead(leads, onLeaderAnswer);
     }
     return ahead.members().isEmpty()
         ? MemberView.of(last.number(), last.members(), rank, true)

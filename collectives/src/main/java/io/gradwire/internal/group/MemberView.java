@@ -2,11 +2,12 @@ package io.gradwire.internal.group;
 
 import io.gradwire.View;
 import java.util.List;
+import java.util.function.Consumer;
 
 /**
  * The one implementation of {@link View}.
  *
- * @param onLeading runs whenever the program is told that this worker leads
+ * @param onAnswer hears each answer that {@link #isLeader} gives the program
  */
 record MemberView(
     int number,
@@ -14,26 +15,24 @@ record MemberView(
     int index,
     boolean isJoining,
     boolean leads,
-    Runnable onLeading)
+    Consumer<Boolean> onAnswer)
     implements View {
   /** The view of a worker that does not lead. */
   static MemberView of(int number, List<Integer> ranks, int rank, boolean joining) {
-    return new MemberView(number, ranks, ranks.indexOf(rank), joining, false, () -> {});
+    return new MemberView(number, ranks, ranks.indexOf(rank), joining, false, leads -> {});
   }
 
   MemberView leading() {
-    return leading(() -> {});
+    return withLead(true, onAnswer);
   }
 
-  MemberView leading(Runnable listener) {
-    return new MemberView(number, members, index, isJoining, true, listener);
+  MemberView withLead(boolean isLeader, Consumer<Boolean> listener) {
+    return new MemberView(number, members, index, isJoining, isLeader, listener);
   }
 
   @Override
   public boolean isLeader() {
-    if (leads) {
-      onLeading.run();
-    }
+    onAnswer.accept(leads);
     return leads;
   }
 }

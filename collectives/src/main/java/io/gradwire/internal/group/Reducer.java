@@ -67,6 +67,9 @@ public final class Reducer implements GradientReducer {
 
   @Override
   public Round reduce(Tensor gradient, double weight) {
+    if (weight > 0) {
+      world.gateway().stepBegins();
+    }
     return reduce(gradient, weight, UnaryOperator.identity());
   }
 

@@ -73,7 +73,7 @@ final class Chapter {
     if (message instanceof Control.Progress progress) {
       seat.progress = progress;
       if (seat.role == Role.MEMBER) {
-        register.leader = register.leader.orNewer(progress.leader());
+        register.noteLeader(seat.rank(), progress.leader());
       }
     } else if (message instanceof Control.Links links) {
       seat.reported(links, register.nowNs);
@@ -84,7 +84,7 @@ final class Chapter {
       seat.role = Role.ENTRANT;
       succession.changeAtOnce();
     } else if (message instanceof Control.Leave leave && seat.role == Role.MEMBER) {
-      register.leader = register.leader.orNewer(leave.leader());
+      register.noteLeader(seat.rank(), leave.leader());
       succession.retire(seat, leave.lingers() ? Role.LEAVER : Role.RETIRED);
     } else if (message instanceof Control.View view && seat.role == Role.WITNESS) {
       recollection.hear(seat, view.roster());

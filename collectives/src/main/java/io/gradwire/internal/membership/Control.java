@@ -101,10 +101,12 @@ public sealed interface Control {
    * @param round orders the reports; workers of servers add the view, since their steps are no
    *     rounds
    * @param finishedJob whether it has closed as the one that exports the model
+   * @param skippedExport whether a worker's program was told after its last step that it does not
+   *     lead. A report says that of its sender, and a {@link Status} of the leader.
    */
-  record Leader(long round, int rank, boolean finishedJob) {
+  record Leader(long round, int rank, boolean finishedJob, boolean skippedExport) {
     public static final int NOBODY = -1;
-    public static final Leader NONE = new Leader(-1, NOBODY, false);
+    public static final Leader NONE = new Leader(-1, NOBODY, false, false);
 
     /** The newer of two members' reports. */
     Leader orNewer(Leader heard) {

@@ -131,11 +131,14 @@ final class ControlCode {
   }
 
   private static void leader(ByteBuf out, Control.Leader leader) {
-    out.writeLongLE(leader.round()).writeIntLE(leader.rank()).writeBoolean(leader.finishedJob());
+    out.writeLongLE(leader.round())
+        .writeIntLE(leader.rank())
+        .writeBoolean(leader.finishedJob())
+        .writeBoolean(leader.skippedExport());
   }
 
   private static Control.Leader leader(Fields in) {
-    return new Control.Leader(in.i64(), in.i32(), in.flag());
+    return new Control.Leader(in.i64(), in.i32(), in.flag(), in.flag());
   }
 
   private static Control.Progress progress(Fields in) {

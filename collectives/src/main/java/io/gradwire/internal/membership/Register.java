@@ -4,6 +4,7 @@ import io.gradwire.internal.membership.Control.Verdict;
 import io.gradwire.internal.membership.Coordinator.Client;
 import io.gradwire.internal.membership.Seat.Role;
 import java.util.ArrayList;
+import java.util.BitSet;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -41,6 +42,9 @@ final class Register {
 
   /** As the members last said. It outlasts its group, so that a launcher can judge the job. */
   Control.Leader leader = Control.Leader.NONE;
+
+  /** By rank, what each member last said of itself. */
+  private final BitSet skippedExport = new BitSet();
 
   long nowNs;
 
@@ -181,6 +185,17 @@ final class Register {
             || !holder.isAbsentFor(Math.max(RETURN_NS, holder.timeoutNs), nowNs));
   }
 
+  void noteLeader(int sender, Control.Leader report) {
+    leader = leader.orNewer(report);
+    skippedExport.set(sender, report.skippedExport());
+  }
+
+  /** A new group begins. */
+  void forgetLeader() {
+    leader = Control.Leader.NONE;
+    skippedExport.clear();
+  }
+
   Control.Status status(String job) {
     Terms known = terms == null || seats.isEmpty() ? new Terms(0, 0) : terms;
     return new Control.Status(
@@ -188,7 +203,11 @@ final class Register {
         known.size(),
         known.minMembers(),
         roster == null ? 0 : roster.view(),
-        leader,
+        new Control.Leader(
+            leader.round(),
+            leader.rank(),
+            leader.finishedJob(),
+            leader.rank() >= 0 && skippedExport.get(leader.rank())),
         seats.values().stream()
             .sorted(Comparator.comparingInt(Seat::rank))
             .map(seat -> seat.row(nowNs))

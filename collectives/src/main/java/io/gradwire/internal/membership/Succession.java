@@ -109,7 +109,7 @@ final class Succession {
     Roster next = new Roster(view, members.stream().map(seat -> seat.applicant).toList());
     note(next);
     if (register.roster == null) {
-      register.leader = Control.Leader.NONE;
+      register.forgetLeader();
       interrupted.clear();
     }
     register.roster = next;

@@ -16,6 +16,9 @@ import org.jspecify.annotations.Nullable;
  * <p>A leader finishes the job if its program asks whether it leads, and then closes with no round
  * or step between. That is how a program exports the model. It is also how one fails while it
  * evaluates, so the claim holds only until another member trains on.
+ *
+ * <p>A worker whose program was told after its last step that it does not lead has skipped the
+ * export. It says so in its reports, since the lead may still pass to it.
  */
 public final class Leadership {
   /** The leader of each view in which the running round may yet turn out to have finished. */
@@ -23,8 +26,14 @@ public final class Leadership {
 
   private volatile int leader = Control.Leader.NOBODY;
 
-  /** Whether the program has been told that it leads, since the latest round. */
+  /**
+   * Whether the program has been told that it leads, since the latest step, and since the latest
+   * round unless the leader follows views.
+   */
   private volatile boolean announced;
+
+  /** Whether the program's last answer since the latest step was that it does not lead. */
+  private volatile boolean skippedExport;
 
   private boolean followsViews;
 
@@ -42,9 +51,10 @@ public final class Leadership {
     return leader;
   }
 
-  /** The program has been told that this worker leads. Any thread may say so. */
-  public void announce() {
-    announced = true;
+  /** The program has been told whether this worker leads. Any thread may say so. */
+  public void answered(boolean leads) {
+    announced = leads;
+    skippedExport = !leads;
   }
 
   /** Has the leader change with each view, for workers whose steps are not this group's rounds. */
@@ -53,11 +63,12 @@ public final class Leadership {
   }
 
   /**
-   * A worker begins a step through its servers, so the job is not finished. If it is the next in
-   * line after a leader that has closed, it takes the lead. Any thread may say so.
+   * A worker begins a training step, so the job is not finished. If the leader follows views and
+   * has closed, the next in line takes the lead here. Any thread may say so.
    */
-  public synchronized void serverStepBegins(int rank) {
+  public synchronized void stepBegins(int rank) {
     announced = false;
+    skippedExport = false;
     if (finishedAfter >= 0 && newest != null && newest.host().rank() == rank) {
       finishedAfter = -1;
       follow(newest);
@@ -81,7 +92,9 @@ public final class Leadership {
   synchronized void roundFinished(Result result) {
     leader = leadersByView.getOrDefault(result.view(), result.ranks().get(0));
     leadersByView.headMap(result.view()).clear();
-    announced = false;
+    if (!followsViews) {
+      announced = false;
+    }
   }
 
   synchronized void evicted() {
@@ -125,6 +138,6 @@ public final class Leadership {
   }
 
   synchronized Control.Leader report(long rounds) {
-    return new Control.Leader(rounds + leaderView, leader, finishedAfter == rounds);
+    return new Control.Leader(rounds + leaderView, leader, finishedAfter == rounds, skippedExport);
   }
 }

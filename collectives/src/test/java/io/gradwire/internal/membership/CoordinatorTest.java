@@ -226,7 +226,7 @@ class CoordinatorTest {
     all.get(1).reports(List.of(0), List.of());
     pass(TIMEOUT_NS / 10);
     for (Worker worker : all.subList(1, 3)) {
-      coordinator.heard(worker, new Control.Leave(false, new Control.Leader(9, 1, true)));
+      coordinator.heard(worker, new Control.Leave(false, new Control.Leader(9, 1, true, false)));
     }
 
     Worker late = new Worker(0, 7).dial(false);

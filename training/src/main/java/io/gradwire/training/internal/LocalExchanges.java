@@ -7,6 +7,7 @@ import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.GaveWayException;
+import io.gradwire.internal.group.Gateway;
 import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.internal.group.Member;
 import io.gradwire.internal.group.Reducer;
@@ -157,6 +158,7 @@ final class LocalExchanges implements AutoCloseable {
 
   /** The optimizer has made a step, which the weights hold if {@link #isDue} said so. */
   void stepped(double stepExamples, boolean due) {
+    Gateway.of(world).stepBegins();
     phase++;
     examples += stepExamples;
     unflushedExamples += stepExamples;

@@ -122,6 +122,7 @@ public final class SynchronousReplica implements SteppedReplica {
   @Override
   public void batch(double examples) {
     beginBatch();
+    Gateway.of(world).stepBegins();
     if (model.batches() + 1 < options.batchesPerRound() && !updates.isJoining()) {
       accumulator.add(learner.gradient(), examples);
       model.countBatch();
