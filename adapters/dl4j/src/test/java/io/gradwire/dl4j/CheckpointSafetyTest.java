@@ -264,6 +264,23 @@ class CheckpointSafetyTest {
   }
 
   @Test
+  void underAsyncAJoinerDoesNotStopAGroupThatIsAboutToResumeFromItsCheckpoint() {
+    LocalGroup.run(1, resumeAndTrain(TOPK, rank -> root, 5));
+    try (Servers servers = new Servers(1, "async")) {
+      LocalGroup.Work<Throwable> early =
+          attached(TOPK, (worker, rank) -> catchThrowable(() -> worker.replica.resume(root)));
+      Program<Long> first =
+          (worker, rank) -> {
+            servers.work(0, 1, 1, early);
+            worker.replica.resume(root);
+            return worker.trainTo(7, root);
+          };
+
+      assertThat(servers.run(1, attached(TOPK, first))).containsOnly(7L);
+    }
+  }
+
+  @Test
   void anotherProgramMayRestoreFromARunningJobsFolderButNotResumeOrSaveThere() {
     Program<Long> second =
         (worker, rank) -> {
