@@ -3,10 +3,10 @@ package io.gradwire.testkit.internal;
 import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.CheckpointInventory;
+import io.gradwire.training.internal.checkpoint.CheckpointRetention;
 import io.gradwire.training.internal.checkpoint.CheckpointStore;
-import io.gradwire.training.internal.checkpoint.Lineage;
-import io.gradwire.training.internal.checkpoint.Retention;
-import io.gradwire.training.internal.checkpoint.Survey;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -22,7 +22,7 @@ import org.jspecify.annotations.Nullable;
  * time, several in a row.
  */
 final class CheckpointCheck {
-  private static final Lineage LINEAGE = Lineage.start(1, 1);
+  private static final RunLineage LINEAGE = RunLineage.start(1, 1);
   private static final int FAILURES_IN_A_ROW = 4;
 
   private final Scenario scenario;
@@ -35,7 +35,7 @@ final class CheckpointCheck {
   }
 
   /** A worker saves. Its disk outlives it, and what it knows of the others' saves does not. */
-  void save(int machine, Retention retention, long step, List<Integer> members) {
+  void save(int machine, CheckpointRetention retention, long step, List<Integer> members) {
     Disk disk = disks.computeIfAbsent(scenario.rounds() % 2 == 0 ? 0 : machine, key -> new Disk());
     if (machine == scenario.rounds() % scenario.size()
         && (step + scenario.rounds()) / FAILURES_IN_A_ROW % 2 == 0) {
@@ -59,9 +59,9 @@ final class CheckpointCheck {
     if (newest != null) {
       Map<Integer, Collection<CheckpointFile>> listings = new HashMap<>();
       disks.forEach((machine, disk) -> listings.put(machine, disk.files));
-      Survey survey = new Survey(listings, (ranks, members) -> true);
+      CheckpointInventory inventory = new CheckpointInventory(listings, (ranks, members) -> true);
       Violation.unless(
-          survey.isComplete(newest) && survey.choose().orElseThrow().step() >= newest.step(),
+          inventory.isComplete(newest) && inventory.choose().orElseThrow().step() >= newest.step(),
           () -> "the complete checkpoint of step " + newest.step() + " is lost");
     }
   }

@@ -27,7 +27,7 @@ import io.gradwire.internal.protocol.Task;
 import io.gradwire.internal.settings.Endpoint;
 import io.gradwire.testkit.internal.world.Host;
 import io.gradwire.testkit.internal.world.Violation;
-import io.gradwire.training.internal.checkpoint.Retention;
+import io.gradwire.training.internal.checkpoint.CheckpointRetention;
 import io.gradwire.transport.internal.Addresses;
 import java.util.Arrays;
 import java.util.List;
@@ -88,7 +88,7 @@ final class Trainee implements Host.Program {
   private final SharedModel model;
   private final Reduction reduction;
   private final FreshnessCheck freshness;
-  private final Retention retention = new Retention();
+  private final CheckpointRetention retention = new CheckpointRetention();
   private final Caller caller;
   private final Participant participant;
   private final Ring ring;

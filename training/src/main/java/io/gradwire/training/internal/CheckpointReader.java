@@ -12,8 +12,8 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.Lineage;
-import io.gradwire.training.internal.checkpoint.Survey;
+import io.gradwire.training.internal.checkpoint.CheckpointInventory;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.file.Path;
 import java.security.SecureRandom;
 import java.util.Collection;
@@ -42,7 +42,7 @@ final class CheckpointReader {
   private static final int MAX_NAMED = 6;
 
   /** {@code next} is the lineage of the attempt that goes on from the checkpoint. */
-  record Restored(Survey survey, CheckpointId id, Lineage next) {}
+  record Restored(CheckpointInventory inventory, CheckpointId id, RunLineage next) {}
 
   private final Company world;
   private final CheckpointState state;
@@ -57,13 +57,13 @@ final class CheckpointReader {
   }
 
   /** Adds the entries that say whose a file is. */
-  static void putHeader(Contents out, CheckpointFile file, String job, Lineage lineage) {
+  static void putHeader(Contents out, CheckpointFile file, String job, RunLineage lineage) {
     lineage.save(out.put(NAME, file.name()).put(JOB, job));
   }
 
   /** Reads a member's note. */
-  static Lineage lineageIn(byte[] note) {
-    return Lineage.decode(note)
+  static RunLineage lineageIn(byte[] note) {
+    return RunLineage.decode(note)
         .orElseThrow(
             () -> Rounds.blame("a member", new MalformedException("sent an impossible lineage")));
   }
@@ -75,9 +75,9 @@ final class CheckpointReader {
     world
         .gather(RESTORE, CheckpointFile.encode(paths.keySet()))
         .forEach((rank, note) -> listings.put(rank, CheckpointFile.decode(note)));
-    Survey survey = new Survey(listings, this::holdsModel);
+    CheckpointInventory inventory = new CheckpointInventory(listings, this::holdsModel);
     try {
-      return survey.choose().map(id -> load(survey, id, listings.size()));
+      return inventory.choose().map(id -> load(inventory, id, listings.size()));
     } finally {
       open.values().forEach(Checkpoint::close);
     }
@@ -93,9 +93,9 @@ final class CheckpointReader {
     return rank % state.stages();
   }
 
-  private Restored load(Survey survey, CheckpointId id, int members) {
-    refuse(survey, survey.ofOtherRuns(id), "of different runs");
-    Map<CheckpointFile, Integer> heirs = heirs(survey, id);
+  private Restored load(CheckpointInventory inventory, CheckpointId id, int members) {
+    refuse(inventory, inventory.ofOtherRuns(id), "of different runs");
+    Map<CheckpointFile, Integer> heirs = heirs(inventory, id);
     Map<CheckpointFile, Integer> ofStage = new LinkedHashMap<>(heirs);
     ofStage.keySet().removeIf(file -> stageOf(file.rank()) != stageOf(world.rank()));
     List<CheckpointFile> own =
@@ -111,7 +111,7 @@ final class CheckpointReader {
     List<Integer> ranks = heirs.keySet().stream().map(CheckpointFile::rank).toList();
     requireModel(id, ranks);
     Checkpoint any = open.values().stream().findFirst().orElse(null);
-    Lineage next = agreeOnLineage(survey, id, any);
+    RunLineage next = agreeOnLineage(inventory, id, any);
     state.take(
         new CheckpointState.Found(
             folder.path(),
@@ -122,15 +122,15 @@ final class CheckpointReader {
             own.isEmpty() ? null : open.get(id.file(world.rank())),
             state.isWhole() ? 1 : (double) members / id.members()));
     if (world.members().indexOf(world.rank()) == 0) {
-      report(survey, id, ranks);
+      report(inventory, id, ranks);
     }
-    return new Restored(survey, id, next);
+    return new Restored(inventory, id, next);
   }
 
   /** The one member that takes each file: the rank that saved it, or another of its stage. */
-  private Map<CheckpointFile, Integer> heirs(Survey survey, CheckpointId id) {
+  private Map<CheckpointFile, Integer> heirs(CheckpointInventory inventory, CheckpointId id) {
     Map<CheckpointFile, Integer> heirs = new LinkedHashMap<>();
-    survey
+    inventory
         .readers(id)
         .forEach(
             (rank, seenBy) -> {
@@ -161,7 +161,7 @@ final class CheckpointReader {
       return;
     }
     if (!in.text(NAME).equals(file.name())
-        || !Lineage.load(in).attempt().equals(file.id().attempt())) {
+        || !RunLineage.load(in).attempt().equals(file.id().attempt())) {
       throw in.refusal("it is not the file that its name says; give it its own name back");
     }
     if (!in.text(JOB).equals(world.job())) {
@@ -201,17 +201,20 @@ final class CheckpointReader {
   }
 
   /** Those who have opened a file tell the others its lineage, and each draws a next attempt. */
-  private Lineage agreeOnLineage(Survey survey, CheckpointId id, @Nullable Checkpoint any) {
+  private RunLineage agreeOnLineage(
+      CheckpointInventory inventory, CheckpointId id, @Nullable Checkpoint any) {
     byte[] own = new byte[0];
     if (any != null) {
-      own = (id.attempt().isKnown() ? Lineage.load(any) : Lineage.beginningWith(any)).encode();
+      own =
+          (id.attempt().isKnown() ? RunLineage.load(any) : RunLineage.beginningWith(any)).encode();
     }
-    Lineage saved = firstOf(own);
-    refuse(survey, survey.conflicts(id, saved), "that went different ways from an earlier one");
-    return firstOf(saved.next(survey.replacedBy(id), new SecureRandom().nextInt()).encode());
+    RunLineage saved = firstOf(own);
+    refuse(
+        inventory, inventory.conflicts(id, saved), "that went different ways from an earlier one");
+    return firstOf(saved.next(inventory.replacedBy(id), new SecureRandom().nextInt()).encode());
   }
 
-  private Lineage firstOf(byte[] own) {
+  private RunLineage firstOf(byte[] own) {
     return world.gather(RESTORE, own).values().stream()
         .filter(note -> note.length > 0)
         .findFirst()
@@ -222,10 +225,10 @@ final class CheckpointReader {
                     "every rank that had read the checkpoint is lost; restore it again"));
   }
 
-  private void refuse(Survey survey, List<CheckpointId> others, String how) {
+  private void refuse(CheckpointInventory inventory, List<CheckpointId> others, String how) {
     if (!others.isEmpty()) {
       List<CheckpointId> rest =
-          survey.checkpoints().stream().filter(id -> !others.contains(id)).toList();
+          inventory.checkpoints().stream().filter(id -> !others.contains(id)).toList();
       throw new CheckpointException(
           String.format(
               Locale.ROOT,
@@ -233,24 +236,27 @@ final class CheckpointReader {
                   + " files that this job is not to go on from elsewhere",
               folder.path(),
               how,
-              describe(survey, rest),
-              describe(survey, others)));
+              describe(inventory, rest),
+              describe(inventory, others)));
     }
   }
 
-  private static String describe(Survey survey, List<CheckpointId> ids) {
-    return ids.stream().limit(MAX_NAMED).map(survey::describe).collect(Collectors.joining(" and "));
+  private static String describe(CheckpointInventory inventory, List<CheckpointId> ids) {
+    return ids.stream()
+        .limit(MAX_NAMED)
+        .map(inventory::describe)
+        .collect(Collectors.joining(" and "));
   }
 
-  private void report(Survey survey, CheckpointId id, List<Integer> ranks) {
+  private void report(CheckpointInventory inventory, CheckpointId id, List<Integer> ranks) {
     LOG.info(
         "Resuming from step {} of {}, which {} ranks saved",
         id.step(),
         folder.path(),
         ranks.size());
-    survey.replacedBy(id).stream()
+    inventory.replacedBy(id).stream()
         .filter(other -> !other.equals(id))
-        .forEach(other -> LOG.info("Not using {}, an unfinished save", survey.describe(other)));
+        .forEach(other -> LOG.info("Not using {}, an unfinished save", inventory.describe(other)));
     if (ranks.size() < id.members()) {
       LOG.warn("Only the files of ranks {} are there, so the others' residuals are lost", ranks);
     }

@@ -6,9 +6,9 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.CheckpointRetention;
 import io.gradwire.training.internal.checkpoint.JobLocks;
-import io.gradwire.training.internal.checkpoint.Lineage;
-import io.gradwire.training.internal.checkpoint.Retention;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -35,16 +35,16 @@ public final class Checkpoints {
 
   /** Keeps a model's lineage where a worker that joins will get it. */
   interface LineageStore {
-    Lineage lineage();
+    RunLineage lineage();
 
     /** Every member calls it with the same. */
-    void setLineage(Lineage lineage);
+    void setLineage(RunLineage lineage);
   }
 
   private final Company world;
   private final CheckpointState state;
   private final LineageStore lineages;
-  private final Retention retention = new Retention();
+  private final CheckpointRetention retention = new CheckpointRetention();
   private final JobLocks locks;
   private final Runnable unlock;
   private boolean used;
@@ -64,32 +64,32 @@ public final class Checkpoints {
   }
 
   /** With a lineage that no joiner needs to be sent. */
-  public Checkpoints(Company world, CheckpointState state, Lineage first) {
+  public Checkpoints(Company world, CheckpointState state, RunLineage first) {
     this(
         world,
         state,
         new LineageStore() {
-          private Lineage own = first;
+          private RunLineage own = first;
 
           @Override
-          public Lineage lineage() {
+          public RunLineage lineage() {
             return own;
           }
 
           @Override
-          public void setLineage(Lineage lineage) {
+          public void setLineage(RunLineage lineage) {
             own = lineage;
           }
         });
   }
 
-  public Lineage lineage() {
+  public RunLineage lineage() {
     return lineages.lineage();
   }
 
   /** The lineage, after which the locks are named from now on. */
-  private Lineage currentLineage() {
-    Lineage lineage = lineages.lineage();
+  private RunLineage currentLineage() {
+    RunLineage lineage = lineages.lineage();
     if (!used) {
       used = true;
       // An evicted worker may hold a lock from before the model was attached again.
@@ -100,16 +100,16 @@ public final class Checkpoints {
   }
 
   /** Shards and stages each have a lineage of their own until they first save or resume. */
-  private List<Lineage> gatherLineages(Call call) {
-    List<Lineage> all =
+  private List<RunLineage> gatherLineages(Call call) {
+    List<RunLineage> all =
         world.gather(call, currentLineage().encode()).values().stream()
             .map(CheckpointReader::lineageIn)
             .toList();
-    locks.addOwn(all.stream().map(Lineage::attempt).toList());
+    locks.addOwn(all.stream().map(RunLineage::attempt).toList());
     return all;
   }
 
-  private void setLineage(Lineage lineage) {
+  private void setLineage(RunLineage lineage) {
     lineages.setLineage(lineage);
     used = true;
     locks.setAttempt(lineage.attempt());
@@ -123,7 +123,7 @@ public final class Checkpoints {
   /** Writes this rank's file, whatever the others do. Returns false if this worker may not. */
   public boolean save(Path path, long step) {
     CheckpointFolder folder = new CheckpointFolder(path);
-    Lineage lineage = currentLineage();
+    RunLineage lineage = currentLineage();
     CheckpointId id =
         new CheckpointId(lineage.attempt(), step, state.isWhole() ? 1 : world.members().size());
     boolean written = false;
@@ -149,11 +149,11 @@ public final class Checkpoints {
   public void saveTogether(Path path, long step) {
     Call call = Call.of("save").with("step " + step, "save on every rank at the same step");
     CheckpointFolder folder = new CheckpointFolder(path);
-    List<Lineage> all = gatherLineages(call);
-    Lineage first = all.get(0);
+    List<RunLineage> all = gatherLineages(call);
+    RunLineage first = all.get(0);
     CheckpointId last = lastBegun;
     // Replacing the files of a step one by one would mix two saves, if a crash came between.
-    Lineage lineage =
+    RunLineage lineage =
         last != null && last.attempt().equals(first.attempt()) && last.step() >= step
             ? first.next(List.of(last), first.attempt().nonce())
             : first;
@@ -177,14 +177,14 @@ public final class Checkpoints {
     retention.counted(id.members(), 0);
   }
 
-  private boolean write(CheckpointFolder folder, CheckpointId id, Lineage lineage) {
+  private boolean write(CheckpointFolder folder, CheckpointId id, RunLineage lineage) {
     CheckpointFile file = id.file(world.rank());
     return state.write(
         folder.resolve(file), out -> CheckpointReader.putHeader(out, file, world.job(), lineage));
   }
 
   private void tidy(
-      CheckpointFolder folder, List<CheckpointFile> before, CheckpointId id, Lineage lineage) {
+      CheckpointFolder folder, List<CheckpointFile> before, CheckpointId id, RunLineage lineage) {
     retention.written(folder, before, id, lineage);
     folder.deleteTemporaries(file -> isAbandoned(file, id));
     Optional<CheckpointFile> other = conflict(before, lineage, id.step());
@@ -208,7 +208,7 @@ public final class Checkpoints {
   }
 
   private static Optional<CheckpointFile> conflict(
-      Collection<CheckpointFile> files, Lineage lineage, long step) {
+      Collection<CheckpointFile> files, RunLineage lineage, long step) {
     return files.stream()
         .filter(file -> !file.isSeal() && lineage.conflictsWith(file.id(), step))
         .max(Comparator.comparingLong(file -> file.id().step()));
@@ -231,7 +231,7 @@ public final class Checkpoints {
         new CheckpointReader(world, state, folder).read();
     restored.ifPresent(
         from -> {
-          retention.resumed(folder, from.survey(), from.id());
+          retention.resumed(folder, from.inventory(), from.id());
           setLineage(from.next());
         });
     return restored.isPresent();

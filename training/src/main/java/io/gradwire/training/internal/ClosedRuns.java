@@ -3,7 +3,7 @@ package io.gradwire.training.internal;
 import io.gradwire.Communicator;
 import io.gradwire.internal.group.Gateway;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.lang.ref.WeakReference;
 import java.security.SecureRandom;
 import java.util.ArrayDeque;
@@ -32,7 +32,11 @@ public final class ClosedRuns {
   public record ModelId(List<Object> kind, @Nullable Object holder, long progress) {}
 
   private record Run(
-      List<Object> kind, WeakReference<Object> holder, long progress, Lineage lineage, long step) {}
+      List<Object> kind,
+      WeakReference<Object> holder,
+      long progress,
+      RunLineage lineage,
+      long step) {}
 
   /** The newest comes first. */
   private final Deque<Run> runs = new ArrayDeque<>();
@@ -49,12 +53,12 @@ public final class ClosedRuns {
 
   /** The next attempt of the model's run, or a new run. Only one model goes on from a close. */
   @SuppressWarnings("ReferenceEquality") // Two networks may be equal.
-  public synchronized Lineage open(ModelId model) {
+  public synchronized RunLineage open(ModelId model) {
     Optional<Run> found =
         newest(model, run -> model.holder != null && run.holder.get() == model.holder)
             .or(() -> newest(model, run -> model.progress != 0 && run.progress == model.progress));
     if (found.isEmpty()) {
-      return Lineage.newRun();
+      return RunLineage.newRun();
     }
     Run run = found.get();
     runs.remove(run);
@@ -66,7 +70,7 @@ public final class ClosedRuns {
     return runs.stream().filter(run -> run.kind.equals(model.kind)).filter(test).findFirst();
   }
 
-  public synchronized void close(ModelId model, Lineage lineage, long step) {
+  public synchronized void close(ModelId model, RunLineage lineage, long step) {
     runs.addFirst(
         new Run(model.kind, new WeakReference<>(model.holder), model.progress, lineage, step));
     if (runs.size() > MAX_RUNS) {

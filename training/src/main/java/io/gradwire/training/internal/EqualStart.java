@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.Call;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -36,7 +36,7 @@ final class EqualStart {
       ByteBuffer weights,
       ByteBuffer optimizer,
       ByteBuffer position,
-      Lineage lineage) {
+      RunLineage lineage) {
     private static final int HASHES_AT = 3 + 2 * Long.BYTES + Integer.BYTES;
     private static final int POSITION_AT = HASHES_AT + 3 * HASH_BYTES;
     private static final int LINEAGE_AT = POSITION_AT + ModelState.POSITION_BYTES;

@@ -16,7 +16,7 @@ import io.gradwire.server.internal.terms.Codecs;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -66,7 +66,7 @@ final class FreeReplica implements SteppedReplica {
     size = gateway.settings().size();
     kernels = gateway.settings().kernels().open();
     runs = ClosedRuns.of(gateway);
-    Lineage first;
+    RunLineage first;
     ServedModel opened = null;
     try {
       accumulator = new Accumulator(kernels);

@@ -6,7 +6,7 @@ import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
@@ -38,14 +38,14 @@ final class JoinerState implements SharedModel {
   public void load(Checkpoint in) {
     model.hyperparameters().loadAsJoiner(in);
     model.load(in);
-    model.setLineage(Lineage.load(in));
+    model.setLineage(RunLineage.load(in));
   }
 
   @Override
   public long maxBytes() {
     Contents contents = new Contents("model");
     save(contents);
-    return contents.size() + Lineage.MAX_BYTES;
+    return contents.size() + RunLineage.MAX_BYTES;
   }
 
   @Override

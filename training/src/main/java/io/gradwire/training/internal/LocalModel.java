@@ -3,7 +3,7 @@ package io.gradwire.training.internal;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import io.gradwire.training.internal.local.LocalState;
 import java.util.function.LongSupplier;
 
@@ -36,12 +36,12 @@ record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boole
   }
 
   @Override
-  public Lineage lineage() {
+  public RunLineage lineage() {
     return model.lineage();
   }
 
   @Override
-  public void setLineage(Lineage lineage) {
+  public void setLineage(RunLineage lineage) {
     model.setLineage(lineage);
   }
 

@@ -15,7 +15,7 @@ import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.server.internal.client.Pushed;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -67,7 +67,7 @@ final class ModelState implements Checkpoints.LineageStore {
   private @Nullable Round lastRound;
 
   /** A round that runs behind the steps may set it. */
-  private volatile Lineage lineage = Lineage.newRun();
+  private volatile RunLineage lineage = RunLineage.newRun();
 
   /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
   ModelState(Learner learner, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
@@ -94,12 +94,12 @@ final class ModelState implements Checkpoints.LineageStore {
   }
 
   @Override
-  public Lineage lineage() {
+  public RunLineage lineage() {
     return lineage;
   }
 
   @Override
-  public void setLineage(Lineage next) {
+  public void setLineage(RunLineage next) {
     lineage = next;
   }
 

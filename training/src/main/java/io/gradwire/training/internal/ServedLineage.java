@@ -12,7 +12,7 @@ import io.gradwire.server.internal.run.Handle;
 import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Rule;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.BooleanSupplier;
@@ -24,18 +24,22 @@ import org.jspecify.annotations.Nullable;
  * each element, and is made only if the job saves or resumes.
  */
 final class ServedLineage implements Checkpoints.LineageStore {
-  private static final int LENGTH = 1 + Lineage.MAX_BYTES;
+  private static final int LENGTH = 1 + RunLineage.MAX_BYTES;
 
   private final Client client;
   private final String name;
   private final Company members;
   private final BooleanSupplier keepsWeights;
   private @Nullable Handle handle;
-  private Lineage last;
+  private RunLineage last;
 
   /** {@code keepsWeights} says whether a resume has found the servers ahead of its checkpoint. */
   ServedLineage(
-      Client client, String model, Company members, Lineage first, BooleanSupplier keepsWeights) {
+      Client client,
+      String model,
+      Company members,
+      RunLineage first,
+      BooleanSupplier keepsWeights) {
     this.keepsWeights = keepsWeights;
     this.client = client;
     last = first;
@@ -59,7 +63,7 @@ final class ServedLineage implements Checkpoints.LineageStore {
     return handle;
   }
 
-  private static Tensor values(Lineage lineage) {
+  private static Tensor values(RunLineage lineage) {
     byte[] bytes = lineage.encode();
     float[] values = new float[LENGTH];
     values[0] = bytes.length;
@@ -70,15 +74,15 @@ final class ServedLineage implements Checkpoints.LineageStore {
   }
 
   @Override
-  public Lineage lineage() {
+  public RunLineage lineage() {
     float[] values = new float[LENGTH];
     handle().call("checkpoint", session -> session.pull(Tensor.wrap(values)));
-    byte[] bytes = new byte[Math.max(0, Math.min(Lineage.MAX_BYTES, (int) values[0]))];
+    byte[] bytes = new byte[Math.max(0, Math.min(RunLineage.MAX_BYTES, (int) values[0]))];
     for (int i = 0; i < bytes.length; i++) {
       bytes[i] = (byte) values[1 + i];
     }
     last =
-        Lineage.decode(bytes)
+        RunLineage.decode(bytes)
             .orElseThrow(
                 () ->
                     new MismatchException(
@@ -89,12 +93,12 @@ final class ServedLineage implements Checkpoints.LineageStore {
   }
 
   /** As this worker last read or set it. */
-  Lineage last() {
+  RunLineage last() {
     return last;
   }
 
   @Override
-  public void setLineage(Lineage lineage) {
+  public void setLineage(RunLineage lineage) {
     int run = lineage.attempt().run();
     if (keepsWeights.getAsBoolean()
         && !lineage.attempt().beganUnnamed()

@@ -23,7 +23,7 @@ import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Rule;
 import io.gradwire.server.internal.wire.Claim;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -108,7 +108,7 @@ final class ServedModel implements Company {
   }
 
   /** Where the servers keep the lineage of the weights that they hold. */
-  ServedLineage lineage(Lineage first, BooleanSupplier keepsWeights) {
+  ServedLineage lineage(RunLineage first, BooleanSupplier keepsWeights) {
     return new ServedLineage(client, name, this, first, keepsWeights);
   }
 

@@ -181,7 +181,7 @@ public final class Session {
 
   /** Comes in place of {@link #open}. */
   public CompletableFuture<?> delete() {
-    return new Deletion(name, lines).run();
+    return new TensorDeletion(name, lines).run();
   }
 
   /**

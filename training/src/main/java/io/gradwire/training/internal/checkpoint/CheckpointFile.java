@@ -40,10 +40,10 @@ public record CheckpointFile(CheckpointId id, int rank) {
     if (!stem.lookingAt()) {
       return Optional.empty();
     }
-    Attempt attempt =
+    RunAttempt attempt =
         stem.group(4) == null
-            ? Attempt.UNKNOWN
-            : new Attempt(
+            ? RunAttempt.UNKNOWN
+            : new RunAttempt(
                 Integer.parseUnsignedInt(stem.group(4), 16),
                 Integer.parseInt(stem.group(5)),
                 Integer.parseUnsignedInt(stem.group(6), 16));
@@ -63,7 +63,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
 
   /** The name of another file that the same rank writes for the same checkpoint. */
   public String name(String ending) {
-    Attempt attempt = id.attempt();
+    RunAttempt attempt = id.attempt();
     return String.format(
         Locale.ROOT,
         "step-%09d%s.of-%d%s.%s",
@@ -85,7 +85,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
         .limit(MAX_ENCODED)
         .forEach(
             file -> {
-              Attempt attempt = file.id.attempt();
+              RunAttempt attempt = file.id.attempt();
               out.putInt(attempt.run()).putInt(attempt.number()).putInt(attempt.nonce());
               out.putLong(file.id.step()).putInt(file.id.members()).putInt(file.rank);
             });
@@ -98,7 +98,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
     return Stream.generate(
             () ->
                 new CheckpointId(
-                        new Attempt(in.getInt(), in.getInt(), in.getInt()),
+                        new RunAttempt(in.getInt(), in.getInt(), in.getInt()),
                         in.getLong(),
                         in.getInt())
                     .file(in.getInt()))

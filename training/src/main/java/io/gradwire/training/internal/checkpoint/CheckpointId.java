@@ -7,7 +7,7 @@ import java.util.Comparator;
  *
  * @param members how many ranks were to write a file
  */
-public record CheckpointId(Attempt attempt, long step, int members)
+public record CheckpointId(RunAttempt attempt, long step, int members)
     implements Comparable<CheckpointId> {
   private static final Comparator<CheckpointId> ORDER =
       Comparator.<CheckpointId>comparingInt(id -> id.attempt.number())

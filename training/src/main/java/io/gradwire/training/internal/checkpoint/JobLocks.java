@@ -84,18 +84,18 @@ public final class JobLocks {
     this.maxWait = maxWait;
   }
 
-  private static String nameOf(Attempt attempt) {
+  private static String nameOf(RunAttempt attempt) {
     return String.format(
         Locale.ROOT, "run-%08x-%d-%08x", attempt.run(), attempt.number(), attempt.nonce());
   }
 
   /** Locks that are named after these attempts are this job's. */
-  public synchronized void addOwn(Collection<Attempt> attempts) {
+  public synchronized void addOwn(Collection<RunAttempt> attempts) {
     attempts.forEach(attempt -> ownNames.add(nameOf(attempt)));
   }
 
   /** Names the locks after the attempt, which is all that a later joiner will know. */
-  public synchronized void setAttempt(Attempt attempt) {
+  public synchronized void setAttempt(RunAttempt attempt) {
     if (!name.equals(nameOf(attempt))) {
       name = nameOf(attempt);
       ownNames.add(name);

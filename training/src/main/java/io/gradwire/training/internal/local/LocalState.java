@@ -9,7 +9,7 @@ import io.gradwire.internal.call.SharedModel;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Rounds;
 import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -82,11 +82,11 @@ public final class LocalState implements SharedModel {
     Tensor optimizerState();
 
     /** It may be asked, and set, while the training thread is at work. */
-    default Lineage lineage() {
-      return Lineage.unknown();
+    default RunLineage lineage() {
+      return RunLineage.unknown();
     }
 
-    default void setLineage(Lineage lineage) {}
+    default void setLineage(RunLineage lineage) {}
 
     default void saveHyperparameters(Contents snapshot) {}
 
@@ -120,7 +120,7 @@ public final class LocalState implements SharedModel {
     this.owner = owner;
     Contents contents = new Contents("model");
     save(contents);
-    maxBytes = contents.size() + Lineage.MAX_BYTES;
+    maxBytes = contents.size() + RunLineage.MAX_BYTES;
   }
 
   /** Returns whether the next round may run behind the training thread, until {@link #cameBack}. */
@@ -189,7 +189,7 @@ public final class LocalState implements SharedModel {
   @Override
   public void load(Checkpoint in) {
     weights.load(in);
-    owner.setLineage(Lineage.load(in));
+    owner.setLineage(RunLineage.load(in));
     if (begun == null) {
       owner.loadHyperparameters(in);
       in.read(OPTIMIZER, owner.optimizerState());

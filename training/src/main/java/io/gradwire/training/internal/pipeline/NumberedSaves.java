@@ -4,10 +4,10 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.training.internal.Company;
-import io.gradwire.training.internal.checkpoint.Attempt;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.RunAttempt;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.HashMap;
@@ -40,13 +40,13 @@ record NumberedSaves(Path folder, Place place) {
     for (Path save : CheckpointFolder.entries(folder)) {
       Matcher name = SAVE.matcher(String.valueOf(save.getFileName()));
       if (name.matches()) {
-        list(save, new Attempt(0, 0, Integer.parseInt(name.group(1))), files);
+        list(save, new RunAttempt(0, 0, Integer.parseInt(name.group(1))), files);
       }
     }
     return files;
   }
 
-  private void list(Path save, Attempt attempt, Map<CheckpointFile, Path> files) {
+  private void list(Path save, RunAttempt attempt, Map<CheckpointFile, Path> files) {
     List<Path> seals = endingIn(".seal", save);
     for (Path seal : seals) {
       try (Checkpoint in = Checkpoint.open(seal, KIND)) {

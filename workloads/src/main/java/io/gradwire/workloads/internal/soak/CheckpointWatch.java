@@ -3,7 +3,7 @@ package io.gradwire.workloads.internal.soak;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.Survey;
+import io.gradwire.training.internal.checkpoint.CheckpointInventory;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
@@ -38,14 +38,14 @@ public final class CheckpointWatch {
     if (!listings.equals(list())) {
       return Optional.empty();
     }
-    Survey survey = new Survey(listings, (ranks, members) -> true);
+    CheckpointInventory inventory = new CheckpointInventory(listings, (ranks, members) -> true);
     long complete =
-        survey.checkpoints().stream()
-            .filter(survey::isComplete)
+        inventory.checkpoints().stream()
+            .filter(inventory::isComplete)
             .mapToLong(CheckpointId::step)
             .max()
             .orElse(-1);
-    if (Math.min(complete, survey.choose().map(CheckpointId::step).orElse(-1L)) < newestStep) {
+    if (Math.min(complete, inventory.choose().map(CheckpointId::step).orElse(-1L)) < newestStep) {
       return Optional.of("the complete checkpoint of round " + newestStep + " is lost");
     }
     completed += complete > newestStep ? 1 : 0;

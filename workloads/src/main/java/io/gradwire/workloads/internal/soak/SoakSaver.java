@@ -9,7 +9,7 @@ import io.gradwire.training.internal.CheckpointState;
 import io.gradwire.training.internal.Checkpoints;
 import io.gradwire.training.internal.Company;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.checkpoint.Lineage;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
@@ -30,7 +30,7 @@ final class SoakSaver implements CheckpointState {
     world = Member.of(communicator);
     this.reducer = reducer;
     folder = CheckpointWatch.folderOf(folders, world.rank());
-    checkpoints = new Checkpoints(Company.of(world), this, Lineage.start(1, 1));
+    checkpoints = new Checkpoints(Company.of(world), this, RunLineage.start(1, 1));
     reducer.countSaves(checkpoints.vote());
   }
 

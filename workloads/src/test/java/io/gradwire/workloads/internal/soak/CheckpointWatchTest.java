@@ -2,8 +2,8 @@ package io.gradwire.workloads.internal.soak;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.training.internal.checkpoint.Attempt;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
+import io.gradwire.training.internal.checkpoint.RunAttempt;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -15,7 +15,7 @@ class CheckpointWatchTest {
 
   private Path write(long step, int rank) throws IOException {
     Path folder = Files.createDirectories(CheckpointWatch.folderOf(folders, rank));
-    CheckpointId id = new CheckpointId(new Attempt(1, 1, 1), step, 2);
+    CheckpointId id = new CheckpointId(new RunAttempt(1, 1, 1), step, 2);
     return Files.createFile(folder.resolve(id.file(rank).name()));
   }
 

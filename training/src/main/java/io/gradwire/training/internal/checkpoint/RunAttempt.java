@@ -8,9 +8,9 @@ package io.gradwire.training.internal.checkpoint;
  * @param number is 1 at the start, and higher after each resume
  * @param nonce is random, and tells apart two attempts that went on from one checkpoint
  */
-public record Attempt(int run, int number, int nonce) {
+public record RunAttempt(int run, int number, int nonce) {
   /** Of the files of the first release, which do not say who wrote them. */
-  public static final Attempt UNKNOWN = new Attempt(0, 0, 0);
+  public static final RunAttempt UNKNOWN = new RunAttempt(0, 0, 0);
 
   public boolean isKnown() {
     return number > 0;
@@ -22,7 +22,7 @@ public record Attempt(int run, int number, int nonce) {
   }
 
   /** Files that name no run may be the beginning of any run that began with such files. */
-  public boolean mayShareRun(Attempt other) {
+  public boolean mayShareRun(RunAttempt other) {
     return (isKnown() && other.isKnown())
         ? run == other.run
         : beganUnnamed() && other.beganUnnamed();

@@ -11,7 +11,7 @@ import java.util.function.Supplier;
  * Asks the servers which tensor has a name, and deletes only that one. The first server is last in
  * both, so that a tensor is there until it is gone everywhere.
  */
-record Deletion(String name, Lines lines) {
+record TensorDeletion(String name, Lines lines) {
   CompletableFuture<Void> run() {
     return Lines.onEach(lines.count() - 1, i -> lifeOn(i + 1))
         .thenCompose(others -> lifeOn(0).thenCompose(first -> deleteAll(first, others)));

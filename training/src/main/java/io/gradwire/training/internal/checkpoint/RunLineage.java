@@ -22,7 +22,7 @@ import java.util.stream.Stream;
  *
  * @param ancestors for earlier attempts of the run, the last step that this one replaces
  */
-public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
+public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
   /** The checkpoints of older attempts are forgotten, and so never deleted. */
   private static final int MAX_ANCESTORS = 100;
 
@@ -33,26 +33,26 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
   public static final int MAX_BYTES = HEAD_BYTES + MAX_ANCESTORS * ANCESTOR_BYTES;
 
   /** A run that starts afresh. */
-  public static Lineage newRun() {
+  public static RunLineage newRun() {
     SecureRandom random = new SecureRandom();
     return start(random.nextInt() | 1, random.nextInt());
   }
 
-  public static Lineage start(int run, int nonce) {
-    return new Lineage(new Attempt(run, 1, nonce), Map.of());
+  public static RunLineage start(int run, int nonce) {
+    return new RunLineage(new RunAttempt(run, 1, nonce), Map.of());
   }
 
   /** Of a checkpoint that names no attempt. */
-  public static Lineage unknown() {
-    return new Lineage(Attempt.UNKNOWN, Map.of());
+  public static RunLineage unknown() {
+    return new RunLineage(RunAttempt.UNKNOWN, Map.of());
   }
 
   /**
    * Of a checkpoint that names no attempt and is about to be resumed. The run's number comes from
    * the file, so two jobs get different ones, and a job that resumes from it twice gets the same.
    */
-  public static Lineage beginningWith(Checkpoint unnamed) {
-    return new Lineage(new Attempt(unnamed.fingerprint() & ~1, 0, 0), Map.of());
+  public static RunLineage beginningWith(Checkpoint unnamed) {
+    return new RunLineage(new RunAttempt(unnamed.fingerprint() & ~1, 0, 0), Map.of());
   }
 
   /** Whether this attempt wrote a checkpoint, or has gone on from it or from a later one. */
@@ -66,20 +66,22 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
   }
 
   /** A new attempt, which replaces some checkpoints of this run and all that this one includes. */
-  public Lineage next(Collection<CheckpointId> replaced, int nonce) {
-    Map<Attempt, Long> all = new HashMap<>(ancestors);
+  public RunLineage next(Collection<CheckpointId> replaced, int nonce) {
+    Map<RunAttempt, Long> all = new HashMap<>(ancestors);
     replaced.forEach(id -> all.merge(id.attempt(), id.step(), Math::max));
-    Map<Attempt, Long> kept = new HashMap<>();
+    Map<RunAttempt, Long> kept = new HashMap<>();
     newestFirst(all).limit(MAX_ANCESTORS).forEach(each -> kept.put(each, all.get(each)));
     int number =
-        all.keySet().stream().mapToInt(Attempt::number).reduce(attempt.number(), Math::max);
-    return new Lineage(new Attempt(attempt.run(), number + 1, nonce), Map.copyOf(kept));
+        all.keySet().stream().mapToInt(RunAttempt::number).reduce(attempt.number(), Math::max);
+    return new RunLineage(new RunAttempt(attempt.run(), number + 1, nonce), Map.copyOf(kept));
   }
 
-  private static Stream<Attempt> newestFirst(Map<Attempt, Long> attempts) {
+  private static Stream<RunAttempt> newestFirst(Map<RunAttempt, Long> attempts) {
     return attempts.keySet().stream()
         .sorted(
-            Comparator.comparingInt(Attempt::number).thenComparingInt(Attempt::nonce).reversed());
+            Comparator.comparingInt(RunAttempt::number)
+                .thenComparingInt(RunAttempt::nonce)
+                .reversed());
   }
 
   public byte[] encode() {
@@ -97,25 +99,25 @@ public record Lineage(Attempt attempt, Map<Attempt, Long> ancestors) {
   }
 
   /** Gives nothing for bytes that {@link #encode} cannot have made. */
-  public static Optional<Lineage> decode(byte[] bytes) {
+  public static Optional<RunLineage> decode(byte[] bytes) {
     if (bytes.length > MAX_BYTES || bytes.length % ANCESTOR_BYTES != HEAD_BYTES) {
       return Optional.empty();
     }
     ByteBuffer in = ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
-    Attempt attempt = new Attempt(in.getInt(), in.getInt(), in.getInt());
-    Map<Attempt, Long> ancestors = new HashMap<>();
+    RunAttempt attempt = new RunAttempt(in.getInt(), in.getInt(), in.getInt());
+    Map<RunAttempt, Long> ancestors = new HashMap<>();
     while (in.hasRemaining()) {
-      Attempt ancestor = new Attempt(attempt.run(), in.getInt(), in.getInt());
-      ancestors.put(ancestor.isKnown() ? ancestor : Attempt.UNKNOWN, in.getLong());
+      RunAttempt ancestor = new RunAttempt(attempt.run(), in.getInt(), in.getInt());
+      ancestors.put(ancestor.isKnown() ? ancestor : RunAttempt.UNKNOWN, in.getLong());
     }
-    return Optional.of(new Lineage(attempt, Map.copyOf(ancestors)));
+    return Optional.of(new RunLineage(attempt, Map.copyOf(ancestors)));
   }
 
   public void save(Contents out) {
     out.put(ENTRY, encode());
   }
 
-  public static Lineage load(Checkpoint in) {
+  public static RunLineage load(Checkpoint in) {
     return in.has(ENTRY)
         ? decode(in.bytes(ENTRY))
             .orElseThrow(() -> in.refusal("its lineage is impossible; use another checkpoint"))

@@ -17,7 +17,7 @@ import java.util.function.Predicate;
  * The checkpoints that the members' folders hold between them, and the one to resume from. Every
  * member makes the same choice from the same listings.
  */
-public final class Survey {
+public final class CheckpointInventory {
   /** Says whether some ranks' files of a checkpoint hold the whole model. */
   public interface Coverage {
     boolean holdsModel(Collection<Integer> ranks, int members);
@@ -31,7 +31,8 @@ public final class Survey {
   private final Coverage coverage;
 
   /** {@code listings} has the files that each member sees. */
-  public Survey(Map<Integer, ? extends Collection<CheckpointFile>> listings, Coverage coverage) {
+  public CheckpointInventory(
+      Map<Integer, ? extends Collection<CheckpointFile>> listings, Coverage coverage) {
     this.coverage = coverage;
     listings.forEach(
         (member, files) -> {
@@ -112,7 +113,7 @@ public final class Survey {
   }
 
   /** The checkpoints whose work a resume from the chosen one, of this lineage, would pass over. */
-  public List<CheckpointId> conflicts(CheckpointId chosen, Lineage lineage) {
+  public List<CheckpointId> conflicts(CheckpointId chosen, RunLineage lineage) {
     return candidates().stream()
         .filter(id -> id.compareTo(chosen) < 0 && lineage.conflictsWith(id, chosen.step()))
         .filter(id -> chosen.attempt().isKnown())

@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  *
  * <p>The rounds may run on another thread than the saves.
  */
-public final class Retention implements SaveVote {
+public final class CheckpointRetention implements SaveVote {
   /** A program may give every save a folder of its own. */
   private static final int MAX_STORES = 64;
 
@@ -54,12 +54,13 @@ public final class Retention implements SaveVote {
   }
 
   /** The group goes on from a checkpoint that it has chosen. */
-  public synchronized void resumed(CheckpointStore store, Survey survey, CheckpointId chosen) {
+  public synchronized void resumed(
+      CheckpointStore store, CheckpointInventory inventory, CheckpointId chosen) {
     History history = historyOf(store);
     history.previous = chosen;
     history.complete = null;
-    for (CheckpointId id : survey.checkpoints()) {
-      if (!survey.isComplete(id)) {
+    for (CheckpointId id : inventory.checkpoints()) {
+      if (!inventory.isComplete(id)) {
         history.incomplete.add(id);
       } else if (history.complete == null && id.attempt().run() == chosen.attempt().run()) {
         history.complete = id;
@@ -73,7 +74,10 @@ public final class Retention implements SaveVote {
    * @param before what the store held when the save began
    */
   public synchronized void written(
-      CheckpointStore store, Collection<CheckpointFile> before, CheckpointId id, Lineage lineage) {
+      CheckpointStore store,
+      Collection<CheckpointFile> before,
+      CheckpointId id,
+      RunLineage lineage) {
     History history = historyOf(store);
     List<CheckpointId> there = before.stream().map(CheckpointFile::id).distinct().toList();
     history.incomplete.retainAll(there);
@@ -98,11 +102,12 @@ public final class Retention implements SaveVote {
 
   /** A model that is attached again has no history, but its store may show all members' files. */
   private static @Nullable CheckpointId newestCompleteAncestor(
-      Collection<CheckpointFile> files, Lineage lineage) {
-    Survey survey = new Survey(Map.of(0, files), (ranks, members) -> false);
-    return survey.checkpoints().stream()
+      Collection<CheckpointFile> files, RunLineage lineage) {
+    CheckpointInventory inventory =
+        new CheckpointInventory(Map.of(0, files), (ranks, members) -> false);
+    return inventory.checkpoints().stream()
         .filter(id -> !id.attempt().equals(lineage.attempt()) && lineage.includes(id))
-        .filter(survey::isComplete)
+        .filter(inventory::isComplete)
         .findFirst()
         .orElse(null);
   }
@@ -147,7 +152,7 @@ public final class Retention implements SaveVote {
   /** Seals the last saves, unless the round after them has failed. */
   public synchronized void close() {
     if (!voting) {
-      open.forEach(Retention::seal);
+      open.forEach(CheckpointRetention::seal);
     }
     open.clear();
   }
