@@ -1,5 +1,5 @@
 /** Membership, collectives and gradient reducers. */
-@SuppressWarnings("module") // The modules above are built later.
+@SuppressWarnings("module") // The modules that the qualified exports name are built later.
 module io.gradwire.collectives {
   requires transitive io.gradwire.compress;
   requires io.gradwire.transport;

@@ -1,5 +1,5 @@
-/** Tensors to frames and back. */
-@SuppressWarnings({"module", "requires-automatic"}) // The modules above are built later.
+/** Gradient compression: tensors, codecs, kernels and the checkpoint format. */
+@SuppressWarnings({"module", "requires-automatic"}) // The modules named in the exports are built later.
 module io.gradwire.compress {
   requires transitive org.jspecify;
   requires org.lz4.java;

@@ -1,8 +1,8 @@
-// CRC-32C of a tensor's elements as fp32, so that replicas compare weights without moving them.
-//
-// A CRC is a sum of polynomials over GF(2): word i of n counts times x^(32 (n - i)). So each thread
-// sums the words of its stride by Horner's rule, moves that to its place, and all are XORed in any
-// order. A word's top bit is its x^0, as in the usual reflected form.
+// Computes the CRC-32C of a tensor's elements as fp32, so that replicas can compare weights without
+// copying them to the host. A CRC is a sum of polynomials over GF(2): word i of n is multiplied by
+// x^(32 (n - i)). So each thread sums the words of its stride by Horner's rule and shifts that sum
+// to its position, and the sums are XORed in any order. A word's top bit is its x^0, as in the
+// usual reflected form.
 #include "tensor.cuh"
 
 constexpr u32 CASTAGNOLI = 0x82f63b78u;
@@ -18,7 +18,7 @@ OUTLINE u32 product(u32 a, u32 b) {
   return sum;
 }
 
-// Moves a sum past so many words.
+// Shifts a partial CRC past `words` words, by multiplying it by x^(32 * words).
 INLINE u32 past(u32 sum, u32 words, const u32* powers) {
 #pragma unroll 1
   for (; words != 0 && sum != 0; words &= words - 1) {
@@ -27,11 +27,12 @@ INLINE u32 past(u32 sum, u32 words, const u32* powers) {
   return sum;
 }
 
-// XORs the register's last value into *result, which starts at zero. The CRC is its complement.
+// XORs the final value of the CRC register into *result, which starts at zero. The CRC is its
+// complement.
 KERNEL crc32c(View x, u32* result) {
   // x^(32 * 2^k). The first is the polynomial itself, without its x^32.
   __shared__ u32 powers[32];
-  // The product of each value of each byte with the power of one stride.
+  // Lookup table: each value of each of a word's four bytes, times the power of x for one stride.
   __shared__ u32 strided[4][THREADS];
   if (threadIdx.x == 0) {
     powers[0] = CASTAGNOLI;

@@ -1,6 +1,6 @@
-// Activations and their changes. DeltaCoder.java defines the results and DeltaCode.java the bytes.
-//
-// A launch covers fewer than 2^31 elements, and its bytes are padded to 16.
+// Quantizes activations and their deltas. DeltaQuantizer.java defines the results, and
+// DeltaFormat.java the byte format. A launch covers fewer than 2^31 elements, and its encoded bytes
+// are padded to a multiple of 16.
 #include "octet.cuh"
 
 constexpr int HEADER_BYTES = 4;
@@ -14,7 +14,7 @@ struct Levels {
 
 INLINE u32 bytesOfDeltas(int bits, u32 block) { return HEADER_BYTES + block / 8 * bits; }
 
-// The least bf16 that is not below a magnitude.
+// Rounds a magnitude up to the next bf16 value.
 INLINE float upToBfloat16(u32 key) { return floatOf((key + 0xffff) & 0xffff0000u); }
 
 INLINE Levels levelsFor(int positive, int negative, int bits, float reach) {
@@ -27,7 +27,7 @@ INLINE Levels levelsFor(int positive, int negative, int bits, float reach) {
   return step < 0x1p-100f ? Levels{} : Levels{floatOf(bitsOf(below) | SIGN_BIT), step};
 }
 
-// Adds what fields decode to, and stores the result.
+// Decodes eight packed fields, adds them to `sum`, and stores the result.
 INLINE void addFields(Octet sum, Levels levels, u64 fields, int bits, Cursor& out, i64 index) {
   EACH(c, 8) {
     float field = (float)((u32)(fields >> bits * c) & ((1 << bits) - 1));
@@ -37,7 +37,7 @@ INLINE void addFields(Octet sum, Levels levels, u64 fields, int bits, Cursor& ou
   storeOctet(out, index, sum);
 }
 
-// A block goes to `width` neighbouring lanes, and stays in their registers.
+// Each quantization block is handled by `width` adjacent lanes, and stays in their registers.
 KERNEL encodeDelta(View x, View base, int bits, u32 block, int width, u8* out) {
   Cursor in = cursorOn(x);
   Cursor kept = cursorOn(base);

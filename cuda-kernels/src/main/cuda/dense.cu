@@ -1,7 +1,8 @@
-// Passes over whole tensors: measures, sums and copies.
+// Kernels over whole dense tensors: norms, sums and copies.
 #include "tensor.cuh"
 
-// Raises *result, which starts at zero, to the largest key. That is also the check for finiteness.
+// Raises *result, which starts at zero, to the bits of the largest magnitude (see keyOf). This also
+// detects values that are not finite.
 KERNEL largestKey(View x, u32* result) {
   Cursor in = cursorOn(x);
   u32 key = 0;
@@ -14,15 +15,15 @@ KERNEL largestKey(View x, u32* result) {
   }
 }
 
-// Squares are added in the order that Kernels.java fixes: a thread's group, the groups of a tile,
-// the tiles of a block. The host adds the blocks.
+// Squares are added in the order that Kernels.java specifies: within a thread's group, then the
+// groups of a tile, then the tiles of a block. The host adds the blocks.
 constexpr int SQUARE_GROUP = 8;
 constexpr int SQUARE_TILE = THREADS * SQUARE_GROUP;
 constexpr int TILES_AT_ONCE = 16;
 constexpr int TILES_IN_BLOCK = 256;
 
 KERNEL squaresOfTiles(View x, i64 tiles, double* sums) {
-  // The odd row length puts the threads that add rows on different banks.
+  // The odd row length avoids shared-memory bank conflicts between the threads that add rows.
   __shared__ double groups[TILES_AT_ONCE][THREADS + 1];
   Cursor in = cursorOn(x);
   i64 stride = (i64)gridDim.x * TILES_AT_ONCE;
@@ -75,7 +76,7 @@ INLINE Quad loadTerm(const DenseTerm& term, i64 index) {
   return loadQuad(cursor, index);
 }
 
-// A thread reads all of its terms before it writes, so `out` may be one of them.
+// A thread reads all of its addends before it writes, so `out` may be one of them.
 KERNEL sumDense(const DenseTerm* terms, int count, float divisor, View out) {
   Cursor to = cursorOn(out);
   EACH_QUAD(index, out.length) {
@@ -92,7 +93,7 @@ KERNEL sumDense(const DenseTerm* terms, int count, float divisor, View out) {
   }
 }
 
-// Orders all values but NaN as integers, with -0 below +0.
+// Maps all values except NaN to integers of the same order, with -0 below +0.
 INLINE int placeOf(float value) { return bitsOf(value) & SIGN_BIT ? ~keyOf(value) : keyOf(value); }
 
 KERNEL extreme(const DenseTerm* terms, int count, int largest, View out) {
@@ -121,7 +122,7 @@ KERNEL convert(View from, View to) {
   EACH_QUAD(index, to.length) storeQuad(out, index, loadQuad(in, index));
 }
 
-// Writes only where something changes, which is almost never.
+// Clamps to the limit. It writes only the tiles that exceed it, which are rare.
 KERNEL saturateAll(View x, float limit) {
   Cursor in = cursorOn(x);
   EACH_WARP_TILE(tile, x.length) {
@@ -135,7 +136,8 @@ KERNEL saturateAll(View x, float limit) {
   }
 }
 
-// Copies between a share and its stripes of a range; see Stripes.java.
+// Gathers one member's stripes of `range` into `share`, or scatters them back; see
+// StridedPartition.java.
 KERNEL moveStripes(View range, int width, int ways, int way, int gathers, View share) {
   Cursor inRange = cursorOn(range);
   Cursor inShare = cursorOn(share);

@@ -1,6 +1,5 @@
-// A thread's place in the grid, and what the threads of a warp or a block compute together.
-//
-// Every kernel runs in blocks of THREADS, and strides over its work with any number of blocks.
+// Thread indexing, and reductions and scans over a warp or a block. Every kernel runs in blocks of
+// THREADS threads and uses a grid-stride loop, so it works with any number of blocks.
 #pragma once
 
 typedef unsigned char u8;
@@ -30,7 +29,8 @@ INLINE T least(T a, T b) { return a < b ? a : b; }
 template <class T>
 INLINE T most(T a, T b) { return a < b ? b : a; }
 
-// These two combine each group of `width` neighbouring lanes, a power of two. The whole warp calls.
+// groupMax and groupSum reduce over each group of `width` adjacent lanes, where `width` is a power
+// of two. All lanes of the warp must call them.
 template <class T>
 INLINE T groupMax(T value, int width = LANES) {
   for (int gap = 1; gap < width; gap *= 2) {
@@ -47,7 +47,7 @@ INLINE T groupSum(T value, int width = LANES) {
   return value;
 }
 
-// The sum over this lane and those below it.
+// Inclusive prefix sum over the lanes of a warp.
 INLINE u64 warpScan(u64 value) {
   for (int gap = 1; gap < LANES; gap *= 2) {
     u64 lower = __shfl_up_sync(ALL_LANES, value, gap);
@@ -56,7 +56,8 @@ INLINE u64 warpScan(u64 value) {
   return value;
 }
 
-// The sum over the threads below this one. `totals` is WARPS words of shared memory, used once.
+// Exclusive prefix sum over the threads of a block. `totals` is WARPS words of shared memory, which
+// must not be reused.
 INLINE u64 sumBefore(u64 value, u64* totals) {
   u64 sum = warpScan(value);
   if (lane() == LANES - 1) {

@@ -1,4 +1,4 @@
-// The two passes over the weights that an exchange of local updates takes.
+// The two passes over the weights that each exchange of local updates needs.
 #include "recurrence.cuh"
 
 KERNEL accumulate(View gradient, float scale, float momentum, int nesterov, View velocity, View sum) {
@@ -16,7 +16,7 @@ KERNEL accumulate(View gradient, float scale, float momentum, int nesterov, View
   }
 }
 
-// See Kernels.java. No residual reads as zeros.
+// See Kernels.java. An absent residual reads as zeros.
 KERNEL rebase(View own, View last, View shared, View residual, float decay, float keep, View change) {
   Cursor inX = cursorOn(own);
   Cursor inLast = cursorOn(last);

@@ -1,5 +1,5 @@
-// Arithmetic that gives the bits of the scalar kernels. Each operation names its rounding, so that
-// no compiler fuses two of them.
+// Arithmetic that gives the same bits as the scalar Java kernels. Each operation has an explicit
+// rounding mode, so that no compiler fuses two of them.
 #pragma once
 
 #include <cuda_fp16.h>
@@ -21,7 +21,7 @@ INLINE float over(float a, float b) { return __fdiv_rn(a, b); }
 INLINE u32 bitsOf(float value) { return __float_as_uint(value); }
 INLINE float floatOf(u32 bits) { return __uint_as_float(bits); }
 
-// A magnitude as an integer. These order as the magnitudes do, with NaN above infinity.
+// A value's key: the bits of its magnitude. Keys sort like magnitudes, with NaN above infinity.
 INLINE u32 keyOf(float value) { return bitsOf(value) & ~SIGN_BIT; }
 INLINE bool isNan(float value) { return keyOf(value) > INFINITE_KEY; }
 INLINE bool isFinite(float value) { return keyOf(value) < INFINITE_KEY; }
@@ -30,7 +30,7 @@ INLINE float withSignOf(float value, float magnitude) {
   return floatOf(bitsOf(magnitude) | (bitsOf(value) & SIGN_BIT));
 }
 
-// The last step of a weighted sum, which leaves one kind of NaN.
+// The last step of a weighted sum: divides, and replaces any NaN with the canonical NaN.
 INLINE float finish(float sum, float divisor) {
   if (isNan(sum)) {
     return floatOf(NAN_BITS);
@@ -38,7 +38,7 @@ INLINE float finish(float sum, float divisor) {
   return divisor == 1 || (sum == 0 && divisor > 0) ? sum : over(sum, divisor);
 }
 
-// Limits a magnitude, and makes NaN zero.
+// Clamps the magnitude to `limit`, and maps NaN to zero.
 INLINE float clamp(float value, float limit) {
   return fabsf(value) <= limit ? value : isNan(value) ? 0 : withSignOf(value, limit);
 }
@@ -47,7 +47,7 @@ INLINE float largestOf(int type) {
   return type == FLOAT32 ? LARGEST_FLOAT : type == FLOAT16 ? 65504.0f : 0x1.fep127f;
 }
 
-// Holds a finite value to the range of a type.
+// Clamps a finite value to the range of a type.
 INLINE float fit(float value, int type) {
   return isFinite(value) ? clamp(value, largestOf(type)) : value;
 }

@@ -1,4 +1,4 @@
-// Eight elements, which is what a thread takes when it codes: their fields are always whole bytes.
+// Eight elements, which one thread quantizes together: their packed fields always fill whole bytes.
 #pragma once
 
 #include "tensor.cuh"
@@ -7,7 +7,7 @@ struct Octet {
   float at[8];
 };
 
-// Rounds to even as the scalar form does, for values below 2^22.
+// Rounds half to even like the scalar backend. Valid for magnitudes below 2^22.
 INLINE int nearest(float value) { return (int)(bitsOf(add(value, 0x1.8p23f)) - 0x4b400000u); }
 
 INLINE Octet loadOctet(Cursor& in, i64 index) {

@@ -1,14 +1,13 @@
-// PowerSGD's products of a matrix with thin factors; see Matrix.java. They add in the order of
-// CpuProducts.java. The first two serve where cuBLAS does not.
-//
-// What is missing of the last row counts as zeros, which change no sum that starts at +0.
+// PowerSGD's products of a matrix with thin factors; see MatrixView.java. They add in the same
+// order as CpuMatrixKernels.java. The first two kernels are the fallback for cuBLAS. Missing
+// elements of a short last row count as zeros, which change no sum that starts at +0.
 #include "tensor.cuh"
 
 constexpr int DOT_TILE = 2048;
 constexpr int VECTORS = 4;
 constexpr int LOADS = 8;
 
-// left = M right. A warp takes a row, and each lane one of a dot product's 32 partial sums.
+// left = M right. Each warp takes a row, and each lane one of the dot product's 32 partial sums.
 KERNEL multiply(View m, int rows, int columns, int rank, const float* right, float* left) {
   Cursor in = cursorOn(m);
   for (i64 row = warpIndex(); row < rows; row += warpCount()) {
@@ -52,8 +51,8 @@ KERNEL multiply(View m, int rows, int columns, int rank, const float* right, flo
   }
 }
 
-// right = M' left. A column's sum runs down all the rows in order, so a block takes 32 columns: all
-// of its warps load a band of rows, and then each adds it up for one vector.
+// right = M' left. A column must be summed over all rows in order, so each block takes 32 columns:
+// all of its warps load a band of rows, and then each warp sums the band for one vector.
 KERNEL multiplyTransposed(View m, int rows, int columns, int rank, const float* left, float* right) {
   __shared__ float band[THREADS][LANES];
   Cursor in = cursorOn(m);
@@ -94,7 +93,8 @@ KERNEL multiplyTransposed(View m, int rows, int columns, int rank, const float* 
   }
 }
 
-// M = left right', or M -= left right'. Every rank computes this, so it is never cuBLAS's.
+// M = left right', or M -= left right'. Every rank must get the same bits, so this never uses
+// cuBLAS.
 KERNEL outerProduct(const float* left, const float* right, int rows, int columns, int rank,
                     int subtracts, View m) {
   Cursor cursor = cursorOn(m);

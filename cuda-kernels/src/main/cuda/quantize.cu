@@ -1,7 +1,6 @@
-// Quantization with error feedback, and the sum of quantized runs. StripCoder.java defines the
-// results and Quantizer.java the bytes.
-//
-// A launch covers fewer than 2^31 elements, and its bytes are padded to 16.
+// Quantization with error feedback, and the sum of quantized ranges. BlockQuantizer.java defines
+// the results, and Quantizer.java the byte format. A launch covers fewer than 2^31 elements, and
+// its encoded bytes are padded to a multiple of 16.
 #include "octet.cuh"
 
 // The ordinals of Quantizer.Format.
@@ -18,7 +17,7 @@ INLINE int highestIn(int format) { return (1 << (bitsIn(format) - 1)) - 1; }
 INLINE int lowestIn(int format) { return format == INT2 ? -2 : -highestIn(format); }
 INLINE u32 bytesOfBlock(int format, u32 block) { return STEP_BYTES + block / 8 * bitsIn(format); }
 
-// What is encoded: scale * x, plus the residual if there is one.
+// Loads the values to encode: scale * x, plus the residual if there is one.
 INLINE Octet loadInput(Cursor& x, float scale, Cursor& residual, i64 index) {
   Octet octet = loadOctet(x, index);
   Octet kept = loadOctet(residual, index);
@@ -46,7 +45,7 @@ KERNEL encodeHalves(View x, float scale, View residual, int format, uint4* out) 
   }
 }
 
-// The step of levels for a block whose largest keys of each sign are these.
+// Returns a block's quantization step, from the keys of its largest positive and negative values.
 INLINE float levelStep(int format, int positive, int negative, bool unclipped) {
   float largest = floatOf(most(positive, negative));
   float reach = (float)-lowestIn(format);
@@ -76,7 +75,8 @@ INLINE float dither(u64 random) {
   return __fsub_rn(floatOf(0x3f800040u | ((u32)random & 0xffff) << 7), 1.5f);
 }
 
-// Returns an octet's fields, and leaves in it what they drop. `index` is its place in the whole run.
+// Returns an octet's packed fields, and replaces its values with the quantization errors. `index`
+// is the octet's position in the whole encoded range.
 INLINE u64 encodeOctet(Octet& octet, float step, int format, bool stochastic, u64 seed, i64 index) {
   bool silent = step == 0 || isNan(step);
   float lift = fabsf(step) >= TINY ? 1 : LIFT;
@@ -103,7 +103,7 @@ INLINE u64 encodeOctet(Octet& octet, float step, int format, bool stochastic, u6
   return fields;
 }
 
-// An octet's fields are as many bytes as a field has bits, and aligned for that up to 4.
+// With b bits per field an octet takes b bytes, which are aligned to b bytes, or to 4 if b is 8.
 INLINE void storeFields(u8* at, int bytes, u64 fields) {
   if (bytes >= 4) {
     ((u32*)at)[0] = (u32)fields;
@@ -137,8 +137,9 @@ OUTLINE Octet loadInputAgain(View x, float scale, View residual, i64 index) {
   return loadInput(in, scale, kept, index);
 }
 
-// A block goes to `width` neighbouring lanes. One of up to 256 elements stays in their registers; the
-// rest of a longer one is read again, from the cache. `first` is the launch's place in the whole run.
+// Each quantization block is handled by `width` adjacent lanes. A block of up to 256 elements stays
+// in their registers; the rest of a longer one is read again, from the cache. `first` is the
+// position of this launch in the whole encoded range.
 KERNEL encodeLevels(View x, float scale, View residual, int format, u32 block, int width,
                     int stochastic, u64 seed, i64 first, u8* out) {
   Cursor in = cursorOn(x);
@@ -209,14 +210,14 @@ INLINE Octet decodeLevels(const u8* block, int format, u32 inside) {
   u64 fields = loadFields(block + STEP_BYTES + inside / 8 * bits, bits);
   Octet octet;
   EACH(c, 8) {
-    // Shifting back extends the field's sign. One bit then reads as 0 or -1.
+    // The arithmetic right shift sign-extends the field, so a one-bit field reads as 0 or -1.
     int level = (int)((u32)(fields >> bits * c) << (32 - bits)) >> (32 - bits);
     octet.at[c] = times((float)(format == SIGN ? level | 1 : level), step);
   }
   return octet;
 }
 
-// The runs lie `stride` bytes apart. The sum stays in registers and is written once.
+// The encoded addends lie `stride` bytes apart. The sum stays in registers and is written once.
 KERNEL sumQuantized(const u8* runs, i64 stride, const float* coefficients, int count, float divisor,
                     int format, u32 block, View out) {
   Cursor to = cursorOn(out);

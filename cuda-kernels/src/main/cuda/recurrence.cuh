@@ -1,4 +1,4 @@
-// A gradient's way into a sum, through momentum if there is any; see Recurrence.java.
+// Adds a gradient to an accumulator, with optional momentum; see MomentumUpdate.java.
 #pragma once
 
 #include "tensor.cuh"

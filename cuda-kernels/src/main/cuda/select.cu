@@ -13,11 +13,11 @@ constexpr int FIRST_SHIFT = 20;
 constexpr int DIGIT_BITS = 10;
 constexpr int BINS = 1 << (31 - FIRST_SHIFT);
 
-// Zeros at first.
+// The state of a radix selection, initially all zeros.
 struct Search {
   u64 histogram[BINS];
-  u64 wanted;  // Of the keys that start with the prefix. At the end, of the ties.
-  u64 prefix;  // The digits so far of the k-th key.
+  u64 wanted;  // How many keys with this prefix to keep; at the end, how many ties.
+  u64 prefix;  // The digits of the k-th key that are known so far.
 };
 
 struct Counts {
@@ -42,7 +42,7 @@ INLINE void flushBins(const u32* bins, Search* search) {
 
 INLINE u32& wordOf(u32* mask, i64 tile) { return mask[tile / WARP_TILE * LANES + lane()]; }
 
-// Returns a quad's bits of the word.
+// Marks and counts a quad's elements above the floor, and returns their bits of the mask word.
 INLINE u32 mark(int round, Quad quad, float floor, u32* bins) {
   u32 marks = 0;
   EACH(c, 4) {
@@ -66,7 +66,7 @@ KERNEL markAbove(View v, float floor, u32* mask, Search* search) {
   flushBins(bins, search);
 }
 
-// A store might overlap a later load for all that the compiler knows, so the loads come in batches.
+// The compiler must assume that a store may alias a later load, so loads are batched by hand.
 constexpr int BATCH = 2;
 
 KERNEL accumulateAndMark(View gradient, float scale, float momentum, int nesterov, View velocity,
@@ -118,8 +118,8 @@ KERNEL accumulateAndMark(View gradient, float scale, float momentum, int nestero
   flushBins(bins, search);
 }
 
-// One block finds the next digit of the k-th key, and empties the histogram. If there are fewer than
-// k candidates every digit is zero, and all of them are above that.
+// A single block finds the next digit of the k-th key, and clears the histogram. With fewer than k
+// candidates every digit is zero, so all candidates are selected.
 KERNEL pickDigit(Search* search, int isFirst, int k) {
   __shared__ u64 totals[WARPS];
   constexpr int OWN = BINS / THREADS;
@@ -143,8 +143,8 @@ KERNEL pickDigit(Search* search, int isFirst, int k) {
   }
 }
 
-// Calls visit(bit, index, value) for the marks of a word. Each lane takes its next marked quad at
-// the same time, so a sparse mask costs a warp about one load, and a dense one coalesces.
+// Calls visit(bit, index, value) for each marked element of a mask word. All lanes load their next
+// marked quad together, so a sparse mask costs a warp about one load, and a dense one coalesces.
 template <class Visit>
 INLINE void eachMarked(Cursor& in, i64 tile, u32 word, Visit visit) {
 #pragma unroll 1
@@ -178,7 +178,7 @@ INLINE void sift(Cursor& in, i64 tile, u32* mask, u32 prefix, int shift, Visit v
   }
 }
 
-// Counts the digit at `shift` of the keys that start with the prefix.
+// Builds the histogram of the digit at `shift`, over the keys that start with the prefix.
 KERNEL countDigit(View v, int shift, u32* mask, Search* search) {
   __shared__ u32 bins[BINS];
   clearBins(bins);
@@ -194,7 +194,8 @@ KERNEL countDigit(View v, int shift, u32* mask, Search* search) {
   flushBins(bins, search);
 }
 
-// From here on the order counts, so a part is `span` elements in a row, which one warp takes.
+// The remaining kernels must keep index order, so each warp takes a part of `span` consecutive
+// elements.
 #define EACH_PART(part, span, length) \
   for (i64 part = warpIndex(); part * (span) < (length); part += warpCount())
 
@@ -221,8 +222,8 @@ KERNEL countSurvivors(View v, i64 span, u32* mask, const Search* search, Counts*
   }
 }
 
-// One block replaces each part's counts by those of all the parts before it, and says how
-// many entries there will be.
+// A single block replaces each part's counts with their exclusive prefix sums, and writes the
+// number of selected entries to *found.
 KERNEL scanCounts(Counts* counts, int parts, const Search* search, int k, i64* found) {
   __shared__ u64 totals[2][WARPS];
   int each = (parts + THREADS - 1) / THREADS;

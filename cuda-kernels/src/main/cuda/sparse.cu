@@ -1,7 +1,8 @@
-// Passes that take sparse vectors from the host: masking, and scatter-add.
+// Kernels that take sparse vectors from the host: masking and scatter-add.
 #include "tensor.cuh"
 
-// Raises *left, which starts at zero, to the largest key that stays where something was sent.
+// Subtracts the sent values from the residual, and zeroes the velocity at their indexes. Raises
+// *left, which starts at zero, to the largest key that remains at those indexes.
 KERNEL subtractAndMask(const i64* indexes, const float* values, int count, View residual,
                        View velocity, u32* left) {
   Cursor v = cursorOn(residual);
@@ -24,8 +25,8 @@ KERNEL subtractAndMask(const i64* indexes, const float* values, int count, View 
 
 constexpr int SPARSE_TILE = 8192;
 
-// A sparse vector, sorted into tiles so that an index takes 16 bits on the bus. The entries of tile
-// t are those from starts[t] up to starts[t + 1].
+// A sparse vector, split into tiles so that an index needs only 16 bits to transfer. The entries of
+// tile t are those from starts[t] up to starts[t + 1].
 struct SparseTerm {
   u64 starts;   // u32
   u64 offsets;  // u16, from the tile's start
@@ -34,8 +35,8 @@ struct SparseTerm {
   int padding;
 };
 
-// A block sums a tile in shared memory, a term at a time, and writes it once. A term has each index
-// once, so the sums need no atomics and keep their order.
+// Each block sums a tile in shared memory, one addend at a time, and writes it once. Indexes are
+// unique within an addend, so the sums need no atomics and have a fixed order.
 KERNEL sumSparse(const SparseTerm* terms, int count, float divisor, View out) {
   __shared__ float4 sums[SPARSE_TILE / 4];
   Cursor to = cursorOn(out);

@@ -1,17 +1,18 @@
-// Tensors as kernels see them: runs of memory, end to end, of any type and alignment. One launch
-// covers a whole tensor, however many arrays a model keeps it in.
+// Tensor access for kernels. A tensor is a sequence of contiguous memory segments (Run), of any
+// type and alignment, so one launch covers it however many arrays the model keeps it in.
 #pragma once
 
 #include "numbers.cuh"
 
-// The elements below `end` that no earlier run holds. `origin` is where element 0 would lie.
+// A segment, which holds the elements from the previous segment's end up to `end`. `origin` is the
+// address that element 0 would have.
 struct Run {
   i64 end;
   u64 origin;
 };
 
-// With one run, `address` is that of the elements; with more, that of a table of runs. A view with
-// no runs stands for no tensor.
+// With one segment, `address` points to the elements; with more, to a table of segments. A view
+// with no segments stands for an absent tensor.
 struct View {
   u64 address;
   i64 length;
@@ -31,7 +32,7 @@ INLINE T* pointer(u64 address) { return (T*)__cvta_global_to_generic(address); }
 INLINE Quad quadOf(float4 v) { return {{v.x, v.y, v.z, v.w}}; }
 INLINE float4 vectorOf(Quad q) { return make_float4(q.at[0], q.at[1], q.at[2], q.at[3]); }
 
-// A view, with the run that its thread used last.
+// A view, with the segment that this thread accessed last.
 struct Cursor {
   View view;
   i64 from;
@@ -41,7 +42,7 @@ struct Cursor {
 
 INLINE Cursor cursorOn(View view) { return {view, 0, view.runs == 1 ? view.length : 0, view.address}; }
 
-// The address of an element that exists.
+// Returns the address of an element. The index must be in bounds.
 INLINE u64 seek(Cursor& cursor, i64 index) {
   if (index < cursor.from || index >= cursor.to) {
     const Run* runs = pointer<const Run>(cursor.view.address);
@@ -61,7 +62,8 @@ INLINE u64 seek(Cursor& cursor, i64 index) {
   return cursor.origin + (cursor.view.type == FLOAT32 ? 4 * index : 2 * index);
 }
 
-// A range that starts inside the tensor, if it is fp32, in one run and aligned for T; or else null.
+// Returns a direct pointer to a range if it is fp32, in one segment and aligned for T; otherwise
+// null. The range must start inside the tensor.
 template <class T>
 INLINE T* plain(Cursor& cursor, i64 index, i64 count) {
   u64 address = seek(cursor, index);
@@ -84,8 +86,8 @@ INLINE void store(Cursor& cursor, i64 index, float value) {
   }
 }
 
-// The rare ways are calls, which keeps the loops short. Past the end, a tensor reads as zeros and
-// takes nothing.
+// The slow paths are not inlined, which keeps the loops short. Past the end of a tensor, loads
+// return zero and stores do nothing.
 OUTLINE float loadAnywhere(View view, i64 index) {
   Cursor cursor = cursorOn(view);
   return index < view.length ? load(cursor, index) : 0;
@@ -109,7 +111,7 @@ OUTLINE void storeApart(View view, i64 index, float4 values) {
   EACH(c, 4) storeAnywhere(view, index + c, quad.at[c]);
 }
 
-// Four elements, in one load where their address allows it.
+// Loads four elements, with a single load if their address is aligned.
 INLINE Quad loadQuad(Cursor& cursor, i64 index) {
   if (index >= cursor.view.length) {
     return {};
@@ -159,19 +161,19 @@ INLINE void storeQuad(Cursor& cursor, i64 index, Quad quad) {
   }
 }
 
-// Strides over a length, with neighbouring threads on neighbouring quads.
+// A grid-stride loop in which adjacent threads take adjacent quads.
 #define EACH_QUAD(index, length) \
   for (i64 index = 4 * threadIndex(); index < (length); index += 4 * threadCount())
 
-// The passes that only stream give each warp a tile at a time, in ROUNDS of a quad for each lane.
-// That keeps many loads in flight.
+// Streaming kernels give each warp one tile at a time, as ROUNDS rounds of one quad per lane. That
+// keeps many loads in flight.
 constexpr int ROUNDS = 8;
 constexpr int WARP_TILE = ROUNDS * LANES * 4;
 
 #define EACH_WARP_TILE(tile, length) \
   for (i64 tile = warpIndex() * WARP_TILE; tile < (length); tile += warpCount() * WARP_TILE)
 
-// This lane's quad of a round, counted in quads from the tile's start.
+// The index of this lane's quad in a round, counted in quads from the tile's start.
 INLINE int quadIn(int round) { return round * LANES + lane(); }
 
 // Calls visit(round, quad) with this lane's quads of a tile.

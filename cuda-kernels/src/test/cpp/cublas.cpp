@@ -1,5 +1,5 @@
-// A stand-in for the little of cuBLAS that gradwire calls, written from its documentation. It adds in
-// double, and so gives other bits than the kernels do, as the real one would.
+// Emulates the few cuBLAS functions that gradwire calls, following their documentation. It adds in
+// double precision, so like the real cuBLAS it gives different bits from gradwire's kernels.
 #include <functional>
 
 #include "standin.h"
@@ -25,7 +25,7 @@ static bool holds(const float* matrix, long rows, long columns, long leading) {
   return leading >= rows && standInIsOnDevice(matrix, ((columns - 1) * leading + rows) * sizeof(float));
 }
 
-// C = alpha op(A) op(B) + beta C, all by columns.
+// C = alpha op(A) op(B) + beta C, all column-major.
 EXPORT int cublasSgemm_v2(Handle* handle, int transposesA, int transposesB, int m, int n, int k,
                           const float* alphaAt, const float* a, int lda, const float* b, int ldb,
                           const float* betaAt, float* c, int ldc) {

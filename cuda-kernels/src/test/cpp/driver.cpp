@@ -1,6 +1,6 @@
 // The driver's entry points that gradwire calls, for two small devices, and the tests' controls.
 //
-// Words in the variable STAND_IN change it: `no-device`, `old` (a driver for CUDA 11), `flushing`
+// Options in the variable STAND_IN: `no-device`, `old` (a driver for CUDA 11), `flushing`
 // (arithmetic that drops subnormals), and `host-memory` (any host address counts as device 0's).
 #include <cstdio>
 #include <cstdlib>
@@ -28,7 +28,7 @@ enum Code {
 constexpr int DEVICES = 2;
 constexpr long long DEVICE_BYTES = 8LL << 30;
 
-// A piece of work returns false if it cannot run yet.
+// A queued task returns false if it cannot run yet.
 struct Stream {
   int device;
   bool blocking;
@@ -109,7 +109,7 @@ bool isPinned(const char* at, size_t bytes) {
 
 using Check = bool (*)(const char*, size_t);
 
-// The memory must be there both now and when the copy runs.
+// The memory must be allocated both now and when the copy runs.
 int copy(char* to, Check isTarget, const char* from, Check isSource, size_t bytes, void* stream) {
   auto valid = [=] { return isTarget(to, bytes) && isSource(from, bytes); };
   if (!valid()) {
@@ -241,7 +241,7 @@ EXPORT int cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, void* 
   return copy(to, isOnDevice, from, isPinned, bytes, stream);
 }
 
-// Every other one runs at once, since a download that comes early can do harm too.
+// Every second download runs at once, since one that runs too early can also expose a bug.
 EXPORT int cuMemcpyDtoHAsync_v2(char* to, const char* from, size_t bytes, void* stream) {
   IN_CONTEXT;
   int code = copy(to, isPinned, from, isOnDevice, bytes, stream);
@@ -303,7 +303,7 @@ EXPORT int cuStreamWaitEvent(void* stream, Event* event, unsigned) {
   return enqueue(stream, [marks = event->marks] { return reach(marks); });
 }
 
-// The first answer is always "not yet".
+// The first query always reports that the event is not ready.
 EXPORT int cuEventQuery(Event* event) {
   IN_CONTEXT;
   bool ready = event->asked && reach(event->marks);

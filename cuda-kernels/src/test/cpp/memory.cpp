@@ -32,7 +32,7 @@ long long bytesAllocated;
 
 namespace {
 
-// Addresses are never used twice, so whatever touches freed memory is caught.
+// Addresses are never reused, so every access to freed memory is caught.
 constexpr size_t ARENA = size_t{1} << 38;
 constexpr size_t PAGE = 1 << 14;
 constexpr uint16_t SEVERAL = 0xffff;
@@ -108,7 +108,7 @@ char* allocate(size_t bytes, int device) {
   if (bytes >= ARENA - arenaUsed || mprotect(start, pagesOf(bytes) * PAGE, PROT_READ | PROT_WRITE)) {
     return nullptr;
   }
-  // As floats that is NaN, and as counts enormous.
+  // The fill pattern reads as NaN in a float, and as a huge value in a count.
   memset(start, 0xff, bytes);
   auto* allocation = new Allocation{start, bytes, device, 0, (Cell*)calloc(bytes / 4 + 1, sizeof(Cell))};
   for (size_t page = 0; page < pagesOf(bytes); page++) {

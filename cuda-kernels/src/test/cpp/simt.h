@@ -1,4 +1,4 @@
-// What nvcc gives a kernel, as far as ours use it.
+// The CUDA built-ins that gradwire's kernels use.
 #pragma once
 
 #include "standin.h"
@@ -66,7 +66,7 @@ UNWATCHED inline void atomicXor(unsigned* target, unsigned value) {
 
 inline void __syncthreads() { standin::barrier(); }
 
-// Ours always name the whole warp, so the masks are not looked at and all 32 lanes must come.
+// The kernels always pass a full warp mask, so masks are ignored and all 32 lanes must call.
 template <class T>
 inline T __shfl_sync(unsigned, T value, int source) {
   uint64_t bits = 0;

@@ -1,6 +1,6 @@
 // A stand-in for NVIDIA's driver, for tests alone. It runs the kernels' CUDA C on the CPU, and is
 // stricter than a GPU: races, stray accesses and divergent warps are faults, and a stream's work
-// waits until something depends on it. It says nothing of the PTX or of speed.
+// waits until something depends on it. It tests neither the PTX nor speed.
 #pragma once
 
 #include <cstddef>
@@ -14,16 +14,16 @@ constexpr int BLOCK_THREADS = 256;
 constexpr int MAX_ARGUMENTS = 12;
 constexpr int ARGUMENT_BYTES = 32;
 
-// Whether the variable STAND_IN holds a word.
+// Whether the variable STAND_IN contains an option.
 bool mode(const char* word);
 
 // kernels.cpp
 struct Kernel {
   const char* name;
   void (*run)();
-  int sizes[MAX_ARGUMENTS + 1];  // Of its parameters, and then 0.
+  int sizes[MAX_ARGUMENTS + 1];  // Parameter sizes, terminated by 0.
 };
-extern const Kernel KERNELS[];  // The last has no name.
+extern const Kernel KERNELS[];  // Ends with an entry that has no name.
 
 // threads.cpp
 extern unsigned threadNumber, blockNumber, blockCount;

@@ -1,12 +1,12 @@
 // Runs a grid: one block at a time, each of its threads on a stack of its own, until that thread
-// meets its warp or its block. The order of blocks, warps and lanes changes from launch to launch.
+// reaches a warp or block barrier. The order of blocks, warps and lanes changes with each launch.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
 #include "standin.h"
 
-// Saves the registers that a call keeps, and goes on from another stack.
+// Saves the callee-saved registers, and switches to another stack.
 extern "C" void switchStack(void** from, void* to);
 asm(R"(
   .text

@@ -1,5 +1,5 @@
 /** A sharded parameter server and its client. */
-@SuppressWarnings("module") // The modules above are built later.
+@SuppressWarnings("module") // The modules named in the qualified exports are built after this one.
 module io.gradwire.server {
   requires transitive io.gradwire.collectives;
   requires io.gradwire.transport;

@@ -1,5 +1,5 @@
-/** What every framework needs: replicas, sharding and pipelines. */
-@SuppressWarnings("module") // The modules above are built later.
+/** Replicas, sharding and pipelines, independent of any training framework. */
+@SuppressWarnings("module") // The modules named in the qualified exports are built later.
 module io.gradwire.training {
   requires transitive io.gradwire.collectives;
   requires io.gradwire.server;

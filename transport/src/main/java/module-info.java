@@ -1,5 +1,5 @@
-/** Framed bytes between peers. Only gradwire's own modules may use it. */
-@SuppressWarnings("module") // The modules above are built later.
+/** Sends messages between peers. Only gradwire's own modules may use it. */
+@SuppressWarnings("module") // The modules named in the exports are built later.
 module io.gradwire.transport {
   requires transitive io.netty.buffer;
   requires transitive io.netty.common;

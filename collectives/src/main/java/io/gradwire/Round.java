@@ -4,32 +4,25 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 
-/**
- * What happened in one collective call. Immutable. Do not implement this interface; later versions
- * add methods.
- */
+/** The outcome and statistics of one collective call. Immutable. Do not implement this interface; later versions add methods. */
 public interface Round {
   /** Why a member's tensor is not in the result. Later versions may add constants. */
   enum Reason {
-    /** It passed a weight of 0. */
+    /** The member passed a weight of 0. */
     NO_WEIGHT,
-    /** Its gradient held NaN or infinity, or would have overflowed its codec or its residual. */
+    /** The member's gradient held NaN or infinity, or would have overflowed its codec or its residual. */
     NOT_FINITE,
-    /** It has just caught up with the group, and its tensor is from before that. */
+    /** The member has just caught up with the group, and its tensor was computed before that. */
     STALE
   }
 
-  /** The group's count of calls before this one. The same on every rank. */
+  /** How many collective calls the group made before this one. The same on every rank. */
   long number();
 
   /** The ranks whose tensors are in the result, ascending. The same on every rank. */
   List<Integer> contributors();
 
-  /**
-   * The ranks, ascending, that entered the running group in this round: new, restarted, or back
-   * from an eviction. A reducer's round also lists those that entered at other calls since its
-   * previous one. They have missed earlier results. The same on every rank.
-   */
+  /** The ranks, ascending, that joined the running group in this round: new, restarted, or back from an eviction. They have missed earlier results. A reducer's round also lists the ranks that joined at other calls since that reducer's previous round. The same on every rank. */
   List<Integer> joined();
 
   /** The members that were left out, with the reasons. The same on every rank. */
@@ -38,10 +31,10 @@ public interface Round {
   /** The sum of the contributors' weights. The same on every rank. */
   double totalWeight();
 
-  /** What this worker sent to all peers together for this round, headers included. */
+  /** The bytes that this worker sent to all peers for this round, headers included. */
   long bytesSent();
 
-  /** The size of this worker's contribution: its frame, or its tensor if that went dense. */
+  /** The size of this worker's contribution: its frame, or its tensor if that was sent uncompressed. */
   long frameBytes();
 
   /** The time spent checking and compressing. */

@@ -2,24 +2,18 @@ package io.gradwire;
 
 import java.util.List;
 
-/**
- * Who was in the group's latest round. Between the same two calls, all members see the same.
- * Immutable. Do not implement this interface; later versions add methods.
- */
+/** The members of the group's latest round. Between the same two calls, all members see the same view. Immutable. Do not implement this interface; later versions add methods. */
 public interface View {
-  /** Views are numbered from 1. */
+  /** The view's number, counted from 1. */
   int number();
 
   /** The members' ranks, ascending. */
   List<Integer> members();
 
-  /** This worker's place in {@link #members()}. */
+  /** This worker's index in {@link #members()}. */
   int index();
 
-  /**
-   * Whether this worker is on its way into a running group, which it enters with its next call.
-   * Until then, the members are the group's as they would be with it.
-   */
+  /** Whether this worker has yet to join the running group, which it does in its next call. Until then, {@link #members()} lists the group's members plus this worker. */
   boolean isJoining();
 
   /**

@@ -17,9 +17,9 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Futures, and sends and receives beside the rounds. */
+/** Asynchronous calls, and sends and receives that run concurrently with rounds. */
 class AsynchronousTest {
-  /** More than the transport's window and a lane's room together. */
+  /** Larger than the transport's window and a transfer queue's window together. */
   private static final int LARGE = 9_000_000;
 
   private static float[] filled(int length, float value) {
@@ -28,7 +28,7 @@ class AsynchronousTest {
     return values;
   }
 
-  /** The tensor would take over half a minute. */
+  /** Sending the whole tensor would take over half a minute. */
   @Test
   void smallRoundsDoNotWaitForALargeSend() {
     LocalGroup.run(

@@ -13,7 +13,7 @@ import java.time.Duration;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 
-/** A worker's transport, with a plug that a test can pull. */
+/** A worker's transport whose connections a test can reset or block. */
 final class Cable implements Transport {
   private final Transport inner;
   private final Queue<Connection> connections = new ConcurrentLinkedQueue<>();
@@ -23,7 +23,6 @@ final class Cable implements Transport {
     this.inner = inner;
   }
 
-  /** Resets every connection. */
   void cut() {
     for (Connection each = connections.poll(); each != null; each = connections.poll()) {
       each.abort();

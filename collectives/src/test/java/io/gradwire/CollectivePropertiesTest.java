@@ -30,7 +30,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** Every collective under every stateless codec, with seeded sites, types, lengths and values. */
 class CollectivePropertiesTest {
-  /** How far each codec's single encoding may be off, as a share of the largest magnitude. */
+  /** The largest error of one encoding with each codec, as a fraction of the largest magnitude. */
   private static final Map<String, Double> CODECS =
       new TreeMap<>(
           Map.of(
@@ -57,7 +57,7 @@ class CollectivePropertiesTest {
 
   private static final int[] LENGTHS = {0, 1, 7, 2305, 20_011};
 
-  /** One draw, which every rank makes alike. */
+  /** One random test case, which every rank generates identically. */
   private static final class Case {
     final long seed;
     final Communicator world;
@@ -84,7 +84,7 @@ class CollectivePropertiesTest {
       return LENGTHS[new SplittableRandom(seed * 100 + key).nextInt(LENGTHS.length)];
     }
 
-    /** Whole numbers from -16 to 16, which every type holds, and whose sums it holds too. */
+    /** Integers from -16 to 16. Every data type represents them and their sums exactly. */
     float[] values(int from, int to, int length) {
       SplittableRandom random = new SplittableRandom(seed * 1000 + 10L * from + to);
       float[] values = new float[length];
@@ -157,7 +157,8 @@ class CollectivePropertiesTest {
               spec,
               seed);
       assertThat(worst).as(what).isLessThanOrEqualTo(allowed);
-      // The coarsest codecs pass any bound on single elements, but must point the right way.
+      // The coarsest codecs satisfy no useful bound on single elements, but the result must point
+      // in the right direction.
       assertThat(product > 0 || actual.length < 1000).as(what).isTrue();
       if (shared) {
         hashes.add(Arrays.hashCode(actual));
@@ -210,7 +211,7 @@ class CollectivePropertiesTest {
     return values;
   }
 
-  /** A character for each rank: its site, or a dot for none. */
+  /** Parses one character for each rank: its site, or a dot for none. */
   static List<String> sites(String letters) {
     return Stream.of(letters.split("")).map(letter -> letter.replace(".", "")).toList();
   }
@@ -353,7 +354,7 @@ class CollectivePropertiesTest {
           Map<String, Runnable> calls =
               Map.of(
                   "3 outputs for 2 ranks", () -> world.allGather(four, four.split(3)),
-                  "its place in the inputs has 2",
+                  "its entry in the inputs has 2",
                       () -> world.reduceScatterAsync(four.split(2), four, ReduceOp.SUM),
                   "use one type", () -> world.allToAll(four.split(2), List.of(half, half)),
                   "name another one", () -> world.send(four, world.rank()),

@@ -33,10 +33,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 
-/**
- * Real members on threads and loopback sockets under a separate coordinator, for a test to harm. It
- * checks for leaks.
- */
+/** Runs real members on threads and loopback sockets under a separate coordinator, so that a test can inject faults. It checks for leaks. */
 public final class ElasticGroup implements AutoCloseable {
   private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
   private final Map<String, String> environment = new HashMap<>();
@@ -78,7 +75,7 @@ public final class ElasticGroup implements AutoCloseable {
     environment.putAll(variables);
   }
 
-  /** Starts a worker. A rank of -1 asks for any. */
+  /** Starts a worker. A rank of -1 asks for any free rank. */
   public <T> Future<T> start(int rank, LocalGroup.Work<T> work) {
     return threads.submit(
         () -> {
@@ -110,14 +107,14 @@ public final class ElasticGroup implements AutoCloseable {
         });
   }
 
-  /** Ends a worker without a word to the others. */
+  /** Stops a worker without notifying the others. */
   public void kill(Communicator world) {
     cables.get(world).setUnplugged(true);
     cables.get(world).close(Duration.ZERO);
     world.leave(Duration.ZERO);
   }
 
-  /** Opens once a worker has a view that holds no other, even if it makes no call. */
+  /** Returns a latch that opens once the worker is alone in its view, even if it makes no call. */
   public static CountDownLatch whenAlone(Communicator world) {
     CountDownLatch alone = new CountDownLatch(1);
     Gateway.of(world)
@@ -168,7 +165,7 @@ public final class ElasticGroup implements AutoCloseable {
     public void measured(String group, String reducer, double residualNorm) {}
   }
 
-  /** Waits until the coordinator's sub-groups are as wanted. */
+  /** Waits until the coordinator has exactly these sub-groups. */
   public void awaitSubgroups(String... paths) throws InterruptedException {
     assertThat(
             server.outlive(
@@ -176,7 +173,7 @@ public final class ElasticGroup implements AutoCloseable {
         .isTrue();
   }
 
-  /** The rank by whose exit a launcher would judge the job, once all workers have gone. */
+  /** Waits until all workers have gone, and returns the rank whose exit status a launcher would report for the job. */
   public int lastLeader() throws InterruptedException {
     assertThat(server.outlive(served -> served.membersInTouch() > 0, Duration.ofMinutes(1)))
         .isTrue();

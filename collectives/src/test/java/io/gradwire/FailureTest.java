@@ -28,7 +28,7 @@ class FailureTest {
     return world.reducer(name, layout, Compression.parse(spec)).reduce(tensor);
   }
 
-  /** One rank's call, which is the odd one out if {@code odd}. */
+  /** One rank's call, which differs from the other ranks' if {@code odd} is true. */
   private interface Difference {
     void call(Communicator world, boolean odd, Tensor tensor);
   }

@@ -25,11 +25,11 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Workers that come to a running group, for the first time or after an eviction. */
+/** Workers that join a running group, for the first time or after an eviction. */
 class JoiningTest {
   private static final Map<String, String> PATIENT = Map.of("GRADWIRE_PEER_TIMEOUT", "1h");
 
-  /** Repeats a step until somebody has entered in it, and returns that round. */
+  /** Repeats a step until a worker has joined in it, and returns that round. */
   private static Round untilJoined(Supplier<Round> step) {
     return Stream.generate(step)
         .filter(round -> !round.joined().isEmpty())
@@ -37,7 +37,7 @@ class JoiningTest {
         .orElseThrow();
   }
 
-  /** It trains through its servers, so it may finish without a call at which to enter. */
+  /** The worker trains through parameter servers, so it may finish without making a call at which it could join. */
   @Test
   void aRestartedWorkerOfServersClosesQuietlyAfterItsGroupHasEnded() throws Exception {
     Map<String, String> served =
@@ -236,10 +236,7 @@ class JoiningTest {
     }
   }
 
-  /**
-   * Runs steps of a reduction and two means that look alike, and has rank 2 evicted before the
-   * second mean.
-   */
+  /** Runs steps of one reduction and two means with the same signature, and has rank 2 evicted before the second mean. */
   @Test
   void anEvictedMemberEntersAtItsOwnOneOfTwoLikeCallsAndEveryReducerHearsOfIt() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {

@@ -19,10 +19,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/**
- * Workers with keys of their own. Only rank 0, with the coordinator, lists them all. The timeouts
- * are an hour, so nobody may wait for one or try again.
- */
+/** Workers with their own keys. Only rank 0, which runs the coordinator, lists all the keys. The timeouts are an hour, so a test hangs if a worker waits for one or retries. */
 class KeyedGroupTest {
   private static final List<Identity> KEYS = Stream.generate(Identity::generate).limit(4).toList();
 
@@ -59,7 +56,7 @@ class KeyedGroupTest {
     return world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).contributors();
   }
 
-  /** Rank 0 removes rank 2's key after a round. Gives what each rank saw next. */
+  /** Rank 0 revokes rank 2's key after a round. Returns what each rank saw next. */
   private List<Object> removeRankTwo(int minMembers) {
     return LocalGroup.onThreads(
         3,

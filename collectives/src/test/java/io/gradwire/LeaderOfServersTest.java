@@ -7,7 +7,7 @@ import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 
-/** Workers that train through parameter servers make no rounds, at which the lead could pass. */
+/** Workers that train through parameter servers make no rounds, so their leader must change with the view. */
 class LeaderOfServersTest {
   /** The servers are dialled only when a model is attached. */
   private static final Map<String, String> SERVED =

@@ -21,7 +21,7 @@ import java.util.concurrent.Executors;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
-/** Real members in one JVM, each on a thread, over the in-memory transport. It checks for leaks. */
+/** Runs real members in one JVM, each on a thread, over the in-memory transport. It checks for leaks. */
 public final class LocalGroup {
   /** What one rank does. */
   public interface Work<T> {
@@ -35,12 +35,12 @@ public final class LocalGroup {
     return run(size, Map.of(), work);
   }
 
-  /** Runs it with more settings. */
+  /** Runs the work with additional settings. */
   public static <T> List<T> run(int size, Map<String, String> variables, Work<T> work) {
     return run(Collections.nCopies(size, ""), variables, work);
   }
 
-  /** Runs it with a rank in each of the named sites. */
+  /** Runs the work with one rank in each of the named sites. */
   public static <T> List<T> run(List<String> sites, Map<String, String> variables, Work<T> work) {
     return runEach(
         sites.stream()
@@ -54,7 +54,7 @@ public final class LocalGroup {
         work);
   }
 
-  /** Runs it with a rank for each set of settings. */
+  /** Runs the work with one rank for each set of settings. */
   static <T> List<T> runEach(List<Map<String, String>> variables, Work<T> work) {
     int size = variables.size();
     Medium medium = Medium.memory();
@@ -94,7 +94,7 @@ public final class LocalGroup {
     return Settings.read(environment, Map.of());
   }
 
-  /** Reports the failures of all, since one is usually the cause and the others its echo. */
+  /** Runs the work on several threads. Reports the failures of all, since usually one is the cause of the others. */
   public static <T> List<T> onThreads(int count, IntFunction<T> work) {
     ExecutorService threads = Executors.newCachedThreadPool();
     try {

@@ -20,7 +20,7 @@ class ManyGroupsTest {
   private static final int GROUPS = 50;
   private static final int SIZE = 3;
 
-  /** Below those that the system hands out, which the groups' own sockets would compete for. */
+  /** Below the ephemeral ports, for which the groups' own sockets would compete. */
   private static List<Integer> freePorts() {
     List<Integer> ports = new ArrayList<>();
     for (int port = 15_000; ports.size() < GROUPS; port++) {
@@ -72,7 +72,7 @@ class ManyGroupsTest {
           }
         });
 
-    // The JVM and Netty each have a few that all groups share.
+    // The JVM and Netty each have a few threads that all groups share.
     assertThat(ours).hasSizeBetween(GROUPS * SIZE, 2 * GROUPS * SIZE + 5);
     for (Thread thread : ours) {
       if (thread.getName().startsWith("gradwire")) {

@@ -18,9 +18,9 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** A value beyond the range of fp16 arrives as it is, or as an overflow that the caller sees. */
+/** A value beyond the range of fp16 arrives unchanged, or as an overflow that the caller sees. */
 class OverflowTest {
-  /** The first is gathered, and the second goes through owners. */
+  /** The first length uses the gather algorithm, and the second goes through owners. */
   private static final int[] LENGTHS = {8, 100_000};
 
   private static Tensor filled(DataType type, int length, float value) {

@@ -25,7 +25,7 @@ import java.util.Map;
 import java.util.concurrent.Callable;
 import org.junit.jupiter.api.Test;
 
-/** How pairs reach each other under TLS. A worker that advertises a closed port stands for NAT. */
+/** How pairs of workers reach each other under TLS. A worker that advertises a closed port simulates NAT. */
 class PathsTest {
   private static final String SECRET = "the words that this job has in common";
   private static final TransportSettings SERVICE =
@@ -48,7 +48,7 @@ class PathsTest {
     return rank(rank, size).advertise(":" + nowhere);
   }
 
-  /** Adds up ones in a tensor that is large enough for stripes, and gives the count. */
+  /** All-reduces a tensor of ones that is large enough for stripes, and returns the sum. */
   private static int count(Communicator world) {
     float[] ones = new float[50_000];
     Arrays.fill(ones, 1);

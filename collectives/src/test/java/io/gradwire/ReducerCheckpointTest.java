@@ -29,7 +29,7 @@ class ReducerCheckpointTest {
 
   @TempDir Path folder;
 
-  /** Runs some steps in a new group, from and to a checkpoint, and returns the results' hashes. */
+  /** Runs some steps in a new group, starting from a checkpoint and ending with one. Returns the results' hashes. */
   private List<Integer> steps(String spec, int from, int to) {
     return LocalGroup.run(
             2,
@@ -105,7 +105,7 @@ class ReducerCheckpointTest {
                               reducer.restore(folder.resolve("rank-" + world.rank() % 2));
                               float[] mean = new float[310];
                               reducer.reduce(Tensor.wrap(mean), 16 + world.rank() % 2);
-                              // Times the sum of the weights.
+                              // Scaled by the sum of the weights, to undo the mean.
                               return IntStream.range(0, 310)
                                       .mapToDouble(i -> Math.abs(mean[i]))
                                       .sum()
@@ -178,7 +178,7 @@ class ReducerCheckpointTest {
     }
   }
 
-  /** Version 1 saved it after one gradient of a = (8, 4) and b = (2), at weight 64. */
+  /** The file was saved by version 1 after one gradient of a = (8, 4) and b = (2), at weight 64. */
   @Test
   void aVersionOneFileRestoresWithItsPartsInAnotherOrder() throws Exception {
     try (Communicator world = Communicator.builder().size(1).build()) {

@@ -21,7 +21,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Reducers whose steps go in pieces: through owners, and through sites. */
+/** Reducers whose steps are exchanged in chunks: through owners, and through sites. */
 class RoutedReducerTest {
   private static final Layout LAYOUT =
       Layout.builder()
@@ -46,7 +46,7 @@ class RoutedReducerTest {
           "powersgd:rank=8",
           "powersgd:rank=8,exchange=owners");
 
-  /** With one gradient again and again, error feedback brings the mean result ever closer to it. */
+  /** With the same gradient in every step, error feedback makes the mean result converge to it. */
   @ParameterizedTest
   @CsvSource({".,1", "...,3", "aabb,3", "ab.ab,5"})
   void resultsAreTheSameEverywhereAndAddUpToTheWeightedMean(String letters, int minMembers) {

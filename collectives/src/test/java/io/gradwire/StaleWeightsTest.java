@@ -18,7 +18,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** A loop around a plain reducer, whose rank 0 misses rounds and comes back. */
+/** A training loop around a plain reducer, in which rank 0 misses rounds and rejoins. */
 class StaleWeightsTest {
   private static final int LENGTH = 8;
   private static final List<Integer> ALL = List.of(0, 1, 2);
@@ -49,7 +49,7 @@ class StaleWeightsTest {
     T run(Loop loop);
   }
 
-  /** Runs the loop up to the round in which rank 0 is back, and then the sequel on every rank. */
+  /** Runs the loop up to the round in which rank 0 rejoins, and then the given action on every rank. */
   private static <T> List<T> afterRejoining(boolean restarted, Sequel<T> sequel) throws Exception {
     Map<String, String> timeout = Map.of("GRADWIRE_PEER_TIMEOUT", restarted ? "1h" : "2s");
     CountDownLatch missed = new CountDownLatch(4);

@@ -29,7 +29,7 @@ class StraddlingTest {
   private static final class Loop {
     final Communicator world;
 
-    /** What became of each receive: how many steps its tensor was off, or why there was none. */
+    /** The outcome of each receive: by how many steps its tensor was off, or why it failed. */
     final List<String> receipts = new ArrayList<>();
 
     private final Set<Integer> joined = new HashSet<>();
@@ -39,7 +39,7 @@ class StraddlingTest {
       this.world = world;
     }
 
-    /** The call at which workers join, and learn the step. */
+    /** The call at which workers join and learn the current step. */
     void agree() {
       agreeLater().run();
     }
@@ -83,7 +83,7 @@ class StraddlingTest {
       return failure.toString().contains(REMEDY) ? REFUSED : GONE;
     }
 
-    /** Goes on until some steps after all of these have joined. */
+    /** Continues until a few steps after all of the given ranks have joined. */
     List<String> finish(Consumer<Loop> body, Set<Integer> joiners) {
       for (int left = STEPS_AFTER; left > 0; step++) {
         body.accept(this);
@@ -98,10 +98,7 @@ class StraddlingTest {
         size, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "1h", "GRADWIRE_CALL_TIMEOUT", "20s"));
   }
 
-  /**
-   * Runs the first steps with all there, replaces a worker, and returns each rank's receipts from
-   * the call at which the new one entered.
-   */
+  /** Runs the first steps with all ranks present, then replaces a worker. Returns each rank's receive results from the call at which the new worker joined. */
   private static List<List<String>> replacing(
       int victim, int size, Consumer<Loop> first, Consumer<Loop> later) throws Exception {
     try (ElasticGroup group = group(size)) {
@@ -279,7 +276,7 @@ class StraddlingTest {
     assertThat(replacing(1, 2, Loop::agree, later).get(1)).containsExactly(GONE, REFUSED, REFUSED);
   }
 
-  /** Makes rounds until a worker enters in one. */
+  /** Runs rounds until a worker joins in one. */
   private static void untilJoined(Communicator world) {
     Round round;
     do {
@@ -314,7 +311,8 @@ class StraddlingTest {
             Loop loop = new Loop(world);
             loop.receive(1, 0);
             untilJoined(world);
-            // With the successor gone too, what the first one left must not come back.
+            // Once the replacement has gone too, what the rank's first holder sent must not
+            // reappear.
             while (!successorSends && world.view().members().contains(1)) {
               world.barrier();
             }

@@ -25,7 +25,7 @@ class SubgroupFaultTest {
     return world.rank() < 2 ? world.group("low", List.of(0, 1)) : world.group("high", HIGH);
   }
 
-  /** Sums until the members are these, as {@link SubgroupTest#census} counts them. */
+  /** Repeats {@link SubgroupTest#census} until it gives the wanted value. */
   private static void awaitCensus(Communicator group, Communicator world, float wanted) {
     while (census(group, world) != wanted) {
       Thread.yield();

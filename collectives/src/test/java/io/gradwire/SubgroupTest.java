@@ -21,11 +21,11 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Sub-groups of a world that any loss ends, under the coordinator in rank 0. */
+/** Sub-groups of a world that is not elastic, under the coordinator in rank 0. */
 class SubgroupTest {
   private static final List<Integer> BOTH = List.of(0, 1);
 
-  /** The sum of 10 to the power of each member's rank in the world. */
+  /** Sums 10^rank over the members, with their ranks in the world, so that the digits show who took part. */
   static float census(Communicator group, Communicator world) {
     float[] data = {(float) Math.pow(10, world.rank())};
     group.allReduce(Tensor.wrap(data), ReduceOp.SUM);
@@ -87,7 +87,7 @@ class SubgroupTest {
           Communicator busy = world.group("busy", BOTH);
           Communicator other = world.group("other", BOTH);
           Tensor large = Tensor.wrap(new float[6_000_000]);
-          // Rank 1 takes none of rank 0's bytes until the other group is done.
+          // Rank 1 reads none of rank 0's bytes until the other group is done.
           Future<Round> early =
               world.rank() == 0 ? onItsOwnThread(() -> busy.allReduce(large, ReduceOp.SUM)) : null;
           while (busy.bytesSent() < 1 << 20 && early != null) {

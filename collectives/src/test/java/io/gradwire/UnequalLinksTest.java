@@ -9,12 +9,12 @@ import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
-/** Real members on emulated links, which are slow so that a busy processor barely shows. */
+/** Real members on emulated links. The links are slow, so that a busy processor barely affects the results. */
 class UnequalLinksTest {
   private static final int LENGTH = 270_000;
   private static final int CALLS = 5;
 
-  /** What a rank sent in each all-reduce, in tensors. */
+  /** Returns what a rank sent in each all-reduce, in multiples of the tensor's size. */
   private static double[] sumThenBroadcast(Communicator world, float[] expected) {
     float[] input = LocalGroup.gaussian(world.rank(), LENGTH);
     double[] sent = new double[CALLS];

@@ -16,13 +16,13 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Reducers whose ranks' weights change from step to step, as counts of tokens do. */
+/** Reducers whose ranks' weights change from step to step, as token counts do. */
 class VaryingWeightsTest {
   private static final Layout LAYOUT = Layout.builder().add("w", 12, 10).build();
   private static final int LENGTH = (int) LAYOUT.length();
   private static final Map<String, String> ONE_THREAD = Map.of("GRADWIRE_THREADS", "1");
 
-  /** For each step, the mean of the result's elements. A gradient has one value throughout. */
+  /** Returns the mean of the result's elements for each step. All elements of a gradient have the same value. */
   private static double[] results(
       Communicator world, String spec, double[] weights, IntToDoubleFunction gradients) {
     double[] means = new double[weights.length];
@@ -112,7 +112,8 @@ class VaryingWeightsTest {
     LocalGroup.run(
         2,
         world -> {
-          // The ranks take turns at a batch of 3 with a gradient of 1, and one of 1 with 5.
+          // The ranks alternate between a batch of 3 with a gradient of 1, and a batch of 1 with a
+          // gradient of 5.
           double[] weights =
               IntStream.range(0, 400).mapToDouble(i -> 1 + (i + world.rank()) % 2 * 2).toArray();
           double[] means =

@@ -5,7 +5,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 
-/** Counts the incarnations that views have held, rank by rank. Any thread may use it. */
+/** Counts, for each rank, how many different incarnations have appeared in a view. A {@link JobCoordinator} uses it to detect that a restarted worker has joined. Thread-safe. */
 final class Admissions {
   private final Map<Integer, Long> latest = new HashMap<>();
   private final Map<Integer, Integer> counts = new HashMap<>();

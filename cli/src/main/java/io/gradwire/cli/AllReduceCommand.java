@@ -37,25 +37,25 @@ final class AllReduceCommand implements Callable<Integer> {
   @Option(
       names = {"-b", "--minbytes"},
       paramLabel = "SIZE",
-      description = "The first size (default: 4K, or the last if that is less).")
+      description = "The smallest tensor size (default: 4K, or --maxbytes if that is less).")
   @Nullable String first;
 
   @Option(
       names = {"-e", "--maxbytes"},
       paramLabel = "SIZE",
-      description = "The last size (default: 8M, or the first if that is more).")
+      description = "The largest tensor size (default: 8M, or --minbytes if that is more).")
   @Nullable String last;
 
   @Option(
       names = {"-f", "--stepfactor"},
       paramLabel = "N",
-      description = "Multiply the size by this (default: 4).")
+      description = "The factor between one size and the next (default: 4).")
   int factor = 4;
 
   @Option(
       names = {"-i", "--stepbytes"},
       paramLabel = "SIZE",
-      description = "Add this to the size instead.")
+      description = "A fixed increment between sizes, in place of --stepfactor.")
   @Nullable String increment;
 
   @Option(
@@ -67,7 +67,7 @@ final class AllReduceCommand implements Callable<Integer> {
   @Option(
       names = {"-w", "--warmup_iters"},
       paramLabel = "N",
-      description = "Calls before those (default: 5).")
+      description = "Untimed warm-up calls of each size (default: 5).")
   int warmUps = 5;
 
   @Option(
@@ -137,13 +137,13 @@ final class AllReduceCommand implements Callable<Integer> {
     if (wrong > 0) {
       throw new IllegalStateException(
           wrong
-              + " elements were wrong; this is a fault of gradwire or of the machine, so please"
+              + " elements were wrong; this is a bug in gradwire or a hardware fault, so please"
               + " report it");
     }
     return 0;
   }
 
-  /** An elastic group goes on after a loss, but its times and sums are not those asked for. */
+  /** Fails unless all workers are members. An elastic group would continue after a loss, but its times and sums would then be those of a smaller group. */
   static void requireEveryone(Communicator world) {
     View view = world.view();
     if (view.isJoining() || view.members().size() < world.size()) {
@@ -165,7 +165,7 @@ final class AllReduceCommand implements Callable<Integer> {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G",
+              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to 4G",
               from,
               to));
     }

@@ -7,9 +7,9 @@ import me.tongfei.progressbar.ProgressBar;
 import me.tongfei.progressbar.ProgressBarBuilder;
 import me.tongfei.progressbar.ProgressBarStyle;
 
-/** A bar of progress: redrawn on a terminal, and a line now and then in a log. */
+/** A progress bar on standard error. It is redrawn in place on a terminal, and otherwise printed as a new line every few seconds. */
 final class Bar implements AutoCloseable {
-  /** The script sets it, since a JVM cannot tell whether its standard error is a terminal. */
+  /** Set by bin/gradwire, because a JVM cannot detect whether its standard error is a terminal. */
   private static final boolean TERMINAL = Boolean.getBoolean("gradwire.terminal");
 
   private static final int WIDTH = 79;
@@ -30,12 +30,12 @@ final class Bar implements AutoCloseable {
     bar = (TERMINAL ? builder.continuousUpdate() : builder).build();
   }
 
-  /** Under {@code --json}, only a terminal gets a bar. */
+  /** Whether to show a bar. With {@code --json} it is shown only on a terminal. */
   static boolean isWanted(boolean json) {
     return !json || TERMINAL;
   }
 
-  /** Prints a line that is to stay, where a bar may stand. */
+  /** Prints a permanent line, after erasing any bar that is on the terminal's current line. */
   static void printOver(PrintWriter err, PrintWriter to, String line) {
     synchronized (err) {
       if (TERMINAL) {

@@ -23,19 +23,19 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
-/** Runs a sweep's cells as {@code --workers} would, and keeps what the workers print. */
+/** Runs each cell of a {@code bench wan} sweep in local worker processes, as {@code --workers} does, and captures their output. */
 final class CellWorkers implements Launcher {
   private static final int MAX_CAUSE_CHARS = 1000;
 
   private final @Nullable Duration timeout;
   private volatile boolean stopping;
 
-  /** Without a timeout, each cell has its own. */
+  /** A null timeout means that each cell's own timeout applies. */
   CellWorkers(@Nullable Duration timeout) {
     this.timeout = timeout;
   }
 
-  /** Refuses an environment in which the cell would fail, or measure something else. */
+  /** Builds a cell's job. Rejects environment variables that would make the cell fail or measure something else. */
   static LocalJob job(Cell cell) {
     GroupOptions group = new GroupOptions();
     group.workers = cell.workers();
@@ -47,13 +47,13 @@ final class CellWorkers implements Launcher {
         || !settings.embedded()
         || !settings.site().isEmpty()) {
       throw new IllegalArgumentException(
-          "a sweep times fixed groups of its own; unset GRADWIRE_SERVERS, GRADWIRE_MIN_MEMBERS,"
+          "a sweep starts its own workers and coordinator, with no servers, sites or elasticity; unset GRADWIRE_SERVERS, GRADWIRE_MIN_MEMBERS,"
               + " GRADWIRE_COORDINATOR and GRADWIRE_SITE");
     }
     return job;
   }
 
-  /** This JVM has been told to stop, so the workers' end is no failure of their cell. */
+  /** Records that this JVM is shutting down, so that the workers' exit is not counted as a failure of their cell. */
   void stop() {
     stopping = true;
   }
@@ -87,7 +87,7 @@ final class CellWorkers implements Launcher {
     } catch (ExecutionException e) {
       failure = String.valueOf(Objects.requireNonNullElse(e.getCause(), e).getMessage());
     } finally {
-      // An interrupted job ends its workers before it returns.
+      // Interrupting the job makes it terminate its workers before it returns.
       status.cancel(true);
       supervisor.join();
     }
@@ -99,12 +99,12 @@ final class CellWorkers implements Launcher {
     throw new Failure(failure);
   }
 
-  /** What the workers of one job print. */
+  /** The captured output of one job's workers. */
   private static final class Transcript {
     private final List<String> output = new CopyOnWriteArrayList<>();
     private final List<Thread> readers = new CopyOnWriteArrayList<>();
 
-    /** A worker's own account of its end. The first is the cause, and the others follow from it. */
+    /** The first error message from any worker. It is the root cause; later errors follow from it. */
     private @Nullable String complaint;
 
     private String lastWords = "";
@@ -118,7 +118,7 @@ final class CellWorkers implements Launcher {
       try (pipe) {
         pipe.lines().forEach(listener);
       } catch (IOException | UncheckedIOException e) {
-        LoggerFactory.getLogger(CellWorkers.class).debug("A pipe has ended with its process", e);
+        LoggerFactory.getLogger(CellWorkers.class).debug("A pipe was closed because its process exited", e);
       }
     }
 

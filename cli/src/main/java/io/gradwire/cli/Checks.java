@@ -12,7 +12,7 @@ import java.time.Duration;
 import java.util.Locale;
 import java.util.Map;
 
-/** Checks on the values of flags. */
+/** Validates the values of command-line flags. A bad value throws IllegalArgumentException. */
 final class Checks {
   private Checks() {}
 
@@ -25,7 +25,7 @@ final class Checks {
     return value;
   }
 
-  /** Makes a folder and tries it now, and not when a hundred steps would be lost. */
+  /** Creates the folder and writes a test file in it, so that a bad path fails now and not at the first checkpoint. */
   static void writable(String flag, Path folder) {
     try {
       Files.delete(Files.createTempFile(Files.createDirectories(folder), "probe", ".tmp"));
@@ -34,12 +34,12 @@ final class Checks {
           flag
               + " is "
               + folder
-              + ", where no file can be made; give a folder that you may write to",
+              + ", where no file can be created; give a folder that you may write to",
           e);
     }
   }
 
-  /** Parses a spec that sharding can use, which is one that needs no reducer. */
+  /** Parses a spec for sharded training, and rejects one that needs a reducer. */
   static Compression sharding(String spec) {
     Compression compression = Compression.parse(spec);
     try (Kernels kernels = KernelChoice.from(Map.of("GRADWIRE_KERNELS", "scalar")).open()) {

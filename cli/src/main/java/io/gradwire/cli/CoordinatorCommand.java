@@ -27,8 +27,8 @@ import picocli.CommandLine.Spec;
     name = "coordinator",
     sortOptions = false,
     description = {
-      "Admit workers and order the views, so that a job can lose any rank.",
-      "Unless told otherwise, its port is that of GRADWIRE_COORDINATOR, or MASTER_PORT, or 29400,"
+      "Run a standalone coordinator, so that a job can survive the loss of any rank.",
+      "By default its port is that of GRADWIRE_COORDINATOR, or MASTER_PORT, or 29400,"
           + " and it listens on every interface unless GRADWIRE_COORDINATOR is loopback."
     })
 final class CoordinatorCommand implements Callable<Integer> {
@@ -47,7 +47,7 @@ final class CoordinatorCommand implements Callable<Integer> {
   @Option(
       names = "--state",
       paramLabel = "FILE",
-      description = "Keeps the view for a restart (default: gradwire-JOB-PORT.view).")
+      description = "The file that stores the membership across restarts (default: gradwire-JOB-PORT.view).")
   @Nullable Path state;
 
   @Mixin MetricsOptions metrics;
@@ -56,7 +56,8 @@ final class CoordinatorCommand implements Callable<Integer> {
   public Integer call() throws IOException {
     TransportSettings settings = settings(Environment.current());
     Endpoint wanted = endpoint(Environment.current());
-    // The file may be named after the port, and is read before anyone can connect.
+    // Pick the port now: the state file's default name contains it, and the file is read before the
+    // coordinator listens.
     Endpoint where = state == null && wanted.port() == 0 ? wanted.or("", Ports.free()) : wanted;
     Path file = state == null ? StateFile.usual(settings.job(), where.port()) : state;
     try (StateFile claim = StateFile.claim(file);
@@ -81,7 +82,7 @@ final class CoordinatorCommand implements Callable<Integer> {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
-              "the coordinator has stopped, since %s; start it again once that is mended",
+              "the coordinator has stopped, since %s; start it again once that is fixed",
               failure.getMessage()),
           failure);
     }
@@ -94,7 +95,7 @@ final class CoordinatorCommand implements Callable<Integer> {
     return Settings.readService(environment, job == null ? Map.of() : Map.of(Variable.JOB, job));
   }
 
-  /** Where to listen. An empty host is every interface, and port 0 is any. */
+  /** The address to listen on. An empty host means every interface, and port 0 any free port. */
   Endpoint endpoint(Map<String, String> environment) {
     return listen.endpoint(() -> usual(environment));
   }

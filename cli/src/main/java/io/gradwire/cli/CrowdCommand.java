@@ -16,15 +16,12 @@ import picocli.CommandLine.Spec;
     name = "crowd",
     sortOptions = false,
     description =
-        "Have many clients push to a server that is killed again and again, and check the sum.")
+        "Load-test a server with many clients while killing and restarting it, and check the sum.")
 final class CrowdCommand implements Callable<Integer> {
   private static final int MAX_CLIENTS = 10_000;
   private static final int SAMPLES_IN_LIFE = 3;
 
-  /**
-   * The server's lives are too short for the optimizing compiler, without which the Vector API is
-   * slow.
-   */
+  /** The server is killed too often to benefit from the optimizing JIT compiler. Without that compiler the Vector API is slow, so the server also uses scalar kernels. */
   private static final List<String> SERVER_JVM =
       List.of("-Xms64m", "-Xmx256m", "-XX:TieredStopAtLevel=1");
 
@@ -35,19 +32,19 @@ final class CrowdCommand implements Callable<Integer> {
   @Option(
       names = "--clients",
       paramLabel = "N",
-      description = "They run in this process (default: 1000).")
+      description = "The number of clients, all in this process (default: 1000).")
   int clients = 1000;
 
   @Option(
       names = "--kills",
       paramLabel = "N",
-      description = "How often the server gets SIGKILL and is started again (default: 5).")
+      description = "How many times to kill the server with SIGKILL and restart it (default: 5).")
   int kills = 5;
 
   @Option(
       names = "--pushes",
       paramLabel = "N",
-      description = "Of a client in each life of the server, as a mean (default: 40).")
+      description = "Mean pushes by each client between two kills (default: 40).")
   int pushes = 40;
 
   @Option(
@@ -65,7 +62,7 @@ final class CrowdCommand implements Callable<Integer> {
     Checks.within("--kills", kills, 0, 1000);
     Checks.within("--pushes", pushes, 1, 100_000);
     Checks.within("--elements", elements, 1, 100_000);
-    // One more, for the client that reads the sum.
+    // Allow one extra client, which reads the final sum.
     List<String> flags = List.of("--max-clients", Integer.toString(clients + 1));
     CrowdReport report;
     try (Scratch state = new Scratch("gradwire-crowd");
@@ -90,8 +87,8 @@ final class CrowdCommand implements Callable<Integer> {
     for (int life = 0; life <= kills; life++) {
       if (life > 0) {
         long killedNs = System.nanoTime();
-        // By its handle, since the process's own method would close the streams that are being
-        // read.
+        // Kill through the handle: Process.destroyForcibly would also close the streams that are
+        // still being read.
         server.process(0).toHandle().destroyForcibly();
         server.process(0).waitFor();
         server.restart(0);

@@ -8,8 +8,7 @@ import java.util.function.ToDoubleFunction;
 import java.util.stream.Collectors;
 
 /**
- * What {@code bench crowd} found, for people and for programs.
- *
+ * The result of {@code bench crowd}, formatted as text or JSON.
  * @param recoveries for each kill, the seconds until every client had pushed again
  */
 record CrowdReport(
@@ -19,7 +18,7 @@ record CrowdReport(
     List<Sample> samples,
     Crowd.Outcome outcome,
     double seconds) {
-  /** The server's memory, after {@code life} restarts and {@code pushes} pushes in all. */
+  /** The server's memory use after {@code incarnation} restarts and a total of {@code pushes} pushes. */
   record Sample(int life, double seconds, long pushes, Footprint memory) {}
 
   String asJson() {

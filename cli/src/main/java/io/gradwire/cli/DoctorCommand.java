@@ -18,8 +18,7 @@ import picocli.CommandLine.Spec;
     name = "doctor",
     sortOptions = false,
     description =
-        "Show the JVM, the vector width and the GPUs, and check each form of the kernels against"
-            + " the scalar one.")
+        "Show the JVM, the vector width and the GPUs, and check each kernel backend against the scalar one.")
 final class DoctorCommand implements Callable<Integer> {
   private static final int MAX_ELEMENTS = 100_000_000;
 
@@ -28,7 +27,7 @@ final class DoctorCommand implements Callable<Integer> {
   @Option(
       names = "--elements",
       paramLabel = "N",
-      description = "The length of the checks' tensors (default: 1100003).")
+      description = "The length of the test tensors (default: 1100003).")
   int elements = 1_100_003;
 
   @Option(names = "--json", description = "Print one JSON object.")
@@ -71,11 +70,11 @@ final class DoctorCommand implements Callable<Integer> {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
-              "do not train with %s; update the driver or the JVM, or choose another form with"
+              "do not train with %s; update the driver or the JVM, or choose another backend with"
                   + " GRADWIRE_KERNELS",
               String.join(" or ", failed)));
     }
-    // This fails if the environment asks for a form that is not here.
+    // Throws if the environment asks for a backend that is not available here.
     show("In use", choice.resolvedName() + " for tensors on the host");
     return 0;
   }

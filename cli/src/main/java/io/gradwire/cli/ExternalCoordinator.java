@@ -8,7 +8,7 @@ import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Optional;
 
-/** The coordinator that {@code GRADWIRE_COORDINATOR} names. We know only what its status says. */
+/** The standalone coordinator that {@code GRADWIRE_COORDINATOR} names. The launcher can observe it only through status queries. */
 final class ExternalCoordinator implements JobCoordinator {
   private static final Duration TIMEOUT = Duration.ofSeconds(2);
 
@@ -34,13 +34,13 @@ final class ExternalCoordinator implements JobCoordinator {
     return admissions.of(rank);
   }
 
-  /** A status does not tell an eviction from a worker that has closed and still has work to do. */
+  /** Always false: a status does not distinguish an evicted worker from one that has closed its communicator and is still running. */
   @Override
   public boolean hasEvicted(int rank) {
     return false;
   }
 
-  /** Whoever names a coordinator runs a program that forms a group. */
+  /** Assumes that the job has formed a group, since its user has named a coordinator for it. */
   @Override
   public boolean hasEnded() throws InterruptedException {
     return look().filter(status -> status.view() == 0).isPresent();
@@ -51,7 +51,7 @@ final class ExternalCoordinator implements JobCoordinator {
     return look().map(Control.Status::leader).orElse(Control.Leader.NONE);
   }
 
-  /** Empty while the coordinator is down, which a job outlives. */
+  /** Returns empty while the coordinator is down. The job continues meanwhile. */
   private Optional<Control.Status> look() throws InterruptedException {
     try {
       return Optional.of(StatusQuery.ask(address, trust, TIMEOUT));
@@ -60,7 +60,7 @@ final class ExternalCoordinator implements JobCoordinator {
     }
   }
 
-  /** It may have other jobs to serve after this one. */
+  /** Does nothing, because this coordinator may serve other jobs after this one. */
   @Override
   public void formNoMore() {}
 

@@ -13,10 +13,9 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /**
- * The memory of another JVM. A figure is NaN where it cannot be had.
- *
- * @param heapMib what is left on its heap after a full collection; it takes a JDK's {@code jcmd}
- * @param residentMib its resident set, garbage and compiled code included; it takes Linux
+ * The memory use of another JVM. A value is NaN if it cannot be measured.
+ * @param heapMib the live heap after a full collection; needs the JDK's {@code jcmd}
+ * @param residentMib the resident set, including garbage and compiled code; needs Linux
  */
 record Footprint(double heapMib, double residentMib) {
   private static final Pattern LIVE_BYTES = Pattern.compile("^Total +\\d+ +(\\d+)");
@@ -36,7 +35,7 @@ record Footprint(double heapMib, double residentMib) {
         .orElse(Double.NaN);
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // Ending a process cannot fail.
+  @SuppressWarnings("FutureReturnValueIgnored") // Destroying a process cannot fail.
   private static double liveBytes(long pid) {
     String jcmd = Path.of(System.getProperty("java.home"), "bin", "jcmd").toString();
     try {

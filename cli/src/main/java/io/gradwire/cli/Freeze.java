@@ -4,16 +4,13 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.util.Map;
 
-/**
- * A process held by SIGSTOP, which Java cannot send. The shell that sends it wakes the process when
- * its own input ends, so that none stays stopped if this JVM is killed.
- */
+/** A process that the soak test has suspended with SIGSTOP. Java cannot send that signal, so a shell does. The shell sends SIGCONT when its standard input closes, so no process stays suspended if this JVM is killed. */
 final class Freeze {
   private static final String SCRIPT = "kill -STOP $0; echo; read -r line; kill -CONT $0";
 
   private final Process shell;
 
-  /** Returns once the signal is sent. */
+  /** Suspends the process, and returns once the signal has been sent. */
   Freeze(Process victim, ProcessGroup processes) {
     shell =
         processes.start(

@@ -18,7 +18,7 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 
-/** The flags that say where a command runs: in new workers, or as one rank of a job. */
+/** The flags that decide how a command runs: by starting local workers, or as one rank of a job. */
 final class GroupOptions {
   private static final int MAX_RESTARTS = 1_000_000;
 
@@ -61,7 +61,7 @@ final class GroupOptions {
       names = "--min-members",
       paramLabel = "N",
       description =
-          "Go on after a loss while N workers are left (default: GRADWIRE_MIN_MEMBERS, or all; 1"
+          "Continue after losing workers while at least N remain (default: GRADWIRE_MIN_MEMBERS, or all; 1"
               + " with servers).")
   @Nullable Integer minMembers;
 
@@ -69,7 +69,7 @@ final class GroupOptions {
       names = "--restarts",
       paramLabel = "N",
       description =
-          "With --workers, start each worker that fails again, up to N times (default: 0).")
+          "With --workers, restart each failed worker up to N times (default: 0).")
   int restarts;
 
   @Mixin MetricsOptions metrics = new MetricsOptions();
@@ -77,15 +77,15 @@ final class GroupOptions {
   @Option(
       names = "--trace",
       paramLabel = "FILE",
-      description = "Write a timeline of every rank there, for Perfetto.")
+      description = "Write a timeline of every rank to this file, for Perfetto.")
   @Nullable Path trace;
 
-  /** Whether this process is to start the workers. */
+  /** Whether this process is the launcher that starts the workers, and not a worker itself. */
   boolean startsWorkers() {
     return workers != null && !OwnWorkers.isWorker();
   }
 
-  /** Runs the command again in each of the workers, and returns their exit status. */
+  /** Runs the same command in each worker, and returns the job's exit status. */
   int runInWorkers(CommandSpec command) throws InterruptedException {
     return runInWorkers(command, job());
   }
@@ -143,14 +143,14 @@ final class GroupOptions {
     return Checks.within("--workers", workers, 1, Settings.MAX_SIZE);
   }
 
-  /** The workers to start. Their settings are checked here, so that a mistake is reported once. */
+  /** Builds the job for {@code --workers}. Its settings are validated here, so that a mistake is reported once and not by every worker. */
   LocalJob job() {
     return job(new ServerOptions());
   }
 
   LocalJob job(ServerOptions servers) {
     List<Map<String, String>> environments = environments(servers);
-    // The ports are not known yet.
+    // The real ports are not known yet, so validate with placeholders.
     Map<Variable, String> standIns = new EnumMap<>(Map.of(Variable.MASTER_PORT, "1"));
     if (servers.count != null) {
       standIns.put(Variable.SERVERS, Ports.LOOPBACK + ":1");
@@ -158,7 +158,7 @@ final class GroupOptions {
     Settings settings = Settings.read(environments.get(0), standIns);
     if (port != null && !settings.embedded()) {
       throw new IllegalArgumentException(
-          "--port is for a coordinator of this command's own, but GRADWIRE_COORDINATOR names"
+          "--port is for a coordinator that this command starts, but GRADWIRE_COORDINATOR names"
               + " another; leave out one of the two");
     }
     return new LocalJob(
@@ -200,7 +200,7 @@ final class GroupOptions {
             "GRADWIRE_MIN_MEMBERS",
             Integer.toString(Checks.within("--min-members", minMembers, 1, count)));
       }
-      // The workers share this machine's cores, in ND4J and BLAS as well as here.
+      // The workers share this machine's cores, so limit the threads of ND4J, BLAS and gradwire.
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
       Main.QUIET_DJL.forEach(variables::putIfAbsent);
@@ -223,7 +223,7 @@ final class GroupOptions {
     return all;
   }
 
-  /** 0 stands for any. */
+  /** The coordinator's port, or 0 for any free port. */
   private int wantedPort() {
     if (port != null) {
       return Checks.within("--port", port, 1, Endpoint.MAX_PORT);

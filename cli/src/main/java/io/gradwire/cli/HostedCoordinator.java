@@ -8,14 +8,14 @@ import io.gradwire.transport.internal.TransportSettings;
 import java.time.Duration;
 import java.util.Optional;
 
-/** A coordinator on loopback in the workers' parent. It ends with the job, so it keeps no file. */
+/** A coordinator that the launcher process runs on loopback for its workers. It stops with the job, so it keeps no state file. */
 final class HostedCoordinator implements JobCoordinator {
   private final Admissions admissions = new Admissions();
   private final ListeningCoordinator coordinator;
 
-  /** Listens on a port, or on a free one for 0. */
+  /** Listens on the given port, or on a free one if that is 0. */
   HostedCoordinator(int port, TransportSettings like) {
-    // The journal is told of every view, however short its life.
+    // The view store is given every view, however short-lived, so no admission is missed.
     Journal witness =
         new Journal() {
           @Override

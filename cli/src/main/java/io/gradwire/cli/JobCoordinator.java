@@ -3,29 +3,27 @@ package io.gradwire.cli;
 import io.gradwire.internal.membership.Control;
 import io.gradwire.internal.settings.Endpoint;
 
-/** The coordinator of the workers that a command starts, as their parent sees it. */
+/** The launcher's interface to the coordinator of the workers it starts. {@link Supervisor} uses it to decide on restarts and on the job's exit status. */
 sealed interface JobCoordinator extends AutoCloseable
     permits HostedCoordinator, ExternalCoordinator {
   Endpoint address();
 
-  /** A count that rises whenever another worker of this rank has become a member. */
+  /** A count that rises each time a new incarnation of this rank becomes a member. */
   int admissions(int rank) throws InterruptedException;
 
-  /**
-   * Whether a rank is known to have been evicted in silence, and not to have been a member since.
-   */
+  /** Whether the rank is known to have been evicted for not responding, and has not been a member since. */
   boolean hasEvicted(int rank);
 
-  /** Whether there has been a group and is none now. A command that forms none never has one. */
+  /** Whether a group has existed and none exists now. Always false for a program that forms no group. */
   boolean hasEnded() throws InterruptedException;
 
-  /** The leader of the newest group, as far as its members have said. */
+  /** The leader of the latest group, according to its members' reports. */
   Control.Leader leader() throws InterruptedException;
 
-  /** Gives the last words of workers that have exited some time to arrive. */
+  /** Waits briefly for the final reports of workers that have exited. */
   default void awaitLastReports() throws InterruptedException {}
 
-  /** Turns away the workers that would start the job afresh, if that is ours to decide. */
+  /** Rejects workers that would form a new group and so start the job again. Has no effect on an external coordinator. */
   void formNoMore();
 
   @Override

@@ -7,7 +7,7 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** One JSON object on one line, which may hold others. A number that is not finite is null. */
+/** Builds a JSON object, possibly nested, that prints on one line. Non-finite numbers become null. */
 final class JsonLine {
   private static final Gson GSON =
       new GsonBuilder()

@@ -16,7 +16,7 @@ import picocli.CommandLine.Spec;
     name = "kernels",
     sortOptions = false,
     description =
-        "Time every kernel in every form that can run here, beside a copy in the same memory.")
+        "Time every kernel on every available backend, and compare it with a plain memory copy.")
 final class KernelsCommand implements Runnable {
   private static final int MAX_ELEMENTS = 1_000_000_000;
   private static final int MAX_PASSES = 100_000;
@@ -32,7 +32,7 @@ final class KernelsCommand implements Runnable {
   @Option(
       names = "--form",
       paramLabel = "FORM",
-      description = "Only scalar, vector, cuda, or one GPU such as cuda:0.")
+      description = "Time only this backend: scalar, vector, cuda, or one GPU such as cuda:0.")
   String only = "";
 
   @Option(
@@ -44,10 +44,10 @@ final class KernelsCommand implements Runnable {
   @Option(
       names = {"-w", "--warmup_iters"},
       paramLabel = "N",
-      description = "Passes before those (default: 3).")
+      description = "Untimed warm-up passes (default: 3).")
   int warmUps = 3;
 
-  @Option(names = "--json", description = "Print one JSON object for each kernel and form.")
+  @Option(names = "--json", description = "Print one JSON object for each kernel and backend.")
   boolean json;
 
   @Override
@@ -59,7 +59,7 @@ final class KernelsCommand implements Runnable {
             Checks.within("-n", passes, 1, MAX_PASSES));
     PrintWriter out = spec.commandLine().getOut();
     KernelChoice choice = KernelChoice.from(System.getenv());
-    // This fails if the environment asks for a form that is not here.
+    // Throws if the environment asks for a backend that is not available here.
     choice.resolvedName();
     int threads = choice.threads();
     List<KernelForm> forms = chosen(KernelForm.present(threads));
@@ -97,7 +97,7 @@ final class KernelsCommand implements Runnable {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "--form is \"%s\", and the forms here are %s; gradwire doctor says why no other is",
+              "--form is \"%s\", but the available backends are %s; run gradwire doctor to see why others are missing",
               only,
               String.join(", ", present.stream().map(KernelForm::name).toList())));
     }

@@ -18,7 +18,7 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "keygen",
     sortOptions = false,
-    description = "Make a key and print its line for an allow-list, or make a shared secret.")
+    description = "Generate a key and print its allow-list line, or generate a shared secret.")
 final class KeygenCommand implements Callable<Integer> {
   private static final Path USUAL_FILE = Path.of("gradwire.key");
 
@@ -34,14 +34,14 @@ final class KeygenCommand implements Callable<Integer> {
       names = "--role",
       paramLabel = "WORDS",
       description =
-          "What the line allows: worker (the default), coordinator, server, relay, rank=N or"
-              + " rank=N-M, between commas.")
+          "The roles that the key may take: worker (the default), coordinator, server, relay, rank=N or"
+              + " rank=N-M, separated by commas.")
   String roles = "worker";
 
   @Option(
       names = "--show",
       description =
-          "Make nothing, and print the line of FILE; without one, of GRADWIRE_SECRET or"
+          "Print the allow-list line of an existing key: that of FILE, or else of GRADWIRE_SECRET or"
               + " GRADWIRE_KEY_FILE.")
   boolean show;
 
@@ -76,7 +76,7 @@ final class KeygenCommand implements Callable<Integer> {
         .getErr()
         .printf(
             Locale.ROOT,
-            "Keep %s private, and name it in GRADWIRE_KEY_FILE. Its line is public.%n",
+            "Keep %s private, and name it in GRADWIRE_KEY_FILE. Its allow-list line is public.%n",
             target);
     return identity;
   }

@@ -16,7 +16,7 @@ import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParseResult;
 
-/** The flags of {@code train} that only the language model has. */
+/** The flags of {@code train} that apply only to the language model. */
 final class LanguageOptions {
   static final int USUAL_STEPS = 512;
   static final int USUAL_BATCH = 16;
@@ -40,13 +40,13 @@ final class LanguageOptions {
   @Option(
       names = "--width",
       paramLabel = "N",
-      description = "For lm: a multiple of 32, the width of one head (default: 64).")
+      description = "For lm: the hidden size, a multiple of the head size of 32 (default: 64).")
   int width = 64;
 
   @Option(
       names = "--context",
       paramLabel = "N",
-      description = "For lm: the bytes of one sample (default: 64).")
+      description = "For lm: the context length in bytes (default: 64).")
   int context = 64;
 
   @Option(
@@ -59,38 +59,38 @@ final class LanguageOptions {
       names = "--stages",
       paramLabel = "S",
       description =
-          "For lm: split the layers over S workers; every S workers make a replica (default: 1).")
+          "For lm: split the layers into S pipeline stages; each replica takes S workers (default: 1).")
   int stages = 1;
 
   @Option(
       names = "--activations",
       paramLabel = "SPEC",
       description =
-          "Between stages: none, aqsgd:forward=2,backward=4 or direct:forward=4,backward=8"
+          "Compression between stages: none, aqsgd:forward=2,backward=4 or direct:forward=4,backward=8"
               + " (default: none).")
   String activations = "none";
 
   @Option(
       names = "--micro-batches",
       paramLabel = "N",
-      description = "The most parts that stages cut a batch into (default: 8).")
+      description = "The maximum number of micro-batches in a batch (default: 8).")
   int microBatches = 8;
 
   @Option(
       names = "--buffer-memory",
       paramLabel = "BYTES",
       description =
-          "The memory for aqsgd's buffers at each end of a boundary; the rest go to a file"
+          "The memory for aqsgd's buffers on each side of a stage boundary; the rest spill to a file"
               + " (default: 1G, or a quarter of the heap if less).")
   @Nullable String bufferMemory;
 
   @Option(
       names = "--buffer-dir",
       paramLabel = "DIR",
-      description = "Where that file is made (default: the JVM's temporary folder).")
+      description = "The folder for the spill file (default: the JVM's temporary folder).")
   @Nullable Path bufferFolder;
 
-  /** Refuses the flags that would have no effect, and bad values. */
+  /** Rejects invalid values, and flags that would have no effect. */
   void check(boolean chosen, ParseResult given) {
     if (!chosen) {
       refuse(given, OF_THE_MODEL, "is for the language model; add --model lm");

@@ -9,11 +9,11 @@ import java.util.HashMap;
 import java.util.Locale;
 import java.util.Map;
 
-/** The files through which the workers of each site share their emulated link, for one job. */
+/** The temporary files of one job through which the workers of each site share an emulated link. */
 final class LinkFiles implements AutoCloseable {
   private final Map<String, Path> bySite = new HashMap<>();
 
-  /** Gives a worker its site's file, if it has a site and a link, and no file yet. */
+  /** Adds the site's file to a worker's variables, if they name a site and a link but no file yet. */
   void provide(Map<String, String> variables) {
     String site = variables.getOrDefault(Variable.SITE.key(), "");
     if (!site.isBlank()
@@ -27,7 +27,7 @@ final class LinkFiles implements AutoCloseable {
   private static Path create() {
     try {
       Path file = Files.createTempFile("gradwire-", ".link");
-      // For a launcher that is stopped by a signal.
+      // In case a signal stops the launcher before it calls close().
       file.toFile().deleteOnExit();
       return file;
     } catch (IOException e) {

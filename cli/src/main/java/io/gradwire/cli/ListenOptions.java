@@ -12,7 +12,7 @@ import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
-/** The arguments that say where a coordinator or a relay listens. */
+/** The arguments that set the address on which a coordinator or relay listens. */
 final class ListenOptions {
   @Parameters(
       arity = "0..1",
@@ -20,13 +20,13 @@ final class ListenOptions {
       description = "Where to listen, in place of --bind and --port.")
   @Nullable String address;
 
-  @Option(names = "--port", paramLabel = "PORT", description = "0 picks a free one.")
+  @Option(names = "--port", paramLabel = "PORT", description = "The port; 0 picks a free one.")
   @Nullable Integer port;
 
-  @Option(names = "--bind", paramLabel = "HOST", description = "An address of this machine.")
+  @Option(names = "--bind", paramLabel = "HOST", description = "The local address to listen on.")
   @Nullable String bind;
 
-  /** An empty host is every interface, and port 0 is any. {@code usual} fills in the rest. */
+  /** The address to listen on, with {@code defaults} supplying the parts that were not given. An empty host means every interface, and port 0 any free port. */
   Endpoint endpoint(Supplier<Endpoint> usual) {
     if (address != null) {
       if (port != null || bind != null) {
@@ -50,7 +50,7 @@ final class ListenOptions {
         port == null ? other.port() : Checks.within("--port", port, 0, Endpoint.MAX_PORT));
   }
 
-  /** Starts a coordinator, or says what to do about its host or port. */
+  /** Starts a coordinator. If it cannot listen, the exception includes the remedy. */
   static ListeningCoordinator coordinator(
       Endpoint where, TransportSettings like, Journal journal, boolean logs) {
     try {

@@ -11,12 +11,10 @@ import java.util.function.Consumer;
 import java.util.function.IntFunction;
 
 /**
- * Workers on this machine with their servers, and their coordinator unless the environment names
- * one.
- *
- * @param environments each rank's variables, but for the addresses that only {@link #run} knows
- * @param settings those of rank 0
- * @param port where to host the coordinator, or 0 for any port
+ * A job that the launcher runs on this machine: the workers, any parameter servers, and a coordinator unless the environment names one.
+ * @param environments each rank's variables, except the addresses that {@link #run} adds
+ * @param settings the settings of rank 0
+ * @param port the port for the hosted coordinator, or 0 for any free port
  */
 record LocalJob(
     List<Map<String, String>> environments,
@@ -25,16 +23,15 @@ record LocalJob(
     int restarts,
     ServerPlan servers) {
   /**
-   * Runs a command as each rank, and returns the job's exit status.
-   *
-   * @param started is told of each process, restarts included
+   * Runs a command once for each rank, and returns the job's exit status.
+   * @param started called with each process that is started, including restarts
    */
   int run(ProcessBuilder command, Consumer<Process> started) throws InterruptedException {
     Path trace = settings.watching().trace();
     if (trace != null) {
       TraceFile.prepare(trace, true);
     }
-    // In this order, so that workers which are being stopped can still leave their group.
+    // These close in reverse order, so workers that are being stopped can still leave their group.
     try (LinkFiles linkFiles = new LinkFiles();
         JobCoordinator coordinator = coordinator();
         LocalServers running = new LocalServers(servers);
@@ -68,7 +65,7 @@ record LocalJob(
         : new ExternalCoordinator(settings.coordinator(), settings.transport().trust());
   }
 
-  /** One that no coordinator holds, for programs that meet there by themselves. */
+  /** A MASTER_PORT that no coordinator uses, for programs that hold their own rendezvous on it. */
   private int masterPort() {
     return settings.embedded() || port == 0 || port == settings.coordinator().port()
         ? Ports.free()

@@ -18,15 +18,15 @@ import java.util.concurrent.TimeoutException;
 import java.util.regex.Matcher;
 import java.util.stream.Collectors;
 
-/** Parameter servers on loopback, each in a process of its own. They end with this process. */
+/** Starts and restarts parameter servers on loopback, one process each. They exit when this process does. */
 final class LocalServers implements AutoCloseable {
-  /** A server reads all its state before it listens. */
+  /** Generous, because a server loads all its saved state before it listens. */
   private static final Duration TIME_TO_START = Duration.ofMinutes(5);
 
-  /** A process that a signal has ended has this status, plus the signal's number. */
+  /** A process that is killed by a signal exits with this status plus the signal's number. */
   private static final int SIGNALLED = 128;
 
-  /** One life of a server. */
+  /** One incarnation of a server. */
   private record Life(Process process, Thread relay) {}
 
   private final ServerPlan plan;
@@ -34,7 +34,7 @@ final class LocalServers implements AutoCloseable {
   private final List<Life> lives = new CopyOnWriteArrayList<>();
   private final List<Integer> ports = new ArrayList<>();
 
-  /** Returns once all of them listen. */
+  /** Starts the servers, and returns once all of them are listening. */
   LocalServers(ServerPlan plan) throws InterruptedException {
     this.plan = plan;
     try {
@@ -70,7 +70,7 @@ final class LocalServers implements AutoCloseable {
     OwnWorkers.background(
         () -> {
           line.run();
-          // Options such as -Xlog may make it print more, and a full pipe would stop it.
+          // Options such as -Xlog may make the server print more, and a full pipe would block it.
           OwnWorkers.drain(life.process.getInputStream());
         });
     try {
@@ -82,7 +82,7 @@ final class LocalServers implements AutoCloseable {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
-              "server %d has not said within %s that it listens; try gradwire server by itself",
+              "server %d did not start listening within %s; try gradwire server by itself",
               index,
               Quantities.format(TIME_TO_START)),
           e);
@@ -95,7 +95,7 @@ final class LocalServers implements AutoCloseable {
         : new IllegalStateException(news);
   }
 
-  /** As {@code GRADWIRE_SERVERS} lists them. */
+  /** The servers' addresses, in the format of {@code GRADWIRE_SERVERS}. */
   String addresses() {
     return ports.stream()
         .map(port -> new Endpoint(Ports.LOOPBACK, port).toString())
@@ -106,16 +106,15 @@ final class LocalServers implements AutoCloseable {
     return lives.get(index).process;
   }
 
-  /** Starts a server that has ended again, on its port, and returns once it listens. */
+  /** Restarts an exited server on the same port, and returns once it is listening. */
   void restart(int index) throws InterruptedException {
     lives.set(index, start(index, ports.get(index)));
     awaitPort(index);
   }
 
   /**
-   * From now on restarts each server that a signal ends, if it has a state to start from.
-   *
-   * @param stopJob runs when a server is gone for good
+   * Starts monitoring the servers. One that is killed by a signal is restarted if it has a state folder.
+   * @param stopJob runs when a server has exited and cannot be restarted
    */
   void supervise(Runnable stopJob) {
     for (int index = 0; index < plan.count(); index++) {
@@ -135,7 +134,7 @@ final class LocalServers implements AutoCloseable {
     }
   }
 
-  /** Returns why the server is gone for good. */
+  /** Restarts a server each time it is killed. When that is not possible, returns the reason. */
   private String outlive(int index) {
     try {
       while (true) {
@@ -145,7 +144,7 @@ final class LocalServers implements AutoCloseable {
         if (status < SIGNALLED) {
           return news;
         } else if (plan.state() == null) {
-          return news + " and took its tensors along (--state DIR keeps them)";
+          return news + " and its tensors are lost (--state DIR keeps them)";
         }
         restart(index);
         say(

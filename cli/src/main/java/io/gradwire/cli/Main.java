@@ -19,7 +19,7 @@ import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.ScopeType;
 
-/** The entry point. Exit status: 0 for success, 2 for bad input, 1 for any other failure. */
+/** The entry point of the {@code gradwire} command. The exit status is 0 for success, 2 for bad input and 1 for any other failure. */
 @Command(
     name = "gradwire",
     description = "Distributed training over slow, far and unreliable links.",
@@ -39,11 +39,11 @@ import picocli.CommandLine.ScopeType;
       ClasspathCommand.class
     })
 public final class Main {
-  /** Without these, DJL reports its use to its makers and downloads what it misses. */
+  /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
   static final Map<String, String> QUIET_DJL =
       Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
 
-  /** The options of a JVM of ours that is to log nothing but warnings and errors. */
+  /** JVM options that make a child process log only warnings and errors. */
   static final List<String> WARNINGS_ONLY =
       Stream.of("io.gradwire", Accelerators.class.getName())
           .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
@@ -79,7 +79,7 @@ public final class Main {
 
   public static void main(String[] args) {
     configureLogging();
-    // As properties, DJL knows the first by the same name and the second by another.
+    // The same two settings as system properties. DJL uses another name for the offline one.
     System.getProperties().putIfAbsent("OPT_OUT_TRACKING", "true");
     System.getProperties().putIfAbsent("ai.djl.offline", "true");
     OwnWorkers.endWithParent();
@@ -100,7 +100,7 @@ public final class Main {
             .setExecutionExceptionHandler((failure, command, parsed) -> explain(failure, err));
     String version = Main.class.getPackage().getImplementationVersion();
     line.getCommandSpec().version("gradwire " + requireNonNullElse(version, "(not packaged)"));
-    // What follows the command that launch runs is that command's.
+    // Arguments after the program that launch runs belong to that program.
     requireNonNull(line.getSubcommands().get("launch")).setStopAtPositional(true);
     try {
       return line.execute(args);
@@ -121,7 +121,7 @@ public final class Main {
     return BAD_INPUT;
   }
 
-  /** Only a fault of our own gets a stack trace. */
+  /** Prints a failure and returns the exit status. Only an unexpected exception gets a stack trace. */
   private static int explain(Throwable failure, PrintWriter err) {
     String prefix =
         "gradwire"
@@ -148,7 +148,7 @@ public final class Main {
   }
 
   static void configureLogging() {
-    // One rank says why it is on the CPU, and not each of them.
+    // Only rank 0 logs why it runs on the CPU, so that the message appears once.
     boolean first = Environment.rank(System.getenv()).orElse("0").equals("0");
     Map.of(
             "defaultLogLevel",

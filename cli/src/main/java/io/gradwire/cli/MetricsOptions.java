@@ -15,7 +15,7 @@ import java.util.function.LongSupplier;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
-/** The flags that say where a process serves its metrics. */
+/** The flags that set the address on which a process serves its metrics. */
 final class MetricsOptions {
   @Option(
       names = "--metrics-port",
@@ -28,13 +28,10 @@ final class MetricsOptions {
   @Option(
       names = "--metrics-bind",
       paramLabel = "HOST",
-      description = "The address to serve them on, such as 0.0.0.0 (default: loopback).")
+      description = "The address to serve metrics on, such as 0.0.0.0 (default: loopback).")
   @Nullable String bind;
 
-  /**
-   * Null if no port is given. The next ones are for the others of {@code processes}. Only {@code
-   * workers} may have theirs from the environment.
-   */
+  /** The first metrics address, or null without {@code --metrics-port}. It leaves room for one consecutive port for each of {@code processes}. Only a worker may take its port from the environment instead. */
   private @Nullable Endpoint endpoint(int processes, boolean workers) {
     if (port == null) {
       if (bind != null
@@ -59,7 +56,7 @@ final class MetricsOptions {
     }
   }
 
-  /** For one of so many workers on this machine. */
+  /** Sets the variables of one of {@code workers} local workers. */
   void applyTo(Map<String, String> variables, int workers) {
     Endpoint where = endpoint(workers, true);
     if (where != null) {
@@ -70,7 +67,7 @@ final class MetricsOptions {
     }
   }
 
-  /** For a coordinator, a server or a relay, which ends as soon as it is not healthy. */
+  /** Serves the metrics of a coordinator, server or relay, or returns null if no port is given. The health check always passes, because these processes exit when they fail. */
   @Nullable Exposition serve(LongSupplier bytesSent, LongSupplier bytesReceived) {
     Endpoint where = endpoint(1, false);
     if (where == null) {

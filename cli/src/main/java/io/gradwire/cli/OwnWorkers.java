@@ -12,16 +12,16 @@ import java.util.ArrayList;
 import java.util.List;
 import org.slf4j.LoggerFactory;
 
-/** Workers that run this same program with the same arguments, each in a JVM of its own. */
+/** Starts copies of this program in child JVMs, such as the workers for {@code --workers}, and forwards their error output. */
 final class OwnWorkers {
   static final String VECTORS = "--add-modules=jdk.incubator.vector";
 
-  /** How long the last messages of a process that has ended may take. */
+  /** How long to wait for the remaining output of a process that has exited. */
   static final long DRAIN_MS = 2000;
 
   private static final String WORKER_PROPERTY = "gradwire.worker";
 
-  /** The JVM prints this for the Vector API, and no flag silences it. */
+  /** The JVM prints this when the Vector API is enabled, and no flag silences it. */
   private static final String INCUBATOR_NOTICE =
       "WARNING: Using incubator modules: jdk.incubator.vector";
 
@@ -45,7 +45,7 @@ final class OwnWorkers {
     }
   }
 
-  /** Starts a JVM like this one, whose own options prevail over {@code options}. */
+  /** Builds the command line for a child JVM. It inherits this JVM's options, which override {@code options}. */
   static List<String> command(List<String> options, Class<?> main, List<String> arguments) {
     List<String> command = new ArrayList<>();
     command.add(Path.of(System.getProperty("java.home"), "bin", "java").toString());
@@ -57,10 +57,7 @@ final class OwnWorkers {
     return command;
   }
 
-  /**
-   * In a worker, ends the JVM when its standard input does: the parent has died, even if by
-   * SIGKILL.
-   */
+  /** In a child JVM, arranges to halt when standard input closes. That happens when the parent dies, even by SIGKILL. */
   static void endWithParent() {
     if (isWorker()) {
       background(
@@ -71,24 +68,21 @@ final class OwnWorkers {
     }
   }
 
-  /** Reads a pipe from another process to its end. */
+  /** Reads and discards a pipe from another process until it closes. */
   static void drain(InputStream pipe) {
     try {
       pipe.transferTo(OutputStream.nullOutputStream());
     } catch (IOException e) {
-      LoggerFactory.getLogger(OwnWorkers.class).debug("A pipe has ended with its process", e);
+      LoggerFactory.getLogger(OwnWorkers.class).debug("A pipe was closed because its process exited", e);
     }
   }
 
-  /** Copies a process's standard error to ours, on the thread that it returns. */
+  /** Copies a process's standard error to this one's on a new thread, and returns that thread. */
   static Thread relayErrors(Process process) {
     return background(() -> relay(process.getErrorStream()));
   }
 
-  /**
-   * Copies whole lines, so that workers' messages do not mix. A progress bar ends its with a
-   * return.
-   */
+  /** Copies whole lines, so that workers' messages do not interleave. A carriage return also ends a line, because progress bars use it. */
   private static void relay(InputStream errors) {
     ByteArrayOutputStream line = new ByteArrayOutputStream();
     try (errors) {

@@ -8,12 +8,11 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How two members are linked, as the lower rank last said.
- *
- * @param relay empty for a direct link, and null for one that is down
+ * How two members are connected, as last reported by the one with the lower rank. Shown by {@code gradwire status}.
+ * @param relay the relay's address; empty for a direct link, and null if the link is down
  */
 record PairPath(int lower, int higher, @Nullable String relay) {
-  /** Every pair of these members, which are in the order of their ranks. */
+  /** The route of every pair of the members, which must be sorted by rank. */
   static List<PairPath> among(List<Control.Row> members) {
     List<PairPath> pairs = new ArrayList<>();
     for (int i = 0; i < members.size(); i++) {

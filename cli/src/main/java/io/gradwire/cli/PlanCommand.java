@@ -27,7 +27,7 @@ import picocli.CommandLine.Spec;
     name = "plan",
     sortOptions = false,
     description =
-        "Predict each scheme's bytes, step time and memory for a job, and say which spec to use.")
+        "Predict a job's traffic, step time and memory under each compression spec, and recommend one.")
 final class PlanCommand implements Runnable {
 
   private static final Pattern COUNT =
@@ -63,24 +63,24 @@ final class PlanCommand implements Runnable {
       names = "--step",
       required = true,
       paramLabel = "TIME",
-      description = "One worker's step without communication, such as 400ms.")
+      description = "The time of one training step without communication, such as 400ms.")
   String step = "";
 
   @Option(
       names = "--compression",
       paramLabel = "SPEC",
-      description = "One more scheme to predict; may be repeated.")
+      description = "An additional spec to predict; may be repeated.")
   List<String> more = new ArrayList<>();
 
   @Option(
       names = "--copy-rate",
       paramLabel = "GB/S",
       description =
-          "The gigabytes a second that the training device copies (default: this machine's, or 1000"
+          "The training device's memory copy rate in GB/s (default: this machine's, or 1000"
               + " if the step is too short for this machine).")
   @Nullable Double copyRate;
 
-  @Option(names = "--json", description = "Print one JSON object for each scheme.")
+  @Option(names = "--json", description = "Print one JSON object for each spec.")
   boolean json;
 
   private long parameters() {

@@ -6,13 +6,13 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.util.Objects;
 
-/** Ports on this machine, for those who must know one before they listen on it. */
+/** Finds free ports on this machine, for processes whose port must be known before they listen. */
 final class Ports {
   static final String LOOPBACK = InetAddress.getLoopbackAddress().getHostAddress();
 
   private Ports() {}
 
-  /** Adds what to do to a failure to listen. */
+  /** Appends the remedy to the message of a failure to listen. */
   static UncheckedIOException withRemedy(UncheckedIOException failure) {
     return new UncheckedIOException(
         failure.getMessage()
@@ -21,7 +21,7 @@ final class Ports {
         Objects.requireNonNull(failure.getCause()));
   }
 
-  /** One that is free at this moment. */
+  /** Returns a port that is free at this moment. It is not reserved. */
   static int free() {
     try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       return socket.getLocalPort();

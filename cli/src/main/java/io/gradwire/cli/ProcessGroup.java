@@ -14,17 +14,14 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Predicate;
 
-/**
- * Processes that end together, when the group is closed or this JVM is told to stop. Their own
- * children end too.
- */
+/** Child processes that are terminated together, with their descendants, when the group is closed or this JVM shuts down. */
 final class ProcessGroup implements AutoCloseable {
-  /** How long processes get to report a failure themselves, and then to obey SIGTERM. */
+  /** How long processes get to report a failure themselves, and then how long to exit on SIGTERM. */
   static final Duration GRACE = Duration.ofSeconds(3);
 
   private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
-  /** For each living process that is known, the one of ours that it is or descends from. */
+  /** Maps each known live process to its root: the process of this group that it is or descends from. */
   private final Map<ProcessHandle, ProcessHandle> roots = new HashMap<>();
 
   private volatile boolean closed;
@@ -33,7 +30,7 @@ final class ProcessGroup implements AutoCloseable {
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
   }
 
-  /** Starts a process with these variables over our own. */
+  /** Starts a process, adding these variables to the builder's environment. */
   synchronized Process start(ProcessBuilder builder, Map<String, String> environment) {
     if (closed) {
       throw new IllegalStateException("stopped while starting the workers");
@@ -52,7 +49,7 @@ final class ProcessGroup implements AutoCloseable {
     return closed;
   }
 
-  /** Notes the descendants, which can no longer be traced once their parent has died. */
+  /** Records the current descendants, because they cannot be traced once their parent has died. */
   synchronized void takeCensus() {
     for (ProcessHandle process : ProcessHandle.current().descendants().toList()) {
       Optional<ProcessHandle> known = Optional.of(process);
@@ -64,7 +61,7 @@ final class ProcessGroup implements AutoCloseable {
     roots.keySet().removeIf(process -> !process.isAlive());
   }
 
-  /** Ends a process, if it still runs, and all that it has started. */
+  /** Terminates a process, if it is still running, and all its descendants. */
   void end(Process process) {
     endFamilies(process.toHandle()::equals);
   }
@@ -81,7 +78,7 @@ final class ProcessGroup implements AutoCloseable {
     awaitAll(doomed);
   }
 
-  /** An orphan's children are not our descendants, so the census misses the newest of them. */
+  /** Adds the processes' current descendants. An orphan's children are not descendants of this JVM, so {@link #takeCensus} misses the newest of them. */
   private static void addDescendants(Set<ProcessHandle> processes) {
     for (ProcessHandle process : List.copyOf(processes)) {
       if (process.isAlive()) {
@@ -90,7 +87,7 @@ final class ProcessGroup implements AutoCloseable {
     }
   }
 
-  /** Waits until all have ended, or for the grace. */
+  /** Waits until all the processes have exited, for at most the grace period. */
   static void awaitAll(Collection<ProcessHandle> processes) {
     long startNs = System.nanoTime();
     while (processes.stream().anyMatch(ProcessGroup::isRunning)
@@ -99,12 +96,12 @@ final class ProcessGroup implements AutoCloseable {
     }
   }
 
-  /** A dead orphan that nobody reaps, as in a container without init, has no command. */
+  /** A zombie that nobody reaps, as in a container without init, counts as alive but has no command. */
   private static boolean isRunning(ProcessHandle process) {
     return process.isAlive() && process.info().command().isPresent();
   }
 
-  /** Closes without asking first, which a stopped process would not hear. */
+  /** Closes the group with SIGKILL at once, because a suspended process would not act on SIGTERM. */
   synchronized void kill() {
     closed = true;
     roots.keySet().forEach(ProcessHandle::destroyForcibly);

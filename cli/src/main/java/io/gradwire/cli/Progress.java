@@ -6,7 +6,7 @@ import java.util.Locale;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
-/** A bar of steps with the recent loss. */
+/** Shows the steps and the smoothed loss of {@code train} in a progress bar. */
 final class Progress implements TrainingRun.Observer, AutoCloseable {
   static final String TASK = "training";
 
@@ -19,7 +19,7 @@ final class Progress implements TrainingRun.Observer, AutoCloseable {
   private @Nullable Bar bar;
   private double recentLoss = Double.NaN;
 
-  /** Only the worker that leads at the moment shows a bar. */
+  /** The bar is shown only while {@code isReporter} returns true, so that one worker shows it. */
   Progress(PrintWriter err, long steps, BooleanSupplier leads, boolean json) {
     this.err = err;
     this.steps = steps;

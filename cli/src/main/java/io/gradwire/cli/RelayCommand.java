@@ -19,7 +19,7 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = {
       "Forward the encrypted traffic of workers that cannot dial each other.",
-      "It listens on port 29700 of every interface unless told otherwise."
+      "By default it listens on port 29700 of every interface."
     })
 final class RelayCommand implements Callable<Integer> {
   private static final int USUAL_PORT = 29_700;
@@ -36,7 +36,7 @@ final class RelayCommand implements Callable<Integer> {
         Exposition served = metrics.serve(transport::bytesSent, transport::bytesReceived)) {
       int port = transport.relay(ListenOptions.resolve(where)).getPort();
       spec.commandLine().getOut().println("The relay listens on " + where.or("0.0.0.0", port));
-      // It keeps nothing, so any signal may end it.
+      // A relay has no state to save, so it runs until a signal kills it.
       new CountDownLatch(1).await();
       return 0;
     } catch (UncheckedIOException e) {

@@ -8,10 +8,7 @@ import java.nio.file.Path;
 import java.util.Locale;
 import java.util.stream.Stream;
 
-/**
- * A temporary folder, which goes with all that it holds when it is closed or this JVM is told to
- * stop.
- */
+/** A temporary folder that is deleted with its contents when it is closed or this JVM shuts down. */
 final class Scratch implements AutoCloseable {
   private final Path folder;
 

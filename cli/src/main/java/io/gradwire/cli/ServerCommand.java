@@ -26,9 +26,9 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "server",
     sortOptions = false,
-    description = "Hold one range of each tensor, for workers that push to it and pull from it.")
+    description = "Run a parameter server, which holds one range of each tensor for workers to push and pull.")
 final class ServerCommand implements Callable<Integer> {
-  /** Finds the port in the line that it prints once it listens. */
+  /** Extracts the port from the line that the server prints once it is listening. */
   static final Pattern LISTENING = Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
 
   private static final int USUAL_PORT = 29_600;
@@ -44,13 +44,13 @@ final class ServerCommand implements Callable<Integer> {
   @Option(
       names = "--port",
       paramLabel = "PORT",
-      description = "0 picks a free one (default: that of --bind, or 29600).")
+      description = "The port; 0 picks a free one (default: that of --bind, or 29600).")
   @Nullable Integer port;
 
   @Option(
       names = "--state",
       paramLabel = "DIR",
-      description = "Keep every acknowledged push there, and start from what is there.")
+      description = "Store every acknowledged push in this folder, and recover from it at start.")
   @Nullable Path state;
 
   @Option(
@@ -59,33 +59,33 @@ final class ServerCommand implements Callable<Integer> {
       description = "The job to serve (default: GRADWIRE_JOB, or \"default\").")
   @Nullable String job;
 
-  @Option(names = "--max-tensors", paramLabel = "N", description = "Default: 1024.")
+  @Option(names = "--max-tensors", paramLabel = "N", description = "The maximum number of tensors (default: 1024).")
   @Nullable Integer maxTensors;
 
   @Option(
       names = "--max-bytes",
       paramLabel = "BYTES",
-      description = "The most memory for tensors, such as 2G (default: half of the heap).")
+      description = "The memory limit for tensors, such as 2G (default: half of the heap).")
   @Nullable String maxBytes;
 
   @Option(
       names = "--max-clients",
       paramLabel = "N",
-      description = "A client counts once for each tensor that it has open (default: 4096).")
+      description = "The maximum number of clients, each counted once for each tensor it has open (default: 4096).")
   @Nullable Integer maxClients;
 
   @Option(
       names = "--buffer-bytes",
       paramLabel = "BYTES",
       description =
-          "The memory for pushes that wait; the rest go to files (default: 1G, or an eighth of the"
+          "The memory for queued pushes; the rest spill to files (default: 1G, or an eighth of the"
               + " heap if less).")
   @Nullable String bufferBytes;
 
   @Option(
       names = "--peer-timeout",
       paramLabel = "TIME",
-      description = "How long a worker may be silent (default: GRADWIRE_PEER_TIMEOUT, or 30s).")
+      description = "How long a worker may send nothing before it is dropped (default: GRADWIRE_PEER_TIMEOUT, or 30s).")
   @Nullable String peerTimeout;
 
   @Option(
@@ -118,12 +118,12 @@ final class ServerCommand implements Callable<Integer> {
     } catch (CompletionException e) {
       Throwable cause = Objects.requireNonNullElse(e.getCause(), e);
       throw new IllegalStateException(
-          "the server has stopped (" + cause.getMessage() + "); start it again once that is mended",
+          "the server has stopped (" + cause.getMessage() + "); start it again once that is fixed",
           cause);
     }
   }
 
-  /** Port 0 is any. */
+  /** The address to listen on. Port 0 means any free port. */
   Endpoint endpoint(Map<String, String> environment) {
     String text = bind == null ? environment.getOrDefault(Variable.BIND.key(), "").strip() : bind;
     Endpoint given =

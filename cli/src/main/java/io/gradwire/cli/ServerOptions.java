@@ -13,9 +13,9 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
-/** The flags that put parameter servers beside a job's workers. */
+/** The flags that add parameter servers to a job. */
 final class ServerOptions {
-  /** In bits a second; more than loopback carries. */
+  /** In bits a second; faster than loopback. */
   private static final double UNLIMITED = 1e12;
 
   @Option(
@@ -35,22 +35,20 @@ final class ServerOptions {
       paramLabel = "LINK",
       description =
           "Emulate each server's link. Give it once, or once for each server (default: the round"
-              + " trip of --link, at any rate).")
+              + " trip of --link, with no rate limit).")
   List<String> links = new ArrayList<>();
 
   @Option(
       names = "--state",
       paramLabel = "DIR",
-      description = "The servers keep their state there, and one that is killed is started again.")
+      description = "Store the servers' state in this folder, and restart any server that is killed.")
   @Nullable Path state;
 
   private static String variable(Variable variable) {
     return Environment.current().getOrDefault(variable.key(), "");
   }
 
-  /**
-   * Whether the workers have servers, be they this command's or those that the environment names.
-   */
+  /** Whether the workers use servers, either started by this command or named in the environment. */
   boolean areUsed() {
     return count != null || !variable(Variable.SERVERS).isEmpty();
   }
@@ -60,7 +58,7 @@ final class ServerOptions {
     return consistency == null && mode.isEmpty() ? Consistency.SYNC : Consistency.parse(mode);
   }
 
-  /** Refuses the flags that would have no effect, and bad values. */
+  /** Rejects invalid values, and flags that would have no effect. */
   void check() {
     if (!consistency().isSync() && !areUsed()) {
       throw new IllegalArgumentException(
@@ -78,7 +76,7 @@ final class ServerOptions {
     Checks.within("--servers", count, 1, Servers.MAX_COUNT);
     if (!OwnWorkers.isWorker() && !variable(Variable.SERVERS).isEmpty()) {
       throw new IllegalArgumentException(
-          "--servers starts servers of this command's own, but GRADWIRE_SERVERS names others; leave"
+          "--servers starts local servers, but GRADWIRE_SERVERS names others; leave"
               + " out one of the two");
     }
     if (links.size() > 1 && links.size() != count) {
@@ -91,10 +89,7 @@ final class ServerOptions {
     }
   }
 
-  /**
-   * Each end of a connection makes half of its round trip, so by default a server has that of the
-   * workers.
-   */
+  /** Describes the servers to start. Each end of an emulated connection adds half of the round trip, so by default a server gets the workers' round trip, with no rate limit. */
   ServerPlan plan(@Nullable Link ofWorkers) {
     if (count == null) {
       return ServerPlan.NONE;

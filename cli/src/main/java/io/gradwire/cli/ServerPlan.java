@@ -10,12 +10,11 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Parameter servers to start on this machine.
- *
- * @param links each server's emulated link, or an empty text for none
- * @param state holds a folder for each server
- * @param jvmOptions those of this JVM prevail over them
- * @param variables prevail over this process's
+ * Describes the parameter servers to start on this machine.
+ * @param links each server's emulated link, or an empty string for none
+ * @param state the parent of the servers' state folders, or null to keep no state
+ * @param jvmOptions default JVM options, which this JVM's own options override
+ * @param variables environment variables that override this process's
  */
 record ServerPlan(
     List<String> links,
@@ -33,7 +32,7 @@ record ServerPlan(
     return links.size();
   }
 
-  /** Port 0 is any. */
+  /** Builds the command that starts one server. Port 0 means any free port. */
   ProcessBuilder command(int index, int port) {
     List<String> words =
         new ArrayList<>(List.of("server", "--bind", new Endpoint(Ports.LOOPBACK, port).toString()));
@@ -42,14 +41,14 @@ record ServerPlan(
     }
     words.addAll(flags);
     List<String> options = new ArrayList<>(jvmOptions);
-    // What goes well is the workers' to tell.
+    // The workers report normal progress, so the servers log only problems.
     options.addAll(Main.WARNINGS_ONLY);
     ProcessBuilder builder = new ProcessBuilder(OwnWorkers.command(options, Main.class, words));
-    // Whatever these say here is meant for the workers.
+    // Any values of these variables are meant for the workers.
     Stream.of(Variable.RANK, Variable.SITE, Variable.SITE_LINK, Variable.LINK_FILE)
         .forEach(variable -> builder.environment().remove(variable.key()));
     builder.environment().put(Variable.LINK.key(), links.get(index));
-    // Threads of its own would only compete with the workers for this machine's cores.
+    // Extra kernel threads would only compete with the workers for this machine's cores.
     builder.environment().putIfAbsent(Variable.THREADS.key(), "1");
     builder.environment().putAll(variables);
     return builder;

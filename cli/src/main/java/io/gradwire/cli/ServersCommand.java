@@ -43,13 +43,13 @@ final class ServersCommand implements Callable<Integer> {
   @Option(
       names = "--clients",
       paramLabel = "N",
-      description = "They run in this process (default: 2).")
+      description = "The number of clients, all in this process (default: 2).")
   int clients = 2;
 
   @Option(
       names = "--bytes",
       paramLabel = "BYTES",
-      description = "The tensor in fp32 (default: 8M).")
+      description = "The tensor's size in fp32 (default: 8M).")
   String size = "8M";
 
   @Option(
@@ -61,7 +61,7 @@ final class ServersCommand implements Callable<Integer> {
   @Option(
       names = {"-w", "--warmup_iters"},
       paramLabel = "N",
-      description = "Rounds before those (default: 2).")
+      description = "Untimed warm-up rounds (default: 2).")
   int warmUps = 2;
 
   @Option(names = "--json", description = "Print one JSON object for each number of servers.")

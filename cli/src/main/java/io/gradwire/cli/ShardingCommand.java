@@ -29,25 +29,25 @@ final class ShardingCommand implements Callable<Integer> {
   @Option(
       names = "--parameters",
       paramLabel = "N",
-      description = "The model's weights (default: 4000000).")
+      description = "The number of model parameters (default: 4000000).")
   int parameters = 4_000_000;
 
   @Option(
       names = "--layers",
       paramLabel = "N",
-      description = "Its parts, of equal size (default: 4).")
+      description = "The number of layers, all of equal size (default: 4).")
   int layers = 4;
 
   @Option(
       names = "--weights",
       paramLabel = "SPEC",
-      description = "How ZeRO++ gathers weights (default: int8).")
+      description = "The compression of ZeRO++'s weight gathers (default: int8).")
   String weights = ShardingOptions.defaults().weights().toString();
 
   @Option(
       names = "--compression",
       paramLabel = "SPEC",
-      description = "How it reduces gradients (default: int4:feedback=false).")
+      description = "The compression of ZeRO++'s gradients (default: int4:feedback=false).")
   String gradients = ShardingOptions.defaults().gradients().toString();
 
   @Option(
@@ -59,7 +59,7 @@ final class ShardingCommand implements Callable<Integer> {
   @Option(
       names = {"-w", "--warmup_iters"},
       paramLabel = "N",
-      description = "Steps before those (default: 3).")
+      description = "Untimed warm-up steps (default: 3).")
   int warmUps = 3;
 
   @Option(names = "--json", description = "Print one JSON object for each scheme.")

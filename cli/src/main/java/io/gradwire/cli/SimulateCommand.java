@@ -18,12 +18,12 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "simulate",
     sortOptions = false,
-    description = "Run a protocol on a modelled clock and network, under faults drawn from seeds.")
+    description = "Test a protocol on a simulated clock and network, with seeded random faults.")
 final class SimulateCommand implements Callable<Integer> {
   private static final int BATCH = 5000;
   private static final int MAX_LISTED = 10;
 
-  /** One schedule of either protocol, with the two counts that its summary has. */
+  /** The result of one simulated schedule. For collectives, {@code work} counts rounds and {@code changes} counts views. For the server they count acknowledged pushes and restarts. */
   private record Outcome(
       long seed,
       @Nullable String violation,
@@ -37,7 +37,7 @@ final class SimulateCommand implements Callable<Integer> {
   @Option(
       names = "--protocol",
       paramLabel = "NAME",
-      description = "collectives, or server for the parameter server's (default: collectives).")
+      description = "collectives, or server for the parameter server's protocol (default: collectives).")
   String protocol = "collectives";
 
   @Option(
@@ -77,7 +77,7 @@ final class SimulateCommand implements Callable<Integer> {
       throw new IllegalArgumentException(
           "--protocol is \"" + protocol + "\"; use collectives or server");
     }
-    // Thousands of simulated evictions are no news.
+    // Silence the logs, which would report thousands of simulated evictions.
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.internal", "off");
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.server", "off");
     PrintWriter out = spec.commandLine().getOut();

@@ -1,8 +1,6 @@
 package io.gradwire.cli;
 
-/**
- * Workers divided among sites, so that consecutive ranks share one and sizes differ by one at most.
- */
+/** Assigns workers to sites. Consecutive ranks share a site, and the sites' sizes differ by at most one. */
 record Sites(int count, int workers) {
   Sites {
     Checks.within("--sites", count, 1, workers);

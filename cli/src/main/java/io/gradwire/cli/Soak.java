@@ -27,10 +27,7 @@ import java.util.Queue;
 import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 
-/**
- * Runs a soak on one thread: strikes the processes, mends them, and passes what they say to the
- * judge. It stops at the first finding, while the logs still show what led to it.
- */
+/** Runs the soak test on one thread: injects faults into the processes, restarts or resumes them, and passes their reports to the {@link Judge}. It stops at the first finding, while the log still shows what led to it. */
 final class Soak {
   private static final long LOOK_MS = 10;
   private static final int KEPT_LOG_LINES = 80;
@@ -38,7 +35,7 @@ final class Soak {
   private static final Duration STATUS_TIMEOUT = Duration.ofSeconds(2);
   private static final Duration BETWEEN_STATUSES = Duration.ofMillis(200);
 
-  /** The exit statuses of a process that got SIGKILL and SIGTERM. */
+  /** The exit statuses after SIGKILL and SIGTERM. */
   private static final List<Integer> SIGNALLED = List.of(128 + 9, 128 + 15);
 
   private record Chore(long dueNs, Runnable action) {}
@@ -52,7 +49,7 @@ final class Soak {
   private final Map<Fault.Kind, Integer> struck = new EnumMap<>(Fault.Kind.class);
   private final Map<Integer, Process> running = new HashMap<>();
 
-  /** The faults whose victims have yet to exit. */
+  /** By rank, the faults whose target has been signalled but has not exited yet. */
   private final Map<Integer, Fault> dying = new HashMap<>();
 
   private final Queue<Chore> chores = new PriorityQueue<>(Comparator.comparingLong(Chore::dueNs));
@@ -77,7 +74,7 @@ final class Soak {
       play(episodes.next());
     }
     if (judge.hasFindings()) {
-      err.println("gradwire: the last that the processes logged:");
+      err.println("gradwire: the processes' last log lines:");
       log.forEach(err::println);
     }
     return new SoakReport(
@@ -92,7 +89,8 @@ final class Soak {
   private void play(List<Fault> episode) throws InterruptedException {
     for (Fault fault : episode) {
       pass(fault.delay());
-      // Only then is the coordinator up, are enough members left, and is the pause this fault's.
+      // Measure the pause only for a single fault: then the coordinator is up, enough members
+      // remain, and no other fault adds to the pause.
       if (episode.size() == 1 && fault.kind().costsAMember()) {
         pauses.watch(fault);
       }
@@ -117,7 +115,7 @@ final class Soak {
       return;
     }
     dying.put(rank, fault);
-    // Through the handle, since the process's own methods also close its streams.
+    // Signal through the handle, because Process's own methods also close its streams.
     if (fault.kind() == Fault.Kind.TERMINATED) {
       victim.toHandle().destroy();
     } else {
@@ -132,12 +130,12 @@ final class Soak {
     }
   }
 
-  /** Waits until every worker holds the group's state, and the coordinator hears them all. */
+  /** Waits until every worker has the group's state and is in contact with the coordinator. */
   private void awaitWholeGroup() throws InterruptedException {
     passUntil(() -> chores.isEmpty() && dying.isEmpty());
     long sinceNs = System.nanoTime();
     while (!judge.hasFindings()) {
-      // A worker that was evicted may still finish the round that it was in.
+      // Wait for a later round, because an evicted worker may still finish its current one.
       long fresh = judge.rounds() + 2;
       passUntil(
           () -> IntStream.range(0, plan.workers()).allMatch(rank -> judge.hasReached(rank, fresh)));
@@ -145,7 +143,7 @@ final class Soak {
         return;
       }
       if (System.nanoTime() - sinceNs >= plan.patience().toNanos()) {
-        judge.hung("the coordinator has not come to hear every member");
+        judge.hung("the coordinator has not regained contact with every member");
       }
       pass(BETWEEN_STATUSES);
     }
@@ -172,7 +170,7 @@ final class Soak {
     passUntil(() -> System.nanoTime() - sinceNs >= time.toNanos());
   }
 
-  /** Deals with events and chores until the condition holds or the judge has a finding. */
+  /** Processes events and scheduled tasks until the condition holds or the checker has a finding. */
   private void passUntil(BooleanSupplier condition) throws InterruptedException {
     while (!judge.hasFindings() && !condition.getAsBoolean()) {
       SoakProcesses.Event event = processes.poll(LOOK_MS);
@@ -223,7 +221,7 @@ final class Soak {
     return rank == COORDINATOR ? "the coordinator" : "rank " + rank;
   }
 
-  /** Keeps a line for the case of a finding, and returns it with its time. */
+  /** Keeps a line to print if the test fails, and returns it with its timestamp. */
   private String note(long atNs, String text) {
     String line = String.format(Locale.ROOT, "%8.2f s  %s", (double) (atNs - startNs) / 1e9, text);
     log.add(line);

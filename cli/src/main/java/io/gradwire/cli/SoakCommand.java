@@ -30,7 +30,7 @@ final class SoakCommand implements Callable<Integer> {
   @Option(
       names = "--min-members",
       paramLabel = "N",
-      description = "The fewest that go on, below --workers (default: 2, or 1 of 2 workers).")
+      description = "The fewest workers that may continue, less than --workers (default: 2, or 1 of 2 workers).")
   @Nullable Integer minMembers;
 
   @Option(
@@ -39,22 +39,22 @@ final class SoakCommand implements Callable<Integer> {
       description = "Divide the workers among N sites; consecutive ranks share one.")
   @Nullable Integer siteCount;
 
-  @Option(names = "--duration", paramLabel = "TIME", description = "Default: 10m.")
+  @Option(names = "--duration", paramLabel = "TIME", description = "How long to inject faults (default: 10m).")
   String duration = "10m";
 
   @Option(
       names = "--seed",
       paramLabel = "N",
-      description = "Fixes the faults and their victims (default: a random one).")
+      description = "The seed for the faults and their targets (default: a random one).")
   long seed = ThreadLocalRandom.current().nextInt(1_000_000);
 
   @Option(
       names = "--compression",
       paramLabel = "SPEC",
-      description = "That of the lossy calls (default: dgc).")
+      description = "The compression of the reducer's rounds (default: dgc).")
   String compression = "dgc";
 
-  @Option(names = "--peer-timeout", paramLabel = "TIME", description = "Default: 2s.")
+  @Option(names = "--peer-timeout", paramLabel = "TIME", description = "How long a worker may send nothing before it is evicted (default: 2s).")
   String peerTimeout = "2s";
 
   @Option(names = "--json", description = "Print the report as one JSON object.")

@@ -18,22 +18,22 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** Starts the soak's workers and coordinator, and puts all that they say in one queue. */
+/** Starts the soak test's workers and coordinator, and puts their output and exits in one queue. */
 final class SoakProcesses implements AutoCloseable {
-  /** In place of a rank. */
+  /** The pseudo-rank of the coordinator. */
   static final int COORDINATOR = -1;
 
-  /** These JVMs live for seconds, and many share a few cores. */
+  /** These JVMs live for only seconds, and many of them share a few cores. */
   private static final List<String> SMALL_JVM =
       List.of("-Xms16m", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData");
 
-  /** Something that a process has done. Its exit comes after all its lines. */
+  /** A line of output from a process, or its exit. The exit is queued after all its lines. */
   sealed interface Event {}
 
   /** A line of a worker's standard output. */
   record Said(int rank, String line, long atNs) implements Event {}
 
-  /** Any other line. */
+  /** A line of a worker's standard error, or any line from the coordinator. */
   record Logged(int rank, String line, long atNs) implements Event {}
 
   record Exited(int rank, int status) implements Event {}
@@ -95,7 +95,7 @@ final class SoakProcesses implements AutoCloseable {
                 "",
                 "GRADWIRE_ADVERTISE",
                 "",
-                // The Vector API is slow without the optimizing compiler.
+                // The Vector API is slow without the optimizing JIT compiler.
                 "GRADWIRE_KERNELS",
                 "scalar",
                 "GRADWIRE_THREADS",
@@ -131,9 +131,8 @@ final class SoakProcesses implements AutoCloseable {
   }
 
   /**
-   * The next event, or null after the timeout.
-   *
-   * @throws IllegalStateException if this JVM has been told to stop
+   * Returns the next event, or null after the timeout.
+   * @throws IllegalStateException if this JVM is shutting down
    */
   @Nullable Event poll(long timeoutMs) throws InterruptedException {
     Event event = events.poll(timeoutMs, TimeUnit.MILLISECONDS);

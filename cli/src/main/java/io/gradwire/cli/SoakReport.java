@@ -13,7 +13,7 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
-/** A soak's result, for people and for programs. */
+/** The result of a soak test, formatted as text or JSON. */
 record SoakReport(
     SoakPlan plan,
     Duration elapsed,

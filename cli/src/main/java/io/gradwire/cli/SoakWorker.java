@@ -8,14 +8,14 @@ import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
 
-/** A worker of the soak. It writes a line for each round, until it is killed or told to leave. */
+/** The main class of a soak test's worker. It prints a report for each round until it is killed or gets SIGTERM. */
 final class SoakWorker {
-  /** The last line of a worker that has left in good order. */
+  /** The last line of a worker that has left the group cleanly. */
   static final String LEFT = "left";
 
   private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(10);
 
-  /** Stands for computing, and leaves the cores some time to start JVMs. */
+  /** Simulates computation between rounds, and leaves the cores some time to start other JVMs. */
   private static final Duration REST = Duration.ofMillis(1);
 
   private final Communicator world = Communicator.fromEnvironment();
@@ -24,7 +24,7 @@ final class SoakWorker {
 
   private SoakWorker() {}
 
-  /** Takes the compression, and the folder for the ranks' checkpoints. */
+  /** The arguments are the compression spec and the folder for the ranks' checkpoints. */
   public static void main(String[] args) {
     Main.configureLogging();
     OwnWorkers.endWithParent();
@@ -32,7 +32,7 @@ final class SoakWorker {
       new SoakWorker().run(Compression.parse(args[0]), Path.of(args[1]));
     } catch (RuntimeException e) {
       e.printStackTrace(System.err);
-      // Without the hook, since a worker that has failed must not pass for one that has left.
+      // Skip the shutdown hook, so that a failure is not mistaken for a clean leave.
       Runtime.getRuntime().halt(1);
     }
   }
@@ -53,18 +53,18 @@ final class SoakWorker {
     stopped.complete(true);
   }
 
-  /** On SIGTERM, as {@code train} does it. */
+  /** Leaves the group on SIGTERM, as {@code train} does. */
   private void leave() {
     leaving = true;
     if (world.leave(TIME_TO_LEAVE)) {
-      // The line of the last round comes first.
+      // Wait until the last round's report has been printed.
       stopped.join();
       say(LEFT);
     }
     world.close();
   }
 
-  /** In one write, so that a kill cannot cut it. */
+  /** Prints with a single write, so that a kill cannot truncate the line. */
   private static void say(String line) {
     System.out.print(line + "\n");
     System.out.flush();

@@ -12,12 +12,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Locale;
 
-/**
- * A coordinator's sole right to its view file. The lock is on a file beside it, since each view
- * replaces the file itself, and the system frees it when the process dies.
- */
+/** A coordinator's exclusive lock on its state file. The lock is held on a separate file next to it, because each view replaces the state file. The operating system releases it when the process dies. */
 final class StateFile implements AutoCloseable {
-  /** Leaves room in a file's name for the port and the suffixes. */
+  /** Leaves room in the file name for the port and the suffixes. */
   private static final int MAX_JOB_CHARS = 100;
 
   private final FileChannel lock;
@@ -26,7 +23,7 @@ final class StateFile implements AutoCloseable {
     this.lock = lock;
   }
 
-  /** The file of a coordinator that was given none, in the working folder. */
+  /** The state file to use without {@code --state}, in the working directory. */
   static Path usual(String job, int port) {
     String name = URLEncoder.encode(job, UTF_8).replace("*", "%2A");
     return Path.of(
@@ -37,7 +34,7 @@ final class StateFile implements AutoCloseable {
             port));
   }
 
-  /** Checks now that views can be written, and not when the group first needs one. */
+  /** Takes the lock, and checks that the folder is writable now and not at the first view change. */
   static StateFile claim(Path file) {
     if (Files.exists(file) && !Files.isRegularFile(file)) {
       throw new IllegalArgumentException(

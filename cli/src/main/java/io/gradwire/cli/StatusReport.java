@@ -8,9 +8,9 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Collectors;
 
-/** A coordinator's status, for people and for programs. */
+/** A coordinator's status, formatted as text or JSON for {@code gradwire status}. */
 record StatusReport(Control.Status status) {
-  /** The rows of the view's members, whether the coordinator hears them or not. */
+  /** The rows of the view's members, including those that the coordinator has lost contact with. */
   List<Control.Row> members() {
     return status.rows().stream().filter(row -> row.state().matches("member|silent")).toList();
   }
@@ -89,13 +89,14 @@ record StatusReport(Control.Status status) {
               row.worker().site().isEmpty() ? "-" : row.worker().site()));
     }
     lines.addAll(paths());
-    // The texts came from the network, and must not steer a terminal.
+    // These strings came from the network, so replace control characters before a terminal sees
+    // them.
     return lines.stream()
         .map(line -> line.replaceAll("\\p{Cc}", "?"))
         .collect(Collectors.joining(System.lineSeparator()));
   }
 
-  /** A line for each member and path, with the higher ranks that it reaches that way. */
+  /** One line for each member and route, listing the higher ranks that it reaches by that route. */
   private List<String> paths() {
     Map<String, String> lines = new LinkedHashMap<>();
     for (PairPath pair : PairPath.among(members())) {

@@ -28,31 +28,31 @@ import org.jspecify.annotations.Nullable;
 final class Supervisor {
   private static final long LOOK_MS = 250;
 
-  /** One rank, through all its processes. */
+  /** The state of one rank, across restarts. */
   private static final class Place {
     final int rank;
     @Nullable Process process;
     int restarts;
     boolean succeeded;
 
-    /** The status of its last process that failed, and did not merely come too late. */
+    /** The exit status of this rank's last failed process, ignoring restarts that came too late. */
     int failure;
 
-    /** Whether its process is a restart that has not been seen as a member. */
+    /** Whether the current process is a restart that has not yet been seen as a member. */
     boolean outside;
 
     int admissionsAtRestart;
 
-    /** Whether a process of this rank failed as the leader, and no other has led since. */
+    /** Whether a process of this rank failed while it was the leader, and no other has led since. */
     boolean failedAsLeader;
 
     Place(int rank) {
       this.rank = rank;
     }
 
-    /** Given that this rank is the last leader, whether the process that led has failed. */
+    /** Whether the leader's process has failed, assuming that this rank is the last leader. */
     boolean hasFailedToLead() {
-      // A restart that has never been a member is not the process that led.
+      // A restart that has never been a member replaces a leader process that failed.
       return failedAsLeader || outside || (process == null && !succeeded);
     }
   }
@@ -65,12 +65,12 @@ final class Supervisor {
   private final List<Place> places = new ArrayList<>();
   private final BlockingQueue<Place> exits = new LinkedBlockingQueue<>();
 
-  /** Failed workers, whose restart depends on how a leader that has closed will exit. */
+  /** Failed workers whose restart depends on the exit status of a leader that has closed. */
   private final List<Place> undecided = new ArrayList<>();
 
   private @Nullable Place lastFailed;
 
-  /** When a restart was first seen to be too late. */
+  /** When a worker was first seen to have missed the job's end. */
   private @Nullable Long lateSinceNs;
 
   /** {@code starter} starts a rank's process in {@code processes}. */
@@ -91,7 +91,7 @@ final class Supervisor {
     }
   }
 
-  /** Runs the job, and returns 0 or the status of the worker whose failure stopped it. */
+  /** Runs the job. Returns 0, or the exit status of the worker whose failure stopped it. */
   int run() throws InterruptedException {
     boolean outlivesLosses = isElastic() || maxRestarts > 0;
     if (outlivesLosses) {
@@ -160,9 +160,7 @@ final class Supervisor {
     return isElastic() ? coordinator.leader() : Control.Leader.NONE;
   }
 
-  /**
-   * The leader, if it has closed as the one that exports the model and is not known to have failed.
-   */
+  /** The leader, if it has reported that it finished the job and is not known to have failed. */
   private Optional<Place> finisher() throws InterruptedException {
     Control.Leader leader = leader();
     return places.stream()
@@ -177,10 +175,7 @@ final class Supervisor {
         && finisher().filter(leader -> leader != ended && !leader.succeeded).isPresent();
   }
 
-  /**
-   * Forgets a leader's failure once another worker leads, or its group has ended without its
-   * restart.
-   */
+  /** Clears a leader's failure once another worker leads, or once the group has ended before the restarted leader could join. */
   private void noteLeader() throws InterruptedException {
     for (Place place : places) {
       if (place.failedAsLeader) {
@@ -196,7 +191,7 @@ final class Supervisor {
     place.process.onExit().thenRun(() -> exits.add(place));
   }
 
-  /** Deals with a process that has ended, and returns whether the job goes on. */
+  /** Handles a worker's exit, and returns whether the job continues. */
   private boolean settle(Place place) throws InterruptedException {
     Process process = processOf(place);
     place.process = null;
@@ -215,7 +210,7 @@ final class Supervisor {
     if (!restarts && !(finished && late) && remaining() < minMembers) {
       return false;
     }
-    // A wrapper's orphan could go on holding the rank.
+    // If the process was a wrapper script, its orphaned child could still hold the rank.
     processes.end(process);
     if (restarts) {
       restart(place);
@@ -251,15 +246,12 @@ final class Supervisor {
     }
   }
 
-  /** Both are needed, since a program may form one group after another. */
+  /** Whether the job is over. The end of a group is not enough, because a program may form several groups in turn. */
   private boolean isOver() throws InterruptedException {
     return places.stream().anyMatch(place -> place.succeeded) && coordinator.hasEnded();
   }
 
-  /**
-   * Ends the restarts and the frozen workers that have missed the job's end. The grace is for a
-   * worker whose short membership fell between two looks at a status.
-   */
+  /** Terminates restarted and frozen workers that have missed the job's end. The grace period protects a worker whose brief membership fell between two status queries. */
   private void endLateRestarts() throws InterruptedException {
     List<Place> outside =
         places.stream()
@@ -284,7 +276,7 @@ final class Supervisor {
         .toList();
   }
 
-  /** The workers that run or have succeeded. */
+  /** The number of workers that are running or have succeeded. */
   private long remaining() {
     return places.stream().filter(place -> place.succeeded || place.process != null).count();
   }
@@ -303,7 +295,7 @@ final class Supervisor {
     return "rank " + place.rank + " exited with status " + place.failure;
   }
 
-  /** Exits are no news when this process has been told to stop them all. */
+  /** Prints a message, unless the launcher is shutting down and exits are expected. */
   private void say(String news) {
     if (!processes.isClosed()) {
       System.err.println("gradwire: " + news);

@@ -6,7 +6,7 @@ import io.gradwire.cli.internal.wan.SweepRun;
 import java.io.PrintWriter;
 import org.jspecify.annotations.Nullable;
 
-/** A bar of cells, with a line over it for each that starts or fails, or under JSON that ends. */
+/** Shows a sweep's progress in a bar. Above the bar it prints a line for each cell that fails, and for each that starts or, with {@code --json}, ends. */
 final class SweepProgress implements SweepRun.Observer, AutoCloseable {
   private final PrintWriter out;
   private final PrintWriter err;

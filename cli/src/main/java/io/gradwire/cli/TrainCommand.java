@@ -28,7 +28,7 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = "Train a network on real data, and report its accuracy, bytes and time.")
 final class TrainCommand implements Callable<Integer> {
-  /** Within the 30 s that Kubernetes and the clouds give between SIGTERM and SIGKILL. */
+  /** Shorter than the 30 s that Kubernetes and cloud providers allow between SIGTERM and SIGKILL. */
   private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(20);
 
   /** The JVM's exit status after SIGTERM. */
@@ -43,7 +43,7 @@ final class TrainCommand implements Callable<Integer> {
       paramLabel = "TIME",
       split = ",",
       description =
-          "The least time of a step: one for all workers, or one for each, as in 200ms,600ms.")
+          "The minimum step time, to emulate slow workers: one for all, or one for each, as in 200ms,600ms.")
   List<String> paces = new ArrayList<>();
 
   @Option(names = "--json", description = "Print the report as one JSON object.")
@@ -61,7 +61,7 @@ final class TrainCommand implements Callable<Integer> {
       group.workers = 1;
     }
     if (group.startsWorkers()) {
-      // Here, so that a bad file or batch size is reported once and not by every worker.
+      // Validate here, so that a bad file or batch size is reported once and not by every worker.
       int workers = group.workerCount();
       LocalJob job = group.job(servers);
       options.requireSuited(job.settings());
@@ -76,7 +76,7 @@ final class TrainCommand implements Callable<Integer> {
       Settings settings = Gateway.of(world).settings();
       options.requireSuited(settings);
       TrainingPlan plan = options.plan(choice, world.size(), json);
-      // Only a last stage knows the loss.
+      // Only the last stage of a pipeline knows the loss.
       BooleanSupplier shows = () -> world.view().index() == plan.stages() - 1;
       TrainingResult result;
       boolean reports;
@@ -97,18 +97,18 @@ final class TrainCommand implements Callable<Integer> {
       return result.weightsAgree() ? 0 : 1;
     } catch (IllegalStateException | GradwireException e) {
       if (terminated) {
-        // That calls fail after leaving is no news.
+        // Calls are expected to fail after this worker has left.
         return TERMINATED;
       }
       throw e;
     }
   }
 
-  /** On SIGTERM, between two steps. The trainer's next step then finds that it has left. */
+  /** On SIGTERM, leaves the group between two steps. The trainer's next step then fails. */
   private void leave(Communicator world) {
     terminated = true;
     if (options.servers.areUsed()) {
-      // No member is at hand to take its residuals.
+      // With parameter servers there is no other member to hand the residuals over to.
       world.close();
     } else if (Member.of(world).isIntact()) {
       world.leave(TIME_TO_LEAVE);
@@ -141,8 +141,7 @@ final class TrainCommand implements Callable<Integer> {
       spec.commandLine()
           .getErr()
           .println(
-              "gradwire: aqsgd sends a sample's activations whole the first time, and this run sees"
-                  + " none twice; lower --samples, raise --steps, or use direct");
+              "gradwire: aqsgd compresses a sample's activations only from its second use, and this run uses no sample twice; lower --samples, raise --steps, or use direct");
     }
   }
 }

@@ -21,12 +21,12 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParseResult;
 
-/** The flags that say what {@code train} learns and how, and the plan that they make. */
+/** The flags that select the model, data and hyperparameters of {@code train}. They produce its training plan. */
 final class TrainOptions {
   private static final int USUAL_BATCH = 64;
   private static final int USUAL_DENSE_STEPS = 4;
 
-  /** WordNet has more examples than this, so there is no need to load it in order to check. */
+  /** WordNet has more examples than this, so a smaller global batch fits without loading it to check. */
   private static final int SURELY_FITS = 50_000;
 
   private static final int MAX_COUNT = 1_000_000_000;
@@ -37,7 +37,7 @@ final class TrainOptions {
       names = "--compression",
       paramLabel = "SPEC",
       description =
-          "Such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or int4"
+          "The compression spec, such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or int4"
               + " with adam; int4:feedback=false if sharded; none for one replica of lm).")
   @Nullable String compression;
 
@@ -50,7 +50,7 @@ final class TrainOptions {
   @Option(
       names = "--weights",
       paramLabel = "SPEC",
-      description = "How sharded weights are gathered (default: int8).")
+      description = "The compression for gathering sharded weights (default: int8).")
   @Nullable String weights;
 
   @Option(
@@ -77,7 +77,7 @@ final class TrainOptions {
   @Option(
       names = "--steps",
       paramLabel = "N",
-      description = "Default: 800 on WordNet, 1200 on images; 512 for lm.")
+      description = "Training steps (default: 800 on WordNet, 1200 on images; 512 for lm).")
   @Nullable Integer steps;
 
   @Option(
@@ -90,32 +90,32 @@ final class TrainOptions {
       names = "--lr",
       paramLabel = "X",
       description =
-          "The first learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
+          "The initial learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
   @Nullable Double rate;
 
   @Option(
       names = "--seed",
       paramLabel = "N",
-      description = "Fixes the first weights and the order of examples (default: 1).")
+      description = "The seed for the initial weights and the example order (default: 1).")
   long seed = 1;
 
   @Option(
       names = "--validate",
-      description = "Test on examples held out of the training set, as tuning should.")
+      description = "Test on a validation split of the training set; use this when tuning.")
   boolean validate;
 
   @Option(
       names = "--dense-steps",
       paramLabel = "N",
       description =
-          "Dense steps to time afterwards, for the speed-up (default: 4, or 0 with --json or"
+          "Uncompressed steps to time after training, to compute the speed-up (default: 4, or 0 with --json or"
               + " servers).")
   @Nullable Integer denseSteps;
 
   @Option(
       names = "--checkpoint",
       paramLabel = "DIR",
-      description = "Save the model and the residuals there, and resume from there.")
+      description = "Save the model and the residuals in this folder, and resume from it.")
   @Nullable Path checkpoint;
 
   @Option(
@@ -127,7 +127,7 @@ final class TrainOptions {
   @Option(
       names = "--stop-at",
       paramLabel = "N",
-      description = "End after this step, for a later run to go on from --checkpoint.")
+      description = "Stop after this step; a later run can resume from --checkpoint.")
   @Nullable Integer stopAt;
 
   @Option(
@@ -140,7 +140,7 @@ final class TrainOptions {
 
   @Mixin LanguageOptions language;
 
-  /** A workload, with the steps and the rate that suit it. */
+  /** A workload with its default number of steps and learning rate. */
   record Choice(Workload workload, int steps, double rate) {}
 
   private void checkServers() {
@@ -152,14 +152,13 @@ final class TrainOptions {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "%s splits the model among the workers, but a worker of servers holds all of it;"
-                  + " leave out that or the servers",
+              "%s splits the model among the workers, but with parameter servers each worker holds all of it; leave out that flag or the servers",
               sharded ? "--sharded" : "--stages"));
     }
     Codecs.requireFrames(replicaOptions(1).compression());
   }
 
-  /** Refuses what cannot work in a job with these settings. */
+  /** Rejects flags that cannot work in a job with these settings. */
   void requireSuited(Settings settings) {
     if (language.stages > 1 && settings.isElastic()) {
       throw new IllegalArgumentException(
@@ -179,7 +178,7 @@ final class TrainOptions {
     }
   }
 
-  /** Refuses a bad file or a plan that does not fit, and loads the data only if it has to. */
+  /** Rejects a bad data file, or a plan that does not fit the data or the workers. Loads the data only if the check needs it. */
   void requireFit(int workers) {
     if (isLanguageModel()
         || data != null
@@ -244,7 +243,7 @@ final class TrainOptions {
       throw new IllegalArgumentException("--model is \"" + model + "\"; write mlp or lm");
     }
     language.check(isLanguageModel(), given);
-    // Parses the specs, before any worker starts.
+    // Parse the specs now, so that a bad one fails before any worker starts.
     language.pipeline(replicaOptions(1).compression());
     if (isLanguageModel() && optimizer() != Optimizer.ADAM) {
       throw new IllegalArgumentException("--model lm trains only with adam; leave out --optimizer");

@@ -14,7 +14,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.function.BiConsumer;
 
-/** A training run's result, for people and for programs. */
+/** The result of {@code train}, formatted as text or JSON. */
 record TrainingReport(
     String model, Workload workload, TrainingPlan plan, Settings settings, TrainingResult result) {
   private static final int SHORT_HASH = 16;

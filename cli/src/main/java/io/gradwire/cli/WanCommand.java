@@ -25,8 +25,7 @@ import picocli.CommandLine.Spec;
     name = "wan",
     sortOptions = false,
     description =
-        "Sweep links, workers and specs over training and all-reduce, into CSV files and an HTML"
-            + " report. The same command resumes a sweep that was interrupted.")
+        "Benchmark training and all-reduce for each combination (cell) of link, worker count and spec, and write CSV files and an HTML report. Run the same command again to resume.")
 final class WanCommand implements Callable<Integer> {
   private static final List<String> USUAL_LINKS =
       List.of("20mbit,50ms", "100mbit,50ms", "500mbit,50ms");
@@ -87,45 +86,45 @@ final class WanCommand implements Callable<Integer> {
       description = "A folder of MNIST-style IDX files (default: WordNet's definitions).")
   @Nullable Path data;
 
-  @Option(names = "--steps", paramLabel = "N", description = "Of a training run (default: 100).")
+  @Option(names = "--steps", paramLabel = "N", description = "Steps in a training run (default: 100).")
   @Nullable Integer steps;
 
   @Option(
       names = "--budget",
       paramLabel = "TIME",
       description =
-          "Cut a run short where its bytes alone would need longer on its link (default: 6s, or no"
+          "Shorten a training run if sending its bytes would take longer than this (default: 6s, or no"
               + " limit with --steps).")
   @Nullable String budget;
 
   @Option(
       names = "--points",
       paramLabel = "N",
-      description = "How often a run's test accuracy is taken, at most (default: 4).")
+      description = "The maximum number of times to measure a run's test accuracy (default: 4).")
   int points = 4;
 
   @Option(
       names = "--seed",
       paramLabel = "N",
-      description = "Fixes the first weights and the order of examples (default: 1).")
+      description = "The seed for the initial weights and the example order (default: 1).")
   long seed = 1;
 
   @Option(
       names = {"-b", "--minbytes"},
       paramLabel = "SIZE",
-      description = "The first size to all-reduce (default: 4K, or the last if that is less).")
+      description = "The smallest size to all-reduce (default: 4K, or --maxbytes if that is less).")
   @Nullable String first;
 
   @Option(
       names = {"-e", "--maxbytes"},
       paramLabel = "SIZE",
-      description = "The last size (default: 1M, or the first if that is more).")
+      description = "The largest size to all-reduce (default: 1M, or --minbytes if that is more).")
   @Nullable String last;
 
   @Option(
       names = {"-f", "--stepfactor"},
       paramLabel = "N",
-      description = "Multiply the size by this (default: 16).")
+      description = "The factor between one size and the next (default: 16).")
   int factor = 16;
 
   @Option(
@@ -137,7 +136,7 @@ final class WanCommand implements Callable<Integer> {
   @Option(
       names = "--timeout",
       paramLabel = "TIME",
-      description = "The most that a cell may take (default: 3m and four times a high estimate).")
+      description = "The time limit for each cell (default: 3m plus four times its estimated time).")
   @Nullable String timeout;
 
   @Option(names = "--json", description = "Print one JSON object for each cell.")
@@ -167,7 +166,7 @@ final class WanCommand implements Callable<Integer> {
       try (SweepProgress progress = new SweepProgress(output, err, json, run.done(), all)) {
         run.run(launcher, progress);
       } catch (CancellationException e) {
-        // The signal decides the exit status.
+        // The JVM is shutting down, so the signal determines the exit status.
         return 1;
       } finally {
         running = false;

@@ -1,4 +1,4 @@
-/** The {@code gradwire} command: flags, processes and reports. Not a library. */
+/** The {@code gradwire} command: flags, child processes and reports. It may use the library modules and the workloads, and is not a library itself. */
 @NullMarked
 package io.gradwire.cli;
 

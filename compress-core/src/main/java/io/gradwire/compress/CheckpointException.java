@@ -1,9 +1,6 @@
 package io.gradwire.compress;
 
-/**
- * A checkpoint is damaged, too new, or was saved by something else than what is to restore it. No
- * state has changed.
- */
+/** Thrown when a checkpoint is damaged, has a newer format, or does not match the object that is restoring it. No state has changed. */
 public final class CheckpointException extends IllegalArgumentException {
   public CheckpointException(String message) {
     super(message);

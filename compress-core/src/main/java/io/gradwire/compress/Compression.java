@@ -7,11 +7,7 @@ import io.gradwire.compress.internal.spec.Glob;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A codec with its options, parsed from {@code name[:key=value,...]}: for example {@code none},
- * {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Rules may follow, which give parts to
- * other codecs: {@code int8; *norm*=none; embed*=topk}. Immutable.
- */
+/** A codec with its options, parsed from {@code name[:key=value,...]}: for example {@code none}, {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Rules may follow, which assign some parts of the layout to other codecs: {@code int8; *norm*=none; embed*=topk}. Immutable. */
 public final class Compression {
   private final CodecSpec spec;
 
@@ -39,21 +35,19 @@ public final class Compression {
   }
 
   /**
-   * This compression with one option of its first codec replaced. The rules stay.
+   * Returns a copy with one option of the first codec replaced, and the same rules.
    *
-   * @throws IllegalArgumentException if the codec has no such option, or the value is wrong
+   * @throws IllegalArgumentException if the codec has no such option, or the value is invalid
    */
   public Compression with(String option, String value) {
     return new Compression(spec.with(option, value));
   }
 
   /**
-   * This compression with one more rule. The first rule that matches a compressed part takes it,
-   * and making a compressor or reducer fails if a rule matches none.
+   * Returns a copy with one more rule. Each compressed part uses the first rule that matches its name. Creating a compressor or reducer fails if a rule matches no part.
    *
-   * @param pattern covers a part's whole name, in its case, with {@code *} and {@code ?}
-   * @throws IllegalArgumentException if {@code other} has rules, or only one of the two is {@code
-   *     dgc} and {@code other} is not {@code none}
+   * @param pattern must match a part's whole name; case-sensitive, with the wildcards {@code *} and {@code ?}
+   * @throws IllegalArgumentException if {@code other} has rules, or only one of the two is {@code dgc} and {@code other} is not {@code none}
    */
   public Compression withRule(String pattern, Compression other) {
     return new Compression(RuledSpec.add(spec, new Glob(pattern), other.spec));

@@ -3,13 +3,9 @@ package io.gradwire.compress;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.nio.ByteBuffer;
 
-/**
- * The bytes of one compressed tensor. Other implementations than this library's are refused. A
- * frame from {@link Compressor#compress} belongs to that compressor, so copy it to keep it past the
- * next step.
- */
+/** The bytes of one compressed tensor. Do not implement this interface: gradwire accepts only its own frames. A frame from {@link Compressor#compress} belongs to that compressor, so copy it to keep it past the next step. */
 public interface Frame {
-  /** Makes a frame from a copy of bytes that {@link #toByteArray} or {@link #read} gave. */
+  /** Creates a frame from bytes obtained with {@link #toByteArray} or {@link #read}, and copies them. */
   static Frame of(byte[] bytes) {
     PagedFrame frame = new PagedFrame();
     frame.resize(bytes.length);
@@ -20,7 +16,7 @@ public interface Frame {
   /** The size in bytes, header included. */
   long size();
 
-  /** Fills the rest of a buffer with the frame's bytes from {@code offset} on. */
+  /** Fills the buffer's remaining space with the frame's bytes, starting at {@code offset}. */
   void read(long offset, ByteBuffer to);
 
   /**

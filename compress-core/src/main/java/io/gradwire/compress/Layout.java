@@ -16,7 +16,7 @@ public final class Layout {
   public enum Kind {
     /** A gradient that goes through the codec. */
     COMPRESSED,
-    /** A gradient that is sent whole and exactly. Weights and momentum still apply. */
+    /** A gradient that is sent uncompressed. Weights and momentum still apply. */
     DENSE,
     /** Not a gradient, such as a batch norm's running mean: a plain mean with no momentum. */
     STATISTIC,
@@ -47,7 +47,7 @@ public final class Layout {
       return name;
     }
 
-    /** Its dimensions, of which a scalar has none. */
+    /** The part's dimensions, empty for a scalar. */
     public List<Long> shape() {
       return shape;
     }
@@ -56,12 +56,12 @@ public final class Layout {
       return kind;
     }
 
-    /** The number of elements before it. */
+    /** The index of the part's first element in the flat tensor. */
     public long offset() {
       return offset;
     }
 
-    /** The number of elements in it. */
+    /** The number of elements in the part. */
     public long length() {
       return length;
     }
@@ -160,7 +160,7 @@ public final class Layout {
       return add(name, kind, false, shape);
     }
 
-    /** Adds a part whose first dimension varies fastest, as in Fortran. Low-rank codecs care. */
+    /** Adds a part whose first dimension varies fastest, as in Fortran. The order matters to low-rank codecs. */
     public Builder addColumnMajor(String name, Kind kind, long... shape) {
       return add(name, kind, true, shape);
     }

@@ -7,12 +7,9 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A flat view of numbers that live in one or more arrays, buffers or ranges of GPU memory. It never
- * copies them: the caller owns the memory, and leaves it alone while a call of this library uses
- * the tensor.
+ * A flat view of numbers that live in one or more arrays, buffers or ranges of GPU memory. It never copies them: the caller owns the memory, and must not touch it while a gradwire call uses the tensor.
  *
- * <p>Get instances from the static methods; other implementations are refused. Threads may read and
- * write disjoint ranges at once.
+ * <p>Get instances from the static methods; gradwire rejects other implementations. Threads may read and write disjoint ranges at once.
  */
 public interface Tensor {
   /** Views a whole array. */
@@ -40,11 +37,9 @@ public interface Tensor {
   }
 
   /**
-   * Views GPU memory of the device's primary context, which is the one that frameworks use. Each
-   * use of the tensor, on any thread, comes after the work that the stream holds by then. When a
-   * call has returned, or its future has completed, any stream sees its result.
+   * Views GPU memory of the device's primary context, which is the one that frameworks use. Each use of the tensor, on any thread, is ordered after the work already queued on the stream. Once a call has returned, or its future has completed, every stream sees its result.
    *
-   * @param device the GPU's number, as CUDA counts them
+   * @param device the CUDA device ordinal
    * @param length in elements
    * @param stream a {@code CUstream} or {@code cudaStream_t}, which must outlive the tensor's use
    * @throws IllegalStateException if gradwire-cuda-kernels or a driver is missing, saying which
@@ -71,7 +66,7 @@ public interface Tensor {
   /** Views a range of this tensor. */
   Tensor slice(long offset, long length);
 
-  /** Views this tensor as {@code parts} ranges, of which the first may be one element longer. */
+  /** Splits this tensor into {@code parts} views of nearly equal length. If the length does not divide evenly, the first views are one element longer. */
   default List<Tensor> split(int parts) {
     if (parts < 1) {
       throw new IllegalArgumentException(

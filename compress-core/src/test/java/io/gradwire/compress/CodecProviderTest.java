@@ -23,7 +23,7 @@ class CodecProviderTest {
 
   @TempDir Path folder;
 
-  /** Rounds to a byte, unless an option asks for a fault. */
+  /** Rounds each value to a byte, unless an option injects a fault. */
   public static class Rounding implements CodecProvider {
     @Override
     public String name() {
@@ -73,17 +73,17 @@ class CodecProviderTest {
     }
   }
 
-  public static final class Twin extends Rounding {}
+  public static final class DuplicateName extends Rounding {}
 
-  public static final class Impostor extends Rounding {
+  public static final class BuiltInName extends Rounding {
     @Override
     public String name() {
       return "topk";
     }
   }
 
-  /** Sends nothing, and counts its encodings. One of its restores fails with an error. */
-  public static final class Faltering implements CodecProvider {
+  /** A codec that sends nothing and counts its encodings. A chosen call of restore throws an error. */
+  public static final class FailingRestore implements CodecProvider {
     static final AtomicLong RESTORES_LEFT = new AtomicLong();
 
     @Override
@@ -132,14 +132,14 @@ class CodecProviderTest {
 
   @Test
   void anErrorAtAnyPointOfARestoreChangesNothing() throws IOException {
-    provide("Faltering");
+    provide("FailingRestore");
     try (Compressor compressor = Compression.parse("falter").compressor(Layout.flat(2))) {
       compressor.save(folder.resolve("start"));
       compressor.compress(Tensor.wrap(new float[] {1, 2}));
       compressor.save(folder.resolve("before"));
-      // Two checks ask the codec, and then the state is taken.
+      // A restore calls the codec twice to validate the state, and once to load it.
       for (int call = 1; call <= 3; call++) {
-        Faltering.RESTORES_LEFT.set(call);
+        FailingRestore.RESTORES_LEFT.set(call);
         assertThatThrownBy(() -> compressor.restore(folder.resolve("start"))).hasMessage("planted");
         compressor.save(folder.resolve("after"));
         assertThat(folder.resolve("after")).hasSameBinaryContentAs(folder.resolve("before"));
@@ -200,21 +200,21 @@ class CodecProviderTest {
 
   @Test
   void brokenProvidersAreNamedAndSpoilNoOther() throws IOException {
-    provide("Missing", "Impostor", "Rounding");
+    provide("Missing", "BuiltInName", "Rounding");
     assertThat(Compression.parse("topk").options()).containsKey("density");
     assertThat(Compression.parse("round").options()).containsKey("fault");
     assertThatThrownBy(() -> Compression.parse("rond"))
         .hasMessageContainingAll(
             "did you mean round?",
             "$Missing not found",
-            "$Impostor cannot be used",
+            "$BuiltInName cannot be used",
             "belongs to a built-in codec");
   }
 
   @Test
   void twoProvidersOfOneNameAreAnError() throws IOException {
-    provide("Rounding", "Twin");
+    provide("Rounding", "DuplicateName");
     assertThatThrownBy(() -> Compression.parse("round"))
-        .hasMessageContainingAll("$Rounding", "$Twin", "rename one");
+        .hasMessageContainingAll("$Rounding", "$DuplicateName", "rename one");
   }
 }

@@ -24,7 +24,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** Saving, restoring and absorbing what a codec has not sent yet. */
+/** Saving and restoring a codec's residuals, and adding them to another codec's. */
 class CodecStateTest {
   private static final String DGC = "dgc:momentum=0.5,density=0.25,bits=32";
   private static final Layout AB = Layout.builder().add("a", 2).add("b", 2).build();
@@ -159,7 +159,7 @@ class CodecStateTest {
         assertRefused(codec, state, "\"velocity/b\" holds NaN or infinity");
       }
       assertRefused(codec, withoutTensors(1).put("residual/a", good), "no entry \"velocity/a\"");
-      assertRefused(codec, withoutTensors(1).put("velocity/a", good), "no place", "velocity/a");
+      assertRefused(codec, withoutTensors(1).put("velocity/a", good), "no state", "velocity/a");
       assertRefused(codec, withoutTensors(1).put("residual/a", good.slice(0, 1)), "1 elements");
       assertRefused(codec, withoutTensors(-1), "-1 steps");
     }
@@ -234,7 +234,7 @@ class CodecStateTest {
     }
   }
 
-  /** Never regenerate the file: users hold ones like it. */
+  /** Never regenerate the file: it stands for checkpoints that users have saved. */
   @Test
   void aVersionOneFileRestoresForEver() throws IOException {
     Path file = folder.resolve("old");

@@ -37,7 +37,7 @@ class FrameSizeTest {
           Frame frame = compressor.compress(Tensor.wrap(Samples.gaussian(random, length)));
           assertThat(frame.size() - FrameHeader.BYTES)
               .as("length %d", length)
-              // A lone element takes a byte beside its block's step.
+              // A single element takes one byte in addition to its block's step.
               .isLessThanOrEqualTo(length == 1 ? 5 : 4L * length);
         }
       }

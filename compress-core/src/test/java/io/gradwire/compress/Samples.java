@@ -8,7 +8,7 @@ import java.util.List;
 import java.util.Random;
 import java.util.stream.IntStream;
 
-/** Inputs and small steps that the tests share. */
+/** Test inputs and compressor shortcuts that the tests share. */
 public final class Samples {
   private Samples() {}
 

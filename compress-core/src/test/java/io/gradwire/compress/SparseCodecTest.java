@@ -17,7 +17,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class SparseCodecTest {
-  /** Deep Gradient Compression as its equations read, with a full sort. */
+  /** A direct implementation of the equations of Deep Gradient Compression, with a full sort. */
   private static final class Textbook {
     private final float[] u;
     private final float[] v;
@@ -234,7 +234,7 @@ class SparseCodecTest {
     }
   }
 
-  /** Users may store frames, so these bytes must decode to these values for ever. */
+  /** Users may store frames, so these bytes must always decode to these values. */
   @Test
   void versionOneFramesStayReadable() {
     float[] gradient = new float[40];

@@ -22,7 +22,7 @@ class ArchitectureIT {
           .withImportOption(location -> !location.contains("/test-classes/"))
           .importPackages("io.gradwire");
 
-  /** From the bottom up. */
+  /** The modules, from the lowest layer up. */
   private static final List<List<String>> MODULES =
       List.of(
           List.of("io.gradwire.compress.."),
@@ -161,7 +161,7 @@ class ArchitectureIT {
     return ALL.stream().filter(ArchitectureIT::isApi).toList();
   }
 
-  /** Every name here is a promise to users, so adding one should be a decision. */
+  /** Every type listed here is a commitment to users, so adding one should be deliberate. */
   @Test
   void thePublicSurfaceIsThis() {
     assertThat(api())
@@ -184,7 +184,7 @@ class ArchitectureIT {
                 .split("\\s+"));
   }
 
-  /** A record's constructor would break with each new component. */
+  /** Adding a component to a public record would break callers of its constructor. */
   @Test
   void noPublicTypeIsARecord() {
     assertThat(api()).noneMatch(JavaClass::isRecord);

@@ -20,7 +20,7 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The archive, unpacked outside the checkout, and started through a link with no build tools. */
+/** Tests the release archive, unpacked outside the checkout and started through a symbolic link with no build tools. */
 class ArchiveIT {
   @TempDir static Path folder;
   private static Path home;
@@ -52,7 +52,7 @@ class ArchiveIT {
     }
   }
 
-  /** JUnit would warn of each link that it deletes. */
+  /** Deletes the symbolic links, because JUnit would warn about each one. */
   @AfterAll
   static void unlink() throws IOException {
     if (tools != null) {
@@ -76,7 +76,7 @@ class ArchiveIT {
             .toList());
   }
 
-  /** In JVMs with no options but the script's. */
+  /** The JVMs get only the script's own options. */
   @Test
   void theMainJobEndsWithItsReportAndWritesNothingWhereItWasUnpacked() throws Exception {
     List<Path> unpacked = Checkout.files(home);
@@ -144,7 +144,7 @@ class ArchiveIT {
     }
   }
 
-  /** A jar that holds copies of other libraries has their poms too. */
+  /** A jar that bundles other libraries also contains their poms. */
   @Test
   void theNoticeNamesTheLibrariesInsideOtherJars() throws Exception {
     String notice = Files.readString(home.resolve("NOTICE")).toLowerCase(Locale.ROOT);
@@ -159,7 +159,7 @@ class ArchiveIT {
     assertThat(copies).contains("snakeyaml").filteredOn(name -> !notice.contains(name)).isEmpty();
   }
 
-  /** An entry of NOTICE begins with its jars' names, without their versions. */
+  /** Each entry of NOTICE begins with its jars' names, without versions. */
   @Test
   void theNoticeCoversEveryJarAndItsLicencesAreThere() throws Exception {
     assertThat(home.resolve("LICENSE")).hasSameTextualContentAs(Checkout.ROOT.resolve("LICENSE"));

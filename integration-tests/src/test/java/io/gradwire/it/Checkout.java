@@ -14,13 +14,13 @@ import javax.xml.xpath.XPathFactory;
 import org.w3c.dom.NodeList;
 import org.xml.sax.SAXException;
 
-/** What this build has made, as its poms tell. */
+/** Lists the artifacts of this build, by reading its poms. */
 final class Checkout {
   static final Path ROOT = Path.of(System.getProperty("project.root"));
   static final String VERSION = select(ROOT.resolve("pom.xml"), "/project/version").get(0);
 
   record Artifact(String name, Path folder) {
-    /** The pom that users get. */
+    /** The published pom. */
     Path pom() {
       Path rewritten = folder.resolve("target/published.pom");
       return Files.exists(rewritten) ? rewritten : folder.resolve("pom.xml");
@@ -41,7 +41,7 @@ final class Checkout {
 
   private Checkout() {}
 
-  /** What a release holds: the parent, and every module that is not marked as unpublished. */
+  /** The artifacts of a release: the parent, and every module that is not marked as unpublished. */
   static List<Artifact> published() {
     return Stream.concat(
             Stream.of(ROOT),
@@ -59,7 +59,7 @@ final class Checkout {
     return select(folder.resolve("pom.xml"), xpath);
   }
 
-  /** The text of each element that matches. */
+  /** The text of each element that matches the XPath. */
   static List<String> select(Path xml, String xpath) {
     try {
       NodeList nodes =
@@ -87,7 +87,7 @@ final class Checkout {
     }
   }
 
-  /** The files at any depth. */
+  /** All files under the folder, recursively. */
   static List<Path> files(Path folder) throws IOException {
     try (Stream<Path> entries = Files.walk(folder)) {
       return entries.filter(Files::isRegularFile).sorted().toList();

@@ -11,11 +11,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 
-/**
- * A user's program that outlives losses. It counts the group's workers, round after round, and says
- * when they change and now and then how far it is. The group ends in the round in which one of them
- * sees the file {@code args[0]}. Further files make further groups.
- */
+/** A user program that survives lost workers. Each round counts the group's members. It prints the members when they change, and the round number periodically. The group ends in the round in which any worker sees the file {@code args[0]}. Each further argument forms another group in the same way. */
 public final class Counting {
   private static final Duration COMPUTING = Duration.ofMillis(5);
 

@@ -9,7 +9,7 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Groups that outlive their members. Where the peer timeout is an hour, nobody may wait for it. */
+/** Tests groups that survive the loss of members. A peer timeout of an hour checks that recovery does not wait for it. */
 class ElasticIT {
   @TempDir Path folder;
 

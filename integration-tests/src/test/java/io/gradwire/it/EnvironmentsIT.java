@@ -19,7 +19,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** A user's program with another Netty, locale, resolver or launcher than the usual. */
+/** Tests a user program with a different Netty version, locale, resolver or launcher. */
 class EnvironmentsIT {
   private static final String SECRET = "a secret, so that the workers speak TLS";
 
@@ -43,7 +43,7 @@ class EnvironmentsIT {
     return command;
   }
 
-  /** Puts some jars of Netty 4.1 first on the class path, and takes some of 4.2 off it. */
+  /** Puts some Netty 4.1 jars first on the class path, and removes some 4.2 jars. */
   private static List<String> withOldNetty(String added, String removed) throws Exception {
     List<String> command = program();
     int at = command.indexOf("-cp") + 1;
@@ -79,7 +79,7 @@ class EnvironmentsIT {
     }
   }
 
-  /** Spring Boot replaces every jar, Spark's come first, and Maven replaces only those in use. */
+  /** Spring Boot replaces every Netty jar, Spark puts its own first, and Maven replaces only those in use. */
   @ParameterizedTest
   @ValueSource(strings = {"", SECRET})
   void workersOnNetty41AloneOrMixedWith42WorkTogether(String secret) throws Exception {
@@ -116,7 +116,7 @@ class EnvironmentsIT {
   void aBatchScriptThatForgetsSrunIsToldSo() throws Exception {
     variables.putAll(Map.of("SLURM_JOB_ID", "77", "SLURM_PROCID", "0", "SLURM_NTASKS", "4"));
     Run placedBySlurm = start(program());
-    // With a rank of its own it may have peers elsewhere, so it waits for them.
+    // A process with an explicit rank may have peers on other machines, so it waits for them.
     variables.putAll(Map.of("RANK", "0", "WORLD_SIZE", "4", "GRADWIRE_JOIN_TIMEOUT", "100ms"));
     Run placedByHand = start(program());
 

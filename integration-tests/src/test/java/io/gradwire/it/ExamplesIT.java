@@ -29,7 +29,7 @@ class ExamplesIT {
 
   @TempDir static Path folder;
 
-  /** One run of Maven builds them all, under a pom that only lists them. */
+  /** Builds all examples in one Maven run, under an aggregator pom. */
   @BeforeAll
   static void build() throws Exception {
     StringBuilder modules = new StringBuilder();
@@ -86,10 +86,7 @@ class ExamplesIT {
     }
   }
 
-  /**
-   * Makes a local repository that holds our artifacts itself, and links to the user's for all else.
-   * So nothing is downloaded twice, and nothing of ours is written to the user's or read from it.
-   */
+  /** Creates a local repository that holds this build's artifacts and links to the user's repository for everything else. Nothing is downloaded twice, and no gradwire artifact is written to or read from the user's repository. */
   private static Path install() throws IOException {
     Path users = Path.of(System.getProperty("maven.repository")).toAbsolutePath();
     Path repository = folder.resolve("repository");
@@ -112,7 +109,7 @@ class ExamplesIT {
     return repository;
   }
 
-  /** JUnit would warn of each link that it deletes. */
+  /** Deletes the symbolic links, because JUnit would warn about each one. */
   @AfterAll
   static void unlink() throws IOException {
     try (Stream<Path> entries = Files.walk(folder)) {
@@ -175,7 +172,7 @@ class ExamplesIT {
     }
   }
 
-  /** What is allowed is listed, so that any new dependency is a decision. */
+  /** The allowed dependencies are listed, so that adding one is deliberate. */
   @Test
   void collectivesAloneBringNoFrameworkCudaOrLoggingBackendAndUnder12Megabytes() throws Exception {
     List<Path> jars = Checkout.list(folder.resolve("plain-java/target/lib"));

@@ -15,7 +15,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Real processes that are killed, frozen and pestered. */
+/** Tests real processes that are killed, frozen or sent stray connections. */
 class FaultsIT {
   private static final String FOR_EVER = Long.toString(Long.MAX_VALUE);
   @TempDir Path folder;
@@ -57,7 +57,7 @@ class FaultsIT {
     }
   }
 
-  /** The killed peer's timeout is an hour, so the test passes only if nobody waits for it. */
+  /** The peer timeout is an hour, so the test passes only if the kill is detected without it. */
   @ParameterizedTest
   @CsvSource({
     "KILL, 1, 1h, lost its connection",

@@ -17,7 +17,7 @@ import java.util.zip.ZipFile;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Processes with no CUDA driver, with a broken one, and with the stand-in. */
+/** Tests processes with no CUDA driver, with a broken one, and with the emulated one. */
 class GpuIT {
   private static final int CANNOT_BUILD = 77;
   private static final String QUICK = "-XX:TieredStopAtLevel=1";
@@ -25,7 +25,7 @@ class GpuIT {
   private static final String JOB =
       "bench allreduce --cold -b 4K -e 4K -n 1 -w 0 --compression int8";
 
-  /** The variables that put the stand-in driver in a mode. */
+  /** The variables that select the emulated driver and set its mode. */
   static Map<String, String> standIn(String mode, String... more) throws Exception {
     Path build = Path.of(System.getProperty("project.root"), "cuda-kernels/src/test/cpp/build");
     try (Run run = new Run(Map.of(), List.of("bash", build.toString()))) {
@@ -56,7 +56,7 @@ class GpuIT {
         .toList();
   }
 
-  /** JCuda picks its natives by {@code os.arch}, and has none for Arm. */
+  /** JCuda picks its native libraries by {@code os.arch}, and has none for Arm. */
   @Test
   void whereJcudaHasNoNativesAutoSaysWhyOnceAndCudaFails() throws Exception {
     String options = QUICK + " -Dos.arch=aarch64";

@@ -9,7 +9,7 @@ import java.util.Random;
 import java.util.stream.IntStream;
 import java.util.zip.GZIPOutputStream;
 
-/** A tiny data set of IDX files, in which the class says which pixel is bright. */
+/** Writes a tiny data set of IDX files, in which an image's class determines which pixel is bright. */
 final class Images {
   private Images() {}
 

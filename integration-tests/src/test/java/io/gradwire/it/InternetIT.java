@@ -10,7 +10,7 @@ import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Keys, secrets and relays, as the manual sets them up. A closed port stands for NAT. */
+/** Tests keys, secrets and relays, set up as in the manual. A closed port simulates NAT. */
 class InternetIT {
   @TempDir Path folder;
 

@@ -9,14 +9,14 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 
-/** Three {@link Counting} workers, of which two suffice, that a test starts one by one. */
+/** A job of three {@link Counting} workers, with a minimum of two, that a test starts one by one. */
 final class Job implements AutoCloseable {
   private final Path folder;
   private final Map<String, String> variables = new HashMap<>();
   private final List<Run> runs = new ArrayList<>();
   private final int port = Run.freePort();
 
-  /** Without {@code separate}, the coordinator is in rank 0. */
+  /** Unless {@code separateCoordinator} is set, the coordinator runs inside rank 0. */
   Job(Path folder, boolean separate, String peerTimeout) throws IOException {
     this(folder, separate, peerTimeout, Map.of());
   }
@@ -43,7 +43,7 @@ final class Job implements AutoCloseable {
     return folder.resolve("view");
   }
 
-  /** Returns once it listens. */
+  /** Starts the coordinator, and returns once it is listening. */
   Run startCoordinator() throws Exception {
     Run run = own(Run.gradwire(variables, "coordinator --state", stateFile().toString()));
     run.awaitOutput(".* listens on " + address() + " .* " + stateFile());
@@ -56,7 +56,7 @@ final class Job implements AutoCloseable {
     return own(new Run(own, Run.java(Counting.class, folder.resolve("stop").toString())));
   }
 
-  /** Returns once all three count each other. */
+  /** Starts all three workers, and returns once each has counted three members. */
   List<Run> startWorkers() throws Exception {
     List<Run> workers = List.of(startWorker(0), startWorker(1), startWorker(2));
     awaitCount(workers, "0, 1, 2");
@@ -75,7 +75,7 @@ final class Job implements AutoCloseable {
     }
   }
 
-  /** Tells the workers to end, and waits for these to succeed. */
+  /** Signals all workers to stop, and waits for the given ones to exit successfully. */
   void finish(List<Run> workers) throws Exception {
     Files.createFile(folder.resolve("stop"));
     for (Run worker : workers) {

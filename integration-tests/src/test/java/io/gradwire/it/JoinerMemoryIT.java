@@ -10,7 +10,7 @@ import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** A member that serves a joiner, in a heap that has no room for a copy of the model. */
+/** Tests a donor whose heap has no room for a copy of the model that it sends to a joiner. */
 class JoinerMemoryIT {
   @TempDir Path folder;
 

@@ -15,7 +15,7 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** {@code train --model lm} on the real engine, whole and in stages. */
 class LanguageModelIT {
-  /** Frequent collections show it if a graph reads memory that Java has let go of. */
+  /** Frequent garbage collections expose a graph that reads memory which Java has freed. */
   private static final Map<String, String> QUICK_START =
       Map.of(
           "JAVA_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn2m", "OMP_NUM_THREADS", "1");
@@ -31,10 +31,7 @@ class LanguageModelIT {
     }
   }
 
-  /**
-   * Each random letter of four comes twice, so that no model can beat ln(4) / 2 unless it sees the
-   * byte that it predicts, and one that does not learn stays above ln(4).
-   */
+  /** The text is random letters out of four, each written twice. So the loss cannot fall below ln(4) / 2 unless the model sees the byte it predicts, and stays above ln(4) if it does not learn. */
   @Test
   void stagesLearnWhatTheWholeModelDoesAndAqsgdResumesWithItsBuffers(@TempDir Path folder)
       throws Exception {

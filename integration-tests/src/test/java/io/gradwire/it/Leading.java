@@ -2,7 +2,7 @@ package io.gradwire.it;
 
 import io.gradwire.Communicator;
 
-/** A user's program whose leader says so after the only round, as if it exported a model. */
+/** A user program with a single round, after which the leader prints a line in place of exporting a model. */
 public final class Leading {
   private Leading() {}
 

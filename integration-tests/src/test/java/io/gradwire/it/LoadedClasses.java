@@ -6,11 +6,11 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.concurrent.TimeUnit;
 
-/** An archive of the classes that a short run loads, which takes a sixth off each later start. */
+/** A class data sharing (CDS) archive of the classes that a short run loads. It makes each later JVM start about a sixth faster. */
 final class LoadedClasses {
   private LoadedClasses() {}
 
-  /** Makes the archive, and returns the flags that use it. A JVM that cannot goes without. */
+  /** Creates the archive, and returns the JVM flags that use it. A JVM that cannot use it runs without. */
   static String flags(String script, String jvmFlags) {
     try {
       Path archive = Files.createTempFile("gradwire-classes", ".jsa");
@@ -26,7 +26,8 @@ final class LoadedClasses {
       Process process = builder.start();
       boolean made = process.waitFor(2, TimeUnit.MINUTES) && process.exitValue() == 0;
       process.destroyForcibly();
-      // A JVM with other modules would say on standard error that it cannot use all of it.
+      // A JVM with different modules would warn on standard error that it cannot use the whole
+      // archive.
       return made ? jvmFlags + " -Xlog:disable -XX:SharedArchiveFile=" + archive : jvmFlags;
     } catch (IOException e) {
       throw new UncheckedIOException(e);

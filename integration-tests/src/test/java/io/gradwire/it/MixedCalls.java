@@ -10,10 +10,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/**
- * A user's program: sums ones in the world and in a sub-group, averages them with reducers, and
- * prints each result.
- */
+/** A user program that sums ones in the world and in a sub-group, averages them with reducers, and prints each result. */
 public final class MixedCalls {
   private static final int LENGTH = 300_000;
 

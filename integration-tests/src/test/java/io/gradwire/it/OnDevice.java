@@ -23,11 +23,7 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.factory.Nd4jBackend;
 import org.nd4j.linalg.learning.config.Nesterovs;
 
-/**
- * A user's DL4J program, which prints its weights' hash after each of three ways to train. With the
- * argument {@code cuda}, ND4J's CPU backend says that it is not one, so that the adapter hands its
- * addresses to the driver. The stand-in can take them as a GPU's.
- */
+/** A user's DL4J program that trains in three ways and prints the weights' hash after each. With the argument {@code cuda}, ND4J's CPU backend is made to claim that it is not a CPU, so that the adapter passes its addresses to the CUDA driver. The emulated driver accepts them as GPU addresses. */
 public final class OnDevice {
   private static final Set<String> TOLD = new ConcurrentSkipListSet<>();
 

@@ -137,7 +137,7 @@ class PackagesIT {
                   Locale.ROOT, "means [1.5, 1.5, 1.5, 1.5], epoll %s, BoringSSL %<s", linux));
       assertThat(run.errors()).doesNotContain("scalar", "Exception", "Error");
       if (!Files.exists(Path.of("/dev/nvidiactl"))) {
-        // Only a provider that ServiceLoader has found is asked why.
+        // A provider's reason for being unavailable appears only if ServiceLoader has found it.
         assertThat(run.errors()).contains("Compressing on the CPU, because");
       }
     }

@@ -16,7 +16,7 @@ import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** A monitored job, placed by a launcher's variables. */
+/** Tests a job with metrics and a trace, whose ranks come from a launcher's variables. */
 class PlatformIT {
   private static final String SERVING = "Metrics are at (\\S+)/metrics";
 

@@ -17,7 +17,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 class RestartsIT {
   @TempDir Path folder;
 
-  /** Each worker is a shell script, which has a folder as $0 and {@link Counting} as "$@". */
+  /** Runs a shell script as each worker, with a folder as $0 and the command of {@link Counting} as "$@". */
   private Run launch(Map<String, String> variables, String flags, String script, String... stops)
       throws Exception {
     List<String> words = new ArrayList<>(List.of(script, folder.toString()));
@@ -153,7 +153,7 @@ class RestartsIT {
         "launch --workers 2 --min-members 1 --restarts 1 -- bash -c", words.toArray(String[]::new));
   }
 
-  /** Rank 1 fails after the leader has closed, and the leader once that process is gone. */
+  /** Rank 1 fails after the leader has closed, and the leader fails once rank 1 has exited. */
   @Test
   void aLeaderThatClosesAndThenFailsHasNotFinishedTheJob() throws Exception {
     String script =

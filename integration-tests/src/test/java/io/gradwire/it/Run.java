@@ -28,17 +28,13 @@ final class Run implements AutoCloseable {
       Path.of(System.getProperty("project.root"), "bin", "gradwire").toString();
   private static final long PATIENCE_SECONDS = 200;
 
-  /**
-   * Most of a run is the start of its JVMs, which the optimizing compiler only slows. As on a
-   * terminal, a bar of progress is drawn five times a second, so that a test soon learns that
-   * training has begun.
-   */
+  /** JVM startup dominates these runs, and the optimizing compiler only slows it. The terminal flag redraws the progress bar five times a second, so that a test soon sees that training has begun. */
   static final String QUICK_JVM =
       LoadedClasses.flags(
           SCRIPT,
           "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -Dgradwire.terminal=true");
 
-  /** The Vector API is slow without that compiler. */
+  /** Selects scalar kernels, because the Vector API is slow without the optimizing compiler. */
   static final Map<String, String> QUICK =
       Map.of("JAVA_OPTS", QUICK_JVM, "GRADWIRE_KERNELS", "scalar", "OMP_NUM_THREADS", "1");
 
@@ -52,7 +48,7 @@ final class Run implements AutoCloseable {
   private final Lines err;
   private final Set<ProcessHandle> family = new HashSet<>();
 
-  /** One of the process's streams, read as it comes. */
+  /** One of the process's output streams, read as it arrives. */
   private static final class Lines {
     final List<String> all = new CopyOnWriteArrayList<>();
     final BlockingQueue<String> unseen = new LinkedBlockingQueue<>();
@@ -104,7 +100,7 @@ final class Run implements AutoCloseable {
             .toArray(String[]::new));
   }
 
-  /** The command of a user's program that is among the tests, in a JVM that starts quickly. */
+  /** The command that runs a user program from the test classes in a fast-starting JVM. */
   static List<String> java(Class<?> main, String... arguments) throws Exception {
     if (library == null) {
       try (Run run = gradwire("classpath")) {
@@ -131,7 +127,7 @@ final class Run implements AutoCloseable {
     }
   }
 
-  /** Waits for a line on standard error that matches, and notes the processes alive by then. */
+  /** Waits for a matching line on standard error, and records the process's current descendants. */
   void awaitError(String pattern) throws InterruptedException {
     await(err, pattern);
   }
@@ -151,7 +147,7 @@ final class Run implements AutoCloseable {
     process.descendants().forEach(family::add);
   }
 
-  /** Waits until a JVM that the process has started runs, and notes the processes alive by then. */
+  /** Waits until the process has started a worker JVM, and records its current descendants. */
   ProcessHandle awaitChild() throws InterruptedException {
     while (true) {
       List<ProcessHandle> children = process.descendants().toList();
@@ -167,12 +163,12 @@ final class Run implements AutoCloseable {
     }
   }
 
-  /** Makes {@link #awaitError} look only at lines that are yet to come. */
+  /** Makes {@link #awaitError} ignore the lines received so far. */
   void skipErrors() {
     err.unseen.clear();
   }
 
-  /** The newest process of a rank, as a parent that restarts or outlives workers has said. */
+  /** The latest process of a rank, from the messages that the launcher of an elastic or restarting job prints. */
   ProcessHandle worker(int rank) {
     return named("rank " + rank);
   }
@@ -230,7 +226,7 @@ final class Run implements AutoCloseable {
         .isZero();
   }
 
-  /** Checks that the processes which {@link #awaitError} noted have ended. */
+  /** Checks that the descendants that {@link #awaitError} recorded have exited. */
   void assertNoProcessIsLeft() throws Exception {
     assertThat(family).isNotEmpty();
     for (ProcessHandle member : family) {
@@ -241,7 +237,7 @@ final class Run implements AutoCloseable {
     }
   }
 
-  /** A dead process that nobody has reaped still counts as alive, but has no command. */
+  /** A zombie process still counts as alive, but has no command. */
   private static boolean hasCommand(ProcessHandle process) {
     return process.isAlive() && process.info().command().isPresent();
   }

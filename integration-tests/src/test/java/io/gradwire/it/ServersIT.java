@@ -15,7 +15,7 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** Parameter servers in processes of their own. */
 class ServersIT {
-  /** Those of the MLP for the {@link Images}. */
+  /** The bytes of a dense gradient of the MLP for the {@link Images}. */
   private static final double DENSE_BYTES = Float.BYTES * 1_077_258.0;
 
   @TempDir Path folder;
@@ -55,7 +55,7 @@ class ServersIT {
       assertThat(served.get("test_loss")).isEqualTo(reduced.get("test_loss"));
       assertThat(served.toString())
           .contains("\"servers\":2,\"consistency\":\"sync\"", "\"max_lead\":0");
-      // A range goes twice if the kill falls among the measured steps.
+      // A range is sent twice if the kill happens during the measured steps.
       assertThat(
               List.of(number(served, "bytes_per_step"), number(served, "bytes_received_per_step")))
           .allSatisfy(bytes -> assertThat(bytes).isBetween(DENSE_BYTES, 1.2 * DENSE_BYTES));

@@ -14,7 +14,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** {@code train} across stops and losses. */
+/** Tests {@code train} with stops, resumes and lost workers. */
 class TrainingIT {
   @TempDir Path folder;
 
@@ -41,7 +41,7 @@ class TrainingIT {
   @Test
   void tenStepsAndTenMoreEqualTwentyAndOtherWorkersCanGoOnFromThere() throws Exception {
     String checkpoint = folder.resolve("checkpoint").toString();
-    // Under local updates, a save also makes the weights the shared ones.
+    // With local updates, a save also resets the weights to the shared ones.
     JsonObject straight =
         report(
             "--workers 2 --steps 20 --checkpoint-every 10 --checkpoint",
@@ -57,10 +57,7 @@ class TrainingIT {
     assertThat(alone.toString()).contains("\"workers\":1", "\"steps\":25,\"first_step\":20");
   }
 
-  /**
-   * The link makes the run outlast its first line of progress. Then two leave a group whose minimum
-   * is two, so it cannot finish before one of them is back.
-   */
+  /** The slow link makes the run last beyond its first progress line. Two workers then leave a group whose minimum is two, so it cannot finish until one of them has rejoined. */
   @ParameterizedTest
   @CsvSource({"local, the group", "dgc, 'the group, and handed its residuals to a member'"})
   void terminatedWorkersLeaveAreRestartedAndEndWithTheSameWeights(String spec, String left)

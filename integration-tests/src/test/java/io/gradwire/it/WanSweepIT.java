@@ -33,7 +33,7 @@ class WanSweepIT {
 
     try (Run killed = sweep("")) {
       killed.awaitOutput(".*\"kind\":\"train\".*\"status\":\"done\".*");
-      // A frozen worker holds the second cell open for as long as the test needs.
+      // A frozen worker keeps the second cell running for as long as the test needs.
       ProcessHandle worker = killed.awaitChild();
       Run.signal(worker, "STOP");
       try (Run rival = sweep("")) {

@@ -5,18 +5,18 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import java.util.List;
 import java.util.Locale;
 
-/** Times a copy, a whole compress and a decompress in turns, on one thread. */
+/** A command that times compressing and decompressing against a plain array copy, interleaved on one thread. */
 public final class BesideCopy {
   private static final int TURNS = 31;
 
-  /** Enough for the compiler to finish, and for momentum to build up. */
+  /** Enough for the JIT compiler to finish, and for momentum to build up. */
   private static final int LEAST_WARM_UPS = 20;
 
   private static final int LEAST_WARM_UP_ELEMENTS = 200_000_000;
 
   private BesideCopy() {}
 
-  /** Takes a length, a kind of data, and specs. */
+  /** The arguments are a tensor length, a kind of gradient data, and one or more specs. */
   public static void main(String[] args) {
     if (args.length < 3) {
       throw new IllegalArgumentException("give a length, a kind of data, and one or more specs");

@@ -20,9 +20,9 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** What a spec of any kind does to a tensor, on one worker and without a network. */
+/** Gives the benchmarks one interface for compressing with any kind of spec, on one worker and without a network. */
 interface Codec extends AutoCloseable {
-  /** Takes a whole step, and returns the bytes that it would send. */
+  /** Compresses one step's gradient, and returns how many bytes would be sent. */
   long compress(Tensor gradient);
 
   /** Decodes the last step into the output. */
@@ -31,7 +31,7 @@ interface Codec extends AutoCloseable {
   @Override
   void close();
 
-  /** The specs of local updates stand for the codec that their changes go through. */
+  /** For a local-updates spec, opens the codec that compresses its weight changes. */
   static Codec open(String text, KernelChoice choice, Tensor output) {
     CodecSpec spec = CodecSpec.parse(text);
     if (spec instanceof LocalSpec local) {
@@ -73,10 +73,7 @@ interface Codec extends AutoCloseable {
     }
   }
 
-  /**
-   * A reducer in a group of one. Each piece needs the one before it decoded, so compressing
-   * includes decompressing.
-   */
+  /** A reducer in a group of one. Each chunk needs the previous one decoded, so the time to compress includes decompressing. */
   final class Reduced implements Codec {
     private static final Weights ALONE = Weights.mean(1);
 
@@ -124,7 +121,7 @@ interface Codec extends AutoCloseable {
     }
   }
 
-  /** The forward coding of one sample, with its buffer in memory if the spec has one. */
+  /** Encodes the forward activations of one sample, with an in-memory delta buffer if the spec has one. */
   final class Activations implements Codec {
     private final DeltaCode code;
     private final Kernels kernels;

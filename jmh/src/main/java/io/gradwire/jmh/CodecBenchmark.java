@@ -6,7 +6,7 @@ import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Whole steps of a codec. JMH splits parameters at commas, so a spec here uses semicolons. */
+/** Benchmarks whole steps of a codec. JMH splits parameters at commas, so specs here use semicolons. */
 public class CodecBenchmark extends OnKernels {
   @Param({"dgc:momentum=0.9;nesterov=true", "topk:density=0.001", "int8"})
   public String spec;

@@ -3,7 +3,7 @@ package io.gradwire.jmh;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
 
-/** The yardstick: {@code System.arraycopy} of the gradient, on one thread. */
+/** The baseline: {@code System.arraycopy} of the gradient, on one thread. */
 public class CopyBenchmark extends Timed {
   private float[] target;
 

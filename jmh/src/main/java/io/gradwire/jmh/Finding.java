@@ -4,7 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 
-/** One work's time, with the figures that its targets judge. */
+/** One measurement of {@link Targets}: its time, related figures, and whether they meet their limits. */
 final class Finding {
   private final List<String> fields = new ArrayList<>();
   private final List<String> phrases = new ArrayList<>();

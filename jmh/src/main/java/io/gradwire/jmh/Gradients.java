@@ -11,10 +11,7 @@ import org.openjdk.jmh.annotations.Scope;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.State;
 
-/**
- * Gradients that differ from call to call: each is a window of one long array, at another offset.
- * The same gradient again and again would make the threshold too easy to guess.
- */
+/** Supplies the benchmarks with a different gradient on each call, as a window into one long array. Repeating one gradient would make the top-k threshold too easy to predict. */
 @State(Scope.Thread)
 public class Gradients {
   static final List<String> KINDS = List.of("gaussian", "heavy", "recorded");
@@ -31,7 +28,7 @@ public class Gradients {
   private float[] values;
   private Tensor windows;
 
-  /** How far apart successive recorded steps lie, or 0 for noise. */
+  /** The distance between successive recorded steps in the array, or 0 for random data. */
   private int period;
 
   private int offset;
@@ -80,7 +77,7 @@ public class Gradients {
     return recording.laidOut(period, length + (Recording.STEPS - 1) * period);
   }
 
-  /** Moves the gradients to where these kernels work, which is a GPU for the form {@code cuda}. */
+  /** Moves the gradients to the device of these kernels, which is a GPU for the {@code cuda} backend. */
   void placeFor(Kernels kernels) {
     kernels.follow(windows);
     if (SegmentedTensor.cast(kernels.allocate(1)).device() != SegmentedTensor.HOST) {
@@ -96,12 +93,12 @@ public class Gradients {
     return last();
   }
 
-  /** The same again, for another compressor that must see the steps in their order. */
+  /** Returns the previous gradient again, for a second compressor that must see the same sequence. */
   Tensor last() {
     return windows.slice(offset, length);
   }
 
-  /** The yardstick: {@code System.arraycopy} of a range of a gradient. */
+  /** Copies a range with {@code System.arraycopy}, as the baseline. */
   void copyTo(float[] target, int from, int to) {
     System.arraycopy(values, from, target, from, to - from);
   }

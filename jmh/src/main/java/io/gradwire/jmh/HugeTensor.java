@@ -10,16 +10,14 @@ import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.Arrays;
 import java.util.Locale;
 
-/**
- * Sends one tensor of more than 2^31 elements through a codec and back, and checks each element.
- */
+/** A command that compresses and decompresses a tensor of more than 2^31 elements, and checks each element. */
 public final class HugeTensor {
   private static final long LENGTH = (1L << 31) + 1_000_003;
   private static final int CHUNK = 1 << 16;
 
   private HugeTensor() {}
 
-  /** Takes a spec with no state, and the largest error to allow in elements between -1 and 1. */
+  /** The arguments are a stateless spec, and the largest allowed error for elements between -1 and 1. */
   public static void main(String[] args) {
     float allowed = Float.parseFloat(args[1]);
     Tensor tensor = SegmentedTensor.zeros(LENGTH);
@@ -67,7 +65,7 @@ public final class HugeTensor {
     return (int) Math.min(CHUNK, LENGTH - at);
   }
 
-  /** Depends on all 64 bits of the index, so that one which wrapped shows. */
+  /** Depends on all 64 bits of the index, so that an index overflow is detected. */
   private static float element(long index) {
     return (float) (int) (SplitMix.at(0, index) >> 40) * 0x1p-23f;
   }

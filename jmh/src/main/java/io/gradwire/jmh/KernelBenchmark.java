@@ -9,7 +9,7 @@ import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Single passes: the {@link Drills}, on one gradient. Selections keep 0.1%. */
+/** Benchmarks single kernels, using the passes of {@link Drills} on one gradient. Top-k keeps 0.1%. */
 public class KernelBenchmark extends OnKernels {
   @Param({"finiteness", "momentum-and-top-k"})
   public String kernel;
@@ -23,7 +23,7 @@ public class KernelBenchmark extends OnKernels {
     }
   }
 
-  /** Without the commas and spaces, so that it can be a parameter. */
+  /** Replaces commas and spaces, so that the name can be a JMH parameter. */
   private static String name(Drills.Drill drill) {
     return drill.name().replaceAll("\\W+", "-");
   }
@@ -35,7 +35,7 @@ public class KernelBenchmark extends OnKernels {
     pass = prepare(kernels, kernel, gradients);
   }
 
-  /** Runs the drills up to the named one, since each reads what the earlier ones leave. */
+  /** Runs the self-tests up to the named one, since each reads the output of the earlier ones. */
   static Runnable prepare(Kernels kernels, String name, Gradients gradients) {
     Drills drills = new Drills(kernels, gradients.length, false);
     kernels.copy(gradients.next(), drills.input());

@@ -3,7 +3,7 @@ package io.gradwire.jmh;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import org.openjdk.jmh.annotations.Param;
 
-/** A benchmark of one form of the kernels. Under {@code cuda} its tensors lie on the first GPU. */
+/** The base of benchmarks that run on one kernel backend. With {@code cuda}, their tensors are on the first GPU. */
 public abstract class OnKernels extends Timed {
   @Param("vector")
   public String form;

@@ -17,27 +17,27 @@ import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
 import java.util.Locale;
 
-/** The gradients of successive steps, a quarter of the way through training WordNet's MLP. */
+/** Real gradients for the benchmarks: successive steps, a quarter of the way through training the WordNet MLP. */
 final class Recording {
   static final int STEPS = 16;
 
   private static final int FIRST_STEP = 200;
   private static final int BATCH = 64;
 
-  /** Beside a step at this rate, the weights that it started from round away. */
+  /** So large that the original weights are lost in the rounding of one step. */
   private static final double PROBING_RATE = 0x1p80;
 
-  /** Nesterov's first step, with a momentum of 0.9, is this many times rate times gradient. */
+  /** With a momentum of 0.9, Nesterov's first step is this factor times the learning rate times the gradient. */
   private static final double FIRST_STRIDE = 1.9;
 
   private final FloatBuffer steps;
 
-  /** Takes {@link #STEPS} gradients end to end. */
+  /** The buffer holds {@link #STEPS} gradients, concatenated. */
   Recording(FloatBuffer steps) {
     this.steps = steps;
   }
 
-  /** Trains on first use, and keeps the result in the folder {@code gradwire.recordings}. */
+  /** Trains on first use, and caches the result in the folder that the property {@code gradwire.recordings} names. */
   static Recording cached() {
     Path folder = Path.of(System.getProperty("gradwire.recordings", "target"));
     Path file =
@@ -81,10 +81,7 @@ final class Recording {
         new TrainingPlan(Compression.parse("none"), steps, BATCH, rate, 1, 0), 0);
   }
 
-  /**
-   * A network shows only its weights. So a copy takes one huge step, which gives the gradient to
-   * within a rounding or two, and its zeros exactly.
-   */
+  /** The model exposes only its weights, so a copy of it takes one huge step. The change gives the gradient to within a rounding or two, and its zeros exactly. */
   private static float[] gradient(Classification workload, Tensor weights, Examples batch) {
     float[] before = new float[(int) weights.length()];
     float[] gradient = new float[before.length];
@@ -104,11 +101,7 @@ final class Recording {
     return steps.capacity() / STEPS;
   }
 
-  /**
-   * Lays the steps end to end, again and again, with {@code period} evenly spaced elements of each.
-   * In a window that moves on by one period, every element goes on to its parameter's next step. A
-   * longer window is thus several copies of the network, each a step ahead of the one before.
-   */
+  /** Concatenates the steps cyclically, taking {@code period} evenly spaced elements of each. When a window advances by one period, every element moves to the next step of the same parameter. A longer window is thus several copies of the model, each one step ahead of the previous. */
   float[] laidOut(int period, int length) {
     float[] values = new float[length];
     int cycle = Math.min(length, STEPS * period);

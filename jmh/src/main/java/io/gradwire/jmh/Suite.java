@@ -9,12 +9,12 @@ import java.util.Map;
 import java.util.stream.Stream;
 import org.openjdk.jmh.Main;
 
-/** Runs JMH with the allocation profiler, and lets {@code all} stand for a parameter's values. */
+/** Runs JMH with the allocation profiler, and expands {@code all} to every value of a parameter. */
 public final class Suite {
   private static final List<String> LENGTHS =
       List.of("10000", "100000", "1000000", "10000000", "100000000");
 
-  /** Options that take other paths than a name's defaults do. */
+  /** Specs whose options use different code paths from the defaults. */
   private static final List<String> VARIANTS =
       List.of(
           "topk:density=0.001",
@@ -24,10 +24,7 @@ public final class Suite {
 
   private Suite() {}
 
-  /**
-   * Takes JMH's arguments, in which {@code -p NAME=all} gives a parameter every value. With {@code
-   * all} first, so has every parameter that is not given.
-   */
+  /** Takes JMH's arguments, in which {@code -p NAME=all} gives a parameter every value. A first argument of {@code all} does so for every parameter that is not given. */
   public static void main(String[] args) throws IOException {
     Main.main(expand(List.of(args)).toArray(String[]::new));
   }

@@ -10,9 +10,9 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.function.Consumer;
 
-/** Measures the targets for compressing, each as a ratio within {@link Turns}. */
+/** A command that checks the performance targets for compression. Each time is compared with a baseline in the same {@link Turns}. */
 public final class Targets {
-  /** The targets are at most so many copies' time. */
+  /** A codec and its target: compressing may take at most {@code maxCopies} times as long as a copy. */
   private record Subject(String name, String spec, double density, int states, double copies) {}
 
   private static final Subject DGC =
@@ -27,16 +27,16 @@ public final class Targets {
   private static final int STEADY_STEPS = 10_000;
   private static final int YOUNG_STEPS = 100;
 
-  /** Until then the momentum builds up, and the threshold moves more than it does in training. */
+  /** Before this step the momentum is still building up, and the threshold moves more than in training. */
   private static final int SETTLING_STEPS = 30;
 
-  /** What two equal works differ by in the median. */
+  /** The ratio by which the median times of two identical tasks can differ. */
   private static final double NOISE = 1.05;
 
-  /** Bytes for each selected entry: 24 as a candidate, 12 as selected, and the frame. */
+  /** Bytes per selected entry: 24 as a candidate, 12 once selected, and the rest in the frame. */
   private static final double ENTRY_BYTES = 48;
 
-  /** Room for a step's views and lambdas, and for no more than a byte in 50 elements. */
+  /** One byte per 50 elements, which allows for a step's views and lambdas. */
   private static final double FIXED_GARBAGE_BYTES = STEADY_LENGTH / 50.0;
 
   private final Consumer<Finding> report;
@@ -45,7 +45,7 @@ public final class Targets {
     this.report = report;
   }
 
-  /** Takes {@code --json}, and the parts to run if not all. */
+  /** The arguments are an optional {@code --json}, and the parts to run; the default is all. */
   public static void main(String[] args) {
     boolean json = Arrays.asList(args).contains("--json");
     List<String> parts = Arrays.stream(args).filter(arg -> !arg.equals("--json")).toList();
@@ -67,7 +67,7 @@ public final class Targets {
         default -> targets.garbage();
       }
     }
-    // A program that reads the JSON judges for itself.
+    // With --json the status is always 0, and the reader checks the results.
     System.exit(json || all.stream().allMatch(Finding::isMet) ? 0 : MISSED_STATUS);
   }
 
@@ -128,7 +128,7 @@ public final class Targets {
     upper.join();
   }
 
-  /** What a compressor has ever allocated bounds what it holds, whatever the collector. */
+  /** Total allocation is an upper bound on a compressor's memory, whatever the garbage collector does. */
   private void scale() {
     Gradients usual = Gradients.of("gaussian", LENGTH);
     Gradients large = Gradients.of("gaussian", 10 * LENGTH);
@@ -136,7 +136,7 @@ public final class Targets {
     for (Subject subject : SUBJECTS) {
       try (Codec small = open(subject.spec, 1, new float[usual.length]);
           Codec big = open(subject.spec, 1, output)) {
-        // The small one goes first, since vector loops allocate until they are compiled.
+        // The small one runs first, since vector loops allocate until they are compiled.
         settle(small, usual);
         long before = Turns.allocatedBytes();
         settle(big, large);
@@ -169,10 +169,7 @@ public final class Targets {
     }
   }
 
-  /**
-   * Ages a compressor on recorded gradients that shrink a thousandfold, and of which a quarter dies
-   * early, so that its momentum decays through the subnormals. Then it takes turns with a new one.
-   */
+  /** Checks that a compressor does not slow down over a long run. Its gradients shrink a thousandfold, and a quarter of them become zero early, so that the momentum decays through subnormal values. It is then timed against a fresh compressor. */
   private void steady() {
     Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
     float[] values = new float[STEADY_LENGTH];
@@ -198,10 +195,7 @@ public final class Targets {
     }
   }
 
-  /**
-   * Every codec, one after the other in this JVM, since what the JIT makes of a loop can depend on
-   * what ran before it. A vector loop that allocates makes several bytes an element.
-   */
+  /** Measures every codec's garbage in the same JVM, since how the JIT compiles a loop can depend on what ran before. A vector loop that allocates produces several bytes per element. */
   private void garbage() {
     Gradients gradients = Gradients.of("recorded", STEADY_LENGTH);
     float[] output = new float[STEADY_LENGTH];

@@ -14,11 +14,7 @@ import org.openjdk.jmh.annotations.Level;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/**
- * ND4J's {@code thresholdEncode} on one thread, as DL4J's gradient sharing calls it. Outside its
- * time it gets the gradient in its own memory, and the threshold that passes exactly 0.1%. So it
- * neither adds to a residual nor searches, as {@code topk} must.
- */
+/** Benchmarks ND4J's {@code thresholdEncode} on one thread, as DL4J's gradient sharing calls it. The untimed setup copies the gradient into ND4J's memory, and finds the threshold that passes exactly 0.1%. So unlike {@code topk}, it neither adds to a residual nor searches for the threshold. */
 public class ThresholdBenchmark extends Timed {
   private static final int HEADER_WORDS = 4;
 
@@ -56,7 +52,7 @@ public class ThresholdBenchmark extends Timed {
   public long thresholdEncode() {
     try (INDArray encoded = Nd4j.getExecutioner().thresholdEncode(updates, threshold)) {
       long sent = encoded == null ? 0 : encoded.length() - HEADER_WORDS;
-      // Ties can add a few. It sends nothing at all unless two pass.
+      // Ties can add a few entries. The op sends nothing unless at least two pass.
       if (largest.size() > 1 && (sent < largest.size() || sent > 2L * largest.size())) {
         throw new IllegalStateException(
             String.format(

@@ -11,10 +11,7 @@ import java.util.Map;
 import java.util.function.IntToDoubleFunction;
 import java.util.stream.IntStream;
 
-/**
- * Times several works in turns. On a shared machine the speed of memory drifts by more than JMH's
- * separate runs can cancel, so a ratio is the median of those within each turn.
- */
+/** Times several tasks by running them in alternation. On a shared machine, memory speed drifts too much between JMH's separate runs, so a ratio here is the median of the ratios within each iteration. */
 final class Turns {
   private static final ThreadMXBean THREADS = (ThreadMXBean) ManagementFactory.getThreadMXBean();
 
@@ -43,7 +40,7 @@ final class Turns {
         });
   }
 
-  /** All that this thread has ever allocated. */
+  /** Returns the total bytes that this thread has allocated. */
   static long allocatedBytes() {
     return THREADS.getCurrentThreadAllocatedBytes();
   }

@@ -1,4 +1,4 @@
-/** Microbenchmarks of the codecs and their kernels, each beside a plain copy. Not a library. */
+/** Microbenchmarks of the codecs and their kernels, with a plain array copy as the baseline. No other module depends on them. */
 @NullMarked
 package io.gradwire.jmh;
 

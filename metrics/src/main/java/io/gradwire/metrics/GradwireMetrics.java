@@ -12,11 +12,8 @@ import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.MeterBinder;
 
 /**
- * Reports a worker's bytes, times, waits, residuals and views to an application's registry, for its
- * sub-groups too. Any thread may bind it, at any time.
- *
- * <p>Once the communicator is closed the meters that read it, its gauges and its sockets' bytes,
- * are removed. The others stay. A later communicator with the same rank and tags adds to those.
+ * Publishes a worker's metrics to an application's Micrometer registry: bytes, times, waits, residual norms and membership, including those of its sub-groups. Any thread may bind it, at any time.
+ * <p>When the communicator closes, its gauges and socket byte counters are removed. The other meters stay, and a later communicator with the same rank and tags adds to them.
  */
 public final class GradwireMetrics implements MeterBinder {
   private final Watch watch;
@@ -28,10 +25,9 @@ public final class GradwireMetrics implements MeterBinder {
   }
 
   /**
-   * Describes the meters of a world.
-   *
-   * @param tags go on every meter, and must tell apart the worlds that share a registry and a rank
-   * @throws IllegalArgumentException for a sub-group
+   * Creates the binder for a world communicator.
+   * @param tags added to every meter; they must distinguish worlds that share a registry and a rank
+   * @throws IllegalArgumentException if the communicator is a sub-group
    */
   public GradwireMetrics(Communicator world, Iterable<Tag> tags) {
     watch = Gateway.of(world).watch();

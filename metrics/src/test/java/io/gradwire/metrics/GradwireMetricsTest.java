@@ -104,7 +104,7 @@ class GradwireMetricsTest {
             return true;
           }
           try (Communicator team = world.group("team", List.of(3, 2, 1))) {
-            // Owners wait for the straggler too, and so owe the others their results.
+            // Owners also wait for the straggler, so the others wait for the owners' results too.
             while (world.rank() == 3 && waited(1, 3) - waited(1, 2) < 0.3) {
               LockSupport.parkNanos(1_000_000);
             }

@@ -16,39 +16,29 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A parameter server in this JVM. It holds one range of each tensor that its clients create, and
- * knows nothing of the other servers. Any thread may use it. Do not implement it; later versions
- * add methods.
- */
+/** A parameter server that runs in this JVM. It holds one range of each tensor that its clients create, and does not communicate with the other servers. Any thread may use it. Do not implement this interface; later versions add methods. */
 public interface ParameterServer extends AutoCloseable {
   static Builder builder() {
     return new Builder();
   }
 
-  /** The port that it listens on. */
+  /** The port that the server listens on. */
   int port();
 
-  /** All that it has written to its sockets. */
+  /** The total number of bytes that the server has written to its sockets. */
   long bytesSent();
 
-  /** All that it has read from them. */
+  /** The total number of bytes that the server has read from its sockets. */
   long bytesReceived();
 
-  /**
-   * Completes when it has closed, or with the cause if it stopped by itself, as it does rather than
-   * acknowledge a push that its disk did not take.
-   */
+  /** Returns a future that completes when the server has closed, and completes exceptionally if the server stops on an error. For example, the server stops rather than acknowledge a push that it could not write to disk. */
   CompletableFuture<Void> stopped();
 
-  /**
-   * Frees its threads, port and folder. Clients dial on, and resume with a server that is started
-   * on the same state.
-   */
+  /** Stops the server and releases its threads, port and state folder. Clients keep redialling, and resume if another server is started on the same address and folder. */
   @Override
   void close();
 
-  /** Settings. Those with an environment variable come from it unless they are given here. */
+  /** Configures a server. A setting that has an environment variable is read from that variable unless it is set here. */
   final class Builder {
     private final Map<Variable, String> given = new EnumMap<>(Variable.class);
     private final Capacity usual = Capacity.usual();
@@ -73,67 +63,50 @@ public interface ParameterServer extends AutoCloseable {
       return value;
     }
 
-    /**
-     * {@code GRADWIRE_BIND}: {@code host}, {@code host:port} or {@code :port}. The host is loopback
-     * unless given, and the port any.
-     */
+    /** {@code GRADWIRE_BIND}: the address to listen on, as {@code host}, {@code host:port} or {@code :port}. The defaults are loopback and any free port. */
     public Builder bind(String address) {
       return set(Variable.BIND, address);
     }
 
-    /**
-     * Keeps every acknowledged push in a folder of this server's own, and starts from what is
-     * there. Without it the tensors end with the server.
-     */
+    /** Stores every acknowledged push in this folder, and recovers the tensors that are already there. Each server needs its own folder. Without one, the tensors are lost when the server stops. */
     public Builder state(Path folder) {
       state = requireNonNull(folder, "folder");
       return this;
     }
 
-    /** The most tensors; 1,024. */
+    /** The maximum number of tensors. The default is 1,024. */
     public Builder maxTensors(int count) {
       tensors = (int) atLeast(1, "maxTensors", count);
       return this;
     }
 
-    /**
-     * The most memory for tensors; half of the heap. A range counts as 8 to 10 times its values in
-     * fp32, and 1 MiB.
-     */
+    /** The maximum memory for tensors. The default is half of the heap. A tensor's range counts as 8 to 10 times its size in fp32, plus 1 MiB. */
     public Builder maxBytes(long limit) {
       bytes = atLeast(1, "maxBytes", limit);
       return this;
     }
 
     /**
-     * The most clients at once, of which each counts once for each tensor that it has open; 4,096.
-     * While the server or a link lags, a client's messages take up to 2 MiB of direct memory, and
-     * those of 16 clients up to 6 MiB. Leave that much under {@code -XX:MaxDirectMemorySize} if
-     * pushes or pulls are that large.
+     * The maximum number of connected clients, counting a client once for each tensor that it has open. The default is 4,096.
+     * <p>While the server or a link lags, each client's messages take up to 2 MiB of direct memory, and up to 6 MiB for 16 of the clients. Allow for that in {@code -XX:MaxDirectMemorySize} if pushes or pulls are that large.
      */
     public Builder maxClients(int count) {
       clients = (int) atLeast(1, "maxClients", count);
       return this;
     }
 
-    /**
-     * The memory for pushes that are coming in or waiting for their round; an eighth of the heap,
-     * up to 1 GiB. The rest wait in files.
-     */
+    /** The memory for pushes that are arriving or waiting for their round. Pushes that do not fit wait in temporary files. The default is an eighth of the heap, up to 1 GiB. */
     public Builder bufferBytes(long limit) {
       bufferBytes = atLeast(0, "bufferBytes", limit);
       return this;
     }
 
-    /** {@code GRADWIRE_JOB}: only clients of the same job connect. */
+    /** {@code GRADWIRE_JOB}: the job's name. Only clients with the same name can connect. */
     public Builder job(String name) {
       return set(Variable.JOB, name);
     }
 
-    /**
-     * {@code GRADWIRE_PEER_TIMEOUT}: how long a worker may send nothing at all before the others go
-     * on without it; 30 s.
-     */
+    /** {@code GRADWIRE_PEER_TIMEOUT}: how long a worker may be silent before the others continue without it. The default is 30 s. */
     public Builder peerTimeout(Duration timeout) {
       return set(Variable.PEER_TIMEOUT, timeout);
     }
@@ -148,12 +121,12 @@ public interface ParameterServer extends AutoCloseable {
       return set(Variable.KEY_FILE, file);
     }
 
-    /** {@code GRADWIRE_ALLOW_FILE}: the keys of its clients. The file may change at any time. */
+    /** {@code GRADWIRE_ALLOW_FILE}: the keys of the clients that may connect. The file may change at any time. */
     public Builder allowFile(Path file) {
       return set(Variable.ALLOW_FILE, file);
     }
 
-    /** {@code GRADWIRE_INSECURE}: lets it go beyond loopback with neither a secret nor a key. */
+    /** {@code GRADWIRE_INSECURE}: lets the server listen beyond loopback without a secret or a key. */
     public Builder insecure(boolean insecure) {
       return set(Variable.INSECURE, insecure);
     }
@@ -164,13 +137,11 @@ public interface ParameterServer extends AutoCloseable {
     }
 
     /**
-     * Takes up the state, if there is any, and then listens.
-     *
+     * Recovers the tensors in the state folder, if there is one, and starts listening.
      * @throws IllegalArgumentException if a setting is malformed
-     * @throws UncheckedIOException if the port is taken, or the folder is unusable or another
-     *     server's
-     * @throws CheckpointException if the state is damaged or too new; nothing has been dropped
-     * @throws IllegalStateException if the state is beyond the limits
+     * @throws UncheckedIOException if the port is taken, or the folder is unusable or in use by another server
+     * @throws CheckpointException if the state is damaged or in a newer format; no data has been discarded
+     * @throws IllegalStateException if the saved tensors exceed the server's limits
      */
     public ParameterServer start() {
       Settings settings = Settings.readAlone(System.getenv(), given);

@@ -3,28 +3,19 @@ package io.gradwire.server;
 import io.gradwire.Round;
 
 /**
- * What happened to one push. Immutable. Do not implement this interface; later versions add
- * methods.
- *
- * <p>Under {@code sync} it tells of the whole round, alike on every worker. Otherwise the push was
- * an update by itself, and only its own worker is listed.
+ * The result of one push. Immutable. Do not implement this interface; later versions add methods.
+ * <p>Under {@code sync} a receipt describes the whole round, and every worker gets the same description. Under {@code ssp} and {@code async} each push is a separate update, and the receipt lists only the worker that pushed.
  */
 public interface Receipt extends Round {
-  /**
-   * The tensor's version on its first server: that of the values pulled, or else the newest. Each
-   * round or update adds one.
-   */
+  /** The tensor's version on the first server: the version of the pulled values if the call pulled, and otherwise the newest. Each round or update increments the version. */
   long version();
 
-  /**
-   * How many of the others' updates this worker had not pulled when its own was applied; 0 under
-   * {@code sync}.
-   */
+  /** How many updates by other workers this worker had not pulled when its own was applied. Always 0 under {@code sync}. */
   long staleness();
 
-  /** By how many pushes this worker then led the slowest; 0 under {@code sync}. */
+  /** How many pushes this worker was ahead of the slowest after this push. Always 0 under {@code sync}. */
   int lead();
 
-  /** What the servers sent in reply, headers included. */
+  /** The bytes that the servers sent in reply, headers included. */
   long bytesReceived();
 }

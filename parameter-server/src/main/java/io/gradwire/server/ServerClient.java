@@ -15,8 +15,8 @@ import java.util.EnumMap;
 import java.util.Map;
 
 /**
- * A process's link to the parameter servers. It only dials out. Any thread may use it. Do not
- * implement it; later versions add methods.
+ * A process's client for the parameter servers. It only dials out, and listens on no port. Any
+ * thread may use it. Do not implement this interface; later versions add methods.
  *
  * <pre>{@code
  * try (ServerClient client = ServerClient.fromEnvironment();
@@ -29,7 +29,7 @@ import java.util.Map;
  * }</pre>
  */
 public interface ServerClient extends AutoCloseable {
-  /** A client of the servers that {@code GRADWIRE_SERVERS} lists. */
+  /** Creates a client for the servers that {@code GRADWIRE_SERVERS} lists. */
   static ServerClient fromEnvironment() {
     return builder().build();
   }
@@ -38,15 +38,14 @@ public interface ServerClient extends AutoCloseable {
     return new Builder();
   }
 
-  /** Like {@link #init(String, Layout, Tensor, TensorOptions)}, with zeros. */
+  /** Like {@link #init(String, Layout, Tensor, TensorOptions)}, with zeros as the initial values. */
   ServerTensor init(String name, Layout layout, TensorOptions options);
 
   /**
-   * Opens a tensor, and creates it with these values if no client has done so. Pull to get the ones
-   * that were taken. Each server holds one range of it.
-   *
+   * Opens a tensor, and creates it if it does not exist. Each server holds one range of the tensor. If several clients call this, the servers take the values of only one, so pull before training.
    * @param name 1 to 200 characters
-   * @throws MismatchException if it exists with another layout or other options
+   * @param values the initial values, which are only read, and only during this call
+   * @throws MismatchException if the tensor exists with another layout or other options
    * @throws NonFiniteException if a value that is not frozen is NaN, infinite or beyond 1e24
    * @throws IllegalStateException if a server is at one of its limits
    * @throws GroupLostException if a server cannot be reached within the join timeout
@@ -54,32 +53,25 @@ public interface ServerClient extends AutoCloseable {
   ServerTensor init(String name, Layout layout, Tensor values, TensorOptions options);
 
   /**
-   * Opens a tensor with the layout and options that it has.
-   *
-   * @throws IllegalArgumentException if there is none of that name
+   * Opens an existing tensor, with the layout and options that it was created with.
+   * @throws IllegalArgumentException if no tensor has that name
    */
   ServerTensor open(String name);
 
-  /**
-   * Removes a tensor from the servers and their disks, if it is there. Its clients' calls then
-   * fail.
-   */
+  /** Removes a tensor from the servers and their disks, if it exists. Calls by clients that have it open then fail. */
   void delete(String name);
 
-  /** All that this client has written to its sockets. */
+  /** The total number of bytes that this client has written to its sockets. */
   long bytesSent();
 
-  /** All that it has read from them. */
+  /** The total number of bytes that this client has read from its sockets. */
   long bytesReceived();
 
-  /**
-   * Closes its tensors, and frees every thread and buffer. Another thread may call it to end a
-   * blocked call.
-   */
+  /** Closes this client's tensors, and releases its threads and buffers. Another thread may call this to end a blocked call. */
   @Override
   void close();
 
-  /** Settings. One that is not given here comes from its environment variable, or its default. */
+  /** Configures a client. A setting that is not set here comes from its environment variable, or else has its default. */
   final class Builder {
     private final Map<Variable, String> given = new EnumMap<>(Variable.class);
 
@@ -97,36 +89,27 @@ public interface ServerClient extends AutoCloseable {
       return set(Variable.SERVERS, addresses);
     }
 
-    /**
-     * {@code RANK}: names this worker in receipts and errors, and orders the sum of a round; 0.
-     * Clients may share one.
-     */
+    /** {@code RANK}: identifies this worker in receipts and errors, and sets its position in a round's sum. The default is 0. Several clients may have the same rank. */
     public Builder rank(int rank) {
       return set(Variable.RANK, rank);
     }
 
-    /** {@code GRADWIRE_JOB}: that of the servers. */
+    /** {@code GRADWIRE_JOB}: the job's name, which must match the servers'. */
     public Builder job(String name) {
       return set(Variable.JOB, name);
     }
 
-    /**
-     * {@code GRADWIRE_PEER_TIMEOUT}: how long a server may send nothing at all before it is dialled
-     * again; 30 s.
-     */
+    /** {@code GRADWIRE_PEER_TIMEOUT}: how long a server may be silent before the client redials it. The default is 30 s. */
     public Builder peerTimeout(Duration timeout) {
       return set(Variable.PEER_TIMEOUT, timeout);
     }
 
-    /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take; 30 minutes. */
+    /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take. The default is 30 minutes. */
     public Builder callTimeout(Duration timeout) {
       return set(Variable.CALL_TIMEOUT, timeout);
     }
 
-    /**
-     * {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for a server to start or restart, and for the
-     * first workers; 5 minutes, or the call timeout if less.
-     */
+    /** {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for a server to start or restart, and for the initial workers to arrive. The default is 5 minutes, or the call timeout if that is shorter. */
     public Builder joinTimeout(Duration timeout) {
       return set(Variable.JOIN_TIMEOUT, timeout);
     }
@@ -141,12 +124,12 @@ public interface ServerClient extends AutoCloseable {
       return set(Variable.KEY_FILE, file);
     }
 
-    /** {@code GRADWIRE_ALLOW_FILE}: the keys of its servers. The file may change at any time. */
+    /** {@code GRADWIRE_ALLOW_FILE}: the keys of the servers that this client trusts. The file may change at any time. */
     public Builder allowFile(Path file) {
       return set(Variable.ALLOW_FILE, file);
     }
 
-    /** {@code GRADWIRE_INSECURE}: lets it go beyond loopback with neither a secret nor a key. */
+    /** {@code GRADWIRE_INSECURE}: lets the client connect beyond loopback without a secret or a key. */
     public Builder insecure(boolean insecure) {
       return set(Variable.INSECURE, insecure);
     }
@@ -157,8 +140,7 @@ public interface ServerClient extends AutoCloseable {
     }
 
     /**
-     * Dials nothing yet.
-     *
+     * Creates the client, which connects only when a tensor is opened or deleted.
      * @throws IllegalArgumentException if a setting is missing or malformed
      */
     public ServerClient build() {

@@ -7,7 +7,7 @@ import io.gradwire.server.internal.terms.Consistency;
 import io.gradwire.server.internal.terms.Rule;
 import org.jspecify.annotations.Nullable;
 
-/** How a tensor on parameter servers is updated. All its clients give the same. Immutable. */
+/** How a tensor on parameter servers is compressed and updated. All clients of a tensor must use the same options. Immutable. */
 public final class TensorOptions {
   private static final TensorOptions DEFAULTS =
       new TensorOptions(Compression.parse("none"), null, Consistency.SYNC, Rule.parse("mean"), 1);
@@ -31,35 +31,29 @@ public final class TensorOptions {
     this.workers = workers;
   }
 
-  /** The plain mean of each round, uncompressed, which waits for no number of workers. */
+  /** The default options: the rule {@code mean} under {@code sync}, no compression, and a first push that waits for no other worker. */
   public static TensorOptions defaults() {
     return DEFAULTS;
   }
 
   /**
-   * Any codec but {@code powersgd}. Write out the momentum of {@code dgc}.
-   *
-   * @throws IllegalArgumentException if the codec needs an exchange of its own
+   * Sets the codec for pushes, which may be any but {@code powersgd}. For {@code dgc}, give the momentum explicitly.
+   * @throws IllegalArgumentException if the codec needs its own exchange between workers
    */
   public TensorOptions pushes(Compression compression) {
     return new TensorOptions(Codecs.requireFrames(compression), pulls, consistency, rule, workers);
   }
 
   /**
-   * The codec of the changes that clients pull. The server feeds back what it drops. Unless given
-   * it is that of the pushes, with {@code topk} for {@code dgc}, and under {@code sync} at twice
-   * the density.
-   *
-   * @throws IllegalArgumentException for {@code powersgd}, {@code dgc} and clipping
+   * Sets the codec for the changes that clients pull. The server applies error feedback to them. The default is the codec for pushes, with {@code topk} in place of {@code dgc}, and with twice the density under {@code sync}.
+   * @throws IllegalArgumentException for {@code powersgd}, {@code dgc} or a codec that clips
    */
   public TensorOptions pulls(Compression compression) {
     return new TensorOptions(pushes, Codecs.forPulls(compression), consistency, rule, workers);
   }
 
   /**
-   * {@code sync}, {@code async}, or {@code ssp:N} for no worker to lead the slowest by more than N
-   * pushes.
-   *
+   * Sets the consistency mode: {@code sync}, {@code async}, or {@code ssp:N}, under which no worker is more than N pushes ahead of the slowest.
    * @throws IllegalArgumentException for any other mode
    */
   public TensorOptions consistency(String mode) {
@@ -67,25 +61,15 @@ public final class TensorOptions {
   }
 
   /**
-   * What the server does with pushes: {@code mean}, {@code sum}, {@code sgd:rate=0.01}, {@code
-   * momentum:rate=0.01,momentum=0.9,nesterov=false} or {@code
-   * adam:rate=0.001,beta1=0.9,beta2=0.999,epsilon=1e-8}. Those values are the defaults.
-   *
-   * <p>A round's pushes are averaged by their weights, except that {@code sum} adds them as they
-   * are. Statistics get the plain mean under every rule, and the last three subtract it with no
-   * rate. Under {@code ssp} and {@code async}, every rule but {@code sum} scales a push by 1/(1 +
-   * its {@linkplain Receipt#staleness staleness}).
-   *
-   * @throws IllegalArgumentException naming what is wrong and what is allowed
+   * Sets the update rule that the server applies to pushes: {@code mean}, {@code sum}, {@code sgd:rate=0.01}, {@code momentum:rate=0.01,momentum=0.9,nesterov=false} or {@code adam:rate=0.001,beta1=0.9,beta2=0.999,epsilon=1e-8}. The values shown are the defaults.
+   * <p>A round's pushes are averaged by their weights, except under {@code sum}, which adds them unweighted. Parts that hold statistics get the unweighted mean under every rule, and the three optimizers subtract that mean without a learning rate. Under {@code ssp} and {@code async}, every rule but {@code sum} scales a push by 1/(1 + its {@linkplain Receipt#staleness staleness}).
+   * @throws IllegalArgumentException if the spec is malformed; the message says what is allowed
    */
   public TensorOptions rule(String spec) {
     return new TensorOptions(pushes, pulls, consistency, Rule.parse(spec), workers);
   }
 
-  /**
-   * How many workers start together. While none is at work, a client's first push waits for that
-   * many.
-   */
+  /** Sets how many workers start together. If no worker is active yet, a client's first push waits until that many have arrived. */
   public TensorOptions workers(int count) {
     if (count < 1 || count > Servers.MAX_WORKERS) {
       throw new IllegalArgumentException(
@@ -106,7 +90,7 @@ public final class TensorOptions {
     return consistency.toString();
   }
 
-  /** With every option spelt out. */
+  /** The update rule, with all of its options written out. */
   public String rule() {
     return rule.toString();
   }

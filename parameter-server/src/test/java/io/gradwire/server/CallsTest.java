@@ -40,7 +40,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** The life of clients, tensors and calls. */
+/** Tests the lifecycle of clients, tensors and calls. */
 class CallsTest {
   private static final Layout TWO = Layout.flat(2);
   private static final TensorOptions NEVER_STARTS = TensorOptions.defaults().workers(2);
@@ -65,7 +65,7 @@ class CallsTest {
     }
   }
 
-  /** Arrays and buffers of odd lengths. */
+  /** Splits the values over arrays and buffers of odd lengths. */
   private static Tensor scattered(DataType type, float[] values) {
     List<Tensor> pieces = new ArrayList<>();
     for (int at = 0, size = 1; at < values.length; at += size, size = 3 * size + 2) {
@@ -226,7 +226,7 @@ class CallsTest {
           .hasMessageContaining("closed");
     }
     cluster.close();
-    // Less than the time after which an idle one ends by itself.
+    // This is shorter than the time after which an idle thread ends by itself.
     long endNs = System.nanoTime() + TimeUnit.SECONDS.toNanos(5);
     for (Thread thread : threadsBesides(before)) {
       TimeUnit.NANOSECONDS.timedJoin(thread, endNs - System.nanoTime());

@@ -28,7 +28,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Servers with a secret or keys. */
+/** Tests servers that require a secret or keys. */
 class ClosedServerTest {
   private static final Layout LAYOUT = Layout.flat(100_000);
 

@@ -13,12 +13,12 @@ import java.util.function.UnaryOperator;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** Real servers on loopback and their clients, which all close with it. */
+/** Real servers on loopback and their clients, for tests. Closing the cluster closes them all. */
 final class Cluster implements AutoCloseable {
-  /** Far longer than any step takes, so that only a hang ends by it. */
+  /** Far longer than any step takes, so that only a hang reaches it. */
   static final Duration PATIENCE = Duration.ofSeconds(60);
 
-  /** Sets up the server of an index, each time it starts. */
+  /** Configures the server with a given index, each time that it starts. */
   private final BiConsumer<Integer, ParameterServer.Builder> setup;
 
   private final List<ParameterServer> servers = new ArrayList<>();
@@ -35,12 +35,12 @@ final class Cluster implements AutoCloseable {
     }
   }
 
-  /** Servers whose states are in the folders 0, 1 and so on of a folder. */
+  /** Starts servers that keep their state in the subfolders 0, 1 and so on. */
   static Cluster durable(int count, Path folder) {
     return new Cluster(count, (index, builder) -> builder.state(folder.resolve("" + index)));
   }
 
-  /** The one file with a suffix in a server's folder. */
+  /** Returns the only file with this suffix in a server's folder. */
   static Path file(Path folder, String suffix) {
     String[] names = folder.toFile().list((in, name) -> name.endsWith(suffix));
     assertThat(names).hasSize(1);
@@ -71,7 +71,7 @@ final class Cluster implements AutoCloseable {
     return client(builder -> builder.rank(rank));
   }
 
-  /** One of rank 0, whose only server is behind a tap. */
+  /** Creates a client of rank 0 that reaches its only server through a proxy. */
   ServerClient client(Tap tap) {
     return client(builder -> builder.servers(tap.address()));
   }
@@ -85,7 +85,7 @@ final class Cluster implements AutoCloseable {
     return client;
   }
 
-  /** The tensor "model", as so many new clients have it, by rank. They start together. */
+  /** Opens the tensor "model" on new clients that start together, and returns their handles by rank. */
   List<ServerTensor> workers(int count, Layout layout, TensorOptions options) {
     return IntStream.range(0, count)
         .mapToObj(rank -> client(rank).init("model", layout, options.workers(count)))

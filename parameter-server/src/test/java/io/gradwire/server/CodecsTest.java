@@ -25,7 +25,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** Every codec in both directions, against compressors that no server touches. */
+/** Tests every codec for pushes and pulls, against a standalone compressor. */
 class CodecsTest {
   private static final int LENGTH = (int) MIXED.length();
 

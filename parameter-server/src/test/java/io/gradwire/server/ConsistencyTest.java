@@ -28,7 +28,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Who waits for whom. */
+/** Tests which workers wait for which under sync, ssp and async. */
 class ConsistencyTest {
   private static final Layout TWO = Layout.flat(2);
 
@@ -54,7 +54,7 @@ class ConsistencyTest {
     }
   }
 
-  /** Each worker counts its pushes in an element of its own, which shows the leads in each pull. */
+  /** Each worker counts its pushes in its own element, so every pull shows the leads. */
   @ParameterizedTest
   @CsvSource({"sync,0", "ssp:1,1", "ssp:4,4"})
   void noPullEverShowsALeadBeyondTheBound(String mode, int bound) {

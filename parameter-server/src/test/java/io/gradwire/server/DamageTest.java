@@ -27,7 +27,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Snapshots and logs that are torn, damaged, foreign or old. */
+/** Tests recovery from snapshots and logs that are torn, damaged, mismatched or old. */
 class DamageTest {
   private static final int HEADER_BYTES = 28;
   private static final KernelChoice KERNELS = KernelChoice.from(Map.of());
@@ -37,7 +37,7 @@ class DamageTest {
   private Path log;
   private Path acknowledged;
 
-  /** Where the log ended after each push, with its seal. */
+  /** The log's length after each push, including its seal. */
   private final List<Long> ends = new ArrayList<>();
 
   @BeforeEach
@@ -55,7 +55,7 @@ class DamageTest {
     }
   }
 
-  /** What a start makes of the folder, without the threads and the port. */
+  /** Recovers the value from the folder as a starting server would, but without threads or a port. */
   private float recovered() {
     try (Store store = new FolderStore(folder)) {
       Ledger ledger = Ledger.recover(store.journals().get(0), KERNELS, 10, title -> {});
@@ -66,7 +66,7 @@ class DamageTest {
     }
   }
 
-  /** Some file systems sync a file that is overwritten in place. */
+  /** Writes a new file, because some file systems sync one that is overwritten in place. */
   private static void replace(Path file, byte[] bytes) throws IOException {
     Files.delete(file);
     Files.write(file, bytes);
@@ -163,7 +163,7 @@ class DamageTest {
     assertStartRefused("damaged");
   }
 
-  /** Changes the start of an entry's value, and mends the checksum. */
+  /** Changes the start of an entry's value, and corrects the checksum. */
   private void forge(byte[] whole, String entry, int value) throws Exception {
     byte[] bytes = whole.clone();
     int at = new String(bytes, StandardCharsets.ISO_8859_1).indexOf(entry) + entry.length() + 9;

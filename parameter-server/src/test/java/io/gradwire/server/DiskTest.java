@@ -22,7 +22,7 @@ import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Folders that are taken, full or unusable. */
+/** Tests state folders that are locked, full or unusable. */
 class DiskTest {
   private static final int LENGTH = 30_000;
   private static final Layout LAYOUT = Layout.flat(LENGTH);
@@ -55,7 +55,7 @@ class DiskTest {
   void aSecondServerInThisProcessIsRefusedAndLeavesTheFolderLockedToOthers() throws IOException {
     try (ParameterServer first = start(folder, 0)) {
       assertTaken();
-      // A channel that was left to the collector would take the lock with it.
+      // If a channel had been leaked, collecting it would release the lock.
       System.gc();
       try (ServerProcess third = new ServerProcess(folder, "unlimited")) {
         assertThat(third.nextLine()).contains("another server");

@@ -17,7 +17,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Requests and answers that are held up on their way. */
+/** Tests requests and answers that are delayed in the network. */
 class LateMessagesTest {
   private static final Layout TWO = Layout.flat(2);
 
@@ -31,7 +31,8 @@ class LateMessagesTest {
       tap.down.holdAfter(0);
       CompletableFuture<Void> deleted =
           CompletableFuture.runAsync(() -> deleter.delete("t"), task -> new Thread(task).start());
-      // The answers pass a byte at a time, until the tensor is gone and the last is still held.
+      // Let the answers through a byte at a time, until the tensor is deleted and the last answer
+      // is still held back.
       tap.down.awaitHeld();
       while (catchThrowable(() -> other.open("t").close()) == null) {
         tap.down.holdAfter(1);
@@ -70,7 +71,7 @@ class LateMessagesTest {
       do {
         seen = pull(reader);
       } while (seen[0] < 100 + bound || seen[1] < bound);
-      // Each pull is a round trip in which the fast worker could have gone on.
+      // Each pull takes a round trip, in which the fast worker could have pushed again.
       for (int pulls = 0; pulls < 50; pulls++) {
         assertThat(pull(reader)).containsExactly(100 + bound, bound);
       }

@@ -43,7 +43,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Broken connections, and clients that die, stall or misbehave. */
+/** Tests broken connections, and clients that die, stall or misbehave. */
 class NetworkFaultsTest {
   private static final Layout TWO = Layout.flat(2);
 
@@ -164,7 +164,7 @@ class NetworkFaultsTest {
               () -> slow.init("t", Layout.flat(length), Tensor.wrap(filled(length, 7)), SUM),
               task -> new Thread(task).start());
       tap.up.awaitHeld();
-      // Past the handshake, so what is held is the server's first word on the tensor.
+      // This is past the handshake, so the server's first reply about the tensor is held back.
       reader.down.holdAfter(40);
       CompletableFuture<ServerTensor> opened =
           CompletableFuture.supplyAsync(() -> early.open("t"), task -> new Thread(task).start());
@@ -192,7 +192,7 @@ class NetworkFaultsTest {
     }
   }
 
-  /** The handshake of a client, up to the window that the server grants it. */
+  /** Performs a client's handshake, and returns the window that the server grants. */
   private static int window(Socket socket, long id) throws IOException {
     byte[] greeting = Greeting.of(id);
     ByteBuffer hello = ByteBuffer.allocate(42 + greeting.length).order(ByteOrder.LITTLE_ENDIAN);

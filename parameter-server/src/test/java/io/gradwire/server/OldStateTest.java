@@ -12,11 +12,8 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /**
- * A folder in format 1, which every later version must open. Never write it anew.
- *
- * <p>"model" has Adam's state, a residual, history and a member in its snapshot, and frames in its
- * log. The log of "rounds" has a round without contributors, a mean, and a member that left. The
- * expected values are those of a server that was never stopped.
+ * Opens a state folder in format 1, which every later version must be able to read. Never regenerate it.
+ * <p>The snapshot of "model" has Adam's state, a residual, deltas and a member, and its log has frames. The log of "rounds" has a round without contributors, a mean, and a member that left. The expected values come from a server that was never stopped.
  */
 class OldStateTest {
   private static final float[] MODEL = {

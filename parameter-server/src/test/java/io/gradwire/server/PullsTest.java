@@ -20,7 +20,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What a pull costs, and that all ways to a version give the same bits. */
+/** Tests the size of pulls, and that deltas and full pulls give the same bits. */
 class PullsTest {
   private static final int LENGTH = 20_000;
   private static final int FROZEN = 50_000;
@@ -42,7 +42,7 @@ class PullsTest {
         IntStream.range(0, behind).forEach(step -> push(writer, update));
         long before = client.bytesReceived();
         float[] values = pull(reader);
-        // A change has 400 values, and their indexes take less than they do.
+        // A delta has 400 values, and their indexes take fewer bytes than the values.
         assertThat(client.bytesReceived() - before)
             .as("%d behind", behind)
             .isBetween(
@@ -72,7 +72,7 @@ class PullsTest {
     }
   }
 
-  /** The server holds no copy for a reader, whose reply is stuck here between two versions. */
+  /** The server keeps no copy for a reader, whose reply stalls here while the version changes. */
   @Test
   void aStuckReaderHoldsNobodyUpAndEndsOnOneVersion() throws Exception {
     int length = 5_000_000;

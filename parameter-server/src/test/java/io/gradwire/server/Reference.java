@@ -6,7 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;
 
-/** The rules as textbooks have them, in doubles, one element at a time. */
+/** A textbook implementation of the update rules, in doubles and one element at a time. */
 final class Reference {
   private final String name;
   private final Map<String, String> options = new HashMap<>();
@@ -17,7 +17,7 @@ final class Reference {
   private double rate;
   private int steps;
 
-  /** The rule has all its options spelt out. */
+  /** The rule must have all its options written out. */
   Reference(String rule, Layout layout, float[] start) {
     String[] words = rule.split("[:,=]");
     name = words[0];

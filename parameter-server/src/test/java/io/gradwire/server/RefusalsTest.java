@@ -23,7 +23,7 @@ import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Limits, mismatches and bad arguments. None of them harms what is there. */
+/** Tests limits, mismatches and bad arguments, none of which may harm existing tensors. */
 class RefusalsTest {
   private static final Layout TWO = Layout.flat(2);
 
@@ -139,7 +139,7 @@ class RefusalsTest {
         assertBad(() -> client.init(name, TWO, SUM), "cannot name a tensor");
       }
       assertBad(() -> client.init("u", TWO, three, SUM), "3", "2");
-      assertBad(() -> client.init("u", TWO, two, TensorOptions.defaults()), "no first values");
+      assertBad(() -> client.init("u", TWO, two, TensorOptions.defaults()), "no initial values");
       assertBad(() -> client.init("u", TWO, SUM.pushes(Compression.parse("dgc"))), "momentum=");
       assertBad(
           () ->

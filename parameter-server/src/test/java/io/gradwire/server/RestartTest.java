@@ -27,7 +27,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Servers that stop and start again, with their state or without. */
+/** Tests servers that restart, with or without their state. */
 class RestartTest {
   private static final Layout TWO = Layout.flat(2);
 
@@ -44,7 +44,7 @@ class RestartTest {
     return round(List.of(pair.get(step % 3 % 2)), step);
   }
 
-  /** Runs each tensor on servers that restart, and on some that never do. */
+  /** Runs each tensor on servers that restart and on servers that never do, and compares them. */
   private void assertRestartsChangeNoBit(
       int servers, Layout layout, int steps, TensorOptions... all) {
     try (Cluster durable = Cluster.durable(servers, folder);

@@ -30,7 +30,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Synchronous rounds, against the all-reduce that they stand in for. */
+/** Tests synchronous rounds against the all-reduce that they replace. */
 class RoundsTest {
   private static final int STEPS = 3;
 

@@ -30,7 +30,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** What servers do with pushes, against a {@link Reference}. */
+/** Tests the servers' update rules against a {@link Reference}. */
 class RulesTest {
   private static final float[] START = gradient(99, 0, MIXED);
 
@@ -187,14 +187,14 @@ class RulesTest {
       assertThatThrownBy(
               () -> client.init("t", layout, Tensor.wrap(new float[] {0, bad, 0}), options))
           .isInstanceOf(NonFiniteException.class)
-          .hasMessageContaining("first values of \"t\"");
+          .hasMessageContaining("initial values of \"t\"");
       ServerTensor tensor = client.init("t", layout, Tensor.wrap(new float[] {0, 1, bad}), options);
       push(tensor, 3, 4, Float.NaN);
       assertThat(pull(tensor)).containsExactly(3, 4, bad);
     }
   }
 
-  /** A replica's values come this way, past the check above. */
+  /** A replica's initial values take this path, which skips the check above. */
   @ParameterizedTest
   @ValueSource(floats = {Float.NaN, Float.MAX_VALUE})
   void aServerOutlivesFirstValuesThatAreNotFinite(float bad) {

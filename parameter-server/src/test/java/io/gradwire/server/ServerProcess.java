@@ -6,12 +6,12 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.util.concurrent.TimeUnit;
 
-/** A server in a process of its own. */
+/** Runs a server in a separate process, for tests. */
 final class ServerProcess implements AutoCloseable {
   private final Process process;
   private final BufferedReader output;
 
-  /** Its files cannot grow beyond so many blocks of 512 bytes, as on a disk that is full. */
+  /** Limits each of the server's files to this many blocks of 512 bytes, to imitate a full disk. */
   ServerProcess(Path state, String blocks) throws IOException {
     process =
         new ProcessBuilder(
@@ -31,7 +31,7 @@ final class ServerProcess implements AutoCloseable {
     output = process.inputReader(StandardCharsets.UTF_8);
   }
 
-  /** First its port, and then why it stopped; or only why it did not start. */
+  /** The server prints its port and later why it stopped, or only why it did not start. */
   String nextLine() throws IOException {
     return output.readLine();
   }

@@ -11,7 +11,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 
-/** What workers do in the tests. */
+/** The gradients, pushes and pulls that the tests' workers share. */
 final class Steps {
   static final TensorOptions SUM = options("async", "sum");
 
@@ -49,7 +49,7 @@ final class Steps {
     return tensor.pushAsync(Tensor.wrap(update), 1);
   }
 
-  /** Starts from NaN, so that an element which the pull skips shows. */
+  /** Fills the result with NaN first, to expose any element that the pull skips. */
   static float[] pull(ServerTensor tensor) {
     float[] values = filled((int) tensor.layout().length(), Float.NaN);
     tensor.pull(Tensor.wrap(values));
@@ -76,7 +76,7 @@ final class Steps {
         .orElse(0);
   }
 
-  /** Within what some steps in fp32 round away from values near 1. */
+  /** Allows for the rounding error of a few fp32 steps on values near 1. */
   static void assertClose(float[] actual, float[] expected) {
     assertThat(distance(actual, expected)).as("the largest error").isLessThan(2e-5);
   }
@@ -85,7 +85,7 @@ final class Steps {
     return 3 + (7 * rank + step) % 5;
   }
 
-  /** Has all workers push and pull at once, and returns the bits that all of them got. */
+  /** Makes all workers push and pull concurrently, and returns the values, which must be the same on all. */
   static float[] round(List<ServerTensor> workers, int step) {
     List<float[]> results = new ArrayList<>();
     List<CompletableFuture<Receipt>> calls = new ArrayList<>();

@@ -9,14 +9,14 @@ import java.util.List;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 
-/** A relay on loopback in front of one server, which can hold its bytes back or cut them off. */
+/** A TCP proxy on loopback in front of one server, with which tests delay bytes or break connections. */
 final class Tap implements AutoCloseable {
-  /** The bytes of one direction. */
+  /** Controls the flow of bytes in one direction. */
   static final class Valve {
     private long allowed = Long.MAX_VALUE;
     private boolean held;
 
-    /** Lets so many more bytes through. */
+    /** Lets this many more bytes through, and then holds the rest back. */
     synchronized void holdAfter(long bytes) {
       allowed = bytes;
       held = false;
@@ -27,7 +27,7 @@ final class Tap implements AutoCloseable {
       holdAfter(Long.MAX_VALUE);
     }
 
-    /** Waits until those have passed, and the next is here. */
+    /** Waits until the allowed bytes have passed and the next one is being held back. */
     synchronized void awaitHeld() throws InterruptedException {
       while (!held) {
         wait();
@@ -97,7 +97,7 @@ final class Tap implements AutoCloseable {
     return null;
   }
 
-  /** Breaks every connection, and loses what was held back. New ones pass freely. */
+  /** Breaks every connection, and discards the bytes that were held back. New connections work normally. */
   synchronized void cut() throws IOException {
     for (Socket socket : sockets) {
       socket.close();
@@ -107,7 +107,7 @@ final class Tap implements AutoCloseable {
     down.release();
   }
 
-  /** While it is dead it breaks new connections too. */
+  /** While the proxy is dead, it breaks new connections too. */
   synchronized void setDead(boolean now) throws IOException {
     dead = now;
     cut();

@@ -39,7 +39,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
 /**
- * What every codec must do, gradwire's own and yours. Extend it in a JUnit 5 test:
+ * The tests that every codec must pass, whether built in or your own. Extend it in a JUnit 5 test:
  *
  * <pre>
  * class RandomKTest extends CodecContract {
@@ -49,15 +49,13 @@ import org.junit.jupiter.params.provider.MethodSource;
  * }
  * </pre>
  *
- * It opens no sockets, its inputs are seeded, and it runs the kernels that {@code GRADWIRE_KERNELS}
- * names beside the scalar ones. Its layouts have the compressed parts {@code weight}, {@code
- * embed}, {@code norm} and {@code empty}, which rules may name.
+ * The suite opens no sockets, and its inputs are seeded. It compares the kernel backend that {@code GRADWIRE_KERNELS} names with the scalar one. Its layouts have the compressed parts {@code weight}, {@code embed}, {@code norm} and {@code empty}, which the per-layer rules of a spec may name.
  */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 public abstract class CodecContract {
   private static final Layout LAYOUT = Inputs.layout(501);
 
-  /** Long enough for two threads to share a pass. */
+  /** A tensor length at which a kernel pass is split between threads. */
   private static final int LONG = (1 << 20) + 3;
 
   @Retention(RetentionPolicy.RUNTIME)
@@ -65,10 +63,10 @@ public abstract class CodecContract {
   @MethodSource("specs")
   @interface EverySpec {}
 
-  /** For JUnit, which makes the subclass. */
+  /** Creates the suite. JUnit instantiates the subclass. */
   protected CodecContract() {}
 
-  /** The specs to check. Every test runs for each. */
+  /** Returns the specs to check. Every test runs once for each. */
   protected abstract List<String> specs();
 
   @EverySpec
@@ -127,11 +125,7 @@ public abstract class CodecContract {
     }
   }
 
-  /**
-   * Error feedback balances its books for any decoding, so this asks for a likeness. The length of
-   * Gaussian gradients along results that do not depend on them is standard normal, and along
-   * results that do, it grows with the root of the number of elements sent.
-   */
+  /** Error feedback conserves the gradient whatever the decoder returns, so this test checks that results correlate with the gradients. The projection of Gaussian gradients onto results that do not depend on them is standard normal. If the results do depend on them, it grows with the square root of the number of elements sent. */
   @EverySpec
   void resultsPointTheWayOfTheGradients(String spec) {
     SplittableRandom random = new SplittableRandom(11);
@@ -158,7 +152,7 @@ public abstract class CodecContract {
     }
     assertTrue(Arrays.stream(sent).sum() > 0, "every gradient decodes to zeros");
     for (int part = 0; part < parts.size(); part++) {
-      // A selection over the whole layout may take little or nothing of a small part.
+      // A top-k selection over the whole layout may take little or nothing from a small part.
       double least = Math.min(4, Math.sqrt(sent[part]) / 2);
       assertTrue(
           products[part] >= least * Math.sqrt(squares[part]),
@@ -170,7 +164,7 @@ public abstract class CodecContract {
     }
   }
 
-  /** With error feedback, results plus what waits in residuals add up to the gradients. */
+  /** With error feedback, the results plus the residuals add up to the gradients. */
   @EverySpec
   void nothingIsLostWhenOwnersMoveAttemptsFailAndTheGroupShrinks(String spec) {
     // Momentum and clipping change the total on purpose.
@@ -204,7 +198,7 @@ public abstract class CodecContract {
     Arrays.setAll(owed, i -> owed[i] - result[i]);
     double[] held = group.undelivered();
     Checkpoint state = CodecGroup.open(group.state(0));
-    // Under rules, one codec may go without feedback beside another that has it.
+    // With per-layer rules, some parts may have error feedback and others not.
     boolean mixed = state.text("codec/spec").contains("feedback=false");
     for (Layout.Part part : LAYOUT.parts()) {
       if (part.kind() == Layout.Kind.FROZEN || (mixed && !state.has("residual/" + part.name()))) {
@@ -260,7 +254,7 @@ public abstract class CodecContract {
     }
   }
 
-  /** Only fp16 has too little range for the huge one. */
+  /** The huge scale is smaller for fp16, the only type that lacks the range for 1e30. */
   @EverySpec
   void zeroTinyAndHugeGradientsStayFinite(String spec) {
     SplittableRandom random = new SplittableRandom(6);
@@ -310,17 +304,17 @@ public abstract class CodecContract {
         byte[] bytes = terms.get(1).toByteArray();
         assertTrue(
             isRefused(group, piece, Arrays.copyOf(bytes, bytes.length - 1)),
-            "a piece that is cut off is refused");
+            "a truncated chunk is refused");
         assertTrue(
             isRefused(group, piece, Arrays.copyOf(bytes, bytes.length + 1)),
-            "a piece that is padded is refused");
+            "a padded chunk is refused");
         for (int trial = 0; trial < 100; trial++) {
           byte[] damaged = bytes.clone();
           damaged[random.nextInt(trial % 2 == 0 ? Math.min(24, bytes.length) : bytes.length)] =
               (byte) random.nextInt();
           isRefused(group, piece, damaged);
         }
-        assertTrue(!isRefused(group, piece, bytes), "the piece itself still decodes");
+        assertTrue(!isRefused(group, piece, bytes), "the undamaged chunk still decodes");
       }
     }
   }
@@ -339,7 +333,7 @@ public abstract class CodecContract {
               Tensor.wrap(out));
       return false;
     } catch (CorruptTermException e) {
-      assertEquals(1, e.term(), "the term that is blamed");
+      assertEquals(1, e.term(), "the index of the corrupt addend");
       assertArrayEquals(before, out, "the tensor after a refusal");
       return true;
     } catch (OutOfMemoryError e) {

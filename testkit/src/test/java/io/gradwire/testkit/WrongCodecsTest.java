@@ -12,7 +12,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 class WrongCodecsTest {
   private final CodecContract contract = new BuiltInCodecsTest();
 
-  /** Sends its first elements exactly, and decodes them as an option says. */
+  /** A codec that sends its first elements exactly, and decodes them in the faulty way that an option selects. */
   public static final class Wrong implements CodecProvider {
     @Override
     public String name() {

@@ -9,16 +9,11 @@ import java.nio.file.Path;
 import java.util.concurrent.CompletableFuture;
 
 /**
- * One end of the boundary between two stages of a pipeline. Activations go downstream and their
- * gradients upstream, each in the order in which they were sent. One thread at a time may use it.
- * Do not implement these interfaces; later versions add methods.
+ * One end of the connection between two neighbouring stages of a pipeline. Activations go downstream and their gradients upstream, each in the order in which they were sent. Under {@code aqsgd} both ends keep a <i>buffer</i> for each sample, which holds its last activations, and only the quantized difference is sent. One thread at a time may use an end. Do not implement these interfaces; later versions add methods.
  *
- * <p>A refused argument changes nothing. Any other failure, such as a full disk ({@link
- * java.io.UncheckedIOException}) or a lost peer, ends the channel, and the other end throws {@link
- * io.gradwire.GroupLostException} with the cause. Every wait ends by the call timeout.
+ * <p>A call that rejects an argument changes nothing. Any other failure, such as a full disk ({@link java.io.UncheckedIOException}) or a lost peer, ends the channel, and the other end throws {@link io.gradwire.GroupLostException} with the cause. No wait outlasts the call timeout.
  *
- * <p>Messages keep their order with the tensors that the two ranks {@link Communicator#send} each
- * other, so receive both in the order in which they were sent.
+ * <p>The channel shares one ordered stream with the tensors that the two ranks {@link Communicator#send} each other, so receive both in the order in which they were sent.
  */
 public interface ActivationChannel extends AutoCloseable {
   /**
@@ -31,12 +26,12 @@ public interface ActivationChannel extends AutoCloseable {
     return UpstreamEnd.open(world, peer, options);
   }
 
-  /** Opens the later stage's end, as {@link #toNext} does the earlier's. */
+  /** Opens the later stage's end. It waits and throws as {@link #toNext} does. */
   static Downstream fromPrevious(Communicator world, int peer, ActivationOptions options) {
     return DownstreamEnd.open(world, peer, options);
   }
 
-  /** Says which samples come soon, so that their buffers are read from disk meanwhile. */
+  /** Starts reading the buffers of these samples from disk in the background. */
   void prefetch(long[] samples);
 
   /** The bytes of activations or gradients that this end has sent, with their headers. */
@@ -46,52 +41,45 @@ public interface ActivationChannel extends AutoCloseable {
   void save(Path file);
 
   /**
-   * Replaces this end's buffers. What the ends then do not share is sent whole. To find that out,
-   * the next batch's send waits until the later stage asks for that batch. If only the later stage
-   * restores while batches flow, that happens once the earlier has received a later gradient.
-   *
+   * Replaces this end's buffers with saved ones. A sample whose buffers then differ between the ends is sent uncompressed once. To compare the buffers, the next batch's send waits until the later stage asks for that batch. If only the later stage restores while batches flow, the comparison happens after the earlier stage has received a gradient sent since the restore.
    * @throws io.gradwire.compress.CheckpointException if the file is damaged; nothing has changed
    */
   void restore(Path file);
 
-  /**
-   * Lets queued messages leave, and frees the buffers and their file. The peer need not close too.
-   */
+  /** Waits for queued messages to be sent, then frees the buffers and their file. It does not wait for the peer to close. */
   @Override
   void close();
 
   /** The earlier stage's end. */
   interface Upstream extends ActivationChannel {
     /**
-     * Encodes a batch, and returns while it is on its way. The tensor is free again on return. It
-     * waits only while 1,024 messages or 256 MiB are queued, or after a {@link #restore}.
-     *
-     * @param samples an id for each, which stays the same from epoch to epoch
-     * @param shape of one sample; the tensor holds the samples end to end
+     * Encodes a batch and queues it for sending. The caller may reuse the tensor on return. The call blocks only while 1,024 messages or 256 MiB are queued, or after a {@link #restore}.
+     * @param samples an id for each sample, which stays the same from epoch to epoch
+     * @param shape the shape of one sample; the tensor holds the samples end to end
      */
     CompletableFuture<Void> send(long[] samples, long[] shape, Tensor activations);
 
-    /** Overwrites a tensor with the gradient of the oldest batch that has had none. */
+    /** Overwrites a tensor with the gradient of the oldest batch that still awaits its gradient. */
     void receive(Tensor gradient);
   }
 
   /** The later stage's end. */
   interface Downstream extends ActivationChannel {
-    /** Waits for the next batch, and says what it is. {@link #receive} then takes it. */
+    /** Waits for the next batch and describes it. {@link #receive} then reads its activations. */
     Batch next();
 
     /** Overwrites a tensor with the next batch's activations. */
     void receive(Tensor activations);
 
-    /** Encodes the gradient of the oldest batch that has had none. The tensor is free on return. */
+    /** Encodes and queues the gradient of the oldest batch that still awaits its gradient. The caller may reuse the tensor on return. */
     CompletableFuture<Void> send(Tensor gradient);
   }
 
-  /** What a batch holds. The arrays are the caller's own copies. */
+  /** Describes a received batch. The returned arrays are copies that belong to the caller. */
   interface Batch {
     long[] samples();
 
-    /** Of one sample. */
+    /** The shape of one sample. */
     long[] shape();
 
     DataType dataType();

@@ -32,8 +32,7 @@ public final class ActivationOptions {
   }
 
   /**
-   * Takes {@code aqsgd}, {@code direct} or {@code none}, which both ends must share.
-   *
+   * Options with the given compression: {@code aqsgd}, {@code direct} or {@code none}. Both ends must use the same.
    * @throws IllegalArgumentException for any other compression
    */
   public static ActivationOptions of(Compression compression) {
@@ -53,28 +52,22 @@ public final class ActivationOptions {
         Path.of(System.getProperty("java.io.tmpdir")));
   }
 
-  /** The same with a spec, as {@link Compression#parse} takes it. */
+  /** Like {@link #of(Compression)}, with a spec for {@link Compression#parse}. */
   public static ActivationOptions of(String spec) {
     return of(Compression.parse(spec));
   }
 
-  /**
-   * The most memory that one end's buffers take, off the heap. The rest go to a file. The default
-   * is 1 GiB, or a quarter of the largest heap if that is less.
-   */
+  /** Limits the off-heap memory for one end's buffers. Further buffers go to a spill file. The default is 1 GiB, or a quarter of the maximum heap if that is less. */
   public ActivationOptions memoryBytes(long bytes) {
     return new ActivationOptions(compression, bytes, fileBytes, folder);
   }
 
-  /**
-   * The most that the file may hold; with 0 there is none. By default only the disk limits it. A
-   * sample that either end has no room for is sent whole on every visit.
-   */
+  /** Limits the size of the spill file; 0 means no file. By default only the disk limits it. A sample that either end has no room for is sent uncompressed every time. */
   public ActivationOptions fileBytes(long bytes) {
     return new ActivationOptions(compression, memoryBytes, bytes, folder);
   }
 
-  /** Where that file is made. The default is {@code java.io.tmpdir}. */
+  /** Sets the folder of the spill file. The default is {@code java.io.tmpdir}. */
   public ActivationOptions folder(Path path) {
     return new ActivationOptions(compression, memoryBytes, fileBytes, path);
   }

@@ -12,10 +12,7 @@ import java.nio.file.Path;
 import java.util.Optional;
 
 /**
- * Keeps workers together that each run their own optimizer, by exchanging how far their weights
- * have moved. It needs no framework; the adapters take the same specs through their usual calls.
- * Use it from one thread, and close it before its communicator. Do not implement it; later versions
- * add methods.
+ * Local SGD on plain tensors: each worker runs its own optimizer, and the workers periodically exchange the changes of their weights. It needs no framework; the adapters take the same specs through their usual calls. Use it from one thread, and close it before its communicator. Do not implement it; later versions add methods.
  *
  * <pre>{@code
  * try (LocalUpdates local = LocalUpdates.open(world, "model", layout, weights, Compression.parse("local"))) {
@@ -30,10 +27,8 @@ import java.util.Optional;
 public interface LocalUpdates extends AutoCloseable {
 
   /**
-   * Gives every rank the leader's weights, or this one those of a group that is running. Every rank
-   * must call it.
-   *
-   * @param weights is read and overwritten inside this object's calls, and at no other time
+   * Copies the leader's weights to every rank. A worker that joins a running group gets that group's weights. Every rank must call it.
+   * @param weights the caller's weights, which are read and overwritten only during this object's calls
    * @param spec {@code local} or {@code diloco}
    * @throws IllegalArgumentException for another spec, or weights that do not fit the layout
    * @throws MismatchException if the ranks' layouts or specs differ
@@ -43,50 +38,37 @@ public interface LocalUpdates extends AutoCloseable {
     return new PlainLocalUpdates(world, name, layout, weights, spec);
   }
 
-  /** Like {@link #step(double)}, where all ranks' batches are of one size. */
+  /** Like {@link #step(double)}, for when all ranks' batches have the same size. */
   default void step() {
     step(1);
   }
 
   /**
-   * Call it after each optimizer step. When an exchange is due, it waits for the one before, moves
-   * the weights, and starts the next. Any other call of the communicator also waits for a running
-   * exchange. Weights that hold NaN or infinity go back to those of the last exchange.
-   *
-   * @param examples in the step's batch; ranks count by their mean
-   * @throws NonFiniteException on every rank, once one's weights have held NaN or infinity at 32
-   *     exchanges in a row
+   * Call this after each optimizer step. When an exchange is due, it waits for the previous exchange, updates the weights, and starts the next. Any other call of the communicator also waits for a running exchange. Weights that hold NaN or infinity are reset to those of the last exchange.
+   * @param examples the size of the step's batch; an exchange weights each rank by its mean batch size
+   * @throws NonFiniteException on every rank, once one rank's weights have held NaN or infinity at 32 exchanges in a row
    */
   void step(double examples);
 
   /**
-   * Drains the exchange, applies those of ranks that still have steps until all have called this,
-   * and leaves the same weights on every rank. Those include what top-k has not sent yet, which
-   * takes a byte for each weight. More steps may follow.
-   *
+   * Leaves the same weights on every rank. It waits for the running exchange, and applies the exchanges of ranks that still train until all ranks have called this. The final weights include what top-k has not sent yet, which costs a byte for each weight. More steps may follow.
    * @throws IllegalStateException if the weights have changed since the last finish, with no step
    */
   void finish();
 
-  /** The steps so far. A joiner takes up a member's count, and {@link #finish} the highest. */
+  /** The number of steps so far. A joiner adopts a member's count, and {@link #finish} adopts the highest count of any rank. */
   long steps();
 
   /** The latest exchange that has been waited for, if there is one. */
   Optional<Round> lastRound();
 
-  /**
-   * Does what {@link Replica#save} does, with a {@link #finish} in place of the sync. The
-   * optimizer's state is the caller's to save.
-   */
+  /** Like {@link Replica#save}, with a {@link #finish} in place of the sync. The caller must save the optimizer's state itself. */
   void save(Path folder);
 
   /** See {@link Replica#resume}. */
   boolean resume(Path folder);
 
-  /**
-   * Waits for a running exchange, throws if that has failed, and frees everything. It leaves the
-   * weights as they are, so finish first.
-   */
+  /** Waits for a running exchange, throws if that has failed, and frees all resources. It leaves the weights as they are, so call {@link #finish} first. */
   @Override
   void close();
 }

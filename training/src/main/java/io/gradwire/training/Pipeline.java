@@ -30,12 +30,11 @@ public interface Pipeline<T> extends Replica {
 
   /**
    * Trains on one batch. All the stages of a replica call it with the same samples.
-   *
-   * @param samples an id for each, which stays the same from epoch to epoch
+   * @param samples an id for each sample, which stays the same from epoch to epoch
    * @param inputs read only by the first stage
-   * @param labels read only by the last
-   * @return on the last stage the batch's mean loss, and on the others nothing
-   * @throws MismatchException if the stage before has other samples, or makes another call
+   * @param labels read only by the last stage
+   * @return the batch's mean loss on the last stage, and empty on the others
+   * @throws MismatchException if the previous stage has other samples, or makes another call
    * @throws GroupLostException if a worker is lost, or its stage has thrown
    */
   OptionalDouble train(long[] samples, @Nullable T inputs, @Nullable T labels);
@@ -53,25 +52,14 @@ public interface Pipeline<T> extends Replica {
   /** The bytes of activations and of their gradients that this worker has sent. */
   long activationBytesSent();
 
-  /**
-   * Names the samples of a later batch, so that their buffers are read from disk while this worker
-   * trains. It involves no other worker and changes no result. {@link #train} does the same for its
-   * own batch, which is too late only for the first micro-batch.
-   */
+  /** Starts reading the activation buffers of a later batch from disk while this worker trains. It involves no other worker and changes no result. {@link #train} prefetches its own batch, which is too late only for the first micro-batch. */
   void prefetch(long[] samples);
 
-  /**
-   * Writes this worker's weights, optimizer state, residuals and activation buffers to a new folder
-   * inside the given one, which all workers may share. That counts once every worker has written
-   * its part, and then replaces all but the save before.
-   */
+  /** Writes this worker's weights, optimizer state, residuals and activation buffers to a folder, which all workers may share. The checkpoint is complete once every worker has written its files. Older checkpoints are then deleted, except the previous one. */
   @Override
   void save(Path folder);
 
-  /**
-   * Takes up the newest save that every worker finished. It needs the same stages, and may have had
-   * any number of replicas.
-   */
+  /** Loads the newest checkpoint that every worker finished writing. It must have been saved with the same stages, and with any number of replicas. */
   @Override
   void restore(Path folder);
 }

@@ -35,15 +35,12 @@ public final class PipelineOptions {
     this.gradients = gradients;
   }
 
-  /** So many stages, with 8 micro-batches and no compression. */
+  /** Options for the given number of stages, with 8 micro-batches and no compression. */
   public static PipelineOptions ofStages(int stages) {
     return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
   }
 
-  /**
-   * Into how many parts a batch is cut, at most. A step of S stages and M parts takes as long as M
-   * + S - 1 parts take in the slowest stage.
-   */
+  /** Sets the maximum number of micro-batches that a batch is split into. A step with S stages and M micro-batches takes as long as M + S - 1 micro-batches take in the slowest stage. */
   public PipelineOptions microBatches(int count) {
     return new PipelineOptions(stages, count, activations, gradients);
   }

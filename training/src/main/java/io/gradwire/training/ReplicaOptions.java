@@ -20,12 +20,12 @@ public final class ReplicaOptions {
     this.batchesPerRound = batchesPerRound;
   }
 
-  /** Whole weights on every worker, and a round for each batch. */
+  /** Options with the full weights on every worker, and one round for each batch. */
   public static ReplicaOptions of(Compression compression) {
     return new ReplicaOptions(compression, 1, null);
   }
 
-  /** The same with a spec, as {@link Compression#parse} takes it. */
+  /** Like {@link #of(Compression)}, with a spec for {@link Compression#parse}. */
   public static ReplicaOptions of(String spec) {
     return of(Compression.parse(spec));
   }
@@ -39,7 +39,7 @@ public final class ReplicaOptions {
     return ofSharded(defaults.weights(), defaults.gradients());
   }
 
-  /** The same with other compressions, as {@link ShardingOptions} takes them. */
+  /** Like {@link #ofSharded()}, with the given compressions; see {@link ShardingOptions}. */
   public static ReplicaOptions ofSharded(Compression weights, Compression gradients) {
     return new ReplicaOptions(
         ShardingOptions.asApplied(requireNonNull(gradients, "gradients")),
@@ -59,7 +59,7 @@ public final class ReplicaOptions {
     return new ReplicaOptions(compression, batches, shardedWeights);
   }
 
-  /** How the weights are gathered, if they are sharded. */
+  /** The compression for gathering the weights, or empty if they are not sharded. */
   public Optional<Compression> shardedWeights() {
     return Optional.ofNullable(shardedWeights);
   }

@@ -16,25 +16,18 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
 /**
- * A model's weights, of which each of a group's N members owns 1/N of every part: the exact fp32
- * master weights, their gradient and the optimizer's state.
+ * A model's weights, sharded ZeRO-style. Each of a group's N members owns 1/N of every part: the exact fp32 master weights, their gradient and the optimizer's state.
  *
- * <p>All members make the same calls in the same order, from one thread at a time. Asynchronous
- * calls follow the rules of {@link io.gradwire.Collectives}. Close this before its communicator. Do
- * not implement it; later versions add methods.
+ * <p>All members make the same calls in the same order, from one thread at a time. Asynchronous calls follow the rules of {@link io.gradwire.Collectives}. Close this before its communicator. Do not implement it; later versions add methods.
  *
- * <p>A shard has no other copy. Once a member is lost or a new one has entered, every call throws a
- * {@link GroupLostException}, even in a group that goes on; resume from a checkpoint.
+ * <p>A shard has no other copy. Once a member is lost or a new one has joined, every call throws a {@link GroupLostException}, even in an elastic group; resume from a checkpoint.
  */
 public interface ShardedParameters extends AutoCloseable {
-  /** What weights are gathered for. Later versions may add constants. */
+  /** The pass that weights are gathered for. Later versions may add constants. */
   enum Pass {
-    /** From their owners. */
+    /** Gathers the weights from their owners. */
     FORWARD,
-    /**
-     * The same bits again: from inside the site if it has this step's second copy, and otherwise
-     * from their owners.
-     */
+    /** Gathers the same bits as the forward pass: from inside the site if the site has this step's second copy, and otherwise from the owners. */
     BACKWARD
   }
 
@@ -54,18 +47,15 @@ public interface ShardedParameters extends AutoCloseable {
     /** The result of the part's last {@link ShardedParameters#reduce} in this step, or zero. */
     Tensor gradient();
 
-    /** The optimizer's, which checkpoints keep; a statistic has none. */
+    /** The optimizer's state tensors, which checkpoints include. A statistic has none. */
     List<Tensor> state();
   }
 
   /**
-   * Shards the lowest rank's initial weights among the group's present members, all of which call
-   * this.
-   *
-   * @param name tells this model from the group's others
-   * @param initial the whole layout's weights; they are not needed afterwards
-   * @throws IllegalArgumentException if a compression needs a reducer, or the length is not the
-   *     layout's
+   * Shards the lowest rank's initial weights among the group's current members, all of which must call this.
+   * @param name distinguishes this model from the group's other models
+   * @param initial the weights of the whole layout; they are not needed after the call
+   * @throws IllegalArgumentException if a compression needs a reducer, or the length is not the layout's
    * @throws MismatchException if the ranks' names, layouts or options differ
    */
   static ShardedParameters open(
@@ -74,29 +64,23 @@ public interface ShardedParameters extends AutoCloseable {
   }
 
   /**
-   * Lends a part's whole weights in fp32 until {@link #release}, with the same bits on every
-   * member. Only compressed and frozen parts go through the weights' codec.
-   *
+   * Returns a part's full weights in fp32, with the same bits on every member. The tensor belongs to the library and is valid until {@link #release}. Only compressed and frozen parts go through the weights' codec.
    * @throws IllegalStateException if the part has been gathered and not released
    */
   Tensor gather(String part, Pass pass);
 
-  /** The asynchronous form, with which to fetch a layer's weights while the one before computes. */
+  /** The asynchronous form of {@link #gather}, for fetching a layer's weights while the previous layer computes. */
   CompletableFuture<Tensor> gatherAsync(String part, Pass pass);
 
-  /** Takes a gathered part's memory back, once its gather has ended. It involves no other rank. */
+  /** Waits for a part's gather to end, and returns its memory to the library. It involves no other rank. */
   void release(String part);
 
   /**
-   * Gives each owner its range of the weighted mean of a part's gradients. Only compressed parts go
-   * through the gradients' codec, and a statistic's mean is a plain one. A rank with weight 0, or
-   * with NaN or infinity in this part, is left out of it.
-   *
+   * Gives each owner its range of the weighted mean of a part's gradients. Only compressed parts go through the gradients' codec, and a statistic's mean is unweighted. A rank with weight 0, or with NaN or infinity in this part, is left out of the mean.
    * @param gradient the mean over this rank's examples, as long as the part; it is not changed
    * @param weight the number of those examples
    * @throws IllegalArgumentException if the part is frozen
-   * @throws NonFiniteException on every rank, when one has been left out of this part for NaN or
-   *     infinity 32 times in a row
+   * @throws NonFiniteException on every rank, when one rank has been left out of this part for NaN or infinity 32 times in a row
    */
   Round reduce(String part, Tensor gradient, double weight);
 
@@ -115,32 +99,25 @@ public interface ShardedParameters extends AutoCloseable {
    */
   void update(Consumer<Shard> optimizer);
 
-  /** The number of updates so far, counted on from a restored checkpoint's. */
+  /** The number of updates so far, including those of a restored checkpoint. */
   long step();
 
   /** Overwrites an fp32 tensor of the whole layout with the exact master weights. */
   void gatherExact(Tensor weights);
 
   /**
-   * Writes this worker's shards, residuals and the step to a file of its own in a folder, which all
-   * ranks may share. Once all have written theirs, it removes what is older than the checkpoint
-   * before.
-   *
-   * @throws UncheckedIOException if the folder cannot be listed or the file written; the other
-   *     ranks then get a {@link CheckpointException}, and earlier checkpoints are unchanged
+   * Writes this worker's shards, residuals and the step to its own file in a folder, which all ranks may share. Once all ranks have written theirs, it deletes older checkpoints except the previous one.
+   * @throws UncheckedIOException if the folder cannot be listed or the file written; the other ranks then get a {@link CheckpointException}, and earlier checkpoints are unchanged
    */
   void save(Path folder);
 
   /**
-   * Takes up the newest whole checkpoint in the ranks' folders, which any number of workers may
-   * have saved. Returns false if no rank has one.
-   *
-   * @throws CheckpointException on every rank, if a file is missing, damaged, foreign or too new;
-   *     nothing has changed
+   * Loads the newest complete checkpoint in the ranks' folders, which any number of workers may have saved. Returns false if no rank has one.
+   * @throws CheckpointException on every rank, if a file is missing, damaged, foreign or too new; nothing has changed
    */
   boolean resume(Path folder);
 
-  /** Leaves the site's sub-group. Wait for the asynchronous calls first. */
+  /** Frees resources and leaves the site's sub-group. Wait for the asynchronous calls first. */
   @Override
   void close();
 }

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.Compression;
 import java.util.Locale;
 
-/** How {@link ShardedParameters} travel, and what is kept beside them. Immutable. */
+/** The compressions, second copy and optimizer state of {@link ShardedParameters}. Immutable. */
 public final class ShardingOptions {
   private static final int MAX_STATE_TENSORS = 16;
 

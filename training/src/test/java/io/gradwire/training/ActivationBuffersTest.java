@@ -30,7 +30,7 @@ class ActivationBuffersTest {
 
   @TempDir Path folder;
 
-  /** Passes a batch while the later end waits on another thread, as it must after a restore. */
+  /** Sends a batch while the later end waits on another thread, as it must after a restore. */
   private static float[] pass(Channels.Pair pair, long visit) {
     CompletableFuture<?> next =
         CompletableFuture.supplyAsync(pair.down()::next, work -> new Thread(work).start());
@@ -42,7 +42,7 @@ class ActivationBuffersTest {
     return arrived;
   }
 
-  /** The ids that a visit sends whole. */
+  /** The ids of the samples that are sent uncompressed in an epoch. */
   private static List<Long> whole(Channels.Pair pair, long visit) {
     float[] arrived = pass(pair, visit);
     float[] sent = visit(visit, IDS);

@@ -226,7 +226,7 @@ class ActivationChannelTest {
           assertThatThrownBy(() -> pair.up().send(new long[] {1}, new long[] {-4, -64}, right))
               .hasMessageContaining("[-4, -64]");
           assertThatThrownBy(() -> pair.up().receive(right))
-              .hasMessageContaining("every batch has had its gradient");
+              .hasMessageContaining("no batch is awaiting a gradient");
           pair.up().send(new long[] {1}, SHAPE, right).cancel(true);
           assertThatThrownBy(() -> pair.down().send(right))
               .isInstanceOf(IllegalStateException.class);

@@ -7,7 +7,7 @@ import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 
-/** Both ends of a channel in the hands of one thread, which shows that no call waits needlessly. */
+/** Lets one test thread drive both ends of a channel, which also shows that no call waits needlessly. */
 public final class Channels {
   public static final long[] SHAPE = {4, 64};
   public static final int LENGTH = 256;
@@ -40,7 +40,7 @@ public final class Channels {
       return pass(ids, SHAPE, values);
     }
 
-    /** The same for a gradient. */
+    /** Sends a gradient, and returns it as it arrives. */
     public float[] passBack(float[] values) {
       down.send(Tensor.wrap(values)).join();
       float[] arrived = new float[values.length];

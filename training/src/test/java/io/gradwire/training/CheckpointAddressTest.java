@@ -15,7 +15,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Windows has no path with such a colon in it. */
+/** Not on Windows, where a path cannot contain such a colon. */
 @DisabledOnOs(OS.WINDOWS)
 class CheckpointAddressTest {
   @TempDir Path workingFolder;

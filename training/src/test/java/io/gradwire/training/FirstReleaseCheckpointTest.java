@@ -18,7 +18,7 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Folders that two workers of the first release wrote, and the hashes that their weights had. */
+/** Resumes from folders that two workers of the first release wrote, and checks the weights' hashes. */
 class FirstReleaseCheckpointTest {
   private static final PipelineOptions STAGES =
       PipelineOptions.ofStages(2).activations("aqsgd:forward=2,backward=4");

@@ -14,7 +14,7 @@ import org.junit.jupiter.api.condition.DisabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** A process whose files may not pass 8 KiB stands for one whose disk is full. */
+/** Simulates a full disk with a process whose files are limited to 8 KiB. */
 class FullDiskTest {
   @Test
   @DisabledOnOs(value = OS.WINDOWS, disabledReason = "it has no ulimit")

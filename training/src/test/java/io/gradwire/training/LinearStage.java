@@ -15,16 +15,14 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.function.Consumer;
 
-/**
- * A stage with no framework: each value times a weight of its own, and at the end squared error.
- */
+/** A stage with no framework. It multiplies each value by its own weight, and the last stage computes the squared error. */
 final class LinearStage implements Stage<float[][]>, Learner {
   static final int WIDTH = 256;
   private static final float RATE = 0.05f;
 
   final float[] weights = new float[WIDTH];
 
-  /** F and B for each forward and backward pass. */
+  /** Records an F for each forward pass and a B for each backward pass. */
   final StringBuilder order = new StringBuilder();
 
   Runnable beforeForward = () -> {};

@@ -7,10 +7,7 @@ import java.util.Comparator;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
-/**
- * A plain reading of the equations of local updates: all workers in one loop, in doubles where that
- * changes no choice.
- */
+/** A reference implementation of the equations of local updates: all workers in one loop, in doubles where that does not change which elements are selected. */
 final class LocalEquations {
   static final int LENGTH = 3000;
 
@@ -82,7 +79,7 @@ final class LocalEquations {
     return x;
   }
 
-  /** The weights after finishing between two exchanges, if the workers pull apart. */
+  /** The weights after a finish between two exchanges, if the flush takes the workers' mean. */
   float[] finished() {
     if (spec.density() == 1) {
       exchange();

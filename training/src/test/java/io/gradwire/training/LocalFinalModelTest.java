@@ -29,7 +29,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The model that local updates leave. Every worker moves every weight from 0 towards 1. */
+/** Tests the final model of local updates. Every worker moves every weight from 0 towards 1. */
 class LocalFinalModelTest {
 
   private static final int LENGTH = 10_000;
@@ -242,7 +242,8 @@ class LocalFinalModelTest {
                 float[] x = new float[LENGTH];
                 LocalUpdates local = open(world, x, "local");
                 train(world, local, x, 60);
-                // The second shows that both have the first, so a crash redoes nothing that counts.
+                // The second call shows that both ranks have finished the first, so a crash redoes
+                // no round that matters.
                 world.barrier();
                 world.barrier();
                 if (world.rank() == 1) {
@@ -269,7 +270,7 @@ class LocalFinalModelTest {
     assertThat(loss(survivor(true))).isLessThanOrEqualTo(loss(survivor(false))).isLessThan(0.01);
   }
 
-  /** The members finish every few steps, so the joiner has to replay that or enter around it. */
+  /** The members finish every few steps, so the joiner has to replay a finish or join between two. */
   @ParameterizedTest
   @ValueSource(ints = {1, 3})
   void aJoinerFollowsAGroupThatKeepsFinishing(int stepsBetween) throws Exception {

@@ -37,7 +37,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Local updates on bare arrays, beside a plain reading of their equations. */
+/** Tests local updates on plain arrays against {@link LocalEquations}. */
 class LocalUpdatesTest {
 
   private static final Layout LAYOUT = Layout.flat(LENGTH);
@@ -320,10 +320,7 @@ class LocalUpdatesTest {
         });
   }
 
-  /**
-   * With {@code talks} the workers also make a call of their own after each step, where a joiner
-   * may enter.
-   */
+  /** With {@code callsBarrier} the workers also call a barrier after each step, at which a worker may join. */
   @ParameterizedTest
   @CsvSource({
     "'local:density=0.05', false, false",
@@ -352,7 +349,7 @@ class LocalUpdatesTest {
                 }
                 if (victim && local.steps() == 5 && !cutOff) {
                   group.kill(world);
-                  // The exchange that was behind may have died with it.
+                  // The background exchange may have failed when the worker was killed.
                   catchThrowable(local::close);
                   return List.of();
                 } else if (victim && local.steps() == 5) {

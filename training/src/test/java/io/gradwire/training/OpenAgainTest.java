@@ -12,7 +12,7 @@ import java.nio.file.Path;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Weights that are opened again go on with their run, though their steps count from 0. */
+/** Weights that are opened again continue their run, although their steps count from 0. */
 class OpenAgainTest {
   private static final int LENGTH = 64;
   private static final Layout LAYOUT = Layout.builder().add("W", LENGTH).build();

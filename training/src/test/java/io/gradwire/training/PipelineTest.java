@@ -23,7 +23,7 @@ import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The runner, on a stage that needs no framework. */
+/** Tests the pipeline worker with a stage that needs no framework. */
 class PipelineTest {
   private static final PipelineOptions TWO = PipelineOptions.ofStages(2);
   private static final String AQSGD = "aqsgd:forward=2,backward=4";
@@ -49,7 +49,7 @@ class PipelineTest {
         .toArray(float[][]::new);
   }
 
-  /** The model is to learn to change nothing. */
+  /** Trains the model towards the identity function. */
   private static double train(Pipeline<float[][]> pipeline, long... samples) {
     return pipeline.train(samples, rows(samples), rows(samples)).orElse(0);
   }
@@ -59,7 +59,7 @@ class PipelineTest {
     return train(pipeline, LongStream.range(first, first + 8).toArray());
   }
 
-  /** What each worker's training ends with. The world must then be fit for another pipeline. */
+  /** Returns what each worker's training throws. The world must then be usable for another pipeline. */
   private static List<Throwable> failures(int size, PipelineOptions options, Work<?> work) {
     return LocalGroup.run(
         size,
@@ -304,7 +304,7 @@ class PipelineTest {
                   return stage.weights;
                 });
 
-    // Both had written their files, but only one its seal.
+    // Both workers had written their files, but only one had written its seal.
     SavedFiles.delete(root.resolve("machine1"), 3, ".*seal");
     assertThat(resumedAt.apply(3)).containsExactlyElementsOf(unbroken);
 

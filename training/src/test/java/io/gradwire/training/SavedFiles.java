@@ -11,7 +11,7 @@ import java.util.stream.Stream;
 final class SavedFiles {
   private SavedFiles() {}
 
-  /** The files of a step whose names go on as a pattern says. */
+  /** The files of a step whose names continue with the given pattern. */
   static List<Path> all(Path folder, int step, String pattern) {
     String start = String.format(Locale.ROOT, "step-%09d\\.", step);
     return Stream.of(folder.toFile().list())

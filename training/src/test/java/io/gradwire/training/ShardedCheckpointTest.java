@@ -154,7 +154,7 @@ class ShardedCheckpointTest {
     assertThat(SavedFiles.all(run, 3, "rank-0.*")).isEmpty();
   }
 
-  /** Leaves the folder as it is if the job dies once just one rank has written its file. */
+  /** Leaves the folder as if the job had died after only one rank wrote its file. */
   private void crashWhileSaving(int step, int writer) throws Exception {
     Path run = Files.createDirectories(folder.resolve("run"));
     Path copy = Files.createTempDirectory(folder, "copy");
@@ -230,7 +230,7 @@ class ShardedCheckpointTest {
         });
   }
 
-  /** What arrives of one gradient's rounding error in a step of zeros, as a norm. */
+  /** The norm of one gradient's rounding error, as error feedback delivers it in a step of zero gradients. */
   private double echo(double weight, double next, int saving, int resuming) {
     Path saved =
         folder.resolve(

@@ -19,7 +19,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** What becomes of small gradients beside large ones. */
+/** Tests how quantization treats small gradients beside large ones. */
 class ShardedRoundingTest {
   private static final int LENGTH = 1536;
 

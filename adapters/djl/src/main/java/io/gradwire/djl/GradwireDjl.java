@@ -17,7 +17,7 @@ import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.SteppedReplica;
 
 /**
- * Makes a DJL model train with a group.
+ * The entry point for training a DJL model on a group of workers.
  *
  * <pre>{@code
  * try (Communicator world = Communicator.fromEnvironment();
@@ -32,24 +32,22 @@ import io.gradwire.training.internal.SteppedReplica;
 public final class GradwireDjl {
   private GradwireDjl() {}
 
-  /** Makes a trainer with a compression spec. */
+  /** Creates a trainer with default options and a compression spec, such as {@code "int8"}. */
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, String spec) {
     return newTrainer(model, config, world, ReplicaOptions.of(spec));
   }
 
-  /** Makes a trainer with a compression. */
+  /** Creates a trainer with default options and the given compression. */
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, Compression compression) {
     return newTrainer(model, config, world, ReplicaOptions.of(compression));
   }
 
   /**
-   * Stands in for {@code model.newTrainer(config)}. The ranks first meet in {@link
-   * ReplicaTrainer#initialize}. Parameters that you have frozen stay frozen, in a loaded model too.
+   * Creates a distributed trainer; call it in place of {@code model.newTrainer(config)}. The ranks first communicate in {@link ReplicaTrainer#initialize}. Parameters that you have frozen stay frozen, even in a loaded model.
    *
-   * @throws IllegalArgumentException if the model cannot train this way, such as with {@code dgc}
-   *     under Adam or on several devices
+   * @throws IllegalArgumentException if the model cannot train with these options, such as with {@code dgc} under Adam or on several devices
    */
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
@@ -59,16 +57,13 @@ public final class GradwireDjl {
   }
 
   /**
-   * Trains this worker's stage of a model that is split into blocks, and initializes it. Every rank
-   * must call it. One array crosses each boundary, with a row for each example. Close the pipeline
-   * before its model.
+   * Initializes this worker's stage of a model that is split into blocks, and returns the pipeline that trains it. Every rank must call it. Exactly one array passes from each stage to the next, with a row for each example. Close the pipeline before its model.
    *
-   * @param stage holds only this worker's block
-   * @param config gives the optimizer and initializers, and on the last stage the loss, which must
-   *     be a mean over the examples. Its listeners and evaluators are not used.
-   * @param inputShapes of this stage, as for {@code Trainer.initialize}
-   * @throws IllegalArgumentException if a stage cannot train this way; the other ranks fail too
-   * @throws MismatchException if the ranks' options differ, or the replicas of a stage
+   * @param stage a model that holds only this worker's block
+   * @param config gives the optimizer and initializers, and on the last stage the loss, which must be a mean over the examples. Its listeners and evaluators are not used.
+   * @param inputShapes the shapes of this stage's inputs, as for {@code Trainer.initialize}
+   * @throws IllegalArgumentException if a stage cannot train with these options; the other ranks fail too
+   * @throws MismatchException if the ranks' options differ, or the replicas of a stage do
    */
   public static Pipeline<NDList> pipeline(
       Model stage,

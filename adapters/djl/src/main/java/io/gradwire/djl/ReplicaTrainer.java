@@ -24,12 +24,9 @@ import java.io.IOException;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A trainer whose every {@link #step} is the whole group's. Use it from one thread, and close it
- * before its model and its communicator.
+ * A DJL trainer whose {@link #step} averages the gradients of all workers in the group. Use it from one thread, and close it before its model and its communicator.
  *
- * <p>An epoch ends when a dataset from {@link #iterateDataset} that has been trained on runs out,
- * or else when the listeners are told of one. A rank that gets there first applies the others'
- * updates until all have.
+ * <p>An epoch ends when the loop has trained on the last batch of a dataset from {@link #iterateDataset}, or else when the listeners' {@code onEpoch} is called. A rank that finishes its epoch early keeps applying the other ranks' updates until all have finished.
  */
 public final class ReplicaTrainer extends Trainer {
   private final Optimizer optimizer;
@@ -38,10 +35,12 @@ public final class ReplicaTrainer extends Trainer {
   private final Epochs epochs = new Epochs(this::endEpoch);
   private @Nullable BlockReplica attached;
 
-  /** The examples since the last step, by the batches' own count and by the inputs' first axis. */
+  /** The number of examples since the last step, by the sizes that the batches report. */
   private long batchExamples;
 
+  /** The number of examples since the last step, by the first axis of the inputs. */
   private long inputExamples;
+
   private boolean closed;
 
   ReplicaTrainer(Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
@@ -52,11 +51,9 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   /**
-   * Initializes the model, and gives every rank the leader's weights and optimizer state, or this
-   * one those of a group that is running. Every rank must call it; the first forward pass does so
-   * otherwise.
+   * Initializes the model, and copies the leader's weights and optimizer state to every rank. A worker that joins a running group gets the group's current state. Every rank must call it; otherwise the first forward pass does.
    *
-   * @throws IllegalArgumentException if the parameters cannot train this way, such as in fp64
+   * @throws IllegalArgumentException if the parameters are not supported, such as in fp64
    * @throws MismatchException if the ranks' models, optimizers or options differ
    */
   @Override
@@ -69,7 +66,7 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   /**
-   * The counts and checkpoints of this trainer. Closing the trainer closes it.
+   * Returns this trainer's replica, for its step counts and checkpoints. Closing the trainer closes the replica.
    *
    * @throws IllegalStateException before {@link #initialize}
    */
@@ -80,16 +77,12 @@ public final class ReplicaTrainer extends Trainer {
   private BlockReplica attached() {
     if (attached == null) {
       throw new IllegalStateException(
-          "the trainer has not met its group yet; call initialize(shapes) first");
+          "the trainer is not initialized; call initialize(shapes) first");
     }
     return attached;
   }
 
-  /**
-   * Unlike the engine's own, this collector can be open while other threads train other models, and
-   * it zeroes only the gradients of the models that this thread has trained with such trainers.
-   * Open and close it on one thread.
-   */
+  /** Opens a gradient collector for the calling thread. Unlike the engine's own, it can be open while other threads train other models, and it zeroes only the gradients of the models that this thread has trained with a {@code ReplicaTrainer}. Open and close it on the same thread. */
   @Override
   public GradientCollector newGradientCollector() {
     return ThreadGradientCollector.open(getManager().getEngine(), getModel().getBlock());
@@ -122,11 +115,9 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   /**
-   * Reduces the gradients and updates the model. This rank counts by its examples since the last
-   * step: the sizes of {@code EasyTrain}'s batches, or else the first axis of what {@link #forward}
-   * was given, or else 1.
+   * Averages the gradients over the group and updates the model. This rank's gradient is weighted by its number of examples since the last step: the sizes of {@code EasyTrain}'s batches, or else the first axis of the inputs to {@link #forward}, or else 1.
    *
-   * @throws GroupLostException if the group cannot go on
+   * @throws GroupLostException if the group cannot continue
    */
   @Override
   public void step() {
@@ -134,9 +125,10 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   /**
-   * A step whose loss was the mean over so many things, such as the tokens that are not padding.
+   * Like {@link #step()}, with an explicit weight for this rank's gradient.
    *
-   * @throws IllegalArgumentException if that is not a positive number
+   * @param examples the number of items that the loss was averaged over, such as the tokens that are not padding
+   * @throws IllegalArgumentException if {@code examples} is not a positive, finite number
    */
   public void step(double examples) {
     long begin = System.nanoTime();
@@ -157,7 +149,7 @@ public final class ReplicaTrainer extends Trainer {
     }
   }
 
-  /** Closes the replica, as {@link Replica#close} describes, and then tells the listeners. */
+  /** Closes the replica, as {@link Replica#close} describes, and then notifies the listeners. */
   @Override
   public void close() {
     if (closed) {
@@ -173,12 +165,12 @@ public final class ReplicaTrainer extends Trainer {
     }
   }
 
-  /** DJL's would close the trainer, and so call the group from the finalizer's thread. */
+  /** Does nothing. DJL's finalizer would close the trainer, which would make collective calls on the finalizer thread. */
   @Override
   @SuppressWarnings({"deprecation", "removal", "Finalize"})
   protected void finalize() {}
 
-  /** Comes before the user's listeners, so that they see the epoch's final weights. */
+  /** Counts examples and reports epoch ends. It runs before the user's listeners, so that they see the epoch's final weights. */
   private static final class Hook extends TrainingListenerAdapter {
     @Override
     public void onTrainingBatch(Trainer trainer, BatchData data) {

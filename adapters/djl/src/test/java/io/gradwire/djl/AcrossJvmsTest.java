@@ -38,7 +38,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Groups of JVMs on the PyTorch engine, against DJL's own trainer and against themselves. */
+/** Trains with one JVM for each rank on the PyTorch engine, and compares the ranks with each other and with DJL's own trainer. */
 class AcrossJvmsTest {
   private static Jvms jvms;
 
@@ -75,7 +75,7 @@ class AcrossJvmsTest {
               try (Model model = model(kind, 1 + world.rank())) {
                 try (ReplicaTrainer trainer = Models.trainer(model, rule, world, options(spec))) {
                   for (int step = 0; step < 6; step++) {
-                    // A user's scope must not free what the trainer keeps.
+                    // A user's NDScope must not free the trainer's arrays.
                     try (NDScope scope = new NDScope()) {
                       Models.step(trainer, examples(world.rank(), step, 2 + 3 * world.rank()));
                     }
@@ -131,7 +131,7 @@ class AcrossJvmsTest {
                       batches.hasNext(); ) {
                     try (Batch batch = batches.next()) {
                       EasyTrain.trainBatch(trainer, batch);
-                      // Loops that accumulate ask this before the last step.
+                      // Loops that accumulate gradients call this before the last step.
                       batches.hasNext();
                       trainer.step();
                     }
@@ -218,7 +218,7 @@ class AcrossJvmsTest {
     assertThat(weights.get(0)).isEqualTo(weights.get(1));
   }
 
-  /** This spec drops nothing, so only where the momentum is kept differs. */
+  /** This spec drops no element, so the only difference is where the momentum is kept. */
   @ParameterizedTest
   @ValueSource(strings = {"mlp", "strided"})
   void dgcTakesOverTheMomentumOfSgd(String kind) throws Exception {
@@ -272,7 +272,8 @@ class AcrossJvmsTest {
                 }
               }
             });
-    // The statistics are linear in the batches' means, which no weight comes before.
+    // The statistics are linear in the batches' means, because no trainable layer comes before the
+    // batch norm.
     float[] expected = new float[Models.FEATURES];
     for (int rank : List.of(0, 1)) {
       try (Model model = Models.normalized(1);
@@ -398,9 +399,7 @@ class AcrossJvmsTest {
                 joined(examples(0, 2, 4), examples(1, 2, 4)))));
   }
 
-  /**
-   * Trains by epochs until two after the one in which somebody entered, or leaves after the second.
-   */
+  /** Trains until two epochs after the one in which a worker joined, or leaves after the second epoch. */
   private static Jvms.Work<List<Object>> elastic(String kind, int seed, boolean leaves) {
     return world -> {
       long[] lastEpoch = {leaves ? 2 : Long.MAX_VALUE};

@@ -14,10 +14,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import org.junit.jupiter.api.Test;
 
-/**
- * The ranks are threads here, so that a cable can be pulled. They take turns at the one gradient
- * collector.
- */
+/** The ranks are threads here, so that the test can disconnect one. They share the engine's gradient collector under a lock. */
 class EvictionTest {
   @Test
   void anEvictedWorkerCatchesUpInsideItsNextStep() throws Exception {

@@ -25,17 +25,14 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/**
- * The model that a DJL user has when training ends. Ranks are threads, which take turns at the
- * engine's seed and its one gradient collector.
- */
+/** Checks the model that a DJL user has when training ends. The ranks are threads, which take turns to use the engine's seed and gradient collector. */
 class FinalModelTest {
 
   private final Object engine = new Object();
 
   @TempDir Path folder;
 
-  /** A rate that its program lowers by hand. */
+  /** A learning rate that the program lowers manually. */
   private static final class Plateau implements Tracker {
     float rate = 0.01f;
 

@@ -34,12 +34,9 @@ import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
 import java.util.stream.IntStream;
 
-/**
- * Workers in JVMs of their own, since the engine has one random generator in each. They last for
- * all the tests, and run the lambdas that they are sent.
- */
+/** Runs each worker in its own JVM, because the engine has one random generator for a whole JVM. The JVMs last for all tests of a class, and run the lambdas that they are sent. */
 final class Jvms implements AutoCloseable {
-  /** What one rank does. It may capture only what can be serialized. */
+  /** The code of one rank. It may capture only serializable values. */
   interface Work<T> extends Serializable {
     T run(Communicator world) throws Exception;
   }
@@ -49,14 +46,14 @@ final class Jvms implements AutoCloseable {
 
   private record Failure(String trace) implements Serializable {}
 
-  /** Comes before each message. */
+  /** The byte that precedes each message. */
   private static final int MORE = 1;
 
   private final List<Process> processes = new ArrayList<>();
   private final ExecutorService threads = Executors.newCachedThreadPool();
 
   Jvms(int count) throws IOException {
-    // The first use unpacks the native code, which the workers would all do at once.
+    // The first use unpacks the native libraries, which all workers would otherwise do at once.
     Engine.getInstance();
     for (int i = 0; i < count; i++) {
       processes.add(
@@ -123,7 +120,7 @@ final class Jvms implements AutoCloseable {
     }
   }
 
-  /** Reports the failures of all, since one is usually the cause and the others its echo. */
+  /** Returns the results, or reports the failures of all ranks, because one is usually the cause of the others. */
   static <T> List<T> results(List<Future<T>> futures) throws InterruptedException {
     List<T> results = new ArrayList<>();
     List<String> failures = new ArrayList<>();
@@ -140,7 +137,7 @@ final class Jvms implements AutoCloseable {
     return results;
   }
 
-  /** A coordinator on loopback, whose rank r runs in JVM r. */
+  /** A group with a coordinator on loopback, whose rank r runs in JVM r. */
   final class Group implements AutoCloseable {
     private final int size;
     private final int minMembers;

@@ -14,10 +14,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/**
- * Trainers under local updates. The ranks are threads, which take turns at the engine's seed and
- * its one gradient collector.
- */
+/** Tests DJL trainers under local updates. The ranks are threads, which take turns to use the engine's seed and gradient collector. */
 class LocalTest {
 
   private static final String EXACT = "local:density=1,bits=32,keep=1,rate=1,every=";

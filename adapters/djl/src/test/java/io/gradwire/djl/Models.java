@@ -31,13 +31,13 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** Small models, data and loops. An example is a function of its number, so any JVM can make it. */
+/** Small models, data and training loops. An example is a function of its index, so any JVM can generate it. */
 final class Models {
   static final int FEATURES = 6;
   static final int OUTPUTS = 3;
   static final Shape INPUT = new Shape(1, FEATURES);
 
-  /** The optimizers, all but one with a rate that changes. */
+  /** The optimizers under test. All but one have a changing learning rate. */
   enum Rule {
     ADAM,
     ADAMW,
@@ -116,10 +116,7 @@ final class Models {
         seed, BatchNorm.builder().build(), linear(40), Activation.tanhBlock(), linear(OUTPUTS));
   }
 
-  /**
-   * Its first weights are a transposed view, of which DJL hands out only copies, and so it does of
-   * their gradient and moments.
-   */
+  /** A model whose first weights are a transposed view. DJL gives only copies of such an array, and of its gradient and moments. */
   static Model strided(int seed) {
     Model model = mlp(seed);
     Parameter weights = model.getBlock().getParameters().get("01Linear_weight");
@@ -129,7 +126,7 @@ final class Models {
     return model;
   }
 
-  /** The numbers of a rank's examples in one step. */
+  /** The indexes of a rank's examples in one step. */
   static int[] examples(int rank, long step, int count) {
     return IntStream.range(0, count).map(i -> (int) step * 1000 + rank * 100 + i).toArray();
   }
@@ -160,7 +157,7 @@ final class Models {
         .build();
   }
 
-  /** The passes of a hand-written loop. Returns the loss. */
+  /** Runs the forward and backward pass of a hand-written loop, and returns the loss. */
   static float backward(Trainer trainer, int[] examples, float scale) {
     try (NDManager scope = trainer.getManager().newSubManager();
         GradientCollector collector = trainer.newGradientCollector()) {
@@ -180,7 +177,7 @@ final class Models {
     return loss;
   }
 
-  /** What DJL's own trainer makes of the batches. */
+  /** Trains on the batches with DJL's own trainer, and returns the weights. */
   static float[] alone(Model model, Rule rule, List<int[]> batches) {
     try (model;
         Trainer trainer = model.newTrainer(config(rule))) {

@@ -47,7 +47,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestMethodOrder;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Blocks as stages on the real engine, each in a JVM of its own. */
+/** Tests pipelines of DJL blocks on the real engine, with each stage in its own JVM. */
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
 class PipelineTest {
   private static final int WIDTH = 128;
@@ -55,7 +55,7 @@ class PipelineTest {
   private static final Shape ROW = new Shape(1, WIDTH);
   private static final String AQSGD = "aqsgd:forward=2,backward=4";
 
-  /** The data's, which last as long as their JVM. */
+  /** Owns the test data, which lasts as long as its JVM. */
   private static final NDManager MANAGER = NDManager.newBaseManager();
 
   private static Jvms jvms;
@@ -129,7 +129,7 @@ class PipelineTest {
         });
   }
 
-  /** It comes last, since it costs a JVM. */
+  /** This test runs last, because it kills a JVM. */
   @Test
   @Order(Integer.MAX_VALUE)
   void aProcessThatDiesIsAnErrorOnAllTheOthers() throws Exception {
@@ -142,7 +142,7 @@ class PipelineTest {
     }
   }
 
-  /** The same weights wherever it is built. */
+  /** Builds a layer that has the same weights in every JVM. */
   private static Block layer(int number) {
     Block linear = Linear.builder().setUnits(WIDTH).build();
     for (Parameter parameter : linear.getParameters().values()) {
@@ -159,7 +159,7 @@ class PipelineTest {
     return model;
   }
 
-  /** The last stage has the layers that the others leave. */
+  /** Returns a stage's layers: one for each stage, and all the remaining ones for the last. */
   private static <T> List<T> share(List<T> layers, int stage, int stages) {
     return layers.subList(stage, stage == stages - 1 ? LAYERS : stage + 1);
   }
@@ -172,7 +172,7 @@ class PipelineTest {
     return new DefaultTrainingConfig(Loss.l2Loss()).optOptimizer(optimizer);
   }
 
-  /** Unlike Adam, this shows a gradient of the wrong size. */
+  /** Unlike Adam, SGD with momentum exposes a wrongly scaled gradient. */
   private static TrainingConfig momentum() {
     return config(
         Optimizer.sgd().setLearningRateTracker(Tracker.fixed(2)).optMomentum(0.9f).build());
@@ -213,7 +213,7 @@ class PipelineTest {
     return all.array();
   }
 
-  /** A second replica has batches of other sizes, and one fewer. */
+  /** A second replica has batches of other sizes, and one batch fewer. */
   private static void matchesWhole(Communicator group, int stages) {
     int[][] sizes = {{19, 3, 1}, {5, 9, 0}};
     int replicas = group.size() / stages;
@@ -259,7 +259,7 @@ class PipelineTest {
     }
   }
 
-  /** The last loss over the first, and the bytes from the second epoch on. */
+  /** Returns the ratio of the last loss to the first, and the bytes sent from the second epoch on. */
   private static double[] lossAndBytes(Communicator group, String spec) {
     PipelineOptions options = PipelineOptions.ofStages(2).microBatches(2).activations(spec);
     try (Model stage = model(share(layers(), group.rank(), 2));

@@ -42,7 +42,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** What one worker is enough for: refusals, and the trainer's manners. */
+/** The tests that need only one worker: rejected configurations, and the trainer's own behaviour. */
 class ReplicaTrainerTest {
   private static void alone(BiConsumer<Model, Communicator> test) {
     LocalGroup.run(
@@ -66,7 +66,7 @@ class ReplicaTrainerTest {
                 .hasMessageContainingAll(words));
   }
 
-  /** Steps by the sum of all gradients so far. */
+  /** An optimizer that steps by the sum of all gradients so far. */
   private static class Summing extends Optimizer {
     private final Map<String, Map<Device, NDArray>> sums = new HashMap<>();
 

@@ -15,7 +15,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The ranks are threads, which take turns at the engine's seed and its one gradient collector. */
+/** Tests DJL training through parameter servers. The ranks are threads, which take turns to use the engine's seed and gradient collector. */
 class ThroughServersTest {
 
   private static final int STEPS = 6;

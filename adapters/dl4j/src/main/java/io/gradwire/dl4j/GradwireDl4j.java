@@ -16,7 +16,7 @@ import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
- * Makes a {@code MultiLayerNetwork} or {@code ComputationGraph} train with a group.
+ * The entry point for training a {@code MultiLayerNetwork} or {@code ComputationGraph} on a group of workers.
  *
  * <pre>{@code
  * try (Communicator world = Communicator.fromEnvironment();
@@ -28,22 +28,20 @@ import org.nd4j.linalg.api.ndarray.INDArray;
 public final class GradwireDl4j {
   private GradwireDl4j() {}
 
-  /** Attaches with a compression spec. */
+  /** Attaches a model with default options and a compression spec, such as {@code "dgc"}. */
   public static Replica attach(Model model, Communicator world, String spec) {
     return attach(model, world, ReplicaOptions.of(spec));
   }
 
-  /** Attaches with a compression. */
+  /** Attaches a model with default options and the given compression. */
   public static Replica attach(Model model, Communicator world, Compression compression) {
     return attach(model, world, ReplicaOptions.of(compression));
   }
 
   /**
-   * Gives every rank the leader's weights, and from then on makes each {@code fit} a step of the
-   * whole group. Every rank must call it.
+   * Attaches a model to a group. Every rank must call it, and gets the leader's weights. Until the returned replica is closed, {@code fit} trains the model together with the other ranks.
    *
-   * @throws IllegalArgumentException if the model cannot train this way, such as with {@code dgc}
-   *     under Adam; the model is unchanged
+   * @throws IllegalArgumentException if the model cannot train with these options, such as with {@code dgc} under Adam; the model is unchanged
    * @throws MismatchException if the ranks' models or options differ
    */
   public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
@@ -51,13 +49,10 @@ public final class GradwireDl4j {
   }
 
   /**
-   * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it,
-   * with the same network. The stage trains its layers' weights in place, and {@link Pipeline#sync}
-   * or closing brings in those of the other stages.
+   * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it with the same network. The stage trains its own layers' weights in place; {@link Pipeline#sync} and closing fetch the weights of the other stages.
    *
-   * @param firstLayers the layers at which stages 1, 2 and so on begin
-   * @throws IllegalArgumentException on every rank, if the network cannot be cut or trained this
-   *     way
+   * @param firstLayers the indexes of the layers at which stages 1, 2 and so on begin
+   * @throws IllegalArgumentException on every rank, if the network cannot be split at these layers or trained with these options
    * @throws MismatchException if the ranks' networks or options differ
    */
   public static Pipeline<INDArray> pipeline(
@@ -66,12 +61,9 @@ public final class GradwireDl4j {
   }
 
   /**
-   * Views an array's memory, in the order in which it is stored, without a copy. The tensor keeps
-   * the array from being collected; do not use it after closing the array or its workspace. When
-   * ND4J runs on CUDA it views the GPU's memory, which takes gradwire-cuda-kernels on the class
-   * path.
+   * Returns a view of an array's memory, in storage order, without a copy. The tensor keeps the array from being garbage-collected; do not use it after closing the array or its workspace. When ND4J runs on CUDA, the tensor views GPU memory, which needs gradwire-cuda-kernels on the class path.
    *
-   * @throws IllegalArgumentException if the array has gaps, or is not of fp32, fp16 or bf16
+   * @throws IllegalArgumentException if the array is not contiguous, or is not fp32, fp16 or bf16
    */
   public static Tensor tensor(INDArray array) {
     return Nd4jTensors.wrap(array);

@@ -18,7 +18,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** A network that is closed and attached again goes on with its run. */
+/** A network that is detached and attached again continues the same checkpointed run. */
 class AttachAgainTest {
   @TempDir Path folder;
 
@@ -40,7 +40,7 @@ class AttachAgainTest {
     }
   }
 
-  /** The second phase has changed weights, and the third a copy of the network. */
+  /** Trains in three phases. The second starts from changed weights, and the third from a copy of the network. */
   private long threePhases(Communicator world, ReplicaOptions options) {
     MultiLayerNetwork net = network();
     trainAndSave(net, world, options);

@@ -31,12 +31,12 @@ import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** Settings that change while a model trains go wherever its state goes. */
+/** Hyperparameters that change during training reach joiners and checkpoints together with the model's state. */
 class ChangedSettingsTest {
 
   @TempDir Path folder;
 
-  /** A rate that its program lowers by hand. JSON cannot make one. */
+  /** A learning rate that the program lowers manually. It cannot be deserialized from JSON. */
   static final class Plateau implements ISchedule {
     double rate;
 
@@ -55,7 +55,7 @@ class ChangedSettingsTest {
     }
   }
 
-  /** Counts how often JSON reads it on a worker's thread. */
+  /** Counts how often each worker's thread serializes it to JSON. */
   public static final class Watched implements ISchedule {
     private static final ThreadLocal<AtomicLong> PRINTS = ThreadLocal.withInitial(AtomicLong::new);
     private double rate = 0.1;
@@ -97,10 +97,7 @@ class ChangedSettingsTest {
         Arrays.hashCode(Models.weights(net)));
   }
 
-  /**
-   * Rank 1 stops after an epoch, and comes back. One layer's rate falls with every epoch, so also
-   * while it catches up, and each cut starts from the one before.
-   */
+  /** Rank 1 stops after an epoch, and rejoins. One layer's rate is lowered in every epoch, including while rank 1 catches up, and each new rate depends on the previous one. */
   private static List<Object> churn(
       Communicator world, String spec, boolean late, AtomicLong lastEpoch, Runnable stop) {
     MultiLayerNetwork net = network(spec);
@@ -162,7 +159,7 @@ class ChangedSettingsTest {
     }
   }
 
-  /** One layer's new rate splits Adam's state in two blocks, and so reorders it. */
+  /** A new rate for one layer splits Adam's state into two blocks, and so reorders it. */
   private static List<List<Object>> epochs(String spec, int until, Path folder) {
     return LocalGroup.run(
         2,
@@ -221,7 +218,7 @@ class ChangedSettingsTest {
         });
   }
 
-  /** One layer's rate reorders Adam's state, so the state must be read in its saved order. */
+  /** A new rate for one layer reorders Adam's state, so the state must be read in its saved order. */
   @ParameterizedTest
   @ValueSource(strings = {"local", "none"})
   void aRateThatIsSetBeforeResumeActsLikeOneThatIsSetAfterIt(String spec) {

@@ -30,7 +30,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** No save deletes, and no resume passes over, work that the job has not gone on from. */
+/** No save deletes, and no resume skips, a checkpoint that the job has not continued from. */
 class CheckpointSafetyTest {
   private static final String TOPK = "topk:density=0.1";
   private static final String LOCAL = "local:every=2,density=0.1";
@@ -180,7 +180,7 @@ class CheckpointSafetyTest {
       assertThat(resumedStep(2, spec, this::machine)).isEqualTo(20);
       LocalGroup.run(1, resumeAndTrain(spec, this::machine, 3));
       assertThat(LocalGroup.run(2, refusal(spec, this::machine)).get(0))
-          .contains("went different ways", "step-000000020", "step-000000003");
+          .contains("diverged from", "step-000000020", "step-000000003");
     }
   }
 
@@ -460,7 +460,7 @@ class CheckpointSafetyTest {
                 worker.replica.restore(root);
                 return assertThat(worker.replica.step()).isEqualTo(2);
               }));
-      // Another process goes on from the servers, and so is of the same run.
+      // Another process continues from the servers' state, and so belongs to the same run.
       servers.run(1, attached(TOPK, (worker, rank) -> worker.trainTo(5, root)));
     }
     assertThat(steps(root)).containsExactly(4, 5);

@@ -38,7 +38,7 @@ import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** Replicas that come and go while the others train, with nothing in the training code for it. */
+/** Replicas leave and join while the others train, with no support for that in the training code. */
 class ChurnTest {
   private static final int SIZE = 3;
 
@@ -54,10 +54,7 @@ class ChurnTest {
             .constrainWeights(new MaxNormConstraint(0.8, 0)));
   }
 
-  /**
-   * Trains by epochs until two after the one in which somebody entered. {@code between} runs after
-   * each.
-   */
+  /** Trains until two epochs after the one in which a worker joined. {@code between} runs after each epoch. */
   private static List<Object> train(
       Communicator world,
       MultiLayerNetwork net,
@@ -129,7 +126,7 @@ class ChurnTest {
     }
   }
 
-  /** The model takes the link two seconds, and a step's frames a few milliseconds. */
+  /** Sending the model over this link takes two seconds, and sending a step's frames a few milliseconds. */
   @Test
   void theOthersKeepTrainingWhileAJoinerFetchesTheModel() throws Exception {
     AtomicLong steps = new AtomicLong();

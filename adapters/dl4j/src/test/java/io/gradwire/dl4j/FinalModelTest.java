@@ -28,7 +28,7 @@ import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.dataset.api.iterator.DataSetIterator;
 import org.nd4j.linalg.learning.config.Adam;
 
-/** The model that a DL4J user has when training ends. */
+/** Checks the model that a DL4J user has when training ends. */
 class FinalModelTest {
 
   private static final DataSet TEST = Models.batch(-1, 200);
@@ -51,7 +51,7 @@ class FinalModelTest {
     assertThat(learned("local")).allSatisfy(loss -> assertThat(loss).isLessThan(1.1 * dense));
   }
 
-  /** The losses after an epoch, and after closing some batches later. */
+  /** Returns the loss after an epoch, and the loss after closing some batches later. */
   private static List<Double> learned(String spec) {
     return LocalGroup.run(
             2,

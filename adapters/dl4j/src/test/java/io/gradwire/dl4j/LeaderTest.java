@@ -22,16 +22,14 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** Who exports the model once the leader has closed, in a job that needs one worker. */
+/** Checks which worker exports the model after the leader has closed, in a job whose minimum is one worker. */
 class LeaderTest {
-  /** The epoch in which rank 0 has entered, and after which rank 1 closes. */
+  /** The epoch in which rank 0 has rejoined, and after which rank 1 closes. */
   private final AtomicLong lastEpoch = new AtomicLong(Long.MAX_VALUE);
 
   private final CountDownLatch trained = new CountDownLatch(1);
 
-  /**
-   * Returns whether the worker would export the model. Rank 0 has an epoch more to go than rank 1.
-   */
+  /** Trains, and returns whether this worker would export the model. Rank 0 trains one epoch longer than rank 1. */
   private boolean train(Communicator world, boolean asks, boolean byReplica) {
     MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.01)));
     try (Replica replica = GradwireDl4j.attach(net, world, "none")) {
@@ -47,7 +45,7 @@ class LeaderTest {
     }
   }
 
-  /** Returns how the restarted worker ends. */
+  /** Restarts rank 0 so that it outlasts the leader, and returns whether it would export the model. */
   private Future<Boolean> outlast(ElasticGroup group, boolean leaderExports, boolean byReplica) {
     CompletableFuture<Future<Boolean>> restart = new CompletableFuture<>();
     group.run(
@@ -87,9 +85,7 @@ class LeaderTest {
     }
   }
 
-  /**
-   * Returns for each rank whether it would export the model. Rank 0 fails in an epoch, or never.
-   */
+  /** Returns for each rank whether it would export the model. Rank 0 fails in the epoch {@code failsIn}, if training gets that far. */
   private static List<Boolean> throughServers(String consistency, int asksUntil, int failsIn)
       throws Exception {
     try (Servers servers = new Servers(1, consistency);

@@ -30,7 +30,7 @@ import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** Attached models under local updates. */
+/** Tests DL4J models under local updates. */
 class LocalTest {
 
   @TempDir Path folder;

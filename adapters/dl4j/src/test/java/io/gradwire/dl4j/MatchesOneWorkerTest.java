@@ -46,7 +46,7 @@ import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** A group must do what plain DL4J does on the joined batches, to rounding. */
+/** A group must get the same weights as plain DL4J does on the concatenated batches, up to rounding. */
 class MatchesOneWorkerTest {
   private static final String LOSSLESS_DGC = "dgc:density=1,bits=32,masking=false";
 
@@ -140,7 +140,7 @@ class MatchesOneWorkerTest {
         UNEVEN);
   }
 
-  /** A bias of three leaves each of three workers one element. */
+  /** A bias of three elements gives each of the three workers a shard of one element. */
   @Test
   void shardedWithAnotherUpdaterForEachParameter() {
     assertMatches(

@@ -20,7 +20,7 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
 
-/** Small networks and data, the same on every thread that asks with the same seed. */
+/** Small networks and data, which are the same on every thread for the same seed. */
 final class Models {
   static final int FEATURES = 6;
   static final int CLASSES = 3;
@@ -97,7 +97,7 @@ final class Models {
     return new ExistingDataSetIterator(batches);
   }
 
-  /** The batches that one worker would have to see in order to do what the shards do together. */
+  /** The batches with which one worker would take the same steps as the shards do together. */
   static List<DataSet> merged(List<List<DataSet>> shards, int batchesPerRound) {
     int longest = shards.stream().mapToInt(List::size).max().orElseThrow();
     List<DataSet> merged = new ArrayList<>();

@@ -27,7 +27,7 @@ import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.Adam;
 
-/** Replicas under ssp and async, whose weights the servers hold. */
+/** Tests replicas under the ssp and async consistency modes, in which the servers hold the weights. */
 class OwnSpeedTest {
 
   @TempDir Path folder;
@@ -176,7 +176,7 @@ class OwnSpeedTest {
     return net;
   }
 
-  /** Rank 0 alone makes a step, in which it sends all of its residual. */
+  /** Only rank 0 takes a step, in which it sends all of its residual. */
   private float[] oneStepOn(int workers) {
     try (Servers servers = new Servers(1, "async")) {
       return servers

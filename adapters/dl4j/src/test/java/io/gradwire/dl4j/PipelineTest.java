@@ -44,7 +44,7 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** A network that is cut into stages, against the whole one. */
+/** Compares a network that is split into stages with the unsplit one. */
 class PipelineTest {
   private static final float ROUNDING = 2e-5f;
 
@@ -90,7 +90,7 @@ class PipelineTest {
     return new DataSet(Nd4j.create(LocalGroup.gaussian(1, 60), new int[] {5, 3, 4}, 'f'), labels);
   }
 
-  /** Each batch is other samples, and each epoch the same ones. */
+  /** Trains one epoch. Each batch has its own sample ids, which are the same in every epoch. */
   static void epoch(Pipeline<INDArray> pipeline, List<DataSet> batches) {
     long first = 0;
     for (DataSet batch : batches) {
@@ -215,7 +215,7 @@ class PipelineTest {
         .containsExactly(accumulated, within(ROUNDING));
   }
 
-  /** One stage runs each micro-batch forward once, so it shows what the masks should be. */
+  /** A single stage runs each micro-batch forward only once, so it gives the reference masks. */
   @Test
   void theSecondForwardPassHasTheSameDropoutAndWeightNoise() {
     List<List<DataSet>> data = List.of(Models.batches(1, 12, 12));
@@ -223,7 +223,7 @@ class PipelineTest {
         .containsExactly(piped(PipelineTest::noisy, 4, data), within(ROUNDING));
   }
 
-  /** Scales by a number that grows with each pass. */
+  /** A dropout that scales by a factor that grows with each pass, so that no pass can be repeated. */
   private static final class Drifting extends Dropout {
     private int passes;
 

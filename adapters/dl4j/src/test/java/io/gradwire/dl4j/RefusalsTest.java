@@ -25,7 +25,7 @@ import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/** What cannot train as one model fails, and says why. */
+/** Training that cannot keep the ranks' models equal fails, with an error that says why. */
 class RefusalsTest {
   private static final String DGC = "dgc:density=0.2";
 

@@ -258,10 +258,7 @@ class ResumeTest {
         });
   }
 
-  /**
-   * Version 1 saved it after one epoch of three batches under Adam, and the weights were then set
-   * to 0.25.
-   */
+  /** Version 1 saved this checkpoint after one epoch of three batches under Adam. Its weights were then set to 0.25. */
   @Test
   void aVersionOneCheckpointRestores() throws Exception {
     MultiLayerNetwork net = Models.mlp(Models.config(new Adam(0.01)));

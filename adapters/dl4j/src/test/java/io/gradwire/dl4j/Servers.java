@@ -9,7 +9,7 @@ import java.util.List;
 import java.util.concurrent.CompletionException;
 import java.util.stream.Collectors;
 
-/** Parameter servers on loopback, and workers that dial nothing else. */
+/** Parameter servers on loopback, and workers that connect only to them. */
 final class Servers implements AutoCloseable {
 
   private final List<ParameterServer> servers = new ArrayList<>();

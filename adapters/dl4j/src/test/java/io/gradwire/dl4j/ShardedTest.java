@@ -33,10 +33,7 @@ import org.nd4j.linalg.learning.SgdUpdater;
 import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.Sgd;
 
-/**
- * What is particular to a sharded replica. That it trains as one worker would is in {@link
- * MatchesOneWorkerTest}.
- */
+/** Tests what is specific to a sharded replica. {@link MatchesOneWorkerTest} checks that it trains as one worker would. */
 class ShardedTest {
   static final ReplicaOptions LOSSLESS =
       ReplicaOptions.ofSharded(Compression.parse("none"), Compression.parse("none"));
@@ -76,7 +73,7 @@ class ShardedTest {
         });
   }
 
-  /** Counts the numbers of state that it is given. */
+  /** An Adam that counts the state elements that are allocated for it. */
   private static final class CountingAdam extends Adam {
     private final transient List<Long> given;
 
@@ -106,7 +103,7 @@ class ShardedTest {
           try (Replica replica = GradwireDl4j.attach(net, world, ReplicaOptions.ofSharded())) {
             net.fit(Models.batch(world.rank(), 8));
           }
-          // Two numbers for each weight in half of the largest array.
+          // Two state elements for each weight in half of the largest array.
           return assertThat(Collections.max(given)).isEqualTo(2 * Models.FEATURES * 8 / 2);
         });
   }
@@ -152,7 +149,7 @@ class ShardedTest {
                 Models.output()));
   }
 
-  /** Only the leader has trained before, rank 1 meets a NaN, and a rate changes. */
+  /** Trains with complications: only the leader has trained before, rank 1 gets a NaN, and a rate changes. */
   private static float[] roughRun(ReplicaOptions options) {
     return LocalGroup.run(
             3,
@@ -193,7 +190,7 @@ class ShardedTest {
         .startsWith(Arrays.copyOf(Models.weights(mixed()), frozen));
   }
 
-  /** Steps by the gradient's direction alone. */
+  /** An updater that steps by the gradient's direction only, and so is not element-wise. */
   private static final class Normalizing extends Sgd {
     @Override
     public GradientUpdater<?> instantiate(INDArray state, boolean initialize) {

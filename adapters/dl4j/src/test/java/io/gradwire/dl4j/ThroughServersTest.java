@@ -34,7 +34,7 @@ import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** The same training code with parameter servers that keep the workers in step. */
+/** Runs unchanged training code through synchronous parameter servers. */
 class ThroughServersTest {
 
   @TempDir Path folder;
@@ -69,7 +69,7 @@ class ThroughServersTest {
         Arrays.hashCode(net.getUpdater().getStateViewArray().dup().data().asFloat()));
   }
 
-  /** Resumes if it can, and saves at the end. */
+  /** Resumes from a checkpoint if there is one, trains, and saves at the end. */
   private static LocalGroup.Work<List<Object>> epochs(
       ReplicaOptions options, int until, Path folder) {
     return world -> {
@@ -106,7 +106,7 @@ class ThroughServersTest {
         .isEqualTo(LocalGroup.run(2, epochs(options, 3, folder.resolve("straight"))));
   }
 
-  /** Three workers' entries do not fit in a pull, so the servers hold residuals too. */
+  /** The entries of three workers do not fit in one pull, so the servers hold residuals too. */
   @ParameterizedTest
   @CsvSource({"dgc:density=0.1, 2", "int4, 4"})
   void aResumedJobGoesOnWithItsResidualsAndTheServers(String spec, int count) {
@@ -121,7 +121,7 @@ class ThroughServersTest {
     }
   }
 
-  /** Trains until three epochs after the one in which this worker or another entered. */
+  /** Trains until three epochs after the one in which this or another worker joined. */
   private static List<Object> train(
       Communicator world,
       int seed,
@@ -147,7 +147,7 @@ class ThroughServersTest {
       } while (replica.epoch() < lastEpoch.get() && goesOn.test(replica));
       return end(net, replica);
     } catch (RuntimeException e) {
-      // Or the others would train for ever, waiting for this worker to join.
+      // Otherwise the others would train forever, waiting for this worker to join.
       lastEpoch.set(0);
       throw e;
     }

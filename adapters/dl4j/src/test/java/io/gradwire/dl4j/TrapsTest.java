@@ -45,7 +45,7 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.Adam;
 import org.nd4j.linalg.learning.config.Nesterovs;
 
-/** Ways in which DL4J, or its user, could leave a group with two models, and does not. */
+/** Covers the ways in which DL4J or its user could make the ranks' models diverge, and checks that they stay equal. */
 class TrapsTest {
   private static final String DGC = "dgc:density=0.2";
 

@@ -1,4 +1,4 @@
-/** Training in the tasks of a Spark job. It knows nothing of codecs or of training frameworks. */
+/** Distributed training in the tasks of a Spark job; start at {@link io.gradwire.spark.GradwireSpark}. It depends on no codec or training framework. */
 @NullMarked
 package io.gradwire.spark;
 

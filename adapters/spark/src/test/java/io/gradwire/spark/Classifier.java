@@ -22,7 +22,7 @@ import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.Nesterovs;
 
-/** Trains a DL4J network under top-k, so that a resume is exact only with every residual. */
+/** Trains a DL4J network under top-k, so that a resume is exact only if every residual is restored. */
 final class Classifier {
   static final int EPOCHS = 4;
 
@@ -33,7 +33,7 @@ final class Classifier {
 
   private Classifier() {}
 
-  /** Each row is the seed of one batch. The hook hears of each step by its number. */
+  /** Each row is the seed of one batch. The hook is called with the number of each step. */
   static Trained train(
       Communicator world, Iterator<Integer> rows, Path folder, VoidFunction<Integer> hook) {
     List<DataSet> batches = new ArrayList<>();

@@ -59,12 +59,12 @@ final class Cluster implements AutoCloseable {
                 .set(FIRST_WAIT, "2m"));
   }
 
-  /** The numbers from 0, spread over the partitions in order. */
+  /** An RDD of the numbers from 0, spread over the partitions in order. */
   JavaRDD<Integer> numbers(int count, int partitions) {
     return spark.parallelize(IntStream.range(0, count).boxed().toList(), partitions);
   }
 
-  /** The master kills none for this, and starts none while one is left. */
+  /** Lowers the executor target to one. The master kills no executor for that, and starts none while one is left. */
   void replaceNoExecutor() {
     spark.sc().requestTotalExecutors(1, 0, Map$.MODULE$.empty());
   }
@@ -77,7 +77,7 @@ final class Cluster implements AutoCloseable {
     return before == null ? () -> conf.remove(key) : () -> conf.set(key, before);
   }
 
-  /** Our threads in the executors, once no task is left: only then can this stage start. */
+  /** Lists gradwire's threads in the executors. The stage needs every slot, so it starts only when no other task is left. */
   List<String> threadsLeft() {
     return numbers(SLOTS, SLOTS)
         .rdd()
@@ -87,13 +87,13 @@ final class Cluster implements AutoCloseable {
         .collect();
   }
 
-  /** Names the threads of ours that do not end. */
+  /** Lists gradwire's threads that do not end. */
   private static final class ThreadCensus
       extends AbstractFunction1<
           scala.collection.Iterator<Integer>, scala.collection.Iterator<String>>
       implements Serializable {
     @Override
-    @SuppressWarnings("deprecation") // Its successor is not in Scala 2.12.
+    @SuppressWarnings("deprecation") // Its replacement does not exist in Scala 2.12.
     public scala.collection.Iterator<String> apply(scala.collection.Iterator<Integer> rows) {
       List<String> left = new ArrayList<>();
       for (Thread thread : Thread.getAllStackTraces().keySet()) {
@@ -108,7 +108,7 @@ final class Cluster implements AutoCloseable {
     }
   }
 
-  /** The settings, command lines, logs and event log. */
+  /** The text of the settings, command lines, logs and event log. */
   String allThatIsVisible() throws Exception {
     spark.sc().listenerBus().waitUntilEmpty();
     StringBuilder seen = new StringBuilder(spark.getConf().toDebugString());

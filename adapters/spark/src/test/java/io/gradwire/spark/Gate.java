@@ -7,7 +7,7 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 
-/** Lets a test wait until a task, in another process, has got to some point. */
+/** Lets a test wait until a task in another process has reached a certain point. */
 final class Gate implements AutoCloseable {
   private static final int PATIENCE_MS = 120_000;
 
@@ -28,7 +28,7 @@ final class Gate implements AutoCloseable {
     }
   }
 
-  /** The process of the next task that arrives, which must be one that this JVM started. */
+  /** Waits for the next task to arrive, and returns its process, which must be one that this JVM started. */
   ProcessHandle await() throws IOException {
     try (Socket socket = server.accept()) {
       long pid = new DataInputStream(socket.getInputStream()).readLong();

@@ -45,7 +45,7 @@ import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Executors take seconds to start, so the tests share them, and those that end one come last. */
+/** Executors take seconds to start, so the tests share them, and the tests that kill one run last. */
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
 class GradwireSparkTest {
   private static final int LAST = Integer.MAX_VALUE;
@@ -62,7 +62,7 @@ class GradwireSparkTest {
     cluster.close();
   }
 
-  /** It is first, so it also has to wait for the executors. */
+  /** This test runs first, so it also covers waiting for the executors. */
   @Test
   @Order(0)
   void ranksThatShareExecutorsGetTheirRowsOrNoneAndAnswerInOrder() {
@@ -91,7 +91,7 @@ class GradwireSparkTest {
         .containsExactly(4950f, 4950f, 4950f);
   }
 
-  /** Otherwise TLS would fall back to the JDK's in silence. */
+  /** Otherwise TLS would silently fall back to the JDK's implementation. */
   @Test
   @EnabledOnOs(OS.LINUX)
   void boringSslLoadsBesideSpark() {
@@ -167,7 +167,8 @@ class GradwireSparkTest {
                         return sum(world, rows);
                       }
                       visit(visits);
-                      // As closing a replica does, this fails the others before the error is out.
+                      // Like closing a replica, this makes the other ranks fail before the real
+                      // error is thrown.
                       catchThrowable(world::barrier);
                       throw new ArithmeticException("bad label");
                     }))
@@ -187,7 +188,7 @@ class GradwireSparkTest {
                       throw new Clinging(world);
                     }))
         .isInstanceOf(IllegalStateException.class)
-        .hasMessageContaining("Clinging: holds a communicator");
+        .hasMessageContaining("UnserializableException: holds a communicator");
   }
 
   private static final class Clinging extends RuntimeException {
@@ -301,7 +302,7 @@ class GradwireSparkTest {
     assertThat(visits.list()).hasSize(1);
   }
 
-  /** Spark interrupts no task here. One waits in a call, one elsewhere, and one shrugs it off. */
+  /** Spark itself interrupts no task here. One task waits in a collective, one waits elsewhere, and one swallows the interrupt. */
   @Test
   void cancellingTheJobGroupFreesEverySlotAndThread() throws Exception {
     try (Gate gate = new Gate()) {
@@ -388,10 +389,7 @@ class GradwireSparkTest {
     assertThat(all.contains(secret)).as("the secret is visible").isFalse();
   }
 
-  /**
-   * The victim holds rank 0 and some shuffle output. Three ranks do not fit on the other executor,
-   * so the run must also wait for a new one. The shards hold 5, 3 and 0 batches.
-   */
+  /** The killed executor holds rank 0 and some shuffle output. Three ranks do not fit on the other executor, so the run must also wait for a new one. The shards hold 5, 3 and 0 batches. */
   @Test
   @Order(LAST - 1)
   void aKilledExecutorCostsNoBitOfTheWeights(@TempDir File calm, @TempDir File disturbed)

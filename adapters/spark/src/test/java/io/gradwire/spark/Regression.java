@@ -16,7 +16,7 @@ import io.gradwire.djl.GradwireDjl;
 import io.gradwire.djl.ReplicaTrainer;
 import java.util.Iterator;
 
-/** Fits a constant to the ranks' rows with DJL. The best one is their mean. */
+/** Fits a constant to the ranks' rows with DJL. The optimum is their mean. */
 final class Regression {
   private Regression() {}
 
@@ -39,7 +39,7 @@ final class Regression {
             if (world.rank() == 0) {
               collector.backward(loss.mul(100));
               world.barrier();
-              // This must leave the gradients of the task beside it alone.
+              // This must not touch the gradients of another task in the same executor.
               collector.zeroGradients();
               collector.backward(trainer.getLoss().evaluate(label, trainer.forward(input)));
             } else {

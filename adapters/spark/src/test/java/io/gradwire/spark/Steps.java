@@ -13,7 +13,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 
-/** What the tests and their tasks do. */
+/** Small actions that the Spark tests and their tasks share. */
 final class Steps {
   private Steps() {}
 

@@ -10,7 +10,7 @@ import io.gradwire.internal.exchange.Route;
 import io.gradwire.internal.exchange.Seating;
 import java.util.List;
 
-/** Gives every member every member's input. With a quantizing codec this is ZeRO++'s qwZ. */
+/** The all-gather collective: every member receives every member's input. With a quantizing codec this is ZeRO++'s qwZ. */
 public final class AllGather extends SingleCall {
   private final Call call;
   private final Tensor input;
@@ -20,7 +20,7 @@ public final class AllGather extends SingleCall {
     this(caller, input, outputs, outputs.stream().map(List::<Tensor>of).toList());
   }
 
-  /** Gathers several parts from each rank. No block of the codec spans two. */
+  /** Gathers several parts from each rank, without letting a codec block span two parts. */
   public static AllGather ofParts(Caller caller, Tensor input, List<List<Tensor>> outputs) {
     return new AllGather(caller, input, Shards.joined(outputs), outputs);
   }

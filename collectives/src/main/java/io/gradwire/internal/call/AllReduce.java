@@ -23,10 +23,7 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Combines whole tensors in place. Without compression or sites they stream through a {@link
- * DenseExchange}, which spares them a copy at each end.
- */
+/** The all-reduce and broadcast collectives, in place. Without compression or sites the tensor streams through a {@link DenseExchange}, which saves a copy at each end. */
 public final class AllReduce extends SingleCall {
   private final Call call;
   private final Offer offer;
@@ -56,10 +53,7 @@ public final class AllReduce extends SingleCall {
         "the operation " + requireNonNull(op, "op"), "use the same ReduceOp on every rank");
   }
 
-  /**
-   * An all-reduce with one contributor, so that the root sends under two tensors for any N. If the
-   * root is lost the round has no contributor, and the tensor stays as it is.
-   */
+  /** A broadcast is an all-reduce with one contributor, so the root sends less than two tensors in a group of any size. If the root is lost, the round has no contributor and the tensor is left unchanged. */
   public static AllReduce broadcast(Caller caller, Tensor tensor, int root) {
     Call call =
         caller
@@ -130,7 +124,7 @@ public final class AllReduce extends SingleCall {
     }
   }
 
-  /** A later attempt may stream the tensor, or find a broadcast's root gone. */
+  /** The tensor must stay intact if a retry could stream it, or could find that a broadcast's root is gone. */
   @Override
   public Outcome outcome() {
     return coder.isRaw() || op == null ? Outcome.SHARED_AT_THE_END : Outcome.SHARED;
@@ -164,7 +158,7 @@ public final class AllReduce extends SingleCall {
                 opOrSum(), false, terms, grid.length((int) piece), counter(piece, true), out));
   }
 
-  /** A broadcast has one term, which no operation touches. */
+  /** A broadcast has a single addend, so the operation does not matter. */
   private ReduceOp opOrSum() {
     return op == null ? ReduceOp.SUM : op;
   }

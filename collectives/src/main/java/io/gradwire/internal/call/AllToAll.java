@@ -12,11 +12,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.stream.Stream;
 
-/**
- * Gives each member the input that each has for it. Only the two ends of a part know its length, so
- * they compare that themselves. With W ranks, piece i from rank s to rank t has the number (iW +
- * s)W + t.
- */
+/** The all-to-all collective: each member sends a separate tensor to every member. Only the sender and the receiver of a tensor know its length, so each pair compares lengths directly. With W ranks, chunk i from rank s to rank t has the number (iW + s)W + t. */
 public final class AllToAll extends SingleCall {
   private final Call call;
   private final Shards inputs;
@@ -64,7 +60,7 @@ public final class AllToAll extends SingleCall {
     return Stream.concat(sent, received.filter(route -> route.source() != self)).toList();
   }
 
-  /** The number that a piece for this rank has among the outputs. */
+  /** Converts the number of a chunk for this rank to its number within {@code outputs}. */
   private long received(long piece) {
     return piece / caller.size();
   }

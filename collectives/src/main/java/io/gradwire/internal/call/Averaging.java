@@ -37,17 +37,19 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How a reducer's gradients travel and are summed. A codec that makes one frame of a step has that
- * gathered, unless owners are the better way or there are sites. If either would send more than a
- * dense all-reduce, each rank decodes its own frame and sends that through one. All else goes in
- * pieces, but {@code none} streams where there are no sites.
+ * Averages a reducer's gradients: encodes each one, chooses the exchange for it, and decodes the result. {@link Reduction} and {@link Flush} use it.
+ * <ul>
+ * <li>If the codec makes one frame per step, the frames are gathered, unless owners are cheaper or there are sites.
+ * <li>If, without sites, that would send more than a dense all-reduce, each rank decodes its own frame and the results go through a dense all-reduce. So does the spec {@code none}.
+ * <li>Everything else goes through a {@link RoutedExchange} in chunks.
+ * </ul>
  */
 final class Averaging {
   final Layout layout;
   final CodecSpec spec;
   final FrameCodec codec;
 
-  /** Whether gradients go as they are, with no frame to stand for them. */
+  /** Whether gradients are sent as they are, without being encoded into a frame. */
   private final boolean uncompressed;
 
   /** See {@link Share#defers}. */
@@ -77,7 +79,7 @@ final class Averaging {
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
     long termBytes =
         IntStream.range(0, pieces.count()).mapToLong(piece -> pieces.maxBytes(piece, 0)).sum();
-    // N-1 frames are gathered only if they take no more than two tensors, or a small allowance.
+    // N-1 frames are gathered only if they total at most two tensors, or a small fixed allowance.
     maxResultBytes =
         Math.max(
             4 * Float.BYTES * layout.length() + (1 << 20),
@@ -89,7 +91,7 @@ final class Averaging {
     return maxResultBytes;
   }
 
-  /** Adds how large this step's frames are, which a warm-up changes. */
+  /** Adds this step's frame size, which changes during a warm-up, to what the ranks must agree on. */
   Call describe(Call call, long step) {
     return call.with(
         "frames of up to "
@@ -98,7 +100,7 @@ final class Averaging {
         "restore a checkpoint of the same step on every rank");
   }
 
-  /** One gradient, from its check to its result. */
+  /** One gradient's way through a round, from the check for NaN to the decoded mean. */
   final class Pass {
     private final Tensor gradient;
     private final long step;
@@ -117,7 +119,7 @@ final class Averaging {
       return offer;
     }
 
-    /** Takes the gradient, once, however often the round is redone. */
+    /** Compresses the gradient. This happens once, however often the round is retried. */
     void contribute(double weight, double share, int sharers) {
       if (weight == 0) {
         offer = new Offer(Offer.Status.NO_WEIGHT, 0, share, 0);
@@ -133,7 +135,7 @@ final class Averaging {
       }
     }
 
-    /** What this gradient's frame will count for. */
+    /** Returns the factor of this gradient's frame in the mean; see {@link Share}. */
     double share(double weight, Share recent) {
       return defers
           ? recent.of(
@@ -151,7 +153,7 @@ final class Averaging {
       return (gradients.length() + statistics.length()) * gradient.dataType().bytes();
     }
 
-    /** Chooses by bounds that every rank knows, so that all choose alike. */
+    /** Chooses the exchange from bounds that every rank knows, so that all choose the same. */
     Exchange exchange(Seating seating, long unusedRound, Shelf shelf) {
       pieces.attempt(step, rank, gradient.dataType());
       int members = seating.members();
@@ -185,19 +187,19 @@ final class Averaging {
     }
 
     private GradientCargo cargo() {
-      // Without a frame of it, a later attempt that streams needs the gradient itself.
+      // An uncompressed gradient has no frame, so it must stay intact for a retry that streams it.
       Cargo.Outcome outcome = uncompressed ? Cargo.Outcome.SHARED_AT_THE_END : Cargo.Outcome.SHARED;
       return new GradientCargo(
           pieces, gradient, step, outcome, !codec.carriesOver(), offer.share(), watch);
     }
 
-    /** The round has taken effect. */
+    /** Decodes the result and commits the codec's state, once the round has taken effect. */
     void finish(String title, Result result) {
       decode(title, result);
       pieces.commit();
     }
 
-    /** Decodes a result that this worker had no part in. */
+    /** Decodes the result of a round that this worker did not take part in. */
     void replay(String title, Result result) {
       pieces.attempt(step, rank, gradient.dataType());
       decode(title, result);

@@ -10,22 +10,19 @@ import java.util.List;
 import java.util.Locale;
 
 /**
- * Who makes a call, and with what.
- *
- * @param size the world size
+ * The rank, group size and codec with which a call is made, and the argument checks that depend on them.
+ * @param size the number of ranks that the group can have
  */
 public record Caller(int rank, int size, Coder coder) {
-  /** The same caller under another compression. */
   public Caller with(Compression compression) {
     return new Caller(rank, size, new Coder(compression, coder.kernels));
   }
 
-  /** A caller without compression. */
   public static Caller of(int rank, int size, Kernels kernels) {
     return new Caller(rank, size, new Coder(Compression.parse("none"), kernels));
   }
 
-  /** Checks a list that is to have one tensor of a type for each rank, and copies it. */
+  /** Checks that a list has one tensor of the given type for each rank, and returns a copy of it. */
   List<Tensor> byRank(String name, List<? extends Tensor> tensors, DataType type, boolean written) {
     if (tensors.size() != size) {
       throw new IllegalArgumentException(
@@ -53,13 +50,13 @@ public record Caller(int rank, int size, Coder coder) {
     return List.copyOf(tensors);
   }
 
-  /** Refuses a tensor that is not as long as this rank's in a list. */
+  /** Throws unless a tensor has the same length as this rank's entry in a list. */
   void requireOwnLength(String name, Tensor own, String listName, List<Tensor> list) {
     if (own.length() != list.get(rank).length()) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "rank %d's %s has %d elements, but its place in the %s has %d; make them equal",
+              "rank %d's %s has %d elements, but its entry in the %s has %d; make them equal",
               rank,
               name,
               own.length(),
@@ -68,7 +65,7 @@ public record Caller(int rank, int size, Coder coder) {
     }
   }
 
-  /** Adds every rank's length to what the ranks must agree on. */
+  /** Adds the length of every rank's tensor to what the ranks must agree on. */
   static Call withLengths(Call call, List<Tensor> tensors) {
     Call described = call;
     for (int rank = 0; rank < tensors.size(); rank++) {

@@ -17,19 +17,17 @@ import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.exchange.Cargo;
 import java.util.List;
 
-/**
- * A codec for single calls, with the arithmetic on its pieces. One thread at a time may compute.
- */
+/** The codec of a {@link SingleCall} or a send, together with the arithmetic that merges and decodes its chunks. Only one thread at a time may compute with it. */
 public final class Coder {
   final Kernels kernels;
   final RunCodec codec;
   final CodecSpec spec;
   private final String fact;
 
-  /** Room for a piece's sum and for one of its terms, on the host as the frames that it serves. */
+  /** Buffers for a chunk's sum and for one addend. They are in host memory, like the frames. */
   private final Tensor[] scratch;
 
-  /** Throws an {@link IllegalArgumentException} if the compression needs a reducer. */
+  /** @throws IllegalArgumentException if the compression keeps state, and so needs a reducer */
   public Coder(Compression compression, Kernels kernels) {
     this.kernels = kernels;
     spec = CodecSpec.parse(compression.toString());
@@ -46,12 +44,12 @@ public final class Coder {
     return spec instanceof DenseSpec;
   }
 
-  /** Starts a call's chain of facts. */
+  /** Starts a signature that covers this compression. */
   Call call(String title) {
     return Call.of(title).with(fact, "use the same spec on every rank");
   }
 
-  /** Cuts a tensor into pieces that {@code owners} can share evenly. */
+  /** Splits a tensor into chunks that can be divided evenly among {@code owners} members. */
   Grid cut(Tensor tensor, int owners) {
     return Grid.of(tensor.length(), codec.blockLength(), bytes(tensor), owners);
   }
@@ -60,7 +58,7 @@ public final class Coder {
     return codec.maxBytes(tensor.length(), tensor.dataType());
   }
 
-  /** The most bytes in a term or a merged sum, which is fp32. */
+  /** Returns the largest possible size of an addend or a merged sum, which is encoded from fp32. */
   long maxBytes(long length) {
     return Math.max(
         codec.maxBytes(length, DataType.FLOAT32), codec.maxBytes(length, DataType.FLOAT16));
@@ -73,10 +71,7 @@ public final class Coder {
     return scratch[which].slice(0, length);
   }
 
-  /**
-   * The factors for some terms. An exact mean divides once, at the end. Any other is a mean at each
-   * stage, which keeps it within the range of its codec.
-   */
+  /** Returns the coefficients of the addends. A lossless, unweighted mean divides once, at the end. Any other mean divides at each stage, which keeps the values within the codec's range. */
   private Weights weights(ReduceOp op, List<Cargo.Term> terms, boolean weighted, boolean last) {
     if (op == ReduceOp.MEAN && (weighted || !codec.isLossless())) {
       return Share.mean(terms, Share.total(terms));
@@ -104,7 +99,7 @@ public final class Coder {
     return op == ReduceOp.SUM || op == ReduceOp.MEAN;
   }
 
-  /** Combines terms of a length into one. */
+  /** Reduces addends of {@code length} elements, and encodes the result as one addend. */
   void merge(
       ReduceOp op,
       boolean weighted,
@@ -119,7 +114,7 @@ public final class Coder {
     codec.encode(merged, 1, null, counter, out);
   }
 
-  /** Combines terms into a piece of the result. */
+  /** Reduces addends into a chunk of the caller's result. */
   void combine(ReduceOp op, boolean weighted, List<Cargo.Term> terms, Tensor out) {
     if (Share.count(terms) <= 1) {
       copy(terms, out);
@@ -130,7 +125,7 @@ public final class Coder {
     }
   }
 
-  /** Decodes the only term, or writes zeros for none. */
+  /** Decodes the only addend, or writes zeros if there is none. */
   void copy(List<Cargo.Term> terms, Tensor out) {
     if (terms.isEmpty()) {
       kernels.clear(out);

@@ -34,9 +34,9 @@ public final class FlushRounds {
    */
   private static final long SLICE_LENGTH = 600_000;
 
-  /** One round's elements, of parts that are averaged alike. */
+  /** The elements of one round. They all come from parts of the same kind. */
   public record Slice(int index, PartView parts, long offset, long length, Layout.Kind kind) {
-    /** Views it in a tensor of the whole layout. */
+    /** Returns a view of this slice within a tensor of the whole layout. */
     public Tensor in(Tensor whole) {
       return parts.in(whole).slice(offset, length);
     }
@@ -50,7 +50,7 @@ public final class FlushRounds {
   private final int worldSize;
   private final List<Slice> slices = new ArrayList<>();
 
-  /** Made when first needed, since most reducers never flush. */
+  /** Created on first use, since most reducers never flush. */
   private final Map<Shape, Averaging> averagings = new HashMap<>();
 
   FlushRounds(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
@@ -74,7 +74,7 @@ public final class FlushRounds {
     return List.copyOf(slices);
   }
 
-  /** Eight bits are off by at most 0.4% of a block's largest element, at a quarter of the bytes. */
+  /** Uses int8, whose error is at most 0.4% of a block's largest element, for a quarter of the bytes. */
   private Averaging averaging(Slice slice) {
     return averagings.computeIfAbsent(
         new Shape(slice.kind, slice.length),
@@ -91,7 +91,7 @@ public final class FlushRounds {
     return "flush \"" + name + "\"";
   }
 
-  /** {@code behind} says whether the tensor may be from before this worker caught up. */
+  /** Returns the call for one slice. {@code isStale} says whether the tensor may date from before this worker caught up. */
   Collective<Round> round(Slice slice, Tensor whole, double weight, BooleanSupplier behind) {
     Tensor tensor = slice.in(whole);
     Averaging averaging = averaging(slice);
@@ -132,7 +132,7 @@ public final class FlushRounds {
     };
   }
 
-  /** Gives a joiner's model the result of a round that it had no part in. */
+  /** Applies the result of a flush round that a joiner missed to its model. */
   void replay(int index, Result result, SharedModel model) {
     if (index < 0 || index >= slices.size()) {
       throw new MalformedException("sent a flush of a slice that the model does not have");

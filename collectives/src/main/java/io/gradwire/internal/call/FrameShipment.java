@@ -12,14 +12,14 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
-/** A frame on its way to or from one other member. The receiver learns its size as it comes. */
+/** One end of a point-to-point transfer of a frame. The receiver learns the size from the sender's announcement. */
 public final class FrameShipment implements Transfer {
-  /** The most bytes in a piece, and so in a notice. */
+  /** The largest size of a chunk, and so of a notice. */
   public static final int PIECE_BYTES = 64 * 1024;
 
   private static final String MESSAGE = "a message";
 
-  /** Its groups are the kind and the size. */
+  /** Group 1 is the kind and group 2 the size. */
   private static final Pattern ANNOUNCEMENT =
       Pattern.compile("(" + MESSAGE + "|" + NOTICE + ") of ([1-9]\\d{0,17}) bytes");
 
@@ -52,12 +52,12 @@ public final class FrameShipment implements Transfer {
             + " bytes";
   }
 
-  /** Sends a frame that is not empty, perhaps as a {@link Transfer#NOTICE}. */
+  /** Returns the sending end for a frame, which must not be empty. It may be sent as a {@link Transfer#NOTICE}. */
   public static FrameShipment to(int rank, PagedFrame frame, boolean notice, Duration timeout) {
     return new FrameShipment(frame, rank, true, notice, frame.size(), timeout);
   }
 
-  /** Overwrites a frame with the next message, or with the next notice if it takes those. */
+  /** Returns the receiving end, which overwrites the frame with the next message, or the next notice if it accepts those. */
   public static FrameShipment from(
       int rank, PagedFrame frame, boolean notices, long limitBytes, Duration timeout) {
     return new FrameShipment(frame, rank, false, notices, limitBytes, timeout);
@@ -92,7 +92,7 @@ public final class FrameShipment implements Transfer {
     return size > 0;
   }
 
-  /** The size of an announced frame if this receive would take it, and otherwise 0. */
+  /** Returns the size of an announced frame if this receive would accept it, and otherwise 0. */
   public long sizeOf(String announced) {
     Matcher match = ANNOUNCEMENT.matcher(announced);
     if (!match.matches() || (!notice && match.group(1).equals(NOTICE))) {
@@ -128,7 +128,7 @@ public final class FrameShipment implements Transfer {
     frame.write(piece * PIECE_BYTES, bytes, 0, bytes.size());
   }
 
-  /** Refuses a piece that has not the size of its place in a frame of so many bytes. */
+  /** Throws unless a chunk has the right size for its position in a frame of {@code frameBytes}. */
   public static void requireSize(Frame bytes, long piece, long frameBytes) {
     long due = bytesOf(piece, frameBytes);
     if (bytes.size() != due) {
@@ -136,7 +136,7 @@ public final class FrameShipment implements Transfer {
           0,
           new CorruptFrameException(
               String.format(
-                  Locale.ROOT, "a piece has %d bytes where %d were announced", bytes.size(), due)));
+                  Locale.ROOT, "a chunk has %d bytes, but %d were announced", bytes.size(), due)));
     }
   }
 

@@ -12,7 +12,7 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.function.UnaryOperator;
 
-/** Gives every member every member's note, by rank, once they agree on a call. */
+/** An all-gather of one small byte array from each member, which also checks that the members agree on a signature. It returns the arrays by rank. */
 public final class Gathering implements Collective<SortedMap<Integer, byte[]>> {
   private static final int MAX_NOTE_BYTES = 1 << 16;
 
@@ -20,10 +20,7 @@ public final class Gathering implements Collective<SortedMap<Integer, byte[]>> {
   private final UnaryOperator<Call> more;
   private final Frame note;
 
-  /**
-   * {@code more} adds the facts that change from call to call. It is asked once this worker has
-   * caught up.
-   */
+  /** {@code extraFacts} adds the facts that change from call to call. It is applied after this worker has caught up. */
   public Gathering(Call door, UnaryOperator<Call> more, byte[] note) {
     Objects.checkIndex(note.length, MAX_NOTE_BYTES + 1);
     this.door = door;

@@ -13,7 +13,7 @@ import io.gradwire.internal.exchange.Seating;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** A reducer's step as pieces. Every merged sum is the weighted mean of the terms behind it. */
+/** One gradient of a reducer as the payload of a {@link RoutedExchange}. Each merged sum is the weighted mean of its addends. */
 final class GradientCargo implements Cargo {
   private final Pieces pieces;
   private final Tensor gradient;
@@ -48,7 +48,7 @@ final class GradientCargo implements Cargo {
     return outcome;
   }
 
-  /** Whether a piece is gathered or goes through an owner. */
+  /** Returns whether a chunk is gathered or goes through an owner. */
   Routing way(int piece, Seating seating) {
     return Costs.choose(pieces.routing(piece), usualBytes, seating.sites(), lossless);
   }
@@ -80,7 +80,7 @@ final class GradientCargo implements Cargo {
   @Override
   public void merge(long piece, List<Term> terms, PagedFrame out) {
     double total = Share.total(terms);
-    // A rank that has had no weight yet will probably have about the others'.
+    // If this rank has had no weight yet, assume that it will have about the same as the others.
     float worth =
         ownShare > 0 ? (float) Math.max(1e-6, Math.min(1e6, total / ownShare)) : Share.count(terms);
     watch.decoding(
@@ -94,7 +94,7 @@ final class GradientCargo implements Cargo {
     divisor = Share.divisor(offers);
   }
 
-  /** A round without contributors is left to the reducer. */
+  /** The reducer itself clears the gradient after a round without contributors. */
   @Override
   public void deliver(long piece, List<Term> terms) {
     if (!terms.isEmpty()) {

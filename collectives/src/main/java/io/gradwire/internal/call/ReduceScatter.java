@@ -11,11 +11,7 @@ import io.gradwire.internal.exchange.Seating;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Combines the members' inputs for each rank at that rank. With sites and a quantizing codec this
- * is ZeRO++'s qgZ: one exchange inside the site and one between sites, each decoded and summed in
- * fp32.
- */
+/** The reduce-scatter collective: each rank receives the reduction of all members' inputs for that rank. With sites and a quantizing codec this is ZeRO++'s qgZ: one exchange inside the site and one between sites, each decoded and summed in fp32. */
 public final class ReduceScatter extends SingleCall {
   private final Call call;
   private final Shards inputs;
@@ -23,12 +19,10 @@ public final class ReduceScatter extends SingleCall {
   private final ReduceOp op;
 
   /**
-   * What a reduction of gradients takes besides its tensors.
-   *
-   * @param seed of stochastic rounding, in place of the round's number, which a resume changes
-   * @param residuals for each rank an fp32 tensor as long as its input, in which to keep what the
-   *     codec drops
-   * @param siteCoder encodes a site's sum, whose error no residual keeps, in the caller's format
+   * The extra arguments of a reduce-scatter of gradients.
+   * @param seed seeds stochastic rounding instead of the round's number, which changes when a job resumes
+   * @param residuals for each rank, an fp32 tensor as long as its input that keeps what the codec drops
+   * @param siteCoder encodes a site's sum in the same format as the call's codec. No residual keeps its error.
    */
   public record Gradient(
       double weight, long seed, @Nullable List<Tensor> residuals, Coder siteCoder) {}
@@ -58,10 +52,8 @@ public final class ReduceScatter extends SingleCall {
   }
 
   /**
-   * The weighted mean of gradients. A rank with weight 0, or with NaN, infinity or more than the
-   * codec holds, is left out.
-   *
-   * @param inputs for each rank, its ranges of some parts. No block of the codec spans two.
+   * Computes the weighted mean of gradients. A rank is left out if its weight is 0, or if its gradient holds NaN, infinity or a value too large for the codec.
+   * @param inputs for each rank, its ranges of the model's parts. No codec block spans two ranges.
    */
   public static ReduceScatter ofGradients(
       Caller caller, List<List<Tensor>> inputs, Tensor output, Gradient gradient) {
@@ -70,7 +62,7 @@ public final class ReduceScatter extends SingleCall {
         caller, Shards.joined(inputs), inputs, output, ReduceOp.MEAN, gradient);
   }
 
-  /** Refuses what {@link #ofGradients} would, for a call that is to be put together later. */
+  /** Checks a weight as {@link #ofGradients} does, for a call that is only built later. */
   public static void requireWeight(double weight) {
     Share.requireWeight(weight);
   }

@@ -20,12 +20,9 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * All that a reducer carries from step to step: its residuals, its count of steps and its usual
- * weight.
- */
+/** The state that a reducer keeps between steps and saves in checkpoints: its residuals, its step count and its recent weights. */
 public final class ReducerState {
-  /** The kind of checkpoint that holds this and nothing else. */
+  /** The kind of a checkpoint that holds only a reducer's state. */
   public static final String KIND = "reducer";
 
   private static final Logger LOG = LoggerFactory.getLogger(ReducerState.class);
@@ -35,10 +32,10 @@ public final class ReducerState {
   private static final String MEMBERS = "reducer/members";
   private static final String SAME_STEP = "restore files of the same step on every rank";
 
-  /** Covers these entries, and the container's header and hash. */
+  /** An upper bound for the entries above and the container's header and hash. */
   private static final int OVERHEAD_BYTES = 4096;
 
-  /** A leaver's residuals, and how many rounds the group had finished when it left. */
+  /** The residuals of a member that left, and how many rounds the group had finished by then. */
   private record Bequest(long rounds, Frame residuals) {}
 
   private final FrameCodec codec;
@@ -51,7 +48,7 @@ public final class ReducerState {
   private Share share = Share.NONE;
   private long steps;
 
-  /** What to do if the ranks are at different steps. */
+  /** The advice in the error for ranks that are at different steps. */
   private String remedy = SAME_STEP;
 
   ReducerState(FrameCodec codec) {
@@ -66,7 +63,7 @@ public final class ReducerState {
     steps = Math.max(0, count);
   }
 
-  /** Adds the count of steps to what the ranks must agree on. */
+  /** Adds the step count to what the ranks must agree on. */
   Call describe(Call call) {
     return call.with("the state of step " + steps, remedy);
   }
@@ -93,7 +90,7 @@ public final class ReducerState {
     return codec.carriesOver();
   }
 
-  /** A round has had some weight in it, if not necessarily ours. */
+  /** Counts a round in which some member, not necessarily this one, had a weight. */
   void stepped(Offer own, double weight) {
     steps++;
     if (carriesOver() && (own.contributes() || own.status() == Offer.Status.NO_WEIGHT)) {
@@ -101,16 +98,16 @@ public final class ReducerState {
     }
   }
 
-  /** Adds the state as live views, so write the contents before the next step. */
+  /** Adds the state to a checkpoint as live views, so write the checkpoint before the next step. */
   public Contents save(Contents out) {
-    // One that was still in our last round is part of this checkpoint, and may have saved them
-    // itself.
+    // Skip the handover of a member that took part in the last round: it is part of this
+    // checkpoint, and may have saved its residuals itself.
     takeBequests(rounds);
     codec.save(out);
     return out.put(STEPS, steps).put(WEIGHTS, share.encode());
   }
 
-  /** Throws a {@link CheckpointException} if the saved state is not of such a reducer. */
+  /** @throws CheckpointException if the saved state does not match this reducer */
   public void requireFit(Checkpoint in) {
     codec.requireFit(in);
     if (in.number(STEPS) < 0) {
@@ -124,20 +121,17 @@ public final class ReducerState {
         .orElseThrow(
             () ->
                 in.refusal(
-                    "its weights of recent steps are impossible; restore another checkpoint"));
+                    "the example weights of its recent steps are invalid; restore another checkpoint"));
   }
 
-  /** The contents of one member's own file. */
+  /** Returns the contents of this rank's own checkpoint file. */
   public Contents saveAs(int rank, List<Integer> members) {
     BitSet all = new BitSet();
     members.forEach(all::set);
     return save(new Contents(KIND)).put(RANK, rank).put(MEMBERS, all.toByteArray());
   }
 
-  /**
-   * Replaces the state by what this rank saved, or leaves it as it is if that does not fit. A rank
-   * that was no member then takes only the count of steps.
-   */
+  /** Replaces the state with what this rank saved, or throws and leaves it unchanged if the file does not match. A rank that was not a member at the save takes only the step count. */
   public void restore(Path file, int rank) {
     try (Checkpoint in = Checkpoint.open(file, KIND)) {
       requireFit(in);
@@ -158,7 +152,7 @@ public final class ReducerState {
     }
   }
 
-  /** Drops the residuals, and takes up the group's count of steps. */
+  /** Drops the residuals and recent weights, and adopts the group's step count. */
   public void restart(long groupSteps) {
     for (Bequest each = bequests.poll(); each != null; each = bequests.poll()) {
       SpooledFrame.release(each.residuals);
@@ -168,17 +162,17 @@ public final class ReducerState {
     codec.reset();
   }
 
-  /** Whether a checkpoint holds a reducer's state at all. */
+  /** Whether a checkpoint holds a reducer's state. */
   public static boolean isIn(Checkpoint in) {
     return in.has(STEPS);
   }
 
-  /** The count of steps in a checkpoint that fits. */
+  /** Returns the step count of a checkpoint that has passed {@link #requireFit}. */
   public static long stepsIn(Checkpoint in) {
     return in.number(STEPS);
   }
 
-  /** Adds {@code scale} times a rank's saved residuals, in proportion to its weight and ours. */
+  /** Adds {@code scale} times a rank's saved residuals, rescaled by the ratio of its typical weight to ours. */
   public void add(Checkpoint in, double scale) {
     Share theirs = shareIn(in);
     share = share.usual() == 0 ? theirs : share;
@@ -186,7 +180,7 @@ public final class ReducerState {
         in, (float) (theirs.usual() == 0 ? scale : scale * theirs.usual() / share.usual()));
   }
 
-  /** The group has finished this many rounds, of any call. */
+  /** Records how many rounds the group has finished, counting all calls. */
   void setRounds(long count) {
     rounds = count;
   }
@@ -207,10 +201,10 @@ public final class ReducerState {
         continue;
       }
       all.remove();
-      try (Checkpoint in = Checkpoint.of(bequest.residuals, KIND, "a leaver's residual")) {
+      try (Checkpoint in = Checkpoint.of(bequest.residuals, KIND, "the residual of a worker that left")) {
         add(in, 1);
       } catch (CheckpointException e) {
-        LOG.warn("Going on without {}", e.getMessage());
+        LOG.warn("Continuing without {}", e.getMessage());
       } finally {
         SpooledFrame.release(bequest.residuals);
       }

@@ -21,7 +21,7 @@ import java.util.SortedSet;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/** A reducer's rounds, and what it carries from one to the next. */
+/** The non-blocking core of one reducer: it builds the call for each step and flush, holds the state between them, and brings a joiner's copy up to date. */
 public final class Reduction {
   private final String name;
   private final Averaging averaging;
@@ -33,16 +33,13 @@ public final class Reduction {
   private SaveVote saves = SaveVote.NONE;
   private volatile long maxBytes;
 
-  /** 0 if the latest round is a step, and otherwise the number of its flush's slice, from 1. */
+  /** 0 if the latest round is a step, and otherwise the number of its flush slice, counted from 1. */
   private int flushing;
 
-  /** The ranks that have entered the group since this reducer's last round. */
+  /** The ranks that have joined the group since this reducer's last round. */
   private final SortedSet<Integer> newcomers;
 
-  /**
-   * Whether the next gradient may be from before this worker caught up, at whichever call it
-   * enters.
-   */
+  /** Whether the next gradient may date from before this worker caught up. That holds even if it joined during another call. */
   private boolean behind;
 
   Reduction(String name, Averaging averaging, FlushRounds flush, SortedSet<Integer> newcomers) {
@@ -82,13 +79,13 @@ public final class Reduction {
     return model;
   }
 
-  /** Names the model that this reducer's results go into, so that joiners get it. */
+  /** Sets the model that this reducer's results are applied to, so that joiners receive a copy of it. */
   public void share(SharedModel shared) {
     model = shared;
     maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), averaging.maxResultBytes());
   }
 
-  /** Has every round say whether this worker has saved, and count who else has. */
+  /** Makes every step report whether this worker has saved a checkpoint, and count the members that have. */
   public void countSaves(SaveVote vote) {
     saves = vote;
   }
@@ -98,7 +95,6 @@ public final class Reduction {
     return maxBytes;
   }
 
-  /** Checks a call's arguments. */
   public void check(Tensor gradient, double weight) {
     PartView.requireFit(averaging.layout, gradient);
     SegmentedTensor.requireWritable(gradient);
@@ -106,10 +102,9 @@ public final class Reduction {
   }
 
   /**
-   * Makes a call of arguments that have been checked.
-   *
+   * Returns the call for one step. The arguments must have passed {@link #check}.
    * @param members how many ranks share the clipping limit
-   * @param more adds what else the ranks must agree on. It is asked once this worker has caught up.
+   * @param more adds further facts that the ranks must agree on. It is applied after this worker has caught up.
    */
   public Collective<Round> step(
       Tensor gradient, double weight, int members, UnaryOperator<Call> more) {
@@ -127,12 +122,12 @@ public final class Reduction {
     return flush.round(slice, whole, weight, () -> behind);
   }
 
-  /** Throws on every rank, and spares the group, if one has had too many bad gradients in a row. */
+  /** Throws on every rank if some rank has had too many non-finite gradients in a row. The group stays usable. */
   public void countNotFinite(Round round) {
     streaks.count(call.title(), round);
   }
 
-  /** A worker that has just entered may have saved before it was evicted, at another step. */
+  /** A worker that has just joined does not vote: it may have saved at another step, before it was evicted. */
   private static boolean isCurrent(Offer offer) {
     return offer.status() != Offer.Status.STALE;
   }
@@ -191,8 +186,8 @@ public final class Reduction {
     @Override
     public Round finish(Result result, long bytesSent) {
       requireNonNull(pass).finish(call.title(), result);
-      // Ranks end an epoch with a round of no weight, which must not move the warm-up or the shares
-      // on.
+      // Ranks end an epoch with a round in which nobody has a weight. That must not advance the
+      // warm-up or the recent weights.
       if (result.offers().stream().anyMatch(each -> each.status() != Offer.Status.NO_WEIGHT)) {
         state.stepped(pass.offer(), weight);
       }
@@ -212,7 +207,7 @@ public final class Reduction {
     }
   }
 
-  /** Where the model stands in the round that is running, and what kind of round that is. */
+  /** Encodes the model's position in the running round and the kind of that round, for {@link #replay} on a joiner. */
   byte[] position() {
     byte[] position = requireNonNull(model).position();
     return Fields.encode(out -> Fields.writeBytes(out.writeIntLE(flushing), position));
@@ -232,7 +227,7 @@ public final class Reduction {
     shared.apply(watch.finish(result, result.joined(), 0));
   }
 
-  /** What all members hold alike, for a joiner. */
+  /** Encodes the join ticket: the state that is the same on all members, which a joiner needs for its next call. */
   byte[] ticket() {
     SharedModel shared = model;
     return Fields.encode(

@@ -31,7 +31,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A worker's open reducers, by name. */
+/** A worker's open reducers, by name. The join and leave protocols reach their models and residuals through it. */
 public final class Reductions implements Estate {
   private static final Logger LOG = LoggerFactory.getLogger(Reductions.class);
   private static final String SNAPSHOT = "snapshot";
@@ -39,12 +39,10 @@ public final class Reductions implements Estate {
   private final KernelChoice kernels;
   private final Map<String, Reduction> open = new ConcurrentSkipListMap<>();
 
-  /** A joiner's ticket for the reducers that it has yet to make. */
+  /** On a joiner, the join tickets of the reducers that the program has not opened yet. */
   private final Map<String, byte[]> awaited = new HashMap<>();
 
-  /**
-   * For each reducer, made or awaited, the ranks that have entered the group since its last round.
-   */
+  /** For each open or pending reducer, the ranks that have joined the group since its last round. */
   private final Map<String, SortedSet<Integer>> newcomers = new HashMap<>();
 
   private final FrameSpool spool = new FrameSpool();
@@ -60,7 +58,7 @@ public final class Reductions implements Estate {
 
   public Reduction open(
       String name, Layout layout, Compression compression, int rank, int worldSize) {
-    // Two open reducers may share a name, but a round must tell them apart.
+    // Two open reducers may be given the same name, but a round's signature must tell them apart.
     String unique = name;
     for (int twin = 2; open.containsKey(unique); twin++) {
       unique = name + " #" + twin;
@@ -236,7 +234,7 @@ public final class Reductions implements Estate {
     return residuals(model -> model == null || model.handsOverResiduals());
   }
 
-  /** The residuals of the reducers whose models are wanted, by name. */
+  /** Serializes the residuals of the reducers whose model passes the filter, by reducer name. */
   public Map<String, Frame> residuals(Predicate<@Nullable SharedModel> wanted) {
     Map<String, Frame> residuals = new TreeMap<>();
     open.forEach(
@@ -255,7 +253,7 @@ public final class Reductions implements Estate {
     Reduction heir = open.get(reducer);
     if (heir == null) {
       LOG.warn(
-          "Going on without a leaver's residual of \"{}\", since no such reducer is open here",
+          "Dropping the residual of \"{}\" that a leaving worker handed over, since no such reducer is open here",
           reducer);
     } else {
       heir.state().inherit(leaversRounds, residuals);

@@ -1,11 +1,8 @@
 package io.gradwire.internal.call;
 
-/**
- * Tells a worker whether all members have written a checkpoint, at no cost in round trips: each
- * says so with one bit of its next round.
- */
+/** Lets a worker learn whether all members have written a checkpoint, without an extra round trip. Each member votes with one bit in its next round. */
 public interface SaveVote {
-  /** For a reducer whose state is in no folder of checkpoints. */
+  /** For a reducer that is not part of a checkpoint folder. */
   SaveVote NONE =
       new SaveVote() {
         @Override
@@ -17,14 +14,13 @@ public interface SaveVote {
         public void counted(int savers, int others) {}
       };
 
-  /** A round begins. Returns whether this worker has saved since its last one, with no failure. */
+  /** Called when a round begins. Returns whether this worker has saved successfully since its last round. */
   boolean cast();
 
   /**
-   * That round has finished. Neither count has the workers that were lost or have joined since the
-   * round before, of which nothing is known.
-   *
-   * @param others the members that had not saved
+   * Called when that round has finished. Neither count includes the workers that were lost or have joined since the previous round, since nothing is known about them.
+   * @param savers the members that had saved
+   * @param others the members that had not
    */
   void counted(int savers, int others);
 }

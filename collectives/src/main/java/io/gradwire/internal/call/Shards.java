@@ -9,19 +9,15 @@ import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 
-/**
- * One tensor for each rank, each cut into pieces. With W ranks, piece i of rank r has the number iW
- * + r.
- */
+/** A list with one tensor for each rank, each split into chunks, for all-gather, reduce-scatter and all-to-all. With W ranks, chunk i of rank r has the number iW + r. */
 final class Shards {
-  /** Makes a piece's route. */
   interface Router {
     Route route(long piece, int member, int turn);
   }
 
   final List<Tensor> tensors;
 
-  /** For each rank, where its pieces start, and then its tensor's length. */
+  /** For each rank, the start of each chunk, followed by the tensor's length. */
   private final List<long[]> bounds;
 
   Shards(List<Tensor> tensors, Coder coder) {
@@ -29,9 +25,8 @@ final class Shards {
   }
 
   /**
-   * Cuts so that no block of the codec spans two parts, whose magnitudes may differ widely.
-   *
-   * @param parts for each rank, those that its tensor is made of
+   * Splits so that no codec block spans two parts, whose magnitudes may differ widely.
+   * @param parts for each rank, the parts that its tensor consists of
    */
   Shards(List<Tensor> tensors, List<List<Tensor>> parts, Coder coder) {
     this.tensors = tensors;
@@ -55,12 +50,12 @@ final class Shards {
     return bounds.build().toArray();
   }
 
-  /** Each rank's parts end to end. */
+  /** Concatenates each rank's parts. */
   static List<Tensor> joined(List<List<Tensor>> parts) {
     return parts.stream().map(Tensor::concat).toList();
   }
 
-  /** The members' pieces in turns, which keeps every link busy. */
+  /** Returns the routes with the members' chunks interleaved, which keeps every link busy. */
   List<Route> routes(Seating seating, Router router) {
     List<Route> routes = new ArrayList<>();
     int most = bounds.stream().mapToInt(each -> each.length - 1).max().orElse(0);
@@ -95,7 +90,7 @@ final class Shards {
     return in(tensors.get(rankOf(piece)), piece);
   }
 
-  /** Views a piece of another tensor, which is as long as that piece's rank's. */
+  /** Returns the same range as a chunk, in another tensor of the same length as the chunk's. */
   Tensor in(Tensor other, long piece) {
     return other.slice(start(piece), length(piece));
   }

@@ -19,22 +19,16 @@ import java.util.function.BooleanSupplier;
 import java.util.stream.Stream;
 
 /**
- * What a rank's frame counts for in a reducer's mean. The rank multiplies its gradient by weight
- * over share, and the mean multiplies its frame by share over the sum of all shares.
- *
- * <p>A frame that is mostly this step's gradient has this step's weight as its share, which gives
- * the plain weighted mean. A frame that is mostly residual stands for many steps, so its share is
- * the mean of their weights and this one. Weight over share is then 1 on average: varying weights
- * neither shorten the steps, nor amplify or drop what the residual holds.
- *
- * @param recent the rank's weights in its last rounds, oldest first
+ * A rank's weights in its last rounds, from which a reducer derives the effective weight of its next frame. The rank multiplies its gradient by weight / effective weight. The mean multiplies its frame by effective weight / the sum of all effective weights.
+ * <p>If a frame is mostly this step's gradient, its effective weight is this step's weight, which gives the plain weighted mean. A frame that is mostly residual stands for many steps, so its effective weight is the mean of the recent weights and this one. The ratio is then 1 on average, so varying weights neither shorten the steps nor amplify or drop what the residual holds.
+ * @param recent the weights, oldest first
  */
 public record Share(List<Double> recent) {
   public static final Share NONE = new Share(List.of());
 
   private static final int REMEMBERED = 5;
 
-  /** Whether a codec leaves part of each gradient for later steps, beyond a rounding error. */
+  /** Whether a codec keeps back part of each gradient for later steps, beyond a rounding error. */
   public static boolean defers(CodecSpec spec) {
     if (spec instanceof RuledSpec ruled) {
       return defers(ruled.base()) || ruled.rules().stream().anyMatch(rule -> defers(rule.spec()));
@@ -47,17 +41,16 @@ public record Share(List<Double> recent) {
   }
 
   /**
-   * The share that goes with this weight, under a codec that {@link #defers}.
-   *
-   * @param mostlyResidual whether the residual is at least as large as the gradient. It is not
-   *     asked while weights are steady, nor at weight 0.
+   * Returns the effective weight for this step's weight, under a codec that {@link #defers}.
+   * @param mostlyResidual whether the residual is at least as large as the gradient. It is not evaluated while the weights are constant, nor at weight 0.
    */
   public double of(double weight, BooleanSupplier mostlyResidual) {
     double[] weights =
         Stream.concat(recent.stream(), Stream.of(weight)).mapToDouble(w -> w).toArray();
     Arrays.sort(weights);
     double median = weights[weights.length / 2];
-    // One odd weight among equal ones, such as an epoch's last batch, must leave no trace.
+    // A single outlier among equal weights, such as an epoch's last batch, must not affect later
+    // steps.
     double share =
         Arrays.stream(weights).filter(each -> each != median).count() <= 1
             ? Math.max(weight, median)
@@ -75,7 +68,7 @@ public record Share(List<Double> recent) {
     return residualSquares >= kernels.sumOfSquares(compressed);
   }
 
-  /** The median of the recent weights, or 0. */
+  /** Returns the median of the recent weights, or 0 if there are none. */
   public double usual() {
     return recent.stream().sorted().skip(recent.size() / 2).findFirst().orElse(0.0);
   }
@@ -89,7 +82,7 @@ public record Share(List<Double> recent) {
     return Fields.encode(out -> recent.forEach(out::writeDoubleLE));
   }
 
-  /** Empty if the bytes are not those of a share. */
+  /** The inverse of {@link #encode}. Returns empty if the bytes are invalid. */
   public static Optional<Share> decode(byte[] bytes) {
     Fields in = Fields.of(bytes);
     List<Double> recent =
@@ -102,7 +95,7 @@ public record Share(List<Double> recent) {
     return valid ? Optional.of(new Share(recent)) : Optional.empty();
   }
 
-  /** The divisor of a round's mean. A rank that has just gone idle is in it. */
+  /** Returns the divisor of a round's mean. It includes the effective weight of a rank whose weight has only just dropped to 0. */
   static double divisor(List<Offer> offers) {
     double total = 0;
     for (Offer offer : offers) {
@@ -111,7 +104,7 @@ public record Share(List<Double> recent) {
     return total;
   }
 
-  /** The factors for the contributors' terms. */
+  /** Returns the coefficients of the contributors' addends in the mean. */
   public static Weights weights(List<Offer> offers) {
     return Weights.mean(
         offers.stream().filter(Offer::contributes).mapToDouble(Offer::share).toArray(),
@@ -130,7 +123,7 @@ public record Share(List<Double> recent) {
     return terms.stream().mapToInt(Cargo.Term::count).sum();
   }
 
-  /** The factors for terms that are each the mean of their contributors. */
+  /** Returns the coefficients for addends that are each already the mean of their contributors. */
   static Weights mean(List<Cargo.Term> terms, double divisor) {
     return Weights.mean(terms.stream().mapToDouble(Cargo.Term::share).toArray(), divisor);
   }
@@ -139,7 +132,7 @@ public record Share(List<Double> recent) {
     return terms.stream().map(Cargo.Term::frame).toList();
   }
 
-  /** Refuses a weight that is no number of examples. */
+  /** Throws unless the weight is a valid number of examples. */
   public static void requireWeight(double weight) {
     if (weight != 0 && !(weight >= 1 / Offer.MAX_WEIGHT && weight <= Offer.MAX_WEIGHT)) {
       throw new IllegalArgumentException(

@@ -7,55 +7,46 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.internal.exchange.Call;
 import io.gradwire.internal.wire.MalformedException;
 
-/**
- * What a reducer's results are applied to, alike on every member. A joiner gets a snapshot of it
- * and then applies the results that it has missed.
- */
+/** The model state that a reducer's results are applied to, which is the same on every member. Replicas implement it. A joiner loads a snapshot of it, and then applies the results that it has missed. */
 public interface SharedModel {
-  /** What the members' models have in common. */
+  /** Returns the facts that all members' models must agree on. */
   Call describe();
 
-  /**
-   * Whether {@link #save} may be called in this round. If not, the model makes sure that it may in
-   * a later one.
-   */
+  /** Whether {@link #save} may be called in this round. If not, the implementation must allow it in a later round. */
   default boolean canSave() {
     return true;
   }
 
-  /** Adds all of it, under the prefixes {@code model/} and {@code replica/}. */
+  /** Adds the whole state to a snapshot, under the prefixes {@code model/} and {@code replica/}. */
   void save(Contents out);
 
   void load(Checkpoint in);
 
-  /** The most bytes that {@link #save} adds. */
+  /** Returns an upper bound on the bytes that {@link #save} adds. */
   long maxBytes();
 
-  /** The counts, which can change between rounds. */
+  /** Encodes the model's counters, which can change between rounds. */
   byte[] position();
 
   void moveTo(byte[] position);
 
-  /** Where a result is to be put for {@link #apply}. */
+  /** Returns the tensor that a result must be written to before {@link #apply}. */
   Tensor gradient();
 
-  /** Does what a member did with the round's result. */
+  /** Applies a round's result as the members did. */
   void apply(Round round);
 
   /** The same for one of the {@link FlushRounds}, whose result is zero if it had no contributor. */
   default void applyFlush(FlushRounds.Slice slice) {
-    throw new MalformedException("sent a flush of a model that has none");
+    throw new MalformedException("sent a flush result for a model that does not flush");
   }
 
-  /** Whether a worker that leaves gives its reducer's residuals to a member. */
+  /** Whether a leaving worker hands this reducer's residuals over to its successor. */
   default boolean handsOverResiduals() {
     return true;
   }
 
-  /**
-   * Whether the program counts its own epochs and has missed some of the group's, so that it would
-   * train on after the others have finished.
-   */
+  /** Whether the program counts its own epochs and has missed some of the group's, so that it would keep training after the others have finished. */
   default boolean isLoopBehind() {
     return false;
   }

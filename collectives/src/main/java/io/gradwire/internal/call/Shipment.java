@@ -14,7 +14,7 @@ import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/** A tensor on its way to or from one other member. */
+/** One end of a point-to-point transfer of a tensor, which is encoded and decoded chunk by chunk. */
 public final class Shipment implements Transfer {
   /** Small enough that encoding, sending and decoding overlap. */
   private static final int PIECE_BYTES = 64 * 1024;
@@ -55,7 +55,7 @@ public final class Shipment implements Transfer {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "%sa block takes %d bytes, and the most is %d; use a smaller block",
+              "%sa block takes %d bytes, but the limit is %d; use a smaller block",
               heading(),
               blockBytes,
               MAX_PIECE_BYTES));
@@ -75,7 +75,7 @@ public final class Shipment implements Transfer {
             caller.coder().spec.text());
   }
 
-  /** Is completed by the thread that drives the protocol, so nothing that it runs may block. */
+  /** Returns the transfer's future. The protocol's thread completes it, so its callbacks must not block. */
   public CompletableFuture<Void> outcome() {
     return outcome;
   }

@@ -21,7 +21,7 @@ import java.util.List;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/** A call that keeps no state from round to round, and whose tensors travel in pieces. */
+/** The base class of the collectives that keep no state between rounds. Each is its own payload for a {@link RoutedExchange}. */
 public abstract sealed class SingleCall implements Collective<Round>, Cargo
     permits AllReduce, AllGather, AllToAll, ReduceScatter {
   final Caller caller;
@@ -36,13 +36,13 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
     coder = caller.coder();
   }
 
-  /** Has the ranks also agree on the facts that {@code facts} adds. */
+  /** Makes the ranks also agree on the facts that {@code facts} adds. */
   public final SingleCall agreeing(UnaryOperator<Call> facts) {
     more = facts;
     return this;
   }
 
-  /** What this worker brings, if it is not stale. */
+  /** Returns this worker's contribution, which is used unless its tensor is stale. */
   Offer offer() {
     return Offer.plain(0);
   }
@@ -74,7 +74,7 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
     return round;
   }
 
-  /** Differs between any two encodings of a job. */
+  /** Returns a seed for stochastic rounding that differs between any two encodings in a job. */
   final long counter(long piece, boolean merged) {
     return SplitMix.at(SplitMix.at(seed(), caller.rank()), 2 * piece + (merged ? 1 : 0));
   }
@@ -84,12 +84,12 @@ public abstract sealed class SingleCall implements Collective<Round>, Cargo
     watch.encoded(input, out.size());
   }
 
-  /** Writes what the exchange has not. */
+  /** Writes the part of the result that the exchange has not delivered yet. */
   void complete(Result result) {
     requireNonNull(attempt).complete(result);
   }
 
-  /** Zeroes the places of the ranks that the group has gone on without. */
+  /** Zeroes the outputs of the ranks that are not in the round's view. */
   final void clearAbsent(Result result, List<Tensor> outputs) {
     for (int rank = 0; rank < outputs.size(); rank++) {
       if (Collections.binarySearch(result.ranks(), rank) < 0) {

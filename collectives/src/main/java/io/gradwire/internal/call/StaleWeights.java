@@ -15,12 +15,8 @@ import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 
 /**
- * Keeps a joiner's old weights out of the group's results, for the reducers whose model the program
- * holds itself.
- *
- * <p>A reducer's first round after joining leaves the gradient out, and tells the program. The
- * weights count as stale until broadcasts have brought as many elements as the reducer trains, or
- * the program says that it has got them in another way. Each element counts for one reducer only.
+ * Keeps a joiner's outdated weights out of the group's results, for reducers whose model the program manages itself.
+ * <p>A reducer's first round after the join leaves the gradient out, and reports the join to the program. The weights then count as stale until broadcasts have delivered as many elements as the reducer trains, or until the program marks them current. Each broadcast element counts for only one reducer.
  */
 public final class StaleWeights {
   private static final String REMEDY =
@@ -36,7 +32,7 @@ public final class StaleWeights {
   /** How many elements each open reducer trains. */
   private final Map<String, Long> lengths = new ConcurrentHashMap<>();
 
-  /** A joiner may open a reducer after it has entered, so these need not be open. */
+  /** May include reducers that are not open, since a joiner can open one after it has joined. */
   private final Map<String, Recovery> recoveries = new ConcurrentHashMap<>();
 
   /** Broadcast elements that no open reducer needed. They may be for one that is opened later. */
@@ -54,7 +50,7 @@ public final class StaleWeights {
     recoveries.remove(reducer);
   }
 
-  /** This worker is entering a group that has gone on with these reducers in its absence. */
+  /** Called when this worker joins a group that has used these reducers without it. */
   void joined(Iterable<String> reducers) {
     spareElements = 0;
     reducers.forEach(name -> recoveries.put(name, new Recovery()));
@@ -76,12 +72,12 @@ public final class StaleWeights {
     return recovery == null ? 0 : lengths.getOrDefault(reducer, 0L) - recovery.receivedElements;
   }
 
-  /** Whether the weights behind some open reducer are stale. Any thread may ask. */
+  /** Whether the weights of any open reducer are stale. Any thread may call it. */
   public boolean any() {
     return !recoveries.isEmpty() && recoveries.keySet().stream().anyMatch(this::isStale);
   }
 
-  /** Throws if the program has been given results of this reducer, and never the weights. */
+  /** Throws if this reducer has had a round since the join, and its weights are still stale. */
   public void requireCurrent(String reducer) {
     Recovery recovery = recoveries.get(reducer);
     if (recovery != null && recovery.hadRound && isStale(reducer)) {
@@ -96,7 +92,7 @@ public final class StaleWeights {
         + REMEDY;
   }
 
-  /** A reducer's call that fails this worker rather than contribute from stale weights. */
+  /** Wraps a reducer's step so that this worker fails instead of contributing a gradient from stale weights. */
   public Collective<Round> guardReduce(String reducer, double weight, Collective<Round> step) {
     return new Guarded(
         step,
@@ -114,14 +110,14 @@ public final class StaleWeights {
     Recovery recovery = recoveries.get(reducer);
     if (recovery != null && isStale(reducer)) {
       recovery.hadRound = true;
-      // Part of a model is out of date again after this round.
+      // Any weights that were received so far are out of date again after this round.
       recovery.receivedElements = 0;
     } else {
       recoveries.remove(reducer);
     }
   }
 
-  /** A broadcast that may bring this worker the weights, and that never spreads stale ones. */
+  /** Wraps a broadcast so that it counts towards this worker's weights, and so that a stale root sends nothing. */
   public Collective<Round> guardBroadcast(
       boolean isRoot, long length, Collective<Round> broadcast) {
     return new Guarded(
@@ -134,11 +130,7 @@ public final class StaleWeights {
         });
   }
 
-  /**
-   * A broadcast does not say whose weights it holds. They count first for the reducers that have
-   * told the program of the joiner, among those for one of just that length, and then for the
-   * longest, which a shorter one's weights cannot make current.
-   */
+  /** A broadcast does not say which reducer's weights it holds, so this guesses. Reducers that have reported the join come first. Among them, one of exactly this length comes first, and then the longest, which a shorter reducer's weights cannot make current. */
   private void received(long elements) {
     if (recoveries.isEmpty()) {
       return;
@@ -157,7 +149,7 @@ public final class StaleWeights {
     spareElements += left;
   }
 
-  /** Returns the elements that a stale reducer does not need. */
+  /** Counts elements towards a stale reducer, and returns how many are left over. */
   @SuppressWarnings("NonAtomicVolatileUpdate") // Calls run one at a time.
   private long credit(String reducer, long elements) {
     long taken = Math.min(elements, missingElements(reducer));
@@ -165,7 +157,7 @@ public final class StaleWeights {
     return elements - taken;
   }
 
-  /** {@code leavesOut} is asked once this worker is in the group. */
+  /** {@code withholdsInput} is evaluated after this worker has joined the group. */
   private record Guarded(Collective<Round> call, BooleanSupplier leavesOut, Consumer<Result> after)
       implements Collective<Round> {
     @Override

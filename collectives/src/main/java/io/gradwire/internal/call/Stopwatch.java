@@ -13,9 +13,9 @@ import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
-/** Splits a round's time into encoding, decoding and the rest, which is the wire's. */
+/** Measures one call's bytes and its encode and decode times, and builds the {@link Round} that the caller gets. The remaining time counts as wire time. */
 final class Stopwatch {
-  /** Work of one kind with a shorter pause is one stretch. */
+  /** Work of the same kind with a shorter pause in between is recorded as one interval. */
   private static final long GAP_NS = 100_000;
 
   private static final int MAX_STRETCHES = 64;
@@ -31,7 +31,7 @@ final class Stopwatch {
     encodeNs += time(true, work);
   }
 
-  /** Counts a piece of this worker's contribution. */
+  /** Counts one encoded chunk of this worker's contribution. */
   void encoded(long bytes) {
     encodedBytes += bytes;
   }
@@ -62,13 +62,13 @@ final class Stopwatch {
     return tensor.length() * tensor.dataType().bytes();
   }
 
-  /** Counts a piece of this worker's contribution, with what it was made from. */
+  /** Counts one encoded chunk and the input that it was made from. */
   void encoded(Tensor input, long bytes) {
     tensorBytes += bytesOf(input);
     encoded(bytes);
   }
 
-  /** Says what the whole contribution was. */
+  /** Sets the sizes of the whole contribution, replacing the counts so far. */
   void contributed(Tensor whole, long bytes) {
     tensorBytes = bytesOf(whole);
     encodedBytes = bytes;

@@ -9,16 +9,14 @@ import java.util.Map;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
-/**
- * How many rounds in a row each rank has been left out for NaN or infinity. All ranks count alike.
- */
+/** Counts how many rounds in a row each rank was left out for NaN or infinity, and fails the step at a limit. */
 public final class Streaks {
-  /** A loss scaler needs about half as many steps to come down from its first scale. */
+  /** About twice the steps that a loss scaler needs to come down from its initial scale. */
   public static final int LIMIT = 32;
 
   private final SortedMap<Integer, Integer> byRank = new TreeMap<>();
 
-  /** Every rank sees the same rounds, so all throw together and the group stays in step. */
+  /** Counts a round. Every rank sees the same rounds, so all throw together and the group stays in step. */
   public void count(String title, Round round) {
     byRank
         .keySet()

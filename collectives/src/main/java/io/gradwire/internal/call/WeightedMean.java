@@ -10,7 +10,7 @@ import io.gradwire.internal.exchange.Offer;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Combines chunks of a tensor that holds a layout's gradients first, and then its statistics. */
+/** Averages the chunks of a reducer's tensor in a {@link DenseExchange}. The gradients come first and get the weighted mean. The statistics follow and get the plain mean. */
 final class WeightedMean implements DenseExchange.Combiner {
   private final Kernels kernels;
   private final long gradientLength;

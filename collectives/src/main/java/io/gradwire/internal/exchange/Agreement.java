@@ -7,7 +7,7 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** Finds out, in one round, whether all members made the same call. */
+/** Collects the OPEN messages of one round for {@link Rounds}, and checks that all members made the same call. */
 final class Agreement {
 
   private final Call call;
@@ -20,7 +20,7 @@ final class Agreement {
     opens = new Message.Open[members];
   }
 
-  /** Records a member's opening, and returns whether it made the same call. */
+  /** Records a member's OPEN message, and returns whether its signature matches this member's. */
   boolean open(int member, Message.Open open) {
     if (hasOpened(member)) {
       throw new MalformedException("opened a round twice");
@@ -56,7 +56,7 @@ final class Agreement {
     return Stream.of(opens).map(open -> requireNonNull(open).offer()).toList();
   }
 
-  /** Those of the members that sent one. */
+  /** Returns the bandwidth samples of the members that sent one. */
   List<Reading> readings() {
     return Stream.of(opens)
         .flatMap(open -> Stream.ofNullable(requireNonNull(open).reading()))

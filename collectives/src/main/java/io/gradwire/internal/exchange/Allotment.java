@@ -8,25 +8,24 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Decides how the large dense rounds of one view are divided. It knows only what every member
- * knows, the rounds' sizes and the readings in their openings, so all decide alike without a word.
- * A round is read out in the opening of the next, and so bears on the one after that.
+ * Decides how much of a large dense tensor each member owns, so that members on fast links do more of the work. There is one for each view, run by {@link Surveyor}.
+ * <p>Its only inputs are the rounds' sizes and the samples in their OPEN messages. Every member sees the same ones, so all decide alike without extra messages. The samples of round r arrive with round r + 1, and so affect round r + 2.
  */
 final class Allotment {
   static final int MAX_TURNS = 4;
 
   private static final Logger LOG = LoggerFactory.getLogger(Allotment.class);
 
-  /** Shorter ranges are over before their rate shows, and cost round trips more than bytes. */
+  /** Shorter ranges end before their rate can be measured, and are bound by latency, not bandwidth. */
   private static final long MIN_RANGE_BYTES = 256 * 1024;
 
-  /** How long a turn should last on the slowest link, if the tensor is large enough. */
+  /** The target length of a probe turn on the slowest link, if the tensor is large enough. */
   private static final double TURN_MICROS = 1e6;
 
-  /** For each unit of time spent on a survey or lost to bad shares, so many pass without one. */
+  /** The pause before the next probe, as a multiple of the time spent on the last probe or lost to bad shares. */
   private static final int PATIENCE = 50;
 
-  /** The same while some member has not had a turn. */
+  /** The shorter factor that applies until every member has been probed once. */
   private static final int FIRST_PATIENCE = 5;
 
   private record Past(Division division, long bytes) {}
@@ -37,7 +36,7 @@ final class Allotment {
   private final Trial trial = new Trial();
   private Shares shares;
 
-  /** What to try before equal shares, if the present ones fail their trial. */
+  /** The shares to try before going back to equal ones, if the current shares prove too slow. */
   private @Nullable Shares fallback;
 
   private @Nullable Past unread;
@@ -52,7 +51,7 @@ final class Allotment {
     bandwidths = new Bandwidths(members);
   }
 
-  /** With two members, each moves one tensor whatever their shares. */
+  /** Whether unequal shares could speed up a round. Two members each move one tensor whatever their shares. */
   boolean covers(long bytes) {
     return members > 2 && bytes / members >= MIN_RANGE_BYTES;
   }
@@ -65,7 +64,7 @@ final class Allotment {
     return equal;
   }
 
-  /** Divides a round that {@link #covers} and that is to be measured. */
+  /** Partitions a measured round that {@link #covers}, and makes it a probe if one is due. */
   Division divide(long length, int width) {
     if (microsPerByte == 0
         || microsToSurvey > 0
@@ -76,12 +75,13 @@ final class Allotment {
         IntStream.range(0, Math.min(members, MAX_TURNS))
             .mapToObj(turn -> (int) ((turnsTaken + turn) % members))
             .toList();
-    // Under equal shares a link carries 2(N-1)/N tensors a round, and in a turn N-1 pieces.
+    // Under equal shares a link carries 2(N-1)/N tensors in a round. In a turn it carries N-1
+    // ranges.
     long bytes = Math.max(MIN_RANGE_BYTES, (long) (2 * TURN_MICROS / microsPerByte / members));
     return new Division(shares, turns, Math.min(length / members, bytes / width));
   }
 
-  /** All have opened a round so divided, and those that measure have said this of the last. */
+  /** Called when all members have opened a round. The samples describe the previous measured round. If any member sent none, the shares become equal. */
   void opened(Division division, long bytes, List<Reading> readings) {
     Past past = unread;
     unread = new Past(division, bytes);
@@ -106,11 +106,11 @@ final class Allotment {
     bandwidths.moved(used, microsPerByte);
     trial.add(used, past.bytes, micros);
     if (trial.hasFailed()) {
-      LOG.debug("Shares of {} have proved no faster than equal ones", shares);
+      LOG.debug("The owner shares {} were not fast enough compared with equal shares, so they are dropped", shares);
       microsToSurvey = Math.max(0, microsToSurvey) + PATIENCE * trial.lostMicros();
       adopt(fallback == null ? equal : fallback, null);
     } else if (!shares.areEqual() && used.areEqual()) {
-      // The round after a survey may show that a link which looked slow is not.
+      // The round after a probe may show that a link which looked slow is not.
       choose();
     }
   }
@@ -124,7 +124,7 @@ final class Allotment {
     bandwidths.surveyed(turns, readings);
     choose();
     LOG.debug(
-        "A survey of {} ms found links of {} Mbit/s, so the shares are {}",
+        "A bandwidth probe of {} ms measured links of {} Mbit/s, so the owner shares are {}",
         micros / 1000,
         Arrays.stream(bandwidths.estimate())
             .mapToObj(rate -> Math.round(rate * Byte.SIZE))

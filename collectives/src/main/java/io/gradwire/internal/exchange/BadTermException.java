@@ -2,7 +2,7 @@ package io.gradwire.internal.exchange;
 
 import io.gradwire.compress.internal.codec.CorruptTermException;
 
-/** A member has sent a term that does not decode. */
+/** A member sent an addend that cannot be decoded. {@link Rounds} turns this into an error that names the member. */
 final class BadTermException extends RuntimeException {
   final int member;
 

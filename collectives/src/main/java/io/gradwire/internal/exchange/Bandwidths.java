@@ -7,7 +7,7 @@ import java.util.Queue;
 import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
 
-/** What the members' readings say of each one's link, in bytes a microsecond. */
+/** Estimates the bandwidth of each member's link, in bytes per microsecond, for {@link Allotment}. */
 final class Bandwidths {
   private static final int KEPT_ROUNDS = 3;
 
@@ -15,14 +15,14 @@ final class Bandwidths {
 
   private final Queue<Pace> latest = new ArrayDeque<>();
 
-  /** 0 where it is unknown. */
+  /** By member, the rate that the last probe measured, or 0 if unknown. */
   private final double[] surveyed;
 
   Bandwidths(int members) {
     surveyed = new double[members];
   }
 
-  /** Takes an ordinary round. */
+  /** Records the speed of a round that was not a probe. */
   void moved(Shares shares, double microsPerByte) {
     latest.add(new Pace(shares, microsPerByte));
     if (latest.size() > KEPT_ROUNDS) {
@@ -38,10 +38,7 @@ final class Bandwidths {
     }
   }
 
-  /**
-   * A member that has had no turn counts as typical of those that have. No link is slower than what
-   * it has just carried, which keeps a poor turn from making equal links look unequal.
-   */
+  /** Returns each member's rate. A member that has not been probed gets the median of the others. No estimate is below the rate that the link achieved in recent rounds, so one bad probe cannot make equal links look unequal. */
   double[] estimate() {
     double typical = median(Arrays.stream(surveyed));
     return IntStream.range(0, surveyed.length)
@@ -49,7 +46,7 @@ final class Bandwidths {
         .toArray();
   }
 
-  /** The lower median of the rates that are known, or 0. */
+  /** Returns the lower median of the known rates, or 0 if there are none. */
   private static double median(DoubleStream rates) {
     double[] known = rates.filter(rate -> rate > 0).sorted().toArray();
     return known.length == 0 ? 0 : known[(known.length - 1) / 2];

@@ -16,11 +16,11 @@ import java.util.Objects;
 import java.util.TreeMap;
 
 /**
- * The pieces of a shared result as one frame, for a member that missed them. It views the terms,
- * and copies nothing until it is read. For each piece in the routes' order, little-endian:
+ * The chunks of a round's result as one frame, for a member that missed them. It refers to the
+ * addends and copies nothing until it is read. For each chunk in route order, little-endian:
  *
  * <pre>
- * | terms u32 | for each: share f64 | contributors u32 | size u64 | then the terms' bytes |
+ * | addends u32 | for each: effective weight f64 | contributors u32 | size u64 | their bytes |
  * </pre>
  */
 public final class Bundle implements Frame {
@@ -34,7 +34,7 @@ public final class Bundle implements Frame {
     this.pieces = pieces;
   }
 
-  /** The most bytes in the bundle of so many pieces, whose terms from one rank have so many. */
+  /** Returns an upper bound on the size, given the total bytes of one rank's addends. */
   public static long maxBytes(long pieces, long termBytes, int worldSize) {
     return pieces * Integer.BYTES + worldSize * (termBytes + pieces * TERM_BYTES);
   }
@@ -76,7 +76,7 @@ public final class Bundle implements Frame {
     }
   }
 
-  /** Delivers every piece of a result, in order. */
+  /** Delivers every chunk of a result to the payload, in order. */
   public static void deliver(Result result, Cargo cargo) {
     if (result.form() != Result.Form.PIECES) {
       throw result.misfit();
@@ -105,7 +105,7 @@ public final class Bundle implements Frame {
       this.frame = frame;
     }
 
-    /** The terms of the next piece, which are valid until the one after it is read. */
+    /** Reads the addends of the next chunk. They are valid until the next call. */
     List<Cargo.Term> next(int members) {
       int count = fields(Integer.BYTES).i32();
       require(count >= 0 && count <= members);
@@ -137,7 +137,7 @@ public final class Bundle implements Frame {
 
     private static void require(boolean sound) {
       if (!sound) {
-        throw new MalformedException("passed on malformed pieces");
+        throw new MalformedException("forwarded a result with malformed chunks");
       }
     }
   }

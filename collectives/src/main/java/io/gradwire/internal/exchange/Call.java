@@ -11,19 +11,16 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/**
- * What all members must agree on in a round, as a chain of facts. Only its hash travels, until two
- * hashes differ. Immutable, so a reducer builds its long chain once.
- */
+/** The facts about a collective call that all members must agree on, such as its name, tensor length and codec. Only their hash is sent, unless two hashes differ. It is an immutable linked list, so a reducer builds its long list once and appends to it in each round. */
 public final class Call {
   private static final long FNV_OFFSET = 0xcbf29ce484222325L;
   private static final long FNV_PRIME = 0x100000001b3L;
   private static final int MAX_FACT_CHARS = 300;
 
-  /** An explanation is one message. Facts beyond this are left out of it. */
+  /** The facts must fit in one EXPLAIN message. Those beyond this size are left out of it. */
   private static final int MAX_EXPLANATION_BYTES = 250_000;
 
-  /** One thing to agree on, and what to do if the ranks do not. */
+  /** One thing that the ranks must agree on, and the advice to give if they do not. */
   private record Fact(String text, String remedy) {}
 
   private final String title;
@@ -47,7 +44,7 @@ public final class Call {
     signature = hash;
   }
 
-  /** Starts a chain. The title, such as {@code barrier}, also opens the round's errors. */
+  /** Starts a signature. The title, such as {@code barrier}, also begins the round's error messages. */
   public static Call of(String title) {
     return new Call(
         title,
@@ -57,21 +54,18 @@ public final class Call {
         false);
   }
 
-  /**
-   * Starts a call that gives way. If another member makes a different one, the caller leaves the
-   * group, which is a loss to the others and no mismatch.
-   */
+  /** Starts the signature of a call whose caller leaves the group if another member makes a different call. The other members then see a lost worker instead of a mismatch. */
   public static Call yielding(String title) {
     Call plain = of(title);
     return new Call(title, null, plain.fact.text, plain.fact.remedy, true);
   }
 
-  /** Adds a fact, worded to follow "rank 2 has". */
+  /** Returns a signature with one more fact. The text must read well after "rank 2 has". */
   public Call with(String text, String remedy) {
     return new Call(title, this, text, remedy, yields);
   }
 
-  /** Adds a tensor's length and type. */
+  /** Returns a signature that also covers a tensor's length and type. */
   public Call with(Tensor tensor) {
     return with(
         "a tensor of " + tensor.length() + " " + tensor.dataType(),
@@ -90,7 +84,7 @@ public final class Call {
     return yields;
   }
 
-  /** The facts, as far as one message holds them. */
+  /** Returns as many of the facts as fit in one message. */
   public List<String> explanation() {
     List<String> texts = new ArrayList<>();
     int bytes = 0;
@@ -103,7 +97,7 @@ public final class Call {
     return texts;
   }
 
-  /** Words the first difference between this call and the one behind a peer's explanation. */
+  /** Describes the first difference between this call's facts and a peer's, with the remedy. */
   public String difference(String ourName, String theirName, List<String> theirs) {
     List<String> ours = explanation();
     int at = Arrays.mismatch(ours.toArray(), theirs.toArray());

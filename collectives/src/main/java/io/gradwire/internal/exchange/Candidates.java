@@ -4,28 +4,25 @@ import java.util.Arrays;
 import java.util.List;
 
 /**
- * Says which shares are worth trying on links whose rates are known only roughly.
- *
- * <p>It leans to shares in which the slowest members own nothing. A turn is too short for a fast
- * link to show all that it has, and small ranges cost more than their bytes, since a link is
- * divided equally among its busy connections, whatever each has left to send.
+ * Proposes owner shares for {@link Allotment} to try, from rough estimates of the links' rates.
+ * <p>It prefers "fast-only" shares, in which the slowest members own nothing, for two reasons. A probe turn is too short for a fast link to reach its full rate. And a small range costs more than its bytes, since a link is divided equally among its busy connections however little each has to send.
  */
 final class Candidates {
-  /** A link counts as faster than the slowest only from this ratio on. Less could be noise. */
+  /** A link counts as faster than the slowest one only from this ratio on. Less could be noise. */
   private static final double DISTINCT = 1.35;
 
-  /** Other shares must promise a round this many times as fast. */
+  /** New shares must promise at least this speedup over the equal and the current ones. */
   private static final double WORTHWHILE = 1.1;
 
-  /** Lean shares that take at most this many times as long as the best are as good. */
+  /** Fast-only shares are used if they take less than this multiple of the optimal time. */
   private static final double NEARLY = 1.2;
 
-  /** By this factor a survey may fall short of a fast link. */
+  /** A probe may underestimate a fast link by this factor. */
   private static final double SHORTFALL = 1.6;
 
   private Candidates() {}
 
-  /** The shares to use, and perhaps others to try if those fail. */
+  /** Returns the shares to use, and possibly a second choice to try if those prove too slow. */
   static List<Shares> on(double[] measured, Shares present) {
     double slowest = Arrays.stream(measured).min().orElseThrow();
     double[] fast =

@@ -5,55 +5,55 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.util.List;
 
-/** What a {@link RoutedExchange} moves: a call's pieces, and the arithmetic on them. */
+/** The data that a {@link RoutedExchange} moves for one call: its chunks, and how to encode, merge and decode them. */
 public interface Cargo {
-  /** The encoded terms of {@code count} contributors, whose shares add up to {@code share}. */
+  /** One encoded input of a sum. It combines the data of {@code contributors} members, whose effective weights add up to {@code effectiveWeight}. */
   record Term(Frame frame, double share, int count) {}
 
-  /** What becomes of the pieces where a round may have to be redone. */
+  /** Who gets the result, which decides how an elastic group recovers an interrupted round. */
   enum Outcome {
-    /** All members get the same, so one can pass it on to another. */
+    /** All members get the same result, so one can forward it to another. */
     SHARED,
-    /** The same, but the caller's memory stays as it is until the round has taken effect. */
+    /** Like {@link #SHARED}, but the caller's memory is not written until the round has taken effect. */
     SHARED_AT_THE_END,
-    /** Each gets its own, so none finishes before all have said that they hold theirs. */
+    /** Each member gets its own result, so none finishes until all have acknowledged theirs. */
     PRIVATE
   }
 
   Outcome outcome();
 
-  /** The pieces that this member handles, in the order in which to encode them. */
+  /** Returns the routes of the chunks that this member handles, in the order in which to encode them. */
   List<Route> routes(Seating seating);
 
-  /** The most bytes in a term or a merged sum. */
+  /** Returns the largest possible size of an addend or a merged sum of this chunk. */
   long maxBytes(long piece);
 
-  /** Writes this member's term: once in a round, or in each attempt if it comes after another. */
+  /** Encodes this member's addend. It is called once per round, or once per attempt if the chunk depends on another one. */
   void encode(long piece, PagedFrame out);
 
-  /** Makes one term of several. */
+  /** Merges several addends into one. */
   default void merge(long piece, List<Term> terms, PagedFrame out) {
-    throw new IllegalStateException("these pieces have one source, and are never merged");
+    throw new IllegalStateException("these chunks have one source, and are never merged");
   }
 
-  /** Is told what each member brings, before any piece is delivered. */
+  /** Receives every member's contribution, before any chunk is delivered. */
   default void agreed(List<Offer> offers) {}
 
-  /** Writes a piece of the result to the caller's memory. Without contributors there is no term. */
+  /** Writes a chunk of the result to the caller's memory. The list is empty if nobody contributed. */
   void deliver(long piece, List<Term> terms);
 
-  /** Whether members tell each other lengths that the call's signature cannot hold. */
+  /** Whether pairs of members compare lengths that only they know, and that the signature therefore cannot cover. */
   default boolean hasClaims() {
     return false;
   }
 
-  /** How many elements one member has for another, and how many it expects from it. */
+  /** How many elements one member sends to another, and how many it expects from it. */
   record Claim(long has, long expects) {}
 
   default Claim claimFor(int rank) {
     return new Claim(0, 0);
   }
 
-  /** Throws a {@link MismatchException} unless a rank's claim mirrors this member's. */
+  /** Throws a {@link MismatchException} unless a rank's lengths mirror this member's. */
   default void checkClaim(int rank, Claim theirs) {}
 }

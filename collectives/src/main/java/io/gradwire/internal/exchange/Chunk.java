@@ -4,7 +4,7 @@ import io.gradwire.transport.internal.Parcel;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
-/** A received piece of a round's data. The exchange gives phase and offset their meaning. */
+/** The body of a received DATA message. Each {@link Exchange} defines what phase and offset mean. Close it to free its buffer and its part of the sender's window. */
 record Chunk(int phase, long offset, Parcel parcel) implements Message.Body, AutoCloseable {
   static final int KIND = 2;
   static final int HEADER_BYTES = Message.HEADER_BYTES + Long.BYTES;

@@ -3,22 +3,19 @@ package io.gradwire.internal.exchange;
 import io.gradwire.compress.internal.codec.Routing;
 
 /**
- * Chooses between the two ways to reduce among some parties, which are members or sites. It uses
- * only numbers that all members know, and no measurement, so that all choose alike in every run.
- *
- * <p>Gather takes half a round trip and sends N-1 contributions. Owners takes a whole one and sends
- * 2(N-1)/N of them.
+ * Chooses between gather and owners for a reduction among N parties, which are members or sites. It uses only numbers that all members know, and no measurement, so all choose alike in every run.
+ * <p>Gather takes half a round trip and sends N-1 contributions. Owners takes a whole round trip and sends 2(N-1)/N contributions.
  */
 public final class Costs {
-  /** What half a round trip is worth: 10 ms at 100 Mbit/s. */
+  /** The bytes that take as long as half a round trip: 10 ms at 100 Mbit/s. */
   private static final long HALF_ROUND_TRIP_BYTES = 128 * 1024;
 
-  /** Owners encode the sum again, which under a lossy codec is worth waiting longer to avoid. */
+  /** Owners encode the sum a second time. A lossy codec loses accuracy by that, so gather may cost this many times more. */
   private static final int LOSSY_FACTOR = 3;
 
   private Costs() {}
 
-  /** Settles {@link Routing#AUTO} for contributions of this size. */
+  /** Resolves {@link Routing#AUTO} for contributions of this size. */
   public static Routing choose(Routing wish, long bytes, int parties, boolean lossless) {
     if (wish != Routing.AUTO) {
       return wish;
@@ -30,7 +27,7 @@ public final class Costs {
         : Routing.OWNERS;
   }
 
-  /** About how many bytes a party sends. */
+  /** Returns roughly how many bytes each party sends. */
   public static double bytesSent(Routing way, long bytes, int parties) {
     return (double) bytes * (parties - 1) * (way == Routing.OWNERS ? 2.0 / parties : 1);
   }

@@ -17,23 +17,13 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Combines whole tensors chunk by chunk, in one of two ways. The result goes to the shelf if that
- * keeps results, so that the input is left for a redo, and otherwise over the input.
- *
+ * Reduces uncompressed tensors chunk by chunk, with one of two algorithms. In an elastic group the result goes to the buffer pool, so that the input survives for a retry. Otherwise it overwrites the input.
  * <ul>
- *   <li>Gather: every member gets every tensor and combines them itself. Half a round trip, and N-1
- *       tensors sent.
- *   <li>Owners: each member combines one range and sends the result to all; a direct reduce-scatter
- *       and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent, as a mean
- *       over members whose {@link Shares} may differ.
+ * <li>Gather: every member receives every tensor and combines them itself. Half a round trip, and N-1 tensors sent.
+ * <li>Owners: each member combines one range and sends the result to all. This is a direct reduce-scatter and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent on average over the members, whose {@link Shares} may differ.
  * </ul>
- *
- * <p>A survey sends the same bytes in another order. In each of its turns all send terms to one
- * owner only, and go on when all have its results; what the turns leave follows as usual.
- *
- * <p>It cannot deadlock on the transport's windows: a result is consumed on arrival, and a term as
- * soon as the others' terms for its chunk are there, whether or not its result can be sent yet. A
- * turn needs only the turns before it, whose messages are ahead of its own on every connection.
+ * <p>A probe round measures the links by sending the same bytes in another order. In each turn, all members send addends to one owner only, and they move on when all have that owner's results. The rest of the tensor follows as usual.
+ * <p>The transport's flow control cannot deadlock it. A result is consumed on arrival. An addend is consumed as soon as the other addends of its chunk are there, even if the result cannot be sent yet. A turn depends only on earlier turns, whose messages are ahead of its own on every connection.
  */
 public final class DenseExchange extends Exchange {
   private static final int TERM = 0;
@@ -42,28 +32,28 @@ public final class DenseExchange extends Exchange {
   private static final int MIN_CHUNK_BYTES = 32 * 1024;
   private static final int CHUNKS_PER_RANGE = 32;
 
-  /** Makes a chunk of the result. */
+  /** Computes one chunk of the result from the members' addends. */
   public interface Combiner {
-    /** Is told what each member brings, before any chunk is combined. */
+    /** Receives every member's contribution, before any chunk is combined. */
     default void prepare(List<Offer> offers) {}
 
-    /** Whether only one member ever contributes, so that the round is no measure of the links. */
+    /** Whether only one member contributes, as in a broadcast. Such a round is not used to measure the links. */
     default boolean hasOneTerm() {
       return false;
     }
 
-    /** Overwrites {@code out}, at {@code offset} of the tensor, from the contributors' terms. */
+    /** Combines the contributors' addends into {@code out}, which starts at {@code offset} in the tensor. */
     void combine(long offset, List<Tensor> terms, Tensor out);
   }
 
-  /** Progress with one member. Positions count elements from the start of the tensor. */
+  /** The range that one member combines, and the traffic with it. Positions count elements from the start of the tensor. */
   private static final class Flow {
     final Queue<Chunk> terms = new ArrayDeque<>();
     final Queue<Chunk> results = new ArrayDeque<>();
     long from;
     long to;
 
-    /** Where the part of the range ends that goes in the member's turn. */
+    /** The end of the part of the range that is sent during this member's probe turn. */
     long turnEnd;
 
     boolean contributes;
@@ -90,7 +80,7 @@ public final class DenseExchange extends Exchange {
   private boolean empty;
   private long combined;
 
-  /** No result goes until this much is combined. */
+  /** No result is sent until this position has been combined. See {@link Surveyor#fillsLinks}. */
   private long release;
 
   public DenseExchange(
@@ -133,7 +123,8 @@ public final class DenseExchange extends Exchange {
       }
       release = measuring.fillsLinks() ? (own.from + own.to) / 2 : 0;
     }
-    // An owner's results start once its first chunk is whole. Under gather nothing waits for one.
+    // Small chunks let an owner start sending results early. Gather sends no results, so it uses
+    // the largest.
     long chunkBytes =
         gather ? Chunk.MAX_BYTES : Long.highestOneBit(usualLength * width / CHUNKS_PER_RANGE);
     chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
@@ -146,7 +137,7 @@ public final class DenseExchange extends Exchange {
     }
   }
 
-  /** About how many bytes a member sends for a tensor of this size. */
+  /** Returns roughly how many bytes a member sends for a tensor of this size. */
   public static double bytesSent(long bytes, int members) {
     return Costs.bytesSent(Costs.choose(Routing.AUTO, bytes, members, true), bytes, members);
   }
@@ -205,7 +196,7 @@ public final class DenseExchange extends Exchange {
     } else if (chunk.phase() == Rota.PHASE) {
       rota.receive(member, chunk);
     } else {
-      throw new MalformedException("sent a chunk that is not the next of this round");
+      throw new MalformedException("sent a chunk out of order or of the wrong size");
     }
   }
 
@@ -236,7 +227,7 @@ public final class DenseExchange extends Exchange {
     return any;
   }
 
-  /** Terms go first, so that results fill the link while the last terms are on their way. */
+  /** Addends go first, so that results fill the link while the last addends are in flight. */
   private boolean sendNext(Sender sender, int peer) {
     Flow flow = flows[peer];
     boolean term = owesTerms(flow) && isDue(peer);
@@ -252,7 +243,7 @@ public final class DenseExchange extends Exchange {
     return true;
   }
 
-  /** The first turn waits for every member, so that it does not time who came late. */
+  /** The first probe turn waits until every member has opened, so that a late member does not look like a slow link. */
   private boolean isDue(int peer) {
     return rota.isOver()
         || (agreed && rota.owner() == peer && flows[peer].termsSent < flows[peer].turnEnd);
@@ -290,7 +281,8 @@ public final class DenseExchange extends Exchange {
       return false;
     }
     for (Flow flow : flows) {
-      // Under gather the result may overwrite our own term, so that must have gone to everyone.
+      // Under gather the result may overwrite our own addend, so that must have been sent to
+      // everyone first.
       boolean unsent = gather && own.contributes && flow.termsSent <= combined;
       if (flow != own && (unsent || (flow.contributes && flow.terms.isEmpty()))) {
         return false;

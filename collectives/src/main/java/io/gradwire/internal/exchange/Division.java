@@ -3,10 +3,9 @@ package io.gradwire.internal.exchange;
 import java.util.List;
 
 /**
- * How the owners of one dense round divide its tensor.
- *
- * @param turns in a survey, the owners that each have everyone's links to themselves in turn, for
- *     the first {@code turnLength} elements of their ranges
+ * How the tensor of one dense round is divided among its owners.
+ * @param turns in a probe round, the owners that take turns at having all links to themselves; otherwise empty
+ * @param turnLength how many elements at the start of a probed owner's range are sent in its turn
  */
 record Division(Shares shares, List<Integer> turns, long turnLength) {
   static Division by(Shares shares) {
@@ -17,7 +16,7 @@ record Division(Shares shares, List<Integer> turns, long turnLength) {
     return !turns.isEmpty();
   }
 
-  /** As {@link Shares#cut}, where the shares divide what the turns leave. */
+  /** Like {@link Shares#cut}, but each probed owner first gets {@code turnLength} elements, and the shares divide the rest. */
   long[] cut(long length) {
     long[] bounds = shares.cut(length - turns.size() * turnLength);
     for (int owner : turns) {

@@ -4,40 +4,37 @@ import io.gradwire.compress.Frame;
 import io.gradwire.internal.wire.MalformedException;
 import java.util.List;
 
-/**
- * Moves the data of one round. It may send at once, but changes its caller's memory only after
- * {@link #agreed}. Anything wrong with a peer's input is a {@link MalformedException}.
- */
+/** An algorithm that moves the data of one round, driven by {@link Rounds}. It may send at once, but writes to the caller's memory only after {@link #agreed}. Invalid input from a peer throws a {@link MalformedException}. */
 public abstract sealed class Exchange permits DenseExchange, FrameExchange, RoutedExchange {
-  /** The round is about to open. */
+  /** Called just before this member opens the round. */
   void begin(Surveyor surveyor) {}
 
-  /** A member, this one included, has opened the round with the same call. */
+  /** Called when a member, this one included, has opened the round with the same call. */
   abstract void opened(int member, Offer offer);
 
-  /** Every member has. */
+  /** Called when every member has opened the round with the same call. */
   abstract void agreed(List<Offer> offers);
 
-  /** Takes over a chunk from a member that has opened, unless it throws. */
+  /** Handles data from a member that has opened the round. Takes ownership of the message, unless it throws. */
   abstract void receive(int member, Chunk chunk);
 
-  /** Does a little of what can be done now, and returns whether there was anything. */
+  /** Does a small amount of the work that is possible now, and returns whether there was any. */
   abstract boolean step(Sender sender);
 
-  /** Whether bytes are still to come from a peer that has opened. */
+  /** Whether more bytes are expected from a peer that has opened the round. */
   abstract boolean awaits(int peer);
 
-  /** Whether bytes are still to go to a peer. */
+  /** Whether more bytes must be sent to a peer. */
   abstract boolean owes(int peer);
 
   abstract Result.Form form();
 
-  /** The parts of the round's {@link Result}, once it is settled. */
+  /** Returns the parts of the round's {@link Result}, once the exchange is done. */
   abstract List<Frame> parts();
 
-  /** Whether all is done, given that no bytes are awaited or owed. */
+  /** Whether nothing is left to compute, assuming that no bytes are awaited or owed. */
   abstract boolean isSettled();
 
-  /** Frees the chunks that it holds. */
+  /** Frees the received messages that it still holds. */
   abstract void discard();
 }

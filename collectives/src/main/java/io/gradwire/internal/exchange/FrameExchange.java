@@ -9,10 +9,7 @@ import java.util.Arrays;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Every member sends its frame to every other: half a round trip, and N-1 frames sent. With no
- * frames it is a barrier.
- */
+/** An exchange in which every member sends its frame to every other: half a round trip, and N-1 frames sent. With no frames it is a barrier. */
 public final class FrameExchange extends Exchange {
   private final int self;
   private final Shelf shelf;
@@ -23,7 +20,7 @@ public final class FrameExchange extends Exchange {
   private final long[] sent;
   private final long[] received;
 
-  /** {@code own} is this member's frame, if it has one. */
+  /** {@code ownFrame} is null if this member has nothing to send. */
   public FrameExchange(
       int self, int members, Shelf shelf, @Nullable Frame own, long maxFrameBytes) {
     this.self = self;
@@ -42,7 +39,7 @@ public final class FrameExchange extends Exchange {
       throw new MalformedException(
           "announced a frame of "
               + offer.frameBytes()
-              + " bytes, where the most is "
+              + " bytes, but the limit is "
               + maxFrameBytes);
     }
     if (offer.frameBytes() == 0) {
@@ -51,7 +48,8 @@ public final class FrameExchange extends Exchange {
     if (member != self) {
       frames[member] = shelf.frame(member, offer.frameBytes());
     } else if (shelf.keeps()) {
-      // The codec writes its next frame before the others are known to have this one.
+      // Copy it, since the codec overwrites its frame before the other members are known to have
+      // this one.
       frames[member] = shelf.frame(member, offer.frameBytes());
       frames[member].copyFrom(requireNonNull(own));
     } else {
@@ -68,7 +66,7 @@ public final class FrameExchange extends Exchange {
     if (chunk.phase() != 0
         || chunk.offset() != received[member]
         || chunk.size() > frame.size() - chunk.offset()) {
-      throw new MalformedException("sent bytes that are not the next of its frame");
+      throw new MalformedException("sent bytes of its frame out of order or beyond its end");
     }
     frame.write(chunk.offset(), chunk.bytes());
     received[member] += chunk.size();

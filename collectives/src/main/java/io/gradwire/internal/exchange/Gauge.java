@@ -3,9 +3,9 @@ package io.gradwire.internal.exchange;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Takes one member's {@link Reading} of one round. */
+/** Times one dense round on this member, and produces its {@link Reading}. */
 final class Gauge {
-  /** So many bytes of a turn had come by then. */
+  /** The total bytes of a probe turn that had arrived at a point in time. */
   private record Mark(long bytes, long atNs) {}
 
   private final Links links;
@@ -22,13 +22,13 @@ final class Gauge {
     division.turns().forEach(owner -> turns.add(new ArrayList<>()));
   }
 
-  /** Every member has come, so from here on only the links hold the round up. */
+  /** Starts the clock. Every member has opened the round, so any further delay is due to the links. */
   void start(List<Offer> offers) {
     startNs = links.nowNs();
     senders = (int) offers.stream().filter(Offer::contributes).count();
   }
 
-  /** Counts a chunk of an owner's turn: a term if that is this member, and otherwise a result. */
+  /** Counts a chunk of an owner's probe turn: an addend if this member is the owner, and otherwise a result. */
   void arrived(int owner, int bytes) {
     List<Mark> marks = turns.get(division.turns().indexOf(owner));
     long before = marks.isEmpty() ? 0 : marks.get(marks.size() - 1).bytes;
@@ -36,20 +36,21 @@ final class Gauge {
   }
 
   Reading read() {
-    // One member's term, or none, does not load the links as a round does.
+    // Fewer than two contributors do not load the links as a normal round does.
     if (senders < 2) {
       return Reading.NOTHING;
     }
     List<Integer> rates = new ArrayList<>();
     for (int turn = 0; turn < turns.size(); turn++) {
-      // The owner has seen all its connections, and a peer only one of them.
+      // The owner measures all its connections together. A peer sees only one of them, and scales
+      // up.
       int connections = division.turns().get(turn) == self ? 1 : division.shares().members() - 1;
       rates.add((int) (connections * rate(turns.get(turn))));
     }
     return new Reading((int) Math.min(Integer.MAX_VALUE, (links.nowNs() - startNs) / 1000), rates);
   }
 
-  /** Bytes a millisecond after the first quarter, in which TCP finds its pace. */
+  /** Returns bytes per millisecond, skipping the first quarter, in which TCP is still speeding up. */
   private static double rate(List<Mark> marks) {
     if (marks.size() < 2) {
       return 0;

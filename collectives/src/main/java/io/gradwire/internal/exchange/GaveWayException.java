@@ -1,8 +1,6 @@
 package io.gradwire.internal.exchange;
 
-/**
- * A {@linkplain Call#yielding yielding call} has met another, and its worker has left the group.
- */
+/** This worker has left the group, because it made a call that {@linkplain Call#yielding leaves on a mismatch} and another member made a different call. */
 public final class GaveWayException extends RuntimeException {
   GaveWayException(String message) {
     super(message);

@@ -11,14 +11,9 @@ import java.util.Map;
 import java.util.stream.IntStream;
 
 /**
- * One member's stops in a round, worked out from the routes alone.
- *
- * <p>For each piece one member of each site is its hub. It merges the site's terms, is the only one
- * to receive from other sites, and passes on what it gets. So nothing crosses between two sites
- * twice. Without sites every member is its own hub.
- *
- * <p>With N members, slot m holds member m's term, slot N + s the sum of site s, and slot 2N the
- * sum of all.
+ * The steps that one member performs in a {@link RoutedExchange}, computed from the routes and the topology alone.
+ * <p>For each chunk, one member of each site is the aggregator. It merges the site's addends, is the only one to receive from other sites, and forwards what it receives within its site. So no data crosses between two sites twice. Without sites, every member is its own aggregator.
+ * <p>A slot identifies an addend or a partial sum of a chunk. With N members, slot m is member m's addend, slot N + s is the sum of site s, and slot 2N is the total.
  */
 final class Itinerary {
   private final Seating seating;
@@ -41,12 +36,12 @@ final class Itinerary {
     }
   }
 
-  /** The stops that hold a term or a sum. */
+  /** Returns the steps that produce or receive an addend or a sum. */
   List<Stop> terms() {
     return terms;
   }
 
-  /** In the order of the routes. */
+  /** Returns the steps that deliver a chunk, in route order. */
   Collection<Stop> deliveries() {
     return deliveries.values();
   }
@@ -86,7 +81,8 @@ final class Itinerary {
     if (route.sink() != Route.ALL && site == owningSite(route)) {
       return route.sink();
     }
-    // Where the turn picks the owning site, what is left of it picks the member.
+    // If the rotation modulo the number of sites picks the owning site, the quotient picks the
+    // member.
     boolean picksSite = route.sink() == Route.ALL && route.way() == Routing.OWNERS;
     List<Integer> members = seating.membersOf(site);
     return members.get(route.turn() / (picksSite ? seating.sites() : 1) % members.size());
@@ -119,13 +115,13 @@ final class Itinerary {
         : fromAfar(route, source, source);
   }
 
-  /** Something for the whole site that a member of another one sends to our hub. */
+  /** Plans the receipt of data that another site sends to our aggregator, which forwards it to the whole site. */
   private Stop fromAfar(Route route, int slot, int sender) {
     int hub = hub(route, home);
     return hub == self ? add(route, slot, sender).sendTo(neighbours) : add(route, slot, hub);
   }
 
-  /** A site of one has no sum but its member's term. */
+  /** A site with one member sends that member's addend instead of a sum. */
   private int slotOf(int site) {
     List<Integer> members = seating.membersOf(site);
     return members.size() == 1 ? members.get(0) : sumOf(site);
@@ -164,7 +160,7 @@ final class Itinerary {
     return inputs.size() == 1 ? inputs.get(0) : add(route, sumOf(home), self).madeOf(inputs);
   }
 
-  /** An owner takes its own site's terms as they are, which spares them an encoding. */
+  /** The owner sums its own site's addends directly, which saves encoding a site sum. */
   private List<Stop> own(Route route) {
     List<Stop> inputs = new ArrayList<>();
     for (int site = 0; site < seating.sites(); site++) {

@@ -1,12 +1,12 @@
 package io.gradwire.internal.exchange;
 
-/** What a member needs of its network to measure it. */
+/** What {@link Surveyor} needs from the network in order to measure the links. */
 public interface Links {
-  /** Whether this member wants the owners' shares to follow the links. */
+  /** Whether this member wants the owners' shares to adapt to the links' bandwidths. */
   boolean areMeasured();
 
   long nowNs();
 
-  /** The traffic is about to take other paths, so rates learned so far must not hold it back. */
+  /** Drops the transport's learned pacing rates, which would throttle the new traffic pattern that is about to start. */
   void forgetRates();
 }

@@ -15,12 +15,13 @@ import org.jspecify.annotations.Nullable;
  * 0      1       2       4      8       16
  * | kind | phase | count | view | round | body |
  *
- * 1 OPEN:     | signature u64 | status u8 | weight f64 | share f64 | frame bytes u64 |
+ * 1 OPEN:     | signature u64 | status u8 | weight f64 | effective weight f64 | frame bytes u64 |
  * 2 DATA:     | offset u64 | bytes |
  * 3 EXPLAIN:  | count u32 | facts, each a text |
  * </pre>
  *
- * An opening's phase is its deference. In a large dense round it may end with a {@link Reading}.
+ * The phase of an OPEN message holds its yield level. In a large dense round, an OPEN message may
+ * end with a {@link Reading}.
  */
 public record Message(int view, long round, Body body) {
   public static final int HEADER_BYTES = 16;
@@ -28,23 +29,20 @@ public record Message(int view, long round, Body body) {
   private static final int OPEN = 1;
   private static final int EXPLAIN = 3;
 
-  /** An honest peer has an opening and an explanation waiting, for each of two rounds or views. */
+  /** A correct peer has at most an OPEN and an EXPLAIN message queued for each of two rounds or views. */
   private static final int MAX_WAITING = 16;
 
-  /** What follows the header. */
+  /** The part of a message after the header. */
   public sealed interface Body permits Open, Chunk, Explain {}
 
-  /**
-   * A member's first message of each round, to every other. Of two whose calls differ, the one of
-   * greater deference leaves and the other goes on; equals both fail.
-   */
+  /** The first message that a member sends to every other in each round. If two members' calls differ, the one with the higher yield level leaves the group and the other continues. At equal levels both fail. */
   record Open(long signature, int deference, Offer offer, @Nullable Reading reading)
       implements Body {}
 
-  /** The facts behind a signature, sent only once signatures have differed. */
+  /** The facts behind a signature, sent only after a mismatch so that the error can name both sides. */
   record Explain(List<String> facts) implements Body {}
 
-  /** Whether a message that starts with this byte belongs to a round. */
+  /** Whether a message with this first byte is a round message. */
   public static boolean isKind(int kind) {
     return kind >= OPEN && kind <= EXPLAIN;
   }
@@ -53,7 +51,7 @@ public record Message(int view, long round, Body body) {
     return out.writeByte(kind).writeByte(phase).writeShortLE(0).writeIntLE(view).writeLongLE(round);
   }
 
-  /** Encodes anything but a chunk, which is written in place. */
+  /** Encodes an OPEN or EXPLAIN message. {@link Sender#chunk} writes DATA messages in place. */
   void write(ByteBuf out) {
     if (body instanceof Open open) {
       open.offer.write(header(out, OPEN, open.deference, view, round).writeLongLE(open.signature));
@@ -66,7 +64,7 @@ public record Message(int view, long round, Body body) {
     }
   }
 
-  /** Takes over the parcel: a chunk keeps it, and anything else closes it. */
+  /** Parses a message and takes ownership of the input: a DATA body keeps it, and otherwise it is closed. */
   public static Message read(Parcel parcel) {
     Body body = null;
     try {
@@ -92,12 +90,12 @@ public record Message(int view, long round, Body body) {
     }
   }
 
-  /** Joins a queue. Chunks hold on to their sender's window, and the rest need this limit. */
+  /** Adds this message to a queue. Flow control bounds the queued DATA messages, so only the others need a limit here. */
   public void waitIn(Queue<Message> queue) {
     if (!(body instanceof Chunk)
         && queue.size() >= MAX_WAITING
         && queue.stream().filter(other -> !(other.body instanceof Chunk)).count() >= MAX_WAITING) {
-      throw new MalformedException("opened rounds that nobody has come to");
+      throw new MalformedException("sent too many messages for rounds that have not begun");
     }
     queue.add(this);
   }

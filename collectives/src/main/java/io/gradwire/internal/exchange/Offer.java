@@ -6,12 +6,11 @@ import io.netty.buffer.ByteBuf;
 import java.util.List;
 
 /**
- * What a member brings to a round. It travels in the round's first message.
- *
- * @param weight how many examples are behind its tensor
- * @param share what its term is multiplied by, and adds to the divisor
- * @param frameBytes the size of its frame, in an exchange of frames
- * @param joins whether this is its first round in a group that was running before it came
+ * Describes what a member contributes to a round, without the data. It is sent in the member's OPEN message.
+ * @param weight the number of examples behind the member's tensor
+ * @param share the factor of its addend in the weighted sum, which is also added to the divisor
+ * @param frameBytes the size of its frame, in a {@link FrameExchange}
+ * @param joins whether this is the member's first round after joining a running group
  * @param saved whether the member has written a checkpoint since the last round of this reducer
  */
 public record Offer(
@@ -19,20 +18,20 @@ public record Offer(
   /** The largest weight, which keeps every sum of weights finite. */
   public static final double MAX_WEIGHT = 1e30;
 
-  /** Brings nothing. */
+  /** The member takes part without contributing. */
   public static final Offer NOTHING = new Offer(Status.NO_WEIGHT, 0, 0, 0);
 
-  /** Holds back a tensor that was computed before its member had caught up. */
+  /** The member withholds a tensor that it computed before it had caught up with the group. */
   public static final Offer STALE = new Offer(Status.STALE, 0, 0, 0);
 
-  /** Holds back a gradient with NaN or infinity. */
+  /** The member withholds a gradient that contains NaN or infinity. */
   public static final Offer NOT_FINITE = new Offer(Status.NOT_FINITE, 0, 0, 0);
 
   private static final int JOINS = 0x80;
   private static final int SAVED = 0x40;
   private static final List<Status> STATUSES = List.of(Status.values());
 
-  /** Whether the member contributes. Its place in this list is its code on the wire. */
+  /** Whether the member contributes, or why not. The ordinal is the code on the wire. */
   public enum Status {
     CONTRIBUTES,
     NO_WEIGHT,
@@ -44,7 +43,7 @@ public record Offer(
     this(status, weight, share, frameBytes, false, false);
   }
 
-  /** Contributes with a weight of 1. */
+  /** Returns a contribution with a weight of 1. */
   public static Offer plain(long frameBytes) {
     return new Offer(Status.CONTRIBUTES, 1, 1, frameBytes);
   }
@@ -82,7 +81,7 @@ public record Offer(
         || !weightFits
         || !(share >= 0 && share <= MAX_WEIGHT)
         || frameBytes < 0) {
-      throw new MalformedException("opened a round with impossible numbers");
+      throw new MalformedException("opened a round with an invalid status, weight or frame size");
     }
     return new Offer(
         STATUSES.get(code), weight, share, frameBytes, (first & JOINS) != 0, (first & SAVED) != 0);

@@ -2,19 +2,19 @@ package io.gradwire.internal.exchange;
 
 import io.netty.buffer.ByteBuf;
 
-/** Where the protocol puts its messages. Those to one member arrive in order. */
+/** Sends the protocol's messages to the members of a view. Messages to one member arrive in order. */
 public interface Outbox {
   ByteBuf allocate(int bytes);
 
-  /** Whether data may be sent now. Control messages may always be. */
+  /** Whether flow control allows data to be sent now. Control messages may always be sent. */
   boolean isWritable(int member);
 
-  /** Whether a tensor for that member alone, outside any round, has yet to go. */
+  /** Whether a point-to-point send to that member, outside any round, is still pending. */
   default boolean isSendingTo(int member) {
     return false;
   }
 
-  /** Takes over a message. It may wait for {@link #flush}. */
+  /** Takes ownership of a message. It may not be sent until {@link #flush}. */
   void send(int member, ByteBuf message);
 
   void flush();

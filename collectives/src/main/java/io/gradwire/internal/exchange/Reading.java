@@ -6,15 +6,17 @@ import io.netty.buffer.ByteBuf;
 import java.util.List;
 
 /**
- * What a member measured in one large dense round. It ends the opening of the next.
+ * What a member measured in one large dense round. It is appended to the member's OPEN message of
+ * the next such round.
  *
  * <pre>
  * | micros u32 | count u32 | rates, each u32 |
  * </pre>
  *
- * @param micros from the last opening to the round's end, or 0 if that says nothing of the links
- * @param rates for each turn of a survey, what its owner moved in bytes a millisecond, or 0 if this
- *     member could not tell
+ * @param micros the time from the last OPEN message to the end of the round, or 0 if that time says
+ *     nothing about the links
+ * @param rates for each probe turn, its owner's throughput in bytes per millisecond, or 0 if this
+ *     member could not measure it
  */
 record Reading(int micros, List<Integer> rates) {
   static final Reading NOTHING = new Reading(0, List.of());
@@ -33,7 +35,7 @@ record Reading(int micros, List<Integer> rates) {
     if (micros < 0
         || rates.size() > Allotment.MAX_TURNS
         || rates.stream().anyMatch(rate -> rate < 0)) {
-      throw new MalformedException("opened a round with impossible measurements");
+      throw new MalformedException("opened a round with an invalid bandwidth sample");
     }
     return new Reading(micros, rates);
   }

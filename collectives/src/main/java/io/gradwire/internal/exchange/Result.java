@@ -15,22 +15,20 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 
 /**
- * What a finished round leaves, which is the same on every member and can be passed on to one that
- * did not finish.
- *
- * @param view the view in which it was finished, with its {@code ranks}
+ * The result of a finished round. It is the same on every member, and can be forwarded to a member that did not finish.
+ * @param view the view in which the round finished, whose members are {@code ranks}
  * @param offers one for each rank
- * @param parts valid until the member's next round
+ * @param parts the data, which is valid until this member's next round
  */
 public record Result(
     long number, int view, List<Integer> ranks, List<Offer> offers, Form form, List<Frame> parts) {
   private static final int PIECE_ELEMENTS = 1 << 16;
 
-  /** What the parts are. Its place here is its code. */
+  /** What the parts hold. The ordinal is the code on the wire. */
   public enum Form {
-    /** A frame for each rank. */
+    /** One frame for each rank. */
     FRAMES,
-    /** The combined tensor, or no part if that was combined in place. */
+    /** The combined tensor, or no part if it was combined in place. */
     DENSE,
     /** One {@link Bundle}. */
     PIECES
@@ -45,7 +43,7 @@ public record Result(
     return member >= 0 && offers.get(member).contributes();
   }
 
-  /** The ranks whose first round this is. */
+  /** Returns the ranks that joined the group in this round. */
   public List<Integer> joined() {
     List<Integer> joined = new ArrayList<>(0);
     for (int member = 0; member < ranks.size(); member++) {
@@ -56,7 +54,7 @@ public record Result(
     return joined;
   }
 
-  /** Copies a dense result to its tensor, unless it was combined there. */
+  /** Copies a dense result to the tensor, unless it was combined there in place. */
   public void copyTo(Tensor tensor, Kernels kernels) {
     long bytes = tensor.length() * tensor.dataType().bytes();
     if (form != Form.DENSE || (!parts.isEmpty() && parts.get(0).size() != bytes)) {
@@ -69,7 +67,7 @@ public record Result(
       kernels.copy(whole.asTensor(0, tensor.length(), tensor.dataType()), tensor);
       return;
     }
-    // One that was passed on may be in a file, for want of room on the heap.
+    // A forwarded result may have been spooled to a file, so copy it through a small buffer.
     int width = tensor.dataType().bytes();
     PagedFrame piece = new PagedFrame();
     for (long at = 0; at < tensor.length(); at += PIECE_ELEMENTS) {
@@ -79,7 +77,7 @@ public record Result(
     }
   }
 
-  /** Codecs decode only what is on the heap. */
+  /** Codecs can decode only frames that are on the heap. */
   private static Frame onHeap(Frame frame) {
     if (frame instanceof PagedFrame) {
       return frame;
@@ -89,7 +87,7 @@ public record Result(
     return copy;
   }
 
-  /** The contributors' frames, by rank. */
+  /** Returns the contributors' frames, by rank. */
   public SortedMap<Integer, Frame> frames() {
     if (form != Form.FRAMES) {
       throw misfit();
@@ -106,10 +104,10 @@ public record Result(
   GroupLostException misfit() {
     return Rounds.blame(
         "round " + number + ": a member",
-        new MalformedException("passed on a result that does not fit the call"));
+        new MalformedException("forwarded a result that does not match the call"));
   }
 
-  /** Writes all but the parts. */
+  /** Writes every field except the parts. */
   @SuppressWarnings("EnumOrdinal")
   public void write(ByteBuf out) {
     out.writeLongLE(number).writeIntLE(view).writeByte(form.ordinal());
@@ -134,7 +132,7 @@ public record Result(
         || ranks.isEmpty()
         || offers.size() != ranks.size()
         || parts.size() != (form == Form.FRAMES ? ranks.size() : 1)) {
-      throw new MalformedException("passed on a malformed result");
+      throw new MalformedException("forwarded a malformed result");
     }
     return new Result(number, view, ranks, offers, form, parts);
   }

@@ -3,18 +3,14 @@ package io.gradwire.internal.exchange;
 import io.gradwire.internal.wire.MalformedException;
 import java.util.List;
 
-/**
- * Keeps the turns of a survey apart. A member that has a turn's results says so to all, in an empty
- * chunk, and the next turn begins when all have. Otherwise an owner whose results still fill its
- * link would make the next owner look slow. A round without turns is over with them from the start.
- */
+/** A barrier between the turns of a probe round in {@link DenseExchange}. A member that has a turn's results sends an empty DATA message to all others, and the next turn begins when every member has done so. Otherwise one owner's results, still in flight, would make the next owner look slow. In a round without turns the barrier is over from the start. */
 final class Rota {
   static final int PHASE = 2;
 
   private final int self;
   private final List<Integer> owners;
 
-  /** How many turns each member has finished, and how many each has been told of. */
+  /** By member: how many turns it has finished, and how many of our finished turns we have reported to it. */
   private final int[] finished;
 
   private final int[] told;
@@ -31,21 +27,24 @@ final class Rota {
     return turn == owners.size();
   }
 
-  /** Whose turn it is. */
+  /** Returns the owner that is being probed. */
   int owner() {
     return owners.get(turn);
   }
 
-  /** Takes over a peer's word that it has finished a turn, unless it throws. */
+  /** Handles a peer's report that it has finished a turn. Closes the message, unless it throws. */
   void receive(int peer, Chunk chunk) {
     if (!awaits(peer) || chunk.offset() != finished[peer] || chunk.size() > 0) {
-      throw new MalformedException("ended a turn that is not the next of this round");
+      throw new MalformedException("reported the end of a bandwidth probe turn out of order");
     }
     finished[peer]++;
     chunk.close();
   }
 
-  /** Does what can be done, given whether this member has the present turn's results. */
+  /**
+   * Sends pending reports, and moves to the next turn once all members have finished this one. Returns whether it did anything.
+   * @param hasResults whether this member has the current turn's results
+   */
   boolean step(Sender sender, boolean hasResults) {
     boolean any = false;
     if (hasResults) {

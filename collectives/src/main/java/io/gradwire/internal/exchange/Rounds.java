@@ -14,19 +14,14 @@ import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One member's side of the rounds of one view.
- *
- * <p>A round opens with a message to every other member and ends only after hearing from each, so a
- * peer is at most one round ahead; its early messages wait here. Data follows the opening at once,
- * with no negotiation.
+ * Runs the rounds of one view on one member: sends the OPEN message, checks that the calls match, and drives the round's {@link Exchange}.
+ * <p>A round starts with an OPEN message to every other member, and ends only after one has arrived from each. So a peer is at most one round ahead, and its early messages are queued here. Data follows the OPEN message at once, with no negotiation.
  */
 public final class Rounds {
-  /** The deference of a call that yields. */
+  /** The yield level of a call that {@linkplain Call#yielding leaves on a mismatch}. */
   private static final int UTMOST = 255;
 
-  /**
-   * {@code corrected} holds the peers that have been told how their calls differ, and are to leave.
-   */
+  /** The round in progress. {@code expectedToLeave} holds the peers that made a different call, have been sent our facts, and will leave the group. */
   private record Current(
       Call call,
       int deference,
@@ -46,7 +41,7 @@ public final class Rounds {
   private long bytesSent;
   private @Nullable Current current;
 
-  /** {@code names} says how errors refer to each member, and {@code round} is the first. */
+  /** {@code names} says how errors refer to each member, and {@code round} is the number of the first round. */
   public Rounds(
       int view,
       int self,
@@ -69,12 +64,12 @@ public final class Rounds {
     return current != null;
   }
 
-  /** What the latest round has sent. */
+  /** Returns the bytes sent in the open round, or else in the last one. */
   public long bytesSent() {
     return current == null ? bytesSent : current.sender.bytes();
   }
 
-  /** Starts the next round. A member that has just joined has a {@code deference} above 0. */
+  /** Starts the next round. A member that has just joined has a {@code yieldLevel} above 0; see {@link Message.Open}. */
   public void begin(Call call, int deference, Offer offer, Exchange exchange) {
     Agreement agreement = new Agreement(call, names.size());
     Current next =
@@ -93,16 +88,15 @@ public final class Rounds {
     take(next, self, open);
   }
 
-  /** Takes over a message from a peer. */
+  /** Queues a message from a peer, and takes ownership of it. */
   public void deliver(int peer, Message message) {
     message.waitIn(mail.get(peer));
   }
 
   /**
-   * Does all that can be done without more input.
-   *
-   * @return the round's result, or null if it must wait
-   * @throws GradwireException if it cannot finish
+   * Does all the work that is possible without more input.
+   * @return the round's result, or null if the round must wait
+   * @throws GradwireException if the round cannot finish
    */
   public @Nullable Result advance() {
     Current now = requireNonNull(current, "no round has begun");
@@ -156,7 +150,8 @@ public final class Rounds {
     } catch (MalformedException e) {
       throw blame(heading() + names.get(peer), e);
     } catch (MismatchException e) {
-      // A joiner finds the same fault in our claim and leaves, so we wait for a view without it.
+      // If the peer has a higher yield level, it finds the same length mismatch and leaves, so wait
+      // for a view without it.
       if (!(queue.element().body() instanceof Chunk)
           || now.agreement.deference(peer) <= now.deference) {
         throw e;
@@ -165,8 +160,8 @@ public final class Rounds {
   }
 
   /**
-   * Whether the peer will leave on seeing our call, so that the round must wait for a view without
-   * it.
+   * Handles an OPEN message whose call differs from ours. Returns whether the peer will leave, so that the round must wait for a view without it.
+   * @throws GaveWayException if this member is the one to leave
    */
   private boolean givesWay(Current now, int peer, Message message) {
     if (!(message.body() instanceof Message.Open open)
@@ -176,7 +171,7 @@ public final class Rounds {
     if (now.call.yields() && open.deference() < UTMOST) {
       now.sender.flush();
       throw new GaveWayException(
-          heading() + names.get(peer) + " went on, so this worker left the group");
+          heading() + names.get(peer) + " made a different call, so this worker left the group");
     }
     if (open.deference() > now.deference && !now.corrected.get(peer)) {
       now.corrected.set(peer);
@@ -213,7 +208,7 @@ public final class Rounds {
     }
   }
 
-  /** Whether the open round cannot finish without a member. One that has sent everything may go. */
+  /** Whether the open round cannot finish without a member. It does not need one with which all data has been exchanged. */
   public boolean needs(int member) {
     Current now = requireNonNull(current, "no round has begun");
     Agreement agreement = now.agreement;
@@ -224,7 +219,7 @@ public final class Rounds {
                 && (now.exchange.awaits(member) || now.exchange.owes(member))));
   }
 
-  /** Whether a member has made the call of the open round. */
+  /** Whether a member's OPEN message for the open round has arrived. */
   public boolean hasOpened(int member) {
     return current != null && current.agreement.hasOpened(member);
   }
@@ -241,7 +236,7 @@ public final class Rounds {
     return (current == null ? "" : current.call.title() + " ") + "round " + round + ": ";
   }
 
-  /** Says how far a peer has come in the open round, as a phrase that follows its name. */
+  /** Describes how far a peer has come in the open round, as a phrase to follow its name in an error. */
   public String progressOf(int peer) {
     Current now = requireNonNull(current, "no round has begun");
     if (!now.agreement.hasOpened(peer)) {
@@ -252,16 +247,16 @@ public final class Rounds {
     String bytes =
         now.exchange.awaits(peer)
             ? ", and some of its bytes are missing"
-            : now.exchange.owes(peer) ? ", and has not taken all our bytes" : "";
+            : now.exchange.owes(peer) ? ", and has not received all of this worker's bytes" : "";
     return "has reached round " + reached + bytes;
   }
 
-  /** The error for a peer that broke the protocol. {@code who} ends with its name. */
+  /** Returns the error for a peer that broke the protocol. {@code subject} ends with the peer's name. */
   public static GroupLostException blame(String who, MalformedException fault) {
     return new GroupLostException(who + " " + fault.phrase());
   }
 
-  /** The error for a peer whose frame does not decode. {@code who} ends with its name. */
+  /** Returns the error for a peer whose frame cannot be decoded. {@code subject} ends with the peer's name. */
   public static GroupLostException badFrame(String who, RuntimeException fault) {
     return new GroupLostException(
         who
@@ -270,7 +265,7 @@ public final class Rounds {
             + "; check that machine's memory and network");
   }
 
-  /** Frees every message that it holds. */
+  /** Frees every queued message. */
   public void discard() {
     if (current != null) {
       current.exchange.discard();

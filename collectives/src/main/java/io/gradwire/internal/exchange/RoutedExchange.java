@@ -13,25 +13,23 @@ import java.util.Map;
 import java.util.Queue;
 
 /**
- * Moves a {@link Cargo} along its {@link Itinerary}. Each piece is encoded, sent, merged and
- * delivered as soon as it can be, so these overlap.
- *
- * <p>It cannot deadlock on the transport's windows, since it copies every chunk on arrival. The
- * routes bound what it holds.
+ * An exchange that moves the chunks of a {@link Cargo} according to an {@link Itinerary}, within and between sites. Each chunk is encoded, sent, merged and delivered as early as possible, so these stages overlap.
+ * <p>The transport's flow control cannot deadlock it, since it copies every message on arrival. The routes bound how much memory it holds.
  */
 public final class RoutedExchange extends Exchange {
-  // A chunk's phase. The offset of the first three names a piece and a slot.
+  // The phases of a DATA message. A chunk is sent WHOLE, or as its SIZE and then FRAGMENTs. In
+  // those three phases the offset identifies the chunk and the slot.
   private static final int WHOLE = 0;
   private static final int SIZE = 1;
   private static final int PART = 2;
   private static final int CLAIM = 3;
   private static final int VOTE = 4;
 
-  /** Progress with one member. */
+  /** The traffic that is still outstanding with one member. */
   private static final class Flow {
     final Queue<Stop> outgoing = new ArrayDeque<>();
 
-    /** How much of the first of those has gone. */
+    /** How many bytes of the first outgoing chunk have been sent. */
     long sentBytes;
 
     int owed;
@@ -50,7 +48,8 @@ public final class RoutedExchange extends Exchange {
   private final Flow[] flows;
   private final Map<Long, Stop> incoming = new HashMap<>();
 
-  // By slot: the members that have not opened, the contributors, and their shares.
+  // By slot: how many of its members have not opened the round, how many contribute, and their
+  // total effective weight.
   private final int[] unopened;
   private final int[] counts;
   private final double[] shares;
@@ -58,7 +57,7 @@ public final class RoutedExchange extends Exchange {
   private final Queue<Stop> toEncode = new ArrayDeque<>();
   private final Queue<Stop> toMerge = new ArrayDeque<>();
 
-  /** Sums of all and deliveries, which need every member's offer. */
+  /** Totals and deliveries, which must wait until every member has opened the round. */
   private final Queue<Stop> toConclude = new ArrayDeque<>();
 
   private int undelivered;
@@ -116,7 +115,7 @@ public final class RoutedExchange extends Exchange {
     }
   }
 
-  /** Adds the shares up in the members' order, since the order of their openings varies. */
+  /** Sums in member order, since OPEN messages arrive in any order and the sum must be the same everywhere. */
   private void weigh(int slot) {
     for (int member = 0; slot >= flows.length && member < flows.length; member++) {
       if (slot == itinerary.total() || slot == itinerary.sumOf(seating.siteOf(member))) {
@@ -131,7 +130,7 @@ public final class RoutedExchange extends Exchange {
 
   private void skip(Stop stop) {
     if (stop.frame != null) {
-      throw new MalformedException("has no term, though one of its was passed on");
+      throw new MalformedException("contributes nothing, but another member forwarded data from it");
     }
     stop.to.forEach(member -> flows[member].owed--);
     reach(stop);
@@ -177,7 +176,7 @@ public final class RoutedExchange extends Exchange {
           || flow.awaitsClaim
           || chunk.phase() > PART
           || (chunk.phase() == PART) != (stop.frame != null)) {
-        throw new MalformedException("sent a chunk that has no place in this round");
+        throw new MalformedException("sent a chunk that this round does not expect");
       }
       take(stop, chunk);
     }
@@ -190,14 +189,14 @@ public final class RoutedExchange extends Exchange {
       long most = cargo.maxBytes(stop.route.piece());
       if (size < 0 || size > most) {
         throw new MalformedException(
-            "announced a piece of " + size + " bytes, where the most is " + most);
+            "announced a chunk of " + size + " bytes, but the limit is " + most);
       }
       stop.frame = shelf.borrow();
       stop.frame.resizeKeepingRoom(size);
     }
     if (chunk.phase() != SIZE) {
       if (chunk.size() > stop.frame.size() - stop.receivedBytes) {
-        throw new MalformedException("sent more than its piece holds");
+        throw new MalformedException("sent more bytes than it announced for a chunk");
       }
       stop.frame.write(stop.receivedBytes, chunk.bytes());
       stop.receivedBytes += chunk.size();
@@ -216,9 +215,8 @@ public final class RoutedExchange extends Exchange {
     if (any) {
       return true;
     }
-    // Terms go first, so that sums fill the link while the last terms are on their way. But they
-    // are
-    // encoded no faster than the links take them.
+    // Addends go first, so that sums fill the link while the last addends are in flight. But they
+    // are encoded no faster than the links can send them.
     Stop stop = unsent < 2 * flows.length ? toEncode.poll() : null;
     stop = stop != null ? stop : toMerge.poll();
     stop = stop != null || !agreed ? stop : toConclude.poll();
@@ -342,10 +340,7 @@ public final class RoutedExchange extends Exchange {
                 : List.of()));
   }
 
-  /**
-   * Delivers what this, the last attempt, has not. Its round has taken effect with that result,
-   * which another member may have passed on.
-   */
+  /** Delivers the result unless this attempt already has. Call it on the last attempt, once the round has taken effect. The result may have been forwarded by another member. */
   public void complete(Result result) {
     if (!delivers || !isSettled()) {
       Bundle.deliver(result, cargo);

@@ -4,20 +4,14 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 
-/**
- * Who takes part in an attempt at a round, and where. Members are named by their index in the view,
- * and sites are numbered by their first members.
- */
+/** The members that take part in one attempt at a round, and the sites that they are in. A member is identified by its index in the view, and sites are numbered in the order of their first members. */
 public final class Seating {
   private final int self;
   private final List<Integer> ranks;
   private final int[] siteOf;
   private final List<List<Integer>> sites = new ArrayList<>();
 
-  /**
-   * A member without a site's name is a site by itself. So is each if all name the same one, since
-   * no link is then slower than another.
-   */
+  /** A member with an empty site name forms a site of its own. So does every member if all have the same name, since no link is then slower than another. */
   public Seating(int self, List<Integer> ranks, List<String> siteNames) {
     this.self = self;
     this.ranks = ranks;
@@ -36,7 +30,7 @@ public final class Seating {
     }
   }
 
-  /** Seats members without sites, as the first of them sees it. */
+  /** Returns a topology without sites, as seen by the first member. */
   static Seating flat(List<Integer> ranks) {
     return new Seating(0, ranks, Collections.nCopies(ranks.size(), ""));
   }

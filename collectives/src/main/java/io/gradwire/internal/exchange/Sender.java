@@ -6,7 +6,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.function.Consumer;
 
-/** Sends one round's messages: stamps each with the view and the round, and counts the bytes. */
+/** Sends the messages of one round: stamps each with the view and the round, and counts the bytes. */
 final class Sender {
   private final Outbox outbox;
   private final int view;
@@ -21,7 +21,7 @@ final class Sender {
     this.round = round;
   }
 
-  /** Until a member opens the round, our chunks would only hold the window that it needs first. */
+  /** Whether data may be sent. A member that has not opened the round may first need a pending point-to-point send, whose window our data would use up. */
   boolean isWritable(int member) {
     return (agreement.hasOpened(member) || !outbox.isSendingTo(member))
         && outbox.isWritable(member);
@@ -33,7 +33,7 @@ final class Sender {
     send(member, out);
   }
 
-  /** Sends a chunk whose {@code size} bytes {@code fill} writes straight into the message. */
+  /** Sends a DATA message. {@code fill} writes its {@code size} bytes directly into the message's buffer. */
   void chunk(int member, int phase, long offset, int size, Consumer<ByteBuffer> fill) {
     ByteBuf out = outbox.allocate(Chunk.HEADER_BYTES + size);
     try {

@@ -5,10 +5,7 @@ import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The fractions of a dense tensor that three or more members own. The owner of a fraction f moves 1
- * + (N-2)f tensors each way, and a round lasts as long as the slowest member needs for that.
- */
+/** The fraction of a dense tensor that each member owns, in a group of three or more. The owner of a fraction f sends and receives 1 + (N-2)f tensors, and a round lasts as long as the slowest member needs for that. */
 final class Shares {
   private final double[] fractions;
   private final boolean equal;
@@ -22,11 +19,7 @@ final class Shares {
     return new Shares(DoubleStream.generate(() -> 1.0 / members).limit(members).toArray(), true);
   }
 
-  /**
-   * The shares that end a round soonest on links of these rates, not all 0. The j fastest members
-   * own all and take the same time T = (N-2+j)/(B1+...+Bj); the others need that long for their
-   * terms.
-   */
+  /** Returns the shares that minimize the round time on links of these rates, which must not all be 0. The j fastest members own everything and all take the time T = (N-2+j)/(B1+...+Bj). The others need at least that long just to send their addends. */
   static Shares following(double... rates) {
     int members = rates.length;
     double[] ascending = DoubleStream.of(rates).sorted().toArray();
@@ -44,7 +37,8 @@ final class Shares {
     for (int member = 0; member < members; member++) {
       fractions[member] = Math.max(0, (time * rates[member] - 1) / (members - 2));
     }
-    // Rounding must not make two sets of shares with the same one owner differ.
+    // Normalize, so that rounding cannot make two sets of shares with the same single owner
+    // unequal.
     double total = DoubleStream.of(fractions).sum();
     Arrays.setAll(fractions, member -> fractions[member] / total);
     return new Shares(fractions, false);
@@ -66,17 +60,17 @@ final class Shares {
     return !equal && fractions[member] * members() > 1;
   }
 
-  /** How many tensors a member sends in a round, and receives. */
+  /** Returns how many tensors a member sends in a round. It receives as many. */
   double load(int member) {
     return 1 + (members() - 2) * fractions[member];
   }
 
-  /** How long a round takes on links of these rates, for each byte of its tensor. */
+  /** Returns how long a round takes on links of these rates, per byte of its tensor. */
   double time(double... rates) {
     return IntStream.range(0, members()).mapToDouble(i -> load(i) / rates[i]).max().orElseThrow();
   }
 
-  /** Where each member's range of so many elements starts, and then where the last one ends. */
+  /** Returns where each member's range starts in a tensor of this length, followed by the length. */
   long[] cut(long length) {
     long[] bounds = new long[members() + 1];
     long equalLength = (length + members() - 1) / members();

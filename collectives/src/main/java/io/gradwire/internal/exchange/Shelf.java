@@ -9,14 +9,11 @@ import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
 
-/**
- * The memory that rounds receive into, used again and again. Where the group outlives a loss, a
- * round's result stays here untouched until every member has opened the next, and so has it too.
- */
+/** The buffers that rounds receive into, reused from round to round. In an elastic group a round's result stays here untouched until every member has opened the next round, which proves that all have the result. */
 public final class Shelf {
   private final boolean keeps;
 
-  /** Frames arrive before all have opened, so even and odd rounds take turns. */
+  /** Frames can arrive before all members have opened a round, so even and odd rounds use separate buffers. */
   private final List<List<PagedFrame>> frames = List.of(new ArrayList<>(), new ArrayList<>());
 
   private final PagedFrame dense = new PagedFrame();
@@ -24,7 +21,8 @@ public final class Shelf {
 
   private final Deque<PagedFrame> spare = new ArrayDeque<>();
 
-  // If it keeps results: the pieces of this attempt, the round's own terms, and the last round's.
+  // Only if results are retained: the chunks of this attempt, this round's own addends, and the
+  // buffers of the previous round.
   private final List<PagedFrame> lent = new ArrayList<>();
   private final Map<Long, PagedFrame> terms = new LinkedHashMap<>();
   private final List<PagedFrame> kept = new ArrayList<>();
@@ -33,12 +31,12 @@ public final class Shelf {
     this.keeps = keeps;
   }
 
-  /** Whether a round may have to be redone, or its result passed on. */
+  /** Whether a round may have to be retried, or its result forwarded to another member. */
   public boolean keeps() {
     return keeps;
   }
 
-  /** A round has finished. */
+  /** Called when a round has finished. Frees the buffers of the round before it. */
   public void advance() {
     turn = keeps ? 1 - turn : 0;
     spare.addAll(kept);
@@ -49,7 +47,7 @@ public final class Shelf {
     terms.clear();
   }
 
-  /** An attempt begins, so the pieces of an earlier one are of no more use. */
+  /** Called when an attempt begins. Frees the chunks of the previous attempt. */
   void restart() {
     spare.addAll(lent);
     lent.clear();
@@ -59,7 +57,7 @@ public final class Shelf {
     return spare.isEmpty() ? new PagedFrame() : spare.removeLast();
   }
 
-  /** Room for a piece. */
+  /** Returns a buffer for a chunk. */
   PagedFrame borrow() {
     PagedFrame frame = take();
     if (keeps) {
@@ -68,16 +66,14 @@ public final class Shelf {
     return frame;
   }
 
-  /** This attempt has no more use for a piece. */
+  /** Frees a chunk that this attempt no longer needs, unless results are retained. */
   void giveBack(PagedFrame frame) {
     if (!keeps) {
       spare.add(frame);
     }
   }
 
-  /**
-   * This member's term of a piece. One that lasts is encoded in the first attempt that needs it.
-   */
+  /** Returns this member's encoded addend for a chunk. A reusable one is encoded only in the first attempt that needs it. */
   PagedFrame term(long piece, boolean lasts, Consumer<PagedFrame> encoder) {
     PagedFrame frame = terms.get(piece);
     if (frame == null) {
@@ -96,7 +92,7 @@ public final class Shelf {
     return row.get(member);
   }
 
-  /** Room for a combined tensor. Ask only once every member has opened the round. */
+  /** Returns the buffer for a combined tensor. It holds the previous result, so call this only after every member has opened the round. */
   PagedFrame dense(long bytes) {
     dense.resizeKeepingRoom(bytes);
     return dense;

@@ -5,39 +5,36 @@ import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One thing that a member does with a piece: it makes or receives a term or a sum and sends that
- * on, or it delivers the piece.
- */
+/** One step of an {@link Itinerary}. It either produces or receives an addend or a sum and sends it on, or it delivers a chunk to the caller. */
 final class Stop {
-  /** The slot of a delivery. */
+  /** The slot value that marks a delivery step. */
   static final int DELIVERY = -1;
 
   final Route route;
 
-  /** Whose terms it holds; see {@link Itinerary}. */
+  /** Which addend or sum the step holds; see {@link Itinerary}. */
   final int slot;
 
-  /** The member that sends it, or this one if it is made here. */
+  /** The member that sends the data, or this member if it is produced here. */
   final int from;
 
   final List<Integer> to = new ArrayList<>(0);
 
-  /** What is merged or delivered here. */
+  /** The steps whose data this step merges or delivers. */
   final List<Stop> inputs = new ArrayList<>(0);
 
-  /** The stops that wait for this one, and for how many this one still waits. */
+  /** The steps that wait for this one. */
   final List<Stop> next = new ArrayList<>(1);
 
   int missing;
 
-  /** Whether it is here, or is known to hold nobody's term. */
+  /** Whether the data is complete, or the slot is known to have no contributor. */
   boolean reached;
 
   @Nullable PagedFrame frame;
   long receivedBytes;
 
-  /** How many sends and other stops still need the frame. */
+  /** How many sends and other steps still need the frame. */
   int uses;
 
   Stop(Route route, int slot, int from) {

@@ -3,10 +3,7 @@ package io.gradwire.internal.exchange;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One member's part in measuring the links of a view. It carries this member's reading from one
- * large dense round to the next, and everyone's to the {@link Allotment}.
- */
+/** Measures the links of one view for {@link DenseExchange}. It keeps this member's sample of one large dense round for the OPEN message of the next, and passes all members' samples to the {@link Allotment}. */
 final class Surveyor {
   /** An open round that is being measured. */
   private record Watched(Division division, long bytes, Gauge gauge) {}
@@ -17,7 +14,7 @@ final class Surveyor {
   private Reading reading = Reading.NOTHING;
   private @Nullable Watched watched;
 
-  /** The shares that the transport has learned its rates under; none after a survey. */
+  /** The shares under which the transport learned its pacing rates, or null after a probe. */
   private @Nullable Shares accustomed;
 
   private boolean fillsLinks;
@@ -29,10 +26,7 @@ final class Surveyor {
     accustomed = allotment.shares();
   }
 
-  /**
-   * Divides the round that is about to open, and measures it if it is large and {@code even}, which
-   * says that its call lets every member contribute.
-   */
+  /** Partitions the round that is about to open. The round is measured if it is large and its call lets every member contribute. */
   Division divide(long length, int width, boolean even) {
     long bytes = length * width;
     fillsLinks = false;
@@ -51,21 +45,17 @@ final class Surveyor {
     return division;
   }
 
-  /**
-   * Whether this member should let its results pile up before it sends any. A fast owner's results
-   * otherwise leave as its terms trickle in, so TCP never finds the rate of the slow links that
-   * they go to, and floods those after every pause.
-   */
+  /** Whether this member should accumulate results before it sends any. Otherwise a fast owner sends results only as fast as addends trickle in. TCP then never learns the rate of the slow links that the results go to, and floods them after every pause. */
   boolean fillsLinks() {
     return fillsLinks;
   }
 
-  /** What this member's opening is to end with. */
+  /** Returns the sample to append to this member's OPEN message, or null. */
   @Nullable Reading reading() {
     return watched != null && links.areMeasured() ? reading : null;
   }
 
-  /** Every member has opened the round, and these are the readings that came. */
+  /** Called when every member has opened the round, with the samples that they sent. */
   void agreed(List<Offer> offers, List<Reading> readings) {
     if (watched != null) {
       allotment.opened(watched.division, watched.bytes, readings);
@@ -73,12 +63,12 @@ final class Surveyor {
     }
   }
 
-  /** A later turn of a survey begins, which the rates of the one before would hold back. */
+  /** Called when a probe moves to its next turn, which the pacing rates of the previous turn would throttle. */
   void turnBegins() {
     links.forgetRates();
   }
 
-  /** Counts a chunk of an owner's turn. */
+  /** Counts a chunk of an owner's probe turn. */
   void arrived(int owner, int bytes) {
     if (watched != null) {
       watched.gauge.arrived(owner, bytes);

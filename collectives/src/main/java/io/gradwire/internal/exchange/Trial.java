@@ -6,20 +6,20 @@ import java.util.Map;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
-/** Holds the rounds under unequal shares against the latest under equal ones. */
+/** Checks for {@link Allotment} that unequal shares really are faster, by comparing their rounds with the latest rounds under equal shares. */
 final class Trial {
   private static final int KEPT_ROUNDS = 3;
 
-  /** So many rounds after a change are not judged, while TCP finds its new rates. */
+  /** The rounds to ignore after a change of shares, while TCP adapts its rates. */
   private static final int GRACE_ROUNDS = 2;
 
-  /** A slow round adds a strike and a fast one takes one away. Fewer may be a stall. */
+  /** A slow round adds a strike and a fast round removes one. Fewer strikes than this could be a brief stall. */
   private static final int MAX_STRIKES = 4;
 
-  /** Shares that keep others from a trial must take at most this part of the time. */
+  /** If alternative shares are waiting to be tried, a round must take at most this fraction of the time under equal shares. */
   private static final double CLEARLY = 0.95;
 
-  /** Microseconds a byte, by the highest bit of the size, since small rounds pay more for each. */
+  /** The baseline, keyed by the highest bit of the round's size, since small rounds cost more per byte. */
   private final Map<Long, Queue<Double>> equalPaces = new HashMap<>();
 
   private @Nullable Shares judged;
@@ -57,7 +57,7 @@ final class Trial {
     return strikes >= MAX_STRIKES;
   }
 
-  /** What the rounds that led to the failure took beyond equal shares. */
+  /** Returns how much longer the rounds that led to the failure took than they would have under equal shares. */
   double lostMicros() {
     return lostMicros;
   }

@@ -16,17 +16,17 @@ import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 
-/** The public calls of a member, under one compression. */
+/** Implements {@link Collectives} for one compression: it builds each operation and passes it to the communicator's {@link Desk}. Both communicators and the result of {@link #compressed} extend it. */
 public abstract class Calls implements Collectives {
   abstract Member world();
 
-  /** For the rounds. */
+  /** Returns the context for collective calls. */
   public abstract Caller caller();
 
-  /** For sends and receives, which run beside the rounds and so need kernels of their own. */
+  /** Returns the context for sends and receives. They run concurrently with rounds, so they need their own kernels. */
   abstract Caller shipper();
 
-  /** A member's calls under a compression. */
+  /** A communicator's operations under another compression. */
   static final class Compressed extends Calls {
     private final Member world;
     private final Caller caller;
@@ -69,12 +69,12 @@ public abstract class Calls implements Collectives {
     return new Compressed(world(), caller().with(compression), shipper().with(compression));
   }
 
-  /** Makes a call that one of our own modules has put together with {@link #caller}. */
+  /** Runs an operation that another gradwire module has built with {@link #caller}. */
   public final Round make(Collective<Round> call) {
     return world().desk().call(() -> world().run(call));
   }
 
-  /** The same, asynchronously. */
+  /** The asynchronous form of {@link #make}. */
   public final CompletableFuture<Round> start(Collective<Round> call) {
     return world().desk().later(() -> make(call));
   }
@@ -105,10 +105,7 @@ public abstract class Calls implements Collectives {
     return make(AllReduce.broadcast(caller(), tensor, root));
   }
 
-  /**
-   * With calls unfinished the view may differ from rank to rank, so only the round can tell if the
-   * root is in it.
-   */
+  /** Does not check that the root is a member. While calls are unfinished the view may differ between ranks, so only the round's result can show that. */
   private Collective<Round> fromRank(Tensor tensor, int root) {
     if (root < 0 || root >= size()) {
       throw new IllegalArgumentException(

@@ -17,7 +17,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.function.Function;
 import java.util.function.Supplier;
 
-/** Where a member's public calls come in, blocking or asynchronous, and get their turn. */
+/** Orders a communicator's public calls, blocking and asynchronous, and passes them to the {@link Driver}. Collective calls run one at a time; sends and receives run concurrently with them. */
 final class Desk {
   /** The ranks to which a {@link Hotline} is open. */
   final Set<Integer> hotlines = ConcurrentHashMap.newKeySet();
@@ -45,7 +45,7 @@ final class Desk {
     }
   }
 
-  /** Runs a public call after those before it, on another thread. */
+  /** Runs a public call on another thread, after all earlier ones. */
   <T> CompletableFuture<T> later(Supplier<T> call) {
     turns.requireOpen();
     return errands.submit(call);
@@ -85,7 +85,7 @@ final class Desk {
     ship(shipment, shipment.outcome());
   }
 
-  /** The transfer has a deadline of its own. */
+  /** Runs a send or a receive, and waits for it. The transfer enforces its own deadline. */
   void ship(Transfer shipment, CompletableFuture<Void> ended) {
     turns.requireOpen();
     driver.requireIntact();
@@ -103,10 +103,7 @@ final class Desk {
     }
   }
 
-  /**
-   * Runs one public call after the asynchronous ones, if the group is intact and no other is
-   * running.
-   */
+  /** Waits for earlier asynchronous calls, then runs one public call. Throws if the group has failed or another thread is inside a call. */
   <T> T call(Supplier<T> body) {
     awaitErrands();
     return turns.call(
@@ -121,12 +118,12 @@ final class Desk {
     turns.between(action);
   }
 
-  /** Ends the threads, once every call fails at once. */
+  /** Stops the threads. Call it only once every remaining call fails immediately. */
   void close() {
     errands.close(Station.LAST_WORDS);
   }
 
-  /** Makes a call that is one task of the protocol. */
+  /** Runs a public call that consists of one protocol task. */
   <T> T await(Function<Participant, Task<T>> start, Duration timeout, String remedy) {
     return call(() -> driver.await(start, timeout, remedy));
   }

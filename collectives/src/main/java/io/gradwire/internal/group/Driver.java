@@ -19,17 +19,13 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Drives a {@link Participant}. During a call the caller's thread does so, which spares a round any
- * handing over between threads. Between calls a thread of its own does, so that a view change, a
- * redial or a joiner never waits for this worker's next call. The first failure ends it for good.
- */
+/** Runs a {@link Participant} on real threads, feeding it the events of an {@link Inbox}. During a call the caller's thread runs it, so that a round needs no handoff between threads. Between calls a background thread runs it, so that a view change, a redial or a joiner never waits for this worker's next call. The first failure is permanent. */
 final class Driver {
   private final Participant participant;
   private final Inbox inbox;
   private final Watch watch;
 
-  /** Starts each error with the name of the sub-group, if this is one. */
+  /** Names the sub-group at the start of each error message. Empty for the world. */
   private final String heading;
 
   private final ReentrantLock engine = new ReentrantLock();
@@ -37,10 +33,10 @@ final class Driver {
   private volatile @Nullable String cancellation;
   private volatile @Nullable Throwable failure;
 
-  /** Whether a caller has been told of the failure, which the keeper may have found. */
+  /** Whether the failure has been thrown to a caller. The background thread may detect it first. */
   private volatile boolean told;
 
-  /** The newest view while this worker is on its way in, and otherwise null. */
+  /** The newest view while this worker is joining, and otherwise null. */
   private volatile @Nullable Roster approaching;
 
   private int viewed;
@@ -57,7 +53,7 @@ final class Driver {
     keeper.start();
   }
 
-  /** Waits for the keeper, which ends as soon as the inbox has closed. */
+  /** Waits for the background thread, which ends as soon as the event queue is closed. */
   void awaitKeeper() {
     try {
       keeper.join(Station.LAST_WORDS.toMillis());
@@ -73,7 +69,7 @@ final class Driver {
       } catch (InterruptedException e) {
         engine.lock();
         try {
-          fail(new GroupLostException("the communicator's own thread was interrupted"));
+          fail(new GroupLostException("the communicator's background thread was interrupted"));
         } finally {
           engine.unlock();
         }
@@ -118,7 +114,6 @@ final class Driver {
     return told ? failure : null;
   }
 
-  /** Whether the group has failed, and no caller knows. */
   boolean hasNews() {
     return failure != null && !told;
   }
@@ -136,17 +131,15 @@ final class Driver {
     }
   }
 
-  /** Ends the running wait and every later one with a reason, or with null lets them run again. */
+  /** Makes the current wait and all later ones fail with this reason. Null allows waits again. */
   void cancel(@Nullable String reason) {
     cancellation = reason;
     inbox.wake();
   }
 
   /**
-   * Starts a task and waits for it. Any failure takes this worker out of the group, since the
-   * others may have finished what it could not.
-   *
-   * @param remedy ends the error if the time runs out
+   * Starts a task and waits for it. Any failure takes this worker out of the group, because the others may have finished the round that it could not.
+   * @param remedy the advice at the end of the timeout's error message
    */
   <T> T await(Function<Participant, Task<T>> start, Duration timeout, String remedy) {
     engine.lock();
@@ -160,7 +153,7 @@ final class Driver {
     }
   }
 
-  /** Starts a send or a receive, on whichever thread drives next. */
+  /** Starts a send or a receive on whichever thread runs the protocol next. */
   void start(Transfer transfer, BooleanSupplier overtakes) {
     inbox.post(
         () -> participant.start(transfer, overtakes),
@@ -170,7 +163,7 @@ final class Driver {
                     transfer.heading() + "the communicator was closed during the call")));
   }
 
-  /** Takes this worker out of the group, from a thread that is not driving, and returns why. */
+  /** Takes this worker out of the group after an interrupt of a thread that is not running the protocol. Returns the exception to throw. */
   GroupLostException interrupted(String heading) {
     GroupLostException cause =
         new GroupLostException(heading + "the call was interrupted, so this worker left the group");
@@ -179,7 +172,7 @@ final class Driver {
     return cause;
   }
 
-  /** Takes this worker out of the group, and tells the others why. */
+  /** Takes this worker out of the group, and sends the cause to the other members. */
   void abandon(GradwireException cause) {
     cancel(cause.getMessage());
     engine.lock();
@@ -191,7 +184,7 @@ final class Driver {
     }
   }
 
-  /** A caller has heard of the failure, if there is one, by other means than {@link #await}. */
+  /** Records that a caller has seen the failure, if any, other than through {@link #await}. */
   void markTold() {
     if (failure != null) {
       told = true;
@@ -233,7 +226,7 @@ final class Driver {
     }
   }
 
-  /** Runs work whose failure leaves this member out of step with the others, and so ends it. */
+  /** Runs work whose failure would leave this member out of step with the others. Such a failure takes the member out of the group. */
   <T> T orLeave(Supplier<T> work) {
     try {
       return work.get();
@@ -252,7 +245,7 @@ final class Driver {
     }
   }
 
-  /** The same failure of a group or a transfer, saying which sub-group it is about. */
+  /** Returns the same failure with the sub-group's name in front of its message. */
   RuntimeException named(RuntimeException failed) {
     if (Addresses.reason(failed).startsWith(heading)) {
       return failed;
@@ -284,7 +277,7 @@ final class Driver {
     }
   }
 
-  /** Says goodbye on every connection. */
+  /** Closes every connection gracefully. */
   void hangUp() {
     engine.lock();
     try {

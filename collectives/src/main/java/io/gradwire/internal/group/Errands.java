@@ -15,11 +15,7 @@ import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Runs asynchronous calls one after another, on a thread that exists only while there are some.
- * Their futures are completed on other threads, so that what depends on one may block or make
- * calls.
- */
+/** Runs a {@link Desk}'s asynchronous calls in order, on a thread that exists only while there are calls. Their futures are completed on other threads, so that a dependent action may block or make further calls. */
 public final class Errands {
   /** The most asynchronous calls, sends and receives that may be unfinished at once. */
   static final int LIMIT = 4096;
@@ -46,7 +42,7 @@ public final class Errands {
           (work, pool) -> work.run());
   private final Semaphore room = new Semaphore(LIMIT);
 
-  /** Is done when the latest call is. */
+  /** Completes when the most recently submitted call does. */
   private volatile CompletableFuture<?> latest = CompletableFuture.completedFuture(null);
 
   private volatile @Nullable Thread running;
@@ -79,12 +75,12 @@ public final class Errands {
     return outer;
   }
 
-  /** The future to hand out for one that this library completes. */
+  /** Returns the future to give to the user, which completes with {@code inner} but on another thread. */
   @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
   <T> CompletableFuture<T> track(CompletableFuture<T> inner) {
     if (!room.tryAcquire()) {
       throw new IllegalStateException(
-          LIMIT + " asynchronous calls are unfinished, which is the most; wait for some of them");
+          LIMIT + " asynchronous calls are unfinished, which is the limit; wait for some of them");
     }
     CompletableFuture<T> outer = new CompletableFuture<>();
 
@@ -103,25 +99,25 @@ public final class Errands {
     return outer;
   }
 
-  /** Says from now on whether a call so far is unfinished. One of them has none before it. */
+  /** Returns a check of whether any call submitted up to now is still unfinished. From inside an asynchronous call it is always false, since all earlier calls have finished. */
   BooleanSupplier earlier() {
     CompletableFuture<?> last = latest;
     boolean inside = Thread.currentThread().equals(running);
     return () -> !inside && !last.isDone();
   }
 
-  /** Waits for the calls so far, each of which has a deadline. One of them does not wait. */
+  /** Waits for the calls submitted so far, each of which has a deadline. Returns at once inside an asynchronous call. */
   public void awaitEarlier() throws InterruptedException {
     if (!latest.isDone() && !Thread.currentThread().equals(running)) {
       try {
         latest.get();
       } catch (ExecutionException e) {
-        // Its own future reports that.
+        // The failed call's own future reports the failure.
       }
     }
   }
 
-  /** Lets the threads end. The calls that are left must fail at once. */
+  /** Stops the threads and waits for them. The remaining calls must fail immediately. */
   public void close(Duration patience) {
     synchronized (this) {
       runner.shutdown();

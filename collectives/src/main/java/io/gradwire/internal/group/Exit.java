@@ -11,7 +11,7 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A member's two ways out: leaving a group that goes on, and closing. */
+/** Implements {@code leave} and {@code close} for a {@link Member}. */
 final class Exit {
   private static final Logger LOG = LoggerFactory.getLogger(Exit.class);
 
@@ -25,7 +25,7 @@ final class Exit {
   private boolean freed;
   private volatile boolean hasResult;
 
-  /** {@code owned} frees what the member holds besides its station. */
+  /** {@code owned} frees everything that the member holds apart from its network. */
   Exit(
       Settings settings,
       int rank,
@@ -43,7 +43,7 @@ final class Exit {
     this.owned = owned;
   }
 
-  /** The member has been given a round's result, which an eviction would put in doubt. */
+  /** Records that the program has received a round's result, which an eviction would put in doubt. */
   void gotResult() {
     hasResult = true;
   }
@@ -100,7 +100,8 @@ final class Exit {
   void close() {
     boolean left = turns.hasEnded();
     turns.end(family.heading() + "the communicator is closed");
-    // Closing is the end of a try block, which must not cut short a handover on another thread.
+    // close() runs at the end of a try block, and must not cut short a residual handover that
+    // leave() is running on another thread.
     if (!left) {
       driver.cancel("the communicator was closed during the call");
     }
@@ -115,8 +116,8 @@ final class Exit {
           }
           freed = true;
           driver.cancel(null);
-          // An earlier interrupt must not cost the peers our last round; only a new one ends the
-          // wait.
+          // An earlier interrupt must not keep our last round from the peers; only a new one ends
+          // the wait.
           boolean interrupted = Thread.interrupted();
           try {
             if (!left && (driver.failure() == null || driver.hasNews())) {
@@ -139,9 +140,7 @@ final class Exit {
         });
   }
 
-  /**
-   * Only where rounds can be redone is there a risk of leaving with bits that the others replace.
-   */
+  /** Waits until the last round is final. Only an elastic group redoes rounds, so only there can a worker exit with a result that the others replace. */
   private void finish() {
     try {
       if (depart(false, settings.callTimeout()) == Departure.Outcome.EVICTED && hasResult) {
@@ -153,7 +152,8 @@ final class Exit {
                 + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
       }
     } catch (GradwireException e) {
-      // A worker of servers may never enter its group, and then has nothing to lose when that ends.
+      // A worker that trains through parameter servers may never join its group, and then loses
+      // nothing when the group ends.
       if (settings.isElastic() && (hasResult || !settings.servers().areSet())) {
         throw e;
       }

@@ -19,12 +19,9 @@ import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A member's place among a worker's groups: it opens the member's sub-groups, and ends them before
- * the member itself ends. Any thread may use it.
- */
+/** One node in the tree of a worker's groups. It opens the sub-groups of one {@link Member}, and closes or leaves them before that member. Any thread may use it. */
 final class Family {
-  /** How many closed groups are remembered, so that opening a name again makes a new group. */
+  /** How many closed groups are remembered, so that reopening a name makes a new group. */
   private static final int MAX_CLOSED = 4096;
 
   final Watch watch;
@@ -33,16 +30,16 @@ final class Family {
   private final @Nullable Family parent;
   private final Map<String, Family> children = new LinkedHashMap<>();
 
-  /** The incarnations with which groups were closed in good order, oldest first. */
+  /** The incarnation with which each group was closed cleanly, by path, oldest first. */
   private final Map<String, Long> closed = new LinkedHashMap<>();
 
-  /** Gives this place's member once it has joined, or null once it has failed to. */
+  /** Completes with this node's communicator once it has joined, or with null if joining failed. */
   private final CompletableFuture<@Nullable Member> joined = new CompletableFuture<>();
 
   private @Nullable Driver driver;
   private @Nullable String end;
 
-  /** The world's. */
+  /** Creates the root, which stands for the world. */
   Family(Settings settings, Audience audience) {
     this(new Terms(settings.size(), settings.minMembers()), null, new Watch(audience));
   }
@@ -53,12 +50,12 @@ final class Family {
     this.parent = parent;
   }
 
-  /** Starts what is said about the group, and is empty for the world. */
+  /** Returns the prefix that names this group in messages. Empty for the world. */
   String heading() {
     return terms.heading();
   }
 
-  /** Lets the parent's end cut short the wait for the group to form. */
+  /** Registers the runner that waits for the group to form, so that closing the parent can cancel the wait. */
   synchronized void joinsWith(Driver joining) {
     driver = joining;
     if (end != null) {
@@ -66,7 +63,7 @@ final class Family {
     }
   }
 
-  /** Forms or joins a sub-group of {@code owner}, which is this place's member. */
+  /** Forms or joins a sub-group of {@code owner}, which is this node's communicator. */
   Member open(Member owner, Station station, String name, List<Integer> ranks) {
     Terms wanted = terms.subgroup(requireNonNull(name, "name"), requireNonNull(ranks, "ranks"));
     int rank = wanted.ranks().indexOf(owner.rank());
@@ -109,9 +106,7 @@ final class Family {
 
   /**
    * Frees this group's name.
-   *
-   * @param incarnation the one that closed in good order, or 0 if opening the name again is to join
-   *     the same group
+   * @param incarnation the incarnation that closed cleanly, or 0 if reopening the name should rejoin the same group
    */
   void closed(long incarnation) {
     if (parent != null) {
@@ -130,7 +125,7 @@ final class Family {
     }
   }
 
-  /** Opens no more groups, stops those that are forming, and returns the rest, newest first. */
+  /** Refuses new sub-groups, cancels those that are forming, and returns the rest, newest first. */
   private List<Member> disband(String reason) {
     List<Family> all;
     synchronized (this) {
@@ -151,10 +146,7 @@ final class Family {
     }
   }
 
-  /**
-   * Leaves every sub-group, and then has {@code own} leave in the time that remains. Returns
-   * whether all can go on with nothing lost.
-   */
+  /** Leaves every sub-group, then calls {@code own} with the remaining time. Returns whether all the groups can continue with nothing lost. */
   boolean leave(Duration deadline, Predicate<Duration> own) {
     long startNs = System.nanoTime();
     Supplier<Duration> rest =
@@ -169,7 +161,7 @@ final class Family {
     return own.test(rest.get()) && lossless;
   }
 
-  /** Closes every sub-group and then runs {@code own}, whatever fails. Throws the first failure. */
+  /** Closes every sub-group and then runs {@code own}, even if some of these fail. Throws the first failure. */
   void close(Runnable own) {
     List<Runnable> steps = new ArrayList<>();
     disband("the communicator is closed").forEach(child -> steps.add(child::close));

@@ -5,16 +5,13 @@ import static io.gradwire.internal.call.FrameShipment.PIECE_BYTES;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.call.FrameShipment;
 
-/**
- * The receive of a frame. One that is announced as larger than the peer is trusted for gets its
- * room only when the last piece has come.
- */
+/** Receives a frame for a {@link Hotline}. If the announced size is above the limit for eager allocation, the chunks are buffered and the frame is allocated only when the last one has arrived. */
 final class FrameIntake extends Intake {
   private final FrameShipment shipment;
   private final long trustedBytes;
   private String announcement = "";
 
-  /** The size of a frame whose pieces are held, or else 0. */
+  /** The size of the frame whose chunks are being buffered, or 0 if none are. */
   private long heldBytes;
 
   FrameIntake(FrameShipment receive, long trustedBytes) {
@@ -28,7 +25,7 @@ final class FrameIntake extends Intake {
     long size = shipment.sizeOf(announced);
     announcement = announced;
     heldBytes = size > trustedBytes ? size : 0;
-    // Accepting allocates, so a large frame is accepted only when all of it is here.
+    // Accepting allocates, so a large frame is accepted only when all of it has arrived.
     return heldBytes > 0 || receive.accepts(announced);
   }
 

@@ -17,7 +17,7 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** A worker's way to its parameter servers and its observers. Any thread may use it. */
+/** Gives other gradwire modules what they need from a worker's communicator: its settings, its telemetry and a transport to its parameter servers. Any thread may use it. */
 public final class Gateway {
   private final Settings settings;
   private final int rank;
@@ -31,10 +31,7 @@ public final class Gateway {
   private int models;
   private boolean closed;
 
-  /**
-   * Shares the group's transport, and so its link and its count of bytes. Without one it makes its
-   * own when needed.
-   */
+  /** Uses the group's transport, and thus its emulated link and its byte counts. If {@code shared} is null, it creates its own transport on first use. */
   Gateway(
       Settings settings,
       int rank,
@@ -50,7 +47,7 @@ public final class Gateway {
     this.transports = transports;
   }
 
-  /** Makes a world's communicator, with the observers that its settings ask for. */
+  /** Creates the world's communicator with the observers that the settings ask for. */
   static <T extends Communicator> T watched(Settings settings, Function<Audience, T> maker) {
     Audience audience = Audience.of(settings);
     try {
@@ -85,19 +82,17 @@ public final class Gateway {
     return rank;
   }
 
-  /** The one object of a type that another module keeps for as long as the communicator. */
+  /** Returns this communicator's single instance of a type, creating it on first use. Other modules keep their state here. */
   public synchronized <T> T attachment(Class<T> type, Supplier<T> maker) {
     return type.cast(attachments.computeIfAbsent(type, unused -> maker.get()));
   }
 
-  /** Names a replica's tensor. Workers attach their models in the same order, and so agree. */
+  /** Returns the name for the next replica's tensor. Workers attach their models in the same order, so the names agree. */
   public synchronized String nextModel() {
     return ++models == 1 ? "model" : "model #" + models;
   }
 
-  /**
-   * Lends the transport. {@code stop} runs if the worker closes or leaves before {@link #giveBack}.
-   */
+  /** Lends the transport. {@code stop} runs if the worker closes or leaves before {@link #giveBack} is called. */
   public synchronized Transport borrow(Runnable stop) {
     if (closed) {
       throw new IllegalStateException("the communicator is closed");
@@ -118,12 +113,12 @@ public final class Gateway {
     users.remove(stop);
   }
 
-  /** What has gone to servers on a transport that is not the group's. */
+  /** Returns the bytes sent to servers on a transport other than the group's. */
   synchronized long ownBytesSent() {
     return own == null ? 0 : own.bytesSent();
   }
 
-  /** All that the worker has read from its sockets, the group's too. */
+  /** Returns all bytes that the worker has read from its sockets, including the group's. */
   public synchronized long bytesReceived() {
     Transport transport = shared != null ? shared : own;
     return transport == null ? 0 : transport.bytesReceived();

@@ -18,11 +18,8 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 
 /**
- * Frames of any size to and from one other member, for our own modules. They keep their order with
- * the tensors that the two send each other. A member has one hotline to a rank at a time.
- *
- * <p>A size that only the peer has named is allocated at once if it is small, or at most twice what
- * has come in one frame or tensor before. Otherwise its bytes must come first.
+ * Sends frames of any size to one other member and receives frames from it, for other gradwire modules. The frames stay in order with the tensors that the two members send each other. A member has at most one open channel to each rank.
+ * <p>A size that the peer announces is allocated in advance only if it is small, or at most twice the largest frame or tensor received so far. Otherwise the bytes must arrive first.
  */
 public final class Hotline implements AutoCloseable {
   private static final int SMALL_BYTES = 4 << 20;
@@ -34,7 +31,7 @@ public final class Hotline implements AutoCloseable {
   private long trustedBytes = SMALL_BYTES;
   private boolean closed;
 
-  /** Throws if the rank is not another member's, or has a hotline. */
+  /** Throws if {@code rank} is out of range, is this worker's own, or already has an open channel. */
   public Hotline(Member world, int rank) {
     if (rank < 0 || rank >= world.size() || rank == world.rank()) {
       throw new IllegalArgumentException(
@@ -59,12 +56,12 @@ public final class Hotline implements AutoCloseable {
     }
   }
 
-  /** Starts a send. The frame must stay as it is until the future is done. */
+  /** Starts a send. The frame must not change until the future is done. */
   public CompletableFuture<Void> send(PagedFrame frame) {
     return start(FrameShipment.to(rank, frame, false, timeout));
   }
 
-  /** Starts sending a frame of one piece as a {@link Transfer#NOTICE}. */
+  /** Starts sending a single-chunk frame as a {@link Transfer#NOTICE}. */
   public CompletableFuture<Void> sendNotice(PagedFrame frame) {
     return start(FrameShipment.to(rank, frame, true, timeout));
   }
@@ -73,20 +70,14 @@ public final class Hotline implements AutoCloseable {
     return desk.shipLater(shipment, shipment.outcome());
   }
 
-  /**
-   * Waits for the next frame. One over the limit ends the group, as a tensor of another length
-   * does.
-   */
+  /** Waits for the next frame. A frame above the limit fails the group, as a tensor of the wrong length does. */
   public void receive(PagedFrame frame, boolean notices, long limitBytes) {
     FrameShipment shipment = FrameShipment.from(rank, frame, notices, limitBytes, timeout);
     desk.ship(new FrameIntake(shipment, trustedBytes), shipment.outcome());
     trust(frame.size());
   }
 
-  /**
-   * Prepares for the next tensor that the peer {@linkplain Member#send sends}, and returns what
-   * overwrites a tensor of that length with it. Allocate that tensor only after this returns.
-   */
+  /** Prepares to receive the next tensor that the peer {@linkplain Member#send sends}. Returns an action that writes it into a tensor of that length. Allocate that tensor only after this method returns. */
   public Consumer<Tensor> expect(long length, DataType type) {
     long bytes = length * type.bytes();
     if (bytes <= trustedBytes) {
@@ -104,7 +95,7 @@ public final class Hotline implements AutoCloseable {
             });
   }
 
-  /** A tensor of any length that is the same little memory over and over. */
+  /** Returns a tensor of the given length that repeats one small buffer. */
   private static Tensor standIn(long length, DataType type) {
     Tensor page =
         Tensor.wrap(ByteBuffer.allocate(SMALL_BYTES).order(ByteOrder.LITTLE_ENDIAN), type);
@@ -116,7 +107,7 @@ public final class Hotline implements AutoCloseable {
     trustedBytes = Math.max(trustedBytes, 2 * arrivedBytes);
   }
 
-  /** Tells the worker's observers of a frame that it has been encoding since then. */
+  /** Reports to the worker's observers that it has encoded a frame, starting at {@code startNs}. */
   public void encoded(String call, long startNs, long tensorBytes, long frameBytes) {
     world
         .gateway()
@@ -128,7 +119,7 @@ public final class Hotline implements AutoCloseable {
             () -> new Effort(tensorBytes, frameBytes, System.nanoTime() - startNs, 0, List.of()));
   }
 
-  /** Sends that have begun go on. */
+  /** Closes the channel. Sends that have started continue. */
   @Override
   public void close() {
     if (!closed) {

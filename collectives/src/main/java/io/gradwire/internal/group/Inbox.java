@@ -18,11 +18,7 @@ import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 
-/**
- * Carries events from the transport's thread to whichever thread drives the protocol. The
- * transport's windows bound the messages in it, and a connection adds one notice of room for each
- * time it was found full.
- */
+/** Passes events from the transport's I/O thread to whichever thread runs the protocol. Its size is bounded: the transport's flow-control windows limit the messages, and a connection adds one writability event for each time that it was found full. */
 public final class Inbox {
   private record Event(Runnable action, Runnable discard) {}
 
@@ -34,22 +30,22 @@ public final class Inbox {
   private volatile boolean urgentWaits;
   private volatile boolean closed;
 
-  /** An inbox whose reader sleeps while it waits. */
+  /** Creates a queue whose reader sleeps while it waits. */
   public Inbox() {
     this(Crank.NONE);
   }
 
-  /** An inbox whose reader, in a call, first fetches its events itself. */
+  /** Creates a queue whose reader, during a call, polls the sockets itself before it sleeps. */
   Inbox(Crank crank) {
     this.crank = crank;
   }
 
-  /** A listener whose calls reach {@code target} through this inbox. */
+  /** Returns a listener whose calls reach {@code target} through this queue. */
   public Connection.Listener relay(Connection.Listener target) {
     return new Relay(() -> target);
   }
 
-  /** An acceptor whose connections reach {@code target} through this inbox. */
+  /** Returns an acceptor whose connections reach {@code target} through this queue. */
   public Transport.Acceptor acceptor(Transport.Acceptor target) {
     return (connection, greeting) -> {
       AtomicReference<Connection.Listener> listener = new AtomicReference<>();
@@ -70,7 +66,7 @@ public final class Inbox {
       add(() -> target.get().opened(connection), connection::abort, true);
     }
 
-    /** A round's messages are of no use until the caller comes, so they wake no other thread. */
+    /** A round's messages are useless until the program makes its call, so they do not wake the background thread. */
     @Override
     public void received(Parcel parcel) {
       ByteBuf bytes = parcel.bytes();
@@ -102,7 +98,8 @@ public final class Inbox {
     if (closed) {
       discardAll();
     } else if (urgent) {
-      // In this order, so that either we or a caller on its way out will ring.
+      // Set the flag before checking for a caller, so that either this thread or a caller that is
+      // just returning wakes the background thread.
       urgentWaits = true;
       if (!attended) {
         bell.release();
@@ -116,13 +113,13 @@ public final class Inbox {
     add(Inbox::nothing, Inbox::nothing, true);
   }
 
-  /** Has whoever drives the protocol run an action, or runs {@code instead} if nobody will. */
+  /** Runs an action on the thread that runs the protocol, or runs {@code instead} if the queue is closed first. */
   public void post(Runnable action, Runnable instead) {
     add(action, instead, true);
     crank.recall();
   }
 
-  /** Says whether a caller is waiting on this inbox, so that nobody else need be woken. */
+  /** Sets whether a caller is waiting on this queue, in which case the background thread need not be woken. */
   public void setAttended(boolean now) {
     attended = now;
     if (now) {
@@ -139,7 +136,7 @@ public final class Inbox {
     return !events.isEmpty();
   }
 
-  /** Runs the events that are there. */
+  /** Runs all queued events. */
   void drain() {
     urgentWaits = false;
     for (Event event = events.poll(); event != null; event = events.poll()) {
@@ -147,7 +144,7 @@ public final class Inbox {
     }
   }
 
-  /** Waits for an event, and runs it if it comes in time. Returns whether it did. */
+  /** Waits for one event and runs it. Returns false on a timeout. */
   public boolean runNext(long timeoutNs) throws InterruptedException {
     if (timeoutNs > 0 && !hasEvents()) {
       crank.turnUntil(arrived);
@@ -159,7 +156,7 @@ public final class Inbox {
     return event != null;
   }
 
-  /** Waits for an event that should not wait for the next call. */
+  /** Waits for an event that must be handled before the program's next call. */
   void awaitUrgent(long timeoutNs) throws InterruptedException {
     if (bell.tryAcquire(timeoutNs, TimeUnit.NANOSECONDS)) {
       bell.drainPermits();
@@ -170,7 +167,7 @@ public final class Inbox {
     return closed;
   }
 
-  /** Frees what is there, and all that comes later. */
+  /** Discards the queued events and all later ones. */
   public void close() {
     closed = true;
     bell.release();

@@ -8,15 +8,12 @@ import java.util.ArrayDeque;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A receive that keeps its pieces as they come, so that the room which they are meant for need not
- * be allocated on the peer's word alone.
- */
+/** A receive that buffers its chunks as they arrive, so that the destination is not allocated merely because a peer announced its size. {@link Hotline} uses it. */
 class Intake implements Transfer {
   final Transfer receive;
   private final Queue<PagedFrame> held = new ArrayDeque<>();
 
-  /** {@code receive} says what is due, and checks each piece. */
+  /** {@code receive} describes what is expected, and validates each chunk. */
   Intake(Transfer receive) {
     this.receive = receive;
   }
@@ -27,7 +24,7 @@ class Intake implements Transfer {
     held.add(copy);
   }
 
-  /** Gives all the pieces to a receive that has room for them. */
+  /** Passes all buffered chunks to a receive whose destination has been allocated. */
   final void replay(Transfer into) {
     for (long piece = 0; !held.isEmpty(); piece++) {
       into.decode(piece, held.remove());

@@ -11,7 +11,7 @@ public final class JoinerAbort {
 
   private JoinerAbort() {}
 
-  /** The members' errors repeat the reason. The joiner's communicator fails too. */
+  /** Fails the members with errors that repeat {@code reason}. The joiner's communicator fails too. */
   public static void stopGroup(Member joiner, String reason) {
     try {
       joiner
@@ -21,7 +21,7 @@ public final class JoinerAbort {
               joiner.settings().transport().peerTimeout(),
               "the group will fail in its next call");
     } catch (GradwireException e) {
-      // The group has ended already, or is busy between two calls.
+      // The group has already ended, or its members are busy between two calls.
       LOG.debug("Rank {} has not seen the group stop", joiner.rank(), e);
     }
     joiner.abandon(new MismatchException(reason));

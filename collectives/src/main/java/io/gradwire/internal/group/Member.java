@@ -37,17 +37,15 @@ import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * The {@link Communicator} of a worker in a group, with the extra calls that our own modules use.
- */
+/** The {@link Communicator} of a worker in a group. It wires together the network, the protocol and the call queue, and adds the calls that other gradwire modules use. */
 public final class Member extends Calls implements Communicator {
   private static final Logger LOG = LoggerFactory.getLogger(Member.class);
   private static final String IF_SLOW = "raise GRADWIRE_CALL_TIMEOUT if it is only slow";
 
-  /** Joining has deadlines of its own, and these stand still while a transfer moves. */
+  /** The timeout for joining, which has its own deadlines. Those pause while a state transfer makes progress. */
   private static final Duration NO_LIMIT = Duration.ofDays(365);
 
-  /** Ends work that only a member may do. */
+  /** Aborts work that only a member may do. */
   private static final class Evicted extends RuntimeException {}
 
   private final Settings settings;
@@ -107,12 +105,12 @@ public final class Member extends Calls implements Communicator {
     }
   }
 
-  /** Forms or joins the group on a medium. */
+  /** Forms or joins the group over TCP or in memory, as {@code medium} determines. */
   public static Member join(Settings settings, Medium medium) {
     return join(settings, () -> new NettyTransport(settings.transport(), medium));
   }
 
-  /** Forms or joins the group on a transport, which is made only if there can be peers. */
+  /** Forms or joins the group on a transport, which is created only if there can be peers. */
   public static Member join(Settings settings, Supplier<Transport> transports) {
     return Gateway.watched(
         settings,
@@ -124,7 +122,7 @@ public final class Member extends Calls implements Communicator {
                 transports));
   }
 
-  /** Forms or joins a sub-group, which has no servers. */
+  /** Forms or joins a sub-group. Sub-groups use no parameter servers. */
   static Member join(Settings settings, Supplier<Station> stations, Family family) {
     return join(
         settings,
@@ -166,7 +164,7 @@ public final class Member extends Calls implements Communicator {
             + " is not gradwire's communicator; pass the one that Communicator.builder() made");
   }
 
-  /** The view as it would be with a joiner in it. */
+  /** Returns the view as it would be with this joiner in it. */
   private static MemberView outlook(Roster roster, int rank) {
     return MemberView.of(
         roster.view(),
@@ -188,12 +186,12 @@ public final class Member extends Calls implements Communicator {
     return !desk.hasEnded() && driver.failure() == null;
   }
 
-  /** What ended the group, if a call has thrown because of it. */
+  /** Returns the failure that ended the group, if a call has thrown it. */
   public Optional<Throwable> thrownFailure() {
     return Optional.ofNullable(driver.thrownFailure());
   }
 
-  /** Fails the group for a reason that lies outside it. The other members' errors repeat that. */
+  /** Fails the group for an external reason, which the other members' errors repeat. */
   public void abandon(GradwireException cause) {
     driver.abandon(cause);
   }
@@ -234,12 +232,12 @@ public final class Member extends Calls implements Communicator {
         : outlook(ahead, rank);
   }
 
-  /** The rank that leads as of the latest round. Asking does not count as exporting the model. */
+  /** Returns the leader's rank as of the latest round. Unlike {@link View#isLeader}, this never marks the job as finished. */
   public int leader() {
     return participant.leadership().leader();
   }
 
-  /** Runs one round, inside {@link Desk#call}. */
+  /** Runs one round. Call it inside {@link Desk#call}. */
   <T> T run(Collective<T> collective) {
     long startNs = System.nanoTime();
     Result result =
@@ -266,7 +264,7 @@ public final class Member extends Calls implements Communicator {
     gather(Call.of("barrier"), new byte[0]);
   }
 
-  /** Gives every member the members' notes by rank, once they agree on a call. */
+  /** Gathers a byte array from every member, by rank. The members must pass the same call signature. */
   public SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
     return gather(call, UnaryOperator.identity(), note);
   }
@@ -286,7 +284,7 @@ public final class Member extends Calls implements Communicator {
                 this, reductions, reductions.open(name, layout, compression, rank, size())));
   }
 
-  /** The sites of the ranks in the newest view; an empty name stands for none. */
+  /** Returns the site of each rank in the newest view. The name is empty for a rank without a site. */
   public SortedMap<Integer, String> sites() {
     SortedMap<Integer, String> sites = new TreeMap<>();
     desk.call(() -> driver.await(Participant::join, NO_LIMIT, IF_SLOW))
@@ -295,10 +293,7 @@ public final class Member extends Calls implements Communicator {
     return sites;
   }
 
-  /**
-   * Makes calls that the group makes only once, and at which nobody can therefore enter. Gives
-   * nothing if this worker is joining, or is evicted on the way.
-   */
+  /** Runs calls that the group makes only once, and at which no worker can therefore join. Returns empty if this worker is joining, or is evicted during the calls. */
   public <T> Optional<T> asMember(Supplier<T> calls) {
     desk.awaitErrands();
     boolean before = rejoins;
@@ -312,25 +307,22 @@ public final class Member extends Calls implements Communicator {
     }
   }
 
-  /** Makes calls on another thread, after the asynchronous ones so far. */
+  /** Runs calls on another thread, after the asynchronous calls submitted so far. */
   public <T> CompletableFuture<T> later(Supplier<T> calls) {
     return desk.later(calls);
   }
 
-  /** Waits for the asynchronous calls so far, each of which has a deadline. */
+  /** Waits for the asynchronous calls submitted so far, each of which has a deadline. */
   public void awaitErrands() {
     desk.awaitErrands();
   }
 
-  /** Brings a joiner's shared models up to date with the group's. */
+  /** Brings a joiner's replicated models up to date with the group's. */
   public void catchUp() {
     desk.call(() -> driver.await(Participant::catchUp, settings.callTimeout(), IF_SLOW));
   }
 
-  /**
-   * Writes a checkpoint, which takes the file's place only once the last round is final and the
-   * others have shown that this worker is still a member. Returns false, and warns, if it is not.
-   */
+  /** Writes a checkpoint. It replaces the file only once the last round is final and the others have confirmed that this worker is still a member. If it is not a member, this logs a warning and returns false. */
   public boolean save(Supplier<Contents> contents, Path file) {
     return desk.call(
         () -> {
@@ -369,10 +361,7 @@ public final class Member extends Calls implements Communicator {
     return station.bytesSent() + gateway.ownBytesSent();
   }
 
-  /**
-   * All that this worker has sent to other sites, in all its groups. A message counts as soon as it
-   * is queued.
-   */
+  /** Returns the bytes that this worker has sent to other sites, in all its groups. A message counts as soon as it is queued. */
   public long siteBytesSent() {
     return station.siteBytesSent();
   }

@@ -17,7 +17,7 @@ record MemberView(
     boolean leads,
     Consumer<Boolean> onAnswer)
     implements View {
-  /** The view of a worker that does not lead. */
+  /** Returns the view of a worker that is not the leader. */
   static MemberView of(int number, List<Integer> ranks, int rank, boolean joining) {
     return new MemberView(number, ranks, ranks.indexOf(rank), joining, false, leads -> {});
   }

@@ -15,10 +15,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/**
- * The communicator of a worker that dials its parameter servers and nothing else. It has a rank,
- * but no peers to call.
- */
+/** The communicator of a worker that connects only to parameter servers. It has a rank but no peers, so collective calls throw. */
 public final class Outpost extends Calls implements Communicator {
   private final Gateway gateway;
   private final Caller caller;
@@ -46,8 +43,7 @@ public final class Outpost extends Calls implements Communicator {
 
   static IllegalStateException refusal() {
     return new IllegalStateException(
-        "this worker dials only its parameter servers, so it can make no call of a group; for"
-            + " those, set MASTER_ADDR and MASTER_PORT as well");
+        "this worker dials only its parameter servers, so it cannot make collective calls; for those, set MASTER_ADDR and MASTER_PORT as well");
   }
 
   Gateway gateway() {
@@ -94,7 +90,7 @@ public final class Outpost extends Calls implements Communicator {
     return gateway.ownBytesSent();
   }
 
-  /** The others go on, but nobody takes this worker's residuals. */
+  /** Always returns false: the other workers continue, but none takes over this worker's residuals. */
   @Override
   public boolean leave(Duration deadline) {
     gateway.close();

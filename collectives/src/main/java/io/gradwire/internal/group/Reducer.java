@@ -20,7 +20,7 @@ import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The one implementation of {@link GradientReducer}. */
+/** The implementation of {@link GradientReducer}. It runs the steps of a {@link Reduction} as calls of a {@link Member}. */
 public final class Reducer implements GradientReducer {
   private static final Logger LOG = LoggerFactory.getLogger(Reducer.class);
 
@@ -47,7 +47,7 @@ public final class Reducer implements GradientReducer {
     reduction.countSaves(vote);
   }
 
-  /** How many of the communicator's reducers have a model for joiners. */
+  /** Returns how many of the communicator's reducers have a model to send to joiners. */
   public int sharedModels() {
     return call(() -> all.models().size());
   }
@@ -79,7 +79,7 @@ public final class Reducer implements GradientReducer {
     return world.desk().later(() -> reduce(gradient, weight));
   }
 
-  /** Reduces, provided that the ranks also agree on the facts that {@code more} adds. */
+  /** Reduces, and requires the ranks to agree also on the fields that {@code more} adds to the call's signature. */
   public Round reduce(Tensor gradient, double weight, UnaryOperator<Call> more) {
     reduction.check(gradient, weight);
     return call(
@@ -102,23 +102,23 @@ public final class Reducer implements GradientReducer {
         });
   }
 
-  /** What {@link #flush} must be called for, in this order. */
+  /** Returns the slices for which {@link #flush} must be called, in order. */
   public List<FlushRounds.Slice> flushSlices() {
     return reduction.flushSlices();
   }
 
-  /** Replaces a slice by the weighted mean of all its elements, past the codec and its state. */
+  /** Replaces a slice by the exact weighted mean of its elements, bypassing the codec and its state. */
   public Round flush(FlushRounds.Slice slice, Tensor whole, double weight) {
     reduction.check(whole, weight);
     return call(() -> world.run(reduction.flush(slice, whole, weight)));
   }
 
-  /** The rounds so far that had some weight. Ask it only from inside a round. */
+  /** Returns the number of rounds so far with a nonzero total weight. Call it only inside a round. */
   public long steps() {
     return reduction.state().steps();
   }
 
-  /** Works on the state, as a call of the communicator. */
+  /** Applies {@code work} to the reducer's state, as a call of the communicator. */
   public <T> T withState(Function<ReducerState, T> work) {
     return call(() -> work.apply(reduction.state()));
   }

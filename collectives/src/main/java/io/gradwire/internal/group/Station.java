@@ -34,25 +34,21 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A member's end of the real network: its transport, its port, and the coordinator if it is the
- * host. A sub-group's has connections of its own, on the world's transport and port.
- */
+/** The {@link Network} of a real worker: its transport, its listening port, and the embedded coordinator if this worker runs it. A sub-group's instance has its own connections, but shares the world's transport and port. */
 final class Station implements Network {
-  /** How long a member that has failed waits for the others to hear why. */
+  /** How long a failed member waits for the others to receive the cause. */
   static final Duration LAST_WORDS = Duration.ofSeconds(1);
 
   private static final Logger LOG = LoggerFactory.getLogger(Station.class);
 
-  /** How long closing waits for the other members before the coordinator goes on alone. */
+  /** How long closing waits for the other members before it leaves the coordinator running on its own thread. */
   private static final Duration COMPANY = Duration.ofSeconds(2);
 
-  /** How long the coordinator of a job that any loss ends waits for sub-groups to begin forming. */
+  /** How long the coordinator of a job that is not elastic waits for sub-groups to begin forming. */
   private static final Duration LAST_CALL = Duration.ofSeconds(1);
 
   /**
-   * What a sub-group's station has in place of a port and a transport of its own.
-   *
+   * What a sub-group uses instead of its own port and transport.
    * @param predecessor see {@link Control.Join#predecessor}
    */
   private record Branch(Station parent, Terms terms, long predecessor, Tenancy tenancy) {}
@@ -62,7 +58,7 @@ final class Station implements Network {
   private final Transport.Acceptor door;
   private final Switchboard switchboard;
 
-  /** What a sub-group and those inside it have sent to peers. */
+  /** The bytes that a sub-group and its own sub-groups have sent to peers. */
   private final AtomicLong sent = new AtomicLong();
 
   private @Nullable Charter charter;
@@ -70,7 +66,7 @@ final class Station implements Network {
   private volatile long incarnation;
   private boolean measuresLinks;
 
-  /** A world of one has none. */
+  /** Null in a group of one. */
   private final @Nullable Transport transport;
 
   private final SecureRandom random = new SecureRandom();
@@ -93,13 +89,13 @@ final class Station implements Network {
     switchboard = branch == null ? new Switchboard(door) : branch.parent.switchboard;
   }
 
-  /** Makes the station of a sub-group of this one's group. */
+  /** Creates the environment for a sub-group of this group. */
   Station branch(Terms terms, long predecessor) {
     return new Station(
         terms.size() == 1 ? null : transport, new Branch(this, terms, predecessor, new Tenancy()));
   }
 
-  /** The member's present one. */
+  /** Returns the member's current incarnation. */
   long incarnation() {
     return incarnation;
   }
@@ -112,7 +108,7 @@ final class Station implements Network {
     return inbox;
   }
 
-  /** Hosts the coordinator if that falls to this worker, listens for peers, and applies. */
+  /** Starts the embedded coordinator if this worker runs it, listens for peers, and asks to join. */
   Participant open(Settings settings, Estate estate) {
     measuresLinks = settings.measuresLinks();
     if (branch != null) {
@@ -135,11 +131,11 @@ final class Station implements Network {
     return participant;
   }
 
-  /** Opens the worker's ports, and returns the charter with the address of the coordinator. */
+  /** Opens the worker's ports, and returns the config with the coordinator's actual address. */
   private Charter settle(Settings settings) {
     Charter charter = Charter.of(settings);
     Endpoint where = settings.coordinator();
-    // A name that resolves to loopback here may be a real address to the others.
+    // A name that resolves to loopback here may resolve to a real address on other machines.
     Endpoint bind = settings.bind().or(where.isLoopback() ? where.host() : "", 0);
     if (settings.embedded() && settings.rank() == 0) {
       host(settings, charter, new Endpoint(bind.host(), where.port()));
@@ -284,12 +280,9 @@ final class Station implements Network {
   }
 
   /**
-   * Frees the network, after waiting up to {@code linger} for the peers to have our last words.
-   *
-   * @param outlives whether a coordinator must go on serving the other members, as it does a
-   *     sub-group that is forming in any case. If they take long it does so on a thread that keeps
-   *     the JVM alive.
-   * @param intact whether the others may yet open sub-groups
+   * Frees the network, after waiting up to {@code linger} for the peers to receive our last messages.
+   * @param outlives whether an embedded coordinator must keep serving the other members. It always keeps serving a sub-group that is forming. If they take long, it runs on a thread that keeps the JVM alive.
+   * @param intact whether the others may still open sub-groups
    */
   void close(Duration linger, boolean outlives, boolean intact) {
     inbox.close();
@@ -302,8 +295,8 @@ final class Station implements Network {
     if (branch != null || network == null) {
       return;
     }
-    // A sub-group of the others, opened just as this worker closes, must not depend on who is
-    // first.
+    // The others may open a sub-group just as this worker closes, and that must work whichever
+    // comes first.
     if (server != null && intact && !outlives) {
       outlive(server, Station::mayYetFormGroups, LAST_CALL);
     }
@@ -328,7 +321,7 @@ final class Station implements Network {
     rest.start();
   }
 
-  /** A sub-group that needs a coordinator has two members. */
+  /** Only a sub-group of two or more members needs a coordinator. */
   private static boolean mayYetFormGroups(Coordinator served) {
     return served.membersInTouch() > 1;
   }

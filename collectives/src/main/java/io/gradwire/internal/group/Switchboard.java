@@ -7,16 +7,13 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 
-/**
- * Lets a worker's groups share its one port. A peer's greeting names the incarnation that it wants,
- * and the connection goes to the group that has it. Any thread may use it.
- */
+/** Lets all of a worker's groups share one port. A peer's hello names the incarnation that it wants to reach, and the connection goes to the group with that incarnation. Any thread may use it. */
 final class Switchboard implements Transport.Acceptor {
   private final Map<Long, Transport.Acceptor> doors = new ConcurrentHashMap<>();
   private final Map<Long, Set<String>> expected = new ConcurrentHashMap<>();
   private final Transport.Acceptor fallback;
 
-  /** {@code fallback} gets the connections that no group wants, and hangs up on them. */
+  /** {@code fallback} gets the connections that match no group, and closes them. */
   Switchboard(Transport.Acceptor fallback) {
     this.fallback = fallback;
   }
@@ -30,7 +27,7 @@ final class Switchboard implements Transport.Acceptor {
     expected.remove(incarnation);
   }
 
-  /** The keys of an incarnation's peers. */
+  /** Sets the keys that an incarnation's peers may present. */
   void expect(long incarnation, Set<String> keys) {
     expected.put(incarnation, keys);
   }

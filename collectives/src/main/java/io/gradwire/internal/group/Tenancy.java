@@ -11,19 +11,16 @@ import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A sub-group's connections on a transport that outlives it, so that they can be ended by
- * themselves. Any thread may use it.
- */
+/** Tracks a sub-group's connections, so that they can be closed without closing the transport that they share with other groups. Any thread may use it. */
 final class Tenancy {
   private final Set<Connection> open = new HashSet<>();
 
-  /** A listener for a dial, whose connection counts from its handshake to its end. */
+  /** Wraps a dial's listener, so that its connection is tracked from the handshake until it closes. */
   Connection.Listener dialling(Connection.Listener target) {
     return new Watch(target, null);
   }
 
-  /** An acceptor whose connections count. */
+  /** Wraps an acceptor, so that its connections are tracked. */
   Transport.Acceptor accepting(Transport.Acceptor target) {
     return (connection, greeting) -> {
       add(connection);
@@ -40,7 +37,7 @@ final class Tenancy {
     notifyAll();
   }
 
-  /** Says goodbye, waits up to {@code linger} for the other ends to have read it, and hangs up. */
+  /** Closes the connections gracefully, waits up to {@code linger} for the peers to see that, and aborts the rest. */
   synchronized void close(Duration linger) {
     List.copyOf(open).forEach(Connection::close);
     long deadlineNs = System.nanoTime() + linger.toNanos();

@@ -8,9 +8,9 @@ import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** Lets one public call run at a time, and lets another thread leave or close between two calls. */
+/** Lets one public call of a communicator run at a time, and lets another thread leave or close between two calls. */
 final class Turns {
-  /** Fair, so that a thread that waits to leave goes before the trainer's next call. */
+  /** Fair, so that a thread that waits to leave goes before the training thread's next call. */
   private final ReentrantLock lock = new ReentrantLock(true);
 
   private final AtomicInteger leavers = new AtomicInteger();
@@ -25,7 +25,7 @@ final class Turns {
     return end != null;
   }
 
-  /** Throws if calls have come to an end. */
+  /** Throws if {@link #end} has been called. */
   void requireOpen() {
     String reason = end;
     if (reason != null) {
@@ -33,7 +33,7 @@ final class Turns {
     }
   }
 
-  /** Runs one public call, if no other is running. */
+  /** Runs one public call. Throws if another thread is inside a call. */
   <T> T call(Supplier<T> body) {
     if (leavers.get() > 0) {
       lock.lock();
@@ -55,7 +55,7 @@ final class Turns {
     }
   }
 
-  /** Runs something that must not overlap a call, after any that is running. */
+  /** Waits for any running call, and then runs an action that must not overlap one. */
   void between(Runnable action) {
     lock.lock();
     try {
@@ -65,10 +65,7 @@ final class Turns {
     }
   }
 
-  /**
-   * Runs something before any further call, or returns nothing if the running one outlasts the
-   * timeout.
-   */
+  /** Runs an action before any further call. Returns empty if the running call outlasts the timeout. */
   <T> Optional<T> next(Duration timeout, Supplier<T> action) throws InterruptedException {
     leavers.incrementAndGet();
     try {

@@ -15,9 +15,9 @@ import java.util.function.Predicate;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Gives new workers their places in one group, and forms it when enough have come. */
+/** Assigns ranks to the new workers of one group, and forms the group when enough have connected. Part of a {@link Chapter}. */
 final class Admission {
-  /** How long an elastic world that could start waits for one more worker. */
+  /** How long an elastic world that has its minimum of workers waits for one more. */
   private static final long LAST_CALL_NS = 10_000_000_000L;
 
   private static final String ONLY_LATE_RESTARTS =
@@ -27,7 +27,7 @@ final class Admission {
   private final Register register;
   private final Succession succession;
 
-  /** Whether it lives in rank 0, and serves one group on that worker's terms. */
+  /** Whether the coordinator runs in rank 0, and serves one group with that worker's config. */
   private final boolean embedded;
 
   /** Whether a rank is worth waiting for. */
@@ -51,12 +51,12 @@ final class Admission {
     this.expected = expected;
   }
 
-  /** Why no worker is admitted any more, or null. */
+  /** Returns why no more workers are admitted, or null. */
   @Nullable String failure() {
     return failure;
   }
 
-  /** Seats a worker that has not applied before, or tells it why not. */
+  /** Admits a worker that asks to join for the first time, or sends it the reason for rejecting it. */
   void consider(Client client, Control.Join join) {
     Applicant applicant = join.applicant();
     List<Integer> ranks =
@@ -70,8 +70,7 @@ final class Admission {
       String reason =
           String.format(
               Locale.ROOT,
-              "the allow-list does not give the key %s the place of %s; set its RANK, or mend its"
-                  + " rank= there",
+              "the allow-list does not give the key %s the place of %s; set its RANK, or correct its rank= there",
               applicant.key(),
               applicant);
       client.dismiss(Verdict.REFUSED, reason);
@@ -122,14 +121,14 @@ final class Admission {
     } else {
       Applicant ranked = applicant.withRank(rank);
       register.connect(register.seat(ranked, running ? Role.GUEST : Role.APPLICANT), client, join);
-      // A sub-group knows who is there to wait for, so it can afford to wait longer.
+      // A sub-group knows from its parent which ranks are alive, so it can afford to wait longer.
       long lastCallNs = usual.isSubgroup() ? Register.NEVER : LAST_CALL_NS;
       formAtNs = register.nowNs + Math.min(lastCallNs, join.joinTimeoutNs() / 2);
       formIfDue();
     }
   }
 
-  /** Words how a worker's terms differ from those of the workers that are there. */
+  /** Describes how a worker's group config differs from that of the workers already admitted. */
   String difference(Control.Join join) {
     Terms usual = requireNonNull(register.terms);
     return usual.isSubgroup() && !register.isEmpty()
@@ -141,12 +140,7 @@ final class Admission {
         : join.terms().difference(join.applicant(), usual, embedded ? "rank 0" : "the group");
   }
 
-  /**
-   * Frees the places of dead members where nobody is left to report them. A claim to an absent
-   * member's rank shows that it has died, and so that the rest cannot be training without us. Only
-   * then may their long absence end the group; before, they may just be cut off. A claim under
-   * another key shows nothing.
-   */
+  /** Frees the ranks of dead members when no member is left to report them. A new worker that claims a disconnected member's rank shows that this member has died, and thus that the rest cannot be training without the coordinator. Only then may their long absence end the group; until then they may just be cut off. A claim made with a different key proves nothing. */
   private void clearAway(Control.Join join) {
     long nowNs = register.nowNs;
     Seat holder = register.holderOf(join.applicant().rank());
@@ -168,7 +162,7 @@ final class Admission {
     }
   }
 
-  /** Ranks that disagree while the group forms all fail, since none of them is the odd one out. */
+  /** If ranks disagree while the group forms, all of them fail, since there is no telling which is wrong. */
   private void refuse(Client client, String reason) {
     client.dismiss(Verdict.REFUSED, reason);
     if (register.roster == null) {
@@ -177,7 +171,7 @@ final class Admission {
     }
   }
 
-  /** A worker could not be admitted. It may be the one that the group waits for. */
+  /** Records that a worker was rejected. It may be the one that the group is waiting for. */
   void turnedAway(String reason) {
     if (register.roster == null && (embedded || !register.isEmpty())) {
       register.trouble = reason;
@@ -199,7 +193,7 @@ final class Admission {
             || register.freeRanks().stream().noneMatch(expected::test))) {
       if (founders.size() < terms.size()
           && founders.stream().allMatch(seat -> succession.mayBeLate(seat.rank()))) {
-        // By themselves they would train the job again, and export over its model.
+        // By themselves these workers would train the job again, and overwrite its exported model.
         if (register.trouble.isEmpty()) {
           turnedAway(ONLY_LATE_RESTARTS);
         }
@@ -210,7 +204,7 @@ final class Admission {
     }
   }
 
-  /** From now on, tells those who come after the running group that the job has ended. */
+  /** From now on, workers that come after the running group are told that the job has ended. */
   void formNoMore() {
     formsGroups = false;
     register

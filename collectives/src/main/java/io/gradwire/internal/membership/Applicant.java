@@ -8,16 +8,14 @@ import io.netty.buffer.ByteBuf;
 import java.util.function.Supplier;
 
 /**
- * A worker as the coordinator knows it.
- *
- * @param incarnation a random number that tells this worker from earlier ones of its rank, and from
- *     itself before an eviction
+ * A worker's identity and address, as the coordinator records it and announces it in views.
+ * @param incarnation a random number that distinguishes this worker from earlier ones of its rank, and from itself before an eviction
  * @param address where its peers dial it
- * @param site the name of its site, or empty if it is one by itself
- * @param key the fingerprint that it has proved to the coordinator, or empty without TLS
+ * @param site the name of its site, or empty if it is a site by itself
+ * @param key the key fingerprint with which it authenticated to the coordinator, or empty without TLS
  */
 public record Applicant(int rank, long incarnation, Endpoint address, String site, String key) {
-  /** As a worker describes itself. */
+  /** Creates a worker's description of itself. The coordinator adds the key. */
   public Applicant(int rank, long incarnation, Endpoint address, String site) {
     this(rank, incarnation, address, site, "");
   }
@@ -44,7 +42,6 @@ public record Applicant(int rank, long incarnation, Endpoint address, String sit
     Fields.writeText(out, site);
   }
 
-  /** Writes all but the site and the key. */
   void writePlace(ByteBuf out) {
     out.writeIntLE(rank).writeLongLE(incarnation).writeIntLE(address.port());
     Fields.writeText(out, address.host());
@@ -54,7 +51,7 @@ public record Applicant(int rank, long incarnation, Endpoint address, String sit
     return read(in, in::text).withKey(in.text());
   }
 
-  /** Reads what {@link #writePlace} wrote, and then takes the next of the sites. */
+  /** Reads what {@link #writePlace} wrote, and takes the site from {@code sites}. */
   static Applicant read(Fields in, Supplier<String> sites) {
     int rank = in.i32();
     long incarnation = in.i64();

@@ -9,7 +9,7 @@ import java.util.function.IntPredicate;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
-/** The coordinator's dealings with one group: the world, or a sub-group. */
+/** The part of a {@link Coordinator} that serves one group: the world, or a sub-group. It routes the workers' messages to admission, view sequencing and view recovery. */
 final class Chapter {
   final Register register = new Register();
   final Succession succession;
@@ -18,10 +18,9 @@ final class Chapter {
   private final Predicate<Applicant> allowed;
 
   /**
-   * Starts with no group.
-   *
-   * @param fixed the terms of rank 0, if it lives there and serves only that worker's world
-   * @param journal returns once a view is safe
+   * Starts with no running group.
+   * @param fixed rank 0's config if the coordinator runs there and serves only that world; otherwise null
+   * @param journal stores a view, and returns once it is durable
    * @param expected whether a rank is worth waiting for, when the group could form without it
    * @param allowed whether a worker's key may hold its rank
    */
@@ -56,8 +55,8 @@ final class Chapter {
     } else if (join.view() > 0 && !register.knowsPast) {
       recollection.summon(client, join);
     } else if (join.returning()) {
-      // It may have been in a view and out again without hearing of either. Each incarnation is
-      // admitted once, since the members' record of it is gone.
+      // The worker may have been added to a view and removed again without learning of either. Each
+      // incarnation is admitted only once, since the members have dropped their state for it.
       client.dismiss(Verdict.EVICTED, "the group went on without it");
     } else {
       admission.consider(client, join);
@@ -91,7 +90,7 @@ final class Chapter {
     }
   }
 
-  /** Takes the places of those whose keys are no longer allowed there. */
+  /** Removes the workers whose keys are no longer allowed to hold their ranks. */
   void review() {
     for (Seat seat : register.seats()) {
       if (seat.barred || allowed.test(seat.applicant)) {

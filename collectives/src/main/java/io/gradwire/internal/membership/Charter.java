@@ -6,9 +6,8 @@ import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 
 /**
- * What a member's state machines need of its settings.
- *
- * @param embedded whether the coordinator lives in rank 0, and so never comes back
+ * The settings that a worker's protocol state machines need.
+ * @param embedded whether the coordinator runs in rank 0, and so cannot be restarted
  * @param site see {@link Applicant#site}
  */
 public record Charter(
@@ -32,22 +31,21 @@ public record Charter(
     return terms.isElastic();
   }
 
-  /** A sub-group's, on this one's coordinator. */
+  /** Returns the config for a sub-group, which uses the same coordinator. */
   public Charter with(Terms other) {
     return new Charter(other, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, site);
   }
 
-  /** The same for a worker of a site. */
   public Charter at(String otherSite) {
     return new Charter(terms, coordinator, embedded, peerTimeoutNs, joinTimeoutNs, otherSite);
   }
 
-  /** How errors refer to the worker that holds an embedded coordinator. */
+  /** Returns how errors refer to the worker that runs an embedded coordinator. */
   public String hostName() {
     return terms.isSubgroup() ? "the world's rank 0" : "rank 0";
   }
 
-  /** How errors refer to the coordinator. */
+  /** Returns how errors refer to the coordinator. */
   public String coordinatorName() {
     return embedded
         ? hostName() + " (the coordinator, " + coordinator + ")"

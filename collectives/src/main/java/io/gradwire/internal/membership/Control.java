@@ -4,21 +4,19 @@ import io.gradwire.internal.wire.Fields;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
 
-/** The messages between a worker and the coordinator: a type byte, then the fields in order. */
+/** The messages between a worker and the coordinator. Each is encoded as a type byte followed by its fields in order. */
 public sealed interface Control {
-  /** Where the type bytes start, above those of the messages between members. */
+  /** The first type byte, which is above those of the messages between members. */
   int FIRST_TYPE = 64;
 
   /**
-   * A worker applies. It is the greeting of its connection, or follows a {@link Preface}.
-   *
-   * @param returning whether this incarnation may have applied before
+   * A worker asks to join. This is the hello of its connection, or follows a {@link Preface}.
+   * @param returning whether this incarnation may have asked before
    * @param view the newest view that it knows itself to be in, or 0
-   * @param founder whether it may start a group, as well as join a running one
-   * @param peerTimeoutNs the worker's, by which the coordinator judges its silence
-   * @param joinTimeoutNs the worker's, within which the coordinator must stop waiting for others
-   * @param predecessor the incarnation with which it closed the last sub-group of this name, and so
-   *     does not want that one again; or 0
+   * @param founder whether it may form a new group, as well as join a running one
+   * @param peerTimeoutNs the worker's peer timeout, against which the coordinator measures its silence
+   * @param joinTimeoutNs the worker's join timeout, within which the coordinator must stop waiting for others
+   * @param predecessor the incarnation with which it closed the last sub-group of this name, which it must not rejoin; or 0
    */
   record Join(
       Terms terms,
@@ -31,59 +29,57 @@ public sealed interface Control {
       long predecessor)
       implements Control {}
 
-  /** The greeting of a sub-group's worker, whose {@link Join} may be too long to be one. */
+  /** The hello of a sub-group's worker, whose {@link Join} may be too long for a hello. */
   record Preface() implements Control {}
 
-  /** The group is not complete. {@code trouble} describes a worker that was turned away, if any. */
+  /** The group has not formed yet. {@code trouble} describes a worker that was rejected, if any. */
   record Waiting(List<Integer> absent, String trouble) implements Control {}
 
-  /** The newest view. A worker also sends it, in answer to {@link Verdict#RECALL}. */
+  /** The newest view. A worker also sends it, in reply to {@link Verdict#RECALL}. */
   record View(Roster roster, Lobby lobby) implements Control {}
 
   /**
-   * What changes without a new view.
-   *
-   * @param visitors workers that are catching up in order to enter, or handing over after leaving
+   * The membership state that can change without a new view.
+   * @param visitors workers outside the view: joiners that are catching up, and leavers that are handing over residuals
    * @param absent the members that have no connection to the coordinator
-   * @param barred the members whose keys have been removed, and whose links must end at once
+   * @param barred the members whose keys have been revoked, and whose links must be closed at once
    */
   record Lobby(List<Applicant> visitors, List<Integer> absent, List<Integer> barred)
       implements Control {
     public static final Lobby EMPTY = new Lobby(List.of(), List.of(), List.of());
   }
 
-  /** The coordinator's answers that carry no more than a text. Their places are their codes. */
+  /** The coordinator's replies that carry only a text. The ordinal is the wire code. */
   enum Verdict {
-    /** This worker, or the whole group, is set up wrongly. */
+    /** This worker, or the whole group, is misconfigured. */
     REFUSED,
-    /** There is no place now; apply again. */
+    /** The worker cannot be admitted now, and should retry. */
     BUSY,
-    /** A living member holds the rank; apply again, in case it has only just died. */
+    /** A live member holds the rank. The worker should retry, in case that member has just died. */
     TAKEN,
-    /** This incarnation has no place and never will; apply as a new one. */
+    /** This incarnation will never be admitted. The worker should retry with a new one. */
     EVICTED,
     /** There is no group to join any more. */
     ENDED,
-    /** The coordinator has lost its record, and asks for the worker's view. */
+    /** The coordinator has lost its stored view, and asks for the worker's. */
     RECALL,
-    /** Its key has been removed; do not apply again. */
+    /** The worker's key has been revoked. It must not retry. */
     BARRED
   }
 
-  /** A verdict, with its reason. */
+  /** A decision, with its reason. */
   record Answer(Verdict verdict, String reason) implements Control {}
 
   /**
-   * A member's links to the other members of a view, by rank.
-   *
-   * @param gone those that have said goodbye
-   * @param lost those that it has given up on
-   * @param shaky those that are down or silent, but may yet recover
+   * The state of a member's links to the other members of a view, as lists of ranks.
+   * @param gone the peers that have aborted or closed their link gracefully
+   * @param lost the peers whose link this member has given up on
+   * @param shaky the peers whose link is down or silent, but may still recover
    */
   record Links(int view, List<Integer> gone, List<Integer> lost, List<Integer> shaky)
       implements Control {}
 
-  /** A worker's figures, and its sign of life. A round trip of 0 has not been measured. */
+  /** A worker's statistics, which also serve as its heartbeat. A round trip of 0 means that none has been measured. */
   record Progress(
       long round,
       long bytesSent,
@@ -108,26 +104,26 @@ public sealed interface Control {
     public static final int NOBODY = -1;
     public static final Leader NONE = new Leader(-1, NOBODY, false, false);
 
-    /** The newer of two members' reports. */
+    /** Returns the newer of two members' reports. */
     Leader orNewer(Leader heard) {
       boolean newer = heard.round > round || (heard.round == round && !finishedJob);
       return newer && heard.rank >= 0 ? heard : this;
     }
   }
 
-  /** The higher ranks to which a member's links are up through a relay, or for none directly. */
+  /** The higher ranks that a member reaches through one relay, or directly if {@code relay} is empty. */
   record Path(String relay, List<Integer> ranks) {}
 
-  /** A visitor has caught up, and asks for a view that holds it. */
+  /** A joiner has caught up, and asks for a view that includes it. */
   record Enter() implements Control {}
 
-  /** A worker gives up its place. One that lingers stays a visitor until it hangs up. */
+  /** A worker gives up its rank. If {@code lingers}, it stays on the waiting list until it disconnects. */
   record Leave(boolean lingers, Leader leader) implements Control {}
 
-  /** An onlooker's greeting, which a {@link Status} answers. */
+  /** The hello of a status query. The reply is a {@link Status}. */
   record Query() implements Control {}
 
-  /** How things stand. While there is no group, {@code view} is 0 and the leader the last one's. */
+  /** The state of the world. While no group runs, {@code view} is 0 and {@code leader} is that of the last group. */
   record Status(String job, int size, int minMembers, int view, Leader leader, List<Row> rows)
       implements Control {}
 

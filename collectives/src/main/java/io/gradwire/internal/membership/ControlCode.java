@@ -9,7 +9,7 @@ import io.netty.buffer.ByteBuf;
 import java.util.BitSet;
 import java.util.List;
 
-/** The bytes of {@link Control} messages. */
+/** Encodes and decodes {@link Control} messages. */
 final class ControlCode {
   private ControlCode() {}
 

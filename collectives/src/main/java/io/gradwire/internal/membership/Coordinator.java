@@ -9,26 +9,23 @@ import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Admits workers and orders the views, of the world and of each sub-group by itself. A state
- * machine with no I/O, threads or clock.
- *
- * <p>It evicts a member only on the word of another, or when a new worker claims its rank. Its own
- * connections are no evidence: if it is cut off itself, training goes on without it.
+ * Admits workers and issues the views of the world and, independently, of each sub-group. It is a state machine with no I/O, threads or clock, which {@link CoordinatorServer} and the simulation run.
+ * <p>It evicts a member only when another member reports it, or when a new worker claims its rank. Losing its own connection to a member is not enough: if the coordinator is the one cut off, training continues without it.
  */
 public final class Coordinator {
-  /** How often {@link #tick} is to be called. */
+  /** How often {@link #tick} must be called. */
   public static final long TICK_NS = 25_000_000;
 
   private static final int TICKS_PER_REVIEW = 10;
 
-  /** A way to reach one worker. */
+  /** The coordinator's connection to one worker. */
   public interface Client {
     void tell(Control message);
 
-    /** Gives a last answer, and says goodbye. */
+    /** Sends a final reply, and closes the connection gracefully. */
     void dismiss(Verdict verdict, String reason);
 
-    /** Ends the connection without a goodbye, so that a worker which still uses it dials again. */
+    /** Aborts the connection, so that a worker that still uses it dials again. */
     void drop();
   }
 
@@ -50,12 +47,12 @@ public final class Coordinator {
     subgroups = new Subgroups(world, ledger, worker -> trust.allows(worker.key(), Role.WORKER));
   }
 
-  /** One that lives in rank 0. It writes to its journal, but never reads it. */
+  /** Creates a coordinator that runs in rank 0. It writes to its store, but never reads it. */
   public static Coordinator embedded(Terms terms, Journal journal) {
     return new Coordinator(journal, terms);
   }
 
-  /** One that stands alone, and serves world after world. It resumes the one in its journal. */
+  /** Creates a separate coordinator, which serves one job after another. It resumes the job in its store. */
   public static Coordinator separate(Journal journal) {
     Coordinator coordinator = new Coordinator(journal, null);
     journal.read().ifPresent(coordinator::resume);
@@ -75,12 +72,12 @@ public final class Coordinator {
     subgroups.write(entry);
   }
 
-  /** From now on only these keys keep or get places. */
+  /** From now on, only workers with these keys keep or get ranks. */
   void trustOnly(Trust keys) {
     trust = keys;
   }
 
-  /** A worker has connected. */
+  /** Handles a worker's request to join. */
   public void applied(Client client, Control.Join join) {
     if (join.terms().isSubgroup()) {
       Chapter group = subgroups.applied(client, join);
@@ -93,12 +90,11 @@ public final class Coordinator {
     }
   }
 
-  /** A worker could not be admitted. It may be the one that the world waits for. */
+  /** Records that a worker was rejected. It may be the one that the world is waiting for. */
   public void turnedAway(String reason) {
     world.admission.turnedAway(reason);
   }
 
-  /** A worker has spoken. */
   public void heard(Client client, Control message) {
     Chapter chapter = chapters.get(client);
     if (chapter != null) {
@@ -106,7 +102,7 @@ public final class Coordinator {
     }
   }
 
-  /** A client's connection has ended. That frees any place but a member's. */
+  /** Handles the end of a worker's connection. That frees its rank unless it is in the view. */
   public void hungUp(Client client) {
     Chapter chapter = chapters.remove(client);
     if (chapter != null) {
@@ -114,9 +110,7 @@ public final class Coordinator {
     }
   }
 
-  /**
-   * Lets {@link #TICK_NS} pass. Counting ticks, it does not blame its own pauses on the workers.
-   */
+  /** Advances time by {@link #TICK_NS}. Time is counted in ticks, so that a pause of the coordinator never makes a worker time out. */
   public void tick() {
     if (++ticks % TICKS_PER_REVIEW == 0) {
       world.review();
@@ -126,7 +120,7 @@ public final class Coordinator {
     subgroups.tick();
   }
 
-  /** From now on, tells those who come after the running world that the job has ended. */
+  /** From now on, workers that come after the running world are told that the job has ended. */
   public void formNoMore() {
     world.admission.formNoMore();
   }
@@ -135,7 +129,7 @@ public final class Coordinator {
     return world.succession.hasEvicted(rank);
   }
 
-  /** Whether a member may still need it. */
+  /** Whether a member may still need this coordinator. */
   public boolean isNeeded() {
     return world.register.isNeeded() || isNeededBySubgroups();
   }
@@ -145,7 +139,7 @@ public final class Coordinator {
     return subgroups.areNeeded();
   }
 
-  /** How many members of the world have a connection to it. */
+  /** Returns how many members of the world are connected to this coordinator. */
   public long membersInTouch() {
     return world.register.seats(Seat.Role.MEMBER).stream()
         .filter(seat -> seat.client != null)

@@ -19,7 +19,7 @@ import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** A state machine that keeps one incarnation in touch with our own coordinator. */
+/** The {@link Membership} that talks to gradwire's own {@link Coordinator}. It is a state machine that keeps one incarnation connected, and redials when the connection breaks. */
 public final class CoordinatorClient implements Membership {
   private static final long SECOND_NS = 1_000_000_000;
 
@@ -34,7 +34,7 @@ public final class CoordinatorClient implements Membership {
   private @Nullable Roster roster;
   private Control.@Nullable Links links;
 
-  /** A request to enter or leave. */
+  /** The request to join the view or to leave, which is repeated on each new connection. */
   private @Nullable Control wish;
 
   private @Nullable GradwireException refusal;
@@ -182,7 +182,7 @@ public final class CoordinatorClient implements Membership {
               + " not joined";
     } else if (message instanceof Control.View view) {
       if (!from.seated) {
-        // Not before, since a coordinator that is recollecting its view cannot act on it.
+        // Not earlier, because a coordinator that is recovering its view cannot act on the request.
         say(wish);
       }
       from.waiting = false;
@@ -233,7 +233,7 @@ public final class CoordinatorClient implements Membership {
       case EVICTED -> listener.evicted(reason);
       case BUSY -> applyAgain(charter.coordinatorName() + " " + reason);
       case TAKEN -> {
-        // A holder that has died in silence is evicted within the peer timeout.
+        // If the rank's holder has died silently, it is evicted within the peer timeout.
         takenUntilNs =
             Math.min(takenUntilNs, network.nowNs() + charter.peerTimeoutNs() + 2 * SECOND_NS);
         if (network.nowNs() >= takenUntilNs) {
@@ -250,7 +250,7 @@ public final class CoordinatorClient implements Membership {
     }
   }
 
-  /** No mismatch, which would end the job for the others too. */
+  /** This is not a {@link MismatchException}, which would end the job for the others too. */
   private static GroupLostException barred(String cause) {
     return new GroupLostException("this worker is out of the group: " + cause);
   }
@@ -262,7 +262,7 @@ public final class CoordinatorClient implements Membership {
     backoff.failed(network.nowNs());
   }
 
-  /** Workers that the coordinator sees on loopback run on its machine, so we dial them there. */
+  /** Workers that the coordinator sees on loopback run on its machine, so they are dialled at its address. */
   private List<Applicant> reachable(List<Applicant> workers) {
     Endpoint coordinator = charter.coordinator();
     return workers.stream()
@@ -274,13 +274,13 @@ public final class CoordinatorClient implements Membership {
         .toList();
   }
 
-  /** One connection, or the attempt at one. Once it is not the current one, it is ignored. */
+  /** One connection or connection attempt. Its events are ignored once it is no longer the current one. */
   private final class Line implements Connection.Listener {
     @Nullable Connection connection;
     boolean waiting;
     boolean seated;
 
-    /** Whether the coordinator has given a verdict, which says more than the goodbye after it. */
+    /** Whether the coordinator has sent a decision, which explains more than the close that follows it. */
     boolean answered;
 
     @Override
@@ -306,7 +306,7 @@ public final class CoordinatorClient implements Membership {
       }
     }
 
-    /** The path may have failed without a word, so silence is worth a new connection. */
+    /** The path may have failed silently, so try a new connection. */
     @Override
     public void stalled(boolean silent) {
       if (silent && line == this) {
@@ -324,7 +324,7 @@ public final class CoordinatorClient implements Membership {
       backoff.failed(network.nowNs());
       returning |= ending != Ending.REFUSED && ending != Ending.UNREACHABLE;
       down |= ending == Ending.REFUSED || ending == Ending.SILENT || ending == Ending.GOODBYE;
-      // Whatever listens on rank 0's port after its goodbye belongs to another group.
+      // After rank 0 has closed gracefully, whatever listens on its port belongs to another group.
       closed |= seated && charter.embedded() && ending == Ending.GOODBYE;
       String before = status;
       status = charter.coordinatorName() + " " + reason;
@@ -334,7 +334,7 @@ public final class CoordinatorClient implements Membership {
       } else if (ending == Ending.DENIED) {
         refusal = barred(status);
       } else if (charter.terms().isSubgroup() && roster == null && founder && hostGone) {
-        // The world has formed, so rank 0 is not one that has yet to start.
+        // The world has formed, so rank 0 has already started and is now gone.
         refusal =
             new GroupLostException(
                 "the group did not form: "

@@ -13,7 +13,7 @@ import java.util.function.Consumer;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Connects a {@link Coordinator} to the connections of its workers. One thread uses it. */
+/** Accepts workers' connections and passes their messages to a {@link Coordinator}. One thread uses it. */
 public final class CoordinatorPort implements Transport.Acceptor {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorPort.class);
 
@@ -21,7 +21,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
   private final String job;
   private final Consumer<Runnable> guard;
 
-  /** {@code guard} runs each step of the coordinator, and deals with a journal that fails. */
+  /** {@code guard} runs each step of the coordinator, and handles a failure of the view store. */
   public CoordinatorPort(Coordinator coordinator, String job, Consumer<Runnable> guard) {
     this.coordinator = coordinator;
     this.job = job;
@@ -61,7 +61,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
     guard.accept(() -> coordinator.turnedAway(reason.replace("this worker", "the coordinator")));
   }
 
-  /** A stranger must not be able to cut short the wait of a group that is forming. */
+  /** Only logs: an unauthenticated peer must not be able to shorten the wait of a group that is forming. */
   @Override
   public void barred(String reason) {
     LOG.warn("Turned away {}", reason);
@@ -70,7 +70,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
   private final class Caller implements Coordinator.Client, Connection.Listener {
     private final Connection connection;
 
-    /** Whether its next message is its application. */
+    /** Whether the next message must be the worker's request to join. */
     private boolean applies;
 
     Caller(Connection connection) {
@@ -78,7 +78,7 @@ public final class CoordinatorPort implements Transport.Acceptor {
     }
 
     void apply(Control.Join join) {
-      // A worker that advertises no host is reached where its connection came from.
+      // A worker that advertises no host is reached at the source address of its connection.
       Applicant applicant = join.applicant();
       Endpoint address =
           applicant.address().or(connection.remoteAddress().getAddress().getHostAddress(), 0);
@@ -101,7 +101,8 @@ public final class CoordinatorPort implements Transport.Acceptor {
         connection.send(Unpooled.wrappedBuffer(message.encode()));
         connection.flush();
       } else {
-        // A worker that has not read a megabyte of news gets the latest when it dials again.
+        // The worker has a megabyte of unread updates. It gets the latest state when it dials
+        // again.
         connection.abort();
       }
     }

@@ -12,9 +12,7 @@ import java.util.function.Predicate;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A {@link Coordinator} that listens on a transport and runs on its thread. Any thread may ask it.
- */
+/** Runs a {@link Coordinator} on a transport's port and I/O thread. Any thread may call its methods. */
 public final class CoordinatorServer {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorServer.class);
 
@@ -26,9 +24,8 @@ public final class CoordinatorServer {
 
   /**
    * Starts serving, until the transport closes.
-   *
    * @param logs whether to log each change of members
-   * @throws UncheckedIOException if the port is taken
+   * @throws UncheckedIOException if the port is in use
    */
   public CoordinatorServer(
       Coordinator coordinator,
@@ -43,7 +40,7 @@ public final class CoordinatorServer {
     transport.every(Duration.ofNanos(Coordinator.TICK_NS), () -> run(() -> tick(logs)));
   }
 
-  /** A coordinator that cannot record a view must not announce it, so it stops for good. */
+  /** A coordinator that cannot store a view must not announce it, so any failure stops it permanently. */
   private synchronized void run(Runnable step) {
     try {
       if (!failure.isDone()) {
@@ -79,7 +76,7 @@ public final class CoordinatorServer {
     return port;
   }
 
-  /** Completes if the coordinator stops, such as for a full disk. */
+  /** Returns a future that completes if the coordinator fails, for example on a full disk. */
   public CompletableFuture<RuntimeException> failure() {
     return failure;
   }
@@ -88,12 +85,12 @@ public final class CoordinatorServer {
     return coordinator.status(job);
   }
 
-  /** How many of the world's members it is in touch with. */
+  /** Returns how many of the world's members are connected. */
   public synchronized long members() {
     return coordinator.membersInTouch();
   }
 
-  /** Whether a rank was evicted in silence, and has not been a member since. */
+  /** Whether a rank was evicted while it was silent, and has not been a member since. */
   public synchronized boolean hasEvicted(int rank) {
     return coordinator.hasEvicted(rank);
   }
@@ -103,12 +100,12 @@ public final class CoordinatorServer {
     run(coordinator::formNoMore);
   }
 
-  /** Waits until no member needs it any more, and returns whether that came in time. */
+  /** Waits until no member needs the coordinator. Returns false on a timeout. */
   public boolean outlive(Duration timeout) throws InterruptedException {
     return outlive(Coordinator::isNeeded, timeout);
   }
 
-  /** Waits while it is needed, and returns whether that ended in time. */
+  /** Waits while {@code needed} holds. Returns false on a timeout. */
   public synchronized boolean outlive(Predicate<Coordinator> needed, Duration timeout)
       throws InterruptedException {
     long deadlineNs = System.nanoTime() + timeout.toNanos();

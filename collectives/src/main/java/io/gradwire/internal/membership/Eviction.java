@@ -10,11 +10,8 @@ import java.util.function.Function;
 import java.util.stream.Collectors;
 
 /**
- * Chooses whom to evict so that no lost link is left. Trusting the first accuser would let one deaf
- * member evict everyone, so this takes the member on the most bad links, again and again.
- *
- * <p>That a member is gone needs a second witness: another member, or the coordinator's own
- * connection to it. If it goes on speaking to the coordinator, the report counts as one lost link.
+ * Chooses which members {@link Succession} evicts, so that no lost link remains in the next view. Trusting the first report would let one member that cannot receive evict everyone else. So the policy repeatedly evicts the member with the most bad links.
+ * <p>A report that a member is gone needs confirmation, from another member or from the coordinator's own connection to it. If the member keeps sending heartbeats to the coordinator, the report counts as one lost link.
  */
 final class Eviction {
   private record Edge(int low, int high) {
@@ -30,12 +27,8 @@ final class Eviction {
   private Eviction() {}
 
   /**
-   * Returns the ranks to evict. Those that the coordinator cannot hear go first, since they could
-   * not learn of the new view. Among equals it takes one that has only just entered, and so may not
-   * hold the group's state yet, then one on whose word others have been evicted, and then the
-   * higher rank.
-   *
-   * @param spared the rank that holds the coordinator, or -1
+   * Returns the ranks to evict. Members that are silent towards the coordinator go first, since they could not learn of the new view. Ties go first against a member that has just joined and may not have the group's state yet, then against one whose reports alone have evicted others, and then against the higher rank.
+   * @param spared the rank that runs the coordinator and is not evicted for lost links, or -1
    */
   static Set<Integer> choose(List<Seat> members, int view, int spared, long nowNs) {
     Set<Integer> ranks = members.stream().map(Seat::rank).collect(Collectors.toSet());
@@ -93,7 +86,7 @@ final class Eviction {
     }
   }
 
-  /** Whether one of these members says that another is gone, and time will tell. */
+  /** Whether one of these members reports another as gone, and the report is not confirmed yet. */
   static boolean awaitsEvidence(List<Seat> members, int view) {
     return members.stream()
         .anyMatch(seat -> !reporters(members, view, Control.Links::gone, seat).isEmpty());

@@ -5,13 +5,11 @@ import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import java.util.Locale;
 
-/** Words why a group did not form. */
+/** Builds the exception that explains why a group did not form. */
 public final class JoinFailure {
   private JoinFailure() {}
 
-  /**
-   * A worker that was turned away, which {@code trouble} describes, was probably the missing one.
-   */
+  /** {@code trouble} describes a worker that was rejected, which was probably the missing one. It is empty if none was. */
   public static GradwireException of(Charter charter, String cause, String trouble) {
     if (!trouble.isEmpty()) {
       return new MismatchException("the group did not form: " + cause + ", and " + trouble);

@@ -3,9 +3,9 @@ package io.gradwire.internal.membership;
 import java.util.List;
 import java.util.Optional;
 
-/** Where a coordinator keeps its newest view, so that it can be restarted. */
+/** Where a coordinator stores its newest view, so that it can be restarted. */
 public interface Journal {
-  /** Keeps nothing, for a coordinator that ends with its job. */
+  /** Stores nothing, for a coordinator that ends with its job. */
   Journal NONE =
       new Journal() {
         @Override
@@ -18,10 +18,9 @@ public interface Journal {
       };
 
   /**
-   * A group as it stands. One without members has ended.
-   *
+   * The stored state of a group. A group without members has ended.
    * @param groups in the world's entry, the running sub-groups at every depth
-   * @param partial whether more may be running, since the world's view had to be recollected
+   * @param partial whether more sub-groups may be running, because the world's view had to be recovered from its members
    */
   record Entry(Terms terms, Roster roster, List<Entry> groups, boolean partial) {
     public Entry(Terms terms, Roster roster) {

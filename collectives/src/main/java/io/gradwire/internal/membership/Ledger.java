@@ -5,15 +5,13 @@ import java.util.Map;
 import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Keeps the views of the world and of its sub-groups in one journal, whose entry holds them all.
- */
+/** Stores the views of the world and of all its sub-groups as a single entry of a {@link Journal}. */
 final class Ledger {
   private final Journal journal;
   private final Map<String, Journal.Entry> groups = new TreeMap<>();
   private Journal.@Nullable Entry world;
 
-  /** Whether a sub-group that it does not list may be running all the same. */
+  /** Whether a sub-group may be running that {@link #groups} does not list. */
   private boolean partial = true;
 
   Ledger(Journal journal) {
@@ -30,15 +28,12 @@ final class Ledger {
     return partial;
   }
 
-  /** The world is about to form, so it has seen every sub-group begin. */
+  /** Call it when the world is about to form: from then on the coordinator sees every sub-group begin. */
   void complete() {
     partial = false;
   }
 
-  /**
-   * Returns once a group's view is safe. Until the world's view has been recollected there is no
-   * entry to add to, and a restart recollects the sub-groups again.
-   */
+  /** Returns once a group's view is durable. Nothing is written until the world's view has been recovered, because there is no entry to add to; a restart then recovers the sub-groups again. */
   void write(Journal.Entry entry) {
     if (!entry.terms().isSubgroup()) {
       world = entry;

@@ -9,13 +9,12 @@ import io.gradwire.transport.internal.netty.NettyTransport;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 
-/** A separate coordinator in this process, on a transport of its own. */
+/** A separate coordinator that runs in this process, on its own transport. */
 public record ListeningCoordinator(CoordinatorServer server, Transport transport)
     implements AutoCloseable {
   /**
    * Takes the job's name, the peer timeout and the keys from {@code like}, but emulates no link.
-   *
-   * @throws UncheckedIOException if the port is taken
+   * @throws UncheckedIOException if the port is in use
    */
   public static ListeningCoordinator open(
       InetSocketAddress address, TransportSettings like, Journal journal, boolean logs) {

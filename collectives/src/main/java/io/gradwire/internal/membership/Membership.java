@@ -3,50 +3,46 @@ package io.gradwire.internal.membership;
 import io.gradwire.GradwireException;
 import java.util.function.Supplier;
 
-/**
- * One incarnation's dealings with the authority on who is in the group. Another service could stand
- * behind it. Nothing here blocks, and what is said is said again after a lost connection.
- */
+/** One incarnation's client of the service that decides who is in the group. That is the {@link Coordinator} today, but another service could take its place. No method blocks, and requests are repeated after a lost connection. */
 public interface Membership {
-  /** Makes one for each incarnation. */
+  /** Creates a {@link Membership} for each incarnation. */
   interface Authority {
-    /** Applies. A founder may start a group, and any other worker only joins a running one. */
+    /** Asks to join. The worker may form a new group if {@code founder} is true; otherwise it only joins a running one. */
     Membership apply(Applicant self, boolean founder, Listener listener);
   }
 
-  /** Hears the authority's decisions. */
+  /** Receives the service's decisions. */
   interface Listener {
-    /** The newest view and its lobby, of which one holds this worker. Views only go up. */
+    /** Receives the newest view and its waiting list, one of which includes this worker. View numbers never decrease. */
     void admitted(Roster roster, Control.Lobby lobby);
 
-    /** This incarnation is over. */
+    /** This incarnation has been removed for good. */
     void evicted(String reason);
   }
 
   /**
-   * Keeps in touch.
-   *
-   * @throws GradwireException if the worker has been refused
+   * Sends heartbeats and reconnects when due.
+   * @throws GradwireException if the worker has been rejected
    */
   void tick(Supplier<Control.Progress> progress);
 
   void report(Control.Links links);
 
-  /** Asks for a view that holds this worker. */
+  /** Asks for a view that includes this worker. */
   void enter();
 
-  /** Gives up this worker's place. If it lingers, it stays in the lobby until {@link #close}. */
+  /** Gives up this worker's rank. If {@code lingers}, it stays on the waiting list until {@link #close}. */
   void leave(boolean lingers);
 
   boolean isReachable();
 
-  /** Whether the authority has died or been silent for the peer timeout, and is not back. */
+  /** Whether the service has died or been silent for the peer timeout, and has not come back. */
   boolean isDown();
 
-  /** What there is to say about a wait: a clause that names who is missing. */
+  /** Describes what the worker is waiting for, as a clause for an error message. */
   String status();
 
-  /** Describes a worker that was turned away while the group was forming, or is empty. */
+  /** Describes a worker that was rejected while the group was forming, or is empty. */
   String trouble();
 
   void close();

@@ -5,7 +5,7 @@ import io.gradwire.internal.membership.Seat.Role;
 import java.util.Comparator;
 import java.util.Objects;
 
-/** Rebuilds a group's view from its members, for a coordinator that has lost its journal. */
+/** Rebuilds a group's view from its members, for a coordinator that has lost its view store. */
 final class Recollection {
   private final Register register;
   private final Succession succession;
@@ -15,16 +15,13 @@ final class Recollection {
     this.succession = succession;
   }
 
-  /** Seats a worker that says it is in a view, and asks it for that view. */
+  /** Registers a worker that claims to be in a view, and asks it for that view. */
   void summon(Coordinator.Client client, Control.Join join) {
     register.connect(register.seat(join.applicant(), Role.WITNESS), client, join);
     register.terms = join.terms();
   }
 
-  /**
-   * Takes up the newest view that any witness has, once all its members have come. A majority would
-   * not do: one of the rest may hold a newer view, and then two sides would go on.
-   */
+  /** Adopts the newest view that any worker has reported, once all members of that view have reported. A majority is not enough: one of the rest may have a newer view, and then two groups would continue. */
   void hear(Seat witness, Roster recalled) {
     witness.recalled = recalled;
     Roster newest =

@@ -13,9 +13,9 @@ import java.util.Map;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** What the coordinator knows of one group: its terms, its view, and who sits where. */
+/** The coordinator's state for one group: its config, its view, and a record of each worker. The parts of a {@link Chapter} share it. */
 final class Register {
-  /** A living member dials again sooner than this. */
+  /** A live member reconnects within this time. */
   static final long RETURN_NS = 1_500_000_000;
 
   static final long NEVER = Long.MAX_VALUE;
@@ -25,22 +25,19 @@ final class Register {
 
   @Nullable Terms terms;
 
-  /** The running group's view. */
+  /** The running group's view, or null if no group is running. */
   @Nullable Roster roster;
 
-  /**
-   * Whether it would know of a running group. Otherwise it believes a worker that says there is
-   * one.
-   */
+  /** Whether the coordinator would know of a running group. If not, it believes a worker that claims to be in one. */
   boolean knowsPast;
 
-  /** Describes a worker that was turned away while the group was forming. */
+  /** Describes a worker that was rejected while the group was forming. */
   String trouble = "";
 
-  /** Whether the workers have yet to hear of a change that needs no new view. */
+  /** Whether there is a change that needs no new view, and has not been sent to the workers yet. */
   boolean hasNews;
 
-  /** As the members last said. It outlasts its group, so that a launcher can judge the job. */
+  /** The leader as the members last reported it. It is kept after the group ends, so that a launcher can tell whether the job succeeded. */
   Control.Leader leader = Control.Leader.NONE;
 
   /** By rank, what each member last said of itself. */
@@ -48,7 +45,7 @@ final class Register {
 
   long nowNs;
 
-  /** Since when a member is known to be dead while none can be told. */
+  /** Since when a member is known to be dead while no other member is connected. */
   long stalledSinceNs = NEVER;
 
   Seat seat(Applicant applicant, Role role) {
@@ -65,7 +62,7 @@ final class Register {
     return connected.get(client);
   }
 
-  /** A copy, so that seats may be removed on the way through it. */
+  /** Returns a copy, so that records may be removed while iterating over it. */
   List<Seat> seats() {
     return List.copyOf(seats.values());
   }
@@ -85,7 +82,8 @@ final class Register {
   void connect(Seat seat, Client client, Control.Join join) {
     if (seat.client != null) {
       connected.remove(seat.client);
-      // Dials can overtake each other, so this may be the newer one.
+      // Dials can overtake each other, so the dropped connection may be the newer one. Aborting it
+      // makes the worker dial again.
       seat.client.drop();
     }
     seat.client = client;
@@ -101,7 +99,7 @@ final class Register {
     }
   }
 
-  /** A client's connection has ended. That frees any place but a member's. */
+  /** Handles the end of a worker's connection. That frees its rank unless it is in the view. */
   void hungUp(Client client) {
     Seat seat = connected.remove(client);
     if (seat == null) {
@@ -128,7 +126,7 @@ final class Register {
     return roster != null && roster.holds(seat.applicant.incarnation());
   }
 
-  /** A rank is held until a view without its holder has been issued. */
+  /** Returns the worker that holds a rank. A member holds it until a view without that member has been issued. */
   @Nullable Seat holderOf(int rank) {
     return seats.values().stream()
         .filter(seat -> seat.rank() == rank && (seat.role != Role.LEAVER || isInView(seat)))
@@ -159,7 +157,7 @@ final class Register {
     return new Control.Lobby(visitors, absent, barred);
   }
 
-  /** Tells the workers what has changed without a new view. */
+  /** Sends the workers what has changed without a new view. */
   void spreadNews() {
     if (hasNews) {
       hasNews = false;
@@ -175,7 +173,7 @@ final class Register {
     return seats(Role.MEMBER).stream().anyMatch(member -> !member.isAbsentFor(RETURN_NS, nowNs));
   }
 
-  /** Whether a rank is in the group or on its way in, and has been heard of within its timeout. */
+  /** Whether a rank is a member or joining, and has not been disconnected for longer than its timeout. */
   boolean isPresent(int rank) {
     Seat holder = holderOf(rank);
     return holder != null

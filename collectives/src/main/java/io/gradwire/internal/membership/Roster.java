@@ -8,13 +8,13 @@ import java.util.List;
 import java.util.function.BiConsumer;
 import java.util.function.Supplier;
 
-/** A view, with the address of each member. Members are in the order of their admission. */
+/** A view as the coordinator issues it: its number, and the identity and address of each member. Members are in the order of their admission. */
 public record Roster(int view, List<Applicant> members) {
   public Roster {
     members = List.copyOf(members);
   }
 
-  /** The member of longest standing, which receives those who join. */
+  /** Returns the longest-standing member, which is the leader and the donor for joiners. */
   public Applicant host() {
     return members.get(0);
   }

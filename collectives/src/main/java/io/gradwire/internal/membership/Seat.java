@@ -2,13 +2,13 @@ package io.gradwire.internal.membership;
 
 import org.jspecify.annotations.Nullable;
 
-/** What the coordinator knows of one incarnation. */
+/** The coordinator's record of one incarnation of a worker. */
 final class Seat {
-  /** Its part in the group. */
+  /** The worker's state in the group. */
   enum Role {
     /** Waits for the group to form. */
     APPLICANT,
-    /** Says that it is in a group of which the coordinator has no record. */
+    /** Claims to be in a group of which the coordinator has no record. */
     WITNESS,
     /** Is catching up with a running group. */
     GUEST,
@@ -17,7 +17,7 @@ final class Seat {
     MEMBER,
     /** Has left, and is handing over its residuals. */
     LEAVER,
-    /** Has left or been replaced, but is in the view until there is a new one. */
+    /** Has left or been replaced, but stays in the view until a new one is issued. */
     RETIRED
   }
 
@@ -25,27 +25,27 @@ final class Seat {
   Role role;
   Coordinator.@Nullable Client client;
 
-  /** When it was last heard from, or hung up. */
+  /** When the worker last sent a message or disconnected. */
   long heardNs;
 
-  /** Its peer timeout, which is 0 until it has said. */
+  /** The worker's peer timeout, or 0 until it has connected. */
   long timeoutNs;
 
   Control.Progress progress = Control.Progress.NONE;
   Control.@Nullable Links links;
 
-  /** Since when its report has listed the members that it now lists as gone. */
+  /** When the list of gone members in the worker's link report last changed. */
   long goneReportedNs;
 
-  /** How many members have been evicted on its word alone, though they could be heard. */
+  /** How many members that were not silent have been evicted on this worker's report alone. */
   int accusations;
 
   @Nullable Roster recalled;
 
-  /** Whether its key has been removed. */
+  /** Whether the worker's key has been revoked. */
   boolean barred;
 
-  /** The first view that held it, as far as this coordinator knows. */
+  /** The first view that included the worker, as far as this coordinator knows. */
   int firstView;
 
   Seat(Applicant applicant, Role role, long nowNs) {
@@ -65,10 +65,7 @@ final class Seat {
     links = news;
   }
 
-  /**
-   * Whether it is cut off from the coordinator, as far as can be told. Workers speak four times a
-   * timeout.
-   */
+  /** Whether the worker seems to be cut off from the coordinator. Workers send at least four heartbeats in a timeout. */
   boolean isQuiet(long nowNs) {
     return client == null || nowNs - heardNs > timeoutNs / 2;
   }
@@ -83,7 +80,7 @@ final class Seat {
     }
   }
 
-  /** Gives its connection a last answer. */
+  /** Sends a final reply, and closes the worker's connection. */
   void dismiss(Control.Verdict verdict, String reason) {
     if (client != null) {
       client.dismiss(verdict, reason);

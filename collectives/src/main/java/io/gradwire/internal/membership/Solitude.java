@@ -3,7 +3,7 @@ package io.gradwire.internal.membership;
 import java.util.List;
 import java.util.function.Supplier;
 
-/** The membership of a world of one, which needs no coordinator. */
+/** The membership of a group of one, which needs no coordinator. */
 public final class Solitude implements Membership {
   private final Applicant self;
   private final Listener listener;

@@ -24,10 +24,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
-/**
- * An onlooker's one question to a coordinator, embedded or separate. It needs no job name, but the
- * job's secret or a worker's key.
- */
+/** Fetches the status of an embedded or separate coordinator, for tools outside the job. It needs the job's secret or a worker's key, but not the job's name. */
 public final class StatusQuery implements Connection.Listener {
   private static final String CHECK_THE_ADDRESS =
       "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
@@ -39,14 +36,13 @@ public final class StatusQuery implements Connection.Listener {
   private StatusQuery() {}
 
   /**
-   * Asks how things stand.
-   *
-   * @throws UncheckedIOException if no coordinator has answered by the timeout
+   * Connects, and waits for the status.
+   * @throws UncheckedIOException if no coordinator has replied by the timeout
    */
   public static Control.Status ask(Endpoint coordinator, Trust trust, Duration timeout)
       throws InterruptedException {
     StatusQuery query = new StatusQuery();
-    // The transport's own deadlines are longer, so that every silence is worded alike.
+    // The transport's own deadlines are longer, so that every timeout gets the same message.
     TransportSettings onlooker =
         new TransportSettings("", timeout.multipliedBy(2), 1, null).withTrust(trust);
     try (Transport transport = new NettyTransport(onlooker, Medium.tcp())) {
@@ -80,7 +76,7 @@ public final class StatusQuery implements Connection.Listener {
   public void received(Parcel parcel) {
     try (parcel) {
       if (!(Control.decode(parcel.bytes()) instanceof Control.Status status)) {
-        throw new MalformedException("sent something else than a status");
+        throw new MalformedException("sent something other than a status");
       }
       answer.complete(status);
     } catch (MalformedException e) {
@@ -91,6 +87,6 @@ public final class StatusQuery implements Connection.Listener {
   @Override
   public void closed(Ending ending, String reason) {
     answer.completeExceptionally(
-        new IOException(opened ? "hung up without one, as a worker's own port does" : reason));
+        new IOException(opened ? "closed the connection without sending one, as a worker's own port does" : reason));
   }
 }

@@ -15,17 +15,13 @@ import java.util.Set;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The coordinator's sub-groups, by path. Each is a {@link Chapter} like the world's, which is made
- * for its first applicant and forgotten with its last member.
- */
+/** The coordinator's sub-groups, by path. Each has a {@link Chapter} like the world's, which is created when its first worker asks to join and removed with its last member. */
 final class Subgroups {
   static final int MAX_GROUPS = 1024;
 
   /**
-   * Two lists that were given one name while its group formed.
-   *
-   * @param untold the parent's ranks on either list that had not applied by then
+   * Two different rank lists that were given the same name while the group formed.
+   * @param untold the parent's ranks on either list that had not asked to join by then
    */
   private record Dispute(List<Terms> sides, String reason, Set<Integer> untold, long untilNs) {}
 
@@ -58,7 +54,7 @@ final class Subgroups {
     return group;
   }
 
-  /** Writes the view of any group, the world included. */
+  /** Stores the view of any group, including the world. */
   void write(Journal.Entry entry) {
     ledger.write(entry);
     String path = entry.terms().group();
@@ -75,19 +71,18 @@ final class Subgroups {
     return parent != null && parent.isRunning() ? parent : null;
   }
 
-  /** Whether a group's rank is in its parent. */
+  /** Whether the worker with a sub-group's rank is present in the parent. */
   private boolean isExpected(String path, int rank) {
     Terms terms = requireNonNull(requireNonNull(groups.get(path)).register.terms);
     Chapter parent = runningParentOf(terms);
-    // Witnesses of different lists may have left seats beyond the last one's.
+    // During view recovery, workers with different rank lists may have left records whose ranks are
+    // beyond the last list.
     return parent != null
         && rank < terms.size()
         && parent.register.isPresent(terms.ranks().get(rank));
   }
 
-  /**
-   * Returns the group that the worker has applied to, or null if it was turned away before that.
-   */
+  /** Handles a request to join. Returns the group that took the request, or null if it was rejected before that. */
   @Nullable Chapter applied(Client client, Control.Join join) {
     String path = join.terms().group();
     sweep(path);
@@ -111,16 +106,17 @@ final class Subgroups {
     return group;
   }
 
-  /** What speaks against a new applicant, beyond what would in the world. */
+  /** Returns the rejection of a new worker under the rules that only sub-groups have, or null. */
   private Control.@Nullable Answer objection(Chapter group, Control.Join join) {
     Terms terms = join.terms();
     if (runningParentOf(terms) == null) {
-      // Without the parent's view it cannot tell whose absence leaves room for a second group.
+      // Without the parent's view the coordinator cannot tell which ranks are really absent, and
+      // might form a second group beside a running one.
       return ledger.isPartial()
           ? new Control.Answer(
               Verdict.BUSY,
               "has lost its record of the parent, and waits to hear from every member")
-          : new Control.Answer(Verdict.ENDED, "serves its parent no more");
+          : new Control.Answer(Verdict.ENDED, "no longer serves the parent group");
     }
     Seat holder =
         requireNonNull(runningParentOf(terms))
@@ -155,7 +151,8 @@ final class Subgroups {
     if (!closedIt && !orphans.contains(path) && join.terms().equals(group.register.terms)) {
       return null;
     }
-    // The worker wants a new group. Members that have only lost the coordinator keep the old one.
+    // The worker wants a new group. Members that have only lost their connection to the coordinator
+    // keep the old one.
     if (!group.register.isNeeded()
         && (closedIt
             || group.register.seats(Role.MEMBER).stream()
@@ -170,7 +167,7 @@ final class Subgroups {
         : new Control.Answer(Verdict.REFUSED, group.admission.difference(join));
   }
 
-  /** Those who are there are refused now, and this lets the rest fail as soon as they come. */
+  /** The workers that are connected are rejected now. This record lets the rest fail as soon as they connect. */
   private void noteDispute(Chapter group, Control.Join join) {
     Terms usual = requireNonNull(group.register.terms);
     Set<Integer> untold = new HashSet<>(usual.ranks());
@@ -206,7 +203,7 @@ final class Subgroups {
         .removeIf(dispute -> dispute.untold.isEmpty() || dispute.untilNs <= world.register.nowNs);
   }
 
-  /** Where any loss is an error, a rank that has left the parent will never come. */
+  /** Fails a forming group that is not elastic if one of its ranks has left the parent, and so will never join. */
   private void giveUpIfHopeless(String path, Chapter group) {
     Terms terms = group.register.terms;
     if (group.isRunning() || terms == null || terms.isElastic()) {
@@ -228,7 +225,7 @@ final class Subgroups {
     }
   }
 
-  /** Forgets a group that has nobody left, or has outlived its parent and lost its members. */
+  /** Removes a group that has no workers left, or whose parent has ended and whose members have all disconnected. */
   private void sweep(String path) {
     Chapter group = groups.get(path);
     if (group == null || group.register.hasConnections()) {

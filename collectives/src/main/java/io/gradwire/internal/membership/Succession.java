@@ -12,24 +12,24 @@ import java.util.Map;
 import java.util.Set;
 import java.util.function.Consumer;
 
-/** Orders one group's views, from the first to the end. */
+/** Issues one group's views in order, from the first until the group ends. Part of a {@link Chapter}. */
 final class Succession {
-  /** How long reports are collected, so that one view settles what one fault has caused. */
+  /** How long link reports are collected, so that one fault causes only one view change. */
   private static final long COLLECTION_NS = 50_000_000;
 
   private final Register register;
   private final Consumer<Journal.Entry> journal;
 
-  /** The rank that holds the coordinator, or -1. */
+  /** The rank that runs the coordinator, or -1. */
   private final int spared;
 
-  /** The ranks that were evicted in silence, and have not been members since. */
+  /** The ranks that were evicted while silent, and have not been members since. */
   private final Set<Integer> silenced = new HashSet<>();
 
-  /** The last incarnation of each rank that a view of the running group has held. */
+  /** For each rank, the last incarnation that was in a view of the running group. */
   private final Map<Integer, Long> latest = new HashMap<>();
 
-  /** The ranks that the newest group has lost, or taken in while it ran. */
+  /** The ranks that the newest group has lost, or that joined it while it ran. */
   private final Set<Integer> interrupted = new HashSet<>();
 
   private long changeAtNs = Register.NEVER;
@@ -40,7 +40,7 @@ final class Succession {
     this.spared = spared;
   }
 
-  /** Goes on from a view that was issued before this coordinator started. */
+  /** Continues from a view that was issued before this coordinator started. */
   void resume(Journal.Entry entry) {
     register.knowsPast = true;
     if (!entry.roster().members().isEmpty()) {
@@ -63,7 +63,7 @@ final class Succession {
     }
   }
 
-  /** Has a view issued once the reports on the same fault have come. */
+  /** Schedules a view change for when the other reports of the same fault will have arrived. */
   void changeSoon() {
     changeAtNs = Math.min(changeAtNs, register.nowNs + COLLECTION_NS);
   }
@@ -102,9 +102,7 @@ final class Succession {
     }
   }
 
-  /**
-   * The journal comes first: a view that a restart forgot could be issued again with other members.
-   */
+  /** Stores the view before announcing it. Otherwise a restarted coordinator could issue the same number with other members. */
   void issue(int view, List<Seat> members) {
     Roster next = new Roster(view, members.stream().map(seat -> seat.applicant).toList());
     note(next);
@@ -134,7 +132,6 @@ final class Succession {
     announce(next);
   }
 
-  /** Writes a view to the journal. */
   Journal.Entry note(Roster view) {
     Journal.Entry entry = new Journal.Entry(requireNonNull(register.terms), view);
     journal.accept(entry);

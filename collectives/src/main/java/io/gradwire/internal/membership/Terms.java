@@ -8,15 +8,14 @@ import java.util.List;
 import java.util.Locale;
 
 /**
- * What all workers of a group must have been started with.
- *
- * @param group the names from the world down to a sub-group, or empty for the world
+ * The settings on which all workers of a group must agree.
+ * @param group the names from the world down to a sub-group, joined by slashes; empty for the world
  * @param ranks for each rank of a sub-group, the worker's rank in the parent
  */
 public record Terms(int size, int minMembers, String group, List<Integer> ranks) {
   static final char SEPARATOR = '/';
 
-  /** How many sub-groups may lie one inside the other. */
+  /** How deeply sub-groups may be nested. */
   private static final int MAX_DEPTH = 8;
 
   private static final String NAME = "[\\w.-]{1,64}";
@@ -25,14 +24,13 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
     ranks = List.copyOf(ranks);
   }
 
-  /** The world's. */
+  /** Creates the world's config. */
   public Terms(int size, int minMembers) {
     this(size, minMembers, "", List.of());
   }
 
   /**
-   * Those of a sub-group of this one, which may lose as many members as this one may.
-   *
+   * Returns the config of a sub-group, which may lose as many members as this group may.
    * @throws IllegalArgumentException if the name or the list is malformed
    */
   public Terms subgroup(String name, List<Integer> listed) {
@@ -49,7 +47,7 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "group \"%s\" lies more than %d deep; open it on a group nearer the world",
+              "group \"%s\" is nested more than %d deep; open it on a group nearer the world",
               path,
               MAX_DEPTH));
     }
@@ -79,7 +77,7 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
             == listed.size();
   }
 
-  /** Whether the group outlives a loss. */
+  /** Whether the group continues after losing a member. */
   public boolean isElastic() {
     return minMembers < size;
   }
@@ -88,24 +86,23 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
     return !group.isEmpty();
   }
 
-  /** The path of a sub-group's parent. */
   String parent() {
     return group.substring(0, Math.max(0, group.lastIndexOf(SEPARATOR)));
   }
 
-  /** Starts what is said about the group, and is empty for the world. */
+  /** Returns the prefix that names this group in messages. Empty for the world. */
   public String heading() {
     return isSubgroup()
         ? String.format(Locale.ROOT, "group \"%s\" of ranks %s: ", group, ranks)
         : "";
   }
 
-  /** What the coordinator says to one who comes after the group's end. */
+  /** Returns the coordinator's reason for rejecting a worker that comes after the group has ended. */
   String ended() {
     return isSubgroup() ? "has seen every member leave this group" : "serves a job that has ended";
   }
 
-  /** Words how a worker's terms differ from those of {@code whom}. */
+  /** Describes how this config, which is the given worker's, differs from that of {@code whom}. */
   String difference(Applicant applicant, Terms usual, String whom) {
     boolean sized = size != usual.size;
     return String.format(
@@ -118,7 +115,7 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
         sized ? usual.size : usual.minMembers);
   }
 
-  /** Words how two workers' lists for one sub-group differ, by their ranks in its parent. */
+  /** Describes how two workers' rank lists for one sub-group differ. It names the workers by their ranks in the parent. */
   String otherList(Applicant applicant, Terms usual, Applicant other) {
     return String.format(
         Locale.ROOT,
@@ -130,7 +127,7 @@ public record Terms(int size, int minMembers, String group, List<Integer> ranks)
         usual.ranks);
   }
 
-  /** Writes the world's. */
+  /** Writes the world's config. See {@link #writeSubgroup} for a sub-group's. */
   void write(ByteBuf out) {
     out.writeIntLE(size).writeIntLE(minMembers);
   }

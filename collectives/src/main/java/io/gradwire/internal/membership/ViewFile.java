@@ -15,7 +15,7 @@ import java.util.Optional;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
-/** A journal in a checkpoint container. What a plain world does not have is left out. */
+/** A {@link Journal} in a checkpoint file. Sites, keys and sub-groups are written only if there are any. */
 public record ViewFile(Path file, String job) implements Journal {
   private static final String KIND = "view";
   private static final String SITES = "sites";
@@ -52,7 +52,7 @@ public record ViewFile(Path file, String job) implements Journal {
     }
   }
 
-  /** By incarnation. */
+  /** Reads the members' keys, by incarnation. */
   private static Map<Long, String> keys(Checkpoint in) {
     Map<Long, String> keys = new HashMap<>();
     if (in.has(KEYS)) {

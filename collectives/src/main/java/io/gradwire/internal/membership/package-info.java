@@ -1,7 +1,4 @@
-/**
- * Who is in the group: the coordinator that admits workers and orders the views, and a worker's
- * side of talking to it. The coordinator is never on the data path.
- */
+/** Group membership: the coordinator, which admits workers and issues views, and the worker's client of it. No tensor passes through the coordinator. This package uses the transport, {@code settings}, {@code wire} and the checkpoint container, and knows nothing of rounds' data. */
 @NullMarked
 package io.gradwire.internal.membership;
 

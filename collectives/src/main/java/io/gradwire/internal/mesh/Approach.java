@@ -6,10 +6,8 @@ import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.trust.Party;
 
 /**
- * Says when one end of a link dials, which way, and when it gives up.
- *
- * <p>The higher rank dials first. If that brings nothing the lower rank dials too, and then tries
- * the relays. Both keep trying a direct path now and then while they use a relay.
+ * Decides for one end of a {@link Tether} when to dial, whether directly or through a relay, and when to give up.
+ * <p>The higher rank dials first. If no connection results, the lower rank dials too, and then tries the relays. While they use a relay, both retry a direct connection now and then.
  */
 final class Approach {
   private static final long MS = 1_000_000;
@@ -18,17 +16,15 @@ final class Approach {
   private static final long FIRST_RETRY_NS = 2000 * MS;
   private static final long LONGEST_RETRY_NS = 60_000 * MS;
 
-  /**
-   * A worker whose connections all broke at once gets this long to be back, and some round trips.
-   */
+  /** How long a worker whose connections all broke at once gets to reconnect, plus a few round trips. */
   private static final long GRACE_NS = 200 * MS;
 
   private static final int ROUND_TRIPS_TO_RETURN = 6;
 
-  /** The same for one that cannot be dialled, and so gives no sign of its death. */
+  /** The grace period for a worker that cannot be dialled, so that no refused dial can show its death. */
   private static final long WALLED_GRACE_NS = 3000 * MS;
 
-  /** A peer may hear of us late, and then needs two peer timeouts for a dial, and this. */
+  /** The time allowed for the first connection, on top of two peer timeouts: the peer may learn of us late, and then has to dial. */
   private static final long FIRST_CONNECTION_NS = 5000 * MS;
 
   /** How long a peer that has refused the first dial gets to connect from its side. */
@@ -75,7 +71,7 @@ final class Approach {
     return everLinked;
   }
 
-  /** Call it while the link is sound. */
+  /** Call it periodically while the link is healthy. */
   void rest() {
     long nowNs = network.nowNs();
     wantedSinceNs = nowNs;
@@ -85,7 +81,7 @@ final class Approach {
     }
   }
 
-  /** Call it while a new connection is wanted. */
+  /** Call it periodically while a new connection is needed. */
   void seek(boolean suspect) {
     long nowNs = network.nowNs();
     long waitedNs = nowNs - wantedSinceNs;
@@ -99,7 +95,7 @@ final class Approach {
     }
   }
 
-  /** Whether a link that is down is to be given up. See {@link Tether#tick}. */
+  /** Whether to give up a link that is down. See {@link Tether#tick} for the parameters. */
   boolean isHopeless(boolean absent, boolean unwitnessed, long roundTripNs) {
     long nowNs = network.nowNs();
     boolean walled = everLinked && (onRelay || (higher && !direct.isProven()));
@@ -111,10 +107,7 @@ final class Approach {
     return nowNs >= giveUpAtNs || nowNs - suspectSinceNs >= graceNs;
   }
 
-  /**
-   * This end has taken a connection. The higher rank's dial goes on, since the other end will take
-   * it if it arrives, and so does any direct one beside a relayed link.
-   */
+  /** Called when this end has adopted a connection. The higher rank's direct dial continues, because the other end will adopt it if it arrives. So does any direct dial while the link is relayed. */
   void adopted(Line line, boolean throughRelay) {
     direct.linked(line);
     relayed.linked(line);
@@ -147,7 +140,7 @@ final class Approach {
     }
   }
 
-  /** Why there has never been a connection, as a phrase that follows the peer's name. */
+  /** Returns why there has never been a connection, as a phrase that follows the peer's name. */
   String failure() {
     String first = direct.failure().isEmpty() ? "did not connect in time" : direct.failure();
     return relayed.failure().isEmpty() ? first : first + ", and " + relayed.failure();

@@ -6,10 +6,7 @@ import java.util.ArrayDeque;
 import java.util.Queue;
 import java.util.function.Consumer;
 
-/**
- * The messages that a peer has not acknowledged, kept so that a new connection can repeat them.
- * Messages are numbered by counting, so a number costs no bytes.
- */
+/** The messages of a {@link Tether} that the peer has not acknowledged, kept so that a new connection can resend them. Both ends count messages, so no sequence number is sent. */
 final class Backlog {
   private static final int LOW_BITS = 0xffff;
 
@@ -20,12 +17,12 @@ final class Backlog {
     kept.add(message);
   }
 
-  /** Takes the low 16 bits of the peer's count, which it sends long before they could wrap. */
+  /** Acknowledges from the low 16 bits of the peer's count, which the peer sends long before they could wrap. */
   void acknowledgeLowBits(int bits) {
     acknowledge(acknowledged + ((bits - acknowledged) & LOW_BITS));
   }
 
-  /** The peer has had this many messages in all. */
+  /** Releases messages, given how many the peer has received in total. */
   void acknowledge(long count) {
     if (count < acknowledged || count > acknowledged + kept.size()) {
       throw new MalformedException("acknowledged messages that were never sent");

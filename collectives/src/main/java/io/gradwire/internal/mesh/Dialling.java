@@ -5,7 +5,7 @@ import io.gradwire.transport.internal.Ending;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** A tether's attempts, one at a time, to reach its peer in one way. */
+/** A link's attempts to dial its peer by one route, direct or relayed. It makes one attempt at a time, with backoff. {@link Approach} has one for each route. */
 final class Dialling {
   private final Tether owner;
   private final Consumer<Line> dial;
@@ -21,7 +21,7 @@ final class Dialling {
     this.dial = dial;
   }
 
-  /** Returns whether it has begun an attempt. */
+  /** Returns whether it has started an attempt. */
   boolean dialIfDue(long nowNs) {
     if (attempt != null || !backoff.isDue(nowNs)) {
       return false;
@@ -37,17 +37,17 @@ final class Dialling {
     return line == attempt;
   }
 
-  /** Whether the peer's machine has answered the last attempt, and the peer has not. */
+  /** Whether the last attempt reached the peer's machine but not the peer. */
   boolean isRebuffed() {
     return rebuffed;
   }
 
-  /** Whether one of its attempts has ever become the link. */
+  /** Whether one of these attempts has ever become the link's connection. */
   boolean isProven() {
     return proven;
   }
 
-  /** Why the last attempt failed, or nothing. */
+  /** Returns why the last attempt failed, or an empty string. */
   String failure() {
     return failure;
   }
@@ -56,7 +56,7 @@ final class Dialling {
     rebuffed = false;
   }
 
-  /** The link has a new connection, by this way or another. */
+  /** Called when the link has a new connection, by this route or the other. */
   void linked(Line line) {
     rebuffed = false;
     backoff.reset();

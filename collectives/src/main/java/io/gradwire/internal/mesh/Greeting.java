@@ -4,10 +4,11 @@ import io.gradwire.internal.wire.Fields;
 import java.util.Optional;
 
 /**
- * What a worker dials a peer with. Only one that has seen a view or a lobby knows an incarnation.
+ * The first message on a connection between two workers. It names both incarnations, which only a
+ * worker that has received a view or a waiting list can know.
  *
  * <pre>
- * | 48 from the higher rank, 49 to offer | own incarnation u64 | the other's incarnation u64 |
+ * | 48 from the higher rank, 49 from the lower | own incarnation u64 | the peer's incarnation u64 |
  * </pre>
  */
 public record Greeting(boolean offer, long from, long to) {

@@ -5,7 +5,7 @@ import io.gradwire.transport.internal.Ending;
 import io.gradwire.transport.internal.Parcel;
 import org.jspecify.annotations.Nullable;
 
-/** One connection of a {@link Tether}, or the attempt at one. Without an owner it is ignored. */
+/** One connection or connection attempt of a {@link Tether}. Its events are ignored while it has no owner. */
 final class Line implements Connection.Listener {
   @Nullable Tether owner;
   @Nullable Connection connection;
@@ -15,7 +15,7 @@ final class Line implements Connection.Listener {
     return dropped;
   }
 
-  /** Ends it at once. The other side sees a broken path, not a goodbye. */
+  /** Aborts the connection. The peer sees a broken path, not a graceful close. */
   void drop() {
     owner = null;
     dropped = true;

@@ -10,10 +10,7 @@ import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.Map;
 
-/**
- * One incarnation's tethers. A peer may hear of us, and dial, before we have heard of it; its
- * connection then waits here for the peer timeout.
- */
+/** The links from one incarnation to its peers. It passes each incoming connection to its link. A peer may learn of us and dial before we have learned of it; its connection then waits here for up to the peer timeout. */
 public final class Mesh {
   private record Early(Line line, long untilNs) {}
 
@@ -44,7 +41,7 @@ public final class Mesh {
     requireNonNull(tethers.remove(peer.incarnation())).lose("is out of the group");
   }
 
-  /** Takes a connection that somebody has dialled. */
+  /** Handles an incoming connection. */
   public Connection.Listener accepted(Connection connection, byte[] words) {
     Line line = new Line();
     line.connection = connection;

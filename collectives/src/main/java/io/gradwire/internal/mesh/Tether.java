@@ -16,12 +16,14 @@ import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The link between two incarnations, which outlasts its connections.
+ * A link between two incarnations that delivers each message once and in order, across any number
+ * of broken connections.
  *
- * <p>The lower rank decides which connection is the link: any that the higher rank dials, or one of
- * its own offers once the other has said that it is ready. It then says how many messages it has
- * had, the other answers likewise, and both repeat the rest. Every message holds the low bits of
- * that count in its third and fourth byte, so steady traffic needs no acknowledgements of its own.
+ * <p>The lower rank decides which connection the link uses: any that the higher rank dials, or one
+ * that it dialled itself (a reverse dial) once the higher rank has sent READY on it. It then sends
+ * RESUME with the number of messages that it has received, the other end replies likewise, and both
+ * resend the rest. Every message carries the low 16 bits of that count in its third and fourth
+ * bytes, so steady traffic needs no separate acknowledgements.
  *
  * <pre>
  * | kind | 0 | count u16 | u64 |      32 ACK    34 PING, time    35 PONG, time    36 REDIAL, 1 or 0    37 READY
@@ -29,7 +31,7 @@ import org.jspecify.annotations.Nullable;
  * </pre>
  */
 public final class Tether {
-  /** Kinds from here on are the link's own, and are neither counted nor repeated. */
+  /** Kinds from this one up are the link's control messages, which are neither counted nor resent. */
   public static final int ACK = 32;
 
   private static final int RESUME = 33;
@@ -42,15 +44,15 @@ public final class Tether {
   private static final int ACK_AFTER_MESSAGES = 64;
   private static final int ACK_AFTER_BYTES = 1 << 20;
 
-  /** A direct one and a relayed one, and their predecessors whose end is on its way. */
+  /** Allows a direct and a relayed connection, plus their predecessors whose close has not arrived yet. */
   private static final int MAX_OFFERS = 4;
 
-  /** Takes what comes from the peer. */
+  /** Receives the link's messages and state changes. */
   public interface Receiver {
-    /** Takes over a message. */
+    /** Takes ownership of a message. */
     void received(Parcel parcel);
 
-    /** The link has come up, become shaky or been lost. */
+    /** The link has come up, become unstable or been lost. */
     void changed();
   }
 
@@ -61,16 +63,16 @@ public final class Tether {
   private final Approach approach;
   private final Backlog backlog = new Backlog();
 
-  /** What the lower rank has dialled, and has yet to decide on. */
+  /** The connections that the lower rank has dialled, and has not yet decided on. */
   private final Queue<Line> offers = new ArrayDeque<>();
 
   /** The connection in use. */
   private @Nullable Line line;
 
-  /** The line's connection, once both sides have resumed. */
+  /** The current connection once both ends have resumed, and otherwise null. */
   private @Nullable Connection open;
 
-  /** Counts the lower rank's decisions, since news of them can overtake each other. */
+  /** Numbers the lower rank's choices of a connection, because their RESUME messages can overtake each other. */
   private long serial;
 
   private boolean silent;
@@ -83,7 +85,7 @@ public final class Tether {
   private int bytesSinceAck;
   private long roundTripNs;
 
-  @SuppressWarnings("NullAway") // The approach only uses this link later.
+  @SuppressWarnings("NullAway") // The dial policy does not use this link during construction.
   Tether(Applicant self, Applicant peer, Network network, long timeoutNs, Receiver receiver) {
     this.peer = peer;
     this.network = network;
@@ -99,36 +101,33 @@ public final class Tether {
     return open != null && !silent;
   }
 
-  /** Whether it has never been up. */
   public boolean isNew() {
     return !approach.everLinked();
   }
 
-  /**
-   * Why the link is lost for good, as a phrase that follows the peer's name; null while it is not.
-   */
+  /** Returns why the link is permanently lost, as a phrase that follows the peer's name, or null if it is not lost. */
   public @Nullable String loss() {
     return loss;
   }
 
-  /** Why it is not up. */
+  /** Returns why the link is not up. */
   public String cause() {
     return loss != null
         ? loss
         : open != null ? "has gone silent" : isNew() ? approach.failure() : cause;
   }
 
-  /** The relay that it goes through, or nothing; null while it is not up. */
+  /** Returns the relay that the link uses: empty if it is direct, and null if it is not up. */
   public @Nullable String relay() {
     return isUp() ? requireNonNull(open).relay() : null;
   }
 
-  /** Whether the peer itself ended it. */
+  /** Whether the peer closed the link gracefully. */
   public boolean hasSaidGoodbye() {
     return goodbye;
   }
 
-  /** The latest round trip, or 0. */
+  /** Returns the latest round-trip time, or 0. */
   public long roundTripNs() {
     return roundTripNs;
   }
@@ -138,7 +137,7 @@ public final class Tether {
     return open != null && open.isWritable();
   }
 
-  /** Takes over a message that has room for the count. It may wait for {@link #flush}. */
+  /** Takes ownership of a message, whose header must leave space for the count. It may be buffered until {@link #flush}. */
   public void send(ByteBuf message) {
     if (loss != null) {
       message.release();
@@ -177,11 +176,9 @@ public final class Tether {
   }
 
   /**
-   * Dials or gives up, if it is time to.
-   *
-   * @param absent whether the coordinator has lost the peer too. Together with a refused dial that
-   *     means death; a refusal alone may come from a firewall or a restarting proxy.
-   * @param unwitnessed whether there is no coordinator to say so
+   * Dials or gives up when due.
+   * @param absent whether the coordinator has lost the peer too. Together with a refused dial this means that the peer is dead; a refusal alone may come from a firewall or a restarting proxy.
+   * @param unwitnessed whether the coordinator is down, and so cannot confirm that
    */
   public void tick(boolean absent, boolean unwitnessed) {
     if (loss != null) {
@@ -196,7 +193,7 @@ public final class Tether {
     }
   }
 
-  /** Somebody has dialled in the peer's name. */
+  /** Handles an incoming connection that claims to come from the peer. */
   void accept(Line accepted, boolean offer) {
     Connection connection = requireNonNull(accepted.connection);
     if (loss != null || offer != higher || !connection.key().equals(peer.key())) {
@@ -214,7 +211,7 @@ public final class Tether {
     }
   }
 
-  /** From here on only the new line is heard, so the count that we give stays true. */
+  /** Switches to a new connection. From now on only that one is read, so the count in our RESUME stays correct. */
   private void adopt(Line next) {
     Connection connection = requireNonNull(next.connection);
     offers.remove(next);
@@ -244,7 +241,7 @@ public final class Tether {
     }
   }
 
-  /** Drops a connection that is not the link. */
+  /** Drops a connection that the link will not use. */
   private void decline(Line candidate) {
     candidate.drop();
     closed(candidate, Ending.DROPPED, "did not take the connection");
@@ -321,15 +318,13 @@ public final class Tether {
     receiver.changed();
   }
 
-  /**
-   * A path can fail without a word, as when a NAT forgets it, so silence is worth a new connection.
-   */
+  /** A path can fail silently, as when a NAT forgets it, so silence triggers a new connection. */
   void stalled(Line from, boolean now) {
     if (from != line && now) {
       decline(from);
     } else if (from == line && open != null) {
       silent = now;
-      // The other direction may still work, and the peer may be the only one who can dial.
+      // The other direction may still work, and the peer may be the only end that can dial.
       signal(open, REDIAL, silent ? 1 : 0);
       receiver.changed();
     }
@@ -352,7 +347,7 @@ public final class Tether {
     }
   }
 
-  /** Gives the link up. */
+  /** Gives up the link permanently. */
   public void lose(String reason) {
     if (loss == null) {
       if (line != null) {
@@ -363,7 +358,7 @@ public final class Tether {
     }
   }
 
-  /** Says goodbye after what has been sent, if the link is up. */
+  /** Closes the link. If it is up, the close is graceful and follows the messages already sent. */
   public void close() {
     if (line != null && isUp()) {
       line.owner = null;

@@ -17,11 +17,9 @@ import java.util.Queue;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** A guest's side of joining, with one host. See {@link Reception}. */
+/** The joiner's side of joining a running group: it loads snapshots from one donor, replays the results that follow, and asks to join. {@link Reception} is the donor's side. */
 final class Arrival {
-  /**
-   * After this many results it knocks even if more keep coming, and the group waits for the rest.
-   */
+  /** After replaying this many results the joiner asks to join even if more keep coming, and the group waits while it replays the rest. */
   private static final int MAX_REPLAYS = 1024;
 
   final Peer host;
@@ -43,11 +41,12 @@ final class Arrival {
     this.sequence = sequence;
   }
 
-  /** Keeps a letter for the caller's thread, which alone may touch the models. */
+  /** Queues a message for the caller's thread, which is the only one that may touch the models. */
   void receive(Letter letter) {
     letters.add(letter.retain());
     queuedBytes += letter.size();
-    // Behind a caller that is busy elsewhere, a new snapshot is cheaper than so many results.
+    // If the program is busy elsewhere and this much has queued up, starting again from a new
+    // snapshot is cheaper than replaying it.
     spent |=
         letter.kind() == Letter.Kind.DISMISSAL
             || queuedBytes > Reception.BACKLOG_BYTES + 4 * estate.maxBytes();
@@ -58,7 +57,7 @@ final class Arrival {
     letters.clear();
   }
 
-  /** Whether this attempt has come to nothing. */
+  /** Whether this attempt to join has failed, so that a new incarnation must try again. */
   boolean isSpent() {
     return spent;
   }
@@ -67,12 +66,12 @@ final class Arrival {
     return hasTicket;
   }
 
-  /** Whether there is more to do at once. */
+  /** Whether there may be more messages to process without waiting. */
   boolean isBusy() {
     return busy && !hasTicket;
   }
 
-  /** Takes one step, and returns whether the models are as new as the letters that have come. */
+  /** Processes one queued message. Returns whether the models have caught up with the messages received so far. */
   boolean catchUp(Applicant self) {
     List<String> models = estate.models();
     for (String model : models) {
@@ -125,7 +124,8 @@ final class Arrival {
 
   private void readOfModel(Letter letter, String model, Fields in, Applicant self) {
     if (!estate.hasModel(model)) {
-      // Its replica has been closed, and one that takes its name must start afresh.
+      // The model's replica has been closed, and a new one with the same name must start from a new
+      // snapshot.
       spent = true;
     } else if (letter.kind() == Letter.Kind.FACTS) {
       Call facts = estate.describe(model);
@@ -150,7 +150,7 @@ final class Arrival {
                 self.toString(), host.applicant.toString(), theirs.list(theirs::text)));
   }
 
-  /** Says what it waits for. */
+  /** Describes what the joiner is waiting for, for an error message. */
   String awaited() {
     List<String> missing = asked.stream().filter(model -> !loaded.contains(model)).toList();
     if (!missing.isEmpty()) {
@@ -161,7 +161,7 @@ final class Arrival {
     }
     return hasTicket
         ? "the coordinator has not admitted this worker"
-        : "the running group has not come to this call; a worker can only enter at a call that the"
+        : "the running group has not come to this call; a worker can only join at a call that the"
             + " others keep making, so skip the rest while view().isJoining(), and restart one"
             + " that was evicted inside such a call";
   }

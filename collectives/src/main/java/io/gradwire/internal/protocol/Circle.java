@@ -14,9 +14,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 
-/**
- * A view as one of its members sees it: the others by their places, and the way to send to them.
- */
+/** The view that a member has installed: the other members by index, and the means for rounds to send to them. */
 final class Circle implements Outbox, Links {
   final Roster roster;
   final List<Integer> ranks;

@@ -18,16 +18,16 @@ import java.util.function.Function;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** One incarnation's sends and receives. What a peer sent before it left can still be received. */
+/** Runs one incarnation's sends and receives, with one {@link Lane} for each peer. What a peer sent before it left can still be received. */
 final class Courier {
   private final boolean elastic;
   private final Sequence sequence;
   private final Pairing pairing;
 
-  /** The lanes that have transfers or arrivals, oldest first. */
+  /** The queues that have transfers or received data, oldest first. */
   private final Set<Lane> busy = new LinkedHashSet<>();
 
-  /** The view of the last round, or this worker's first view before that. */
+  /** The view of the last round or, before any round, this worker's first view. */
   private int metView = -1;
 
   Courier(boolean elastic, Sequence sequence, Pairing pairing) {
@@ -36,13 +36,12 @@ final class Courier {
     this.pairing = pairing;
   }
 
-  /** A view is about to be installed. */
   void meet(Circle circle) {
     metView = metView < 0 ? circle.view() : metView;
     circle.peers.stream().filter(peer -> peer.firstView == circle.view()).forEach(pairing::brief);
   }
 
-  /** A round has been finished, so the lanes of those who joined in it begin. */
+  /** Starts the queues of the workers that joined in this round. */
   void finished(int self, Call door, Result result) {
     int before = metView;
     metView = result.view();
@@ -66,7 +65,7 @@ final class Courier {
     pairing.tell(sequence.circle());
   }
 
-  /** Drops what a rank's holders up to a view left, and starts the lane of its new one. */
+  /** Drops what a rank's holders up to {@code oldView} left behind, and starts the queue of its new holder. */
   private void begin(int rank, int oldView, Lane.Entry entry) {
     for (Lane lane : List.copyOf(busy)) {
       if (lane.peer().applicant.rank() == rank && lane.peer().firstView <= oldView) {
@@ -88,7 +87,6 @@ final class Courier {
     return !busy.isEmpty() && busy.stream().anyMatch(Lane::hasYielded);
   }
 
-  /** A lane has something to do. */
   void note(Lane lane) {
     busy.add(lane);
   }
@@ -114,10 +112,7 @@ final class Courier {
     }
   }
 
-  /**
-   * A rank means the worker that had it in our last round. Its successor is not where this worker
-   * is in the program until both have finished a round, and then what the other left is stale.
-   */
+  /** A rank refers to the worker that held it in our last round. A replacement is not at the same point of the program until both have finished a round, and from then on what the previous holder sent is stale. */
   private @Nullable Lane laneOf(int rank) {
     Circle circle = sequence.circle();
     return Stream.concat(
@@ -133,9 +128,8 @@ final class Courier {
   }
 
   /**
-   * Does all that can be done without more input.
-   *
-   * @throws GradwireException if a transfer has failed, and the group with it
+   * Makes all progress that needs no more input.
+   * @throws GradwireException if a transfer has failed in a way that fails the group
    */
   void advance(Applicant self) {
     for (Iterator<Lane> all = busy.iterator(); all.hasNext(); ) {
@@ -160,7 +154,7 @@ final class Courier {
         throw new GroupLostException(
             String.format(
                 Locale.ROOT,
-                "%sno end after %s: %s has not %s; make a receive for each send, and raise"
+                "%snot finished after %s: %s has not %s; make a receive for each send, and raise"
                     + " GRADWIRE_CALL_TIMEOUT if it is only slow",
                 waiting.heading(),
                 Quantities.format(Duration.ofNanos(waiting.timeoutNs())),
@@ -171,7 +165,7 @@ final class Courier {
     pairing.tell(sequence.circle());
   }
 
-  /** Ends every transfer, and drops what has arrived. */
+  /** Fails every transfer, and drops the received data. */
   void fail(Function<Transfer, RuntimeException> cause) {
     busy.forEach(lane -> lane.fail(cause));
     busy.clear();

@@ -13,20 +13,16 @@ import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A member's way out. It waits until its last round is final, gives up its place so that the others
- * go on at once, and only then sends its residuals to one heir. It tries another only with what the
- * first has declined, since one that is merely silent may have them after all.
- */
+/** Takes a member out of the group. It waits until its last round is final, gives up its rank so that the others continue at once, and only then sends its residuals to one successor. It tries another successor only for residuals that the first has declined, since one that is merely silent may have taken them. */
 public final class Departure implements Task<Departure.Outcome> {
-  /** How it went. */
+  /** How leaving ended. */
   public enum Outcome {
-    /** The last round is final, or there was none, and nothing was to be handed over. */
+    /** The last round is final, or there was none, and there was nothing to hand over. */
     LEFT,
     HANDED_OVER,
-    /** The last round is final, but no heir is known to have the residuals. */
+    /** The last round is final, but no successor is known to have the residuals. */
     NO_HEIR,
-    /** The group had gone on without this worker, and may have replaced its last round. */
+    /** The group had continued without this worker, and may have replaced its last round. */
     EVICTED
   }
 
@@ -59,9 +55,9 @@ public final class Departure implements Task<Departure.Outcome> {
       if (!life.isIn()) {
         return evicted ? Outcome.EVICTED : Outcome.LEFT;
       }
-      // Where any loss ends the job, no round is redone, and asking only sees our last bytes
-      // through.
-      // And only asking shows that the tensors which we sent to single members have arrived.
+      // A group that is not elastic redoes no round, so there the confirmation only ensures that
+      // our last bytes arrive. A peer's leave notice can replace our own request, unless we have
+      // sent tensors to single members: only a confirmation shows that those have arrived.
       boolean declared =
           !finishesJob
               && life.finality.isDeclared()
@@ -105,8 +101,8 @@ public final class Departure implements Task<Departure.Outcome> {
     if (life.end() != null || life.membership.isDown() || (heir != null && heir.loss() != null)) {
       return Outcome.NO_HEIR;
     }
-    // The heir comes from the view without us, which lacks those who are leaving at the same time
-    // too.
+    // The successor is chosen from the view without us, which also lacks the members that are
+    // leaving at the same time.
     if (heir == null && life.sequence.circle() == null) {
       int rank = life.self().rank();
       Peer next =

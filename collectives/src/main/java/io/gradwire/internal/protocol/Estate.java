@@ -7,13 +7,9 @@ import io.gradwire.internal.exchange.Result;
 import java.util.List;
 import java.util.Map;
 
-/**
- * What a worker owns besides its place in the rounds: its reducers, by name, with their residuals
- * and the models behind them. Unless a method says otherwise, it is called on the caller's thread,
- * from inside a call.
- */
+/** The state that the protocol moves between workers when one joins or leaves: the reducers, by name, with their residuals and their models. Unless a method says otherwise, it is called on the caller's thread, inside a call. */
 public interface Estate {
-  /** The reducers whose models must be brought up to date before this worker enters. */
+  /** Returns the reducers whose models must be brought up to date before this worker joins. */
   List<String> models();
 
   boolean hasModel(String reducer);
@@ -23,46 +19,43 @@ public interface Estate {
     return false;
   }
 
-  /** What a joiner's model must have in common with this one. */
+  /** Returns the signature on which a joiner's model must agree with this one. */
   Call describe(String model);
 
-  /** Whether a snapshot can be made in this round. One that cannot is asked for again. */
+  /** Whether a snapshot can be made in this round. If not, the protocol asks again later. */
   boolean canSnapshot(String model);
 
   Frame snapshot(String model);
 
   void load(String model, Frame snapshot);
 
-  /** Where a model stands in the round that is running. */
+  /** Returns a model's training position in the running round. */
   byte[] position(String model);
 
-  /** Applies a result that a member got at that position. */
+  /** Applies a result that a member got at the given position. */
   void replay(String model, byte[] position, Result result);
 
-  /** What a joiner needs in order to make the next call, by reducer. */
+  /** Returns the join ticket: what a joiner needs to make the next call, by reducer. */
   Map<String, byte[]> ticket();
 
   /**
-   * Takes up a host's {@link #ticket}.
-   *
-   * @throws MismatchException if a model has not come out as the host's
+   * Applies the donor's {@link #ticket}.
+   * @throws MismatchException if a model differs from the donor's after catching up
    */
   void arrive(Map<String, byte[]> ticket);
 
-  /** Drops the residuals, since the group has gone on without this worker. */
+  /** Drops the residuals, because the group has continued without this worker. */
   void forget();
 
-  /** Every residual, by reducer. */
+  /** Returns every residual, by reducer, for a handover. */
   Map<String, Frame> bequest();
 
-  /**
-   * Keeps a leaver's residuals for a reducer's next step, if it is open. Any thread may call it.
-   */
+  /** Keeps a leaver's residuals for a reducer's next step, if that reducer is open. Returns whether they were taken. Any thread may call it. */
   boolean inherit(String reducer, long leaversRounds, Frame residuals);
 
-  /** Notes a round of any call, before that call has its result. */
+  /** Called after every round, before its call returns the result. */
   void finished(Result result);
 
-  /** The most bytes in a snapshot, a result or a bequest. Any thread may call it. */
+  /** Returns the largest possible size of a snapshot, a result or a residual handover. Any thread may call it. */
   long maxBytes();
 }

@@ -2,19 +2,16 @@ package io.gradwire.internal.protocol;
 
 import java.util.function.Predicate;
 
-/**
- * Finds out that a member's last round is final: every other member of its view has finished it, so
- * no later view can replace it. Until then the member must neither exit nor write a checkpoint.
- */
+/** Establishes that a member's last round is final: every other member of its view has finished it, so no later view can replace it. Until then the member must neither exit nor write a checkpoint. */
 final class Finality {
   private final Sequence sequence;
   private long serial;
   private boolean finishesJob;
 
-  /** The view of the open inquiry, or 0 if it has yet to go out. */
+  /** The view in which confirmations were requested, or 0 if the request has not been sent yet. */
   private int askedView;
 
-  /** How many rounds a peer's farewell has declared final. */
+  /** How many rounds a peer's leave notice has declared final. */
   private long declared = -1;
 
   Finality(Sequence sequence) {
@@ -26,18 +23,18 @@ final class Finality {
     declared = Math.max(declared, farewell.finished());
   }
 
-  /** Whether a peer has done the asking for us. It does not show that we are still a member. */
+  /** Whether a leaving peer has already collected confirmations of our last round. This does not show that we are still a member. */
   boolean isDeclared() {
     return declared >= sequence.finished();
   }
 
-  /** Forgets earlier confirmations. The next inquiries also say whether the job is finished. */
+  /** Forgets earlier confirmations. The next requests also carry whether the job is finished. */
   void askAfresh(boolean lastOfJob) {
     finishesJob = lastOfJob;
     askedView = 0;
   }
 
-  /** Asks in each view, and returns whether all have confirmed or are excused. */
+  /** Requests confirmations once in each view. Returns whether all peers have confirmed or are exempt. */
   boolean isConfirmed(Predicate<Peer> excused) {
     Circle circle = sequence.circle();
     if (circle == null || !sequence.isRecovered()) {
@@ -56,7 +53,7 @@ final class Finality {
                     || excused.test(peer));
   }
 
-  /** Answers the inquiries that can be answered. */
+  /** Confirms the peers' requests for rounds that this member has finished. */
   void answer(Circle circle) {
     for (Peer peer : circle.peers) {
       Signal.Inquiry inquiry = peer.inquiry;

@@ -3,11 +3,7 @@ package io.gradwire.internal.protocol;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A joiner fails the running group with a mismatch. It tells its host, whose failure reaches the
- * other members, and waits until the host has gone. If it left at once, the host might hear of that
- * from the coordinator first, and drop the message.
- */
+/** The task with which a joiner fails the running group with a mismatch. It sends an abort to its donor, whose failure reaches the other members, and waits until the donor has gone. If the joiner left at once, the donor might learn that from the coordinator first, and drop the abort. */
 final class GroupStop implements Task<Boolean> {
   private final Supplier<@Nullable Arrival> arrivals;
   private final String reason;

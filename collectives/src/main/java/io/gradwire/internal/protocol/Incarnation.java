@@ -25,10 +25,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * One life of a worker in the group: it applies, may be a guest, is a member, and leaves or is
- * evicted. It routes what the coordinator and the peers say to the part that deals with it.
- */
+/** One incarnation of a worker: it asks to join, may catch up as a joiner, is a member, and then leaves or is evicted. It routes the messages of the coordinator and the peers to the parts of the protocol that handle them. {@link Participant} creates a new one after each eviction. */
 final class Incarnation implements Membership.Listener, Peer.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(Incarnation.class);
   private static final int MAX_REASON_CHARS = 2000;
@@ -55,19 +52,19 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
   private long unlinkedSinceNs = -1;
   private @Nullable Result result;
 
-  /** Why this life is over. */
+  /** Why this incarnation has ended, or null. */
   private @Nullable String end;
 
-  /** Why it could not take a result or a model that it needs. */
+  /** Why it could not store a result or a model that it needs, or null. */
   private @Nullable String noRoom;
 
-  /** The first peer that gave up over a mismatch, which fails the whole group. */
+  /** The first peer that aborted over a mismatch, which fails the whole group. */
   private @Nullable Peer accuser;
 
   /** Whether that peer was a joiner. See {@link GroupStop}. */
   private boolean stoppedByJoiner;
 
-  @SuppressWarnings("NullAway") // The authority calls nothing before this returns.
+  @SuppressWarnings("NullAway") // The membership does not call back during construction.
   Incarnation(
       Charter charter,
       Network network,
@@ -103,7 +100,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     return roster;
   }
 
-  /** Null unless it has been a guest. */
+  /** Null unless this incarnation has been a joiner. */
   @Nullable Arrival arrival() {
     return arrival;
   }
@@ -173,7 +170,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
               estate,
               sequence);
     } else if (!view.holds(arrival.host.applicant.incarnation())) {
-      evicted("its host has gone");
+      evicted("the member that it was catching up from has gone");
     }
   }
 
@@ -258,11 +255,12 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     courier.note(lane);
   }
 
-  /** Looks at the clock. */
+  /** Runs the timers. */
   void tick() {
     membership.tick(() -> lookout.progress(leadership));
     mesh.tick();
-    // A coordinator that will not be back, or could not help, cannot be the second witness.
+    // A coordinator that will not come back, or could not change the view, cannot confirm that a
+    // peer is dead.
     boolean unwitnessed = membership.isDown() && (charter.embedded() || !charter.isElastic());
     for (Peer peer : peers.all()) {
       peer.tether.tick(peer.absent, unwitnessed);
@@ -271,7 +269,8 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     if (circle != null) {
       lookout.tick(circle);
     } else if (!wasMember) {
-      // A lost link never comes back, so unless its member goes, a guest needs a new life.
+      // A lost link never recovers, so unless that member is removed, a joiner needs a new
+      // incarnation.
       boolean unlinked = peers.all().stream().anyMatch(peer -> peer.loss() != null);
       unlinkedSinceNs = !unlinked ? -1 : unlinkedSinceNs < 0 ? network.nowNs() : unlinkedSinceNs;
       if (unlinked && network.nowNs() - unlinkedSinceNs >= charter.peerTimeoutNs()) {
@@ -280,7 +279,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
   }
 
-  /** Does all that can be done without more input. */
+  /** Makes all progress that needs no more input. */
   void advance() {
     if (end != null) {
       return;
@@ -291,7 +290,8 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     courier.advance(self);
     Operation operation = sequence.operation();
     if (operation != null) {
-      // A member that is alone never waits, so requireHope would not tell it.
+      // A member that is alone never waits, so it would never reach the check in
+      // requireProgressPossible.
       if (stoppedByJoiner) {
         throw new MismatchException(requireNonNull(requireNonNull(accuser).loss()));
       }
@@ -307,7 +307,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       reception.finished(requireNonNull(operation), finished);
       courier.finished(self.rank(), operation.door(), finished);
       lookout.progressed();
-      // After an adopted result the recovery has a step left.
+      // After adopting a forwarded result, the recovery has one more step.
       sequence.advance(reception);
     }
     if (courier.hasYielded()) {
@@ -322,18 +322,18 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
       peer.post.advance();
     }
     if (sequence.isUnfit() || (arrival != null && arrival.isSpent() && !wasMember)) {
-      evicted("the group went on before it had entered");
+      evicted("the group went on before it had finished joining");
     }
   }
 
-  /** Hands over the operation's result, if that has come. */
+  /** Returns the running round's result once, or null if there is none yet. */
   @Nullable Result takeResult() {
     Result taken = result;
     result = null;
     return taken;
   }
 
-  /** Throws if a member's wait cannot end well. */
+  /** Throws if what a member is waiting for can no longer happen. */
   void requireHope(Supplier<String> heading) {
     boolean inRound = sequence.operation() != null;
     if (inRound
@@ -353,7 +353,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
   }
 
-  /** Says what it waits for. */
+  /** Describes what this worker is waiting for, for an error message. */
   String awaited() {
     Circle circle = sequence.circle();
     if (circle != null) {
@@ -369,7 +369,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
         .orElseGet(arrival::awaited);
   }
 
-  /** Tells the members that its last round is final, and takes no more residuals. */
+  /** Notifies the members that our last round is final, and stops accepting residuals. */
   void sayFarewell() {
     leaving = true;
     announce(new Signal.Farewell(sequence.finished()));
@@ -382,10 +382,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
     }
   }
 
-  /**
-   * Tells the members why this one stops. A mismatch in a round is theirs too, unless this one is
-   * new.
-   */
+  /** Sends the members the reason why this one stops. A mismatch in a round fails them too, unless this member has joined recently. */
   void abort(boolean mismatch, String reason) {
     announce(
         new Signal.Abort(
@@ -394,7 +391,7 @@ final class Incarnation implements Membership.Listener, Peer.Listener {
             reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS))));
   }
 
-  /** Says goodbye to everyone, and frees all that it holds. */
+  /** Closes every connection, and frees all buffers. */
   void close() {
     evicted("it has closed");
     sequence.freeze();

@@ -18,28 +18,21 @@ import java.util.Queue;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The tensors that go to and come from one peer. The link delivers their messages once and in
- * order. A sender does not wait for the receiver's call, but keeps within the room that the
- * receiver holds for it, so that these messages never hold the link's window.
- */
+/** The sends to one peer and the receives from it, for {@link Courier}. The link delivers their messages once and in order. A sender does not wait for the receiver's call, but stays within a window of credit that the receiver buffers, so that these messages never block the link's own flow control. */
 final class Lane {
-  /**
-   * What one peer may have sent that this worker has not asked for yet. Less the cost of messages
-   * and the room that is not given back at once, that is over the 16 MiB that users are promised.
-   */
+  /** How much a peer may send ahead of this worker's receives. After subtracting message overhead and credit that is not returned at once, this still exceeds the 16 MiB that users are promised. */
   private static final long ROOM_BYTES = 24 << 20;
 
-  /** What a message costs besides its bytes, since its frame has that much room to spare. */
+  /** The credit that a message costs on top of its bytes, since its frame may have that much spare capacity. */
   private static final int MESSAGE_COST = 4096;
 
-  /** A receive from a joiner's lane that has waited this long says so to the sender. */
+  /** If either end has joined the running group, a receive that has waited this long sends a reminder to the sender. */
   private static final long REMINDER_NS = Participant.TICK_NS;
 
-  /** The call at which one of the two ends joined, and a clause that says so. */
+  /** The join point at which one of the two ends joined, and a clause that describes this for errors. */
   record Entry(long door, String event) {}
 
-  /** A transfer, with its next piece; that is -1 before its announcement. */
+  /** A transfer and the index of its next chunk, which is -1 before its header. */
   private static final class Errand {
     final Transfer transfer;
     final Place place;
@@ -54,7 +47,7 @@ final class Lane {
     }
   }
 
-  /** An announcement, or else a piece. */
+  /** Either a transfer's header or one of its chunks. */
   private record Arrived(
       Signal.@Nullable Consignment consignment, @Nullable PagedFrame piece, long cost) {}
 
@@ -67,24 +60,24 @@ final class Lane {
   private long sentMessages;
   private long creditBytes = ROOM_BYTES;
 
-  /** What the peer has used of its room, and how much of that is free again without its knowing. */
+  /** How much of its window the peer has used, and how much of that has been freed but not yet returned as credit. */
   private long usedBytes;
 
   private long freedBytes;
 
-  /** Null between founders. */
+  /** Null if both ends were in the group from its start. */
   private @Nullable Entry entry;
 
   private long sendsBegun;
   private long receivesBegun;
 
-  /** The peer's receive for which no send has begun, if it has told us of one. */
+  /** The peer's latest reminder of a receive for which no send has begun, if any. */
   private Signal.@Nullable Reminder reminder;
 
-  /** The rounds before the later half of the last pair received, or the largest long. */
+  /** The rounds finished before the later half of the last received pair began, or {@code Long.MAX_VALUE}. */
   private long pairedUntil = Long.MAX_VALUE;
 
-  /** Whether the next piece belongs to a notice that was passed over. */
+  /** Whether the next chunk belongs to a notice that was skipped. */
   private boolean skipping;
 
   private boolean filled;
@@ -114,7 +107,7 @@ final class Lane {
   }
 
   void add(Transfer transfer, Place place) {
-    // A notice has no other half, so it can be left behind at any call.
+    // A notice needs no matching receive, so it may be left unreceived at any call.
     Errand errand =
         new Errand(
             transfer,
@@ -137,10 +130,7 @@ final class Lane {
     return sending ? isSending() : !receives.isEmpty() || !arrived.isEmpty();
   }
 
-  /**
-   * The rounds before the peer's transfer for which this worker has begun no send, or no receive.
-   * It is the largest long if none is known.
-   */
+  /** Returns how many rounds preceded the peer's transfer for which this worker has begun no matching send (or receive). Returns {@code Long.MAX_VALUE} if no such transfer is known. */
   long unanswered(boolean sending) {
     if (sending) {
       return reminder != null && reminder.serial() >= sendsBegun
@@ -161,12 +151,12 @@ final class Lane {
     return sentMessages > 0;
   }
 
-  /** Whether the peer has sent or asked for something that is still to be dealt with. */
+  /** Whether the peer has sent or asked for something that has not been handled yet. */
   boolean hasArrivals() {
     return !arrived.isEmpty() || (unanswered(true) < Long.MAX_VALUE && peer.loss() == null);
   }
 
-  /** The transfer that has waited longest, if there is any. */
+  /** Returns the transfer that has waited longest, or null. */
   @Nullable Transfer waiting() {
     Errand oldest = oldest();
     return oldest == null ? null : oldest.transfer;
@@ -193,16 +183,16 @@ final class Lane {
 
   void hear(Signal.Room room) {
     if (room.bytes() < 0 || room.bytes() > ROOM_BYTES - creditBytes) {
-      throw new MalformedException("gave back room that was never used");
+      throw new MalformedException("returned flow-control credit that was never used");
     }
     creditBytes += room.bytes();
   }
 
-  /** Copies a piece with its header. */
+  /** Copies a received chunk, given with its message header. */
   void receive(ByteBuf message) {
     new Fields(message).skip(Message.HEADER_BYTES);
     long cost = admit(message.readableBytes());
-    // A spare frame may be far larger than this piece, and resizing gives that room back.
+    // A spare frame may be far larger than this chunk, and resizing frees the excess.
     PagedFrame piece = spare.isEmpty() ? new PagedFrame() : spare.remove();
     piece.resize(message.readableBytes());
     piece.write(0, message.nioBuffer());
@@ -211,18 +201,18 @@ final class Lane {
 
   private long admit(int bytes) {
     if (usedBytes >= ROOM_BYTES) {
-      throw new MalformedException("sent more than there is room for");
+      throw new MalformedException("sent more than its flow-control window allows");
     }
     usedBytes += bytes + MESSAGE_COST;
     return (long) bytes + MESSAGE_COST;
   }
 
-  /** Whether it has just let a round have the link's room, and wants what that leaves. */
+  /** Whether the queue has just let a round use the link first, and wants the capacity that remains. */
   boolean hasYielded() {
     return yielded;
   }
 
-  /** After filling the link it stands back once, or a round would wait for its whole tensor. */
+  /** After filling the link, the queue yields once. Otherwise a round would wait for the whole tensor. */
   private void sendSome() {
     yielded = filled && peer.tether.isWritable();
     filled &= !yielded;
@@ -237,7 +227,7 @@ final class Lane {
     }
   }
 
-  /** Sends and decodes all that it can. */
+  /** Sends and decodes as much as possible. */
   void advance(Applicant self, Pairing pairing) {
     sendSome();
     while (!sends.isEmpty() && peer.loss() != null && isNotice(sends.element().transfer)) {
@@ -264,7 +254,7 @@ final class Lane {
     remind();
   }
 
-  /** Whether the next arrival is part of a notice that the next receive does not want. */
+  /** Whether the next received item is part of a notice that the next receive does not accept. */
   private boolean skips(Signal.@Nullable Consignment announced) {
     boolean skipped = skipping;
     Errand next = receives.element();
@@ -326,7 +316,7 @@ final class Lane {
     String what = next.consignment == null ? null : next.consignment.what();
     if ((errand.piece < 0) != (what != null)) {
       throw Rounds.blame(
-          transfer.heading() + peer.applicant, new MalformedException("sent a piece out of turn"));
+          transfer.heading() + peer.applicant, new MalformedException("sent a chunk out of turn"));
     }
     if (next.piece != null) {
       try {
@@ -349,7 +339,7 @@ final class Lane {
     }
   }
 
-  /** Ends the transfers of one direction, drops their other halves, and says if that is news. */
+  /** Fails the transfers of one direction, and drops the peer's matching halves. Returns whether that direction was still open. */
   boolean shut(boolean sending, Function<Transfer, RuntimeException> cause) {
     boolean first = !(sending ? sendsShut : receivesShut);
     if (sending) {
@@ -363,7 +353,7 @@ final class Lane {
     return first;
   }
 
-  /** Ends every transfer. */
+  /** Fails every transfer. */
   void fail(Function<Transfer, RuntimeException> cause) {
     fail(sends, cause);
     fail(receives, cause);

@@ -21,7 +21,7 @@ import org.jspecify.annotations.Nullable;
  * export. It says so in its reports, since the lead may still pass to it.
  */
 public final class Leadership {
-  /** The leader of each view in which the running round may yet turn out to have finished. */
+  /** The leader of each view in which the running round may still turn out to have finished. */
   private final TreeMap<Integer, Integer> leadersByView = new TreeMap<>();
 
   private volatile int leader = Control.Leader.NOBODY;
@@ -37,16 +37,16 @@ public final class Leadership {
 
   private boolean followsViews;
 
-  /** The count of rounds after which a leader finished the job, or -1. */
+  /** The number of rounds after which a leader finished the job, or -1. */
   private long finishedAfter = -1;
 
   /** The newest view, if the leader follows views. */
   private @Nullable Roster newest;
 
-  /** The view as of which the leader is known, if it follows views, and otherwise 0. */
+  /** The view from which the leader was taken if the leader follows views, and otherwise 0. */
   private int leaderView;
 
-  /** The leader's rank, which is no rank while this worker is joining. Any thread may ask. */
+  /** Returns the leader's rank, or -1 while this worker is joining. Any thread may call it. */
   public int leader() {
     return leader;
   }
@@ -57,7 +57,7 @@ public final class Leadership {
     skippedExport = !leads;
   }
 
-  /** Has the leader change with each view, for workers whose steps are not this group's rounds. */
+  /** Makes the leader change with each view, for workers whose steps are not rounds of this group. */
   public synchronized void followViews() {
     followsViews = true;
   }
@@ -75,7 +75,7 @@ public final class Leadership {
     }
   }
 
-  /** This worker is in a new view, which is the group's first if it {@code founds} that. */
+  /** Called when this worker is in a new view. {@code founds} is true for the group's first view. */
   synchronized void viewInstalled(Roster view, boolean founds) {
     leadersByView.put(view.view(), view.host().rank());
     newest = followsViews ? view : null;
@@ -119,11 +119,7 @@ public final class Leadership {
     finishedAfter = rounds;
   }
 
-  /**
-   * Fails a joiner's call if it has outlasted all that were there before it, and counts its own
-   * epochs from too late a start. It would train the finished model further, on a part of the data,
-   * and then export it a second time. Any other loop goes on only because the job is not finished.
-   */
+  /** Fails a joiner's call if the leader has finished the job, all older members have gone, and the joiner counts its own epochs from a late start. It would otherwise train the finished model further on part of the data, and export it a second time. Any other training loop continues only if the job is not finished. */
   synchronized void requireUnfinishedJob(Sequence sequence, Estate estate) {
     Circle circle = sequence.circle();
     if (finishedAfter == sequence.finished()

@@ -11,29 +11,27 @@ import java.util.List;
 import java.util.function.Consumer;
 import java.util.function.Function;
 
-/** A message of any length: a heading of fields, and then some frames. */
+/** A message of any length between two workers: a header of fields, followed by payload frames. {@link Post} sends it in chunks. */
 record Letter(Kind kind, List<Frame> parts) {
-  /** What a letter holds. Its place here is its code. */
+  /** What a bulk message contains. The ordinal is the wire code. */
   enum Kind {
-    /** The view, and a result that the receiver did not finish. */
+    /** The view number, and the result of a round that the receiver did not finish. */
     RESULT,
-    /** A reducer's name, and the facts of its model. */
+    /** A reducer's name, and the signature of its model. */
     FACTS,
-    /** A reducer's name, and a container with its model. */
+    /** A reducer's name, and a checkpoint container with its model. */
     SNAPSHOT,
     /** A reducer's name, its model's position, and a result to apply there. */
     STEP,
-    /**
-     * The count of rounds, the last one's view, and every reducer's position. The host now waits.
-     */
+    /** The number of finished rounds, the last round's view, and every reducer's position. The donor now waits for the joiner. */
     TICKET,
-    /** The facts of a call that has the guest's title but not its signature. */
+    /** The signature of a call that has the same title as the joiner's but differs from it. */
     REFUSAL,
-    /** The host has stopped waiting. */
+    /** The donor has stopped waiting for the joiner. */
     DISMISSAL,
-    /** A reducer's name, the leaver's count of rounds, and a container with its residuals. */
+    /** A reducer's name, the leaver's number of finished rounds, and a checkpoint container with its residuals. */
     BEQUEST,
-    /** Why the host cannot hold what the guest needs. */
+    /** Why the donor cannot store the data that the joiner needs. */
     FAILURE
   }
 
@@ -43,12 +41,12 @@ record Letter(Kind kind, List<Frame> parts) {
     return new Letter(kind, parts);
   }
 
-  /** A copy that stays as it is, and that the caller releases. */
+  /** Returns a copy that does not change, which the caller must release. */
   Letter copyTo(FrameSpool spool) {
     return collect(kind, parts, spool::copy);
   }
 
-  /** Makes a letter of one spooled frame for each source, or none of them. */
+  /** Builds a message with one spooled frame for each source. On failure it releases the frames already made. */
   static <T> Letter collect(Kind kind, List<T> sources, Function<T, SpooledFrame> maker) {
     List<Frame> made = new ArrayList<>(sources.size());
     try {
@@ -60,7 +58,7 @@ record Letter(Kind kind, List<Frame> parts) {
     return new Letter(kind, made);
   }
 
-  /** Keeps its spooled frames until one more {@link #release}. */
+  /** Keeps the spooled frames until one more {@link #release}. */
   Letter retain() {
     parts.forEach(SpooledFrame::retain);
     return this;
@@ -78,10 +76,10 @@ record Letter(Kind kind, List<Frame> parts) {
     return parts.subList(1, parts.size());
   }
 
-  /** Its only enclosure. */
+  /** Returns the message's only payload. */
   Frame enclosure() {
     if (parts.size() != 2) {
-      throw new MalformedException("sent a letter without its contents");
+      throw new MalformedException("sent a bulk message without its payload");
     }
     return parts.get(1);
   }

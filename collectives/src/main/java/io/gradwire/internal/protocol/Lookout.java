@@ -17,9 +17,7 @@ import java.util.function.Predicate;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Watches a member's links, tells the coordinator of the bad ones, and decides when hope is over.
- */
+/** Watches a member's links, reports the bad ones to the coordinator, and decides when a waiting call must give up. */
 final class Lookout {
   private static final long PING_NS = 1_000_000_000;
   private static final String ELASTIC_REMEDY =
@@ -29,7 +27,7 @@ final class Lookout {
   private final Network network;
   private final Sequence sequence;
 
-  /** The members that are gone, in the order in which we heard, since the first is the cause. */
+  /** The members that are lost, in the order in which we noticed, since the first is the root cause. */
   private final Set<Peer> lost = new LinkedHashSet<>();
 
   private Control.@Nullable Links told;
@@ -37,7 +35,7 @@ final class Lookout {
   private long pingAtNs;
   private int pings;
 
-  /** Since when the caller has waited for a new view or for joiners, or -1. */
+  /** Since when the caller has been waiting for a new view or for joiners, or -1. */
   private long stuckSinceNs = -1;
 
   Lookout(Charter charter, Network network, Sequence sequence) {
@@ -53,7 +51,8 @@ final class Lookout {
   void tick(Circle circle) {
     long nowNs = network.nowNs();
     for (Peer peer : circle.peers) {
-      // Its link to us may be sound, but it cannot hear of the view that we wait in.
+      // The peer's link to us may be healthy, but without the coordinator it cannot learn of the
+      // view in which we wait for it.
       if (peer.absent
           && !sequence.hasReported(peer)
           && nowNs - peer.absentSinceNs >= charter.peerTimeoutNs()) {
@@ -66,7 +65,7 @@ final class Lookout {
     }
   }
 
-  /** This worker's figures, for the coordinator. */
+  /** Returns this worker's statistics for the coordinator. */
   Control.Progress progress(Leadership leadership) {
     Circle circle = sequence.circle();
     return new Control.Progress(
@@ -78,7 +77,7 @@ final class Lookout {
         leadership.report(sequence.finished()));
   }
 
-  /** The median of the round trips to the other members, or 0. */
+  /** Returns the median round-trip time to the other members, or 0. */
   private static long roundTripNs(Circle circle) {
     long[] times =
         circle.peers.stream()
@@ -89,7 +88,7 @@ final class Lookout {
     return times.length == 0 ? 0 : times[times.length / 2];
   }
 
-  /** Of each pair the lower rank tells. */
+  /** Groups the links by relay. Only the lower rank of each pair reports their link. */
   private static List<Control.Path> paths(Circle circle) {
     Map<String, List<Integer>> byRelay = new TreeMap<>();
     for (Peer peer : circle.peers) {
@@ -133,16 +132,14 @@ final class Lookout {
     return circle.peers.stream().filter(test).map(peer -> peer.applicant.rank()).toList();
   }
 
-  /** A round has finished. */
   void progressed() {
     stuckSinceNs = -1;
   }
 
   /**
-   * Returns why the caller's wait cannot end well, or null if it may.
-   *
-   * @param needsMinimum whether the caller waits for a round, as against confirmations
-   * @param visited whether a joiner is on its way in
+   * Returns why the caller must stop waiting, or null if the wait can still succeed.
+   * @param needsMinimum whether the caller waits for a round, which needs the minimum of members, rather than for confirmations
+   * @param visited whether a joiner is connected
    */
   @Nullable String despair(
       Circle circle, Membership membership, boolean needsMinimum, boolean visited) {
@@ -218,7 +215,7 @@ final class Lookout {
             + " firewalls, GRADWIRE_BIND and GRADWIRE_ADVERTISE, or give both GRADWIRE_RELAYS";
   }
 
-  /** Says which round each member has reached, and whose bytes are missing. */
+  /** Describes which round each member has reached, and whose data is missing. */
   String awaited(Circle circle) {
     List<String> clauses = new ArrayList<>();
     if (circle.ranks.size() < charter.terms().minMembers()) {

@@ -20,12 +20,9 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A worker in a group, through all its incarnations. One that is evicted drops its state and
- * applies again as a new one, inside whatever call it is making. One thread at a time may use it.
- */
+/** A worker's side of the group protocol, across all its incarnations. After an eviction it drops its state and joins again as a new incarnation, inside whatever call it is making. One thread at a time may use it. */
 public final class Participant {
-  /** How often, at least, {@link #advance} is to be called. */
+  /** The longest allowed interval between calls of {@link #advance}. */
   public static final long TICK_NS = 50_000_000;
 
   private static final Logger LOG = LoggerFactory.getLogger(Participant.class);
@@ -42,21 +39,21 @@ public final class Participant {
   private long tickAtNs;
   private long bytesSent;
 
-  /** Whether it has been part of a group, and so must not start another. */
+  /** Whether this worker has been part of a group, and so must not form a new one. */
   private boolean joined;
 
   private boolean hasStaleState;
 
-  /** Whether it has finished no round since it was last evicted. */
+  /** Whether this worker has been evicted, and has finished no round since. */
   private boolean evicted;
 
   private boolean leaving;
   private boolean closed;
 
-  /** What ends a transfer that starts too late. */
+  /** Makes the error for a transfer that starts after this worker has left or closed. */
   private Function<Transfer, RuntimeException> refusal = Participant::gone;
 
-  /** Applies. {@code address} is where its peers are to dial it. */
+  /** Asks to join the group. {@code address} is where the peers dial this worker. */
   public Participant(
       Charter charter,
       Network network,
@@ -79,14 +76,13 @@ public final class Participant {
         charter, network, estate, trail, pairing, leadership, authority, self, !joined);
   }
 
-  /** Takes a connection that a peer has dialled. */
+  /** Handles an incoming connection from a peer. */
   public Connection.Listener accepted(Connection connection, byte[] greeting) {
     return life.mesh.accepted(connection, greeting);
   }
 
   /**
-   * Acts on what the listeners have heard, and on the time.
-   *
+   * Acts on the received events and on the timers.
    * @throws GradwireException if the group is lost
    */
   public void advance() {
@@ -141,32 +137,32 @@ public final class Participant {
     return leadership;
   }
 
-  /** Whether it is a member that may begin a round, and not on its way in. */
+  /** Whether this worker is a member that may begin a round, and is not still joining. */
   public boolean isIn() {
     return life.isIn() && life.end() == null;
   }
 
-  /** The ranks for which the running call waits. */
+  /** Returns the ranks for which the running call is waiting. */
   public List<Integer> laggards() {
     return life.sequence.laggards();
   }
 
-  /** The newest view that it has heard of. */
+  /** Returns the newest view that this worker has received. */
   public @Nullable Roster roster() {
     return life.roster();
   }
 
-  /** What the latest call sent. Only a task changes it. */
+  /** Returns the bytes that the latest call sent. Only polling a task changes it. */
   public long bytesSent() {
     return bytesSent;
   }
 
-  /** Says what the running task waits for. */
+  /** Describes what the running task is waiting for, for an error message. */
   public String awaited() {
     return life.awaited();
   }
 
-  /** Waits until it is a member of a new group, or the guest of a running one. Gives the view. */
+  /** Waits until this worker is a member of a new group, or a joiner connected to a running one. The result is the view. */
   public Task<Roster> join() {
     Patience patience = new Patience(charter, network);
     return new Task<>() {
@@ -188,7 +184,7 @@ public final class Participant {
     };
   }
 
-  /** Brings a guest's models up to date, without entering. */
+  /** Brings a joiner's models up to date, without joining the view. */
   public Task<Boolean> catchUp() {
     Patience patience = new Patience(charter, network);
     return new Task<>() {
@@ -210,7 +206,7 @@ public final class Participant {
     return new GroupStop(() -> life.arrival(), reason);
   }
 
-  /** Takes a step towards entering at a door, and returns whether the models have caught up. */
+  /** Takes one step towards joining at the given call. Returns whether the models have caught up. */
   private boolean approach(@Nullable Call door, Patience patience, Task<?> task) {
     dropStaleState();
     Arrival arrival = life.arrival();
@@ -222,7 +218,7 @@ public final class Participant {
       } else if (caughtUp
           && door != null
           && life.peers().stream().allMatch(peer -> peer.tether.isUp())) {
-        // Entering without a link to some member would only get one of the two evicted.
+        // Joining without a link to some member would only get one of the two evicted.
         arrival.knock(door, trail);
       }
     }
@@ -238,16 +234,13 @@ public final class Participant {
     }
   }
 
-  /** Makes one collective call, entering the group first if need be. */
+  /** Makes one collective call, after joining the group if necessary. */
   public Task<Result> run(Request request) {
     return new Calling(request);
   }
 
-  /**
-   * Makes a call that the group makes only once, and gives nothing if this worker is out or is
-   * evicted meanwhile.
-   */
-  @SuppressWarnings({"NullableOptional", "OptionalNotPresent"}) // Null is a task's "not yet".
+  /** Makes a call that the group makes only once. The result is empty if this worker is not a member, or is evicted during the call. */
+  @SuppressWarnings({"NullableOptional", "OptionalNotPresent"}) // A task returns null for "not yet".
   public Task<Optional<Result>> attempt(Request request) {
     Task<Result> calling = run(request);
     return new Task<>() {
@@ -311,9 +304,8 @@ public final class Participant {
   }
 
   /**
-   * Starts a send or a receive, which {@link #advance} takes on beside any task.
-   *
-   * @param overtakes says whether a collective call that the program made before it is unfinished
+   * Starts a send or a receive, which {@link #advance} runs concurrently with any task.
+   * @param overtakes whether a collective call that the program made before this transfer is still unfinished
    */
   public void start(Transfer transfer, BooleanSupplier overtakes) {
     if (closed || leaving) {
@@ -328,10 +320,7 @@ public final class Participant {
         transfer.heading() + "this worker left the group during the call");
   }
 
-  /**
-   * Waits until every member has confirmed, since this call, that it has finished our last round.
-   * Gives false if this worker is not a member, and so must not write a checkpoint.
-   */
+  /** Waits until every member has confirmed, after this call began, that it has finished our last round. The result is false if this worker is not a member, and so must not write a checkpoint. */
   public Task<Boolean> confirm() {
     Incarnation asker = life;
     asker.finality.askAfresh(false);
@@ -356,9 +345,8 @@ public final class Participant {
   }
 
   /**
-   * Gives up this worker's place, once its last round is final. Call {@link #close} afterwards.
-   *
-   * @param bequeaths whether to hand the residuals to an heir
+   * Gives up this worker's rank, once its last round is final. Call {@link #close} afterwards.
+   * @param bequeaths whether to hand the residuals over to a successor
    */
   public Task<Departure.Outcome> leave(boolean bequeaths) {
     leaving = true;
@@ -366,7 +354,7 @@ public final class Participant {
     return new Departure(life, charter, estate, bequeaths, evicted);
   }
 
-  /** Tells the members why this worker stops, and closes. */
+  /** Sends the members the reason why this worker stops, and closes. */
   public void abort(boolean mismatch, String reason) {
     try {
       if (!closed) {
@@ -380,7 +368,7 @@ public final class Participant {
     }
   }
 
-  /** Says goodbye on every connection, and frees every message that it holds. */
+  /** Closes every connection, and frees every buffered message. */
   public void close() {
     if (!closed) {
       closed = true;

@@ -9,15 +9,12 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The deadline of a worker that waits to get in. It spans incarnations. */
+/** Enforces the join timeout for a worker that waits to become a member. The deadline spans incarnations. */
 final class Patience {
   private static final Logger LOG = LoggerFactory.getLogger(Patience.class);
   private static final long REMINDER_NS = 10_000_000_000L;
 
-  /**
-   * How long a group may still take to form once a worker was turned away. That worker was probably
-   * meant to be a member; if it was a stray one, the right one gets this chance.
-   */
+  /** How long a group may still take to form after a worker was rejected. That worker was probably meant to be a member; if it was a stray, the right one gets this long to connect. */
   private static final long GRACE_NS = 5_000_000_000L;
 
   private final Charter charter;
@@ -31,13 +28,13 @@ final class Patience {
     this.network = network;
   }
 
-  /** Starts the wait again, from the next look. */
+  /** Restarts the timeout at the next check. */
   void renew() {
     deadlineNs = -1;
   }
 
   void awaitGroup(Incarnation life) {
-    // Once there is a view, the links have deadlines of their own.
+    // Once there is a view, the links enforce their own deadlines.
     if (life.wasMember()) {
       renew();
       return;
@@ -53,7 +50,7 @@ final class Patience {
     }
   }
 
-  /** A transfer that moves is not a wait. */
+  /** Throws if joining has timed out. The timeout restarts whenever the state transfer makes progress. */
   void awaitEntry(Incarnation life, Supplier<String> heading) {
     Arrival arrival = life.arrival();
     long bytes = arrival == null ? 0 : arrival.host.post.receivedBytes();

@@ -21,26 +21,26 @@ import java.util.Queue;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** Another incarnation: the link to it, and the latest that it has said. It outlasts views. */
+/** Another worker's incarnation as this worker sees it: the link to it, and its latest protocol messages. It is kept across views. */
 final class Peer implements Tether.Receiver {
-  /** Takes what peers send. */
+  /** Receives what peers send. */
   interface Listener {
     void message(Peer from, Message message);
 
     void signal(Peer from, Signal signal);
 
-    /** A listener that keeps the letter retains it. */
+    /** A listener that keeps the message must retain it. */
     void letter(Peer from, Letter letter);
 
-    /** There is no room for a letter that is arriving. */
+    /** There is no memory or disk space for an incoming bulk message. */
     void noRoom(Peer from, Letter.Kind kind, UncheckedIOException cause);
 
-    /** The most bytes that a letter's enclosures can have. */
+    /** Returns the largest allowed size of a bulk message's payloads. */
     long letterLimit();
 
     void linkChanged();
 
-    /** Something has arrived in a lane. */
+    /** A transfer queue has received something. */
     void arrived(Lane lane);
   }
 
@@ -49,15 +49,13 @@ final class Peer implements Tether.Receiver {
   final Post post;
   final Lane lane;
 
-  /**
-   * Messages of rounds that this member has not come to, for want of their view or its recovery.
-   */
+  /** Round messages that came early, before this member had installed their view or finished its recovery. */
   final Queue<Message> early = new ArrayDeque<>();
 
-  /** Its place in the current view, or -1. */
+  /** The peer's index in the current view, or -1. */
   int index = -1;
 
-  /** The first view that held both it and this worker, or the largest int. */
+  /** The first view that included both the peer and this worker, or {@code Integer.MAX_VALUE}. */
   int firstView = Integer.MAX_VALUE;
 
   Signal.@Nullable Report report;
@@ -66,10 +64,10 @@ final class Peer implements Tether.Receiver {
   long confirmed;
   boolean saidFarewell;
 
-  /** Whether it has taken each of the residuals that we sent it, as far as it has said. */
+  /** Whether the peer has accepted each of the residuals that we sent it, as far as it has replied. */
   final List<Boolean> receipts = new ArrayList<>();
 
-  /** Whether the coordinator has lost it, and since when. */
+  /** Whether the peer is disconnected from the coordinator. */
   boolean absent;
 
   long absentSinceNs;
@@ -77,7 +75,7 @@ final class Peer implements Tether.Receiver {
   private final Network network;
   private final Listener listener;
 
-  @SuppressWarnings("NullAway") // The link, the post and the lane only use this peer later.
+  @SuppressWarnings("NullAway") // The link, the bulk stream and the transfer queue do not use this peer during construction.
   Peer(
       Applicant self,
       Applicant applicant,
@@ -93,7 +91,7 @@ final class Peer implements Tether.Receiver {
     tether = mesh.link(self, applicant, this);
   }
 
-  /** Sends at once, whatever the window. */
+  /** Sends at once, regardless of flow control. */
   void send(Signal signal) {
     ByteBuf out = network.allocate(2 * Message.HEADER_BYTES);
     signal.write(out);
@@ -101,7 +99,7 @@ final class Peer implements Tether.Receiver {
     tether.flush();
   }
 
-  /** Sends a message of a kind, whose {@code size} bytes {@code fill} writes straight into it. */
+  /** Sends a message of the given kind. {@code fill} writes its {@code size} bytes directly into the buffer. */
   void send(int kind, int size, Consumer<ByteBuffer> fill) {
     ByteBuf out = Message.header(network.allocate(Message.HEADER_BYTES + size), kind, 0, 0, 0);
     try {
@@ -114,9 +112,7 @@ final class Peer implements Tether.Receiver {
     tether.flush();
   }
 
-  /**
-   * Why nothing more will come from it, as a clause that starts with its name; null if more may.
-   */
+  /** Returns why nothing more will come from the peer, as a clause that starts with its name, or null if more may come. */
   @Nullable String loss() {
     if (abort != null) {
       return applicant + " left the group after this: " + abort.reason();

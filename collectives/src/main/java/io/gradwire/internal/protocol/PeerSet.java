@@ -14,7 +14,7 @@ import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.stream.Collectors;
 
-/** The workers to which one incarnation has links, kept in step with what the coordinator says. */
+/** The peers to which one incarnation has links, updated from the coordinator's views and waiting lists. */
 final class PeerSet {
   private final Map<Long, Peer> peers = new LinkedHashMap<>();
   private final Network network;
@@ -33,7 +33,7 @@ final class PeerSet {
     return peers.values();
   }
 
-  /** Links to the wanted workers but {@code self}, and drops all others. */
+  /** Creates links to the wanted workers other than {@code self}, and drops all other links. */
   void relink(
       Applicant self,
       List<Applicant> wanted,
@@ -59,9 +59,7 @@ final class PeerSet {
     }
   }
 
-  /**
-   * Notes which members the coordinator has lost, and ends the links of those that it has barred.
-   */
+  /** Records which members are disconnected from the coordinator, and ends the links to those whose keys are revoked. */
   void apply(Roster view, Control.Lobby lobby) {
     for (Peer peer : peers.values()) {
       boolean member = view.holds(peer.applicant.incarnation());

@@ -1,9 +1,8 @@
 package io.gradwire.internal.protocol;
 
 /**
- * Where a send or a receive stands among its worker's collective calls.
- *
- * @param rounds how many had been finished when it began
- * @param exact whether none was unfinished then, so that timing had no part in that count
+ * The position of a send or a receive among its worker's collective calls.
+ * @param rounds how many rounds had finished when the transfer began
+ * @param exact whether no call was unfinished at that time, so that the count does not depend on timing
  */
 record Place(long rounds, boolean exact) {}

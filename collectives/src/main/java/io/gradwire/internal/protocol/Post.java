@@ -18,15 +18,13 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Sends and receives the letters of one link, one after another, in pieces that heed its window.
- */
+/** Sends and receives the {@link Letter}s of one link, one at a time, in chunks that respect the link's flow control. */
 final class Post {
   private static final Logger LOG = LoggerFactory.getLogger(Post.class);
   private static final int PIECE_BYTES = 256 * 1024;
   private static final int MAX_HEADING_BYTES = 4 << 20;
 
-  /** A place in a letter. */
+  /** A position in a bulk message. */
   private static final class Cursor {
     final Letter letter;
     long left;
@@ -38,7 +36,7 @@ final class Post {
       left = letter.size();
     }
 
-    /** Moves on by the buffer's length, and shows each stretch of it with its place. */
+    /** Copies between the buffer and the message at this position, and advances by the buffer's length. */
     void walk(ByteBuffer bytes, boolean receiving) {
       left -= bytes.remaining();
       while (bytes.hasRemaining()) {
@@ -74,7 +72,7 @@ final class Post {
     this.peer = peer;
   }
 
-  /** Queues a letter, whose frames must stay as they are until it has gone. */
+  /** Queues a message, whose frames must not change until it has been sent. */
   void send(Letter letter) {
     queue.add(letter.retain());
     unsentBytes += letter.size();
@@ -104,7 +102,7 @@ final class Post {
     unsentBytes = 0;
   }
 
-  /** Drops the letter that is arriving, and returns its kind if there is one. */
+  /** Drops the incoming message. Returns its kind, or null if there was none. */
   Letter.@Nullable Kind dropIncoming() {
     Cursor dropped = incoming;
     incoming = null;
@@ -118,7 +116,7 @@ final class Post {
     }
   }
 
-  /** Sends as much as the link takes. */
+  /** Sends as much as the link accepts. */
   void advance() {
     while (!isIdle() && peer.tether.isWritable()) {
       if (outgoing == null) {
@@ -145,17 +143,14 @@ final class Post {
     }
   }
 
-  /**
-   * Starts a letter. One whose enclosures are over the limit is of no use here, so it is skipped
-   * and this returns false.
-   */
+  /** Starts receiving a message. If its payloads exceed the limit, this worker has no use for it, so it is skipped and this returns false. */
   boolean open(Signal.Envelope envelope, long limitBytes) {
     List<Long> sizes = envelope.sizes();
     if (sizes.isEmpty()
         || sizes.size() > Settings.MAX_SIZE + 1
         || sizes.get(0) > MAX_HEADING_BYTES
         || Collections.min(sizes) < 0) {
-      throw new MalformedException("announced an impossible letter");
+      throw new MalformedException("announced a bulk message with impossible sizes");
     }
     dropIncoming();
     if (sizes.stream().skip(1).mapToDouble(size -> (double) size).sum() > (double) limitBytes) {
@@ -169,10 +164,7 @@ final class Post {
     return true;
   }
 
-  /**
-   * Takes a piece with its header, and returns the letter, which the caller releases, if that
-   * completes it.
-   */
+  /** Receives a chunk, given with its header. If that completes the message, returns it for the caller to release. */
   @Nullable Letter receive(ByteBuf piece) {
     new Fields(piece).skip(Message.HEADER_BYTES);
     receivedBytes += piece.readableBytes();
@@ -181,7 +173,7 @@ final class Post {
       return null;
     }
     if (piece.readableBytes() > cursor.left) {
-      throw new MalformedException("sent more than its letter holds");
+      throw new MalformedException("sent more bytes than it announced for a bulk message");
     }
     cursor.walk(piece.nioBuffer(), true);
     incoming = cursor.left == 0 ? null : cursor;

@@ -23,31 +23,22 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A host's side of joining. It sends a guest a snapshot and then each result, while the group
- * trains. Once the guest has caught up and the group comes to the guest's call, the host sends a
- * ticket and holds that round back until the guest is in the view. Nobody can finish a round that
- * one member has not opened, so the guest enters exactly there.
- *
- * <p>The same hold keeps a group that is below its minimum waiting.
+ * The donor's side of joining. While the group trains, it sends a joiner a snapshot of each model and then every result. Once the joiner has caught up and the group reaches the call that the joiner waits in (its join point), the donor sends a ticket and delays that round until the joiner is in the view. No member can finish a round that another has not opened, so the joiner joins in exactly that round.
+ * <p>The same delay keeps a group that is below its minimum size waiting.
  */
 final class Reception implements Sequence.Gate {
-  /**
-   * A guest's unsent results may take this much, and four snapshots, before the group waits for it.
-   */
+  /** The group waits for a joiner whose unsent results exceed this size plus that of four snapshots. */
   static final long BACKLOG_BYTES = 64 << 20;
 
-  /** It also waits beyond this many, since each takes a little of the heap however small it is. */
+  /** The group also waits beyond this many unsent results, since each takes some heap however small it is. */
   private static final int BACKLOG_RESULTS = 8192;
 
   private static final Logger LOG = LoggerFactory.getLogger(Reception.class);
 
-  /** A group below its minimum finishes this many calls, at most, to come to a guest's. */
+  /** A group below its minimum size finishes at most this many calls in order to reach a joiner's join point. */
   private static final int MAX_CALLS_TO_REACH_A_DOOR = 64;
 
-  /**
-   * If the group has never made a guest's call, one of its title that has come by this often is the
-   * one that it means.
-   */
+  /** If the group has never made a joiner's call, but has made another with the same title this often, the joiner is taken to mean that call and to have a mismatch. */
   private static final int SIGHTINGS = 3;
 
   private static final int MAX_REMEMBERED = 1024;
@@ -111,7 +102,7 @@ final class Reception implements Sequence.Gate {
     }
   }
 
-  /** The peer has entered or gone. */
+  /** Forgets a peer that has joined or gone. */
   void forget(Peer peer) {
     guests.remove(peer);
   }
@@ -124,9 +115,7 @@ final class Reception implements Sequence.Gate {
             .toList();
   }
 
-  /**
-   * Sends the snapshots that guests wait for. A model is whole while its reducer's call is running.
-   */
+  /** Sends the snapshots that joiners are waiting for. A model is consistent while its reducer's call is running. */
   void serve(Operation running) {
     String model = running.subject();
     if (model == null || guests.isEmpty()) {
@@ -166,10 +155,7 @@ final class Reception implements Sequence.Gate {
     }
   }
 
-  /**
-   * Makes a letter that takes room, and returns its size. If there is none, the guests fail and
-   * this member goes on.
-   */
+  /** Creates a message that needs storage, queues it, and returns its size. If there is no space, the joiners fail and this member continues. */
   private static long sendCopy(List<Guest> receivers, Supplier<Letter> maker) {
     Letter letter;
     try {
@@ -192,7 +178,7 @@ final class Reception implements Sequence.Gate {
     Fields.writeList(out, facts, fact -> Fields.writeText(out, fact));
   }
 
-  /** Passes a result on to the guests that follow its model. */
+  /** Forwards a result to the joiners that follow its model. */
   void finished(Operation operation, Result result) {
     if (guests.isEmpty()) {
       return;
@@ -252,7 +238,7 @@ final class Reception implements Sequence.Gate {
     guest.seenRound = sequence.finished();
     Call door = operation.door();
     if (trail.isAt(operation, knock)) {
-      // A guest whose backlog has stopped shrinking will never catch up unless the group waits.
+      // A joiner whose backlog has stopped shrinking will never catch up unless the group waits.
       boolean due = backlog == 0 || (firstLook && backlog >= guest.backlogAtDoor);
       guest.backlogAtDoor = firstLook ? backlog : guest.backlogAtDoor;
       if (due && canAdmit.getAsBoolean()) {
@@ -269,7 +255,7 @@ final class Reception implements Sequence.Gate {
     }
   }
 
-  /** Whether a guest that has made no call yet may mean this one, and has got it wrong. */
+  /** Whether a joiner that has made no call yet may mean this call, but with different arguments. */
   private boolean isMistaken(Signal.Knock knock, Call door) {
     return knock.after() == 0
         && knock.repeats() == 0

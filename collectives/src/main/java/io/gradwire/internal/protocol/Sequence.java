@@ -16,16 +16,11 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The group's one sequence of rounds, as a member carries it from view to view.
- *
- * <p>In a new view a member stops, reports how many rounds it has finished, and waits for every
- * report. Counts differ by at most one, since a round hears from everyone. Those who are behind get
- * the last result from the first member that has it, and the round that nobody finished is redone.
- * So a round takes effect on every survivor or on none, and costs nothing for that while all is
- * well.
+ * Runs a member's rounds in one sequence across view changes.
+ * <p>In a new view each member stops, reports how many rounds it has finished, and waits for all reports. The counts differ by at most one, since a round needs a message from every member. Members that are behind get the last result from the first member that has it, and the round that nobody finished is redone. So a round takes effect on every survivor or on none, at no extra cost while nothing fails.
  */
 final class Sequence {
-  /** Decides whether a member that could open its round does so now. */
+  /** Decides whether a member that is ready to open its round may do so now. */
   interface Gate {
     boolean lets(Operation operation, Circle circle);
   }
@@ -41,14 +36,14 @@ final class Sequence {
   private @Nullable Result kept;
   private @Nullable Circle circle;
 
-  /** The highest count in this view's reports, or -1 until all are in. */
+  /** The highest round count in this view's reports, or -1 until all have arrived. */
   private long agreed = -1;
 
   private @Nullable Result forwarded;
   private final List<Letter> forwardedLetters = new ArrayList<>();
   private boolean unfit;
 
-  /** Null while this view's recovery lasts. */
+  /** Null until the recovery in this view has finished. */
   private @Nullable Rounds rounds;
 
   private @Nullable Operation operation;
@@ -78,7 +73,7 @@ final class Sequence {
     return operation;
   }
 
-  /** What the latest operation has sent, in all its attempts. */
+  /** Returns the bytes that the latest operation has sent, in all its attempts. */
   long bytesSent() {
     return bytesSent;
   }
@@ -91,12 +86,12 @@ final class Sequence {
     return rounds != null;
   }
 
-  /** Whether this is a joiner whose state turned out not to be the group's. */
+  /** Whether this is a joiner whose state has turned out to differ from the group's. */
   boolean isUnfit() {
     return unfit;
   }
 
-  /** Takes up a host's position, before the first view. */
+  /** Adopts the donor's position, before this worker's first view. */
   void startAt(long count, int view) {
     standing = Standing.STRANGER;
     probation = PROBATION_ROUNDS;
@@ -116,7 +111,7 @@ final class Sequence {
     }
   }
 
-  /** Makes sure that nothing more is finished in the current view. */
+  /** Ensures that no more rounds finish in the current view. */
   void freeze() {
     if (rounds != null) {
       bytesSent += rounds.isOpen() ? rounds.bytesSent() : 0;
@@ -140,7 +135,7 @@ final class Sequence {
     }
   }
 
-  /** A member has passed on a result. One from an older view could be finished after our report. */
+  /** Accepts a result that a member has forwarded in this view. One from an older view is ignored, since it would finish a round after we have reported our count. */
   void offer(Letter letter) {
     Fields heading = letter.heading();
     int view = heading.i32();
@@ -155,7 +150,7 @@ final class Sequence {
     bytesSent = 0;
   }
 
-  /** Does all that can be done, and returns the operation's result if that has come. */
+  /** Makes all possible progress. Returns the operation's result if it has finished. */
   @Nullable Result advance(Gate gate) {
     Circle now = circle;
     if (now == null) {
@@ -190,7 +185,7 @@ final class Sequence {
 
   private Result finish(Result result) {
     if (!forwardedLetters.isEmpty() && rounds != null) {
-      // This result is the member's own, and replaces the one that was passed on to it.
+      // This member computed the result itself, so the earlier forwarded one is no longer needed.
       forwardedLetters.forEach(Letter::release);
       forwardedLetters.clear();
     }
@@ -204,7 +199,7 @@ final class Sequence {
     return result;
   }
 
-  /** Takes the recovery on, and returns a result if that is the next step. */
+  /** Advances the recovery after a view change. Returns a forwarded result if adopting it is the next step. */
   private @Nullable Result recover(Circle now) {
     if (unfit || (agreed < 0 && !agree(now))) {
       return null;
@@ -217,7 +212,8 @@ final class Sequence {
       }
       return result;
     }
-    // The results go first, or the next round's data could fill the window ahead of them.
+    // Forwarded results go first. Otherwise the next round's data could fill the window ahead of
+    // them.
     for (Peer peer : now.peers) {
       peer.post.advance();
     }
@@ -232,9 +228,7 @@ final class Sequence {
     return null;
   }
 
-  /**
-   * Decides, once every report is in. All members decide alike, since they have the same reports.
-   */
+  /** Determines the agreed round count once all reports have arrived. All members have the same reports, and so decide alike. */
   private boolean agree(Circle now) {
     List<Signal.Report> reports = new ArrayList<>();
     for (Peer peer : now.peers) {
@@ -272,7 +266,7 @@ final class Sequence {
     return true;
   }
 
-  /** Whether a member opened the last finished round, and lacks its result. */
+  /** Whether a member opened the last finished round, but lacks its result. */
   private static boolean isBehind(Signal.Report report, Signal.Report best) {
     return report.standing() != Standing.STRANGER && report.finished() == best.finished() - 1;
   }
@@ -294,15 +288,12 @@ final class Sequence {
     return circle != null && peer.report != null && peer.report.view() == circle.view();
   }
 
-  /** Whether nothing can go on without a member. */
+  /** Whether this member is waiting for the peer. */
   boolean needs(Peer peer) {
     return rounds == null ? !hasReported(peer) : rounds.isOpen() && rounds.needs(peer.index);
   }
 
-  /**
-   * The ranks that hold the round up. While some have not made the call, only those are to blame,
-   * since the others may be waiting for them too.
-   */
+  /** Returns the ranks that delay the round. While some have not made the call, only those are listed, since the others may be waiting for them too. */
   List<Integer> laggards() {
     if (circle == null) {
       return List.of();
@@ -315,7 +306,7 @@ final class Sequence {
         .stream().map(peer -> peer.applicant.rank()).toList();
   }
 
-  /** Says which round a member has reached, as a phrase that follows its name. */
+  /** Describes which round a member has reached, as a phrase that follows its name. */
   String progressOf(Peer peer) {
     if (rounds != null && rounds.isOpen()) {
       return rounds.progressOf(peer.index);

@@ -6,18 +6,14 @@ import io.gradwire.internal.wire.MalformedException;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
 
-/**
- * A message between workers that belongs to no round. It has the header of {@link Message}, with
- * zeros for a view or round that it does not need. Kinds start at 4, in the order of this file.
- */
+/** A control message between workers that belongs to no round. It has the header of {@link Message}, with zero for a view or round that it does not need. Kinds are numbered from 4, in the order of this file. */
 sealed interface Signal {
-  /** The sender leaves the group, and says why, so that the others can name the first cause. */
+  /** The sender is leaving the group after a failure. The reason lets the others name the root cause. */
   record Abort(long round, boolean mismatch, String reason) implements Signal {}
 
   /**
-   * A member's first word in a view, after which it finishes nothing in an older one.
-   *
-   * @param lastView the view in which the last of its finished rounds was finished
+   * A member's first message in a view, after which it finishes no round in an older view.
+   * @param lastView the view in which it finished its last round
    */
   record Report(int view, long finished, int lastView, Standing standing) implements Signal {}
 
@@ -34,31 +30,31 @@ sealed interface Signal {
   /** The sender makes no more calls, and every member has confirmed this many rounds. */
   record Farewell(long finished) implements Signal {}
 
-  /** A guest asks for a reducer's model, and for its results from then on. */
+  /** A joiner asks for a snapshot of a reducer's model, and for every result from then on. */
   record Follow(String subject) implements Signal {}
 
-  /** A guest has caught up, and waits for the group to come to a place in its {@link Trail}. */
+  /** A joiner has caught up, and waits for the group to reach this position in its {@link Trail}. */
   record Knock(long door, long after, long repeats, String title) implements Signal {}
 
-  /** An heir has a leaver's letter, and says whether it has a use for it. */
+  /** A successor has received a leaver's residuals, and reports whether it has accepted them. */
   record Receipt(boolean taken) implements Signal {}
 
-  /** Starts a {@link Letter}, and ends one that is not complete. */
+  /** Starts a {@link Letter}, and cancels an incomplete one. */
   record Envelope(Letter.Kind kind, List<Long> sizes) implements Signal {}
 
-  /** The kind of the message that holds the next bytes of a letter. */
+  /** The kind of the message that carries the next bytes of a bulk message. */
   int PIECE = 13;
 
-  /** Starts a tensor in a {@link Lane}. */
+  /** Starts the transfer of a tensor in a {@link Lane}. */
   record Consignment(Place place, String what) implements Signal {}
 
-  /** The sender has room for so many more bytes in its {@link Lane}. */
+  /** Allows the receiver's {@link Lane} to send this many more bytes. */
   record Room(long bytes) implements Signal {}
 
-  /** The kind of the message that holds the next piece of a consignment. */
+  /** The kind of the message that carries the next chunk of a transfer. */
   int GOODS = 16;
 
-  /** The sender's receive of this number in its {@link Lane} began after so many rounds. */
+  /** The sender is waiting in receive number {@code serial} of its {@link Lane}, which began after {@code rounds} rounds. */
   record Reminder(long rounds, long serial) implements Signal {}
 
   /** Adds to the receiver's {@link Straddles}. */

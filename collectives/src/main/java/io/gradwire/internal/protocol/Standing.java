@@ -1,11 +1,11 @@
 package io.gradwire.internal.protocol;
 
-/** How far a member's count of finished rounds can be trusted. Its place here is its code. */
+/** How far a member's count of finished rounds can be trusted after a view change. The ordinal is the wire code. */
 enum Standing {
-  /** It took its count from a host, whose last result the group may since have abandoned. */
+  /** The member took its count from a donor, whose last result the group may since have abandoned. */
   STRANGER,
-  /** The members' reports have borne its count out, but it has no result to pass on. */
+  /** The members' reports have confirmed its count, but it has no result to forward. */
   NOVICE,
-  /** It founded the group, or has finished a round in it. */
+  /** The member was in the group from its start, or has finished a round in it. */
   VETERAN
 }

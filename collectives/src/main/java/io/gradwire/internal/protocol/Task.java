@@ -3,7 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.GradwireException;
 import org.jspecify.annotations.Nullable;
 
-/** Something that a caller waits for. Poll it after each {@link Participant#advance}. */
+/** A protocol operation that a caller waits for. Poll it after each {@link Participant#advance}. */
 public interface Task<T> {
   /**
    * Returns the outcome, or null if there is none yet.
@@ -12,6 +12,6 @@ public interface Task<T> {
    */
   @Nullable T poll();
 
-  /** How an error about it starts, up to the cause. */
+  /** Returns the start of an error message about this task, up to the cause. */
   String heading();
 }

@@ -6,15 +6,12 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.watch.Effort;
 import org.jspecify.annotations.Nullable;
 
-/** One end of sending a tensor to one other member, outside the rounds. */
+/** One end, send or receive, of moving a tensor between two members outside the rounds. A {@link Lane} runs it. */
 public interface Transfer {
-  /** The most bytes in a piece, which is one message. */
+  /** The largest size of a chunk, which is sent as one message. */
   int MAX_PIECE_BYTES = 256 * 1024;
 
-  /**
-   * How {@link #what} starts for a notice. That is one piece which nobody need take: a receive that
-   * does not accept it gets what follows, and its send succeeds if the peer has gone.
-   */
+  /** The prefix of {@link #what} for a notice. A notice is a single chunk that need not be received: a receive that does not accept it gets the next transfer, and its send succeeds even if the peer has gone. */
   String NOTICE = "a notice";
 
   /** The rank at the other end. */
@@ -22,10 +19,10 @@ public interface Transfer {
 
   boolean sends();
 
-  /** What both ends must agree on, worded to follow "rank 2 sends". */
+  /** Describes what both ends must agree on, worded to follow "rank 2 sends". */
   String what();
 
-  /** Whether a receive takes what was announced. {@link #pieces} may depend on it. */
+  /** Whether a receive accepts the announced description. {@link #pieces} may depend on it. */
   default boolean accepts(String announced) {
     return what().equals(announced);
   }
@@ -34,25 +31,24 @@ public interface Transfer {
 
   long pieces();
 
-  /** Writes a piece. {@code serial} counts the messages to that member so far. */
+  /** Encodes a chunk. {@code serial} is the number of messages sent to that member so far. */
   void encode(long piece, long serial, PagedFrame out);
 
   /**
-   * Reads a piece.
-   *
-   * @throws CorruptTermException if it is bad
+   * Decodes a chunk.
+   * @throws CorruptTermException if the chunk is corrupt
    */
   void decode(long piece, Frame frame);
 
-  /** The last call, which must not block: the tensor is the caller's again. */
+  /** Ends the transfer, and returns the tensor to the caller. This is the last call, and must not block. */
   void end(@Nullable RuntimeException failure);
 
-  /** What it took, once it has ended. */
+  /** Returns the transfer's statistics, once it has ended. */
   default Effort effort() {
     return Effort.NONE;
   }
 
-  /** How errors about it start. */
+  /** Returns the start of an error message about this transfer. */
   default String heading() {
     return (sends() ? "send to rank " : "receive from rank ") + rank() + ": ";
   }

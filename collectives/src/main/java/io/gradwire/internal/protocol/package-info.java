@@ -1,8 +1,6 @@
 /**
- * One worker's whole side of the protocol, as state machines with no I/O, threads or clock of their
- * own, so that the same code runs on Netty and in the simulation. A {@link
- * io.gradwire.internal.protocol.Participant} lives through one incarnation after another; each of
- * those carries rounds across views, receives joiners, or is one.
+ * A worker's side of the group protocol: rounds across view changes, joining, leaving, and sends and receives. Start at {@link io.gradwire.internal.protocol.Participant}, which runs one incarnation after another.
+ * <p>All classes are state machines with no I/O, threads or clock, so that the same code runs on Netty and in the simulation. They use {@code exchange}, {@code mesh}, {@code membership} and {@code wire}, and know nothing of {@code group} or {@code call}.
  */
 @NullMarked
 package io.gradwire.internal.protocol;

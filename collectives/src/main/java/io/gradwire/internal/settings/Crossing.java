@@ -12,7 +12,7 @@ import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** Reads the settings for crossing the open internet. No error here quotes a secret. */
+/** Reads the settings for connections across the open internet: keys and secrets, relays, and the number of connections. No error message here quotes a secret. */
 public final class Crossing {
   public static final int MAX_RELAYS = 8;
 
@@ -24,8 +24,7 @@ public final class Crossing {
     Path allowFile = file(values, Variable.ALLOW_FILE);
     if (secret != null && keyFile != null) {
       throw new IllegalArgumentException(
-          "both GRADWIRE_SECRET and GRADWIRE_KEY_FILE are set; a process is known by one, so unset"
-              + " the other");
+          "both GRADWIRE_SECRET and GRADWIRE_KEY_FILE are set; a process authenticates with only one of them, so unset the other");
     }
     if (keyFile != null && allowFile == null) {
       throw new IllegalArgumentException(
@@ -66,7 +65,7 @@ public final class Crossing {
             .toList();
   }
 
-  /** 0 stands for as many as measurement says. */
+  /** Returns the number of connections to each peer, or 0 to choose it by measurement. */
   static int connections(Map<String, String> values) {
     String text = values.getOrDefault(Variable.CONNECTIONS.key(), "auto");
     int count = text.matches("\\d{1,2}") ? Integer.parseInt(text) : 0;

@@ -10,11 +10,11 @@ import java.util.Set;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** A host and port that are not resolved yet. An empty host or a port of 0 means "not given". */
+/** A host and port from a setting or a peer, not yet resolved. An empty host or a port of 0 means "not given". */
 public record Endpoint(String host, int port) {
   public static final int MAX_PORT = 65_535;
 
-  /** The longest host, in brackets and with a port. */
+  /** The longest possible text: a host in brackets, and a port. */
   public static final int MAX_CHARS = 263;
 
   private static final String HOST = "[\\w.%:-]{0,255}";
@@ -35,7 +35,7 @@ public record Endpoint(String host, int port) {
     return endpoint;
   }
 
-  /** Parses 1 to {@code most} different whole addresses, between commas or spaces. */
+  /** Parses 1 to {@code maxCount} distinct {@code host:port} addresses, separated by commas or spaces. */
   static List<Endpoint> parseList(String subject, String text, String noun, int most) {
     List<Endpoint> addresses =
         Pattern.compile("[,\\s]+")
@@ -58,7 +58,7 @@ public record Endpoint(String host, int port) {
     return addresses;
   }
 
-  /** Parses an address that must have both its host and its port. */
+  /** Parses an address that must have both a host and a port. */
   public static Endpoint parseWhole(String subject, String text) {
     Endpoint endpoint = parse(subject, text);
     if (endpoint.host.isEmpty() || endpoint.port == 0) {
@@ -72,12 +72,12 @@ public record Endpoint(String host, int port) {
     return host.matches(HOST) && port >= 0 && port <= MAX_PORT;
   }
 
-  /** Fills in what is not given. */
+  /** Fills in the host or port if it is not given. */
   public Endpoint or(String otherHost, int otherPort) {
     return new Endpoint(host.isEmpty() ? otherHost : host, port == 0 ? otherPort : port);
   }
 
-  /** Whether the host is loopback by its spelling, and not merely by what it resolves to here. */
+  /** Whether the host is written as a loopback address. A name that merely resolves to one here does not count. */
   public boolean isLoopback() {
     return host.matches("(?i)localhost|127(\\.\\d+){3}|::1|0:0:0:0:0:0:0:1");
   }
@@ -86,14 +86,14 @@ public record Endpoint(String host, int port) {
     return host.isEmpty() || host.equals("0.0.0.0") || host.equals("::");
   }
 
-  /** Looks the host up, to listen there. An empty one stands for every interface. */
+  /** Resolves the host for listening. An empty host means every interface. */
   public InetSocketAddress resolve() throws UnknownHostException {
     return host.isEmpty()
         ? new InetSocketAddress(port)
         : new InetSocketAddress(InetAddress.getByName(host), port);
   }
 
-  /** For dialling: the transport looks the host up, and tries each of its addresses. */
+  /** Returns the address for dialling. The transport resolves the host, and tries each of its addresses. */
   public InetSocketAddress unresolved() {
     return InetSocketAddress.createUnresolved(host, port);
   }

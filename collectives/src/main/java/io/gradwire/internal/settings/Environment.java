@@ -11,25 +11,22 @@ import java.util.Set;
 import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
-/**
- * Settles which text each setting has: the program's, the user's or a launcher's. It makes no
- * logger as it loads, since a program may ask for its rank in order to set logging up.
- */
+/** Merges the sources of each setting's text: the program's builder, the user's environment and a launcher. Loading this class creates no logger, since a program may need its rank in order to set up logging. */
 public final class Environment {
 
   private Environment() {}
 
-  /** The variables with a builder's values over them. One that is empty is left out. */
+  /** Returns the environment with the builder's values applied over it. Empty variables are left out. */
   static Map<String, String> under(Map<Variable, String> given, Map<String, String> environment) {
     warnOfUnknown(environment.keySet());
     Map<String, String> values = new HashMap<>(environment);
     given.forEach((variable, value) -> values.put(variable.key(), value));
     tidy(values);
-    // A program that names a master forms a group of its own, even under a launcher.
+    // A program that sets a master address forms its own group, even under a launcher.
     if (given.containsKey(Variable.MASTER_ADDR) && !given.containsKey(Variable.COORDINATOR)) {
       values.remove(Variable.COORDINATOR.key());
     }
-    // Nor does the environment's secret get in the way of a program's key, or the reverse.
+    // A key from the program overrides a secret from the environment, and the reverse.
     if (given.containsKey(Variable.SECRET) != given.containsKey(Variable.KEY_FILE)) {
       values.remove(
           (given.containsKey(Variable.SECRET) ? Variable.KEY_FILE : Variable.SECRET).key());
@@ -38,20 +35,20 @@ public final class Environment {
     return values;
   }
 
-  /** A file of settings leaves its line ends, marks and stray spaces in the values. */
+  /** Removes the line ends, byte order marks and spaces that a settings file leaves in values, and then the empty values. */
   private static void tidy(Map<String, String> values) {
     values.replaceAll((name, value) -> EditedText.tidy(value));
     values.values().removeIf(String::isEmpty);
   }
 
-  /** This process's variables, without those that are empty. */
+  /** Returns this process's environment variables, without the empty ones. */
   public static Map<String, String> current() {
     Map<String, String> values = new HashMap<>(System.getenv());
     tidy(values);
     return values;
   }
 
-  /** The rank that the user or a launcher has given this process, as it is written. */
+  /** Returns the rank that the user or a launcher has given this process, unparsed. */
   public static Optional<String> rank(Map<String, String> environment) {
     Map<String, String> values = new HashMap<>(environment);
     tidy(values);
@@ -59,7 +56,7 @@ public final class Environment {
         .or(() -> Launcher.of(values).map(Launcher::rank));
   }
 
-  /** Adds the likely cause to the failure of a group to form, if the variables show one. */
+  /** Adds the likely cause to the error of a group that failed to form, if the environment suggests one. */
   public static GroupLostException explain(
       GroupLostException failure, Map<String, String> environment) {
     if (!Launcher.lacksSrun(environment)) {
@@ -75,7 +72,7 @@ public final class Environment {
   }
 
   private static void warnOfUnknown(Set<String> names) {
-    // The scripts read the class path, before there is a JVM.
+    // GRADWIRE_CLASSPATH is read by the start scripts, before there is a JVM.
     List<String> known =
         Stream.concat(
                 Stream.of(Variable.values()).map(Variable::key), Stream.of("GRADWIRE_CLASSPATH"))
@@ -84,7 +81,7 @@ public final class Environment {
       if (name.startsWith("GRADWIRE_") && !known.contains(name)) {
         LoggerFactory.getLogger(Environment.class)
             .warn(
-                "{} is not a setting of this gradwire, and has no effect{}",
+                "{} is not a setting of this version of gradwire, and has no effect{}",
                 name,
                 Spelling.hint(name, known));
       }

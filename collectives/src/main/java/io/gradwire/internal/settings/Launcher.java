@@ -9,11 +9,10 @@ import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
 /**
- * What a launcher says of this process, in its own variables. What it does not say is empty.
- *
- * @param host the first rank's machine
- * @param job is the same in all ranks, and tells jobs on one machine apart
- * @param remedy says how to pass a variable to every rank
+ * This process's placement as given by the variables of Open MPI, Slurm, Kubeflow or a Kubernetes Indexed Job. A field that the launcher does not provide is empty.
+ * @param host the machine of rank 0
+ * @param job an id that is the same in all ranks, and tells jobs on one machine apart
+ * @param remedy how to pass a variable to every rank under this launcher, for error messages
  */
 record Launcher(
     String name,
@@ -30,18 +29,15 @@ record Launcher(
   private static final String LOOPBACK = "127.0.0.1";
   private static final int USUAL_PORT = 29_400;
 
-  /** Below the ports that Linux gives to outgoing connections, and below our own usual ones. */
+  /** The jobs' ports lie below Linux's ephemeral ports, and below gradwire's default ports. */
   private static final int FIRST_JOB_PORT = 20_000;
 
   private static final int JOB_PORTS = 9000;
 
-  /** Not 1, since a second torchrun on a machine is usually given the next port. */
+  /** How far to move from a port that torchrun holds. Not 1, since a second torchrun on a machine usually gets the next port. */
   private static final int BESIDE_TORCHRUN = 1009;
 
-  /**
-   * Fills in {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR}, {@code MASTER_PORT} and {@code
-   * LOCAL_RANK} where they are not set. It leaves alone what the program has {@code given}.
-   */
+  /** Fills in {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR}, {@code MASTER_PORT} and {@code LOCAL_RANK} where they are not set. It never changes the program's {@code overrides}. */
   static void place(Map<String, String> values, Map<Variable, String> given) {
     if (values.containsKey(Variable.RANK.key())) {
       if (!given.containsKey(Variable.MASTER_ADDR)) {
@@ -68,7 +64,7 @@ record Launcher(
         throw new IllegalArgumentException(
             String.format(
                 Locale.ROOT,
-                "%s is %s, but no rank is set that gradwire reads; set RANK, WORLD_SIZE,"
+                "%s is %s, but gradwire found no variable with this process's rank; set RANK, WORLD_SIZE,"
                     + " MASTER_ADDR and MASTER_PORT, or unset it to run alone",
                 size,
                 values.get(size)));
@@ -77,11 +73,11 @@ record Launcher(
     String tasks = values.getOrDefault("SLURM_NTASKS", "1");
     if (!tasks.equals("1")) {
       LoggerFactory.getLogger(Launcher.class)
-          .warn("Slurm has room for {} tasks, but this one runs alone; start it with srun", tasks);
+          .warn("Slurm has allocated {} tasks, but this process runs alone; start it with srun", tasks);
     }
   }
 
-  /** The innermost one: mpirun often runs under Slurm, and Kubeflow makes Indexed Jobs. */
+  /** Returns the innermost launcher: mpirun often runs under Slurm, and Kubeflow creates Indexed Jobs. */
   static Optional<Launcher> of(Map<String, String> values) {
     Function<String, String> get = key -> values.getOrDefault(key, "");
     return openMpi(get).or(() -> slurm(get)).or(() -> kubeflow(get)).or(() -> indexedJob(get));
@@ -94,7 +90,8 @@ record Launcher(
       int step = taken + BESIDE_TORCHRUN > Endpoint.MAX_PORT ? -BESIDE_TORCHRUN : BESIDE_TORCHRUN;
       values.put(Variable.MASTER_PORT.key(), Integer.toString(taken + step));
     }
-    // It names this machine even when all ranks are here, which would call for a secret.
+    // torchrun sets MASTER_ADDR to the host name even when all ranks are local. Loopback needs no
+    // secret.
     if (values.containsKey("TORCHELASTIC_RUN_ID")
         && values.getOrDefault("LOCAL_WORLD_SIZE", "").equals(values.get("WORLD_SIZE"))
         && !values.containsKey(Variable.BIND.key())) {
@@ -136,19 +133,19 @@ record Launcher(
         .ifThere();
   }
 
-  /** A batch script has the variables of Slurm's first task, but no other task beside it. */
+  /** A batch script has the variables of Slurm's first task, although no other task is running. */
   private static boolean isBatchScript(Function<String, String> get) {
     return get.apply("SLURM_PROCID").equals("0")
         && first(get, "SLURM_STEP_NODELIST", "SLURM_STEP_ID").isEmpty();
   }
 
-  /** Whether Slurm's batch script started this process, and neither srun nor mpirun did. */
+  /** Whether a Slurm batch script started this process directly, without srun or mpirun. */
   static boolean lacksSrun(Map<String, String> values) {
     Function<String, String> get = key -> values.getOrDefault(key, "");
     return isBatchScript(get) && openMpi(get).isEmpty();
   }
 
-  /** The other tasks of a batch script never come, so its process must not wait for them. */
+  /** Without srun the other tasks never start, so fail instead of waiting for them. */
   private static void requireSrun(Map<String, String> values) {
     String tasks = values.getOrDefault("SLURM_NTASKS", "1");
     if (lacksSrun(values)
@@ -162,7 +159,7 @@ record Launcher(
     }
   }
 
-  /** Of a list such as {@code rack[2-3]n[001,007-015],login}. */
+  /** Returns the first host of a Slurm node list such as {@code rack[2-3]n[001,007-015],login}. */
   private static String firstHost(String nodes) {
     return nodes.replaceAll("\\[(\\d+)[\\d,-]*+]", "$1").replaceFirst(",.*", "");
   }
@@ -171,7 +168,7 @@ record Launcher(
     return new Launcher(
             "Kubeflow",
             get.apply("PET_NODE_RANK"),
-            // An elastic job has the fewest and the most.
+            // An elastic job gives "min:max"; take the maximum.
             get.apply("PET_NNODES").replaceFirst("^\\d+:", ""),
             "",
             get.apply("PET_MASTER_ADDR"),

@@ -5,16 +5,15 @@ import java.util.Map;
 import java.util.stream.Stream;
 
 /**
- * The parameter servers that a worker's replicas train through.
- *
- * @param addresses empty if they use the all-reduce
- * @param consistency as it was written
- * @param exclusive whether the worker dials nothing else, and so forms no group
+ * The settings for training through parameter servers.
+ * @param addresses the servers, or empty if replicas use the all-reduce
+ * @param consistency the value of {@code GRADWIRE_CONSISTENCY}, unparsed
+ * @param exclusive whether the worker connects only to servers, and so forms no group
  */
 public record Servers(List<Endpoint> addresses, String consistency, boolean exclusive) {
   public static final int MAX_COUNT = 256;
 
-  /** The largest world of workers that only dial servers. */
+  /** The largest world size for workers that connect only to servers. */
   public static final int MAX_WORKERS = 65_536;
 
   static final Servers NONE = new Servers(List.of(), "sync", false);

@@ -18,11 +18,10 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Everything that a member is made from.
- *
+ * A worker's checked settings, read from the builder and the environment. A communicator is built from them.
  * @param rank the rank, or {@link #ANY_RANK}
- * @param embedded whether the coordinator lives in rank 0
- * @param measuresLinks whether the owners' shares of a dense exchange are to follow the links
+ * @param embedded whether the coordinator runs inside rank 0
+ * @param measuresLinks whether the owners' shares of a dense exchange adapt to the links' bandwidths
  */
 public record Settings(
     int rank,
@@ -41,10 +40,10 @@ public record Settings(
     Servers servers,
     Watching watching) {
 
-  /** Every member connects to every other, and one message lists them all. */
+  /** The largest group. Every member connects to every other, and one message must list them all. */
   public static final int MAX_SIZE = 512;
 
-  /** Leaves it to the coordinator to pick a free rank. */
+  /** Lets the coordinator pick a free rank. */
   public static final int ANY_RANK = -1;
 
   private static final Logger LOG = LoggerFactory.getLogger(Settings.class);
@@ -53,7 +52,7 @@ public record Settings(
   private static final Duration JOIN_TIMEOUT = Duration.ofMinutes(5);
   private static final Duration LONGEST_TIMEOUT = Duration.ofDays(365);
 
-  /** Reads the environment, with the builder's values over it. An empty variable is not set. */
+  /** Reads the environment with the builder's values applied over it. An empty variable counts as unset. */
   public static Settings read(Map<String, String> environment, Map<Variable, String> given) {
     return read(environment, given, false);
   }
@@ -78,7 +77,7 @@ public record Settings(
     if (alone && !given.containsKey(Variable.MIN_MEMBERS)) {
       values.remove(Variable.MIN_MEMBERS.key());
     }
-    // Workers of parameter servers come and go.
+    // Workers that train through parameter servers may come and go, so their default minimum is 1.
     values.putIfAbsent(
         Variable.MIN_MEMBERS.key(),
         Integer.toString(values.containsKey(Variable.SERVERS.key()) ? 1 : size));
@@ -113,10 +112,7 @@ public record Settings(
         Watching.read(values));
   }
 
-  /**
-   * Reads the settings of a parameter server or its client, which belong to no group, whatever a
-   * launcher has set.
-   */
+  /** Reads the settings of a parameter server or its client. These belong to no group, whatever a launcher has set. */
   public static Settings readAlone(Map<String, String> environment, Map<Variable, String> given) {
     Map<String, String> own = new HashMap<>(environment);
     Stream.of(
@@ -131,7 +127,7 @@ public record Settings(
     return read(own, given, true);
   }
 
-  /** Reads only what a coordinator, a relay or an onlooker needs, whatever a launcher has set. */
+  /** Reads only what a coordinator, a relay or a status query needs, and ignores a launcher's variables. */
   public static TransportSettings readService(
       Map<String, String> environment, Map<Variable, String> given) {
     Map<Variable, String> own = new HashMap<>(given);
@@ -164,7 +160,7 @@ public record Settings(
     return text == null ? null : Link.parse(text);
   }
 
-  /** Over loopback all links are alike, unless they are emulated. */
+  /** Loopback links are all alike, so they are measured only if they are emulated. */
   private static boolean measuresLinks(Map<String, String> values) {
     String shares = values.getOrDefault(Variable.SHARES.key(), "auto");
     if (!shares.matches("(?i)auto|equal")) {
@@ -197,12 +193,12 @@ public record Settings(
     return new Site(site, inner, file == null ? null : Path.of(file));
   }
 
-  /** Whether this can name a site. The empty name stands for none. */
+  /** Whether this is a valid site name. The empty name means no site. */
   public static boolean isSite(String name) {
     return Site.isName(name);
   }
 
-  /** The same worker's settings in a sub-group. */
+  /** Returns this worker's settings in a sub-group. */
   public Settings within(int groupRank, int groupSize, int groupMinimum) {
     return new Settings(
         groupRank,
@@ -222,7 +218,7 @@ public record Settings(
         watching);
   }
 
-  /** Whether the group outlives a loss. */
+  /** Whether the group continues after losing a member. */
   public boolean isElastic() {
     return minMembers < size;
   }
@@ -241,7 +237,7 @@ public record Settings(
             .toList();
     if (missing.size() == Variable.PLACEMENT.size()) {
       LOG.info(
-          "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT are not set, so this is a world of one");
+          "RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT are not set, so this process runs alone, as rank 0 of 1");
     } else if (!missing.isEmpty() && !aloneOnPurpose) {
       throw new IllegalArgumentException(
           String.format(
@@ -252,7 +248,7 @@ public record Settings(
     }
   }
 
-  /** Reads a whole number, which is {@code least} if it is not set. */
+  /** Reads a whole number within bounds. An unset variable gives {@code min}. */
   static int number(Map<String, String> values, Variable variable, int least, int most) {
     String text = values.getOrDefault(variable.key(), Integer.toString(least));
     int number = text.matches("\\d{1,9}") ? Integer.parseInt(text) : -1;

@@ -6,7 +6,7 @@ import io.gradwire.transport.internal.Quantities;
 import java.time.Duration;
 import java.util.List;
 
-/** Every setting, by its environment variable. */
+/** The settings that gradwire reads. Each constant's name gives its environment variable; see {@link #key}. */
 public enum Variable {
   RANK,
   WORLD_SIZE,
@@ -39,16 +39,16 @@ public enum Variable {
   KERNELS,
   THREADS;
 
-  /** The ones that keep the names which torchrun gives them. */
+  /** The settings that use torchrun's variable names, without the {@code GRADWIRE_} prefix. */
   @SuppressWarnings("ImmutableEnumChecker")
   static final List<Variable> PLACEMENT = List.of(RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT);
 
-  /** The ones that a coordinator or a relay reads too. */
+  /** The settings that a coordinator or a relay also reads. */
   @SuppressWarnings("ImmutableEnumChecker")
   static final List<Variable> OF_SERVICES =
       List.of(JOB, PEER_TIMEOUT, SECRET, KEY_FILE, ALLOW_FILE, INSECURE);
 
-  /** Writes a builder's value as the variable would hold it. */
+  /** Formats a builder's value as it would be written in the environment variable. */
   public String spell(Object value) {
     requireNonNull(value, key());
     return value instanceof Duration time ? Quantities.format(time) : value.toString();

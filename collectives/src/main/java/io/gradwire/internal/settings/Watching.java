@@ -7,12 +7,11 @@ import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Where a worker tells of itself.
- *
- * @param metrics port 0 is any
+ * Where a worker writes its trace and serves its metrics. Null turns either off.
+ * @param metrics the address to listen on, where port 0 means any free port
  */
 public record Watching(@Nullable Path trace, @Nullable Endpoint metrics) {
-  /** Workers that share a machine take consecutive ports, by their local ranks. */
+  /** Workers on the same machine get consecutive metrics ports, by local rank. */
   static Watching read(Map<String, String> values) {
     String trace = values.get(Variable.TRACE.key());
     Endpoint metrics = null;
@@ -29,7 +28,7 @@ public record Watching(@Nullable Path trace, @Nullable Endpoint metrics) {
     return new Watching(trace == null ? null : KeyFile.path(Variable.TRACE.key(), trace), metrics);
   }
 
-  /** An empty host is loopback. {@code subject} names it in an error. */
+  /** Checks the host to serve metrics on. An empty host means loopback. {@code settingName} is used in the error. */
   public static Endpoint metricsAt(String subject, String host, int port) {
     Endpoint given = new Endpoint(host.replaceFirst("^\\[(.*)]$", "$1"), 0);
     if (!given.isWellFormed() || host.matches("[^:]*:[^:]*")) {

@@ -12,12 +12,12 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The observers of one worker, with what a late one must be told first. Any thread may use it. */
+/** The {@link Observer}s of one worker. It remembers the join and the current view, in order to replay them to an observer that is added later. Any thread may use it. */
 public final class Audience {
   private static final Logger LOG = LoggerFactory.getLogger(Audience.class);
   private static final Exporter.Health JOINING = new Exporter.Health(true, "joining");
 
-  /** Those that have been told that the worker has joined. */
+  /** The observers that have been notified of the join, and so receive events. */
   private final List<Observer> present = new CopyOnWriteArrayList<>();
 
   private final List<Observer> all = new ArrayList<>();
@@ -29,7 +29,7 @@ public final class Audience {
 
   private Audience() {}
 
-  /** Starts what the settings ask for, before the worker joins, so that a mistake shows at once. */
+  /** Starts the metrics server and the trace if the settings ask for them. This happens before the worker joins, so that a bad setting fails at once. */
   public static Audience of(Settings settings) {
     Audience audience = new Audience();
     Endpoint metrics = settings.watching().metrics();
@@ -39,7 +39,8 @@ public final class Audience {
         audience.add(exporter().serve(metrics, () -> audience.health));
       }
       if (trace != null) {
-        // Only then can no other rank have written yet, and is a restart that of the whole job.
+        // Only rank 0 with the coordinator inside it knows that no other rank has written yet, and
+        // that its restart is a restart of the whole job.
         boolean afresh =
             settings.rank() == 0 && settings.embedded() && !settings.servers().areSet();
         audience.add(new Trace(new TraceFile(trace, afresh)));
@@ -57,7 +58,7 @@ public final class Audience {
         .orElseThrow(
             () ->
                 new IllegalArgumentException(
-                    "GRADWIRE_METRICS_PORT is set, but nothing here can serve metrics; add"
+                    "GRADWIRE_METRICS_PORT is set, but the metrics module is missing; add"
                         + " io.gradwire:gradwire-metrics to the class path"));
   }
 
@@ -95,7 +96,7 @@ public final class Audience {
     return present.isEmpty();
   }
 
-  /** An observer may run an application's code, whose faults must not reach a call. */
+  /** An observer may run application code, whose exceptions must not fail a call. One that throws gets no more events. */
   @SuppressWarnings("ModifyCollectionInEnhancedForLoop") // The list is copied on each change.
   void tell(Consumer<Observer> news) {
     for (Observer observer : present) {
@@ -103,7 +104,7 @@ public final class Audience {
         news.accept(observer);
       } catch (RuntimeException e) {
         if (present.remove(observer)) {
-          LOG.warn("Going on without a registry or a trace that has failed", e);
+          LOG.warn("A metrics registry or the trace threw an exception, and will receive no more events", e);
         }
       }
     }

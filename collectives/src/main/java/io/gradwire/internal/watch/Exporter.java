@@ -3,13 +3,13 @@ package io.gradwire.internal.watch;
 import io.gradwire.internal.settings.Endpoint;
 import java.util.function.Supplier;
 
-/** Serves a worker's metrics. The module that can is optional, and found by its service entry. */
+/** Serves a worker's metrics. The optional metrics module implements it, and is found through {@code ServiceLoader}. */
 public interface Exporter {
-  /** What a health check answers. */
+  /** The answer to a health check. */
   record Health(boolean good, String text) {
     public static final Health OK = new Health(true, "ok");
   }
 
-  /** Listens until the observer is closed. */
+  /** Starts a server, which listens until the returned observer is closed. */
   Observer serve(Endpoint where, Supplier<Health> health);
 }

@@ -3,23 +3,20 @@ package io.gradwire.internal.watch;
 import java.util.List;
 import java.util.function.LongSupplier;
 
-/**
- * Is told what a worker does, on the threads that do it, so it must be quick and thread-safe. Ranks
- * are the world's, and times those of {@link System#nanoTime}.
- */
+/** Receives a worker's events, for the trace or for metrics. It is called on the threads that do the work, so it must be fast and thread-safe. Ranks are world ranks, and times are from {@link System#nanoTime}. */
 public interface Observer {
-  /** The suppliers count all bytes on the worker's sockets. */
+  /** The observed worker. The suppliers count all bytes on its sockets. */
   record Worker(int rank, LongSupplier bytesSent, LongSupplier bytesReceived) {}
 
-  /** Comes before all else but {@link #close}. */
+  /** Called before any other method except {@link #close}. */
   void joined(Worker worker);
 
-  /** The world's view as this observer begins, and then each new one. */
+  /** Called with the world's current view when this observer starts, and then with each new view. */
   void viewed(int number, List<Integer> members);
 
   void called(Activity activity);
 
-  /** A call could not go on without these peers. A long wait comes in parts. */
+  /** Called after a call was blocked on these peers. A long wait is reported in several parts. */
   void waited(String group, List<Integer> peers, long startNs, long endNs);
 
   void measured(String group, String reducer, double residualNorm);

@@ -8,21 +8,18 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Collectors;
 
-/**
- * Puts what a worker does into the events of Chrome's trace format. A rank is a process there, and
- * each of its groups has a track of calls and one of waits.
- */
+/** Converts a worker's events to Chrome's trace format, and passes them to a {@link TraceFile}. Each rank appears as a process, and each of its groups has one track for calls and one for waits. */
 final class Trace implements Observer {
-  /** Waits for the same peers that lie closer than this are drawn as one. */
+  /** Waits for the same peers with a shorter gap between them are drawn as one. */
   private static final long GAP_NS = 200_000;
 
-  /** A longer wait is drawn in parts, so that the trace of a job that is stuck shows it. */
+  /** A longer wait is drawn in parts, so that it shows in the trace of a job that is stuck. */
   private static final long LONGEST_WAIT_NS = 5_000_000_000L;
 
   private static final int MAX_GROUPS = 256;
   private static final int MAX_NAME_CHARS = 200;
 
-  /** Track numbers are the same on no two ranks, as the threads that they stand for would be. */
+  /** Tracks are written as thread ids, so no two ranks may use the same number. */
   private static final int TRACKS_OF_A_RANK = 2 * (MAX_GROUPS + 1);
 
   private record Wait(List<Integer> peers, long startNs, long endNs) {}
@@ -32,7 +29,7 @@ final class Trace implements Observer {
   private final long epochNs = System.nanoTime();
   private final Map<String, Integer> tracks = new HashMap<>();
 
-  /** By the track of their calls. */
+  /** The wait that may still be extended, keyed by the group's track for calls. */
   private final Map<Integer, Wait> waits = new HashMap<>();
 
   private int rank;
@@ -50,7 +47,7 @@ final class Trace implements Observer {
   }
 
   private int process() {
-    // Perfetto keeps 0 for the system.
+    // Perfetto reserves 0 for the system.
     return rank + 1;
   }
 
@@ -164,12 +161,12 @@ final class Trace implements Observer {
             + "}");
   }
 
-  /** By the wall clock, so that ranks line up as well as their machines' clocks do. */
+  /** Converts to wall-clock time, so that ranks line up as well as their machines' clocks do. */
   private long micros(long nanoTime) {
     return epochMicros + Math.floorDiv(nanoTime - epochNs, 1000);
   }
 
-  /** A JSON string in ASCII. */
+  /** Returns the text as an ASCII JSON string, cut to the length limit. */
   private static String quoted(String text) {
     StringBuilder out = new StringBuilder("\"");
     for (int i = 0; i < Math.min(text.length(), MAX_NAME_CHARS); i++) {

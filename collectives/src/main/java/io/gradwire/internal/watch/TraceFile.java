@@ -21,10 +21,7 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A trace that several processes add to. Each writes its events over the file's closing brackets,
- * under a lock, so the file is whole JSON between any two writes. No call of a worker waits for it.
- */
+/** A trace file that several processes append to. Each locks the file and writes its events over the closing brackets, so the file is valid JSON between writes. A background thread writes, so no call of a worker waits for the file. */
 public final class TraceFile {
   private static final Logger LOG = LoggerFactory.getLogger(TraceFile.class);
 
@@ -34,7 +31,7 @@ public final class TraceFile {
   private static final String COMMA = ",\n";
   private static final String TAIL = "\n]}\n";
 
-  /** About the most that a browser can open. */
+  /** About the largest trace that a browser can open. */
   private static final long MAX_BYTES = 1L << 30;
 
   private static final int MAX_WAITING_EVENTS = 100_000;
@@ -42,7 +39,7 @@ public final class TraceFile {
   private static final long PERIOD_MS = 500;
   private static final long LOCK_TIMEOUT_MS = 2000;
 
-  /** A second communicator must not wipe what the first has written. */
+  /** The files that this process has traced to. A second communicator must not erase the first one's events. */
   private static final Set<Path> IN_USE = ConcurrentHashMap.newKeySet();
 
   private final Path path;
@@ -51,7 +48,7 @@ public final class TraceFile {
   private final Thread writer = new Thread(this::keepWriting, "gradwire-trace");
   private volatile boolean dropped;
 
-  /** Starts afresh only if this process has not written the file before. */
+  /** Truncates only if this process has not traced to the file before. */
   TraceFile(Path path, boolean afresh) {
     this.path = path;
     prepare(path, afresh && !IN_USE.contains(path.toAbsolutePath().normalize()));
@@ -60,9 +57,8 @@ public final class TraceFile {
   }
 
   /**
-   * Makes a trace if there is none, or if told to start afresh.
-   *
-   * @throws IllegalArgumentException if the file cannot be written, or holds something else
+   * Creates an empty trace if the file does not exist, or if {@code truncate} is set.
+   * @throws IllegalArgumentException if the file cannot be written, or is not a trace
    */
   public static void prepare(Path path, boolean afresh) {
     try {
@@ -87,7 +83,7 @@ public final class TraceFile {
     }
   }
 
-  /** Call it before the first event. */
+  /** Call this before the first event. */
   void begin() {
     IN_USE.add(path.toAbsolutePath().normalize());
   }
@@ -111,7 +107,7 @@ public final class TraceFile {
         LOG.warn("The trace {} lacks some events, which came faster than it was written", path);
       }
     } catch (IOException | InterruptedException e) {
-      LOG.warn("The trace {} ends here, since {}", path, Addresses.reason(e));
+      LOG.warn("Stopped writing the trace {}: {}", path, Addresses.reason(e));
     }
   }
 
@@ -121,10 +117,7 @@ public final class TraceFile {
     return events;
   }
 
-  /**
-   * Returns false if the lock was not to be had. A file lock belongs to the whole process, so its
-   * threads must take turns.
-   */
+  /** Appends events, and returns false if the file could not be locked in time. It is synchronized because a file lock belongs to the whole process. */
   private static synchronized boolean write(
       Path path, boolean afresh, Supplier<List<String>> events) throws IOException {
     try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
@@ -151,7 +144,7 @@ public final class TraceFile {
     }
   }
 
-  /** After a writer that was killed, this leaves out what it did not finish. */
+  /** Returns where to append. If a writer was killed, its unfinished event is overwritten. */
   private static long endOfEvents(RandomAccessFile file) throws IOException {
     long from = Math.max(0, file.length() - MAX_EVENT_BYTES);
     String last = read(file, from, MAX_EVENT_BYTES);
@@ -169,7 +162,7 @@ public final class TraceFile {
     return new String(bytes, ISO_8859_1);
   }
 
-  /** Writes what is left. */
+  /** Writes the pending events, and stops the writer thread. */
   void close() {
     closing.countDown();
     boolean interrupted = Thread.interrupted();

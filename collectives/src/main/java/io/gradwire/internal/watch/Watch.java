@@ -5,18 +5,18 @@ import java.util.function.DoubleSupplier;
 import java.util.function.IntUnaryOperator;
 import java.util.function.Supplier;
 
-/** Tells a worker's audience what it does in one of its groups. Any thread may use it. */
+/** Reports the events of one group to the worker's observers, translating the group's ranks to world ranks. Any thread may use it. */
 public final class Watch {
   private static final long RESIDUAL_PERIOD_NS = 1_000_000_000;
 
-  /** Measuring a residual takes at most one part in so many of a worker's time. */
+  /** The time between two measurements of a residual is at least this many times what one takes. */
   private static final int RESIDUAL_THRIFT = 200;
 
   private final Audience audience;
   private final String group;
   private final IntUnaryOperator worldRank;
 
-  /** The world's. */
+  /** Creates the telemetry of the world group. */
   public Watch(Audience audience) {
     this(audience, "", rank -> rank);
   }
@@ -27,7 +27,7 @@ public final class Watch {
     this.worldRank = worldRank;
   }
 
-  /** That of a sub-group of these ranks. */
+  /** Returns the telemetry of a sub-group that consists of these ranks of this group. */
   public Watch within(String path, List<Integer> ranks) {
     return new Watch(audience, path, rank -> worldRank.applyAsInt(ranks.get(rank)));
   }
@@ -44,7 +44,7 @@ public final class Watch {
     return !audience.isEmpty();
   }
 
-  /** A call that began then has just ended. See {@link Activity}. */
+  /** Reports a call that has just ended. See {@link Activity}. */
   public void called(String call, long round, long startNs, Supplier<Effort> effort) {
     if (isOn()) {
       Activity activity =
@@ -53,7 +53,7 @@ public final class Watch {
     }
   }
 
-  /** A call has waited since then for these ranks of the group. */
+  /** Reports that a call has waited for these ranks of the group from {@code startNs} until now. */
   public void waited(List<Integer> ranks, long startNs) {
     if (isOn() && !ranks.isEmpty()) {
       long endNs = System.nanoTime();
@@ -74,10 +74,7 @@ public final class Watch {
     }
   }
 
-  /**
-   * Returns what a reducer runs after each step. Now and then that asks for the sum of its
-   * residual's squares, which takes a pass.
-   */
+  /** Returns a task for a reducer to run after each step. It reports the residual's norm only now and then, since computing that takes a pass over the residual. */
   public Runnable residual(String reducer, DoubleSupplier squares) {
     return new Runnable() {
       private volatile long dueNs = System.nanoTime();

@@ -1,7 +1,4 @@
-/**
- * What a worker tells of itself: its calls, waits and views, for a trace and for metrics. Nothing
- * here changes a result or a byte on the wire.
- */
+/** Telemetry: reports a worker's calls, waits and views to the trace and to metrics. Nothing here changes a result or a byte on the wire. This package may use {@code settings} and the transport. */
 @NullMarked
 package io.gradwire.internal.watch;
 

@@ -1,8 +1,6 @@
 package io.gradwire.internal.wire;
 
-/**
- * When to dial again: at once the first time, then after pauses that double up to half a second.
- */
+/** Decides when to dial again: at once after the first failure, and then after pauses that double up to half a second. */
 public final class Backoff {
   private static final long FIRST_PAUSE_NS = 20_000_000;
   private static final long LONGEST_PAUSE_NS = 500_000_000;

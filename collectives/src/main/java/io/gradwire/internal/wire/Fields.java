@@ -11,7 +11,7 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
-/** Reads little-endian fields, and turns any shortfall into a {@link MalformedException}. */
+/** Reads the little-endian fields of a message from a peer, and throws a {@link MalformedException} if it is too short. The static methods write the same formats. */
 public final class Fields {
   private static final int INITIAL_BYTES = 64;
 
@@ -38,7 +38,7 @@ public final class Fields {
     out.writeIntLE(bytes.length).writeBytes(bytes);
   }
 
-  /** Collects what a writer writes. */
+  /** Returns the bytes that a writer produces. */
   public static byte[] encode(Consumer<ByteBuf> writer) {
     ByteBuf out = Unpooled.buffer(INITIAL_BYTES);
     try {
@@ -57,7 +57,7 @@ public final class Fields {
     return u8() != 0;
   }
 
-  /** Reads a u8 that is a place among the values. */
+  /** Reads a u8 index, and returns that element of {@code values}. */
   public <T> T oneOf(T[] values) {
     int code = u8();
     if (code >= values.length) {
@@ -98,18 +98,18 @@ public final class Fields {
     need(count).skipBytes(count);
   }
 
-  /** Reads text, without the characters that could steer a terminal. */
+  /** Reads a u32 length and UTF-8, and makes the text {@link #printable}. */
   public String text() {
     int length = i32();
     return printable(need(length).readCharSequence(length, UTF_8).toString());
   }
 
-  /** A peer's text, without the characters that could steer a terminal. */
+  /** Replaces the control characters in a peer's text, which could send commands to a terminal. */
   public static String printable(String text) {
     return text.replaceAll("\\p{Cntrl}", "?");
   }
 
-  /** Reads a u32 count and that many items, each of at least one byte. */
+  /** Reads a u32 count and that many items. Each item must take at least one byte. */
   public <T> List<T> list(Supplier<T> item) {
     int count = i32();
     need(count);

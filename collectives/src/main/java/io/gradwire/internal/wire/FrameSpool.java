@@ -13,18 +13,14 @@ import java.util.Locale;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Holds copies of a model or of results on their way between workers. A few megabytes stay on the
- * heap and the rest goes to temporary files, since a heap that fits the training need not fit a
- * second model. Release every frame that it gives. One thread at a time may ask for frames.
- */
+/** Stores copies of a model or of results that are in transit between workers. A few megabytes stay on the heap and the rest goes to temporary files, since a heap that is large enough for training may not fit a second model. The caller must release every frame that it gets. Only one thread at a time may allocate. */
 public final class FrameSpool {
   private static final long HEAP_BYTES = 4 << 20;
 
-  /** About what a frame on the heap takes beyond its contents. */
+  /** Roughly the heap that a frame takes in addition to its contents. */
   private static final int OVERHEAD_BYTES = 4096;
 
-  /** A file is freed only with its last frame, so a long queue is spread over many. */
+  /** A file is freed only when its last frame is, so a long queue of frames is spread over many files. */
   private static final long FILE_BYTES = 64 << 20;
 
   private static final int COPY_BYTES = 1 << 16;
@@ -33,9 +29,8 @@ public final class FrameSpool {
   private @Nullable SpoolFile file;
 
   /**
-   * Makes a frame whose contents are undefined.
-   *
-   * @throws UncheckedIOException if there is room neither in a file nor on the heap
+   * Allocates a frame whose contents are undefined.
+   * @throws UncheckedIOException if there is space neither in a file nor on the heap
    */
   public SpooledFrame allocate(long size) {
     if (heapBytes.get() + size + OVERHEAD_BYTES <= HEAP_BYTES) {
@@ -91,7 +86,7 @@ public final class FrameSpool {
     }
   }
 
-  /** See {@link #allocate}. */
+  /** Copies a frame into the spool. See {@link #allocate}. */
   public SpooledFrame copy(Frame source) {
     return fill(
         source.size(),
@@ -105,7 +100,7 @@ public final class FrameSpool {
         });
   }
 
-  /** Holds the bytes that a file of these contents would have. See {@link #allocate}. */
+  /** Serializes a checkpoint into a frame, with the same bytes as its file would have. See {@link #allocate}. */
   public SpooledFrame write(Contents contents) {
     return fill(contents.size(), contents::writeTo);
   }

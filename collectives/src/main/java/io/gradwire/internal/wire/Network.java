@@ -7,26 +7,22 @@ import io.gradwire.transport.internal.trust.Trust;
 import io.netty.buffer.ByteBuf;
 import java.util.Set;
 
-/**
- * All that a member's state machines know of the world: connections, a clock and chance. Netty
- * stands behind it in a worker, and a seeded model in the simulation. Listeners are called one at a
- * time, and never from inside a method of this interface or of a connection.
- */
+/** The only access that a member's state machines have to the outside: connections, a clock and randomness. Netty implements it in a worker, and a seeded model in the simulation. Listeners are called one at a time, and never from inside a method of this interface or of a connection. */
 public interface Network {
-  /** Connects. The listener hears how it went. */
+  /** Starts to connect. The listener is notified of success or failure. */
   void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener);
 
   default boolean hasRelays() {
     return false;
   }
 
-  /** Connects to an incarnation that holds this key, if {@link #hasRelays}. */
+  /** Connects through a relay to the incarnation that holds this key. Requires {@link #hasRelays}. */
   default void dialThroughRelay(
       String key, long incarnation, byte[] greeting, Connection.Listener listener) {
     throw new IllegalStateException("there is no relay");
   }
 
-  /** The workers of these keys may dial this one, in place of those named before. */
+  /** Lets the workers with these keys dial this one. The set replaces the previous one. */
   default void expect(Set<String> keys) {}
 
   default Trust trust() {
@@ -35,23 +31,21 @@ public interface Network {
 
   ByteBuf allocate(int bytes);
 
-  /** A clock that stands still while this worker is frozen, so that no peer gets the blame. */
+  /** Returns the time on a clock that stops while this worker is frozen, so that its own pause does not time out a peer. */
   long nowNs();
 
-  /** A number that no other worker has had. */
+  /** Returns an incarnation number that no other worker has had. */
   long newIncarnation();
 
-  /** A message of this length is about to go to a peer. */
+  /** Called just before a message of this length is sent to a peer. */
   default void sending(int bytes) {}
 
-  /** Whether this worker wants the owners' shares of a dense exchange to follow the links. */
+  /** Whether this worker wants the owners' shares of a dense exchange to adapt to the links' bandwidths. */
   default boolean measuresLinks() {
     return false;
   }
 
-  /**
-   * The traffic is about to take other paths, so the rates learned so far must not hold it back.
-   */
+  /** Drops the learned pacing rates, which would throttle the new traffic pattern that is about to start. */
   default void forgetRates() {}
 
   long bytesSent();

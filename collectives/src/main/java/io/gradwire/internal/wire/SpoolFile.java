@@ -11,10 +11,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A temporary file of a {@link FrameSpool}, which lasts as long as its maker or one of its frames
- * has a reference to it. It is not a channel, which an interrupt would close.
- */
+/** A temporary file of a {@link FrameSpool}. It is deleted when its creator and all its frames have released it. It does not use a {@code FileChannel}, which an interrupt would close. */
 final class SpoolFile implements SpooledFrame.Storage {
   private static final Logger LOG = LoggerFactory.getLogger(SpoolFile.class);
   private static final int PIECE_BYTES = 1 << 16;
@@ -31,7 +28,8 @@ final class SpoolFile implements SpooledFrame.Storage {
     try {
       file = new RandomAccessFile(name, "rw");
     } finally {
-      // Where an open file can be deleted, not even a kill leaves it behind.
+      // Where the system can delete an open file, this ensures that even a killed process leaves
+      // nothing behind.
       unlinked = name.delete();
     }
   }
@@ -44,7 +42,7 @@ final class SpoolFile implements SpooledFrame.Storage {
     return length;
   }
 
-  /** Adds a frame, or returns null if the file has been freed. */
+  /** Reserves space for a frame, or returns null if the file has been freed. */
   synchronized @Nullable SpooledFrame append(long size) throws IOException {
     if (references == 0) {
       return null;

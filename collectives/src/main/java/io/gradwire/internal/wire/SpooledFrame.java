@@ -7,18 +7,15 @@ import java.nio.ByteBuffer;
 import java.util.Objects;
 import java.util.concurrent.atomic.AtomicInteger;
 
-/**
- * A frame of a {@link FrameSpool}. It starts with one reference, and gives up its room with the
- * last. Reading and writing throw {@link UncheckedIOException} if its file fails.
- */
+/** A reference-counted frame of a {@link FrameSpool}. It starts with one reference, and frees its space when the last is released. Reading and writing throw {@link UncheckedIOException} if its file fails. */
 public final class SpooledFrame implements Frame {
-  /** Where the bytes are. */
+  /** The heap buffer or file that holds the bytes. */
   interface Storage {
     void read(long position, ByteBuffer to);
 
     void write(long position, ByteBuffer from);
 
-    /** One frame has no more use for it. */
+    /** Called when one frame no longer needs the storage. */
     void release();
   }
 
@@ -33,14 +30,14 @@ public final class SpooledFrame implements Frame {
     this.size = size;
   }
 
-  /** Adds a reference, if the frame is of this kind. */
+  /** Adds a reference. Does nothing for other kinds of frame. */
   public static void retain(Frame frame) {
     if (frame instanceof SpooledFrame spooled) {
       spooled.references.incrementAndGet();
     }
   }
 
-  /** Drops a reference, if the frame is of this kind. */
+  /** Drops a reference. Does nothing for other kinds of frame. */
   public static void release(Frame frame) {
     if (frame instanceof SpooledFrame spooled && spooled.references.decrementAndGet() == 0) {
       spooled.storage.release();
@@ -57,7 +54,7 @@ public final class SpooledFrame implements Frame {
     storage.read(position(offset, to), to);
   }
 
-  /** Copies the rest of a buffer to {@code offset}. */
+  /** Copies the remaining bytes of a buffer to {@code offset}. */
   public void write(long offset, ByteBuffer from) {
     storage.write(position(offset, from), from);
   }
@@ -69,7 +66,7 @@ public final class SpooledFrame implements Frame {
     return start + Objects.checkFromIndexSize(offset, bytes.remaining(), size);
   }
 
-  /** Writes the frame from its start. */
+  /** Returns a stream that writes the frame from its start. */
   OutputStream output() {
     return new OutputStream() {
       private long offset;

@@ -1,4 +1,4 @@
-/** What all the protocols share: the network as they see it, and checked reading of its bytes. */
+/** What all the protocols share: their interface to the network, checked reading of messages, redial backoff, and spooling of large frames. This package may use {@code settings}, compress-core and the transport. */
 @NullMarked
 package io.gradwire.internal.wire;
 

@@ -16,7 +16,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** The decisions of a group whose rounds take exactly what its links allow. */
+/** Tests the choice of shares in a simulated group whose rounds take exactly the time that its links allow. */
 class AllotmentTest {
   private static final class Group {
     final double[] mbits;
@@ -24,7 +24,7 @@ class AllotmentTest {
     final List<Division> history = new ArrayList<>();
     long bytes = 8_000_000;
 
-    /** What a member's turn shows, over what it should. */
+    /** By member, the ratio of its probed rate to the true one. */
     IntToDoubleFunction error = member -> 1;
 
     private Reading last = Reading.NOTHING;

@@ -25,16 +25,14 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/**
- * The protocol's state machines, driven by hand on one thread over a network that the test owns.
- */
+/** Drives the round state machines on one thread, over a network whose delivery order the test controls. */
 class RoundsTest {
   private final Kernels kernels = new KernelChoice("scalar", 1).open();
   private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(false);
 
   private record Packet(int from, int to, ByteBuf bytes) {}
 
-  /** A byte takes the product of its two ends' slowness, in nanoseconds. */
+  /** A byte takes as many nanoseconds as the product of its sender's and its receiver's slowness. */
   private record Quirks(int slowness, boolean measures, boolean contributes) {
     static final Quirks NONE = new Quirks(1, true, true);
   }
@@ -45,7 +43,7 @@ class RoundsTest {
     return data;
   }
 
-  /** Members that each sum one tensor a number of times. A window is a number of messages. */
+  /** A group whose members all-reduce one tensor several times. The window is counted in messages. */
   private final class Network {
     final List<Packet> inFlight = new ArrayList<>();
     final List<Rounds> members = new ArrayList<>();
@@ -174,14 +172,15 @@ class RoundsTest {
     void deliverAll(Random random) {
       while (!inFlight.isEmpty()) {
         deliver(any(random));
-        // Consuming a message frees room for its sender, which the transport would wake.
+        // Consuming a message frees window space, and the real transport would then wake its
+        // sender.
         for (int i = 0; i < data.length * data.length; i++) {
           advance(i % data.length);
         }
       }
     }
 
-    /** The oldest packet on a random connection. */
+    /** Returns the oldest packet on a random connection. */
     Packet any(Random random) {
       Packet some = inFlight.get(random.nextInt(inFlight.size()));
       return inFlight.stream()
@@ -313,7 +312,7 @@ class RoundsTest {
     new Reading(micros, Collections.nCopies(turns, rate)).write(opening.bytes.writerIndex(49));
 
     assertThat(catchThrowable(() -> network.deliver(opening)))
-        .hasMessageStartingWith("rank 0 opened a round with impossible measurements");
+        .hasMessageStartingWith("rank 0 opened a round with an invalid bandwidth sample");
     network.discard();
   }
 

@@ -20,11 +20,11 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/** What a peer announces is allocated only as far as its bytes bear it out. */
+/** A large size that a peer announces is allocated only as its bytes arrive. */
 class HotlineTest {
   private static final int LIMIT = 1 << 30;
 
-  /** More than a new peer is trusted for. */
+  /** Above the eager allocation limit for a new peer. */
   private static final int LARGE = 5_000_004;
 
   @Test
@@ -41,12 +41,12 @@ class HotlineTest {
     assertThat(frame.size()).isLessThanOrEqualTo(100);
   }
 
-  /** The first of each is held until it is whole, and the second goes straight to its place. */
+  /** The first frame and tensor are buffered until complete, and the second go straight to their destination. */
   @ParameterizedTest
   @EnumSource(DataType.class)
   void largeFramesAndTensorsArriveWhole(DataType type) {
     byte[] given = new byte[LARGE];
-    // Small bytes make no NaN, whose bits need not survive.
+    // Small byte values form no NaN, whose bits need not be preserved.
     SplittableRandom random = new SplittableRandom(1);
     for (int i = 0; i < given.length; i++) {
       given[i] = (byte) random.nextInt(64);

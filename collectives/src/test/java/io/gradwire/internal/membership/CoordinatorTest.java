@@ -17,7 +17,7 @@ import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The coordinator's decisions, as stories on a clock that the test owns. */
+/** The coordinator's decisions, in scripted scenarios on a fake clock. */
 class CoordinatorTest {
   private static final long TIMEOUT_NS = 4_000_000_000L;
 
@@ -97,7 +97,7 @@ class CoordinatorTest {
     LongStream.range(0, timeNs / Coordinator.TICK_NS).forEach(tick -> coordinator.tick());
   }
 
-  /** Lets a peer timeout pass, in which the workers give their signs of life. */
+  /** Lets a peer timeout pass, during which the workers send heartbeats. */
   private void passSpeaking(List<Worker> workers) {
     for (int quarter = 0; quarter < 4; quarter++) {
       workers.forEach(worker -> coordinator.heard(worker, Control.Progress.NONE));

@@ -18,7 +18,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What the coordinator makes of members that claim to be others. */
+/** How the coordinator treats members that claim to be other members. */
 class PosingTest {
   private static final Terms WORLD = new Terms(3, 1);
   private static final long TIMEOUT_NS = 4_000_000_000L;

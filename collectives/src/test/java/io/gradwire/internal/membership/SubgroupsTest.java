@@ -18,7 +18,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The coordinator's decisions on sub-groups, as stories on a clock that the test owns. */
+/** The coordinator's decisions on sub-groups, in scripted scenarios on a fake clock. */
 class SubgroupsTest {
   private static final long TIMEOUT_NS = 4_000_000_000L;
   private static final Terms WORLD = new Terms(4, 2);
@@ -167,7 +167,7 @@ class SubgroupsTest {
     next.predecessor = odd.get(0).self.incarnation();
     assertThat(next.dial().verdicts).containsExactly(Verdict.BUSY);
 
-    // The other dies before it has closed, with nobody left to report it.
+    // The other worker dies before it has closed, and no member is left to report that.
     coordinator.hungUp(odd.get(1));
     pass(TIMEOUT_NS);
     next.dial();

@@ -18,7 +18,7 @@ import java.util.List;
 import java.util.Queue;
 import org.junit.jupiter.api.Test;
 
-/** The two ends of a link, on a clock and a network that the test owns. */
+/** The two ends of a link, on a fake clock and a fake network. */
 class TetherTest {
   private static final long TICK_NS = 25_000_000;
   private static final long TIMEOUT_NS = 30_000_000_000L;
@@ -164,7 +164,7 @@ class TetherTest {
     return new Applicant(rank, rank, new Endpoint("host", 1), "", "key" + rank);
   }
 
-  /** Returns the relay of each end, or null where it is down. */
+  /** Advances the clock, and returns the relay of each end, or null for an end that is down. */
   private List<String> pass(int seconds, boolean absent, boolean unwitnessed) {
     for (long endNs = nowNs + seconds * 1_000_000_000L; nowNs < endNs; nowNs += TICK_NS) {
       ends.forEach(end -> end.tether.tick(absent, unwitnessed));

@@ -19,10 +19,7 @@ import jcuda.runtime.cudaStream_t;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
-/**
- * cuBLAS on one stream, if the host has version 12 of it. To cuBLAS, which counts by columns, the
- * rows of M are the columns of a matrix A. A short last row is a product of its own.
- */
+/** Runs PowerSGD's matrix products with cuBLAS 12 on one stream, if it is installed. cuBLAS is column-major, so it sees the row-major matrix M as its transpose A. A short last row is multiplied in a separate call. */
 final class Blas implements AutoCloseable {
   private final CUstream stream;
   private final Pointer zero = constant(0);
@@ -30,7 +27,7 @@ final class Blas implements AutoCloseable {
   private @Nullable cublasHandle handle;
   private boolean tried;
 
-  /** The library is large, so only the first product loads it. */
+  /** Loads cuBLAS lazily, because the library is large. */
   private static final class Library {
     static final Optional<String> FAILURE = Natives.load("jcuda.jcublas.JCublas2");
   }
@@ -48,7 +45,7 @@ final class Blas implements AutoCloseable {
     return Library.FAILURE;
   }
 
-  /** The first call makes the handle, and needs the context current. */
+  /** Returns whether cuBLAS works. The first call creates the handle, and needs the CUDA context to be current. */
   boolean isUsable() {
     if (!tried && whyAbsent().isEmpty()) {
       cublasHandle made = new cublasHandle();
@@ -67,7 +64,7 @@ final class Blas implements AutoCloseable {
     return handle != null;
   }
 
-  /** Some rows of M, all of one length. */
+  /** Consecutive rows of M that have the same length. */
   private record Band(int first, int rows, int length, long address) {
     static List<Band> of(Matrix m, long address) {
       int whole = (int) (m.elements().length() / m.columns());
@@ -79,7 +76,7 @@ final class Blas implements AutoCloseable {
           .toList();
     }
 
-    /** Its rows of a left factor. */
+    /** Returns a pointer to the matching rows of a left factor. */
     Pointer in(long left) {
       return Driver.at(left + (long) first * Float.BYTES);
     }

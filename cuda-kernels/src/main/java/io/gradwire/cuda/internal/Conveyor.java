@@ -17,28 +17,25 @@ import jcuda.driver.CUstream;
 import jcuda.driver.CUstream_flags;
 import jcuda.driver.JCudaDriver;
 
-/**
- * A stream of ours, with two pinned buffers that take turns: the host fills or empties one while
- * the other crosses the bus. One thread at a time may use it, with the context current.
- */
+/** Copies between host and device on a private CUDA stream, with two alternating pinned buffers: the host fills or reads one while the other is being transferred. One thread at a time may use it, with the CUDA context current. */
 final class Conveyor implements AutoCloseable {
-  /** For each wait. It includes the work on a caller's stream that ours follows. */
+  /** The limit for each wait, including any work on a caller's stream that this stream waits for. */
   static final Duration DEADLINE = Duration.ofMinutes(2);
 
   static final int STAGE_BYTES = 2 << 20;
 
-  /** Most passes end within this, and sleeping would add to their time. */
+  /** Most passes finish within this time, so waits spin first to avoid the latency of sleeping. */
   private static final long SPIN_NS = 2_000_000;
 
   private static final long NAP_NS = 100_000;
   private static final int ALIGNMENT = 16;
 
-  /** Some items in a pinned buffer, to be filled or read. */
+  /** Fills or reads a chunk of items in a pinned buffer. */
   interface Portion {
     void accept(ByteBuffer bytes, long first, int count);
   }
 
-  /** A pinned buffer, with the event that follows its last copy. */
+  /** A pinned buffer, with the event recorded after its last copy. */
   private record Stage(Pointer pointer, ByteBuffer bytes, CUevent copied) {}
 
   final CUstream stream = new CUstream();
@@ -84,14 +81,14 @@ final class Conveyor implements AutoCloseable {
     return new Stage(pointer, pointer.getByteBuffer(0, STAGE_BYTES), newEvent());
   }
 
-  /** Puts the work from here on after what another stream holds now. */
+  /** Makes later work on this stream wait for the work now queued on another stream. */
   void follow(CUstream other) {
     Driver.check(
         "cuEventRecord on the tensor's stream", () -> JCudaDriver.cuEventRecord(mark, other));
     Driver.check("cuStreamWaitEvent", () -> JCudaDriver.cuStreamWaitEvent(stream, mark, 0));
   }
 
-  /** Sends {@code count} items of {@code width} bytes. They may still be on their way on return. */
+  /** Uploads {@code count} items. The copy may still be in progress on return. */
   void upload(long address, long count, int width, Portion fill) {
     for (long done = 0; done < count; ) {
       if (STAGE_BYTES - used < Math.min((count - done) * width, STAGE_BYTES / 2)) {
@@ -113,7 +110,7 @@ final class Conveyor implements AutoCloseable {
     }
   }
 
-  /** Fetches {@code count} items of {@code width} bytes, once the work so far is done. */
+  /** Downloads {@code count} items, after the work queued so far has finished. */
   void download(long address, long count, int width, Portion read) {
     int most = STAGE_BYTES / width;
     for (long done = 0; done < count; done += most) {
@@ -156,7 +153,7 @@ final class Conveyor implements AutoCloseable {
     Driver.check("cuEventRecord", () -> JCudaDriver.cuEventRecord(event, stream));
   }
 
-  /** Waits for all the work so far. */
+  /** Waits for all the work queued so far. */
   void await() {
 
     record(mark);
@@ -164,7 +161,7 @@ final class Conveyor implements AutoCloseable {
     used = 0;
   }
 
-  /** An interrupt does not end it, since the device may be writing to the caller's memory. */
+  /** Not interruptible, since the device may be writing to the caller's memory. */
   private void await(CUevent event) {
     long startNs = System.nanoTime();
     boolean interrupted = false;

@@ -11,15 +11,15 @@ import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 import jcuda.driver.JCudaDriver;
 
-/** CUDA's devices, as {@link java.util.ServiceLoader} finds them. */
+/** The {@link Accelerator} for NVIDIA GPUs, which compress-core finds through {@link java.util.ServiceLoader}. */
 public final class CudaAccelerator implements Accelerator {
-  /** The PTX is CUDA 12.0's. */
+  /** The PTX is built with CUDA 12.0. */
   private static final int LEAST_VERSION = 12_000;
 
-  /** {@code cudaStreamPerThread}, which names another stream on each thread. */
+  /** {@code cudaStreamPerThread}, which refers to a different stream on each thread. */
   private static final long PER_THREAD_STREAM = 2;
 
-  /** At most this share of a device's memory waits in one pool. */
+  /** A scratch pool keeps at most the device's memory divided by this. */
   private static final int POOL_SHARE = 64;
 
   private final Map<Integer, Gpu> started = new ConcurrentHashMap<>();

@@ -9,13 +9,13 @@ import java.util.function.LongSupplier;
 import jcuda.driver.CUstream;
 import org.jspecify.annotations.Nullable;
 
-/** The memory behind a device tensor: the caller's, with its stream, or a block of ours. */
+/** The memory behind a device tensor: either the caller's memory with its stream, or an allocation that gradwire owns. */
 final class CudaBuffer implements DeviceBuffer {
   private final Gpu gpu;
   private final LongSupplier start;
   private final DataType type;
 
-  /** Null for our own memory, since every pass has ended when it returns. */
+  /** Null for memory that gradwire owns, which needs no synchronization because every pass waits for the device. */
   private final @Nullable CUstream stream;
 
   private CudaBuffer(Gpu gpu, LongSupplier start, DataType type, @Nullable CUstream stream) {
@@ -35,7 +35,7 @@ final class CudaBuffer implements DeviceBuffer {
     return new CudaBuffer(gpu, start, type, stream);
   }
 
-  /** {@code address} throws once the contents cannot be trusted. */
+  /** The {@code address} supplier must throw once the contents are freed or may be inconsistent. */
   static CudaBuffer own(Gpu gpu, LongSupplier address) {
     return new CudaBuffer(gpu, address, DataType.FLOAT32, null);
   }
@@ -45,7 +45,7 @@ final class CudaBuffer implements DeviceBuffer {
     return gpu.index;
   }
 
-  /** Starts a use, which must then wait for {@link #stream}, and returns an element's address. */
+  /** Notifies the owner of an access, and returns an element's address. The caller must then wait for {@link #stream}. */
   long claim(long index) {
     return start.getAsLong() + index * type.bytes();
   }

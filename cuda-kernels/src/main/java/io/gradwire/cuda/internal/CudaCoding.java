@@ -9,19 +9,16 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The launches of quantize.cu and delta.cu. A long run goes in stretches of whole blocks, which
- * bounds scratch.
- */
-@SuppressWarnings("EnumOrdinal") // The comparison at first use would show a change of order.
+/** Launches the kernels of quantize.cu and delta.cu. A long range is processed in chunks of whole quantization blocks, which bounds the scratch memory. */
+@SuppressWarnings("EnumOrdinal") // The self-test at first use would detect a reordered enum.
 final class CudaCoding {
-  /** About the most elements in a stretch, over all the terms of a sum. */
+  /** The approximate maximum number of elements in a chunk, over all addends of a sum. */
   private static final int STRETCH = 1 << 24;
 
   private static final int OCTETS = 8 * Program.THREADS;
   private static final int LANES = 32;
 
-  /** The kernels move whole octets, so a run's last one goes past its end. */
+  /** The kernels access eight elements at a time, so the last access can go past the end of the encoded bytes. */
   private static final int PADDING = 16;
 
   private final Workspace space;
@@ -46,7 +43,7 @@ final class CudaCoding {
     return (bytes + 2 * PADDING - 1) & -PADDING;
   }
 
-  /** The neighbouring threads that share a block: enough for an octet each, and a power of two. */
+  /** Returns how many adjacent threads share a quantization block: one per eight elements, rounded up to a power of two, and at most a warp. */
   private static int lanesFor(int block) {
     return Math.min(LANES, Integer.highestOneBit(2 * (block / 8) - 1));
   }

@@ -18,14 +18,14 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** The kernels on one GPU. A pass over no elements launches nothing. */
+/** The CUDA backend of {@link Kernels}, on one GPU. A pass over an empty tensor launches nothing. */
 final class CudaKernels implements Kernels {
-  /** What a block takes at a time: a quad for each thread, or a tile for each warp. */
+  /** The elements that a thread block processes at a time: four per thread here, and one tile per warp in the next constant. */
   static final int QUADS = 4 * Program.THREADS;
 
   static final int WARP_TILES = 32 * Program.THREADS;
 
-  /** A pass over single elements stages about so many at once, which bounds its scratch. */
+  /** An elementwise pass copies about this many elements to the device at once, which bounds its scratch memory. */
   private static final int STAGED_ELEMENTS = 1 << 23;
 
   private static final int SQUARE_TILES_AT_ONCE = 16;
@@ -138,7 +138,7 @@ final class CudaKernels implements Kernels {
     over(out, pass -> SparseTerms.sum(pass, terms, weights, out));
   }
 
-  /** A pass in which each element of the output depends on the inputs' at its index alone. */
+  /** A pass in which each output element depends only on the input elements at the same index. */
   private interface Elementwise {
     void run(Pass pass, List<View> inputs, View out);
   }
@@ -242,7 +242,7 @@ final class CudaKernels implements Kernels {
                 to));
   }
 
-  /** Between the host and one piece of this device it takes no scratch, and so no memory. */
+  /** A copy between the host and contiguous device memory of the same type needs no scratch memory. */
   @Override
   public void copy(Tensor from, Tensor to) {
     boolean alike = from.dataType() == to.dataType();
@@ -332,7 +332,7 @@ final class CudaKernels implements Kernels {
     coding.decodeDelta(run, code, adds, out);
   }
 
-  /** A run is on the host, and checking it there moves nothing. */
+  /** The encoded bytes are on the host, so checking them there avoids a transfer. */
   @Override
   public boolean isFinite(Span run, Quantizer quantizer, long length) {
     return space.host.isFinite(run, quantizer, length);

@@ -4,16 +4,11 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Matrix;
 
-/**
- * PowerSGD's products: by cuBLAS where it is there and can read the matrix, else by products.cu.
- */
+/** Computes PowerSGD's matrix products with cuBLAS if it is installed and the matrix is contiguous fp32, and otherwise with products.cu. */
 final class CudaProducts {
   private static final int LANES = 32;
 
-  /**
-   * Below this a launch is all the cost. The check at first use is below it, and so loads no
-   * cuBLAS.
-   */
+  /** Below this size the launch overhead dominates. The self-test at first use is smaller, so it does not load cuBLAS. */
   private static final int LEAST_FOR_BLAS = 1 << 15;
 
   private final Blas blas;

@@ -5,7 +5,7 @@ import io.gradwire.compress.internal.kernel.Recurrence;
 import io.gradwire.compress.internal.kernel.Selection;
 import org.jspecify.annotations.Nullable;
 
-/** The launches of select.cu, and the masking of what they found. */
+/** Launches the top-k kernels of select.cu, and the kernel that masks the selected entries. */
 final class CudaSelection {
   private static final int WARP_TILE = 1024;
   private static final int WARPS = Program.THREADS / 32;
@@ -17,15 +17,15 @@ final class CudaSelection {
   private final Workspace space;
   private @Nullable Found last;
 
-  /** A result whose indexes are still on the device, so that masking need not send them back. */
+  /** A result whose indexes are still on the device, so that masking need not upload them again. */
   private record Found(Selection entries, long revision, int size, long indexes) {
-    @SuppressWarnings("ReferenceEquality") // It is this very object that must not have changed.
+    @SuppressWarnings("ReferenceEquality") // The cached indexes belong to this exact object.
     boolean holds(Selection other) {
       return other == entries && other.revision() == revision && other.size() == size;
     }
   }
 
-  /** The state of a search, on the device. */
+  /** The device memory of one top-k selection. */
   private record Search(View v, long mask, long state) {
     static Search of(Pass pass, View v) {
       return new Search(

@@ -9,11 +9,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import jcuda.driver.CUresult;
 import jcuda.driver.JCudaDriver;
 
-/**
- * Our allocations on one device. Each is freed by its owner, or else once nothing refers to it: a
- * codec drops its state on a reset without saying so. Any thread may call, with the context
- * current.
- */
+/** Tracks gradwire's allocations on one device. Each is freed explicitly by its owner, or when it becomes unreachable, because a codec drops its state on a reset without freeing it. Any thread may call it, with the CUDA context current. */
 final class DeviceHeap {
   private static final long COLLECTION_WAIT_MS = 100;
 
@@ -64,8 +60,7 @@ final class DeviceHeap {
 
   /**
    * Allocates memory with undefined contents.
-   *
-   * @param makeRoom frees what the caller can spare, if the device is full
+   * @param makeRoom called if the device is full, to free the memory that the caller can spare
    */
   Block allocate(long bytes, Runnable makeRoom) {
     freeDropped();
@@ -83,7 +78,7 @@ final class DeviceHeap {
     return new Block(pointer, bytes);
   }
 
-  /** The garbage collector does not know that the device is full, as with direct buffers. */
+  /** Forces a garbage collection, since the JVM does not know that the device is full. Direct buffers do the same. */
   private void collect() {
     System.gc();
     try {
@@ -97,9 +92,7 @@ final class DeviceHeap {
     }
   }
 
-  /**
-   * Gives up on a device whose work does not end. Freeing would wait for that work, or break it.
-   */
+  /** Stops freeing memory on a device whose work has timed out. Freeing would block on that work, or corrupt it. */
   void abandon() {
     abandoned = true;
   }

@@ -8,14 +8,13 @@ import jcuda.driver.CUdeviceptr;
 import jcuda.driver.CUresult;
 import jcuda.driver.CUstream;
 
-/** Calls of the CUDA driver: their return codes, and the handles that JCuda keeps to itself. */
+/** Checks the return codes of CUDA driver calls, and gives access to the raw handles that JCuda hides. */
 final class Driver {
-  /** No error code is higher. */
   private static final int LAST_CODE = CUresult.CUDA_ERROR_UNKNOWN;
 
   private Driver() {}
 
-  /** Returns a call's code, even if someone else in this JVM has switched JCuda to exceptions. */
+  /** Returns a call's result code, even if another library in this JVM has enabled JCuda's exceptions. */
   static int code(IntSupplier call) {
     try {
       return call.getAsInt();
@@ -55,7 +54,7 @@ final class Driver {
     return new CUdeviceptr().withByteOffset(address);
   }
 
-  /** Wraps a raw handle, for which JCuda has no public way. */
+  /** Wraps a raw stream handle by reflection, since JCuda has no public API for that. */
   static CUstream stream(long handle) {
     try {
       var constructor = CUstream.class.getDeclaredConstructor(long.class);
@@ -66,7 +65,7 @@ final class Driver {
     }
   }
 
-  /** A pointer that tells the address which the driver put in it. */
+  /** A device pointer that exposes its numeric address. */
   static final class Address extends CUdeviceptr {
     long value() {
       return getNativePointer();

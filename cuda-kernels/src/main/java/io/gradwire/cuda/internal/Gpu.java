@@ -12,10 +12,7 @@ import jcuda.driver.CUresult;
 import jcuda.driver.JCudaDriver;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A device in use: its primary context, which frameworks share, with our kernels and our memory in
- * it. It lasts as long as the JVM, and any thread may use it.
- */
+/** An initialized GPU: its primary context, which is shared with frameworks, and gradwire's kernels and allocations in that context. It lasts as long as the JVM, and any thread may use it. */
 final class Gpu {
   private static final int LEAST_CAPABILITY = 70;
 
@@ -25,7 +22,7 @@ final class Gpu {
   private final CUcontext context = new CUcontext();
   private @Nullable Program program;
 
-  /** For the reads and writes of tensors, which belong to no kernels. */
+  /** Used for direct reads and writes of tensors, which belong to no workspace. */
   private @Nullable Conveyor conveyor;
 
   private final Object conveyorLock = new Object();
@@ -39,7 +36,7 @@ final class Gpu {
         () -> JCudaDriver.cuDevicePrimaryCtxRetain(context, model.handle()));
   }
 
-  /** While it is open, the device's context is the thread's. Closing brings the old one back. */
+  /** Keeps the device's context current on this thread. Closing it restores the previous context. */
   interface Current extends AutoCloseable {
     @Override
     void close();
@@ -68,7 +65,7 @@ final class Gpu {
     return program;
   }
 
-  /** Copies on the shared conveyor, and waits until that is done. */
+  /** Runs copies through the device's shared staging buffers, and waits for them to finish. */
   void transfer(Consumer<Conveyor> copies) {
     synchronized (conveyorLock) {
       try (Current current = enter()) {
@@ -84,9 +81,7 @@ final class Gpu {
     }
   }
 
-  /**
-   * Refuses a byte that is not in this device's memory, since a kernel's fault ends the context.
-   */
+  /** Rejects an address outside this device's memory, since a kernel fault would destroy the context. */
   void requireOwns(long address, String subject) {
     try (Current current = enter()) {
       boolean onDevice =

@@ -10,7 +10,7 @@ import jcuda.Pointer;
 import jcuda.driver.CUstream;
 import jcuda.driver.JCudaDriver;
 
-/** Starts kernels on a stream, once their arguments match the parameters that the PTX declares. */
+/** Launches kernels on a stream, after checking their arguments against the parameter types in the PTX. */
 final class Launcher {
   private static final int SLOT_BYTES = 32;
   private static final int MAX_ARGUMENTS = 12;
@@ -20,7 +20,7 @@ final class Launcher {
   private final ByteBuffer slots =
       ByteBuffer.allocateDirect(MAX_ARGUMENTS * SLOT_BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
-  /** For each number of arguments, pointers to so many slots. */
+  /** Element n is the argument list for a kernel with n parameters. */
   private final Pointer[] lists = new Pointer[MAX_ARGUMENTS + 1];
 
   Launcher(Program program, CUstream stream) {
@@ -31,15 +31,14 @@ final class Launcher {
     Arrays.setAll(lists, count -> Pointer.to(Arrays.copyOf(each, count)));
   }
 
-  /** How many blocks of a kernel the device runs at once. */
+  /** Returns how many thread blocks of a kernel the device can run at once. */
   int residentBlocks(String kernel) {
     return program.entry(kernel).blocks();
   }
 
   /**
-   * Starts a kernel with enough blocks for its work, or as many as run at once.
-   *
-   * @param perBlock how much of the work a block takes at a time
+   * Launches a kernel with enough thread blocks for its work, up to the number that can run at once.
+   * @param perBlock how much of the work one block processes at a time
    */
   void launch(String kernel, long work, long perBlock, Object... arguments) {
     Program.Entry entry = program.entry(kernel);

@@ -8,9 +8,8 @@ import jcuda.driver.CUdevice_attribute;
 import jcuda.driver.JCudaDriver;
 
 /**
- * What the driver says of a device, which takes no context.
- *
- * @param capability ten times the compute capability
+ * The properties of a GPU, which the driver reports without creating a context.
+ * @param capability the compute capability times ten, such as 90 for sm_90
  */
 record Model(CUdevice handle, String name, int capability, int processors, long bytes) {
   static Model of(int device) {

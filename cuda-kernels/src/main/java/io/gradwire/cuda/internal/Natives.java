@@ -10,7 +10,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.regex.Pattern;
 
-/** Loads JCuda's native libraries, and finds the loader's own words when that fails. */
+/** Loads JCuda's native libraries, and extracts the root cause when that fails. */
 final class Natives {
   private static final long LOCK_WAIT_NS = TimeUnit.SECONDS.toNanos(10);
   private static final long POLL_NS = TimeUnit.MILLISECONDS.toNanos(5);
@@ -19,10 +19,8 @@ final class Natives {
   private Natives() {}
 
   /**
-   * Initializes a class of JCuda's, which loads its library. JCuda unpacks that to a fixed name
-   * without any care for others who do the same, so processes take turns here.
-   *
-   * @return why it cannot be loaded, if it cannot
+   * Initializes a JCuda class, which loads its native library. JCuda unpacks the library to a fixed path without locking, so a file lock keeps processes from doing that at the same time.
+   * @return the reason if it cannot be loaded, and otherwise empty
    */
   static synchronized Optional<String> load(String className) {
     Path lock = Path.of(System.getProperty("java.io.tmpdir"), "gradwire-jcuda.lock");
@@ -49,7 +47,7 @@ final class Natives {
     }
   }
 
-  /** JCuda's message holds a stack trace for each place it tried, and the last one matters. */
+  /** JCuda's message holds a stack trace for each location that it tried, and only the last one matters. */
   private static String reason(LinkageError error) {
     String message = String.valueOf(error.getMessage());
     return CAUSE

@@ -14,10 +14,7 @@ import java.util.function.BiConsumer;
 import jcuda.driver.CUstream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One pass in the making: its operands as the device sees them, and its scratch. What a tensor has
- * on the host or on another GPU is copied in before the kernels, and back by {@link #finish}.
- */
+/** One pass on the device: its kernel launches, operands and scratch memory. Tensor data on the host or on another GPU is copied in before the kernels run, and copied back by {@link #finish}. */
 final class Pass implements AutoCloseable {
   private static final int RUN_BYTES = 2 * Long.BYTES;
 
@@ -26,7 +23,7 @@ final class Pass implements AutoCloseable {
   private final List<DeviceHeap.Block> scratch = new ArrayList<>();
   private final List<Runnable> copiesBack = new ArrayList<>();
 
-  /** Their memory must not be collected while the device uses it. */
+  /** Keeps the tensors reachable, so that their memory is not freed while the device uses it. */
   private final List<Tensor> operands = new ArrayList<>();
 
   private boolean finished;
@@ -47,7 +44,7 @@ final class Pass implements AutoCloseable {
     space.launcher.launch(kernel, work, perBlock, arguments);
   }
 
-  /** Memory until the pass ends, aligned for any load and with undefined contents. */
+  /** Allocates memory that lasts until the pass ends. It is aligned for any load, and its contents are undefined. */
   long scratch(long bytes) {
     DeviceHeap.Block block = space.pool.take(bytes);
     scratch.add(block);
@@ -60,7 +57,7 @@ final class Pass implements AutoCloseable {
     return address;
   }
 
-  /** Sends a record of {@code width} bytes for each item, and returns their address. */
+  /** Uploads one fixed-size record per item, and returns the table's address. */
   <T> long table(List<T> items, int width, BiConsumer<T, ByteBuffer> write) {
     long address = scratch((long) items.size() * width);
     conveyor.upload(
@@ -74,7 +71,7 @@ final class Pass implements AutoCloseable {
     return address;
   }
 
-  /** Waits for a word that the kernels left. */
+  /** Waits for the kernels, and downloads an int that they wrote. */
   int wordAt(long address) {
     int[] word = new int[1];
     conveyor.download(address, 1, Integer.BYTES, (bytes, first, count) -> word[0] = bytes.getInt());
@@ -85,7 +82,7 @@ final class Pass implements AutoCloseable {
     return view(tensor, true, false);
   }
 
-  /** For a tensor of which the kernels overwrite every element. */
+  /** Describes a tensor whose elements the kernels overwrite completely, so it need not be uploaded. */
   View writing(Tensor tensor) {
     return view(tensor, false, true);
   }
@@ -112,7 +109,8 @@ final class Pass implements AutoCloseable {
       }
       runs.add(new Run(extent.start() + extent.length(), origin));
     }
-    // Only now, since a framework may put work on its stream when it is told of a use.
+    // Wait only now, since a framework may queue work on its stream when it is notified of an
+    // access.
     streams.forEach(conveyor::follow);
     long address =
         runs.size() == 1
@@ -157,7 +155,7 @@ final class Pass implements AutoCloseable {
     finished = true;
   }
 
-  /** A pass that failed waits too, so that nothing writes to the caller's memory afterwards. */
+  /** Waits even after a failure, so that the device does not write to the caller's memory later. */
   @Override
   public void close() {
     if (!finished) {

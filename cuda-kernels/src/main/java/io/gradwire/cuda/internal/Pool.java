@@ -4,25 +4,25 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Iterator;
 
-/** Scratch memory on a device, kept from pass to pass: allocating and freeing both stall it. */
+/** Reuses scratch memory between passes, because both allocating and freeing stall the device. */
 final class Pool {
   private static final long LEAST_BYTES = 4096;
 
   private final DeviceHeap heap;
   private final long maxIdleBytes;
 
-  /** The one that has waited longest is first. */
+  /** Least recently used first. */
   private final Deque<DeviceHeap.Block> idle = new ArrayDeque<>();
 
   private long idleBytes;
 
-  /** One that keeps nothing allocates exact sizes, so that a checker sees any access past them. */
+  /** With a limit of 0 the pool allocates exact sizes, so that a memory checker sees every out-of-bounds access. */
   Pool(DeviceHeap heap, long maxIdleBytes) {
     this.heap = heap;
     this.maxIdleBytes = maxIdleBytes;
   }
 
-  /** Sizes come in eighths of an octave, so that needs which wander allocate nothing. */
+  /** Rounds sizes up to one of eight steps per power of two, so that slightly varying requests reuse a block. */
   DeviceHeap.Block take(long bytes) {
     long unit = maxIdleBytes == 0 ? 1 : Math.max(LEAST_BYTES, Long.highestOneBit(bytes) / 8);
     long size = Math.max(1, (bytes + unit - 1) / unit) * unit;
@@ -37,7 +37,7 @@ final class Pool {
     return heap.allocate(size, this::empty);
   }
 
-  /** Takes back a block that the device no longer uses. */
+  /** Returns a block to the pool. The device must have finished using it. */
   void give(DeviceHeap.Block block) {
     idle.add(block);
     idleBytes += block.bytes;

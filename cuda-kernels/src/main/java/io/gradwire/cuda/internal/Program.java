@@ -17,12 +17,12 @@ import jcuda.driver.CUfunction;
 import jcuda.driver.CUmodule;
 import jcuda.driver.JCudaDriver;
 
-/** The shipped PTX, loaded on one device. The driver compiles it, and caches that on disk. */
+/** The PTX modules from the jar, loaded on one device. The driver compiles them, and caches the result on disk. */
 final class Program {
   static final List<String> MODULES =
       List.of("dense", "select", "sparse", "quantize", "delta", "local", "products", "checksum");
 
-  /** The threads in a block, as in grid.cuh. */
+  /** Must equal THREADS in grid.cuh. */
   static final int THREADS = 256;
 
   private static final Pattern ENTRY = Pattern.compile("\\.entry (\\w+)\\(([^)]*)\\)");
@@ -30,10 +30,9 @@ final class Program {
       Pattern.compile("\\.param (?:\\.align \\d+ )?\\.(\\w+) \\w+(\\[\\d+])?");
 
   /**
-   * A kernel.
-   *
-   * @param parameters their types as the PTX spells them, such as {@code u64} and {@code b8[24]}
-   * @param blocks how many the device runs at once
+   * A loaded kernel.
+   * @param parameters the parameter types as the PTX writes them, such as {@code u64} and {@code b8[24]}
+   * @param blocks how many thread blocks the device can run at once
    */
   record Entry(String name, CUfunction handle, List<String> parameters, int blocks) {}
 
@@ -63,7 +62,7 @@ final class Program {
     entries.put(name, new Entry(name, handle, parameters, Math.max(1, each[0]) * processors));
   }
 
-  /** Each kernel's parameters. */
+  /** Returns the parameter types of each kernel, by name. */
   static Map<String, List<String>> signatures(String ptx) {
     Map<String, List<String>> signatures = new LinkedHashMap<>();
     for (Matcher entry = ENTRY.matcher(ptx); entry.find(); ) {

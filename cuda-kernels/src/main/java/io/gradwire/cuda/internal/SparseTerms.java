@@ -6,7 +6,7 @@ import io.gradwire.compress.internal.kernel.Weights;
 import java.util.ArrayList;
 import java.util.List;
 
-/** The scatter-add of sparse.cu, whose terms cross the bus at 6 bytes an entry. */
+/** Launches the scatter-add kernel of sparse.cu. Its sparse addends are uploaded at 6 bytes per entry. */
 final class SparseTerms {
   private static final int TILE = 8192;
 

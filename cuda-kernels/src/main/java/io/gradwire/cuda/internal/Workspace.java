@@ -15,11 +15,7 @@ import java.util.function.LongSupplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
-/**
- * What one set of kernels holds on its device: a stream, scratch, and the tensors that it
- * allocated. Passes run one at a time, from any thread, and each has ended on the device when it
- * returns.
- */
+/** The device resources of one {@link CudaKernels}: a stream, scratch memory, and the tensors that it allocated. Any thread may run a pass. Passes run one at a time, and each has finished on the device when it returns. */
 final class Workspace implements AutoCloseable {
 
   final Gpu gpu;
@@ -45,7 +41,7 @@ final class Workspace implements AutoCloseable {
     blas = new Blas(conveyor.stream);
   }
 
-  /** If the device is full, nothing has changed and the kernels go on working. */
+  /** Running out of memory here changes nothing, and the kernels stay usable. */
   synchronized Tensor allocate(long length) {
     requireUsable();
     try (Gpu.Current current = gpu.enter()) {
@@ -61,7 +57,7 @@ final class Workspace implements AutoCloseable {
     }
   }
 
-  /** Scratch that outlasts its pass, until a later pass calls this again. */
+  /** Allocates scratch memory that outlives its pass, until the next call of this method. */
   long lastingScratch(long bytes) {
     giveBackLasting();
     lasting = pool.take(bytes);
@@ -83,10 +79,7 @@ final class Workspace implements AutoCloseable {
         });
   }
 
-  /**
-   * A pass that fails may have done half of a step, so no other runs after it, and the state is not
-   * read or saved.
-   */
+  /** Runs a pass. A failed pass may leave a step half done, so afterwards no pass runs, and the state cannot be read or saved. */
   synchronized <T> T compute(Function<Pass, T> work) {
     requireUsable();
     try (Gpu.Current current = gpu.enter();
@@ -122,7 +115,7 @@ final class Workspace implements AutoCloseable {
     }
   }
 
-  /** A context that has faulted refuses every call, and only the process's end frees its memory. */
+  /** After a fault the context rejects every call, and its memory is freed only when the process exits. */
   @Override
   public synchronized void close() {
     if (closed) {

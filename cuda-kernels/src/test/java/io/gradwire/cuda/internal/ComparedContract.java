@@ -9,10 +9,7 @@ import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.extension.ExtendWith;
 
-/**
- * The contract suite on the CUDA kernels, with each of their passes compared to the scalar one. It
- * is run in two halves, so that two JVMs can share it.
- */
+/** Runs the codec contract suite on the CUDA kernels, comparing each pass with the scalar backend. It is split into two subclasses, so that two JVMs can run it in parallel. */
 @ExtendWith(StandIn.class)
 abstract class ComparedContract extends CodecContract {
   private final boolean sparse;

@@ -5,9 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Accelerator;
 import io.gradwire.compress.internal.kernel.Kernels;
 
-/**
- * The real accelerator, whose every pass is compared with the scalar one while that is switched on.
- */
+/** Wraps the CUDA accelerator and, while comparison is enabled, compares every pass with the scalar backend. */
 public final class ComparingAccelerator implements Accelerator {
   static volatile boolean comparing;
 

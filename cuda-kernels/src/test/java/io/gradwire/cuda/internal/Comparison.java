@@ -24,16 +24,16 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
 
-/** One pass, run by some kernels on its arguments and by the scalar ones on copies of those. */
+/** Runs one pass on the kernels under test, and on the scalar kernels with copies of the arguments. */
 final class Comparison {
-  /** The passes that have been compared, by name. */
+  /** The names of the passes that have been compared. */
   static final Set<String> COMPARED = ConcurrentHashMap.newKeySet();
 
   private final Map<Object, Object> copies = new IdentityHashMap<>();
 
   private Comparison() {}
 
-  /** Kernels that fail a test at the first bit in which they differ from the scalar ones. */
+  /** Wraps kernels so that a test fails if any bit differs from the scalar result. */
   static Kernels of(Kernels tested) {
     Kernels scalar = new KernelChoice("scalar", 1).open();
     return (Kernels)
@@ -68,7 +68,7 @@ final class Comparison {
     return actual;
   }
 
-  /** An output may be among the terms. */
+  /** Copies each argument only once, since an output may also be an input. */
   private Object copyOnce(Object argument) {
     if (!copies.containsKey(argument)) {
       copies.put(argument, copy(argument));

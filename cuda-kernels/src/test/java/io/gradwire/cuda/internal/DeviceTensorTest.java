@@ -27,7 +27,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** What a framework author sees of tensors on a GPU, with the kernels left on {@code auto}. */
+/** Tests GPU tensors as a framework author uses them, with the kernel backend left on {@code auto}. */
 @ExtendWith(StandIn.class)
 class DeviceTensorTest {
   private static final String DGC = "dgc:momentum=0.9,density=0.001";
@@ -47,7 +47,7 @@ class DeviceTensorTest {
     return CodecSpec.parse(spec).codec(Layout.flat(length), new KernelChoice(form, 1));
   }
 
-  /** The first step has no threshold to go by. */
+  /** The first step has no threshold estimate yet. */
   @ParameterizedTest
   @ValueSource(strings = {DGC, DGC + ",clip=1"})
   void aDgcStepMovesUnderOnePercentAndReadsTheGradientTwice(String spec) {
@@ -55,7 +55,7 @@ class DeviceTensorTest {
     long address = framework.allocate(bytes);
     Tensor gradient = framework.wrap(address, LENGTH, DataType.FLOAT32);
     try (Compressor compressor = compressor(spec, LENGTH, "auto")) {
-      // The check at first use is not part of a step.
+      // The self-test at first use is not part of a step.
       try (Compressor first = compressor("none", 1, "auto")) {
         first.compress(gradient.slice(0, 1));
       }

@@ -11,7 +11,7 @@ import jcuda.driver.CUstream;
 import jcuda.driver.CUstream_flags;
 import jcuda.driver.JCudaDriver;
 
-/** Plays a framework, which has its own memory and its own stream on a device. */
+/** Simulates a framework that has its own memory and stream on a device. */
 final class Framework implements AutoCloseable {
   private final int device;
   private final CUcontext context = new CUcontext();
@@ -43,7 +43,7 @@ final class Framework implements AutoCloseable {
     return stream.handle();
   }
 
-  /** Exactly so many bytes, so that the stand-in catches an access past them. */
+  /** Allocates exactly this many bytes, so that the emulated driver catches out-of-bounds accesses. */
   long allocate(long bytes) {
     Driver.Address address = new Driver.Address();
     call(() -> JCudaDriver.cuMemAlloc(address, Math.max(1, bytes)));
@@ -67,7 +67,7 @@ final class Framework implements AutoCloseable {
     return tensor(values, DataType.FLOAT32, 0);
   }
 
-  /** Puts a copy on the stream. The stand-in runs it only once something waits for it. */
+  /** Queues a copy on the stream. The emulated driver runs it only when something waits for it. */
   void copyLater(long from, long to, long bytes) {
     call(() -> JCudaDriver.cuMemcpyDtoDAsync(Driver.at(to), Driver.at(from), bytes, stream));
   }

@@ -34,10 +34,7 @@ import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/**
- * Each kernel on seeded tensors of any length, type and alignment, in pieces on two devices and the
- * host. {@link Comparison} asserts that every pass gives the scalar kernels' bits.
- */
+/** Runs each kernel on seeded tensors of any length, type and alignment, split across two devices and the host. {@link Comparison} asserts that every pass gives the same bits as the scalar kernels. */
 @ExtendWith(StandIn.class)
 class KernelsTest {
   private static final int[] LENGTHS = {0, 1, 3, 8, 255, 1024, 1025, 8192, 8195, 33_333, 70_001};
@@ -82,7 +79,7 @@ class KernelsTest {
     return new CudaKernels(new Workspace(gpu, host, Conveyor.DEADLINE, 0));
   }
 
-  /** Only then does one thread of the scan take several parts. */
+  /** Only on a large GPU does one thread of the top-k scan handle several parts. */
   @Test
   void aLargeGpuGivesTheSameBits() {
     try (Kernels large = Comparison.of(withExactScratch(132 * 8))) {
@@ -103,9 +100,7 @@ class KernelsTest {
     }
   }
 
-  /**
-   * Gaussian, or with few magnitudes, or mostly zero, or with stretches that are tiny, or extreme.
-   */
+  /** Returns values that are Gaussian, or have few distinct magnitudes, or are mostly zero, or have tiny or extreme ranges. */
   private float[] values(int length, float largest) {
     int kind = random.nextInt(5);
     float[] values = new float[length];
@@ -276,7 +271,7 @@ class KernelsTest {
         });
   }
 
-  /** With bytes on both sides, which must stay. */
+  /** Returns a slice with guard bytes on both sides, which must not change. */
   private static Span span(long size) {
     return new Span(PagedFrame.cast(Frame.of(new byte[(int) size + 24])), 4, size);
   }
@@ -297,9 +292,7 @@ class KernelsTest {
         });
   }
 
-  /**
-   * The stretches of a run and both pinned buffers take several turns, and a norm several blocks.
-   */
+  /** Long enough for several quantization chunks, several uses of both pinned buffers, and several blocks of a norm. */
   @Test
   void longTensorsCrossTheBusInTurns() {
     random = new SplittableRandom(1);
@@ -316,7 +309,7 @@ class KernelsTest {
     kernels.sumQuantized(Collections.nCopies(13, run), quantizer, weights(13), onDevice);
   }
 
-  /** One small block stands for nearly all of a tensor of more than 2^32 elements. */
+  /** One small allocation backs nearly all of a tensor of more than 2^32 elements. */
   @Test
   void indexesHave64Bits() {
     Tensor last = own.tensor(new float[] {1, 2, 3});

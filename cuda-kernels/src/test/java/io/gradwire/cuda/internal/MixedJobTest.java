@@ -31,7 +31,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Jobs in which rank 0 has its tensors on a GPU, beside the same jobs all on the CPU. */
+/** Compares jobs in which rank 0 has its tensors on a GPU with the same jobs on CPUs only. */
 @ExtendWith(StandIn.class)
 class MixedJobTest {
   private static final Layout LAYOUT = Inputs.layout(33_000);
@@ -175,7 +175,7 @@ class MixedJobTest {
         });
   }
 
-  /** Only the sender computes with it, so its other rounding cannot split the ranks. */
+  /** Only the sender's products use cuBLAS, so its different rounding cannot make the ranks diverge. */
   @Test
   void withCublasTheRanksStillAgreeAndAreCloseToTheCpu() {
     StandIn.enableBlas(true);

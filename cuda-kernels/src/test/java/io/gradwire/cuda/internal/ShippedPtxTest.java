@@ -16,9 +16,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/**
- * The committed PTX, as far as Java alone can check it. {@code build-ptx --check} does the rest.
- */
+/** Checks the committed PTX as far as is possible without a compiler. {@code build-ptx --check} does the rest. */
 class ShippedPtxTest {
   private static final Path SOURCES = Path.of("src/main/cuda");
 
@@ -56,7 +54,7 @@ class ShippedPtxTest {
                 .toList());
   }
 
-  /** The assembler may fuse an add and a multiply that name no rounding. */
+  /** The assembler may fuse an add and a multiply that have no explicit rounding mode. */
   @ParameterizedTest
   @MethodSource("modules")
   void noInstructionRoundsOtherwiseThanJava(String module) {

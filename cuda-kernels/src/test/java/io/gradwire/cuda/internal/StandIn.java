@@ -9,10 +9,7 @@ import org.junit.jupiter.api.extension.ConditionEvaluationResult;
 import org.junit.jupiter.api.extension.ExecutionCondition;
 import org.junit.jupiter.api.extension.ExtensionContext;
 
-/**
- * Builds and loads the stand-in driver of {@code src/test/cpp} before JCuda looks for a real one,
- * or skips the tests and says why. The native methods are its counters and switches.
- */
+/** Builds and loads the emulated CUDA driver in {@code src/test/cpp} before JCuda looks for a real one, or skips the tests with the reason. The native methods read the driver's counters and change its settings. */
 final class StandIn implements ExecutionCondition {
   private static final int CANNOT_BUILD = 77;
   private static final Optional<String> WHY_NOT = load();
@@ -51,29 +48,29 @@ final class StandIn implements ExecutionCondition {
   /** Bytes copied between the host and any device. */
   static native long busBytes();
 
-  /** Bytes that kernels and copies have read of the allocation that holds an address. */
+  /** Bytes that kernels and copies have read from the allocation that contains an address. */
   static native long bytesRead(long address);
 
-  /** Calls of cuMemAlloc. */
+  /** The number of calls of cuMemAlloc. */
   static native long allocations();
 
   static native long deviceBytes();
 
-  /** Streams, events and pinned buffers. */
+  /** The number of live streams, events and pinned buffers. */
   static native long handles();
 
-  /** Contexts on this thread's stack. */
+  /** The number of contexts on this thread's stack. */
   static native long contextDepth();
 
   static native long blasProducts();
 
-  /** How many blocks a device runs at once, for those that are started from now on. */
+  /** Sets how many blocks a device runs at once, for devices initialized from now on. */
   static native long setProcessors(long count);
 
-  /** A negative limit is none. */
+  /** A negative value means no limit. */
   static native long limitMemory(long bytes);
 
-  /** While it is off, as at first, cuBLAS cannot make a handle. */
+  /** While cuBLAS is disabled, which is the default, creating a handle fails. */
   static native long enableBlas(boolean on);
 
   /** Makes a stream's later work wait until {@link #release}. */

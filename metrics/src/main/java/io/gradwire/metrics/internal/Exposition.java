@@ -24,12 +24,12 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A registry of its own, served over HTTP as Prometheus text, with a health check beside it. */
+/** An HTTP server that serves its own registry at {@code /metrics} in Prometheus format, and a health check at {@code /health}. */
 public final class Exposition implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Exposition.class);
   private static final String TEXT = "text/plain; version=0.0.4; charset=utf-8";
 
-  /** A request beyond these is hung up on. */
+  /** Concurrent requests beyond this limit are disconnected. */
   private static final int MAX_REQUESTS = 16;
 
   private static final long REQUEST_SECONDS = 5;
@@ -73,7 +73,7 @@ public final class Exposition implements AutoCloseable {
     }
     server.setExecutor(this::handleInTime);
     server.createContext("/", this::answer);
-    // The server's thread is a daemon only if the one that starts it is.
+    // The server's thread is a daemon only if the thread that starts it is one.
     CompletableFuture.runAsync(server::start, deadlines).join();
     LOG.info("Metrics are at http://{}/metrics", new Endpoint(where.host(), port()));
   }
@@ -84,8 +84,8 @@ public final class Exposition implements AutoCloseable {
     return thread;
   }
 
-  /** The server reads a request on the handler's thread, and an interrupt closes its socket. */
-  @SuppressWarnings({"FutureReturnValueIgnored", "Interruption"}) // Nothing waits for either.
+  /** The server reads the request on the handler's thread, so interrupting that thread closes a stalled client's socket. */
+  @SuppressWarnings({"FutureReturnValueIgnored", "Interruption"}) // Nothing waits for either future.
   private void handleInTime(Runnable request) {
     Future<?> handling = handlers.submit(request);
     deadlines.schedule(() -> handling.cancel(true), REQUEST_SECONDS, TimeUnit.SECONDS);

@@ -20,14 +20,14 @@ import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 
-/** One worker's meters in one registry. docs/monitoring.md lists them. */
+/** Records one worker's events as meters in one registry. docs/monitoring.md lists them. */
 public final class Meters implements Observer {
-  /** A program may make up names without end. Calls beyond so many kinds are counted as one. */
+  /** Bounds the number of meters, since a program may generate unlimited call names. Further names are counted as "other". */
   private static final int MAX_SUBJECTS = 128;
 
   private static final Subject OTHER = new Subject("other", "other");
 
-  /** A call or a reducer, in a group. */
+  /** The name of a call or a reducer, and its group. */
   private record Subject(String group, String name) {
     Tags tags(String key) {
       return Tags.of("group", group.isEmpty() ? "world" : group, key, name);
@@ -43,7 +43,7 @@ public final class Meters implements Observer {
   private final Map<Subject, AtomicReference<Double>> residuals = new HashMap<>();
   private final Map<Integer, Counter> waits = new HashMap<>();
 
-  /** Those that read this worker, and so go when it does. */
+  /** The meters that read this worker's state, and so are removed when it closes. */
   private final List<Meter> readers = new ArrayList<>();
 
   private Tags tags;
@@ -56,7 +56,7 @@ public final class Meters implements Observer {
     this.onClose = onClose;
   }
 
-  /** Registers the counts of all bytes on a process's sockets. */
+  /** Registers counters for all bytes on a process's sockets. */
   public static List<Meter> sockets(
       MeterRegistry registry, Tags tags, LongSupplier sent, LongSupplier received) {
     List<Meter> meters = new ArrayList<>();

@@ -6,7 +6,7 @@ import io.gradwire.internal.watch.Observer;
 import io.micrometer.core.instrument.Tags;
 import java.util.function.Supplier;
 
-/** What serves {@code GRADWIRE_METRICS_PORT}. */
+/** Serves a worker's metrics on {@code GRADWIRE_METRICS_PORT}. The collectives module finds it as a service. */
 public final class PrometheusExporter implements Exporter {
   @Override
   public Observer serve(Endpoint where, Supplier<Health> health) {

@@ -1,4 +1,4 @@
-/** The meters, and the port that serves them. */
+/** The Micrometer meters, and the HTTP server that exposes them to Prometheus. */
 @NullMarked
 package io.gradwire.metrics.internal;
 

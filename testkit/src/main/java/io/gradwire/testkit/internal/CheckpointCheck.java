@@ -16,11 +16,7 @@ import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The disks of a job whose workers save after every step, and the check that its newest complete
- * checkpoint is never lost. Half of all jobs share one disk. One machine's saves fail half of the
- * time, several in a row.
- */
+/** Simulates the disks of a job whose workers save after every step, and checks that the newest complete checkpoint is never lost. In half of all jobs the workers share one disk. One machine's saves fail half of the time, several in a row. */
 final class CheckpointCheck {
   private static final RunLineage LINEAGE = RunLineage.start(1, 1);
   private static final int FAILURES_IN_A_ROW = 4;
@@ -34,7 +30,7 @@ final class CheckpointCheck {
     this.scenario = scenario;
   }
 
-  /** A worker saves. Its disk outlives it, and what it knows of the others' saves does not. */
+  /** Simulates one worker's save. The disk survives a restart of the worker, but {@code retention}, its knowledge of the other workers' saves, does not. */
   void save(int machine, CheckpointRetention retention, long step, List<Integer> members) {
     Disk disk = disks.computeIfAbsent(scenario.rounds() % 2 == 0 ? 0 : machine, key -> new Disk());
     if (machine == scenario.rounds() % scenario.size()

@@ -21,12 +21,9 @@ import java.util.Set;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One simulated job: it starts the coordinator and the workers, restarts what dies, and says
- * whether all went as promised.
- */
+/** One simulated job. It starts the coordinator and the workers, restarts those that die, stands in for the coordinator's view file, and checks that the job ends as the library promises. */
 final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
-  /** Far beyond every deadline but the call timeout, on which no honest wait may depend. */
+  /** The time after which a job counts as hung. It is far beyond every deadline but the call timeout, on which no correct wait may depend. */
   private static final long HANG_NS = 20 * Scenario.JOIN_TIMEOUT_NS;
 
   private static final int MAX_STARTS = 20;
@@ -49,7 +46,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
   private boolean killed;
   private boolean weightsSkipped;
 
-  /** Why the job need not reach its end, if there is a reason. */
+  /** Why the job is allowed to stop before its last round, or null if it must reach that round. */
   private @Nullable String excuse;
 
   Cluster(Fabric fabric, Scenario scenario) {
@@ -61,7 +58,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     wing = Wing.draw(this, fabric, scenario);
   }
 
-  /** Runs the job. Returns why it rightly did not reach its last round, or null if it did. */
+  /** Runs the job. Returns null if it reached its last round, or else the valid reason why it did not. */
   @Nullable String run() {
     if (!scenario.embedded()) {
       timeline.after(fabric.latencyNs(), this::startCoordinator);
@@ -192,7 +189,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     }
   }
 
-  /** Notes a fault, and whether the promises allow it to end the job. */
+  /** Records a fault, and whether the library's promises allow it to end the job. */
   void suffered(Fault fault, int rank) {
     suffered.add(fault);
     boolean silences = fault == Fault.PARTITION || fault == Fault.ONE_WAY;
@@ -251,7 +248,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     Roster before = newest;
     newest = roster;
     if (before == null) {
-      // A second group would start the job afresh, which is not what is being tested.
+      // A second group would start the job from scratch, which this simulation does not test.
       timeline.after(0, requireNonNull(coordinator)::formNoMore);
     } else if (!roster.members().containsAll(before.members())) {
       lossless &= gentle();
@@ -271,7 +268,7 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
                   worker -> worker.isVeteran() && !roster.ranks().contains(worker.host.machine));
       Violation.unless(
           !harmless() || complete || !veteranLost,
-          () -> "a member lost its place, though it could have been dialled again");
+          () -> "a member was evicted, though it could have been redialled");
       if (running().stream()
           .noneMatch(
               worker -> worker.isVeteran() && roster.ranks().contains(worker.host.machine))) {
@@ -298,13 +295,13 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     lossless = false;
   }
 
-  /** One joiner a job does, where the loss of a worker is among the faults anyway. */
+  /** Lets at most one joiner in a job skip the weights, and only after a worker has been killed anyway. */
   @Override
   public boolean skipsWeights(Trainee worker) {
     boolean skips = !weightsSkipped && killed && wing == null && worker.host != coordinatorHost;
     if (skips) {
       weightsSkipped = true;
-      // It will be refused, which the others see as a worker that closes.
+      // The joiner will be refused, which the others see as a worker that closes.
       suffered(Fault.CLOSE, worker.host.machine);
     }
     return skips;
@@ -328,8 +325,9 @@ final class Cluster implements Trainee.Supervisor, Journal, Wing.Job {
     if (error != null) {
       timeline.note("rank " + host.machine + " fails: " + error);
     }
-    // Whoever is outside when the others finish has nothing left to join. Nor has one that finds a
-    // coordinator without its view file, since that is not let form a second group here.
+    // A worker that has not joined when the others finish has no group left to join. Nor has one
+    // that finds a coordinator without its view file, because the simulation does not let that form
+    // a second group.
     boolean late =
         error != null
             && (complete || suffered.contains(Fault.COORDINATOR_AMNESIA))

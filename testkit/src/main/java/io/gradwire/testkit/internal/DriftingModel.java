@@ -12,10 +12,7 @@ import io.gradwire.testkit.internal.world.Violation;
 import io.gradwire.training.internal.local.LocalState;
 import io.gradwire.training.internal.local.SharedWeights;
 
-/**
- * A worker under local updates, on the real shared weights. Its next step is made as soon as a
- * round has begun, so that the round runs behind it.
- */
+/** The model of a simulated worker under local updates, which uses the library's real {@link SharedWeights}. It takes its next step as soon as a round has begun, so that the round overlaps with the step. */
 final class DriftingModel implements Toy, LocalState.Owner {
 
   private static final float ROUNDING = 0.01f;
@@ -28,7 +25,7 @@ final class DriftingModel implements Toy, LocalState.Owner {
   private long steps;
   private boolean computing;
 
-  /** What its steps have added since the last exchange. */
+  /** The sum of the gradients that its steps have applied since the last exchange. */
   private float progress;
 
   DriftingModel(LocalSpec spec, Kernels kernels) {
@@ -44,20 +41,20 @@ final class DriftingModel implements Toy, LocalState.Owner {
 
   @Override
   public LocalState.Position position() {
-    Violation.unless(!computing, () -> "a round has read the counts behind the training thread");
+    Violation.unless(!computing, () -> "a round read the counts while the training thread was computing");
     return new LocalState.Position(steps, 0, 0, 0, new byte[0]);
   }
 
   @Override
   public Tensor weights() {
-    Violation.unless(!computing, () -> "a round has read the weights behind the training thread");
+    Violation.unless(!computing, () -> "a round read the weights while the training thread was computing");
     return Tensor.wrap(own);
   }
 
   @Override
   public Tensor optimizerState() {
     Violation.unless(
-        !computing, () -> "a round has touched the optimizer behind the training thread");
+        !computing, () -> "a round accessed the optimizer while the training thread was computing");
     return optimizer;
   }
 

@@ -3,7 +3,7 @@ package io.gradwire.testkit.internal;
 import io.gradwire.internal.call.SharedModel;
 import io.gradwire.testkit.internal.world.Violation;
 
-/** Checks that one worker contributes only gradients of the weights that the group holds. */
+/** Checks that a simulated worker contributes only gradients that it computed on the group's current weights. */
 final class FreshnessCheck {
   private final SharedModel model;
   private final boolean plainReducer;
@@ -19,7 +19,7 @@ final class FreshnessCheck {
     checksumAtGradient = model.checksum();
   }
 
-  /** The worker has joined with a plain reducer, and goes on with the weights that it had. */
+  /** Records that the worker has joined with a plain reducer, and continues with its old weights. */
   void skippedWeights() {
     lacksWeights = true;
   }
@@ -32,14 +32,14 @@ final class FreshnessCheck {
     return lacksWeights;
   }
 
-  /** Catching up replaces a shared model between a gradient and its round. */
+  /** Checks a contribution. A worker that catches up may have had its model replaced since it computed the gradient. */
   void contributed() {
     Violation.unless(
         !lacksWeights && model.checksum() == checksumAtGradient,
         () -> "a worker contributed a gradient of stale weights");
   }
 
-  /** What all members must have in common. The library keeps no plain reducer's weights equal. */
+  /** The checksum that all members must agree on. It is 0 with a plain reducer, whose weights the library does not keep equal. */
   long commonChecksum() {
     return plainReducer ? 0 : model.checksum();
   }

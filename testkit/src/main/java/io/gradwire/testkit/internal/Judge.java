@@ -13,18 +13,15 @@ import java.util.Map;
 import java.util.Set;
 
 /**
- * Holds what the workers got against the promises.
+ * Checks the results that simulated workers get against the library's promises: all members get the same result, no input counts twice, and no gradient is lost.
  *
- * <p>A result binds once its worker has finished a later round, had it confirmed, or left in good
- * order. Until then the worker may yet be evicted, and the others may redo that round without it.
+ * <p>A result is committed once its worker has finished a later round, had the result confirmed, or left cleanly. Until then the worker may still be evicted, and the others may redo that round without it.
  */
 final class Judge {
-  /**
-   * Each life of a worker puts its gradients into a block of its own, so that they can be followed.
-   */
+  /** The length of a block of the gradient. Each incarnation of a worker writes only to its own block, so that its gradients can be traced. */
   static final int BLOCK = 4;
 
-  /** Gradients are whole numbers, and fp32 rounds their means by far less than this. */
+  /** Gradients are whole numbers, and the fp32 rounding error of their means is far below this. */
   private static final double ROUNDING = 0.1;
 
   /**
@@ -32,7 +29,7 @@ final class Judge {
    *
    * @param bits a hash of the result and of the model after it
    * @param delivered the sum of the gradients in a reducer's result, by block
-   * @param tokens the inputs in an exact sum
+   * @param tokens the tokens of the inputs that an exact sum contains
    */
   record Outcome(
       long round,
@@ -66,7 +63,7 @@ final class Judge {
     return blocks++;
   }
 
-  /** A number, from 1, that stands for one input of one rank. */
+  /** Returns a new token: a number, from 1, that identifies one input of one rank. */
   int newToken(int rank) {
     ownerOfToken.add(rank);
     return ownerOfToken.size();
@@ -78,7 +75,7 @@ final class Judge {
     }
   }
 
-  /** Checks that a sum is that of one input from each contributor, and returns their tokens. */
+  /** Checks that a sum contains exactly one input from each contributor, and returns their tokens. */
   List<Integer> readSum(float[] sum, Round round) {
     List<Integer> tokens = new ArrayList<>();
     int total = 0;
@@ -120,7 +117,7 @@ final class Judge {
     given[block] += amount;
   }
 
-  /** A worker has finished a round. */
+  /** Checks the result of a round that a worker has finished but not yet committed. */
   void finished(Outcome outcome, int view) {
     Outcome other = byView.putIfAbsent(List.of(outcome.round, (long) view), outcome);
     Violation.unless(
@@ -135,19 +132,14 @@ final class Judge {
     }
   }
 
-  /**
-   * A group below its minimum goes on to the call at which a guest can enter. Under local updates
-   * that takes one round, since no snapshot is made behind the training thread.
-   */
+  /** Whether a round may run below the minimum size. Such a group continues up to the call at which a joiner can join. Under local updates that takes one round, because no snapshot is taken while the training thread computes. */
   private boolean mayLeadToAGuest(Outcome outcome, int view) {
     return scenario.work().hasSums()
         || (scenario.work().isLocal()
             && !byView.containsKey(List.of(outcome.round - 1, (long) view)));
   }
 
-  /**
-   * Whether the others have finished a round without a rank, since it finished one in this view.
-   */
+  /** Whether the group has finished a round without {@code rank} in a view later than {@code view}. */
   boolean wentOnWithout(int rank, int view) {
     return newestView > view && !newestMembers.contains(rank);
   }
@@ -176,7 +168,7 @@ final class Judge {
     }
   }
 
-  /** A worker has ended the job in good order, with these residuals. */
+  /** Records the residuals of a worker that has finished the job cleanly. */
   void ended(int block, List<Double> residuals) {
     accountable[block] = !scenario.work().mingles();
     for (int i = 0; i < residuals.size(); i++) {
@@ -185,9 +177,9 @@ final class Judge {
   }
 
   /**
-   * Checks that what was sent plus what is left is what was given.
+   * Checks that the delivered gradients plus the residuals equal the contributed gradients.
    *
-   * @param lossless whether that must hold for workers that left as well
+   * @param lossless whether that must also hold for workers that left early
    */
   void audit(boolean lossless) {
     for (int block = 0; block < blocks; block++) {

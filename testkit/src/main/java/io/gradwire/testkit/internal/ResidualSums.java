@@ -9,7 +9,7 @@ import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.Reductions;
 import java.util.List;
 
-/** Adds up what a simulated worker's reducers have not sent. */
+/** Sums the residuals of a simulated worker's reducers by block, for the {@link Judge}. */
 final class ResidualSums {
   private ResidualSums() {}
 

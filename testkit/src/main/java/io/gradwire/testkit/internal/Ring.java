@@ -15,13 +15,9 @@ import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A worker's part in passing notes. After some rounds each member sends one to the next, and waits
- * for that of the one before. Where notes straddle, each rank does so after every round, and waits
- * for the note of the round before.
- */
+/** A simulated worker's sends and receives. After some rounds, each member sends a small tagged tensor to the next member of a ring, and receives one from the previous member. In the straddling mode, each rank sends after every round and receives the tensor of the round before, so that a round lies between each send and its receive. */
 final class Ring {
-  /** So many notes in a row have straddled every call of a job. */
+  /** After this many correct receives in a row, transfers have straddled every kind of call in the job. */
   private static final int LESSON = 5;
 
   private final Participant participant;
@@ -29,13 +25,10 @@ final class Ring {
   private final Workload.Notes notes;
   private int rightInARow;
 
-  /** Whether this worker has seen that notes straddle the job's calls, and so tells joiners. */
+  /** Whether this worker has seen that transfers straddle the job's calls, and so reports that to joiners. */
   private boolean knows;
 
-  /**
-   * Whether it gets notes from a lane that began before either end knew. The calls on that are the
-   * same as if no note straddled, so nothing can tell that it is out of step.
-   */
+  /** Whether this worker receives from a transfer queue that began before either end had seen any straddling. The calls on such a queue look the same as without straddling, so the library cannot detect that it is out of step. */
   private boolean misled;
 
   Ring(Participant participant, Caller caller, Workload.Notes notes) {
@@ -44,7 +37,7 @@ final class Ring {
     this.notes = notes;
   }
 
-  /** Starts what is due after a round. The task gives whether a note came, as it need not. */
+  /** Starts the transfers that are due after a round, or returns null if there are none. The task's result is whether a tensor arrived; a receive is allowed to fail. */
   @Nullable Task<Boolean> after(Result result) {
     long round = result.number();
     if (notes == Workload.Notes.STRADDLING && caller.size() > 1) {
@@ -82,13 +75,13 @@ final class Ring {
 
       @Override
       public String heading() {
-        return "passing notes: ";
+        return "sending and receiving: ";
       }
     };
   }
 
   private CompletableFuture<Void> ship(float[] note, int rank, boolean sends) {
-    // No honest wait may depend on this deadline.
+    // No correct wait may depend on this deadline.
     Shipment shipment = new Shipment(caller, Tensor.wrap(note), rank, sends, Duration.ofDays(1));
     participant.start(shipment, () -> false);
     return shipment.outcome();
@@ -102,7 +95,7 @@ final class Ring {
         () ->
             String.format(
                 Locale.ROOT,
-                "rank %d got the note %s for that of round %d from rank %d",
+                "rank %d received %s, but expected the tensor of round %d from rank %d",
                 caller.rank(),
                 Arrays.toString(got),
                 round,
@@ -116,6 +109,6 @@ final class Ring {
     String error = received.handle((none, failure) -> String.valueOf(failure)).join();
     Violation.unless(
         notes == Workload.Notes.STRADDLING || !error.contains("another step's tensor"),
-        () -> "a note that straddles nothing was refused: " + error);
+        () -> "a transfer that straddles no round was refused: " + error);
   }
 }

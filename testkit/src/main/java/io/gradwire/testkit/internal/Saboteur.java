@@ -11,10 +11,7 @@ import java.util.Queue;
 import java.util.SplittableRandom;
 import java.util.function.BiPredicate;
 
-/**
- * Brings a scenario's faults about, many of them in the middle of the view change that the last one
- * caused.
- */
+/** Injects a scenario's faults into a simulated job. Many of them come in the middle of the view change that the previous fault caused. */
 final class Saboteur {
   private final Cluster cluster;
   private final Fabric fabric;
@@ -24,7 +21,7 @@ final class Saboteur {
   private final Queue<Fault> left;
   private int turn;
 
-  /** A link whose redials are harmed too cannot be back within the peer timeout. */
+  /** The earliest time for the next black hole. A link whose redials also fail cannot recover within the peer timeout. */
   private long linksMendedNs;
 
   Saboteur(Cluster cluster, Fabric fabric, Scenario scenario) {
@@ -36,7 +33,7 @@ final class Saboteur {
     left = new ArrayDeque<>(scenario.faults());
   }
 
-  /** The coordinator is about to announce a view. */
+  /** Called just before the coordinator announces a view. */
   void viewIssued(int view) {
     if (view == 1) {
       strikeWithin(pauseNs());
@@ -63,7 +60,7 @@ final class Saboteur {
         });
   }
 
-  /** On either side of the peer timeout. */
+  /** A random duration for a fault, which may be shorter or longer than the peer timeout. */
   private long spellNs() {
     return random.nextLong(3 * Scenario.PEER_TIMEOUT_NS);
   }
@@ -79,7 +76,8 @@ final class Saboteur {
     Trainee victim = running.get(random.nextInt(running.size()));
     if (running.stream().noneMatch(other -> other != victim && other.isVeteran())
         && random.nextInt(4) > 0) {
-      // Losing the last member ends a job, after which there is nothing to check.
+      // Postpone the fault. Losing the last member ends the job, after which there is nothing to
+      // check.
       left.add(fault);
       return;
     }
@@ -123,7 +121,8 @@ final class Saboteur {
   }
 
   private void cut(Host host) {
-    // Behind NAT, a worker that loses every connection at once cannot be told from a dead one.
+    // A worker behind NAT that loses all its connections at once is indistinguishable from a dead
+    // one.
     boolean all = random.nextBoolean() && scenario.behindNat().isEmpty();
     List<Socket> open = host.sockets().stream().filter(Socket::isOpen).toList();
     if (!open.isEmpty()) {

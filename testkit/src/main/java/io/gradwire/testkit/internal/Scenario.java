@@ -11,12 +11,13 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
- * The job that a seed stands for.
+ * The job and the faults that a seed determines.
  *
- * @param founders how many workers start at once; the rest come later
- * @param window how many unconsumed messages a connection takes
- * @param fixedPorts whether a restarted worker listens where its predecessor did
- * @param behindNat the ranks that refuse every dial; more than one have a relay
+ * @param founders how many workers start at once; the rest start later
+ * @param embedded whether the coordinator runs inside rank 0
+ * @param window how many unconsumed messages a connection accepts
+ * @param fixedPorts whether a restarted worker listens on the same port as before
+ * @param behindNat the ranks that refuse every dial; if there are several, the job has a relay
  */
 record Scenario(
     int size,
@@ -34,11 +35,11 @@ record Scenario(
   static final long PEER_TIMEOUT_NS = Fabric.PEER_TIMEOUT_NS;
   static final long JOIN_TIMEOUT_NS = 15_000 * Timeline.MS;
 
-  /** What can go wrong. */
+  /** The kinds of fault. */
   enum Fault {
-    /** A process dies, within its next few messages. */
+    /** A process dies within its next few messages. */
     CRASH,
-    /** A machine disappears, with its connections open. */
+    /** A machine disappears without closing its connections. */
     VANISH,
     FREEZE,
     LEAVE,
@@ -50,7 +51,7 @@ record Scenario(
     BLACK_HOLE,
     /** The machines split into two sides. */
     PARTITION,
-    /** One machine cannot hear, or cannot be heard by, some others. */
+    /** One machine cannot receive from, or cannot send to, some of the others. */
     ONE_WAY,
     COORDINATOR_RESTART,
     /** The coordinator restarts without its view file. */
@@ -107,7 +108,7 @@ record Scenario(
         List.of());
   }
 
-  /** What a sub-group of the first ranks does, in somewhat less time than the world. */
+  /** The scenario of a sub-group of the first ranks. It has fewer rounds, so that it tends to finish before the world does. */
   Scenario within(Terms group) {
     return new Scenario(
         group.size(),
@@ -124,7 +125,7 @@ record Scenario(
         faults);
   }
 
-  /** Whether the model is the program's own, so that the library sends none to joiners. */
+  /** Whether the workers use a reducer with no shared model, so that the library sends no weights to joiners. */
   boolean hasPlainReducer() {
     return !work.isLocal() && rounds % 4 == 0;
   }
@@ -133,7 +134,7 @@ record Scenario(
     return minMembers < size;
   }
 
-  /** The coordinator's machine. A worker's is its rank. */
+  /** The number of the coordinator's machine. A worker's machine number is its rank. */
   int coordinatorMachine() {
     return embedded ? 0 : size;
   }

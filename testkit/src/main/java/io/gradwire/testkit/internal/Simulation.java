@@ -7,16 +7,16 @@ import java.util.List;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
-/** Runs schedules, each of which is a job and its faults drawn from a seed. */
+/** The entry point of the fault simulation of collectives, for the {@code simulate} command and for tests. It runs one schedule: a job and its faults, drawn from a seed. */
 public final class Simulation {
-  /** Leaves the crashes to the seed. */
+  /** The message number for which {@link #crashAt} crashes no process. */
   public static final long NO_CRASH = -1;
 
   /**
-   * How one schedule went.
+   * The result of one schedule.
    *
-   * @param violation the promise that it broke, if any
-   * @param stoppedBy what rightly kept the job from its last round, if anything
+   * @param violation the promise that was broken, or null
+   * @param stoppedBy the valid reason why the job stopped before its last round, or null
    * @param story the faults, views and errors, in order
    */
   public record Run(
@@ -34,10 +34,7 @@ public final class Simulation {
     return run(seed, true, NO_CRASH);
   }
 
-  /**
-   * Runs a seed's job with one fault only: whoever is about to send the message of that number
-   * dies.
-   */
+  /** Runs a seed's job with a single fault: the process that is about to send the message with the given number crashes. */
   public static Run crashAt(long seed, long message) {
     return run(seed, false, message);
   }

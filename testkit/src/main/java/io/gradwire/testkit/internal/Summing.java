@@ -13,14 +13,14 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
-/** One single call of a {@link Workload}, and the sum that follows from what it gives. */
+/** One stateless collective call of a {@link Workload}, and the sum of all inputs as computed from the call's outputs. */
 final class Summing {
   final Collective<Round> call;
 
   private final int length;
   private final List<Tensor> outputs = new ArrayList<>();
 
-  /** Rank r is given r + 1 times the input where each gets its own, so that a mix-up shows. */
+  /** The divisor of the outputs. In calls with a separate output for each rank, rank r is sent r + 1 times the input, so that a mix-up shows. */
   private int factor = 1;
 
   Summing(Workload.Sum kind, Caller caller, float[] input) {

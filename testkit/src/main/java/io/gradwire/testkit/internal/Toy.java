@@ -4,17 +4,14 @@ import io.gradwire.Round;
 import io.gradwire.internal.call.ReducerState;
 import io.gradwire.internal.call.SharedModel;
 
-/** What a simulated worker trains. */
+/** The model that a simulated worker trains. */
 interface Toy {
 
   SharedModel shared();
 
-  /**
-   * Makes the next round's input from a step that adds these values to a block, and returns the
-   * block's sum.
-   */
+  /** Takes a step whose gradient is {@code values} in the given block, and prepares the next round's input. Returns the sum of the gradients that this input contributes. */
   int prepare(int block, float[] values, ReducerState state);
 
-  /** Takes a round's result. */
+  /** Applies a round's result. */
   void finished(Round round);
 }

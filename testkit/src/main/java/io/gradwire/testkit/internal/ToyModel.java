@@ -11,7 +11,7 @@ import io.gradwire.internal.wire.Fields;
 import io.gradwire.testkit.internal.world.Violation;
 import java.util.Arrays;
 
-/** A model whose weights depend on every result so far, and on their order. */
+/** The model of a simulated worker in synchronous training. Its weights are a hash of every result so far, in order. */
 final class ToyModel implements Toy, SharedModel {
   static final int LENGTH = 256;
 

@@ -37,25 +37,22 @@ import java.util.function.BiFunction;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A worker's program: it joins, trains and sums until the job's last round, saves now and then, and
- * closes.
- */
+/** The program of a simulated worker. It joins, runs reductions and sums until the job's last round, sometimes saves, and closes. */
 final class Trainee implements Host.Program {
-  /** Hears how it goes. */
+  /** Receives a worker's events and makes its decisions: the job does so for the world, and a {@link Wing} for a sub-group. */
   interface Supervisor {
-    /** A worker has stopped: in good order after the job's last round if {@code complete}. */
+    /** Reports that a worker has stopped. {@code complete} is true if it did so cleanly after the job's last round. */
     void stopped(Trainee worker, boolean complete, @Nullable String error);
 
-    /** Some residuals are gone for good, as the promises allow. */
+    /** Reports that some residuals are lost, in a way that the library's promises allow. */
     void residualsLost();
 
-    /** Whether a joiner with a plain reducer is to train on without fetching the weights. */
+    /** Whether a joiner with a plain reducer should continue without fetching the weights. */
     default boolean skipsWeights(Trainee worker) {
       return false;
     }
 
-    /** Whether a worker may go now: early in this way, or for null after the last round. */
+    /** Whether a worker may depart now. {@code how} is the way in which it departs early, or null after the last round. */
     default boolean mayDepart(Trainee worker, Scenario.@Nullable Fault how) {
       return true;
     }
@@ -66,7 +63,7 @@ final class Trainee implements Host.Program {
       T outcome = task.poll();
       if (outcome != null) {
         owner.wait = null;
-        // It may have been killed in the middle of what it was sending.
+        // The process may have been killed in the middle of a send.
         if (owner.host.isAlive()) {
           next.accept(outcome);
         }
@@ -158,17 +155,17 @@ final class Trainee implements Host.Program {
     wait = new Wait<>(task, next);
   }
 
-  /** Whether it is a member that holds the group's state. */
+  /** Whether this worker is a member that holds the group's state. */
   boolean isVeteran() {
     return host.isAlive() && !stopped && participant.isIn() && !entering && !departing;
   }
 
-  /** Whether it is running, and has a place in the group or among its guests. */
+  /** Whether this worker is running, and is a member of the group or a joiner that the coordinator has admitted. */
   boolean hasArrived() {
     return host.isAlive() && !stopped && participant.roster() != null;
   }
 
-  /** Whether it has had the job's last round. */
+  /** Whether this worker has finished the job's last round. */
   boolean isFinishing() {
     return finishing;
   }
@@ -177,7 +174,7 @@ final class Trainee implements Host.Program {
     return stopped;
   }
 
-  /** Has it leave or close before its next call. */
+  /** Makes this worker leave or close before its next call. */
   void quit(Scenario.Fault how) {
     farewell = how;
   }
@@ -286,7 +283,7 @@ final class Trainee implements Host.Program {
         });
   }
 
-  /** Stands for the program's own way to get the weights, which a plain reducer needs. */
+  /** Simulates the program's own way to fetch the weights, which a joiner needs with a plain reducer. */
   private void fetchWeights() {
     if (scenario.hasPlainReducer() && supervisor.skipsWeights(this)) {
       freshness.skippedWeights();
@@ -348,7 +345,7 @@ final class Trainee implements Host.Program {
           () -> "a member skipped to round " + outcome.round());
       bindLast();
     } else {
-      host.fabric.timeline.note(name + " enters in round " + outcome.round());
+      host.fabric.timeline.note(name + " joins in round " + outcome.round());
       block = judge.newBlock();
     }
     entering = false;
@@ -427,7 +424,7 @@ final class Trainee implements Host.Program {
     }
   }
 
-  /** Says what it is waiting for. */
+  /** Describes what this worker is waiting for. */
   @Override
   public String toString() {
     return "rank "

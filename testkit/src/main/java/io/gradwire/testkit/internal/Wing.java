@@ -20,26 +20,23 @@ import java.util.Set;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A sub-group of a job's first ranks, which trains a model of its own beside the world. It shares
- * the processes, the faults and the coordinator, and has its own judge.
- */
+/** A sub-group of a simulated job's first ranks, which trains its own model alongside the world. It shares the job's processes, faults and coordinator, and has its own {@link Judge}. */
 final class Wing implements Trainee.Supervisor {
-  /** Keeps its ports apart from the world's. */
+  /** Keeps the sub-group's ports apart from the world's. */
   private static final int FIRST_PORT = 100;
 
-  /** How long a worker that is leaving the world lets a call in the sub-group go on. */
+  /** How long a worker that is leaving the world waits for its call in the sub-group to finish. */
   private static final long PATIENCE_NS = 3 * Scenario.PEER_TIMEOUT_NS;
 
-  /** What it needs to know of the job. */
+  /** What the sub-group needs to know about the enclosing job. */
   interface Job {
-    /** Whether no fault so far may cost a member its place. */
+    /** Whether none of the faults so far can justify evicting a member. */
     boolean harmless();
 
-    /** Whether every fault so far lets all residuals be kept. */
+    /** Whether none of the faults so far can justify losing a residual. */
     boolean gentle();
 
-    /** Whether the world has reached its end, or need not. */
+    /** Whether the world has finished, or is allowed to stop early. */
     boolean mayBeOver();
 
     boolean hasSuffered(Fault fault);
@@ -56,10 +53,10 @@ final class Wing implements Trainee.Supervisor {
   private boolean lossless = true;
   private boolean complete;
 
-  /** Whether it need not reach its end. */
+  /** Whether the sub-group is allowed to stop before its last round. */
   private boolean excused;
 
-  /** Whether it has ended. A second group would start afresh, which is not what is being tested. */
+  /** Whether the coordinator has ended the sub-group. A second one would start from scratch, which this simulation does not test. */
   private boolean ended;
 
   private Wing(Job job, Fabric fabric, Scenario whole, int size) {
@@ -73,14 +70,14 @@ final class Wing implements Trainee.Supervisor {
     timeline.note(terms.heading() + "at least " + terms.minMembers());
   }
 
-  /** Gives some of the jobs with faults a sub-group. */
+  /** Returns a sub-group for one in eight of the jobs with faults, and null for the others. */
   static @Nullable Wing draw(Job job, Fabric fabric, Scenario whole) {
     return whole.faults().isEmpty() || fabric.random.nextInt(8) > 0
         ? null
         : new Wing(job, fabric, whole, 2 + fabric.random.nextInt(whole.size() - 1));
   }
 
-  /** Returns a program that runs a worker in the world and, once it is there, in the sub-group. */
+  /** Returns a program that runs a worker in the world and, once that is admitted, a second one in the sub-group. */
   Host.Program beside(Trainee world, int port) {
     Host host = world.host;
     return new Host.Program() {
@@ -112,7 +109,7 @@ final class Wing implements Trainee.Supervisor {
     };
   }
 
-  /** Has a worker go that is about to leave the world, and returns whether it has gone. */
+  /** Asks a process that is about to leave the world to leave the sub-group first, and returns whether it has done so. */
   boolean release(Host host, @Nullable Fault how) {
     Trainee worker = workers.get(host);
     if (leaving.add(host) && worker != null) {
@@ -132,7 +129,7 @@ final class Wing implements Trainee.Supervisor {
     }
   }
 
-  /** A worker has stopped in the world. */
+  /** Stops the sub-group worker of a process whose world worker has stopped. */
   void abandon(Host host) {
     leaving.add(host);
     Trainee worker = workers.get(host);
@@ -145,7 +142,7 @@ final class Wing implements Trainee.Supervisor {
     return workers.values().stream().filter(Trainee::isVeteran).toList();
   }
 
-  /** The coordinator has written its journal. */
+  /** Checks the views that the coordinator has just stored. */
   void written(Journal.Entry entry) {
     Roster before = newest;
     Roster roster = entry.groups().stream().map(Journal.Entry::roster).findFirst().orElse(null);
@@ -176,7 +173,7 @@ final class Wing implements Trainee.Supervisor {
         veterans().stream().filter(worker -> roster.ranks().contains(worker.host.machine)).toList();
     Violation.unless(
         !job.harmless() || complete || excused || kept.size() == veterans().size(),
-        () -> "a member lost its place in the sub-group, though it could have been dialled again");
+        () -> "a member was evicted from the sub-group, though it could have been redialled");
     excused |= before != null && kept.isEmpty();
   }
 
@@ -207,7 +204,7 @@ final class Wing implements Trainee.Supervisor {
     excused |= !complete && newest != null && veterans().isEmpty();
   }
 
-  /** Checks the gradients at the job's end. */
+  /** Checks at the job's end that no gradient of the sub-group was lost. */
   void audit() {
     if (complete) {
       timeline.note("the sub-group reached its end in view " + requireNonNull(newest).view());

@@ -4,25 +4,24 @@ import java.util.List;
 import java.util.SplittableRandom;
 
 /**
- * What a job's workers call.
+ * The calls that the workers of a simulated job make.
  *
- * @param spec the reducer's compression, or the local updates that it serves
- * @param sumsEvery every this many rounds is a single call that yields a sum, and the others are
- *     the reducer's
- * @param sumSpec that call's compression, which is lossless
- * @param sites how many sites the ranks are dealt to, or 0
- * @param notes whether and how workers send tensors round a {@link Ring}
+ * @param spec the reducer's compression, or a spec of local updates
+ * @param sumsEvery one round in this many is a stateless collective that yields a sum; the others are the reducer's
+ * @param sumSpec the compression of that collective, which is lossless
+ * @param sites the number of sites that the ranks are spread over, or 0 for none
+ * @param notes whether and how the workers run a {@link Ring}
  */
 record Workload(
     String spec, int sumsEvery, Sum sum, String sumSpec, int sumLength, int sites, Notes notes) {
-  /** Where a note's receive stands to its send. */
+  /** Whether a send and its receive come between the same two rounds, have a round between them, or are not made. */
   enum Notes {
     BETWEEN_ROUNDS,
     STRADDLING,
     NONE
   }
 
-  /** The calls from which a worker can get the sum of all inputs. */
+  /** The collectives from whose outputs a worker can compute the sum of all inputs. */
   enum Sum {
     ALL_REDUCE,
     REDUCE_SCATTER,
@@ -30,7 +29,7 @@ record Workload(
     ALL_TO_ALL
   }
 
-  /** Gathered frames, frames through the dense exchange, no frames, and each kind of pieces. */
+  /** Covers gathered frames, frames sent through the dense exchange, no compression, and each kind of chunked codec. */
   private static final List<String> SPECS =
       List.of(
           "topk:density=0.008,bits=32",
@@ -42,7 +41,7 @@ record Workload(
           "int2:block=64,exchange=owners",
           "powersgd:rank=1");
 
-  /** Long enough for five members to survey their links, whose chance delays make them differ. */
+  /** A length at which five members probe their links. Random delays make the measured bandwidths differ. */
   private static final int SURVEYED_LENGTH = 330_000;
 
   static Workload draw(SplittableRandom random) {
@@ -52,7 +51,7 @@ record Workload(
     boolean dense = random.nextInt(3) > 0;
     int sumLength =
         switch (random.nextInt(40)) {
-          // This one goes through the owners of its ranges, in several chunks.
+          // A tensor of this length is reduced through owners, in several chunks.
           case 0 -> 50_000;
           case 1 -> dense && sum == Sum.ALL_REDUCE && sumsEvery == 2 ? SURVEYED_LENGTH : 16;
           default -> 16;
@@ -83,12 +82,12 @@ record Workload(
     return sites == 0 ? "" : "site" + rank % sites;
   }
 
-  /** Whether a result can hold more than was given, which a later one then takes back. */
+  /** Whether a result can contain more than was contributed, which a later result then corrects. */
   boolean overshoots() {
     return !spec.matches("none|topk.*|local.*");
   }
 
-  /** Whether one worker's residual can hold a part of another's gradient. */
+  /** Whether one worker's residual can contain part of another worker's gradient. */
   boolean mingles() {
     return sites > 0 || spec.contains("owners") || overshoots();
   }

@@ -1,8 +1,4 @@
-/**
- * The fault simulation. It runs the workers' and the coordinator's own state machines, codecs and
- * exchanges on one thread, over a modelled network and clock. A seed fixes every choice, so a
- * failure can be replayed.
- */
+/** The fault simulation of collectives; start at {@link Simulation}. It runs the real state machines, codecs and exchanges of the workers and the coordinator on one thread, over the simulated network and clock of the {@code world} package. A seed determines every choice, so a failure can be replayed. */
 @NullMarked
 package io.gradwire.testkit.internal;
 

@@ -13,7 +13,7 @@ import io.gradwire.internal.exchange.Offer;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** The running mean of the gradients of a round's batches so far. */
+/** Gradient accumulation for a replica: the mean of the gradients of the batches since the last round, weighted by their examples. */
 final class Accumulator {
   private static final String MEAN = "replica/gradient";
   private static final String EXAMPLES = "replica/examples";
@@ -49,7 +49,7 @@ final class Accumulator {
     return Double.longBitsToDouble(in.number(EXAMPLES));
   }
 
-  /** Adds the batches that a rank had when it saved. {@code scratch} has the gradient's length. */
+  /** Adds the accumulated batches that a checkpoint holds. {@code scratch} has the gradient's length. */
   void add(Checkpoint in, Tensor scratch) {
     if (in.has(MEAN)) {
       Tensor saved =
@@ -61,7 +61,7 @@ final class Accumulator {
     }
   }
 
-  /** Keeps a batch's gradient for later. */
+  /** Adds a batch's gradient to the mean. */
   void add(Tensor gradient, double batchExamples) {
     kernels.follow(gradient);
     mean = mean == null ? kernels.allocate(gradient.length()) : kernels.adopt(mean);
@@ -69,10 +69,7 @@ final class Accumulator {
     examples += batchExamples;
   }
 
-  /**
-   * Overwrites the gradient, of a last batch or of none, with the mean over all batches, and
-   * forgets them. Returns their examples.
-   */
+  /** Overwrites {@code gradient} with the mean over the accumulated batches and its own batch, which may have 0 examples, and clears the accumulator. Returns the total number of examples. */
   double drainInto(Tensor gradient, double batchExamples) {
     double total = examples + batchExamples;
     if (examples > 0) {

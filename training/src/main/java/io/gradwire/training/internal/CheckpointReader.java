@@ -30,10 +30,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * One resume: the members list their folders, choose a checkpoint, check its files and load them.
- * What is refused is refused on every member, before anything has changed.
- */
+/** Performs one resume for {@link Checkpoints}: the members list their folders, choose a checkpoint, check its files and load them. Any rejection happens on every member, before anything has changed. */
 final class CheckpointReader {
   private static final Logger LOG = LoggerFactory.getLogger(Checkpoints.class);
   private static final Call RESTORE = Call.of("restore");
@@ -41,7 +38,7 @@ final class CheckpointReader {
   private static final String JOB = "checkpoint/job";
   private static final int MAX_NAMED = 6;
 
-  /** {@code next} is the lineage of the attempt that goes on from the checkpoint. */
+  /** {@code next} is the lineage of the new attempt, which continues from the checkpoint. */
   record Restored(CheckpointInventory inventory, CheckpointId id, RunLineage next) {}
 
   private final Company world;
@@ -56,19 +53,19 @@ final class CheckpointReader {
     this.folder = folder;
   }
 
-  /** Adds the entries that say whose a file is. */
+  /** Adds the entries that identify a file: its name, job and lineage. */
   static void putHeader(Contents out, CheckpointFile file, String job, RunLineage lineage) {
     lineage.save(out.put(NAME, file.name()).put(JOB, job));
   }
 
-  /** Reads a member's note. */
+  /** Decodes a lineage that a member has sent. */
   static RunLineage lineageIn(byte[] note) {
     return RunLineage.decode(note)
         .orElseThrow(
             () -> Rounds.blame("a member", new MalformedException("sent an impossible lineage")));
   }
 
-  /** Gives nothing if no rank has a checkpoint. */
+  /** Returns empty if no rank has a checkpoint. */
   Optional<Restored> read() {
     world.together(RESTORE, () -> paths.putAll(state.list(folder)));
     Map<Integer, List<CheckpointFile>> listings = new TreeMap<>();
@@ -127,7 +124,7 @@ final class CheckpointReader {
     return new Restored(inventory, id, next);
   }
 
-  /** The one member that takes each file: the rank that saved it, or another of its stage. */
+  /** Assigns each file to one member: the rank that saved it if that sees the file, or else another member of the same stage. */
   private Map<CheckpointFile, Integer> heirs(CheckpointInventory inventory, CheckpointId id) {
     Map<CheckpointFile, Integer> heirs = new LinkedHashMap<>();
     inventory
@@ -169,7 +166,7 @@ final class CheckpointReader {
           String.format(
               Locale.ROOT,
               "the job \"%1$.300s\" saved it, and this is the job \"%2$s\"; give each job its own"
-                  + " folder, or set GRADWIRE_JOB to \"%1$.300s\" to go on with that one",
+                  + " folder, or set GRADWIRE_JOB to \"%1$.300s\" to resume that job",
               Fields.printable(in.text(JOB)),
               world.job()));
     }
@@ -200,7 +197,7 @@ final class CheckpointReader {
             lack));
   }
 
-  /** Those who have opened a file tell the others its lineage, and each draws a next attempt. */
+  /** Agrees on the next attempt's lineage. The members that have opened a file send its lineage to the others; each member then draws a next attempt, and the lowest rank's is used. */
   private RunLineage agreeOnLineage(
       CheckpointInventory inventory, CheckpointId id, @Nullable Checkpoint any) {
     byte[] own = new byte[0];
@@ -232,8 +229,7 @@ final class CheckpointReader {
       throw new CheckpointException(
           String.format(
               Locale.ROOT,
-              "the ranks' folders (here %s) hold checkpoints %s: %s conflict with %s; move the"
-                  + " files that this job is not to go on from elsewhere",
+              "the ranks' folders (here %s) hold checkpoints %s: %s conflict with %s; move the files that this job should not resume from elsewhere",
               folder.path(),
               how,
               describe(inventory, rest),

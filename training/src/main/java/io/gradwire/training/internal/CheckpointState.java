@@ -12,18 +12,15 @@ import java.util.function.Consumer;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** What the files of {@link Checkpoints} hold: a whole model, a shard or a pipeline's stage. */
+/** The state that {@link Checkpoints} saves and restores: a full model, a shard or a pipeline's stage. */
 public interface CheckpointState {
   /**
-   * The checkpoint that the ranks have chosen.
-   *
-   * @param heirs its files of this stage in the order of their ranks, each with the one member that
-   *     takes it
-   * @param own the files that this member takes, in that order
-   * @param any one of the files of this stage, if this member sees any
-   * @param sameRank the file that this member's rank saved, if it takes that
-   * @param scale for residuals. The result is a mean over the ranks, so this keeps what they will
-   *     add to the model. At their own speeds there is no mean, and it is 1.
+   * The checkpoint that the ranks have chosen to resume from, as this member sees it.
+   * @param heirs the files of this stage in rank order, each with the one member that loads it
+   * @param own the open files that this member loads, in rank order
+   * @param any one open file of this stage, or null if this member sees none
+   * @param sameRank the file that this member's rank saved, if this member loads it
+   * @param scale the factor for residuals: the current number of members over the number that saved. A round averages over the ranks, so this preserves what the residuals will add to the model. It is 1 under ssp and async, which do not average.
    */
   record Found(
       Path folder,
@@ -37,13 +34,13 @@ public interface CheckpointState {
   /** The kind of checkpoint container. */
   String kind();
 
-  /** Writes a file with what {@code header} adds. Returns false if this worker may not. */
+  /** Writes this worker's file, including the entries that {@code header} adds. Returns false, without writing, if this worker is not currently a member. */
   boolean write(Path file, Consumer<Contents> header);
 
   /** Throws a {@link CheckpointException} unless {@link #take} can use the file. */
   void requireFit(CheckpointFile file, Checkpoint in);
 
-  /** Every rank calls it, once all have found their files fit. */
+  /** Loads the checkpoint. Every rank calls it, after all ranks have checked their files. */
   void take(Found found);
 
   /** Whether one rank's file is a complete checkpoint. */
@@ -56,12 +53,12 @@ public interface CheckpointState {
     return false;
   }
 
-  /** Ranks that are this far apart hold the same stage of the model. */
+  /** The number of pipeline stages. Rank r holds stage r mod this number. */
   default int stages() {
     return 1;
   }
 
-  /** The files in a folder, and where they are. */
+  /** Lists the checkpoint files in a folder, with their paths. */
   default Map<CheckpointFile, Path> list(CheckpointFolder folder) {
     return folder.list().stream().collect(Collectors.toMap(file -> file, folder::resolve));
   }

@@ -23,21 +23,18 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Saves and restores a folder to which each rank writes one file, for replicas, shards and
- * pipelines. The folder may be shared, or be each machine's own.
+ * Saves and restores checkpoints for replicas, shards and pipelines. Each rank writes one file to a folder, which may be shared or local to each machine.
  *
- * <p>A save is written, then counted, and then sealed. Shards and stages are of no use apart, so
- * their ranks count in a call of the group. A replica's file holds the whole model, so its save
- * waits for nobody, and is counted in the next round.
+ * <p>A save has three phases: the ranks write their files, count how many have done so, and then <i>seal</i> the checkpoint with a marker file. Shards and stages are useless alone, so their ranks count in a group call. A replica's file holds the full model, so its save waits for no other rank, and is counted in the next round.
  */
 public final class Checkpoints {
   private static final Logger LOG = LoggerFactory.getLogger(Checkpoints.class);
 
-  /** Keeps a model's lineage where a worker that joins will get it. */
+  /** Stores a model's lineage where a joiner will receive it. */
   interface LineageStore {
     RunLineage lineage();
 
-    /** Every member calls it with the same. */
+    /** Every member calls it with the same lineage. */
     void setLineage(RunLineage lineage);
   }
 
@@ -49,7 +46,7 @@ public final class Checkpoints {
   private final Runnable unlock;
   private boolean used;
 
-  /** The checkpoint that was last begun in a call of the group. */
+  /** The checkpoint that {@link #saveTogether} last began. */
   private @Nullable CheckpointId lastBegun;
 
   private @Nullable Path warnedOf;
@@ -63,7 +60,7 @@ public final class Checkpoints {
     world.gateway().onClose(unlock);
   }
 
-  /** With a lineage that no joiner needs to be sent. */
+  /** Keeps the lineage in memory, for a group that has no joiners. */
   public Checkpoints(Company world, CheckpointState state, RunLineage first) {
     this(
         world,
@@ -115,12 +112,12 @@ public final class Checkpoints {
     locks.setAttempt(lineage.attempt());
   }
 
-  /** What the rounds must carry for {@link #save}. */
+  /** The vote that the rounds must carry to count the ranks that have called {@link #save}. */
   public SaveVote vote() {
     return retention;
   }
 
-  /** Writes this rank's file, whatever the others do. Returns false if this worker may not. */
+  /** Writes this rank's file without waiting for the others. Returns false, without writing, if this worker is not currently a member. */
   public boolean save(Path path, long step) {
     CheckpointFolder folder = new CheckpointFolder(path);
     RunLineage lineage = currentLineage();
@@ -145,14 +142,15 @@ public final class Checkpoints {
     return written;
   }
 
-  /** Fails on every rank, and leaves nothing, unless all have written their files. */
+  /** Saves on all ranks. If any rank cannot write its file, it fails on every rank and leaves no file. */
   public void saveTogether(Path path, long step) {
     Call call = Call.of("save").with("step " + step, "save on every rank at the same step");
     CheckpointFolder folder = new CheckpointFolder(path);
     List<RunLineage> all = gatherLineages(call);
     RunLineage first = all.get(0);
     CheckpointId last = lastBegun;
-    // Replacing the files of a step one by one would mix two saves, if a crash came between.
+    // Start a new attempt if this step was saved before. Replacing its files one by one would mix
+    // two saves after a crash.
     RunLineage lineage =
         last != null && last.attempt().equals(first.attempt()) && last.step() >= step
             ? first.next(List.of(last), first.attempt().nonce())
@@ -197,13 +195,13 @@ public final class Checkpoints {
     }
   }
 
-  /** Whether no worker can still be writing a file, now that this one has written a checkpoint. */
+  /** Whether no worker can still be writing a temporary file, now that this one has written a checkpoint. */
   private boolean isAbandoned(CheckpointFile file, CheckpointId written) {
     CheckpointId id = file.id();
     if (!id.attempt().equals(written.attempt())) {
       return id.attempt().run() == written.attempt().run() && id.step() <= written.step();
     }
-    // Workers at their own speeds may be at an earlier step.
+    // Under ssp and async, other workers may still be saving an earlier step.
     return id.step() < written.step() && (!state.isWhole() || file.rank() == world.rank());
   }
 

@@ -13,21 +13,15 @@ import java.util.Optional;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The runs of the models that were closed on one communicator. A model that is attached again goes
- * on with its run, so its checkpoints replace the earlier ones and do not conflict with them.
- */
+/** Remembers the training runs of the models that were closed on one communicator. A model that is attached again continues its run, so its checkpoints replace the earlier ones instead of conflicting with them. */
 public final class ClosedRuns {
   private static final int MAX_RUNS = 64;
 
   /**
-   * Tells a model from others. It is the same model if the kind is equal, and either the holder is
-   * the same object or the progress is equal.
-   *
-   * @param kind such as its name and layout
+   * Identifies a model across a close. Two ids mean the same model if the kinds are equal, and either the holders are the same object or the progress is equal.
+   * @param kind what must match, such as the name and layout
    * @param holder the object that has the weights, if it outlasts closing
-   * @param progress its step, or its weights' checksum if every opening counts from 0. The value 0
-   *     equals nothing.
+   * @param progress the model's step, or its weights' checksum if every opening counts steps from 0. The value 0 matches nothing.
    */
   public record ModelId(List<Object> kind, @Nullable Object holder, long progress) {}
 
@@ -51,8 +45,8 @@ public final class ClosedRuns {
     return gateway.attachment(ClosedRuns.class, ClosedRuns::new);
   }
 
-  /** The next attempt of the model's run, or a new run. Only one model goes on from a close. */
-  @SuppressWarnings("ReferenceEquality") // Two networks may be equal.
+  /** Returns the lineage for the next attempt of the model's run, or a new run if the model is unknown. Each recorded close is continued at most once. */
+  @SuppressWarnings("ReferenceEquality") // Two different networks may be equal by equals().
   public synchronized RunLineage open(ModelId model) {
     Optional<Run> found =
         newest(model, run -> model.holder != null && run.holder.get() == model.holder)

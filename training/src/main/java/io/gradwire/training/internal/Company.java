@@ -13,7 +13,7 @@ import java.util.List;
 import java.util.SortedMap;
 import java.util.function.BiFunction;
 
-/** The workers that train one model, as far as starting, saving and restoring it need them. */
+/** The group operations that starting, saving and restoring a model need. It is implemented over a communicator and over parameter servers. */
 public interface Company {
   int MAX_COMPLAINT_CHARS = 2000;
 
@@ -26,7 +26,7 @@ public interface Company {
 
   int rank();
 
-  /** Whether this worker is known to lead. Workers that meet on their servers have no leader. */
+  /** Whether this worker is known to be the leader. Workers that train through parameter servers have no leader. */
   default boolean leads() {
     return false;
   }
@@ -34,13 +34,13 @@ public interface Company {
   /** The ranks that were in the latest round, ascending. */
   List<Integer> members();
 
-  /** Gives every member the members' notes by rank, once they agree on a call. */
+  /** All-gathers a message from each member, by rank, after checking that all make the same call. */
   SortedMap<Integer, byte[]> gather(Call call, byte[] note);
 
-  /** Gives every member the root's tensor. Returns false, on all, if that has to be tried again. */
+  /** Copies the root's tensor to every member. Returns false on all members if the broadcast has to be retried. */
   boolean broadcast(Tensor tensor, int root);
 
-  /** Does some reading or writing on every rank, and fails on all if it fails on one. */
+  /** Runs file I/O on every rank, and throws on all ranks if it fails on any. */
   default void together(Call call, Runnable work) {
     RuntimeException failure = null;
     try {
@@ -71,7 +71,7 @@ public interface Company {
     return of(world, world::gather);
   }
 
-  /** With a gather of its own, which may refuse a change of members. */
+  /** Like {@link #of(Member)}, with a custom gather, which may reject a change of members. */
   static Company of(Member world, BiFunction<Call, byte[], SortedMap<Integer, byte[]>> gather) {
     return new Company() {
       @Override

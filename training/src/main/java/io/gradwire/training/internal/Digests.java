@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.tensor.FloatBytes;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 
-/** Hashes of a tensor's elements, taken as little-endian fp32. */
+/** SHA-256 of a tensor's elements, taken as little-endian fp32, or of a text. Ranks compare these to find out whether their data differs. */
 public final class Digests {
 
   private Digests() {}

@@ -15,16 +15,13 @@ import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Gives every rank one rank's weights, optimizer state and counts, and its hyperparameters if it
- * has trained. Only what differs is sent.
- */
+/** Makes all replicas equal at the start of training and after a restore. It copies one rank's weights, optimizer state, step and epoch to the others, and its hyperparameters if it has trained. The ranks compare hashes first, and send only what differs. */
 final class EqualStart {
   private static final Logger LOG = LoggerFactory.getLogger(EqualStart.class);
   private static final int HASH_BYTES = 32;
   private static final int MAX_HYPERPARAMETER_BYTES = 1 << 20;
 
-  /** What a rank says of its model. The buffers before the position are hashes. */
+  /** What each rank reports about its model. A <i>source</i> is a rank whose model may be copied. */
   private record Note(
       boolean isSource,
       boolean leads,
@@ -79,16 +76,14 @@ final class EqualStart {
   private EqualStart() {}
 
   /**
-   * Copies from the leader if it is a source, and otherwise from the lowest rank that is. It starts
-   * again if that is lost on the way.
-   *
+   * Copies from the leader if it is a source, and otherwise from the lowest rank that is one. It starts again if that rank is lost meanwhile.
    * @return that rank's {@code reducerSteps}
    */
   static long run(Company world, ModelState model, boolean isSource, long reducerSteps) {
     return run(world, model, isSource, reducerSteps, true);
   }
 
-  /** Without {@code oneOptimizer}, ranks keep their own optimizers if all are sources. */
+  /** If {@code sharesOptimizer} is false and all ranks are sources, each keeps its own optimizer. */
   static long run(
       Company world, ModelState model, boolean isSource, long reducerSteps, boolean oneOptimizer) {
     while (true) {
@@ -145,7 +140,7 @@ final class EqualStart {
     }
   }
 
-  /** A broadcast takes a tensor, so each byte goes as a number. */
+  /** A broadcast takes only tensors, so each byte is sent as a float. */
   private static float[] widen(byte[] bytes) {
     float[] values = new float[bytes.length];
     for (int i = 0; i < bytes.length; i++) {

@@ -25,16 +25,12 @@ import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A replica that trains at its own speed, under {@code ssp} or {@code async}. The servers hold the
- * weights. This worker runs its own optimizer, pushes the change that it made, and goes on from the
- * weights that it gets back.
- */
+/** A replica that trains at its own speed through parameter servers, under {@code ssp} or {@code async}. The servers hold the weights. This worker runs its own optimizer, pushes the resulting change of the weights, and continues from the weights that the servers return. */
 final class FreeReplica implements SteppedReplica {
 
   private static final Rule SUBTRACT = Rule.parse("sgd:rate=1");
 
-  /** Each try fails only because a newcomer has pushed meanwhile, after which it is waited for. */
+  /** A try fails only if a joiner has pushed meanwhile, and the next try waits for that joiner. */
   private static final int MAX_SYNC_TRIES = 64;
 
   private final Learner learner;
@@ -49,13 +45,13 @@ final class FreeReplica implements SteppedReplica {
   private final ClosedRuns runs;
   private final int size;
 
-  /** The weights as last pulled; during a push, the change from them. */
+  /** The weights as last pulled. During a push it holds their difference from the new weights. */
   private final Tensor base;
 
   private @Nullable Round lastRound;
   private boolean joining;
 
-  /** The step that a resume must not take the servers back from. */
+  /** The servers' step when a resume began. A checkpoint older than this does not overwrite them. */
   private long keptStep;
 
   private boolean closed;
@@ -97,10 +93,7 @@ final class FreeReplica implements SteppedReplica {
             lineage);
   }
 
-  /**
-   * The changes hold the optimizer's momentum already, so {@code dgc} becomes {@code topk} at its
-   * density and bits.
-   */
+  /** The pushed changes already include the optimizer's momentum, so {@code dgc} becomes {@code topk} with the same density and bits. */
   static Compression forChanges(Compression asked) {
     if (Codecs.clip(asked) > 0
         || !asked.options().getOrDefault("momentum", "auto").equals("auto")) {
@@ -130,7 +123,7 @@ final class FreeReplica implements SteppedReplica {
     kernels.copy(base, weights);
     learner.overwritten();
     if (weights.dataType() != DataType.FLOAT32) {
-      // Or the next change would take in the rounding.
+      // Otherwise the next pushed change would include the rounding error.
       kernels.copy(weights, base);
     }
     model.setStep(updates / size);
@@ -152,7 +145,8 @@ final class FreeReplica implements SteppedReplica {
 
   private void step(double examples) {
     Tensor update = learner.gradient();
-    // The servers leave out a gradient that the optimizer must not see, and the receipt says so.
+    // A non-finite or huge gradient bypasses the optimizer and is pushed as it is. The servers
+    // leave it out, and report that in the result.
     if (model.isGradientWithin(SUBTRACT.maxPushed())) {
       model.apply(ModelState.alone(served.rank(), examples));
       kernels.sum(List.of(base, learner.weights()), Weights.firstPlus(-1), base);
@@ -169,7 +163,7 @@ final class FreeReplica implements SteppedReplica {
     adopt(pushed.updates());
   }
 
-  /** Makes a step of the batches that have accumulated, if there are any. */
+  /** Makes a step from the accumulated batches, if there are any. */
   private void flush() {
     requireOpen();
     if (model.batches() > 0) {
@@ -182,7 +176,7 @@ final class FreeReplica implements SteppedReplica {
     }
   }
 
-  /** Each worker ends its epochs by itself. */
+  /** Ends the epoch on this worker only, without waiting for the others. */
   @Override
   public void endEpoch() {
     flush();
@@ -253,7 +247,7 @@ final class FreeReplica implements SteppedReplica {
         keptStep = resumes ? serversStep() : 0;
         found = checkpoints.load(folder, resumes);
         if (found && areServersAhead()) {
-          // The servers have had these residuals since.
+          // The servers' newer weights already include the restored residuals.
           served.withEncoder(encoder -> encoder.restart(keptStep));
         }
       }
@@ -270,7 +264,7 @@ final class FreeReplica implements SteppedReplica {
     return found;
   }
 
-  /** The same on all members. */
+  /** The highest step that any member has pulled from the servers. All members get the same value. */
   private long serversStep() {
     byte[] own = ByteBuffer.allocate(Long.BYTES).putLong(model.step()).array();
     return served.gather(Call.of("restore"), own).values().stream()
@@ -279,7 +273,7 @@ final class FreeReplica implements SteppedReplica {
         .orElse(0);
   }
 
-  /** Is asked while the model has a checkpoint's weights. */
+  /** Valid only while the model holds the step of the restored checkpoint. */
   private boolean areServersAhead() {
     return keptStep > model.step();
   }

@@ -10,14 +10,11 @@ import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Moves ranges that one member can read to their owners, exactly, through a buffer that does not
- * grow with the model. Every member adds the same ranges.
- */
+/** Sends ranges that one member can read to the members that own them, uncompressed, through a buffer of fixed size. It fills shards at the start and on a resume. Every member must add the same ranges. */
 final class Handout {
   private static final int MAX_ELEMENTS = 1 << 22;
 
-  /** Overwrites a tensor with the elements from an index of the range on. */
+  /** Reads the range's elements, starting at an index, into a tensor. */
   interface Source {
     void read(long index, Tensor to);
   }
@@ -41,7 +38,7 @@ final class Handout {
     }
   }
 
-  /** Only the giver asks the source, and only the owner the target. */
+  /** Queues a range for its owner. Only the source rank calls {@code source}, and only the owner calls {@code target}. */
   void add(int owner, long length, Source source, Supplier<Tensor> target) {
     if (owner == giver) {
       if (rank == giver) {
@@ -67,7 +64,7 @@ final class Handout {
     }
   }
 
-  /** Sends what has been added. */
+  /** Sends the queued ranges. */
   void flush() {
     if (used == 0) {
       return;

@@ -11,13 +11,12 @@ public interface Hyperparameter {
   String value();
 
   /**
-   * Gives it another's {@link #value}, and returns what undoes that.
-   *
+   * Sets a value in the format of {@link #value}, and returns an action that undoes the change.
    * @throws IllegalArgumentException if it cannot take that value; nothing has changed
    */
   Runnable set(String value);
 
-  /** One that lives in a property. The parser throws as {@link #set} does. */
+  /** A hyperparameter backed by a getter and a setter. The parser throws as {@link #set} does. */
   static <T> Hyperparameter of(
       Supplier<T> getter,
       Consumer<T> setter,

@@ -16,7 +16,7 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** Finds hyperparameters in the fields of optimizers and schedules, which have no common API. */
+/** Finds hyperparameters by reflection in the fields of optimizers and schedules, which have no common API. The adapters use it. */
 public final class HyperparameterFields {
 
   private static final Map<Class<?>, Function<String, Object>> PARSERS =
@@ -45,7 +45,7 @@ public final class HyperparameterFields {
 
   private HyperparameterFields() {}
 
-  /** The instance fields that can be reached, in the same order in every process. */
+  /** The accessible instance fields, in the same order in every process. */
   public static List<Field> of(Object owner) {
     return FIELDS.get(owner.getClass());
   }
@@ -71,11 +71,8 @@ public final class HyperparameterFields {
     of(owner).forEach(field -> addNumber(prefix, field, owner, out));
   }
 
-  /**
-   * Adds a field if it is a number that can change, or the way in which a lambda holds one: an
-   * array of one element, or an {@link AtomicReference}.
-   */
-  @SuppressWarnings("unchecked") // It is only given values of the class that it holds.
+  /** Adds a field if it is a mutable number, or one of the boxes in which a lambda captures a mutable number: an array of one element, or an {@link AtomicReference}. */
+  @SuppressWarnings("unchecked") // The reference is only set to values of the class that it already holds.
   public static void addNumber(
       String prefix, Field field, Object owner, Map<String, Hyperparameter> out) {
     String name = prefix + field.getName();

@@ -19,11 +19,7 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.stream.Stream;
 
-/**
- * A model's hyperparameters, as a part of its state. A joiner takes all of a member's. A checkpoint
- * holds only those that have changed since attaching, so that a program which is started with a new
- * rate trains at that rate.
- */
+/** Tracks a model's hyperparameters as a part of its state. A joiner adopts all of a member's values. A checkpoint holds only the values that have changed since attaching, so that a program restarted with a new learning rate trains at that rate. */
 final class Hyperparameters {
 
   private static final String CHANGED = "model/hyperparameters";
@@ -36,7 +32,7 @@ final class Hyperparameters {
   private SortedMap<String, String> lastChanges = new TreeMap<>();
   private byte[] lastEncoded = encode(lastChanges);
 
-  /** The learner's raw values when those were worked out. */
+  /** The adapter's raw values when {@link #lastChanges} was computed. */
   private Optional<List<Object>> lastValues = Optional.empty();
 
   Hyperparameters(Learner learner) {
@@ -75,12 +71,12 @@ final class Hyperparameters {
         () -> Rounds.blame("a member", new MalformedException("sent malformed hyperparameters")));
   }
 
-  /** All of them, for {@link #adopt}. */
+  /** Encodes all values, for {@link #adopt}. */
   byte[] all() {
     return encode(current());
   }
 
-  /** Those that have changed since attaching, for {@link #adopt}. Do not write to the array. */
+  /** Encodes the values that have changed since attaching, for {@link #adopt}. Do not write to the array. */
   byte[] changes() {
     Optional<List<Object>> values = learner.hyperparameterValues();
     if (values.isPresent() && values.equals(lastValues)) {
@@ -96,12 +92,12 @@ final class Hyperparameters {
     return lastEncoded;
   }
 
-  /** Takes a member's values as far as it can, and the initial ones for the rest. */
+  /** Sets a member's values where possible, and resets the other hyperparameters to their initial values. */
   void adopt(byte[] values) {
     apply(initialWith(fromMember(decode(values))));
   }
 
-  /** Sets those that are named, and returns what undoes that. */
+  /** Sets the named hyperparameters, and returns an action that undoes the change. */
   private Runnable apply(Map<String, String> values) {
     Deque<Runnable> undo = new ArrayDeque<>();
     set(values, undo);
@@ -121,10 +117,10 @@ final class Hyperparameters {
     return values;
   }
 
-  /** Returns the names that have their values now. */
+  /** Sets the values, and returns the names that were not rejected. */
   private Set<String> set(Map<String, String> values, Deque<Runnable> undo) {
     Set<String> taken = setOnce(values, undo);
-    // A schedule that has been replaced may have hyperparameters of its own.
+    // The first pass may have replaced a schedule, which has hyperparameters of its own.
     return undo.isEmpty() ? taken : setOnce(values, undo);
   }
 
@@ -141,13 +137,14 @@ final class Hyperparameters {
                 }
                 taken.add(name);
               } catch (IllegalArgumentException e) {
-                // The caller refuses it, or compares the optimizers' descriptions afterwards.
+                // The caller reports the rejected name, or compares the optimizers' descriptions
+                // afterwards.
               }
             });
     return taken;
   }
 
-  /** Adds how the model trains now to what the ranks must agree on. */
+  /** Adds the optimizer's current description to the signature that the ranks must agree on. */
   Call describe(Call call) {
     return with(learner.describeOptimizer(), call);
   }
@@ -194,17 +191,14 @@ final class Hyperparameters {
     }
   }
 
-  /** Sets those that the checkpoint names. The others stay as the program has set them. */
+  /** Sets the hyperparameters that the checkpoint names. The others stay as the program has set them. */
   void load(Checkpoint in) {
     if (in.has(CHANGED)) {
       apply(savedIn(in));
     }
   }
 
-  /**
-   * Runs something under the values that the checkpoint was saved with, on which the order of the
-   * optimizer's state may depend.
-   */
+  /** Runs {@code work} with the values that the checkpoint was saved with, since the layout of the optimizer's state may depend on them. */
   void runAsSaved(Checkpoint in, Runnable work) {
     Runnable undo = apply(initialWith(in.has(CHANGED) ? savedIn(in) : Map.of()));
     try {
@@ -221,9 +215,8 @@ final class Hyperparameters {
   }
 
   /**
-   * Takes all of a member's values.
-   *
-   * @throws MismatchException if this model then still trains in another way
+   * Adopts all values from a member's snapshot.
+   * @throws MismatchException if this model's optimizer then still differs from the member's
    */
   void loadAsJoiner(Checkpoint snapshot) {
     initial = fromMember(decode(snapshot.bytes(INITIAL)));

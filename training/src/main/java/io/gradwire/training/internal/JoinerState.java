@@ -10,10 +10,7 @@ import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 
-/**
- * What joiners get of a synchronous replica. The hyperparameters go with the snapshot and with each
- * position, since the members may change them while a joiner catches up.
- */
+/** The state of a synchronous replica as it is transferred to joiners. The hyperparameters go with the snapshot and with each position, since the members may change them while a joiner catches up. */
 final class JoinerState implements SharedModel {
 
   private final ModelState model;

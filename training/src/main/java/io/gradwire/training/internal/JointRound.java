@@ -6,10 +6,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
 
-/**
- * The rounds of a sharded step as one. The first is the gradient's, and all add their bytes and
- * times.
- */
+/** Reports several rounds as one, for a sharded step or a flush of local updates. Bytes sent and times are summed; all else comes from the first round. */
 record JointRound(List<Round> rounds) implements Round {
   JointRound {
     rounds = List.copyOf(rounds);

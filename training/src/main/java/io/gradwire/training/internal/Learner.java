@@ -7,13 +7,13 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 
-/** A framework's model and optimizer, as the replica needs them. All tensors are live views. */
+/** A framework's model and optimizer, as a replica needs them. Each framework adapter implements it. All tensors are live views of the model. */
 public interface Learner {
   Layout layout();
 
   Tensor weights();
 
-  /** The program's object that has the weights, by which a second attach knows the model. */
+  /** The program's object that holds the weights. A second attach recognizes the model by it. */
   Object holder();
 
   Tensor gradient();
@@ -21,23 +21,20 @@ public interface Learner {
   /** Empty if the optimizer has no state. */
   Tensor optimizerState();
 
-  /** Says what the optimizer is, in words that are equal on ranks where it is equal. */
+  /** Describes the optimizer. Ranks with equal optimizers return equal texts. */
   List<String> describeOptimizer();
 
-  /** What a program can change while it trains, by names that are the same in every process. */
+  /** The settings that a program can change while it trains, by names that are the same in every process. */
   default Map<String, Hyperparameter> hyperparameters() {
     return Map.of();
   }
 
-  /**
-   * The raw values behind those, for a learner that takes long to print them. Two lists are equal
-   * only if no hyperparameter has changed between them.
-   */
+  /** The raw values behind {@link #hyperparameters}, for an adapter that is slow to format them. Two lists are equal only if no hyperparameter has changed between the calls. */
   default Optional<List<Object>> hyperparameterValues() {
     return Optional.empty();
   }
 
-  /** Says that some of those have been set. The optimizer's state may move to other tensors. */
+  /** Called after hyperparameters have been set. The optimizer's state may move to other tensors. */
   default void hyperparametersChanged() {}
 
   /** The state of the generator that dropout draws from on this thread. Empty if there is none. */
@@ -45,44 +42,38 @@ public interface Learner {
     return new byte[0];
   }
 
-  /** Ignores the state of another framework. */
+  /** Restores the generator's state. A state saved by another framework is ignored. */
   default void setRandomState(byte[] state) {}
 
-  /** The model's own counts, which its schedules follow. */
+  /** The model's own step and epoch counters, which its schedules follow. */
   Counts counts();
 
   void setCounts(Counts counts);
 
-  /** Catches up with what the user has done to the model since the last batch. */
+  /** Updates the views after whatever the program has done to the model since the last batch. */
   void refresh();
 
-  /** Drops any copy of the weights, so that a check sees the model's own. It refuses nothing. */
+  /** Drops any cached copy of the weights, so that a check sees the model's own. Unlike {@link #refresh}, it rejects no change. */
   default void reread() {}
 
-  /**
-   * Says that the weights or the optimizer's state have been overwritten through their tensors. A
-   * learner whose framework gave it copies writes them back.
-   */
+  /** Called after the weights or the optimizer's state have been overwritten through their tensors. An adapter whose tensors are copies writes them back to the framework. */
   default void overwritten() {}
 
-  /** Does what comes before the reduction to this rank's mean gradient. */
+  /** Applies to this rank's mean gradient the part of the update rule that precedes the reduction. */
   void prepare();
 
   /** Turns the reduced gradient into the update, in place. */
   void computeUpdate(Round round);
 
-  /**
-   * Does to the weights what the framework would have done in batches that made no update. A rank
-   * with fewer batches than the others must not drift from them.
-   */
+  /** Applies what the framework does to the weights after each batch, such as constraints, for batches that this rank did not run. A rank with fewer batches than the others must not drift from them. */
   void skipBatches(int count);
 
   /** Applies the update, for a round that this rank has no batch in. */
   void applyUpdate();
 
-  /** Gives the model its own configuration back, and throws a failure that the framework hid. */
+  /** Restores the model's original configuration, and throws any failure that the framework swallowed. */
   void release();
 
-  /** How far training has come. */
+  /** The number of steps and epochs completed. */
   record Counts(long step, long epoch) {}
 }

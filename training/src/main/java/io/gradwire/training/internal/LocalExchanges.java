@@ -21,12 +21,9 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A worker's part in local updates: it is told of each step of its own optimizer, and exchanges the
- * weights' changes.
+ * One worker's side of local updates. Its owner reports each step of the worker's own optimizer, and it periodically exchanges the changes of the weights with the group.
  *
- * <p>At most one exchange runs behind the steps, and the next one waits for it. What is computed
- * therefore never depends on timing. A rank that has run out of steps goes on with rounds at weight
- * 0, until all have.
+ * <p>At most one exchange runs in the background, and the next one waits for it, so the results never depend on timing. A rank that has run out of steps keeps taking part in rounds with weight 0 until all ranks have run out.
  */
 final class LocalExchanges implements AutoCloseable {
 
@@ -47,18 +44,18 @@ final class LocalExchanges implements AutoCloseable {
   private final LocalMeeting meeting;
   private final Checkpoints checkpoints;
 
-  /** The steps since the last exchange, and their examples. */
+  /** The steps since the last exchange. {@link #examples} counts their examples. */
   private long phase;
 
   private double examples;
 
-  /** Whether the worker's weights are the shared ones, and the others know. */
+  /** Whether the worker's weights equal the shared weights, and the other workers know that. */
   private boolean settled = true;
 
-  /** The examples since the worker last took the shared weights, which weigh it in a flush. */
+  /** The examples since the worker last adopted the shared weights. They are its weight in a flush. */
   private double unflushedExamples;
 
-  /** Whether an exchange has since put the residual in its weights. */
+  /** Whether an exchange has put the residual into the worker's weights since it last adopted the shared weights. */
   private boolean holdsResidual;
 
   private long waitedNs;
@@ -67,7 +64,7 @@ final class LocalExchanges implements AutoCloseable {
   private volatile @Nullable Throwable failure;
   private @Nullable Round lastRound;
 
-  /** Makes the ranks' models equal, or gives this one the state of a group that is running. */
+  /** Makes the ranks' models equal, or fetches the state of a running group if this worker is joining. */
   LocalExchanges(
       Member world,
       String name,
@@ -122,10 +119,7 @@ final class LocalExchanges implements AutoCloseable {
     return phase + 1 >= spec.every() || world.view().isJoining();
   }
 
-  /**
-   * Goes on from the group's weights and counts, if this worker has caught up with those since it
-   * last looked.
-   */
+  /** Adopts the group's weights, step and epoch if this worker has caught up with the group, as a joiner, since the last call. */
   void pickUp() {
     LocalState.Move move = state.takeMove();
     if (move != null) {
@@ -151,12 +145,11 @@ final class LocalExchanges implements AutoCloseable {
     own.watchForChanges();
   }
 
-  /** The worker's own weights. */
   WorkerWeights own() {
     return own;
   }
 
-  /** The optimizer has made a step, which the weights hold if {@link #isDue} said so. */
+  /** Counts an optimizer step, and starts an exchange if one is due. In that case the weights must already include the step. */
   void stepped(double stepExamples, boolean due) {
     Gateway.of(world).stepBegins();
     phase++;
@@ -174,7 +167,7 @@ final class LocalExchanges implements AutoCloseable {
     pickUp();
   }
 
-  /** Waits for the round that is behind, if there is one, and throws what that has thrown. */
+  /** Waits for the background exchange, if there is one, and rethrows its failure. */
   void drain() {
     if (running) {
       long startNs = System.nanoTime();
@@ -186,7 +179,7 @@ final class LocalExchanges implements AutoCloseable {
       if (thrown instanceof Error error) {
         throw error;
       } else if (thrown instanceof GradwireException failed) {
-        // The stack of the exchange's thread says nothing of where the program was.
+        // The background thread's stack does not show where the program was.
         failed.fillInStackTrace();
         throw failed;
       } else if (thrown != null) {
@@ -205,10 +198,11 @@ final class LocalExchanges implements AutoCloseable {
     holdsResidual = true;
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The outcome is left in fields.
+  @SuppressWarnings("FutureReturnValueIgnored") // The outcome is stored in fields.
   private void exchange(boolean overlaps) {
     await();
-    // Ranks count by their usual batch. One with fewer steps has a smaller change as it is.
+    // Weight each rank by its mean batch size. A rank with fewer steps already has a smaller
+    // change.
     double weight = examples > 0 ? examples / Math.max(1, phase) : 1;
     boolean recovered = own.recover();
     rebase((float) spec.decay());
@@ -218,8 +212,8 @@ final class LocalExchanges implements AutoCloseable {
     phase = 0;
     examples = 0;
     boolean joining = world.view().isJoining();
-    // A round that lets a worker in copies all of the communicator's models, which must stand
-    // still.
+    // A round that admits a joiner copies all of the communicator's models, so none of them may be
+    // training meanwhile.
     boolean mayMoveOthers = world.settings().isElastic() && reducer.sharedModels() > 1;
     if (overlaps && !joining && !mayMoveOthers && state.goesBehind()) {
       try {
@@ -234,7 +228,8 @@ final class LocalExchanges implements AutoCloseable {
     Round round = round(weight);
     pickUp();
     if (overlaps && !joining) {
-      // It ran here for a joiner's sake, and is reported as if it had not.
+      // The round ran in the foreground only because of joiners, so report it at the same point as
+      // a background round.
       finished = round;
       running = true;
     } else {
@@ -262,26 +257,24 @@ final class LocalExchanges implements AutoCloseable {
     return round;
   }
 
-  /**
-   * Exchanges what is left, applies the others' rounds until all have come here, and takes the
-   * shared weights.
-   */
+  /** Exchanges the remaining progress, applies the others' rounds until all ranks have arrived, and adopts the shared weights. */
   void meet(boolean endsEpoch) {
     learner.reread();
     own.requireUntouched();
     boolean groupEndsEpoch = meetOnce(endsEpoch);
-    // The others may still have batches, and have come here only to save.
+    // The others may still have batches, and have synced only in order to save.
     while (endsEpoch ? !groupEndsEpoch : meeting.wasOthersSave()) {
       groupEndsEpoch = meetOnce(endsEpoch);
     }
-    // A worker that entered on the way may have come to another meeting than the one that it meant.
+    // A worker that joined meanwhile may have arrived at the group's epoch end instead of a plain
+    // sync.
     if (groupEndsEpoch && !endsEpoch) {
       model.countEpoch(true);
     }
     markSettled();
   }
 
-  /** Returns whether the meeting ends an epoch. */
+  /** Returns whether the group ends an epoch at this barrier. */
   private boolean meetOnce(boolean endsEpoch) {
     meeting.begin();
     await();
@@ -305,11 +298,11 @@ final class LocalExchanges implements AutoCloseable {
     return groupEndsEpoch;
   }
 
-  /** Brings what the workers have not sent into the shared weights. */
+  /** Merges the workers' unsent progress into the shared weights. */
   private void flush(boolean othersStepped) {
     own.recover();
     if (othersStepped) {
-      // Or the flush would take back a part of those rounds.
+      // Otherwise the flush would undo a part of the rounds that the others made meanwhile.
       rebase(1);
     }
     Optional<Round> round = flush.run(() -> unflushedExamples);
@@ -320,10 +313,7 @@ final class LocalExchanges implements AutoCloseable {
     lastRound = round.orElse(lastRound);
   }
 
-  /**
-   * Runs {@code sync} first, unless the weights are the shared ones. A worker that is joining has
-   * nothing to save, and no weights to share.
-   */
+  /** Saves a checkpoint, after running {@code syncAction} unless the weights are already synced. A worker that is joining saves nothing. */
   void save(Path folder, Runnable sync) {
     if (world.view().isJoining()) {
       LOG.warn(
@@ -363,10 +353,7 @@ final class LocalExchanges implements AutoCloseable {
     return found.orElse(true);
   }
 
-  /**
-   * Returns whether all ranks are closing. Unlike a sync, this does not wait for ranks that still
-   * have batches: closing may be the end of a try block that an exception is leaving.
-   */
+  /** Returns whether all ranks are closing. Unlike a sync, this does not wait for ranks that still have batches, because an exception may be leaving the try block that closes the replica. */
   boolean closesWithAll() {
     drain();
     if (!world.isIntact()) {
@@ -395,7 +382,7 @@ final class LocalExchanges implements AutoCloseable {
     checkpoints.close();
   }
 
-  /** Waits for a round that is behind, which uses the arrays. */
+  /** Closing the reducer waits for a background exchange, which uses the kernels' arrays. */
   private void release() {
     try {
       reducer.close();

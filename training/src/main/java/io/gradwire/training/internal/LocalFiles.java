@@ -13,11 +13,7 @@ import java.util.Arrays;
 import java.util.SortedMap;
 import java.util.function.Consumer;
 
-/**
- * The checkpoints of local updates. To a whole replica's they add the shared weights in fp32, the
- * outer momentum, and residuals that are changes of weights, which no reducer of gradients may take
- * for its own.
- */
+/** The checkpoint contents under local updates. To a full replica's entries it adds the shared weights in fp32, the outer momentum, and the residuals. Those residuals are changes of weights, so they are stored under a prefix where no gradient reducer will load them. */
 final class LocalFiles implements CheckpointState {
 
   private static final String PREFIX = "local/";

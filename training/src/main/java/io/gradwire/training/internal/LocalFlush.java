@@ -17,18 +17,15 @@ import java.util.TreeMap;
 import java.util.function.DoubleSupplier;
 
 /**
- * Makes the shared weights of local updates hold what the workers have not sent. It takes a round
- * for their {@link ProgressSketch}es, and some that send a byte for each weight.
- *
- * @param pickUp takes up the group's state after a call in which this worker may enter
+ * Merges the workers' unsent progress into the shared weights of local updates. One round gathers their {@link ProgressSketch}es, and further rounds send a byte for each weight.
+ * @param pickUp adopts the group's state after a call in which this worker may have joined
  */
 record LocalFlush(
     Member world, Reducer reducer, SharedWeights weights, WorkerWeights own, Runnable pickUp) {
 
   /**
-   * Gives nothing if no worker had anything to send.
-   *
-   * @param examples this worker's since the last flush, which are none once it has rejoined
+   * Runs the flush. Returns empty if no worker had anything to send.
+   * @param examples gives this worker's examples since the last flush, which drop to 0 if it rejoins
    */
   Optional<Round> run(DoubleSupplier examples) {
     while (true) {
@@ -47,9 +44,7 @@ record LocalFlush(
     }
   }
 
-  /**
-   * Gives nothing if all who were to send have been lost. The rest still have their own weights.
-   */
+  /** Returns empty if all senders have been lost. The survivors still have their own weights. */
   private Optional<Round> send(DoubleSupplier weight) {
     List<Round> rounds = new ArrayList<>();
     for (FlushRounds.Slice slice : reducer.flushSlices()) {
@@ -65,7 +60,7 @@ record LocalFlush(
     return Optional.of(new JointRound(rounds));
   }
 
-  /** Leaves this worker's progress in the shared weights' change, if it has any. */
+  /** Also leaves this worker's progress, if it has any, in {@link SharedWeights#change}. */
   private SortedMap<Integer, ProgressSketch> gather(double examples) {
     ProgressSketch sketch = ProgressSketch.NONE;
     if (examples > 0) {

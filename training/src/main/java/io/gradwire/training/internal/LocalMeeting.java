@@ -12,10 +12,7 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
-/**
- * The last part of a sync under local updates. The workers check their shared weights, and agree on
- * the step, the frozen parts, and whether an epoch ends.
- */
+/** The barrier that ends a sync under local updates. The workers check that their shared weights are equal, and agree on the step, the frozen parts, and whether an epoch ends. */
 final class LocalMeeting {
 
   private final Member world;
@@ -24,21 +21,20 @@ final class LocalMeeting {
   private final LocalState state;
   private final Runnable pickUp;
 
-  /** Whether this worker has entered the group on its way to this meeting. */
+  /** Whether this worker joined the group during the current sync. */
   private boolean moved;
 
-  /** Whether it has entered since the last one. */
   private boolean isNew;
 
-  /** Whether a worker has entered since the last one, so that the workers' steps may differ. */
+  /** Whether any worker has joined since the last sync, so that the workers' steps may differ. */
   private volatile boolean hadJoiner;
 
-  /** Whether this worker comes in order to save. */
+  /** Whether the current sync is part of this worker's save. */
   private boolean saves;
 
   private boolean othersSave;
 
-  /** {@code pickUp} takes up the group's state after a call in which this worker may enter. */
+  /** {@code adoptGroupState} runs after each call in which this worker may have joined. */
   LocalMeeting(
       Member world, ModelState model, WorkerWeights own, LocalState state, Runnable pickUp) {
     this.world = world;
@@ -48,18 +44,18 @@ final class LocalMeeting {
     this.pickUp = pickUp;
   }
 
-  /** The worker sets out for a meeting. */
+  /** Called when the worker starts a sync. */
   void begin() {
     moved = world.view().isJoining();
   }
 
-  /** The worker has taken up the state of a running group. */
+  /** Called when the worker has adopted the state of a running group. */
   void entered() {
     moved = true;
     isNew = true;
   }
 
-  /** Hears of every round, on whichever thread makes it. */
+  /** Called after every round, on the thread that ran it. */
   void roundFinished(Round round) {
     if (!round.joined().isEmpty()) {
       hadJoiner = true;
@@ -78,10 +74,7 @@ final class LocalMeeting {
     }
   }
 
-  /**
-   * Others have made steps while this worker waits. A save does not wait for them, since they may
-   * not be going to save at all, and the ranks would then take turns.
-   */
+  /** Called when other workers have made steps while this one waits. A save fails instead of waiting for them, since they may never save, and the ranks would then take turns to train. */
   void othersStepped() {
     if (saves && !hadJoiner) {
       MismatchException failure =
@@ -98,12 +91,12 @@ final class LocalMeeting {
     }
   }
 
-  /** Whether the others came to the last meeting only to save, and this worker did not. */
+  /** Whether the others came to the last barrier only to save, and this worker did not. */
   boolean wasOthersSave() {
     return othersSave && !saves && !moved;
   }
 
-  /** Returns whether the meeting ends an epoch. */
+  /** Waits for all workers. Returns whether the group ends an epoch. */
   boolean conclude(boolean endsEpoch) {
     SortedMap<Integer, MeetingNote> notes;
     do {
@@ -134,7 +127,7 @@ final class LocalMeeting {
     return notes;
   }
 
-  /** Returns false if the source was lost on the way. An evicted worker gets them as it rejoins. */
+  /** Broadcasts the frozen parts. Returns false if the source was lost meanwhile. An evicted worker gets them when it rejoins. */
   private boolean copyFrozen(int source) {
     Optional<Boolean> copied =
         world.asMember(() -> Company.of(world).broadcast(own.sharedFrozen(), source));

@@ -8,9 +8,7 @@ import io.gradwire.training.internal.local.LocalState;
 import java.util.function.LongSupplier;
 
 /**
- * A worker's own model under local updates, as far as joiners get it.
- *
- * @param phase gives the steps since the last exchange
+ * Gives {@link LocalState} access to a worker's own model, for transferring it to and from joiners.
  * @param elastic whether there can be joiners
  */
 record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boolean elastic)
@@ -18,7 +16,7 @@ record LocalModel(ModelState model, WorkerWeights own, LongSupplier phase, boole
 
   @Override
   public LocalState.Position position() {
-    // Each exchange asks, and listing the hyperparameters takes time.
+    // Every exchange calls this, and listing the hyperparameters is slow.
     byte[] changes = elastic ? model.hyperparameters().changes() : new byte[0];
     return new LocalState.Position(
         model.step(), model.epoch(), model.modelEpoch(), phase.getAsLong(), changes);

@@ -17,10 +17,7 @@ import java.time.Duration;
 import java.util.Locale;
 import java.util.Optional;
 
-/**
- * A replica that runs its own optimizer on its own gradients, and exchanges how far its weights
- * have moved.
- */
+/** A replica under local updates: it runs its own optimizer on its own gradients, and periodically exchanges the changes of its weights. */
 final class LocalReplica implements SteppedReplica {
 
   private final Member world;
@@ -70,17 +67,14 @@ final class LocalReplica implements SteppedReplica {
     }
   }
 
-  /**
-   * The framework applies the update, unless an exchange needs it now or there is no batch to
-   * follow.
-   */
+  /** Makes an optimizer step. Normally the framework applies the update. This method applies it if an exchange needs it now, or if the framework is not in a batch. */
   private void step(double examples, boolean due, boolean unattended) {
     boolean usable = model.isGradientWithin(Float.MAX_VALUE);
     notFinite = usable ? 0 : notFinite + 1;
     if (!usable) {
       model.skipStep();
       if (!due) {
-        // The weights may be the cause. An exchange looks at them by itself.
+        // Non-finite weights may be the cause. An exchange checks them itself.
         exchanges.own().recover();
       }
     } else if (due || unattended) {
@@ -93,7 +87,7 @@ final class LocalReplica implements SteppedReplica {
     }
     exchanges.stepped(examples, due);
     if (!unattended) {
-      // The framework counts the step after this, and tells its listeners before.
+      // The framework calls its listeners next, and only then increments its step.
       learner.setCounts(
           new Learner.Counts(Math.max(0, model.step() - 1), learner.counts().epoch()));
     }
@@ -175,12 +169,12 @@ final class LocalReplica implements SteppedReplica {
   public boolean load(Path folder, boolean resumes) {
     requireOpen();
     boolean found = exchanges.load(folder, resumes);
-    // It may have served as scratch, and a framework may add the next batch's gradient to it.
+    // The gradient may have served as scratch, and a framework may add the next batch's to it.
     kernels.clear(learner.gradient());
     return found;
   }
 
-  /** Training that bypasses the adapter would otherwise leave each rank a model of its own. */
+  /** Training that bypasses the adapter would otherwise silently leave each rank with a different model. */
   private void requireChangedAlike() {
     Call closing =
         world.settings().isElastic() ? Call.yielding("Replica.close") : Call.of("Replica.close");

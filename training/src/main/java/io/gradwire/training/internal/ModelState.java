@@ -26,10 +26,7 @@ import java.util.Optional;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/**
- * All that the replicas hold alike: the model, its optimizer's state and hyperparameters, and how
- * far they have come.
- */
+/** The state that all replicas of a model keep equal: the weights, the optimizer's state and hyperparameters, and the <i>position</i>, which is the step, the epoch and the batches accumulated so far. Every kind of replica holds one. */
 final class ModelState implements Checkpoints.LineageStore {
   private static final int STEPS_BETWEEN_CHECKS = 16;
   static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
@@ -49,27 +46,21 @@ final class ModelState implements Checkpoints.LineageStore {
   private long step;
   private volatile long epoch;
 
-  /**
-   * The batches since the last update, each of which the framework has followed with its
-   * constraints.
-   */
+  /** The batches since the last update. The framework has applied its weight constraints after each. */
   private int batches;
 
-  /** The weights' checksum before those batches, if this round checks it. */
+  /** The weights' checksum before those batches, or {@link #UNCHECKED} if this round does not compare it. */
   private long roundChecksum = UNCHECKED;
 
-  /**
-   * The model's count of epochs when the last one ended, until a batch follows. The framework
-   * counts it only after its listeners.
-   */
+  /** The model's epoch counter when the last epoch ended, or -1 once a batch has followed. The framework increments its counter only after it has called its listeners. */
   private long endedEpoch = -1;
 
   private @Nullable Round lastRound;
 
-  /** A round that runs behind the steps may set it. */
+  /** Volatile because a background round may set it. */
   private volatile RunLineage lineage = RunLineage.newRun();
 
-  /** {@code onLoad} runs when the model is replaced, and what was computed from it is void. */
+  /** {@code onLoad} runs when the model is replaced, so that the owner can drop what it computed from the old one. */
   ModelState(Learner learner, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
     this.kernels = kernels;
     this.learner = learner;
@@ -103,7 +94,7 @@ final class ModelState implements Checkpoints.LineageStore {
     lineage = next;
   }
 
-  /** Tells the model of a replica from others. */
+  /** Identifies this model, so that it continues its run if it is attached again. */
   ClosedRuns.ModelId id() {
     return new ClosedRuns.ModelId(List.of(layout()), learner.holder(), step);
   }
@@ -132,7 +123,7 @@ final class ModelState implements Checkpoints.LineageStore {
     learner.overwritten();
   }
 
-  /** Sets the model's count of steps, and notes where a new round starts from. */
+  /** Sets the model's step counter, and takes the weights' checksum if this batch starts a round that compares it. */
   void beginBatch() {
     beginOwnBatch();
     if (batches == 0) {
@@ -140,7 +131,7 @@ final class ModelState implements Checkpoints.LineageStore {
     }
   }
 
-  /** The same for a worker whose weights are its own, and compared with nobody's. */
+  /** Like {@link #beginBatch} without the checksum, for a worker whose weights differ from the others'. */
   void beginOwnBatch() {
     endedEpoch = -1;
     learner.refresh();
@@ -151,7 +142,7 @@ final class ModelState implements Checkpoints.LineageStore {
     batches++;
   }
 
-  /** {@code alsoTheModel} is for an epoch whose end the framework does not see. */
+  /** Counts an epoch. Pass {@code alsoInModel} if the framework does not see this epoch end, and so will not count it. */
   @SuppressWarnings("NonAtomicVolatileUpdate") // One thread writes.
   void countEpoch(boolean alsoTheModel) {
     epoch++;
@@ -163,7 +154,7 @@ final class ModelState implements Checkpoints.LineageStore {
     }
   }
 
-  /** Adds where this round starts from to what the ranks must agree on. */
+  /** Adds the step, the epoch and any checksum to the signature that the ranks must agree on. */
   Call place(Call call) {
     Call placed =
         call.with(
@@ -185,10 +176,7 @@ final class ModelState implements Checkpoints.LineageStore {
         || round.leftOut().values().stream().anyMatch(reason -> reason != Round.Reason.NO_WEIGHT);
   }
 
-  /**
-   * Turns the result into the update. With no contributor that is zero, and the optimizer does not
-   * see it.
-   */
+  /** Turns the round's mean gradient into the update, and counts the step. If the round had no contributor, the update is zero and the optimizer is not run. */
   void finishStep(Round round) {
     learner.skipBatches(options.batchesPerRound() - 1 - batches);
     if (!round.contributors().isEmpty()) {
@@ -199,7 +187,7 @@ final class ModelState implements Checkpoints.LineageStore {
     step++;
   }
 
-  /** Whether no element of the gradient is beyond a limit, or NaN. */
+  /** Whether every element of the gradient is within a limit and is not NaN. */
   boolean isGradientWithin(double limit) {
     PartView live =
         PartView.of(
@@ -207,13 +195,13 @@ final class ModelState implements Checkpoints.LineageStore {
     return kernels.maxMagnitude(live.in(learner.gradient())) <= limit;
   }
 
-  /** The round of a step that a worker makes by itself. */
+  /** A {@link Round} that describes a step which this worker makes by itself. */
   static Round alone(int rank, double examples) {
     return Pushed.of(
         null, 0, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of());
   }
 
-  /** Counts a step that the optimizer does not see. */
+  /** Counts a step without running the optimizer. */
   void skipStep() {
     batches = 0;
     step++;
@@ -232,7 +220,7 @@ final class ModelState implements Checkpoints.LineageStore {
     return hyperparameters.describe(describeStructure());
   }
 
-  /** The part of that which no rank can take over from another. */
+  /** The part of {@link #describe} that no rank can adopt from another. */
   Call describeStructure() {
     String remedy = "configure every rank alike";
     return Reduction.describe(learner.layout(), Call.of("attach"))
@@ -280,7 +268,7 @@ final class ModelState implements Checkpoints.LineageStore {
     learner.skipBatches(batches - before);
   }
 
-  /** Takes up the counts of another member's position, and keeps this one's batches. */
+  /** Adopts the step and epoch of another member's position, and keeps this worker's accumulated batches. */
   void takeCounts(byte[] position) {
     int ownBatches = batches;
     long ownChecksum = roundChecksum;
@@ -289,7 +277,7 @@ final class ModelState implements Checkpoints.LineageStore {
     roundChecksum = ownChecksum;
   }
 
-  /** Takes up another worker's counts, and drops the batches so far. */
+  /** Adopts another worker's step and epoch, and drops the accumulated batches. */
   void setCounts(long nextStep, long nextEpoch, long modelEpoch) {
     step = nextStep;
     epoch = nextEpoch;
@@ -299,13 +287,13 @@ final class ModelState implements Checkpoints.LineageStore {
     onLoad.run();
   }
 
-  /** For a replica whose count of steps comes from elsewhere. */
+  /** Sets the step of a replica that takes it from the servers or from other workers. */
   void setStep(long count) {
     step = count;
     learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
   }
 
-  /** Takes up the position that goes with weights which have just been copied. */
+  /** Adopts the position that belongs to weights which have just been copied. */
   void setPosition(byte[] position) {
     if (!fits(position)) {
       throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));
@@ -333,9 +321,7 @@ final class ModelState implements Checkpoints.LineageStore {
     return learner.weights().slice(part.offset(), part.length());
   }
 
-  /**
-   * The optimizer's state is one array, which means something only with the parts in this order.
-   */
+  /** A hash of the parts' order. The optimizer's state is one array, which is valid only for that order. */
   private byte[] order() {
     return Digests.sha256(
         learner.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
@@ -348,15 +334,13 @@ final class ModelState implements Checkpoints.LineageStore {
     savePosition(out);
   }
 
-  /** Adds the counts and the hyperparameters. */
+  /** Adds the position and the hyperparameters. */
   void savePosition(Contents out) {
     out.put(POSITION, position(modelEpoch()));
     hyperparameters.save(out);
   }
 
-  /**
-   * The model's count of epochs, with one that has ended and that the framework is about to count.
-   */
+  /** The model's epoch counter, including an epoch that has ended and that the framework is about to count. */
   long modelEpoch() {
     long counted = learner.counts().epoch();
     return counted == endedEpoch ? counted + 1 : counted;
@@ -372,7 +356,7 @@ final class ModelState implements Checkpoints.LineageStore {
       throw new CheckpointException(
           e.getMessage()
               + " (the optimizer must be of the kind that saved it; dgc keeps the momentum itself,"
-              + " so only dgc goes on from dgc under momentum)");
+              + " so with momentum a checkpoint saved under dgc resumes only under dgc)");
     }
     if (learner.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), order())) {
       throw in.refusal(
@@ -409,7 +393,7 @@ final class ModelState implements Checkpoints.LineageStore {
     onLoad.run();
   }
 
-  /** Each rank has its own, so a joiner does not get it. */
+  /** Each rank has its own random state, so it goes in checkpoints but not to joiners. */
   void saveRandomState(Contents out) {
     byte[] state = learner.randomState();
     if (state.length > 0) {
@@ -417,7 +401,7 @@ final class ModelState implements Checkpoints.LineageStore {
     }
   }
 
-  /** {@code own} is the file that this rank saved, if there is one. */
+  /** {@code ownRankFile} is the file that this rank saved, if there is one. */
   void loadRandomState(@Nullable Checkpoint own) {
     if (own != null && own.has(RANDOM)) {
       learner.setRandomState(own.bytes(RANDOM));

@@ -12,7 +12,7 @@ public record Momentum(double factor, boolean nesterov) {
     return compression.name().equals("dgc");
   }
 
-  /** The error for an optimizer that such a compression cannot stand in for. */
+  /** The error for an optimizer whose momentum such a compression cannot take over. */
   public static IllegalArgumentException refusal(Compression compression, String problem) {
     return new IllegalArgumentException(
         String.format(
@@ -23,7 +23,7 @@ public record Momentum(double factor, boolean nesterov) {
             problem));
   }
 
-  /** Fills in the options that the spec left to the model. */
+  /** Sets the compression's momentum options that are {@code auto} to this momentum. */
   public Compression handTo(Compression compression) {
     return orElse(
         orElse(compression, "momentum", Double.toString(factor)),

@@ -1,9 +1,6 @@
 package io.gradwire.training.internal;
 
-/**
- * The epochs that the program itself has run, which fall behind the group's when a worker joins
- * after the first. Only the training thread changes it, and any thread may ask.
- */
+/** Counts the epochs that the program's own loop has run, which fall behind the group's when a worker joins after the first epoch. Only the training thread changes it, and any thread may read it. */
 final class OwnEpochs {
   private volatile long count;
   private volatile boolean readsGroupCounts;
@@ -17,12 +14,12 @@ final class OwnEpochs {
     count++;
   }
 
-  /** The program has asked for the group's step or epoch, so its loop may go by those. */
+  /** Records that the program has read the group's step or epoch, so its loop may be following those. */
   void groupCountsRead() {
     readsGroupCounts = true;
   }
 
-  /** Whether the program's loop can only go by a count that is behind the group's. */
+  /** Whether the program's loop is behind the group's epoch, and has never read the group's counters. */
   boolean isBehind(long groupEpoch) {
     return !readsGroupCounts && count < groupEpoch;
   }

@@ -23,19 +23,16 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The members among which something is sharded. They never change: a round with any others ends the
- * sharding for good, also in a group that goes on.
- */
+/** The fixed set of members among which a model is sharded, and the collective calls among them. A round with any other members ends the sharding permanently, even in an elastic group. */
 final class Owners {
   private final Member group;
   private final String name;
   private final List<Integer> ranks;
 
-  /** The rank in the world of each of the group's. */
+  /** Maps a rank in this group to its rank in the world, for error messages. */
   private final IntUnaryOperator inWorld;
 
-  /** The first failure, here or in the site. */
+  /** The first failure, shared between this group and its site sub-group. */
   private final AtomicReference<@Nullable GradwireException> failure;
 
   /** A range of a part. */
@@ -56,7 +53,7 @@ final class Owners {
     }
   }
 
-  /** The group's present members. */
+  /** Shards among the group's current members. */
   Owners(Member group, String name) {
     this(group, name, group.view().members(), rank -> rank, new AtomicReference<>());
   }
@@ -74,7 +71,7 @@ final class Owners {
     this.failure = failure;
   }
 
-  /** Some of these owners, in a sub-group of their own, which the caller closes. */
+  /** Opens a sub-group of some of these members. The caller closes it. */
   Owners subgroup(List<Integer> some) {
     String title =
         String.format(
@@ -102,12 +99,12 @@ final class Owners {
     return ranks;
   }
 
-  /** This worker's range of something. */
+  /** This worker's range of a tensor of the given length. */
   Range own(long length) {
     return Range.of(length, ranks.size(), ranks.indexOf(group.rank()));
   }
 
-  /** For each of the group's ranks, its range of each of some tensors. */
+  /** For each of the group's ranks, its range of each tensor. */
   List<List<Tensor>> ranges(List<Tensor> wholes) {
     List<List<Tensor>> byRank = new ArrayList<>(Collections.nCopies(group.size(), List.of()));
     for (int index = 0; index < ranks.size(); index++) {
@@ -120,7 +117,7 @@ final class Owners {
     return byRank;
   }
 
-  /** The same ranges end to end. */
+  /** Like {@link #ranges}, with each rank's ranges concatenated. */
   List<Tensor> split(List<Tensor> wholes) {
     return ranges(wholes).stream().map(Tensor::concat).toList();
   }
@@ -138,10 +135,7 @@ final class Owners {
     }
   }
 
-  /**
-   * Makes calls of the group after its asynchronous ones. An evicted worker does not rejoin in
-   * them.
-   */
+  /** Runs group calls after the pending asynchronous ones, and records a loss or a mismatch. An evicted worker fails instead of rejoining. */
   <T> T guard(Supplier<T> calls) {
     try {
       return group
@@ -169,13 +163,13 @@ final class Owners {
     guard(() -> true);
   }
 
-  /** Makes a call in which just these owners take part. */
+  /** Runs a collective call, and fails unless exactly the shard owners took part. */
   Round make(SingleCall call, UnaryOperator<Call> facts) {
     return guard(
         () -> {
           Round round = group.make(call.agreeing(facts));
           if (!round.joined().isEmpty()) {
-            throw lose("ranks " + named(round.joined().stream()) + " have entered without shards");
+            throw lose("ranks " + named(round.joined().stream()) + " have joined without shards");
           }
           require(
               Stream.concat(round.contributors().stream(), round.leftOut().keySet().stream())
@@ -184,7 +178,7 @@ final class Owners {
         });
   }
 
-  /** Gives every owner every owner's note, by rank. */
+  /** All-gathers a message from each shard owner, by rank. */
   SortedMap<Integer, byte[]> gather(Call call, byte[] note) {
     return guard(
         () -> {
@@ -194,7 +188,7 @@ final class Owners {
         });
   }
 
-  /** Fails unless these are the owners. */
+  /** Fails unless these ranks are exactly the shard owners. */
   void require(Collection<Integer> present) {
     if (!present.containsAll(ranks)) {
       throw lose(
@@ -205,7 +199,7 @@ final class Owners {
       throw lose(
           "ranks "
               + named(present.stream().filter(rank -> !ranks.contains(rank)))
-              + " have entered without shards");
+              + " have joined without shards");
     }
   }
 

@@ -17,7 +17,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 
-/** The one implementation of {@link LocalUpdates}. */
+/** Implements {@link LocalUpdates} by running {@link LocalExchanges} on a plain tensor. */
 public final class PlainLocalUpdates implements LocalUpdates {
 
   private final String name;
@@ -39,7 +39,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
                 () ->
                     new IllegalArgumentException(
                         compression.name()
-                            + " is no spec of local updates; use local or diloco, or give it to a"
+                            + " is not a spec for local updates; use local or diloco, or give it to a"
                             + " reducer"));
     PartView.requireFit(layout, weights);
     SegmentedTensor.requireWritable(weights);
@@ -80,7 +80,8 @@ public final class PlainLocalUpdates implements LocalUpdates {
     model.skipStep();
     boolean due = exchanges.isDue();
     if (!due) {
-      // An exchange does this by itself. One step from NaN would spoil the caller's optimizer.
+      // An exchange checks the weights itself. One step from NaN would corrupt the caller's
+      // optimizer.
       exchanges.own().recover();
     }
     exchanges.stepped(examples, due);
@@ -129,7 +130,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
     }
   }
 
-  /** Weights whose optimizer is the caller's business. */
+  /** A model adapter for plain weights, whose optimizer the caller runs. */
   private static final class BareWeights implements Learner {
 
     private final Layout layout;
@@ -156,7 +157,7 @@ public final class PlainLocalUpdates implements LocalUpdates {
       return SegmentedTensor.cast(weights).storage();
     }
 
-    /** Only its length is asked for. */
+    /** Only its length is ever used. */
     @Override
     public Tensor gradient() {
       return weights;

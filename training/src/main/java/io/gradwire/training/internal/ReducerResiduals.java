@@ -9,7 +9,7 @@ import java.nio.file.Path;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 
-/** A reducer's state in a replica's checkpoint. */
+/** Saves and restores a gradient reducer's residuals in a replica's checkpoint. */
 final class ReducerResiduals implements WholeFiles.Residuals {
 
   private final Member world;
@@ -18,9 +18,8 @@ final class ReducerResiduals implements WholeFiles.Residuals {
   private final Consumer<Contents> more;
 
   /**
-   * Names its entries with a prefix.
-   *
-   * @param more adds whatever else is to be written
+   * Stores the reducer's entries under a prefix.
+   * @param more adds further entries to the checkpoint
    */
   ReducerResiduals(Member world, Reducer reducer, String prefix, Consumer<Contents> more) {
     this.world = world;

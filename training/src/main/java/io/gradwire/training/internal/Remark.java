@@ -9,11 +9,10 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 
 /**
- * What a worker says with a push. The servers keep it with the round, so that a joiner who replays
- * that can do what the members did.
+ * The metadata that a synchronous replica attaches to a push. The servers keep it with the round, so that a joiner that replays the round can do what the members did.
  *
  * <pre>
- * u8 occasion, plus 128 if it has saved | u8 length of the position | position | note
+ * u8 kind, plus 128 if the worker has saved | u8 length of the position | position | payload
  * </pre>
  *
  * @param hasSaved see {@link SaveVote#cast}
@@ -26,11 +25,11 @@ record Remark(Occasion occasion, boolean hasSaved, byte[] position, byte[] note)
     this(occasion, false, position, note);
   }
 
-  /** An occasion's place in this list is its code. */
+  /** What the push is for. The ordinal is the wire code. */
   enum Occasion {
-    /** The note has the changed hyperparameters, if they are new. */
+    /** A training round. The payload has the changed hyperparameters, if they are new. */
     REDUCE,
-    /** The note is 1 at the end of an epoch. */
+    /** A sync. The payload is 1 at the end of an epoch. */
     SYNC,
     /** Starting or restoring, which changes the model in ways that cannot be replayed. */
     OTHER
@@ -51,8 +50,7 @@ record Remark(Occasion occasion, boolean hasSaved, byte[] position, byte[] note)
         || (bytes[0] & (SAVED - 1)) >= Occasion.values().length
         || 2 + Byte.toUnsignedInt(bytes[1]) > bytes.length) {
       throw new MismatchException(
-          "a client that is no replica pushes to the model's tensor; give it a tensor of another"
-              + " name");
+          "a client other than a replica is pushing to the model's tensor; give that client a tensor of another name");
     }
     int noteAt = 2 + Byte.toUnsignedInt(bytes[1]);
     return new Remark(
@@ -62,7 +60,7 @@ record Remark(Occasion occasion, boolean hasSaved, byte[] position, byte[] note)
         Arrays.copyOfRange(bytes, noteAt, bytes.length));
   }
 
-  /** Of a meeting, by rank. */
+  /** The payloads of a barrier, by rank. */
   static SortedMap<Integer, byte[]> notesIn(Pushed met) {
     SortedMap<Integer, byte[]> notes = new TreeMap<>();
     met.notes().forEach((rank, bytes) -> notes.put(rank, decode(bytes).note));

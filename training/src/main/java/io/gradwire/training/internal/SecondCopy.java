@@ -19,10 +19,7 @@ import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 import org.jspecify.annotations.Nullable;
 
-/**
- * ZeRO++'s hpZ: the weights of this step's forward pass, as they were decoded, sharded among the
- * workers of one site. They have a sub-group, so gathering them waits for nothing outside it.
- */
+/** ZeRO++'s hpZ: a second copy of the decoded weights of this step's forward pass, sharded among the workers of one site. The site has its own sub-group, so gathering for the backward pass waits for no other site. */
 final class SecondCopy implements AutoCloseable {
   private final ShardSet shards;
   private final Owners site;
@@ -36,7 +33,7 @@ final class SecondCopy implements AutoCloseable {
     }
   }
 
-  /** Opens this worker's site, unless all owners are in the same or in none. */
+  /** Opens the sub-group of this worker's site. Returns null if all workers are in the same site, or none names a site. */
   static @Nullable SecondCopy open(ShardSet shards) {
     Owners owners = shards.owners();
     Member world = owners.group();

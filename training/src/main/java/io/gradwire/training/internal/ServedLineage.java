@@ -18,11 +18,7 @@ import java.util.Locale;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The lineage of weights that servers hold, in a small tensor beside them. So it lasts as long as
- * they do, and a worker that joins finds it. The tensor is its length and then its bytes, one in
- * each element, and is made only if the job saves or resumes.
- */
+/** Stores the lineage of weights that parameter servers hold, in a small tensor beside them. It therefore lasts as long as the weights do, and a joiner can read it. The tensor holds the encoded length and then one byte in each element, and is created only if the job saves or resumes. */
 final class ServedLineage implements Checkpoints.LineageStore {
   private static final int LENGTH = 1 + RunLineage.MAX_BYTES;
 
@@ -33,7 +29,7 @@ final class ServedLineage implements Checkpoints.LineageStore {
   private @Nullable Handle handle;
   private RunLineage last;
 
-  /** {@code keepsWeights} says whether a resume has found the servers ahead of its checkpoint. */
+  /** {@code serversAhead} says whether a resume has found the servers ahead of its checkpoint. */
   ServedLineage(
       Client client,
       String model,
@@ -86,13 +82,13 @@ final class ServedLineage implements Checkpoints.LineageStore {
             .orElseThrow(
                 () ->
                     new MismatchException(
-                        "a client that is no replica has changed the tensor \""
+                        "a client other than a replica has changed the tensor \""
                             + name
-                            + "\"; give it a tensor of another name"));
+                            + "\"; give that client a tensor of another name"));
     return last;
   }
 
-  /** As this worker last read or set it. */
+  /** The lineage as this worker last read or set it. */
   RunLineage last() {
     return last;
   }
@@ -115,7 +111,8 @@ final class ServedLineage implements Checkpoints.LineageStore {
     do {
       leader = members.gather(call, new byte[0]).firstKey();
       if (leader == members.rank()) {
-        // A server ignores the overwrite of a client that has missed another's.
+        // Pull first: a server ignores an overwrite from a client that has not seen the previous
+        // one.
         lineage();
         handle()
             .call("restore", session -> session.assign(values(lineage), 0).thenApply(done -> true));

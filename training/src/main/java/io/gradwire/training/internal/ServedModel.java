@@ -39,16 +39,16 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A model's tensor on the parameter servers, and the workers that meet there. */
+/** A model's tensor on the parameter servers. It also provides barriers, gathers and broadcasts through the servers, since the workers that train this way have no links to each other. */
 final class ServedModel implements Company {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServedModel.class);
   private static final String HANDOUT = "handout";
 
-  /** Marks residuals that are changes of the weights. Those of gradients have another unit. */
+  /** Marks residuals that are changes of the weights, which cannot be mixed with residuals of gradients. */
   private static final String OF_CHANGES = "replica/changes";
 
-  /** Ends work that only a member may do. */
+  /** Aborts work that only a member may do, when the servers have dropped this worker. */
   static final class Dropped extends RuntimeException {}
 
   private final Client client;
@@ -64,8 +64,7 @@ final class ServedModel implements Company {
 
   /**
    * Opens the tensor, and creates it if this worker is the first.
-   *
-   * @param values the first ones, if the servers hold the weights
+   * @param values the initial weights, or null if the servers only average gradients
    */
   ServedModel(
       Gateway gateway, ModelState model, Compression pushes, Rule rule, @Nullable Tensor values) {
@@ -84,7 +83,7 @@ final class ServedModel implements Company {
     name = gateway.nextModel();
     client = Client.of(gateway);
     try {
-      // As in an all-reduce, the first weights are those of rank 0, unless that is late.
+      // As in an all-reduce, the initial weights are those of rank 0, unless it is late.
       long deferNs = values == null || rank == 0 ? 0 : settings.transport().peerTimeout().toNanos();
       long updates = values == null ? 0 : model.step() * settings.size();
       handle =
@@ -102,17 +101,17 @@ final class ServedModel implements Company {
     return handle;
   }
 
-  /** Another use of the same tensor, whose calls do not wait for this one's. */
+  /** Opens another handle to the same tensor, whose calls do not wait for this handle's. */
   Handle beside() {
     return client.open(name, Opening.EXISTING);
   }
 
-  /** Where the servers keep the lineage of the weights that they hold. */
+  /** The store for the lineage of the weights that the servers hold. */
   ServedLineage lineage(RunLineage first, BooleanSupplier keepsWeights) {
     return new ServedLineage(client, name, this, first, keepsWeights);
   }
 
-  /** Waits for the first workers. Returns whether this is one of them. */
+  /** Waits for the workers that start the job. Returns true if this is one of them, and false if it joins later. */
   boolean found() {
     return handle.call("attach", Session::join);
   }
@@ -132,10 +131,7 @@ final class ServedModel implements Company {
     return members;
   }
 
-  /**
-   * Whether meetings leave out those who join, and who therefore skip what the first workers do to
-   * start.
-   */
+  /** Sets whether barriers leave out later joiners, which skip the start-up calls of the initial members. */
   void meetAmongFounders(boolean only) {
     amongFounders = only;
   }
@@ -152,7 +148,7 @@ final class ServedModel implements Company {
         note);
   }
 
-  /** Pushes in a round, and overwrites {@code out} with its mean. */
+  /** Pushes a gradient in a round, and overwrites {@code out} with the round's mean. */
   Pushed reduce(Call call, byte[] note, @Nullable Tensor gradient, double examples, Tensor out) {
     return together(new Order(gradient, examples, 0, claim(false, call, note), out, false));
   }
@@ -179,7 +175,7 @@ final class ServedModel implements Company {
     return pushed;
   }
 
-  /** Whether this worker was in a round or a meeting. */
+  /** Whether this worker was a member in a round or barrier. */
   boolean tookPartIn(Pushed pushed) {
     return pushed.dropped() == null && pushed.notes().containsKey(rank);
   }
@@ -253,10 +249,9 @@ final class ServedModel implements Company {
   }
 
   /**
-   * The residuals of this worker's pushes, and under sync its part of the servers' own.
-   *
-   * @param mayWrite is asked just before a file takes its place
-   * @param restarted is told the count of steps from which all members go on
+   * The residuals of this worker's pushes, and under sync its share of the servers' residuals.
+   * @param mayWrite is checked just before the written file is moved into place
+   * @param restarted receives the step count from which all members continue
    */
   WholeFiles.Residuals residuals(BooleanSupplier mayWrite, LongConsumer restarted) {
     return new WholeFiles.Residuals() {

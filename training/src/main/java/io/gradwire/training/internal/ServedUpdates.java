@@ -25,15 +25,12 @@ import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Parameter servers average each round's gradients, and every rank runs the whole optimizer. */
+/** Synchronous training through parameter servers: the servers average each round's gradients, and every rank runs the full optimizer. */
 final class ServedUpdates implements Updates {
 
   private static final Logger LOG = LoggerFactory.getLogger(ServedUpdates.class);
 
-  /**
-   * How often in a row a worker may be dropped. One that enters just as an epoch ends is, twice or
-   * so.
-   */
+  /** How often in a row the servers may drop a worker before it gives up. A worker that joins just as an epoch ends is dropped about twice. */
   private static final int MAX_DROPS = 16;
 
   private final ServedModel served;
@@ -87,9 +84,7 @@ final class ServedUpdates implements Updates {
     snapshots.levelAt(Want.NONE, steps);
   }
 
-  /**
-   * Makes calls that the group makes only once. Gives nothing if this worker is dropped on the way.
-   */
+  /** Runs calls that a joiner cannot replay. Returns empty if this worker is dropped meanwhile. */
   private Optional<Boolean> asMember(BooleanSupplier calls) {
     errand = Reply.Errand.NONE;
     try {
@@ -101,7 +96,7 @@ final class ServedUpdates implements Updates {
       joining = true;
       return Optional.empty();
     } catch (CheckpointException | UncheckedIOException e) {
-      // All members have failed together, and go on.
+      // All members have failed together, so the group continues.
       level();
       throw e;
     }
@@ -117,7 +112,7 @@ final class ServedUpdates implements Updates {
     return joining;
   }
 
-  /** Returns whether the model has changed. */
+  /** Catches up with the group and becomes a member again. Returns whether the model has changed. */
   private boolean rejoin() {
     long before = snapshots.version();
     while (!snapshots.enter()) {
@@ -138,7 +133,7 @@ final class ServedUpdates implements Updates {
     return snapshots.version() != before;
   }
 
-  /** Returns whether this worker was in the round. */
+  /** Updates the membership and version from a push's result. Returns whether this worker was in the round. */
   private boolean took(Pushed pushed) {
     joining = !served.tookPartIn(pushed);
     errand = joining ? Reply.Errand.NONE : pushed.errand();
@@ -158,7 +153,7 @@ final class ServedUpdates implements Updates {
     return true;
   }
 
-  /** Empty unless they have changed since the last round, and there can be joiners to tell. */
+  /** The encoded hyperparameters if they have changed since the last round and the job is elastic, and otherwise an empty array. */
   private byte[] newHyperparameters() {
     byte[] changes = elastic ? model.hyperparameters().changes() : announced;
     if (Arrays.equals(changes, announced)) {
@@ -168,7 +163,7 @@ final class ServedUpdates implements Updates {
     return changes;
   }
 
-  /** A joiner that enters just after a change is dropped by this, and so replays the change. */
+  /** A worker that joins just after a change of hyperparameters mismatches on this hash, is dropped, and so replays the change. */
   private Call sameOptimizer(Call call) {
     return call.with(
         String.format(Locale.ROOT, "an optimizer with the hash %016x", optimizerHash),
@@ -226,7 +221,7 @@ final class ServedUpdates implements Updates {
   }
 
   private void countSaves(Pushed round, boolean enters) {
-    // The servers leave out a note that repeats the first.
+    // The servers omit an annotation that equals the first.
     byte[] first = round.notes().values().iterator().next();
     List<Remark> remarks =
         round.notes().entrySet().stream()

@@ -21,11 +21,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Set;
 
-/**
- * The entries with which a {@link ShardSet} is saved. Each saved file is read by one member, which
- * hands its ranges to their new owners. So the folder need not be shared, and the same workers
- * resume without sending any.
- */
+/** Saves and restores a {@link ShardSet}. Each saved file is read by one member, which sends its ranges to their new owners. So the folder need not be shared, and an unchanged set of workers resumes without sending any range. */
 final class ShardFiles {
   private static final long VERSION = 1;
   private static final String VERSION_ENTRY = "shards/version";
@@ -79,7 +75,7 @@ final class ShardFiles {
     return out;
   }
 
-  /** The workers that save these shards. Any change of owners fails a save or a resume. */
+  /** The group that saves these shards. Any change of its members fails a save or a resume. */
   Company company() {
     return Company.of(owners.group(), owners::gather);
   }
@@ -184,7 +180,7 @@ final class ShardFiles {
     return in.has(entry) ? Double.longBitsToDouble(in.number(entry)) : 0;
   }
 
-  /** Sums this member's files' residuals, in units of the largest of their weights. */
+  /** Sums the residuals in the files that this member loads, in units of the largest of their weights. */
   private void takeResidual(
       CheckpointState.Found found, Layout.Part part, Tensor piece, Tensor residual) {
     double largest =
@@ -199,7 +195,7 @@ final class ShardFiles {
           piece,
           residual);
     }
-    // Fewer workers may take larger batches, and the scale has allowed for that already.
+    // Fewer workers may use larger batches, and the scale already allows for that.
     shards.setResidualWeight(part, largest / Math.min(1, found.scale()));
   }
 
@@ -211,9 +207,10 @@ final class ShardFiles {
     }
   }
 
-  /** Every rank comes to the same verdict. */
+  /** Checks that first-release files all come from one run. Every rank reaches the same result. */
   private void requireOneRun(CheckpointState.Found found, List<CheckpointFile> files) {
-    // A file in its place tells its run, and any other a number that no run shares with it.
+    // A file with the expected index yields its run's number, and a misplaced file a different
+    // number.
     ByteBuffer note = ByteBuffer.allocate(Long.BYTES * found.own().size());
     found
         .own()

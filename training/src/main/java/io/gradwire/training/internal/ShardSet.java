@@ -32,10 +32,7 @@ import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * This worker's shard of every part, and the two calls on them: qwZ and qgZ. A call takes any parts
- * of one kind, in one round.
- */
+/** This worker's shard of every part, with ZeRO++'s two collectives on them: the quantized gather of weights (qwZ) and the quantized reduce-scatter of gradients (qgZ). Each call handles any number of parts of one kind in one round. */
 final class ShardSet implements AutoCloseable {
   private final Owners owners;
   private final Layout layout;
@@ -51,15 +48,15 @@ final class ShardSet implements AutoCloseable {
   private final Map<String, Shard> shards = new LinkedHashMap<>();
   private final Map<String, Tensor> residuals = new HashMap<>();
 
-  /** The weight under which each residual was made, unless that is not known. */
+  /** The batch weight under which each residual was made, where known. */
   private final Map<String, Double> residualWeights = new HashMap<>();
 
-  /** Room for residuals as they were before a short batch. */
+  /** Scratch for a copy of the residuals from before a short batch. */
   private Tensor earlierResiduals = Tensor.concat(List.of());
 
   private final Map<String, Streaks> streaks = new HashMap<>();
 
-  /** Has no shards until {@link #start}. It sends nothing. */
+  /** Creates an empty set, without communicating. {@link #start} allocates the shards. */
   ShardSet(Owners owners, Layout layout, ShardingOptions options) {
     this.owners = owners;
     this.layout = layout;
@@ -110,12 +107,12 @@ final class ShardSet implements AutoCloseable {
     return shard;
   }
 
-  /** What the gradients' codec has dropped of a whole part, if that is kept. */
+  /** What the gradients' codec has dropped of a whole part, or null without error feedback. */
   @Nullable Tensor residual(Layout.Part part) {
     return residuals.get(part.name());
   }
 
-  /** The weight under which a part's residual was made, or 0 if it fits any. */
+  /** The batch weight under which a part's residual was made, or 0 if it is unknown and so suits any. */
   double residualWeight(Layout.Part part) {
     return residualWeights.getOrDefault(part.name(), 0.0);
   }
@@ -134,10 +131,8 @@ final class ShardSet implements AutoCloseable {
   }
 
   /**
-   * Makes the shards, and fills them from the lowest rank's whole tensors. Nothing is sent if all
-   * ranks have the same.
-   *
-   * @param state for each part, the optimizer's state so far, or nothing to keep the shard's
+   * Allocates the shards, and fills them from the lowest rank's full tensors. Nothing but hashes is sent if all ranks have the same tensors.
+   * @param state gives each part's existing optimizer state, or an empty list to keep the shard's initial state
    */
   void start(
       ShardedOptimizer.Memory memory, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
@@ -187,10 +182,7 @@ final class ShardSet implements AutoCloseable {
     handout.flush();
   }
 
-  /**
-   * Hands a range of a part to those who own some of it. {@code target} is one of this worker's
-   * tensors of that part.
-   */
+  /** Queues a range of a part for the members that own some of it. {@code target} is one of this worker's tensors of that part. */
   void hand(Handout handout, Range range, Shard shard, Tensor target, Handout.Source source) {
     List<Integer> ranks = owners.ranks();
     for (int index = 0; index < ranks.size(); index++) {
@@ -216,7 +208,7 @@ final class ShardSet implements AutoCloseable {
         .with(options.stateTensors() + " state tensors", remedy);
   }
 
-  /** Overwrites a whole tensor for each part with its weights. */
+  /** Gathers each part's weights into its full tensor. */
   Round gather(
       List<Layout.Part> parts, List<Tensor> wholes, boolean exact, UnaryOperator<Call> facts) {
     boolean rounds =
@@ -229,7 +221,7 @@ final class ShardSet implements AutoCloseable {
         facts);
   }
 
-  /** Overwrites the parts' shards of the gradient with the mean of a whole tensor for each. */
+  /** Averages each part's full gradient over the ranks, and overwrites this worker's gradient shards with its range of the mean. */
   Round reduce(
       List<Layout.Part> parts,
       List<Tensor> wholes,
@@ -263,10 +255,8 @@ final class ShardSet implements AutoCloseable {
   }
 
   /**
-   * The mean counts a residual at the new weight, so one that was made under less shrinks to match.
-   * One that was made under more does not grow, since all ranks' batches may be short.
-   *
-   * @return a copy of the residuals if any was made under more, and otherwise null
+   * Rescales the residuals for a batch of the given weight. The mean counts a residual at the new weight, so one that was made under a smaller weight is scaled down to match. One that was made under a larger weight is not scaled up, since all ranks' batches may be short.
+   * @return a copy of the residuals if any was made under a larger weight, and otherwise null
    */
   private synchronized @Nullable Tensor prepareResiduals(
       List<Layout.Part> parts, Tensor all, double weight) {
@@ -287,10 +277,7 @@ final class ShardSet implements AutoCloseable {
     return copy;
   }
 
-  /**
-   * A batch of weight w has delivered only w/u of a residual that was made under u, so the rest of
-   * that stays. u is at most the round's total, since no residual counts for more than the mean.
-   */
+  /** A batch of weight w has delivered only w/u of a residual that was made under weight u, so the rest stays in the residual. u is capped at the round's total weight, since no residual counts for more than the mean. */
   private synchronized void settleResiduals(
       List<Layout.Part> parts, @Nullable Tensor earlier, double weight, double total) {
     long at = 0;
@@ -318,7 +305,7 @@ final class ShardSet implements AutoCloseable {
     return kernels.allocate(length);
   }
 
-  /** Of this rank's master weights. */
+  /** The checksum of this rank's master weights. */
   synchronized long checksum() {
     return kernels.crc32c(own(layout.parts(), Shard::weights));
   }
@@ -335,7 +322,7 @@ final class ShardSet implements AutoCloseable {
     kernels.sum(List.of(sum, term), Weights.firstPlus((float) scale), sum);
   }
 
-  /** Whether a reduction would take it. */
+  /** Whether a reduction would accept this gradient as finite. */
   synchronized boolean isFinite(Tensor gradient) {
     return Float.isFinite(2 * kernels.maxMagnitude(gradient));
   }

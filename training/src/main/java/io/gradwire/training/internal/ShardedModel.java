@@ -35,12 +35,9 @@ import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The one implementation of {@link ShardedParameters}. Which group a gather goes to follows from
- * the order of the calls alone, never from which of them have ended, so all members choose alike.
- */
+/** Implements {@link ShardedParameters}. Whether a gather goes to the owners or to the site depends only on the order of the calls, never on which of them have finished, so all members make the same choice. */
 public final class ShardedModel implements ShardedParameters {
-  /** Memory that a gather has been given, and the owners that it gathers from. */
+  /** The memory that a gather fills, and the group that it gathers from. */
   private record Loan(Tensor memory, Owners from, AtomicBoolean ended) {}
 
   private final String name;
@@ -53,7 +50,7 @@ public final class ShardedModel implements ShardedParameters {
   private final Map<String, Loan> loans = new HashMap<>();
   private final List<Tensor> spare = new ArrayList<>();
 
-  /** The parts whose second copy is of the present master weights. */
+  /** The parts whose second copy matches the current master weights. */
   private final Set<String> copied = new HashSet<>();
 
   private long step;
@@ -107,7 +104,7 @@ public final class ShardedModel implements ShardedParameters {
     return call -> call.with(fact, "gather, reduce and update in the same order on every rank");
   }
 
-  /** The smallest spare tensor that is long enough. A new one replaces one that was not. */
+  /** Takes the smallest pooled tensor that is long enough. If none is, a new tensor replaces the largest. */
   private Tensor borrow(long length) {
     synchronized (spare) {
       spare.sort(Comparator.comparingLong(Tensor::length));
@@ -227,7 +224,7 @@ public final class ShardedModel implements ShardedParameters {
       if (gradient.dataType() == DataType.FLOAT32) {
         return shards.reduce(List.of(part), List.of(gradient), weight, now, facts);
       }
-      // A call has one type, and the mean is to keep all of fp32's digits.
+      // A call has one data type, and the mean must keep fp32 precision.
       Tensor memory = borrow(part.length());
       try {
         Tensor widened = memory.slice(0, part.length());

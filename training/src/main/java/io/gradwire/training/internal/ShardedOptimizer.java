@@ -7,26 +7,22 @@ import io.gradwire.training.ShardedParameters.Shard;
 import java.util.List;
 import java.util.function.Consumer;
 
-/**
- * A framework's optimizer, cut down to this worker's shards. The {@link Learner} beside it keeps
- * whole weights to compute with, and has no optimizer state.
- */
+/** A framework's optimizer, restricted to this worker's shards. The accompanying {@link Learner} keeps full weights to compute with, and has no optimizer state. */
 public interface ShardedOptimizer {
-  /** Makes shards in memory that an optimizer can work on. */
+  /** Allocates shards in memory that the framework's optimizer can work on. */
   interface Memory {
-    /** The state is as the optimizer begins with it. */
+    /** Allocates a shard, with the optimizer's initial state. */
     Shard allocate(Layout.Part part, long offset, long length);
   }
 
   Memory memory();
 
-  /** The state that the model has for a whole part from before it was sharded, if it has any. */
+  /** The optimizer state that the model had for a whole part before it was sharded, or an empty list. */
   List<Tensor> earlierState(Layout.Part part);
 
   /**
-   * Changes the shards' weights by their reduced gradients.
-   *
-   * @param sum replaces a tensor by its sum over the workers, all of which must call it alike
+   * Updates the shards' weights from their reduced gradients.
+   * @param sum replaces a tensor by its sum over the workers; all workers must call it in the same order
    */
   void update(Round round, Consumer<Tensor> sum);
 }

@@ -21,12 +21,9 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A step reduces the gradient to its owners, updates their shards and gathers the weights, which
- * leaves the framework an update of zero.
+ * Training with sharded weights. A step reduces the gradient to its owners, updates their shards and gathers the new weights, which leaves the framework an update of zero.
  *
- * <p>The learner's weights are thus the master weights as their codec rounds them, except after a
- * sync. They are gathered into the spent gradient first, so that a loss leaves the last step's.
- * Frozen parts never travel.
+ * <p>The model's weights are thus the master weights as rounded by their codec, except after a sync. They are gathered into the gradient tensor first, so that losing a worker leaves the last step's weights intact. A step never sends frozen parts.
  */
 final class ShardedUpdates extends ShardCheckpointState implements Updates {
   private static final Logger LOG = LoggerFactory.getLogger(ShardedUpdates.class);
@@ -40,12 +37,12 @@ final class ShardedUpdates extends ShardCheckpointState implements Updates {
   private final Accumulator accumulator;
   private final Checkpoints checkpoints;
 
-  /** The parts that train, by kind. Each kind takes a round of its own. */
+  /** The trainable parts, grouped by kind. Each kind needs its own round. */
   private final List<List<Layout.Part>> kinds;
 
   private boolean exact = true;
 
-  /** Of the weights that the learner was last given. */
+  /** The checksum of the weights that were last written to the model. */
   private long checksum;
 
   ShardedUpdates(
@@ -87,7 +84,8 @@ final class ShardedUpdates extends ShardCheckpointState implements Updates {
     owners.requireWhole();
     requireUnchanged();
     List<Tensor> first = scratch(kinds.get(0));
-    // The first round decides who is left out of all.
+    // The first round decides which ranks are left out of the whole step, so make it fail if any
+    // later part is not finite.
     if (examples > 0
         && !kinds.stream()
             .skip(1)
@@ -114,7 +112,7 @@ final class ShardedUpdates extends ShardCheckpointState implements Updates {
     return new JointRound(rounds);
   }
 
-  /** The next gather would undo such a change, and nobody would know. */
+  /** Rejects an outside change of the weights, which the next gather would silently undo. */
   private void requireUnchanged() {
     long before = checksum;
     checksum = model.checksum();
@@ -169,7 +167,7 @@ final class ShardedUpdates extends ShardCheckpointState implements Updates {
     }
   }
 
-  /** A loss that no call has reported must not leave rounded weights to pass for the result. */
+  /** Also true after an unreported loss while the weights are rounded, so that closing throws instead of passing them off as the result. */
   @Override
   public boolean endsTogether() {
     return !owners.hasFailed() && (!exact || owners.group().isIntact());
@@ -201,10 +199,7 @@ final class ShardedUpdates extends ShardCheckpointState implements Updates {
     accumulator.requireFit(in, model.gradient().length());
   }
 
-  /**
-   * The next forward pass gets the weights that it would have had: rounded, unless they were saved
-   * after a sync.
-   */
+  /** Restores the weights that the next forward pass would have had: rounded, unless the checkpoint was saved after a sync. */
   @Override
   public void take(Found found) {
     files.take(found);

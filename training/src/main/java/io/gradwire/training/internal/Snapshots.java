@@ -20,20 +20,17 @@ import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Brings a worker level with the rounds of servers that only average, and so hold no model. A
- * member leaves a snapshot with the first server, and the joiner replays the rounds since.
- */
+/** Both sides of joining through parameter servers that only average gradients, and so hold no model. A member uploads a snapshot to the first server, and the joiner loads it and replays the rounds since. */
 final class Snapshots {
 
   private static final Logger LOG = LoggerFactory.getLogger(Snapshots.class);
   private static final String KIND = "served snapshot";
   private static final String STEPS = "snapshot/steps";
 
-  /** A joiner that is this near enters, and the rounds wait for it. */
+  /** A joiner at most this many rounds behind becomes a member, and the rounds then wait for it. */
   private static final int NEAR_ROUNDS = 2;
 
-  /** It also does so after this many tries to come near. */
+  /** After this many replays a joiner becomes a member however far behind it is. */
   private static final int MAX_CHASES = 8;
 
   private final ServedModel served;
@@ -43,13 +40,13 @@ final class Snapshots {
   private final Errands donations = new Errands();
   private CompletableFuture<?> donation = CompletableFuture.completedFuture(null);
 
-  /** The rounds that the model has taken in, or {@link Want#NONE} if it is not the group's. */
+  /** The number of rounds that the model includes, or {@link Want#NONE} if it is not the group's model. */
   private long version = Want.NONE;
 
-  /** How many of them had a contributor. */
+  /** How many of those rounds had a contributor. */
   private long steps;
 
-  /** Whether the rounds are to wait from the next snapshot on, since they would outrun it. */
+  /** Whether the group is to pause from the next snapshot on, since its rounds would outrun the transfer. */
   private boolean holds;
 
   Snapshots(ServedModel served, ModelState model, boolean dense) {
@@ -67,7 +64,7 @@ final class Snapshots {
     return steps;
   }
 
-  /** The model has all rounds before a version, and none after. */
+  /** Records that the model includes exactly the rounds before a version. */
   void levelAt(long next, long nextSteps) {
     version = next;
     steps = nextSteps;
@@ -78,7 +75,7 @@ final class Snapshots {
     holds = true;
   }
 
-  /** Does what the server asked with the last round's answer. The model is between two rounds. */
+  /** Uploads a snapshot if the server's last reply asked for one. Call it between two rounds. */
   void donate(Reply.Errand errand) {
     if (errand == Reply.Errand.NONE || (errand == Reply.Errand.DONATE && !donation.isDone())) {
       return;
@@ -89,7 +86,7 @@ final class Snapshots {
     try {
       bytes = spool.write(contents);
     } catch (UncheckedIOException e) {
-      LOG.warn("Rank {} sends a joiner no model, since {}", served.rank(), e.getMessage());
+      LOG.warn("Rank {} cannot send its model to a joining worker, since {}", served.rank(), e.getMessage());
       return;
     }
     long label = version;
@@ -139,9 +136,7 @@ final class Snapshots {
     }
   }
 
-  /**
-   * Becomes a member and applies what it has missed. Returns false if that takes a new snapshot.
-   */
+  /** Replays the missed rounds and becomes a member. Returns false if that needs a new snapshot. */
   boolean enter() {
     for (int chases = 0; chases < MAX_CHASES; chases++) {
       long before = version;
@@ -179,7 +174,7 @@ final class Snapshots {
   }
 
   private boolean apply(Pushed round) {
-    // A round that every member skipped has no remark.
+    // A round that every member skipped has no annotation.
     for (byte[] bytes : round.notes().values().stream().limit(1).toList()) {
       Remark remark = Remark.decode(bytes);
       if (remark.occasion() == Remark.Occasion.OTHER) {
@@ -198,7 +193,7 @@ final class Snapshots {
     return true;
   }
 
-  /** Comes after the client has closed, which ends a donation. */
+  /** Call it after closing the client, which ends a running upload. */
   void close() {
     donations.close(Duration.ofSeconds(5));
   }

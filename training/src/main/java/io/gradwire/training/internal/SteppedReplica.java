@@ -15,27 +15,22 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Optional;
 
-/** A replica as its adapter drives it. */
+/** The replica interface for framework adapters, which report each batch and the end of each epoch. */
 public interface SteppedReplica extends Replica {
 
-  /**
-   * Takes a batch whose mean gradient is in the learner's tensor, and leaves there the update for
-   * the framework to apply. That is zero while batches accumulate, and where the replica has moved
-   * the weights itself.
-   */
+  /** Processes a batch whose mean gradient is in the adapter's gradient tensor, and leaves there the update for the framework to apply. The update is zero while batches accumulate, and when the replica has changed the weights itself. */
   void batch(double examples);
 
   void endEpoch();
 
-  /** How long its steps have waited for exchanges that ran behind them. Empty if none runs so. */
+  /** How long the steps have waited for background exchanges. Empty if exchanges do not overlap steps. */
   default Optional<Duration> timeWaited() {
     return Optional.empty();
   }
 
   /**
-   * The options as they apply in a world, for the adapter to build its learner from.
-   *
-   * @throws IllegalArgumentException if they cannot work there
+   * Adjusts the options to the world's parameter-server settings. Build the model adapter from the result.
+   * @throws IllegalArgumentException if the options cannot work in this world
    */
   static ReplicaOptions suit(Communicator world, ReplicaOptions options) {
     Servers servers = Gateway.of(world).settings().servers();
@@ -53,10 +48,7 @@ public interface SteppedReplica extends Replica {
             .batchesPerRound(options.batchesPerRound());
   }
 
-  /**
-   * Makes the ranks' models equal, or gives this one the state of a group that is running. The
-   * weights are not sharded.
-   */
+  /** Opens the replica, with unsharded weights, that the options and settings call for. It makes the ranks' models equal, or fetches the state of a running group if this worker is joining. */
   static SteppedReplica open(Communicator world, Learner learner, ReplicaOptions options) {
     Optional<LocalSpec> local = LocalSpec.of(options.compression());
     if (local.isPresent()) {

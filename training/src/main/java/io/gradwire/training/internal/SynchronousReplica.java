@@ -23,15 +23,11 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A replica whose every update is the whole group's: one round of a gradient reducer or of
- * parameter servers, or a sharded step.
+ * A replica that makes every update together with the whole group: by one round of a gradient reducer or of parameter servers, or by a sharded step.
  *
- * <p>A rank that has run out of batches goes on applying rounds at weight 0. The first round in
- * which all do so ends the epoch, so no rank needs to know another's number of batches.
+ * <p>A rank that has run out of batches keeps taking part in rounds with weight 0. The first round in which all ranks do so ends the epoch, so no rank needs to know another's number of batches.
  *
- * <p>Any call of the group may find that this worker has to join first. The model and its counts
- * are then the group's by the time the call goes out, so nothing here is read before it and used
- * after.
+ * <p>Any group call may first make this worker join, which replaces the model, step and epoch with the group's. So no value read from the model before a call may be used after it.
  */
 public final class SynchronousReplica implements SteppedReplica {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousReplica.class);
@@ -53,9 +49,8 @@ public final class SynchronousReplica implements SteppedReplica {
   private boolean closed;
 
   /**
-   * Makes the ranks' models equal, or gives this one the state of a group that is running.
-   *
-   * @param optimizer is needed if the options shard the weights
+   * Makes the ranks' models equal, or fetches the state of a running group if this worker is joining.
+   * @param optimizer required if the options shard the weights
    */
   public SynchronousReplica(
       Communicator communicator,
@@ -144,7 +139,7 @@ public final class SynchronousReplica implements SteppedReplica {
     meet(false);
   }
 
-  /** Applies the others' rounds until all have come here, and then compares the weights. */
+  /** Applies the others' rounds until all ranks have arrived, and then compares the weights. */
   private void meet(boolean endsEpoch) {
     int loadsBefore = loads;
     boolean joining = updates.isJoining();
@@ -169,8 +164,8 @@ public final class SynchronousReplica implements SteppedReplica {
         joining = true;
         continue;
       }
-      // A worker that entered on the way may have come to another meeting than the one that it
-      // meant.
+      // A worker that joined meanwhile may have arrived at an epoch end when it wanted a plain
+      // sync, or the reverse.
       notes.remove(world.rank());
       boolean theirs = notes.values().stream().anyMatch(note -> note.length > 0 && note[0] != 0);
       if ((!joining && loads == loadsBefore) || notes.isEmpty() || theirs == endsEpoch) {
@@ -230,7 +225,7 @@ public final class SynchronousReplica implements SteppedReplica {
     updates.save(folder);
   }
 
-  /** For a pipeline, whose checkpoint holds all its stages. Not for sharded weights. */
+  /** This replica's checkpoint contents, for a pipeline that saves all its stages together. Not available with sharded weights or parameter servers. */
   public CheckpointState files() {
     requireOpen();
     learner.refresh();
@@ -248,17 +243,14 @@ public final class SynchronousReplica implements SteppedReplica {
     return found;
   }
 
-  /** Comes after its {@link #files} have been taken. */
+  /** Call it after loading a checkpoint through {@link #files}. */
   public void restored() {
-    // It has served as scratch, and a framework may add the next batch's gradient to it.
+    // The gradient has served as scratch, and a framework may add the next batch's to it.
     kernels.clear(learner.gradient());
     synced(model.checksum());
   }
 
-  /**
-   * Unlike a sync, this does not wait for ranks that still have batches: closing may be the end of
-   * a try block that an exception is leaving, and the others must not wait for our shard.
-   */
+  /** Checks that all ranks close with the same weights. Unlike a sync, this does not wait for ranks that still have batches: an exception may be leaving the try block that closes the replica, and the others must not wait for this worker's shard. */
   private void endTogether() {
     Call closing = settings.isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING);
     if (model.step() != syncedStep || model.batches() > 0 || !updates.isExact()) {

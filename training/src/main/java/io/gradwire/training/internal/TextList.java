@@ -11,7 +11,7 @@ import java.util.Optional;
 import java.util.zip.DeflaterOutputStream;
 import java.util.zip.InflaterInputStream;
 
-/** Texts as bytes: each in UTF-8 with a zero byte after it, and the whole in zlib's format. */
+/** Encodes a list of strings, such as hyperparameters: each in UTF-8 followed by a zero byte, and the whole compressed with zlib. */
 final class TextList {
 
   private static final int MAX_INFLATED_BYTES = 16 << 20;
@@ -30,7 +30,7 @@ final class TextList {
     return bytes.toByteArray();
   }
 
-  /** Gives nothing for bytes that are malformed. */
+  /** Returns empty if the bytes are malformed. */
   static Optional<List<String>> decode(byte[] bytes) {
     try (InflaterInputStream in = new InflaterInputStream(new ByteArrayInputStream(bytes))) {
       List<String> texts =

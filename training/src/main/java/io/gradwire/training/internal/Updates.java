@@ -7,35 +7,29 @@ import java.util.Optional;
 import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 
-/** How a replica's gradients become the group's update, and where the state of that lives. */
+/** The strategy by which a {@link SynchronousReplica} combines its gradients with the group's, and saves the state involved. */
 interface Updates {
-  /** Makes the ranks' models equal, or gives this one the state of a group that is running. */
+  /** Makes the ranks' models equal, or fetches the state of a running group if this worker is joining. */
   void start();
 
-  /**
-   * Takes this rank's part in a round. The learner's gradient is then what {@link
-   * ModelState#finishStep} needs.
-   */
+  /** Takes part in one round. The model's gradient then holds what {@link ModelState#finishStep} needs. */
   Round reduce(double examples);
 
-  /** Whether this worker's next call is its first in a group that is running. */
+  /** Whether this worker's next call is its first in a running group. */
   boolean isJoining();
 
-  /**
-   * Gives every member the members' notes by rank, once they agree on a call and on what {@code
-   * more} adds to it. Gives nothing to a worker that the others have gone on without.
-   */
+  /** All-gathers a message from each member, by rank, after checking that all agree on the call and on what {@code extraFacts} adds to it. Returns empty if the group has dropped this worker. */
   Optional<SortedMap<Integer, byte[]>> meet(Call door, UnaryOperator<Call> more, byte[] note);
 
-  /** Whether the learner's weights are the exact ones. */
+  /** Whether the model's weights are exact, rather than rounded by a codec. */
   default boolean isExact() {
     return true;
   }
 
-  /** Makes them so. All ranks call it between the same two rounds. */
+  /** Makes the model's weights exact. All ranks call it between the same two rounds. */
   default void makeExact() {}
 
-  /** Whether closing is still to involve the other ranks. */
+  /** Whether closing the replica should still involve the other ranks. */
   boolean endsTogether();
 
   void save(Path folder);

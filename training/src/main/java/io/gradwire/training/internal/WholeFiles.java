@@ -10,21 +10,17 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * The checkpoints of replicas that each hold the whole model. A rank's file has the model and that
- * rank's residuals. It opens under any way of training, which leaves out the residuals that are not
- * of its own kind.
- */
+/** The checkpoint contents of replicas that each hold the full model. A rank's file has the model and that rank's residuals. It can be loaded under any training mode; residuals saved under another mode are skipped. */
 final class WholeFiles implements CheckpointState {
 
   private static final Logger LOG = LoggerFactory.getLogger(WholeFiles.class);
   private static final String KIND = "replica";
   private static final String CHECKSUM = "replica/checksum";
 
-  /** What a rank has not sent yet. */
+  /** Saves and restores what a rank's compression has not sent yet. */
   interface Residuals {
 
-    /** Adds them to the contents and writes those. Returns false if this worker may not. */
+    /** Adds the residuals to the contents and writes the file. Returns false, without writing, if this worker is not currently a member. */
     boolean write(Supplier<Contents> contents, Path file);
 
     boolean areIn(Checkpoint in);
@@ -32,10 +28,10 @@ final class WholeFiles implements CheckpointState {
     /** Throws a {@link CheckpointException} unless {@link #add} would work. */
     void requireFit(Checkpoint in);
 
-    /** The count of steps that their compression had made. */
+    /** The number of steps that the compression had made when the checkpoint was saved. */
     long stepsIn(Checkpoint in);
 
-    /** Drops them. Every member calls it, and all have the same model. */
+    /** Drops the residuals and sets the step count. Every member calls it, after all have the same model. */
     void restart(long steps);
 
     void add(Checkpoint in, double scale);
@@ -100,7 +96,7 @@ final class WholeFiles implements CheckpointState {
     accumulator.requireFit(in, model.gradient().length());
   }
 
-  /** Loads the model from any file, and adds the residuals of this rank's own. */
+  /** Loads the model from any file, and adds the residuals of the files assigned to this rank. */
   @Override
   public void take(Found found) {
     Checkpoint any = found.any();
@@ -129,6 +125,6 @@ final class WholeFiles implements CheckpointState {
   }
 
   private static void forgo(Checkpoint in, String reason) {
-    LOG.warn("Going on without the residuals of {}", in.refusal(reason).getMessage());
+    LOG.warn("Resuming without the residuals of {}", in.refusal(reason).getMessage());
   }
 }

@@ -12,7 +12,7 @@ import java.util.function.UnaryOperator;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Every rank gets the whole mean gradient from a reducer, and runs the whole optimizer. */
+/** Plain data parallelism: every rank gets the full mean gradient from a reducer, and runs the full optimizer. */
 final class WholeUpdates implements Updates {
 
   private static final Logger LOG = LoggerFactory.getLogger(WholeUpdates.class);

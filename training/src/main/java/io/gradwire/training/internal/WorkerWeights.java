@@ -26,10 +26,10 @@ final class WorkerWeights {
   private final PartView trained;
   private final PartView moving;
 
-  /** The trained parts' checksum when they were made the shared ones, until a step begins. */
+  /** The trained parts' checksum at the last sync. It is cleared when a step begins. */
   private OptionalLong untouched = OptionalLong.empty();
 
-  /** The frozen parts' checksum when they were last the group's. */
+  /** The frozen parts' checksum when they last matched the group's. */
   private long frozenChecksum;
 
   WorkerWeights(int rank, Learner learner, Kernels kernels, SharedWeights shared) {
@@ -43,22 +43,19 @@ final class WorkerWeights {
             learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
   }
 
-  /** The weights as they are now. */
+  /** The model's current weights. */
   Tensor read() {
     learner.refresh();
     return learner.weights();
   }
 
-  /** Makes these the shared weights, as all workers do that have the same. */
+  /** Initializes the shared weights from this worker's. All workers must have the same weights. */
   void share() {
     shared.startFrom(read());
     frozenChecksum = kernels.crc32c(shared.frozen());
   }
 
-  /**
-   * Takes the shared weights. A mean of weights that obey the model's constraints need not obey
-   * them, so they act once more, alike on every worker.
-   */
+  /** Overwrites the worker's weights with the shared ones. A mean of weights that obey the model's constraints need not obey them, so the constraints are applied once more, identically on every worker. */
   void takeShared() {
     shared.settle(read());
     learner.overwritten();
@@ -68,16 +65,13 @@ final class WorkerWeights {
     untouched = OptionalLong.empty();
   }
 
-  /** See {@link SharedWeights#rebase}. It follows {@link #recover} or another read. */
+  /** See {@link SharedWeights#rebase}. Call {@link #recover} or {@link #read} first. */
   void rebase(@Nullable Tensor unsent, float decay) {
     shared.rebase(learner.weights(), unsent, decay);
     learner.overwritten();
   }
 
-  /**
-   * Goes back to the weights of the last exchange if these hold NaN or infinity, and returns
-   * whether it did. It may be called while a round runs behind.
-   */
+  /** Reverts to the weights of the last exchange if the current ones hold NaN or infinity, and returns whether it did. It may be called during a background round. */
   boolean recover() {
     Tensor own = read();
     if (Float.isFinite(kernels.maxMagnitude(moving.in(own)))) {
@@ -102,7 +96,7 @@ final class WorkerWeights {
     return kernels.crc32c(shared.frozen());
   }
 
-  /** The frozen parts that {@link #takeShared} would take. */
+  /** The frozen parts of the shared weights, which {@link #takeShared} copies to the model. */
   Tensor sharedFrozen() {
     return shared.frozen();
   }
@@ -112,7 +106,7 @@ final class WorkerWeights {
     return checksum != frozenChecksum;
   }
 
-  /** From here to the next step, {@link #requireUntouched} notices a change. */
+  /** Makes {@link #requireUntouched} detect any change of the weights before the next step. */
   void watchForChanges() {
     untouched = OptionalLong.of(checksum());
   }
@@ -121,7 +115,7 @@ final class WorkerWeights {
     untouched = OptionalLong.empty();
   }
 
-  /** Leaves out statistics, which a forward pass may move, and what is frozen. */
+  /** The checksum of the trained parts. It leaves out frozen parts, and statistics, which a forward pass may change. */
   long checksum() {
     return kernels.crc32c(trained.in(read()));
   }
@@ -131,7 +125,7 @@ final class WorkerWeights {
     return untouched.isPresent() && untouched.getAsLong() != checksum();
   }
 
-  /** A change from outside would count as progress, which the outer step scales. */
+  /** Rejects a change made outside a step, which would count as progress and be scaled by the outer step. */
   void requireUntouched() {
     if (isTouched()) {
       throw new IllegalStateException(

@@ -2,7 +2,7 @@ package io.gradwire.transport.internal;
 
 import java.net.InetSocketAddress;
 
-/** Addresses and failures as they appear in messages. */
+/** Formats socket addresses and exceptions for error and log messages. */
 public final class Addresses {
   private Addresses() {}
 
@@ -11,7 +11,7 @@ public final class Addresses {
     return (host.contains(":") ? "[" + host + "]" : host) + ":" + address.getPort();
   }
 
-  /** What went wrong, without the names of classes where there are better words. */
+  /** Returns the exception's message without Netty's system call prefix, or its class name if it has no message. */
   public static String reason(Throwable failure) {
     String message = failure.getMessage();
     return message == null

@@ -3,67 +3,56 @@ package io.gradwire.transport.internal;
 import io.netty.buffer.ByteBuf;
 import java.net.InetSocketAddress;
 
-/** An ordered stream of messages to and from one peer. Any thread may use it. */
+/** An ordered, flow-controlled stream of messages to and from one peer. Any thread may use it. */
 public interface Connection {
-  /** The largest message. A sender cuts anything longer into chunks. */
+  /** The maximum size of a message. Senders must split longer data into chunks. */
   int MAX_MESSAGE_BYTES = 256 * 1024 + 256;
 
-  /** What the transport adds to each message. */
+  /** The size of the frame header that the transport adds to each message. */
   int FRAMING_BYTES = 4;
 
-  /**
-   * Whether there is room for another message: the peer has consumed enough of the earlier ones,
-   * and few wait for the socket. After a no, {@link Listener#writable} says when there is.
-   */
+  /** Returns whether another message may be sent: the peer's window has room, and the send queue is short. After it returns false, {@link Listener#writable} is called when there is room again. */
   boolean isWritable();
 
-  /**
-   * Queues a message and takes over its reference. It never blocks, and drops the message if the
-   * connection has closed. Without a yes from {@link #isWritable}, send only a few words of
-   * control: the peer hangs up on a sender that is four full messages past its window.
-   */
+  /** Queues a message and takes ownership of the buffer. Never blocks, and drops the message if the connection has closed. While {@link #isWritable} is false, send only small control messages: the peer disconnects a sender that exceeds its window by four maximum-size messages. */
   void send(ByteBuf message);
 
-  /**
-   * Starts what is queued on its way. A thread that turns the {@link Crank} may do so itself, and
-   * run listeners, so it must hold no lock that they take.
-   */
+  /** Starts writing the queued messages. A thread that is polling with the {@link Crank} may do the I/O and run listeners inside this call, so it must not hold a lock that listeners take. */
   void flush();
 
-  /** Says goodbye after what is queued. The connection ends when the peer has read that far. */
+  /** Closes gracefully: sends the queued messages and a BYE frame. The connection ends when the peer has read them. */
   void close();
 
-  /** Ends the connection at once and without a word, as a broken path would. */
+  /** Closes immediately without notifying the peer, like a network failure. */
   void abort();
 
   InetSocketAddress remoteAddress();
 
-  /** The fingerprint of the key that the peer has proved to hold, or nothing without TLS. */
+  /** Returns the fingerprint of the peer's authenticated key, or an empty string without TLS. */
   default String key() {
     return "";
   }
 
-  /** The relay that it goes through, or nothing. */
+  /** Returns the name of the relay in use, or an empty string for a direct connection. */
   default String relay() {
     return "";
   }
 
-  /** Hears from one connection. It runs on the transport's thread, and must not block. */
+  /** Receives the events of one connection. It runs on the transport's thread, and must not block. */
   interface Listener {
-    /** The first call on a dialled connection, if its handshake succeeds. */
+    /** Called first on a dialled connection, if its handshake succeeds. */
     default void opened(Connection connection) {}
 
-    /** Takes a message, which the listener must close. */
+    /** Delivers a message, which the listener must close. */
     void received(Parcel parcel);
 
     default void writable() {}
 
-    /** The peer has been silent for half the peer timeout, or has been heard again since. */
+    /** Called with true when the peer has been silent for half the peer timeout, and with false when it sends again. */
     default void stalled(boolean silent) {}
 
     /**
-     * The last call, after every message that arrived. It is the only one if a dial fails.
-     *
+     * Called last, after every received message has been delivered. If a dial fails, it is the only call.
      * @param reason a phrase that follows the peer's name, such as "closed its connection"
      */
     void closed(Ending ending, String reason);

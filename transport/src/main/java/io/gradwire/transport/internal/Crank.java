@@ -2,27 +2,20 @@ package io.gradwire.transport.internal;
 
 import java.util.function.BooleanSupplier;
 
-/**
- * Lets a thread that waits for messages do the transport's work itself. Between processes of one
- * machine, waking a thread costs more than a message does, and bytes are best summed on the core
- * that read them. Listeners then run on that thread, still one at a time.
- */
+/** Lets a thread that waits for messages run the transport's I/O itself. Between processes on one machine, waking a thread costs more than sending a message, and data is summed fastest on the core that read it. Listeners then run on the polling thread, still one at a time. */
 public interface Crank {
-  /** Leaves all work to the transport's own thread. */
+  /** Never polls, and leaves all work to the I/O thread. */
   Crank NONE = new Crank() {};
 
-  /** Begins a call, in which this thread may {@link #turnUntil}. */
+  /** Begins a call, during which this thread may use {@link #turnUntil}. */
   default void grip() {}
 
-  /**
-   * Moves bytes until something has arrived, or for a few milliseconds. If it returns without, the
-   * transport's own thread is back at work, so the caller may sleep.
-   */
+  /** Runs I/O until the condition holds, for at most a few milliseconds. If the condition is still false on return, the I/O thread has resumed, so the caller may sleep. */
   default void turnUntil(BooleanSupplier arrived) {}
 
-  /** Ends a call. The own thread is back at work within a few milliseconds, or now if need be. */
+  /** Ends a call. The I/O thread resumes within a few milliseconds, or immediately if work is pending. */
   default void letGo() {}
 
-  /** Has the own thread go back to work now, since something is awaited outside a call. */
+  /** Resumes the I/O thread immediately. Use it before waiting for something outside a call. */
   default void recall() {}
 }

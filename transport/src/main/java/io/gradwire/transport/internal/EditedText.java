@@ -11,7 +11,7 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.util.regex.Pattern;
 
-/** Reads small files and single values as editors and shells of any system save them. */
+/** Reads small configuration files and setting values, tolerating the encodings and invisible characters that editors and shells produce. */
 public final class EditedText {
   private static final int MAX_BYTES = 16 << 20;
   private static final Pattern MARK = Pattern.compile("[\\uFEFF\\u200B\\x1A]");
@@ -19,7 +19,7 @@ public final class EditedText {
 
   private EditedText() {}
 
-  /** Takes UTF-8, or UTF-16 with its mark, as PowerShell writes it. */
+  /** Reads UTF-8, or UTF-16 with a byte order mark, which PowerShell writes. */
   public static String read(Path file) throws IOException {
     byte[] bytes;
     try (InputStream in = Files.newInputStream(file)) {
@@ -32,12 +32,12 @@ public final class EditedText {
     return plain(new String(bytes, mark == 0xfeff || mark == 0xfffe ? UTF_16 : UTF_8));
   }
 
-  /** A value without what the file that it came from has left around it. */
+  /** Removes invisible characters and surrounding white space from a value. */
   public static String tidy(String value) {
     return plain(value).strip();
   }
 
-  /** Files that were joined have marks in the middle, and pasted text has hard spaces. */
+  /** Concatenated files have byte order marks in the middle, and pasted text has no-break spaces. */
   private static String plain(String text) {
     return SPACE.matcher(MARK.matcher(text).replaceAll("")).replaceAll(" ");
   }

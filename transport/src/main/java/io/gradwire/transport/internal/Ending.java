@@ -1,21 +1,21 @@
 package io.gradwire.transport.internal;
 
-/** How a connection, or the attempt at one, came to its end. */
+/** Why a connection closed, or why an attempt to connect failed. */
 public enum Ending {
-  /** The peer said goodbye. */
+  /** The peer closed the connection gracefully. */
   GOODBYE,
-  /** The stream broke off. The peer may be dead, or only the path. */
+  /** The socket broke. Either the peer or the network path may have failed. */
   BROKEN,
-  /** Nothing came for the peer timeout. */
+  /** The peer sent nothing for the peer timeout. */
   SILENT,
-  /** The peer's machine answered that nothing listens there. */
+  /** The peer's machine answered that nothing listens on the port. */
   REFUSED,
   /** The peer's machine did not answer. */
   UNREACHABLE,
-  /** The peer has another job, protocol, secret or key, so trying again cannot help. */
+  /** The peer has a different job, protocol, secret or key, so retrying cannot help. */
   INCOMPATIBLE,
-  /** One side's key is not on the other's allow-list, or not any more. */
+  /** One side's key is not on the other's allow-list, or was removed from it. */
   DENIED,
-  /** The peer broke the protocol, or this worker failed or stopped waiting. */
+  /** The peer violated the protocol, or this worker failed or stopped waiting. */
   DROPPED
 }

@@ -7,9 +7,8 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * A worker's emulated link. All its connections share the two rates, which are in bits a second.
- *
- * @param jitter the round trip varies by up to this much either way
+ * The rates and latency of a worker's emulated link. All of the worker's connections share the two rates, which are in bits per second.
+ * @param jitter the maximum deviation of the round-trip time, in either direction
  */
 public record Link(double up, double down, Duration roundTrip, Duration jitter) {
   private static final double MIN_RATE = 1000;
@@ -17,9 +16,7 @@ public record Link(double up, double down, Duration roundTrip, Duration jitter) 
   private static final List<String> POSITIONS = List.of("rate", "rtt", "jitter");
   private static final List<String> KEYS = List.of("rate", "up", "down", "rtt", "jitter");
 
-  /**
-   * Parses {@code RATE[,RTT[,JITTER]]}, or the same with keys, or {@code up=} and {@code down=}.
-   */
+  /** Parses {@code RATE[,RTT[,JITTER]]}. Fields may also be written as {@code key=value}, and {@code up=} and {@code down=} set different rates. */
   public static Link parse(String text) {
     Map<String, String> fields = new HashMap<>();
     String[] words = text.split(",", -1);

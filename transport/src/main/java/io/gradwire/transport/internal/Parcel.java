@@ -2,7 +2,7 @@ package io.gradwire.transport.internal;
 
 import io.netty.buffer.ByteBuf;
 
-/** A received message. Until it is closed, it counts against its sender's window. */
+/** A message delivered to a {@link Connection.Listener}. It counts against the sender's flow-control window until it is closed. */
 public final class Parcel implements AutoCloseable {
   private final ByteBuf bytes;
   private final Runnable consumed;
@@ -16,7 +16,7 @@ public final class Parcel implements AutoCloseable {
     return bytes;
   }
 
-  /** Frees the bytes. Call it once. */
+  /** Releases the buffer. Call it exactly once. */
   @Override
   public void close() {
     bytes.release();

@@ -8,10 +8,7 @@ import java.util.Map;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/**
- * Times, rates and sizes as people write them. The {@code subject} of each parser names the setting
- * in an error.
- */
+/** Parses and formats durations, rates and sizes with units, for settings and flags. Each parser takes the name of the setting, for use in its error messages. */
 public final class Quantities {
   private static final String NUMBER = "(\\d{1,15}(?:\\.\\d*)?|\\.\\d+)";
   private static final Pattern TIME_PART = Pattern.compile(NUMBER + " *([a-zµμ]+) *");
@@ -27,9 +24,9 @@ public final class Quantities {
           "h|(hr|hour)s?", 3600e9,
           "d|days?", 86_400e9);
 
-  /** A number with its prefix, and the unit that follows. */
+  /** A number, its metric or binary prefix, and the unit that follows. */
   private record Amount(double number, int power, boolean binary, String unit) {
-    /** A text that is no amount gets a unit that nothing takes. */
+    /** Malformed text yields the unit "?", which every parser rejects. */
     static Amount of(String text) {
       Matcher match = AMOUNT.matcher(EditedText.tidy(text));
       if (!match.matches() || (match.group(2).isEmpty() && !match.group(3).isEmpty())) {
@@ -84,7 +81,7 @@ public final class Quantities {
     return Duration.ofNanos(Math.round(nanos));
   }
 
-  /** Parses a rate such as {@code 100mbit} or {@code 12.5MB/s} into bits a second. */
+  /** Parses a rate such as {@code 100mbit} or {@code 12.5MB/s} into bits per second. */
   static double rate(String subject, String text) {
     String remedy = "write a rate in bits a second, such as 100mbit, 100Mbps or 1Gbit/s";
     Amount amount = Amount.of(text);
@@ -94,7 +91,7 @@ public final class Quantities {
     if (amount.unit.matches("(B|[bB]ytes?)/s(ec)?")) {
       return Byte.SIZE * amount.scaled(amount.binary);
     }
-    // MBps is as often a slip for Mbps as it is meant.
+    // MBps is rejected because it is often a typo for Mbps.
     throw amount.unit.matches("(?i)(b|bps|b/s|/s)?")
         ? ambiguous(subject, text, "bits or bytes", remedy)
         : malformed(subject, text, remedy);
@@ -130,7 +127,7 @@ public final class Quantities {
             remedy));
   }
 
-  /** Writes a time so that {@link #duration} reads it. */
+  /** Formats a duration in a form that {@link #duration} accepts. */
   public static String format(Duration time) {
     long nanos = time.toNanos();
     boolean seconds = nanos >= 1_000_000_000;

@@ -4,16 +4,15 @@ import java.nio.file.Path;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Where a worker is, and how the emulator treats that place.
- *
- * @param name shared by the workers that have fast links to each other; empty for none
- * @param inner the link to emulate towards the workers of the same site, if any
- * @param linkFile the emulated link to the outside is shared by all who name this file
+ * The site that a worker belongs to, and the link emulation settings for that site.
+ * @param name shared by the workers that have fast links to each other; empty for no site
+ * @param inner the link to emulate towards workers of the same site, if any
+ * @param linkFile if set, all workers that name this file share one emulated link to other sites
  */
 public record Site(String name, @Nullable Link inner, @Nullable Path linkFile) {
   public static final Site NONE = new Site("", null, null);
 
-  /** Whether this can name a site. The empty name stands for none. */
+  /** Returns whether this is a valid site name. The empty name means no site. */
   public static boolean isName(String name) {
     return name.matches("[\\w.-]{0,64}");
   }
@@ -22,7 +21,7 @@ public record Site(String name, @Nullable Link inner, @Nullable Path linkFile) {
     return !name.isEmpty();
   }
 
-  /** Whether a peer that names {@code site} is in this one. */
+  /** Returns whether a peer that reports this site name is in the same site. */
   public boolean holds(String site) {
     return isNamed() && name.equals(site);
   }

@@ -8,65 +8,52 @@ import java.net.InetSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One worker's end of the network. Its methods may be called from any thread but its own, which is
- * whichever does its work at the moment; see {@link Crank}.
- */
+/** One process's network endpoint: it listens, dials, and owns the resulting connections. Its methods may be called from any thread except the transport's thread, which is whichever thread is running its I/O at the moment; see {@link Crank}. */
 public interface Transport extends AutoCloseable {
   /**
    * Accepts connections until the transport closes.
-   *
-   * @return the address with its port, which was chosen freely if it was 0
+   * @return the bound address, with the chosen port if port 0 was requested
    * @throws UncheckedIOException if the address cannot be bound
-   * @throws IllegalArgumentException if it is beyond loopback, and there is no secret or key
+   * @throws IllegalArgumentException if the address is not loopback, and there is no secret or key
    */
   InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor);
 
   /**
-   * Connects and shakes hands, within twice the peer timeout. The greeting reaches the other side's
-   * {@link Acceptor}. The listener hears how it went.
-   *
-   * <p>An unresolved address is looked up first, on another thread, and each of the host's
-   * addresses is tried.
+   * Connects and completes the handshake, within twice the peer timeout. The hello payload is passed to the other side's {@link Acceptor}, and the outcome to the listener.
+   * <p>An unresolved address is first looked up on another thread, and each of the host's addresses is tried.
    */
   void dial(InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener);
 
-  /** Takes the calls for a name that come through the relays, or for null no longer does. */
+  /** Registers an ID at the relays and accepts the connections dialled to it. A null acceptor unregisters the ID. */
   void answerTo(long name, @Nullable Acceptor acceptor);
 
-  /** Dials the worker of this key that answers to a name, through the fastest relay that has it. */
+  /** Dials the worker that has this key and has registered this ID, through the fastest relay that knows it. */
   void dialThroughRelay(String key, long name, byte[] greeting, Connection.Listener listener);
 
   TransportSettings settings();
 
-  /** Runs a task on the transport's thread again and again, until the transport closes. */
+  /** Runs a task periodically on the transport's thread, until the transport closes. */
   void every(Duration pause, Runnable task);
 
   /**
-   * Takes a buffer for {@link Connection#send} from the pool.
-   *
+   * Allocates a pooled buffer for {@link Connection#send}.
    * @throws IllegalStateException if direct memory has run out
    */
   ByteBuf allocate(int bytes);
 
-  /**
-   * The traffic is about to take other paths, so the rates learned so far must not hold it back.
-   */
+  /** Discards the measured link rates. Call it before the traffic pattern changes, so that old estimates do not throttle the new paths. */
   void forgetRates();
 
-  /** How a thread that waits for this transport's messages may fetch them itself. */
+  /** Returns the poller with which a waiting thread can run this transport's I/O itself. */
   Crank crank();
 
-  /** All that has been written to sockets. */
+  /** Returns the total bytes written to sockets. */
   long bytesSent();
 
-  /**
-   * All that has been sent to peers that name a site other than ours. A message counts as soon as
-   * it is queued.
-   */
+  /** Returns the total bytes sent to peers in a different, named site. A message counts as soon as it is queued. */
   long siteBytesSent();
 
-  /** All that has been read from sockets. */
+  /** Returns the total bytes read from sockets. */
   long bytesReceived();
 
   /**
@@ -80,37 +67,35 @@ public interface Transport extends AutoCloseable {
     close(Duration.ZERO);
   }
 
-  /** Takes incoming connections. It runs on the transport's thread, and must not block. */
+  /** Handles incoming connections. It runs on the transport's thread, and must not block. */
   interface Acceptor {
-    /** A peer of this job and protocol has shaken hands. */
+    /** Called when a peer of this job and protocol has completed the handshake. */
     Connection.Listener accepted(Connection connection, byte[] greeting);
 
-    /**
-     * What it serves as. A worker lets in whom it {@link #expects}, and any other its allow-list.
-     */
+    /** Returns the role of this listener. A worker admits the keys for which {@link #expects} is true; other roles admit the keys on their allow-list. */
     default Role role() {
       return Role.WORKER;
     }
 
-    /** Whether the coordinator has vouched for a key. */
+    /** Returns whether the coordinator has announced this key as a peer's. */
     default boolean expects(String key) {
       return false;
     }
 
-    /** A worker of another job, protocol, secret or key was turned away. */
+    /** Called when a worker with a different job, protocol, secret or key is rejected. */
     default void refused(String reason) {}
 
-    /** The same for a dialler with no right to be here, which anyone could be. */
+    /** Called in place of {@link #refused} when the rejected peer is not authorized, and so could be anyone. */
     default void barred(String reason) {
       refused(reason);
     }
 
-    /** How many connections the transport may have before a new one gets only the least window. */
+    /** Returns how many connections the transport may have before new ones get only the minimum window. */
     default int roomyConnections() {
       return Integer.MAX_VALUE;
     }
 
-    /** Whether a peer that names no job may come in with this greeting. */
+    /** Returns whether a peer that names no job may connect with this hello payload. */
     default boolean isOpenToAll(byte[] greeting) {
       return false;
     }

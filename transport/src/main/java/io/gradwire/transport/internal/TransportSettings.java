@@ -9,15 +9,13 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What a transport is made from.
- *
- * @param job only transports of the same job connect; an empty name is that of an onlooker, or of a
- *     listener that serves any job
+ * The configuration of a {@link Transport}.
+ * @param job only transports with the same job name connect; it is empty for a status client, or for a listener that serves any job
  * @param peerTimeout how long a peer may send nothing at all
  * @param peers how many peers share this worker's memory for received messages
- * @param link the link to emulate, if any; in a site, the one to the outside
- * @param relays not resolved yet
- * @param connections over how many sockets a large transfer goes, or 0 to go by measurement
+ * @param link the link to emulate, if any; for a worker in a site, the link to other sites
+ * @param relays the relays' addresses, unresolved
+ * @param connections how many sockets a large transfer uses, or 0 to choose by measurement
  */
 public record TransportSettings(
     String job,
@@ -30,7 +28,7 @@ public record TransportSettings(
     int connections) {
   public static final int MAX_CONNECTIONS = 32;
 
-  /** Peers share the link, so all their stripes together need be no more than this. */
+  /** The stripe budget for all peers together, since they share one link. */
   private static final int ALL_STRIPES = 96;
 
   private static final int FEWEST_STRIPES = 4;
@@ -38,10 +36,10 @@ public record TransportSettings(
   /** The longest job name, in bytes of UTF-8. */
   public static final int MAX_JOB_BYTES = 200;
 
-  /** The least window that a peer may announce. */
+  /** The smallest flow-control window that a peer may announce. */
   public static final int MIN_WINDOW_BYTES = 1 << 20;
 
-  /** Enough to fill 2.5 Gbit/s at 50 ms. Peers share the link, so they share this too. */
+  /** Enough to fill 2.5 Gbit/s at 50 ms. It is divided among the peers, since they share one link. */
   private static final int ALL_WINDOWS_BYTES = 16 << 20;
 
   public TransportSettings {
@@ -51,12 +49,12 @@ public record TransportSettings(
     }
   }
 
-  /** Those of a worker with no site, key or relay. */
+  /** Creates settings for a worker with no site, key or relay. */
   public TransportSettings(String job, Duration peerTimeout, int peers, @Nullable Link link) {
     this(job, peerTimeout, peers, link, Site.NONE, Trust.NONE, List.of(), 0);
   }
 
-  /** The same for a process that serves so many peers. */
+  /** Returns a copy for a process that serves this many peers. */
   public TransportSettings withPeers(int count) {
     return new TransportSettings(job, peerTimeout, count, link, site, trust, relays, connections);
   }
@@ -73,7 +71,7 @@ public record TransportSettings(
     return new TransportSettings(job, peerTimeout, peers, link, site, other, relays, connections);
   }
 
-  /** How many sockets a connection may have beside its first. An emulated link needs none. */
+  /** Returns how many sockets a connection may have in addition to its first. An emulated link needs none. */
   public int maxStripes() {
     if (connections == 1 || link != null || site.inner() != null) {
       return 0;
@@ -82,7 +80,7 @@ public record TransportSettings(
     return connections > 0 ? connections : Math.min(MAX_CONNECTIONS, share);
   }
 
-  /** How many bytes a peer may have sent that this worker has not consumed. */
+  /** Returns the flow-control window: how many bytes a peer may have sent that this worker has not yet consumed. */
   public int windowBytes() {
     return Math.max(MIN_WINDOW_BYTES, ALL_WINDOWS_BYTES / Math.max(1, peers));
   }

@@ -1,7 +1,4 @@
-/**
- * Messages of bytes between peers, in order, with back-pressure and a watch on the peer's life.
- * This package is what the layers above see. It knows nothing of tensors or ranks.
- */
+/** The transport's interface to the layers above: ordered byte messages between peers, with flow control and detection of silent peers. It knows nothing of tensors or ranks. */
 @NullMarked
 package io.gradwire.transport.internal;
 

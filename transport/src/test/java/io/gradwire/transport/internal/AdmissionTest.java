@@ -25,7 +25,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Who gets in, what the others are told, and what the wire shows. */
+/** Tests which peers are admitted, which errors the others get, and what is visible on the network. */
 class AdmissionTest {
   private static final Identity HOST = Identity.generate();
   private static final Identity GUEST = Identity.generate();
@@ -96,7 +96,7 @@ class AdmissionTest {
   void aResetDuringTheHandshakeIsWorthAnotherTry() throws Exception {
     Transport transport = rig.open(SECRET);
     try (ServerSocket forwarder = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      // It may come before or after the first flight is written.
+      // The reset may arrive before or after the first TLS message is written.
       for (int dial = 0; dial < 40; dial++) {
         Inbox listener = new Inbox();
         transport.dial(
@@ -196,7 +196,7 @@ class AdmissionTest {
     assertThat(server.parcels).isEmpty();
   }
 
-  /** In memory, so that nothing could leave this JVM. */
+  /** Uses in-memory channels, so that no traffic can leave this JVM. */
   @ParameterizedTest
   @ValueSource(strings = {"0.0.0.0", "192.0.2.1", "2001:db8::1"})
   void beyondLoopbackTakesASecretOrAWaiver(String host) throws Exception {

@@ -66,7 +66,8 @@ class CrankTest {
     Connection connection =
         client.dial(from, to.listen(Rig.ANY_PORT, (accepted, greeting) -> listener));
 
-    // Who reads any one message is a race, which a busy machine lets the own thread win.
+    // Which thread reads a given message is a race, and on a busy machine the I/O thread may win
+    // it.
     Thread reader = null;
     for (int i = 0; i < 20_000 && !Thread.currentThread().equals(reader); i++) {
       Rig.send(from, connection, new byte[1]);

@@ -12,7 +12,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 
-/** Collects what a connection hears, for a test's thread to wait on. */
+/** Records a connection's events, so that a test's thread can wait for them. */
 final class Inbox implements Connection.Listener, Transport.Acceptor {
   final BlockingQueue<Parcel> parcels = new LinkedBlockingQueue<>();
   final Semaphore arrivals = new Semaphore(0);

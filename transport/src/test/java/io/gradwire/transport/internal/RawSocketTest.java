@@ -21,7 +21,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** A transport against a peer that is a plain socket, and says what the test wants. */
+/** Tests a transport against a plain socket that sends handcrafted bytes. */
 class RawSocketTest {
   private final Inbox server = new Inbox();
   private final Transport transport =
@@ -44,7 +44,7 @@ class RawSocketTest {
     return socket;
   }
 
-  /** The handshake as the documentation gives it, asking for a heartbeat every 20 ms. */
+  /** Builds the handshake in its documented format, requesting a heartbeat every 20 ms. */
   static byte[] hello(int version) {
     ByteBuffer bytes = ByteBuffer.allocate(38).order(ByteOrder.LITTLE_ENDIAN);
     bytes.put("GRADWIRE".getBytes(UTF_8)).putInt(version).putInt(1 | 22 << 8);

@@ -20,7 +20,7 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Two workers that listen nowhere. */
+/** Tests two workers that have no listening port, and so connect through relays. */
 class RelayTest {
   private static final long NAME = 42;
 
@@ -40,7 +40,7 @@ class RelayTest {
     return transport;
   }
 
-  /** Calls again and again, as a link does while the workers are still reaching their relays. */
+  /** Dials repeatedly, as a link does while the workers are still connecting to their relays. */
   private static Inbox callUntil(Transport from, String key, Predicate<Inbox> settled) {
     while (true) {
       Inbox call = new Inbox();
@@ -73,7 +73,7 @@ class RelayTest {
     Inbox call = callUntil(caller, SECRET.key(), goesThrough(tap.address()));
     byte[] message = "my gradient ".repeat(20_000).getBytes(UTF_8);
 
-    // Each worker has its line, and three sockets for the connection.
+    // Each worker has one control connection, and three sockets for the relayed connection.
     while (tap.passages.stream().filter(passage -> passage.up.size() > 16_000).count() < 3) {
       Rig.send(caller, call.connection.get(), message);
       assertThat(callee.take()).isEqualTo(message);

@@ -17,7 +17,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 
-/** A test's transports and taps. Closing it checks that no buffer has leaked. */
+/** Owns a test's transports and proxies. Closing it checks that no buffer has leaked. */
 final class Rig implements AutoCloseable {
   static final InetSocketAddress ANY_PORT =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);

@@ -6,7 +6,7 @@ import java.security.PrivateKey;
 import java.security.cert.X509Certificate;
 import javax.net.ssl.X509KeyManager;
 
-/** Has a client show any certificates, whether or not they belong together. */
+/** Makes a TLS client present any certificates, whether or not they form a valid chain. */
 final class ShownChain implements X509KeyManager {
   private final PrivateKey key;
   private final X509Certificate[] chain;

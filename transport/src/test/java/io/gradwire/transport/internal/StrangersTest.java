@@ -27,9 +27,9 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Strangers get nowhere, and a member's connection works on after each of them. */
+/** Tests that unauthenticated peers are rejected, and that a member's connection keeps working after each one. */
 class StrangersTest {
-  /** Half the handshake's deadline, so that it is not the deadline that ends a stranger. */
+  /** Half the handshake timeout, so that a disconnect cannot be caused by that timeout. */
   private static final int PATIENCE_MS = 5000;
 
   private final Rig rig = new Rig();
@@ -66,7 +66,7 @@ class StrangersTest {
     return socket;
   }
 
-  /** All that comes back until the other side hangs up. */
+  /** Returns everything received until the other side disconnects. */
   private static String answerTo(Socket socket, byte[] words) throws SocketTimeoutException {
     ByteArrayOutputStream answer = new ByteArrayOutputStream();
     try {
@@ -75,7 +75,7 @@ class StrangersTest {
     } catch (SocketTimeoutException e) {
       throw e;
     } catch (IOException reset) {
-      // That is a way to hang up too.
+      // A reset is a disconnect too.
     }
     return answer.toString(ISO_8859_1);
   }
@@ -94,7 +94,7 @@ class StrangersTest {
 
   @Test
   void aHandshakeThatNeverEndsIsCutOffAfterAFewKilobytes() throws IOException {
-    // Two full records of a ClientHello that says it has 60 KB.
+    // Two full records of a ClientHello that declares a length of 60 KB.
     byte[] words = new byte[2 * (5 + 9000)];
     byte[] start = {0x16, 3, 1, 9000 >> 8, 9000 & 0xff, 1, 0, 0x3e, 0};
     System.arraycopy(start, 0, words, 0, start.length);

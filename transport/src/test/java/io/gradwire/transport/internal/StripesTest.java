@@ -15,7 +15,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** One connection over several sockets, of which a tap holds up or cuts some. */
+/** Tests one connection over several sockets, some of which a proxy stalls or closes. */
 class StripesTest {
   private static final int STRIPES = 3;
   private static final int LARGE = 200_000;
@@ -40,7 +40,7 @@ class StripesTest {
         Medium.tcp());
   }
 
-  /** Sends until each stripe has carried pieces. */
+  /** Sends until each stripe has carried fragments. */
   private void widen(boolean fromDialler, Duration timeout) throws Exception {
     Transport dialler = open(Duration.ofSeconds(30));
     Transport acceptor = open(timeout);

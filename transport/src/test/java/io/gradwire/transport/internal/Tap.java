@@ -13,9 +13,9 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Semaphore;
 import java.util.stream.Collectors;
 
-/** A proxy on loopback that records what passes, and can hold it up. */
+/** A TCP proxy on loopback that records its traffic, and can stall or corrupt it. */
 final class Tap implements AutoCloseable {
-  /** One socket through it. */
+  /** One connection through the proxy. */
   static final class Passage {
     final ByteArrayOutputStream up = new ByteArrayOutputStream();
     final ByteArrayOutputStream down = new ByteArrayOutputStream();
@@ -57,7 +57,7 @@ final class Tap implements AutoCloseable {
           to.getOutputStream().write(bytes, 0, count);
         }
       } catch (IOException | InterruptedException ended) {
-        // Both sockets are closed, which is how the two ends hear of it.
+        // Both sockets are closed, which notifies the two ends.
       }
     }
 
@@ -70,7 +70,7 @@ final class Tap implements AutoCloseable {
 
   final List<Passage> passages = new CopyOnWriteArrayList<>();
 
-  /** A permit for each passage. */
+  /** Gets one permit for each proxied socket. */
   final Semaphore arrivals = new Semaphore(0);
 
   private final ServerSocket port = new ServerSocket(0, 50, InetAddress.getLoopbackAddress());
@@ -105,7 +105,7 @@ final class Tap implements AutoCloseable {
     return (InetSocketAddress) port.getLocalSocketAddress();
   }
 
-  /** All that has passed, a character for each byte. */
+  /** Returns all recorded traffic, with one character per byte. */
   String capture() {
     return passages.stream()
         .map(passage -> passage.up.toString(ISO_8859_1) + passage.down.toString(ISO_8859_1))

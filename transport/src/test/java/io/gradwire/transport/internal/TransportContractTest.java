@@ -21,7 +21,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** What a transport must do on every medium. Every test also checks that no buffer leaks. */
+/** The behaviour that a transport must have with every channel provider. Every test also checks that no buffer leaks. */
 @ParameterizedClass
 @ValueSource(strings = {"tcp", "memory", "emulated", "tls", "jdk-tls", "striped"})
 class TransportContractTest {
@@ -109,7 +109,7 @@ class TransportContractTest {
 
   @Test
   void trafficInsideASiteStaysOffItsSlowLink() throws Exception {
-    // On that link the message would outlast the test's deadline.
+    // On the slow link the message would outlast the test's deadline.
     Link slow = Link.parse("1kbit,60s");
     Site site = new Site("west", link, null);
     Transport transport = open("job", slow, site);

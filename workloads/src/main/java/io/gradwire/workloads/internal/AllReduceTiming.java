@@ -14,27 +14,26 @@ import java.util.function.IntPredicate;
 import java.util.stream.IntStream;
 
 /**
- * The time of an all-reduce of one size, with the columns of nccl-tests.
- *
- * @param micros the median call, where a call's time is its mean over the ranks
- * @param wireBytes what a worker sends in a call, as a mean
- * @param siteBytes the part of that which goes to other sites
- * @param wrong elements that differ from rank 0's or, without compression, from the exact sum
+ * The timing of an all-reduce of one size, with the columns of nccl-tests. Used by {@code bench allreduce}.
+ * @param micros the median over calls of each call's mean time over the ranks
+ * @param wireBytes the mean bytes that a worker sends in a call
+ * @param siteBytes the part of {@code wireBytes} that goes to other sites
+ * @param wrong the number of elements that differ from rank 0's or, without compression, from the exact sum
  */
 public record AllReduceTiming(
     long bytes, int ranks, double micros, double wireBytes, double siteBytes, long wrong) {
 
-  /** Bytes over time, in GB/s. */
+  /** The tensor's size divided by the time, in GB/s. */
   public double algorithmBandwidth() {
     return bytes / micros / 1e3;
   }
 
-  /** The rate at which a dense all-reduce would have to drive each link to be this fast. */
+  /** The rate in GB/s that a dense all-reduce would need on each link to be this fast. */
   public double busBandwidth() {
     return algorithmBandwidth() * 2 * (ranks - 1) / ranks;
   }
 
-  /** Times calls back to back, as in training, on Gaussian data seeded by rank. */
+  /** Times back-to-back calls, as in training, on Gaussian data seeded by rank. All members must call it. */
   public static AllReduceTiming measure(
       Communicator world, Compression compression, int length, int warmUps, int calls) {
     float[] input = gaussian(world.rank(), length);
@@ -59,7 +58,8 @@ public record AllReduceTiming(
         }
       }
     }
-    // Before checking, so that a rank's check does not take the processor from another's last call.
+    // Reduce the times first, so that one rank's check does not take the processor from another
+    // rank's last call.
     double median = medianOfMeans(world, micros);
     float[] leaders = leaders(world, data);
     IntPredicate misses = exact ? missesSum(member, data) : i -> false;
@@ -75,7 +75,7 @@ public record AllReduceTiming(
         (long) Float.BYTES * length, world.size(), median, sums[0], sums[2], (long) sums[1]);
   }
 
-  /** Overwrites the times with their means over the ranks, in order. */
+  /** Returns the median of the times' means over the ranks. Overwrites {@code times} with the sorted means. */
   static double medianOfMeans(Communicator world, float[] times) {
     world.allReduce(Tensor.wrap(times), ReduceOp.MEAN);
     Arrays.sort(times);
@@ -91,7 +91,7 @@ public record AllReduceTiming(
     return values;
   }
 
-  /** Sites add in another order than that of ranks, which may round each addition differently. */
+  /** Tests elements against the sum in rank order. With sites the order of additions differs, so one rounding error for each rank is allowed. */
   private static IntPredicate missesSum(Member world, float[] result) {
     float[] sum = new float[result.length];
     float[] magnitude = new float[result.length];

@@ -3,12 +3,7 @@ package io.gradwire.workloads.internal;
 import io.gradwire.workloads.internal.data.Examples;
 import java.util.Random;
 
-/**
- * A rank's batch for each step. All ranks shuffle alike and take neighbouring slices, so N workers
- * see what one worker would on N times the batch. A batch depends on rank and step alone, so a
- * worker that resumes or joins goes on where the group is, and a missing rank's examples are
- * skipped.
- */
+/** Selects a rank's batch for each training step. All ranks shuffle identically and take adjacent slices, so N workers see the same examples as one worker with N times the batch size. A batch depends only on the rank and the step, so a worker that resumes or joins continues where the group is, and a missing rank's examples are skipped. */
 final class Batches {
   private final Examples all;
   private final Random random;
@@ -18,7 +13,7 @@ final class Batches {
   private Examples order;
   private long pass;
 
-  /** In a pipeline each replica keeps its own examples, since its stages hold buffers for them. */
+  /** In a pipeline each replica gets a fixed subset of the examples, because its stages keep an activation buffer for each example. */
   static Batches of(Examples all, TrainingPlan plan, int rank, int size) {
     if (plan.stages() == 1) {
       return new Batches(all, plan, rank, size);
@@ -41,7 +36,7 @@ final class Batches {
     return all.size() / stride;
   }
 
-  /** Passes over the data only go forward. */
+  /** Returns the batch of a step, which must not be in an earlier epoch than the previous call's. */
   Examples at(long step) {
     int stepsInPass = stepsInPass();
     for (; pass < step / stepsInPass; pass++) {

@@ -6,7 +6,7 @@ import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** A task for an MLP in DL4J. */
+/** The workload that trains a DL4J MLP on a classification task. */
 public record Classification(Task task) implements Workload {
   @Override
   public Examples train() {

@@ -3,7 +3,7 @@ package io.gradwire.workloads.internal;
 import ai.djl.training.tracker.Tracker;
 import org.nd4j.linalg.schedule.ISchedule;
 
-/** A learning rate that falls from {@code first} to zero along half a cosine. */
+/** A learning rate that decays from {@code initialRate} to zero along half a cosine, for DL4J and DJL. */
 public final class CosineRate implements ISchedule, Tracker {
   private final double first;
   private final int steps;
@@ -24,7 +24,7 @@ public final class CosineRate implements ISchedule, Tracker {
     return (float) valueAt(Math.max(0, update - 1), 0);
   }
 
-  /** Under DL4J the ranks compare it, joiners included. */
+  /** Under DL4J, all ranks and joiners compare this text to check that their schedules match. */
   @Override
   public String toString() {
     return "a cosine over " + steps + " steps";

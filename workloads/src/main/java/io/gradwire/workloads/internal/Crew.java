@@ -7,9 +7,9 @@ import io.gradwire.internal.group.Member;
 import java.util.List;
 import java.util.SortedMap;
 
-/** The workers of a training run, as far as they compare their plans and pool their figures. */
+/** The workers of a {@link TrainingRun}, for checking that their plans match and for gathering their measurements. */
 interface Crew extends AutoCloseable {
-  /** Workers that have servers meet there, since they may form no group. */
+  /** Workers that use parameter servers communicate through those, because they may have no collective group. */
   static Crew of(Communicator world) {
     Gateway gateway = Gateway.of(world);
     return gateway.settings().servers().areSet()
@@ -17,22 +17,22 @@ interface Crew extends AutoCloseable {
         : new Group(Member.of(world));
   }
 
-  /** Checks that those who start together agree on a call. One that comes later skips it. */
+  /** Checks that the workers that start together have the same call signature. A later joiner skips the check. */
   void start(Call call);
 
-  /** Gives every worker the workers' notes by rank, once they agree on a call. */
+  /** Checks that all workers have the same call signature, and returns their payloads by rank. */
   SortedMap<Integer, byte[]> gather(Call call, byte[] note);
 
-  /** Whether this worker is the one to report, as of the latest call. */
+  /** Whether this worker should print the report, as of the latest call. */
   boolean leads();
 
-  /** The ranks at the latest call, in order. */
+  /** The members' ranks as of the latest call, in order. */
   List<Integer> members();
 
   @Override
   void close();
 
-  /** The members of a communicator. */
+  /** The implementation that uses a communicator's collectives. */
   record Group(Member world) implements Crew {
     @Override
     public void start(Call call) {

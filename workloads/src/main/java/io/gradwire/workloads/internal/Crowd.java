@@ -21,32 +21,24 @@ import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Clients that push small integers to one tensor as fast as they can, each with a connection, an
- * identity and a calling thread of its own. A push returns once it is acknowledged, however often
- * it had to be sent, and only then is it counted here.
- */
+/** Simulates many parameter server clients for {@code bench crowd}. They push small integers to one tensor as fast as they can, each with its own connection, identity and thread. A push is counted once, when it is acknowledged, however often it had to be resent. */
 public final class Crowd implements AutoCloseable {
   private static final String NAME = "sum";
   private static final int LARGEST = 3;
 
-  /**
-   * The clients share so many {@link ServerClient}s, since each has timers that a thousand times
-   * over would fill a small machine.
-   */
+  /** The number of {@link ServerClient}s that the simulated clients share. Each has timers, and a thousand sets of those would overload a small machine. */
   private static final int TRANSPORTS = 2;
 
   private static final long STACK_BYTES = 256 << 10;
   private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
-  /** Every wait here ends by this too, since a client whose call takes longer fails the crowd. */
+  /** This also bounds every wait in this class, because a client whose call times out fails the whole run. */
   private static final String CALL_TIMEOUT = "3m";
 
   /**
-   * The tensor at the end, against the clients' own counts.
-   *
+   * Compares the final tensor with the clients' own counts.
    * @param applied the server's count of updates
-   * @param wrong the elements that are not the sum of the acknowledged pushes
+   * @param wrong the number of elements that differ from the sum of the acknowledged pushes
    */
   public record Outcome(long acknowledged, long applied, long wrong) {
     public boolean isExact() {
@@ -64,7 +56,8 @@ public final class Crowd implements AutoCloseable {
 
   public Crowd(String server, int size, int length) {
     for (int rank = 0; rank < TRANSPORTS; rank++) {
-      // The Vector API gains nothing on so short a tensor, and is slow until it has been compiled.
+      // The Vector API gains nothing on such a short tensor, and is slow until it has been
+      // compiled.
       Map<Variable, String> given =
           Map.of(
               Variable.SERVERS,
@@ -109,12 +102,12 @@ public final class Crowd implements AutoCloseable {
       } finally {
         opened.countDown();
       }
-      // The first would otherwise take the cores that the rest need in order to start.
+      // Otherwise the first clients would use up the cores that the rest need to start.
       opened.await();
       SplittableRandom random = new SplittableRandom(rank);
       float[] update = new float[length];
       while (!stopping) {
-        // With a mean of 0, the sum stays far below 2^24, where fp32 would begin to round.
+        // The values have mean 0, so the sum stays far below 2^24, where fp32 would begin to round.
         for (int i = 0; i < length; i++) {
           update[i] = random.nextInt(-LARGEST, LARGEST + 1);
         }
@@ -133,12 +126,12 @@ public final class Crowd implements AutoCloseable {
     return IntStream.range(0, pushes.length()).mapToLong(pushes::get).sum();
   }
 
-  /** Waits until this many pushes have been acknowledged in all. */
+  /** Waits until a total of {@code count} pushes have been acknowledged. */
   public void awaitAcknowledged(long count) throws InterruptedException {
     await(() -> acknowledged() >= count);
   }
 
-  /** Waits until every client has made a whole push from now on. */
+  /** Waits until every client has completed a push that began after this call. */
   public void awaitEveryone() throws InterruptedException {
     awaitEach(IntStream.range(0, pushes.length()).mapToLong(pushes::get).toArray(), 2);
   }
@@ -163,7 +156,7 @@ public final class Crowd implements AutoCloseable {
     }
   }
 
-  /** Lets every push that has begun end, and has a new client read the tensor. */
+  /** Waits for the pushes in flight, then reads the tensor through a new client and checks it. */
   public Outcome finish() throws InterruptedException {
     stopping = true;
     await(() -> threads.stream().noneMatch(Thread::isAlive));

@@ -8,14 +8,11 @@ import java.util.Locale;
 import java.util.function.LongSupplier;
 
 /**
- * A worker's part of a learning curve.
- *
- * <p>A pause for scoring could not be taken off the clock honestly: an exchange that runs behind
- * the steps would finish in it for free. So the clock never stops. A step that is due only copies
- * the weights, at the run's expense, and the copies are scored when all else is over.
+ * Records one worker's part of the learning curve for {@code --eval-every}.
+ * <p>Pausing the clock to evaluate would distort the times, because an exchange that overlaps the steps would finish for free during the pause. So the clock never stops. At an evaluation step the weights are only copied, which counts as training time, and the copies are evaluated after the run.
  */
 final class Curve {
-  /** Several workers may share a machine, and a heap is by default a quarter of its memory. */
+  /** Snapshots may use a quarter of the heap. Several workers may share a machine, and each heap is by default a quarter of its memory. */
   private static final int HEAP_SHARE = 4;
 
   private record Cost(long step, long elapsedNs, long bytes) {}
@@ -26,7 +23,7 @@ final class Curve {
   private final TrainingPlan plan;
   private final LongSupplier bytesSent;
 
-  /** Made before the run, so that no step pays for their pages. */
+  /** Allocated before the run, so that no step pays for their page faults. */
   private final Deque<float[]> blanks = new ArrayDeque<>();
 
   private final List<Snapshot> snapshots = new ArrayList<>();
@@ -42,7 +39,7 @@ final class Curve {
     }
   }
 
-  /** The last step needs none, since the run scores its result anyway. */
+  /** The last step needs no snapshot, because the run evaluates its final weights anyway. */
   private static int copies(TrainingPlan plan) {
     return plan.evalEvery() == 0 ? 0 : (plan.stopAt() - 1) / plan.evalEvery();
   }
@@ -54,8 +51,8 @@ final class Curve {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "a score every %d steps keeps %d copies of the weights, but a quarter of the heap"
-                  + " holds %d; score every %d steps or more, or raise -Xmx in JAVA_OPTS",
+              "evaluating every %d steps keeps %d copies of the weights, but a quarter of the heap"
+                  + " holds %d; use --eval-every %d or more, or raise -Xmx in JAVA_OPTS",
               plan.evalEvery(),
               copies(plan),
               fitting,
@@ -63,7 +60,7 @@ final class Curve {
     }
   }
 
-  /** Starts the clock, in a run that goes on from step {@code first}. */
+  /** Starts the clock for a run that starts or resumes at {@code firstStep}. */
   void begin(long first) {
     running = plan.evalEvery() > 0;
     total = new Cost(Math.max(first, plan.stopAt()), 0, 0);
@@ -83,16 +80,13 @@ final class Curve {
     }
   }
 
-  /** The model has its final weights. */
+  /** Stops the clock. Called once the model has its final weights. */
   void end() {
     running = false;
     total = costAt(total.step());
   }
 
-  /**
-   * All workers call it together, and it spoils the model. {@code last} are the final weights'
-   * marks.
-   */
+  /** Evaluates the snapshots and returns the curve. All workers must call it together. It overwrites the model's weights, so the caller passes the final weights' metrics. */
   List<CurvePoint> score(Crew crew, Exam exam, Network model, Exam.Marks last) {
     if (plan.evalEvery() == 0) {
       return List.of();

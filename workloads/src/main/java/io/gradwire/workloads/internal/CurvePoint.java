@@ -1,9 +1,8 @@
 package io.gradwire.workloads.internal;
 
 /**
- * How good the weights were after a step, and what it had cost to get there.
- *
- * @param seconds since the run's first step began, on the worker that took longest
- * @param bytes all that a worker had written to its sockets, as a mean
+ * A point on a learning curve: the test metrics after a step, and the time and bytes spent so far.
+ * @param seconds the time since the run's first step began, on the slowest worker
+ * @param bytes the mean of the total bytes that each worker had written to its sockets
  */
 public record CurvePoint(long step, double seconds, double bytes, double accuracy, double loss) {}

@@ -2,12 +2,12 @@ package io.gradwire.workloads.internal;
 
 import io.gradwire.workloads.internal.data.Examples;
 
-/** Scores a model on the test set, whose examples the replicas share. */
+/** Evaluates a model on the test set, which is divided among the replicas. */
 record Exam(Crew crew, int rank, Examples examples, int stages) {
   /** Means over the whole test set. */
   record Marks(double accuracy, double loss) {}
 
-  /** All workers call it together, and start again if a replica is lost with its share. */
+  /** All workers must call it together. If a replica is lost with its slice, the rest start again. */
   Marks take(Network model) {
     int size = examples.size();
     while (true) {

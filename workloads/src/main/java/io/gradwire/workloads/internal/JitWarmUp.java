@@ -22,24 +22,21 @@ import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 
 /**
- * Has the JVM compile the code of a call by running many. A training job gets there within its
- * first minutes. A few calls do not, and would time the interpreter and the compiler.
- *
- * <p>A group on loopback warms itself up. Over a slow link that would take too long, so there each
- * worker runs a private group, which the group under test does not see.
+ * Warms up the JIT compiler for {@code bench allreduce} by making many calls. A training job is fully compiled within minutes, but a benchmark of a few calls would time the interpreter and the compiler.
+ * <p>A group on loopback makes the calls itself. Over a slow link that would take too long, so each worker runs a private loopback group that the measured group does not see.
  */
 public final class JitWarmUp {
   private static final int LENGTH = 1024;
   private static final int CALLS = 600;
 
-  /** A call of this many elements goes to owners, in many chunks, which is other code. */
+  /** A call with this many elements is reduced by owners in many chunks, which runs different code. */
   private static final int LONG_LENGTH = 200_000;
 
   private static final int LONG_CALLS = 80;
   private static final long LOOK_MS = 100;
   private static final int MAX_LOOKS = 50;
 
-  /** One method can take the compiler a second, and counts only when it is done. */
+  /** Compiling one method can take a second, and its time is counted only when it finishes. */
   private static final Duration STRETCH = Duration.ofSeconds(2);
 
   private static final Duration LONGEST = Duration.ofSeconds(40);
@@ -48,9 +45,8 @@ public final class JitWarmUp {
   private JitWarmUp() {}
 
   /**
-   * Returns when the compiler has gone idle, or after a limit. All members call it.
-   *
-   * @param longest the elements of the longest call that is to be timed
+   * Returns when the compiler has gone idle, or after a time limit. All members must call it.
+   * @param longest the number of elements in the longest call that will be timed
    */
   public static void run(Communicator world, Compression compression, long longest)
       throws InterruptedException {
@@ -67,7 +63,7 @@ public final class JitWarmUp {
     return settings.transport().link() != null || settings.transport().site().inner() != null;
   }
 
-  /** Batches start small, since loopback may lead into a tunnel. */
+  /** Starts with few calls in a batch, because a loopback address may be a tunnel to a slow link. */
   private static void runTogether(Communicator world, Compression compression, int length) {
     long endNs = System.nanoTime() + LONGEST.toNanos();
     int calls = 1;
@@ -102,7 +98,7 @@ public final class JitWarmUp {
 
   private static void runInPrivate(Compression compression, Settings like, long longest)
       throws InterruptedException {
-    // Twice, since closing takes paths that throw some of the compiled code away.
+    // Run twice, because closing a group takes new branches that deoptimize some compiled code.
     runGroup(compression, like, longest >= LONG_LENGTH, !like.coordinator().isLoopback());
     runGroup(compression, like, longest >= LONG_LENGTH, false);
     long before = -LOOK_MS;
@@ -118,7 +114,7 @@ public final class JitWarmUp {
 
   private static void runGroup(
       Compression compression, Settings like, boolean longToo, boolean striped) {
-    // Three members take the branches that any larger group does.
+    // Three members take all the branches that a larger group does.
     int size = Math.min(3, like.size());
     String host = InetAddress.getLoopbackAddress().getHostAddress();
     Map<String, String> environment =
@@ -127,7 +123,7 @@ public final class JitWarmUp {
       environment.put("MASTER_PORT", Integer.toString(free.getLocalPort()));
     } catch (IOException e) {
       throw new UncheckedIOException(
-          "cannot warm up on loopback (" + e.getMessage() + "); pass --cold to go without", e);
+          "cannot warm up on loopback (" + e.getMessage() + "); pass --cold to skip the warm-up", e);
     }
     environment.put("GRADWIRE_JOB", "warm-up " + ProcessHandle.current().pid());
     environment.put("GRADWIRE_KERNELS", like.kernels().form());

@@ -10,13 +10,12 @@ import java.util.Optional;
 import java.util.function.Function;
 
 /**
- * A form of the kernels that can run here.
- *
- * @param choice makes kernels that run as this form does on its tensors
+ * A kernel backend that can run on this machine, for {@code doctor} and {@code bench kernels}.
+ * @param choice opens kernels that use this backend for tensors in its memory
  * @param device the GPU's number, or {@link SegmentedTensor#HOST}
  */
 public record KernelForm(String name, KernelChoice choice, int device) {
-  /** Scalar, the vector form if it can run, and each GPU. */
+  /** Lists the scalar backend, the Vector API backend if it is available, and each GPU. */
   public static List<KernelForm> present(int threads) {
     List<KernelForm> forms = new ArrayList<>(List.of(onHost("scalar", threads)));
     if (whyNoVectors().isEmpty()) {
@@ -44,7 +43,7 @@ public record KernelForm(String name, KernelChoice choice, int device) {
     }
   }
 
-  /** Lends out kernels that allocate in this form's memory, and have not been checked. */
+  /** Runs {@code work} with kernels that allocate in this backend's memory, and then closes them. The kernels have not been self-tested. */
   public <T> T with(Function<Kernels, T> work) {
     try (Kernels host = choice.open()) {
       if (device == SegmentedTensor.HOST) {

@@ -17,30 +17,27 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 
-/**
- * One kernel's time beside that of a copy in the same memory. The two take turns, and each time is
- * the median of those that the caller sees, with every launch, wait and transfer.
- */
+/** The time of one kernel and of a plain copy in the same memory, for {@code bench kernels}. The two run alternately. Each time is a median of wall-clock times that include every launch, wait and transfer. */
 public record KernelTiming(String kernel, double ms, double copyMs) {
   private static final double DENSITY = 0.001;
   private static final Recurrence MOMENTUM = new Recurrence(1, 0.9f, false);
   private static final String DGC = "dgc:momentum=0.9,density=0.001,bits=32,masking=true";
 
-  /** Each step's gradient is a window of longer noise. The same one again is too easy to guess. */
+  /** Each step's gradient is a random window into a longer noise tensor. Repeating one gradient would make the top-k threshold unrealistically easy to estimate. */
   private static final int WINDOWS = 1 << 14;
 
   private static final int WINDOW_STEP = 64;
 
-  /** Until then the momentum builds up, and the threshold moves more than it does in training. */
+  /** In these first steps the momentum builds up, and the threshold moves more than in training. */
   private static final int SETTLING_STEPS = 30;
 
   private static final int JIT_LENGTH = 1 << 15;
   private static final int JIT_PASSES = 300;
 
-  /** How much to measure. */
+  /** The tensor length, and the numbers of warm-up and timed passes. */
   public record Plan(int length, int warmUps, int passes) {}
 
-  /** Times every kernel of a form, and then whole steps of {@code dgc}. */
+  /** Times every kernel of a backend, and then whole steps of {@code dgc}. */
   public static void measure(KernelForm form, Plan plan, Consumer<KernelTiming> report) {
     form.with(
         kernels -> {
@@ -57,7 +54,7 @@ public record KernelTiming(String kernel, double ms, double copyMs) {
         });
   }
 
-  /** The step is the work that PyTorch's does. Compressing also codes the frame, on the host. */
+  /** Times "dgc step", which does the same work as the PyTorch baseline, and "dgc compress", which also encodes the frame on the host. */
   private static void measureSteps(
       KernelForm form, Kernels kernels, Runnable copy, Plan plan, Consumer<KernelTiming> report) {
     Tensor noise = Drills.gaussian(kernels.allocate(plan.length + (long) WINDOWS * WINDOW_STEP), 9);

@@ -20,7 +20,7 @@ import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.lossfunctions.LossFunctions;
 
-/** A classifier of ReLU layers, trained with a cosine rate. */
+/** A DL4J classifier with ReLU layers, trained with a cosine learning rate. */
 final class Mlp implements Network {
 
   private static final int TEST_BATCH = 500;
@@ -34,7 +34,7 @@ final class Mlp implements Network {
     classes = task.classes();
     NeuralNetConfiguration.ListBuilder layers =
         new NeuralNetConfiguration.Builder()
-            // ND4J takes a seed of 0 to mean the clock.
+            // Avoid a seed of 0, which makes ND4J seed from the clock.
             .seed(new SplittableRandom(plan.seed()).nextLong(1, Integer.MAX_VALUE))
             .weightInit(WeightInit.XAVIER)
             .updater(plan.optimizer().updater(new CosineRate(plan.rate(), plan.steps())))
@@ -73,7 +73,7 @@ final class Mlp implements Network {
     weights().write(0, weights, 0, weights.length);
   }
 
-  /** ND4J frees its arrays when they are collected. */
+  /** Does nothing: ND4J frees its arrays when they are garbage-collected. */
   @Override
   public void close() {}
 
@@ -102,7 +102,7 @@ final class Mlp implements Network {
     return new Score(correct, loss);
   }
 
-  /** Fills arrays that are kept from batch to batch. */
+  /** Loads the examples into arrays that are reused from batch to batch. */
   private DataSet load(Examples examples) {
     int width = examples.source().features();
     if (batch == null || batch.numExamples() != examples.size()) {

@@ -5,25 +5,23 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.Replica;
 import io.gradwire.workloads.internal.data.Examples;
 
-/** What one worker holds of a model, whichever framework computes it. */
+/** The model, or pipeline stage, that one worker of a {@link TrainingRun} trains, in any framework. */
 public interface Network extends AutoCloseable {
-  /** Sums over examples. */
+  /** The correct predictions and the loss, each summed over the examples. */
   record Score(double correct, double loss) {}
 
-  /** Makes it train with the group. It may be attached again once the replica is closed. */
+  /** Attaches the model to the group. It may be attached again once the replica is closed. */
   Replica attach(Communicator world, TrainingPlan plan);
 
-  /** Takes one step, and returns the batch's loss, or NaN on a stage that does not see it. */
+  /** Takes one training step. Returns the batch's loss, or NaN on a stage other than the last. */
   double fit(Examples examples);
 
-  /**
-   * The stages of a replica call it together, while attached, and all but the last return zeros.
-   */
+  /** Evaluates the examples. In a pipeline, all stages of a replica must call it together while attached, and all but the last return zeros. */
   Score score(Examples examples);
 
   Tensor weights();
 
-  /** Takes values in the order of {@link #weights}, while no replica is open. */
+  /** Replaces the weights, in the order of {@link #weights}. No replica may be open. */
   void overwrite(float[] weights);
 
   @Override

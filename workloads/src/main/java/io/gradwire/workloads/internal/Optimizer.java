@@ -6,14 +6,14 @@ import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.schedule.ISchedule;
 
-/** What a network trains with. */
+/** The optimizers that {@code train} offers. */
 public enum Optimizer {
   NESTEROV,
   ADAM;
 
   private static final double MOMENTUM = 0.9;
 
-  /** The first rate, unless one is given. */
+  /** The initial learning rate when the user gives none. */
   public double usualRate(Task task) {
     return this == ADAM ? Adam.DEFAULT_ADAM_LEARNING_RATE : task.rate();
   }

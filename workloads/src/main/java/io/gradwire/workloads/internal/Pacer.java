@@ -3,9 +3,7 @@ package io.gradwire.workloads.internal;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 
-/**
- * Stands in for a slower machine: a step begins no sooner than a given time after the one before.
- */
+/** Emulates a slower machine by enforcing a minimum time between the starts of two steps. */
 final class Pacer {
   private final long paceNs;
   private long dueNs = System.nanoTime();

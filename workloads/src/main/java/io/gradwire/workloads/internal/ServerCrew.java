@@ -18,10 +18,7 @@ import java.util.List;
 import java.util.SortedMap;
 import java.util.TreeMap;
 
-/**
- * Workers that meet as the members of a tensor which nobody updates. The first server drops one
- * that has died, and takes one that was restarted.
- */
+/** A {@link Crew} for workers that use parameter servers. The workers open a dummy tensor that is never updated, and attach their payloads to pushes. The first server drops a worker that has died, and admits one that was restarted. */
 final class ServerCrew implements Crew {
   private final Client client;
   private final Handle tensor;
@@ -74,7 +71,7 @@ final class ServerCrew implements Crew {
     return members;
   }
 
-  /** Servers do not say who has been there longest, so the lowest rank reports. */
+  /** Servers do not report who has been a member longest, so the lowest rank prints the report. */
   @Override
   public boolean leads() {
     return members.get(0) == rank;

@@ -15,12 +15,11 @@ import java.util.concurrent.CompletionException;
 import java.util.function.ToLongFunction;
 
 /**
- * Dense rounds through parameter servers, by clients in this process.
- *
- * @param roundMs the mean, where a round is a push-pull of every client
- * @param bytesSent what all clients together wrote to their sockets in a round
- * @param bytesReceived what they read
- * @param wrong the elements of the clients' last results that are not the mean
+ * The timing of dense rounds through parameter servers, with all clients in this process. Used by {@code bench servers}.
+ * @param roundMs the mean time of a round, which is one push-pull by every client
+ * @param bytesSent the bytes that all clients together wrote to their sockets in a round
+ * @param bytesReceived the bytes that they read in a round
+ * @param wrong the number of elements in the clients' last results that are not the mean
  */
 public record ServerTiming(double roundMs, double bytesSent, double bytesReceived, long wrong) {
   private static final Duration TIME_TO_CONNECT = Duration.ofSeconds(30);
@@ -29,7 +28,7 @@ public record ServerTiming(double roundMs, double bytesSent, double bytesReceive
   @SuppressWarnings("ArrayRecordComponent") // Never compared.
   private record Pusher(ServerClient client, ServerTensor tensor, float[] gradient, float[] mean) {}
 
-  /** {@code servers} is a list as in {@code GRADWIRE_SERVERS}. */
+  /** {@code servers} lists addresses in the format of {@code GRADWIRE_SERVERS}. */
   public static ServerTiming measure(
       String servers, int clients, int length, int warmUps, int rounds) {
     List<ServerClient> open = new ArrayList<>();
@@ -84,7 +83,7 @@ public record ServerTiming(double roundMs, double bytesSent, double bytesReceive
     }
   }
 
-  /** Every client must hold the first one's bits, and those must be the mean but for rounding. */
+  /** Every client must have the same bits as the first, and those must equal the mean up to rounding. */
   private static long countWrong(List<Pusher> pushers, int length) {
     long wrong = 0;
     for (int i = 0; i < length; i++) {
@@ -101,7 +100,7 @@ public record ServerTiming(double roundMs, double bytesSent, double bytesReceive
     return wrong;
   }
 
-  /** Both directions together. */
+  /** The throughput, summed over both directions. */
   public double megabitsPerSecond() {
     return Byte.SIZE * (bytesSent + bytesReceived) / roundMs / 1e3;
   }

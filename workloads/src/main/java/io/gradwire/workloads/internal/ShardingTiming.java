@@ -18,19 +18,14 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
- * What a step on the sharding API costs: each layer's forward gather, and then in reverse its
- * backward gather and its reduction. Times are medians over steps of the mean over ranks.
- *
- * @param wireBytes what a worker sends in a step, as a mean
- * @param siteBytes the part of that which goes to other sites
+ * The cost of a step with sharded parameters, for {@code bench sharding}. A step gathers each layer for the forward pass, and then in reverse order gathers it again and reduces its gradient. Times are medians over steps of the mean over ranks.
+ * @param wireBytes the mean bytes that a worker sends in a step
+ * @param siteBytes the part of {@code wireBytes} that goes to other sites
  */
 public record ShardingTiming(
     double forwardMs, double backwardMs, double stepMs, double wireBytes, double siteBytes) {
 
-  /**
-   * Times steps on Gaussian weights and gradients. Gathers run one layer ahead, and reductions
-   * behind.
-   */
+  /** Times steps on Gaussian weights and gradients. Gathers are prefetched one layer ahead, and reductions run asynchronously. */
   public static ShardingTiming measure(
       Communicator communicator,
       ShardingOptions options,
@@ -52,7 +47,7 @@ public record ShardingTiming(
     try (ShardedParameters model =
         ShardedParameters.open(world, "bench", parts.build(), initial, options)) {
       for (int step = -warmUps; step < steps; step++) {
-        // A round can end before its last bytes are written, and a barrier cannot.
+        // A round can return before its last bytes are written; the barrier waits for them.
         world.barrier();
         if (step == 0) {
           sent = (double) -world.bytesSent();

@@ -1,11 +1,10 @@
 package io.gradwire.workloads.internal;
 
 /**
- * What a step costs a worker, as a mean over steps and workers.
- *
- * @param from how many steps came before the measured ones
- * @param waitMs for an exchange that runs behind the steps; NaN if none does
- * @param samplesPerSecond of all workers together
+ * The time and traffic of a training step, as means over the measured steps and the workers.
+ * @param from the number of steps before the measured ones
+ * @param waitMs the time spent waiting for an exchange that overlaps the steps; NaN without overlap
+ * @param samplesPerSecond the throughput of all workers together
  */
 public record StepCost(
     long from,
@@ -21,7 +20,7 @@ public record StepCost(
     double siteBytes,
     double activationBytes,
     double samplesPerSecond) {
-  /** The forward and backward pass, the update, loading the batch, and waiting for other stages. */
+  /** The time of the forward and backward passes, the update, loading the batch, and waiting for other stages. */
   public double computeMs() {
     return stepMs - (overlaps() ? waitMs : encodeMs + wireMs + decodeMs);
   }

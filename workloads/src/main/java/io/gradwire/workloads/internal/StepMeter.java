@@ -10,9 +10,9 @@ import io.gradwire.training.internal.SteppedReplica;
 import java.util.function.ToDoubleFunction;
 import org.jspecify.annotations.Nullable;
 
-/** Adds up what one worker's steps cost, from when it is made. */
+/** Accumulates the time and traffic of one worker's steps, starting at its construction. */
 final class StepMeter {
-  /** The figures that the workers pool. */
+  /** The metrics that are summed across workers. */
   private enum Figure {
     STEPS,
     STEP_MS,
@@ -68,14 +68,15 @@ final class StepMeter {
     }
   }
 
-  @SuppressWarnings("ReferenceEquality") // Two rounds may have the same figures.
+  @SuppressWarnings("ReferenceEquality") // Compare by identity, because two rounds may have equal statistics.
   void stepped() {
     double steps = ++figures[at(Figure.STEPS)];
     double ms = (System.nanoTime() - startNs) / 1e6;
     figures[at(Figure.STEP_MS)] = ms;
     figures[at(Figure.STEPS_PER_SECOND)] = 1e3 * steps / ms;
     figures[at(Figure.WAIT_MS)] = waitedMs() - waitedBeforeMs;
-    // A pipeline of one replica has no rounds, and local updates have none in most steps.
+    // Not every step has a new round: a pipeline with one replica has none, and local updates have
+    // few.
     replica
         .lastRound()
         .filter(round -> round != counted)
@@ -89,12 +90,12 @@ final class StepMeter {
             });
   }
 
-  /** Ends the count of bytes. */
+  /** Stops counting bytes. */
   void stop() {
     addCounters(1);
   }
 
-  /** {@code samples} is a worker's share of the examples in one of its steps. */
+  /** Averages the metrics over all workers, which must call it together. {@code samples} is one worker's share of the examples in a step. */
   StepCost pool(Crew crew, double samples) {
     double[] sums = Tally.sum(crew, figures);
     double steps = sums[at(Figure.STEPS)];

@@ -8,7 +8,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 
-/** Measurements of all workers, in fp64. */
+/** Gathers or sums measurements across all workers, in fp64. All workers must call it together. */
 final class Tally {
   private Tally() {}
 
@@ -25,7 +25,7 @@ final class Tally {
     return sums;
   }
 
-  /** Each worker's values, in the order of the ranks. */
+  /** Returns each worker's values, in rank order. */
   static List<double[]> gather(Crew crew, double... values) {
     ByteBuffer note = ByteBuffer.allocate(values.length * Double.BYTES);
     note.asDoubleBuffer().put(values);

@@ -10,14 +10,12 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How to train.
- *
- * @param pipeline how the model is split, if it is; its gradients are those of {@code replica}
- * @param batch the examples of one replica in a step
- * @param denseSteps how many dense steps to time afterwards, for comparison
- * @param stopAt the step at which this run ends, which is {@code steps} unless a later run is to go
- *     on
- * @param checkpoint the folder to resume from and save to, if any
+ * The hyperparameters and options of a {@link TrainingRun}.
+ * @param pipeline how the model is split into stages, or null; its gradient compression is that of {@code replica}
+ * @param batch the number of examples for one replica in a step
+ * @param denseSteps how many uncompressed steps to time afterwards, for comparison
+ * @param stopAt the step at which this run ends; less than {@code steps} if a later run will resume it
+ * @param checkpoint the folder to resume from and save to, or null
  * @param evalEvery the steps between two points of the learning curve, or 0 for no curve
  */
 public record TrainingPlan(
@@ -57,14 +55,14 @@ public record TrainingPlan(
     return pipeline == null ? 1 : pipeline.stages();
   }
 
-  /** The steps of {@code dgc} to time beside the dense ones, where that is the nearest rival. */
+  /** How many {@code dgc} steps to time for comparison. Nonzero only for local updates with Nesterov momentum, where {@code dgc} is the closest alternative. */
   int dgcSteps() {
     return optimizer == Optimizer.NESTEROV && LocalSpec.of(replica.compression()).isPresent()
         ? DGC_STEPS_A_DENSE_ONE * denseSteps
         : 0;
   }
 
-  /** This plan with other gradients, and exact activations. */
+  /** Returns this plan with another gradient compression, and with uncompressed activations. */
   TrainingPlan with(String spec) {
     Compression none = Compression.parse("none");
     return new TrainingPlan(
@@ -82,10 +80,7 @@ public record TrainingPlan(
         evalEvery);
   }
 
-  /**
-   * Refuses workers that do not make whole replicas, data that is too little for one step, and a
-   * curve that is too long to keep.
-   */
+  /** Rejects a worker count that is not a multiple of the stages, a data set that is too small for one step, and a learning curve whose snapshots do not fit in the heap. */
   public void requireFit(Workload workload, int workers) {
     if (workers % stages() != 0) {
       throw new IllegalArgumentException(

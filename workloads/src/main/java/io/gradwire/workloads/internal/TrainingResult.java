@@ -7,18 +7,17 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What a training run measured. It is the same on every rank that was there from the start.
- *
- * @param workers the members at the end
- * @param stepsInEpoch the steps of one pass over the training set
- * @param exactActivationBytes what a worker sends to other stages in a step in fp32, as a mean
+ * The measurements of a {@link TrainingRun}. They are the same on every rank that took part from the start.
+ * @param workers the number of members at the end
+ * @param stepsInEpoch the steps in one pass over the training set
+ * @param exactActivationBytes the mean bytes that a worker would send to other stages in a step, in fp32
  * @param firstStep the step that the run resumed from, or 0
- * @param bytesTotal all that a worker wrote to its sockets, as a mean, before any dense steps
- * @param servers how many parameter servers there were, or 0
- * @param maxLead the most steps by which a worker was ahead of the slowest
- * @param dense the cost of a dense step on the same link, if that was measured
- * @param dgc the same under {@code dgc}
- * @param curve empty unless the plan asks for one
+ * @param bytesTotal the mean of the total bytes that each worker wrote to its sockets, excluding the comparison steps
+ * @param servers the number of parameter servers, or 0
+ * @param maxLead the most steps by which any worker was ahead of the slowest
+ * @param dense the cost of a dense step on the same link, or null if it was not measured
+ * @param dgc the cost of a {@code dgc} step, or null if it was not measured
+ * @param curve the learning curve; empty unless the plan asks for one
  */
 public record TrainingResult(
     Compression compression,
@@ -44,12 +43,12 @@ public record TrainingResult(
     return workers / stages;
   }
 
-  /** Of a worker, as a mean. */
+  /** The mean size of a worker's gradient in fp32. */
   public double gradientBytes() {
     return (double) Float.BYTES * parameters / stages;
   }
 
-  /** What a worker sends in a step if nothing is compressed, and also what it receives. */
+  /** The bytes that a worker would send, and also receive, in a step without compression. */
   public double denseBytes() {
     if (servers > 0) {
       return gradientBytes();

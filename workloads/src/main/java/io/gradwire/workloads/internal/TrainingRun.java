@@ -17,15 +17,15 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** One rank's part in training a task, timing its steps and testing the result. */
+/** One rank's part of {@code train}: trains a workload, times its steps and evaluates the result. */
 public final class TrainingRun {
-  /** Left out of the figures, while the JIT compiler and TCP settle. */
+  /** These first steps are not measured, because the JIT compiler and TCP are still warming up. */
   private static final int SETTLING_STEPS = 20;
 
   private static final int DENSE_SETTLING_STEPS = 1;
   private static final int DGC_SETTLING_STEPS = 8;
 
-  /** Is told of each step, dense ones included. */
+  /** Called after each step, including the comparison steps after training. */
   public interface Observer {
     void stepped(long step, double loss);
   }
@@ -39,19 +39,17 @@ public final class TrainingRun {
   private final Batches batches;
   private final Curve curve;
 
-  /**
-   * Whether workers go at their own speeds, so that the replica counts the steps of all of them.
-   */
+  /** Whether workers step at their own pace (ssp or async). The replica's step count then includes the other workers' progress. */
   private final boolean freewheels;
 
-  /** The steps before the present replica's count began: a new DJL trainer starts again from 0. */
+  /** The steps taken before the current replica began counting. A new DJL trainer starts again from 0. */
   private long uncounted;
 
   private long nextBatch;
   private int maxLead;
   private boolean leads;
 
-  /** {@code pace} is the least time of one of this worker's steps. */
+  /** {@code minStepTime} slows this worker down, so that no step takes less. */
   public TrainingRun(
       Communicator world, Workload workload, TrainingPlan plan, Duration pace, Observer observer) {
     plan.requireFit(workload, world.size());
@@ -66,7 +64,7 @@ public final class TrainingRun {
     curve = new Curve(plan, workload, world::bytesSent);
   }
 
-  /** How many steps a plan takes in all. */
+  /** The total number of steps in a plan, including the comparison steps. */
   public static long totalSteps(TrainingPlan plan) {
     return (long) plan.stopAt()
         + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS)
@@ -84,7 +82,7 @@ public final class TrainingRun {
     }
   }
 
-  /** Whether this worker led at the end of the run, and so is the one to report. */
+  /** Whether this worker was the leader at the end of the run, and so should print the report. */
   public boolean leads() {
     return leads;
   }
@@ -115,7 +113,8 @@ public final class TrainingRun {
       }
     }
     curve.end();
-    // A whole model is tested on its own, once closing has given it the exact weights.
+    // A model without stages is evaluated after the replica closes, which gives it the exact
+    // weights.
     marks = marks == null ? exam.take(model) : marks;
     List<String> hashes =
         crew.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
@@ -151,14 +150,14 @@ public final class TrainingRun {
         curve.score(crew, exam, model, marks));
   }
 
-  /** A run too short to settle is measured over its second half. */
+  /** The step after which measuring starts. A run too short to warm up is measured over its second half. */
   private long measuredFrom(long first, Compression compression) {
-    // A user's codec may mean anything by an option of that name.
+    // In a user's codec, an option of this name need not be a number.
     String warmup = compression.options().getOrDefault("warmup", "");
     long settled =
         Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
     long from = settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2;
-    // A pipeline's first epoch fills its buffers.
+    // Skip a pipeline's first epoch, which fills its activation buffers.
     int epoch = batches.stepsInPass();
     return plan.stages() > 1 && epoch < plan.stopAt() ? Math.max(from, epoch) : from;
   }
@@ -188,7 +187,7 @@ public final class TrainingRun {
         .with(workload.fingerprint(), remedy);
   }
 
-  /** The model has been tested and hashed, so further steps spoil nothing. */
+  /** Times steps under another spec, for comparison. The model has already been evaluated and hashed, so these steps do not affect the result. */
   private @Nullable StepCost timeOther(
       Crew crew, Network model, long done, String spec, int settling, int steps) {
     if (steps == 0) {
@@ -201,7 +200,7 @@ public final class TrainingRun {
     }
   }
 
-  /** Goes by the replica's count, which jumps when this worker joins. */
+  /** Trains until the replica's step count reaches {@code last}. That count jumps when this worker joins. */
   private StepCost train(
       Crew crew,
       Network model,
@@ -213,8 +212,9 @@ public final class TrainingRun {
       step(model, replica, last, folder);
     }
     boolean served = settings.servers().areSet();
-    // A round can end before its last bytes are written, and a barrier cannot. But a joiner would
-    // wait for a second one for ever. A server's answer shows that all has been written.
+    // A round can return before its last bytes are written, and a barrier waits for them. An
+    // elastic job skips it, because a joiner would wait for ever in a barrier that the others have
+    // passed. With servers, the reply shows that everything was written.
     if (!served && !settings.isElastic()) {
       world.barrier();
     }
@@ -224,16 +224,16 @@ public final class TrainingRun {
       meter.stepped();
     }
     if (served) {
-      // First, since a sync may pull the whole model.
+      // Stop first, because a sync may pull the whole model.
       meter.stop();
       replica.sync();
     } else if (plan.replica().shardedWeights().isPresent()) {
-      // A sync would count the exact weights' bytes, and give a resumed run other weights to go on
-      // from.
+      // Do not sync: that would count the bytes of the exact weights, and a resumed run would
+      // continue from different weights.
       world.barrier();
       meter.stop();
     } else if (LocalSpec.of(replica.compression()).isPresent()) {
-      // A sync sends all that is unsent. That counts in the run's bytes, and is no step's.
+      // A sync flushes all unsent progress. Those bytes count for the run, but not for any step.
       if (!settings.isElastic()) {
         world.barrier();
       }
@@ -256,7 +256,7 @@ public final class TrainingRun {
     curve.stepped(replica.step(), model);
     observer.stepped(uncounted + Math.min(last, replica.step()), loss);
     int every = plan.checkpointEvery();
-    // The others' steps may carry the count past a multiple.
+    // The other workers' steps may move the count past a multiple without landing on it.
     boolean due =
         freewheels ? replica.step() / every > before / every : replica.step() % every == 0;
     if (folder != null && replica.step() < last && due) {

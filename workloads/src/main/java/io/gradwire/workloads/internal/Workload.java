@@ -2,24 +2,24 @@ package io.gradwire.workloads.internal;
 
 import io.gradwire.workloads.internal.data.Examples;
 
-/** The data of a training run, and the kind of network that learns it. */
+/** The data set of a {@link TrainingRun}, and the kind of model that is trained on it. */
 public interface Workload {
   Examples train();
 
   Examples test();
 
-  /** The data and the network, for a report. */
+  /** Describes the data and the model, for a report. */
   String description();
 
-  /** What must be the same on every rank, in words. */
+  /** Describes what must be identical on every rank. The ranks compare this text. */
   String fingerprint();
 
-  /** Of the whole network, however it is split. */
+  /** The number of parameters in the whole model, across all stages. */
   long parameters();
 
-  /** How many values of one example pass from a stage to the next. */
+  /** The number of values that one example passes from a pipeline stage to the next. */
   long activations();
 
-  /** Makes the network, or a rank's stage of it, with the first weights of the plan's seed. */
+  /** Creates the model, or this rank's stage of it, with initial weights from the plan's seed. */
   Network network(TrainingPlan plan, int rank);
 }

@@ -1,4 +1,4 @@
-/** What the command line measures: training runs and all-reduce timings. It knows no flags. */
+/** The training runs and benchmarks behind the commands. It may use the library and its framework adapters, and knows nothing of flags. */
 @NullMarked
 package io.gradwire.workloads.internal;
 

@@ -27,7 +27,7 @@ class ShardingTimingTest {
                                     .siteBytes())
                         .toList())
             .get(0);
-    // Three times two bytes for each weight, among four workers.
+    // Three transfers of two bytes for each weight, divided among four workers.
     assertThat(bytes.get(0)).isBetween(600_000.0, 606_000.0);
     assertThat(bytes.get(0) / bytes.get(1)).isBetween(3.8, 4.0);
   }

@@ -157,7 +157,7 @@ class TrainingRunTest {
     assertThat(curve.get(0).accuracy()).isEqualTo(stopped.accuracy());
   }
 
-  /** Always naming the commonest category is right 12% of the time. */
+  /** Always predicting the most common category is right 12% of the time. */
   @Test
   void dgcLearnsFromHundredsOfTimesFewerBytesAndRepeatsExactly() {
     TrainingResult result = train(2, "dgc", 300, 64);

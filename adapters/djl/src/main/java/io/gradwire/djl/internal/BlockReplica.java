@@ -17,10 +17,7 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A model's block and optimizer, tied to a replica. Whoever runs the forward and backward passes
- * calls {@link #step} after them.
- */
+/** Connects a DJL block and its optimizer to a replica, for {@code ReplicaTrainer} and {@link DjlStage}. The caller runs the forward and backward passes, and then calls {@link #step}. */
 public final class BlockReplica {
   private final DjlLearner learner;
   private final SteppedReplica replica;
@@ -31,10 +28,7 @@ public final class BlockReplica {
     this.replica = replica;
   }
 
-  /**
-   * Refuses what can be refused before the block is initialized, and does to the model what its
-   * engine does for a new trainer, such as setting the initializers. What is frozen stays so.
-   */
+  /** Makes the checks that are possible before the block is initialized, and lets the engine set the model up as for a new trainer, which includes setting the initializers. Frozen parameters stay frozen. */
   public static void prepare(Model model, TrainingConfig config, ReplicaOptions options) {
     requireUsableType(model);
     Device own = model.getNDManager().getDevice();
@@ -51,18 +45,18 @@ public final class BlockReplica {
     new UpdateRule(config.getOptimizer(), options);
     List<Parameter> frozen = frozenByUser(model.getBlock());
     model.newTrainer(new ListenedConfig(config, List.of())).close();
-    // The engine thaws all of a model that has been loaded.
+    // The engine unfreezes every parameter of a loaded model.
     frozen.forEach(parameter -> parameter.freeze(true));
   }
 
-  /** Loading freezes all of a TorchScript block by itself, and nothing of any other. */
+  /** Returns the parameters that the user has frozen. Loading a TorchScript block freezes all of its parameters, so a fully frozen one counts as having none. Loading any other block freezes nothing. */
   private static List<Parameter> frozenByUser(@Nullable Block block) {
     List<Parameter> all = block == null ? List.of() : block.getParameters().values();
     List<Parameter> frozen = all.stream().filter(one -> !one.requiresGradient()).toList();
     return block instanceof SymbolBlock && frozen.size() == all.size() ? List.of() : frozen;
   }
 
-  /** Comes before the block is initialized, since the engine would end the JVM there. */
+  /** Rejects bfloat16. Call it before the block is initialized, where the engine would crash the JVM. */
   public static void requireUsableType(Model model) {
     if (model.getDataType() == DataType.BFLOAT16) {
       throw new IllegalArgumentException(
@@ -71,13 +65,13 @@ public final class BlockReplica {
     }
   }
 
-  /** Makes the ranks' models equal. The block has been initialized. */
+  /** Opens a replica for an initialized block, which makes the models of all ranks equal. */
   public static BlockReplica attach(
       Model model, Optimizer optimizer, Communicator world, ReplicaOptions options) {
     UpdateRule rule = new UpdateRule(optimizer, options);
     boolean sharded = options.shardedWeights().isPresent();
     if (sharded) {
-      // Refuses a compression that needs a reducer.
+      // Throws if the compression needs a reducer, which sharding does not use.
       world.compressed(options.compression());
     }
     DjlLearner learner = new DjlLearner(model, rule, sharded);
@@ -101,7 +95,7 @@ public final class BlockReplica {
     return replica;
   }
 
-  /** Takes the block's gradients as the mean over so many examples, and leaves them zero. */
+  /** Takes a step with the block's gradients, which are a mean over {@code examples}, and zeroes them. */
   public void step(double examples) {
     if (!(examples > 0 && Double.isFinite(examples))) {
       throw new IllegalArgumentException(
@@ -117,16 +111,13 @@ public final class BlockReplica {
     learner.clearGradient();
   }
 
-  /** The same for a stage of a pipeline, to which the later ones may pass back only zeros. */
+  /** Like {@link #step}, but accepts all-zero gradients, which a pipeline stage may get from the later stages. */
   void stepEvenIfZero(double examples) {
     gradientsChecked = true;
     step(examples);
   }
 
-  /**
-   * Ends an epoch together with the other ranks. Gradients that no step has taken stay for the next
-   * one, as in DJL's own trainer. Returns whether there are any.
-   */
+  /** Ends an epoch together with the other ranks. Gradients that no step has used are kept for the next step, as in DJL's own trainer. Returns whether there are any such gradients. */
   public boolean endEpoch() {
     learner.collect();
     boolean unstepped = learner.withoutGradient(replica::endEpoch);

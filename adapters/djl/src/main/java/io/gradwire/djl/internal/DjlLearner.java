@@ -17,10 +17,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A DJL block as a learner. Its gradient is the parameters' own, end to end. DJL has no separate
- * update to apply, so {@link #computeUpdate} changes the weights itself.
- */
+/** Exposes a DJL block and its optimizer to a replica. The gradient tensor is the concatenation of the parameters' own gradients. A DJL optimizer computes and applies an update in one call, so {@link #computeUpdate} already changes the weights. */
 final class DjlLearner implements Learner {
   private final NDManager manager;
   private final Object block;
@@ -34,10 +31,7 @@ final class DjlLearner implements Learner {
   private Tensor gradient;
   private Counts counts;
 
-  /**
-   * Null while the arrays may have changed. They are read only on demand, since on a GPU that is a
-   * copy.
-   */
+  /** The cached weights, or null if the arrays may have changed. They are read only on demand, because on a GPU reading them makes a copy. */
   private @Nullable Tensor weights;
 
   private @Nullable Tensor optimizerState;
@@ -80,7 +74,7 @@ final class DjlLearner implements Learner {
     return requireNonNull(shards);
   }
 
-  /** Drops the optimizer's state that the compression or the shards have replaced. */
+  /** Called once the replica is open. Drops the optimizer state that the compression or the shards have replaced. */
   void attached() {
     if (shards != null) {
       shards.takeOver();
@@ -89,7 +83,7 @@ final class DjlLearner implements Learner {
     }
   }
 
-  /** Takes the gradients and statistics that the passes since the last step have left. */
+  /** Gathers the gradients and running statistics of the passes since the last step into the gradient tensor. */
   void collect() {
     if (released) {
       throw new IllegalStateException(
@@ -100,7 +94,7 @@ final class DjlLearner implements Learner {
     gradient = join(slots.stream().map(Slot::gradient).toList());
   }
 
-  /** Whether a backward pass has left anything, if there is anything to train. */
+  /** Whether any trainable parameter has a nonzero gradient. Also true if no parameter is trainable. */
   boolean hasGradient() {
     float[] tile = new float[1024];
     for (Slot slot : optimized) {
@@ -116,15 +110,12 @@ final class DjlLearner implements Learner {
     return optimized.isEmpty();
   }
 
-  /** PyTorch adds each backward pass to what is there. */
+  /** Zeroes the gradients, because PyTorch adds each backward pass to the existing values. */
   void clearGradient() {
     optimized.forEach(slot -> slot.gradient().clear());
   }
 
-  /**
-   * Sets the collected gradient aside for work that needs its memory, and puts it back. Returns
-   * false if it was all zeros.
-   */
+  /** Saves the collected gradient, runs {@code work}, which may overwrite it, and restores it. Returns false if the gradient was all zeros. */
   boolean withoutGradient(Runnable work) {
     List<Slot> held = hasGradient() ? optimized : List.of();
     try (NDManager scope = manager.newSubManager()) {
@@ -251,7 +242,7 @@ final class DjlLearner implements Learner {
     }
   }
 
-  /** DJL does nothing to the weights outside an update. */
+  /** Does nothing, because DJL changes the weights only in an update. */
   @Override
   public void skipBatches(int count) {}
 

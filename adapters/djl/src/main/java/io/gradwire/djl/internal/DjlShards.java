@@ -20,10 +20,7 @@ import java.util.Map;
 import java.util.function.Consumer;
 import java.util.stream.Stream;
 
-/**
- * The user's optimizer on this worker's range of each parameter. The ranges lie in the host's
- * memory, wherever the model is.
- */
+/** Runs the user's DJL optimizer on this worker's shard of each parameter. The shards are in host memory, even if the model is on a GPU. */
 final class DjlShards implements ShardedOptimizer {
   private record Range(Slot slot, NDArray weights, NDArray gradient, List<NDArray> state) {}
 
@@ -32,10 +29,10 @@ final class DjlShards implements ShardedOptimizer {
   private final UpdateRule rule;
   private final Map<String, Slot> slots = new HashMap<>();
 
-  /** Those that are neither frozen nor empty. */
+  /** This worker's shards that are neither frozen nor empty. */
   private final List<Range> ranges = new ArrayList<>();
 
-  /** The optimizer's whole state from before, until the shards have their share. */
+  /** The optimizer's unsharded state by parameter name, kept until it has been copied into the shards. */
   private final Map<String, List<Mirror>> earlier = new HashMap<>();
 
   private boolean tookOver;
@@ -43,7 +40,7 @@ final class DjlShards implements ShardedOptimizer {
   DjlShards(NDManager manager, List<Slot> all, UpdateRule rule) {
     if (all.get(0).array().getDataType() != DataType.FLOAT32) {
       throw new IllegalArgumentException(
-          "a model of 16 bits cannot hold the master weights; use float32, or do not shard");
+          "a 16-bit model cannot be sharded, because its master weights must be float32; use float32, or do not shard");
     }
     this.manager = manager;
     this.rule = rule;
@@ -103,7 +100,7 @@ final class DjlShards implements ShardedOptimizer {
         .toList();
   }
 
-  /** Gives the optimizer the shards' state in place of its own. */
+  /** Replaces the optimizer's unsharded state with the state of this worker's shards. */
   void takeOver() {
     earlier.values().forEach(mirrors -> mirrors.forEach(Mirror::close));
     earlier.clear();

@@ -30,10 +30,7 @@ import java.util.Locale;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A block as a stage. The engine keeps a graph for each micro-batch in flight, and adds their
- * gradients up by itself.
- */
+/** Runs a DJL block as one stage of a pipeline. The engine keeps an autograd graph for each micro-batch in flight, and accumulates their gradients itself. */
 public final class DjlStage implements Stage<NDList> {
   private final Model model;
   private final TrainingConfig config;
@@ -41,12 +38,12 @@ public final class DjlStage implements Stage<NDList> {
   private final NDManager manager;
   private final ParameterStore parameters;
 
-  /** False for a first stage that is frozen, where nothing needs a gradient. */
+  /** False for a fully frozen first stage, in which nothing needs a gradient. */
   private final boolean hasGraph;
 
   private @Nullable BlockReplica attached;
 
-  /** Open during a training batch. */
+  /** Open during a training batch, and null otherwise. */
   private @Nullable GradientCollector collector;
 
   private DjlStage(
@@ -66,7 +63,7 @@ public final class DjlStage implements Stage<NDList> {
     model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
     List<Parameter> all = model.getBlock().getParameters().values();
     if (all.isEmpty()) {
-      throw new IllegalArgumentException(place + " has no parameters; join it to a neighbour");
+      throw new IllegalArgumentException(place + " has no parameters; merge it with an adjacent stage");
     }
     hasGraph = !place.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
     manager = model.getNDManager().newSubManager();
@@ -90,7 +87,7 @@ public final class DjlStage implements Stage<NDList> {
   public SynchronousReplica replicate(Communicator twins, Compression gradients) {
     attached =
         BlockReplica.attach(model, config.getOptimizer(), twins, ReplicaOptions.of(gradients));
-    // A sub-group has no parameter servers.
+    // A sub-group never uses parameter servers, so its replica is synchronous.
     return (SynchronousReplica) attached.replica();
   }
 
@@ -146,7 +143,7 @@ public final class DjlStage implements Stage<NDList> {
     return array;
   }
 
-  /** Copies, since an operation in place on one view of a batch would void the others' graphs. */
+  /** Copies a micro-batch's rows. With views, an in-place operation on one micro-batch would invalidate the autograd graphs of the others. */
   private static NDList rows(NDManager scope, NDList arrays, MicroBatch batch) {
     NDIndex range = new NDIndex().addSliceDim(batch.from(), batch.to());
     NDList rows = new NDList(arrays.size());
@@ -183,7 +180,7 @@ public final class DjlStage implements Stage<NDList> {
     manager.close();
   }
 
-  /** One micro-batch, whose arrays end with it. */
+  /** The forward and backward pass of one micro-batch. Closing it frees its arrays. */
   private final class Trip implements Pass<NDList> {
     private final MicroBatch batch;
     private final boolean training;
@@ -200,7 +197,7 @@ public final class DjlStage implements Stage<NDList> {
     }
 
     private NDList run() {
-      // A block may add to the list that it is given.
+      // Pass a copy of the list, because a block may add to it.
       return buffers.during(
           () -> model.getBlock().forward(parameters, new NDList(input), training));
     }
@@ -243,7 +240,8 @@ public final class DjlStage implements Stage<NDList> {
             "the loss has the shape " + loss.getShape() + "; return its mean over the examples");
       }
       if (training) {
-        // Given a number, DJL would let go of its memory while the backward pass still needs it.
+        // With a plain number as the factor, DJL would free the number's memory while the backward
+        // pass still needs it.
         descend(loss.mul(scope.create((float) batch.share())));
       }
       NDArray value = Mirror.keep(scope, loss.stopGradient());

@@ -5,24 +5,21 @@ import ai.djl.training.dataset.Dataset;
 import java.util.Iterator;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Finds the ends of epochs. {@code EasyTrain} validates before it tells its listeners of one, and
- * many loops never tell them, so the end of the training data counts first.
- */
+/** Detects the end of each epoch for {@code ReplicaTrainer}. {@code EasyTrain} validates before it calls {@code onEpoch}, and many loops never call it. So an epoch ends when the training data runs out, and {@code onEpoch} is only the fallback. */
 public final class Epochs {
   private final Runnable end;
   private long activity;
 
-  /** Whether a forward pass still waits for its step. */
+  /** Whether there has been a forward pass since the last step. */
   private boolean unstepped;
 
-  /** A dataset that ran out before the step of its last batch. */
+  /** A dataset that ran out before its last batch was stepped. The epoch ends with that step. */
   private @Nullable Dataset due;
 
-  /** The dataset that ended the last epoch, until a step or the listeners' news of it. */
+  /** The dataset that ended the last epoch, or null after the next step or {@code onEpoch} call. */
   private @Nullable Dataset ended;
 
-  /** Whether another dataset has been gone through since that one. */
+  /** Whether another dataset has been iterated without training since the last epoch ended. */
   private boolean validated;
 
   public Epochs(Runnable end) {
@@ -41,7 +38,7 @@ public final class Epochs {
     endIfDue();
   }
 
-  /** The listeners are being told of an epoch's end. */
+  /** Handles the listeners' {@code onEpoch}: ends the epoch, unless its dataset has already done so. */
   public void announced() {
     if (due != null || ended == null) {
       endWith(null);
@@ -63,7 +60,7 @@ public final class Epochs {
     end.run();
   }
 
-  /** The same batches, at whose end an epoch ends if they were trained on. */
+  /** Wraps the batches so that reaching their end ends the epoch, if they were trained on. */
   public Iterable<Batch> watch(Dataset dataset, Iterable<Batch> batches) {
     return () -> {
       endIfDue();
@@ -88,7 +85,8 @@ public final class Epochs {
       boolean more = batches.hasNext();
       if (!more && !over) {
         over = true;
-        // An empty shard is told from empty validation data by what came before it.
+        // An empty dataset is an empty training shard, unless it comes where validation would:
+        // directly after another dataset has ended an epoch.
         boolean shard = ended == null || ended.equals(dataset) || validated;
         if (empty ? shard : activity != activityBefore) {
           due = dataset;

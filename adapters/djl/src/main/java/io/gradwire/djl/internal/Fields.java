@@ -10,14 +10,11 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Reads and writes the fields of DJL's optimizers and trackers, which offer no other way to their
- * state.
- */
+/** Reads and writes private fields of DJL's classes, such as optimizers and trackers, which have no API for their state. */
 final class Fields {
   private Fields() {}
 
-  /** The instance fields of an object and its superclasses, by name within each class. */
+  /** Lists the instance fields of an object's class and its superclasses, sorted by name within each class. */
   static List<Field> of(Object owner) {
     List<Field> fields = new ArrayList<>();
     for (Class<?> type = owner.getClass(); type != Object.class; type = type.getSuperclass()) {

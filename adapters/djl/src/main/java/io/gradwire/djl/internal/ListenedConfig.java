@@ -14,7 +14,7 @@ import java.util.List;
 import java.util.concurrent.ExecutorService;
 import java.util.function.Predicate;
 
-/** A user's configuration with other listeners. */
+/** Delegates to a user's training configuration for everything but the list of listeners. */
 public final class ListenedConfig implements TrainingConfig {
   private final TrainingConfig config;
   private final List<TrainingListener> listeners;
@@ -24,7 +24,7 @@ public final class ListenedConfig implements TrainingConfig {
     this.listeners = listeners;
   }
 
-  /** Puts a listener before the user's, which may still be added to, as DJL allows. */
+  /** Returns a configuration with {@code first} before the user's listeners. The list is a live view, because DJL lets the user add listeners later. */
   public static TrainingConfig ledBy(TrainingListener first, TrainingConfig config) {
     List<TrainingListener> theirs = config.getTrainingListeners();
     return new ListenedConfig(

@@ -11,46 +11,40 @@ import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
-/**
- * An array as a tensor. That is the array's own memory if DJL hands it out. Where DJL hands out a
- * copy, as on a GPU or for an array that is not contiguous, it is a buffer that {@link #pull} and
- * {@link #push} keep in step.
- */
+/** Exposes a DJL array as a tensor. The tensor views the array's own memory if DJL gives access to it. If DJL gives only a copy, as on a GPU or for an array that is not contiguous, the tensor is a staging buffer, which {@link #pull} and {@link #push} synchronize with the array. */
 public final class Mirror implements AutoCloseable {
   private static final NDIndex ALL = new NDIndex("...");
 
   private final NDManager manager;
 
-  /** Shares the array's memory and keeps it alive, even if the array is given other memory. */
+  /** An alias of the source array. It keeps the memory alive, even if the source is given other memory. */
   private NDArray array;
 
   private Tensor tensor;
   private @Nullable ByteBuffer staging;
 
-  /** The manager holds what this allocates, and must outlive it. */
+  /** Wraps {@code source}. The manager owns all that this object allocates, and must outlive it. */
   public Mirror(NDManager manager, NDArray source) {
     this.manager = manager;
     array = keep(manager, source.stopGradient());
     tensor = view();
   }
 
-  /** Gives an array to a manager, and takes it from any scope that the user has open. */
+  /** Attaches an array to a manager, and removes it from any {@code NDScope} that the user has open. */
   static NDArray keep(NDManager manager, NDArray array) {
     array.attach(manager);
     NDScope.unregister(array);
     return array;
   }
 
-  /** Overwrites an array where it lies, whatever its strides. */
+  /** Overwrites {@code to} in place, whatever its strides. */
   static void copy(NDArray from, NDArray to) {
     try (NDArray target = to.stopGradient()) {
       target.set(ALL, from);
     }
   }
 
-  /**
-   * The gradient of an array. Where no pass has left one, DJL makes up zeros, always in float32.
-   */
+  /** Returns an array's gradient, in the array's data type. If no backward pass has reached the array, DJL returns float32 zeros for any type. */
   static NDArray gradientOf(NDArray array) {
     NDArray found = array.getGradient();
     if (found.getDataType() == array.getDataType()) {
@@ -60,12 +54,12 @@ public final class Mirror implements AutoCloseable {
     return array.getManager().zeros(array.getShape(), array.getDataType());
   }
 
-  /** Whether a tensor can view such elements, and the engine can make them. */
+  /** Whether both gradwire's tensors and the engine support the data type. */
   static boolean supports(DataType type) {
     return type == DataType.FLOAT32 || type == DataType.FLOAT16;
   }
 
-  /** Follows an array of the same shape, and has its present values. Earlier tensors are void. */
+  /** Switches to another array of the same shape, and to its current values. Tensors returned earlier become invalid. */
   public void follow(NDArray source) {
     NDArray next = keep(manager, source.stopGradient());
     array.close();
@@ -89,10 +83,7 @@ public final class Mirror implements AutoCloseable {
     return Tensor.wrap(memory, io.gradwire.compress.DataType.valueOf(array.getDataType().name()));
   }
 
-  /**
-   * DJL does not say whether a buffer is a copy, so this looks whether a write to one shows in
-   * another.
-   */
+  /** Returns the array's own memory, or null if DJL gives only copies. DJL does not say which, so this tests whether a write to one buffer shows in a second one. */
   private @Nullable ByteBuffer ownMemory() {
     if (array.isEmpty() || !array.getDevice().equals(Device.cpu())) {
       return null;
@@ -112,14 +103,14 @@ public final class Mirror implements AutoCloseable {
     }
   }
 
-  /** The copies that DJL makes of this alias end with the scope. */
+  /** Returns an alias in {@code scope}, so that the copies that DJL makes of it are freed with the scope. */
   private NDArray aliasIn(NDManager scope) {
     NDArray alias = array.stopGradient();
     alias.attach(scope);
     return alias;
   }
 
-  /** The array, outside any graph of gradients. */
+  /** Returns the array, detached from the autograd graph. */
   public NDArray array() {
     return array;
   }
@@ -128,7 +119,7 @@ public final class Mirror implements AutoCloseable {
     return tensor;
   }
 
-  /** Gives the tensor what has been written to the array. */
+  /** Copies the array into the tensor, unless they share their memory. */
   public void pull() {
     if (staging != null && !array.isEmpty()) {
       try (NDManager scope = manager.newSubManager()) {
@@ -137,7 +128,7 @@ public final class Mirror implements AutoCloseable {
     }
   }
 
-  /** Gives the array what has been written to the tensor. */
+  /** Copies the tensor into the array, unless they share their memory. */
   public void push() {
     if (staging != null && !array.isEmpty()) {
       try (NDManager scope = manager.newSubManager(array.getDevice())) {
@@ -149,9 +140,9 @@ public final class Mirror implements AutoCloseable {
     }
   }
 
-  /** Zeroes the array, even where it is not finite. */
+  /** Zeroes the array, including its NaNs and infinities. */
   void clear() {
-    // Given a number, DJL would make this array itself and never free it.
+    // With a plain number, DJL would create this scalar array itself and never free it.
     try (NDArray zero = array.getManager().zeros(new Shape(), array.getDataType())) {
       array.set(ALL, zero);
     }

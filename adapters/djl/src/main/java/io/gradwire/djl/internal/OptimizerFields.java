@@ -20,10 +20,7 @@ import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
-/**
- * What an optimizer keeps in private: its settings, its counts of updates, and the arrays that it
- * gets from {@code withDefaultState}. A joiner and a checkpoint need them all.
- */
+/** Gives access to a DJL optimizer's private state: its settings, its update counts, and the arrays that it gets from {@code withDefaultState}. Joiners and checkpoints need all of them. */
 final class OptimizerFields {
   private static final String STATE =
       "java.util.Map<java.lang.String, java.util.Map<ai.djl.Device, ai.djl.ndarray.NDArray>>";
@@ -37,7 +34,7 @@ final class OptimizerFields {
   private final List<Schedule> schedules = new ArrayList<>();
   private final List<Map<String, Map<Device, NDArray>>> states = new ArrayList<>();
 
-  @SuppressWarnings("unchecked") // By the fields' declared types.
+  @SuppressWarnings("unchecked") // The fields' declared types make the casts safe.
   OptimizerFields(Optimizer optimizer) {
     this.optimizer = optimizer;
     Field countsField = Fields.named(Optimizer.class, "updateCounts");
@@ -95,7 +92,7 @@ final class OptimizerFields {
     return facts;
   }
 
-  /** What a program can change while it trains. Trackers are asked for the rate of {@code id}. */
+  /** Returns the values that a program can change while it trains. Trackers are asked for the rate of the parameter {@code id}. */
   Map<String, Hyperparameter> hyperparameters(String id) {
     Map<String, Hyperparameter> found = new LinkedHashMap<>();
     HyperparameterFields.of(optimizer).stream()
@@ -125,14 +122,14 @@ final class OptimizerFields {
     ids.forEach(id -> counts.put(id, updates));
   }
 
-  /** Counts an update that the optimizer does not run, and returns its number. */
+  /** Counts an update that is applied without the optimizer, and returns the parameter's new count. */
   int countUpdate(String id) {
     int count = counts.merge(id, 1, Integer::sum);
     Fields.set(latest, optimizer, Math.max(count, number(latest)));
     return count;
   }
 
-  /** Updates a made-up parameter, and keeps only the maps in which that leaves state. */
+  /** Updates a dummy parameter, to check that the optimizer is supported and to find which of its maps hold state. The other maps are ignored from then on. */
   void tryOut(NDManager manager) {
     int before = number(latest);
     List<String> described = describe();
@@ -147,7 +144,7 @@ final class OptimizerFields {
         }
       }
       if (!describe().equals(described)) {
-        throw hidden("changes a number of its own in each update");
+        throw hidden("changes one of its own settings in each update");
       }
     } catch (UnsupportedOperationException e) {
       throw new IllegalArgumentException(
@@ -172,7 +169,7 @@ final class OptimizerFields {
     return !states.isEmpty() && states.stream().allMatch(state -> state.containsKey(id));
   }
 
-  /** A parameter's state, which is made now if the optimizer has not updated it yet. */
+  /** Returns a parameter's state arrays, and creates them if the optimizer has not updated it yet. */
   List<NDArray> state(String id, NDArray weights) {
     List<NDArray> arrays = new ArrayList<>();
     for (Map<String, Map<Device, NDArray>> state : states) {
@@ -185,7 +182,7 @@ final class OptimizerFields {
         places.put(weights.getDevice(), array);
       }
       NDArray array = requireNonNull(places.get(weights.getDevice()));
-      // As DJL's own, it belongs to the optimizer and to no manager.
+      // Like the state that DJL creates, the array belongs to the optimizer and to no manager.
       array.detach();
       NDScope.unregister(array);
       arrays.add(array);
@@ -193,7 +190,7 @@ final class OptimizerFields {
     return arrays;
   }
 
-  /** Puts other arrays in the place of a parameter's state. */
+  /** Replaces a parameter's state arrays, and closes the old ones. */
   void setState(String id, List<NDArray> arrays) {
     dropState(id);
     for (int i = 0; i < arrays.size(); i++) {

@@ -15,7 +15,7 @@ import java.util.function.Supplier;
 final class RetainedBuffers {
   private final List<ByteBuffer> buffers = new ArrayList<>();
 
-  /** Does work on this thread, and keeps the buffers of the arrays that it makes. */
+  /** Runs {@code work} on this thread, and retains the buffers of the arrays that it creates. */
   <T> T during(Supplier<T> work) {
     NewArrayWatch watch = new NewArrayWatch(buffers::add);
     try (watch) {

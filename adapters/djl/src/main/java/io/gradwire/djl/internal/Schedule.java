@@ -15,7 +15,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** An optimizer's tracker. Those of DJL's that count along cannot go back by themselves. */
+/** Wraps one of an optimizer's trackers, which are DJL's learning rate schedules, to describe it, list its hyperparameters and rewind it. DJL's {@code MultiFactorTracker} keeps its position, and cannot go back to an earlier update by itself. */
 final class Schedule {
   private record Start(Field field, Object owner, Object value) {}
 
@@ -29,7 +29,7 @@ final class Schedule {
     description = study(tracker);
   }
 
-  /** A user's tracker may hold anything, so only DJL's are looked into. */
+  /** Describes a tracker, and records the fields to rewind. Only DJL's own trackers are inspected, because a custom one may hold anything. */
   private String study(ParameterTracker part) {
     if (!part.getClass().getPackageName().equals(Tracker.class.getPackageName())) {
       usersOwn.add(part);
@@ -56,10 +56,7 @@ final class Schedule {
     return tracker.getNewValue(id, update);
   }
 
-  /**
-   * Adds the numbers in the user's trackers, which a program may change. Their first rate comes
-   * after those, and shows a change that is kept anywhere else.
-   */
+  /** Adds the numeric fields of the custom trackers, which a program may change. Each tracker's initial rate is added after its fields, to detect a change that is stored anywhere else. */
   void addHyperparameters(String prefix, String id, Map<String, Hyperparameter> out) {
     for (int i = 0; i < usersOwn.size(); i++) {
       ParameterTracker part = usersOwn.get(i);
@@ -90,12 +87,12 @@ final class Schedule {
     }
   }
 
-  /** What the user's trackers give now for a parameter's first update. */
+  /** Returns the rate that each custom tracker now gives for a parameter's first update. */
   List<Float> firstRatesOfUsers(String id) {
     return usersOwn.stream().map(part -> part.getNewValue(id, 1)).toList();
   }
 
-  /** Makes it as it was found, from where it can go forward to any update. */
+  /** Resets the tracker to its state at construction, from which it can advance to any update. */
   void rewind() {
     starts.forEach(start -> Fields.set(start.field(), start.owner(), start.value()));
   }

@@ -18,18 +18,16 @@ import java.util.SortedMap;
 import java.util.TreeMap;
 
 /**
- * One of a block's parameters, with its weights and its place in the gradient.
+ * One parameter of a DJL block, with its weights and its gradient as tensors.
  *
- * <p>A forward pass changes a running statistic at once, and on each rank differently. So its
- * weights here are a copy that holds what the ranks share, and its gradient is what the forward
- * pass took off that.
+ * <p>Running statistics are a special case, because a forward pass changes them at once, and differently on each rank. The weights of a statistic are a copy of the value that all ranks share, and its gradient is that value minus the value after the forward passes.
  */
 final class Slot {
   private final String path;
   private final Parameter parameter;
   private final Layout.Kind kind;
 
-  /** What DJL's trainer computes with, whatever the parameter is given later. */
+  /** The array that DJL's trainer computes with, even if the parameter is given another array later. */
   private final NDArray original;
 
   private final Mirror weights;
@@ -52,10 +50,7 @@ final class Slot {
     }
   }
 
-  /**
-   * Lists the parameters by their paths, and one that blocks share only once. DJL's ids differ by
-   * process.
-   */
+  /** Lists a block's parameters sorted by path, because DJL's ids differ between processes. A parameter that several blocks share is listed once. */
   static List<Slot> of(Block block, NDManager manager) {
     Set<Parameter> seen = Collections.newSetFromMap(new IdentityHashMap<>());
     SortedMap<String, Parameter> byPath = new TreeMap<>();
@@ -116,7 +111,7 @@ final class Slot {
     return path;
   }
 
-  /** What the optimizer knows it by. */
+  /** The id by which the optimizer knows this parameter. */
   String id() {
     return parameter.getId();
   }
@@ -137,7 +132,7 @@ final class Slot {
     return gradient;
   }
 
-  /** Makes the weights' tensor the present one. */
+  /** Brings the weights tensor up to date with the model. */
   void readWeights() {
     if (kind == Layout.Kind.STATISTIC) {
       weights.pull();
@@ -146,7 +141,7 @@ final class Slot {
     }
   }
 
-  /** Gives the model what has been written to the weights' tensor. */
+  /** Copies the weights tensor into the model. */
   void writeWeights() {
     weights.push();
     if (kind == Layout.Kind.STATISTIC) {
@@ -154,13 +149,13 @@ final class Slot {
     }
   }
 
-  /** The array for the optimizer to change. */
+  /** The array that the optimizer updates. */
   NDArray array() {
     return parameter.getArray();
   }
 
-  /** Makes the gradient's tensor that of the passes since the last step. */
-  @SuppressWarnings("ReferenceEquality") // Arrays are equal if their elements are.
+  /** Sets the gradient tensor to the gradient of the passes since the last step. */
+  @SuppressWarnings("ReferenceEquality") // NDArray.equals compares elements.
   void collect() {
     if (parameter.getArray() != original) {
       throw new IllegalStateException(
@@ -190,7 +185,7 @@ final class Slot {
     }
   }
 
-  /** Moves a statistic by the ranks' mean. */
+  /** Applies the ranks' mean change to a running statistic. */
   void moveStatistic() {
     gradient.push();
     weights.array().subi(gradient.array());

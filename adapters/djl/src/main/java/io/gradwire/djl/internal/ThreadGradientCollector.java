@@ -24,7 +24,7 @@ import java.util.WeakHashMap;
  * that runs behind the passes can start a garbage collection at any time.
  */
 public final class ThreadGradientCollector implements GradientCollector {
-  /** The models that a thread has trained, of which a GAN has two. */
+  /** The models that each thread has trained. There can be several, as in a GAN. */
   private static final ThreadLocal<Set<Block>> TRAINED =
       ThreadLocal.withInitial(() -> Collections.newSetFromMap(new WeakHashMap<>()));
 
@@ -49,7 +49,7 @@ public final class ThreadGradientCollector implements GradientCollector {
     }
   }
 
-  /** Any engine but PyTorch gives its own collector. */
+  /** Opens a collector for the calling thread. For an engine other than PyTorch, returns the engine's own collector. */
   public static GradientCollector open(Engine engine, Block block) {
     return engine.getEngineName().equals("PyTorch")
         ? new ThreadGradientCollector(block)

@@ -6,10 +6,7 @@ import ai.djl.ndarray.types.Shape;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
-/**
- * PyTorch's random generator, which dropout draws from. DJL cannot read its state, so a save gives
- * it a state that is known: a seed that the generator itself has drawn.
- */
+/** Saves and restores the state of PyTorch's random generator, which dropout uses. DJL cannot read that state, so a save draws a seed from the generator, reseeds the generator with it, and stores the seed. */
 final class TorchGenerator {
   private TorchGenerator() {}
 
@@ -21,16 +18,14 @@ final class TorchGenerator {
     }
   }
 
-  /** Ignores the state of another framework. */
+  /** Restores what {@link #reseed} returned. State that another framework saved is ignored. */
   static void restore(NDManager manager, byte[] state) {
     if (state.length == Long.BYTES) {
       seed(manager, ByteBuffer.wrap(state).order(ByteOrder.LITTLE_ENDIAN).getLong());
     }
   }
 
-  /**
-   * {@code Engine.setRandomSeed} would also change how DJL shuffles, and not alike on all ranks.
-   */
+  /** Seeds only PyTorch. {@code Engine.setRandomSeed} would also change how DJL shuffles, and differently on different ranks. */
   private static void seed(NDManager manager, long seed) {
     try {
       Class.forName("ai.djl.pytorch.jni.JniUtils", true, manager.getClass().getClassLoader())

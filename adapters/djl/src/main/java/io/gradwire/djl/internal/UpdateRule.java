@@ -19,7 +19,7 @@ import java.util.List;
 import java.util.Set;
 
 /**
- * The user's optimizer, split around the reduction if the compression takes its momentum.
+ * Applies the user's DJL optimizer. If the compression takes over the momentum, as {@code dgc} does, the optimizer's steps are split around the reduction.
  *
  * <pre>
  * usual:  REDUCE, the optimizer
@@ -42,7 +42,7 @@ final class UpdateRule {
   private final Compression compression;
   private final boolean momentumInCompression;
 
-  /** Changes nothing, and refuses an optimizer that cannot train with these options. */
+  /** Throws if the optimizer cannot train with these options. It does not change the optimizer. */
   UpdateRule(Optimizer optimizer, ReplicaOptions options) {
     this.optimizer = optimizer;
     fields = new OptimizerFields(optimizer);
@@ -58,7 +58,7 @@ final class UpdateRule {
     if (momentumInCompression && optimizer.getClass() != Sgd.class) {
       throw Momentum.refusal(asked, "the model trains with " + fields.name());
     }
-    // By way of its digits, so that 0.9f is 0.9.
+    // Convert through the decimal text, so that 0.9f becomes exactly 0.9.
     compression =
         momentumInCompression
             ? new Momentum(Double.parseDouble(Float.toString(fields.setting("momentum"))), false)
@@ -70,7 +70,7 @@ final class UpdateRule {
     return fields;
   }
 
-  /** The compression, with what it takes from the optimizer filled in. */
+  /** The compression, with the optimizer's momentum filled in if the compression takes that over. */
   Compression compression() {
     return compression;
   }
@@ -79,15 +79,12 @@ final class UpdateRule {
     return momentumInCompression;
   }
 
-  /** Finds out which state the optimizer keeps, and that the engine can run it. */
+  /** Finds out which state the optimizer keeps, and checks that the engine can run it. */
   void tryOut(NDManager manager) {
     fields.tryOut(manager);
   }
 
-  /**
-   * The rates of the parameters' first update, by schedule. Ask before training, since DJL's
-   * trackers may count along.
-   */
+  /** Describes each parameter's initial rate under the trackers that are entirely DJL's. Call it before training, because those trackers may keep their position. */
   List<String> describeFirstRates(List<Slot> slots) {
     List<String> facts = new ArrayList<>();
     for (Schedule schedule : fields.schedules()) {
@@ -99,7 +96,7 @@ final class UpdateRule {
     return facts;
   }
 
-  /** What else says how the parameters train now, in words that are the same in every process. */
+  /** Describes the optimizer and the custom trackers' current initial rates, in text that is the same in every process. */
   List<String> describe(List<Slot> slots) {
     List<String> facts = new ArrayList<>(fields.describe());
     for (Schedule schedule : fields.schedules()) {
@@ -112,12 +109,12 @@ final class UpdateRule {
     return facts;
   }
 
-  /** Makes the next update the one after so many. */
+  /** Sets the number of updates that the optimizer has made. */
   void setUpdates(List<Slot> slots, int updates) {
     fields.setUpdates(slots.stream().map(Slot::id).toList(), updates);
   }
 
-  /** Does to this rank's gradient what must come before the momentum. */
+  /** If the compression holds the momentum, applies what must come before it to this rank's gradient: rescaling, clipping and weight decay. */
   void prepare(Slot slot) {
     if (!momentumInCompression) {
       return;
@@ -135,7 +132,7 @@ final class UpdateRule {
         gradient.muli(rescale);
       }
       if (clip >= 0) {
-        // Adding x - x keeps an infinity from being clipped to a number.
+        // Adding x - x turns an infinity into NaN, so that clipping does not hide it.
         Mirror.copy(gradient.clip(-clip, clip).addi(gradient.sub(gradient)), gradient);
       }
       if (decay != 0) {
@@ -145,7 +142,7 @@ final class UpdateRule {
     slot.gradient().pull();
   }
 
-  /** Changes the weights by their reduced gradient. */
+  /** Updates the weights with their reduced gradient. */
   void update(String id, NDArray weights, NDArray gradient) {
     if (!momentumInCompression) {
       optimizer.update(id, weights, gradient);

@@ -23,10 +23,7 @@ import org.nd4j.linalg.api.memory.MemoryWorkspace;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.factory.Nd4j;
 
-/**
- * Ties a model to a replica with two hooks. An updater of ours runs each step. A listener puts that
- * updater back before a step if DL4J has replaced it, and ends epochs.
- */
+/** Connects a DL4J model to a replica through two hooks. A custom updater runs each step on the replica. This listener ends epochs, and reinstalls the updater before a step if DL4J has replaced it. */
 public final class Attachment extends BaseTrainingListener implements Dl4jLearner.Hooks {
   private final Network network;
   private final Dl4jLearner learner;
@@ -35,10 +32,10 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
 
   private final boolean sharded;
 
-  /** A step's failure that an {@code EarlyStoppingTrainer} has caught, for closing to throw. */
+  /** A step's failure that an {@code EarlyStoppingTrainer} has caught. Closing the replica rethrows it. */
   private @Nullable RuntimeException swallowed;
 
-  /** Shards the model, whose whole updater state is dropped, if it has been allocated at all. */
+  /** Attaches the model with sharding. Its unsharded updater state, if it has any, is dropped once the shards have copied it. */
   private Attachment(
       Network network,
       Communicator world,
@@ -46,7 +43,8 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
       @Nullable BaseMultiLayerUpdater<?> earlier) {
     this.network = network;
     sharded = true;
-    // Refuses a compression that needs a reducer, before the learner looks for its momentum.
+    // Throws if the compression needs a reducer. This must come before the adapter looks for the
+    // model's momentum.
     world.compressed(options.compression());
     learner =
         new Dl4jLearner(network, network.stateless(this::update), options.compression(), this);
@@ -71,7 +69,8 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
             ReplicaOptions.of(learner.compression()).batchesPerRound(options.batchesPerRound()));
     INDArray state = learner.updater().getStateViewArray();
     if (takesMomentum && state != null) {
-      // The compressor starts from no momentum, and this one would be stale by the time we detach.
+      // The compressor starts with zero momentum, and the model's would be stale by the time it is
+      // detached.
       state.assign(0);
     }
     hook(state);
@@ -85,7 +84,7 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     }
   }
 
-  /** Initializes the model, and refuses it unless a group can train it. */
+  /** Initializes the model, and throws if a group cannot train it. */
   static void requireAttachable(Network network) {
     Model model = network.model();
     if (PinnedListeners.isOn(network)) {
@@ -98,7 +97,7 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     if (model.conf().getOptimizationAlgo() != OptimizationAlgorithm.STOCHASTIC_GRADIENT_DESCENT) {
       throw new IllegalArgumentException(
           model.conf().getOptimizationAlgo()
-              + " searches along each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
+              + " does a line search on each rank's own loss; use STOCHASTIC_GRADIENT_DESCENT");
     }
     // Gives the model a solver if it has none, without allocating an updater.
     network.setUpdater(network.updater(false));
@@ -125,22 +124,20 @@ public final class Attachment extends BaseTrainingListener implements Dl4jLearne
     learner.use(network.install(state, this::update));
   }
 
-  /**
-   * The state of the model's present updater. After {@code clear()} it has none, and ours holds.
-   */
+  /** Returns the state of the model's current updater. After {@code clear()} the model has no updater, so the state of the last hooked one is used. */
   private @Nullable INDArray currentState() {
     BaseMultiLayerUpdater<?> current = network.updater(false);
     if (current != null) {
       return current.getStateViewArray();
     }
-    // The configuration may have changed since, and our state with it be of another size.
+    // The configuration may have changed since, so the old state may have the wrong size.
     INDArray fresh = requireNonNull(network.updater(true)).getStateViewArray();
     INDArray ours = learner.updater().getStateViewArray();
     return fresh != null && ours != null && fresh.length() == ours.length() ? ours : fresh;
   }
 
   @Override
-  @SuppressWarnings("ReferenceEquality") // Updaters are equal if their states are.
+  @SuppressWarnings("ReferenceEquality") // An updater's equals compares states.
   public void restore() {
     if (network.updater(false) != learner.updater()
         || learner.updater().getFlattenedGradientsView() != learner.flatGradient()) {

@@ -24,11 +24,7 @@ import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.shade.jackson.core.JsonProcessingException;
 import org.nd4j.shade.jackson.databind.SerializationFeature;
 
-/**
- * Lists what a program can change in a DL4J model while it trains: the updaters' numbers and
- * schedules, and the layers' penalties, dropout and clipping threshold. Objects go as the JSON that
- * DL4J saves them in.
- */
+/** Lists the settings of a DL4J model that a program can change while it trains: the updaters' numeric fields and schedules, and the layers' regularization, dropout and clipping threshold. Objects are encoded in the JSON that DL4J saves them in. */
 final class Dl4jHyperparameters {
 
   private final Map<String, Hyperparameter> found = new LinkedHashMap<>();
@@ -57,7 +53,8 @@ final class Dl4jHyperparameters {
     for (Field field : HyperparameterFields.of(updater)) {
       if (field.getType() == ISchedule.class) {
         Object schedule = HyperparameterFields.get(field, updater);
-        // First, so that a schedule which the program holds and changes is not replaced.
+        // Add the schedule's numbers first, so that a schedule that the program holds and changes
+        // is updated in place and not replaced.
         if (schedule != null && !isBuiltIn(schedule)) {
           HyperparameterFields.addNumbers(prefix + field.getName() + ".", schedule, found);
         }
@@ -72,7 +69,7 @@ final class Dl4jHyperparameters {
 
   private void addLayer(String prefix, Layer layer) {
     org.deeplearning4j.nn.conf.layers.Layer config = layer.conf().getLayer();
-    // A user's dropout may print its masks.
+    // Skip a custom dropout, whose JSON may include its masks.
     if (config.getIDropout() == null || isBuiltIn(config.getIDropout())) {
       addJson(prefix + "dropout", IDropout.class, config::getIDropout, config::setIDropout);
     }
@@ -122,7 +119,7 @@ final class Dl4jHyperparameters {
 
   static String print(Object value) {
     try {
-      // The mapper indents with the system's line ends.
+      // Indented output would have the platform's line endings.
       return JsonMappers.getMapper()
           .writer()
           .without(SerializationFeature.INDENT_OUTPUT)
@@ -132,7 +129,7 @@ final class Dl4jHyperparameters {
     }
   }
 
-  /** The mapper makes nothing but subtypes of the type. */
+  /** Parses JSON from a peer or a checkpoint. The mapper instantiates only subtypes of {@code type}. */
   private static <T> Optional<T> parse(String text, Class<T> type) {
     try {
       return Optional.ofNullable(JsonMappers.getMapper().readValue(text, type));

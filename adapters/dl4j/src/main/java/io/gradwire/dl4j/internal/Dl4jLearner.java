@@ -21,9 +21,9 @@ import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.api.rng.Random;
 import org.nd4j.linalg.factory.Nd4j;
 
-/** A DL4J model as a learner. Its tensors view DL4J's flat arrays, so no gradient is copied. */
+/** Exposes a DL4J model and its updater to a replica. The tensors view DL4J's flat arrays, so no gradient is copied. */
 final class Dl4jLearner implements Learner {
-  /** What ties the model to its replica. */
+  /** The hooks that connect the model to its replica: {@code reinstall} puts back any that DL4J has dropped, and {@code uninstall} removes them when the replica closes. */
   interface Hooks {
     void restore();
 
@@ -35,7 +35,7 @@ final class Dl4jLearner implements Learner {
   private final Compression compression;
   private final boolean momentumInCompression;
 
-  /** What the compression has taken over from the model, if anything. */
+  /** The momentum that the compression has taken over from the model, or null. */
   private final @Nullable Momentum momentum;
 
   private final Hooks hooks;
@@ -57,7 +57,7 @@ final class Dl4jLearner implements Learner {
     layout = Parameter.layout(rule.parameters(), momentumInCompression);
   }
 
-  /** Follows the model to a new updater, and to a new flat gradient if it has one. */
+  /** Switches to the model's new updater, and to that updater's flat gradient. */
   void use(BaseMultiLayerUpdater<?> newUpdater) {
     UpdateRule newRule = new UpdateRule(newUpdater);
     if (momentum != null && !newRule.momentumFor(compression).equals(momentum)) {
@@ -69,7 +69,7 @@ final class Dl4jLearner implements Learner {
     gradient = Nd4jTensors.wrap(flatGradient);
   }
 
-  /** The compression, with what it takes from the model filled in. */
+  /** The compression, with the model's momentum filled in if the compression takes that over. */
   Compression compression() {
     return momentum == null ? compression : momentum.handTo(compression);
   }
@@ -146,9 +146,9 @@ final class Dl4jLearner implements Learner {
   }
 
   @Override
-  @SuppressWarnings("try") // A workspace acts by being open.
+  @SuppressWarnings("try") // A workspace takes effect by being open.
   public void hyperparametersChanged() {
-    // Each shard has a block of its own.
+    // A sharded model needs no rebuild, because each shard has its own updater block.
     if (!(updater instanceof StatelessUpdater)) {
       try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
         hooks.restore();
@@ -191,14 +191,15 @@ final class Dl4jLearner implements Learner {
   @Override
   public void computeUpdate(Round round) {
     if (updater instanceof StatelessUpdater) {
-      // The shards have been updated and gathered, and the zeros in the gradient must stay.
+      // The shards have already been updated and gathered. The gradient must stay zero, because
+      // DL4J subtracts it from the weights.
       return;
     }
     if (momentumInCompression) {
       rule.multiplyByRates(iteration(), epoch());
     } else {
       if (!model.conf().isMiniBatch()) {
-        // Such a model steps by the sum over all examples.
+        // With miniBatch(false), the step uses the sum over all examples and not the mean.
         rule.divide(1 / round.totalWeight());
       }
       rule.normalizeAndPenalize(iteration(), epoch());
@@ -207,7 +208,7 @@ final class Dl4jLearner implements Learner {
     rule.decayWeights(iteration(), epoch());
   }
 
-  /** Constraints run after every batch, and running one twice is not the same as once. */
+  /** Applies the constraints once for each skipped batch. DL4J applies them after every batch, and they are not idempotent. */
   @Override
   public void skipBatches(int count) {
     for (int i = 0; i < count; i++) {

@@ -29,9 +29,9 @@ import org.nd4j.linalg.factory.Nd4j;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.ops.transforms.Transforms;
 
-/** DL4J's own updaters and penalties, on this worker's range of each parameter. */
+/** Runs DL4J's own updaters and regularization on this worker's shard of each parameter. */
 final class Dl4jShards implements ShardedOptimizer {
-  /** What DL4J divides by in place of a norm of zero. */
+  /** The divisor that DL4J uses in place of a zero norm. */
   private static final double LEAST_NORM = 1e-5;
 
   private final Model model;
@@ -39,12 +39,10 @@ final class Dl4jShards implements ShardedOptimizer {
   private final List<Parameter> wholes;
   private final Map<Layout.Part, Integer> places = new HashMap<>();
 
-  /** The shards that train and are not empty, by their parameters' places. */
+  /** The shards that are neither frozen nor empty, by parameter index. */
   private final SortedMap<Integer, Parameter> shards = new TreeMap<>();
 
-  /**
-   * The model's parameters under the updater that it had before, until the shards have their state.
-   */
+  /** The parameters of the model's unsharded updater, kept until the shards have copied their state. */
   private List<Parameter> earlier;
 
   private @Nullable UpdateRule rule;
@@ -58,7 +56,7 @@ final class Dl4jShards implements ShardedOptimizer {
     earlier = earlierUpdater == null ? List.of() : Parameter.of(earlierUpdater);
   }
 
-  /** Lets go of the model's whole updater state. */
+  /** Releases the model's unsharded updater state. */
   void forgetEarlierState() {
     earlier = List.of();
   }
@@ -81,7 +79,7 @@ final class Dl4jShards implements ShardedOptimizer {
       return new OwnShard(part, offset, none, none, Collections.nCopies(count, none));
     }
     if (whole.isFrozen()) {
-      // The model's own are exact, and stay so.
+      // Frozen weights are never rounded, so the shard can view the model's own.
       return new OwnShard(
           part,
           offset,
@@ -104,10 +102,7 @@ final class Dl4jShards implements ShardedOptimizer {
     return new OwnShard(part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
   }
 
-  /**
-   * A block's state is one array of all its parameters' first numbers, then their second, and so
-   * on.
-   */
+  /** An updater block stores its state as one array: the first state value of all its weights, then the second, and so on. */
   @Override
   public List<Tensor> earlierState(Layout.Part part) {
     int place = requireNonNull(places.get(part));
@@ -140,8 +135,8 @@ final class Dl4jShards implements ShardedOptimizer {
         .forEach(shard -> shard.state().getParamView().subi(shard.state().getGradView()));
   }
 
-  /** A layer may have been given another updater since the last step. */
-  @SuppressWarnings("ReferenceEquality") // An equal one may change later.
+  /** Switches a shard to its layer's current updater, which the program may have replaced since the last step. */
+  @SuppressWarnings("ReferenceEquality") // An equal updater may be changed later.
   private static void followUpdater(Parameter shard) {
     UpdaterBlock block = shard.block();
     IUpdater running = block.getGradientUpdater().getConfig();
@@ -165,11 +160,8 @@ final class Dl4jShards implements ShardedOptimizer {
     return set == null || parameter.isFrozen() ? GradientNormalization.None : set;
   }
 
-  /**
-   * For each parameter, the place of the first one that it shares a norm with, or -1 if it needs
-   * none.
-   */
-  @SuppressWarnings("ReferenceEquality") // Layers are equal if their weights are.
+  /** For each parameter, returns the index of the first parameter with which it shares a norm, or -1 if it needs no norm. */
+  @SuppressWarnings("ReferenceEquality") // A layer's equals compares weights.
   private int[] normPlaces() {
     int[] first = new int[wholes.size()];
     for (int i = 0; i < first.length; i++) {
@@ -187,7 +179,7 @@ final class Dl4jShards implements ShardedOptimizer {
     return first;
   }
 
-  /** A norm spans all workers' shards, which takes one more round for all the norms together. */
+  /** Applies DL4J's gradient normalization. A norm spans the shards of all workers, so one extra round sums the squares for all norms together. */
   private void normalize(Consumer<Tensor> sum) {
     int[] normPlaces = normPlaces();
     float[] squares = new float[normPlaces.length];

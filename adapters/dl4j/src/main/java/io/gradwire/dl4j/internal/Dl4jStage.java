@@ -36,17 +36,12 @@ import org.nd4j.linalg.indexing.NDArrayIndex;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Some layers of a {@code MultiLayerNetwork} as a stage. A layer remembers only its last forward
- * pass, so all stages but the last keep each micro-batch's input, and run it forward again with the
- * same random numbers before they go backward. Batch norm's statistics move only by way of the
- * gradient, so that pass does not count twice.
- */
-@SuppressWarnings("try") // A workspace acts by being open.
+/** Runs consecutive layers of a {@code MultiLayerNetwork} as one stage of a pipeline. A DL4J layer remembers only its last forward pass. So every stage but the last keeps each micro-batch's input, and recomputes the forward pass with the same random numbers before the backward pass. Batch norm statistics change only through the gradient, so the recomputation does not count twice. */
+@SuppressWarnings("try") // A workspace takes effect by being open.
 public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
   private static final Logger LOG = LoggerFactory.getLogger(Dl4jStage.class);
 
-  /** How far a repeated pass may differ, for devices that sum in no fixed order. */
+  /** The relative amount by which a recomputed pass may differ, for devices that sum in no fixed order. */
   private static final double REPEAT_TOLERANCE = 1e-5;
 
   private final MultiLayerNetwork whole;
@@ -56,10 +51,10 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
   private final Dl4jLearner learner;
   private final Layers layers;
 
-  /** The sum over the batch's examples so far. */
+  /** The gradient summed over the batch's examples so far. */
   private final INDArray sum;
 
-  /** Flat arrays for what crosses a boundary, which are used again. */
+  /** A pool of flat arrays for the activations and gradients that pass between stages. */
   private final Deque<INDArray> spare = new ArrayDeque<>();
 
   private final long firstStep;
@@ -113,7 +108,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
   @Override
   public void beginBatch() {
     sum.assign(0);
-    // Layers below a frozen one do not write theirs, which still holds the last update.
+    // Layers before a frozen one do not write their gradient, which still holds the last update.
     learner.flatGradient().assign(0);
   }
 
@@ -151,7 +146,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     return batch.get(indexes);
   }
 
-  /** An array in C's order, where each example is in one piece. Its memory is added to a list. */
+  /** Takes an array from the pool, in C order so that each example is contiguous. Adds its memory to {@code borrowed}, for the caller to return. */
   private INDArray borrow(long[] shape, List<INDArray> held) {
     long length = Arrays.stream(shape).reduce(1, Math::multiplyExact);
     try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
@@ -168,7 +163,8 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
   public void update(int examples) {
     SynchronousReplica twins = requireNonNull(replica);
     learner.flatGradient().assign(sum).divi(examples);
-    // What penalties and constraints allocate is as large as the weights, and must be used again.
+    // Regularization and constraints allocate arrays as large as the weights, so run them in the
+    // workspace, which reuses that memory.
     layers.within(
         () -> {
           twins.batch(examples);
@@ -198,7 +194,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     return assembledStep != learner.counts().step() && place.stages() > 1;
   }
 
-  /** Nobody else has the stage's network, so its hooks stay as they are. */
+  /** Does nothing. The user has no access to the stage's network, so no hook can be dropped. */
   @Override
   public void restore() {}
 
@@ -213,7 +209,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     if (learner.counts().step() != firstStep) {
       Network network = new Network.Stack(whole);
       network.setCounts(part.getIterationCount(), part.getEpochCount());
-      // Its state is from before the pipeline's steps.
+      // The updater's state dates from before the pipeline's steps.
       network.setUpdater(null);
     }
   }
@@ -224,7 +220,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     spare.clear();
   }
 
-  /** One micro-batch. */
+  /** The forward and backward pass of one micro-batch. */
   private final class Trip implements Pass<INDArray> {
     private final MicroBatch batch;
     private final boolean training;
@@ -276,7 +272,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
       INDArray gradient = borrow(outputShape, held);
       layers.within(
           () -> {
-            // This needs no gradient yet, so it runs while that is on its way.
+            // The recomputation needs no gradient, so it overlaps with the gradient's transfer.
             double norm = layers.forward(input, true, seed, false).norm1Number().doubleValue();
             if (Math.abs(norm - outputNorm) > REPEAT_TOLERANCE * outputNorm) {
               throw new IllegalStateException(
@@ -313,7 +309,7 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
       }
       for (Parameter parameter : learner.rule().parameters()) {
         if (!parameter.isSummed()) {
-          // A statistic's step is a mean already, and counts by its examples.
+          // A statistic's change is already a mean, so weight it by the number of examples.
           parameter.state().getGradView().muli(batch.count());
         }
       }

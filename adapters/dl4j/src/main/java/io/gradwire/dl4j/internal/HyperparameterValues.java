@@ -16,12 +16,9 @@ import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.regularization.Regularization;
 import org.nd4j.linalg.schedule.ISchedule;
 
-/**
- * Reads the values behind {@link Dl4jHyperparameters} with no names and no JSON, so that every step
- * can check for a change.
- */
+/** Reads the raw values behind {@link Dl4jHyperparameters}, without names or JSON, cheaply enough for every step to check for a change. */
 final class HyperparameterValues {
-  /** A user's schedules may refer to each other. */
+  /** Bounds the recursion, because custom schedules may refer to each other. */
   private static final int MAX_DEPTH = 8;
 
   private static final Set<Class<?>> IMMUTABLE =
@@ -50,7 +47,7 @@ final class HyperparameterValues {
     return all.values;
   }
 
-  /** Returns false for an object whose changes it cannot see. */
+  /** Adds a value and its contents. Returns false if a change of the value could go undetected. */
   private boolean add(@Nullable Object value, int depth) {
     if (value == null || value instanceof Enum || IMMUTABLE.contains(value.getClass())) {
       values.add(value == null ? Void.class : value);
@@ -93,7 +90,8 @@ final class HyperparameterValues {
     for (Field field : HyperparameterFields.of(owner)) {
       seen &= add(HyperparameterFields.get(field, owner), depth + 1);
     }
-    // The other objects in DL4J's own classes are masks and caches. A user's may be settings.
+    // In DL4J's own classes, the fields that were not captured are masks and caches. In a custom
+    // class they may be settings, so fall back to its JSON.
     if (!seen && !(owner instanceof IUpdater) && !Dl4jHyperparameters.isBuiltIn(owner)) {
       values.add(Dl4jHyperparameters.print(owner));
     }

@@ -20,11 +20,8 @@ import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.api.rng.Random;
 import org.nd4j.linalg.factory.Nd4j;
 
-/**
- * Runs a stage's layers forward and backward. The network's own methods cannot start backward from
- * a gradient and reuse their memory too, nor repeat their random numbers.
- */
-@SuppressWarnings("try") // A workspace acts by being open.
+/** Runs the layers of a {@link Dl4jStage} forward and backward. The network's own methods cannot both start a backward pass from a given gradient and reuse their memory, and cannot repeat their random numbers. */
+@SuppressWarnings("try") // A workspace takes effect by being open.
 final class Layers implements AutoCloseable {
   private static final String PASS = "GRADWIRE_PASS";
   private static final String LAYER = "GRADWIRE_LAYER";
@@ -60,10 +57,7 @@ final class Layers implements AutoCloseable {
     workspaces.setHelperWorkspacePointers(part.getHelperWorkspaces());
   }
 
-  /**
-   * Runs passes whose arrays last until the work returns. The thread's random numbers then go on as
-   * if they had not run, since the user's may have to be the same on all stages.
-   */
+  /** Runs {@code work} in a workspace, whose arrays are valid until the work returns. It then restores the thread's random state, because the user's random numbers may have to be the same on all stages. */
   <R> R within(Supplier<R> work) {
     Random random = Nd4j.getRandom();
     long root = random.rootState();
@@ -80,9 +74,10 @@ final class Layers implements AutoCloseable {
   }
 
   /**
-   * Returns the last layer's activations. An output layer is only given its input.
+   * Runs the layers forward, and returns the last layer's activations.
    *
-   * @param seed sets the dropout masks and weight noise, wherever the network is cut
+   * @param seed determines the dropout masks and weight noise, wherever the network is split
+   * @param toLoss whether the last layer is the output layer, which is then only given its input
    */
   INDArray forward(INDArray input, boolean training, long seed, boolean toLoss) {
     int examples = (int) input.size(0);
@@ -110,7 +105,7 @@ final class Layers implements AutoCloseable {
         .setLabels(workspaces.dup(ArrayType.ACTIVATIONS, labels, 'c'));
   }
 
-  /** The loss without the penalties, of which a stage knows only its own. */
+  /** Returns the loss without the regularization terms, because a stage knows only its own. */
   double loss(boolean training) {
     try (MemoryWorkspace scratch = workspaces.notifyScopeEntered(ArrayType.FF_WORKING_MEM)) {
       return ((IOutputLayer) part.getOutputLayer()).computeScore(0, training, workspaces);
@@ -120,8 +115,8 @@ final class Layers implements AutoCloseable {
   /**
    * Overwrites the network's gradient with the sum over the examples of the last forward pass.
    *
-   * @param gradient of the activations, or null to start from the loss
-   * @return that of the input, or null if a layer passes none on
+   * @param gradient the gradient of the activations, or null to start from the loss
+   * @return the gradient of the input, or null if a layer does not propagate one
    */
   @Nullable INDArray backward(@Nullable INDArray gradient, int examples) {
     INDArray epsilon =

@@ -16,9 +16,9 @@ import org.nd4j.linalg.api.concurrency.AffinityManager;
 import org.nd4j.linalg.api.ndarray.INDArray;
 import org.nd4j.linalg.factory.Nd4j;
 
-/** ND4J's arrays as tensors. */
+/** Wraps ND4J arrays as tensors without a copy, in host or GPU memory. */
 public final class Nd4jTensors {
-  /** A buffer is limited to 2 GiB, and an array is not. */
+  /** An array is wrapped in segments of this size, because a {@code ByteBuffer} is limited to 2 GiB. */
   private static final long SEGMENT_BYTES = 1 << 30;
 
   private static final long LEGACY_STREAM = 0;
@@ -51,11 +51,7 @@ public final class Nd4jTensors {
     return SegmentedTensor.cast(view).ownedBy(array);
   }
 
-  /**
-   * ND4J keeps a copy on the host too, and tracks which is newer. So before each use the device's
-   * is brought up to date and declared the newer one. ND4J's streams, one for each thread, are all
-   * blocking ones, which CUDA's legacy default stream waits for.
-   */
+  /** Wraps an array's GPU memory. ND4J also keeps a host copy, and tracks which copy is newer. So before each use, the device copy is brought up to date and marked as the newer one. ND4J has one stream for each thread; all are blocking streams, so CUDA's legacy default stream waits for them. */
   private static Tensor onDevice(INDArray array, DataType type) {
     AffinityManager affinity = Nd4j.getAffinityManager();
     affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
@@ -80,9 +76,7 @@ public final class Nd4jTensors {
             beforeUse);
   }
 
-  /**
-   * On CUDA, {@code addressPointer()} is the host's copy, and asking for it brings that up to date.
-   */
+  /** Returns the address of an array's memory. On CUDA, {@code addressPointer()} would give the host copy, and bring that up to date. */
   private static long address(INDArray array) {
     return Nd4j.getEnvironment().isCPU()
         ? array.data().addressPointer().address()
@@ -90,7 +84,7 @@ public final class Nd4jTensors {
   }
 
   private static Tensor onHost(INDArray array, DataType type) {
-    // Not asNio(), which starts at the parent's first element and not at a view's.
+    // asNio() would start at the parent array's first element, and not at the view's.
     BytePointer start = new BytePointer(array.data().addressPointer());
     long bytes = array.length() * type.bytes();
     List<Tensor> segments = new ArrayList<>();
@@ -106,7 +100,7 @@ public final class Nd4jTensors {
     return address(a) == address(b);
   }
 
-  /** Whether, from the smallest stride up, each dimension starts where the one before ends. */
+  /** Whether the array is contiguous: from the smallest stride up, each dimension starts where the one before ends. */
   private static boolean hasNoGaps(INDArray array) {
     long[] strides = array.stride();
     List<Integer> dimensions =

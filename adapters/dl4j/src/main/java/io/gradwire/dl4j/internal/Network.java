@@ -14,7 +14,7 @@ import org.deeplearning4j.util.NetworkUtils;
 import org.jspecify.annotations.Nullable;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
-/** What DL4J's two kinds of model both do, under different names. */
+/** One interface to {@code MultiLayerNetwork} and {@code ComputationGraph}, which have the same operations under different names. */
 sealed interface Network {
   /** Runs in place of DL4J's updater. */
   interface UpdateHook {
@@ -39,26 +39,23 @@ sealed interface Network {
   /** The DL4J class that holds the model's listeners. */
   Class<?> type();
 
-  /** The model's updater, if it has one; {@code create} makes it have one. */
+  /** Returns the model's updater. If it has none, creates one if {@code create} is set, and returns null otherwise. */
   @Nullable BaseMultiLayerUpdater<?> updater(boolean create);
 
-  /** Gives the model a new updater on the given state: DL4J's own, or one that calls the hook. */
+  /** Gives the model a new updater with the given state. The updater calls {@code hook}, or is DL4J's own if that is null. */
   BaseMultiLayerUpdater<?> install(@Nullable INDArray state, @Nullable UpdateHook hook);
 
-  /** Makes a {@link StatelessUpdater}, without giving it to the model. */
+  /** Creates a {@link StatelessUpdater}, without giving it to the model. */
   BaseMultiLayerUpdater<?> stateless(UpdateHook hook);
 
-  /** Gives the model an updater, or none until DL4J needs one. */
+  /** Sets the model's updater. After null, DL4J creates a new one when it needs one. */
   void setUpdater(@Nullable BaseMultiLayerUpdater<?> updater);
 
   void setCounts(int iteration, int epoch);
 
   Layer[] layers();
 
-  /**
-   * Does what {@code setLearningRate} ends with. Neighbours that train alike share a block of the
-   * updater, so a change of their settings can reorder its state.
-   */
+  /** Rebuilds the updater as {@code setLearningRate} does. Adjacent parameters with equal settings share an updater block, so a change of settings can reorder the updater's state. */
   default void rebuildUpdater() {
     try {
       Method refresh = NetworkUtils.class.getDeclaredMethod("refreshUpdater", type());
@@ -69,7 +66,7 @@ sealed interface Network {
     }
   }
 
-  /** A {@code MultiLayerNetwork}. */
+  /** The facade of a {@code MultiLayerNetwork}. */
   record Stack(MultiLayerNetwork model) implements Network {
     @Override
     public Class<?> type() {
@@ -123,7 +120,7 @@ sealed interface Network {
     }
   }
 
-  /** A {@code ComputationGraph}. */
+  /** The facade of a {@code ComputationGraph}. */
   record Graph(ComputationGraph model) implements Network {
     @Override
     public Class<?> type() {

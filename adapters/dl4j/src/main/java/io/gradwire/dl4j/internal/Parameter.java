@@ -24,7 +24,7 @@ import org.nd4j.linalg.indexing.NDArrayIndex;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.config.NoOp;
 
-/** One array of a model's parameters, with the block of the updater that serves it. */
+/** One parameter array of a DL4J model, with the updater block that it belongs to. */
 record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
   /** Lists the parameters that are not empty, in the order of the flat arrays. */
   static List<Parameter> of(BaseMultiLayerUpdater<?> updater) {
@@ -64,7 +64,7 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
     return flat.reshape(flat.length()).get(NDArrayIndex.interval(offset, offset + length));
   }
 
-  /** Some weights and their gradient in a block of their own, which has no state yet. */
+  /** Wraps weights and their gradient in an updater block of their own, which has no state yet. */
   static Parameter alone(Trainable layer, String name, INDArray weights, INDArray gradient) {
     int length = Math.toIntExact(weights.length());
     UpdaterBlock.ParamState state =
@@ -86,7 +86,7 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
       INDArray array =
           requireNonNull(parameter.layer().paramTable(false).get(parameter.state.getParamName()));
       Layout.Kind kind = parameter.kind(momentumInCompression);
-      // Dense and recurrent weights are in Fortran's order, and convolutions in C's.
+      // Dense and recurrent weights are in Fortran order, and convolution weights in C order.
       if (array.ordering() == 'f' && !array.isVectorOrScalar()) {
         layout.addColumnMajor(name, kind, array.shape());
       } else {
@@ -112,7 +112,7 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
     return updater().hasLearningRate() ? updater().getLearningRate(iteration, epoch) : 1;
   }
 
-  /** How it trains, in words that are the same in every process. */
+  /** Describes how the parameter trains, in text that is the same in every process. */
   Stream<String> describe() {
     TrainingConfig config = layer().getConfig();
     return Stream.of(
@@ -125,7 +125,7 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
                 + config.getGradientNormalizationThreshold(),
             " with the activation "
                 + (config instanceof BaseLayer base ? base.getActivationFn() : "of its layer"))
-        // A user's class may print its identity, which differs from process to process.
+        // A custom class may print its identity hash, which differs between processes.
         .map(fact -> name() + fact.replaceAll("(\\$\\$Lambda\\S*)?@\\p{XDigit}+", ""));
   }
 
@@ -138,14 +138,12 @@ record Parameter(UpdaterBlock block, UpdaterBlock.ParamState state) {
         || block.skipDueToPretrainConfig(false);
   }
 
-  /**
-   * Whether its slice of the gradient is a sum over the batch, unlike a batch norm's statistics.
-   */
+  /** Whether the parameter's gradient is a sum over the batch, unlike that of batch norm statistics. */
   boolean isSummed() {
     return !isFrozen() && layer().updaterDivideByMinibatch(state.getParamName());
   }
 
-  /** Whether an optimizer acts on it. Otherwise DL4J subtracts its slice as it is. */
+  /** Whether an optimizer acts on the parameter. Otherwise DL4J subtracts its gradient unchanged. */
   boolean isOptimized() {
     return isSummed() && !(updater() instanceof NoOp);
   }

@@ -11,11 +11,9 @@ import org.deeplearning4j.optimize.api.TrainingListener;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A model's collection of listeners, from which ours cannot be removed, and in which it is first.
+ * A model's listener collection in which gradwire's listener comes first and cannot be removed.
  *
- * <p>{@code setListeners} drops every listener, and {@code setLearningRate} and {@code clear} drop
- * a custom updater. One hook could restore the other, but after both calls a worker would train on
- * alone. DL4J has no hook that survives them, so this takes the place of the model's own field.
+ * <p>{@code setListeners} drops every listener, and {@code setLearningRate} and {@code clear} drop a custom updater. Either hook could restore the other, but after both calls a worker would silently train alone. DL4J has no hook that survives both, so this collection is put into the model's private field.
  */
 final class PinnedListeners extends AbstractCollection<TrainingListener> {
   private final Network network;
@@ -28,7 +26,7 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
     others = new ArrayList<>(get(network));
   }
 
-  /** Whether a replica is attached to this very model. A graph's clone shares its listeners. */
+  /** Whether a replica is attached to this model instance. A clone of a graph shares the original's listeners, but is not attached. */
   static boolean isOn(Network network) {
     return get(network) instanceof PinnedListeners listeners
         && listeners.pinned != null
@@ -75,7 +73,7 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
         "this version of DL4J is not supported; use 1.0.0-M2.1", cause);
   }
 
-  /** The optimizer keeps a collection of its own. A model without one copies ours on making it. */
+  /** DL4J's optimizer keeps its own listener collection. A model that has no optimizer yet copies this collection when it creates one. */
   private void shareWithOptimizer(Collection<TrainingListener> listeners) {
     if (network.updater(false) != null) {
       network.model().getOptimizer().setListeners(listeners);
@@ -117,7 +115,7 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
     return others.retainAll(listeners);
   }
 
-  /** {@code setListeners} calls this, just after giving the optimizer a collection without ours. */
+  /** Removes the other listeners. {@code setListeners} calls this just after it has given the optimizer a collection without the pinned listener, so this also repairs the optimizer's. */
   @Override
   public void clear() {
     others.clear();

@@ -17,7 +17,7 @@ import org.nd4j.linalg.learning.regularization.L2Regularization;
 import org.nd4j.linalg.learning.regularization.Regularization;
 import org.nd4j.linalg.learning.regularization.WeightDecay;
 
-/** Refuses models whose update needs more of a parameter than one worker's range. */
+/** Rejects models that cannot be sharded, because their update needs more of a parameter than one worker's shard. */
 final class Shardability {
   private static final Set<Class<?>> PENALTIES =
       Set.of(L1Regularization.class, L2Regularization.class, WeightDecay.class);
@@ -76,7 +76,7 @@ final class Shardability {
     }
   }
 
-  /** Tries whether a user's updater does to two halves of a gradient what it does to the whole. */
+  /** Tests a custom updater: updating two halves of a gradient separately must give the same result as updating the whole. */
   private static boolean isElementWise(IUpdater updater, long length) {
     if (updater.stateSize(length) != length * updater.stateSize(1)) {
       return false;
@@ -86,7 +86,7 @@ final class Shardability {
     return probe(updater, 0, PROBE_LENGTH).equalsWithEps(halves, 1e-7);
   }
 
-  /** The last of a few updates to a range of a made-up gradient. */
+  /** Runs a few updates on a range of a synthetic gradient, and returns the last one. */
   private static INDArray probe(IUpdater updater, int offset, int length) {
     long size = updater.stateSize(length);
     GradientUpdater<?> running =

@@ -19,14 +19,14 @@ import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
-/** Cuts a network into stages, each a network of its own on a range of the whole one's weights. */
+/** Splits a network into pipeline stages. Each stage is a network of its own, which views a range of the full network's weights. */
 final class Split {
   private final MultiLayerNetwork whole;
 
-  /** Each stage's first layer, and then the number of layers. */
+  /** The index of each stage's first layer, followed by the number of layers. */
   private final int[] layers;
 
-  /** The same in parameters. */
+  /** The offset of each stage's first weight, followed by the number of weights. */
   private final long[] offsets;
 
   Split(MultiLayerNetwork whole, int stages, int[] firstLayers) {
@@ -65,7 +65,7 @@ final class Split {
         throw new IllegalArgumentException(
             String.format(
                 Locale.ROOT,
-                "stage %d, from layer %d on, has no parameters; join it to a neighbour",
+                "stage %d, from layer %d on, has no parameters; merge it with an adjacent stage",
                 stage,
                 layers[stage]));
       }
@@ -98,7 +98,7 @@ final class Split {
     return Parameter.range(whole.params(), offsets[stage], offsets[stage + 1] - offsets[stage]);
   }
 
-  /** A preprocessor goes with the layer that it feeds. */
+  /** Builds a stage's network. A preprocessor belongs to the stage of the layer that it feeds. */
   MultiLayerNetwork part(int stage) {
     MultiLayerConfiguration all = whole.getLayerWiseConfigurations();
     Map<Integer, InputPreProcessor> preProcessors = new HashMap<>();
@@ -112,7 +112,7 @@ final class Split {
     own.setInputPreProcessors(preProcessors);
     MultiLayerNetwork part = new MultiLayerNetwork(own);
     part.init(weights(stage), false);
-    // What a layer caches would be of another micro-batch.
+    // A layer's cache would hold the values of another micro-batch.
     Arrays.stream(part.getLayers()).forEach(layer -> layer.setCacheMode(CacheMode.NONE));
     part.initGradientsView();
     new Network.Stack(part).setCounts(all.getIterationCount(), all.getEpochCount());
@@ -120,9 +120,7 @@ final class Split {
     return part;
   }
 
-  /**
-   * A block's state is some arrays of the block's length, end to end, and a cut may part a block.
-   */
+  /** Copies the full network's updater state into a stage's network. It copies parameter by parameter, because a stage boundary may split an updater block. A block's state is several arrays of the block's length, concatenated. */
   private void inheritState(int stage, MultiLayerNetwork part) {
     BaseMultiLayerUpdater<?> earlier = new Network.Stack(whole).updater(false);
     if (earlier == null || earlier.getStateViewArray() == null) {

@@ -10,15 +10,12 @@ import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.deeplearning4j.nn.updater.graph.ComputationGraphUpdater;
 import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
 
-/**
- * The updater of a sharded model. It tells DL4J of no layers, so that DL4J allocates no state for
- * them.
- */
+/** The updater of a sharded model. It reports no layers to DL4J, so that DL4J allocates no updater state. */
 interface StatelessUpdater {
   /** The layers that an ordinary updater would have, in the order of the flat arrays. */
   Trainable[] layers();
 
-  /** Only {@code setLearningRate} asks a model's updater for its blocks. */
+  /** The error for a request for the updater's blocks, which only {@code setLearningRate} makes. */
   private static IllegalStateException noBlocks() {
     return new IllegalStateException(
         "setLearningRate rebuilds the whole updater state, which a sharded model lacks; use a"

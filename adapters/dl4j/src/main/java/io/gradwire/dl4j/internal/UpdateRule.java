@@ -18,13 +18,12 @@ import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.learning.regularization.Regularization;
 
 /**
- * The stages of DL4J's update, each on its own, so that the reduction can go between them. They use
- * the model's own updaters and settings, and change none.
+ * The phases of DL4J's update as separate methods, so that the reduction can run between them. They use the model's own updaters and settings, and change no setting.
  *
  * <pre>
- * DL4J:  divide, normalize, L1/L2,         updater, weight decay
- * ours:  divide, REDUCE, normalize, L1/L2, updater, weight decay
- * dgc:   divide, normalize, L1/L2, REDUCE, rate,    weight decay
+ * DL4J:     divide, normalize, L1/L2,         updater, weight decay
+ * gradwire: divide, REDUCE, normalize, L1/L2, updater, weight decay
+ * dgc:      divide, normalize, L1/L2, REDUCE, rate,    weight decay
  * </pre>
  */
 final class UpdateRule {
@@ -36,7 +35,7 @@ final class UpdateRule {
     this(updater, Parameter.of(updater));
   }
 
-  /** A rule for shards, on which all stages but the normalization work as they are. */
+  /** Creates a rule for the given parameters, which may be shards. Every phase but the normalization works on shards unchanged. */
   UpdateRule(BaseMultiLayerUpdater<?> updater, List<Parameter> parameters) {
     this.updater = updater;
     this.parameters = parameters;
@@ -53,7 +52,7 @@ final class UpdateRule {
     return parameters;
   }
 
-  /** The one momentum of all that is optimized, if the compression can take it over. */
+  /** Returns the momentum that all optimized parameters share, and throws if the compression cannot take it over. */
   Momentum momentumFor(Compression compression) {
     Map<Momentum, String> found = new LinkedHashMap<>();
     for (Parameter parameter : parameters) {
@@ -78,7 +77,7 @@ final class UpdateRule {
     return found.keySet().stream().findAny().orElse(Momentum.NONE);
   }
 
-  /** Turns sums over a batch into means. */
+  /** Divides the gradients that are sums over a batch by {@code examples}. */
   void divide(double examples) {
     for (Parameter parameter : parameters) {
       if (parameter.isSummed()) {
@@ -96,7 +95,7 @@ final class UpdateRule {
     regularize(Regularization.ApplyStep.BEFORE_UPDATER, iteration, epoch);
   }
 
-  @SuppressWarnings("ReferenceEquality") // Blocks are equal if their arrays are.
+  @SuppressWarnings("ReferenceEquality") // A block's equals compares its arrays.
   void runUpdaters(int iteration, int epoch) {
     UpdaterBlock last = null;
     for (Parameter parameter : parameters) {

@@ -20,15 +20,12 @@ import scala.concurrent.ExecutionContext;
 import scala.runtime.BoxedUnit;
 import scala.util.Try;
 
-/** One job of one barrier stage, as the driver sees it. */
+/** One attempt of a {@link Run}, on the driver: submits the barrier stage as a Spark job, and collects each rank's result or failure. */
 final class Attempt<R extends @Nullable Object> {
-  /**
-   * One rank's failure makes the others fail too, and their reports may come first. This is how
-   * long the cause has to show itself.
-   */
+  /** How long to wait for the root cause after the first failure. One rank's failure makes the others fail too, and their reports may arrive first. */
   private static final Duration INQUEST = Duration.ofSeconds(10);
 
-  /** Only this wording tells a failed task or executor from a job that is refused or cancelled. */
+  /** Only this text in Spark's message distinguishes a failed task or executor from a refused or cancelled job. */
   private static final String TASK_FAILED = "Could not recover from a failed barrier ResultStage";
 
   private static final String REASON = "Most recent failure reason: ";
@@ -46,7 +43,7 @@ final class Attempt<R extends @Nullable Object> {
     this.slots = slots;
   }
 
-  /** Returns null if every rank has a result. Tasks that still run by then are killed. */
+  /** Runs the attempt. Returns its failure, or null if every rank has a result. Tasks that are still running on return are killed. */
   <T> @Nullable Failure make(RDD<T> stage, Worker<T, R> worker) throws InterruptedException {
     FutureAction<BoxedUnit> job = JobSubmitter.submit(stage, worker, this::reported);
     try {
@@ -63,7 +60,7 @@ final class Attempt<R extends @Nullable Object> {
     return Collections.unmodifiableList(new ArrayList<>(results.values()));
   }
 
-  /** Runs on the scheduler's thread. */
+  /** Called on the thread of Spark's scheduler. */
   private BoxedUnit reported(Object rank, Tuple2<R, byte[]> report) {
     reports.add(new Report<>((Integer) rank, report));
     return wake();
@@ -121,7 +118,7 @@ final class Attempt<R extends @Nullable Object> {
         String reason = message.substring(message.indexOf(REASON) + REASON.length());
         return ofTask(reason, thrown);
       }
-      // Throws what Spark has, as an action would.
+      // Rethrows Spark's exception, as an RDD action would.
       end.get();
     }
     if (failure != null && !results.isEmpty()) {
@@ -134,7 +131,7 @@ final class Attempt<R extends @Nullable Object> {
     return failure;
   }
 
-  /** Spark's first line names the task, and the rest is how it ended, with any stack trace. */
+  /** Classifies a task failure. The first line of Spark's reason names the task, and the rest says how it ended, with any stack trace. */
   private static Failure ofTask(String reason, Throwable thrown) {
     String how = reason.lines().skip(1).findFirst().orElse(reason);
     if (how.startsWith(NotSerializableException.class.getName())) {

@@ -10,21 +10,18 @@ import org.apache.spark.serializer.SerializerInstance;
 import org.jspecify.annotations.Nullable;
 import scala.reflect.ClassTag;
 
-/**
- * Why an attempt has no result. A task sends it as bytes, made as Spark makes those of its own
- * tasks' exceptions, so that it needs no registration with Kryo.
- */
+/** The reason why an attempt has no result. A task sends it as bytes, serialized as Spark serializes task exceptions, so that it needs no registration with Kryo. */
 record Failure(Kind kind, String description, @Nullable Throwable thrown) implements Serializable {
-  /** Each can be the cause, on other ranks, of those before it. */
+  /** The kinds of failure, from symptom to root cause: each can cause the earlier ones on other ranks. */
   enum Kind {
-    /** The only one that another attempt may mend. */
+    /** An executor or the group was lost. This is the only kind that is retried. */
     LOSS,
     MISMATCH,
-    /** An exception of the program's own. */
+    /** The user's program threw an exception. */
     OWN
   }
 
-  /** Causes can form a ring. */
+  /** Bounds the walk along an exception's causes, which can form a cycle. */
   private static final int MAX_CAUSES = 32;
 
   private static final ClassTag<Failure> TAG = ClassTag.apply(Failure.class);
@@ -33,7 +30,7 @@ record Failure(Kind kind, String description, @Nullable Throwable thrown) implem
     return new Failure(Kind.LOSS, description, thrown);
   }
 
-  /** Frameworks and futures wrap what they catch, so the causes count too. */
+  /** Classifies an exception. Its causes count too, because frameworks and futures wrap what they catch. */
   static Failure of(String who, Throwable thrown) {
     Kind kind =
         Stream.iterate(thrown, cause -> cause != null, Throwable::getCause)
@@ -56,7 +53,7 @@ record Failure(Kind kind, String description, @Nullable Throwable thrown) implem
     return new Failure(kind, description + more, thrown);
   }
 
-  /** What the driver throws. */
+  /** Returns the exception for the driver to throw. */
   RuntimeException exception(String heading) {
     String message = heading + description;
     RuntimeException exception =

@@ -14,10 +14,7 @@ import scala.collection.immutable.List;
 import scala.collection.immutable.List$;
 import scala.runtime.BoxedUnit;
 
-/**
- * Calls {@code SparkContext.submitJob}, whose list of partitions has one type in Scala 2.12 and
- * another in 2.13. Finding it by its name lets one jar serve both.
- */
+/** Calls {@code SparkContext.submitJob} by reflection. Its list of partitions has different types in Scala 2.12 and 2.13, and finding the method by name lets one jar serve both. */
 final class JobSubmitter {
   private static final Method SUBMIT_JOB =
       Stream.of(SparkContext.class.getMethods())
@@ -27,7 +24,7 @@ final class JobSubmitter {
 
   private JobSubmitter() {}
 
-  /** Runs the task on every partition, and hands over each one's number and result as it ends. */
+  /** Runs the task on every partition, and passes each partition's index and result to {@code onResult} as it finishes. */
   @SuppressWarnings("unchecked")
   static <T, U> FutureAction<BoxedUnit> submit(
       RDD<T> stage, Function1<Iterator<T>, U> task, Function2<Object, U, BoxedUnit> onResult) {
@@ -40,7 +37,7 @@ final class JobSubmitter {
       return (FutureAction<BoxedUnit>)
           SUBMIT_JOB.invoke(stage.context(), stage, task, partitions, onResult, nothing);
     } catch (InvocationTargetException e) {
-      // Throws what Spark threw, which may be checked, as a direct call would.
+      // Rethrows Spark's exception, which may be checked, as a direct call would.
       return new scala.util.Failure<FutureAction<BoxedUnit>>(e.getCause()).get();
     } catch (IllegalAccessException e) {
       throw new IllegalStateException("this Spark is not supported; use 3.5 or 4", e);

@@ -7,10 +7,7 @@ import org.apache.spark.TaskContext;
 import org.apache.spark.TaskKilledException;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Stops a task that Spark has killed. By default Spark only sets a flag, so a task would go on
- * training or waiting, in a slot that the next attempt needs.
- */
+/** Interrupts a task that Spark has killed. By default Spark only sets a flag, so the task would keep training or waiting, in a slot that the next attempt needs. */
 final class KillWatch implements AutoCloseable {
   private static final long POLL_MS = 50;
 
@@ -19,7 +16,7 @@ final class KillWatch implements AutoCloseable {
   private @Nullable Member world;
   private boolean closed;
 
-  /** Watches over the calling thread. */
+  /** Starts monitoring the task, which runs on the calling thread. */
   KillWatch(TaskContext task) {
     this.task = task;
     Thread thread = new Thread(this::watch, "gradwire-kill-watch");
@@ -27,7 +24,7 @@ final class KillWatch implements AutoCloseable {
     thread.start();
   }
 
-  /** From now on a kill also fails this communicator, in case the interrupt is swallowed. */
+  /** Makes a kill also fail this communicator, in case the program swallows the interrupt. */
   synchronized void guard(Member member) {
     world = member;
     requireAlive(task);
@@ -56,7 +53,7 @@ final class KillWatch implements AutoCloseable {
     }
   }
 
-  /** No interrupt comes after this, when the thread may be running another task. */
+  /** Stops monitoring. No interrupt is sent after this, when the thread may be running another task. */
   @Override
   public synchronized void close() {
     closed = true;

@@ -17,17 +17,11 @@ import java.util.Locale;
 import java.util.Map;
 import org.apache.spark.SparkConf;
 
-/**
- * One attempt's coordinator, in the driver. It holds its port before any task hears of it, so there
- * is no race for one.
- */
+/** The coordinator of one attempt, which runs in the Spark driver. It binds its port before any task learns the number, so there is no race for a free port. */
 final class Rendezvous implements AutoCloseable {
   private static final String PORT = "spark.gradwire.port";
 
-  /**
-   * What a task needs to join. This is no record, since Spark prints the objects that lead to one
-   * it cannot serialize.
-   */
+  /** The address and secret that a task needs to join. It is not a record, whose {@code toString} would show the secret: Spark prints the objects that lead to one that it cannot serialize. */
   static final class Ticket implements Serializable {
     private final String host;
     private final int port;
@@ -47,11 +41,12 @@ final class Rendezvous implements AutoCloseable {
   private final ListeningCoordinator coordinator;
   private final Ticket ticket;
 
-  /** Listens where the driver does. {@code earlier} counts the attempts before this one. */
+  /** Listens on the driver's address. {@code previousAttempts} is the number of attempts before this one. */
   Rendezvous(SparkConf conf, int earlier, String secret) {
     String host = Endpoint.parse("spark.driver.host", conf.get("spark.driver.host")).host();
     String bind = conf.get("spark.driver.bindAddress", host);
-    // A worker of an earlier attempt that still dials must not find this one.
+    // Each attempt has its own port, so that a leftover worker of an earlier attempt cannot reach
+    // this one.
     int first = conf.getInt(PORT, 0);
     int port = first == 0 ? 0 : first + earlier;
     if (port < 0 || port > Endpoint.MAX_PORT) {
@@ -62,7 +57,8 @@ final class Rendezvous implements AutoCloseable {
               PORT,
               first));
     }
-    // Only the tasks know the job's name. The attempt's secret keeps other workers out.
+    // Accept any job name, because only the tasks know it. The attempt's secret keeps other workers
+    // out.
     TransportSettings settings =
         Settings.readService(System.getenv(), Map.of(Variable.SECRET, secret)).forAnyJob();
     try {

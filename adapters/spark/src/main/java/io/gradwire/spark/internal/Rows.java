@@ -4,11 +4,11 @@ import java.util.Iterator;
 import java.util.NoSuchElementException;
 import java.util.function.Supplier;
 
-/** A partition's rows, which tell a failure to read them from one of the function that reads. */
+/** Iterates over a partition's rows, and records whether reading them failed. That lets the task distinguish a failure of Spark's input from one of the training function. */
 final class Rows<T> implements Iterator<T> {
   private final scala.collection.Iterator<T> partition;
 
-  /** A framework may read ahead on a thread of its own. */
+  /** Volatile, because a framework may prefetch rows on its own thread. */
   private volatile boolean failed;
 
   Rows(scala.collection.Iterator<T> partition) {
@@ -28,7 +28,7 @@ final class Rows<T> implements Iterator<T> {
   public T next() {
     if (!hasNext()) {
       throw new NoSuchElementException(
-          "the partition has no more rows; they come once, so keep them in a list for more epochs");
+          "the partition has no more rows; they can be read only once, so copy them to a list for more epochs");
     }
     return read(partition::next);
   }

@@ -19,10 +19,9 @@ import org.slf4j.LoggerFactory;
 import scala.runtime.AbstractFunction1;
 
 /**
- * Submits a barrier stage until it succeeds.
+ * Implements {@code GradwireSpark.run} on the driver: submits a barrier stage, and retries it after a lost executor or group.
  *
- * <p>Spark retries a barrier stage only if a shuffle follows it. It then also retries a program's
- * own errors, and waits for ever if a lost executor is not replaced. So the retries are made here.
+ * <p>Spark's own retries do not fit. Spark retries a barrier stage only if a shuffle follows it. It then also retries the program's own errors, and waits forever if a lost executor is not replaced.
  */
 public final class Run<T, R extends @Nullable Object> {
   private static final Logger LOG = LoggerFactory.getLogger(Run.class);
@@ -33,7 +32,7 @@ public final class Run<T, R extends @Nullable Object> {
   private final Function2<Communicator, Iterator<T>, R> training;
   private final Supplier<String> secrets;
 
-  /** Each attempt takes a new secret, which shuts out the workers of those before it. */
+  /** Each attempt takes a new secret from {@code secrets}, which locks out the workers of earlier attempts. */
   public Run(
       JavaRDD<T> rows,
       VoidFunction<Communicator.Builder> settings,
@@ -45,7 +44,7 @@ public final class Run<T, R extends @Nullable Object> {
     this.secrets = secrets;
   }
 
-  /** Blocks until an attempt has given every rank's result. */
+  /** Runs attempts until one succeeds, and returns every rank's result. */
   public List<R> results() {
     int size = rows.getNumPartitions();
     if (size < 1 || size > Settings.MAX_SIZE) {
@@ -87,16 +86,16 @@ public final class Run<T, R extends @Nullable Object> {
         throw failure.exception(
             String.format(
                 Locale.ROOT,
-                "gave up after %d attempts; remove the cause, or raise %s. In the last, ",
+                "gave up after %d attempts; remove the cause, or raise %s. In the last attempt, ",
                 number,
                 ATTEMPTS));
       }
-      LOG.warn("Attempt {} of {} was lost, so all ranks start again: {}", number, limit, failure);
+      LOG.warn("Attempt {} of {} failed, so all ranks start again: {}", number, limit, failure);
       slots.awaitReplacements();
     }
   }
 
-  /** The stage only marks the rows as a barrier. Its work comes with each attempt. */
+  /** The identity function. The stage only marks the RDD as a barrier; each attempt supplies the task to run. */
   private static final class Same<A> extends AbstractFunction1<A, A> implements Serializable {
     @Override
     public A apply(A rows) {

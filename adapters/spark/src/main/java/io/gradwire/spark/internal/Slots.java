@@ -11,12 +11,9 @@ import org.apache.spark.resource.ResourceProfile;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Whether the executors can run all ranks at once. Spark checks that too, but only every 15 s, for
- * ten minutes in which the job cannot be cancelled, and never once it has accepted the job.
- */
+/** Checks that Spark has enough task slots to run all ranks at once, and waits for them. Spark checks that too, but only every 15 s, for ten minutes in which the job cannot be cancelled, and never after it has accepted the job. */
 final class Slots {
-  /** Spark has no call that waits for executors. */
+  /** The polling interval. Spark has no call that waits for executors. */
   static final long POLL_MS = 100;
 
   private static final Logger LOG = LoggerFactory.getLogger(Slots.class);
@@ -49,7 +46,7 @@ final class Slots {
     return spark.maxNumConcurrentTasks(profile);
   }
 
-  /** Gives executors that are still starting their time. A local master has none. */
+  /** Waits for executors that are still starting, before the first attempt. A local master has none to wait for. */
   void awaitFirst() throws InterruptedException {
     if (!spark.isLocal() && conf.getBoolean("spark.dynamicAllocation.enabled", false)) {
       throw new IllegalStateException(
@@ -70,7 +67,7 @@ final class Slots {
     }
   }
 
-  /** Waits as long as Spark would let a new barrier stage wait. */
+  /** Waits for lost executors to be replaced, for as long as Spark would let a new barrier stage wait. */
   void awaitReplacements() throws InterruptedException {
     long limitMs =
         conf.getTimeAsSeconds(CHECK + "interval", "15s")

@@ -17,10 +17,7 @@ import org.slf4j.LoggerFactory;
 import scala.Tuple2;
 import scala.runtime.AbstractFunction1;
 
-/**
- * What each task of an attempt runs. It returns the result and no bytes, or else an encoded {@link
- * Failure}: if it threw, Spark would report whichever rank failed first, and not the cause.
- */
+/** The function that each Spark task runs: it joins the group and calls the training function. It returns the result with an empty byte array, or else an encoded {@link Failure}. It returns failures because, if it threw them, Spark would report whichever rank failed first and not the root cause. */
 final class Worker<T, R extends @Nullable Object>
     extends AbstractFunction1<scala.collection.Iterator<T>, Tuple2<R, byte[]>>
     implements Serializable {
@@ -49,7 +46,7 @@ final class Worker<T, R extends @Nullable Object>
     try (KillWatch watch = new KillWatch(task)) {
       return new Tuple2<>(joinAndTrain(task, watch, rows), new byte[0]);
     } catch (OutOfMemoryError e) {
-      // Spark replaces the executor.
+      // Let Spark replace the executor.
       throw e;
     } catch (Exception | Error e) {
       KillWatch.requireAlive(task);
@@ -63,7 +60,7 @@ final class Worker<T, R extends @Nullable Object>
               here.executorId(),
               here.host());
       if (rows.haveFailed()) {
-        // Spark must hear of it, so that it computes lost shuffle output again.
+        // Spark must see this failure, so that it recomputes lost shuffle output.
         throw new IllegalStateException(who + " could not read its rows: " + e, e);
       }
       LOG.warn("Rank {} has failed", task.partitionId(), e);
@@ -87,14 +84,14 @@ final class Worker<T, R extends @Nullable Object>
       R result = training.call(world, rows);
       Throwable swallowed = world.thrownFailure().orElse(null);
       if (swallowed != null) {
-        // The driver tells by the cause whether another attempt can help.
+        // The driver decides from the cause whether to retry.
         throw new IllegalStateException(
             "the function returned although its group had failed: " + swallowed.getMessage(),
             swallowed);
       }
       return result;
     } catch (Exception | Error e) {
-      // Tells the others why, and spares closing the wait for them.
+      // Sends the reason to the other ranks, and keeps close() from waiting for them.
       world.abandon(new GroupLostException("its training function threw " + e));
       throw e;
     }

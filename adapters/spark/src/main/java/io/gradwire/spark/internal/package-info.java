@@ -1,8 +1,4 @@
-/**
- * On the driver, a {@code Run} waits for {@code Slots} and makes one {@code Attempt} after another,
- * each with a {@code Rendezvous} of its own. Each task is a {@code Worker}, which sends back a
- * result or a {@code Failure}.
- */
+/** Runs a group of workers as a Spark barrier stage. On the driver, a {@link Run} waits for task slots with a {@link Slots}, and makes one {@link Attempt} after another, each with its own {@link Rendezvous}. Each task is a {@link Worker}, which returns a result or an {@link Failure}. It uses the collectives module, and no codecs or training frameworks. */
 @NullMarked
 package io.gradwire.spark.internal;
 

@@ -6,15 +6,12 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 
-/**
- * The half of a sweep that runs {@code bench allreduce}, on sizes from {@code first} to {@code
- * last} bytes, each {@code factor} times the one before.
- */
+/** The all-reduce part of a sweep. Its cells run {@code bench allreduce} on sizes from {@code minBytes} to {@code maxBytes}, each {@code factor} times the previous one. */
 public record AllReduces(long first, long last, int factor, int calls) {
   private static final long MAX_BYTES = 4L << 30;
   private static final int WARM_UPS = 2;
 
-  /** Bytes a second that even a busy processor codes and sums. */
+  /** A lower bound on the bytes a second that a busy processor encodes and sums. */
   private static final double SLOWEST_RATE = 1e8;
 
   public AllReduces {
@@ -22,7 +19,7 @@ public record AllReduces(long first, long last, int factor, int calls) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "the sizes run from %d to %d bytes; they must rise, from at least 4 to at most 4G",
+              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to 4G",
               first,
               last));
     }
@@ -58,7 +55,7 @@ public record AllReduces(long first, long last, int factor, int calls) {
             "--stepfactor=" + factor,
             "--iters=" + calls,
             "--warmup_iters=" + WARM_UPS),
-        // The check of a result sends it whole to every peer.
+        // Count extra calls for the check of the result, which sends it uncompressed to every peer.
         Sweep.patience(seconds * (WARM_UPS + calls + workers)));
   }
 }

@@ -6,12 +6,11 @@ import java.util.List;
 import java.util.Locale;
 
 /**
- * One job of a sweep.
- *
+ * One job of a sweep: a benchmark with one link, worker count and spec.
  * @param kind {@link #TRAIN} or {@link #ALL_REDUCE}
- * @param spec as the user wrote it
- * @param arguments of each worker's {@code gradwire}
- * @param patience several times what it should take
+ * @param spec the spec as the user wrote it
+ * @param arguments the arguments of each worker's {@code gradwire} command
+ * @param patience the time limit, which is several times the expected duration
  */
 public record Cell(
     String kind, Link link, int workers, String spec, List<String> arguments, Duration patience) {

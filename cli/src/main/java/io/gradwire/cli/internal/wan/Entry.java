@@ -5,7 +5,7 @@ import com.google.gson.JsonObject;
 import io.gradwire.transport.internal.Link;
 import org.jspecify.annotations.Nullable;
 
-/** A cell and its outcome so far, as all reports see them. */
+/** A cell with its latest result, which is null if it has not run. All reports are built from these. */
 record Entry(String name, Cell cell, @Nullable Outcome outcome) {
   boolean isDone() {
     return outcome != null && outcome.error() == null;

@@ -2,9 +2,9 @@ package io.gradwire.cli.internal.wan;
 
 import java.util.List;
 
-/** Runs a cell in worker processes, none of which outlives the call. */
+/** Runs a sweep's cell in worker processes, all of which have exited when the call returns. */
 public interface Launcher {
-  /** A cell's workers have failed or run out of time. The sweep goes on. */
+  /** A cell's workers failed or timed out. The sweep continues with the next cell. */
   final class Failure extends Exception {
     public Failure(String cause) {
       super(cause);

@@ -15,9 +15,8 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
- * What a cell ran on. Each keeps its own, since a sweep may be resumed elsewhere.
- *
- * @param version of gradwire
+ * The machine that a cell ran on. It is stored with each cell, because a sweep may be resumed on another machine.
+ * @param version the version of gradwire
  */
 record Machine(String description, int cores, String jdk, String version) {
   static Machine current() {
@@ -36,7 +35,7 @@ record Machine(String description, int cores, String jdk, String version) {
         requireNonNullElse(Machine.class.getPackage().getImplementationVersion(), "not packaged"));
   }
 
-  /** What workers inherit that changes their figures. It never holds a secret. */
+  /** Describes the inherited variables that affect the measurements. The result never contains a secret. */
   static String describe(Map<String, String> environment) {
     Predicate<String> set = name -> !environment.getOrDefault(name, "").isBlank();
     boolean tls = Stream.of("GRADWIRE_SECRET", "GRADWIRE_KEY_FILE").anyMatch(set);
@@ -47,7 +46,7 @@ record Machine(String description, int cores, String jdk, String version) {
         .collect(Collectors.joining("", tls ? "TLS" : "no TLS", ""));
   }
 
-  /** Only Linux tells. */
+  /** Available only on Linux. */
   private static Optional<String> processor() {
     try (Stream<String> lines = Files.lines(Path.of("/proc/cpuinfo"))) {
       return lines

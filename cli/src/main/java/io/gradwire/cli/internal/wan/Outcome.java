@@ -4,11 +4,10 @@ import com.google.gson.JsonArray;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How a cell's latest attempt ended.
- *
- * @param results the objects that its command printed; none if it failed
- * @param seconds from the start of its workers to their end
- * @param finished an instant in ISO 8601
+ * The result of a cell's latest attempt.
+ * @param results the JSON objects that its command printed; empty if it failed
+ * @param seconds the time from the workers' start to their exit
+ * @param finished the end time, in ISO 8601
  */
 record Outcome(
     JsonArray results, @Nullable String error, double seconds, String finished, Machine machine) {}

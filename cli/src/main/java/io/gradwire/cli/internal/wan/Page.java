@@ -20,29 +20,26 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * The HTML report, with its chart library inside.
- *
- * <p>The user's text enters in one place, as JSON in which no character can end the element, and
- * the page's script sets it only as text. A content security policy allows just our two scripts and
- * our style, and no request.
+ * Renders a sweep's HTML report as one file that embeds its chart library.
+ * <p>User-supplied text is inserted in one place, as JSON that is escaped so that it cannot close its element, and the page's script displays it only as text. A content security policy allows only the two embedded scripts and the style sheet, and no network request.
  */
 final class Page {
   static final String FILE = "report.html";
 
-  /** The version is the one in this module's pom.xml. */
+  /** The version must match the one in this module's pom.xml. */
   private static final String CHARTS =
       "/META-INF/resources/webjars/chart.js/4.5.1/dist/chart.umd.min.js";
 
   private static final Pattern SLOT = Pattern.compile("\\{\\{(\\w+)}}");
 
-  /** By default it writes {@code <}, {@code >} and {@code &} as escapes. */
+  /** By default Gson escapes {@code <}, {@code >} and {@code &}, which the page relies on. */
   private static final Gson GSON = new Gson();
 
   private final String template = resource("report.html");
   private final Map<String, String> parts;
 
   Page() {
-    // A browser's tools would ask for the source map.
+    // Remove the source map reference, which a browser's developer tools would try to fetch.
     String charts = resource(CHARTS).replaceAll("//# sourceMappingURL=.*", "");
     String script = resource("report.js");
     String style = resource("report.css");
@@ -69,12 +66,12 @@ final class Page {
     data.add("cells", cells);
     Map<String, String> all = new HashMap<>(parts);
     all.put("data", GSON.toJson(data));
-    // In one pass, so that what fills a slot is never taken for another.
+    // Substitute in one pass, so that inserted text is never mistaken for a placeholder.
     return SLOT.matcher(template)
         .replaceAll(slot -> Matcher.quoteReplacement(requireNonNull(all.get(slot.group(1)))));
   }
 
-  /** With the line ends that a browser sees, since the hashes must be of those. */
+  /** Reads a resource with CRLF converted to LF, because a browser does that before it checks the hashes. */
   private static String resource(String name) {
     try (InputStream stream = requireNonNull(Page.class.getResourceAsStream(name), name)) {
       return new String(stream.readAllBytes(), UTF_8).replace("\r\n", "\n");

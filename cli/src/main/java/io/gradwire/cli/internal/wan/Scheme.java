@@ -15,17 +15,16 @@ import java.util.Map;
 import java.util.Random;
 
 /**
- * A spec of a sweep.
- *
- * @param text as the user wrote it
- * @param bytesAnElement about what a step adds to a frame. It is the same on every machine.
+ * One of the compression specs that a sweep compares, with an estimate of its traffic.
+ * @param text the spec as the user wrote it
+ * @param bytesAnElement the approximate frame bytes for each element and step. The estimate is the same on every machine.
  */
 record Scheme(String text, Compression compression, double bytesAnElement) {
   static final Map<String, String> SCALAR = Map.of("GRADWIRE_KERNELS", "scalar");
 
   private static final int SAMPLE = 1 << 16;
 
-  /** Refuses a spec that trains no whole model. */
+  /** Parses a spec, and rejects one that cannot train a whole (unsplit) model. */
   static Scheme parse(String text) {
     Compression compression = Compression.parse(text);
     return new Scheme(
@@ -36,7 +35,7 @@ record Scheme(String text, Compression compression, double bytesAnElement) {
             .orElseGet(() -> frameBytes(new Momentum(0.9, true).handTo(compression))));
   }
 
-  /** Goes by the first codec, after its warm-up. PowerSGD's factors count as nothing. */
+  /** Compresses Gaussian noise with the spec's base codec, skipping its warm-up. PowerSGD's factors count as zero bytes. */
   private static double frameBytes(Compression compression) {
     CodecSpec spec = CodecSpec.parse(compression.toString());
     spec = spec instanceof RuledSpec ruled ? ruled.base() : spec;
@@ -58,12 +57,12 @@ record Scheme(String text, Compression compression, double bytesAnElement) {
     return CodecSpec.parse(compression.toString()) instanceof RuledSpec;
   }
 
-  /** Local updates need weights, and rules need a model's parts. */
+  /** False for local updates, which need weights, and for per-layer rules, which need a model's parts. */
   boolean suitsAllReduce() {
     return !hasRules() && LocalSpec.of(compression).isEmpty();
   }
 
-  /** About what a worker sends in a step. */
+  /** The approximate bytes that a worker sends in a step. */
   double bytesSent(long elements, int workers) {
     return DenseExchange.bytesSent(Math.round(bytesAnElement * elements), workers);
   }

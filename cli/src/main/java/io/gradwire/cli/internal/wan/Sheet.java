@@ -10,7 +10,7 @@ import java.util.List;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
-/** A CSV file of a sweep. Programs read these, so a column is only ever added at the end. */
+/** The CSV files of a sweep. Programs parse them, so new columns must go at the end. */
 enum Sheet {
   TRAINING(
       "training.csv",
@@ -26,7 +26,7 @@ enum Sheet {
 
   private static final String FIRST_COLUMNS = "name,link,mbit,rtt_ms,workers,spec,";
 
-  /** What a spreadsheet would run. Quotes do not stop it, and an apostrophe in front does. */
+  /** Matches text that a spreadsheet would evaluate as a formula. Quoting does not prevent that, but a leading apostrophe does. */
   private static final Pattern FORMULA =
       Pattern.compile("(?U)\\s*[-=+@\\uFF0D\\uFF1D\\uFF0B\\uFF20]");
 
@@ -73,7 +73,7 @@ enum Sheet {
         rows.add(row);
       }
     }
-    // A cell without figures must not look as if it had never been asked for.
+    // A failed or pending cell still gets a row, to show that it is part of the sweep.
     return rows.isEmpty() && this != CURVES ? List.of(entry.asJson()) : rows;
   }
 

@@ -8,7 +8,7 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** A sweep's end, for a terminal: a row for each training run, and where the rest is. */
+/** The text printed at the end of a sweep: a row for each training run, and the reports' location. */
 final class Summary {
   private Summary() {}
 

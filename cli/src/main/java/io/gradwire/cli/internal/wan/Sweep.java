@@ -12,7 +12,7 @@ import java.util.Set;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** Links, numbers of workers and specs, checked and laid out as cells. */
+/** Validates a sweep's links, worker counts and specs, and expands their combinations into cells. */
 public final class Sweep {
   private static final int MAX_NAME_CHARS = 200;
   private static final String UNDECODED = Character.toString(0xfffd);
@@ -32,9 +32,7 @@ public final class Sweep {
   private final Map<String, String> settings = new LinkedHashMap<>();
 
   /**
-   * Either half may be left out. Each number of workers runs on every link. Given no numbers, 2 do
-   * so, and 4 run on the middle link alone, since their cells take twice as long.
-   *
+   * Either {@code training} or the all-reduce part may be null. Each worker count runs on every link. If no counts are given, 2 workers run on every link and 4 only on the middle one, because their cells take twice as long.
    * @throws IllegalArgumentException if any cell could not run
    */
   public Sweep(
@@ -91,7 +89,7 @@ public final class Sweep {
     }
   }
 
-  /** Binds the sweep to the variables that its workers will inherit, and returns it. */
+  /** Adds the variables that the workers will inherit to the sweep's settings, and returns this plan. */
   public Sweep under(Map<String, String> environment) {
     settings.put("environment", Machine.describe(environment));
     return this;
@@ -107,7 +105,7 @@ public final class Sweep {
     }
   }
 
-  /** The text also goes to a terminal, where a control character would be obeyed. */
+  /** Rejects empty text, undecodable characters, and control characters, which a terminal would act on. */
   private static String requireLine(String flag, String text) {
     String line = text.strip();
     if (line.isEmpty() || line.chars().anyMatch(Character::isISOControl)) {
@@ -126,7 +124,7 @@ public final class Sweep {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "\"%s\" needs a model, so it has no all-reduce to time; leave out that or --only"
+              "\"%s\" needs a model, so it has no all-reduce to time; leave out that spec or --only"
                   + " allreduce",
               scheme.text()));
     }
@@ -142,17 +140,17 @@ public final class Sweep {
     settings.put(flag, values.stream().map(Object::toString).collect(Collectors.joining(" and ")));
   }
 
-  /** What a worker's bytes need on a link. */
+  /** The seconds that a worker needs to send these bytes over the link. */
   static double seconds(Link link, double bytes) {
     return Byte.SIZE * bytes / bitsPerSecond(link);
   }
 
-  /** A worker receives as much as it sends, so the slower direction decides. */
+  /** A worker receives as much as it sends, so the slower direction is the limit. */
   static double bitsPerSecond(Link link) {
     return Math.min(link.up(), link.down());
   }
 
-  /** The longest round trip, in seconds. */
+  /** The longest round trip, including jitter. */
   static double latency(Link link) {
     return link.roundTrip().plus(link.jitter()).toNanos() / 1e9;
   }
@@ -174,7 +172,7 @@ public final class Sweep {
     return List.copyOf(cells);
   }
 
-  /** By flag, all that decides what the cells measure. Other spellings give the same. */
+  /** Everything that determines what the cells measure, by flag. Values are normalized, so equivalent spellings are equal. */
   Map<String, String> settings() {
     return settings;
   }

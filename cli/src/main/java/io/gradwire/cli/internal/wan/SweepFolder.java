@@ -22,10 +22,8 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * One run's sole right to a sweep's folder. The system frees the lock when the process dies.
- *
- * <p>Each outcome is a checkpoint of its own that also holds the sweep's settings. So no file needs
- * another, and damage to one costs one cell.
+ * Stores a sweep's results and reports in a folder that it locks. The operating system releases the lock when the process dies.
+ * <p>Each cell's result is a separate checkpoint file that also holds the sweep's settings. No file depends on another, so a damaged file costs only its own cell.
  */
 final class SweepFolder implements AutoCloseable {
   static final String KIND = "sweep cell";
@@ -45,7 +43,7 @@ final class SweepFolder implements AutoCloseable {
     this.lock = lock;
   }
 
-  /** {@code reports} names the files that the run will replace. */
+  /** Creates and locks the folder. {@code reports} names the files that the run will overwrite. */
   static SweepFolder claim(Path folder, Map<String, String> settings, Collection<String> reports) {
     for (String report : reports) {
       if (Files.exists(folder.resolve(report)) && !Files.isDirectory(folder.resolve(CELLS))) {
@@ -91,7 +89,7 @@ final class SweepFolder implements AutoCloseable {
     return folder.resolve(CELLS).resolve(String.format(Locale.ROOT, "%04d", index + 1) + SUFFIX);
   }
 
-  /** The outcomes by their cells' indexes. It changes nothing, whatever it finds. */
+  /** Reads the stored results, by cell index. Never modifies the folder, even if a file is damaged. */
   Map<Integer, Outcome> read() {
     Map<Integer, Outcome> outcomes = new HashMap<>();
     try (DirectoryStream<Path> files =
@@ -172,7 +170,7 @@ final class SweepFolder implements AutoCloseable {
     contents.save(fileOf(index));
   }
 
-  /** A reader sees the old report or the new. It is not forced, since any run makes it again. */
+  /** Replaces a report atomically. It is not synced to disk, because every run regenerates it. */
   void publish(String name, String text) {
     Path file = folder.resolve(name);
     try {
@@ -182,7 +180,7 @@ final class SweepFolder implements AutoCloseable {
       throw new UncheckedIOException(
           String.format(
               Locale.ROOT,
-              "cannot write %s (%s); the finished cells are kept, so put that right and run the"
+              "cannot write %s (%s); the finished cells are kept, so fix the cause and run the"
                   + " same command again",
               file,
               AtomicFile.reason(e)),

@@ -12,15 +12,15 @@ import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
 
-/** Runs the cells of a sweep that its folder does not yet hold, and keeps the reports current. */
+/** Runs the cells of a sweep that have not succeeded yet, and rewrites the reports after each one. */
 public final class SweepRun implements AutoCloseable {
-  /** Is told of each cell in order, on the thread that runs them. */
+  /** Receives the events of each cell in order, on the thread that runs the sweep. */
   public interface Observer {
     void starting(Cell cell);
 
     void failed(Cell cell, String cause);
 
-    /** Also for a cell that an earlier run has done. Its outcome is on disk by now. */
+    /** Called once the cell's result is on disk, and also for a cell that an earlier run completed. */
     void ended(JsonObject entry);
   }
 
@@ -31,9 +31,8 @@ public final class SweepRun implements AutoCloseable {
   private final List<Entry> entries = new ArrayList<>();
 
   /**
-   * Claims the folder, and reads what it holds.
-   *
-   * @throws IllegalArgumentException if that is in use, damaged, too new or of another sweep
+   * Locks the folder and reads its stored results.
+   * @throws IllegalArgumentException if the folder is in use, damaged, too new or from another sweep
    */
   public SweepRun(Sweep sweep, Path out) {
     this.sweep = sweep;
@@ -52,7 +51,7 @@ public final class SweepRun implements AutoCloseable {
     }
   }
 
-  /** How many cells need not run again. */
+  /** The number of cells that have succeeded and need not run again. */
   public int done() {
     return (int) entries.stream().filter(Entry::isDone).count();
   }
@@ -83,7 +82,7 @@ public final class SweepRun implements AutoCloseable {
     JsonArray results = new JsonArray();
     String error;
     try {
-      // An agent or a log in JAVA_OPTS may print there too.
+      // Skip other lines: an agent or a log option in JAVA_OPTS may also print to standard output.
       launcher.run(cell).stream()
           .filter(line -> line.startsWith("{\""))
           .map(JsonParser::parseString)

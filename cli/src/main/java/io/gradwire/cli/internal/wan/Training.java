@@ -25,12 +25,12 @@ import java.util.Map;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
-/** The half of a sweep that runs {@code train}. */
+/** The training part of a sweep. Its cells run {@code train}. */
 public final class Training {
-  /** A run that short is measured over its second half, so this leaves two steps. */
+  /** A run this short is measured over its second half, which leaves two measured steps. */
   private static final int LEAST_STEPS = 4;
 
-  /** More than a step computes for, when a worker has a core to itself. */
+  /** An upper bound on the compute time of a step, for a worker with a core to itself. */
   private static final double SECONDS_A_STEP = 0.25;
 
   private static final int BATCH = 64;
@@ -44,9 +44,8 @@ public final class Training {
 
   /**
    * Loads the data, which is WordNet unless a folder is given.
-   *
-   * @param budget the most time that a run's bytes may need on its link
-   * @param points the most that a curve has
+   * @param budget the longest that sending a run's bytes may take on its link, or null for no limit
+   * @param points the maximum number of points on a learning curve
    */
   public Training(
       @Nullable Path data, int steps, @Nullable Duration budget, int points, long seed) {
@@ -74,7 +73,7 @@ public final class Training {
     settings.put("--seed", Long.toString(seed));
   }
 
-  /** Of what the files hold, so that they may move but not change. */
+  /** A checksum of the data's contents, so that the files may move between runs but not change. */
   private String checksum() {
     CRC32C crc = new CRC32C();
     for (Examples set : List.of(workload.train(), workload.test())) {
@@ -106,7 +105,7 @@ public final class Training {
         (stopAt + points - 1) / points);
   }
 
-  /** Only a real model can tell whether a spec's rules match its parts. */
+  /** Checks a spec's per-layer rules by attaching a real model, the only source of the parts' names. */
   void requireFit(Scheme scheme) {
     if (scheme.hasRules()) {
       TrainingPlan plan = plan(scheme, steps);
@@ -119,9 +118,7 @@ public final class Training {
     }
   }
 
-  /**
-   * A run that is cut short follows the same learning rates, so its curve begins the whole one's.
-   */
+  /** A run that the budget shortens keeps the full learning-rate schedule, so its curve is a prefix of the full run's. */
   Cell cell(Link link, int workers, Scheme scheme) {
     double sending = Sweep.seconds(link, scheme.bytesSent(workload.parameters(), workers));
     double affordable = budget == null ? steps : budget.toMillis() / 1e3 / sending;

@@ -1,7 +1,4 @@
-/**
- * {@code bench wan}: the cells of a sweep, the folder that keeps their outcomes, and the reports
- * made of those. It knows nothing of parsing flags or of starting processes.
- */
+/** The sweep behind {@code bench wan}: its cells, the folder that stores their results, and the CSV and HTML reports. It may use the workloads, but does not parse flags or start processes. */
 @NullMarked
 package io.gradwire.cli.internal.wan;
 

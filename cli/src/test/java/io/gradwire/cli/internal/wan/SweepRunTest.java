@@ -274,7 +274,7 @@ class SweepRunTest {
         .containsExactly("2 at 1", "2 at 2", "2 at 3", "4 at 2");
   }
 
-  /** A dense step sends 8.5 MB, which takes 0.68 s of the 6 that a run may have. */
+  /** A dense step sends 8.5 MB, which takes 0.68 s of a run's 6 s budget. */
   @Test
   void theBudgetCutsShortOnlyWhatTheLinkHoldsUp() {
     assertThat(sweep("ours", "none", "int8", "dgc", "local", "powersgd").cells())

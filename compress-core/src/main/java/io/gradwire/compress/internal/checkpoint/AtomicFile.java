@@ -24,12 +24,9 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Replaces a file all at once, and fences off stale writers.
+ * Replaces a checkpoint file atomically, and fences off stale writers.
  *
- * <p>A writer creates its temporary file, lists the others, confirms, deletes those it listed, and
- * renames. A writer that froze after confirming had created its file before its successor's
- * listing, so its rename finds nothing. A writer that is still entitled after confirming had no
- * successor at the time of its own listing, so it never deletes a successor's file.
+ * <p>A writer creates its temporary file, lists the other temporary files, confirms that it may still write, deletes the files it listed, and renames its own. If a writer freezes after confirming, its successor lists and deletes its temporary file, so its rename fails. A writer whose confirmation succeeds had no successor when it made its listing, so it never deletes a successor's file.
  */
 public final class AtomicFile {
   private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
@@ -41,10 +38,7 @@ public final class AtomicFile {
     this.file = file;
   }
 
-  /**
-   * Refuses a path made from an address such as {@code hdfs://host/job}. Java takes that for a
-   * folder {@code hdfs:} in the working folder, which a cluster deletes with the job.
-   */
+  /** Rejects a path made from a URL such as {@code hdfs://host/job}. Java would treat it as a folder {@code hdfs:} inside the working folder, which a cluster deletes when the job ends. */
   public static void requireNoUrl(Path path) {
     for (Path name : path) {
       if (URL_SCHEME.matcher(name.toString()).matches()) {
@@ -89,7 +83,7 @@ public final class AtomicFile {
     force(folder);
   }
 
-  /** The JDK's message for the commonest failures is only a path. */
+  /** Describes an I/O failure. For the commonest failures the JDK's message is only a path. */
   public static String reason(IOException e) {
     if (e instanceof AccessDeniedException) {
       return "no permission for " + e.getMessage();
@@ -103,7 +97,7 @@ public final class AtomicFile {
     return String.valueOf(e.getMessage());
   }
 
-  /** A new folder survives a power cut only once its parent is forced. */
+  /** Creates a folder and its parents. Syncs each parent, so that a new folder survives a power cut. */
   public static void createFolder(Path folder) throws IOException {
     Path parent = folder.getParent();
     if (parent != null && !Files.isDirectory(folder)) {
@@ -113,7 +107,7 @@ public final class AtomicFile {
     }
   }
 
-  /** A stream, because an interrupt closes a channel, and a worker told to stop still saves. */
+  /** Uses a stream, because an interrupt would close a channel, and an interrupted worker must still save. */
   private static void write(Contents contents, Path temporary) throws IOException {
     try (FileOutputStream stream = new FileOutputStream(temporary.toFile())) {
       OutputStream buffered = new BufferedOutputStream(stream);
@@ -141,7 +135,7 @@ public final class AtomicFile {
       Files.move(temporary, file, StandardCopyOption.ATOMIC_MOVE);
     } catch (NoSuchFileException e) {
       throw failure(
-          "another writer took it over meanwhile; give each running worker its own file", e);
+          "another writer is saving to the same file; give each running worker its own file", e);
     }
   }
 
@@ -153,7 +147,7 @@ public final class AtomicFile {
     }
   }
 
-  /** Some systems cannot force a folder. The change is made by now, so that is no failure. */
+  /** Syncs a folder to disk. Some systems cannot, which is only logged, because the change has already been made. */
   public static void force(Path folder) {
     boolean interrupted = false;
     for (boolean done = false; !done; ) {

@@ -18,12 +18,11 @@ import java.util.Objects;
 import java.util.Set;
 
 /**
- * A checkpoint that is being read, whose checksum and structure have been verified. One thread at a
- * time may use it.
+ * Reads the entries of a checkpoint, whose checksum and structure are verified when it is opened. One thread at a time may use it.
  *
  * <p>Asking for an entry that is missing, or of another type, throws {@link CheckpointException}.
  */
-@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
+@SuppressWarnings("ByteBufferBackingArray") // CheckpointFormat.buffer allocates on the heap.
 public final class Checkpoint implements AutoCloseable {
   private static final String REMEDY = "; restore it into the same setup that saved it";
 
@@ -40,10 +39,10 @@ public final class Checkpoint implements AutoCloseable {
   }
 
   /**
-   * Opens a file, which the caller closes.
+   * Opens a checkpoint file. The caller closes the reader.
    *
-   * @throws CheckpointException if it is no checkpoint, damaged, too new or of another kind
-   * @throws UncheckedIOException if it is missing or unreadable
+   * @throws CheckpointException if the file is not a checkpoint, or is damaged, too new or of another kind
+   * @throws UncheckedIOException if the file is missing or unreadable
    */
   public static Checkpoint open(Path file, String kind) {
     Source source = Source.open(file);
@@ -56,22 +55,22 @@ public final class Checkpoint implements AutoCloseable {
   }
 
   /**
-   * Like {@link #open}, on bytes in memory. They are not copied, and must not change meanwhile.
+   * Like {@link #open}, for bytes in memory. They are not copied, and must not change while the reader is in use.
    *
-   * @param subject stands for the file's name in errors
+   * @param subject replaces the file name in error messages
    */
   public static Checkpoint of(Frame bytes, String kind, String subject) {
     return new Checkpoint(Source.of(bytes, subject), kind);
   }
 
-  /** Some entries under other names, as a map from the new to the old. Only the whole is closed. */
+  /** Views some entries under other names, given as a map from new name to old. Close the original reader, not the view. */
   public Checkpoint view(Map<String, String> names) {
     Map<String, Index.Entry> renamed = new LinkedHashMap<>();
     names.forEach((name, old) -> renamed.put(name, requireNonNull(entries.get(old))));
     return new Checkpoint(source, renamed);
   }
 
-  /** The entries whose names have a prefix, without it. Only the whole is closed. */
+  /** Views the entries whose names start with a prefix, with the prefix removed. Close the original reader, not the view. */
   public Checkpoint under(String prefix) {
     Map<String, String> names = new LinkedHashMap<>();
     names().stream()
@@ -80,7 +79,7 @@ public final class Checkpoint implements AutoCloseable {
     return view(names);
   }
 
-  /** The start of the checksum, which tells files of different contents apart. */
+  /** The first four bytes of the checksum, for telling checkpoints with different contents apart. */
   public int fingerprint() {
     return source.read(source.size() - Format.DIGEST_BYTES, Integer.BYTES).getInt(0);
   }
@@ -106,12 +105,12 @@ public final class Checkpoint implements AutoCloseable {
     return value(name, EntryType.BYTES).array();
   }
 
-  /** Refuses unless the entry is a tensor of the same length and type. */
+  /** Throws unless the entry is a tensor with the same length and type as the given one. */
   public void requireFit(String name, Tensor like) {
     requireFit(name, like.length(), like.dataType());
   }
 
-  /** Refuses unless the entry is a tensor of this length and type. */
+  /** Throws unless the entry is a tensor of this length and type. */
   public void requireFit(String name, long length, DataType type) {
     long saved = entry(name, EntryType.of(type)).bytes() / type.bytes();
     if (saved != length) {
@@ -126,13 +125,13 @@ public final class Checkpoint implements AutoCloseable {
     }
   }
 
-  /** Overwrites a tensor with the entry's exact bits, after {@link #requireFit}. */
+  /** Overwrites a tensor with the entry's exact bits. Checks {@link #requireFit} first. */
   public void read(String name, Tensor to) {
     requireFit(name, to);
     read(name, 0, to);
   }
 
-  /** Overwrites a tensor with as many of the entry's elements, from {@code index} on. */
+  /** Fills a tensor with the entry's elements, starting at element {@code index} of the entry. */
   public void read(String name, long index, Tensor to) {
     SegmentedTensor.requireWritable(to);
     Index.Entry entry = entry(name, EntryType.of(to.dataType()));
@@ -149,14 +148,14 @@ public final class Checkpoint implements AutoCloseable {
     }
   }
 
-  /** Copies {@code count} of a tensor's bytes, from {@code offset} on, to the start of an array. */
+  /** Copies {@code count} bytes of a tensor entry, starting at {@code offset}, to the start of an array. */
   public void read(String name, DataType type, long offset, byte[] to, int count) {
     Index.Entry entry = entry(name, EntryType.of(type));
     Objects.checkFromIndexSize(offset, count, entry.bytes());
     source.read(entry.position() + offset, to, count);
   }
 
-  /** An error that starts with the file's name. The problem should end with a remedy. */
+  /** Creates an exception whose message starts with the file name. The problem should end with a remedy. */
   public CheckpointException refusal(String problem) {
     return source.refusal(problem);
   }

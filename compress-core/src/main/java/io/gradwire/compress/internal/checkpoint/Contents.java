@@ -18,12 +18,11 @@ import java.util.Map;
 import java.util.function.UnaryOperator;
 
 /**
- * The entries of a checkpoint that is to be written. One thread at a time may use it.
+ * Collects named entries, and writes them as a checkpoint to a file, a stream or a frame. One thread at a time may use it.
  *
- * <p>Every {@code put} throws {@link IllegalArgumentException} if the name is taken or a limit of
- * the format is passed, so that whatever is written can be read.
+ * <p>Every {@code put} throws {@link IllegalArgumentException} if the name is taken or a limit of the format is exceeded, so that everything written can be read back.
  */
-@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
+@SuppressWarnings("ByteBufferBackingArray") // CheckpointFormat.buffer allocates on the heap.
 public final class Contents {
   /** Writes an entry's bytes. */
   public interface Value {
@@ -36,13 +35,13 @@ public final class Contents {
   private final Map<String, Entry> entries = new LinkedHashMap<>();
   private long size;
 
-  /** Starts an empty checkpoint. The kind is a short noun, which the reader must ask for. */
+  /** Starts an empty checkpoint. The kind is a short noun, and the reader must ask for the same one. */
   public Contents(String kind) {
     this.kind = kind;
     size = (long) Format.HEADER_BYTES + encodeName(kind).length + Format.DIGEST_BYTES;
   }
 
-  /** What an entry adds to {@link #size}, if its value takes {@code valueBytes}. */
+  /** The bytes that an entry adds to {@link #size}, if its value takes {@code valueBytes}. */
   public static long entryBytes(String name, long valueBytes) {
     return valueBytes + Short.BYTES + name.getBytes(UTF_8).length + Format.TYPE_AND_LENGTH_BYTES;
   }
@@ -60,18 +59,18 @@ public final class Contents {
     return add(name, EntryType.BYTES, bytes.clone());
   }
 
-  /** Adds a view, whose elements are read each time the checkpoint is written. */
+  /** Adds a tensor without copying it. Its elements are read each time the checkpoint is written. */
   public Contents put(String name, Tensor tensor) {
     long bytes = tensor.length() * tensor.dataType().bytes();
     return add(name, new Entry(EntryType.of(tensor.dataType()), bytes, out -> write(tensor, out)));
   }
 
-  /** Adds a tensor that is nowhere whole. {@code value} writes exactly its little-endian bytes. */
+  /** Adds a tensor that is streamed, not held in memory. {@code value} must write exactly its little-endian bytes. */
   public Contents put(String name, DataType type, long length, Value value) {
     return add(name, new Entry(EntryType.of(type), length * type.bytes(), value));
   }
 
-  /** Adds another's entries under new names. */
+  /** Adds another writer's entries under new names. */
   public void putAll(Contents other, UnaryOperator<String> rename) {
     other.entries.forEach((name, entry) -> add(rename.apply(name), entry));
   }
@@ -128,7 +127,7 @@ public final class Contents {
     return frame;
   }
 
-  /** Like {@link #save(Path, Runnable)}, for a writer that has nothing to confirm. */
+  /** Like {@link #save(Path, Runnable)}, with no check before the commit. */
   public void save(Path file) {
     save(file, () -> {});
   }
@@ -162,7 +161,7 @@ public final class Contents {
     target.write(out.getMessageDigest().digest());
   }
 
-  /** The way through fp32 keeps every bit of a 16-bit type, NaN payloads included. */
+  /** Converting through fp32 preserves every bit of a 16-bit type, NaN payloads included. */
   private static void write(Tensor tensor, OutputStream out) throws IOException {
     int width = tensor.dataType().bytes();
     float[] values = new float[(int) Math.min(tensor.length(), Format.PIECE_BYTES / width)];

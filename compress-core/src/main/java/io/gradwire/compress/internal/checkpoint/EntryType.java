@@ -4,7 +4,7 @@ import io.gradwire.compress.DataType;
 import java.util.Arrays;
 import java.util.Optional;
 
-/** What an entry holds, and the sizes that its value may have. */
+/** The type of a checkpoint entry, with its code in the file and the sizes that its value may have. */
 enum EntryType {
   NUMBER(1, "a number", Long.BYTES, Long.BYTES),
   TEXT(2, "a text", 1, 1 << 26),

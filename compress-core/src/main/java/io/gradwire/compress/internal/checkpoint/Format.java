@@ -8,8 +8,8 @@ import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 
 /**
- * What the writer and the reader agree on. Numbers are little-endian, and a name is a u16 length
- * and UTF-8.
+ * The checkpoint file format, shared by the writer and the reader. Numbers are little-endian. A
+ * name is a u16 length followed by UTF-8.
  *
  * <pre>
  * | "GRADCKPT" | version u32 | size u64 | entries u32 | kind name | entry... | SHA-256 |
@@ -28,7 +28,7 @@ final class Format {
   static final int MAX_ENTRIES = 1 << 20;
   static final int MAX_NAME_BYTES = 0xffff;
 
-  /** Tensors and the checksum move in pieces of this size, which stay in the cache. */
+  /** Tensors are copied and checksummed in chunks of this size, which fit in the CPU cache. */
   static final int PIECE_BYTES = 1 << 16;
 
   private Format() {}

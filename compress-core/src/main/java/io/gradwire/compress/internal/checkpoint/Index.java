@@ -10,13 +10,10 @@ import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
 
-/**
- * Verifies untrusted bytes and finds their entries. Anyone can compute a checksum, so the structure
- * is checked as if there were none.
- */
-@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
+/** Verifies a checkpoint's untrusted bytes and locates its entries for {@link Checkpoint}. Anyone can compute a valid checksum, so the structure is checked in full as well. */
+@SuppressWarnings("ByteBufferBackingArray") // CheckpointFormat.buffer allocates on the heap.
 final class Index {
-  /** Where a value lies. */
+  /** The type and byte range of an entry's value. */
   record Entry(EntryType type, long position, long bytes) {}
 
   private final Source source;
@@ -44,7 +41,7 @@ final class Index {
     return index.entries(count);
   }
 
-  /** Returns the stated number of entries. All after the version may differ in a newer format. */
+  /** Returns the entry count from the header. Checks the version first, because a newer format may change everything after it. */
   private int checkHeader() {
     long size = source.size();
     ByteBuffer header = source.read(0, (int) Math.min(size, Format.HEADER_BYTES));
@@ -132,7 +129,7 @@ final class Index {
     return source.read(skip(bytes), bytes);
   }
 
-  /** Returns where the skipped bytes start. */
+  /** Skips bytes, and returns the position at which they start. */
   private long skip(long bytes) {
     if (bytes > end - position) {
       throw source.damaged("an entry runs past its end");

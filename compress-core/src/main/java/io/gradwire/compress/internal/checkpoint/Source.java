@@ -14,8 +14,8 @@ import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 import java.util.Locale;
 
-/** The bytes of a checkpoint, in a file or in memory, and the name that errors give them. */
-@SuppressWarnings("ByteBufferBackingArray") // Format.buffer allocates them on the heap.
+/** Random access to the bytes of a checkpoint in a file or in memory, with the name to show in errors. */
+@SuppressWarnings("ByteBufferBackingArray") // CheckpointFormat.buffer allocates on the heap.
 final class Source implements AutoCloseable {
   private interface Reader {
     void read(long position, byte[] to, int offset, int count) throws IOException;
@@ -42,10 +42,7 @@ final class Source implements AutoCloseable {
         () -> {});
   }
 
-  /**
-   * The file stays open, so a save that replaces it meanwhile changes nothing that is read. It is
-   * not a channel, which an interrupt would close.
-   */
+  /** Opens a file and keeps it open, so that a concurrent save does not change what is read. Avoids a channel, which an interrupt would close. */
   static Source open(Path file) {
     try {
       if (!Files.readAttributes(file, BasicFileAttributes.class).isRegularFile()) {
@@ -88,7 +85,7 @@ final class Source implements AutoCloseable {
       throw new IllegalStateException(subject + ": the checkpoint is closed; open it again");
     }
     try {
-      // In pieces, because the JDK copies each read through native memory of the same size.
+      // Read in chunks, because the JDK copies each read through a native buffer of the same size.
       for (int done = 0; done < count; ) {
         int piece = Math.min(Format.PIECE_BYTES, count - done);
         reader.read(position + done, to, done, piece);

@@ -1,7 +1,4 @@
-/**
- * The one container for saved state, on disk or in memory: named entries under a version and a
- * checksum. It uses tensors and frames, and knows nothing of what the entries mean.
- */
+/** The checkpoint container for all saved state, on disk or in memory: named entries with a version and a checksum. It uses tensors and frames, and does not interpret the entries. */
 @NullMarked
 package io.gradwire.compress.internal.checkpoint;
 

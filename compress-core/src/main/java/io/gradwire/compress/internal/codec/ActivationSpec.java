@@ -14,9 +14,9 @@ import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The specs {@code aqsgd} and {@code direct}, which only an activation channel takes.
+ * The parsed specs {@code aqsgd} and {@code direct}, which compress activations between pipeline stages. Only an activation channel accepts them.
  *
- * @param buffer the type of the per-sample buffers, which {@code direct} does not have
+ * @param buffer the type of the per-sample buffers, or null for {@code direct}, which has none
  */
 public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable DataType buffer)
     implements CodecSpec {
@@ -70,7 +70,7 @@ public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable Da
     return Collections.unmodifiableMap(options);
   }
 
-  /** Why this spec cannot serve as {@code use}. */
+  /** Creates the error for using this spec for {@code use}, and suggests the alternatives. */
   IllegalArgumentException refusal(String use, String fitting) {
     return new IllegalArgumentException(
         String.format(

@@ -3,26 +3,21 @@ package io.gradwire.compress.internal.codec;
 import java.util.Arrays;
 import java.util.Random;
 
-/**
- * Gram-Schmidt on a few vectors that lie end to end. It works in doubles, in which no square of a
- * float overflows or vanishes, and in one order, so that every rank gets the same bits.
- */
+/** Gram-Schmidt orthonormalization for PowerSGD, on a few vectors stored end to end. It computes in doubles, so that no square of a float overflows or underflows, and in a fixed order, so that every rank gets the same bits. */
 final class Basis {
-  /** A vector of which less than this is left lay in the span of those before it. */
+  /** A unit vector whose norm falls below this after projection is linearly dependent on the earlier ones. */
   private static final double DEPENDENT = 1e-6;
 
   private Basis() {}
 
-  /** Makes the vectors orthonormal, and zero where they add no direction. */
+  /** Makes the vectors orthonormal. A linearly dependent vector becomes zero. */
   static void orthonormalize(float[] vectors, int length) {
     for (int at = 0; at < vectors.length; at += length) {
       orthonormalize(vectors, at, length);
     }
   }
 
-  /**
-   * The same, with a Gaussian vector in the place of each zero, so that no direction stays lost.
-   */
+  /** Makes the vectors orthonormal, and replaces a dependent vector by a Gaussian one, so that a lost direction can be recovered. */
   static void complete(float[] vectors, int length, long seed) {
     Random random = new Random(seed);
     for (int at = 0; at < vectors.length; at += length) {
@@ -35,10 +30,10 @@ final class Basis {
     }
   }
 
-  /** Treats the vector at {@code at}, and says whether anything is left of it. */
+  /** Orthonormalizes the vector at {@code at} against the earlier ones. Returns false if it becomes zero. */
   private static boolean orthonormalize(float[] vectors, int at, int length) {
     double left = normalize(vectors, at, length);
-    // A second pass removes what rounding left of the first.
+    // The second pass removes the rounding error of the first.
     for (int pass = 0; pass < 2 && at > 0 && left > 0; pass++) {
       for (int other = 0; other < at; other += length) {
         double along = dot(vectors, at, other, length);
@@ -55,7 +50,7 @@ final class Basis {
     return left > 0;
   }
 
-  /** Returns the norm that the vector had. */
+  /** Scales a vector to unit length, and returns its previous norm. */
   private static double normalize(float[] vectors, int at, int length) {
     double norm = Math.sqrt(dot(vectors, at, at, length));
     double factor = norm > 0 ? 1 / norm : 0;

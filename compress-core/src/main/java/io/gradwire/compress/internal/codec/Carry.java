@@ -15,10 +15,7 @@ import java.util.function.ObjLongConsumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * What merges have dropped of one range of a gradient, in the units of the rank's residual. It
- * takes memory only for the pieces that are merged here.
- */
+/** Error feedback for a chunk's owner: what re-encoding the merged sums has dropped from one range of the gradient. It is kept in the same units as the rank's own residual, and takes memory only for the chunks that this rank merges. */
 final class Carry {
   static final String PREFIX = "carry/";
 
@@ -29,7 +26,7 @@ final class Carry {
   private Grid grid;
   private @Nullable Tensor[] kept;
 
-  /** Counts only for the pieces in {@link #merged}. For the others it is room to use again. */
+  /** The values after this attempt's merges. Valid only for the chunks in {@link #merged}; the other tensors are spare buffers. */
   private @Nullable Tensor[] tentative;
 
   private final BitSet merged = new BitSet();
@@ -42,7 +39,7 @@ final class Carry {
     tentative = new Tensor[grid.count()];
   }
 
-  /** Takes up the pieces in which the range is merged, and keeps what it holds. */
+  /** Switches to another chunk layout, and keeps the values. */
   void cut(Grid pieces) {
     if (pieces.equals(grid)) {
       return;
@@ -57,24 +54,23 @@ final class Carry {
     }
   }
 
-  /** An empty carry of the same range and pieces. */
+  /** Returns an empty owner residual with the same range and chunks. */
   Carry fresh() {
     Carry empty = new Carry(kernels, parts);
     empty.cut(grid);
     return empty;
   }
 
-  /** Forgets the merges since the last commit. */
+  /** Discards the merges since the last commit. */
   void attempt() {
     merged.clear();
   }
 
   /**
-   * Starts a merge: returns what has been dropped of the piece so far, over {@code worth}. The
-   * caller leaves in it what is dropped now, and calls {@link #close}.
+   * Starts a merge, and returns the chunk's accumulated error divided by {@code mergeWeight}. The caller overwrites that tensor with the new error, and then calls {@link #close}.
    *
-   * @param magnitude the largest in the sum that is merged
-   * @return null if the merge could overflow, and so must do without
+   * @param magnitude the largest magnitude in the merged sum
+   * @return null if error feedback could overflow, in which case the merge goes without it
    */
   @Nullable Tensor open(int piece, float worth, float magnitude) {
     Tensor held = merged.get(piece) ? tentative[piece] : kept[piece];
@@ -97,7 +93,7 @@ final class Carry {
     kernels.sum(List.of(dropped), Weights.times(worth), dropped);
   }
 
-  /** Keeps what this attempt's merges dropped, and moves the other pieces to the residual. */
+  /** Keeps the error of this attempt's merges, and moves the error of the other chunks to the rank's own residual. */
   void commit(Supplier<Residual> residual) {
     for (int piece = 0; piece < kept.length; piece++) {
       Tensor old = kept[piece];
@@ -112,7 +108,7 @@ final class Carry {
     merged.clear();
   }
 
-  /** Adds live views of the parts of which anything is held. */
+  /** Adds the parts with a nonzero error to a checkpoint, as live views. */
   void save(Contents out) {
     if (!isEmpty()) {
       save(kernels, parts, whole(), out);
@@ -130,21 +126,21 @@ final class Carry {
     }
   }
 
-  /** What {@link #save} adds to a checkpoint, at most. */
+  /** The maximum number of bytes that {@link #save} adds to a checkpoint. */
   static long maxBytes(PartView parts) {
     return parts.parts().stream()
         .mapToLong(part -> Contents.entryBytes(PREFIX + part.name(), part.length() * Float.BYTES))
         .sum();
   }
 
-  /** Checks the saved entries, and says whether {@code scale} times them can be added. */
+  /** Validates the saved entries, and returns whether {@code scale} times them can be added without overflow. */
   boolean canAbsorb(SavedResiduals saved, float scale) {
     float peak = peak(saved, parts);
     float own = peak == 0 || isEmpty() ? 0 : kernels.maxMagnitude(whole());
     return Float.isFinite(own + Math.abs(scale) * peak);
   }
 
-  /** Checks the saved entries of a range, and returns their largest magnitude. */
+  /** Validates the saved entries of a range, and returns their largest magnitude. */
   static float peak(SavedResiduals saved, PartView parts) {
     float peak = 0;
     for (Layout.Part part : parts.parts()) {
@@ -159,7 +155,7 @@ final class Carry {
     read(saved, parts, (values, at) -> add(values, at, scale));
   }
 
-  /** Reads the saved entries of a range in runs, each with its place in the range. */
+  /** Reads the saved entries of a range in chunks, and passes each on with its offset in the range. */
   static void read(SavedResiduals saved, PartView parts, ObjLongConsumer<Tensor> action) {
     long at = 0;
     for (Layout.Part part : parts.parts()) {
@@ -195,7 +191,7 @@ final class Carry {
     return Arrays.stream(kept).allMatch(Objects::isNull);
   }
 
-  /** The whole range, to be read only: the pieces that are not held share their zeros. */
+  /** A read-only view of the whole range. Chunks without an error share one buffer of zeros. */
   private Tensor whole() {
     Tensor zeros = SegmentedTensor.zeros(Math.min(ZEROS, parts.length()));
     List<Tensor> views = new ArrayList<>();

@@ -10,12 +10,9 @@ import java.util.HashSet;
 import java.util.Locale;
 import java.util.Set;
 
-/**
- * The entries that say whose state a checkpoint holds: the spec and the parts. They are all that a
- * codec without state saves.
- */
+/** The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A stateless codec saves nothing else. */
 public record CodecIdentity(CodecSpec spec, Layout layout) {
-  /** The kind of checkpoint that a compressor saves on its own. */
+  /** The checkpoint kind that a standalone compressor saves. */
   public static final String KIND = "compressor";
 
   private static final String SPEC = "codec/spec";
@@ -27,7 +24,7 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     layout.parts().forEach(part -> out.put(PART + part.name(), describe(part)));
   }
 
-  /** What {@link #save} adds to a checkpoint. */
+  /** The number of bytes that {@link #save} adds to a checkpoint. */
   public long bytes() {
     return Contents.entryBytes(SPEC, spec.text().getBytes(UTF_8).length)
         + layout.parts().stream()
@@ -36,9 +33,9 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
   }
 
   /**
-   * Checks that the saved state means the same here. The parts may be in another order.
+   * Checks that the checkpoint was saved with a compatible spec and the same parts, in any order.
    *
-   * @throws CheckpointException naming both sides, if it does not
+   * @throws CheckpointException naming both sides, if it was not
    */
   public void requireFit(Checkpoint in) {
     String saved = in.text(SPEC);
@@ -46,7 +43,7 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
       throw in.refusal(
           String.format(
               Locale.ROOT,
-              "it holds the state of %.300s, which means something else to %s; use the codec and"
+              "it holds the state of %.300s, which is not compatible with %s; use the codec and"
                   + " momentum that saved it, or start without it",
               saved,
               spec.text()));
@@ -101,7 +98,7 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     }
   }
 
-  /** Part of the format, so it does not lean on {@code Part.toString}. */
+  /** This text is stored in checkpoints, so it must not depend on {@code Part.toString}. */
   private static String describe(Layout.Part part) {
     return part.kind().name().toLowerCase(Locale.ROOT) + " " + part.shape();
   }

@@ -8,7 +8,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** A parsed spec: a value that makes codecs. */
+/** A parsed, immutable compression spec that creates codecs. {@code Compression} is its public face. */
 public sealed interface CodecSpec
     permits ActivationSpec,
         DenseSpec,
@@ -64,19 +64,19 @@ public sealed interface CodecSpec
     return SpecText.format(name(), options());
   }
 
-  /** This spec with one option replaced. */
+  /** Returns a copy with one option replaced. */
   default CodecSpec with(String option, String value) {
     Map<String, String> options = new LinkedHashMap<>(options());
     options.put(option, value);
     return parse(SpecText.format(name(), options));
   }
 
-  /** Whether a step takes more than one exchange, so that no frame can hold it. */
+  /** Whether a step takes more than one exchange, and so cannot be encoded as a single frame. */
   default boolean needsReducer() {
     return false;
   }
 
-  /** Refuses a spec that {@link #needsReducer}. */
+  /** Throws if the spec {@link #needsReducer}. */
   default void requireCompressor() {
     if (needsReducer()) {
       throw new IllegalArgumentException(
@@ -85,13 +85,13 @@ public sealed interface CodecSpec
     }
   }
 
-  /** Whether state that was saved under another spec means the same under this one. */
+  /** Whether this spec can continue from state that was saved under another spec. */
   default boolean canResume(CodecSpec saved) {
     return name().equals(saved.name());
   }
 
   /**
-   * Makes a codec for single calls, which keep no state.
+   * Creates a stateless codec, for a single collective call.
    *
    * @throws IllegalArgumentException if this spec needs a reducer
    */
@@ -102,11 +102,11 @@ public sealed interface CodecSpec
             + " fp16, bf16, int8, int4, int2, sign or lz4");
   }
 
-  /** The option {@code exchange}. */
+  /** The value of the option {@code exchange}. */
   default Routing routing() {
     return Routing.AUTO;
   }
 
-  /** Makes a compressor with fresh state, which the caller closes. */
+  /** Creates a compressor with fresh state. The caller closes it. */
   FrameCodec codec(Layout layout, KernelChoice kernels);
 }

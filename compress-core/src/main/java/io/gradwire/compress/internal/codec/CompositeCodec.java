@@ -18,7 +18,7 @@ import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
-/** Several codecs, each on its own parts of a layout. Frozen parts belong to none. */
+/** Combines several sub-codecs, each of which handles its own parts of a layout. Per-layer rules, PowerSGD and custom codecs use it. Frozen parts belong to no sub-codec. */
 final class CompositeCodec implements FrameCodec {
   private final CodecSpec spec;
   private final Layout layout;
@@ -41,7 +41,7 @@ final class CompositeCodec implements FrameCodec {
         member -> member.parts().parts().forEach(part -> owners.put(part.name(), member)));
   }
 
-  /** One codec for the compressed parts that it takes, with all others sent exactly. */
+  /** Uses one codec for the compressed parts that match a predicate, and sends all other parts uncompressed. */
   static CompositeCodec withExactRest(
       CodecSpec spec,
       Layout layout,
@@ -165,7 +165,7 @@ final class CompositeCodec implements FrameCodec {
         + members.stream().mapToLong(Member::maxStateBytes).sum();
   }
 
-  /** Keeps a copy, since a user's codec gives up its state only as bytes. */
+  /** Copies the state, because a custom codec exposes its state only as bytes. */
   @Override
   public Runnable keepState() {
     Frame old = contents().toFrame();
@@ -184,7 +184,7 @@ final class CompositeCodec implements FrameCodec {
     members.forEach(member -> member.codec().requireFit(view(in, member), scale));
   }
 
-  /** The first member sees the entries that are nobody's, and so refuses those that are state. */
+  /** Views one sub-codec's entries. Entries of unknown parts go to the first sub-codec, which rejects them if they hold state. */
   private Checkpoint view(Checkpoint in, Member member) {
     return member.view(
         in, part -> owners.getOrDefault(part, members.get(0)).number() == member.number());

@@ -12,7 +12,7 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** The pieces of a composite's members, one member after the other. */
+/** The step of a {@link CompositeCodec}: the chunks of its sub-codecs, numbered one sub-codec after another. */
 final class CompositePieces implements Pieces {
   private final CompositeCodec codec;
   private final List<Member> members;
@@ -24,11 +24,11 @@ final class CompositePieces implements Pieces {
 
   private record Place(int member, Pieces cut, int piece) {}
 
-  /** The routing applies to the pieces whose own codec leaves it open. */
+  /** The routing applies to the chunks whose own codec has the routing {@code AUTO}. */
   CompositePieces(CompositeCodec codec, List<Member> members, Routing routing, int worldSize) {
     this.codec = codec;
     this.members = members;
-    // A codec that cannot merge says nothing of the exact parts beside it.
+    // A codec that cannot merge does not prevent merging the uncompressed parts beside it.
     this.routing = routing == Routing.UNMERGED ? Routing.AUTO : routing;
     cuts = members.stream().map(member -> member.codec().pieces(worldSize)).toList();
     for (int member = 0; member < cuts.size(); member++) {
@@ -84,7 +84,7 @@ final class CompositePieces implements Pieces {
     return false;
   }
 
-  /** The largest member begins first, once the others have said that they will not refuse. */
+  /** Begins the largest sub-codec first, after checking that all others accept the gradient, so that a rejection changes no state. */
   @Override
   public @Nullable Frame begin(Tensor gradient, Turn turn) {
     List<Tensor> inputs = views(gradient);

@@ -8,7 +8,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import java.util.List;
 import java.util.function.ObjIntConsumer;
 
-/** One of several frames of a sum is corrupt. */
+/** Thrown when one of the frames in a sum is corrupt. It holds that frame's index, so that the caller can name the sender. */
 public final class CorruptTermException extends RuntimeException {
   private final int term;
 
@@ -17,7 +17,7 @@ public final class CorruptTermException extends RuntimeException {
     this.term = term;
   }
 
-  /** Reads each term with its place, and says which one is corrupt. */
+  /** Passes each frame and its index to {@code read}, and adds the index to any corruption that it reports. */
   static void checkEach(List<? extends Frame> terms, ObjIntConsumer<PagedFrame> read) {
     for (int term = 0; term < terms.size(); term++) {
       try {
@@ -28,17 +28,17 @@ public final class CorruptTermException extends RuntimeException {
     }
   }
 
-  /** The same fault, of the frame at another place. */
+  /** Returns the same error with another frame index. */
   public CorruptTermException at(int place) {
     return new CorruptTermException(place, (CorruptFrameException) requireNonNull(getCause()));
   }
 
-  /** The cause, for a caller who passed one frame. */
+  /** The underlying error, for a caller that passed a single frame. */
   CorruptFrameException corruption() {
     return (CorruptFrameException) requireNonNull(getCause());
   }
 
-  /** The frame's place in the sum. */
+  /** The index of the corrupt frame in the sum. */
   public int term() {
     return term;
   }

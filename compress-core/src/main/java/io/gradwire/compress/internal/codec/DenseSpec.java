@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.spec.SpecText;
 import java.util.List;
 import java.util.Map;
 
-/** The spec {@code none}. */
+/** The parsed spec {@code none}, which sends tensors uncompressed. */
 public record DenseSpec() implements CodecSpec {
   static DenseSpec parse(SpecText text) {
     text.allowOnly(List.of());

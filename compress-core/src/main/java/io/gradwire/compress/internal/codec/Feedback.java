@@ -4,7 +4,7 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import org.jspecify.annotations.Nullable;
 
-/** The error feedback of a run codec: a residual and a carry, or nothing if it is off. */
+/** The error-feedback state of a codec: the rank's own residual and its owner residual. It holds nothing if feedback is off. */
 final class Feedback {
   private final Kernels kernels;
   private final PartView parts;
@@ -23,7 +23,7 @@ final class Feedback {
     this.carry = carry;
   }
 
-  /** The same with nothing in it. */
+  /** Returns a copy with the same settings and no state. */
   Feedback fresh() {
     return new Feedback(kernels, parts, on, carry.fresh());
   }
@@ -36,7 +36,7 @@ final class Feedback {
     return carry;
   }
 
-  /** Made on first use, so that a compressor which only decodes holds no state. */
+  /** Allocates the residual on first use, so that a compressor which only decodes holds no state. */
   Residual residual() {
     if (residual == null) {
       residual = new Residual(kernels, parts.length(), false);
@@ -44,10 +44,7 @@ final class Feedback {
     return residual;
   }
 
-  /**
-   * Makes ready to encode values up to this magnitude, unless that could overflow the residual. No
-   * run codec drops more than the largest magnitude that it is given.
-   */
+  /** Prepares to encode values up to this magnitude. Returns false if that could overflow the residual. A stateless codec never drops more than the largest magnitude in its input. */
   boolean admit(float magnitude) {
     if (!on) {
       return true;
@@ -74,7 +71,7 @@ final class Feedback {
     return on ? SavedResiduals.maxBytes(parts.parts(), false) + Carry.maxBytes(parts) : 0;
   }
 
-  /** Checks the saved entries, and says whether {@code scale} times them can be added. */
+  /** Validates the saved entries, and returns whether {@code scale} times them can be added without overflow. */
   boolean canAbsorb(SavedResiduals saved, float scale) {
     if (!on) {
       return true;

@@ -9,40 +9,36 @@ import java.nio.file.Path;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** A compressor, with what a reducer needs in order to exchange its frames or pieces. */
+/** A compressor with the extra operations that a reducer needs to exchange its frames or chunks. */
 public interface FrameCodec extends Compressor, PieceCodec {
   /**
-   * Like {@link #compress(Tensor)}, as one of a group.
+   * Like {@link #compress(Tensor)}, for a member of a group.
    *
-   * @param step the group's count of rounds, which sets the warm-up's density
-   * @param scale multiplies the gradient, statistics aside
+   * @param step the group's round count, which sets the density during warm-up
+   * @param scale multiplies the gradient, but not the statistics
    * @param members how many ranks share the clipping limit
    */
   Frame compress(Tensor tensor, long step, float scale, int members);
 
-  /** The most bytes in any rank's frame of that step. */
+  /** The maximum size of any rank's frame in that step. */
   long maxFrameBytes(long step);
 
   /**
-   * Overwrites {@code out} with the weighted sum of frames, and with their plain mean in the
-   * statistics. All frames are checked before {@code out} changes.
+   * Overwrites {@code out} with the weighted sum of the frames; statistics get the unweighted mean. All frames are validated before {@code out} changes.
    *
-   * @throws CorruptTermException saying which frame is bad
+   * @throws CorruptTermException saying which frame is corrupt
    */
   void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out);
 
-  /**
-   * What it has not sent of the compressed parts, end to end, if top-k keeps that. The caller may
-   * shrink its elements before the next step.
-   */
+  /** The residual of the compressed parts, end to end, or null unless this is a top-k codec that has one. The caller may reduce the magnitudes of its elements before the next step. */
   default @Nullable Tensor unsent() {
     return null;
   }
 
-  /** Returns what brings the present state back after a {@link #reset}. */
+  /** Returns an action that restores the current state after a {@link #reset}. */
   Runnable keepState();
 
-  /** The old state is held until the new one is whole, since a disk can fail at any read. */
+  /** Keeps the old state until the new one is fully loaded, because any disk read can fail. */
   @Override
   default void restore(Path file) {
     Runnable undo = keepState();

@@ -2,19 +2,19 @@ package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.Tensor;
 
-/** A range of elements, cut into pieces of whole blocks that differ by at most one block. */
+/** Divides a range of elements into chunks of whole blocks. Chunk lengths differ by at most one block. */
 public record Grid(long length, int blockLength, int count) {
-  /** The most elements in a piece, but for the rounding to blocks. */
+  /** The maximum number of elements in a chunk, before rounding to blocks. */
   private static final int MAX_LENGTH = 1 << 18;
 
   private static final int LEAST_BYTES = 4 << 10;
   private static final int USUAL_BYTES = 32 << 10;
   private static final int MAX_BYTES = 256 << 10;
 
-  /** Pieces grow past the usual size only to keep their number to this. */
+  /** Chunks grow past the target size only to keep their number down to this. */
   private static final int MANY = 512;
 
-  /** Cuts a range that takes {@code bytes} on the wire, so that owners who take turns are even. */
+  /** Divides a range that takes {@code bytes} on the wire. If the chunks stay large enough, their number is a multiple of the world size, so that every owner gets equally many. */
   public static Grid of(long length, int blockLength, long bytes, int worldSize) {
     long size = Math.min(MAX_BYTES, Math.max(USUAL_BYTES, bytes / MANY));
     long needed = Math.max(roundUp(bytes, size), roundUp(length, MAX_LENGTH));
@@ -28,7 +28,7 @@ public record Grid(long length, int blockLength, int count) {
     return (dividend + divisor - 1) / divisor;
   }
 
-  /** Where a piece starts. For {@link #count}, that is the range's end. */
+  /** The index of a chunk's first element. For chunk {@link #count}, the length of the range. */
   long start(int piece) {
     if (piece == count) {
       return length;
@@ -41,7 +41,7 @@ public record Grid(long length, int blockLength, int count) {
     return start(piece + 1) - start(piece);
   }
 
-  /** Views a piece of a tensor of the whole range. */
+  /** Views one chunk of a tensor that covers the whole range. */
   public Tensor in(Tensor range, int piece) {
     return range.slice(start(piece), length(piece));
   }

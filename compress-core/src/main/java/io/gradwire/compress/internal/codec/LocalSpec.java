@@ -12,15 +12,14 @@ import java.util.Map;
 import java.util.Optional;
 
 /**
- * The specs {@code local} and {@code diloco}, under which each worker runs its own optimizer, and
- * the workers exchange how far their weights have moved.
+ * The parsed specs {@code local} and {@code diloco}. Each worker runs its own optimizer, and the workers exchange weight deltas.
  *
- * @param every the steps between two exchanges
- * @param keep how much of its own progress a worker keeps while that is not in the shared weights
+ * @param every the number of steps between exchanges
+ * @param keep the share of its own unsent progress that a worker keeps in its weights after an exchange, from 0 to 1
  * @param decay multiplies the residual before each exchange
- * @param overlap whether an exchange runs behind the next steps
- * @param rate of the outer step
- * @param momentum of the outer step, which is Nesterov's
+ * @param overlap whether an exchange runs in the background during the next steps
+ * @param rate the learning rate of the outer optimizer
+ * @param momentum the Nesterov momentum of the outer optimizer
  */
 public record LocalSpec(
     String name,
@@ -69,24 +68,24 @@ public record LocalSpec(
             Routing.parse(text));
     if (spec.density == 1 && spec.decay < 1) {
       throw text.error(
-          "decay acts on what top-k has left, and at density=1 that is nothing; lower the density,"
+          "decay applies to the top-k residual, which is empty at density=1; lower the density,"
               + " or leave decay out");
     } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != Routing.AUTO) {
       throw text.error(
-          "uncompressed changes go by the dense all-reduce, which has no other exchange; leave"
+          "uncompressed changes use the dense all-reduce, which has no exchange option; leave"
               + " exchange out");
     }
     return spec;
   }
 
-  /** Gives nothing for a spec of another kind. */
+  /** Returns the compression's spec if it is {@code local} or {@code diloco}, and otherwise empty. */
   public static Optional<LocalSpec> of(Compression compression) {
     return CodecSpec.parse(compression.toString()) instanceof LocalSpec local
         ? Optional.of(local)
         : Optional.empty();
   }
 
-  /** The codec that the changes go through. */
+  /** The compression that is applied to the weight deltas. */
   public Compression changes() {
     if (density == 1 && bits == Float.SIZE) {
       return Compression.parse("none");
@@ -117,8 +116,8 @@ public record LocalSpec(
     return new IllegalArgumentException(
         String.format(
             Locale.ROOT,
-            "%s exchanges changes of the weights, so it needs LocalUpdates or a whole model that is"
-                + " attached to a group; for %s use %s",
+            "the spec %s exchanges changes of the weights, not gradients, so it works only with"
+                + " LocalUpdates or a whole model attached to a group; for %s use %s",
             name,
             use,
             fitting));

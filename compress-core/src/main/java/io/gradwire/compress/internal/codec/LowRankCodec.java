@@ -22,16 +22,16 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * PowerSGD (Vogels et al., 2019) on the matrices of a layout. Piece 2i is matrix i's P, and piece
- * 2i+1 its Q, each as fp32 with its vectors end to end.
+ * PowerSGD (Vogels et al., 2019) on the matrices of a layout. Chunk 2i is the factor P of matrix i,
+ * and chunk 2i+1 its factor Q, each as fp32 vectors stored end to end.
  *
  * <pre>
  * M = g + e;  P = orthonormal(mean(M·orthonormal(last Q)));  Q = mean(Mᵀ·P)
  * out = P·Qᵀ;  e = M − P·(Mᵀ·P)ᵀ
  * </pre>
  *
- * The error is this rank's own, so it holds even if the last Q differs between ranks, as it does on
- * a joiner.
+ * The error e uses this rank's own Mᵀ·P, so it is correct even if the last Q differs between ranks,
+ * as it does on a joiner.
  */
 final class LowRankCodec extends PartwiseCodec {
   private static final String BASIS = "basis/";
@@ -40,7 +40,7 @@ final class LowRankCodec extends PartwiseCodec {
   private final Routing routing;
   private final List<Factors> matrices = new ArrayList<>();
 
-  /** This step's M, which outlasts attempts that overwrite the gradient. */
+  /** This step's M. It is a separate tensor, because a failed attempt may overwrite the gradient. */
   private @Nullable Tensor pending;
 
   private boolean begun;
@@ -56,7 +56,7 @@ final class LowRankCodec extends PartwiseCodec {
     final float[] q;
     final float[] lastQ;
 
-    /** Whether {@link #ownQ} is of the present {@link #p}. */
+    /** Whether {@link #ownQ} was computed from the current {@link #p}. */
     boolean projected;
 
     boolean hasP;
@@ -127,10 +127,7 @@ final class LowRankCodec extends PartwiseCodec {
     return (long) Float.BYTES * length(piece);
   }
 
-  /**
-   * A product with unit vectors is at most the root of a side times the largest element, and an
-   * element of P·Qᵀ adds r of those.
-   */
+  /** Bounds the growth: a product with unit vectors is at most sqrt(longer side) times the largest element, and an element of P·Qᵀ is the sum of {@code rank} such products. */
   @Override
   public void requireRoom(Tensor gradient, Turn turn) {
     begun = false;
@@ -164,7 +161,7 @@ final class LowRankCodec extends PartwiseCodec {
     }
     Factors matrix = matrices.get(piece / 2);
     if (isP(piece)) {
-      // Both arrays are free until this matrix's P has been decoded, which takes this term.
+      // ownQ and p are free as scratch until P is decoded, which needs this encoding first.
       float[] basis = matrix.ownQ;
       System.arraycopy(matrix.lastQ, 0, basis, 0, basis.length);
       Basis.complete(basis, matrix.columns, SplitMix.at(matrix.part.name().hashCode(), step));
@@ -216,7 +213,7 @@ final class LowRankCodec extends PartwiseCodec {
     }
   }
 
-  /** No honest sum reaches the limit, under which P·Qᵀ is finite. */
+  /** Clamps the sum to a limit that keeps P·Qᵀ finite. Valid input never reaches the limit. */
   private void sum(List<? extends Frame> terms, Weights weights, Tensor out) {
     List<Tensor> views = new ArrayList<>();
     CorruptTermException.checkEach(

@@ -8,17 +8,17 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** The spec {@code powersgd}. */
+/** The parsed spec {@code powersgd}. */
 public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
   private static final int MAX_RANK = 1024;
 
-  /** Beside matrices, vectors up to this length are biases and norms, which go dense. */
+  /** In a layout that has matrices, vectors up to this length count as biases or norms, and are sent uncompressed. */
   private static final int LONGEST_BIAS = 1 << 14;
 
-  /** The most elements in a factor, which is one array. */
+  /** The maximum number of elements in a factor, which must fit in one array. */
   private static final int MAX_FACTOR = 1 << 30;
 
-  /** Makes the rows of a folded vector whole SIMD vectors. */
+  /** A vector is reshaped to rows of a multiple of this length, so that they fill SIMD registers. */
   private static final int ROW_UNIT = 32;
 
   static LowRankSpec parse(SpecText text) {
@@ -45,7 +45,7 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
     return Collections.unmodifiableMap(options);
   }
 
-  /** The rank decides which parts have a residual. */
+  /** The rank must match, because it decides which parts are compressed and so have a residual. */
   @Override
   public boolean canResume(CodecSpec saved) {
     return saved instanceof LowRankSpec other && rank == other.rank;
@@ -84,7 +84,7 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
         && Math.max(rows, columns) <= MAX_FACTOR / rank;
   }
 
-  /** A row is all but the slowest dimension. A vector folds into nearly a square. */
+  /** The row length of a part seen as a matrix: the product of all dimensions but the slowest. A vector is reshaped to a near square. */
   static long columns(Layout.Part part) {
     List<Long> dimensions = dimensions(part);
     if (dimensions.size() > 1) {

@@ -17,21 +17,17 @@ import net.jpountz.lz4.LZ4Factory;
 import net.jpountz.lz4.LZ4SafeDecompressor;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Lossless runs. For each chunk of elements come its byte planes, the lowest first, each as a
- * 32-bit size and an LZ4 block, or the plane itself if the size is the chunk's length. A last byte
- * says the type. A run that this would not shrink is one of {@link RawRuns}.
- */
+/** The lossless codec {@code lz4}. Each chunk of elements is split into byte planes, lowest byte first. A plane is stored as a 32-bit size and an LZ4 block, or uncompressed if that size equals the chunk's length. A final byte gives the data type. If this would not save space, the range is encoded by {@link RawRuns}. */
 final class Lz4Runs extends Runs {
   private static final int CHUNK = 1 << 18;
 
-  /** The last bytes 0 and 1 are those of raw runs. */
+  /** The final bytes 0 and 1 are reserved for raw encodings. */
   private static final int FIRST_TAG = 2;
 
   private static final List<DataType> TYPES =
       List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
-  // Plain Java with bounds checks: no native code and no Unsafe ever sees a peer's bytes.
+  // The pure Java implementation checks bounds, so no native code or Unsafe reads a peer's bytes.
   private final LZ4Compressor compressor = LZ4Factory.safeInstance().fastCompressor();
   private final LZ4SafeDecompressor decompressor = LZ4Factory.safeInstance().safeDecompressor();
 
@@ -40,7 +36,7 @@ final class Lz4Runs extends Runs {
   private final byte[] word = new byte[Integer.BYTES];
   private final ByteBuffer size = ByteBuffer.wrap(word).order(ByteOrder.LITTLE_ENDIAN);
 
-  /** A chunk's elements, for each term of a sum. */
+  /** One chunk of decoded elements for each addend of a sum. */
   private final List<byte[]> elements = new ArrayList<>();
 
   private byte[] plane = new byte[0];
@@ -93,7 +89,7 @@ final class Lz4Runs extends Runs {
     return written >= 0 ? written : raw.write(x, scale, null, counter, out, at);
   }
 
-  /** Returns the run's size, or -1 as soon as it is clear that a raw one is no larger. */
+  /** Returns the encoded size, or -1 as soon as it is clear that the raw encoding is no larger. */
   private long shrink(Tensor x, PagedFrame out, long start) {
     reserve(x.length());
     DataType type = x.dataType();
@@ -133,7 +129,7 @@ final class Lz4Runs extends Runs {
     }
   }
 
-  /** Only decompressing shows that a block is whole. */
+  /** Decompresses every block, which is the only way to validate it. */
   @Override
   void check(Span run, long length, boolean finite) {
     if (raw.holds(run, length)) {
@@ -176,7 +172,7 @@ final class Lz4Runs extends Runs {
     }
   }
 
-  /** Goes through one run. */
+  /** Decodes one encoded range, chunk by chunk. */
   private final class Reader {
     private final Span run;
     private final long length;

@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.spec.SpecText;
 import java.util.List;
 import java.util.Map;
 
-/** The spec {@code lz4}. */
+/** The parsed spec {@code lz4}. */
 public record Lz4Spec(Routing routing) implements CodecSpec {
   static Lz4Spec parse(SpecText text) {
     text.allowOnly(List.of("exchange"));

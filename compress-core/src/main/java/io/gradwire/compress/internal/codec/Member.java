@@ -9,13 +9,10 @@ import java.util.Map;
 import java.util.function.Function;
 import java.util.function.Predicate;
 
-/**
- * One codec of a composite, with the parts that are its own. In a checkpoint its entries for parts
- * keep their names, and those that say what it is move under {@code codec/NUMBER/}.
- */
+/** One codec of a {@link CompositeCodec}, with the parts that it handles. In a checkpoint its per-part state keeps its entry names, and its identity entries move under {@code codec/NUMBER/}. */
 record Member(int number, PartView parts, PieceCodec codec) {
   /**
-   * Makes a codec for a layout of just these parts.
+   * Creates a codec for a layout of just these parts.
    *
    * @param kinds gives each part's kind in that layout
    */
@@ -50,15 +47,15 @@ record Member(int number, PartView parts, PieceCodec codec) {
     out.putAll(own, entry -> isIdentity(entry) ? prefix() + entry : entry);
   }
 
-  /** A member that is a composite itself names each part twice, and has members of its own. */
+  /** Allows for the prefix on each identity entry. A nested composite lists each part twice, and has the entries of its own sub-codecs. */
   long maxStateBytes() {
     return codec.maxStateBytes() + (2L * parts.parts().size() + 6) * prefix().length();
   }
 
   /**
-   * Views the entries that {@link #save} made.
+   * Views the entries that {@link #save} wrote, under their original names.
    *
-   * @param owns says whether the entries of a part, by its name, are this member's
+   * @param owns tests whether the part with a given name belongs to this sub-codec
    */
   Checkpoint view(Checkpoint in, Predicate<String> owns) {
     Map<String, String> names = new LinkedHashMap<>();

@@ -7,9 +7,9 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 
-/** Some parts of a layout, viewed end to end. */
+/** A subset of a layout's parts, which views them in a tensor as one contiguous range. */
 public final class PartView {
-  /** Parts that touch are merged, so that the usual view is the tensor itself. */
+  /** Adjacent parts are merged into one range, so that the view is usually the tensor itself. */
   private record Run(long offset, long length) {}
 
   private final List<Run> runs = new ArrayList<>();
@@ -36,7 +36,7 @@ public final class PartView {
         layout.parts().stream().filter(part -> wanted.contains(part.kind())).toList());
   }
 
-  /** Refuses a tensor that does not have the layout's length. */
+  /** Throws unless the tensor has the layout's length. */
   public static void requireFit(Layout layout, Tensor tensor) {
     if (SegmentedTensor.cast(tensor).length() != layout.length()) {
       throw new IllegalArgumentException(
@@ -57,7 +57,7 @@ public final class PartView {
     return length;
   }
 
-  /** Views these parts of a tensor of the whole layout. */
+  /** Views these parts of a tensor that covers the whole layout. */
   public Tensor in(Tensor whole) {
     if (runs.size() <= 1) {
       return whole.slice(runs.isEmpty() ? 0 : runs.get(0).offset, length);

@@ -8,31 +8,28 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.kernel.Kernels;
 import java.util.stream.IntStream;
 
-/**
- * A member of a {@link CompositeCodec} that treats each part on its own, with error feedback and
- * one more saved entry for each part. Its pieces are the same for any world size.
- */
+/** The base class of PowerSGD and custom codecs: a sub-codec of a {@link CompositeCodec} that encodes each part separately. It has error feedback, and saves one more entry of codec state per part. Its chunks do not depend on the world size. */
 abstract class PartwiseCodec implements PieceCodec, Pieces {
   final Layout layout;
   final Kernels kernels;
   private Feedback feedback;
 
-  /** Whether nothing has been learnt since the last reset, so that saved entries can be taken. */
+  /** True until the codec has state of its own. Saved codec state is loaded only while this is true. */
   private boolean fresh = true;
 
-  /** Takes over the kernels. All of the layout's parts are compressed. */
+  /** Takes ownership of the kernels. All of the layout's parts must be of the compressed kind. */
   PartwiseCodec(Layout layout, Kernels kernels, boolean withFeedback) {
     this.layout = layout;
     this.kernels = kernels;
     feedback = new Feedback(kernels, new PartView(layout.parts()), withFeedback);
   }
 
-  /** Adds what the codec has learnt. Unlike a residual, two ranks' entries do not add up. */
+  /** Saves the codec's own state, such as PowerSGD's last Q. Unlike residuals, the states of two ranks cannot be added. */
   abstract void saveLearnt(Contents out);
 
   abstract long maxLearntBytes();
 
-  /** Checks the saved entries, and returns what would take them up. */
+  /** Validates the saved codec state, and returns an action that loads it. */
   abstract Runnable readLearnt(Checkpoint in);
 
   abstract void forgetLearnt();

@@ -10,21 +10,16 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A reducer's step, cut into pieces that are encoded, sent, summed and decoded apart from each
- * other. The cut depends on the spec, the layout and the world size alone. Together the pieces
- * cover the layout, frozen parts aside.
+ * One step of a reducer, split into chunks that are encoded, sent, summed and decoded independently. The split depends only on the spec, the layout and the world size. Together the chunks cover all parts that are not frozen.
  *
- * <p>A step is {@link #begin} and one {@link #encode} of each piece, on a rank that contributes;
- * then on every rank one or more attempts, each {@link #attempt} with some {@link #merge} and
- * {@link #decodeAndSum} calls; and then {@link #commit}. The calls for different pieces interleave
- * in any order, which changes no bit. A joiner that catches up only decodes, in the pieces' order.
+ * <p>A rank that contributes a gradient calls {@link #begin}, and {@link #encode} once per chunk. Every rank then makes one or more attempts, each an {@link #attempt} followed by calls of {@link #merge} and {@link #decodeAndSum}, and finally calls {@link #commit}. Calls for different chunks may interleave in any order without changing the result. A joiner that is catching up only decodes, in chunk order.
  */
 public interface Pieces {
   /**
-   * One rank's part in a step.
+   * The parameters of one rank's step.
    *
-   * @param step the group's count of steps, which sets the warm-up's density
-   * @param scale multiplies the gradient, statistics aside; 1 unless the codec carries over
+   * @param step the group's step count, which sets the density during warm-up
+   * @param scale multiplies the gradient, but not the statistics; 1 unless the codec keeps a residual
    * @param members how many ranks share the clipping limit
    * @param rank makes stochastic rounding differ between ranks
    */
@@ -32,64 +27,52 @@ public interface Pieces {
 
   int count();
 
-  /** Whether a piece holds statistics, which take a plain mean. None holds gradients as well. */
+  /** Whether a chunk holds statistics, which get an unweighted mean. No chunk mixes statistics and gradients. */
   boolean isStatistic(int piece);
 
   Routing routing(int piece);
 
-  /**
-   * An earlier piece that must have been decoded in this attempt before this one is encoded or
-   * decoded, or -1. Such a piece is encoded again in each attempt.
-   */
+  /** The earlier chunk that this attempt must decode before it encodes or decodes this one, or -1 if there is none. A chunk with a prerequisite is encoded again in each attempt. */
   int after(int piece);
 
-  /** The most bytes in a term or a merged sum of this piece, from any rank. */
+  /** The maximum encoded size of this chunk, as an addend or a merged sum from any rank. */
   long maxBytes(int piece, long step);
 
-  /** About how many bytes one rank's terms have together. The same on every rank. */
+  /** The approximate total size of one rank's encoded chunks. It is the same on every rank. */
   long usualBytes(long step, DataType type);
 
-  /** Whether {@link #begin} makes one frame of the whole step, which may travel in their place. */
+  /** Whether {@link #begin} returns one frame for the whole step, which may be sent instead of the chunks. */
   boolean isFramed();
 
   /**
-   * Takes a gradient. Each piece's elements stay as they are until that piece has been encoded.
+   * Starts a step with a gradient. The caller must not change a chunk's elements until that chunk has been encoded.
    *
    * @return the whole frame if {@link #isFramed}, and otherwise null
-   * @throws NonFiniteException if it holds NaN or infinity, or could overflow the state; nothing
-   *     has changed then
+   * @throws NonFiniteException if the gradient holds NaN or infinity, or could overflow the state; nothing has changed then
    */
   @Nullable Frame begin(Tensor gradient, Turn turn);
 
-  /** Writes this rank's term, and keeps what that drops in the residual. */
+  /** Encodes this rank's addend for a chunk, and keeps the encoding error in the residual. */
   void encode(int piece, PagedFrame out);
 
-  /**
-   * Starts an attempt at a step with a result of this type, and forgets an earlier one's merges.
-   */
+  /** Starts an attempt at a step whose result has this type, and discards the merges of any earlier attempt. */
   void attempt(long step, int rank, DataType type);
 
   /**
-   * Encodes the weighted sum of terms, which may be merged sums themselves, plus what earlier
-   * merges of this piece dropped. What this one drops is tentative until {@link #commit}.
+   * Encodes the weighted sum of the addends plus the chunk's owner residual. The addends may be merged sums themselves. The new encoding error is tentative until {@link #commit}.
    *
-   * @param worth how many times this rank's own term the sum counts in the result. What merges drop
-   *     is kept multiplied by it, and so in the units of the rank's residual.
-   * @throws CorruptTermException saying which term is bad
+   * @param worth the weight of this sum in the result, relative to this rank's own addend. The error is stored multiplied by it, which puts it in the units of the rank's residual.
+   * @throws CorruptTermException saying which addend is corrupt
    */
   void merge(int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out);
 
   /**
-   * Overwrites this piece's elements of a tensor of the whole layout with the weighted sum of terms
-   * or merged sums. There is at least one.
+   * Overwrites this chunk's elements in {@code out}, which covers the whole layout, with the weighted sum of one or more addends or merged sums.
    *
-   * @throws CorruptTermException saying which term is bad
+   * @throws CorruptTermException saying which addend is corrupt
    */
   void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out);
 
-  /**
-   * The last attempt has taken effect. What earlier merges dropped of the pieces that it did not
-   * merge here moves to the residual.
-   */
+  /** Commits the last attempt. The owner residual of chunks that this rank did not merge in that attempt moves to its own residual. */
   void commit();
 }

@@ -20,10 +20,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.function.ObjLongConsumer;
 
-/**
- * The compressor of any run codec. A frame is a header, the parts that travel exactly in the
- * header's type, and from the next multiple of 4 the compressed parts as one run.
- */
+/** Builds a compressor, with optional error feedback, on a {@link RunCodec}: {@code none}, {@code lz4} or a quantizer. A frame holds a header, the uncompressed parts in the header's type, and then, aligned to 4 bytes, the compressed parts as one encoded range. */
 final class PiecewiseCodec implements FrameCodec {
 
   private final CodecSpec spec;
@@ -42,7 +39,7 @@ final class PiecewiseCodec implements FrameCodec {
   private long steps;
   private boolean closed;
 
-  /** Takes over the kernels, on which {@code runs} works. */
+  /** Takes ownership of the kernels, which the stateless codec also uses. */
   PiecewiseCodec(CodecSpec spec, Layout layout, Kernels kernels, Runs runs, boolean withFeedback) {
     this.spec = spec;
     this.layout = layout;
@@ -75,15 +72,15 @@ final class PiecewiseCodec implements FrameCodec {
         RunPieces.Range.of(statistics, raw, worldSize));
   }
 
-  /** The present state, which a reset or a restore replaces. */
+  /** The current state. A reset or a restore replaces this object. */
   Feedback feedback() {
     return feedback;
   }
 
   /**
-   * Refuses a gradient that is not finite or could overflow. Otherwise it must be encoded next.
+   * Throws if a gradient is not finite or could overflow. Otherwise reserves room for it in the residual, so it must be the next one encoded.
    *
-   * @param limit on the magnitudes of the compressed parts
+   * @param limit the largest magnitude allowed in the compressed parts
    */
   private void admit(Tensor tensor, float scale, float limit) {
     kernels.follow(tensor);
@@ -116,7 +113,7 @@ final class PiecewiseCodec implements FrameCodec {
   public Frame compress(Tensor tensor, long step, float scale, int members) {
     check(tensor);
     if (feedback.isOn()) {
-      // Nobody can be left out here, and the residual keeps what is out of the format's range.
+      // No limit: the gradient cannot be left out here, and the residual keeps any excess.
       admit(tensor, scale, Float.MAX_VALUE);
     }
     DataType type = scale == 1 ? tensor.dataType() : DataType.FLOAT32;
@@ -139,7 +136,7 @@ final class PiecewiseCodec implements FrameCodec {
     return frame;
   }
 
-  /** Visits the statistics or the other exact parts, each with its place among all of those. */
+  /** Visits either the statistics or the other uncompressed parts, each with its offset among all uncompressed parts. */
   private void eachExact(boolean statistic, ObjLongConsumer<Layout.Part> action) {
     long at = 0;
     for (Layout.Part part : exact.parts()) {
@@ -168,7 +165,7 @@ final class PiecewiseCodec implements FrameCodec {
     return feedback.isOn();
   }
 
-  /** A frame that has been checked. */
+  /** The two sections of a validated frame. */
   private record Sections(Tensor exact, Span run) {}
 
   private Sections open(Frame from) {

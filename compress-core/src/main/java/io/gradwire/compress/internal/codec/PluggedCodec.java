@@ -25,14 +25,11 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Runs a user's codec, a piece for each part, and trusts nothing that it does. A piece is the
- * length of the codec's bytes as a u32, and the bytes.
- */
+/** Runs a user's {@code CodecProvider.Codec}, with one chunk per part, and validates everything that it returns. A chunk is a u32 length followed by the codec's bytes. */
 final class PluggedCodec extends PartwiseCodec {
   private static final String STATE = "state/";
 
-  /** The most elements in a part, and bytes in an encoding, since both go in one array. */
+  /** The maximum number of elements in a part and of bytes in an encoding, since each must fit in one array. */
   private static final int MAX_SIZE = 1 << 30;
 
   private final PluggedSpec spec;
@@ -189,7 +186,8 @@ final class PluggedCodec extends PartwiseCodec {
     out.resizeKeepingRoom((long) Integer.BYTES + size);
     out.write(0, ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN).putInt(0, size));
     out.write(Integer.BYTES, room.flip());
-    // Also without feedback, so that the fault shows here and is not blamed on the network.
+    // Decode even without feedback, so that a codec bug shows here and is not blamed on the
+    // network.
     try {
       decode(slot, out);
     } catch (CorruptFrameException e) {
@@ -209,7 +207,7 @@ final class PluggedCodec extends PartwiseCodec {
     return bytes.slice(0, size).order(ByteOrder.LITTLE_ENDIAN);
   }
 
-  /** Leaves the values in the slot. */
+  /** Decodes a chunk into the part's {@code values} array. */
   private void decode(Slot slot, PagedFrame term) {
     long size = term.size() - Integer.BYTES;
     ByteBuffer head = ByteBuffer.allocate(Integer.BYTES).order(ByteOrder.LITTLE_ENDIAN);
@@ -254,7 +252,7 @@ final class PluggedCodec extends PartwiseCodec {
   public void merge(
       int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
     throw new UnsupportedOperationException(
-        "the terms of " + spec.name() + " cannot be merged; gather them");
+        "the encodings of " + spec.name() + " cannot be merged; gather them");
   }
 
   @Override
@@ -278,7 +276,7 @@ final class PluggedCodec extends PartwiseCodec {
     kernels.copy(total, in(out, slot.part));
   }
 
-  /** A codec may drop more than it was given, so the residual's bound is measured. */
+  /** Measures the residual's bound, because a custom codec's error may exceed its input. */
   @Override
   public void commit() {
     if (gradient != null && carriesOver()) {

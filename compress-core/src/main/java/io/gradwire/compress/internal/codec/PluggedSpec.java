@@ -10,7 +10,7 @@ import java.util.Map;
 import java.util.SortedMap;
 import org.jspecify.annotations.Nullable;
 
-/** The spec of a user's codec. Two are equal if their texts are. */
+/** The parsed spec of a custom codec. Two specs are equal if their texts are. */
 public final class PluggedSpec implements CodecSpec {
   static final String FEEDBACK = "feedback";
 
@@ -31,7 +31,7 @@ public final class PluggedSpec implements CodecSpec {
     Map<String, String> options = new LinkedHashMap<>();
     defaults.forEach((key, fallback) -> options.put(key, text.word(key, fallback)));
     PluggedSpec spec = new PluggedSpec(provider, text.name(), options);
-    // It must parse back with its defaults spelt out.
+    // The full text, with all defaults, must also be short enough to parse.
     SpecText.requireShort(spec.text());
     return spec;
   }

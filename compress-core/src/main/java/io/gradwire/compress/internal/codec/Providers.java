@@ -19,12 +19,12 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
-/** The users' codecs on the class path. One that is broken spoils only the specs that name it. */
+/** Finds the custom codecs on the class path for {@link CodecSpec#parse}. A broken provider affects only the specs that name it. */
 final class Providers {
   private static final Pattern WORD = Pattern.compile("[a-z][a-z0-9_-]{0,39}");
   private static final Pattern VALUE = Pattern.compile("[a-z0-9_.+%/-]{1,100}");
 
-  /** A service loader need not get past a bad entry. */
+  /** Bounds the search, because a service loader may fail on the same entry forever. */
   private static final int MAX_PROBLEMS = 20;
 
   private final Map<String, List<Entry>> byName = new TreeMap<>();
@@ -32,7 +32,7 @@ final class Providers {
 
   private record Entry(CodecProvider provider, SortedMap<String, String> defaults) {}
 
-  /** Looks through the thread's class loader, as {@link ServiceLoader} does. */
+  /** Loads the providers through the thread's context class loader. */
   Providers() {
     Iterator<CodecProvider> found = ServiceLoader.load(CodecProvider.class).iterator();
     while (problems.size() < MAX_PROBLEMS) {
@@ -107,7 +107,7 @@ final class Providers {
     return PluggedSpec.parse(text, entries.get(0).provider, entries.get(0).defaults);
   }
 
-  /** Says once for a JVM what is broken, since a provider with a built-in name is never asked. */
+  /** Logs the broken providers, once per JVM. Otherwise nothing would report a provider that uses a built-in name. */
   static void warnOnce() {
     Warning.PROBLEMS
         .getAndSet(List.of())

@@ -12,7 +12,7 @@ import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Runs of levels in blocks, or of 16-bit floats. */
+/** The stateless codec for quantization: integer levels in blocks, or 16-bit floats. */
 final class QuantizedRuns extends Runs {
   private final Kernels kernels;
   private final Quantizer quantizer;

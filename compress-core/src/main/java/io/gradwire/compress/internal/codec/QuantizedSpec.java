@@ -10,9 +10,7 @@ import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
 
-/**
- * The specs {@code fp16}, {@code bf16}, {@code int8}, {@code int4}, {@code int2} and {@code sign}.
- */
+/** The parsed specs {@code fp16}, {@code bf16}, {@code int8}, {@code int4}, {@code int2} and {@code sign}. */
 public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, Routing routing)
     implements CodecSpec {
   private static final int BLOCK = 256;

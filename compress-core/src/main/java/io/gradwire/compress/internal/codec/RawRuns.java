@@ -10,7 +10,7 @@ import java.nio.ByteBuffer;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Runs as they are, each in the type of its tensor, or in fp32 if it is scaled. */
+/** The stateless codec that does not compress. Elements keep their tensor's type, or become fp32 if they are scaled. */
 final class RawRuns extends Runs {
   private final Kernels kernels;
 
@@ -33,7 +33,7 @@ final class RawRuns extends Runs {
     return length * type.bytes() + (type == DataType.FLOAT32 ? 0 : 1);
   }
 
-  /** A run of 16-bit elements ends with one more byte, which is 1 for bf16 and 0 for fp16. */
+  /** A range of 16-bit elements ends with one more byte, which is 1 for bf16 and 0 for fp16. */
   @Override
   long write(
       Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at) {

@@ -5,16 +5,16 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.checkpoint.Checkpoint;
 import java.util.Locale;
 
-/** The errors that every codec with state words alike. */
+/** The checks and error messages that all stateful codecs share. */
 final class Refusals {
   static final String STEPS = "codec/steps";
 
-  /** Leaves a restored count room to grow without wrapping. */
+  /** Low enough that a restored step count cannot overflow. */
   private static final long MAX_STEPS = Long.MAX_VALUE / 2;
 
   private Refusals() {}
 
-  /** Refuses a gradient whose largest magnitude is this, unless that is finite. */
+  /** Returns a gradient's largest magnitude, or throws if it is not finite. */
   static float requireFinite(float magnitude) {
     if (!Float.isFinite(magnitude)) {
       throw new NonFiniteException(
@@ -56,7 +56,7 @@ final class Refusals {
     }
   }
 
-  /** The saved count of steps, unless it is impossible. */
+  /** Reads the saved step count, and throws if it is out of range. */
   static long stepsIn(Checkpoint in) {
     long steps = in.number(STEPS);
     if (steps < 0 || steps > MAX_STEPS) {

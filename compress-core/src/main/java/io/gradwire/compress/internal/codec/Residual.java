@@ -8,7 +8,7 @@ import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** What one range of a gradient has not sent yet (v), with its momentum (u). */
+/** The error-feedback state for one range of a gradient: the residual v, which has not been sent yet, and the momentum buffer u. */
 public final class Residual {
 
   private final Kernels kernels;
@@ -42,7 +42,7 @@ public final class Residual {
     return velocity;
   }
 
-  /** Moves v and u to the gradient's device, if they were restored before that was known. */
+  /** Moves v and u to the gradient's device, in case they were restored before the device was known. */
   void follow() {
     residual = kernels.adopt(residual);
     velocity = velocity == null ? null : kernels.adopt(velocity);
@@ -53,16 +53,13 @@ public final class Residual {
     return Float.isFinite(residualBound + toResidual) && Float.isFinite(velocityBound + toVelocity);
   }
 
-  /** Takes the bounds from the elements, which something other than a step has changed. */
+  /** Recomputes the bounds from the elements, after a change that did not update them. */
   void measureBounds() {
     residualBound = kernels.maxMagnitude(residual);
     velocityBound = velocity == null ? 0 : kernels.maxMagnitude(velocity);
   }
 
-  /**
-   * Whether values up to this magnitude can be added to v. It measures v if the bound is too loose
-   * to tell.
-   */
+  /** Whether values up to this magnitude can be added to v without overflow. Measures v if the current bound is too loose to decide. */
   boolean hasRoomFor(float magnitude) {
     follow();
     if (!canAbsorb(magnitude, 0)) {
@@ -71,12 +68,12 @@ public final class Residual {
     return canAbsorb(magnitude, 0);
   }
 
-  /** No element of v grows by more than this, in a change that the caller makes. */
+  /** Raises the bound on v, for a change by the caller that grows no element by more than this. */
   void widenBound(float magnitude) {
     residualBound += magnitude;
   }
 
-  /** Adds values to v from {@code at} on, unless that could overflow. Returns whether it did. */
+  /** Adds values to v at offset {@code at}. Returns false, and adds nothing, if that could overflow. */
   boolean add(long at, Tensor values) {
     float magnitude = kernels.maxMagnitude(values);
     if (!hasRoomFor(magnitude)) {
@@ -88,11 +85,11 @@ public final class Residual {
     return true;
   }
 
-  /** Takes a finite tensor from {@link Kernels#allocate} as v, and returns the old one. */
+  /** Replaces v with a finite tensor from {@link Kernels#allocate}, and returns the old v. */
   Tensor swap(Tensor next) {
     Tensor old = residual;
     residual = next;
-    // So loose that hasRoomFor measures v whenever the answer matters.
+    // The loosest bound, so that hasRoomFor measures v whenever the answer matters.
     residualBound = Float.MAX_VALUE;
     return old;
   }
@@ -122,7 +119,7 @@ public final class Residual {
     guess.observe(threshold);
   }
 
-  /** Takes out what was sent, so that what rounding dropped stays. */
+  /** Subtracts the values that were sent from v, which leaves their rounding error in it. */
   public void settle(Selection sent, boolean masking) {
     float left = kernels.subtractAndMask(sent, residual, masking ? velocity : null);
     residualBound = Math.max(left, sent.size() < residual.length() ? threshold : 0);

@@ -3,15 +3,15 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.internal.spec.SpecText;
 import java.util.Locale;
 
-/** How a piece may travel. The first three are the values of the option {@code exchange}. */
+/** How a chunk is exchanged within a group. The first three constants are the values of the option {@code exchange}. */
 public enum Routing {
-  /** Whichever of the next two takes less time. */
+  /** Whichever of {@link #GATHER} and {@link #OWNERS} is faster. */
   AUTO,
-  /** Every member gets every term, and sums them itself. */
+  /** Every member receives every addend, and sums them itself. */
   GATHER,
-  /** One member merges the terms, and sends the sum to all. */
+  /** One member, the owner, merges the addends and sends the sum to all. */
   OWNERS,
-  /** Like {@link #GATHER}, and the terms cannot be merged on the way, even inside a site. */
+  /** Like {@link #GATHER}, but the addends must not be merged on the way, even inside a site. */
   UNMERGED;
 
   static Routing parse(SpecText text) {
@@ -19,7 +19,7 @@ public enum Routing {
         text.choice("exchange", "auto", "auto", "gather", "owners").toUpperCase(Locale.ROOT));
   }
 
-  /** As a spec spells it. */
+  /** The value as it is written in a spec. */
   String word() {
     return name().toLowerCase(Locale.ROOT);
   }

@@ -19,19 +19,16 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
- * A codec with rules that give some parts to others: {@code int8; *norm*=none}. The first rule that
- * matches a compressed part takes it. The name and the options are the base's.
+ * A base codec plus rules that assign some parts to other codecs: {@code int8; *norm*=none}. Each compressed part uses the first rule that matches its name. The name and the options are those of the base codec.
  *
- * <p>The result of {@code dgc} holds momentum, and an optimizer adds that to all parts or to none.
- * So {@code dgc} mixes only with itself, at one momentum, and with {@code none}, whose parts it
- * sends whole with the momentum.
+ * <p>The result of {@code dgc} already includes momentum, and an optimizer applies momentum to all parts or to none. So {@code dgc} can be combined only with {@code dgc} at the same momentum, and with {@code none}, whose parts it sends uncompressed with the momentum applied.
  */
 public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
   private static final int MAX_RULES = 64;
   private static final int NAMES_SHOWN = 8;
   private static final List<String> MOMENTUM = List.of("momentum", "nesterov");
 
-  /** The parts that match a pattern, and their codec. */
+  /** A pattern for part names, and the codec for the parts that match. */
   public record Rule(Glob glob, CodecSpec spec) {
     String text() {
       return glob.text() + "=" + spec.text();
@@ -61,11 +58,11 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
   private static void requireRoomFor(int rules) {
     if (rules > MAX_RULES) {
       throw new IllegalArgumentException(
-          "a compression has at most " + MAX_RULES + " rules; join some with * and ?");
+          "a compression has at most " + MAX_RULES + " rules; combine some with the wildcards * and ?");
     }
   }
 
-  /** A spec with one more rule, after those that it has. */
+  /** Returns the spec with one more rule at the end. */
   public static RuledSpec add(CodecSpec spec, Glob glob, CodecSpec other) {
     if (other instanceof RuledSpec) {
       throw new IllegalArgumentException(
@@ -110,8 +107,7 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
         throw new IllegalArgumentException(
             String.format(
                 Locale.ROOT,
-                "the rule for %s has %s=%s, but all parts share the first codec's, which is %s; set"
-                    + " it there alone",
+                "the rule for %s has %s=%s, but all parts share the first codec's, which is %s; set it only on the first codec",
                 rule.glob.text(),
                 option,
                 own,
@@ -214,7 +210,7 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
     return new CompositeCodec(this, layout, choice, members);
   }
 
-  /** Rules count from 1, and the base is 0. */
+  /** The number of the first rule that matches a part, counted from 1, or 0 for the base codec. */
   private int numberFor(Layout.Part part) {
     return 1
         + IntStream.range(0, rules.size())
@@ -234,7 +230,7 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
       return new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "the rule for %s takes no part, because earlier rules take all that it matches; put"
+              "the rule for %s is never used, because earlier rules take all the parts that it matches; put"
                   + " it before them",
               pattern));
     }
@@ -247,8 +243,7 @@ public record RuledSpec(CodecSpec base, List<Rule> rules) implements CodecSpec {
     return new IllegalArgumentException(
         String.format(
             Locale.ROOT,
-            "the rule for %s matches no part%s; a pattern covers a whole name, in its case, and the"
-                + " parts are %s%s",
+            "the rule for %s matches no part%s; a pattern must match a whole name and is case-sensitive, and the parts are %s%s",
             pattern,
             hint,
             String.join(", ", names.subList(0, Math.min(NAMES_SHOWN, names.size()))),

@@ -8,46 +8,40 @@ import io.gradwire.compress.internal.kernel.Weights;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Encodes any run of elements by itself, with no header and no state. One thread at a time may use
- * it. A run says what type its elements had, where that matters.
- */
+/** Encodes a range of elements independently, with no header and no state. Single collective calls use it directly, and {@link PiecewiseCodec} adds error feedback. One thread at a time may use it. The encoding records the elements' type where that matters. */
 public interface RunCodec {
-  /** Runs of a tensor that start at multiples of this encode as the whole tensor would. */
+  /** Ranges that start at multiples of this length encode exactly as they would within the whole tensor. */
   int blockLength();
 
-  /** Whether decoding gives back every bit. */
+  /** Whether decoding restores every bit. */
   boolean isLossless();
 
-  /** The largest magnitude that a run can hold. */
+  /** The largest magnitude that the encoding can represent. */
   default float largest() {
     return Float.MAX_VALUE;
   }
 
-  /** The most bytes that {@link #encode} writes for so many elements of a type. */
+  /** The maximum number of bytes that {@link #encode} writes for this length and type. */
   long maxBytes(long length, DataType type);
 
   /**
-   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves in the
-   * residual what the encoding dropped. NaN or infinity decodes to something that is not finite. A
-   * lossless codec takes only a scale of 1, and leaves the residual alone.
+   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves the encoding error in the residual. NaN or infinity decodes to a value that is not finite. A lossless codec takes only a scale of 1, and leaves the residual alone.
    *
-   * @param counter with an element's index in the run, all that stochastic rounding depends on
+   * @param counter seeds stochastic rounding, which depends only on this and the element's index
    */
   void encode(Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out);
 
   /**
-   * Overwrites {@code out} with the weighted sum of runs of its length, in fp32 and in their order.
-   * All are checked before {@code out} changes.
+   * Overwrites {@code out} with the weighted sum of encoded ranges of its length, added in order in fp32. All are validated before {@code out} changes.
    *
-   * @throws CorruptTermException saying which run is bad
+   * @throws CorruptTermException saying which addend is corrupt
    */
   void decodeAndSum(List<? extends Frame> terms, Weights weights, Tensor out);
 
   /**
-   * Overwrites {@code out} with one run of its length.
+   * Overwrites {@code out} with one encoded range of its length.
    *
-   * @throws CorruptTermException if it is bad
+   * @throws CorruptTermException if the encoding is corrupt
    */
   void decode(Frame run, Tensor out);
 }

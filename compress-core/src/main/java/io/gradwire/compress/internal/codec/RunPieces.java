@@ -12,9 +12,9 @@ import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
-/** A run codec's step: the compressed parts, the dense ones and the statistics, a run a piece. */
+/** The step of a {@link PiecewiseCodec}. Its chunks cover the compressed parts, then the dense parts, then the statistics, and each chunk is one encoded range. */
 final class RunPieces implements Pieces {
-  /** Parts that are encoded alike, end to end. */
+  /** Parts that use the same codec, viewed end to end, and their division into chunks. */
   record Range(PartView parts, Runs runs, Grid grid) {
     static Range of(PartView parts, Runs runs, int worldSize) {
       long bytes = runs.maxBytes(parts.length(), DataType.FLOAT32);
@@ -30,10 +30,10 @@ final class RunPieces implements Pieces {
   private final Routing routing;
   private final List<Range> ranges;
 
-  /** Each range's first piece, and then the count. */
+  /** The first chunk of each range, followed by the total number of chunks. */
   private final int[] firsts = new int[4];
 
-  /** How often this attempt has merged each piece. */
+  /** How many times this attempt has merged each chunk. */
   private final int[] merges;
 
   private List<Tensor> inputs = List.of();
@@ -154,7 +154,7 @@ final class RunPieces implements Pieces {
             in(inputs, piece), scale, residual, counter(turn.step(), turn.rank(), piece, 0), out);
   }
 
-  /** Differs between any two encodings of a job. */
+  /** A seed for stochastic rounding that differs between any two encodings in a job. */
   private static long counter(long step, int rank, int piece, int merge) {
     return SplitMix.at(SplitMix.at(SplitMix.at(step, rank), piece), merge);
   }
@@ -187,7 +187,7 @@ final class RunPieces implements Pieces {
 
   @Override
   public void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out) {
-    // Viewing a tensor takes time for each part, so it is done once a step.
+    // Building the views takes time for each part, so they are cached for the step.
     if (!out.equals(output)) {
       codec.check(out);
       outputs = views(out);

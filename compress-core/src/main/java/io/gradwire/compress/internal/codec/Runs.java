@@ -12,26 +12,23 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** A run codec whose runs may lie anywhere in a frame, and can be checked apart from decoding. */
+/** The base class of the stateless codecs. It works at any aligned offset in a frame, and separates validation from decoding. */
 abstract class Runs implements RunCodec {
-  /**
-   * Like {@link #encode}, into room for {@link #maxBytes} of fp32 at a multiple of 4. Returns how
-   * many bytes it wrote.
-   */
+  /** Like {@link #encode}, at an offset that is a multiple of 4. The frame must have room for {@link #maxBytes} of fp32. Returns the number of bytes written. */
   abstract long write(
       Tensor x, float scale, @Nullable Tensor residual, long counter, PagedFrame out, long at);
 
   /**
-   * Throws a {@link CorruptFrameException} unless this is a run of so many elements.
+   * Throws a {@link CorruptFrameException} unless the bytes are an encoding of {@code length} elements.
    *
-   * @param finite whether its sender had no NaN or infinity to send
+   * @param finite whether the sender never encodes NaN or infinity, so that those count as corruption
    */
   abstract void check(Span run, long length, boolean finite);
 
-  /** Sums runs that have been checked. */
+  /** Sums encoded ranges that have been validated. */
   abstract void sum(List<Span> runs, Weights weights, Tensor out);
 
-  /** Decodes a run that has been checked. */
+  /** Decodes an encoded range that has been validated. */
   void read(Span run, Tensor out) {
     sum(List.of(run), Weights.sum(1, 1), out);
   }
@@ -53,9 +50,7 @@ abstract class Runs implements RunCodec {
     read(checked(List.of(run), out.length(), false).get(0), out);
   }
 
-  /**
-   * Checks frames that are one run each, and throws a {@link CorruptTermException} for a bad one.
-   */
+  /** Validates frames that each hold one encoded range. Throws a {@link CorruptTermException} for a corrupt one. */
   final List<Span> checked(List<? extends Frame> terms, long length, boolean finite) {
     List<Span> runs = new ArrayList<>(terms.size());
     CorruptTermException.checkEach(
@@ -70,6 +65,6 @@ abstract class Runs implements RunCodec {
 
   static CorruptFrameException notARun(Span run, long length) {
     return new CorruptFrameException(
-        String.format(Locale.ROOT, "%d bytes are not a run of %d elements", run.size(), length));
+        String.format(Locale.ROOT, "%d bytes are not a valid encoding of %d elements", run.size(), length));
   }
 }

@@ -17,10 +17,9 @@ import java.util.function.ObjLongConsumer;
 import java.util.stream.Stream;
 
 /**
- * Residuals and velocities in a checkpoint. They are kept part by part, so that neither the order
- * of parts nor their grouping into ranges matters. A part without entries holds zeros.
+ * Writes, validates and reads the residuals and velocities in a checkpoint. They are stored per part, so that neither the order of the parts nor their grouping into ranges matters. A part without entries holds zeros.
  *
- * <p>They are read in pieces, so absorbing them takes no second copy of the state.
+ * <p>They are read in chunks, so that loading needs no second copy of the state.
  */
 final class SavedResiduals {
   private static final String RESIDUAL = "residual/";
@@ -45,7 +44,7 @@ final class SavedResiduals {
     eachEntry(parts, state, out::put);
   }
 
-  /** What {@link #save} adds to a checkpoint, at most. */
+  /** The maximum number of bytes that {@link #save} adds to a checkpoint. */
   static long maxBytes(List<Layout.Part> parts, boolean withMomentum) {
     long bytes = 0;
     for (Layout.Part part : parts) {
@@ -60,7 +59,7 @@ final class SavedResiduals {
     return parts.stream().anyMatch(part -> in.has(RESIDUAL + part.name()));
   }
 
-  /** Checks the entries of one range, and refuses any that do not fit or are not finite. */
+  /** Returns the largest saved magnitudes of one range. Throws if an entry has the wrong size or is not finite. */
   Peaks measure(List<Layout.Part> parts, boolean withMomentum) {
     float residual = 0;
     float velocity = 0;
@@ -75,7 +74,7 @@ final class SavedResiduals {
     return new Peaks(residual, velocity);
   }
 
-  /** Refuses state that no range has measured, since absorbing would drop it in silence. */
+  /** Throws if the checkpoint has state that no range has measured, since loading would silently drop it. */
   void requireAllMeasured() {
     for (String name : in.names()) {
       if (Stream.of(RESIDUAL, VELOCITY, Carry.PREFIX).anyMatch(name::startsWith)
@@ -83,14 +82,14 @@ final class SavedResiduals {
         throw in.refusal(
             String.format(
                 Locale.ROOT,
-                "this compressor has no place for the entry \"%.200s\"; use another checkpoint, or"
+                "this compressor has no state that matches the entry \"%.200s\"; use another checkpoint, or"
                     + " start without it",
                 name));
       }
     }
   }
 
-  /** Adds {@code scale} times what was measured for these parts. */
+  /** Adds {@code scale} times the saved entries of these parts, which must have been measured. */
   void addTo(List<Layout.Part> parts, Residual state, float scale) {
     Weights weights = Weights.firstPlus(scale);
     eachEntry(
@@ -114,7 +113,7 @@ final class SavedResiduals {
     return in.has(name);
   }
 
-  /** Measures one entry, and refuses it if it does not fit or is not finite. */
+  /** Returns an entry's largest magnitude. Throws if it has the wrong size or is not finite. */
   float peak(String name, long length) {
     in.requireFit(name, length, DataType.FLOAT32);
     float[] peak = {0};
@@ -144,7 +143,7 @@ final class SavedResiduals {
     Tensor velocity = state.velocity();
     long at = 0;
     for (Layout.Part part : parts) {
-      // An empty part may belong to no range under another scope.
+      // Skip empty parts: with another value of the option scope they may belong to no range.
       if (part.length() > 0) {
         action.accept(RESIDUAL + part.name(), state.residual().slice(at, part.length()));
         if (velocity != null) {

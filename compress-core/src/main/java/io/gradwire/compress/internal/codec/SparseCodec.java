@@ -41,7 +41,7 @@ final class SparseCodec implements FrameCodec {
   private final PartView frozen;
   private final List<SparseRange> ranges = new ArrayList<>();
 
-  /** For each range, the entries of each frame of a sum. */
+  /** The decoded entries of a sum, indexed by range and then by frame. */
   private final List<List<Selection>> decoded = new ArrayList<>();
 
   private final SparseState state;
@@ -52,7 +52,7 @@ final class SparseCodec implements FrameCodec {
     this.spec = spec;
     this.momentum = momentum;
     this.layout = layout;
-    // The exchange changes no bit of a frame.
+    // The option exchange does not affect a frame, so it stays out of the fingerprint.
     Map<String, String> options = new LinkedHashMap<>(spec.options());
     options.remove("exchange");
     fingerprint = FrameHeader.fingerprint(SpecText.format(spec.name(), options), layout);
@@ -120,7 +120,7 @@ final class SparseCodec implements FrameCodec {
     admit(gradient, turn.scale(), turn.members());
   }
 
-  /** Checks a gradient, and returns its scale with the clipping. */
+  /** Checks a gradient, and returns its scale multiplied by the clipping factor. */
   private float admit(Tensor tensor, float scale, int members) {
     check(tensor);
     kernels.follow(tensor);

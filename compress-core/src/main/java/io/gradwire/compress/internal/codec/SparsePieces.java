@@ -19,19 +19,15 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * The owners exchange (DoubleSqueeze; Tang et al., 2019): a sparse frame, split among as many
- * pieces as there are workers. An owner sums its piece's terms, adds what it dropped before, and
- * sends on the largest at the spec's density. So a worker sends about two frames, however many
- * there are.
+ * The step of a {@link SparseCodec} for the owners exchange (DoubleSqueeze; Tang et al., 2019). The sparse frame is split into one chunk per worker. An owner sums its chunk's addends, adds its owner residual, and sends on the largest entries at the spec's density. So a worker sends about two frames, whatever the size of the group.
  *
- * <p>Selected entries crowd into a few layers, rows and columns, so a piece takes narrow stripes of
- * every range. It has no header: a counted {@link Section} for each of its ranges is all.
+ * <p>Selected entries cluster in a few layers, rows and columns, so each chunk takes narrow stripes of every range. A chunk has no header, only a counted {@link Section} for each of its ranges.
  */
 final class SparsePieces implements Pieces {
-  /** Prime, so that no column of a matrix stays with one owner. */
+  /** A prime, so that no column of a matrix goes to a single owner. */
   private static final int STRIPE = 61;
 
-  /** One of many ranges is spread only so far that each share has this many entries. */
+  /** When there are many ranges, each is split only so far that a slice has this many entries. */
   private static final int LEAST_ENTRIES = 32;
 
   private final SparseCodec codec;
@@ -47,17 +43,17 @@ final class SparsePieces implements Pieces {
   private long attemptStep;
   private DataType resultType = DataType.FLOAT32;
 
-  /** What one piece holds of one range. */
+  /** The stripes of one range that belong to one chunk. */
   private static final class Share {
     final SparseRange range;
     final Stripes stripes;
 
-    /** Writes the values as the frame has them. */
+    /** Encodes this rank's addend, with the same rounded values as the whole frame. */
     final Section term;
 
     final Section merged;
 
-    /** The most entries in any step, so that decoding needs no step. */
+    /** The maximum number of entries in any step, so that decoding does not need the step number. */
     final int limit;
 
     final Selection own = new Selection();
@@ -71,7 +67,7 @@ final class SparsePieces implements Pieces {
       limit = most(firstDensity);
     }
 
-    /** All of a frame's entries may fall in one share. */
+    /** In the worst case, all of the range's selected entries fall in this slice. */
     int most(double density) {
       return (int) Math.min(stripes.length(), range.count(density));
     }
@@ -106,7 +102,7 @@ final class SparsePieces implements Pieces {
     long length = range.parts.length();
     int least = range.isCompressed() && !spec.perPart() ? 1 : LEAST_ENTRIES;
     int ways = (int) Math.max(1, Math.min(worldSize, range.count(spec.density()) / least));
-    // A short range gets narrower stripes, so that every share has several.
+    // A short range gets narrower stripes, so that every slice has several.
     int width = ways == 1 ? Tile.SIZE : (int) Math.max(1, Math.min(STRIPE, length / (8L * ways)));
     List<Stripes> cut =
         IntStream.range(0, ways).mapToObj(way -> new Stripes(length, width, ways, way)).toList();
@@ -181,7 +177,7 @@ final class SparsePieces implements Pieces {
     writer.finish();
   }
 
-  /** Deals the frame's entries of one range out to its shares. */
+  /** Distributes the selected entries of one range to its slices. */
   private static void split(List<Share> shares) {
     Selection entries = shares.get(0).range.selected;
     Stripes stripes = shares.get(0).stripes;
@@ -210,7 +206,7 @@ final class SparsePieces implements Pieces {
       int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
     if (!(worth > 0 && Float.isFinite(worth))) {
       throw new IllegalArgumentException(
-          "a merge is worth " + worth + "; pass a finite number above 0");
+          "the weight of a merge is " + worth + "; pass a finite number above 0");
     }
     decode(piece, terms);
     double density = spec.densityAt(attemptStep);
@@ -225,7 +221,7 @@ final class SparsePieces implements Pieces {
     for (Share share : pieces.get(piece)) {
       int k = (int) share.range.count(density, share.stripes.length());
       if (share.range.isLossy()) {
-        // In the carry's units, where a mean's sum is not yet divided and so not yet rounded.
+        // Sum in the owner residual's units, which avoids rounding by the mean's division.
         Tensor sum = sum(share, terms.size(), weights.scaledBy(worth));
         squeeze(share, share.range.carry.merge(share.stripes.way(), sum), k, worth, writer);
       } else {
@@ -238,7 +234,7 @@ final class SparsePieces implements Pieces {
     writer.finish();
   }
 
-  /** Writes the k largest of a total over its worth, and takes out what that sends. */
+  /** Writes the k largest entries of {@code total / mergeWeight}, and subtracts what was sent from the total. */
   private void squeeze(Share share, Tensor total, int k, float worth, BitWriter out) {
     kernels.select(total, k, 0, largest);
     for (int i = 0; i < largest.size(); i++) {
@@ -280,7 +276,7 @@ final class SparsePieces implements Pieces {
         });
   }
 
-  /** The sum of the terms last decoded, valid until the next one. */
+  /** Sums the addends that were last decoded. The result is valid until the next call. */
   private Tensor sum(Share share, int terms, Weights weights) {
     scratch = kernels.atLeast(share.stripes.length(), STRIPE, scratch);
     Tensor sum = scratch.slice(0, share.stripes.length());

@@ -13,16 +13,16 @@ import java.math.BigDecimal;
 import java.math.RoundingMode;
 import org.jspecify.annotations.Nullable;
 
-/** Parts that select together, and make one section of a sparse frame. */
+/** Parts that share one top-k selection and one section of a sparse frame, with their residual. {@link SparseCodec} holds a list of these. */
 final class SparseRange {
-  /** The largest fp16 that rounding to bf16 leaves as it is. */
+  /** The largest fp16 value that is also exact in bf16. */
   private static final float LARGEST_IN_BOTH_HALVES = 65_280;
 
   final PartView parts;
   final Layout.Kind kind;
   final Section section;
 
-  /** What the last frame holds. */
+  /** The entries in the last frame. */
   final Selection selected = new Selection();
 
   @Nullable Residual residual;
@@ -59,7 +59,7 @@ final class SparseRange {
     return momentum > 0 && kind != Layout.Kind.STATISTIC;
   }
 
-  /** Made on first use, so that a compressor which only decodes holds no state. */
+  /** Allocates the residual on first use, so that a compressor which only decodes holds no state. */
   Residual residual() {
     if (residual == null) {
       residual = new Residual(kernels, parts.length(), hasMomentum());
@@ -71,7 +71,7 @@ final class SparseRange {
     return count(density, parts.length());
   }
 
-  /** The product is decimal, so that 7% of 100 is 7 and not 8. */
+  /** Returns k = ceil(density × length). The product is decimal, so that 7% of 100 is 7 and not 8. */
   long count(double density, long length) {
     return BigDecimal.valueOf(isCompressed() ? density : 1)
         .multiply(BigDecimal.valueOf(length))
@@ -86,10 +86,9 @@ final class SparseRange {
   }
 
   /**
-   * Refuses a gradient that is not finite or could overflow.
+   * Throws if a gradient is not finite or could overflow.
    *
-   * @param norm of all but the statistics, or NaN if it is not known. It bounds every element,
-   *     which saves a pass.
+   * @param norm the gradient's norm without the statistics, or NaN if unknown. It bounds every element, which saves a pass.
    */
   void admit(Tensor whole, float scale, float norm) {
     magnitude = norm;
@@ -104,7 +103,7 @@ final class SparseRange {
     }
   }
 
-  /** Adds the gradient that was last admitted, and writes the largest entries. */
+  /** Adds the gradient that was last checked to the residual, and writes the largest entries. */
   void step(Tensor whole, float scale, double density, BitWriter out) {
     int k = (int) count(density);
     residual().addAndSelect(parts.in(whole), magnitude, recurrence(scale), k, selected);
@@ -113,7 +112,7 @@ final class SparseRange {
     residual().settle(selected, spec.masking() && isCompressed());
   }
 
-  /** Keeps what is sent within a tensor's range. The rest stays in the residual. */
+  /** Clamps the values to the range of a data type. The excess stays in the residual. */
   static void clamp(Selection entries, DataType type) {
     float limit = type == DataType.FLOAT16 ? LARGEST_IN_BOTH_HALVES : HalfFloats.largest(type);
     for (int i = 0; i < entries.size(); i++) {

@@ -10,12 +10,12 @@ import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The specs {@code topk} and {@code dgc}. The first is the second without momentum.
+ * The parsed specs {@code topk} and {@code dgc}. {@code topk} is {@code dgc} without momentum.
  *
- * @param momentum null until an adapter has taken it from the model's optimizer
- * @param nesterov null likewise; without an adapter that means false
+ * @param momentum null until an adapter has read it from the model's optimizer
+ * @param nesterov null until an adapter has read it; without an adapter null means false
  * @param clip the limit on the norm of the group's gradient, or 0 for none
- * @param perPart whether each part of the layout selects its own k
+ * @param perPart whether each part of the layout has its own top-k selection
  */
 public record SparseSpec(
     String name,
@@ -94,7 +94,7 @@ public record SparseSpec(
     return Collections.unmodifiableMap(options);
   }
 
-  /** A velocity is worth m/(1-m) of itself in later steps, and Nesterov's is one step ahead. */
+  /** The momentum m and its kind must match: a saved velocity contributes m/(1-m) times itself to later steps, and Nesterov's velocity is one step ahead. */
   @Override
   public boolean canResume(CodecSpec saved) {
     return saved instanceof SparseSpec other
@@ -105,7 +105,7 @@ public record SparseSpec(
         && (momentum == 0 || Boolean.TRUE.equals(nesterov) == Boolean.TRUE.equals(other.nesterov));
   }
 
-  /** Falls exponentially from 25% over the warm-up. StrictMath, since all ranks must agree on k. */
+  /** The density falls exponentially from 25% during the warm-up. Uses StrictMath, since all ranks must agree on k. */
   double densityAt(long step) {
     if (step >= warmup || density >= WARMUP_START) {
       return density;

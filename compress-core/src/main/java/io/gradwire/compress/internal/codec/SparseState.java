@@ -7,7 +7,7 @@ import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Saves and restores what a sparse codec's ranges hold, and its count of steps. */
+/** Saves and restores the state of a {@link SparseCodec}: the residuals of its ranges, and its step count. */
 final class SparseState {
   private final CodecIdentity identity;
   private final Kernels kernels;
@@ -67,7 +67,7 @@ final class SparseState {
     SavedResiduals saved = examine(in, scale);
     List<SparseRange> held =
         ranges.stream().filter(range -> saved.holdsAny(range.parts.parts())).toList();
-    // All are allocated before any changes, in case memory runs out.
+    // Allocate all residuals before changing any, in case memory runs out.
     held.forEach(SparseRange::residual);
     held.forEach(range -> saved.addTo(range.parts.parts(), range.residual(), scale));
     ranges.forEach(range -> range.carry.absorb(saved, scale));

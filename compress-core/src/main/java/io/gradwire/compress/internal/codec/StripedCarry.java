@@ -12,18 +12,14 @@ import java.util.List;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A {@link Carry} for a range whose pieces are stripes. It is saved under the same names and in the
- * layout's order, so any world size can take it up. What it needs only for a moment is on the host,
- * since only a garbage collection would give a device's memory back.
- */
+/** The equivalent of {@link Carry} for a sparse range, whose slices are interleaved stripes. It is saved under the same entry names and in the layout's order, so that any world size can load it. Temporary tensors are on the host, because only a garbage collection would free device memory. */
 final class StripedCarry {
   private final Kernels kernels;
   private final PartView parts;
   private List<Stripes> cut;
   private @Nullable Tensor[] kept = new Tensor[1];
 
-  /** Counts only for the shares in {@link #merged}. For the others it is room to use again. */
+  /** The values after this attempt's merges. Valid only for the slices in {@link #merged}; the other tensors are spare buffers. */
   private @Nullable Tensor[] tentative = new Tensor[1];
 
   private final BitSet merged = new BitSet();
@@ -34,7 +30,7 @@ final class StripedCarry {
     cut = List.of(new Stripes(parts.length(), Tile.SIZE, 1, 0));
   }
 
-  /** Takes up the shares in which the range is merged, and keeps what it holds. */
+  /** Switches to another division into slices, and keeps the values. */
   void cut(List<Stripes> shares) {
     Tensor old = whole();
     cut = shares;
@@ -46,19 +42,19 @@ final class StripedCarry {
     }
   }
 
-  /** An empty carry of the same range and shares. */
+  /** Returns an empty owner residual with the same range and slices. */
   StripedCarry fresh() {
     StripedCarry empty = new StripedCarry(kernels, parts);
     empty.cut(cut);
     return empty;
   }
 
-  /** Forgets the merges since the last commit. */
+  /** Discards the merges since the last commit. */
   void attempt() {
     merged.clear();
   }
 
-  /** Returns a sum plus what has been dropped of its share. The caller takes out what it sends. */
+  /** Returns the sum plus the slice's accumulated error. The caller subtracts what it sends from that tensor. */
   Tensor merge(int way, Tensor sum) {
     Tensor held = merged.get(way) ? tentative[way] : kept[way];
     Tensor room = tentative[way];
@@ -74,7 +70,7 @@ final class StripedCarry {
     return total;
   }
 
-  /** Keeps what this attempt's merges dropped, and moves the other shares to the residual. */
+  /** Keeps the error of this attempt's merges, and moves the error of the other slices to the rank's own residual. */
   void commit(Supplier<Residual> residual) {
     for (int way = 0; way < kept.length; way++) {
       Tensor old = kept[way];
@@ -102,7 +98,7 @@ final class StripedCarry {
     return true;
   }
 
-  /** Adds a copy of the parts of which anything is held. */
+  /** Adds a copy of the parts with a nonzero error to a checkpoint. */
   void save(Contents out) {
     Tensor whole = whole();
     if (whole != null) {
@@ -110,7 +106,7 @@ final class StripedCarry {
     }
   }
 
-  /** Checks the saved entries, and says whether {@code scale} times them can be added. */
+  /** Validates the saved entries, and returns whether {@code scale} times them can be added without overflow. */
   boolean canAbsorb(SavedResiduals saved, float scale) {
     float own = 0;
     for (Tensor share : kept) {
@@ -142,7 +138,7 @@ final class StripedCarry {
     }
   }
 
-  /** A copy in the layout's order, or null if nothing is held. */
+  /** A copy of the whole range in the layout's order, or null if no slice has an error. */
   private @Nullable Tensor whole() {
     Tensor whole = null;
     for (int way = 0; way < kept.length; way++) {

@@ -3,11 +3,9 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.internal.kernel.Selection;
 
 /**
- * Guesses a floor just below the next step's threshold, so that the search collects few more than k
- * candidates. A guess that is too high costs a second search. No guess changes a result.
+ * Estimates a floor just below the next step's top-k threshold, so that the search collects only a few more than k candidates. An estimate that is too high costs a second search, but never changes the result.
  *
- * <p>It follows the drift of the threshold and the scatter around that drift, as TCP follows round
- * trips. It works on keys, which are close to logarithms.
+ * <p>It tracks the threshold's drift and the deviation around that drift, as TCP estimates round trips. It works on the bits of the magnitudes, which are close to logarithms.
  */
 final class ThresholdGuess {
   private static final double OCTAVE = 1 << 23;
@@ -25,7 +23,7 @@ final class ThresholdGuess {
         : Float.intBitsToFloat((int) Math.max(0, Math.min(key, Selection.key(Float.MAX_VALUE))));
   }
 
-  /** Takes the least magnitude of a full selection, or 0. */
+  /** Records a step's threshold: the smallest selected magnitude, or 0 if fewer than k were selected. */
   void observe(float threshold) {
     int key = Selection.key(threshold);
     if (last != 0 && key != 0) {

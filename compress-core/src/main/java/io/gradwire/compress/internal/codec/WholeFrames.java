@@ -18,10 +18,7 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Makes a frame of a step's pieces, for a compressor on its own: a header, and then each piece's
- * size as a u64 and its bytes.
- */
+/** Packs the chunks of a step into one frame and back, for a {@link CompositeCodec} that is used as a standalone compressor. The frame is a header, and then each chunk's size as a u64 followed by its bytes. */
 final class WholeFrames {
   private static final int COPY_BYTES = 1 << 16;
 
@@ -33,7 +30,7 @@ final class WholeFrames {
   private final List<PagedFrame> terms = new ArrayList<>(List.of(new PagedFrame()));
   private final ByteBuffer buffer = ByteBuffer.allocate(COPY_BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
-  /** Takes the pieces as they are decoded, since a later one may yet be corrupt. */
+  /** Receives the decoded chunks, so that the output is untouched if a later chunk is corrupt. */
   private @Nullable Tensor decoded;
 
   WholeFrames(Pieces pieces, Layout layout, int fingerprint, Kernels kernels) {
@@ -109,7 +106,7 @@ final class WholeFrames {
       at += Long.BYTES + sizeAt(source, at);
     }
     if (at != source.size()) {
-      throw new CorruptFrameException("the frame goes on after its last piece");
+      throw new CorruptFrameException("the frame has extra bytes after its last chunk");
     }
   }
 

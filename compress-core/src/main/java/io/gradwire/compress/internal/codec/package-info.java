@@ -1,4 +1,4 @@
-/** The codecs, each written once over the kernels, and the specs that make them. */
+/** The codecs, their error-feedback state, and the parsed specs that create them. Each codec is written once against the kernel interface. Uses the kernel, frame, tensor, spec and checkpoint packages. */
 @NullMarked
 package io.gradwire.compress.internal.codec;
 

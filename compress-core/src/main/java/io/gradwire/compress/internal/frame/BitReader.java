@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.frame;
 
 import io.gradwire.compress.CorruptFrameException;
 
-/** Reads what {@link BitWriter} wrote, and never past the frame's end. */
+/** Reads the bits that {@link BitWriter} wrote. Reading past the frame's end throws a {@link CorruptFrameException}. */
 public final class BitReader {
   private final PagedFrame frame;
   private long offset;
@@ -59,10 +59,10 @@ public final class BitReader {
     return (frame.size() - offset) * Byte.SIZE + pendingBits;
   }
 
-  /** Checks that only the padding is left. */
+  /** Throws unless only zero padding remains. */
   public void finish() {
     if (remainingBits() >= Byte.SIZE || pending != 0) {
-      throw new CorruptFrameException("the frame goes on after its last entry");
+      throw new CorruptFrameException("the frame has extra bytes after its last entry");
     }
   }
 

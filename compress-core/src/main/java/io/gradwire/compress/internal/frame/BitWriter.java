@@ -1,6 +1,6 @@
 package io.gradwire.compress.internal.frame;
 
-/** Writes bits to a frame that has room for them, least significant first. */
+/** Writes bits to a frame, least significant first. The caller makes the frame large enough beforehand. */
 public final class BitWriter {
   private final PagedFrame frame;
   private long offset;

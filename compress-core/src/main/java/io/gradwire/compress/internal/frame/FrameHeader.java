@@ -29,7 +29,7 @@ public record FrameHeader(DataType type, double density) {
   private static final List<DataType> TYPES =
       List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
-  /** Ties frames to a compression and a layout. */
+  /** A checksum of the spec and the layout, by which a reader detects a frame made with others. */
   public static int fingerprint(String spec, Layout layout) {
     CRC32C crc = new CRC32C();
     crc.update((spec + "\n" + layout).getBytes(UTF_8));

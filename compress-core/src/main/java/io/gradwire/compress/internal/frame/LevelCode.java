@@ -4,13 +4,9 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.kernel.Selection;
 
 /**
- * Values at 8, 4 or 2 bits: a sign, and one of 2^(bits-1) magnitudes.
+ * Encodes sparse values in 8, 4 or 2 bits: a sign, and one of 2^(bits-1) magnitudes.
  *
- * <p>Selected magnitudes crowd just above the threshold and have a long tail. So the levels are
- * evenly spaced in the bits of a float, which is close to a logarithmic scale and needs only
- * integer arithmetic. The lowest and highest level are the means of the values around them. That
- * makes the squared error less than the squared values, which error feedback needs in order to
- * converge.
+ * <p>Selected magnitudes cluster just above the threshold and have a long tail. So the levels are evenly spaced in the bits of a float, which is close to a logarithmic scale and needs only integer arithmetic. The lowest and highest level are the means of the values around them. That makes the squared error less than the squared values, which error feedback needs in order to converge.
  */
 final class LevelCode implements ValueCode {
   private static final int OCTAVE = 1 << 23;
@@ -18,7 +14,7 @@ final class LevelCode implements ValueCode {
   private final int bits;
   private final int levels;
 
-  /** Keys further than this below the largest all count towards the lowest level. */
+  /** Magnitude keys further than this below the largest all count towards the lowest level. */
   private final int reach;
 
   private int lowKey;

@@ -14,7 +14,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 
-/** A frame in pages, so that its size is a {@code long}. It is reused from step to step. */
+/** The implementation of {@link Frame}. It stores its bytes in pages, so that it can exceed 2 GiB, and is reused from step to step. */
 public final class PagedFrame implements Frame {
   private static final int PAGE_BITS = 22;
   private static final int PAGE = 1 << PAGE_BITS;
@@ -34,10 +34,10 @@ public final class PagedFrame implements Frame {
         frame.getClass().getName() + " is not a gradwire frame; make one with Frame.of");
   }
 
-  /** Sets the size and leaves the contents undefined. Room far beyond the need is given back. */
+  /** Sets the size and leaves the contents undefined. Frees capacity that far exceeds the size. */
   public void resize(long bytes) {
     if (bytes > capacity || capacity > 2 * bytes + 2 * SLACK) {
-      // A little extra, so that sizes which wander from step to step allocate nothing.
+      // Allocate a little extra, so that small changes in size between steps need no allocation.
       long room = (bytes + Math.min(bytes / 8, PAGE) + SLACK) & -Integer.BYTES;
       byte[][] fresh = new byte[Math.toIntExact((room + PAGE - 1) >>> PAGE_BITS)][];
       Arrays.setAll(fresh, i -> new byte[(int) Math.min(PAGE, room - ((long) i << PAGE_BITS))]);
@@ -47,7 +47,7 @@ public final class PagedFrame implements Frame {
     size = bytes;
   }
 
-  /** Like {@link #resize}, but keeps all its room, for sizes that alternate widely. */
+  /** Like {@link #resize}, but never shrinks the capacity. For sizes that vary widely. */
   public void resizeKeepingRoom(long bytes) {
     if (bytes > capacity) {
       resize(bytes);
@@ -55,12 +55,12 @@ public final class PagedFrame implements Frame {
     size = bytes;
   }
 
-  /** Takes the size and the bytes of another frame. */
+  /** Replaces the contents with a copy of another frame. */
   public void copyFrom(Frame other) {
     copyFrom(other, 0, other.size());
   }
 
-  /** Becomes a copy of a range of another frame. */
+  /** Replaces the contents with a copy of a range of another frame. */
   public void copyFrom(Frame other, long start, long bytes) {
     resize(bytes);
     write(0, other, start, bytes);
@@ -118,7 +118,7 @@ public final class PagedFrame implements Frame {
     }
   }
 
-  /** Copies the rest of a buffer to {@code offset}. */
+  /** Copies a buffer's remaining bytes to {@code offset}. */
   public void write(long offset, ByteBuffer from) {
     for (ByteBuffer piece : pieces(offset, from.remaining())) {
       int count = piece.remaining();
@@ -147,7 +147,7 @@ public final class PagedFrame implements Frame {
     return pieces;
   }
 
-  /** The word at a multiple of 4. Its last bytes may lie past the frame's end. */
+  /** The 32-bit word at an offset that is a multiple of 4. Its last bytes may lie past the frame's end. */
   int word(long offset) {
     return (int) INTS.get(page(offset), (int) (offset & (PAGE - 1)));
   }

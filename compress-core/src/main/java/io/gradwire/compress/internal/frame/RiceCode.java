@@ -3,11 +3,7 @@ package io.gradwire.compress.internal.frame;
 import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.kernel.Selection;
 
-/**
- * Codes ascending indexes by the gaps between them. With parameter b, a gap is its quotient by 2^b
- * in unary and then its b low bits. Each block of gaps names its own b, because a real gradient's
- * large entries crowd into some layers and rows.
- */
+/** Rice coding of ascending indexes, by the gaps between them. With parameter b, a gap is its quotient by 2^b in unary and then its b low bits. Each block of gaps has its own b, because a real gradient's large entries cluster in some layers and rows. */
 final class RiceCode {
   private static final int BLOCK = 64;
   private static final int PARAMETER_BITS = 6;
@@ -38,7 +34,7 @@ final class RiceCode {
     }
   }
 
-  /** Appends {@code count} entries whose values are zero. */
+  /** Reads {@code count} indexes, and appends them as entries with the value zero. */
   static void read(BitReader in, long length, int count, Selection entries) {
     long next = 0;
     int b = 0;

@@ -4,15 +4,16 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.internal.kernel.Selection;
 
 /**
- * The piece of a frame that holds at most k entries of a range of {@code length} elements.
+ * Encodes the section of a sparse frame that holds at most k entries of a range of {@code length}
+ * elements.
  *
  * <pre>
  * sparse:  | count | indexes (RiceCode) | values (ValueCode) |    the last two if count &gt; 0
  * raw:     | length x fp32, zero where nothing is sent       |
  * </pre>
  *
- * It is raw exactly when the sparse form could be as large, which both ends can work out. The form
- * changes no value.
+ * The raw encoding is used exactly when the sparse one could be as large, which both ends can
+ * compute. Both encodings decode to the same values.
  */
 public final class Section {
   private final long length;
@@ -27,7 +28,7 @@ public final class Section {
     this.values = values;
   }
 
-  /** A section of another length, for some of the entries that this one has last rounded. */
+  /** Creates a section for a slice of this one's range. It shares the value levels that this one last fitted. */
   public Section share(long shareLength) {
     return new Section(shareLength, values);
   }
@@ -44,7 +45,7 @@ public final class Section {
     return Integer.SIZE - Integer.numberOfLeadingZeros(k);
   }
 
-  /** Writes the entries, and leaves them rounded as they will be read. */
+  /** Writes the entries, and rounds them in place to the values that a reader will decode. */
   public void write(Selection entries, int k, BitWriter out) {
     round(entries);
     if (maxBits(k) == rawBits()) {
@@ -55,7 +56,7 @@ public final class Section {
     }
   }
 
-  /** Replaces the values by what a reader will get. */
+  /** Rounds the entries in place to the values that a reader will decode. */
   public void round(Selection entries) {
     if (entries.size() > 0) {
       values.round(entries);
@@ -67,10 +68,7 @@ public final class Section {
     return countBits(limit) + maxBits(k);
   }
 
-  /**
-   * Writes rounded entries where far fewer than the limit are usual. The count always comes first,
-   * and it stands for k in the choice of the form.
-   */
+  /** Writes rounded entries when there are usually far fewer than the limit. The count always comes first, and replaces k in the choice between the raw and the sparse encoding. */
   public void writeCounted(Selection entries, int limit, BitWriter out) {
     out.write(entries.size(), countBits(limit));
     if (entries.size() > 0 && maxBits(entries.size()) == rawBits()) {
@@ -95,7 +93,7 @@ public final class Section {
     }
   }
 
-  /** Reads entries. Their memory is claimed only if the frame is long enough to hold them. */
+  /** Reads entries. Allocates memory for them only if the frame is long enough to hold them. */
   public void read(BitReader in, int k, Selection entries) {
     if (maxBits(k) == rawBits()) {
       readRaw(in, k, entries);

@@ -5,13 +5,13 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import java.nio.ByteBuffer;
 
-/** Some bytes of a frame, from a multiple of 4 on. */
+/** A range of bytes in a frame, starting at a multiple of 4. */
 public record Span(PagedFrame frame, long at, long size) {
   public static Span of(Frame frame) {
     return new Span(PagedFrame.cast(frame), 0, frame.size());
   }
 
-  /** Views the first elements. */
+  /** Views the start of the slice as a tensor. */
   public Tensor asTensor(long length, DataType type) {
     return frame.asTensor(at, length, type);
   }

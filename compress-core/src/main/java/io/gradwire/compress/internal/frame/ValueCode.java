@@ -3,10 +3,7 @@ package io.gradwire.compress.internal.frame;
 import io.gradwire.compress.internal.kernel.Selection;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 
-/**
- * Codes the values of selected entries. {@link #round} replaces each by what a receiver will
- * decode, so that the sender can keep the difference.
- */
+/** Encodes the values of a sparse section. {@link #round} replaces each value by what a receiver will decode, so that the sender can keep the difference in its residual. */
 sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
   static ValueCode of(int bits) {
     return switch (bits) {

@@ -3,18 +3,18 @@ package io.gradwire.compress.internal.kernel;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 
-/** GPUs and their kernels. A module offers one through {@link java.util.ServiceLoader}. */
+/** The service interface for GPU support, which gradwire-cuda-kernels provides through {@link java.util.ServiceLoader}. */
 public interface Accelerator {
   /**
-   * Looks for the driver and the devices, and touches none of them.
+   * Looks for the driver and the devices, without initializing any device.
    *
-   * @throws IllegalStateException with the reason, if there is no device to use
+   * @throws IllegalStateException with the reason, if there is no usable device
    */
   void probe();
 
   int deviceCount();
 
-  /** The driver and its libraries, in words. */
+  /** A description of the driver and its libraries, for reports. */
   String describeDriver();
 
   String describe(int device);
@@ -22,16 +22,15 @@ public interface Accelerator {
   /**
    * See {@link Tensor#wrapDevice(int, long, long, DataType, long)}.
    *
-   * @param beforeUse runs before each pass, read or write, on its thread, for a framework that has
-   *     to be told
+   * @param beforeUse runs on the calling thread before each kernel, read or write, for a framework that must be notified
    */
   Tensor wrap(
       int device, long address, long length, DataType type, long stream, Runnable beforeUse);
 
   /**
-   * Makes kernels that run and allocate on one device, and copy there whatever lies elsewhere.
+   * Creates kernels that run and allocate on one device, and copy to it any input that is elsewhere.
    *
-   * @param host for the work on the host's side, which the caller closes afterwards
+   * @param host the kernels for host-side work; the caller closes them afterwards
    */
   Kernels open(int device, Kernels host);
 }

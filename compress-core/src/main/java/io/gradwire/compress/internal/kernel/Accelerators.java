@@ -13,21 +13,21 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** This JVM's accelerator. A native library loads once for a JVM, and so it is looked for once. */
+/** Finds the {@link Accelerator} and checks its devices. It searches once per JVM, because a native library loads only once. */
 public final class Accelerators {
-  /** Enough for every kernel to take several blocks, and to end inside one. */
+  /** Long enough that every kernel spans several blocks and ends in a partial one. */
   private static final int CHECKED_LENGTH = 20_011;
 
   private static final String ON_CPU = "Compressing on the CPU, because {}";
 
   private static final AtomicBoolean EXPLAINED = new AtomicBoolean();
 
-  /** For each device that has been checked, how it compares with the scalar kernels. */
+  /** The self-test result of each device that has been used. */
   private static final Map<Integer, Parity> CHECKED = new ConcurrentHashMap<>();
 
   private Accelerators() {}
 
-  /** What the search came to: an accelerator that works, or the reason for none. */
+  /** The result of the search: a working accelerator, or the reason why there is none. */
   private record Search(@Nullable Accelerator found, boolean installed, String reason) {
     static final Search RESULT = run();
 
@@ -52,12 +52,12 @@ public final class Accelerators {
     }
   }
 
-  /** Why no GPU can be used, if none can. */
+  /** The reason why no GPU can be used, or empty if one can. */
   public static Optional<String> whyNone() {
     return Search.RESULT.found == null ? Optional.of(Search.RESULT.reason) : Optional.empty();
   }
 
-  /** Throws an {@link IllegalStateException} with the reason if there is none. */
+  /** Returns the accelerator, or throws an {@link IllegalStateException} with the reason. */
   public static Accelerator require() {
     Accelerator found = Search.RESULT.found;
     if (found == null) {
@@ -66,10 +66,7 @@ public final class Accelerators {
     return found;
   }
 
-  /**
-   * Whether there is one. If the machine seems to have a GPU that cannot work, the first call logs
-   * why.
-   */
+  /** Whether a GPU can be used. If the machine seems to have one that does not work, the first call logs why. */
   static boolean isPresent() {
     Search search = Search.RESULT;
     if (search.found == null && search.installed && !EXPLAINED.getAndSet(true)) {
@@ -96,7 +93,7 @@ public final class Accelerators {
             .anyMatch(name -> new File(name).exists());
   }
 
-  /** Makes a device's kernels, unless they gave other results than the scalar ones at first use. */
+  /** Opens a device's kernels. Throws if they differed from the scalar kernels in the self-test at first use. */
   static Kernels openChecked(int device, Kernels host) {
     Optional<String> fault = CHECKED.computeIfAbsent(device, unused -> check(device, host)).fault();
     if (fault.isPresent()) {

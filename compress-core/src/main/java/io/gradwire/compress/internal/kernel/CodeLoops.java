@@ -1,11 +1,8 @@
 package io.gradwire.compress.internal.kernel;
 
-/**
- * The inner loops of quantization, as {@link Loops} are of the other passes. A level is a signed
- * byte. {@link ScalarCodeLoops} defines the results.
- */
+/** The inner loops of the quantization kernels; {@link Loops} has those of the other kernels. A level is a signed byte, and a field an unsigned one. {@link ScalarCodeLoops} defines the results. */
 interface CodeLoops {
-  /** Adding this to a float below 2^22 rounds it to even, and leaves that in the low bits. */
+  /** Adding this to a float below 2^22 rounds it to the nearest integer, ties to even, and leaves that integer in the low bits. */
   float ROUNDER = 0x1.8p23f;
 
   int ROUNDER_BITS = 0x4b400000;
@@ -19,10 +16,10 @@ interface CodeLoops {
   /** The largest of 0 and the elements' bits, each XORed with {@code flip}, as signed numbers. */
   int maxBits(float[] v, int at, int n, int flip);
 
-  /** The sum of {@code rint(|v| * factor)}. It is of integers, and so the same in any order. */
+  /** The sum of {@code rint(|v| * factor)}. An integer sum is the same in any order. */
   int sumOfRounded(float[] v, int at, int n, float factor);
 
-  /** {@code levels = rint(v * factor)}, held to the format's range. */
+  /** {@code levels = rint(v * factor)}, clamped to the format's range. */
   void round(
       float[] v, int at, int n, float factor, Quantizer.Format format, byte[] levels, int to);
 
@@ -51,16 +48,14 @@ interface CodeLoops {
   void addLevels(
       byte[] levels, int from, float step, float coefficient, float[] out, int at, int n);
 
-  /**
-   * {@code fields = rint((v - minimum) * factor)}, unsigned and held to at most {@code highest}.
-   */
+  /** {@code fields = rint((v - minimum) * factor)}, unsigned and clamped to {@code highest}. */
   void roundAbove(
       float[] v, int at, int n, float minimum, float factor, int highest, byte[] fields);
 
   /** {@code out += minimum + fields * step}. */
   void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n);
 
-  /** Rounds to bf16 if {@code brain}, else to fp16. What is too large becomes infinite. */
+  /** Rounds to bf16 if {@code bfloat16}, else to fp16. Values that are too large become infinite. */
   void narrow(float[] v, int at, int n, boolean brain, short[] out);
 
   /** {@code out += coefficient * halves}. */

@@ -6,7 +6,7 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 
-/** The passes between elements and bytes. A thread's share takes the strips that start in it. */
+/** The quantization and delta kernels of {@link CpuKernels}. They work in strips of whole blocks, and each thread handles the strips that start in its slice. */
 final class CpuCoding {
   private final Loops loops;
   private final Crew crew;

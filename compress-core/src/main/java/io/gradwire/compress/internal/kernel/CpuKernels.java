@@ -10,16 +10,13 @@ import java.util.List;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
-/** The kernels on the CPU: cuts a pass into shares for threads, and those into tiles for loops. */
+/** The kernels on the CPU. Each one splits its tensor into one slice per thread, and each slice into tiles for the inner {@link Loops}. */
 final class CpuKernels implements Kernels {
 
-  /**
-   * Updating and searching alternate this often. The search touches no new memory, and if it ran
-   * for a whole tile the processor's prefetching would run dry meanwhile.
-   */
+  /** The update and the top-k search alternate after this many elements. The search reads no new memory, so if it ran for a whole tile the processor would stop prefetching. */
   private static final int STRIP = 256;
 
-  /** A thread's least share of entries that each miss the cache. */
+  /** The minimum number of sparse entries per thread. Each of them is a cache miss. */
   private static final int LEAST_ENTRIES = 1 << 13;
 
   private final Loops loops;
@@ -30,7 +27,7 @@ final class CpuKernels implements Kernels {
   private final Scratch[] scratches;
   private final TopK merged = new TopK();
 
-  /** What one thread works with. */
+  /** One thread's buffers. */
   private static final class Scratch {
     final Tile input = new Tile();
     final Tile velocity = new Tile();
@@ -58,7 +55,7 @@ final class CpuKernels implements Kernels {
     Arrays.setAll(scratches, i -> new Scratch());
   }
 
-  /** Runs a pass, and returns into how many shares it was cut. */
+  /** Runs work on the slices of a range, and returns the number of slices. */
   private int split(long length, Share work) {
     return crew.split(
         length,
@@ -202,7 +199,7 @@ final class CpuKernels implements Kernels {
         });
   }
 
-  /** Runs a step that offers each tile of v to its thread's candidates, and merges those. */
+  /** Runs a step that offers each tile of v to its thread's top-k selector, and then merges the threads' results. */
   private void search(Tensor v, int k, float floor, Selection out, TileStep step) {
     int shares =
         split(
@@ -281,7 +278,7 @@ final class CpuKernels implements Kernels {
         });
   }
 
-  /** Adds a term's entries that fall in the tile at {@code at}, and returns the next entry. */
+  /** Adds an addend's entries that fall in the tile at {@code at}, and returns the next entry. */
   private static int scatter(
       Selection term, int first, float coefficient, float[] sum, long at, int n) {
     int entry = first;
@@ -311,7 +308,7 @@ final class CpuKernels implements Kernels {
         });
   }
 
-  /** One pass where the general sum takes three. */
+  /** Sums two addends in one pass, where the general sum takes three. */
   private void sumPair(Tensor first, Tensor second, Weights weights, Tensor out) {
     eachTile(
         out.length(),

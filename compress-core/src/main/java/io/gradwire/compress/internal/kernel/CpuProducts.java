@@ -3,10 +3,7 @@ package io.gradwire.compress.internal.kernel;
 import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 
-/**
- * Products of a matrix with thin factors. Each reads or writes the matrix once, and uses a tile for
- * all of a factor's vectors while it is in the cache. Threads share out the results, never a sum.
- */
+/** PowerSGD's products of a matrix with thin factors, for {@link CpuKernels}. Each reads or writes the matrix once, and uses a tile for all of a factor's vectors while it is in the cache. Threads divide the output elements among them and never split a sum, so the thread count does not change the result. */
 final class CpuProducts {
   /** Fewer multiplications than this are not worth waking a thread for. */
   private static final int LEAST_SHARE = 1 << 19;

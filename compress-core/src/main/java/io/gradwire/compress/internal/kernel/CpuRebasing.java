@@ -7,14 +7,14 @@ import java.util.Arrays;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** The passes of local updates on the CPU. */
+/** The kernels for local updates, for {@link CpuKernels}: the outer optimizer's step and the rebase of the weights. */
 final class CpuRebasing {
 
   private final Loops loops;
   private final Crew crew;
   private final Tiles[] tiles;
 
-  /** One thread's ranges of the tensors of {@link Kernels#rebase}. */
+  /** One thread's tiles, one for each tensor of {@link Kernels#rebase}. */
   static final class Tiles {
     final Tile own = new Tile();
     final Tile last = new Tile();
@@ -41,7 +41,7 @@ final class CpuRebasing {
             tiles[share] = new Tiles();
           }
           Tiles t = tiles[share];
-          // The zeros that stand for no residual.
+          // A missing residual reads as zeros.
           Arrays.fill(t.residual.array(), 0);
           for (long at = from; at < to; at += Tile.SIZE) {
             step.run(t, at, (int) Math.min(Tile.SIZE, to - at));

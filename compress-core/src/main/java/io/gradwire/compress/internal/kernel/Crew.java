@@ -6,17 +6,17 @@ import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.function.IntConsumer;
 
-/** Runs the shares of a pass on several threads, the caller's among them. */
+/** Runs the slices of a CPU kernel in parallel. The calling thread runs the first slice. */
 final class Crew implements AutoCloseable {
   private static final long IDLE_SECONDS = 30;
 
-  /** A share is whole blocks. Less work than this is not worth waking a thread for. */
+  /** A slice consists of whole blocks. Less than one block is not worth waking a thread for. */
   private static final int BLOCK = Kernels.SQUARE_BLOCK;
 
   private final int threads;
   private final ThreadPoolExecutor pool;
 
-  /** One thread's range of a pass. */
+  /** One thread's part of a kernel. */
   interface Share {
     void run(int share, long from, long to);
   }
@@ -42,7 +42,7 @@ final class Crew implements AutoCloseable {
     return thread;
   }
 
-  /** Runs a pass over a length, and returns into how many shares it was cut. */
+  /** Splits a range into slices and runs them. Returns the number of slices. */
   int split(long length, Share work) {
     long blocks = length / BLOCK;
     int shares = (int) Math.min(threads, blocks);
@@ -59,7 +59,7 @@ final class Crew implements AutoCloseable {
     return shares;
   }
 
-  /** Returns only when every share has ended, since they write to the caller's memory. */
+  /** Returns only after every slice has ended, even on failure, since they write to the caller's memory. */
   void run(int shares, IntConsumer work) {
     CompletableFuture<?>[] others = new CompletableFuture<?>[shares - 1];
     for (int i = 1; i < shares; i++) {

@@ -7,15 +7,12 @@ import io.gradwire.compress.internal.tensor.Tile;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
-/** One thread's coding of activations, a strip of whole blocks at a time. */
+/** Encodes and decodes the {@link DeltaCode} on one thread, one strip of whole blocks at a time. */
 final class DeltaCoder {
   /** The inverse of a smaller step could overflow. Such a block decodes to zeros. */
   private static final float LEAST_STEP = 0x1p-100f;
 
-  /**
-   * The part of a change's range that four levels span. For bell-shaped changes that halves the
-   * squared error, and what is cut off goes with the next change.
-   */
+  /** The fraction of a delta's range that the four 2-bit levels span. For bell-shaped deltas this halves the squared error, and the clipped part is sent with the next delta. */
   private static final float TWO_BIT_REACH = 0.625f;
 
   private static final int UPPER_HALF = 0xffff0000;
@@ -33,7 +30,7 @@ final class DeltaCoder {
     codes = loops.codes();
   }
 
-  /** The elements in a strip. */
+  /** The number of elements in a strip. */
   static int length(DeltaCode code) {
     return Tile.SIZE / code.block() * code.block();
   }
@@ -67,7 +64,7 @@ final class DeltaCoder {
     }
   }
 
-  /** Both numbers round away from zero, so that a reach of 1 covers every element. */
+  /** Rounds the minimum and the step away from zero, so that a coverage of 1 includes every element. */
   private int header(int at, int n, int highest, float reach) {
     int positive = codes.maxBits(changes, at, n, 0);
     int negative = codes.maxBits(changes, at, n, Integer.MIN_VALUE);

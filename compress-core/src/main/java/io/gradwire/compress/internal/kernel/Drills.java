@@ -14,16 +14,13 @@ import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.function.Supplier;
 
-/**
- * Every kernel, set up on seeded data in the memory of one form. The comparison with the scalar
- * form runs them, and so does the benchmark. Each drill leaves what the next ones read.
- */
+/** Sets up a call of every kernel on seeded data, for one backend. {@link Parity} and the kernel benchmark run these cases. Run them in order, because each reads what the earlier ones wrote. */
 public final class Drills {
   /**
-   * One kernel.
+   * One kernel call.
    *
-   * @param result the bits that the last pass left
-   * @param exact false for a product whose order of addition a library chooses
+   * @param result the bits that the last call produced
+   * @param exact false for a matrix product whose order of addition a library chooses
    */
   public record Drill(String name, Runnable pass, Supplier<int[]> result, boolean exact) {}
 
@@ -31,7 +28,7 @@ public final class Drills {
   private static final int CHUNK = 1 << 16;
   private static final Weights WEIGHTS = Weights.mean(new double[] {1, 2}, 3);
 
-  /** The magnitudes of stretches of awkward data: they vanish, are subnormal, or pass fp16. */
+  /** The magnitudes of successive stretches of edge-case data, which include zero, subnormals and values beyond fp16. */
   private static final float[] SCALES = {1, 1, 0, 1e-42f, 1e-33f, 1e-6f, 1, 1e5f};
 
   private final Kernels kernels;
@@ -51,10 +48,9 @@ public final class Drills {
   private float floor;
 
   /**
-   * Allocates five tensors of the length.
+   * Allocates five tensors of this length.
    *
-   * @param awkward whether the data has ties and extreme magnitudes, lies in unaligned segments,
-   *     and goes through more formats; otherwise it is Gaussian and in one piece
+   * @param awkward whether the data has ties and extreme magnitudes, lies in unaligned segments, and goes through more formats; otherwise it is Gaussian and contiguous
    */
   public Drills(Kernels kernels, int length, boolean awkward) {
     this.kernels = kernels;
@@ -87,7 +83,7 @@ public final class Drills {
     return drills;
   }
 
-  /** The gradient that the drills read. A benchmark may overwrite it before the first. */
+  /** The gradient that the cases read. A benchmark may overwrite it before the first case. */
   public Tensor input() {
     return x;
   }
@@ -143,7 +139,7 @@ public final class Drills {
     add(
         "momentum and top-k",
         () -> {
-          // The same gradient again only adds to v, so the last threshold is a floor that holds.
+          // Adding the same gradient again only grows v, so the last threshold is a valid floor.
           kernels.accumulateAndSelect(x, recurrence, u, v, wanted, floor, largest);
           floor = Float.MAX_VALUE;
           for (int i = 0; i < largest.size(); i++) {

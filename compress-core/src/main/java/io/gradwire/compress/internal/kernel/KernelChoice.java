@@ -6,12 +6,12 @@ import java.util.Locale;
 import java.util.Map;
 import org.slf4j.LoggerFactory;
 
-/** Which form of the kernels to run, and on how many threads at most. */
+/** The kernel settings: which backend to run, and the maximum number of threads. */
 public record KernelChoice(String form, int threads) {
   private static final List<String> FORMS = List.of("auto", "scalar", "vector", "cuda");
   private static final int MAX_THREADS = 256;
 
-  /** The passes are bound by memory, which a few cores fill. */
+  /** The kernels are limited by memory bandwidth, which a few cores saturate. */
   private static final int DEFAULT_MAX_THREADS = 8;
 
   public KernelChoice {
@@ -36,7 +36,7 @@ public record KernelChoice(String form, int threads) {
         form.isEmpty() ? "auto" : form, threads.isEmpty() ? cores : Integer.parseInt(threads));
   }
 
-  /** Without the marks and spaces that a file of settings may have left. */
+  /** Reads a variable, without the spaces and invisible characters that a settings file may leave around it. */
   private static String value(Map<String, String> environment, String name) {
     return environment.getOrDefault(name, "").replaceAll("[\\h\\uFEFF\\u200B]", " ").strip();
   }
@@ -47,9 +47,9 @@ public record KernelChoice(String form, int threads) {
   }
 
   /**
-   * Makes kernels, which the caller closes.
+   * Creates kernels, which the caller closes.
    *
-   * @throws IllegalStateException with the reason, if the form cannot run here
+   * @throws IllegalStateException with the reason, if the backend cannot run here
    */
   public Kernels open() {
     requireUsable();
@@ -58,7 +58,7 @@ public record KernelChoice(String form, int threads) {
     return placed ? new PlacedKernels(host, isCuda()) : host;
   }
 
-  /** The form that runs on host memory on this JVM, such as {@code vector-256}. */
+  /** The backend that handles host memory in this JVM, such as {@code vector-256}. */
   public String resolvedName() {
     requireUsable();
     return isCuda() ? form : loops().name();
@@ -92,7 +92,7 @@ public record KernelChoice(String form, int threads) {
       throw new IllegalStateException(
           "the vector kernels need a JVM flag: start java with --add-modules jdk.incubator.vector");
     }
-    KernelChoice.class.getModule().addReads(vectors); // Our descriptor does not require it.
+    KernelChoice.class.getModule().addReads(vectors); // module-info does not require it.
     try {
       return Class.forName(KernelChoice.class.getPackageName() + ".VectorForm")
           .asSubclass(Loops.class)
@@ -104,7 +104,7 @@ public record KernelChoice(String form, int threads) {
     }
   }
 
-  /** Probes once for a JVM, so that a fallback warns once. */
+  /** Probes once per JVM, so that the fallback warning is logged once. */
   private static final class Best {
     static final Loops LOOPS = probe();
 

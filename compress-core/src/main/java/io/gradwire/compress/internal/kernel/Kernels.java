@@ -5,34 +5,26 @@ import io.gradwire.compress.internal.frame.Span;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The passes that codecs and exchanges are made of. Neither the form nor the number of threads
- * changes a bit of any result, but for the two products that cuBLAS may compute and the payload of
- * a NaN that is encoded. One thread at a time may call.
- */
+/** The passes over whole tensors from which codecs and exchanges are built. Results are bit-identical for every backend and thread count, except for the two matrix products that cuBLAS may compute and the payload of an encoded NaN. One thread at a time may call. */
 public interface Kernels extends AutoCloseable {
-  /** The elements whose squares {@link #sumOfSquares} adds first, one after the other. */
+  /** {@link #sumOfSquares} first adds the squares of this many consecutive elements. */
   int SQUARE_GROUP = 8;
 
-  /**
-   * It then adds the groups in a tile, the tiles in a block of so many elements, and the blocks.
-   */
+  /** It then adds the groups of each tile, the tiles of each block of this many elements, and the blocks. */
   int SQUARE_BLOCK = 1 << 19;
 
-  /** Allocates fp32 zeros where these kernels work. On a device they last until {@link #close}. */
+  /** Allocates fp32 zeros in this backend's memory. Device memory is valid until {@link #close}. */
   Tensor allocate(long length);
 
-  /** Makes what is allocated from now on lie on this tensor's device, if it has one. */
+  /** Makes later allocations use this tensor's device, if it is on one. */
   default void follow(Tensor tensor) {}
 
-  /** Returns what {@link #allocate} made, or a copy if the work has since moved to a device. */
+  /** Returns a tensor from {@link #allocate} as it is, or a copy if allocations have since moved to another device. */
   default Tensor adopt(Tensor own) {
     return own;
   }
 
-  /**
-   * Returns scratch that {@link #allocate} made, or new scratch with some to spare if it is short.
-   */
+  /** Returns the scratch tensor if it is long enough, or else a new one with {@code spare} extra elements. The scratch must come from {@link #allocate}. */
   default Tensor atLeast(long length, long spare, Tensor scratch) {
     return scratch.length() < length ? allocate(length + spare) : adopt(scratch);
   }
@@ -64,24 +56,22 @@ public interface Kernels extends AutoCloseable {
    */
   void select(Tensor v, int k, float floor, Selection out);
 
-  /**
-   * Takes what was sent out of {@code v}, and zeroes {@code u} at the same indexes. Both come from
-   * {@link #allocate}. Returns the largest magnitude that v still has at those indexes.
-   */
+  /** Subtracts the sent entries from {@code v}, and zeroes {@code u} at the same indexes. Both must come from {@link #allocate}. Returns the largest magnitude left in v at those indexes. */
   float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u);
 
-  /** Overwrites {@code out} with the weighted sum of sparse terms, added in their order. */
+  /** Overwrites {@code out} with the weighted sum of sparse addends, added in order. */
   void sumSparse(List<Selection> terms, Weights weights, Tensor out);
 
-  /** Overwrites {@code out}, which may be a term, with the weighted sum in the terms' order. */
+  /** Overwrites {@code out}, which may be one of the addends, with their weighted sum, added in order. */
   void sum(List<Tensor> terms, Weights weights, Tensor out);
 
   /** Adds a gradient to {@code v} as {@link #accumulateAndSelect} does, and selects nothing. */
   void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v);
 
   /**
-   * Takes a worker's progress, and puts its weights back near the shared ones. All but {@code own}
-   * are fp32, and no residual counts as zeros. Only finite input has the same bits in every form.
+   * Computes a worker's weight delta, and resets its weights to near the shared ones. All tensors
+   * but {@code own} are fp32, and a null residual counts as zeros. The backends agree bit for bit
+   * only on finite input.
    *
    * <pre>
    * change = last - own
@@ -99,7 +89,7 @@ public interface Kernels extends AutoCloseable {
       float keep,
       Tensor change);
 
-  /** Overwrites {@code out}, which may be a term, with the largest or smallest of the terms. */
+  /** Overwrites {@code out}, which may be one of the inputs, with their elementwise maximum or minimum. */
   void extreme(List<Tensor> terms, boolean largest, Tensor out);
 
   /** {@code left = M·right}. */
@@ -111,46 +101,38 @@ public interface Kernels extends AutoCloseable {
   /** {@code M = left·rightᵀ}, or {@code M -= left·rightᵀ}. */
   void outerProduct(float[] left, float[] right, boolean subtract, Matrix m);
 
-  /** Copies a share of a range into a tensor of the share's length. */
+  /** Copies one strided slice of a range into a contiguous tensor of the slice's length. */
   void gather(Tensor range, Stripes stripes, Tensor share);
 
-  /** Overwrites a share of a range, and leaves the rest alone. */
+  /** Copies a contiguous tensor into one strided slice of a range, and leaves the rest alone. */
   void scatter(Tensor share, Stripes stripes, Tensor range);
 
-  /** Brings magnitudes down to a limit, and makes NaN zero. */
+  /** Clamps magnitudes to a limit, and replaces NaN by zero. */
   void saturate(Tensor x, float limit);
 
   /**
-   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves in the
-   * residual what that dropped. What a 16-bit format cannot hold stays in the residual, and without
-   * one it becomes infinite.
+   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves the quantization error in the residual. The excess over a 16-bit format's range stays in the residual; without a residual, the value becomes infinite.
    *
-   * @param seed of the {@link SplitMix} stream for stochastic rounding
-   * @param out has {@link Quantizer#bytes} for the length of x
+   * @param seed seeds the {@link SplitMix} stream for stochastic rounding
+   * @param out has {@link Quantizer#bytes} bytes for the length of x
    */
   void quantize(
       Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out);
 
-  /**
-   * Overwrites {@code out} with the weighted sum of quantized runs of its length, in their order.
-   */
+  /** Overwrites {@code out} with the weighted sum of quantized ranges of its length, added in order. */
   void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out);
 
-  /** Whether a quantized run is one that finite elements can make. */
+  /** Whether finite elements could have produced this quantized range. */
   boolean isFinite(Span run, Quantizer quantizer, long length);
 
   /**
-   * Encodes {@code x - base}, or x if there is no base, and does to the base what {@link
-   * #decodeDelta} does when it adds.
+   * Encodes {@code x - base}, or x if there is no base. Adds the decoded delta to the base, exactly as {@link #decodeDelta} does.
    *
-   * @param out has {@link DeltaCode#bytes} for the length of x
+   * @param out has {@link DeltaCode#bytes} bytes for the length of x
    */
   void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out);
 
-  /**
-   * Adds a run of its length to {@code out}, or overwrites that with it. A finite result stops at
-   * the largest value of a 16-bit type. Any bytes are a run.
-   */
+  /** Decodes a delta of the length of {@code out}, and adds it to {@code out} or overwrites that. A finite result is clamped to the range of a 16-bit type. Any bytes are a valid encoding. */
   void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out);
 
   void copy(Tensor from, Tensor to);

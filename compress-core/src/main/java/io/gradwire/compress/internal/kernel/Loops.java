@@ -5,10 +5,10 @@ package io.gradwire.compress.internal.kernel;
  * {@link ScalarLoops} defines the results; no loop may fuse a multiply with an add.
  */
 interface Loops {
-  /** The partial sums of a dot product, which fix its order at any vector width. */
+  /** The number of partial sums in a dot product. It fixes the order of addition for any vector width. */
   int DOT_LANES = 32;
 
-  /** Says which form this is, for reports. */
+  /** The backend's name, for reports. */
   String name();
 
   CodeLoops codes();
@@ -19,14 +19,11 @@ interface Loops {
   /** {@code v += scale * g}. */
   void addScaled(float[] g, int gAt, float scale, float[] v, int vAt, int n);
 
-  /**
-   * Runs the recurrence. A subnormal u is stored as zero: rounding would hold it above zero for
-   * ever, and some processors are a hundred times slower on it.
-   */
+  /** Applies the momentum update. A subnormal u is stored as zero, because rounding would keep it above zero forever, and some processors are a hundred times slower on subnormals. */
   void accumulate(
       float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n);
 
-  /** Offers at least the elements above its floor to {@code top}, indexed from {@code base}. */
+  /** Offers to {@code top} at least the elements above its floor, with indexes counted from {@code base}. */
   void offer(float[] v, int at, int n, long base, TopK top);
 
   /**
@@ -37,19 +34,13 @@ interface Loops {
    */
   float dot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial);
 
-  /**
-   * {@code change = last - own}, and then {@code last = shared - keep * (residual + change)}, from
-   * one element to another.
-   */
+  /** {@code change = last - own}, and then {@code last = shared - keep * (residual + change)}, for the tile elements in {@code [from, to)}. */
   void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to);
 
   /** {@code out = scale * x}. */
   void scale(float[] x, int xAt, float scale, float[] out, int outAt, int n);
 
-  /**
-   * {@code out = (a * x + b * y) / divisor} for a {@linkplain Weights#isPair pair} of weights, with
-   * NaN as in {@link #finish}. The result may go over either term.
-   */
+  /** {@code out = (a * x + b * y) / divisor} for a {@linkplain Weights#isPair pair} of coefficients, with NaN as in {@link #finish}. The output may be either input. */
   void pair(float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n);
 
   /** {@code out = max(out, x)} or the minimum, as {@link Math#max(float, float)} defines them. */

@@ -4,10 +4,7 @@ import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.nio.ByteOrder;
 
-/**
- * Packs levels into fields of 4, 2 or 1 bits and back, eight at a time. Both arrays have 8 bytes to
- * spare at their ends, which may be read and overwritten.
- */
+/** Packs quantized levels into fields of 4, 2 or 1 bits and back, eight at a time. Both arrays must have 8 spare bytes at their ends, which may be read and overwritten. */
 final class Packing {
   static final VarHandle LONGS =
       MethodHandles.byteArrayViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);

@@ -6,16 +6,16 @@ import java.util.Locale;
 import java.util.Optional;
 
 /**
- * How one form's kernels compare with the scalar ones.
+ * The result of comparing one backend's kernels with the scalar ones.
  *
- * @param kernels how many were run
- * @param fault the first that differs; the later ones read what it left, and so are not run
+ * @param kernels how many kernels were run
+ * @param fault the first kernel that differs; later ones read its output, and so are not run
  */
 public record Parity(int kernels, Optional<String> fault) {
-  /** How far a library's product may be from ours, as a share of the largest element. */
+  /** The allowed error of a library's matrix product, as a fraction of the largest element. */
   private static final float TOLERANCE = 1e-4f;
 
-  /** Runs every kernel on awkward data of a length, on this form and on the scalar one. */
+  /** Runs every kernel on edge-case data of this length, on the given backend and on the scalar one. */
   public static Parity check(Kernels form, int length) {
     try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
       List<Drills.Drill> expected = new Drills(scalar, length, true).all();

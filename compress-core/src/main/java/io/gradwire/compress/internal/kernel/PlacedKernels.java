@@ -8,26 +8,21 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Runs each pass where its tensors are: on a GPU if one holds any of them, and otherwise on the
- * CPU. It allocates on the GPU that it last followed, or last met for the first time. So state
- * follows the gradient, and a job whose tensors are on the host never touches a GPU.
- */
+/** Runs each kernel where its tensors are: on a GPU if any of them is on one, and otherwise on the CPU. It allocates on the current device, which is the GPU last passed to {@link #follow} or last opened. So codec state moves to the gradient's device, and a job whose tensors are on the host never touches a GPU. */
 final class PlacedKernels implements Kernels {
   private final Kernels host;
   private final boolean alwaysOnDevice;
 
-  /** Others than the thread that runs passes may allocate. */
+  /** Concurrent, because other threads than the one that runs kernels may allocate. */
   private final Map<Integer, Kernels> devices = new ConcurrentHashMap<>();
 
   private volatile int home = SegmentedTensor.HOST;
   private volatile boolean closed;
 
   /**
-   * Takes over the host's kernels.
+   * Takes ownership of the host kernels.
    *
-   * @param alwaysOnDevice whether passes over host memory go to a GPU too, which is the first until
-   *     another holds a tensor
+   * @param alwaysOnDevice whether kernels on host memory also run on a GPU: the current device, or GPU 0 if there is none yet
    */
   PlacedKernels(Kernels host, boolean alwaysOnDevice) {
     this.host = host;

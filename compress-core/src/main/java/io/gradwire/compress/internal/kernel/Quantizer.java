@@ -4,9 +4,7 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 
 /**
- * How elements become bytes. A block of levels is its step in fp32, then a field for each element,
- * from the low bits of each byte up, and it decodes to level × step. The 16-bit formats have no
- * step.
+ * The settings and byte format of gradient quantization. A block is its step in fp32, and then one level per element, packed from the low bits of each byte up. An element decodes to level × step. The 16-bit formats have no step.
  *
  * @param block how many elements share a step, a multiple of 8
  * @param stochastic whether levels round up or down at random, with no bias
@@ -14,18 +12,15 @@ import io.gradwire.compress.internal.tensor.HalfFloats;
 public record Quantizer(Format format, int block, boolean stochastic) {
   public static final int MAX_BLOCK = 1 << 16;
 
-  /** The codes, each with its lowest and highest level. */
+  /** The number formats, each with its bit width and its lowest and highest level. */
   public enum Format {
     FP16(16, 0, 0),
     BF16(16, 0, 0),
     INT8(8, -127, 127),
     INT4(4, -7, 7),
-    /**
-     * The step's sign puts the level -2 on the largest magnitude. So zero stays a level, and no
-     * error exceeds the element, or half of the largest: error feedback cannot run away.
-     */
+    /** The step's sign is chosen so that level -2 falls on the largest magnitude. Zero stays a level, and no error exceeds the element or half of the largest magnitude, so error feedback cannot diverge. */
     INT2(2, -2, 1),
-    /** The step is the mean magnitude, which makes the error the least that signs allow. */
+    /** The step is the mean magnitude, which minimizes the squared error for a sign code. */
     SIGN(1, -1, 1);
 
     final int bits;
@@ -42,7 +37,7 @@ public record Quantizer(Format format, int block, boolean stochastic) {
       return bits < Short.SIZE;
     }
 
-    /** The largest magnitude that it can send. */
+    /** The largest magnitude that the format can represent. */
     public float largest() {
       return switch (this) {
         case FP16 -> HalfFloats.largest(DataType.FLOAT16);
@@ -52,7 +47,7 @@ public record Quantizer(Format format, int block, boolean stochastic) {
     }
   }
 
-  /** The size of a run of so many elements. */
+  /** The encoded size of {@code length} elements. */
   public long bytes(long length) {
     long steps = format.hasBlocks() ? (length + block - 1) / block : 0;
     return steps * Float.BYTES + length / 8 * format.bits + (length % 8 * format.bits + 7) / 8;

@@ -1,7 +1,8 @@
 package io.gradwire.compress.internal.kernel;
 
 /**
- * How a gradient enters a residual. With g the gradient times {@code scale} and m the momentum:
+ * The rule that adds a gradient to the momentum buffer u and the residual v. With g the gradient
+ * times {@code scale} and m the momentum:
  *
  * <pre>
  * plain:     u = m*u + g;    v += u
@@ -15,10 +16,7 @@ public record Recurrence(float scale, float momentum, boolean nesterov) {
     return nesterov ? momentum * (u + g) : momentum * u + g;
   }
 
-  /**
-   * The new v, from the old one, the new u and the scaled gradient. It adds in the order of the
-   * paper's authors.
-   */
+  /** The new v, from the old one, the new u and the scaled gradient. It adds in the same order as the authors of Deep Gradient Compression. */
   public float residual(float v, float u, float g) {
     return nesterov ? v + u + g : v + u;
   }

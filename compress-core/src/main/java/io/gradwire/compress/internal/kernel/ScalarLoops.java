@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.kernel;
 
 import java.util.Arrays;
 
-/** The reference form of the loops. */
+/** The scalar kernel loops, which define the results for every backend. */
 final class ScalarLoops implements Loops {
   @Override
   public String name() {
@@ -54,7 +54,7 @@ final class ScalarLoops implements Loops {
     return finishDot(x, xAt, y, yAt, n, partial);
   }
 
-  /** Goes on from the partial sums so far. */
+  /** Continues a dot product from the given partial sums, and adds them up. */
   static float finishDot(float[] x, int xAt, float[] y, int yAt, int n, float[] partial) {
     for (int i = 0; i < n; i++) {
       partial[i & (DOT_LANES - 1)] += x[xAt + i] * y[yAt + i];
@@ -69,7 +69,7 @@ final class ScalarLoops implements Loops {
         + (x[at + 4] + x[at + 5] + (x[at + 6] + x[at + 7]));
   }
 
-  /** Limits magnitudes, and makes NaN zero. */
+  /** Clamps magnitudes to a limit, and replaces NaN by zero. */
   static void clamp(float[] x, int at, int n, float limit) {
     for (int i = at; i < at + n; i++) {
       if (!(Math.abs(x[i]) <= limit)) {

@@ -6,7 +6,7 @@ import java.util.Arrays;
 
 /** A sparse vector: ascending indexes with their values. It is reused from step to step. */
 public final class Selection {
-  /** The most entries. */
+  /** The maximum number of entries. */
   public static final int MAX_SIZE = 1_000_000_000;
 
   private static final int ALWAYS_KEPT = 4096;
@@ -16,7 +16,7 @@ public final class Selection {
   private int size;
   private long revision;
 
-  /** Empties it and makes room. Room far beyond the need, as a warm-up leaves, is given back. */
+  /** Removes all entries and ensures the capacity. Frees capacity that far exceeds the need, as after a warm-up. */
   public void reset(int capacity) {
     if (capacity > indexes.length || indexes.length > 2L * capacity + ALWAYS_KEPT) {
       indexes = new long[capacity];
@@ -26,9 +26,7 @@ public final class Selection {
     revision++;
   }
 
-  /**
-   * Empties it for {@code count} entries, with room so that counts which wander allocate nothing.
-   */
+  /** Removes all entries and makes room for about {@code count}, with headroom so that small changes in the count need no allocation. */
   public void resetForAbout(int count, int most) {
     int room = (int) Math.min(most, 2L * count + 1024);
     reset(count <= indexes.length ? Math.min(room, indexes.length) : room);
@@ -39,13 +37,13 @@ public final class Selection {
     values[size++] = value;
   }
 
-  /** Sets the size, within the room that there is, for entries that come through the views. */
+  /** Sets the size, within the capacity, for entries that are written through the buffer views. */
   public void resize(int entries) {
     size = entries;
     revision++;
   }
 
-  /** Views some indexes, for a copy in bulk. */
+  /** Views a range of the indexes, for bulk copies. */
   public LongBuffer indexes(int from, int count) {
     return LongBuffer.wrap(indexes, from, count);
   }
@@ -54,7 +52,7 @@ public final class Selection {
     return FloatBuffer.wrap(values, from, count);
   }
 
-  /** While this and the size stay the same, so do the indexes. */
+  /** A change counter: the indexes are unchanged as long as this and the size are. */
   public long revision() {
     return revision;
   }
@@ -81,7 +79,7 @@ public final class Selection {
     return found >= 0 ? found : -found - 1;
   }
 
-  /** A value's magnitude as an int. These order as the magnitudes do. */
+  /** A value's magnitude key: the bits of its absolute value, which sort as the magnitudes do. */
   public static int key(float value) {
     return Float.floatToRawIntBits(value) & 0x7fffffff;
   }
@@ -98,7 +96,7 @@ public final class Selection {
         tiesLeft--;
         kept++;
       }
-      // No branch: about half of the entries stay, in no pattern.
+      // Branch-free, because about half of the entries stay, unpredictably.
       kept += (key - mine) >>> 31;
     }
     size = kept;

@@ -1,6 +1,6 @@
 package io.gradwire.compress.internal.kernel;
 
-/** SplitMix64 (Steele, Lea and Flood, 2014), which can start anywhere in its stream. */
+/** The SplitMix64 random generator (Steele, Lea and Flood, 2014), with random access to its stream. It seeds stochastic rounding and PowerSGD. */
 public final class SplitMix {
   private SplitMix() {}
 

@@ -12,18 +12,14 @@ import java.util.Arrays;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One thread's quantization, a strip at a time: whole blocks that stay in the processor's cache.
- */
+/** Quantizes and dequantizes on one thread, one strip at a time. A strip is a few whole blocks that fit in the CPU cache. */
 final class StripCoder {
-  /** The inverse of a smaller step could overflow, so such a block is lifted first. */
+  /** The inverse of a smaller step could overflow, so such a block is scaled up first. */
   private static final float TINY = 0x1p-100f;
 
   private static final float LIFT = 0x1p64f;
 
-  /**
-   * Magnitudes are summed in this many units of the largest, which a whole block cannot overflow.
-   */
+  /** Magnitudes are summed as integers, with the largest scaled to this, so that a block's sum cannot overflow. */
   private static final float UNITS = 0x1p14f;
 
   private final Loops loops;
@@ -62,7 +58,7 @@ final class StripCoder {
     return quantizer;
   }
 
-  /** The elements in a strip. */
+  /** The number of elements in a strip. */
   int length() {
     return length;
   }
@@ -101,13 +97,13 @@ final class StripCoder {
     }
   }
 
-  /** By way of shorts: JDK 17 may put a vector on the heap to reinterpret it as bytes. */
+  /** Goes through shorts, because JDK 17 may allocate a vector on the heap to reinterpret it as bytes. */
   private void narrow(float[] v, int vAt, int n) {
     codes.narrow(v, vAt, n, format == Quantizer.Format.BF16, halves);
     bytesAsHalves.put(0, halves, 0, n);
   }
 
-  /** A residual keeps what the format cannot hold, where an infinity would spoil it for good. */
+  /** Clamps to the format's range, so that the residual keeps the excess and never becomes infinite. */
   private void narrowWithinRange(float[] v, int vAt, int n) {
     DataType type = format == Quantizer.Format.BF16 ? DataType.BFLOAT16 : DataType.FLOAT16;
     if (loops.maxKey(v, vAt, n) <= Selection.key(HalfFloats.largest(type))) {
@@ -140,7 +136,7 @@ final class StripCoder {
   }
 
   /**
-   * A block's step, which is NaN if an element is not finite. No level times it overflows.
+   * Computes a block's step, which is NaN if an element is not finite. No level times the step overflows.
    *
    * @param unclipped whether the levels must reach the largest element of each sign
    */
@@ -180,7 +176,7 @@ final class StripCoder {
     return work;
   }
 
-  /** Writes a block to {@link #bytes}, and perhaps subtracts from v what it decodes to. */
+  /** Writes a block to {@link #bytes}. If {@code subtract} is set, also subtracts its decoded values from v. */
   private void encodeBlock(
       float[] v, int at, int n, float step, boolean subtract, long seed, long index, int to) {
     Packing.INTS.set(bytes, to, Float.floatToRawIntBits(step));
@@ -208,9 +204,7 @@ final class StripCoder {
     }
   }
 
-  /**
-   * To round at random, each element first moves by up to half a step, by 16 bits of the stream.
-   */
+  /** Stochastic rounding first shifts each element by up to half a step, using 16 random bits. */
   private void round(
       float[] v, int at, int n, float factor, long seed, long index, byte[] target, int targetAt) {
     if (!quantizer.stochastic()) {

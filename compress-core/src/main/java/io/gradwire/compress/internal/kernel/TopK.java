@@ -3,12 +3,9 @@ package io.gradwire.compress.internal.kernel;
 import java.util.Arrays;
 
 /**
- * The k largest magnitudes of a stream whose indexes ascend, in O(k) memory.
+ * Selects the k largest magnitudes from a stream of entries with ascending indexes, in O(k) memory.
  *
- * <p>Entries above a floor collect in a buffer of over 2k. When it is full, a radix selection keeps
- * the best k and raises the floor to the least of them. That costs O(k) and frees over k places, so
- * the time is linear on any input. An entry equal to the floor is dropped: it comes later than the
- * one that set the floor, and ties go to the lowest index.
+ * <p>Entries above a floor collect in a buffer of over 2k. When it is full, a radix selection keeps the best k and raises the floor to the smallest of them. That costs O(k) and frees over k places, so the time is linear on any input. An entry equal to the floor is dropped: it comes later than the one that set the floor, and ties go to the lowest index.
  */
 final class TopK {
   private static final int DIGIT_BITS = 11;

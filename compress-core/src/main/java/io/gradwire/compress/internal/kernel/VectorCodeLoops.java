@@ -15,10 +15,7 @@ import jdk.incubator.vector.VectorOperators;
 import jdk.incubator.vector.VectorShape;
 import jdk.incubator.vector.VectorSpecies;
 
-/**
- * The {@link CodeLoops} on the Vector API, which only {@link VectorForm} may call. They need 8
- * lanes or more, since the shortest vector of bytes has as many.
- */
+/** The {@link CodeLoops} on the Vector API. Only {@link VectorForm} may call them, and it finds them by method name. They need 8 lanes or more, since the shortest byte vector has 8. */
 final class VectorCodeLoops {
   private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
   private static final VectorSpecies<Integer> INTS = FLOATS.withLanes(int.class);
@@ -168,7 +165,7 @@ final class VectorCodeLoops {
     ScalarCodeLoops.roundAbove(v, at, whole, n, minimum, factor, highest, fields);
   }
 
-  /** The conversion is signed, so a field goes through it 128 lower. */
+  /** The conversion is signed, so subtract 128 from each field before it and add 128 afterwards. */
   static void addFields(byte[] fields, float minimum, float step, float[] out, int at, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {
@@ -181,7 +178,7 @@ final class VectorCodeLoops {
     ScalarCodeLoops.addFields(fields, minimum, step, out, at, whole, n);
   }
 
-  /** The vector loops are right only up to the largest finite number of the format. */
+  /** Converts the tail with scalar code, or everything if a value exceeds the format's finite range, where the vector loops are wrong. */
   private static void narrowRest(
       float[] v, int at, int n, int largest, boolean brain, short[] out) {
     boolean inRange = largest <= (brain ? LARGEST_BF16 : LARGEST_FP16);
@@ -238,7 +235,7 @@ final class VectorCodeLoops {
     ScalarCodeLoops.addHalves(halves, true, coefficient, out, at, whole, n);
   }
 
-  /** Read as a normal number f, a subnormal one is 2f - 2^-14, which only then is less than f. */
+  /** A subnormal's true value is 2f - 2^-14, where f reads it as a normal number. That is less than f only for subnormals, so the minimum picks the right one. */
   static void addFloat16(byte[] halves, float coefficient, float[] out, int at, int n) {
     int whole = FLOATS.loopBound(n);
     for (int i = 0; i < whole; i += LANES) {

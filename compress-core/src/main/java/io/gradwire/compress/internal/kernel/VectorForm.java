@@ -6,13 +6,9 @@ import java.lang.reflect.Method;
 import java.util.Arrays;
 
 /**
- * The vector form of the loops. Only {@link KernelChoice} may load this class, by name, since the
- * module can be absent.
+ * The SIMD backend of the CPU loops. Only {@link KernelChoice} may load this class, by name, since the Vector API's module can be absent.
  *
- * <p>Each loop is called through a handle that the JIT cannot see through, so that it is compiled
- * on its own. Inlined into a caller beside other loops, it can come out with its vectors on the
- * heap: several times slower, and with garbage for every element. Whether it does depends on which
- * codecs the JVM ran before.
+ * <p>Each loop is called through a method handle that the JIT cannot inline, so that it is compiled on its own. If it is inlined into a caller with other loops, the JIT may allocate its vectors on the heap, which is several times slower and makes garbage for every element. Whether that happens depends on which codecs the JVM ran before.
  */
 final class VectorForm implements Loops, CodeLoops {
   private static final Loop MAX_KEY = new Loop(VectorLoops.class, "maxKey");
@@ -44,7 +40,7 @@ final class VectorForm implements Loops, CodeLoops {
   private final ScalarLoops scalar = new ScalarLoops();
 
   private static final class Loop {
-    @SuppressWarnings("FieldCanBeFinal") // The JIT may take a final one for a constant.
+    @SuppressWarnings("FieldCanBeFinal") // The JIT may treat a final field as a constant.
     MethodHandle handle;
 
     Loop(Class<?> owner, String name) {

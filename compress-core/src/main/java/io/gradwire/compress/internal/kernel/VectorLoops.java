@@ -8,10 +8,7 @@ import jdk.incubator.vector.VectorMask;
 import jdk.incubator.vector.VectorOperators;
 import jdk.incubator.vector.VectorSpecies;
 
-/**
- * The {@link Loops} on the Vector API, which only {@link VectorForm} may call. They keep to
- * operations that JDK 17 compiles to vector instructions, and to one loop a method.
- */
+/** The {@link Loops} on the Vector API. Only {@link VectorForm} may call them, and it finds them by method name. They use only operations that JDK 17 compiles to vector instructions, and one loop per method. */
 final class VectorLoops {
   private static final VectorSpecies<Float> FLOATS = FloatVector.SPECIES_PREFERRED;
   private static final int LANES = FLOATS.length();
@@ -85,7 +82,7 @@ final class VectorLoops {
     TAIL.offer(v, at + whole, n - whole, base + whole, top);
   }
 
-  /** The first vector from {@code from} on that holds a magnitude above the floor, or the end. */
+  /** The offset of the first vector from {@code from} on with a magnitude above the floor, or the end. */
   private static int skip(float[] v, int at, int from, int end, float floor) {
     for (int i = from; i < end; i += LANES) {
       if (above(v, at + i, floor).anyTrue()) {
@@ -110,7 +107,7 @@ final class VectorLoops {
     return ScalarLoops.finishDot(x, xAt + whole, y, yAt + whole, n - whole, partial);
   }
 
-  /** Two sums at once, since each addition waits for the one before it. */
+  /** Accumulates two vectors of partial sums at once, to hide the latency of each addition. */
   private static void twoPartials(
       float[] x, int xAt, float[] y, int yAt, int n, float[] partial, int lane) {
     FloatVector low = FloatVector.zero(FLOATS);

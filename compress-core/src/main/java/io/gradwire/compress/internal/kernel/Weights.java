@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.kernel;
 
 import java.util.Arrays;
 
-/** The factors of a weighted sum: each term times its coefficient, then all over one divisor. */
+/** The coefficients of a weighted sum: each addend is multiplied by its coefficient, and the total is divided by one divisor. Immutable. */
 public final class Weights {
   private final float[] coefficients;
   private final float divisor;
@@ -12,34 +12,31 @@ public final class Weights {
     this.divisor = divisor;
   }
 
-  /** The plain sum of {@code count} terms, over {@code divisor}. */
+  /** The sum of {@code count} addends, divided by {@code divisor}. */
   public static Weights sum(int count, float divisor) {
     float[] ones = new float[count];
     Arrays.fill(ones, 1);
     return new Weights(ones, divisor);
   }
 
-  /** One term, times {@code scale}. */
+  /** One addend, times {@code scale}. */
   public static Weights times(float scale) {
     return new Weights(new float[] {scale}, 1);
   }
 
-  /** The first of two terms plus {@code scale} times the second. */
+  /** The first of two addends plus {@code scale} times the second. */
   public static Weights firstPlus(float scale) {
     return new Weights(new float[] {1, scale}, 1);
   }
 
-  /** The plain mean of {@code count} terms, which cannot overflow on the way. */
+  /** The unweighted mean of {@code count} addends, with no intermediate overflow. */
   public static Weights mean(int count) {
     double[] ones = new double[count];
     Arrays.fill(ones, 1);
     return mean(ones, count);
   }
 
-  /**
-   * The sum of weight times term, over {@code total}. Both sides are scaled by the power of two
-   * that brings the total to at most 1: that rounds nothing, and finite terms cannot overflow.
-   */
+  /** The weighted sum of the addends, divided by {@code total}. The weights and the total are scaled by the power of two that brings the total to at most 1, which is exact and keeps finite addends from overflowing. */
   public static Weights mean(double[] weights, double total) {
     boolean equal = Arrays.stream(weights).allMatch(weight -> weight == weights[0]);
     double unit = equal && weights.length > 0 ? weights[0] : 1;
@@ -53,22 +50,19 @@ public final class Weights {
     return new Weights(coefficients, (float) Math.scalb(units, shift));
   }
 
-  /** The weights of {@code factor} times this sum. */
+  /** The coefficients of {@code factor} times this sum. */
   public Weights scaledBy(float factor) {
     return new Weights(coefficients, divisor / factor);
   }
 
-  /**
-   * One step of this sum, taken a term at a time with the same bits: the factors of the first term
-   * alone, or of the sum so far and a later term.
-   */
+  /** The coefficients for computing this sum one addend at a time, with the same bits: for the first addend alone, or for the running sum and a later addend. */
   public Weights stage(int term) {
     float last = term == coefficients.length - 1 ? divisor : 1;
     return new Weights(
         term == 0 ? new float[] {coefficients[0]} : new float[] {1, coefficients[term]}, last);
   }
 
-  /** Whether there are two terms over a power of two, by which multiplying can replace dividing. */
+  /** Whether there are two addends and the divisor is a power of two, so that a multiplication can replace the division. */
   boolean isPair() {
     int exponent = Math.getExponent(divisor);
     return coefficients.length == 2

@@ -5,11 +5,11 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.util.Arrays;
 import java.util.Locale;
 
-/** A pattern for names, in which {@code *} is any run of characters and {@code ?} any one. */
+/** A pattern for part names in a spec's rules: {@code *} matches any sequence of characters, and {@code ?} any one. */
 public record Glob(String text) {
   private static final int MAX_LENGTH = 256;
 
-  /** Refuses a pattern that would not survive in a spec. */
+  /** Rejects a pattern that could not be parsed back from a spec. */
   public Glob {
     if (text.isEmpty()
         || text.length() > MAX_LENGTH
@@ -20,7 +20,7 @@ public record Glob(String text) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "\"%.300s\" is no pattern for parts; write 1 to %d characters, with ? in the place of"
+              "\"%.300s\" is not a valid pattern for part names; write 1 to %d characters, with ? in the place of"
                   + " a ; or =, or of a space at either end",
               text,
               MAX_LENGTH));
@@ -31,12 +31,12 @@ public record Glob(String text) {
     return matches(text, name);
   }
 
-  /** Whether it matches a piece of the name, in any case. */
+  /** Whether the pattern matches a substring of the name, ignoring case. Used for hints in errors. */
   public boolean nearlyMatches(String name) {
     return matches("*" + text.toLowerCase(Locale.ROOT) + "*", name.toLowerCase(Locale.ROOT));
   }
 
-  /** Only the last star ever takes more, so the time is at most the product of the lengths. */
+  /** Backtracks only to the last star, so the time is at most the product of the two lengths. */
   private static boolean matches(String glob, String name) {
     int[] pattern = glob.codePoints().toArray();
     int[] word = name.codePoints().toArray();

@@ -11,7 +11,7 @@ import java.util.function.DoublePredicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** A spec cut into its name and options, with typed access whose errors quote the whole spec. */
+/** Parses {@code name:key=value,...} into a name and options. The typed getters throw an {@link IllegalArgumentException} that quotes the whole spec. */
 public final class SpecText {
   private static final Pattern NUMBER =
       Pattern.compile("([+-]?(?:\\d+\\.?\\d*|\\.\\d+)(?:e[+-]?\\d{1,3})?) ?(%?)");
@@ -22,15 +22,12 @@ public final class SpecText {
   private final String name;
   private final Map<String, String> options = new LinkedHashMap<>();
 
-  /** Parses a compression. */
+  /** Parses a compression spec. */
   public SpecText(String text) {
     this("compression", text);
   }
 
-  /**
-   * Parses the grammar. Case, and spaces around the words, do not matter. The subject opens each
-   * error.
-   */
+  /** Parses a spec, ignoring case and spaces around the words. Each error message starts with the subject. */
   public SpecText(String subject, String text) {
     this.subject = subject;
     requireShort(text);
@@ -50,7 +47,7 @@ public final class SpecText {
     }
   }
 
-  /** Refuses a codec's name and options if they are too long to parse. */
+  /** Throws if one codec's spec is too long to parse. */
   public static void requireShort(String text) {
     if (text.length() > MAX_LENGTH) {
       throw new IllegalArgumentException(
@@ -88,12 +85,12 @@ public final class SpecText {
     }
   }
 
-  /** Whether the option is left out, or has the given word as its value. */
+  /** Whether the option is absent, or has the given value. */
   public boolean isAbsentOr(String key, String word) {
     return options.getOrDefault(key, word).equals(word);
   }
 
-  /** Reads a number, which may be a percentage. {@code allowed} words the test for an error. */
+  /** Reads a number, which may be a percentage. {@code allowed} describes the valid values in an error. */
   public double number(String key, double fallback, DoublePredicate valid, String allowed) {
     String value = options.get(key);
     if (value == null) {

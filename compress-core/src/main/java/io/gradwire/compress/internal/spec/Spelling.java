@@ -4,13 +4,13 @@ import java.util.Collection;
 import java.util.Comparator;
 import java.util.stream.IntStream;
 
-/** Suggests what a misspelt word was meant to be. */
+/** Suggests the intended name for a misspelt codec, option or part, for error messages. */
 public final class Spelling {
   private static final int MAX_EDITS = 2;
 
   private Spelling() {}
 
-  /** Returns {@code " (did you mean x?)"} if a known word is close, and otherwise nothing. */
+  /** Returns {@code " (did you mean x?)"} if a known word is close, and otherwise an empty string. */
   public static String hint(String word, Collection<String> known) {
     return known.stream()
         .filter(candidate -> Math.abs(candidate.length() - word.length()) <= MAX_EDITS)

@@ -3,10 +3,10 @@ package io.gradwire.compress.internal.tensor;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Elements of a tensor that lie together in a device's buffer, or anywhere on the host.
+ * A range of a tensor that is either contiguous in one device buffer or entirely on the host. The GPU kernels use it to find a tensor's memory.
  *
- * @param start the first one's index in the tensor
+ * @param start the index of its first element in the tensor
  * @param buffer null on the host
- * @param first the first one's index in the buffer
+ * @param first the index of its first element in the buffer
  */
 public record Extent(long start, long length, @Nullable DeviceBuffer buffer, long first) {}

@@ -6,13 +6,13 @@ import java.nio.ByteOrder;
 import java.nio.FloatBuffer;
 import java.util.function.Consumer;
 
-/** A tensor's elements as little-endian fp32, for a hash. */
+/** Streams a tensor's elements as little-endian fp32 bytes, for checksums and hashes. */
 public final class FloatBytes {
   private FloatBytes() {}
 
-  /** Hands the bytes over in order, in a buffer that is used again. */
+  /** Passes the bytes to the sink in order. The buffer is reused between calls of the sink. */
   public static void feed(Tensor tensor, Consumer<ByteBuffer> sink) {
-    // A piece of the host's stays in the cache, and one of a device's is worth a trip over the bus.
+    // Small chunks stay in the CPU cache; large ones amortize a transfer from the device.
     int piece = SegmentedTensor.cast(tensor).device() == SegmentedTensor.HOST ? 1 << 12 : 1 << 18;
     float[] values = new float[piece];
     ByteBuffer bytes = ByteBuffer.allocate(piece * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);

@@ -34,7 +34,7 @@ public final class HalfFloats {
     return (short) ((bits + 0x7fff + ((bits >>> 16) & 1)) >>> 16);
   }
 
-  /** Holds the finite ones among an array's first values to the range of a type. */
+  /** Clamps the finite values among the first {@code count} to the range of a type. */
   public static void saturate(float[] values, int count, DataType type) {
     float largest = largest(type);
     for (int i = 0; i < count && type != DataType.FLOAT32; i++) {

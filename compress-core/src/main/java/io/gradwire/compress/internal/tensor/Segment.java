@@ -3,7 +3,7 @@ package io.gradwire.compress.internal.tensor;
 import java.nio.FloatBuffer;
 import java.nio.ShortBuffer;
 
-/** One contiguous piece of a tensor. Callers have checked the bounds. */
+/** One contiguous piece of a {@link SegmentedTensor}'s memory. Callers have checked the bounds. */
 sealed interface Segment {
   int length();
 
@@ -73,7 +73,7 @@ sealed interface Segment {
     }
   }
 
-  /** A buffer of bf16 if {@code brain}, else of fp16. */
+  /** A buffer of bf16 if {@code bfloat16}, else of fp16. */
   record Halves(ShortBuffer buffer, boolean brain) implements Segment {
     @Override
     public int length() {

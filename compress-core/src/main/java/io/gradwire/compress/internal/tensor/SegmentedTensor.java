@@ -14,14 +14,14 @@ import java.util.Locale;
 import java.util.Objects;
 import java.util.function.BiFunction;
 
-/** The one implementation of {@link Tensor}: segments, none of them empty, end to end. */
+/** The only implementation of {@link Tensor}: a sequence of non-empty memory segments. */
 public final class SegmentedTensor implements Tensor {
-  /** The {@link #device} of a tensor that has nothing on one. */
+  /** The {@link #device} of a tensor that is entirely in host memory. */
   public static final int HOST = -1;
 
   private static final int MAX_ALLOCATED_SEGMENT = 1 << 28;
 
-  /** Most tensors have one segment, and a call makes several such views for each chunk. */
+  /** Shared to avoid an allocation: most tensors have one segment, and a call creates several such views per chunk. */
   private static final long[] ONE_START = {0};
 
   private final DataType type;
@@ -31,7 +31,7 @@ public final class SegmentedTensor implements Tensor {
   private final int device;
   private final boolean readOnly;
 
-  /** Keeps reachable whatever would free the segments' memory on being collected. */
+  /** Keeps alive the objects that would free the segments' memory if they were garbage collected. */
   private final List<Object> owners;
 
   private SegmentedTensor(
@@ -143,7 +143,7 @@ public final class SegmentedTensor implements Tensor {
         tensor.getClass().getName() + " is not a gradwire tensor; make one with Tensor.wrap");
   }
 
-  /** Refuses a tensor that cannot take a result, before a call has changed anything. */
+  /** Throws if a tensor is read-only. Call it before changing any state. */
   public static void requireWritable(Tensor tensor) {
     if (cast(tensor).readOnly) {
       throw new IllegalArgumentException(
@@ -156,7 +156,7 @@ public final class SegmentedTensor implements Tensor {
     return new SegmentedTensor(type, segments, readOnly, List.of(owners, owner));
   }
 
-  /** The array in which the tensor starts, or the tensor itself if it starts in none. */
+  /** The heap array that holds the tensor's first segment, or the tensor itself if that segment is not a heap array. */
   public Object storage() {
     return segments.length > 0 && segments[0] instanceof Segment.Heap heap ? heap.array() : this;
   }
@@ -166,7 +166,7 @@ public final class SegmentedTensor implements Tensor {
     return device;
   }
 
-  /** Where the elements lie, in their order. Neighbours on the host are one extent. */
+  /** The locations of the elements, in order. Adjacent host segments form one extent. */
   public List<Extent> extents() {
     List<Extent> extents = new ArrayList<>();
     int s = 0;
@@ -253,7 +253,7 @@ public final class SegmentedTensor implements Tensor {
     return ((Segment.Heap) segments[(int) (index / MAX_ALLOCATED_SEGMENT)]).array();
   }
 
-  /** Points the tile at a range, if one heap array holds all of it. */
+  /** Points the tile directly at a range, and returns true, if one heap array holds all of it. */
   boolean expose(long index, int count, Tile tile) {
     int s = segmentAt(index);
     int inside = (int) (index - starts[s]);

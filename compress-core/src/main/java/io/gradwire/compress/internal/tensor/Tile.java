@@ -2,13 +2,9 @@ package io.gradwire.compress.internal.tensor;
 
 import io.gradwire.compress.Tensor;
 
-/**
- * A short range of a tensor as a {@code float[]}: in place where a heap array holds it, otherwise
- * as a copy that stays in the processor's cache. The Vector API's methods for other memory differ
- * between JDKs, and those for arrays do not.
- */
+/** Presents a short range of a tensor to the kernel loops as a {@code float[]}: in place if a heap array holds it, otherwise as a copy that fits in the CPU cache. The loops use arrays because the Vector API's methods for other memory differ between JDKs. */
 public final class Tile {
-  /** The most elements in a usual tile. */
+  /** The default number of elements in a tile. */
   public static final int SIZE = 2048;
 
   private final float[] scratch;
@@ -19,7 +15,7 @@ public final class Tile {
     this(SIZE);
   }
 
-  /** A tile for up to so many elements. */
+  /** Creates a tile for up to {@code size} elements. */
   public Tile(int size) {
     scratch = new float[size];
     array = scratch;
@@ -33,14 +29,14 @@ public final class Tile {
     return offset;
   }
 
-  /** Moves to a range in order to read it, or to change it. */
+  /** Moves the tile to a range, for reading or updating it. */
   public void load(Tensor tensor, long index, int count) {
     if (!open(tensor, index, count)) {
       tensor.read(index, scratch, 0, count);
     }
   }
 
-  /** Moves to a range in order to overwrite it. Returns whether it is used in place. */
+  /** Moves the tile to a range without reading it, for overwriting it. Returns whether it is used in place. */
   public boolean open(Tensor tensor, long index, int count) {
     boolean inPlace = SegmentedTensor.cast(tensor).expose(index, count, this);
     if (!inPlace) {
@@ -56,7 +52,7 @@ public final class Tile {
     }
   }
 
-  /** Lets go of the caller's array. */
+  /** Drops the reference to the caller's array. */
   public void release() {
     point(scratch, 0);
   }

@@ -16,7 +16,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What a save leaves behind when it fails, is overtaken or is killed. */
+/** The files that remain when a save fails, is overtaken by another writer or is killed. */
 class AtomicFileTest {
   private static final int LENGTH = 1 << 18;
 
@@ -132,7 +132,7 @@ class AtomicFileTest {
 
     public static void main(String[] args) {
       float[] weights = new float[LENGTH];
-      // The output fails once the test's JVM is gone, so no saver outlives it.
+      // Printing fails once the test's JVM is gone, which ends this process too.
       for (int step = 1; !System.out.checkError(); step++) {
         Arrays.fill(weights, step);
         step(step).put("w", Tensor.wrap(weights)).save(Path.of(args[0]));

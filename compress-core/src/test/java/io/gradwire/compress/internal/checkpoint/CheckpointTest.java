@@ -23,7 +23,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/** The container's bytes, and what a reader refuses. */
+/** The checkpoint format's bytes, and the files that a reader rejects. */
 class CheckpointTest {
   @TempDir Path folder;
 
@@ -54,7 +54,7 @@ class CheckpointTest {
     return ByteBuffer.wrap(bytes).put(end, digest.digest()).array();
   }
 
-  /** Never regenerate the file: users hold ones like it. */
+  /** Never regenerate the file: it stands for checkpoints that users have saved. */
   @Test
   void versionOneHasTheseBytesOnDiskAndInMemory() throws IOException {
     byte[] stored;

@@ -28,7 +28,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Groups of ranks that exchange the pieces of run codecs through owners, with no network. */
+/** Groups of ranks that exchange the chunks of stateless codecs through owners, with no network. */
 class RunPiecesTest {
   private static final int W = 24_001;
   private static final int V = 700;
@@ -110,7 +110,7 @@ class RunPiecesTest {
       }
     }
 
-    /** An owner merges two terms, as inside a site, and then that sum with the third. */
+    /** An owner merges two addends, as inside a site, and then that sum with the third. */
     float[] attempt(int step, int firstOwner) {
       float[] result = new float[LENGTH];
       IntStream.range(0, RANKS)
@@ -147,7 +147,7 @@ class RunPiecesTest {
         float[] input = gradient(step, rank);
         Arrays.setAll(owed, i -> owed[i] + (i < LENGTH - 5 ? scale : 1.0) * input[i] / RANKS);
       }
-      // The owners change once, which moves their carries to the residuals.
+      // The owners change once, which moves their owner residuals to their own residuals.
       float[] result = group.step(step, scale, step / 2);
       Arrays.setAll(owed, i -> owed[i] - result[i]);
     }
@@ -207,7 +207,7 @@ class RunPiecesTest {
       heir.absorb(in, 0.5f);
       heir.pieces(7);
       assertThat(Arrays.mismatch(entry(heir, "carry/w", W), half)).isEqualTo(-1);
-      assertThatThrownBy(() -> stateless.absorb(in, 1)).hasMessageContaining("no place for");
+      assertThatThrownBy(() -> stateless.absorb(in, 1)).hasMessageContaining("no state that");
     }
   }
 

@@ -61,7 +61,7 @@ class DeltaKernelTest {
     }
   }
 
-  /** Levels that spanned a whole block would leave 0.25, and the best evenly spaced ones 0.12. */
+  /** The relative squared error would be 0.25 if the levels spanned the whole block, and 0.12 for the best evenly spaced levels. */
   @Test
   void twoBitsLeaveASeventhOfAGaussianChangesVarianceAndLaterVisitsSendTheRest() {
     DeltaCode code = new DeltaCode(2, 128);

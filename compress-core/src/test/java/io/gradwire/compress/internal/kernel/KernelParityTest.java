@@ -23,7 +23,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The build runs this at two vector widths. It repeats enough for the JIT to compile the loops. */
+/** Compares the scalar and SIMD kernels. The build runs it at two vector widths, and it repeats enough for the JIT to compile the loops. */
 class KernelParityTest {
   private static final float[] AWKWARD = {
     0f, -0f, 1, -1, Float.MIN_VALUE, Float.MIN_NORMAL, -1.2e-38f, 1e30f
@@ -169,7 +169,7 @@ class KernelParityTest {
         });
   }
 
-  /** Without feedback and with it. Returns the sum and the residual, whose NaNs may be any. */
+  /** Quantizes without and with feedback. Returns the sum and the residual, whose NaN payloads may differ. */
   private static Tensor quantizeTwice(
       Kernels kernels, Quantizer quantizer, Tensor x, List<byte[]> runs) {
     long size = quantizer.bytes(x.length());

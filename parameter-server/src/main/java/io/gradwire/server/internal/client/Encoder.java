@@ -27,7 +27,7 @@ import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Turns a gradient into one frame for each server, and holds the residuals between pushes. */
+/** Compresses a gradient into one frame for each server, and holds the residuals between pushes. Each {@link Session} has one. */
 public final class Encoder {
   private static final String SERVERS = "pushes/servers";
   private static final String STEPS = "pushes/steps";
@@ -42,14 +42,14 @@ public final class Encoder {
   private final PartView compressed;
   private final double clip;
 
-  /** Whether pushes are averaged under a codec that {@link Share#defers}. */
+  /** Whether pushes are averaged by weight and the codec delays part of each gradient; see {@link Share#defers}. */
   private final boolean defers;
 
   private Share share = Share.NONE;
   private long steps;
   private float scale;
 
-  /** {@code workers} share the clipping limit. */
+  /** Under sync, the clipping limit is multiplied by the square root of {@code workers}. */
   Encoder(
       Declaration declaration,
       List<Range> ranges,
@@ -74,10 +74,7 @@ public final class Encoder {
             * Math.sqrt(declaration.consistency().isSync() ? workers : 1);
   }
 
-  /**
-   * Checks a gradient, and changes nothing. If the offer contributes, each range is to be encoded
-   * next.
-   */
+  /** Checks a gradient without changing any residual. If the result contributes, the caller must next {@link #encode} each range. */
   Offer offer(@Nullable Tensor gradient, double weight) {
     BooleanSupplier mostlyResidual =
         () ->
@@ -90,14 +87,14 @@ public final class Encoder {
       return Offer.STALE;
     }
     kernels.follow(gradient);
-    // One check of the whole, so that no range takes a gradient which another refuses.
+    // Check the whole gradient once, so that all ranges accept it or all reject it.
     float magnitude = kernels.maxMagnitude(live.in(gradient));
     if (!(magnitude <= declaration.rule().maxPushed())) {
       return Offer.NOT_FINITE;
     }
     double norm = clip == 0 ? 0 : Math.sqrt(kernels.sumOfSquares(gradients.in(gradient)));
     scale = (float) (weight / own) * (norm > clip ? (float) (clip / norm) : 1);
-    // No codec has less range than fp16, so smaller gradients need no second pass.
+    // Every codec can represent fp16's range, so smaller gradients need no second pass.
     if (scale * magnitude > HalfFloats.largest(DataType.FLOAT16) && !fitsCodecs(gradient)) {
       return Offer.NOT_FINITE;
     }
@@ -116,12 +113,12 @@ public final class Encoder {
     }
   }
 
-  /** The frame is valid until that range's next one. */
+  /** Compresses one server's range. The frame is valid until the next call for that range. */
   Frame encode(int range, Tensor gradient) {
     return codecs.get(range).compress(ranges.get(range).in(gradient), steps, scale, 1);
   }
 
-  /** A push has gone into an update, or into a round that others had weight in. */
+  /** Advances the step count after a push has been applied, or after a round to which others contributed. */
   void stepped(Offer offer) {
     steps++;
     if (defers && (offer.contributes() || offer.status() == Offer.Status.NO_WEIGHT)) {
@@ -134,7 +131,7 @@ public final class Encoder {
     return codecs.stream().mapToDouble(FrameCodec::residualSquares).sum();
   }
 
-  /** Drops the residuals, and takes up the warm-up at a step. */
+  /** Discards the residuals, and continues the codec's warm-up from the given step. */
   public void restart(long step) {
     codecs.forEach(FrameCodec::reset);
     share = Share.NONE;
@@ -145,7 +142,7 @@ public final class Encoder {
     return "pushes/" + range + "/";
   }
 
-  /** Adds live views, so write the contents before the next push. */
+  /** Adds the residuals to a checkpoint as live views, so write the checkpoint before the next push. */
   public void save(Contents out) {
     out.put(SERVERS, codecs.size()).put(STEPS, steps).put(WEIGHTS, share.encode());
     for (int i = 0; i < codecs.size(); i++) {
@@ -156,7 +153,7 @@ public final class Encoder {
     }
   }
 
-  /** Whether a checkpoint holds residuals for as many servers. */
+  /** Whether a checkpoint holds residuals that were saved with the same number of servers. */
   public boolean findsOwn(Checkpoint in) {
     return in.has(SERVERS) && in.number(SERVERS) == codecs.size();
   }
@@ -165,16 +162,16 @@ public final class Encoder {
   public void requireFit(Checkpoint in) {
     IntStream.range(0, codecs.size()).forEach(i -> codecs.get(i).requireFit(in.under(prefix(i))));
     if (in.number(STEPS) < 0 || Share.decode(in.bytes(WEIGHTS)).isEmpty()) {
-      throw in.refusal("its counts of pushes are impossible; restore another checkpoint");
+      throw in.refusal("its push count or its saved weights are invalid; restore another checkpoint");
     }
   }
 
-  /** The count of steps in a checkpoint that fits. */
+  /** Returns the step count in a checkpoint that has passed {@link #requireFit}. */
   public static long stepsIn(Checkpoint in) {
     return in.number(STEPS);
   }
 
-  /** Adds {@code scale} times a worker's saved residuals, in proportion to its weight and ours. */
+  /** Adds {@code scale} times a worker's saved residuals, multiplied by the ratio of that worker's usual weight to this one's. */
   public void add(Checkpoint in, double scale) {
     Share theirs = Share.decode(in.bytes(WEIGHTS)).orElseThrow();
     share = share.usual() == 0 ? theirs : share;

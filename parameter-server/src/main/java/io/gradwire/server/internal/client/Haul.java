@@ -25,11 +25,7 @@ import java.util.TreeMap;
 import java.util.function.LongSupplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * What one server sends a client. Of most tensors that is a copy of the server's range, to which
- * values and changes are applied as they come. Of one that rounds replace, it is those rounds'
- * frames.
- */
+/** Receives what one server sends in reply to a session's pulls. For most tensors it keeps a local copy of the server's range, and applies values and deltas to it as they arrive. For an {@linkplain Declaration#isReplaced averaging-only} tensor it keeps the frames of the requested rounds. */
 final class Haul implements Line.Sink {
   private final Declaration declaration;
   private final Range range;
@@ -38,7 +34,7 @@ final class Haul implements Line.Sink {
   private final Map<Long, PagedFrame> rounds = new HashMap<>();
   private final Map<Long, byte[]> verdicts = new HashMap<>();
 
-  /** While all values come: for each version among them, where its values start. */
+  /** During a full pull: the offset at which the values of each version start. */
   private final NavigableMap<Long, Long> starts = new TreeMap<>();
 
   private PagedFrame spare = new PagedFrame();
@@ -50,7 +46,6 @@ final class Haul implements Line.Sink {
   private long held = Want.NONE;
   private boolean exact;
 
-  /** Time spent decoding. */
   long decodeNs;
 
   private final LongSupplier stopwatch;
@@ -68,7 +63,7 @@ final class Haul implements Line.Sink {
     codec = Codecs.open(declaration.pulls(), range, choice);
   }
 
-  /** Asks for what this copy lacks. */
+  /** Describes what the server must send to bring the local copy up to date. */
   Want want() {
     return new Want(exact || declaration.isReplaced() ? Want.Kind.CHANGES : Want.Kind.WHOLE, held);
   }
@@ -97,7 +92,7 @@ final class Haul implements Line.Sink {
             };
     if (size > most
         || keptBytes > range.historyBytes() + codec.maxFrameBytes(0) + 2L * Verdict.MAX_BYTES) {
-      throw new MalformedException("sent more than the tensor can have");
+      throw new MalformedException("sent more data than the tensor's size allows");
     }
     PagedFrame frame = kind == null || kind == Reply.Kind.CHANGE ? spare : new PagedFrame();
     frame.resizeKeepingRoom(size);
@@ -141,7 +136,7 @@ final class Haul implements Line.Sink {
       filled = 0;
     }
     if (declaration.isReplaced() || values.offset() != filled || length > range.length() - filled) {
-      throw new MalformedException("sent values out of place");
+      throw new MalformedException("sent values at an unexpected offset");
     }
     exact = false;
     starts.putIfAbsent(values.version(), filled);
@@ -150,10 +145,10 @@ final class Haul implements Line.Sink {
     filled += length;
   }
 
-  /** The same sum as the server's, on the values that are older than the change. */
+  /** Adds a delta to the values that are older than it, with the same arithmetic as the server. */
   private void add(long version, PagedFrame frame) {
     if (starts.isEmpty() && !(exact && version > held)) {
-      throw new MalformedException("sent a change out of turn");
+      throw new MalformedException("sent a delta that does not follow the client's version");
     }
     change = change == null ? SegmentedTensor.zeros(range.length()) : change;
     codec.decompress(frame, change);
@@ -166,7 +161,7 @@ final class Haul implements Line.Sink {
     held = starts.isEmpty() ? version : held;
   }
 
-  /** All that was wanted has come. */
+  /** Records the version that the local copy has after a complete reply. */
   void settle(Reply.Answer answer) {
     held = answer.version();
     exact = answer.flag();
@@ -176,7 +171,7 @@ final class Haul implements Line.Sink {
     return held;
   }
 
-  /** Overwrites this range of a tensor with the copy, or with one round's mean. */
+  /** Overwrites this server's range of {@code whole} with the local copy, or for an averaging-only tensor with the mean of the given round. */
   void deliver(long version, Tensor whole) {
     long startNs = stopwatch.getAsLong();
     Tensor out = range.in(whole);
@@ -195,7 +190,7 @@ final class Haul implements Line.Sink {
     return Optional.ofNullable(verdicts.get(version)).map(Verdict::decode);
   }
 
-  /** The one verdict that came with the answer to a push. */
+  /** The round summary that came with the answer to a push, if any. */
   Optional<Verdict> ownVerdict() {
     return verdicts.values().stream().findAny().map(Verdict::decode);
   }

@@ -25,28 +25,23 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A client's link to one server, which outlasts its connections. On each new one it opens the
- * tensor again and repeats the request that has no answer; the server sees to it that this does no
- * harm.
- */
+/** A session's link to one server, which survives broken connections. On each new connection it reopens the tensor and resends the unanswered request. The server makes repeated requests harmless. */
 final class Line {
-  /** An answer, with what the server said. */
+  /** A server's answer, with the text that came with it. */
   record Outcome(Reply.Answer answer, String phrase) {
     boolean is(Reply.Status status) {
       return answer.status() == status;
     }
   }
 
-  /** Takes what comes before an answer. */
+  /** Receives the values and attachments that precede an answer. */
   interface Sink {
-    /** A request is about to go, perhaps not for the first time. */
+    /** Called each time that a request is sent or resent. */
     void begin();
 
     /**
-     * Gives room for a body.
-     *
-     * @throws MalformedException if no such thing can come
+     * Returns a buffer for a reply's body.
+     * @throws MalformedException if the reply is not allowed or is too large
      */
     PagedFrame room(Reply head, long size);
 
@@ -78,22 +73,22 @@ final class Line {
   private boolean suspended;
   private boolean opened;
 
-  /** Whether it was lost by silence, which has lasted the peer timeout already. */
+  /** Whether the connection was lost through silence, which means that the peer timeout has already passed. */
   private boolean silent;
 
-  /** See {@link Request.Confirm}. Each connection carries the newest. */
+  /** The serial of the newest {@link Request.Confirm}, which is sent again on each new connection. */
   private long confirmed;
 
   private long confirmedOnConnection;
   private long lostNs;
   private String news = "";
 
-  /** Whether the server has asked for the tensor's values, on the connection that opened it. */
+  /** Whether the server asked for the initial values on the connection that opened the tensor. */
   boolean wanted;
 
   byte[] declaration = new byte[0];
 
-  /** The newest version that the server has told of. */
+  /** The newest version that the server has reported. */
   long seen;
 
   long bytesSent;
@@ -114,8 +109,9 @@ final class Line {
   }
 
   /**
-   * Dials. {@code first} makes the first request of each connection, and {@code firstValues}
-   * answers a server that wants them.
+   * Dials the server and opens the tensor.
+   * @param first creates the first request of each connection
+   * @param firstValues creates the request with the initial values, if the server asks for them
    */
   CompletableFuture<Outcome> open(Supplier<Envelope> first, Supplier<Envelope> firstValues) {
     opening = first;
@@ -134,7 +130,7 @@ final class Line {
     sink = receiver;
   }
 
-  /** The request is made anew each time it is sent. */
+  /** Sends a request. The supplier is called again for each resend. */
   CompletableFuture<Outcome> ask(Supplier<Envelope> next) {
     request = next;
     outcome = new CompletableFuture<>();
@@ -149,12 +145,12 @@ final class Line {
     return outcome != null;
   }
 
-  /** What it is waiting for, as a phrase. */
+  /** Describes what the request is waiting for, worded to follow the server's name. */
   String news() {
     return news.isEmpty() ? "has not answered" : news;
   }
 
-  /** For how long it has had no connection that works, or -1. */
+  /** How long the link has been without a working connection, or -1 if it has one or needs none. */
   long lostForNs() {
     return opening == null
             || suspended
@@ -214,13 +210,13 @@ final class Line {
     network.dial(address, Party.SERVER, Greeting.of(id), attempt);
   }
 
-  /** Says goodbye, which ends the client's membership, and dials no more until {@link #resume}. */
+  /** Closes the connection cleanly, which ends the client's membership, and does not redial until {@link #resume}. */
   void suspend() {
     suspended = true;
     hangUp();
   }
 
-  /** Says goodbye, and never dials again. */
+  /** Closes the connection cleanly, and never redials. */
   void retire() {
     opening = null;
     hangUp();
@@ -244,7 +240,7 @@ final class Line {
     phase = Phase.DOWN;
   }
 
-  /** Ends it for good. A request that is waiting fails with the cause. */
+  /** Closes the link permanently. A pending request fails with {@code cause}. */
   void close(RuntimeException cause) {
     CompletableFuture<Outcome> waiting = outcome;
     if (phase == Phase.READY && waiting == null && sink != null) {
@@ -262,12 +258,13 @@ final class Line {
 
   private void answered(Reply.Answer answer, String phrase, Attempt on) {
     if (answer.status() == Reply.Status.FULL && opened && phase == Phase.OPENING) {
-      // Our place may be held by a connection of ours that the server has yet to find dead.
+      // The server may still count an earlier connection of this client, which it has not yet found
+      // dead, so retry.
       on.closed(Ending.REFUSED, phrase);
     } else if (answer.status().isRefusal()) {
       onFailure.accept(refusal(answer.status(), this + " " + phrase));
     } else if (outgoing != null || (phase == Phase.READY && outcome == null)) {
-      throw new MalformedException("answered what it was not asked");
+      throw new MalformedException("sent an answer without a request");
     } else if (phase == Phase.OPENING && answer.status() == Reply.Status.WANTED && values != null) {
       wanted = true;
       send(values.get());
@@ -299,7 +296,7 @@ final class Line {
     };
   }
 
-  /** One connection. Once another has taken its place, it is deaf. */
+  /** Listens to one connection, and ignores its events once a newer connection has replaced it. */
   private final class Attempt implements Connection.Listener {
     private final Replies replies = new Replies();
 
@@ -316,7 +313,7 @@ final class Line {
       connection = fresh;
       confirmedOnConnection = 0;
       phase = Phase.OPENING;
-      // The server may have given up on the last connection, and taken another client's values.
+      // The server may have given up on the previous connection, and taken another client's values.
       wanted &= opened;
       send(requireNonNull(opening).get());
     }
@@ -335,7 +332,7 @@ final class Line {
         onFailure.accept(new GroupLostException(Line.this + " " + e.phrase()));
       } catch (CorruptFrameException e) {
         onFailure.accept(
-            new GroupLostException(Line.this + " sent a bad change: " + e.getMessage()));
+            new GroupLostException(Line.this + " sent a corrupt delta: " + e.getMessage()));
       }
     }
 
@@ -371,7 +368,7 @@ final class Line {
         lostNs = network.nowNs();
       }
       silent = ending == Ending.SILENT || (silent && !wasReady);
-      // A server that says goodbye has first said why.
+      // A server that closes cleanly has already sent its reason.
       news = ending == Ending.GOODBYE && !news.isEmpty() ? news : reason;
       hangUp();
       backoff.failed(network.nowNs());
@@ -379,7 +376,7 @@ final class Line {
     }
   }
 
-  /** Whether it has been out of touch for the peer timeout. */
+  /** Whether the server has been unreachable for the peer timeout. */
   boolean isCutOff(long peerTimeoutNs) {
     return lostForNs() >= (silent ? 0 : peerTimeoutNs);
   }

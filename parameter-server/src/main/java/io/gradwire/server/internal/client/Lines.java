@@ -18,10 +18,7 @@ import java.util.function.ToLongFunction;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A client's links to all servers of one tensor, and the deadlines of its call. After a failure all
- * are closed.
- */
+/** A session's links to all servers, and the deadlines of its current call. The first failure closes every link. */
 final class Lines {
   private final String name;
   private final Post post;
@@ -51,14 +48,14 @@ final class Lines {
     return lines.get(index);
   }
 
-  /** Starts the deadlines of a call. */
+  /** Starts the deadlines of a call. The verb begins its error messages. */
   void begin(String verb) {
     call = verb + " \"" + name + "\"";
     callNs = network.nowNs();
     patienceNs = post.callTimeoutNs();
   }
 
-  /** While workers are starting, the call has only the time for that. */
+  /** While the call waits for the initial workers, the join timeout limits it too. */
   void awaitStart(boolean starting) {
     patienceNs = starting ? Math.min(post.callTimeoutNs(), post.absenceNs()) : post.callTimeoutNs();
   }
@@ -77,7 +74,7 @@ final class Lines {
         : CompletableFuture.failedFuture(failure);
   }
 
-  /** Starts something on each of the first servers, and waits for all. */
+  /** Starts an operation for each index below {@code count}, and completes when all have. */
   static <T> CompletableFuture<List<T>> onEach(int count, IntFunction<CompletableFuture<T>> start) {
     List<CompletableFuture<T>> all = IntStream.range(0, count).mapToObj(start).toList();
     return CompletableFuture.allOf(all.toArray(new CompletableFuture<?>[0]))
@@ -96,8 +93,8 @@ final class Lines {
     if (failure != null) {
       return;
     }
-    // A client that is cut off from one server cannot go on, and must not hold up the rounds of the
-    // others.
+    // A client that cannot reach one server cannot make progress. It disconnects from the other
+    // servers so that their rounds do not wait for it.
     boolean cutOff =
         lines.stream().anyMatch(line -> line.hasOpened() && line.isCutOff(post.peerTimeoutNs()));
     for (Line line : lines) {
@@ -150,7 +147,7 @@ final class Lines {
     return Quantities.format(Duration.ofNanos(nanos));
   }
 
-  /** Fails with the same type, and the call's name in front. */
+  /** Fails the session with an exception of the same type, whose message starts with the call's name. */
   private void refused(RuntimeException cause) {
     String message = call + ": " + cause.getMessage();
     fail(

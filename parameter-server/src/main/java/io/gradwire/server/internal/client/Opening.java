@@ -5,14 +5,13 @@ import io.gradwire.server.internal.terms.Declaration;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How a client comes to a tensor.
- *
- * @param declaration null for a tensor that must exist
- * @param values the first ones, or null for zeros
- * @param updates what the count of a new tensor's updates starts from
- * @param deferNs how long to wait for another client's values before giving these
- * @param workers how many the first push waits for
- * @param least how many are enough after the peer timeout
+ * The arguments of {@link Session#open}.
+ * @param declaration null if the tensor must already exist
+ * @param values the initial values, or null for zeros
+ * @param updates the initial update count of a new tensor
+ * @param deferNs how long to wait for another client to create the tensor before creating it
+ * @param workers how many workers the first push waits for
+ * @param least how many workers are enough once the peer timeout has passed
  */
 public record Opening(
     @Nullable Declaration declaration,

@@ -5,12 +5,10 @@ import io.gradwire.server.internal.wire.Claim;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One push, as its caller wants it.
- *
- * @param gradient null with a weight of 0, or to say that the worker's is stale
- * @param out where to pull to, if anywhere
- * @param persists whether a member that finds itself dropped enters again, and pushes the same
- *     frames in a later round
+ * The arguments of {@link Session#push}.
+ * @param gradient null if the weight is 0, or to report that the worker's gradient is stale
+ * @param out the tensor to pull into, or null for no pull
+ * @param persists whether a member that was dropped registers again and pushes the same frames in a later round
  */
 public record Order(
     @Nullable Tensor gradient,

@@ -6,9 +6,8 @@ import io.gradwire.internal.settings.Settings;
 import java.util.List;
 
 /**
- * Who a client is, and where its servers are.
- *
- * @param absenceNs how long a call waits for a server that cannot be reached
+ * A client's rank, servers, timeouts and kernels.
+ * @param absenceNs how long a call waits for an unreachable server or for the initial workers
  */
 public record Post(
     List<Endpoint> servers,

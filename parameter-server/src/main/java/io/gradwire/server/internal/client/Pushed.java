@@ -14,12 +14,10 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The outcome of a push, or of a round that a joiner replays.
- *
- * @param dropped null unless the client was no member; then perhaps the reason, and nothing else
- *     here has a meaning
- * @param notes by rank, from the first server's verdict
- * @param updates the first server's count
+ * The result of a push, or of a round that a joiner replays.
+ * @param dropped null if the client was a member. Otherwise the reason why it was dropped, which may be empty, and the other fields have no meaning.
+ * @param notes the pushes' notes by rank, from the first server's round summary
+ * @param updates the first server's update count
  */
 public record Pushed(
     @Nullable String dropped,
@@ -32,9 +30,7 @@ public record Pushed(
     Reply.Errand errand,
     Costs costs)
     implements Receipt {
-  /**
-   * Who took part. A worker that died on the way may have reached only some servers, and counts.
-   */
+  /** Who took part in a round, merged over all servers. A worker that died during its push may have reached only some servers, and counts as a contributor. */
   public record Roll(
       List<Integer> contributors,
       List<Integer> joined,
@@ -42,7 +38,7 @@ public record Pushed(
       double totalWeight) {
     public static Roll of(List<Verdict> verdicts) {
       List<Integer> contributors = List.of();
-      // Only the first server can tell a founder from a joiner.
+      // Only the first server can distinguish an initial member from a joiner.
       List<Integer> joined =
           verdicts.stream()
               .limit(1)
@@ -77,7 +73,7 @@ public record Pushed(
       return new Roll(contributors, joined, Collections.unmodifiableMap(leftOut), total);
     }
 
-    /** Of a push that is an update by itself. */
+    /** Describes a push that was applied as a separate update, outside any round. */
     public static Roll alone(int rank, Offer.Status status, double weight) {
       return of(
           List.of(
@@ -87,7 +83,7 @@ public record Pushed(
     }
   }
 
-  /** What a push took. */
+  /** The bytes and time that a push took. */
   public record Costs(
       long bytesSent,
       long bytesReceived,
@@ -98,7 +94,7 @@ public record Pushed(
     public static final Costs NONE = new Costs(0, 0, 0, 0, 0, 0);
   }
 
-  /** One that has not been to a server. */
+  /** Creates an outcome with no costs or staleness, for a dropped push or a replayed round. */
   public static Pushed of(
       @Nullable String dropped, long version, Roll roll, Map<Integer, byte[]> notes) {
     return new Pushed(dropped, version, 0, roll, notes, 0, 0, Reply.Errand.NONE, Costs.NONE);

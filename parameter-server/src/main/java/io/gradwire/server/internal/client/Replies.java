@@ -12,14 +12,14 @@ import io.gradwire.server.internal.wire.Reply;
 import io.netty.buffer.ByteBuf;
 import org.jspecify.annotations.Nullable;
 
-/** Puts together the replies on one connection, each from its head and the pieces of its body. */
+/** Reassembles the replies on one connection of a {@link Line}, each from a header and the chunks of its body. */
 final class Replies {
   private final PagedFrame words = new PagedFrame();
   private @Nullable Reply head;
   private PagedFrame body = words;
   private long received;
 
-  /** Whether the line deals with a reply itself, and not its sink. */
+  /** Whether the link handles this reply itself. Other replies go to its sink. */
   static boolean isForLine(Reply reply) {
     return reply instanceof Reply.Answer
         || (reply instanceof Reply.Enclosure enclosure
@@ -28,10 +28,8 @@ final class Replies {
   }
 
   /**
-   * Takes a message, and returns whether that completes a reply. A new head ends a body that the
-   * server has given up on.
-   *
-   * @param sink null unless a request is waiting that may bring bodies
+   * Reads a message, and returns whether it completes a reply. A new header discards an unfinished body, which the server has abandoned.
+   * @param sink null unless a pending request may bring values or attachments
    */
   boolean read(ByteBuf bytes, Line.@Nullable Sink sink) {
     Fields in = new Fields(bytes);
@@ -45,7 +43,7 @@ final class Replies {
         body = words;
         words.resize(size);
       } else if (isForLine(head) || size < 0 || sink == null) {
-        throw new MalformedException("sent what it was not asked for");
+        throw new MalformedException("sent a reply that the client did not request");
       } else {
         body = sink.room(head, size);
       }
@@ -59,7 +57,7 @@ final class Replies {
     return received == body.size();
   }
 
-  /** Ends a complete reply. Its body stays until the next message. */
+  /** Returns the header of the complete reply. The body stays valid until the next message. */
   Reply takeHead() {
     Reply whole = requireNonNull(head);
     head = null;

@@ -13,10 +13,7 @@ import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 
-/**
- * What some servers have yet to send of the rounds' means, on its way to or from a worker's
- * checkpoint. The rounds must be waiting for that worker, so that nothing changes meanwhile.
- */
+/** The error-feedback residuals of some servers' pull codecs, which a worker saves in its checkpoint or restores from it. The rounds must be waiting for that worker, so that the residuals do not change meanwhile. */
 public final class ServerResiduals {
   private static final String ENTRY = "server-residual/";
 
@@ -24,7 +21,7 @@ public final class ServerResiduals {
 
   private ServerResiduals() {}
 
-  /** Fetches one member's part, where the members take turns at the servers. */
+  /** Fetches the residuals that one member saves. Servers are assigned to members round-robin. */
   public static CompletableFuture<ServerResiduals> fetch(Session session, int member, int members) {
     ServerResiduals fetched = new ServerResiduals();
     List<Integer> servers =
@@ -54,7 +51,7 @@ public final class ServerResiduals {
     byServer.forEach((server, residual) -> Frames.put(out, ENTRY + server, residual));
   }
 
-  /** Gives the servers those that a checkpoint holds, which was saved with as many servers. */
+  /** Sends the residuals in a checkpoint to their servers. The checkpoint must have been saved with the same number of servers. */
   public static CompletableFuture<?> restore(Session session, Checkpoint in) {
     List<Integer> servers =
         IntStream.range(0, session.lines.count()).filter(i -> in.has(ENTRY + i)).boxed().toList();

@@ -25,10 +25,7 @@ import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One client's use of one tensor. It makes one call at a time: {@link #begin} and then one of the
- * methods that return a future. One thread does all of it, and the futures are completed there.
- */
+/** The client's side of the protocol for one tensor, across all servers. It runs one call at a time: {@link #begin}, and then one of the methods that return a future. One thread must make all calls and deliver all network events, and the futures complete on that thread. */
 public final class Session {
   private final String name;
   final Post post;
@@ -37,10 +34,10 @@ public final class Session {
   private final Kernels kernels;
   final List<Haul> hauls = new ArrayList<>();
 
-  /** For each server, the version from before a push that it has not answered. */
+  /** For each server, the newest version seen before a push that is still unanswered, or {@link Want#NONE}. */
   final long[] doubts;
 
-  /** For each server, the version last pulled, plus this client's updates since. */
+  /** For each server, the version last pulled plus this client's updates since. The server computes staleness from it. */
   final long[] bases;
 
   private List<Range> ranges = List.of();
@@ -54,7 +51,7 @@ public final class Session {
   long clock;
   long serial;
 
-  /** {@code stopwatch} times the parts of a push, in nanoseconds. */
+  /** {@code stopwatch} is a nanosecond clock for timing the phases of a push. */
   public Session(String name, Post post, Network network, LongSupplier stopwatch) {
     this.name = name;
     this.post = post;
@@ -67,9 +64,8 @@ public final class Session {
   }
 
   /**
-   * Starts a call's deadline. The verb opens its errors.
-   *
-   * @throws RuntimeException what ended the session, if it has ended
+   * Starts a call's deadline. The verb begins the call's error messages.
+   * @throws RuntimeException the failure that ended the session, if it has ended
    */
   public void begin(String verb) {
     RuntimeException failure = lines.failure();
@@ -87,7 +83,7 @@ public final class Session {
     return requireNonNull(encoder);
   }
 
-  /** Whether members were at work when the tensor was opened. */
+  /** Whether the tensor had active members when this session opened it. */
   public boolean foundAtWork() {
     return foundAtWork;
   }
@@ -115,10 +111,8 @@ public final class Session {
   }
 
   /**
-   * Opens the tensor on the first server, and then on the others. So one client's values are taken
-   * everywhere, unless it dies on the way.
-   *
-   * @return whether this client's were, for certain
+   * Opens the tensor on the first server, and then on the others. This order makes all servers take the initial values of the same client, unless that client dies partway.
+   * @return whether every server is known to have taken this client's values
    */
   public CompletableFuture<Boolean> open(Opening opening) {
     workers = opening.workers();
@@ -136,8 +130,8 @@ public final class Session {
               if (own == null) {
                 declare(Declaration.decode(lines.get(0).declaration));
               }
-              // A server that lacks a range of a tensor in use has lost it, and first values would
-              // be wrong.
+              // If the tensor is already in use, a server without its range has lost it, and
+              // initial values would be wrong there.
               boolean creates = own != null && first.answer().version() == 0;
               long deferNs =
                   lines.get(0).wanted || first.answer().version() > 0 ? 0 : post.peerTimeoutNs();
@@ -179,16 +173,12 @@ public final class Session {
         values == null ? Bodies.NONE : Bodies.of(ranges.get(index).in(values), kernels));
   }
 
-  /** Comes in place of {@link #open}. */
+  /** Deletes the tensor. Call this instead of {@link #open}. */
   public CompletableFuture<?> delete() {
     return new TensorDeletion(name, lines).run();
   }
 
-  /**
-   * Overwrites the tensor, while no client pushes. Of clients that last heard of the same version,
-   * only one does so. The first server is first, so that whoever comes after a client that died on
-   * the way has a later occasion.
-   */
+  /** Overwrites the tensor's values. No client may push meanwhile. If several clients that last saw the same version call this, only one overwrite takes effect. The first server is overwritten first, so a client that takes over from one that died partway gets a higher restore ID. */
   public CompletableFuture<?> assign(@Nullable Tensor values, long updates) {
     long occasion = lines.get(0).seen;
     IntFunction<CompletableFuture<Line.Outcome>> on =
@@ -196,12 +186,12 @@ public final class Session {
     return on.apply(0).thenCompose(unused -> Lines.onEach(lines.count() - 1, i -> on.apply(i + 1)));
   }
 
-  /** The servers that keep members. */
+  /** How many servers track membership: all under sync, and otherwise only the first. */
   int keepers() {
     return isSync() ? lines.count() : 1;
   }
 
-  /** Becomes a member, and returns the round that it is first waited for in. */
+  /** Registers as a member, and returns the first round that waits for this client. */
   public CompletableFuture<Long> enter(boolean returning) {
     return enterFrom(0, returning);
   }
@@ -218,7 +208,7 @@ public final class Session {
             });
   }
 
-  /** Becomes a member, and waits for the first workers. Returns whether it is one of them. */
+  /** Registers as a member and waits at the start barrier. Returns whether this client is one of the initial members. */
   public CompletableFuture<Boolean> join() {
     lines.awaitStart(true);
     return enter(false)
@@ -229,12 +219,13 @@ public final class Session {
                 return join();
               }
               lines.awaitStart(false);
-              // The other servers do not wait for long for one that may still be at the muster.
+              // Tell the other servers that this client has passed the start barrier. Until then
+              // they drop it if it delays a round.
               return enterFrom(1, true).thenApply(unused -> outcome.answer().flag());
             });
   }
 
-  /** Ends the membership. */
+  /** Ends the membership. The tensor stays open. */
   public CompletableFuture<?> rest() {
     joined = false;
     return Lines.onEach(keepers(), i -> lines.ask(i, new Request.Rest(), Bodies.NONE));
@@ -272,7 +263,7 @@ public final class Session {
     hauls.forEach(haul -> haul.deliver(haul.held(), out));
   }
 
-  /** Returns the first server's answer. */
+  /** Pulls into {@code out}, and returns the first server's answer. */
   public CompletableFuture<Reply.Answer> pull(Tensor out) {
     return fetch(true)
         .thenApply(
@@ -282,10 +273,7 @@ public final class Session {
             });
   }
 
-  /**
-   * A member under sync gets the version of its clock from every server. If it has been dropped, it
-   * enters again for that.
-   */
+  /** Pulls from every server into the receivers. A member under sync needs the version that equals its clock from all of them, and registers again if it has been dropped. */
   CompletableFuture<List<Line.Outcome>> fetch(boolean values) {
     boolean inStep = joined && isSync();
     return Lines.onEach(
@@ -311,7 +299,7 @@ public final class Session {
         index, () -> new Envelope(new Request.Pull(until, want.get())::write, Bodies.NONE));
   }
 
-  /** Whether this client is a member under sync, and the rounds are waiting for it. */
+  /** Whether this client is a member under sync, and the open round is waiting for it. */
   public CompletableFuture<Boolean> isAwaited() {
     return pullFrom(0, clock, () -> Want.NOTHING)
         .thenApply(
@@ -319,10 +307,8 @@ public final class Session {
   }
 
   /**
-   * Fetches the rounds after a version, for {@link #replay}. A member waits for those before {@code
-   * until}.
-   *
-   * @return the version that they lead to, or {@link Want#NONE} if they are no longer kept
+   * Fetches the rounds after version {@code from}, for {@link #replay}. A member waits until the rounds before {@code until} have completed.
+   * @return the version that the rounds lead to, or {@link Want#NONE} if a server no longer keeps them
    */
   public CompletableFuture<Long> follow(long from, long until) {
     return Lines.onEach(
@@ -339,7 +325,7 @@ public final class Session {
                     .orElseThrow());
   }
 
-  /** Decodes one of the rounds that were last fetched. */
+  /** Decodes one of the rounds that {@link #follow} last fetched. */
   public Pushed replay(long version, Tensor out) {
     hauls.forEach(haul -> haul.deliver(version, out));
     return Pushed.of(
@@ -349,12 +335,12 @@ public final class Session {
         Pushed.notesIn(hauls.get(0).verdict(version)));
   }
 
-  /** See {@link Request.Put}. */
+  /** Stores a blob on the first server; see {@link Request.Put}. */
   public CompletableFuture<?> put(long version, boolean snapshot, Frame handout) {
     return lines.ask(0, new Request.Put(version, snapshot), handout);
   }
 
-  /** What a {@link Request.Get} brought. It has bytes if its status is OK. */
+  /** The result of a {@link Request.Get}. It has bytes only if its status is OK. */
   public record Handout(Reply.Status status, long version, @Nullable Frame bytes) {}
 
   public CompletableFuture<Handout> get(long version, boolean holds) {
@@ -368,7 +354,7 @@ public final class Session {
                     outcome.is(Reply.Status.OK) ? hauls.get(0).takeHandout() : null));
   }
 
-  /** Acts on what has been heard. */
+  /** Sends queued output. Call it after delivering network events. */
   public void react() {
     lines.react();
   }
@@ -377,19 +363,16 @@ public final class Session {
     lines.tick();
   }
 
-  /** Words a fault that the client found in what its servers sent. */
+  /** Wraps an error found in a server's reply in an exception for the user. */
   public GroupLostException blame(RuntimeException fault) {
     return new GroupLostException(
         lines.call()
-            + ": a server's reply is bad ("
+            + ": a server's reply is malformed ("
             + fault.getMessage()
             + "); this is a fault of gradwire or of the network, so please report it");
   }
 
-  /**
-   * Says goodbye and frees everything. A call that is waiting fails with the cause, and so do later
-   * ones, unless there was an earlier.
-   */
+  /** Closes the connections and releases all buffers. Pending and later calls fail with {@code cause}, unless the session had already failed. */
   public void close(RuntimeException cause) {
     lines.fail(cause);
     hauls.forEach(Haul::close);

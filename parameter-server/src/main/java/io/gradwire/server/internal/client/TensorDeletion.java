@@ -7,10 +7,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 
-/**
- * Asks the servers which tensor has a name, and deletes only that one. The first server is last in
- * both, so that a tensor is there until it is gone everywhere.
- */
+/** Deletes a tensor from all servers, for {@link Session#delete}. It first asks each server for the ID of the tensor with this name, and then deletes by ID, so that a repeated request cannot delete a later tensor of the same name. Server 0 comes last in both steps, so the tensor exists there until it is gone from all the others. */
 record TensorDeletion(String name, Lines lines) {
   CompletableFuture<Void> run() {
     return Lines.onEach(lines.count() - 1, i -> lifeOn(i + 1))
@@ -22,7 +19,7 @@ record TensorDeletion(String name, Lines lines) {
     return lines.get(index).open(query, query).thenApply(outcome -> outcome.answer().number());
   }
 
-  /** A server that had none when it was asked may have got its range of the first's since. */
+  /** A server that had no such tensor when asked may since have been given its range of server 0's tensor, so it is sent that ID. */
   private CompletableFuture<Void> deleteAll(long first, List<Long> others) {
     return Lines.onEach(
             others.size(), i -> deleteOn(i + 1, others.get(i) == 0 ? first : others.get(i)))

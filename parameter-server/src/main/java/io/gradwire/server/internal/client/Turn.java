@@ -23,7 +23,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.LongSupplier;
 import java.util.stream.IntStream;
 
-/** One push, from its frames to its receipt. */
+/** One push of a {@link Session} in progress. It encodes and sends a frame to each server, retries if the client was dropped, and builds the receipt from the answers. */
 final class Turn {
   private final Session session;
   private final Lines lines;
@@ -37,7 +37,7 @@ final class Turn {
   private final int count;
   private final List<Frame> frames = new ArrayList<>();
 
-  /** The answers of the servers that have applied it. */
+  /** The answers of the servers that have applied the push, by server index. */
   private final Map<Integer, Reply.Answer> taken = new TreeMap<>();
 
   private final Map<Integer, Verdict> verdicts = new TreeMap<>();
@@ -71,10 +71,7 @@ final class Turn {
         .thenCompose(this::answered);
   }
 
-  /**
-   * Each frame is made just before it first goes, so that the link carries one while the next is
-   * encoded.
-   */
+  /** Encodes each frame just before it is first sent, so that the link carries one frame while the next is encoded. */
   private Frame frame(int index) {
     if (index == frames.size()) {
       long beforeNs = stopwatch.getAsLong();
@@ -115,8 +112,8 @@ final class Turn {
             outcome -> {
               session.doubts[index] = Want.NONE;
               if (outcome.is(Reply.Status.DROPPED)) {
-                // At once: another server's round may wait for a newcomer that waits here for
-                // someone to be at work.
+                // Register again at once. Otherwise another server's round could wait for a joiner,
+                // which itself waits on this server for an active member.
                 return lines
                     .ask(index, new Request.Enter(true, session.clock), Bodies.NONE)
                     .thenApply(unused -> outcome);

@@ -2,11 +2,9 @@ package io.gradwire.server.internal.run;
 
 import io.gradwire.server.ParameterServer;
 
-/** How much a server takes. See {@link ParameterServer.Builder}. */
+/** The limits that a user can set on a server. See {@link ParameterServer.Builder}. */
 public record Capacity(int tensors, long bytes, int clients, long bufferBytes) {
-  /**
-   * Half of the heap for tensors and an eighth for frames, which leaves the rest to the collector.
-   */
+  /** Half of the heap for tensors and an eighth for incoming frames, which leaves the rest as headroom for the garbage collector. */
   public static Capacity usual() {
     long heap = Runtime.getRuntime().maxMemory();
     return new Capacity(1024, heap / 2, 4096, Math.min(heap / 8, 1L << 30));

@@ -34,7 +34,7 @@ import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
-/** The one implementation of {@link ServerClient}, with the extra calls that replicas use. */
+/** The implementation of {@link ServerClient}, with the extra calls that replicas use. It runs all of its tensors' sessions on one {@link Loop}. */
 public final class Client implements ServerClient {
   private static final Duration LAST_WORDS = Duration.ofSeconds(1);
 
@@ -45,7 +45,7 @@ public final class Client implements ServerClient {
   private final Runnable stop = this::close;
   private volatile @Nullable RuntimeException ending;
 
-  /** That of the worker, if this is a worker's client. */
+  /** The worker's telemetry, or null for a standalone client. */
   final @Nullable Watch watch;
 
   /** Runs before each push of an update. */
@@ -66,11 +66,11 @@ public final class Client implements ServerClient {
     loop.start("gradwire-client", new Attending());
   }
 
-  /** One with a transport of its own. */
+  /** Creates a standalone client with its own transport. */
   public static Client of(Settings settings, Medium medium) {
     if (!settings.servers().areSet()) {
       throw new IllegalArgumentException(
-          "no server is named; set GRADWIRE_SERVERS to host:port,host:port, or call servers() on"
+          "no parameter servers are configured; set GRADWIRE_SERVERS to host:port,host:port, or call servers() on"
               + " the builder");
     }
     return new Client(
@@ -81,7 +81,7 @@ public final class Client implements ServerClient {
         (stop, transport) -> transport.close(LAST_WORDS));
   }
 
-  /** One on a worker's transport, which closes with the worker. */
+  /** Creates a client that shares a worker's transport and closes with the worker. */
   public static Client of(Gateway gateway) {
     return new Client(
         Post.of(gateway.settings(), gateway.rank()),
@@ -115,7 +115,7 @@ public final class Client implements ServerClient {
     }
   }
 
-  /** Runs something on the client's thread, or hands over why that has stopped. */
+  /** Runs an action on the protocol thread. If that thread has stopped, passes the reason to {@code ifStopped}. */
   void post(Runnable action, Consumer<RuntimeException> instead) {
     loop.post(
         action,
@@ -171,7 +171,7 @@ public final class Client implements ServerClient {
         throw new IllegalArgumentException(
             "under sync the rule mean keeps only the last round's mean, so \""
                 + name
-                + "\" takes no first values; leave them out, or choose a rule such as sgd");
+                + "\" takes no initial values; leave them out, or choose a rule such as sgd");
       }
       requireFinite(name, layout, values);
     }
@@ -183,9 +183,9 @@ public final class Client implements ServerClient {
       kernels.follow(values);
       if (!(kernels.maxMagnitude(Range.of(layout, 0, 1).live().in(values)) <= Rule.MAX_VALUE)) {
         throw new NonFiniteException(
-            "the first values of \""
+            "the initial values of \""
                 + name
-                + "\" hold NaN, infinity or a number beyond 1e24, which no update could mend;"
+                + "\" hold NaN, infinity or a number beyond 1e24, which no update could correct;"
                 + " check how they were made, or mark their part FROZEN");
       }
     }

@@ -39,14 +39,11 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The one implementation of {@link ServerTensor}. It hands each call to the client's thread, and
- * waits for that.
- */
+/** The implementation of {@link ServerTensor}. It passes each call to the client's protocol thread, and waits for the result. */
 public final class Handle implements ServerTensor {
   private static final Duration TIME_TO_STOP = Duration.ofSeconds(5);
 
-  /** Only the client's thread touches it. */
+  /** Used only on the protocol thread. */
   final Session session;
 
   private final Client client;
@@ -80,10 +77,7 @@ public final class Handle implements ServerTensor {
     return new IllegalStateException("the tensor \"" + name + "\" is closed");
   }
 
-  /**
-   * Makes a call after the asynchronous ones so far. Each has a deadline, and so has the wait for
-   * them. If it fails, so do all later ones.
-   */
+  /** Runs a call on the session after all earlier asynchronous calls, and waits for its result. Every call has a deadline, so the wait for the earlier ones ends too. If the call fails, all later ones fail. */
   public <T> T call(String verb, Function<Session, CompletableFuture<T>> work) {
     CompletableFuture<T> done = new CompletableFuture<>();
     boolean posted = false;
@@ -110,14 +104,14 @@ public final class Handle implements ServerTensor {
                   + name
                   + "\" was interrupted, so this client has left the tensor"
                   + (posted ? "; a push may have been applied" : ""));
-      // Only once the session has ended is the caller's tensor its own again.
+      // End the session before returning, since it may still be using the caller's tensor.
       end(failure);
       Thread.currentThread().interrupt();
       throw failure;
     }
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The action completes the other future.
+  @SuppressWarnings("FutureReturnValueIgnored") // The callback completes done.
   private <T> void run(
       String verb, Function<Session, CompletableFuture<T>> work, CompletableFuture<T> done) {
     CompletableFuture<T> running;
@@ -142,7 +136,7 @@ public final class Handle implements ServerTensor {
               cause instanceof MalformedException || cause instanceof CorruptFrameException
                   ? session.blame((RuntimeException) cause)
                   : unchecked(cause);
-          // Later, since the session is in the middle of failing.
+          // Close in a later task, because the session is still handling the failure.
           client.post(
               () -> {
                 session.close(failure);
@@ -159,12 +153,12 @@ public final class Handle implements ServerTensor {
             "the client of the parameter servers has failed: " + cause, cause);
   }
 
-  /** Runs something on the session that waits for no server. */
+  /** Like {@link #call}, for work on the session that does not wait for a server. */
   public <T> T with(String verb, Function<Session, T> work) {
     return call(verb, own -> completedFuture(work.apply(own)));
   }
 
-  /** Makes a call on another thread. */
+  /** Runs a blocking call on a background thread, after those submitted earlier. */
   public <T> CompletableFuture<T> later(Supplier<T> call) {
     if (closed) {
       throw closing();
@@ -172,7 +166,7 @@ public final class Handle implements ServerTensor {
     return errands.submit(call);
   }
 
-  /** Counts this worker's gradients that are left out. */
+  /** Pushes and records telemetry. Throws if too many gradients in a row were left out as not finite. */
   public Pushed push(Order order) {
     if (order.weight() > 0) {
       client.onStep.run();
@@ -279,9 +273,7 @@ public final class Handle implements ServerTensor {
     return later(() -> push(order));
   }
 
-  /**
-   * The client's thread never waits for the network, so this takes at most the pass that it is in.
-   */
+  /** Closes the session and waits for that. The protocol thread never blocks on the network, so the wait lasts only as long as its current work. */
   private void end(RuntimeException cause) {
     CompletableFuture<Boolean> ended = new CompletableFuture<>();
     client.post(

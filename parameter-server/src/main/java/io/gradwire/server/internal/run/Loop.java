@@ -15,23 +15,20 @@ import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The one thread of a server or a client. It runs all of its protocol, and its codecs too; the
- * transport's thread only moves bytes.
- */
+/** The single thread that runs a server's or a client's protocol and codecs. The transport's thread only moves bytes. */
 final class Loop implements Network {
-  /** So that a steady stream of bytes cannot put the replies off. */
+  /** Limits a batch of events, so that a steady stream of input cannot delay the replies. */
   private static final int EVENTS_AT_ONCE = 1024;
 
   private static final Duration TIME_TO_STOP = Duration.ofSeconds(30);
 
-  /** What runs on it. */
+  /** The state machine that the thread drives: {@code react} runs after each batch of events, and {@code tick} periodically. */
   interface Program {
     void react();
 
     void tick();
 
-    /** The last call. The cause is null if it was told to stop. */
+    /** Called last. The cause is null after a requested stop. */
     void stopped(@Nullable Throwable cause);
   }
 
@@ -83,14 +80,12 @@ final class Loop implements Network {
     return inbox.acceptor(target);
   }
 
-  /** Runs an action on the thread, or runs {@code instead} if that has stopped. */
+  /** Runs an action on the thread, or runs {@code ifStopped} if the thread has stopped. */
   void post(Runnable action, Runnable instead) {
     inbox.post(action, instead);
   }
 
-  /**
-   * Waits for what the thread is doing, such as writing a snapshot. An interrupt is kept for later.
-   */
+  /** Stops the thread, and waits for its current work, such as writing a snapshot. An interrupt does not end the wait, and the interrupt flag is restored. */
   void stop() {
     stopping = true;
     inbox.post(() -> {}, () -> {});
@@ -113,7 +108,7 @@ final class Loop implements Network {
     }
   }
 
-  /** Looks the name up each time, since a server that restarts may have another address. */
+  /** Resolves the host name on each dial, since a restarted server may have a new address. */
   @Override
   public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {
     transport.dial(address.unresolved(), party, greeting, inbox.relay(listener));

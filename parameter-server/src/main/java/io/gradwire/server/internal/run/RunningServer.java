@@ -24,14 +24,14 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The one implementation of {@link ParameterServer}. */
+/** The implementation of {@link ParameterServer}. It connects a {@link Service} to a listening transport, the disk and a protocol thread. */
 public final class RunningServer implements ParameterServer {
   private static final Logger LOG = LoggerFactory.getLogger(RunningServer.class);
 
-  /** Gives a client a window of 4 MiB. */
+  /** The peer count from which the transport sizes its flow-control windows. This one gives 4 MiB each. */
   private static final int WINDOW_SHARERS = 4;
 
-  /** Later ones get 1 MiB, since all windows fill up, in direct memory, when the server lags. */
+  /** Further clients get a window of 1 MiB, because all windows fill up with direct memory when the server lags. */
   private static final int ROOMY_CLIENTS = 16;
 
   private final Transport transport;
@@ -60,7 +60,8 @@ public final class RunningServer implements ParameterServer {
                   Roll.MAX_ROWS,
                   own.peerTimeout().toNanos()),
               store,
-              // The other half is for the log, whose failure stops the server.
+              // Leave half of the free space for the log, since a failed log write stops the
+              // server.
               new Spool(capacity.bufferBytes(), spool.toFile().getUsableSpace() / 2, spool),
               settings.kernels());
       port = transport.listen(address, door(loop.accepting(service))).getPort();

@@ -1,7 +1,4 @@
-/**
- * Puts the state machines of server and client on threads and on the real transport, behind the
- * public types.
- */
+/** Implements the public types by running the state machines of the {@code serve} and {@code client} packages on threads and on the real transport. */
 @NullMarked
 package io.gradwire.server.internal.run;
 

@@ -13,11 +13,7 @@ import java.util.Deque;
 import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A reply on its way out. It holds no copy of what it sends, only a place in it, so a slow client
- * costs the server no memory. If the history moves on beneath it, it falls back on what there is
- * now.
- */
+/** Sends one reply to a client as fast as the connection accepts it: attachments, then values or deltas, then the answer. It holds a position in the tensor's data and no copy, so a slow client costs the server no memory. If the delta log drops an entry that is still needed, the subclass falls back to the current data. */
 abstract class Delivery {
   private final Deque<Envelope> opening = new ArrayDeque<>();
   private Reply.Answer answer;
@@ -42,7 +38,7 @@ abstract class Delivery {
     return plain;
   }
 
-  /** What a client wants of a tensor. */
+  /** Creates a reply with the tensor data that the client asked for. */
   static Delivery of(Reply.Answer answer, Ledger ledger, Want want) {
     if (want.kind() == Want.Kind.NOTHING) {
       return of(answer, "");
@@ -52,7 +48,7 @@ abstract class Delivery {
         : new ValuesDelivery(answer, ledger, want);
   }
 
-  /** Sends something first. */
+  /** Adds an attachment, which is sent before the tensor data. */
   final Delivery enclosing(Reply.Kind kind, long version, byte[] bytes) {
     return enclosing(kind, version, Bodies.of(bytes));
   }
@@ -66,13 +62,13 @@ abstract class Delivery {
     return new Envelope(new Reply.Enclosure(kind, version)::write, body);
   }
 
-  /** What goes next, or null for the answer. */
+  /** Returns the next message to send, or null when only the answer is left. */
   abstract @Nullable Envelope next();
 
-  /** What {@link #next} gave last has been cut short. */
+  /** Called when the message that {@link #next} last returned became invalid before it was fully sent. */
   void lost() {}
 
-  /** Says for how long the body that {@link #next} is about to give stays as it is. */
+  /** Sets the condition under which the body that {@link #next} is about to return stays unchanged. */
   final void validWhile(BooleanSupplier holds) {
     intact = holds;
   }
@@ -81,7 +77,7 @@ abstract class Delivery {
     answer = answer.with(status, version, exact);
   }
 
-  /** Returns whether all has been queued. */
+  /** Queues as much as the connection accepts, and returns whether the whole reply has been queued. */
   final boolean pump(Connection connection, Network network) {
     while (connection.isWritable()) {
       if (current != null && !intact.getAsBoolean()) {

@@ -12,24 +12,20 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Workers at their own speeds. Each push is an update by itself, scaled by 1/(1 + s) where s counts
- * the others' updates that its worker had not seen.
- *
- * <p>Only a tensor's first server has members. It holds back the answer to a worker whose next push
- * would lead by too much, and since a client waits for all its servers, that bounds the lead on
- * all. The slowest's last push counts only once it has confirmed that the other servers have it.
+ * The policy for {@code ssp} and {@code async}, under which workers run at their own speeds. Each push is a separate update, scaled by 1/(1 + s), where s counts the other workers' updates that the pusher had not seen.
+ * <p>Only a tensor's first server tracks members. It delays the answer to a worker whose next push would be too far ahead. A client waits for all of its servers, so this bounds the lead on every server. The slowest worker's last push counts only once that worker has confirmed that the other servers have applied it.
  */
 final class Freewheel extends Pace {
   private final int maxLead;
   private final boolean leads;
   private final boolean needsConfirms;
 
-  /** The least clock of the members that are not waiting at a meeting, and how many have it. */
+  /** The lowest clock among the members that are not waiting at a barrier. */
   private long slowest;
 
   private int laggards;
 
-  /** How many of those have yet to confirm their last push. */
+  /** How many of the slowest members have not yet confirmed their last push. */
   private int unconfirmed;
 
   Freewheel(Shard shard, Ledger ledger) {
@@ -76,7 +72,8 @@ final class Freewheel extends Pace {
   }
 
   private boolean isTooFar(Row row) {
-    // A worker waits for its own push by itself.
+    // A worker's own unconfirmed push does not count, since its client waits for all servers
+    // anyway.
     int own = row.clock == slowest && isUnconfirmed(row) ? 1 : 0;
     int inFlight = unconfirmed > own ? 1 : 0;
     return row.isMember() && laggards > 0 && row.clock - slowest >= maxLead - inFlight;
@@ -102,7 +99,7 @@ final class Freewheel extends Pace {
     }
   }
 
-  /** A client that was dropped is a member again with its next push. */
+  /** Makes a client that is not a member, such as a dropped one, a member when it pushes. */
   private void admit(Visit visit) {
     if (leads
         && visit.waiting() instanceof Request.Push push
@@ -112,7 +109,7 @@ final class Freewheel extends Pace {
     }
   }
 
-  /** Returns whether that may have freed another. */
+  /** Handles a client's pending request. Returns whether a push was applied, which may unblock other clients. */
   private boolean examine(Visit visit) {
     if (visit.waiting() instanceof Request.Pull pull) {
       answerPull(visit, pull, -1);
@@ -155,7 +152,7 @@ final class Freewheel extends Pace {
     visit.takeBody().close();
   }
 
-  /** Returns whether anything has changed. */
+  /** Completes a barrier if all expected members have reached it. Returns whether anything changed. */
   private boolean meet() {
     boolean amongFounders = roll.members().stream().anyMatch(this::meetsAmongFounders);
     List<Row> invited =

@@ -82,7 +82,8 @@ final class Handouts {
     }
     visit.answer(Reply.Answer.of(Reply.Status.OK));
     if (put.snapshot() && !ledger.values().history().covers(label.version())) {
-      // The rounds outrun a snapshot, so these must have them held.
+      // The rounds since the snapshot are no longer kept, so these joiners must ask again and block
+      // the rounds.
       joiners().stream()
           .filter(joiner -> !holds(joiner))
           .forEach(joiner -> joiner.answer(Reply.Answer.of(Reply.Status.GONE)));
@@ -151,13 +152,13 @@ final class Handouts {
         });
   }
 
-  @SuppressWarnings("ReferenceEquality") // Uploads are equal if they reuse a frame.
+  @SuppressWarnings("ReferenceEquality") // Two bodies that reuse the same frame are equal, so compare identity.
   private boolean isKept(Upload handout) {
     usedNs = network.nowNs();
     return handout == kept;
   }
 
-  /** Frees a handout that nobody reads. */
+  /** Frees a blob that nobody has read for the retention time. */
   void tick() {
     if (network.nowNs() - usedNs > keptNs) {
       close();

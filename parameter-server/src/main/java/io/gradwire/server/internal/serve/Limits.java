@@ -4,19 +4,15 @@ import io.gradwire.server.internal.state.Roll;
 import io.gradwire.server.internal.terms.Declaration;
 
 /**
- * What a server takes.
- *
- * @param bytes of memory for all tensors, by {@link Declaration#footprint}
- * @param clients at once; one counts for each tensor that it has open
+ * The limits and the timeout that a {@link Service} enforces.
+ * @param bytes the memory for all tensors, as counted by {@link Declaration#footprint}
+ * @param clients the connected clients, each counted once for each tensor that it has open
  * @param rows see {@link Roll#MAX_ROWS}
  */
 public record Limits(int tensors, long bytes, int clients, int rows, long peerTimeoutNs) {
   private static final long GRACE_NS = 2_000_000_000L;
 
-  /**
-   * How long a member whose connection broke has to dial again. It may be dead, and the others are
-   * waiting.
-   */
+  /** How long a member whose connection broke has to reconnect. This is short, because the member may be dead and the others are waiting. */
   long graceNs() {
     return Math.min(GRACE_NS, peerTimeoutNs / 2);
   }

@@ -12,17 +12,11 @@ import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Rounds that every member takes part in. Round r makes version r + 1, and closes once each member
- * has pushed in it or has a later clock.
- *
- * <p>Each server keeps its own members. A client that enters takes the highest of its servers' open
- * rounds as its clock, so the others catch up without it and no server waits for what another holds
- * back.
+ * The policy for {@code sync}, under which every member takes part in every round. Round r produces version r + 1, and completes once each member has pushed in it or has a later clock.
+ * <p>Each server tracks its own members. A client that registers takes the highest of its servers' open rounds as its clock. The other servers catch up without it, so servers cannot deadlock by waiting for the same client in different rounds.
  */
 final class Lockstep extends Pace {
-  /**
-   * A tensor's servers are at most one round apart, unless one has been put back to an older state.
-   */
+  /** A tensor's servers are at most one round apart, unless one was restored from an older state. */
   private static final int MAX_SKEW = 4;
 
   Lockstep(Shard shard, Ledger ledger) {
@@ -65,15 +59,14 @@ final class Lockstep extends Pace {
     }
   }
 
-  /** This needs no record: after a crash the request comes again. */
+  /** Advances a member's clock, or refuses the client and returns false if it is too far ahead. This is not journalled, since the client repeats its request after a crash. */
   private boolean skipTo(Visit visit, Row row, long clock) {
     if (clock > round() + MAX_SKEW) {
       visit.refuse(
           Reply.Status.LOST,
           String.format(
               Locale.ROOT,
-              "is at round %d, and the tensor's other servers at %d; start all of them from copies"
-                  + " of the same moment",
+              "is at round %d, and the tensor's other servers at %d; restore all of their state folders from copies taken at the same time",
               round(),
               clock));
       return false;
@@ -98,7 +91,7 @@ final class Lockstep extends Pace {
     return roll.members().stream().filter(this::isAwaited).toList();
   }
 
-  /** Returns whether anything has changed. */
+  /** Completes the open round if it waits for no member. Returns whether anything changed. */
   private boolean close() {
     if (roll.members().isEmpty() || roll.members().stream().anyMatch(this::isAwaited)) {
       return false;

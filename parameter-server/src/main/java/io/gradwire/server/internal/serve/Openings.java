@@ -25,13 +25,13 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A server's tensors by name: opens, creates and deletes them, within its limits. */
+/** Holds a server's tensors by name, and opens, creates and deletes them within the server's limits. {@link Service} sends it the requests of clients that have not opened a tensor yet. */
 final class Openings {
   private static final Logger LOG = LoggerFactory.getLogger(Openings.class);
   private static final String KEEP_STATE =
       "give each server a folder for its state, and start it on that one";
 
-  private static final String AWAITS_VALUES = "waits for another client's first values";
+  private static final String AWAITS_VALUES = "waits for another client's initial values";
 
   private final Store store;
   private final Network network;
@@ -39,7 +39,7 @@ final class Openings {
   private final KernelChoice kernels;
   private final Map<String, Shard> shards = new LinkedHashMap<>();
 
-  /** For each tensor that is being created, the one client that has been asked for its values. */
+  /** For each tensor that is being created, the one client that was asked for the initial values. */
   private final Map<String, Founding> foundings = new HashMap<>();
 
   private final Set<Visit> waiting = new LinkedHashSet<>();
@@ -72,12 +72,12 @@ final class Openings {
   private void readmit(Ledger.Title title) {
     String excess = excess(title);
     if (!excess.isEmpty()) {
-      throw new IllegalStateException("cannot take up the saved state, since the server " + excess);
+      throw new IllegalStateException("cannot recover the saved state, since the server " + excess);
     }
     bytes += footprint(title);
   }
 
-  /** Why there is no room for a tensor, or nothing. */
+  /** Returns the reason why the tensor does not fit within the limits, or an empty string if it fits. */
   private String excess(Ledger.Title title) {
     if (shards.size() + foundings.size() >= limits.tensors()) {
       return String.format(
@@ -115,7 +115,7 @@ final class Openings {
         && (request instanceof Request.Open || request instanceof Request.Delete)) {
       return request instanceof Request.Open ? Declaration.MAX_BYTES : 0;
     }
-    throw new MalformedException("sent a request out of turn");
+    throw new MalformedException("sent a request that is not allowed before a tensor is open");
   }
 
   void asked(Visit visit, Request request) {
@@ -125,7 +125,7 @@ final class Openings {
     waiting.add(visit);
   }
 
-  /** Whether its client owes the server a request. */
+  /** Whether a client with no open tensor has sent no request for the peer timeout. */
   boolean isStalling(Visit visit) {
     return visit.shard == null && visit.isIdle() && visit.ageNs() > limits.peerTimeoutNs();
   }
@@ -139,7 +139,7 @@ final class Openings {
   }
 
   void advance() {
-    // Tensors come and go first, so that those who wait for one need no second look.
+    // Create and delete first, so that the open requests that wait for a tensor need only one pass.
     for (Visit visit : List.copyOf(waiting)) {
       if (visit.waiting() instanceof Request.Assign assign) {
         create(visit, assign);
@@ -214,7 +214,7 @@ final class Openings {
     }
   }
 
-  /** Refuses a body that is neither empty nor a range's values. */
+  /** Checks that a request's body is empty or has the size of the range in fp32. Otherwise refuses the client and returns false. */
   static boolean holdsValues(Visit visit, Range range) {
     boolean fits = visit.body().size() == 0 || visit.body().size() == range.bytes();
     if (!fits) {
@@ -291,8 +291,7 @@ final class Openings {
           Reply.Status.LOST,
           String.format(
               Locale.ROOT,
-              "cannot tell whether it applied this client's last push, since %d others have"
-                  + " vanished meanwhile",
+              "cannot tell whether it applied this client's last push, since %d other clients have since disconnected without closing",
               limits.rows()));
     } else if (visit.body().size() == 0) {
       shard.welcome(visit, open.life() == 0);
@@ -314,14 +313,14 @@ final class Openings {
     }
   }
 
-  /** Only a replica's tensor has facts. Other clients need no ranks, and so may share one. */
+  /** Whether a client with another key already uses this rank. This is checked only for a replica's tensor, the only kind with extra settings. Other clients need no ranks, and may share one. */
   private static boolean poses(Visit visit, Shard shard) {
     return !shard.ledger().title().declaration().facts().isEmpty()
         && shard.visits().stream()
             .anyMatch(other -> other.rank() == visit.rank() && !other.key().equals(visit.key()));
   }
 
-  /** Returns the life of the tensor that had the name, or 0. */
+  /** Deletes the named tensor if its ID matches. Returns the ID of the tensor that had the name, or 0. */
   private long delete(Request.Delete request) {
     Shard shard = shards.get(request.name());
     if (shard == null) {

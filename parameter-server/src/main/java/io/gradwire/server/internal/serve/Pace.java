@@ -19,14 +19,11 @@ import java.util.List;
 import java.util.Locale;
 import java.util.stream.Collectors;
 
-/**
- * Decides when a tensor's pushes are applied and answered. There is one for rounds, and one for
- * workers at their own speeds.
- */
+/** Decides when a {@link Shard} applies and answers its pushes and pulls. {@link Lockstep} implements synchronous rounds, and {@link Freewheel} implements {@code ssp} and {@code async}. */
 abstract class Pace {
   private static final int RANKS_SHOWN = 8;
 
-  /** The order of a sum. */
+  /** The order in which pushes are summed. */
   static final Comparator<Visit> BY_RANK =
       Comparator.comparingInt(Visit::rank).thenComparingLong(visit -> visit.id);
 
@@ -40,13 +37,13 @@ abstract class Pace {
     roll = ledger.roll();
   }
 
-  /** The clock of a client that becomes a member now. */
+  /** Returns the clock for a client that becomes a member now. */
   abstract long entryClock(long earliest);
 
-  /** Applies and answers what it can of the waiting pushes and pulls. */
+  /** Applies and answers every pending push and pull that can proceed. */
   abstract void advance();
 
-  /** The members that hold the others up. */
+  /** The members that the others are waiting for. */
   abstract List<Row> awaited();
 
   static Request.Push pushOf(Visit visit) {
@@ -57,7 +54,7 @@ abstract class Pace {
     return roll.rowOf(visit.id, visit.rank());
   }
 
-  /** Notes that a push takes effect with the ledger's next record. */
+  /** Marks the client's push as applied in its row, which is journalled with the shard's next record. */
   void settle(Visit visit, long version, long verdict, long staleness) {
     Row row = rowOf(visit);
     row.serial = pushOf(visit).serial();
@@ -68,7 +65,7 @@ abstract class Pace {
     roll.changed(row);
   }
 
-  /** Answers a push that has been applied, now or before a crash or a broken connection. */
+  /** Answers a push that has been applied, either just now or before a crash or a broken connection. */
   void acknowledge(Visit visit, Row row, Reply.Errand errand) {
     Values values = ledger.values();
     Delivery reply =
@@ -92,11 +89,7 @@ abstract class Pace {
     visit.answer(Delivery.of(shard.answer(Reply.Status.OK, true, clock), ledger, pull.want()));
   }
 
-  /**
-   * Whether pushes that meet all claim the same. If not, newcomers that differ from the rest are
-   * dropped, since they may only have come at the wrong moment. Where none is to blame, all are
-   * refused.
-   */
+  /** Returns whether the pushes of a round or barrier all have the same signature, and their notes fit in a summary. A newcomer that differs from the established members is dropped, since it may only have joined at the wrong moment. After any other mismatch, all pushers are refused. */
   boolean agree(List<Visit> pushers) {
     Visit witness =
         pushers.stream().filter(visit -> !rowOf(visit).newcomer).findFirst().orElse(pushers.get(0));
@@ -136,7 +129,7 @@ abstract class Pace {
     return others.isEmpty();
   }
 
-  /** {@code usable} says whether the contributions could be applied. */
+  /** Builds a round's summary. {@code usable} says whether the contributions could be applied. */
   Verdict verdictOn(List<Visit> pushers, boolean usable) {
     boolean contributed =
         usable && pushers.stream().anyMatch(visit -> pushOf(visit).offer().contributes());

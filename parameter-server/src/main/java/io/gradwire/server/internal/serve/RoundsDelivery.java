@@ -7,10 +7,7 @@ import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.server.internal.wire.Want;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Sends the last round's mean of a tensor that rounds replace, or every round since a version with
- * its verdict.
- */
+/** The reply to a pull of an averaging-only tensor. It sends the last round's mean, or every round since a given version with its summary. */
 final class RoundsDelivery extends Delivery {
   private final History history;
   private final boolean all;

@@ -19,9 +19,7 @@ import java.util.Optional;
 import java.util.Set;
 
 /**
- * A parameter server without its thread. Events only collect requests. {@link #react} then applies
- * them, syncs each tensor's log once for all of them, and only then lets replies out.
- *
+ * The server's side of the protocol, as a state machine that a thread or the simulation drives. Network events only collect requests. {@link #react} then applies them, syncs each tensor's log once for the whole batch, and only then sends the replies.
  * <p>If a method throws, the state in memory may be ahead of the disk, and the server must stop.
  */
 public final class Service implements Transport.Acceptor {
@@ -37,7 +35,7 @@ public final class Service implements Transport.Acceptor {
   private final Set<Shard> stirred = new LinkedHashSet<>();
   private final Set<Visit> replying = new LinkedHashSet<>();
 
-  /** Takes up what the store holds. */
+  /** Recovers the tensors that the storage holds. */
   public Service(Network network, Limits limits, Store store, Spool spool, KernelChoice kernels) {
     this.network = network;
     this.limits = limits;
@@ -85,7 +83,7 @@ public final class Service implements Transport.Acceptor {
       }
       stirred.add(shard);
       if (request instanceof Request.Leave) {
-        // At once, since the goodbye is right behind it.
+        // Handle this at once, because the client closes the connection right after it.
         shard.leave(visit);
       } else {
         shard.asked(visit);
@@ -115,7 +113,7 @@ public final class Service implements Transport.Acceptor {
     }
   }
 
-  /** Acts on what has been heard. */
+  /** Processes the requests that have arrived, and sends replies. */
   public void react() {
     openings.advance();
     Set<Shard> advanced = new LinkedHashSet<>();
@@ -128,7 +126,7 @@ public final class Service implements Transport.Acceptor {
       }
     }
     replying.removeIf(Visit::pump);
-    // After the replies, so that the snapshot is written while the workers compute.
+    // Compact after replying, so that the snapshot is written while the workers compute.
     advanced.forEach(shard -> shard.ledger().compact());
   }
 
@@ -138,7 +136,7 @@ public final class Service implements Transport.Acceptor {
     react();
   }
 
-  /** Hangs up on every client as a crash would, so that each dials again. */
+  /** Aborts every connection as a crash would, so that the clients redial. */
   public void close() {
     List.copyOf(visits.values()).forEach(Visit::abort);
     openings.close();

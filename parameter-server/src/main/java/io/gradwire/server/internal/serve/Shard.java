@@ -23,11 +23,11 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** One server's range of one tensor, with the clients that have it open. */
+/** Serves one server's range of one tensor: it tracks the clients that have the tensor open and their membership, and dispatches their requests. The data is in a {@link Ledger}. */
 final class Shard {
   private static final Logger LOG = LoggerFactory.getLogger(Shard.class);
 
-  /** A request that has waited this long is told what for. */
+  /** After a request has been pending this long, its client is told what it is waiting for. */
   private static final long NOTICE_NS = 200_000_000;
 
   private final Ledger ledger;
@@ -39,7 +39,7 @@ final class Shard {
   private final Map<Long, Visit> visits = new LinkedHashMap<>();
   private final Set<Visit> waiting = new LinkedHashSet<>();
 
-  /** Members without a connection, and when each is dropped. */
+  /** Members without a connection, with the time at which each will be dropped. */
   private final Map<Row, Long> absent = new LinkedHashMap<>();
 
   private @Nullable JobAbort abort;
@@ -69,7 +69,7 @@ final class Shard {
     return visits.get(row.id);
   }
 
-  /** The visits whose requests have no answer yet, oldest first. */
+  /** The clients whose requests are not answered yet, oldest first. */
   List<Visit> waiting() {
     waiting.removeIf(visit -> visit.waiting() == null);
     return List.copyOf(waiting);
@@ -120,13 +120,13 @@ final class Shard {
     if (row.isMember() && ending == Ending.BROKEN) {
       absent.put(row, network.nowNs() + limits.graceNs());
     } else if (row.isMember()) {
-      drop(row, ending == Ending.SILENT ? "it has been silent" : "it has hung up");
+      drop(row, ending == Ending.SILENT ? "it has been silent" : "it has disconnected");
     }
   }
 
   private void drop(Row row, String reason) {
     LOG.info(
-        "Going on without rank {} in \"{}\", since {}", row.rank, ledger.title().name(), reason);
+        "Continuing without rank {} in \"{}\", since {}", row.rank, ledger.title().name(), reason);
     roll.stand(row, Row.Standing.OUT);
   }
 
@@ -150,7 +150,7 @@ final class Shard {
         || ((request instanceof Request.Muster || request instanceof Request.Get) && first)) {
       return 0;
     }
-    throw new MalformedException("sent a request out of turn");
+    throw new MalformedException("sent a request that this server does not accept for the open tensor");
   }
 
   void asked(Visit visit) {
@@ -158,7 +158,7 @@ final class Shard {
     waiting.add(visit);
   }
 
-  /** Does what the waiting requests allow, and makes that durable. */
+  /** Carries out every pending request that can proceed, and makes the changes durable. */
   void advance() {
     waiting().forEach(this::examine);
     if (abort != null && abort.refuse(waiting(), ledger.values().updates())) {
@@ -214,7 +214,7 @@ final class Shard {
     }
   }
 
-  /** Forgets a client that will not come back. */
+  /** Forgets a client that has closed the tensor. */
   void leave(Visit visit) {
     Row row = roll.find(visit.id);
     if (row != null) {
@@ -222,13 +222,14 @@ final class Shard {
     }
   }
 
-  /** Returns the member's clock. */
+  /** Makes a client a member, and returns its clock. */
   long enter(Visit visit, boolean returning, long earliest) {
     Row row = roll.rowOf(visit.id, visit.rank());
     long clock = pace.entryClock(earliest);
     row.clock = row.isMember() ? row.clock : clock;
     row.founder &= row.isMember() && !returning;
-    // Even if it has kept its place here. Another server has dropped it, and it may be out of step.
+    // Set this even if the client is still a member here: another server has dropped it, so it may
+    // be out of step.
     row.newcomer = true;
     roll.stand(
         row,
@@ -254,7 +255,8 @@ final class Shard {
       return;
     }
     boolean founds = !roll.isAtWork();
-    // Whether there is a job to join is not known until a member is back, or all are dropped.
+    // Whether a job is still running is unknown until an active member has reconnected or all have
+    // been dropped.
     if (!founds
         && roll.members().stream()
             .noneMatch(row -> row.standing() == Row.Standing.AT_WORK && row.present)) {
@@ -281,10 +283,7 @@ final class Shard {
     return present >= (waitedNs < limits.peerTimeoutNs() ? muster.workers() : muster.least());
   }
 
-  /**
-   * Drops those that hold a round up here while they wait at the first server's muster. That may
-   * never end, if the workers who wait here have lost their places there.
-   */
+  /** Drops members that delay a round on this server while they wait at the first server's start barrier. That wait could be endless if the first server has dropped the workers that wait here. Returns whether any was dropped. */
   private boolean dropMusterers() {
     if (ledger.title().index() == 0
         || waiting().stream().noneMatch(visit -> visit.ageNs() > limits.peerTimeoutNs())) {
@@ -296,7 +295,7 @@ final class Shard {
     return !idle.isEmpty();
   }
 
-  /** Returns whether it should advance. */
+  /** Handles timeouts and sends notices. Returns whether {@link #advance} should run. */
   boolean tick() {
     handouts.tick();
     boolean dropped = dropMusterers();

@@ -10,11 +10,8 @@ import io.gradwire.server.internal.wire.Want;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Brings a client's copy of a range up to date, by the changes since its version or by all values.
- *
- * <p>Values go straight from the live range, each piece as of the version that it finds. The
- * changes from the first of those versions to the last follow, and the client adds each to the
- * pieces that are older. If the history lacks them, the copy stays a mixture of versions.
+ * The reply to a pull. It brings the client's copy of a range up to date, by sending either the deltas since the client's version or all values.
+ * <p>Values are read straight from the live range, so each chunk has the version at which it was sent. The deltas from the first of those versions to the last follow, and the client adds each delta to the chunks that are older. If the delta log no longer has them, the client's copy remains a mixture of versions.
  */
 final class ValuesDelivery extends Delivery {
   private final Values values;

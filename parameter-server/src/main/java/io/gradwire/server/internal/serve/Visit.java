@@ -22,26 +22,25 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** One connection: the request that is coming in or waiting, and the reply that is going out. */
+/** The server's end of one client's connection. It holds the request that is arriving or pending, and the reply that is being sent. */
 final class Visit implements Connection.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(Visit.class);
 
-  /** Takes what a visit brings. */
+  /** Receives a connection's requests and events. */
   interface Host {
     /**
-     * The most bytes that may follow a head.
-     *
-     * @throws MalformedException if the request may not come now
+     * Returns the largest body that may follow a request's header.
+     * @throws MalformedException if the request is not allowed now
      */
     long maxBody(Visit visit, Request request);
 
-    /** Its request is whole. */
+    /** Called when a request has fully arrived. */
     void asked(Visit visit, Request request);
 
-    /** Its {@link Visit#confirmed} has grown. */
+    /** Called when a client of this shard has sent a {@link Request.Confirm}. */
     void confirmed(Shard shard);
 
-    /** It has a reply to send. */
+    /** Called when the connection has a reply to send. */
     void replying(Visit visit);
 
     void ended(Visit visit, Ending ending);
@@ -53,13 +52,13 @@ final class Visit implements Connection.Listener {
   private final Spool spool;
   private final Host host;
 
-  /** Set by its first request. */
+  /** The request that opens the tensor, or null until it has arrived. */
   Request.@Nullable Open open;
 
-  /** Set once that has succeeded. */
+  /** The opened tensor, or null until the open has succeeded. */
   @Nullable Shard shard;
 
-  /** See {@link Request.Confirm}. */
+  /** The serial of the last {@link Request.Confirm}. */
   long confirmed;
 
   private @Nullable Request request;
@@ -87,17 +86,17 @@ final class Visit implements Connection.Listener {
     return requireNonNull(open).rank();
   }
 
-  /** The request that is whole and has no answer yet. */
+  /** The request that has fully arrived and is not answered yet, or null. */
   @Nullable Request waiting() {
     return delivery == null && received == body.size() ? request : null;
   }
 
-  /** Whether no request is coming in, waiting or being answered. */
+  /** Whether no request is arriving, pending or being answered. */
   boolean isIdle() {
     return request == null && delivery == null;
   }
 
-  /** How long its request has waited, or it has been idle. */
+  /** How long the request has been pending, or the connection idle. */
   long ageNs() {
     return network.nowNs() - sinceNs;
   }
@@ -110,7 +109,7 @@ final class Visit implements Connection.Listener {
     return body;
   }
 
-  /** Takes over the body, which the caller closes. */
+  /** Hands the request's body to the caller, which must close it. */
   Upload takeBody() {
     Upload taken = body;
     body = Upload.EMPTY;
@@ -126,15 +125,15 @@ final class Visit implements Connection.Listener {
       }
     } catch (MalformedException e) {
       LOG.warn(
-          "Hanging up on a client at {}, which {}",
+          "Disconnecting a client at {}, which {}",
           Addresses.format(connection.remoteAddress()),
           e.getMessage());
       refuse(Reply.Status.BROKE, "says that this client " + e.phrase());
     } catch (Spool.FullException e) {
       refuse(Reply.Status.FULL, String.valueOf(e.getMessage()));
     } catch (UncheckedIOException e) {
-      // The spool failed. The client will try again, and knows why if its time runs out.
-      LOG.warn("Hanging up on a client, since the server {}", e.getMessage());
+      // A spill file failed. The client will retry, and reports this notice if it times out.
+      LOG.warn("Disconnecting a client, since the server {}", e.getMessage());
       tell(String.valueOf(e.getMessage()));
       connection.close();
       end(Ending.BROKEN);
@@ -162,7 +161,7 @@ final class Visit implements Connection.Listener {
             Reply.Status.MISMATCH,
             String.format(
                 Locale.ROOT,
-                "does not allow the key %s as rank %d; set its RANK, or mend its rank= in the"
+                "does not allow the key %s as rank %d; set its RANK, or correct its rank= in the"
                     + " allow-list",
                 key(),
                 asked.rank()));
@@ -172,7 +171,7 @@ final class Visit implements Connection.Listener {
       long most = host.maxBody(this, head);
       if (size < 0 || size > most) {
         throw new MalformedException(
-            String.format(Locale.ROOT, "announced %d bytes where %d are the most", size, most));
+            String.format(Locale.ROOT, "announced %d bytes where the limit is %d", size, most));
       }
       body = size == 0 ? Upload.EMPTY : spool.open(size);
       request = head;
@@ -194,7 +193,7 @@ final class Visit implements Connection.Listener {
 
   private void take(Request.Confirm confirm, boolean hasBody) {
     if (shard == null || hasBody) {
-      throw new MalformedException("sent a request out of turn");
+      throw new MalformedException("sent a confirmation with a body, or before a tensor was open");
     }
     confirmed = confirm.serial();
     host.confirmed(shard);
@@ -204,7 +203,7 @@ final class Visit implements Connection.Listener {
     answer(Delivery.of(answer, ""));
   }
 
-  /** Nothing goes out before the next {@link #pump}, and so before what it tells of is durable. */
+  /** Queues a reply. Nothing is sent before the next {@link #pump}, by which time the changes that it reports are durable. */
   void answer(Delivery reply) {
     takeBody().close();
     request = null;
@@ -212,7 +211,7 @@ final class Visit implements Connection.Listener {
     host.replying(this);
   }
 
-  /** Sends what the connection has room for, and returns whether that was all. */
+  /** Sends as much of the reply as the connection accepts, and returns whether nothing is left. */
   boolean pump() {
     if (over || delivery == null) {
       return true;
@@ -226,7 +225,7 @@ final class Visit implements Connection.Listener {
     return done;
   }
 
-  /** Says what its request is waiting for, if that is news. */
+  /** Tells the client what its request is waiting for, unless that has not changed. */
   void tell(String phrase) {
     if (!phrase.equals(notice) && connection.isWritable()) {
       notice = phrase;
@@ -239,7 +238,7 @@ final class Visit implements Connection.Listener {
     connection.flush();
   }
 
-  /** Answers at once, and hangs up. */
+  /** Sends an error at once, and closes the connection. */
   void refuse(Reply.Status status, String phrase) {
     if (!over) {
       say(Reply.Answer.of(status), phrase);
@@ -248,7 +247,7 @@ final class Visit implements Connection.Listener {
     }
   }
 
-  /** Hangs up as a broken path would, so that the client dials again if it is alive. */
+  /** Aborts the connection as a network failure would, so that a live client redials. */
   void abort() {
     connection.abort();
     end(Ending.BROKEN);

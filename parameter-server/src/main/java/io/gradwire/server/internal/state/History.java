@@ -12,25 +12,21 @@ import java.util.HashMap;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The last versions' changes, which all clients share. Frames are reused, so look an entry up again
- * after each change.
- */
+/** The compressed deltas of a shard's most recent versions, from which all clients' pulls are served. Frames are reused, so look an entry up again after each new version. */
 public final class History {
   private static final int ENTRY_BYTES = 128;
 
-  /** Enough for those who are up to date. The others get all values after a restart. */
+  /** How many entries a snapshot keeps. That is enough for clients that are up to date; the others pull all values after a restart. */
   private static final int SAVED = 64;
 
   private static final String VERDICT = "history/verdict/";
   private static final String FRAME = "history/frame/";
 
   /**
-   * What made one version.
-   *
+   * The change that produced one version.
    * @param frame null if nothing changed
-   * @param verdict empty unless rounds replace the tensor
-   * @param before the bytes of all earlier entries
+   * @param verdict the encoded round summary; empty unless the tensor is averaging-only
+   * @param before the total bytes of all earlier entries
    */
   @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
   public record Entry(@Nullable PagedFrame frame, byte[] verdict, long before) {
@@ -51,9 +47,7 @@ public final class History {
   private long total;
   private @Nullable PagedFrame spare;
 
-  /**
-   * Changes of more than {@code usefulBytes} in all are never sent. The last entry is always kept.
-   */
+  /** Limits the entries' memory to {@code maxCost}, and their total size to {@code usefulBytes}, beyond which sending all values is cheaper. The newest entry is always kept. */
   History(long maxCost, long usefulBytes) {
     this.maxCost = maxCost;
     this.usefulBytes = usefulBytes;
@@ -67,13 +61,13 @@ public final class History {
     return entries.get(version);
   }
 
-  /** Whether the changes since a version are kept, and worth sending. */
+  /** Whether all deltas since a version are kept, and are small enough to be worth sending. */
   public boolean covers(long version) {
     Entry next = entries.get(version + 1);
     return version == newest || (next != null && total - next.before <= usefulBytes);
   }
 
-  /** Makes a version, with a copy of its frame. */
+  /** Appends a version, with a copy of its frame. */
   void add(@Nullable Frame frame, byte[] verdict) {
     PagedFrame copy = null;
     if (frame != null) {
@@ -92,7 +86,7 @@ public final class History {
     }
   }
 
-  /** Goes to a version that no change leads to. */
+  /** Discards all deltas and jumps to a version, which clients can then reach only by pulling all values. */
   void restartAt(long version) {
     entries.clear();
     cost = 0;

@@ -21,9 +21,9 @@ import io.gradwire.server.internal.terms.Rule;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Decodes pushes, and sums them in their order. However many there are, it holds few at a time. */
+/** Decodes pushes and sums them in the order given, for a {@link Ledger}. Its memory does not grow with the number of pushes. */
 final class Intake {
-  /** Frames of up to this much in all are summed in one pass, even if the range is smaller. */
+  /** Frames up to this total size are summed in one pass, even if the range is smaller. */
   private static final long LEAST_BATCH_BYTES = 1 << 18;
 
   private final Declaration declaration;
@@ -46,16 +46,15 @@ final class Intake {
     return codec.maxFrameBytes(0);
   }
 
-  /** What {@link #combine} leaves its result in. */
+  /** The tensor that holds the result of {@link #combine}. */
   Tensor mean() {
     return mean;
   }
 
   /**
-   * Sums the frames of the offers that contribute, with the bits that an all-reduce would give.
-   *
-   * @return whether the result is small enough to apply
-   * @throws CorruptTermException saying which frame is bad
+   * Sums the frames of the contributing pushes, with the same bits as an all-reduce.
+   * @return whether the result is finite and small enough to apply
+   * @throws CorruptTermException if a frame is corrupt; it gives the frame's index
    */
   boolean combine(List<Offer> offers, List<Upload> frames) {
     boolean adds = declaration.rule().kind() == Rule.Kind.SUM;

@@ -24,16 +24,12 @@ import java.util.function.Consumer;
 import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * All that a server keeps of one tensor. Each change is one record in the journal, together with
- * the rows of the clients that it answers. So a push and the memory of it survive a crash together
- * or not at all.
- */
+/** The durable state of one server's range of one tensor: its values and its client table. Each change is one journal record, which also holds the rows of the clients whose pushes it applies. So a push and the record that it was applied survive a crash together or not at all. */
 public final class Ledger {
-  /** Of the entries of snapshots and records. */
+  /** The format version of snapshots and records. */
   private static final int FORMAT = 1;
 
-  /** More frames than this are logged as their sum. */
+  /** A round with more frames than this is logged as their sum. */
   private static final int MAX_LOGGED = 256;
 
   private static final String SERIAL = Journal.SERIAL;
@@ -49,9 +45,8 @@ public final class Ledger {
   private static final byte[] NO_VERDICT = new byte[0];
 
   /**
-   * Which range of which tensor it is.
-   *
-   * @param life tells it from an earlier tensor of its name, and is the same on all its servers
+   * Identifies one range of one tensor.
+   * @param life distinguishes the tensor from an earlier one with the same name, and is the same on all its servers
    */
   public record Title(String name, int index, int count, long life, Declaration declaration) {
     public Range range() {
@@ -105,7 +100,7 @@ public final class Ledger {
   private List<Offer> offers = List.of();
   private List<Upload> frames = List.of();
 
-  /** Starts with zeros. It is durable from the first {@link #assign} on. */
+  /** Creates a shard of zeros, which becomes durable at the first {@link #assign}. */
   public Ledger(Title title, Journal journal, KernelChoice choice, int maxRows) {
     this.title = title;
     this.journal = journal;
@@ -116,10 +111,7 @@ public final class Ledger {
     roll = new Roll(maxRows);
   }
 
-  /**
-   * Takes up what an earlier server left. {@code admit} may refuse the tensor before it takes
-   * memory.
-   */
+  /** Recovers a shard from its journal. {@code admit} may throw to refuse the tensor before its memory is allocated. */
   public static Ledger recover(
       Journal journal, KernelChoice choice, int maxRows, Consumer<Title> admit) {
     List<Ledger> made = new ArrayList<>();
@@ -144,7 +136,7 @@ public final class Ledger {
     }
   }
 
-  /** A right checksum does not show that the entries make sense, or that their codec is here. */
+  /** Runs a reader, and reports its errors as an unusable checkpoint. A valid checksum does not prove that the entries make sense, or that their codec is installed. */
   private static void distrusting(Checkpoint in, Consumer<Checkpoint> reader) {
     try {
       reader.accept(in);
@@ -178,17 +170,17 @@ public final class Ledger {
     return intake.maxFrameBytes();
   }
 
-  /** The number that the next verdict will have. */
+  /** The number that the next round summary will have. */
   public long nextVerdict() {
     return verdicts + 1;
   }
 
-  /** Only the last verdict is kept: no later one can come about without its members. */
+  /** Returns an encoded summary, or null unless it is the latest. Older ones are not needed, since no later round can complete without the members of the latest. */
   public byte @Nullable [] verdict(long number) {
     return number > 0 && number == verdicts ? verdict : null;
   }
 
-  /** See {@link Values#assign}. The first time makes version 0. */
+  /** Sets the values and writes a snapshot; see {@link Values#assign}. The first call produces version 0. */
   public void assign(Frame bytes, long updates, boolean first) {
     values.assign(bytes, updates);
     if (!first) {
@@ -197,7 +189,7 @@ public final class Ledger {
     snapshot();
   }
 
-  /** Overwrites the values, unless that has been done for this occasion or a later one. */
+  /** Overwrites the values, unless a restore with this ID or a higher one has already done so. */
   public void restore(Frame bytes, long updates, long occasion) {
     if (occasion > restored) {
       restored = occasion;
@@ -205,7 +197,7 @@ public final class Ledger {
     }
   }
 
-  /** Replaces the state of the pulls' codec, unless the tensor has left that version. */
+  /** Replaces the residual of the pull codec, if the tensor is still at the given version. */
   public void restoreResidual(Frame bytes, long version) {
     if (version == values.version()) {
       values.restoreResidual(bytes);
@@ -214,11 +206,9 @@ public final class Ledger {
   }
 
   /**
-   * Sums the frames of the offers that contribute, for an {@link #update} that comes next. Nothing
-   * else changes.
-   *
+   * Sums the frames of the contributing pushes for the {@link #update} that follows. Changes nothing else.
    * @return whether the sum can be applied
-   * @throws CorruptTermException saying which frame is bad
+   * @throws CorruptTermException if a frame is corrupt; it gives the frame's index
    */
   public boolean combine(List<Offer> theirOffers, List<Upload> theirFrames) {
     offers = theirOffers;
@@ -226,7 +216,7 @@ public final class Ledger {
     return intake.combine(offers, frames);
   }
 
-  /** Makes a version from what was combined. The clients' rows have been changed. */
+  /** Applies the result of {@link #combine} as a new version. The caller must already have updated the clients' rows. */
   public void update(float rate, float scale, @Nullable Verdict who) {
     record(
         who,
@@ -248,13 +238,13 @@ public final class Ledger {
     frames = List.of();
   }
 
-  /** Makes a version that changes nothing: a round without contributors. */
+  /** Records a round without contributors, as a new version with the same values. */
   public void pass(Verdict who) {
     record(who, out -> out.put(PASSES, 1));
     values.pass(verdict);
   }
 
-  /** Keeps the verdict of a meeting, which makes no version. */
+  /** Records the summary of a barrier, which creates no version. */
   public void meet(Verdict who) {
     record(who, out -> {});
   }
@@ -323,7 +313,7 @@ public final class Ledger {
             .toList());
   }
 
-  /** Makes all changes so far durable. No client may learn of one before that. */
+  /** Makes all changes so far durable. No client may be told of a change before this has run. */
   public void sync() {
     if (roll.hasChanged()) {
       record(null, out -> {});
@@ -331,7 +321,7 @@ public final class Ledger {
     journal.sync();
   }
 
-  /** Replaces a long log by a snapshot. */
+  /** Replaces the log with a snapshot if the log has grown long. */
   public void compact() {
     if (journal.isLong()) {
       snapshot();

@@ -11,18 +11,18 @@ import io.gradwire.server.internal.terms.Rule;
 import java.util.List;
 
 /**
- * Turns the mean of some pushes into the change of a range. With g that mean, s its scale and r the
- * rate:
+ * Applies a tensor's update rule, turning the mean of some pushes into the delta of a range. With g
+ * that mean, s its scale for staleness, r the learning rate and m the momentum, the delta is:
  *
  * <pre>
- * mean:      s·(g − x), where x is the exact tensor
+ * mean:      s·(g − x), where x is the tensor without the pull codec's rounding
  * sum:       g
  * sgd:       −r·s·g
  * momentum:  u = m·u + s·g;  −r·u, or with Nesterov's −r·(s·g + m·u)
  * adam:      Kingma and Ba's step at the rate r·s
  * </pre>
  *
- * Under the last three, statistics change by −s·g.
+ * Under the last three rules, parts that hold statistics change by −s·g.
  */
 final class Optimizer {
   private static final int TILE = 4096;
@@ -49,18 +49,18 @@ final class Optimizer {
         };
   }
 
-  /** Starts afresh from these values. */
+  /** Clears the optimizer's state, for a tensor that has just been assigned these values. */
   void reset(Tensor values) {
     steps = 0;
     state.forEach(kernels::clear);
     if (rule.kind() == Rule.Kind.MEAN) {
       kernels.copy(range.live().in(values), state.get(0));
-      // Whatever values a client gave, the change from them must be one that the codec takes.
+      // Clamp, so that the codec accepts the delta whatever values a client assigned.
       kernels.saturate(state.get(0), rule.maxApplied());
     }
   }
 
-  /** Works in place. */
+  /** Overwrites {@code mean} with the delta. */
   void step(Tensor mean, float rate, float scale) {
     steps++;
     Tensor gradients = range.gradients().in(mean);
@@ -105,7 +105,7 @@ final class Optimizer {
     }
   }
 
-  /** StrictMath, since a replay on another machine must give the same bits. */
+  /** Uses StrictMath, because replaying the log on another machine must give the same bits. */
   private void adam(Tensor gradient, float rate) {
     float first = (float) rule.momentum();
     float second = (float) rule.decay();

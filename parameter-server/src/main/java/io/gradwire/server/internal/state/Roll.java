@@ -15,19 +15,16 @@ import java.util.Objects;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A tensor's clients: its members, and what each client last pushed, so that a push which comes
- * again is applied once.
- */
+/** A shard's table of clients. It records who is a member, and each client's last applied push, so that a repeated push is applied only once. */
 public final class Roll {
-  /** How many clients that vanished without a word are remembered, besides members. */
+  /** How many non-members are remembered. They are mostly clients that disconnected without closing the tensor. */
   public static final int MAX_ROWS = 65_536;
 
   private static final String ROWS = "roll/rows";
   private static final String REMOVED = "roll/removed";
   private static final String FORGOTTEN = "roll/forgotten";
 
-  /** Those that have changed last come last. */
+  /** Ordered from the least to the most recently changed. */
   private final Map<Long, Row> rows = new LinkedHashMap<>();
 
   private final Set<Row> members = new LinkedHashSet<>();
@@ -44,7 +41,7 @@ public final class Roll {
     return rows.get(id);
   }
 
-  /** The row of a client that is connected, which is new if it has none. */
+  /** Returns the row of a connected client. If it has none, adds one, which may evict the oldest disconnected non-member. */
   public Row rowOf(long id, int rank) {
     Row row = rows.get(id);
     if (row == null) {
@@ -66,10 +63,7 @@ public final class Roll {
     remove(row);
   }
 
-  /**
-   * Whether a push from after this version may have been applied, and then forgotten with its
-   * client.
-   */
+  /** Whether a push that this client sent after seeing {@code version} may have been applied, and its row evicted since. */
   public boolean mayHaveForgotten(long id, long version) {
     return version != Want.NONE && forgotten >= version && !rows.containsKey(id);
   }
@@ -114,7 +108,7 @@ public final class Roll {
     return !changed.isEmpty() || !removed.isEmpty();
   }
 
-  /** Adds all rows, or those that have changed since {@link #settle}. */
+  /** Saves all rows, or only the changes since {@link #settle}. */
   void save(Contents out, boolean all) {
     out.put(FORGOTTEN, forgotten)
         .put(

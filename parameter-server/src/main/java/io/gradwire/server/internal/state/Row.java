@@ -4,13 +4,13 @@ import io.gradwire.internal.wire.Fields;
 import io.gradwire.server.internal.wire.Codes;
 import io.netty.buffer.ByteBuf;
 
-/** What a server remembers of one client. Whoever changes it tells the {@link Roll}. */
+/** One client's row in the {@link Roll}. After changing a field, call {@link Roll#changed} so that the change is journalled. */
 public final class Row {
-  /** A standing's place in this list is its code. */
+  /** A client's membership status. The ordinals are stored, so keep the order. */
   public enum Standing {
-    /** Nobody waits for it. */
+    /** Not a member; nobody waits for the client. */
     OUT,
-    /** A member that has yet to be through a muster. */
+    /** A member that has not passed the start barrier yet. */
     ENTERED,
     AT_WORK
   }
@@ -19,29 +19,29 @@ public final class Row {
   public final int rank;
   Standing standing = Standing.OUT;
 
-  /** Whether its muster started the work. */
+  /** Whether the client was in the start barrier that began the job. */
   public boolean founder;
 
-  /** Whether it has been in no round since it entered. */
+  /** Whether the client has been in no round since it registered. */
   public boolean newcomer;
 
-  /** Under sync the next round that it may push in, and otherwise its count of pushes. */
+  /** Under sync, the next round that the client may push in. Otherwise, its number of pushes. */
   public long clock;
 
-  /** Of its last push that was applied. The next four are what the answer to that one needs. */
+  /** The serial of the client's last applied push. The next four fields hold what is needed to answer that push again. */
   public long serial;
 
   public long version;
 
-  /** The number of the verdict that it is in, or 0. */
+  /** The number of the round summary that lists the push, or 0. */
   public long verdict;
 
-  /** -1 if it was left out. */
+  /** The push's staleness, or -1 if it was left out. */
   public long staleness;
 
   public int lead;
 
-  /** Whether it has a connection. This is not saved. */
+  /** Whether the client has a connection. This is not saved. */
   public boolean present;
 
   Row(long id, int rank) {

@@ -24,11 +24,7 @@ import java.nio.ByteOrder;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A range as its clients hold it. Each update's change goes through the pulls' codec, and only what
- * that sends is added, so that the server and every client have the same bits. The rest waits in
- * the codec's residual.
- */
+/** The values of a shard as clients see them. Each update's delta is compressed with the pull codec, and only the decoded result is added, so that the server and every client hold the same bits. The rest of the delta stays in the codec's residual. */
 public final class Values {
   private static final String VALUES = "tensor/values";
   private static final String VERSION = "tensor/version";
@@ -44,7 +40,7 @@ public final class Values {
   private final History history;
   private final boolean pulledWhole;
 
-  /** Null for a tensor that rounds replace. Its history is all that it has. */
+  /** Null for an averaging-only tensor, which has only its delta log. */
   private final @Nullable Tensor values;
 
   private final @Nullable Optimizer optimizer;
@@ -75,22 +71,22 @@ public final class Values {
     return history.version();
   }
 
-  /** The versions that some push has contributed to. */
+  /** The number of versions that at least one push contributed to. */
   public long updates() {
     return updates;
   }
 
-  /** The last version at which the values were overwritten, frozen ones too. */
+  /** The last version at which all values, including the frozen ones, were overwritten. */
   public long assigned() {
     return assigned;
   }
 
-  /** Views some of the values in the order of {@link Range#inOrder}, until the next version. */
+  /** Returns a view of some values, in the order of {@link Range#inOrder}. It is valid until the next version. */
   public Frame slice(long offset, long length) {
     return Bodies.of(inOrder.slice(offset, length), kernels);
   }
 
-  /** Takes fp32, or nothing for zeros. A tensor that rounds replace only forgets its residual. */
+  /** Sets the values from fp32 bytes, or to zeros if there are no bytes, and clears the residual. An averaging-only tensor has no values to set. */
   void assign(Frame bytes, long count) {
     pulls.reset();
     updates = count;
@@ -108,7 +104,7 @@ public final class Values {
     requireNonNull(optimizer).reset(values);
   }
 
-  /** Makes the values that were just assigned a version of their own. */
+  /** Starts a new version for the values that were just assigned. */
   void supersede() {
     if (values != null) {
       history.restartAt(version() + 1);
@@ -116,12 +112,12 @@ public final class Values {
     }
   }
 
-  /** Makes a version that changes nothing. */
+  /** Adds a version in which nothing changed. */
   void pass(byte[] verdict) {
     history.add(null, values == null ? verdict : NO_VERDICT);
   }
 
-  /** Makes a version from the mean of some pushes, which it overwrites. */
+  /** Adds a version from the mean of some pushes. Overwrites {@code mean}. */
   void update(Tensor mean, float rate, float scale, byte[] verdict) {
     long step = updates++;
     if (values == null) {
@@ -140,10 +136,7 @@ public final class Values {
     kernels.sum(List.of(moving, range.live().in(mean)), Weights.firstPlus(1), moving);
   }
 
-  /**
-   * The limits on pushes and rates keep a change far from overflowing the residual, Adam's at the
-   * least epsilon aside.
-   */
+  /** The limits on pushes and rates keep a delta from overflowing the residual. The exception is Adam with a tiny epsilon, so its deltas are clamped. */
   private Frame compress(Tensor change, long step) {
     if (declaration.rule().kind() == Rule.Kind.ADAM) {
       kernels.saturate(change, declaration.rule().maxApplied());
@@ -151,14 +144,14 @@ public final class Values {
     return pulls.compress(change, step, 1, 1);
   }
 
-  /** The state of the pulls' codec, as live views. */
+  /** The state of the pull codec, as live views. */
   public Contents residual() {
     Contents codec = new Contents(CodecIdentity.KIND);
     pulls.save(codec);
     return codec;
   }
 
-  /** Changes nothing if it throws a {@link CheckpointException}. */
+  /** Replaces the state of the pull codec. Changes nothing if it throws a {@link CheckpointException}. */
   void restoreResidual(Frame bytes) {
     try (Checkpoint in = Checkpoint.of(bytes, CodecIdentity.KIND, "a saved residual")) {
       pulls.requireFit(in);

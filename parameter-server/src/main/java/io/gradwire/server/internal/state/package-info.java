@@ -1,7 +1,4 @@
-/**
- * What a server holds of one tensor, and how that is saved and replayed: values, recent changes,
- * and who has pushed what. It knows nothing of connections.
- */
+/** The state that a server holds for one tensor, and how it is saved and replayed: the values, the recent deltas, and each client's last push. It uses the {@code store}, {@code terms} and {@code wire} packages, and knows nothing of connections. */
 @NullMarked
 package io.gradwire.server.internal.state;
 

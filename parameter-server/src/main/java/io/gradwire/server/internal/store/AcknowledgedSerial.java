@@ -14,17 +14,17 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
 /**
- * A file with the serial of the last record that a client may know of. Without it, a log that has
- * lost its end would look like one that a crash cut short.
+ * A file with the serial of the last log record that may have been acknowledged to a client. It lets
+ * {@link FileJournal} distinguish a log that has lost synced records from one that a crash cut short.
  *
  * <pre>
- * | serial u64 | CRC-32C of that u32 |
+ * | serial u64 | CRC-32C of the serial u32 |
  * </pre>
  *
- * It is overwritten after each sync of the log and is not synced itself. So a power cut may leave
- * it behind the log, but never ahead.
+ * The file is overwritten after each sync of the log, and is not synced itself. So after a power cut
+ * it may be behind the log, but never ahead.
  */
-@SuppressWarnings("ByteBufferBackingArray") // They are allocated here, on the heap.
+@SuppressWarnings("ByteBufferBackingArray") // The buffers are allocated here, on the heap.
 final class AcknowledgedSerial {
   private static final int BYTES = Long.BYTES + Integer.BYTES;
 
@@ -50,7 +50,7 @@ final class AcknowledgedSerial {
     return bytes.putInt((int) crc.getValue()).array();
   }
 
-  /** Gives 0 if there is no file, or a crash has left it empty. */
+  /** Returns the serial, or 0 if the file is missing or a crash has left it empty. */
   long read() {
     try {
       if (Files.notExists(path) || Files.size(path) == 0) {
@@ -72,7 +72,7 @@ final class AcknowledgedSerial {
             + " from a copy, or delete that file to go on with what the log holds");
   }
 
-  /** The records up to this one are durable. */
+  /** Records that the log is durable up to this serial. */
   void write(long serial) {
     if (serial == written) {
       return;
@@ -82,7 +82,8 @@ final class AcknowledgedSerial {
       file.seek(0);
       file.write(encode(serial));
       if (written < 0) {
-        // A power cut could otherwise leave a new file's length without its bytes.
+        // Sync the first write. Otherwise a power cut could leave a new file with its length but
+        // not its bytes.
         file.getFD().sync();
       }
       written = serial;

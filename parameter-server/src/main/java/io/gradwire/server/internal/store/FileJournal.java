@@ -16,15 +16,12 @@ import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 
-/**
- * A snapshot file and a log file. A crash between writing the one and emptying the other leaves
- * records that the snapshot holds already.
- */
+/** A {@link Journal} made of a snapshot file and a write-ahead log. A crash between writing the snapshot and clearing the log leaves records that the snapshot already includes. */
 final class FileJournal implements Journal {
-  /** A shorter log is replayed in a moment. */
+  /** A log shorter than this replays quickly, and its size does not call for a snapshot. */
   private static final long LEAST_LONG_BYTES = 1 << 20;
 
-  /** Each record costs a pass over the tensor to replay, however small it is. */
+  /** Replaying a record costs a pass over the tensor, however small the record is. */
   private static final int MAX_RECORDS = 1024;
 
   private final Path snapshot;
@@ -97,7 +94,7 @@ final class FileJournal implements Journal {
 
   @Override
   public void snapshot(Supplier<Contents> state) {
-    // So that a snapshot never stands without its log.
+    // Create the log first, so that a snapshot never exists without one.
     log.create();
     Contents contents = state.get();
     contents.save(snapshot);
@@ -112,7 +109,7 @@ final class FileJournal implements Journal {
     close();
     onDelete.run();
     try {
-      // In this order, a crash on the way leaves nothing that looks like a lost file.
+      // Delete in this order, so that a crash partway leaves nothing that looks like a lost file.
       for (Path file : List.of(acknowledged.path(), snapshot)) {
         if (Files.deleteIfExists(file)) {
           AtomicFile.force(requireNonNull(snapshot.toAbsolutePath().getParent()));

@@ -19,12 +19,12 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.slf4j.LoggerFactory;
 
-/** A folder with three files for each tensor, which one server at a time holds. */
+/** Stores a server's tensors in a folder, as three files each: snapshot, log and acknowledged serial. Only one server at a time may use the folder. */
 public final class FolderStore implements Store {
   private static final Pattern TENSOR_FILE =
       Pattern.compile("(tensor-\\p{XDigit}{32})\\.(?:snapshot|acked)");
 
-  /** What a kill leaves of a snapshot that was being written. */
+  /** Matches the temporary file that is left if a server is killed while writing a snapshot. */
   private static final String UNFINISHED = ".tensor-*.snapshot.*.tmp";
 
   private final Path folder;
@@ -32,9 +32,8 @@ public final class FolderStore implements Store {
   private final Map<String, FileJournal> open = new HashMap<>();
 
   /**
-   * Creates the folder if need be.
-   *
-   * @throws UncheckedIOException if it cannot be used, or another server holds it
+   * Locks the folder, and creates it if needed.
+   * @throws UncheckedIOException if the folder is unusable, or another server holds it
    */
   public FolderStore(Path folder) {
     this.folder = folder;
@@ -90,7 +89,7 @@ public final class FolderStore implements Store {
 
   @Override
   public Journal create(String name) {
-    // A hash suits every file system, whatever the name holds.
+    // A hash of the name is a valid file name on every file system.
     String stem =
         "tensor-" + UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
     Journal journal = journal(stem);

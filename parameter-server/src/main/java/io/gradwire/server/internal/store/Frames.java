@@ -7,11 +7,8 @@ import io.gradwire.compress.internal.checkpoint.Contents;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.nio.ByteBuffer;
 
-/**
- * Frames of any size as entries of a container: the bytes, padded to a FLOAT32 tensor, and their
- * number.
- */
-@SuppressWarnings("ByteBufferBackingArray") // It is allocated here, on the heap.
+/** Writes and reads frames of any size as checkpoint entries. A frame takes two entries: its bytes, padded to a FLOAT32 tensor, and its length. */
+@SuppressWarnings("ByteBufferBackingArray") // The buffer is allocated here, on the heap.
 public final class Frames {
   private static final String SIZE = "/bytes";
   private static final int PIECE_BYTES = 1 << 16;
@@ -22,7 +19,7 @@ public final class Frames {
     return (bytes + Float.BYTES - 1) / Float.BYTES;
   }
 
-  /** The frame is read when the contents are written. */
+  /** Adds a frame by reference, so it must not change until the checkpoint is written. */
   public static void put(Contents out, String name, Frame frame) {
     long size = frame.size();
     out.put(name + SIZE, size)

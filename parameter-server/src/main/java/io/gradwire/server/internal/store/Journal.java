@@ -7,15 +7,12 @@ import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 
-/**
- * One tensor's snapshot, and the records of what has happened since. The entries' contents are made
- * only if they are kept.
- */
+/** Persists one shard as a snapshot plus a log of the changes since. Contents are passed as suppliers, so that they are not built on a server without storage. */
 public interface Journal {
   String SNAPSHOT = "server snapshot";
   String RECORD = "server record";
 
-  /** The entry of both that counts the records so far. */
+  /** The entry, in both snapshots and records, that counts the records so far. */
   String SERIAL = "ledger/serial";
 
   Journal NONE =
@@ -44,10 +41,8 @@ public interface Journal {
       };
 
   /**
-   * Reads the snapshot and then the records, which are durable afterwards. The first records may be
-   * from before the snapshot.
-   *
-   * @throws CheckpointException if something that had been synced is damaged or missing
+   * Reads the snapshot and then the records, all of which are durable afterwards. The first records may predate the snapshot.
+   * @throws CheckpointException if data that had been synced is damaged or missing
    */
   <T> T replay(Function<Checkpoint, T> snapshot, BiConsumer<T, Checkpoint> record);
 
@@ -56,10 +51,10 @@ public interface Journal {
 
   void sync();
 
-  /** Whether a snapshot would now pay for itself. */
+  /** Whether the log has grown enough to be worth replacing with a snapshot. */
   boolean isLong();
 
-  /** Replaces the snapshot and the records, durably. */
+  /** Durably replaces the snapshot, and clears the log. */
   void snapshot(Supplier<Contents> state);
 
   void delete();

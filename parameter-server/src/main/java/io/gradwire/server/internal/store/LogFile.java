@@ -25,17 +25,18 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Containers end to end, each behind a header.
+ * The log of a {@link FileJournal}: a sequence of checkpoint containers, each behind a header.
  *
  * <pre>
- * | own offset u64 | container's bytes u64 | synced u64 | CRC-32C of these u32 | container |
+ * | header's offset u64 | container's length u64 | synced length u64 | CRC-32C of these u32 | container |
  * </pre>
  *
- * A crash can leave anything after the last sync, and that is dropped. Each header says how much
- * had been synced when it was written, so a bad record that a later header vouches for is damage. A
- * header without a container, a <em>seal</em>, follows each sync to vouch for the last records.
+ * A crash can leave arbitrary bytes after the last sync, and recovery drops them. Each header records
+ * how much of the log had been synced when it was written. So a bad record within the synced length of
+ * a later header is damage, and is not dropped. A header without a container, called a <em>seal</em>,
+ * follows each sync to cover the last records.
  */
-@SuppressWarnings("ByteBufferBackingArray") // They are allocated here, on the heap.
+@SuppressWarnings("ByteBufferBackingArray") // The buffers are allocated here, on the heap.
 final class LogFile {
   private static final Logger LOG = LoggerFactory.getLogger(LogFile.class);
   private static final int CHECKED_BYTES = 3 * Long.BYTES;
@@ -51,7 +52,7 @@ final class LogFile {
   private long size;
   private long synced;
 
-  /** Whether no record has come since the last seal. */
+  /** Whether no record has been appended since the last seal. */
   private boolean sealed = true;
 
   LogFile(Path path) {
@@ -136,7 +137,7 @@ final class LogFile {
     }
   }
 
-  /** It is not synced itself, so it outlasts a kill, and perhaps not a power cut. */
+  /** Writes a seal without syncing it, so it survives a killed process but perhaps not a power cut. */
   private void seal() throws IOException {
     writeHeader(0);
     requireNonNull(out).flush();
@@ -161,10 +162,9 @@ final class LogFile {
   }
 
   /**
-   * Reads the records, and then drops what a crash has left behind them.
-   *
-   * @param requireWhole may refuse the log before anything is dropped
-   * @param acknowledged the file to delete in order to go on without some records
+   * Reads the records, and then truncates the incomplete tail that a crash may have left.
+   * @param requireWhole runs before the truncation, and may throw to refuse the log
+   * @param acknowledged the file that error messages tell the user to delete, to continue without some records
    */
   void replay(Consumer<Checkpoint> reader, Runnable requireWhole, Path acknowledged) {
     if (Files.notExists(path)) {
@@ -203,7 +203,7 @@ final class LogFile {
         });
   }
 
-  /** Reads what follows a header, and returns whether both are there. */
+  /** Reads the header at an offset and its container, and returns whether both are complete. */
   private static boolean read(RandomAccessFile open, long at, PagedFrame bytes) throws IOException {
     long room = open.length() - at - HEADER_BYTES;
     if (room < 0) {
@@ -226,7 +226,7 @@ final class LogFile {
     return true;
   }
 
-  /** Null if the bytes are no whole record. */
+  /** Parses a record, or returns null if the bytes are not a valid one. */
   private @Nullable Checkpoint record(PagedFrame bytes, long at) {
     try {
       return Checkpoint.of(bytes, Journal.RECORD, path + " at byte " + at);
@@ -258,7 +258,7 @@ final class LogFile {
     }
   }
 
-  /** What has not been synced may be lost. */
+  /** Closes the file without syncing, so unsynced records may be lost. */
   void close() {
     try {
       if (file != null) {

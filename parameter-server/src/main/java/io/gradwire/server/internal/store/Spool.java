@@ -11,15 +11,12 @@ import java.util.Locale;
 import java.util.NavigableMap;
 import java.util.TreeMap;
 
-/**
- * Holds the bodies of requests until they are used: in memory up to a budget, and beyond that in
- * temporary files. So no client waits for room that a slow one holds. One thread uses it.
- */
+/** Provides storage for request bodies until they are used: memory up to a budget, and temporary files beyond it. So no client waits for space that a slow client holds. Not thread-safe. */
 public final class Spool {
-  /** What a frame takes beyond its bytes and an eighth of them. */
+  /** The fixed part of a frame's memory overhead; see {@link #cost}. */
   private static final int SLACK_BYTES = 4096;
 
-  /** There is no room for a body. The message follows "the server". */
+  /** Thrown when neither memory nor files have room for a body. The message is worded to follow "the server". */
   public static final class FullException extends RuntimeException {
     private FullException(String phrase) {
       super(phrase);
@@ -30,7 +27,7 @@ public final class Spool {
   private final long maxFileBytes;
   private final Path folder;
 
-  /** Frames for reuse, by their room. */
+  /** Free frames for reuse, by capacity. */
   private final NavigableMap<Long, Deque<PagedFrame>> spare = new TreeMap<>();
 
   private long spareBytes;
@@ -44,19 +41,18 @@ public final class Spool {
     this.folder = folder;
   }
 
-  /** The memory of a frame that was made for so many bytes. */
+  /** Estimates the memory of a frame with this capacity. */
   public static long cost(long bytes) {
     return bytes + bytes / 8 + SLACK_BYTES;
   }
 
   /**
-   * Makes room for a body.
-   *
+   * Allocates a body.
    * @throws FullException if the files are at their limit too
-   * @throws UncheckedIOException if it needs a file and none can be made
+   * @throws UncheckedIOException if a file is needed and cannot be created
    */
   public Upload open(long size) {
-    // Rounded up by at most a sixteenth, so that frames whose sizes wander can be reused.
+    // Round up by at most a sixteenth, so that frames of slightly varying sizes can be reused.
     long step = Math.max(1, Long.highestOneBit(size) / 16);
     long room = (size + step - 1) / step * step;
     long cost = cost(room);

@@ -3,12 +3,9 @@ package io.gradwire.server.internal.store;
 import java.io.UncheckedIOException;
 import java.util.List;
 
-/**
- * Where a server's tensors outlast it. Its methods and its journals' throw {@link
- * UncheckedIOException} if the disk fails.
- */
+/** The persistent storage of a server, with one {@link Journal} for each tensor. Its methods, and those of its journals, throw {@link UncheckedIOException} if the disk fails. */
 public interface Store extends AutoCloseable {
-  /** Keeps nothing. */
+  /** Stores nothing, for a server without a state folder. */
   Store NONE =
       new Store() {
         @Override
@@ -25,10 +22,10 @@ public interface Store extends AutoCloseable {
         public void close() {}
       };
 
-  /** Those of the tensors that an earlier server left, each of which is to be replayed. */
+  /** The journals that an earlier server left. The caller must replay each. */
   List<Journal> journals();
 
-  /** The journal of a new tensor, which exists from its first snapshot on. */
+  /** Creates the journal of a new tensor. The tensor exists on disk from its first snapshot on. */
   Journal create(String name);
 
   @Override

@@ -13,23 +13,20 @@ import java.nio.file.StandardOpenOption;
 import java.util.function.Supplier;
 import org.slf4j.LoggerFactory;
 
-/**
- * The body of a request, which is written once from its start and can then be read. Its methods
- * throw {@link UncheckedIOException} if its file fails.
- */
+/** The body of a request, in memory or in a temporary file. It is written once from start to end, and can then be read. Its methods throw {@link UncheckedIOException} if its file fails. */
 public interface Upload extends Frame {
   /** A body of no bytes. */
   Upload EMPTY = new InMemory(new PagedFrame(), () -> {});
 
   void write(long offset, ByteBuffer from);
 
-  /** The bytes as codecs take them, which may be a copy in the scratch. */
+  /** Returns the bytes in memory, as codecs need them. A body in a file is copied into the scratch frame. */
   PagedFrame load(Supplier<PagedFrame> scratch);
 
-  /** Frees it. Call it once. */
+  /** Frees the body. Call this only once. */
   void close();
 
-  /** One that is within the spool's budget. */
+  /** A body that fits within the pool's memory budget. */
   record InMemory(PagedFrame frame, Runnable release) implements Upload {
     @Override
     public long size() {
@@ -57,10 +54,7 @@ public interface Upload extends Frame {
     }
   }
 
-  /**
-   * One in a file that has no name where the system allows that, so that a kill leaves nothing
-   * behind.
-   */
+  /** A body in a temporary file. Where the system allows it, the file is unlinked at once, so that a killed server leaves nothing behind. */
   final class InFile implements Upload {
     private final Path folder;
     private final long size;
@@ -85,7 +79,7 @@ public interface Upload extends Frame {
 
     private UncheckedIOException failure(IOException e) {
       return new UncheckedIOException(
-          "cannot spool a frame in "
+          "cannot buffer a request in a temporary file in "
               + folder
               + " ("
               + AtomicFile.reason(e)
@@ -138,7 +132,7 @@ public interface Upload extends Frame {
         channel.close();
       } catch (IOException e) {
         LoggerFactory.getLogger(Upload.class)
-            .warn("Cannot close a spooled frame: {}", AtomicFile.reason(e));
+            .warn("Cannot close a request's temporary file: {}", AtomicFile.reason(e));
       }
     }
   }

@@ -1,7 +1,4 @@
-/**
- * A server's disk: a snapshot and a log for each tensor, both made of checkpoint containers, and
- * the spool for frames that are on their way in. It knows nothing of what they mean.
- */
+/** A server's disk storage: a snapshot and a log for each tensor, both made of checkpoint containers, and the buffers for incoming request bodies. It does not interpret their contents, and uses no other package of this module. */
 @NullMarked
 package io.gradwire.server.internal.store;
 

@@ -16,7 +16,7 @@ import java.util.Set;
 import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 
-/** Which codecs can go through a server, and what stands in for one in the other direction. */
+/** Checks which codecs work with parameter servers, derives the default pull codec from the push codec, and creates the codec for a range. */
 public final class Codecs {
   private Codecs() {}
 
@@ -41,7 +41,7 @@ public final class Codecs {
     return Compression.parse(result.text());
   }
 
-  /** Refuses a codec that makes no frame by itself. */
+  /** Refuses a codec that cannot compress a range into a self-contained frame. */
   public static Compression requireFrames(Compression compression) {
     CodecSpec spec = specOf(compression);
     if (spec instanceof LocalSpec local) {
@@ -70,7 +70,7 @@ public final class Codecs {
     return each(spec).anyMatch(each -> each instanceof SparseSpec sparse && sparse.clip() > 0);
   }
 
-  /** A codec for pulls, with feedback turned on wherever it is an option. */
+  /** Checks a codec for use in pulls, and turns on error feedback wherever that is an option. */
   public static Compression forPulls(Compression compression) {
     CodecSpec spec = specOf(requireFrames(compression));
     if (spec.name().equals("dgc") || clips(spec)) {
@@ -86,18 +86,12 @@ public final class Codecs {
         each -> each.options().containsKey("feedback") ? each.with("feedback", "true") : each);
   }
 
-  /**
-   * The pulls that go with pushes. A round's mean has more entries than one push, and gets twice
-   * the density.
-   */
+  /** Derives the default pull codec from the push codec. Under sync the density is doubled, because a round's mean has more nonzero entries than one push. */
   public static Compression mirror(Compression pushes, Consistency consistency) {
     return forPulls(withoutMomentum(pushes, consistency.isSync() ? 2 : 1));
   }
 
-  /**
-   * Puts {@code topk} in the place of {@code dgc}, without clipping and with a multiple of the
-   * density.
-   */
+  /** Replaces {@code dgc} with {@code topk}, removes clipping, and multiplies the density by a factor. */
   public static Compression withoutMomentum(Compression compression, int times) {
     return map(
         compression,
@@ -112,12 +106,12 @@ public final class Codecs {
         });
   }
 
-  /** The limit on the norm of the whole gradient, or 0. */
+  /** The clipping limit for the norm of the whole gradient, or 0 for none. */
   public static double clip(Compression compression) {
     return specOf(compression) instanceof SparseSpec sparse ? sparse.clip() : 0;
   }
 
-  /** Makes the codec of one range. It does not clip, since it sees only a part of the gradient. */
+  /** Creates the codec for one range. It does not clip, because it sees only part of the gradient. */
   public static FrameCodec open(Compression compression, Range range, KernelChoice kernels) {
     return specOf(clip(compression) > 0 ? compression.with("clip", "off") : compression)
         .codec(range.layout(), kernels);

@@ -5,10 +5,8 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * How far a tensor's workers may be apart.
- *
- * @param lead how many pushes a worker may be ahead of the slowest; 0 for rounds that all take
- *     together
+ * A tensor's consistency mode: {@code sync}, {@code ssp:N} (stale synchronous parallel) or {@code async}.
+ * @param lead how many pushes a worker may be ahead of the slowest; 0 for synchronous rounds
  */
 public record Consistency(int lead) {
   public static final Consistency SYNC = new Consistency(0);
@@ -38,7 +36,7 @@ public record Consistency(int lead) {
     return lead == 0;
   }
 
-  /** Whether it is {@code ssp}. */
+  /** Whether the mode is {@code ssp}. */
   public boolean isBounded() {
     return !isSync() && !equals(ASYNC);
   }

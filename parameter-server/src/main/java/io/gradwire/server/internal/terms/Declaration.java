@@ -13,9 +13,8 @@ import java.util.Optional;
 import java.util.stream.Stream;
 
 /**
- * What a tensor is, alike for all its clients and servers.
- *
- * @param facts what else the clients must agree on, in words
+ * A tensor's layout and options, which must be the same on all its clients and servers.
+ * @param facts descriptions of any further settings that the clients must agree on
  */
 public record Declaration(
     Layout layout,
@@ -27,13 +26,13 @@ public record Declaration(
   public static final int MAX_BYTES = 4 << 20;
   public static final int MAX_NAME_CHARS = 200;
 
-  /** No size of a tensor this long overflows. */
+  /** Limits a tensor's length so that its sizes in bytes cannot overflow. */
   private static final long MAX_LENGTH = 1L << 48;
 
-  /** The values, the update, a decoded push, the pulls' residual and frame, and the history. */
+  /** The copies of a range that a server may need: the values, the update, a decoded push, the pull codec's residual and frame, and the delta log. */
   private static final int COPIES = 8;
 
-  /** About what a part costs in the layouts and codecs. */
+  /** The approximate memory that one part takes in layouts and codecs. */
   private static final int PART_BYTES = 1024;
 
   public Declaration {
@@ -55,7 +54,7 @@ public record Declaration(
     }
   }
 
-  /** Refuses what cannot name a tensor. */
+  /** Returns the name, or throws if it is not a valid tensor name. */
   public static String requireName(String name) {
     if (!isName(name)) {
       throw new IllegalArgumentException(
@@ -76,24 +75,24 @@ public record Declaration(
         && UTF_8.newEncoder().canEncode(name);
   }
 
-  /** Whether the tensor is nothing but the last round's mean, so that each round replaces it. */
+  /** Whether the tensor is <em>averaging-only</em>: under {@code sync} with the rule {@code mean}, its value is just the last round's mean, so the server holds no weights. */
   public boolean isReplaced() {
     return consistency.isSync() && rule.kind() == Rule.Kind.MEAN;
   }
 
-  /** Whether changes are no smaller than the values, so that every pull is whole. */
+  /** Whether pulls are uncompressed. A delta is then no smaller than the values, so every pull sends all values. */
   public boolean isPulledWhole() {
     return !isReplaced() && pulls.name().equals("none") && pulls.toString().equals("none");
   }
 
-  /** The most memory that a server needs for a range of it. */
+  /** The most memory that a server needs for one range of the tensor. */
   public long footprint(Range range) {
     return (COPIES + rule.kind().copies) * range.bytes()
         + (1 << 20)
         + (long) PART_BYTES * (layout.parts().size() + facts.size());
   }
 
-  /** Words the first difference from a client's declaration, if there is one. */
+  /** Describes the first difference from a client's descriptor, if there is one. */
   public Optional<String> differenceFrom(Declaration theirs) {
     List<String> ours = words();
     List<String> others = theirs.words();
@@ -108,7 +107,7 @@ public record Declaration(
                 others.get(at)));
   }
 
-  /** Neither list of two is the start of the other. */
+  /** Lists the settings for comparison. The end markers ensure that one list is never a proper prefix of another. */
   private List<String> words() {
     List<String> words = new ArrayList<>();
     words.add("the consistency " + consistency);

@@ -5,7 +5,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import java.util.List;
 
-/** The elements of a tensor that one server holds. */
+/** The contiguous range of a tensor's elements that one server holds, with views of its kinds of parts. */
 public final class Range {
   private static final long LEAST_HISTORY_BYTES = 1 << 20;
 
@@ -25,10 +25,7 @@ public final class Range {
     statistics = PartView.of(layout, Layout.Kind.STATISTIC);
   }
 
-  /**
-   * Servers get equal numbers of the elements that are not frozen. Each range has every part, if
-   * only an empty one, so that a codec's rules match.
-   */
+  /** Returns the range of server {@code index} of {@code count}. Servers get equal numbers of non-frozen elements. Each range's layout has every part, even if empty, so that a codec's per-part rules still match. */
   public static Range of(Layout whole, int index, int count) {
     long from = boundary(whole, index, count);
     long to = boundary(whole, index + 1, count);
@@ -65,17 +62,16 @@ public final class Range {
     return layout.length();
   }
 
-  /** The size of its values in fp32. */
+  /** The size of the range's values in fp32. */
   public long bytes() {
     return Float.BYTES * length();
   }
 
-  /** Views this range of the whole tensor. */
+  /** Returns a view of this range within the whole tensor. */
   public Tensor in(Tensor whole) {
     return whole.slice(start, length());
   }
 
-  /** All but the frozen parts. */
   public PartView live() {
     return live;
   }
@@ -88,20 +84,17 @@ public final class Range {
     return statistics;
   }
 
-  /**
-   * Views a tensor of this range in the order in which it is pulled whole: frozen parts last, since
-   * they go only once.
-   */
+  /** Returns a view of this range's values in the order of a full pull. Frozen parts come last, since they are sent only once. */
   public Tensor inOrder(Tensor values) {
     return Tensor.concat(List.of(live.in(values), frozen.in(values)));
   }
 
-  /** The memory for recent changes, beyond the last one. */
+  /** The memory limit for the delta log, which keeps its newest entry regardless. */
   public long historyBytes() {
     return Math.max(LEAST_HISTORY_BYTES, 2 * bytes());
   }
 
-  /** The largest state that a worker may hand to another: a model with an optimizer's state. */
+  /** The size limit for a blob of worker state, which allows for a model with its optimizer's state. */
   public static long maxHandoutBytes(Layout whole) {
     return 8 * Float.BYTES * whole.length() + Declaration.MAX_BYTES;
   }

@@ -9,20 +9,19 @@ import java.util.Map;
 import java.util.stream.Stream;
 
 /**
- * What a server does with pushes.
- *
- * @param momentum Adam's first decay too
- * @param decay Adam's second one
+ * The parsed update rule that a server applies to pushes, such as {@code adam:rate=0.001}.
+ * @param momentum the momentum, or Adam's beta1
+ * @param decay Adam's beta2
  */
 public record Rule(
     Kind kind, double rate, double momentum, boolean nesterov, double decay, double epsilon) {
-  /** The largest learning rate. With the limit on a push, it keeps every update finite. */
+  /** The largest learning rate. Together with the limit on pushed values, it keeps every update finite. */
   public static final float MAX_RATE = 1e6f;
 
-  /** The largest magnitude of a tensor's first values. */
+  /** The largest magnitude of a tensor's initial values. */
   public static final float MAX_VALUE = 1e24f;
 
-  /** A rule's name, with the copies of the tensor that its state takes. */
+  /** The kinds of rule, each with the number of tensor-sized arrays in its state. */
   public enum Kind {
     MEAN(1),
     SUM(0),
@@ -71,17 +70,17 @@ public record Rule(
     return kind.name().toLowerCase(Locale.ROOT);
   }
 
-  /** Whether pushes are gradients, which it steps against. */
+  /** Whether the rule treats pushes as gradients, and so has a learning rate. */
   public boolean isOptimizer() {
     return kind != Kind.MEAN && kind != Kind.SUM;
   }
 
-  /** The largest magnitude that a client pushes. */
+  /** The largest magnitude that a client may push. */
   public float maxPushed() {
     return isOptimizer() ? 1e12f : MAX_VALUE;
   }
 
-  /** The largest that a server applies. It leaves room for residuals, and Adam can square it. */
+  /** The largest magnitude that a server applies. It leaves headroom for residuals, and Adam can square it without overflow. */
   public float maxApplied() {
     return maxPushed() * 1e6f;
   }

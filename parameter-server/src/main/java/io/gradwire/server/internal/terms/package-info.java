@@ -1,7 +1,4 @@
-/**
- * What a tensor's clients and servers agree on: its layout and ranges, its codecs, its consistency
- * and its update rule. Values only.
- */
+/** The immutable settings that a tensor's clients and servers agree on: its layout and ranges, codecs, consistency mode and update rule. It does no I/O. */
 @NullMarked
 package io.gradwire.server.internal.terms;
 

@@ -10,7 +10,7 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
 
-/** Bodies of messages that view their bytes, and copy them only as they are sent. */
+/** Creates message bodies from bytes, text and tensors. The bytes and tensors are not copied until they are sent. */
 public final class Bodies {
   public static final Frame NONE = of(new byte[0]);
 
@@ -30,13 +30,13 @@ public final class Bodies {
     };
   }
 
-  /** A phrase, cut to what a client takes. */
+  /** Encodes a text, truncated to the protocol's limit. */
   public static Frame of(String phrase) {
     byte[] bytes = phrase.getBytes(UTF_8);
     return of(Arrays.copyOf(bytes, Math.min(bytes.length, Reply.Answer.MAX_PHRASE_BYTES)));
   }
 
-  /** A tensor's elements in fp32. It is read in whole elements. */
+  /** Views a tensor's elements as fp32 bytes. Reads must cover whole elements. */
   public static Frame of(Tensor values, Kernels kernels) {
     return new Frame() {
       @Override

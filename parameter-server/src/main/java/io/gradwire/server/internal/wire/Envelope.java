@@ -9,25 +9,26 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A head and a body on their way out, a message at a time.
+ * An outgoing request or reply, made of a header and a body. It is sent in chunks, one transport
+ * message each:
  *
  * <pre>
- * first:  | head | body's length u64 | bytes... |
+ * first:  | header | body's length u64 | bytes... |
  * later:  | 0 | bytes... |
  * </pre>
  */
 public final class Envelope {
-  /** The most bytes of a body in one message. */
+  /** The most body bytes in one chunk. */
   static final int CHUNK_BYTES = 256 << 10;
 
-  /** The first byte of a message that goes on with a body. No head starts with it. */
+  /** The first byte of every chunk after the first. No header starts with it. */
   public static final int MORE = 0;
 
   private final Frame body;
   private byte @Nullable [] head;
   private long sent;
 
-  /** The body must not change until it has gone. */
+  /** The body must not change until it has been sent. */
   public Envelope(Consumer<ByteBuf> writer, Frame body) {
     this.body = body;
     head = Fields.encode(writer.andThen(out -> out.writeLongLE(body.size())));
@@ -37,7 +38,7 @@ public final class Envelope {
     return head == null && sent == body.size();
   }
 
-  /** Queues the next message, and returns what that adds to the connection's bytes. */
+  /** Queues the next chunk, and returns its size on the wire. */
   public int sendNext(Connection connection, Network network) {
     int headBytes = head == null ? 1 : head.length;
     int room = Math.min(CHUNK_BYTES, (Connection.MAX_MESSAGE_BYTES - headBytes) & -Float.BYTES);

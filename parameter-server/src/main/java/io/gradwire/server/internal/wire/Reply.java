@@ -5,30 +5,30 @@ import io.gradwire.internal.wire.MalformedException;
 import io.gradwire.server.internal.terms.Range;
 import io.netty.buffer.ByteBuf;
 
-/** The head of a server's message. */
+/** The header of a message from a server to a client. */
 public sealed interface Reply {
   void write(ByteBuf out);
 
-  /** How a request ended. A status's place in this list is its code. */
+  /** The result of a request. The ordinals are the wire codes, so keep the order. */
   enum Status {
     OK,
-    /** The server lacks the tensor, and asks this client for its values. */
+    /** The server does not have the tensor yet, and asks this client for the initial values. */
     WANTED,
-    /** The client is no member, and its push was not applied. */
+    /** The client is not a member, and its push was not applied. */
     DROPPED,
-    /** The rounds or the handout that it asked for are no longer kept. */
+    /** The requested rounds or blob are no longer kept. */
     GONE,
-    /** No member is there to make a snapshot. */
+    /** There is no active member to make a snapshot. */
     NOBODY,
-    /** There is no such tensor. After this and the rest, the server hangs up. */
+    /** There is no such tensor. After this status and all later ones, the server closes the connection. */
     MISSING,
-    /** A limit has been reached. */
+    /** The server has reached one of its limits. */
     FULL,
-    /** The client disagrees with the server or with other members. */
+    /** The client's settings or call differ from those of the server or of other members. */
     MISMATCH,
-    /** The server no longer has what the client relies on. */
+    /** The server has lost state that the client relies on. */
     LOST,
-    /** The client broke the protocol. */
+    /** The client violated the protocol. */
     BROKE;
 
     public boolean isRefusal() {
@@ -36,26 +36,20 @@ public sealed interface Reply {
     }
   }
 
-  /** What the server asks of a member whose round has closed, for the sake of a joiner. */
+  /** Whether a member whose round has just completed should upload a snapshot for a joiner. */
   enum Errand {
     NONE,
-    /** Put a snapshot, while the rounds go on. */
+    /** Upload a snapshot while the rounds continue. */
     DONATE,
-    /** Put a snapshot before the next push. */
+    /** Upload a snapshot before the next push. */
     DONATE_FIRST
   }
 
   /**
-   * Ends a request. If the server has something to say, that is its body, as a phrase that follows
-   * the server's name.
-   *
-   * @param version of the values that were sent, or else the newest
-   * @param flag after an open, whether members are at work; after a muster, whether the client is
-   *     among the founders; after a push or pull, whether the values that were sent are exactly
-   *     those of the version
-   * @param number after an open or a delete, the tensor's life; after a push that was applied by
-   *     itself, its staleness, or -1 if it was left out; after an enter, and a pull under sync, the
-   *     member's clock, or -1 for no member
+   * The last reply to a request. Its body is an optional text, worded to follow the server's name.
+   * @param version the version of the values that were sent, or else the newest
+   * @param flag after an open, whether there are active members; after the start barrier, whether the client is an initial member; after a push or pull, whether the values sent are exactly those of the version
+   * @param number after an open or a delete, the tensor's ID; after a push under ssp or async, its staleness, or -1 if it was left out; after a registration or a pull under sync, the member's clock, or -1 for a non-member
    * @param lead how many pushes the client was ahead of the slowest member
    */
   record Answer(
@@ -83,19 +77,19 @@ public sealed interface Reply {
     }
   }
 
-  /** What an enclosure's body is. A kind's place in this list is its code. */
+  /** The content of an attachment's body. The ordinals are the wire codes, so keep the order. */
   enum Kind {
-    /** A frame that takes the tensor to the version. */
+    /** The compressed delta that produced the version, or the round's mean for an averaging-only tensor. */
     CHANGE,
-    /** The {@link Verdict} of the round that made the version, or of a meeting. */
+    /** The {@link Verdict} of a barrier, or of the round that produced the version. */
     VERDICT,
     HANDOUT,
     DECLARATION,
-    /** A phrase that says what the request is waiting for. */
+    /** A text that says what the request is waiting for. */
     NOTICE
   }
 
-  /** Something that comes before the answer. */
+  /** Data that precedes the answer. */
   record Enclosure(Kind kind, long version) implements Reply {
     @Override
     public void write(ByteBuf out) {
@@ -103,10 +97,7 @@ public sealed interface Reply {
     }
   }
 
-  /**
-   * Its body is fp32 values of a version, from an offset on in the order of {@link Range#inOrder}.
-   * It is one message, since the next version may overwrite them.
-   */
+  /** Precedes a chunk of one version's fp32 values, which starts at an offset in the order of {@link Range#inOrder}. The chunk is a single transport message, because the next version may overwrite the values. */
   record Values(long version, long offset) implements Reply {
     public static final int MAX_LENGTH = Envelope.CHUNK_BYTES / Float.BYTES;
 

@@ -8,23 +8,17 @@ import io.gradwire.server.internal.terms.Declaration;
 import io.gradwire.server.internal.terms.Rule;
 import io.netty.buffer.ByteBuf;
 
-/**
- * The head of a client's message. Each is answered by some {@link Reply replies}, of which the last
- * is an {@link Reply.Answer}.
- */
+/** The header of a message from a client to a server. The server responds with one or more {@link Reply replies}, of which the last is a {@link Reply.Answer}. */
 public sealed interface Request {
   void write(ByteBuf out);
 
   /**
-   * The first on each connection. Its body is the declaration, or empty for a tensor that must
-   * exist.
-   *
-   * @param life tells this tensor from an earlier one of its name; 0 while the client knows none
-   * @param creates whether the server may ask for values, if it lacks the tensor
-   * @param deferNs how long the server should wait for another client's values first
-   * @param seen the newest version that this server has told the client of
-   * @param doubt the same from before a push that may or may not have been applied, or {@link
-   *     Want#NONE}
+   * Opens a tensor, as the first request on a connection. Its body is the tensor's descriptor, or is empty if the tensor must already exist.
+   * @param life distinguishes this tensor from an earlier one with the same name; 0 until the client knows it
+   * @param creates whether the server may ask for initial values if it does not have the tensor
+   * @param deferNs how long the server should first wait for another client to create the tensor
+   * @param seen the newest version that this server has reported to the client
+   * @param doubt the version seen before a push that is still unanswered, or {@link Want#NONE}
    */
   record Open(
       String name,
@@ -73,11 +67,8 @@ public sealed interface Request {
   }
 
   /**
-   * Comes in place of an {@link Open}, and removes a tensor if it has this life. So a request that
-   * is repeated or late spares a later tensor of that name. The answer has the life that the server
-   * found, or 0.
-   *
-   * @param life 0 only asks
+   * Deletes a tensor if it has this ID, so that a repeated or late request cannot delete a later tensor with the same name. It is sent instead of an {@link Open}. The answer has the ID that the server found, or 0.
+   * @param life 0 only queries the ID
    */
   record Delete(String name, long life) implements Request {
     @Override
@@ -88,13 +79,9 @@ public sealed interface Request {
   }
 
   /**
-   * Gives a new tensor its values, or overwrites those of an open one, and forgets the server's
-   * residual and optimizer state. Its body is fp32, or empty for zeros.
-   *
-   * @param updates what the count of updates goes on from
-   * @param occasion the first server's version when the client decided to overwrite. A server does
-   *     so once for an occasion, and never for an earlier one, so that a request which is repeated
-   *     or late undoes no push.
+   * Sets a new tensor's values or overwrites those of an open one, and clears the server's residual and optimizer state. Its body is fp32, or is empty for zeros.
+   * @param updates the value from which the update count continues
+   * @param occasion the first server's version when the client decided to overwrite. A server overwrites only for an ID above all earlier ones, so that a repeated or late request undoes no push.
    */
   record Assign(long updates, long occasion) implements Request {
     @Override
@@ -104,10 +91,9 @@ public sealed interface Request {
   }
 
   /**
-   * Makes the client a member, which the others wait for.
-   *
-   * @param returning whether it has been through a {@link Muster}
-   * @param clock the earliest round that it may push in
+   * Makes the client a member, which the other members wait for.
+   * @param returning whether the client is past the {@linkplain Muster start barrier}
+   * @param clock the earliest round that the client may push in
    */
   record Enter(boolean returning, long clock) implements Request {
     @Override
@@ -116,10 +102,7 @@ public sealed interface Request {
     }
   }
 
-  /**
-   * Waits, unless members are at work already, until so many have come, or the least of them and
-   * the peer timeout has passed.
-   */
+  /** Waits at the start barrier until {@code workers} clients have arrived, or until {@code minWorkers} have and the peer timeout has passed. If there are active members already, the client joins them without waiting. */
   record Muster(int workers, int least) implements Request {
     @Override
     public void write(ByteBuf out) {
@@ -135,7 +118,7 @@ public sealed interface Request {
     }
   }
 
-  /** The client will never push again, and can be forgotten. It gets no answer. */
+  /** Tells the server that the client has closed the tensor, and that its row can be removed. It gets no answer. */
   record Leave() implements Request {
     @Override
     public void write(ByteBuf out) {
@@ -144,12 +127,9 @@ public sealed interface Request {
   }
 
   /**
-   * Its body is a frame, if the offer contributes.
-   *
-   * @param serial counts the client's pushes from 1, so that one which is sent again is applied
-   *     once
-   * @param clock under sync the round that it is for, and otherwise the version that it was
-   *     computed on, with the client's own later updates counted in
+   * Pushes an update. Its body is the compressed frame, or is empty if the push does not contribute.
+   * @param serial numbers the client's pushes from 1, so that a resent push is applied only once
+   * @param clock under sync, the round that the push is for; otherwise the version that it was computed on, plus the client's own updates since
    */
   record Push(long serial, long clock, Offer offer, float rate, Claim claim, Want want)
       implements Request {
@@ -174,10 +154,7 @@ public sealed interface Request {
     }
   }
 
-  /**
-   * A member under sync is answered once the rounds before its clock have closed, and skips those
-   * that it has not pushed in.
-   */
+  /** Pulls the tensor. A member under sync is answered once the rounds before {@code clock} have completed, and skips those that it has not pushed in. */
   record Pull(long clock, Want want) implements Request {
     @Override
     public void write(ByteBuf out) {
@@ -186,10 +163,9 @@ public sealed interface Request {
   }
 
   /**
-   * Leaves its body for other clients to {@link Get}.
-   *
-   * @param version when it was made
-   * @param snapshot whether it is the state that a joiner needs
+   * Stores its body as a blob that other clients can {@linkplain Get fetch}.
+   * @param version the tensor's version when the blob was made
+   * @param snapshot whether the blob is the snapshot that a joiner needs
    */
   record Put(long version, boolean snapshot) implements Request {
     @Override
@@ -199,10 +175,9 @@ public sealed interface Request {
   }
 
   /**
-   * Asks for what a member has put.
-   *
-   * @param version that of the handout, or {@link Want#NONE} to have a member asked for a snapshot
-   * @param holds whether the rounds are to wait for this client from that snapshot on
+   * Fetches the blob that a member has stored.
+   * @param version the blob's version, or {@link Want#NONE} to have the server ask a member for a snapshot
+   * @param holds whether the rounds must wait for this client from that snapshot on
    */
   record Get(long version, boolean holds) implements Request {
     @Override
@@ -211,10 +186,7 @@ public sealed interface Request {
     }
   }
 
-  /**
-   * Tells the first server under ssp that the others have applied the client's pushes up to this
-   * one. It gets no answer, and may follow a request that is still waiting for its own.
-   */
+  /** Under ssp, tells the first server that the other servers have applied the client's pushes up to this serial. It gets no answer, and may be sent while another request is pending. */
   record Confirm(long serial) implements Request {
     @Override
     public void write(ByteBuf out) {
@@ -222,7 +194,7 @@ public sealed interface Request {
     }
   }
 
-  /** Asks for what the pulls' codec has yet to send of the rounds' means, as a handout. */
+  /** Fetches the residual of the server's pull codec, as a blob. */
   record SaveResidual() implements Request {
     @Override
     public void write(ByteBuf out) {
@@ -231,9 +203,8 @@ public sealed interface Request {
   }
 
   /**
-   * Replaces that by its body.
-   *
-   * @param version the only one at which it takes effect, so that a late request undoes no round
+   * Replaces the residual of the server's pull codec with the request's body.
+   * @param version the only version at which the request takes effect, so that a late request undoes no round
    */
   record RestoreResidual(long version) implements Request {
     @Override

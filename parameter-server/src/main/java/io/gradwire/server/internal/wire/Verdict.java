@@ -4,19 +4,18 @@ import io.gradwire.internal.exchange.Offer;
 import io.gradwire.internal.wire.Fields;
 import java.util.List;
 
-/** Who took part in a round or a meeting, by rank. */
+/** Lists, in order of rank, who took part in a round or barrier. The server sends it to each participant, and to joiners that replay the round. */
 public record Verdict(List<Seat> seats, double totalWeight) {
-  /** Notes that would take a verdict past this are refused. */
+  /** The size limit. A round whose notes would exceed it is refused. */
   public static final int MAX_BYTES = 64 << 20;
 
-  /** What a seat takes besides its note. */
+  /** The encoded size of a participant, not counting its note. */
   public static final int SEAT_BYTES = 10;
 
   /**
    * One member's push.
-   *
-   * @param joined whether it was its first in a group that was running
-   * @param note where some contributed, empty if it repeats the first seat's
+   * @param joined whether this was the member's first push in a group that was already running
+   * @param note the push's note; in a round with contributors, empty if it equals the first participant's
    */
   @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
   public record Seat(int rank, Offer.Status status, boolean joined, byte[] note) {}

@@ -4,22 +4,21 @@ import io.gradwire.internal.wire.Fields;
 import io.netty.buffer.ByteBuf;
 
 /**
- * What a client asks to be sent of the tensor.
- *
- * @param version the one that it holds, or {@link #NONE}
+ * The tensor data that a client asks for in a pull or with a push.
+ * @param version the version that the client holds, or {@link #NONE}
  */
 public record Want(Kind kind, long version) {
   public static final long NONE = -1;
   public static final Want NOTHING = new Want(Kind.NOTHING, NONE);
 
-  /** A kind's place in this list is its code. */
+  /** The ordinals are the wire codes, so keep the order. */
   public enum Kind {
     NOTHING,
-    /** All values. Those that the client has are at least of the version, but not exactly. */
+    /** All values. The client's copy is a mixture of the given version and later ones, so deltas cannot update it. */
     WHOLE,
-    /** Whichever is smaller: the changes since the version, or all values. */
+    /** The deltas since the version, or all values if that is smaller. */
     CHANGES,
-    /** Every round since the version, of a tensor that rounds replace. */
+    /** Every round since the version, for an averaging-only tensor. */
     ROUNDS
   }
 

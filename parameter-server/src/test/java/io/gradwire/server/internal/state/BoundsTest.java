@@ -13,7 +13,7 @@ import java.util.stream.LongStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** What keeps a server's memory from growing with its versions, clients and pushes. */
+/** Tests that a server's memory does not grow with its versions, clients and pushes. */
 class BoundsTest {
   private static final byte[] NONE = new byte[0];
 

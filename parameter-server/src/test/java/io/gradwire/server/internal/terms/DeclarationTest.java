@@ -12,7 +12,7 @@ import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
-/** A declaration comes from the network and from the disk. */
+/** Tests descriptors, which arrive as untrusted bytes from the network and the disk, and their ranges. */
 class DeclarationTest {
   private static final Declaration USUAL =
       new Declaration(

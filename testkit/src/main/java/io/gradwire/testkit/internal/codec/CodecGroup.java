@@ -24,7 +24,7 @@ import java.util.Map;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 
-/** Every rank's codec of one group, stepped through its pieces in one thread. */
+/** Runs the codecs of all ranks of a group on one thread with no network, chunk by chunk as an exchange would. The contract suite and the codec tests use it. */
 public final class CodecGroup implements AutoCloseable {
   private static final String KIND = "codec";
 
@@ -37,10 +37,10 @@ public final class CodecGroup implements AutoCloseable {
   private long step;
 
   /**
-   * How the pieces of one attempt travel. Those that cannot be merged are always gathered.
+   * How the chunks of one attempt are routed. Chunks that cannot be merged are always gathered.
    *
-   * @param shift rank (piece + shift) mod size owns a piece
-   * @param siteSize if above 1, so many ranks first merge their terms among themselves
+   * @param shift the owner of a chunk is rank (chunk + shift) mod size
+   * @param siteSize if above 1, each set of this many ranks first merges its addends locally
    */
   public record Route(boolean owners, int shift, int siteSize) {
     public static final Route GATHER = new Route(false, 0, 1);
@@ -50,12 +50,12 @@ public final class CodecGroup implements AutoCloseable {
     }
   }
 
-  /** The form that {@code GRADWIRE_KERNELS} names, on three threads. */
+  /** The kernel backend that {@code GRADWIRE_KERNELS} names, on three threads. */
   public static KernelChoice chosen() {
     return new KernelChoice(KernelChoice.from(System.getenv()).form(), 3);
   }
 
-  /** Even ranks run the {@link #chosen} kernels, and odd ones the scalar ones on one thread. */
+  /** Creates a group whose even ranks run the {@link #chosen} kernels, and whose odd ranks run the scalar kernels on one thread. */
   public CodecGroup(String spec, Layout layout, int size) {
     this(
         spec,
@@ -88,17 +88,17 @@ public final class CodecGroup implements AutoCloseable {
     return cuts.get(rank);
   }
 
-  /** What every rank decoded of a piece in the last attempt. */
+  /** The frames of a chunk that every rank decoded in the last attempt. */
   public List<Frame> received(int piece) {
     return received.get(piece);
   }
 
-  /** The most that a rank has sent, without any envelopes. */
+  /** The largest number of bytes that any rank has sent, without message headers. */
   public long mostBytesSent() {
     return Arrays.stream(bytesSent).max().orElse(0);
   }
 
-  /** Overwrites each rank's gradient with the mean. All attempts but the last are abandoned. */
+  /** Runs one round, which overwrites each rank's gradient with the mean. It makes one attempt for each route, and commits only the last. */
   public void step(List<Tensor> gradients, Route... attempts) {
     for (int rank = 0; rank < size(); rank++) {
       pieces(rank).begin(gradients.get(rank), new Pieces.Turn(step, 1, size(), rank));
@@ -138,7 +138,7 @@ public final class CodecGroup implements AutoCloseable {
       throw new AssertionError(
           String.format(
               Locale.ROOT,
-              "piece %d has %d bytes, and its bound is %d",
+              "chunk %d has %d bytes, and its bound is %d",
               piece,
               out.size(),
               pieces(0).maxBytes(piece, step)));
@@ -170,7 +170,7 @@ public final class CodecGroup implements AutoCloseable {
         piece, out -> pieces(rank).merge(piece, terms, Weights.mean(terms.size()), worth, out));
   }
 
-  /** A rank's saved state. */
+  /** Saves a rank's codec state, and checks that it is within the codec's size bound. */
   public Frame state(int rank) {
     Contents out = new Contents(KIND);
     codec(rank).save(out);
@@ -185,7 +185,7 @@ public final class CodecGroup implements AutoCloseable {
     return Checkpoint.of(state, KIND, "a rank's state");
   }
 
-  /** Takes over another group's state and step, as a job that resumes with any number of ranks. */
+  /** Takes over another group's state and step, like a job that resumes. The number of ranks may differ. */
   public void resume(CodecGroup saved) {
     codecs.forEach(FrameCodec::reset);
     for (int rank = 0; rank < saved.size(); rank++) {
@@ -194,7 +194,7 @@ public final class CodecGroup implements AutoCloseable {
     step = saved.step;
   }
 
-  /** What the group has not yet delivered of each element: the mean of residuals and carries. */
+  /** What the group has not yet delivered of each element: the mean over the ranks of their residuals and owner residuals. */
   public double[] undelivered() {
     double[] sum = new double[(int) layout.length()];
     for (int rank = 0; rank < size(); rank++) {

@@ -13,7 +13,7 @@ import java.util.stream.Stream;
 
 /** The specs, layouts and gradients of the contract suite. */
 public final class Inputs {
-  /** Every built-in codec, with the options that take it down another path. */
+  /** Every built-in codec, with each option that selects a different code path. */
   public static final List<String> BUILT_IN_SPECS =
       List.of(
           "none",
@@ -39,7 +39,7 @@ public final class Inputs {
 
   private Inputs() {}
 
-  /** A part of every kind and shape. The vector {@code embed} has the length, and the rest less. */
+  /** A layout with a part of every kind and shape. The vector {@code embed} has the given length, and the other parts have at most a small fixed size. */
   public static Layout layout(int length) {
     int rows = Math.min(length, 40);
     return Layout.builder()
@@ -70,7 +70,7 @@ public final class Inputs {
     return tensors.stream().map(tensor -> Tensor.wrap(values(tensor))).toList();
   }
 
-  /** A copy in a buffer of a type. */
+  /** Copies values into a buffer of the given data type. */
   public static Tensor as(DataType type, float[] values) {
     Tensor tensor =
         Tensor.wrap(
@@ -79,7 +79,7 @@ public final class Inputs {
     return tensor;
   }
 
-  /** A copy that is spread over arrays and buffers of random lengths. */
+  /** Copies values into a tensor made of arrays and buffers of random lengths. */
   public static Tensor scattered(SplittableRandom random, float[] values) {
     List<Tensor> segments = new ArrayList<>();
     for (int at = 0; at < values.length; ) {

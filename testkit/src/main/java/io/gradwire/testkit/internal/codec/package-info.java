@@ -1,4 +1,4 @@
-/** Runs codecs as a group does, with no network, for the contract suite and the fuzzers. */
+/** Runs the codecs of a whole group without a network, for the contract suite and the fuzzers. It uses only compress-core. */
 @NullMarked
 package io.gradwire.testkit.internal.codec;
 

@@ -7,10 +7,7 @@ import io.gradwire.testkit.internal.world.Host;
 import io.gradwire.testkit.internal.world.Violation;
 import java.util.Arrays;
 
-/**
- * The last client, which comes when the others have gone and every server has been restarted. It
- * reads what is there, and overwrites it.
- */
+/** The last client of a simulated job. It starts when the others have gone and every server has been restarted. It checks the recovered tensor, and then overwrites it or replays its rounds. */
 final class Auditor extends Client {
   Auditor(Cluster cluster, Host host, int rank) {
     super(cluster, host, rank);
@@ -54,7 +51,7 @@ final class Auditor extends Client {
         answer -> {
           Violation.unless(
               Arrays.equals(pulled, next) && answer.updates() == 7,
-              () -> "a pull did not bring the values that had been assigned");
+              () -> "a pull did not return the values that had been assigned");
           close();
         });
   }

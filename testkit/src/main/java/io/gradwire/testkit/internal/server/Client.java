@@ -12,7 +12,7 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** A process with one session, whose calls it makes one after the other. */
+/** The base class of simulated clients: a process with one {@link Session}, on which it makes one call at a time. */
 abstract class Client implements Host.Program {
   static final String TENSOR = "tally";
 
@@ -25,7 +25,7 @@ abstract class Client implements Host.Program {
   final int rank;
   final Session session;
 
-  /** The call that it is in. */
+  /** The name of the call in progress, or null. */
   private @Nullable String verb;
 
   private boolean opened;
@@ -43,13 +43,13 @@ abstract class Client implements Host.Program {
     session = new Session(TENSOR, scenario.post(rank), new Wiretap(host, this::moved), host::nowNs);
   }
 
-  /** Makes its first call. */
+  /** Makes the client's first call. */
   abstract void start();
 
-  /** It has begun a call, or heard something other than what that waits for. */
+  /** Called when the client begins a call, or receives a message other than a wait notice. */
   void moved() {}
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The action passes every outcome on.
+  @SuppressWarnings("FutureReturnValueIgnored") // The callback handles every outcome.
   final <T> void call(String what, Supplier<CompletableFuture<T>> work, Consumer<T> next) {
     verb = what;
     moved();
@@ -80,7 +80,7 @@ abstract class Client implements Host.Program {
         });
   }
 
-  /** Passes on whether its own first values were taken. */
+  /** Opens the tensor, and tells {@code next} whether the servers took this client's initial values. */
   final void open(Opening opening, Consumer<Boolean> next) {
     call(
         "open",
@@ -104,7 +104,7 @@ abstract class Client implements Host.Program {
         });
   }
 
-  /** Keeps the tensor open, for one more pull when all have finished. */
+  /** Stops making calls but keeps the tensor open, for one more pull when all workers have finished. */
   final void park() {
     parked = true;
   }

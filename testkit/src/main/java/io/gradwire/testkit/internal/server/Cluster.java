@@ -11,27 +11,24 @@ import io.gradwire.testkit.internal.world.Timeline;
 import io.gradwire.testkit.internal.world.Violation;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
 import java.util.SplittableRandom;
 import java.util.function.BooleanSupplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One simulated job: it starts servers and clients, restarts what dies, and has the end audited.
- */
+/** One simulated job. It starts the servers and clients, restarts those that die, and runs the final check. */
 final class Cluster {
-  /** For the servers and all clients, each of which has its own. */
+  /** Enough for each server and each client to have its own machine. */
   static final int MACHINES = 24;
 
-  /** A dial into silence, and the longest pause after it. */
+  /** The time for a dial that gets no response, plus the longest backoff after it. */
   static final long REDIAL_NS = Scenario.PEER_TIMEOUT_NS * 8 / 5;
 
-  /** Far beyond every deadline but the call timeout. */
+  /** A job that runs this long has hung. It is far beyond every deadline but the call timeout. */
   private static final long HANG_NS = 4 * Scenario.ABSENCE_NS;
 
-  /** A server that is back so soon costs no member its place. */
+  /** A server that restarts within this time must not drop any member. */
   private static final long QUICK_NS = Scenario.PEER_TIMEOUT_NS / 5;
 
   private interface Role {
@@ -56,13 +53,13 @@ final class Cluster {
   private boolean strayed;
   private boolean tooFew;
 
-  /** Until then the last fault of a link or a server may keep clients away. */
+  /** Until this time, the last fault of a link or a server may keep clients from connecting. */
   private long troubledNs = Long.MIN_VALUE;
 
-  /** Until then a worker that starts may lose its place by a fault from before its time. */
+  /** A worker that starts before this time may be dropped because of an earlier fault. */
   private long shakyNs = Long.MIN_VALUE;
 
-  /** The fault that the job cannot outlive, and the server that it struck. */
+  /** The fault that the job cannot survive, if one was injected. */
   private @Nullable Fault doom;
 
   private int doomed = -1;
@@ -78,7 +75,7 @@ final class Cluster {
     servers = new Server[scenario.servers()];
   }
 
-  /** Runs the job. Returns why it rightly did not reach its end, or null if it did. */
+  /** Runs the job. Returns null if it finished, or the legitimate reason why it could not. */
   @Nullable String run(List<Fault> faults) {
     IntStream.range(0, servers.length).forEach(this::startServer);
     if (scenario.restores()) {
@@ -129,10 +126,10 @@ final class Cluster {
   }
 
   private void audit() {
-    // A dead worker's last push may yet be applied.
+    // Wait first, since a dead worker's last push may still be applied.
     long endNs = timeline.nowNs();
     await(() -> timeline.nowNs() > Math.max(endNs, troubledNs) + 2 * Scenario.PEER_TIMEOUT_NS);
-    timeline.note("the audit begins");
+    timeline.note("the final check begins");
     clients.stream().filter(Client::isParked).forEach(client -> client.after(0, client::pullLast));
     await(() -> clients.stream().noneMatch(client -> client.isBusy() || client.isParked()));
     Stream.of(servers).forEach(server -> server.host.kill(false));
@@ -171,7 +168,7 @@ final class Cluster {
         });
   }
 
-  /** Once both are ready, the first falls silent. */
+  /** Once both restoring clients are ready, the first stalls and the second takes over. */
   void restorerReady(Restorer restorer) {
     if (firstRestorer == null) {
       firstRestorer = restorer;
@@ -206,7 +203,7 @@ final class Cluster {
           clients.add(client);
           client.note(
               "starts as a "
-                  + client.getClass().getSimpleName().toLowerCase(Locale.ROOT)
+                  + client.getClass().getSimpleName()
                   + " on machine "
                   + host.machine);
           if (client instanceof Worker worker && timeline.nowNs() < shakyNs) {
@@ -217,7 +214,7 @@ final class Cluster {
         });
   }
 
-  /** A worker has opened the tensor on every server. */
+  /** Called when a worker has opened the tensor on every server. */
   void opened() {
     if (!opened && random.nextBoolean()) {
       start(0, Reader::new);
@@ -238,7 +235,7 @@ final class Cluster {
     boolean forgotten = scenario.rows() < Roll.MAX_ROWS && message.contains("cannot tell whether");
     boolean alone = scenario.insists() && message.contains("workers, and has only");
     boolean missing = doom == Fault.SERVER_AMNESIA && cause instanceof IllegalArgumentException;
-    // Among newcomers alone, nobody can tell which one has come at the wrong moment.
+    // If all pushers are newcomers, the server cannot tell which one joined at the wrong moment.
     boolean disputed =
         cause instanceof MismatchException
             && strayed
@@ -248,24 +245,24 @@ final class Cluster {
         missing
             || disputed
             || (cause instanceof GroupLostException && (doom != null || forgotten || alone)),
-        () -> client + " failed for no good reason: " + Violation.describe(cause));
+        () -> client + " failed although no fault explains it: " + Violation.describe(cause));
     judge.membersMayDiffer();
     tooFew |= alone;
   }
 
-  /** Something has befallen a worker that may cost it its place. */
+  /** Records that a fault may legitimately get this worker dropped. */
   void shake(Worker worker) {
     worker.place.shake();
     judge.membersMayDiffer();
   }
 
-  /** A worker that has just entered makes another call than the members. */
+  /** Records that a worker that has just joined makes a different call from the members. */
   void strays(Worker worker) {
     strayed = true;
     shake(worker);
   }
 
-  /** A server is out of reach for so long. */
+  /** Records that a server is unreachable for this long, so that any worker may be dropped. */
   void shakeAll(long spellNs) {
     trouble(spellNs + REDIAL_NS);
     shakyNs = troubledNs;
@@ -273,7 +270,7 @@ final class Cluster {
     judge.membersMayDiffer();
   }
 
-  /** A short fault, which costs no member its place unless it comes on top of another. */
+  /** Records a short fault, which must not get a member dropped unless it overlaps another fault. */
   void hiccup(long spellNs) {
     if (timeline.nowNs() < troubledNs) {
       shakeAll(spellNs);
@@ -287,7 +284,7 @@ final class Cluster {
     marshal.excuseFor(spellNs);
   }
 
-  /** A client that had yet to open the tensor could rightly make a new one, so none may be left. */
+  /** Injects a fault that the job cannot survive. It is skipped while a client has not opened the tensor yet, since that client could legitimately create a new one. */
   void doom(Host server, Fault fault) {
     if (doom == null
         && server.isAlive()
@@ -310,7 +307,7 @@ final class Cluster {
         .toList();
   }
 
-  /** Whether no worker has come to harm at all, and no link or server since a time. */
+  /** Whether no fault has ever affected a worker, and none has affected a link or a server since the given time. */
   boolean isCalmSince(long sinceNs) {
     return judge.isWhole() && troubledNs < sinceNs;
   }

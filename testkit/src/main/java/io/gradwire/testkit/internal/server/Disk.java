@@ -19,13 +19,9 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A server's disk, which outlasts its processes. A crash may come between any two writes, and keeps
- * only some of the records that were not synced. A torn record counts as lost, with those after it,
- * since the real log's checksums make it so.
- */
+/** A simulated server's disk, which survives the server's restarts. A crash may come between any two writes, and keeps only a prefix of the unsynced records. A torn record counts as lost, with all that follow it, as the real log's checksums ensure. */
 final class Disk {
-  /** Far more records than a job has. */
+  /** Far more records than any job writes, so reaching this means an endless loop. */
   private static final int ENDLESS = 5000;
 
   private static final class Files {
@@ -52,7 +48,7 @@ final class Disk {
     tensors.clear();
   }
 
-  /** The disk as one process sees it. Once that is dead, its writes go nowhere. */
+  /** Returns the disk as one process sees it. Writes are ignored once that process is dead. */
   Store mount(Host host) {
     return new Store() {
       @Override
@@ -86,7 +82,7 @@ final class Disk {
       this.files = files;
     }
 
-    /** Like a message, each write may be the one that its process does not live to make. */
+    /** As with a message, the simulation may kill the process just before any write. */
     private void write(Runnable change) {
       host.sending(true);
       if (host.isAlive()) {

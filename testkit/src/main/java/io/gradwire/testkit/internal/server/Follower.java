@@ -13,18 +13,15 @@ import io.gradwire.testkit.internal.world.Violation;
 import java.util.Arrays;
 import java.util.SplittableRandom;
 
-/**
- * A worker with a model of its own, as a replica under sync is. It needs every round. So when it
- * comes late or has been dropped it gets a member's state, replays the rounds since, and enters.
- */
+/** A simulated worker that holds its own model, as a replica under sync does, and so needs every round. If it starts late it fetches a member's snapshot, replays the rounds since, and registers. If it is dropped it replays the rounds that it missed. */
 final class Follower extends Worker {
-  /** Of its model. */
+  /** The version of this worker's model. */
   private long version = Want.NONE;
 
-  /** Whether the rounds have outrun a snapshot, and must wait for the next. */
+  /** Whether a snapshot has expired before it could be used, so that the rounds must wait for the next one. */
   private boolean holds;
 
-  /** The version of a snapshot that it has yet to put. */
+  /** The version of a snapshot that this worker was asked for and has not uploaded yet. */
   private long owed = Want.NONE;
 
   Follower(Cluster cluster, Host host, int rank) {
@@ -47,7 +44,7 @@ final class Follower extends Worker {
         founder -> {
           if (founder) {
             version = session.clock();
-            note("founds at version " + version);
+            note("starts the job at version " + version);
             compute(this::step);
           } else {
             rest(this::fetchState);
@@ -55,7 +52,7 @@ final class Follower extends Worker {
         });
   }
 
-  /** Stands for what a member hands out at a version. */
+  /** Returns reproducible bytes that stand for a member's state at a version. */
   private byte[] state(long at, boolean snapshot) {
     byte[] bytes = new byte[scenario.large() ? 300_000 : 100];
     new SplittableRandom(2 * at + (snapshot ? 1 : 0)).nextBytes(bytes);
@@ -66,7 +63,7 @@ final class Follower extends Worker {
     Frame bytes = handout.bytes();
     Violation.unless(
         bytes != null && Arrays.equals(bytes.toByteArray(), state(handout.version(), snapshot)),
-        () -> this + " got a handout that nobody put at version " + handout.version());
+        () -> this + " got a blob that nobody stored at version " + handout.version());
   }
 
   private void fetchState() {
@@ -83,7 +80,7 @@ final class Follower extends Worker {
           } else if (handout.status() == Reply.Status.OK) {
             check(handout, true);
             version = handout.version();
-            note("has the state of version " + version + (holds ? ", and holds the rounds" : ""));
+            note("has the state of version " + version + (holds ? ", and blocks the rounds" : ""));
             after(random.nextLong(2 * scenario.computeNs()), () -> follow(0, this::enter));
           } else {
             holds = true;
@@ -121,7 +118,7 @@ final class Follower extends Worker {
         session::isAwaited,
         awaited -> {
           if (awaited && version == clock) {
-            note("enters at version " + version);
+            note("joins at version " + version);
             compute(random.nextInt(place.isSteady() ? 6 : 2) == 0 ? this::stray : this::step);
           } else {
             enter();
@@ -133,9 +130,9 @@ final class Follower extends Worker {
     push("step " + version);
   }
 
-  /** As a replica does that enters just when the others end an epoch. */
+  /** Makes a different call from the members, like a replica that joins just as they end an epoch. */
   private void stray() {
-    note("strays");
+    note("makes a mismatched call");
     cluster.strays(this);
     push("another call");
   }
@@ -189,7 +186,7 @@ final class Follower extends Worker {
         handout -> {
           if (handout.status() != Reply.Status.GONE) {
             Violation.unless(
-                handout.version() == at, () -> this + " got another version's handout");
+                handout.version() == at, () -> this + " got the blob of another version");
             check(handout, false);
           }
           compute(this::step);

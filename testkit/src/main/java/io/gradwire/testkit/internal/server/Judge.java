@@ -13,9 +13,7 @@ import java.util.Map;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Checks the values that clients get: every push exactly once, and one set of bits for a version.
- */
+/** Checks the values that simulated clients receive: every push is applied exactly once, and all clients get the same bits for a version. */
 final class Judge {
   /** One update that a worker has begun to push. */
   static final class Push {
@@ -23,16 +21,13 @@ final class Judge {
     private final int rank;
     private final boolean usable;
 
-    /**
-     * For each server, the factor that it was applied with, and in which round if rounds replace
-     * the tensor.
-     */
+    /** For each server, the factor that the push was applied with, or 0 until a client has seen it. */
     private final float[] marks;
 
     private final long[] rounds;
     private long acknowledged = Long.MAX_VALUE;
 
-    /** The least of its marks, where its receipt tells that. */
+    /** The smallest factor over all servers that the receipt implies, or 0 if unknown. */
     private float promised;
 
     private Push(int slot, int rank, boolean usable, int servers) {
@@ -55,7 +50,7 @@ final class Judge {
   private final Scenario scenario;
   private final boolean sync;
 
-  /** Whether a mark, once made, stays as it is. */
+  /** Whether the tensor accumulates pushes, so that a push's marker never changes once set. */
   private final boolean accumulates;
 
   private final List<Push> pushes = new ArrayList<>();
@@ -66,7 +61,7 @@ final class Judge {
   private long moment;
   private int acknowledged;
 
-  /** Whether every worker has reached all servers or none in each round. */
+  /** Whether, in each round so far, every worker must have reached all servers or none. */
   private boolean whole = true;
 
   Judge(Scenario scenario) {
@@ -76,7 +71,7 @@ final class Judge {
     accumulates = scenario.rule().kind() != Rule.Kind.MEAN;
   }
 
-  /** Orders calls. */
+  /** Returns the next tick of a logical clock that orders calls. */
   long moment() {
     return moment++;
   }
@@ -97,7 +92,7 @@ final class Judge {
     return whole;
   }
 
-  /** From now on a round may have other contributors on one server than on the next. */
+  /** Records that from now on a round may have different contributors on different servers. */
   void membersMayDiffer() {
     whole = false;
   }
@@ -108,7 +103,7 @@ final class Judge {
     return push;
   }
 
-  /** A worker has been told that its first values were taken. */
+  /** Called when a worker is told that the servers took its initial values. */
   void created(int rank) {
     for (int server = 0; server < scenario.servers() && !tally.declaration.isReplaced(); server++) {
       stamped(server, rank);
@@ -122,17 +117,14 @@ final class Judge {
         () ->
             String.format(
                 Locale.ROOT,
-                "server %d has the first values of rank %d and of rank %d",
+                "server %d has the initial values of rank %d and of rank %d",
                 server,
                 known,
                 rank));
   }
 
-  /**
-   * {@code steady} says that its worker cannot have been dropped, so that the receipt is of one
-   * round.
-   */
-  void acknowledged(Push push, Pushed receipt, boolean steady) {
+  /** Checks a push's receipt. {@code neverDropped} says that the worker cannot have been dropped, so that the receipt describes a single round. */
+  void checkReceipt(Push push, Pushed receipt, boolean steady) {
     push.acknowledged = moment();
     acknowledged++;
     Violation.unless(
@@ -158,7 +150,7 @@ final class Judge {
         () ->
             String.format(
                 Locale.ROOT,
-                "version %d came of %s and of %s",
+                "version %d was reported with both %s and %s",
                 round.version(),
                 known,
                 round.roll()));
@@ -175,7 +167,7 @@ final class Judge {
         () ->
             String.format(
                 Locale.ROOT,
-                "%s was applied %s times over, and its receipt says %s",
+                "%s was applied with the factor %s, but its receipt implies %s",
                 push,
                 least,
                 push.promised));
@@ -194,11 +186,11 @@ final class Judge {
     } else if (!scenario.large()) {
       sameBits(client, 0, receipt.version(), values);
     }
-    // Only the worker's own push is sure to have come before this pull on every server.
+    // Only the worker's own push is certain to precede this pull on every server.
     contains(client, values, -1);
   }
 
-  /** A member's values under sync, which are of one version on all servers. */
+  /** Checks a member's values under sync, which must have the same version on all servers. */
   void round(Client client, long version, float[] values) {
     for (int server = 0; server < scenario.servers(); server++) {
       sameBits(client, server, version, values);
@@ -248,10 +240,7 @@ final class Judge {
     }
   }
 
-  /**
-   * The values must hold the client's own acknowledged pushes, and all that were acknowledged
-   * before a moment.
-   */
+  /** Checks that the values contain the client's own acknowledged pushes, and all pushes that were acknowledged before {@code startedAt}. */
   private void contains(Client client, float[] values, long begun) {
     for (int server = 0; server < scenario.servers() && !tally.declaration.isReplaced(); server++) {
       stamped(server, tally.stamp(values, server));
@@ -269,7 +258,7 @@ final class Judge {
     }
   }
 
-  /** Values that were pulled when no push was left, before or after a restart of every server. */
+  /** Checks values that were pulled after the last push, before or after the restart of every server. */
   void settled(Client client, float[] values, Reply.Answer answer) {
     last = last == null ? values.clone() : last;
     Violation.unless(
@@ -284,7 +273,7 @@ final class Judge {
     }
   }
 
-  /** Checks the first server's count of updates, after the last values have been seen. */
+  /** Checks the first server's update count, once the final values have been seen. */
   void audit(long updates) {
     List<Push> usable = pushes.stream().filter(push -> push.usable).toList();
     long least = usable.stream().filter(push -> push.acknowledged < Long.MAX_VALUE).count();
@@ -295,7 +284,7 @@ final class Judge {
     } else if (sync && scenario.rule().kind() == Rule.Kind.SUM) {
       least = Math.min(1, least);
     } else if (sync) {
-      // The marks of a round's mean add up to 1.
+      // The factors of a round's mean add up to 1.
       least = Math.round(usable.stream().mapToDouble(push -> push.marks[0]).sum());
       most = least;
     }
@@ -310,7 +299,7 @@ final class Judge {
     }
   }
 
-  /** The same after every round has been seen, of a tensor that rounds replace. */
+  /** The final check for an averaging-only tensor, once every round has been replayed. */
   void auditRounds(long updates) {
     for (Push push : pushes) {
       for (float mark : push.marks) {

@@ -17,24 +17,21 @@ import java.util.Set;
 import java.util.TreeSet;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Checks who waits for whom: leads, meetings, places in the rounds, and how long a job stands
- * still.
- */
+/** Checks how simulated workers wait for each other: the bound on their leads, barriers, that no member is dropped without cause, and that the job never stalls for too long. */
 final class Marshal {
   private final Scenario scenario;
   private final Timeline timeline;
   private final List<Place> places = new ArrayList<>();
 
-  /** For each note, all that were at its meeting. */
+  /** For each barrier note, all notes of the same barrier. */
   private final Map<String, Set<String>> meetings = new HashMap<>();
 
   private final List<Round> rounds = new ArrayList<>();
 
-  /** A push under sync, from its call to its receipt. */
+  /** The time span of one push, from its call to its receipt. */
   private record Round(long fromNs, long toNs, boolean hasErrand) {}
 
-  /** When the job last moved, or had a reason not to. */
+  /** The last time at which the job made progress, or until which a fault excuses a stall. */
   private long movedNs;
 
   Marshal(Scenario scenario, Timeline timeline) {
@@ -52,27 +49,25 @@ final class Marshal {
     excuseFor(0);
   }
 
-  /** A fault keeps the job from moving, for so long at most. */
+  /** Allows the job to stall for this long, because of a fault. */
   void excuseFor(long delayNs) {
     movedNs = Math.max(movedNs, timeline.nowNs() + delayNs);
   }
 
-  /**
-   * Every worker that runs is in a call. They may be waiting for a dead one, for the peer timeout.
-   */
+  /** Called while every running worker is in a call. They may wait for a dead worker for up to the peer timeout. */
   void allWait(List<Worker> workers) {
     if (scenario.insists()
         && workers.stream().allMatch(worker -> worker.place.sinceNs == Long.MAX_VALUE)) {
-      // They may be too few to start.
+      // There may be too few workers to start.
       moved();
     }
     long stillNs = timeline.nowNs() - movedNs;
     Violation.unless(
         stillNs <= Scenario.PEER_TIMEOUT_NS + 3 * Service.TICK_NS + 12 * scenario.latencyNs(),
-        () -> workers + " have heard nothing for " + stillNs / Timeline.MS + " ms");
+        () -> workers + " have received nothing for " + stillNs / Timeline.MS + " ms");
   }
 
-  /** With no fault about, a joiner has waited for a snapshot until the members were gone. */
+  /** Called when, without any fault, a joiner waited for a snapshot until all members had left. That is a violation if rounds completed meanwhile and no member was asked. */
   void waitedInVain(Worker joiner, long sinceNs) {
     long marginNs = 8 * scenario.latencyNs() + 2 * Service.TICK_NS;
     List<Round> meanwhile = rounds.stream().filter(round -> round.toNs >= sinceNs).toList();
@@ -95,10 +90,10 @@ final class Marshal {
     private final int rank;
     private boolean shaken;
 
-    /** Since when it has been a member. */
+    /** When the worker became a member, or {@code Long.MAX_VALUE} if it is not one. */
     private long sinceNs = Long.MAX_VALUE;
 
-    /** The start or the meeting from which it counts its pushes, as do others. */
+    /** The notes of the worker's last barrier, or empty for the start of the job. Workers with equal sets count their pushes from the same point. */
     private @Nullable Set<String> cohort;
 
     private int pushes;
@@ -111,7 +106,7 @@ final class Marshal {
       this.rank = rank;
     }
 
-    /** Something has happened that may rightly cost it its place, now or later. */
+    /** Records that a fault may legitimately get the worker dropped, now or later. */
     void shake() {
       shaken = true;
     }
@@ -120,12 +115,12 @@ final class Marshal {
       return !shaken;
     }
 
-    /** Whether it has been in a round, and in every one since. */
+    /** Whether the worker has been in a round, and in every round since. */
     boolean isVeteran() {
       return !shaken && version != Want.NONE;
     }
 
-    /** {@code first} says that it is among those who start the job. */
+    /** {@code isInitialMember} says that the worker is among those that start the job. */
     void joined(boolean first) {
       sinceNs = Math.min(sinceNs, timeline.nowNs());
       cohort = first ? Set.of() : cohort;
@@ -158,16 +153,16 @@ final class Marshal {
             () ->
                 "rank "
                     + rank
-                    + " lost its place after version "
+                    + " was dropped after version "
                     + version
-                    + " for no good reason");
+                    + " although no fault explains it");
         Violation.unless(
             cohort == null || !receipt.joined().contains(rank),
             () -> "rank " + rank + " started the job, and is listed as a joiner");
         version = receipt.version();
         return;
       }
-      // Its next push may be applied at once, and must be within the bound.
+      // The worker's next push may be applied at once, so it must be within the bound.
       for (Place other : places) {
         Violation.unless(
             other.shaken
@@ -185,7 +180,7 @@ final class Marshal {
       }
     }
 
-    /** Returns the note that it brings. */
+    /** Records that the worker reaches a barrier, and returns its unique note. */
     byte[] meeting() {
       meetingNs = timeline.nowNs();
       note = rank + "@" + meetingNs;
@@ -195,14 +190,15 @@ final class Marshal {
     void met(Pushed receipt) {
       Set<String> notes = new TreeSet<>();
       receipt.notes().values().forEach(bytes -> notes.add(new String(bytes, UTF_8)));
-      // A worker that was dropped before it heard of its meeting may come too late for the notes.
+      // A worker that was dropped before it got the barrier's answer may be too late to get the
+      // notes.
       Violation.unless(
           notes.contains(note) || (shaken && notes.isEmpty()),
-          () -> "rank " + rank + " brought " + note + " to a meeting of " + notes);
+          () -> "rank " + rank + " brought " + note + " to a barrier of " + notes);
       for (String each : notes) {
         Set<String> known = meetings.computeIfAbsent(each, unused -> notes);
         Violation.unless(
-            known.equals(notes), () -> each + " was at the meetings " + known + " and " + notes);
+            known.equals(notes), () -> each + " was at the barriers " + known + " and " + notes);
       }
       for (Place other : places) {
         Violation.unless(
@@ -210,7 +206,7 @@ final class Marshal {
                 || other.shaken
                 || other.sinceNs >= meetingNs
                 || receipt.notes().containsKey(other.rank),
-            () -> "the meeting of " + notes + " did not wait for rank " + other.rank);
+            () -> "the barrier of " + notes + " did not wait for rank " + other.rank);
       }
       note = null;
       cohort = notes;

@@ -5,7 +5,7 @@ import io.gradwire.server.internal.wire.Claim;
 import io.gradwire.server.internal.wire.Reply;
 import io.gradwire.testkit.internal.world.Host;
 
-/** A worker that pushes and pulls as a user's program does, and meets the others now and then. */
+/** A simulated worker that pushes and pulls as a user's program does. Under ssp and async it also waits at a barrier every few steps. */
 final class Pusher extends Worker {
   private int steps;
   private boolean member;
@@ -25,7 +25,7 @@ final class Pusher extends Worker {
         "join",
         session::join,
         founder -> {
-          note(founder ? "founds" : "joins");
+          note(founder ? "starts the job" : "joins");
           member = true;
           place.joined(founder && early);
           compute(this::step);
@@ -69,7 +69,7 @@ final class Pusher extends Worker {
   private void meet() {
     Order order = new Order(null, 0, 0, new Claim(true, "a meeting", place.meeting()), null, true);
     call(
-        "meeting",
+        "barrier",
         () -> session.push(order),
         receipt -> {
           place.met(receipt);

@@ -3,7 +3,7 @@ package io.gradwire.testkit.internal.server;
 import io.gradwire.server.internal.client.Opening;
 import io.gradwire.testkit.internal.world.Host;
 
-/** A client that only pulls, at long intervals, while the workers work. */
+/** A simulated client that only pulls, at long intervals, while the workers train. */
 final class Reader extends Client {
   Reader(Cluster cluster, Host host, int rank) {
     super(cluster, host, rank);

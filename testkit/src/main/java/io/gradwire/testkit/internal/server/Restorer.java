@@ -4,12 +4,9 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.server.internal.client.Opening;
 import io.gradwire.testkit.internal.world.Host;
 
-/**
- * One of two clients that overwrite the tensor before the work starts, as the leader of a restore
- * does, and the next leader if that one falls silent. The silent one goes on later, unaware.
- */
+/** One of two simulated clients that overwrite the tensor before training starts. One acts as the leader of a checkpoint restore that stalls, and the other as the next leader. The stalled one continues later, unaware that it was replaced. */
 final class Restorer extends Client {
-  /** Stands for the checkpoint in the values' stamp. */
+  /** Used in place of a rank, to mark values that came from the checkpoint. */
   private static final int CHECKPOINT = Cluster.MACHINES;
 
   Restorer(Cluster cluster, Host host, int rank) {

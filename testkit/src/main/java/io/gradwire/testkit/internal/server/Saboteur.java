@@ -10,7 +10,7 @@ import java.util.List;
 import java.util.Queue;
 import java.util.SplittableRandom;
 
-/** Brings a scenario's faults about, many of them while the job recovers from the last. */
+/** Injects a scenario's faults into a {@link Cluster}, many of them while the job is still recovering from the previous one. */
 final class Saboteur {
   private final Cluster cluster;
   private final Scenario scenario;
@@ -51,7 +51,7 @@ final class Saboteur {
         });
   }
 
-  /** On either side of the peer timeout. */
+  /** A random duration, which may be shorter or longer than the peer timeout. */
   private long spellNs() {
     return random.nextLong(3 * Scenario.PEER_TIMEOUT_NS);
   }

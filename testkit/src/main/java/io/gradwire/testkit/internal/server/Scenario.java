@@ -14,19 +14,18 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
- * The job that a seed stands for.
- *
- * @param founders how many workers start at once
- * @param insists whether work starts only with that many, even after the peer timeout
- * @param latecomers how many start while those work, or after them
- * @param replicas whether the workers are {@link Follower followers}, which need every round
+ * The settings and faults of one simulated job, drawn from a seed.
+ * @param founders how many workers start together
+ * @param insists whether training starts only with that many, even after the peer timeout
+ * @param latecomers how many workers start during or after the others' training
+ * @param replicas whether the workers are {@link Follower replicas}, which need every round
  * @param restores whether the job starts with {@link Restorer a restore}
- * @param large whether a range takes several messages, and the history holds few rounds
+ * @param large whether a range takes several messages, and the delta log holds few rounds
  * @param steps how many pushes each worker makes
- * @param meetsEvery after how many of them it meets the others
- * @param rows how many vanished clients a server remembers
- * @param longLog how many records call for a snapshot
- * @param window how many unconsumed messages a connection takes
+ * @param meetsEvery the number of pushes between barriers, or between a replica's blobs
+ * @param rows how many disconnected clients a server remembers
+ * @param longLog how many log records trigger a snapshot
+ * @param window how many unconsumed messages a connection holds
  */
 record Scenario(
     int servers,
@@ -50,7 +49,7 @@ record Scenario(
     List<Fault> faults) {
   static final long PEER_TIMEOUT_NS = Fabric.PEER_TIMEOUT_NS;
 
-  /** Longer than all of a schedule's faults in a row. */
+  /** The join timeout, which is longer than all of a schedule's faults in a row. */
   static final long ABSENCE_NS = 30_000 * Timeline.MS;
 
   static final KernelChoice KERNELS = new KernelChoice("scalar", 1);
@@ -69,11 +68,11 @@ record Scenario(
           "sign",
           "bf16");
 
-  /** What can go wrong. */
+  /** The faults that the simulation can inject. */
   enum Fault {
-    /** A server dies within its next few messages and writes, and is started again. */
+    /** A server dies within its next few messages and writes, and is restarted. */
     SERVER_CRASH,
-    /** The same with its machine, which leaves its connections open. */
+    /** A server's machine dies, which leaves its connections open, and is restarted. */
     SERVER_VANISH,
     SERVER_FREEZE,
     /** A server never comes back. */
@@ -88,11 +87,11 @@ record Scenario(
     CLOSE,
     /** Connections are reset. */
     CUT,
-    /** A path holds its bytes back for less than half the peer timeout. */
+    /** A path delays its bytes for less than half the peer timeout. */
     LAG,
     /** One connection silently stops carrying bytes. */
     BLACK_HOLE,
-    /** A worker and some of its servers cannot hear each other, one way or both. */
+    /** A worker and some of its servers cannot reach each other, in one direction or both. */
     PARTITION;
 
     boolean isFinal() {
@@ -105,7 +104,7 @@ record Scenario(
     boolean replicas = consistency.isSync() && random.nextInt(5) < 2;
     String rule = replicas ? "mean" : oneOf(RULES, random);
     boolean large = random.nextInt(60) == 0;
-    // Any other would make the history of a large tensor long again.
+    // With any other codec, a large tensor's delta log would hold many rounds.
     List<String> codecs = large ? List.of("none", "bf16") : CODECS;
     boolean dgc = !large && rule.matches("mean|sgd") && random.nextInt(3) == 0;
     return new Scenario(
@@ -146,17 +145,17 @@ record Scenario(
     return choices.get(random.nextInt(choices.size()));
   }
 
-  /** About how long a worker is at work if nothing goes wrong. */
+  /** Roughly how long a worker trains if no fault occurs. */
   long spanNs() {
     return steps * (computeNs + 2 * latencyNs);
   }
 
-  /** A server's machine is its index. */
+  /** A server runs on the machine with its index. */
   Endpoint address(int server) {
     return new Endpoint("m" + server, 1);
   }
 
-  /** No honest wait ends by the call timeout, so it is out of reach. */
+  /** The call timeout is too long ever to expire, since no correct wait ends by it. */
   Post post(int rank) {
     return new Post(
         IntStream.range(0, servers).mapToObj(this::address).toList(),

@@ -7,7 +7,7 @@ import io.gradwire.testkit.internal.world.Host;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
-/** One life of a server, from taking up its disk to its death. */
+/** One incarnation of a simulated server, from its recovery from disk to its death. */
 final class Server implements Host.Program {
   final Host host;
   private final Service service;
@@ -22,7 +22,7 @@ final class Server implements Host.Program {
             new Limits(
                 1, Long.MAX_VALUE, Integer.MAX_VALUE, scenario.rows(), Scenario.PEER_TIMEOUT_NS),
             disk.mount(host),
-            // With this budget it never makes a file.
+            // With this memory budget the pool never creates a file.
             new Spool(Long.MAX_VALUE / 2, 0, Path.of("")),
             Scenario.KERNELS);
     host.fabric.listen(scenario.address(host.machine), host, service);

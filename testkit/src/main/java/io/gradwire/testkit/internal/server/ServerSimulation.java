@@ -7,21 +7,18 @@ import java.util.List;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Runs schedules, each of which is a job on parameter servers and its faults, drawn from a seed.
- */
+/** The entry point of the parameter server's fault simulation, for tests and {@code gradwire simulate}. It runs one schedule: a job and its faults, drawn from a seed. */
 public final class ServerSimulation {
-  /** Leaves the crashes to the seed. */
+  /** The value for no crash at a fixed instant. */
   public static final long NO_CRASH = -1;
 
   /**
-   * How one schedule went.
-   *
-   * @param violation the promise that it broke, if any
-   * @param stoppedBy what rightly kept the job from its end, if anything
-   * @param pushes those that were acknowledged
-   * @param restarts of servers, while the workers were at work
-   * @param instants the messages and the writes to disks, before each of which a process can die
+   * The result of one schedule.
+   * @param violation the promise that was broken, or null
+   * @param stoppedBy the legitimate reason why the job did not finish, or null
+   * @param pushes how many pushes were acknowledged
+   * @param restarts how many times a server restarted while the workers trained
+   * @param instants the number of messages and disk writes; a process can die before each
    * @param story the faults, joins and errors, in order
    */
   public record Run(
@@ -39,9 +36,7 @@ public final class ServerSimulation {
     return run(seed, true, NO_CRASH);
   }
 
-  /**
-   * Runs a seed's job with one fault only: whoever is about to send or write at that instant dies.
-   */
+  /** Runs a seed's job with a single fault: the process that is about to send or write at that instant dies. */
   public static Run crashAt(long seed, long instant) {
     return run(seed, false, instant);
   }

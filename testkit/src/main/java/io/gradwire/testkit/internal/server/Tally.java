@@ -9,10 +9,13 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A tensor that shows which pushes have gone into it. Each server's range starts with a slot for
- * every push, which only that push marks and which no codec rounds. Then come weights, which go
- * through the codecs; the slots again, which in a large range are pulled in another message; and a
- * frozen stamp of the worker whose first values were taken.
+ * The simulation's tensor, whose values show which pushes have been applied. Each server's range has four parts:
+ * <ol>
+ * <li>a marker slot for every push, which only that push sets and which no codec rounds;
+ * <li>weights, which go through the codecs;
+ * <li>a second copy of the slots, which in a large range is pulled in a different message;
+ * <li>a frozen element that identifies the worker whose initial values were taken.
+ * </ol>
  */
 final class Tally {
   static final int SLOTS = 96;
@@ -24,7 +27,8 @@ final class Tally {
   Tally(Scenario scenario) {
     servers = scenario.servers();
     weights = scenario.large() ? Reply.Values.MAX_LENGTH + 500 : 200;
-    // Optimizers leave statistics alone, but a round averages them under every rule.
+    // Use statistics, which optimizers do not scale. A round averages them under every rule, so sum
+    // needs dense parts.
     Layout.Kind slots =
         scenario.rule().kind() == Rule.Kind.SUM ? Layout.Kind.DENSE : Layout.Kind.STATISTIC;
     Layout.Builder layout = Layout.builder();
@@ -85,18 +89,18 @@ final class Tally {
     return Math.max(Math.abs(values[at]), Math.abs(values[at + SLOTS + weights]));
   }
 
-  /** Whether a push is in both ends of a range. */
+  /** Whether both copies of a push's slot show that it was applied. */
   boolean holds(float[] values, int server, int slot) {
     int at = server * rangeLength() + slot;
     return values[at] != 0 && values[at] == values[at + SLOTS + weights];
   }
 
-  /** The rank whose first values a server took, or -1 for zeros. */
+  /** The rank whose initial values a server took, or -1 for zeros. */
   int stamp(float[] values, int server) {
     return (int) values[(server + 1) * rangeLength() - 1] - 1;
   }
 
-  /** Whether a range's weights are the sum of the updates that have marked it. */
+  /** Whether a range's weights are the sum of the pushes whose slots are set. */
   boolean addsUp(float[] values, int server) {
     int[] marked =
         IntStream.range(0, SLOTS).filter(slot -> mark(values, server, slot) != 0).toArray();

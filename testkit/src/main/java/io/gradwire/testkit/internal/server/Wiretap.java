@@ -12,7 +12,7 @@ import io.gradwire.transport.internal.Parcel;
 import io.gradwire.transport.internal.trust.Party;
 import io.netty.buffer.ByteBuf;
 
-/** A client's network, which tells of each message that comes, other than a notice. */
+/** Wraps a simulated client's network, and reports each incoming message other than a wait notice, as a sign of progress. */
 record Wiretap(Host host, Runnable heard) implements Network {
   @Override
   public void dial(Endpoint address, Party party, byte[] greeting, Connection.Listener listener) {

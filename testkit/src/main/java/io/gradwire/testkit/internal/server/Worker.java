@@ -9,7 +9,7 @@ import io.gradwire.testkit.internal.world.Host;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** A client that pushes, and that the others may wait for. */
+/** The base class of simulated clients that push, and that the other workers may therefore wait for. */
 abstract class Worker extends Client {
   final Marshal.Place place;
   private final long computeNs;
@@ -22,7 +22,7 @@ abstract class Worker extends Client {
     stepsLeft = scenario.steps() - random.nextInt(3);
   }
 
-  /** The tensor is open. */
+  /** Called once the tensor is open. */
   abstract void begin();
 
   @Override
@@ -49,7 +49,7 @@ abstract class Worker extends Client {
     cluster.marshal.moved();
   }
 
-  /** Takes the time of a step, and then either goes on or finishes. */
+  /** Waits for a step's compute time, and then runs the next step or finishes. */
   final void compute(Runnable step) {
     after(
         random.nextLong(computeNs),
@@ -66,12 +66,12 @@ abstract class Worker extends Client {
   }
 
   final void rest(Runnable next) {
-    note("rests");
+    note("unregisters");
     place.leave();
     call("rest", session::rest, unused -> next.run());
   }
 
-  /** Pushes an update, which now and then is one that must be left out. */
+  /** Pushes an update. Now and then it contains NaN or has no weight, so that it must be left out. */
   final void push(Claim claim, float @Nullable [] out, boolean persists, Consumer<Pushed> next) {
     int flaw = random.nextInt(25);
     Judge.Push push = judge.issue(rank, flaw > 1);
@@ -91,7 +91,7 @@ abstract class Worker extends Client {
           place.pushed(receipt);
           if (receipt.dropped() == null) {
             stepsLeft--;
-            judge.acknowledged(push, receipt, place.isSteady());
+            judge.checkReceipt(push, receipt, place.isSteady());
             if (out != null) {
               judge.pulledWith(this, out, receipt);
             }

@@ -1,8 +1,4 @@
-/**
- * The fault simulation of the parameter server. It runs the servers' and the clients' own state
- * machines, ledgers and codecs on one thread, over a modelled network, clock and disk. It judges
- * only what the clients' calls return.
- */
+/** The fault simulation of the parameter server. It runs the real state machines, shard states and codecs of servers and clients on one thread, over a simulated network, clock and disk. It checks only what the clients' calls return. */
 @NullMarked
 package io.gradwire.testkit.internal.server;
 

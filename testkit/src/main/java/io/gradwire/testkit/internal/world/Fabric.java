@@ -10,7 +10,7 @@ import java.util.Map;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
-/** The network between the machines: who listens where, and which paths carry bytes. */
+/** The simulated network: which process listens at which address, which paths between machines are blocked, and how long a message takes. */
 public final class Fabric {
   public static final long PEER_TIMEOUT_NS = 1000 * Timeline.MS;
 
@@ -20,7 +20,7 @@ public final class Fabric {
   public final Timeline timeline;
   public final SplittableRandom random;
 
-  /** How many unconsumed messages a connection takes. */
+  /** How many unconsumed messages a connection accepts. */
   final int window;
 
   final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(false, true);
@@ -47,7 +47,7 @@ public final class Fabric {
     ports.put(address, new Port(host, acceptor));
   }
 
-  /** Has the relay, which exists from now on, pass the calls for an incarnation to an address. */
+  /** Makes the relay forward the dials for an incarnation to an address. The network has a relay from the first call on. */
   public void register(long incarnation, Endpoint address) {
     registered.put(incarnation, address);
   }
@@ -60,7 +60,7 @@ public final class Fabric {
     return requireNonNull(registered.get(incarnation));
   }
 
-  /** What a dial reaches, or null if it is refused. */
+  /** Returns the port that a dial reaches, or null if the dial is refused. */
   @Nullable Port portAt(Endpoint address) {
     Port port = ports.get(address);
     return port == null || (!port.host.isAlive() && !port.host.hasVanished()) ? null : port;
@@ -74,7 +74,7 @@ public final class Fabric {
     return blocks[from][to] == 0;
   }
 
-  /** Mostly near the usual, and now and then far more, so that messages overtake whole rounds. */
+  /** Draws a latency: usually up to the typical one, and sometimes up to four times that, so that a message can be overtaken by whole rounds. */
   public long latencyNs() {
     return random.nextLong(usualLatencyNs * (random.nextInt(25) == 0 ? 4 : 1));
   }
@@ -83,21 +83,21 @@ public final class Fabric {
     return messages;
   }
 
-  /** Has whoever is about to send the message of this number die instead. */
+  /** Makes the process that is about to send the message with this number crash instead. */
   public void crashAt(long message) {
     fatalMessage = message;
   }
 
-  /** Runs what is still due once every process has ended, and checks that no buffer is left. */
+  /** Runs the remaining events after every process has ended, and checks that no buffer has leaked. */
   public void comeToRest(long deadlineNs) {
     while (timeline.step()) {
-      Violation.unless(timeline.nowNs() < deadlineNs, () -> "the network never came to rest");
+      Violation.unless(timeline.nowNs() < deadlineNs, () -> "events were still being scheduled after every process had ended");
     }
     long leaked = allocator.metric().usedHeapMemory();
     Violation.unless(leaked == 0, () -> leaked + " bytes of messages were never freed");
   }
 
-  /** Counts a message, and returns whether it is its sender's end. */
+  /** Counts a message, and returns whether its sender must crash. */
   boolean isFatal() {
     return messages++ == fatalMessage;
   }

@@ -13,16 +13,16 @@ import java.util.List;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
-/** A process: its sockets, its own clock, and whether it runs. */
+/** A simulated process, with its sockets and its own clock. It can be frozen or killed, and is the {@link Network} of the protocol code that runs in it. */
 public final class Host implements Network {
-  /** What runs in it. */
+  /** The code that runs in a simulated process. */
   public interface Program {
-    /** Acts on what has just been heard. */
+    /** Handles the events that have arrived since the last call. */
     void react();
 
     void tick();
 
-    /** The process has been killed. Free what a real one would have lost. */
+    /** Called after the process has been killed, to free what the operating system would have freed. */
     void died();
   }
 
@@ -60,10 +60,7 @@ public final class Host implements Network {
     }
   }
 
-  /**
-   * Runs something in this process after a delay, and after any freeze. It runs in a dead one too,
-   * to free buffers.
-   */
+  /** Runs an action in this process after a delay, and after any freeze has ended. The action runs even if the process is dead, so that it can free buffers. */
   public void later(long delayNs, Runnable action) {
     fabric.timeline.after(delayNs, () -> run(action));
   }
@@ -74,7 +71,7 @@ public final class Host implements Network {
       return;
     }
     action.run();
-    // A real worker often finds several events waiting.
+    // Sometimes skip the reaction, because a real worker often finds several events waiting.
     if (alive && fabric.random.nextInt(10) > 0) {
       requireNonNull(program).react();
     }
@@ -88,7 +85,7 @@ public final class Host implements Network {
     return vanished;
   }
 
-  /** Whether its heartbeats flow. */
+  /** Whether the process is alive and not frozen, and so sends heartbeats. */
   public boolean isRunning() {
     return alive && freezes == 0;
   }
@@ -116,23 +113,20 @@ public final class Host implements Network {
     }
   }
 
-  /**
-   * Counting only a round's data makes it likely that some peers can finish that round and others
-   * cannot.
-   */
+  /** Makes the process crash after it has sent this many more messages. With {@code onlyData}, only a round's data messages count, which makes it likely that some peers can finish that round and others cannot. */
   public void crashAfter(int messages, boolean onlyData) {
     messagesToLive = messages;
     countsOnlyData = onlyData;
   }
 
-  /** Counts a message that is about to go, and dies if it is time to. */
+  /** Counts a message that is about to be sent, and crashes the process if that is due. */
   public void sending(boolean isData) {
     if (alive && (fabric.isFatal() || ((isData || !countsOnlyData) && messagesToLive-- == 0))) {
       kill(false);
     }
   }
 
-  /** Kills it. The code that is running goes on to its end, but nothing that it does is seen. */
+  /** Kills the process. Code that is running in it continues to its end, but has no visible effect. */
   public void kill(boolean silently) {
     if (alive) {
       fabric.timeline.note("machine " + machine + (silently ? " vanishes" : " crashes"));
@@ -160,7 +154,7 @@ public final class Host implements Network {
     return fabric.hasRelay();
   }
 
-  /** The relay is no machine of its own, so it carries what the path between the two does. */
+  /** The relay is not modelled as a machine, so a relayed connection uses the direct path between the two processes. */
   @Override
   public void dialThroughRelay(
       String key, long incarnation, byte[] greeting, Connection.Listener listener) {

@@ -16,11 +16,7 @@ import java.util.Queue;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/**
- * One end of a connection, with the transport's contract: messages in order, a window, a notice at
- * half the peer timeout of silence, and an end at the whole. A blocked path holds bytes back, as
- * TCP does.
- */
+/** One end of a simulated connection. It follows the transport's contract: messages arrive in order, a window limits the unconsumed ones, silence for half the peer timeout reports a stall, and silence for the whole timeout ends the connection. A blocked path delays messages and loses none, as with TCP. */
 public final class Socket implements Connection {
   private static final InetSocketAddress NOWHERE =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
@@ -28,7 +24,7 @@ public final class Socket implements Connection {
   private static final int DATA = 2;
   private static final String BROKE = "lost its connection";
 
-  /** Something on its way to the other end. */
+  /** An event in flight to the other end, with the actions for its delivery and for its loss. */
   private record Segment(Runnable arrive, Runnable lose) {}
 
   private final Host host;
@@ -185,10 +181,7 @@ public final class Socket implements Connection {
     }
   }
 
-  /**
-   * Its process is gone. What the kernel had taken may still arrive, unless the machine is gone
-   * too.
-   */
+  /** Called when the process has exited. Messages that the kernel had accepted may still arrive, unless the machine has vanished too. */
   void exit() {
     if (!over && !leaving && (host.hasVanished() || fabric.random.nextInt(4) == 0)) {
       loseInFlight();
@@ -197,7 +190,7 @@ public final class Socket implements Connection {
     end(Ending.DROPPED, BROKE);
   }
 
-  /** Resets the connection, and loses what is on its way. */
+  /** Resets the connection, and drops the messages in flight. */
   public void cut() {
     for (Socket end : List.of(this, requireNonNull(far))) {
       end.swallows = true;
@@ -205,12 +198,12 @@ public final class Socket implements Connection {
     }
   }
 
-  /** Loses all that this end sends from now on. */
+  /** Silently drops everything that this end sends from now on. */
   public void swallow() {
     swallows = true;
   }
 
-  /** The coordinator sends no data, and takes a full window for a dead worker. */
+  /** A control connection is always writable, because the coordinator sends no bulk data and treats a full window as a dead worker. */
   @Override
   public boolean isWritable() {
     return unconsumed < fabric.window || isControl;
@@ -225,7 +218,7 @@ public final class Socket implements Connection {
       return;
     }
     isControl = kind >= Control.FIRST_TYPE;
-    // The sender may write to a message again, for another connection.
+    // Copy the message, because the sender may modify it for another connection.
     ByteBuf bytes = host.allocate(message.readableBytes()).writeBytes(message);
     message.release();
     unconsumed++;

@@ -4,7 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.PriorityQueue;
 
-/** The simulated clock, and what is due on it. */
+/** The simulated clock, the queue of scheduled events, and the log that a replay prints. */
 public final class Timeline {
   public static final long MS = 1_000_000;
 

@@ -3,9 +3,7 @@ package io.gradwire.testkit.internal.world;
 import java.util.Arrays;
 import java.util.function.Supplier;
 
-/**
- * A broken promise. It is an error, so that no code under test takes it for a failure of its own.
- */
+/** Thrown when a simulation finds a broken promise. It is an {@code Error}, so that the code under test does not handle it as a failure of its own. */
 public final class Violation extends AssertionError {
   public Violation(String message) {
     super(message);
@@ -17,7 +15,7 @@ public final class Violation extends AssertionError {
     }
   }
 
-  /** Words a violation, or an exception that the code under test let out. */
+  /** Describes a violation, or an exception that escaped from the code under test. */
   public static String describe(Throwable failure) {
     return failure instanceof Violation
         ? String.valueOf(failure.getMessage())

@@ -1,7 +1,4 @@
-/**
- * The modelled clock, network and processes that the simulations run on. It knows the transport's
- * contract, and has no protocol of its own.
- */
+/** The simulated clock, network and processes that both fault simulations run on. It implements the transport's contract, and contains no protocol logic. */
 @NullMarked
 package io.gradwire.testkit.internal.world;
 

@@ -29,11 +29,7 @@ import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
-/**
- * What Jazzer calls. An input's first byte picks the parser or a codec. For a codec, the next two
- * pick one of its decoders and a size, and the rest is XORed onto valid bytes, so that even the
- * shortest input gets past the header.
- */
+/** The entry point that Jazzer calls. An input's first byte selects the spec parser or a codec. For a codec, the next two bytes select one of its decoders and a size, and the rest is XORed onto a valid frame, so that even the shortest input gets past the header. */
 public final class FuzzTarget {
   private static final int LENGTH = 150;
   private static final Layout LAYOUT =
@@ -66,7 +62,7 @@ public final class FuzzTarget {
           "listing",
           "int8; n*=topk; w*=listing");
 
-  /** What the bytes from 128 on stand for in a spec. */
+  /** The words that the input bytes from 128 on stand for in a spec. */
   private static final List<String> WORDS =
       Stream.concat(
               CodecSpec.BUILT_IN.stream(),
@@ -86,7 +82,7 @@ public final class FuzzTarget {
 
   private FuzzTarget() {}
 
-  /** A user's codec that checks nothing: pairs of an index and a value. */
+  /** A custom codec that validates nothing. It sends pairs of an index and a value. */
   public static final class Listing implements CodecProvider {
     @Override
     public String name() {
@@ -117,7 +113,7 @@ public final class FuzzTarget {
   }
 
   private interface Decoding {
-    /** Form 0 is the scalar kernels, and form 1 the best. */
+    /** Backend 0 is the scalar kernels, and backend 1 the fastest available. */
     void run(int form, Frame bytes, Tensor out);
   }
 
@@ -155,7 +151,7 @@ public final class FuzzTarget {
                 }));
       }
     }
-    // Runs of equal values make lz4 compress, and a 16-bit tensor takes other paths.
+    // Runs of equal values make lz4 compress, and a 16-bit tensor takes other code paths.
     float[] steps = new float[LENGTH];
     IntStream.range(0, LENGTH).forEach(i -> steps[i] = (float) Math.floor(i / 30.0));
     for (Tensor input :

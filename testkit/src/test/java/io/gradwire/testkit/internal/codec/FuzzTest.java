@@ -15,12 +15,12 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
-/** A fixed number of runs from a fixed seed, or with {@code -Dfuzz.seconds} as many as fit. */
+/** Fuzzes the decoders and the spec parser: a fixed number of runs from a fixed seed, or with {@code -Dfuzz.seconds} as many as fit in that time. */
 class FuzzTest {
   private static final int SECONDS = Integer.getInteger("fuzz.seconds", 0);
   private static final Path FOLDER = Path.of("target", "fuzz").toAbsolutePath();
 
-  /** Needs no native code, so no machine goes without. */
+  /** Needs no native code, so it runs on every machine. */
   @Test
   void randomInputsAreErrorsAtWorst() {
     Random random = new Random(1);
@@ -52,7 +52,7 @@ class FuzzTest {
                 "--target_class=" + FuzzTarget.class.getName(),
                 "--instrumentation_includes=io.gradwire.compress.**",
 
-                // Its hooks look for injections into services, of which there are none here.
+                // Jazzer's hooks look for injection attacks on services, and there are none here.
                 "--custom_hook_includes=io.gradwire.compress.**",
                 "-max_len=600",
                 "-timeout=60"));

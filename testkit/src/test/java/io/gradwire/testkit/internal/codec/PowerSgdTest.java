@@ -22,7 +22,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
 class PowerSgdTest {
-  /** A sum of outer products, row after row. */
+  /** A sum of outer products, in row-major order. */
   private static float[] lowRank(int rows, int columns, int rank) {
     SplittableRandom random = new SplittableRandom(rank);
     float[] matrix = new float[rows * columns];
@@ -83,7 +83,7 @@ class PowerSgdTest {
         IntStream.range(0, noisy.length).forEach(i -> noisy[i] = signal[i] + noisy[i] / 20);
         result = step(group, noisy);
       }
-      // From a random start, the noise would leave several times this.
+      // Without the warm start, the error would be several times this bound.
       assertThat(relativeError(result, signal)).isLessThan(0.12);
     }
   }

@@ -20,7 +20,7 @@ class PlantedServerBugsTest {
           "..", "parameter-server", "src", "main", "java", "io", "gradwire", "server", "internal");
   private static final int MAX_SCHEDULES = 3000;
 
-  /** The number is where the search starts, which only saves time. */
+  /** The last argument is the seed at which the search starts, which only saves time. */
   static Stream<Arguments> bugs() {
     return Stream.of(
         Arguments.of(

@@ -13,43 +13,37 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Writes and reads the samples of one direction.
+ * Encodes and decodes the batches of one direction of an activation channel. Each sample has its own mode.
  *
  * <pre>
  * | a mode u8 for each sample | the samples |
  * </pre>
  *
- * Samples are applied in their order, so an id may come twice.
+ * Samples are applied in order, so an id may occur twice in a batch.
  */
 final class BatchCoder {
-  /** The elements as they are. A buffer stays as it was. */
+  /** The uncompressed elements. The sample's buffer is left unchanged. */
   private static final byte WHOLE = 0;
 
   /** The quantized elements. */
   private static final byte DIRECT = 1;
 
-  /** The elements as they are, which become the buffer. */
+  /** The uncompressed elements, which also become the sample's buffer. */
   private static final byte FIRST = 2;
 
-  /** The quantized change of the buffer, then the low half of the buffer's new hash. */
+  /** The quantized difference from the buffer, then the low 32 bits of the buffer's new hash. */
   private static final byte DELTA = 3;
 
-  /** From here on a square overflows, so the run has diverged or is about to. */
+  /** From this magnitude on a square overflows, so training has diverged or is about to. */
   private static final float HUGE = 0x1p64f;
 
-  /**
-   * The error of a change from a buffer that is this much larger would drown the sample. With few
-   * bits that starts sooner, where the buffer is as many times larger as there are steps between
-   * levels.
-   */
+  /** If the buffer is this many times larger than the sample, the quantization error of their difference would drown the sample. With few bits the limit is lower: the number of steps between quantization levels. */
   private static final float MOST_SHRINKAGE = 16;
 
-  /**
-   * A sample that outgrows its buffer by this much is an outlier, or has nothing in common with it.
-   */
+  /** A sample this many times larger than its buffer is an outlier, or has nothing in common with the buffer. */
   private static final float MOST_GROWTH = 4096;
 
-  /** Under those limits, a buffer ends within this factor of the sample's magnitude. */
+  /** Within the limits above, an updated buffer is at most this many times the sample's magnitude. */
   private static final float HEADROOM = 8;
 
   private final Kernels kernels;
@@ -57,7 +51,7 @@ final class BatchCoder {
   private final @Nullable Buffers buffers;
   private final PagedFrame staging = new PagedFrame();
 
-  /** Without a code all is sent whole, and without buffers directly. */
+  /** With a null {@code code} every sample is sent uncompressed. With a null cache, values are quantized instead of differences. */
   BatchCoder(Kernels kernels, @Nullable DeltaCode code, @Nullable Buffers buffers) {
     this.kernels = kernels;
     this.code = code;
@@ -76,7 +70,7 @@ final class BatchCoder {
         : requireNonNull(code).bytes(form.length());
   }
 
-  /** Writes a batch that has no buffers. It is coded where it lies. */
+  /** Encodes a batch without using the cache, on whichever device holds it. */
   void encode(Form form, Tensor batch, Message out) {
     byte[] modes = new byte[form.count()];
     if (code != null && batch.length() > 0) {
@@ -98,7 +92,7 @@ final class BatchCoder {
     }
   }
 
-  /** Writes a batch of activations, and brings their buffers up to date. */
+  /** Encodes a batch of activations, and updates their buffers. */
   void encode(Form form, long[] ids, long shape, Tensor batch, Message out) {
     if (buffers == null || batch.length() == 0) {
       encode(form, batch, out);
@@ -145,7 +139,7 @@ final class BatchCoder {
     return fits;
   }
 
-  /** Reads the modes, and checks that the rest of the message is their samples. */
+  /** Reads the modes, and checks that the rest of the message has the length of their samples. */
   byte[] modes(Form form, Message in) {
     long modesAt = in.take(form.count()).at();
     byte[] modes = new byte[form.count()];
@@ -155,7 +149,7 @@ final class BatchCoder {
       boolean possible =
           buffers == null ? mode == DIRECT && code != null : mode == FIRST || mode == DELTA;
       if (mode != WHOLE && (!possible || form.length() == 0)) {
-        throw new Message.Malformed("a sample in a form that this spec does not have");
+        throw new Message.Malformed("a sample in a mode that this spec does not have");
       }
       total += Message.padded(bytes(mode, form)) + (mode == DELTA ? Integer.BYTES : 0);
     }
@@ -166,7 +160,7 @@ final class BatchCoder {
     return modes;
   }
 
-  /** Reads a batch that has no buffers. */
+  /** Decodes a batch without using the cache. */
   void decode(Form form, byte[] modes, Message in, Tensor batch) {
     for (int i = 0, n; i < modes.length; i += n) {
       n = alike(modes, i, form);
@@ -180,7 +174,7 @@ final class BatchCoder {
     }
   }
 
-  /** Reads a batch of activations, and does to their buffers what the sender did to its own. */
+  /** Decodes a batch of activations, and updates their buffers exactly as the sender updated its own. */
   void decode(Form form, long[] ids, long shape, byte[] modes, Message in, Tensor batch) {
     if (buffers == null || batch.length() == 0) {
       decode(form, modes, in, batch);
@@ -215,7 +209,7 @@ final class BatchCoder {
     return buffer;
   }
 
-  /** How many samples from {@code first} on have the same bytes in one pass as in a pass each. */
+  /** How many samples from {@code first} on can be coded in one kernel pass, with the same bytes as in one pass each. */
   private int alike(byte[] modes, int first, Form form) {
     boolean joins =
         bytes(modes[first], form) % Integer.BYTES == 0
@@ -231,7 +225,7 @@ final class BatchCoder {
     return SegmentedTensor.cast(batch).device() != SegmentedTensor.HOST;
   }
 
-  /** The buffers are on the host, so a GPU's batch crosses the bus in one piece. */
+  /** The buffers are on the host, so a batch on a GPU is staged there in a single copy. */
   private Tensor hostFor(Tensor batch) {
     if (!isOnDevice(batch)) {
       return batch;

@@ -17,11 +17,9 @@ import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One end's buffers by sample id. A buffer is worked on in a scratch array: {@link #load} or {@link
- * #scratch} gives that, and {@link #store} puts it away.
+ * AQ-SGD's buffers at one end of a channel: the last activations of each sample, by id. A buffer is edited in a scratch array, which {@link #load} or {@link #scratch} returns and {@link #store} writes back.
  *
- * <p>Whether a buffer fits depends only on the sizes of those that are kept. So two ends with the
- * same buffers and the same {@link #limit} agree on it without asking each other.
+ * <p>Whether a buffer fits depends only on the sizes of the stored buffers. So two ends with the same buffers and the same {@link #limit} agree on it without communicating.
  */
 final class Buffers implements AutoCloseable {
   static final int MAX_COUNT = 1 << 22;
@@ -33,7 +31,7 @@ final class Buffers implements AutoCloseable {
     final int length;
     final long[] extents;
 
-    /** Of the shape, the type and the elements. */
+    /** The hash of the shape, the type and the elements. */
     long hash;
 
     private Entry(long shape, int length, long[] extents) {
@@ -66,12 +64,12 @@ final class Buffers implements AutoCloseable {
     return limitBytes;
   }
 
-  /** Keeps no more than the other end can. */
+  /** Lowers the size limit to what the other end can store. */
   void limit(long bytes) {
     limitBytes = Math.min(limitBytes, bytes);
   }
 
-  /** By id, oldest first. */
+  /** The buffers by sample id, oldest first. */
   Map<Long, Entry> entries() {
     return Collections.unmodifiableMap(entries);
   }
@@ -80,7 +78,7 @@ final class Buffers implements AutoCloseable {
     return length * type.bytes();
   }
 
-  /** Whether a buffer fits, in place of any that the sample has. */
+  /** Whether a buffer of this length fits, replacing any that the sample has. */
   boolean hasRoom(long id, long length) {
     Entry old = entries.get(id);
     return bytes(length)
@@ -120,7 +118,7 @@ final class Buffers implements AutoCloseable {
     return scratch(length);
   }
 
-  /** Makes the scratch array the sample's buffer, which {@link #hasRoom}, and returns its hash. */
+  /** Stores the scratch array as the sample's buffer, and returns its hash. Check {@link #hasRoom} first. */
   long store(long id, long shape, long length) {
     int size = (int) bytes(length);
     Entry entry = entries.get(id);
@@ -133,7 +131,7 @@ final class Buffers implements AutoCloseable {
       usedBytes += size;
     }
     space.write(entry.extents, scratch);
-    // Two polynomials make one checksum of 64 bits, and the processor computes both.
+    // Two CRCs with different polynomials make a 64-bit checksum, and both run in hardware.
     low.reset();
     low.update(scratch, 0, size);
     high.reset();
@@ -150,7 +148,7 @@ final class Buffers implements AutoCloseable {
     usedBytes -= bytes(entry.length);
   }
 
-  /** Drops the buffers whose ids fail a test, which sees them in their order. */
+  /** Drops the buffers whose ids fail a predicate, which is called oldest first. */
   void retain(LongPredicate wanted) {
     for (Iterator<Map.Entry<Long, Entry>> all = entries.entrySet().iterator(); all.hasNext(); ) {
       Map.Entry<Long, Entry> next = all.next();

@@ -17,13 +17,9 @@ import java.util.concurrent.TimeoutException;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * The messages between two ends, numbered in each direction. A receive is made only when its
- * message is needed, so an idle channel has no deadline running; until then the lane holds what has
- * arrived.
- */
+/** Sends and receives the messages between the two ends of an activation channel, numbered in each direction. A receive is posted only when its message is needed, so an idle channel has no deadline running. Until then the peer's message queue holds what has arrived. */
 final class Correspondence {
-  /** The most unfinished sends. */
+  /** The maximum number of unfinished sends. */
   static final int MAX_QUEUED = 1024;
 
   private static final Logger LOG = LoggerFactory.getLogger(Correspondence.class);
@@ -44,14 +40,14 @@ final class Correspondence {
     this.heading = heading;
   }
 
-  /** Starts the next message, which is to be {@link #send sent} before another is begun. */
+  /** Starts the next message. {@link #send Send} it before beginning another. */
   Message begin(Message.Kind kind, long fieldBytes) {
     Message message = spare.isEmpty() ? new Message() : spare.removeLast();
     message.begin(kind, sent, fieldBytes);
     return message;
   }
 
-  /** Returns a future of the caller's own, so that cancelling it frees no frame. */
+  /** Queues a message. Returns a copy of the send's future, so that cancelling it cannot free a frame in use. */
   CompletableFuture<Void> send(Message message) {
     long room = message.frame.size();
     message.finish();
@@ -64,10 +60,7 @@ final class Correspondence {
     return done.copy();
   }
 
-  /**
-   * Waits until fewer than so many bytes are queued, and returns false if a message takes longer
-   * than {@code patience} to leave. Throws what an earlier send failed with.
-   */
+  /** Waits until fewer than {@code bytes} bytes and {@link #MAX_QUEUED} messages are queued. Returns false if one message takes longer than {@code timeout} to be sent. Rethrows the failure of an earlier send. */
   boolean awaitRoom(long bytes, Duration patience) {
     while (!queued.isEmpty()
         && (queued.element().sent.isDone()
@@ -94,9 +87,7 @@ final class Correspondence {
     return true;
   }
 
-  /**
-   * Waits for the peer's first message, past at most so many that an earlier channel left unread.
-   */
+  /** Waits for the peer's hello, skipping at most {@code maxStale} messages that an earlier channel left unread. */
   Message receiveHello(int mostLeft) {
     for (int left = 0; left <= mostLeft; left++) {
       Message message = take(false);
@@ -105,7 +96,7 @@ final class Correspondence {
       }
       recycle(message);
     }
-    throw new Message.Malformed("no greeting");
+    throw new Message.Malformed("no hello message");
   }
 
   /**
@@ -146,8 +137,8 @@ final class Correspondence {
     }
   }
 
-  /** Tells the peer that no more will come, with the reason if that is a failure. */
-  @SuppressWarnings("FutureReturnValueIgnored") // It is queued.
+  /** Notifies the peer that this end is closing. The reason is empty unless this end has failed. */
+  @SuppressWarnings("FutureReturnValueIgnored") // The future is kept in the queue.
   void sayFarewell(String reason) {
     try {
       send(begin(Message.Kind.FAREWELL, Message.MAX_TEXT_BYTES + Integer.BYTES).putText(reason));
@@ -156,9 +147,7 @@ final class Correspondence {
     }
   }
 
-  /**
-   * Lets what is queued leave, as long as it moves, since closing the communicator would drop it.
-   */
+  /** Waits for the queued messages as long as they make progress, since closing the communicator would drop them. */
   void close(Duration patience) {
     try {
       if (!awaitRoom(0, patience)) {

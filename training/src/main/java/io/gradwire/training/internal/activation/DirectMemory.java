@@ -32,12 +32,12 @@ final class DirectMemory {
     }
   }
 
-  /** Whether {@link #release} does more than leave a buffer to the collector. */
+  /** Whether {@link #release} frees a buffer, rather than leaving it to the garbage collector. */
   static boolean canRelease() {
     return CLEANER != null;
   }
 
-  /** Nothing may use the buffer, or a view of it, afterwards. */
+  /** Frees a buffer. Nothing may use it, or a view of it, afterwards. */
   static void release(ByteBuffer buffer) {
     if (CLEANER != null) {
       try {

@@ -13,18 +13,12 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The later stage's end. Changes to its buffers may be on their way at any time, so once batches
- * flow, a restore only asks for an inventory, and takes effect when that arrives.
- */
+/** The later stage's end of an activation channel. Updates to its buffers may be in flight at any time. So once batches flow, a restore only asks the other end for an inventory of its buffers, and takes effect when that arrives. */
 public final class DownstreamEnd extends End implements ActivationChannel.Downstream {
-  /**
-   * Far more than the earlier stage may queue, since that may wait for this one. It is refused
-   * rather than awaited for long, so that the two cannot wait for each other.
-   */
+  /** The limit on queued gradients. It is far above the earlier stage's limit, since that stage may be waiting for this one. A send that stays over it fails after the peer timeout, so that the two cannot deadlock. */
   private static final long QUEUE_BYTES = 1 << 30;
 
-  /** A batch that has arrived, and has not been applied. */
+  /** A batch that has arrived, and has not been decoded yet. */
   private static final class Arrival implements Batch {
     final Message message;
     final long[] sizes;
@@ -100,8 +94,8 @@ public final class DownstreamEnd extends End implements ActivationChannel.Downst
     return batch;
   }
 
-  /** Keeps the buffers that the other end has too, and says which those are. */
-  @SuppressWarnings("FutureReturnValueIgnored") // The next send throws its failure.
+  /** Keeps only the buffers that the other end also has, and replies with which those are. */
+  @SuppressWarnings("FutureReturnValueIgnored") // The next send throws this send's failure.
   private void answer(Message inventory) {
     try (SavedBuffers saved = restoring) {
       restoring = null;
@@ -182,7 +176,7 @@ public final class DownstreamEnd extends End implements ActivationChannel.Downst
   }
 
   @Override
-  @SuppressWarnings("FutureReturnValueIgnored") // The next send throws its failure.
+  @SuppressWarnings("FutureReturnValueIgnored") // The next send throws this send's failure.
   public void restore(Path file) {
     requireOpen();
     SavedBuffers saved = SavedBuffers.open(file);

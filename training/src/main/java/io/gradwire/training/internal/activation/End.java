@@ -26,9 +26,9 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
-/** What both ends of a channel do: greet, keep buffers, fail for good, and close. */
+/** The common part of both ends of an {@link ActivationChannel}: the handshake, the buffer cache, failure handling and closing. */
 abstract sealed class End implements ActivationChannel permits UpstreamEnd, DownstreamEnd {
-  /** The most batches that may be without their gradient. */
+  /** The maximum number of batches that may await their gradient. */
   static final int MAX_PENDING = 1 << 16;
 
   private static final int VERSION = 1;
@@ -40,10 +40,10 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   final BatchCoder backward;
   final Correspondence peer;
 
-  /** The batches that have had no gradient, oldest first. */
+  /** The batches that await their gradient, oldest first. */
   final Queue<Form> pending = new ArrayDeque<>();
 
-  /** How many inventories have gone downstream, as far as this end has come. */
+  /** The number of inventories that this end has sent (upstream) or received (downstream). */
   long inventories;
 
   private final Hotline line;
@@ -74,7 +74,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
               : new Space(options.memoryBytes(), options.fileBytes(), options.folder());
     } finally {
       if (space == null) {
-        // The other end waits for a greeting, and learns from this one why there is no channel.
+        // The other end is waiting for a hello, so send one that reports the failure.
         refuse(opened);
       }
     }
@@ -89,7 +89,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
   private void refuse(@Nullable Kernels opened) {
     try (opened) {
       sayHello(false, -1, "");
-      // Left unread, the peer's greeting would pass for that of its next channel.
+      // Left unread, the peer's hello would be taken for that of its next channel.
       peer.receiveHello(2 * MAX_PENDING);
     } catch (GradwireException | IllegalStateException | Message.Malformed e) {
       LoggerFactory.getLogger(End.class).debug("{}the peer cannot be told", heading, e);
@@ -98,13 +98,13 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     }
   }
 
-  @SuppressWarnings("FutureReturnValueIgnored") // The next call throws its failure.
+  @SuppressWarnings("FutureReturnValueIgnored") // The next call throws this send's failure.
   private void sayHello(boolean upstream, long limitBytes, String spec) {
     Message hello = peer.begin(Message.Kind.HELLO, Message.MAX_TEXT_BYTES + 3 * Long.BYTES);
     peer.send(hello.putInt(VERSION).putInt(upstream ? 1 : 0).putLong(limitBytes).putText(spec));
   }
 
-  /** Waits for the other end, and closes this one unless they agree. */
+  /** Exchanges hellos with the other end, and closes this end if they disagree. */
   final void greet(ActivationOptions options) {
     boolean upstream = this instanceof Upstream;
     String spec = options.compression().toString();
@@ -169,7 +169,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     }
   }
 
-  /** Does work whose failure may leave the ends out of step, and so ends the channel at both. */
+  /** Runs work whose failure may leave the two ends inconsistent, and so fails the channel at both ends. */
   final <T> T call(Supplier<T> work) {
     try {
       return work.get();
@@ -203,7 +203,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     return cause;
   }
 
-  /** Refuses a batch that no message holds, and waits until so few bytes are queued. */
+  /** Rejects a batch that is too large for a message, and waits until fewer than {@code queuedBytes} are queued. */
   final void admit(long fieldBytes, long queuedBytes, Duration patience) {
     if (fieldBytes > Message.MAX_BYTES - Message.HEADER_BYTES) {
       throw new IllegalArgumentException(
@@ -239,7 +239,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     Form form = pending.peek();
     if (form == null) {
       throw new IllegalStateException(
-          heading + "every batch has had its gradient; pass the activations first");
+          heading + "no batch is awaiting a gradient; send or receive the activations first");
     }
     return form;
   }
@@ -255,7 +255,7 @@ abstract sealed class End implements ActivationChannel permits UpstreamEnd, Down
     buffers.prefetch(requireNonNull(samples, "samples"));
   }
 
-  /** For a caller that gives no hints, the disk at least works ahead within a batch. */
+  /** Prefetches a batch's buffers, for a caller that never calls {@link #prefetch} itself. */
   final void readAhead(long[] samples) {
     if (!hinted && samples.length > 1) {
       buffers.prefetch(samples);

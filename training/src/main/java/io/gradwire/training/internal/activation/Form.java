@@ -8,9 +8,8 @@ import java.util.List;
 import java.util.Locale;
 
 /**
- * The size of a batch.
- *
- * @param length of one sample
+ * The size and data type of a batch of activations or gradients.
+ * @param length the number of elements in one sample
  */
 record Form(int count, long length, DataType type) {
   static final int MAX_SAMPLES = 1 << 24;
@@ -19,7 +18,7 @@ record Form(int count, long length, DataType type) {
   private static final List<DataType> TYPES =
       List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
-  /** The elements of a shape, or -1 if no message could hold them. */
+  /** The number of elements of a shape, or -1 if no message could hold them. */
   static long lengthOf(long[] shape) {
     long length = 1;
     for (long size : shape) {
@@ -31,7 +30,7 @@ record Form(int count, long length, DataType type) {
     return shape.length > MAX_DIMENSIONS ? -1 : length;
   }
 
-  /** Stands for a shape in the buffers. */
+  /** A hash of a shape, which identifies it in the cache. */
   static long keyOf(long[] shape) {
     long key = shape.length;
     for (long size : shape) {
@@ -63,7 +62,7 @@ record Form(int count, long length, DataType type) {
     return batch.slice(first * length, n * length);
   }
 
-  /** Refuses a caller's tensor of another length. */
+  /** Rejects a caller's tensor whose length is not this batch's. */
   void requireFit(String heading, String noun, Tensor tensor) {
     if (SegmentedTensor.cast(tensor).length() != count * length) {
       throw new IllegalArgumentException(

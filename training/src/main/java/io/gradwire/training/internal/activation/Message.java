@@ -10,7 +10,7 @@ import java.nio.ByteOrder;
 import java.util.Arrays;
 
 /**
- * A message of a channel, with a cursor for writing or reading its little-endian fields.
+ * A message of an activation channel, with a cursor for writing or reading its little-endian fields.
  *
  * <pre>
  * | kind u8 | sequence number u56 | fields, each padded to a multiple of 4 bytes |
@@ -37,13 +37,13 @@ final class Message {
       this.code = code;
     }
 
-    /** Notices may be passed over, so they take no sequence number of their own. */
+    /** A receiver may skip notices, so they do not advance the sequence number. */
     boolean isNotice() {
       return this == RESTORED || this == FAREWELL;
     }
   }
 
-  /** The peer sent something that no end sends. The text follows "it sent". */
+  /** The peer sent something invalid. The exception's text completes the phrase "it sent". */
   static final class Malformed extends RuntimeException {
     Malformed(String what) {
       super(what);
@@ -60,7 +60,7 @@ final class Message {
     return (bytes + 3) & -4;
   }
 
-  /** Starts writing, with room for so many bytes of fields. */
+  /** Starts writing, with room for {@code fieldBytes} bytes of fields. */
   void begin(Kind kind, long sequence, long fieldBytes) {
     frame.resizeKeepingRoom(HEADER_BYTES + fieldBytes);
     at = 0;
@@ -96,7 +96,7 @@ final class Message {
     return frame.size() - at;
   }
 
-  /** Passes over a field that is to be read. */
+  /** Advances past a field, and returns its bytes for reading. */
   Span take(long bytes) {
     if (bytes < 0 || padded(bytes) > remaining()) {
       throw new Malformed("a message that is cut short");
@@ -106,7 +106,7 @@ final class Message {
     return span;
   }
 
-  /** Passes over a field that is to be written, and zeroes its padding. */
+  /** Advances past a field, zeroes its padding, and returns its bytes for writing. */
   Span reserve(long bytes) {
     Span span = take(bytes);
     number.putLong(0, 0);
@@ -140,7 +140,7 @@ final class Message {
     return this;
   }
 
-  /** Takes at most 4 bytes more than {@link #MAX_TEXT_BYTES}. */
+  /** Writes a 4-byte length and the text, cut to {@link #MAX_TEXT_BYTES}. */
   Message putText(String text) {
     byte[] bytes = text.getBytes(UTF_8);
     return putBytes(Arrays.copyOf(bytes, Math.min(bytes.length, MAX_TEXT_BYTES)));
@@ -156,7 +156,7 @@ final class Message {
     return number.getLong(0);
   }
 
-  /** Reads how many items of a size follow. */
+  /** Reads a count, and checks that so many items of {@code itemBytes} each can follow. */
   int getCount(int most, int itemBytes) {
     int count = getInt();
     if (count < 0 || count > most || (long) count * itemBytes > remaining()) {

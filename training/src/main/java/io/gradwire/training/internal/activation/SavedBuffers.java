@@ -13,10 +13,7 @@ import java.util.Map;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A verified checkpoint of buffers, which stays open until they are loaded. Elements pass through
- * one buffer at a time.
- */
+/** A checkpoint file of an activation cache. It is verified on opening, and stays open until it is loaded. Saving and loading stream one buffer at a time. */
 final class SavedBuffers implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(SavedBuffers.class);
   private static final String KIND = "channel";
@@ -26,7 +23,7 @@ final class SavedBuffers implements AutoCloseable {
   private static final String INDEX = "buffers/index";
   private static final String VALUES = "buffers/values";
 
-  /** An id, a shape's key and a length. */
+  /** A row of the index: the sample id, the shape's key and the length. */
   private static final int ROW_BYTES = 3 * Long.BYTES;
 
   private static final int PIECE_BYTES = 1 << 16;
@@ -117,7 +114,7 @@ final class SavedBuffers implements AutoCloseable {
         });
   }
 
-  /** Saves the same buffers again. */
+  /** Copies the saved buffers to another file. */
   void copyTo(Path file) {
     write(
         file,
@@ -134,7 +131,7 @@ final class SavedBuffers implements AutoCloseable {
         });
   }
 
-  /** Replaces the buffers with those that fit. Their hashes are computed anew. */
+  /** Replaces the cache's buffers with the saved ones that fit, and recomputes their hashes. */
   void loadInto(Buffers buffers) {
     buffers.retain(id -> false);
     long offset = 0;

@@ -13,26 +13,24 @@ import java.util.stream.LongStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A range of addresses whose start is in memory and whose rest is in a file. An allocation is a
- * list of extents, as address and size in turn, so any that the free bytes allow succeeds.
+ * Allocates the storage of an activation cache, in one address space whose start is in memory and whose rest is in a spill file. An allocation is a list of extents, stored as pairs of address and size, so it succeeds whenever enough bytes are free.
  *
- * <p>Nothing moves between the two parts. Every sample is visited once an epoch, so no choice of
- * what stays in memory saves more reads than keeping what came first.
+ * <p>Nothing moves between memory and file. Every sample is used once an epoch, so no eviction policy saves more reads than keeping the first samples in memory.
  */
 final class Space implements AutoCloseable {
   private static final int CHUNK_BYTES = 1 << 20;
 
-  /** The part of the budget that is left for the index and the file's windows. */
+  /** One over this share of the memory budget is reserved for the index and the file's mapped windows. */
   private static final int RESERVE_DIVISOR = 8;
 
   private final long memoryBytes;
   private final long capacity;
   private final @Nullable SpillFile file;
 
-  /** Off the heap, where a collector would need room to copy them. */
+  /** Kept off the heap, since a garbage collector would need room to copy them. */
   private final List<ByteBuffer> chunks = new ArrayList<>();
 
-  /** Sizes by address. No two touch. */
+  /** The free extents: sizes by address. No two are adjacent. */
   private final TreeMap<Long, Long> free = new TreeMap<>();
 
   Space(long budgetBytes, long fileBytes, Path folder) {
@@ -46,7 +44,7 @@ final class Space implements AutoCloseable {
     return capacity;
   }
 
-  /** Takes the lowest free addresses. The caller knows that there are enough. */
+  /** Allocates the lowest free addresses. The caller must know that enough bytes are free. */
   long[] allocate(int bytes) {
     LongStream.Builder extents = LongStream.builder();
     for (long left = bytes; left > 0; ) {
@@ -93,7 +91,7 @@ final class Space implements AutoCloseable {
     }
   }
 
-  /** Moves as many of the bytes as lie together, and returns how many. */
+  /** Copies as many of the bytes as are contiguous in storage, and returns their number. */
   private int move(long at, int most, byte[] array, int offset, boolean writing) {
     if (at >= memoryBytes) {
       if (writing) {
@@ -132,7 +130,7 @@ final class Space implements AutoCloseable {
     return chunks.get(index);
   }
 
-  /** Has the parts of allocations that are in the file read in the background. */
+  /** Starts reading, in the background, the parts of these allocations that are in the file. */
   void prefetch(List<long[]> allocations) {
     LongStream.Builder ranges = LongStream.builder();
     for (long[] extents : allocations) {

@@ -18,12 +18,9 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The file that holds the buffers beyond the memory budget. On Unix it has no name once it is open,
- * so it goes with the process, however that ends.
+ * The file that holds the activation buffers beyond the memory budget. On Unix it is unlinked once open, so it disappears however the process ends.
  *
- * <p>Mapped pages count as the process's memory, so it is read through small windows that are
- * unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls,
- * where a full disk is an error; through a mapping that would be a signal.
+ * <p>Mapped pages count as the process's memory, so it is read through small windows that are unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls, so that a full disk is an exception; through a mapping it would be a signal.
  */
 final class SpillFile implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(SpillFile.class);
@@ -45,7 +42,7 @@ final class SpillFile implements AutoCloseable {
 
   private volatile @Nullable Thread reading;
 
-  /** Where the prefetching thread reads to. A plain read costs it less than a mapping. */
+  /** The prefetch thread reads into this and discards it. A plain read is cheaper for it than a mapping. */
   private final byte[] sink = new byte[WINDOW_BYTES];
 
   SpillFile(Path folder) {
@@ -81,7 +78,7 @@ final class SpillFile implements AutoCloseable {
   }
 
   void write(long position, byte[] from, int offset, int count) {
-    // A channel would close itself on an earlier interrupt.
+    // Clear a pending interrupt, which would close the FileChannel.
     boolean interrupted = Thread.interrupted();
     try {
       for (int done = 0; done < count; ) {
@@ -153,7 +150,7 @@ final class SpillFile implements AutoCloseable {
     }
   }
 
-  /** Brings ranges, as position and size in turn, into the system's cache. Too many are dropped. */
+  /** Loads ranges, given as pairs of position and size, into the page cache. The request is dropped if too many are queued. */
   void prefetch(long[] ranges) {
     reader.execute(
         () -> {

@@ -17,13 +17,9 @@ import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 
-/**
- * The earlier stage's end. Before its first batch, and after either end has restored, it sends an
- * inventory, and both ends drop the buffers that they do not share. From then on they make the same
- * changes in the same order, so a batch needs no answer.
- */
+/** The earlier stage's end of an activation channel. Before its first batch, and after either end has restored, it sends an <i>inventory</i> of its buffers' ids and hashes, and both ends drop the buffers that they do not share. From then on they make the same changes in the same order, so a batch needs no reply. */
 public final class UpstreamEnd extends End implements ActivationChannel.Upstream {
-  /** A send waits while so much is queued. */
+  /** A send waits while this many bytes are queued. */
   private static final long QUEUE_BYTES = 256 << 20;
 
   /** Gradients that came before the answer to an inventory. */
@@ -63,7 +59,7 @@ public final class UpstreamEnd extends End implements ActivationChannel.Upstream
       throw new IllegalStateException(
           heading
               + MAX_PENDING
-              + " batches have had no gradient, which is the most; receive one for each batch");
+              + " batches are awaiting their gradient, which is the limit; receive a gradient for each batch");
     }
     long bytes =
         3L * Integer.BYTES
@@ -85,8 +81,8 @@ public final class UpstreamEnd extends End implements ActivationChannel.Upstream
         });
   }
 
-  /** An empty inventory has no answer, so a fresh start waits for nothing. */
-  @SuppressWarnings("FutureReturnValueIgnored") // The next call throws its failure.
+  /** Makes both ends drop the buffers that differ. An empty inventory gets no reply, so a fresh start does not wait. */
+  @SuppressWarnings("FutureReturnValueIgnored") // The next call throws this send's failure.
   private void compareInventories() {
     int count = buffers.entries().size();
     Message inventory =
@@ -123,7 +119,7 @@ public final class UpstreamEnd extends End implements ActivationChannel.Upstream
         throw outOfTurn(message);
       }
       before = seen;
-      // An inventory that it had yet to see has settled the matter, or will.
+      // If the peer restored before it saw the latest inventory, that inventory covers the restore.
       inStep &= seen < inventories;
       peer.recycle(message);
     }

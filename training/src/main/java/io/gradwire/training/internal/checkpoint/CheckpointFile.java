@@ -11,22 +11,21 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /**
- * The name of one rank's file of a checkpoint, or of its seal. The names alone tell which files
- * belong together, whose they are, and whether they are all there.
+ * The name of one rank's file of a checkpoint, or of the checkpoint's seal. The names alone show which files belong together, which rank wrote each, and whether all are present.
  *
  * <pre>
  * step-000000100.rank-2.of-4.run-9f2c41d0-1-7ab3c1e2.checkpoint
  * step-000000100.of-4.run-9f2c41d0-1-7ab3c1e2.seal
  * </pre>
  *
- * <p>A seal is an empty file. It says that the save is over, and was not cut short by a crash.
+ * <p>A seal is an empty marker file. It records that the save finished, and was not interrupted by a crash.
  */
 public record CheckpointFile(CheckpointId id, int rank) {
   static final int SEAL = -1;
 
   private static final int BYTES = Long.BYTES + 5 * Integer.BYTES;
 
-  /** Three checkpoints of the largest group, which fit in one note. */
+  /** Enough for three checkpoints of the largest group, and few enough for one gather message. */
   private static final int MAX_ENCODED = 1700;
 
   private static final Pattern STEM =
@@ -34,7 +33,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
           "step-(\\d{1,18})(?:\\.rank-(\\d{1,5}))?\\.of-([1-9]\\d{0,4})"
               + "(?:\\.run-([0-9a-f]{8})-([1-9]\\d{0,8})-([0-9a-f]{8}))?\\.");
 
-  /** The file whose name, but for its ending, another name starts with. */
+  /** Parses the start of a file name, ignoring its extension and whatever follows. */
   public static Optional<CheckpointFile> startOf(String name) {
     Matcher stem = STEM.matcher(name);
     if (!stem.lookingAt()) {
@@ -77,7 +76,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
         ending);
   }
 
-  /** The names of the newest files, end to end. */
+  /** Encodes the newest {@link #MAX_ENCODED} files, for sending to the other members. */
   public static byte[] encode(Collection<CheckpointFile> files) {
     ByteBuffer out = ByteBuffer.allocate(BYTES * Math.min(files.size(), MAX_ENCODED));
     files.stream()
@@ -92,7 +91,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
     return out.array();
   }
 
-  /** Leaves out names that no file can have. */
+  /** Decodes what {@link #encode} wrote, and skips invalid entries. */
   public static List<CheckpointFile> decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(bytes);
     return Stream.generate(

@@ -19,13 +19,13 @@ import org.slf4j.LoggerFactory;
 public record CheckpointFolder(Path path) implements CheckpointStore {
   private static final Logger LOG = LoggerFactory.getLogger(CheckpointFolder.class);
 
-  /** What a save writes. Other files are the user's. */
+  /** The extensions of the files that a save writes. Other files are the user's. */
   private static final List<String> ENDINGS =
       List.of("seal", "checkpoint", "in.buffers", "out.buffers");
 
   private static final Pattern TEMPORARY = Pattern.compile("\\..*\\.\\p{XDigit}+\\.tmp");
 
-  /** A folder that does not exist has none. */
+  /** Lists a folder. A folder that does not exist is treated as empty. */
   public static List<Path> entries(Path folder) {
     if (Files.notExists(folder)) {
       AtomicFile.requireNoUrl(folder);
@@ -75,7 +75,7 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
     }
   }
 
-  /** The seal goes first, so that a kill never leaves one with some of its files. */
+  /** Deletes the seal first, so that a crash never leaves a seal with only some of its files. */
   @Override
   public void delete(CheckpointId id) {
     remove(resolve(id.seal()));
@@ -87,7 +87,7 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
                 .isPresent());
   }
 
-  /** Deletes what killed writers have left of some files. */
+  /** Deletes the temporary files that killed writers have left, for the files that match. */
   public void deleteTemporaries(Predicate<CheckpointFile> abandoned) {
     removeAll(
         name ->

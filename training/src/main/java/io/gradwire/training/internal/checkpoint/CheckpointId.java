@@ -3,8 +3,7 @@ package io.gradwire.training.internal.checkpoint;
 import java.util.Comparator;
 
 /**
- * What the files of one checkpoint have in common. Within a run, a later checkpoint is the greater.
- *
+ * Identifies one checkpoint, which consists of a file for each rank. Within a run, a later checkpoint compares as greater.
  * @param members how many ranks were to write a file
  */
 public record CheckpointId(RunAttempt attempt, long step, int members)

@@ -13,12 +13,9 @@ import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.function.Predicate;
 
-/**
- * The checkpoints that the members' folders hold between them, and the one to resume from. Every
- * member makes the same choice from the same listings.
- */
+/** The checkpoints in all members' folders taken together, and the choice of the one to resume from. Every member makes the same choice from the same listings. */
 public final class CheckpointInventory {
-  /** Says whether some ranks' files of a checkpoint hold the whole model. */
+  /** Decides whether the files of some ranks hold the full model. */
   public interface Coverage {
     boolean holdsModel(Collection<Integer> ranks, int members);
   }
@@ -67,10 +64,10 @@ public final class CheckpointInventory {
     return isComplete(id) || coverage.holdsModel(readers(id).keySet(), id.members());
   }
 
-  /** Leaves out what crashes have left of saves, where that holds no model. */
+  /** The checkpoints to consider: all but the unsealed ones that do not hold the full model. */
   private List<CheckpointId> candidates() {
     List<CheckpointId> some = where(id -> sealed.contains(id) || holdsModel(id));
-    // The first release wrote no seals, so only the user can tell whether these were finished.
+    // The first release wrote no seals, so only the user can know whether these were finished.
     return some.isEmpty() ? where(id -> !id.attempt().isKnown()) : some;
   }
 
@@ -78,10 +75,7 @@ public final class CheckpointInventory {
     return readers.keySet().stream().filter(test).toList();
   }
 
-  /**
-   * The newest checkpoint. But if a crash has cut its save short and the one before is complete, it
-   * is that one, from which the same workers go on exactly.
-   */
+  /** Chooses the newest checkpoint. But if a crash interrupted its save and the previous one is complete, it chooses that, from which the same workers resume exactly. */
   public Optional<CheckpointId> choose() {
     List<CheckpointId> cutShort = new ArrayList<>();
     for (CheckpointId id : candidates()) {
@@ -90,7 +84,7 @@ public final class CheckpointInventory {
             isComplete(id) && cutShort.stream().allMatch(later -> later.members() == id.members());
         return Optional.of(cutShort.isEmpty() || fallsBack ? id : cutShort.get(0));
       }
-      // One crash ends an attempt, so it cuts no more than one save short.
+      // A crash ends an attempt, so it interrupts at most one save of that attempt.
       if (cutShort.stream().anyMatch(later -> later.attempt().equals(id.attempt()))) {
         break;
       }
@@ -99,7 +93,7 @@ public final class CheckpointInventory {
     return cutShort.stream().findFirst();
   }
 
-  /** What a resume from the chosen checkpoint replaces: that one, and the saves cut short since. */
+  /** The checkpoints that a resume from the chosen one supersedes: that one, newer ones, and unusable remains of interrupted saves. */
   public List<CheckpointId> replacedBy(CheckpointId chosen) {
     return where(
         id ->
@@ -112,7 +106,7 @@ public final class CheckpointInventory {
     return candidates().stream().filter(id -> !id.attempt().mayShareRun(chosen.attempt())).toList();
   }
 
-  /** The checkpoints whose work a resume from the chosen one, of this lineage, would pass over. */
+  /** The checkpoints whose progress a resume from the chosen one, with this lineage, would discard. */
   public List<CheckpointId> conflicts(CheckpointId chosen, RunLineage lineage) {
     return candidates().stream()
         .filter(id -> id.compareTo(chosen) < 0 && lineage.conflictsWith(id, chosen.step()))
@@ -120,7 +114,7 @@ public final class CheckpointInventory {
         .toList();
   }
 
-  /** Names a checkpoint's files, and who sees them. */
+  /** Describes a checkpoint's files, and the ranks that see them, for an error message. */
   public String describe(CheckpointId id) {
     SortedMap<Integer, SortedSet<Integer>> files = readers(id);
     NavigableSet<Integer> members = new TreeSet<>();

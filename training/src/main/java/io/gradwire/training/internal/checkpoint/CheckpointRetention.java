@@ -11,17 +11,14 @@ import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Seals a worker's checkpoints, and deletes those that later ones have replaced.
+ * Seals a worker's checkpoints, and deletes those that later ones have superseded.
  *
- * <p>A store keeps the newest checkpoint, the one before it, and the newest that is
- * <i>complete</i>: every member has written its file. Of the rest, only ancestors are deleted, and
- * only if they are older than that complete one or known to be incomplete. So a worker that has
- * missed some saves deletes too little, and never too much.
+ * <p>A store keeps the newest checkpoint, the one before it, and the newest that is <i>complete</i>, which means that every member has written its file. Of the rest, only ancestors are deleted, and only if they are older than that complete one or known to be incomplete. So a worker that has missed some saves deletes too little, and never too much.
  *
- * <p>The rounds may run on another thread than the saves.
+ * <p>It is thread-safe, since the rounds may run on another thread than the saves.
  */
 public final class CheckpointRetention implements SaveVote {
-  /** A program may give every save a folder of its own. */
+  /** Bounds the histories, since a program may give every save a new folder. */
   private static final int MAX_STORES = 64;
 
   /** What this worker knows of one store. */
@@ -37,7 +34,7 @@ public final class CheckpointRetention implements SaveVote {
     }
   }
 
-  /** A save of which this worker does not know yet whether the others have made it. */
+  /** A save that this worker has written, and that no round has counted yet. */
   private record OpenSave(CheckpointStore store, CheckpointId id) {}
 
   private final Map<CheckpointStore, History> histories = new LinkedHashMap<>(16, 0.75f, true);
@@ -53,7 +50,7 @@ public final class CheckpointRetention implements SaveVote {
     return history;
   }
 
-  /** The group goes on from a checkpoint that it has chosen. */
+  /** Records that the group has resumed from the chosen checkpoint. */
   public synchronized void resumed(
       CheckpointStore store, CheckpointInventory inventory, CheckpointId chosen) {
     History history = historyOf(store);
@@ -69,8 +66,7 @@ public final class CheckpointRetention implements SaveVote {
   }
 
   /**
-   * This worker has written its file, and that or the others' files hold the whole model.
-   *
+   * Records that this worker has written its file, and deletes superseded checkpoints. That file, alone or with the others' files, must hold the full model.
    * @param before what the store held when the save began
    */
   public synchronized void written(
@@ -100,7 +96,7 @@ public final class CheckpointRetention implements SaveVote {
     }
   }
 
-  /** A model that is attached again has no history, but its store may show all members' files. */
+  /** A model that is attached again has no history, but its store may show that an ancestor is complete. */
   private static @Nullable CheckpointId newestCompleteAncestor(
       Collection<CheckpointFile> files, RunLineage lineage) {
     CheckpointInventory inventory =
@@ -112,7 +108,7 @@ public final class CheckpointRetention implements SaveVote {
         .orElse(null);
   }
 
-  /** This worker could not write its file. */
+  /** Records that this worker could not write its file. */
   public synchronized void failed(CheckpointStore store) {
     if (failed.size() < MAX_STORES) {
       failed.add(store);
@@ -142,7 +138,7 @@ public final class CheckpointRetention implements SaveVote {
     voting = false;
   }
 
-  /** One file needs no seal to show that it is a complete checkpoint. */
+  /** A checkpoint of one file needs no seal to show that it is complete. */
   private static void seal(OpenSave save) {
     if (save.id.members() > 1) {
       save.store.seal(save.id);

@@ -1,27 +1,24 @@
 package io.gradwire.training.internal.checkpoint;
 
 /**
- * One stretch of a training run, from its start or a resume until its workers stop.
- *
- * @param run is odd and random when training starts afresh, and kept by every resume. It is even
- *     for a run that began with files which name none.
- * @param number is 1 at the start, and higher after each resume
- * @param nonce is random, and tells apart two attempts that went on from one checkpoint
+ * One stretch of a training run, from its start or a resume until its workers stop. <i>Legacy files</i> are the checkpoints of the first release, whose names identify no run.
+ * @param run identifies the run, and is kept by every resume. It is random and odd when training starts afresh, and even for a run that began from legacy files.
+ * @param number 1 at the start, and higher after each resume
+ * @param nonce a random number that distinguishes two attempts that resumed from the same checkpoint
  */
 public record RunAttempt(int run, int number, int nonce) {
-  /** Of the files of the first release, which do not say who wrote them. */
+  /** The attempt of legacy files, which do not record who wrote them. */
   public static final RunAttempt UNKNOWN = new RunAttempt(0, 0, 0);
 
   public boolean isKnown() {
     return number > 0;
   }
 
-  /** Whether the run began with files which name none. */
   public boolean beganUnnamed() {
     return run % 2 == 0;
   }
 
-  /** Files that name no run may be the beginning of any run that began with such files. */
+  /** Whether both attempts may belong to one run. Legacy files may belong to any run that began from legacy files. */
   public boolean mayShareRun(RunAttempt other) {
     return (isKnown() && other.isKnown())
         ? run == other.run

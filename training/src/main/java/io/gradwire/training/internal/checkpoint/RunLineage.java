@@ -13,17 +13,16 @@ import java.util.Optional;
 import java.util.stream.Stream;
 
 /**
- * Where a model's state comes from: the attempt that trains it, and the checkpoints that it has
- * gone on from. All members hold the same. It is in every checkpoint and in a joiner's snapshot.
+ * The history of a model's state: the attempt that trains it, and the checkpoints that it descends from. All members hold the same lineage. It is stored in every checkpoint and in a joiner's snapshot.
  *
  * <pre>
  * run i32 | number i32 | nonce i32 | for each ancestor: number i32 | nonce i32 | last step i64
  * </pre>
  *
- * @param ancestors for earlier attempts of the run, the last step that this one replaces
+ * @param ancestors for each earlier attempt of the run, the last step whose checkpoint this attempt supersedes
  */
 public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
-  /** The checkpoints of older attempts are forgotten, and so never deleted. */
+  /** Attempts beyond this many are forgotten, so their checkpoints are never deleted. */
   private static final int MAX_ANCESTORS = 100;
 
   private static final int HEAD_BYTES = 3 * Integer.BYTES;
@@ -42,30 +41,27 @@ public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
     return new RunLineage(new RunAttempt(run, 1, nonce), Map.of());
   }
 
-  /** Of a checkpoint that names no attempt. */
+  /** The lineage of a legacy checkpoint, which names no attempt. */
   public static RunLineage unknown() {
     return new RunLineage(RunAttempt.UNKNOWN, Map.of());
   }
 
-  /**
-   * Of a checkpoint that names no attempt and is about to be resumed. The run's number comes from
-   * the file, so two jobs get different ones, and a job that resumes from it twice gets the same.
-   */
+  /** The lineage of a legacy checkpoint that is about to be resumed. The run's number is derived from the file, so two jobs get different numbers, and a job that resumes from it twice gets the same. */
   public static RunLineage beginningWith(Checkpoint unnamed) {
     return new RunLineage(new RunAttempt(unnamed.fingerprint() & ~1, 0, 0), Map.of());
   }
 
-  /** Whether this attempt wrote a checkpoint, or has gone on from it or from a later one. */
+  /** Whether this attempt wrote a checkpoint, or descends from it or from a later one of its attempt. */
   public boolean includes(CheckpointId id) {
     return id.attempt().equals(attempt) || id.step() <= ancestors.getOrDefault(id.attempt(), -1L);
   }
 
-  /** Whether a checkpoint is of another run, or has got as far as a step on another way. */
+  /** Whether a checkpoint is from another run, or has reached {@code step} on another branch of this run. */
   public boolean conflictsWith(CheckpointId id, long step) {
     return !attempt.mayShareRun(id.attempt()) || (!includes(id) && id.step() >= step);
   }
 
-  /** A new attempt, which replaces some checkpoints of this run and all that this one includes. */
+  /** The lineage of a new attempt, which supersedes the given checkpoints and all of this one's ancestors. */
   public RunLineage next(Collection<CheckpointId> replaced, int nonce) {
     Map<RunAttempt, Long> all = new HashMap<>(ancestors);
     replaced.forEach(id -> all.merge(id.attempt(), id.step(), Math::max));
@@ -98,7 +94,7 @@ public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
     return out.array();
   }
 
-  /** Gives nothing for bytes that {@link #encode} cannot have made. */
+  /** Returns empty for bytes that {@link #encode} cannot have produced. */
   public static Optional<RunLineage> decode(byte[] bytes) {
     if (bytes.length > MAX_BYTES || bytes.length % ANCESTOR_BYTES != HEAD_BYTES) {
       return Optional.empty();

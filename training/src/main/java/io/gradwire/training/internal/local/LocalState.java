@@ -17,12 +17,9 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What joiners get of a replica under local updates: the shared weights, the counts, and a member's
- * optimizer state to start their own from.
+ * The state of a replica under local updates as it is transferred to joiners: the shared weights, the step and epoch, and a member's optimizer state for the joiner to start from.
  *
- * <p>A round may run on another thread while the framework computes. Then it keeps off the model:
- * it reports the counts from when it began, puts a snapshot off to a round that the training thread
- * makes itself, and leaves what it learns of the group's counts for that thread to pick up.
+ * <p>A round may run on a background thread while the framework computes, and must not touch the model then. It reports the position from when it began, postpones a snapshot to a round on the training thread, and leaves the group's position for the training thread to adopt.
  */
 public final class LocalState implements SharedModel {
 
@@ -31,10 +28,8 @@ public final class LocalState implements SharedModel {
   private static final int EXCHANGES_BETWEEN_CHECKS = 16;
 
   /**
-   * How far a worker has come.
-   *
-   * @param phase its steps since the last exchange
-   * @param hyperparameters those that have changed while training, as their owner encodes them
+   * A worker's progress in training.
+   * @param hyperparameters the encoded values that have changed while training
    */
   @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
   public record Position(
@@ -68,12 +63,11 @@ public final class LocalState implements SharedModel {
 
   /**
    * The group's position, for a worker that has caught up.
-   *
-   * @param behind whether this worker may have made steps since
+   * @param behind whether it caught up in a background round, and so may have made steps since
    */
   public record Move(Position to, boolean behind) {}
 
-  /** The worker's own model. It is asked only while the training thread is not at work on it. */
+  /** The worker's own model. It is accessed only while the training thread is not computing on it. */
   public interface Owner {
     Position position();
 
@@ -81,7 +75,7 @@ public final class LocalState implements SharedModel {
 
     Tensor optimizerState();
 
-    /** It may be asked, and set, while the training thread is at work. */
+    /** Unlike the rest, the lineage may be read and set while the training thread computes. */
     default RunLineage lineage() {
       return RunLineage.unknown();
     }
@@ -90,10 +84,10 @@ public final class LocalState implements SharedModel {
 
     default void saveHyperparameters(Contents snapshot) {}
 
-    /** Takes a member's, before the optimizer's state. */
+    /** Adopts a member's hyperparameters. It is called before the optimizer's state is loaded. */
     default void loadHyperparameters(Checkpoint snapshot) {}
 
-    /** The optimizer's state has been overwritten. */
+    /** Called after the optimizer's state has been overwritten. */
     void overwritten();
 
     /** See {@link SharedModel#isLoopBehind}. */
@@ -108,7 +102,7 @@ public final class LocalState implements SharedModel {
 
   private final long maxBytes;
 
-  /** Set while a round runs behind the training thread. */
+  /** The position when the running background round began, or null if none is running. */
   private volatile @Nullable Position begun;
 
   private volatile boolean snapshotWanted;
@@ -123,7 +117,7 @@ public final class LocalState implements SharedModel {
     maxBytes = contents.size() + RunLineage.MAX_BYTES;
   }
 
-  /** Returns whether the next round may run behind the training thread, until {@link #cameBack}. */
+  /** Returns whether the next round may run in the background. If so, call {@link #cameBack} when it ends. */
   public boolean goesBehind() {
     begun = snapshotWanted ? null : owner.position();
     snapshotWanted = false;
@@ -134,7 +128,7 @@ public final class LocalState implements SharedModel {
     begun = null;
   }
 
-  /** Gives nothing while a round runs behind. */
+  /** Returns and clears the pending catch-up. Returns null if there is none, or a background round is running. */
   public @Nullable Move takeMove() {
     if (begun != null) {
       return null;
@@ -150,10 +144,7 @@ public final class LocalState implements SharedModel {
     return pending != null ? pending.to : frozen != null ? frozen : owner.position();
   }
 
-  /**
-   * Adds what the ranks must agree on in a round. Their steps may differ, since some may be out of
-   * batches.
-   */
+  /** Adds the shared weights' checksum to the signature of every 16th round. The step is not compared, since some ranks may be out of batches. */
   public Call place(Call call, long rounds) {
     return rounds % EXCHANGES_BETWEEN_CHECKS == 0 ? sameWeights(call) : call;
   }
@@ -228,10 +219,7 @@ public final class LocalState implements SharedModel {
     weights.applyFlush(slice);
   }
 
-  /**
-   * Workers that start from the same weights make much the same progress, so a member that added a
-   * leaver's residual to its own would make it twice.
-   */
+  /** Workers that start from the same weights make much the same progress, so a member that added a leaving worker's residual to its own would apply that progress twice. */
   @Override
   public boolean handsOverResiduals() {
     return false;

@@ -9,10 +9,9 @@ import java.util.Optional;
 import java.util.SortedMap;
 
 /**
- * What a worker says when all meet to take the shared weights.
- *
- * @param moved whether it has entered the group on its way here, and so may mean another meeting
- * @param frozenChecksum of its frozen parts
+ * What each worker sends at the barrier that ends a sync under local updates.
+ * @param moved whether the worker joined the group during this sync, and so may have been heading for a different barrier
+ * @param frozenChecksum the checksum of the worker's frozen parts
  */
 public record MeetingNote(
     boolean endsEpoch,
@@ -23,9 +22,9 @@ public record MeetingNote(
     Frozen frozen) {
   private static final int BYTES = 4 + 2 * Long.BYTES;
 
-  /** Where a worker's frozen parts come from, the newest first. The place here is the code. */
+  /** Where a worker's frozen parts come from, the newest first. The ordinal is the wire code. */
   public enum Frozen {
-    /** Its program has written to them, as a GAN does. */
+    /** The worker's program has written to them, as a GAN does. */
     CHANGED,
     FROM_LAST_MEETING,
     FROM_SNAPSHOT
@@ -54,13 +53,13 @@ public record MeetingNote(
         Frozen.values()[Math.floorMod(in.get(), Frozen.values().length)]);
   }
 
-  /** An epoch ends when all say so. Those that have moved have a say only if all have. */
+  /** An epoch ends if all workers say so. Workers that have just joined are ignored, unless all have. */
   public static boolean endsEpoch(Collection<MeetingNote> notes) {
     boolean allMoved = notes.stream().allMatch(MeetingNote::moved);
     return notes.stream().filter(note -> allMoved || !note.moved).allMatch(note -> note.endsEpoch);
   }
 
-  /** The rank whose frozen parts all must take, unless all have the same. */
+  /** The rank whose frozen parts all workers must copy, or empty if all have the same. */
   public static Optional<Integer> frozenSource(SortedMap<Integer, MeetingNote> notes) {
     if (notes.values().stream().map(MeetingNote::frozenChecksum).distinct().count() <= 1) {
       return Optional.empty();

@@ -11,16 +11,13 @@ import java.util.SortedMap;
 import java.util.SplittableRandom;
 
 /**
- * What a worker tells the others of its unsent progress before a flush, so that all can decide
- * alike what the shared weights are to become.
+ * A summary of a worker's unsent progress. The workers exchange these before a flush, so that all make the same decision on what the shared weights become.
  *
- * <p>That is usually the mean of the workers' weights. But networks that have learned the same
- * thing along different paths can have a mean that is worse than each of them. So if the workers
- * are far apart and their progress still points the same way, one of them stands for all.
+ * <p>That is usually the mean of the workers' weights. But networks that have learned the same thing along different paths can have a mean that is worse than each of them. So if the workers are far apart and their progress still points the same way, all adopt one worker's weights.
  *
- * @param examples since the last flush
+ * @param examples the worker's examples since the last flush
  * @param weightSquares the squared norm of its weights
- * @param buckets a count sketch of its progress, which keeps inner products to about 3%
+ * @param buckets a count sketch of its progress, which preserves inner products to about 3%
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
 public record ProgressSketch(double examples, double weightSquares, float[] buckets) {
@@ -62,7 +59,7 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
     return out.array();
   }
 
-  /** Gives {@link #NONE} for bytes that are not of finite progress. */
+  /** Returns {@link #NONE} unless the bytes describe finite progress over some examples. */
   public static ProgressSketch decode(byte[] bytes) {
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, 2 * Double.BYTES + BUCKETS * Float.BYTES));
     ProgressSketch sketch = new ProgressSketch(in.getDouble(), in.getDouble(), new float[BUCKETS]);
@@ -81,16 +78,15 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
   }
 
   /**
-   * The rank whose weights all are to take, or nothing if they are to take the mean.
-   *
-   * @param sketches of the workers that have examples, by rank
+   * The rank whose weights all workers adopt, or empty if they take the mean.
+   * @param sketches the sketches of the workers that have examples, by rank
    */
   public static Optional<Integer> representative(
       SortedMap<Integer, ProgressSketch> sketches, int leader) {
     if (!areFarButAligned(List.copyOf(sketches.values()))) {
       return Optional.empty();
     }
-    // The leader is the likeliest to save the model, so it keeps its own unless it has done little.
+    // The leader is the likeliest to save the model, so prefer it unless it has seen few examples.
     double most = sketches.values().stream().mapToDouble(each -> each.examples).max().orElse(0);
     return sketches.entrySet().stream()
         .filter(each -> 2 * each.getValue().examples >= most)
@@ -100,7 +96,7 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
                 .thenComparing(rank -> rank));
   }
 
-  /** With p a worker's share of the examples and e its progress, it takes sums over workers. */
+  /** The variables below are sums over workers, where p is a worker's share of the examples and e its progress. */
   private static boolean areFarButAligned(List<ProgressSketch> all) {
     double total = all.stream().mapToDouble(each -> each.examples).sum();
     double[] mean = new double[BUCKETS]; // p·e

@@ -17,32 +17,25 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The weights w that all workers share, beside one worker's own x. At each exchange, with e the
- * reducer's residual:
+ * The outer optimizer of local updates. It holds the weights w that all workers share, and updates them and one worker's own weights x. At each exchange, with e the reducer's residual:
  *
  * <pre>
  * d = x at the last exchange - x
  * e = decay·e + d
  * x = w - keep·e
- * w -= outer(mean of what the workers take out of their e)
+ * w -= outer(mean of what the workers send from their e)
  * </pre>
  *
- * {@link #rebase} does the first three lines, but for adding d to e, which is the reducer's part.
- * {@link #apply} does the last. It touches nothing of x, and so can run behind the next steps. One
- * thread at a time may call.
+ * {@link #rebase} computes the first three lines, except that the reducer adds d to e. {@link #apply} computes the last. It does not touch x, and so can run in the background during the next steps. One thread at a time may call.
  *
- * <p>Under top-k, much of what a worker has learned is only in its x. So before the workers take w,
- * a <i>flush</i> makes it the mean of their x, or one of them: see {@link ProgressSketch}.
+ * <p>Under top-k, much of what a worker has learned is only in its x. So before the workers adopt w, a <i>flush</i> sets w to the mean of their x, or to one of them: see {@link ProgressSketch}.
  */
 public final class SharedWeights {
 
   private static final String WEIGHTS = "model/shared";
   private static final String VELOCITY = "model/outer";
 
-  /**
-   * Parts that are treated alike. Statistics keep all of their progress and take the plain mean, so
-   * that their w is the mean of the workers' x, and a variance stays positive.
-   */
+  /** Parts that are updated by the same rule. Statistics keep all of their progress and take the plain mean, so that their w is the mean of the workers' x, and a variance stays positive. */
   private record Kind(PartView parts, boolean compressed, float keep, Recurrence outer) {}
 
   private final Kernels kernels;
@@ -54,13 +47,13 @@ public final class SharedWeights {
   private final Tensor shared;
   private final Tensor last;
 
-  /** This worker's progress, and after a round the mean. */
+  /** This worker's progress before a round, and the workers' mean after it. */
   private final Tensor change;
 
-  /** Of the outer step. It is empty without momentum. */
+  /** The outer step's momentum buffer. It is empty without momentum. */
   private final Tensor velocity;
 
-  /** The kernels are for this alone, and {@code like} says where the arrays are to lie. */
+  /** The kernels must not be shared with another thread. The arrays are allocated on the device of {@code like}. */
   public SharedWeights(LocalSpec spec, Layout layout, Kernels kernels, Tensor like) {
     this.kernels = kernels;
     Recurrence outer = new Recurrence((float) -spec.rate(), (float) spec.momentum(), true);
@@ -87,19 +80,19 @@ public final class SharedWeights {
     velocity = kernels.allocate(outer.momentum() > 0 ? layout.length() : 0);
   }
 
-  /** Makes a worker's weights the shared ones, as all do that have the same. */
+  /** Initializes the shared weights from a worker's. All workers must pass the same weights. */
   public void startFrom(Tensor own) {
     kernels.copy(own, shared);
     kernels.copy(own, last);
     kernels.clear(velocity);
   }
 
-  /** What goes through the reducer. */
+  /** The tensor that goes through the reducer. */
   public Tensor change() {
     return change;
   }
 
-  /** Leaves out the frozen parts, which no round moves. */
+  /** The checksum of the shared weights, without the frozen parts, which no round changes. */
   public long checksum() {
     return kernels.crc32c(moving.in(shared));
   }
@@ -109,7 +102,7 @@ public final class SharedWeights {
     return frozen.in(shared);
   }
 
-  /** Takes up a worker's frozen parts, which its program may have written to. */
+  /** Copies a worker's frozen parts, which its program may have written to, into the shared weights. */
   public void takeFrozen(Tensor own) {
     kernels.copy(frozen.in(own), frozen());
   }
@@ -119,7 +112,7 @@ public final class SharedWeights {
     moving.in(change).write(0, new float[] {Float.NaN}, 0, 1);
   }
 
-  /** Puts a worker's progress in {@link #change}, and moves its weights. */
+  /** Puts a worker's progress d in {@link #change}, and resets its weights to w - keep·e. */
   public void rebase(Tensor own, @Nullable Tensor unsent, float decay) {
     for (Kind kind : kinds) {
       PartView parts = kind.parts;
@@ -134,16 +127,13 @@ public final class SharedWeights {
     }
   }
 
-  /**
-   * Gives a worker the shared weights. Progress that has not gone through {@link #rebase} is
-   * dropped.
-   */
+  /** Overwrites a worker's weights with the shared ones. Progress that has not gone through {@link #rebase} is dropped. */
   public void settle(Tensor own) {
     kernels.copy(shared, own);
     measureFrom(own);
   }
 
-  /** Only what a worker's weights move from here on counts as its progress. */
+  /** Makes these weights the baseline from which the worker's next progress is measured. */
   public void measureFrom(Tensor own) {
     kernels.copy(own, last);
   }
@@ -153,29 +143,29 @@ public final class SharedWeights {
     kernels.copy(moving.in(last), moving.in(own));
   }
 
-  /** Puts in {@link #change} all that lies between the shared weights and a worker's. */
+  /** Puts the full difference between the shared weights and a worker's in {@link #change}. */
   public void prepareFlush(Tensor own) {
     kernels.sum(
         List.of(moving.in(shared), moving.in(own)), Weights.firstPlus(-1), moving.in(change));
   }
 
-  /** Describes what {@link #prepareFlush} has left. */
+  /** Sketches the difference that {@link #prepareFlush} has computed. */
   public ProgressSketch sketch(Tensor own, double examples) {
     return ProgressSketch.of(examples, kernels.sumOfSquares(trained.in(own)), trained.in(change));
   }
 
-  /** Takes the mean that a round of a flush has left in {@link #change}. It has no outer step. */
+  /** Applies the mean that a round of a flush has left in {@link #change}, without an outer step. */
   public void applyFlush(FlushRounds.Slice slice) {
     Tensor target = slice.in(shared);
     kernels.sum(List.of(target, slice.in(change)), Weights.firstPlus(-1), target);
   }
 
-  /** Takes out of a residual the share that was in the worker's weights, which a flush has sent. */
+  /** Removes from a residual the share that was in the worker's weights, which a flush has sent. */
   public void subtractFlushed(Tensor unsent) {
     kernels.sum(List.of(unsent), Weights.times(1 - keep), unsent);
   }
 
-  /** Takes the mean that a round has left in {@link #change}. */
+  /** Applies the outer step to the mean that a round has left in {@link #change}. */
   public void apply(Round round) {
     if (round.contributors().isEmpty()) {
       return;
@@ -191,7 +181,7 @@ public final class SharedWeights {
     }
   }
 
-  /** Adds live views of all that the workers hold alike. */
+  /** Adds live views of the shared weights and the outer momentum. */
   public void save(Contents out) {
     out.put(WEIGHTS, shared);
     if (velocity.length() > 0) {
@@ -212,7 +202,7 @@ public final class SharedWeights {
     }
   }
 
-  /** Momentum that was not saved starts from zero. */
+  /** Loads the shared weights and the outer momentum. Momentum that was not saved starts from zero. */
   public void load(Checkpoint in) {
     requireFit(in);
     in.read(WEIGHTS, shared);
@@ -223,7 +213,7 @@ public final class SharedWeights {
     }
   }
 
-  /** All that {@link #save} adds, for a worker that has no file to take it from. */
+  /** A view of all that {@link #save} adds, for broadcasting to a worker that has no checkpoint file. */
   public Tensor state() {
     return Tensor.concat(List.of(shared, velocity));
   }

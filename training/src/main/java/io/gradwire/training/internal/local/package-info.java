@@ -1,7 +1,4 @@
-/**
- * The arithmetic of local updates, with no thread or call of its own, so that a replica and the
- * fault simulation run the same code.
- */
+/** The arithmetic and the transferable state of local updates. Nothing here starts a thread or makes a group call, so a replica and the fault simulation run the same code. */
 @NullMarked
 package io.gradwire.training.internal.local;
 

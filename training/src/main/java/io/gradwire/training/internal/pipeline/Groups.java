@@ -8,10 +8,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/**
- * A worker's three sub-groups. They are the pipeline's own, so that a stage which fails can end
- * every wait for it and leave the user's communicator intact.
- */
+/** The three sub-groups of a pipeline worker. They belong to the pipeline, so that a failing stage can abort them, which ends every wait for that stage, and leave the user's communicator intact. */
 final class Groups implements AutoCloseable {
   private static final int MAX_CAUSE_CHARS = 1000;
 
@@ -27,7 +24,7 @@ final class Groups implements AutoCloseable {
   /** This stage's replicas. */
   final Member twins;
 
-  /** The name must be new to the world, since a group that has failed stays so. */
+  /** The name must not have been used in this world, since a group that has failed stays failed. */
   Groups(Member world, Place place, String name) {
     this.place = place;
     try {
@@ -51,7 +48,7 @@ final class Groups implements AutoCloseable {
     return open.stream().allMatch(Member::isIntact);
   }
 
-  /** Fails every group, so that those who wait for this worker learn the cause at once. */
+  /** Fails all three groups, so that workers that wait for this one learn the cause at once. */
   void abandon(Throwable cause) {
     String text =
         cause instanceof GradwireException

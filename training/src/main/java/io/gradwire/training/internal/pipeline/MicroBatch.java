@@ -4,9 +4,9 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** A range of the examples of a batch, which has {@code total}. */
+/** A micro-batch: {@code count} examples starting at {@code from}, in a batch of {@code total}. */
 public record MicroBatch(int index, int from, int count, int total) {
-  /** Cuts a batch into at most so many parts, of which the first may be one example longer. */
+  /** Splits a batch into at most {@code maxParts} micro-batches. The first ones may have one example more. */
   static List<MicroBatch> cut(int examples, int most) {
     int parts = Math.min(examples, most);
     int least = examples / parts;
@@ -23,7 +23,7 @@ public record MicroBatch(int index, int from, int count, int total) {
     return from + count;
   }
 
-  /** What its mean counts for in the batch's mean. */
+  /** This micro-batch's weight in the batch's mean. */
   public double share() {
     return (double) count / total;
   }

@@ -20,8 +20,7 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * Reads a pipeline's folder as the first release wrote it. A save's number stands for the nonce of
- * its attempt.
+ * Reads pipeline checkpoints in the first release's layout of numbered folders. A save's number is used as the nonce of its attempt.
  *
  * <pre>
  * save-000007/stage-1/step-000000300.rank-0.of-2.checkpoint   as a replica saves it
@@ -34,7 +33,7 @@ record NumberedSaves(Path folder, Place place) {
   private static final Pattern SAVE = Pattern.compile("save-(\\d{6,9})");
   private static final String KIND = "pipeline";
 
-  /** The files under the names that a save has now, and where they are. */
+  /** Lists the files under the names that the current layout would give them, with their real paths. */
   Map<CheckpointFile, Path> list() {
     Map<CheckpointFile, Path> files = new HashMap<>();
     for (Path save : CheckpointFolder.entries(folder)) {
@@ -80,7 +79,7 @@ record NumberedSaves(Path folder, Place place) {
     return ownStage(id).resolve("replica-" + place.replica() + "." + end + ".buffers");
   }
 
-  /** Two runs can reach the same save and step, and a machine may have kept the other's. */
+  /** Checks that all stages' files come from one run. Two runs can reach the same save number and step, and a machine may have kept the other run's files. */
   void requireOneRun(Company all, CheckpointId id) {
     Call call = Call.of("restore");
     Set<Long> marks = new HashSet<>();

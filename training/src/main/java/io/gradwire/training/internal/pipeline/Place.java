@@ -4,7 +4,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.stream.IntStream;
 
-/** Where a worker is in a pipeline. */
+/** A worker's position in a pipeline: which stage of which replica it runs. */
 public record Place(int stage, int stages, int replica, int replicas) {
   static Place of(int rank, int size, int stages) {
     if (size % stages != 0) {

@@ -13,13 +13,11 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The exact messages that go down a replica's stages beside the channels. Each call begins with a
- * <i>cue</i> that says what the stage before has been asked to do. It costs no round trip, and
- * stages that make different calls fail instead of waiting for each other.
+ * Carries control messages, and the uncompressed activations of an evaluation, down a replica's stages beside the activation channels. Each pipeline call begins with an announcement of which call the previous stage is making. That costs no round trip, and stages that make different calls fail instead of waiting for each other.
  *
- * <p>A message is {@value #NUMBERS} longs, each as four fp32 values of 16 bits.
+ * <p>A message is {@value #NUMBERS} longs, each sent as four fp32 values that hold 16 bits.
  */
-@SuppressWarnings("EnumOrdinal") // The orders of Cue and DataType are part of the wire format.
+@SuppressWarnings("EnumOrdinal") // The ordinals of Operation and DataType are part of the wire format.
 final class Relay {
   /** The calls that all stages make together. */
   enum Cue {
@@ -42,14 +40,14 @@ final class Relay {
   private static final int PIECES = Long.SIZE / Character.SIZE;
   private static final int MAX_DIMENSIONS = NUMBERS - 2;
 
-  /** Of a micro-batch's activations, as in training. */
+  /** The limit on a micro-batch's activations, the same as in training. */
   private static final long MAX_BYTES = 1 << 30;
 
   private final Communicator chain;
   private final Place place;
   private final float[] message = new float[NUMBERS * PIECES];
 
-  /** To the stage before. It ends with the chain. */
+  /** The channel to the previous stage. It closes with the group. */
   private final @Nullable Hotline previous;
 
   Relay(Member chain, Place place) {
@@ -58,7 +56,7 @@ final class Relay {
     this.place = place;
   }
 
-  /** Checks that the stage before makes the same call, and tells the next one. */
+  /** Checks that the previous stage makes the same call, and announces the call to the next stage. */
   void cue(Cue cue, long step, int examples) {
     long[] ours = Arrays.copyOf(new long[] {cue.ordinal(), step, examples}, NUMBERS);
     if (!place.isFirst()) {
@@ -86,7 +84,7 @@ final class Relay {
         + cue[1];
   }
 
-  /** Hands exact activations to the next stage. */
+  /** Sends uncompressed activations to the next stage. */
   void pass(Stage.Activations activations) {
     long[] shape = activations.shape();
     if (shape.length > MAX_DIMENSIONS) {
@@ -106,7 +104,7 @@ final class Relay {
     chain.send(activations.values(), place.stage() + 1);
   }
 
-  /** Starts a forward pass on what the stage before has passed. */
+  /** Receives the previous stage's activations, and starts a forward pass on them. */
   <T> Stage.Pass<T> take(Stage<T> stage, MicroBatch part) {
     long[] header = receive();
     DataType[] types = DataType.values();

@@ -34,11 +34,9 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One worker of a pipeline. Its {@link Schedule} moves micro-batches along the replica's stages,
- * and a {@link SynchronousReplica} makes each update with the stage's twins.
+ * Implements {@link Pipeline} on one worker. Its {@link Schedule} moves micro-batches along the replica's stages, and a {@link SynchronousReplica} makes each update together with the same stage of the other replicas.
  *
- * <p>A call that fails leaves the stages out of step, so it ends the pipeline on every worker. Only
- * a checkpoint that cannot be written or read does not, since all workers learn of that together.
+ * <p>A call that fails leaves the stages inconsistent, so it ends the pipeline on every worker. The one exception is a checkpoint that cannot be written or read, since all workers learn of that together.
  */
 public final class Runner<T> implements Pipeline<T> {
   private static final int MAX_COMPLAINT_CHARS = 1000;
@@ -98,9 +96,8 @@ public final class Runner<T> implements Pipeline<T> {
 
   /**
    * Starts a pipeline on every rank of the world, or on none.
-   *
-   * @param split says how the model is split, in words that are equal on all ranks
-   * @param stages makes this worker's stage, or refuses to
+   * @param split describes how the model is split, in the same text on all ranks
+   * @param stages creates this worker's stage, or throws if the model cannot be split
    */
   public static <T> Pipeline<T> open(
       Communicator communicator,
@@ -123,7 +120,7 @@ public final class Runner<T> implements Pipeline<T> {
       try {
         agree(world, terms, e instanceof IllegalArgumentException ? "" + e.getMessage() : "" + e);
       } catch (IllegalArgumentException echo) {
-        // Our own refusal has the better stack trace.
+        // Throw the original exception below, which has the better stack trace.
       } catch (GradwireException worse) {
         worse.addSuppressed(e);
         throw worse;
@@ -155,7 +152,7 @@ public final class Runner<T> implements Pipeline<T> {
         .with(split, remedy);
   }
 
-  /** Fails if any rank has a complaint, and otherwise returns a new name for the groups. */
+  /** Fails if any rank reports an error, and otherwise returns an unused name for the groups. */
   private static String agree(Member world, Call terms, String complaint) {
     String note = complaint.substring(0, Math.min(complaint.length(), MAX_COMPLAINT_CHARS));
     world
@@ -170,7 +167,7 @@ public final class Runner<T> implements Pipeline<T> {
     return "pipeline" + world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).number();
   }
 
-  /** Runs a call of all the stages. */
+  /** Runs a pipeline call, and ends the pipeline on every worker if it throws. */
   private <R> R guard(Supplier<R> call) {
     if (closed) {
       throw new IllegalStateException("the pipeline is closed");
@@ -321,7 +318,8 @@ public final class Runner<T> implements Pipeline<T> {
         cue,
         () -> {
           schedule.flush();
-          // A twin that still trains waits in this group, and would never come to the other.
+          // A replica that still trains waits in its stage's group, and would never reach a call in
+          // the group of all workers. So detect the mismatch here.
           groups.twins.gather(Call.of(cue == Relay.Cue.SAVE ? "save" : "restore"), new byte[0]);
         });
     try {
@@ -374,7 +372,7 @@ public final class Runner<T> implements Pipeline<T> {
     return replica.lastRound();
   }
 
-  /** A model in which only one stage is trained must not pass for the result. */
+  /** Gathers the other stages' weights, so that a model with only one trained stage is not taken for the result. */
   private void assembleAtClose() {
     if (stage.needsAssembly()) {
       try {
@@ -387,10 +385,7 @@ public final class Runner<T> implements Pipeline<T> {
     }
   }
 
-  /**
-   * The twins are the last to part, since only they wait for each other. By then any stage that
-   * still waits for this one has been told.
-   */
+  /** The group of this stage's replicas closes last, since only its members wait for each other on closing. By then any stage that still waits for this one has been notified. */
   @Override
   public void close() {
     if (closed) {

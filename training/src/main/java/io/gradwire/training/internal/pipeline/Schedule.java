@@ -18,16 +18,9 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Runs a batch through a stage, one forward and one backward. The order of the passes follows from
- * the stage's place and the number of micro-batches alone, so timing changes no result.
- */
+/** Runs a batch through one stage on the one-forward-one-backward (1F1B) schedule. The order of the passes depends only on the stage's position and the number of micro-batches, so timing changes no result. */
 final class Schedule<T> implements AutoCloseable {
-  /**
-   * The micro-batches in flight for each boundary after a stage, beyond the one that the next stage
-   * computes on. A boundary's transfers and round trip are hidden while they take less time than so
-   * many micro-batches' passes.
-   */
+  /** The micro-batches in flight for each stage boundary after this stage, beyond the one that the next stage computes on. A boundary's transfers and round trip are hidden as long as they take less time than the passes of this many micro-batches. */
   static final int SLACK = 2;
 
   private final Stage<T> stage;
@@ -37,7 +30,7 @@ final class Schedule<T> implements AutoCloseable {
   private final ActivationChannel.@Nullable Downstream previous;
   private final ActivationChannel.@Nullable Upstream next;
 
-  /** The ends that this stage has, by the names of their files. */
+  /** This stage's channel ends, by the names used in their checkpoint files. */
   private final Map<String, ActivationChannel> ends = new LinkedHashMap<>();
 
   private final Deque<Stage.Pass<T>> inFlight = new ArrayDeque<>();
@@ -73,7 +66,7 @@ final class Schedule<T> implements AutoCloseable {
     ends.values().forEach(end -> end.prefetch(samples));
   }
 
-  /** Leaves the batch's gradient in the stage. The last stage returns the loss. */
+  /** Runs a batch forward and backward, and leaves its gradient in the stage. The last stage returns the loss. */
   double train(long[] samples, @Nullable T inputs, @Nullable T labels) {
     int window = 1 + (place.stages() - 1 - place.stage()) * (1 + SLACK);
     double loss = 0;
@@ -109,7 +102,7 @@ final class Schedule<T> implements AutoCloseable {
       throw new MismatchException(
           String.format(
               Locale.ROOT,
-              "at place %d of the batch, %s has %s, but the stage before has %s; give every stage"
+              "at index %d of the batch, %s has %s, but the stage before has %s; give every stage"
                   + " of a replica the same samples in the same order, as by shuffling with one"
                   + " seed",
               part.from() + at,
@@ -124,7 +117,7 @@ final class Schedule<T> implements AutoCloseable {
     return at < samples.length ? "sample " + samples[at] : "none";
   }
 
-  /** Takes the oldest micro-batch backward. */
+  /** Runs the backward pass of the oldest micro-batch in flight. */
   private void retire() {
     try (Stage.Pass<T> pass = inFlight.remove()) {
       if (next != null) {
@@ -136,7 +129,7 @@ final class Schedule<T> implements AutoCloseable {
     }
   }
 
-  /** A send has ended by the time the next batch comes back, so at most two batches' are held. */
+  /** Records a send, and checks those that have finished. A send finishes before the next batch's gradient returns, so at most two batches' sends are held. */
   private void track(CompletableFuture<Void> send) {
     sends.add(send);
     while (!sends.isEmpty() && sends.element().isDone()) {
@@ -144,7 +137,7 @@ final class Schedule<T> implements AutoCloseable {
     }
   }
 
-  /** Waits for what is on its way. Each send has the call timeout. */
+  /** Waits for all unfinished sends, each for at most the call timeout. */
   void flush() {
     while (!sends.isEmpty()) {
       await(sends.remove());

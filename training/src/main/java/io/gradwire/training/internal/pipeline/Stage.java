@@ -9,13 +9,11 @@ import java.util.function.Consumer;
 import java.util.function.ObjIntConsumer;
 
 /**
- * A framework's part of a split model. A tensor that it hands out holds the examples end to end,
- * and is used only until the next call.
- *
+ * One stage of a split model, as a framework adapter implements it for {@link Runner}. A tensor that it returns holds the examples end to end, and is valid only until the next call.
  * @param <T> the framework's type for a batch of inputs or labels
  */
 public interface Stage<T> extends AutoCloseable {
-  /** Makes this stage the same as its twins in the other replicas. It is called once. */
+  /** Creates the replica that keeps this stage equal to the same stage of the other replicas. It is called once. */
   SynchronousReplica replicate(Communicator twins, Compression gradients);
 
   /** The length of a batch's first dimension. */
@@ -37,13 +35,10 @@ public interface Stage<T> extends AutoCloseable {
   /** Has the replica end an epoch, and counts it in the model. */
   void endEpoch();
 
-  /**
-   * Where the worker holds the whole model, has {@code share} fill in every stage's weights, by the
-   * stage's number.
-   */
+  /** If the worker holds the full model, calls {@code broadcast} with each stage's weights and number to fill them in. */
   default void assemble(ObjIntConsumer<Tensor> share) {}
 
-  /** Whether the worker's whole model lacks what the other stages have learned since then. */
+  /** Whether the worker's full model lacks what the other stages have learned since {@link #assemble}. */
   default boolean needsAssembly() {
     return false;
   }
@@ -55,21 +50,17 @@ public interface Stage<T> extends AutoCloseable {
   @SuppressWarnings("ArrayRecordComponent") // It is never compared.
   record Activations(long[] shape, Tensor values) {}
 
-  /**
-   * A micro-batch on its way through the stage. Several may be open at once, and they end in the
-   * order in which they began.
-   */
+  /** One micro-batch's forward and backward pass through the stage. Several may be open at once, and they end in the order in which they began. */
   interface Pass<T> extends AutoCloseable {
-    /** Runs a stage other than the last forward. */
+    /** Runs the forward pass of any stage but the last. */
     Activations forward();
 
-    /** Adds to the stage's gradient, given that of the activations, which {@code fill} writes. */
+    /** Runs the backward pass and adds to the stage's gradient. {@code fill} writes the gradient of the activations. */
     void backward(Consumer<Tensor> fill);
 
     /**
      * Runs the last stage forward, and in training backward too.
-     *
-     * @param labels of the whole batch
+     * @param labels the labels of the whole batch
      * @return what the micro-batch adds to the batch's loss
      */
     double finish(T labels);

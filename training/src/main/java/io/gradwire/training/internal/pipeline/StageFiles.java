@@ -20,10 +20,7 @@ import java.util.function.Consumer;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * A worker's files in a pipeline's checkpoint: its stage as a replica saves it, and beside that the
- * buffers of its channels, whose names end in {@code in.buffers} and {@code out.buffers}.
- */
+/** A worker's files in a pipeline's checkpoint: its stage as a replica saves it, and the activation buffers of its channels in files that end in {@code in.buffers} and {@code out.buffers}. */
 final class StageFiles implements CheckpointState {
   static final String STAGES = "pipeline/stages";
 
@@ -60,7 +57,7 @@ final class StageFiles implements CheckpointState {
     return files;
   }
 
-  /** The buffers go first, so that they are there if the stage is. */
+  /** Writes the buffers first, so that they exist whenever the stage's file does. */
   @Override
   public boolean write(Path file, Consumer<Contents> header) {
     ends.forEach((name, end) -> end.save(buffersBeside(file, name)));
@@ -99,7 +96,7 @@ final class StageFiles implements CheckpointState {
       saves.requireOneRun(all, found.id());
     }
     Path own = found.folder().resolve(found.id().file(all.rank()).name());
-    // Buffers go first: whatever they hold, the activations are right.
+    // Load the buffers first: if a later step fails, any buffers still give correct activations.
     all.together(
         RESTORE,
         () ->

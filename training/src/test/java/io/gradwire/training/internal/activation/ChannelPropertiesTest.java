@@ -38,7 +38,7 @@ class ChannelPropertiesTest {
 
   @TempDir Path folder;
 
-  /** One end's part in a story that both draw from the same seed. */
+  /** Runs one end through a random scenario that both ends draw from the same seed. */
   private final class Player {
     final Communicator world;
     final SplittableRandom random;

@@ -11,7 +11,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class RelayTest {
-  /** There is no stage here, so asking one for room would fail in another way. */
+  /** The stage is null, so a test that reached it would fail with another exception. */
   @ParameterizedTest
   @CsvSource({"268435456, expects 268435456 FLOAT32", "2147483647, over 1 GiB"})
   void aShapeThatNoActivationsBearOutNeverReachesTheStage(long length, String words) {

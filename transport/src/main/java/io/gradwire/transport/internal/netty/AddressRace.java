@@ -9,19 +9,12 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 
-/**
- * Connects to whichever address of a host answers first, in the manner of RFC 8305. The addresses
- * start in the resolver's order, each when the one before it has failed or has had its head start.
- * It runs on the transport's thread.
- */
+/** Connects to whichever address of a host answers first, like Happy Eyeballs (RFC 8305). Addresses are tried in the resolver's order, each when the previous attempt has failed or has had a head start. It runs on the transport's thread. */
 @SuppressWarnings("FutureReturnValueIgnored") // A close has no result to wait for.
 final class AddressRace {
   private static final long HEAD_START_NS = TimeUnit.MILLISECONDS.toNanos(250);
 
-  /**
-   * How long silent addresses are waited for once another has refused. The host is probably still
-   * starting then, and the caller's next try must not wait for a connect timeout.
-   */
+  /** How long to wait for unresponsive addresses once another has refused. The host is then probably still starting, and the caller's retry should not have to wait for a connect timeout. */
   private static final long AFTER_REFUSAL_NS = TimeUnit.SECONDS.toNanos(2);
 
   private final NettyTransport transport;
@@ -33,7 +26,7 @@ final class AddressRace {
   private int failures;
   private boolean over;
 
-  /** The failure that says most about the host. */
+  /** The most informative failure so far. */
   private Ending ending = Ending.INCOMPATIBLE;
 
   private String reason = "";
@@ -80,7 +73,7 @@ final class AddressRace {
 
   private void lost(Ending how, String why) {
     boolean firstRefusal = how == Ending.REFUSED && ending != Ending.REFUSED;
-    // An address that may not be dialled at all counts only if every address is such.
+    // An address that the security settings forbid is reported only if all addresses are forbidden.
     if (firstRefusal || ending == Ending.INCOMPATIBLE) {
       ending = how;
       reason = why;

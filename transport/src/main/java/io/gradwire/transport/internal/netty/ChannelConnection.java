@@ -23,22 +23,22 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A connection that has shaken hands, as the handler of its first socket. The methods of {@link
- * Connection} hand work to the transport's thread, and all else runs there.
+ * A {@link Connection} whose handshake is complete, and the Netty handler of its first socket. The
+ * public methods hand their work to the transport's thread, where everything else runs.
  *
  * <pre>
- * send -> outflow -> sockets -> inbound lane -> deframers -> reassembly -> listener
+ * send -> outbound queue -> sockets -> emulated link -> deframers -> reassembly -> listener
  * </pre>
  */
 final class ChannelConnection extends ChannelInboundHandlerAdapter
     implements Connection, Deframer.Receiver, Outflow.Owner {
   static final String LOSS = "lost its connection; it may have crashed or been killed";
-  static final String ABANDONED = "was not waited for";
+  static final String ABANDONED = "was disconnected because this worker is shutting down";
 
-  /** A peer that reads nothing gets no more answers to its pings. */
+  /** Pings are not answered while this much is unsent, so a peer that never reads cannot exhaust memory. */
   private static final int MAX_UNREAD_BYTES = 32 << 20;
 
-  /** How long the other sockets may be silent, once one has ended, before they are given up. */
+  /** After one socket closes, how long the others may be silent before the connection ends. */
   private static final long LAST_BYTES_MS = 250;
 
   private final NettyTransport transport;
@@ -65,12 +65,11 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private String lossReason = LOSS;
 
   /**
-   * Does nothing until {@link #start}.
-   *
-   * @param way how it was dialled, or null if it was accepted
-   * @param allowed whether the peer's key is still welcome
+   * Creates a connection, which does nothing until {@link #start}.
+   * @param way the route by which it was dialled, or null if it was accepted
+   * @param allowed whether the peer's key is still allowed
    */
-  @SuppressWarnings("NullAway") // The parts call back only after the start.
+  @SuppressWarnings("NullAway") // The components call back only after start().
   ChannelConnection(
       NettyTransport transport,
       Wire wire,
@@ -96,7 +95,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     reassembly = new Reassembly(windows, transport::allocate, this::deliver);
   }
 
-  /** {@code opener} tells the layer above, and returns who listens. */
+  /** Starts the connection. The supplier notifies the layer above, and returns its listener. */
   void start(Supplier<Listener> opener) {
     transport.opened(token, this);
     scheduleTick();
@@ -137,7 +136,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void abort() {
-    run(() -> end(Ending.BROKEN, "was hung up on"));
+    run(() -> end(Ending.BROKEN, "was disconnected by this worker"));
   }
 
   @Override
@@ -189,10 +188,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     guarded(outflow::deal);
   }
 
-  /**
-   * Leaves it to the peer to close the socket. Closing first, with the peer's bytes still unread,
-   * would reset the connection and could destroy our last message on its way.
-   */
+  /** Sends BYE and lets the peer close the socket. Closing it here with received bytes still unread would reset the connection, which could discard our last message in transit. */
   private void leave() {
     if (!leaving) {
       writeOutbox();
@@ -213,7 +209,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void tick() {
-    // Bytes below the mark are signs of life too.
+    // Reset the low watermark, because bytes below it also show that the peer is alive.
     wire.expect(0);
     pulse.tick();
     long owedMs = stripes.tick(pulse.tickMs(), reassembly.isOwed());
@@ -253,7 +249,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     }
     inboundBytes += bytes.readableBytes();
     inbound.push(bytes);
-    // The windows keep an honest peer far below this. It bounds what the emulator can hold.
+    // Flow control keeps a correct peer far below this limit, which bounds the emulator's memory.
     if (inboundBytes > 2 * windows.maxUnconsumed()) {
       end(Ending.DROPPED, "sent more than its window allows");
     }
@@ -262,7 +258,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   @Override
   public void channelReadComplete(ChannelHandlerContext context) {
     inbound.flush();
-    // While the emulator holds bytes, the deframer does not know what the socket still owes.
+    // While the emulator holds bytes, the deframer's count of missing bytes is too high.
     wire.expect(inboundBytes == 0 ? deframer.missing() : 0);
   }
 
@@ -274,7 +270,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     decode(deframer, bytes);
   }
 
-  /** Takes over bytes from any of its sockets. */
+  /** Decodes bytes from any of the connection's sockets, and releases the buffer. */
   void decode(Deframer reader, ByteBuf bytes) {
     pulse.heard();
     try {
@@ -354,7 +350,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     troubled(wire, cause);
   }
 
-  /** A record that fails TLS's check is a fault of the path, so it counts as a broken socket. */
+  /** A TLS record that fails its integrity check was corrupted in transit, so it counts as a broken socket. */
   void troubled(Wire socket, Throwable cause) {
     Throwable root = cause.getCause() instanceof IOException ? cause.getCause() : cause;
     if (root instanceof IOException) {
@@ -377,7 +373,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     inbound.afterAll(this::lostSocket);
   }
 
-  /** The other sockets may still hold the last messages of a peer that has exited. */
+  /** Waits for all sockets to close, because the others may still hold the last messages of a peer that has exited. */
   void lostSocket() {
     breaking = true;
     if (!wire.channel.isActive() && !stripes.isAnyActive()) {

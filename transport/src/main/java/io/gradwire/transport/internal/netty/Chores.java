@@ -6,16 +6,16 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 
-/** Threads for work that would hold up the transport's own. */
+/** Creates the executors for work that would block the transport's thread, such as DNS lookups. */
 final class Chores {
   private Chores() {}
 
-  /** One thread, which exists only while it has work, and rejects tasks beyond a limit. */
+  /** Creates an executor with one thread that exits when idle. It rejects tasks when its queue is full. */
   static ExecutorService thread(String name, int maxWaiting) {
     return threads(name, 1, maxWaiting);
   }
 
-  /** The same with up to {@code count} threads. */
+  /** Creates an executor with up to {@code count} threads that exit when idle. */
   static ExecutorService threads(String name, int count, int maxWaiting) {
     ThreadPoolExecutor pool =
         new ThreadPoolExecutor(
@@ -29,7 +29,7 @@ final class Chores {
     return pool;
   }
 
-  /** Waits a moment for the running task, which a name lookup may outlast. */
+  /** Shuts an executor down and waits only briefly, because a DNS lookup cannot be interrupted. */
   static void stop(ExecutorService thread) {
     thread.shutdownNow();
     try {

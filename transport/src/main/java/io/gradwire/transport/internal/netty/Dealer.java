@@ -8,10 +8,7 @@ import java.util.Queue;
 import java.util.function.IntConsumer;
 import java.util.function.IntFunction;
 
-/**
- * Deals the pieces of large messages in turn to the stripes that have room. Each holds little, so a
- * stripe that has just lost a packet gets less, and all run dry together.
- */
+/** Distributes the fragments of large messages round-robin over the stripes that have room. Each stripe buffers little, so one that has just lost a packet gets fewer fragments, and all finish together. */
 final class Dealer {
   private record Whole(int number, ByteBuf bytes, int length) {}
 
@@ -26,9 +23,7 @@ final class Dealer {
   private int handBytes = Piece.MAX_BYTES;
   private boolean dealing;
 
-  /**
-   * {@code dealt} is told of the bytes that leave the queue. {@code room} must call {@link #deal}.
-   */
+  /** The consumer receives the number of bytes that leave the queue. The runnable is run when a stripe has room again, and must call {@link #deal}. */
   Dealer(List<Stripe> stripes, IntFunction<ByteBuf> allocator, IntConsumer dealt, Runnable room) {
     this.stripes = stripes;
     this.allocator = allocator;
@@ -36,18 +31,18 @@ final class Dealer {
     taken = count -> room.run();
   }
 
-  /** Sets how much may wait for each stripe's socket. */
+  /** Sets how many bytes may wait for each stripe's socket. */
   void setHand(int bytes) {
     handBytes = Math.max(Piece.MAX_BYTES, bytes);
   }
 
-  /** Takes over a message. */
+  /** Queues a message and takes ownership of the buffer. */
   void add(int number, ByteBuf message) {
     waitingBytes += message.readableBytes();
     waiting.add(new Whole(number, message, message.readableBytes()));
   }
 
-  /** A flush frees room, and so would call this from inside. */
+  /** Writes fragments until the stripes are full. Ignores reentrant calls, which a flush can trigger. */
   void deal() {
     if (dealing) {
       return;
@@ -66,7 +61,7 @@ final class Dealer {
     }
   }
 
-  /** Returns a bit for each stripe that got something. */
+  /** Returns a bit mask of the stripes that were written to. */
   private long serve() {
     long served = 0;
     for (int full = 0; full < stripes.size() && !waiting.isEmpty(); full++) {
@@ -81,7 +76,7 @@ final class Dealer {
     return served;
   }
 
-  /** On a fast link a stripe gets several pieces in one write, which costs less. */
+  /** On a fast link, writes several fragments at once to reduce the cost per write. */
   private void dealTo(Wire wire) {
     Whole whole = waiting.element();
     long fair = Math.min(handBytes, waitingBytes / stripes.size());

@@ -8,22 +8,19 @@ import java.net.ProtocolException;
 import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Cuts a stream into its preamble and frames. A header is checked before its body is allocated, and
- * each body gets a buffer of its own, so a small message never pins a large read.
- */
+/** Splits a socket's byte stream into the preamble and frames. A header is validated before its body is allocated. Each body gets its own buffer, so a small message never keeps a large read buffer alive. */
 final class Deframer {
   static final String FOREIGN =
       "does not speak gradwire's protocol; check the address and the port";
 
-  /** Takes what the deframer finds. */
+  /** Receives the decoded version and frames. */
   interface Receiver {
     default void version(int version) throws IOException {}
 
-    /** Decides whether such a frame may come now. */
+    /** Called before the body is allocated. Throws if such a frame is not allowed now. */
     void announce(FrameType type, int length) throws IOException;
 
-    /** Takes over the body. */
+    /** Delivers a complete frame. The receiver must release the body. */
     void frame(FrameType type, ByteBuf body) throws IOException;
   }
 
@@ -37,7 +34,7 @@ final class Deframer {
   private int missing;
   private @Nullable ByteBuf lent;
 
-  /** Without {@code preamble}, it starts at a frame. */
+  /** If no preamble is expected, the stream starts with a frame. */
   Deframer(Receiver receiver, IntFunction<ByteBuf> allocator, boolean preamble) {
     preambleRead = preamble ? 0 : Hello.PREAMBLE_BYTES;
     this.receiver = receiver;
@@ -45,7 +42,7 @@ final class Deframer {
   }
 
   /** Reads at least one byte, and at most to the end of one frame. */
-  @SuppressWarnings("ReferenceEquality") // Buffers are equal by content.
+  @SuppressWarnings("ReferenceEquality") // ByteBuf.equals compares contents, and identity is needed here.
   void advance(ByteBuf in) throws IOException {
     if (preambleRead < Hello.MAGIC.length()) {
       if (in.readByte() != Hello.MAGIC.charAt(preambleRead++)) {
@@ -78,16 +75,12 @@ final class Deframer {
     }
   }
 
-  /** How many bytes the frame that is being read still lacks. */
+  /** Returns how many bytes of the current frame have yet to arrive. */
   int missing() {
     return missing;
   }
 
-  /**
-   * The place for the next bytes of the stream, which {@link #advance} then need not copy: the rest
-   * of the frame that is being read, and the next one's header. Null between frames. The caller
-   * releases it.
-   */
+  /** Returns a buffer for the next socket read, so that {@link #advance} need not copy it. It covers the rest of the current frame and the next frame's header. Returns null between frames. The caller must release it. */
   @Nullable ByteBuf lendRoom() {
     lent =
         missing == 0

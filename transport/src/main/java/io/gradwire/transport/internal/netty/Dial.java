@@ -8,7 +8,7 @@ import io.gradwire.transport.internal.trust.Role;
 import io.netty.buffer.ByteBuf;
 import java.io.IOException;
 
-/** The dialling of a new connection. */
+/** The handshake callback for the first socket of a dialled connection: it sends the HELLO frame, checks the reply and creates the connection. */
 record Dial(NettyTransport transport, Way way, Party party, Hello own, Connection.Listener listener)
     implements Outgoing.Purpose {
   @Override
@@ -16,7 +16,7 @@ record Dial(NettyTransport transport, Way way, Party party, Hello own, Connectio
     return own.write(transport.allocate(Hello.MAX_BYTES));
   }
 
-  /** An onlooker has no job. A relay serves any, and so does a listener that names none. */
+  /** The job names must match, unless the peer is a relay or either name is empty (a status client, or a listener for any job). */
   @Override
   public void answered(Opening opening, FrameType type, ByteBuf body) throws IOException {
     Hello theirs = Hello.read(body);

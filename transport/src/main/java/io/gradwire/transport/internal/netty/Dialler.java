@@ -29,10 +29,10 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** Opens a transport's outgoing sockets, directly or to a relay. It runs on that one's thread. */
+/** Opens a transport's outgoing sockets, directly or through a relay. It runs on the transport's thread. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handlers.
 final class Dialler implements Relays.Host {
-  /** How many sockets the relays can have a worker open at once. Callers beyond that try again. */
+  /** How many sockets the relays can make a worker open at once. Peers that dial beyond this limit retry. */
   private static final int MAX_PICK_UPS = 512;
 
   private final NettyTransport transport;
@@ -56,7 +56,7 @@ final class Dialler implements Relays.Host {
                 ticket,
                 relay,
                 wire -> shakeHands(wire, party, purpose),
-                // A relay that has died says nothing about the peer behind it.
+                // A relay that refuses the socket does not show that the peer is dead.
                 (ending, reason) -> stay(relay.isEmpty() ? ending : Ending.UNREACHABLE, reason));
           }
 
@@ -75,7 +75,7 @@ final class Dialler implements Relays.Host {
               new AddressRace(
                   transport,
                   addressesOf(host),
-                  // Stripes must reach the same process, so they take the address that answered.
+                  // Stripes must reach the same process, so they reuse the address that answered.
                   wire ->
                       shakeHands(
                           wire,
@@ -94,11 +94,11 @@ final class Dialler implements Relays.Host {
     try {
       lookups.execute(lookUpAndDial);
     } catch (RejectedExecutionException closed) {
-      // A transport that has closed tells its listeners nothing more.
+      // A closed transport no longer calls its listeners.
     }
   }
 
-  /** A name that is not found stays unresolved, which {@link #connect} reports. */
+  /** A name that cannot be resolved is returned unchanged, and {@link #connect} reports it. */
   private static List<InetSocketAddress> addressesOf(InetSocketAddress host) {
     if (!host.isUnresolved()) {
       return List.of(host);
@@ -143,7 +143,7 @@ final class Dialler implements Relays.Host {
     transport.dial(name, Party.RELAY, greeting, listener);
   }
 
-  /** Calls one of the two, maybe before it returns. Returns null if it opened no socket. */
+  /** Opens a socket and calls exactly one of the two callbacks, possibly before returning. Returns null if no socket was opened. */
   @Nullable Channel connect(
       InetSocketAddress address,
       byte[] ticket,

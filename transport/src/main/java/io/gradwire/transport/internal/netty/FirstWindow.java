@@ -17,12 +17,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Keeps BBR's pacing off a connection for as long as all its bursts fit TCP's initial window.
- *
- * <p>BBR paces at the rate that it has seen, and a connection that sends a few packets a step never
- * shows it the link's. It then spreads an 8 KB frame over a fifth of the round trip. Reno, which
- * every user may choose, sends such a burst at once. The first larger burst brings BBR back for
- * good, since it copes far better with loss and with pauses.
+ * Runs a socket under Reno in place of BBR for as long as all its bursts fit TCP's initial window.
+ * <p>BBR paces at the highest rate that it has measured, and a connection that sends a few packets per step never reveals the link's real rate. BBR then spreads an 8 KB frame over a fifth of the round trip. Reno, which needs no privileges, sends such a burst at once. The first larger burst switches back to BBR permanently, since BBR copes far better with loss and idle periods.
  */
 final class FirstWindow {
   private static final Logger LOG = LoggerFactory.getLogger(FirstWindow.class);
@@ -40,14 +36,14 @@ final class FirstWindow {
 
   private final Channel channel;
 
-  /** The system's choice, if that is BBR. */
+  /** The name of the BBR variant to use for large transfers, or null if the socket does not use BBR. */
   private final @Nullable String paced;
 
   private boolean outgrown;
 
   private long burstBytes;
 
-  /** A route may name a congestion control of its own, which then stays. */
+  /** If the socket's route sets its own congestion control, that algorithm is kept. */
   FirstWindow(Channel channel, @Nullable String setAside) {
     this.channel = channel;
     String running = running(channel);
@@ -66,12 +62,11 @@ final class FirstWindow {
     }
   }
 
-  /** Whether large transfers on this socket run under BBR. */
   boolean endsInBbr() {
     return paced != null;
   }
 
-  /** The system's congestion control if it is BBR, and otherwise null. */
+  /** Returns the system's default congestion control if it is a BBR variant, and otherwise null. */
   static @Nullable String pacedDefault() {
     try {
       String name = Files.readAllLines(SYSTEM_CHOICE).stream().findFirst().orElse("");
@@ -82,12 +77,11 @@ final class FirstWindow {
     }
   }
 
-  /** Must precede connecting or listening: once BBR has run on a socket, its pacing stays on. */
+  /** Call it before connecting or listening: once BBR has run on a socket, pacing stays on. */
   static void startUnpaced(AbstractBootstrap<?, ?> bootstrap) {
     bootstrap.option(CONGESTION, name("reno"));
   }
 
-  /** Call it before a write. */
   void writing(int bytes) {
     burstBytes += bytes;
     if (paced != null && !outgrown && burstBytes > BYTES) {
@@ -96,7 +90,7 @@ final class FirstWindow {
     }
   }
 
-  /** Has BBR search for the rate anew, which takes a few round trips where probing takes dozens. */
+  /** Restarts BBR's rate search, which takes a few round trips; its normal probing takes dozens. */
   void restart() {
     if (paced != null && outgrown) {
       choose("reno");

@@ -5,7 +5,8 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The frames that follow the preamble. Each starts with one little-endian word:
+ * The types of the transport's frames, which follow the preamble. Each frame starts with one
+ * little-endian 32-bit header:
  *
  * <pre>
  * | type, 8 bits | length of the body, 24 bits | body |
@@ -14,24 +15,21 @@ import org.jspecify.annotations.Nullable;
 enum FrameType {
   HELLO(1, 0, Hello.MAX_BYTES),
   MESSAGE(2, 0, Connection.MAX_MESSAGE_BYTES),
-  /** Gives back this many bytes of the window. */
+  /** Returns this many bytes to the sender's flow-control window. */
   CREDIT(3, Integer.BYTES),
   HEARTBEAT(4, 0),
   /** The sender's last frame. The receiver closes the socket. */
   BYE(5, 0),
-  /**
-   * In place of a HELLO, or as a last frame: the receiver's key, or its lack of one, is not
-   * allowed.
-   */
+  /** Sent in place of a HELLO, or as a last frame: the receiver's key is not allowed, or it needs one. */
   REFUSAL(6, 0),
-  /** In place of a HELLO, both ways: the token of the connection that this socket is to widen. */
+  /** Sent by both sides in place of a HELLO: the token of the connection to which this socket is added as a stripe. */
   STRIPE(7, Long.BYTES),
   PIECE(8, Piece.HEADER_BYTES, Piece.HEADER_BYTES + Piece.MAX_BYTES),
-  /** How many messages have been sent, on all sockets. */
+  /** The number of messages sent so far, on all sockets of the connection. */
   COUNT(9, Integer.BYTES),
   PING(10, 0),
   PONG(11, 0),
-  /** Asks the dialler for this many stripes in all. */
+  /** Asks the dialling side to open stripes until there are this many. */
   WIDEN(12, Integer.BYTES);
 
   private static final List<FrameType> BY_CODE = List.of(values());
@@ -58,7 +56,7 @@ enum FrameType {
     return length >= minLength && length <= maxLength;
   }
 
-  /** Whether it can be the first frame of a socket. */
+  /** Returns whether this type can be the first frame on a socket. */
   boolean opens() {
     return this == HELLO || this == REFUSAL || this == STRIPE;
   }

@@ -10,20 +10,20 @@ import java.net.ProtocolException;
 import java.util.Locale;
 
 /**
- * What each side says first, inside TLS if there is any. The preamble is the same in every version,
- * so that any two can name each other.
+ * The handshake message that each side sends first, inside TLS if TLS is used. The preamble is the
+ * same in every protocol version, so any two versions can report a mismatch.
  *
  * <pre>
  * preamble:  | "GRADWIRE" | version u32 |
  * HELLO:     | window u32 | heartbeat ms u32 | stripes u8 | token u64 |
- *            | job length u8 | job | site length u8 | site | greeting |
+ *            | job length u8 | job | site length u8 | site | payload |
  * </pre>
  *
- * @param heartbeatMs how often the sender wants to hear something
- * @param maxStripes how many more sockets the sender allows this connection
- * @param token the acceptor's names the connection to those sockets
+ * @param heartbeatMs how often the sender wants to receive a heartbeat or other data
+ * @param maxStripes how many additional sockets the sender allows for this connection
+ * @param token identifies the connection; new stripes present the accepting side's token
  */
-@SuppressWarnings("ArrayRecordComponent") // Never compared, and handed on once.
+@SuppressWarnings("ArrayRecordComponent") // Never compared, and the array has one consumer.
 record Hello(
     int windowBytes,
     int heartbeatMs,
@@ -32,7 +32,7 @@ record Hello(
     String job,
     String site,
     byte[] greeting) {
-  /** Covers the transport's frames and the messages inside them. */
+  /** The version of both the transport's frames and the messages inside them. */
   static final int VERSION = 4;
 
   static final int MAX_BYTES = 1024;
@@ -41,7 +41,7 @@ record Hello(
 
   private static final int FIXED_BYTES = 19;
 
-  /** A connection that is not {@code roomy} gets the least window and no stripes. */
+  /** Without {@code fullWindow}, the connection gets the minimum window and no stripes. */
   static Hello of(TransportSettings settings, boolean roomy, long token, byte[] greeting) {
     return new Hello(
         roomy ? settings.windowBytes() : TransportSettings.MIN_WINDOW_BYTES,
@@ -108,7 +108,7 @@ record Hello(
     return new ProtocolException("sent a malformed handshake");
   }
 
-  /** Words the difference from our own job, as a phrase that follows the sender's name. */
+  /** Describes a job name mismatch, as a phrase that follows the sender's name. */
   String otherJob(String own) {
     return String.format(
         Locale.ROOT,

@@ -10,16 +10,14 @@ import java.util.function.BooleanSupplier;
 import org.slf4j.LoggerFactory;
 
 /**
- * What the Netty on the class path can do. The host program decides whether that is 4.1 or 4.2.
- *
- * <p>Both may be there, as when Spark's jars precede a job's. So the presence of a class of 4.2
- * proves nothing, and these checks look at classes that both versions have.
+ * Detects what the Netty on the class path supports. The host application decides whether that is Netty 4.1 or 4.2.
+ * <p>Both may be present, as when Spark's jars precede a job's. Finding a 4.2 class therefore proves nothing, so these checks inspect classes that exist in both versions.
  */
 @SuppressWarnings("deprecation") // The event loop groups of 4.1.
 final class HostNetty {
   private HostNetty() {}
 
-  /** Whether event loops are made from I/O handlers, as they are since 4.2. */
+  /** Returns whether event loops are built from I/O handlers, as in Netty 4.2 and later. */
   static boolean hasIoHandlers() {
     return usesIoHandlers(NioEventLoopGroup.class);
   }
@@ -28,7 +26,7 @@ final class HostNetty {
     return group.getSuperclass() != MultithreadEventLoopGroup.class;
   }
 
-  /** A host that uses no epoll itself may leave that one jar at another version than the rest. */
+  /** Also checks the epoll jar's version, which may differ from Netty's if the host does not use epoll itself. */
   static boolean hasEpoll() {
     return links(
         "epoll",

@@ -19,14 +19,11 @@ import java.util.Collections;
 import java.util.List;
 import java.util.function.Consumer;
 
-/**
- * The side of a handshake that was dialled. It answers one that it turns away, so that the dialler
- * can name the cause too, and then waits for it to hang up.
- */
+/** The accepting side of a handshake. It replies to a peer that it rejects, so that the peer can report the cause too, and then waits for that peer to disconnect. */
 final class Incoming extends Opening {
   private static final Duration LONGEST_HANDSHAKE = Duration.ofSeconds(10);
 
-  /** Long enough for an allow-list to be read again, in case the key has just been added. */
+  /** Long enough for the allow-list to be reloaded, in case the key has just been added. */
   private static final long SECOND_LOOK_MS = 2 * NettyTransport.REFRESH.toMillis();
 
   private enum Stage {
@@ -52,7 +49,6 @@ final class Incoming extends Opening {
     trust = transport.settings().trust();
   }
 
-  /** Whether it has yet to send a byte. */
   boolean isMute() {
     return stage == Stage.MUTE;
   }
@@ -80,7 +76,7 @@ final class Incoming extends Opening {
     } else if (wire.firstByte() == Tls.HANDSHAKE) {
       refuse("has a secret or key, and this worker none; set the same GRADWIRE_SECRET everywhere");
     } else {
-      // Under TLS this reads only the preamble, so that garbage gets no answer.
+      // If TLS is required, only the preamble is read, so that garbage gets no reply.
       stage = trust.identity() == null ? Stage.ADMITTED : Stage.TLS;
       setReading(true);
     }
@@ -119,7 +115,7 @@ final class Incoming extends Opening {
     super.tick(tickMs);
   }
 
-  /** A worker may hear of a peer's key only after that peer has dialled, so it never says no. */
+  /** A worker may learn a peer's key only after that peer has dialled, so it keeps waiting for an unknown key that could still be announced. */
   private void considerKey() {
     Credential peer = wire.peer();
     boolean mayCome =
@@ -185,9 +181,9 @@ final class Incoming extends Opening {
     ChannelConnection connection = transport.connectionOf(token);
     Stripe stripe = connection == null ? null : connection.stripes().accept(wire);
     if (stripe == null) {
-      // Its connection has probably just ended.
+      // The stripe's connection has probably just ended.
       stage = Stage.TURNED_AWAY;
-      throw new ProtocolException("named no connection of its own");
+      throw new ProtocolException("asked to add a stripe to a connection that cannot take it");
     }
     say(Stripe.greeting(transport, token));
     handOver(stripe, () -> requireNonNull(connection).stripes().add(stripe));
@@ -198,7 +194,7 @@ final class Incoming extends Opening {
         .write(transport.allocate(Hello.MAX_BYTES));
   }
 
-  /** The answer says nothing of this job. */
+  /** Rejects the peer with a reply that reveals nothing about this job. */
   private void refuse(String reason) {
     turnAway(Hello.begin(transport.allocate(Hello.MAX_BYTES), FrameType.REFUSAL, 0), reason);
   }

@@ -7,17 +7,14 @@ import io.netty.channel.unix.IntegerUnixChannelOption;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * Has Linux wake the transport's thread when much of a long frame has arrived, and not for each
- * packet. On a slow link that spares nine wake-ups in ten, and no frame is whole any later.
- */
+/** Sets {@code SO_RCVLOWAT}, so that Linux wakes the transport's thread when much of a long frame has arrived and not for each packet. On a slow link this saves nine wake-ups in ten, without delaying any frame. */
 final class LowWater {
   private static final Logger LOG = LoggerFactory.getLogger(LowWater.class);
 
-  /** For less, the two system calls cost more than they save. */
+  /** Below this size, the two system calls cost more than they save. */
   private static final int LEAST_BYTES = 8 * 1024;
 
-  /** Well inside the smallest receive buffer, so that the mark never shapes TCP's window. */
+  /** Well below the smallest receive buffer, so that the watermark never affects TCP's window. */
   private static final int MOST_BYTES = 32 * 1024;
 
   private static final int SOL_SOCKET = 1;
@@ -32,7 +29,7 @@ final class LowWater {
     this.channel = channel;
   }
 
-  /** Says that nothing can be done with fewer bytes than this. */
+  /** Declares that the reader cannot make progress with fewer bytes than this. */
   void expect(int bytes) {
     int wanted = bytes < LEAST_BYTES ? 1 : Math.min(bytes, MOST_BYTES);
     if (wanted != mark && channel instanceof EpollSocketChannel && channel.isOpen()) {

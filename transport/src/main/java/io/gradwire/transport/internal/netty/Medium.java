@@ -10,21 +10,19 @@ import java.net.SocketAddress;
 import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
-/** What carries a transport's bytes. Everything above it is the same on every medium. */
+/** Supplies the Netty channels and event loop of a {@link NettyTransport}: TCP sockets, or in-memory channels for tests. The rest of the transport is the same for both. */
 public abstract sealed class Medium permits TcpMedium, MemoryMedium {
-  /** Real sockets: epoll and BoringSSL where they load, and the JDK's own elsewhere. */
+  /** Uses TCP, with epoll and BoringSSL where they load, and the JDK's implementations otherwise. */
   public static Medium tcp() {
     return new TcpMedium(true);
   }
 
-  /** Real sockets and TLS with no native code, as on a system for which Netty has none. */
+  /** Uses TCP and TLS without native code, as on a platform for which Netty has none. */
   public static Medium portable() {
     return new TcpMedium(false);
   }
 
-  /**
-   * A new network inside this JVM, for tests. Transports that share it reach each other by port.
-   */
+  /** Creates a network inside this JVM, for tests. Transports that share it reach each other by port. */
   public static Medium memory() {
     return new MemoryMedium();
   }
@@ -33,7 +31,7 @@ public abstract sealed class Medium permits TcpMedium, MemoryMedium {
     return true;
   }
 
-  /** Starts a transport's event loop, in the way that the host's Netty has. */
+  /** Starts a transport's event loop, with the API of the host's Netty version. */
   TransportLoop newLoop() {
     return HostNetty.hasIoHandlers()
         ? new SharedLoop(ioHandlers())
@@ -44,17 +42,17 @@ public abstract sealed class Medium permits TcpMedium, MemoryMedium {
     return new DefaultThreadFactory("gradwire-io", true);
   }
 
-  /** For Netty 4.2. */
+  /** Used on Netty 4.2. */
   abstract IoHandlerFactory ioHandlers();
 
-  /** A group of one loop, for Netty 4.1. */
+  /** Creates a group with one event loop. Used on Netty 4.1. */
   abstract EventLoopGroup loopGroup(ThreadFactory threads);
 
   abstract Bootstrap client();
 
   abstract ServerBootstrap server();
 
-  /** The congestion control that {@link FirstWindow} is to bring back, if any. */
+  /** Returns the BBR variant that {@link FirstWindow} restores for large transfers, or null. */
   @Nullable String pacingSetAside() {
     return null;
   }

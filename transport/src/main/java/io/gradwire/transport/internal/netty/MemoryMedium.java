@@ -16,7 +16,7 @@ import java.util.UUID;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.atomic.AtomicInteger;
 
-/** Netty's channels inside one JVM. An address is its port; the host is ignored. */
+/** Provides in-memory channels within one JVM, for tests. Only the port of an address matters; the host is ignored. */
 final class MemoryMedium extends Medium {
   private final String prefix = "gradwire-" + UUID.randomUUID() + "-";
   private final AtomicInteger freePorts = new AtomicInteger(40_000);

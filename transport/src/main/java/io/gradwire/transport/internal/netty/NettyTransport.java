@@ -47,17 +47,17 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The transport: one thread, its listeners and connections, and the link that they share. */
+/** The {@link Transport} built on Netty. It owns one event loop, the listening sockets, the connections, and the pacer and emulated links that they share. */
 @SuppressWarnings("FutureReturnValueIgnored") // Timers and closes have no result to wait for.
 public final class NettyTransport implements Transport {
-  /** How often an allow-list is read. */
+  /** How often the allow-list is reloaded. */
   static final Duration REFRESH = Duration.ofMillis(250);
 
   private static final Logger LOG = LoggerFactory.getLogger(NettyTransport.class);
   private static final long STOP_SECONDS = 5;
   private static final int MEGABYTE = 1 << 20;
 
-  /** More than there can be relays, so that names that hang do not hold up the others. */
+  /** More than the maximum number of relays, so that lookups that hang do not block the others. */
   private static final int LOOKUP_THREADS = 12;
 
   private final TransportSettings settings;
@@ -77,11 +77,11 @@ public final class NettyTransport implements Transport {
   private final @Nullable Tls tls;
   private final SecureRandom random = new SecureRandom();
 
-  /** Each dial by name waits for one lookup, and each caller for its dial. */
+  /** The queue needs no limit: each dial by name waits for one lookup, and each caller waits for its dial. */
   private final ExecutorService lookups =
       Chores.threads("gradwire-lookup", LOOKUP_THREADS, Integer.MAX_VALUE);
 
-  /** Apart from those, since a name server that hangs must not keep a removed key in. */
+  /** Separate from the lookups, so that a hanging name server cannot delay revoking a key. */
   private final ExecutorService rereads = Chores.thread("gradwire-allow-list", 1);
 
   // Only the transport's thread touches these.
@@ -96,7 +96,7 @@ public final class NettyTransport implements Transport {
     this(settings, medium, PooledByteBufAllocator.DEFAULT);
   }
 
-  @SuppressWarnings("NullAway") // The parts only use this transport later.
+  @SuppressWarnings("NullAway") // The components use this transport only after construction.
   public NettyTransport(TransportSettings settings, Medium medium, ByteBufAllocator allocator) {
     this.settings = settings;
     this.medium = medium;
@@ -184,7 +184,7 @@ public final class NettyTransport implements Transport {
     return address(bound.channel().localAddress());
   }
 
-  /** Serves as a relay until the transport closes, and returns what {@link #listen} does. */
+  /** Serves as a relay until the transport closes, and returns the bound address like {@link #listen}. */
   public InetSocketAddress relay(InetSocketAddress address) {
     every(Duration.ofSeconds(1), splices::tick);
     return listen(address, new RelayDesk(splices));
@@ -241,7 +241,7 @@ public final class NettyTransport implements Transport {
     };
   }
 
-  /** Puts a handshake on its socket, and returns whether it may go on. */
+  /** Installs a handshake handler on its socket. Returns false if the transport is closing. */
   boolean begin(Opening opening) {
     opening.wire.channel.pipeline().addLast(opening);
     return porch.enter(opening);
@@ -256,7 +256,7 @@ public final class NettyTransport implements Transport {
     }
   }
 
-  /** Words a failure of this worker's own, as a phrase that follows the peer's name. */
+  /** Describes a failure in this worker, as a phrase that follows the peer's name. */
   String ownFailure(Throwable failure) {
     LOG.debug("A connection failed", failure);
     return "was dropped by this worker: " + explain(failure);
@@ -265,8 +265,8 @@ public final class NettyTransport implements Transport {
   private String explain(Throwable failure) {
     String reason = Addresses.reason(failure);
     if (failure instanceof OutOfMemoryError && reason.toLowerCase(Locale.ROOT).contains("direct")) {
-      // For each peer a window each way and a send queue, doubled for the pool's rounding; then the
-      // pool's own chunks.
+      // Per peer: a window each way and a send queue, doubled for the pool's rounding. The constant
+      // covers the pool's own chunks.
       long needed = 2L * settings.peers() * (2 * settings.windowBytes() / MEGABYTE + 3) + 32;
       return String.format(
           Locale.ROOT,
@@ -278,7 +278,7 @@ public final class NettyTransport implements Transport {
     return reason;
   }
 
-  /** Without any trust, all peers are on loopback. The emulator needs its timers on time. */
+  /** Busy polling is used only without security settings, when all peers are on loopback, and without the emulator, whose timers must fire on time. */
   @Override
   public Crank crank() {
     boolean local = settings.trust().equals(Trust.NONE) && outer == null && inner == null;
@@ -324,7 +324,8 @@ public final class NettyTransport implements Transport {
           checkDrained();
         });
     loop.recall();
-    // An earlier interrupt must not cost the peers our last messages; only a new one ends the wait.
+    // Clear an earlier interrupt, so that the last messages still reach the peers. Only a new
+    // interrupt ends the wait.
     boolean interrupted = Thread.interrupted();
     try {
       drained.await(linger.toNanos(), TimeUnit.NANOSECONDS);
@@ -355,7 +356,7 @@ public final class NettyTransport implements Transport {
     return settings;
   }
 
-  /** Null without a secret or key. */
+  /** Returns null if there is no secret or key. */
   @Nullable Tls tls() {
     return tls;
   }
@@ -388,7 +389,7 @@ public final class NettyTransport implements Transport {
     return address == null ? new InetSocketAddress(0) : medium.fromChannelAddress(address);
   }
 
-  /** The emulated link towards a peer that names this site, if there is one. */
+  /** Returns the emulated link towards a peer in this site, or null if there is none. */
   @Nullable EmulatedLink linkTo(String site) {
     return settings.site().holds(site) ? inner : outer;
   }
@@ -428,7 +429,7 @@ public final class NettyTransport implements Transport {
     }
   }
 
-  /** Runs a task on the transport's thread. Once that has stopped, nothing is left to act on. */
+  /** Runs a task on the transport's thread, or drops it if that thread has stopped after a close. */
   void execute(Runnable task) {
     try {
       loop.events().execute(task);

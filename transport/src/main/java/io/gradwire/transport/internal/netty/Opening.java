@@ -21,18 +21,14 @@ import java.util.Queue;
 import javax.net.ssl.SSLException;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A socket from its first byte until it is a connection or a stripe: TLS, the decision on the
- * peer's key, and the first frame each way. Nothing that the peer sends is read before that
- * decision.
- */
+/** Handles a socket from its first byte until it becomes a connection or a stripe: TLS, the check of the peer's key, and the first frame in each direction. Nothing that the peer sends is parsed before its key is accepted. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
 abstract sealed class Opening extends ChannelInboundHandlerAdapter implements Deframer.Receiver
     permits Incoming, Outgoing {
   final NettyTransport transport;
   final Wire wire;
 
-  /** What has come and is not read yet. */
+  /** Bytes that have been received but not yet parsed. */
   final Queue<ByteBuf> held = new ArrayDeque<>();
 
   private final Duration deadline;
@@ -49,10 +45,10 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
     deframer = new Deframer(this, transport::allocate, true);
   }
 
-  /** The peer has proved which key it holds. */
+  /** Called once the peer has proved which key it holds. */
   abstract void identified();
 
-  /** Takes the peer's first frame, and does not free it. */
+  /** Handles the peer's first frame. The caller releases the body. */
   abstract void opened(FrameType type, ByteBuf body) throws IOException;
 
   abstract void failed(Ending ending, String reason);
@@ -70,7 +66,7 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
     return waitedMs;
   }
 
-  /** Counting ticks, it does not blame a pause of this JVM on the peer. */
+  /** Advances the timeout. It counts ticks, not elapsed time, so a pause of this JVM is not blamed on the peer. */
   void tick(long tickMs) {
     waitedMs += tickMs;
     if (waitedMs > deadline.toMillis()) {
@@ -145,7 +141,7 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
     }
   }
 
-  /** Gives the socket to its next handler, which after {@code start} gets what has come already. */
+  /** Replaces this handler with the next one, runs {@code start}, and then passes on the bytes that are already buffered. */
   final void handOver(ChannelHandler next, Runnable start) {
     ChannelHandlerContext own = wire.channel.pipeline().context(this);
     finish();
@@ -161,7 +157,7 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
   @Override
   public final void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
     Throwable root = cause.getCause() instanceof SSLException ? cause.getCause() : cause;
-    // Netty blames TLS for a socket that breaks during the handshake.
+    // Netty reports a socket that breaks during the handshake as a TLS error.
     if (root instanceof SSLException
         && root.getCause() instanceof IOException broken
         && !(broken instanceof SSLException)) {
@@ -202,7 +198,7 @@ abstract sealed class Opening extends ChannelInboundHandlerAdapter implements De
       held.forEach(ByteBuf::release);
       held.clear();
       deframer.discard();
-      // Not at once, so that TLS can send the end of its handshake, or its alert.
+      // Close later, so that TLS can first send the end of its handshake, or its alert.
       transport.execute(wire::hangUp);
       failed(ending, reason);
     }

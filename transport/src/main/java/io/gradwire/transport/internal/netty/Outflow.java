@@ -10,21 +10,22 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.IntConsumer;
 
 /**
- * A connection's way out: it frames messages, and keeps their queue short. {@link #offer} and
- * {@link #discardMessages} are for any thread, and all else runs on the transport's.
+ * The sending side of a connection: it frames messages, and keeps the send queue short. Any thread
+ * may call {@link #offer} and {@link #discardMessages}; all else runs on the transport's thread.
  *
  * <pre>
- * offer -> outbox -> lane -> first socket     control, small messages, and all if it is alone
- *                 -> dealer -> stripes
+ * enqueue -> outbox -> emulated link -> first socket   control frames and small messages,
+ *                                                      or everything if there are no stripes
+ *                   -> stripe scheduler -> stripes     large messages
  * </pre>
  */
 final class Outflow {
-  /** Takes what the outflow has to tell. */
+  /** Callbacks to the connection that owns the queue. */
   interface Owner {
-    /** The queue has become shorter. */
+    /** Called when the queue has become shorter. */
     void drained();
 
-    /** Runs a step, unless the connection has ended, and ends it if the step fails. */
+    /** Runs a step unless the connection has ended, and ends the connection if the step throws. */
     void guarded(Runnable step);
   }
 
@@ -92,7 +93,7 @@ final class Outflow {
     owner.drained();
   }
 
-  /** Fits this queue and the system's to the rate and the number of stripes. */
+  /** Sizes this queue and the kernel's send queues for the measured rate and the number of stripes. */
   void resize() {
     windows.limitQueue(drain.queueBytes());
     int share = drain.queueBytes() / Math.max(1, stripes.open().size());
@@ -117,7 +118,7 @@ final class Outflow {
     }
   }
 
-  /** Takes over a message, which waits for {@link #writeMessages}. */
+  /** Takes ownership of a message, and holds it until {@link #writeMessages}. */
   void offer(ByteBuf message) {
     int length = message.readableBytes();
     countForSites(Connection.FRAMING_BYTES + length);
@@ -157,7 +158,7 @@ final class Outflow {
     }
   }
 
-  /** With stripes it counts the messages, so that the peer can tell if one has fallen silent. */
+  /** With stripes, the heartbeat carries the message count, so that the peer can detect a stalled stripe. */
   void writeHeartbeat() {
     pulse.spoke();
     if (stripes.open().isEmpty()) {
@@ -194,7 +195,7 @@ final class Outflow {
     lane.flush();
   }
 
-  /** Frees all that has not gone. */
+  /** Releases everything that has not been sent. */
   void discard() {
     lane.discard();
     dealer.discard();

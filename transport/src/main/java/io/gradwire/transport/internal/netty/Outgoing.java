@@ -10,20 +10,20 @@ import java.io.IOException;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** The side of a handshake that dialled. It tells nothing to a party that it does not expect. */
+/** The dialling side of a handshake. It sends no hello to a peer whose key is not the expected one. */
 final class Outgoing extends Opening {
-  /** What the socket is for. */
+  /** Turns the socket into a new connection or into a stripe. */
   interface Purpose {
-    /** The preamble and the first frame. */
+    /** Returns the preamble and the first frame. */
     ByteBuf greeting();
 
-    /** Takes the answer, and has the opening hand the socket over. */
+    /** Handles the peer's reply, and replaces the handshake handler with the socket's next handler. */
     void answered(Opening opening, FrameType type, ByteBuf body) throws IOException;
 
     void failed(Ending ending, String reason);
   }
 
-  /** How long a party that we turn down gets to look at our key, so that its log names us too. */
+  /** How long a rejected peer gets to check our key, so that its log names this process too. */
   private static final long COURTESY_MS = 500;
 
   private final Party party;
@@ -99,7 +99,7 @@ final class Outgoing extends Opening {
     }
   }
 
-  /** Words a refusal of our key, as a phrase that follows the peer's name. */
+  /** Describes the peer's rejection of our key, as a phrase that follows the peer's name. */
   static String denial(Trust own) {
     return String.format(
         Locale.ROOT,

@@ -4,10 +4,11 @@ import io.gradwire.transport.internal.Connection;
 import io.netty.buffer.ByteBuf;
 
 /**
- * The cut of messages on a connection that has stripes. A piece's frame just fills a TLS record.
+ * The format of the fragments into which messages are split on a connection with stripes. The frame
+ * of a full fragment exactly fills one TLS record.
  *
  * <pre>
- * | number of the message u32 | index u8 | length of the message u24 | bytes |
+ * | message number u32 | fragment index u8 | message length u24 | bytes |
  * </pre>
  */
 final class Piece {
@@ -24,7 +25,7 @@ final class Piece {
     return Math.min(MAX_BYTES, messageBytes - index * MAX_BYTES);
   }
 
-  /** Writes the frame's header and the piece's. */
+  /** Writes the frame header and the fragment header. */
   static ByteBuf head(ByteBuf out, int number, int index, int messageBytes) {
     return out.writeIntLE(FrameType.PIECE.header(HEADER_BYTES + length(messageBytes, index)))
         .writeIntLE(number)

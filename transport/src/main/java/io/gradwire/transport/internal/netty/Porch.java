@@ -14,18 +14,14 @@ import java.util.concurrent.TimeUnit;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * The sockets of a transport that have not finished their handshake: their deadlines, and a limit
- * on how many of them others can open. A newcomer always gets a place, at the cost of the address
- * that holds the most, so a crowd of idle sockets cannot keep a member out.
- */
+/** Tracks a transport's unfinished handshakes: it enforces their timeouts, and limits how many incoming ones there can be. At the limit, a new socket evicts one from the source address that has the most, so many idle sockets cannot keep a member from connecting. */
 final class Porch {
   static final int MAX_STRANGERS = 512;
 
   private static final Logger LOG = LoggerFactory.getLogger(Porch.class);
   private static final long TICK_MS = 20;
 
-  /** Keeps strangers from filling the log. */
+  /** Keeps unauthenticated peers from flooding the log. */
   static final class Ration {
     private static final int LINES_A_MINUTE = 10;
 
@@ -54,7 +50,7 @@ final class Porch {
     this.transport = transport;
   }
 
-  /** Returns whether the opening may go on, which it may not once the transport is closing. */
+  /** Starts tracking a handshake. Returns false, after failing it, if the transport is closing. */
   boolean enter(Opening opening) {
     all.add(opening);
     if (opening instanceof Incoming incoming) {
@@ -78,10 +74,10 @@ final class Porch {
         .filter(Incoming::isMute)
         .findFirst()
         .orElse(crowd.iterator().next())
-        .fail(Ending.BROKEN, "made room for another");
+        .fail(Ending.BROKEN, "was disconnected because too many handshakes are pending");
   }
 
-  /** One subscriber has a whole /64 of IPv6. */
+  /** Groups IPv6 addresses by their /64 prefix, since one subscriber has a whole /64. */
   private static long sourceOf(Incoming incoming) {
     ByteBuffer address = ByteBuffer.wrap(incoming.wire.remote.getAddress().getAddress());
     return address.remaining() > Integer.BYTES ? address.getLong() : address.getInt();

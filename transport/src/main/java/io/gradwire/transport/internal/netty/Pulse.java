@@ -2,10 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import java.time.Duration;
 
-/**
- * Decides when to send a heartbeat, and when a peer has been silent for too long. It counts ticks
- * and not the time between them, so that a pause of this JVM is not blamed on the peer.
- */
+/** Decides when a connection sends a heartbeat, and when its peer has been silent for too long. It counts ticks, not elapsed time, so that a pause of this JVM is not blamed on the peer. */
 final class Pulse {
   private static final long MAX_HEARTBEAT_MS = 1000;
 
@@ -15,7 +12,7 @@ final class Pulse {
   private long silentMs;
   private long quietMs;
 
-  /** It beats as often as the peer asks, since that one's timeout may not be ours. */
+  /** Heartbeats are sent at the interval that the peer requested, since its timeout may differ from ours. */
   Pulse(Duration timeout, int heartbeatMs) {
     timeoutMs = timeout.toMillis();
     this.heartbeatMs = heartbeatMs;
@@ -23,7 +20,7 @@ final class Pulse {
     silentMs = -tickMs;
   }
 
-  /** How often a side with this timeout asks to hear from the peer. */
+  /** Returns the heartbeat interval that a side with this timeout requests from its peer. */
   static int wantedHeartbeatMs(Duration timeout) {
     return (int) Math.max(1, Math.min(MAX_HEARTBEAT_MS, timeout.toMillis() / 4));
   }
@@ -53,7 +50,7 @@ final class Pulse {
     return silentMs >= timeoutMs / 2;
   }
 
-  /** Whether a message has been owed for too long by a peer that is heard otherwise. */
+  /** Returns whether an expected message is overdue although the peer is otherwise responsive. */
   boolean isOverdue(long owedMs) {
     return owedMs > 3 * timeoutMs / 4 && !isPeerStalled();
   }

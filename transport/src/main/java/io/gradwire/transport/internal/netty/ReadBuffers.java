@@ -6,13 +6,10 @@ import io.netty.channel.AdaptiveRecvByteBufAllocator;
 import io.netty.util.UncheckedBooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Chooses the buffer for each read of one socket. Where nothing stands between the socket and its
- * deframer, a long frame is read straight into its own buffer, which spares a copy of every byte.
- */
+/** Chooses the buffer for each read from one socket. Without TLS or the emulator, a long frame is read directly into the deframer's buffer, which saves copying every byte. */
 @SuppressWarnings("deprecation") // Netty's allocators must return the deprecated Handle.
 final class ReadBuffers extends AdaptiveRecvByteBufAllocator {
-  /** Holds a round's small messages, and little of a long one that follows them. */
+  /** Large enough for a round's small messages, yet small enough that little of a following long message is copied. */
   private static final int BETWEEN_FRAMES_BYTES = 16 * 1024;
 
   private @Nullable Deframer deframer;
@@ -21,7 +18,7 @@ final class ReadBuffers extends AdaptiveRecvByteBufAllocator {
     super(2048, BETWEEN_FRAMES_BYTES, 256 * 1024);
   }
 
-  /** From now on each read goes to this deframer, unchanged and before the next read. */
+  /** The caller guarantees that from now on each read reaches this deframer unchanged, before the next read. */
   void feed(Deframer reader) {
     deframer = reader;
   }

@@ -8,16 +8,13 @@ import java.util.Map;
 import java.util.function.Consumer;
 import java.util.function.IntFunction;
 
-/**
- * Puts the messages of a connection together and in order, whichever sockets their pieces came by.
- * The window bounds what it holds. Numbers wrap, so only their differences count.
- */
+/** Reassembles a connection's messages from the fragments that arrive on any of its sockets, and delivers them in order. The flow-control window bounds its memory. Message numbers wrap around, so they are compared by subtraction. */
 final class Reassembly {
   private static final class Partial {
     final ByteBuf bytes;
     final int length;
 
-    /** A bit for each piece, so that no byte is written twice or handed on unwritten. */
+    /** One bit per missing fragment, so that no byte is written twice or delivered unwritten. */
     int missing;
 
     Partial(ByteBuf bytes, int length) {
@@ -46,7 +43,7 @@ final class Reassembly {
     }
   }
 
-  /** Takes over a message that came whole. All such come before any that is cut. */
+  /** Takes ownership of an unfragmented message. The peer sends all of these before its first fragment. */
   void whole(ByteBuf message) {
     deliver(message);
     deliverReady();
@@ -77,7 +74,7 @@ final class Reassembly {
   }
 
   private static ProtocolException misfit() {
-    return new ProtocolException("sent a piece that fits no message");
+    return new ProtocolException("sent a fragment that fits no message");
   }
 
   private void deliverReady() {
@@ -96,12 +93,12 @@ final class Reassembly {
     receiver.accept(message);
   }
 
-  /** The peer has sent this many messages. */
+  /** Records the number of messages that the peer reports having sent. */
   void expect(int count) {
     promised = count - promised > 0 ? count : promised;
   }
 
-  /** Whether a message is known to be on its way. */
+  /** Returns whether a message is known to be in transit. */
   boolean isOwed() {
     return promised != next || !partials.isEmpty();
   }

@@ -13,26 +13,23 @@ import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * An event loop that a waiting thread may turn in place of the loop's own. It needs Netty 4.2.
- *
- * <p>One thread at a time holds the loop, and is "the transport's thread" while it does. A guest
- * holds it for single turns that never block. Meanwhile the own thread stands by, and takes the
- * loop back when it is recalled or the turns stop, so no heartbeat depends on a guest.
+ * An event loop that a waiting caller can run in place of the I/O thread. It needs Netty 4.2.
+ * <p>One thread at a time holds the loop, and is "the transport's thread" while it does. A caller holds it for single non-blocking polls. Meanwhile the I/O thread is parked. It takes the loop back when it is asked to resume or when the polling stops, so heartbeats never depend on a caller.
  */
 @SuppressWarnings("ReferenceEquality") // Threads are compared by identity.
 final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop {
   private static final long STAND_BY_NS = 2_000_000;
 
-  /** How often the own thread looks whether a guest's last turn has ended. */
+  /** How often the I/O thread checks whether a caller's last poll has ended. */
   private static final long TURN_NS = 50_000;
 
-  /** How long a guest turns the loop for one event. */
+  /** How long a caller polls for one event. */
   private static final long PATIENCE_NS = 2_000_000;
 
-  /** A yield that takes this long has given the core to a thread that computes. */
+  /** A yield that takes this long means that another thread is computing on this core. */
   private static final long CROWDED_NS = 500_000;
 
-  /** Where turning has been in vain or the cores are crowded, up to this many waits go without. */
+  /** After polling has failed or the cores are contended, up to this many waits skip polling. */
   private static final int MAX_RESTS = 1024;
 
   private static final IoHandlerContext WITHOUT_BLOCKING =
@@ -53,10 +50,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
         }
       };
 
-  /**
-   * A guest, this loop for its own thread, or null while it is on offer. Taking it orders one
-   * holder's work after the last one's.
-   */
+  /** The polling caller's thread, this loop if the I/O thread holds it, or null if it is free. Acquiring it makes the previous holder's writes visible. */
   private final AtomicReference<@Nullable Object> holder = new AtomicReference<>(this);
 
   private final long standByNs;
@@ -77,7 +71,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
     this(handlers, STAND_BY_NS);
   }
 
-  /** After at most twice {@code standByNs} without a turn, the own thread has the loop back. */
+  /** The I/O thread takes the loop back after at most twice {@code standByNs} without a poll. */
   SharedLoop(IoHandlerFactory handlers, long standByNs) {
     super(null, Medium.ioThreads(), handlers);
     this.standByNs = standByNs;
@@ -108,7 +102,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
   }
 
   private void standBy() {
-    // In this order, so that a recall either is seen here or sees whom to wake.
+    // In this order, a request to resume either is seen here or sees the thread to unpark.
     standingBy = Thread.currentThread();
     holder.set(null);
     do {
@@ -134,7 +128,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
     return false;
   }
 
-  /** Makes the calling thread the holder, unless the own thread has the loop or wants it. */
+  /** Makes the calling thread the holder, unless the I/O thread holds the loop or is reclaiming it. */
   private boolean enter() {
     return standingBy != null && holder.compareAndSet(null, Thread.currentThread());
   }
@@ -145,7 +139,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
         execute(() -> granted = true);
       }
     } catch (RejectedExecutionException closed) {
-      // Then nothing more will arrive, and the caller's own deadline or cancellation ends its wait.
+      // The loop has stopped, so the caller's own deadline or cancellation ends its wait.
     }
   }
 
@@ -167,8 +161,8 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
     recall();
   }
 
-  /** Returns whether it was worth it. */
-  @SuppressWarnings("ThreadPriorityCheck") // Nothing but speed depends on the yield.
+  /** Polls briefly, and returns whether the awaited event arrived. */
+  @SuppressWarnings("ThreadPriorityCheck") // The yield affects only speed.
   private boolean spin(BooleanSupplier arrived) {
     recalled = false;
     long startNs = System.nanoTime();
@@ -181,11 +175,11 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
       if (arrived.getAsBoolean()) {
         return true;
       }
-      // The peer may be waiting for this very core.
+      // The peer's process may be waiting for this core.
       long yieldNs = System.nanoTime();
       Thread.yield();
       if (System.nanoTime() - yieldNs > CROWDED_NS) {
-        // A sleeper gets the core back as soon as it is woken, and one that yields does not.
+        // Sleep instead: a woken thread gets the core back at once, and a yielding one does not.
         return false;
       }
     } while (System.nanoTime() - startNs < PATIENCE_NS);
@@ -211,10 +205,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
     }
   }
 
-  /**
-   * Runs the waiting tasks, if this thread has been turning the loop. Returns whether it did and,
-   * if {@code wholly}, whether the sockets have also taken all that was written.
-   */
+  /** Runs the pending tasks if this thread was the last to poll. Returns whether it ran them and, with {@code requireAllWritten}, whether the sockets have also accepted all written bytes. */
   private boolean catchUp(boolean wholly) {
     if (lastGuest != Thread.currentThread() || !enter()) {
       return false;
@@ -227,7 +218,7 @@ final class SharedLoop extends SingleThreadIoEventLoop implements TransportLoop 
     }
   }
 
-  /** The own thread stays away if it can, since the next call often follows at once. */
+  /** Leaves the I/O thread parked if possible, since the next call often follows immediately. */
   @Override
   public void letGo() {
     if (callers.decrementAndGet() > 0 || (standingBy != null && !catchUp(true))) {

@@ -4,16 +4,12 @@ import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.pacing.Breadth;
 import io.gradwire.transport.internal.pacing.Drain;
 
-/**
- * Times round trips while a large transfer lasts, and asks for the stripes, or the narrow window,
- * that they call for. Its pings go end to end on the connection's first socket, so they see through
- * a relay, and once there are stripes they wait for nothing but the path.
- */
+/** Measures a connection's round-trip time during large transfers, and requests more stripes or a smaller window accordingly. Its pings travel end to end on the first socket, so they include the path beyond a relay. Once there are stripes, the pings do not queue behind data. */
 final class Sounding {
-  /** With less than this waiting, a transfer is not large. */
+  /** A transfer counts as large when at least this many bytes are queued. */
   private static final int LARGE_BYTES = 32 * 1024;
 
-  /** A narrow window fills a path of this round trip at over 20 Gbit/s. */
+  /** Below this round-trip time the reduced window still allows over 20 Gbit/s. */
   private static final long SHORT_NS = 500_000;
 
   private final Outflow outflow;
@@ -28,23 +24,23 @@ final class Sounding {
   private long pingedNs;
   private int asked;
 
-  /** {@code fixed} is {@link TransportSettings#connections}. */
+  /** {@code fixedStripes} is {@link TransportSettings#connections}. */
   Sounding(Outflow outflow, Wire wire, Stripes stripes, Drain drain, int fixed) {
     this.outflow = outflow;
     this.wire = wire;
     this.stripes = stripes;
     this.drain = drain;
     this.fixed = fixed;
-    // What the relay's own socket runs is not known.
+    // The congestion control of the relay's own socket is unknown.
     breadth = new Breadth(drain, wire.valve.paced() && wire.relay.isEmpty());
   }
 
-  /** Whether the path is known to be so short that its queues need no care. */
+  /** Returns whether the round-trip time is known to be too short for queue tuning to matter. */
   boolean isNear() {
     return breadth.isNear();
   }
 
-  /** Call it before a message is written, so that the first ping goes ahead of it. */
+  /** Call it before a message is written, so that the first ping precedes the message. */
   void sending(int bytes) {
     if (drain.waiting() + bytes < LARGE_BYTES) {
       return;
@@ -63,7 +59,7 @@ final class Sounding {
       breadth.begin(System.nanoTime());
       ping();
     } else if (!pinging && !narrowed && isNear() && drain.waiting() == 0) {
-      // The socket's own round trip may only be that to a proxy.
+      // The kernel's round-trip time may only be that to a proxy, so confirm it end to end.
       ping();
     }
   }

@@ -11,10 +11,7 @@ import java.util.List;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Two sockets of a relay, joined. It copies bytes that it cannot read, and stops reading one side
- * while the other is full or has yet to come.
- */
+/** Joins two sockets at a relay and copies the encrypted bytes between them. It stops reading from one side while the other is full or has not connected yet. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handlers.
 final class Splice {
   private static final WriteBufferWaterMark QUEUE = new WriteBufferWaterMark(1 << 17, 1 << 18);
@@ -37,7 +34,7 @@ final class Splice {
     return over;
   }
 
-  /** Lets a second pass, and returns for how many no byte has come. */
+  /** Counts one second, and returns for how many seconds no byte has been forwarded. */
   int age() {
     return ++silentSeconds;
   }
@@ -58,7 +55,7 @@ final class Splice {
     final String key;
     private final int side;
 
-    /** What came before the other side did. */
+    /** Bytes received before the other side connected. */
     private final Queue<ByteBuf> early = new ArrayDeque<>();
 
     private @Nullable Wire wire;
@@ -128,7 +125,7 @@ final class Splice {
       context.close();
     }
 
-    /** The other side first gets what this one has sent. */
+    /** Flushes this side's remaining bytes to the other side before closing both. */
     @Override
     public void channelInactive(ChannelHandlerContext context) {
       Channel far = channelOf(other());

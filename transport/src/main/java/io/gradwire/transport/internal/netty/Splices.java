@@ -13,12 +13,12 @@ import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** A relay's splices, and the tickets for those whose sockets have yet to come. */
+/** A relay's open pipes, and the tickets with which workers attach their sockets to them. */
 final class Splices implements RelayDesk.Tickets {
   private static final int MAX_SPLICES = 16_384;
   private static final int TICKET_SECONDS = 15;
 
-  /** Even an idle stripe says something every 20 s. */
+  /** Even an idle stripe sends a heartbeat every 20 s. */
   private static final int SILENT_SECONDS = 120;
 
   private record Claim(Splice splice, Splice.End end) {}
@@ -50,7 +50,7 @@ final class Splices implements RelayDesk.Tickets {
     return ticket;
   }
 
-  /** The handler for a socket that has shown a ticket, or null if that is not valid or was used. */
+  /** Returns the handler for a socket that presents a ticket, or null if the ticket is invalid or already used. */
   Splice.@Nullable End redeem(byte[] ticket, Wire wire) {
     Claim claim = tickets.remove(ByteBuffer.wrap(ticket));
     if (claim == null || claim.splice.isOver()) {

@@ -6,10 +6,10 @@ import io.netty.channel.ChannelInboundHandlerAdapter;
 import java.io.IOException;
 import java.net.ProtocolException;
 
-/** One more socket of a connection, which carries pieces of large messages both ways. */
+/** Handles a stripe: an additional socket of a connection, which carries fragments of large messages in both directions. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
 final class Stripe extends ChannelInboundHandlerAdapter implements Deframer.Receiver {
-  /** Often enough that no NAT or relay forgets an idle stripe. */
+  /** Frequent enough that no NAT or relay drops an idle stripe. */
   private static final long KEEP_ALIVE_MS = 20_000;
 
   final Wire wire;
@@ -24,7 +24,7 @@ final class Stripe extends ChannelInboundHandlerAdapter implements Deframer.Rece
     deframer = new Deframer(this, transport::allocate, false);
   }
 
-  /** What each side of a new stripe says first. */
+  /** Returns the preamble and first frame that each side sends on a new stripe. */
   static ByteBuf greeting(NettyTransport transport, long token) {
     return Hello.begin(transport.allocate(Long.SIZE), FrameType.STRIPE, Long.BYTES)
         .writeLongLE(token);

@@ -12,10 +12,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/**
- * The further sockets of one connection. Only its dialler can open them, since the other side may
- * have no way back. They last as long as the connection, and the loss of one ends it.
- */
+/** The additional sockets (stripes) of one connection. Only the dialling side opens them, since the other side may be unable to dial back. They last as long as the connection, and losing one ends it. */
 final class Stripes {
   private static final Logger LOG = LoggerFactory.getLogger(Stripes.class);
 
@@ -29,7 +26,7 @@ final class Stripes {
   private int dialling;
   private long silentMs;
 
-  /** {@code way} is null on the side that was dialled. */
+  /** The route is null on the accepting side. */
   Stripes(
       NettyTransport transport,
       ChannelConnection connection,
@@ -53,7 +50,7 @@ final class Stripes {
     return most;
   }
 
-  /** Dials until there are so many, and returns false if that is for the peer to do. */
+  /** Dials stripes until there are {@code count}. Returns false on the accepting side, which must ask the peer to dial. */
   boolean widenTo(int count) {
     Way own = way;
     while (own != null && open.size() + dialling < Math.min(count, most)) {
@@ -72,14 +69,14 @@ final class Stripes {
     @Override
     public void answered(Opening opening, FrameType type, ByteBuf body) throws IOException {
       if (type != FrameType.STRIPE || open.size() >= most) {
-        throw new ProtocolException("did not take the stripe");
+        throw new ProtocolException("did not accept the additional socket");
       }
       dialling--;
       Stripe stripe = new Stripe(transport, connection, opening.wire);
       opening.handOver(stripe, () -> add(stripe));
     }
 
-    /** The path may limit its connections, so this one makes do with those that it has. */
+    /** The network may limit the number of sockets, so the connection stops asking for more. */
     @Override
     public void failed(Ending ending, String reason) {
       LOG.debug("No further stripe to {}, which {}", connection.remoteAddress(), reason);
@@ -88,7 +85,7 @@ final class Stripes {
     }
   }
 
-  /** The stripe for a socket that has named this connection, or null if it cannot be one. */
+  /** Returns a stripe for a socket that presented this connection's token, or null if it is not acceptable. */
   @Nullable Stripe accept(Wire wire) {
     return way == null && open.size() < most && wire.peer().key().equals(connection.key())
         ? new Stripe(transport, connection, wire)
@@ -100,12 +97,12 @@ final class Stripes {
     widened.run();
   }
 
-  /** Bytes of a piece have come. */
+  /** Records that bytes of a message or fragment have arrived. */
   void heard() {
     silentMs = 0;
   }
 
-  /** Returns for how long a message has been owed while no piece came. */
+  /** Returns for how long a message has been outstanding without any of its bytes arriving. */
   long tick(long tickMs, boolean owed) {
     open.forEach(stripe -> stripe.tick(tickMs));
     silentMs = owed ? silentMs + tickMs : 0;

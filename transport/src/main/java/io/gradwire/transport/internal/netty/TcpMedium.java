@@ -19,7 +19,7 @@ import java.net.SocketAddress;
 import java.util.concurrent.ThreadFactory;
 import org.jspecify.annotations.Nullable;
 
-/** TCP, with Nagle's delay off. */
+/** Provides TCP channels, with Nagle's algorithm turned off. */
 final class TcpMedium extends Medium {
   private final boolean nativeCode;
   private final boolean epoll;

@@ -14,12 +14,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Linux's {@code TCP_INFO}, {@code SO_MAX_PACING_RATE} and {@code TCP_NOTSENT_LOWAT}, which every
- * user may use. A kernel before 4.6 leaves the round trip at 0.
- *
- * @param paced whether the socket is paced anyway, as under BBR. On any other, a limit would turn
- *     pacing on for good and so delay later small messages; it gives no readings, and gets no
- *     limit.
+ * Reads and limits one socket through Linux's {@code TCP_INFO}, {@code SO_MAX_PACING_RATE} and {@code TCP_NOTSENT_LOWAT}, which need no privileges. Kernels before 4.6 report a round-trip time of 0.
+ * @param paced whether the socket is already paced, as under BBR. On other sockets a rate limit would turn pacing on permanently and delay later small messages, so they report no statistics and get no limit.
  */
 record TcpValve(Channel channel, boolean paced) implements Valve {
   private static final Logger LOG = LoggerFactory.getLogger(TcpValve.class);
@@ -30,9 +26,7 @@ record TcpValve(Channel channel, boolean paced) implements Valve {
   private static final IntegerUnixChannelOption MAX_RATE =
       new IntegerUnixChannelOption("SO_MAX_PACING_RATE", SOL_SOCKET, SO_MAX_PACING_RATE);
 
-  /**
-   * Ten packets a second. Linux takes 0 for no pacing, and sleeps out the gap after each packet.
-   */
+  /** Ten packets per second. Linux treats 0 as no pacing, and waits out the whole gap after each packet. */
   private static final int LEAST_BYTES_A_SECOND = 15_000;
 
   private static final int LEAST_UNSENT_BYTES = 16 * 1024;
@@ -52,13 +46,13 @@ record TcpValve(Channel channel, boolean paced) implements Valve {
     return paced ? look() : null;
   }
 
-  /** The shortest of late, or 0 if the system does not tell. */
+  /** Returns the minimum recent round-trip time, or 0 if the kernel does not report it. */
   long roundTripNs() {
     Reading reading = look();
     return reading == null ? 0 : reading.roundTripNs();
   }
 
-  /** Keeps the system from taking much more than this beyond what it has sent. */
+  /** Limits the unsent bytes in the kernel's send buffer to about this many. */
   void limitUnsent(int bytes) {
     long limit = Math.max(LEAST_UNSENT_BYTES, bytes);
     try {

@@ -17,17 +17,14 @@ import javax.net.ssl.SSLEngine;
 import javax.net.ssl.SSLException;
 import javax.net.ssl.X509ExtendedTrustManager;
 
-/**
- * Mutual TLS 1.3 for one transport. A handshake proves which key the peer holds; {@link Opening}
- * then decides whether that key may come in, before it reads a byte.
- */
+/** Mutual TLS 1.3 for one transport. The TLS handshake only proves which key the peer holds. {@link Opening} then decides whether that key is allowed, before it parses any data. */
 final class Tls implements AutoCloseable {
   /** The first byte of a handshake record, and of an alert. */
   static final int HANDSHAKE = 0x16;
 
   static final int ALERT = 0x15;
 
-  /** A record of 16 KiB with its header and tag. */
+  /** The size of a full 16 KiB record with its header and authentication tag. */
   static final int MAX_RECORD_BYTES = 16_384 + 256 + 5;
 
   private final SslContext client;
@@ -44,7 +41,7 @@ final class Tls implements AutoCloseable {
         nativeEngine && HostNetty.hasNativeTls() ? SslProvider.OPENSSL_REFCNT : SslProvider.JDK;
     SslContextBuilder dialling = SslContextBuilder.forClient().keyManager(passport.key(), chain);
     if (HostNetty.hasIoHandlers()) {
-      // A peer is known by its key, and Netty 4.2 would check its host name by default.
+      // Peers are identified by key, but Netty 4.2 would check the host name by default.
       dialling.endpointIdentificationAlgorithm(null);
     }
     client = build(dialling, provider);
@@ -56,7 +53,7 @@ final class Tls implements AutoCloseable {
 
   private static SslContext build(SslContextBuilder builder, SslProvider provider) {
     try {
-      // No session is ever resumed, so the cache need keep none.
+      // Sessions are never resumed, so the cache can be minimal.
       return builder
           .sslProvider(provider)
           .protocols("TLSv1.3")
@@ -69,7 +66,7 @@ final class Tls implements AutoCloseable {
     }
   }
 
-  /** The {@link Porch} keeps the deadline. */
+  /** The handler has no timeout, because {@link Porch} enforces one. */
   SslHandler handler(boolean dials, ByteBufAllocator allocator) {
     SslHandler handler = (dials ? client : server).newHandler(allocator, checker);
     handler.setHandshakeTimeoutMillis(0);

@@ -3,16 +3,16 @@ package io.gradwire.transport.internal.netty;
 import io.gradwire.transport.internal.Crank;
 import io.netty.channel.EventLoop;
 
-/** The event loop of one transport. Only on Netty 4.2 can a waiting thread run it. */
+/** The event loop of one transport. A waiting caller can run it only on Netty 4.2. */
 interface TransportLoop extends Crank {
   EventLoop events();
 
-  /** Counts bytes that start, or with a minus stop, waiting for room in a socket. */
+  /** Adjusts the count of bytes that wait for room in a socket; negative when they stop waiting. */
   default void countUnwritten(int bytes) {}
 
-  /** Sees to it that a task which this thread has just queued does not wait for a turn. */
+  /** Ensures that a task which this thread has just queued does not wait for the next poll. */
   default void hasten() {}
 
-  /** A loop that only its own thread runs. */
+  /** A loop that only the I/O thread runs. */
   record Dedicated(EventLoop events) implements TransportLoop {}
 }

@@ -6,24 +6,22 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 
 /**
- * The back-pressure of one connection, both ways.
- *
- * <p>A receiver that simply stopped reading would miss heartbeats and the end of the stream. So it
- * always reads, and the sender keeps to a window that the receiver refills as it consumes.
+ * Credit-based flow control for both directions of one connection.
+ * <p>A receiver that simply stopped reading would miss heartbeats and the end of the stream. So it always reads, and the sender stays within a window that the receiver refills as it consumes messages.
  */
 final class Windows {
-  /** What may wait for the sockets at any rate. */
+  /** The upper limit on queued bytes, whatever the link's rate. */
   private static final int MAX_QUEUED_BYTES = 1 << 20;
 
-  /** What a message costs besides its bytes, so that empty ones are limited too. */
+  /** Charged per message in addition to its bytes, so that empty messages are limited too. */
   private static final int MESSAGE_COST = 256;
 
   private static final int OVERDRAFT = 4 * Connection.MAX_MESSAGE_BYTES;
 
-  /** The most that is consumed before the peer hears of it. */
+  /** The most bytes that are consumed before credit is returned to the peer. */
   private static final int MAX_CREDIT_STEP = 512 * 1024;
 
-  /** What is used of the peer's window on a short path. */
+  /** How much of the peer's window is used on a low-latency path. */
   private static final int NARROW_BYTES = 2 << 20;
 
   private final int windowBytes;
@@ -41,15 +39,12 @@ final class Windows {
     grant(peerWindowBytes);
   }
 
-  /**
-   * Gives up most of the peer's window for good; call it once. On a short path a sender that runs
-   * far ahead gains nothing, and its bytes leave the processors' caches before they are used.
-   */
+  /** Permanently reduces the usable part of the peer's window; call it at most once. On a low-latency path a sender gains nothing by running far ahead, and its bytes leave the CPU caches before they are used. */
   void narrow() {
     credit.addAndGet(Math.min(0, NARROW_BYTES - peerWindowBytes));
   }
 
-  /** Sets what may wait for the sockets. More would only delay what is sent next. */
+  /** Sets how many bytes may wait for the sockets. A longer queue would only delay later messages. */
   void limitQueue(int bytes) {
     queueLimit = Math.min(MAX_QUEUED_BYTES, bytes);
   }
@@ -59,11 +54,11 @@ final class Windows {
       return true;
     }
     senderWaits.set(true);
-    // Room may have come before the flag was up, and then nobody would tell the sender.
+    // Check again: room may have appeared before the flag was set, without waking the sender.
     return hasRoom(queueLimit);
   }
 
-  /** Whether a waiting sender should be woken now. It says yes once for each wait. */
+  /** Returns whether a waiting sender should be woken now. Returns true only once per wait. */
   boolean shouldWakeSender() {
     return hasRoom(queueLimit / 2) && senderWaits.compareAndSet(true, false);
   }
@@ -80,7 +75,7 @@ final class Windows {
     credit.addAndGet(bytes);
   }
 
-  /** Counts bytes that start, or with a minus stop, waiting for the socket. */
+  /** Adjusts the count of bytes that wait for the socket; negative when they stop waiting. */
   void queue(int bytes) {
     queued.addAndGet(bytes);
   }
@@ -95,7 +90,7 @@ final class Windows {
     return (long) windowBytes + OVERDRAFT;
   }
 
-  /** Counts a consumed message, and returns whether that has just made a credit worth sending. */
+  /** Counts a consumed message, and returns whether enough credit has just accumulated to send. */
   boolean consume(int messageBytes) {
     int before = consumed.getAndAdd(messageBytes + MESSAGE_COST);
     int step = Math.min(MAX_CREDIT_STEP, windowBytes / 4);

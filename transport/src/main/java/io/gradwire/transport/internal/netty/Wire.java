@@ -12,19 +12,16 @@ import java.net.InetSocketAddress;
 import java.net.ProtocolException;
 import java.util.function.IntConsumer;
 
-/**
- * One connected socket. As the first handler it lies below TLS, and so counts, paces and limits the
- * bytes that really cross.
- */
+/** One connected socket. It is the first handler in the pipeline, below TLS, so it counts, paces and limits the bytes that actually cross the network. */
 @SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to its handlers.
 final class Wire extends ChannelDuplexHandler {
-  /** What a peer may send until the handshake is done. An honest one needs under 4 KiB. */
+  /** How much a peer may send before the handshake completes. A correct peer needs under 4 KiB. */
   static final int MAX_STRANGER_BYTES = 16 * 1024;
 
   final Channel channel;
   final InetSocketAddress remote;
 
-  /** The relay that it goes through, or nothing. */
+  /** The name of the relay in use, or empty for a direct socket. */
   final String relay;
 
   final TcpValve valve;
@@ -43,7 +40,7 @@ final class Wire extends ChannelDuplexHandler {
     this.channel = channel;
     this.relay = relay;
     remote = transport.address(channel.remoteAddress());
-    // On loopback there is nothing to pace for, and BBR's timers cost a fifth of a large call.
+    // Loopback needs no pacing, and BBR's timers would cost a fifth of a large call's time.
     String setAside =
         remote.getAddress().isLoopbackAddress() ? null : transport.medium().pacingSetAside();
     firstWindow = new FirstWindow(channel, setAside);
@@ -67,22 +64,21 @@ final class Wire extends ChannelDuplexHandler {
     peer = proved;
   }
 
-  /** Ends the limit on what it may send. */
   void admit() {
     allowance = Long.MAX_VALUE;
   }
 
-  /** The first byte that came, or -1. */
+  /** Returns the first byte received, or -1 if there is none yet. */
   int firstByte() {
     return firstByte;
   }
 
-  /** The bytes of {@link #send} that the system has not taken yet. */
+  /** Returns the bytes passed to {@link #send} that the kernel has not accepted yet. */
   int pending() {
     return pending;
   }
 
-  /** Takes over a buffer. {@code taken} gets its size when the system has it, or never will. */
+  /** Writes a buffer and takes ownership of it. The callback receives its size when the write completes or fails. */
   void send(ByteBuf bytes, IntConsumer taken) {
     int count = bytes.readableBytes();
     pending += count;
@@ -97,21 +93,19 @@ final class Wire extends ChannelDuplexHandler {
             });
   }
 
-  /** A buffer that starts with the header of a small frame. */
+  /** Allocates a buffer for a small frame, and writes the frame header. */
   ByteBuf frame(FrameType type, int length) {
     return transport.allocate(Connection.FRAMING_BYTES + length).writeIntLE(type.header(length));
   }
 
-  /**
-   * Says that this deframer takes each read at once, which without TLS lets it lend its buffers.
-   */
+  /** Declares that this deframer consumes each read immediately. Without TLS, reads can then go directly into its buffers. */
   void feed(Deframer reader) {
     if (peer.equals(Credential.NONE)) {
       reads.feed(reader);
     }
   }
 
-  /** Says that nothing can be done with fewer bytes than this. TLS may hold a record of them. */
+  /** Declares that the reader cannot make progress with fewer bytes than this. TLS may already hold one record of them. */
   void expect(int bytes) {
     lowWater.expect(peer.equals(Credential.NONE) ? bytes : bytes - Tls.MAX_RECORD_BYTES);
   }
@@ -120,7 +114,7 @@ final class Wire extends ChannelDuplexHandler {
     firstWindow.restart();
   }
 
-  /** Closes below TLS, which would wait to send a goodbye of its own. */
+  /** Closes the socket below TLS, which would otherwise wait to send its close_notify. */
   void hangUp() {
     ChannelHandlerContext own = channel.pipeline().context(this);
     if (own != null) {
@@ -150,7 +144,7 @@ final class Wire extends ChannelDuplexHandler {
     if (firstByte < 0 && bytes.isReadable()) {
       firstByte = bytes.getUnsignedByte(bytes.readerIndex());
     }
-    // One read may hold the end of the handshake and the first messages, so it goes in two parts.
+    // One read may hold the end of the handshake and the first messages, so split it at the limit.
     if (bytes.readableBytes() > allowance && allowance > 0) {
       pass(context, bytes.readRetainedSlice((int) allowance));
     }

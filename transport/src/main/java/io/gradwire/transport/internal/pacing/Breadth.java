@@ -1,15 +1,11 @@
 package io.gradwire.transport.internal.pacing;
 
 /**
- * Decides over how many sockets a connection spreads its large messages.
- *
- * <p>If bytes wait to be sent while the round trip shows no queue on the path, then the link has
- * room and TCP is what holds them back: after a loss, in slow start after a pause, or by its
- * buffers. Each of those limits is one socket's, so the number doubles for as long as that helps.
- * BBR finds the link's rate by itself and keeps no queue, so there only the buffers count.
+ * Decides how many stripes (sockets) a connection uses for its large messages.
+ * <p>If bytes wait to be sent while the round-trip time shows no queueing, then the link has spare capacity and TCP is the limit: after a loss, in slow start after an idle period, or through its buffer sizes. Each of these limits applies per socket, so the count doubles for as long as that helps. BBR finds the link's rate by itself and builds no queue, so under BBR only the buffer limit counts.
  */
 public final class Breadth {
-  /** On a shorter round trip one socket recovers from anything at once. */
+  /** Below this round-trip time, a single socket recovers quickly enough. */
   public static final long FAR_NS = 5_000_000;
 
   private static final int FIRST_STRIPES = 4;
@@ -18,15 +14,15 @@ public final class Breadth {
   private static final double QUEUED = 1.25;
   private static final double GAIN = 1.15;
 
-  /** A rate this far below that of the last doubling shows that the path has changed. */
+  /** A rate below this fraction of the rate at the last doubling means that the path has changed. */
   private static final double WORSE = 0.6;
 
-  /** Linux's default buffers let a socket have about twice this on its way. */
+  /** Linux's default buffers let one socket have about twice this many bytes in flight. */
   private static final double ROOMY_BYTES = 1.5e6;
 
   private static final double PLANNED_BYTES = 1e6;
 
-  /** With a round trip, this makes TCP's timeout, after which it shrinks an idle window. */
+  /** This plus one round trip is TCP's retransmission timeout, after which it shrinks an idle window. */
   private static final long PAUSE_NS = 200_000_000;
 
   private static final double FIRST_WINDOW_BYTES = 14_480;
@@ -49,12 +45,12 @@ public final class Breadth {
     this.bbr = bbr;
   }
 
-  /** 0 while the connection's first socket is enough. */
+  /** Returns 0 while the connection's first socket is enough. */
   public int wanted() {
     return wanted;
   }
 
-  /** Takes a round trip that no queue of ours has lengthened. */
+  /** Records a round-trip time that was measured without any of our data queued. */
   public void unloaded(long roundTripNs) {
     shortestNs = Math.min(shortestNs, roundTripNs);
     if (shortestNs >= FAR_NS && !bbr) {
@@ -66,10 +62,7 @@ public final class Breadth {
     return shortestNs < FAR_NS;
   }
 
-  /**
-   * A large message is about to go. After a pause each socket starts from its first window again,
-   * so there should be enough of them for those windows to fill the path, or hold the transfer.
-   */
+  /** Call it before sending a large message. After an idle period each socket restarts from its initial window, so there should be enough sockets for those windows to fill the path or to hold the whole transfer. */
   public void sending(long nowNs, int bytes) {
     if (!bbr
         && !isNear()
@@ -84,7 +77,6 @@ public final class Breadth {
     sentNs = nowNs;
   }
 
-  /** Starts a sample. */
   public void begin(long nowNs) {
     startNs = nowNs;
     startBytes = drain.bytes();
@@ -93,7 +85,7 @@ public final class Breadth {
     roundTrips = 0;
   }
 
-  /** Takes a round trip during a transfer, and the number of stripes that are open. */
+  /** Records a round-trip time measured during a transfer, with the number of open stripes. */
   public void observe(long nowNs, long roundTripNs, int stripes) {
     shortestNs = Math.min(shortestNs, roundTripNs);
     roundTripsNs += roundTripNs;

@@ -4,11 +4,8 @@ import java.util.Arrays;
 import java.util.concurrent.TimeUnit;
 
 /**
- * Learns the rate of a worker's link, in bytes a nanosecond.
- *
- * <p>At first TCP sends as it likes, until its rate has stopped growing. From then on the estimate
- * is the upper quartile of the latest samples, which neither a stall nor the catching up after one
- * moves. A little more than that is allowed, so that a faster link shows.
+ * Estimates the rate of a worker's link, in bytes per nanosecond, for the {@link Pacer}.
+ * <p>At first TCP is not limited, until its rate stops growing. From then on the estimate is the upper quartile of the latest samples, which ignores both a stall and the burst that follows it. The allowed rate is slightly higher, so that a faster link is detected.
  */
 final class Capacity {
   private static final double HEADROOM = 1.05;
@@ -16,12 +13,12 @@ final class Capacity {
   private static final int PLATEAU_SAMPLES = 5;
   private static final int KEPT_SAMPLES = 24;
 
-  /** So many samples in a row that come this near the limit show that the link has more. */
+  /** This many consecutive samples near the allowed rate show that the link is faster. */
   private static final int FULL_SAMPLES = 3;
 
   private static final double FULL = 0.98;
 
-  /** Brief bursts give no samples, and would be held to an old estimate for ever. */
+  /** Estimates expire because short bursts yield no samples, and would otherwise be limited by an old estimate forever. */
   private static final long LIFE_NS = TimeUnit.SECONDS.toNanos(30);
 
   private final double[] samples = new double[KEPT_SAMPLES];
@@ -36,7 +33,7 @@ final class Capacity {
     plateau = 0;
   }
 
-  /** Infinite until the link is known. */
+  /** Returns infinity until the link's rate is known. */
   double allowedRate(long nowNs) {
     if (nowNs - sampledNs > LIFE_NS) {
       forget();
@@ -45,9 +42,8 @@ final class Capacity {
   }
 
   /**
-   * Takes the rate of a time when bytes were always waiting.
-   *
-   * @param throttled whether the link had room that the limits kept from being used
+   * Records the rate over a period in which bytes were always waiting.
+   * @param throttled whether the rate limits left some of the link's capacity unused
    */
   void sample(long nowNs, double rate, boolean throttled) {
     double allowed = allowedRate(nowNs);

@@ -1,11 +1,8 @@
 package io.gradwire.transport.internal.pacing;
 
-/**
- * Measures how fast a connection's queue empties, so that it can be kept to a short time and not to
- * a fixed size: that time is what a small message waits behind a large transfer.
- */
+/** Measures how fast a connection's send queue drains, and sizes the queue to a fixed delay instead of a fixed number of bytes. That delay is how long a small message waits behind a large transfer. */
 public final class Drain {
-  /** Long enough to bridge a wait for a processor. */
+  /** Long enough to keep the link busy while the sending thread waits for a CPU. */
   private static final double QUEUE_NS = 25e6;
 
   private static final long SAMPLE_NS = 100_000_000;
@@ -27,7 +24,7 @@ public final class Drain {
     waiting += count;
   }
 
-  /** Returns whether {@link #queueBytes} has changed. */
+  /** Counts bytes that have left the queue, and returns whether {@link #queueBytes} has changed. */
   public boolean remove(long nowNs, int count) {
     busyNs = busyNs(nowNs);
     sinceNs = nowNs;
@@ -41,18 +38,18 @@ public final class Drain {
     sampledNs = busyNs;
     int before = queueBytes;
     int sample = (int) Math.max(MIN_BYTES, Math.min(MAX_BYTES, rate * QUEUE_NS));
-    // The system takes the start of a burst at once, so a single high sample means little.
+    // The kernel accepts the start of a burst at once, so ignore a single high sample.
     queueBytes = Math.min(sample, latest);
     latest = sample;
     return queueBytes != before;
   }
 
-  /** How much leaves in the time that a queue may take. */
+  /** Returns how many bytes drain within the target delay. */
   public int queueBytes() {
     return queueBytes;
   }
 
-  /** In bytes a nanosecond. */
+  /** Returns the drain rate in bytes per nanosecond. */
   double rate() {
     return queueBytes / QUEUE_NS;
   }
@@ -61,12 +58,12 @@ public final class Drain {
     return waiting;
   }
 
-  /** All that has left. */
+  /** Returns the total bytes that have left the queue. */
   public long bytes() {
     return bytes;
   }
 
-  /** All the time for which bytes have waited. */
+  /** Returns the total time for which the queue was not empty. */
   public long busyNs(long nowNs) {
     return busyNs + (waiting > 0 ? nowNs - sinceNs : 0);
   }

@@ -6,22 +6,19 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Keeps the busy connections of one worker at equal rates, which together just fill its link.
- *
- * <p>Left alone, connections that share a link settle at unequal rates, and a collective ends with
- * the slowest, which takes seconds to claim what the others have left. The pacer holds no bytes: it
- * only sets limits, and the system keeps to them even while this thread waits for a processor.
+ * Limits the busy sockets of one worker to equal rates, which together just fill its link.
+ * <p>Without limits, TCP connections that share a link settle at unequal rates. A collective ends with the slowest one, which takes seconds to claim the bandwidth that the others have freed. The pacer buffers nothing: it only sets limits, and the kernel enforces them even while this thread waits for a CPU.
  */
 public final class Pacer {
-  /** On a shorter round trip TCP adapts quickly enough by itself. */
+  /** Below this round-trip time, TCP adapts quickly enough by itself. */
   private static final long FAR_NS = 10_000_000;
 
-  /** A connection with no more than this on its way has no limit, and is not looked at. */
+  /** A socket with at most this many bytes in flight is neither limited nor polled. */
   private static final int BUSY_BYTES = 32 * 1024;
 
   private static final int LOOKS_PER_ROUND_TRIP = 4;
 
-  /** Acknowledgements come in clumps, so a shorter sample would be mostly noise. */
+  /** Acknowledgements arrive in bursts, so a shorter sample would be mostly noise. */
   private static final int ROUND_TRIPS_PER_SAMPLE = 2;
 
   private final Clock clock;
@@ -31,21 +28,19 @@ public final class Pacer {
   private boolean sampling;
   private long sampleStartNs;
 
-  /**
-   * The fastest connection in the last sample. Only one with it can show that the link is slower.
-   */
+  /** The fastest flow of the last sample. While it is idle, a lower total does not show that the link has slowed. */
   private @Nullable Flow witness;
 
   public Pacer(Clock clock) {
     this.clock = clock;
   }
 
-  /** Takes on a connection to which nothing has been written yet. */
+  /** Registers a socket to which nothing has been written yet. */
   public Flow flow(Valve valve) {
     return new Flow(valve);
   }
 
-  /** Lifts the limits until the link's rate has been learned again. */
+  /** Removes the limits until the link's rate has been measured again. */
   public void forget() {
     capacity.forget();
     sampling = false;
@@ -63,7 +58,7 @@ public final class Pacer {
     long shortestNs = Long.MAX_VALUE;
     long longestNs = 0;
     for (Flow flow : busy) {
-      // Nothing is delivered in the first round trip of a burst, whatever the link.
+      // Nothing is acknowledged in the first round trip of a burst, however fast the link is.
       saturated &= flow.waiting && flow.delivered > flow.burstStart;
       shortestNs = Math.min(shortestNs, flow.roundTripNs);
       longestNs = Math.max(longestNs, flow.roundTripNs);
@@ -77,7 +72,7 @@ public final class Pacer {
     }
     sampling = saturated;
     double allowed = capacity.allowedRate(nowNs);
-    // A connection alone has nobody to be fair to, and a limit could only be too low.
+    // A single busy flow competes with no other, so a limit could only slow it down.
     double share = busy.size() == 1 ? Double.POSITIVE_INFINITY : allowed / busy.size();
     busy.forEach(flow -> flow.limit(share));
     clock.schedule(shortestNs / LOOKS_PER_ROUND_TRIP, this::look);
@@ -95,7 +90,7 @@ public final class Pacer {
       limited |= rate > 0.9 * flow.limit;
       lagging |= rate < 0.7 * flow.limit;
     }
-    // One slow peer must not drag the estimate, and with it the others, down to its own rate.
+    // One slow peer must not lower the estimate, and so the other flows, to its own rate.
     boolean unwitnessed =
         witness != null && !witness.listed && !limited && Double.isFinite(fastest.limit);
     if (total > 0 && !unwitnessed) {
@@ -105,7 +100,7 @@ public final class Pacer {
     sampling = false;
   }
 
-  /** One connection. Once it is found to be near, or to have ended, it is left alone. */
+  /** The pacing state of one socket. It is exempt for good once it is found to have a short round trip or to be closed. */
   public final class Flow {
     private final Valve valve;
     private boolean exempt;
@@ -116,7 +111,7 @@ public final class Pacer {
     private long roundTripNs;
     private double limit = Double.POSITIVE_INFINITY;
 
-    /** What had been delivered at the first look of this burst, and at the start of the sample. */
+    /** The bytes delivered at the first poll of this burst. The next field is the same for the current sample. */
     private long burstStart;
 
     private long sampleStart;
@@ -125,7 +120,7 @@ public final class Pacer {
       this.valve = valve;
     }
 
-    /** Counts bytes that go to the socket. */
+    /** Counts bytes written to the socket. */
     public void wrote(int bytes) {
       written += bytes;
       if (!listed && isBusy()) {
@@ -135,7 +130,7 @@ public final class Pacer {
         sampling = false;
         if (!looking) {
           looking = true;
-          // Not at once, so that the look also sees the other writes that are due.
+          // Poll later, so that the poll also sees the other pending writes.
           clock.schedule(0, Pacer.this::look);
         }
       }
@@ -149,7 +144,7 @@ public final class Pacer {
       return !exempt && written - delivered > BUSY_BYTES;
     }
 
-    /** Reads the valve, and returns whether the connection is still busy. */
+    /** Reads the socket's statistics, and returns whether it is still busy. */
     private boolean refresh() {
       Valve.Reading reading = valve.read();
       if (reading == null || reading.roundTripNs() < FAR_NS) {

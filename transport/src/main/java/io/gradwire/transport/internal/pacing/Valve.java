@@ -2,20 +2,19 @@ package io.gradwire.transport.internal.pacing;
 
 import org.jspecify.annotations.Nullable;
 
-/** The system's side of one connection: what it has measured, and the limit that it enforces. */
+/** The kernel's statistics and rate limit for one socket, as the {@link Pacer} uses them. */
 public interface Valve {
-  /** Null if the system does not tell, or the connection has ended. */
+  /** Returns null if the kernel reports no statistics, or the socket is closed. */
   @Nullable Reading read();
 
-  /** Sets the most bytes a nanosecond that may leave; infinity for no limit. */
+  /** Sets the maximum sending rate in bytes per nanosecond, or infinity for no limit. */
   void limit(double rate);
 
   /**
-   * One look at a connection.
-   *
-   * @param delivered all bytes that the peer's system has acknowledged, in or out of order
-   * @param unsent bytes that wait in the socket for their first transmission
-   * @param roundTripNs the shortest round trip of late
+   * A snapshot of a socket's TCP statistics.
+   * @param delivered the total bytes that the peer has acknowledged, in or out of order
+   * @param unsent the bytes in the socket that have not been transmitted yet
+   * @param roundTripNs the minimum recent round-trip time
    */
   record Reading(long delivered, long unsent, long roundTripNs) {}
 }

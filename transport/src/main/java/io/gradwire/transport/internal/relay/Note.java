@@ -9,40 +9,41 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A message between a worker and a relay.
+ * A control message between a worker and a relay.
  *
  * <pre>
- * | kind u8 | serial u64 | name u64 | a fingerprint, a ticket, or nothing |
+ * | kind u8 | request ID u64 | relay ID u64 | a fingerprint, a ticket, or nothing |
  * </pre>
  *
- * @param serial the caller's, by which it knows the answer
+ * @param serial chosen by the dialling worker, to match the reply to its request
+ * @param name the ID under which a worker is registered at the relay
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared.
 record Note(Kind kind, long serial, long name, byte[] rest) {
-  /** What a worker dials a relay with. */
+  /** The hello payload with which a worker connects to a relay. */
   static final String GREETING = "relay";
 
   private static final int HEADER_BYTES = 1 + 2 * Long.BYTES;
   private static final int MAX_BYTES = 128;
   private static final List<Kind> KINDS = List.of(Kind.values());
 
-  /** Their places are their codes. */
+  /** The ordinals are the wire codes. */
   enum Kind {
-    /** To the relay: this worker answers to the name, or no longer does. */
+    /** To the relay: registers this worker under the ID. {@code WITHDRAW} undoes it. */
     REGISTER,
     WITHDRAW,
-    /** To the relay: asks for the worker of this key and name. */
+    /** To the relay: looks up the worker with this key and ID. */
     FIND,
-    /** To that worker and back, with the number of the caller's line in place of the name. */
+    /** To that worker, which echoes it. The ID field holds the number of the caller's connection. */
     RING,
-    /** To the caller, once the ring has come back. */
+    /** To the caller, once the probe has been echoed. */
     FOUND,
     MISSING,
-    /** To the relay: asks for a socket to the worker of this key and name. */
+    /** To the relay: requests a socket to the worker with this key and ID. */
     OPEN,
-    /** To the caller. Without a ticket, the relay is full. */
+    /** To the caller, with its ticket. An empty ticket means that the relay is full. */
     TICKET,
-    /** To the worker that is wanted, with its ticket. */
+    /** To the worker being dialled, with its ticket. */
     CALL
   }
 
@@ -50,7 +51,7 @@ record Note(Kind kind, long serial, long name, byte[] rest) {
     this(kind, serial, name, new byte[0]);
   }
 
-  /** Drops it if the other side has not read a megabyte of earlier ones. Every wait ends anyway. */
+  /** Drops the message if the connection is not writable, as when a megabyte is unread. Every request has a timeout, so nothing hangs. */
   void sendOn(Connection connection) {
     if (connection.isWritable()) {
       ByteBuf out = Unpooled.buffer(HEADER_BYTES + rest.length);
@@ -60,7 +61,7 @@ record Note(Kind kind, long serial, long name, byte[] rest) {
     }
   }
 
-  /** Closes the parcel, and returns null if it holds no note. */
+  /** Decodes and closes a received message. Returns null if it is malformed. */
   static @Nullable Note read(Parcel parcel) {
     try (parcel) {
       ByteBuf in = parcel.bytes();

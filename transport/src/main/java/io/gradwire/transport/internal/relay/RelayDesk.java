@@ -16,21 +16,21 @@ import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A relay's dealings with its workers. It keeps nothing that a restart would miss. */
+/** The control side of a relay: it registers workers, looks them up, and issues tickets for relayed sockets. Workers register again after a restart, so nothing is stored. */
 public final class RelayDesk implements Transport.Acceptor {
   private static final Logger LOG = LoggerFactory.getLogger(RelayDesk.class);
   private static final int MAX_WORKERS = 8192;
 
-  /** A worker has a name for each of its groups. */
+  /** A worker registers one ID for each of its groups. */
   private static final int MAX_NAMES = 2048;
 
-  /** Reserves splices. */
+  /** Reserves a pipe between two workers. */
   public interface Tickets {
-    /** The caller's ticket and the callee's, or none if the relay is full. */
+    /** Returns the caller's ticket and the callee's, or an empty list if the relay is full. */
     List<byte[]> issue(String callerKey, String calleeKey);
   }
 
-  /** A name counts only under the key that gave it, so nobody can take another's calls. */
+  /** An ID is scoped to the key that registered it, so no worker can receive another's connections. */
   private record Entry(String key, long name) {}
 
   private final Tickets tickets;
@@ -47,7 +47,7 @@ public final class RelayDesk implements Transport.Acceptor {
     return Role.RELAY;
   }
 
-  /** Its own connections carry only notes. */
+  /** Control connections carry only small messages. */
   @Override
   public int roomyConnections() {
     return 0;

@@ -11,7 +11,7 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A worker's standing connection to one relay, which it dials again unless it was refused. */
+/** A worker's control connection to one relay. It reconnects with backoff, unless the relay has rejected this worker. */
 final class RelayLine implements Connection.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(RelayLine.class);
   private static final int LONGEST_PAUSE_TICKS = 20;
@@ -31,12 +31,12 @@ final class RelayLine implements Connection.Listener {
     name = Addresses.format(address);
   }
 
-  /** Null while it is down. */
+  /** Returns null while disconnected. */
   @Nullable Connection connection() {
     return connection;
   }
 
-  /** Why it is down, as a clause. */
+  /** Returns why the relay is disconnected, as a clause for an error message. */
   String trouble() {
     return "the relay " + name + " " + trouble;
   }

@@ -17,26 +17,22 @@ import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/**
- * A worker's side of all its relays. To reach a peer it rings it through each at once, and takes
- * the relay that brings the answer first. That one is alive, and has the pair's shortest round
- * trip.
- */
+/** A worker's client for all its relays. To reach a peer it sends a probe through every relay at once, and uses the relay that answers first. That relay is alive, and gives the pair the shortest round trip. */
 public final class Relays {
-  /** How often {@link #tick} is to be called. */
+  /** The interval at which {@link #tick} must be called. */
   public static final Duration TICK = Duration.ofMillis(100);
 
   private static final int PATIENCE_TICKS = 50;
 
-  /** What is left of that once one relay has said no, since the others may be frozen. */
+  /** The remaining timeout once one relay has reported the peer unknown, since the others may be frozen. */
   private static final int LAST_TICKS = 10;
 
-  /** What it needs of the transport. */
+  /** The operations that the client needs from the transport. */
   public interface Host {
-    /** Looks the address up, and dials. */
+    /** Resolves the address and dials it. */
     void dialRelay(InetSocketAddress address, byte[] greeting, Connection.Listener listener);
 
-    /** Opens a socket with a ticket, and takes the side that was dialled. */
+    /** Opens a socket to the relay with a ticket, and runs the accepting side of the handshake on it. */
     void pickUp(
         InetSocketAddress address, byte[] ticket, String relay, Transport.Acceptor acceptor);
   }
@@ -72,12 +68,12 @@ public final class Relays {
     lines.forEach(line -> line.say(note));
   }
 
-  /** The way to a worker. All its sockets go through the relay that the first one finds. */
+  /** Returns the route to a worker. All sockets of the route use the relay that the first one finds. */
   public Way to(String key, long name) {
     return new Route(key.getBytes(UTF_8), name);
   }
 
-  /** It dials no relay until it answers to a name, so a client of servers never does. */
+  /** Runs reconnects and timeouts. No relay is dialled until an ID is registered, so a parameter server client never dials one. */
   public void tick() {
     if (!closed && !names.isEmpty()) {
       lines.forEach(RelayLine::tick);
@@ -134,7 +130,7 @@ public final class Relays {
     }
   }
 
-  /** The wait for one ticket. */
+  /** A pending request for one ticket. */
   private final class Search {
     private final long serial = random.nextLong();
     private final Route route;

@@ -3,14 +3,14 @@ package io.gradwire.transport.internal.relay;
 import io.gradwire.transport.internal.Ending;
 import java.net.InetSocketAddress;
 
-/** How sockets to one peer are opened: the first of a connection, and then its stripes. */
+/** Determines where the sockets to one peer connect, directly or through a relay: first the connection's own socket, and then its stripes. */
 public interface Way {
-  /** A ticket is this mark and 16 random bytes. It is good for one socket. */
+  /** A relay ticket is this byte followed by 16 random bytes. It is valid for one socket. */
   int TICKET_MARK = 'T';
 
   int TICKET_BYTES = 17;
 
-  /** Hears where the next socket goes. */
+  /** Receives the destination of the next socket, or the reason why there is none. */
   interface Traveller {
     /** The ticket and the relay's name are empty for a direct socket. */
     void go(InetSocketAddress address, byte[] ticket, String relay);

@@ -14,7 +14,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The keys in a file that may change at any time. Any thread may use it.
+ * The public keys that may connect, read from a file that can change at any time. Thread-safe.
  *
  * <pre>
  * SHA256:... [worker] [coordinator] [server] [relay] [rank=N[-M]]...   # a comment
@@ -50,7 +50,7 @@ public final class AllowList {
     return grants.getOrDefault(key, List.of());
   }
 
-  /** A rank that some line names is only for the keys of such lines. */
+  /** A rank that any line lists explicitly is reserved for the keys that list it. */
   boolean allowsRank(String key, int rank) {
     return of(key).stream().anyMatch(grant -> grant.names(rank))
         || (of(key).stream().anyMatch(Grant::isForAnyRank)
@@ -59,11 +59,7 @@ public final class AllowList {
                 .noneMatch(grant -> grant.names(rank)));
   }
 
-  /**
-   * Reads the file again. A file that is being written looks as if keys had been removed, so what
-   * it adds counts at once, and what it takes away only when the next reading is the same. A bad
-   * line holds up no other, and a file that cannot be read changes nothing.
-   */
+  /** Reloads the file. A partly written file looks as if keys had been removed, so additions apply at once, and removals only when the next read gives the same text. A malformed line does not affect the other lines, and an unreadable file changes nothing. */
   public synchronized void refresh() {
     String text;
     try {
@@ -71,7 +67,7 @@ public final class AllowList {
     } catch (IllegalArgumentException e) {
       String trouble = String.valueOf(e.getMessage());
       if (!trouble.equals(lastTrouble)) {
-        LOG.warn("Keeping the keys as they were: {}", trouble);
+        LOG.warn("Keeping the previous allow-list: {}", trouble);
       }
       lastTrouble = trouble;
       return;
@@ -89,7 +85,7 @@ public final class AllowList {
       grants.forEach((key, old) -> next.merge(key, old, AllowList::union));
     } else if (!problems.isEmpty()) {
       LOG.warn(
-          "Following the allow-list but for {} of its lines: {}", problems.size(), problems.get(0));
+          "Ignoring {} malformed line(s) of the allow-list: {}", problems.size(), problems.get(0));
     }
     grants = next;
     settled = same;
@@ -115,9 +111,8 @@ public final class AllowList {
   }
 
   /**
-   * No problem quotes a line, since the file may be a private key that was named by mistake.
-   *
-   * @param earlier what a key keeps if it is listed, but only on lines with bad words
+   * Error messages never quote a line, since the file may be a private key that was named by mistake.
+   * @param earlier the permissions that a key keeps if all of its lines are malformed
    */
   private Map<String, List<Grant>> parse(
       String text, Map<String, List<Grant>> earlier, Consumer<String> problems) {

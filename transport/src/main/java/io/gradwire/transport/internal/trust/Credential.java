@@ -1,12 +1,11 @@
 package io.gradwire.transport.internal.trust;
 
 /**
- * What a peer has proved in the handshake.
- *
- * @param key its fingerprint
- * @param shared whether it says that the key comes from a secret, which serves only to word errors
+ * The identity that a peer has proved in the TLS handshake.
+ * @param key the fingerprint of its key
+ * @param shared whether the peer claims that its key is derived from a shared secret; this is unverified, and never grants access
  */
 public record Credential(String key, boolean shared) {
-  /** That of a peer without TLS. */
+  /** The credential of a peer without TLS. */
   public static final Credential NONE = new Credential("", false);
 }

@@ -10,19 +10,16 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /**
- * What a line of an allow-list gives a key, in the words after its fingerprint.
- *
- * @param spans the ranks that it may take, or none for any
+ * The roles and ranks that one line of an allow-list grants to a key.
+ * @param spans the ranks that the key may take, or empty for any rank
  */
 public record Grant(Set<Role> roles, List<Span> spans) {
   private static final Pattern RANKS = Pattern.compile("ranks?=(\\d{1,9})(?:-(\\d{1,9}))?");
 
-  /** The ranks from {@code first} to {@code last}. */
+  /** The ranks from {@code first} to {@code last}, inclusive. */
   record Span(int first, int last) {}
 
-  /**
-   * A worker's, if the words name no role. An error gives a word's place, and does not quote it.
-   */
+  /** Parses the words after a fingerprint. The default role is worker. An error gives the position of a bad word without quoting it. */
   public static Grant parse(String text) {
     Set<Role> roles = EnumSet.noneOf(Role.class);
     List<Span> spans = new ArrayList<>();
@@ -61,7 +58,7 @@ public record Grant(Set<Role> roles, List<Span> spans) {
     return new Grant(roles, spans);
   }
 
-  /** Whether it gives this rank by its number. */
+  /** Returns whether this rank is listed explicitly. */
   boolean names(int rank) {
     return spans.stream().anyMatch(span -> span.first <= rank && rank <= span.last);
   }

@@ -16,7 +16,7 @@ import java.util.regex.Pattern;
 import javax.crypto.SecretKeyFactory;
 import javax.crypto.spec.PBEKeySpec;
 
-/** An Ed25519 key pair. All who share a secret derive the same one. */
+/** The Ed25519 key pair that identifies a process. Processes that share a secret derive the same pair. */
 public final class Identity {
   public static final int MIN_SECRET_CHARS = 32;
 
@@ -25,7 +25,7 @@ public final class Identity {
   private static final Pattern FINGERPRINT = Pattern.compile("SHA256:[A-Za-z0-9+/]{43}");
   private static final int SEED_BYTES = 32;
 
-  /** Changing either would change the fingerprint of every secret. */
+  /** Changing the salt or the iteration count would change the fingerprint of every secret. */
   private static final byte[] SALT = "gradwire secret 1".getBytes(UTF_8);
 
   private static final int ITERATIONS = 10_000;
@@ -44,7 +44,7 @@ public final class Identity {
     return ofSeed(randomSeed(), false);
   }
 
-  /** A new value for {@code GRADWIRE_SECRET}. */
+  /** Generates a value for {@code GRADWIRE_SECRET}. */
   public static String newSecret() {
     return Base64.getUrlEncoder().withoutPadding().encodeToString(randomSeed());
   }
@@ -75,10 +75,7 @@ public final class Identity {
     }
   }
 
-  /**
-   * An Ed25519 private key is just 32 bytes (RFC 8032). The JDK works out the public half only for
-   * a key that it draws itself, so it draws from a source that holds those bytes.
-   */
+  /** An Ed25519 private key is just 32 bytes (RFC 8032). The JDK computes the public key only for a key that it generates, so the generator is given a random source that returns those bytes. */
   static Identity ofSeed(byte[] seed, boolean shared) {
     SecureRandom fixed =
         new SecureRandom() {
@@ -128,7 +125,6 @@ public final class Identity {
     return fingerprint;
   }
 
-  /** Whether it comes from a secret. */
   public boolean isShared() {
     return shared;
   }

@@ -28,7 +28,7 @@ import java.util.regex.Pattern;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A private key as PKCS #8 in PEM (RFC 8410), which is also what OpenSSL writes. */
+/** Reads and writes a private key as PKCS #8 in PEM (RFC 8410), the format that OpenSSL also writes. */
 public final class KeyFile {
   private static final Logger LOG = LoggerFactory.getLogger(KeyFile.class);
   private static final String BEGIN = "-----BEGIN PRIVATE KEY-----";
@@ -37,7 +37,7 @@ public final class KeyFile {
 
   private KeyFile() {}
 
-  /** The file that a setting names. A key that was pasted in its place is not quoted. */
+  /** Returns the path that a setting names. If the setting holds a pasted key, the error does not quote it. */
   public static Path path(String setting, String name) {
     if (name.contains("PRIVATE KEY") || name.lines().count() > 1) {
       throw new IllegalArgumentException(
@@ -46,7 +46,7 @@ public final class KeyFile {
     return Path.of(name);
   }
 
-  /** No error quotes the file. */
+  /** Reads a key. Error messages never quote the file's contents. */
   public static Identity read(Path file) {
     try {
       Matcher block = PEM.matcher(EditedText.read(file));
@@ -79,7 +79,7 @@ public final class KeyFile {
     }
   }
 
-  /** Makes a file that only its owner can read, and never replaces one. */
+  /** Creates a key file that only its owner can read. Never overwrites an existing file. */
   public static void write(Identity identity, Path file) {
     String key = Base64.getEncoder().encodeToString(identity.pair().getPrivate().getEncoded());
     FileAttribute<?>[] own =

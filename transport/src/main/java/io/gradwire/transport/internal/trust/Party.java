@@ -1,10 +1,8 @@
 package io.gradwire.transport.internal.trust;
 
 /**
- * Whom a dialler expects to reach.
- *
- * @param key a worker's fingerprint, which the coordinator has vouched for; any other party must be
- *     on the allow-list
+ * The peer that the dialling side expects to reach.
+ * @param key for a worker, the fingerprint that the coordinator announced; a peer of any other role must be on the allow-list
  */
 public record Party(Role role, String key) {
   public static final Party COORDINATOR = new Party(Role.COORDINATOR, "");

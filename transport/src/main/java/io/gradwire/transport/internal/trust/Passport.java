@@ -20,17 +20,13 @@ import java.util.HexFormat;
 import java.util.List;
 import javax.security.auth.x500.X500Principal;
 
-/**
- * What a process shows in a TLS handshake: a certificate for a P-256 key that lives as long as the
- * transport, signed by its identity, whose own certificate follows. Netty's BoringSSL cannot use an
- * Ed25519 key for the handshake itself. Names and dates mean nothing, so clocks need not agree.
- */
+/** The certificate chain that a process presents in TLS handshakes. The first certificate is for a P-256 key that lives as long as the transport. It is signed by the process's {@link Identity}, whose self-signed certificate comes second. The extra key is needed because Netty's BoringSSL cannot use an Ed25519 key in the handshake. Host names and dates are not checked, so clocks need not agree. */
 public record Passport(PrivateKey key, List<X509Certificate> chain) {
   private static final X500Principal SESSION = new X500Principal("CN=gradwire");
   private static final X500Principal SECRET = new X500Principal("CN=gradwire secret");
   private static final X500Principal KEY = new X500Principal("CN=gradwire key");
 
-  /** The JDK has no public way to make a certificate, so these are its fixed fields in DER. */
+  /** The JDK has no public API to create a certificate, so the fixed fields are written here in DER. */
   private static final byte[] VERSION_3_SERIAL_1 = HexFormat.of().parseHex("a003020102020101");
 
   private static final byte[] ED25519 = HexFormat.of().parseHex("300506032b6570");
@@ -66,7 +62,7 @@ public record Passport(PrivateKey key, List<X509Certificate> chain) {
     }
   }
 
-  /** Whose a chain is that has passed {@link #verify}. */
+  /** Returns the identity behind a chain that has passed {@link #verify}. */
   public static Credential holder(Certificate[] chain) {
     return new Credential(
         Identity.fingerprintOf(chain[1].getPublicKey()),
@@ -102,7 +98,7 @@ public record Passport(PrivateKey key, List<X509Certificate> chain) {
             .generateCertificate(new ByteArrayInputStream(signed));
   }
 
-  /** A tag, a length below 65,536, and the parts. */
+  /** Encodes a DER element: the tag, a length below 65,536, and the parts. */
   private static byte[] der(int tag, byte[]... parts) {
     ByteArrayOutputStream body = new ByteArrayOutputStream();
     List.of(parts).forEach(body::writeBytes);
@@ -121,6 +117,6 @@ public record Passport(PrivateKey key, List<X509Certificate> chain) {
 
   @Override
   public String toString() {
-    return "a passport";
+    return "a session certificate";
   }
 }

@@ -2,14 +2,14 @@ package io.gradwire.transport.internal.trust;
 
 import java.util.Locale;
 
-/** What a key may act as. */
+/** The roles that an allow-list can grant to a key. */
 public enum Role {
   WORKER,
   COORDINATOR,
   SERVER,
   RELAY;
 
-  /** The word in an allow-list. */
+  /** Returns the word for this role in an allow-list. */
   @Override
   public String toString() {
     return name().toLowerCase(Locale.ROOT);

@@ -5,18 +5,15 @@ import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Who this process is, and whom it believes. Its own key may act as anything, which is all that a
- * shared secret needs. Keys are named by their fingerprints, and a peer without TLS has the empty
- * one.
- *
+ * A process's own identity, and the keys that it accepts. Its own key is accepted in every role, which is how a shared secret works. Keys are given as fingerprints, and a peer without TLS has the empty fingerprint.
  * @param identity null for no TLS
- * @param insecure whether it may go beyond loopback without TLS
+ * @param insecure whether addresses other than loopback are allowed without TLS
  */
 public record Trust(@Nullable Identity identity, @Nullable AllowList allowed, boolean insecure) {
   /** No TLS, and so only loopback. */
   public static final Trust NONE = new Trust(null, null, false);
 
-  /** What to do where {@link #reaches} says no. */
+  /** The advice for error messages when {@link #reaches} returns false. */
   public static final String REMEDY =
       "set the same GRADWIRE_SECRET everywhere (gradwire keygen --secret makes one), or"
           + " GRADWIRE_KEY_FILE and GRADWIRE_ALLOW_FILE, or on a network that you trust"
@@ -26,7 +23,7 @@ public record Trust(@Nullable Identity identity, @Nullable AllowList allowed, bo
     return identity == null ? "" : identity.fingerprint();
   }
 
-  /** Whether it may listen on this address, or dial it. */
+  /** Returns whether this process may listen on or dial an address. */
   public boolean reaches(InetSocketAddress address) {
     return identity != null
         || insecure
@@ -39,12 +36,12 @@ public record Trust(@Nullable Identity identity, @Nullable AllowList allowed, bo
             && allowed.of(key).stream().anyMatch(grant -> grant.roles().contains(role)));
   }
 
-  /** Whether a key may be a worker of this rank. */
+  /** Returns whether a key may be the worker of this rank. */
   public boolean allowsRank(String key, int rank) {
     return key.equals(key()) || (allowed != null && allowed.allowsRank(key, rank));
   }
 
-  /** Why a key is not accepted in a role, as a phrase that follows its holder's name. */
+  /** Describes why a key is not accepted in a role, as a phrase that follows the peer's name. */
   public String objection(Credential peer, Role role) {
     if (allowed != null && !(peer.shared() && identity != null && identity.isShared())) {
       return String.format(

@@ -1,7 +1,4 @@
-/**
- * Who a process is, and whom it lets in. The JDK does all cryptography; this package only arranges
- * keys and certificates, and knows nothing of sockets.
- */
+/** Keys, certificates and the allow-list: who a process is, and which peers it accepts. The JDK does all cryptography, and this package knows nothing of sockets. */
 @NullMarked
 package io.gradwire.transport.internal.trust;
 

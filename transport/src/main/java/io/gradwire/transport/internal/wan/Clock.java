@@ -1,6 +1,6 @@
 package io.gradwire.transport.internal.wan;
 
-/** Time, and timers that run on the one thread that uses the emulator. */
+/** The time source and timers of the emulator and the pacer, which tests replace. Timers run on the transport's thread. */
 public interface Clock {
   long nowNs();
 

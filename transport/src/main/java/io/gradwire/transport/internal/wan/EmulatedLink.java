@@ -6,11 +6,10 @@ import java.nio.file.Path;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
-/** Both directions of a link, as one worker uses them. */
+/** The traffic shapers for both directions of one worker's emulated link. */
 public record EmulatedLink(Shaper up, Shaper down) {
   /**
-   * With a {@code file}, the rates are shared with every worker of this machine that names it.
-   *
+   * Creates the shapers. With a {@code file}, the bandwidth is shared with every worker on this machine that names the same file.
    * @throws UncheckedIOException if the file cannot be used
    */
   public static EmulatedLink of(

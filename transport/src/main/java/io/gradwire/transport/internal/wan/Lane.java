@@ -2,28 +2,28 @@ package io.gradwire.transport.internal.wan;
 
 import io.netty.buffer.ByteBuf;
 
-/** One direction of one connection. Bytes leave it in the order in which they entered. */
+/** One direction of one connection, as it passes through the emulated link. Bytes keep their order. */
 public interface Lane {
-  /** Takes over a buffer. */
+  /** Queues a buffer and takes ownership of it. */
   void push(ByteBuf bytes);
 
   /** Ends a batch of pushes. */
   void flush();
 
-  /** Runs an action once all that was pushed has left. */
+  /** Runs an action once all pushed bytes have been delivered. */
   void afterAll(Runnable action);
 
-  /** Frees whatever is still inside. */
+  /** Releases all undelivered buffers. */
   void discard();
 
-  /** Where bytes leave a lane. */
+  /** Receives the bytes that leave the stream. */
   interface Sink {
     void accept(ByteBuf bytes);
 
     default void flush() {}
   }
 
-  /** A lane that takes no time. */
+  /** Returns a stream that delivers immediately, for use without emulation. */
   static Lane direct(Sink sink) {
     return new Lane() {
       @Override

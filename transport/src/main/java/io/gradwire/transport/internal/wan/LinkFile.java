@@ -17,9 +17,9 @@ import java.util.Locale;
 import java.util.concurrent.TimeUnit;
 
 /**
- * The timetables of a link that several processes of one machine share, in a file that all of them
- * map. The times are those of the machine's monotonic clock. A booking is one compare-and-set, so a
- * process that is killed or frozen holds nobody up.
+ * The schedule of an emulated link that several processes on one machine share, in a memory-mapped
+ * file. Times come from the machine's monotonic clock. A reservation is one compare-and-set, so a
+ * killed or frozen process never blocks the others.
  *
  * <pre>
  * | the uplink is free from, ns i64 | the downlink is free from, ns i64 |
@@ -28,7 +28,7 @@ import java.util.concurrent.TimeUnit;
 final class LinkFile {
   private static final int BYTES = 2 * Long.BYTES;
 
-  /** Each user books one turn ahead, so a later time is left from before a reboot. */
+  /** Each process reserves only one slot ahead, so a time further ahead than this is left over from before a reboot. */
   private static final long HORIZON_NS = TimeUnit.MINUTES.toNanos(2);
 
   private static final VarHandle TIMES =
@@ -36,7 +36,7 @@ final class LinkFile {
 
   private final ByteBuffer times;
 
-  /** Makes the file if it is not there. */
+  /** Creates the file if it does not exist. */
   LinkFile(Path path) {
     try (FileChannel file = FileChannel.open(path, CREATE, READ, WRITE)) {
       long size = file.size();

@@ -11,13 +11,8 @@ import java.util.function.LongSupplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One direction of a worker's link, which its connections share in turns of a millisecond.
- *
- * <p>The uplink lets a slice go when its turn starts, and the receiver's downlink holds it until
- * its turn there has ended, plus half the round trip. So a transfer pays for the slower of the two
- * links once, as on a network that forwards packets. Turns are booked on a virtual clock: a timer
- * that fires late delays bytes, but does not lower the rate. Workers that share a link each book
- * their next turn when their last has ended, and so alternate.
+ * Emulates one direction of a worker's link, which its connections share round-robin in time slots of a millisecond.
+ * <p>The sender's uplink releases a slice of bytes when its slot starts. The receiver's downlink holds the slice until its slot there has ended, plus half the round trip. So a transfer pays once for the slower of the two links, as on a packet-switched network. Slots are reserved on a virtual clock: a late timer delays bytes, but does not lower the rate. Workers that share a link each reserve their next slot when their last one has ended, so they alternate.
  */
 public final class Shaper {
   private static final double TURN_NS = 1e6;
@@ -28,7 +23,7 @@ public final class Shaper {
   private final double nsPerByte;
   private final int sliceBytes;
 
-  /** From the end of a slice's turn to its delivery; null to deliver when the turn starts. */
+  /** The delay from the end of a slice's slot to its delivery; null to deliver when the slot starts. */
   private final @Nullable LongSupplier delayNs;
 
   private final Queue<ShapedLane> waiting = new ArrayDeque<>();

@@ -1,10 +1,10 @@
 package io.gradwire.transport.internal.wan;
 
-/** Says when one direction of a link is free. */
+/** Reserves transmission time on one direction of an emulated link. */
 interface Timetable {
-  /** Reserves the first free stretch from {@code earliestNs} on, and returns its start. */
+  /** Reserves the first free interval at or after {@code earliestNs}, and returns its start. */
   long book(long earliestNs, long durationNs);
 
-  /** That of a link with one user, who never asks for a time before its last turn has ended. */
+  /** The schedule of a link with one user, who never asks for a time before its last slot has ended. */
   Timetable PRIVATE = (earliestNs, durationNs) -> earliestNs;
 }

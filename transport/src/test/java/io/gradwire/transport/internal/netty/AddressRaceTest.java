@@ -20,7 +20,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 
-/** Linux ignores a connection to a port whose backlog is full, as a firewall would. */
+/** Simulates a firewall with a port whose backlog is full, since Linux ignores connections to it. */
 @EnabledOnOs(OS.LINUX)
 class AddressRaceTest {
   private final List<AutoCloseable> sockets = new ArrayList<>();
@@ -63,7 +63,7 @@ class AddressRaceTest {
     return (InetSocketAddress) holder.getLocalSocketAddress();
   }
 
-  /** Returns the address that was reached, or how the race ended. */
+  /** Returns the address that was reached, or the reason for the failure. */
   private Object race(InetSocketAddress... addresses) throws Exception {
     CompletableFuture<Object> outcome = new CompletableFuture<>();
     AddressRace race =

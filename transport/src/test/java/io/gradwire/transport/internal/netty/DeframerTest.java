@@ -49,7 +49,7 @@ class DeframerTest implements Deframer.Receiver {
     assertThat(buffers).allMatch(buffer -> buffer.refCnt() == 0);
   }
 
-  /** Some reads find nothing, and some leave the room that they were lent unused. */
+  /** Some reads return nothing, and some do not use the buffer that the deframer lent. */
   private void feed(ByteBuf stream, Random random) throws IOException {
     Deframer deframer = new Deframer(this, this::allocate, false);
     while (stream.isReadable()) {

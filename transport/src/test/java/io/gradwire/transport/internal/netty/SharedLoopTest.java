@@ -18,7 +18,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 class SharedLoopTest {
   private final SharedLoop loop;
 
-  /** One whose own thread comes back only when it is recalled. */
+  /** A loop whose I/O thread resumes only when it is asked to. */
   private final SharedLoop patient;
 
   SharedLoopTest(boolean nativeCode) {
@@ -35,7 +35,7 @@ class SharedLoopTest {
     }
   }
 
-  /** Returns once a task has run on this thread, so that the own thread is standing by. */
+  /** Returns once a task has run on this thread, which shows that the I/O thread is parked. */
   private static void borrow(SharedLoop lender) throws Exception {
     Future<Thread> runner;
     boolean[] turning = {false};

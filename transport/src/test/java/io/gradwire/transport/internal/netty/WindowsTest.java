@@ -6,7 +6,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
 class WindowsTest {
-  /** With its cost, a message takes a sixteenth of a MiB. */
+  /** With its overhead, a message takes a sixteenth of a MiB. */
   private static final int MESSAGE_BYTES = (1 << 16) - 256;
 
   private static int fill(Windows sender) {

@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** A sender that always has more, on a model of a path. */
+/** Tests the stripe count for a sender that always has data, on a simulated network path. */
 class BreadthTest {
   private static final long MS = 1_000_000;
 

@@ -9,7 +9,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The pacer over a fluid model of one link, of which some connections grab more than others. */
+/** Tests the pacer on a fluid model of one link, on which some connections are more aggressive than others. */
 class PacerTest {
   private static final long MS = 1_000_000;
 
@@ -18,7 +18,7 @@ class PacerTest {
   private final List<Socket> sockets = List.of(new Socket(1), new Socket(2), new Socket(4));
   private long roundTripNs = 50 * MS;
 
-  /** Rates are in bytes a millisecond. */
+  /** Rates are in bytes per millisecond. */
   private double linkRate = 12_500;
 
   private long movedNs;
@@ -78,7 +78,7 @@ class PacerTest {
     }
   }
 
-  /** How long each socket takes to send the bytes, in ms. */
+  /** Returns how long each socket takes to send the bytes, in ms. */
   private List<Long> send(List<Socket> senders, int bytes) {
     long startNs = clock.nowNs();
     for (Socket socket : senders) {
@@ -96,9 +96,7 @@ class PacerTest {
     sockets.forEach(socket -> socket.limitsSet = 0);
   }
 
-  /**
-   * A share is passed on only once its last bytes have arrived, so the last may end a little late.
-   */
+  /** A socket's bandwidth is redistributed only after its last bytes arrive, so the last socket may finish slightly late. */
   private void assertEven(int bytes) {
     long idealMs = Math.round(sockets.size() * bytes / linkRate);
     assertThat(send(sockets, bytes))

@@ -14,7 +14,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** Secrets, key files and allow-lists. */
+/** Tests secrets, key files and allow-lists. */
 class KeysTest {
   private static final Identity OWN = Identity.generate();
   private static final String ONE = Identity.generate().fingerprint();
@@ -30,7 +30,7 @@ class KeysTest {
     return Files.writeString(folder.resolve("allowed"), text);
   }
 
-  /** OpenSSL worked both values out. Users keep fingerprints in their lists, so they must stay. */
+  /** Both expected values come from OpenSSL. Users keep fingerprints in their allow-lists, so they must never change. */
   @Test
   void fingerprintsAreTheSameInEveryVersion() throws IOException {
     Path file =

@@ -22,7 +22,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** The emulator on a fake clock. */
+/** Tests the link emulator on a fake clock. */
 class ShaperTest {
   private static final Percentage CLOSE = Percentage.withPercentage(2);
 

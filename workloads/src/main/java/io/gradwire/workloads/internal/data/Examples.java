@@ -5,19 +5,18 @@ import java.util.Random;
 import java.util.stream.IntStream;
 
 /**
- * Examples with a fixed number of features each.
- *
- * @param ids which of the source's examples these are, in order
+ * An ordered selection of labelled examples, each with the same number of features.
+ * @param ids the examples' indexes in the source, in order
  */
 @SuppressWarnings("ArrayRecordComponent") // Never changed or compared.
 public record Examples(Source source, int[] ids) {
-  /** Holds examples compactly, and expands one at a time. */
+  /** Stores examples compactly, and converts one at a time to floats. */
   public interface Source {
     int features();
 
     int label(int id);
 
-    /** Overwrites a row of {@link #features} values. */
+    /** Writes an example's {@link #features} values into {@code row}. */
     void expand(int id, float[] row);
   }
 
@@ -33,7 +32,7 @@ public record Examples(Source source, int[] ids) {
     return new Examples(source, Arrays.copyOfRange(ids, from, to));
   }
 
-  /** {@link Random} is specified exactly, so every JVM shuffles alike. */
+  /** The algorithm of {@link Random} is specified, so every JVM produces the same order. */
   public Examples shuffled(Random random) {
     int[] order = ids.clone();
     for (int i = order.length - 1; i > 0; i--) {

@@ -27,7 +27,8 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
 
   static IdxFile read(Path path) {
     try (InputStream raw = new BufferedInputStream(Files.newInputStream(path))) {
-      // By content and not by name, since browsers unpack downloads and keep the ".gz".
+      // Detect gzip by content and not by name, because browsers unpack downloads and keep the
+      // ".gz".
       raw.mark(2);
       boolean gzipped = raw.read() == 0x1f && raw.read() == 0x8b;
       raw.reset();
@@ -59,7 +60,7 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
     if (total <= 0 || total > MAX_BYTES) {
       throw bad(path, "announces no data, or more than the limit of " + MAX_BYTES + " bytes");
     }
-    // This allocates as bytes arrive, so a false header costs nothing.
+    // readNBytes allocates as bytes arrive, so a false header cannot cause a huge allocation.
     byte[] bytes = in.readNBytes((int) total);
     if (bytes.length < total) {
       throw bad(path, "is cut off after " + bytes.length + " of its " + total + " bytes");

@@ -13,7 +13,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** A folder with the four files of MNIST, or of a data set in its format. */
+/** Loads a folder with the four files of MNIST, or of another data set in that format. */
 public final class IdxFolder {
   private static final int MAX_PIXELS = 1 << 18;
 
@@ -122,7 +122,7 @@ public final class IdxFolder {
     return new Images(pixels, labels, given == null ? Standard.of(pixels.bytes()) : given);
   }
 
-  /** Takes the unpacked file where there are both. Other data sets put their name in front. */
+  /** Finds one of the four files, preferring an unpacked copy to a gzipped one. The name may have a prefix, as in data sets other than MNIST. */
   private static Path find(Path folder, String pattern, String usualName) {
     Pattern name = Pattern.compile("(?i)([^.].*[-_])?" + pattern + "(\\.gz)?");
     List<Path> found;

@@ -4,8 +4,7 @@ import java.util.ArrayList;
 import java.util.List;
 
 /**
- * A data set, with the network and the training that suit it.
- *
+ * A labelled data set, with the MLP shape, learning rate and number of steps that suit it.
  * @param hidden the widths of the hidden layers
  */
 public record Task(
@@ -18,7 +17,7 @@ public record Task(
     int steps) {
   private static final int MAX_HELD_OUT = 10_000;
 
-  /** This task with the end of its training set in place of its test set, for tuning. */
+  /** Returns this task with the end of its training set held out as the test set, for tuning. */
   public Task validating() {
     int kept = train.size() - Math.max(1, Math.min(MAX_HELD_OUT, train.size() / 6));
     return new Task(

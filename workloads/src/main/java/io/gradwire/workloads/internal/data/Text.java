@@ -11,12 +11,9 @@ import java.util.Locale;
 import java.util.Random;
 import java.util.zip.CRC32;
 
-/**
- * A text cut into samples of equal length. A sample's features are its bytes as they are, and its
- * label is the byte that follows. The end of the text is held out for testing.
- */
+/** A text split into samples of equal length, for the language model. A sample's features are its raw bytes, and its label is the next byte. The end of the text is held out for testing. */
 public record Text(String name, Examples train, Examples test) {
-  /** Of a longer text, so many samples are taken at even distances. */
+  /** From a longer text, this many evenly spaced samples are taken. */
   private static final int MAX_SAMPLES = 1 << 22;
 
   private static final int MAX_HELD_OUT = 512;
@@ -49,7 +46,7 @@ public record Text(String name, Examples train, Examples test) {
     return cut("WordNet definitions", List.of(ByteBuffer.wrap(WordNet.text())), context);
   }
 
-  /** Maps a file of any size, which must not change while it is in use. See {@link UnixText}. */
+  /** Memory-maps a file of any size, which must not change while in use. {@link UnixText} normalizes it first. */
   public static Text of(Path file, int context) {
     if (!Files.isRegularFile(file)) {
       String fault =
@@ -96,12 +93,12 @@ public record Text(String name, Examples train, Examples test) {
     return new Text(name, all.slice(0, kept), all.slice(kept, all.size()));
   }
 
-  /** This text with the end of its training set in place of its test set, for tuning. */
+  /** Returns this text with the end of its training set held out as the test set, for tuning. */
   public Text validating() {
     return holdingOut(name + " (validation split)", train);
   }
 
-  /** This text with fewer samples to train on, drawn from all of it and the same in every run. */
+  /** Returns this text with a random subset of its training samples. The subset is the same in every run. */
   public Text limitedTo(int samples) {
     if (samples > train.size()) {
       throw new IllegalArgumentException(
@@ -115,7 +112,7 @@ public record Text(String name, Examples train, Examples test) {
     return new Text(name, train.shuffled(new Random(0)).slice(0, samples), test);
   }
 
-  /** Of the test set, which tells most texts apart without reading them whole. */
+  /** A checksum of the test set, which distinguishes most texts without reading all of them. */
   public long checksum() {
     CRC32 checksum = new CRC32();
     float[] row = new float[test.source().features()];

@@ -17,10 +17,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 
-/**
- * Opens a text as it would be without a byte-order mark and with LF for CRLF, so that workers agree
- * on it whichever system saved their copy. Only a file whose start shows one of the two is copied.
- */
+/** Opens a text file with its byte-order mark removed and CRLF converted to LF, so that workers see the same bytes whichever system saved their copy. A file is converted, into a temporary copy, only if its start contains one of the two. */
 final class UnixText {
   private static final int SAMPLE_BYTES = 1 << 16;
   private static final String UTF_8_MARK = "\u00ef\u00bb\u00bf";
@@ -44,7 +41,7 @@ final class UnixText {
             StandardOpenOption.READ,
             StandardOpenOption.WRITE,
             StandardOpenOption.DELETE_ON_CLOSE);
-    // Latin-1 passes every byte as it is.
+    // Latin-1 passes every byte through unchanged.
     try (Reader in =
         new BufferedReader(
             new InputStreamReader(Files.newInputStream(file), wide ? UTF_16 : ISO_8859_1))) {

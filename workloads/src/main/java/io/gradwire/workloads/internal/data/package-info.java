@@ -1,4 +1,4 @@
-/** Labelled examples: WordNet's definitions, and images in IDX files. */
+/** The data sets for training runs: WordNet's definitions, images in IDX files, and plain text. It uses no training framework. */
 @NullMarked
 package io.gradwire.workloads.internal.data;
 

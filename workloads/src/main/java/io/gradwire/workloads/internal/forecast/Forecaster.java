@@ -15,34 +15,28 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 
-/**
- * The cost model. An exchange takes half a round trip for each hop, and its bytes at the link's
- * slower rate. Coding takes its processor from the step, even where it runs behind that.
- */
+/** Predicts the cost of a training step for {@code gradwire plan}. An exchange takes half a round trip for each hop, plus the time of its bytes at the link's slower rate. Encoding and decoding take processor time from the step, even when the exchange overlaps it. */
 public final class Forecaster {
 
-  /** Ethernet frames of 1,514 bytes carry 1,448. */
+  /** An Ethernet frame of 1,514 bytes carries 1,448 bytes of TCP payload. */
   private static final double PAYLOAD = 1448.0 / 1514;
 
-  /** The headers of a round's messages to one peer. */
+  /** The header bytes in a round's messages to one peer. */
   private static final int HEADER_BYTES = 100;
 
-  /**
-   * An optimizer alone takes about this many copies of the model. A step that is shorter runs on
-   * something faster.
-   */
+  /** The optimizer alone takes about as long as this many copies of the model. A shorter step must be running on a faster device than this machine. */
   private static final int LEAST_COPIES_A_STEP = 4;
 
-  /** Bytes a second that such a device is taken to copy. */
+  /** The assumed copy rate of an accelerator, in bytes a second. */
   public static final double ACCELERATOR_COPY_RATE = 1e12;
 
-  /** Sparse frames are written and read on the host, wherever the tensors are. */
+  /** Sparse frames are encoded and decoded on the host, wherever the tensors are. */
   private static final double HOST_NS_A_SPARSE_BYTE = 8;
 
-  /** A scheme is good enough if its step is this near the fastest. */
+  /** A spec is fast enough if its step time is within this factor of the fastest. */
   private static final double NEAR = 1.1;
 
-  /** The usual schemes, the least lossy first. */
+  /** The first of the standard specs, ordered from least to most lossy. */
   private static final List<String> LEADING = List.of("none", "bf16", "int8", "int4", "local");
 
   private static final String SPARING = "local:every=%d,density=0.0025,bits=2";
@@ -50,10 +44,9 @@ public final class Forecaster {
   private static final List<String> TRAILING = List.of("dgc", "topk", "powersgd", "diloco");
 
   /**
-   * What is to be trained, and where.
-   *
-   * @param stepMs the compute of one step, without communication
-   * @param copyRate the bytes a second that the training device copies, or 0 to work that out
+   * The job to predict.
+   * @param stepMs the compute time of one step, without communication
+   * @param copyRate the training device's copy rate in bytes a second, or 0 to estimate it
    */
   public record Job(long parameters, int workers, Link link, double stepMs, double copyRate) {}
 
@@ -62,7 +55,7 @@ public final class Forecaster {
   private final double[] localNs;
   private final boolean assumesAccelerator;
 
-  /** Turns a time for each element here into milliseconds for the model there. */
+  /** Converts nanoseconds for each element on this machine to milliseconds for the whole model on the training device. */
   private final double scale;
 
   public Forecaster(Job job, Probe probe) {
@@ -89,10 +82,7 @@ public final class Forecaster {
     return assumesAccelerator;
   }
 
-  /**
-   * One round. {@code ms} is from its start to its end, and {@code codingMs} the processor's part
-   * of that.
-   */
+  /** The cost of one round. {@code ms} is its total duration, of which {@code codingMs} is processor time. */
   private record Exchange(
       Routing way, double bytes, double ms, double codingMs, double memoryBytes) {}
 
@@ -116,7 +106,7 @@ public final class Forecaster {
     bytes += (double) hops * HEADER_BYTES * (workers - 1);
     double latencyMs = hops * (job.link.roundTrip().plus(job.link.jitter()).toNanos() / 2e6);
     double sendingMs = Byte.SIZE * 1e3 * bytes / PAYLOAD / Math.min(job.link.up(), job.link.down());
-    // Decoding a sparse sum is mostly writing its zeros, however many frames there are.
+    // Decoding a sparse sum is mostly writing zeros, however many frames there are.
     double decodes = sparse ? 1 : owners ? 2 : workers;
     double codingMs =
         scale
@@ -125,7 +115,7 @@ public final class Forecaster {
       double own = Math.min(1, ownCopyRate() / copyRate());
       codingMs += HOST_NS_A_SPARSE_BYTE / 1e6 * (bytes + 2 * frameBytes * (1 - own));
     }
-    // A gathered frame is encoded whole. Pieces for owners go as soon as each is encoded.
+    // A gathered frame is encoded before it is sent. Chunks for owners are sent as each is encoded.
     boolean streams = owners && !sparse && !spec.needsReducer();
     double ms = latencyMs + (streams ? Math.max(sendingMs, codingMs) : sendingMs + codingMs);
     boolean residual =
@@ -138,9 +128,8 @@ public final class Forecaster {
   }
 
   /**
-   * Predicts one scheme.
-   *
-   * @throws IllegalArgumentException for a spec that trains no whole model
+   * Predicts the cost under one spec.
+   * @throws IllegalArgumentException if the spec cannot train a whole (unsplit) model
    */
   public Forecast of(String text) {
     Compression compression = Compression.parse(text);
@@ -170,10 +159,7 @@ public final class Forecaster {
         round.memoryBytes + arrays * Float.BYTES * job.parameters);
   }
 
-  /**
-   * The usual schemes, the least lossy first. Among them are the fewest steps between exchanges
-   * that hide the link.
-   */
+  /** Predicts the standard specs, from least to most lossy. They include local updates with the shortest interval that hides the exchange. */
   public List<Forecast> usual() {
     List<String> specs = new ArrayList<>(LEADING);
     int every = hiding("local:every=%d", 1);
@@ -194,7 +180,7 @@ public final class Forecaster {
     return every;
   }
 
-  /** The least lossy of the usual schemes that is nearly as fast as any. */
+  /** Returns the least lossy candidate that is nearly as fast as the fastest. */
   public Forecast choose(List<Forecast> usual) {
     double bestMs = usual.stream().mapToDouble(Forecast::stepMs).min().orElseThrow();
     return usual.stream().filter(each -> each.stepMs() <= NEAR * bestMs).findFirst().orElseThrow();

@@ -27,30 +27,26 @@ import java.util.function.ToDoubleFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
-/** Times the real reducers and kernels on a sample of a model's size, in a world of one. */
+/** Times the real reducers and kernels for {@link Forecaster}, on a sample tensor in a group of one worker. */
 public final class Probe implements AutoCloseable {
 
-  /** Larger than most caches. Times beyond it grow in proportion. */
+  /** A matrix of this side is larger than most caches, so times for larger models scale linearly. */
   private static final int MAX_SIDE = 2048;
 
   private static final int JIT_SIDE = 128;
   private static final int JIT_PASSES = 150;
 
-  /** Top-k takes some steps to find its threshold. */
+  /** Top-k needs a few steps to find its threshold. */
   private static final int SETTLING_PASSES = 6;
 
   private static final int TIMED_PASSES = 5;
 
-  /**
-   * Each pass takes the noise from another offset, since one gradient over and over would suit no
-   * selection.
-   */
+  /** Each pass reads the noise at a different offset, because repeating one gradient would make top-k selection unrealistic. */
   private static final int SHIFT = 64;
 
   /**
-   * What a codec takes, for each element.
-   *
-   * @param bytes in one worker's frame
+   * A codec's cost for each element.
+   * @param bytes the bytes in one worker's frame
    */
   record Coding(double bytes, double encodeNs, double decodeNs) {}
 
@@ -62,7 +58,7 @@ public final class Probe implements AutoCloseable {
   private final Map<Compression, Coding> known = new HashMap<>();
   private final double copyNs;
 
-  /** The sample is one square matrix, which is also what PowerSGD is taken to meet. */
+  /** The sample is one square matrix, so PowerSGD's forecast assumes that shape too. */
   public Probe(long parameters) {
     side = (int) Math.max(1, Math.min(MAX_SIDE, Math.sqrt((double) parameters)));
     Map<String, String> own = new HashMap<>(System.getenv());
@@ -71,7 +67,7 @@ public final class Probe implements AutoCloseable {
     world = Member.join(settings, Medium.tcp());
     kernels = settings.kernels().open();
     noise = Drills.gaussian(kernels.allocate((long) side * side + SHIFT * JIT_PASSES), 1);
-    // Frameworks keep their arrays off the heap.
+    // Use direct memory, because frameworks keep their arrays off the heap.
     gradient =
         Tensor.wrap(
             ByteBuffer.allocateDirect(side * side * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN),
@@ -79,7 +75,7 @@ public final class Probe implements AutoCloseable {
     copyNs = time(length -> () -> kernels.copy(noise.slice(0, length), gradient.slice(0, length)));
   }
 
-  /** A copy of one element. */
+  /** The time to copy one element. */
   double copyNs() {
     return copyNs;
   }
@@ -102,7 +98,7 @@ public final class Probe implements AutoCloseable {
     return median(Arrays.copyOfRange(times, SETTLING_PASSES, times.length));
   }
 
-  /** The two passes of an exchange of local updates, for each element. */
+  /** The times for each element of the two kernel passes in an exchange of local updates. */
   double[] localNs() {
     Tensor[] own =
         Stream.generate(() -> kernels.allocate(gradient.length())).limit(4).toArray(Tensor[]::new);

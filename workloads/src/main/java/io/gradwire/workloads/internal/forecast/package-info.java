@@ -1,7 +1,4 @@
-/**
- * Predicts what a step costs under each scheme, from short timings of the real codecs and a model
- * of the link.
- */
+/** Predicts the cost of a step under each compression spec, from short timings of the real codecs and a model of the link. It uses no training framework. */
 @NullMarked
 package io.gradwire.workloads.internal.forecast;
 

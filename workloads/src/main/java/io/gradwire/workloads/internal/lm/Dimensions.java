@@ -2,15 +2,14 @@ package io.gradwire.workloads.internal.lm;
 
 /**
  * The size of a transformer.
- *
- * @param width a multiple of {@link #HEAD_WIDTH}
- * @param context the bytes of one sample
+ * @param width the hidden size, a multiple of {@link #HEAD_WIDTH}
+ * @param context the context length in bytes
  */
 public record Dimensions(int layers, int width, int context) {
   public static final int HEAD_WIDTH = 32;
   static final int SYMBOLS = 256;
 
-  /** How many times wider the inside of a layer's MLP is. */
+  /** The width of the hidden layer of each MLP, as a multiple of the model's width. */
   static final int EXPANSION = 4;
 
   long parameters() {

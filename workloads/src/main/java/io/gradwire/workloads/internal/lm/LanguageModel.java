@@ -33,7 +33,7 @@ import java.util.Objects;
 import java.util.concurrent.atomic.DoubleAdder;
 import org.jspecify.annotations.Nullable;
 
-/** A transformer, or one stage of it, trained by Adam with a cosine rate. */
+/** A DJL transformer, or one pipeline stage of it, trained with Adam and a cosine learning rate. */
 final class LanguageModel implements Network {
   private static final String ENGINE = "PyTorch";
 
@@ -108,7 +108,7 @@ final class LanguageModel implements Network {
     }
   }
 
-  /** An example counts as right by the share of its bytes that are. */
+  /** Each example counts as correct by the fraction of its bytes that are predicted correctly. */
   @Override
   public Score score(Examples examples) {
     DoubleAdder total = new DoubleAdder();

@@ -7,7 +7,7 @@ import io.gradwire.workloads.internal.data.Examples;
 import io.gradwire.workloads.internal.data.Text;
 import java.util.Locale;
 
-/** A text for a transformer to predict, each byte from those before it. */
+/** The workload that trains a transformer to predict each byte of a text from the preceding ones. */
 public record LanguageModelling(Text text, Dimensions size) implements Workload {
   @Override
   public Examples train() {

@@ -5,10 +5,7 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.training.loss.Loss;
 
-/**
- * The mean cross-entropy of the next byte, in nats. It can count right guesses too, since in a
- * pipeline nothing else sees the logits.
- */
+/** The mean cross-entropy of the next byte, in nats. It can also count correct predictions, because in a pipeline only the loss sees the logits. */
 final class NextByteLoss extends Loss {
   private boolean counting;
   private long right;
@@ -27,7 +24,7 @@ final class NextByteLoss extends Loss {
     return logits.logSoftmax(2).gather(next.expandDims(2), 2).mean().neg();
   }
 
-  /** Returns how many bytes were guessed right in the evaluations that {@code test} made. */
+  /** Runs {@code test}, and returns how many bytes its evaluations predicted correctly. */
   long rightIn(Runnable test) {
     right = 0;
     counting = true;

@@ -17,16 +17,12 @@ import ai.djl.util.PairList;
 import java.util.Random;
 
 /**
- * One stage of a causal transformer that normalizes before each branch. The first stage embeds
- * bytes, and the last gives the logits of the next ones. A parameter's first values depend only on
- * the seed and its name, and so not on how the model is split.
- *
- * <p>Positions enter as a penalty on attention that grows with distance (ALiBi). Learned ones would
- * leave so small a model counting pairs of letters for hundreds of steps.
+ * One pipeline stage, or the whole, of a causal pre-norm transformer. The first stage embeds bytes, and the last returns the logits of the next bytes. A parameter's initial values depend only on the seed and its name, and not on how the model is split.
+ * <p>Positions are encoded as an attention penalty that grows with distance (ALiBi). With learned positions, such a small model would learn only bigram statistics for hundreds of steps.
  */
 final class Transformer extends AbstractBlock {
 
-  /** The heads' slopes fall from 1 towards this. */
+  /** The heads' ALiBi slopes decrease from 1 towards this value. */
   private static final double GENTLEST_SLOPE = 1.0 / 16;
 
   private static final float EPSILON = 1e-5f;
@@ -36,10 +32,7 @@ final class Transformer extends AbstractBlock {
   private final int firstLayer;
   private final int endLayer;
 
-  /**
-   * For each query and key, how far the key lies ahead: never above 0, and -infinity for the
-   * future.
-   */
+  /** For each query and key, the key's position minus the query's, or -infinity if the key comes later. */
   private final float[] offsets;
 
   private final float[] slopes;
@@ -120,7 +113,7 @@ final class Transformer extends AbstractBlock {
             .build());
   }
 
-  /** {@link Random} and a string's hash code are specified exactly, so every JVM starts alike. */
+  /** {@link Random} and String.hashCode are fully specified, so every JVM gets the same initial values. */
   private Initializer gaussian(String name, double deviation) {
     return (manager, shape, type) -> {
       Random random =
@@ -148,15 +141,13 @@ final class Transformer extends AbstractBlock {
     return new NDList(predicts() ? pass.linear("head", pass.norm("head.norm", x)) : x);
   }
 
-  /**
-   * One forward pass. A result belongs to its first operand's manager, so that is never a weight.
-   */
+  /** One forward pass. DJL attaches a result to its first operand's manager, so the first operand must never be a weight. */
   private final class Pass {
     private final ParameterStore store;
     private final boolean training;
     private final NDArray penalty;
 
-    /** Given a number, DJL would let go of its memory while the backward pass still needs it. */
+    /** An array and not a Java number, because DJL would free a number's memory before the backward pass uses it. */
     private final NDArray scale;
 
     Pass(ParameterStore store, NDManager manager, boolean training) {

@@ -1,4 +1,4 @@
-/** A causal transformer over bytes in DJL, whole or in stages. Only running it needs an engine. */
+/** A byte-level causal transformer in DJL, whole or in pipeline stages. It compiles against DJL's API, and needs an engine only to run. */
 @NullMarked
 package io.gradwire.workloads.internal.lm;
 

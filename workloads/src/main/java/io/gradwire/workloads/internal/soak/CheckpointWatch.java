@@ -10,7 +10,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 
-/** Looks at the workers' folders while they save, for a complete checkpoint that has been lost. */
+/** Polls the soak workers' checkpoint folders while they save, to detect the loss of a complete checkpoint. */
 public final class CheckpointWatch {
   private final Path folders;
   private final int workers;
@@ -26,15 +26,15 @@ public final class CheckpointWatch {
     return folders.resolve("rank-" + rank);
   }
 
-  /** How many checkpoints it has seen complete. */
+  /** The number of complete checkpoints seen so far. */
   public long completed() {
     return completed;
   }
 
-  /** Gives a finding if a restart would not get as far as it would have at an earlier look. */
+  /** Returns a finding if a restart would now resume from an earlier step than at a previous check. */
   public Optional<String> look() {
     Map<Integer, Set<CheckpointFile>> listings = list();
-    // Only two equal listings show what the folders held at one instant.
+    // A listing is not atomic, so trust it only if a second one is equal.
     if (!listings.equals(list())) {
       return Optional.empty();
     }

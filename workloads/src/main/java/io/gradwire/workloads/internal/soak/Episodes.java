@@ -8,10 +8,7 @@ import java.util.List;
 import java.util.Random;
 import java.util.stream.IntStream;
 
-/**
- * Draws faults from a seed. An episode strikes a whole group with one fault, or with several that
- * overlap, and spares one worker, so that the group's state outlives it.
- */
+/** Generates the soak test's faults from a seed, one episode at a time. An episode starts with a complete group and injects one fault or several overlapping ones. It always spares one worker, so that the group's state survives. */
 public final class Episodes {
   private static final int MOST_FAULTS = 3;
   private static final List<Kind> KINDS = List.of(Kind.values());
@@ -20,7 +17,7 @@ public final class Episodes {
   private final int workers;
   private final Duration peerTimeout;
 
-  /** First faults are dealt without replacement, so that a short run sees every kind. */
+  /** Each episode's first fault is drawn without replacement, so that a short run sees every kind. */
   private final List<Kind> deck = new ArrayList<>();
 
   public Episodes(long seed, int workers, Duration peerTimeout) {
@@ -43,22 +40,21 @@ public final class Episodes {
       int rank = victims.get(random.nextInt(victims.size()));
       faults.add(new Fault(kind, rank, delay(faults.isEmpty()), length(kind, count == 1)));
       if (kind.freezes()) {
-        // If it wakes before the view changes, it may be the one that stays in place of the spared.
+        // Do not target it again: if it resumes before the view changes, it may stay in the group
+        // in place of the spared worker.
         victims.remove(Integer.valueOf(rank));
       }
     }
     return faults;
   }
 
-  /** A further fault comes during the change of view, or while the first victim joins again. */
+  /** Later faults are timed to land during the view change, or while the first target rejoins. */
   private Duration delay(boolean first) {
     return Duration.ofMillis(
         first ? random.nextInt(300, 1000) : random.nextInt(random.nextBoolean() ? 150 : 3000));
   }
 
-  /**
-   * A lone loss has its pause measured, which a JVM that starts on the same cores would lengthen.
-   */
+  /** A single killed worker restarts after a delay, because a JVM that starts on the same cores would lengthen the pause that is being measured. */
   private Duration length(Kind kind, boolean alone) {
     return switch (kind) {
       case KILLED, TERMINATED -> Duration.ofMillis(alone ? 500 : 0);

@@ -4,14 +4,13 @@ import java.time.Duration;
 import java.util.Locale;
 
 /**
- * One thing that is done to a process.
- *
- * @param rank the victim, unless that is the coordinator
- * @param delay the time since the fault before it, or since the group was whole again
- * @param length how long the victim stays frozen, or dead before it is started again
+ * One fault that the soak test injects into a process.
+ * @param rank the target worker; ignored if the target is the coordinator
+ * @param delay the time since the previous fault, or since the group became complete again
+ * @param length how long the target stays frozen, or stays dead before it is restarted
  */
 public record Fault(Kind kind, int rank, Duration delay, Duration length) {
-  /** What is done. */
+  /** The kind of fault. */
   public enum Kind {
     /** SIGKILL. */
     KILLED,
@@ -28,12 +27,12 @@ public record Fault(Kind kind, int rank, Duration delay, Duration length) {
       return this == SHORT_FROZEN || this == LONG_FROZEN;
     }
 
-    /** Whether the others must go on without the victim. */
+    /** Whether the other workers must continue without the target. */
     public boolean costsAMember() {
       return this != SHORT_FROZEN && this != COORDINATOR_KILLED;
     }
 
-    /** Its name in reports. */
+    /** The kind's name in reports. */
     public String key() {
       return name().toLowerCase(Locale.ROOT);
     }

@@ -9,20 +9,18 @@ import java.util.TreeMap;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Holds the workers' testimony to the promises. It has no clock or thread of its own.
- *
- * <p>A result counts once its worker has finished the next round too, or has left in good order.
- * Before that the worker may be lost, and the others may redo the round without it.
+ * Checks the soak workers' round reports: sums must be right, members must agree, and no worker may hang. It has no clock or thread of its own.
+ * <p>A result is confirmed once its worker has also finished the next round, or has left cleanly. Until then the worker may be lost, and the others may redo the round without it.
  */
 public final class Judge {
-  /** Far more than one worker's testimony can lag behind another's. */
+  /** Far more rounds than one worker's reports can lag behind another's. */
   private static final int KEPT_ROUNDS = 50_000;
 
   private static final int MAX_FINDINGS = 20;
 
   private record Statement(int rank, Testimony testimony) {}
 
-  /** One process. */
+  /** The state of one worker process. */
   private static final class Witness {
     long heardNs;
     @Nullable Testimony last;
@@ -33,13 +31,12 @@ public final class Judge {
   }
 
   /**
-   * The counts.
-   *
-   * @param results those that were checked: one for each worker and round
-   * @param differing results that are not another member's, or that came out of turn
-   * @param stale gradients that counted, though their weights were not another contributor's
-   * @param failures processes that ended by themselves
-   * @param findings the first few things that went wrong, in words
+   * The totals of a soak test.
+   * @param results the number of results checked: one for each worker and round
+   * @param differing results that differ from another member's, or whose round is out of sequence
+   * @param stale contributed gradients that were computed from different weights than another contributor's
+   * @param failures processes that exited without an injected fault
+   * @param findings descriptions of the first few violations
    */
   public record Verdict(
       long rounds,
@@ -70,12 +67,12 @@ public final class Judge {
   private long hangs;
   private long failures;
 
-  /** A worker that finishes no round for {@code patience} hangs, be it a member or a joiner. */
+  /** A member or joiner that finishes no round within {@code hangTimeout} counts as hung. */
   public Judge(Duration patience) {
     this.patience = patience;
   }
 
-  /** A new process has the rank. The last result of the one before it is not held against it. */
+  /** Records a new process for the rank. The previous process's last result is never confirmed. */
   public void started(int rank, long nowNs) {
     witnesses.put(rank, new Witness(nowNs));
   }
@@ -114,7 +111,7 @@ public final class Judge {
     rounds = Math.max(rounds, round + 1);
   }
 
-  /** The worker has left in good order, so its last result is final. */
+  /** Records that the worker has left cleanly, which confirms its last result. */
   public void left(int rank) {
     Witness witness = witnesses.get(rank);
     if (witness != null) {
@@ -164,7 +161,7 @@ public final class Judge {
     }
   }
 
-  /** A process has ended or misbehaved, and no fault accounts for it. */
+  /** Records that a process has exited or misbehaved, and no injected fault explains it. */
   public void failed(String how) {
     failures++;
     find(how);
@@ -174,7 +171,6 @@ public final class Judge {
     find(finding);
   }
 
-  /** Looks for workers that hang. */
   public void tick(long nowNs) {
     List<Integer> stuck =
         witnesses.keySet().stream().filter(rank -> isOverdue(rank, nowNs)).toList();
@@ -209,7 +205,7 @@ public final class Judge {
     return rounds;
   }
 
-  /** Whether the rank's present process has finished this round or a later one. */
+  /** Whether the rank's current process has finished this round or a later one. */
   public boolean hasReached(int rank, long round) {
     Witness witness = witnesses.get(rank);
     return witness != null && witness.last != null && witness.last.round() >= round;

@@ -9,10 +9,7 @@ import java.util.Map;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Measures what a loss costs the survivors: the longest gap between two rounds of any of them, from
- * the fault until each has finished a round without the victim.
- */
+/** Measures how long the loss of a worker stalls the survivors: the longest gap between two rounds on any of them, from the fault until each has finished a round without the lost worker. */
 public final class Pauses {
   /** The pauses after one kind of fault. The times are NaN if there was none. */
   public record Summary(int count, double medianMs, double maxMs) {}
@@ -23,7 +20,7 @@ public final class Pauses {
   private @Nullable Fault watched;
   private long longestNs;
 
-  /** A fault strikes a whole group, and no other will until {@link #finish}. */
+  /** Starts measuring a fault in a complete group. No other fault may occur until {@link #finish}. */
   public void watch(Fault fault) {
     watched = fault;
     longestNs = 0;
@@ -41,7 +38,7 @@ public final class Pauses {
     }
   }
 
-  /** The group is whole again. */
+  /** Ends the measurement, once the group is complete again. */
   public void finish() {
     if (watched != null) {
       pausesNs.computeIfAbsent(watched.kind(), kind -> new ArrayList<>()).add(longestNs);

@@ -14,17 +14,14 @@ import java.util.List;
 import java.util.zip.CRC32C;
 
 /**
- * A worker's calls. The round's number chooses each, so that a joiner falls in with the others: it
- * enters at a small sum, and an evicted worker at whichever call it was in.
- *
- * <p>One number stands for the weights, and every result of the reducer changes it. Each small sum
- * also carries the members' numbers, from which a joiner takes its own.
+ * The sequence of collective calls that a soak worker makes. The round number selects each call, so that a joiner stays in step with the others: a new worker joins at a small sum, and an evicted worker at whichever call it was in.
+ * <p>A single number stands in for the model's weights, and every result of the reducer changes it. Each small sum also carries the members' numbers, from which a joiner takes its own.
  */
 public final class SoakLoop {
   private static final int LOSSY_EVERY = 3;
   private static final int LARGE_EVERY = 16;
 
-  /** A float holds every whole number up to this. */
+  /** A float represents every integer up to this exactly. */
   private static final int MAX_WEIGHTS = 1 << 24;
 
   private final Communicator world;
@@ -33,7 +30,7 @@ public final class SoakLoop {
   private final float[] small = new float[256];
   private final float[] gradient = new float[10_000];
 
-  /** Long enough that three members or more each sum a range of it. */
+  /** Long enough that, with three or more members, each owns and sums a range of it. */
   private final float[] large = new float[100_000];
 
   private final ByteBuffer bits = ByteBuffer.allocate(Float.BYTES * large.length);
@@ -41,10 +38,10 @@ public final class SoakLoop {
   private int weights = 1;
   private boolean hasWeights;
 
-  /** Whether it entered at an exact sum, of which the reducer's next round will tell once more. */
+  /** Whether this worker joined at an exact sum. The reducer's next round then reports the same join again. */
   private boolean echoes;
 
-  /** The reducer lives as long as the communicator, so that leaving hands its residual over. */
+  /** The reducer stays open as long as the communicator, so that leaving hands over its residual. */
   public SoakLoop(Communicator world, Compression compression, Path checkpoints) {
     this.world = world;
     reducer = Member.of(world).reducer("soak", Layout.flat(gradient.length), compression);
@@ -53,7 +50,7 @@ public final class SoakLoop {
     hasWeights = !world.view().isJoining();
   }
 
-  /** Makes the next call, and checks it if it is exact. */
+  /** Makes the next call and returns its report. The result of an exact sum is also checked. */
   public Testimony call() {
     float[] values = valuesOf(next);
     boolean exact = values != gradient;

@@ -4,11 +4,10 @@ import io.gradwire.compress.Compression;
 import java.time.Duration;
 
 /**
- * What a soak is asked to do.
- *
- * @param minMembers less than {@code workers}, so that one loss leaves enough
- * @param duration the time in which episodes begin
- * @param seed fixes the faults, but not the instants that they hit
+ * The parameters of a soak test.
+ * @param minMembers less than {@code workers}, so that the group survives one loss
+ * @param duration the time during which new episodes of faults begin
+ * @param seed determines the faults, but not the exact instants at which they hit
  */
 public record SoakPlan(
     int workers,
@@ -18,7 +17,7 @@ public record SoakPlan(
     Compression compression,
     Duration peerTimeout) {
 
-  /** Longer than an episode's faults in a row, and then every worker starting on one core. */
+  /** Longer than an episode's faults in sequence, plus the time for all workers to start on one core. */
   public Duration patience() {
     return Duration.ofSeconds(30 + 3L * workers).plus(peerTimeout.multipliedBy(6));
   }

@@ -13,10 +13,7 @@ import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
-/**
- * Saves a worker's reducer as a replica does, to a folder of its rank's own. The ranks take turns
- * to miss several saves in a row, during which the others must keep the last complete checkpoint.
- */
+/** Checkpoints a soak worker's reducer as a replica would, in a separate folder for each rank. The ranks take turns to skip several saves in a row, during which the others must keep the last complete checkpoint. */
 final class SoakSaver implements CheckpointState {
   private static final int ROUNDS_BETWEEN_SAVES = 96;
   private static final int MISSED_IN_A_ROW = 4;
@@ -34,7 +31,7 @@ final class SoakSaver implements CheckpointState {
     reducer.countSaves(checkpoints.vote());
   }
 
-  /** The reducer has finished this round, as it does every third. */
+  /** Saves if a checkpoint is due. Called after each of the reducer's rounds, which is every third round. */
   void after(long round) {
     long turn = round / ROUNDS_BETWEEN_SAVES / MISSED_IN_A_ROW;
     boolean misses = turn % 2 == 1 && turn / 2 % world.size() == world.rank();
@@ -57,11 +54,11 @@ final class SoakSaver implements CheckpointState {
 
   @Override
   public void requireFit(CheckpointFile file, Checkpoint in) {
-    throw new UnsupportedOperationException("a soak's group lasts, and so never resumes");
+    throw new UnsupportedOperationException("a soak test never resumes from a checkpoint");
   }
 
   @Override
   public void take(Found found) {
-    throw new UnsupportedOperationException("a soak's group lasts, and so never resumes");
+    throw new UnsupportedOperationException("a soak test never resumes from a checkpoint");
   }
 }

@@ -2,17 +2,14 @@ package io.gradwire.workloads.internal.soak;
 
 import java.util.List;
 
-/**
- * Inputs whose sum anyone can work out. They are small whole numbers, so fp32 adds them exactly,
- * and positive, so a term that is missing or doubled shows in every element.
- */
+/** Generates all-reduce inputs whose sum any worker can compute locally. They are small integers, so fp32 adds them exactly, and positive, so a missing or duplicated addend changes every element. */
 final class Sums {
-  /** In place of the round, for a joiner, which learns the number only from its first result. */
+  /** The round number that a joiner uses, because it learns the real one only from its first result. */
   static final long UNKNOWN_ROUND = -1;
 
   private Sums() {}
 
-  /** From 1 to 64. */
+  /** A pseudo-random integer from 1 to 64. */
   private static int term(int rank, long round, int element) {
     int mixed = (element + 7919 * rank + 104_729 * (int) round) * 0x9E37_79B9;
     return 1 + (((mixed ^ (mixed >>> 15)) * 0x85EB_CA6B) >>> 26);

@@ -6,13 +6,12 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
- * What one worker says of one round.
- *
+ * One soak worker's report of one round, sent to the launcher as a line of text.
  * @param entered whether the worker joined or rejoined in this round
- * @param wrong the elements of an exact sum that are not the contributors'
- * @param hash of the result's bits
- * @param weights stands for the weights behind the worker's gradient, or is 0 if it gave none
- * @param members the contributors and those who were left out
+ * @param wrong the number of elements of an exact sum that differ from the contributors' sum
+ * @param hash a hash of the result's bits
+ * @param weights identifies the weights behind the worker's gradient, or is 0 if it contributed none
+ * @param members all members, whether they contributed or not
  */
 public record Testimony(
     long round,
@@ -34,7 +33,7 @@ public record Testimony(
     return String.format(Locale.ROOT, "hash %08x from ranks %s of %s", hash, contributors, members);
   }
 
-  /** One line, which {@link #parse} reads. */
+  /** Formats this report as one line, which {@link #parse} reads. */
   public String encode() {
     return round
         + " "
@@ -56,9 +55,8 @@ public record Testimony(
   }
 
   /**
-   * Reads what {@link #encode} wrote.
-   *
-   * @throws IllegalArgumentException if the line is something else
+   * Parses a line that {@link #encode} wrote.
+   * @throws IllegalArgumentException if the line is not a report
    */
   public static Testimony parse(String line) {
     String[] words = line.split(" ", -1);

@@ -38,7 +38,7 @@ class TextTest {
 
   @Test
   void aTextIsTheSameWhicheverSystemSavedIt() throws IOException {
-    // Lines of an odd length put a CRLF across the end of some block that is read.
+    // Lines of odd length make some CRLF span the boundary between two read blocks.
     String unix = " é \n\nb".repeat(100_000);
     String windows = unix.replace("\n", "\r\n");
     Text plain = Text.of(Files.writeString(folder.resolve("unix"), unix), 1000);

@@ -8,7 +8,7 @@ import io.gradwire.transport.internal.Link;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.Test;
 
-/** The device copies so fast that the times measured here do not count. */
+/** The tests assume a device so fast that the codec times measured on this machine do not matter. */
 class ForecasterTest {
 
   private static final Probe PROBE = new Probe(250_000);
@@ -48,7 +48,7 @@ class ForecasterTest {
     assertThat(int8(8, 1e12).stepMs()).isEqualTo(pieces.stepMs());
   }
 
-  /** On this link, sending outlasts coding by far at either copy rate. */
+  /** On this link, sending takes far longer than coding at either copy rate. */
   private static Forecast int8(int workers, double copyRate) {
     return new Forecaster(
             new Forecaster.Job(1_000_000, workers, Link.parse("1mbit,50ms"), 30, copyRate), PROBE)

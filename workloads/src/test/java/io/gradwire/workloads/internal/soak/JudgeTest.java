@@ -12,7 +12,7 @@ class JudgeTest {
 
   private final Judge judge = new Judge(PATIENCE);
 
-  /** The rank finishes rounds from 0 on, with these hashes. */
+  /** Reports that the rank finished rounds 0, 1 and so on, with these hashes. */
   private void finishes(int rank, long... hashes) {
     judge.started(rank, 0);
     for (int round = 0; round < hashes.length; round++) {

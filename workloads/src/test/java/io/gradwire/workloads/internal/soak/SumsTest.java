@@ -8,7 +8,7 @@ import org.junit.jupiter.api.Test;
 class SumsTest {
   private static final int LENGTH = 256;
 
-  /** The sum of rank 0's and rank 2's inputs, for the rounds that each believes it is in. */
+  /** The sum of rank 0's and rank 2's inputs, each generated for its own round number. */
   private static float[] sum(long firstsRound, long secondsRound) {
     float[] sum = new float[LENGTH];
     float[] term = new float[LENGTH];
