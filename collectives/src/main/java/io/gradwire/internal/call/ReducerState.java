@@ -200,6 +200,7 @@ public final class ReducerState {
       if (bequest.rounds >= fromBeforeRounds) {
         continue;
       }
+      // Invariant: a leaver's residual is added once.
       all.remove();
       try (Checkpoint in = Checkpoint.of(bequest.residuals, KIND, "the residual of a worker that left")) {
         add(in, 1);

@@ -141,6 +141,7 @@ public final class Reduction {
         others += offer.saved() ? 0 : 1;
       }
     }
+    // Invariant: a member whose save failed does not count as having saved.
     saves.counted(savers, others);
   }
 
@@ -171,7 +172,9 @@ public final class Reduction {
       state.takeBequests();
       Averaging.Pass next = averaging.new Pass(gradient, state.steps(), watch);
       pass = next;
+      // Invariant: a stale gradient is not contributed.
       if (!(stale || behind)) {
+        // Invariant: a gradient is compressed once.
         watch.encoding(() -> next.contribute(weight, next.share(weight, state.share()), sharers));
       }
       return new Operation(

@@ -98,6 +98,7 @@ public final class StaleWeights {
         step,
         () -> {
           Recovery recovery = recoveries.get(reducer);
+          // Invariant: a joiner contributes only once it has the group's weights.
           if (recovery != null && recovery.hadRound && weight > 0 && isStale(reducer)) {
             throw new MismatchException(describe(reducer));
           }

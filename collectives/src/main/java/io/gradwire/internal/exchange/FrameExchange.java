@@ -45,15 +45,15 @@ public final class FrameExchange extends Exchange {
     if (offer.frameBytes() == 0) {
       return;
     }
-    if (member != self) {
-      frames[member] = shelf.frame(member, offer.frameBytes());
-    } else if (shelf.keeps()) {
-      // Copy it, since the codec overwrites its frame before the other members are known to have
-      // this one.
-      frames[member] = shelf.frame(member, offer.frameBytes());
-      frames[member].copyFrom(requireNonNull(own));
-    } else {
+    // Invariant: the retained result does not share the codec's frame.
+    if (member == self && !shelf.keeps()) {
       frames[member] = PagedFrame.cast(requireNonNull(own));
+      return;
+    }
+    frames[member] = shelf.frame(member, offer.frameBytes());
+    if (member == self) {
+      // Copy it, since the codec overwrites its frame before the other members have this one.
+      frames[member].copyFrom(requireNonNull(own));
     }
   }
 

@@ -80,6 +80,7 @@ public final class RoutedExchange extends Exchange {
       flows[member] = flow;
       flow.owesClaim = cargo.hasClaims();
       flow.awaitsClaim = flow.owesClaim;
+      // Invariant: a result that cannot be passed on needs a vote.
       flow.owesVote = shelf.keeps() && cargo.outcome() == Cargo.Outcome.PRIVATE;
       flow.awaitsVote = flow.owesVote;
       slotsOf(member).forEach(slot -> unopened[slot]++);

@@ -38,6 +38,7 @@ public final class Shelf {
 
   /** Called when a round has finished. Frees the buffers of the round before it. */
   public void advance() {
+    // Invariant: the next round does not overwrite the retained result.
     turn = keeps ? 1 - turn : 0;
     spare.addAll(kept);
     kept.clear();
@@ -77,6 +78,7 @@ public final class Shelf {
   PagedFrame term(long piece, boolean lasts, Consumer<PagedFrame> encoder) {
     PagedFrame frame = terms.get(piece);
     if (frame == null) {
+      // Invariant: a redone round sends the same encoding of a chunk.
       frame = keeps && lasts ? terms.computeIfAbsent(piece, unused -> take()) : borrow();
       encoder.accept(frame);
     }

@@ -55,6 +55,7 @@ public final class Coordinator {
   /** Creates a separate coordinator, which serves one job after another. It resumes the job in its store. */
   public static Coordinator separate(Journal journal) {
     Coordinator coordinator = new Coordinator(journal, null);
+    // Invariant: a restarted coordinator resumes from its stored view.
     journal.read().ifPresent(coordinator::resume);
     return coordinator;
   }

@@ -313,6 +313,7 @@ public final class Tether {
     open = connection;
     redialAsked = false;
     approach.resumed();
+    // Invariant: a new connection resends what the old one lost.
     backlog.forEach(message -> transmit(connection, message.retainedDuplicate()));
     connection.flush();
     receiver.changed();

@@ -45,6 +45,7 @@ final class Finality {
       Signal inquiry = new Signal.Inquiry(askedView, sequence.finished(), ++serial, finishesJob);
       circle.peers.forEach(peer -> peer.send(inquiry));
     }
+    // Invariant: a round is final only once every peer has confirmed it.
     return circle.peers.stream()
         .allMatch(
             peer ->

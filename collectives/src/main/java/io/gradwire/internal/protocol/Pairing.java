@@ -127,6 +127,7 @@ final class Pairing {
     Lane.Entry entry = lane.entry();
     long first = Math.min(sent.rounds(), asked.rounds());
     if (sent.rounds() != asked.rounds()) {
+      // Invariant: every call between a send and its receive is remembered.
       doorsOf(first, Long.MAX_VALUE).forEach(door -> learn(way.straddles(door)));
       if (entry != null && sent.exact() && asked.exact()) {
         learn(way.straddles(entry.door()));

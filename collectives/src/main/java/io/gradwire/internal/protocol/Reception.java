@@ -217,6 +217,7 @@ final class Reception implements Sequence.Gate {
           elsewhere && !guest.dismissed && guest.callsPassed < MAX_CALLS_TO_REACH_A_DOOR;
     }
     boolean tooFew = circle.ranks.size() < charter.terms().minMembers() && circle.isHost();
+    // Invariant: a group waits while it is below its minimum.
     return !held && (!tooFew || awaitedLater);
   }
 

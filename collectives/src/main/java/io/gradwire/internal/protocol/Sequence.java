@@ -253,12 +253,14 @@ final class Sequence {
     }
     if (standing != Standing.VETERAN) {
       boolean level = finished == best.finished() && lastView == best.lastView();
+      // Invariant: a joiner's round count is checked against the members'.
       unfit = !level && !isBehind(own, best);
       if (unfit) {
         return false;
       }
       standing = Standing.NOVICE;
     }
+    // Invariant: a round that one member has finished is never redone.
     agreed = best.finished();
     if (reports.indexOf(best) == now.self) {
       passOn(now, best);

@@ -1,132 +1,104 @@
 package io.gradwire.testkit.internal;
 
+import static io.gradwire.testkit.internal.PlantedBug.removing;
+import static io.gradwire.testkit.internal.PlantedBug.repeating;
+import static io.gradwire.testkit.internal.PlantedBug.replacing;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.protocol.Participant;
-import io.gradwire.training.LocalUpdates;
+import io.gradwire.testkit.internal.server.ServerSimulation;
+import java.io.File;
+import java.io.IOException;
+import java.lang.reflect.Method;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.nio.file.Path;
-import java.util.Map;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/**
- * Breaks one rule at a time in a copy of the protocol's source, and expects the simulation to
- * notice.
- */
+/** Breaks one invariant at a time in a copy of the source, and expects a simulation to notice. */
+@Tag("slow")
 class PlantedBugsTest {
-  private static final Path SOURCES =
-      Path.of("..", "collectives", "src", "main", "java", "io", "gradwire", "internal");
   private static final int MAX_SCHEDULES = 10_000;
 
-  /** Where the search starts for a bug that few schedules show, which only saves time. */
-  private static final Map<String, Long> LATE_SEEDS = Map.of("a joiner's count is trusted", 5100L);
+  @TempDir Path folder;
 
-  static Stream<Arguments> bugsInRounds() {
+  static Stream<PlantedBug> bugsInCollectives() {
     return Stream.of(
-        Arguments.of(
-            "a laggard redoes a round that another has finished",
-            "protocol/Sequence",
-            "agreed = best.finished();",
-            "agreed = finished;"),
-        Arguments.of(
-            "a member closes or saves before its last round is final",
-            "protocol/Finality",
-            "peer.confirmed == serial",
-            "true"),
-        Arguments.of(
-            "a member whose save has failed counts as having saved",
-            "call/Reduction",
-            "saves.counted(savers, others);",
-            "saves.counted(savers + others, 0);"),
-        Arguments.of(
-            "the next round overwrites the kept result",
-            "exchange/Shelf",
-            "keeps ? 1 - turn : 0",
-            "0"),
-        Arguments.of(
-            "the kept result shares the codec's frame",
-            "exchange/FrameExchange",
-            "else if (shelf.keeps())",
-            "else if (false)"),
-        Arguments.of(
-            "a gradient is compressed again in a smaller view",
-            "call/Averaging",
-            "int members = seating.members();",
-            "int members = seating.members(); if (frame != null && members < 3) { contribute(1, 1,"
-                + " 1); }"),
-        Arguments.of(
-            "a piece is encoded again in a later attempt",
-            "exchange/Shelf",
-            "keeps && lasts",
-            "false"),
-        Arguments.of(
-            "an owner's residual is committed before its round has taken effect",
-            "call/Averaging",
-            "Shelf shelf) {",
-            "Shelf shelf) { if (routed != null) { pieces.commit(); }"),
-        Arguments.of(
-            "a result of each rank's own is finished without a vote",
-            "exchange/RoutedExchange",
-            "flow.owesVote = shelf.keeps() &&",
-            "flow.owesVote = false &&"));
+        replacing("a round that one member has finished is never redone", "= _", "= 0"),
+        replacing("a round is final only once every peer has confirmed it", "_ == _", "true"),
+        replacing(
+            "a member whose save failed does not count as having saved", "(_, _)", "($1 + $2, 0)"),
+        replacing("the next round does not overwrite the retained result", "1 - _", "0"),
+        replacing("the retained result does not share the codec's frame", "!_", "true"),
+        repeating("a gradient is compressed once"),
+        replacing("a redone round sends the same encoding of a chunk", "_ && _", "false"),
+        removing("an abandoned attempt leaves nothing in the owner's residual").fromSeed(2845),
+        replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&"),
+        removing("a joiner's round count is checked against the members'").fromSeed(5196),
+        replacing("a stale gradient is not contributed", "_ || _", "false"),
+        replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
+        removing("a new connection resends what the old one lost"),
+        removing("a leaver's residual is added once"),
+        replacing("every call between a send and its receive is remembered", "(_, _)", "($1, $1)"),
+        replacing("a group waits while it is below its minimum", "(!_ || _)", "true"),
+        removing("a restarted coordinator resumes from its stored view"));
   }
 
-  static Stream<Arguments> bugsInMembership() {
+  static Stream<PlantedBug> bugsInServers() {
     return Stream.of(
-        Arguments.of(
-            "a joiner's count is trusted",
-            "protocol/Sequence",
-            "unfit = !level && !isBehind(own, best);",
-            ""),
-        Arguments.of(
-            "a joiner contributes its stale gradient",
-            "call/Reduction",
-            "stale || behind",
-            "false"),
-        Arguments.of(
-            "a joiner contributes though it has never got the weights",
-            "call/StaleWeights",
-            "weight > 0",
-            "false"),
-        Arguments.of(
-            "a new connection does not repeat what the old one lost",
-            "mesh/Tether",
-            "backlog.forEach(message -> transmit(connection, message.retainedDuplicate()));",
-            ""),
-        Arguments.of(
-            "a leaver's residual is added again and again",
-            "call/ReducerState",
-            "all.remove();",
-            ""),
-        Arguments.of(
-            "nobody remembers which calls have come between a send and its receive",
-            "protocol/Pairing",
-            "doorsOf(first, Long.MAX_VALUE)",
-            "doorsOf(first, first)"),
-        Arguments.of(
-            "a group runs below its minimum",
-            "protocol/Reception",
-            "(!tooFew || awaitedLater)",
-            "true"),
-        Arguments.of(
-            "a restarted coordinator ignores its view file",
-            "membership/Coordinator",
-            "journal.read().ifPresent(coordinator::resume);",
-            "coordinator.world.register.knowsPast = true;"));
+        removing("a push is on disk before it is acknowledged"),
+        replacing("a repeated push is not applied again", "_ <= _", "false"),
+        replacing("no worker leads by more than the bound", ">=", ">"),
+        replacing(
+                "a lost member is awaited for less than the peer timeout",
+                "+ _",
+                "+ 60_000_000_000L")
+            ,
+        removing("the residual of pulls outlasts a restart"),
+        replacing("an overwrite that arrives late is ignored", "_ > _", "true"),
+        removing("a worker that one server dropped is new on all").fromSeed(1917),
+        removing("a client does not assume that its first values were taken").fromSeed(747));
   }
 
-  @ParameterizedTest(name = "{0}")
-  @MethodSource({"bugsInRounds", "bugsInMembership"})
-  void theSimulationCatches(
-      String bug, String file, String right, String wrong, @TempDir Path folder) throws Exception {
-    long seed =
-        new Planting(Simulation.class, folder, Participant.class, LocalUpdates.class)
-            .plant(SOURCES.resolve(file + ".java"), right, wrong)
-            .firstViolation(LATE_SEEDS.getOrDefault(bug, 0L), MAX_SCHEDULES);
-    assertThat(seed).as("the first seed that shows that %s", bug).isLessThan(MAX_SCHEDULES);
+  @ParameterizedTest
+  @MethodSource("bugsInCollectives")
+  void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
+    long seed = firstFailingSeed(Simulation.class, bug);
     assertThat(Simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
+  }
+
+  @ParameterizedTest
+  @MethodSource("bugsInServers")
+  void theSimulationOfServersNoticesABreachOf(PlantedBug bug) throws Exception {
+    long seed = firstFailingSeed(ServerSimulation.class, bug);
+    assertThat(ServerSimulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
+  }
+
+  private long firstFailingSeed(Class<?> simulation, PlantedBug bug) throws Exception {
+    bug.compileInto(folder);
+    try (URLClassLoader loader = loaderWithBug()) {
+      Method run = loader.loadClass(simulation.getName()).getMethod("run", long.class);
+      Method violation = run.getReturnType().getMethod("violation");
+      for (long seed = bug.firstSeed(); seed < bug.firstSeed() + MAX_SCHEDULES; seed++) {
+        if (violation.invoke(run.invoke(null, seed)) != null) {
+          return seed;
+        }
+      }
+      throw new AssertionError("no schedule notices a breach of: " + bug);
+    }
+  }
+
+  /** Loads the whole class path afresh, with the compiled bug in front. */
+  private URLClassLoader loaderWithBug() throws IOException {
+    List<URL> classPath = new ArrayList<>(List.of(folder.toUri().toURL()));
+    for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
+      classPath.add(Path.of(entry).toUri().toURL());
+    }
+    return new URLClassLoader(classPath.toArray(URL[]::new), ClassLoader.getPlatformClassLoader());
   }
 }

@@ -63,6 +63,7 @@ final class Carry {
 
   /** Discards the merges since the last commit. */
   void attempt() {
+    // Invariant: an abandoned attempt leaves nothing in the owner's residual.
     merged.clear();
   }
 

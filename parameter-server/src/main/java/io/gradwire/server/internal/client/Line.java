@@ -314,6 +314,7 @@ final class Line {
       confirmedOnConnection = 0;
       phase = Phase.OPENING;
       // The server may have given up on the previous connection, and taken another client's values.
+      // Invariant: a client does not assume that its first values were taken.
       wanted &= opened;
       send(requireNonNull(opening).get());
     }

@@ -76,6 +76,7 @@ final class Freewheel extends Pace {
     // anyway.
     int own = row.clock == slowest && isUnconfirmed(row) ? 1 : 0;
     int inFlight = unconfirmed > own ? 1 : 0;
+    // Invariant: no worker leads by more than the bound.
     return row.isMember() && laggards > 0 && row.clock - slowest >= maxLead - inFlight;
   }
 

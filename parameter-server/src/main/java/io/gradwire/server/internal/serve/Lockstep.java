@@ -49,6 +49,7 @@ final class Lockstep extends Pace {
         answerPull(visit, pull, Math.max(row.clock, round()));
       }
     } else if (visit.waiting() instanceof Request.Push push) {
+      // Invariant: a repeated push is not applied again.
       if (row != null && push.serial() <= row.serial) {
         acknowledge(visit, row, Reply.Errand.NONE);
       } else if (row == null || !member || push.clock() < Math.max(row.clock, round())) {

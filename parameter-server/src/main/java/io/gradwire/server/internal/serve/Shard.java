@@ -118,6 +118,7 @@ final class Shard {
     }
     row.present = false;
     if (row.isMember() && ending == Ending.BROKEN) {
+      // Invariant: a lost member is awaited for less than the peer timeout.
       absent.put(row, network.nowNs() + limits.graceNs());
     } else if (row.isMember()) {
       drop(row, ending == Ending.SILENT ? "it has been silent" : "it has disconnected");
@@ -171,6 +172,7 @@ final class Shard {
         handouts.get(visit, get);
       }
     }
+    // Invariant: a push is on disk before it is acknowledged.
     ledger.sync();
   }
 
@@ -230,6 +232,7 @@ final class Shard {
     row.founder &= row.isMember() && !returning;
     // Set this even if the client is still a member here: another server has dropped it, so it may
     // be out of step.
+    // Invariant: a worker that one server dropped is new on all.
     row.newcomer = true;
     roll.stand(
         row,

@@ -191,6 +191,7 @@ public final class Ledger {
 
   /** Overwrites the values, unless a restore with this ID or a higher one has already done so. */
   public void restore(Frame bytes, long updates, long occasion) {
+    // Invariant: an overwrite that arrives late is ignored.
     if (occasion > restored) {
       restored = occasion;
       assign(bytes, updates, false);

@@ -173,6 +173,7 @@ public final class Values {
     updates = in.number(UPDATES);
     assigned = in.number(ASSIGNED);
     history.load(in, in.number(VERSION));
+    // Invariant: the residual of pulls outlasts a restart.
     pulls.absorb(in.under(PULLS), 1);
     if (values != null) {
       in.read(VALUES, values);
