@@ -54,7 +54,7 @@
       <artifactId>fastcsv</artifactId>
       <version>4.1.0</version>
     </dependency>
-    <!-- Page names this version in a path. The file that it takes has the one dependency built in. -->
+    <!-- HtmlReport names this version in a path. The file that it takes has the one dependency built in. -->
     <dependency>
       <groupId>org.webjars.npm</groupId>
       <artifactId>chart.js</artifactId>

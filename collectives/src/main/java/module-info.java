@@ -38,5 +38,5 @@ module io.gradwire.collectives {
       io.gradwire.testkit,
       io.gradwire.training;
 
-  uses io.gradwire.internal.watch.Exporter;
+  uses io.gradwire.internal.watch.MetricsExporter;
 }

@@ -1,5 +1,8 @@
 /** Gradient compression: tensors, codecs, kernels and the checkpoint format. */
-@SuppressWarnings({"module", "requires-automatic"}) // The modules named in the exports are built later.
+@SuppressWarnings({
+  "module",
+  "requires-automatic"
+}) // The modules named in the exports are built later.
 module io.gradwire.compress {
   requires transitive org.jspecify;
   requires org.lz4.java;

@@ -7,9 +7,20 @@ import java.util.concurrent.CompletableFuture;
 
 /**
  * The operations that move tensors between the members of a group.
- * <p>All members must make the same calls in the same order, except for {@link #send} and {@link #receive}. A list argument holds one tensor for each rank. Its tensors may differ in length but must have the same type; {@link Tensor#split} makes such a list. If the group has continued without a rank, or a rank is left out of a round, the data that would have come from it is zero and {@link Round#contributors} does not list it.
- * <p>An asynchronous call checks its arguments and returns. The library owns its tensors until it completes the future; cancelling the future neither stops the call nor releases them. Calls run in the order in which they were made, so a blocking call first waits for earlier asynchronous ones. Sends and receives run concurrently with the other calls, and any thread may make them.
- * <p>If the group fails, a blocking call throws a {@link GradwireException} and an asynchronous call fails its future with one. Do not implement this interface; later versions add methods.
+ *
+ * <p>All members must make the same calls in the same order, except for {@link #send} and {@link
+ * #receive}. A list argument holds one tensor for each rank. Its tensors may differ in length but
+ * must have the same type; {@link Tensor#split} makes such a list. If the group has continued
+ * without a rank, or a rank is left out of a round, the data that would have come from it is zero
+ * and {@link Round#contributors} does not list it.
+ *
+ * <p>An asynchronous call checks its arguments and returns. The library owns its tensors until it
+ * completes the future; cancelling the future neither stops the call nor releases them. Calls run
+ * in the order in which they were made, so a blocking call first waits for earlier asynchronous
+ * ones. Sends and receives run concurrently with the other calls, and any thread may make them.
+ *
+ * <p>If the group fails, a blocking call throws a {@link GradwireException} and an asynchronous
+ * call fails its future with one. Do not implement this interface; later versions add methods.
  */
 public interface Collectives {
   /** Returns this worker's rank, which never changes. */
@@ -19,12 +30,19 @@ public interface Collectives {
   int size();
 
   /**
-   * Returns the same operations with their data compressed. Every member gets the same bits, so a sender's own contribution also goes through the codec. These calls keep no residual; a {@link GradientReducer} does.
+   * Returns the same operations with their data compressed. Every member gets the same bits, so a
+   * sender's own contribution also goes through the codec. These calls keep no residual; a {@link
+   * GradientReducer} does.
+   *
    * @throws IllegalArgumentException if the compression works only with a reducer
    */
   Collectives compressed(Compression compression);
 
-  /** Combines the members' tensors in place, with the same bits on every rank. Sums run in fp32 and in rank order; with sites, the sites determine a fixed order. Without compression, NaN and infinity follow IEEE 754. */
+  /**
+   * Combines the members' tensors in place, with the same bits on every rank. Sums run in fp32 and
+   * in rank order; with sites, the sites determine a fixed order. Without compression, NaN and
+   * infinity follow IEEE 754.
+   */
   Round allReduce(Tensor tensor, ReduceOp op);
 
   /** The asynchronous form of {@link #allReduce}. */
@@ -32,27 +50,38 @@ public interface Collectives {
 
   /**
    * Overwrites every member's tensor with the root's.
-   * @throws IllegalStateException on every rank, if the group has continued without the root; no tensor has changed
+   *
+   * @throws IllegalStateException on every rank, if the group has continued without the root; no
+   *     tensor has changed
    */
   Round broadcast(Tensor tensor, int root);
 
   /** The asynchronous form of {@link #broadcast}. */
   CompletableFuture<Round> broadcastAsync(Tensor tensor, int root);
 
-  /** Combines element {@code r} of every member's inputs into the output of rank {@code r}. The output may be the input for this worker's own rank. */
+  /**
+   * Combines element {@code r} of every member's inputs into the output of rank {@code r}. The
+   * output may be the input for this worker's own rank.
+   */
   Round reduceScatter(List<? extends Tensor> inputs, Tensor output, ReduceOp op);
 
   /** The asynchronous form of {@link #reduceScatter}. */
   CompletableFuture<Round> reduceScatterAsync(
       List<? extends Tensor> inputs, Tensor output, ReduceOp op);
 
-  /** Copies the input of each rank {@code r} into element {@code r} of every member's outputs. The input may be the output for this worker's own rank. */
+  /**
+   * Copies the input of each rank {@code r} into element {@code r} of every member's outputs. The
+   * input may be the output for this worker's own rank.
+   */
   Round allGather(Tensor input, List<? extends Tensor> outputs);
 
   /** The asynchronous form of {@link #allGather}. */
   CompletableFuture<Round> allGatherAsync(Tensor input, List<? extends Tensor> outputs);
 
-  /** Sends element {@code r} of the inputs to rank {@code r}, and receives element {@code r} of the outputs from it. No output may overlap an input. */
+  /**
+   * Sends element {@code r} of the inputs to rank {@code r}, and receives element {@code r} of the
+   * outputs from it. No output may overlap an input.
+   */
   Round allToAll(List<? extends Tensor> inputs, List<? extends Tensor> outputs);
 
   /** The asynchronous form of {@link #allToAll}. */
@@ -60,9 +89,15 @@ public interface Collectives {
       List<? extends Tensor> inputs, List<? extends Tensor> outputs);
 
   /**
-   * Sends a tensor to another rank, and returns once the caller may reuse the tensor. Tensors from one rank to another arrive exactly once and in order, independently of all other calls.
-   * <p>If workers can join the group, make a send and its receive between the same two collective calls, while no collective call is unfinished. A joiner starts at a collective call, so it misses half of any pair that has that call between its send and its receive.
-   * @throws IllegalStateException if the group continues without that rank, or if either end has joined the running group and a collective call comes between sends and their receives
+   * Sends a tensor to another rank, and returns once the caller may reuse the tensor. Tensors from
+   * one rank to another arrive exactly once and in order, independently of all other calls.
+   *
+   * <p>If workers can join the group, make a send and its receive between the same two collective
+   * calls, while no collective call is unfinished. A joiner starts at a collective call, so it
+   * misses half of any pair that has that call between its send and its receive.
+   *
+   * @throws IllegalStateException if the group continues without that rank, or if either end has
+   *     joined the running group and a collective call comes between sends and their receives
    */
   void send(Tensor tensor, int to);
 
@@ -70,7 +105,9 @@ public interface Collectives {
   CompletableFuture<Void> sendAsync(Tensor tensor, int to);
 
   /**
-   * Overwrites a tensor with the next one that the given rank sends. Both must have the same length, type and compression.
+   * Overwrites a tensor with the next one that the given rank sends. Both must have the same
+   * length, type and compression.
+   *
    * @throws IllegalStateException in the same cases as {@link #send}
    */
   void receive(Tensor tensor, int from);

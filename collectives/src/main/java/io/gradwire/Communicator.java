@@ -2,13 +2,13 @@ package io.gradwire;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Outpost;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.ServerOnlyCommunicator;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -17,13 +17,27 @@ import java.util.List;
 import java.util.Map;
 
 /**
- * A worker's handle on a group: it makes collective calls, creates gradient reducers and opens sub-groups.
- * <p>All members must make the same collective calls in the same order, one at a time, from any thread. A call blocks until it has its result, at most for the call timeout. If the group fails, the call throws a {@link GradwireException} that names the peer. Interrupting a call takes this worker out of the group and leaves the thread's interrupt flag set.
- * <p>With {@link Builder#minMembers} below the size, the group survives the loss of members: the survivors finish or redo the round inside the same call. A new or evicted worker blocks in its next collective call, and joins in the first round in which the group makes that same call.
+ * A worker's handle on a group: it makes collective calls, creates gradient reducers and opens
+ * sub-groups.
+ *
+ * <p>All members must make the same collective calls in the same order, one at a time, from any
+ * thread. A call blocks until it has its result, at most for the call timeout. If the group fails,
+ * the call throws a {@link GradwireException} that names the peer. Interrupting a call takes this
+ * worker out of the group and leaves the thread's interrupt flag set.
+ *
+ * <p>With {@link Builder#minMembers} below the size, the group survives the loss of members: the
+ * survivors finish or redo the round inside the same call. A new or evicted worker blocks in its
+ * next collective call, and joins in the first round in which the group makes that same call.
+ *
  * <p>Do not implement this interface or the ones it returns; later versions add methods.
  */
 public interface Communicator extends Collectives, AutoCloseable {
-  /** Joins the group that {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR} and {@code MASTER_PORT} describe, or the one that torchrun, Open MPI, Slurm, Kubeflow or a Kubernetes Indexed Job has started. If none of these is present, it makes a world with one worker. See {@link Builder#build}. */
+  /**
+   * Joins the group that {@code RANK}, {@code WORLD_SIZE}, {@code MASTER_ADDR} and {@code
+   * MASTER_PORT} describe, or the one that torchrun, Open MPI, Slurm, Kubeflow or a Kubernetes
+   * Indexed Job has started. If none of these is present, it makes a world with one worker. See
+   * {@link Builder#build}.
+   */
   static Communicator fromEnvironment() {
     return builder().build();
   }
@@ -40,198 +54,284 @@ public interface Communicator extends Collectives, AutoCloseable {
   void barrier();
 
   /**
-   * Creates a gradient reducer. This sends nothing: the ranks compare name, layout and compression in each round.
+   * Creates a gradient reducer. This sends nothing: the ranks compare name, layout and compression
+   * in each round.
+   *
    * @throws IllegalArgumentException for {@code dgc} without {@code momentum=}
    */
   GradientReducer reducer(String name, Layout layout, Compression compression);
 
   /**
-   * Opens a sub-group: a separate communicator for some ranks of this one. A worker's rank in the sub-group is its index in the list. Only the listed ranks call this method, all with the same name and list. It blocks until the sub-group has formed, or this worker is connected to a running one.
-   * <p>Groups are independent, so different threads may open and use different ones at once. A sub-group may lose as many members as this group may. Closing or leaving this group first closes or leaves its sub-groups. The name of a closed sub-group can be used again.
+   * Opens a sub-group: a separate communicator for some ranks of this one. A worker's rank in the
+   * sub-group is its index in the list. Only the listed ranks call this method, all with the same
+   * name and list. It blocks until the sub-group has formed, or this worker is connected to a
+   * running one.
+   *
+   * <p>Groups are independent, so different threads may open and use different ones at once. A
+   * sub-group may lose as many members as this group may. Closing or leaving this group first
+   * closes or leaves its sub-groups. The name of a closed sub-group can be used again.
+   *
    * @param name 1 to 64 letters, digits, dots, hyphens and underscores
-   * @throws IllegalArgumentException if the list lacks this rank, or has a duplicate or out-of-range rank
+   * @throws IllegalArgumentException if the list lacks this rank, or has a duplicate or
+   *     out-of-range rank
    * @throws IllegalStateException if this worker has a group of that name open
-   * @throws GradwireException if the ranks' lists differ or the sub-group does not form; this group stays intact
+   * @throws GradwireException if the ranks' lists differ or the sub-group does not form; this group
+   *     stays intact
    */
   Communicator group(String name, List<Integer> ranks);
 
-  /** Returns the bytes sent so far. For the world, this is everything that this worker has written to its sockets, including for sub-groups. For a sub-group, it is the messages that it and its own sub-groups have sent to peers, including framing. */
+  /**
+   * Returns the bytes sent so far. For the world, this is everything that this worker has written
+   * to its sockets, including for sub-groups. For a sub-group, it is the messages that it and its
+   * own sub-groups have sent to peers, including framing.
+   */
   long bytesSent();
 
   /**
-   * Leaves a group that continues without this worker. If time allows, the residuals of its open reducers are handed over to one remaining member; the others do not wait for that. Local updates hand nothing over, since the others have made much the same progress themselves.
-   * <p>Another thread, such as a shutdown hook, may call this method. It first lets a running call finish, within the deadline. Later calls throw {@link IllegalStateException}, and {@link #close} is still needed.
-   * @return whether the group can continue with nothing lost; always false if the group is not elastic
+   * Leaves a group that continues without this worker. If time allows, the residuals of its open
+   * reducers are handed over to one remaining member; the others do not wait for that. Local
+   * updates hand nothing over, since the others have made much the same progress themselves.
+   *
+   * <p>Another thread, such as a shutdown hook, may call this method. It first lets a running call
+   * finish, within the deadline. Later calls throw {@link IllegalStateException}, and {@link
+   * #close} is still needed.
+   *
+   * @return whether the group can continue with nothing lost; always false if the group is not
+   *     elastic
    */
   boolean leave(Duration deadline);
 
   /**
-   * Waits until the peers have finished this worker's last round (for a silent peer, up to the peer timeout), then frees every reducer, thread, port and buffer. Peers that continue see this as the loss of a member. Another thread may call this method to end a blocked call. If the group is elastic and this worker is rank 0 with the embedded coordinator, the coordinator keeps running until the other members have gone.
+   * Waits until the peers have finished this worker's last round (for a silent peer, up to the peer
+   * timeout), then frees every reducer, thread, port and buffer. Peers that continue see this as
+   * the loss of a member. Another thread may call this method to end a blocked call. If the group
+   * is elastic and this worker is rank 0 with the embedded coordinator, the coordinator keeps
+   * running until the other members have gone.
+   *
    * @throws GroupLostException if the others may have replaced this worker's last result
    */
   @Override
   void close();
 
-  /** Builds a communicator. A setting that is not given here comes from its environment variable, or else has its default. One thread at a time may use a builder. */
+  /**
+   * Builds a communicator. A setting that is not given here comes from its environment variable, or
+   * else has its default. One thread at a time may use a builder.
+   */
   final class Builder {
-    private final Map<Variable, String> given = new EnumMap<>(Variable.class);
+    private final Map<SettingKey, String> given = new EnumMap<>(SettingKey.class);
 
     private Builder() {}
 
-    private Builder set(Variable variable, Object value) {
-      given.put(variable, variable.spell(value));
+    private Builder set(SettingKey settingKey, Object value) {
+      given.put(settingKey, settingKey.format(value));
       return this;
     }
 
     /** {@code RANK}: this worker's rank, from 0 to {@code size - 1}. */
     public Builder rank(int rank) {
-      return set(Variable.RANK, rank);
+      return set(SettingKey.RANK, rank);
     }
 
     /** {@code WORLD_SIZE}: the number of ranks, up to 512. */
     public Builder size(int size) {
-      return set(Variable.WORLD_SIZE, size);
+      return set(SettingKey.WORLD_SIZE, size);
     }
 
     /** {@code MASTER_ADDR} and {@code MASTER_PORT}: where rank 0 listens for the others. */
     public Builder master(String host, int port) {
-      return set(Variable.MASTER_ADDR, host).set(Variable.MASTER_PORT, port);
+      return set(SettingKey.MASTER_ADDR, host).set(SettingKey.MASTER_PORT, port);
     }
 
-    /** {@code GRADWIRE_COORDINATOR}: a separate coordinator to use instead of the one in rank 0. A worker that sets no rank is then given a free one. */
+    /**
+     * {@code GRADWIRE_COORDINATOR}: a separate coordinator to use instead of the one in rank 0. A
+     * worker that sets no rank is then given a free one.
+     */
     public Builder coordinator(String host, int port) {
-      return set(Variable.COORDINATOR, new Endpoint(host, port));
+      return set(SettingKey.COORDINATOR, new HostPort(host, port));
     }
 
-    /** {@code GRADWIRE_MIN_MEMBERS}: the fewest members with which the group continues. The default is the world size, so that any loss is an error. */
+    /**
+     * {@code GRADWIRE_MIN_MEMBERS}: the fewest members with which the group continues. The default
+     * is the world size, so that any loss is an error.
+     */
     public Builder minMembers(int members) {
-      return set(Variable.MIN_MEMBERS, members);
+      return set(SettingKey.MIN_MEMBERS, members);
     }
 
-    /** {@code GRADWIRE_SERVERS}: parameter servers, as {@code host:port,host:port}, through which replicas train instead of using all-reduce. A worker that sets neither a master nor a coordinator then dials only these servers, and cannot make collective calls. */
+    /**
+     * {@code GRADWIRE_SERVERS}: parameter servers, as {@code host:port,host:port}, through which
+     * replicas train instead of using all-reduce. A worker that sets neither a master nor a
+     * coordinator then dials only these servers, and cannot make collective calls.
+     */
     public Builder servers(String addresses) {
-      return set(Variable.SERVERS, addresses);
+      return set(SettingKey.SERVERS, addresses);
     }
 
-    /** {@code GRADWIRE_CONSISTENCY}: the consistency model for training through parameter servers: {@code sync}, {@code ssp:N} or {@code async}. */
+    /**
+     * {@code GRADWIRE_CONSISTENCY}: the consistency model for training through parameter servers:
+     * {@code sync}, {@code ssp:N} or {@code async}.
+     */
     public Builder consistency(String mode) {
-      return set(Variable.CONSISTENCY, mode);
+      return set(SettingKey.CONSISTENCY, mode);
     }
 
-    /** {@code GRADWIRE_JOB}: the job's name. Only workers with the same name connect to each other. */
+    /**
+     * {@code GRADWIRE_JOB}: the job's name. Only workers with the same name connect to each other.
+     */
     public Builder job(String name) {
-      return set(Variable.JOB, name);
+      return set(SettingKey.JOB, name);
     }
 
-    /** {@code GRADWIRE_SECRET}: 32 or more characters that the whole job shares. With a secret or a key, all traffic is encrypted and unauthenticated peers are rejected. Beyond loopback, one of the two is required. */
+    /**
+     * {@code GRADWIRE_SECRET}: 32 or more characters that the whole job shares. With a secret or a
+     * key, all traffic is encrypted and unauthenticated peers are rejected. Beyond loopback, one of
+     * the two is required.
+     */
     public Builder secret(String secret) {
-      return set(Variable.SECRET, secret);
+      return set(SettingKey.SECRET, secret);
     }
 
     /** {@code GRADWIRE_KEY_FILE}: this worker's own key, instead of a shared secret. */
     public Builder keyFile(Path file) {
-      return set(Variable.KEY_FILE, file);
+      return set(SettingKey.KEY_FILE, file);
     }
 
-    /** {@code GRADWIRE_ALLOW_FILE}: the keys that this worker trusts. The file may change at any time. */
+    /**
+     * {@code GRADWIRE_ALLOW_FILE}: the keys that this worker trusts. The file may change at any
+     * time.
+     */
     public Builder allowFile(Path file) {
-      return set(Variable.ALLOW_FILE, file);
+      return set(SettingKey.ALLOW_FILE, file);
     }
 
-    /** {@code GRADWIRE_INSECURE}: allows connections beyond loopback with neither a secret nor a key. */
+    /**
+     * {@code GRADWIRE_INSECURE}: allows connections beyond loopback with neither a secret nor a
+     * key.
+     */
     public Builder insecure(boolean insecure) {
-      return set(Variable.INSECURE, insecure);
+      return set(SettingKey.INSECURE, insecure);
     }
 
-    /** {@code GRADWIRE_RELAYS}: relays, as {@code host:port,host:port}, for peers to which there is no direct connection in either direction. */
+    /**
+     * {@code GRADWIRE_RELAYS}: relays, as {@code host:port,host:port}, for peers to which there is
+     * no direct connection in either direction.
+     */
     public Builder relays(String addresses) {
-      return set(Variable.RELAYS, addresses);
+      return set(SettingKey.RELAYS, addresses);
     }
 
-    /** {@code GRADWIRE_CONNECTIONS}: how many connections, up to 32, carry a large transfer to one peer. By default the number is chosen from measurements. */
+    /**
+     * {@code GRADWIRE_CONNECTIONS}: how many connections, up to 32, carry a large transfer to one
+     * peer. By default the number is chosen from measurements.
+     */
     public Builder connections(int count) {
-      return set(Variable.CONNECTIONS, count);
+      return set(SettingKey.CONNECTIONS, count);
     }
 
-    /** {@code GRADWIRE_PEER_TIMEOUT}: how long a peer may send nothing at all. The default is 30 s. */
+    /**
+     * {@code GRADWIRE_PEER_TIMEOUT}: how long a peer may send nothing at all. The default is 30 s.
+     */
     public Builder peerTimeout(Duration timeout) {
-      return set(Variable.PEER_TIMEOUT, timeout);
+      return set(SettingKey.PEER_TIMEOUT, timeout);
     }
 
     /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take. The default is 30 minutes. */
     public Builder callTimeout(Duration timeout) {
-      return set(Variable.CALL_TIMEOUT, timeout);
+      return set(SettingKey.CALL_TIMEOUT, timeout);
     }
 
-    /** {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for workers to start or join. The default is 5 minutes, or the call timeout if that is shorter. */
+    /**
+     * {@code GRADWIRE_JOIN_TIMEOUT}: how long to wait for workers to start or join. The default is
+     * 5 minutes, or the call timeout if that is shorter.
+     */
     public Builder joinTimeout(Duration timeout) {
-      return set(Variable.JOIN_TIMEOUT, timeout);
+      return set(SettingKey.JOIN_TIMEOUT, timeout);
     }
 
     /** {@code GRADWIRE_BIND}: the {@code host}, {@code host:port} or {@code :port} to listen on. */
     public Builder bind(String address) {
-      return set(Variable.BIND, address);
+      return set(SettingKey.BIND, address);
     }
 
     /** {@code GRADWIRE_ADVERTISE}: the address that peers dial, written as for {@link #bind}. */
     public Builder advertise(String address) {
-      return set(Variable.ADVERTISE, address);
+      return set(SettingKey.ADVERTISE, address);
     }
 
-    /** {@code GRADWIRE_SITE}: the name of this worker's site. Workers with fast links to each other use the same name. */
+    /**
+     * {@code GRADWIRE_SITE}: the name of this worker's site. Workers with fast links to each other
+     * use the same name.
+     */
     public Builder site(String name) {
-      return set(Variable.SITE, name);
+      return set(SettingKey.SITE, name);
     }
 
-    /** {@code GRADWIRE_SHARES}: with {@code auto}, members with faster links sum a larger share of a dense all-reduce; with {@code equal}, all sum the same share. The result is the same. */
+    /**
+     * {@code GRADWIRE_SHARES}: with {@code auto}, members with faster links sum a larger share of a
+     * dense all-reduce; with {@code equal}, all sum the same share. The result is the same.
+     */
     public Builder shares(String mode) {
-      return set(Variable.SHARES, mode);
+      return set(SettingKey.SHARES, mode);
     }
 
     /** {@code GRADWIRE_LINK}: emulates this worker's link, such as {@code 100mbit,50ms}. */
     public Builder link(String link) {
-      return set(Variable.LINK, link);
+      return set(SettingKey.LINK, link);
     }
 
-    /** {@code GRADWIRE_TRACE}: the file to which a timeline for Perfetto is written. All ranks may share one file. */
+    /**
+     * {@code GRADWIRE_TRACE}: the file to which a timeline for Perfetto is written. All ranks may
+     * share one file.
+     */
     public Builder trace(Path file) {
-      return set(Variable.TRACE, file);
+      return set(SettingKey.TRACE, file);
     }
 
-    /** {@code GRADWIRE_METRICS_PORT}: serves Prometheus metrics and a health check on this port plus the worker's {@code LOCAL_RANK}, or on any free port if it is 0. It needs {@code gradwire-metrics}. */
+    /**
+     * {@code GRADWIRE_METRICS_PORT}: serves Prometheus metrics and a health check on this port plus
+     * the worker's {@code LOCAL_RANK}, or on any free port if it is 0. It needs {@code
+     * gradwire-metrics}.
+     */
     public Builder metricsPort(int port) {
-      return set(Variable.METRICS_PORT, port);
+      return set(SettingKey.METRICS_PORT, port);
     }
 
-    /** {@code GRADWIRE_METRICS_BIND}: the host on which metrics are served. The default is loopback. */
+    /**
+     * {@code GRADWIRE_METRICS_BIND}: the host on which metrics are served. The default is loopback.
+     */
     public Builder metricsBind(String host) {
-      return set(Variable.METRICS_BIND, host);
+      return set(SettingKey.METRICS_BIND, host);
     }
 
-    /** {@code GRADWIRE_KERNELS}: the kernel backend: {@code auto}, {@code scalar}, {@code vector} or {@code cuda}. */
-    public Builder kernels(String form) {
-      return set(Variable.KERNELS, form);
+    /**
+     * {@code GRADWIRE_KERNELS}: the kernel backend: {@code auto}, {@code scalar}, {@code vector} or
+     * {@code cuda}.
+     */
+    public Builder kernels(String backend) {
+      return set(SettingKey.KERNELS, backend);
     }
 
     /** {@code GRADWIRE_THREADS}: the most threads that one pass over a tensor may use. */
     public Builder threads(int threads) {
-      return set(Variable.THREADS, threads);
+      return set(SettingKey.THREADS, threads);
     }
 
     /**
-     * Blocks until the group has formed, or this worker is connected to a running one. Workers may start in any order.
+     * Blocks until the group has formed, or this worker is connected to a running one. Workers may
+     * start in any order.
+     *
      * @throws IllegalArgumentException if a setting is missing or malformed
      * @throws UncheckedIOException if a port is in use
      * @throws GradwireException if the group does not form
      */
     public Communicator build() {
-      Settings settings = Settings.read(System.getenv(), given);
+      WorkerSettings settings = WorkerSettings.read(System.getenv(), given);
       try {
-        return settings.servers().exclusive() && settings.size() > 1
-            ? Outpost.open(settings, Medium.tcp())
-            : Member.join(settings, Medium.tcp());
+        return settings.serverSettings().serversOnly() && settings.size() > 1
+            ? ServerOnlyCommunicator.open(settings, ChannelProvider.tcp())
+            : GroupCommunicator.join(settings, ChannelProvider.tcp());
       } catch (GroupLostException e) {
-        throw Environment.explain(e, System.getenv());
+        throw EnvironmentVariables.addLaunchHint(e, System.getenv());
       }
     }
   }

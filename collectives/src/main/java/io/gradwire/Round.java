@@ -4,13 +4,19 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 
-/** The outcome and statistics of one collective call. Immutable. Do not implement this interface; later versions add methods. */
+/**
+ * The outcome and statistics of one collective call. Immutable. Do not implement this interface;
+ * later versions add methods.
+ */
 public interface Round {
   /** Why a member's tensor is not in the result. Later versions may add constants. */
   enum Reason {
     /** The member passed a weight of 0. */
     NO_WEIGHT,
-    /** The member's gradient held NaN or infinity, or would have overflowed its codec or its residual. */
+    /**
+     * The member's gradient held NaN or infinity, or would have overflowed its codec or its
+     * residual.
+     */
     NOT_FINITE,
     /** The member has just caught up with the group, and its tensor was computed before that. */
     STALE
@@ -22,7 +28,11 @@ public interface Round {
   /** The ranks whose tensors are in the result, ascending. The same on every rank. */
   List<Integer> contributors();
 
-  /** The ranks, ascending, that joined the running group in this round: new, restarted, or back from an eviction. They have missed earlier results. A reducer's round also lists the ranks that joined at other calls since that reducer's previous round. The same on every rank. */
+  /**
+   * The ranks, ascending, that joined the running group in this round: new, restarted, or back from
+   * an eviction. They have missed earlier results. A reducer's round also lists the ranks that
+   * joined at other calls since that reducer's previous round. The same on every rank.
+   */
   List<Integer> joined();
 
   /** The members that were left out, with the reasons. The same on every rank. */
@@ -34,7 +44,9 @@ public interface Round {
   /** The bytes that this worker sent to all peers for this round, headers included. */
   long bytesSent();
 
-  /** The size of this worker's contribution: its frame, or its tensor if that was sent uncompressed. */
+  /**
+   * The size of this worker's contribution: its frame, or its tensor if that was sent uncompressed.
+   */
   long frameBytes();
 
   /** The time spent checking and compressing. */

@@ -2,7 +2,10 @@ package io.gradwire;
 
 import java.util.List;
 
-/** The members of the group's latest round. Between the same two calls, all members see the same view. Immutable. Do not implement this interface; later versions add methods. */
+/**
+ * The members of the group's latest round. Between the same two calls, all members see the same
+ * view. Immutable. Do not implement this interface; later versions add methods.
+ */
 public interface View {
   /** The view's number, counted from 1. */
   int number();
@@ -13,7 +16,10 @@ public interface View {
   /** This worker's index in {@link #members()}. */
   int index();
 
-  /** Whether this worker has yet to join the running group, which it does in its next call. Until then, {@link #members()} lists the group's members plus this worker. */
+  /**
+   * Whether this worker has yet to join the running group, which it does in its next call. Until
+   * then, {@link #members()} lists the group's members plus this worker.
+   */
   boolean isJoining();
 
   /**

@@ -212,8 +212,10 @@ class CollectivePropertiesTest {
   }
 
   /** Parses one character for each rank: its site, or a dot for none. */
-  static List<String> sites(String letters) {
-    return Stream.of(letters.split("")).map(letter -> letter.replace(".", "")).toList();
+  static List<String> sites(String bulkMessages) {
+    return Stream.of(bulkMessages.split(""))
+        .map(bulkMessage -> bulkMessage.replace(".", ""))
+        .toList();
   }
 
   @ParameterizedTest
@@ -229,14 +231,14 @@ class CollectivePropertiesTest {
     "abcabca,7",
     ".......,6"
   })
-  void everyCallIsRightAndTheSameOnAllRanks(String letters, int minMembers) {
+  void everyCallIsRightAndTheSameOnAllRanks(String bulkMessages, int minMembers) {
     List<List<Integer>> hashes =
         LocalGroup.run(
-            sites(letters),
+            sites(bulkMessages),
             Map.of("GRADWIRE_MIN_MEMBERS", "" + minMembers, "GRADWIRE_THREADS", "1"),
             world -> {
               List<Integer> seen = new ArrayList<>();
-              long seed = 100L * Math.abs(letters.hashCode() % 1000);
+              long seed = 100L * Math.abs(bulkMessages.hashCode() % 1000);
               for (String spec : CODECS.keySet()) {
                 Case drawn = new Case(seed++, spec, world, seen);
                 drawn.reduce();

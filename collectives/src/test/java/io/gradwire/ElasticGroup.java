@@ -2,18 +2,18 @@ package io.gradwire;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorServer;
-import io.gradwire.internal.membership.Journal;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.internal.watch.Activity;
-import io.gradwire.internal.watch.Observer;
+import io.gradwire.internal.membership.ViewStore;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.watch.CallEvent;
+import io.gradwire.internal.watch.TelemetryObserver;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.net.InetAddress;
@@ -33,11 +33,14 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 
-/** Runs real members on threads and loopback sockets under a separate coordinator, so that a test can inject faults. It checks for leaks. */
+/**
+ * Runs real members on threads and loopback sockets under a separate coordinator, so that a test
+ * can inject faults. It checks for leaks.
+ */
 public final class ElasticGroup implements AutoCloseable {
   private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
   private final Map<String, String> environment = new HashMap<>();
-  private final Map<Communicator, Cable> cables = new ConcurrentHashMap<>();
+  private final Map<Communicator, DisconnectableTransport> transports = new ConcurrentHashMap<>();
   private final ExecutorService threads = Executors.newCachedThreadPool();
   private final Transport coordinator;
   private final CoordinatorServer server;
@@ -50,11 +53,11 @@ public final class ElasticGroup implements AutoCloseable {
     coordinator =
         new NettyTransport(
             new TransportSettings("default", Duration.ofMinutes(1), size, null),
-            Medium.tcp(),
+            ChannelProvider.tcp(),
             allocator);
     server =
         new CoordinatorServer(
-            Coordinator.separate(Journal.NONE),
+            Coordinator.standalone(ViewStore.NONE),
             "default",
             coordinator,
             new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
@@ -79,12 +82,14 @@ public final class ElasticGroup implements AutoCloseable {
   public <T> Future<T> start(int rank, LocalGroup.Work<T> work) {
     return threads.submit(
         () -> {
-          Settings settings =
-              Settings.read(environment, rank < 0 ? Map.of() : Map.of(Variable.RANK, "" + rank));
-          Cable cable =
-              new Cable(new NettyTransport(settings.transport(), Medium.tcp(), allocator));
-          try (Communicator world = Member.join(settings, () -> cable)) {
-            cables.put(world, cable);
+          WorkerSettings settings =
+              WorkerSettings.read(
+                  environment, rank < 0 ? Map.of() : Map.of(SettingKey.RANK, "" + rank));
+          DisconnectableTransport transport =
+              new DisconnectableTransport(
+                  new NettyTransport(settings.transport(), ChannelProvider.tcp(), allocator));
+          try (Communicator world = GroupCommunicator.join(settings, () -> transport)) {
+            transports.put(world, transport);
             return work.run(world);
           }
         });
@@ -109,21 +114,21 @@ public final class ElasticGroup implements AutoCloseable {
 
   /** Stops a worker without notifying the others. */
   public void kill(Communicator world) {
-    cables.get(world).setUnplugged(true);
-    cables.get(world).close(Duration.ZERO);
+    transports.get(world).setDisconnected(true);
+    transports.get(world).close(Duration.ZERO);
     world.leave(Duration.ZERO);
   }
 
   /** Returns a latch that opens once the worker is alone in its view, even if it makes no call. */
   public static CountDownLatch whenAlone(Communicator world) {
     CountDownLatch alone = new CountDownLatch(1);
-    Gateway.of(world)
-        .watch()
-        .audience()
+    WorkerContext.of(world)
+        .telemetry()
+        .observers()
         .add(
             new SilentObserver() {
               @Override
-              public void viewed(int number, List<Integer> members) {
+              public void onViewChanged(int number, List<Integer> members) {
                 if (members.equals(List.of(world.rank()))) {
                   alone.countDown();
                 }
@@ -135,9 +140,9 @@ public final class ElasticGroup implements AutoCloseable {
   /** Opens if a worker's group fails from now on, even if it makes no call. */
   public static CountDownLatch whenFailed(Communicator world) {
     CountDownLatch failed = new CountDownLatch(1);
-    Gateway.of(world)
-        .watch()
-        .audience()
+    WorkerContext.of(world)
+        .telemetry()
+        .observers()
         .add(
             new SilentObserver() {
               @Override
@@ -148,44 +153,47 @@ public final class ElasticGroup implements AutoCloseable {
     return failed;
   }
 
-  private abstract static class SilentObserver implements Observer {
+  private abstract static class SilentObserver implements TelemetryObserver {
     @Override
-    public void joined(Worker worker) {}
+    public void onJoined(Worker worker) {}
 
     @Override
-    public void viewed(int number, List<Integer> members) {}
+    public void onViewChanged(int number, List<Integer> members) {}
 
     @Override
-    public void called(Activity activity) {}
+    public void onCallFinished(CallEvent event) {}
 
     @Override
-    public void waited(String group, List<Integer> peers, long startNs, long endNs) {}
+    public void onWaited(String group, List<Integer> peers, long startNs, long endNs) {}
 
     @Override
-    public void measured(String group, String reducer, double residualNorm) {}
+    public void onResidualMeasured(String group, String reducer, double residualNorm) {}
   }
 
   /** Waits until the coordinator has exactly these sub-groups. */
   public void awaitSubgroups(String... paths) throws InterruptedException {
     assertThat(
-            server.outlive(
+            server.awaitUnneeded(
                 served -> !served.subgroups().equals(Set.of(paths)), Duration.ofMinutes(1)))
         .isTrue();
   }
 
-  /** Waits until all workers have gone, and returns the rank whose exit status a launcher would report for the job. */
+  /**
+   * Waits until all workers have gone, and returns the rank whose exit status a launcher would
+   * report for the job.
+   */
   public int lastLeader() throws InterruptedException {
-    assertThat(server.outlive(served -> served.membersInTouch() > 0, Duration.ofMinutes(1)))
+    assertThat(server.awaitUnneeded(served -> served.connectedMembers() > 0, Duration.ofMinutes(1)))
         .isTrue();
     return server.status().leader().rank();
   }
 
   public void cutConnections(Communicator world) {
-    cables.get(world).cut();
+    transports.get(world).resetConnections();
   }
 
-  public void setUnplugged(Communicator world, boolean unplugged) {
-    cables.get(world).setUnplugged(unplugged);
+  public void setDisconnected(Communicator world, boolean disconnected) {
+    transports.get(world).setDisconnected(disconnected);
   }
 
   @Override

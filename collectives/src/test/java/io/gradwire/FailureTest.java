@@ -29,12 +29,12 @@ class FailureTest {
   }
 
   /** One rank's call, which differs from the other ranks' if {@code odd} is true. */
-  private interface Difference {
-    void call(Communicator world, boolean odd, Tensor tensor);
+  private interface MismatchedCall {
+    void call(Communicator world, boolean deviant, Tensor tensor);
   }
 
-  private static Arguments difference(String usual, String odd, Difference difference) {
-    return Arguments.of(usual, odd, difference);
+  private static Arguments difference(String usual, String deviant, MismatchedCall mismatchedCall) {
+    return Arguments.of(usual, deviant, mismatchedCall);
   }
 
   static Stream<Arguments> differences() {
@@ -44,26 +44,28 @@ class FailureTest {
         difference(
             "200000 FLOAT32",
             "5 FLOAT32",
-            (world, odd, t) -> world.allReduce(odd ? t.slice(0, 5) : t, ReduceOp.SUM)),
+            (world, deviant, t) -> world.allReduce(deviant ? t.slice(0, 5) : t, ReduceOp.SUM)),
         difference(
             "FLOAT32",
             "FLOAT16",
-            (world, odd, t) ->
+            (world, deviant, t) ->
                 world.allReduce(
-                    odd
+                    deviant
                         ? Tensor.wrap(
                             ByteBuffer.allocate(2 * n).order(ByteOrder.LITTLE_ENDIAN),
                             DataType.FLOAT16)
                         : t,
                     ReduceOp.SUM)),
         difference(
-            "SUM", "MAX", (world, odd, t) -> world.allReduce(t, odd ? ReduceOp.MAX : ReduceOp.SUM)),
-        difference("root 0", "root 1", (world, odd, t) -> world.broadcast(t, odd ? 1 : 0)),
+            "SUM",
+            "MAX",
+            (world, deviant, t) -> world.allReduce(t, deviant ? ReduceOp.MAX : ReduceOp.SUM)),
+        difference("root 0", "root 1", (world, deviant, t) -> world.broadcast(t, deviant ? 1 : 0)),
         difference(
             "the call allReduce",
             "the call barrier",
-            (world, odd, t) -> {
-              if (odd) {
+            (world, deviant, t) -> {
+              if (deviant) {
                 world.barrier();
               } else {
                 world.allReduce(t, ReduceOp.SUM);
@@ -72,29 +74,29 @@ class FailureTest {
         difference(
             "\"critic\"",
             "\"actor\"",
-            (world, odd, t) -> reduce(world, odd ? "actor" : "critic", flat, "none", t)),
+            (world, deviant, t) -> reduce(world, deviant ? "actor" : "critic", flat, "none", t)),
         difference(
             "density=0.01",
             "compression none",
-            (world, odd, t) -> reduce(world, "m", flat, odd ? "none" : "topk", t)),
+            (world, deviant, t) -> reduce(world, "m", flat, deviant ? "none" : "topk", t)),
         difference(
             "\"w\" [2, 100000]",
             "\"w\" [100000, 2]",
-            (world, odd, t) ->
+            (world, deviant, t) ->
                 reduce(
                     world,
                     "m",
-                    Layout.builder().add("w", odd ? n / 2 : 2, odd ? 2 : n / 2).build(),
+                    Layout.builder().add("w", deviant ? n / 2 : 2, deviant ? 2 : n / 2).build(),
                     "topk",
                     t)),
         difference(
             "no more parts",
             "\"extra\"",
-            (world, odd, t) ->
+            (world, deviant, t) ->
                 reduce(
                     world,
                     "m",
-                    odd ? Layout.builder().add("flat", n).add("extra", 0).build() : flat,
+                    deviant ? Layout.builder().add("flat", n).add("extra", 0).build() : flat,
                     "none",
                     t)));
   }
@@ -102,14 +104,14 @@ class FailureTest {
   @ParameterizedTest(name = "{0} against {1}")
   @MethodSource("differences")
   void aMismatchFailsEveryRankNamingBothSidesAndChangesNoTensor(
-      String usual, String odd, Difference difference) {
+      String usual, String deviant, MismatchedCall mismatchedCall) {
     LocalGroup.run(
         4,
         world -> {
           float[] data = LocalGroup.gaussian(world.rank(), 200_000);
-          assertThatThrownBy(() -> difference.call(world, world.rank() == 2, Tensor.wrap(data)))
+          assertThatThrownBy(() -> mismatchedCall.call(world, world.rank() == 2, Tensor.wrap(data)))
               .isInstanceOf(MismatchException.class)
-              .hasMessageContainingAll(usual, odd, "rank 2");
+              .hasMessageContainingAll(usual, deviant, "rank 2");
           assertThat(Arrays.mismatch(data, LocalGroup.gaussian(world.rank(), 200_000)))
               .isEqualTo(-1);
           assertThatThrownBy(world::barrier)

@@ -37,7 +37,10 @@ class JoiningTest {
         .orElseThrow();
   }
 
-  /** The worker trains through parameter servers, so it may finish without making a call at which it could join. */
+  /**
+   * The worker trains through parameter servers, so it may finish without making a call at which it
+   * could join.
+   */
   @Test
   void aRestartedWorkerOfServersClosesQuietlyAfterItsGroupHasEnded() throws Exception {
     Map<String, String> served =
@@ -71,7 +74,7 @@ class JoiningTest {
   }
 
   @Test
-  void aNewWorkerTakesAFreeRankAndEntersAtItsOwnCall() throws Exception {
+  void aNewWorkerTakesAFreeRankAndJoinsAtItsOwnCall() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
       LocalGroup.Work<Round> program =
           world ->
@@ -169,7 +172,7 @@ class JoiningTest {
   }
 
   @Test
-  void aJoinerWaitsForARareCallAmongOthersOfItsName() throws Exception {
+  void aJoinerWaitsForARareCallAmongOthersWithTheSameName() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
       LocalGroup.Work<Round> program =
           world ->
@@ -208,9 +211,9 @@ class JoiningTest {
               reducer.save(file);
               byte[] saved = Files.readAllBytes(file);
               Files.write(file, new byte[] {1});
-              group.setUnplugged(world, true);
+              group.setDisconnected(world, true);
               assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
-              group.setUnplugged(world, false);
+              group.setDisconnected(world, false);
               reducer.save(file);
               assertThat(file).hasBinaryContent(new byte[] {1});
               assertThat(saved).hasSizeGreaterThan(1);
@@ -236,9 +239,13 @@ class JoiningTest {
     }
   }
 
-  /** Runs steps of one reduction and two means with the same signature, and has rank 2 evicted before the second mean. */
+  /**
+   * Runs steps of one reduction and two means with the same signature, and has rank 2 evicted
+   * before the second mean.
+   */
   @Test
-  void anEvictedMemberEntersAtItsOwnOneOfTwoLikeCallsAndEveryReducerHearsOfIt() throws Exception {
+  void anEvictedMemberRejoinsAtTheRightOneOfTwoIdenticalCallsAndEveryReducerReportsIt()
+      throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
       CountDownLatch evicted = new CountDownLatch(3);
       List<Round> rounds =
@@ -253,9 +260,9 @@ class JoiningTest {
                   }
                   for (float metric : new float[] {1, 100}) {
                     if (world.rank() == 2 && step == 1 && metric == 100) {
-                      group.setUnplugged(world, true);
+                      group.setDisconnected(world, true);
                       assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
-                      group.setUnplugged(world, false);
+                      group.setDisconnected(world, false);
                     }
                     float[] mean = {metric};
                     if (world.allReduce(Tensor.wrap(mean), ReduceOp.MEAN).contributors().size()
@@ -276,7 +283,7 @@ class JoiningTest {
   }
 
   @Test
-  void aJoinerThatGoesAstrayAfterEnteringFailsAlone() throws Exception {
+  void aJoinerThatMakesAWrongCallAfterJoiningFailsAlone() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
       group.run(
           world -> {
@@ -318,9 +325,9 @@ class JoiningTest {
               evicted.countDown();
               return done.await(1, TimeUnit.MINUTES);
             }
-            group.setUnplugged(world, true);
+            group.setDisconnected(world, true);
             assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
-            group.setUnplugged(world, false);
+            group.setDisconnected(world, false);
             Throwable failure = catchThrowable(world::close);
             done.countDown();
             if (hasResult) {

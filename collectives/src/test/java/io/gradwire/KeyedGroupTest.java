@@ -5,8 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.transport.internal.trust.Identity;
 import io.gradwire.transport.internal.trust.KeyFile;
+import io.gradwire.transport.internal.trust.KeyIdentity;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
@@ -19,9 +19,13 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Workers with their own keys. Only rank 0, which runs the coordinator, lists all the keys. The timeouts are an hour, so a test hangs if a worker waits for one or retries. */
+/**
+ * Workers with their own keys. Only rank 0, which runs the coordinator, lists all the keys. The
+ * timeouts are an hour, so a test hangs if a worker waits for one or retries.
+ */
 class KeyedGroupTest {
-  private static final List<Identity> KEYS = Stream.generate(Identity::generate).limit(4).toList();
+  private static final List<KeyIdentity> KEYS =
+      Stream.generate(KeyIdentity::generate).limit(4).toList();
 
   private final int port = RendezvousTest.freePort();
   @TempDir Path folder;
@@ -92,7 +96,7 @@ class KeyedGroupTest {
   }
 
   @Test
-  void thoseWhoDoNotBelongAreToldAtOnceAndTheGroupFormsWithoutThem() throws Exception {
+  void workersWithoutAnAllowedKeyAreRejectedAtOnceAndTheGroupFormsWithoutThem() throws Exception {
     CompletableFuture<Communicator> host =
         CompletableFuture.supplyAsync(worker(0, 0)::build, task -> new Thread(task).start());
 

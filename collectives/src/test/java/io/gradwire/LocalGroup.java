@@ -2,9 +2,9 @@ package io.gradwire;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.util.ArrayList;
@@ -21,7 +21,10 @@ import java.util.concurrent.Executors;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
-/** Runs real members in one JVM, each on a thread, over the in-memory transport. It checks for leaks. */
+/**
+ * Runs real members in one JVM, each on a thread, over the in-memory transport. It checks for
+ * leaks.
+ */
 public final class LocalGroup {
   /** What one rank does. */
   public interface Work<T> {
@@ -57,17 +60,17 @@ public final class LocalGroup {
   /** Runs the work with one rank for each set of settings. */
   static <T> List<T> runEach(List<Map<String, String>> variables, Work<T> work) {
     int size = variables.size();
-    Medium medium = Medium.memory();
+    ChannelProvider channelProvider = ChannelProvider.memory();
     UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
     List<T> results =
         onThreads(
             size,
             rank -> {
-              Settings settings = settings(rank, size, variables.get(rank));
+              WorkerSettings settings = settings(rank, size, variables.get(rank));
               try (Communicator world =
-                  Member.join(
+                  GroupCommunicator.join(
                       settings,
-                      () -> new NettyTransport(settings.transport(), medium, allocator))) {
+                      () -> new NettyTransport(settings.transport(), channelProvider, allocator))) {
                 return work.run(world);
               } catch (Exception e) {
                 throw new CompletionException(e);
@@ -77,7 +80,7 @@ public final class LocalGroup {
     return results;
   }
 
-  static Settings settings(int rank, int size, Map<String, String> variables) {
+  static WorkerSettings settings(int rank, int size, Map<String, String> variables) {
     Map<String, String> environment = new HashMap<>();
     environment.putAll(
         Map.of(
@@ -91,10 +94,13 @@ public final class LocalGroup {
             "29500"));
     environment.put("GRADWIRE_CALL_TIMEOUT", "2m");
     environment.putAll(variables);
-    return Settings.read(environment, Map.of());
+    return WorkerSettings.read(environment, Map.of());
   }
 
-  /** Runs the work on several threads. Reports the failures of all, since usually one is the cause of the others. */
+  /**
+   * Runs the work on several threads. Reports the failures of all, since usually one is the cause
+   * of the others.
+   */
   public static <T> List<T> onThreads(int count, IntFunction<T> work) {
     ExecutorService threads = Executors.newCachedThreadPool();
     try {

@@ -29,7 +29,10 @@ class ReducerCheckpointTest {
 
   @TempDir Path folder;
 
-  /** Runs some steps in a new group, starting from a checkpoint and ending with one. Returns the results' hashes. */
+  /**
+   * Runs some steps in a new group, starting from a checkpoint and ending with one. Returns the
+   * results' hashes.
+   */
   private List<Integer> steps(String spec, int from, int to) {
     return LocalGroup.run(
             2,

@@ -123,7 +123,7 @@ class RendezvousTest {
   }
 
   @Test
-  void aLateTwinOrAStrangerIsRefusedAndTheGroupGoesOn() {
+  void aLateDuplicateRankOrAForeignWorkerIsRefusedAndTheGroupGoesOn() {
     LocalGroup.onThreads(
         2,
         i -> {

@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.GroupCommunicator;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -49,12 +49,12 @@ class RoutedReducerTest {
   /** With the same gradient in every step, error feedback makes the mean result converge to it. */
   @ParameterizedTest
   @CsvSource({".,1", "...,3", "aabb,3", "ab.ab,5"})
-  void resultsAreTheSameEverywhereAndAddUpToTheWeightedMean(String letters, int minMembers) {
+  void resultsAreTheSameEverywhereAndAddUpToTheWeightedMean(String bulkMessages, int minMembers) {
     int steps = 60;
-    int size = letters.length();
+    int size = bulkMessages.length();
     List<List<Integer>> hashes =
         LocalGroup.run(
-            CollectivePropertiesTest.sites(letters),
+            CollectivePropertiesTest.sites(bulkMessages),
             Map.of("GRADWIRE_MIN_MEMBERS", "" + minMembers, "GRADWIRE_THREADS", "1"),
             world -> {
               List<Integer> seen = new ArrayList<>();
@@ -122,7 +122,7 @@ class RoutedReducerTest {
                   reducer
                       .reduce(Tensor.wrap(LocalGroup.gaussian(world.rank(), length)))
                       .bytesSent();
-              return betweenSites ? Member.of(world).siteBytesSent() : sent;
+              return betweenSites ? GroupCommunicator.of(world).siteBytesSent() : sent;
             })
         .stream()
         .mapToLong(Long::longValue)
@@ -139,9 +139,10 @@ class RoutedReducerTest {
 
   @ParameterizedTest
   @CsvSource({"aabb,none,2,4", "aaab,int8,2,1.02", "abcabc,none,4,4"})
-  void eachByteCrossesBetweenSitesOnce(String letters, String spec, int crossings, double width) {
+  void eachByteCrossesBetweenSitesOnce(
+      String bulkMessages, String spec, int crossings, double width) {
     int length = 300_000;
-    assertThat((double) bytesOf(CollectivePropertiesTest.sites(letters), spec, length, true))
+    assertThat((double) bytesOf(CollectivePropertiesTest.sites(bulkMessages), spec, length, true))
         .isCloseTo(crossings * width * length, Percentage.withPercentage(2));
   }
 

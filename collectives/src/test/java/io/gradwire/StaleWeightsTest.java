@@ -24,12 +24,12 @@ class StaleWeightsTest {
   private static final List<Integer> ALL = List.of(0, 1, 2);
 
   /** One worker's loop. */
-  private static final class Loop {
+  private static final class TrainingLoop {
     final Communicator world;
     final GradientReducer reducer;
     final float[] weights = new float[LENGTH];
 
-    Loop(Communicator world) {
+    TrainingLoop(Communicator world) {
       this.world = world;
       reducer = world.reducer("model", Layout.flat(LENGTH), Compression.parse("none"));
     }
@@ -45,34 +45,39 @@ class StaleWeightsTest {
     }
   }
 
-  private interface Sequel<T> {
-    T run(Loop loop);
+  private interface AfterRejoin<T> {
+    T run(TrainingLoop loop);
   }
 
-  /** Runs the loop up to the round in which rank 0 rejoins, and then the given action on every rank. */
-  private static <T> List<T> afterRejoining(boolean restarted, Sequel<T> sequel) throws Exception {
+  /**
+   * Runs the loop up to the round in which rank 0 rejoins, and then the given action on every rank.
+   */
+  private static <T> List<T> afterRejoining(boolean restarted, AfterRejoin<T> afterRejoin)
+      throws Exception {
     Map<String, String> timeout = Map.of("GRADWIRE_PEER_TIMEOUT", restarted ? "1h" : "2s");
     CountDownLatch missed = new CountDownLatch(4);
     try (ElasticGroup group = new ElasticGroup(3, 2, timeout)) {
       return group.run(
           world -> {
-            Loop loop = new Loop(world);
+            TrainingLoop loop = new TrainingLoop(world);
             loop.step(1);
             world.barrier();
             if (world.rank() == 0 && restarted) {
               world.close();
-              return group.start(0, late -> sequel.run(rejoin(new Loop(late), missed))).get();
+              return group
+                  .start(0, late -> afterRejoin.run(rejoin(new TrainingLoop(late), missed)))
+                  .get();
             } else if (world.rank() == 0) {
-              group.setUnplugged(world, true);
+              group.setDisconnected(world, true);
               assertThat(missed.await(1, TimeUnit.MINUTES)).isTrue();
-              group.setUnplugged(world, false);
+              group.setDisconnected(world, false);
             }
-            return sequel.run(rejoin(loop, missed));
+            return afterRejoin.run(rejoin(loop, missed));
           });
     }
   }
 
-  private static Loop rejoin(Loop loop, CountDownLatch missed) {
+  private static TrainingLoop rejoin(TrainingLoop loop, CountDownLatch missed) {
     Round round;
     do {
       round = loop.step(1);

@@ -30,7 +30,7 @@ class StraddlingTest {
     final Communicator world;
 
     /** The outcome of each receive: by how many steps its tensor was off, or why it failed. */
-    final List<String> receipts = new ArrayList<>();
+    final List<String> receiveResults = new ArrayList<>();
 
     private final Set<Integer> joined = new HashSet<>();
     private int step;
@@ -40,16 +40,16 @@ class StraddlingTest {
     }
 
     /** The call at which workers join and learn the current step. */
-    void agree() {
-      agreeLater().run();
+    void syncStep() {
+      syncStepAsync().run();
     }
 
-    Runnable agreeLater() {
+    Runnable syncStepAsync() {
       float[] latest = {step};
       CompletableFuture<Round> round = world.allReduceAsync(Tensor.wrap(latest), ReduceOp.MAX);
       return () -> {
         if (joined.addAll(round.join().joined())) {
-          receipts.clear();
+          receiveResults.clear();
         }
         step = (int) latest[0];
       };
@@ -62,16 +62,16 @@ class StraddlingTest {
     }
 
     void receive(int from, int to) {
-      receiveLater(from, to).run();
+      receiveAsync(from, to).run();
     }
 
-    Runnable receiveLater(int from, int to) {
+    Runnable receiveAsync(int from, int to) {
       if (world.rank() != to) {
         return () -> {};
       }
       float[] got = new float[1];
       CompletableFuture<Void> arrival = world.receiveAsync(Tensor.wrap(got), from);
-      return () -> receipts.add(outcome(arrival, () -> "" + ((int) got[0] - step)));
+      return () -> receiveResults.add(outcome(arrival, () -> "" + ((int) got[0] - step)));
     }
 
     private static String outcome(CompletableFuture<Void> transfer, Supplier<String> success) {
@@ -89,7 +89,7 @@ class StraddlingTest {
         body.accept(this);
         left -= joined.containsAll(joiners) ? 1 : 0;
       }
-      return receipts;
+      return receiveResults;
     }
   }
 
@@ -98,7 +98,10 @@ class StraddlingTest {
         size, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "1h", "GRADWIRE_CALL_TIMEOUT", "20s"));
   }
 
-  /** Runs the first steps with all ranks present, then replaces a worker. Returns each rank's receive results from the call at which the new worker joined. */
+  /**
+   * Runs the first steps with all ranks present, then replaces a worker. Returns each rank's
+   * receive results from the call at which the new worker joined.
+   */
   private static List<List<String>> replacing(
       int victim, int size, Consumer<Loop> first, Consumer<Loop> later) throws Exception {
     try (ElasticGroup group = group(size)) {
@@ -108,7 +111,7 @@ class StraddlingTest {
             for (; loop.step < STEPS_BEFORE; loop.step++) {
               first.accept(loop);
             }
-            assertThat(loop.receipts).allMatch("0"::equals);
+            assertThat(loop.receiveResults).allMatch("0"::equals);
             world.barrier();
             if (world.rank() != victim) {
               return loop.finish(later, Set.of(victim));
@@ -121,7 +124,7 @@ class StraddlingTest {
 
   private static void sendEarly(Loop loop, int from, int to) {
     loop.send(from, to);
-    loop.agree();
+    loop.syncStep();
     loop.receive(from, to);
   }
 
@@ -143,8 +146,8 @@ class StraddlingTest {
   void aReceiveBeforeTheCallIsRefusedOnceEitherEndHasBeenReplaced(int victim) throws Exception {
     Consumer<Loop> body =
         loop -> {
-          Runnable arrival = loop.receiveLater(0, 1);
-          loop.agree();
+          Runnable arrival = loop.receiveAsync(0, 1);
+          loop.syncStep();
           loop.send(0, 1);
           arrival.run();
         };
@@ -158,7 +161,7 @@ class StraddlingTest {
     Consumer<Loop> body =
         loop -> {
           loop.receive(0, 1);
-          Runnable agreement = loop.agreeLater();
+          Runnable agreement = loop.syncStepAsync();
           loop.send(0, 1);
           agreement.run();
         };
@@ -175,9 +178,10 @@ class StraddlingTest {
           pairUp(loop, 0, 1);
         };
 
-    List<List<String>> receipts = replacing(victim, 4, body, body);
+    List<List<String>> receiveResults = replacing(victim, 4, body, body);
 
-    assertThat(List.of(receipts.get(1), receipts.get(3))).containsOnly(List.of("0", "0", "0"));
+    assertThat(List.of(receiveResults.get(1), receiveResults.get(3)))
+        .containsOnly(List.of("0", "0", "0"));
   }
 
   @Test
@@ -189,7 +193,7 @@ class StraddlingTest {
             loop.world.barrier();
             loop.receive(0, 1);
           }
-          loop.agree();
+          loop.syncStep();
           pairUp(loop, 0, 1);
         };
 
@@ -201,7 +205,7 @@ class StraddlingTest {
     try (ElasticGroup group = group(3)) {
       Set<Integer> ends = Set.of(1, 2);
       CountDownLatch closed = new CountDownLatch(ends.size());
-      List<List<String>> receipts =
+      List<List<String>> receiveResults =
           group.run(
               world -> {
                 sendEarly(new Loop(world), 1, 2);
@@ -215,7 +219,7 @@ class StraddlingTest {
                 return group.start(world.rank(), late -> untilAllAreBack(late, closed)).get();
               });
 
-      assertThat(receipts.get(2)).containsExactly(REFUSED);
+      assertThat(receiveResults.get(2)).containsExactly(REFUSED);
     }
   }
 
@@ -225,18 +229,18 @@ class StraddlingTest {
     closed.await();
     Loop loop = new Loop(world);
     do {
-      loop.agree();
+      loop.syncStep();
     } while (world.view().members().size() < world.size());
     pairUp(loop, 1, 2);
-    return loop.receipts;
+    return loop.receiveResults;
   }
 
   @Test
   void ranksThatNeverMetAreRefusedWhereOthersStraddleTheCall() throws Exception {
-    List<List<String>> receipts =
+    List<List<String>> receiveResults =
         replacing(2, 3, loop -> sendEarly(loop, 0, 1), loop -> sendEarly(loop, 1, 2));
 
-    assertThat(receipts.get(2)).containsOnly(REFUSED);
+    assertThat(receiveResults.get(2)).containsOnly(REFUSED);
   }
 
   @Test
@@ -259,21 +263,22 @@ class StraddlingTest {
           loop.world.barrier();
         };
 
-    assertThat(replacing(1, 2, Loop::agree, later).get(1)).containsOnly(REFUSED);
+    assertThat(replacing(1, 2, Loop::syncStep, later).get(1)).containsOnly(REFUSED);
   }
 
   @Test
   void aTensorWhoseReceiveWasBeforeTheJoinIsNotGivenToTheNextOne() throws Exception {
     Consumer<Loop> later =
         loop -> {
-          Runnable arrival = loop.receiveLater(0, 1);
-          loop.agree();
+          Runnable arrival = loop.receiveAsync(0, 1);
+          loop.syncStep();
           loop.send(0, 1);
           arrival.run();
           loop.world.barrier();
         };
 
-    assertThat(replacing(1, 2, Loop::agree, later).get(1)).containsExactly(GONE, REFUSED, REFUSED);
+    assertThat(replacing(1, 2, Loop::syncStep, later).get(1))
+        .containsExactly(GONE, REFUSED, REFUSED);
   }
 
   /** Runs rounds until a worker joins in one. */
@@ -317,7 +322,8 @@ class StraddlingTest {
               world.barrier();
             }
             loop.receive(1, 0);
-            return assertThat(loop.receipts).containsExactly("1", successorSends ? "3" : GONE);
+            return assertThat(loop.receiveResults)
+                .containsExactly("1", successorSends ? "3" : GONE);
           });
     }
   }

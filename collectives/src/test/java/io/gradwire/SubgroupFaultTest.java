@@ -1,13 +1,13 @@
 package io.gradwire;
 
-import static io.gradwire.SubgroupTest.census;
+import static io.gradwire.SubgroupTest.memberSum;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
@@ -25,9 +25,9 @@ class SubgroupFaultTest {
     return world.rank() < 2 ? world.group("low", List.of(0, 1)) : world.group("high", HIGH);
   }
 
-  /** Repeats {@link SubgroupTest#census} until it gives the wanted value. */
-  private static void awaitCensus(Communicator group, Communicator world, float wanted) {
-    while (census(group, world) != wanted) {
+  /** Repeats {@link SubgroupTest#memberSum} until it gives the wanted value. */
+  private static void awaitMemberSum(Communicator group, Communicator world, float wanted) {
+    while (memberSum(group, world) != wanted) {
       Thread.yield();
     }
   }
@@ -41,8 +41,8 @@ class SubgroupFaultTest {
             Communicator half = half(world);
             assertThat(world.view().isJoining()).isTrue();
             assertThat(half.view().isJoining()).isTrue();
-            awaitCensus(half, world, 1100);
-            awaitCensus(world, world, 1111);
+            awaitMemberSum(half, world, 1100);
+            awaitMemberSum(world, world, 1111);
             return half.view().number();
           };
       List<Integer> views =
@@ -51,19 +51,19 @@ class SubgroupFaultTest {
                 Communicator half = half(world);
                 world.barrier();
                 if (world.rank() == 3) {
-                  census(half, world);
+                  memberSum(half, world);
                   job.kill(world);
                   return 0;
                 }
-                awaitCensus(half, world, world.rank() < 2 ? 11 : 100);
-                assertThat(census(world, world)).isEqualTo(111);
+                awaitMemberSum(half, world, world.rank() < 2 ? 11 : 100);
+                assertThat(memberSum(world, world)).isEqualTo(111);
                 if (world.rank() == 2) {
                   restarted.complete(job.start(3, again));
-                  awaitCensus(half, world, 1100);
+                  awaitMemberSum(half, world, 1100);
                 }
-                awaitCensus(world, world, 1111);
+                awaitMemberSum(world, world, 1111);
                 if (world.rank() < 2) {
-                  census(half, world);
+                  memberSum(half, world);
                 }
                 return half.view().number();
               });
@@ -84,10 +84,10 @@ class SubgroupFaultTest {
               assertThat(group.leave(Duration.ofMinutes(1))).isTrue();
               group.close();
             } else {
-              assertThat(census(group, world)).isEqualTo(101);
+              assertThat(memberSum(group, world)).isEqualTo(101);
             }
-            assertThat(census(world, world)).isEqualTo(111);
-            awaitCensus(world.rank() == 1 ? world.group("g", all) : group, world, 111);
+            assertThat(memberSum(world, world)).isEqualTo(111);
+            awaitMemberSum(world.rank() == 1 ? world.group("g", all) : group, world, 111);
             assertThat(world.view().number()).isEqualTo(1);
             return null;
           });
@@ -103,16 +103,16 @@ class SubgroupFaultTest {
             Communicator group = world.group("g", List.of(2, 1, 0));
             world.barrier();
             if (world.rank() == 2) {
-              job.setUnplugged(world, true);
+              job.setDisconnected(world, true);
               evicted.await();
-              job.setUnplugged(world, false);
+              job.setDisconnected(world, false);
             } else {
-              awaitCensus(group, world, 11);
-              awaitCensus(world, world, 11);
+              awaitMemberSum(group, world, 11);
+              awaitMemberSum(world, world, 11);
               evicted.countDown();
             }
-            awaitCensus(group, world, 111);
-            awaitCensus(world, world, 111);
+            awaitMemberSum(group, world, 111);
+            awaitMemberSum(world, world, 111);
             return null;
           });
     }
@@ -167,19 +167,21 @@ class SubgroupFaultTest {
 
   @Test
   void rankZerosCoordinatorServesAGroupThatLosesAMemberAfterRankZeroHasClosed() throws Exception {
-    Medium medium = Medium.memory();
+    ChannelProvider channelProvider = ChannelProvider.memory();
     Map<String, String> elastic = Map.of("GRADWIRE_MIN_MEMBERS", "1");
-    List<Member> worlds =
-        LocalGroup.onThreads(3, rank -> Member.join(LocalGroup.settings(rank, 3, elastic), medium));
+    List<GroupCommunicator> worlds =
+        LocalGroup.onThreads(
+            3,
+            rank -> GroupCommunicator.join(LocalGroup.settings(rank, 3, elastic), channelProvider));
     LocalGroup.onThreads(
         3,
         rank -> {
           try (Communicator world = worlds.get(rank)) {
             if (rank > 0) {
               Communicator rest = world.group("rest", List.of(1, 2));
-              awaitCensus(world, world, 110);
+              awaitMemberSum(world, world, 110);
               if (rank == 1) {
-                assertThat(census(rest, world)).isEqualTo(10);
+                assertThat(memberSum(rest, world)).isEqualTo(10);
               }
             }
           }

@@ -6,8 +6,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -25,8 +25,11 @@ import org.junit.jupiter.params.provider.ValueSource;
 class SubgroupTest {
   private static final List<Integer> BOTH = List.of(0, 1);
 
-  /** Sums 10^rank over the members, with their ranks in the world, so that the digits show who took part. */
-  static float census(Communicator group, Communicator world) {
+  /**
+   * Sums 10^rank over the members, with their ranks in the world, so that the digits show who took
+   * part.
+   */
+  static float memberSum(Communicator group, Communicator world) {
     float[] data = {(float) Math.pow(10, world.rank())};
     group.allReduce(Tensor.wrap(data), ReduceOp.SUM);
     return data[0];
@@ -46,10 +49,10 @@ class SubgroupTest {
             group.broadcast(Tensor.wrap(data), 0);
             assertThat(data).containsExactly(3);
             if (group.rank() != 1) {
-              assertThat(census(group.group("inner", List.of(2, 0)), world)).isEqualTo(1100);
+              assertThat(memberSum(group.group("inner", List.of(2, 0)), world)).isEqualTo(1100);
             }
           }
-          return census(world, world);
+          return memberSum(world, world);
         });
   }
 
@@ -72,7 +75,7 @@ class SubgroupTest {
                 int expected =
                     List.of(row == 0 ? 11 : 1100, column == 0 ? 101 : 1010, 1111).get(thread);
                 for (int round = 0; round < 20 + thread; round++) {
-                  assertThat(census(group, world)).isEqualTo(expected);
+                  assertThat(memberSum(group, world)).isEqualTo(expected);
                 }
                 return thread;
               });
@@ -94,7 +97,7 @@ class SubgroupTest {
             Thread.yield();
           }
           for (int round = 0; round < 20; round++) {
-            assertThat(census(other, world)).isEqualTo(11);
+            assertThat(memberSum(other, world)).isEqualTo(11);
           }
           return early == null ? busy.allReduce(large, ReduceOp.SUM) : early.get();
         });
@@ -136,7 +139,7 @@ class SubgroupTest {
           size,
           world -> {
             Communicator self = world.group("self", List.of(world.rank()));
-            assertThat(census(self.group("again", List.of(0)), world))
+            assertThat(memberSum(self.group("again", List.of(0)), world))
                 .isEqualTo(world.rank() == 0 ? 1 : 10);
             assertThat(self.bytesSent()).isZero();
             return null;
@@ -169,7 +172,7 @@ class SubgroupTest {
           assertThatThrownBy(() -> world.group("g", BOTH))
               .isInstanceOf(IllegalStateException.class)
               .hasMessageContaining("of that name open");
-          return census(group, world);
+          return memberSum(group, world);
         });
   }
 
@@ -189,7 +192,7 @@ class SubgroupTest {
                   "group \"g\"", "rank 0 lists [0, 1, 2]", "rank 1 lists [2, 1, 0]");
           refused.countDown();
           world.barrier();
-          assertThat(census(world.group("g", all), world)).isEqualTo(111);
+          assertThat(memberSum(world.group("g", all), world)).isEqualTo(111);
           return null;
         });
   }
@@ -207,7 +210,7 @@ class SubgroupTest {
                 .hasMessageContainingAll("rank 2 lists [1, 2]", "rank 0 lists [0, 1]");
           }
           world.barrier();
-          return group == null ? 0 : census(group, world);
+          return group == null ? 0 : memberSum(group, world);
         });
   }
 
@@ -223,7 +226,7 @@ class SubgroupTest {
               .hasMessageStartingWith("group \"g\" of ranks [1, 0]: ");
           assertThatThrownBy(group::barrier)
               .hasMessageStartingWith("group \"g\" of ranks [1, 0]: the group failed earlier");
-          return census(world, world);
+          return memberSum(world, world);
         });
   }
 
@@ -244,14 +247,14 @@ class SubgroupTest {
                 .hasMessageStartingWith("group \"g\" of ranks [1, 0]: ");
           }
           assertThat(data).containsExactly(1);
-          return census(world, world);
+          return memberSum(world, world);
         });
   }
 
   @ParameterizedTest
   @ValueSource(strings = {"3", "1"})
   void closingFreesAGroupsThreadAndItsNameForANewGroup(String minimum) {
-    Set<Thread> before = keepers();
+    Set<Thread> before = backgroundThreads();
     LocalGroup.run(
         3,
         Map.of("GRADWIRE_MIN_MEMBERS", minimum),
@@ -265,12 +268,13 @@ class SubgroupTest {
             }
           }
           world.barrier();
-          assertThat(keepers().stream().filter(thread -> !before.contains(thread))).hasSize(3);
-          return census(world, world);
+          assertThat(backgroundThreads().stream().filter(thread -> !before.contains(thread)))
+              .hasSize(3);
+          return memberSum(world, world);
         });
   }
 
-  private static Set<Thread> keepers() {
+  private static Set<Thread> backgroundThreads() {
     return Thread.getAllStackTraces().keySet().stream()
         .filter(thread -> thread.getName().equals("gradwire-keeper"))
         .collect(Collectors.toSet());
@@ -319,17 +323,19 @@ class SubgroupTest {
 
   @Test
   void rankZerosCoordinatorStaysForAGroupThatIsFormingWithoutIt() throws Exception {
-    Medium medium = Medium.memory();
-    List<Member> worlds =
+    ChannelProvider channelProvider = ChannelProvider.memory();
+    List<GroupCommunicator> worlds =
         LocalGroup.onThreads(
-            3, rank -> Member.join(LocalGroup.settings(rank, 3, Map.of()), medium));
+            3,
+            rank ->
+                GroupCommunicator.join(LocalGroup.settings(rank, 3, Map.of()), channelProvider));
     List<Integer> rest = List.of(1, 2);
-    Future<Member> first = onItsOwnThread(() -> worlds.get(1).group("rest", rest));
+    Future<GroupCommunicator> first = onItsOwnThread(() -> worlds.get(1).group("rest", rest));
     worlds.get(0).close();
-    List<Member> groups = List.of(worlds.get(2).group("rest", rest), first.get());
-    assertThat(LocalGroup.onThreads(2, i -> census(groups.get(i), worlds.get(2 - i))))
+    List<GroupCommunicator> groups = List.of(worlds.get(2).group("rest", rest), first.get());
+    assertThat(LocalGroup.onThreads(2, i -> memberSum(groups.get(i), worlds.get(2 - i))))
         .containsOnly(110f);
-    worlds.forEach(Member::close);
+    worlds.forEach(GroupCommunicator::close);
   }
 
   @Test

@@ -23,7 +23,10 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The loss of members, on real sockets. The peer timeout is an hour wherever no worker should have to wait for it. */
+/**
+ * The loss of members, on real sockets. The peer timeout is an hour wherever no worker should have
+ * to wait for it.
+ */
 class SurvivalTest {
   private static final Map<String, String> PATIENT = Map.of("GRADWIRE_PEER_TIMEOUT", "1h");
 

@@ -9,7 +9,10 @@ import java.util.Map;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
-/** Real members on emulated links. The links are slow, so that a busy processor barely affects the results. */
+/**
+ * Real members on emulated links. The links are slow, so that a busy processor barely affects the
+ * results.
+ */
 class UnequalLinksTest {
   private static final int LENGTH = 270_000;
   private static final int CALLS = 5;

@@ -22,7 +22,10 @@ class VaryingWeightsTest {
   private static final int LENGTH = (int) LAYOUT.length();
   private static final Map<String, String> ONE_THREAD = Map.of("GRADWIRE_THREADS", "1");
 
-  /** Returns the mean of the result's elements for each step. All elements of a gradient have the same value. */
+  /**
+   * Returns the mean of the result's elements for each step. All elements of a gradient have the
+   * same value.
+   */
   private static double[] results(
       Communicator world, String spec, double[] weights, IntToDoubleFunction gradients) {
     double[] means = new double[weights.length];

@@ -12,7 +12,10 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 
-/** A program on the module path. It reduces with codecs that each need a different module, and prints which of Netty's native libraries are available. */
+/**
+ * A program on the module path. It reduces with codecs that each need a different module, and
+ * prints which of Netty's native libraries are available.
+ */
 public final class Modular {
   private Modular() {}
 

@@ -3,10 +3,10 @@ package io.gradwire.cli;
 import io.gradwire.Communicator;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.training.internal.Momentum;
-import io.gradwire.transport.internal.Quantities;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.workloads.internal.AllReduceTiming;
 import io.gradwire.workloads.internal.JitWarmUp;
 import java.io.PrintWriter;
@@ -29,7 +29,7 @@ import picocli.CommandLine.Spec;
 final class AllReduceCommand implements Callable<Integer> {
   private static final long MAX_BYTES = 4L << 30;
   private static final int MAX_SIZES = 10_000;
-  private static final Momentum USUAL_MOMENTUM = new Momentum(0.9, false);
+  private static final SgdMomentum DEFAULT_MOMENTUM = new SgdMomentum(0.9, false);
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
@@ -38,13 +38,13 @@ final class AllReduceCommand implements Callable<Integer> {
       names = {"-b", "--minbytes"},
       paramLabel = "SIZE",
       description = "The smallest tensor size (default: 4K, or --maxbytes if that is less).")
-  @Nullable String first;
+  @Nullable String minBytes;
 
   @Option(
       names = {"-e", "--maxbytes"},
       paramLabel = "SIZE",
       description = "The largest tensor size (default: 8M, or --minbytes if that is more).")
-  @Nullable String last;
+  @Nullable String maxBytes;
 
   @Option(
       names = {"-f", "--stepfactor"},
@@ -84,10 +84,10 @@ final class AllReduceCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    Compression codec = USUAL_MOMENTUM.handTo(Compression.parse(compression));
+    Compression codec = DEFAULT_MOMENTUM.fillIn(Compression.parse(compression));
     List<Long> sizes = sizes();
-    Checks.within("-n", calls, 1, 10_000_000);
-    Checks.within("-w", warmUps, 0, 10_000_000);
+    FlagChecks.requireInRange("-n", calls, 1, 10_000_000);
+    FlagChecks.requireInRange("-w", warmUps, 0, 10_000_000);
     if (group.startsWorkers()) {
       return group.runInWorkers(spec);
     }
@@ -97,7 +97,7 @@ final class AllReduceCommand implements Callable<Integer> {
         JitWarmUp.run(world, codec, Collections.max(sizes) / Float.BYTES);
       }
       PrintWriter out = spec.commandLine().getOut();
-      requireEveryone(world);
+      requireAllMembers(world);
       if (!json && world.view().isLeader()) {
         out.printf(Locale.ROOT, "# %d ranks, compression %s%n", world.size(), codec);
         out.printf(
@@ -126,10 +126,12 @@ final class AllReduceCommand implements Callable<Integer> {
       for (long size : sizes) {
         AllReduceTiming timing =
             AllReduceTiming.measure(world, codec, (int) (size / Float.BYTES), warmUps, calls);
-        requireEveryone(world);
+        requireAllMembers(world);
         if (world.view().isLeader()) {
           out.println(
-              json ? asJson(timing, codec, Member.of(world).settings()) : asRow(timing, codec));
+              json
+                  ? asJson(timing, codec, GroupCommunicator.of(world).settings())
+                  : asRow(timing, codec));
         }
         wrong += timing.wrong();
       }
@@ -143,8 +145,11 @@ final class AllReduceCommand implements Callable<Integer> {
     return 0;
   }
 
-  /** Fails unless all workers are members. An elastic group would continue after a loss, but its times and sums would then be those of a smaller group. */
-  static void requireEveryone(Communicator world) {
+  /**
+   * Fails unless all workers are members. An elastic group would continue after a loss, but its
+   * times and sums would then be those of a smaller group.
+   */
+  static void requireAllMembers(Communicator world) {
     View view = world.view();
     if (view.isJoining() || view.members().size() < world.size()) {
       throw new IllegalStateException(
@@ -158,23 +163,24 @@ final class AllReduceCommand implements Callable<Integer> {
   }
 
   private List<Long> sizes() {
-    long to = last == null ? 8 << 20 : Quantities.bytes("-e", last);
-    long from = first == null ? Math.min(4096, to) : Quantities.bytes("-b", first);
-    to = last == null ? Math.max(from, to) : to;
+    long to = maxBytes == null ? 8 << 20 : UnitParser.parseBytes("-e", maxBytes);
+    long from = minBytes == null ? Math.min(4096, to) : UnitParser.parseBytes("-b", minBytes);
+    to = maxBytes == null ? Math.max(from, to) : to;
     if (from < Float.BYTES || from > to || to > MAX_BYTES) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to 4G",
+              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to"
+                  + " 4G",
               from,
               to));
     }
-    long step = increment == null ? 0 : Math.min(MAX_BYTES, Quantities.bytes("-i", increment));
-    Checks.within("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
+    long step = increment == null ? 0 : Math.min(MAX_BYTES, UnitParser.parseBytes("-i", increment));
+    FlagChecks.requireInRange("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
     List<Long> sizes = new ArrayList<>();
     for (long size = from; size <= to; size = step > 0 ? size + step : size * Math.max(2, factor)) {
       sizes.add(size);
-      Checks.within("the number of sizes", sizes.size(), 1, MAX_SIZES);
+      FlagChecks.requireInRange("the number of sizes", sizes.size(), 1, MAX_SIZES);
     }
     return sizes;
   }
@@ -195,7 +201,7 @@ final class AllReduceCommand implements Callable<Integer> {
         timing.wireBytes());
   }
 
-  private static String asJson(AllReduceTiming timing, Compression codec, Settings settings) {
+  private static String asJson(AllReduceTiming timing, Compression codec, WorkerSettings settings) {
     JsonLine line =
         new JsonLine()
             .put("spec", codec.toString())

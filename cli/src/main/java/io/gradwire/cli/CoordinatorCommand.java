@@ -1,14 +1,14 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.membership.CoordinatorServer;
-import io.gradwire.internal.membership.ListeningCoordinator;
-import io.gradwire.internal.membership.ViewFile;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.metrics.internal.Exposition;
-import io.gradwire.metrics.internal.Meters;
+import io.gradwire.internal.membership.FileViewStore;
+import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.metrics.internal.MetricsServer;
+import io.gradwire.metrics.internal.WorkerMeters;
 import io.gradwire.transport.internal.TransportSettings;
 import io.micrometer.core.instrument.Tags;
 import java.io.IOException;
@@ -32,7 +32,7 @@ import picocli.CommandLine.Spec;
           + " and it listens on every interface unless GRADWIRE_COORDINATOR is loopback."
     })
 final class CoordinatorCommand implements Callable<Integer> {
-  private static final int USUAL_PORT = 29_400;
+  private static final int DEFAULT_PORT = 29_400;
 
   @Spec CommandSpec spec;
 
@@ -47,28 +47,37 @@ final class CoordinatorCommand implements Callable<Integer> {
   @Option(
       names = "--state",
       paramLabel = "FILE",
-      description = "The file that stores the membership across restarts (default: gradwire-JOB-PORT.view).")
+      description =
+          "The file that stores the membership across restarts (default: gradwire-JOB-PORT.view).")
   @Nullable Path state;
 
   @Mixin MetricsOptions metrics;
 
   @Override
   public Integer call() throws IOException {
-    TransportSettings settings = settings(Environment.current());
-    Endpoint wanted = endpoint(Environment.current());
+    TransportSettings settings = settings(EnvironmentVariables.current());
+    HostPort requested = hostPort(EnvironmentVariables.current());
     // Pick the port now: the state file's default name contains it, and the file is read before the
     // coordinator listens.
-    Endpoint where = state == null && wanted.port() == 0 ? wanted.or("", Ports.free()) : wanted;
-    Path file = state == null ? StateFile.usual(settings.job(), where.port()) : state;
-    try (StateFile claim = StateFile.claim(file);
-        ListeningCoordinator coordinator =
-            ListenOptions.coordinator(where, settings, new ViewFile(file, settings.job()), true);
-        Exposition served =
+    HostPort listenAt =
+        state == null && requested.port() == 0
+            ? requested.withDefaults("", LocalPorts.findFree())
+            : requested;
+    Path file = state == null ? StateFileLock.defaultPath(settings.job(), listenAt.port()) : state;
+    try (StateFileLock lock = StateFileLock.acquire(file);
+        StandaloneCoordinator coordinator =
+            ListenOptions.startCoordinator(
+                listenAt, settings, new FileViewStore(file, settings.job()), true);
+        MetricsServer metricsServer =
             metrics.serve(
                 coordinator.transport()::bytesSent, coordinator.transport()::bytesReceived)) {
-      if (served != null) {
+      if (metricsServer != null) {
         CoordinatorServer server = coordinator.server();
-        Meters.view(served.registry(), Tags.empty(), () -> server.status().view(), server::members);
+        WorkerMeters.registerViewGauges(
+            metricsServer.registry(),
+            Tags.empty(),
+            () -> server.status().view(),
+            server::connectedMembers);
       }
       spec.commandLine()
           .getOut()
@@ -76,7 +85,7 @@ final class CoordinatorCommand implements Callable<Integer> {
               Locale.ROOT,
               "The coordinator of job \"%s\" listens on %s and keeps its view in %s%n",
               settings.job(),
-              where.or("0.0.0.0", coordinator.server().port()),
+              listenAt.withDefaults("0.0.0.0", coordinator.server().port()),
               file.toAbsolutePath());
       RuntimeException failure = coordinator.server().failure().join();
       throw new IllegalStateException(
@@ -92,25 +101,27 @@ final class CoordinatorCommand implements Callable<Integer> {
     if (job != null && job.isBlank()) {
       throw new IllegalArgumentException("--job is empty; give the workers' GRADWIRE_JOB");
     }
-    return Settings.readService(environment, job == null ? Map.of() : Map.of(Variable.JOB, job));
+    return WorkerSettings.readForService(
+        environment, job == null ? Map.of() : Map.of(SettingKey.JOB, job));
   }
 
   /** The address to listen on. An empty host means every interface, and port 0 any free port. */
-  Endpoint endpoint(Map<String, String> environment) {
-    return listen.endpoint(() -> usual(environment));
+  HostPort hostPort(Map<String, String> environment) {
+    return listen.hostPort(() -> defaultEndpoint(environment));
   }
 
-  private static Endpoint usual(Map<String, String> environment) {
-    String named = value(environment, Variable.COORDINATOR);
+  private static HostPort defaultEndpoint(Map<String, String> environment) {
+    String named = value(environment, SettingKey.COORDINATOR);
     if (!named.isEmpty()) {
-      Endpoint known = Endpoint.parseWhole(Variable.COORDINATOR.key(), named);
-      return new Endpoint(known.isLoopback() ? known.host() : "", known.port());
+      HostPort known = HostPort.parseComplete(SettingKey.COORDINATOR.key(), named);
+      return new HostPort(known.isLoopback() ? known.host() : "", known.port());
     }
-    String masterPort = value(environment, Variable.MASTER_PORT);
-    return new Endpoint("", masterPort.isEmpty() ? USUAL_PORT : Settings.port(masterPort));
+    String masterPort = value(environment, SettingKey.MASTER_PORT);
+    return new HostPort(
+        "", masterPort.isEmpty() ? DEFAULT_PORT : WorkerSettings.parsePort(masterPort));
   }
 
-  private static String value(Map<String, String> environment, Variable variable) {
-    return environment.getOrDefault(variable.key(), "").strip();
+  private static String value(Map<String, String> environment, SettingKey settingKey) {
+    return environment.getOrDefault(settingKey.key(), "").strip();
   }
 }

@@ -1,9 +1,9 @@
 package io.gradwire.cli;
 
-import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.Parity;
-import io.gradwire.workloads.internal.KernelForm;
+import io.gradwire.compress.internal.kernel.ParityCheck;
+import io.gradwire.workloads.internal.AvailableBackend;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -18,7 +18,8 @@ import picocli.CommandLine.Spec;
     name = "doctor",
     sortOptions = false,
     description =
-        "Show the JVM, the vector width and the GPUs, and check each kernel backend against the scalar one.")
+        "Show the JVM, the vector width and the GPUs, and check each kernel backend against the"
+            + " scalar one.")
 final class DoctorCommand implements Callable<Integer> {
   private static final int MAX_ELEMENTS = 100_000_000;
 
@@ -41,27 +42,27 @@ final class DoctorCommand implements Callable<Integer> {
 
   @Override
   public Integer call() {
-    Checks.within("--elements", elements, 1, MAX_ELEMENTS);
+    FlagChecks.requireInRange("--elements", elements, 1, MAX_ELEMENTS);
     KernelChoice choice = KernelChoice.from(System.getenv());
     JsonLine report = new JsonLine();
     describeHost(report);
     describeGpus(report);
     List<JsonLine> checks = new ArrayList<>();
     List<String> failed = new ArrayList<>();
-    for (KernelForm form : KernelForm.present(choice.threads())) {
-      Parity parity = check(form);
+    for (AvailableBackend backend : AvailableBackend.listAll(choice.threads())) {
+      ParityCheck parity = check(backend);
       show(
-          form.name(),
+          backend.name(),
           parity
               .fault()
               .map(fault -> "FAILED: " + fault)
               .orElse(parity.kernels() + " kernels give the scalar results"));
       checks.add(
           new JsonLine()
-              .put("form", form.name())
+              .put("form", backend.name())
               .put("kernels", parity.kernels())
               .put("fault", parity.fault().orElse(null)));
-      parity.fault().ifPresent(fault -> failed.add(form.name()));
+      parity.fault().ifPresent(fault -> failed.add(backend.name()));
     }
     if (json) {
       spec.commandLine().getOut().println(report.put("checks", checks));
@@ -79,11 +80,11 @@ final class DoctorCommand implements Callable<Integer> {
     return 0;
   }
 
-  private Parity check(KernelForm form) {
+  private ParityCheck check(AvailableBackend backend) {
     try {
-      return form.with(kernels -> Parity.check(kernels, elements));
+      return backend.withKernels(kernels -> ParityCheck.check(kernels, elements));
     } catch (IllegalStateException e) {
-      return new Parity(0, Optional.of(String.valueOf(e.getMessage())));
+      return new ParityCheck(0, Optional.of(String.valueOf(e.getMessage())));
     }
   }
 
@@ -99,7 +100,7 @@ final class DoctorCommand implements Callable<Integer> {
             Runtime.getRuntime().availableProcessors(),
             Runtime.getRuntime().maxMemory() >> 20);
     show("JVM", jvm);
-    Optional<String> whyNot = KernelForm.whyNoVectors();
+    Optional<String> whyNot = AvailableBackend.whyNoVectors();
     Integer bits =
         whyNot.isPresent()
             ? null
@@ -109,14 +110,14 @@ final class DoctorCommand implements Callable<Integer> {
   }
 
   private void describeGpus(JsonLine report) {
-    Optional<String> whyNot = Accelerators.whyNone();
-    String driver = whyNot.isPresent() ? null : Accelerators.require().describeDriver();
+    Optional<String> whyNot = AcceleratorLoader.unavailableReason();
+    String driver = whyNot.isPresent() ? null : AcceleratorLoader.require().describeDriver();
     show("CUDA", driver == null ? "none: " + whyNot.orElseThrow() : driver);
     List<String> devices = new ArrayList<>();
     for (int device = 0;
-        driver != null && device < Accelerators.require().deviceCount();
+        driver != null && device < AcceleratorLoader.require().deviceCount();
         device++) {
-      devices.add(Accelerators.require().describe(device));
+      devices.add(AcceleratorLoader.require().describe(device));
       show("GPU " + device, devices.get(device));
     }
     report.put("driver", driver).put("devices", devices).put("why_no_gpu", whyNot.orElse(null));

@@ -1,40 +1,49 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.membership.Control;
+import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.StatusQuery;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.transport.internal.trust.Trust;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.transport.internal.trust.TrustConfig;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.Optional;
 
-/** The standalone coordinator that {@code GRADWIRE_COORDINATOR} names. The launcher can observe it only through status queries. */
+/**
+ * The standalone coordinator that {@code GRADWIRE_COORDINATOR} names. The launcher can observe it
+ * only through status queries.
+ */
 final class ExternalCoordinator implements JobCoordinator {
   private static final Duration TIMEOUT = Duration.ofSeconds(2);
 
-  private final Endpoint address;
-  private final Trust trust;
-  private final Admissions admissions = new Admissions();
+  private final HostPort address;
+  private final TrustConfig trust;
+  private final AdmissionCounter admissions = new AdmissionCounter();
 
-  ExternalCoordinator(Endpoint address, Trust trust) {
+  ExternalCoordinator(HostPort address, TrustConfig trust) {
     this.trust = trust;
     this.address = address;
   }
 
   @Override
-  public Endpoint address() {
+  public HostPort address() {
     return address;
   }
 
   @Override
-  public int admissions(int rank) throws InterruptedException {
-    look()
+  public int admissionCount(int rank) throws InterruptedException {
+    queryStatus()
         .map(status -> new StatusReport(status).members())
-        .ifPresent(rows -> admissions.note(rows.stream().map(Control.Row::worker).toList()));
-    return admissions.of(rank);
+        .ifPresent(
+            workerStatus ->
+                admissions.record(
+                    workerStatus.stream().map(CoordinatorMessage.WorkerStatus::worker).toList()));
+    return admissions.countOf(rank);
   }
 
-  /** Always false: a status does not distinguish an evicted worker from one that has closed its communicator and is still running. */
+  /**
+   * Always false: a status does not distinguish an evicted worker from one that has closed its
+   * communicator and is still running.
+   */
   @Override
   public boolean hasEvicted(int rank) {
     return false;
@@ -43,18 +52,20 @@ final class ExternalCoordinator implements JobCoordinator {
   /** Assumes that the job has formed a group, since its user has named a coordinator for it. */
   @Override
   public boolean hasEnded() throws InterruptedException {
-    return look().filter(status -> status.view() == 0).isPresent();
+    return queryStatus().filter(status -> status.view() == 0).isPresent();
   }
 
   @Override
-  public Control.Leader leader() throws InterruptedException {
-    return look().map(Control.Status::leader).orElse(Control.Leader.NONE);
+  public CoordinatorMessage.LeaderReport leader() throws InterruptedException {
+    return queryStatus()
+        .map(CoordinatorMessage.Status::leader)
+        .orElse(CoordinatorMessage.LeaderReport.NONE);
   }
 
   /** Returns empty while the coordinator is down. The job continues meanwhile. */
-  private Optional<Control.Status> look() throws InterruptedException {
+  private Optional<CoordinatorMessage.Status> queryStatus() throws InterruptedException {
     try {
-      return Optional.of(StatusQuery.ask(address, trust, TIMEOUT));
+      return Optional.of(StatusQuery.fetch(address, trust, TIMEOUT));
     } catch (UncheckedIOException down) {
       return Optional.empty();
     }
@@ -62,7 +73,7 @@ final class ExternalCoordinator implements JobCoordinator {
 
   /** Does nothing, because this coordinator may serve other jobs after this one. */
   @Override
-  public void formNoMore() {}
+  public void refuseNewGroups() {}
 
   @Override
   public void close() {}

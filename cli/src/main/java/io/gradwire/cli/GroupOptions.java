@@ -1,11 +1,11 @@
 package io.gradwire.cli;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.Link;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.LinkProfile;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.EnumMap;
@@ -61,15 +61,14 @@ final class GroupOptions {
       names = "--min-members",
       paramLabel = "N",
       description =
-          "Continue after losing workers while at least N remain (default: GRADWIRE_MIN_MEMBERS, or all; 1"
-              + " with servers).")
+          "Continue after losing workers while at least N remain (default: GRADWIRE_MIN_MEMBERS, or"
+              + " all; 1 with servers).")
   @Nullable Integer minMembers;
 
   @Option(
       names = "--restarts",
       paramLabel = "N",
-      description =
-          "With --workers, restart each failed worker up to N times (default: 0).")
+      description = "With --workers, restart each failed worker up to N times (default: 0).")
   int restarts;
 
   @Mixin MetricsOptions metrics = new MetricsOptions();
@@ -82,16 +81,16 @@ final class GroupOptions {
 
   /** Whether this process is the launcher that starts the workers, and not a worker itself. */
   boolean startsWorkers() {
-    return workers != null && !OwnWorkers.isWorker();
+    return workers != null && !SelfLauncher.isWorker();
   }
 
   /** Runs the same command in each worker, and returns the job's exit status. */
   int runInWorkers(CommandSpec command) throws InterruptedException {
-    return runInWorkers(command, job());
+    return runInWorkers(command, createJob());
   }
 
   static int runInWorkers(CommandSpec command, LocalJob job) throws InterruptedException {
-    return OwnWorkers.run(command.root().commandLine().getParseResult().originalArgs(), job);
+    return SelfLauncher.run(command.root().commandLine().getParseResult().originalArgs(), job);
   }
 
   /** Joins the job as one rank. */
@@ -101,7 +100,7 @@ final class GroupOptions {
 
   Communicator join(ServerOptions servers) {
     Communicator.Builder builder = Communicator.builder();
-    if (!OwnWorkers.isWorker()) {
+    if (!SelfLauncher.isWorker()) {
       if (servers.count != null) {
         throw new IllegalArgumentException(
             "--servers goes with --workers; one rank takes GRADWIRE_SERVERS, which lists those that"
@@ -130,7 +129,8 @@ final class GroupOptions {
         builder.trace(trace.toAbsolutePath());
       }
       if (minMembers != null) {
-        builder.minMembers(Checks.within("--min-members", minMembers, 1, Settings.MAX_SIZE));
+        builder.minMembers(
+            FlagChecks.requireInRange("--min-members", minMembers, 1, WorkerSettings.MAX_SIZE));
       }
     }
     return builder.build();
@@ -140,23 +140,26 @@ final class GroupOptions {
     if (workers == null) {
       throw new IllegalArgumentException("say how many processes to start, with --workers N");
     }
-    return Checks.within("--workers", workers, 1, Settings.MAX_SIZE);
+    return FlagChecks.requireInRange("--workers", workers, 1, WorkerSettings.MAX_SIZE);
   }
 
-  /** Builds the job for {@code --workers}. Its settings are validated here, so that a mistake is reported once and not by every worker. */
-  LocalJob job() {
-    return job(new ServerOptions());
+  /**
+   * Builds the job for {@code --workers}. Its settings are validated here, so that a mistake is
+   * reported once and not by every worker.
+   */
+  LocalJob createJob() {
+    return createJob(new ServerOptions());
   }
 
-  LocalJob job(ServerOptions servers) {
+  LocalJob createJob(ServerOptions servers) {
     List<Map<String, String>> environments = environments(servers);
     // The real ports are not known yet, so validate with placeholders.
-    Map<Variable, String> standIns = new EnumMap<>(Map.of(Variable.MASTER_PORT, "1"));
+    Map<SettingKey, String> placeholders = new EnumMap<>(Map.of(SettingKey.MASTER_PORT, "1"));
     if (servers.count != null) {
-      standIns.put(Variable.SERVERS, Ports.LOOPBACK + ":1");
+      placeholders.put(SettingKey.SERVERS, LocalPorts.LOOPBACK + ":1");
     }
-    Settings settings = Settings.read(environments.get(0), standIns);
-    if (port != null && !settings.embedded()) {
+    WorkerSettings settings = WorkerSettings.read(environments.get(0), placeholders);
+    if (port != null && !settings.embeddedCoordinator()) {
       throw new IllegalArgumentException(
           "--port is for a coordinator that this command starts, but GRADWIRE_COORDINATOR names"
               + " another; leave out one of the two");
@@ -164,22 +167,22 @@ final class GroupOptions {
     return new LocalJob(
         environments,
         settings,
-        wantedPort(),
-        Checks.within("--restarts", restarts, 0, MAX_RESTARTS),
+        requestedPort(),
+        FlagChecks.requireInRange("--restarts", restarts, 0, MAX_RESTARTS),
         servers.plan(settings.transport().link()));
   }
 
   private List<Map<String, String>> environments(ServerOptions servers) {
     int count = workerCount();
-    Sites sites = siteCount == null ? null : new Sites(siteCount, count);
-    int ends = sites == null ? count : sites.count();
-    if (links.size() > 1 && links.size() != ends) {
+    SiteAssignment sites = siteCount == null ? null : new SiteAssignment(siteCount, count);
+    int linkCount = sites == null ? count : sites.count();
+    if (links.size() > 1 && links.size() != linkCount) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "--link is given %d times for %d %s; give it once, or once for each",
               links.size(),
-              ends,
+              linkCount,
               sites == null ? "workers" : "sites"));
     }
     String threads =
@@ -191,32 +194,33 @@ final class GroupOptions {
       variables.put("RANK", Integer.toString(rank));
       variables.put("LOCAL_RANK", Integer.toString(rank));
       variables.put("WORLD_SIZE", Integer.toString(count));
-      variables.put("MASTER_ADDR", Ports.LOOPBACK);
+      variables.put("MASTER_ADDR", LocalPorts.LOOPBACK);
       if (servers.consistency != null) {
-        variables.put(Variable.CONSISTENCY.key(), servers.consistency().toString());
+        variables.put(SettingKey.CONSISTENCY.key(), servers.consistency().toString());
       }
       if (minMembers != null) {
         variables.put(
             "GRADWIRE_MIN_MEMBERS",
-            Integer.toString(Checks.within("--min-members", minMembers, 1, count)));
+            Integer.toString(FlagChecks.requireInRange("--min-members", minMembers, 1, count)));
       }
       // The workers share this machine's cores, so limit the threads of ND4J, BLAS and gradwire.
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
-      Main.QUIET_DJL.forEach(variables::putIfAbsent);
+      Main.DJL_OFFLINE_VARIABLES.forEach(variables::putIfAbsent);
       if (!links.isEmpty()) {
-        int end = sites == null ? rank : sites.indexOf(rank);
-        variables.put("GRADWIRE_LINK", Link.parse(links.get(end % links.size())).toString());
+        int linkIndex = sites == null ? rank : sites.indexOf(rank);
+        variables.put(
+            "GRADWIRE_LINK", LinkProfile.parse(links.get(linkIndex % links.size())).toString());
       }
       if (sites != null) {
-        variables.put(Variable.SITE.key(), sites.nameOf(rank));
+        variables.put(SettingKey.SITE.key(), sites.nameOf(rank));
       }
       if (siteLink != null) {
-        variables.put(Variable.SITE_LINK.key(), Link.parse(siteLink).toString());
+        variables.put(SettingKey.SITE_LINK.key(), LinkProfile.parse(siteLink).toString());
       }
       metrics.applyTo(variables, count);
       if (trace != null) {
-        variables.put(Variable.TRACE.key(), trace.toAbsolutePath().toString());
+        variables.put(SettingKey.TRACE.key(), trace.toAbsolutePath().toString());
       }
       all.add(variables);
     }
@@ -224,11 +228,11 @@ final class GroupOptions {
   }
 
   /** The coordinator's port, or 0 for any free port. */
-  private int wantedPort() {
+  private int requestedPort() {
     if (port != null) {
-      return Checks.within("--port", port, 1, Endpoint.MAX_PORT);
+      return FlagChecks.requireInRange("--port", port, 1, HostPort.MAX_PORT);
     }
-    String variable = Environment.current().getOrDefault("MASTER_PORT", "");
-    return variable.isEmpty() ? 0 : Settings.port(variable);
+    String variable = EnvironmentVariables.current().getOrDefault("MASTER_PORT", "");
+    return variable.isEmpty() ? 0 : WorkerSettings.parsePort(variable);
   }
 }

@@ -1,23 +1,26 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.membership.Control;
-import io.gradwire.internal.membership.Journal;
-import io.gradwire.internal.membership.ListeningCoordinator;
-import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.membership.CoordinatorMessage;
+import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.membership.ViewStore;
+import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.TransportSettings;
 import java.time.Duration;
 import java.util.Optional;
 
-/** A coordinator that the launcher process runs on loopback for its workers. It stops with the job, so it keeps no state file. */
+/**
+ * A coordinator that the launcher process runs on loopback for its workers. It stops with the job,
+ * so it keeps no state file.
+ */
 final class HostedCoordinator implements JobCoordinator {
-  private final Admissions admissions = new Admissions();
-  private final ListeningCoordinator coordinator;
+  private final AdmissionCounter admissions = new AdmissionCounter();
+  private final StandaloneCoordinator coordinator;
 
   /** Listens on the given port, or on a free one if that is 0. */
-  HostedCoordinator(int port, TransportSettings like) {
+  HostedCoordinator(int port, TransportSettings settings) {
     // The view store is given every view, however short-lived, so no admission is missed.
-    Journal witness =
-        new Journal() {
+    ViewStore admissionRecorder =
+        new ViewStore() {
           @Override
           public Optional<Entry> read() {
             return Optional.empty();
@@ -25,21 +28,22 @@ final class HostedCoordinator implements JobCoordinator {
 
           @Override
           public void write(Entry entry) {
-            admissions.note(entry.roster().members());
+            admissions.record(entry.membershipView().members());
           }
         };
     coordinator =
-        ListenOptions.coordinator(new Endpoint(Ports.LOOPBACK, port), like, witness, false);
+        ListenOptions.startCoordinator(
+            new HostPort(LocalPorts.LOOPBACK, port), settings, admissionRecorder, false);
   }
 
   @Override
-  public Endpoint address() {
-    return new Endpoint(Ports.LOOPBACK, coordinator.server().port());
+  public HostPort address() {
+    return new HostPort(LocalPorts.LOOPBACK, coordinator.server().port());
   }
 
   @Override
-  public int admissions(int rank) {
-    return admissions.of(rank);
+  public int admissionCount(int rank) {
+    return admissions.countOf(rank);
   }
 
   @Override
@@ -49,22 +53,24 @@ final class HostedCoordinator implements JobCoordinator {
 
   @Override
   public boolean hasEnded() throws InterruptedException {
-    return !admissions.isEmpty() && coordinator.server().outlive(Duration.ZERO);
+    return !admissions.isEmpty() && coordinator.server().awaitUnneeded(Duration.ZERO);
   }
 
   @Override
-  public Control.Leader leader() {
+  public CoordinatorMessage.LeaderReport leader() {
     return coordinator.server().status().leader();
   }
 
   @Override
   public void awaitLastReports() throws InterruptedException {
-    coordinator.server().outlive(served -> served.membersInTouch() > 0, ProcessGroup.GRACE);
+    coordinator
+        .server()
+        .awaitUnneeded(served -> served.connectedMembers() > 0, ProcessGroup.GRACE_PERIOD);
   }
 
   @Override
-  public void formNoMore() {
-    coordinator.server().formNoMore();
+  public void refuseNewGroups() {
+    coordinator.server().stopFormingGroups();
   }
 
   @Override

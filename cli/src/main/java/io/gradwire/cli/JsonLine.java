@@ -7,7 +7,9 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** Builds a JSON object, possibly nested, that prints on one line. Non-finite numbers become null. */
+/**
+ * Builds a JSON object, possibly nested, that prints on one line. Non-finite numbers become null.
+ */
 final class JsonLine {
   private static final Gson GSON =
       new GsonBuilder()

@@ -1,7 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.workloads.internal.KernelForm;
+import io.gradwire.workloads.internal.AvailableBackend;
 import io.gradwire.workloads.internal.KernelTiming;
 import java.io.PrintWriter;
 import java.util.List;
@@ -33,7 +33,7 @@ final class KernelsCommand implements Runnable {
       names = "--form",
       paramLabel = "FORM",
       description = "Time only this backend: scalar, vector, cuda, or one GPU such as cuda:0.")
-  String only = "";
+  String backendFilter = "";
 
   @Option(
       names = {"-n", "--iters"},
@@ -54,15 +54,15 @@ final class KernelsCommand implements Runnable {
   public void run() {
     KernelTiming.Plan plan =
         new KernelTiming.Plan(
-            Checks.within("--elements", elements, 1, MAX_ELEMENTS),
-            Checks.within("-w", warmUps, 0, MAX_PASSES),
-            Checks.within("-n", passes, 1, MAX_PASSES));
+            FlagChecks.requireInRange("--elements", elements, 1, MAX_ELEMENTS),
+            FlagChecks.requireInRange("-w", warmUps, 0, MAX_PASSES),
+            FlagChecks.requireInRange("-n", passes, 1, MAX_PASSES));
     PrintWriter out = spec.commandLine().getOut();
     KernelChoice choice = KernelChoice.from(System.getenv());
     // Throws if the environment asks for a backend that is not available here.
     choice.resolvedName();
     int threads = choice.threads();
-    List<KernelForm> forms = chosen(KernelForm.present(threads));
+    List<AvailableBackend> backends = selectBackends(AvailableBackend.listAll(threads));
     if (!json) {
       out.printf(
           Locale.ROOT,
@@ -79,45 +79,48 @@ final class KernelsCommand implements Runnable {
           "copy ms",
           "copies");
     }
-    for (KernelForm form : forms) {
+    for (AvailableBackend backend : backends) {
       KernelTiming.measure(
-          form,
+          backend,
           plan,
-          timing -> out.println(json ? asJson(form, threads, timing) : asRow(form, timing)));
+          timing -> out.println(json ? asJson(backend, threads, timing) : asRow(backend, timing)));
     }
   }
 
-  private List<KernelForm> chosen(List<KernelForm> present) {
-    List<KernelForm> forms =
-        present.stream()
+  private List<AvailableBackend> selectBackends(List<AvailableBackend> available) {
+    List<AvailableBackend> backends =
+        available.stream()
             .filter(
-                form -> only.isEmpty() || form.name().matches(Pattern.quote(only) + "([-:]\\d+)?"))
+                backend ->
+                    backendFilter.isEmpty()
+                        || backend.name().matches(Pattern.quote(backendFilter) + "([-:]\\d+)?"))
             .toList();
-    if (forms.isEmpty()) {
+    if (backends.isEmpty()) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "--form is \"%s\", but the available backends are %s; run gradwire doctor to see why others are missing",
-              only,
-              String.join(", ", present.stream().map(KernelForm::name).toList())));
+              "--form is \"%s\", but the available backends are %s; run gradwire doctor to see why"
+                  + " others are missing",
+              backendFilter,
+              String.join(", ", available.stream().map(AvailableBackend::name).toList())));
     }
-    return forms;
+    return backends;
   }
 
-  private static String asRow(KernelForm form, KernelTiming timing) {
+  private static String asRow(AvailableBackend backend, KernelTiming timing) {
     return String.format(
         Locale.ROOT,
         "%-11s %-19s %10.3f %10.3f %8.2f",
-        form.name(),
+        backend.name(),
         timing.kernel(),
         timing.ms(),
         timing.copyMs(),
         timing.ms() / timing.copyMs());
   }
 
-  private JsonLine asJson(KernelForm form, int threads, KernelTiming timing) {
+  private JsonLine asJson(AvailableBackend backend, int threads, KernelTiming timing) {
     return new JsonLine()
-        .put("form", form.name())
+        .put("form", backend.name())
         .put("kernel", timing.kernel())
         .put("elements", elements)
         .put("threads", threads)

@@ -1,10 +1,10 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.trust.Grant;
-import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.transport.internal.trust.KeyFile;
+import io.gradwire.transport.internal.trust.KeyIdentity;
+import io.gradwire.transport.internal.trust.KeyPermissions;
 import java.nio.file.Path;
 import java.util.Locale;
 import java.util.concurrent.Callable;
@@ -20,7 +20,7 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = "Generate a key and print its allow-list line, or generate a shared secret.")
 final class KeygenCommand implements Callable<Integer> {
-  private static final Path USUAL_FILE = Path.of("gradwire.key");
+  private static final Path DEFAULT_FILE = Path.of("gradwire.key");
 
   @Spec CommandSpec spec;
 
@@ -34,15 +34,15 @@ final class KeygenCommand implements Callable<Integer> {
       names = "--role",
       paramLabel = "WORDS",
       description =
-          "The roles that the key may take: worker (the default), coordinator, server, relay, rank=N or"
-              + " rank=N-M, separated by commas.")
+          "The roles that the key may take: worker (the default), coordinator, server, relay,"
+              + " rank=N or rank=N-M, separated by commas.")
   String roles = "worker";
 
   @Option(
       names = "--show",
       description =
-          "Print the allow-list line of an existing key: that of FILE, or else of GRADWIRE_SECRET or"
-              + " GRADWIRE_KEY_FILE.")
+          "Print the allow-list line of an existing key: that of FILE, or else of GRADWIRE_SECRET"
+              + " or GRADWIRE_KEY_FILE.")
   boolean show;
 
   @Option(names = "--secret", description = "Print a new value for GRADWIRE_SECRET instead.")
@@ -55,22 +55,22 @@ final class KeygenCommand implements Callable<Integer> {
         throw new IllegalArgumentException(
             "--secret only prints a new secret; leave out the other arguments");
       }
-      spec.commandLine().getOut().println(Identity.newSecret());
+      spec.commandLine().getOut().println(KeyIdentity.newSecret());
       return 0;
     }
     try {
-      Grant.parse(roles);
+      KeyPermissions.parse(roles);
     } catch (IllegalArgumentException e) {
       throw new IllegalArgumentException("--role is \"" + roles + "\"; " + e.getMessage(), e);
     }
-    Identity identity = show ? existing() : create(file == null ? USUAL_FILE : file);
+    KeyIdentity identity = show ? loadExisting() : create(file == null ? DEFAULT_FILE : file);
     String words = roles.strip().replaceAll("[,\\s]+", " ");
     spec.commandLine().getOut().println(identity.fingerprint() + " " + words);
     return 0;
   }
 
-  private Identity create(Path target) {
-    Identity identity = Identity.generate();
+  private KeyIdentity create(Path target) {
+    KeyIdentity identity = KeyIdentity.generate();
     KeyFile.write(identity, target);
     spec.commandLine()
         .getErr()
@@ -81,16 +81,16 @@ final class KeygenCommand implements Callable<Integer> {
     return identity;
   }
 
-  private Identity existing() {
+  private KeyIdentity loadExisting() {
     if (file != null) {
       return KeyFile.read(file);
     }
-    String shared = Environment.current().getOrDefault(Variable.SECRET.key(), "");
-    String named = Environment.current().getOrDefault(Variable.KEY_FILE.key(), "");
-    if (!shared.isEmpty()) {
-      return Identity.ofSecret(shared);
+    String sharedSecret = EnvironmentVariables.current().getOrDefault(SettingKey.SECRET.key(), "");
+    String keyFile = EnvironmentVariables.current().getOrDefault(SettingKey.KEY_FILE.key(), "");
+    if (!sharedSecret.isEmpty()) {
+      return KeyIdentity.ofSecret(sharedSecret);
     }
     return KeyFile.read(
-        named.isEmpty() ? USUAL_FILE : KeyFile.path(Variable.KEY_FILE.key(), named));
+        keyFile.isEmpty() ? DEFAULT_FILE : KeyFile.path(SettingKey.KEY_FILE.key(), keyFile));
   }
 }

@@ -24,6 +24,6 @@ final class LaunchCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     servers.check();
-    return group.job(servers).run(new ProcessBuilder(command).inheritIO(), worker -> {});
+    return group.createJob(servers).run(new ProcessBuilder(command).inheritIO(), worker -> {});
   }
 }

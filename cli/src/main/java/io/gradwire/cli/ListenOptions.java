@@ -1,8 +1,8 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.membership.Journal;
-import io.gradwire.internal.membership.ListeningCoordinator;
-import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.membership.ViewStore;
+import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.TransportSettings;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
@@ -26,8 +26,11 @@ final class ListenOptions {
   @Option(names = "--bind", paramLabel = "HOST", description = "The local address to listen on.")
   @Nullable String bind;
 
-  /** The address to listen on, with {@code defaults} supplying the parts that were not given. An empty host means every interface, and port 0 any free port. */
-  Endpoint endpoint(Supplier<Endpoint> usual) {
+  /**
+   * The address to listen on, with {@code defaults} supplying the parts that were not given. An
+   * empty host means every interface, and port 0 any free port.
+   */
+  HostPort hostPort(Supplier<HostPort> defaults) {
     if (address != null) {
       if (port != null || bind != null) {
         throw new IllegalArgumentException(
@@ -37,35 +40,38 @@ final class ListenOptions {
         throw new IllegalArgumentException(
             "the address is \"" + address + "\"; write host:port, :port or [IPv6]:port");
       }
-      return Endpoint.parse("the address", address);
+      return HostPort.parse("the address", address);
     }
-    Endpoint given = Endpoint.parse("--bind", bind == null ? "" : bind);
+    HostPort given = HostPort.parse("--bind", bind == null ? "" : bind);
     if (given.port() != 0) {
       throw new IllegalArgumentException(
           "--bind is \"" + bind + "\"; give the host alone, and the port with --port");
     }
-    Endpoint other = usual.get();
-    return new Endpoint(
-        given.or(other.host(), 0).host(),
-        port == null ? other.port() : Checks.within("--port", port, 0, Endpoint.MAX_PORT));
+    HostPort fallback = defaults.get();
+    return new HostPort(
+        given.withDefaults(fallback.host(), 0).host(),
+        port == null
+            ? fallback.port()
+            : FlagChecks.requireInRange("--port", port, 0, HostPort.MAX_PORT));
   }
 
   /** Starts a coordinator. If it cannot listen, the exception includes the remedy. */
-  static ListeningCoordinator coordinator(
-      Endpoint where, TransportSettings like, Journal journal, boolean logs) {
+  static StandaloneCoordinator startCoordinator(
+      HostPort listenAt, TransportSettings settings, ViewStore store, boolean logs) {
     try {
-      return ListeningCoordinator.open(resolve(where), like, journal, logs);
+      return StandaloneCoordinator.open(resolve(listenAt), settings, store, logs);
     } catch (UncheckedIOException e) {
-      throw Ports.withRemedy(e);
+      throw LocalPorts.withRemedy(e);
     }
   }
 
-  static InetSocketAddress resolve(Endpoint where) {
+  static InetSocketAddress resolve(HostPort listenAt) {
     try {
-      return where.resolve();
+      return listenAt.resolve();
     } catch (UnknownHostException e) {
       throw new IllegalArgumentException(
-          "the host \"" + where.host() + "\" does not resolve; give an address of this machine", e);
+          "the host \"" + listenAt.host() + "\" does not resolve; give an address of this machine",
+          e);
     }
   }
 }

@@ -6,8 +6,8 @@ import static java.util.Objects.requireNonNullElse;
 
 import io.gradwire.GradwireException;
 import io.gradwire.compress.NonFiniteException;
-import io.gradwire.compress.internal.kernel.Accelerators;
-import io.gradwire.internal.settings.Environment;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
+import io.gradwire.internal.settings.EnvironmentVariables;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
 import java.util.List;
@@ -19,14 +19,17 @@ import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.ScopeType;
 
-/** The entry point of the {@code gradwire} command. The exit status is 0 for success, 2 for bad input and 1 for any other failure. */
+/**
+ * The entry point of the {@code gradwire} command. The exit status is 0 for success, 2 for bad
+ * input and 1 for any other failure.
+ */
 @Command(
     name = "gradwire",
     description = "Distributed training over slow, far and unreliable links.",
     subcommands = {
       TrainCommand.class,
       PlanCommand.class,
-      Main.Bench.class,
+      Main.BenchCommand.class,
       LaunchCommand.class,
       ServerCommand.class,
       CoordinatorCommand.class,
@@ -40,12 +43,12 @@ import picocli.CommandLine.ScopeType;
     })
 public final class Main {
   /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
-  static final Map<String, String> QUIET_DJL =
+  static final Map<String, String> DJL_OFFLINE_VARIABLES =
       Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
 
   /** JVM options that make a child process log only warnings and errors. */
-  static final List<String> WARNINGS_ONLY =
-      Stream.of("io.gradwire", Accelerators.class.getName())
+  static final List<String> WARNINGS_ONLY_OPTIONS =
+      Stream.of("io.gradwire", AcceleratorLoader.class.getName())
           .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
           .toList();
 
@@ -68,21 +71,21 @@ public final class Main {
       name = "bench",
       description = "Run a benchmark.",
       subcommands = {
-        WanCommand.class,
+        WanSweepCommand.class,
         AllReduceCommand.class,
-        ShardingCommand.class,
+        ShardingBenchmarkCommand.class,
         KernelsCommand.class,
-        ServersCommand.class,
-        CrowdCommand.class
+        ServerBenchmarkCommand.class,
+        ServerLoadCommand.class
       })
-  static final class Bench {}
+  static final class BenchCommand {}
 
   public static void main(String[] args) {
     configureLogging();
     // The same two settings as system properties. DJL uses another name for the offline one.
     System.getProperties().putIfAbsent("OPT_OUT_TRACKING", "true");
     System.getProperties().putIfAbsent("ai.djl.offline", "true");
-    OwnWorkers.endWithParent();
+    SelfLauncher.exitWithParent();
     System.exit(
         run(
             args,
@@ -96,8 +99,9 @@ public final class Main {
             .setOut(out)
             .setErr(err)
             .setExpandAtFiles(false)
-            .setParameterExceptionHandler((failure, words) -> explainUsage(failure))
-            .setExecutionExceptionHandler((failure, command, parsed) -> explain(failure, err));
+            .setParameterExceptionHandler((failure, words) -> reportUsageError(failure))
+            .setExecutionExceptionHandler(
+                (failure, command, parsed) -> reportFailure(failure, err));
     String version = Main.class.getPackage().getImplementationVersion();
     line.getCommandSpec().version("gradwire " + requireNonNullElse(version, "(not packaged)"));
     // Arguments after the program that launch runs belong to that program.
@@ -105,11 +109,11 @@ public final class Main {
     try {
       return line.execute(args);
     } catch (OutOfMemoryError e) {
-      return explain(e, err);
+      return reportFailure(e, err);
     }
   }
 
-  private static int explainUsage(ParameterException failure) {
+  private static int reportUsageError(ParameterException failure) {
     CommandLine command = failure.getCommandLine();
     command.getErr().println("gradwire: " + failure.getMessage());
     CommandLine.UnmatchedArgumentException.printSuggestions(failure, command.getErr());
@@ -121,11 +125,15 @@ public final class Main {
     return BAD_INPUT;
   }
 
-  /** Prints a failure and returns the exit status. Only an unexpected exception gets a stack trace. */
-  private static int explain(Throwable failure, PrintWriter err) {
+  /**
+   * Prints a failure and returns the exit status. Only an unexpected exception gets a stack trace.
+   */
+  private static int reportFailure(Throwable failure, PrintWriter err) {
     String prefix =
         "gradwire"
-            + Environment.rank(System.getenv()).map(rank -> " (rank " + rank + ")").orElse("")
+            + EnvironmentVariables.rank(System.getenv())
+                .map(rank -> " (rank " + rank + ")")
+                .orElse("")
             + ": ";
     if (failure instanceof OutOfMemoryError || failure.getCause() instanceof OutOfMemoryError) {
       err.println(
@@ -149,14 +157,14 @@ public final class Main {
 
   static void configureLogging() {
     // Only rank 0 logs why it runs on the CPU, so that the message appears once.
-    boolean first = Environment.rank(System.getenv()).orElse("0").equals("0");
+    boolean isRankZero = EnvironmentVariables.rank(System.getenv()).orElse("0").equals("0");
     Map.of(
             "defaultLogLevel",
             "error",
             "log.io.gradwire",
             "info",
-            "log." + Accelerators.class.getName(),
-            first ? "info" : "warn",
+            "log." + AcceleratorLoader.class.getName(),
+            isRankZero ? "info" : "warn",
             "showThreadName",
             "false",
             "showLogName",

@@ -1,13 +1,13 @@
 package io.gradwire.cli;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.internal.settings.Watching;
-import io.gradwire.internal.watch.Exporter;
-import io.gradwire.metrics.internal.Exposition;
-import io.gradwire.metrics.internal.Meters;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.TelemetrySettings;
+import io.gradwire.internal.watch.MetricsExporter;
+import io.gradwire.metrics.internal.MetricsServer;
+import io.gradwire.metrics.internal.WorkerMeters;
 import io.micrometer.core.instrument.Tags;
 import java.util.Map;
 import java.util.Objects;
@@ -31,25 +31,30 @@ final class MetricsOptions {
       description = "The address to serve metrics on, such as 0.0.0.0 (default: loopback).")
   @Nullable String bind;
 
-  /** The first metrics address, or null without {@code --metrics-port}. It leaves room for one consecutive port for each of {@code processes}. Only a worker may take its port from the environment instead. */
-  private @Nullable Endpoint endpoint(int processes, boolean workers) {
+  /**
+   * The first metrics address, or null without {@code --metrics-port}. It leaves room for one
+   * consecutive port for each of {@code processes}. Only a worker may take its port from the
+   * environment instead.
+   */
+  private @Nullable HostPort hostPort(int processes, boolean isWorker) {
     if (port == null) {
       if (bind != null
-          && !(workers && Environment.current().containsKey(Variable.METRICS_PORT.key()))) {
+          && !(isWorker
+              && EnvironmentVariables.current().containsKey(SettingKey.METRICS_PORT.key()))) {
         throw new IllegalArgumentException("--metrics-bind needs a port; add --metrics-port");
       }
       return null;
     }
-    return Watching.metricsAt(
+    return TelemetrySettings.metricsAddress(
         "--metrics-bind",
         Objects.requireNonNullElse(bind, ""),
-        Checks.within("--metrics-port", port, 0, Endpoint.MAX_PORT + 1 - processes));
+        FlagChecks.requireInRange("--metrics-port", port, 0, HostPort.MAX_PORT + 1 - processes));
   }
 
   void applyTo(Communicator.Builder builder) {
-    Endpoint where = endpoint(1, true);
-    if (where != null) {
-      builder.metricsPort(where.port());
+    HostPort address = hostPort(1, true);
+    if (address != null) {
+      builder.metricsPort(address.port());
     }
     if (bind != null) {
       builder.metricsBind(bind);
@@ -58,23 +63,27 @@ final class MetricsOptions {
 
   /** Sets the variables of one of {@code workers} local workers. */
   void applyTo(Map<String, String> variables, int workers) {
-    Endpoint where = endpoint(workers, true);
-    if (where != null) {
-      variables.put(Variable.METRICS_PORT.key(), Integer.toString(where.port()));
+    HostPort address = hostPort(workers, true);
+    if (address != null) {
+      variables.put(SettingKey.METRICS_PORT.key(), Integer.toString(address.port()));
     }
     if (bind != null) {
-      variables.put(Variable.METRICS_BIND.key(), bind);
+      variables.put(SettingKey.METRICS_BIND.key(), bind);
     }
   }
 
-  /** Serves the metrics of a coordinator, server or relay, or returns null if no port is given. The health check always passes, because these processes exit when they fail. */
-  @Nullable Exposition serve(LongSupplier bytesSent, LongSupplier bytesReceived) {
-    Endpoint where = endpoint(1, false);
-    if (where == null) {
+  /**
+   * Serves the metrics of a coordinator, server or relay, or returns null if no port is given. The
+   * health check always passes, because these processes exit when they fail.
+   */
+  @Nullable MetricsServer serve(LongSupplier bytesSent, LongSupplier bytesReceived) {
+    HostPort address = hostPort(1, false);
+    if (address == null) {
       return null;
     }
-    Exposition exposition = new Exposition(where, () -> Exporter.Health.OK);
-    Meters.sockets(exposition.registry(), Tags.empty(), bytesSent, bytesReceived);
-    return exposition;
+    MetricsServer metricsServer = new MetricsServer(address, () -> MetricsExporter.Health.OK);
+    WorkerMeters.registerSocketCounters(
+        metricsServer.registry(), Tags.empty(), bytesSent, bytesReceived);
+    return metricsServer;
   }
 }

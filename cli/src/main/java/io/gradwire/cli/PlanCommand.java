@@ -3,11 +3,11 @@ package io.gradwire.cli;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.transport.internal.Link;
-import io.gradwire.workloads.internal.forecast.Forecast;
-import io.gradwire.workloads.internal.forecast.Forecaster;
-import io.gradwire.workloads.internal.forecast.Probe;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.workloads.internal.forecast.CodecProfiler;
+import io.gradwire.workloads.internal.forecast.StepCostModel;
+import io.gradwire.workloads.internal.forecast.StepForecast;
 import java.io.PrintWriter;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -27,7 +27,8 @@ import picocli.CommandLine.Spec;
     name = "plan",
     sortOptions = false,
     description =
-        "Predict a job's traffic, step time and memory under each compression spec, and recommend one.")
+        "Predict a job's traffic, step time and memory under each compression spec, and recommend"
+            + " one.")
 final class PlanCommand implements Runnable {
 
   private static final Pattern COUNT =
@@ -70,7 +71,7 @@ final class PlanCommand implements Runnable {
       names = "--compression",
       paramLabel = "SPEC",
       description = "An additional spec to predict; may be repeated.")
-  List<String> more = new ArrayList<>();
+  List<String> extraSpecs = new ArrayList<>();
 
   @Option(
       names = "--copy-rate",
@@ -83,7 +84,7 @@ final class PlanCommand implements Runnable {
   @Option(names = "--json", description = "Print one JSON object for each spec.")
   boolean json;
 
-  private long parameters() {
+  private long parseParameterCount() {
     Matcher match =
         COUNT.matcher(parameters.strip().replaceAll("(?<=\\d)[,_](?=\\d{3}(?!\\d))", ""));
     double count =
@@ -106,48 +107,50 @@ final class PlanCommand implements Runnable {
       throw new IllegalArgumentException(
           "--copy-rate is " + copyRate + "; write gigabytes a second, from 0.001 to 1e6");
     }
-    more.forEach(Compression::parse);
-    Forecaster.Job job =
-        new Forecaster.Job(
-            parameters(),
-            Checks.within("--workers", workers, 1, Settings.MAX_SIZE),
-            Link.parse(link),
-            Checks.time("--step", step, Duration.ofNanos(1000), Duration.ofHours(24)).toNanos()
+    extraSpecs.forEach(Compression::parse);
+    StepCostModel.Job job =
+        new StepCostModel.Job(
+            parseParameterCount(),
+            FlagChecks.requireInRange("--workers", workers, 1, WorkerSettings.MAX_SIZE),
+            LinkProfile.parse(link),
+            FlagChecks.parseDuration("--step", step, Duration.ofNanos(1000), Duration.ofHours(24))
+                    .toNanos()
                 / 1e6,
             copyRate == null ? 0 : copyRate * 1e9);
-    try (Probe probe = new Probe(job.parameters())) {
-      Forecaster forecaster = new Forecaster(job, probe);
-      List<Forecast> asked = more.stream().map(forecaster::of).toList();
-      List<Forecast> usual = forecaster.usual();
-      List<Forecast> all = Stream.concat(usual.stream(), asked.stream()).distinct().toList();
-      Forecast chosen = forecaster.choose(usual);
+    try (CodecProfiler profiler = new CodecProfiler(job.parameters())) {
+      StepCostModel costModel = new StepCostModel(job, profiler);
+      List<StepForecast> requested = extraSpecs.stream().map(costModel::forecast).toList();
+      List<StepForecast> standard = costModel.forecastStandardSpecs();
+      List<StepForecast> all =
+          Stream.concat(standard.stream(), requested.stream()).distinct().toList();
+      StepForecast chosen = costModel.recommend(standard);
       if (json) {
         all.forEach(
             each ->
-                spec.commandLine().getOut().println(asJson(each, each.equals(chosen), forecaster)));
+                spec.commandLine().getOut().println(asJson(each, each.equals(chosen), costModel)));
       } else {
-        print(job, forecaster, all, chosen);
+        print(job, costModel, all, chosen);
       }
     }
   }
 
-  private static String way(Forecast forecast) {
-    return forecast.way().name().toLowerCase(Locale.ROOT);
+  private static String routingName(StepForecast forecast) {
+    return forecast.routing().name().toLowerCase(Locale.ROOT);
   }
 
-  private static JsonLine asJson(Forecast forecast, boolean chosen, Forecaster forecaster) {
+  private static JsonLine asJson(StepForecast forecast, boolean chosen, StepCostModel costModel) {
     return new JsonLine()
         .put("spec", forecast.spec())
-        .put("exchange", way(forecast))
+        .put("exchange", routingName(forecast))
         .put("bytes_per_step", Math.round(forecast.bytes()))
         .put("step_ms", forecast.stepMs())
         .put("memory_bytes", Math.round(forecast.memoryBytes()))
-        .put("copy_gbs", forecaster.copyRate() / 1e9)
+        .put("copy_gbs", costModel.copyRate() / 1e9)
         .put("recommended", chosen);
   }
 
   private void print(
-      Forecaster.Job job, Forecaster forecaster, List<Forecast> all, Forecast chosen) {
+      StepCostModel.Job job, StepCostModel costModel, List<StepForecast> all, StepForecast chosen) {
     PrintWriter out = spec.commandLine().getOut();
     String name =
         "%-" + all.stream().mapToInt(each -> each.spec().length()).max().orElseThrow() + "s";
@@ -166,12 +169,12 @@ final class PlanCommand implements Runnable {
         "bytes a step",
         "ms a step",
         "more memory, MB");
-    for (Forecast each : all) {
+    for (StepForecast each : all) {
       out.printf(
           Locale.ROOT,
           name + "  %-8s %,16.0f %,12.1f %,16.1f%n",
           each.spec(),
-          way(each),
+          routingName(each),
           each.bytes(),
           each.stepMs(),
           each.memoryBytes() / 1e6);
@@ -183,12 +186,12 @@ final class PlanCommand implements Runnable {
     out.printf(
         Locale.ROOT,
         "The codecs were timed here, where a copy runs at %,.1f GB/s",
-        forecaster.ownCopyRate() / 1e9);
-    if (copyRate != null || forecaster.assumesAccelerator()) {
-      out.printf(Locale.ROOT, ", and scaled to %,.1f GB/s", forecaster.copyRate() / 1e9);
+        costModel.hostCopyRate() / 1e9);
+    if (copyRate != null || costModel.assumesAccelerator()) {
+      out.printf(Locale.ROOT, ", and scaled to %,.1f GB/s", costModel.copyRate() / 1e9);
     }
     out.println(
-        forecaster.assumesAccelerator()
+        costModel.assumesAccelerator()
             ? ".\n"
                 + "That is a guess, since the step is too short for this machine; give yours with"
                 + " --copy-rate."

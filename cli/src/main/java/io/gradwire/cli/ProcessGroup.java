@@ -14,14 +14,22 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Predicate;
 
-/** Child processes that are terminated together, with their descendants, when the group is closed or this JVM shuts down. */
+/**
+ * Child processes that are terminated together, with their descendants, when the group is closed or
+ * this JVM shuts down.
+ */
 final class ProcessGroup implements AutoCloseable {
-  /** How long processes get to report a failure themselves, and then how long to exit on SIGTERM. */
-  static final Duration GRACE = Duration.ofSeconds(3);
+  /**
+   * How long processes get to report a failure themselves, and then how long to exit on SIGTERM.
+   */
+  static final Duration GRACE_PERIOD = Duration.ofSeconds(3);
 
-  private static final long LOOK_NS = TimeUnit.MILLISECONDS.toNanos(20);
+  private static final long POLL_NS = TimeUnit.MILLISECONDS.toNanos(20);
 
-  /** Maps each known live process to its root: the process of this group that it is or descends from. */
+  /**
+   * Maps each known live process to its root: the process of this group that it is or descends
+   * from.
+   */
   private final Map<ProcessHandle, ProcessHandle> roots = new HashMap<>();
 
   private volatile boolean closed;
@@ -50,7 +58,7 @@ final class ProcessGroup implements AutoCloseable {
   }
 
   /** Records the current descendants, because they cannot be traced once their parent has died. */
-  synchronized void takeCensus() {
+  synchronized void recordDescendants() {
     for (ProcessHandle process : ProcessHandle.current().descendants().toList()) {
       Optional<ProcessHandle> known = Optional.of(process);
       while (known.isPresent() && !roots.containsKey(known.get())) {
@@ -62,23 +70,26 @@ final class ProcessGroup implements AutoCloseable {
   }
 
   /** Terminates a process, if it is still running, and all its descendants. */
-  void end(Process process) {
-    endFamilies(process.toHandle()::equals);
+  void terminate(Process process) {
+    terminateTrees(process.toHandle()::equals);
   }
 
-  private synchronized void endFamilies(Predicate<ProcessHandle> chosen) {
-    takeCensus();
-    Set<ProcessHandle> doomed = new HashSet<>(roots.keySet());
-    doomed.removeIf(process -> !chosen.test(roots.get(process)));
-    addDescendants(doomed);
-    doomed.forEach(ProcessHandle::destroy);
-    awaitAll(doomed);
-    addDescendants(doomed);
-    doomed.forEach(ProcessHandle::destroyForcibly);
-    awaitAll(doomed);
+  private synchronized void terminateTrees(Predicate<ProcessHandle> selectsRoot) {
+    recordDescendants();
+    Set<ProcessHandle> targets = new HashSet<>(roots.keySet());
+    targets.removeIf(process -> !selectsRoot.test(roots.get(process)));
+    addDescendants(targets);
+    targets.forEach(ProcessHandle::destroy);
+    awaitAll(targets);
+    addDescendants(targets);
+    targets.forEach(ProcessHandle::destroyForcibly);
+    awaitAll(targets);
   }
 
-  /** Adds the processes' current descendants. An orphan's children are not descendants of this JVM, so {@link #takeCensus} misses the newest of them. */
+  /**
+   * Adds the processes' current descendants. An orphan's children are not descendants of this JVM,
+   * so {@link #recordDescendants} misses the newest of them.
+   */
   private static void addDescendants(Set<ProcessHandle> processes) {
     for (ProcessHandle process : List.copyOf(processes)) {
       if (process.isAlive()) {
@@ -91,17 +102,21 @@ final class ProcessGroup implements AutoCloseable {
   static void awaitAll(Collection<ProcessHandle> processes) {
     long startNs = System.nanoTime();
     while (processes.stream().anyMatch(ProcessGroup::isRunning)
-        && System.nanoTime() - startNs < GRACE.toNanos()) {
-      LockSupport.parkNanos(LOOK_NS);
+        && System.nanoTime() - startNs < GRACE_PERIOD.toNanos()) {
+      LockSupport.parkNanos(POLL_NS);
     }
   }
 
-  /** A zombie that nobody reaps, as in a container without init, counts as alive but has no command. */
+  /**
+   * A zombie that nobody reaps, as in a container without init, counts as alive but has no command.
+   */
   private static boolean isRunning(ProcessHandle process) {
     return process.isAlive() && process.info().command().isPresent();
   }
 
-  /** Closes the group with SIGKILL at once, because a suspended process would not act on SIGTERM. */
+  /**
+   * Closes the group with SIGKILL at once, because a suspended process would not act on SIGTERM.
+   */
   synchronized void kill() {
     closed = true;
     roots.keySet().forEach(ProcessHandle::destroyForcibly);
@@ -111,6 +126,6 @@ final class ProcessGroup implements AutoCloseable {
   @Override
   public void close() {
     closed = true;
-    endFamilies(root -> true);
+    terminateTrees(root -> true);
   }
 }

@@ -1,9 +1,9 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.metrics.internal.Exposition;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.metrics.internal.MetricsServer;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import java.io.UncheckedIOException;
 import java.util.Map;
@@ -22,7 +22,7 @@ import picocli.CommandLine.Spec;
       "By default it listens on port 29700 of every interface."
     })
 final class RelayCommand implements Callable<Integer> {
-  private static final int USUAL_PORT = 29_700;
+  private static final int DEFAULT_PORT = 29_700;
 
   @Spec CommandSpec spec;
   @Mixin ListenOptions listen;
@@ -30,17 +30,21 @@ final class RelayCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    Endpoint where = listen.endpoint(() -> new Endpoint("", USUAL_PORT));
+    HostPort listenAt = listen.hostPort(() -> new HostPort("", DEFAULT_PORT));
     try (NettyTransport transport =
-            new NettyTransport(Settings.readService(System.getenv(), Map.of()), Medium.tcp());
-        Exposition served = metrics.serve(transport::bytesSent, transport::bytesReceived)) {
-      int port = transport.relay(ListenOptions.resolve(where)).getPort();
-      spec.commandLine().getOut().println("The relay listens on " + where.or("0.0.0.0", port));
+            new NettyTransport(
+                WorkerSettings.readForService(System.getenv(), Map.of()), ChannelProvider.tcp());
+        MetricsServer metricsServer =
+            metrics.serve(transport::bytesSent, transport::bytesReceived)) {
+      int port = transport.serveAsRelay(ListenOptions.resolve(listenAt)).getPort();
+      spec.commandLine()
+          .getOut()
+          .println("The relay listens on " + listenAt.withDefaults("0.0.0.0", port));
       // A relay has no state to save, so it runs until a signal kills it.
       new CountDownLatch(1).await();
       return 0;
     } catch (UncheckedIOException e) {
-      throw Ports.withRemedy(e);
+      throw LocalPorts.withRemedy(e);
     }
   }
 }

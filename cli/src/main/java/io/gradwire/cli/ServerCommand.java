@@ -1,12 +1,12 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.metrics.internal.Exposition;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.metrics.internal.MetricsServer;
 import io.gradwire.server.ParameterServer;
-import io.gradwire.transport.internal.Link;
-import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.UnitParser;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -26,12 +26,14 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "server",
     sortOptions = false,
-    description = "Run a parameter server, which holds one range of each tensor for workers to push and pull.")
+    description =
+        "Run a parameter server, which holds one range of each tensor for workers to push and"
+            + " pull.")
 final class ServerCommand implements Callable<Integer> {
   /** Extracts the port from the line that the server prints once it is listening. */
-  static final Pattern LISTENING = Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
+  static final Pattern LISTENING_LINE = Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
 
-  private static final int USUAL_PORT = 29_600;
+  private static final int DEFAULT_PORT = 29_600;
 
   @Spec CommandSpec spec;
 
@@ -59,7 +61,10 @@ final class ServerCommand implements Callable<Integer> {
       description = "The job to serve (default: GRADWIRE_JOB, or \"default\").")
   @Nullable String job;
 
-  @Option(names = "--max-tensors", paramLabel = "N", description = "The maximum number of tensors (default: 1024).")
+  @Option(
+      names = "--max-tensors",
+      paramLabel = "N",
+      description = "The maximum number of tensors (default: 1024).")
   @Nullable Integer maxTensors;
 
   @Option(
@@ -71,7 +76,9 @@ final class ServerCommand implements Callable<Integer> {
   @Option(
       names = "--max-clients",
       paramLabel = "N",
-      description = "The maximum number of clients, each counted once for each tensor it has open (default: 4096).")
+      description =
+          "The maximum number of clients, each counted once for each tensor it has open (default:"
+              + " 4096).")
   @Nullable Integer maxClients;
 
   @Option(
@@ -85,7 +92,9 @@ final class ServerCommand implements Callable<Integer> {
   @Option(
       names = "--peer-timeout",
       paramLabel = "TIME",
-      description = "How long a worker may send nothing before it is dropped (default: GRADWIRE_PEER_TIMEOUT, or 30s).")
+      description =
+          "How long a worker may send nothing before it is dropped (default: GRADWIRE_PEER_TIMEOUT,"
+              + " or 30s).")
   @Nullable String peerTimeout;
 
   @Option(
@@ -98,10 +107,11 @@ final class ServerCommand implements Callable<Integer> {
 
   @Override
   public Integer call() {
-    Endpoint where = endpoint(Environment.current());
-    String name = job == null ? Environment.current().getOrDefault(Variable.JOB.key(), "") : job;
-    try (ParameterServer server = start(builder(), where);
-        Exposition served = metrics.serve(server::bytesSent, server::bytesReceived)) {
+    HostPort listenAt = hostPort(EnvironmentVariables.current());
+    String name =
+        job == null ? EnvironmentVariables.current().getOrDefault(SettingKey.JOB.key(), "") : job;
+    try (ParameterServer server = start(builder(), listenAt);
+        MetricsServer metricsServer = metrics.serve(server::bytesSent, server::bytesReceived)) {
       Runtime.getRuntime().addShutdownHook(new Thread(server::close));
       spec.commandLine()
           .getOut()
@@ -109,7 +119,7 @@ final class ServerCommand implements Callable<Integer> {
               Locale.ROOT,
               "The parameter server of job \"%s\" listens on %s and keeps %s%n",
               name.isBlank() ? "default" : name.strip(),
-              new Endpoint(where.host(), server.port()),
+              new HostPort(listenAt.host(), server.port()),
               state == null
                   ? "its tensors only in memory"
                   : "its state in " + state.toAbsolutePath());
@@ -124,19 +134,21 @@ final class ServerCommand implements Callable<Integer> {
   }
 
   /** The address to listen on. Port 0 means any free port. */
-  Endpoint endpoint(Map<String, String> environment) {
-    String text = bind == null ? environment.getOrDefault(Variable.BIND.key(), "").strip() : bind;
-    Endpoint given =
-        Endpoint.parse(bind == null ? Variable.BIND.key() : "--bind", text).or(Ports.LOOPBACK, 0);
+  HostPort hostPort(Map<String, String> environment) {
+    String text = bind == null ? environment.getOrDefault(SettingKey.BIND.key(), "").strip() : bind;
+    HostPort given =
+        HostPort.parse(bind == null ? SettingKey.BIND.key() : "--bind", text)
+            .withDefaults(LocalPorts.LOOPBACK, 0);
     boolean hasPort = text.matches("(\\[.*]|[^:]*):\\d+");
     if (port == null) {
-      return hasPort ? given : given.or("", USUAL_PORT);
+      return hasPort ? given : given.withDefaults("", DEFAULT_PORT);
     }
     if (hasPort && bind != null) {
       throw new IllegalArgumentException(
           "the port is given twice; give it in --bind or with --port");
     }
-    return new Endpoint(given.host(), Checks.within("--port", port, 0, Endpoint.MAX_PORT));
+    return new HostPort(
+        given.host(), FlagChecks.requireInRange("--port", port, 0, HostPort.MAX_PORT));
   }
 
   private ParameterServer.Builder builder() {
@@ -148,13 +160,15 @@ final class ServerCommand implements Callable<Integer> {
       builder.job(job);
     }
     if (maxTensors != null) {
-      builder.maxTensors(Checks.within("--max-tensors", maxTensors, 1, Integer.MAX_VALUE));
+      builder.maxTensors(
+          FlagChecks.requireInRange("--max-tensors", maxTensors, 1, Integer.MAX_VALUE));
     }
     if (maxClients != null) {
-      builder.maxClients(Checks.within("--max-clients", maxClients, 1, Integer.MAX_VALUE));
+      builder.maxClients(
+          FlagChecks.requireInRange("--max-clients", maxClients, 1, Integer.MAX_VALUE));
     }
     if (maxBytes != null) {
-      long limit = Quantities.bytes("--max-bytes", maxBytes);
+      long limit = UnitParser.parseBytes("--max-bytes", maxBytes);
       if (limit == 0) {
         throw new IllegalArgumentException(
             "--max-bytes is 0; give the memory that tensors may take, such as 2G");
@@ -162,27 +176,30 @@ final class ServerCommand implements Callable<Integer> {
       builder.maxBytes(limit);
     }
     if (bufferBytes != null) {
-      builder.bufferBytes(Quantities.bytes("--buffer-bytes", bufferBytes));
+      builder.bufferBytes(UnitParser.parseBytes("--buffer-bytes", bufferBytes));
     }
     if (peerTimeout != null) {
       builder.peerTimeout(
-          Checks.time("--peer-timeout", peerTimeout, Duration.ofMillis(1), Duration.ofDays(365)));
+          FlagChecks.parseDuration(
+              "--peer-timeout", peerTimeout, Duration.ofMillis(1), Duration.ofDays(365)));
     }
     if (link != null) {
-      builder.link(Link.parse(link).toString());
+      builder.link(LinkProfile.parse(link).toString());
     }
     if (state != null) {
-      Checks.writable("--state", state);
+      FlagChecks.requireWritable("--state", state);
       builder.state(state);
     }
     return builder;
   }
 
-  private static ParameterServer start(ParameterServer.Builder builder, Endpoint where) {
+  private static ParameterServer start(ParameterServer.Builder builder, HostPort listenAt) {
     try {
-      return builder.bind(where.toString()).start();
+      return builder.bind(listenAt.toString()).start();
     } catch (UncheckedIOException e) {
-      throw String.valueOf(e.getMessage()).startsWith("cannot listen") ? Ports.withRemedy(e) : e;
+      throw String.valueOf(e.getMessage()).startsWith("cannot listen")
+          ? LocalPorts.withRemedy(e)
+          : e;
     }
   }
 }

@@ -1,10 +1,10 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Servers;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.server.internal.terms.Consistency;
-import io.gradwire.transport.internal.Link;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.ServerSettings;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.transport.internal.LinkProfile;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -16,7 +16,7 @@ import picocli.CommandLine.Option;
 /** The flags that add parameter servers to a job. */
 final class ServerOptions {
   /** In bits a second; faster than loopback. */
-  private static final double UNLIMITED = 1e12;
+  private static final double UNLIMITED_RATE = 1e12;
 
   @Option(
       names = "--servers",
@@ -41,21 +41,26 @@ final class ServerOptions {
   @Option(
       names = "--state",
       paramLabel = "DIR",
-      description = "Store the servers' state in this folder, and restart any server that is killed.")
+      description =
+          "Store the servers' state in this folder, and restart any server that is killed.")
   @Nullable Path state;
 
-  private static String variable(Variable variable) {
-    return Environment.current().getOrDefault(variable.key(), "");
+  private static String variable(SettingKey settingKey) {
+    return EnvironmentVariables.current().getOrDefault(settingKey.key(), "");
   }
 
-  /** Whether the workers use servers, either started by this command or named in the environment. */
+  /**
+   * Whether the workers use servers, either started by this command or named in the environment.
+   */
   boolean areUsed() {
-    return count != null || !variable(Variable.SERVERS).isEmpty();
+    return count != null || !variable(SettingKey.SERVERS).isEmpty();
   }
 
-  Consistency consistency() {
-    String mode = consistency == null ? variable(Variable.CONSISTENCY) : consistency;
-    return consistency == null && mode.isEmpty() ? Consistency.SYNC : Consistency.parse(mode);
+  ConsistencyMode consistency() {
+    String mode = consistency == null ? variable(SettingKey.CONSISTENCY) : consistency;
+    return consistency == null && mode.isEmpty()
+        ? ConsistencyMode.SYNC
+        : ConsistencyMode.parse(mode);
   }
 
   /** Rejects invalid values, and flags that would have no effect. */
@@ -73,8 +78,8 @@ final class ServerOptions {
       }
       return;
     }
-    Checks.within("--servers", count, 1, Servers.MAX_COUNT);
-    if (!OwnWorkers.isWorker() && !variable(Variable.SERVERS).isEmpty()) {
+    FlagChecks.requireInRange("--servers", count, 1, ServerSettings.MAX_COUNT);
+    if (!SelfLauncher.isWorker() && !variable(SettingKey.SERVERS).isEmpty()) {
       throw new IllegalArgumentException(
           "--servers starts local servers, but GRADWIRE_SERVERS names others; leave"
               + " out one of the two");
@@ -89,26 +94,31 @@ final class ServerOptions {
     }
   }
 
-  /** Describes the servers to start. Each end of an emulated connection adds half of the round trip, so by default a server gets the workers' round trip, with no rate limit. */
-  ServerPlan plan(@Nullable Link ofWorkers) {
+  /**
+   * Describes the servers to start. Each end of an emulated connection adds half of the round trip,
+   * so by default a server gets the workers' round trip, with no rate limit.
+   */
+  ServerLaunchConfig plan(@Nullable LinkProfile workerLink) {
     if (count == null) {
-      return ServerPlan.NONE;
+      return ServerLaunchConfig.NONE;
     }
-    String usual =
-        ofWorkers == null || ofWorkers.roundTrip().isZero()
+    String defaultLink =
+        workerLink == null || workerLink.roundTrip().isZero()
             ? ""
-            : new Link(UNLIMITED, UNLIMITED, ofWorkers.roundTrip(), ofWorkers.jitter()).toString();
+            : new LinkProfile(
+                    UNLIMITED_RATE, UNLIMITED_RATE, workerLink.roundTrip(), workerLink.jitter())
+                .toString();
     List<String> all =
         IntStream.range(0, count)
             .mapToObj(
                 index ->
                     links.isEmpty()
-                        ? usual
-                        : Link.parse(links.get(index % links.size())).toString())
+                        ? defaultLink
+                        : LinkProfile.parse(links.get(index % links.size())).toString())
             .toList();
     if (state != null) {
-      Checks.writable("--state", state);
+      FlagChecks.requireWritable("--state", state);
     }
-    return new ServerPlan(all, state);
+    return new ServerLaunchConfig(all, state);
   }
 }

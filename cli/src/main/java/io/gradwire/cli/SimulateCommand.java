@@ -1,6 +1,6 @@
 package io.gradwire.cli;
 
-import io.gradwire.testkit.internal.Simulation;
+import io.gradwire.testkit.internal.FaultSimulation;
 import io.gradwire.testkit.internal.server.ServerSimulation;
 import java.io.PrintWriter;
 import java.util.List;
@@ -23,21 +23,25 @@ final class SimulateCommand implements Callable<Integer> {
   private static final int BATCH = 5000;
   private static final int MAX_LISTED = 10;
 
-  /** The result of one simulated schedule. For collectives, {@code work} counts rounds and {@code changes} counts views. For the server they count acknowledged pushes and restarts. */
-  private record Outcome(
+  /**
+   * The result of one simulated schedule. For collectives, {@code work} counts rounds and {@code
+   * changes} counts views. For the server they count acknowledged pushes and restarts.
+   */
+  private record ScheduleResult(
       long seed,
       @Nullable String violation,
       @Nullable String stoppedBy,
       long work,
       long changes,
-      List<String> story) {}
+      List<String> eventLog) {}
 
   @Spec CommandSpec spec;
 
   @Option(
       names = "--protocol",
       paramLabel = "NAME",
-      description = "collectives, or server for the parameter server's protocol (default: collectives).")
+      description =
+          "collectives, or server for the parameter server's protocol (default: collectives).")
   String protocol = "collectives";
 
   @Option(
@@ -47,7 +51,7 @@ final class SimulateCommand implements Callable<Integer> {
   int schedules = 100_000;
 
   @Option(names = "--seed", paramLabel = "N", description = "The first seed (default: 0).")
-  long first;
+  long firstSeed;
 
   @Option(
       names = "--replay",
@@ -59,20 +63,25 @@ final class SimulateCommand implements Callable<Integer> {
     return protocol.equals("server");
   }
 
-  private Outcome run(long seed) {
+  private ScheduleResult run(long seed) {
     if (isServer()) {
       ServerSimulation.Run run = ServerSimulation.run(seed);
-      return new Outcome(
-          seed, run.violation(), run.stoppedBy(), run.pushes(), run.restarts(), run.story());
+      return new ScheduleResult(
+          seed, run.violation(), run.stoppedBy(), run.pushes(), run.restarts(), run.eventLog());
     }
-    Simulation.Run run = Simulation.run(seed);
-    return new Outcome(
-        seed, run.violation(), run.stoppedBy(), run.rounds(), run.views(), run.story());
+    FaultSimulation.ScheduleResult scheduleResult = FaultSimulation.scheduleResult(seed);
+    return new ScheduleResult(
+        seed,
+        scheduleResult.violation(),
+        scheduleResult.stoppedBy(),
+        scheduleResult.rounds(),
+        scheduleResult.views(),
+        scheduleResult.eventLog());
   }
 
   @Override
   public Integer call() {
-    Checks.within("--schedules", schedules, 1, Integer.MAX_VALUE);
+    FlagChecks.requireInRange("--schedules", schedules, 1, Integer.MAX_VALUE);
     if (!isServer() && !protocol.equals("collectives")) {
       throw new IllegalArgumentException(
           "--protocol is \"" + protocol + "\"; use collectives or server");
@@ -82,18 +91,18 @@ final class SimulateCommand implements Callable<Integer> {
     System.setProperty("org.slf4j.simpleLogger.log.io.gradwire.server", "off");
     PrintWriter out = spec.commandLine().getOut();
     if (replay != null) {
-      Outcome run = run(replay);
-      run.story().forEach(out::println);
+      ScheduleResult run = run(replay);
+      run.eventLog().forEach(out::println);
       return run.violation() == null ? 0 : 1;
     }
     Map<String, Integer> endings = new TreeMap<>();
     long work = 0;
     long changes = 0;
-    int broken = 0;
+    int violations = 0;
     for (long done = 0; done < schedules; ) {
       long next = Math.min(schedules, done + BATCH);
-      for (Outcome run :
-          LongStream.range(done, next).parallel().mapToObj(i -> run(first + i)).toList()) {
+      for (ScheduleResult run :
+          LongStream.range(done, next).parallel().mapToObj(i -> run(firstSeed + i)).toList()) {
         work += run.work();
         changes += run.changes();
         if (run.violation() == null) {
@@ -103,7 +112,7 @@ final class SimulateCommand implements Callable<Integer> {
                   : isServer() ? "reached their end" : "reached their last round",
               1,
               Integer::sum);
-        } else if (broken++ < MAX_LISTED) {
+        } else if (violations++ < MAX_LISTED) {
           out.printf(
               Locale.ROOT,
               "seed %d: %s; see it with %s--replay %d%n",
@@ -125,7 +134,7 @@ final class SimulateCommand implements Callable<Integer> {
         work,
         changes);
     endings.forEach((ending, count) -> out.printf(Locale.ROOT, "%,9d %s%n", count, ending));
-    out.printf(Locale.ROOT, "%,9d broke a promise%n", broken);
-    return broken == 0 ? 0 : 1;
+    out.printf(Locale.ROOT, "%,9d broke a promise%n", violations);
+    return violations == 0 ? 0 : 1;
   }
 }

@@ -1,7 +1,7 @@
 package io.gradwire.cli;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.training.internal.Momentum;
+import io.gradwire.training.internal.SgdMomentum;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.PrintWriter;
 import java.time.Duration;
@@ -20,7 +20,7 @@ import picocli.CommandLine.Spec;
     description = "Kill, freeze and restart real workers, and check every result.")
 final class SoakCommand implements Callable<Integer> {
   private static final int MAX_WORKERS = 64;
-  private static final Momentum USUAL_MOMENTUM = new Momentum(0.9, false);
+  private static final SgdMomentum DEFAULT_MOMENTUM = new SgdMomentum(0.9, false);
 
   @Spec CommandSpec spec;
 
@@ -30,7 +30,9 @@ final class SoakCommand implements Callable<Integer> {
   @Option(
       names = "--min-members",
       paramLabel = "N",
-      description = "The fewest workers that may continue, less than --workers (default: 2, or 1 of 2 workers).")
+      description =
+          "The fewest workers that may continue, less than --workers (default: 2, or 1 of 2"
+              + " workers).")
   @Nullable Integer minMembers;
 
   @Option(
@@ -39,7 +41,10 @@ final class SoakCommand implements Callable<Integer> {
       description = "Divide the workers among N sites; consecutive ranks share one.")
   @Nullable Integer siteCount;
 
-  @Option(names = "--duration", paramLabel = "TIME", description = "How long to inject faults (default: 10m).")
+  @Option(
+      names = "--duration",
+      paramLabel = "TIME",
+      description = "How long to inject faults (default: 10m).")
   String duration = "10m";
 
   @Option(
@@ -54,7 +59,10 @@ final class SoakCommand implements Callable<Integer> {
       description = "The compression of the reducer's rounds (default: dgc).")
   String compression = "dgc";
 
-  @Option(names = "--peer-timeout", paramLabel = "TIME", description = "How long a worker may send nothing before it is evicted (default: 2s).")
+  @Option(
+      names = "--peer-timeout",
+      paramLabel = "TIME",
+      description = "How long a worker may send nothing before it is evicted (default: 2s).")
   String peerTimeout = "2s";
 
   @Option(names = "--json", description = "Print the report as one JSON object.")
@@ -63,37 +71,39 @@ final class SoakCommand implements Callable<Integer> {
   @Override
   public Integer call() throws InterruptedException {
     SoakPlan plan = plan();
-    Sites sites = siteCount == null ? null : new Sites(siteCount, workers);
+    SiteAssignment sites = siteCount == null ? null : new SiteAssignment(siteCount, workers);
     PrintWriter err = spec.commandLine().getErr();
     SoakReport report;
     try (SoakProcesses processes = new SoakProcesses(plan, sites)) {
       err.println("gradwire: seed " + seed + "; the coordinator is at " + processes.coordinator());
-      report = new Soak(plan, processes, err).run();
+      report = new SoakRunner(plan, processes, err).run();
     }
     spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
-    if (!report.verdict().passed()) {
+    if (!report.result().passed()) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
               "the soak failed: %s; please report it with --seed %d and the log above",
-              String.join("; ", report.verdict().findings()),
+              String.join("; ", report.result().findings()),
               seed));
     }
     return 0;
   }
 
   private SoakPlan plan() {
-    Checks.within("--workers", workers, 2, MAX_WORKERS);
+    FlagChecks.requireInRange("--workers", workers, 2, MAX_WORKERS);
     return new SoakPlan(
         workers,
-        Checks.within(
+        FlagChecks.requireInRange(
             "--min-members",
             minMembers == null ? Math.min(2, workers - 1) : minMembers,
             1,
             workers - 1),
-        Checks.time("--duration", duration, Duration.ofSeconds(1), Duration.ofDays(30)),
+        FlagChecks.parseDuration(
+            "--duration", duration, Duration.ofSeconds(1), Duration.ofDays(30)),
         seed,
-        USUAL_MOMENTUM.handTo(Compression.parse(compression)),
-        Checks.time("--peer-timeout", peerTimeout, Duration.ofMillis(500), Duration.ofMinutes(1)));
+        DEFAULT_MOMENTUM.fillIn(Compression.parse(compression)),
+        FlagChecks.parseDuration(
+            "--peer-timeout", peerTimeout, Duration.ofMillis(500), Duration.ofMinutes(1)));
   }
 }

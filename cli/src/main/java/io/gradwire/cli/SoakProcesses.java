@@ -2,9 +2,9 @@ package io.gradwire.cli;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.transport.internal.Quantities;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.io.BufferedReader;
 import java.io.IOException;
@@ -24,56 +24,57 @@ final class SoakProcesses implements AutoCloseable {
   static final int COORDINATOR = -1;
 
   /** These JVMs live for only seconds, and many of them share a few cores. */
-  private static final List<String> SMALL_JVM =
+  private static final List<String> SMALL_JVM_OPTIONS =
       List.of("-Xms16m", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData");
 
   /** A line of output from a process, or its exit. The exit is queued after all its lines. */
   sealed interface Event {}
 
   /** A line of a worker's standard output. */
-  record Said(int rank, String line, long atNs) implements Event {}
+  record OutputLine(int rank, String line, long atNs) implements Event {}
 
   /** A line of a worker's standard error, or any line from the coordinator. */
-  record Logged(int rank, String line, long atNs) implements Event {}
+  record LogLine(int rank, String line, long atNs) implements Event {}
 
   record Exited(int rank, int status) implements Event {}
 
   private final SoakPlan plan;
-  private final @Nullable Sites sites;
-  private final Endpoint coordinator = new Endpoint(Ports.LOOPBACK, Ports.free());
-  private final Scratch scratch = new Scratch("gradwire-soak");
+  private final @Nullable SiteAssignment sites;
+  private final HostPort coordinator = new HostPort(LocalPorts.LOOPBACK, LocalPorts.findFree());
+  private final TempDirectory tempDirectory = new TempDirectory("gradwire-soak");
   private final ProcessGroup processes = new ProcessGroup();
   private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
 
-  SoakProcesses(SoakPlan plan, @Nullable Sites sites) {
+  SoakProcesses(SoakPlan plan, @Nullable SiteAssignment sites) {
     this.sites = sites;
     this.plan = plan;
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
   }
 
-  Endpoint coordinator() {
+  HostPort coordinator() {
     return coordinator;
   }
 
   Path checkpoints() {
-    return scratch.folder().resolve("checkpoints");
+    return tempDirectory.folder().resolve("checkpoints");
   }
 
   /** Starts a worker, or the coordinator. */
   Process start(int rank) {
     List<String> command =
         rank == COORDINATOR
-            ? OwnWorkers.command(
-                SMALL_JVM,
+            ? SelfLauncher.javaCommand(
+                SMALL_JVM_OPTIONS,
                 Main.class,
-                List.of("coordinator", "--state", scratch.folder().resolve("view").toString()))
-            : OwnWorkers.command(
-                SMALL_JVM,
+                List.of(
+                    "coordinator", "--state", tempDirectory.folder().resolve("view").toString()))
+            : SelfLauncher.javaCommand(
+                SMALL_JVM_OPTIONS,
                 SoakWorker.class,
                 List.of(plan.compression().toString(), checkpoints().toString()));
     ProcessBuilder builder = new ProcessBuilder(command);
     if (sites != null && rank != COORDINATOR) {
-      builder.environment().put(Variable.SITE.key(), sites.nameOf(rank));
+      builder.environment().put(SettingKey.SITE.key(), sites.nameOf(rank));
     }
     Process process =
         processes.start(
@@ -90,7 +91,7 @@ final class SoakProcesses implements AutoCloseable {
                 "GRADWIRE_JOB",
                 "soak",
                 "GRADWIRE_PEER_TIMEOUT",
-                Quantities.format(plan.peerTimeout()),
+                UnitParser.format(plan.peerTimeout()),
                 "GRADWIRE_BIND",
                 "",
                 "GRADWIRE_ADVERTISE",
@@ -100,16 +101,18 @@ final class SoakProcesses implements AutoCloseable {
                 "scalar",
                 "GRADWIRE_THREADS",
                 "1"));
-    OwnWorkers.background(() -> follow(rank, process));
+    SelfLauncher.startDaemon(() -> captureOutput(rank, process));
     return process;
   }
 
-  private void follow(int rank, Process process) {
-    Consumer<String> log = line -> events.add(new Logged(rank, line, System.nanoTime()));
-    Thread errors = OwnWorkers.background(() -> read(process.errorReader(UTF_8), log));
+  private void captureOutput(int rank, Process process) {
+    Consumer<String> log = line -> events.add(new LogLine(rank, line, System.nanoTime()));
+    Thread errors = SelfLauncher.startDaemon(() -> read(process.errorReader(UTF_8), log));
     read(
         process.inputReader(UTF_8),
-        rank == COORDINATOR ? log : line -> events.add(new Said(rank, line, System.nanoTime())));
+        rank == COORDINATOR
+            ? log
+            : line -> events.add(new OutputLine(rank, line, System.nanoTime())));
     try {
       errors.join();
       events.add(new Exited(rank, process.waitFor()));
@@ -126,12 +129,13 @@ final class SoakProcesses implements AutoCloseable {
     }
   }
 
-  Freeze freeze(Process worker) {
-    return new Freeze(worker, processes);
+  SuspendedProcess suspendedProcess(Process worker) {
+    return new SuspendedProcess(worker, processes);
   }
 
   /**
    * Returns the next event, or null after the timeout.
+   *
    * @throws IllegalStateException if this JVM is shutting down
    */
   @Nullable Event poll(long timeoutMs) throws InterruptedException {
@@ -145,6 +149,6 @@ final class SoakProcesses implements AutoCloseable {
   @Override
   public synchronized void close() {
     processes.kill();
-    scratch.close();
+    tempDirectory.close();
   }
 }

@@ -1,9 +1,9 @@
 package io.gradwire.cli;
 
-import io.gradwire.transport.internal.Quantities;
-import io.gradwire.workloads.internal.soak.Fault.Kind;
-import io.gradwire.workloads.internal.soak.Judge;
-import io.gradwire.workloads.internal.soak.Pauses;
+import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.workloads.internal.soak.PauseRecorder;
+import io.gradwire.workloads.internal.soak.SoakChecker;
+import io.gradwire.workloads.internal.soak.SoakFault.Kind;
 import io.gradwire.workloads.internal.soak.SoakPlan;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -18,20 +18,20 @@ record SoakReport(
     SoakPlan plan,
     Duration elapsed,
     Map<Kind, Integer> faults,
-    Judge.Verdict verdict,
+    SoakChecker.CheckResult result,
     long checkpoints,
-    Pauses pauses) {
+    PauseRecorder pauses) {
 
-  private static List<Kind> losses() {
-    return Stream.of(Kind.values()).filter(Kind::costsAMember).toList();
+  private static List<Kind> memberLossKinds() {
+    return Stream.of(Kind.values()).filter(Kind::removesMember).toList();
   }
 
   String asJson() {
     JsonLine counts = new JsonLine();
     Stream.of(Kind.values()).forEach(kind -> counts.put(kind.key(), faults.getOrDefault(kind, 0)));
     JsonLine times = new JsonLine();
-    for (Kind kind : losses()) {
-      Pauses.Summary pause = pauses.after(kind);
+    for (Kind kind : memberLossKinds()) {
+      PauseRecorder.Summary pause = pauses.summaryOf(kind);
       times.put(
           kind.key(),
           new JsonLine()
@@ -46,18 +46,18 @@ record SoakReport(
         .put("min_members", plan.minMembers())
         .put("peer_timeout_ms", plan.peerTimeout().toMillis())
         .put("seconds", (double) elapsed.toMillis() / 1e3)
-        .put("rounds", verdict.rounds())
-        .put("results", verdict.results())
-        .put("rejoins", verdict.rejoins())
+        .put("rounds", result.rounds())
+        .put("results", result.results())
+        .put("rejoins", result.rejoins())
         .put("checkpoints", checkpoints)
         .put("faults", counts)
-        .put("wrong", verdict.wrong())
-        .put("differing", verdict.differing())
-        .put("stale", verdict.stale())
-        .put("hangs", verdict.hangs())
-        .put("failures", verdict.failures())
+        .put("wrong", result.wrong())
+        .put("differing", result.differing())
+        .put("stale", result.stale())
+        .put("hangs", result.hangs())
+        .put("failures", result.failures())
         .put("pauses", times)
-        .put("findings", verdict.findings())
+        .put("findings", result.findings())
         .toString();
   }
 
@@ -70,50 +70,50 @@ record SoakReport(
             elapsed.toSeconds(),
             plan.workers(),
             plan.minMembers(),
-            Quantities.format(plan.peerTimeout()),
+            UnitParser.format(plan.peerTimeout()),
             plan.seed()));
     rows.add(row("compression", "%s", plan.compression()));
     rows.add(
         row(
             "rounds",
             "%,d, with %,d results checked, %,d rejoins and %,d complete checkpoints",
-            verdict.rounds(),
-            verdict.results(),
-            verdict.rejoins(),
+            result.rounds(),
+            result.results(),
+            result.rejoins(),
             checkpoints));
     rows.add(
         row(
             "faults",
             "%s",
             Stream.of(Kind.values())
-                .map(kind -> faults.getOrDefault(kind, 0) + " " + words(kind))
+                .map(kind -> faults.getOrDefault(kind, 0) + " " + label(kind))
                 .collect(Collectors.joining(", "))));
-    for (Kind kind : losses()) {
-      Pauses.Summary pause = pauses.after(kind);
+    for (Kind kind : memberLossKinds()) {
+      PauseRecorder.Summary pause = pauses.summaryOf(kind);
       rows.add(
           pause.count() == 0
-              ? row("pause", "%s: not measured", words(kind))
+              ? row("pause", "%s: not measured", label(kind))
               : row(
                   "pause",
                   "%s: median %,.0f ms, at most %,.0f ms, of %d",
-                  words(kind),
+                  label(kind),
                   pause.medianMs(),
                   pause.maxMs(),
                   pause.count()));
     }
     rows.add(
         row(
-            verdict.passed() ? "passed" : "FAILED",
+            result.passed() ? "passed" : "FAILED",
             "%d wrong, %d differing, %d stale, %d hangs, %d processes failed",
-            verdict.wrong(),
-            verdict.differing(),
-            verdict.stale(),
-            verdict.hangs(),
-            verdict.failures()));
+            result.wrong(),
+            result.differing(),
+            result.stale(),
+            result.hangs(),
+            result.failures()));
     return String.join(System.lineSeparator(), rows);
   }
 
-  private static String words(Kind kind) {
+  private static String label(Kind kind) {
     return kind.key().replace('_', ' ');
   }
 

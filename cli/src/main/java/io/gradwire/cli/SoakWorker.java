@@ -8,15 +8,18 @@ import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
 
-/** The main class of a soak test's worker. It prints a report for each round until it is killed or gets SIGTERM. */
+/**
+ * The main class of a soak test's worker. It prints a report for each round until it is killed or
+ * gets SIGTERM.
+ */
 final class SoakWorker {
   /** The last line of a worker that has left the group cleanly. */
-  static final String LEFT = "left";
+  static final String LEFT_LINE = "left";
 
-  private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(10);
+  private static final Duration LEAVE_TIMEOUT = Duration.ofSeconds(10);
 
   /** Simulates computation between rounds, and leaves the cores some time to start other JVMs. */
-  private static final Duration REST = Duration.ofMillis(1);
+  private static final Duration COMPUTE_TIME = Duration.ofMillis(1);
 
   private final Communicator world = Communicator.fromEnvironment();
   private final CompletableFuture<Boolean> stopped = new CompletableFuture<>();
@@ -27,7 +30,7 @@ final class SoakWorker {
   /** The arguments are the compression spec and the folder for the ranks' checkpoints. */
   public static void main(String[] args) {
     Main.configureLogging();
-    OwnWorkers.endWithParent();
+    SelfLauncher.exitWithParent();
     try {
       new SoakWorker().run(Compression.parse(args[0]), Path.of(args[1]));
     } catch (RuntimeException e) {
@@ -42,8 +45,8 @@ final class SoakWorker {
     Runtime.getRuntime().addShutdownHook(new Thread(this::leave));
     try {
       while (true) {
-        say(loop.call().encode());
-        LockSupport.parkNanos(REST.toNanos());
+        printLine(loop.call().encode());
+        LockSupport.parkNanos(COMPUTE_TIME.toNanos());
       }
     } catch (RuntimeException e) {
       if (!leaving) {
@@ -56,16 +59,16 @@ final class SoakWorker {
   /** Leaves the group on SIGTERM, as {@code train} does. */
   private void leave() {
     leaving = true;
-    if (world.leave(TIME_TO_LEAVE)) {
+    if (world.leave(LEAVE_TIMEOUT)) {
       // Wait until the last round's report has been printed.
       stopped.join();
-      say(LEFT);
+      printLine(LEFT_LINE);
     }
     world.close();
   }
 
   /** Prints with a single write, so that a kill cannot truncate the line. */
-  private static void say(String line) {
+  private static void printLine(String line) {
     System.out.print(line + "\n");
     System.out.flush();
   }

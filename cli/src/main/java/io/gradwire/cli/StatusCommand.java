@@ -1,9 +1,9 @@
 package io.gradwire.cli;
 
 import io.gradwire.internal.membership.StatusQuery;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.transport.internal.trust.Trust;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.trust.TrustConfig;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.Callable;
@@ -38,10 +38,11 @@ final class StatusCommand implements Callable<Integer> {
 
   @Override
   public Integer call() throws InterruptedException {
-    Endpoint coordinator = Endpoint.parseWhole("the address", address);
-    Duration limit = Checks.time("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
-    Trust trust = Settings.readService(System.getenv(), Map.of()).trust();
-    StatusReport report = new StatusReport(StatusQuery.ask(coordinator, trust, limit));
+    HostPort coordinator = HostPort.parseComplete("the address", address);
+    Duration limit =
+        FlagChecks.parseDuration("--timeout", timeout, Duration.ofMillis(1), Duration.ofHours(1));
+    TrustConfig trust = WorkerSettings.readForService(System.getenv(), Map.of()).trust();
+    StatusReport report = new StatusReport(StatusQuery.fetch(coordinator, trust, limit));
     spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
     return 0;
   }

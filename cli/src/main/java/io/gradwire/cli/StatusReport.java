@@ -1,6 +1,6 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.membership.Control;
+import io.gradwire.internal.membership.CoordinatorMessage;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -9,18 +9,23 @@ import java.util.Map;
 import java.util.stream.Collectors;
 
 /** A coordinator's status, formatted as text or JSON for {@code gradwire status}. */
-record StatusReport(Control.Status status) {
+record StatusReport(CoordinatorMessage.Status status) {
   /** The rows of the view's members, including those that the coordinator has lost contact with. */
-  List<Control.Row> members() {
-    return status.rows().stream().filter(row -> row.state().matches("member|silent")).toList();
+  List<CoordinatorMessage.WorkerStatus> members() {
+    return status.workerStatus().stream()
+        .filter(workerStatus -> workerStatus.state().matches("member|silent"))
+        .toList();
   }
 
   private long round() {
-    return members().stream().mapToLong(row -> row.progress().round()).max().orElse(0);
+    return members().stream()
+        .mapToLong(workerStatus -> workerStatus.progress().round())
+        .max()
+        .orElse(0);
   }
 
-  private static double roundTripMs(Control.Row row) {
-    long roundTripNs = row.progress().roundTripNs();
+  private static double roundTripMs(CoordinatorMessage.WorkerStatus workerStatus) {
+    long roundTripNs = workerStatus.progress().roundTripNs();
     return roundTripNs == 0 ? Double.NaN : (double) roundTripNs / 1e6;
   }
 
@@ -32,34 +37,37 @@ record StatusReport(Control.Status status) {
         .put("size", status.size())
         .put("min_members", status.minMembers())
         .put("round", round())
-        .put("workers", status.rows().stream().map(StatusReport::asJson).toList())
-        .put("paths", PairPath.among(members()).stream().map(PairPath::asJson).toList())
+        .put("workers", status.workerStatus().stream().map(StatusReport::asJson).toList())
+        .put(
+            "paths",
+            MemberPairRoute.allPairs(members()).stream().map(MemberPairRoute::asJson).toList())
         .toString();
   }
 
-  private static JsonLine asJson(Control.Row row) {
+  private static JsonLine asJson(CoordinatorMessage.WorkerStatus workerStatus) {
     return new JsonLine()
-        .put("rank", row.worker().rank())
-        .put("address", row.worker().address().toString())
-        .put("site", row.worker().site())
-        .put("state", row.state())
-        .put("round", row.progress().round())
-        .put("bytes_sent", row.progress().bytesSent())
-        .put("bytes_received", row.progress().bytesReceived())
-        .put("round_trip_ms", roundTripMs(row));
+        .put("rank", workerStatus.worker().rank())
+        .put("address", workerStatus.worker().address().toString())
+        .put("site", workerStatus.worker().site())
+        .put("state", workerStatus.state())
+        .put("round", workerStatus.progress().round())
+        .put("bytes_sent", workerStatus.progress().bytesSent())
+        .put("bytes_received", workerStatus.progress().bytesReceived())
+        .put("round_trip_ms", roundTripMs(workerStatus));
   }
 
   String asText() {
     List<String> lines = new ArrayList<>(List.of("job \"" + status.job() + "\": " + summary()));
     int width =
-        status.rows().stream()
-            .mapToInt(row -> row.worker().address().toString().length())
+        status.workerStatus().stream()
+            .mapToInt(workerStatus -> workerStatus.worker().address().toString().length())
             .reduce("address".length(), Math::max);
     String columns = "%4s  %-" + width + "s  %-7s %11s %17s %17s %11s";
-    if (status.rows().stream().anyMatch(row -> !row.worker().site().isEmpty())) {
+    if (status.workerStatus().stream()
+        .anyMatch(workerStatus -> !workerStatus.worker().site().isEmpty())) {
       columns += "  %s";
     }
-    if (!status.rows().isEmpty()) {
+    if (!status.workerStatus().isEmpty()) {
       lines.add(
           String.format(
               Locale.ROOT,
@@ -73,20 +81,20 @@ record StatusReport(Control.Status status) {
               "round trip",
               "site"));
     }
-    for (Control.Row row : status.rows()) {
-      double roundTripMs = roundTripMs(row);
+    for (CoordinatorMessage.WorkerStatus workerStatus : status.workerStatus()) {
+      double roundTripMs = roundTripMs(workerStatus);
       lines.add(
           String.format(
               Locale.ROOT,
               columns,
-              row.worker().rank(),
-              row.worker().address(),
-              row.state(),
-              grouped(row.progress().round()),
-              grouped(row.progress().bytesSent()),
-              grouped(row.progress().bytesReceived()),
+              workerStatus.worker().rank(),
+              workerStatus.worker().address(),
+              workerStatus.state(),
+              formatCount(workerStatus.progress().round()),
+              formatCount(workerStatus.progress().bytesSent()),
+              formatCount(workerStatus.progress().bytesReceived()),
               Double.isNaN(roundTripMs) ? "-" : String.format(Locale.ROOT, "%.1f ms", roundTripMs),
-              row.worker().site().isEmpty() ? "-" : row.worker().site()));
+              workerStatus.worker().site().isEmpty() ? "-" : workerStatus.worker().site()));
     }
     lines.addAll(paths());
     // These strings came from the network, so replace control characters before a terminal sees
@@ -99,7 +107,7 @@ record StatusReport(Control.Status status) {
   /** One line for each member and route, listing the higher ranks that it reaches by that route. */
   private List<String> paths() {
     Map<String, String> lines = new LinkedHashMap<>();
-    for (PairPath pair : PairPath.among(members())) {
+    for (MemberPairRoute pair : MemberPairRoute.allPairs(members())) {
       lines.merge(
           "rank " + pair.lower() + " to %s: " + pair.asText().replace("%", "%%"),
           Integer.toString(pair.higher()),
@@ -119,19 +127,19 @@ record StatusReport(Control.Status status) {
           members().size(),
           status.size(),
           status.minMembers(),
-          grouped(round()));
+          formatCount(round()));
     }
-    return status.rows().isEmpty()
+    return status.workerStatus().isEmpty()
         ? "no group, and no worker waits"
         : String.format(
             Locale.ROOT,
             "no group yet, %d of %d workers waiting (at least %d)",
-            status.rows().size(),
+            status.workerStatus().size(),
             status.size(),
             status.minMembers());
   }
 
-  private static String grouped(long number) {
+  private static String formatCount(long number) {
     return String.format(Locale.ROOT, "%,d", number);
   }
 }

@@ -2,15 +2,15 @@ package io.gradwire.cli;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.settings.Environment;
-import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.EnvironmentVariables;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
 import io.gradwire.workloads.internal.TrainingRun;
-import io.gradwire.workloads.internal.Workload;
+import io.gradwire.workloads.internal.TrainingWorkload;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -28,11 +28,13 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = "Train a network on real data, and report its accuracy, bytes and time.")
 final class TrainCommand implements Callable<Integer> {
-  /** Shorter than the 30 s that Kubernetes and cloud providers allow between SIGTERM and SIGKILL. */
-  private static final Duration TIME_TO_LEAVE = Duration.ofSeconds(20);
+  /**
+   * Shorter than the 30 s that Kubernetes and cloud providers allow between SIGTERM and SIGKILL.
+   */
+  private static final Duration LEAVE_TIMEOUT = Duration.ofSeconds(20);
 
   /** The JVM's exit status after SIGTERM. */
-  private static final int TERMINATED = 143;
+  private static final int SIGTERM_STATUS = 143;
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;
@@ -43,7 +45,8 @@ final class TrainCommand implements Callable<Integer> {
       paramLabel = "TIME",
       split = ",",
       description =
-          "The minimum step time, to emulate slow workers: one for all, or one for each, as in 200ms,600ms.")
+          "The minimum step time, to emulate slow workers: one for all, or one for each, as in"
+              + " 200ms,600ms.")
   List<String> paces = new ArrayList<>();
 
   @Option(names = "--json", description = "Print the report as one JSON object.")
@@ -57,40 +60,41 @@ final class TrainCommand implements Callable<Integer> {
     ServerOptions servers = options.servers;
     if (servers.count != null
         && group.workers == null
-        && Environment.rank(System.getenv()).isEmpty()) {
+        && EnvironmentVariables.rank(System.getenv()).isEmpty()) {
       group.workers = 1;
     }
     if (group.startsWorkers()) {
       // Validate here, so that a bad file or batch size is reported once and not by every worker.
       int workers = group.workerCount();
-      LocalJob job = group.job(servers);
-      options.requireSuited(job.settings());
+      LocalJob job = group.createJob(servers);
+      options.requireCompatible(job.settings());
       pace(0, workers);
-      options.requireFit(workers);
+      options.validatePlan(workers);
       return GroupOptions.runInWorkers(spec, job);
     }
-    TrainOptions.Choice choice = options.choice();
-    Workload workload = choice.workload();
+    TrainOptions.SelectedWorkload selected = options.loadWorkload();
+    TrainingWorkload workload = selected.workload();
     try (Communicator world = group.join(servers)) {
       Runtime.getRuntime().addShutdownHook(new Thread(() -> leave(world)));
-      Settings settings = Gateway.of(world).settings();
-      options.requireSuited(settings);
-      TrainingPlan plan = options.plan(choice, world.size(), json);
+      WorkerSettings settings = WorkerContext.of(world).settings();
+      options.requireCompatible(settings);
+      TrainingPlan plan = options.plan(selected, world.size(), json);
       // Only the last stage of a pipeline knows the loss.
-      BooleanSupplier shows = () -> world.view().index() == plan.stages() - 1;
+      BooleanSupplier showsProgress = () -> world.view().index() == plan.stages() - 1;
       TrainingResult result;
-      boolean reports;
-      try (Progress progress =
-          new Progress(spec.commandLine().getErr(), TrainingRun.totalSteps(plan), shows, json)) {
+      boolean printsReport;
+      try (TrainingProgressBar progress =
+          new TrainingProgressBar(
+              spec.commandLine().getErr(), TrainingRun.totalSteps(plan), showsProgress, json)) {
         TrainingRun run =
             new TrainingRun(world, workload, plan, pace(world.rank(), world.size()), progress);
         if (world.view().isLeader()) {
-          warnOfOneEpoch(workload, plan, world.size());
+          warnIfAqSgdSeesOneEpoch(workload, plan, world.size());
         }
         result = run.run();
-        reports = run.leads();
+        printsReport = run.isReporter();
       }
-      if (reports) {
+      if (printsReport) {
         TrainingReport report = new TrainingReport(options.model, workload, plan, settings, result);
         spec.commandLine().getOut().println(json ? report.asJson() : report.asText());
       }
@@ -98,7 +102,7 @@ final class TrainCommand implements Callable<Integer> {
     } catch (IllegalStateException | GradwireException e) {
       if (terminated) {
         // Calls are expected to fail after this worker has left.
-        return TERMINATED;
+        return SIGTERM_STATUS;
       }
       throw e;
     }
@@ -110,8 +114,8 @@ final class TrainCommand implements Callable<Integer> {
     if (options.servers.areUsed()) {
       // With parameter servers there is no other member to hand the residuals over to.
       world.close();
-    } else if (Member.of(world).isIntact()) {
-      world.leave(TIME_TO_LEAVE);
+    } else if (GroupCommunicator.of(world).isIntact()) {
+      world.leave(LEAVE_TIMEOUT);
       world.close();
     }
   }
@@ -127,12 +131,14 @@ final class TrainCommand implements Callable<Integer> {
     }
     List<Duration> all =
         paces.stream()
-            .map(text -> Checks.time("--pace", text, Duration.ZERO, Duration.ofHours(1)))
+            .map(
+                text ->
+                    FlagChecks.parseDuration("--pace", text, Duration.ZERO, Duration.ofHours(1)))
             .toList();
     return all.isEmpty() ? Duration.ZERO : all.get(rank % all.size());
   }
 
-  private void warnOfOneEpoch(Workload workload, TrainingPlan plan, int workers) {
+  private void warnIfAqSgdSeesOneEpoch(TrainingWorkload workload, TrainingPlan plan, int workers) {
     PipelineOptions pipeline = plan.pipeline();
     long seen = (long) plan.steps() * plan.batch() * (workers / plan.stages());
     if (pipeline != null
@@ -141,7 +147,8 @@ final class TrainCommand implements Callable<Integer> {
       spec.commandLine()
           .getErr()
           .println(
-              "gradwire: aqsgd compresses a sample's activations only from its second use, and this run uses no sample twice; lower --samples, raise --steps, or use direct");
+              "gradwire: aqsgd compresses a sample's activations only from its second use, and this"
+                  + " run uses no sample twice; lower --samples, raise --steps, or use direct");
     }
   }
 }

@@ -1,18 +1,18 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.server.internal.terms.Codecs;
-import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.server.internal.terms.ServerCodecs;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
-import io.gradwire.workloads.internal.Classification;
-import io.gradwire.workloads.internal.Optimizer;
+import io.gradwire.workloads.internal.ClassificationWorkload;
+import io.gradwire.workloads.internal.OptimizerKind;
 import io.gradwire.workloads.internal.TrainingPlan;
-import io.gradwire.workloads.internal.Workload;
+import io.gradwire.workloads.internal.TrainingWorkload;
+import io.gradwire.workloads.internal.data.ClassificationTask;
 import io.gradwire.workloads.internal.data.IdxFolder;
-import io.gradwire.workloads.internal.data.Task;
-import io.gradwire.workloads.internal.data.WordNet;
+import io.gradwire.workloads.internal.data.WordNetDataset;
 import java.nio.file.Path;
 import java.util.Locale;
 import java.util.Objects;
@@ -21,13 +21,19 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParseResult;
 
-/** The flags that select the model, data and hyperparameters of {@code train}. They produce its training plan. */
+/**
+ * The flags that select the model, data and hyperparameters of {@code train}. They produce its
+ * training plan.
+ */
 final class TrainOptions {
-  private static final int USUAL_BATCH = 64;
-  private static final int USUAL_DENSE_STEPS = 4;
+  private static final int DEFAULT_BATCH = 64;
+  private static final int DEFAULT_DENSE_STEPS = 4;
 
-  /** WordNet has more examples than this, so a smaller global batch fits without loading it to check. */
-  private static final int SURELY_FITS = 50_000;
+  /**
+   * WordNet has more examples than this, so a smaller global batch fits without loading it to
+   * check.
+   */
+  private static final int MIN_WORDNET_EXAMPLES = 50_000;
 
   private static final int MAX_COUNT = 1_000_000_000;
 
@@ -37,8 +43,9 @@ final class TrainOptions {
       names = "--compression",
       paramLabel = "SPEC",
       description =
-          "The compression spec, such as none, dgc or local:every=10 (default: local; with servers or stages dgc, or int4"
-              + " with adam; int4:feedback=false if sharded; none for one replica of lm).")
+          "The compression spec, such as none, dgc or local:every=10 (default: local; with servers"
+              + " or stages dgc, or int4 with adam; int4:feedback=false if sharded; none for one"
+              + " replica of lm).")
   @Nullable String compression;
 
   @Option(
@@ -91,7 +98,7 @@ final class TrainOptions {
       paramLabel = "X",
       description =
           "The initial learning rate (default: 0.2 on WordNet, 0.03 on images; 0.001 with adam).")
-  @Nullable Double rate;
+  @Nullable Double learningRate;
 
   @Option(
       names = "--seed",
@@ -108,8 +115,8 @@ final class TrainOptions {
       names = "--dense-steps",
       paramLabel = "N",
       description =
-          "Uncompressed steps to time after training, to compute the speed-up (default: 4, or 0 with --json or"
-              + " servers).")
+          "Uncompressed steps to time after training, to compute the speed-up (default: 4, or 0"
+              + " with --json or servers).")
   @Nullable Integer denseSteps;
 
   @Option(
@@ -138,10 +145,10 @@ final class TrainOptions {
               + " weights are scored after the run.")
   @Nullable Integer evalEvery;
 
-  @Mixin LanguageOptions language;
+  @Mixin LanguageModelOptions language;
 
   /** A workload with its default number of steps and learning rate. */
-  record Choice(Workload workload, int steps, double rate) {}
+  record SelectedWorkload(TrainingWorkload workload, int steps, double learningRate) {}
 
   private void checkServers() {
     servers.check();
@@ -152,20 +159,22 @@ final class TrainOptions {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
-              "%s splits the model among the workers, but with parameter servers each worker holds all of it; leave out that flag or the servers",
+              "%s splits the model among the workers, but with parameter servers each worker holds"
+                  + " all of it; leave out that flag or the servers",
               sharded ? "--sharded" : "--stages"));
     }
-    Codecs.requireFrames(replicaOptions(1).compression());
+    ServerCodecs.requireSupported(replicaOptions(1).compression());
   }
 
   /** Rejects flags that cannot work in a job with these settings. */
-  void requireSuited(Settings settings) {
+  void requireCompatible(WorkerSettings settings) {
     if (language.stages > 1 && settings.isElastic()) {
       throw new IllegalArgumentException(
           "a model in stages cannot go on without a worker; leave out --min-members, and use"
               + " --restarts with --checkpoint");
     }
-    if (evalEvery != null && !Consistency.parse(settings.servers().consistency()).isSync()) {
+    if (evalEvery != null
+        && !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync()) {
       throw new IllegalArgumentException(
           "--eval-every needs workers that take the same steps; leave it out, or use --consistency"
               + " sync");
@@ -178,14 +187,17 @@ final class TrainOptions {
     }
   }
 
-  /** Rejects a bad data file, or a plan that does not fit the data or the workers. Loads the data only if the check needs it. */
-  void requireFit(int workers) {
+  /**
+   * Rejects a bad data file, or a plan that does not fit the data or the workers. Loads the data
+   * only if the check needs it.
+   */
+  void validatePlan(int workers) {
     if (isLanguageModel()
         || data != null
         || evalEvery != null
-        || (long) batch() * workers > SURELY_FITS) {
-      Choice choice = choice();
-      plan(choice, workers, true).requireFit(choice.workload(), workers);
+        || (long) batch() * workers > MIN_WORDNET_EXAMPLES) {
+      SelectedWorkload selected = loadWorkload();
+      plan(selected, workers, true).validate(selected.workload(), workers);
     }
   }
 
@@ -195,13 +207,13 @@ final class TrainOptions {
 
   private int batch() {
     return Objects.requireNonNullElse(
-        batch, isLanguageModel() ? LanguageOptions.USUAL_BATCH : USUAL_BATCH);
+        batch, isLanguageModel() ? LanguageModelOptions.DEFAULT_BATCH : DEFAULT_BATCH);
   }
 
-  private Optimizer optimizer() {
+  private OptimizerKind optimizer() {
     return switch (Objects.requireNonNullElse(optimizer, isLanguageModel() ? "adam" : "nesterov")) {
-      case "nesterov" -> Optimizer.NESTEROV;
-      case "adam" -> Optimizer.ADAM;
+      case "nesterov" -> OptimizerKind.NESTEROV;
+      case "adam" -> OptimizerKind.ADAM;
       default ->
           throw new IllegalArgumentException(
               "--optimizer is \"" + optimizer + "\"; write nesterov or adam");
@@ -209,87 +221,90 @@ final class TrainOptions {
   }
 
   private ReplicaOptions replicaOptions(int workers) {
-    String gradients = optimizer() == Optimizer.ADAM ? "int4" : "dgc";
-    String usual = servers.areUsed() || language.stages > 1 ? gradients : "local";
+    String gradients = optimizer() == OptimizerKind.ADAM ? "int4" : "dgc";
+    String defaultSpec = servers.areUsed() || language.stages > 1 ? gradients : "local";
     if (isLanguageModel() && workers == language.stages && !servers.areUsed()) {
-      usual = "none";
+      defaultSpec = "none";
     }
     if (sharded) {
       ShardingOptions defaults = ShardingOptions.defaults();
       return ReplicaOptions.ofSharded(
-          weights == null ? defaults.weights() : Checks.sharding(weights),
-          compression == null ? defaults.gradients() : Checks.sharding(compression));
+          weights == null ? defaults.weights() : FlagChecks.parseShardingSpec(weights),
+          compression == null ? defaults.gradients() : FlagChecks.parseShardingSpec(compression));
     }
     if (weights != null) {
       throw new IllegalArgumentException("--weights is for sharded weights; add --sharded");
     }
-    return ReplicaOptions.of(Objects.requireNonNullElse(compression, usual));
+    return ReplicaOptions.of(Objects.requireNonNullElse(compression, defaultSpec));
   }
 
-  void check(ParseResult given) {
-    Checks.within("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
-    Checks.within("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
+  void check(ParseResult parsed) {
+    FlagChecks.requireInRange("--checkpoint-every", checkpointEvery, 1, MAX_COUNT);
+    FlagChecks.requireInRange("--stop-at", Objects.requireNonNullElse(stopAt, 1), 1, MAX_COUNT);
     checkServers();
-    Checks.within("--eval-every", Objects.requireNonNullElse(evalEvery, 1), 1, MAX_COUNT);
+    FlagChecks.requireInRange(
+        "--eval-every", Objects.requireNonNullElse(evalEvery, 1), 1, MAX_COUNT);
     if (evalEvery != null && language.stages > 1) {
       throw new IllegalArgumentException(
           "--eval-every scores copies of a whole model, and no stage holds one; leave out that or"
               + " --stages");
     }
     if (checkpoint != null) {
-      Checks.writable("--checkpoint", checkpoint);
+      FlagChecks.requireWritable("--checkpoint", checkpoint);
     }
     if (!isLanguageModel() && !model.equals("mlp")) {
       throw new IllegalArgumentException("--model is \"" + model + "\"; write mlp or lm");
     }
-    language.check(isLanguageModel(), given);
+    language.check(isLanguageModel(), parsed);
     // Parse the specs now, so that a bad one fails before any worker starts.
     language.pipeline(replicaOptions(1).compression());
-    if (isLanguageModel() && optimizer() != Optimizer.ADAM) {
+    if (isLanguageModel() && optimizer() != OptimizerKind.ADAM) {
       throw new IllegalArgumentException("--model lm trains only with adam; leave out --optimizer");
     }
     if (sharded && language.stages > 1) {
       throw new IllegalArgumentException("--sharded and --stages both split the model; choose one");
     }
-    if (rate != null && !(rate > 0 && Double.isFinite(rate))) {
-      throw new IllegalArgumentException("--lr is " + rate + "; it must be a number above 0");
+    if (learningRate != null && !(learningRate > 0 && Double.isFinite(learningRate))) {
+      throw new IllegalArgumentException(
+          "--lr is " + learningRate + "; it must be a number above 0");
     }
-    Checks.within("--batch", batch(), 1, MAX_COUNT);
-    Checks.within("--steps", Objects.requireNonNullElse(steps, 1), 1, MAX_COUNT);
-    Checks.within("--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
+    FlagChecks.requireInRange("--batch", batch(), 1, MAX_COUNT);
+    FlagChecks.requireInRange("--steps", Objects.requireNonNullElse(steps, 1), 1, MAX_COUNT);
+    FlagChecks.requireInRange(
+        "--dense-steps", Objects.requireNonNullElse(denseSteps, 0), 0, MAX_COUNT);
   }
 
-  Choice choice() {
+  SelectedWorkload loadWorkload() {
     if (isLanguageModel()) {
-      return new Choice(
+      return new SelectedWorkload(
           language.workload(data, validate),
-          LanguageOptions.USUAL_STEPS,
-          LanguageOptions.USUAL_RATE);
+          LanguageModelOptions.DEFAULT_STEPS,
+          LanguageModelOptions.DEFAULT_RATE);
     }
-    Task task = data == null ? WordNet.load() : IdxFolder.load(data);
-    return new Choice(
-        new Classification(validate ? task.validating() : task),
+    ClassificationTask task = data == null ? WordNetDataset.load() : IdxFolder.load(data);
+    return new SelectedWorkload(
+        new ClassificationWorkload(validate ? task.withValidationSplit() : task),
         task.steps(),
-        optimizer().usualRate(task));
+        optimizer().defaultRate(task));
   }
 
-  TrainingPlan plan(Choice choice, int workers, boolean json) {
+  TrainingPlan plan(SelectedWorkload selected, int workers, boolean json) {
     ReplicaOptions replica = replicaOptions(workers);
     PipelineOptions pipeline = language.pipeline(replica.compression());
     boolean exact =
         replica.compression().name().equals("none")
             && (pipeline == null || pipeline.activations().compression().name().equals("none"));
-    int usualDenseSteps = json || exact || servers.areUsed() ? 0 : USUAL_DENSE_STEPS;
-    int allSteps = Objects.requireNonNullElse(steps, choice.steps());
+    int defaultDenseSteps = json || exact || servers.areUsed() ? 0 : DEFAULT_DENSE_STEPS;
+    int allSteps = Objects.requireNonNullElse(steps, selected.steps());
     return new TrainingPlan(
         replica,
         pipeline,
         optimizer(),
         allSteps,
         batch(),
-        Objects.requireNonNullElse(rate, choice.rate()),
+        Objects.requireNonNullElse(learningRate, selected.learningRate()),
         seed,
-        Objects.requireNonNullElse(denseSteps, usualDenseSteps),
+        Objects.requireNonNullElse(denseSteps, defaultDenseSteps),
         Math.min(allSteps, Objects.requireNonNullElse(stopAt, allSteps)),
         checkpoint,
         checkpointEvery,

@@ -1,14 +1,14 @@
 package io.gradwire.cli;
 
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.training.PipelineOptions;
-import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.LinkProfile;
 import io.gradwire.workloads.internal.CurvePoint;
 import io.gradwire.workloads.internal.StepCost;
 import io.gradwire.workloads.internal.TrainingPlan;
 import io.gradwire.workloads.internal.TrainingResult;
-import io.gradwire.workloads.internal.Workload;
+import io.gradwire.workloads.internal.TrainingWorkload;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
@@ -16,10 +16,14 @@ import java.util.function.BiConsumer;
 
 /** The result of {@code train}, formatted as text or JSON. */
 record TrainingReport(
-    String model, Workload workload, TrainingPlan plan, Settings settings, TrainingResult result) {
-  private static final int SHORT_HASH = 16;
+    String model,
+    TrainingWorkload workload,
+    TrainingPlan plan,
+    WorkerSettings settings,
+    TrainingResult result) {
+  private static final int SHORT_HASH_CHARS = 16;
 
-  private double ratio() {
+  private double compressionRatio() {
     return result.denseBytes() / result.cost().bytes();
   }
 
@@ -30,7 +34,7 @@ record TrainingReport(
   String asJson() {
     StepCost cost = result.cost();
     StepCost dense = result.dense();
-    Link link = settings.transport().link();
+    LinkProfile link = settings.transport().link();
     JsonLine line =
         new JsonLine()
             .put("model", model)
@@ -40,10 +44,12 @@ record TrainingReport(
             .put("link", link == null ? null : link.toString())
             .put("workers", result.workers())
             .put("servers", result.servers())
-            .put("consistency", Consistency.parse(settings.servers().consistency()).toString())
+            .put(
+                "consistency",
+                ConsistencyMode.parse(settings.serverSettings().consistency()).toString())
             .put("parameters", result.parameters())
             .put("samples", workload.train().size())
-            .put("steps_per_epoch", result.stepsInEpoch())
+            .put("steps_per_epoch", result.stepsPerEpoch())
             .put("steps", result.lastStep())
             .put("first_step", result.firstStep())
             .put("kernels", settings.kernels().resolvedName())
@@ -51,7 +57,7 @@ record TrainingReport(
             .put("test_loss", result.loss())
             .put("weights_sha256", result.weightHashes())
             .put("bytes_total", Math.round(result.bytesTotal()))
-            .put("measured_after", cost.from())
+            .put("measured_after", cost.measuredAfter())
             .put("measured_steps", cost.steps())
             .put("step_ms", cost.stepMs())
             .put("compute_ms", cost.computeMs())
@@ -63,7 +69,7 @@ record TrainingReport(
             .put("bytes_received_per_step", cost.bytesReceived())
             .put("samples_per_second", cost.samplesPerSecond())
             .put("max_lead", result.maxLead())
-            .put("ratio", ratio())
+            .put("ratio", compressionRatio())
             .put("frame_ratio", result.gradientBytes() / cost.frameBytes())
             .put("dense_step_ms", dense == null ? null : dense.stepMs());
     plan.replica().shardedWeights().ifPresent(spec -> line.put("weights_spec", spec.toString()));
@@ -97,14 +103,14 @@ record TrainingReport(
   String asText() {
     List<String> rows = new ArrayList<>();
     addSetUp(rows);
-    addFigures(rows);
-    addRivals(rows);
+    addMeasurements(rows);
+    addComparison(rows);
     addCurve(rows);
     return String.join(System.lineSeparator(), rows);
   }
 
   private void addSetUp(List<String> rows) {
-    Link link = settings.transport().link();
+    LinkProfile link = settings.transport().link();
     rows.add(row("task", "%s, %,d parameters", workload.description(), result.parameters()));
     rows.add(
         row(
@@ -117,7 +123,7 @@ record TrainingReport(
             link == null ? "" : ", emulated link " + link));
     rows.add(row("compression", "%s", result.compression()));
     if (result.servers() > 0) {
-      Consistency consistency = Consistency.parse(settings.servers().consistency());
+      ConsistencyMode consistency = ConsistencyMode.parse(settings.serverSettings().consistency());
       rows.add(
           row(
               "servers",
@@ -141,7 +147,7 @@ record TrainingReport(
     }
   }
 
-  private void addFigures(List<String> rows) {
+  private void addMeasurements(List<String> rows) {
     StepCost cost = result.cost();
     rows.add(row("test accuracy", "%.1f%% (loss %.3f)", 100 * result.accuracy(), result.loss()));
     addBytes(rows, cost);
@@ -153,7 +159,7 @@ record TrainingReport(
                 "weights",
                 "the same on every %s (SHA-256 %s...)",
                 result.stages() == 1 ? "worker" : "replica",
-                result.weightHashes().get(0).substring(0, SHORT_HASH))
+                result.weightHashes().get(0).substring(0, SHORT_HASH_CHARS))
             : row("weights", "DIFFER between workers: %s", result.weightHashes()));
   }
 
@@ -165,7 +171,7 @@ record TrainingReport(
               "%,.0f against %,.0f dense: %,.1f times fewer",
               cost.bytes(),
               result.denseBytes(),
-              ratio()));
+              compressionRatio()));
     }
     if (result.servers() > 0 && Double.isFinite(cost.stepMs())) {
       rows.add(
@@ -182,7 +188,7 @@ record TrainingReport(
               "activations",
               "%,.0f of those bytes after step %,d: %,.1f times fewer",
               cost.activationBytes(),
-              cost.from(),
+              cost.measuredAfter(),
               activationRatio()));
     }
     if (cost.siteBytes() > 0) {
@@ -192,7 +198,7 @@ record TrainingReport(
 
   private void addTimes(List<String> rows, StepCost cost) {
     StepCost dense = result.dense();
-    if (cost.overlaps()) {
+    if (cost.isOverlapped()) {
       rows.add(
           row(
               "a step",
@@ -224,7 +230,7 @@ record TrainingReport(
               dense.steps(),
               dense.stepMs()));
     }
-    if (ratio() > 1.01 && result.stages() == 1) {
+    if (compressionRatio() > 1.01 && result.stages() == 1) {
       double savedBits = Byte.SIZE * (result.denseBytes() - cost.bytes());
       rows.add(
           row(
@@ -234,7 +240,7 @@ record TrainingReport(
     }
   }
 
-  private void addRivals(List<String> rows) {
+  private void addComparison(List<String> rows) {
     StepCost dense = result.dense();
     StepCost dgc = result.dgc();
     if (dense == null

@@ -3,10 +3,10 @@ package io.gradwire.cli;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.membership.Journal;
-import io.gradwire.internal.membership.Roster;
-import io.gradwire.internal.membership.Terms;
-import io.gradwire.internal.membership.ViewFile;
+import io.gradwire.internal.membership.FileViewStore;
+import io.gradwire.internal.membership.GroupConfig;
+import io.gradwire.internal.membership.MembershipView;
+import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.server.ParameterServer;
 import java.io.IOException;
 import java.io.OutputStream;
@@ -200,7 +200,7 @@ class BadInputTest {
   }
 
   @Test
-  void aServerRefusesTheStateOfOneThatRuns(@TempDir Path folder) {
+  void aServerRefusesAStateFolderThatIsInUse(@TempDir Path folder) {
     try (ParameterServer running = ParameterServer.builder().state(folder).start()) {
       assertRefused("server --port 0 --state " + folder, 1, "give each server a folder of its own");
       assertThat(running.stopped()).isNotDone();
@@ -218,8 +218,8 @@ class BadInputTest {
   @Test
   void anotherJobsStateFileIsRefusedByName(@TempDir Path folder) {
     Path file = folder.resolve("view");
-    new ViewFile(file, "theirs")
-        .write(new Journal.Entry(new Terms(2, 1), new Roster(1, List.of())));
+    new FileViewStore(file, "theirs")
+        .write(new ViewStore.Entry(new GroupConfig(2, 1), new MembershipView(1, List.of())));
 
     assertRefused(
         "coordinator localhost:0 --job ours --state " + file, 2, "belongs to job \"theirs\"");
@@ -227,13 +227,13 @@ class BadInputTest {
 
   @Test
   void statusSaysThatNothingListens() {
-    String address = "127.0.0.1:" + Ports.free();
+    String address = "127.0.0.1:" + LocalPorts.findFree();
 
     assertRefused("status " + address, 1, address + " cannot be reached");
   }
 
   @Test
-  void statusGivesUpOnAServerThatSaysNothing() throws IOException {
+  void statusTimesOutOnASilentServer() throws IOException {
     try (ServerSocket mute = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
       assertRefused(
           "status --timeout 100ms 127.0.0.1:" + mute.getLocalPort(),

@@ -2,7 +2,7 @@ package io.gradwire.cli;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.settings.HostPort;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -28,13 +28,13 @@ class CoordinatorAddressTest {
             new CoordinatorCommand(), flags.isEmpty() ? new String[0] : flags.split(" "));
 
     assertThat(
-            command.endpoint(
+            command.hostPort(
                 Map.of("GRADWIRE_COORDINATOR", coordinator, "MASTER_PORT", masterPort)))
-        .isEqualTo(new Endpoint(host, port));
+        .isEqualTo(new HostPort(host, port));
   }
 
   @Test
   void aJobsNameCannotMoveItsStateFileToAnotherFolder() {
-    assertThat(StateFile.usual("../a b", 7)).hasToString("gradwire-..%2Fa+b-7.view");
+    assertThat(StateFileLock.defaultPath("../a b", 7)).hasToString("gradwire-..%2Fa+b-7.view");
   }
 }

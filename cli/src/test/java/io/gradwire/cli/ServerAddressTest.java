@@ -24,6 +24,6 @@ class ServerAddressTest {
         CommandLine.populateCommand(
             new ServerCommand(), flags.isEmpty() ? new String[0] : flags.split(" "));
 
-    assertThat(command.endpoint(Map.of("GRADWIRE_BIND", variable))).hasToString(address);
+    assertThat(command.hostPort(Map.of("GRADWIRE_BIND", variable))).hasToString(address);
   }
 }

@@ -2,29 +2,33 @@ package io.gradwire.cli;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.internal.membership.Applicant;
-import io.gradwire.internal.membership.Control;
-import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.membership.CoordinatorMessage;
+import io.gradwire.internal.membership.MemberInfo;
+import io.gradwire.internal.settings.HostPort;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 class StatusReportTest {
-  private static final List<Control.Path> PATHS =
-      List.of(new Control.Path("", List.of(1, 2)), new Control.Path("[fe80::1%2]:7", List.of(4)));
+  private static final List<CoordinatorMessage.RelayPath> PATHS =
+      List.of(
+          new CoordinatorMessage.RelayPath("", List.of(1, 2)),
+          new CoordinatorMessage.RelayPath("[fe80::1%2]:7", List.of(4)));
 
   private static StatusReport report(String... sites) {
-    List<Control.Row> rows =
+    List<CoordinatorMessage.WorkerStatus> workerStatus =
         IntStream.range(0, sites.length)
             .mapToObj(
                 rank ->
-                    new Control.Row(
-                        new Applicant(rank, rank, new Endpoint("host", 1), sites[rank]),
+                    new CoordinatorMessage.WorkerStatus(
+                        new MemberInfo(rank, rank, new HostPort("host", 1), sites[rank]),
                         "member",
-                        new Control.Progress(0, 0, 0, 0, PATHS, Control.Leader.NONE)))
+                        new CoordinatorMessage.Progress(
+                            0, 0, 0, 0, PATHS, CoordinatorMessage.LeaderReport.NONE)))
             .toList();
     return new StatusReport(
-        new Control.Status("job", sites.length, 1, 1, Control.Leader.NONE, rows));
+        new CoordinatorMessage.Status(
+            "job", sites.length, 1, 1, CoordinatorMessage.LeaderReport.NONE, workerStatus));
   }
 
   @Test

@@ -1,13 +1,17 @@
 package io.gradwire.compress;
 
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.RuledSpec;
+import io.gradwire.compress.internal.codec.PerLayerSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.spec.Glob;
+import io.gradwire.compress.internal.spec.GlobPattern;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/** A codec with its options, parsed from {@code name[:key=value,...]}: for example {@code none}, {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Rules may follow, which assign some parts of the layout to other codecs: {@code int8; *norm*=none; embed*=topk}. Immutable. */
+/**
+ * A codec with its options, parsed from {@code name[:key=value,...]}: for example {@code none},
+ * {@code topk:density=0.01} or {@code dgc:momentum=0.9}. Rules may follow, which assign some parts
+ * of the layout to other codecs: {@code int8; *norm*=none; embed*=topk}. Immutable.
+ */
 public final class Compression {
   private final CodecSpec spec;
 
@@ -44,13 +48,16 @@ public final class Compression {
   }
 
   /**
-   * Returns a copy with one more rule. Each compressed part uses the first rule that matches its name. Creating a compressor or reducer fails if a rule matches no part.
+   * Returns a copy with one more rule. Each compressed part uses the first rule that matches its
+   * name. Creating a compressor or reducer fails if a rule matches no part.
    *
-   * @param pattern must match a part's whole name; case-sensitive, with the wildcards {@code *} and {@code ?}
-   * @throws IllegalArgumentException if {@code other} has rules, or only one of the two is {@code dgc} and {@code other} is not {@code none}
+   * @param pattern must match a part's whole name; case-sensitive, with the wildcards {@code *} and
+   *     {@code ?}
+   * @throws IllegalArgumentException if {@code other} has rules, or only one of the two is {@code
+   *     dgc} and {@code other} is not {@code none}
    */
   public Compression withRule(String pattern, Compression other) {
-    return new Compression(RuledSpec.add(spec, new Glob(pattern), other.spec));
+    return new Compression(PerLayerSpec.add(spec, new GlobPattern(pattern), other.spec));
   }
 
   /**

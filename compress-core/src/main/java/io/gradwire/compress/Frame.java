@@ -3,9 +3,16 @@ package io.gradwire.compress;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.nio.ByteBuffer;
 
-/** The bytes of one compressed tensor. Do not implement this interface: gradwire accepts only its own frames. A frame from {@link Compressor#compress} belongs to that compressor, so copy it to keep it past the next step. */
+/**
+ * The bytes of one compressed tensor. Do not implement this interface: gradwire accepts only its
+ * own frames. A frame from {@link Compressor#compress} belongs to that compressor, so copy it to
+ * keep it past the next step.
+ */
 public interface Frame {
-  /** Creates a frame from bytes obtained with {@link #toByteArray} or {@link #read}, and copies them. */
+  /**
+   * Creates a frame from bytes obtained with {@link #toByteArray} or {@link #read}, and copies
+   * them.
+   */
   static Frame of(byte[] bytes) {
     PagedFrame frame = new PagedFrame();
     frame.resize(bytes.length);

@@ -160,7 +160,10 @@ public final class Layout {
       return add(name, kind, false, shape);
     }
 
-    /** Adds a part whose first dimension varies fastest, as in Fortran. The order matters to low-rank codecs. */
+    /**
+     * Adds a part whose first dimension varies fastest, as in Fortran. The order matters to
+     * low-rank codecs.
+     */
     public Builder addColumnMajor(String name, Kind kind, long... shape) {
       return add(name, kind, true, shape);
     }

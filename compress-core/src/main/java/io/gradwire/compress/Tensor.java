@@ -1,15 +1,18 @@
 package io.gradwire.compress;
 
-import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * A flat view of numbers that live in one or more arrays, buffers or ranges of GPU memory. It never copies them: the caller owns the memory, and must not touch it while a gradwire call uses the tensor.
+ * A flat view of numbers that live in one or more arrays, buffers or ranges of GPU memory. It never
+ * copies them: the caller owns the memory, and must not touch it while a gradwire call uses the
+ * tensor.
  *
- * <p>Get instances from the static methods; gradwire rejects other implementations. Threads may read and write disjoint ranges at once.
+ * <p>Get instances from the static methods; gradwire rejects other implementations. Threads may
+ * read and write disjoint ranges at once.
  */
 public interface Tensor {
   /** Views a whole array. */
@@ -37,7 +40,9 @@ public interface Tensor {
   }
 
   /**
-   * Views GPU memory of the device's primary context, which is the one that frameworks use. Each use of the tensor, on any thread, is ordered after the work already queued on the stream. Once a call has returned, or its future has completed, every stream sees its result.
+   * Views GPU memory of the device's primary context, which is the one that frameworks use. Each
+   * use of the tensor, on any thread, is ordered after the work already queued on the stream. Once
+   * a call has returned, or its future has completed, every stream sees its result.
    *
    * @param device the CUDA device ordinal
    * @param length in elements
@@ -46,7 +51,7 @@ public interface Tensor {
    * @throws IllegalArgumentException if the range is not memory of that device
    */
   static Tensor wrapDevice(int device, long address, long length, DataType type, long stream) {
-    return Accelerators.require().wrap(device, address, length, type, stream, () -> {});
+    return AcceleratorLoader.require().wrap(device, address, length, type, stream, () -> {});
   }
 
   /**
@@ -66,16 +71,22 @@ public interface Tensor {
   /** Views a range of this tensor. */
   Tensor slice(long offset, long length);
 
-  /** Splits this tensor into {@code parts} views of nearly equal length. If the length does not divide evenly, the first views are one element longer. */
+  /**
+   * Splits this tensor into {@code parts} views of nearly equal length. If the length does not
+   * divide evenly, the first views are one element longer.
+   */
   default List<Tensor> split(int parts) {
     if (parts < 1) {
       throw new IllegalArgumentException(
           "cannot split into " + parts + " parts; ask for 1 or more");
     }
-    long least = length() / parts;
-    long longer = length() % parts;
+    long baseLength = length() / parts;
+    long remainder = length() % parts;
     return IntStream.range(0, parts)
-        .mapToObj(i -> slice(i * least + Math.min(i, longer), least + (i < longer ? 1 : 0)))
+        .mapToObj(
+            i ->
+                slice(
+                    i * baseLength + Math.min(i, remainder), baseLength + (i < remainder ? 1 : 0)))
         .toList();
   }
 

@@ -82,7 +82,9 @@ class CodecProviderTest {
     }
   }
 
-  /** A codec that sends nothing and counts its encodings. A chosen call of restore throws an error. */
+  /**
+   * A codec that sends nothing and counts its encodings. A chosen call of restore throws an error.
+   */
   public static final class FailingRestore implements CodecProvider {
     static final AtomicLong RESTORES_LEFT = new AtomicLong();
 
@@ -132,7 +134,7 @@ class CodecProviderTest {
 
   @Test
   void anErrorAtAnyPointOfARestoreChangesNothing() throws IOException {
-    provide("FailingRestore");
+    registerProviders("FailingRestore");
     try (Compressor compressor = Compression.parse("falter").compressor(Layout.flat(2))) {
       compressor.save(folder.resolve("start"));
       compressor.compress(Tensor.wrap(new float[] {1, 2}));
@@ -147,7 +149,7 @@ class CodecProviderTest {
     }
   }
 
-  private void provide(String... names) throws IOException {
+  private void registerProviders(String... names) throws IOException {
     Path services = Files.createDirectories(folder.resolve("META-INF/services"));
     Files.write(
         services.resolve(CodecProvider.class.getName()),
@@ -157,20 +159,20 @@ class CodecProviderTest {
   }
 
   @AfterEach
-  void takeThemAway() {
+  void restoreClassLoader() {
     Thread.currentThread().setContextClassLoader(original);
   }
 
   @Test
   void aCodecGetsErrorFeedbackUnlessThatIsOff() throws IOException {
-    provide("Rounding");
+    registerProviders("Rounding");
     assertThat(Compression.parse("round")).hasToString("round:fault=none,feedback=true");
-    try (Compressor with = Samples.compressor("round", 1);
-        Compressor without = Samples.compressor("round:feedback=false", 1)) {
-      assertThat(Samples.step(with, 0.4f)).containsExactly(0);
-      assertThat(Samples.step(with, 0.4f)).containsExactly(1);
-      assertThat(Samples.step(without, 0.4f)).containsExactly(0);
-      assertThat(Samples.step(without, 0.4f)).containsExactly(0);
+    try (Compressor with = TestTensors.compressor("round", 1);
+        Compressor without = TestTensors.compressor("round:feedback=false", 1)) {
+      assertThat(TestTensors.step(with, 0.4f)).containsExactly(0);
+      assertThat(TestTensors.step(with, 0.4f)).containsExactly(1);
+      assertThat(TestTensors.step(without, 0.4f)).containsExactly(0);
+      assertThat(TestTensors.step(without, 0.4f)).containsExactly(0);
     }
   }
 
@@ -187,11 +189,11 @@ class CodecProviderTest {
         "state | saved 1 bytes, and its maxStateBytes is 0"
       })
   void aFaultIsNamedWithItsCodec(String fault, String message) throws IOException {
-    provide("Rounding");
+    registerProviders("Rounding");
     assertThatThrownBy(
             () -> {
-              try (Compressor compressor = Samples.compressor("round:fault=" + fault, 3)) {
-                Samples.step(compressor, 1, 2, 3);
+              try (Compressor compressor = TestTensors.compressor("round:fault=" + fault, 3)) {
+                TestTensors.step(compressor, 1, 2, 3);
                 compressor.save(folder.resolve("state"));
               }
             })
@@ -199,8 +201,8 @@ class CodecProviderTest {
   }
 
   @Test
-  void brokenProvidersAreNamedAndSpoilNoOther() throws IOException {
-    provide("Missing", "BuiltInName", "Rounding");
+  void brokenProvidersAreNamedAndDoNotAffectOthers() throws IOException {
+    registerProviders("Missing", "BuiltInName", "Rounding");
     assertThat(Compression.parse("topk").options()).containsKey("density");
     assertThat(Compression.parse("round").options()).containsKey("fault");
     assertThatThrownBy(() -> Compression.parse("rond"))
@@ -213,7 +215,7 @@ class CodecProviderTest {
 
   @Test
   void twoProvidersOfOneNameAreAnError() throws IOException {
-    provide("Rounding", "DuplicateName");
+    registerProviders("Rounding", "DuplicateName");
     assertThatThrownBy(() -> Compression.parse("round"))
         .hasMessageContainingAll("$Rounding", "$DuplicateName", "rename one");
   }

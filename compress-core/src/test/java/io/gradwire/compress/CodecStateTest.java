@@ -3,15 +3,15 @@ package io.gradwire.compress;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.FrameCodec;
-import io.gradwire.compress.internal.codec.Pieces;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.file.Files;
@@ -35,43 +35,43 @@ class CodecStateTest {
     return CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
   }
 
-  private static Contents contents(FrameCodec codec) {
-    Contents out = new Contents("compressor");
+  private static CheckpointWriter writer(FrameCodec codec) {
+    CheckpointWriter out = new CheckpointWriter("compressor");
     codec.save(out);
     return out;
   }
 
   private static byte[] bytes(FrameCodec codec) {
-    return contents(codec).toFrame().toByteArray();
+    return writer(codec).toFrame().toByteArray();
   }
 
-  private static Checkpoint open(Contents contents) {
-    return Checkpoint.of(contents.toFrame(), "compressor", "the state");
+  private static CheckpointEntryReader open(CheckpointWriter writer) {
+    return CheckpointEntryReader.of(writer.toFrame(), "compressor", "the state");
   }
 
   private static float[] entry(FrameCodec codec, String name, int length) {
     float[] values = new float[length];
-    open(contents(codec)).read(name, Tensor.wrap(values));
+    open(writer(codec)).read(name, Tensor.wrap(values));
     return values;
   }
 
   /** The entries of {@link #DGC} on {@link #AB}, before any tensor. */
-  private static Contents withoutTensors(long steps) {
-    Contents out = new Contents("compressor");
+  private static CheckpointWriter withoutTensors(long steps) {
+    CheckpointWriter out = new CheckpointWriter("compressor");
     new CodecIdentity(CodecSpec.parse(DGC), AB).save(out);
     return out.put("codec/steps", steps);
   }
 
-  private void assertRefused(FrameCodec codec, Contents contents, String... words) {
+  private void assertRefused(FrameCodec codec, CheckpointWriter writer, String... words) {
     Path file = folder.resolve("foreign");
-    contents.save(file);
+    writer.save(file);
     byte[] before = bytes(codec);
     assertThatThrownBy(() -> codec.restore(file))
         .isInstanceOf(CheckpointException.class)
         .hasMessageStartingWith(file.toString())
         .hasMessageContainingAll(words);
-    assertThatThrownBy(() -> codec.requireFit(open(contents))).hasMessageContainingAll(words);
-    assertThatThrownBy(() -> codec.absorb(open(contents), 1)).hasMessageContainingAll(words);
+    assertThatThrownBy(() -> codec.requireCompatible(open(writer))).hasMessageContainingAll(words);
+    assertThatThrownBy(() -> codec.absorb(open(writer), 1)).hasMessageContainingAll(words);
     assertThat(bytes(codec)).isEqualTo(before);
   }
 
@@ -80,11 +80,11 @@ class CodecStateTest {
     Layout ba = Layout.builder().add("b", 2).add("a", 2).build();
     try (FrameCodec saver = codec("topk:density=0.25", AB);
         FrameCodec other = codec("topk:density=1,bits=16,scope=tensor,clip=9,warmup=5", ba)) {
-      Samples.step(saver, 1, 2, 3, 4);
-      Samples.step(other, 0.1f, 0.2f, 0.3f, 0.4f);
+      TestTensors.step(saver, 1, 2, 3, 4);
+      TestTensors.step(other, 0.1f, 0.2f, 0.3f, 0.4f);
       saver.save(folder.resolve("state"));
       other.restore(folder.resolve("state"));
-      assertThat(Samples.step(other, 0, 0, 0, 0)).containsExactly(3, 0, 1, 2);
+      assertThat(TestTensors.step(other, 0, 0, 0, 0)).containsExactly(3, 0, 1, 2);
     }
   }
 
@@ -92,9 +92,9 @@ class CodecStateTest {
   void everyFlippedByteAndEveryTruncationIsRefusedAndChangesNothing() throws IOException {
     Path file = folder.resolve("state");
     try (FrameCodec codec = codec(DGC, AB)) {
-      Samples.step(codec, 1, 2, 3, 4);
+      TestTensors.step(codec, 1, 2, 3, 4);
       byte[] good = bytes(codec);
-      Samples.step(codec, 4, 3, 2, 1);
+      TestTensors.step(codec, 4, 3, 2, 1);
       byte[] before = bytes(codec);
       for (int at = 0; at < good.length; at++) {
         byte[] flipped = good.clone();
@@ -126,9 +126,10 @@ class CodecStateTest {
   void anotherCodecOrMomentumIsRefused(String spec, String named) {
     try (FrameCodec saver = codec(spec, AB);
         FrameCodec codec = codec(DGC, AB)) {
-      Samples.step(codec, 1, 2, 3, 4);
-      assertRefused(codec, contents(saver), named, "momentum=0.5,nesterov=auto");
-      assertRefused(codec, new Contents("compressor").put("codec/spec", "future:x=1"), "future");
+      TestTensors.step(codec, 1, 2, 3, 4);
+      assertRefused(codec, writer(saver), named, "momentum=0.5,nesterov=auto");
+      assertRefused(
+          codec, new CheckpointWriter("compressor").put("codec/spec", "future:x=1"), "future");
     }
   }
 
@@ -140,11 +141,11 @@ class CodecStateTest {
         FrameCodec shape = codec(DGC, Layout.builder().add("a", 2).add("b", 1, 2).build());
         FrameCodec kind =
             codec(DGC, Layout.builder().add("a", 2).add("b", Layout.Kind.DENSE, 2).build())) {
-      Samples.step(codec, 1, 2, 3, 4);
-      assertRefused(codec, contents(fewer), "\"b\" is missing from the checkpoint");
-      assertRefused(codec, contents(more), "\"c\" is compressed [3]", "missing from the layout");
-      assertRefused(codec, contents(shape), "\"b\" is compressed [1, 2]", "but compressed [2]");
-      assertRefused(codec, contents(kind), "\"b\" is dense [2]", "but compressed [2]");
+      TestTensors.step(codec, 1, 2, 3, 4);
+      assertRefused(codec, writer(fewer), "\"b\" is missing from the checkpoint");
+      assertRefused(codec, writer(more), "\"c\" is compressed [3]", "missing from the layout");
+      assertRefused(codec, writer(shape), "\"b\" is compressed [1, 2]", "but compressed [2]");
+      assertRefused(codec, writer(kind), "\"b\" is dense [2]", "but compressed [2]");
     }
   }
 
@@ -152,9 +153,9 @@ class CodecStateTest {
   void impossibleStateIsRefusedEvenUnderAGoodChecksum() {
     Tensor good = Tensor.wrap(new float[] {1, 2});
     try (FrameCodec codec = codec(DGC, AB)) {
-      Samples.step(codec, 1, 2, 3, 4);
+      TestTensors.step(codec, 1, 2, 3, 4);
       for (float bad : new float[] {Float.NaN, Float.NEGATIVE_INFINITY}) {
-        Contents state = withoutTensors(1).put("residual/a", good).put("velocity/a", good);
+        CheckpointWriter state = withoutTensors(1).put("residual/a", good).put("velocity/a", good);
         state.put("residual/b", good).put("velocity/b", Tensor.wrap(new float[] {bad, 1}));
         assertRefused(codec, state, "\"velocity/b\" holds NaN or infinity");
       }
@@ -166,20 +167,20 @@ class CodecStateTest {
   }
 
   @Test
-  void absorbingConservesMass() {
+  void absorbingAddsTheSavedResidualWithoutLoss() {
     Random random = new Random(6);
     int length = 600_001;
     try (FrameCodec leaver = codec(DGC, Layout.flat(length));
         FrameCodec heir = codec(DGC, Layout.flat(length))) {
-      Samples.step(leaver, Samples.gaussian(random, length));
-      Samples.step(heir, Samples.gaussian(random, length));
+      TestTensors.step(leaver, TestTensors.gaussian(random, length));
+      TestTensors.step(heir, TestTensors.gaussian(random, length));
       for (String name : new String[] {"residual/flat", "velocity/flat"}) {
         float[] expected = entry(heir, name, length);
         float[] handed = entry(leaver, name, length);
         for (int i = 0; i < length; i++) {
           expected[i] += 0.3f * handed[i];
         }
-        heir.absorb(open(contents(leaver)), 0.3f);
+        heir.absorb(open(writer(leaver)), 0.3f);
         assertThat(Arrays.mismatch(entry(heir, name, length), expected)).as(name).isEqualTo(-1);
       }
     }
@@ -188,9 +189,9 @@ class CodecStateTest {
   @Test
   void neitherAbsorbingNorTheStepAfterItCanOverflow() {
     try (FrameCodec codec = codec("topk:density=0.25", AB)) {
-      Samples.step(codec, 3e38f, 2e38f, 0, 0);
+      TestTensors.step(codec, 3e38f, 2e38f, 0, 0);
       byte[] before = bytes(codec);
-      Checkpoint state = open(contents(codec));
+      CheckpointEntryReader state = open(writer(codec));
       assertThatThrownBy(() -> codec.absorb(state, 1))
           .isInstanceOf(CheckpointException.class)
           .hasMessageContaining("overflow");
@@ -201,7 +202,7 @@ class CodecStateTest {
       assertThatThrownBy(() -> codec.absorb(state, -2)).hasMessageContaining("overflow");
       codec.absorb(state, 1);
       assertThat(bytes(codec)).isEqualTo(before);
-      assertThatThrownBy(() -> Samples.step(codec, 0, 2e38f, 0, 0))
+      assertThatThrownBy(() -> TestTensors.step(codec, 0, 2e38f, 0, 0))
           .isInstanceOf(NonFiniteException.class);
     }
   }
@@ -209,8 +210,8 @@ class CodecStateTest {
   @Test
   void stateThatWasNeverAllocatedIsNeitherSavedNorAllocated() {
     try (FrameCodec huge = codec("dgc:momentum=0.9,density=1e-9", Layout.flat(1L << 40))) {
-      huge.absorb(open(contents(huge)), 1);
-      assertThat(open(contents(huge)).names())
+      huge.absorb(open(writer(huge)), 1);
+      assertThat(open(writer(huge)).names())
           .containsExactly("codec/spec", "part/flat", "codec/steps");
       assertThat(huge.maxStateBytes()).isGreaterThan(8L << 40);
     }
@@ -221,22 +222,23 @@ class CodecStateTest {
     Layout layout = Layout.builder().add("größe", 3).add("m", Layout.Kind.STATISTIC, 1).build();
     try (FrameCodec codec = codec(DGC, layout)) {
       long bound = codec.maxStateBytes();
-      Pieces pieces = codec.pieces(1);
-      List<PagedFrame> terms = List.of(new PagedFrame(), new PagedFrame());
+      ChunkedStep chunkedStep = codec.splitIntoChunks(1);
+      List<PagedFrame> addends = List.of(new PagedFrame(), new PagedFrame());
       for (int step = 0; step < 2; step++) {
-        pieces.begin(Tensor.wrap(new float[] {1, 9 * step, 0, 4}), new Pieces.Turn(0, 1, 1, 0));
-        pieces.encode(0, terms.get(step));
+        chunkedStep.begin(
+            Tensor.wrap(new float[] {1, 9 * step, 0, 4}), new ChunkedStep.StepParams(0, 1, 1, 0));
+        chunkedStep.encode(0, addends.get(step));
       }
-      pieces.attempt(0, 0, DataType.FLOAT32);
-      pieces.merge(0, terms, Weights.mean(2), 2, new PagedFrame());
-      pieces.commit();
-      assertThat(bytes(codec).length - new Contents("compressor").size()).isEqualTo(bound);
+      chunkedStep.beginAttempt(0, 0, DataType.FLOAT32);
+      chunkedStep.merge(0, addends, SumCoefficients.mean(2), 2, new PagedFrame());
+      chunkedStep.commit();
+      assertThat(bytes(codec).length - new CheckpointWriter("compressor").size()).isEqualTo(bound);
     }
   }
 
   /** Never regenerate the file: it stands for checkpoints that users have saved. */
   @Test
-  void aVersionOneFileRestoresForEver() throws IOException {
+  void aVersionOneFileStillRestores() throws IOException {
     Path file = folder.resolve("old");
     try (InputStream in = CodecStateTest.class.getResourceAsStream("compressor-v1.ckpt")) {
       Files.copy(in, file);
@@ -245,7 +247,7 @@ class CodecStateTest {
     try (Compressor compressor = codec("dgc:momentum=0.5,density=1,bits=32", layout)) {
       compressor.restore(file);
       // The file holds v = (1, -2, 0, 4, 0) and u = (1, -2, 8, 4, 3), and this sends v + u/2.
-      assertThat(Samples.step(compressor, 0, 0, 0, 0, 0)).containsExactly(1.5f, -3, 4, 6, 1.5f);
+      assertThat(TestTensors.step(compressor, 0, 0, 0, 0, 0)).containsExactly(1.5f, -3, 4, 6, 1.5f);
     }
   }
 }

@@ -67,7 +67,7 @@ class CompressionTest {
 
   @Test
   void dgcMustBeToldItsMomentum() {
-    assertThatThrownBy(() -> Samples.compressor("dgc", 10))
+    assertThatThrownBy(() -> TestTensors.compressor("dgc", 10))
         .hasMessageContaining("dgc:momentum=0.9");
     assertThat(Compression.parse("dgc").with("momentum", "0.5"))
         .isEqualTo(Compression.parse("dgc:momentum=0.5"));

@@ -32,9 +32,9 @@ class FrameSizeTest {
   void aPayloadIsNeverLargerThanDense(String spec) {
     Random random = new Random(1);
     for (int length : new int[] {0, 1, 2, 3, 7, 64, 65, 2305}) {
-      try (Compressor compressor = Samples.compressor(spec, length)) {
+      try (Compressor compressor = TestTensors.compressor(spec, length)) {
         for (int step = 0; step < 5; step++) {
-          Frame frame = compressor.compress(Tensor.wrap(Samples.gaussian(random, length)));
+          Frame frame = compressor.compress(Tensor.wrap(TestTensors.gaussian(random, length)));
           assertThat(frame.size() - FrameHeader.BYTES)
               .as("length %d", length)
               // A single element takes one byte in addition to its block's step.
@@ -47,14 +47,15 @@ class FrameSizeTest {
   @ParameterizedTest
   @EnumSource
   void noneIsLosslessInEveryType(DataType type) {
-    Tensor in = Samples.direct(5, type);
+    Tensor in = TestTensors.direct(5, type);
     in.write(0, new float[] {1.5f, -0f, Float.NaN, Float.NEGATIVE_INFINITY, 3}, 0, 5);
-    Tensor out = Samples.direct(5, type);
-    try (Compressor compressor = Samples.compressor("none", 5)) {
+    Tensor out = TestTensors.direct(5, type);
+    try (Compressor compressor = TestTensors.compressor("none", 5)) {
       Frame frame = compressor.compress(in);
       compressor.decompress(frame, out);
       assertThat(frame.size()).isEqualTo(FrameHeader.BYTES + 5L * type.bytes());
-      assertThat(Samples.bits(Samples.values(out))).isEqualTo(Samples.bits(Samples.values(in)));
+      assertThat(TestTensors.bits(TestTensors.values(out)))
+          .isEqualTo(TestTensors.bits(TestTensors.values(in)));
     }
   }
 }

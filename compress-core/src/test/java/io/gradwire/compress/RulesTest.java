@@ -19,16 +19,18 @@ class RulesTest {
     try (Compressor compressor =
         Compression.parse("topk:density=0.25; *Norm*=none; e?bed*=topk:density=0.5")
             .compressor(LAYOUT)) {
-      assertThat(Samples.step(compressor, GRADIENT)).containsExactly(0, 0, 3, 4, 5, 6, 0, 0, 0, 10);
+      assertThat(TestTensors.step(compressor, GRADIENT))
+          .containsExactly(0, 0, 3, 4, 5, 6, 0, 0, 0, 10);
     }
     try (Compressor compressor =
         Compression.parse("none; out.W=none; *.W=topk").compressor(LAYOUT)) {
-      assertThat(Samples.step(compressor, GRADIENT)).containsExactly(0, 0, 0, 4, 5, 6, 7, 8, 9, 10);
+      assertThat(TestTensors.step(compressor, GRADIENT))
+          .containsExactly(0, 0, 0, 4, 5, 6, 7, 8, 9, 10);
     }
   }
 
   @Test
-  void codeAndTextMakeTheSameValue() {
+  void withRuleAndParseGiveEqualCompressions() {
     Compression built =
         Compression.parse("topk").withRule("*Norm*", Compression.parse("none")).with("bits", "8");
     assertThat(built)
@@ -45,8 +47,8 @@ class RulesTest {
         Compression.parse("dgc:density=1,bits=32; *Norm*=none; out*=dgc:density=1,bits=32");
     try (Compressor compressor =
         open.with("momentum", "0.9").with("momentum", "0.5").compressor(LAYOUT)) {
-      Samples.step(compressor, GRADIENT);
-      assertThat(Samples.step(compressor, new float[10]))
+      TestTensors.step(compressor, GRADIENT);
+      assertThat(TestTensors.step(compressor, new float[10]))
           .containsExactly(0.5f, 1, 1.5f, 2, 2.5f, 3, 3.5f, 4, 4.5f, 5);
     }
   }
@@ -75,24 +77,25 @@ class RulesTest {
   @Test
   void anOverflowInOneCodecLeavesTheOthersAsTheyWere() {
     try (Compressor compressor = Compression.parse("topk; *Norm*=topk").compressor(LAYOUT)) {
-      Samples.step(compressor, 0, 0, 0, 0, 3e38f, 3e38f, 0, 0, 0, 0);
-      assertThatThrownBy(() -> Samples.step(compressor, 1, 1, 1, 1, 0, 3e38f, 1, 1, 1, 1))
+      TestTensors.step(compressor, 0, 0, 0, 0, 3e38f, 3e38f, 0, 0, 0, 0);
+      assertThatThrownBy(() -> TestTensors.step(compressor, 1, 1, 1, 1, 0, 3e38f, 1, 1, 1, 1))
           .isInstanceOf(NonFiniteException.class);
-      assertThat(Samples.step(compressor, new float[10]))
+      assertThat(TestTensors.step(compressor, new float[10]))
           .containsExactly(0, 0, 0, 0, 0, 3e38f, 0, 0, 0, 0);
     }
   }
 
   @Test
-  void aCheckpointOutlivesAChangeOfDensityButNotOfWhoHasAPart(@TempDir Path folder) {
+  void aCheckpointSurvivesANewDensityButNotAPartMovingToAnotherCodec(@TempDir Path folder) {
     Path file = folder.resolve("state");
     try (Compressor saved = Compression.parse("none; out*=topk").compressor(LAYOUT);
         Compressor denser = Compression.parse("none; out.W=topk:density=1").compressor(LAYOUT);
         Compressor moved = Compression.parse("none; embed*=topk").compressor(LAYOUT)) {
-      Samples.step(saved, GRADIENT);
+      TestTensors.step(saved, GRADIENT);
       saved.save(file);
       denser.restore(file);
-      assertThat(Samples.step(denser, new float[10])).containsExactly(0, 0, 0, 0, 0, 0, 7, 8, 9, 0);
+      assertThat(TestTensors.step(denser, new float[10]))
+          .containsExactly(0, 0, 0, 0, 0, 0, 7, 8, 9, 0);
       assertThatThrownBy(() -> moved.restore(file))
           .isInstanceOf(CheckpointException.class)
           .hasMessageContaining("out.W");

@@ -18,13 +18,13 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 class SparseCodecTest {
   /** A direct implementation of the equations of Deep Gradient Compression, with a full sort. */
-  private static final class Textbook {
+  private static final class ReferenceDgc {
     private final float[] u;
     private final float[] v;
     private final boolean nesterov;
     private final boolean masking;
 
-    Textbook(int length, boolean nesterov, boolean masking) {
+    ReferenceDgc(int length, boolean nesterov, boolean masking) {
       u = new float[length];
       v = new float[length];
       this.nesterov = nesterov;
@@ -56,22 +56,22 @@ class SparseCodecTest {
   @CsvSource({"false,false", "false,true", "true,false", "true,true"})
   void followsTheEquationsBitForBitAsTheGradientGrowsAndShrinks(boolean nesterov, boolean masking) {
     Random random = new Random(1);
-    Textbook textbook = new Textbook(9001, nesterov, masking);
+    ReferenceDgc reference = new ReferenceDgc(9001, nesterov, masking);
     String spec =
         String.format(
             Locale.ROOT,
             "dgc:density=0.01,bits=32,momentum=0.9,nesterov=%s,masking=%s",
             nesterov,
             masking);
-    try (Compressor compressor = Samples.compressor(spec, 9001)) {
+    try (Compressor compressor = TestTensors.compressor(spec, 9001)) {
       for (int step = 0; step < 40; step++) {
-        float[] gradient = Samples.gaussian(random, 9001);
+        float[] gradient = TestTensors.gaussian(random, 9001);
         for (int i = 0; step % 10 == 3 && i < 91; i++) {
           gradient[i * 7] *= 1000;
         }
-        assertThat(Samples.step(compressor, gradient))
+        assertThat(TestTensors.step(compressor, gradient))
             .as("step %d", step)
-            .isEqualTo(textbook.step(gradient, 91));
+            .isEqualTo(reference.step(gradient, 91));
       }
     }
   }
@@ -80,10 +80,10 @@ class SparseCodecTest {
   void ofAMillionEqualValuesTheFirstKAreSent() {
     float[] ones = new float[1_100_000];
     Arrays.fill(ones, -1);
-    try (Compressor compressor = Samples.compressor("topk:density=0.001", ones.length)) {
-      assertThat(Samples.nonZero(Samples.step(compressor, ones)))
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.001", ones.length)) {
+      assertThat(TestTensors.nonZero(TestTensors.step(compressor, ones)))
           .isEqualTo(IntStream.range(0, 1100).toArray());
-      assertThat(Samples.nonZero(Samples.step(compressor, ones)))
+      assertThat(TestTensors.nonZero(TestTensors.step(compressor, ones)))
           .isEqualTo(IntStream.range(1100, 2200).toArray());
     }
   }
@@ -91,17 +91,19 @@ class SparseCodecTest {
   @ParameterizedTest
   @CsvSource({"0.07, 100, 7", "0.01, 2305, 24", "1e-9, 7, 1", "1, 7, 7"})
   void kIsTheCeilingOfDensityTimesLength(String density, int length, int k) {
-    try (Compressor compressor = Samples.compressor("topk:density=" + density, length)) {
-      assertThat(Samples.nonZero(Samples.step(compressor, Samples.gaussian(new Random(2), length))))
+    try (Compressor compressor = TestTensors.compressor("topk:density=" + density, length)) {
+      assertThat(
+              TestTensors.nonZero(
+                  TestTensors.step(compressor, TestTensors.gaussian(new Random(2), length))))
           .hasSize(k);
     }
   }
 
   @Test
   void aGradientOfZerosCostsAlmostNothing() {
-    try (Compressor compressor = Samples.compressor("dgc:momentum=0.9", 100_000)) {
+    try (Compressor compressor = TestTensors.compressor("dgc:momentum=0.9", 100_000)) {
       assertThat(compressor.compress(Tensor.wrap(new float[100_000])).size()).isLessThan(20);
-      assertThat(Samples.step(compressor, new float[100_000])).containsOnly(0);
+      assertThat(TestTensors.step(compressor, new float[100_000])).containsOnly(0);
     }
   }
 
@@ -110,11 +112,11 @@ class SparseCodecTest {
   void whatRoundingDropsIsSentLater(int bits) {
     Random random = new Random(bits);
     double[] owed = new double[500];
-    try (Compressor compressor = Samples.compressor("topk:density=0.1,bits=" + bits, 500)) {
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.1,bits=" + bits, 500)) {
       for (int step = 0; step < 1000; step++) {
-        float[] gradient = step < 20 ? Samples.gaussian(random, 500) : new float[500];
+        float[] gradient = step < 20 ? TestTensors.gaussian(random, 500) : new float[500];
         gradient[step % 500] *= 30;
-        float[] sent = Samples.step(compressor, gradient);
+        float[] sent = TestTensors.step(compressor, gradient);
         for (int i = 0; i < 500; i++) {
           owed[i] += (double) gradient[i] - sent[i];
         }
@@ -125,17 +127,17 @@ class SparseCodecTest {
 
   @ParameterizedTest
   @ValueSource(ints = {16, 8, 4, 2})
-  void roundingLeavesLessThanItWasGivenOverAnyRange(int bits) {
+  void roundingErrorIsSmallerThanTheInputOverAnyRange(int bits) {
     for (int seed = 0; seed < 200; seed++) {
       Random random = new Random(seed);
-      float[] gradient = Samples.gaussian(random, 1 + random.nextInt(300));
+      float[] gradient = TestTensors.gaussian(random, 1 + random.nextInt(300));
       int octaves = 1 + random.nextInt(120);
       for (int i = 0; i < gradient.length; i++) {
         gradient[i] = Math.scalb(gradient[i], random.nextInt(2 * octaves) - octaves);
       }
       try (Compressor compressor =
-          Samples.compressor("topk:density=1,bits=" + bits, gradient.length)) {
-        float[] sent = Samples.step(compressor, gradient);
+          TestTensors.compressor("topk:density=1,bits=" + bits, gradient.length)) {
+        float[] sent = TestTensors.step(compressor, gradient);
         double given =
             IntStream.range(0, sent.length).mapToDouble(i -> Math.pow(gradient[i], 2)).sum();
         double left =
@@ -150,43 +152,44 @@ class SparseCodecTest {
   @ParameterizedTest
   @ValueSource(
       floats = {Float.NaN, Float.POSITIVE_INFINITY, Float.NEGATIVE_INFINITY, Float.MAX_VALUE})
-  void aRefusedGradientLeavesNoTrace(float poison) {
+  void aRejectedGradientChangesNoState(float nonFinite) {
     Random random = new Random(3);
     String spec = "dgc:momentum=0.9,nesterov=true,warmup=5,scope=tensor";
     Layout layout = Layout.builder().add("a", 500).add("b", 501).build();
     try (Compressor poisoned = Compression.parse(spec).compressor(layout);
         Compressor clean = Compression.parse(spec).compressor(layout)) {
       for (int at : new int[] {0, 499, 700, 1000}) {
-        float[] bad = Samples.gaussian(random, 1001);
-        bad[at] = poison;
+        float[] bad = TestTensors.gaussian(random, 1001);
+        bad[at] = nonFinite;
         assertThatThrownBy(() -> poisoned.compress(Tensor.wrap(bad)))
             .isInstanceOf(NonFiniteException.class);
-        float[] good = Samples.gaussian(random, 1001);
-        assertThat(Samples.step(poisoned, good)).isEqualTo(Samples.step(clean, good));
+        float[] good = TestTensors.gaussian(random, 1001);
+        assertThat(TestTensors.step(poisoned, good)).isEqualTo(TestTensors.step(clean, good));
       }
     }
   }
 
   @Test
   void finiteGradientsCannotOverflowTheResidual() {
-    try (Compressor compressor = Samples.compressor("topk:density=0.5", 2)) {
-      assertThat(Samples.step(compressor, 3e38f, 2e38f)).containsExactly(3e38f, 0);
-      assertThatThrownBy(() -> Samples.step(compressor, 0, 2e38f)).hasMessageContaining("overflow");
-      assertThat(Samples.step(compressor, 1, 0)).containsExactly(0, 2e38f);
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.5", 2)) {
+      assertThat(TestTensors.step(compressor, 3e38f, 2e38f)).containsExactly(3e38f, 0);
+      assertThatThrownBy(() -> TestTensors.step(compressor, 0, 2e38f))
+          .hasMessageContaining("overflow");
+      assertThat(TestTensors.step(compressor, 1, 0)).containsExactly(0, 2e38f);
     }
   }
 
   @ParameterizedTest
   @ValueSource(ints = {32, 16, 4})
   void whatASixteenBitTensorCannotHoldWaitsInTheResidual(int bits) {
-    Tensor tensor = Samples.direct(2, DataType.FLOAT16);
+    Tensor tensor = TestTensors.direct(2, DataType.FLOAT16);
     float[] total = new float[2];
-    try (Compressor compressor = Samples.compressor("topk:density=0.5,bits=" + bits, 2)) {
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.5,bits=" + bits, 2)) {
       for (int step = 0; step < 12; step++) {
         tensor.write(0, step < 2 ? new float[] {49_152, -49_152} : new float[2], 0, 2);
         compressor.decompress(compressor.compress(tensor), tensor);
-        total[0] += Samples.values(tensor)[0];
-        total[1] += Samples.values(tensor)[1];
+        total[0] += TestTensors.values(tensor)[0];
+        total[1] += TestTensors.values(tensor)[1];
       }
     }
     assertThat(total).containsExactly(98_304, -98_304);
@@ -195,13 +198,14 @@ class SparseCodecTest {
   @Test
   void warmUpLowersTheDensityExponentiallyFromAQuarter() {
     Random random = new Random(4);
-    try (Compressor compressor = Samples.compressor("topk:density=0.0025,warmup=2", 10_001)) {
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.0025,warmup=2", 10_001)) {
       assertThat(
               IntStream.range(0, 4)
                   .map(
                       i ->
-                          Samples.nonZero(
-                                  Samples.step(compressor, Samples.gaussian(random, 10_001)))
+                          TestTensors.nonZero(
+                                  TestTensors.step(
+                                      compressor, TestTensors.gaussian(random, 10_001)))
                               .length))
           .containsExactly(2501, 251, 26, 26);
     }
@@ -209,27 +213,28 @@ class SparseCodecTest {
 
   @Test
   void clippingScalesOnlyGradientsOverTheLimit() {
-    try (Compressor compressor = Samples.compressor("topk:density=1,clip=2.5", 2)) {
-      assertThat(Samples.step(compressor, 3, -4)).containsExactly(1.5f, -2);
-      assertThat(Samples.step(compressor, 1, 2)).containsExactly(1, 2);
-      assertThat(Samples.step(compressor, 0, 0x1p100f)).containsExactly(0, 2.5f);
+    try (Compressor compressor = TestTensors.compressor("topk:density=1,clip=2.5", 2)) {
+      assertThat(TestTensors.step(compressor, 3, -4)).containsExactly(1.5f, -2);
+      assertThat(TestTensors.step(compressor, 1, 2)).containsExactly(1, 2);
+      assertThat(TestTensors.step(compressor, 0, 0x1p100f)).containsExactly(0, 2.5f);
     }
   }
 
   @Test
-  void scopeSaysWhetherPartsCompete() {
+  void scopeChoosesBetweenGlobalAndPerPartTopK() {
     Layout layout = Layout.builder().add("loud", 2).add("quiet", 2).build();
     try (Compressor whole = Compression.parse("topk:density=0.5").compressor(layout);
         Compressor each = Compression.parse("topk:density=0.5,scope=tensor").compressor(layout)) {
-      assertThat(Samples.step(whole, 9, 8, 1, 2)).containsExactly(9, 8, 0, 0);
-      assertThat(Samples.step(each, 9, 8, 1, 2)).containsExactly(9, 0, 0, 2);
+      assertThat(TestTensors.step(whole, 9, 8, 1, 2)).containsExactly(9, 8, 0, 0);
+      assertThat(TestTensors.step(each, 9, 8, 1, 2)).containsExactly(9, 0, 0, 2);
     }
   }
 
   @Test
   void indexesTakeCloseToTheirEntropy() {
-    try (Compressor compressor = Samples.compressor("topk:density=0.001,bits=16", 1_000_000)) {
-      Frame frame = compressor.compress(Tensor.wrap(Samples.gaussian(new Random(5), 1_000_000)));
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.001,bits=16", 1_000_000)) {
+      Frame frame =
+          compressor.compress(Tensor.wrap(TestTensors.gaussian(new Random(5), 1_000_000)));
       assertThat((frame.size() - FrameHeader.BYTES) * 8 / 1000.0 - 16).isBetween(11.3, 11.7);
     }
   }
@@ -242,7 +247,7 @@ class SparseCodecTest {
     gradient[17] = -4;
     gradient[39] = 1;
     String stored = "010000004075f52b9a9999999999b93f1bceb20000803f000000010c";
-    try (Compressor compressor = Samples.compressor("topk:density=0.1,bits=2", 40)) {
+    try (Compressor compressor = TestTensors.compressor("topk:density=0.1,bits=2", 40)) {
       assertThat(HexFormat.of().formatHex(compressor.compress(Tensor.wrap(gradient)).toByteArray()))
           .isEqualTo(stored);
       float[] decoded = new float[40];

@@ -24,18 +24,18 @@ class TensorTest {
 
     tensor.write(0, new float[] {1, 2}, 0, 2);
 
-    assertThat(Samples.values(Tensor.wrap(buffer, DataType.FLOAT32)))
+    assertThat(TestTensors.values(Tensor.wrap(buffer, DataType.FLOAT32)))
         .containsExactly(0, 1, 2, 0, 0);
   }
 
   @Test
   void slicesCrossSegments() {
     Random random = new Random(1);
-    float[] values = Samples.gaussian(random, 200);
-    Tensor tensor = Samples.scattered(random, values);
+    float[] values = TestTensors.gaussian(random, 200);
+    Tensor tensor = TestTensors.scattered(random, values);
     for (int from = 0; from <= 200; from += 8) {
       for (int to = from; to <= 200; to += 13) {
-        assertThat(Samples.values(tensor.slice(from, to - from)))
+        assertThat(TestTensors.values(tensor.slice(from, to - from)))
             .isEqualTo(Arrays.copyOfRange(values, from, to));
       }
     }
@@ -48,7 +48,7 @@ class TensorTest {
     Tensor huge = Tensor.concat(Collections.nCopies(5000, Tensor.wrap(shared)));
 
     assertThat(huge.length()).isEqualTo(5000L << 20);
-    assertThat(Samples.values(huge.slice((4999L << 20) + 4, 2))).containsExactly(0, 7);
+    assertThat(TestTensors.values(huge.slice((4999L << 20) + 4, 2))).containsExactly(0, 7);
   }
 
   @ParameterizedTest
@@ -58,7 +58,7 @@ class TensorTest {
     IntStream.range(0, 1 << 16).forEach(bits -> all.putShort(2 * bits, (short) bits));
     ByteBuffer back = ByteBuffer.allocate(2 << 16).order(ByteOrder.LITTLE_ENDIAN);
 
-    Tensor.wrap(back, type).write(0, Samples.values(Tensor.wrap(all, type)), 0, 1 << 16);
+    Tensor.wrap(back, type).write(0, TestTensors.values(Tensor.wrap(all, type)), 0, 1 << 16);
 
     assertThat(back.array()).isEqualTo(all.array());
   }
@@ -70,9 +70,9 @@ class TensorTest {
     "FLOAT16, 0x1p-25, 0", "FLOAT16, 0x3p-25, 0x1p-23", "BFLOAT16, 257, 256", "BFLOAT16, 259, 260"
   })
   void sixteenBitTypesRoundToEven(DataType type, float written, float read) {
-    Tensor tensor = Samples.direct(1, type);
+    Tensor tensor = TestTensors.direct(1, type);
     tensor.write(0, new float[] {written}, 0, 1);
-    assertThat(Samples.values(tensor)).containsExactly(read);
+    assertThat(TestTensors.values(tensor)).containsExactly(read);
   }
 
   @Test
@@ -87,12 +87,12 @@ class TensorTest {
     assertThatThrownBy(
             () ->
                 Tensor.concat(
-                    List.of(Samples.direct(1, DataType.FLOAT16), Tensor.wrap(new float[1]))))
+                    List.of(TestTensors.direct(1, DataType.FLOAT16), Tensor.wrap(new float[1]))))
         .hasMessageContaining("FLOAT32 tensor to a FLOAT16");
   }
 
   @Test
-  void layoutsRefuseTwinsAndImpossibleShapes() {
+  void layoutsRejectDuplicateNamesAndImpossibleShapes() {
     assertThatThrownBy(() -> Layout.builder().add("w", 1).add("w", 2))
         .hasMessageContaining("already has a part \"w\"");
     assertThatThrownBy(() -> Layout.flat(-1)).hasMessageContaining("negative");

@@ -127,7 +127,7 @@ class ArchitectureIT {
   }
 
   @Test
-  void theLibraryIsAGoodGuest() {
+  void theLibraryLeavesItsHostProcessAlone() {
     noClasses()
         .that()
         .resideOutsideOfPackage("io.gradwire.cli")
@@ -163,7 +163,7 @@ class ArchitectureIT {
 
   /** Every type listed here is a commitment to users, so adding one should be deliberate. */
   @Test
-  void thePublicSurfaceIsThis() {
+  void thePublicApiIsExactlyTheListedTypes() {
     assertThat(api())
         .extracting(type -> type.getName().substring(type.getPackageName().length() + 1))
         .containsExactlyInAnyOrder(

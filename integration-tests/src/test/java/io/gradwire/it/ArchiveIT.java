@@ -20,7 +20,10 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Tests the release archive, unpacked outside the checkout and started through a symbolic link with no build tools. */
+/**
+ * Tests the release archive, unpacked outside the checkout and started through a symbolic link with
+ * no build tools.
+ */
 class ArchiveIT {
   @TempDir static Path folder;
   private static Path home;
@@ -28,12 +31,13 @@ class ArchiveIT {
 
   @BeforeAll
   static void unpack() throws Exception {
-    String name = "gradwire-" + Checkout.VERSION;
-    Path archive = Checkout.ROOT.resolve("cli/target/" + name + ".tar.gz");
+    String name = "gradwire-" + BuildArtifacts.VERSION;
+    Path archive = BuildArtifacts.ROOT.resolve("cli/target/" + name + ".tar.gz");
     assertThat(archive).as("the archive, which -Dquick builds only with -Parchive").exists();
     Path parent = Files.createDirectory(folder.resolve("with two spaces"));
-    try (Run run =
-        new Run(Map.of(), List.of("tar", "-xzf", archive.toString(), "-C", parent.toString()))) {
+    try (TestProcess run =
+        new TestProcess(
+            Map.of(), List.of("tar", "-xzf", archive.toString(), "-C", parent.toString()))) {
       run.output();
     }
     home = parent.resolve(name);
@@ -56,20 +60,21 @@ class ArchiveIT {
   @AfterAll
   static void unlink() throws IOException {
     if (tools != null) {
-      for (Path link : Checkout.list(tools)) {
+      for (Path link : BuildArtifacts.list(tools)) {
         Files.delete(link);
       }
     }
   }
 
-  private static Run gradwire(String javaOptions, String arguments) throws IOException {
+  private static TestProcess gradwire(String javaOptions, String arguments) throws IOException {
     return gradwire(Map.of("JAVA_OPTS", javaOptions), arguments);
   }
 
-  private static Run gradwire(Map<String, String> variables, String arguments) throws IOException {
+  private static TestProcess gradwire(Map<String, String> variables, String arguments)
+      throws IOException {
     Map<String, String> all = new HashMap<>(variables);
     all.put("PATH", tools.toString());
-    return new Run(
+    return new TestProcess(
         all,
         Stream.concat(
                 Stream.of(tools.resolve("gradwire").toString()), Stream.of(arguments.split(" ")))
@@ -79,8 +84,8 @@ class ArchiveIT {
   /** The JVMs get only the script's own options. */
   @Test
   void theMainJobEndsWithItsReportAndWritesNothingWhereItWasUnpacked() throws Exception {
-    List<Path> unpacked = Checkout.files(home);
-    try (Run run =
+    List<Path> unpacked = BuildArtifacts.files(home);
+    try (TestProcess run =
         gradwire(
             "",
             "train --workers 2 --link 100mbit,50ms --compression local --steps 30 --dense-steps"
@@ -96,21 +101,22 @@ class ArchiveIT {
           .contains("training 100%")
           .doesNotContain("incubator", "Exception", "libcuda");
     }
-    assertThat(Checkout.files(home)).isEqualTo(unpacked);
+    assertThat(BuildArtifacts.files(home)).isEqualTo(unpacked);
   }
 
   @Test
   void itKnowsItsVersion() throws Exception {
-    try (Run run = gradwire(Run.QUICK_JVM, "--version")) {
-      assertThat(run.output()).containsExactly("gradwire " + Checkout.VERSION);
+    try (TestProcess run = gradwire(TestProcess.FAST_START_JVM_OPTIONS, "--version")) {
+      assertThat(run.output()).containsExactly("gradwire " + BuildArtifacts.VERSION);
     }
   }
 
   @Test
   void theLanguageModelSaysHowToGetItsEngine() throws Exception {
     Path text = Files.writeString(folder.resolve("text"), "some words ".repeat(1000));
-    try (Run run = gradwire(Run.QUICK_JVM, "train --model lm --data " + text)) {
-      assertThat(run.status()).isEqualTo(1);
+    try (TestProcess run =
+        gradwire(TestProcess.FAST_START_JVM_OPTIONS, "train --model lm --data " + text)) {
+      assertThat(run.awaitStatus()).isEqualTo(1);
       assertThat(run.errors()).contains("-pl djl-engine").doesNotContain("Exception");
     }
   }
@@ -118,7 +124,7 @@ class ArchiveIT {
   @Test
   void itUsesAGpuWithNoneOfNvidiasCompilers() throws Exception {
     List<String> names = new ArrayList<>();
-    for (Path file : Checkout.files(home)) {
+    for (Path file : BuildArtifacts.files(home)) {
       names.add(file.getFileName().toString());
       names.addAll(entries(file));
     }
@@ -126,9 +132,9 @@ class ArchiveIT {
         .filteredOn(name -> name.matches("(?i).*(ptxcompiler|nvrtc).*\\.(so|dll)"))
         .isEmpty();
 
-    Map<String, String> standIn = GpuIT.standIn("");
+    Map<String, String> standIn = GpuIT.emulatedDriver("");
     standIn.compute("LD_LIBRARY_PATH", (name, driver) -> driver + ":" + driver + "/blas");
-    try (Run doctor = gradwire(standIn, "doctor --elements 3000")) {
+    try (TestProcess doctor = gradwire(standIn, "doctor --elements 3000")) {
       assertThat(doctor.output())
           .anyMatch(line -> line.contains("with cuBLAS 12"))
           .anyMatch(line -> line.startsWith("cuda:0"));
@@ -149,7 +155,7 @@ class ArchiveIT {
   void theNoticeNamesTheLibrariesInsideOtherJars() throws Exception {
     String notice = Files.readString(home.resolve("NOTICE")).toLowerCase(Locale.ROOT);
     List<String> copies = new ArrayList<>();
-    for (Path jar : Checkout.list(home.resolve("lib"))) {
+    for (Path jar : BuildArtifacts.list(home.resolve("lib"))) {
       entries(jar).stream()
           .filter(entry -> entry.matches("META-INF/maven/.*/pom.xml"))
           .map(entry -> entry.split("/")[3])
@@ -162,7 +168,8 @@ class ArchiveIT {
   /** Each entry of NOTICE begins with its jars' names, without versions. */
   @Test
   void theNoticeCoversEveryJarAndItsLicencesAreThere() throws Exception {
-    assertThat(home.resolve("LICENSE")).hasSameTextualContentAs(Checkout.ROOT.resolve("LICENSE"));
+    assertThat(home.resolve("LICENSE"))
+        .hasSameTextualContentAs(BuildArtifacts.ROOT.resolve("LICENSE"));
     String notice = Files.readString(home.resolve("NOTICE"));
     List<String> patterns =
         notice
@@ -172,12 +179,12 @@ class ArchiveIT {
             .map(name -> name.replace("*", ".*") + "-\\d.*\\.jar")
             .toList();
 
-    assertThat(Checkout.list(home.resolve("lib")))
+    assertThat(BuildArtifacts.list(home.resolve("lib")))
         .map(jar -> jar.getFileName().toString())
         .filteredOn(jar -> patterns.stream().noneMatch(jar::matches))
         .as("the jars that cli/src/archive/NOTICE lacks")
         .isEmpty();
-    List<Path> jars = Checkout.list(home.resolve("lib"));
+    List<Path> jars = BuildArtifacts.list(home.resolve("lib"));
     assertThat(patterns)
         .filteredOn(
             name -> jars.stream().noneMatch(jar -> jar.getFileName().toString().matches(name)))

@@ -19,9 +19,9 @@ import org.junit.jupiter.params.provider.CsvSource;
 class CommandsIT {
   @Test
   void planPredictsEverySchemeAndRecommendsOne() throws Exception {
-    try (Run run =
-        Run.gradwire(
-            Run.QUICK,
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
             "plan --parameters 250k --workers 2 --link 10mbit,100ms --step 100ms --json"
                 + " --compression sign")) {
       assertThat(run.json())
@@ -36,10 +36,12 @@ class CommandsIT {
   @Test
   void ranksStartedByHandOnMixedKernelsTrainTheSameModelAsTheLaunchersWorkers(@TempDir Path folder)
       throws Exception {
-    Images.write(folder);
+    TinyImageDataset.write(folder);
     String train = "train --json --steps 60 --batch 16 --lr 0.03 --seed 3 --data";
     JsonObject launched;
-    try (Run run = Run.gradwire(Run.QUICK, train, folder.toString(), "--workers", "2")) {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES, train, folder.toString(), "--workers", "2")) {
       assertThat(run.json()).hasSize(1);
       launched = run.json().get(0);
     }
@@ -67,7 +69,7 @@ class CommandsIT {
             .toList();
     assertThat(hashes).hasSize(2).containsOnly(hashes.get(0));
 
-    String port = Integer.toString(Run.freePort());
+    String port = Integer.toString(TestProcess.freePort());
 
     BiFunction<String, String, Map<String, String>> rank =
         (number, kernels) ->
@@ -83,11 +85,14 @@ class CommandsIT {
                 "GRADWIRE_KERNELS",
                 kernels,
                 "JAVA_OPTS",
-                Run.QUICK_JVM + (kernels.equals("vector") ? " -XX:TieredStopAtLevel=4" : ""),
+                TestProcess.FAST_START_JVM_OPTIONS
+                    + (kernels.equals("vector") ? " -XX:TieredStopAtLevel=4" : ""),
                 "OMP_NUM_THREADS",
                 "1");
-    try (Run second = Run.gradwire(rank.apply("1", "vector"), train, folder.toString());
-        Run first = Run.gradwire(rank.apply("0", "scalar"), train, folder.toString())) {
+    try (TestProcess second =
+            TestProcess.gradwire(rank.apply("1", "vector"), train, folder.toString());
+        TestProcess first =
+            TestProcess.gradwire(rank.apply("0", "scalar"), train, folder.toString())) {
       assertThat(first.json().get(0).get("kernels").getAsString()).isEqualTo("scalar");
       assertThat(first.json().get(0).get("weights_sha256"))
           .isEqualTo(launched.get("weights_sha256"));
@@ -98,9 +103,9 @@ class CommandsIT {
   @ParameterizedTest
   @CsvSource({"none, 1398101, 1400000", "dgc --cold, 500, 3000"})
   void theBenchmarkChecksEverySize(String spec, long leastBytes, long mostBytes) throws Exception {
-    try (Run run =
-        Run.gradwire(
-            Run.QUICK,
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
             "bench allreduce --workers 3 -b 4K -e 1M -f 16 -n 3 -w 1 --json --compression "
                 + spec)) {
       List<JsonObject> rows = run.json();
@@ -117,15 +122,15 @@ class CommandsIT {
 
   @Test
   void tooLittleDirectMemorySaysHowMuchAndWhichFlag() throws Exception {
-    try (Run run =
-        Run.gradwire(
+    try (TestProcess run =
+        TestProcess.gradwire(
             Map.of(
                 "JAVA_OPTS",
-                Run.QUICK_JVM + " -XX:MaxDirectMemorySize=300k",
+                TestProcess.FAST_START_JVM_OPTIONS + " -XX:MaxDirectMemorySize=300k",
                 "GRADWIRE_KERNELS",
                 "scalar"),
             "bench allreduce --workers 2 -b 32M --cold")) {
-      assertThat(run.status()).isEqualTo(1);
+      assertThat(run.awaitStatus()).isEqualTo(1);
       assertThat(run.errors())
           .containsPattern("needs up to \\d+ MB .* -XX:MaxDirectMemorySize")
           .doesNotContain("\tat ");

@@ -48,8 +48,8 @@ class CustomCodecIT {
     assertThatThrownBy(() -> Compression.parse("randomk"))
         .hasMessageContaining("GRADWIRE_CLASSPATH");
 
-    try (Run run =
-        Run.gradwire(
+    try (TestProcess run =
+        TestProcess.gradwire(
             Map.of(
                 "GRADWIRE_CLASSPATH",
                 jar.toString(),

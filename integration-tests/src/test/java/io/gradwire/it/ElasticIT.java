@@ -9,18 +9,21 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Tests groups that survive the loss of members. A peer timeout of an hour checks that recovery does not wait for it. */
+/**
+ * Tests groups that survive the loss of members. A peer timeout of an hour checks that recovery
+ * does not wait for it.
+ */
 class ElasticIT {
   @TempDir Path folder;
 
   @Test
-  void underASeparateCoordinatorTheOthersOutliveRankZeroAndTakeItBack() throws Exception {
-    try (Job job = new Job(folder, true, "1h")) {
+  void withASeparateCoordinatorTheGroupSurvivesRankZeroAndReadmitsIt() throws Exception {
+    try (ElasticJobFixture job = new ElasticJobFixture(folder, true, "1h")) {
       job.startCoordinator();
-      List<Run> workers = job.startWorkers();
+      List<TestProcess> workers = job.startWorkers();
 
-      Run.signal(workers.get(0).handle(), "KILL");
-      Job.awaitCount(workers.subList(1, 3), "1, 2");
+      TestProcess.signal(workers.get(0).handle(), "KILL");
+      ElasticJobFixture.awaitCount(workers.subList(1, 3), "1, 2");
 
       JsonObject status = job.status();
       assertThat(status.toString())
@@ -35,68 +38,69 @@ class ElasticIT {
           .extracting(row -> row.get("rank") + " " + row.get("state").getAsString())
           .containsExactly("1 member", "2 member");
 
-      List<Run> all = List.of(job.startWorker(0), workers.get(1), workers.get(2));
-      Job.awaitCount(all, "0, 1, 2");
+      List<TestProcess> all = List.of(job.startWorker(0), workers.get(1), workers.get(2));
+      ElasticJobFixture.awaitCount(all, "0, 1, 2");
       job.finish(all);
     }
   }
 
   @Test
   void aFrozenWorkerIsEvictedAndRejoinsWhenItWakes() throws Exception {
-    try (Job job = new Job(folder, true, "3s")) {
+    try (ElasticJobFixture job = new ElasticJobFixture(folder, true, "3s")) {
       job.startCoordinator();
-      List<Run> workers = job.startWorkers();
+      List<TestProcess> workers = job.startWorkers();
 
-      Run.signal(workers.get(2).handle(), "STOP");
-      Job.awaitCount(workers.subList(0, 2), "0, 1");
-      Run.signal(workers.get(2).handle(), "CONT");
+      TestProcess.signal(workers.get(2).handle(), "STOP");
+      ElasticJobFixture.awaitCount(workers.subList(0, 2), "0, 1");
+      TestProcess.signal(workers.get(2).handle(), "CONT");
 
       workers.get(2).awaitError(".*was evicted.* joins again");
-      Job.awaitCount(workers, "0, 1, 2");
+      ElasticJobFixture.awaitCount(workers, "0, 1, 2");
       job.finish(workers);
     }
   }
 
   @Test
-  void theGroupGoesOnWithoutItsCoordinatorAndARestartedOneSeesItThroughALoss() throws Exception {
-    try (Job job = new Job(folder, true, "1h")) {
-      Run coordinator = job.startCoordinator();
-      List<Run> workers = job.startWorkers();
-      try (Run rival = Run.gradwire("coordinator localhost:0 --state", "" + job.stateFile())) {
-        assertThat(rival.status()).isEqualTo(2);
+  void theGroupContinuesWithoutItsCoordinatorAndARestartedOneHandlesALoss() throws Exception {
+    try (ElasticJobFixture job = new ElasticJobFixture(folder, true, "1h")) {
+      TestProcess coordinator = job.startCoordinator();
+      List<TestProcess> workers = job.startWorkers();
+      try (TestProcess rival =
+          TestProcess.gradwire("coordinator localhost:0 --state", "" + job.stateFile())) {
+        assertThat(rival.awaitStatus()).isEqualTo(2);
         assertThat(rival.errors()).contains(job.stateFile() + " is in use by another coordinator");
       }
 
-      Run.signal(coordinator.handle(), "KILL");
-      coordinator.status();
+      TestProcess.signal(coordinator.handle(), "KILL");
+      coordinator.awaitStatus();
       workers.get(0).skipErrors();
       workers.get(0).awaitError("round \\d+");
       workers.get(0).awaitError("round \\d+");
 
       job.startCoordinator();
-      Run.signal(workers.get(1).handle(), "KILL");
-      List<Run> survivors = List.of(workers.get(0), workers.get(2));
-      Job.awaitCount(survivors, "0, 2");
+      TestProcess.signal(workers.get(1).handle(), "KILL");
+      List<TestProcess> survivors = List.of(workers.get(0), workers.get(2));
+      ElasticJobFixture.awaitCount(survivors, "0, 2");
       job.finish(survivors);
       assertThat(survivors).allSatisfy(run -> assertThat(run.errors()).doesNotContain("evicted"));
     }
   }
 
   @Test
-  void onTheEmbeddedCoordinatorAJobWarnsAndFailsClearlyWithRankZero() throws Exception {
-    try (Job job = new Job(folder, false, "1h")) {
-      List<Run> workers = job.startWorkers();
-      try (Run status = Run.gradwire("status --timeout 1m " + job.address())) {
+  void withTheEmbeddedCoordinatorAJobWarnsAndFailsClearlyWhenRankZeroDies() throws Exception {
+    try (ElasticJobFixture job = new ElasticJobFixture(folder, false, "1h")) {
+      List<TestProcess> workers = job.startWorkers();
+      try (TestProcess status = TestProcess.gradwire("status --timeout 1m " + job.address())) {
         assertThat(String.join("\n", status.output()))
             .startsWith("job \"counting\": view 1, 3 of 3 members (at least 2), round ")
             .containsPattern("rank +address +state +round +bytes sent +bytes received +round trip")
             .containsPattern("2 +127.0.0.1:\\d+ +member( +[\\d,]+){3} +(-|[\\d.]+ ms)");
       }
 
-      Run.signal(workers.get(0).handle(), "KILL");
+      TestProcess.signal(workers.get(0).handle(), "KILL");
 
-      for (Run survivor : workers.subList(1, 3)) {
-        assertThat(survivor.status()).isEqualTo(1);
+      for (TestProcess survivor : workers.subList(1, 3)) {
+        assertThat(survivor.awaitStatus()).isEqualTo(1);
         assertThat(survivor.errors())
             .contains("can lose any worker but rank 0")
             .containsPattern("GroupLostException: .*rank 0.*GRADWIRE_COORDINATOR");
@@ -106,7 +110,7 @@ class ElasticIT {
 
   @Test
   void aShortSoakFindsNothingAndLeavesNoProcess() throws Exception {
-    try (Run run = Run.gradwire("soak --duration 15s --json")) {
+    try (TestProcess run = TestProcess.gradwire("soak --duration 15s --json")) {
       run.awaitError(".* round \\d+: .*");
 
       JsonObject report = run.json().get(0);

@@ -23,22 +23,22 @@ import org.junit.jupiter.params.provider.ValueSource;
 class EnvironmentsIT {
   private static final String SECRET = "a secret, so that the workers speak TLS";
 
-  private final List<Run> runs = new ArrayList<>();
-  private final Map<String, String> variables = new HashMap<>(Run.QUICK);
+  private final List<TestProcess> runs = new ArrayList<>();
+  private final Map<String, String> variables = new HashMap<>(TestProcess.FAST_START_VARIABLES);
 
   EnvironmentsIT() throws IOException {
     variables.put("MASTER_ADDR", "127.0.0.1");
-    variables.put("MASTER_PORT", "" + Run.freePort());
+    variables.put("MASTER_PORT", "" + TestProcess.freePort());
     variables.put("GRADWIRE_JOIN_TIMEOUT", "1m");
   }
 
   @AfterEach
   void stop() {
-    runs.forEach(Run::close);
+    runs.forEach(TestProcess::close);
   }
 
   private static List<String> program(String... options) throws Exception {
-    List<String> command = new ArrayList<>(Run.java(MixedCalls.class));
+    List<String> command = new ArrayList<>(TestProcess.javaCommand(MixedCallsProgram.class));
     command.addAll(1, List.of(options));
     return command;
   }
@@ -47,7 +47,8 @@ class EnvironmentsIT {
   private static List<String> withOldNetty(String added, String removed) throws Exception {
     List<String> command = program();
     int at = command.indexOf("-cp") + 1;
-    List<Path> old = Checkout.list(Checkout.ROOT.resolve("integration-tests/target/netty-4.1"));
+    List<Path> old =
+        BuildArtifacts.list(BuildArtifacts.ROOT.resolve("integration-tests/target/netty-4.1"));
     Stream<Path> own = Stream.of(command.get(at).split(File.pathSeparator)).map(Path::of);
     List<String> jars =
         Stream.concat(
@@ -60,8 +61,8 @@ class EnvironmentsIT {
     return command;
   }
 
-  private Run start(List<String> command) throws IOException {
-    Run run = new Run(variables, command);
+  private TestProcess start(List<String> command) throws IOException {
+    TestProcess run = new TestProcess(variables, command);
     runs.add(run);
     return run;
   }
@@ -73,13 +74,16 @@ class EnvironmentsIT {
       start(commands.get(rank));
     }
     String sum = "sum " + commands.size();
-    for (Run run : runs) {
+    for (TestProcess run : runs) {
       assertThat(run.output()).containsExactly(sum, sum, "mean 1", "mean 1");
       assertThat(run.errors()).doesNotContain("Exception", "Error");
     }
   }
 
-  /** Spring Boot replaces every Netty jar, Spark puts its own first, and Maven replaces only those in use. */
+  /**
+   * Spring Boot replaces every Netty jar, Spark puts its own first, and Maven replaces only those
+   * in use.
+   */
   @ParameterizedTest
   @ValueSource(strings = {"", SECRET})
   void workersOnNetty41AloneOrMixedWith42WorkTogether(String secret) throws Exception {
@@ -113,16 +117,16 @@ class EnvironmentsIT {
   }
 
   @Test
-  void aBatchScriptThatForgetsSrunIsToldSo() throws Exception {
+  void aBatchScriptWithoutSrunGetsAClearError() throws Exception {
     variables.putAll(Map.of("SLURM_JOB_ID", "77", "SLURM_PROCID", "0", "SLURM_NTASKS", "4"));
-    Run placedBySlurm = start(program());
+    TestProcess placedBySlurm = start(program());
     // A process with an explicit rank may have peers on other machines, so it waits for them.
     variables.putAll(Map.of("RANK", "0", "WORLD_SIZE", "4", "GRADWIRE_JOIN_TIMEOUT", "100ms"));
-    Run placedByHand = start(program());
+    TestProcess placedByHand = start(program());
 
-    assertThat(placedBySlurm.status()).isOne();
+    assertThat(placedBySlurm.awaitStatus()).isOne();
     assertThat(placedBySlurm.errors()).contains("IllegalArgumentException", "4 tasks", "srun");
-    assertThat(placedByHand.status()).isOne();
+    assertThat(placedByHand.awaitStatus()).isOne();
     assertThat(placedByHand.errors()).contains("the group did not form", "srun");
   }
 }

@@ -3,7 +3,7 @@ package io.gradwire.it;
 import static java.util.stream.Collectors.joining;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.it.Checkout.Artifact;
+import io.gradwire.it.BuildArtifacts.Artifact;
 import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -33,9 +33,9 @@ class ExamplesIT {
   @BeforeAll
   static void build() throws Exception {
     StringBuilder modules = new StringBuilder();
-    for (Path example : Checkout.list(Checkout.ROOT.resolve("examples"))) {
+    for (Path example : BuildArtifacts.list(BuildArtifacts.ROOT.resolve("examples"))) {
       if (Files.exists(example.resolve("pom.xml"))) {
-        assertThat(Checkout.select(example.resolve("pom.xml"), "/project/parent")).isEmpty();
+        assertThat(BuildArtifacts.select(example.resolve("pom.xml"), "/project/parent")).isEmpty();
         copySources(example, folder.resolve(example.getFileName()));
         modules.append("<module>").append(example.getFileName()).append("</module>");
       }
@@ -70,14 +70,15 @@ class ExamplesIT {
     if (System.getProperty("maven.mode").equals("offline=true")) {
       command.add("-o");
     }
-    try (Run run = new Run(Map.of("MAVEN_OPTS", Run.QUICK_JVM), command)) {
-      int status = run.status();
-      assertThat(status).as("%s%n%s", String.join("\n", run.printed()), run.errors()).isZero();
+    try (TestProcess run =
+        new TestProcess(Map.of("MAVEN_OPTS", TestProcess.FAST_START_JVM_OPTIONS), command)) {
+      int status = run.awaitStatus();
+      assertThat(status).as("%s%n%s", String.join("\n", run.outputSoFar()), run.errors()).isZero();
     }
   }
 
   private static void copySources(Path from, Path to) throws IOException {
-    for (Path file : Checkout.files(from)) {
+    for (Path file : BuildArtifacts.files(from)) {
       if (!file.startsWith(from.resolve("target"))) {
         Path copy = to.resolve(from.relativize(file));
         Files.createDirectories(copy.getParent());
@@ -86,21 +87,26 @@ class ExamplesIT {
     }
   }
 
-  /** Creates a local repository that holds this build's artifacts and links to the user's repository for everything else. Nothing is downloaded twice, and no gradwire artifact is written to or read from the user's repository. */
+  /**
+   * Creates a local repository that holds this build's artifacts and links to the user's repository
+   * for everything else. Nothing is downloaded twice, and no gradwire artifact is written to or
+   * read from the user's repository.
+   */
   private static Path install() throws IOException {
     Path users = Path.of(System.getProperty("maven.repository")).toAbsolutePath();
     Path repository = folder.resolve("repository");
     Path ours = Files.createDirectories(repository.resolve("io/gradwire"));
     for (String level : List.of("", "io")) {
-      for (Path entry : Checkout.list(users.resolve(level))) {
+      for (Path entry : BuildArtifacts.list(users.resolve(level))) {
         Path link = repository.resolve(users.relativize(entry));
         if (!ours.startsWith(link)) {
           Files.createSymbolicLink(link, entry);
         }
       }
     }
-    for (Artifact artifact : Checkout.published()) {
-      Path home = Files.createDirectories(ours.resolve(artifact.name()).resolve(Checkout.VERSION));
+    for (Artifact artifact : BuildArtifacts.published()) {
+      Path home =
+          Files.createDirectories(ours.resolve(artifact.name()).resolve(BuildArtifacts.VERSION));
       Files.copy(artifact.pom(), home.resolve(artifact.file("pom")));
       if (artifact.hasJar()) {
         Files.copy(artifact.jar(), home.resolve(artifact.file("jar")));
@@ -134,8 +140,11 @@ class ExamplesIT {
   @ValueSource(strings = {"plain-java", "dl4j", "djl"})
   void twoWorkersLearnTheSameWeights(String example) throws Exception {
     String monitored = example.equals("plain-java") ? "" : " --metrics-port 0";
-    try (Run run =
-        Run.gradwire(Run.QUICK, "launch --workers 2" + monitored + " --", java(example))) {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
+            "launch --workers 2" + monitored + " --",
+            java(example))) {
       List<MatchResult> ranks = RESULT.matcher(String.join("\n", run.output())).results().toList();
 
       assertThat(ranks).extracting(rank -> rank.group(1)).containsExactlyInAnyOrder("0", "1");
@@ -167,7 +176,7 @@ class ExamplesIT {
             "OMP_NUM_THREADS",
             "1");
 
-    try (Run run = new Run(variables, command)) {
+    try (TestProcess run = new TestProcess(variables, command)) {
       assertThat(run.output()).anyMatch(line -> line.matches("accuracy (0.9[5-9]|1.00)\\d"));
     }
   }
@@ -175,7 +184,7 @@ class ExamplesIT {
   /** The allowed dependencies are listed, so that adding one is deliberate. */
   @Test
   void collectivesAloneBringNoFrameworkCudaOrLoggingBackendAndUnder12Megabytes() throws Exception {
-    List<Path> jars = Checkout.list(folder.resolve("plain-java/target/lib"));
+    List<Path> jars = BuildArtifacts.list(folder.resolve("plain-java/target/lib"));
 
     assertThat(jars)
         .extracting(jar -> jar.getFileName().toString().replaceAll("^(netty)-.*|-\\d.*", "$1"))
@@ -193,14 +202,14 @@ class ExamplesIT {
   @Test
   void everySnippetOfTheReadmeIsInAnExample() throws Exception {
     StringBuilder sources = new StringBuilder();
-    for (Path file : Checkout.files(Checkout.ROOT.resolve("examples"))) {
+    for (Path file : BuildArtifacts.files(BuildArtifacts.ROOT.resolve("examples"))) {
       if (file.toString().endsWith(".java") || file.endsWith("pom.xml")) {
         sources.append(unindented(Files.readString(file)));
       }
     }
     List<String> snippets =
         Pattern.compile("(?s)```(?:java|xml)\n(.*?)```")
-            .matcher(Files.readString(Checkout.ROOT.resolve("README.md")))
+            .matcher(Files.readString(BuildArtifacts.ROOT.resolve("README.md")))
             .results()
             .map(block -> unindented(block.group(1)))
             .toList();

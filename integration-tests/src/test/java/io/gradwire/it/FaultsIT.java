@@ -20,17 +20,17 @@ class FaultsIT {
   private static final String FOR_EVER = Long.toString(Long.MAX_VALUE);
   @TempDir Path folder;
 
-  private Run trainForEver() throws Exception {
-    Images.write(folder);
-    return Run.train(Map.of(), folder, "--workers 2 --steps 1000000");
+  private TestProcess trainForEver() throws Exception {
+    TinyImageDataset.write(folder);
+    return TestProcess.train(Map.of(), folder, "--workers 2 --steps 1000000");
   }
 
-  private static String[] summing(String rounds) throws Exception {
-    return Run.java(Summing.class, rounds).toArray(String[]::new);
+  private static String[] reducerLoop(String rounds) throws Exception {
+    return TestProcess.javaCommand(ReducerLoopProgram.class, rounds).toArray(String[]::new);
   }
 
-  private static Run rank(int rank, int port, String peerTimeout) throws Exception {
-    return new Run(
+  private static TestProcess rank(int rank, int port, String peerTimeout) throws Exception {
+    return new TestProcess(
         Map.of(
             "RANK",
             "" + rank,
@@ -42,12 +42,13 @@ class FaultsIT {
             "" + port,
             "GRADWIRE_PEER_TIMEOUT",
             peerTimeout),
-        List.of(summing(FOR_EVER)));
+        List.of(reducerLoop(FOR_EVER)));
   }
 
   @Test
   void aUsersProgramRunsUnderLaunchAndWarnsOnceOfTheMissingFlag() throws Exception {
-    try (Run run = Run.gradwire("launch --workers 3 --link 100mbit,10ms --", summing("5"))) {
+    try (TestProcess run =
+        TestProcess.gradwire("launch --workers 3 --link 100mbit,10ms --", reducerLoop("5"))) {
       assertThat(run.output()).containsExactly("mean 1.0", "mean 1.0", "mean 1.0");
       assertThat(
               run.errors()
@@ -66,23 +67,23 @@ class FaultsIT {
   })
   void survivorsNameALostPeer(String signal, int victim, String peerTimeout, String reason)
       throws Exception {
-    int port = Run.freePort();
-    try (Run third = rank(2, port, peerTimeout);
-        Run second = rank(1, port, peerTimeout);
-        Run first = rank(0, port, peerTimeout)) {
-      List<Run> runs = new ArrayList<>(List.of(first, second, third));
-      for (Run run : runs) {
+    int port = TestProcess.freePort();
+    try (TestProcess third = rank(2, port, peerTimeout);
+        TestProcess second = rank(1, port, peerTimeout);
+        TestProcess first = rank(0, port, peerTimeout)) {
+      List<TestProcess> runs = new ArrayList<>(List.of(first, second, third));
+      for (TestProcess run : runs) {
         run.awaitError("running");
       }
-      try (Socket stranger = new Socket(InetAddress.getLoopbackAddress(), port)) {
-        stranger.getOutputStream().write("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8));
+      try (Socket unauthenticatedPeer = new Socket(InetAddress.getLoopbackAddress(), port)) {
+        unauthenticatedPeer.getOutputStream().write("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8));
         first.awaitError(".*Dropped a connection .* does not speak gradwire's protocol.*");
       }
 
-      Run.signal(runs.remove(victim).handle(), signal);
+      TestProcess.signal(runs.remove(victim).handle(), signal);
 
-      for (Run survivor : runs) {
-        assertThat(survivor.status()).isEqualTo(1);
+      for (TestProcess survivor : runs) {
+        assertThat(survivor.awaitStatus()).isEqualTo(1);
         assertThat(survivor.errors())
             .containsPattern("GroupLostException: .*rank " + victim + " \\S+ " + reason)
             .doesNotContain("\tat ");
@@ -92,11 +93,11 @@ class FaultsIT {
 
   @Test
   void whenAWorkerDiesTrainStopsAndLeavesNoProcess() throws Exception {
-    try (Run run = trainForEver()) {
-      run.awaitError(Run.TRAINING);
+    try (TestProcess run = trainForEver()) {
+      run.awaitError(TestProcess.TRAINING_LINE);
       run.handle().children().findAny().orElseThrow().destroyForcibly();
 
-      assertThat(run.status()).isNotZero();
+      assertThat(run.awaitStatus()).isNotZero();
       assertThat(run.errors())
           .contains("lost its connection", "so the job has stopped")
           .doesNotContain("\tat ");
@@ -107,21 +108,21 @@ class FaultsIT {
   @ParameterizedTest
   @ValueSource(strings = {"TERM", "KILL"})
   void whenTrainIsStoppedItLeavesNoProcess(String signal) throws Exception {
-    try (Run run = trainForEver()) {
-      run.awaitError(Run.TRAINING);
-      Run.signal(run.handle(), signal);
+    try (TestProcess run = trainForEver()) {
+      run.awaitError(TestProcess.TRAINING_LINE);
+      TestProcess.signal(run.handle(), signal);
 
-      assertThat(run.status()).isNotZero();
+      assertThat(run.awaitStatus()).isNotZero();
       run.assertNoProcessIsLeft();
     }
   }
 
   @Test
-  void launchEndsStubbornGrandchildrenAndPassesOnTheFailedStatus() throws Exception {
+  void launchKillsGrandchildrenThatIgnoreSigtermAndReturnsTheFailedStatus() throws Exception {
     String script =
         "if [ $RANK = 0 ]; then trap '' TERM; sleep 1000 & echo ready >&2; wait; else trap 'exit 7'"
             + " USR1; echo $$ >&2; read -r; fi";
-    try (Run run = Run.gradwire("launch --workers 2 -- bash -c", script)) {
+    try (TestProcess run = TestProcess.gradwire("launch --workers 2 -- bash -c", script)) {
       run.awaitError("ready|\\d+");
       run.awaitError("ready|\\d+");
       long pid =
@@ -131,9 +132,9 @@ class FaultsIT {
               .mapToLong(Long::parseLong)
               .findFirst()
               .orElseThrow();
-      Run.signal(ProcessHandle.of(pid).orElseThrow(), "USR1");
+      TestProcess.signal(ProcessHandle.of(pid).orElseThrow(), "USR1");
 
-      assertThat(run.status()).isEqualTo(7);
+      assertThat(run.awaitStatus()).isEqualTo(7);
       run.assertNoProcessIsLeft();
     }
   }

@@ -26,12 +26,12 @@ class GpuIT {
       "bench allreduce --cold -b 4K -e 4K -n 1 -w 0 --compression int8";
 
   /** The variables that select the emulated driver and set its mode. */
-  static Map<String, String> standIn(String mode, String... more) throws Exception {
+  static Map<String, String> emulatedDriver(String mode, String... more) throws Exception {
     Path build = Path.of(System.getProperty("project.root"), "cuda-kernels/src/test/cpp/build");
-    try (Run run = new Run(Map.of(), List.of("bash", build.toString()))) {
-      if (run.status() == CANNOT_BUILD) {
-        System.err.println("SKIPPED: " + run.printed());
-        assumeTrue(false, run.printed().toString());
+    try (TestProcess run = new TestProcess(Map.of(), List.of("bash", build.toString()))) {
+      if (run.awaitStatus() == CANNOT_BUILD) {
+        System.err.println("SKIPPED: " + run.outputSoFar());
+        assumeTrue(false, run.outputSoFar().toString());
       }
       Map<String, String> variables =
           new HashMap<>(
@@ -43,7 +43,7 @@ class GpuIT {
     }
   }
 
-  private static List<String> forms(List<JsonObject> rows) {
+  private static List<String> backends(List<JsonObject> rows) {
     return rows.stream()
         .map(row -> row.get("form").getAsString().replaceAll("-\\d+", ""))
         .distinct()
@@ -60,25 +60,27 @@ class GpuIT {
   @Test
   void whereJcudaHasNoNativesAutoSaysWhyOnceAndCudaFails() throws Exception {
     String options = QUICK + " -Dos.arch=aarch64";
-    try (Run doctor = Run.gradwire(Map.of("JAVA_OPTS", options), DOCTOR);
-        Run auto = Run.gradwire(Map.of("JAVA_OPTS", options, "CUDA_VISIBLE_DEVICES", "0"), JOB);
-        Run cuda = Run.gradwire(Map.of("JAVA_OPTS", options, "GRADWIRE_KERNELS", "cuda"), JOB)) {
+    try (TestProcess doctor = TestProcess.gradwire(Map.of("JAVA_OPTS", options), DOCTOR);
+        TestProcess auto =
+            TestProcess.gradwire(Map.of("JAVA_OPTS", options, "CUDA_VISIBLE_DEVICES", "0"), JOB);
+        TestProcess cuda =
+            TestProcess.gradwire(Map.of("JAVA_OPTS", options, "GRADWIRE_KERNELS", "cuda"), JOB)) {
       JsonObject report = doctor.json().get(0);
       assertThat(report.get("why_no_gpu").getAsString())
           .contains("No resource found", "JCudaDriver");
       assertThat(report.get("vector_bits").getAsInt()).isGreaterThanOrEqualTo(128);
-      assertThat(forms(checks(report))).containsExactly("scalar", "vector");
+      assertThat(backends(checks(report))).containsExactly("scalar", "vector");
       auto.output();
       assertThat(auto.errors()).containsOnlyOnce("Compressing on the CPU, because the CUDA driver");
-      assertThat(cuda.status()).isEqualTo(1);
+      assertThat(cuda.awaitStatus()).isEqualTo(1);
       assertThat(cuda.errors()).contains("GRADWIRE_KERNELS is cuda, but", "JCudaDriver");
     }
   }
 
   @Test
-  void aMachineWithoutAGpuSaysNothingOfOne() throws Exception {
+  void aMachineWithoutAGpuLogsNothingAboutGpus() throws Exception {
     assumeTrue(Files.notExists(Path.of("/dev/nvidiactl")), "this machine has a GPU");
-    try (Run job = Run.gradwire(Map.of("CUDA_VISIBLE_DEVICES", ""), JOB)) {
+    try (TestProcess job = TestProcess.gradwire(Map.of("CUDA_VISIBLE_DEVICES", ""), JOB)) {
       assertThat(job.output()).isNotEmpty();
       assertThat(job.errors()).doesNotContainIgnoringCase("cuda");
     }
@@ -89,11 +91,12 @@ class GpuIT {
     Files.writeString(folder.resolve("libcuda.so.1"), "cut");
     Map<String, Map<String, String>> cases =
         Map.of(
-            "libcuda.so.1: file too short", standIn("", "LD_LIBRARY_PATH", folder.toString()),
-            "CUDA_ERROR_NO_DEVICE", standIn("no-device"),
-            "supports CUDA 11.8", standIn("old"));
+            "libcuda.so.1: file too short",
+                emulatedDriver("", "LD_LIBRARY_PATH", folder.toString()),
+            "CUDA_ERROR_NO_DEVICE", emulatedDriver("no-device"),
+            "supports CUDA 11.8", emulatedDriver("old"));
     for (Map.Entry<String, Map<String, String>> each : cases.entrySet()) {
-      try (Run doctor = Run.gradwire(each.getValue(), DOCTOR)) {
+      try (TestProcess doctor = TestProcess.gradwire(each.getValue(), DOCTOR)) {
         assertThat(doctor.json().get(0).get("why_no_gpu").getAsString()).contains(each.getKey());
       }
     }
@@ -101,17 +104,20 @@ class GpuIT {
 
   /** Under {@code -Xcheck:jni}, a copy to or from the Java heap would do nothing. */
   @Test
-  void theDoctorChecksAndTheBenchmarkTimesEveryForm() throws Exception {
-    try (Run doctor =
-            Run.gradwire(
-                standIn("", "JAVA_OPTS", QUICK + " -Xcheck:jni -XX:+DisplayVMOutputToStderr"),
+  void theDoctorChecksAndTheBenchmarkTimesEveryBackend() throws Exception {
+    try (TestProcess doctor =
+            TestProcess.gradwire(
+                emulatedDriver(
+                    "", "JAVA_OPTS", QUICK + " -Xcheck:jni -XX:+DisplayVMOutputToStderr"),
                 DOCTOR);
-        Run bench = Run.gradwire(standIn(""), "bench kernels --json --elements 2000 -n 1 -w 0")) {
+        TestProcess bench =
+            TestProcess.gradwire(
+                emulatedDriver(""), "bench kernels --json --elements 2000 -n 1 -w 0")) {
       JsonObject report = doctor.json().get(0);
       assertThat(report.getAsJsonArray("devices")).hasSize(2);
-      assertThat(forms(checks(report))).containsExactly("scalar", "vector", "cuda:0", "cuda:1");
+      assertThat(backends(checks(report))).containsExactly("scalar", "vector", "cuda:0", "cuda:1");
       assertThat(checks(report)).allMatch(check -> check.get("fault").isJsonNull());
-      assertThat(forms(bench.json())).isEqualTo(forms(checks(report)));
+      assertThat(backends(bench.json())).isEqualTo(backends(checks(report)));
       assertThat(bench.json())
           .allMatch(row -> row.get("copies").getAsDouble() > 0)
           .filteredOn(row -> row.get("kernel").getAsString().equals("dgc step"))
@@ -121,13 +127,15 @@ class GpuIT {
 
   @Test
   void aGpuThatComputesOtherBitsIsRefused() throws Exception {
-    try (Run doctor = Run.gradwire(standIn("flushing"), "doctor --elements 3000");
-        Run job =
-            Run.gradwire(standIn("flushing", "GRADWIRE_KERNELS", "cuda"), JOB + " --workers 2")) {
-      assertThat(doctor.status()).isEqualTo(1);
-      assertThat(doctor.printed())
+    try (TestProcess doctor =
+            TestProcess.gradwire(emulatedDriver("flushing"), "doctor --elements 3000");
+        TestProcess job =
+            TestProcess.gradwire(
+                emulatedDriver("flushing", "GRADWIRE_KERNELS", "cuda"), JOB + " --workers 2")) {
+      assertThat(doctor.awaitStatus()).isEqualTo(1);
+      assertThat(doctor.outputSoFar())
           .anyMatch(line -> line.matches("cuda:0 +FAILED: .* differs at word \\d+"));
-      assertThat(job.status()).isEqualTo(1);
+      assertThat(job.awaitStatus()).isEqualTo(1);
       assertThat(job.errors()).contains("GPU 0 computes other results than the scalar kernels");
     }
   }
@@ -140,16 +148,18 @@ class GpuIT {
       "MASTER_ADDR",
       "127.0.0.1",
       "MASTER_PORT",
-      "" + Run.freePort(),
+      "" + TestProcess.freePort(),
       "OMP_NUM_THREADS",
       "1"
     };
-    Map<String, String> first = standIn("host-memory", job);
-    Map<String, String> second = standIn("no-device", job);
+    Map<String, String> first = emulatedDriver("host-memory", job);
+    Map<String, String> second = emulatedDriver("no-device", job);
     first.put("RANK", "0");
     second.put("RANK", "1");
-    try (Run gpu = new Run(first, Run.java(OnDevice.class, "cuda"));
-        Run cpu = new Run(second, Run.java(OnDevice.class, "cpu"))) {
+    try (TestProcess gpu =
+            new TestProcess(first, TestProcess.javaCommand(GpuTrainingProgram.class, "cuda"));
+        TestProcess cpu =
+            new TestProcess(second, TestProcess.javaCommand(GpuTrainingProgram.class, "cpu"))) {
       assertThat(gpu.output())
           .startsWith("Tensor[3 FLOAT32 on GPU 0]")
           .endsWith("[ensureLocation, tagLocation]");
@@ -161,8 +171,8 @@ class GpuIT {
   }
 
   @Test
-  void noJarHoldsTheStandIn() throws Exception {
-    try (Run run = Run.gradwire("classpath")) {
+  void noJarContainsTheEmulatedDriver() throws Exception {
+    try (TestProcess run = TestProcess.gradwire("classpath")) {
       List<String> entries = new ArrayList<>();
       for (String jar : run.output().get(0).split(File.pathSeparator)) {
         if (Path.of(jar).getFileName().toString().startsWith("gradwire-")) {

@@ -16,19 +16,19 @@ class InternetIT {
 
   private static String printedBy(Map<String, String> variables, String command, String... more)
       throws Exception {
-    try (Run run = Run.gradwire(variables, command, more)) {
+    try (TestProcess run = TestProcess.gradwire(variables, command, more)) {
       return run.output().get(0);
     }
   }
 
-  private static Run relay(Map<String, String> variables, String address) throws Exception {
-    Run run = Run.gradwire(variables, "relay", address);
+  private static TestProcess relay(Map<String, String> variables, String address) throws Exception {
+    TestProcess run = TestProcess.gradwire(variables, "relay", address);
     run.awaitOutput("The relay listens on " + address);
     return run;
   }
 
   @Test
-  void workersWithASecretOutliveARelayThatHasOnlyAKey() throws Exception {
+  void workersWithASecretSurviveLosingARelayThatHasOnlyAKey() throws Exception {
     String secret = printedBy(Map.of(), "keygen --secret");
     Path key = folder.resolve("relay.key");
     Path list =
@@ -39,16 +39,17 @@ class InternetIT {
                 printedBy(Map.of("GRADWIRE_SECRET", secret), "keygen --show")));
     Map<String, String> keyed =
         Map.of("GRADWIRE_KEY_FILE", key.toString(), "GRADWIRE_ALLOW_FILE", list.toString());
-    List<String> relays = List.of("127.0.0.1:" + Run.freePort(), "127.0.0.1:" + Run.freePort());
+    List<String> relays =
+        List.of("127.0.0.1:" + TestProcess.freePort(), "127.0.0.1:" + TestProcess.freePort());
     Map<String, String> shared = new HashMap<>(Map.of("GRADWIRE_SECRET", secret));
     shared.put("GRADWIRE_ALLOW_FILE", list.toString());
     shared.put("GRADWIRE_RELAYS", String.join(",", relays));
-    shared.put("GRADWIRE_ADVERTISE", ":" + Run.freePort());
+    shared.put("GRADWIRE_ADVERTISE", ":" + TestProcess.freePort());
 
-    try (Job job = new Job(folder, false, "1m", shared);
-        Run first = relay(keyed, relays.get(0))) {
-      List<Run> workers = job.startWorkers();
-      try (Run second = relay(keyed, relays.get(1))) {
+    try (ElasticJobFixture job = new ElasticJobFixture(folder, false, "1m", shared);
+        TestProcess first = relay(keyed, relays.get(0))) {
+      List<TestProcess> workers = job.startWorkers();
+      try (TestProcess second = relay(keyed, relays.get(1))) {
         first.close();
         while (job.status().get("paths").toString().split(relays.get(1), -1).length <= 3) {
           workers.get(0).awaitError("round \\d+");

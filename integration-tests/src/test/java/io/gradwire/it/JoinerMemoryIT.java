@@ -14,19 +14,20 @@ import org.junit.jupiter.api.io.TempDir;
 class JoinerMemoryIT {
   @TempDir Path folder;
 
-  private Run launch(Path temporaryFolder) throws Exception {
+  private TestProcess launch(Path temporaryFolder) throws Exception {
     List<String> program =
-        new ArrayList<>(Run.java(TightHeap.class, folder.resolve("stop").toString()));
+        new ArrayList<>(
+            TestProcess.javaCommand(TightHeapProgram.class, folder.resolve("stop").toString()));
     program.addAll(1, List.of("-Xmx192m", "-Xmn4m", "-Djava.io.tmpdir=" + temporaryFolder));
-    return Run.gradwire(
-        Run.QUICK,
+    return TestProcess.gradwire(
+        TestProcess.FAST_START_VARIABLES,
         "launch --workers 2 --min-members 1 --restarts 1 --",
         program.toArray(String[]::new));
   }
 
   @Test
   void theJoinerGetsTheModelThroughATemporaryFileAndFinishTakesLittleHeap() throws Exception {
-    try (Run run = launch(folder)) {
+    try (TestProcess run = launch(folder)) {
       List<String> weights = run.output();
 
       assertThat(run.errors()).doesNotContain("OutOfMemoryError", "rank 0 exited");
@@ -39,8 +40,8 @@ class JoinerMemoryIT {
   }
 
   @Test
-  void withoutATemporaryFolderTheJoinerIsTurnedAwayAndTheMemberGoesOn() throws Exception {
-    try (Run run = launch(Files.createFile(folder.resolve("not-a-folder")))) {
+  void withoutATemporaryFolderTheJoinerIsRejectedAndTheDonorContinues() throws Exception {
+    try (TestProcess run = launch(Files.createFile(folder.resolve("not-a-folder")))) {
       run.awaitError(".*GroupLostException: cannot join: rank 0 .* set java.io.tmpdir .*");
       Files.createFile(folder.resolve("stop"));
 

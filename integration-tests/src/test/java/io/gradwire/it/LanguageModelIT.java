@@ -26,12 +26,15 @@ class LanguageModelIT {
             + " 0.01 ";
     String[] words =
         Stream.concat(Stream.of(more), Stream.of("--data", text.toString())).toArray(String[]::new);
-    try (Run run = Run.gradwire(QUICK_START, train + flags, words)) {
+    try (TestProcess run = TestProcess.gradwire(QUICK_START, train + flags, words)) {
       return run.json().get(0);
     }
   }
 
-  /** The text is random letters out of four, each written twice. So the loss cannot fall below ln(4) / 2 unless the model sees the byte it predicts, and stays above ln(4) if it does not learn. */
+  /**
+   * The text is random letters out of four, each written twice. So the loss cannot fall below ln(4)
+   * / 2 unless the model sees the byte it predicts, and stays above ln(4) if it does not learn.
+   */
   @Test
   void stagesLearnWhatTheWholeModelDoesAndAqsgdResumesWithItsBuffers(@TempDir Path folder)
       throws Exception {

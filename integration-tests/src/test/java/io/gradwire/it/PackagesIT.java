@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.tngtech.archunit.core.domain.Dependency;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
-import io.gradwire.it.Checkout.Artifact;
+import io.gradwire.it.BuildArtifacts.Artifact;
 import java.io.File;
 import java.io.IOException;
 import java.lang.module.ModuleDescriptor;
@@ -26,18 +26,18 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** The BOM, and the published jars as modules. */
 class PackagesIT {
-  private static final List<Artifact> JARS = Checkout.publishedJars();
+  private static final List<Artifact> JARS = BuildArtifacts.publishedJars();
 
   @Test
   void theBomManagesEveryPublishedJarAndNothingOfOthers() {
-    Path bom = Checkout.ROOT.resolve("bom/target/published.pom");
+    Path bom = BuildArtifacts.ROOT.resolve("bom/target/published.pom");
     String managed = "/project/dependencyManagement/dependencies/dependency/";
 
-    assertThat(Checkout.select(bom, managed + "artifactId"))
+    assertThat(BuildArtifacts.select(bom, managed + "artifactId"))
         .containsAll(JARS.stream().map(Artifact::name).toList());
-    assertThat(Checkout.select(bom, managed + "groupId")).containsOnly("io.gradwire");
-    assertThat(Checkout.select(bom, managed + "version")).containsOnly("${project.version}");
-    assertThat(Checkout.select(bom, "/project/parent")).isEmpty();
+    assertThat(BuildArtifacts.select(bom, managed + "groupId")).containsOnly("io.gradwire");
+    assertThat(BuildArtifacts.select(bom, managed + "version")).containsOnly("${project.version}");
+    assertThat(BuildArtifacts.select(bom, "/project/parent")).isEmpty();
   }
 
   private static ModuleDescriptor module(Artifact artifact) {
@@ -87,7 +87,7 @@ class PackagesIT {
   }
 
   private static String libraries(String pattern) throws IOException {
-    return Checkout.list(Checkout.ROOT.resolve("cli/target/lib")).stream()
+    return BuildArtifacts.list(BuildArtifacts.ROOT.resolve("cli/target/lib")).stream()
         .filter(jar -> jar.getFileName().toString().matches(pattern))
         .map(Path::toString)
         .collect(joining(File.pathSeparator));
@@ -104,16 +104,17 @@ class PackagesIT {
     String[] javac =
         Stream.of(
                 List.of("-proc:none", "-p", modules, "-d", classes),
-                List.of(Checkout.ROOT.resolve("examples/random-k/RandomK.java")),
-                Checkout.files(Checkout.ROOT.resolve("integration-tests/src/modular/java")))
+                List.of(BuildArtifacts.ROOT.resolve("examples/random-k/RandomK.java")),
+                BuildArtifacts.files(
+                    BuildArtifacts.ROOT.resolve("integration-tests/src/modular/java")))
             .flatMap(List::stream)
             .map(Object::toString)
             .toArray(String[]::new);
     assertThat(ToolProvider.findFirst("javac").orElseThrow().run(System.out, System.err, javac))
         .isZero();
 
-    try (Run run =
-        Run.gradwire(
+    try (TestProcess run =
+        TestProcess.gradwire(
             Map.of(
                 "GRADWIRE_SECRET",
                 "a secret, so that the workers speak TLS",

@@ -22,8 +22,8 @@ class PlatformIT {
 
   @TempDir Path folder;
 
-  private Run rank(int index, String coordinator) throws IOException {
-    Map<String, String> variables = new HashMap<>(Run.QUICK);
+  private TestProcess rank(int index, String coordinator) throws IOException {
+    Map<String, String> variables = new HashMap<>(TestProcess.FAST_START_VARIABLES);
     variables.putAll(
         Map.of(
             "JOB_COMPLETION_INDEX",
@@ -32,13 +32,13 @@ class PlatformIT {
             "2\r",
             "GRADWIRE_COORDINATOR",
             coordinator));
-    return Run.gradwire(
+    return TestProcess.gradwire(
         variables,
         "bench allreduce --cold -b 4KB -e 4KB -w 0 -n 3 --metrics-port 0 --trace",
         folder.resolve("trace.json").toString());
   }
 
-  private static String get(Run process, String path) throws Exception {
+  private static String get(TestProcess process, String path) throws Exception {
     process.awaitError(".*" + SERVING);
     String address = process.errors().replaceFirst("(?s).*" + SERVING + ".*", "$1");
     try (InputStream in =
@@ -49,18 +49,18 @@ class PlatformIT {
 
   @Test
   void theRanksOfAnIndexedJobAreHealthyWhileTheyWaitAndShareOneTrace() throws Exception {
-    String address = "127.0.0.1:" + Run.freePort();
-    try (Run coordinator =
-            Run.gradwire(
-                Run.QUICK,
+    String address = "127.0.0.1:" + TestProcess.freePort();
+    try (TestProcess coordinator =
+            TestProcess.gradwire(
+                TestProcess.FAST_START_VARIABLES,
                 "coordinator --metrics-port 0 " + address + " --state",
                 folder.resolve("view").toString());
-        Run first = rank(0, address)) {
+        TestProcess first = rank(0, address)) {
       coordinator.awaitOutput(".* listens on .*");
       assertThat(get(first, "/health")).isEqualTo("joining\n");
       assertThat(get(coordinator, "/metrics")).contains("gradwire_members 0", "gradwire_socket_");
 
-      try (Run second = rank(1, address)) {
+      try (TestProcess second = rank(1, address)) {
         assertThat(second.output()).isEmpty();
         assertThat(first.output()).anyMatch(line -> line.strip().startsWith("4000"));
       }

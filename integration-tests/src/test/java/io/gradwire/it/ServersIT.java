@@ -15,14 +15,14 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** Parameter servers in processes of their own. */
 class ServersIT {
-  /** The bytes of a dense gradient of the MLP for the {@link Images}. */
+  /** The bytes of a dense gradient of the MLP for the {@link TinyImageDataset}. */
   private static final double DENSE_BYTES = Float.BYTES * 1_077_258.0;
 
   @TempDir Path folder;
 
   @BeforeEach
   void writeImages() throws IOException {
-    Images.write(folder);
+    TinyImageDataset.write(folder);
   }
 
   private static double number(JsonObject report, String key) {
@@ -37,17 +37,17 @@ class ServersIT {
   void syncTrainingGivesTheAllReducesBitsThoughAServerIsKilled() throws Exception {
     String flags = "--json --workers 2 --batch 8 --steps 12 --compression none";
     JsonObject reduced;
-    try (Run run = Run.train(Map.of(), folder, flags)) {
+    try (TestProcess run = TestProcess.train(Map.of(), folder, flags)) {
       reduced = run.json().get(0);
     }
-    try (Run run =
-        Run.train(
+    try (TestProcess run =
+        TestProcess.train(
             Map.of(),
             folder,
             flags + " --servers 2 --pace 200ms --state",
             folder.resolve("state").toString())) {
-      run.awaitError(Run.TRAINING);
-      Run.signal(run.server(1), "KILL");
+      run.awaitError(TestProcess.TRAINING_LINE);
+      TestProcess.signal(run.server(1), "KILL");
       run.awaitError(".*server 1 exited with status 137; after a restart.*");
 
       JsonObject served = run.json().get(0);
@@ -66,15 +66,16 @@ class ServersIT {
   /** The workers have no coordinator and no master, and so listen on no port. */
   @Test
   void workersThatOnlyDialTrainAtTheirOwnSpeedsAndTheServerStopsOnSigterm() throws Exception {
-    String address = "127.0.0.1:" + Run.freePort();
+    String address = "127.0.0.1:" + TestProcess.freePort();
     String flags =
         "--json --consistency async --batch 16 --steps 30 --compression topk:density=0.01 --pace"
             + " 0ms,1s";
     IntFunction<Map<String, String>> rank =
         number -> Map.of("GRADWIRE_SERVERS", address, "WORLD_SIZE", "2", "RANK", "" + number);
-    try (Run server = Run.gradwire(Run.QUICK, "server --bind " + address);
-        Run fast = Run.train(rank.apply(0), folder, flags);
-        Run slow = Run.train(rank.apply(1), folder, flags)) {
+    try (TestProcess server =
+            TestProcess.gradwire(TestProcess.FAST_START_VARIABLES, "server --bind " + address);
+        TestProcess fast = TestProcess.train(rank.apply(0), folder, flags);
+        TestProcess slow = TestProcess.train(rank.apply(1), folder, flags)) {
       server.awaitOutput(".* listens on " + address + " .*");
 
       JsonObject report = fast.json().get(0);
@@ -85,8 +86,8 @@ class ServersIT {
       assertThat(number(report, "test_accuracy")).isGreaterThan(0.8);
       assertThat(number(report, "bytes_per_step")).isBetween(DENSE_BYTES / 1000, DENSE_BYTES / 20);
 
-      Run.signal(server.handle(), "TERM");
-      assertThat(server.status()).isEqualTo(143);
+      TestProcess.signal(server.handle(), "TERM");
+      assertThat(server.awaitStatus()).isEqualTo(143);
       assertThat(server.errors()).doesNotContain("ERROR", "\tat ");
     }
   }
@@ -94,13 +95,15 @@ class ServersIT {
   @Test
   void aJobStopsWhenItLosesAServerThatHasNoState() throws Exception {
     String script = "echo $GRADWIRE_SERVERS $GRADWIRE_CONSISTENCY >&2; exec sleep 1000";
-    try (Run run =
-        Run.gradwire(
-            Run.QUICK, "launch --workers 2 --servers 1 --consistency ssp:3 -- bash -c", script)) {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
+            "launch --workers 2 --servers 1 --consistency ssp:3 -- bash -c",
+            script)) {
       run.awaitError("127.0.0.1:\\d+ ssp:3");
-      Run.signal(run.server(0), "KILL");
+      TestProcess.signal(run.server(0), "KILL");
 
-      assertThat(run.status()).isEqualTo(1);
+      assertThat(run.awaitStatus()).isEqualTo(1);
       assertThat(run.errors())
           .containsPattern("server 0 exited with status 137 .*--state.* the job has stopped");
       run.assertNoProcessIsLeft();
@@ -108,9 +111,11 @@ class ServersIT {
   }
 
   @Test
-  void aCrowdsSumIsExactThoughItsServerIsKilled() throws Exception {
-    try (Run run =
-        Run.gradwire(Run.QUICK, "bench crowd --json --clients 30 --kills 1 --pushes 8")) {
+  void theLoadTestsSumIsExactThoughItsServerIsKilled() throws Exception {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
+            "bench crowd --json --clients 30 --kills 1 --pushes 8")) {
       JsonObject report = run.json().get(0);
       assertThat(report.toString())
           .contains("\"kills\":1", "\"wrong\":0,\"exact\":true")
@@ -123,8 +128,10 @@ class ServersIT {
 
   @Test
   void theBenchmarkCountsDenseTrafficBothWays() throws Exception {
-    try (Run run =
-        Run.gradwire(Run.QUICK, "bench servers --json --servers 2 --bytes 100000 -n 2 -w 1")) {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
+            "bench servers --json --servers 2 --bytes 100000 -n 2 -w 1")) {
       JsonObject row = run.json().get(0);
       assertThat(number(row, "wrong")).isZero();
       assertThat(List.of(number(row, "bytes_sent"), number(row, "bytes_received")))

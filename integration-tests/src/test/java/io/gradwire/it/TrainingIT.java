@@ -20,15 +20,15 @@ class TrainingIT {
 
   @BeforeEach
   void writeImages() throws IOException {
-    Images.write(folder);
+    TinyImageDataset.write(folder);
   }
 
-  private Run train(String flags, String... more) throws IOException {
-    return Run.train(Map.of(), folder, "--batch 8 " + flags, more);
+  private TestProcess train(String flags, String... more) throws IOException {
+    return TestProcess.train(Map.of(), folder, "--batch 8 " + flags, more);
   }
 
   private JsonObject report(String flags, String... more) throws Exception {
-    try (Run run = train("--json " + flags, more)) {
+    try (TestProcess run = train("--json " + flags, more)) {
       assertThat(run.json()).hasSize(1);
       return run.json().get(0);
     }
@@ -57,19 +57,22 @@ class TrainingIT {
     assertThat(alone.toString()).contains("\"workers\":1", "\"steps\":25,\"first_step\":20");
   }
 
-  /** The slow link makes the run last beyond its first progress line. Two workers then leave a group whose minimum is two, so it cannot finish until one of them has rejoined. */
+  /**
+   * The slow link makes the run last beyond its first progress line. Two workers then leave a group
+   * whose minimum is two, so it cannot finish until one of them has rejoined.
+   */
   @ParameterizedTest
   @CsvSource({"local, the group", "dgc, 'the group, and handed its residuals to a member'"})
   void terminatedWorkersLeaveAreRestartedAndEndWithTheSameWeights(String spec, String left)
       throws Exception {
-    try (Run run =
+    try (TestProcess run =
         train(
             "--workers 3 --min-members 2 --restarts 1 --link 1gbit,200ms --steps 50 --compression",
             spec)) {
-      run.awaitError(Run.TRAINING);
-      Run.signal(run.worker(0), "TERM");
+      run.awaitError(TestProcess.TRAINING_LINE);
+      TestProcess.signal(run.worker(0), "TERM");
       run.awaitError(".*Rank 0 has left " + left);
-      Run.signal(run.worker(1), "TERM");
+      TestProcess.signal(run.worker(1), "TERM");
 
       assertThat(String.join("\n", run.output()))
           .containsOnlyOnce("the same on every worker")

@@ -12,9 +12,9 @@ import org.junit.jupiter.api.io.TempDir;
 class WanSweepIT {
   @TempDir Path folder;
 
-  private Run sweep(String flags) throws IOException {
-    return Run.gradwire(
-        Run.QUICK,
+  private TestProcess sweep(String flags) throws IOException {
+    return TestProcess.gradwire(
+        TestProcess.FAST_START_VARIABLES,
         "bench wan --json --workers 2 --link 1gbit,1ms --compression dgc --steps 4 --points 2 -e 4K"
             + flags,
         "--data",
@@ -25,29 +25,29 @@ class WanSweepIT {
 
   @Test
   void aSweepThatMissesItsDeadlinesAndIsThenKilledResumesWhereItWas() throws Exception {
-    Images.write(folder);
-    try (Run hasty = sweep(" --timeout 1ms")) {
-      assertThat(hasty.status()).isEqualTo(1);
+    TinyImageDataset.write(folder);
+    try (TestProcess hasty = sweep(" --timeout 1ms")) {
+      assertThat(hasty.awaitStatus()).isEqualTo(1);
       assertThat(hasty.errors()).contains("did not end within 1ms", "2 of 2 cells have failed");
     }
 
-    try (Run killed = sweep("")) {
+    try (TestProcess killed = sweep("")) {
       killed.awaitOutput(".*\"kind\":\"train\".*\"status\":\"done\".*");
       // A frozen worker keeps the second cell running for as long as the test needs.
       ProcessHandle worker = killed.awaitChild();
-      Run.signal(worker, "STOP");
-      try (Run rival = sweep("")) {
-        assertThat(rival.status()).isEqualTo(2);
+      TestProcess.signal(worker, "STOP");
+      try (TestProcess rival = sweep("")) {
+        assertThat(rival.awaitStatus()).isEqualTo(2);
         assertThat(rival.errors()).contains("in use by a sweep that is running");
       }
       killed.awaitChild();
       killed.handle().destroyForcibly();
-      killed.status();
-      Run.signal(worker, "CONT");
+      killed.awaitStatus();
+      TestProcess.signal(worker, "CONT");
       killed.assertNoProcessIsLeft();
     }
 
-    try (Run resumed = sweep("")) {
+    try (TestProcess resumed = sweep("")) {
       assertThat(resumed.json())
           .map(cell -> cell.get("status").getAsString() + " " + cell.get("resumed"))
           .containsExactly("done true", "done false");

@@ -6,20 +6,24 @@ import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Benchmarks whole steps of a codec. JMH splits parameters at commas, so specs here use semicolons. */
-public class CodecBenchmark extends OnKernels {
+/**
+ * Benchmarks whole steps of a codec. JMH splits parameters at commas, so specs here use semicolons.
+ */
+public class CodecBenchmark extends AbstractBackendBenchmark {
   @Param({"dgc:momentum=0.9;nesterov=true", "topk:density=0.001", "int8"})
   public String spec;
 
   private Kernels kernels;
-  private Codec codec;
+  private BenchmarkedCodec codec;
 
   @Setup
-  public void open(Gradients gradients) {
+  public void open(GradientSource gradientSource) {
     kernels = choice().open();
-    gradients.placeFor(kernels);
-    codec = Codec.open(spec.replace(';', ','), choice(), kernels.allocate(gradients.length));
-    codec.compress(gradients.next());
+    gradientSource.moveToDeviceOf(kernels);
+    codec =
+        BenchmarkedCodec.open(
+            spec.replace(';', ','), choice(), kernels.allocate(gradientSource.length));
+    codec.compress(gradientSource.next());
   }
 
   @TearDown
@@ -29,8 +33,8 @@ public class CodecBenchmark extends OnKernels {
   }
 
   @Benchmark
-  public long compress(Gradients gradients) {
-    return codec.compress(gradients.next());
+  public long compress(GradientSource gradientSource) {
+    return codec.compress(gradientSource.next());
   }
 
   @Benchmark

@@ -4,17 +4,17 @@ import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Setup;
 
 /** The baseline: {@code System.arraycopy} of the gradient, on one thread. */
-public class CopyBenchmark extends Timed {
+public class CopyBenchmark extends AbstractBenchmark {
   private float[] target;
 
   @Setup
-  public void allocate(Gradients gradients) {
-    target = new float[gradients.length];
+  public void allocate(GradientSource gradientSource) {
+    target = new float[gradientSource.length];
   }
 
   @Benchmark
-  public float[] copy(Gradients gradients) {
-    gradients.copyTo(target, 0, target.length);
+  public float[] copy(GradientSource gradientSource) {
+    gradientSource.copyTo(target, 0, target.length);
     return target;
   }
 }

@@ -1,7 +1,7 @@
 package io.gradwire.jmh;
 
-import io.gradwire.compress.internal.kernel.Drills;
 import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.KernelSelfTest;
 import io.gradwire.compress.internal.kernel.Kernels;
 import java.util.List;
 import org.openjdk.jmh.annotations.Benchmark;
@@ -9,8 +9,11 @@ import org.openjdk.jmh.annotations.Param;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Benchmarks single kernels, using the passes of {@link Drills} on one gradient. Top-k keeps 0.1%. */
-public class KernelBenchmark extends OnKernels {
+/**
+ * Benchmarks single kernels, using the passes of {@link KernelSelfTest} on one gradient. Top-k
+ * keeps 0.1%.
+ */
+public class KernelBenchmark extends AbstractBackendBenchmark {
   @Param({"finiteness", "momentum-and-top-k"})
   public String kernel;
 
@@ -19,30 +22,31 @@ public class KernelBenchmark extends OnKernels {
 
   static List<String> names() {
     try (Kernels scalar = new KernelChoice("scalar", 1).open()) {
-      return new Drills(scalar, 1024, false).all().stream().map(KernelBenchmark::name).toList();
+      return new KernelSelfTest(scalar, 1024, false)
+          .all().stream().map(KernelBenchmark::name).toList();
     }
   }
 
   /** Replaces commas and spaces, so that the name can be a JMH parameter. */
-  private static String name(Drills.Drill drill) {
-    return drill.name().replaceAll("\\W+", "-");
+  private static String name(KernelSelfTest.KernelCase selfTest) {
+    return selfTest.name().replaceAll("\\W+", "-");
   }
 
   @Setup
-  public void open(Gradients gradients) {
+  public void open(GradientSource gradientSource) {
     kernels = choice().open();
-    gradients.placeFor(kernels);
-    pass = prepare(kernels, kernel, gradients);
+    gradientSource.moveToDeviceOf(kernels);
+    pass = prepare(kernels, kernel, gradientSource);
   }
 
   /** Runs the self-tests up to the named one, since each reads the output of the earlier ones. */
-  static Runnable prepare(Kernels kernels, String name, Gradients gradients) {
-    Drills drills = new Drills(kernels, gradients.length, false);
-    kernels.copy(gradients.next(), drills.input());
-    for (Drills.Drill drill : drills.all()) {
-      drill.pass().run();
-      if (name(drill).equals(name)) {
-        return drill.pass();
+  static Runnable prepare(Kernels kernels, String name, GradientSource gradientSource) {
+    KernelSelfTest selfTests = new KernelSelfTest(kernels, gradientSource.length, false);
+    kernels.copy(gradientSource.next(), selfTests.input());
+    for (KernelSelfTest.KernelCase selfTest : selfTests.all()) {
+      selfTest.pass().run();
+      if (name(selfTest).equals(name)) {
+        return selfTest.pass();
       }
     }
     throw new IllegalArgumentException(

@@ -3,7 +3,7 @@ package io.gradwire.jmh;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.dl4j.GradwireDl4j;
 import java.util.Locale;
 import org.nd4j.linalg.api.buffer.DataType;
@@ -14,27 +14,31 @@ import org.openjdk.jmh.annotations.Level;
 import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** Benchmarks ND4J's {@code thresholdEncode} on one thread, as DL4J's gradient sharing calls it. The untimed setup copies the gradient into ND4J's memory, and finds the threshold that passes exactly 0.1%. So unlike {@code topk}, it neither adds to a residual nor searches for the threshold. */
-public class ThresholdBenchmark extends Timed {
+/**
+ * Benchmarks ND4J's {@code thresholdEncode} on one thread, as DL4J's gradient sharing calls it. The
+ * untimed setup copies the gradient into ND4J's memory, and finds the threshold that passes exactly
+ * 0.1%. So unlike {@code topk}, it neither adds to a residual nor searches for the threshold.
+ */
+public class ThresholdBenchmark extends AbstractBenchmark {
   private static final int HEADER_WORDS = 4;
 
   private final Kernels kernels = new KernelChoice("auto", 1).open();
-  private final Selection largest = new Selection();
+  private final SparseVector largest = new SparseVector();
   private INDArray updates;
   private float threshold;
 
   @Setup
-  public void open(Gradients gradients) {
-    updates = Nd4j.create(DataType.FLOAT, gradients.length);
+  public void open(GradientSource gradientSource) {
+    updates = Nd4j.create(DataType.FLOAT, gradientSource.length);
     Nd4j.getEnvironment().setMaxThreads(1);
     Nd4j.getEnvironment().setMaxMasterThreads(1);
   }
 
   /** The op subtracts what it sends, so each call needs a fresh gradient. */
   @Setup(Level.Invocation)
-  public void load(Gradients gradients) {
-    Tensor gradient = gradients.next();
-    kernels.select(gradient, (gradients.length + 999) / 1000, 0, largest);
+  public void load(GradientSource gradientSource) {
+    Tensor gradient = gradientSource.next();
+    kernels.select(gradient, (gradientSource.length + 999) / 1000, 0, largest);
     threshold = Float.MAX_VALUE;
     for (int i = 0; i < largest.size(); i++) {
       threshold = Math.min(threshold, Math.abs(largest.value(i)));

@@ -1,4 +1,7 @@
-/** Microbenchmarks of the codecs and their kernels, with a plain array copy as the baseline. No other module depends on them. */
+/**
+ * Microbenchmarks of the codecs and their kernels, with a plain array copy as the baseline. No
+ * other module depends on them.
+ */
 @NullMarked
 package io.gradwire.jmh;
 

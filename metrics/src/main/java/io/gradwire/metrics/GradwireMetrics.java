@@ -3,20 +3,24 @@ package io.gradwire.metrics;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.watch.Watch;
-import io.gradwire.metrics.internal.Meters;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.watch.GroupTelemetry;
+import io.gradwire.metrics.internal.WorkerMeters;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tag;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.MeterBinder;
 
 /**
- * Publishes a worker's metrics to an application's Micrometer registry: bytes, times, waits, residual norms and membership, including those of its sub-groups. Any thread may bind it, at any time.
- * <p>When the communicator closes, its gauges and socket byte counters are removed. The other meters stay, and a later communicator with the same rank and tags adds to them.
+ * Publishes a worker's metrics to an application's Micrometer registry: bytes, times, waits,
+ * residual norms and membership, including those of its sub-groups. Any thread may bind it, at any
+ * time.
+ *
+ * <p>When the communicator closes, its gauges and socket byte counters are removed. The other
+ * meters stay, and a later communicator with the same rank and tags adds to them.
  */
 public final class GradwireMetrics implements MeterBinder {
-  private final Watch watch;
+  private final GroupTelemetry telemetry;
   private final Tags tags;
 
   /** As {@link #GradwireMetrics(Communicator, Iterable)}, with no tags. */
@@ -26,13 +30,14 @@ public final class GradwireMetrics implements MeterBinder {
 
   /**
    * Creates the binder for a world communicator.
+   *
    * @param tags added to every meter; they must distinguish worlds that share a registry and a rank
    * @throws IllegalArgumentException if the communicator is a sub-group
    */
   public GradwireMetrics(Communicator world, Iterable<Tag> tags) {
-    watch = Gateway.of(world).watch();
+    telemetry = WorkerContext.of(world).telemetry();
     this.tags = Tags.of(tags);
-    if (!watch.isOfWorld()) {
+    if (!telemetry.isWorld()) {
       throw new IllegalArgumentException(
           "this communicator is a sub-group; pass the world, whose meters cover its sub-groups");
     }
@@ -40,6 +45,8 @@ public final class GradwireMetrics implements MeterBinder {
 
   @Override
   public void bindTo(MeterRegistry registry) {
-    watch.audience().add(new Meters(requireNonNull(registry, "registry"), tags, () -> {}));
+    telemetry
+        .observers()
+        .add(new WorkerMeters(requireNonNull(registry, "registry"), tags, () -> {}));
   }
 }

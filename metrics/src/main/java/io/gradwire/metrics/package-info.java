@@ -1,4 +1,7 @@
-/** Publishes a worker's metrics as Micrometer meters. Of gradwire's modules it uses only {@code collectives}. */
+/**
+ * Publishes a worker's metrics as Micrometer meters. Of gradwire's modules it uses only {@code
+ * collectives}.
+ */
 @NullMarked
 package io.gradwire.metrics;
 

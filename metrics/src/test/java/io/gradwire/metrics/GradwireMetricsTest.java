@@ -95,7 +95,7 @@ class GradwireMetricsTest {
   }
 
   @Test
-  void theStragglerIsBlamedByItsWorldRankWhileItIsStillAway() {
+  void waitsAreAttributedToTheStragglersWorldRankBeforeItArrives() {
     LocalGroup.run(
         4,
         world -> {
@@ -169,7 +169,7 @@ class GradwireMetricsTest {
   }
 
   @Test
-  void namesWithoutEndMakeNoMetersWithoutEnd() {
+  void unlimitedCallNamesMakeABoundedNumberOfMeters() {
     try (Communicator world = Communicator.builder().size(1).build()) {
       new GradwireMetrics(world).bindTo(registry);
       for (int i = 0; i < 300; i++) {

@@ -8,7 +8,7 @@ import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.GroupCommunicator;
 import java.io.IOException;
 import java.net.ConnectException;
 import java.net.InetAddress;
@@ -34,7 +34,7 @@ class MetricsPortTest {
     return Communicator.builder().size(1).metricsPort(port).build();
   }
 
-  private String ask(String request) throws IOException {
+  private String sendRequest(String request) throws IOException {
     try (Socket socket = new Socket(LOOPBACK, port)) {
       socket.getOutputStream().write((request + " HTTP/1.0\r\n\r\n").getBytes(UTF_8));
       return new String(socket.getInputStream().readAllBytes(), UTF_8);
@@ -42,24 +42,26 @@ class MetricsPortTest {
   }
 
   @Test
-  void itServesMetersAndHealthUntilTheWorkerCloses() throws IOException {
+  void metricsAndHealthAreServedUntilTheWorkerCloses() throws IOException {
     try (Communicator world = worker()) {
       world.allReduce(Tensor.wrap(new float[10]), ReduceOp.SUM);
 
-      assertThat(ask("GET /metrics"))
+      assertThat(sendRequest("GET /metrics"))
           .containsIgnoringCase("content-type: text/plain; version=0.0.4")
           .contains(
               "gradwire_uncompressed_bytes_total{call=\"allReduce\",group=\"world\",rank=\"0\"} 40",
               "gradwire_members{rank=\"0\"} 1");
-      assertThat(ask("GET /health")).startsWith("HTTP/1.1 200").endsWith("ok\n");
-      assertThat(ask("GET /")).startsWith("HTTP/1.1 404");
-      assertThat(ask("POST /metrics")).startsWith("HTTP/1.1 405");
+      assertThat(sendRequest("GET /health")).startsWith("HTTP/1.1 200").endsWith("ok\n");
+      assertThat(sendRequest("GET /")).startsWith("HTTP/1.1 404");
+      assertThat(sendRequest("POST /metrics")).startsWith("HTTP/1.1 405");
       assertThatThrownBy(this::worker).hasMessageContainingAll("" + port, "choose another");
 
-      Member.of(world).abandon(new GroupLostException("rank 7 is gone"));
-      assertThat(ask("GET /health")).startsWith("HTTP/1.1 503").endsWith("rank 7 is gone\n");
+      GroupCommunicator.of(world).abandon(new GroupLostException("rank 7 is gone"));
+      assertThat(sendRequest("GET /health"))
+          .startsWith("HTTP/1.1 503")
+          .endsWith("rank 7 is gone\n");
     }
-    assertThatThrownBy(() -> ask("GET /health")).isInstanceOf(ConnectException.class);
+    assertThatThrownBy(() -> sendRequest("GET /health")).isInstanceOf(ConnectException.class);
   }
 
   @Test
@@ -69,7 +71,7 @@ class MetricsPortTest {
         stalled.connect(new InetSocketAddress(LOOPBACK, port));
         stalled.getOutputStream().write("GET /metr".getBytes(UTF_8));
 
-        assertThat(ask("GET /health")).startsWith("HTTP/1.1 200");
+        assertThat(sendRequest("GET /health")).startsWith("HTTP/1.1 200");
       }
       assertThat(stalled.getInputStream().read()).isEqualTo(-1);
     }

@@ -3,11 +3,11 @@ package io.gradwire.server;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.internal.settings.Settings;
-import io.gradwire.internal.settings.Variable;
-import io.gradwire.server.internal.run.Capacity;
-import io.gradwire.server.internal.run.RunningServer;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.server.internal.run.DefaultParameterServer;
+import io.gradwire.server.internal.run.ServerLimits;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -16,7 +16,11 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
-/** A parameter server that runs in this JVM. It holds one range of each tensor that its clients create, and does not communicate with the other servers. Any thread may use it. Do not implement this interface; later versions add methods. */
+/**
+ * A parameter server that runs in this JVM. It holds one range of each tensor that its clients
+ * create, and does not communicate with the other servers. Any thread may use it. Do not implement
+ * this interface; later versions add methods.
+ */
 public interface ParameterServer extends AutoCloseable {
   static Builder builder() {
     return new Builder();
@@ -31,44 +35,61 @@ public interface ParameterServer extends AutoCloseable {
   /** The total number of bytes that the server has read from its sockets. */
   long bytesReceived();
 
-  /** Returns a future that completes when the server has closed, and completes exceptionally if the server stops on an error. For example, the server stops rather than acknowledge a push that it could not write to disk. */
+  /**
+   * Returns a future that completes when the server has closed, and completes exceptionally if the
+   * server stops on an error. For example, the server stops rather than acknowledge a push that it
+   * could not write to disk.
+   */
   CompletableFuture<Void> stopped();
 
-  /** Stops the server and releases its threads, port and state folder. Clients keep redialling, and resume if another server is started on the same address and folder. */
+  /**
+   * Stops the server and releases its threads, port and state folder. Clients keep redialling, and
+   * resume if another server is started on the same address and folder.
+   */
   @Override
   void close();
 
-  /** Configures a server. A setting that has an environment variable is read from that variable unless it is set here. */
+  /**
+   * Configures a server. A setting that has an environment variable is read from that variable
+   * unless it is set here.
+   */
   final class Builder {
-    private final Map<Variable, String> given = new EnumMap<>(Variable.class);
-    private final Capacity usual = Capacity.usual();
-    private int tensors = usual.tensors();
-    private long bytes = usual.bytes();
-    private int clients = usual.clients();
-    private long bufferBytes = usual.bufferBytes();
+    private final Map<SettingKey, String> overrides = new EnumMap<>(SettingKey.class);
+    private final ServerLimits defaults = ServerLimits.defaults();
+    private int tensors = defaults.tensors();
+    private long bytes = defaults.bytes();
+    private int clients = defaults.clients();
+    private long bufferBytes = defaults.bufferBytes();
     private @Nullable Path state;
 
     private Builder() {}
 
-    private Builder set(Variable variable, Object value) {
-      given.put(variable, variable.spell(value));
+    private Builder set(SettingKey settingKey, Object value) {
+      overrides.put(settingKey, settingKey.format(value));
       return this;
     }
 
-    private static long atLeast(long least, String setting, long value) {
-      if (value < least) {
+    private static long atLeast(long minimum, String setting, long value) {
+      if (value < minimum) {
         throw new IllegalArgumentException(
-            setting + " is " + value + "; it must be " + least + " or more");
+            setting + " is " + value + "; it must be " + minimum + " or more");
       }
       return value;
     }
 
-    /** {@code GRADWIRE_BIND}: the address to listen on, as {@code host}, {@code host:port} or {@code :port}. The defaults are loopback and any free port. */
+    /**
+     * {@code GRADWIRE_BIND}: the address to listen on, as {@code host}, {@code host:port} or {@code
+     * :port}. The defaults are loopback and any free port.
+     */
     public Builder bind(String address) {
-      return set(Variable.BIND, address);
+      return set(SettingKey.BIND, address);
     }
 
-    /** Stores every acknowledged push in this folder, and recovers the tensors that are already there. Each server needs its own folder. Without one, the tensors are lost when the server stops. */
+    /**
+     * Stores every acknowledged push in this folder, and recovers the tensors that are already
+     * there. Each server needs its own folder. Without one, the tensors are lost when the server
+     * stops.
+     */
     public Builder state(Path folder) {
       state = requireNonNull(folder, "folder");
       return this;
@@ -80,22 +101,32 @@ public interface ParameterServer extends AutoCloseable {
       return this;
     }
 
-    /** The maximum memory for tensors. The default is half of the heap. A tensor's range counts as 8 to 10 times its size in fp32, plus 1 MiB. */
+    /**
+     * The maximum memory for tensors. The default is half of the heap. A tensor's range counts as 8
+     * to 10 times its size in fp32, plus 1 MiB.
+     */
     public Builder maxBytes(long limit) {
       bytes = atLeast(1, "maxBytes", limit);
       return this;
     }
 
     /**
-     * The maximum number of connected clients, counting a client once for each tensor that it has open. The default is 4,096.
-     * <p>While the server or a link lags, each client's messages take up to 2 MiB of direct memory, and up to 6 MiB for 16 of the clients. Allow for that in {@code -XX:MaxDirectMemorySize} if pushes or pulls are that large.
+     * The maximum number of connected clients, counting a client once for each tensor that it has
+     * open. The default is 4,096.
+     *
+     * <p>While the server or a link lags, each client's messages take up to 2 MiB of direct memory,
+     * and up to 6 MiB for 16 of the clients. Allow for that in {@code -XX:MaxDirectMemorySize} if
+     * pushes or pulls are that large.
      */
     public Builder maxClients(int count) {
       clients = (int) atLeast(1, "maxClients", count);
       return this;
     }
 
-    /** The memory for pushes that are arriving or waiting for their round. Pushes that do not fit wait in temporary files. The default is an eighth of the heap, up to 1 GiB. */
+    /**
+     * The memory for pushes that are arriving or waiting for their round. Pushes that do not fit
+     * wait in temporary files. The default is an eighth of the heap, up to 1 GiB.
+     */
     public Builder bufferBytes(long limit) {
       bufferBytes = atLeast(0, "bufferBytes", limit);
       return this;
@@ -103,54 +134,65 @@ public interface ParameterServer extends AutoCloseable {
 
     /** {@code GRADWIRE_JOB}: the job's name. Only clients with the same name can connect. */
     public Builder job(String name) {
-      return set(Variable.JOB, name);
+      return set(SettingKey.JOB, name);
     }
 
-    /** {@code GRADWIRE_PEER_TIMEOUT}: how long a worker may be silent before the others continue without it. The default is 30 s. */
+    /**
+     * {@code GRADWIRE_PEER_TIMEOUT}: how long a worker may be silent before the others continue
+     * without it. The default is 30 s.
+     */
     public Builder peerTimeout(Duration timeout) {
-      return set(Variable.PEER_TIMEOUT, timeout);
+      return set(SettingKey.PEER_TIMEOUT, timeout);
     }
 
     /** {@code GRADWIRE_SECRET}: see {@link io.gradwire.Communicator.Builder#secret}. */
     public Builder secret(String secret) {
-      return set(Variable.SECRET, secret);
+      return set(SettingKey.SECRET, secret);
     }
 
     /** {@code GRADWIRE_KEY_FILE}: this server's own key, in place of a shared secret. */
     public Builder keyFile(Path file) {
-      return set(Variable.KEY_FILE, file);
+      return set(SettingKey.KEY_FILE, file);
     }
 
-    /** {@code GRADWIRE_ALLOW_FILE}: the keys of the clients that may connect. The file may change at any time. */
+    /**
+     * {@code GRADWIRE_ALLOW_FILE}: the keys of the clients that may connect. The file may change at
+     * any time.
+     */
     public Builder allowFile(Path file) {
-      return set(Variable.ALLOW_FILE, file);
+      return set(SettingKey.ALLOW_FILE, file);
     }
 
-    /** {@code GRADWIRE_INSECURE}: lets the server listen beyond loopback without a secret or a key. */
+    /**
+     * {@code GRADWIRE_INSECURE}: lets the server listen beyond loopback without a secret or a key.
+     */
     public Builder insecure(boolean insecure) {
-      return set(Variable.INSECURE, insecure);
+      return set(SettingKey.INSECURE, insecure);
     }
 
     /** {@code GRADWIRE_LINK}: emulates this server's link, such as {@code 100mbit,50ms}. */
     public Builder link(String link) {
-      return set(Variable.LINK, link);
+      return set(SettingKey.LINK, link);
     }
 
     /**
      * Recovers the tensors in the state folder, if there is one, and starts listening.
+     *
      * @throws IllegalArgumentException if a setting is malformed
-     * @throws UncheckedIOException if the port is taken, or the folder is unusable or in use by another server
-     * @throws CheckpointException if the state is damaged or in a newer format; no data has been discarded
+     * @throws UncheckedIOException if the port is taken, or the folder is unusable or in use by
+     *     another server
+     * @throws CheckpointException if the state is damaged or in a newer format; no data has been
+     *     discarded
      * @throws IllegalStateException if the saved tensors exceed the server's limits
      */
     public ParameterServer start() {
-      Settings settings = Settings.readAlone(System.getenv(), given);
-      return new RunningServer(
+      WorkerSettings settings = WorkerSettings.readWithoutGroup(System.getenv(), overrides);
+      return new DefaultParameterServer(
           settings,
-          settings.bind().or("127.0.0.1", 0),
+          settings.bind().withDefaults("127.0.0.1", 0),
           state,
-          new Capacity(tensors, bytes, clients, bufferBytes),
-          Medium.tcp());
+          new ServerLimits(tensors, bytes, clients, bufferBytes),
+          ChannelProvider.tcp());
     }
   }
 }

@@ -1,15 +1,15 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.MIXED;
-import static io.gradwire.server.Steps.SUM;
-import static io.gradwire.server.Steps.filled;
-import static io.gradwire.server.Steps.gradient;
-import static io.gradwire.server.Steps.options;
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
-import static io.gradwire.server.Steps.pushAll;
-import static io.gradwire.server.Steps.pushAsync;
-import static io.gradwire.server.Steps.wide;
+import static io.gradwire.server.WorkerSteps.MIXED;
+import static io.gradwire.server.WorkerSteps.SUM;
+import static io.gradwire.server.WorkerSteps.filled;
+import static io.gradwire.server.WorkerSteps.gradient;
+import static io.gradwire.server.WorkerSteps.options;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
+import static io.gradwire.server.WorkerSteps.pushAll;
+import static io.gradwire.server.WorkerSteps.pushAsync;
+import static io.gradwire.server.WorkerSteps.toFloats;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -47,7 +47,7 @@ class CallsTest {
 
   @Test
   void asynchronousCallsRunInOrderWhileAnotherTensorWaits() {
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerClient client = cluster.client(0);
       CompletableFuture<Receipt> waiting = pushAsync(client.init("other", TWO, NEVER_STARTS), 1, 1);
       ServerTensor tensor = client.init("t", TWO, options("async", "sgd:rate=1"));
@@ -95,25 +95,25 @@ class CallsTest {
   })
   void aTensorOfManySegmentsAndAnyTypeActsLikeOneArray(DataType type, String codec) {
     TensorOptions options = options("sync", "sgd:rate=0.5").pushes(Compression.parse(codec));
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerClient client = cluster.client(0);
       Tensor start = scattered(type, gradient(9, 0, MIXED));
       ServerTensor tensor = client.init("pieces", MIXED, start, options);
-      ServerTensor twin = client.init("array", MIXED, Tensor.wrap(wide(start)), options);
+      ServerTensor twin = client.init("array", MIXED, Tensor.wrap(toFloats(start)), options);
       for (int step = 0; step < 3; step++) {
         Tensor values = scattered(type, gradient(step, 0, MIXED));
-        push(twin, wide(values));
+        push(twin, toFloats(values));
         tensor.pushPull(values, 1, values);
         assertThat(pull(tensor)).isEqualTo(pull(twin));
-        assertThat(wide(values)).isEqualTo(wide(scattered(type, pull(twin))));
+        assertThat(toFloats(values)).isEqualTo(toFloats(scattered(type, pull(twin))));
       }
     }
   }
 
   @Test
-  void ofClientsThatInitAtOnceOneGivesTheValuesOnEveryServer() {
+  void concurrentInitsUseOneClientsValuesOnEveryServer() {
     ExecutorService threads = Executors.newCachedThreadPool();
-    try (Cluster cluster = new Cluster(3)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(3)) {
       List<ServerClient> clients = IntStream.range(0, 4).mapToObj(cluster::client).toList();
       for (int trial = 0; trial < 5; trial++) {
         String name = "t" + trial;
@@ -135,7 +135,7 @@ class CallsTest {
 
   @Test
   void deletingATensorFailsItsCallsAndFreesItsNameAndFiles(@TempDir Path folder) {
-    try (Cluster cluster = Cluster.durable(2, folder)) {
+    try (LoopbackCluster cluster = LoopbackCluster.durable(2, folder)) {
       ServerClient client = cluster.client(0);
       String name = "../größe/\\:*";
       ServerTensor kept = client.init("kept", MIXED, SUM);
@@ -162,7 +162,7 @@ class CallsTest {
 
   @Test
   void anInterruptEndsACallAndTheOthersGoOnWithoutItsWorker() throws Exception {
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       List<ServerTensor> workers = cluster.workers(2, TWO, TensorOptions.defaults());
       pushAll(workers, 1, 1);
       CompletableFuture<Throwable> thrown = new CompletableFuture<>();
@@ -196,7 +196,7 @@ class CallsTest {
   void closingEndsCallsAndFreesThreadsAndThePortEvenAfterAnInterrupt(@TempDir Path folder)
       throws Exception {
     Set<Thread> before = threadsBesides(Set.of());
-    Cluster cluster = Cluster.durable(1, folder);
+    LoopbackCluster cluster = LoopbackCluster.durable(1, folder);
     ServerClient client = cluster.client(0);
     ServerTensor interrupted =
         client.init("large", Layout.flat(1 << 20), SUM.pushes(Compression.parse("int8")));
@@ -236,7 +236,7 @@ class CallsTest {
 
   @Test
   void aClientWaitsForItsServerToStartButNotForEver() {
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       cluster.server(0).close();
       ServerClient patient = cluster.client(0);
       CompletableFuture<ServerTensor> opening =

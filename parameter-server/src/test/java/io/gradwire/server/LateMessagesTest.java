@@ -1,11 +1,11 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.SUM;
-import static io.gradwire.server.Steps.options;
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
-import static io.gradwire.server.Steps.pushAll;
-import static io.gradwire.server.Steps.pushAsync;
+import static io.gradwire.server.WorkerSteps.SUM;
+import static io.gradwire.server.WorkerSteps.options;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
+import static io.gradwire.server.WorkerSteps.pushAll;
+import static io.gradwire.server.WorkerSteps.pushAsync;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
@@ -23,26 +23,26 @@ class LateMessagesTest {
 
   @Test
   void aDeleteThatIsRepeatedSparesALaterTensorOfThatName() throws Exception {
-    try (Cluster cluster = new Cluster(1);
-        Tap tap = new Tap(cluster.server(0).port())) {
+    try (LoopbackCluster cluster = new LoopbackCluster(1);
+        FaultyProxy proxy = new FaultyProxy(cluster.server(0).port())) {
       ServerClient other = cluster.client(1);
-      ServerClient deleter = cluster.client(tap);
+      ServerClient deleter = cluster.client(proxy);
       other.init("t", TWO, SUM).close();
-      tap.down.holdAfter(0);
+      proxy.down.holdAfter(0);
       CompletableFuture<Void> deleted =
           CompletableFuture.runAsync(() -> deleter.delete("t"), task -> new Thread(task).start());
       // Let the answers through a byte at a time, until the tensor is deleted and the last answer
       // is still held back.
-      tap.down.awaitHeld();
+      proxy.down.awaitHeld();
       while (catchThrowable(() -> other.open("t").close()) == null) {
-        tap.down.holdAfter(1);
-        tap.down.awaitHeld();
+        proxy.down.holdAfter(1);
+        proxy.down.awaitHeld();
       }
       ServerTensor successor = other.init("t", TWO, SUM);
       push(successor, 1, 2);
       assertThat(deleted).isNotDone();
 
-      tap.cut();
+      proxy.cut();
       deleted.join();
 
       assertThat(pull(successor)).containsExactly(1, 2);
@@ -52,18 +52,18 @@ class LateMessagesTest {
   @ParameterizedTest
   @ValueSource(ints = {1, 3})
   void theLeadIsBoundedAlsoOnAServerThatASlowPushHasYetToReach(int bound) throws Exception {
-    try (Cluster cluster = new Cluster(2);
-        Tap tap = new Tap(cluster.server(1).port())) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2);
+        FaultyProxy proxy = new FaultyProxy(cluster.server(1).port())) {
       TensorOptions options = options("ssp:" + bound, "sum").workers(2);
       ServerTensor fast = cluster.client(0).init("t", TWO, options);
       ServerTensor slow =
           cluster
-              .client(own -> own.rank(1).servers(cluster.address(0) + "," + tap.address()))
+              .client(own -> own.rank(1).servers(cluster.address(0) + "," + proxy.address()))
               .init("t", TWO, options);
       ServerTensor reader = cluster.client(2).open("t");
       pushAll(List.of(fast, slow), 0, 0);
 
-      tap.up.holdAfter(0);
+      proxy.up.holdAfter(0);
       CompletableFuture<Receipt> late = pushAsync(slow, 100, 100);
       List<CompletableFuture<Receipt>> calls =
           IntStream.range(0, bound + 1).mapToObj(i -> pushAsync(fast, 1, 1)).toList();
@@ -76,7 +76,7 @@ class LateMessagesTest {
         assertThat(pull(reader)).containsExactly(100 + bound, bound);
       }
 
-      tap.cut();
+      proxy.cut();
       late.join();
       calls.get(bound - 1).join();
       slow.close();

@@ -1,7 +1,7 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.compress.Layout;
@@ -12,8 +12,12 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /**
- * Opens a state folder in format 1, which every later version must be able to read. Never regenerate it.
- * <p>The snapshot of "model" has Adam's state, a residual, deltas and a member, and its log has frames. The log of "rounds" has a round without contributors, a mean, and a member that left. The expected values come from a server that was never stopped.
+ * Opens a state folder in format 1, which every later version must be able to read. Never
+ * regenerate it.
+ *
+ * <p>The snapshot of "model" has Adam's state, a residual, deltas and a member, and its log has
+ * frames. The log of "rounds" has a round without contributors, a mean, and a member that left. The
+ * expected values come from a server that was never stopped.
  */
 class OldStateTest {
   private static final float[] MODEL = {
@@ -23,13 +27,14 @@ class OldStateTest {
   };
 
   @Test
-  void formatOneOpensAndGoesOn(@TempDir Path folder) throws Exception {
+  void aFolderInFormatOneOpensAndTrainingContinues(@TempDir Path folder) throws Exception {
     try (Stream<Path> files = Files.list(Path.of(getClass().getResource("/state-v1").toURI()))) {
       for (Path file : files.toList()) {
         Files.copy(file, folder.resolve(file.getFileName()));
       }
     }
-    try (Cluster cluster = new Cluster(1, (index, server) -> server.state(folder))) {
+    try (LoopbackCluster cluster =
+        new LoopbackCluster(1, (index, server) -> server.state(folder))) {
       ServerClient client = cluster.client(0);
       ServerTensor model = client.open("model");
       assertThat(pull(model)).isEqualTo(MODEL);

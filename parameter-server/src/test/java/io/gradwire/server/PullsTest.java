@@ -1,10 +1,10 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.SUM;
-import static io.gradwire.server.Steps.filled;
-import static io.gradwire.server.Steps.gradient;
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
+import static io.gradwire.server.WorkerSteps.SUM;
+import static io.gradwire.server.WorkerSteps.filled;
+import static io.gradwire.server.WorkerSteps.gradient;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.within;
 
@@ -31,7 +31,7 @@ class PullsTest {
   @Test
   void aClientGetsTheChangesOrElseTheValuesAndFrozenOnesOnlyOnce() {
     float[] start = gradient(99, 0, LAYOUT);
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerTensor writer = cluster.client(0).init("t", LAYOUT, Tensor.wrap(start), SPARSE);
       ServerClient client = cluster.client(1);
       ServerTensor reader = client.open("t");
@@ -57,7 +57,7 @@ class PullsTest {
 
   @Test
   void aReceiptCountsTheBytesOfBothDirections() {
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerClient client = cluster.client(0);
       ServerTensor tensor = client.init("t", LAYOUT, SPARSE.pushes(Compression.parse("int8")));
       pull(tensor);
@@ -77,21 +77,22 @@ class PullsTest {
   void aStuckReaderHoldsNobodyUpAndEndsOnOneVersion() throws Exception {
     int length = 5_000_000;
     Compression sparse = Compression.parse("topk:density=0.0001");
-    try (Cluster cluster = new Cluster(1, (index, server) -> server.maxBytes(1L << 30));
-        Tap tap = new Tap(cluster.server(0).port())) {
+    try (LoopbackCluster cluster =
+            new LoopbackCluster(1, (index, server) -> server.maxBytes(1L << 30));
+        FaultyProxy proxy = new FaultyProxy(cluster.server(0).port())) {
       ServerTensor writer = cluster.client(0).init("t", Layout.flat(length), SUM.pushes(sparse));
-      ServerTensor reader = cluster.client(tap).open("t");
+      ServerTensor reader = cluster.client(proxy).open("t");
       float[] values = filled(length, Float.NaN);
-      tap.down.holdAfter(1000);
+      proxy.down.holdAfter(1000);
       CompletableFuture<Long> version = reader.pullAsync(Tensor.wrap(values));
-      tap.down.awaitHeld();
+      proxy.down.awaitHeld();
       float[] expected = new float[length];
       for (int i = 0; i < length; i += 50_001) {
         expected[i] = i;
       }
       push(writer, expected);
       assertThat(version).isNotDone();
-      tap.down.release();
+      proxy.down.release();
       assertThat(version.join()).as("the last values were read after the push").isEqualTo(1);
       assertThat(Arrays.mismatch(values, expected)).isEqualTo(-1);
     }
@@ -104,7 +105,7 @@ class PullsTest {
     int length = 70_000;
     float[] update = filled(length, 1);
     long[] sizes = new long[2];
-    try (Cluster cluster = Cluster.durable(1, folder)) {
+    try (LoopbackCluster cluster = LoopbackCluster.durable(1, folder)) {
       ServerClient client = cluster.client(0);
       for (int i = 0; i < 2; i++) {
         TensorOptions options = SUM.pulls(Compression.parse("int8"));
@@ -114,7 +115,7 @@ class PullsTest {
           tensor.pushPull(Tensor.wrap(update), 1, Tensor.wrap(new float[length]));
         }
         pull(first);
-        sizes[i] = Files.size(Cluster.file(folder.resolve("0"), ".snapshot"));
+        sizes[i] = Files.size(LoopbackCluster.file(folder.resolve("0"), ".snapshot"));
         client.delete("t");
       }
     }

@@ -1,10 +1,10 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.SUM;
-import static io.gradwire.server.Steps.options;
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
-import static io.gradwire.server.Steps.pushAll;
+import static io.gradwire.server.WorkerSteps.SUM;
+import static io.gradwire.server.WorkerSteps.options;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
+import static io.gradwire.server.WorkerSteps.pushAll;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -37,7 +37,8 @@ class RefusalsTest {
 
   @Test
   void tensorsAreLimitedUntilOneIsDeleted() {
-    try (Cluster cluster = new Cluster(1, (index, server) -> server.maxTensors(2))) {
+    try (LoopbackCluster cluster =
+        new LoopbackCluster(1, (index, server) -> server.maxTensors(2))) {
       ServerClient client = cluster.client(0);
       client.init("a", TWO, SUM);
       client.init("b", TWO, SUM);
@@ -57,7 +58,8 @@ class RefusalsTest {
   @Test
   void bytesAreLimitedBeforeTheyAreAllocated() {
     Layout large = Layout.flat(100_000);
-    try (Cluster cluster = new Cluster(1, (index, server) -> server.maxBytes(5 << 20))) {
+    try (LoopbackCluster cluster =
+        new LoopbackCluster(1, (index, server) -> server.maxBytes(5 << 20))) {
       ServerClient client = cluster.client(0);
       for (String codec : List.of("none", "topk", "int8")) {
         assertRefused(
@@ -74,8 +76,9 @@ class RefusalsTest {
   }
 
   @Test
-  void clientsAreLimitedAndThoseThatAreInGoOn() {
-    try (Cluster cluster = new Cluster(1, (index, server) -> server.maxClients(2))) {
+  void clientsAreLimitedAndConnectedOnesContinue() {
+    try (LoopbackCluster cluster =
+        new LoopbackCluster(1, (index, server) -> server.maxClients(2))) {
       TensorOptions options = options("sync", "sum");
       ServerTensor first = cluster.client(0).init("model", TWO, options.workers(2));
       ServerClient second = cluster.client(1);
@@ -92,7 +95,7 @@ class RefusalsTest {
   @Test
   void aClientThatDisagreesIsToldBothSides() {
     Compression int8 = Compression.parse("int8");
-    try (Cluster cluster = new Cluster(2)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
       ServerClient other = cluster.client(1);
       Map.of(
@@ -119,7 +122,7 @@ class RefusalsTest {
 
   @Test
   void badArgumentsFailAtOnceAndLeaveTheTensorUsable() {
-    try (Cluster cluster = new Cluster(1)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(1)) {
       ServerClient client = cluster.client(0);
       ServerTensor tensor = client.init("t", TWO, SUM);
       Tensor two = Tensor.wrap(new float[2]);
@@ -170,7 +173,7 @@ class RefusalsTest {
   }
 
   @Test
-  void pullsMirrorPushesUnlessTheyAreGiven() {
+  void thePullCodecDefaultsToThePushCodec() {
     TensorOptions dgc =
         TensorOptions.defaults()
             .pushes(Compression.parse("dgc:density=0.01,bits=8,clip=2,momentum=0.9"));
@@ -183,7 +186,7 @@ class RefusalsTest {
 
   @Test
   void aTakenPortLeavesTheFolderFree(@TempDir Path folder) {
-    try (Cluster cluster = new Cluster(1)) {
+    try (LoopbackCluster cluster = new LoopbackCluster(1)) {
       assertRefused(
           () -> ParameterServer.builder().bind(cluster.address(0)).state(folder).start(),
           UncheckedIOException.class,

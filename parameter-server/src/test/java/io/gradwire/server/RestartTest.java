@@ -1,13 +1,13 @@
 package io.gradwire.server;
 
-import static io.gradwire.server.Steps.MIXED;
-import static io.gradwire.server.Steps.SUM;
-import static io.gradwire.server.Steps.options;
-import static io.gradwire.server.Steps.pull;
-import static io.gradwire.server.Steps.push;
-import static io.gradwire.server.Steps.pushAll;
-import static io.gradwire.server.Steps.pushAsync;
-import static io.gradwire.server.Steps.round;
+import static io.gradwire.server.WorkerSteps.MIXED;
+import static io.gradwire.server.WorkerSteps.SUM;
+import static io.gradwire.server.WorkerSteps.options;
+import static io.gradwire.server.WorkerSteps.pull;
+import static io.gradwire.server.WorkerSteps.push;
+import static io.gradwire.server.WorkerSteps.pushAll;
+import static io.gradwire.server.WorkerSteps.pushAsync;
+import static io.gradwire.server.WorkerSteps.round;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -47,10 +47,10 @@ class RestartTest {
   /** Runs each tensor on servers that restart and on servers that never do, and compares them. */
   private void assertRestartsChangeNoBit(
       int servers, Layout layout, int steps, TensorOptions... all) {
-    try (Cluster durable = Cluster.durable(servers, folder);
-        Cluster steady = new Cluster(servers)) {
+    try (LoopbackCluster durable = LoopbackCluster.durable(servers, folder);
+        LoopbackCluster steady = new LoopbackCluster(servers)) {
       List<List<ServerTensor>> pairs = new ArrayList<>();
-      for (Cluster cluster : List.of(durable, steady)) {
+      for (LoopbackCluster cluster : List.of(durable, steady)) {
         ServerClient client = cluster.client(0);
         for (int i = 0; i < all.length; i++) {
           boolean sync = all[i].consistency().equals("sync");
@@ -80,7 +80,7 @@ class RestartTest {
   }
 
   @Test
-  void theLogBringsBackEveryBit() {
+  void replayingTheLogRestoresEveryBit() {
     assertRestartsChangeNoBit(
         2,
         MIXED,
@@ -94,7 +94,7 @@ class RestartTest {
 
   /** A log is replaced once it has 1 MiB and four times its snapshot. */
   @Test
-  void soDoesASnapshotThatHasReplacedTheLog() throws IOException {
+  void aSnapshotThatReplacedTheLogRestoresEveryBit() throws IOException {
     Layout layout = Layout.builder().add("W", 20_000).add("b", Layout.Kind.DENSE, 9).build();
     assertRestartsChangeNoBit(
         1,
@@ -113,16 +113,16 @@ class RestartTest {
   @ParameterizedTest
   @ValueSource(strings = {"sync", "async"})
   void aPushWhoseReplyDiedWithTheServerIsNotAppliedAgain(String mode) throws Exception {
-    try (Cluster cluster = Cluster.durable(1, folder);
-        Tap tap = new Tap(cluster.server(0).port())) {
-      ServerTensor tensor = cluster.client(tap).init("t", TWO, options(mode, "sum"));
+    try (LoopbackCluster cluster = LoopbackCluster.durable(1, folder);
+        FaultyProxy proxy = new FaultyProxy(cluster.server(0).port())) {
+      ServerTensor tensor = cluster.client(proxy).init("t", TWO, options(mode, "sum"));
       push(tensor, 1, 1);
-      tap.down.holdAfter(0);
+      proxy.down.holdAfter(0);
       CompletableFuture<Receipt> call = pushAsync(tensor, 10, 10);
-      tap.down.awaitHeld();
-      tap.setDead(true);
+      proxy.down.awaitHeld();
+      proxy.setDead(true);
       cluster.restart(0);
-      tap.setDead(false);
+      proxy.setDead(false);
       assertThat(call.join().contributors()).containsExactly(0);
       assertThat(call.join().version()).isEqualTo(2);
       assertThat(pull(tensor)).containsOnly(11);
@@ -131,7 +131,7 @@ class RestartTest {
 
   @Test
   void aRoundThatWasOpenGoesOnWithAllItsWorkers() {
-    try (Cluster cluster = Cluster.durable(2, folder)) {
+    try (LoopbackCluster cluster = LoopbackCluster.durable(2, folder)) {
       List<ServerTensor> workers = cluster.workers(2, TWO, options("sync", "sum"));
       pushAll(workers, 1, 1);
       CompletableFuture<Receipt> first = pushAsync(workers.get(0), 10, 10);
@@ -145,8 +145,8 @@ class RestartTest {
 
   @ParameterizedTest
   @ValueSource(ints = {0, 1})
-  void aServerWithoutItsStateIsFoundOutByOldAndNewClients(int lost) {
-    try (Cluster cluster = new Cluster(2)) {
+  void oldAndNewClientsDetectAServerThatLostItsState(int lost) {
+    try (LoopbackCluster cluster = new LoopbackCluster(2)) {
       ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
       push(tensor, 1, 1);
       cluster.restart(lost);
@@ -163,16 +163,16 @@ class RestartTest {
   }
 
   @Test
-  void aServerOnAnOlderStateIsFoundOut() throws IOException {
-    try (Cluster cluster = Cluster.durable(1, folder)) {
+  void clientsDetectAServerWithAnOlderState() throws IOException {
+    try (LoopbackCluster cluster = LoopbackCluster.durable(1, folder)) {
       ServerTensor tensor = cluster.client(0).init("t", TWO, SUM);
       push(tensor, 1, 1);
-      Path log = Cluster.file(folder.resolve("0"), ".log");
+      Path log = LoopbackCluster.file(folder.resolve("0"), ".log");
       byte[] older = Files.readAllBytes(log);
       push(tensor, 1, 1);
       cluster.server(0).close();
       Files.write(log, older);
-      Files.delete(Cluster.file(folder.resolve("0"), ".acked"));
+      Files.delete(LoopbackCluster.file(folder.resolve("0"), ".acked"));
       cluster.restart(0);
       assertThatThrownBy(() -> pull(tensor))
           .isInstanceOf(GroupLostException.class)
@@ -182,7 +182,7 @@ class RestartTest {
 
   @Test
   void aStateBeyondTheLimitsIsRefusedAndKept() {
-    try (Cluster cluster = Cluster.durable(1, folder)) {
+    try (LoopbackCluster cluster = LoopbackCluster.durable(1, folder)) {
       ServerClient client = cluster.client(0);
       client.init("a", TWO, SUM);
       ServerTensor tensor = client.init("b", TWO, SUM);

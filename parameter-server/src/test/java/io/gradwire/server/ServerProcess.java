@@ -45,7 +45,7 @@ final class ServerProcess implements AutoCloseable {
     try (ParameterServer server =
         ParameterServer.builder().bind("127.0.0.1").state(Path.of(arguments[0])).start()) {
       System.out.println(server.port());
-      server.stopped().orTimeout(Cluster.PATIENCE.toSeconds(), TimeUnit.SECONDS).join();
+      server.stopped().orTimeout(LoopbackCluster.TIMEOUT.toSeconds(), TimeUnit.SECONDS).join();
     } catch (RuntimeException e) {
       System.out.println(e.getMessage());
     }

@@ -15,15 +15,15 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.CorruptTermException;
-import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.testkit.internal.codec.CodecGroup;
 import io.gradwire.testkit.internal.codec.CodecGroup.Route;
-import io.gradwire.testkit.internal.codec.Inputs;
+import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import java.lang.annotation.Retention;
 import java.lang.annotation.RetentionPolicy;
 import java.nio.file.Path;
@@ -49,14 +49,17 @@ import org.junit.jupiter.params.provider.MethodSource;
  * }
  * </pre>
  *
- * The suite opens no sockets, and its inputs are seeded. It compares the kernel backend that {@code GRADWIRE_KERNELS} names with the scalar one. Its layouts have the compressed parts {@code weight}, {@code embed}, {@code norm} and {@code empty}, which the per-layer rules of a spec may name.
+ * The suite opens no sockets, and its inputs are seeded. It compares the kernel backend that {@code
+ * GRADWIRE_KERNELS} names with the scalar one. Its layouts have the compressed parts {@code
+ * weight}, {@code embed}, {@code norm} and {@code empty}, which the per-layer rules of a spec may
+ * name.
  */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 public abstract class CodecContract {
-  private static final Layout LAYOUT = Inputs.layout(501);
+  private static final Layout LAYOUT = CodecTestInputs.layout(501);
 
   /** A tensor length at which a kernel pass is split between threads. */
-  private static final int LONG = (1 << 20) + 3;
+  private static final int MULTI_THREADED_LENGTH = (1 << 20) + 3;
 
   @Retention(RetentionPolicy.RUNTIME)
   @ParameterizedTest
@@ -70,7 +73,7 @@ public abstract class CodecContract {
   protected abstract List<String> specs();
 
   @EverySpec
-  void itsTextParsesBack(String spec) {
+  void aPrintedSpecParsesToTheSameCompression(String spec) {
     Compression compression = Compression.parse(spec);
     assertEquals(compression, Compression.parse(compression.toString()));
   }
@@ -80,12 +83,12 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(1);
     int[][] lengthsAndRanks = {{0, 2}, {1, 7}, {2, 1}, {7, 5}, {65, 4}, {2305, 3}};
     for (int[] pair : lengthsAndRanks) {
-      Layout layout = Inputs.layout(pair[0]);
+      Layout layout = CodecTestInputs.layout(pair[0]);
       try (CodecGroup group = new CodecGroup(spec, layout, pair[1])) {
         for (Route route : List.of(Route.GATHER, Route.owners(0), Route.owners(1))) {
-          List<Tensor> gradients = Inputs.gradients(random, layout, pair[1]);
+          List<Tensor> gradients = CodecTestInputs.gradients(random, layout, pair[1]);
           group.step(gradients, route);
-          requireSameAndFinite(
+          assertSameAndFinite(
               gradients,
               String.format(Locale.ROOT, "length %d, %d ranks, %s", pair[0], pair[1], route));
         }
@@ -93,41 +96,48 @@ public abstract class CodecContract {
     }
   }
 
-  private static void requireSameAndFinite(List<Tensor> results, String where) {
-    float[] first = Inputs.values(results.get(0));
-    results.forEach(result -> assertArrayEquals(first, Inputs.values(result), where));
+  private static void assertSameAndFinite(List<Tensor> results, String where) {
+    float[] first = CodecTestInputs.values(results.get(0));
+    results.forEach(result -> assertArrayEquals(first, CodecTestInputs.values(result), where));
     assertTrue(
         IntStream.range(0, first.length).allMatch(i -> Float.isFinite(first[i])),
         "finite results at " + where);
   }
 
   @EverySpec
-  void formsThreadsAndMemoryChangeNoBit(String spec) {
+  void backendsThreadsAndMemoryChangeNoBit(String spec) {
     SplittableRandom random = new SplittableRandom(2);
-    Layout layout = Inputs.layout(LONG);
-    float[] gradient = Inputs.gaussian(random, layout);
+    Layout layout = CodecTestInputs.layout(MULTI_THREADED_LENGTH);
+    float[] gradient = CodecTestInputs.gaussian(random, layout);
     try (CodecGroup reference =
             new CodecGroup(spec, layout, List.of(new KernelChoice("scalar", 1)));
-        CodecGroup fast = new CodecGroup(spec, layout, List.of(CodecGroup.chosen()))) {
+        CodecGroup fast = new CodecGroup(spec, layout, List.of(CodecGroup.configuredKernels()))) {
       float[] expected = gradient.clone();
-      Tensor scattered = Inputs.scattered(random, gradient);
+      Tensor scattered = CodecTestInputs.scattered(random, gradient);
       reference.step(List.of(Tensor.wrap(expected)), Route.owners(0));
       fast.step(List.of(scattered), Route.owners(0));
-      assertEquals(-1, Arrays.mismatch(expected, Inputs.values(scattered)), "the first difference");
+      assertEquals(
+          -1, Arrays.mismatch(expected, CodecTestInputs.values(scattered)), "the first difference");
       if (!CodecSpec.parse(spec).needsReducer()) {
         scattered.write(0, gradient, 0, gradient.length);
         Frame frame = reference.codec(0).compress(Tensor.wrap(gradient));
         assertArrayEquals(frame.toByteArray(), fast.codec(0).compress(scattered).toByteArray());
         reference.codec(0).decompress(frame, Tensor.wrap(expected));
         fast.codec(0).decompress(frame, scattered);
-        assertEquals(-1, Arrays.mismatch(expected, Inputs.values(scattered)), "a decoded frame");
+        assertEquals(
+            -1, Arrays.mismatch(expected, CodecTestInputs.values(scattered)), "a decoded frame");
       }
     }
   }
 
-  /** Error feedback conserves the gradient whatever the decoder returns, so this test checks that results correlate with the gradients. The projection of Gaussian gradients onto results that do not depend on them is standard normal. If the results do depend on them, it grows with the square root of the number of elements sent. */
+  /**
+   * Error feedback conserves the gradient whatever the decoder returns, so this test checks that
+   * results correlate with the gradients. The projection of Gaussian gradients onto results that do
+   * not depend on them is standard normal. If the results do depend on them, it grows with the
+   * square root of the number of elements sent.
+   */
   @EverySpec
-  void resultsPointTheWayOfTheGradients(String spec) {
+  void resultsCorrelateWithTheGradients(String spec) {
     SplittableRandom random = new SplittableRandom(11);
     List<String> parts = List.of("weight", "embed", "norm");
     double[] products = new double[parts.size()];
@@ -135,13 +145,13 @@ public abstract class CodecContract {
     int[] sent = new int[parts.size()];
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
       for (int trial = 0; trial < 100; trial++) {
-        float[] gradient = Inputs.gaussian(random, LAYOUT);
+        float[] gradient = CodecTestInputs.gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(gradient.clone());
         group.codec(0).reset();
         group.step(List.of(result), Route.GATHER);
         for (int part = 0; part < parts.size(); part++) {
-          float[] given = Inputs.values(in(Tensor.wrap(gradient), parts.get(part)));
-          float[] got = Inputs.values(in(result, parts.get(part)));
+          float[] given = CodecTestInputs.values(slicePart(Tensor.wrap(gradient), parts.get(part)));
+          float[] got = CodecTestInputs.values(slicePart(result, parts.get(part)));
           for (int i = 0; i < got.length; i++) {
             products[part] += (double) got[i] * given[i];
             squares[part] += (double) got[i] * got[i];
@@ -153,9 +163,9 @@ public abstract class CodecContract {
     assertTrue(Arrays.stream(sent).sum() > 0, "every gradient decodes to zeros");
     for (int part = 0; part < parts.size(); part++) {
       // A top-k selection over the whole layout may take little or nothing from a small part.
-      double least = Math.min(4, Math.sqrt(sent[part]) / 2);
+      double minProjection = Math.min(4, Math.sqrt(sent[part]) / 2);
       assertTrue(
-          products[part] >= least * Math.sqrt(squares[part]),
+          products[part] >= minProjection * Math.sqrt(squares[part]),
           String.format(
               Locale.ROOT,
               "the part %s decodes to something opposed or unrelated to its gradient; check"
@@ -171,33 +181,36 @@ public abstract class CodecContract {
     Compression plain = Compression.parse(spec);
     plain = plain.name().equals("dgc") ? plain.with("momentum", "0").with("clip", "off") : plain;
     SplittableRandom random = new SplittableRandom(3);
-    double[] owed = new double[(int) LAYOUT.length()];
+    double[] expectedResidual = new double[(int) LAYOUT.length()];
     try (CodecGroup four = new CodecGroup(plain.toString(), LAYOUT, 4);
         CodecGroup three = new CodecGroup(plain.toString(), LAYOUT, 3)) {
-      if (!four.codec(0).carriesOver()) {
-        assertArrayEquals(owed, four.undelivered());
+      if (!four.codec(0).keepsResidual()) {
+        assertArrayEquals(expectedResidual, four.undelivered());
         return;
       }
-      account(four, random, owed, Route.owners(0));
-      account(four, random, owed, Route.owners(1), Route.owners(0));
-      account(four, random, owed, new Route(true, 3, 2));
+      stepAndCheckConservation(four, random, expectedResidual, Route.owners(0));
+      stepAndCheckConservation(four, random, expectedResidual, Route.owners(1), Route.owners(0));
+      stepAndCheckConservation(four, random, expectedResidual, new Route(true, 3, 2));
       three.resume(four);
-      account(three, random, owed, Route.owners(0));
-      account(three, random, owed, Route.owners(0), Route.GATHER);
+      stepAndCheckConservation(three, random, expectedResidual, Route.owners(0));
+      stepAndCheckConservation(three, random, expectedResidual, Route.owners(0), Route.GATHER);
     }
   }
 
-  private static void account(
-      CodecGroup group, SplittableRandom random, double[] owed, Route... attempts) {
-    List<Tensor> gradients = Inputs.gradients(random, LAYOUT, group.size());
+  private static void stepAndCheckConservation(
+      CodecGroup group, SplittableRandom random, double[] expectedResidual, Route... attempts) {
+    List<Tensor> gradients = CodecTestInputs.gradients(random, LAYOUT, group.size());
     gradients.stream()
-        .map(Inputs::values)
-        .forEach(given -> Arrays.setAll(owed, i -> owed[i] + (double) given[i] / group.size()));
+        .map(CodecTestInputs::values)
+        .forEach(
+            given ->
+                Arrays.setAll(
+                    expectedResidual, i -> expectedResidual[i] + (double) given[i] / group.size()));
     group.step(gradients, attempts);
-    float[] result = Inputs.values(gradients.get(0));
-    Arrays.setAll(owed, i -> owed[i] - result[i]);
-    double[] held = group.undelivered();
-    Checkpoint state = CodecGroup.open(group.state(0));
+    float[] result = CodecTestInputs.values(gradients.get(0));
+    Arrays.setAll(expectedResidual, i -> expectedResidual[i] - result[i]);
+    double[] actualResidual = group.undelivered();
+    CheckpointEntryReader state = CodecGroup.openState(group.saveState(0));
     // With per-layer rules, some parts may have error feedback and others not.
     boolean mixed = state.text("codec/spec").contains("feedback=false");
     for (Layout.Part part : LAYOUT.parts()) {
@@ -205,7 +218,11 @@ public abstract class CodecContract {
         continue;
       }
       for (int i = (int) part.offset(); i < part.offset() + part.length(); i++) {
-        assertEquals(owed[i], held[i], 1e-4 * (1 + Math.abs(owed[i])), part::toString);
+        assertEquals(
+            expectedResidual[i],
+            actualResidual[i],
+            1e-4 * (1 + Math.abs(expectedResidual[i])),
+            part::toString);
       }
     }
   }
@@ -218,20 +235,22 @@ public abstract class CodecContract {
     SplittableRandom random = new SplittableRandom(4);
     try (CodecGroup group = new CodecGroup(plain.toString(), LAYOUT, 1)) {
       for (int step = 0; step < 2; step++) {
-        float[] given = Inputs.gaussian(random, LAYOUT);
+        float[] given = CodecTestInputs.gaussian(random, LAYOUT);
         Tensor result = Tensor.wrap(given.clone());
-        in(result, "frozen").write(0, new float[] {Float.NaN}, 0, 1);
+        slicePart(result, "frozen").write(0, new float[] {Float.NaN}, 0, 1);
         group.step(List.of(result), Route.owners(0));
         // From the second step on, a dense part may hold momentum.
         for (String name : step == 0 ? List.of("bias", "mean") : List.of("mean")) {
           assertArrayEquals(
-              Inputs.values(in(Tensor.wrap(given), name)), Inputs.values(in(result, name)), name);
+              CodecTestInputs.values(slicePart(Tensor.wrap(given), name)),
+              CodecTestInputs.values(slicePart(result, name)),
+              name);
         }
       }
     }
   }
 
-  private static Tensor in(Tensor whole, String name) {
+  private static Tensor slicePart(Tensor whole, String name) {
     Layout.Part part =
         LAYOUT.parts().stream().filter(each -> each.name().equals(name)).findAny().orElseThrow();
     return whole.slice(part.offset(), part.length());
@@ -244,11 +263,13 @@ public abstract class CodecContract {
       try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
         for (Route route : List.of(Route.GATHER, Route.owners(0))) {
           List<Tensor> gradients =
-              Stream.generate(() -> Inputs.as(type, Inputs.gaussian(random, LAYOUT)))
+              Stream.generate(
+                      () ->
+                          CodecTestInputs.toTensor(type, CodecTestInputs.gaussian(random, LAYOUT)))
                   .limit(2)
                   .toList();
           group.step(gradients, route);
-          requireSameAndFinite(gradients, type + ", " + route);
+          assertSameAndFinite(gradients, type + ", " + route);
         }
       }
     }
@@ -261,7 +282,7 @@ public abstract class CodecContract {
     float huge = spec.contains("fp16") ? 1e3f : 1e30f;
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
       for (float scale : new float[] {0, Float.MIN_VALUE, 1e-38f, 1e-20f, 0, huge, 0, 1}) {
-        float[] gaussian = Inputs.gaussian(random, LAYOUT);
+        float[] gaussian = CodecTestInputs.gaussian(random, LAYOUT);
         float[] equal = new float[gaussian.length];
         for (int i = 0; i < gaussian.length; i++) {
           gaussian[i] *= scale;
@@ -269,7 +290,7 @@ public abstract class CodecContract {
         }
         List<Tensor> gradients = List.of(Tensor.wrap(gaussian), Tensor.wrap(equal));
         group.step(gradients, Route.owners(0));
-        requireSameAndFinite(gradients, "the scale " + scale);
+        assertSameAndFinite(gradients, "the scale " + scale);
       }
     }
   }
@@ -278,62 +299,62 @@ public abstract class CodecContract {
   void aGradientThatIsNotFiniteIsRefusedAndChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(7);
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 1)) {
-      group.step(Inputs.gradients(random, LAYOUT, 1), Route.owners(0));
-      byte[] before = group.state(0).toByteArray();
+      group.step(CodecTestInputs.gradients(random, LAYOUT, 1), Route.owners(0));
+      byte[] before = group.saveState(0).toByteArray();
       for (String name : List.of("weight", "bias", "embed", "norm", "mean")) {
-        Tensor gradient = Tensor.wrap(Inputs.gaussian(random, LAYOUT));
-        in(gradient, name)
+        Tensor gradient = Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT));
+        slicePart(gradient, name)
             .write(
                 1, new float[] {random.nextBoolean() ? Float.NaN : Float.NEGATIVE_INFINITY}, 0, 1);
         assertThrows(
             NonFiniteException.class,
-            () -> group.pieces(0).begin(gradient, new Pieces.Turn(1, 1, 1, 0)),
+            () -> group.chunks(0).begin(gradient, new ChunkedStep.StepParams(1, 1, 1, 0)),
             name);
-        assertArrayEquals(before, group.state(0).toByteArray(), name);
+        assertArrayEquals(before, group.saveState(0).toByteArray(), name);
       }
     }
   }
 
   @EverySpec
-  void aDamagedPieceFailsOnlyAsCorruptAndThenChangesNothing(String spec) {
+  void aDamagedChunkFailsOnlyAsCorruptAndThenChangesNothing(String spec) {
     SplittableRandom random = new SplittableRandom(8);
     try (CodecGroup group = new CodecGroup(spec, LAYOUT, 2)) {
-      group.step(Inputs.gradients(random, LAYOUT, 2), Route.GATHER);
-      for (int piece = 0; piece < group.pieces(0).count(); piece++) {
-        List<Frame> terms = group.received(piece);
-        byte[] bytes = terms.get(1).toByteArray();
+      group.step(CodecTestInputs.gradients(random, LAYOUT, 2), Route.GATHER);
+      for (int chunk = 0; chunk < group.chunks(0).chunkCount(); chunk++) {
+        List<Frame> addends = group.received(chunk);
+        byte[] bytes = addends.get(1).toByteArray();
         assertTrue(
-            isRefused(group, piece, Arrays.copyOf(bytes, bytes.length - 1)),
+            isRefused(group, chunk, Arrays.copyOf(bytes, bytes.length - 1)),
             "a truncated chunk is refused");
         assertTrue(
-            isRefused(group, piece, Arrays.copyOf(bytes, bytes.length + 1)),
+            isRefused(group, chunk, Arrays.copyOf(bytes, bytes.length + 1)),
             "a padded chunk is refused");
         for (int trial = 0; trial < 100; trial++) {
           byte[] damaged = bytes.clone();
           damaged[random.nextInt(trial % 2 == 0 ? Math.min(24, bytes.length) : bytes.length)] =
               (byte) random.nextInt();
-          isRefused(group, piece, damaged);
+          isRefused(group, chunk, damaged);
         }
-        assertTrue(!isRefused(group, piece, bytes), "the undamaged chunk still decodes");
+        assertTrue(!isRefused(group, chunk, bytes), "the undamaged chunk still decodes");
       }
     }
   }
 
-  private static boolean isRefused(CodecGroup group, int piece, byte[] bytes) {
+  private static boolean isRefused(CodecGroup group, int chunk, byte[] bytes) {
     float[] out = new float[(int) LAYOUT.length()];
     Arrays.fill(out, 9);
     float[] before = out.clone();
     try {
       group
-          .pieces(0)
+          .chunks(0)
           .decodeAndSum(
-              piece,
-              List.of(group.received(piece).get(0), Frame.of(bytes)),
-              Weights.mean(2),
+              chunk,
+              List.of(group.received(chunk).get(0), Frame.of(bytes)),
+              SumCoefficients.mean(2),
               Tensor.wrap(out));
       return false;
-    } catch (CorruptTermException e) {
-      assertEquals(1, e.term(), "the index of the corrupt addend");
+    } catch (CorruptAddendException e) {
+      assertEquals(1, e.addendIndex(), "the index of the corrupt addend");
       assertArrayEquals(before, out, "the tensor after a refusal");
       return true;
     } catch (OutOfMemoryError e) {
@@ -345,21 +366,21 @@ public abstract class CodecContract {
   void aRestoredGroupContinuesBitForBit(String spec) {
     SplittableRandom random = new SplittableRandom(9);
     for (int savedAfter : new int[] {0, 3}) {
-      try (CodecGroup unbroken = new CodecGroup(spec, LAYOUT, 3);
+      try (CodecGroup uninterrupted = new CodecGroup(spec, LAYOUT, 3);
           CodecGroup restored = new CodecGroup(spec, LAYOUT, 3)) {
         for (int step = 0; step < savedAfter; step++) {
-          unbroken.step(Inputs.gradients(random, LAYOUT, 3), Route.owners(0));
-          restored.step(Inputs.gradients(random, LAYOUT, 3), Route.owners(1));
+          uninterrupted.step(CodecTestInputs.gradients(random, LAYOUT, 3), Route.owners(0));
+          restored.step(CodecTestInputs.gradients(random, LAYOUT, 3), Route.owners(1));
         }
-        restored.resume(unbroken);
+        restored.resume(uninterrupted);
         for (int step = 0; step < 3; step++) {
-          List<Tensor> expected = Inputs.gradients(random, LAYOUT, 3);
-          List<Tensor> actual = Inputs.copies(expected);
-          unbroken.step(expected, Route.owners(step / 2));
+          List<Tensor> expected = CodecTestInputs.gradients(random, LAYOUT, 3);
+          List<Tensor> actual = CodecTestInputs.copies(expected);
+          uninterrupted.step(expected, Route.owners(step / 2));
           restored.step(actual, Route.owners(step / 2));
           assertArrayEquals(
-              Inputs.values(expected.get(0)),
-              Inputs.values(actual.get(0)),
+              CodecTestInputs.values(expected.get(0)),
+              CodecTestInputs.values(actual.get(0)),
               String.format(
                   Locale.ROOT, "step %d after restoring the state of step %d", step, savedAfter));
         }
@@ -369,12 +390,12 @@ public abstract class CodecContract {
 
   @EverySpec
   void refusesAnotherLayoutsStateAndTensors(String spec) {
-    try (CodecGroup ten = new CodecGroup(spec, Inputs.layout(10), 1);
-        CodecGroup eleven = new CodecGroup(spec, Inputs.layout(11), 1)) {
-      requireSays(
+    try (CodecGroup ten = new CodecGroup(spec, CodecTestInputs.layout(10), 1);
+        CodecGroup eleven = new CodecGroup(spec, CodecTestInputs.layout(11), 1)) {
+      assertMessageContains(
           "in the checkpoint but compressed [11, 18] in the layout",
           assertThrows(CheckpointException.class, () -> eleven.resume(ten)));
-      requireSays(
+      assertMessageContains(
           "1 elements but the layout has",
           assertThrows(
               IllegalArgumentException.class,
@@ -382,7 +403,7 @@ public abstract class CodecContract {
     }
   }
 
-  private static void requireSays(String words, Exception e) {
+  private static void assertMessageContains(String words, Exception e) {
     assertTrue(String.valueOf(e.getMessage()).contains(words), e::toString);
   }
 
@@ -390,23 +411,23 @@ public abstract class CodecContract {
   void aCompressorWorksAloneUnlessItNeedsAReducer(String spec, @TempDir Path folder) {
     Compression compression = Compression.parse(spec);
     if (CodecSpec.parse(spec).needsReducer()) {
-      requireSays(
+      assertMessageContains(
           "needs a reducer",
           assertThrows(IllegalArgumentException.class, () -> compression.compressor(LAYOUT)));
       return;
     }
     SplittableRandom random = new SplittableRandom(10);
     Path file = folder.resolve("state");
-    try (Compressor unbroken = compression.compressor(LAYOUT);
+    try (Compressor uninterrupted = compression.compressor(LAYOUT);
         Compressor restored = compression.compressor(LAYOUT);
-        Compressor other = compression.compressor(Inputs.layout(10))) {
-      unbroken.compress(Tensor.wrap(Inputs.gaussian(random, LAYOUT)));
-      unbroken.save(file);
+        Compressor other = compression.compressor(CodecTestInputs.layout(10))) {
+      uninterrupted.compress(Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT)));
+      uninterrupted.save(file);
       restored.restore(file);
       assertThrows(CheckpointException.class, () -> other.restore(file));
-      float[] given = Inputs.gaussian(random, LAYOUT);
+      float[] given = CodecTestInputs.gaussian(random, LAYOUT);
       Tensor tensor = Tensor.wrap(given.clone());
-      byte[] bytes = unbroken.compress(tensor).toByteArray();
+      byte[] bytes = uninterrupted.compress(tensor).toByteArray();
       assertArrayEquals(
           bytes, restored.compress(tensor).toByteArray(), "the frame after restoring");
       for (int size :
@@ -418,21 +439,25 @@ public abstract class CodecContract {
             () -> restored.decompress(Frame.of(Arrays.copyOf(bytes, size)), tensor),
             "size " + size);
       }
-      Frame foreign = other.compress(Tensor.wrap(Inputs.gaussian(random, Inputs.layout(10))));
-      requireSays(
+      Frame foreign =
+          other.compress(Tensor.wrap(CodecTestInputs.gaussian(random, CodecTestInputs.layout(10))));
+      assertMessageContains(
           "another compression or layout",
           assertThrows(CorruptFrameException.class, () -> restored.decompress(foreign, tensor)));
-      assertArrayEquals(given, Inputs.values(tensor), "the tensor after compressing and refusals");
-      Tensor decoded = Tensor.wrap(Inputs.gaussian(random, LAYOUT));
+      assertArrayEquals(
+          given, CodecTestInputs.values(tensor), "the tensor after compressing and refusals");
+      Tensor decoded = Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT));
       restored.decompress(Frame.of(bytes), decoded);
-      assertArrayEquals(Inputs.values(in(tensor, "mean")), Inputs.values(in(decoded, "mean")));
-      assertArrayEquals(new float[3], Inputs.values(in(decoded, "frozen")));
-      unbroken.decompress(Frame.of(bytes), tensor);
-      requireSameAndFinite(List.of(tensor, decoded), "the sender and a receiver");
-      unbroken.close();
-      assertThrows(IllegalStateException.class, () -> unbroken.compress(tensor));
-      assertThrows(IllegalStateException.class, () -> unbroken.save(file));
-      assertThrows(IllegalStateException.class, () -> unbroken.restore(file));
+      assertArrayEquals(
+          CodecTestInputs.values(slicePart(tensor, "mean")),
+          CodecTestInputs.values(slicePart(decoded, "mean")));
+      assertArrayEquals(new float[3], CodecTestInputs.values(slicePart(decoded, "frozen")));
+      uninterrupted.decompress(Frame.of(bytes), tensor);
+      assertSameAndFinite(List.of(tensor, decoded), "the sender and a receiver");
+      uninterrupted.close();
+      assertThrows(IllegalStateException.class, () -> uninterrupted.compress(tensor));
+      assertThrows(IllegalStateException.class, () -> uninterrupted.save(file));
+      assertThrows(IllegalStateException.class, () -> uninterrupted.restore(file));
     }
   }
 }

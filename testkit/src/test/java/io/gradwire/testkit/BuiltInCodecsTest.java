@@ -1,11 +1,11 @@
 package io.gradwire.testkit;
 
-import io.gradwire.testkit.internal.codec.Inputs;
+import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import java.util.List;
 
 class BuiltInCodecsTest extends CodecContract {
   @Override
   protected List<String> specs() {
-    return Inputs.BUILT_IN_SPECS;
+    return CodecTestInputs.BUILT_IN_SPECS;
   }
 }

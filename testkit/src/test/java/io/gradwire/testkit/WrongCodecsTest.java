@@ -12,7 +12,10 @@ import org.junit.jupiter.params.provider.ValueSource;
 class WrongCodecsTest {
   private final CodecContract contract = new BuiltInCodecsTest();
 
-  /** A codec that sends its first elements exactly, and decodes them in the faulty way that an option selects. */
+  /**
+   * A codec that sends its first elements exactly, and decodes them in the faulty way that an
+   * option selects.
+   */
   public static final class Wrong implements CodecProvider {
     @Override
     public String name() {
@@ -63,14 +66,14 @@ class WrongCodecsTest {
         "int8; norm=wrong:shift=1"
       })
   void theContractFailsADecodingThatIsNotLikeTheGradient(String spec) {
-    assertThatThrownBy(() -> contract.resultsPointTheWayOfTheGradients(spec))
+    assertThatThrownBy(() -> contract.resultsCorrelateWithTheGradients(spec))
         .isInstanceOf(AssertionError.class)
         .hasMessageContaining("decodes to");
   }
 
   @ParameterizedTest
   @ValueSource(strings = {"wrong", "wrong:most=1", "wrong:most=1,times=100,feedback=false"})
-  void itPassesOneThatIsOnlySparseOrScaledUp(String spec) {
-    contract.resultsPointTheWayOfTheGradients(spec);
+  void theContractPassesADecodingThatIsOnlySparseOrScaledUp(String spec) {
+    contract.resultsCorrelateWithTheGradients(spec);
   }
 }

@@ -32,7 +32,9 @@ public final class ActivationOptions {
   }
 
   /**
-   * Options with the given compression: {@code aqsgd}, {@code direct} or {@code none}. Both ends must use the same.
+   * Options with the given compression: {@code aqsgd}, {@code direct} or {@code none}. Both ends
+   * must use the same.
+   *
    * @throws IllegalArgumentException for any other compression
    */
   public static ActivationOptions of(Compression compression) {
@@ -57,12 +59,18 @@ public final class ActivationOptions {
     return of(Compression.parse(spec));
   }
 
-  /** Limits the off-heap memory for one end's buffers. Further buffers go to a spill file. The default is 1 GiB, or a quarter of the maximum heap if that is less. */
+  /**
+   * Limits the off-heap memory for one end's buffers. Further buffers go to a spill file. The
+   * default is 1 GiB, or a quarter of the maximum heap if that is less.
+   */
   public ActivationOptions memoryBytes(long bytes) {
     return new ActivationOptions(compression, bytes, fileBytes, folder);
   }
 
-  /** Limits the size of the spill file; 0 means no file. By default only the disk limits it. A sample that either end has no room for is sent uncompressed every time. */
+  /**
+   * Limits the size of the spill file; 0 means no file. By default only the disk limits it. A
+   * sample that either end has no room for is sent uncompressed every time.
+   */
   public ActivationOptions fileBytes(long bytes) {
     return new ActivationOptions(compression, memoryBytes, bytes, folder);
   }

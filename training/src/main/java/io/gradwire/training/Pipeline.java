@@ -30,6 +30,7 @@ public interface Pipeline<T> extends Replica {
 
   /**
    * Trains on one batch. All the stages of a replica call it with the same samples.
+   *
    * @param samples an id for each sample, which stays the same from epoch to epoch
    * @param inputs read only by the first stage
    * @param labels read only by the last stage
@@ -52,14 +53,25 @@ public interface Pipeline<T> extends Replica {
   /** The bytes of activations and of their gradients that this worker has sent. */
   long activationBytesSent();
 
-  /** Starts reading the activation buffers of a later batch from disk while this worker trains. It involves no other worker and changes no result. {@link #train} prefetches its own batch, which is too late only for the first micro-batch. */
+  /**
+   * Starts reading the activation buffers of a later batch from disk while this worker trains. It
+   * involves no other worker and changes no result. {@link #train} prefetches its own batch, which
+   * is too late only for the first micro-batch.
+   */
   void prefetch(long[] samples);
 
-  /** Writes this worker's weights, optimizer state, residuals and activation buffers to a folder, which all workers may share. The checkpoint is complete once every worker has written its files. Older checkpoints are then deleted, except the previous one. */
+  /**
+   * Writes this worker's weights, optimizer state, residuals and activation buffers to a folder,
+   * which all workers may share. The checkpoint is complete once every worker has written its
+   * files. Older checkpoints are then deleted, except the previous one.
+   */
   @Override
   void save(Path folder);
 
-  /** Loads the newest checkpoint that every worker finished writing. It must have been saved with the same stages, and with any number of replicas. */
+  /**
+   * Loads the newest checkpoint that every worker finished writing. It must have been saved with
+   * the same stages, and with any number of replicas.
+   */
   @Override
   void restore(Path folder);
 }

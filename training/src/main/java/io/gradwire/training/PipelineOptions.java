@@ -27,7 +27,7 @@ public final class PipelineOptions {
     }
     Optional<LocalSpec> local = LocalSpec.of(requireNonNull(gradients, "gradients"));
     if (local.isPresent()) {
-      throw local.get().refusal("a pipeline's gradients", "a codec such as topk or int8");
+      throw local.get().unsupportedUse("a pipeline's gradients", "a codec such as topk or int8");
     }
     this.stages = stages;
     this.microBatches = microBatches;
@@ -40,7 +40,10 @@ public final class PipelineOptions {
     return new PipelineOptions(stages, 8, ActivationOptions.of("none"), Compression.parse("none"));
   }
 
-  /** Sets the maximum number of micro-batches that a batch is split into. A step with S stages and M micro-batches takes as long as M + S - 1 micro-batches take in the slowest stage. */
+  /**
+   * Sets the maximum number of micro-batches that a batch is split into. A step with S stages and M
+   * micro-batches takes as long as M + S - 1 micro-batches take in the slowest stage.
+   */
   public PipelineOptions microBatches(int count) {
     return new PipelineOptions(stages, count, activations, gradients);
   }

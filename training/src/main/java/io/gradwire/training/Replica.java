@@ -13,7 +13,10 @@ import java.util.Optional;
  * close it before its communicator. Do not implement it; later versions add methods.
  */
 public interface Replica extends AutoCloseable {
-  /** The number of updates so far, including those that the model had made before it was attached. It is the same on every rank; under local updates, only while the weights are the same too. */
+  /**
+   * The number of updates so far, including those that the model had made before it was attached.
+   * It is the same on every rank; under local updates, only while the weights are the same too.
+   */
   long step();
 
   /** The number of completed epochs, including those from before the model was attached. */
@@ -28,7 +31,11 @@ public interface Replica extends AutoCloseable {
    */
   Optional<Round> lastRound();
 
-  /** Brings all ranks to the same weights. It applies the updates of ranks that still have batches, until all ranks have called this, and then checks that all weights are equal. The end of an epoch does the same, so only a loop that feeds single batches needs it. */
+  /**
+   * Brings all ranks to the same weights. It applies the updates of ranks that still have batches,
+   * until all ranks have called this, and then checks that all weights are equal. The end of an
+   * epoch does the same, so only a loop that feeds single batches needs it.
+   */
   void sync();
 
   /**
@@ -45,8 +52,14 @@ public interface Replica extends AutoCloseable {
   void save(Path folder);
 
   /**
-   * Loads the newest checkpoint in the ranks' folders, which any number of workers may have saved. Every rank must call it. A worker that is joining already has the group's state, and keeps that.
-   * @throws CheckpointException on every rank, if there is no checkpoint, a file is damaged, foreign or too new, or the folders hold another run's or job's checkpoints; nothing has changed. Also on a joining worker whose folder holds a checkpoint that the group has not resumed from.
+   * Loads the newest checkpoint in the ranks' folders, which any number of workers may have saved.
+   * Every rank must call it. A worker that is joining already has the group's state, and keeps
+   * that.
+   *
+   * @throws CheckpointException on every rank, if there is no checkpoint, a file is damaged,
+   *     foreign or too new, or the folders hold another run's or job's checkpoints; nothing has
+   *     changed. Also on a joining worker whose folder holds a checkpoint that the group has not
+   *     resumed from.
    */
   void restore(Path folder);
 
@@ -59,8 +72,14 @@ public interface Replica extends AutoCloseable {
   boolean resume(Path folder);
 
   /**
-   * Detaches from the model and restores its original configuration. If this rank's weights have changed since the last sync or epoch end, it first checks that all ranks are closing with the same weights, or under local updates makes them the same. It does not wait for ranks that still have batches. If the group is elastic and the others still train, this worker leaves the group instead.
-   * @throws MismatchException if the weights differ, or others still train and cannot do without this worker; those fail too
+   * Detaches from the model and restores its original configuration. If this rank's weights have
+   * changed since the last sync or epoch end, it first checks that all ranks are closing with the
+   * same weights, or under local updates makes them the same. It does not wait for ranks that still
+   * have batches. If the group is elastic and the others still train, this worker leaves the group
+   * instead.
+   *
+   * @throws MismatchException if the weights differ, or others still train and cannot do without
+   *     this worker; those fail too
    */
   @Override
   void close();

@@ -1,9 +1,9 @@
 package io.gradwire.training;
 
-import static io.gradwire.training.Channels.LENGTH;
-import static io.gradwire.training.Channels.SHAPE;
-import static io.gradwire.training.Channels.error;
-import static io.gradwire.training.Channels.visit;
+import static io.gradwire.training.ChannelFixture.LENGTH;
+import static io.gradwire.training.ChannelFixture.SHAPE;
+import static io.gradwire.training.ChannelFixture.error;
+import static io.gradwire.training.ChannelFixture.visit;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -51,15 +51,15 @@ class ActivationChannelTest {
     }
     assertThatThrownBy(() -> ActivationOptions.of("aqsgd").memoryBytes(-1))
         .hasMessageContaining("memoryBytes is -1");
-    Channels.run(
-        channels -> {
+    ChannelFixture.run(
+        fixture -> {
           for (ThrowingCallable use :
               List.<ThrowingCallable>of(
                   () -> aqsgd.compressor(Layout.flat(8)),
                   () -> Compression.parse("int8; a*=direct"),
                   () -> Compression.parse("aqsgd; a*=none"),
-                  () -> channels.earlier().compressed(aqsgd),
-                  () -> channels.earlier().reducer("model", Layout.flat(8), aqsgd))) {
+                  () -> fixture.earlier().compressed(aqsgd),
+                  () -> fixture.earlier().reducer("model", Layout.flat(8), aqsgd))) {
             assertThatThrownBy(use)
                 .isInstanceOf(IllegalArgumentException.class)
                 .hasMessageContaining("needs an ActivationChannel");
@@ -69,9 +69,9 @@ class ActivationChannelTest {
 
   @Test
   void noneIsExactInEveryTypeAndSize() {
-    Channels.run(
-        channels -> {
-          try (Channels.Pair pair = channels.open("none")) {
+    ChannelFixture.run(
+        fixture -> {
+          try (ChannelFixture.Pair pair = fixture.open("none")) {
             for (DataType type : DataType.values()) {
               for (int length : new int[] {0, 1, 33, 20_000}) {
                 Tensor sent = tensor(3 * length, type);
@@ -92,7 +92,7 @@ class ActivationChannelTest {
                     .isZero();
               }
             }
-            assertThat(pair.pass(new float[0])).isEmpty();
+            assertThat(pair.sendActivations(new float[0])).isEmpty();
           }
         });
   }
@@ -103,22 +103,23 @@ class ActivationChannelTest {
   }
 
   @Test
-  void eachBitHalvesTheErrorAndChangesErrFarLessThanValues() {
-    Channels.run(
-        channels -> {
+  void eachBitHalvesTheErrorAndDeltasHaveFarLessErrorThanValues() {
+    ChannelFixture.run(
+        fixture -> {
           for (int bits = 2; bits <= 8; bits++) {
             float bound = 1.02f / ((1 << bits) - 1);
             String options = String.format(Locale.ROOT, ":forward=%d,backward=%d", bits, bits);
-            try (Channels.Pair pair = channels.open("direct" + options)) {
-              float[] odd = Channels.samples(0, 0, 131, 1, 2, 3);
-              assertThat(error(pair.pass(new long[] {1, 2, 3}, new long[] {131}, odd), odd))
+            try (ChannelFixture.Pair pair = fixture.open("direct" + options)) {
+              float[] odd = ChannelFixture.samples(0, 0, 131, 1, 2, 3);
+              assertThat(
+                      error(pair.sendActivations(new long[] {1, 2, 3}, new long[] {131}, odd), odd))
                   .isBetween(bound / 2, bound);
-              assertThat(error(pair.passBack(odd), odd)).isBetween(bound / 2, bound);
+              assertThat(error(pair.sendGradient(odd), odd)).isBetween(bound / 2, bound);
             }
-            try (Channels.Pair pair = channels.open("aqsgd" + options)) {
-              assertThat(pair.pass(visit(0, 1, 2), 1, 2)).isEqualTo(visit(0, 1, 2));
+            try (ChannelFixture.Pair pair = fixture.open("aqsgd" + options)) {
+              assertThat(pair.sendActivations(visit(0, 1, 2), 1, 2)).isEqualTo(visit(0, 1, 2));
               // At 2 bits the largest change loses 3/8, where half a step would be 1/3.
-              assertThat(error(pair.pass(visit(1, 2, 1), 2, 1), visit(1, 2, 1)))
+              assertThat(error(pair.sendActivations(visit(1, 2, 1), 2, 1), visit(1, 2, 1)))
                   .isBetween(bound / 200, bound / 50 * (bits == 2 ? 9f / 8 : 1));
             }
           }
@@ -127,59 +128,63 @@ class ActivationChannelTest {
 
   @Test
   void atTwoBitsASampleFarSmallerThanItsBufferIsSentWhole() {
-    Channels.run(
-        channels -> {
-          try (Channels.Pair pair = channels.open("aqsgd:forward=2")) {
+    ChannelFixture.run(
+        fixture -> {
+          try (ChannelFixture.Pair pair = fixture.open("aqsgd:forward=2")) {
             float[] sample = visit(0, 1);
-            pair.pass(sample.clone(), 1);
+            pair.sendActivations(sample.clone(), 1);
             for (int i = 0; i < sample.length; i++) {
               sample[i] /= 5;
             }
-            assertThat(pair.pass(sample.clone(), 1)).isEqualTo(sample);
+            assertThat(pair.sendActivations(sample.clone(), 1)).isEqualTo(sample);
           }
         });
   }
 
   @Test
   void fromTheSecondEpochTheSocketsCarryNineTimesFewerBytes() {
-    Channels.run(
-        channels ->
-            assertThat(secondEpoch(channels, "none"))
-                .isGreaterThan(9 * secondEpoch(channels, HARD)));
+    ChannelFixture.run(
+        fixture ->
+            assertThat(secondEpoch(fixture, "none")).isGreaterThan(9 * secondEpoch(fixture, HARD)));
   }
 
-  private static long secondEpoch(Channels channels, String spec) {
+  private static long secondEpoch(ChannelFixture fixture, String spec) {
     long before = 0;
-    try (Channels.Pair pair = channels.open(spec)) {
+    try (ChannelFixture.Pair pair = fixture.open(spec)) {
       for (int step = 0; step < 8; step++) {
-        before = step == 4 ? channels.earlier().bytesSent() + channels.later().bytesSent() : before;
+        before = step == 4 ? fixture.earlier().bytesSent() + fixture.later().bytesSent() : before;
         long[] ids = {step % 4, 4 + step % 4};
-        pair.passBack(pair.pass(ids, new long[] {64, 128}, Channels.samples(0, step, 8192, ids)));
+        pair.sendGradient(
+            pair.sendActivations(
+                ids, new long[] {64, 128}, ChannelFixture.samples(0, step, 8192, ids)));
       }
       assertThat(pair.up().bytesSent()).isBetween(8L * 32_768, 17L * 32_768);
-      return channels.earlier().bytesSent() + channels.later().bytesSent() - before;
+      return fixture.earlier().bytesSent() + fixture.later().bytesSent() - before;
     }
   }
 
   @Test
-  void aWildSampleArrivesExactlyAndHarmsNeitherItsNeighbourNorItsNextVisit() {
-    Channels.run(
-        channels -> {
+  void anOutlierArrivesExactlyAndHarmsNeitherItsNeighbourNorItsNextEpoch() {
+    ChannelFixture.run(
+        fixture -> {
           for (String spec : List.of(HARD, HARD + ",buffer=fp16")) {
-            try (Channels.Pair pair = channels.open(spec)) {
-              pair.passBack(pair.pass(visit(0, 1, 2), 1, 2));
+            try (ChannelFixture.Pair pair = fixture.open(spec)) {
+              pair.sendGradient(pair.sendActivations(visit(0, 1, 2), 1, 2));
               for (float wild :
                   new float[] {
                     Float.NaN, Float.NEGATIVE_INFINITY, Float.MAX_VALUE, 1e30f, 1e9f, 7e4f
                   }) {
                 float[] sent = visit(1, 1, 2);
                 sent[5] = wild;
-                float[] arrived = pair.pass(sent, 1, 2);
+                float[] arrived = pair.sendActivations(sent, 1, 2);
                 assertThat(error(Arrays.copyOf(arrived, LENGTH), sent)).isZero();
                 assertThat(error(arrived, sent)).isLessThan(0.02f);
-                float[] gradient = pair.passBack(sent);
+                float[] gradient = pair.sendGradient(sent);
                 assertThat(Math.abs(wild) < 1e20f || error(gradient, sent) < 0.1f).isTrue();
-                assertThat(error(pair.passBack(pair.pass(visit(2, 1, 2), 1, 2)), visit(2, 1, 2)))
+                assertThat(
+                        error(
+                            pair.sendGradient(pair.sendActivations(visit(2, 1, 2), 1, 2)),
+                            visit(2, 1, 2)))
                     .isLessThan(0.1f);
               }
             }
@@ -189,38 +194,38 @@ class ActivationChannelTest {
 
   @Test
   void endsThatDisagreeFailAtOnceAndMayTryAgain() {
-    Channels.run(
-        channels -> {
-          Future<?> later = channels.openLater(ActivationOptions.of("direct"));
+    ChannelFixture.run(
+        fixture -> {
+          Future<?> later = fixture.openLater(ActivationOptions.of("direct"));
           assertThatThrownBy(
-                  () -> ActivationChannel.toNext(channels.earlier(), 1, ActivationOptions.of(HARD)))
+                  () -> ActivationChannel.toNext(fixture.earlier(), 1, ActivationOptions.of(HARD)))
               .isInstanceOf(MismatchException.class)
               .hasMessageContainingAll("direct:forward=4", "aqsgd:forward=2");
           assertThatThrownBy(later::get)
               .hasCauseInstanceOf(MismatchException.class)
               .hasMessageContainingAll("direct:forward=4", "aqsgd:forward=2");
           ActivationOptions none = ActivationOptions.of("none");
-          Future<?> again = channels.openLater(none);
-          assertThatThrownBy(() -> ActivationChannel.fromPrevious(channels.earlier(), 1, none))
+          Future<?> again = fixture.openLater(none);
+          assertThatThrownBy(() -> ActivationChannel.fromPrevious(fixture.earlier(), 1, none))
               .hasMessageContaining("both ends were opened with fromPrevious");
           assertThatThrownBy(again::get).hasCauseInstanceOf(MismatchException.class);
-          assertThatThrownBy(() -> ActivationChannel.toNext(channels.earlier(), 0, none))
+          assertThatThrownBy(() -> ActivationChannel.toNext(fixture.earlier(), 0, none))
               .hasMessageContaining("name another");
-          try (Channels.Pair pair = channels.open("none")) {
-            assertThatThrownBy(() -> ActivationChannel.toNext(channels.earlier(), 1, none))
+          try (ChannelFixture.Pair pair = fixture.open("none")) {
+            assertThatThrownBy(() -> ActivationChannel.toNext(fixture.earlier(), 1, none))
                 .hasMessageContaining("open already");
-            assertThat(pair.pass(visit(0, 1), 1)).isEqualTo(visit(0, 1));
+            assertThat(pair.sendActivations(visit(0, 1), 1)).isEqualTo(visit(0, 1));
           }
         });
   }
 
   @Test
   void aRefusedCallChangesNothing() {
-    Channels.run(
-        channels -> {
+    ChannelFixture.run(
+        fixture -> {
           Tensor wrong = Tensor.wrap(new float[LENGTH + 1]);
           Tensor right = Tensor.wrap(visit(0, 1));
-          Channels.Pair pair = channels.open(HARD);
+          ChannelFixture.Pair pair = fixture.open(HARD);
           assertThatThrownBy(() -> pair.up().send(new long[] {1}, SHAPE, wrong))
               .hasMessageContaining("257 elements");
           assertThatThrownBy(() -> pair.up().send(new long[] {1}, new long[] {-4, -64}, right))
@@ -239,7 +244,7 @@ class ActivationChannelTest {
               .isInstanceOf(IllegalArgumentException.class);
           assertThatThrownBy(() -> pair.up().receive(wrong))
               .isInstanceOf(IllegalArgumentException.class);
-          assertThat(error(pair.passBack(arrived), arrived)).isLessThan(0.1f);
+          assertThat(error(pair.sendGradient(arrived), arrived)).isLessThan(0.1f);
           pair.close();
           pair.close();
           assertThatThrownBy(pair.down()::next).hasMessageContaining("closed");
@@ -248,9 +253,9 @@ class ActivationChannelTest {
 
   @Test
   void closingEndsThePeersWaitAndLeavesTheRanksFreeToSendTensors() {
-    Channels.run(
-        channels -> {
-          try (Channels.Pair pair = channels.open(HARD)) {
+    ChannelFixture.run(
+        fixture -> {
+          try (ChannelFixture.Pair pair = fixture.open(HARD)) {
             pair.up().send(new long[] {1}, SHAPE, Tensor.wrap(visit(0, 1)));
             pair.up().close();
             pair.down().receive(Tensor.wrap(new float[LENGTH]));
@@ -259,14 +264,14 @@ class ActivationChannelTest {
                 .hasMessageContaining("has closed its end");
           }
           float[] arrived = new float[LENGTH];
-          channels.later().send(Tensor.wrap(visit(0, 5)), 0);
-          channels.earlier().receive(Tensor.wrap(arrived), 1);
+          fixture.later().send(Tensor.wrap(visit(0, 5)), 0);
+          fixture.earlier().receive(Tensor.wrap(arrived), 1);
           assertThat(arrived).isEqualTo(visit(0, 5));
-          try (Channels.Pair pair = channels.open(HARD)) {
+          try (ChannelFixture.Pair pair = fixture.open(HARD)) {
             pair.up().send(new long[] {1}, SHAPE, Tensor.wrap(visit(1, 1)));
           }
-          try (Channels.Pair pair = channels.open(HARD)) {
-            assertThat(pair.pass(visit(2, 1), 1))
+          try (ChannelFixture.Pair pair = fixture.open(HARD)) {
+            assertThat(pair.sendActivations(visit(2, 1), 1))
                 .as("not the batch that was left")
                 .isEqualTo(visit(2, 1));
           }
@@ -301,13 +306,13 @@ class ActivationChannelTest {
   }
 
   @Test
-  void bothDirectionsMayHoldMoreThanTheLanesRoomAtOnce() {
-    Channels.run(
-        channels -> {
+  void bothDirectionsMayQueueMoreThanTheReceiveWindowAtOnce() {
+    ChannelFixture.run(
+        fixture -> {
           int length = 1 << 20;
           float[] values = new float[length];
           Tensor tensor = Tensor.wrap(values);
-          try (Channels.Pair pair = channels.open("none")) {
+          try (ChannelFixture.Pair pair = fixture.open("none")) {
             for (int i = 0; i < 16; i++) {
               values[length - 1] = i;
               pair.up().send(new long[] {i}, new long[] {length}, tensor);

@@ -3,51 +3,51 @@ package io.gradwire.training;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.watch.Activity;
-import io.gradwire.internal.watch.Effort;
-import io.gradwire.internal.watch.Observer;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.watch.CallEvent;
+import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.watch.TelemetryObserver;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.Test;
 
 class ActivationMetricsTest {
-  private static final class Efforts implements Observer {
-    final List<Effort> all = new CopyOnWriteArrayList<>();
+  private static final class StatsRecorder implements TelemetryObserver {
+    final List<CallStats> all = new CopyOnWriteArrayList<>();
 
-    Efforts(Communicator world) {
-      Gateway.of(world).watch().audience().add(this);
+    StatsRecorder(Communicator world) {
+      WorkerContext.of(world).telemetry().observers().add(this);
     }
 
     @Override
-    public void called(Activity activity) {
-      if (activity.call().equals("activations")) {
-        all.add(activity.effort());
+    public void onCallFinished(CallEvent event) {
+      if (event.call().equals("activations")) {
+        all.add(event.stats());
       }
     }
 
     @Override
-    public void joined(Worker worker) {}
+    public void onJoined(Worker worker) {}
 
     @Override
-    public void viewed(int number, List<Integer> members) {}
+    public void onViewChanged(int number, List<Integer> members) {}
 
     @Override
-    public void waited(String group, List<Integer> peers, long startNs, long endNs) {}
+    public void onWaited(String group, List<Integer> peers, long startNs, long endNs) {}
 
     @Override
-    public void measured(String group, String reducer, double residualNorm) {}
+    public void onResidualMeasured(String group, String reducer, double residualNorm) {}
   }
 
   @Test
   void bothEndsReportTheirBytesBeforeAndAfterCompression() {
-    Channels.run(
-        channels -> {
-          Efforts up = new Efforts(channels.earlier());
-          Efforts down = new Efforts(channels.later());
-          try (Channels.Pair pair = channels.open("aqsgd:forward=2,backward=4")) {
+    ChannelFixture.run(
+        fixture -> {
+          StatsRecorder up = new StatsRecorder(fixture.earlier());
+          StatsRecorder down = new StatsRecorder(fixture.later());
+          try (ChannelFixture.Pair pair = fixture.open("aqsgd:forward=2,backward=4")) {
             for (int epoch = 0; epoch < 2; epoch++) {
-              pair.passBack(pair.pass(Channels.visit(epoch, 1), 1));
+              pair.sendGradient(pair.sendActivations(ChannelFixture.visit(epoch, 1), 1));
             }
             assertCounted(up, pair.up());
             assertCounted(down, pair.down());
@@ -55,10 +55,11 @@ class ActivationMetricsTest {
         });
   }
 
-  private static void assertCounted(Efforts efforts, ActivationChannel end) {
-    long whole = Channels.LENGTH * Float.BYTES;
-    assertThat(efforts.all).extracting(Effort::tensorBytes).containsExactly(whole, whole);
-    assertThat(efforts.all.stream().mapToLong(Effort::frameBytes).sum()).isEqualTo(end.bytesSent());
-    assertThat(efforts.all.get(1).frameBytes()).isLessThan(whole / 4);
+  private static void assertCounted(StatsRecorder recorder, ActivationChannel end) {
+    long whole = ChannelFixture.LENGTH * Float.BYTES;
+    assertThat(recorder.all).extracting(CallStats::tensorBytes).containsExactly(whole, whole);
+    assertThat(recorder.all.stream().mapToLong(CallStats::frameBytes).sum())
+        .isEqualTo(end.bytesSent());
+    assertThat(recorder.all.get(1).frameBytes()).isLessThan(whole / 4);
   }
 }

@@ -8,7 +8,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -18,7 +18,9 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Resumes from folders that two workers of the first release wrote, and checks the weights' hashes. */
+/**
+ * Resumes from folders that two workers of the first release wrote, and checks the weights' hashes.
+ */
 class FirstReleaseCheckpointTest {
   private static final PipelineOptions STAGES =
       PipelineOptions.ofStages(2).activations("aqsgd:forward=2,backward=4");
@@ -58,7 +60,7 @@ class FirstReleaseCheckpointTest {
   }
 
   @Test
-  void localUpdatesGoOnFromTheirFilesAndLeaveThem() throws IOException {
+  void localUpdatesResumeFromTheirFilesAndKeepThem() throws IOException {
     Path folder = copy("local-v1");
     String[] stored = folder.toFile().list();
 
@@ -68,7 +70,7 @@ class FirstReleaseCheckpointTest {
   }
 
   @Test
-  void twoJobsThatWentOnFromTheirOwnOldFilesAreDifferentRuns() throws IOException {
+  void twoJobsThatResumedFromTheirOwnOldFilesAreDifferentRuns() throws IOException {
     Path job = Files.move(copy("local-v1"), root.resolve("job"));
     Path other = copy("local-v1");
     Files.delete(other.resolve("step-000000006.rank-0.of-2.checkpoint"));
@@ -138,7 +140,7 @@ class FirstReleaseCheckpointTest {
   }
 
   @Test
-  void aPipelineGoesOnFromItsNumberedSavesWithTheirBuffers() throws IOException {
+  void aPipelineResumesFromItsNumberedSavesWithTheirBuffers() throws IOException {
     Path folder = copy("pipeline-v1");
 
     assertThat(resumePipeline(folder))
@@ -149,7 +151,7 @@ class FirstReleaseCheckpointTest {
   @Test
   void aNumberedSaveWithStagesOfDifferentRunsIsRefused() throws IOException {
     Path folder = copy("pipeline-v1");
-    new Contents("pipeline")
+    new CheckpointWriter("pipeline")
         .put("pipeline/mark", 7)
         .save(folder.resolve("save-000002/stage-1/replica-0.mark"));
     LocalGroup.run(

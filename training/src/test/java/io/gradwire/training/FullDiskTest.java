@@ -42,14 +42,14 @@ class FullDiskTest {
   public static void main(String[] args) {
     ActivationOptions options = ActivationOptions.of("aqsgd");
     long[] ids = LongStream.range(0, 20).toArray();
-    Channels.run(
-        channels -> {
-          try (Channels.Pair pair =
-              channels.open(options, options.memoryBytes(0).folder(Path.of(args[0])))) {
-            assertThatThrownBy(() -> pair.pass(Channels.visit(0, ids), ids))
+    ChannelFixture.run(
+        fixture -> {
+          try (ChannelFixture.Pair pair =
+              fixture.open(options, options.memoryBytes(0).folder(Path.of(args[0])))) {
+            assertThatThrownBy(() -> pair.sendActivations(ChannelFixture.visit(0, ids), ids))
                 .isInstanceOf(UncheckedIOException.class)
                 .hasMessageContainingAll(args[0], "if the disk is full");
-            assertThatThrownBy(() -> pair.up().receive(Tensor.wrap(Channels.visit(0, ids))))
+            assertThatThrownBy(() -> pair.up().receive(Tensor.wrap(ChannelFixture.visit(0, ids))))
                 .isInstanceOf(GroupLostException.class)
                 .hasMessageContaining("if the disk is full");
           }

@@ -6,17 +6,20 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.Learner;
+import io.gradwire.training.internal.ModelAdapter;
 import io.gradwire.training.internal.SynchronousReplica;
 import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.Runner;
-import io.gradwire.training.internal.pipeline.Stage;
+import io.gradwire.training.internal.pipeline.PipelineStage;
+import io.gradwire.training.internal.pipeline.PipelineWorker;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.Consumer;
 
-/** A stage with no framework. It multiplies each value by its own weight, and the last stage computes the squared error. */
-final class LinearStage implements Stage<float[][]>, Learner {
+/**
+ * A stage with no framework. It multiplies each value by its own weight, and the last stage
+ * computes the squared error.
+ */
+final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
   static final int WIDTH = 256;
   private static final float RATE = 0.05f;
 
@@ -30,7 +33,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
   Consumer<float[]> beforeUpdate = gradient -> {};
 
   private final float[] gradient = new float[WIDTH];
-  private Counts counts = new Counts(0, 0);
+  private Progress progress = new Progress(0, 0);
   private SynchronousReplica replica;
 
   LinearStage() {
@@ -38,7 +41,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
   }
 
   Pipeline<float[][]> open(Communicator world, PipelineOptions options) {
-    return Runner.open(world, options, "a linear model", place -> this);
+    return PipelineWorker.open(world, options, "a linear model", coordinates -> this);
   }
 
   @Override
@@ -59,7 +62,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
 
   @Override
   public Pass<float[][]> begin(MicroBatch part, boolean training, float[][] inputs) {
-    return new Trip(part, training, flat(inputs, part));
+    return new LinearPass(part, training, flat(inputs, part));
   }
 
   @Override
@@ -67,7 +70,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
       MicroBatch part, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
     float[] input = new float[part.count() * WIDTH];
     fill.accept(Tensor.wrap(input));
-    return new Trip(part, training, input);
+    return new LinearPass(part, training, input);
   }
 
   private static float[] flat(float[][] rows, MicroBatch part) {
@@ -81,14 +84,14 @@ final class LinearStage implements Stage<float[][]>, Learner {
   @Override
   public void update(int examples) {
     beforeUpdate.accept(gradient);
-    replica.batch(examples);
+    replica.onBatch(examples);
     applyUpdate();
   }
 
   @Override
   public void endEpoch() {
     replica.endEpoch();
-    counts = new Counts(counts.step(), counts.epoch() + 1);
+    progress = new Progress(progress.step(), progress.epoch() + 1);
   }
 
   @Override
@@ -118,18 +121,18 @@ final class LinearStage implements Stage<float[][]>, Learner {
   }
 
   @Override
-  public Object holder() {
+  public Object modelObject() {
     return this;
   }
 
   @Override
-  public Counts counts() {
-    return counts;
+  public Progress progress() {
+    return progress;
   }
 
   @Override
-  public void setCounts(Counts next) {
-    counts = next;
+  public void setProgress(Progress next) {
+    progress = next;
   }
 
   @Override
@@ -143,7 +146,7 @@ final class LinearStage implements Stage<float[][]>, Learner {
   public void refresh() {}
 
   @Override
-  public void prepare() {}
+  public void prepareGradient() {}
 
   @Override
   public void computeUpdate(Round round) {}
@@ -157,13 +160,13 @@ final class LinearStage implements Stage<float[][]>, Learner {
   @Override
   public void close() {}
 
-  private final class Trip implements Pass<float[][]> {
+  private final class LinearPass implements Pass<float[][]> {
     private final MicroBatch part;
     private final boolean training;
     private final float[] input;
     private final float[] values;
 
-    Trip(MicroBatch part, boolean training, float[] input) {
+    LinearPass(MicroBatch part, boolean training, float[] input) {
       this.part = part;
       this.training = training;
       this.input = input;

@@ -270,7 +270,9 @@ class LocalFinalModelTest {
     assertThat(loss(survivor(true))).isLessThanOrEqualTo(loss(survivor(false))).isLessThan(0.01);
   }
 
-  /** The members finish every few steps, so the joiner has to replay a finish or join between two. */
+  /**
+   * The members finish every few steps, so the joiner has to replay a finish or join between two.
+   */
   @ParameterizedTest
   @ValueSource(ints = {1, 3})
   void aJoinerFollowsAGroupThatKeepsFinishing(int stepsBetween) throws Exception {

@@ -1,8 +1,8 @@
 package io.gradwire.training;
 
-import static io.gradwire.training.LocalEquations.LENGTH;
-import static io.gradwire.training.LocalEquations.descend;
-import static io.gradwire.training.LocalEquations.first;
+import static io.gradwire.training.LocalSgdReference.LENGTH;
+import static io.gradwire.training.LocalSgdReference.descend;
+import static io.gradwire.training.LocalSgdReference.initialWeights;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -37,7 +37,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Tests local updates on plain arrays against {@link LocalEquations}. */
+/** Tests local updates on plain arrays against {@link LocalSgdReference}. */
 class LocalUpdatesTest {
 
   private static final Layout LAYOUT = Layout.flat(LENGTH);
@@ -45,7 +45,7 @@ class LocalUpdatesTest {
   @TempDir Path folder;
 
   private static float[] train(Communicator world, String spec, int steps, Path folder) {
-    float[] x = world.rank() == 0 ? first() : new float[LENGTH];
+    float[] x = world.rank() == 0 ? initialWeights() : new float[LENGTH];
     try (LocalUpdates local =
         LocalUpdates.open(world, "model", LAYOUT, Tensor.wrap(x), Compression.parse(spec))) {
       if (folder != null) {
@@ -72,13 +72,13 @@ class LocalUpdatesTest {
         "diloco:every=4"
       })
   void theWeightsFollowTheEquations(String spec) {
-    LocalEquations equations = new LocalEquations(spec, 2);
-    float[][] own = equations.after(11);
+    LocalSgdReference equations = new LocalSgdReference(spec, 2);
+    float[][] own = equations.weightsAfter(11);
     List<float[]> weights =
         LocalGroup.run(
             2,
             world -> {
-              float[] x = first();
+              float[] x = initialWeights();
               try (LocalUpdates local =
                   LocalUpdates.open(
                       world, "model", LAYOUT, Tensor.wrap(x), Compression.parse(spec))) {
@@ -94,7 +94,8 @@ class LocalUpdatesTest {
     // The mean of the workers' weights goes in 8 bits.
     assertThat(weights.get(0))
         .isEqualTo(weights.get(1))
-        .containsExactly(equations.finished(), within(spec.startsWith("local") ? 0.02f : 1e-4f));
+        .containsExactly(
+            equations.finalWeights(), within(spec.startsWith("local") ? 0.02f : 1e-4f));
   }
 
   @ParameterizedTest
@@ -114,12 +115,12 @@ class LocalUpdatesTest {
             world -> train(world, spec, 12, null));
     assertThat(slow).containsOnly(fast.get(0));
     assertThat(fast).containsOnly(fast.get(0));
-    assertThat(fast.get(0)).isNotEqualTo(first());
+    assertThat(fast.get(0)).isNotEqualTo(initialWeights());
   }
 
   /** Rank 1 does not step until rank 0 has come back from its first exchange. */
   @Test
-  void aWorkerGoesOnBehindOneExchangeAndWaitsAtTheNext() {
+  void aWorkerKeepsSteppingDuringOneExchangeAndWaitsAtTheNext() {
     CountDownLatch wentOn = new CountDownLatch(1);
     AtomicBoolean otherHasStepped = new AtomicBoolean();
     LocalGroup.run(
@@ -127,7 +128,11 @@ class LocalUpdatesTest {
         world -> {
           try (LocalUpdates local =
               LocalUpdates.open(
-                  world, "model", LAYOUT, Tensor.wrap(first()), Compression.parse("local"))) {
+                  world,
+                  "model",
+                  LAYOUT,
+                  Tensor.wrap(initialWeights()),
+                  Compression.parse("local"))) {
             if (world.rank() == 1) {
               assertThat(wentOn.await(1, TimeUnit.MINUTES)).isTrue();
               otherHasStepped.set(true);
@@ -145,12 +150,12 @@ class LocalUpdatesTest {
   }
 
   @Test
-  void ranksWithUnequalStepsEndAlikeAtTheHighestCount() {
+  void ranksWithUnequalStepsEndEqualAtTheHighestCount() {
     List<List<Object>> ends =
         LocalGroup.run(
             3,
             world -> {
-              float[] x = first();
+              float[] x = initialWeights();
               try (LocalUpdates local =
                   LocalUpdates.open(
                       world,
@@ -176,7 +181,7 @@ class LocalUpdatesTest {
         "local:density=0.05,exchange=owners",
         "diloco:every=3"
       })
-  void aResumedRunHasTheBitsOfOneThatWentOn(String spec) {
+  void aResumedRunHasTheBitsOfAnUninterruptedOne(String spec) {
     LocalGroup.run(3, world -> train(world, spec, 7, folder.resolve("stopped")));
     assertThat(LocalGroup.run(3, world -> train(world, spec, 12, folder.resolve("stopped"))))
         .containsOnly(
@@ -257,7 +262,7 @@ class LocalUpdatesTest {
     LocalGroup.run(
         2,
         world -> {
-          float[] x = first();
+          float[] x = initialWeights();
           try (LocalUpdates local =
               LocalUpdates.open(
                   world, "model", LAYOUT, Tensor.wrap(x), Compression.parse("local"))) {
@@ -275,13 +280,17 @@ class LocalUpdatesTest {
   }
 
   @Test
-  void closingReportsAnExchangeThatFailedBehind() {
+  void closingReportsAFailedBackgroundExchange() {
     LocalGroup.run(
         2,
         world -> {
           LocalUpdates local =
               LocalUpdates.open(
-                  world, "model", LAYOUT, Tensor.wrap(first()), Compression.parse("local"));
+                  world,
+                  "model",
+                  LAYOUT,
+                  Tensor.wrap(initialWeights()),
+                  Compression.parse("local"));
           if (world.rank() == 1) {
             return assertThatThrownBy(world::barrier).isInstanceOf(MismatchException.class);
           }
@@ -305,7 +314,7 @@ class LocalUpdatesTest {
     LocalGroup.run(
         2,
         world -> {
-          Tensor x = Tensor.wrap(first());
+          Tensor x = Tensor.wrap(initialWeights());
           assertThatThrownBy(() -> world.reducer("model", LAYOUT, local))
               .hasMessageContaining("LocalUpdates");
           assertThatThrownBy(
@@ -320,7 +329,10 @@ class LocalUpdatesTest {
         });
   }
 
-  /** With {@code callsBarrier} the workers also call a barrier after each step, at which a worker may join. */
+  /**
+   * With {@code callsBarrier} the workers also call a barrier after each step, at which a worker
+   * may join.
+   */
   @ParameterizedTest
   @CsvSource({
     "'local:density=0.05', false, false",
@@ -328,8 +340,8 @@ class LocalUpdatesTest {
     "'local:every=2,density=0.05', false, true",
     "'diloco:every=2', true, true"
   })
-  void aWorkerThatIsRestartedOrCutOffComesBackAndEndsAlike(
-      String spec, boolean talks, boolean cutOff) throws Exception {
+  void aWorkerThatIsRestartedOrCutOffRejoinsAndEndsWithTheSameWeights(
+      String spec, boolean callsBarrier, boolean cutOff) throws Exception {
     AtomicLong lastStep = new AtomicLong(Long.MAX_VALUE);
     CountDownLatch ahead = new CountDownLatch(1);
     try (ElasticGroup group =
@@ -344,7 +356,7 @@ class LocalUpdatesTest {
               while (local.steps() < lastStep.get()) {
                 descend(x, world.rank(), local.steps());
                 local.step();
-                if (talks) {
+                if (callsBarrier) {
                   world.barrier();
                 }
                 if (victim && local.steps() == 5 && !cutOff) {
@@ -353,9 +365,9 @@ class LocalUpdatesTest {
                   catchThrowable(local::close);
                   return List.of();
                 } else if (victim && local.steps() == 5) {
-                  group.setUnplugged(world, true);
+                  group.setDisconnected(world, true);
                   assertThat(assertDoesNotThrow(() -> ahead.await(1, TimeUnit.MINUTES))).isTrue();
-                  group.setUnplugged(world, false);
+                  group.setDisconnected(world, false);
                 } else if (local.steps() == 20) {
                   ahead.countDown();
                 }

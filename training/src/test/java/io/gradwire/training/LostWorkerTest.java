@@ -17,7 +17,7 @@ class LostWorkerTest {
   }
 
   @Test
-  void aLossInAnExchangeBehindTheStepsNamesTheRemedyAndTheCallersStack() {
+  void aLossInABackgroundExchangeNamesTheRemedyAndTheCallersStack() {
     LocalGroup.run(
         2,
         world -> {

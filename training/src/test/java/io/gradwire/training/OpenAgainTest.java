@@ -42,7 +42,7 @@ class OpenAgainTest {
   }
 
   @Test
-  void localUpdatesGoOnWithTheSameArrayOrTheSameWeights() {
+  void localUpdatesContinueTheRunWithTheSameArrayOrTheSameWeights() {
     LocalGroup.run(
         2,
         world -> {
@@ -54,7 +54,7 @@ class OpenAgainTest {
           train(world, copy, 2);
           return assertThat(resume(world)).isEqualTo(copy);
         });
-    assertThat(SavedFiles.steps(folder)).containsExactly(2, 3);
+    assertThat(SavedCheckpointFiles.steps(folder)).containsExactly(2, 3);
   }
 
   @Test
@@ -74,7 +74,7 @@ class OpenAgainTest {
   }
 
   @Test
-  void shardsGoOnWithTheSameWeightsOnly() {
+  void shardsContinueTheRunOnlyWithTheSameWeights() {
     LocalGroup.run(
         2,
         world -> {

@@ -59,7 +59,9 @@ class PipelineTest {
     return train(pipeline, LongStream.range(first, first + 8).toArray());
   }
 
-  /** Returns what each worker's training throws. The world must then be usable for another pipeline. */
+  /**
+   * Returns what each worker's training throws. The world must then be usable for another pipeline.
+   */
   private static List<Throwable> failures(int size, PipelineOptions options, Work<?> work) {
     return LocalGroup.run(
         size,
@@ -274,7 +276,7 @@ class PipelineTest {
   }
 
   @Test
-  void allStagesResumeFromTheSameSaveWhereverAKillFell(@TempDir Path root) throws Exception {
+  void allStagesResumeFromTheSameSaveWheneverAWorkerWasKilled(@TempDir Path root) throws Exception {
     Function<Pipeline<?>, Path> own = pipeline -> root.resolve("machine" + pipeline.stage());
     PipelineOptions options = TWO.activations(AQSGD);
     List<float[]> unbroken =
@@ -289,7 +291,7 @@ class PipelineTest {
               train(pipeline);
               return stage.weights;
             });
-    assertThat(SavedFiles.steps(root.resolve("machine0"))).containsExactly(2, 3);
+    assertThat(SavedCheckpointFiles.steps(root.resolve("machine0"))).containsExactly(2, 3);
     LongFunction<List<float[]>> resumedAt =
         step ->
             run(
@@ -305,12 +307,12 @@ class PipelineTest {
                 });
 
     // Both workers had written their files, but only one had written its seal.
-    SavedFiles.delete(root.resolve("machine1"), 3, ".*seal");
+    SavedCheckpointFiles.delete(root.resolve("machine1"), 3, ".*seal");
     assertThat(resumedAt.apply(3)).containsExactlyElementsOf(unbroken);
 
     // Only one had written its files.
-    SavedFiles.delete(root.resolve("machine0"), 3, ".*seal");
-    SavedFiles.delete(root.resolve("machine1"), 3, ".*");
+    SavedCheckpointFiles.delete(root.resolve("machine0"), 3, ".*seal");
+    SavedCheckpointFiles.delete(root.resolve("machine1"), 3, ".*");
     assertThat(resumedAt.apply(2)).containsExactlyElementsOf(unbroken);
   }
 
@@ -357,11 +359,11 @@ class PipelineTest {
           pipeline.restore(folder);
           return assertThat(pipeline.step()).isEqualTo(1);
         });
-    assertThat(SavedFiles.steps(folder)).containsExactly(1);
+    assertThat(SavedCheckpointFiles.steps(folder)).containsExactly(1);
   }
 
   @Test
-  void aDamagedFileChangesNoStageAndASoundOneSuitsMoreReplicas(@TempDir Path folder) {
+  void aDamagedFileChangesNoStageAndAnIntactOneResumesWithMoreReplicas(@TempDir Path folder) {
     run(
         2,
         TWO.activations(AQSGD),
@@ -372,7 +374,7 @@ class PipelineTest {
           pipeline.save(folder);
           train(pipeline);
           if (pipeline.stage() == 1) {
-            Files.writeString(SavedFiles.ofRank(folder, 2, 1), "x");
+            Files.writeString(SavedCheckpointFiles.ofRank(folder, 2, 1), "x");
           }
           assertThatThrownBy(() -> pipeline.restore(folder))
               .isInstanceOf(CheckpointException.class)

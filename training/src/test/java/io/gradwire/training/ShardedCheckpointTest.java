@@ -13,7 +13,7 @@ import io.gradwire.LocalGroup;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
@@ -56,7 +56,7 @@ class ShardedCheckpointTest {
   }
 
   private Path file(String name, int step, int rank) {
-    return SavedFiles.ofRank(folder.resolve(name), step, rank);
+    return SavedCheckpointFiles.ofRank(folder.resolve(name), step, rank);
   }
 
   @Test
@@ -73,7 +73,7 @@ class ShardedCheckpointTest {
       weights = train(workers, MOMENTA, "changing", last += 2);
     }
     assertThat(weights).containsExactly(train(1, MOMENTA, "straight", last), within(1e-4f));
-    assertThat(SavedFiles.steps(folder.resolve("changing"))).containsExactly(8, 10);
+    assertThat(SavedCheckpointFiles.steps(folder.resolve("changing"))).containsExactly(8, 10);
   }
 
   @Test
@@ -127,7 +127,7 @@ class ShardedCheckpointTest {
       Files.copy(other, second, StandardCopyOption.REPLACE_EXISTING);
       assertRefused(MOMENTA, "not the file that its name says");
     }
-    new Contents("sharded model").put("shards/version", 2).save(second);
+    new CheckpointWriter("sharded model").put("shards/version", 2).save(second);
     assertRefused(MOMENTA, "too new");
   }
 
@@ -151,7 +151,7 @@ class ShardedCheckpointTest {
           }
         });
     assertThat(file("run", 1, 0)).exists();
-    assertThat(SavedFiles.all(run, 3, "rank-0.*")).isEmpty();
+    assertThat(SavedCheckpointFiles.all(run, 3, "rank-0.*")).isEmpty();
   }
 
   /** Leaves the folder as if the job had died after only one rank wrote its file. */
@@ -162,7 +162,7 @@ class ShardedCheckpointTest {
       Files.copy(run.resolve(name), copy.resolve(name));
     }
     train(2, MOMENTA, rank -> copy, step);
-    List<Path> written = SavedFiles.all(copy, step, "rank-" + writer + ".*");
+    List<Path> written = SavedCheckpointFiles.all(copy, step, "rank-" + writer + ".*");
     Path newest = written.get(written.size() - 1);
     Files.copy(newest, run.resolve(newest.getFileName()));
   }
@@ -184,11 +184,11 @@ class ShardedCheckpointTest {
           }
         });
     assertThat(train(2, MOMENTA, "run", 4)).isEqualTo(train(2, MOMENTA, "straight", 4));
-    assertThat(SavedFiles.steps(folder.resolve("run"))).contains(2, 4).doesNotContain(3);
+    assertThat(SavedCheckpointFiles.steps(folder.resolve("run"))).contains(2, 4).doesNotContain(3);
   }
 
   @Test
-  void aFinishedCheckpointThatLacksAFileIsNotPassedOverForAnOlderOne() throws Exception {
+  void aFinishedCheckpointThatLacksAFileIsNotSkippedForAnOlderOne() throws Exception {
     train(2, MOMENTA, "run", 1);
     train(2, MOMENTA, "run", 2);
     Files.delete(file("run", 2, 1));
@@ -230,8 +230,11 @@ class ShardedCheckpointTest {
         });
   }
 
-  /** The norm of one gradient's rounding error, as error feedback delivers it in a step of zero gradients. */
-  private double echo(double weight, double next, int saving, int resuming) {
+  /**
+   * The norm of one gradient's rounding error, as error feedback delivers it in a step of zero
+   * gradients.
+   */
+  private double deliveredResidualNorm(double weight, double next, int saving, int resuming) {
     Path saved =
         folder.resolve(
             String.format(Locale.ROOT, "echo-%s-%s-%d-%d", weight, next, saving, resuming));
@@ -269,12 +272,13 @@ class ShardedCheckpointTest {
 
   @Test
   void aResidualCountsNoMoreThanUnderItsOwnWeightAlsoAfterAResume() {
-    double steady = echo(64, 64, 2, 0);
+    double steady = deliveredResidualNorm(64, 64, 2, 0);
     assertThat(steady).isGreaterThan(1);
     for (int resuming : new int[] {0, 2}) {
-      assertThat(echo(1, 64, 2, resuming)).isCloseTo(steady / 64, within(steady / 6400));
-      assertThat(echo(64, 1, 2, resuming)).isCloseTo(steady, within(steady / 100));
+      assertThat(deliveredResidualNorm(1, 64, 2, resuming))
+          .isCloseTo(steady / 64, within(steady / 6400));
+      assertThat(deliveredResidualNorm(64, 1, 2, resuming)).isCloseTo(steady, within(steady / 100));
     }
-    assertThat(echo(64, 128, 2, 1)).isCloseTo(steady, within(steady / 20));
+    assertThat(deliveredResidualNorm(64, 128, 2, 1)).isCloseTo(steady, within(steady / 20));
   }
 }

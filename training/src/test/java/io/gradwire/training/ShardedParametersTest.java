@@ -361,7 +361,7 @@ class ShardedParametersTest {
   }
 
   @Test
-  void aWorkerThatComesToARunningGroupIsRefused() throws Exception {
+  void aWorkerThatJoinsARunningGroupIsRefused() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2)) {
       CountDownLatch refused = new CountDownLatch(1);
       CyclicBarrier sharded = new CyclicBarrier(3);

@@ -14,7 +14,7 @@ import io.gradwire.djl.internal.DjlStage;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.SteppedReplica;
+import io.gradwire.training.internal.ReplicaDriver;
 
 /**
  * The entry point for training a DJL model on a group of workers.
@@ -45,24 +45,32 @@ public final class GradwireDjl {
   }
 
   /**
-   * Creates a distributed trainer; call it in place of {@code model.newTrainer(config)}. The ranks first communicate in {@link ReplicaTrainer#initialize}. Parameters that you have frozen stay frozen, even in a loaded model.
+   * Creates a distributed trainer; call it in place of {@code model.newTrainer(config)}. The ranks
+   * first communicate in {@link ReplicaTrainer#initialize}. Parameters that you have frozen stay
+   * frozen, even in a loaded model.
    *
-   * @throws IllegalArgumentException if the model cannot train with these options, such as with {@code dgc} under Adam or on several devices
+   * @throws IllegalArgumentException if the model cannot train with these options, such as with
+   *     {@code dgc} under Adam or on several devices
    */
   public static ReplicaTrainer newTrainer(
       Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
-    ReplicaOptions suited = SteppedReplica.suit(requireNonNull(world, "world"), options);
-    BlockReplica.prepare(model, config, suited);
-    return new ReplicaTrainer(model, config, world, suited);
+    ReplicaOptions effectiveOptions =
+        ReplicaDriver.effectiveOptions(requireNonNull(world, "world"), options);
+    BlockReplica.prepare(model, config, effectiveOptions);
+    return new ReplicaTrainer(model, config, world, effectiveOptions);
   }
 
   /**
-   * Initializes this worker's stage of a model that is split into blocks, and returns the pipeline that trains it. Every rank must call it. Exactly one array passes from each stage to the next, with a row for each example. Close the pipeline before its model.
+   * Initializes this worker's stage of a model that is split into blocks, and returns the pipeline
+   * that trains it. Every rank must call it. Exactly one array passes from each stage to the next,
+   * with a row for each example. Close the pipeline before its model.
    *
    * @param stage a model that holds only this worker's block
-   * @param config gives the optimizer and initializers, and on the last stage the loss, which must be a mean over the examples. Its listeners and evaluators are not used.
+   * @param config gives the optimizer and initializers, and on the last stage the loss, which must
+   *     be a mean over the examples. Its listeners and evaluators are not used.
    * @param inputShapes the shapes of this stage's inputs, as for {@code Trainer.initialize}
-   * @throws IllegalArgumentException if a stage cannot train with these options; the other ranks fail too
+   * @throws IllegalArgumentException if a stage cannot train with these options; the other ranks
+   *     fail too
    * @throws MismatchException if the ranks' options differ, or the replicas of a stage do
    */
   public static Pipeline<NDList> pipeline(

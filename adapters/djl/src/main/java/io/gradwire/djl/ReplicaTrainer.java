@@ -15,8 +15,8 @@ import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.djl.internal.BlockReplica;
-import io.gradwire.djl.internal.Epochs;
-import io.gradwire.djl.internal.ListenedConfig;
+import io.gradwire.djl.internal.DelegatingTrainingConfig;
+import io.gradwire.djl.internal.EpochDetector;
 import io.gradwire.djl.internal.ThreadGradientCollector;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
@@ -24,16 +24,19 @@ import java.io.IOException;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A DJL trainer whose {@link #step} averages the gradients of all workers in the group. Use it from one thread, and close it before its model and its communicator.
+ * A DJL trainer whose {@link #step} averages the gradients of all workers in the group. Use it from
+ * one thread, and close it before its model and its communicator.
  *
- * <p>An epoch ends when the loop has trained on the last batch of a dataset from {@link #iterateDataset}, or else when the listeners' {@code onEpoch} is called. A rank that finishes its epoch early keeps applying the other ranks' updates until all have finished.
+ * <p>An epoch ends when the loop has trained on the last batch of a dataset from {@link
+ * #iterateDataset}, or else when the listeners' {@code onEpoch} is called. A rank that finishes its
+ * epoch early keeps applying the other ranks' updates until all have finished.
  */
 public final class ReplicaTrainer extends Trainer {
   private final Optimizer optimizer;
   private final Communicator world;
   private final ReplicaOptions options;
-  private final Epochs epochs = new Epochs(this::endEpoch);
-  private @Nullable BlockReplica attached;
+  private final EpochDetector epochDetector = new EpochDetector(this::endEpoch);
+  private @Nullable BlockReplica blockReplica;
 
   /** The number of examples since the last step, by the sizes that the batches report. */
   private long batchExamples;
@@ -44,14 +47,16 @@ public final class ReplicaTrainer extends Trainer {
   private boolean closed;
 
   ReplicaTrainer(Model model, TrainingConfig config, Communicator world, ReplicaOptions options) {
-    super(model, ListenedConfig.ledBy(new Hook(), config));
+    super(model, DelegatingTrainingConfig.withFirstListener(new ProgressListener(), config));
     optimizer = config.getOptimizer();
     this.world = world;
     this.options = options;
   }
 
   /**
-   * Initializes the model, and copies the leader's weights and optimizer state to every rank. A worker that joins a running group gets the group's current state. Every rank must call it; otherwise the first forward pass does.
+   * Initializes the model, and copies the leader's weights and optimizer state to every rank. A
+   * worker that joins a running group gets the group's current state. Every rank must call it;
+   * otherwise the first forward pass does.
    *
    * @throws IllegalArgumentException if the parameters are not supported, such as in fp64
    * @throws MismatchException if the ranks' models, optimizers or options differ
@@ -60,29 +65,34 @@ public final class ReplicaTrainer extends Trainer {
   public void initialize(Shape... shapes) {
     BlockReplica.requireUsableType(getModel());
     super.initialize(shapes);
-    if (attached == null) {
-      attached = BlockReplica.attach(getModel(), optimizer, world, options);
+    if (blockReplica == null) {
+      blockReplica = BlockReplica.attach(getModel(), optimizer, world, options);
     }
   }
 
   /**
-   * Returns this trainer's replica, for its step counts and checkpoints. Closing the trainer closes the replica.
+   * Returns this trainer's replica, for its step counts and checkpoints. Closing the trainer closes
+   * the replica.
    *
    * @throws IllegalStateException before {@link #initialize}
    */
   public Replica replica() {
-    return attached().replica();
+    return requireAttached().replica();
   }
 
-  private BlockReplica attached() {
-    if (attached == null) {
+  private BlockReplica requireAttached() {
+    if (blockReplica == null) {
       throw new IllegalStateException(
           "the trainer is not initialized; call initialize(shapes) first");
     }
-    return attached;
+    return blockReplica;
   }
 
-  /** Opens a gradient collector for the calling thread. Unlike the engine's own, it can be open while other threads train other models, and it zeroes only the gradients of the models that this thread has trained with a {@code ReplicaTrainer}. Open and close it on the same thread. */
+  /**
+   * Opens a gradient collector for the calling thread. Unlike the engine's own, it can be open
+   * while other threads train other models, and it zeroes only the gradients of the models that
+   * this thread has trained with a {@code ReplicaTrainer}. Open and close it on the same thread.
+   */
   @Override
   public GradientCollector newGradientCollector() {
     return ThreadGradientCollector.open(getManager().getEngine(), getModel().getBlock());
@@ -90,7 +100,7 @@ public final class ReplicaTrainer extends Trainer {
 
   @Override
   public Iterable<Batch> iterateDataset(Dataset dataset) throws IOException, TranslateException {
-    return epochs.watch(dataset, super.iterateDataset(dataset));
+    return epochDetector.track(dataset, super.iterateDataset(dataset));
   }
 
   @Override
@@ -106,16 +116,18 @@ public final class ReplicaTrainer extends Trainer {
   }
 
   private void beginForward(NDList input) {
-    if (attached == null) {
+    if (blockReplica == null) {
       initialize(input.getShapes());
     }
     inputExamples +=
         input.isEmpty() || input.head().isScalar() ? 1 : input.head().getShape().get(0);
-    epochs.forwarded();
+    epochDetector.onForward();
   }
 
   /**
-   * Averages the gradients over the group and updates the model. This rank's gradient is weighted by its number of examples since the last step: the sizes of {@code EasyTrain}'s batches, or else the first axis of the inputs to {@link #forward}, or else 1.
+   * Averages the gradients over the group and updates the model. This rank's gradient is weighted
+   * by its number of examples since the last step: the sizes of {@code EasyTrain}'s batches, or
+   * else the first axis of the inputs to {@link #forward}, or else 1.
    *
    * @throws GroupLostException if the group cannot continue
    */
@@ -127,25 +139,26 @@ public final class ReplicaTrainer extends Trainer {
   /**
    * Like {@link #step()}, with an explicit weight for this rank's gradient.
    *
-   * @param examples the number of items that the loss was averaged over, such as the tokens that are not padding
+   * @param examples the number of items that the loss was averaged over, such as the tokens that
+   *     are not padding
    * @throws IllegalArgumentException if {@code examples} is not a positive, finite number
    */
   public void step(double examples) {
     long begin = System.nanoTime();
-    attached().step(examples);
-    forgetExamples();
+    requireAttached().step(examples);
+    resetExampleCounts();
     addMetric("step", begin);
-    epochs.stepped();
+    epochDetector.onStep();
   }
 
-  private void forgetExamples() {
+  private void resetExampleCounts() {
     batchExamples = 0;
     inputExamples = 0;
   }
 
   private void endEpoch() {
-    if (!attached().endEpoch()) {
-      forgetExamples();
+    if (!requireAttached().endEpoch()) {
+      resetExampleCounts();
     }
   }
 
@@ -157,21 +170,27 @@ public final class ReplicaTrainer extends Trainer {
     }
     closed = true;
     try {
-      if (attached != null) {
-        attached.replica().close();
+      if (blockReplica != null) {
+        blockReplica.replica().close();
       }
     } finally {
       super.close();
     }
   }
 
-  /** Does nothing. DJL's finalizer would close the trainer, which would make collective calls on the finalizer thread. */
+  /**
+   * Does nothing. DJL's finalizer would close the trainer, which would make collective calls on the
+   * finalizer thread.
+   */
   @Override
   @SuppressWarnings({"deprecation", "removal", "Finalize"})
   protected void finalize() {}
 
-  /** Counts examples and reports epoch ends. It runs before the user's listeners, so that they see the epoch's final weights. */
-  private static final class Hook extends TrainingListenerAdapter {
+  /**
+   * Counts examples and reports epoch ends. It runs before the user's listeners, so that they see
+   * the epoch's final weights.
+   */
+  private static final class ProgressListener extends TrainingListenerAdapter {
     @Override
     public void onTrainingBatch(Trainer trainer, BatchData data) {
       ((ReplicaTrainer) trainer).batchExamples += data.getBatch().getSize();
@@ -179,7 +198,7 @@ public final class ReplicaTrainer extends Trainer {
 
     @Override
     public void onEpoch(Trainer trainer) {
-      ((ReplicaTrainer) trainer).epochs.announced();
+      ((ReplicaTrainer) trainer).epochDetector.onEpochCallback();
     }
   }
 }

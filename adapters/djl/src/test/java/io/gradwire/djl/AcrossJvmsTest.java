@@ -1,9 +1,11 @@
 package io.gradwire.djl;
 
-import static io.gradwire.djl.Models.examples;
-import static io.gradwire.djl.Models.joined;
-import static io.gradwire.djl.Models.model;
-import static io.gradwire.djl.Models.options;
+import static io.gradwire.djl.DjlTestModels.concat;
+import static io.gradwire.djl.DjlTestModels.examples;
+import static io.gradwire.djl.DjlTestModels.model;
+import static io.gradwire.djl.DjlTestModels.options;
+import static io.gradwire.djl.DjlTestModels.trainUntil;
+import static io.gradwire.djl.DjlTestModels.validationRecorder;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowableOfType;
 import static org.assertj.core.api.Assertions.within;
@@ -15,12 +17,10 @@ import ai.djl.training.EasyTrain;
 import ai.djl.training.Trainer;
 import ai.djl.training.dataset.Batch;
 import ai.djl.training.dataset.Dataset;
-import ai.djl.training.listener.TrainingListener;
-import ai.djl.training.listener.TrainingListenerAdapter;
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.djl.Models.Rule;
+import io.gradwire.djl.DjlTestModels.OptimizerKind;
 import io.gradwire.training.ReplicaOptions;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -38,13 +38,16 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Trains with one JVM for each rank on the PyTorch engine, and compares the ranks with each other and with DJL's own trainer. */
+/**
+ * Trains with one JVM for each rank on the PyTorch engine, and compares the ranks with each other
+ * and with DJL's own trainer.
+ */
 class AcrossJvmsTest {
-  private static Jvms jvms;
+  private static WorkerJvms jvms;
 
   @BeforeAll
   static void start() throws IOException {
-    jvms = new Jvms(3);
+    jvms = new WorkerJvms(3);
   }
 
   @AfterAll
@@ -66,43 +69,36 @@ class AcrossJvmsTest {
     "mlp, ADAMW, sharded exactly",
     "strided, MOMENTUM, sharded exactly"
   })
-  void threeWorkersFromDifferentSeedsMatchOneOnTheJoinedBatches(String kind, Rule rule, String spec)
-      throws Exception {
+  void threeWorkersFromDifferentSeedsMatchOneOnTheJoinedBatches(
+      String kind, OptimizerKind optimizerKind, String spec) throws Exception {
     List<float[]> weights =
         jvms.run(
             3,
             world -> {
               try (Model model = model(kind, 1 + world.rank())) {
-                try (ReplicaTrainer trainer = Models.trainer(model, rule, world, options(spec))) {
+                try (ReplicaTrainer trainer =
+                    DjlTestModels.trainer(model, optimizerKind, world, options(spec))) {
                   for (int step = 0; step < 6; step++) {
                     // A user's NDScope must not free the trainer's arrays.
                     try (NDScope scope = new NDScope()) {
-                      Models.step(trainer, examples(world.rank(), step, 2 + 3 * world.rank()));
+                      DjlTestModels.step(
+                          trainer, examples(world.rank(), step, 2 + 3 * world.rank()));
                     }
                   }
                 }
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     assertAllMatch(
         weights,
-        Models.alone(
+        DjlTestModels.trainAlone(
             model(kind, 1),
-            rule,
+            optimizerKind,
             IntStream.range(0, 6)
                 .mapToObj(
                     step ->
-                        joined(examples(0, step, 2), examples(1, step, 5), examples(2, step, 8)))
+                        concat(examples(0, step, 2), examples(1, step, 5), examples(2, step, 8)))
                 .toList()));
-  }
-
-  private static TrainingListener recording(List<float[]> validated) {
-    return new TrainingListenerAdapter() {
-      @Override
-      public void onValidationBatch(Trainer trainer, BatchData data) {
-        validated.add(Models.weights(trainer.getModel()));
-      }
-    };
   }
 
   /** The shards have 10, 3 and no examples, in batches of 4. */
@@ -113,16 +109,16 @@ class AcrossJvmsTest {
         jvms.run(
             3,
             world -> {
-              DefaultTrainingConfig config = Models.config(Rule.ADAM);
+              DefaultTrainingConfig config = DjlTestModels.config(OptimizerKind.ADAM);
               List<float[]> validated = new ArrayList<>();
-              try (Model model = Models.mlp(1);
+              try (Model model = DjlTestModels.mlp(1);
                   ReplicaTrainer trainer = GradwireDjl.newTrainer(model, config, world, "none")) {
-                config.addTrainingListeners(recording(validated));
-                trainer.initialize(Models.INPUT);
+                config.addTrainingListeners(validationRecorder(validated));
+                trainer.initialize(DjlTestModels.INPUT);
                 Dataset shard =
-                    Models.dataset(
+                    DjlTestModels.dataset(
                         model, examples(world.rank(), 0, new int[] {10, 3, 0}[world.rank()]), 4);
-                Dataset validation = Models.dataset(model, examples(9, 0, 4), 4);
+                Dataset validation = DjlTestModels.dataset(model, examples(9, 0, 4), 4);
                 if (easyTrain) {
                   EasyTrain.fit(trainer, 2, shard, validation);
                 }
@@ -149,7 +145,7 @@ class AcrossJvmsTest {
           List.of(new int[] {0, 1, 2, 3, 100, 101, 102}, new int[] {4, 5, 6, 7}, new int[] {8, 9}));
       assertAllMatch(
           ends.stream().map(end -> end.get(epoch)).toList(),
-          Models.alone(Models.mlp(1), Rule.ADAM, batches));
+          DjlTestModels.trainAlone(DjlTestModels.mlp(1), OptimizerKind.ADAM, batches));
     }
   }
 
@@ -162,23 +158,26 @@ class AcrossJvmsTest {
             world -> {
               try (Model model = model(kind, 1);
                   ReplicaTrainer trainer =
-                      Models.trainer(
-                          model, Rule.ADAM, world, ReplicaOptions.of("none").batchesPerRound(2))) {
+                      DjlTestModels.trainer(
+                          model,
+                          OptimizerKind.ADAM,
+                          world,
+                          ReplicaOptions.of("none").batchesPerRound(2))) {
                 for (int batch = 0; batch < 3 + 2 * world.rank(); batch++) {
-                  Models.step(trainer, examples(world.rank(), batch, 2 + batch));
+                  DjlTestModels.step(trainer, examples(world.rank(), batch, 2 + batch));
                 }
                 trainer.replica().sync();
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     assertAllMatch(
         weights,
-        Models.alone(
+        DjlTestModels.trainAlone(
             model(kind, 1),
-            Rule.ADAM,
+            OptimizerKind.ADAM,
             List.of(
-                joined(examples(0, 0, 2), examples(0, 1, 3), examples(1, 0, 2), examples(1, 1, 3)),
-                joined(examples(0, 2, 4), examples(1, 2, 4), examples(1, 3, 5)),
+                concat(examples(0, 0, 2), examples(0, 1, 3), examples(1, 0, 2), examples(1, 1, 3)),
+                concat(examples(0, 2, 4), examples(1, 2, 4), examples(1, 3, 5)),
                 examples(1, 4, 6))));
   }
 
@@ -198,21 +197,21 @@ class AcrossJvmsTest {
         jvms.run(
             2,
             world -> {
-              try (Model model = Models.normalized(1 + world.rank());
+              try (Model model = DjlTestModels.normalized(1 + world.rank());
                   ReplicaTrainer trainer =
-                      Models.trainer(
+                      DjlTestModels.trainer(
                           model,
-                          spec.startsWith("dgc") ? Rule.MOMENTUM : Rule.ADAM,
+                          spec.startsWith("dgc") ? OptimizerKind.MOMENTUM : OptimizerKind.ADAM,
                           world,
                           options(spec))) {
                 int[] batch = examples(world.rank(), 0, 16);
-                float first = Models.step(trainer, batch);
+                float first = DjlTestModels.step(trainer, batch);
                 for (int step = 0; step < 24; step++) {
-                  Models.step(trainer, batch);
+                  DjlTestModels.step(trainer, batch);
                 }
-                assertThat(Models.step(trainer, batch)).isLessThan(first * 0.7f);
+                assertThat(DjlTestModels.step(trainer, batch)).isLessThan(first * 0.7f);
                 trainer.replica().sync();
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     assertThat(weights.get(0)).isEqualTo(weights.get(1));
@@ -228,24 +227,27 @@ class AcrossJvmsTest {
             world -> {
               try (Model model = model(kind, 1);
                   ReplicaTrainer trainer =
-                      Models.trainer(
-                          model, Rule.MOMENTUM, world, "dgc:density=1,bits=32,masking=false")) {
+                      DjlTestModels.trainer(
+                          model,
+                          OptimizerKind.MOMENTUM,
+                          world,
+                          "dgc:density=1,bits=32,masking=false")) {
                 assertThat(trainer.replica().compression().options())
                     .containsEntry("momentum", "0.9")
                     .containsEntry("nesterov", "false");
                 for (int step = 0; step < 5; step++) {
-                  Models.step(trainer, examples(world.rank(), step, 4));
+                  DjlTestModels.step(trainer, examples(world.rank(), step, 4));
                 }
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     assertAllMatch(
         weights,
-        Models.alone(
+        DjlTestModels.trainAlone(
             model(kind, 1),
-            Rule.MOMENTUM,
+            OptimizerKind.MOMENTUM,
             IntStream.range(0, 5)
-                .mapToObj(step -> joined(examples(0, step, 4), examples(1, step, 4)))
+                .mapToObj(step -> concat(examples(0, step, 4), examples(1, step, 4)))
                 .toList()));
   }
 
@@ -256,32 +258,32 @@ class AcrossJvmsTest {
         jvms.run(
             2,
             world -> {
-              try (Model model = Models.normalized(1)) {
+              try (Model model = DjlTestModels.normalized(1)) {
                 model.getBlock().getChildren().get("02Linear").freezeParameters(true);
                 try (ReplicaTrainer trainer =
-                    Models.trainer(model, Rule.ADAMW, world, options(spec))) {
-                  float[] frozen = Models.weights(model, "02Linear_weight");
-                  float[] trained = Models.weights(model, "04Linear_weight");
+                    DjlTestModels.trainer(model, OptimizerKind.ADAMW, world, options(spec))) {
+                  float[] frozen = DjlTestModels.weights(model, "02Linear_weight");
+                  float[] trained = DjlTestModels.weights(model, "04Linear_weight");
                   for (int step = 0; step < 2; step++) {
-                    Models.step(trainer, examples(world.rank(), step, 3 + 6 * world.rank()));
+                    DjlTestModels.step(trainer, examples(world.rank(), step, 3 + 6 * world.rank()));
                   }
                   trainer.replica().sync();
-                  assertThat(Models.weights(model, "02Linear_weight")).isEqualTo(frozen);
-                  assertThat(Models.weights(model, "04Linear_weight")).isNotEqualTo(trained);
-                  return Models.weights(model, "01BatchNorm_runningMean");
+                  assertThat(DjlTestModels.weights(model, "02Linear_weight")).isEqualTo(frozen);
+                  assertThat(DjlTestModels.weights(model, "04Linear_weight")).isNotEqualTo(trained);
+                  return DjlTestModels.weights(model, "01BatchNorm_runningMean");
                 }
               }
             });
     // The statistics are linear in the batches' means, because no trainable layer comes before the
     // batch norm.
-    float[] expected = new float[Models.FEATURES];
+    float[] expected = new float[DjlTestModels.FEATURES];
     for (int rank : List.of(0, 1)) {
-      try (Model model = Models.normalized(1);
-          Trainer trainer = model.newTrainer(Models.config(Rule.ADAMW))) {
-        trainer.initialize(Models.INPUT);
+      try (Model model = DjlTestModels.normalized(1);
+          Trainer trainer = model.newTrainer(DjlTestModels.config(OptimizerKind.ADAMW))) {
+        trainer.initialize(DjlTestModels.INPUT);
         IntStream.range(0, 2)
-            .forEach(step -> Models.step(trainer, examples(rank, step, 3 + 6 * rank)));
-        float[] own = Models.weights(model, "01BatchNorm_runningMean");
+            .forEach(step -> DjlTestModels.step(trainer, examples(rank, step, 3 + 6 * rank)));
+        float[] own = DjlTestModels.weights(model, "01BatchNorm_runningMean");
         IntStream.range(0, own.length).forEach(i -> expected[i] += own[i] / 2);
       }
     }
@@ -290,36 +292,30 @@ class AcrossJvmsTest {
 
   @ParameterizedTest
   @CsvSource({"mlp, none", "strided, none", "mlp, sharded exactly"})
-  void aGradientThatIsNotFiniteIsLeftOutAndForgotten(String kind, String spec) throws Exception {
+  void aGradientThatIsNotFiniteIsSkippedAndCleared(String kind, String spec) throws Exception {
     List<float[]> weights =
         jvms.run(
             2,
             world -> {
               try (Model model = model(kind, 1);
                   ReplicaTrainer trainer =
-                      Models.trainer(model, Rule.MOMENTUM, world, options(spec))) {
+                      DjlTestModels.trainer(model, OptimizerKind.MOMENTUM, world, options(spec))) {
                 for (int step = 0; step < 3; step++) {
-                  Models.backward(
+                  DjlTestModels.backward(
                       trainer,
                       examples(world.rank(), step, 4),
                       step <= world.rank() ? Float.NaN : 1);
                   trainer.step();
                 }
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     assertAllMatch(
         weights,
-        Models.alone(
+        DjlTestModels.trainAlone(
             model(kind, 1),
-            Rule.MOMENTUM,
-            List.of(examples(0, 1, 4), joined(examples(0, 2, 4), examples(1, 2, 4)))));
-  }
-
-  private static void trainUntil(ReplicaTrainer trainer, int rank, long step) {
-    while (trainer.replica().step() < step) {
-      Models.step(trainer, examples(rank, trainer.replica().step(), 4));
-    }
+            OptimizerKind.MOMENTUM,
+            List.of(examples(0, 1, 4), concat(examples(0, 2, 4), examples(1, 2, 4)))));
   }
 
   @ParameterizedTest
@@ -330,22 +326,23 @@ class AcrossJvmsTest {
     "mlp, MOMENTUM, dgc:density=0.1",
     "normalized, ADAM, sharded"
   })
-  void aResumeUnderARateScheduleIsExact(String kind, Rule rule, String spec, @TempDir Path path)
-      throws Exception {
+  void aResumeUnderARateScheduleIsExact(
+      String kind, OptimizerKind optimizerKind, String spec, @TempDir Path path) throws Exception {
     String folder = path.toString();
     List<float[]> straight =
         jvms.run(
             2,
             world -> {
               try (Model model = model(kind, 1);
-                  ReplicaTrainer trainer = Models.trainer(model, rule, world, options(spec))) {
+                  ReplicaTrainer trainer =
+                      DjlTestModels.trainer(model, optimizerKind, world, options(spec))) {
                 trainUntil(trainer, world.rank(), 4);
                 trainer.replica().save(Path.of(folder));
                 trainUntil(trainer, world.rank(), 9);
-                float[] end = Models.weights(model);
+                float[] end = DjlTestModels.weights(model);
                 trainer.replica().restore(Path.of(folder));
                 trainUntil(trainer, world.rank(), 9);
-                assertThat(Models.weights(model)).as("after going back").isEqualTo(end);
+                assertThat(DjlTestModels.weights(model)).as("after going back").isEqualTo(end);
                 return end;
               }
             });
@@ -354,11 +351,12 @@ class AcrossJvmsTest {
             2,
             world -> {
               try (Model model = model(kind, 77);
-                  ReplicaTrainer trainer = Models.trainer(model, rule, world, options(spec))) {
+                  ReplicaTrainer trainer =
+                      DjlTestModels.trainer(model, optimizerKind, world, options(spec))) {
                 trainer.replica().restore(Path.of(folder));
                 assertThat(trainer.replica().step()).isEqualTo(4);
                 trainUntil(trainer, world.rank(), 9);
-                return Models.weights(model);
+                return DjlTestModels.weights(model);
               }
             });
     resumed.forEach(each -> assertThat(each).isEqualTo(straight.get(0)));
@@ -371,44 +369,49 @@ class AcrossJvmsTest {
         jvms.run(
             2,
             world -> {
-              DefaultTrainingConfig config = Models.config(Rule.ADAM);
-              try (Model model = Models.strided(1 + world.rank())) {
+              DefaultTrainingConfig config = DjlTestModels.config(OptimizerKind.ADAM);
+              try (Model model = DjlTestModels.strided(1 + world.rank())) {
                 if (world.rank() == 0) {
                   try (Trainer own = model.newTrainer(config)) {
-                    own.initialize(Models.INPUT);
-                    Models.step(own, examples(0, 0, 4));
-                    Models.step(own, examples(0, 1, 4));
+                    own.initialize(DjlTestModels.INPUT);
+                    DjlTestModels.step(own, examples(0, 0, 4));
+                    DjlTestModels.step(own, examples(0, 1, 4));
                   }
                 }
                 try (ReplicaTrainer trainer =
                     GradwireDjl.newTrainer(model, config, world, options(spec))) {
-                  trainer.initialize(Models.INPUT);
+                  trainer.initialize(DjlTestModels.INPUT);
                   trainUntil(trainer, world.rank(), 3);
-                  return Models.weights(model);
+                  return DjlTestModels.weights(model);
                 }
               }
             });
     assertAllMatch(
         weights,
-        Models.alone(
-            Models.strided(1),
-            Rule.ADAM,
+        DjlTestModels.trainAlone(
+            DjlTestModels.strided(1),
+            OptimizerKind.ADAM,
             List.of(
                 examples(0, 0, 4),
                 examples(0, 1, 4),
-                joined(examples(0, 2, 4), examples(1, 2, 4)))));
+                concat(examples(0, 2, 4), examples(1, 2, 4)))));
   }
 
-  /** Trains until two epochs after the one in which a worker joined, or leaves after the second epoch. */
-  private static Jvms.Work<List<Object>> elastic(String kind, int seed, boolean leaves) {
+  /**
+   * Trains until two epochs after the one in which a worker joined, or leaves after the second
+   * epoch.
+   */
+  private static WorkerJvms.Work<List<Object>> elasticTraining(
+      String kind, int seed, boolean leaves) {
     return world -> {
       long[] lastEpoch = {leaves ? 2 : Long.MAX_VALUE};
-      DefaultTrainingConfig config = Models.config(Rule.ADAM);
+      DefaultTrainingConfig config = DjlTestModels.config(OptimizerKind.ADAM);
       try (Model model = model(kind, seed);
           ReplicaTrainer trainer =
               GradwireDjl.newTrainer(model, config, world, "topk:density=0.1")) {
-        trainer.initialize(Models.INPUT);
-        Dataset shard = Models.dataset(model, examples(world.rank(), 0, 8 + 4 * world.rank()), 4);
+        trainer.initialize(DjlTestModels.INPUT);
+        Dataset shard =
+            DjlTestModels.dataset(model, examples(world.rank(), 0, 8 + 4 * world.rank()), 4);
         while (trainer.replica().epoch() < lastEpoch[0]) {
           EasyTrain.fit(trainer, 1, shard, null);
           float[] agreed = {
@@ -420,7 +423,7 @@ class AcrossJvmsTest {
         return List.of(
             trainer.replica().step(),
             trainer.replica().epoch(),
-            Arrays.toString(Models.weights(model)));
+            Arrays.toString(DjlTestModels.weights(model)));
       }
     };
   }
@@ -428,30 +431,33 @@ class AcrossJvmsTest {
   @ParameterizedTest
   @ValueSource(strings = {"normalized", "strided"})
   void aJoinerGetsTheWeightsAndAdamsStateAndEndsWithTheSameBits(String kind) throws Exception {
-    try (Jvms.Group group = jvms.new Group(3, 2)) {
-      Future<List<Object>> first = group.start(0, elastic(kind, 1, false));
-      Future<List<Object>> second = group.start(1, elastic(kind, 1, false));
-      group.start(2, elastic(kind, 1, true)).get();
+    try (WorkerJvms.Group group = jvms.new Group(3, 2)) {
+      Future<List<Object>> first = group.start(0, elasticTraining(kind, 1, false));
+      Future<List<Object>> second = group.start(1, elasticTraining(kind, 1, false));
+      group.start(2, elasticTraining(kind, 1, true)).get();
       List<List<Object>> ends =
-          Jvms.results(List.of(first, second, group.start(2, elastic(kind, 99, false))));
+          WorkerJvms.results(
+              List.of(first, second, group.start(2, elasticTraining(kind, 99, false))));
       assertThat(ends).containsOnly(ends.get(0));
       assertThat((long) ends.get(0).get(1)).isGreaterThan(4);
     }
   }
 
   @Test
-  void ranksWithOtherSchedulesAreToldAtOnce() throws Exception {
+  void ranksWithDifferentSchedulesFailAtOnce() throws Exception {
     assertThat(
             jvms.run(
                 2,
                 world -> {
-                  try (Model model = Models.mlp(1)) {
+                  try (Model model = DjlTestModels.mlp(1)) {
                     return catchThrowableOfType(
                             MismatchException.class,
                             () ->
-                                Models.trainer(
+                                DjlTestModels.trainer(
                                     model,
-                                    world.rank() == 0 ? Rule.ADAM : Rule.STEPPED_ADAM,
+                                    world.rank() == 0
+                                        ? OptimizerKind.ADAM
+                                        : OptimizerKind.STEPPED_ADAM,
                                     world,
                                     "none"))
                         .getMessage();
@@ -461,13 +467,14 @@ class AcrossJvmsTest {
   }
 
   @Test
-  void weightsThatOneRankReplacesAreNoticed() throws Exception {
+  void weightsThatOneRankReplacesAreDetected() throws Exception {
     assertThat(
             jvms.run(
                 2,
                 world -> {
-                  try (Model model = Models.mlp(1);
-                      ReplicaTrainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
+                  try (Model model = DjlTestModels.mlp(1);
+                      ReplicaTrainer trainer =
+                          DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none")) {
                     trainUntil(trainer, world.rank(), 1);
                     if (world.rank() == 1) {
                       model

@@ -1,6 +1,6 @@
 package io.gradwire.djl;
 
-import static io.gradwire.djl.Models.examples;
+import static io.gradwire.djl.DjlTestModels.examples;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.within;
@@ -24,7 +24,7 @@ import ai.djl.training.initializer.Initializer;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
 import io.gradwire.LocalGroup;
-import io.gradwire.djl.Models.Rule;
+import io.gradwire.djl.DjlTestModels.OptimizerKind;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
@@ -42,13 +42,15 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The tests that need only one worker: rejected configurations, and the trainer's own behaviour. */
+/**
+ * The tests that need only one worker: rejected configurations, and the trainer's own behaviour.
+ */
 class ReplicaTrainerTest {
-  private static void alone(BiConsumer<Model, Communicator> test) {
+  private static void withOneWorker(BiConsumer<Model, Communicator> test) {
     LocalGroup.run(
         1,
         world -> {
-          try (Model model = Models.mlp(1)) {
+          try (Model model = DjlTestModels.mlp(1)) {
             test.accept(model, world);
           }
           return true;
@@ -56,21 +58,22 @@ class ReplicaTrainerTest {
   }
 
   private static void assertRefused(Optimizer optimizer, ReplicaOptions options, String... words) {
-    alone(
+    withOneWorker(
         (model, world) ->
             assertThatThrownBy(
                     () ->
-                        GradwireDjl.newTrainer(model, Models.config(optimizer), world, options)
-                            .initialize(Models.INPUT))
+                        GradwireDjl.newTrainer(
+                                model, DjlTestModels.config(optimizer), world, options)
+                            .initialize(DjlTestModels.INPUT))
                 .isInstanceOf(IllegalArgumentException.class)
                 .hasMessageContainingAll(words));
   }
 
   /** An optimizer that steps by the sum of all gradients so far. */
-  private static class Summing extends Optimizer {
+  private static class GradientSumOptimizer extends Optimizer {
     private final Map<String, Map<Device, NDArray>> sums = new HashMap<>();
 
-    Summing() {
+    GradientSumOptimizer() {
       super(Optimizer.sgd());
     }
 
@@ -83,80 +86,88 @@ class ReplicaTrainerTest {
     }
   }
 
-  private static final class Hoarding extends Summing {
+  private static final class HiddenStateOptimizer extends GradientSumOptimizer {
     final List<NDArray> history = new ArrayList<>();
   }
 
   @Test
   void optimizersThatCannotTrainThisWayAreRefused() {
-    assertRefused(Rule.ADAM.create(), ReplicaOptions.of("dgc"), "trains with Adam", "topk");
+    assertRefused(
+        OptimizerKind.ADAM.create(), ReplicaOptions.of("dgc"), "trains with Adam", "topk");
     assertRefused(
         Optimizer.rmsprop().build(), ReplicaOptions.of("none"), "PyTorch cannot run RmsProp");
-    assertRefused(new Hoarding(), ReplicaOptions.of("none"), "history", "withDefaultState");
-    assertRefused(new Summing(), ReplicaOptions.ofSharded(), "cannot run on shards");
+    assertRefused(
+        new HiddenStateOptimizer(), ReplicaOptions.of("none"), "history", "withDefaultState");
+    assertRefused(new GradientSumOptimizer(), ReplicaOptions.ofSharded(), "cannot run on shards");
   }
 
   @Test
   void aUsersOptimizerResumesExactlyEvenInTheMiddleOfARound(@TempDir Path folder) {
-    alone(
+    withOneWorker(
         (model, world) -> {
           try (ReplicaTrainer trainer =
               GradwireDjl.newTrainer(
                   model,
-                  Models.config(new Summing()),
+                  DjlTestModels.config(new GradientSumOptimizer()),
                   world,
                   ReplicaOptions.of("none").batchesPerRound(2))) {
-            IntStream.range(0, 3).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            IntStream.range(0, 3)
+                .forEach(step -> DjlTestModels.step(trainer, examples(0, step, 4)));
             trainer.replica().save(folder);
-            IntStream.range(3, 6).forEach(step -> Models.step(trainer, examples(0, step, 4)));
-            float[] end = Models.weights(model);
+            IntStream.range(3, 6)
+                .forEach(step -> DjlTestModels.step(trainer, examples(0, step, 4)));
+            float[] end = DjlTestModels.weights(model);
             trainer.replica().restore(folder);
-            IntStream.range(3, 6).forEach(step -> Models.step(trainer, examples(0, step, 4)));
-            assertThat(Models.weights(model)).isEqualTo(end);
+            IntStream.range(3, 6)
+                .forEach(step -> DjlTestModels.step(trainer, examples(0, step, 4)));
+            assertThat(DjlTestModels.weights(model)).isEqualTo(end);
           }
         });
   }
 
   @Test
   void dropoutDrawsAfterARestoreAsItDidAfterTheSave(@TempDir Path folder) {
-    alone(
+    withOneWorker(
         (model, world) -> {
           model.setBlock(
               new SequentialBlock().add(Dropout.builder().build()).add(model.getBlock()));
-          try (ReplicaTrainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
-            Models.step(trainer, examples(0, 0, 4));
+          try (ReplicaTrainer trainer =
+              DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none")) {
+            DjlTestModels.step(trainer, examples(0, 0, 4));
             trainer.replica().save(folder);
-            Models.step(trainer, examples(0, 1, 4));
-            float[] end = Models.weights(model);
+            DjlTestModels.step(trainer, examples(0, 1, 4));
+            float[] end = DjlTestModels.weights(model);
             trainer.replica().restore(folder);
-            Models.step(trainer, examples(0, 1, 4));
-            assertThat(Models.weights(model)).isEqualTo(end);
+            DjlTestModels.step(trainer, examples(0, 1, 4));
+            assertThat(DjlTestModels.weights(model)).isEqualTo(end);
           }
         });
   }
 
   @Test
   void severalDevicesAndDoublesAreRefused() {
-    alone(
+    withOneWorker(
         (model, world) -> {
           TrainingConfig two =
-              Models.config(Rule.ADAM).optDevices(new Device[] {Device.gpu(0), Device.gpu(1)});
+              DjlTestModels.config(OptimizerKind.ADAM)
+                  .optDevices(new Device[] {Device.gpu(0), Device.gpu(1)});
           assertThatThrownBy(() -> GradwireDjl.newTrainer(model, two, world, "none"))
               .hasMessageContaining("start a worker for each device");
           model.setDataType(DataType.FLOAT64);
-          assertThatThrownBy(() -> Models.trainer(model, Rule.ADAM, world, "none"))
+          assertThatThrownBy(() -> DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none"))
               .hasMessageContaining("must be float32");
         });
   }
 
   @Test
-  void bfloat16IsRefusedBeforeTheEngineMeetsIt() {
-    alone(
+  void bfloat16IsRefusedBeforeItReachesTheEngine() {
+    withOneWorker(
         (model, world) -> {
           try (Trainer trainer =
-              GradwireDjl.newTrainer(model, Models.config(Rule.ADAM), world, "none")) {
+              GradwireDjl.newTrainer(
+                  model, DjlTestModels.config(OptimizerKind.ADAM), world, "none")) {
             model.setDataType(DataType.BFLOAT16);
-            assertThatThrownBy(() -> trainer.initialize(Models.INPUT))
+            assertThatThrownBy(() -> trainer.initialize(DjlTestModels.INPUT))
                 .hasMessageContaining("use float32");
           }
           assertThatThrownBy(() -> stage(model, world)).hasMessageContaining("use float32");
@@ -165,15 +176,20 @@ class ReplicaTrainerTest {
 
   private static Pipeline<NDList> stage(Model model, Communicator world) {
     return GradwireDjl.pipeline(
-        model, Models.config(Rule.ADAM), world, PipelineOptions.ofStages(1), Models.INPUT);
+        model,
+        DjlTestModels.config(OptimizerKind.ADAM),
+        world,
+        PipelineOptions.ofStages(1),
+        DjlTestModels.INPUT);
   }
 
   @Test
   void aFloat16ModelTrainsWithParametersThatNoPassHasReached() {
-    alone(
+    withOneWorker(
         (model, world) -> {
           model.setDataType(DataType.FLOAT16);
-          try (ReplicaTrainer trainer = Models.trainer(model, Rule.MOMENTUM, world, "none")) {
+          try (ReplicaTrainer trainer =
+              DjlTestModels.trainer(model, OptimizerKind.MOMENTUM, world, "none")) {
             NDArray bias = model.getBlock().getParameters().get("01Linear_bias").getArray();
             try (GradientCollector collector = trainer.newGradientCollector()) {
               collector.backward(bias.sum());
@@ -187,39 +203,42 @@ class ReplicaTrainerTest {
 
   @Test
   void whatIsFrozenInALoadedStageStaysFrozen(@TempDir Path folder) {
-    alone(
+    withOneWorker(
         (model, world) -> {
-          Models.trainer(model, Rule.ADAM, world, "none").close();
+          DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none").close();
           assertDoesNotThrow(
               () -> {
                 model.save(folder, "test");
                 model.load(folder, "test");
               });
           model.getBlock().getChildren().valueAt(0).freezeParameters(true);
-          float[] frozen = Models.weights(model, "01Linear_weight");
-          float[] free = Models.weights(model, "03Linear_weight");
+          float[] frozen = DjlTestModels.weights(model, "01Linear_weight");
+          float[] free = DjlTestModels.weights(model, "03Linear_weight");
           try (Pipeline<NDList> pipeline = stage(model, world)) {
-            NDArray features = Models.features(model.getNDManager(), examples(0, 0, 2));
+            NDArray features = DjlTestModels.features(model.getNDManager(), examples(0, 0, 2));
             pipeline.train(
-                new long[] {0, 1}, new NDList(features), new NDList(Models.labels(features)));
+                new long[] {0, 1},
+                new NDList(features),
+                new NDList(DjlTestModels.labels(features)));
           }
-          assertThat(Models.weights(model, "01Linear_weight")).isEqualTo(frozen);
-          assertThat(Models.weights(model, "03Linear_weight")).isNotEqualTo(free);
+          assertThat(DjlTestModels.weights(model, "01Linear_weight")).isEqualTo(frozen);
+          assertThat(DjlTestModels.weights(model, "03Linear_weight")).isNotEqualTo(free);
         });
   }
 
   @Test
   void noStepIsTakenOutsideTheGroup() {
-    alone(
+    withOneWorker(
         (model, world) -> {
           try (ReplicaTrainer trainer =
-              GradwireDjl.newTrainer(model, Models.config(Rule.ADAM), world, "none")) {
+              GradwireDjl.newTrainer(
+                  model, DjlTestModels.config(OptimizerKind.ADAM), world, "none")) {
             assertThatThrownBy(trainer::step).hasMessageContaining("call initialize");
-            trainer.initialize(Models.INPUT);
+            trainer.initialize(DjlTestModels.INPUT);
             assertThatThrownBy(trainer::step).hasMessageContaining("call backward");
             assertThatThrownBy(() -> trainer.step(0)).hasMessageContaining("positive number");
             trainer.replica().close();
-            assertThatThrownBy(() -> Models.step(trainer, examples(0, 0, 4)))
+            assertThatThrownBy(() -> DjlTestModels.step(trainer, examples(0, 0, 4)))
                 .hasMessageContaining("would train alone");
           }
         });
@@ -227,10 +246,11 @@ class ReplicaTrainerTest {
 
   @Test
   void freezingOrLoadingAfterInitializeIsRefused(@TempDir Path folder) {
-    alone(
+    withOneWorker(
         (model, world) -> {
-          try (ReplicaTrainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
-            Models.backward(trainer, examples(0, 0, 4), 1);
+          try (ReplicaTrainer trainer =
+              DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none")) {
+            DjlTestModels.backward(trainer, examples(0, 0, 4), 1);
             model.getBlock().freezeParameters(true);
             assertThatThrownBy(trainer::step)
                 .hasMessageContainingAll("01Linear_bias", "frozen or thawed");
@@ -249,18 +269,18 @@ class ReplicaTrainerTest {
   @Test
   void theOptimizerGoesOnAloneAfterClosing() {
     List<int[]> batches = IntStream.range(0, 6).mapToObj(step -> examples(0, step, 4)).toList();
-    float[] expected = Models.alone(Models.mlp(1), Rule.ADAM, batches);
-    alone(
+    float[] expected = DjlTestModels.trainAlone(DjlTestModels.mlp(1), OptimizerKind.ADAM, batches);
+    withOneWorker(
         (model, world) -> {
-          TrainingConfig config = Models.config(Rule.ADAM);
+          TrainingConfig config = DjlTestModels.config(OptimizerKind.ADAM);
           try (Trainer trainer = GradwireDjl.newTrainer(model, config, world, "none")) {
-            trainer.initialize(Models.INPUT);
-            batches.subList(0, 3).forEach(batch -> Models.step(trainer, batch));
+            trainer.initialize(DjlTestModels.INPUT);
+            batches.subList(0, 3).forEach(batch -> DjlTestModels.step(trainer, batch));
           }
           try (Trainer trainer = model.newTrainer(config)) {
-            batches.subList(3, 6).forEach(batch -> Models.step(trainer, batch));
+            batches.subList(3, 6).forEach(batch -> DjlTestModels.step(trainer, batch));
           }
-          assertThat(Models.weights(model)).containsExactly(expected, within(1e-6f));
+          assertThat(DjlTestModels.weights(model)).containsExactly(expected, within(1e-6f));
         });
   }
 
@@ -268,23 +288,25 @@ class ReplicaTrainerTest {
   void aSharedBlockIsUpdatedOnceAndTheInitializersApply() {
     Supplier<Model> tied =
         () -> {
-          Block twice = Models.linear(Models.FEATURES);
-          return Models.model(
-              1, twice, Activation.tanhBlock(), twice, Models.linear(Models.OUTPUTS));
+          Block twice = DjlTestModels.linear(DjlTestModels.FEATURES);
+          return DjlTestModels.model(
+              1, twice, Activation.tanhBlock(), twice, DjlTestModels.linear(DjlTestModels.OUTPUTS));
         };
     Function<Trainer, float[]> train =
         trainer -> {
           try (Model model = trainer.getModel();
               trainer) {
-            trainer.initialize(Models.INPUT);
-            Models.step(trainer, examples(0, 0, 4));
-            return Models.weights(model);
+            trainer.initialize(DjlTestModels.INPUT);
+            DjlTestModels.step(trainer, examples(0, 0, 4));
+            return DjlTestModels.weights(model);
           }
         };
     Supplier<TrainingConfig> config =
-        () -> Models.config(Rule.MOMENTUM).optInitializer(Initializer.ONES, Parameter.Type.BIAS);
+        () ->
+            DjlTestModels.config(OptimizerKind.MOMENTUM)
+                .optInitializer(Initializer.ONES, Parameter.Type.BIAS);
     float[] expected = train.apply(tied.get().newTrainer(config.get()));
-    alone(
+    withOneWorker(
         (unused, world) ->
             assertThat(train.apply(GradwireDjl.newTrainer(tied.get(), config.get(), world, "none")))
                 .containsExactly(expected, within(1e-6f)));
@@ -293,13 +315,15 @@ class ReplicaTrainerTest {
   @ParameterizedTest
   @ValueSource(strings = {"none", "dgc"})
   void stepsLeaveNoArraysBehind(String spec) {
-    alone(
+    withOneWorker(
         (unused, world) -> {
-          try (Model model = Models.strided(1);
-              ReplicaTrainer trainer = Models.trainer(model, Rule.MOMENTUM, world, spec)) {
-            Models.step(trainer, examples(0, 0, 4));
+          try (Model model = DjlTestModels.strided(1);
+              ReplicaTrainer trainer =
+                  DjlTestModels.trainer(model, OptimizerKind.MOMENTUM, world, spec)) {
+            DjlTestModels.step(trainer, examples(0, 0, 4));
             int before = model.getNDManager().getManagedArrays().size();
-            IntStream.range(1, 20).forEach(step -> Models.step(trainer, examples(0, step, 4)));
+            IntStream.range(1, 20)
+                .forEach(step -> DjlTestModels.step(trainer, examples(0, step, 4)));
             assertThat(model.getNDManager().getManagedArrays()).hasSize(before);
           }
         });

@@ -9,7 +9,7 @@ import ai.djl.ndarray.NDScope;
 import ai.djl.training.GradientCollector;
 import ai.djl.training.Trainer;
 import io.gradwire.LocalGroup;
-import io.gradwire.djl.Models.Rule;
+import io.gradwire.djl.DjlTestModels.OptimizerKind;
 import java.util.function.BiConsumer;
 import org.junit.jupiter.api.Test;
 
@@ -19,8 +19,8 @@ class ScalarFactorTest {
     LocalGroup.run(
         1,
         world -> {
-          try (Model model = Models.mlp(1);
-              Trainer trainer = Models.trainer(model, Rule.ADAM, world, "none")) {
+          try (Model model = DjlTestModels.mlp(1);
+              Trainer trainer = DjlTestModels.trainer(model, OptimizerKind.ADAM, world, "none")) {
             test.accept(trainer, trainer.getManager());
           }
           return true;
@@ -36,7 +36,7 @@ class ScalarFactorTest {
           try (GradientCollector collector = trainer.newGradientCollector()) {
             NDArray half = x.mul(0.5f);
             try (NDScope scope = new NDScope()) {
-              collector.backward(Models.collectingGarbage(half.div(4f)).sum());
+              collector.backward(DjlTestModels.collectingGarbage(half.div(4f)).sum());
             }
           }
           assertThat(x.getGradient().toFloatArray()).containsExactly(0.125f, 0.125f);

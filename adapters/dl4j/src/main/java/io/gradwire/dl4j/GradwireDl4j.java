@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
-import io.gradwire.dl4j.internal.Attachment;
+import io.gradwire.dl4j.internal.Dl4jHooks;
 import io.gradwire.dl4j.internal.Dl4jStage;
 import io.gradwire.dl4j.internal.Nd4jTensors;
 import io.gradwire.training.Pipeline;
@@ -16,7 +16,8 @@ import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.nd4j.linalg.api.ndarray.INDArray;
 
 /**
- * The entry point for training a {@code MultiLayerNetwork} or {@code ComputationGraph} on a group of workers.
+ * The entry point for training a {@code MultiLayerNetwork} or {@code ComputationGraph} on a group
+ * of workers.
  *
  * <pre>{@code
  * try (Communicator world = Communicator.fromEnvironment();
@@ -39,29 +40,37 @@ public final class GradwireDl4j {
   }
 
   /**
-   * Attaches a model to a group. Every rank must call it, and gets the leader's weights. Until the returned replica is closed, {@code fit} trains the model together with the other ranks.
+   * Attaches a model to a group. Every rank must call it, and gets the leader's weights. Until the
+   * returned replica is closed, {@code fit} trains the model together with the other ranks.
    *
-   * @throws IllegalArgumentException if the model cannot train with these options, such as with {@code dgc} under Adam; the model is unchanged
+   * @throws IllegalArgumentException if the model cannot train with these options, such as with
+   *     {@code dgc} under Adam; the model is unchanged
    * @throws MismatchException if the ranks' models or options differ
    */
   public static Replica attach(Model model, Communicator world, ReplicaOptions options) {
-    return Attachment.attach(model, world, options);
+    return Dl4jHooks.attach(model, world, options);
   }
 
   /**
-   * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it with the same network. The stage trains its own layers' weights in place; {@link Pipeline#sync} and closing fetch the weights of the other stages.
+   * Trains a network as a pipeline, of which this worker runs one stage. Every rank must call it
+   * with the same network. The stage trains its own layers' weights in place; {@link Pipeline#sync}
+   * and closing fetch the weights of the other stages.
    *
    * @param firstLayers the indexes of the layers at which stages 1, 2 and so on begin
-   * @throws IllegalArgumentException on every rank, if the network cannot be split at these layers or trained with these options
+   * @throws IllegalArgumentException on every rank, if the network cannot be split at these layers
+   *     or trained with these options
    * @throws MismatchException if the ranks' networks or options differ
    */
   public static Pipeline<INDArray> pipeline(
-      MultiLayerNetwork whole, Communicator world, PipelineOptions options, int... firstLayers) {
-    return Dl4jStage.open(whole, world, options, firstLayers);
+      MultiLayerNetwork network, Communicator world, PipelineOptions options, int... firstLayers) {
+    return Dl4jStage.open(network, world, options, firstLayers);
   }
 
   /**
-   * Returns a view of an array's memory, in storage order, without a copy. The tensor keeps the array from being garbage-collected; do not use it after closing the array or its workspace. When ND4J runs on CUDA, the tensor views GPU memory, which needs gradwire-cuda-kernels on the class path.
+   * Returns a view of an array's memory, in storage order, without a copy. The tensor keeps the
+   * array from being garbage-collected; do not use it after closing the array or its workspace.
+   * When ND4J runs on CUDA, the tensor views GPU memory, which needs gradwire-cuda-kernels on the
+   * class path.
    *
    * @throws IllegalArgumentException if the array is not contiguous, or is not fp32, fp16 or bf16
    */

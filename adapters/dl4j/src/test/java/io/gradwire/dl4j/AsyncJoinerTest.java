@@ -24,13 +24,13 @@ class AsyncJoinerTest {
   @TempDir Path folder;
 
   private static boolean work(
-      Servers servers, int rank, BiConsumer<MultiLayerNetwork, Replica> program) {
+      LoopbackServers servers, int rank, BiConsumer<MultiLayerNetwork, Replica> program) {
     return servers.work(
         rank,
         2,
         1,
         world -> {
-          MultiLayerNetwork net = Models.mlp(Models.config(new Adam(RATE)));
+          MultiLayerNetwork net = Dl4jTestModels.mlp(Dl4jTestModels.config(new Adam(RATE)));
           try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
             program.accept(net, replica);
           }
@@ -39,15 +39,16 @@ class AsyncJoinerTest {
   }
 
   /** Runs rank 0 of a job whose rank 1 has left at the start. */
-  private static void survive(Servers servers, BiConsumer<MultiLayerNetwork, Replica> program) {
+  private static void survive(
+      LoopbackServers servers, BiConsumer<MultiLayerNetwork, Replica> program) {
     LocalGroup.onThreads(
         2, rank -> work(servers, rank, rank == 0 ? program : (net, replica) -> {}));
   }
 
   private static void cutAfterAnEpoch(MultiLayerNetwork net) {
-    net.fit(Models.iterator(Models.batches(0, 8, 8)));
+    net.fit(Dl4jTestModels.iterator(Dl4jTestModels.batches(0, 8, 8)));
     net.setLearningRate(1, CUT);
-    net.fit(Models.batch(1, 8));
+    net.fit(Dl4jTestModels.batch(1, 8));
   }
 
   private static void assertCut(MultiLayerNetwork net, Replica replica) {
@@ -60,7 +61,7 @@ class AsyncJoinerTest {
   @ParameterizedTest
   @ValueSource(strings = {"async", "ssp:2"})
   void aJoinerHasTheSettingsAndEpochOfAMember(String consistency) {
-    try (Servers servers = new Servers(2, consistency)) {
+    try (LoopbackServers servers = new LoopbackServers(2, consistency)) {
       survive(
           servers,
           (net, replica) -> {
@@ -72,7 +73,7 @@ class AsyncJoinerTest {
 
   @Test
   void aJoinerThatComesBeforeAResumedMembersFirstStepGetsThemAfterIt() {
-    try (Servers servers = new Servers(1, "async")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "async")) {
       survive(
           servers,
           (net, replica) -> {
@@ -80,7 +81,7 @@ class AsyncJoinerTest {
             replica.save(folder);
           });
     }
-    try (Servers servers = new Servers(1, "async")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "async")) {
       survive(
           servers,
           (net, replica) -> {
@@ -89,9 +90,9 @@ class AsyncJoinerTest {
                 servers,
                 1,
                 (late, joiner) -> {
-                  late.fit(Models.batch(2, 8));
-                  net.fit(Models.batch(3, 8));
-                  late.fit(Models.batch(4, 8));
+                  late.fit(Dl4jTestModels.batch(2, 8));
+                  net.fit(Dl4jTestModels.batch(3, 8));
+                  late.fit(Dl4jTestModels.batch(4, 8));
                   assertCut(late, joiner);
                 });
           });
@@ -100,14 +101,15 @@ class AsyncJoinerTest {
 
   @Test
   void aRestartedServerGetsThemAgainFromTheMembers() {
-    try (Servers servers = new Servers("async", ParameterServer.builder().state(folder))) {
+    try (LoopbackServers servers =
+        new LoopbackServers("async", ParameterServer.builder().state(folder))) {
       survive(
           servers,
           (net, replica) -> {
             cutAfterAnEpoch(net);
             servers.restart(ParameterServer.builder().state(folder));
-            net.fit(Models.batch(2, 8));
-            net.fit(Models.batch(3, 8));
+            net.fit(Dl4jTestModels.batch(2, 8));
+            net.fit(Dl4jTestModels.batch(3, 8));
             work(servers, 1, AsyncJoinerTest::assertCut);
           });
     }
@@ -115,17 +117,17 @@ class AsyncJoinerTest {
 
   @Test
   void aJoinerThatCannotTakeAMembersScheduleIsRefused() {
-    try (Servers servers = new Servers(1, "async")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "async")) {
       survive(
           servers,
           (net, replica) -> {
-            net.setLearningRate(new ChangedSettingsTest.Plateau(CUT));
-            net.fit(Models.batch(1, 8));
+            net.setLearningRate(new ChangedSettingsTest.ManualRate(CUT));
+            net.fit(Dl4jTestModels.batch(1, 8));
             assertThatThrownBy(() -> work(servers, 1, (late, joiner) -> {}))
                 .cause()
                 .isInstanceOf(MismatchException.class)
                 .hasMessageContaining("cannot join");
-            net.fit(Models.batch(2, 8));
+            net.fit(Dl4jTestModels.batch(2, 8));
           });
     }
   }

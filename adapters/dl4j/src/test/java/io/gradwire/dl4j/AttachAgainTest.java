@@ -23,12 +23,12 @@ class AttachAgainTest {
   @TempDir Path folder;
 
   private static MultiLayerNetwork network() {
-    return Models.mlp(Models.config(new Sgd(0.1)));
+    return Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(0.1)));
   }
 
   private void trainAndSave(MultiLayerNetwork net, Communicator world, ReplicaOptions options) {
     try (Replica replica = GradwireDl4j.attach(net, world, options)) {
-      net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+      net.fit(Dl4jTestModels.iterator(Dl4jTestModels.batches(world.rank(), 8, 8)));
       replica.save(folder);
     }
   }
@@ -40,7 +40,10 @@ class AttachAgainTest {
     }
   }
 
-  /** Trains in three phases. The second starts from changed weights, and the third from a copy of the network. */
+  /**
+   * Trains in three phases. The second starts from changed weights, and the third from a copy of
+   * the network.
+   */
   private long threePhases(Communicator world, ReplicaOptions options) {
     MultiLayerNetwork net = network();
     trainAndSave(net, world, options);
@@ -61,7 +64,7 @@ class AttachAgainTest {
   @ParameterizedTest
   @ValueSource(strings = {"sync", "async"})
   void theSameHoldsThroughServers(String mode) {
-    try (Servers servers = new Servers(1, mode)) {
+    try (LoopbackServers servers = new LoopbackServers(1, mode)) {
       assertThat(servers.run(1, world -> threePhases(world, ReplicaOptions.of("topk"))))
           .containsOnly(6L);
     }
@@ -76,7 +79,7 @@ class AttachAgainTest {
           for (int phase = 1; phase <= 2; phase++) {
             try (Pipeline<INDArray> pipeline =
                 GradwireDl4j.pipeline(net, world, PipelineOptions.ofStages(2), 1)) {
-              PipelineTest.epoch(pipeline, Models.batches(0, 8, 8));
+              Dl4jPipelineTest.epoch(pipeline, Dl4jTestModels.batches(0, 8, 8));
               pipeline.save(folder);
             }
           }

@@ -31,16 +31,19 @@ import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** Hyperparameters that change during training reach joiners and checkpoints together with the model's state. */
+/**
+ * Hyperparameters that change during training reach joiners and checkpoints together with the
+ * model's state.
+ */
 class ChangedSettingsTest {
 
   @TempDir Path folder;
 
   /** A learning rate that the program lowers manually. It cannot be deserialized from JSON. */
-  static final class Plateau implements ISchedule {
+  static final class ManualRate implements ISchedule {
     double rate;
 
-    Plateau(double rate) {
+    ManualRate(double rate) {
       this.rate = rate;
     }
 
@@ -56,12 +59,13 @@ class ChangedSettingsTest {
   }
 
   /** Counts how often each worker's thread serializes it to JSON. */
-  public static final class Watched implements ISchedule {
-    private static final ThreadLocal<AtomicLong> PRINTS = ThreadLocal.withInitial(AtomicLong::new);
+  public static final class CountingSchedule implements ISchedule {
+    private static final ThreadLocal<AtomicLong> SERIALIZATIONS =
+        ThreadLocal.withInitial(AtomicLong::new);
     private double rate = 0.1;
 
     public double getRate() {
-      PRINTS.get().incrementAndGet();
+      SERIALIZATIONS.get().incrementAndGet();
       return rate;
     }
 
@@ -77,8 +81,8 @@ class ChangedSettingsTest {
   }
 
   private static MultiLayerNetwork network(String spec) {
-    return Models.mlp(
-        Models.config(spec.startsWith("dgc") ? new Nesterovs(0.05, 0.9) : new Adam(0.05)));
+    return Dl4jTestModels.mlp(
+        Dl4jTestModels.config(spec.startsWith("dgc") ? new Nesterovs(0.05, 0.9) : new Adam(0.05)));
   }
 
   private static BaseLayer config(MultiLayerNetwork net, int layer) {
@@ -86,18 +90,21 @@ class ChangedSettingsTest {
   }
 
   private static void epoch(MultiLayerNetwork net, Communicator world) {
-    net.fit(Models.iterator(Models.batches(world.rank(), 8, 8)));
+    net.fit(Dl4jTestModels.iterator(Dl4jTestModels.batches(world.rank(), 8, 8)));
   }
 
-  private static List<Object> end(MultiLayerNetwork net) {
+  private static List<Object> finalState(MultiLayerNetwork net) {
     return List.of(
         config(net, 0).getIUpdater(),
         config(net, 1).getIUpdater(),
         config(net, 1).getRegularization(),
-        Arrays.hashCode(Models.weights(net)));
+        Arrays.hashCode(Dl4jTestModels.weights(net)));
   }
 
-  /** Rank 1 stops after an epoch, and rejoins. One layer's rate is lowered in every epoch, including while rank 1 catches up, and each new rate depends on the previous one. */
+  /**
+   * Rank 1 stops after an epoch, and rejoins. One layer's rate is lowered in every epoch, including
+   * while rank 1 catches up, and each new rate depends on the previous one.
+   */
   private static List<Object> churn(
       Communicator world, String spec, boolean late, AtomicLong lastEpoch, Runnable stop) {
     MultiLayerNetwork net = network(spec);
@@ -116,7 +123,7 @@ class ChangedSettingsTest {
           }
         }
       }
-      return end(net);
+      return finalState(net);
     } catch (RuntimeException e) {
       lastEpoch.set(0);
       throw e;
@@ -131,10 +138,11 @@ class ChangedSettingsTest {
       List<List<Object>> ends =
           group.run(
               world -> {
-                List<Object> end = churn(world, spec, false, lastEpoch, () -> group.kill(world));
-                return end.isEmpty()
+                List<Object> finalState =
+                    churn(world, spec, false, lastEpoch, () -> group.kill(world));
+                return finalState.isEmpty()
                     ? group.start(1, late -> churn(late, spec, true, lastEpoch, () -> {})).get()
-                    : end;
+                    : finalState;
               });
       assertThat(ends.get(1)).isEqualTo(ends.get(0));
     }
@@ -143,17 +151,17 @@ class ChangedSettingsTest {
   @Test
   void aJoinerThroughServersTrainsWithTheMembersSettings() {
     AtomicLong lastEpoch = new AtomicLong(Long.MAX_VALUE);
-    try (Servers servers = new Servers(1, "sync")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "sync")) {
       List<List<Object>> ends =
           LocalGroup.onThreads(
               2,
               rank -> {
-                List<Object> end =
+                List<Object> finalState =
                     servers.work(
                         rank, 2, 1, world -> churn(world, "topk", false, lastEpoch, () -> {}));
-                return end.isEmpty()
+                return finalState.isEmpty()
                     ? servers.work(1, 2, 1, late -> churn(late, "topk", true, lastEpoch, () -> {}))
-                    : end;
+                    : finalState;
               });
       assertThat(ends.get(1)).isEqualTo(ends.get(0));
     }
@@ -179,13 +187,13 @@ class ChangedSettingsTest {
               replica.save(folder);
             }
           }
-          return end(net);
+          return finalState(net);
         });
   }
 
   @ParameterizedTest
   @ValueSource(strings = {"local", "none", "dgc:density=0.2", "sharded"})
-  void aResumedRunHasTheBitsOfOneThatWentOnAfterACut(String spec) {
+  void aRunResumedAfterARateChangeHasTheBitsOfAnUninterruptedOne(String spec) {
     epochs(spec, 2, folder.resolve("stopped"));
     assertThat(epochs(spec, 3, folder.resolve("stopped")))
         .isEqualTo(epochs(spec, 3, folder.resolve("straight")));
@@ -196,9 +204,9 @@ class ChangedSettingsTest {
     LocalGroup.run(
         1,
         world -> {
-          ComputationGraph saved = Models.graph(Models.config(new Adam(0.1)));
+          ComputationGraph saved = Dl4jTestModels.graph(Dl4jTestModels.config(new Adam(0.1)));
           try (Replica replica = GradwireDl4j.attach(saved, world, "none")) {
-            saved.fit(Models.batch(0, 4));
+            saved.fit(Dl4jTestModels.batch(0, 4));
             saved.setLearningRate("out", 0.001);
             saved.getLayer("out").conf().getLayer().setIDropout(new Dropout(0.75));
             replica.save(folder);
@@ -207,7 +215,7 @@ class ChangedSettingsTest {
             assertThat(saved.getLearningRate("hidden")).isEqualTo(0.5);
             assertThat(saved.getLearningRate("out")).isEqualTo(0.001);
           }
-          ComputationGraph resumed = Models.graph(Models.config(new Adam(0.02)));
+          ComputationGraph resumed = Dl4jTestModels.graph(Dl4jTestModels.config(new Adam(0.02)));
           try (Replica replica = GradwireDl4j.attach(resumed, world, "none")) {
             replica.restore(folder);
           }
@@ -218,7 +226,9 @@ class ChangedSettingsTest {
         });
   }
 
-  /** A new rate for one layer reorders Adam's state, so the state must be read in its saved order. */
+  /**
+   * A new rate for one layer reorders Adam's state, so the state must be read in its saved order.
+   */
   @ParameterizedTest
   @ValueSource(strings = {"local", "none"})
   void aRateThatIsSetBeforeResumeActsLikeOneThatIsSetAfterIt(String spec) {
@@ -239,32 +249,32 @@ class ChangedSettingsTest {
             assertThat(resumed.getLearningRate(1)).isEqualTo(0.001);
             epoch(resumed, world);
           }
-          return assertThat(end(resumed)).isEqualTo(end(saved));
+          return assertThat(finalState(resumed)).isEqualTo(finalState(saved));
         });
   }
 
   @ParameterizedTest
   @ValueSource(strings = {"none", "local:every=1"})
-  void anElasticJobPrintsItsSettingsOnlyWhenTheyChange(String spec) throws Exception {
+  void anElasticJobSerializesItsSettingsOnlyWhenTheyChange(String spec) throws Exception {
     LocalGroup.Work<Object> work =
         world -> {
-          Watched schedule = new Watched();
+          CountingSchedule schedule = new CountingSchedule();
           MultiLayerNetwork net =
-              Models.mlp(Models.config(new Sgd(schedule)).dropOut(0.9).l2(0.01));
+              Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(schedule)).dropOut(0.9).l2(0.01));
           try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
             epoch(net, world);
             epoch(net, world);
-            long before = Watched.PRINTS.get().get();
+            long before = CountingSchedule.SERIALIZATIONS.get().get();
             epoch(net, world);
-            assertThat(Watched.PRINTS.get()).hasValue(before);
+            assertThat(CountingSchedule.SERIALIZATIONS.get()).hasValue(before);
             schedule.rate = 0.01;
             epoch(net, world);
-            assertThat(Watched.PRINTS.get()).hasValueGreaterThan(before);
+            assertThat(CountingSchedule.SERIALIZATIONS.get()).hasValueGreaterThan(before);
             return replica.step();
           }
         };
     if (spec.equals("none")) {
-      try (Servers servers = new Servers(1, "sync")) {
+      try (LoopbackServers servers = new LoopbackServers(1, "sync")) {
         LocalGroup.onThreads(2, rank -> servers.work(rank, 2, 1, work));
       }
     } else {
@@ -279,21 +289,23 @@ class ChangedSettingsTest {
     LocalGroup.run(
         1,
         world -> {
-          Plateau cut = new Plateau(0.1);
-          MultiLayerNetwork saved = Models.mlp(Models.config(new Sgd(cut)));
+          ManualRate cut = new ManualRate(0.1);
+          MultiLayerNetwork saved = Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(cut)));
           try (Replica replica = GradwireDl4j.attach(saved, world, "none")) {
-            saved.fit(Models.batch(0, 4));
+            saved.fit(Dl4jTestModels.batch(0, 4));
             cut.rate = 0.001;
             replica.save(folder);
           }
-          Plateau fresh = new Plateau(0.1);
+          ManualRate fresh = new ManualRate(0.1);
           try (Replica replica =
-              GradwireDl4j.attach(Models.mlp(Models.config(new Sgd(fresh))), world, "none")) {
+              GradwireDl4j.attach(
+                  Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(fresh))), world, "none")) {
             replica.restore(folder);
           }
           assertThat(fresh.rate).isEqualTo(0.001);
           try (Replica replica =
-              GradwireDl4j.attach(Models.mlp(Models.config(new Sgd(0.1))), world, "none")) {
+              GradwireDl4j.attach(
+                  Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(0.1))), world, "none")) {
             return assertThatThrownBy(() -> replica.restore(folder))
                 .isInstanceOf(CheckpointException.class)
                 .hasMessageContainingAll("rate was changed to 0.001", "before you resume");
@@ -317,7 +329,7 @@ class ChangedSettingsTest {
                 epoch(net, world);
               }
               assertThat(net.getLearningRate(1)).isEqualTo(0.001);
-              return end(net);
+              return finalState(net);
             });
     assertThat(ends.get(1)).isEqualTo(ends.get(0));
   }

@@ -39,7 +39,7 @@ class CheckpointSafetyTest {
 
   private record Worker(Communicator world, MultiLayerNetwork net, Replica replica) {
     void step() {
-      net.fit(Models.batch(100 * replica.step() + world.rank(), 8));
+      net.fit(Dl4jTestModels.batch(100 * replica.step() + world.rank(), 8));
     }
 
     /** Saves after each step. */
@@ -58,7 +58,7 @@ class CheckpointSafetyTest {
 
   private static <T> LocalGroup.Work<T> attached(String spec, Program<T> program) {
     return world -> {
-      MultiLayerNetwork net = Models.mlp(Models.config(new Sgd(0.1)));
+      MultiLayerNetwork net = Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(0.1)));
       try (Replica replica = GradwireDl4j.attach(net, world, spec)) {
         return program.run(new Worker(world, net, replica), world.rank());
       }
@@ -130,7 +130,7 @@ class CheckpointSafetyTest {
   }
 
   @Test
-  void aMachineThatMissedLaterSavesDoesNotTakeTheJobBack() throws IOException {
+  void aMachineThatMissedLaterSavesDoesNotRollTheJobBack() throws IOException {
     LocalGroup.run(1, resumeAndTrain(TOPK, this::machine, 1));
     copy(machine(0), machine(9));
     LocalGroup.run(2, resumeAndTrain(TOPK, this::machine, 5));
@@ -242,7 +242,7 @@ class CheckpointSafetyTest {
               }
               return true;
             });
-    try (Servers servers = new Servers(2, consistency)) {
+    try (LoopbackServers servers = new LoopbackServers(2, consistency)) {
       FutureTask<Boolean> stays = new FutureTask<>(() -> servers.work(0, 2, 1, member));
       new Thread(stays).start();
       try {
@@ -266,7 +266,7 @@ class CheckpointSafetyTest {
   @Test
   void underAsyncAJoinerDoesNotStopAGroupThatIsAboutToResumeFromItsCheckpoint() {
     LocalGroup.run(1, resumeAndTrain(TOPK, rank -> root, 5));
-    try (Servers servers = new Servers(1, "async")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "async")) {
       LocalGroup.Work<Throwable> early =
           attached(TOPK, (worker, rank) -> catchThrowable(() -> worker.replica.resume(root)));
       Program<Long> first =
@@ -369,7 +369,7 @@ class CheckpointSafetyTest {
 
   @ParameterizedTest
   @CsvSource({"topk, false", "local, false", "topk, true"})
-  void savesThatFailOnOneRankNeverCostTheLastCompleteCheckpoint(String spec, boolean served)
+  void savesThatFailOnOneRankNeverCostTheLastCompleteCheckpoint(String spec, boolean throughServers)
       throws IOException {
     Path notAFolder = Files.createFile(root.resolve("file"));
     LocalGroup.Work<Long> work =
@@ -384,8 +384,8 @@ class CheckpointSafetyTest {
               }
               return worker.trainTo(6, machine(rank));
             });
-    if (served) {
-      try (Servers servers = new Servers(1, "sync")) {
+    if (throughServers) {
+      try (LoopbackServers servers = new LoopbackServers(1, "sync")) {
         servers.run(2, work);
       }
     } else {
@@ -407,7 +407,7 @@ class CheckpointSafetyTest {
                 spec,
                 (worker, rank) -> {
                   for (int epoch = 1; epoch <= 4; epoch++) {
-                    worker.net.fit(Models.iterator(Models.batches(rank, 8, 8, 8)));
+                    worker.net.fit(Dl4jTestModels.iterator(Dl4jTestModels.batches(rank, 8, 8, 8)));
                     assertThat(worker.replica.step()).isEqualTo(3 * epoch);
                     if (worker.world.view().isLeader()) {
                       worker.replica.save(root);
@@ -446,7 +446,7 @@ class CheckpointSafetyTest {
 
   @Test
   void underAsyncAResumeKeepsWhatTheServersHaveLearnedSinceAndARestoreDoesNot() {
-    try (Servers servers = new Servers(1, "async")) {
+    try (LoopbackServers servers = new LoopbackServers(1, "async")) {
       servers.run(
           1,
           attached(
@@ -454,9 +454,9 @@ class CheckpointSafetyTest {
               (worker, rank) -> {
                 worker.trainTo(2, root);
                 worker.step();
-                float[] newest = Models.weights(worker.net);
+                float[] newest = Dl4jTestModels.weights(worker.net);
                 assertThat(worker.replica.resume(root)).isTrue();
-                assertThat(Models.weights(worker.net)).isEqualTo(newest);
+                assertThat(Dl4jTestModels.weights(worker.net)).isEqualTo(newest);
                 worker.replica.restore(root);
                 return assertThat(worker.replica.step()).isEqualTo(2);
               }));

@@ -11,7 +11,7 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.util.Arrays;
@@ -38,7 +38,9 @@ import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** Replicas leave and join while the others train, with no support for that in the training code. */
+/**
+ * Replicas leave and join while the others train, with no support for that in the training code.
+ */
 class ChurnTest {
   private static final int SIZE = 3;
 
@@ -47,14 +49,17 @@ class ChurnTest {
         spec.startsWith("dgc")
             ? new Nesterovs(0.01, 0.9)
             : new Adam(new StepSchedule(ScheduleType.EPOCH, 0.01, 0.99, 1));
-    return Models.mlp(
-        Models.config(updater)
+    return Dl4jTestModels.mlp(
+        Dl4jTestModels.config(updater)
             .seed(seed)
             .weightDecay(0.01)
             .constrainWeights(new MaxNormConstraint(0.8, 0)));
   }
 
-  /** Trains until two epochs after the one in which a worker joined. {@code between} runs after each epoch. */
+  /**
+   * Trains until two epochs after the one in which a worker joined. {@code between} runs after each
+   * epoch.
+   */
   private static List<Object> train(
       Communicator world,
       MultiLayerNetwork net,
@@ -74,10 +79,10 @@ class ChurnTest {
               }
             }
           });
-      while (replica.epoch() < lastEpoch.get() && Member.of(world).isIntact()) {
+      while (replica.epoch() < lastEpoch.get() && GroupCommunicator.of(world).isIntact()) {
         net.fit(
-            Models.iterator(
-                Models.batches(
+            Dl4jTestModels.iterator(
+                Dl4jTestModels.batches(
                     world.rank(), Arrays.copyOf(new int[] {8, 8, 8, 8, 3}, 3 + world.rank()))));
         between.accept(replica);
       }
@@ -87,7 +92,7 @@ class ChurnTest {
           replica.step(),
           replica.epoch(),
           net.getEpochCount(),
-          Arrays.hashCode(Models.weights(net)),
+          Arrays.hashCode(Dl4jTestModels.weights(net)),
           Arrays.hashCode(state.dup().data().asFloat()));
     }
   }
@@ -126,7 +131,10 @@ class ChurnTest {
     }
   }
 
-  /** Sending the model over this link takes two seconds, and sending a step's frames a few milliseconds. */
+  /**
+   * Sending the model over this link takes two seconds, and sending a step's frames a few
+   * milliseconds.
+   */
   @Test
   void theOthersKeepTrainingWhileAJoinerFetchesTheModel() throws Exception {
     AtomicLong steps = new AtomicLong();
@@ -135,21 +143,24 @@ class ChurnTest {
       LocalGroup.Work<float[]> program =
           world -> {
             MultiLayerNetwork net =
-                Models.stack(
-                    Models.config(new Sgd(0.001))
+                Dl4jTestModels.multiLayer(
+                    Dl4jTestModels.config(new Sgd(0.001))
                         .list(
-                            new DenseLayer.Builder().nIn(Models.FEATURES).nOut(8000).build(),
+                            new DenseLayer.Builder()
+                                .nIn(Dl4jTestModels.FEATURES)
+                                .nOut(8000)
+                                .build(),
                             new DenseLayer.Builder().nIn(8000).nOut(8).build(),
-                            Models.output()));
+                            Dl4jTestModels.output()));
             long before = steps.get();
             try (Replica replica = GradwireDl4j.attach(net, world, "topk:density=0.0005")) {
               stepsMeanwhile.set(steps.get() - before);
               do {
-                net.fit(Models.batch(replica.step(), 4));
+                net.fit(Dl4jTestModels.batch(replica.step(), 4));
                 steps.incrementAndGet();
               } while (replica.lastRound().orElseThrow().joined().isEmpty());
             }
-            return Models.weights(net);
+            return Dl4jTestModels.weights(net);
           };
       List<float[]> weights =
           group.run(
@@ -181,10 +192,10 @@ class ChurnTest {
                       lastEpoch,
                       replica -> {
                         if (world.rank() == 1 && replica.epoch() == 1) {
-                          group.setUnplugged(world, true);
+                          group.setDisconnected(world, true);
                           assertThat(assertDoesNotThrow(() -> ahead.await(1, TimeUnit.MINUTES)))
                               .isTrue();
-                          group.setUnplugged(world, false);
+                          group.setDisconnected(world, false);
                         } else if (replica.epoch() == 4) {
                           ahead.countDown();
                         }
@@ -203,9 +214,9 @@ class ChurnTest {
               world -> {
                 world.barrier();
                 if (world.rank() == 0) {
-                  group.setUnplugged(world, true);
+                  group.setDisconnected(world, true);
                   assertThat(ahead.await(1, TimeUnit.MINUTES)).isTrue();
-                  group.setUnplugged(world, false);
+                  group.setDisconnected(world, false);
                 }
                 return train(
                     world,
@@ -227,11 +238,11 @@ class ChurnTest {
                 MultiLayerNetwork net = network(1, "dgc");
                 try (Replica replica = GradwireDl4j.attach(net, world, "dgc")) {
                   IntStream.range(0, world.rank() == 0 ? 3 : 9)
-                      .forEach(step -> net.fit(Models.batch(step, 8)));
+                      .forEach(step -> net.fit(Dl4jTestModels.batch(step, 8)));
                   assertThat(replica.lastRound().orElseThrow().contributors())
                       .hasSize(world.rank() == 0 ? 3 : 2);
                 }
-                return Models.weights(net);
+                return Dl4jTestModels.weights(net);
               });
       assertThat(weights.get(1)).isEqualTo(weights.get(2)).isNotEqualTo(weights.get(0));
     }

@@ -46,21 +46,25 @@ import org.nd4j.linalg.learning.config.Sgd;
 import org.nd4j.linalg.schedule.ScheduleType;
 import org.nd4j.linalg.schedule.StepSchedule;
 
-/** A group must get the same weights as plain DL4J does on the concatenated batches, up to rounding. */
+/**
+ * A group must get the same weights as plain DL4J does on the concatenated batches, up to rounding.
+ */
 class MatchesOneWorkerTest {
   private static final String LOSSLESS_DGC = "dgc:density=1,bits=32,masking=false";
 
   private static final Supplier<List<List<DataSet>>> EVEN =
-      () -> List.of(Models.batches(0, 8, 8, 8, 8), Models.batches(1, 8, 8, 8, 8));
+      () -> List.of(Dl4jTestModels.batches(0, 8, 8, 8, 8), Dl4jTestModels.batches(1, 8, 8, 8, 8));
   private static final Supplier<List<List<DataSet>>> UNEVEN =
-      () -> List.of(Models.batches(0, 8, 3), Models.batches(1, 5, 8, 8, 8, 1), List.of());
+      () ->
+          List.of(
+              Dl4jTestModels.batches(0, 8, 3), Dl4jTestModels.batches(1, 5, 8, 8, 8, 1), List.of());
 
   private static void fit(Model model, List<DataSet> batches) {
     for (int epoch = 0; epoch < 3; epoch++) {
       if (model instanceof ComputationGraph graph) {
-        graph.fit(new MultiDataSetIteratorAdapter(Models.iterator(batches)));
+        graph.fit(new MultiDataSetIteratorAdapter(Dl4jTestModels.iterator(batches)));
       } else {
-        ((MultiLayerNetwork) model).fit(Models.iterator(batches));
+        ((MultiLayerNetwork) model).fit(Dl4jTestModels.iterator(batches));
       }
     }
   }
@@ -68,8 +72,8 @@ class MatchesOneWorkerTest {
   private static void assertMatches(
       Supplier<Model> models, ReplicaOptions options, Supplier<List<List<DataSet>>> shards) {
     Model alone = models.get();
-    float[] start = Models.weights(alone);
-    fit(alone, Models.merged(shards.get(), options.batchesPerRound()));
+    float[] start = Dl4jTestModels.weights(alone);
+    fit(alone, Dl4jTestModels.merged(shards.get(), options.batchesPerRound()));
 
     List<float[]> weights =
         LocalGroup.run(
@@ -81,18 +85,20 @@ class MatchesOneWorkerTest {
                 assertThat(replica.epoch()).isEqualTo(3);
                 assertThat(replica.step()).isEqualTo(BaseOptimizer.getIterationCount(alone));
               }
-              return Models.weights(model);
+              return Dl4jTestModels.weights(model);
             });
 
-    assertThat(Models.weights(alone)).isNotEqualTo(start);
-    assertThat(weights.get(0)).containsExactly(Models.weights(alone), within(1e-5f));
+    assertThat(Dl4jTestModels.weights(alone)).isNotEqualTo(start);
+    assertThat(weights.get(0)).containsExactly(Dl4jTestModels.weights(alone), within(1e-5f));
     assertThat(weights).allSatisfy(theirs -> assertThat(theirs).isEqualTo(weights.get(0)));
   }
 
   @Test
   void onTheDoubledBatch() {
     assertMatches(
-        () -> Models.mlp(Models.config(new Nesterovs(0.1, 0.9))), ReplicaOptions.of("none"), EVEN);
+        () -> Dl4jTestModels.mlp(Dl4jTestModels.config(new Nesterovs(0.1, 0.9))),
+        ReplicaOptions.of("none"),
+        EVEN);
   }
 
   @ParameterizedTest
@@ -101,8 +107,8 @@ class MatchesOneWorkerTest {
       ScheduleType type, int batchesPerRound) {
     assertMatches(
         () ->
-            Models.mlp(
-                Models.config(new Adam(new StepSchedule(type, 0.01, 0.5, 2)))
+            Dl4jTestModels.mlp(
+                Dl4jTestModels.config(new Adam(new StepSchedule(type, 0.01, 0.5, 2)))
                     .l1(0.001)
                     .weightDecay(0.1)
                     .gradientNormalization(GradientNormalization.ClipL2PerParamType)
@@ -115,8 +121,8 @@ class MatchesOneWorkerTest {
   void asAComputationGraphOnMultiDataSets() {
     assertMatches(
         () ->
-            Models.graph(
-                Models.config(new Adam(0.01))
+            Dl4jTestModels.graph(
+                Dl4jTestModels.config(new Adam(0.01))
                     .l2(0.01)
                     .gradientNormalization(GradientNormalization.RenormalizeL2PerLayer)),
         ReplicaOptions.of("topk:density=1"),
@@ -127,16 +133,17 @@ class MatchesOneWorkerTest {
   @EnumSource(GradientNormalization.class)
   void shardedUnderAdamWithAScheduleNormalizationAndPenalties(GradientNormalization normalization) {
     boolean odd = normalization.ordinal() % 2 == 1;
-    Function<NeuralNetConfiguration.Builder, Model> kind = odd ? Models::graph : Models::mlp;
+    Function<NeuralNetConfiguration.Builder, Model> kind =
+        odd ? Dl4jTestModels::graph : Dl4jTestModels::mlp;
     assertMatches(
         () ->
             kind.apply(
-                Models.config(new Adam(new StepSchedule(ScheduleType.EPOCH, 0.01, 0.5, 2)))
+                Dl4jTestModels.config(new Adam(new StepSchedule(ScheduleType.EPOCH, 0.01, 0.5, 2)))
                     .l1(0.001)
                     .weightDecay(0.1)
                     .gradientNormalization(normalization)
                     .gradientNormalizationThreshold(0.1)),
-        ShardedTest.LOSSLESS.batchesPerRound(odd ? 2 : 1),
+        Dl4jShardingTest.LOSSLESS.batchesPerRound(odd ? 2 : 1),
         UNEVEN);
   }
 
@@ -145,13 +152,13 @@ class MatchesOneWorkerTest {
   void shardedWithAnotherUpdaterForEachParameter() {
     assertMatches(
         () ->
-            Models.stack(
-                Models.config(new Sgd(0.1))
+            Dl4jTestModels.multiLayer(
+                Dl4jTestModels.config(new Sgd(0.1))
                     .miniBatch(false)
                     .l2(0.01)
                     .list(
                         new DenseLayer.Builder()
-                            .nIn(Models.FEATURES)
+                            .nIn(Dl4jTestModels.FEATURES)
                             .nOut(2)
                             .updater(new RmsProp(0.01))
                             .biasUpdater(new AdaGrad(0.01))
@@ -170,17 +177,17 @@ class MatchesOneWorkerTest {
                             .build(),
                         new OutputLayer.Builder()
                             .nIn(3)
-                            .nOut(Models.CLASSES)
+                            .nOut(Dl4jTestModels.CLASSES)
                             .activation(Activation.SOFTMAX)
                             .biasUpdater(new AdaMax(0.01))
                             .build())),
-        ShardedTest.LOSSLESS,
+        Dl4jShardingTest.LOSSLESS,
         UNEVEN);
   }
 
   @Test
   void inEachOfTwoSubgroups() {
-    Supplier<Model> models = () -> Models.mlp(Models.config(new Sgd(0.1)));
+    Supplier<Model> models = () -> Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(0.1)));
     List<Supplier<List<List<DataSet>>>> shards = List.of(EVEN, () -> UNEVEN.get().subList(0, 2));
     LocalGroup.run(
         4,
@@ -193,8 +200,9 @@ class MatchesOneWorkerTest {
             assertThat(replica.epoch()).isEqualTo(3);
           }
           Model alone = models.get();
-          fit(alone, Models.merged(shards.get(half).get(), 1));
-          assertThat(Models.weights(model)).containsExactly(Models.weights(alone), within(1e-5f));
+          fit(alone, Dl4jTestModels.merged(shards.get(half).get(), 1));
+          assertThat(Dl4jTestModels.weights(model))
+              .containsExactly(Dl4jTestModels.weights(alone), within(1e-5f));
           return null;
         });
   }
@@ -202,7 +210,7 @@ class MatchesOneWorkerTest {
   @Test
   void withoutMinibatchDivision() {
     assertMatches(
-        () -> Models.mlp(Models.config(new Sgd(0.01)).miniBatch(false)),
+        () -> Dl4jTestModels.mlp(Dl4jTestModels.config(new Sgd(0.01)).miniBatch(false)),
         ReplicaOptions.of("none"),
         UNEVEN);
   }
@@ -211,14 +219,14 @@ class MatchesOneWorkerTest {
   void whenDgcTakesOverTheMomentum() {
     assertMatches(
         () ->
-            Models.mlp(
-                Models.config(new Nesterovs(0.1, 0.8))
+            Dl4jTestModels.mlp(
+                Dl4jTestModels.config(new Nesterovs(0.1, 0.8))
                     .biasUpdater(new Nesterovs(0.02, 0.8))
                     .l2(0.01)),
         ReplicaOptions.of(LOSSLESS_DGC),
         EVEN);
     assertMatches(
-        () -> Models.graph(Models.config(new Nesterovs(0.1, 0.9)).weightDecay(0.1)),
+        () -> Dl4jTestModels.graph(Dl4jTestModels.config(new Nesterovs(0.1, 0.9)).weightDecay(0.1)),
         ReplicaOptions.of(LOSSLESS_DGC).batchesPerRound(2),
         EVEN);
   }
@@ -227,8 +235,9 @@ class MatchesOneWorkerTest {
   void whenDgcFollowsARateScheduleOfPlainSgd() {
     assertMatches(
         () ->
-            Models.mlp(
-                Models.config(new Sgd(new StepSchedule(ScheduleType.ITERATION, 0.3, 0.5, 2)))),
+            Dl4jTestModels.mlp(
+                Dl4jTestModels.config(
+                    new Sgd(new StepSchedule(ScheduleType.ITERATION, 0.3, 0.5, 2)))),
         ReplicaOptions.of(LOSSLESS_DGC),
         UNEVEN);
   }
@@ -241,15 +250,15 @@ class MatchesOneWorkerTest {
   void asAConvolutionalNetwork() {
     assertMatches(
         () ->
-            Models.stack(
-                Models.config(new Nesterovs(0.05, 0.9))
+            Dl4jTestModels.multiLayer(
+                Dl4jTestModels.config(new Nesterovs(0.05, 0.9))
                     .list(
                         new ConvolutionLayer.Builder(2, 2).nOut(4).build(),
                         new SubsamplingLayer.Builder(SubsamplingLayer.PoolingType.AVG)
                             .kernelSize(1, 2)
                             .build(),
                         new OutputLayer.Builder()
-                            .nOut(Models.CLASSES)
+                            .nOut(Dl4jTestModels.CLASSES)
                             .activation(Activation.SOFTMAX)
                             .build())
                     .setInputType(InputType.convolutionalFlat(2, 3, 1))),
@@ -261,13 +270,13 @@ class MatchesOneWorkerTest {
   void withTruncatedBackpropagationThroughTime() {
     assertMatches(
         () ->
-            Models.stack(
-                Models.config(new Nesterovs(0.02, 0.9))
+            Dl4jTestModels.multiLayer(
+                Dl4jTestModels.config(new Nesterovs(0.02, 0.9))
                     .list(
                         new LSTM.Builder().nIn(1).nOut(4).build(),
                         new RnnOutputLayer.Builder()
                             .nIn(4)
-                            .nOut(Models.CLASSES)
+                            .nOut(Dl4jTestModels.CLASSES)
                             .activation(Activation.SOFTMAX)
                             .build())
                     .backpropType(BackpropType.TruncatedBPTT)
@@ -276,10 +285,10 @@ class MatchesOneWorkerTest {
         reshaped(
             batch ->
                 new DataSet(
-                    batch.getFeatures().reshape(-1, 1, Models.FEATURES),
+                    batch.getFeatures().reshape(-1, 1, Dl4jTestModels.FEATURES),
                     Nd4j.stack(
                         2,
-                        Collections.nCopies(Models.FEATURES, batch.getLabels())
+                        Collections.nCopies(Dl4jTestModels.FEATURES, batch.getLabels())
                             .toArray(new INDArray[0])))));
   }
 }

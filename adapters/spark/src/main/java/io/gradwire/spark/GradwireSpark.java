@@ -5,8 +5,8 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.spark.internal.Run;
-import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.spark.internal.BarrierJob;
+import io.gradwire.transport.internal.trust.KeyIdentity;
 import java.util.Iterator;
 import java.util.List;
 import org.apache.spark.api.java.JavaRDD;
@@ -15,14 +15,16 @@ import org.apache.spark.api.java.function.VoidFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Runs a training function on all partitions of an RDD at once, with each task as one rank of a group.
+ * Runs a training function on all partitions of an RDD at once, with each task as one rank of a
+ * group.
  *
  * <pre>{@code
  * List<float[]> weights =
  *     GradwireSpark.run(examples.repartition(8), (world, rows) -> train(world, rows));
  * }</pre>
  *
- * <p>For a {@code Dataset} pass {@code dataset.javaRDD()}, and for an {@code RDD} {@code rdd.toJavaRDD()}.
+ * <p>For a {@code Dataset} pass {@code dataset.javaRDD()}, and for an {@code RDD} {@code
+ * rdd.toJavaRDD()}.
  */
 public final class GradwireSpark {
   private GradwireSpark() {}
@@ -34,27 +36,35 @@ public final class GradwireSpark {
   }
 
   /**
-   * Runs {@code training} in a barrier stage, with one rank for each partition, and blocks until all ranks have returned. If an executor or the group is lost, every rank runs the function again, so the function should begin by resuming from its checkpoint.
+   * Runs {@code training} in a barrier stage, with one rank for each partition, and blocks until
+   * all ranks have returned. If an executor or the group is lost, every rank runs the function
+   * again, so the function should begin by resuming from its checkpoint.
    *
    * <p>If Spark itself refuses or cancels the job, its {@code SparkException} is thrown.
    *
-   * @param settings configures the communicator in each task. The rank, size, coordinator, job name, secret and minimum number of members are set afterwards, and override it.
-   * @param training gets a connected communicator and its partition's rows, which may be empty. The communicator is closed when the function returns. If a call on the communicator throws because the group has failed, the attempt fails, even if the function catches the exception.
+   * @param settings configures the communicator in each task. The rank, size, coordinator, job
+   *     name, secret and minimum number of members are set afterwards, and override it.
+   * @param training gets a connected communicator and its partition's rows, which may be empty. The
+   *     communicator is closed when the function returns. If a call on the communicator throws
+   *     because the group has failed, the attempt fails, even if the function catches the
+   *     exception.
    * @return each rank's result, nulls included, in rank order
    * @throws IllegalArgumentException if there are no partitions, or more than a group can have
-   * @throws IllegalStateException if the partitions cannot all run at once, or a rank threw an exception of its own, which is then the cause; neither case is retried
+   * @throws IllegalStateException if the partitions cannot all run at once, or a rank threw an
+   *     exception of its own, which is then the cause; neither case is retried
    * @throws MismatchException if the ranks' calls differ
-   * @throws GroupLostException if every attempt lost an executor or the group, or this thread was interrupted
+   * @throws GroupLostException if every attempt lost an executor or the group, or this thread was
+   *     interrupted
    */
   public static <T, R extends @Nullable Object> List<R> run(
       JavaRDD<T> rows,
       VoidFunction<Communicator.Builder> settings,
       Function2<Communicator, Iterator<T>, R> training) {
-    return new Run<T, R>(
+    return new BarrierJob<T, R>(
             requireNonNull(rows, "rows"),
             requireNonNull(settings, "settings"),
             requireNonNull(training, "training"),
-            Identity::newSecret)
-        .results();
+            KeyIdentity::newSecret)
+        .run();
   }
 }

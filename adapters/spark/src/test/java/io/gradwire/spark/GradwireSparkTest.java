@@ -1,10 +1,10 @@
 package io.gradwire.spark;
 
-import static io.gradwire.spark.Steps.hang;
-import static io.gradwire.spark.Steps.inBackground;
-import static io.gradwire.spark.Steps.keyOf;
-import static io.gradwire.spark.Steps.sum;
-import static io.gradwire.spark.Steps.visit;
+import static io.gradwire.spark.SparkTestActions.countVisit;
+import static io.gradwire.spark.SparkTestActions.hang;
+import static io.gradwire.spark.SparkTestActions.inBackground;
+import static io.gradwire.spark.SparkTestActions.keyFingerprint;
+import static io.gradwire.spark.SparkTestActions.sum;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -14,10 +14,10 @@ import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
-import io.gradwire.spark.Classifier.Trained;
-import io.gradwire.spark.internal.Run;
-import io.gradwire.transport.internal.trust.Identity;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.spark.Dl4jClassifierJob.Trained;
+import io.gradwire.spark.internal.BarrierJob;
+import io.gradwire.transport.internal.trust.KeyIdentity;
 import io.netty.handler.ssl.OpenSsl;
 import java.io.File;
 import java.io.IOException;
@@ -45,16 +45,18 @@ import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Executors take seconds to start, so the tests share them, and the tests that kill one run last. */
+/**
+ * Executors take seconds to start, so the tests share them, and the tests that kill one run last.
+ */
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
 class GradwireSparkTest {
   private static final int LAST = Integer.MAX_VALUE;
 
-  private static Cluster cluster;
+  private static SparkTestCluster cluster;
 
   @BeforeAll
   static void start() throws IOException {
-    cluster = new Cluster();
+    cluster = new SparkTestCluster();
   }
 
   @AfterAll
@@ -87,7 +89,7 @@ class GradwireSparkTest {
   @Test
   void aDatasetsPartitionsAreRanks() {
     SparkSession sql = SparkSession.builder().getOrCreate();
-    assertThat(GradwireSpark.run(sql.range(100).repartition(3).javaRDD(), Steps::sum))
+    assertThat(GradwireSpark.run(sql.range(100).repartition(3).javaRDD(), SparkTestActions::sum))
         .containsExactly(4950f, 4950f, 4950f);
   }
 
@@ -101,7 +103,7 @@ class GradwireSparkTest {
 
   @Test
   void onePartitionIsAWorldOfOne() {
-    assertThat(GradwireSpark.run(cluster.numbers(4, 1), Steps::sum)).containsExactly(6f);
+    assertThat(GradwireSpark.run(cluster.numbers(4, 1), SparkTestActions::sum)).containsExactly(6f);
   }
 
   @Test
@@ -122,7 +124,7 @@ class GradwireSparkTest {
   }
 
   @Test
-  void settingsReachEachRankButCannotMoveIt() {
+  void settingsReachEachRankButCannotOverrideItsPlacement() {
     List<String> results =
         GradwireSpark.run(
             cluster.numbers(2, 2),
@@ -133,8 +135,8 @@ class GradwireSparkTest {
                     "%d/%d %s %b",
                     world.rank(),
                     world.size(),
-                    Member.of(world).settings().site(),
-                    Member.of(world).settings().isElastic()));
+                    GroupCommunicator.of(world).settings().site(),
+                    GroupCommunicator.of(world).settings().isElastic()));
     assertThat(results).containsExactly("0/2 rack7 false", "1/2 rack7 false");
   }
 
@@ -149,11 +151,11 @@ class GradwireSparkTest {
                         builder.link("fast");
                       }
                     },
-                    Steps::sum))
+                    SparkTestActions::sum))
         .isInstanceOf(IllegalStateException.class)
         .hasMessageContainingAll("rank 1 of 2", "fast")
         .hasCauseInstanceOf(IllegalArgumentException.class);
-    assertThat(cluster.threadsLeft()).isEmpty();
+    assertThat(cluster.leakedThreads()).isEmpty();
   }
 
   @Test
@@ -166,7 +168,7 @@ class GradwireSparkTest {
                       if (world.rank() != 2) {
                         return sum(world, rows);
                       }
-                      visit(visits);
+                      countVisit(visits);
                       // Like closing a replica, this makes the other ranks fail before the real
                       // error is thrown.
                       catchThrowable(world::barrier);
@@ -185,16 +187,16 @@ class GradwireSparkTest {
                 GradwireSpark.run(
                     cluster.numbers(1, 1),
                     (world, rows) -> {
-                      throw new Clinging(world);
+                      throw new UnserializableException(world);
                     }))
         .isInstanceOf(IllegalStateException.class)
         .hasMessageContaining("UnserializableException: holds a communicator");
   }
 
-  private static final class Clinging extends RuntimeException {
+  private static final class UnserializableException extends RuntimeException {
     final Object held;
 
-    Clinging(Object held) {
+    UnserializableException(Object held) {
       super("holds a communicator");
       this.held = held;
     }
@@ -207,7 +209,7 @@ class GradwireSparkTest {
                 GradwireSpark.run(
                     cluster.numbers(2, 2),
                     (world, rows) -> {
-                      visit(visits);
+                      countVisit(visits);
                       world.allReduce(Tensor.wrap(new float[1 + world.rank()]), ReduceOp.SUM);
                       return 0;
                     }))
@@ -223,7 +225,7 @@ class GradwireSparkTest {
             cluster.numbers(2, 2),
             (world, rows) -> {
               if (world.rank() == 1 && firstKey.createNewFile()) {
-                Files.writeString(firstKey.toPath(), keyOf(world));
+                Files.writeString(firstKey.toPath(), keyFingerprint(world));
                 return true;
               }
               try {
@@ -231,7 +233,7 @@ class GradwireSparkTest {
               } catch (GroupLostException e) {
                 throw new CompletionException(e);
               }
-              return keyOf(world).equals(Files.readString(firstKey.toPath()));
+              return keyFingerprint(world).equals(Files.readString(firstKey.toPath()));
             });
     assertThat(sameKey).containsExactly(false, false);
   }
@@ -242,7 +244,7 @@ class GradwireSparkTest {
             () ->
                 GradwireSpark.run(
                     cluster.numbers(1, 2),
-                    (world, rows) -> rows.hasNext() ? sum(world, rows) : visit(visits)))
+                    (world, rows) -> rows.hasNext() ? sum(world, rows) : countVisit(visits)))
         .isInstanceOf(GroupLostException.class)
         .hasMessageContainingAll("gave up after 3 attempts", "ranks [0] had returned");
     assertThat(visits.list()).hasSize(3);
@@ -255,27 +257,28 @@ class GradwireSparkTest {
             .numbers(4, 2)
             .map(
                 n -> {
-                  if (n == 3 && visit(visits) == 1) {
+                  if (n == 3 && countVisit(visits) == 1) {
                     throw new IOException("the store is busy");
                   }
                   return n;
                 });
-    assertThat(GradwireSpark.run(flaky, Steps::sum)).containsExactly(6f, 6f);
+    assertThat(GradwireSpark.run(flaky, SparkTestActions::sum)).containsExactly(6f, 6f);
     assertThat(visits.list()).hasSize(2);
   }
 
   @Test
   void tooManyPartitionsOrNoneAreRefusedWithTheRemedy() throws Exception {
-    try (AutoCloseable brief = cluster.with(Cluster.FIRST_WAIT, "0s")) {
-      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(5, 5), Steps::sum))
+    try (AutoCloseable brief = cluster.withSetting(SparkTestCluster.FIRST_WAIT, "0s")) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(5, 5), SparkTestActions::sum))
           .isInstanceOf(IllegalStateException.class)
           .hasMessageContainingAll("5 partitions", "4 task slots", "repartition");
     }
-    assertThatThrownBy(() -> GradwireSpark.run(cluster.spark.<Integer>emptyRDD(), Steps::sum))
+    assertThatThrownBy(
+            () -> GradwireSpark.run(cluster.spark.<Integer>emptyRDD(), SparkTestActions::sum))
         .isInstanceOf(IllegalArgumentException.class)
         .hasMessageContaining("0 partitions");
-    try (AutoCloseable dynamic = cluster.with("spark.dynamicAllocation.enabled", "true")) {
-      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), Steps::sum))
+    try (AutoCloseable dynamic = cluster.withSetting("spark.dynamicAllocation.enabled", "true")) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), SparkTestActions::sum))
           .isInstanceOf(IllegalStateException.class)
           .hasMessageContaining("spark.dynamicAllocation.enabled=false");
     }
@@ -283,9 +286,9 @@ class GradwireSparkTest {
 
   @Test
   void aPortThatIsAskedForButTakenIsNamed() throws Exception {
-    try (Gate holder = new Gate();
-        AutoCloseable fixed = cluster.with("spark.gradwire.port", "" + holder.port())) {
-      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), Steps::sum))
+    try (TaskArrivalGate holder = new TaskArrivalGate();
+        AutoCloseable fixed = cluster.withSetting("spark.gradwire.port", "" + holder.port())) {
+      assertThatThrownBy(() -> GradwireSpark.run(cluster.numbers(2, 2), SparkTestActions::sum))
           .isInstanceOf(UncheckedIOException.class)
           .hasMessageContainingAll("127.0.0.1:" + holder.port(), "spark.gradwire.port");
     }
@@ -296,16 +299,20 @@ class GradwireSparkTest {
     assertThatThrownBy(
             () ->
                 GradwireSpark.run(
-                    cluster.numbers(1, 1), (world, rows) -> List.of(visit(visits), new Object())))
+                    cluster.numbers(1, 1),
+                    (world, rows) -> List.of(countVisit(visits), new Object())))
         .isInstanceOf(IllegalStateException.class)
         .hasMessageContainingAll("result cannot be serialized", "java.lang.Object");
     assertThat(visits.list()).hasSize(1);
   }
 
-  /** Spark itself interrupts no task here. One task waits in a collective, one waits elsewhere, and one swallows the interrupt. */
+  /**
+   * Spark itself interrupts no task here. One task waits in a collective, one waits elsewhere, and
+   * one swallows the interrupt.
+   */
   @Test
   void cancellingTheJobGroupFreesEverySlotAndThread() throws Exception {
-    try (Gate gate = new Gate()) {
+    try (TaskArrivalGate gate = new TaskArrivalGate()) {
       int port = gate.port();
       Future<List<Float>> run =
           inBackground(
@@ -314,11 +321,11 @@ class GradwireSparkTest {
                 return GradwireSpark.run(
                     cluster.numbers(3, 3),
                     (world, rows) -> {
-                      Gate.arrive(port);
+                      TaskArrivalGate.arrive(port);
                       if (world.rank() == 1) {
                         hang();
                       } else if (world.rank() == 2) {
-                        catchThrowable(Steps::hang);
+                        catchThrowable(SparkTestActions::hang);
                         world.receive(Tensor.wrap(new float[1]), 1);
                       }
                       return sum(world, rows);
@@ -333,12 +340,12 @@ class GradwireSparkTest {
           .isInstanceOf(SparkException.class)
           .hasMessageContaining("cancelled");
     }
-    assertThat(cluster.threadsLeft()).isEmpty();
+    assertThat(cluster.leakedThreads()).isEmpty();
   }
 
   @Test
   void interruptingTheDriverCancelsTheTasks() throws Exception {
-    try (Gate gate = new Gate()) {
+    try (TaskArrivalGate gate = new TaskArrivalGate()) {
       int port = gate.port();
       CompletableFuture<Throwable> thrown = new CompletableFuture<>();
       Thread driver =
@@ -350,7 +357,7 @@ class GradwireSparkTest {
                               GradwireSpark.run(
                                   cluster.numbers(1, 1),
                                   (world, rows) -> {
-                                    Gate.arrive(port);
+                                    TaskArrivalGate.arrive(port);
                                     hang();
                                     return 0;
                                   }))));
@@ -361,47 +368,55 @@ class GradwireSparkTest {
           .isInstanceOf(GroupLostException.class)
           .hasMessageContaining("interrupted");
     }
-    assertThat(cluster.threadsLeft()).isEmpty();
+    assertThat(cluster.leakedThreads()).isEmpty();
   }
 
   @Test
   void theSecretIsUsedButIsInNoLogSettingCommandLineOrError() throws Exception {
-    String secret = Identity.newSecret();
+    String secret = KeyIdentity.newSecret();
     List<String> keys =
-        new Run<Integer, String>(
-                cluster.numbers(2, 2), builder -> {}, (world, rows) -> keyOf(world), () -> secret)
-            .results();
-    assertThat(keys).hasSize(2).containsOnly(Identity.ofSecret(secret).fingerprint());
+        new BarrierJob<Integer, String>(
+                cluster.numbers(2, 2),
+                builder -> {},
+                (world, rows) -> keyFingerprint(world),
+                () -> secret)
+            .run();
+    assertThat(keys).hasSize(2).containsOnly(KeyIdentity.ofSecret(secret).fingerprint());
 
     Object captured = new Object();
-    Run<Integer, String> unserializable =
-        new Run<>(
+    BarrierJob<Integer, String> unserializable =
+        new BarrierJob<>(
             cluster.numbers(2, 2), builder -> {}, (world, rows) -> "" + captured, () -> secret);
-    assertThatThrownBy(unserializable::results)
+    assertThatThrownBy(unserializable::run)
         .isInstanceOf(SparkException.class)
         .hasStackTraceContaining("Serialization stack")
         .hasMessageNotContaining(secret);
 
-    String all = cluster.allThatIsVisible();
+    String all = cluster.allVisibleText();
     for (String sign : List.of("SparkListenerJobStart", "Running task", "Submitting ResultStage")) {
       assertThat(all.contains(sign)).as("the logs hold %s", sign).isTrue();
     }
     assertThat(all.contains(secret)).as("the secret is visible").isFalse();
   }
 
-  /** The killed executor holds rank 0 and some shuffle output. Three ranks do not fit on the other executor, so the run must also wait for a new one. The shards hold 5, 3 and 0 batches. */
+  /**
+   * The killed executor holds rank 0 and some shuffle output. Three ranks do not fit on the other
+   * executor, so the run must also wait for a new one. The shards hold 5, 3 and 0 batches.
+   */
   @Test
   @Order(LAST - 1)
-  void aKilledExecutorCostsNoBitOfTheWeights(@TempDir File calm, @TempDir File disturbed)
+  void aKilledExecutorChangesNoBitOfTheWeights(@TempDir File undisturbed, @TempDir File disturbed)
       throws Exception {
     JavaRDD<Integer> seeds = cluster.numbers(14, 4).sortBy(n -> n, true, 3).filter(n -> n < 8);
     List<Trained> expected =
         GradwireSpark.run(
-            seeds, (world, rows) -> Classifier.train(world, rows, calm.toPath(), step -> {}));
-    long stepsAnEpoch = expected.get(0).steps() / Classifier.EPOCHS;
+            seeds,
+            (world, rows) ->
+                Dl4jClassifierJob.train(world, rows, undisturbed.toPath(), step -> {}));
+    long stepsAnEpoch = expected.get(0).steps() / Dl4jClassifierJob.EPOCHS;
 
     List<Trained> results;
-    try (Gate gate = new Gate()) {
+    try (TaskArrivalGate gate = new TaskArrivalGate()) {
       int port = gate.port();
       File once = new File(disturbed, "once");
       Future<List<Trained>> run =
@@ -410,7 +425,7 @@ class GradwireSparkTest {
                   GradwireSpark.run(
                       seeds,
                       (world, rows) ->
-                          Classifier.train(
+                          Dl4jClassifierJob.train(
                               world,
                               rows,
                               disturbed.toPath(),
@@ -418,7 +433,7 @@ class GradwireSparkTest {
                                 if (world.rank() == 0
                                     && step == 2 * stepsAnEpoch + 1
                                     && once.createNewFile()) {
-                                  Gate.arrive(port);
+                                  TaskArrivalGate.arrive(port);
                                   hang();
                                 }
                               })));
@@ -438,10 +453,10 @@ class GradwireSparkTest {
   @Order(LAST)
   void anExecutorThatIsNotReplacedEndsTheRun() throws Exception {
     String check = "spark.scheduler.barrier.maxConcurrentTasksCheck.";
-    cluster.replaceNoExecutor();
-    try (Gate gate = new Gate();
-        AutoCloseable brief = cluster.with(check + "interval", "1s");
-        AutoCloseable once = cluster.with(check + "maxFailures", "1")) {
+    cluster.stopReplacingExecutors();
+    try (TaskArrivalGate gate = new TaskArrivalGate();
+        AutoCloseable brief = cluster.withSetting(check + "interval", "1s");
+        AutoCloseable once = cluster.withSetting(check + "maxFailures", "1")) {
       int port = gate.port();
       Future<List<Float>> run =
           inBackground(
@@ -450,7 +465,7 @@ class GradwireSparkTest {
                       cluster.numbers(3, 3),
                       (world, rows) -> {
                         if (world.rank() == 2) {
-                          Gate.arrive(port);
+                          TaskArrivalGate.arrive(port);
                           hang();
                         }
                         return sum(world, rows);

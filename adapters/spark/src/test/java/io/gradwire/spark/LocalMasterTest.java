@@ -1,7 +1,7 @@
 package io.gradwire.spark;
 
-import static io.gradwire.spark.Steps.sum;
-import static io.gradwire.spark.Steps.visit;
+import static io.gradwire.spark.SparkTestActions.countVisit;
+import static io.gradwire.spark.SparkTestActions.sum;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -47,7 +47,7 @@ class LocalMasterTest {
   @Test
   @DisabledOnOs(value = OS.MAC, architectures = "x86_64", disabledReason = "PyTorch has no build")
   void djlTrainsInTwoTasksOfOneExecutor() {
-    assertThat(GradwireSpark.run(oneAndTwo, Regression::train))
+    assertThat(GradwireSpark.run(oneAndTwo, DjlRegressionJob::train))
         .hasSize(2)
         .allSatisfy(constant -> assertThat(constant).isCloseTo(1.5f, within(1e-3f)));
   }
@@ -96,7 +96,7 @@ class LocalMasterTest {
         GradwireSpark.run(
             oneAndTwo,
             (world, rows) -> {
-              if (world.rank() == 1 && visit(visits) == 1) {
+              if (world.rank() == 1 && countVisit(visits) == 1) {
                 return false;
               }
               boolean succeeded = catchThrowable(() -> sum(world, rows)) == null;

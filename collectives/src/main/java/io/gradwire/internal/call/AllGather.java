@@ -3,79 +3,83 @@ package io.gradwire.internal.call;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.Bundle;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Result;
-import io.gradwire.internal.exchange.Route;
-import io.gradwire.internal.exchange.Seating;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.ChunkRoute;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.SerializedResult;
 import java.util.List;
 
-/** The all-gather collective: every member receives every member's input. With a quantizing codec this is ZeRO++'s qwZ. */
-public final class AllGather extends SingleCall {
-  private final Call call;
+/**
+ * The all-gather collective: every member receives every member's input. With a quantizing codec
+ * this is ZeRO++'s qwZ.
+ */
+public final class AllGather extends StatelessCollective {
+  private final CallSignature call;
   private final Tensor input;
-  private final Shards outputs;
+  private final PerRankChunks outputs;
 
-  public AllGather(Caller caller, Tensor input, List<? extends Tensor> outputs) {
-    this(caller, input, outputs, outputs.stream().map(List::<Tensor>of).toList());
+  public AllGather(CallContext context, Tensor input, List<? extends Tensor> outputs) {
+    this(context, input, outputs, outputs.stream().map(List::<Tensor>of).toList());
   }
 
   /** Gathers several parts from each rank, without letting a codec block span two parts. */
-  public static AllGather ofParts(Caller caller, Tensor input, List<List<Tensor>> outputs) {
-    return new AllGather(caller, input, Shards.joined(outputs), outputs);
+  public static AllGather ofParts(CallContext context, Tensor input, List<List<Tensor>> outputs) {
+    return new AllGather(context, input, PerRankChunks.concatParts(outputs), outputs);
   }
 
   private AllGather(
-      Caller caller, Tensor input, List<? extends Tensor> outputs, List<List<Tensor>> parts) {
-    super(caller);
+      CallContext context, Tensor input, List<? extends Tensor> outputs, List<List<Tensor>> parts) {
+    super(context);
     List<Tensor> checked =
-        caller.byRank("outputs", outputs, SegmentedTensor.cast(input).dataType(), true);
-    caller.requireOwnLength("input", input, "outputs", checked);
-    call = Caller.withLengths(coder.call("allGather"), checked);
+        context.checkOnePerRank("outputs", outputs, SegmentedTensor.cast(input).dataType(), true);
+    context.requireOwnLength("input", input, "outputs", checked);
+    call = CallContext.withLengths(chunkReducer.signature("allGather"), checked);
     this.input = input;
-    this.outputs = new Shards(checked, parts, coder);
+    this.outputs = new PerRankChunks(checked, parts, chunkReducer);
   }
 
   @Override
-  public Call door() {
+  public CallSignature joinPoint() {
     return call;
   }
 
   @Override
   long maxResultBytes() {
     long length = outputs.tensors.stream().mapToLong(Tensor::length).sum();
-    long slack = outputs.count() * coder.maxBytes(coder.codec.blockLength());
-    return Bundle.maxBytes(outputs.count(), coder.maxBytes(length) + slack, 1);
+    long slack = outputs.count() * chunkReducer.maxBytes(chunkReducer.codec.blockLength());
+    return SerializedResult.maxBytes(outputs.count(), chunkReducer.maxBytes(length) + slack, 1);
   }
 
   @Override
-  public Outcome outcome() {
-    return Outcome.SHARED;
+  public ResultSharing resultSharing() {
+    return ResultSharing.SHARED;
   }
 
   @Override
-  public List<Route> routes(Seating seating) {
+  public List<ChunkRoute> routes(GroupTopology topology) {
     return outputs.routes(
-        seating, (piece, member, turn) -> Route.from(piece, member, Route.ALL, turn));
+        topology,
+        (chunk, member, turn) -> ChunkRoute.unmerged(chunk, member, ChunkRoute.ALL, turn));
   }
 
   @Override
-  public long maxBytes(long piece) {
-    return coder.maxBytes(outputs.length(piece));
+  public long maxBytes(long chunk) {
+    return chunkReducer.maxBytes(outputs.length(chunk));
   }
 
   @Override
-  public void encode(long piece, PagedFrame out) {
-    encode(piece, outputs.in(input, piece), null, out);
+  public void encode(long chunk, PagedFrame out) {
+    encode(chunk, outputs.view(input, chunk), null, out);
   }
 
   @Override
-  public void deliver(long piece, List<Term> terms) {
-    watch.decoding(() -> coder.copy(terms, outputs.in(piece)));
+  public void deliver(long chunk, List<Addend> addends) {
+    timer.timeDecode(() -> chunkReducer.decodeSingle(addends, outputs.view(chunk)));
   }
 
   @Override
-  void complete(Result result) {
+  void complete(RoundResult result) {
     super.complete(result);
     clearAbsent(result, outputs.tensors);
   }

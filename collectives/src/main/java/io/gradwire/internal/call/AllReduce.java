@@ -4,158 +4,198 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.Grid;
-import io.gradwire.compress.internal.codec.Routing;
+import io.gradwire.compress.internal.codec.ChunkLayout;
+import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.Bundle;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Costs;
+import io.gradwire.internal.exchange.AlgorithmSelector;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.internal.exchange.Exchange;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Result;
-import io.gradwire.internal.exchange.Route;
-import io.gradwire.internal.exchange.Seating;
-import io.gradwire.internal.exchange.Shelf;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.RoundBufferPool;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundExchange;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.SerializedResult;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** The all-reduce and broadcast collectives, in place. Without compression or sites the tensor streams through a {@link DenseExchange}, which saves a copy at each end. */
-public final class AllReduce extends SingleCall {
-  private final Call call;
-  private final Offer offer;
+/**
+ * The all-reduce and broadcast collectives, in place. Without compression or sites the tensor
+ * streams through a {@link DenseExchange}, which saves a copy at each end.
+ */
+public final class AllReduce extends StatelessCollective {
+  private final CallSignature call;
+  private final RoundContribution contribution;
   private final Tensor tensor;
-  private final Grid grid;
+  private final ChunkLayout chunkLayout;
 
   /** Null for a broadcast. */
   private final @Nullable ReduceOp op;
 
-  private AllReduce(Caller caller, Call call, Offer offer, Tensor tensor, @Nullable ReduceOp op) {
-    super(caller);
+  private AllReduce(
+      CallContext context,
+      CallSignature call,
+      RoundContribution contribution,
+      Tensor tensor,
+      @Nullable ReduceOp op) {
+    super(context);
     SegmentedTensor.requireWritable(tensor);
     this.call = call.with(tensor);
-    this.offer = offer;
+    this.contribution = contribution;
     this.tensor = tensor;
     this.op = op;
-    grid = coder.cut(tensor, caller.size());
+    chunkLayout = chunkReducer.split(tensor, context.worldSize());
   }
 
-  public static AllReduce of(Caller caller, Tensor tensor, ReduceOp op) {
+  public static AllReduce of(CallContext context, Tensor tensor, ReduceOp op) {
     return new AllReduce(
-        caller, withOp(caller.coder().call("allReduce"), op), Offer.plain(0), tensor, op);
+        context,
+        withOp(context.chunkReducer().signature("allReduce"), op),
+        RoundContribution.unweighted(0),
+        tensor,
+        op);
   }
 
-  static Call withOp(Call call, ReduceOp op) {
+  static CallSignature withOp(CallSignature call, ReduceOp op) {
     return call.with(
         "the operation " + requireNonNull(op, "op"), "use the same ReduceOp on every rank");
   }
 
-  /** A broadcast is an all-reduce with one contributor, so the root sends less than two tensors in a group of any size. If the root is lost, the round has no contributor and the tensor is left unchanged. */
-  public static AllReduce broadcast(Caller caller, Tensor tensor, int root) {
-    Call call =
-        caller
-            .coder()
-            .call("broadcast")
+  /**
+   * A broadcast is an all-reduce with one contributor, so the root sends less than two tensors in a
+   * group of any size. If the root is lost, the round has no contributor and the tensor is left
+   * unchanged.
+   */
+  public static AllReduce broadcast(CallContext context, Tensor tensor, int root) {
+    CallSignature call =
+        context
+            .chunkReducer()
+            .signature("broadcast")
             .with("the root " + root, "name the same root on every rank");
     return new AllReduce(
-        caller, call, root == caller.rank() ? Offer.plain(0) : Offer.NOTHING, tensor, null);
+        context,
+        call,
+        root == context.rank() ? RoundContribution.unweighted(0) : RoundContribution.NOTHING,
+        tensor,
+        null);
   }
 
   @Override
-  public Call door() {
+  public CallSignature joinPoint() {
     return call;
   }
 
   @Override
-  Offer offer() {
-    return offer;
+  RoundContribution contribution() {
+    return contribution;
   }
 
   @Override
   long maxResultBytes() {
-    return Bundle.maxBytes(
-        grid.count(),
-        grid.count()
-            * coder.maxBytes(grid.length() / Math.max(1, grid.count()) + grid.blockLength()),
-        caller.size());
+    return SerializedResult.maxBytes(
+        chunkLayout.count(),
+        chunkLayout.count()
+            * chunkReducer.maxBytes(
+                chunkLayout.length() / Math.max(1, chunkLayout.count())
+                    + chunkLayout.blockLength()),
+        context.worldSize());
   }
 
   @Override
-  Exchange exchange(Seating seating, long number, Shelf shelf) {
-    if (!coder.isRaw() || seating.hasSites()) {
-      return super.exchange(seating, number, shelf);
+  RoundExchange createExchange(GroupTopology topology, long round, RoundBufferPool pool) {
+    if (!chunkReducer.isUncompressed() || topology.hasSites()) {
+      return super.createExchange(topology, round, pool);
     }
-    if (offer.contributes()) {
-      watch.contributed(tensor, Stopwatch.bytesOf(tensor));
+    if (contribution.contributes()) {
+      timer.setContribution(tensor, RoundTimer.bytesOf(tensor));
     }
     return new DenseExchange(
-        seating.self(), seating.members(), shelf, tensor, coder.kernels, new Exact());
+        topology.self(),
+        topology.memberCount(),
+        pool,
+        tensor,
+        chunkReducer.kernels,
+        new UncompressedCombiner());
   }
 
-  private final class Exact implements DenseExchange.Combiner {
-    private Weights weights = Weights.sum(1, 1);
+  private final class UncompressedCombiner implements DenseExchange.Combiner {
+    private SumCoefficients coefficients = SumCoefficients.sum(1, 1);
 
     @Override
-    public void prepare(List<Offer> offers) {
-      int count = (int) offers.stream().filter(Offer::contributes).count();
-      weights = Weights.sum(count, op == ReduceOp.MEAN ? count : 1);
+    public void prepare(List<RoundContribution> contributions) {
+      int count = (int) contributions.stream().filter(RoundContribution::contributes).count();
+      coefficients = SumCoefficients.sum(count, op == ReduceOp.MEAN ? count : 1);
     }
 
     @Override
-    public boolean hasOneTerm() {
+    public boolean hasSingleContributor() {
       return op == null;
     }
 
     @Override
-    public void combine(long offset, List<Tensor> terms, Tensor out) {
-      watch.decoding(
+    public void combine(long offset, List<Tensor> addends, Tensor out) {
+      timer.timeDecode(
           () -> {
             if (op == null) {
-              coder.kernels.copy(terms.get(0), out);
+              chunkReducer.kernels.copy(addends.get(0), out);
             } else if (op == ReduceOp.MIN || op == ReduceOp.MAX) {
-              coder.kernels.extreme(terms, op == ReduceOp.MAX, out);
+              chunkReducer.kernels.maxOrMin(addends, op == ReduceOp.MAX, out);
             } else {
-              coder.kernels.sum(terms, weights, out);
+              chunkReducer.kernels.sum(addends, coefficients, out);
             }
           });
     }
   }
 
-  /** The tensor must stay intact if a retry could stream it, or could find that a broadcast's root is gone. */
+  /**
+   * The tensor must stay intact if a retry could stream it, or could find that a broadcast's root
+   * is gone.
+   */
   @Override
-  public Outcome outcome() {
-    return coder.isRaw() || op == null ? Outcome.SHARED_AT_THE_END : Outcome.SHARED;
+  public ResultSharing resultSharing() {
+    return chunkReducer.isUncompressed() || op == null
+        ? ResultSharing.SHARED_DEFERRED
+        : ResultSharing.SHARED;
   }
 
   @Override
-  public List<Route> routes(Seating seating) {
-    Routing way =
-        Costs.choose(
-            coder.spec.routing(), coder.bytes(tensor), seating.sites(), coder.codec.isLossless());
-    return IntStream.range(0, grid.count())
-        .mapToObj(piece -> Route.allToAll(piece, way, -1))
+  public List<ChunkRoute> routes(GroupTopology topology) {
+    ChunkRouting routing =
+        AlgorithmSelector.choose(
+            chunkReducer.spec.routing(),
+            chunkReducer.encodedBytes(tensor),
+            topology.siteCount(),
+            chunkReducer.codec.isLossless());
+    return IntStream.range(0, chunkLayout.count())
+        .mapToObj(chunk -> ChunkRoute.allToAll(chunk, routing, -1))
         .toList();
   }
 
   @Override
-  public long maxBytes(long piece) {
-    return coder.maxBytes(grid.length((int) piece));
+  public long maxBytes(long chunk) {
+    return chunkReducer.maxBytes(chunkLayout.length((int) chunk));
   }
 
   @Override
-  public void encode(long piece, PagedFrame out) {
-    encode(piece, grid.in(tensor, (int) piece), null, out);
+  public void encode(long chunk, PagedFrame out) {
+    encode(chunk, chunkLayout.slice(tensor, (int) chunk), null, out);
   }
 
   @Override
-  public void merge(long piece, List<Term> terms, PagedFrame out) {
-    watch.decoding(
+  public void merge(long chunk, List<Addend> addends, PagedFrame out) {
+    timer.timeDecode(
         () ->
-            coder.merge(
-                opOrSum(), false, terms, grid.length((int) piece), counter(piece, true), out));
+            chunkReducer.merge(
+                opOrSum(),
+                false,
+                addends,
+                chunkLayout.length((int) chunk),
+                roundingSeed(chunk, true),
+                out));
   }
 
   /** A broadcast has a single addend, so the operation does not matter. */
@@ -164,23 +204,26 @@ public final class AllReduce extends SingleCall {
   }
 
   @Override
-  public void deliver(long piece, List<Term> terms) {
-    if (op != null || !terms.isEmpty()) {
-      watch.decoding(() -> coder.combine(opOrSum(), false, terms, grid.in(tensor, (int) piece)));
+  public void deliver(long chunk, List<Addend> addends) {
+    if (op != null || !addends.isEmpty()) {
+      timer.timeDecode(
+          () ->
+              chunkReducer.combine(
+                  opOrSum(), false, addends, chunkLayout.slice(tensor, (int) chunk)));
     }
   }
 
   @Override
-  void complete(Result result) {
-    if (result.form() != Result.Form.DENSE) {
+  void complete(RoundResult result) {
+    if (result.format() != RoundResult.Format.DENSE) {
       super.complete(result);
       return;
     }
-    if (result.hasContributor(caller.rank())) {
-      watch.encoded(tensor.length() * tensor.dataType().bytes() - watch.encodedBytes());
+    if (result.hasContributor(context.rank())) {
+      timer.addEncoded(tensor.length() * tensor.dataType().bytes() - timer.encodedBytes());
     }
     if (op != null || result.hasContributors()) {
-      watch.decoding(() -> result.copyTo(tensor, coder.kernels));
+      timer.timeDecode(() -> result.copyTo(tensor, chunkReducer.kernels));
     }
   }
 }

@@ -4,116 +4,127 @@ import io.gradwire.MismatchException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Result;
-import io.gradwire.internal.exchange.Route;
-import io.gradwire.internal.exchange.Seating;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.ChunkRoute;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.RoundResult;
 import java.util.List;
 import java.util.Locale;
 import java.util.stream.Stream;
 
-/** The all-to-all collective: each member sends a separate tensor to every member. Only the sender and the receiver of a tensor know its length, so each pair compares lengths directly. With W ranks, chunk i from rank s to rank t has the number (iW + s)W + t. */
-public final class AllToAll extends SingleCall {
-  private final Call call;
-  private final Shards inputs;
-  private final Shards outputs;
+/**
+ * The all-to-all collective: each member sends a separate tensor to every member. Only the sender
+ * and the receiver of a tensor know its length, so each pair compares lengths directly. With W
+ * ranks, chunk i from rank s to rank t has the number (iW + s)W + t.
+ */
+public final class AllToAll extends StatelessCollective {
+  private final CallSignature call;
+  private final PerRankChunks inputs;
+  private final PerRankChunks outputs;
 
-  public AllToAll(Caller caller, List<? extends Tensor> inputs, List<? extends Tensor> outputs) {
-    super(caller);
+  public AllToAll(
+      CallContext context, List<? extends Tensor> inputs, List<? extends Tensor> outputs) {
+    super(context);
     DataType type = inputs.isEmpty() ? DataType.FLOAT32 : inputs.get(0).dataType();
-    this.inputs = new Shards(caller.byRank("inputs", inputs, type, false), coder);
-    this.outputs = new Shards(caller.byRank("outputs", outputs, type, true), coder);
-    caller.requireOwnLength(
-        "input for itself", inputs.get(caller.rank()), "outputs", this.outputs.tensors);
-    call = coder.call("allToAll").with("tensors of " + type, "pass the same type on every rank");
+    this.inputs =
+        new PerRankChunks(context.checkOnePerRank("inputs", inputs, type, false), chunkReducer);
+    this.outputs =
+        new PerRankChunks(context.checkOnePerRank("outputs", outputs, type, true), chunkReducer);
+    context.requireOwnLength(
+        "input for itself", inputs.get(context.rank()), "outputs", this.outputs.tensors);
+    call =
+        chunkReducer
+            .signature("allToAll")
+            .with("tensors of " + type, "pass the same type on every rank");
   }
 
   @Override
-  public Call door() {
+  public CallSignature joinPoint() {
     return call;
   }
 
   @Override
-  public Outcome outcome() {
-    return Outcome.PRIVATE;
+  public ResultSharing resultSharing() {
+    return ResultSharing.PER_MEMBER;
   }
 
   @Override
-  public List<Route> routes(Seating seating) {
-    int self = seating.self();
-    int size = caller.size();
-    int rank = caller.rank();
-    Stream<Route> sent =
+  public List<ChunkRoute> routes(GroupTopology topology) {
+    int self = topology.self();
+    int size = context.worldSize();
+    int rank = context.rank();
+    Stream<ChunkRoute> sent =
         inputs
             .routes(
-                seating,
-                (piece, member, turn) ->
-                    Route.from(
-                        (piece / size * size + rank) * size + piece % size, self, member, turn))
+                topology,
+                (chunk, member, turn) ->
+                    ChunkRoute.unmerged(
+                        (chunk / size * size + rank) * size + chunk % size, self, member, turn))
             .stream();
-    Stream<Route> received =
+    Stream<ChunkRoute> received =
         outputs
             .routes(
-                seating,
-                (piece, member, turn) -> Route.from(piece * size + rank, member, self, turn))
+                topology,
+                (chunk, member, turn) ->
+                    ChunkRoute.unmerged(chunk * size + rank, member, self, turn))
             .stream();
     return Stream.concat(sent, received.filter(route -> route.source() != self)).toList();
   }
 
   /** Converts the number of a chunk for this rank to its number within {@code outputs}. */
-  private long received(long piece) {
-    return piece / caller.size();
+  private long outputChunkOf(long chunk) {
+    return chunk / context.worldSize();
   }
 
   @Override
-  public long maxBytes(long piece) {
-    return coder.maxBytes(outputs.length(received(piece)));
+  public long maxBytes(long chunk) {
+    return chunkReducer.maxBytes(outputs.length(outputChunkOf(chunk)));
   }
 
   @Override
-  public void encode(long piece, PagedFrame out) {
-    int size = caller.size();
-    encode(piece, inputs.in(piece / size / size * size + piece % size), null, out);
+  public void encode(long chunk, PagedFrame out) {
+    int size = context.worldSize();
+    encode(chunk, inputs.view(chunk / size / size * size + chunk % size), null, out);
   }
 
   @Override
-  public void deliver(long piece, List<Term> terms) {
-    watch.decoding(() -> coder.copy(terms, outputs.in(received(piece))));
+  public void deliver(long chunk, List<Addend> addends) {
+    timer.timeDecode(() -> chunkReducer.decodeSingle(addends, outputs.view(outputChunkOf(chunk))));
   }
 
   @Override
-  public boolean hasClaims() {
+  public boolean checksLengths() {
     return true;
   }
 
   @Override
-  public Claim claimFor(int rank) {
-    return new Claim(inputs.tensors.get(rank).length(), outputs.tensors.get(rank).length());
+  public PairLengths lengthsFor(int rank) {
+    return new PairLengths(inputs.tensors.get(rank).length(), outputs.tensors.get(rank).length());
   }
 
   @Override
-  public void checkClaim(int rank, Claim theirs) {
-    Claim ours = claimFor(rank);
-    requireSame(rank, theirs.has(), caller.rank(), ours.expects());
-    requireSame(caller.rank(), ours.has(), rank, theirs.expects());
+  public void checkLengths(int rank, PairLengths theirs) {
+    PairLengths ours = lengthsFor(rank);
+    requireSameLength(rank, theirs.sends(), context.rank(), ours.expects());
+    requireSameLength(context.rank(), ours.sends(), rank, theirs.expects());
   }
 
-  private static void requireSame(int from, long has, int to, long expects) {
-    if (has != expects) {
+  private static void requireSameLength(int from, long sends, int to, long expects) {
+    if (sends != expects) {
       throw new MismatchException(
           String.format(
               Locale.ROOT,
               "allToAll: rank %d has %d elements for rank %d, but that expects %d; give an output"
                   + " the length of its sender's input",
               from,
-              has,
+              sends,
               to,
               expects));
     }
   }
 
   @Override
-  void complete(Result result) {
+  void complete(RoundResult result) {
     super.complete(result);
     clearAbsent(result, outputs.tensors);
   }

@@ -8,11 +8,11 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Operation;
-import io.gradwire.internal.exchange.Result;
-import io.gradwire.internal.watch.Effort;
-import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -37,8 +37,8 @@ public final class FlushRounds {
   /** The elements of one round. They all come from parts of the same kind. */
   public record Slice(int index, PartView parts, long offset, long length, Layout.Kind kind) {
     /** Returns a view of this slice within a tensor of the whole layout. */
-    public Tensor in(Tensor whole) {
-      return parts.in(whole).slice(offset, length);
+    public Tensor viewIn(Tensor whole) {
+      return parts.view(whole).slice(offset, length);
     }
   }
 
@@ -51,22 +51,22 @@ public final class FlushRounds {
   private final List<Slice> slices = new ArrayList<>();
 
   /** Created on first use, since most reducers never flush. */
-  private final Map<Shape, Averaging> averagings = new HashMap<>();
+  private final Map<Shape, GradientAverager> averagers = new HashMap<>();
 
   FlushRounds(String name, Layout layout, KernelChoice kernels, int rank, int worldSize) {
     this.name = name;
     this.kernels = kernels;
     this.rank = rank;
     this.worldSize = worldSize;
-    cut(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
-    cut(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
-    cut(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
+    addSlices(PartView.of(layout, Layout.Kind.COMPRESSED), Layout.Kind.COMPRESSED);
+    addSlices(PartView.of(layout, Layout.Kind.DENSE), Layout.Kind.DENSE);
+    addSlices(PartView.of(layout, Layout.Kind.STATISTIC), Layout.Kind.STATISTIC);
   }
 
-  private void cut(PartView parts, Layout.Kind kind) {
-    for (long at = 0; at < parts.length(); at += SLICE_LENGTH) {
-      long length = Math.min(SLICE_LENGTH, parts.length() - at);
-      slices.add(new Slice(slices.size(), parts, at, length, kind));
+  private void addSlices(PartView parts, Layout.Kind kind) {
+    for (long offset = 0; offset < parts.length(); offset += SLICE_LENGTH) {
+      long length = Math.min(SLICE_LENGTH, parts.length() - offset);
+      slices.add(new Slice(slices.size(), parts, offset, length, kind));
     }
   }
 
@@ -74,12 +74,15 @@ public final class FlushRounds {
     return List.copyOf(slices);
   }
 
-  /** Uses int8, whose error is at most 0.4% of a block's largest element, for a quarter of the bytes. */
-  private Averaging averaging(Slice slice) {
-    return averagings.computeIfAbsent(
+  /**
+   * Uses int8, whose error is at most 0.4% of a block's largest element, for a quarter of the
+   * bytes.
+   */
+  private GradientAverager averager(Slice slice) {
+    return averagers.computeIfAbsent(
         new Shape(slice.kind, slice.length),
         shape ->
-            new Averaging(
+            new GradientAverager(
                 Layout.builder().add("slice", shape.kind, shape.length).build(),
                 Compression.parse(worldSize == 1 ? "none" : "int8:feedback=false"),
                 kernels,
@@ -91,59 +94,69 @@ public final class FlushRounds {
     return "flush \"" + name + "\"";
   }
 
-  /** Returns the call for one slice. {@code isStale} says whether the tensor may date from before this worker caught up. */
-  Collective<Round> round(Slice slice, Tensor whole, double weight, BooleanSupplier behind) {
-    Tensor tensor = slice.in(whole);
-    Averaging averaging = averaging(slice);
-    Call door = Call.of(title()).with("the slice " + slice.index, "build the same model");
-    return new Collective<>() {
-      private final Stopwatch watch = new Stopwatch();
-      private Averaging.@Nullable Pass pass;
+  /**
+   * Returns the call for one slice. {@code isStale} says whether the tensor may date from before
+   * this worker caught up.
+   */
+  CollectiveOp<Round> round(Slice slice, Tensor whole, double weight, BooleanSupplier isStale) {
+    Tensor tensor = slice.viewIn(whole);
+    GradientAverager averager = averager(slice);
+    CallSignature joinPoint =
+        CallSignature.of(title()).with("the slice " + slice.index, "build the same model");
+    return new CollectiveOp<>() {
+      private final RoundTimer timer = new RoundTimer();
+      private GradientAverager.@Nullable GradientRound gradientRound;
 
       @Override
-      public Call door() {
-        return door;
+      public CallSignature joinPoint() {
+        return joinPoint;
       }
 
       @Override
-      public Operation prepare(boolean stale) {
-        Averaging.Pass next = averaging.new Pass(tensor, 0, watch);
-        pass = next;
-        if (!(stale || behind.getAsBoolean())) {
-          watch.encoding(() -> next.contribute(weight, weight, 1));
+      public PreparedRound prepare(boolean stale) {
+        GradientAverager.GradientRound next = averager.new GradientRound(tensor, 0, timer);
+        gradientRound = next;
+        if (!(stale || isStale.getAsBoolean())) {
+          timer.timeEncode(() -> next.contribute(weight, weight, 1));
         }
-        return new Operation(
-            door, door, name, next.offer(), averaging.maxResultBytes(), next::exchange);
+        return new PreparedRound(
+            joinPoint,
+            joinPoint,
+            name,
+            next.contribution(),
+            averager.maxResultBytes(),
+            next::createExchange);
       }
 
       @Override
-      public Round finish(Result result, long bytesSent) {
-        requireNonNull(pass).finish(title(), result);
-        if (pass.offer().contributes()) {
-          watch.contributed(tensor, pass.frameBytes());
+      public Round finish(RoundResult result, long bytesSent) {
+        requireNonNull(gradientRound).finish(title(), result);
+        if (gradientRound.contribution().contributes()) {
+          timer.setContribution(tensor, gradientRound.frameBytes());
         }
-        return watch.finish(result, List.of(), bytesSent);
+        return timer.finish(result, List.of(), bytesSent);
       }
 
       @Override
-      public Effort effort() {
-        return watch.effort();
+      public CallStats stats() {
+        return timer.stats();
       }
     };
   }
 
   /** Applies the result of a flush round that a joiner missed to its model. */
-  void replay(int index, Result result, SharedModel model) {
+  void replay(int index, RoundResult result, ReplicatedState model) {
     if (index < 0 || index >= slices.size()) {
-      throw new MalformedException("sent a flush of a slice that the model does not have");
+      throw new MalformedMessageException("sent a flush of a slice that the model does not have");
     }
     Slice slice = slices.get(index);
-    Stopwatch watch = new Stopwatch();
-    averaging(slice).new Pass(slice.in(model.gradient()), 0, watch).replay(title(), result);
+    RoundTimer timer = new RoundTimer();
+    averager(slice).new GradientRound(slice.viewIn(model.gradient()), 0, timer)
+        .replay(title(), result);
     model.applyFlush(slice);
   }
 
   void close() {
-    averagings.values().forEach(Averaging::close);
+    averagers.values().forEach(GradientAverager::close);
   }
 }

@@ -4,126 +4,151 @@ import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Route;
-import io.gradwire.internal.exchange.Seating;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.ChunkRoute;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.RoundContribution;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** The reduce-scatter collective: each rank receives the reduction of all members' inputs for that rank. With sites and a quantizing codec this is ZeRO++'s qgZ: one exchange inside the site and one between sites, each decoded and summed in fp32. */
-public final class ReduceScatter extends SingleCall {
-  private final Call call;
-  private final Shards inputs;
+/**
+ * The reduce-scatter collective: each rank receives the reduction of all members' inputs for that
+ * rank. With sites and a quantizing codec this is ZeRO++'s qgZ: one exchange inside the site and
+ * one between sites, each decoded and summed in fp32.
+ */
+public final class ReduceScatter extends StatelessCollective {
+  private final CallSignature call;
+  private final PerRankChunks inputs;
   private final Tensor output;
   private final ReduceOp op;
 
   /**
    * The extra arguments of a reduce-scatter of gradients.
-   * @param seed seeds stochastic rounding instead of the round's number, which changes when a job resumes
-   * @param residuals for each rank, an fp32 tensor as long as its input that keeps what the codec drops
-   * @param siteCoder encodes a site's sum in the same format as the call's codec. No residual keeps its error.
+   *
+   * @param seed seeds stochastic rounding instead of the round's number, which changes when a job
+   *     resumes
+   * @param residuals for each rank, an fp32 tensor as long as its input that keeps what the codec
+   *     drops
+   * @param siteReducer encodes a site's sum in the same format as the call's codec. No residual
+   *     keeps its error.
    */
-  public record Gradient(
-      double weight, long seed, @Nullable List<Tensor> residuals, Coder siteCoder) {}
+  public record GradientOptions(
+      double weight, long seed, @Nullable List<Tensor> residuals, ChunkReducer siteReducer) {}
 
-  private final @Nullable Gradient gradient;
+  private final @Nullable GradientOptions gradientOptions;
 
-  public ReduceScatter(Caller caller, List<? extends Tensor> inputs, Tensor output, ReduceOp op) {
-    this(caller, inputs, inputs.stream().map(List::<Tensor>of).toList(), output, op, null);
+  public ReduceScatter(
+      CallContext context, List<? extends Tensor> inputs, Tensor output, ReduceOp op) {
+    this(context, inputs, inputs.stream().map(List::<Tensor>of).toList(), output, op, null);
   }
 
   private ReduceScatter(
-      Caller caller,
+      CallContext context,
       List<? extends Tensor> inputs,
       List<List<Tensor>> parts,
       Tensor output,
       ReduceOp op,
-      @Nullable Gradient gradient) {
-    super(caller);
+      @Nullable GradientOptions gradientOptions) {
+    super(context);
     SegmentedTensor.requireWritable(output);
-    List<Tensor> checked = caller.byRank("inputs", inputs, output.dataType(), false);
-    caller.requireOwnLength("output", output, "inputs", checked);
-    call = Caller.withLengths(AllReduce.withOp(coder.call("reduceScatter"), op), checked);
-    this.inputs = new Shards(checked, parts, coder);
+    List<Tensor> checked = context.checkOnePerRank("inputs", inputs, output.dataType(), false);
+    context.requireOwnLength("output", output, "inputs", checked);
+    call =
+        CallContext.withLengths(
+            AllReduce.withOp(chunkReducer.signature("reduceScatter"), op), checked);
+    this.inputs = new PerRankChunks(checked, parts, chunkReducer);
     this.output = output;
     this.op = op;
-    this.gradient = gradient;
+    this.gradientOptions = gradientOptions;
   }
 
   /**
-   * Computes the weighted mean of gradients. A rank is left out if its weight is 0, or if its gradient holds NaN, infinity or a value too large for the codec.
+   * Computes the weighted mean of gradients. A rank is left out if its weight is 0, or if its
+   * gradient holds NaN, infinity or a value too large for the codec.
+   *
    * @param inputs for each rank, its ranges of the model's parts. No codec block spans two ranges.
    */
   public static ReduceScatter ofGradients(
-      Caller caller, List<List<Tensor>> inputs, Tensor output, Gradient gradient) {
-    Share.requireWeight(gradient.weight);
+      CallContext context,
+      List<List<Tensor>> inputs,
+      Tensor output,
+      GradientOptions gradientOptions) {
+    RecentWeights.requireWeight(gradientOptions.weight);
     return new ReduceScatter(
-        caller, Shards.joined(inputs), inputs, output, ReduceOp.MEAN, gradient);
+        context, PerRankChunks.concatParts(inputs), inputs, output, ReduceOp.MEAN, gradientOptions);
   }
 
   /** Checks a weight as {@link #ofGradients} does, for a call that is only built later. */
   public static void requireWeight(double weight) {
-    Share.requireWeight(weight);
+    RecentWeights.requireWeight(weight);
   }
 
   @Override
-  public Call door() {
+  public CallSignature joinPoint() {
     return call;
   }
 
   @Override
-  Offer offer() {
-    if (gradient == null || gradient.weight == 0) {
-      return gradient == null ? Offer.plain(0) : Offer.NOTHING;
+  RoundContribution contribution() {
+    if (gradientOptions == null || gradientOptions.weight == 0) {
+      return gradientOptions == null ? RoundContribution.unweighted(0) : RoundContribution.NOTHING;
     }
     float[] largest = new float[1];
-    watch.encoding(() -> largest[0] = coder.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
+    timer.timeEncode(
+        () -> largest[0] = chunkReducer.kernels.maxMagnitude(Tensor.concat(inputs.tensors)));
     // Half the range of fp32 leaves room for the residual.
-    return largest[0] <= Math.min(Float.MAX_VALUE / 2, coder.codec.largest())
-        ? new Offer(Offer.Status.CONTRIBUTES, gradient.weight, gradient.weight, 0)
-        : Offer.NOT_FINITE;
+    return largest[0] <= Math.min(Float.MAX_VALUE / 2, chunkReducer.codec.maxMagnitude())
+        ? new RoundContribution(
+            RoundContribution.Status.CONTRIBUTES, gradientOptions.weight, gradientOptions.weight, 0)
+        : RoundContribution.NOT_FINITE;
   }
 
   @Override
   long seed() {
-    return gradient == null ? super.seed() : gradient.seed;
+    return gradientOptions == null ? super.seed() : gradientOptions.seed;
   }
 
   @Override
-  public Outcome outcome() {
-    return Outcome.PRIVATE;
+  public ResultSharing resultSharing() {
+    return ResultSharing.PER_MEMBER;
   }
 
   @Override
-  public List<Route> routes(Seating seating) {
-    return inputs.routes(seating, Route::allToOne);
+  public List<ChunkRoute> routes(GroupTopology topology) {
+    return inputs.routes(topology, ChunkRoute::allToOne);
   }
 
   @Override
-  public long maxBytes(long piece) {
-    return coder.maxBytes(inputs.length(piece));
+  public long maxBytes(long chunk) {
+    return chunkReducer.maxBytes(inputs.length(chunk));
   }
 
   @Override
-  public void encode(long piece, PagedFrame out) {
-    List<Tensor> residuals = gradient == null ? null : gradient.residuals;
+  public void encode(long chunk, PagedFrame out) {
+    List<Tensor> residuals = gradientOptions == null ? null : gradientOptions.residuals;
     Tensor residual =
-        residuals == null ? null : inputs.in(residuals.get(inputs.rankOf(piece)), piece);
-    encode(piece, inputs.in(piece), residual, out);
+        residuals == null ? null : inputs.view(residuals.get(inputs.rankOf(chunk)), chunk);
+    encode(chunk, inputs.view(chunk), residual, out);
   }
 
   @Override
-  public void merge(long piece, List<Term> terms, PagedFrame out) {
-    Coder merger = gradient == null ? coder : gradient.siteCoder;
-    watch.decoding(
+  public void merge(long chunk, List<Addend> addends, PagedFrame out) {
+    ChunkReducer merger = gradientOptions == null ? chunkReducer : gradientOptions.siteReducer;
+    timer.timeDecode(
         () ->
             merger.merge(
-                op, gradient != null, terms, inputs.length(piece), counter(piece, true), out));
+                op,
+                gradientOptions != null,
+                addends,
+                inputs.length(chunk),
+                roundingSeed(chunk, true),
+                out));
   }
 
   @Override
-  public void deliver(long piece, List<Term> terms) {
-    watch.decoding(() -> coder.combine(op, gradient != null, terms, inputs.in(output, piece)));
+  public void deliver(long chunk, List<Addend> addends) {
+    timer.timeDecode(
+        () ->
+            chunkReducer.combine(op, gradientOptions != null, addends, inputs.view(output, chunk)));
   }
 }

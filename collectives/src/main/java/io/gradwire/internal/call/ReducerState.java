@@ -3,11 +3,11 @@ package io.gradwire.internal.call;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.FrameCodec;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.wire.SpooledFrame;
 import java.nio.file.Path;
 import java.util.BitSet;
@@ -20,7 +20,10 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The state that a reducer keeps between steps and saves in checkpoints: its residuals, its step count and its recent weights. */
+/**
+ * The state that a reducer keeps between steps and saves in checkpoints: its residuals, its step
+ * count and its recent weights.
+ */
 public final class ReducerState {
   /** The kind of a checkpoint that holds only a reducer's state. */
   public static final String KIND = "reducer";
@@ -30,26 +33,26 @@ public final class ReducerState {
   private static final String WEIGHTS = "reducer/weights";
   private static final String RANK = "reducer/rank";
   private static final String MEMBERS = "reducer/members";
-  private static final String SAME_STEP = "restore files of the same step on every rank";
+  private static final String SAME_STEP_REMEDY = "restore files of the same step on every rank";
 
   /** An upper bound for the entries above and the container's header and hash. */
   private static final int OVERHEAD_BYTES = 4096;
 
   /** The residuals of a member that left, and how many rounds the group had finished by then. */
-  private record Bequest(long rounds, Frame residuals) {}
+  private record ResidualHandover(long rounds, Frame residuals) {}
 
   private final FrameCodec codec;
 
   /** One for each member that has left since the last step. */
-  private final Queue<Bequest> bequests = new ConcurrentLinkedQueue<>();
+  private final Queue<ResidualHandover> residualHandovers = new ConcurrentLinkedQueue<>();
 
   private long rounds;
 
-  private Share share = Share.NONE;
+  private RecentWeights recentWeights = RecentWeights.NONE;
   private long steps;
 
   /** The advice in the error for ranks that are at different steps. */
-  private String remedy = SAME_STEP;
+  private String stepMismatchRemedy = SAME_STEP_REMEDY;
 
   ReducerState(FrameCodec codec) {
     this.codec = codec;
@@ -64,120 +67,135 @@ public final class ReducerState {
   }
 
   /** Adds the step count to what the ranks must agree on. */
-  Call describe(Call call) {
-    return call.with("the state of step " + steps, remedy);
+  CallSignature addToSignature(CallSignature call) {
+    return call.with("the state of step " + steps, stepMismatchRemedy);
   }
 
-  Share share() {
-    return share;
+  RecentWeights recentWeights() {
+    return recentWeights;
   }
 
   long maxBytes() {
     return OVERHEAD_BYTES + codec.maxStateBytes();
   }
 
-  /** See {@link FrameCodec#unsent}. */
+  /** See {@link FrameCodec#sparseResidual}. */
   public @Nullable Tensor unsent() {
-    return codec.unsent();
+    return codec.sparseResidual();
   }
 
-  /** See {@link FrameCodec#residualSquares}. */
+  /** See {@link FrameCodec#residualSumOfSquares}. */
   public double residualSquares() {
-    return codec.residualSquares();
+    return codec.residualSumOfSquares();
   }
 
-  boolean carriesOver() {
-    return codec.carriesOver();
+  boolean hasResiduals() {
+    return codec.keepsResidual();
   }
 
   /** Counts a round in which some member, not necessarily this one, had a weight. */
-  void stepped(Offer own, double weight) {
+  void recordStep(RoundContribution own, double weight) {
     steps++;
-    if (carriesOver() && (own.contributes() || own.status() == Offer.Status.NO_WEIGHT)) {
-      share = share.after(weight);
+    if (hasResiduals()
+        && (own.contributes() || own.status() == RoundContribution.Status.NO_WEIGHT)) {
+      recentWeights = recentWeights.append(weight);
     }
   }
 
   /** Adds the state to a checkpoint as live views, so write the checkpoint before the next step. */
-  public Contents save(Contents out) {
+  public CheckpointWriter save(CheckpointWriter out) {
     // Skip the handover of a member that took part in the last round: it is part of this
     // checkpoint, and may have saved its residuals itself.
-    takeBequests(rounds);
+    applyHandovers(rounds);
     codec.save(out);
-    return out.put(STEPS, steps).put(WEIGHTS, share.encode());
+    return out.put(STEPS, steps).put(WEIGHTS, recentWeights.encode());
   }
 
-  /** @throws CheckpointException if the saved state does not match this reducer */
-  public void requireFit(Checkpoint in) {
-    codec.requireFit(in);
+  /**
+   * Checks that saved state can be restored into this reducer.
+   *
+   * @throws CheckpointException if the saved state does not match this reducer
+   */
+  public void requireCompatible(CheckpointEntryReader in) {
+    codec.requireCompatible(in);
     if (in.number(STEPS) < 0) {
-      throw in.refusal("its count of steps is negative; restore another checkpoint");
+      throw in.error("its count of steps is negative; restore another checkpoint");
     }
-    shareIn(in);
+    readRecentWeights(in);
   }
 
-  private static Share shareIn(Checkpoint in) {
-    return Share.decode(in.bytes(WEIGHTS))
+  private static RecentWeights readRecentWeights(CheckpointEntryReader in) {
+    return RecentWeights.decode(in.bytes(WEIGHTS))
         .orElseThrow(
             () ->
-                in.refusal(
-                    "the example weights of its recent steps are invalid; restore another checkpoint"));
+                in.error(
+                    "the example weights of its recent steps are invalid; restore another"
+                        + " checkpoint"));
   }
 
   /** Returns the contents of this rank's own checkpoint file. */
-  public Contents saveAs(int rank, List<Integer> members) {
+  public CheckpointWriter saveForRank(int rank, List<Integer> members) {
     BitSet all = new BitSet();
     members.forEach(all::set);
-    return save(new Contents(KIND)).put(RANK, rank).put(MEMBERS, all.toByteArray());
+    return save(new CheckpointWriter(KIND)).put(RANK, rank).put(MEMBERS, all.toByteArray());
   }
 
-  /** Replaces the state with what this rank saved, or throws and leaves it unchanged if the file does not match. A rank that was not a member at the save takes only the step count. */
+  /**
+   * Replaces the state with what this rank saved, or throws and leaves it unchanged if the file
+   * does not match. A rank that was not a member at the save takes only the step count.
+   */
   public void restore(Path file, int rank) {
-    try (Checkpoint in = Checkpoint.open(file, KIND)) {
-      requireFit(in);
-      boolean own = !in.has(RANK) || in.number(RANK) == rank;
-      if (!own && BitSet.valueOf(in.bytes(MEMBERS)).get(rank)) {
-        throw in.refusal(
+    try (CheckpointEntryReader in = CheckpointEntryReader.open(file, KIND)) {
+      requireCompatible(in);
+      boolean isOwnFile = !in.has(RANK) || in.number(RANK) == rank;
+      if (!isOwnFile && BitSet.valueOf(in.bytes(MEMBERS)).get(rank)) {
+        throw in.error(
             String.format(
                 Locale.ROOT,
                 "rank %d saved it, and this is rank %d; give each rank its own file",
                 in.number(RANK),
                 rank));
       }
-      restart(in.number(STEPS));
-      if (own) {
-        add(in, 1);
+      resetToStep(in.number(STEPS));
+      if (isOwnFile) {
+        addResiduals(in, 1);
       }
-      remedy = SAME_STEP + " (rank " + rank + " has restored " + file + ")";
+      stepMismatchRemedy = SAME_STEP_REMEDY + " (rank " + rank + " has restored " + file + ")";
     }
   }
 
   /** Drops the residuals and recent weights, and adopts the group's step count. */
-  public void restart(long groupSteps) {
-    for (Bequest each = bequests.poll(); each != null; each = bequests.poll()) {
+  public void resetToStep(long groupSteps) {
+    for (ResidualHandover each = residualHandovers.poll();
+        each != null;
+        each = residualHandovers.poll()) {
       SpooledFrame.release(each.residuals);
     }
-    share = Share.NONE;
+    recentWeights = RecentWeights.NONE;
     steps = groupSteps;
     codec.reset();
   }
 
   /** Whether a checkpoint holds a reducer's state. */
-  public static boolean isIn(Checkpoint in) {
+  public static boolean isStoredIn(CheckpointEntryReader in) {
     return in.has(STEPS);
   }
 
-  /** Returns the step count of a checkpoint that has passed {@link #requireFit}. */
-  public static long stepsIn(Checkpoint in) {
+  /** Returns the step count of a checkpoint that has passed {@link #requireCompatible}. */
+  public static long stepsIn(CheckpointEntryReader in) {
     return in.number(STEPS);
   }
 
-  /** Adds {@code scale} times a rank's saved residuals, rescaled by the ratio of its typical weight to ours. */
-  public void add(Checkpoint in, double scale) {
-    Share theirs = shareIn(in);
-    share = share.usual() == 0 ? theirs : share;
+  /**
+   * Adds {@code scale} times a rank's saved residuals, rescaled by the ratio of its typical weight
+   * to ours.
+   */
+  public void addResiduals(CheckpointEntryReader in, double scale) {
+    RecentWeights theirs = readRecentWeights(in);
+    recentWeights = recentWeights.median() == 0 ? theirs : recentWeights;
     codec.absorb(
-        in, (float) (theirs.usual() == 0 ? scale : scale * theirs.usual() / share.usual()));
+        in,
+        (float) (theirs.median() == 0 ? scale : scale * theirs.median() / recentWeights.median()));
   }
 
   /** Records how many rounds the group has finished, counting all calls. */
@@ -185,29 +203,31 @@ public final class ReducerState {
     rounds = count;
   }
 
-  void inherit(long leaversRounds, Frame residuals) {
+  void acceptHandover(long leaverRounds, Frame residuals) {
     SpooledFrame.retain(residuals);
-    bequests.add(new Bequest(leaversRounds, residuals));
+    residualHandovers.add(new ResidualHandover(leaverRounds, residuals));
   }
 
-  void takeBequests() {
-    takeBequests(Long.MAX_VALUE);
+  void applyHandovers() {
+    applyHandovers(Long.MAX_VALUE);
   }
 
-  private void takeBequests(long fromBeforeRounds) {
-    for (Iterator<Bequest> all = bequests.iterator(); all.hasNext(); ) {
-      Bequest bequest = all.next();
-      if (bequest.rounds >= fromBeforeRounds) {
+  private void applyHandovers(long roundLimit) {
+    for (Iterator<ResidualHandover> all = residualHandovers.iterator(); all.hasNext(); ) {
+      ResidualHandover residualHandover = all.next();
+      if (residualHandover.rounds >= roundLimit) {
         continue;
       }
       // Invariant: a leaver's residual is added once.
       all.remove();
-      try (Checkpoint in = Checkpoint.of(bequest.residuals, KIND, "the residual of a worker that left")) {
-        add(in, 1);
+      try (CheckpointEntryReader in =
+          CheckpointEntryReader.of(
+              residualHandover.residuals, KIND, "the residual of a worker that left")) {
+        addResiduals(in, 1);
       } catch (CheckpointException e) {
         LOG.warn("Continuing without {}", e.getMessage());
       } finally {
-        SpooledFrame.release(bequest.residuals);
+        SpooledFrame.release(residualHandover.residuals);
       }
     }
   }

@@ -4,48 +4,57 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.internal.exchange.Offer;
+import io.gradwire.internal.exchange.RoundContribution;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** Averages the chunks of a reducer's tensor in a {@link DenseExchange}. The gradients come first and get the weighted mean. The statistics follow and get the plain mean. */
+/**
+ * Averages the chunks of a reducer's tensor in a {@link DenseExchange}. The gradients come first
+ * and get the weighted mean. The statistics follow and get the plain mean.
+ */
 final class WeightedMean implements DenseExchange.Combiner {
   private final Kernels kernels;
   private final long gradientLength;
-  private final Stopwatch watch;
-  private @Nullable Weights weights;
+  private final RoundTimer timer;
+  private @Nullable SumCoefficients coefficients;
 
-  WeightedMean(Kernels kernels, long gradientLength, Stopwatch watch) {
+  WeightedMean(Kernels kernels, long gradientLength, RoundTimer timer) {
     this.kernels = kernels;
     this.gradientLength = gradientLength;
-    this.watch = watch;
+    this.timer = timer;
   }
 
   @Override
-  public void prepare(List<Offer> offers) {
-    weights = Share.weights(offers);
+  public void prepare(List<RoundContribution> contributions) {
+    coefficients = RecentWeights.coefficients(contributions);
   }
 
   @Override
-  public void combine(long offset, List<Tensor> terms, Tensor out) {
+  public void combine(long offset, List<Tensor> addends, Tensor out) {
     long boundary = Math.max(0, Math.min(out.length(), gradientLength - offset));
-    watch.decoding(
+    timer.timeDecode(
         () -> {
           if (boundary == out.length()) {
-            kernels.sum(terms, requireNonNull(weights), out);
+            kernels.sum(addends, requireNonNull(coefficients), out);
           } else {
-            sum(terms, requireNonNull(weights), out, 0, boundary);
-            sum(terms, Weights.mean(terms.size()), out, boundary, out.length() - boundary);
+            sum(addends, requireNonNull(coefficients), out, 0, boundary);
+            sum(
+                addends,
+                SumCoefficients.mean(addends.size()),
+                out,
+                boundary,
+                out.length() - boundary);
           }
         });
   }
 
-  private void sum(List<Tensor> terms, Weights factors, Tensor out, long offset, long length) {
+  private void sum(
+      List<Tensor> addends, SumCoefficients coefficients, Tensor out, long offset, long length) {
     kernels.sum(
-        terms.stream().map(term -> term.slice(offset, length)).toList(),
-        factors,
+        addends.stream().map(addend -> addend.slice(offset, length)).toList(),
+        coefficients,
         out.slice(offset, length));
   }
 }

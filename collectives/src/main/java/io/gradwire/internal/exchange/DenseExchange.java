@@ -5,10 +5,10 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.Routing;
+import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
@@ -17,16 +17,29 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Reduces uncompressed tensors chunk by chunk, with one of two algorithms. In an elastic group the result goes to the buffer pool, so that the input survives for a retry. Otherwise it overwrites the input.
+ * Reduces uncompressed tensors chunk by chunk, with one of two algorithms. In an elastic group the
+ * result goes to the buffer pool, so that the input survives for a retry. Otherwise it overwrites
+ * the input.
+ *
  * <ul>
- * <li>Gather: every member receives every tensor and combines them itself. Half a round trip, and N-1 tensors sent.
- * <li>Owners: each member combines one range and sends the result to all. This is a direct reduce-scatter and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors sent on average over the members, whose {@link Shares} may differ.
+ *   <li>Gather: every member receives every tensor and combines them itself. Half a round trip, and
+ *       N-1 tensors sent.
+ *   <li>Owners: each member combines one range and sends the result to all. This is a direct
+ *       reduce-scatter and all-gather whose phases overlap. One round trip, and 2(N-1)/N tensors
+ *       sent on average over the members, whose {@link OwnerShares} may differ.
  * </ul>
- * <p>A probe round measures the links by sending the same bytes in another order. In each turn, all members send addends to one owner only, and they move on when all have that owner's results. The rest of the tensor follows as usual.
- * <p>The transport's flow control cannot deadlock it. A result is consumed on arrival. An addend is consumed as soon as the other addends of its chunk are there, even if the result cannot be sent yet. A turn depends only on earlier turns, whose messages are ahead of its own on every connection.
+ *
+ * <p>A probe round measures the links by sending the same bytes in another order. In each turn, all
+ * members send addends to one owner only, and they move on when all have that owner's results. The
+ * rest of the tensor follows as usual.
+ *
+ * <p>The transport's flow control cannot deadlock it. A result is consumed on arrival. An addend is
+ * consumed as soon as the other addends of its chunk are there, even if the result cannot be sent
+ * yet. A turn depends only on earlier turns, whose messages are ahead of its own on every
+ * connection.
  */
-public final class DenseExchange extends Exchange {
-  private static final int TERM = 0;
+public final class DenseExchange extends RoundExchange {
+  private static final int ADDEND = 0;
   private static final int RESULT = 1;
 
   private static final int MIN_CHUNK_BYTES = 32 * 1024;
@@ -35,228 +48,264 @@ public final class DenseExchange extends Exchange {
   /** Computes one chunk of the result from the members' addends. */
   public interface Combiner {
     /** Receives every member's contribution, before any chunk is combined. */
-    default void prepare(List<Offer> offers) {}
+    default void prepare(List<RoundContribution> contributions) {}
 
-    /** Whether only one member contributes, as in a broadcast. Such a round is not used to measure the links. */
-    default boolean hasOneTerm() {
+    /**
+     * Whether only one member contributes, as in a broadcast. Such a round is not used to measure
+     * the links.
+     */
+    default boolean hasSingleContributor() {
       return false;
     }
 
-    /** Combines the contributors' addends into {@code out}, which starts at {@code offset} in the tensor. */
-    void combine(long offset, List<Tensor> terms, Tensor out);
+    /**
+     * Combines the contributors' addends into {@code out}, which starts at {@code offset} in the
+     * tensor.
+     */
+    void combine(long offset, List<Tensor> addends, Tensor out);
   }
 
-  /** The range that one member combines, and the traffic with it. Positions count elements from the start of the tensor. */
-  private static final class Flow {
-    final Queue<Chunk> terms = new ArrayDeque<>();
-    final Queue<Chunk> results = new ArrayDeque<>();
-    long from;
-    long to;
+  /**
+   * The range that one member combines, and the traffic with it. Positions count elements from the
+   * start of the tensor.
+   */
+  private static final class PeerProgress {
+    final Queue<DataMessage> addends = new ArrayDeque<>();
+    final Queue<DataMessage> results = new ArrayDeque<>();
+    long rangeStart;
+    long rangeEnd;
 
     /** The end of the part of the range that is sent during this member's probe turn. */
     long turnEnd;
 
     boolean contributes;
-    long termsSent;
-    long termsReceived;
+    long addendsSent;
+    long addendsReceived;
     long resultsSent;
     long resultsReceived;
   }
 
   private final int self;
   private final Tensor tensor;
-  private final Shelf shelf;
+  private final RoundBufferPool pool;
   private final Kernels kernels;
   private final Combiner combiner;
   private final boolean gather;
-  private final Flow[] flows;
-  private final Flow own;
-  private @Nullable Surveyor surveyor;
+  private final PeerProgress[] progressByMember;
+  private final PeerProgress own;
+  private @Nullable BandwidthProber prober;
   private int chunkLength;
-  private Rota rota;
+  private ProbeBarrier probeBarrier;
   private Tensor output;
   private List<Frame> parts = List.of();
-  private boolean agreed;
-  private boolean empty;
-  private long combined;
+  private boolean allOpened;
+  private boolean noContributors;
+  private long combinedUpTo;
 
-  /** No result is sent until this position has been combined. See {@link Surveyor#fillsLinks}. */
-  private long release;
+  /**
+   * No result is sent until this position has been combined. See {@link
+   * BandwidthProber#batchesResults}.
+   */
+  private long holdResultsUntil;
 
   public DenseExchange(
-      int self, int members, Shelf shelf, Tensor tensor, Kernels kernels, Combiner combiner) {
-    this.shelf = shelf;
+      int self,
+      int members,
+      RoundBufferPool pool,
+      Tensor tensor,
+      Kernels kernels,
+      Combiner combiner) {
+    this.pool = pool;
     output = tensor;
     this.self = self;
     this.tensor = tensor;
     this.kernels = kernels;
     this.combiner = combiner;
     long bytes = tensor.length() * tensor.dataType().bytes();
-    gather = Costs.choose(Routing.AUTO, bytes, members, true) == Routing.GATHER;
-    flows = Stream.generate(Flow::new).limit(members).toArray(Flow[]::new);
-    own = flows[self];
-    rota = new Rota(self, members, List.of());
+    gather =
+        AlgorithmSelector.choose(ChunkRouting.AUTO, bytes, members, true) == ChunkRouting.GATHER;
+    progressByMember =
+        Stream.generate(PeerProgress::new).limit(members).toArray(PeerProgress[]::new);
+    own = progressByMember[self];
+    probeBarrier = new ProbeBarrier(self, members, List.of());
   }
 
   @Override
-  void begin(Surveyor measuring) {
-    surveyor = measuring;
+  void begin(BandwidthProber viewProber) {
+    prober = viewProber;
     long length = tensor.length();
-    int width = tensor.dataType().bytes();
-    long usualLength = length;
+    int elementBytes = tensor.dataType().bytes();
+    long typicalRangeLength = length;
     if (gather) {
-      for (Flow flow : flows) {
-        flow.to = length;
+      for (PeerProgress progress : progressByMember) {
+        progress.rangeEnd = length;
       }
     } else {
-      Division division = measuring.divide(length, width, !combiner.hasOneTerm());
-      usualLength =
-          division.isSurvey() ? division.turnLength() : (length + flows.length - 1) / flows.length;
-      List<Integer> turns = division.turns();
-      rota = new Rota(self, flows.length, turns);
-      long[] bounds = division.cut(length);
-      for (int member = 0; member < flows.length; member++) {
-        flows[member].from = bounds[member];
-        flows[member].turnEnd =
-            bounds[member] + (turns.contains(member) ? division.turnLength() : 0);
-        flows[member].to = bounds[member + 1];
+      TensorPartition partition =
+          viewProber.partition(length, elementBytes, !combiner.hasSingleContributor());
+      typicalRangeLength =
+          partition.isProbe()
+              ? partition.turnLength()
+              : (length + progressByMember.length - 1) / progressByMember.length;
+      List<Integer> turns = partition.probedOwners();
+      probeBarrier = new ProbeBarrier(self, progressByMember.length, turns);
+      long[] bounds = partition.rangeBounds(length);
+      for (int member = 0; member < progressByMember.length; member++) {
+        progressByMember[member].rangeStart = bounds[member];
+        progressByMember[member].turnEnd =
+            bounds[member] + (turns.contains(member) ? partition.turnLength() : 0);
+        progressByMember[member].rangeEnd = bounds[member + 1];
       }
-      release = measuring.fillsLinks() ? (own.from + own.to) / 2 : 0;
+      holdResultsUntil = viewProber.batchesResults() ? (own.rangeStart + own.rangeEnd) / 2 : 0;
     }
     // Small chunks let an owner start sending results early. Gather sends no results, so it uses
     // the largest.
     long chunkBytes =
-        gather ? Chunk.MAX_BYTES : Long.highestOneBit(usualLength * width / CHUNKS_PER_RANGE);
-    chunkLength = (int) Math.max(MIN_CHUNK_BYTES, Math.min(Chunk.MAX_BYTES, chunkBytes)) / width;
-    combined = own.from;
-    for (Flow flow : flows) {
-      flow.termsSent = flow.from;
-      flow.termsReceived = own.from;
-      flow.resultsSent = gather ? own.to : own.from;
-      flow.resultsReceived = gather ? flow.to : flow.from;
+        gather
+            ? DataMessage.MAX_BYTES
+            : Long.highestOneBit(typicalRangeLength * elementBytes / CHUNKS_PER_RANGE);
+    chunkLength =
+        (int) Math.max(MIN_CHUNK_BYTES, Math.min(DataMessage.MAX_BYTES, chunkBytes)) / elementBytes;
+    combinedUpTo = own.rangeStart;
+    for (PeerProgress progress : progressByMember) {
+      progress.addendsSent = progress.rangeStart;
+      progress.addendsReceived = own.rangeStart;
+      progress.resultsSent = gather ? own.rangeEnd : own.rangeStart;
+      progress.resultsReceived = gather ? progress.rangeEnd : progress.rangeStart;
     }
   }
 
   /** Returns roughly how many bytes a member sends for a tensor of this size. */
   public static double bytesSent(long bytes, int members) {
-    return Costs.bytesSent(Costs.choose(Routing.AUTO, bytes, members, true), bytes, members);
+    return AlgorithmSelector.bytesSent(
+        AlgorithmSelector.choose(ChunkRouting.AUTO, bytes, members, true), bytes, members);
   }
 
   @Override
-  void opened(int member, Offer offer) {
-    flows[member].contributes = offer.contributes();
+  void onMemberOpened(int member, RoundContribution contribution) {
+    progressByMember[member].contributes = contribution.contributes();
   }
 
   @Override
-  void agreed(List<Offer> offers) {
-    agreed = true;
-    empty = offers.stream().noneMatch(Offer::contributes);
-    if (shelf.keeps()) {
-      PagedFrame room = shelf.dense(tensor.length() * tensor.dataType().bytes());
-      output = room.asTensor(0, tensor.length(), tensor.dataType());
-      parts = List.of(room);
+  void onAllOpened(List<RoundContribution> contributions) {
+    allOpened = true;
+    noContributors = contributions.stream().noneMatch(RoundContribution::contributes);
+    if (pool.retainsResults()) {
+      PagedFrame buffer = pool.denseBuffer(tensor.length() * tensor.dataType().bytes());
+      output = buffer.asTensor(0, tensor.length(), tensor.dataType());
+      parts = List.of(buffer);
     }
-    if (empty) {
+    if (noContributors) {
       kernels.clear(output);
     } else {
-      combiner.prepare(offers);
+      combiner.prepare(contributions);
     }
   }
 
-  private boolean passTurn(Sender sender) {
-    if (rota.isOver()) {
+  private boolean advanceProbeTurn(RoundSender sender) {
+    if (probeBarrier.isOver()) {
       return false;
     }
-    Flow owner = flows[rota.owner()];
-    boolean any = rota.step(sender, owner == own || owner.resultsReceived >= owner.turnEnd);
-    if (!rota.isOver() && flows[rota.owner()] != owner) {
-      requireNonNull(surveyor).turnBegins();
+    PeerProgress owner = progressByMember[probeBarrier.currentOwner()];
+    boolean progressed =
+        probeBarrier.step(sender, owner == own || owner.resultsReceived >= owner.turnEnd);
+    if (!probeBarrier.isOver() && progressByMember[probeBarrier.currentOwner()] != owner) {
+      requireNonNull(prober).onNextTurn();
     }
-    return any;
+    return progressed;
   }
 
-  private int lengthAt(long position, Flow range) {
+  private int chunkLengthAt(long position, PeerProgress range) {
     return (int)
-        Math.min(chunkLength, (position < range.turnEnd ? range.turnEnd : range.to) - position);
+        Math.min(
+            chunkLength, (position < range.turnEnd ? range.turnEnd : range.rangeEnd) - position);
   }
 
   @Override
-  void receive(int member, Chunk chunk) {
-    Flow flow = flows[member];
-    if (chunk.phase() == TERM && flow.contributes && isNext(chunk, flow.termsReceived, own)) {
-      measure(self, chunk);
-      flow.termsReceived += lengthAt(chunk.offset(), own);
-      flow.terms.add(chunk);
-    } else if (chunk.phase() == RESULT
-        && isNext(chunk, flow.resultsReceived, flow)
-        && (!own.contributes || chunk.offset() < flow.termsSent)) {
-      measure(member, chunk);
-      flow.resultsReceived += lengthAt(chunk.offset(), flow);
-      flow.results.add(chunk);
-    } else if (chunk.phase() == Rota.PHASE) {
-      rota.receive(member, chunk);
+  void receive(int member, DataMessage dataMessage) {
+    PeerProgress progress = progressByMember[member];
+    if (dataMessage.phase() == ADDEND
+        && progress.contributes
+        && isNext(dataMessage, progress.addendsReceived, own)) {
+      measure(self, dataMessage);
+      progress.addendsReceived += chunkLengthAt(dataMessage.offset(), own);
+      progress.addends.add(dataMessage);
+    } else if (dataMessage.phase() == RESULT
+        && isNext(dataMessage, progress.resultsReceived, progress)
+        && (!own.contributes || dataMessage.offset() < progress.addendsSent)) {
+      measure(member, dataMessage);
+      progress.resultsReceived += chunkLengthAt(dataMessage.offset(), progress);
+      progress.results.add(dataMessage);
+    } else if (dataMessage.phase() == ProbeBarrier.PHASE) {
+      probeBarrier.receive(member, dataMessage);
     } else {
-      throw new MalformedException("sent a chunk out of order or of the wrong size");
+      throw new MalformedMessageException("sent a chunk out of order or of the wrong size");
     }
   }
 
-  private void measure(int owner, Chunk chunk) {
-    if (chunk.offset() < flows[owner].turnEnd) {
-      requireNonNull(surveyor).arrived(owner, chunk.size());
+  private void measure(int owner, DataMessage dataMessage) {
+    if (dataMessage.offset() < progressByMember[owner].turnEnd) {
+      requireNonNull(prober).recordArrival(owner, dataMessage.size());
     }
   }
 
-  private boolean isNext(Chunk chunk, long position, Flow range) {
-    return chunk.offset() == position
-        && position < range.to
-        && chunk.size() == lengthAt(position, range) * tensor.dataType().bytes();
+  private boolean isNext(DataMessage dataMessage, long position, PeerProgress range) {
+    return dataMessage.offset() == position
+        && position < range.rangeEnd
+        && dataMessage.size() == chunkLengthAt(position, range) * tensor.dataType().bytes();
   }
 
   @Override
-  boolean step(Sender sender) {
-    boolean any = false;
-    for (int i = 1; i < flows.length && !empty; i++) {
-      int peer = (self + i) % flows.length;
-      any |= sendNext(sender, peer);
-      any |= agreed && takeResult(flows[peer]);
+  boolean step(RoundSender sender) {
+    boolean progressed = false;
+    for (int i = 1; i < progressByMember.length && !noContributors; i++) {
+      int peer = (self + i) % progressByMember.length;
+      progressed |= sendNext(sender, peer);
+      progressed |= allOpened && takeResult(progressByMember[peer]);
     }
-    if (agreed && !empty) {
-      any |= combineNext();
-      any |= passTurn(sender);
+    if (allOpened && !noContributors) {
+      progressed |= combineNext();
+      progressed |= advanceProbeTurn(sender);
     }
-    return any;
+    return progressed;
   }
 
   /** Addends go first, so that results fill the link while the last addends are in flight. */
-  private boolean sendNext(Sender sender, int peer) {
-    Flow flow = flows[peer];
-    boolean term = owesTerms(flow) && isDue(peer);
-    boolean result = flow.resultsSent < combined && combined >= release;
-    if (!(term || result) || !sender.isWritable(peer)) {
+  private boolean sendNext(RoundSender sender, int peer) {
+    PeerProgress progress = progressByMember[peer];
+    boolean addend = owesAddends(progress) && maySendAddendsTo(peer);
+    boolean result = progress.resultsSent < combinedUpTo && combinedUpTo >= holdResultsUntil;
+    if (!(addend || result) || !sender.isWritable(peer)) {
       return false;
     }
-    if (term) {
-      flow.termsSent += send(sender, peer, TERM, flow.termsSent, flow, tensor);
+    if (addend) {
+      progress.addendsSent += send(sender, peer, ADDEND, progress.addendsSent, progress, tensor);
     } else {
-      flow.resultsSent += send(sender, peer, RESULT, flow.resultsSent, own, output);
+      progress.resultsSent += send(sender, peer, RESULT, progress.resultsSent, own, output);
     }
     return true;
   }
 
-  /** The first probe turn waits until every member has opened, so that a late member does not look like a slow link. */
-  private boolean isDue(int peer) {
-    return rota.isOver()
-        || (agreed && rota.owner() == peer && flows[peer].termsSent < flows[peer].turnEnd);
+  /**
+   * The first probe turn waits until every member has opened, so that a late member does not look
+   * like a slow link.
+   */
+  private boolean maySendAddendsTo(int peer) {
+    return probeBarrier.isOver()
+        || (allOpened
+            && probeBarrier.currentOwner() == peer
+            && progressByMember[peer].addendsSent < progressByMember[peer].turnEnd);
   }
 
-  private boolean owesTerms(Flow flow) {
-    return own.contributes && flow.termsSent < flow.to;
+  private boolean owesAddends(PeerProgress progress) {
+    return own.contributes && progress.addendsSent < progress.rangeEnd;
   }
 
-  private int send(Sender sender, int peer, int phase, long position, Flow range, Tensor source) {
-    int length = lengthAt(position, range);
+  private int send(
+      RoundSender sender, int peer, int phase, long position, PeerProgress range, Tensor source) {
+    int length = chunkLengthAt(position, range);
     DataType type = tensor.dataType();
-    sender.chunk(
+    sender.sendData(
         peer,
         phase,
         position,
@@ -265,88 +314,90 @@ public final class DenseExchange extends Exchange {
     return length;
   }
 
-  private boolean takeResult(Flow flow) {
-    if (flow.results.isEmpty()) {
+  private boolean takeResult(PeerProgress progress) {
+    if (progress.results.isEmpty()) {
       return false;
     }
-    try (Chunk chunk = flow.results.remove()) {
-      Tensor result = Tensor.wrap(chunk.bytes(), tensor.dataType());
-      kernels.copy(result, output.slice(chunk.offset(), result.length()));
+    try (DataMessage dataMessage = progress.results.remove()) {
+      Tensor result = Tensor.wrap(dataMessage.bytes(), tensor.dataType());
+      kernels.copy(result, output.slice(dataMessage.offset(), result.length()));
     }
     return true;
   }
 
   private boolean combineNext() {
-    if (combined == own.to) {
+    if (combinedUpTo == own.rangeEnd) {
       return false;
     }
-    for (Flow flow : flows) {
+    for (PeerProgress progress : progressByMember) {
       // Under gather the result may overwrite our own addend, so that must have been sent to
       // everyone first.
-      boolean unsent = gather && own.contributes && flow.termsSent <= combined;
-      if (flow != own && (unsent || (flow.contributes && flow.terms.isEmpty()))) {
+      boolean unsent = gather && own.contributes && progress.addendsSent <= combinedUpTo;
+      if (progress != own && (unsent || (progress.contributes && progress.addends.isEmpty()))) {
         return false;
       }
     }
-    Tensor out = output.slice(combined, lengthAt(combined, own));
-    List<Tensor> terms = new ArrayList<>(flows.length);
-    for (Flow flow : flows) {
-      if (flow.contributes) {
-        terms.add(
-            flow == own
-                ? (shelf.keeps() ? tensor.slice(combined, out.length()) : out)
-                : Tensor.wrap(flow.terms.element().bytes(), tensor.dataType()));
+    Tensor out = output.slice(combinedUpTo, chunkLengthAt(combinedUpTo, own));
+    List<Tensor> addends = new ArrayList<>(progressByMember.length);
+    for (PeerProgress progress : progressByMember) {
+      if (progress.contributes) {
+        addends.add(
+            progress == own
+                ? (pool.retainsResults() ? tensor.slice(combinedUpTo, out.length()) : out)
+                : Tensor.wrap(progress.addends.element().bytes(), tensor.dataType()));
       }
     }
-    combiner.combine(combined, terms, out);
-    for (Flow flow : flows) {
-      if (flow != own && flow.contributes) {
-        flow.terms.remove().close();
+    combiner.combine(combinedUpTo, addends, out);
+    for (PeerProgress progress : progressByMember) {
+      if (progress != own && progress.contributes) {
+        progress.addends.remove().close();
       }
     }
-    combined += out.length();
+    combinedUpTo += out.length();
     return true;
   }
 
   @Override
-  boolean awaits(int peer) {
-    Flow flow = flows[peer];
-    return !empty
-        && ((flow.contributes && flow.termsReceived < own.to)
-            || flow.resultsReceived < flow.to
-            || rota.awaits(peer));
+  boolean awaitsDataFrom(int peer) {
+    PeerProgress progress = progressByMember[peer];
+    return !noContributors
+        && ((progress.contributes && progress.addendsReceived < own.rangeEnd)
+            || progress.resultsReceived < progress.rangeEnd
+            || probeBarrier.awaitsReportFrom(peer));
   }
 
   @Override
-  boolean owes(int peer) {
-    return !empty
-        && (owesTerms(flows[peer]) || flows[peer].resultsSent < own.to || rota.owes(peer));
+  boolean owesDataTo(int peer) {
+    return !noContributors
+        && (owesAddends(progressByMember[peer])
+            || progressByMember[peer].resultsSent < own.rangeEnd
+            || probeBarrier.owesReportTo(peer));
   }
 
   @Override
-  Result.Form form() {
-    return Result.Form.DENSE;
+  RoundResult.Format resultFormat() {
+    return RoundResult.Format.DENSE;
   }
 
   @Override
-  List<Frame> parts() {
+  List<Frame> resultParts() {
     return parts;
   }
 
   @Override
-  boolean isSettled() {
-    boolean settled = combined == own.to;
-    for (Flow flow : flows) {
-      settled &= flow.results.isEmpty();
+  boolean isLocalWorkDone() {
+    boolean settled = combinedUpTo == own.rangeEnd;
+    for (PeerProgress progress : progressByMember) {
+      settled &= progress.results.isEmpty();
     }
-    return empty || settled;
+    return noContributors || settled;
   }
 
   @Override
   void discard() {
-    for (Flow flow : flows) {
-      for (Queue<Chunk> held : List.of(flow.terms, flow.results)) {
-        held.forEach(Chunk::close);
+    for (PeerProgress progress : progressByMember) {
+      for (Queue<DataMessage> held : List.of(progress.addends, progress.results)) {
+        held.forEach(DataMessage::close);
         held.clear();
       }
     }

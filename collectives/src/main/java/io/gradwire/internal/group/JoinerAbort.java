@@ -11,13 +11,15 @@ public final class JoinerAbort {
 
   private JoinerAbort() {}
 
-  /** Fails the members with errors that repeat {@code reason}. The joiner's communicator fails too. */
-  public static void stopGroup(Member joiner, String reason) {
+  /**
+   * Fails the members with errors that repeat {@code reason}. The joiner's communicator fails too.
+   */
+  public static void stopGroup(GroupCommunicator joiner, String reason) {
     try {
       joiner
-          .desk()
+          .callQueue()
           .await(
-              participant -> participant.stopGroup(reason),
+              protocol -> protocol.stopGroup(reason),
               joiner.settings().transport().peerTimeout(),
               "the group will fail in its next call");
     } catch (GradwireException e) {

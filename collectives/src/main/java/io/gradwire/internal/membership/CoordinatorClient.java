@@ -5,117 +5,125 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.wire.Backoff;
-import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.internal.wire.Network;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.RedialBackoff;
+import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
-import io.gradwire.transport.internal.Parcel;
-import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.Unpooled;
 import java.util.List;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** The {@link Membership} that talks to gradwire's own {@link Coordinator}. It is a state machine that keeps one incarnation connected, and redials when the connection breaks. */
+/**
+ * The {@link Membership} that talks to gradwire's own {@link Coordinator}. It is a state machine
+ * that keeps one incarnation connected, and redials when the connection breaks.
+ */
 public final class CoordinatorClient implements Membership {
   private static final long SECOND_NS = 1_000_000_000;
 
-  private final Charter charter;
-  private final Network network;
-  private final Applicant self;
-  private final boolean founder;
+  private final ProtocolConfig config;
+  private final ProtocolEnvironment environment;
+  private final MemberInfo self;
+  private final boolean mayFormGroup;
   private final long predecessor;
   private final Listener listener;
-  private final Backoff backoff = new Backoff();
-  private @Nullable Line line;
-  private @Nullable Roster roster;
-  private Control.@Nullable Links links;
+  private final RedialBackoff backoff = new RedialBackoff();
+  private @Nullable CoordinatorConnection current;
+  private @Nullable MembershipView membershipView;
+  private CoordinatorMessage.@Nullable LinkReport linkReport;
 
   /** The request to join the view or to leave, which is repeated on each new connection. */
-  private @Nullable Control wish;
+  private @Nullable CoordinatorMessage pendingRequest;
 
-  private @Nullable GradwireException refusal;
-  private Supplier<Control.Progress> latest = () -> Control.Progress.NONE;
-  private boolean returning;
+  private @Nullable GradwireException failure;
+  private Supplier<CoordinatorMessage.Progress> progressSource =
+      () -> CoordinatorMessage.Progress.NONE;
+  private boolean reconnecting;
   private boolean down;
   private boolean closed;
   private long lastSeenNs;
-  private long speakAtNs;
-  private long takenUntilNs = Long.MAX_VALUE;
+  private long nextHeartbeatNs;
+  private long rankTakenDeadlineNs = Long.MAX_VALUE;
   private String status;
-  private String trouble = "";
+  private String lastRejection = "";
 
   private CoordinatorClient(
-      Charter charter,
-      Network network,
-      Applicant self,
-      boolean founder,
+      ProtocolConfig config,
+      ProtocolEnvironment environment,
+      MemberInfo self,
+      boolean mayFormGroup,
       long predecessor,
       Listener listener) {
     this.predecessor = predecessor;
-    this.charter = charter;
-    this.network = network;
+    this.config = config;
+    this.environment = environment;
     this.self = self;
-    this.founder = founder;
+    this.mayFormGroup = mayFormGroup;
     this.listener = listener;
-    status = charter.coordinatorName() + " did not answer";
-    lastSeenNs = network.nowNs();
+    status = config.coordinatorName() + " did not answer";
+    lastSeenNs = environment.nowNs();
     dial();
   }
 
-  public static Authority authority(Charter charter, Network network) {
-    return authority(charter, network, 0);
+  public static Factory factory(ProtocolConfig config, ProtocolEnvironment environment) {
+    return factory(config, environment, 0);
   }
 
-  /** See {@link Control.Join#predecessor}. */
-  public static Authority authority(Charter charter, Network network, long predecessor) {
-    return (self, founder, listener) ->
-        new CoordinatorClient(charter, network, self, founder, predecessor, listener);
+  /** See {@link CoordinatorMessage.Join#predecessor}. */
+  public static Factory factory(
+      ProtocolConfig config, ProtocolEnvironment environment, long predecessor) {
+    return (self, mayFormGroup, listener) ->
+        new CoordinatorClient(config, environment, self, mayFormGroup, predecessor, listener);
   }
 
   private void dial() {
-    line = new Line();
-    Control greeting = charter.terms().isSubgroup() ? new Control.Preface() : application();
-    network.dial(charter.coordinator(), Party.COORDINATOR, greeting.encode(), line);
+    current = new CoordinatorConnection();
+    CoordinatorMessage hello =
+        config.groupConfig().isSubgroup() ? new CoordinatorMessage.SubgroupHello() : joinMessage();
+    environment.dial(config.coordinator(), ExpectedPeer.COORDINATOR, hello.encode(), current);
   }
 
-  private Control.Join application() {
-    return new Control.Join(
-        charter.terms(),
+  private CoordinatorMessage.Join joinMessage() {
+    return new CoordinatorMessage.Join(
+        config.groupConfig(),
         self,
-        returning,
-        roster != null && roster.holds(self.incarnation()) ? roster.view() : 0,
-        founder,
-        charter.peerTimeoutNs(),
-        charter.joinTimeoutNs(),
+        reconnecting,
+        membershipView != null && membershipView.contains(self.incarnation())
+            ? membershipView.number()
+            : 0,
+        mayFormGroup,
+        config.peerTimeoutNs(),
+        config.joinTimeoutNs(),
         predecessor);
   }
 
   @Override
-  public void tick(Supplier<Control.Progress> progress) {
-    latest = progress;
-    if (refusal != null) {
-      throw refusal;
+  public void tick(Supplier<CoordinatorMessage.Progress> progress) {
+    progressSource = progress;
+    if (failure != null) {
+      throw failure;
     }
-    long nowNs = network.nowNs();
-    if (line == null && !closed && backoff.isDue(nowNs)) {
+    long nowNs = environment.nowNs();
+    if (current == null && !closed && backoff.isDue(nowNs)) {
       dial();
     }
-    if (isReachable() || (line != null && line.waiting)) {
+    if (isReachable() || (current != null && current.waiting)) {
       lastSeenNs = nowNs;
     }
-    down |= nowNs - lastSeenNs >= charter.peerTimeoutNs();
-    if (nowNs >= speakAtNs) {
-      speakAtNs = nowNs + Math.min(SECOND_NS, charter.peerTimeoutNs() / 4);
-      say(progress.get());
+    down |= nowNs - lastSeenNs >= config.peerTimeoutNs();
+    if (nowNs >= nextHeartbeatNs) {
+      nextHeartbeatNs = nowNs + Math.min(SECOND_NS, config.peerTimeoutNs() / 4);
+      send(progress.get());
     }
   }
 
-  private void say(@Nullable Control message) {
-    Connection connection = line == null ? null : line.connection;
+  private void send(@Nullable CoordinatorMessage message) {
+    Connection connection = current == null ? null : current.connection;
     if (connection != null && message != null) {
       connection.send(Unpooled.wrappedBuffer(message.encode()));
       connection.flush();
@@ -123,26 +131,26 @@ public final class CoordinatorClient implements Membership {
   }
 
   @Override
-  public void report(Control.Links news) {
-    links = news;
-    say(news);
+  public void report(CoordinatorMessage.LinkReport report) {
+    linkReport = report;
+    send(report);
   }
 
   @Override
-  public void enter() {
-    wish = new Control.Enter();
-    say(wish);
+  public void requestAdmission() {
+    pendingRequest = new CoordinatorMessage.ReadyToJoin();
+    send(pendingRequest);
   }
 
   @Override
-  public void leave(boolean lingers) {
-    wish = new Control.Leave(lingers, latest.get().leader());
-    say(wish);
+  public void leave(boolean handsOver) {
+    pendingRequest = new CoordinatorMessage.Leave(handsOver, progressSource.get().leader());
+    send(pendingRequest);
   }
 
   @Override
   public boolean isReachable() {
-    return line != null && line.seated;
+    return current != null && current.admitted;
   }
 
   @Override
@@ -156,194 +164,222 @@ public final class CoordinatorClient implements Membership {
   }
 
   @Override
-  public String trouble() {
-    return trouble;
+  public String lastRejection() {
+    return lastRejection;
   }
 
   @Override
   public void close() {
-    Line last = line;
+    CoordinatorConnection last = current;
     if (last != null && last.connection != null) {
       leave(false);
       last.connection.close();
     }
     closed = true;
-    line = null;
+    current = null;
   }
 
-  private void take(Control message, Line from) {
-    if (message instanceof Control.Waiting waiting) {
+  private void handleMessage(CoordinatorMessage message, CoordinatorConnection from) {
+    if (message instanceof CoordinatorMessage.Waiting waiting) {
       from.waiting = true;
       down = false;
-      trouble = waiting.trouble();
+      lastRejection = waiting.lastRejection();
       status =
           waiting.absent().stream().map(rank -> "rank " + rank).collect(Collectors.joining(", "))
               + (waiting.absent().size() == 1 ? " has" : " have")
               + " not joined";
-    } else if (message instanceof Control.View view) {
-      if (!from.seated) {
+    } else if (message instanceof CoordinatorMessage.ViewUpdate view) {
+      if (!from.admitted) {
         // Not earlier, because a coordinator that is recovering its view cannot act on the request.
-        say(wish);
+        send(pendingRequest);
       }
       from.waiting = false;
-      from.seated = true;
+      from.admitted = true;
       down = false;
       backoff.reset();
-      trouble = "";
-      status = charter.coordinatorName() + " has issued no new view";
-      roster = new Roster(view.roster().view(), reachable(view.roster().members()));
-      pass(view.lobby());
-    } else if (message instanceof Control.Lobby lobby) {
-      pass(lobby);
-    } else if (message instanceof Control.Answer answer) {
-      from.answered = true;
-      obey(answer);
+      lastRejection = "";
+      status = config.coordinatorName() + " has issued no new view";
+      membershipView =
+          new MembershipView(
+              view.membershipView().number(),
+              withDialableAddresses(view.membershipView().members()));
+      notifyListener(view.waitingList());
+    } else if (message instanceof CoordinatorMessage.WaitingList waitingList) {
+      notifyListener(waitingList);
+    } else if (message instanceof CoordinatorMessage.Reply reply) {
+      from.gotReply = true;
+      handleReply(reply);
     }
   }
 
-  private void pass(Control.Lobby lobby) {
-    Roster view = roster;
+  private void notifyListener(CoordinatorMessage.WaitingList waitingList) {
+    MembershipView view = membershipView;
     if (view == null
         || view.members().isEmpty()
-        || view.members().stream().anyMatch(member -> member.rank() >= charter.terms().size())
-        || !(view.holds(self.incarnation())
-            || lobby.visitors().stream()
-                .anyMatch(visitor -> visitor.incarnation() == self.incarnation()))) {
-      throw new MalformedException("sent a view without this worker");
+        || view.members().stream().anyMatch(member -> member.rank() >= config.groupConfig().size())
+        || !(view.contains(self.incarnation())
+            || waitingList.nonMembers().stream()
+                .anyMatch(nonMember -> nonMember.incarnation() == self.incarnation()))) {
+      throw new MalformedMessageException("sent a view without this worker");
     }
-    listener.admitted(
-        view, new Control.Lobby(reachable(lobby.visitors()), lobby.absent(), lobby.barred()));
+    listener.onView(
+        view,
+        new CoordinatorMessage.WaitingList(
+            withDialableAddresses(waitingList.nonMembers()),
+            waitingList.absent(),
+            waitingList.revoked()));
   }
 
-  private void obey(Control.Answer answer) {
-    String reason = answer.reason();
-    switch (answer.verdict()) {
-      case REFUSED -> refusal = new MismatchException("cannot join: " + reason);
+  private void handleReply(CoordinatorMessage.Reply reply) {
+    String reason = reply.reason();
+    switch (reply.decision()) {
+      case REFUSED -> failure = new MismatchException("cannot join: " + reason);
       case ENDED ->
-          refusal =
+          failure =
               new GroupLostException(
                   "cannot join: "
-                      + charter.coordinatorName()
+                      + config.coordinatorName()
                       + " "
                       + reason
-                      + (charter.terms().isSubgroup()
+                      + (config.groupConfig().isSubgroup()
                           ? "; see the other ranks' logs for the cause"
                           : "; start all ranks again to run another"));
-      case BARRED -> refusal = barred(charter.coordinatorName() + " " + reason);
-      case EVICTED -> listener.evicted(reason);
-      case BUSY -> applyAgain(charter.coordinatorName() + " " + reason);
+      case REVOKED -> failure = revokedError(config.coordinatorName() + " " + reason);
+      case EVICTED -> listener.onEvicted(reason);
+      case BUSY -> retryJoin(config.coordinatorName() + " " + reason);
       case TAKEN -> {
         // If the rank's holder has died silently, it is evicted within the peer timeout.
-        takenUntilNs =
-            Math.min(takenUntilNs, network.nowNs() + charter.peerTimeoutNs() + 2 * SECOND_NS);
-        if (network.nowNs() >= takenUntilNs) {
-          refusal = new MismatchException("cannot join: " + reason);
+        rankTakenDeadlineNs =
+            Math.min(
+                rankTakenDeadlineNs, environment.nowNs() + config.peerTimeoutNs() + 2 * SECOND_NS);
+        if (environment.nowNs() >= rankTakenDeadlineNs) {
+          failure = new MismatchException("cannot join: " + reason);
         }
-        applyAgain(reason);
+        retryJoin(reason);
       }
-      case RECALL -> {
+      case SEND_VIEW -> {
         status =
-            charter.coordinatorName()
+            config.coordinatorName()
                 + " has lost its view file, and waits to hear from every member";
-        say(roster == null ? null : new Control.View(roster, Control.Lobby.EMPTY));
+        send(
+            membershipView == null
+                ? null
+                : new CoordinatorMessage.ViewUpdate(
+                    membershipView, CoordinatorMessage.WaitingList.EMPTY));
       }
     }
   }
 
   /** This is not a {@link MismatchException}, which would end the job for the others too. */
-  private static GroupLostException barred(String cause) {
+  private static GroupLostException revokedError(String cause) {
     return new GroupLostException("this worker is out of the group: " + cause);
   }
 
-  private void applyAgain(String why) {
+  private void retryJoin(String why) {
     status = why;
-    returning = false;
-    line = null;
-    backoff.failed(network.nowNs());
+    reconnecting = false;
+    current = null;
+    backoff.recordFailure(environment.nowNs());
   }
 
-  /** Workers that the coordinator sees on loopback run on its machine, so they are dialled at its address. */
-  private List<Applicant> reachable(List<Applicant> workers) {
-    Endpoint coordinator = charter.coordinator();
+  /**
+   * Workers that the coordinator sees on loopback run on its machine, so they are dialled at its
+   * address.
+   */
+  private List<MemberInfo> withDialableAddresses(List<MemberInfo> workers) {
+    HostPort coordinator = config.coordinator();
     return workers.stream()
         .map(
             worker ->
                 worker.address().isLoopback() && !coordinator.isLoopback()
-                    ? worker.at(new Endpoint(coordinator.host(), worker.address().port()))
+                    ? worker.withAddress(new HostPort(coordinator.host(), worker.address().port()))
                     : worker)
         .toList();
   }
 
-  /** One connection or connection attempt. Its events are ignored once it is no longer the current one. */
-  private final class Line implements Connection.Listener {
+  /**
+   * One connection or connection attempt. Its events are ignored once it is no longer the current
+   * one.
+   */
+  private final class CoordinatorConnection implements Connection.Listener {
     @Nullable Connection connection;
     boolean waiting;
-    boolean seated;
+    boolean admitted;
 
-    /** Whether the coordinator has sent a decision, which explains more than the close that follows it. */
-    boolean answered;
+    /**
+     * Whether the coordinator has sent a decision, which explains more than the close that follows
+     * it.
+     */
+    boolean gotReply;
 
     @Override
     public void opened(Connection opened) {
-      if (line != this) {
+      if (current != this) {
         opened.abort();
         return;
       }
       connection = opened;
-      speakAtNs = 0;
-      say(charter.terms().isSubgroup() ? application() : null);
-      say(links);
+      nextHeartbeatNs = 0;
+      send(config.groupConfig().isSubgroup() ? joinMessage() : null);
+      send(linkReport);
     }
 
     @Override
-    public void received(Parcel parcel) {
-      try (parcel) {
-        if (line == this) {
-          take(Control.decode(parcel.bytes()), this);
+    public void received(InboundMessage message) {
+      try (message) {
+        if (current == this) {
+          handleMessage(CoordinatorMessage.decode(message.bytes()), this);
         }
-      } catch (MalformedException e) {
-        refusal = new GroupLostException(charter.coordinatorName() + " " + e.phrase());
+      } catch (MalformedMessageException e) {
+        failure = new GroupLostException(config.coordinatorName() + " " + e.messageWithRemedy());
       }
     }
 
     /** The path may have failed silently, so try a new connection. */
     @Override
     public void stalled(boolean silent) {
-      if (silent && line == this) {
+      if (silent && current == this) {
         requireNonNull(connection).abort();
-        closed(Ending.BROKEN, "has gone silent");
+        closed(CloseReason.BROKEN, "has gone silent");
       }
     }
 
     @Override
-    public void closed(Ending ending, String reason) {
-      if (line != this) {
+    public void closed(CloseReason closeReason, String reason) {
+      if (current != this) {
         return;
       }
-      line = null;
-      backoff.failed(network.nowNs());
-      returning |= ending != Ending.REFUSED && ending != Ending.UNREACHABLE;
-      down |= ending == Ending.REFUSED || ending == Ending.SILENT || ending == Ending.GOODBYE;
+      current = null;
+      backoff.recordFailure(environment.nowNs());
+      reconnecting |= closeReason != CloseReason.REFUSED && closeReason != CloseReason.UNREACHABLE;
+      down |=
+          closeReason == CloseReason.REFUSED
+              || closeReason == CloseReason.SILENT
+              || closeReason == CloseReason.GOODBYE;
       // After rank 0 has closed gracefully, whatever listens on its port belongs to another group.
-      closed |= seated && charter.embedded() && ending == Ending.GOODBYE;
+      closed |= admitted && config.embedded() && closeReason == CloseReason.GOODBYE;
       String before = status;
-      status = charter.coordinatorName() + " " + reason;
-      boolean hostGone = charter.embedded() && down && !answered;
-      if ((ending == Ending.INCOMPATIBLE || ending == Ending.DENIED) && roster == null) {
-        refusal = new MismatchException("cannot join: " + status);
-      } else if (ending == Ending.DENIED) {
-        refusal = barred(status);
-      } else if (charter.terms().isSubgroup() && roster == null && founder && hostGone) {
+      status = config.coordinatorName() + " " + reason;
+      boolean coordinatorGone = config.embedded() && down && !gotReply;
+      if ((closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED)
+          && membershipView == null) {
+        failure = new MismatchException("cannot join: " + status);
+      } else if (closeReason == CloseReason.DENIED) {
+        failure = revokedError(status);
+      } else if (config.groupConfig().isSubgroup()
+          && membershipView == null
+          && mayFormGroup
+          && coordinatorGone) {
         // The world has formed, so rank 0 has already started and is now gone.
-        refusal =
+        failure =
             new GroupLostException(
                 "the group did not form: "
                     + status
                     + "; keep that worker open until the groups have formed, as a barrier does, or"
                     + " set GRADWIRE_COORDINATOR");
-      } else if (waiting && hostGone) {
+      } else if (waiting && coordinatorGone) {
         status += ", while " + before;
-        refusal = JoinFailure.of(charter, status, trouble);
+        failure = JoinFailure.of(config, status, lastRejection);
       }
     }
   }

@@ -12,7 +12,9 @@ import java.util.function.Predicate;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Runs a {@link Coordinator} on a transport's port and I/O thread. Any thread may call its methods. */
+/**
+ * Runs a {@link Coordinator} on a transport's port and I/O thread. Any thread may call its methods.
+ */
 public final class CoordinatorServer {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorServer.class);
 
@@ -20,11 +22,12 @@ public final class CoordinatorServer {
   private final String job;
   private final CompletableFuture<RuntimeException> failure = new CompletableFuture<>();
   private final int port;
-  private List<String> logged = List.of();
+  private List<String> loggedMembers = List.of();
 
   /**
    * Starts serving, until the transport closes.
-   * @param logs whether to log each change of members
+   *
+   * @param logsMembers whether to log each change of members
    * @throws UncheckedIOException if the port is in use
    */
   public CoordinatorServer(
@@ -32,16 +35,23 @@ public final class CoordinatorServer {
       String job,
       Transport transport,
       InetSocketAddress address,
-      boolean logs) {
+      boolean logsMembers) {
     this.coordinator = coordinator;
     this.job = job;
-    coordinator.trustOnly(transport.settings().trust());
-    port = transport.listen(address, new CoordinatorPort(coordinator, job, this::run)).getPort();
-    transport.every(Duration.ofNanos(Coordinator.TICK_NS), () -> run(() -> tick(logs)));
+    coordinator.setTrust(transport.settings().trust());
+    port =
+        transport
+            .listen(address, new CoordinatorAcceptor(coordinator, job, this::runGuarded))
+            .getPort();
+    transport.schedulePeriodic(
+        Duration.ofNanos(Coordinator.TICK_NS), () -> runGuarded(() -> tick(logsMembers)));
   }
 
-  /** A coordinator that cannot store a view must not announce it, so any failure stops it permanently. */
-  private synchronized void run(Runnable step) {
+  /**
+   * A coordinator that cannot store a view must not announce it, so any failure stops it
+   * permanently.
+   */
+  private synchronized void runGuarded(Runnable step) {
     try {
       if (!failure.isDone()) {
         step.run();
@@ -53,19 +63,19 @@ public final class CoordinatorServer {
     notifyAll();
   }
 
-  private void tick(boolean logs) {
+  private void tick(boolean logsMembers) {
     coordinator.tick();
-    if (logs) {
-      Control.Status status = coordinator.status(job);
+    if (logsMembers) {
+      CoordinatorMessage.Status status = coordinator.status(job);
       List<String> members =
           status.view() == 0
               ? List.of()
-              : status.rows().stream()
-                  .filter(row -> row.state().matches("member|silent"))
-                  .map(row -> row.worker().toString())
+              : status.workerStatus().stream()
+                  .filter(workerStatus -> workerStatus.state().matches("member|silent"))
+                  .map(workerStatus -> workerStatus.worker().toString())
                   .toList();
-      if (!members.equals(logged)) {
-        logged = members;
+      if (!members.equals(loggedMembers)) {
+        loggedMembers = members;
         LOG.info(
             members.isEmpty() ? "The group has ended" : "Members: {}", String.join(", ", members));
       }
@@ -81,13 +91,13 @@ public final class CoordinatorServer {
     return failure;
   }
 
-  public synchronized Control.Status status() {
+  public synchronized CoordinatorMessage.Status status() {
     return coordinator.status(job);
   }
 
   /** Returns how many of the world's members are connected. */
-  public synchronized long members() {
-    return coordinator.membersInTouch();
+  public synchronized long connectedMembers() {
+    return coordinator.connectedMembers();
   }
 
   /** Whether a rank was evicted while it was silent, and has not been a member since. */
@@ -95,18 +105,18 @@ public final class CoordinatorServer {
     return coordinator.hasEvicted(rank);
   }
 
-  /** See {@link Coordinator#formNoMore}. */
-  public void formNoMore() {
-    run(coordinator::formNoMore);
+  /** See {@link Coordinator#stopFormingGroups}. */
+  public void stopFormingGroups() {
+    runGuarded(coordinator::stopFormingGroups);
   }
 
   /** Waits until no member needs the coordinator. Returns false on a timeout. */
-  public boolean outlive(Duration timeout) throws InterruptedException {
-    return outlive(Coordinator::isNeeded, timeout);
+  public boolean awaitUnneeded(Duration timeout) throws InterruptedException {
+    return awaitUnneeded(Coordinator::isNeeded, timeout);
   }
 
   /** Waits while {@code needed} holds. Returns false on a timeout. */
-  public synchronized boolean outlive(Predicate<Coordinator> needed, Duration timeout)
+  public synchronized boolean awaitUnneeded(Predicate<Coordinator> needed, Duration timeout)
       throws InterruptedException {
     long deadlineNs = System.nanoTime() + timeout.toNanos();
     while (needed.test(coordinator) && !failure.isDone()) {

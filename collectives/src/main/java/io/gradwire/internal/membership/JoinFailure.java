@@ -9,12 +9,15 @@ import java.util.Locale;
 public final class JoinFailure {
   private JoinFailure() {}
 
-  /** {@code trouble} describes a worker that was rejected, which was probably the missing one. It is empty if none was. */
-  public static GradwireException of(Charter charter, String cause, String trouble) {
-    if (!trouble.isEmpty()) {
-      return new MismatchException("the group did not form: " + cause + ", and " + trouble);
+  /**
+   * {@code lastRejection} describes a worker that was rejected, which was probably the missing one.
+   * It is empty if none was.
+   */
+  public static GradwireException of(ProtocolConfig config, String cause, String lastRejection) {
+    if (!lastRejection.isEmpty()) {
+      return new MismatchException("the group did not form: " + cause + ", and " + lastRejection);
     }
-    if (charter.terms().isSubgroup()) {
+    if (config.groupConfig().isSubgroup()) {
       return new GroupLostException(
           "the group did not form: "
               + cause
@@ -27,8 +30,8 @@ public final class JoinFailure {
             "the group did not form: %s; start %s %d ranks with the same %s, or raise"
                 + " GRADWIRE_JOIN_TIMEOUT",
             cause,
-            charter.isElastic() ? "at least" : "all",
-            charter.terms().minMembers(),
-            charter.embedded() ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
+            config.isElastic() ? "at least" : "all",
+            config.groupConfig().minMembers(),
+            config.embedded() ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
   }
 }

@@ -2,19 +2,19 @@ package io.gradwire.internal.membership;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.wire.MalformedException;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
-import io.gradwire.transport.internal.Parcel;
-import io.gradwire.transport.internal.Quantities;
+import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
-import io.gradwire.transport.internal.trust.Party;
-import io.gradwire.transport.internal.trust.Trust;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.TrustConfig;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
@@ -24,12 +24,15 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
-/** Fetches the status of an embedded or separate coordinator, for tools outside the job. It needs the job's secret or a worker's key, but not the job's name. */
+/**
+ * Fetches the status of an embedded or separate coordinator, for tools outside the job. It needs
+ * the job's secret or a worker's key, but not the job's name.
+ */
 public final class StatusQuery implements Connection.Listener {
   private static final String CHECK_THE_ADDRESS =
       "give the job's GRADWIRE_COORDINATOR, or its MASTER_ADDR:MASTER_PORT, while it runs";
 
-  private final CompletableFuture<Control.Status> answer = new CompletableFuture<>();
+  private final CompletableFuture<CoordinatorMessage.Status> reply = new CompletableFuture<>();
 
   private boolean opened;
 
@@ -37,31 +40,36 @@ public final class StatusQuery implements Connection.Listener {
 
   /**
    * Connects, and waits for the status.
+   *
    * @throws UncheckedIOException if no coordinator has replied by the timeout
    */
-  public static Control.Status ask(Endpoint coordinator, Trust trust, Duration timeout)
-      throws InterruptedException {
+  public static CoordinatorMessage.Status fetch(
+      HostPort coordinator, TrustConfig trust, Duration timeout) throws InterruptedException {
     StatusQuery query = new StatusQuery();
     // The transport's own deadlines are longer, so that every timeout gets the same message.
-    TransportSettings onlooker =
+    TransportSettings settings =
         new TransportSettings("", timeout.multipliedBy(2), 1, null).withTrust(trust);
-    try (Transport transport = new NettyTransport(onlooker, Medium.tcp())) {
+    try (Transport transport = new NettyTransport(settings, ChannelProvider.tcp())) {
       transport.dial(
-          coordinator.unresolved(), Party.COORDINATOR, new Control.Query().encode(), query);
-      return query.answer.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
+          coordinator.unresolved(),
+          ExpectedPeer.COORDINATOR,
+          new CoordinatorMessage.StatusRequest().encode(),
+          query);
+      return query.reply.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
     } catch (TimeoutException e) {
-      throw failure(coordinator, "did not answer within " + Quantities.format(timeout), e);
+      throw failure(coordinator, "did not answer within " + UnitParser.format(timeout), e);
     } catch (ExecutionException e) {
       throw failure(coordinator, Addresses.reason(requireNonNull(e.getCause())), e);
     }
   }
 
-  private static UncheckedIOException failure(Endpoint where, String reason, Exception cause) {
+  private static UncheckedIOException failure(
+      HostPort coordinator, String reason, Exception cause) {
     return new UncheckedIOException(
         String.format(
             Locale.ROOT,
             "cannot get a status: %s %s%s",
-            where,
+            coordinator,
             reason,
             reason.contains("; ") ? "" : "; " + CHECK_THE_ADDRESS),
         new IOException(cause));
@@ -73,20 +81,24 @@ public final class StatusQuery implements Connection.Listener {
   }
 
   @Override
-  public void received(Parcel parcel) {
-    try (parcel) {
-      if (!(Control.decode(parcel.bytes()) instanceof Control.Status status)) {
-        throw new MalformedException("sent something other than a status");
+  public void received(InboundMessage message) {
+    try (message) {
+      if (!(CoordinatorMessage.decode(message.bytes())
+          instanceof CoordinatorMessage.Status status)) {
+        throw new MalformedMessageException("sent something other than a status");
       }
-      answer.complete(status);
-    } catch (MalformedException e) {
-      answer.completeExceptionally(e);
+      reply.complete(status);
+    } catch (MalformedMessageException e) {
+      reply.completeExceptionally(e);
     }
   }
 
   @Override
-  public void closed(Ending ending, String reason) {
-    answer.completeExceptionally(
-        new IOException(opened ? "closed the connection without sending one, as a worker's own port does" : reason));
+  public void closed(CloseReason closeReason, String reason) {
+    reply.completeExceptionally(
+        new IOException(
+            opened
+                ? "closed the connection without sending one, as a worker's own port does"
+                : reason));
   }
 }

@@ -2,8 +2,8 @@ package io.gradwire.internal.protocol;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.protocol.Straddles.Fact;
 import io.gradwire.internal.protocol.Straddles.Way;
 import java.util.ArrayList;
@@ -26,7 +26,7 @@ import org.jspecify.annotations.Nullable;
  * seen to straddle a call.
  */
 final class Pairing {
-  private static final int MAX_DOORS = 1024;
+  private static final int MAX_JOIN_POINTS = 1024;
 
   /** The last two rounds that this worker began with some call, or -1. */
   private record Span(long previous, long latest) {
@@ -64,33 +64,33 @@ final class Pairing {
     }
   }
 
-  void hear(Signal.Hearsay hearsay) {
-    hearsay.facts().forEach(straddles::add);
+  void hear(PeerMessage.StraddleFacts straddleFacts) {
+    straddleFacts.facts().forEach(straddles::add);
   }
 
   /** Tells a new member everything, which it has before it can finish a round. */
-  void brief(Peer peer) {
+  void brief(RemotePeer peer) {
     List<Fact> all = straddles.all();
     if (!all.isEmpty()) {
-      peer.send(new Signal.Hearsay(all));
+      peer.send(new PeerMessage.StraddleFacts(all));
     }
   }
 
   /** Tells the members what this worker has found out since the last time. */
-  void tell(@Nullable Circle circle) {
-    if (circle != null && !news.isEmpty()) {
-      Signal hearsay = new Signal.Hearsay(List.copyOf(news));
+  void tell(@Nullable ActiveView activeView) {
+    if (activeView != null && !news.isEmpty()) {
+      PeerMessage hearsay = new PeerMessage.StraddleFacts(List.copyOf(news));
       news.clear();
-      circle.peers.forEach(peer -> peer.send(hearsay));
+      activeView.peers.forEach(peer -> peer.send(hearsay));
     }
   }
 
-  void began(Call door, long round) {
+  void began(CallSignature joinPoint, long round) {
     begun = round + 1;
     if (elastic) {
-      Span before = calls.remove(door.signature());
-      calls.put(door.signature(), new Span(before == null ? -1 : before.latest, round));
-      if (calls.size() > MAX_DOORS) {
+      Span before = calls.remove(joinPoint.hash());
+      calls.put(joinPoint.hash(), new Span(before == null ? -1 : before.latest, round));
+      if (calls.size() > MAX_JOIN_POINTS) {
         calls.remove(calls.keySet().iterator().next());
       }
     }
@@ -100,94 +100,102 @@ final class Pairing {
    * Places a new transfer. One that begins while a call is unfinished may fall on either side of
    * it, and so counts as straddling it, also if it fails.
    */
-  Place place(int self, Transfer transfer, BooleanSupplier overtakes, Sequence sequence) {
-    Way way = way(self, transfer.rank(), transfer.sends());
-    Operation running = sequence.operation();
+  TransferPosition position(
+      int self, PeerTransfer transfer, BooleanSupplier overtakes, RoundSequencer sequencer) {
+    Way way = way(self, transfer.rank(), transfer.isSend());
+    PreparedRound running = sequencer.preparedRound();
     if (running != null) {
-      learn(way.straddles(running.door().signature()));
+      learn(way.straddles(running.joinPoint().hash()));
     }
     boolean ahead = overtakes.getAsBoolean();
     if (ahead) {
       overtakers.put(way, overtakes);
     }
-    return new Place(sequence.finished(), running == null && !ahead);
+    return new TransferPosition(sequencer.finishedRounds(), running == null && !ahead);
   }
 
   /** A round has been finished, and its call has yet to return. */
-  void finished(Call door) {
+  void finished(CallSignature joinPoint) {
     if (!overtakers.isEmpty()) {
       overtakers.values().removeIf(overtakes -> !overtakes.getAsBoolean());
-      overtakers.keySet().forEach(way -> learn(way.straddles(door.signature())));
+      overtakers.keySet().forEach(way -> learn(way.straddles(joinPoint.hash())));
     }
   }
 
   /** Notes where a send stands to the receive that is next, and returns whether the two pair. */
-  boolean admits(int self, Lane lane, Place sent, Place asked) {
-    Way way = way(self, lane.peer().applicant.rank(), false);
-    Lane.Entry entry = lane.entry();
+  boolean admits(
+      int self, PeerTransferQueue transferQueue, TransferPosition sent, TransferPosition asked) {
+    Way way = way(self, transferQueue.peer().memberInfo.rank(), false);
+    PeerTransferQueue.JoinRecord joinRecord = transferQueue.joinRecord();
     long first = Math.min(sent.rounds(), asked.rounds());
     if (sent.rounds() != asked.rounds()) {
       // Invariant: every call between a send and its receive is remembered.
-      doorsOf(first, Long.MAX_VALUE).forEach(door -> learn(way.straddles(door)));
-      if (entry != null && sent.exact() && asked.exact()) {
-        learn(way.straddles(entry.door()));
+      joinPointsOf(first, Long.MAX_VALUE).forEach(joinPoint -> learn(way.straddles(joinPoint)));
+      if (joinRecord != null && sent.exact() && asked.exact()) {
+        learn(way.straddles(joinRecord.joinPoint()));
       }
     }
-    if (entry != null && straddles.suspects(way, entry.door())) {
+    if (joinRecord != null && straddles.suspects(way, joinRecord.joinPoint())) {
       return false;
     }
     List<Fact> cleared = new ArrayList<>(0);
-    for (long door : doorsOf(lane.pairedUntil(), first)) {
-      if (straddles.add(way.clears(door))) {
-        cleared.add(way.clears(door));
+    for (long joinPoint : joinPointsOf(transferQueue.pairedUntil(), first)) {
+      if (straddles.add(way.clears(joinPoint))) {
+        cleared.add(way.clears(joinPoint));
       }
     }
     if (!cleared.isEmpty()) {
       // If both ends are lost, the others are at worst too careful without this.
-      lane.peer().send(new Signal.Hearsay(cleared));
+      transferQueue.peer().send(new PeerMessage.StraddleFacts(cleared));
     }
     return true;
   }
 
   /** The doors of the rounds from one up to another, as far as they are remembered. */
-  private List<Long> doorsOf(long from, long to) {
+  private List<Long> joinPointsOf(long from, long to) {
     return from >= to
         ? List.of()
         : calls.keySet().stream()
-            .filter(door -> requireNonNull(calls.get(door)).meets(from, to))
+            .filter(joinPoint -> requireNonNull(calls.get(joinPoint)).meets(from, to))
             .toList();
   }
 
   /** Fails a joiner's lane in each direction in which it may be out of step. */
-  void inspect(int self, Lane lane) {
-    Lane.Entry entry = lane.entry();
-    if (entry != null) {
-      inspect(self, lane, entry, true);
-      inspect(self, lane, entry, false);
+  void inspect(int self, PeerTransferQueue transferQueue) {
+    PeerTransferQueue.JoinRecord joinRecord = transferQueue.joinRecord();
+    if (joinRecord != null) {
+      inspect(self, transferQueue, joinRecord, true);
+      inspect(self, transferQueue, joinRecord, false);
     }
   }
 
-  private void inspect(int self, Lane lane, Lane.Entry entry, boolean sends) {
-    Way way = way(self, lane.peer().applicant.rank(), sends);
+  private void inspect(
+      int self,
+      PeerTransferQueue transferQueue,
+      PeerTransferQueue.JoinRecord joinRecord,
+      boolean sends) {
+    Way way = way(self, transferQueue.peer().memberInfo.rank(), sends);
     // A half that this worker has left behind in going on to a call would wait for the timeout.
-    boolean forsaken = lane.unanswered(sends) < begun;
-    if (forsaken || (lane.isInUse(sends) && straddles.suspects(way, entry.door()))) {
-      Fact fact = way.straddles(entry.door());
+    boolean forsaken = transferQueue.unmatchedSinceRound(sends) < begun;
+    if (forsaken
+        || (transferQueue.isInUse(sends) && straddles.suspects(way, joinRecord.joinPoint()))) {
+      Fact fact = way.straddles(joinRecord.joinPoint());
       learn(fact);
-      if (lane.shut(sends, transfer -> outOfStep(transfer, entry))) {
-        lane.peer().send(new Signal.Hearsay(List.of(fact)));
+      if (transferQueue.closeDirection(sends, transfer -> outOfStep(transfer, joinRecord))) {
+        transferQueue.peer().send(new PeerMessage.StraddleFacts(List.of(fact)));
       }
     }
   }
 
-  private static RuntimeException outOfStep(Transfer transfer, Lane.Entry entry) {
+  private static RuntimeException outOfStep(
+      PeerTransfer transfer, PeerTransferQueue.JoinRecord joinRecord) {
     return new IllegalStateException(
         String.format(
             Locale.ROOT,
             "%s%s, and this job has collective calls between sends and their receives, so a receive"
                 + " could get another step's tensor; make each send and its receive between the"
                 + " same two collective calls, while no call is unfinished",
-            transfer.heading(),
-            entry.event()));
+            transfer.errorPrefix(),
+            joinRecord.description()));
   }
 }

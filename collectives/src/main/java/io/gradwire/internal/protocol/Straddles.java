@@ -14,18 +14,18 @@ final class Straddles {
   /** The tensors from one rank to another. */
   record Way(int from, int to) {
     /** A call has come between the halves of a pair. */
-    Fact straddles(long door) {
-      return new Fact(this, door, true);
+    Fact straddles(long joinPoint) {
+      return new Fact(this, joinPoint, true);
     }
 
     /** A call has come after the whole of one pair, and before the whole of the next. */
-    Fact clears(long door) {
-      return new Fact(this, door, false);
+    Fact clears(long joinPoint) {
+      return new Fact(this, joinPoint, false);
     }
   }
 
   /** Something that has happened on a way, at a call with this door. */
-  record Fact(Way way, long door, boolean straddled) {}
+  record Fact(Way way, long joinPoint, boolean straddled) {}
 
   /** Of either kind, so that all fit one message. */
   private static final int MAX_FACTS = 4096;
@@ -37,7 +37,7 @@ final class Straddles {
   private final Set<Fact> cleared = new LinkedHashSet<>();
 
   /** The doors and the ways that occur in {@link #straddled}. */
-  private final Set<Long> doors = new HashSet<>();
+  private final Set<Long> joinPoints = new HashSet<>();
 
   private final Set<Way> ways = new HashSet<>();
 
@@ -49,7 +49,7 @@ final class Straddles {
     if (straddled.size() >= MAX_FACTS) {
       return !straddled.contains(fact) && straddled.add(OVERFLOW);
     }
-    doors.add(fact.door);
+    joinPoints.add(fact.joinPoint);
     ways.add(fact.way);
     return straddled.add(fact);
   }
@@ -62,9 +62,10 @@ final class Straddles {
    * Whether a way has straddled a call. Until it has been seen to clear the call, it is enough that
    * another way has straddled that, or this way another.
    */
-  boolean suspects(Way way, long door) {
-    return straddled.contains(way.straddles(door))
+  boolean suspects(Way way, long joinPoint) {
+    return straddled.contains(way.straddles(joinPoint))
         || straddled.contains(OVERFLOW)
-        || ((doors.contains(door) || ways.contains(way)) && !cleared.contains(way.clears(door)));
+        || ((joinPoints.contains(joinPoint) || ways.contains(way))
+            && !cleared.contains(way.clears(joinPoint)));
   }
 }

@@ -1,7 +1,7 @@
 package io.gradwire.internal.protocol;
 
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Operation;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.PreparedRound;
 import java.util.HashMap;
 import java.util.Map;
 
@@ -20,14 +20,14 @@ final class Trail {
   private long latest;
   private long run;
 
-  void passed(Call door) {
-    if (door.signature() != latest) {
+  void passed(CallSignature joinPoint) {
+    if (joinPoint.hash() != latest) {
       longestRuns.computeIfPresent(latest, (signature, longest) -> Math.max(longest, run));
       if (longestRuns.size() < MAX_REMEMBERED) {
-        longestRuns.putIfAbsent(door.signature(), 0L);
+        longestRuns.putIfAbsent(joinPoint.hash(), 0L);
       }
       before = latest;
-      latest = door.signature();
+      latest = joinPoint.hash();
       run = 0;
     }
     run++;
@@ -41,24 +41,24 @@ final class Trail {
    * Asks for the place of the next call. A worker that has made none follows call 0, which stands
    * for any.
    */
-  Signal.Knock knock(Call door) {
-    boolean repeats = door.signature() == latest;
-    return new Signal.Knock(
-        door.signature(), repeats ? before : latest, repeats ? run : 0, door.title());
+  PeerMessage.JoinRequest joinRequest(CallSignature joinPoint) {
+    boolean repeats = joinPoint.hash() == latest;
+    return new PeerMessage.JoinRequest(
+        joinPoint.hash(), repeats ? before : latest, repeats ? run : 0, joinPoint.title());
   }
 
   /** Whether the next call is the one that a guest asks for. */
-  boolean isAt(Operation next, Signal.Knock guest) {
-    if (guest.door() != next.door().signature()) {
+  boolean isAt(PreparedRound next, PeerMessage.JoinRequest joiner) {
+    if (joiner.joinPoint() != next.joinPoint().hash()) {
       return false;
     }
-    Signal.Knock own = knock(next.door());
+    PeerMessage.JoinRequest own = joinRequest(next.joinPoint());
     boolean samePlace =
-        guest.repeats() == own.repeats() && (guest.after() == 0 || guest.after() == own.after());
+        joiner.repeats() == own.repeats() && (joiner.after() == 0 || joiner.after() == own.after());
     // A reducer is known by its name, and a run that is longer than any before may be the main
     // loop.
     return samePlace
-        || next.subject() != null
-        || own.repeats() >= longestRuns.getOrDefault(own.door(), 0L);
+        || next.reducerName() != null
+        || own.repeats() >= longestRuns.getOrDefault(own.joinPoint(), 0L);
   }
 }

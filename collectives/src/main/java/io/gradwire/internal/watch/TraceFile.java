@@ -21,7 +21,11 @@ import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A trace file that several processes append to. Each locks the file and writes its events over the closing brackets, so the file is valid JSON between writes. A background thread writes, so no call of a worker waits for the file. */
+/**
+ * A trace file that several processes append to. Each locks the file and writes its events over the
+ * closing brackets, so the file is valid JSON between writes. A background thread writes, so no
+ * call of a worker waits for the file.
+ */
 public final class TraceFile {
   private static final Logger LOG = LoggerFactory.getLogger(TraceFile.class);
 
@@ -34,33 +38,37 @@ public final class TraceFile {
   /** About the largest trace that a browser can open. */
   private static final long MAX_BYTES = 1L << 30;
 
-  private static final int MAX_WAITING_EVENTS = 100_000;
+  private static final int MAX_PENDING_EVENTS = 100_000;
   private static final int MAX_EVENT_BYTES = 8192;
   private static final long PERIOD_MS = 500;
   private static final long LOCK_TIMEOUT_MS = 2000;
 
-  /** The files that this process has traced to. A second communicator must not erase the first one's events. */
+  /**
+   * The files that this process has traced to. A second communicator must not erase the first one's
+   * events.
+   */
   private static final Set<Path> IN_USE = ConcurrentHashMap.newKeySet();
 
   private final Path path;
-  private final BlockingQueue<String> waiting = new LinkedBlockingQueue<>(MAX_WAITING_EVENTS);
+  private final BlockingQueue<String> pending = new LinkedBlockingQueue<>(MAX_PENDING_EVENTS);
   private final CountDownLatch closing = new CountDownLatch(1);
-  private final Thread writer = new Thread(this::keepWriting, "gradwire-trace");
+  private final Thread writer = new Thread(this::writeLoop, "gradwire-trace");
   private volatile boolean dropped;
 
   /** Truncates only if this process has not traced to the file before. */
-  TraceFile(Path path, boolean afresh) {
+  TraceFile(Path path, boolean truncate) {
     this.path = path;
-    prepare(path, afresh && !IN_USE.contains(path.toAbsolutePath().normalize()));
+    prepare(path, truncate && !IN_USE.contains(path.toAbsolutePath().normalize()));
     writer.setDaemon(true);
     writer.start();
   }
 
   /**
    * Creates an empty trace if the file does not exist, or if {@code truncate} is set.
+   *
    * @throws IllegalArgumentException if the file cannot be written, or is not a trace
    */
-  public static void prepare(Path path, boolean afresh) {
+  public static void prepare(Path path, boolean truncate) {
     try {
       Path folder = path.toAbsolutePath().getParent();
       if (folder != null && !Files.isDirectory(folder)) {
@@ -69,7 +77,7 @@ public final class TraceFile {
       if (Files.exists(path) && !Files.isRegularFile(path)) {
         throw new IOException("it is not a plain file");
       }
-      if (!write(path, afresh, List::of)) {
+      if (!write(path, truncate, List::of)) {
         LOG.warn("Another process keeps the trace {} locked", path);
       }
     } catch (IOException e) {
@@ -84,26 +92,26 @@ public final class TraceFile {
   }
 
   /** Call this before the first event. */
-  void begin() {
+  void markInUse() {
     IN_USE.add(path.toAbsolutePath().normalize());
   }
 
   void add(String event) {
-    if (!waiting.offer(event)) {
+    if (!pending.offer(event)) {
       dropped = true;
     }
   }
 
-  private void keepWriting() {
+  private void writeLoop() {
     try {
       boolean last = false;
       while (!last) {
         last = closing.await(PERIOD_MS, TimeUnit.MILLISECONDS);
-        if (!waiting.isEmpty()) {
+        if (!pending.isEmpty()) {
           write(path, false, this::drain);
         }
       }
-      if (dropped || !waiting.isEmpty()) {
+      if (dropped || !pending.isEmpty()) {
         LOG.warn("The trace {} lacks some events, which came faster than it was written", path);
       }
     } catch (IOException | InterruptedException e) {
@@ -113,13 +121,16 @@ public final class TraceFile {
 
   private List<String> drain() {
     List<String> events = new ArrayList<>();
-    waiting.drainTo(events);
+    pending.drainTo(events);
     return events;
   }
 
-  /** Appends events, and returns false if the file could not be locked in time. It is synchronized because a file lock belongs to the whole process. */
+  /**
+   * Appends events, and returns false if the file could not be locked in time. It is synchronized
+   * because a file lock belongs to the whole process.
+   */
   private static synchronized boolean write(
-      Path path, boolean afresh, Supplier<List<String>> events) throws IOException {
+      Path path, boolean truncate, Supplier<List<String>> events) throws IOException {
     try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
       long deadlineNs = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(LOCK_TIMEOUT_MS);
       while (file.getChannel().tryLock() == null) {
@@ -131,7 +142,7 @@ public final class TraceFile {
       if (!HEAD.startsWith(read(file, 0, HEAD.length()))) {
         throw new IOException("it holds something other than a trace of gradwire");
       }
-      long end = afresh || file.length() <= HEAD.length() ? 0 : endOfEvents(file);
+      long end = truncate || file.length() <= HEAD.length() ? 0 : endOfEvents(file);
       StringBuilder text = new StringBuilder(end == 0 ? HEAD : "");
       events.get().forEach(event -> text.append(COMMA).append(event));
       if (end + text.length() > MAX_BYTES) {
@@ -155,8 +166,8 @@ public final class TraceFile {
     return from + Math.max(0, at);
   }
 
-  private static String read(RandomAccessFile file, long from, int most) throws IOException {
-    byte[] bytes = new byte[(int) Math.min(most, file.length() - from)];
+  private static String read(RandomAccessFile file, long from, int maxBytes) throws IOException {
+    byte[] bytes = new byte[(int) Math.min(maxBytes, file.length() - from)];
     file.seek(from);
     file.readFully(bytes);
     return new String(bytes, ISO_8859_1);

@@ -3,7 +3,7 @@ package io.gradwire.internal.wire;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import java.io.IOException;
 import java.io.OutputStream;
@@ -13,14 +13,22 @@ import java.util.Locale;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 
-/** Stores copies of a model or of results that are in transit between workers. A few megabytes stay on the heap and the rest goes to temporary files, since a heap that is large enough for training may not fit a second model. The caller must release every frame that it gets. Only one thread at a time may allocate. */
+/**
+ * Stores copies of a model or of results that are in transit between workers. A few megabytes stay
+ * on the heap and the rest goes to temporary files, since a heap that is large enough for training
+ * may not fit a second model. The caller must release every frame that it gets. Only one thread at
+ * a time may allocate.
+ */
 public final class FrameSpool {
   private static final long HEAP_BYTES = 4 << 20;
 
   /** Roughly the heap that a frame takes in addition to its contents. */
   private static final int OVERHEAD_BYTES = 4096;
 
-  /** A file is freed only when its last frame is, so a long queue of frames is spread over many files. */
+  /**
+   * A file is freed only when its last frame is, so a long queue of frames is spread over many
+   * files.
+   */
   private static final long FILE_BYTES = 64 << 20;
 
   private static final int COPY_BYTES = 1 << 16;
@@ -30,6 +38,7 @@ public final class FrameSpool {
 
   /**
    * Allocates a frame whose contents are undefined.
+   *
    * @throws UncheckedIOException if there is space neither in a file nor on the heap
    */
   public SpooledFrame allocate(long size) {
@@ -91,21 +100,24 @@ public final class FrameSpool {
     return fill(
         source.size(),
         out -> {
-          byte[] piece = new byte[(int) Math.min(source.size(), COPY_BYTES)];
-          for (long at = 0; at < source.size(); at += piece.length) {
-            int count = (int) Math.min(piece.length, source.size() - at);
-            source.read(at, ByteBuffer.wrap(piece, 0, count));
-            out.write(piece, 0, count);
+          byte[] buffer = new byte[(int) Math.min(source.size(), COPY_BYTES)];
+          for (long offset = 0; offset < source.size(); offset += buffer.length) {
+            int count = (int) Math.min(buffer.length, source.size() - offset);
+            source.read(offset, ByteBuffer.wrap(buffer, 0, count));
+            out.write(buffer, 0, count);
           }
         });
   }
 
-  /** Serializes a checkpoint into a frame, with the same bytes as its file would have. See {@link #allocate}. */
-  public SpooledFrame write(Contents contents) {
-    return fill(contents.size(), contents::writeTo);
+  /**
+   * Serializes a checkpoint into a frame, with the same bytes as its file would have. See {@link
+   * #allocate}.
+   */
+  public SpooledFrame write(CheckpointWriter writer) {
+    return fill(writer.size(), writer::writeTo);
   }
 
-  private SpooledFrame fill(long size, Contents.Value writer) {
+  private SpooledFrame fill(long size, CheckpointWriter.ValueWriter writer) {
     SpooledFrame frame = allocate(size);
     try (OutputStream out = frame.output()) {
       writer.writeTo(out);

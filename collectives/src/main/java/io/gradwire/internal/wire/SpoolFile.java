@@ -11,26 +11,29 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A temporary file of a {@link FrameSpool}. It is deleted when its creator and all its frames have released it. It does not use a {@code FileChannel}, which an interrupt would close. */
+/**
+ * A temporary file of a {@link FrameSpool}. It is deleted when its creator and all its frames have
+ * released it. It does not use a {@code FileChannel}, which an interrupt would close.
+ */
 final class SpoolFile implements SpooledFrame.Storage {
   private static final Logger LOG = LoggerFactory.getLogger(SpoolFile.class);
-  private static final int PIECE_BYTES = 1 << 16;
+  private static final int BUFFER_BYTES = 1 << 16;
 
-  private final File name;
+  private final File path;
   private final RandomAccessFile file;
   private final boolean unlinked;
-  private final byte[] piece = new byte[PIECE_BYTES];
+  private final byte[] buffer = new byte[BUFFER_BYTES];
   private long length;
   private int references = 1;
 
   SpoolFile() throws IOException {
-    name = Files.createTempFile(folder(), "gradwire-", ".spool").toFile();
+    path = Files.createTempFile(folder(), "gradwire-", ".spool").toFile();
     try {
-      file = new RandomAccessFile(name, "rw");
+      file = new RandomAccessFile(path, "rw");
     } finally {
       // Where the system can delete an open file, this ensures that even a killed process leaves
       // nothing behind.
-      unlinked = name.delete();
+      unlinked = path.delete();
     }
   }
 
@@ -47,7 +50,7 @@ final class SpoolFile implements SpooledFrame.Storage {
     if (references == 0) {
       return null;
     }
-    if (size > PIECE_BYTES && name.getParentFile().getUsableSpace() < size) {
+    if (size > BUFFER_BYTES && path.getParentFile().getUsableSpace() < size) {
       throw new IOException("too little space is left");
     }
     references++;
@@ -60,9 +63,9 @@ final class SpoolFile implements SpooledFrame.Storage {
     try {
       file.seek(position);
       while (to.hasRemaining()) {
-        int count = Math.min(piece.length, to.remaining());
-        file.readFully(piece, 0, count);
-        to.put(piece, 0, count);
+        int count = Math.min(buffer.length, to.remaining());
+        file.readFully(buffer, 0, count);
+        to.put(buffer, 0, count);
       }
     } catch (IOException e) {
       throw failure("", e);
@@ -74,9 +77,9 @@ final class SpoolFile implements SpooledFrame.Storage {
     try {
       file.seek(position);
       while (from.hasRemaining()) {
-        int count = Math.min(piece.length, from.remaining());
-        from.get(piece, 0, count);
-        file.write(piece, 0, count);
+        int count = Math.min(buffer.length, from.remaining());
+        from.get(buffer, 0, count);
+        file.write(buffer, 0, count);
       }
     } catch (IOException e) {
       throw failure("", e);
@@ -89,17 +92,17 @@ final class SpoolFile implements SpooledFrame.Storage {
       try {
         file.close();
         if (!unlinked) {
-          Files.delete(name.toPath());
+          Files.delete(path.toPath());
         }
       } catch (IOException e) {
-        LOG.warn("Could not remove the temporary file {}: {}", name, e.toString());
+        LOG.warn("Could not remove the temporary file {}: {}", path, e.toString());
       }
     }
   }
 
-  static UncheckedIOException failure(String opening, IOException cause) {
+  static UncheckedIOException failure(String prefix, IOException cause) {
     return new UncheckedIOException(
-        opening
+        prefix
             + "a temporary file in "
             + folder()
             + " has failed ("

@@ -7,7 +7,11 @@ import java.nio.ByteBuffer;
 import java.util.Objects;
 import java.util.concurrent.atomic.AtomicInteger;
 
-/** A reference-counted frame of a {@link FrameSpool}. It starts with one reference, and frees its space when the last is released. Reading and writing throw {@link UncheckedIOException} if its file fails. */
+/**
+ * A reference-counted frame of a {@link FrameSpool}. It starts with one reference, and frees its
+ * space when the last is released. Reading and writing throw {@link UncheckedIOException} if its
+ * file fails.
+ */
 public final class SpooledFrame implements Frame {
   /** The heap buffer or file that holds the bytes. */
   interface Storage {

@@ -4,8 +4,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.compress.CheckpointException;
-import io.gradwire.internal.membership.Control.Verdict;
-import io.gradwire.internal.settings.Endpoint;
+import io.gradwire.internal.membership.CoordinatorMessage.Decision;
+import io.gradwire.internal.settings.HostPort;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -23,26 +23,26 @@ class CoordinatorTest {
 
   @TempDir Path folder;
   private Coordinator coordinator;
-  private Terms terms;
+  private GroupConfig groupConfig;
 
   private final class Worker implements Coordinator.Client {
-    final Applicant self;
-    final List<Verdict> verdicts = new ArrayList<>();
-    Roster roster;
+    final MemberInfo self;
+    final List<Decision> decisions = new ArrayList<>();
+    MembershipView membershipView;
     boolean dropped;
 
     Worker(int rank, long incarnation) {
-      self = new Applicant(rank, incarnation, new Endpoint("host", 1 + rank), "");
+      self = new MemberInfo(rank, incarnation, new HostPort("host", 1 + rank), "");
     }
 
     Worker dial(boolean returning) {
-      coordinator.applied(
+      coordinator.onJoin(
           this,
-          new Control.Join(
-              terms,
+          new CoordinatorMessage.Join(
+              groupConfig,
               self,
               returning,
-              roster == null ? 0 : roster.view(),
+              membershipView == null ? 0 : membershipView.number(),
               true,
               TIMEOUT_NS,
               TIMEOUT_NS,
@@ -50,58 +50,62 @@ class CoordinatorTest {
       return this;
     }
 
-    void reports(List<Integer> lost, List<Integer> shaky) {
-      coordinator.heard(this, new Control.Links(roster.view(), List.of(), lost, shaky));
+    void reports(List<Integer> lost, List<Integer> unstable) {
+      coordinator.onMessage(
+          this,
+          new CoordinatorMessage.LinkReport(membershipView.number(), List.of(), lost, unstable));
     }
 
     void reportsGone(Integer... ranks) {
-      coordinator.heard(
-          this, new Control.Links(roster.view(), List.of(ranks), List.of(), List.of()));
+      coordinator.onMessage(
+          this,
+          new CoordinatorMessage.LinkReport(
+              membershipView.number(), List.of(ranks), List.of(), List.of()));
     }
 
     @Override
-    public void tell(Control message) {
-      if (message instanceof Control.View view) {
-        roster = view.roster();
+    public void send(CoordinatorMessage message) {
+      if (message instanceof CoordinatorMessage.ViewUpdate view) {
+        membershipView = view.membershipView();
       }
     }
 
     @Override
-    public void dismiss(Verdict verdict, String reason) {
-      verdicts.add(verdict);
+    public void reject(Decision decision, String reason) {
+      decisions.add(decision);
     }
 
     @Override
-    public void drop() {
+    public void abort() {
       dropped = true;
     }
   }
 
-  private Journal file() {
-    return new ViewFile(folder.resolve("view"), "job");
+  private ViewStore file() {
+    return new FileViewStore(folder.resolve("view"), "job");
   }
 
-  private List<Worker> form(int size, Function<Terms, Coordinator> start) {
-    terms = new Terms(size, 1);
-    coordinator = start.apply(terms);
+  private List<Worker> form(int size, Function<GroupConfig, Coordinator> start) {
+    groupConfig = new GroupConfig(size, 1);
+    coordinator = start.apply(groupConfig);
     return IntStream.range(0, size)
         .mapToObj(rank -> new Worker(rank, 100 + rank).dial(false))
         .toList();
   }
 
   private List<Worker> form(int size) {
-    return form(size, unused -> Coordinator.separate(file()));
+    return form(size, unused -> Coordinator.standalone(file()));
   }
 
-  private void pass(long timeNs) {
+  private void advanceTime(long timeNs) {
     LongStream.range(0, timeNs / Coordinator.TICK_NS).forEach(tick -> coordinator.tick());
   }
 
   /** Lets a peer timeout pass, during which the workers send heartbeats. */
-  private void passSpeaking(List<Worker> workers) {
+  private void advanceWithHeartbeats(List<Worker> workers) {
     for (int quarter = 0; quarter < 4; quarter++) {
-      workers.forEach(worker -> coordinator.heard(worker, Control.Progress.NONE));
-      pass(TIMEOUT_NS / 4);
+      workers.forEach(worker -> coordinator.onMessage(worker, CoordinatorMessage.Progress.NONE));
+      advanceTime(TIMEOUT_NS / 4);
     }
   }
 
@@ -109,10 +113,10 @@ class CoordinatorTest {
   void aRankThatReportsAllOthersGoneIsEvictedInTheirPlace() {
     List<Worker> all = form(4);
     all.get(0).reportsGone(1, 2, 3);
-    passSpeaking(all);
+    advanceWithHeartbeats(all);
 
-    assertThat(all.get(3).roster.ranks()).containsExactly(1, 2, 3);
-    assertThat(all.get(0).verdicts).containsExactly(Verdict.EVICTED);
+    assertThat(all.get(3).membershipView.ranks()).containsExactly(1, 2, 3);
+    assertThat(all.get(0).decisions).containsExactly(Decision.EVICTED);
   }
 
   @Test
@@ -120,70 +124,70 @@ class CoordinatorTest {
     List<Worker> all = form(4);
     for (int victim = 3; victim > 0; victim--) {
       all.get(0).reportsGone(victim);
-      passSpeaking(all);
+      advanceWithHeartbeats(all);
     }
 
-    assertThat(all.get(1).roster.ranks()).containsExactly(1, 2);
+    assertThat(all.get(1).membershipView.ranks()).containsExactly(1, 2);
   }
 
   @Test
-  void aRankThatIsReportedGoneIsEvictedOnceItHasHungUpOrASecondMemberSaysSo() {
+  void aRankThatIsReportedGoneIsEvictedOnceItDisconnectsOrASecondMemberConfirms() {
     List<Worker> all = form(4);
     all.get(3).reportsGone(0);
-    pass(TIMEOUT_NS / 10);
-    assertThat(all.get(3).roster.view()).isOne();
+    advanceTime(TIMEOUT_NS / 10);
+    assertThat(all.get(3).membershipView.number()).isOne();
 
-    coordinator.hungUp(all.get(0));
-    pass(TIMEOUT_NS / 10);
-    assertThat(all.get(3).roster.ranks()).containsExactly(1, 2, 3);
+    coordinator.onDisconnect(all.get(0));
+    advanceTime(TIMEOUT_NS / 10);
+    assertThat(all.get(3).membershipView.ranks()).containsExactly(1, 2, 3);
 
     all.get(2).reportsGone(1);
     all.get(3).reportsGone(1);
-    pass(TIMEOUT_NS / 10);
-    assertThat(all.get(3).roster.ranks()).containsExactly(2, 3);
+    advanceTime(TIMEOUT_NS / 10);
+    assertThat(all.get(3).membershipView.ranks()).containsExactly(2, 3);
   }
 
   @Test
-  void aDeafRankIsEvictedAndNotThoseWhomItAccuses() {
+  void aRankThatCannotReceiveIsEvictedAndNotThoseItReports() {
     List<Worker> all = form(4);
     all.get(0).reports(List.of(3), List.of(1, 2));
-    pass(TIMEOUT_NS / 10);
+    advanceTime(TIMEOUT_NS / 10);
 
-    assertThat(all.get(3).roster.ranks()).containsExactly(1, 2, 3);
-    assertThat(all.get(0).verdicts).containsExactly(Verdict.EVICTED);
+    assertThat(all.get(3).membershipView.ranks()).containsExactly(1, 2, 3);
+    assertThat(all.get(0).decisions).containsExactly(Decision.EVICTED);
   }
 
   @Test
   void aTieEvictsTheHigherRankAndNeverTheCoordinatorsHost() {
-    List<Worker> all = form(4, given -> Coordinator.embedded(given, Journal.NONE));
+    List<Worker> all = form(4, given -> Coordinator.embedded(given, ViewStore.NONE));
     all.get(2).reports(List.of(1), List.of());
-    pass(TIMEOUT_NS / 10);
-    assertThat(all.get(0).roster.ranks()).containsExactly(0, 1, 3);
+    advanceTime(TIMEOUT_NS / 10);
+    assertThat(all.get(0).membershipView.ranks()).containsExactly(0, 1, 3);
 
     all.get(1).reports(List.of(0), List.of());
     all.get(3).reports(List.of(0), List.of());
-    pass(TIMEOUT_NS / 10);
-    assertThat(all.get(0).roster.ranks()).containsExactly(0);
+    advanceTime(TIMEOUT_NS / 10);
+    assertThat(all.get(0).membershipView.ranks()).containsExactly(0);
   }
 
   @Test
-  void inASplitTheSideThatItCanHearGoesOn() {
+  void inAPartitionTheSideThatReachesTheCoordinatorGoesOn() {
     List<Worker> all = form(4);
-    pass(TIMEOUT_NS);
+    advanceTime(TIMEOUT_NS);
     all.get(2).reports(List.of(0, 1), List.of());
     all.get(3).reports(List.of(0, 1), List.of());
-    pass(TIMEOUT_NS / 10);
+    advanceTime(TIMEOUT_NS / 10);
 
-    assertThat(all.get(2).roster.ranks()).containsExactly(2, 3);
+    assertThat(all.get(2).membershipView.ranks()).containsExactly(2, 3);
   }
 
   @Test
   void itEvictsNobodyForBeingCutOffItself() {
     List<Worker> all = form(3);
-    all.forEach(coordinator::hungUp);
-    pass(100 * TIMEOUT_NS);
+    all.forEach(coordinator::onDisconnect);
+    advanceTime(100 * TIMEOUT_NS);
 
-    assertThat(all).allSatisfy(worker -> assertThat(worker.dial(true).verdicts).isEmpty());
+    assertThat(all).allSatisfy(worker -> assertThat(worker.dial(true).decisions).isEmpty());
     assertThat(coordinator.status("job").view()).isEqualTo(1);
   }
 
@@ -192,87 +196,94 @@ class CoordinatorTest {
     List<Worker> all = form(4);
     all.get(0).reports(List.of(2, 3), List.of());
     all.get(1).reports(List.of(2, 3), List.of());
-    pass(TIMEOUT_NS / 10);
-    all.forEach(coordinator::hungUp);
+    advanceTime(TIMEOUT_NS / 10);
+    all.forEach(coordinator::onDisconnect);
     for (int attempt = 0; attempt < 5; attempt++) {
-      pass(10 * TIMEOUT_NS);
+      advanceTime(10 * TIMEOUT_NS);
       List.of(new Worker(2, 10 + attempt).dial(false), new Worker(3, 20 + attempt).dial(false))
           .forEach(
-              guest -> {
-                assertThat(guest.roster.ranks()).containsExactly(0, 1);
-                coordinator.hungUp(guest);
+              joiner -> {
+                assertThat(joiner.membershipView.ranks()).containsExactly(0, 1);
+                coordinator.onDisconnect(joiner);
               });
     }
 
-    assertThat(all.get(0).dial(true).verdicts).isEmpty();
+    assertThat(all.get(0).dial(true).decisions).isEmpty();
   }
 
   @Test
   void aJobThatWasKilledWholeAndIsRestartedInPartFormsAfterHalfTheJoinTimeout() {
-    form(3).forEach(coordinator::hungUp);
-    pass(TIMEOUT_NS);
-    assertThat(new Worker(0, 7).dial(false).verdicts).containsExactly(Verdict.BUSY);
-    pass(TIMEOUT_NS / 2);
+    form(3).forEach(coordinator::onDisconnect);
+    advanceTime(TIMEOUT_NS);
+    assertThat(new Worker(0, 7).dial(false).decisions).containsExactly(Decision.BUSY);
+    advanceTime(TIMEOUT_NS / 2);
     Worker again = new Worker(0, 8).dial(false);
-    pass(TIMEOUT_NS);
+    advanceTime(TIMEOUT_NS);
 
-    assertThat(again.roster).isEqualTo(new Roster(1, List.of(again.self)));
+    assertThat(again.membershipView).isEqualTo(new MembershipView(1, List.of(again.self)));
   }
 
   @Test
   void aRestartThatMissesTheEndOfAFinishedJobDoesNotTrainItAgainAlone() {
     List<Worker> all = form(3);
-    coordinator.hungUp(all.get(0));
+    coordinator.onDisconnect(all.get(0));
     all.get(1).reports(List.of(0), List.of());
-    pass(TIMEOUT_NS / 10);
+    advanceTime(TIMEOUT_NS / 10);
     for (Worker worker : all.subList(1, 3)) {
-      coordinator.heard(worker, new Control.Leave(false, new Control.Leader(9, 1, true, false)));
+      coordinator.onMessage(
+          worker,
+          new CoordinatorMessage.Leave(
+              false, new CoordinatorMessage.LeaderReport(9, 1, true, false)));
     }
 
     Worker late = new Worker(0, 7).dial(false);
-    pass(10 * TIMEOUT_NS);
-    assertThat(late.roster).isNull();
+    advanceTime(10 * TIMEOUT_NS);
+    assertThat(late.membershipView).isNull();
 
     new Worker(2, 8).dial(false);
-    pass(TIMEOUT_NS);
-    assertThat(late.roster.ranks()).containsExactly(0, 2);
+    advanceTime(TIMEOUT_NS);
+    assertThat(late.membershipView.ranks()).containsExactly(0, 2);
   }
 
   @Test
-  void aDialThatComesLateBreaksTheNewerConnectionWithoutAGoodbye() {
+  void aDialThatComesLateAbortsTheNewerConnection() {
     Worker current = form(2).get(1);
     new Worker(1, current.self.incarnation()).dial(true);
 
     assertThat(current.dropped).isTrue();
-    assertThat(current.verdicts).isEmpty();
+    assertThat(current.decisions).isEmpty();
   }
 
   @Test
   void aRestartGoesOnFromItsFileAndAdmitsNoIncarnationTwice() {
     List<Worker> all = form(3);
     all.get(0).reports(List.of(2), List.of());
-    pass(TIMEOUT_NS / 10);
-    coordinator = Coordinator.separate(file());
+    advanceTime(TIMEOUT_NS / 10);
+    coordinator = Coordinator.standalone(file());
     all.forEach(worker -> worker.dial(true));
     all.get(0).reports(List.of(1), List.of());
-    pass(TIMEOUT_NS / 10);
+    advanceTime(TIMEOUT_NS / 10);
 
-    assertThat(all.get(2).verdicts).containsExactly(Verdict.EVICTED, Verdict.EVICTED);
-    assertThat(all.get(0).roster).isEqualTo(new Roster(3, List.of(all.get(0).self)));
+    assertThat(all.get(2).decisions).containsExactly(Decision.EVICTED, Decision.EVICTED);
+    assertThat(all.get(0).membershipView)
+        .isEqualTo(new MembershipView(3, List.of(all.get(0).self)));
   }
 
   @Test
   void withoutItsFileItIssuesNothingUntilEveryMemberHasAnswered() {
     List<Worker> all = form(3);
-    coordinator = Coordinator.separate(Journal.NONE);
+    coordinator = Coordinator.standalone(ViewStore.NONE);
     for (Worker worker : all) {
       assertThat(coordinator.status("job").view()).isZero();
-      coordinator.heard(worker.dial(true), new Control.View(worker.roster, Control.Lobby.EMPTY));
+      coordinator.onMessage(
+          worker.dial(true),
+          new CoordinatorMessage.ViewUpdate(
+              worker.membershipView, CoordinatorMessage.WaitingList.EMPTY));
       all.get(0).reports(List.of(2), List.of());
-      pass(TIMEOUT_NS / 10);
+      advanceTime(TIMEOUT_NS / 10);
     }
 
-    assertThat(all.get(0).roster.ranks()).containsExactly(0, 1);
+    assertThat(all.get(0).membershipView.ranks()).containsExactly(0, 1);
   }
 
   @Test
@@ -282,31 +293,31 @@ class CoordinatorTest {
     Files.createDirectory(folder.resolve("view"));
     all.get(0).reports(List.of(1), List.of());
 
-    assertThatThrownBy(() -> pass(TIMEOUT_NS / 10)).isInstanceOf(UncheckedIOException.class);
-    assertThat(all.get(0).roster.view()).isEqualTo(1);
+    assertThatThrownBy(() -> advanceTime(TIMEOUT_NS / 10)).isInstanceOf(UncheckedIOException.class);
+    assertThat(all.get(0).membershipView.number()).isEqualTo(1);
   }
 
   @Test
   void aJobThatWasKilledWholeCanStartAgainWithAnotherSize() {
-    form(3).forEach(coordinator::hungUp);
-    pass(TIMEOUT_NS);
-    terms = new Terms(2, 2);
+    form(3).forEach(coordinator::onDisconnect);
+    advanceTime(TIMEOUT_NS);
+    groupConfig = new GroupConfig(2, 2);
     Worker first = new Worker(0, 7).dial(false);
     new Worker(1, 8).dial(false);
 
-    assertThat(first.roster.ranks()).containsExactly(0, 1);
+    assertThat(first.membershipView.ranks()).containsExactly(0, 1);
   }
 
   @Test
   void aVersionOneViewFileOpensAndAnotherJobsIsRefused() throws Exception {
     Path saved = Path.of(CoordinatorTest.class.getResource("/view-v1.checkpoint").toURI());
 
-    assertThat(new ViewFile(saved, "job").read())
+    assertThat(new FileViewStore(saved, "job").read())
         .contains(
-            new Journal.Entry(
-                new Terms(4, 2),
-                new Roster(7, List.of(new Worker(2, 5).self, new Worker(0, -6).self))));
-    assertThatThrownBy(new ViewFile(saved, "other")::read)
+            new ViewStore.Entry(
+                new GroupConfig(4, 2),
+                new MembershipView(7, List.of(new Worker(2, 5).self, new Worker(0, -6).self))));
+    assertThatThrownBy(new FileViewStore(saved, "other")::read)
         .isInstanceOf(CheckpointException.class)
         .hasMessageContainingAll("view-v1", "\"other\"");
   }

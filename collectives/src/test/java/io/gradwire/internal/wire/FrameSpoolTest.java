@@ -8,8 +8,8 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Result;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundResult;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.List;
@@ -63,7 +63,13 @@ class FrameSpoolTest {
     SpooledFrame frame = spool.copy(bytes);
 
     try (Kernels kernels = new KernelChoice("scalar", 1).open()) {
-      new Result(0, 1, List.of(0), List.of(Offer.plain(0)), Result.Form.DENSE, List.of(frame))
+      new RoundResult(
+              0,
+              1,
+              List.of(0),
+              List.of(RoundContribution.unweighted(0)),
+              RoundResult.Format.DENSE,
+              List.of(frame))
           .copyTo(Tensor.wrap(received), kernels);
     }
     SpooledFrame.release(frame);

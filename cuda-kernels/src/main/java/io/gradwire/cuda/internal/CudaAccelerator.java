@@ -11,24 +11,27 @@ import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 import jcuda.driver.JCudaDriver;
 
-/** The {@link Accelerator} for NVIDIA GPUs, which compress-core finds through {@link java.util.ServiceLoader}. */
+/**
+ * The {@link Accelerator} for NVIDIA GPUs, which compress-core finds through {@link
+ * java.util.ServiceLoader}.
+ */
 public final class CudaAccelerator implements Accelerator {
   /** The PTX is built with CUDA 12.0. */
-  private static final int LEAST_VERSION = 12_000;
+  private static final int MIN_DRIVER_VERSION = 12_000;
 
   /** {@code cudaStreamPerThread}, which refers to a different stream on each thread. */
   private static final long PER_THREAD_STREAM = 2;
 
   /** A scratch pool keeps at most the device's memory divided by this. */
-  private static final int POOL_SHARE = 64;
+  private static final int POOL_MEMORY_DIVISOR = 64;
 
-  private final Map<Integer, Gpu> started = new ConcurrentHashMap<>();
+  private final Map<Integer, CudaDevice> gpus = new ConcurrentHashMap<>();
   private int version;
-  private int count;
+  private int deviceCount;
 
   @Override
   public void probe() {
-    Optional<String> failure = Natives.load("jcuda.driver.JCudaDriver");
+    Optional<String> failure = NativeLoader.load("jcuda.driver.JCudaDriver");
     if (failure.isPresent()) {
       throw new IllegalStateException(
           String.format(
@@ -37,19 +40,19 @@ public final class CudaAccelerator implements Accelerator {
                   + " x86-64 Linux or Windows",
               failure.get()));
     }
-    int[] answer = new int[1];
-    Driver.check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(answer));
-    version = answer[0];
-    Driver.check("cuInit", () -> JCudaDriver.cuInit(0));
-    if (version < LEAST_VERSION) {
+    int[] result = new int[1];
+    CudaDriver.check("cuDriverGetVersion", () -> JCudaDriver.cuDriverGetVersion(result));
+    version = result[0];
+    CudaDriver.check("cuInit", () -> JCudaDriver.cuInit(0));
+    if (version < MIN_DRIVER_VERSION) {
       throw new IllegalStateException(
           "the driver supports CUDA "
               + versionText()
               + ", and the kernels need 12.0; install driver 525 or later");
     }
-    Driver.check("cuDeviceGetCount", () -> JCudaDriver.cuDeviceGetCount(answer));
-    count = answer[0];
-    if (count == 0) {
+    CudaDriver.check("cuDeviceGetCount", () -> JCudaDriver.cuDeviceGetCount(result));
+    deviceCount = result[0];
+    if (deviceCount == 0) {
       throw new IllegalStateException(
           "the CUDA driver sees no device; check nvidia-smi and CUDA_VISIBLE_DEVICES");
     }
@@ -61,31 +64,33 @@ public final class CudaAccelerator implements Accelerator {
 
   @Override
   public int deviceCount() {
-    return count;
+    return deviceCount;
   }
 
   @Override
   public String describeDriver() {
     String blas =
-        Blas.whyAbsent().map(why -> "without cuBLAS 12 (" + why + ")").orElse("with cuBLAS 12");
+        CublasHandle.loadFailure()
+            .map(why -> "without cuBLAS 12 (" + why + ")")
+            .orElse("with cuBLAS 12");
     return "driver for CUDA " + versionText() + ", " + blas;
   }
 
   @Override
   public String describe(int device) {
-    return Model.of(device).toString();
+    return DeviceInfo.of(device).toString();
   }
 
-  private Gpu gpu(int device) {
-    if (device < 0 || device >= count) {
+  private CudaDevice cudaDevice(int device) {
+    if (device < 0 || device >= deviceCount) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "there is no GPU %d; the driver sees %d, numbered from 0 (see CUDA_VISIBLE_DEVICES)",
               device,
-              count));
+              deviceCount));
     }
-    return started.computeIfAbsent(device, Gpu::new);
+    return gpus.computeIfAbsent(device, CudaDevice::new);
   }
 
   @Override
@@ -108,19 +113,26 @@ public final class CudaAccelerator implements Accelerator {
           "cudaStreamPerThread means another stream on the threads that gradwire uses; pass a"
               + " stream of your own, or synchronize it and pass 0");
     }
-    Gpu gpu = gpu(device);
+    CudaDevice cudaDevice = cudaDevice(device);
     if (length > 0) {
-      gpu.requireOwns(address, "the address");
-      gpu.requireOwns(address + length * type.bytes() - 1, "the end of " + length + " elements");
+      cudaDevice.requireOnDevice(address, "the address");
+      cudaDevice.requireOnDevice(
+          address + length * type.bytes() - 1, "the end of " + length + " elements");
     }
     return SegmentedTensor.of(
-        CudaBuffer.borrowed(gpu, address, type, Driver.stream(stream), beforeUse), length, type);
+        CudaBuffer.borrowed(cudaDevice, address, type, CudaDriver.wrapStream(stream), beforeUse),
+        length,
+        type);
   }
 
   @Override
   public Kernels open(int device, Kernels host) {
-    Gpu gpu = gpu(device);
+    CudaDevice cudaDevice = cudaDevice(device);
     return new CudaKernels(
-        new Workspace(gpu, host, Conveyor.DEADLINE, gpu.model.bytes() / POOL_SHARE));
+        new CudaWorkspace(
+            cudaDevice,
+            host,
+            PinnedStaging.DEADLINE,
+            cudaDevice.deviceInfo.totalBytes() / POOL_MEMORY_DIVISOR));
   }
 }

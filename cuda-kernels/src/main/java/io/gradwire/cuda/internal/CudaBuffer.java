@@ -9,84 +9,96 @@ import java.util.function.LongSupplier;
 import jcuda.driver.CUstream;
 import org.jspecify.annotations.Nullable;
 
-/** The memory behind a device tensor: either the caller's memory with its stream, or an allocation that gradwire owns. */
+/**
+ * The memory behind a device tensor: either the caller's memory with its stream, or an allocation
+ * that gradwire owns.
+ */
 final class CudaBuffer implements DeviceBuffer {
-  private final Gpu gpu;
-  private final LongSupplier start;
+  private final CudaDevice cudaDevice;
+  private final LongSupplier baseAddress;
   private final DataType type;
 
-  /** Null for memory that gradwire owns, which needs no synchronization because every pass waits for the device. */
+  /**
+   * Null for memory that gradwire owns, which needs no synchronization because every pass waits for
+   * the device.
+   */
   private final @Nullable CUstream stream;
 
-  private CudaBuffer(Gpu gpu, LongSupplier start, DataType type, @Nullable CUstream stream) {
-    this.gpu = gpu;
-    this.start = start;
+  private CudaBuffer(
+      CudaDevice cudaDevice, LongSupplier baseAddress, DataType type, @Nullable CUstream stream) {
+    this.cudaDevice = cudaDevice;
+    this.baseAddress = baseAddress;
     this.type = type;
     this.stream = stream;
   }
 
   static CudaBuffer borrowed(
-      Gpu gpu, long address, DataType type, CUstream stream, Runnable beforeUse) {
-    LongSupplier start =
+      CudaDevice cudaDevice, long address, DataType type, CUstream stream, Runnable beforeUse) {
+    LongSupplier baseAddress =
         () -> {
           beforeUse.run();
           return address;
         };
-    return new CudaBuffer(gpu, start, type, stream);
+    return new CudaBuffer(cudaDevice, baseAddress, type, stream);
   }
 
   /** The {@code address} supplier must throw once the contents are freed or may be inconsistent. */
-  static CudaBuffer own(Gpu gpu, LongSupplier address) {
-    return new CudaBuffer(gpu, address, DataType.FLOAT32, null);
+  static CudaBuffer owned(CudaDevice cudaDevice, LongSupplier address) {
+    return new CudaBuffer(cudaDevice, address, DataType.FLOAT32, null);
   }
 
   @Override
   public int device() {
-    return gpu.index;
+    return cudaDevice.index;
   }
 
-  /** Notifies the owner of an access, and returns an element's address. The caller must then wait for {@link #stream}. */
-  long claim(long index) {
-    return start.getAsLong() + index * type.bytes();
+  /**
+   * Notifies the owner of an access, and returns an element's address. The caller must then wait
+   * for {@link #stream}.
+   */
+  long beginAccess(long index) {
+    return baseAddress.getAsLong() + index * type.bytes();
   }
 
   @Nullable CUstream stream() {
     return stream;
   }
 
-  private long claim(long index, Conveyor conveyor) {
-    long address = claim(index);
+  private long beginAccess(long index, PinnedStaging staging) {
+    long address = beginAccess(index);
     if (stream != null) {
-      conveyor.follow(stream);
+      staging.waitForStream(stream);
     }
     return address;
   }
 
   @Override
-  public void read(long index, float[] to, int at, int count) {
+  public void read(long index, float[] to, int offset, int count) {
     transfer(
-        conveyor ->
-            conveyor.download(
-                claim(index, conveyor),
+        staging ->
+            staging.download(
+                beginAccess(index, staging),
                 count,
                 type.bytes(),
-                (bytes, first, n) -> Tensor.wrap(bytes, type).read(0, to, at + (int) first, n)));
+                (bytes, first, n) ->
+                    Tensor.wrap(bytes, type).read(0, to, offset + (int) first, n)));
   }
 
   @Override
-  public void write(long index, float[] from, int at, int count) {
+  public void write(long index, float[] from, int offset, int count) {
     transfer(
-        conveyor ->
-            conveyor.upload(
-                claim(index, conveyor),
+        staging ->
+            staging.upload(
+                beginAccess(index, staging),
                 count,
                 type.bytes(),
-                (bytes, first, n) -> Tensor.wrap(bytes, type).write(0, from, at + (int) first, n)));
+                (bytes, first, n) ->
+                    Tensor.wrap(bytes, type).write(0, from, offset + (int) first, n)));
   }
 
-  private void transfer(Consumer<Conveyor> copy) {
+  private void transfer(Consumer<PinnedStaging> copy) {
     try {
-      gpu.transfer(copy);
+      cudaDevice.transfer(copy);
     } finally {
       Reference.reachabilityFence(this);
     }

@@ -1,57 +1,65 @@
 package io.gradwire.cuda.internal;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.Span;
-import io.gradwire.compress.internal.kernel.DeltaCode;
+import io.gradwire.compress.internal.frame.FrameSlice;
+import io.gradwire.compress.internal.kernel.DeltaFormat;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Matrix;
+import io.gradwire.compress.internal.kernel.MatrixView;
+import io.gradwire.compress.internal.kernel.MomentumUpdate;
 import io.gradwire.compress.internal.kernel.Quantizer;
-import io.gradwire.compress.internal.kernel.Recurrence;
-import io.gradwire.compress.internal.kernel.Selection;
-import io.gradwire.compress.internal.kernel.Stripes;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SparseVector;
+import io.gradwire.compress.internal.kernel.StridedPartition;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.compress.internal.tensor.Tile;
+import io.gradwire.compress.internal.tensor.TensorTile;
 import java.util.List;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** The CUDA backend of {@link Kernels}, on one GPU. A pass over an empty tensor launches nothing. */
+/**
+ * The CUDA backend of {@link Kernels}, on one GPU. A pass over an empty tensor launches nothing.
+ */
 final class CudaKernels implements Kernels {
-  /** The elements that a thread block processes at a time: four per thread here, and one tile per warp in the next constant. */
-  static final int QUADS = 4 * Program.THREADS;
+  /**
+   * The elements that a thread block processes at a time: four per thread here, and one tile per
+   * warp in the next constant.
+   */
+  static final int QUAD_ELEMENTS_PER_BLOCK = 4 * PtxModules.THREADS_PER_BLOCK;
 
-  static final int WARP_TILES = 32 * Program.THREADS;
+  static final int TILE_ELEMENTS_PER_BLOCK = 32 * PtxModules.THREADS_PER_BLOCK;
 
-  /** An elementwise pass copies about this many elements to the device at once, which bounds its scratch memory. */
+  /**
+   * An elementwise pass copies about this many elements to the device at once, which bounds its
+   * scratch memory.
+   */
   private static final int STAGED_ELEMENTS = 1 << 23;
 
   private static final int SQUARE_TILES_AT_ONCE = 16;
-  private static final int TERM_BYTES = View.BYTES + Long.BYTES;
+  private static final int ADDEND_BYTES = DeviceTensorDescriptor.BYTES + Long.BYTES;
 
-  private final Workspace space;
-  private final CudaSelection selection;
-  private final CudaCoding coding;
-  private final CudaProducts products;
+  private final CudaWorkspace workspace;
+  private final CudaTopKKernels selection;
+  private final CudaQuantizationKernels quantization;
+  private final CudaMatrixKernels products;
 
-  CudaKernels(Workspace space) {
-    this.space = space;
-    selection = new CudaSelection(space);
-    coding = new CudaCoding(space);
-    products = new CudaProducts(space);
+  CudaKernels(CudaWorkspace workspace) {
+    this.workspace = workspace;
+    selection = new CudaTopKKernels(workspace);
+    quantization = new CudaQuantizationKernels(workspace);
+    products = new CudaMatrixKernels(workspace);
   }
 
-  private void over(Tensor tensor, Consumer<Pass> work) {
+  private void runIfNotEmpty(Tensor tensor, Consumer<KernelInvocation> work) {
     if (tensor.length() > 0) {
-      space.run(work);
+      workspace.run(work);
     }
   }
 
   @Override
   public Tensor allocate(long length) {
-    return length == 0 ? SegmentedTensor.zeros(0) : space.allocate(length);
+    return length == 0 ? SegmentedTensor.zeros(0) : workspace.allocate(length);
   }
 
   @Override
@@ -59,28 +67,31 @@ final class CudaKernels implements Kernels {
     if (x.length() == 0) {
       return 0;
     }
-    return space.compute(
-        pass -> {
-          long key = pass.zeros(Integer.BYTES);
-          pass.launch("largestKey", x.length(), WARP_TILES, pass.reading(x), key);
-          return Float.intBitsToFloat(pass.wordAt(key));
+    return workspace.compute(
+        invocation -> {
+          long key = invocation.allocateZeros(Integer.BYTES);
+          invocation.launch(
+              "largestKey", x.length(), TILE_ELEMENTS_PER_BLOCK, invocation.input(x), key);
+          return Float.intBitsToFloat(invocation.readInt(key));
         });
   }
 
   @Override
   public double sumOfSquares(Tensor x) {
-    long tiles = (x.length() + Tile.SIZE - 1) / Tile.SIZE;
+    long tiles = (x.length() + TensorTile.SIZE - 1) / TensorTile.SIZE;
     long blocks = (x.length() + SQUARE_BLOCK - 1) / SQUARE_BLOCK;
     double[] total = new double[1];
-    over(
+    runIfNotEmpty(
         x,
-        pass -> {
-          long tileSums = pass.scratch(tiles * Double.BYTES);
-          long blockSums = pass.scratch(blocks * Double.BYTES);
-          pass.launch(
-              "squaresOfTiles", tiles, SQUARE_TILES_AT_ONCE, pass.reading(x), tiles, tileSums);
-          pass.launch("squaresOfBlocks", blocks, Program.THREADS, tileSums, tiles, blockSums);
-          pass.conveyor()
+        invocation -> {
+          long tileSums = invocation.allocateScratch(tiles * Double.BYTES);
+          long blockSums = invocation.allocateScratch(blocks * Double.BYTES);
+          invocation.launch(
+              "squaresOfTiles", tiles, SQUARE_TILES_AT_ONCE, invocation.input(x), tiles, tileSums);
+          invocation.launch(
+              "squaresOfBlocks", blocks, PtxModules.THREADS_PER_BLOCK, tileSums, tiles, blockSums);
+          invocation
+              .staging()
               .download(
                   blockSums,
                   blocks,
@@ -99,105 +110,127 @@ final class CudaKernels implements Kernels {
     if (x.length() == 0) {
       return 0;
     }
-    return space.compute(
-        pass -> {
-          long register = pass.zeros(Integer.BYTES);
-          pass.launch("crc32c", x.length(), QUADS, pass.reading(x), register);
-          return Integer.toUnsignedLong(~pass.wordAt(register));
+    return workspace.compute(
+        invocation -> {
+          long register = invocation.allocateZeros(Integer.BYTES);
+          invocation.launch(
+              "crc32c", x.length(), QUAD_ELEMENTS_PER_BLOCK, invocation.input(x), register);
+          return Integer.toUnsignedLong(~invocation.readInt(register));
         });
   }
 
   @Override
   public void accumulateAndSelect(
       Tensor gradient,
-      Recurrence recurrence,
+      MomentumUpdate update,
       @Nullable Tensor u,
       Tensor v,
       int k,
       float floor,
-      Selection out) {
+      SparseVector out) {
     out.reset(k);
-    over(v, pass -> selection.accumulateAndSelect(pass, gradient, recurrence, u, v, k, floor, out));
+    runIfNotEmpty(
+        v,
+        invocation ->
+            selection.accumulateAndSelect(invocation, gradient, update, u, v, k, floor, out));
   }
 
   @Override
-  public void select(Tensor v, int k, float floor, Selection out) {
+  public void select(Tensor v, int k, float floor, SparseVector out) {
     out.reset(k);
-    over(v, pass -> selection.select(pass, v, k, floor, out));
+    runIfNotEmpty(v, invocation -> selection.select(invocation, v, k, floor, out));
   }
 
   @Override
-  public float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u) {
+  public float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u) {
     return sent.size() == 0
         ? 0
-        : space.compute(pass -> selection.subtractAndMask(pass, sent, v, u));
+        : workspace.compute(invocation -> selection.subtractAndMask(invocation, sent, v, u));
   }
 
   @Override
-  public void sumSparse(List<Selection> terms, Weights weights, Tensor out) {
-    over(out, pass -> SparseTerms.sum(pass, terms, weights, out));
+  public void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out) {
+    runIfNotEmpty(out, invocation -> CudaSparseSum.sum(invocation, addends, coefficients, out));
   }
 
   /** A pass in which each output element depends only on the input elements at the same index. */
   private interface Elementwise {
-    void run(Pass pass, List<View> inputs, View out);
+    void run(
+        KernelInvocation invocation,
+        List<DeviceTensorDescriptor> inputs,
+        DeviceTensorDescriptor out);
   }
 
   private void elementwise(List<Tensor> inputs, Tensor out, Elementwise work) {
-    long foreign =
-        Stream.concat(inputs.stream(), Stream.of(out)).filter(tensor -> !isHere(tensor)).count();
-    long most =
-        foreign == 0 ? out.length() : Math.max(WARP_TILES, STAGED_ELEMENTS / foreign & -WARP_TILES);
-    for (long at = 0; at < out.length(); at += most) {
+    long stagedCount =
+        Stream.concat(inputs.stream(), Stream.of(out))
+            .filter(tensor -> !isOnDevice(tensor))
+            .count();
+    long chunkLength =
+        stagedCount == 0
+            ? out.length()
+            : Math.max(
+                TILE_ELEMENTS_PER_BLOCK, STAGED_ELEMENTS / stagedCount & -TILE_ELEMENTS_PER_BLOCK);
+    for (long at = 0; at < out.length(); at += chunkLength) {
       long start = at;
-      long length = Math.min(most, out.length() - at);
-      space.run(
-          pass ->
+      long length = Math.min(chunkLength, out.length() - at);
+      workspace.run(
+          invocation ->
               work.run(
-                  pass,
-                  inputs.stream().map(input -> pass.reading(input.slice(start, length))).toList(),
-                  pass.writing(out.slice(start, length))));
+                  invocation,
+                  inputs.stream()
+                      .map(input -> invocation.input(input.slice(start, length)))
+                      .toList(),
+                  invocation.output(out.slice(start, length))));
     }
   }
 
-  private static long terms(Pass pass, List<View> views, Weights weights) {
-    return pass.table(
-        IntStream.range(0, views.size()).boxed().toList(),
-        TERM_BYTES,
-        (term, bytes) -> views.get(term).put(bytes).putFloat(weights.coefficient(term)).putInt(0));
+  private static long uploadAddends(
+      KernelInvocation invocation,
+      List<DeviceTensorDescriptor> deviceTensorDescriptors,
+      SumCoefficients coefficients) {
+    return invocation.uploadTable(
+        IntStream.range(0, deviceTensorDescriptors.size()).boxed().toList(),
+        ADDEND_BYTES,
+        (addend, bytes) ->
+            deviceTensorDescriptors
+                .get(addend)
+                .writeTo(bytes)
+                .putFloat(coefficients.coefficient(addend))
+                .putInt(0));
   }
 
   @Override
-  public void sum(List<Tensor> terms, Weights weights, Tensor out) {
+  public void sum(List<Tensor> addends, SumCoefficients coefficients, Tensor out) {
     elementwise(
-        terms,
+        addends,
         out,
-        (pass, views, to) ->
-            pass.launch(
+        (invocation, deviceTensorDescriptors, to) ->
+            invocation.launch(
                 "sumDense",
                 to.length(),
-                QUADS,
-                terms(pass, views, weights),
-                views.size(),
-                weights.divisor(),
+                QUAD_ELEMENTS_PER_BLOCK,
+                uploadAddends(invocation, deviceTensorDescriptors, coefficients),
+                deviceTensorDescriptors.size(),
+                coefficients.divisor(),
                 to));
   }
 
   @Override
-  public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
-    over(
+  public void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v) {
+    runIfNotEmpty(
         v,
-        pass ->
-            pass.launch(
+        invocation ->
+            invocation.launch(
                 "accumulate",
                 v.length(),
-                QUADS,
-                pass.reading(gradient),
-                recurrence.scale(),
-                recurrence.momentum(),
-                recurrence.nesterov(),
-                pass.updating(u),
-                pass.updating(v)));
+                QUAD_ELEMENTS_PER_BLOCK,
+                invocation.input(gradient),
+                update.scale(),
+                update.momentum(),
+                update.nesterov(),
+                invocation.inputOutput(u),
+                invocation.inputOutput(v)));
   }
 
   @Override
@@ -209,70 +242,73 @@ final class CudaKernels implements Kernels {
       float decay,
       float keep,
       Tensor change) {
-    over(
+    runIfNotEmpty(
         own,
-        pass ->
-            pass.launch(
+        invocation ->
+            invocation.launch(
                 "rebase",
                 own.length(),
-                QUADS,
-                pass.updating(own),
-                pass.updating(last),
-                pass.reading(shared),
-                pass.updating(residual),
+                QUAD_ELEMENTS_PER_BLOCK,
+                invocation.inputOutput(own),
+                invocation.inputOutput(last),
+                invocation.input(shared),
+                invocation.inputOutput(residual),
                 decay,
                 keep,
-                pass.writing(change)));
+                invocation.output(change)));
   }
 
   @Override
-  public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
-    Weights unused = Weights.sum(terms.size(), 1);
+  public void maxOrMin(List<Tensor> inputs, boolean largest, Tensor out) {
+    SumCoefficients unused = SumCoefficients.sum(inputs.size(), 1);
     elementwise(
-        terms,
+        inputs,
         out,
-        (pass, views, to) ->
-            pass.launch(
+        (invocation, deviceTensorDescriptors, to) ->
+            invocation.launch(
                 "extreme",
                 to.length(),
-                QUADS,
-                terms(pass, views, unused),
-                views.size(),
+                QUAD_ELEMENTS_PER_BLOCK,
+                uploadAddends(invocation, deviceTensorDescriptors, unused),
+                deviceTensorDescriptors.size(),
                 largest,
                 to));
   }
 
-  /** A copy between the host and contiguous device memory of the same type needs no scratch memory. */
+  /**
+   * A copy between the host and contiguous device memory of the same type needs no scratch memory.
+   */
   @Override
   public void copy(Tensor from, Tensor to) {
-    boolean alike = from.dataType() == to.dataType();
-    if (alike && isOnePieceHere(to) && !isHere(from)) {
-      space.run(pass -> pass.upload(from, pass.writing(to).address()));
-    } else if (alike && isOnePieceHere(from) && !isHere(to)) {
-      space.run(pass -> pass.download(pass.reading(from).address(), to));
+    boolean sameType = from.dataType() == to.dataType();
+    if (sameType && isContiguousOnDevice(to) && !isOnDevice(from)) {
+      workspace.run(invocation -> invocation.upload(from, invocation.output(to).address()));
+    } else if (sameType && isContiguousOnDevice(from) && !isOnDevice(to)) {
+      workspace.run(invocation -> invocation.download(invocation.input(from).address(), to));
     } else {
       copyThroughViews(from, to);
     }
   }
 
-  private boolean isHere(Tensor tensor) {
-    return SegmentedTensor.cast(tensor).device() == space.gpu.index;
+  private boolean isOnDevice(Tensor tensor) {
+    return SegmentedTensor.cast(tensor).device() == workspace.cudaDevice.index;
   }
 
-  private boolean isOnePieceHere(Tensor tensor) {
-    return isHere(tensor) && SegmentedTensor.cast(tensor).extents().size() == 1;
+  private boolean isContiguousOnDevice(Tensor tensor) {
+    return isOnDevice(tensor) && SegmentedTensor.cast(tensor).extents().size() == 1;
   }
 
   private void copyThroughViews(Tensor from, Tensor to) {
     elementwise(
         List.of(from),
         to,
-        (pass, views, target) -> {
-          View source = views.get(0);
-          if (source.runs() > 1 || target.runs() > 1 || source.type() != target.type()) {
-            pass.launch("convert", target.length(), QUADS, source, target);
+        (invocation, deviceTensorDescriptors, target) -> {
+          DeviceTensorDescriptor source = deviceTensorDescriptors.get(0);
+          if (source.segments() > 1 || target.segments() > 1 || source.type() != target.type()) {
+            invocation.launch("convert", target.length(), QUAD_ELEMENTS_PER_BLOCK, source, target);
           } else if (source.address() != target.address()) {
-            pass.conveyor()
+            invocation
+                .staging()
                 .copy(source.address(), target.address(), target.length() * target.type().bytes());
           }
         });
@@ -280,81 +316,114 @@ final class CudaKernels implements Kernels {
 
   @Override
   public void clear(Tensor x) {
-    sumSparse(List.of(), Weights.sum(0, 1), x);
+    sumSparse(List.of(), SumCoefficients.sum(0, 1), x);
   }
 
   @Override
   public void saturate(Tensor x, float limit) {
-    over(x, pass -> pass.launch("saturateAll", x.length(), WARP_TILES, pass.updating(x), limit));
+    runIfNotEmpty(
+        x,
+        invocation ->
+            invocation.launch(
+                "saturateAll",
+                x.length(),
+                TILE_ELEMENTS_PER_BLOCK,
+                invocation.inputOutput(x),
+                limit));
   }
 
   @Override
-  public void gather(Tensor range, Stripes stripes, Tensor share) {
-    over(share, pass -> move(pass, pass.reading(range), stripes, true, pass.writing(share)));
+  public void gather(Tensor range, StridedPartition partition, Tensor share) {
+    runIfNotEmpty(
+        share,
+        invocation ->
+            moveStripes(
+                invocation, invocation.input(range), partition, true, invocation.output(share)));
   }
 
   @Override
-  public void scatter(Tensor share, Stripes stripes, Tensor range) {
-    over(share, pass -> move(pass, pass.updating(range), stripes, false, pass.reading(share)));
+  public void scatter(Tensor share, StridedPartition partition, Tensor range) {
+    runIfNotEmpty(
+        share,
+        invocation ->
+            moveStripes(
+                invocation,
+                invocation.inputOutput(range),
+                partition,
+                false,
+                invocation.input(share)));
   }
 
-  private static void move(Pass pass, View range, Stripes stripes, boolean gathers, View share) {
-    pass.launch(
+  private static void moveStripes(
+      KernelInvocation invocation,
+      DeviceTensorDescriptor range,
+      StridedPartition partition,
+      boolean gathers,
+      DeviceTensorDescriptor share) {
+    invocation.launch(
         "moveStripes",
         share.length(),
-        QUADS,
+        QUAD_ELEMENTS_PER_BLOCK,
         range,
-        stripes.width(),
-        stripes.ways(),
-        stripes.way(),
+        partition.width(),
+        partition.sliceCount(),
+        partition.sliceIndex(),
         gathers,
         share);
   }
 
   @Override
   public void quantize(
-      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
-    coding.quantize(x, scale, residual, quantizer, seed, out);
+      Tensor x,
+      float scale,
+      @Nullable Tensor residual,
+      Quantizer quantizer,
+      long seed,
+      FrameSlice out) {
+    quantization.quantize(x, scale, residual, quantizer, seed, out);
   }
 
   @Override
-  public void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
-    coding.sum(terms, quantizer, weights, out);
+  public void sumQuantized(
+      List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out) {
+    quantization.sum(addends, quantizer, coefficients, out);
   }
 
   @Override
-  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
-    coding.encodeDelta(x, base, code, out);
+  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+    quantization.encodeDelta(x, base, code, out);
   }
 
   @Override
-  public void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out) {
-    coding.decodeDelta(run, code, adds, out);
+  public void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
+    quantization.decodeDelta(encoded, code, adds, out);
   }
 
   /** The encoded bytes are on the host, so checking them there avoids a transfer. */
   @Override
-  public boolean isFinite(Span run, Quantizer quantizer, long length) {
-    return space.host.isFinite(run, quantizer, length);
+  public boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
+    return workspace.hostKernels.isFinite(encoded, quantizer, length);
   }
 
   @Override
-  public void multiply(Matrix m, float[] right, float[] left) {
-    over(m.elements(), pass -> products.multiply(pass, m, right, left));
+  public void multiply(MatrixView m, float[] right, float[] left) {
+    runIfNotEmpty(m.elements(), invocation -> products.multiply(invocation, m, right, left));
   }
 
   @Override
-  public void multiplyTransposed(Matrix m, float[] left, float[] right) {
-    over(m.elements(), pass -> products.multiplyTransposed(pass, m, left, right));
+  public void multiplyTransposed(MatrixView m, float[] left, float[] right) {
+    runIfNotEmpty(
+        m.elements(), invocation -> products.multiplyTransposed(invocation, m, left, right));
   }
 
   @Override
-  public void outerProduct(float[] left, float[] right, boolean subtract, Matrix m) {
-    over(m.elements(), pass -> products.outerProduct(pass, left, right, subtract, m));
+  public void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m) {
+    runIfNotEmpty(
+        m.elements(), invocation -> products.outerProduct(invocation, left, right, subtract, m));
   }
 
   @Override
   public void close() {
-    space.close();
+    workspace.close();
   }
 }

@@ -9,45 +9,50 @@ import java.util.concurrent.ConcurrentHashMap;
 import jcuda.driver.CUresult;
 import jcuda.driver.JCudaDriver;
 
-/** Tracks gradwire's allocations on one device. Each is freed explicitly by its owner, or when it becomes unreachable, because a codec drops its state on a reset without freeing it. Any thread may call it, with the CUDA context current. */
+/**
+ * Tracks gradwire's allocations on one device. Each is freed explicitly by its owner, or when it
+ * becomes unreachable, because a codec drops its state on a reset without freeing it. Any thread
+ * may call it, with the CUDA context current.
+ */
 final class DeviceHeap {
   private static final long COLLECTION_WAIT_MS = 100;
 
   private final int device;
-  private final ReferenceQueue<Block> dropped = new ReferenceQueue<>();
-  private final Set<Claim> claims = ConcurrentHashMap.newKeySet();
+  private final ReferenceQueue<Block> unreachable = new ReferenceQueue<>();
+  private final Set<BlockReference> liveBlocks = ConcurrentHashMap.newKeySet();
 
   private volatile boolean abandoned;
 
   /** One allocation. */
   final class Block {
     final long bytes;
-    private final Claim claim;
+    private final BlockReference reference;
 
-    private Block(Driver.Address pointer, long bytes) {
+    private Block(CudaDriver.DevicePointer pointer, long bytes) {
       this.bytes = bytes;
-      claim = new Claim(this, pointer, bytes, dropped);
-      claims.add(claim);
+      reference = new BlockReference(this, pointer, bytes, unreachable);
+      liveBlocks.add(reference);
     }
 
     long address() {
-      if (!claims.contains(claim)) {
+      if (!liveBlocks.contains(reference)) {
         throw new IllegalStateException(
             "the tensor's GPU memory was freed when its owner was closed; copy it before that");
       }
-      return claim.pointer.value();
+      return reference.pointer.value();
     }
 
     void free() {
-      release(claim);
+      release(reference);
     }
   }
 
-  private static final class Claim extends PhantomReference<Block> {
-    final Driver.Address pointer;
+  private static final class BlockReference extends PhantomReference<Block> {
+    final CudaDriver.DevicePointer pointer;
     final long bytes;
 
-    Claim(Block block, Driver.Address pointer, long bytes, ReferenceQueue<Block> queue) {
+    BlockReference(
+        Block block, CudaDriver.DevicePointer pointer, long bytes, ReferenceQueue<Block> queue) {
       super(block, queue);
       this.pointer = pointer;
       this.bytes = bytes;
@@ -60,39 +65,46 @@ final class DeviceHeap {
 
   /**
    * Allocates memory with undefined contents.
+   *
    * @param makeRoom called if the device is full, to free the memory that the caller can spare
    */
   Block allocate(long bytes, Runnable makeRoom) {
-    freeDropped();
-    Driver.Address pointer = new Driver.Address();
-    int code = Driver.code(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
+    freeUnreachable();
+    CudaDriver.DevicePointer pointer = new CudaDriver.DevicePointer();
+    int code = CudaDriver.resultCode(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
     if (code == CUresult.CUDA_ERROR_OUT_OF_MEMORY) {
       makeRoom.run();
-      collect();
-      code = Driver.code(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
+      collectGarbage();
+      code = CudaDriver.resultCode(() -> JCudaDriver.cuMemAlloc(pointer, bytes));
     }
     if (code == CUresult.CUDA_ERROR_OUT_OF_MEMORY) {
-      throw full(bytes);
+      throw outOfMemory(bytes);
     }
-    Driver.check("cuMemAlloc", code);
+    CudaDriver.check("cuMemAlloc", code);
     return new Block(pointer, bytes);
   }
 
-  /** Forces a garbage collection, since the JVM does not know that the device is full. Direct buffers do the same. */
-  private void collect() {
+  /**
+   * Forces a garbage collection, since the JVM does not know that the device is full. Direct
+   * buffers do the same.
+   */
+  private void collectGarbage() {
     System.gc();
     try {
-      for (Reference<?> next = dropped.remove(COLLECTION_WAIT_MS);
+      for (Reference<?> next = unreachable.remove(COLLECTION_WAIT_MS);
           next != null;
-          next = dropped.remove(COLLECTION_WAIT_MS)) {
-        release((Claim) next);
+          next = unreachable.remove(COLLECTION_WAIT_MS)) {
+        release((BlockReference) next);
       }
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
   }
 
-  /** Stops freeing memory on a device whose work has timed out. Freeing would block on that work, or corrupt it. */
+  /**
+   * Stops freeing memory on a device whose work has timed out. Freeing would block on that work, or
+   * corrupt it.
+   */
   void abandon() {
     abandoned = true;
   }
@@ -101,23 +113,23 @@ final class DeviceHeap {
     return abandoned;
   }
 
-  void freeDropped() {
-    for (Reference<?> next = dropped.poll(); next != null; next = dropped.poll()) {
-      release((Claim) next);
+  void freeUnreachable() {
+    for (Reference<?> next = unreachable.poll(); next != null; next = unreachable.poll()) {
+      release((BlockReference) next);
     }
   }
 
-  private void release(Claim claim) {
-    if (!abandoned && claims.remove(claim)) {
-      Driver.check("cuMemFree", () -> JCudaDriver.cuMemFree(claim.pointer));
+  private void release(BlockReference reference) {
+    if (!abandoned && liveBlocks.remove(reference)) {
+      CudaDriver.check("cuMemFree", () -> JCudaDriver.cuMemFree(reference.pointer));
     }
   }
 
-  private IllegalStateException full(long bytes) {
+  private IllegalStateException outOfMemory(long bytes) {
     long[] free = new long[1];
     long[] total = new long[1];
-    Driver.check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
-    long held = claims.stream().mapToLong(claim -> claim.bytes).sum();
+    CudaDriver.check("cuMemGetInfo", () -> JCudaDriver.cuMemGetInfo(free, total));
+    long held = liveBlocks.stream().mapToLong(reference -> reference.bytes).sum();
     return new IllegalStateException(
         String.format(
             Locale.ROOT,
@@ -125,13 +137,13 @@ final class DeviceHeap {
                 + " lower the batch size or the framework's cache, use a codec with less state, or"
                 + " keep the state on the host with GRADWIRE_KERNELS=vector",
             device,
-            size(bytes),
-            size(held),
-            size(free[0]),
-            size(total[0])));
+            formatSize(bytes),
+            formatSize(held),
+            formatSize(free[0]),
+            formatSize(total[0])));
   }
 
-  private static String size(long bytes) {
+  private static String formatSize(long bytes) {
     return bytes < 1 << 20
         ? (bytes + 1023) / 1024 + " KiB"
         : String.format(Locale.ROOT, "%.1f MiB", bytes / 0x1p20);

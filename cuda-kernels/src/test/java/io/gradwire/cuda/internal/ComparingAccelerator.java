@@ -5,7 +5,10 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Accelerator;
 import io.gradwire.compress.internal.kernel.Kernels;
 
-/** Wraps the CUDA accelerator and, while comparison is enabled, compares every pass with the scalar backend. */
+/**
+ * Wraps the CUDA accelerator and, while comparison is enabled, compares every pass with the scalar
+ * backend.
+ */
 public final class ComparingAccelerator implements Accelerator {
   static volatile boolean comparing;
 
@@ -40,6 +43,6 @@ public final class ComparingAccelerator implements Accelerator {
   @Override
   public Kernels open(int device, Kernels host) {
     Kernels kernels = real.open(device, host);
-    return comparing ? Comparison.of(kernels) : kernels;
+    return comparing ? ScalarComparison.of(kernels) : kernels;
   }
 }

@@ -1,6 +1,6 @@
 package io.gradwire.cuda.internal;
 
-class DenseContractTest extends ComparedContract {
+class DenseContractTest extends AbstractCudaContract {
   DenseContractTest() {
     super(false, "quantize", "sumQuantized", "multiply");
   }

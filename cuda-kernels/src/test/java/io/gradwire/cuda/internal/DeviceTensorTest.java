@@ -10,10 +10,10 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.testkit.internal.codec.Inputs;
+import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -27,13 +27,15 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Tests GPU tensors as a framework author uses them, with the kernel backend left on {@code auto}. */
+/**
+ * Tests GPU tensors as a framework author uses them, with the kernel backend left on {@code auto}.
+ */
 @ExtendWith(StandIn.class)
 class DeviceTensorTest {
   private static final String DGC = "dgc:momentum=0.9,density=0.001";
   private static final int LENGTH = 400_000;
 
-  private final Framework framework = new Framework(1);
+  private final FakeFramework framework = new FakeFramework(1);
 
   @AfterEach
   void close() {
@@ -73,7 +75,7 @@ class DeviceTensorTest {
   @ParameterizedTest
   @ValueSource(strings = {DGC, "int4", "int8; embed=topk"})
   void aSteadyStepAllocatesNothingAndClosingFreesAll(String spec) {
-    Layout layout = Inputs.layout(30_000);
+    Layout layout = CodecTestInputs.layout(30_000);
     Tensor gradient = framework.tensor(LocalGroup.gaussian(1, (int) layout.length()));
     long handles = StandIn.handles();
     long bytes = StandIn.deviceBytes();
@@ -104,7 +106,7 @@ class DeviceTensorTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"auto", "scalar"})
-  void aUseComesAfterTheWorkOnTheCallersStream(String form) {
+  void anAccessWaitsForTheCallersStream(String form) {
     float[] values = LocalGroup.gaussian(1, 5000);
     long source = framework.allocate(20_000);
     long target = framework.allocate(20_000);
@@ -201,7 +203,7 @@ class DeviceTensorTest {
   }
 
   @Test
-  void stateThatWasDroppedMakesRoom(@TempDir Path folder) {
+  void unreachableStateIsFreedWhenMemoryRunsOut(@TempDir Path folder) {
     Tensor gradient = framework.tensor(LocalGroup.gaussian(1, 200_000));
     try (Compressor compressor = compressor("int8", 200_000, "auto")) {
       compressor.compress(gradient);
@@ -215,11 +217,11 @@ class DeviceTensorTest {
   }
 
   @Test
-  void aStreamThatNeverEndsMeetsTheDeadline() {
+  void aStreamThatNeverFinishesTimesOut() {
     Tensor gradient = framework.tensor(new float[8]);
     try (Kernels host = new KernelChoice("scalar", 1).open();
         Kernels kernels =
-            new CudaKernels(new Workspace(new Gpu(1), host, Duration.ofMillis(20), 0))) {
+            new CudaKernels(new CudaWorkspace(new CudaDevice(1), host, Duration.ofMillis(20), 0))) {
       StandIn.hold(framework.stream());
       Thread.currentThread().interrupt();
       assertThatThrownBy(() -> kernels.maxMagnitude(gradient))
@@ -232,12 +234,12 @@ class DeviceTensorTest {
   }
 
   @Test
-  void workThatAFrameworkStartsWhenToldOfAUseComesFirst() {
+  void workQueuedByTheBeforeUseHookRunsFirst() {
     long source = framework.allocate(4);
     long target = framework.allocate(4);
     framework.wrap(source, 1, DataType.FLOAT32).write(0, new float[] {9}, 0, 1);
     Tensor lazy =
-        Accelerators.require()
+        AcceleratorLoader.require()
             .wrap(
                 1,
                 target,
@@ -254,7 +256,7 @@ class DeviceTensorTest {
   @Test
   void stateFollowsTheGradientFromGpuToGpuAndBack() {
     float[] values = LocalGroup.gaussian(1, 50_000);
-    try (Framework first = new Framework(0);
+    try (FakeFramework first = new FakeFramework(0);
         Compressor compressor = compressor(DGC, values.length, "auto")) {
       for (Tensor gradient :
           List.of(first.tensor(values), framework.tensor(values), first.tensor(values))) {
@@ -270,15 +272,15 @@ class DeviceTensorTest {
   void memoryOfClosedKernelsIsRefused() {
     Tensor state;
     try (Kernels kernels = new KernelChoice("auto", 1).open()) {
-      kernels.follow(framework.tensor(new float[1]));
+      kernels.useDeviceOf(framework.tensor(new float[1]));
       state = kernels.allocate(4);
       assertThat(state).hasToString("Tensor[4 FLOAT32 on GPU 1]");
     }
-    assertThatThrownBy(() -> Inputs.values(state)).hasMessageContaining("was freed");
+    assertThatThrownBy(() -> CodecTestInputs.values(state)).hasMessageContaining("was freed");
   }
 
   @Test
-  void aRangeThatIsNotTheDevicesIsRefused() {
+  void aRangeOutsideDeviceMemoryIsRefused() {
     long address = framework.allocate(400);
     Map<String, Runnable> wraps =
         Map.of(
@@ -301,7 +303,7 @@ class DeviceTensorTest {
   void anotherLibraryMaySwitchJcudaToExceptions() {
     JCudaDriver.setExceptionsEnabled(true);
     try {
-      assertThat(Inputs.values(framework.tensor(new float[] {7}))).containsExactly(7);
+      assertThat(CodecTestInputs.values(framework.tensor(new float[] {7}))).containsExactly(7);
       assertThatThrownBy(() -> Tensor.wrapDevice(1, 8, 1, DataType.FLOAT32))
           .isInstanceOf(IllegalArgumentException.class);
     } finally {

@@ -15,7 +15,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.testkit.internal.codec.Inputs;
+import io.gradwire.testkit.internal.codec.CodecTestInputs;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
 import java.util.ArrayList;
@@ -34,10 +34,10 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Compares jobs in which rank 0 has its tensors on a GPU with the same jobs on CPUs only. */
 @ExtendWith(StandIn.class)
 class MixedJobTest {
-  private static final Layout LAYOUT = Inputs.layout(33_000);
+  private static final Layout LAYOUT = CodecTestInputs.layout(33_000);
   private static final int LENGTH = (int) LAYOUT.length();
 
-  private final Framework framework = new Framework(0);
+  private final FakeFramework framework = new FakeFramework(0);
 
   @AfterEach
   void close() {
@@ -55,7 +55,7 @@ class MixedJobTest {
         size,
         Map.of("GRADWIRE_KERNELS", onGpu ? "auto" : "scalar"),
         world ->
-            Inputs.values(
+            CodecTestInputs.values(
                 Tensor.concat(
                     job.run(
                         world, onGpu && world.rank() == 0 ? framework::tensor : Tensor::wrap))));
@@ -137,7 +137,7 @@ class MixedJobTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"none", "int8"})
-  void soTheyDoInSingleCalls(String spec) {
+  void aGpuWorkerAndCpuWorkersAgreeInSingleCalls(String spec) {
     requireSameBits(
         2,
         (world, place) -> {
@@ -175,7 +175,9 @@ class MixedJobTest {
         });
   }
 
-  /** Only the sender's products use cuBLAS, so its different rounding cannot make the ranks diverge. */
+  /**
+   * Only the sender's products use cuBLAS, so its different rounding cannot make the ranks diverge.
+   */
   @Test
   void withCublasTheRanksStillAgreeAndAreCloseToTheCpu() {
     StandIn.enableBlas(true);
@@ -191,7 +193,7 @@ class MixedJobTest {
   void aWorkerWhoseGpuIsFullFailsClearlyAndHangsNobody() {
     Tensor onDevice = framework.tensor(new float[LENGTH]);
     try (Kernels checked = new KernelChoice("auto", 1).open()) {
-      checked.follow(onDevice);
+      checked.useDeviceOf(onDevice);
     }
     StandIn.limitMemory(StandIn.deviceBytes() + 30_000);
     List<Throwable> failures =

@@ -16,12 +16,15 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** Checks the committed PTX as far as is possible without a compiler. {@code build-ptx --check} does the rest. */
+/**
+ * Checks the committed PTX as far as is possible without a compiler. {@code build-ptx --check} does
+ * the rest.
+ */
 class ShippedPtxTest {
   private static final Path SOURCES = Path.of("src/main/cuda");
 
   @Test
-  void itWasBuiltFromTheSourcesAsTheyAre() throws IOException, NoSuchAlgorithmException {
+  void thePtxWasBuiltFromTheCurrentSources() throws IOException, NoSuchAlgorithmException {
     List<String> hashes = new ArrayList<>();
     try (Stream<Path> files = Files.list(SOURCES)) {
       for (Path file : files.toList()) {
@@ -29,23 +32,23 @@ class ShippedPtxTest {
         hashes.add(HexFormat.of().formatHex(hash) + "  " + file.getFileName());
       }
     }
-    assertThat(Program.text("sources.sha256").lines())
+    assertThat(PtxModules.readResource("sources.sha256").lines())
         .as("the hashes that cuda-kernels/build-ptx records")
         .containsExactlyInAnyOrderElementsOf(hashes);
-    assertThat(hashes).filteredOn(line -> line.endsWith(".cu")).hasSameSizeAs(Program.MODULES);
+    assertThat(hashes).filteredOn(line -> line.endsWith(".cu")).hasSameSizeAs(PtxModules.MODULES);
   }
 
   static List<String> modules() {
-    return Program.MODULES;
+    return PtxModules.MODULES;
   }
 
   @ParameterizedTest
   @MethodSource("modules")
-  void itLoadsOnOldDriversAndHasEveryKernel(String module) throws IOException {
-    String ptx = Program.text(module + ".ptx");
+  void thePtxLoadsOnOldDriversAndHasEveryKernel(String module) throws IOException {
+    String ptx = PtxModules.readResource(module + ".ptx");
     assertThat(ptx.lines()).contains(".version 8.0", ".target sm_70", ".address_size 64");
     String source = Files.readString(SOURCES.resolve(module + ".cu"));
-    assertThat(Program.signatures(ptx).keySet())
+    assertThat(PtxModules.parseSignatures(ptx).keySet())
         .containsExactlyInAnyOrderElementsOf(
             Pattern.compile("(?m)^KERNEL (\\w+)")
                 .matcher(source)
@@ -57,11 +60,11 @@ class ShippedPtxTest {
   /** The assembler may fuse an add and a multiply that have no explicit rounding mode. */
   @ParameterizedTest
   @MethodSource("modules")
-  void noInstructionRoundsOtherwiseThanJava(String module) {
+  void everyInstructionRoundsLikeJava(String module) {
     Pattern inexact =
         Pattern.compile(
             "\\.ftz|\\.approx|div\\.full|\\b(fma|mad)\\.\\S*f(32|64)|\\b(add|sub|mul)\\.f(32|64)"
                 + "|\\b(atom|red)\\.\\S*f(16|32|64)");
-    assertThat(Program.text(module + ".ptx").lines()).noneMatch(inexact.asPredicate());
+    assertThat(PtxModules.readResource(module + ".ptx").lines()).noneMatch(inexact.asPredicate());
   }
 }

@@ -1,6 +1,6 @@
 package io.gradwire.cuda.internal;
 
-class SparseContractTest extends ComparedContract {
+class SparseContractTest extends AbstractCudaContract {
   SparseContractTest() {
     super(true, "accumulateAndSelect", "sumSparse");
   }

@@ -9,7 +9,11 @@ import org.junit.jupiter.api.extension.ConditionEvaluationResult;
 import org.junit.jupiter.api.extension.ExecutionCondition;
 import org.junit.jupiter.api.extension.ExtensionContext;
 
-/** Builds and loads the emulated CUDA driver in {@code src/test/cpp} before JCuda looks for a real one, or skips the tests with the reason. The native methods read the driver's counters and change its settings. */
+/**
+ * Builds and loads the emulated CUDA driver in {@code src/test/cpp} before JCuda looks for a real
+ * one, or skips the tests with the reason. The native methods read the driver's counters and change
+ * its settings.
+ */
 final class StandIn implements ExecutionCondition {
   private static final int CANNOT_BUILD = 77;
   private static final Optional<String> WHY_NOT = load();

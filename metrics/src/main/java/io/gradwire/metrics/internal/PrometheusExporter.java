@@ -1,16 +1,19 @@
 package io.gradwire.metrics.internal;
 
-import io.gradwire.internal.settings.Endpoint;
-import io.gradwire.internal.watch.Exporter;
-import io.gradwire.internal.watch.Observer;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.watch.MetricsExporter;
+import io.gradwire.internal.watch.TelemetryObserver;
 import io.micrometer.core.instrument.Tags;
 import java.util.function.Supplier;
 
-/** Serves a worker's metrics on {@code GRADWIRE_METRICS_PORT}. The collectives module finds it as a service. */
-public final class PrometheusExporter implements Exporter {
+/**
+ * Serves a worker's metrics on {@code GRADWIRE_METRICS_PORT}. The collectives module finds it as a
+ * service.
+ */
+public final class PrometheusExporter implements MetricsExporter {
   @Override
-  public Observer serve(Endpoint where, Supplier<Health> health) {
-    Exposition exposition = new Exposition(where, health);
-    return new Meters(exposition.registry(), Tags.empty(), exposition::close);
+  public TelemetryObserver serve(HostPort endpoint, Supplier<Health> health) {
+    MetricsServer metricsServer = new MetricsServer(endpoint, health);
+    return new WorkerMeters(metricsServer.registry(), Tags.empty(), metricsServer::close);
   }
 }

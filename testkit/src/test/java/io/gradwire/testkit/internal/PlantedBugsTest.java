@@ -55,10 +55,7 @@ class PlantedBugsTest {
         replacing("a repeated push is not applied again", "_ <= _", "false"),
         replacing("no worker leads by more than the bound", ">=", ">"),
         replacing(
-                "a lost member is awaited for less than the peer timeout",
-                "+ _",
-                "+ 60_000_000_000L")
-            ,
+            "a lost member is awaited for less than the peer timeout", "+ _", "+ 60_000_000_000L"),
         removing("the residual of pulls outlasts a restart"),
         replacing("an overwrite that arrives late is ignored", "_ > _", "true"),
         removing("a worker that one server dropped is new on all").fromSeed(1917),
@@ -68,8 +65,10 @@ class PlantedBugsTest {
   @ParameterizedTest
   @MethodSource("bugsInCollectives")
   void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
-    long seed = firstFailingSeed(Simulation.class, bug);
-    assertThat(Simulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
+    long seed = firstFailingSeed(FaultSimulation.class, bug);
+    assertThat(FaultSimulation.scheduleResult(seed).violation())
+        .as("seed %d without the bug", seed)
+        .isNull();
   }
 
   @ParameterizedTest

@@ -16,7 +16,10 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** Finds hyperparameters by reflection in the fields of optimizers and schedules, which have no common API. The adapters use it. */
+/**
+ * Finds hyperparameters by reflection in the fields of optimizers and schedules, which have no
+ * common API. The adapters use it.
+ */
 public final class HyperparameterFields {
 
   private static final Map<Class<?>, Function<String, Object>> PARSERS =
@@ -67,19 +70,25 @@ public final class HyperparameterFields {
   }
 
   /** Calls {@link #addNumber} for all of an object's fields. */
-  public static void addNumbers(String prefix, Object owner, Map<String, Hyperparameter> out) {
+  public static void addNumbers(
+      String prefix, Object owner, Map<String, MutableHyperparameter> out) {
     of(owner).forEach(field -> addNumber(prefix, field, owner, out));
   }
 
-  /** Adds a field if it is a mutable number, or one of the boxes in which a lambda captures a mutable number: an array of one element, or an {@link AtomicReference}. */
-  @SuppressWarnings("unchecked") // The reference is only set to values of the class that it already holds.
+  /**
+   * Adds a field if it is a mutable number, or one of the boxes in which a lambda captures a
+   * mutable number: an array of one element, or an {@link AtomicReference}.
+   */
+  @SuppressWarnings(
+      "unchecked") // The reference is only set to values of the class that it already holds.
   public static void addNumber(
-      String prefix, Field field, Object owner, Map<String, Hyperparameter> out) {
+      String prefix, Field field, Object owner, Map<String, MutableHyperparameter> out) {
     String name = prefix + field.getName();
-    Object held = get(field, owner);
-    if ((held instanceof float[] || held instanceof double[]) && Array.getLength(held) == 1) {
-      add(name, () -> Array.get(held, 0), value -> Array.set(held, 0, value), out);
-    } else if (held instanceof AtomicReference<?> reference) {
+    Object fieldValue = get(field, owner);
+    if ((fieldValue instanceof float[] || fieldValue instanceof double[])
+        && Array.getLength(fieldValue) == 1) {
+      add(name, () -> Array.get(fieldValue, 0), value -> Array.set(fieldValue, 0, value), out);
+    } else if (fieldValue instanceof AtomicReference<?> reference) {
       add(name, reference::get, ((AtomicReference<Object>) reference)::set, out);
     } else if (!Modifier.isFinal(field.getModifiers())) {
       add(name, () -> get(field, owner), value -> set(field, owner, value), out);
@@ -90,13 +99,14 @@ public final class HyperparameterFields {
       String name,
       Supplier<@Nullable Object> getter,
       Consumer<Object> setter,
-      Map<String, Hyperparameter> out) {
-    Object present = getter.get();
-    Function<String, Object> parser = present == null ? null : PARSERS.get(present.getClass());
+      Map<String, MutableHyperparameter> out) {
+    Object current = getter.get();
+    Function<String, Object> parser = current == null ? null : PARSERS.get(current.getClass());
     if (parser != null) {
       out.put(
           name,
-          Hyperparameter.of(() -> requireNonNull(getter.get()), setter, Object::toString, parser));
+          MutableHyperparameter.of(
+              () -> requireNonNull(getter.get()), setter, Object::toString, parser));
     }
   }
 }

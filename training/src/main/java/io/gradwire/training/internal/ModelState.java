@@ -4,16 +4,16 @@ import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.call.Reduction;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.Offer;
-import io.gradwire.internal.exchange.Rounds;
-import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.server.internal.client.Pushed;
+import io.gradwire.internal.call.ReducerCore;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundRunner;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
@@ -26,8 +26,12 @@ import java.util.Optional;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
-/** The state that all replicas of a model keep equal: the weights, the optimizer's state and hyperparameters, and the <i>position</i>, which is the step, the epoch and the batches accumulated so far. Every kind of replica holds one. */
-final class ModelState implements Checkpoints.LineageStore {
+/**
+ * The state that all replicas of a model keep equal: the weights, the optimizer's state and
+ * hyperparameters, and the <i>position</i>, which is the step, the epoch and the batches
+ * accumulated so far. Every kind of replica holds one.
+ */
+final class ModelState implements GroupCheckpointer.LineageStore {
   private static final int STEPS_BETWEEN_CHECKS = 16;
   static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
   private static final long UNCHECKED = -1;
@@ -37,43 +41,54 @@ final class ModelState implements Checkpoints.LineageStore {
   private static final String POSITION = "replica/position";
   private static final String RANDOM = "replica/random";
 
-  private final Learner learner;
+  private final ModelAdapter adapter;
   private final Kernels kernels;
   private final ReplicaOptions options;
   private final Runnable onLoad;
-  private final Hyperparameters hyperparameters;
-  private final OwnEpochs ownEpochs;
+  private final HyperparameterTracker hyperparameterTracker;
+  private final ProgramEpochCounter programEpochs;
   private long step;
   private volatile long epoch;
 
-  /** The batches since the last update. The framework has applied its weight constraints after each. */
+  /**
+   * The batches since the last update. The framework has applied its weight constraints after each.
+   */
   private int batches;
 
-  /** The weights' checksum before those batches, or {@link #UNCHECKED} if this round does not compare it. */
+  /**
+   * The weights' checksum before those batches, or {@link #UNCHECKED} if this round does not
+   * compare it.
+   */
   private long roundChecksum = UNCHECKED;
 
-  /** The model's epoch counter when the last epoch ended, or -1 once a batch has followed. The framework increments its counter only after it has called its listeners. */
-  private long endedEpoch = -1;
+  /**
+   * The model's epoch counter when the last epoch ended, or -1 once a batch has followed. The
+   * framework increments its counter only after it has called its listeners.
+   */
+  private long modelEpochAtLastEnd = -1;
 
   private @Nullable Round lastRound;
 
   /** Volatile because a background round may set it. */
   private volatile RunLineage lineage = RunLineage.newRun();
 
-  /** {@code onLoad} runs when the model is replaced, so that the owner can drop what it computed from the old one. */
-  ModelState(Learner learner, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
+  /**
+   * {@code onLoad} runs when the model is replaced, so that the owner can drop what it computed
+   * from the old one.
+   */
+  ModelState(ModelAdapter adapter, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
     this.kernels = kernels;
-    this.learner = learner;
+    this.adapter = adapter;
     this.options = options;
     this.onLoad = onLoad;
-    hyperparameters = new Hyperparameters(learner);
-    step = learner.counts().step();
-    epoch = learner.counts().epoch();
-    ownEpochs = new OwnEpochs(epoch);
+    hyperparameterTracker = new HyperparameterTracker(adapter);
+    step = adapter.progress().step();
+    epoch = adapter.progress().epoch();
+    programEpochs = new ProgramEpochCounter(epoch);
   }
 
-  OwnEpochs ownEpochs() {
-    return ownEpochs;
+  ProgramEpochCounter programEpochs() {
+    return programEpochs;
   }
 
   long step() {
@@ -95,8 +110,8 @@ final class ModelState implements Checkpoints.LineageStore {
   }
 
   /** Identifies this model, so that it continues its run if it is attached again. */
-  ClosedRuns.ModelId id() {
-    return new ClosedRuns.ModelId(List.of(layout()), learner.holder(), step);
+  ClosedRunRegistry.ModelId id() {
+    return new ClosedRunRegistry.ModelId(List.of(layout()), adapter.modelObject(), step);
   }
 
   int batches() {
@@ -108,62 +123,71 @@ final class ModelState implements Checkpoints.LineageStore {
   }
 
   Layout layout() {
-    return learner.layout();
+    return adapter.layout();
   }
 
   Tensor weights() {
-    return learner.weights();
+    return adapter.weights();
   }
 
   Tensor optimizerState() {
-    return learner.optimizerState();
+    return adapter.optimizerState();
   }
 
-  void overwritten() {
-    learner.overwritten();
+  void onOverwritten() {
+    adapter.onOverwritten();
   }
 
-  /** Sets the model's step counter, and takes the weights' checksum if this batch starts a round that compares it. */
+  /**
+   * Sets the model's step counter, and takes the weights' checksum if this batch starts a round
+   * that compares it.
+   */
   void beginBatch() {
-    beginOwnBatch();
+    beginLocalBatch();
     if (batches == 0) {
       roundChecksum = step % STEPS_BETWEEN_CHECKS == 0 ? checksum() : UNCHECKED;
     }
   }
 
-  /** Like {@link #beginBatch} without the checksum, for a worker whose weights differ from the others'. */
-  void beginOwnBatch() {
-    endedEpoch = -1;
-    learner.refresh();
-    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+  /**
+   * Like {@link #beginBatch} without the checksum, for a worker whose weights differ from the
+   * others'.
+   */
+  void beginLocalBatch() {
+    modelEpochAtLastEnd = -1;
+    adapter.refresh();
+    adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
   }
 
   void countBatch() {
     batches++;
   }
 
-  /** Counts an epoch. Pass {@code alsoInModel} if the framework does not see this epoch end, and so will not count it. */
+  /**
+   * Counts an epoch. Pass {@code alsoInModel} if the framework does not see this epoch end, and so
+   * will not count it.
+   */
   @SuppressWarnings("NonAtomicVolatileUpdate") // One thread writes.
-  void countEpoch(boolean alsoTheModel) {
+  void countEpoch(boolean alsoInModel) {
     epoch++;
-    endedEpoch = learner.counts().epoch();
-    if (alsoTheModel) {
-      learner.setCounts(new Learner.Counts(step, learner.counts().epoch() + 1));
+    modelEpochAtLastEnd = adapter.progress().epoch();
+    if (alsoInModel) {
+      adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch() + 1));
     } else {
-      ownEpochs.increment();
+      programEpochs.increment();
     }
   }
 
   /** Adds the step, the epoch and any checksum to the signature that the ranks must agree on. */
-  Call place(Call call) {
-    Call placed =
+  CallSignature addPosition(CallSignature call) {
+    CallSignature positioned =
         call.with(
-            "step " + step + " of epoch " + learner.counts().epoch(),
+            "step " + step + " of epoch " + adapter.progress().epoch(),
             "end each epoch on every rank, and in the same way");
-    return roundChecksum == UNCHECKED ? placed : sameWeights(placed, roundChecksum);
+    return roundChecksum == UNCHECKED ? positioned : addChecksum(positioned, roundChecksum);
   }
 
-  Call sameWeights(Call call, long checksum) {
+  CallSignature addChecksum(CallSignature call, long checksum) {
     return call.with(
         String.format(Locale.ROOT, "weights with the checksum %08x at step %d", checksum, step),
         "the replicas have drifted apart, so change weights and learning rates on all ranks alike,"
@@ -176,11 +200,14 @@ final class ModelState implements Checkpoints.LineageStore {
         || round.leftOut().values().stream().anyMatch(reason -> reason != Round.Reason.NO_WEIGHT);
   }
 
-  /** Turns the round's mean gradient into the update, and counts the step. If the round had no contributor, the update is zero and the optimizer is not run. */
+  /**
+   * Turns the round's mean gradient into the update, and counts the step. If the round had no
+   * contributor, the update is zero and the optimizer is not run.
+   */
   void finishStep(Round round) {
-    learner.skipBatches(options.batchesPerRound() - 1 - batches);
+    adapter.skipBatches(options.batchesPerRound() - 1 - batches);
     if (!round.contributors().isEmpty()) {
-      learner.computeUpdate(round);
+      adapter.computeUpdate(round);
     }
     lastRound = round;
     batches = 0;
@@ -189,16 +216,20 @@ final class ModelState implements Checkpoints.LineageStore {
 
   /** Whether every element of the gradient is within a limit and is not NaN. */
   boolean isGradientWithin(double limit) {
-    PartView live =
+    PartView unfrozen =
         PartView.of(
-            learner.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
-    return kernels.maxMagnitude(live.in(learner.gradient())) <= limit;
+            adapter.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+    return kernels.maxMagnitude(unfrozen.view(adapter.gradient())) <= limit;
   }
 
   /** A {@link Round} that describes a step which this worker makes by itself. */
-  static Round alone(int rank, double examples) {
-    return Pushed.of(
-        null, 0, Pushed.Roll.alone(rank, Offer.Status.CONTRIBUTES, examples), Map.of());
+  static Round localRound(int rank, double examples) {
+    return PushOutcome.of(
+        null,
+        0,
+        PushOutcome.Participation.ofSinglePush(
+            rank, RoundContribution.Status.CONTRIBUTES, examples),
+        Map.of());
   }
 
   /** Counts a step without running the optimizer. */
@@ -210,21 +241,21 @@ final class ModelState implements Checkpoints.LineageStore {
   void apply(Round round) {
     if (isStep(round)) {
       finishStep(round);
-      learner.applyUpdate();
-      learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+      adapter.applyUpdate();
+      adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
     }
   }
 
   /** What the ranks must agree on in order to train together. */
-  Call describe() {
-    return hyperparameters.describe(describeStructure());
+  CallSignature describe() {
+    return hyperparameterTracker.describe(describeStructure());
   }
 
   /** The part of {@link #describe} that no rank can adopt from another. */
-  Call describeStructure() {
+  CallSignature describeStructure() {
     String remedy = "configure every rank alike";
-    return Reduction.describe(learner.layout(), Call.of("attach"))
-        .with(learner.weights())
+    return ReducerCore.addLayoutToSignature(adapter.layout(), CallSignature.of("attach"))
+        .with(adapter.weights())
         .with("the compression " + options.compression(), remedy)
         .with(options.batchesPerRound() + " batches a round", remedy)
         .with(
@@ -235,20 +266,20 @@ final class ModelState implements Checkpoints.LineageStore {
             remedy);
   }
 
-  Hyperparameters hyperparameters() {
-    return hyperparameters;
+  HyperparameterTracker hyperparameterTracker() {
+    return hyperparameterTracker;
   }
 
   Tensor gradient() {
-    return learner.gradient();
+    return adapter.gradient();
   }
 
   long checksum() {
-    return kernels.crc32c(learner.weights());
+    return kernels.crc32c(adapter.weights());
   }
 
   byte[] position() {
-    return position(learner.counts().epoch());
+    return position(adapter.progress().epoch());
   }
 
   private byte[] position(long modelEpoch) {
@@ -265,11 +296,14 @@ final class ModelState implements Checkpoints.LineageStore {
   void moveTo(byte[] position) {
     int before = batches;
     setPosition(position);
-    learner.skipBatches(batches - before);
+    adapter.skipBatches(batches - before);
   }
 
-  /** Adopts the step and epoch of another member's position, and keeps this worker's accumulated batches. */
-  void takeCounts(byte[] position) {
+  /**
+   * Adopts the step and epoch of another member's position, and keeps this worker's accumulated
+   * batches.
+   */
+  void adoptCounts(byte[] position) {
     int ownBatches = batches;
     long ownChecksum = roundChecksum;
     setPosition(position);
@@ -281,33 +315,34 @@ final class ModelState implements Checkpoints.LineageStore {
   void setCounts(long nextStep, long nextEpoch, long modelEpoch) {
     step = nextStep;
     epoch = nextEpoch;
-    endedEpoch = -1;
+    modelEpochAtLastEnd = -1;
     batches = 0;
-    learner.setCounts(new Learner.Counts(step, modelEpoch));
+    adapter.setProgress(new ModelAdapter.Progress(step, modelEpoch));
     onLoad.run();
   }
 
   /** Sets the step of a replica that takes it from the servers or from other workers. */
   void setStep(long count) {
     step = count;
-    learner.setCounts(new Learner.Counts(step, learner.counts().epoch()));
+    adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
   }
 
   /** Adopts the position that belongs to weights which have just been copied. */
   void setPosition(byte[] position) {
-    if (!fits(position)) {
-      throw Rounds.blame("a member", new MalformedException("sent an impossible step or epoch"));
+    if (!isValidPosition(position)) {
+      throw RoundRunner.protocolError(
+          "a member", new MalformedMessageException("sent an impossible step or epoch"));
     }
     ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
-    endedEpoch = -1;
+    modelEpochAtLastEnd = -1;
     step = in.getLong();
     epoch = in.getLong();
-    learner.setCounts(new Learner.Counts(step, in.getLong()));
+    adapter.setProgress(new ModelAdapter.Progress(step, in.getLong()));
     roundChecksum = in.getLong();
     batches = in.getInt();
   }
 
-  private boolean fits(byte[] position) {
+  private boolean isValidPosition(byte[] position) {
     ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
     return position.length == POSITION_BYTES
         && in.getLong() >= 0
@@ -318,93 +353,102 @@ final class ModelState implements Checkpoints.LineageStore {
   }
 
   private Tensor weightsOf(Layout.Part part) {
-    return learner.weights().slice(part.offset(), part.length());
+    return adapter.weights().slice(part.offset(), part.length());
   }
 
-  /** A hash of the parts' order. The optimizer's state is one array, which is valid only for that order. */
-  private byte[] order() {
-    return Digests.sha256(
-        learner.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
+  /**
+   * A hash of the parts' order. The optimizer's state is one array, which is valid only for that
+   * order.
+   */
+  private byte[] partOrderHash() {
+    return TensorDigests.sha256(
+        adapter.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
   }
 
-  void save(Contents out) {
-    learner.refresh();
-    learner.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
-    out.put(OPTIMIZER, learner.optimizerState()).put(ORDER, order());
+  void save(CheckpointWriter out) {
+    adapter.refresh();
+    adapter.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
+    out.put(OPTIMIZER, adapter.optimizerState()).put(ORDER, partOrderHash());
     savePosition(out);
   }
 
   /** Adds the position and the hyperparameters. */
-  void savePosition(Contents out) {
+  void savePosition(CheckpointWriter out) {
     out.put(POSITION, position(modelEpoch()));
-    hyperparameters.save(out);
+    hyperparameterTracker.save(out);
   }
 
-  /** The model's epoch counter, including an epoch that has ended and that the framework is about to count. */
+  /**
+   * The model's epoch counter, including an epoch that has ended and that the framework is about to
+   * count.
+   */
   long modelEpoch() {
-    long counted = learner.counts().epoch();
-    return counted == endedEpoch ? counted + 1 : counted;
+    long counted = adapter.progress().epoch();
+    return counted == modelEpochAtLastEnd ? counted + 1 : counted;
   }
 
   /** Throws a {@link CheckpointException} unless {@link #load} would work. */
-  void requireFit(Checkpoint in) {
-    learner.refresh();
-    learner.layout().parts().forEach(part -> in.requireFit(WEIGHTS + part.name(), weightsOf(part)));
+  void requireCompatible(CheckpointEntryReader in) {
+    adapter.refresh();
+    adapter
+        .layout()
+        .parts()
+        .forEach(part -> in.requireTensor(WEIGHTS + part.name(), weightsOf(part)));
     try {
-      in.requireFit(OPTIMIZER, learner.optimizerState());
+      in.requireTensor(OPTIMIZER, adapter.optimizerState());
     } catch (CheckpointException e) {
       throw new CheckpointException(
           e.getMessage()
               + " (the optimizer must be of the kind that saved it; dgc keeps the momentum itself,"
               + " so with momentum a checkpoint saved under dgc resumes only under dgc)");
     }
-    if (learner.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), order())) {
-      throw in.refusal(
+    if (adapter.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), partOrderHash())) {
+      throw in.error(
           "its optimizer's state is for the parameters in another order; build the model as it was"
               + " saved");
     }
-    requirePosition(in);
+    requireValidPosition(in);
   }
 
-  void requirePosition(Checkpoint in) {
-    if (!fits(in.bytes(POSITION))) {
-      throw in.refusal(
+  void requireValidPosition(CheckpointEntryReader in) {
+    if (!isValidPosition(in.bytes(POSITION))) {
+      throw in.error(
           "it was saved in the middle of a round of more batches; attach with the batchesPerRound"
               + " that saved it");
     }
-    hyperparameters.requireFit(in);
+    hyperparameterTracker.requireCompatible(in);
   }
 
-  void load(Checkpoint in) {
-    requireFit(in);
+  void load(CheckpointEntryReader in) {
+    requireCompatible(in);
     loadPosition(in);
-    learner.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
-    hyperparameters.runAsSaved(
+    adapter.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
+    hyperparameterTracker.runWithSavedValues(
         in,
         () -> {
-          in.read(OPTIMIZER, learner.optimizerState());
-          overwritten();
+          in.read(OPTIMIZER, adapter.optimizerState());
+          onOverwritten();
         });
   }
 
-  void loadPosition(Checkpoint in) {
-    hyperparameters.load(in);
+  void loadPosition(CheckpointEntryReader in) {
+    hyperparameterTracker.load(in);
     setPosition(in.bytes(POSITION));
     onLoad.run();
   }
 
   /** Each rank has its own random state, so it goes in checkpoints but not to joiners. */
-  void saveRandomState(Contents out) {
-    byte[] state = learner.randomState();
+  void saveRandomState(CheckpointWriter out) {
+    byte[] state = adapter.randomState();
     if (state.length > 0) {
       out.put(RANDOM, state);
     }
   }
 
   /** {@code ownRankFile} is the file that this rank saved, if there is one. */
-  void loadRandomState(@Nullable Checkpoint own) {
-    if (own != null && own.has(RANDOM)) {
-      learner.setRandomState(own.bytes(RANDOM));
+  void loadRandomState(@Nullable CheckpointEntryReader ownRankFile) {
+    if (ownRankFile != null && ownRankFile.has(RANDOM)) {
+      adapter.setRandomState(ownRankFile.bytes(RANDOM));
     }
   }
 }

@@ -1,31 +1,36 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.ReducerState;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.group.Reducer;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.GroupGradientReducer;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** Saves and restores a gradient reducer's residuals in a replica's checkpoint. */
-final class ReducerResiduals implements WholeFiles.Residuals {
+final class ReducerResiduals implements FullCheckpoint.Residuals {
 
-  private final Member world;
-  private final Reducer reducer;
+  private final GroupCommunicator world;
+  private final GroupGradientReducer reducer;
   private final String prefix;
-  private final Consumer<Contents> more;
+  private final Consumer<CheckpointWriter> extraEntries;
 
   /**
    * Stores the reducer's entries under a prefix.
-   * @param more adds further entries to the checkpoint
+   *
+   * @param extraEntries adds further entries to the checkpoint
    */
-  ReducerResiduals(Member world, Reducer reducer, String prefix, Consumer<Contents> more) {
+  ReducerResiduals(
+      GroupCommunicator world,
+      GroupGradientReducer reducer,
+      String prefix,
+      Consumer<CheckpointWriter> extraEntries) {
     this.world = world;
     this.reducer = reducer;
     this.prefix = prefix;
-    this.more = more;
+    this.extraEntries = extraEntries;
   }
 
   private void withState(Consumer<ReducerState> work) {
@@ -37,41 +42,42 @@ final class ReducerResiduals implements WholeFiles.Residuals {
   }
 
   @Override
-  public boolean write(Supplier<Contents> contents, Path file) {
+  public boolean write(Supplier<CheckpointWriter> writer, Path file) {
     return reducer.withState(
         state ->
             world.save(
                 () -> {
-                  Contents all = contents.get();
-                  all.putAll(state.save(new Contents(ReducerState.KIND)), name -> prefix + name);
-                  more.accept(all);
+                  CheckpointWriter all = writer.get();
+                  all.putAll(
+                      state.save(new CheckpointWriter(ReducerState.KIND)), name -> prefix + name);
+                  extraEntries.accept(all);
                   return all;
                 },
                 file));
   }
 
   @Override
-  public boolean areIn(Checkpoint in) {
-    return ReducerState.isIn(in.under(prefix));
+  public boolean areIn(CheckpointEntryReader in) {
+    return ReducerState.isStoredIn(in.withPrefix(prefix));
   }
 
   @Override
-  public void requireFit(Checkpoint in) {
-    withState(state -> state.requireFit(in.under(prefix)));
+  public void requireCompatible(CheckpointEntryReader in) {
+    withState(state -> state.requireCompatible(in.withPrefix(prefix)));
   }
 
   @Override
-  public long stepsIn(Checkpoint in) {
-    return ReducerState.stepsIn(in.under(prefix));
+  public long stepsIn(CheckpointEntryReader in) {
+    return ReducerState.stepsIn(in.withPrefix(prefix));
   }
 
   @Override
   public void restart(long steps) {
-    withState(state -> state.restart(steps));
+    withState(state -> state.resetToStep(steps));
   }
 
   @Override
-  public void add(Checkpoint in, double scale) {
-    withState(state -> state.add(in.under(prefix), scale));
+  public void add(CheckpointEntryReader in, double scale) {
+    withState(state -> state.addResiduals(in.withPrefix(prefix), scale));
   }
 }

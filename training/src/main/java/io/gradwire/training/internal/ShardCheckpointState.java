@@ -1,21 +1,21 @@
 package io.gradwire.training.internal;
 
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
 /** A checkpoint in which each owner writes a file with its shards. */
-abstract class ShardCheckpointState implements CheckpointState {
+abstract class ShardCheckpointState implements Checkpointable {
   private final String kind;
-  private final Owners owners;
+  private final ShardGroup shardGroup;
 
-  ShardCheckpointState(String kind, Owners owners) {
+  ShardCheckpointState(String kind, ShardGroup shardGroup) {
     this.kind = kind;
-    this.owners = owners;
+    this.shardGroup = shardGroup;
   }
 
   /** Adds this owner's entries. */
-  abstract void addEntries(Contents contents);
+  abstract void addEntries(CheckpointWriter writer);
 
   @Override
   public final String kind() {
@@ -28,10 +28,10 @@ abstract class ShardCheckpointState implements CheckpointState {
   }
 
   @Override
-  public final boolean write(Path file, Consumer<Contents> header) {
-    Contents contents = new Contents(kind);
-    addEntries(contents);
-    header.accept(contents);
-    return owners.group().save(() -> contents, file);
+  public final boolean write(Path file, Consumer<CheckpointWriter> header) {
+    CheckpointWriter writer = new CheckpointWriter(kind);
+    addEntries(writer);
+    header.accept(writer);
+    return shardGroup.group().save(() -> writer, file);
   }
 }

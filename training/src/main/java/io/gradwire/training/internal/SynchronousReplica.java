@@ -6,11 +6,11 @@ import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.exchange.GaveWayException;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.group.Member;
-import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.LeftOnMismatchException;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
 import java.nio.file.Path;
@@ -23,53 +23,58 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A replica that makes every update together with the whole group: by one round of a gradient reducer or of parameter servers, or by a sharded step.
+ * A replica that makes every update together with the whole group: by one round of a gradient
+ * reducer or of parameter servers, or by a sharded step.
  *
- * <p>A rank that has run out of batches keeps taking part in rounds with weight 0. The first round in which all ranks do so ends the epoch, so no rank needs to know another's number of batches.
+ * <p>A rank that has run out of batches keeps taking part in rounds with weight 0. The first round
+ * in which all ranks do so ends the epoch, so no rank needs to know another's number of batches.
  *
- * <p>Any group call may first make this worker join, which replaces the model, step and epoch with the group's. So no value read from the model before a call may be used after it.
+ * <p>Any group call may first make this worker join, which replaces the model, step and epoch with
+ * the group's. So no value read from the model before a call may be used after it.
  */
-public final class SynchronousReplica implements SteppedReplica {
+public final class SynchronousReplica implements ReplicaDriver {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousReplica.class);
   private static final String CLOSING =
       "Replica.close (after an error there, or out of batches without a sync)";
 
   private final Communicator world;
-  private final Settings settings;
-  private final Learner learner;
+  private final WorkerSettings settings;
+  private final ModelAdapter adapter;
   private final ReplicaOptions options;
 
   private final Kernels kernels;
-  private final Accumulator accumulator;
+  private final GradientAccumulator accumulator;
   private final ModelState model;
-  private final Updates updates;
+  private final GradientSync gradientSync;
   private long syncedStep;
   private long syncedChecksum;
-  private int loads;
+  private int loadCount;
   private boolean closed;
 
   /**
-   * Makes the ranks' models equal, or fetches the state of a running group if this worker is joining.
+   * Makes the ranks' models equal, or fetches the state of a running group if this worker is
+   * joining.
+   *
    * @param optimizer required if the options shard the weights
    */
   public SynchronousReplica(
       Communicator communicator,
-      Learner learner,
+      ModelAdapter adapter,
       ReplicaOptions options,
       @Nullable ShardedOptimizer optimizer) {
     this.world = communicator;
-    settings = Gateway.of(communicator).settings();
-    this.learner = learner;
+    settings = WorkerContext.of(communicator).settings();
+    this.adapter = adapter;
     this.options = options;
     kernels = settings.kernels().open();
-    accumulator = new Accumulator(kernels);
-    model = new ModelState(learner, options, kernels, this::loaded);
-    model.setLineage(ClosedRuns.of(world).open(model.id()));
-    Updates opened = null;
+    accumulator = new GradientAccumulator(kernels);
+    model = new ModelState(adapter, options, kernels, this::onLoaded);
+    model.setLineage(ClosedRunRegistry.of(world).lineageFor(model.id()));
+    GradientSync opened = null;
     try {
-      opened = openUpdates(optimizer);
-      updates = opened;
-      updates.start();
+      opened = openGradientSync(optimizer);
+      gradientSync = opened;
+      gradientSync.start();
     } catch (RuntimeException e) {
       if (opened != null) {
         opened.close();
@@ -77,18 +82,19 @@ public final class SynchronousReplica implements SteppedReplica {
       kernels.close();
       throw e;
     }
-    synced(model.checksum());
+    markSynced(model.checksum());
   }
 
-  private Updates openUpdates(@Nullable ShardedOptimizer optimizer) {
-    if (optimizer == null && settings.servers().areSet()) {
-      return new ServedUpdates(Gateway.of(world), model, options.compression(), accumulator);
+  private GradientSync openGradientSync(@Nullable ShardedOptimizer optimizer) {
+    if (optimizer == null && settings.serverSettings().hasServers()) {
+      return new ServerGradientSync(
+          WorkerContext.of(world), model, options.compression(), accumulator);
     }
-    Member member = Member.of(world);
+    GroupCommunicator communicator = GroupCommunicator.of(world);
     if (optimizer == null) {
-      return new WholeUpdates(
-          member,
-          member.reducer("model", learner.layout(), options.compression()),
+      return new AllReduceGradientSync(
+          communicator,
+          communicator.reducer("model", adapter.layout(), options.compression()),
           model,
           accumulator);
     }
@@ -97,31 +103,31 @@ public final class SynchronousReplica implements SteppedReplica {
             .weights(options.shardedWeights().orElseThrow())
             .gradients(options.compression())
             .secondCopy(false);
-    return new ShardedUpdates(
-        new ShardSet(new Owners(member, "model"), learner.layout(), sharding),
+    return new ShardedGradientSync(
+        new ShardSet(new ShardGroup(communicator, "model"), adapter.layout(), sharding),
         optimizer,
         model,
         accumulator);
   }
 
-  private void loaded() {
+  private void onLoaded() {
     accumulator.clear();
-    loads++;
+    loadCount++;
   }
 
-  private void synced(long checksum) {
+  private void markSynced(long checksum) {
     syncedStep = model.step();
     syncedChecksum = checksum;
   }
 
   @Override
-  public void batch(double examples) {
+  public void onBatch(double examples) {
     beginBatch();
-    Gateway.of(world).stepBegins();
-    if (model.batches() + 1 < options.batchesPerRound() && !updates.isJoining()) {
-      accumulator.add(learner.gradient(), examples);
+    WorkerContext.of(world).onServerStep();
+    if (model.batches() + 1 < options.batchesPerRound() && !gradientSync.isJoining()) {
+      accumulator.add(adapter.gradient(), examples);
       model.countBatch();
-      kernels.clear(learner.gradient());
+      kernels.clear(adapter.gradient());
     } else {
       model.finishStep(reduce(examples));
     }
@@ -130,19 +136,19 @@ public final class SynchronousReplica implements SteppedReplica {
   /** Ends an epoch together with the other ranks. */
   @Override
   public void endEpoch() {
-    meet(true);
+    syncWithGroup(true);
     model.countEpoch(false);
   }
 
   @Override
   public void sync() {
-    meet(false);
+    syncWithGroup(false);
   }
 
   /** Applies the others' rounds until all ranks have arrived, and then compares the weights. */
-  private void meet(boolean endsEpoch) {
-    int loadsBefore = loads;
-    boolean joining = updates.isJoining();
+  private void syncWithGroup(boolean endsEpoch) {
+    int loadsBefore = loadCount;
+    boolean joining = gradientSync.isJoining();
     while (true) {
       Round round;
       do {
@@ -150,28 +156,32 @@ public final class SynchronousReplica implements SteppedReplica {
         round = reduce(0);
         model.apply(round);
       } while (ModelState.isStep(round));
-      updates.makeExact();
-      UnaryOperator<Call> sameWeights =
+      gradientSync.makeExact();
+      UnaryOperator<CallSignature> addChecksum =
           call -> {
-            synced(model.checksum());
-            return model.sameWeights(call, syncedChecksum);
+            markSynced(model.checksum());
+            return model.addChecksum(call, syncedChecksum);
           };
-      Map<Integer, byte[]> notes =
-          updates
-              .meet(Call.of("sync"), sameWeights, new byte[] {(byte) (endsEpoch ? 1 : 0)})
+      Map<Integer, byte[]> messages =
+          gradientSync
+              .barrier(
+                  CallSignature.of("sync"), addChecksum, new byte[] {(byte) (endsEpoch ? 1 : 0)})
               .orElse(null);
-      if (notes == null) {
+      if (messages == null) {
         joining = true;
         continue;
       }
       // A worker that joined meanwhile may have arrived at an epoch end when it wanted a plain
       // sync, or the reverse.
-      notes.remove(world.rank());
-      boolean theirs = notes.values().stream().anyMatch(note -> note.length > 0 && note[0] != 0);
-      if ((!joining && loads == loadsBefore) || notes.isEmpty() || theirs == endsEpoch) {
+      messages.remove(world.rank());
+      boolean othersEndEpoch =
+          messages.values().stream().anyMatch(message -> message.length > 0 && message[0] != 0);
+      if ((!joining && loadCount == loadsBefore)
+          || messages.isEmpty()
+          || othersEndEpoch == endsEpoch) {
         return;
       }
-      if (theirs) {
+      if (othersEndEpoch) {
         model.countEpoch(true);
         return;
       }
@@ -190,22 +200,22 @@ public final class SynchronousReplica implements SteppedReplica {
   }
 
   private Round reduce(double batchExamples) {
-    double examples = accumulator.drainInto(learner.gradient(), batchExamples);
+    double examples = accumulator.drainInto(adapter.gradient(), batchExamples);
     if (examples > 0) {
-      learner.prepare();
+      adapter.prepareGradient();
     }
-    return updates.reduce(examples);
+    return gradientSync.reduce(examples);
   }
 
   @Override
   public long step() {
-    model.ownEpochs().groupCountsRead();
+    model.programEpochs().markGroupCountsRead();
     return model.step();
   }
 
   @Override
   public long epoch() {
-    model.ownEpochs().groupCountsRead();
+    model.programEpochs().markGroupCountsRead();
     return model.epoch();
   }
 
@@ -222,47 +232,56 @@ public final class SynchronousReplica implements SteppedReplica {
   @Override
   public void save(Path folder) {
     requireOpen();
-    updates.save(folder);
+    gradientSync.save(folder);
   }
 
-  /** This replica's checkpoint contents, for a pipeline that saves all its stages together. Not available with sharded weights or parameter servers. */
-  public CheckpointState files() {
+  /**
+   * This replica's checkpoint contents, for a pipeline that saves all its stages together. Not
+   * available with sharded weights or parameter servers.
+   */
+  public Checkpointable checkpointable() {
     requireOpen();
-    learner.refresh();
-    return ((WholeUpdates) updates).files();
+    adapter.refresh();
+    return ((AllReduceGradientSync) gradientSync).checkpointable();
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
     requireOpen();
-    learner.refresh();
-    boolean found = updates.load(folder, resumes);
+    adapter.refresh();
+    boolean found = gradientSync.load(folder, resumes);
     if (found) {
-      restored();
+      onRestored();
     }
     return found;
   }
 
-  /** Call it after loading a checkpoint through {@link #files}. */
-  public void restored() {
+  /** Call it after loading a checkpoint through {@link #checkpointable}. */
+  public void onRestored() {
     // The gradient has served as scratch, and a framework may add the next batch's to it.
-    kernels.clear(learner.gradient());
-    synced(model.checksum());
+    kernels.clear(adapter.gradient());
+    markSynced(model.checksum());
   }
 
-  /** Checks that all ranks close with the same weights. Unlike a sync, this does not wait for ranks that still have batches: an exception may be leaving the try block that closes the replica, and the others must not wait for this worker's shard. */
-  private void endTogether() {
-    Call closing = settings.isElastic() ? Call.yielding(CLOSING) : Call.of(CLOSING);
-    if (model.step() != syncedStep || model.batches() > 0 || !updates.isExact()) {
-      updates.meet(closing, UnaryOperator.identity(), new byte[0]);
+  /**
+   * Checks that all ranks close with the same weights. Unlike a sync, this does not wait for ranks
+   * that still have batches: an exception may be leaving the try block that closes the replica, and
+   * the others must not wait for this worker's shard.
+   */
+  private void syncOnClose() {
+    CallSignature closing =
+        settings.isElastic() ? CallSignature.leavingOnMismatch(CLOSING) : CallSignature.of(CLOSING);
+    if (model.step() != syncedStep || model.batches() > 0 || !gradientSync.isExact()) {
+      gradientSync.barrier(closing, UnaryOperator.identity(), new byte[0]);
       sync();
       return;
     }
-    learner.reread();
+    adapter.dropCachedWeights();
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {
-        updates.meet(model.sameWeights(closing, checksum), UnaryOperator.identity(), new byte[0]);
+        gradientSync.barrier(
+            model.addChecksum(closing, checksum), UnaryOperator.identity(), new byte[0]);
       } catch (GradwireException e) {
         throw new MismatchException(
             String.format(
@@ -282,10 +301,10 @@ public final class SynchronousReplica implements SteppedReplica {
       return;
     }
     try {
-      if (updates.endsTogether()) {
-        endTogether();
+      if (gradientSync.shouldSyncOnClose()) {
+        syncOnClose();
       }
-    } catch (GaveWayException e) {
+    } catch (LeftOnMismatchException e) {
       LOG.warn(
           "Rank {} has closed its replica while the others train, and so has left the group; its"
               + " residuals are lost",
@@ -293,10 +312,10 @@ public final class SynchronousReplica implements SteppedReplica {
     } finally {
       closed = true;
       try {
-        learner.release();
+        adapter.release();
       } finally {
-        updates.close();
-        ClosedRuns.of(world).close(model.id(), model.lineage(), model.step());
+        gradientSync.close();
+        ClosedRunRegistry.of(world).recordClose(model.id(), model.lineage(), model.step());
         kernels.close();
       }
     }

@@ -1,4 +1,10 @@
-/** Data-parallel training for any framework: replicas, the ways to synchronize them, and their checkpoints. An adapter exposes its model as a {@link io.gradwire.training.internal.Learner}, and reports batches and epochs to a {@link io.gradwire.training.internal.SteppedReplica}. It may use the collectives and the parameter-server client, but no framework. */
+/**
+ * Data-parallel training for any framework: replicas, the ways to synchronize them, and their
+ * checkpoints. An adapter exposes its model as a {@link
+ * io.gradwire.training.internal.ModelAdapter}, and reports batches and epochs to a {@link
+ * io.gradwire.training.internal.ReplicaDriver}. It may use the collectives and the parameter-server
+ * client, but no framework.
+ */
 @NullMarked
 package io.gradwire.training.internal;
 

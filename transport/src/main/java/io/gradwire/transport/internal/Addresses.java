@@ -11,7 +11,10 @@ public final class Addresses {
     return (host.contains(":") ? "[" + host + "]" : host) + ":" + address.getPort();
   }
 
-  /** Returns the exception's message without Netty's system call prefix, or its class name if it has no message. */
+  /**
+   * Returns the exception's message without Netty's system call prefix, or its class name if it has
+   * no message.
+   */
   public static String reason(Throwable failure) {
     String message = failure.getMessage();
     return message == null

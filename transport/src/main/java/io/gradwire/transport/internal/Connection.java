@@ -11,16 +11,29 @@ public interface Connection {
   /** The size of the frame header that the transport adds to each message. */
   int FRAMING_BYTES = 4;
 
-  /** Returns whether another message may be sent: the peer's window has room, and the send queue is short. After it returns false, {@link Listener#writable} is called when there is room again. */
+  /**
+   * Returns whether another message may be sent: the peer's window has room, and the send queue is
+   * short. After it returns false, {@link Listener#writable} is called when there is room again.
+   */
   boolean isWritable();
 
-  /** Queues a message and takes ownership of the buffer. Never blocks, and drops the message if the connection has closed. While {@link #isWritable} is false, send only small control messages: the peer disconnects a sender that exceeds its window by four maximum-size messages. */
+  /**
+   * Queues a message and takes ownership of the buffer. Never blocks, and drops the message if the
+   * connection has closed. While {@link #isWritable} is false, send only small control messages:
+   * the peer disconnects a sender that exceeds its window by four maximum-size messages.
+   */
   void send(ByteBuf message);
 
-  /** Starts writing the queued messages. A thread that is polling with the {@link Crank} may do the I/O and run listeners inside this call, so it must not hold a lock that listeners take. */
+  /**
+   * Starts writing the queued messages. A thread that is polling with the {@link BusyPoller} may do
+   * the I/O and run listeners inside this call, so it must not hold a lock that listeners take.
+   */
   void flush();
 
-  /** Closes gracefully: sends the queued messages and a BYE frame. The connection ends when the peer has read them. */
+  /**
+   * Closes gracefully: sends the queued messages and a BYE frame. The connection ends when the peer
+   * has read them.
+   */
   void close();
 
   /** Closes immediately without notifying the peer, like a network failure. */
@@ -38,23 +51,30 @@ public interface Connection {
     return "";
   }
 
-  /** Receives the events of one connection. It runs on the transport's thread, and must not block. */
+  /**
+   * Receives the events of one connection. It runs on the transport's thread, and must not block.
+   */
   interface Listener {
     /** Called first on a dialled connection, if its handshake succeeds. */
     default void opened(Connection connection) {}
 
     /** Delivers a message, which the listener must close. */
-    void received(Parcel parcel);
+    void received(InboundMessage message);
 
     default void writable() {}
 
-    /** Called with true when the peer has been silent for half the peer timeout, and with false when it sends again. */
-    default void stalled(boolean silent) {}
+    /**
+     * Called with true when the peer has been silent for half the peer timeout, and with false when
+     * it sends again.
+     */
+    default void stalled(boolean isStalled) {}
 
     /**
-     * Called last, after every received message has been delivered. If a dial fails, it is the only call.
+     * Called last, after every received message has been delivered. If a dial fails, it is the only
+     * call.
+     *
      * @param reason a phrase that follows the peer's name, such as "closed its connection"
      */
-    void closed(Ending ending, String reason);
+    void closed(CloseReason closeReason, String reason);
   }
 }

@@ -1,17 +1,22 @@
 package io.gradwire.transport.internal;
 
-import io.gradwire.transport.internal.trust.Party;
-import io.gradwire.transport.internal.trust.Role;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
-/** One process's network endpoint: it listens, dials, and owns the resulting connections. Its methods may be called from any thread except the transport's thread, which is whichever thread is running its I/O at the moment; see {@link Crank}. */
+/**
+ * One process's network endpoint: it listens, dials, and owns the resulting connections. Its
+ * methods may be called from any thread except the transport's thread, which is whichever thread is
+ * running its I/O at the moment; see {@link BusyPoller}.
+ */
 public interface Transport extends AutoCloseable {
   /**
    * Accepts connections until the transport closes.
+   *
    * @return the bound address, with the chosen port if port 0 was requested
    * @throws UncheckedIOException if the address cannot be bound
    * @throws IllegalArgumentException if the address is not loopback, and there is no secret or key
@@ -19,39 +24,60 @@ public interface Transport extends AutoCloseable {
   InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor);
 
   /**
-   * Connects and completes the handshake, within twice the peer timeout. The hello payload is passed to the other side's {@link Acceptor}, and the outcome to the listener.
-   * <p>An unresolved address is first looked up on another thread, and each of the host's addresses is tried.
+   * Connects and completes the handshake, within twice the peer timeout. The hello payload is
+   * passed to the other side's {@link Acceptor}, and the outcome to the listener.
+   *
+   * <p>An unresolved address is first looked up on another thread, and each of the host's addresses
+   * is tried.
    */
-  void dial(InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener);
+  void dial(
+      InetSocketAddress address,
+      ExpectedPeer expectedPeer,
+      byte[] helloPayload,
+      Connection.Listener listener);
 
-  /** Registers an ID at the relays and accepts the connections dialled to it. A null acceptor unregisters the ID. */
-  void answerTo(long name, @Nullable Acceptor acceptor);
+  /**
+   * Registers an ID at the relays and accepts the connections dialled to it. A null acceptor
+   * unregisters the ID.
+   */
+  void listenViaRelays(long relayId, @Nullable Acceptor acceptor);
 
-  /** Dials the worker that has this key and has registered this ID, through the fastest relay that knows it. */
-  void dialThroughRelay(String key, long name, byte[] greeting, Connection.Listener listener);
+  /**
+   * Dials the worker that has this key and has registered this ID, through the fastest relay that
+   * knows it.
+   */
+  void dialThroughRelay(
+      String key, long relayId, byte[] helloPayload, Connection.Listener listener);
 
   TransportSettings settings();
 
   /** Runs a task periodically on the transport's thread, until the transport closes. */
-  void every(Duration pause, Runnable task);
+  void schedulePeriodic(Duration interval, Runnable task);
 
   /**
    * Allocates a pooled buffer for {@link Connection#send}.
+   *
    * @throws IllegalStateException if direct memory has run out
    */
   ByteBuf allocate(int bytes);
 
-  /** Discards the measured link rates. Call it before the traffic pattern changes, so that old estimates do not throttle the new paths. */
-  void forgetRates();
+  /**
+   * Discards the measured link rates. Call it before the traffic pattern changes, so that old
+   * estimates do not throttle the new paths.
+   */
+  void resetRateEstimates();
 
   /** Returns the poller with which a waiting thread can run this transport's I/O itself. */
-  Crank crank();
+  BusyPoller busyPoller();
 
   /** Returns the total bytes written to sockets. */
   long bytesSent();
 
-  /** Returns the total bytes sent to peers in a different, named site. A message counts as soon as it is queued. */
-  long siteBytesSent();
+  /**
+   * Returns the total bytes sent to peers in a different, named site. A message counts as soon as
+   * it is queued.
+   */
+  long crossSiteBytesSent();
 
   /** Returns the total bytes read from sockets. */
   long bytesReceived();
@@ -70,33 +96,42 @@ public interface Transport extends AutoCloseable {
   /** Handles incoming connections. It runs on the transport's thread, and must not block. */
   interface Acceptor {
     /** Called when a peer of this job and protocol has completed the handshake. */
-    Connection.Listener accepted(Connection connection, byte[] greeting);
+    Connection.Listener accepted(Connection connection, byte[] helloPayload);
 
-    /** Returns the role of this listener. A worker admits the keys for which {@link #expects} is true; other roles admit the keys on their allow-list. */
-    default Role role() {
-      return Role.WORKER;
+    /**
+     * Returns the role of this listener. A worker admits the keys for which {@link #isKnownKey} is
+     * true; other roles admit the keys on their allow-list.
+     */
+    default PeerRole role() {
+      return PeerRole.WORKER;
     }
 
     /** Returns whether the coordinator has announced this key as a peer's. */
-    default boolean expects(String key) {
+    default boolean isKnownKey(String key) {
       return false;
     }
 
     /** Called when a worker with a different job, protocol, secret or key is rejected. */
     default void refused(String reason) {}
 
-    /** Called in place of {@link #refused} when the rejected peer is not authorized, and so could be anyone. */
-    default void barred(String reason) {
+    /**
+     * Called in place of {@link #refused} when the rejected peer is not authorized, and so could be
+     * anyone.
+     */
+    default void unauthorized(String reason) {
       refused(reason);
     }
 
-    /** Returns how many connections the transport may have before new ones get only the minimum window. */
-    default int roomyConnections() {
+    /**
+     * Returns how many connections the transport may have before new ones get only the minimum
+     * window.
+     */
+    default int maxFullWindowConnections() {
       return Integer.MAX_VALUE;
     }
 
     /** Returns whether a peer that names no job may connect with this hello payload. */
-    default boolean isOpenToAll(byte[] greeting) {
+    default boolean allowsWithoutJob(byte[] helloPayload) {
       return false;
     }
   }

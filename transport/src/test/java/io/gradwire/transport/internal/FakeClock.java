@@ -1,12 +1,12 @@
 package io.gradwire.transport.internal;
 
-import io.gradwire.transport.internal.wan.Clock;
+import io.gradwire.transport.internal.wan.TimerClock;
 import java.util.Comparator;
 import java.util.PriorityQueue;
 import java.util.SplittableRandom;
 
 /** A clock whose timers fire up to 0.2 ms late, as real ones do. */
-public final class FakeClock implements Clock {
+public final class FakeClock implements TimerClock {
   private record Timer(long dueNs, Runnable action) {}
 
   private final PriorityQueue<Timer> timers =

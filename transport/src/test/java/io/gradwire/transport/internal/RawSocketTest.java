@@ -3,9 +3,9 @@ package io.gradwire.transport.internal;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
-import io.gradwire.transport.internal.trust.Party;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -23,10 +23,10 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** Tests a transport against a plain socket that sends handcrafted bytes. */
 class RawSocketTest {
-  private final Inbox server = new Inbox();
+  private final RecordingListener server = new RecordingListener();
   private final Transport transport =
       new NettyTransport(
-          new TransportSettings("job", Duration.ofMillis(500), 1, null), Medium.tcp());
+          new TransportSettings("job", Duration.ofMillis(500), 1, null), ChannelProvider.tcp());
   private final InetSocketAddress address =
       transport.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server);
 
@@ -35,7 +35,7 @@ class RawSocketTest {
     transport.close();
   }
 
-  private Socket say(byte[]... pieces) throws IOException {
+  private Socket connectAndSend(byte[]... pieces) throws IOException {
     Socket socket = new Socket(address.getAddress(), address.getPort());
     socket.setSoTimeout(60_000);
     for (byte[] piece : pieces) {
@@ -61,25 +61,25 @@ class RawSocketTest {
 
   @Test
   void garbageGetsNoAnswerAndDisturbsNobody() throws Exception {
-    try (Socket stranger = say("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
+    try (Socket stranger = connectAndSend("GET / HTTP/1.1\r\n\r\n".getBytes(UTF_8))) {
       assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
     }
-    try (Socket peer = say(hello(4), new byte[] {2, 1, 0, 0, 7})) {
+    try (Socket peer = connectAndSend(hello(4), new byte[] {2, 1, 0, 0, 7})) {
       assertThat(server.take()).containsExactly(7);
     }
     assertThat(server.refusal).isNotDone();
   }
 
   @Test
-  void anIdleStrangerIsDroppedAtTheDeadline() throws Exception {
-    try (Socket stranger = say("GRAD".getBytes(UTF_8))) {
+  void anIdleUnauthenticatedPeerIsDroppedAtTheDeadline() throws Exception {
+    try (Socket stranger = connectAndSend("GRAD".getBytes(UTF_8))) {
       assertThat(stranger.getInputStream().readAllBytes()).isEmpty();
     }
   }
 
   @Test
-  void anotherVersionIsToldOurs() throws Exception {
-    try (Socket newer = say(hello(9))) {
+  void aPeerOfAnotherVersionReceivesOurVersion() throws Exception {
+    try (Socket newer = connectAndSend(hello(9))) {
       assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(4), 12));
       assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 4");
     }
@@ -97,14 +97,14 @@ class RawSocketTest {
     "0809000001000000000100000708090000010000000001000007, fits no message"
   })
   void aBadHeaderEndsTheConnection(String header, String reason) throws Exception {
-    try (Socket peer = say(hello(4), HexFormat.of().parseHex(header))) {
+    try (Socket peer = connectAndSend(hello(4), HexFormat.of().parseHex(header))) {
       assertThat(server.closed.get()).contains(reason);
     }
   }
 
   @Test
-  void aSilentPeerHearsHeartbeatsAndIsThenDropped() throws Exception {
-    try (Socket peer = say(hello(4))) {
+  void aSilentPeerReceivesHeartbeatsAndIsThenDropped() throws Exception {
+    try (Socket peer = connectAndSend(hello(4))) {
       byte[] heard = peer.getInputStream().readAllBytes();
 
       assertThat(HexFormat.of().formatHex(heard, 38, heard.length)).matches("(04000000){5,}");
@@ -115,9 +115,9 @@ class RawSocketTest {
   @Test
   void aMessageMayTakeLongerThanThePeerTimeout() throws Exception {
     TransportSettings slow =
-        new TransportSettings("job", Duration.ofSeconds(30), 1, Link.parse("400kbit"));
-    try (Transport client = new NettyTransport(slow, Medium.tcp())) {
-      Connection connection = new Inbox().dial(client, address);
+        new TransportSettings("job", Duration.ofSeconds(30), 1, LinkProfile.parse("400kbit"));
+    try (Transport client = new NettyTransport(slow, ChannelProvider.tcp())) {
+      Connection connection = new RecordingListener().dial(client, address);
       connection.send(client.allocate(75_000).writeZero(75_000));
       connection.flush();
       client.close(Duration.ofSeconds(30));
@@ -127,10 +127,11 @@ class RawSocketTest {
   }
 
   @Test
-  void aGoodbyeWaitsAsLongForAPausedPeerAsAnythingElse() throws Exception {
+  void aGracefulCloseWaitsThePeerTimeoutForAPausedPeer() throws Exception {
     try (Transport patient =
             new NettyTransport(
-                new TransportSettings("job", Duration.ofSeconds(4), 1, null), Medium.tcp());
+                new TransportSettings("job", Duration.ofSeconds(4), 1, null),
+                ChannelProvider.tcp());
         Socket paused = new Socket()) {
       paused.connect(
           patient.listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), server));
@@ -147,15 +148,18 @@ class RawSocketTest {
   }
 
   @Test
-  void diallingSomethingElseSaysSo() throws Exception {
+  void diallingAnotherProtocolFailsWithTheReason() throws Exception {
     try (ServerSocket other = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      Inbox dialler = new Inbox();
+      RecordingListener dialler = new RecordingListener();
       transport.dial(
-          (InetSocketAddress) other.getLocalSocketAddress(), Party.SERVER, new byte[0], dialler);
+          (InetSocketAddress) other.getLocalSocketAddress(),
+          ExpectedPeer.SERVER,
+          new byte[0],
+          dialler);
       try (Socket accepted = other.accept()) {
         accepted.getOutputStream().write("SSH-2.0\r\n".getBytes(UTF_8));
         assertThat(dialler.closed.get()).contains("check the address");
-        assertThat(dialler.ending.get()).isEqualTo(Ending.INCOMPATIBLE);
+        assertThat(dialler.closeReason.get()).isEqualTo(CloseReason.INCOMPATIBLE);
       }
     }
   }

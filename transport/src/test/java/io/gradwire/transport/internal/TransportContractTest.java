@@ -3,9 +3,9 @@ package io.gradwire.transport.internal;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.gradwire.transport.internal.netty.Medium;
+import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
-import io.gradwire.transport.internal.trust.Trust;
+import io.gradwire.transport.internal.trust.TrustConfig;
 import io.netty.buffer.Unpooled;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.net.InetAddress;
@@ -21,7 +21,10 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** The behaviour that a transport must have with every channel provider. Every test also checks that no buffer leaks. */
+/**
+ * The behaviour that a transport must have with every channel provider. Every test also checks that
+ * no buffer leaks.
+ */
 @ParameterizedClass
 @ValueSource(strings = {"tcp", "memory", "emulated", "tls", "jdk-tls", "striped"})
 class TransportContractTest {
@@ -30,33 +33,34 @@ class TransportContractTest {
 
   private final UnpooledByteBufAllocator allocator = new UnpooledByteBufAllocator(true);
   private final List<Transport> transports = new ArrayList<>();
-  private final Inbox server = new Inbox();
-  private final Inbox client = new Inbox();
-  private final Medium medium;
-  private final Link link;
-  private final Trust trust;
+  private final RecordingListener server = new RecordingListener();
+  private final RecordingListener client = new RecordingListener();
+  private final ChannelProvider channelProvider;
+  private final LinkProfile link;
+  private final TrustConfig trust;
   private final int connections;
 
   TransportContractTest(String kind) {
-    medium =
+    channelProvider =
         kind.equals("memory")
-            ? Medium.memory()
-            : kind.equals("jdk-tls") ? Medium.portable() : Medium.tcp();
-    trust = kind.endsWith("tls") || kind.equals("striped") ? Rig.SECRET : Trust.NONE;
+            ? ChannelProvider.memory()
+            : kind.equals("jdk-tls") ? ChannelProvider.portable() : ChannelProvider.tcp();
+    trust =
+        kind.endsWith("tls") || kind.equals("striped") ? TransportFixture.SECRET : TrustConfig.NONE;
     connections = kind.equals("striped") ? 3 : 0;
-    link = kind.equals("emulated") ? Link.parse("1gbit,10ms,5ms") : null;
+    link = kind.equals("emulated") ? LinkProfile.parse("1gbit,10ms,5ms") : null;
   }
 
   private Transport open(String job) {
     return open(job, link, Site.NONE);
   }
 
-  private Transport open(String job, Link outer, Site site) {
+  private Transport open(String job, LinkProfile outer, Site site) {
     Transport transport =
         new NettyTransport(
             new TransportSettings(
                 job, Duration.ofSeconds(30), 16, outer, site, trust, List.of(), connections),
-            medium,
+            channelProvider,
             allocator);
     transports.add(transport);
     return transport;
@@ -69,7 +73,7 @@ class TransportContractTest {
   @AfterEach
   void nothingLeaks() {
     transports.forEach(transport -> transport.close(Duration.ofSeconds(30)));
-    server.parcels.forEach(Parcel::close);
+    server.messages.forEach(InboundMessage::close);
     assertThat(allocator.metric().usedDirectMemory()).isZero();
   }
 
@@ -90,19 +94,20 @@ class TransportContractTest {
     for (byte[] message : messages) {
       assertThat(server.take()).isEqualTo(message);
     }
-    assertThat(server.greeting).containsExactly(4, 2);
+    assertThat(server.hello).containsExactly(4, 2);
     assertThat(transport.bytesSent())
-        .isBetween(332_410L, trust.equals(Trust.NONE) ? 332_600L : 345_000L);
+        .isBetween(332_410L, trust.equals(TrustConfig.NONE) ? 332_600L : 345_000L);
   }
 
   @ParameterizedTest
   @CsvSource({"west, east, 1004", "west, west, 0", "west, '', 0", "'', east, 1004"})
-  void onlyBytesForAnotherSiteCountAsSuch(String from, String to, long bytes) throws Exception {
+  void onlyBytesForAnotherSiteCountAsCrossSite(String from, String to, long bytes)
+      throws Exception {
     Transport transport = open("job", link, new Site(from, null, null));
     Transport peer = open("job", link, new Site(to, null, null));
     Connection connection = client.dial(transport, peer.listen(ANY_PORT, server));
     connection.send(transport.allocate(1000).writeZero(1000));
-    assertThat(transport.siteBytesSent()).isEqualTo(bytes);
+    assertThat(transport.crossSiteBytesSent()).isEqualTo(bytes);
     connection.flush();
     assertThat(server.take()).hasSize(1000);
   }
@@ -110,7 +115,7 @@ class TransportContractTest {
   @Test
   void trafficInsideASiteStaysOffItsSlowLink() throws Exception {
     // On the slow link the message would outlast the test's deadline.
-    Link slow = Link.parse("1kbit,60s");
+    LinkProfile slow = LinkProfile.parse("1kbit,60s");
     Site site = new Site("west", link, null);
     Transport transport = open("job", slow, site);
     Connection connection =
@@ -130,13 +135,13 @@ class TransportContractTest {
       connection.send(transport.allocate(size).writeZero(size));
     }
     connection.flush();
-    List<Parcel> held = new ArrayList<>();
+    List<InboundMessage> held = new ArrayList<>();
     while (held.size() < fit) {
-      held.add(server.parcels.take());
+      held.add(server.messages.take());
     }
     assertThat(connection.isWritable()).isFalse();
 
-    held.forEach(Parcel::close);
+    held.forEach(InboundMessage::close);
 
     client.room.acquire();
     assertThat(connection.isWritable()).isTrue();
@@ -169,16 +174,16 @@ class TransportContractTest {
         .as("an earlier interrupt is kept, and cuts nothing short")
         .isTrue();
     assertThat(server.closed.get()).isEqualTo("closed its connection");
-    assertThat(server.parcels).hasSize(4);
+    assertThat(server.messages).hasSize(4);
   }
 
   @Test
-  void twoJobsRefuseEachOtherAndBothNameBoth() throws Exception {
+  void twoJobsRejectEachOtherAndEachErrorNamesBoth() throws Exception {
     InetSocketAddress address = open("red").listen(ANY_PORT, server);
 
     assertThatThrownBy(() -> client.dial(open("blue"), address))
         .hasMessageContaining("job \"red\" and this worker to job \"blue\"");
-    assertThat(client.ending.get()).isEqualTo(Ending.INCOMPATIBLE);
+    assertThat(client.closeReason.get()).isEqualTo(CloseReason.INCOMPATIBLE);
     assertThat(server.refusal.get()).contains("job \"blue\" and this worker to job \"red\"");
   }
 
@@ -188,7 +193,7 @@ class TransportContractTest {
     server.connection.get();
     connection.abort();
 
-    assertThat(server.ending.get()).isEqualTo(Ending.BROKEN);
+    assertThat(server.closeReason.get()).isEqualTo(CloseReason.BROKEN);
   }
 
   @Test
@@ -203,7 +208,7 @@ class TransportContractTest {
 
     assertThatThrownBy(() -> client.dial(open("job"), address))
         .hasMessageContaining("cannot be reached");
-    assertThat(client.ending.get()).isEqualTo(Ending.REFUSED);
+    assertThat(client.closeReason.get()).isEqualTo(CloseReason.REFUSED);
     assertThat(open("job").listen(address, server)).isEqualTo(address);
   }
 }

@@ -4,7 +4,7 @@ import io.gradwire.Communicator;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.internal.group.Member;
+import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardedParameters.Pass;
 import io.gradwire.training.ShardingOptions;
@@ -18,14 +18,20 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
- * The cost of a step with sharded parameters, for {@code bench sharding}. A step gathers each layer for the forward pass, and then in reverse order gathers it again and reduces its gradient. Times are medians over steps of the mean over ranks.
+ * The cost of a step with sharded parameters, for {@code bench sharding}. A step gathers each layer
+ * for the forward pass, and then in reverse order gathers it again and reduces its gradient. Times
+ * are medians over steps of the mean over ranks.
+ *
  * @param wireBytes the mean bytes that a worker sends in a step
  * @param siteBytes the part of {@code wireBytes} that goes to other sites
  */
 public record ShardingTiming(
     double forwardMs, double backwardMs, double stepMs, double wireBytes, double siteBytes) {
 
-  /** Times steps on Gaussian weights and gradients. Gathers are prefetched one layer ahead, and reductions run asynchronously. */
+  /**
+   * Times steps on Gaussian weights and gradients. Gathers are prefetched one layer ahead, and
+   * reductions run asynchronously.
+   */
   public static ShardingTiming measure(
       Communicator communicator,
       ShardingOptions options,
@@ -33,7 +39,7 @@ public record ShardingTiming(
       int layerLength,
       int warmUps,
       int steps) {
-    Member world = Member.of(communicator);
+    GroupCommunicator world = GroupCommunicator.of(communicator);
     Layout.Builder parts = Layout.builder();
     List<String> names = IntStream.range(0, layers).mapToObj(layer -> "layer" + layer).toList();
     names.forEach(name -> parts.add(name, layerLength));
@@ -43,7 +49,7 @@ public record ShardingTiming(
     Tensor gradient = Tensor.wrap(AllReduceTiming.gaussian(world.rank(), layerLength));
     float[][] millis = new float[3][steps];
     double sent = 0;
-    double crossed = 0;
+    double crossSiteBytes = 0;
     try (ShardedParameters model =
         ShardedParameters.open(world, "bench", parts.build(), initial, options)) {
       for (int step = -warmUps; step < steps; step++) {
@@ -51,15 +57,15 @@ public record ShardingTiming(
         world.barrier();
         if (step == 0) {
           sent = (double) -world.bytesSent();
-          crossed = (double) -world.siteBytesSent();
+          crossSiteBytes = (double) -world.siteBytesSent();
         }
         long startNs = System.nanoTime();
-        pass(model, names, Pass.FORWARD, name -> {});
-        long turnNs = System.nanoTime();
+        runPass(model, names, Pass.FORWARD, name -> {});
+        long forwardEndNs = System.nanoTime();
         List<String> reversed = new ArrayList<>(names);
         Collections.reverse(reversed);
         List<CompletableFuture<Round>> reductions = new ArrayList<>();
-        pass(
+        runPass(
             model,
             reversed,
             Pass.BACKWARD,
@@ -68,25 +74,27 @@ public record ShardingTiming(
         model.update(shard -> {});
         long endNs = System.nanoTime();
         if (step >= 0) {
-          millis[0][step] = (turnNs - startNs) / 1e6f;
-          millis[1][step] = (endNs - turnNs) / 1e6f;
+          millis[0][step] = (forwardEndNs - startNs) / 1e6f;
+          millis[1][step] = (endNs - forwardEndNs) / 1e6f;
           millis[2][step] = (endNs - startNs) / 1e6f;
         }
       }
       world.barrier();
       sent += (double) world.bytesSent();
-      crossed += (double) world.siteBytesSent();
+      crossSiteBytes += (double) world.siteBytesSent();
     }
     double[] medians =
         Stream.of(millis)
             .mapToDouble(times -> AllReduceTiming.medianOfMeans(world, times))
             .toArray();
-    double[] bytes = Tally.sum(world, sent / steps / world.size(), crossed / steps / world.size());
+    double[] bytes =
+        MetricAggregator.sum(
+            world, sent / steps / world.size(), crossSiteBytes / steps / world.size());
     return new ShardingTiming(medians[0], medians[1], medians[2], bytes[0], bytes[1]);
   }
 
-  private static void pass(
-      ShardedParameters model, List<String> names, Pass pass, Consumer<String> computed) {
+  private static void runPass(
+      ShardedParameters model, List<String> names, Pass pass, Consumer<String> afterLayer) {
     CompletableFuture<Tensor> next = model.gatherAsync(names.get(0), pass);
     for (int i = 0; i < names.size(); i++) {
       CompletableFuture<Tensor> current = next;
@@ -95,7 +103,7 @@ public record ShardingTiming(
       }
       await(current);
       model.release(names.get(i));
-      computed.accept(names.get(i));
+      afterLayer.accept(names.get(i));
     }
   }
 

@@ -2,12 +2,13 @@ package io.gradwire.workloads.internal;
 
 /**
  * The time and traffic of a training step, as means over the measured steps and the workers.
- * @param from the number of steps before the measured ones
+ *
+ * @param measuredAfter the number of steps before the measured ones
  * @param waitMs the time spent waiting for an exchange that overlaps the steps; NaN without overlap
  * @param samplesPerSecond the throughput of all workers together
  */
 public record StepCost(
-    long from,
+    long measuredAfter,
     int steps,
     double stepMs,
     double encodeMs,
@@ -20,12 +21,15 @@ public record StepCost(
     double siteBytes,
     double activationBytes,
     double samplesPerSecond) {
-  /** The time of the forward and backward passes, the update, loading the batch, and waiting for other stages. */
+  /**
+   * The time of the forward and backward passes, the update, loading the batch, and waiting for
+   * other stages.
+   */
   public double computeMs() {
-    return stepMs - (overlaps() ? waitMs : encodeMs + wireMs + decodeMs);
+    return stepMs - (isOverlapped() ? waitMs : encodeMs + wireMs + decodeMs);
   }
 
-  public boolean overlaps() {
+  public boolean isOverlapped() {
     return !Double.isNaN(waitMs);
   }
 }

@@ -11,38 +11,46 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The hyperparameters and options of a {@link TrainingRun}.
- * @param pipeline how the model is split into stages, or null; its gradient compression is that of {@code replica}
+ *
+ * @param pipeline how the model is split into stages, or null; its gradient compression is that of
+ *     {@code replica}
  * @param batch the number of examples for one replica in a step
  * @param denseSteps how many uncompressed steps to time afterwards, for comparison
- * @param stopAt the step at which this run ends; less than {@code steps} if a later run will resume it
+ * @param stopAt the step at which this run ends; less than {@code steps} if a later run will resume
+ *     it
  * @param checkpoint the folder to resume from and save to, or null
  * @param evalEvery the steps between two points of the learning curve, or 0 for no curve
  */
 public record TrainingPlan(
     ReplicaOptions replica,
     @Nullable PipelineOptions pipeline,
-    Optimizer optimizer,
+    OptimizerKind optimizer,
     int steps,
     int batch,
-    double rate,
+    double learningRate,
     long seed,
     int denseSteps,
     int stopAt,
     @Nullable Path checkpoint,
     int checkpointEvery,
     int evalEvery) {
-  private static final int DGC_STEPS_A_DENSE_ONE = 8;
+  private static final int DGC_STEPS_PER_DENSE_STEP = 8;
 
   /** A plan that runs to its end, and saves nothing. */
   public TrainingPlan(
-      Compression compression, int steps, int batch, double rate, long seed, int denseSteps) {
+      Compression compression,
+      int steps,
+      int batch,
+      double learningRate,
+      long seed,
+      int denseSteps) {
     this(
         ReplicaOptions.of(compression),
         null,
-        Optimizer.NESTEROV,
+        OptimizerKind.NESTEROV,
         steps,
         batch,
-        rate,
+        learningRate,
         seed,
         denseSteps,
         steps,
@@ -55,15 +63,18 @@ public record TrainingPlan(
     return pipeline == null ? 1 : pipeline.stages();
   }
 
-  /** How many {@code dgc} steps to time for comparison. Nonzero only for local updates with Nesterov momentum, where {@code dgc} is the closest alternative. */
+  /**
+   * How many {@code dgc} steps to time for comparison. Nonzero only for local updates with Nesterov
+   * momentum, where {@code dgc} is the closest alternative.
+   */
   int dgcSteps() {
-    return optimizer == Optimizer.NESTEROV && LocalSpec.of(replica.compression()).isPresent()
-        ? DGC_STEPS_A_DENSE_ONE * denseSteps
+    return optimizer == OptimizerKind.NESTEROV && LocalSpec.of(replica.compression()).isPresent()
+        ? DGC_STEPS_PER_DENSE_STEP * denseSteps
         : 0;
   }
 
   /** Returns this plan with another gradient compression, and with uncompressed activations. */
-  TrainingPlan with(String spec) {
+  TrainingPlan withCompression(String spec) {
     Compression none = Compression.parse("none");
     return new TrainingPlan(
         ReplicaOptions.of(spec),
@@ -71,7 +82,7 @@ public record TrainingPlan(
         optimizer,
         steps,
         batch,
-        rate,
+        learningRate,
         seed,
         denseSteps,
         stopAt,
@@ -80,8 +91,11 @@ public record TrainingPlan(
         evalEvery);
   }
 
-  /** Rejects a worker count that is not a multiple of the stages, a data set that is too small for one step, and a learning curve whose snapshots do not fit in the heap. */
-  public void requireFit(Workload workload, int workers) {
+  /**
+   * Rejects a worker count that is not a multiple of the stages, a data set that is too small for
+   * one step, and a learning curve whose snapshots do not fit in the heap.
+   */
+  public void validate(TrainingWorkload workload, int workers) {
     if (workers % stages() != 0) {
       throw new IllegalArgumentException(
           String.format(
@@ -102,6 +116,6 @@ public record TrainingPlan(
               batch,
               workload.train().size()));
     }
-    Curve.requireRoom(this, workload);
+    LearningCurveRecorder.requireEnoughHeap(this, workload);
   }
 }

@@ -7,12 +7,16 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The measurements of a {@link TrainingRun}. They are the same on every rank that took part from the start.
+ * The measurements of a {@link TrainingRun}. They are the same on every rank that took part from
+ * the start.
+ *
  * @param workers the number of members at the end
- * @param stepsInEpoch the steps in one pass over the training set
- * @param exactActivationBytes the mean bytes that a worker would send to other stages in a step, in fp32
+ * @param stepsPerEpoch the steps in one pass over the training set
+ * @param exactActivationBytes the mean bytes that a worker would send to other stages in a step, in
+ *     fp32
  * @param firstStep the step that the run resumed from, or 0
- * @param bytesTotal the mean of the total bytes that each worker wrote to its sockets, excluding the comparison steps
+ * @param bytesTotal the mean of the total bytes that each worker wrote to its sockets, excluding
+ *     the comparison steps
  * @param servers the number of parameter servers, or 0
  * @param maxLead the most steps by which any worker was ahead of the slowest
  * @param dense the cost of a dense step on the same link, or null if it was not measured
@@ -24,7 +28,7 @@ public record TrainingResult(
     long parameters,
     int workers,
     int stages,
-    int stepsInEpoch,
+    int stepsPerEpoch,
     double exactActivationBytes,
     long firstStep,
     long lastStep,

@@ -3,13 +3,13 @@ package io.gradwire.workloads.internal;
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.LocalSpec;
-import io.gradwire.internal.exchange.Call;
-import io.gradwire.internal.group.Gateway;
-import io.gradwire.internal.settings.Settings;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.Receipt;
-import io.gradwire.server.internal.terms.Consistency;
+import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.training.Replica;
-import io.gradwire.training.internal.Digests;
+import io.gradwire.training.internal.TensorDigests;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
@@ -17,7 +17,9 @@ import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** One rank's part of {@code train}: trains a workload, times its steps and evaluates the result. */
+/**
+ * One rank's part of {@code train}: trains a workload, times its steps and evaluates the result.
+ */
 public final class TrainingRun {
   /** These first steps are not measured, because the JIT compiler and TCP are still warming up. */
   private static final int SETTLING_STEPS = 20;
@@ -27,41 +29,51 @@ public final class TrainingRun {
 
   /** Called after each step, including the comparison steps after training. */
   public interface Observer {
-    void stepped(long step, double loss);
+    void onStep(long step, double loss);
   }
 
   private final Communicator world;
-  private final Settings settings;
-  private final Pacer pacer;
-  private final Workload workload;
+  private final WorkerSettings settings;
+  private final StepThrottle throttle;
+  private final TrainingWorkload workload;
   private final TrainingPlan plan;
   private final Observer observer;
-  private final Batches batches;
-  private final Curve curve;
+  private final BatchSampler batches;
+  private final LearningCurveRecorder curve;
 
-  /** Whether workers step at their own pace (ssp or async). The replica's step count then includes the other workers' progress. */
-  private final boolean freewheels;
+  /**
+   * Whether workers step at their own pace (ssp or async). The replica's step count then includes
+   * the other workers' progress.
+   */
+  private final boolean asynchronous;
 
-  /** The steps taken before the current replica began counting. A new DJL trainer starts again from 0. */
-  private long uncounted;
+  /**
+   * The steps taken before the current replica began counting. A new DJL trainer starts again from
+   * 0.
+   */
+  private long stepOffset;
 
   private long nextBatch;
   private int maxLead;
-  private boolean leads;
+  private boolean isReporter;
 
   /** {@code minStepTime} slows this worker down, so that no step takes less. */
   public TrainingRun(
-      Communicator world, Workload workload, TrainingPlan plan, Duration pace, Observer observer) {
-    plan.requireFit(workload, world.size());
+      Communicator world,
+      TrainingWorkload workload,
+      TrainingPlan plan,
+      Duration minStepTime,
+      Observer observer) {
+    plan.validate(workload, world.size());
     this.world = world;
     this.workload = workload;
     this.plan = plan;
     this.observer = observer;
-    settings = Gateway.of(world).settings();
-    freewheels = !Consistency.parse(settings.servers().consistency()).isSync();
-    pacer = new Pacer(pace);
-    batches = Batches.of(workload.train(), plan, world.rank(), world.size());
-    curve = new Curve(plan, workload, world::bytesSent);
+    settings = WorkerContext.of(world).settings();
+    asynchronous = !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync();
+    throttle = new StepThrottle(minStepTime);
+    batches = BatchSampler.of(workload.train(), plan, world.rank(), world.size());
+    curve = new LearningCurveRecorder(plan, workload, world::bytesSent);
   }
 
   /** The total number of steps in a plan, including the comparison steps. */
@@ -72,29 +84,30 @@ public final class TrainingRun {
   }
 
   public TrainingResult run() {
-    try (Crew crew = Crew.of(world)) {
-      crew.start(describePlan());
-      try (Network model = workload.network(plan, world.rank())) {
-        TrainingResult result = run(crew, model);
-        leads = crew.leads();
+    try (ReportingGroup group = ReportingGroup.of(world)) {
+      group.checkAtStart(describePlan());
+      try (TrainableModel model = workload.createModel(plan, world.rank())) {
+        TrainingResult result = run(group, model);
+        isReporter = group.isReporter();
         return result;
       }
     }
   }
 
   /** Whether this worker was the leader at the end of the run, and so should print the report. */
-  public boolean leads() {
-    return leads;
+  public boolean isReporter() {
+    return isReporter;
   }
 
-  private TrainingResult run(Crew crew, Network model) {
+  private TrainingResult run(ReportingGroup group, TrainableModel model) {
     Path folder = plan.checkpoint();
     StepCost cost;
     Compression compression;
     long first;
     long last;
-    Exam exam = new Exam(crew, world.rank(), workload.test(), plan.stages());
-    Exam.Marks marks = null;
+    TestSetEvaluator evaluator =
+        new TestSetEvaluator(group, world.rank(), workload.test(), plan.stages());
+    TestSetEvaluator.TestMetrics metrics = null;
     try (Replica replica = model.attach(world, plan)) {
       compression = replica.compression();
       if (folder != null) {
@@ -103,54 +116,61 @@ public final class TrainingRun {
       first = replica.step();
       nextBatch = first;
       curve.begin(first);
-      cost = train(crew, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
+      cost = train(group, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
       last = replica.step();
       if (folder != null && last > first) {
         replica.save(folder);
       }
       if (plan.stages() > 1) {
-        marks = exam.take(model);
+        metrics = evaluator.evaluate(model);
       }
     }
     curve.end();
     // A model without stages is evaluated after the replica closes, which gives it the exact
     // weights.
-    marks = marks == null ? exam.take(model) : marks;
+    metrics = metrics == null ? evaluator.evaluate(model) : metrics;
     List<String> hashes =
-        crew.gather(Call.of("hashes"), Digests.sha256(model.weights())).values().stream()
+        group
+            .gather(CallSignature.of("hashes"), TensorDigests.sha256(model.weights()))
+            .values()
+            .stream()
             .map(HexFormat.of()::formatHex)
             .toList();
-    List<double[]> totals = Tally.gather(crew, (double) world.bytesSent(), maxLead);
-    StepCost dgc = timeOther(crew, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
+    List<double[]> totals = MetricAggregator.gather(group, (double) world.bytesSent(), maxLead);
+    StepCost dgc = timeBaseline(group, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
     long done = last + (dgc == null ? 0 : DGC_SETTLING_STEPS + plan.dgcSteps());
-    StepCost dense = timeOther(crew, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps());
+    StepCost dense =
+        timeBaseline(group, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps());
     return new TrainingResult(
         compression,
         workload.parameters(),
         hashes.size(),
         plan.stages(),
-        batches.stepsInPass(),
+        batches.stepsPerEpoch(),
         2.0
             * Float.BYTES
             * plan.batch()
-            * workload.activations()
+            * workload.activationsPerExample()
             * (plan.stages() - 1)
             / plan.stages(),
         first,
         last,
-        marks.accuracy(),
-        marks.loss(),
+        metrics.accuracy(),
+        metrics.loss(),
         hashes,
         totals.stream().mapToDouble(each -> each[0]).average().orElseThrow(),
-        settings.servers().addresses().size(),
+        settings.serverSettings().addresses().size(),
         totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
         cost,
         dense,
         dgc,
-        curve.score(crew, exam, model, marks));
+        curve.evaluate(group, evaluator, model, metrics));
   }
 
-  /** The step after which measuring starts. A run too short to warm up is measured over its second half. */
+  /**
+   * The step after which measuring starts. A run too short to warm up is measured over its second
+   * half.
+   */
   private long measuredFrom(long first, Compression compression) {
     // In a user's codec, an option of this name need not be a number.
     String warmup = compression.options().getOrDefault("warmup", "");
@@ -158,13 +178,13 @@ public final class TrainingRun {
         Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
     long from = settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2;
     // Skip a pipeline's first epoch, which fills its activation buffers.
-    int epoch = batches.stepsInPass();
+    int epoch = batches.stepsPerEpoch();
     return plan.stages() > 1 && epoch < plan.stopAt() ? Math.max(from, epoch) : from;
   }
 
-  private Call describePlan() {
+  private CallSignature describePlan() {
     String remedy = "give every rank the same options and data";
-    return Call.of("train")
+    return CallSignature.of("train")
         .with(
             String.format(
                 Locale.ROOT,
@@ -187,23 +207,29 @@ public final class TrainingRun {
         .with(workload.fingerprint(), remedy);
   }
 
-  /** Times steps under another spec, for comparison. The model has already been evaluated and hashed, so these steps do not affect the result. */
-  private @Nullable StepCost timeOther(
-      Crew crew, Network model, long done, String spec, int settling, int steps) {
+  /**
+   * Times steps under another spec, for comparison. The model has already been evaluated and
+   * hashed, so these steps do not affect the result.
+   */
+  private @Nullable StepCost timeBaseline(
+      ReportingGroup group, TrainableModel model, long done, String spec, int settling, int steps) {
     if (steps == 0) {
       return null;
     }
-    try (Replica replica = model.attach(world, plan.with(spec))) {
-      uncounted = done - replica.step();
+    try (Replica replica = model.attach(world, plan.withCompression(spec))) {
+      stepOffset = done - replica.step();
       long settled = replica.step() + settling;
-      return train(crew, model, replica, settled + steps, settled, null);
+      return train(group, model, replica, settled + steps, settled, null);
     }
   }
 
-  /** Trains until the replica's step count reaches {@code last}. That count jumps when this worker joins. */
+  /**
+   * Trains until the replica's step count reaches {@code last}. That count jumps when this worker
+   * joins.
+   */
   private StepCost train(
-      Crew crew,
-      Network model,
+      ReportingGroup group,
+      TrainableModel model,
       Replica replica,
       long last,
       long measuredFrom,
@@ -211,19 +237,19 @@ public final class TrainingRun {
     while (replica.step() < Math.min(measuredFrom, last)) {
       step(model, replica, last, folder);
     }
-    boolean served = settings.servers().areSet();
+    boolean usesServers = settings.serverSettings().hasServers();
     // A round can return before its last bytes are written, and a barrier waits for them. An
     // elastic job skips it, because a joiner would wait for ever in a barrier that the others have
     // passed. With servers, the reply shows that everything was written.
-    if (!served && !settings.isElastic()) {
+    if (!usesServers && !settings.isElastic()) {
       world.barrier();
     }
     StepMeter meter = new StepMeter(world, replica);
     while (replica.step() < last) {
       step(model, replica, last, folder);
-      meter.stepped();
+      meter.onStep();
     }
-    if (served) {
+    if (usesServers) {
       // Stop first, because a sync may pull the whole model.
       meter.stop();
       replica.sync();
@@ -243,22 +269,23 @@ public final class TrainingRun {
       replica.sync();
       meter.stop();
     }
-    return meter.pool(crew, (double) plan.batch() / plan.stages());
+    return meter.aggregate(group, (double) plan.batch() / plan.stages());
   }
 
-  private void step(Network model, Replica replica, long last, @Nullable Path folder) {
-    pacer.awaitTurn();
+  private void step(TrainableModel model, Replica replica, long last, @Nullable Path folder) {
+    throttle.awaitNextStep();
     long before = replica.step();
-    double loss = model.fit(batches.at(freewheels ? nextBatch++ : uncounted + replica.step()));
+    double loss =
+        model.fit(batches.batchAt(asynchronous ? nextBatch++ : stepOffset + replica.step()));
     if (replica.lastRound().orElse(null) instanceof Receipt receipt) {
       maxLead = Math.max(maxLead, receipt.lead());
     }
-    curve.stepped(replica.step(), model);
-    observer.stepped(uncounted + Math.min(last, replica.step()), loss);
+    curve.onStep(replica.step(), model);
+    observer.onStep(stepOffset + Math.min(last, replica.step()), loss);
     int every = plan.checkpointEvery();
     // The other workers' steps may move the count past a multiple without landing on it.
     boolean due =
-        freewheels ? replica.step() / every > before / every : replica.step() % every == 0;
+        asynchronous ? replica.step() / every > before / every : replica.step() % every == 0;
     if (folder != null && replica.step() < last && due) {
       replica.save(folder);
     }

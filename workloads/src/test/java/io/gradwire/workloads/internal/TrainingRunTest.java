@@ -6,8 +6,8 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.LocalGroup;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.workloads.internal.data.Task;
-import io.gradwire.workloads.internal.data.WordNet;
+import io.gradwire.workloads.internal.data.ClassificationTask;
+import io.gradwire.workloads.internal.data.WordNetDataset;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -20,11 +20,11 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class TrainingRunTest {
-  private static final Task WORDNET = WordNet.load();
+  private static final ClassificationTask WORDNET = WordNetDataset.load();
 
   private static TrainingResult train(int workers, String spec, int steps, int batch) {
-    Task narrow =
-        new Task(
+    ClassificationTask narrow =
+        new ClassificationTask(
             "narrow",
             WORDNET.train(),
             WORDNET.test().slice(0, 2000),
@@ -33,19 +33,23 @@ class TrainingRunTest {
             0.2,
             steps);
     TrainingPlan plan =
-        new TrainingPlan(Compression.parse(spec), steps, batch, narrow.rate(), 0, 0);
+        new TrainingPlan(Compression.parse(spec), steps, batch, narrow.learningRate(), 0, 0);
     return LocalGroup.run(
             workers,
             world ->
                 new TrainingRun(
-                        world, new Classification(narrow), plan, Duration.ZERO, (step, loss) -> {})
+                        world,
+                        new ClassificationWorkload(narrow),
+                        plan,
+                        Duration.ZERO,
+                        (step, loss) -> {})
                     .run())
         .get(0);
   }
 
   @Test
   void wordNetsSplitsHoldEveryDefinitionOnce() {
-    Task tuning = WORDNET.validating();
+    ClassificationTask tuning = WORDNET.withValidationSplit();
     assertThat(
             Stream.of(tuning.train(), tuning.test(), WORDNET.test())
                 .flatMapToInt(set -> IntStream.of(set.ids()))
@@ -63,9 +67,9 @@ class TrainingRunTest {
   }
 
   @Test
-  void aShardedRunThatStopsAndGoesOnEndsWhereAStraightOneDoes(@TempDir Path folder) {
-    Task narrow =
-        new Task(
+  void aResumedShardedRunMatchesAnUninterruptedOne(@TempDir Path folder) {
+    ClassificationTask narrow =
+        new ClassificationTask(
             "narrow",
             WORDNET.train(),
             WORDNET.test().slice(0, 10),
@@ -79,7 +83,7 @@ class TrainingRunTest {
               new TrainingPlan(
                   ReplicaOptions.ofSharded(),
                   null,
-                  Optimizer.ADAM,
+                  OptimizerKind.ADAM,
                   6,
                   8,
                   0.01,
@@ -94,7 +98,7 @@ class TrainingRunTest {
                   world ->
                       new TrainingRun(
                               world,
-                              new Classification(narrow),
+                              new ClassificationWorkload(narrow),
                               plan,
                               Duration.ZERO,
                               (step, loss) -> {})
@@ -108,8 +112,8 @@ class TrainingRunTest {
   }
 
   private static TrainingResult scored(ReplicaOptions replica, int stopAt, int evalEvery) {
-    Task narrow =
-        new Task(
+    ClassificationTask narrow =
+        new ClassificationTask(
             "narrow",
             WORDNET.train(),
             WORDNET.test().slice(0, 100),
@@ -119,12 +123,16 @@ class TrainingRunTest {
             10);
     TrainingPlan plan =
         new TrainingPlan(
-            replica, null, Optimizer.NESTEROV, 10, 8, 0.2, 0, 1, stopAt, null, 100, evalEvery);
+            replica, null, OptimizerKind.NESTEROV, 10, 8, 0.2, 0, 1, stopAt, null, 100, evalEvery);
     return LocalGroup.run(
             2,
             world ->
                 new TrainingRun(
-                        world, new Classification(narrow), plan, Duration.ZERO, (step, loss) -> {})
+                        world,
+                        new ClassificationWorkload(narrow),
+                        plan,
+                        Duration.ZERO,
+                        (step, loss) -> {})
                     .run())
         .get(0);
   }

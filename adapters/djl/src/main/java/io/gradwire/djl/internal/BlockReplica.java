@@ -10,53 +10,67 @@ import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.SteppedReplica;
+import io.gradwire.training.internal.ReplicaDriver;
 import io.gradwire.training.internal.SynchronousReplica;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
-/** Connects a DJL block and its optimizer to a replica, for {@code ReplicaTrainer} and {@link DjlStage}. The caller runs the forward and backward passes, and then calls {@link #step}. */
+/**
+ * Connects a DJL block and its optimizer to a replica, for {@code ReplicaTrainer} and {@link
+ * DjlStage}. The caller runs the forward and backward passes, and then calls {@link #step}.
+ */
 public final class BlockReplica {
-  private final DjlLearner learner;
-  private final SteppedReplica replica;
+  private final DjlModelAdapter adapter;
+  private final ReplicaDriver replica;
   private boolean gradientsChecked;
 
-  private BlockReplica(DjlLearner learner, SteppedReplica replica) {
-    this.learner = learner;
+  private BlockReplica(DjlModelAdapter adapter, ReplicaDriver replica) {
+    this.adapter = adapter;
     this.replica = replica;
   }
 
-  /** Makes the checks that are possible before the block is initialized, and lets the engine set the model up as for a new trainer, which includes setting the initializers. Frozen parameters stay frozen. */
+  /**
+   * Makes the checks that are possible before the block is initialized, and lets the engine set the
+   * model up as for a new trainer, which includes setting the initializers. Frozen parameters stay
+   * frozen.
+   */
   public static void prepare(Model model, TrainingConfig config, ReplicaOptions options) {
     requireUsableType(model);
-    Device own = model.getNDManager().getDevice();
-    if (!List.of(config.getDevices()).equals(List.of(own))) {
+    Device modelDevice = model.getNDManager().getDevice();
+    if (!List.of(config.getDevices()).equals(List.of(modelDevice))) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "the model is on %s and is to train on %s, but a worker trains on its model's device"
                   + " alone; start a worker for each device, and give that to both"
                   + " Model.newInstance and optDevices",
-              own,
+              modelDevice,
               Arrays.toString(config.getDevices())));
     }
-    new UpdateRule(config.getOptimizer(), options);
-    List<Parameter> frozen = frozenByUser(model.getBlock());
-    model.newTrainer(new ListenedConfig(config, List.of())).close();
+    new DjlUpdateRule(config.getOptimizer(), options);
+    List<Parameter> frozen = findUserFrozenParameters(model.getBlock());
+    model.newTrainer(new DelegatingTrainingConfig(config, List.of())).close();
     // The engine unfreezes every parameter of a loaded model.
     frozen.forEach(parameter -> parameter.freeze(true));
   }
 
-  /** Returns the parameters that the user has frozen. Loading a TorchScript block freezes all of its parameters, so a fully frozen one counts as having none. Loading any other block freezes nothing. */
-  private static List<Parameter> frozenByUser(@Nullable Block block) {
+  /**
+   * Returns the parameters that the user has frozen. Loading a TorchScript block freezes all of its
+   * parameters, so a fully frozen one counts as having none. Loading any other block freezes
+   * nothing.
+   */
+  private static List<Parameter> findUserFrozenParameters(@Nullable Block block) {
     List<Parameter> all = block == null ? List.of() : block.getParameters().values();
     List<Parameter> frozen = all.stream().filter(one -> !one.requiresGradient()).toList();
     return block instanceof SymbolBlock && frozen.size() == all.size() ? List.of() : frozen;
   }
 
-  /** Rejects bfloat16. Call it before the block is initialized, where the engine would crash the JVM. */
+  /**
+   * Rejects bfloat16. Call it before the block is initialized, where the engine would crash the
+   * JVM.
+   */
   public static void requireUsableType(Model model) {
     if (model.getDataType() == DataType.BFLOAT16) {
       throw new IllegalArgumentException(
@@ -68,60 +82,69 @@ public final class BlockReplica {
   /** Opens a replica for an initialized block, which makes the models of all ranks equal. */
   public static BlockReplica attach(
       Model model, Optimizer optimizer, Communicator world, ReplicaOptions options) {
-    UpdateRule rule = new UpdateRule(optimizer, options);
+    DjlUpdateRule rule = new DjlUpdateRule(optimizer, options);
     boolean sharded = options.shardedWeights().isPresent();
     if (sharded) {
       // Throws if the compression needs a reducer, which sharding does not use.
       world.compressed(options.compression());
     }
-    DjlLearner learner = new DjlLearner(model, rule, sharded);
+    DjlModelAdapter adapter = new DjlModelAdapter(model, rule, sharded);
     try {
-      SteppedReplica replica =
+      ReplicaDriver replica =
           sharded
-              ? new SynchronousReplica(world, learner, options, learner.shards())
-              : SteppedReplica.open(
+              ? new SynchronousReplica(world, adapter, options, adapter.shards())
+              : ReplicaDriver.open(
                   world,
-                  learner,
+                  adapter,
                   ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()));
-      learner.attached();
-      return new BlockReplica(learner, replica);
+      adapter.onAttached();
+      return new BlockReplica(adapter, replica);
     } catch (RuntimeException e) {
-      learner.release();
+      adapter.release();
       throw e;
     }
   }
 
-  public SteppedReplica replica() {
+  public ReplicaDriver replica() {
     return replica;
   }
 
-  /** Takes a step with the block's gradients, which are a mean over {@code examples}, and zeroes them. */
+  /**
+   * Takes a step with the block's gradients, which are a mean over {@code examples}, and zeroes
+   * them.
+   */
   public void step(double examples) {
     if (!(examples > 0 && Double.isFinite(examples))) {
       throw new IllegalArgumentException(
           "a step has " + examples + " examples; it needs a positive number");
     }
-    learner.collect();
-    if (!gradientsChecked && !learner.hasGradient()) {
+    adapter.collectGradient();
+    if (!gradientsChecked && !adapter.hasGradient()) {
       throw new IllegalStateException(
           "all gradients are zero; call backward(loss) on a GradientCollector before step()");
     }
     gradientsChecked = true;
-    replica.batch(examples);
-    learner.clearGradient();
+    replica.onBatch(examples);
+    adapter.clearGradient();
   }
 
-  /** Like {@link #step}, but accepts all-zero gradients, which a pipeline stage may get from the later stages. */
+  /**
+   * Like {@link #step}, but accepts all-zero gradients, which a pipeline stage may get from the
+   * later stages.
+   */
   void stepEvenIfZero(double examples) {
     gradientsChecked = true;
     step(examples);
   }
 
-  /** Ends an epoch together with the other ranks. Gradients that no step has used are kept for the next step, as in DJL's own trainer. Returns whether there are any such gradients. */
+  /**
+   * Ends an epoch together with the other ranks. Gradients that no step has used are kept for the
+   * next step, as in DJL's own trainer. Returns whether there are any such gradients.
+   */
   public boolean endEpoch() {
-    learner.collect();
-    boolean unstepped = learner.withoutGradient(replica::endEpoch);
-    learner.countEpoch();
-    return unstepped;
+    adapter.collectGradient();
+    boolean hasPendingGradient = adapter.runPreservingGradient(replica::endEpoch);
+    adapter.incrementEpoch();
+    return hasPendingGradient;
   }
 }

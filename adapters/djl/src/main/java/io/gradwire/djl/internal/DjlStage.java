@@ -21,53 +21,61 @@ import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.SynchronousReplica;
 import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.Place;
-import io.gradwire.training.internal.pipeline.Runner;
-import io.gradwire.training.internal.pipeline.Stage;
+import io.gradwire.training.internal.pipeline.PipelineStage;
+import io.gradwire.training.internal.pipeline.PipelineWorker;
+import io.gradwire.training.internal.pipeline.StageCoordinates;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** Runs a DJL block as one stage of a pipeline. The engine keeps an autograd graph for each micro-batch in flight, and accumulates their gradients itself. */
-public final class DjlStage implements Stage<NDList> {
+/**
+ * Runs a DJL block as one stage of a pipeline. The engine keeps an autograd graph for each
+ * micro-batch in flight, and accumulates their gradients itself.
+ */
+public final class DjlStage implements PipelineStage<NDList> {
   private final Model model;
   private final TrainingConfig config;
-  private final Place place;
+  private final StageCoordinates coordinates;
   private final NDManager manager;
-  private final ParameterStore parameters;
+  private final ParameterStore parameterStore;
 
   /** False for a fully frozen first stage, in which nothing needs a gradient. */
   private final boolean hasGraph;
 
-  private @Nullable BlockReplica attached;
+  private @Nullable BlockReplica blockReplica;
 
   /** Open during a training batch, and null otherwise. */
   private @Nullable GradientCollector collector;
 
   private DjlStage(
-      Model model, TrainingConfig config, Place place, Compression gradients, Shape[] shapes) {
+      Model model,
+      TrainingConfig config,
+      StageCoordinates coordinates,
+      Compression gradients,
+      Shape[] shapes) {
     this.model = model;
     this.config = config;
-    this.place = place;
-    if (!place.isFirst() && shapes.length != 1) {
+    this.coordinates = coordinates;
+    if (!coordinates.isFirst() && shapes.length != 1) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "%s has %d input shapes, but one array crosses a boundary; join the arrays into one",
-              place,
+              coordinates,
               shapes.length));
     }
     BlockReplica.prepare(model, config, ReplicaOptions.of(gradients));
     model.getBlock().initialize(model.getNDManager(), model.getDataType(), shapes);
     List<Parameter> all = model.getBlock().getParameters().values();
     if (all.isEmpty()) {
-      throw new IllegalArgumentException(place + " has no parameters; merge it with an adjacent stage");
+      throw new IllegalArgumentException(
+          coordinates + " has no parameters; merge it with an adjacent stage");
     }
-    hasGraph = !place.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
+    hasGraph = !coordinates.isFirst() || all.stream().anyMatch(Parameter::requiresGradient);
     manager = model.getNDManager().newSubManager();
-    parameters = new ParameterStore(manager, false);
+    parameterStore = new ParameterStore(manager, false);
   }
 
   public static Pipeline<NDList> open(
@@ -76,19 +84,20 @@ public final class DjlStage implements Stage<NDList> {
       Communicator world,
       PipelineOptions options,
       Shape[] shapes) {
-    return Runner.open(
+    return PipelineWorker.open(
         world,
         options,
         "a DJL block for each stage",
-        place -> new DjlStage(model, config, place, options.gradients(), shapes));
+        coordinates -> new DjlStage(model, config, coordinates, options.gradients(), shapes));
   }
 
   @Override
-  public SynchronousReplica replicate(Communicator twins, Compression gradients) {
-    attached =
-        BlockReplica.attach(model, config.getOptimizer(), twins, ReplicaOptions.of(gradients));
+  public SynchronousReplica replicate(Communicator stageReplicas, Compression gradients) {
+    blockReplica =
+        BlockReplica.attach(
+            model, config.getOptimizer(), stageReplicas, ReplicaOptions.of(gradients));
     // A sub-group never uses parameter servers, so its replica is synchronous.
-    return (SynchronousReplica) attached.replica();
+    return (SynchronousReplica) blockReplica.replica();
   }
 
   @Override
@@ -117,7 +126,7 @@ public final class DjlStage implements Stage<NDList> {
   @Override
   public Pass<NDList> begin(MicroBatch batch, boolean training, NDList inputs) {
     NDManager scope = manager.newSubManager();
-    return new Trip(batch, training, scope, rows(scope, inputs, batch));
+    return new MicroBatchPass(batch, training, scope, copyRows(scope, inputs, batch));
   }
 
   @Override
@@ -125,26 +134,29 @@ public final class DjlStage implements Stage<NDList> {
       MicroBatch batch, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
     NDManager scope = manager.newSubManager();
     NDArray input =
-        filled(
+        newFilledArray(
             scope,
             new Shape(batch.count()).add(shape),
             ai.djl.ndarray.types.DataType.valueOf(type.name()),
             fill);
     input.setRequiresGradient(training);
-    return new Trip(batch, training, scope, new NDList(input));
+    return new MicroBatchPass(batch, training, scope, new NDList(input));
   }
 
-  private static NDArray filled(
+  private static NDArray newFilledArray(
       NDManager scope, Shape shape, ai.djl.ndarray.types.DataType type, Consumer<Tensor> fill) {
     NDArray array = scope.zeros(shape, type);
-    Mirror mirror = new Mirror(scope, array);
-    fill.accept(mirror.tensor());
-    mirror.push();
+    NDArrayTensor view = new NDArrayTensor(scope, array);
+    fill.accept(view.tensor());
+    view.copyToArray();
     return array;
   }
 
-  /** Copies a micro-batch's rows. With views, an in-place operation on one micro-batch would invalidate the autograd graphs of the others. */
-  private static NDList rows(NDManager scope, NDList arrays, MicroBatch batch) {
+  /**
+   * Copies a micro-batch's rows. With views, an in-place operation on one micro-batch would
+   * invalidate the autograd graphs of the others.
+   */
+  private static NDList copyRows(NDManager scope, NDList arrays, MicroBatch batch) {
     NDIndex range = new NDIndex().addSliceDim(batch.from(), batch.to());
     NDList rows = new NDList(arrays.size());
     for (NDArray array : arrays) {
@@ -159,12 +171,12 @@ public final class DjlStage implements Stage<NDList> {
   @Override
   public void update(int examples) {
     closeCollector();
-    requireNonNull(attached).stepEvenIfZero(examples);
+    requireNonNull(blockReplica).stepEvenIfZero(examples);
   }
 
   @Override
   public void endEpoch() {
-    requireNonNull(attached).endEpoch();
+    requireNonNull(blockReplica).endEpoch();
   }
 
   private void closeCollector() {
@@ -181,7 +193,7 @@ public final class DjlStage implements Stage<NDList> {
   }
 
   /** The forward and backward pass of one micro-batch. Closing it frees its arrays. */
-  private final class Trip implements Pass<NDList> {
+  private final class MicroBatchPass implements Pass<NDList> {
     private final MicroBatch batch;
     private final boolean training;
     private final NDManager scope;
@@ -189,24 +201,24 @@ public final class DjlStage implements Stage<NDList> {
     private final RetainedBuffers buffers = new RetainedBuffers();
     private @Nullable NDArray output;
 
-    Trip(MicroBatch batch, boolean training, NDManager scope, NDList input) {
+    MicroBatchPass(MicroBatch batch, boolean training, NDManager scope, NDList input) {
       this.batch = batch;
       this.training = training;
       this.scope = scope;
       this.input = input;
     }
 
-    private NDList run() {
+    private NDList runForward() {
       // Pass a copy of the list, because a block may add to it.
-      return buffers.during(
-          () -> model.getBlock().forward(parameters, new NDList(input), training));
+      return buffers.retainDuring(
+          () -> model.getBlock().forward(parameterStore, new NDList(input), training));
     }
 
     @Override
     public Activations forward() {
-      NDList outputs = run();
+      NDList outputs = runForward();
       if (outputs.size() != 1
-          || !Mirror.supports(outputs.head().getDataType())
+          || !NDArrayTensor.supports(outputs.head().getDataType())
           || outputs.head().isScalar()
           || outputs.head().getShape().get(0) != batch.count()) {
         throw new IllegalArgumentException(
@@ -214,27 +226,29 @@ public final class DjlStage implements Stage<NDList> {
                 Locale.ROOT,
                 "%s turns %d examples into %s, but a boundary takes one array of float32 or float16"
                     + " with a row for each; join the arrays, or split the model elsewhere",
-                place,
+                coordinates,
                 batch.count(),
                 outputs.stream().map(out -> out.getShape() + " " + out.getDataType()).toList()));
       }
       output = outputs.head();
       return new Activations(
-          output.getShape().slice(1).getShape(), new Mirror(scope, output).tensor());
+          output.getShape().slice(1).getShape(), new NDArrayTensor(scope, output).tensor());
     }
 
     @Override
     public void backward(Consumer<Tensor> fill) {
       NDArray activations = requireNonNull(output);
-      NDArray gradient = filled(scope, activations.getShape(), activations.getDataType(), fill);
-      descend(gradient.mul(activations).sum());
+      NDArray gradient =
+          newFilledArray(scope, activations.getShape(), activations.getDataType(), fill);
+      backpropagate(gradient.mul(activations).sum());
     }
 
     @Override
     public double finish(NDList labels) {
       NDArray loss =
-          buffers.during(
-              () -> config.getLossFunction().evaluate(rows(scope, labels, batch), run()));
+          buffers.retainDuring(
+              () ->
+                  config.getLossFunction().evaluate(copyRows(scope, labels, batch), runForward()));
       if (loss.size() != 1) {
         throw new IllegalArgumentException(
             "the loss has the shape " + loss.getShape() + "; return its mean over the examples");
@@ -242,14 +256,14 @@ public final class DjlStage implements Stage<NDList> {
       if (training) {
         // With a plain number as the factor, DJL would free the number's memory while the backward
         // pass still needs it.
-        descend(loss.mul(scope.create((float) batch.share())));
+        backpropagate(loss.mul(scope.create((float) batch.share())));
       }
-      NDArray value = Mirror.keep(scope, loss.stopGradient());
+      NDArray value = NDArrayTensor.attachTo(scope, loss.stopGradient());
       return batch.share()
           * value.toType(ai.djl.ndarray.types.DataType.FLOAT32, false).toFloatArray()[0];
     }
 
-    private void descend(NDArray target) {
+    private void backpropagate(NDArray target) {
       if (hasGraph) {
         requireNonNull(collector).backward(target);
       }
@@ -257,7 +271,7 @@ public final class DjlStage implements Stage<NDList> {
 
     @Override
     public Tensor inputGradient() {
-      return new Mirror(scope, Mirror.gradientOf(input.head())).tensor();
+      return new NDArrayTensor(scope, NDArrayTensor.gradientOf(input.head())).tensor();
     }
 
     @Override

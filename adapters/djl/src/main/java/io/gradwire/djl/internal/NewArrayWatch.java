@@ -23,12 +23,14 @@ import org.jspecify.annotations.Nullable;
  * everything on, and the user's scopes work as before, inside it and around it.
  */
 final class NewArrayWatch implements AutoCloseable {
-  private static final Field SCOPE_ARRAYS = Fields.named(NDScope.class, "resources");
+  private static final Field SCOPE_ARRAYS = DjlReflection.findField(NDScope.class, "resources");
 
   @SuppressWarnings("unchecked")
   private static final ThreadLocal<Deque<NDScope>> STACKS =
       (ThreadLocal<Deque<NDScope>>)
-          requireNonNull(Fields.get(Fields.named(NDScope.class, "SCOPE_STACK"), NDScope.class));
+          requireNonNull(
+              DjlReflection.get(
+                  DjlReflection.findField(NDScope.class, "SCOPE_STACK"), NDScope.class));
 
   /** The fields in which an engine's arrays hold their buffers. */
   private static final ClassValue<List<Field>> BUFFER_FIELDS =
@@ -50,7 +52,7 @@ final class NewArrayWatch implements AutoCloseable {
     this.listener = listener;
     // Closing only takes the empty scope off the user's stack.
     innermost.close();
-    Fields.set(SCOPE_ARRAYS, innermost, new ForwardedArrays());
+    DjlReflection.set(SCOPE_ARRAYS, innermost, new ForwardedArrays());
     STACKS.set(new ForwardedStack());
   }
 
@@ -65,7 +67,8 @@ final class NewArrayWatch implements AutoCloseable {
 
   @SuppressWarnings("unchecked")
   private Map<NDArray, NDArray> arraysOfUsersScope() {
-    return (Map<NDArray, NDArray>) requireNonNull(Fields.get(SCOPE_ARRAYS, scopes.getLast()));
+    return (Map<NDArray, NDArray>)
+        requireNonNull(DjlReflection.get(SCOPE_ARRAYS, scopes.getLast()));
   }
 
   /** Has the methods that {@link NDScope} calls. */
@@ -99,7 +102,7 @@ final class NewArrayWatch implements AutoCloseable {
     @Override
     public @Nullable NDArray put(NDArray array, NDArray same) {
       for (Field field : BUFFER_FIELDS.get(array.getClass())) {
-        if (!closed && Fields.get(field, array) instanceof ByteBuffer buffer) {
+        if (!closed && DjlReflection.get(field, array) instanceof ByteBuffer buffer) {
           listener.accept(buffer);
         }
       }

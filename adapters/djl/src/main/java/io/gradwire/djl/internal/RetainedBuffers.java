@@ -16,7 +16,7 @@ final class RetainedBuffers {
   private final List<ByteBuffer> buffers = new ArrayList<>();
 
   /** Runs {@code work} on this thread, and retains the buffers of the arrays that it creates. */
-  <T> T during(Supplier<T> work) {
+  <T> T retainDuring(Supplier<T> work) {
     NewArrayWatch watch = new NewArrayWatch(buffers::add);
     try (watch) {
       return work.get();

@@ -25,7 +25,7 @@ import java.util.WeakHashMap;
  */
 public final class ThreadGradientCollector implements GradientCollector {
   /** The models that each thread has trained. There can be several, as in a GAN. */
-  private static final ThreadLocal<Set<Block>> TRAINED =
+  private static final ThreadLocal<Set<Block>> TRAINED_BLOCKS =
       ThreadLocal.withInitial(() -> Collections.newSetFromMap(new WeakHashMap<>()));
 
   /** A collector may stay open for a whole run, so it forgets the oldest numbers beyond these. */
@@ -36,7 +36,7 @@ public final class ThreadGradientCollector implements GradientCollector {
   private final NewArrayWatch watch = new NewArrayWatch(this::retainScalar);
 
   private ThreadGradientCollector(Block block) {
-    TRAINED.get().add(block);
+    TRAINED_BLOCKS.get().add(block);
     JniUtils.setGradMode(true);
   }
 
@@ -49,7 +49,10 @@ public final class ThreadGradientCollector implements GradientCollector {
     }
   }
 
-  /** Opens a collector for the calling thread. For an engine other than PyTorch, returns the engine's own collector. */
+  /**
+   * Opens a collector for the calling thread. For an engine other than PyTorch, returns the
+   * engine's own collector.
+   */
   public static GradientCollector open(Engine engine, Block block) {
     return engine.getEngineName().equals("PyTorch")
         ? new ThreadGradientCollector(block)
@@ -65,7 +68,7 @@ public final class ThreadGradientCollector implements GradientCollector {
 
   @Override
   public void zeroGradients() {
-    TRAINED.get().stream()
+    TRAINED_BLOCKS.get().stream()
         .flatMap(block -> block.getParameters().values().stream())
         .filter(Parameter::isInitialized)
         .map(Parameter::getArray)

@@ -1,8 +1,8 @@
 package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.training.internal.Hyperparameter;
 import io.gradwire.training.internal.HyperparameterFields;
+import io.gradwire.training.internal.MutableHyperparameter;
 import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -24,15 +24,19 @@ import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.shade.jackson.core.JsonProcessingException;
 import org.nd4j.shade.jackson.databind.SerializationFeature;
 
-/** Lists the settings of a DL4J model that a program can change while it trains: the updaters' numeric fields and schedules, and the layers' regularization, dropout and clipping threshold. Objects are encoded in the JSON that DL4J saves them in. */
+/**
+ * Lists the settings of a DL4J model that a program can change while it trains: the updaters'
+ * numeric fields and schedules, and the layers' regularization, dropout and clipping threshold.
+ * Objects are encoded in the JSON that DL4J saves them in.
+ */
 final class Dl4jHyperparameters {
 
-  private final Map<String, Hyperparameter> found = new LinkedHashMap<>();
+  private final Map<String, MutableHyperparameter> byName = new LinkedHashMap<>();
 
   private Dl4jHyperparameters() {}
 
-  static Map<String, Hyperparameter> of(
-      Network network, Layout layout, List<Parameter> parameters) {
+  static Map<String, MutableHyperparameter> of(
+      Dl4jModelFacade facade, Layout layout, List<Dl4jParameter> parameters) {
     Dl4jHyperparameters all = new Dl4jHyperparameters();
     for (int i = 0; i < parameters.size(); i++) {
       if (parameters.get(i).isOptimized()) {
@@ -40,23 +44,23 @@ final class Dl4jHyperparameters {
       }
     }
     Set<String> names = new HashSet<>();
-    for (Layer layer : network.layers()) {
+    for (Layer layer : facade.layers()) {
       // The layers of a MultiLayerNetwork may share a name.
       String name = layer.conf().getLayer().getLayerName();
       all.addLayer((names.add(name) ? name : name + "#" + layer.getIndex()) + "'s ", layer);
     }
-    return all.found;
+    return all.byName;
   }
 
   private void addUpdater(String prefix, Object updater) {
-    HyperparameterFields.addNumbers(prefix, updater, found);
+    HyperparameterFields.addNumbers(prefix, updater, byName);
     for (Field field : HyperparameterFields.of(updater)) {
       if (field.getType() == ISchedule.class) {
         Object schedule = HyperparameterFields.get(field, updater);
         // Add the schedule's numbers first, so that a schedule that the program holds and changes
         // is updated in place and not replaced.
         if (schedule != null && !isBuiltIn(schedule)) {
-          HyperparameterFields.addNumbers(prefix + field.getName() + ".", schedule, found);
+          HyperparameterFields.addNumbers(prefix + field.getName() + ".", schedule, byName);
         }
         addJson(
             prefix + field.getName(),
@@ -74,12 +78,12 @@ final class Dl4jHyperparameters {
       addJson(prefix + "dropout", IDropout.class, config::getIDropout, config::setIDropout);
     }
     if (config instanceof BaseLayer base) {
-      addPenalties(prefix + "penalties", base::getRegularization, base::setRegularization);
-      addPenalties(
+      addRegularization(prefix + "penalties", base::getRegularization, base::setRegularization);
+      addRegularization(
           prefix + "bias penalties", base::getRegularizationBias, base::setRegularizationBias);
-      found.put(
+      byName.put(
           prefix + "clipping threshold",
-          Hyperparameter.of(
+          MutableHyperparameter.of(
               base::getGradientNormalizationThreshold,
               base::setGradientNormalizationThreshold,
               Object::toString,
@@ -87,7 +91,7 @@ final class Dl4jHyperparameters {
     }
   }
 
-  private void addPenalties(
+  private void addRegularization(
       String name,
       Supplier<@Nullable List<Regularization>> getter,
       Consumer<@Nullable List<Regularization>> setter) {
@@ -108,16 +112,16 @@ final class Dl4jHyperparameters {
 
   private <T> void addJson(
       String name, Class<T> type, Supplier<@Nullable T> getter, Consumer<@Nullable T> setter) {
-    found.put(
+    byName.put(
         name,
-        Hyperparameter.<Optional<T>>of(
+        MutableHyperparameter.<Optional<T>>of(
             () -> Optional.ofNullable(getter.get()),
             value -> setter.accept(value.orElse(null)),
-            value -> value.map(Dl4jHyperparameters::print).orElse("null"),
-            text -> parse(text, type)));
+            value -> value.map(Dl4jHyperparameters::toJson).orElse("null"),
+            text -> fromJson(text, type)));
   }
 
-  static String print(Object value) {
+  static String toJson(Object value) {
     try {
       // Indented output would have the platform's line endings.
       return JsonMappers.getMapper()
@@ -129,8 +133,10 @@ final class Dl4jHyperparameters {
     }
   }
 
-  /** Parses JSON from a peer or a checkpoint. The mapper instantiates only subtypes of {@code type}. */
-  private static <T> Optional<T> parse(String text, Class<T> type) {
+  /**
+   * Parses JSON from a peer or a checkpoint. The mapper instantiates only subtypes of {@code type}.
+   */
+  private static <T> Optional<T> fromJson(String text, Class<T> type) {
     try {
       return Optional.ofNullable(JsonMappers.getMapper().readValue(text, type));
     } catch (JsonProcessingException e) {

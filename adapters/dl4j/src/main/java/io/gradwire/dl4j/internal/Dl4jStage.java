@@ -10,12 +10,12 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.Learner;
+import io.gradwire.training.internal.ModelAdapter;
 import io.gradwire.training.internal.SynchronousReplica;
 import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.Place;
-import io.gradwire.training.internal.pipeline.Runner;
-import io.gradwire.training.internal.pipeline.Stage;
+import io.gradwire.training.internal.pipeline.PipelineStage;
+import io.gradwire.training.internal.pipeline.PipelineWorker;
+import io.gradwire.training.internal.pipeline.StageCoordinates;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -36,67 +36,82 @@ import org.nd4j.linalg.indexing.NDArrayIndex;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Runs consecutive layers of a {@code MultiLayerNetwork} as one stage of a pipeline. A DL4J layer remembers only its last forward pass. So every stage but the last keeps each micro-batch's input, and recomputes the forward pass with the same random numbers before the backward pass. Batch norm statistics change only through the gradient, so the recomputation does not count twice. */
+/**
+ * Runs consecutive layers of a {@code MultiLayerNetwork} as one stage of a pipeline. A DL4J layer
+ * remembers only its last forward pass. So every stage but the last keeps each micro-batch's input,
+ * and recomputes the forward pass with the same random numbers before the backward pass. Batch norm
+ * statistics change only through the gradient, so the recomputation does not count twice.
+ */
 @SuppressWarnings("try") // A workspace takes effect by being open.
-public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
+public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapter.Hooks {
   private static final Logger LOG = LoggerFactory.getLogger(Dl4jStage.class);
 
-  /** The relative amount by which a recomputed pass may differ, for devices that sum in no fixed order. */
-  private static final double REPEAT_TOLERANCE = 1e-5;
+  /**
+   * The relative amount by which a recomputed pass may differ, for devices that sum in no fixed
+   * order.
+   */
+  private static final double RECOMPUTE_TOLERANCE = 1e-5;
 
-  private final MultiLayerNetwork whole;
-  private final Place place;
-  private final Split split;
-  private final MultiLayerNetwork part;
-  private final Dl4jLearner learner;
-  private final Layers layers;
+  private final MultiLayerNetwork fullNetwork;
+  private final StageCoordinates coordinates;
+  private final StagePartitioner partitioner;
+  private final MultiLayerNetwork stageNetwork;
+  private final Dl4jModelAdapter adapter;
+  private final StageLayerRunner layerRunner;
 
   /** The gradient summed over the batch's examples so far. */
-  private final INDArray sum;
+  private final INDArray gradientSum;
 
   /** A pool of flat arrays for the activations and gradients that pass between stages. */
-  private final Deque<INDArray> spare = new ArrayDeque<>();
+  private final Deque<INDArray> arrayPool = new ArrayDeque<>();
 
   private final long firstStep;
   private @Nullable SynchronousReplica replica;
   private long assembledStep;
 
   private Dl4jStage(
-      MultiLayerNetwork whole, Place place, Compression gradients, int[] firstLayers) {
-    this.whole = whole;
-    this.place = place;
-    split = new Split(whole, place.stages(), firstLayers);
-    part = split.part(place.stage());
-    Network network = new Network.Stack(part);
-    learner = new Dl4jLearner(network, requireNonNull(network.updater(true)), gradients, this);
-    Attachment.requireMiniBatch(part, gradients);
-    layers = new Layers(part, split.firstLayer(place.stage()));
-    sum = learner.flatGradient().ulike();
-    firstStep = learner.counts().step();
+      MultiLayerNetwork fullNetwork,
+      StageCoordinates coordinates,
+      Compression gradients,
+      int[] firstLayers) {
+    this.fullNetwork = fullNetwork;
+    this.coordinates = coordinates;
+    partitioner = new StagePartitioner(fullNetwork, coordinates.stages(), firstLayers);
+    stageNetwork = partitioner.buildStageNetwork(coordinates.stage());
+    Dl4jModelFacade facade = new Dl4jModelFacade.MultiLayer(stageNetwork);
+    adapter = new Dl4jModelAdapter(facade, requireNonNull(facade.updater(true)), gradients, this);
+    Dl4jHooks.requireMiniBatch(stageNetwork, gradients);
+    layerRunner = new StageLayerRunner(stageNetwork, partitioner.firstLayer(coordinates.stage()));
+    gradientSum = adapter.flatGradient().ulike();
+    firstStep = adapter.progress().step();
     assembledStep = firstStep;
   }
 
   public static Pipeline<INDArray> open(
-      MultiLayerNetwork whole, Communicator world, PipelineOptions options, int[] firstLayers) {
-    try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-      whole.init();
-      return Runner.open(
+      MultiLayerNetwork fullNetwork,
+      Communicator world,
+      PipelineOptions options,
+      int[] firstLayers) {
+    try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+      fullNetwork.init();
+      return PipelineWorker.open(
           world,
           options,
           String.format(
               Locale.ROOT,
               "%d layers with %d parameters, cut before %s",
-              whole.getnLayers(),
-              whole.numParams(),
+              fullNetwork.getnLayers(),
+              fullNetwork.numParams(),
               Arrays.toString(firstLayers)),
-          place -> new Dl4jStage(whole, place, options.gradients(), firstLayers));
+          coordinates -> new Dl4jStage(fullNetwork, coordinates, options.gradients(), firstLayers));
     }
   }
 
   @Override
-  public SynchronousReplica replicate(Communicator twins, Compression gradients) {
+  public SynchronousReplica replicate(Communicator stageReplicas, Compression gradients) {
     replica =
-        new SynchronousReplica(twins, learner, ReplicaOptions.of(learner.compression()), null);
+        new SynchronousReplica(
+            stageReplicas, adapter, ReplicaOptions.of(adapter.compression()), null);
     return replica;
   }
 
@@ -107,136 +122,143 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
 
   @Override
   public void beginBatch() {
-    sum.assign(0);
+    gradientSum.assign(0);
     // Layers before a frozen one do not write their gradient, which still holds the last update.
-    learner.flatGradient().assign(0);
+    adapter.flatGradient().assign(0);
   }
 
   @Override
   public Pass<INDArray> begin(MicroBatch batch, boolean training, INDArray inputs) {
-    return new Trip(batch, training, rows(inputs, batch));
+    return new MicroBatchPass(batch, training, sliceRows(inputs, batch));
   }
 
   @Override
   public Pass<INDArray> begin(
       MicroBatch batch, boolean training, long[] shape, DataType type, Consumer<Tensor> fill) {
-    if (type != learner.gradient().dataType()) {
+    if (type != adapter.gradient().dataType()) {
       throw new MismatchException(
           String.format(
               Locale.ROOT,
               "%s is %s, but was sent %s; build the same network on every rank",
-              place,
-              learner.gradient().dataType(),
+              coordinates,
+              adapter.gradient().dataType(),
               type));
     }
-    List<INDArray> held = new ArrayList<>();
+    List<INDArray> borrowed = new ArrayList<>();
     INDArray input =
         borrow(
-            LongStream.concat(LongStream.of(batch.count()), Arrays.stream(shape)).toArray(), held);
+            LongStream.concat(LongStream.of(batch.count()), Arrays.stream(shape)).toArray(),
+            borrowed);
     fill.accept(Nd4jTensors.wrap(input));
-    Trip trip = new Trip(batch, training, input);
-    trip.held.addAll(held);
-    return trip;
+    MicroBatchPass pass = new MicroBatchPass(batch, training, input);
+    pass.borrowed.addAll(borrowed);
+    return pass;
   }
 
-  private static INDArray rows(INDArray batch, MicroBatch range) {
+  private static INDArray sliceRows(INDArray batch, MicroBatch range) {
     INDArrayIndex[] indexes = new INDArrayIndex[batch.rank()];
     Arrays.setAll(indexes, i -> NDArrayIndex.all());
     indexes[0] = NDArrayIndex.interval(range.from(), range.to());
     return batch.get(indexes);
   }
 
-  /** Takes an array from the pool, in C order so that each example is contiguous. Adds its memory to {@code borrowed}, for the caller to return. */
-  private INDArray borrow(long[] shape, List<INDArray> held) {
+  /**
+   * Takes an array from the pool, in C order so that each example is contiguous. Adds its memory to
+   * {@code borrowed}, for the caller to return.
+   */
+  private INDArray borrow(long[] shape, List<INDArray> borrowed) {
     long length = Arrays.stream(shape).reduce(1, Math::multiplyExact);
-    try (MemoryWorkspace outside = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
-      INDArray flat = spare.poll();
+    try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+      INDArray flat = arrayPool.poll();
       if (flat == null || flat.length() < length) {
-        flat = Nd4j.createUninitialized(sum.dataType(), length);
+        flat = Nd4j.createUninitialized(gradientSum.dataType(), length);
       }
-      held.add(flat);
-      return Parameter.range(flat, 0, length).reshape('c', shape);
+      borrowed.add(flat);
+      return Dl4jParameter.slice(flat, 0, length).reshape('c', shape);
     }
   }
 
   @Override
   public void update(int examples) {
-    SynchronousReplica twins = requireNonNull(replica);
-    learner.flatGradient().assign(sum).divi(examples);
+    SynchronousReplica openReplica = requireNonNull(replica);
+    adapter.flatGradient().assign(gradientSum).divi(examples);
     // Regularization and constraints allocate arrays as large as the weights, so run them in the
     // workspace, which reuses that memory.
-    layers.within(
+    layerRunner.runInWorkspace(
         () -> {
-          twins.batch(examples);
-          learner.applyUpdate();
-          return twins;
+          openReplica.onBatch(examples);
+          adapter.applyUpdate();
+          return openReplica;
         });
-    learner.setCounts(new Learner.Counts(twins.step(), learner.counts().epoch()));
+    adapter.setProgress(new ModelAdapter.Progress(openReplica.step(), adapter.progress().epoch()));
   }
 
   @Override
   public void endEpoch() {
     requireNonNull(replica).endEpoch();
-    learner.setCounts(new Learner.Counts(learner.counts().step(), learner.counts().epoch() + 1));
+    adapter.setProgress(
+        new ModelAdapter.Progress(adapter.progress().step(), adapter.progress().epoch() + 1));
   }
 
   @Override
-  public void assemble(ObjIntConsumer<Tensor> share) {
-    for (int stage = 0; stage < split.stages(); stage++) {
-      share.accept(Nd4jTensors.wrap(split.weights(stage)), stage);
+  public void gatherFullModel(ObjIntConsumer<Tensor> share) {
+    for (int stage = 0; stage < partitioner.stages(); stage++) {
+      share.accept(Nd4jTensors.wrap(partitioner.weights(stage)), stage);
     }
-    assembledStep = learner.counts().step();
-    new Network.Stack(whole).setCounts(part.getIterationCount(), part.getEpochCount());
+    assembledStep = adapter.progress().step();
+    new Dl4jModelFacade.MultiLayer(fullNetwork)
+        .setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
   }
 
   @Override
-  public boolean needsAssembly() {
-    return assembledStep != learner.counts().step() && place.stages() > 1;
+  public boolean isFullModelStale() {
+    return assembledStep != adapter.progress().step() && coordinates.stages() > 1;
   }
 
   /** Does nothing. The user has no access to the stage's network, so no hook can be dropped. */
   @Override
-  public void restore() {}
+  public void reinstall() {}
 
   @Override
-  public void remove() {
-    if (needsAssembly()) {
+  public void uninstall() {
+    if (isFullModelStale()) {
       LOG.warn(
           "The pipeline has failed, so only the layers of {} are trained in this worker's network;"
               + " resume from a checkpoint",
-          place);
+          coordinates);
     }
-    if (learner.counts().step() != firstStep) {
-      Network network = new Network.Stack(whole);
-      network.setCounts(part.getIterationCount(), part.getEpochCount());
+    if (adapter.progress().step() != firstStep) {
+      Dl4jModelFacade facade = new Dl4jModelFacade.MultiLayer(fullNetwork);
+      facade.setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
       // The updater's state dates from before the pipeline's steps.
-      network.setUpdater(null);
+      facade.setUpdater(null);
     }
   }
 
   @Override
   public void close() {
-    layers.close();
-    spare.clear();
+    layerRunner.close();
+    arrayPool.clear();
   }
 
   /** The forward and backward pass of one micro-batch. */
-  private final class Trip implements Pass<INDArray> {
+  private final class MicroBatchPass implements Pass<INDArray> {
     private final MicroBatch batch;
     private final boolean training;
     private final INDArray input;
     private final long seed;
-    private final List<INDArray> held = new ArrayList<>();
+    private final List<INDArray> borrowed = new ArrayList<>();
     private long[] outputShape = {};
     private double outputNorm;
     private @Nullable INDArray inputGradient;
 
-    Trip(MicroBatch batch, boolean training, INDArray input) {
+    MicroBatchPass(MicroBatch batch, boolean training, INDArray input) {
       this.batch = batch;
       this.training = training;
       this.input = input;
-      long mixed = whole.conf().getSeed();
-      for (long next : new long[] {part.getIterationCount(), place.replica(), batch.index()}) {
+      long mixed = fullNetwork.conf().getSeed();
+      for (long next :
+          new long[] {stageNetwork.getIterationCount(), coordinates.replica(), batch.index()}) {
         mixed = new SplittableRandom(mixed + next).nextLong();
       }
       seed = mixed;
@@ -245,21 +267,21 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
     @Override
     public Activations forward() {
       INDArray output =
-          layers.within(
+          layerRunner.runInWorkspace(
               () -> {
-                INDArray out = layers.forward(input, training, seed, false);
+                INDArray out = layerRunner.forward(input, training, seed, false);
                 if (out.size(0) != batch.count()) {
                   throw new IllegalArgumentException(
                       String.format(
                           Locale.ROOT,
                           "%s turns %d examples into %s, which has no row for each; cut the network"
                               + " before its time steps are flattened, or after they are restored",
-                          place,
+                          coordinates,
                           batch.count(),
                           Arrays.toString(out.shape())));
                 }
                 outputNorm = out.norm1Number().doubleValue();
-                return borrow(out.shape(), held).assign(out);
+                return borrow(out.shape(), borrowed).assign(out);
               });
       outputShape = output.shape();
       return new Activations(
@@ -268,52 +290,52 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
 
     @Override
     public void backward(Consumer<Tensor> fill) {
-      spare.push(held.remove(held.size() - 1));
-      INDArray gradient = borrow(outputShape, held);
-      layers.within(
+      arrayPool.push(borrowed.remove(borrowed.size() - 1));
+      INDArray gradient = borrow(outputShape, borrowed);
+      layerRunner.runInWorkspace(
           () -> {
             // The recomputation needs no gradient, so it overlaps with the gradient's transfer.
-            double norm = layers.forward(input, true, seed, false).norm1Number().doubleValue();
-            if (Math.abs(norm - outputNorm) > REPEAT_TOLERANCE * outputNorm) {
+            double norm = layerRunner.forward(input, true, seed, false).norm1Number().doubleValue();
+            if (Math.abs(norm - outputNorm) > RECOMPUTE_TOLERANCE * outputNorm) {
               throw new IllegalStateException(
-                  place
+                  coordinates
                       + " gave other activations when it ran a micro-batch again; move layers that"
                       + " keep state, or draw random numbers from elsewhere than Nd4j.getRandom()"
                       + " as cuDNN's dropout does, to the last stage");
             }
             fill.accept(Nd4jTensors.wrap(gradient));
-            return descend(gradient);
+            return backpropagate(gradient);
           });
     }
 
     @Override
     public double finish(INDArray labels) {
       double loss =
-          layers.within(
+          layerRunner.runInWorkspace(
               () -> {
-                layers.forward(input, training, seed, true);
-                layers.setLabels(rows(labels, batch));
+                layerRunner.forward(input, training, seed, true);
+                layerRunner.setLabels(sliceRows(labels, batch));
                 if (training) {
-                  descend(null);
+                  backpropagate(null);
                 }
-                return layers.loss(training);
+                return layerRunner.loss(training);
               });
-      return part.conf().isMiniBatch() ? loss * batch.share() : loss;
+      return stageNetwork.conf().isMiniBatch() ? loss * batch.share() : loss;
     }
 
-    private INDArray descend(@Nullable INDArray gradient) {
-      INDArray below = layers.backward(gradient, batch.count());
-      if (!place.isFirst()) {
-        INDArray out = borrow(input.shape(), held);
-        inputGradient = below == null ? out.assign(0) : out.assign(below);
+    private INDArray backpropagate(@Nullable INDArray gradient) {
+      INDArray inputEpsilon = layerRunner.backward(gradient, batch.count());
+      if (!coordinates.isFirst()) {
+        INDArray out = borrow(input.shape(), borrowed);
+        inputGradient = inputEpsilon == null ? out.assign(0) : out.assign(inputEpsilon);
       }
-      for (Parameter parameter : learner.rule().parameters()) {
-        if (!parameter.isSummed()) {
+      for (Dl4jParameter parameter : adapter.rule().parameters()) {
+        if (!parameter.isSummedOverBatch()) {
           // A statistic's change is already a mean, so weight it by the number of examples.
           parameter.state().getGradView().muli(batch.count());
         }
       }
-      return sum.addi(learner.flatGradient());
+      return gradientSum.addi(adapter.flatGradient());
     }
 
     @Override
@@ -323,8 +345,8 @@ public final class Dl4jStage implements Stage<INDArray>, Dl4jLearner.Hooks {
 
     @Override
     public void close() {
-      spare.addAll(held);
-      held.clear();
+      arrayPool.addAll(borrowed);
+      borrowed.clear();
     }
   }
 }

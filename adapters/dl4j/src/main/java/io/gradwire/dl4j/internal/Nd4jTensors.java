@@ -2,7 +2,7 @@ package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.Accelerators;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -18,7 +18,9 @@ import org.nd4j.linalg.factory.Nd4j;
 
 /** Wraps ND4J arrays as tensors without a copy, in host or GPU memory. */
 public final class Nd4jTensors {
-  /** An array is wrapped in segments of this size, because a {@code ByteBuffer} is limited to 2 GiB. */
+  /**
+   * An array is wrapped in segments of this size, because a {@code ByteBuffer} is limited to 2 GiB.
+   */
   private static final long SEGMENT_BYTES = 1 << 30;
 
   private static final long LEGACY_STREAM = 0;
@@ -41,18 +43,24 @@ public final class Nd4jTensors {
     if (array.isEmpty()) {
       return Tensor.wrap(ByteBuffer.allocate(0).order(ByteOrder.LITTLE_ENDIAN), type);
     }
-    if (!hasNoGaps(array)) {
+    if (!isContiguous(array)) {
       throw new IllegalArgumentException(
           "the array of shape "
               + Arrays.toString(array.shape())
               + " is a view with gaps; pass dup() of it, and assign the result back");
     }
-    Tensor view = Nd4j.getEnvironment().isCPU() ? onHost(array, type) : onDevice(array, type);
+    Tensor view =
+        Nd4j.getEnvironment().isCPU() ? wrapHostMemory(array, type) : wrapDeviceMemory(array, type);
     return SegmentedTensor.cast(view).ownedBy(array);
   }
 
-  /** Wraps an array's GPU memory. ND4J also keeps a host copy, and tracks which copy is newer. So before each use, the device copy is brought up to date and marked as the newer one. ND4J has one stream for each thread; all are blocking streams, so CUDA's legacy default stream waits for them. */
-  private static Tensor onDevice(INDArray array, DataType type) {
+  /**
+   * Wraps an array's GPU memory. ND4J also keeps a host copy, and tracks which copy is newer. So
+   * before each use, the device copy is brought up to date and marked as the newer one. ND4J has
+   * one stream for each thread; all are blocking streams, so CUDA's legacy default stream waits for
+   * them.
+   */
+  private static Tensor wrapDeviceMemory(INDArray array, DataType type) {
     AffinityManager affinity = Nd4j.getAffinityManager();
     affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
     long address = address(array);
@@ -66,7 +74,7 @@ public final class Nd4jTensors {
           affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
           affinity.tagLocation(array, AffinityManager.Location.DEVICE);
         };
-    return Accelerators.require()
+    return AcceleratorLoader.require()
         .wrap(
             affinity.getDeviceForArray(array),
             address,
@@ -76,32 +84,38 @@ public final class Nd4jTensors {
             beforeUse);
   }
 
-  /** Returns the address of an array's memory. On CUDA, {@code addressPointer()} would give the host copy, and bring that up to date. */
+  /**
+   * Returns the address of an array's memory. On CUDA, {@code addressPointer()} would give the host
+   * copy, and bring that up to date.
+   */
   private static long address(INDArray array) {
     return Nd4j.getEnvironment().isCPU()
         ? array.data().addressPointer().address()
         : array.data().platformAddress();
   }
 
-  private static Tensor onHost(INDArray array, DataType type) {
+  private static Tensor wrapHostMemory(INDArray array, DataType type) {
     // asNio() would start at the parent array's first element, and not at the view's.
     BytePointer start = new BytePointer(array.data().addressPointer());
     long bytes = array.length() * type.bytes();
     List<Tensor> segments = new ArrayList<>();
-    for (long at = 0; at < bytes; at += SEGMENT_BYTES) {
-      long size = Math.min(SEGMENT_BYTES, bytes - at);
-      BytePointer segment = start.position(0).getPointer(at).capacity(size).limit(size);
+    for (long offset = 0; offset < bytes; offset += SEGMENT_BYTES) {
+      long size = Math.min(SEGMENT_BYTES, bytes - offset);
+      BytePointer segment = start.position(0).getPointer(offset).capacity(size).limit(size);
       segments.add(Tensor.wrap(segment.asByteBuffer().order(ByteOrder.LITTLE_ENDIAN), type));
     }
     return Tensor.concat(segments);
   }
 
-  static boolean startTogether(INDArray a, INDArray b) {
+  static boolean haveSameAddress(INDArray a, INDArray b) {
     return address(a) == address(b);
   }
 
-  /** Whether the array is contiguous: from the smallest stride up, each dimension starts where the one before ends. */
-  private static boolean hasNoGaps(INDArray array) {
+  /**
+   * Whether the array is contiguous: from the smallest stride up, each dimension starts where the
+   * one before ends.
+   */
+  private static boolean isContiguous(INDArray array) {
     long[] strides = array.stride();
     List<Integer> dimensions =
         IntStream.range(0, array.rank())

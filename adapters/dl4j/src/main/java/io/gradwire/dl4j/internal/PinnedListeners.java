@@ -13,57 +13,63 @@ import org.jspecify.annotations.Nullable;
 /**
  * A model's listener collection in which gradwire's listener comes first and cannot be removed.
  *
- * <p>{@code setListeners} drops every listener, and {@code setLearningRate} and {@code clear} drop a custom updater. Either hook could restore the other, but after both calls a worker would silently train alone. DL4J has no hook that survives both, so this collection is put into the model's private field.
+ * <p>{@code setListeners} drops every listener, and {@code setLearningRate} and {@code clear} drop
+ * a custom updater. Either hook could restore the other, but after both calls a worker would
+ * silently train alone. DL4J has no hook that survives both, so this collection is put into the
+ * model's private field.
  */
 final class PinnedListeners extends AbstractCollection<TrainingListener> {
-  private final Network network;
+  private final Dl4jModelFacade facade;
   private final Collection<TrainingListener> others;
   private @Nullable TrainingListener pinned;
 
-  private PinnedListeners(Network network, TrainingListener pinned) {
-    this.network = network;
+  private PinnedListeners(Dl4jModelFacade facade, TrainingListener pinned) {
+    this.facade = facade;
     this.pinned = pinned;
-    others = new ArrayList<>(get(network));
+    others = new ArrayList<>(readListeners(facade));
   }
 
-  /** Whether a replica is attached to this model instance. A clone of a graph shares the original's listeners, but is not attached. */
-  static boolean isOn(Network network) {
-    return get(network) instanceof PinnedListeners listeners
+  /**
+   * Whether a replica is attached to this model instance. A clone of a graph shares the original's
+   * listeners, but is not attached.
+   */
+  static boolean isInstalledOn(Dl4jModelFacade facade) {
+    return readListeners(facade) instanceof PinnedListeners listeners
         && listeners.pinned != null
-        && listeners.network.model() == network.model();
+        && listeners.facade.model() == facade.model();
   }
 
-  static PinnedListeners install(Network network, TrainingListener pinned) {
-    PinnedListeners listeners = new PinnedListeners(network, pinned);
-    listeners.putInModel(listeners);
+  static PinnedListeners install(Dl4jModelFacade facade, TrainingListener pinned) {
+    PinnedListeners listeners = new PinnedListeners(facade, pinned);
+    listeners.writeListeners(listeners);
     return listeners;
   }
 
   void uninstall() {
     pinned = null;
-    putInModel(others);
+    writeListeners(others);
   }
 
   @SuppressWarnings("unchecked")
-  private static Collection<TrainingListener> get(Network network) {
+  private static Collection<TrainingListener> readListeners(Dl4jModelFacade facade) {
     try {
-      return (Collection<TrainingListener>) field(network).get(network.model());
+      return (Collection<TrainingListener>) listenersField(facade).get(facade.model());
     } catch (ReflectiveOperationException e) {
       throw unsupported(e);
     }
   }
 
-  private void putInModel(Collection<TrainingListener> listeners) {
+  private void writeListeners(Collection<TrainingListener> listeners) {
     try {
-      field(network).set(network.model(), listeners);
+      listenersField(facade).set(facade.model(), listeners);
     } catch (ReflectiveOperationException e) {
       throw unsupported(e);
     }
     shareWithOptimizer(listeners);
   }
 
-  private static Field field(Network network) throws NoSuchFieldException {
-    Field field = network.type().getDeclaredField("trainingListeners");
+  private static Field listenersField(Dl4jModelFacade facade) throws NoSuchFieldException {
+    Field field = facade.modelClass().getDeclaredField("trainingListeners");
     field.setAccessible(true);
     return field;
   }
@@ -73,10 +79,13 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
         "this version of DL4J is not supported; use 1.0.0-M2.1", cause);
   }
 
-  /** DL4J's optimizer keeps its own listener collection. A model that has no optimizer yet copies this collection when it creates one. */
+  /**
+   * DL4J's optimizer keeps its own listener collection. A model that has no optimizer yet copies
+   * this collection when it creates one.
+   */
   private void shareWithOptimizer(Collection<TrainingListener> listeners) {
-    if (network.updater(false) != null) {
-      network.model().getOptimizer().setListeners(listeners);
+    if (facade.updater(false) != null) {
+      facade.model().getOptimizer().setListeners(listeners);
     }
   }
 
@@ -115,7 +124,10 @@ final class PinnedListeners extends AbstractCollection<TrainingListener> {
     return others.retainAll(listeners);
   }
 
-  /** Removes the other listeners. {@code setListeners} calls this just after it has given the optimizer a collection without the pinned listener, so this also repairs the optimizer's. */
+  /**
+   * Removes the other listeners. {@code setListeners} calls this just after it has given the
+   * optimizer a collection without the pinned listener, so this also repairs the optimizer's.
+   */
   @Override
   public void clear() {
     others.clear();

@@ -10,23 +10,26 @@ import org.deeplearning4j.nn.updater.UpdaterBlock;
 import org.deeplearning4j.nn.updater.graph.ComputationGraphUpdater;
 import org.deeplearning4j.nn.workspace.LayerWorkspaceMgr;
 
-/** The updater of a sharded model. It reports no layers to DL4J, so that DL4J allocates no updater state. */
+/**
+ * The updater of a sharded model. It reports no layers to DL4J, so that DL4J allocates no updater
+ * state.
+ */
 interface StatelessUpdater {
   /** The layers that an ordinary updater would have, in the order of the flat arrays. */
   Trainable[] layers();
 
   /** The error for a request for the updater's blocks, which only {@code setLearningRate} makes. */
-  private static IllegalStateException noBlocks() {
+  private static IllegalStateException blocksUnavailable() {
     return new IllegalStateException(
         "setLearningRate rebuilds the whole updater state, which a sharded model lacks; use a"
             + " schedule, or setLrAndSchedule on a layer's IUpdater");
   }
 
   /** For a {@code MultiLayerNetwork}. */
-  final class OfStack extends MultiLayerUpdater implements StatelessUpdater {
-    private final transient Network.UpdateHook hook;
+  final class OfMultiLayer extends MultiLayerUpdater implements StatelessUpdater {
+    private final transient Dl4jModelFacade.UpdateHook hook;
 
-    OfStack(MultiLayerNetwork model, Network.UpdateHook hook) {
+    OfMultiLayer(MultiLayerNetwork model, Dl4jModelFacade.UpdateHook hook) {
       super(model);
       this.hook = hook;
     }
@@ -43,7 +46,7 @@ interface StatelessUpdater {
 
     @Override
     public List<UpdaterBlock> getUpdaterBlocks() {
-      throw noBlocks();
+      throw blocksUnavailable();
     }
 
     @Override
@@ -55,9 +58,9 @@ interface StatelessUpdater {
 
   /** For a {@code ComputationGraph}. */
   final class OfGraph extends ComputationGraphUpdater implements StatelessUpdater {
-    private final transient Network.UpdateHook hook;
+    private final transient Dl4jModelFacade.UpdateHook hook;
 
-    OfGraph(ComputationGraph model, Network.UpdateHook hook) {
+    OfGraph(ComputationGraph model, Dl4jModelFacade.UpdateHook hook) {
       super(model);
       this.hook = hook;
     }
@@ -74,7 +77,7 @@ interface StatelessUpdater {
 
     @Override
     public List<UpdaterBlock> getUpdaterBlocks() {
-      throw noBlocks();
+      throw blocksUnavailable();
     }
 
     @Override

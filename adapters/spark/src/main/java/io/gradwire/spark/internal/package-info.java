@@ -1,4 +1,10 @@
-/** Runs a group of workers as a Spark barrier stage. On the driver, a {@link Run} waits for task slots with a {@link Slots}, and makes one {@link Attempt} after another, each with its own {@link Rendezvous}. Each task is a {@link Worker}, which returns a result or an {@link Failure}. It uses the collectives module, and no codecs or training frameworks. */
+/**
+ * Runs a group of workers as a Spark barrier stage. On the driver, a {@link BarrierJob} waits for
+ * task slots with a {@link TaskSlotCheck}, and makes one {@link BarrierAttempt} after another, each
+ * with its own {@link AttemptCoordinator}. Each task is a {@link TrainingTask}, which returns a
+ * result or an {@link AttemptFailure}. It uses the collectives module, and no codecs or training
+ * frameworks.
+ */
 @NullMarked
 package io.gradwire.spark.internal;
 

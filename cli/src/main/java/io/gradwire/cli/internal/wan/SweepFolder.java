@@ -7,8 +7,8 @@ import static java.nio.file.StandardOpenOption.WRITE;
 import com.google.gson.JsonParser;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
@@ -22,8 +22,11 @@ import java.util.Locale;
 import java.util.Map;
 
 /**
- * Stores a sweep's results and reports in a folder that it locks. The operating system releases the lock when the process dies.
- * <p>Each cell's result is a separate checkpoint file that also holds the sweep's settings. No file depends on another, so a damaged file costs only its own cell.
+ * Stores a sweep's results and reports in a folder that it locks. The operating system releases the
+ * lock when the process dies.
+ *
+ * <p>Each cell's result is a separate checkpoint file that also holds the sweep's settings. No file
+ * depends on another, so a damaged file costs only its own cell.
  */
 final class SweepFolder implements AutoCloseable {
   static final String KIND = "sweep cell";
@@ -31,7 +34,7 @@ final class SweepFolder implements AutoCloseable {
 
   private static final String CELLS = "cells";
   private static final String SUFFIX = ".checkpoint";
-  private static final String SETTING = "setting ";
+  private static final String SETTING_PREFIX = "setting ";
 
   private final Path folder;
   private final Map<String, String> settings;
@@ -44,7 +47,8 @@ final class SweepFolder implements AutoCloseable {
   }
 
   /** Creates and locks the folder. {@code reports} names the files that the run will overwrite. */
-  static SweepFolder claim(Path folder, Map<String, String> settings, Collection<String> reports) {
+  static SweepFolder acquire(
+      Path folder, Map<String, String> settings, Collection<String> reports) {
     for (String report : reports) {
       if (Files.exists(folder.resolve(report)) && !Files.isDirectory(folder.resolve(CELLS))) {
         throw new IllegalArgumentException(
@@ -72,7 +76,7 @@ final class SweepFolder implements AutoCloseable {
               Locale.ROOT,
               "cannot write to %s (%s); give --out a folder that you may write to",
               folder,
-              AtomicFile.reason(e)),
+              AtomicFile.describeFailure(e)),
           e);
     }
   }
@@ -89,29 +93,32 @@ final class SweepFolder implements AutoCloseable {
     return folder.resolve(CELLS).resolve(String.format(Locale.ROOT, "%04d", index + 1) + SUFFIX);
   }
 
-  /** Reads the stored results, by cell index. Never modifies the folder, even if a file is damaged. */
-  Map<Integer, Outcome> read() {
-    Map<Integer, Outcome> outcomes = new HashMap<>();
+  /**
+   * Reads the stored results, by cell index. Never modifies the folder, even if a file is damaged.
+   */
+  Map<Integer, CellResult> read() {
+    Map<Integer, CellResult> outcomes = new HashMap<>();
     try (DirectoryStream<Path> files =
         Files.newDirectoryStream(folder.resolve(CELLS), "[0-9][0-9][0-9][0-9]" + SUFFIX)) {
       for (Path file : files) {
-        try (Checkpoint saved = Checkpoint.open(file, KIND)) {
-          requireOurs(saved, file);
-          outcomes.put((int) saved.number("index"), outcomeIn(saved));
+        try (CheckpointEntryReader saved = CheckpointEntryReader.open(file, KIND)) {
+          requireSameSweep(saved, file);
+          outcomes.put((int) saved.number("index"), readResult(saved));
         } catch (CheckpointException e) {
           throw new IllegalArgumentException(
               e.getMessage() + ". If you delete that file, only its cell runs again.", e);
         }
       }
     } catch (IOException e) {
-      throw new UncheckedIOException("cannot list " + folder + ": " + AtomicFile.reason(e), e);
+      throw new UncheckedIOException(
+          "cannot list " + folder + ": " + AtomicFile.describeFailure(e), e);
     }
     return outcomes;
   }
 
-  private void requireOurs(Checkpoint saved, Path file) {
+  private void requireSameSweep(CheckpointEntryReader saved, Path file) {
     if (saved.number("version") > VERSION) {
-      throw saved.refusal(
+      throw saved.error(
           String.format(
               Locale.ROOT,
               "it is too new: it has version %d and this gradwire reads up to %d; upgrade gradwire",
@@ -119,9 +126,9 @@ final class SweepFolder implements AutoCloseable {
               VERSION));
     }
     settings.forEach(
-        (flag, ours) -> {
-          String theirs = saved.text(SETTING + flag);
-          if (!theirs.equals(ours)) {
+        (flag, current) -> {
+          String stored = saved.text(SETTING_PREFIX + flag);
+          if (!stored.equals(current)) {
             throw new IllegalArgumentException(
                 String.format(
                     Locale.ROOT,
@@ -129,31 +136,31 @@ final class SweepFolder implements AutoCloseable {
                         + " same flags and variables to resume it, or another --out",
                     folder,
                     flag,
-                    theirs,
-                    ours));
+                    stored,
+                    current));
           }
         });
     if (!file.equals(fileOf(saved.number("index")))) {
-      throw saved.refusal("it was saved as " + fileOf(saved.number("index")) + "; move it back");
+      throw saved.error("it was saved as " + fileOf(saved.number("index")) + "; move it back");
     }
   }
 
-  private static Outcome outcomeIn(Checkpoint saved) {
-    return new Outcome(
+  private static CellResult readResult(CheckpointEntryReader saved) {
+    return new CellResult(
         JsonParser.parseString(saved.text("results")).getAsJsonArray(),
         saved.has("error") ? saved.text("error") : null,
         saved.number("milliseconds") / 1e3,
         saved.text("finished"),
-        new Machine(
+        new MachineInfo(
             saved.text("machine"),
             (int) saved.number("cores"),
             saved.text("jdk"),
             saved.text("gradwire")));
   }
 
-  void save(int index, Outcome outcome) {
-    Contents contents =
-        new Contents(KIND)
+  void save(int index, CellResult outcome) {
+    CheckpointWriter writer =
+        new CheckpointWriter(KIND)
             .put("version", VERSION)
             .put("index", index)
             .put("results", outcome.results().toString())
@@ -164,14 +171,14 @@ final class SweepFolder implements AutoCloseable {
             .put("jdk", outcome.machine().jdk())
             .put("gradwire", outcome.machine().version());
     if (outcome.error() != null) {
-      contents.put("error", outcome.error());
+      writer.put("error", outcome.error());
     }
-    settings.forEach((flag, value) -> contents.put(SETTING + flag, value));
-    contents.save(fileOf(index));
+    settings.forEach((flag, value) -> writer.put(SETTING_PREFIX + flag, value));
+    writer.save(fileOf(index));
   }
 
   /** Replaces a report atomically. It is not synced to disk, because every run regenerates it. */
-  void publish(String name, String text) {
+  void writeReport(String name, String text) {
     Path file = folder.resolve(name);
     try {
       Path draft = Files.writeString(folder.resolve(CELLS).resolve("report.tmp"), text);
@@ -183,7 +190,7 @@ final class SweepFolder implements AutoCloseable {
               "cannot write %s (%s); the finished cells are kept, so fix the cause and run the"
                   + " same command again",
               file,
-              AtomicFile.reason(e)),
+              AtomicFile.describeFailure(e)),
           e);
     }
   }
@@ -193,7 +200,8 @@ final class SweepFolder implements AutoCloseable {
     try {
       lock.close();
     } catch (IOException e) {
-      throw new UncheckedIOException("cannot unlock " + folder + ": " + AtomicFile.reason(e), e);
+      throw new UncheckedIOException(
+          "cannot unlock " + folder + ": " + AtomicFile.describeFailure(e), e);
     }
   }
 }

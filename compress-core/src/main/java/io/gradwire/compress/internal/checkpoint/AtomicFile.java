@@ -26,7 +26,11 @@ import org.slf4j.LoggerFactory;
 /**
  * Replaces a checkpoint file atomically, and fences off stale writers.
  *
- * <p>A writer creates its temporary file, lists the other temporary files, confirms that it may still write, deletes the files it listed, and renames its own. If a writer freezes after confirming, its successor lists and deletes its temporary file, so its rename fails. A writer whose confirmation succeeds had no successor when it made its listing, so it never deletes a successor's file.
+ * <p>A writer creates its temporary file, lists the other temporary files, confirms that it may
+ * still write, deletes the files it listed, and renames its own. If a writer freezes after
+ * confirming, its successor lists and deletes its temporary file, so its rename fails. A writer
+ * whose confirmation succeeds had no successor when it made its listing, so it never deletes a
+ * successor's file.
  */
 public final class AtomicFile {
   private static final Logger LOG = LoggerFactory.getLogger(AtomicFile.class);
@@ -38,7 +42,10 @@ public final class AtomicFile {
     this.file = file;
   }
 
-  /** Rejects a path made from a URL such as {@code hdfs://host/job}. Java would treat it as a folder {@code hdfs:} inside the working folder, which a cluster deletes when the job ends. */
+  /**
+   * Rejects a path made from a URL such as {@code hdfs://host/job}. Java would treat it as a folder
+   * {@code hdfs:} inside the working folder, which a cluster deletes when the job ends.
+   */
   public static void requireNoUrl(Path path) {
     for (Path name : path) {
       if (URL_SCHEME.matcher(name.toString()).matches()) {
@@ -52,39 +59,39 @@ public final class AtomicFile {
     }
   }
 
-  void replace(Contents contents, Runnable beforeCommit) {
+  void replace(CheckpointWriter writer, Runnable beforeCommit) {
     requireNoUrl(file);
     Path folder = file.toAbsolutePath().getParent();
     if (folder == null || Files.isDirectory(file)) {
       throw failure("it is a folder; name a file", new IOException(file + " is a folder"));
     }
     String prefix = "." + file.getFileName() + ".";
-    Path ours =
+    Path temporary =
         folder.resolve(prefix + HexFormat.of().toHexDigits(new SecureRandom().nextLong()) + ".tmp");
     try {
       createFolder(folder);
-      Files.createFile(ours);
+      Files.createFile(temporary);
       try {
-        write(contents, ours);
-        List<Path> others = temporaries(folder, prefix);
-        others.remove(ours);
+        write(writer, temporary);
+        List<Path> others = listTemporaryFiles(folder, prefix);
+        others.remove(temporary);
         beforeCommit.run();
         for (Path other : others) {
           Files.deleteIfExists(other);
         }
-        commit(ours);
+        commit(temporary);
       } finally {
-        discard(ours);
+        discard(temporary);
       }
     } catch (IOException e) {
       throw failure(
-          reason(e) + "; check that its folder is writable and that the disk has room", e);
+          describeFailure(e) + "; check that its folder is writable and that the disk has room", e);
     }
-    force(folder);
+    syncFolder(folder);
   }
 
   /** Describes an I/O failure. For the commonest failures the JDK's message is only a path. */
-  public static String reason(IOException e) {
+  public static String describeFailure(IOException e) {
     if (e instanceof AccessDeniedException) {
       return "no permission for " + e.getMessage();
     }
@@ -97,27 +104,32 @@ public final class AtomicFile {
     return String.valueOf(e.getMessage());
   }
 
-  /** Creates a folder and its parents. Syncs each parent, so that a new folder survives a power cut. */
+  /**
+   * Creates a folder and its parents. Syncs each parent, so that a new folder survives a power cut.
+   */
   public static void createFolder(Path folder) throws IOException {
     Path parent = folder.getParent();
     if (parent != null && !Files.isDirectory(folder)) {
       createFolder(parent);
       Files.createDirectories(folder);
-      force(parent);
+      syncFolder(parent);
     }
   }
 
-  /** Uses a stream, because an interrupt would close a channel, and an interrupted worker must still save. */
-  private static void write(Contents contents, Path temporary) throws IOException {
+  /**
+   * Uses a stream, because an interrupt would close a channel, and an interrupted worker must still
+   * save.
+   */
+  private static void write(CheckpointWriter writer, Path temporary) throws IOException {
     try (FileOutputStream stream = new FileOutputStream(temporary.toFile())) {
       OutputStream buffered = new BufferedOutputStream(stream);
-      contents.writeTo(buffered);
+      writer.writeTo(buffered);
       buffered.flush();
       stream.getFD().sync();
     }
   }
 
-  private static List<Path> temporaries(Path folder, String prefix) throws IOException {
+  private static List<Path> listTemporaryFiles(Path folder, String prefix) throws IOException {
     Pattern name = Pattern.compile(Pattern.quote(prefix) + "[0-9a-f]{16}\\.tmp");
     List<Path> found = new ArrayList<>();
     try (DirectoryStream<Path> listing =
@@ -143,12 +155,15 @@ public final class AtomicFile {
     try {
       Files.deleteIfExists(temporary);
     } catch (IOException e) {
-      LOG.warn("cannot delete {}: {}; the next save will", temporary, reason(e));
+      LOG.warn("cannot delete {}: {}; the next save will", temporary, describeFailure(e));
     }
   }
 
-  /** Syncs a folder to disk. Some systems cannot, which is only logged, because the change has already been made. */
-  public static void force(Path folder) {
+  /**
+   * Syncs a folder to disk. Some systems cannot, which is only logged, because the change has
+   * already been made.
+   */
+  public static void syncFolder(Path folder) {
     boolean interrupted = false;
     for (boolean done = false; !done; ) {
       interrupted |= Thread.interrupted();
@@ -161,7 +176,9 @@ public final class AtomicFile {
         LOG.debug("cannot open the folder {} to sync it, as is usual on Windows", folder);
       } catch (IOException e) {
         LOG.warn(
-            "cannot sync the folder {}: {}; a power cut may undo this save", folder, reason(e));
+            "cannot sync the folder {}: {}; a power cut may undo this save",
+            folder,
+            describeFailure(e));
       }
     }
     if (interrupted) {

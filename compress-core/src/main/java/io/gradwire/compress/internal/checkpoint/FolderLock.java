@@ -29,16 +29,16 @@ public final class FolderLock implements AutoCloseable {
 
   /** Creates the two files if need be, and never waits. */
   public FolderLock(Path guardFile, Path lockFile) throws IOException {
-    guard = hold(guardFile, true);
+    guard = openAndLock(guardFile, true);
     try {
-      lock = hold(lockFile, false);
+      lock = openAndLock(lockFile, false);
     } catch (IOException e) {
       guard.close();
       throw e;
     }
   }
 
-  private static FileChannel hold(Path file, boolean shared) throws IOException {
+  private static FileChannel openAndLock(Path file, boolean shared) throws IOException {
     FileChannel channel =
         FileChannel.open(
             file, StandardOpenOption.CREATE, StandardOpenOption.READ, StandardOpenOption.WRITE);

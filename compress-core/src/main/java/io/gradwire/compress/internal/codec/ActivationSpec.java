@@ -2,7 +2,7 @@ package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.kernel.DeltaCode;
+import io.gradwire.compress.internal.kernel.DeltaFormat;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -14,13 +14,14 @@ import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The parsed specs {@code aqsgd} and {@code direct}, which compress activations between pipeline stages. Only an activation channel accepts them.
+ * The parsed specs {@code aqsgd} and {@code direct}, which compress activations between pipeline
+ * stages. Only an activation channel accepts them.
  *
  * @param buffer the type of the per-sample buffers, or null for {@code direct}, which has none
  */
-public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable DataType buffer)
+public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullable DataType buffer)
     implements CodecSpec {
-  private static final List<String> TYPE_WORDS = List.of("fp32", "fp16", "bf16");
+  private static final List<String> TYPE_NAMES = List.of("fp32", "fp16", "bf16");
   private static final List<DataType> TYPES =
       List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
@@ -35,16 +36,16 @@ public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable Da
             text.number(
                 "block",
                 128,
-                n -> n >= 8 && n <= DeltaCode.MAX_BLOCK && n % 8 == 0,
-                "a multiple of 8 up to " + DeltaCode.MAX_BLOCK);
-    String word = text.choice("buffer", "fp32", TYPE_WORDS.toArray(String[]::new));
+                n -> n >= 8 && n <= DeltaFormat.MAX_BLOCK && n % 8 == 0,
+                "a multiple of 8 up to " + DeltaFormat.MAX_BLOCK);
+    String typeName = text.choice("buffer", "fp32", TYPE_NAMES.toArray(String[]::new));
     return new ActivationSpec(
-        new DeltaCode(bits(text, "forward", 4), block),
-        new DeltaCode(bits(text, "backward", 8), block),
-        buffered ? TYPES.get(TYPE_WORDS.indexOf(word)) : null);
+        new DeltaFormat(parseBits(text, "forward", 4), block),
+        new DeltaFormat(parseBits(text, "backward", 8), block),
+        buffered ? TYPES.get(TYPE_NAMES.indexOf(typeName)) : null);
   }
 
-  private static int bits(SpecText text, String key, int fallback) {
+  private static int parseBits(SpecText text, String key, int fallback) {
     return (int)
         text.number(
             key,
@@ -65,13 +66,13 @@ public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable Da
     options.put("backward", Integer.toString(backward.bits()));
     options.put("block", Integer.toString(forward.block()));
     if (buffer != null) {
-      options.put("buffer", TYPE_WORDS.get(TYPES.indexOf(buffer)));
+      options.put("buffer", TYPE_NAMES.get(TYPES.indexOf(buffer)));
     }
     return Collections.unmodifiableMap(options);
   }
 
   /** Creates the error for using this spec for {@code use}, and suggests the alternatives. */
-  IllegalArgumentException refusal(String use, String fitting) {
+  IllegalArgumentException unsupportedUse(String use, String alternatives) {
     return new IllegalArgumentException(
         String.format(
             Locale.ROOT,
@@ -79,16 +80,16 @@ public record ActivationSpec(DeltaCode forward, DeltaCode backward, @Nullable Da
                 + " ActivationChannel or a Pipeline; for %s use %s",
             name(),
             use,
-            fitting));
+            alternatives));
   }
 
   @Override
-  public RunCodec runs(Kernels kernels) {
-    throw refusal("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
+  public StatelessCodec statelessCodec(Kernels kernels) {
+    throw unsupportedUse("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
   }
 
   @Override
   public FrameCodec codec(Layout layout, KernelChoice kernels) {
-    throw refusal("gradients", "a codec such as topk, dgc or int8");
+    throw unsupportedUse("gradients", "a codec such as topk, dgc or int8");
   }
 }

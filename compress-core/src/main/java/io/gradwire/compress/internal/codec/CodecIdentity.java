@@ -4,13 +4,16 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.util.HashSet;
 import java.util.Locale;
 import java.util.Set;
 
-/** The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A stateless codec saves nothing else. */
+/**
+ * The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A
+ * stateless codec saves nothing else.
+ */
 public record CodecIdentity(CodecSpec spec, Layout layout) {
   /** The checkpoint kind that a standalone compressor saves. */
   public static final String KIND = "compressor";
@@ -19,16 +22,17 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
   private static final String PART = "part/";
   private static final String SAME_LAYOUT = "; restore it with the layout that saved it";
 
-  public void save(Contents out) {
+  public void save(CheckpointWriter out) {
     out.put(SPEC, spec.text());
     layout.parts().forEach(part -> out.put(PART + part.name(), describe(part)));
   }
 
   /** The number of bytes that {@link #save} adds to a checkpoint. */
   public long bytes() {
-    return Contents.entryBytes(SPEC, spec.text().getBytes(UTF_8).length)
+    return CheckpointWriter.entryBytes(SPEC, spec.text().getBytes(UTF_8).length)
         + layout.parts().stream()
-            .mapToLong(part -> Contents.entryBytes(PART + part.name(), describe(part).length()))
+            .mapToLong(
+                part -> CheckpointWriter.entryBytes(PART + part.name(), describe(part).length()))
             .sum();
   }
 
@@ -37,10 +41,10 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
    *
    * @throws CheckpointException naming both sides, if it was not
    */
-  public void requireFit(Checkpoint in) {
+  public void requireCompatible(CheckpointEntryReader in) {
     String saved = in.text(SPEC);
     if (!canResume(saved)) {
-      throw in.refusal(
+      throw in.error(
           String.format(
               Locale.ROOT,
               "it holds the state of %.300s, which is not compatible with %s; use the codec and"
@@ -48,14 +52,14 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
               saved,
               spec.text()));
     }
-    Set<String> ours = new HashSet<>();
+    Set<String> expectedNames = new HashSet<>();
     for (Layout.Part part : layout.parts()) {
-      requireFit(in, part);
-      ours.add(PART + part.name());
+      requireCompatible(in, part);
+      expectedNames.add(PART + part.name());
     }
     for (String name : in.names()) {
-      if (name.startsWith(PART) && !ours.contains(name)) {
-        throw in.refusal(
+      if (name.startsWith(PART) && !expectedNames.contains(name)) {
+        throw in.error(
             String.format(
                 Locale.ROOT,
                 "the part \"%.200s\" is %.200s in the checkpoint but missing from the layout%s",
@@ -66,10 +70,10 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     }
   }
 
-  private static void requireFit(Checkpoint in, Layout.Part part) {
+  private static void requireCompatible(CheckpointEntryReader in, Layout.Part part) {
     String name = PART + part.name();
     if (!in.has(name)) {
-      throw in.refusal(
+      throw in.error(
           String.format(
               Locale.ROOT,
               "the part \"%s\" is missing from the checkpoint but %s in the layout%s",
@@ -79,7 +83,7 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
     }
     String saved = in.text(name);
     if (!saved.equals(describe(part))) {
-      throw in.refusal(
+      throw in.error(
           String.format(
               Locale.ROOT,
               "the part \"%s\" is %.200s in the checkpoint but %s in the layout%s",

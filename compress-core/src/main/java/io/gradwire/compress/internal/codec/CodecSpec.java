@@ -8,7 +8,9 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 
-/** A parsed, immutable compression spec that creates codecs. {@code Compression} is its public face. */
+/**
+ * A parsed, immutable compression spec that creates codecs. {@code Compression} is its public face.
+ */
 public sealed interface CodecSpec
     permits ActivationSpec,
         DenseSpec,
@@ -17,8 +19,8 @@ public sealed interface CodecSpec
         QuantizedSpec,
         SparseSpec,
         LowRankSpec,
-        PluggedSpec,
-        RuledSpec {
+        CustomSpec,
+        PerLayerSpec {
   List<String> BUILT_IN =
       List.of(
           "none",
@@ -39,10 +41,10 @@ public sealed interface CodecSpec
 
   static CodecSpec parse(String spec) {
     if (spec.contains(";")) {
-      return RuledSpec.parse(spec);
+      return PerLayerSpec.parse(spec);
     }
     SpecText text = new SpecText(spec);
-    Providers.warnOnce();
+    CodecProviderRegistry.warnOnce();
     return switch (text.name()) {
       case "none" -> DenseSpec.parse(text);
       case "topk" -> SparseSpec.parseTopK(text);
@@ -52,7 +54,7 @@ public sealed interface CodecSpec
       case "powersgd" -> LowRankSpec.parse(text);
       case "local", "diloco" -> LocalSpec.parse(text);
       case "aqsgd", "direct" -> ActivationSpec.parse(text);
-      default -> new Providers().parse(text);
+      default -> new CodecProviderRegistry().parse(text);
     };
   }
 
@@ -95,7 +97,7 @@ public sealed interface CodecSpec
    *
    * @throws IllegalArgumentException if this spec needs a reducer
    */
-  default RunCodec runs(Kernels kernels) {
+  default StatelessCodec statelessCodec(Kernels kernels) {
     throw new IllegalArgumentException(
         name()
             + " keeps state from step to step, so it needs a reducer; for a single call use none,"
@@ -103,8 +105,8 @@ public sealed interface CodecSpec
   }
 
   /** The value of the option {@code exchange}. */
-  default Routing routing() {
-    return Routing.AUTO;
+  default ChunkRouting routing() {
+    return ChunkRouting.AUTO;
   }
 
   /** Creates a compressor with fresh state. The caller closes it. */

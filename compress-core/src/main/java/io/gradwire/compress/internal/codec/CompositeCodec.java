@@ -3,12 +3,12 @@ package io.gradwire.compress.internal.codec;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -18,41 +18,48 @@ import java.util.function.Function;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
-/** Combines several sub-codecs, each of which handles its own parts of a layout. Per-layer rules, PowerSGD and custom codecs use it. Frozen parts belong to no sub-codec. */
+/**
+ * Combines several sub-codecs, each of which handles its own parts of a layout. Per-layer rules,
+ * PowerSGD and custom codecs use it. Frozen parts belong to no sub-codec.
+ */
 final class CompositeCodec implements FrameCodec {
   private final CodecSpec spec;
   private final Layout layout;
   private final CodecIdentity identity;
-  private final List<Member> members;
-  private final Map<String, Member> owners = new HashMap<>();
+  private final List<SubCodec> subCodecs;
+  private final Map<String, SubCodec> subCodecByPart = new HashMap<>();
   private final Kernels kernels;
-  private @Nullable CompositePieces pieces;
-  private @Nullable WholeFrames frames;
+  private @Nullable CompositeStep chunkedStep;
+  private @Nullable FrameAssembler assembler;
   private long steps;
   private boolean closed;
 
-  CompositeCodec(CodecSpec spec, Layout layout, KernelChoice choice, List<Member> members) {
+  CompositeCodec(CodecSpec spec, Layout layout, KernelChoice choice, List<SubCodec> subCodecs) {
     this.spec = spec;
     this.layout = layout;
-    this.members = members;
+    this.subCodecs = subCodecs;
     identity = new CodecIdentity(spec, layout);
     kernels = choice.open();
-    members.forEach(
-        member -> member.parts().parts().forEach(part -> owners.put(part.name(), member)));
+    subCodecs.forEach(
+        subCodec ->
+            subCodec.parts().parts().forEach(part -> subCodecByPart.put(part.name(), subCodec)));
   }
 
-  /** Uses one codec for the compressed parts that match a predicate, and sends all other parts uncompressed. */
-  static CompositeCodec withExactRest(
+  /**
+   * Uses one codec for the compressed parts that match a predicate, and sends all other parts
+   * uncompressed.
+   */
+  static CompositeCodec withRestUncompressed(
       CodecSpec spec,
       Layout layout,
       KernelChoice choice,
-      Predicate<Layout.Part> takes,
-      Function<Layout, PieceCodec> codec) {
-    List<Layout.Part> taken = new ArrayList<>();
+      Predicate<Layout.Part> accepts,
+      Function<Layout, StatefulCodec> codec) {
+    List<Layout.Part> accepted = new ArrayList<>();
     List<Layout.Part> rest = new ArrayList<>();
     for (Layout.Part part : layout.parts()) {
       if (part.kind() != Layout.Kind.FROZEN) {
-        (part.kind() == Layout.Kind.COMPRESSED && takes.test(part) ? taken : rest).add(part);
+        (part.kind() == Layout.Kind.COMPRESSED && accepts.test(part) ? accepted : rest).add(part);
       }
     }
     return new CompositeCodec(
@@ -60,36 +67,38 @@ final class CompositeCodec implements FrameCodec {
         layout,
         choice,
         List.of(
-            Member.of(0, taken, Layout.Part::kind, codec),
-            Member.of(1, rest, Layout.Part::kind, exact -> new DenseSpec().codec(exact, choice))));
+            SubCodec.of(0, accepted, Layout.Part::kind, codec),
+            SubCodec.of(
+                1, rest, Layout.Part::kind, exact -> new DenseSpec().codec(exact, choice))));
   }
 
   @Override
-  public Pieces pieces(int worldSize) {
-    Refusals.requireOpen(closed);
-    frames = null;
-    pieces = new CompositePieces(this, members, spec.routing(), worldSize);
-    return pieces;
+  public ChunkedStep splitIntoChunks(int worldSize) {
+    CodecChecks.requireOpen(closed);
+    assembler = null;
+    chunkedStep = new CompositeStep(this, subCodecs, spec.routing(), worldSize);
+    return chunkedStep;
   }
 
-  private WholeFrames frames() {
-    Refusals.requireOpen(closed);
-    if (frames == null) {
-      Pieces cut = pieces == null ? pieces(1) : pieces;
-      frames = new WholeFrames(cut, layout, FrameHeader.fingerprint(spec.text(), layout), kernels);
+  private FrameAssembler assembler() {
+    CodecChecks.requireOpen(closed);
+    if (assembler == null) {
+      ChunkedStep step = chunkedStep == null ? splitIntoChunks(1) : chunkedStep;
+      assembler =
+          new FrameAssembler(step, layout, FrameHeader.fingerprint(spec.text(), layout), kernels);
     }
-    return frames;
+    return assembler;
   }
 
-  private WholeFrames frames(Tensor tensor) {
-    check(tensor);
+  private FrameAssembler assembler(Tensor tensor) {
+    checkTensor(tensor);
     spec.requireCompressor();
-    return frames();
+    return assembler();
   }
 
-  void check(Tensor tensor) {
-    Refusals.requireOpen(closed);
-    PartView.requireFit(layout, tensor);
+  void checkTensor(Tensor tensor) {
+    CodecChecks.requireOpen(closed);
+    PartView.requireLength(layout, tensor);
   }
 
   @Override
@@ -100,115 +109,124 @@ final class CompositeCodec implements FrameCodec {
   }
 
   @Override
-  public Frame compress(Tensor tensor, long step, float scale, int sharers) {
-    return frames(tensor).encode(tensor, new Pieces.Turn(step, scale, sharers, 0));
+  public Frame compress(Tensor tensor, long step, float scale, int memberCount) {
+    return assembler(tensor)
+        .encode(tensor, new ChunkedStep.StepParams(step, scale, memberCount, 0));
   }
 
   @Override
   public long maxFrameBytes(long step) {
-    return frames().maxBytes(step);
+    return assembler().maxBytes(step);
   }
 
   @Override
   public void decompress(Frame frame, Tensor tensor) {
     try {
-      decodeAndSum(List.of(frame), Weights.mean(1), tensor);
-    } catch (CorruptTermException e) {
-      throw e.corruption();
+      decodeAndSum(List.of(frame), SumCoefficients.mean(1), tensor);
+    } catch (CorruptAddendException e) {
+      throw e.frameError();
     }
   }
 
   @Override
-  public void decodeAndSum(List<? extends Frame> terms, Weights weights, Tensor out) {
-    frames(out).decodeAndSum(terms, weights, out);
+  public void decodeAndSum(
+      List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
+    assembler(out).decodeAndSum(addends, coefficients, out);
   }
 
   @Override
-  public boolean carriesOver() {
-    return members.stream().anyMatch(member -> member.codec().carriesOver());
+  public boolean keepsResidual() {
+    return subCodecs.stream().anyMatch(subCodec -> subCodec.codec().keepsResidual());
   }
 
   @Override
-  public void requireRoom(Tensor gradient, Pieces.Turn turn) {
-    check(gradient);
-    members.forEach(member -> member.codec().requireRoom(member.parts().in(gradient), turn));
+  public void checkGradient(Tensor gradient, ChunkedStep.StepParams params) {
+    checkTensor(gradient);
+    subCodecs.forEach(
+        subCodec -> subCodec.codec().checkGradient(subCodec.parts().view(gradient), params));
   }
 
   @Override
   public void save(Path file) {
-    contents().save(file);
+    toCheckpoint().save(file);
   }
 
-  private Contents contents() {
-    Contents out = new Contents(CodecIdentity.KIND);
+  private CheckpointWriter toCheckpoint() {
+    CheckpointWriter out = new CheckpointWriter(CodecIdentity.KIND);
     save(out);
     return out;
   }
 
   @Override
-  public void save(Contents out) {
-    Refusals.requireOpen(closed);
+  public void save(CheckpointWriter out) {
+    CodecChecks.requireOpen(closed);
     identity.save(out);
-    out.put(Refusals.STEPS, steps);
-    members.forEach(member -> member.save(out));
+    out.put(CodecChecks.STEPS_ENTRY, steps);
+    subCodecs.forEach(subCodec -> subCodec.save(out));
   }
 
   @Override
-  public double residualSquares() {
-    return members.stream().mapToDouble(member -> member.codec().residualSquares()).sum();
+  public double residualSumOfSquares() {
+    return subCodecs.stream()
+        .mapToDouble(subCodec -> subCodec.codec().residualSumOfSquares())
+        .sum();
   }
 
   @Override
   public long maxStateBytes() {
     return identity.bytes()
-        + Contents.entryBytes(Refusals.STEPS, Long.BYTES)
-        + members.stream().mapToLong(Member::maxStateBytes).sum();
+        + CheckpointWriter.entryBytes(CodecChecks.STEPS_ENTRY, Long.BYTES)
+        + subCodecs.stream().mapToLong(SubCodec::maxStateBytes).sum();
   }
 
   /** Copies the state, because a custom codec exposes its state only as bytes. */
   @Override
-  public Runnable keepState() {
-    Frame old = contents().toFrame();
+  public Runnable captureState() {
+    Frame old = toCheckpoint().toFrame();
     return () -> {
       reset();
-      absorb(Checkpoint.of(old, CodecIdentity.KIND, "the state before"), 1);
+      absorb(CheckpointEntryReader.of(old, CodecIdentity.KIND, "the state before"), 1);
     };
   }
 
   @Override
-  public void requireFit(Checkpoint in, float scale) {
-    Refusals.requireOpen(closed);
-    Refusals.requireFiniteScale(scale);
-    identity.requireFit(in);
-    Refusals.stepsIn(in);
-    members.forEach(member -> member.codec().requireFit(view(in, member), scale));
+  public void requireCompatible(CheckpointEntryReader in, float scale) {
+    CodecChecks.requireOpen(closed);
+    CodecChecks.requireFiniteScale(scale);
+    identity.requireCompatible(in);
+    CodecChecks.savedSteps(in);
+    subCodecs.forEach(subCodec -> subCodec.codec().requireCompatible(view(in, subCodec), scale));
   }
 
-  /** Views one sub-codec's entries. Entries of unknown parts go to the first sub-codec, which rejects them if they hold state. */
-  private Checkpoint view(Checkpoint in, Member member) {
-    return member.view(
-        in, part -> owners.getOrDefault(part, members.get(0)).number() == member.number());
+  /**
+   * Views one sub-codec's entries. Entries of unknown parts go to the first sub-codec, which
+   * rejects them if they hold state.
+   */
+  private CheckpointEntryReader view(CheckpointEntryReader in, SubCodec subCodec) {
+    return subCodec.view(
+        in,
+        part -> subCodecByPart.getOrDefault(part, subCodecs.get(0)).number() == subCodec.number());
   }
 
   @Override
-  public void absorb(Checkpoint in, float scale) {
-    requireFit(in, scale);
-    members.forEach(member -> member.codec().absorb(view(in, member), scale));
-    steps = Math.max(steps, Refusals.stepsIn(in));
+  public void absorb(CheckpointEntryReader in, float scale) {
+    requireCompatible(in, scale);
+    subCodecs.forEach(subCodec -> subCodec.codec().absorb(view(in, subCodec), scale));
+    steps = Math.max(steps, CodecChecks.savedSteps(in));
   }
 
   @Override
   public void reset() {
-    Refusals.requireOpen(closed);
-    members.forEach(member -> member.codec().reset());
+    CodecChecks.requireOpen(closed);
+    subCodecs.forEach(subCodec -> subCodec.codec().reset());
     steps = 0;
   }
 
   @Override
   public void close() {
     closed = true;
-    frames = null;
-    members.forEach(member -> member.codec().close());
+    assembler = null;
+    subCodecs.forEach(subCodec -> subCodec.codec().close());
     kernels.close();
   }
 }

@@ -25,13 +25,13 @@ public record DenseSpec() implements CodecSpec {
   }
 
   @Override
-  public RunCodec runs(Kernels kernels) {
-    return new RawRuns(kernels);
+  public StatelessCodec statelessCodec(Kernels kernels) {
+    return new RawCodec(kernels);
   }
 
   @Override
   public FrameCodec codec(Layout layout, KernelChoice choice) {
     Kernels kernels = choice.open();
-    return new PiecewiseCodec(this, layout, kernels, new RawRuns(kernels), false);
+    return new ElementwiseCompressor(this, layout, kernels, new RawCodec(kernels), false);
   }
 }

@@ -12,10 +12,12 @@ import java.util.Map;
 import java.util.Optional;
 
 /**
- * The parsed specs {@code local} and {@code diloco}. Each worker runs its own optimizer, and the workers exchange weight deltas.
+ * The parsed specs {@code local} and {@code diloco}. Each worker runs its own optimizer, and the
+ * workers exchange weight deltas.
  *
  * @param every the number of steps between exchanges
- * @param keep the share of its own unsent progress that a worker keeps in its weights after an exchange, from 0 to 1
+ * @param keep the share of its own unsent progress that a worker keeps in its weights after an
+ *     exchange, from 0 to 1
  * @param decay multiplies the residual before each exchange
  * @param overlap whether an exchange runs in the background during the next steps
  * @param rate the learning rate of the outer optimizer
@@ -31,46 +33,49 @@ public record LocalSpec(
     boolean overlap,
     double rate,
     double momentum,
-    Routing routing)
+    ChunkRouting routing)
     implements CodecSpec {
 
   private static final LocalSpec LOCAL =
-      new LocalSpec("local", 1, 0.002, 4, 1, 1, true, 1.4, 0, Routing.AUTO);
+      new LocalSpec("local", 1, 0.002, 4, 1, 1, true, 1.4, 0, ChunkRouting.AUTO);
   private static final LocalSpec DILOCO =
-      new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, Routing.AUTO);
+      new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, ChunkRouting.AUTO);
 
   static LocalSpec parse(SpecText text) {
-    LocalSpec usual = text.name().equals("local") ? LOCAL : DILOCO;
-    text.allowOnly(usual.options().keySet());
+    LocalSpec defaults = text.name().equals("local") ? LOCAL : DILOCO;
+    text.allowOnly(defaults.options().keySet());
     LocalSpec spec =
         new LocalSpec(
-            usual.name,
+            defaults.name,
             (int)
                 text.number(
                     "every",
-                    usual.every,
+                    defaults.every,
                     n -> n >= 1 && n <= 1e9 && n % 1 == 0,
                     "a whole number of steps, from 1 to 1e9"),
             text.number(
                 "density",
-                usual.density,
+                defaults.density,
                 p -> p >= 1e-12 && p <= 1,
                 "above 0 (at least 1e-12) and at most 1, such as 0.001 or 0.1%"),
             Integer.parseInt(
-                text.choice("bits", Integer.toString(usual.bits), "32", "16", "8", "4", "2")),
-            text.number("keep", usual.keep, k -> k >= 0 && k <= 1, "from 0 to 1"),
-            text.number("decay", usual.decay, d -> d >= 0 && d <= 1, "from 0 to 1"),
+                text.choice("bits", Integer.toString(defaults.bits), "32", "16", "8", "4", "2")),
+            text.number("keep", defaults.keep, k -> k >= 0 && k <= 1, "from 0 to 1"),
+            text.number("decay", defaults.decay, d -> d >= 0 && d <= 1, "from 0 to 1"),
             Boolean.parseBoolean(
-                text.choice("overlap", Boolean.toString(usual.overlap), "true", "false")),
-            text.number("rate", usual.rate, r -> r >= 1e-6 && r <= 100, "from 1e-6 to 100"),
+                text.choice("overlap", Boolean.toString(defaults.overlap), "true", "false")),
+            text.number("rate", defaults.rate, r -> r >= 1e-6 && r <= 100, "from 1e-6 to 100"),
             text.number(
-                "momentum", usual.momentum, m -> m >= 0 && (float) m < 1, "at least 0 and below 1"),
-            Routing.parse(text));
+                "momentum",
+                defaults.momentum,
+                m -> m >= 0 && (float) m < 1,
+                "at least 0 and below 1"),
+            ChunkRouting.parse(text));
     if (spec.density == 1 && spec.decay < 1) {
       throw text.error(
           "decay applies to the top-k residual, which is empty at density=1; lower the density,"
               + " or leave decay out");
-    } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != Routing.AUTO) {
+    } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != ChunkRouting.AUTO) {
       throw text.error(
           "uncompressed changes use the dense all-reduce, which has no exchange option; leave"
               + " exchange out");
@@ -78,7 +83,9 @@ public record LocalSpec(
     return spec;
   }
 
-  /** Returns the compression's spec if it is {@code local} or {@code diloco}, and otherwise empty. */
+  /**
+   * Returns the compression's spec if it is {@code local} or {@code diloco}, and otherwise empty.
+   */
   public static Optional<LocalSpec> of(Compression compression) {
     return CodecSpec.parse(compression.toString()) instanceof LocalSpec local
         ? Optional.of(local)
@@ -86,7 +93,7 @@ public record LocalSpec(
   }
 
   /** The compression that is applied to the weight deltas. */
-  public Compression changes() {
+  public Compression deltaCompression() {
     if (density == 1 && bits == Float.SIZE) {
       return Compression.parse("none");
     }
@@ -94,7 +101,7 @@ public record LocalSpec(
         density < 1
             ? "topk:density=" + SpecText.format(density) + ",bits=" + bits
             : (bits == Short.SIZE ? "bf16" : "int" + bits) + ":feedback=true";
-    return Compression.parse(codec + ",exchange=" + routing.word());
+    return Compression.parse(codec + ",exchange=" + routing.specValue());
   }
 
   @Override
@@ -108,11 +115,11 @@ public record LocalSpec(
     options.put("overlap", Boolean.toString(overlap));
     options.put("rate", SpecText.format(rate));
     options.put("momentum", SpecText.format(momentum));
-    options.put("exchange", routing.word());
+    options.put("exchange", routing.specValue());
     return Collections.unmodifiableMap(options);
   }
 
-  public IllegalArgumentException refusal(String use, String fitting) {
+  public IllegalArgumentException unsupportedUse(String use, String alternatives) {
     return new IllegalArgumentException(
         String.format(
             Locale.ROOT,
@@ -120,16 +127,16 @@ public record LocalSpec(
                 + " LocalUpdates or a whole model attached to a group; for %s use %s",
             name,
             use,
-            fitting));
+            alternatives));
   }
 
   @Override
-  public RunCodec runs(Kernels kernels) {
-    throw refusal("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
+  public StatelessCodec statelessCodec(Kernels kernels) {
+    throw unsupportedUse("a single call", "none, fp16, bf16, int8, int4, int2, sign or lz4");
   }
 
   @Override
   public FrameCodec codec(Layout layout, KernelChoice kernels) {
-    throw refusal("gradients", "a codec such as topk, dgc or int8");
+    throw unsupportedUse("gradients", "a codec such as topk, dgc or int8");
   }
 }

@@ -7,13 +7,13 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Matrix;
+import io.gradwire.compress.internal.kernel.MatrixView;
 import io.gradwire.compress.internal.kernel.SplitMix;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -33,14 +33,16 @@ import org.jspecify.annotations.Nullable;
  * The error e uses this rank's own Mᵀ·P, so it is correct even if the last Q differs between ranks,
  * as it does on a joiner.
  */
-final class LowRankCodec extends PartwiseCodec {
+final class LowRankCodec extends PerTensorCodec {
   private static final String BASIS = "basis/";
 
   private final int rank;
-  private final Routing routing;
+  private final ChunkRouting routing;
   private final List<Factors> matrices = new ArrayList<>();
 
-  /** This step's M. It is a separate tensor, because a failed attempt may overwrite the gradient. */
+  /**
+   * This step's M. It is a separate tensor, because a failed attempt may overwrite the gradient.
+   */
   private @Nullable Tensor pending;
 
   private boolean begun;
@@ -72,13 +74,13 @@ final class LowRankCodec extends PartwiseCodec {
       lastQ = new float[ownQ.length];
     }
 
-    Matrix of(Tensor whole) {
-      return new Matrix(in(whole, part), columns);
+    MatrixView matrixView(Tensor whole) {
+      return new MatrixView(slice(whole, part), columns);
     }
 
     void project() {
       if (!projected) {
-        kernels.multiplyTransposed(of(requireNonNull(pending)), p, ownQ);
+        kernels.multiplyTransposed(matrixView(requireNonNull(pending)), p, ownQ);
         projected = true;
       }
     }
@@ -98,74 +100,81 @@ final class LowRankCodec extends PartwiseCodec {
     layout.parts().forEach(part -> matrices.add(new Factors(part)));
   }
 
-  private static boolean isP(int piece) {
-    return piece % 2 == 0;
+  private static boolean isP(int chunk) {
+    return chunk % 2 == 0;
   }
 
-  private int length(int piece) {
-    Factors matrix = matrices.get(piece / 2);
-    return isP(piece) ? matrix.p.length : matrix.q.length;
+  private int length(int chunk) {
+    Factors matrix = matrices.get(chunk / 2);
+    return isP(chunk) ? matrix.p.length : matrix.q.length;
   }
 
   @Override
-  public int count() {
+  public int chunkCount() {
     return 2 * matrices.size();
   }
 
   @Override
-  public Routing routing(int piece) {
+  public ChunkRouting routing(int chunk) {
     return routing;
   }
 
   @Override
-  public int after(int piece) {
-    return isP(piece) ? -1 : piece - 1;
+  public int prerequisite(int chunk) {
+    return isP(chunk) ? -1 : chunk - 1;
   }
 
   @Override
-  public long maxBytes(int piece, long at) {
-    return (long) Float.BYTES * length(piece);
+  public long maxBytes(int chunk, long stepNumber) {
+    return (long) Float.BYTES * length(chunk);
   }
 
-  /** Bounds the growth: a product with unit vectors is at most sqrt(longer side) times the largest element, and an element of P·Qᵀ is the sum of {@code rank} such products. */
+  /**
+   * Bounds the growth: a product with unit vectors is at most sqrt(longer side) times the largest
+   * element, and an element of P·Qᵀ is the sum of {@code rank} such products.
+   */
   @Override
-  public void requireRoom(Tensor gradient, Turn turn) {
+  public void checkGradient(Tensor gradient, StepParams params) {
     begun = false;
-    kernels.follow(gradient);
-    feedback().residual().follow();
-    Tensor sum = pending == null ? kernels.allocate(layout.length()) : kernels.adopt(pending);
+    kernels.useDeviceOf(gradient);
+    feedback().residual().moveToCurrentDevice();
+    Tensor sum =
+        pending == null ? kernels.allocate(layout.length()) : kernels.moveToCurrentDevice(pending);
     pending = sum;
     kernels.sum(
-        List.of(feedback().residual().residual(), gradient), Weights.firstPlus(turn.scale()), sum);
+        List.of(feedback().residual().residual(), gradient),
+        SumCoefficients.firstPlus(params.scale()),
+        sum);
     for (Factors matrix : matrices) {
       double growth = 4 * rank * Math.sqrt(Math.max(matrix.rows, matrix.columns));
-      if (!(growth * kernels.maxMagnitude(in(sum, matrix.part)) < Float.MAX_VALUE)) {
-        throw Refusals.overflow(Refusals.requireFinite(kernels.maxMagnitude(gradient)));
+      if (!(growth * kernels.maxMagnitude(slice(sum, matrix.part)) < Float.MAX_VALUE)) {
+        throw CodecChecks.overflow(CodecChecks.requireFinite(kernels.maxMagnitude(gradient)));
       }
     }
   }
 
   @Override
-  public @Nullable Frame begin(Tensor gradient, Turn turn) {
-    requireRoom(gradient, turn);
+  public @Nullable Frame begin(Tensor gradient, StepParams params) {
+    checkGradient(gradient, params);
     matrices.forEach(matrix -> matrix.projected = false);
     begun = true;
-    step = turn.step();
+    step = params.step();
     return null;
   }
 
   @Override
-  public void encode(int piece, PagedFrame out) {
+  public void encode(int chunk, PagedFrame out) {
     if (!begun) {
       throw new IllegalStateException("there is no gradient to encode; begin a step first");
     }
-    Factors matrix = matrices.get(piece / 2);
-    if (isP(piece)) {
+    Factors matrix = matrices.get(chunk / 2);
+    if (isP(chunk)) {
       // ownQ and p are free as scratch until P is decoded, which needs this encoding first.
       float[] basis = matrix.ownQ;
       System.arraycopy(matrix.lastQ, 0, basis, 0, basis.length);
-      Basis.complete(basis, matrix.columns, SplitMix.at(matrix.part.name().hashCode(), step));
-      kernels.multiply(matrix.of(requireNonNull(pending)), basis, matrix.p);
+      GramSchmidt.orthonormalizeWithRandomFill(
+          basis, matrix.columns, SplitMix.at(matrix.part.name().hashCode(), step));
+      kernels.multiply(matrix.matrixView(requireNonNull(pending)), basis, matrix.p);
       matrix.hasP = false;
       matrix.projected = false;
       write(Tensor.wrap(matrix.p), out);
@@ -177,48 +186,53 @@ final class LowRankCodec extends PartwiseCodec {
   }
 
   private void write(Tensor factor, PagedFrame out) {
-    out.resizeKeepingRoom(Float.BYTES * factor.length());
+    out.resizeKeepingCapacity(Float.BYTES * factor.length());
     kernels.copy(factor, out.asTensor(0, factor.length(), DataType.FLOAT32));
   }
 
   @Override
-  public void attempt(long at, int self, DataType type) {
+  public void beginAttempt(long stepNumber, int ownRank, DataType type) {
     matrices.forEach(matrix -> matrix.hasQ = false);
   }
 
   @Override
   public void merge(
-      int piece, List<? extends Frame> terms, Weights weights, float worth, PagedFrame out) {
-    if (merged.length() < length(piece)) {
-      merged = SegmentedTensor.zeros(length(piece));
+      int chunk,
+      List<? extends Frame> addends,
+      SumCoefficients coefficients,
+      float mergeWeight,
+      PagedFrame out) {
+    if (merged.length() < length(chunk)) {
+      merged = SegmentedTensor.zeros(length(chunk));
     }
-    Tensor total = merged.slice(0, length(piece));
-    sum(terms, weights, total);
+    Tensor total = merged.slice(0, length(chunk));
+    sum(addends, coefficients, total);
     write(total, out);
   }
 
   @Override
-  public void decodeAndSum(int piece, List<? extends Frame> terms, Weights weights, Tensor out) {
-    Factors matrix = matrices.get(piece / 2);
-    if (isP(piece)) {
-      sum(terms, weights, Tensor.wrap(matrix.p));
-      Basis.orthonormalize(matrix.p, matrix.rows);
+  public void decodeAndSum(
+      int chunk, List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
+    Factors matrix = matrices.get(chunk / 2);
+    if (isP(chunk)) {
+      sum(addends, coefficients, Tensor.wrap(matrix.p));
+      GramSchmidt.orthonormalize(matrix.p, matrix.rows);
       matrix.hasP = true;
       matrix.projected = false;
     } else {
       matrix.requireP();
-      sum(terms, weights, Tensor.wrap(matrix.q));
+      sum(addends, coefficients, Tensor.wrap(matrix.q));
       matrix.hasQ = true;
-      kernels.outerProduct(matrix.p, matrix.q, false, matrix.of(out));
+      kernels.outerProduct(matrix.p, matrix.q, false, matrix.matrixView(out));
     }
   }
 
   /** Clamps the sum to a limit that keeps P·Qᵀ finite. Valid input never reaches the limit. */
-  private void sum(List<? extends Frame> terms, Weights weights, Tensor out) {
+  private void sum(List<? extends Frame> addends, SumCoefficients coefficients, Tensor out) {
     List<Tensor> views = new ArrayList<>();
-    CorruptTermException.checkEach(
-        terms,
-        (frame, term) -> {
+    CorruptAddendException.checkEach(
+        addends,
+        (frame, addend) -> {
           if (frame.size() != Float.BYTES * out.length()) {
             throw new CorruptFrameException(
                 String.format(
@@ -228,12 +242,12 @@ final class LowRankCodec extends PartwiseCodec {
                     out.length()));
           }
           views.add(frame.asTensor(0, out.length(), DataType.FLOAT32));
-          if (!Float.isFinite(kernels.maxMagnitude(views.get(term)))) {
+          if (!Float.isFinite(kernels.maxMagnitude(views.get(addend)))) {
             throw new CorruptFrameException(
                 "the factor holds NaN or infinity, which no compressor sends");
           }
         });
-    kernels.sum(views, weights, out);
+    kernels.sum(views, coefficients, out);
     kernels.saturate(out, Float.MAX_VALUE / (2 * rank));
   }
 
@@ -242,10 +256,11 @@ final class LowRankCodec extends PartwiseCodec {
     for (Factors matrix : matrices) {
       if (matrix.hasQ) {
         System.arraycopy(matrix.q, 0, matrix.lastQ, 0, matrix.q.length);
-        hasLearnt();
+        markStateChanged();
         if (begun) {
           matrix.project();
-          kernels.outerProduct(matrix.p, matrix.ownQ, true, matrix.of(requireNonNull(pending)));
+          kernels.outerProduct(
+              matrix.p, matrix.ownQ, true, matrix.matrixView(requireNonNull(pending)));
         }
       }
       matrix.hasP = false;
@@ -258,29 +273,29 @@ final class LowRankCodec extends PartwiseCodec {
   }
 
   @Override
-  void saveLearnt(Contents out) {
+  void saveCodecState(CheckpointWriter out) {
     matrices.forEach(matrix -> out.put(BASIS + matrix.part.name(), Tensor.wrap(matrix.lastQ)));
   }
 
   @Override
-  long maxLearntBytes() {
+  long maxCodecStateBytes() {
     return matrices.stream()
         .mapToLong(
             matrix ->
-                Contents.entryBytes(
+                CheckpointWriter.entryBytes(
                     BASIS + matrix.part.name(), (long) Float.BYTES * matrix.q.length))
         .sum();
   }
 
   @Override
-  Runnable readLearnt(Checkpoint in) {
+  Runnable prepareCodecState(CheckpointEntryReader in) {
     List<Runnable> copies = new ArrayList<>();
     for (Factors matrix : matrices) {
       String name = BASIS + matrix.part.name();
       Tensor saved = SegmentedTensor.zeros(matrix.lastQ.length);
       in.read(name, saved);
       if (!Float.isFinite(kernels.maxMagnitude(saved))) {
-        throw in.refusal(
+        throw in.error(
             String.format(
                 Locale.ROOT,
                 "the entry \"%s\" holds NaN or infinity; use another checkpoint, or start without"
@@ -293,7 +308,7 @@ final class LowRankCodec extends PartwiseCodec {
   }
 
   @Override
-  void forgetLearnt() {
+  void resetCodecState() {
     matrices.forEach(matrix -> Arrays.fill(matrix.lastQ, 0));
     begun = false;
   }

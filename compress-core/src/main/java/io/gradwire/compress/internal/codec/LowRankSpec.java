@@ -9,17 +9,22 @@ import java.util.List;
 import java.util.Map;
 
 /** The parsed spec {@code powersgd}. */
-public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
+public record LowRankSpec(int rank, ChunkRouting routing) implements CodecSpec {
   private static final int MAX_RANK = 1024;
 
-  /** In a layout that has matrices, vectors up to this length count as biases or norms, and are sent uncompressed. */
-  private static final int LONGEST_BIAS = 1 << 14;
+  /**
+   * In a layout that has matrices, vectors up to this length count as biases or norms, and are sent
+   * uncompressed.
+   */
+  private static final int MAX_BIAS_LENGTH = 1 << 14;
 
   /** The maximum number of elements in a factor, which must fit in one array. */
-  private static final int MAX_FACTOR = 1 << 30;
+  private static final int MAX_FACTOR_LENGTH = 1 << 30;
 
-  /** A vector is reshaped to rows of a multiple of this length, so that they fill SIMD registers. */
-  private static final int ROW_UNIT = 32;
+  /**
+   * A vector is reshaped to rows of a multiple of this length, so that they fill SIMD registers.
+   */
+  private static final int ROW_ALIGNMENT = 32;
 
   static LowRankSpec parse(SpecText text) {
     text.allowOnly(List.of("rank", "exchange"));
@@ -29,7 +34,7 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
             4,
             r -> r >= 1 && r <= MAX_RANK && r == Math.rint(r),
             "a whole number from 1 to " + MAX_RANK);
-    return new LowRankSpec((int) rank, Routing.parse(text));
+    return new LowRankSpec((int) rank, ChunkRouting.parse(text));
   }
 
   @Override
@@ -41,7 +46,7 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
   public Map<String, String> options() {
     Map<String, String> options = new LinkedHashMap<>();
     options.put("rank", Integer.toString(rank));
-    options.put("exchange", routing.word());
+    options.put("exchange", routing.specValue());
     return Collections.unmodifiableMap(options);
   }
 
@@ -62,11 +67,13 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
         layout.parts().stream()
             .noneMatch(
                 part -> part.kind() == Layout.Kind.COMPRESSED && dimensions(part).size() > 1);
-    return CompositeCodec.withExactRest(
+    return CompositeCodec.withRestUncompressed(
         this,
         layout,
         choice,
-        part -> (flat || dimensions(part).size() > 1 || part.length() > LONGEST_BIAS) && pays(part),
+        part ->
+            (flat || dimensions(part).size() > 1 || part.length() > MAX_BIAS_LENGTH)
+                && isWorthFactoring(part),
         matrices -> new LowRankCodec(this, matrices, choice.open()));
   }
 
@@ -74,23 +81,26 @@ public record LowRankSpec(int rank, Routing routing) implements CodecSpec {
     return part.shape().stream().filter(dimension -> dimension > 1).toList();
   }
 
-  private boolean pays(Layout.Part part) {
+  private boolean isWorthFactoring(Layout.Part part) {
     if (part.length() == 0) {
       return false;
     }
     long columns = columns(part);
     long rows = (part.length() + columns - 1) / columns;
     return 2.0 * rank * (double) (rows + columns) < (double) part.length()
-        && Math.max(rows, columns) <= MAX_FACTOR / rank;
+        && Math.max(rows, columns) <= MAX_FACTOR_LENGTH / rank;
   }
 
-  /** The row length of a part seen as a matrix: the product of all dimensions but the slowest. A vector is reshaped to a near square. */
+  /**
+   * The row length of a part seen as a matrix: the product of all dimensions but the slowest. A
+   * vector is reshaped to a near square.
+   */
   static long columns(Layout.Part part) {
     List<Long> dimensions = dimensions(part);
     if (dimensions.size() > 1) {
       return part.length() / dimensions.get(part.columnMajor() ? dimensions.size() - 1 : 0);
     }
     long side = (long) Math.ceil(Math.sqrt((double) part.length()));
-    return side < ROW_UNIT ? side : side / ROW_UNIT * ROW_UNIT;
+    return side < ROW_ALIGNMENT ? side : side / ROW_ALIGNMENT * ROW_ALIGNMENT;
   }
 }

@@ -8,10 +8,10 @@ import java.util.List;
 import java.util.Map;
 
 /** The parsed spec {@code lz4}. */
-public record Lz4Spec(Routing routing) implements CodecSpec {
+public record Lz4Spec(ChunkRouting routing) implements CodecSpec {
   static Lz4Spec parse(SpecText text) {
     text.allowOnly(List.of("exchange"));
-    return new Lz4Spec(Routing.parse(text));
+    return new Lz4Spec(ChunkRouting.parse(text));
   }
 
   @Override
@@ -21,17 +21,17 @@ public record Lz4Spec(Routing routing) implements CodecSpec {
 
   @Override
   public Map<String, String> options() {
-    return Map.of("exchange", routing.word());
+    return Map.of("exchange", routing.specValue());
   }
 
   @Override
-  public RunCodec runs(Kernels kernels) {
-    return new Lz4Runs(kernels);
+  public StatelessCodec statelessCodec(Kernels kernels) {
+    return new Lz4Codec(kernels);
   }
 
   @Override
   public FrameCodec codec(Layout layout, KernelChoice choice) {
     Kernels kernels = choice.open();
-    return new PiecewiseCodec(this, layout, kernels, new Lz4Runs(kernels), false);
+    return new ElementwiseCompressor(this, layout, kernels, new Lz4Codec(kernels), false);
   }
 }

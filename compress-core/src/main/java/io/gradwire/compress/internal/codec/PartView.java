@@ -10,20 +10,20 @@ import java.util.Locale;
 /** A subset of a layout's parts, which views them in a tensor as one contiguous range. */
 public final class PartView {
   /** Adjacent parts are merged into one range, so that the view is usually the tensor itself. */
-  private record Run(long offset, long length) {}
+  private record Range(long offset, long length) {}
 
-  private final List<Run> runs = new ArrayList<>();
+  private final List<Range> ranges = new ArrayList<>();
   private final List<Layout.Part> parts;
   private final long length;
 
   PartView(List<Layout.Part> parts) {
     this.parts = parts;
     for (Layout.Part part : parts) {
-      Run last = runs.isEmpty() ? null : runs.get(runs.size() - 1);
+      Range last = ranges.isEmpty() ? null : ranges.get(ranges.size() - 1);
       if (last != null && last.offset + last.length == part.offset()) {
-        runs.set(runs.size() - 1, new Run(last.offset, last.length + part.length()));
+        ranges.set(ranges.size() - 1, new Range(last.offset, last.length + part.length()));
       } else {
-        runs.add(new Run(part.offset(), part.length()));
+        ranges.add(new Range(part.offset(), part.length()));
       }
     }
     length = parts.stream().mapToLong(Layout.Part::length).sum();
@@ -37,7 +37,7 @@ public final class PartView {
   }
 
   /** Throws unless the tensor has the layout's length. */
-  public static void requireFit(Layout layout, Tensor tensor) {
+  public static void requireLength(Layout layout, Tensor tensor) {
     if (SegmentedTensor.cast(tensor).length() != layout.length()) {
       throw new IllegalArgumentException(
           String.format(
@@ -58,10 +58,11 @@ public final class PartView {
   }
 
   /** Views these parts of a tensor that covers the whole layout. */
-  public Tensor in(Tensor whole) {
-    if (runs.size() <= 1) {
-      return whole.slice(runs.isEmpty() ? 0 : runs.get(0).offset, length);
+  public Tensor view(Tensor whole) {
+    if (ranges.size() <= 1) {
+      return whole.slice(ranges.isEmpty() ? 0 : ranges.get(0).offset, length);
     }
-    return Tensor.concat(runs.stream().map(run -> whole.slice(run.offset, run.length)).toList());
+    return Tensor.concat(
+        ranges.stream().map(range -> whole.slice(range.offset, range.length)).toList());
   }
 }

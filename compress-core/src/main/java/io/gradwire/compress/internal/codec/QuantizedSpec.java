@@ -10,21 +10,24 @@ import java.util.LinkedHashMap;
 import java.util.Locale;
 import java.util.Map;
 
-/** The parsed specs {@code fp16}, {@code bf16}, {@code int8}, {@code int4}, {@code int2} and {@code sign}. */
-public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, Routing routing)
+/**
+ * The parsed specs {@code fp16}, {@code bf16}, {@code int8}, {@code int4}, {@code int2} and {@code
+ * sign}.
+ */
+public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, ChunkRouting routing)
     implements CodecSpec {
-  private static final int BLOCK = 256;
+  private static final int DEFAULT_BLOCK = 256;
 
   static QuantizedSpec parse(SpecText text) {
     Quantizer.Format format = Quantizer.Format.valueOf(text.name().toUpperCase(Locale.ROOT));
     text.allowOnly(
-        new QuantizedSpec(new Quantizer(format, BLOCK, false), false, 0, Routing.AUTO)
+        new QuantizedSpec(new Quantizer(format, DEFAULT_BLOCK, false), false, 0, ChunkRouting.AUTO)
             .options()
             .keySet());
     double block =
         text.number(
             "block",
-            BLOCK,
+            DEFAULT_BLOCK,
             n -> n >= 8 && n <= Quantizer.MAX_BLOCK && n % 8 == 0,
             "a multiple of 8, from 8 to " + Quantizer.MAX_BLOCK);
     String rounding = text.choice("rounding", "nearest", "nearest", "stochastic");
@@ -40,7 +43,7 @@ public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, Ro
         new Quantizer(format, (int) block, rounding.equals("stochastic")),
         Boolean.parseBoolean(feedback),
         (long) seed,
-        Routing.parse(text));
+        ChunkRouting.parse(text));
   }
 
   @Override
@@ -60,19 +63,19 @@ public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, Ro
       options.put("rounding", quantizer.stochastic() ? "stochastic" : "nearest");
       options.put("seed", Long.toString(seed));
     }
-    options.put("exchange", routing.word());
+    options.put("exchange", routing.specValue());
     return Collections.unmodifiableMap(options);
   }
 
   @Override
-  public RunCodec runs(Kernels kernels) {
-    return new QuantizedRuns(kernels, quantizer, seed);
+  public StatelessCodec statelessCodec(Kernels kernels) {
+    return new QuantizedCodec(kernels, quantizer, seed);
   }
 
   @Override
   public FrameCodec codec(Layout layout, KernelChoice choice) {
     Kernels kernels = choice.open();
-    return new PiecewiseCodec(
-        this, layout, kernels, new QuantizedRuns(kernels, quantizer, seed), feedback);
+    return new ElementwiseCompressor(
+        this, layout, kernels, new QuantizedCodec(kernels, quantizer, seed), feedback);
   }
 }

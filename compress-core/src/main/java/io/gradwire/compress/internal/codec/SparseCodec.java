@@ -5,16 +5,16 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.BitReader;
 import io.gradwire.compress.internal.frame.BitWriter;
 import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Selection;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SparseVector;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.spec.SpecText;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.file.Path;
@@ -42,7 +42,7 @@ final class SparseCodec implements FrameCodec {
   private final List<SparseRange> ranges = new ArrayList<>();
 
   /** The decoded entries of a sum, indexed by range and then by frame. */
-  private final List<List<Selection>> decoded = new ArrayList<>();
+  private final List<List<SparseVector>> decoded = new ArrayList<>();
 
   private final SparseState state;
   private PagedFrame frame = new PagedFrame();
@@ -73,16 +73,16 @@ final class SparseCodec implements FrameCodec {
 
   private void addRange(PartView parts, Layout.Kind kind) {
     SparseRange range = new SparseRange(spec, momentum, kernels, parts, kind);
-    long most = range.count(spec.densityAt(0));
-    if (most > Selection.MAX_SIZE) {
+    long maxEntries = range.entryCount(spec.densityAt(0));
+    if (maxEntries > SparseVector.MAX_SIZE) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "%s would select %d entries at once, and the limit is %d; lower the density, drop the"
                   + " warm-up, or use scope=tensor",
               spec.text(),
-              most,
-              Selection.MAX_SIZE));
+              maxEntries,
+              SparseVector.MAX_SIZE));
     }
     if (parts.length() > 0) {
       ranges.add(range);
@@ -91,9 +91,9 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
-  public Pieces pieces(int worldSize) {
-    Refusals.requireOpen(closed);
-    return new SparsePieces(this, spec, kernels, ranges, worldSize);
+  public ChunkedStep splitIntoChunks(int worldSize) {
+    CodecChecks.requireOpen(closed);
+    return new SparseStep(this, spec, kernels, ranges, worldSize);
   }
 
   @Override
@@ -105,34 +105,34 @@ final class SparseCodec implements FrameCodec {
 
   @Override
   public Frame compress(Tensor tensor, long step, float scale, int members) {
-    float factor = admit(tensor, scale, members);
+    float factor = checkAndClip(tensor, scale, members);
     double density = spec.densityAt(step);
     frame.resize(maxFrameBytes(step));
     new FrameHeader(DataType.FLOAT32, density).write(frame, fingerprint);
     BitWriter out = new BitWriter(frame, FrameHeader.BYTES);
-    ranges.forEach(range -> range.step(tensor, factor, density, out));
+    ranges.forEach(range -> range.compress(tensor, factor, density, out));
     out.finish();
     return frame;
   }
 
   @Override
-  public void requireRoom(Tensor gradient, Pieces.Turn turn) {
-    admit(gradient, turn.scale(), turn.members());
+  public void checkGradient(Tensor gradient, ChunkedStep.StepParams params) {
+    checkAndClip(gradient, params.scale(), params.members());
   }
 
   /** Checks a gradient, and returns its scale multiplied by the clipping factor. */
-  private float admit(Tensor tensor, float scale, int members) {
-    check(tensor);
-    kernels.follow(tensor);
+  private float checkAndClip(Tensor tensor, float scale, int members) {
+    checkTensor(tensor);
+    kernels.useDeviceOf(tensor);
     double norm =
-        spec.clip() == 0 ? Double.NaN : Math.sqrt(kernels.sumOfSquares(gradients.in(tensor)));
-    float factor = scale * clipping(norm, members);
-    ranges.forEach(range -> range.admit(tensor, factor, Math.nextUp((float) norm)));
+        spec.clip() == 0 ? Double.NaN : Math.sqrt(kernels.sumOfSquares(gradients.view(tensor)));
+    float factor = scale * clipFactor(norm, members);
+    ranges.forEach(range -> range.checkGradient(tensor, factor, Math.nextUp((float) norm)));
     return factor;
   }
 
   /** The mean of N independent gradients has 1/sqrt(N) of their norm, hence the local limit. */
-  private float clipping(double norm, int members) {
+  private float clipFactor(double norm, int members) {
     double limit = spec.clip() * Math.sqrt(members);
     return norm > limit ? (float) (limit / norm) : 1;
   }
@@ -142,13 +142,13 @@ final class SparseCodec implements FrameCodec {
     double density = spec.densityAt(step);
     long bits = 0;
     for (SparseRange range : ranges) {
-      bits += range.section.maxBits((int) range.count(density));
+      bits += range.section.maxBits((int) range.entryCount(density));
     }
     return FrameHeader.BYTES + (bits + 7) / 8;
   }
 
   @Override
-  public @Nullable Tensor unsent() {
+  public @Nullable Tensor sparseResidual() {
     List<Tensor> residuals = new ArrayList<>();
     for (SparseRange range : ranges) {
       if (range.isCompressed()) {
@@ -162,36 +162,38 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
-  public boolean carriesOver() {
+  public boolean keepsResidual() {
     return momentum > 0 || spec.density() < 1 || spec.bits() < Float.SIZE;
   }
 
   @Override
   public void decompress(Frame from, Tensor tensor) {
-    check(tensor);
+    checkTensor(tensor);
     decode(PagedFrame.cast(from), 0);
-    sum(1, Weights.mean(1), tensor);
+    sum(1, SumCoefficients.mean(1), tensor);
   }
 
   @Override
-  public void decodeAndSum(List<? extends Frame> frames, Weights weights, Tensor out) {
-    check(out);
-    CorruptTermException.checkEach(frames, this::decode);
-    sum(frames.size(), weights, out);
+  public void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
+    checkTensor(out);
+    CorruptAddendException.checkEach(frames, this::decode);
+    sum(frames.size(), coefficients, out);
   }
 
-  private void sum(int terms, Weights weights, Tensor out) {
+  private void sum(int addendCount, SumCoefficients coefficients, Tensor out) {
     SegmentedTensor.requireWritable(out);
     for (int i = 0; i < ranges.size(); i++) {
       kernels.sumSparse(
-          decoded.get(i).subList(0, terms),
-          ranges.get(i).kind == Layout.Kind.STATISTIC ? Weights.mean(terms) : weights,
-          ranges.get(i).parts.in(out));
+          decoded.get(i).subList(0, addendCount),
+          ranges.get(i).kind == Layout.Kind.STATISTIC
+              ? SumCoefficients.mean(addendCount)
+              : coefficients,
+          ranges.get(i).parts.view(out));
     }
-    kernels.clear(frozen.in(out));
+    kernels.clear(frozen.view(out));
   }
 
-  private void decode(PagedFrame source, int term) {
+  private void decode(PagedFrame source, int addend) {
     FrameHeader header = FrameHeader.read(source, fingerprint);
     double density = header.density();
     if (header.type() != DataType.FLOAT32
@@ -201,31 +203,31 @@ final class SparseCodec implements FrameCodec {
     }
     BitReader in = new BitReader(source, FrameHeader.BYTES);
     for (int i = 0; i < ranges.size(); i++) {
-      List<Selection> terms = decoded.get(i);
-      if (terms.size() == term) {
-        terms.add(new Selection());
+      List<SparseVector> addends = decoded.get(i);
+      if (addends.size() == addend) {
+        addends.add(new SparseVector());
       }
-      ranges.get(i).section.read(in, (int) ranges.get(i).count(density), terms.get(term));
+      ranges.get(i).section.read(in, (int) ranges.get(i).entryCount(density), addends.get(addend));
     }
     in.finish();
   }
 
   @Override
   public void save(Path file) {
-    Contents out = new Contents(CodecIdentity.KIND);
+    CheckpointWriter out = new CheckpointWriter(CodecIdentity.KIND);
     save(out);
     out.save(file);
   }
 
   @Override
-  public void save(Contents out) {
+  public void save(CheckpointWriter out) {
     state().save(out);
   }
 
   @Override
-  public double residualSquares() {
+  public double residualSumOfSquares() {
     return ranges.stream()
-        .mapToDouble(range -> range.residual == null ? 0 : range.residual.squares())
+        .mapToDouble(range -> range.residual == null ? 0 : range.residual.sumOfSquares())
         .sum();
   }
 
@@ -235,8 +237,8 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
-  public Runnable keepState() {
-    return state().keep();
+  public Runnable captureState() {
+    return state().capture();
   }
 
   @Override
@@ -245,23 +247,23 @@ final class SparseCodec implements FrameCodec {
   }
 
   @Override
-  public void requireFit(Checkpoint in, float scale) {
-    state().examine(in, scale);
+  public void requireCompatible(CheckpointEntryReader in, float scale) {
+    state().validate(in, scale);
   }
 
   @Override
-  public void absorb(Checkpoint in, float scale) {
+  public void absorb(CheckpointEntryReader in, float scale) {
     state().absorb(in, scale);
   }
 
   private SparseState state() {
-    Refusals.requireOpen(closed);
+    CodecChecks.requireOpen(closed);
     return state;
   }
 
-  void check(Tensor tensor) {
-    Refusals.requireOpen(closed);
-    PartView.requireFit(layout, tensor);
+  void checkTensor(Tensor tensor) {
+    CodecChecks.requireOpen(closed);
+    PartView.requireLength(layout, tensor);
   }
 
   @Override

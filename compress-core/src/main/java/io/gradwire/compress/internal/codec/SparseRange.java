@@ -4,29 +4,32 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.BitWriter;
-import io.gradwire.compress.internal.frame.Section;
+import io.gradwire.compress.internal.frame.SparseSection;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.Recurrence;
-import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.MomentumUpdate;
+import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 import java.math.BigDecimal;
 import java.math.RoundingMode;
 import org.jspecify.annotations.Nullable;
 
-/** Parts that share one top-k selection and one section of a sparse frame, with their residual. {@link SparseCodec} holds a list of these. */
+/**
+ * Parts that share one top-k selection and one section of a sparse frame, with their residual.
+ * {@link SparseCodec} holds a list of these.
+ */
 final class SparseRange {
   /** The largest fp16 value that is also exact in bf16. */
-  private static final float LARGEST_IN_BOTH_HALVES = 65_280;
+  private static final float MAX_FP16_EXACT_IN_BF16 = 65_280;
 
   final PartView parts;
   final Layout.Kind kind;
-  final Section section;
+  final SparseSection section;
 
   /** The entries in the last frame. */
-  final Selection selected = new Selection();
+  final SparseVector selected = new SparseVector();
 
-  @Nullable Residual residual;
-  StripedCarry carry;
+  @Nullable GradientResidual residual;
+  SparseOwnerResidual ownerResidual;
 
   private final SparseSpec spec;
   private final float momentum;
@@ -39,8 +42,8 @@ final class SparseRange {
     this.kernels = kernels;
     this.parts = parts;
     this.kind = kind;
-    section = new Section(parts.length(), bits());
-    carry = new StripedCarry(kernels, parts);
+    section = new SparseSection(parts.length(), bits());
+    ownerResidual = new SparseOwnerResidual(kernels, parts);
   }
 
   int bits() {
@@ -59,62 +62,67 @@ final class SparseRange {
     return momentum > 0 && kind != Layout.Kind.STATISTIC;
   }
 
-  /** Allocates the residual on first use, so that a compressor which only decodes holds no state. */
-  Residual residual() {
+  /**
+   * Allocates the residual on first use, so that a compressor which only decodes holds no state.
+   */
+  GradientResidual residual() {
     if (residual == null) {
-      residual = new Residual(kernels, parts.length(), hasMomentum());
+      residual = new GradientResidual(kernels, parts.length(), hasMomentum());
     }
     return residual;
   }
 
-  long count(double density) {
-    return count(density, parts.length());
+  long entryCount(double density) {
+    return entryCount(density, parts.length());
   }
 
-  /** Returns k = ceil(density × length). The product is decimal, so that 7% of 100 is 7 and not 8. */
-  long count(double density, long length) {
+  /**
+   * Returns k = ceil(density × length). The product is decimal, so that 7% of 100 is 7 and not 8.
+   */
+  long entryCount(double density, long length) {
     return BigDecimal.valueOf(isCompressed() ? density : 1)
         .multiply(BigDecimal.valueOf(length))
         .setScale(0, RoundingMode.CEILING)
         .longValueExact();
   }
 
-  private Recurrence recurrence(float scale) {
+  private MomentumUpdate momentumUpdate(float scale) {
     return kind == Layout.Kind.STATISTIC
-        ? new Recurrence(1, 0, false)
-        : new Recurrence(scale, momentum, Boolean.TRUE.equals(spec.nesterov()));
+        ? new MomentumUpdate(1, 0, false)
+        : new MomentumUpdate(scale, momentum, Boolean.TRUE.equals(spec.nesterov()));
   }
 
   /**
    * Throws if a gradient is not finite or could overflow.
    *
-   * @param norm the gradient's norm without the statistics, or NaN if unknown. It bounds every element, which saves a pass.
+   * @param norm the gradient's norm without the statistics, or NaN if unknown. It bounds every
+   *     element, which saves a pass.
    */
-  void admit(Tensor whole, float scale, float norm) {
+  void checkGradient(Tensor whole, float scale, float norm) {
     magnitude = norm;
     if (kind != Layout.Kind.STATISTIC
         && Float.isFinite(norm)
-        && residual().canTake(norm, recurrence(scale))) {
+        && residual().canAccumulate(norm, momentumUpdate(scale))) {
       return;
     }
-    magnitude = Refusals.requireFinite(kernels.maxMagnitude(parts.in(whole)));
-    if (!residual().canTake(magnitude, recurrence(scale))) {
-      throw Refusals.overflow(magnitude);
+    magnitude = CodecChecks.requireFinite(kernels.maxMagnitude(parts.view(whole)));
+    if (!residual().canAccumulate(magnitude, momentumUpdate(scale))) {
+      throw CodecChecks.overflow(magnitude);
     }
   }
 
   /** Adds the gradient that was last checked to the residual, and writes the largest entries. */
-  void step(Tensor whole, float scale, double density, BitWriter out) {
-    int k = (int) count(density);
-    residual().addAndSelect(parts.in(whole), magnitude, recurrence(scale), k, selected);
+  void compress(Tensor whole, float scale, double density, BitWriter out) {
+    int k = (int) entryCount(density);
+    residual().addAndSelect(parts.view(whole), magnitude, momentumUpdate(scale), k, selected);
     clamp(selected, whole.dataType());
     section.write(selected, k, out);
-    residual().settle(selected, spec.masking() && isCompressed());
+    residual().subtractSent(selected, spec.masking() && isCompressed());
   }
 
   /** Clamps the values to the range of a data type. The excess stays in the residual. */
-  static void clamp(Selection entries, DataType type) {
-    float limit = type == DataType.FLOAT16 ? LARGEST_IN_BOTH_HALVES : HalfFloats.largest(type);
+  static void clamp(SparseVector entries, DataType type) {
+    float limit = type == DataType.FLOAT16 ? MAX_FP16_EXACT_IN_BF16 : HalfFloats.largest(type);
     for (int i = 0; i < entries.size(); i++) {
       if (Math.abs(entries.value(i)) > limit) {
         entries.setValue(i, Math.copySign(limit, entries.value(i)));

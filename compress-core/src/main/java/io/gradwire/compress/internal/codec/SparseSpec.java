@@ -27,14 +27,14 @@ public record SparseSpec(
     double clip,
     long warmup,
     boolean perPart,
-    Routing routing)
+    ChunkRouting routing)
     implements CodecSpec {
 
   private static final double WARMUP_START = 0.25;
   private static final SparseSpec TOPK =
-      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false, Routing.AUTO);
+      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false, ChunkRouting.AUTO);
   private static final SparseSpec DGC =
-      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false, Routing.AUTO);
+      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false, ChunkRouting.AUTO);
 
   static SparseSpec parseTopK(SpecText text) {
     return TOPK.overriddenBy(text);
@@ -74,7 +74,7 @@ public record SparseSpec(
                 w -> w >= 0 && w <= 1e9 && w == Math.rint(w),
                 "a whole number of steps, up to 1e9"),
         text.choice("scope", "layout", "layout", "tensor").equals("tensor"),
-        Routing.parse(text));
+        ChunkRouting.parse(text));
   }
 
   @Override
@@ -90,11 +90,14 @@ public record SparseSpec(
     options.put("clip", clip == 0 ? "off" : SpecText.format(clip));
     options.put("warmup", Long.toString(warmup));
     options.put("scope", perPart ? "tensor" : "layout");
-    options.put("exchange", routing.word());
+    options.put("exchange", routing.specValue());
     return Collections.unmodifiableMap(options);
   }
 
-  /** The momentum m and its kind must match: a saved velocity contributes m/(1-m) times itself to later steps, and Nesterov's velocity is one step ahead. */
+  /**
+   * The momentum m and its kind must match: a saved velocity contributes m/(1-m) times itself to
+   * later steps, and Nesterov's velocity is one step ahead.
+   */
   @Override
   public boolean canResume(CodecSpec saved) {
     return saved instanceof SparseSpec other
@@ -105,7 +108,10 @@ public record SparseSpec(
         && (momentum == 0 || Boolean.TRUE.equals(nesterov) == Boolean.TRUE.equals(other.nesterov));
   }
 
-  /** The density falls exponentially from 25% during the warm-up. Uses StrictMath, since all ranks must agree on k. */
+  /**
+   * The density falls exponentially from 25% during the warm-up. Uses StrictMath, since all ranks
+   * must agree on k.
+   */
   double densityAt(long step) {
     if (step >= warmup || density >= WARMUP_START) {
       return density;

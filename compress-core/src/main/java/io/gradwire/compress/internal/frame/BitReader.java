@@ -2,7 +2,10 @@ package io.gradwire.compress.internal.frame;
 
 import io.gradwire.compress.CorruptFrameException;
 
-/** Reads the bits that {@link BitWriter} wrote. Reading past the frame's end throws a {@link CorruptFrameException}. */
+/**
+ * Reads the bits that {@link BitWriter} wrote. Reading past the frame's end throws a {@link
+ * CorruptFrameException}.
+ */
 public final class BitReader {
   private final PagedFrame frame;
   private long offset;
@@ -31,10 +34,10 @@ public final class BitReader {
   }
 
   float readFiniteFloat() {
-    return finite(Float.intBitsToFloat((int) read(Float.SIZE)));
+    return requireFinite(Float.intBitsToFloat((int) read(Float.SIZE)));
   }
 
-  static float finite(float value) {
+  static float requireFinite(float value) {
     if (!Float.isFinite(value)) {
       throw new CorruptFrameException(
           "the frame holds the value " + value + ", which no compressor sends");
@@ -69,14 +72,14 @@ public final class BitReader {
   private void refill() {
     int bytes = (int) Math.min(Integer.BYTES, frame.size() - offset);
     if (bytes <= 0) {
-      throw cutOff();
+      throw truncatedError();
     }
     pending |= (frame.word(offset) & ((1L << (bytes * Byte.SIZE)) - 1)) << pendingBits;
     pendingBits += bytes * Byte.SIZE;
     offset += bytes;
   }
 
-  CorruptFrameException cutOff() {
+  CorruptFrameException truncatedError() {
     return new CorruptFrameException("the frame is cut off after " + frame.size() + " bytes");
   }
 }

@@ -1,6 +1,9 @@
 package io.gradwire.compress.internal.frame;
 
-/** Writes bits to a frame, least significant first. The caller makes the frame large enough beforehand. */
+/**
+ * Writes bits to a frame, least significant first. The caller makes the frame large enough
+ * beforehand.
+ */
 public final class BitWriter {
   private final PagedFrame frame;
   private long offset;

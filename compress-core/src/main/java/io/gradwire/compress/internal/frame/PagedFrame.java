@@ -14,10 +14,13 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 
-/** The implementation of {@link Frame}. It stores its bytes in pages, so that it can exceed 2 GiB, and is reused from step to step. */
+/**
+ * The implementation of {@link Frame}. It stores its bytes in pages, so that it can exceed 2 GiB,
+ * and is reused from step to step.
+ */
 public final class PagedFrame implements Frame {
   private static final int PAGE_BITS = 22;
-  private static final int PAGE = 1 << PAGE_BITS;
+  private static final int PAGE_BYTES = 1 << PAGE_BITS;
   private static final int SLACK = 4096;
   private static final VarHandle INTS =
       MethodHandles.byteArrayViewVarHandle(int[].class, ByteOrder.LITTLE_ENDIAN);
@@ -38,17 +41,19 @@ public final class PagedFrame implements Frame {
   public void resize(long bytes) {
     if (bytes > capacity || capacity > 2 * bytes + 2 * SLACK) {
       // Allocate a little extra, so that small changes in size between steps need no allocation.
-      long room = (bytes + Math.min(bytes / 8, PAGE) + SLACK) & -Integer.BYTES;
-      byte[][] fresh = new byte[Math.toIntExact((room + PAGE - 1) >>> PAGE_BITS)][];
-      Arrays.setAll(fresh, i -> new byte[(int) Math.min(PAGE, room - ((long) i << PAGE_BITS))]);
-      pages = fresh;
-      capacity = room;
+      long newCapacity = (bytes + Math.min(bytes / 8, PAGE_BYTES) + SLACK) & -Integer.BYTES;
+      byte[][] newPages = new byte[Math.toIntExact((newCapacity + PAGE_BYTES - 1) >>> PAGE_BITS)][];
+      Arrays.setAll(
+          newPages,
+          i -> new byte[(int) Math.min(PAGE_BYTES, newCapacity - ((long) i << PAGE_BITS))]);
+      pages = newPages;
+      capacity = newCapacity;
     }
     size = bytes;
   }
 
   /** Like {@link #resize}, but never shrinks the capacity. For sizes that vary widely. */
-  public void resizeKeepingRoom(long bytes) {
+  public void resizeKeepingCapacity(long bytes) {
     if (bytes > capacity) {
       resize(bytes);
     }
@@ -79,8 +84,8 @@ public final class PagedFrame implements Frame {
 
   @Override
   public void read(long offset, ByteBuffer to) {
-    for (ByteBuffer piece : pieces(offset, to.remaining())) {
-      to.put(piece);
+    for (ByteBuffer buffer : buffers(offset, to.remaining())) {
+      to.put(buffer);
     }
   }
 
@@ -92,9 +97,9 @@ public final class PagedFrame implements Frame {
   /** Copies a range of another frame to {@code offset}. */
   public void write(long offset, Frame other, long start, long bytes) {
     long from = start;
-    for (ByteBuffer piece : pieces(offset, bytes)) {
-      int count = piece.remaining();
-      other.read(from, piece);
+    for (ByteBuffer buffer : buffers(offset, bytes)) {
+      int count = buffer.remaining();
+      other.read(from, buffer);
       from += count;
     }
   }
@@ -107,22 +112,22 @@ public final class PagedFrame implements Frame {
   private void transfer(long offset, byte[] array, int count, boolean writing) {
     Objects.checkFromIndexSize(offset, count, size);
     for (int done = 0; done < count; ) {
-      int inside = (int) ((offset + done) & (PAGE - 1));
-      int run = Math.min(PAGE - inside, count - done);
+      int pageOffset = (int) ((offset + done) & (PAGE_BYTES - 1));
+      int length = Math.min(PAGE_BYTES - pageOffset, count - done);
       if (writing) {
-        System.arraycopy(array, done, page(offset + done), inside, run);
+        System.arraycopy(array, done, page(offset + done), pageOffset, length);
       } else {
-        System.arraycopy(page(offset + done), inside, array, done, run);
+        System.arraycopy(page(offset + done), pageOffset, array, done, length);
       }
-      done += run;
+      done += length;
     }
   }
 
   /** Copies a buffer's remaining bytes to {@code offset}. */
   public void write(long offset, ByteBuffer from) {
-    for (ByteBuffer piece : pieces(offset, from.remaining())) {
-      int count = piece.remaining();
-      piece.put(from.slice(from.position(), count));
+    for (ByteBuffer buffer : buffers(offset, from.remaining())) {
+      int count = buffer.remaining();
+      buffer.put(from.slice(from.position(), count));
       from.position(from.position() + count);
     }
   }
@@ -130,30 +135,33 @@ public final class PagedFrame implements Frame {
   /** Views {@code length} elements from {@code offset}, a multiple of 4, as a tensor. */
   public Tensor asTensor(long offset, long length, DataType type) {
     return Tensor.concat(
-        pieces(offset, length * type.bytes()).stream()
-            .map(piece -> Tensor.wrap(piece, type))
+        buffers(offset, length * type.bytes()).stream()
+            .map(buffer -> Tensor.wrap(buffer, type))
             .toList());
   }
 
-  private List<ByteBuffer> pieces(long offset, long count) {
+  private List<ByteBuffer> buffers(long offset, long count) {
     Objects.checkFromIndexSize(offset, count, size);
-    List<ByteBuffer> pieces = new ArrayList<>();
+    List<ByteBuffer> buffers = new ArrayList<>();
     for (long at = offset; at < offset + count; ) {
-      int inside = (int) (at & (PAGE - 1));
-      int run = (int) Math.min(PAGE - inside, offset + count - at);
-      pieces.add(ByteBuffer.wrap(page(at), inside, run).order(ByteOrder.LITTLE_ENDIAN));
-      at += run;
+      int pageOffset = (int) (at & (PAGE_BYTES - 1));
+      int length = (int) Math.min(PAGE_BYTES - pageOffset, offset + count - at);
+      buffers.add(ByteBuffer.wrap(page(at), pageOffset, length).order(ByteOrder.LITTLE_ENDIAN));
+      at += length;
     }
-    return pieces;
+    return buffers;
   }
 
-  /** The 32-bit word at an offset that is a multiple of 4. Its last bytes may lie past the frame's end. */
+  /**
+   * The 32-bit word at an offset that is a multiple of 4. Its last bytes may lie past the frame's
+   * end.
+   */
   int word(long offset) {
-    return (int) INTS.get(page(offset), (int) (offset & (PAGE - 1)));
+    return (int) INTS.get(page(offset), (int) (offset & (PAGE_BYTES - 1)));
   }
 
   void setWord(long offset, int word) {
-    INTS.set(page(offset), (int) (offset & (PAGE - 1)), word);
+    INTS.set(page(offset), (int) (offset & (PAGE_BYTES - 1)), word);
   }
 
   private byte[] page(long offset) {

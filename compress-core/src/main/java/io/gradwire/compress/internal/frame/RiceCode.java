@@ -1,9 +1,13 @@
 package io.gradwire.compress.internal.frame;
 
 import io.gradwire.compress.CorruptFrameException;
-import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.SparseVector;
 
-/** Rice coding of ascending indexes, by the gaps between them. With parameter b, a gap is its quotient by 2^b in unary and then its b low bits. Each block of gaps has its own b, because a real gradient's large entries cluster in some layers and rows. */
+/**
+ * Rice coding of ascending indexes, by the gaps between them. With parameter b, a gap is its
+ * quotient by 2^b in unary and then its b low bits. Each block of gaps has its own b, because a
+ * real gradient's large entries cluster in some layers and rows.
+ */
 final class RiceCode {
   private static final int BLOCK = 64;
   private static final int PARAMETER_BITS = 6;
@@ -21,7 +25,7 @@ final class RiceCode {
     return best + (count + BLOCK - 1L) / BLOCK * PARAMETER_BITS;
   }
 
-  static void write(Selection entries, BitWriter out) {
+  static void write(SparseVector entries, BitWriter out) {
     for (int from = 0; from < entries.size(); from += BLOCK) {
       int to = Math.min(entries.size(), from + BLOCK);
       int b = bestParameter(entries, from, to);
@@ -35,17 +39,17 @@ final class RiceCode {
   }
 
   /** Reads {@code count} indexes, and appends them as entries with the value zero. */
-  static void read(BitReader in, long length, int count, Selection entries) {
+  static void read(BitReader in, long length, int count, SparseVector entries) {
     long next = 0;
     int b = 0;
     for (int i = 0; i < count; i++) {
       if (i % BLOCK == 0) {
         b = (int) in.read(PARAMETER_BITS);
       }
-      long room = length - next;
+      long remaining = length - next;
       long quotient = in.readUnary();
-      long gap = quotient > room >>> b ? room : (quotient << b) | in.read(b);
-      if (gap >= room) {
+      long gap = quotient > remaining >>> b ? remaining : (quotient << b) | in.read(b);
+      if (gap >= remaining) {
         throw new CorruptFrameException(
             "the frame holds an index past the " + length + " elements of its part");
       }
@@ -54,12 +58,12 @@ final class RiceCode {
     }
   }
 
-  private static long gap(Selection entries, int i) {
+  private static long gap(SparseVector entries, int i) {
     return entries.index(i) - (i == 0 ? 0 : entries.index(i - 1) + 1);
   }
 
   /** The cost is convex in b, so the search walks down from a b that cannot be too small. */
-  private static int bestParameter(Selection entries, int from, int to) {
+  private static int bestParameter(SparseVector entries, int from, int to) {
     long span = entries.index(to - 1) - entries.index(from) + gap(entries, from);
     int b = Long.SIZE - Long.numberOfLeadingZeros(span / (to - from));
     long cost = cost(entries, from, to, b);
@@ -74,7 +78,7 @@ final class RiceCode {
     return b;
   }
 
-  private static long cost(Selection entries, int from, int to, int b) {
+  private static long cost(SparseVector entries, int from, int to, int b) {
     long bits = (long) (to - from) * b;
     for (int i = from; i < to; i++) {
       bits += gap(entries, i) >>> b;

@@ -1,9 +1,12 @@
 package io.gradwire.compress.internal.frame;
 
-import io.gradwire.compress.internal.kernel.Selection;
+import io.gradwire.compress.internal.kernel.SparseVector;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 
-/** Encodes the values of a sparse section. {@link #round} replaces each value by what a receiver will decode, so that the sender can keep the difference in its residual. */
+/**
+ * Encodes the values of a sparse section. {@link #round} replaces each value by what a receiver
+ * will decode, so that the sender can keep the difference in its residual.
+ */
 sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
   static ValueCode of(int bits) {
     return switch (bits) {
@@ -15,12 +18,12 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
 
   long bits(int count);
 
-  void round(Selection entries);
+  void round(SparseVector entries);
 
   /** Writes the entries that were last rounded. */
-  void write(Selection entries, BitWriter out);
+  void write(SparseVector entries, BitWriter out);
 
-  void read(BitReader in, Selection entries);
+  void read(BitReader in, SparseVector entries);
 
   /** Exact values. */
   final class Fp32 implements ValueCode {
@@ -30,17 +33,17 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
     }
 
     @Override
-    public void round(Selection entries) {}
+    public void round(SparseVector entries) {}
 
     @Override
-    public void write(Selection entries, BitWriter out) {
+    public void write(SparseVector entries, BitWriter out) {
       for (int i = 0; i < entries.size(); i++) {
         out.writeFloat(entries.value(i));
       }
     }
 
     @Override
-    public void read(BitReader in, Selection entries) {
+    public void read(BitReader in, SparseVector entries) {
       for (int i = 0; i < entries.size(); i++) {
         entries.setValue(i, in.readFiniteFloat());
       }
@@ -57,7 +60,7 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
     }
 
     @Override
-    public void round(Selection entries) {
+    public void round(SparseVector entries) {
       for (int i = 0; i < entries.size(); i++) {
         float clamped = Math.max(-LARGEST, Math.min(LARGEST, entries.value(i)));
         entries.setValue(i, HalfFloats.fromBfloat16(HalfFloats.toBfloat16(clamped)));
@@ -65,16 +68,16 @@ sealed interface ValueCode permits ValueCode.Fp32, ValueCode.Bf16, LevelCode {
     }
 
     @Override
-    public void write(Selection entries, BitWriter out) {
+    public void write(SparseVector entries, BitWriter out) {
       for (int i = 0; i < entries.size(); i++) {
         out.write(Float.floatToRawIntBits(entries.value(i)) >>> 16, 16);
       }
     }
 
     @Override
-    public void read(BitReader in, Selection entries) {
+    public void read(BitReader in, SparseVector entries) {
       for (int i = 0; i < entries.size(); i++) {
-        entries.setValue(i, BitReader.finite(HalfFloats.fromBfloat16((short) in.read(16))));
+        entries.setValue(i, BitReader.requireFinite(HalfFloats.fromBfloat16((short) in.read(16))));
       }
     }
   }

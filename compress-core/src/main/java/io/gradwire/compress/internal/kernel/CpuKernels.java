@@ -1,43 +1,49 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.tensor.FloatBytes;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.compress.internal.tensor.Tile;
+import io.gradwire.compress.internal.tensor.TensorTile;
 import java.util.Arrays;
 import java.util.List;
 import java.util.zip.CRC32C;
 import org.jspecify.annotations.Nullable;
 
-/** The kernels on the CPU. Each one splits its tensor into one slice per thread, and each slice into tiles for the inner {@link Loops}. */
+/**
+ * The kernels on the CPU. Each one splits its tensor into one slice per thread, and each slice into
+ * tiles for the inner {@link KernelLoops}.
+ */
 final class CpuKernels implements Kernels {
 
-  /** The update and the top-k search alternate after this many elements. The search reads no new memory, so if it ran for a whole tile the processor would stop prefetching. */
-  private static final int STRIP = 256;
+  /**
+   * The update and the top-k search alternate after this many elements. The search reads no new
+   * memory, so if it ran for a whole tile the processor would stop prefetching.
+   */
+  private static final int STRIP_LENGTH = 256;
 
   /** The minimum number of sparse entries per thread. Each of them is a cache miss. */
-  private static final int LEAST_ENTRIES = 1 << 13;
+  private static final int MIN_ENTRIES_PER_THREAD = 1 << 13;
 
-  private final Loops loops;
-  private final Crew crew;
-  private final CpuProducts products;
-  private final CpuCoding coding;
-  private final CpuRebasing rebasing;
+  private final KernelLoops loops;
+  private final KernelThreadPool pool;
+  private final CpuMatrixKernels matrixKernels;
+  private final CpuQuantizationKernels quantizationKernels;
+  private final CpuLocalUpdateKernels localUpdateKernels;
   private final Scratch[] scratches;
-  private final TopK merged = new TopK();
+  private final TopKSelector merged = new TopKSelector();
 
   /** One thread's buffers. */
   private static final class Scratch {
-    final Tile input = new Tile();
-    final Tile velocity = new Tile();
-    final Tile output = new Tile();
-    final float[] sum = new float[Tile.SIZE];
-    final TopK top = new TopK();
+    final TensorTile input = new TensorTile();
+    final TensorTile velocity = new TensorTile();
+    final TensorTile output = new TensorTile();
+    final float[] sum = new float[TensorTile.SIZE];
+    final TopKSelector top = new TopKSelector();
     int maxKey;
   }
 
-  private interface Share {
+  private interface SliceTask {
     void run(Scratch scratch, long from, long to);
   }
 
@@ -45,22 +51,22 @@ final class CpuKernels implements Kernels {
     void run(Scratch scratch, long at, int count);
   }
 
-  CpuKernels(Loops loops, int threads) {
+  CpuKernels(KernelLoops loops, int threads) {
     this.loops = loops;
-    crew = new Crew(threads);
-    products = new CpuProducts(loops, crew, threads);
-    coding = new CpuCoding(loops, crew, threads);
-    rebasing = new CpuRebasing(loops, crew, threads);
+    pool = new KernelThreadPool(threads);
+    matrixKernels = new CpuMatrixKernels(loops, pool, threads);
+    quantizationKernels = new CpuQuantizationKernels(loops, pool, threads);
+    localUpdateKernels = new CpuLocalUpdateKernels(loops, pool, threads);
     scratches = new Scratch[threads];
     Arrays.setAll(scratches, i -> new Scratch());
   }
 
   /** Runs work on the slices of a range, and returns the number of slices. */
-  private int split(long length, Share work) {
-    return crew.split(
+  private int split(long length, SliceTask work) {
+    return pool.split(
         length,
-        (share, from, to) -> {
-          Scratch scratch = scratches[share];
+        (slice, from, to) -> {
+          Scratch scratch = scratches[slice];
           work.run(scratch, from, to);
           scratch.input.release();
           scratch.velocity.release();
@@ -68,14 +74,14 @@ final class CpuKernels implements Kernels {
         });
   }
 
-  private static void tiles(Scratch scratch, long from, long to, TileStep step) {
-    for (long at = from; at < to; at += Tile.SIZE) {
-      step.run(scratch, at, (int) Math.min(Tile.SIZE, to - at));
+  private static void forTilesIn(Scratch scratch, long from, long to, TileStep step) {
+    for (long at = from; at < to; at += TensorTile.SIZE) {
+      step.run(scratch, at, (int) Math.min(TensorTile.SIZE, to - at));
     }
   }
 
-  private void eachTile(long length, TileStep step) {
-    split(length, (scratch, from, to) -> tiles(scratch, from, to, step));
+  private void forEachTile(long length, TileStep step) {
+    split(length, (scratch, from, to) -> forTilesIn(scratch, from, to, step));
   }
 
   @Override
@@ -88,19 +94,19 @@ final class CpuKernels implements Kernels {
     for (Scratch scratch : scratches) {
       scratch.maxKey = 0;
     }
-    eachTile(
+    forEachTile(
         x.length(),
         (s, at, n) -> {
           s.input.load(x, at, n);
           s.maxKey = Math.max(s.maxKey, loops.maxKey(s.input.array(), s.input.offset(), n));
         });
-    return largest(scratches.length);
+    return maxOverSlices(scratches.length);
   }
 
-  private float largest(int shares) {
+  private float maxOverSlices(int sliceCount) {
     int max = 0;
-    for (int share = 0; share < shares; share++) {
-      max = Math.max(max, scratches[share].maxKey);
+    for (int slice = 0; slice < sliceCount; slice++) {
+      max = Math.max(max, scratches[slice].maxKey);
     }
     return Float.intBitsToFloat(max);
   }
@@ -108,11 +114,11 @@ final class CpuKernels implements Kernels {
   @Override
   public double sumOfSquares(Tensor x) {
     double[] blocks = new double[(int) (x.length() / SQUARE_BLOCK) + 1];
-    eachTile(
+    forEachTile(
         x.length(),
         (s, at, n) -> {
           x.read(at, s.sum, 0, n);
-          Arrays.fill(s.sum, n, Tile.SIZE, 0);
+          Arrays.fill(s.sum, n, TensorTile.SIZE, 0);
           blocks[(int) (at / SQUARE_BLOCK)] += squares(s.sum);
         });
     double total = 0;
@@ -124,7 +130,7 @@ final class CpuKernels implements Kernels {
 
   private static double squares(float[] tile) {
     double total = 0;
-    for (int i = 0; i < Tile.SIZE; i += SQUARE_GROUP) {
+    for (int i = 0; i < TensorTile.SIZE; i += SQUARE_GROUP) {
       double group = 0;
       for (int lane = 0; lane < SQUARE_GROUP; lane++) {
         group += (double) tile[i + lane] * tile[i + lane];
@@ -144,12 +150,12 @@ final class CpuKernels implements Kernels {
   @Override
   public void accumulateAndSelect(
       Tensor gradient,
-      Recurrence recurrence,
+      MomentumUpdate update,
       @Nullable Tensor u,
       Tensor v,
       int k,
       float floor,
-      Selection out) {
+      SparseVector out) {
     search(
         v,
         k,
@@ -161,8 +167,8 @@ final class CpuKernels implements Kernels {
           if (u != null) {
             s.velocity.load(u, at, n);
           }
-          for (int i = 0; i < n; i += STRIP) {
-            accumulateStrip(s, recurrence, u != null, i, Math.min(STRIP, n - i), at);
+          for (int i = 0; i < n; i += STRIP_LENGTH) {
+            accumulateStrip(s, update, u != null, i, Math.min(STRIP_LENGTH, n - i), at);
           }
           s.output.store(v, at, n);
           if (u != null) {
@@ -172,22 +178,21 @@ final class CpuKernels implements Kernels {
   }
 
   private void accumulateStrip(
-      Scratch s, Recurrence recurrence, boolean withMomentum, int from, int n, long tileAt) {
+      Scratch s, MomentumUpdate update, boolean withMomentum, int from, int n, long tileAt) {
     float[] g = s.input.array();
     float[] v = s.output.array();
     int gAt = s.input.offset() + from;
     int vAt = s.output.offset() + from;
     if (withMomentum) {
-      loops.accumulate(
-          g, gAt, recurrence, s.velocity.array(), s.velocity.offset() + from, v, vAt, n);
+      loops.accumulate(g, gAt, update, s.velocity.array(), s.velocity.offset() + from, v, vAt, n);
     } else {
-      loops.addScaled(g, gAt, recurrence.scale(), v, vAt, n);
+      loops.addScaled(g, gAt, update.scale(), v, vAt, n);
     }
     loops.offer(v, vAt, n, tileAt + from, s.top);
   }
 
   @Override
-  public void select(Tensor v, int k, float floor, Selection out) {
+  public void select(Tensor v, int k, float floor, SparseVector out) {
     search(
         v,
         k,
@@ -199,27 +204,31 @@ final class CpuKernels implements Kernels {
         });
   }
 
-  /** Runs a step that offers each tile of v to its thread's top-k selector, and then merges the threads' results. */
-  private void search(Tensor v, int k, float floor, Selection out, TileStep step) {
-    int shares =
+  /**
+   * Runs a step that offers each tile of v to its thread's top-k selector, and then merges the
+   * threads' results.
+   */
+  private void search(Tensor v, int k, float floor, SparseVector out, TileStep step) {
+    int sliceCount =
         split(
             v.length(),
             (s, from, to) -> {
               s.top.reset(k, floor, to - from);
-              tiles(s, from, to, step);
+              forTilesIn(s, from, to, step);
               s.top.finish();
             });
-    Selection best = shares == 1 ? scratches[0].top.finish() : merge(shares, k, v.length());
+    SparseVector best =
+        sliceCount == 1 ? scratches[0].top.finish() : merge(sliceCount, k, v.length());
     out.reset(k);
     for (int i = 0; i < best.size(); i++) {
       out.add(best.index(i), best.value(i));
     }
   }
 
-  private Selection merge(int shares, int k, long length) {
+  private SparseVector merge(int sliceCount, int k, long length) {
     merged.reset(k, 0, length);
-    for (int share = 0; share < shares; share++) {
-      Selection found = scratches[share].top.finish();
+    for (int slice = 0; slice < sliceCount; slice++) {
+      SparseVector found = scratches[slice].top.finish();
       for (int i = 0; i < found.size(); i++) {
         merged.offer(found.index(i), found.value(i));
       }
@@ -228,26 +237,26 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u) {
-    int shares = Math.max(1, Math.min(scratches.length, sent.size() / LEAST_ENTRIES));
-    crew.run(
-        shares,
-        share -> {
-          int from = (int) ((long) sent.size() * share / shares);
-          int to = (int) ((long) sent.size() * (share + 1) / shares);
-          scratches[share].maxKey = subtractAndMask(sent, from, to, v, u);
+  public float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u) {
+    int sliceCount = Math.max(1, Math.min(scratches.length, sent.size() / MIN_ENTRIES_PER_THREAD));
+    pool.run(
+        sliceCount,
+        slice -> {
+          int from = (int) ((long) sent.size() * slice / sliceCount);
+          int to = (int) ((long) sent.size() * (slice + 1) / sliceCount);
+          scratches[slice].maxKey = subtractAndMask(sent, from, to, v, u);
         });
-    return largest(shares);
+    return maxOverSlices(sliceCount);
   }
 
   private static int subtractAndMask(
-      Selection sent, int from, int to, Tensor v, @Nullable Tensor u) {
+      SparseVector sent, int from, int to, Tensor v, @Nullable Tensor u) {
     SegmentedTensor residual = SegmentedTensor.cast(v);
     int largest = 0;
     for (int i = from; i < to; i++) {
-      float left = residual.get(sent.index(i)) - sent.value(i);
-      residual.set(sent.index(i), left);
-      largest = Math.max(largest, Selection.key(left));
+      float remaining = residual.get(sent.index(i)) - sent.value(i);
+      residual.set(sent.index(i), remaining);
+      largest = Math.max(largest, SparseVector.magnitudeKey(remaining));
     }
     if (u != null) {
       SegmentedTensor velocity = SegmentedTensor.cast(u);
@@ -259,71 +268,73 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public void sumSparse(List<Selection> terms, Weights weights, Tensor out) {
+  public void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out) {
     split(
         out.length(),
         (scratch, from, to) -> {
-          int[] next = terms.stream().mapToInt(term -> term.firstFrom(from)).toArray();
-          tiles(
+          int[] next = addends.stream().mapToInt(addend -> addend.firstEntryFrom(from)).toArray();
+          forTilesIn(
               scratch,
               from,
               to,
               (s, at, n) -> {
                 Arrays.fill(s.sum, 0);
                 for (int t = 0; t < next.length; t++) {
-                  next[t] = scatter(terms.get(t), next[t], weights.coefficient(t), s.sum, at, n);
+                  next[t] =
+                      scatter(addends.get(t), next[t], coefficients.coefficient(t), s.sum, at, n);
                 }
-                finish(s, weights.divisor(), out, at, n);
+                finish(s, coefficients.divisor(), out, at, n);
               });
         });
   }
 
   /** Adds an addend's entries that fall in the tile at {@code at}, and returns the next entry. */
   private static int scatter(
-      Selection term, int first, float coefficient, float[] sum, long at, int n) {
+      SparseVector addend, int first, float coefficient, float[] sum, long at, int n) {
     int entry = first;
-    for (; entry < term.size() && term.index(entry) < at + n; entry++) {
-      sum[(int) (term.index(entry) - at)] += coefficient * term.value(entry);
+    for (; entry < addend.size() && addend.index(entry) < at + n; entry++) {
+      sum[(int) (addend.index(entry) - at)] += coefficient * addend.value(entry);
     }
     return entry;
   }
 
   @Override
-  public void sum(List<Tensor> terms, Weights weights, Tensor out) {
-    if (terms.size() == 2 && weights.isPair()) {
-      sumPair(terms.get(0), terms.get(1), weights, out);
+  public void sum(List<Tensor> addends, SumCoefficients coefficients, Tensor out) {
+    if (addends.size() == 2 && coefficients.isPair()) {
+      sumPair(addends.get(0), addends.get(1), coefficients, out);
       return;
     }
-    eachTile(
+    forEachTile(
         out.length(),
         (s, at, n) -> {
-          Tile term = s.input;
-          term.load(terms.get(0), at, n);
-          loops.scale(term.array(), term.offset(), weights.coefficient(0), s.sum, 0, n);
-          for (int t = 1; t < terms.size(); t++) {
-            term.load(terms.get(t), at, n);
-            loops.addScaled(term.array(), term.offset(), weights.coefficient(t), s.sum, 0, n);
+          TensorTile addend = s.input;
+          addend.load(addends.get(0), at, n);
+          loops.scale(addend.array(), addend.offset(), coefficients.coefficient(0), s.sum, 0, n);
+          for (int t = 1; t < addends.size(); t++) {
+            addend.load(addends.get(t), at, n);
+            loops.addScaled(
+                addend.array(), addend.offset(), coefficients.coefficient(t), s.sum, 0, n);
           }
-          finish(s, weights.divisor(), out, at, n);
+          finish(s, coefficients.divisor(), out, at, n);
         });
   }
 
   /** Sums two addends in one pass, where the general sum takes three. */
-  private void sumPair(Tensor first, Tensor second, Weights weights, Tensor out) {
-    eachTile(
+  private void sumPair(Tensor first, Tensor second, SumCoefficients coefficients, Tensor out) {
+    forEachTile(
         out.length(),
         (s, at, n) -> {
-          Tile x = s.input;
-          Tile y = s.velocity;
+          TensorTile x = s.input;
+          TensorTile y = s.velocity;
           x.load(first, at, n);
           y.load(second, at, n);
-          s.output.open(out, at, n);
+          s.output.openForWrite(out, at, n);
           loops.pair(
               x.array(),
               x.offset(),
               y.array(),
               y.offset(),
-              weights,
+              coefficients,
               s.output.array(),
               s.output.offset(),
               n);
@@ -332,8 +343,8 @@ final class CpuKernels implements Kernels {
   }
 
   @Override
-  public void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v) {
-    rebasing.accumulate(gradient, recurrence, u, v);
+  public void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v) {
+    localUpdateKernels.accumulate(gradient, update, u, v);
   }
 
   @Override
@@ -345,92 +356,98 @@ final class CpuKernels implements Kernels {
       float decay,
       float keep,
       Tensor change) {
-    rebasing.rebase(own, last, shared, residual, decay, keep, change);
+    localUpdateKernels.rebase(own, last, shared, residual, decay, keep, change);
   }
 
   @Override
-  public void extreme(List<Tensor> terms, boolean largest, Tensor out) {
-    eachTile(
+  public void maxOrMin(List<Tensor> addends, boolean largest, Tensor out) {
+    forEachTile(
         out.length(),
         (s, at, n) -> {
-          terms.get(0).read(at, s.sum, 0, n);
-          for (int t = 1; t < terms.size(); t++) {
-            s.input.load(terms.get(t), at, n);
-            loops.extreme(s.input.array(), s.input.offset(), largest, s.sum, n);
+          addends.get(0).read(at, s.sum, 0, n);
+          for (int t = 1; t < addends.size(); t++) {
+            s.input.load(addends.get(t), at, n);
+            loops.maxOrMin(s.input.array(), s.input.offset(), largest, s.sum, n);
           }
           finish(s, 1, out, at, n);
         });
   }
 
   private void finish(Scratch s, float divisor, Tensor out, long at, int n) {
-    s.output.open(out, at, n);
+    s.output.openForWrite(out, at, n);
     loops.finish(s.sum, 0, divisor, s.output.array(), s.output.offset(), n);
     s.output.store(out, at, n);
   }
 
   @Override
   public void quantize(
-      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out) {
-    coding.quantize(x, scale, residual, quantizer, seed, out);
+      Tensor x,
+      float scale,
+      @Nullable Tensor residual,
+      Quantizer quantizer,
+      long seed,
+      FrameSlice out) {
+    quantizationKernels.quantize(x, scale, residual, quantizer, seed, out);
   }
 
   @Override
-  public void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out) {
-    coding.sum(terms, quantizer, weights, out);
+  public void sumQuantized(
+      List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out) {
+    quantizationKernels.sum(addends, quantizer, coefficients, out);
   }
 
   @Override
-  public boolean isFinite(Span run, Quantizer quantizer, long length) {
-    return coding.isFinite(run, quantizer, length);
+  public boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length) {
+    return quantizationKernels.isFinite(encoded, quantizer, length);
   }
 
   @Override
-  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out) {
-    coding.encodeDelta(x, base, code, out);
+  public void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out) {
+    quantizationKernels.encodeDelta(x, base, code, out);
   }
 
   @Override
-  public void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out) {
-    coding.decodeDelta(run, code, adds, out);
+  public void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out) {
+    quantizationKernels.decodeDelta(encoded, code, adds, out);
   }
 
   @Override
-  public void multiply(Matrix m, float[] right, float[] left) {
-    products.multiply(m, right, left);
+  public void multiply(MatrixView m, float[] right, float[] remaining) {
+    matrixKernels.multiply(m, right, remaining);
   }
 
   @Override
-  public void multiplyTransposed(Matrix m, float[] left, float[] right) {
-    products.multiplyTransposed(m, left, right);
+  public void multiplyTransposed(MatrixView m, float[] remaining, float[] right) {
+    matrixKernels.multiplyTransposed(m, remaining, right);
   }
 
   @Override
-  public void outerProduct(float[] left, float[] right, boolean subtract, Matrix m) {
-    products.outerProduct(left, right, subtract, m);
+  public void outerProduct(float[] remaining, float[] right, boolean subtract, MatrixView m) {
+    matrixKernels.outerProduct(remaining, right, subtract, m);
   }
 
   @Override
-  public void gather(Tensor range, Stripes stripes, Tensor share) {
-    eachTile(
-        share.length(),
+  public void gather(Tensor range, StridedPartition partition, Tensor slice) {
+    forEachTile(
+        slice.length(),
         (s, at, n) -> {
-          s.output.open(share, at, n);
-          stripes.eachRun(
+          s.output.openForWrite(slice, at, n);
+          partition.forEachStripe(
               at,
               n,
               (index, from, count) ->
                   range.read(index, s.output.array(), s.output.offset() + from, count));
-          s.output.store(share, at, n);
+          s.output.store(slice, at, n);
         });
   }
 
   @Override
-  public void scatter(Tensor share, Stripes stripes, Tensor range) {
-    eachTile(
-        share.length(),
+  public void scatter(Tensor slice, StridedPartition partition, Tensor range) {
+    forEachTile(
+        slice.length(),
         (s, at, n) -> {
-          s.input.load(share, at, n);
-          stripes.eachRun(
+          s.input.load(slice, at, n);
+          partition.forEachStripe(
               at,
               n,
               (index, from, count) ->
@@ -441,7 +458,7 @@ final class CpuKernels implements Kernels {
   @Override
   public void saturate(Tensor x, float limit) {
     if (!(maxMagnitude(x) <= limit)) {
-      eachTile(
+      forEachTile(
           x.length(),
           (s, at, n) -> {
             x.read(at, s.sum, 0, n);
@@ -453,10 +470,10 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void copy(Tensor from, Tensor to) {
-    eachTile(
+    forEachTile(
         to.length(),
         (s, at, n) -> {
-          if (s.output.open(to, at, n)) {
+          if (s.output.openForWrite(to, at, n)) {
             from.read(at, s.output.array(), s.output.offset(), n);
           } else {
             s.input.load(from, at, n);
@@ -467,11 +484,11 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void clear(Tensor x) {
-    sumSparse(List.of(), Weights.sum(0, 1), x);
+    sumSparse(List.of(), SumCoefficients.sum(0, 1), x);
   }
 
   @Override
   public void close() {
-    crew.close();
+    pool.close();
   }
 }

@@ -7,17 +7,17 @@ import java.util.Map;
 import org.slf4j.LoggerFactory;
 
 /** The kernel settings: which backend to run, and the maximum number of threads. */
-public record KernelChoice(String form, int threads) {
-  private static final List<String> FORMS = List.of("auto", "scalar", "vector", "cuda");
+public record KernelChoice(String backend, int threads) {
+  private static final List<String> BACKENDS = List.of("auto", "scalar", "vector", "cuda");
   private static final int MAX_THREADS = 256;
 
   /** The kernels are limited by memory bandwidth, which a few cores saturate. */
   private static final int DEFAULT_MAX_THREADS = 8;
 
   public KernelChoice {
-    if (!FORMS.contains(form)) {
+    if (!BACKENDS.contains(backend)) {
       throw new IllegalArgumentException(
-          "GRADWIRE_KERNELS is \"" + form + "\"; use one of " + String.join(", ", FORMS));
+          "GRADWIRE_KERNELS is \"" + backend + "\"; use one of " + String.join(", ", BACKENDS));
     }
     if (threads < 1 || threads > MAX_THREADS) {
       throw badThreads(Integer.toString(threads));
@@ -26,17 +26,21 @@ public record KernelChoice(String form, int threads) {
 
   /** Reads {@code GRADWIRE_KERNELS} and {@code GRADWIRE_THREADS}. */
   public static KernelChoice from(Map<String, String> environment) {
-    String form = value(environment, "GRADWIRE_KERNELS").toLowerCase(Locale.ROOT);
+    String backend = value(environment, "GRADWIRE_KERNELS").toLowerCase(Locale.ROOT);
     String threads = value(environment, "GRADWIRE_THREADS");
     if (!threads.matches("\\d{0,9}")) {
       throw badThreads(threads);
     }
     int cores = Math.min(DEFAULT_MAX_THREADS, Runtime.getRuntime().availableProcessors());
     return new KernelChoice(
-        form.isEmpty() ? "auto" : form, threads.isEmpty() ? cores : Integer.parseInt(threads));
+        backend.isEmpty() ? "auto" : backend,
+        threads.isEmpty() ? cores : Integer.parseInt(threads));
   }
 
-  /** Reads a variable, without the spaces and invisible characters that a settings file may leave around it. */
+  /**
+   * Reads a variable, without the spaces and invisible characters that a settings file may leave
+   * around it.
+   */
   private static String value(Map<String, String> environment, String name) {
     return environment.getOrDefault(name, "").replaceAll("[\\h\\uFEFF\\u200B]", " ").strip();
   }
@@ -54,39 +58,39 @@ public record KernelChoice(String form, int threads) {
   public Kernels open() {
     requireUsable();
     Kernels host = new CpuKernels(loops(), threads);
-    boolean placed = isCuda() || (form.equals("auto") && Accelerators.isPresent());
-    return placed ? new PlacedKernels(host, isCuda()) : host;
+    boolean dispatching = isCuda() || (backend.equals("auto") && AcceleratorLoader.isPresent());
+    return dispatching ? new DispatchingKernels(host, isCuda()) : host;
   }
 
   /** The backend that handles host memory in this JVM, such as {@code vector-256}. */
   public String resolvedName() {
     requireUsable();
-    return isCuda() ? form : loops().name();
+    return isCuda() ? backend : loops().name();
   }
 
   private boolean isCuda() {
-    return form.equals("cuda");
+    return backend.equals("cuda");
   }
 
   private void requireUsable() {
-    if (isCuda() && Accelerators.whyNone().isPresent()) {
+    if (isCuda() && AcceleratorLoader.unavailableReason().isPresent()) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,
               "GRADWIRE_KERNELS is cuda, but %s. With GRADWIRE_KERNELS=auto the CPU is used",
-              Accelerators.whyNone().get()));
+              AcceleratorLoader.unavailableReason().get()));
     }
   }
 
-  private Loops loops() {
-    return switch (form) {
+  private KernelLoops loops() {
+    return switch (backend) {
       case "scalar" -> new ScalarLoops();
       case "vector" -> vectorLoops();
-      default -> Best.LOOPS;
+      default -> FastestLoops.LOOPS;
     };
   }
 
-  private static Loops vectorLoops() {
+  private static KernelLoops vectorLoops() {
     Module vectors = ModuleLayer.boot().findModule("jdk.incubator.vector").orElse(null);
     if (vectors == null) {
       throw new IllegalStateException(
@@ -94,8 +98,8 @@ public record KernelChoice(String form, int threads) {
     }
     KernelChoice.class.getModule().addReads(vectors); // module-info does not require it.
     try {
-      return Class.forName(KernelChoice.class.getPackageName() + ".VectorForm")
-          .asSubclass(Loops.class)
+      return Class.forName(KernelChoice.class.getPackageName() + ".VectorBackend")
+          .asSubclass(KernelLoops.class)
           .getDeclaredConstructor()
           .newInstance();
     } catch (ReflectiveOperationException | LinkageError e) {
@@ -105,10 +109,10 @@ public record KernelChoice(String form, int threads) {
   }
 
   /** Probes once per JVM, so that the fallback warning is logged once. */
-  private static final class Best {
-    static final Loops LOOPS = probe();
+  private static final class FastestLoops {
+    static final KernelLoops LOOPS = probe();
 
-    private static Loops probe() {
+    private static KernelLoops probe() {
       try {
         return vectorLoops();
       } catch (IllegalStateException e) {

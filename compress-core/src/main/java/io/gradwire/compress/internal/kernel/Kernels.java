@@ -1,32 +1,45 @@
 package io.gradwire.compress.internal.kernel;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.frame.FrameSlice;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** The passes over whole tensors from which codecs and exchanges are built. Results are bit-identical for every backend and thread count, except for the two matrix products that cuBLAS may compute and the payload of an encoded NaN. One thread at a time may call. */
+/**
+ * The passes over whole tensors from which codecs and exchanges are built. Results are
+ * bit-identical for every backend and thread count, except for the two matrix products that cuBLAS
+ * may compute and the payload of an encoded NaN. One thread at a time may call.
+ */
 public interface Kernels extends AutoCloseable {
   /** {@link #sumOfSquares} first adds the squares of this many consecutive elements. */
   int SQUARE_GROUP = 8;
 
-  /** It then adds the groups of each tile, the tiles of each block of this many elements, and the blocks. */
+  /**
+   * It then adds the groups of each tile, the tiles of each block of this many elements, and the
+   * blocks.
+   */
   int SQUARE_BLOCK = 1 << 19;
 
   /** Allocates fp32 zeros in this backend's memory. Device memory is valid until {@link #close}. */
   Tensor allocate(long length);
 
   /** Makes later allocations use this tensor's device, if it is on one. */
-  default void follow(Tensor tensor) {}
+  default void useDeviceOf(Tensor tensor) {}
 
-  /** Returns a tensor from {@link #allocate} as it is, or a copy if allocations have since moved to another device. */
-  default Tensor adopt(Tensor own) {
+  /**
+   * Returns a tensor from {@link #allocate} as it is, or a copy if allocations have since moved to
+   * another device.
+   */
+  default Tensor moveToCurrentDevice(Tensor own) {
     return own;
   }
 
-  /** Returns the scratch tensor if it is long enough, or else a new one with {@code spare} extra elements. The scratch must come from {@link #allocate}. */
-  default Tensor atLeast(long length, long spare, Tensor scratch) {
-    return scratch.length() < length ? allocate(length + spare) : adopt(scratch);
+  /**
+   * Returns the scratch tensor if it is long enough, or else a new one with {@code spare} extra
+   * elements. The scratch must come from {@link #allocate}.
+   */
+  default Tensor ensureLength(long length, long spare, Tensor scratch) {
+    return scratch.length() < length ? allocate(length + spare) : moveToCurrentDevice(scratch);
   }
 
   /** The largest magnitude, which is not finite if any element is not. */
@@ -43,30 +56,36 @@ public interface Kernels extends AutoCloseable {
    */
   void accumulateAndSelect(
       Tensor gradient,
-      Recurrence recurrence,
+      MomentumUpdate update,
       @Nullable Tensor u,
       Tensor v,
       int k,
       float floor,
-      Selection out);
+      SparseVector out);
 
   /**
    * Finds the {@code k} largest magnitudes above {@code floor}, or all of them if there are fewer.
    * Ties go to the lowest index. The time is linear on any finite input.
    */
-  void select(Tensor v, int k, float floor, Selection out);
+  void select(Tensor v, int k, float floor, SparseVector out);
 
-  /** Subtracts the sent entries from {@code v}, and zeroes {@code u} at the same indexes. Both must come from {@link #allocate}. Returns the largest magnitude left in v at those indexes. */
-  float subtractAndMask(Selection sent, Tensor v, @Nullable Tensor u);
+  /**
+   * Subtracts the sent entries from {@code v}, and zeroes {@code u} at the same indexes. Both must
+   * come from {@link #allocate}. Returns the largest magnitude left in v at those indexes.
+   */
+  float subtractAndMask(SparseVector sent, Tensor v, @Nullable Tensor u);
 
   /** Overwrites {@code out} with the weighted sum of sparse addends, added in order. */
-  void sumSparse(List<Selection> terms, Weights weights, Tensor out);
+  void sumSparse(List<SparseVector> addends, SumCoefficients coefficients, Tensor out);
 
-  /** Overwrites {@code out}, which may be one of the addends, with their weighted sum, added in order. */
-  void sum(List<Tensor> terms, Weights weights, Tensor out);
+  /**
+   * Overwrites {@code out}, which may be one of the addends, with their weighted sum, added in
+   * order.
+   */
+  void sum(List<Tensor> addends, SumCoefficients coefficients, Tensor out);
 
   /** Adds a gradient to {@code v} as {@link #accumulateAndSelect} does, and selects nothing. */
-  void accumulate(Tensor gradient, Recurrence recurrence, @Nullable Tensor u, Tensor v);
+  void accumulate(Tensor gradient, MomentumUpdate update, @Nullable Tensor u, Tensor v);
 
   /**
    * Computes a worker's weight delta, and resets its weights to near the shared ones. All tensors
@@ -89,51 +108,68 @@ public interface Kernels extends AutoCloseable {
       float keep,
       Tensor change);
 
-  /** Overwrites {@code out}, which may be one of the inputs, with their elementwise maximum or minimum. */
-  void extreme(List<Tensor> terms, boolean largest, Tensor out);
+  /**
+   * Overwrites {@code out}, which may be one of the inputs, with their elementwise maximum or
+   * minimum.
+   */
+  void maxOrMin(List<Tensor> addends, boolean largest, Tensor out);
 
   /** {@code left = M·right}. */
-  void multiply(Matrix m, float[] right, float[] left);
+  void multiply(MatrixView m, float[] right, float[] left);
 
   /** {@code right = Mᵀ·left}. */
-  void multiplyTransposed(Matrix m, float[] left, float[] right);
+  void multiplyTransposed(MatrixView m, float[] left, float[] right);
 
   /** {@code M = left·rightᵀ}, or {@code M -= left·rightᵀ}. */
-  void outerProduct(float[] left, float[] right, boolean subtract, Matrix m);
+  void outerProduct(float[] left, float[] right, boolean subtract, MatrixView m);
 
   /** Copies one strided slice of a range into a contiguous tensor of the slice's length. */
-  void gather(Tensor range, Stripes stripes, Tensor share);
+  void gather(Tensor range, StridedPartition partition, Tensor slice);
 
   /** Copies a contiguous tensor into one strided slice of a range, and leaves the rest alone. */
-  void scatter(Tensor share, Stripes stripes, Tensor range);
+  void scatter(Tensor slice, StridedPartition partition, Tensor range);
 
   /** Clamps magnitudes to a limit, and replaces NaN by zero. */
   void saturate(Tensor x, float limit);
 
   /**
-   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves the quantization error in the residual. The excess over a 16-bit format's range stays in the residual; without a residual, the value becomes infinite.
+   * Encodes {@code scale} times {@code x}, plus the residual if there is one, and leaves the
+   * quantization error in the residual. The excess over a 16-bit format's range stays in the
+   * residual; without a residual, the value becomes infinite.
    *
    * @param seed seeds the {@link SplitMix} stream for stochastic rounding
    * @param out has {@link Quantizer#bytes} bytes for the length of x
    */
   void quantize(
-      Tensor x, float scale, @Nullable Tensor residual, Quantizer quantizer, long seed, Span out);
-
-  /** Overwrites {@code out} with the weighted sum of quantized ranges of its length, added in order. */
-  void sumQuantized(List<Span> terms, Quantizer quantizer, Weights weights, Tensor out);
-
-  /** Whether finite elements could have produced this quantized range. */
-  boolean isFinite(Span run, Quantizer quantizer, long length);
+      Tensor x,
+      float scale,
+      @Nullable Tensor residual,
+      Quantizer quantizer,
+      long seed,
+      FrameSlice out);
 
   /**
-   * Encodes {@code x - base}, or x if there is no base. Adds the decoded delta to the base, exactly as {@link #decodeDelta} does.
-   *
-   * @param out has {@link DeltaCode#bytes} bytes for the length of x
+   * Overwrites {@code out} with the weighted sum of quantized ranges of its length, added in order.
    */
-  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaCode code, Span out);
+  void sumQuantized(
+      List<FrameSlice> addends, Quantizer quantizer, SumCoefficients coefficients, Tensor out);
 
-  /** Decodes a delta of the length of {@code out}, and adds it to {@code out} or overwrites that. A finite result is clamped to the range of a 16-bit type. Any bytes are a valid encoding. */
-  void decodeDelta(Span run, DeltaCode code, boolean adds, Tensor out);
+  /** Whether finite elements could have produced this quantized range. */
+  boolean isFinite(FrameSlice encoded, Quantizer quantizer, long length);
+
+  /**
+   * Encodes {@code x - base}, or x if there is no base. Adds the decoded delta to the base, exactly
+   * as {@link #decodeDelta} does.
+   *
+   * @param out has {@link DeltaFormat#bytes} bytes for the length of x
+   */
+  void encodeDelta(Tensor x, @Nullable Tensor base, DeltaFormat code, FrameSlice out);
+
+  /**
+   * Decodes a delta of the length of {@code out}, and adds it to {@code out} or overwrites that. A
+   * finite result is clamped to the range of a 16-bit type. Any bytes are a valid encoding.
+   */
+  void decodeDelta(FrameSlice encoded, DeltaFormat code, boolean adds, Tensor out);
 
   void copy(Tensor from, Tensor to);
 

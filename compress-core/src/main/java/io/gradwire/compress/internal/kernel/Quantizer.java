@@ -4,7 +4,9 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.internal.tensor.HalfFloats;
 
 /**
- * The settings and byte format of gradient quantization. A block is its step in fp32, and then one level per element, packed from the low bits of each byte up. An element decodes to level × step. The 16-bit formats have no step.
+ * The settings and byte format of gradient quantization. A block is its step in fp32, and then one
+ * level per element, packed from the low bits of each byte up. An element decodes to level × step.
+ * The 16-bit formats have no step.
  *
  * @param block how many elements share a step, a multiple of 8
  * @param stochastic whether levels round up or down at random, with no bias
@@ -18,7 +20,11 @@ public record Quantizer(Format format, int block, boolean stochastic) {
     BF16(16, 0, 0),
     INT8(8, -127, 127),
     INT4(4, -7, 7),
-    /** The step's sign is chosen so that level -2 falls on the largest magnitude. Zero stays a level, and no error exceeds the element or half of the largest magnitude, so error feedback cannot diverge. */
+    /**
+     * The step's sign is chosen so that level -2 falls on the largest magnitude. Zero stays a
+     * level, and no error exceeds the element or half of the largest magnitude, so error feedback
+     * cannot diverge.
+     */
     INT2(2, -2, 1),
     /** The step is the mean magnitude, which minimizes the squared error for a sign code. */
     SIGN(1, -1, 1);
@@ -38,7 +44,7 @@ public record Quantizer(Format format, int block, boolean stochastic) {
     }
 
     /** The largest magnitude that the format can represent. */
-    public float largest() {
+    public float maxMagnitude() {
       return switch (this) {
         case FP16 -> HalfFloats.largest(DataType.FLOAT16);
         case BF16 -> HalfFloats.largest(DataType.BFLOAT16);

@@ -3,22 +3,22 @@ package io.gradwire.compress.internal.kernel;
 import java.util.Arrays;
 
 /** The scalar kernel loops, which define the results for every backend. */
-final class ScalarLoops implements Loops {
+final class ScalarLoops implements KernelLoops {
   @Override
   public String name() {
     return "scalar";
   }
 
   @Override
-  public CodeLoops codes() {
-    return new ScalarCodeLoops();
+  public QuantizationLoops quantizationLoops() {
+    return new ScalarQuantizationLoops();
   }
 
   @Override
   public int maxKey(float[] x, int at, int n) {
     int max = 0;
     for (int i = 0; i < n; i++) {
-      max = Math.max(max, Selection.key(x[at + i]));
+      max = Math.max(max, SparseVector.magnitudeKey(x[at + i]));
     }
     return max;
   }
@@ -32,17 +32,17 @@ final class ScalarLoops implements Loops {
 
   @Override
   public void accumulate(
-      float[] g, int gAt, Recurrence recurrence, float[] u, int uAt, float[] v, int vAt, int n) {
+      float[] g, int gAt, MomentumUpdate update, float[] u, int uAt, float[] v, int vAt, int n) {
     for (int i = 0; i < n; i++) {
-      float scaled = recurrence.scale() * g[gAt + i];
-      float velocity = recurrence.velocity(u[uAt + i], scaled);
-      v[vAt + i] = recurrence.residual(v[vAt + i], velocity, scaled);
+      float scaled = update.scale() * g[gAt + i];
+      float velocity = update.velocity(u[uAt + i], scaled);
+      v[vAt + i] = update.residual(v[vAt + i], velocity, scaled);
       u[uAt + i] = Math.abs(velocity) < Float.MIN_NORMAL ? 0 : velocity;
     }
   }
 
   @Override
-  public void offer(float[] v, int at, int n, long base, TopK top) {
+  public void offer(float[] v, int at, int n, long base, TopKSelector top) {
     for (int i = 0; i < n; i++) {
       top.offer(base + i, v[at + i]);
     }
@@ -59,10 +59,12 @@ final class ScalarLoops implements Loops {
     for (int i = 0; i < n; i++) {
       partial[i & (DOT_LANES - 1)] += x[xAt + i] * y[yAt + i];
     }
-    return eight(partial, 0) + eight(partial, 8) + (eight(partial, 16) + eight(partial, 24));
+    return sumEight(partial, 0)
+        + sumEight(partial, 8)
+        + (sumEight(partial, 16) + sumEight(partial, 24));
   }
 
-  private static float eight(float[] x, int at) {
+  private static float sumEight(float[] x, int at) {
     return x[at]
         + x[at + 1]
         + (x[at + 2] + x[at + 3])
@@ -79,7 +81,7 @@ final class ScalarLoops implements Loops {
   }
 
   @Override
-  public void rebase(CpuRebasing.Tiles tiles, float keep, int from, int to) {
+  public void rebase(CpuLocalUpdateKernels.Tiles tiles, float keep, int from, int to) {
     float[] own = tiles.own.array();
     float[] last = tiles.last.array();
     float[] shared = tiles.shared.array();
@@ -103,17 +105,24 @@ final class ScalarLoops implements Loops {
 
   @Override
   public void pair(
-      float[] x, int xAt, float[] y, int yAt, Weights weights, float[] out, int outAt, int n) {
-    float a = weights.coefficient(0);
-    float b = weights.coefficient(1);
+      float[] x,
+      int xAt,
+      float[] y,
+      int yAt,
+      SumCoefficients coefficients,
+      float[] out,
+      int outAt,
+      int n) {
+    float a = coefficients.coefficient(0);
+    float b = coefficients.coefficient(1);
     for (int i = 0; i < n; i++) {
       float sum = a * x[xAt + i] + b * y[yAt + i];
-      out[outAt + i] = Float.isNaN(sum) ? Float.NaN : sum / weights.divisor();
+      out[outAt + i] = Float.isNaN(sum) ? Float.NaN : sum / coefficients.divisor();
     }
   }
 
   @Override
-  public void extreme(float[] x, int xAt, boolean largest, float[] out, int n) {
+  public void maxOrMin(float[] x, int xAt, boolean largest, float[] out, int n) {
     for (int i = 0; i < n; i++) {
       out[i] = largest ? Math.max(out[i], x[xAt + i]) : Math.min(out[i], x[xAt + i]);
     }

@@ -1,6 +1,9 @@
 package io.gradwire.compress.internal.kernel;
 
-/** The SplitMix64 random generator (Steele, Lea and Flood, 2014), with random access to its stream. It seeds stochastic rounding and PowerSGD. */
+/**
+ * The SplitMix64 random generator (Steele, Lea and Flood, 2014), with random access to its stream.
+ * It seeds stochastic rounding and PowerSGD.
+ */
 public final class SplitMix {
   private SplitMix() {}
 

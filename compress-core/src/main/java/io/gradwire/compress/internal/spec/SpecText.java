@@ -11,7 +11,10 @@ import java.util.function.DoublePredicate;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Parses {@code name:key=value,...} into a name and options. The typed getters throw an {@link IllegalArgumentException} that quotes the whole spec. */
+/**
+ * Parses {@code name:key=value,...} into a name and options. The typed getters throw an {@link
+ * IllegalArgumentException} that quotes the whole spec.
+ */
 public final class SpecText {
   private static final Pattern NUMBER =
       Pattern.compile("([+-]?(?:\\d+\\.?\\d*|\\.\\d+)(?:e[+-]?\\d{1,3})?) ?(%?)");
@@ -27,7 +30,10 @@ public final class SpecText {
     this("compression", text);
   }
 
-  /** Parses a spec, ignoring case and spaces around the words. Each error message starts with the subject. */
+  /**
+   * Parses a spec, ignoring case and spaces around the words. Each error message starts with the
+   * subject.
+   */
   public SpecText(String subject, String text) {
     this.subject = subject;
     requireShort(text);
@@ -79,18 +85,21 @@ public final class SpecText {
                 "%s has no option \"%s\"%s; it takes %s",
                 name,
                 key,
-                Spelling.hint(key, known),
+                NameSuggestions.hint(key, known),
                 known.isEmpty() ? "none" : String.join(", ", known)));
       }
     }
   }
 
   /** Whether the option is absent, or has the given value. */
-  public boolean isAbsentOr(String key, String word) {
-    return options.getOrDefault(key, word).equals(word);
+  public boolean isAbsentOr(String key, String expected) {
+    return options.getOrDefault(key, expected).equals(expected);
   }
 
-  /** Reads a number, which may be a percentage. {@code allowed} describes the valid values in an error. */
+  /**
+   * Reads a number, which may be a percentage. {@code allowed} describes the valid values in an
+   * error.
+   */
   public double number(String key, double fallback, DoublePredicate valid, String allowed) {
     String value = options.get(key);
     if (value == null) {
@@ -108,7 +117,7 @@ public final class SpecText {
   }
 
   /** Reads an option as it was written, in lower case. */
-  public String word(String key, String fallback) {
+  public String string(String key, String fallback) {
     return options.getOrDefault(key, fallback);
   }
 

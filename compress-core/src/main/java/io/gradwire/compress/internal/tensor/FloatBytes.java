@@ -13,12 +13,14 @@ public final class FloatBytes {
   /** Passes the bytes to the sink in order. The buffer is reused between calls of the sink. */
   public static void feed(Tensor tensor, Consumer<ByteBuffer> sink) {
     // Small chunks stay in the CPU cache; large ones amortize a transfer from the device.
-    int piece = SegmentedTensor.cast(tensor).device() == SegmentedTensor.HOST ? 1 << 12 : 1 << 18;
-    float[] values = new float[piece];
-    ByteBuffer bytes = ByteBuffer.allocate(piece * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);
+    int chunkLength =
+        SegmentedTensor.cast(tensor).device() == SegmentedTensor.HOST ? 1 << 12 : 1 << 18;
+    float[] values = new float[chunkLength];
+    ByteBuffer bytes =
+        ByteBuffer.allocate(chunkLength * Float.BYTES).order(ByteOrder.LITTLE_ENDIAN);
     FloatBuffer floats = bytes.asFloatBuffer();
-    for (long at = 0; at < tensor.length(); at += piece) {
-      int count = (int) Math.min(piece, tensor.length() - at);
+    for (long at = 0; at < tensor.length(); at += chunkLength) {
+      int count = (int) Math.min(chunkLength, tensor.length() - at);
       tensor.read(at, values, 0, count);
       floats.put(0, values, 0, count);
       sink.accept(bytes.position(0).limit(count * Float.BYTES));

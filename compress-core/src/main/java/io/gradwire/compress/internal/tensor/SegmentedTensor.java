@@ -21,31 +21,36 @@ public final class SegmentedTensor implements Tensor {
 
   private static final int MAX_ALLOCATED_SEGMENT = 1 << 28;
 
-  /** Shared to avoid an allocation: most tensors have one segment, and a call creates several such views per chunk. */
-  private static final long[] ONE_START = {0};
+  /**
+   * Shared to avoid an allocation: most tensors have one segment, and a call creates several such
+   * views per chunk.
+   */
+  private static final long[] SINGLE_SEGMENT_STARTS = {0};
 
   private final DataType type;
-  private final Segment[] segments;
+  private final TensorSegment[] segments;
   private final long[] starts;
   private final long length;
   private final int device;
   private final boolean readOnly;
 
-  /** Keeps alive the objects that would free the segments' memory if they were garbage collected. */
+  /**
+   * Keeps alive the objects that would free the segments' memory if they were garbage collected.
+   */
   private final List<Object> owners;
 
   private SegmentedTensor(
-      DataType type, List<Segment> pieces, boolean readOnly, List<Object> owners) {
-    this(type, pieces.toArray(new Segment[0]), readOnly, owners);
+      DataType type, List<TensorSegment> newSegments, boolean readOnly, List<Object> owners) {
+    this(type, newSegments.toArray(new TensorSegment[0]), readOnly, owners);
   }
 
   private SegmentedTensor(
-      DataType type, Segment[] segments, boolean readOnly, List<Object> owners) {
+      DataType type, TensorSegment[] segments, boolean readOnly, List<Object> owners) {
     this.type = type;
     this.readOnly = readOnly;
     this.owners = owners;
     this.segments = segments;
-    starts = segments.length == 1 ? ONE_START : new long[segments.length];
+    starts = segments.length == 1 ? SINGLE_SEGMENT_STARTS : new long[segments.length];
     long total = 0;
     int found = HOST;
     for (int i = 0; i < segments.length; i++) {
@@ -53,7 +58,7 @@ public final class SegmentedTensor implements Tensor {
         starts[i] = total;
       }
       total += segments[i].length();
-      if (found == HOST && segments[i] instanceof Segment.OnDevice onDevice) {
+      if (found == HOST && segments[i] instanceof TensorSegment.OnDevice onDevice) {
         found = onDevice.buffer().device();
       }
     }
@@ -61,14 +66,15 @@ public final class SegmentedTensor implements Tensor {
     device = found;
   }
 
-  private static SegmentedTensor single(DataType type, Segment segment, boolean readOnly) {
-    Segment[] pieces = segment.length() == 0 ? new Segment[0] : new Segment[] {segment};
-    return new SegmentedTensor(type, pieces, readOnly, List.of());
+  private static SegmentedTensor single(DataType type, TensorSegment segment, boolean readOnly) {
+    TensorSegment[] newSegments =
+        segment.length() == 0 ? new TensorSegment[0] : new TensorSegment[] {segment};
+    return new SegmentedTensor(type, newSegments, readOnly, List.of());
   }
 
   public static SegmentedTensor of(float[] array, int offset, int length) {
     Objects.checkFromIndexSize(offset, length, array.length);
-    return single(DataType.FLOAT32, new Segment.Heap(array, offset, length), false);
+    return single(DataType.FLOAT32, new TensorSegment.Heap(array, offset, length), false);
   }
 
   public static SegmentedTensor of(ByteBuffer buffer, DataType type) {
@@ -85,29 +91,30 @@ public final class SegmentedTensor implements Tensor {
               buffer.remaining(),
               type));
     }
-    Segment segment =
+    TensorSegment segment =
         type == DataType.FLOAT32
-            ? new Segment.Floats(buffer.asFloatBuffer())
-            : new Segment.Halves(buffer.asShortBuffer(), type == DataType.BFLOAT16);
+            ? new TensorSegment.Floats(buffer.asFloatBuffer())
+            : new TensorSegment.Halves(buffer.asShortBuffer(), type == DataType.BFLOAT16);
     return single(type, segment, buffer.isReadOnly());
   }
 
   public static SegmentedTensor of(DeviceBuffer buffer, long length, DataType type) {
-    return cut(type, length, (start, count) -> new Segment.OnDevice(buffer, start, count));
+    return inSegments(
+        type, length, (start, count) -> new TensorSegment.OnDevice(buffer, start, count));
   }
 
-  private static SegmentedTensor cut(
-      DataType type, long length, BiFunction<Long, Integer, Segment> segment) {
-    List<Segment> pieces = new ArrayList<>();
+  private static SegmentedTensor inSegments(
+      DataType type, long length, BiFunction<Long, Integer, TensorSegment> segment) {
+    List<TensorSegment> newSegments = new ArrayList<>();
     for (long start = 0; start < length; start += MAX_ALLOCATED_SEGMENT) {
-      pieces.add(segment.apply(start, (int) Math.min(MAX_ALLOCATED_SEGMENT, length - start)));
+      newSegments.add(segment.apply(start, (int) Math.min(MAX_ALLOCATED_SEGMENT, length - start)));
     }
-    return new SegmentedTensor(type, pieces, false, List.of());
+    return new SegmentedTensor(type, newSegments, false, List.of());
   }
 
   public static SegmentedTensor concat(List<? extends Tensor> tensors) {
     DataType type = tensors.isEmpty() ? DataType.FLOAT32 : tensors.get(0).dataType();
-    List<Segment> pieces = new ArrayList<>();
+    List<TensorSegment> newSegments = new ArrayList<>();
     List<Object> owners = new ArrayList<>();
     boolean readOnly = false;
     for (Tensor tensor : tensors) {
@@ -120,19 +127,21 @@ public final class SegmentedTensor implements Tensor {
                 next.type,
                 type));
       }
-      Collections.addAll(pieces, next.segments);
+      Collections.addAll(newSegments, next.segments);
       if (!next.owners.isEmpty()) {
         owners.add(next.owners);
       }
       readOnly |= next.readOnly;
     }
-    return new SegmentedTensor(type, pieces, readOnly, owners);
+    return new SegmentedTensor(type, newSegments, readOnly, owners);
   }
 
   /** Allocates zeros on the heap. */
   public static SegmentedTensor zeros(long length) {
-    return cut(
-        DataType.FLOAT32, length, (start, count) -> new Segment.Heap(new float[count], 0, count));
+    return inSegments(
+        DataType.FLOAT32,
+        length,
+        (start, count) -> new TensorSegment.Heap(new float[count], 0, count));
   }
 
   public static SegmentedTensor cast(Tensor tensor) {
@@ -156,9 +165,14 @@ public final class SegmentedTensor implements Tensor {
     return new SegmentedTensor(type, segments, readOnly, List.of(owners, owner));
   }
 
-  /** The heap array that holds the tensor's first segment, or the tensor itself if that segment is not a heap array. */
+  /**
+   * The heap array that holds the tensor's first segment, or the tensor itself if that segment is
+   * not a heap array.
+   */
   public Object storage() {
-    return segments.length > 0 && segments[0] instanceof Segment.Heap heap ? heap.array() : this;
+    return segments.length > 0 && segments[0] instanceof TensorSegment.Heap heap
+        ? heap.array()
+        : this;
   }
 
   /** The first GPU that holds any of the elements, or {@link #HOST}. */
@@ -167,19 +181,21 @@ public final class SegmentedTensor implements Tensor {
   }
 
   /** The locations of the elements, in order. Adjacent host segments form one extent. */
-  public List<Extent> extents() {
-    List<Extent> extents = new ArrayList<>();
+  public List<TensorExtent> extents() {
+    List<TensorExtent> extents = new ArrayList<>();
     int s = 0;
     while (s < segments.length) {
       long start = starts[s];
-      if (segments[s] instanceof Segment.OnDevice onDevice) {
-        extents.add(new Extent(start, onDevice.length(), onDevice.buffer(), onDevice.first()));
+      if (segments[s] instanceof TensorSegment.OnDevice onDevice) {
+        extents.add(
+            new TensorExtent(start, onDevice.length(), onDevice.buffer(), onDevice.first()));
         s++;
       } else {
-        while (s < segments.length && !(segments[s] instanceof Segment.OnDevice)) {
+        while (s < segments.length && !(segments[s] instanceof TensorSegment.OnDevice)) {
           s++;
         }
-        extents.add(new Extent(start, (s < segments.length ? starts[s] : length) - start, null, 0));
+        extents.add(
+            new TensorExtent(start, (s < segments.length ? starts[s] : length) - start, null, 0));
       }
     }
     return extents;
@@ -202,15 +218,16 @@ public final class SegmentedTensor implements Tensor {
       return this;
     }
     int first = segmentAt(offset);
-    Segment[] pieces = new Segment[count == 0 ? 0 : segmentAt(offset + count - 1) - first + 1];
+    TensorSegment[] newSegments =
+        new TensorSegment[count == 0 ? 0 : segmentAt(offset + count - 1) - first + 1];
     long done = 0;
     for (int s = first; done < count; s++) {
-      int inside = (int) (offset + done - starts[s]);
-      int run = (int) Math.min(count - done, segments[s].length() - inside);
-      pieces[s - first] = segments[s].slice(inside, run);
-      done += run;
+      int segmentOffset = (int) (offset + done - starts[s]);
+      int runLength = (int) Math.min(count - done, segments[s].length() - segmentOffset);
+      newSegments[s - first] = segments[s].slice(segmentOffset, runLength);
+      done += runLength;
     }
-    return new SegmentedTensor(type, pieces, readOnly, owners);
+    return new SegmentedTensor(type, newSegments, readOnly, owners);
   }
 
   @Override
@@ -228,37 +245,37 @@ public final class SegmentedTensor implements Tensor {
     Objects.checkFromIndexSize(offset, count, array.length);
     int done = 0;
     for (int s = segmentAt(index); done < count; s++) {
-      int inside = (int) (index + done - starts[s]);
-      int run = Math.min(count - done, segments[s].length() - inside);
+      int segmentOffset = (int) (index + done - starts[s]);
+      int runLength = Math.min(count - done, segments[s].length() - segmentOffset);
       if (writing) {
-        segments[s].write(inside, array, offset + done, run);
+        segments[s].write(segmentOffset, array, offset + done, runLength);
       } else {
-        segments[s].read(inside, array, offset + done, run);
+        segments[s].read(segmentOffset, array, offset + done, runLength);
       }
-      done += run;
+      done += runLength;
     }
   }
 
   /** One element of a tensor that {@link #zeros} made. */
   public float get(long index) {
-    return allocated(index)[(int) (index % MAX_ALLOCATED_SEGMENT)];
+    return arrayAt(index)[(int) (index % MAX_ALLOCATED_SEGMENT)];
   }
 
   /** Sets one element of a tensor that {@link #zeros} made. */
   public void set(long index, float value) {
-    allocated(index)[(int) (index % MAX_ALLOCATED_SEGMENT)] = value;
+    arrayAt(index)[(int) (index % MAX_ALLOCATED_SEGMENT)] = value;
   }
 
-  private float[] allocated(long index) {
-    return ((Segment.Heap) segments[(int) (index / MAX_ALLOCATED_SEGMENT)]).array();
+  private float[] arrayAt(long index) {
+    return ((TensorSegment.Heap) segments[(int) (index / MAX_ALLOCATED_SEGMENT)]).array();
   }
 
   /** Points the tile directly at a range, and returns true, if one heap array holds all of it. */
-  boolean expose(long index, int count, Tile tile) {
+  boolean tryViewInPlace(long index, int count, TensorTile tile) {
     int s = segmentAt(index);
-    int inside = (int) (index - starts[s]);
-    if (segments[s] instanceof Segment.Heap heap && count <= heap.length() - inside) {
-      tile.point(heap.array(), heap.offset() + inside);
+    int segmentOffset = (int) (index - starts[s]);
+    if (segments[s] instanceof TensorSegment.Heap heap && count <= heap.length() - segmentOffset) {
+      tile.pointAt(heap.array(), heap.offset() + segmentOffset);
       return true;
     }
     return false;

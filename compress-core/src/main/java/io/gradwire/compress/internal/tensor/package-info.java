@@ -1,4 +1,7 @@
-/** The memory behind a tensor: segments of arrays, buffers and GPU memory, and conversions of 16-bit floats. Uses only the public tensor types. */
+/**
+ * The memory behind a tensor: segments of arrays, buffers and GPU memory, and conversions of 16-bit
+ * floats. Uses only the public tensor types.
+ */
 @NullMarked
 package io.gradwire.compress.internal.tensor;
 

@@ -24,16 +24,16 @@ class AtomicFileTest {
   private Path file;
 
   @BeforeEach
-  void nameTheFile() {
+  void setUpFile() {
     file = folder.resolve("state");
   }
 
-  private static Contents step(long step) {
-    return new Contents("replica").put("step", step);
+  private static CheckpointWriter step(long step) {
+    return new CheckpointWriter("replica").put("step", step);
   }
 
   private long savedStep() {
-    try (Checkpoint in = Checkpoint.open(file, "replica")) {
+    try (CheckpointEntryReader in = CheckpointEntryReader.open(file, "replica")) {
       return in.number("step");
     }
   }
@@ -79,13 +79,13 @@ class AtomicFileTest {
   }
 
   @Test
-  void aWriterSparesTheTemporaryOfASuccessorThatCameAfterItsListing() {
+  void aWriterKeepsTheTemporaryFileOfASuccessorThatStartedAfterItsListing() {
     step(1).save(file, () -> leftover("state"));
     assertThat(files()).hasSize(2);
   }
 
   @Test
-  void aSaveClearsItsOwnTargetsLeftoversOnly() {
+  void aSaveDeletesOnlyLeftoverTemporaryFilesOfItsOwnTarget() {
     leftover("state");
     Path neighbour = leftover("state.1");
     step(1).save(file);
@@ -107,7 +107,7 @@ class AtomicFileTest {
   @Test
   void anOpenCheckpointOutlivesItsReplacement() {
     step(1).save(file);
-    try (Checkpoint in = Checkpoint.open(file, "replica")) {
+    try (CheckpointEntryReader in = CheckpointEntryReader.open(file, "replica")) {
       step(2).save(file);
       assertThat(in.number("step")).isEqualTo(1);
     }
@@ -160,7 +160,7 @@ class AtomicFileTest {
       } finally {
         saver.destroyForcibly().waitFor();
       }
-      try (Checkpoint in = Checkpoint.open(file, "replica")) {
+      try (CheckpointEntryReader in = CheckpointEntryReader.open(file, "replica")) {
         float[] weights = new float[LENGTH];
         in.read("w", Tensor.wrap(weights));
         assertThat(in.number("step")).isGreaterThanOrEqualTo(saves);

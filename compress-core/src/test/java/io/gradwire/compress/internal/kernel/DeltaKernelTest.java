@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.frame.Span;
+import io.gradwire.compress.internal.frame.FrameSlice;
 import java.util.Arrays;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -24,25 +24,25 @@ class DeltaKernelTest {
 
   private static float[] gaussian(int length, long seed) {
     float[] values = new float[length];
-    Drills.gaussian(Tensor.wrap(values), seed);
+    KernelSelfTest.gaussian(Tensor.wrap(values), seed);
     return values;
   }
 
-  private static Span room(DeltaCode code, int length) {
-    return Span.of(Frame.of(new byte[(int) code.bytes(length)]));
+  private static FrameSlice bufferFor(DeltaFormat code, int length) {
+    return FrameSlice.of(Frame.of(new byte[(int) code.bytes(length)]));
   }
 
   @ParameterizedTest
   @ValueSource(ints = {2, 3, 4, 5, 6, 7, 8})
   void bothEndsHoldTheSameBitsCloseToTheActivation(int bits) {
-    DeltaCode code = new DeltaCode(bits, bits == 3 ? 40 : 128);
+    DeltaFormat code = new DeltaFormat(bits, bits == 3 ? 40 : 128);
     int length = bits == 3 ? 1_100_003 : 5003;
     float[] x = gaussian(length, 1);
     float[] old = gaussian(length, 2);
     float[] sender = old.clone();
     float[] receiver = old.clone();
-    Span run = room(code, length);
-    Span again = room(code, length);
+    FrameSlice run = bufferFor(code, length);
+    FrameSlice again = bufferFor(code, length);
     vector.encodeDelta(Tensor.wrap(x), Tensor.wrap(sender), code, run);
     scalar.encodeDelta(Tensor.wrap(x), Tensor.wrap(old.clone()), code, again);
     scalar.decodeDelta(run, code, true, Tensor.wrap(receiver));
@@ -61,16 +61,19 @@ class DeltaKernelTest {
     }
   }
 
-  /** The relative squared error would be 0.25 if the levels spanned the whole block, and 0.12 for the best evenly spaced levels. */
+  /**
+   * The relative squared error would be 0.25 if the levels spanned the whole block, and 0.12 for
+   * the best evenly spaced levels.
+   */
   @Test
-  void twoBitsLeaveASeventhOfAGaussianChangesVarianceAndLaterVisitsSendTheRest() {
-    DeltaCode code = new DeltaCode(2, 128);
+  void twoBitsLeaveASeventhOfAGaussianDeltasVarianceAndLaterDeltasSendTheRest() {
+    DeltaFormat code = new DeltaFormat(2, 128);
     float[] x = gaussian(12_800, 1);
     float[] base = new float[x.length];
     double[] errors = new double[4];
-    for (int visit = 0; visit < errors.length; visit++) {
-      scalar.encodeDelta(Tensor.wrap(x), Tensor.wrap(base), code, room(code, x.length));
-      errors[visit] =
+    for (int pass = 0; pass < errors.length; pass++) {
+      scalar.encodeDelta(Tensor.wrap(x), Tensor.wrap(base), code, bufferFor(code, x.length));
+      errors[pass] =
           IntStream.range(0, x.length).mapToDouble(i -> Math.pow(x[i] - base[i], 2)).sum()
               / x.length;
     }
@@ -81,8 +84,8 @@ class DeltaKernelTest {
   @Test
   void twoBitsUseAllFourLevelsAndABadBlockSpoilsOnlyItself() {
     float[] x = {-1, 0, 1, 2, 0.4f, 1.6f, -0.6f, 2, Float.POSITIVE_INFINITY};
-    DeltaCode code = new DeltaCode(2, 8);
-    Span run = room(code, x.length);
+    DeltaFormat code = new DeltaFormat(2, 8);
+    FrameSlice run = bufferFor(code, x.length);
     vector.encodeDelta(Tensor.wrap(x), null, code, run);
     vector.decodeDelta(run, code, false, Tensor.wrap(x));
     assertThat(x).containsExactly(-1, 0, 1, 2, 0, 2, -1, 2, Float.NaN);

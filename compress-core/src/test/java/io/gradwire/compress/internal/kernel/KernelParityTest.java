@@ -4,10 +4,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.Samples;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.TestTensors;
+import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.frame.Span;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -23,9 +23,12 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Compares the scalar and SIMD kernels. The build runs it at two vector widths, and it repeats enough for the JIT to compile the loops. */
+/**
+ * Compares the scalar and SIMD kernels. The build runs it at two vector widths, and it repeats
+ * enough for the JIT to compile the loops.
+ */
 class KernelParityTest {
-  private static final float[] AWKWARD = {
+  private static final float[] EDGE_CASES = {
     0f, -0f, 1, -1, Float.MIN_VALUE, Float.MIN_NORMAL, -1.2e-38f, 1e30f
   };
   private static final float[] NON_FINITE = {
@@ -41,8 +44,8 @@ class KernelParityTest {
     vector.close();
   }
 
-  private static float[] sprinkled(Random random, int length, float[] specials) {
-    float[] values = Samples.gaussian(random, length);
+  private static float[] withSpecialValues(Random random, int length, float[] specials) {
+    float[] values = TestTensors.gaussian(random, length);
     for (int i = 0; i < length / 4; i++) {
       values[random.nextInt(length)] = specials[random.nextInt(specials.length)];
     }
@@ -58,8 +61,9 @@ class KernelParityTest {
     for (int seed = 0; seed < 300; seed++) {
       Random random = new Random(seed);
       int length = length(seed, random);
-      Tensor gradient = Samples.scattered(random, sprinkled(random, length, AWKWARD));
-      Recurrence recurrence = new Recurrence(random.nextFloat(), 0.9f, random.nextBoolean());
+      Tensor gradient =
+          TestTensors.scattered(random, withSpecialValues(random, length, EDGE_CASES));
+      MomentumUpdate update = new MomentumUpdate(random.nextFloat(), 0.9f, random.nextBoolean());
       int k = 1 + random.nextInt(Math.min(length, 3000));
       boolean momentum = seed % 3 != 0;
       assertSame(
@@ -68,14 +72,13 @@ class KernelParityTest {
             Tensor u = kernels.allocate(length);
             Tensor v = kernels.allocate(length);
             Tensor sent = kernels.allocate(length);
-            Selection selected = new Selection();
+            SparseVector selected = new SparseVector();
             for (int step = 0; step < 3; step++) {
-              kernels.accumulateAndSelect(
-                  gradient, recurrence, momentum ? u : null, v, k, 0, selected);
+              kernels.accumulateAndSelect(gradient, update, momentum ? u : null, v, k, 0, selected);
               kernels.subtractAndMask(selected, v, u);
             }
             kernels.sumSparse(
-                List.of(selected, selected), Weights.mean(new double[] {1, 6}, 7), sent);
+                List.of(selected, selected), SumCoefficients.mean(new double[] {1, 6}, 7), sent);
             float[] norms = {kernels.maxMagnitude(v), (float) kernels.sumOfSquares(v)};
             return Tensor.concat(List.of(u, v, sent, Tensor.wrap(norms)));
           });
@@ -83,17 +86,17 @@ class KernelParityTest {
   }
 
   @Test
-  void aSubtractionThatThreadsShareGivesTheSameBits() {
+  void aMultithreadedSubtractionGivesTheSameBits() {
     int length = 100_003;
-    Tensor gradient = Tensor.wrap(Samples.gaussian(new Random(0), length));
+    Tensor gradient = Tensor.wrap(TestTensors.gaussian(new Random(0), length));
     assertSame(
         0,
         kernels -> {
           Tensor u = kernels.allocate(length);
           Tensor v = kernels.allocate(length);
-          Selection sent = new Selection();
+          SparseVector sent = new SparseVector();
           kernels.accumulateAndSelect(
-              gradient, new Recurrence(1, 0.9f, false), u, v, length / 3, 0, sent);
+              gradient, new MomentumUpdate(1, 0.9f, false), u, v, length / 3, 0, sent);
           sent.setValue(sent.size() - 1, 100);
           float[] left = {kernels.subtractAndMask(sent, v, u)};
           return Tensor.concat(List.of(u, v, Tensor.wrap(left)));
@@ -105,16 +108,19 @@ class KernelParityTest {
     for (int seed = 0; seed < 300; seed++) {
       Random random = new Random(seed);
       int length = length(seed, random);
-      List<Tensor> terms =
-          Stream.of(AWKWARD, NON_FINITE, NON_FINITE)
-              .map(specials -> Samples.scattered(random, sprinkled(random, length, specials)))
+      List<Tensor> addends =
+          Stream.of(EDGE_CASES, NON_FINITE, NON_FINITE)
+              .map(
+                  specials ->
+                      TestTensors.scattered(random, withSpecialValues(random, length, specials)))
               .toList();
       assertSame(
           seed,
           kernels -> {
             Tensor out = kernels.allocate(2L * length);
-            kernels.sum(terms, Weights.mean(new double[] {3, 64, 64}, 131), out.slice(0, length));
-            kernels.extreme(terms, length % 2 == 0, out.slice(length, length));
+            kernels.sum(
+                addends, SumCoefficients.mean(new double[] {3, 64, 64}, 131), out.slice(0, length));
+            kernels.maxOrMin(addends, length % 2 == 0, out.slice(length, length));
             return out;
           });
     }
@@ -126,13 +132,14 @@ class KernelParityTest {
     for (int seed = 0; seed < 300; seed++) {
       Random random = new Random(seed);
       int length = seed % 100 == 50 ? 1_100_001 : 1 + random.nextInt(5000);
-      float[] values = sprinkled(random, length, seed % 5 == 1 ? AWKWARD : new float[] {0, -0f});
+      float[] values =
+          withSpecialValues(random, length, seed % 5 == 1 ? EDGE_CASES : new float[] {0, -0f});
       float size = Math.scalb(1f, seed % 5 == 2 ? random.nextInt(270) - 145 : -random.nextInt(20));
       IntStream.range(0, length).forEach(i -> values[i] *= size);
       if (seed % 7 == 0) {
         values[random.nextInt(length)] = NON_FINITE[random.nextInt(NON_FINITE.length)];
       }
-      Tensor x = Samples.scattered(random, values);
+      Tensor x = TestTensors.scattered(random, values);
       int block = 8 * (1 + random.nextInt(seed % 11 == 0 ? 600 : 40));
       Quantizer quantizer =
           new Quantizer(formats[seed % formats.length], block, random.nextBoolean());
@@ -144,11 +151,11 @@ class KernelParityTest {
 
   @ParameterizedTest
   @ValueSource(strings = {"FP16", "BF16"})
-  void everyHalfWidensAndEveryTieNarrowsAlike(Quantizer.Format format) {
+  void backendsAgreeOnEveryHalfFloatAndEveryRoundingTie(Quantizer.Format format) {
     Quantizer quantizer = new Quantizer(format, 8, false);
     ByteBuffer all = ByteBuffer.allocate(2 << 16);
     IntStream.range(0, 1 << 16).forEach(bits -> all.putShort((short) bits));
-    List<Span> run = List.of(Span.of(Frame.of(all.array())));
+    List<FrameSlice> run = List.of(FrameSlice.of(Frame.of(all.array())));
     float[] ties = new float[1 << 17];
     IntStream.range(0, ties.length)
         .forEach(
@@ -162,33 +169,37 @@ class KernelParityTest {
         0,
         kernels -> {
           Tensor wide = kernels.allocate(1 << 16);
-          kernels.sumQuantized(run, quantizer, Weights.times(1), wide);
+          kernels.sumQuantized(run, quantizer, SumCoefficients.times(1), wide);
           return Tensor.concat(
               List.of(
                   wide, quantizeTwice(kernels, quantizer, Tensor.wrap(ties), new ArrayList<>())));
         });
   }
 
-  /** Quantizes without and with feedback. Returns the sum and the residual, whose NaN payloads may differ. */
+  /**
+   * Quantizes without and with feedback. Returns the sum and the residual, whose NaN payloads may
+   * differ.
+   */
   private static Tensor quantizeTwice(
       Kernels kernels, Quantizer quantizer, Tensor x, List<byte[]> runs) {
     long size = quantizer.bytes(x.length());
     PagedFrame frame = new PagedFrame();
     frame.resize(2 * size);
-    List<Span> terms = List.of(new Span(frame, 0, size), new Span(frame, size, size));
+    List<FrameSlice> addends =
+        List.of(new FrameSlice(frame, 0, size), new FrameSlice(frame, size, size));
     Tensor residual = kernels.allocate(x.length());
     Tensor sum = kernels.allocate(x.length());
-    kernels.quantize(x, 1, null, quantizer, 1, terms.get(0));
-    kernels.quantize(x, 0.7f, residual, quantizer, 2, terms.get(1));
-    kernels.sumQuantized(terms, quantizer, Weights.mean(new double[] {1, 6}, 7), sum);
-    kernels.sum(List.of(residual), Weights.times(1), residual);
+    kernels.quantize(x, 1, null, quantizer, 1, addends.get(0));
+    kernels.quantize(x, 0.7f, residual, quantizer, 2, addends.get(1));
+    kernels.sumQuantized(addends, quantizer, SumCoefficients.mean(new double[] {1, 6}, 7), sum);
+    kernels.sum(List.of(residual), SumCoefficients.times(1), residual);
     runs.add(frame.toByteArray());
     return Tensor.concat(List.of(sum, residual));
   }
 
   private void assertSame(int seed, Function<Kernels, Tensor> pass) {
-    int[] expected = Samples.bits(Samples.values(pass.apply(scalar)));
-    int[] actual = Samples.bits(Samples.values(pass.apply(vector)));
+    int[] expected = TestTensors.bits(TestTensors.values(pass.apply(scalar)));
+    int[] actual = TestTensors.bits(TestTensors.values(pass.apply(vector)));
     assertThat(Arrays.mismatch(actual, expected))
         .as("first difference, seed %d", seed)
         .isEqualTo(-1);
@@ -216,7 +227,7 @@ class KernelParityTest {
             .sorted()
             .toArray();
     for (Kernels kernels : List.of(scalar, vector)) {
-      Selection found = new Selection();
+      SparseVector found = new SparseVector();
       kernels.select(Tensor.wrap(values), 3000, 0, found);
       assertThat(IntStream.range(0, found.size()).mapToLong(found::index).toArray())
           .isEqualTo(expected);
@@ -224,28 +235,31 @@ class KernelParityTest {
   }
 
   @Test
-  void twoTermsSumAsTheGeneralRuleSaysAlsoInPlace() {
+  void twoAddendsSumAsTheGeneralRuleSaysAlsoInPlace() {
     float[] divisors = {1, 2, 3, 0.5f, -2, 0x1p-126f, 0x1p126f, 0x1p127f, Float.MIN_VALUE};
     for (int seed = 0; seed < 300; seed++) {
       Random random = new Random(seed);
       int length = 1 + random.nextInt(5000);
-      float[] x = sprinkled(random, length, AWKWARD);
-      float[] y = sprinkled(random, length, seed % 2 == 0 ? AWKWARD : NON_FINITE);
-      Weights weights =
+      float[] x = withSpecialValues(random, length, EDGE_CASES);
+      float[] y = withSpecialValues(random, length, seed % 2 == 0 ? EDGE_CASES : NON_FINITE);
+      SumCoefficients coefficients =
           seed % 5 == 0
-              ? Weights.mean(new double[] {1, 3}, 4)
-              : Weights.sum(2, divisors[seed % divisors.length]);
+              ? SumCoefficients.mean(new double[] {1, 3}, 4)
+              : SumCoefficients.sum(2, divisors[seed % divisors.length]);
       float[] expected = new float[length];
       for (int i = 0; i < length; i++) {
-        float sum = weights.coefficient(0) * x[i] + weights.coefficient(1) * y[i];
-        expected[i] = Float.isNaN(sum) ? Float.NaN : sum / weights.divisor();
+        float sum = coefficients.coefficient(0) * x[i] + coefficients.coefficient(1) * y[i];
+        expected[i] = Float.isNaN(sum) ? Float.NaN : sum / coefficients.divisor();
       }
       for (Kernels kernels : List.of(scalar, vector)) {
-        List<Tensor> terms =
-            List.of(Samples.scattered(random, x.clone()), Samples.scattered(random, y.clone()));
-        Tensor out = terms.get(random.nextInt(2));
-        kernels.sum(terms, weights, out);
-        assertThat(Arrays.mismatch(Samples.bits(Samples.values(out)), Samples.bits(expected)))
+        List<Tensor> addends =
+            List.of(
+                TestTensors.scattered(random, x.clone()), TestTensors.scattered(random, y.clone()));
+        Tensor out = addends.get(random.nextInt(2));
+        kernels.sum(addends, coefficients, out);
+        assertThat(
+                Arrays.mismatch(
+                    TestTensors.bits(TestTensors.values(out)), TestTensors.bits(expected)))
             .as("first difference, seed %d", seed)
             .isEqualTo(-1);
       }
@@ -256,7 +270,7 @@ class KernelParityTest {
   void aMeanOfHugeValuesDoesNotOverflow() {
     float[] out = new float[1];
     Tensor huge = Tensor.wrap(new float[] {0x1p127f});
-    vector.sum(List.of(huge, huge, huge), Weights.mean(3), Tensor.wrap(out));
+    vector.sum(List.of(huge, huge, huge), SumCoefficients.mean(3), Tensor.wrap(out));
     assertThat(out).containsExactly(0x1p127f);
   }
 

@@ -1,19 +1,23 @@
 package io.gradwire.server.internal.client;
 
 import io.gradwire.compress.Frame;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
-import io.gradwire.internal.wire.MalformedException;
-import io.gradwire.server.internal.store.Frames;
-import io.gradwire.server.internal.wire.Bodies;
-import io.gradwire.server.internal.wire.Request;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.server.internal.store.FrameEntries;
+import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.MessageBodies;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 
-/** The error-feedback residuals of some servers' pull codecs, which a worker saves in its checkpoint or restores from it. The rounds must be waiting for that worker, so that the residuals do not change meanwhile. */
+/**
+ * The error-feedback residuals of some servers' pull codecs, which a worker saves in its checkpoint
+ * or restores from it. The rounds must be waiting for that worker, so that the residuals do not
+ * change meanwhile.
+ */
 public final class ServerResiduals {
   private static final String ENTRY = "server-residual/";
 
@@ -22,45 +26,50 @@ public final class ServerResiduals {
   private ServerResiduals() {}
 
   /** Fetches the residuals that one member saves. Servers are assigned to members round-robin. */
-  public static CompletableFuture<ServerResiduals> fetch(Session session, int member, int members) {
+  public static CompletableFuture<ServerResiduals> fetch(
+      TensorSession session, int member, int members) {
     ServerResiduals fetched = new ServerResiduals();
     List<Integer> servers =
-        IntStream.range(0, session.lines.count())
+        IntStream.range(0, session.links.count())
             .filter(i -> i % members == member)
             .boxed()
             .toList();
-    return Lines.onEach(servers.size(), i -> fetched.fetchFrom(session, servers.get(i)))
+    return ServerLinks.forEachServer(
+            servers.size(), i -> fetched.fetchFrom(session, servers.get(i)))
         .thenApply(unused -> fetched);
   }
 
-  private CompletableFuture<Void> fetchFrom(Session session, int server) {
+  private CompletableFuture<Void> fetchFrom(TensorSession session, int server) {
     return session
-        .lines
-        .ask(server, new Request.SaveResidual(), Bodies.NONE)
+        .links
+        .sendRequest(server, new ClientRequest.SaveResidual(), MessageBodies.NONE)
         .thenRun(
             () -> {
-              Frame residual = session.hauls.get(server).takeHandout();
+              Frame residual = session.receivers.get(server).takeBlob();
               if (residual == null) {
-                throw new MalformedException("sent no residual");
+                throw new MalformedMessageException("sent no residual");
               }
               byServer.put(server, residual);
             });
   }
 
-  public void save(Contents out) {
-    byServer.forEach((server, residual) -> Frames.put(out, ENTRY + server, residual));
+  public void save(CheckpointWriter out) {
+    byServer.forEach((server, residual) -> FrameEntries.put(out, ENTRY + server, residual));
   }
 
-  /** Sends the residuals in a checkpoint to their servers. The checkpoint must have been saved with the same number of servers. */
-  public static CompletableFuture<?> restore(Session session, Checkpoint in) {
+  /**
+   * Sends the residuals in a checkpoint to their servers. The checkpoint must have been saved with
+   * the same number of servers.
+   */
+  public static CompletableFuture<?> restore(TensorSession session, CheckpointEntryReader in) {
     List<Integer> servers =
-        IntStream.range(0, session.lines.count()).filter(i -> in.has(ENTRY + i)).boxed().toList();
-    return Lines.onEach(
+        IntStream.range(0, session.links.count()).filter(i -> in.has(ENTRY + i)).boxed().toList();
+    return ServerLinks.forEachServer(
         servers.size(),
         i ->
-            session.lines.ask(
+            session.links.sendRequest(
                 servers.get(i),
-                new Request.RestoreResidual(session.clock),
-                Frames.read(in, ENTRY + servers.get(i))));
+                new ClientRequest.RestoreResidual(session.clock),
+                FrameEntries.read(in, ENTRY + servers.get(i))));
   }
 }

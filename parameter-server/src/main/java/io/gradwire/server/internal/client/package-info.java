@@ -1,4 +1,8 @@
-/** The client's side of the protocol, as a state machine with no thread, socket or clock of its own. {@link io.gradwire.server.internal.client.Session} is the entry point. It uses the {@code terms} and {@code wire} packages, and {@code store} for checkpoint entries. */
+/**
+ * The client's side of the protocol, as a state machine with no thread, socket or clock of its own.
+ * {@link io.gradwire.server.internal.client.TensorSession} is the entry point. It uses the {@code
+ * terms} and {@code wire} packages, and {@code store} for checkpoint entries.
+ */
 @NullMarked
 package io.gradwire.server.internal.client;
 

@@ -14,15 +14,16 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.LoggerFactory;
 
 /**
- * A file with the serial of the last log record that may have been acknowledged to a client. It lets
- * {@link FileJournal} distinguish a log that has lost synced records from one that a crash cut short.
+ * A file with the serial of the last log record that may have been acknowledged to a client. It
+ * lets {@link FileJournal} distinguish a log that has lost synced records from one that a crash cut
+ * short.
  *
  * <pre>
  * | serial u64 | CRC-32C of the serial u32 |
  * </pre>
  *
- * The file is overwritten after each sync of the log, and is not synced itself. So after a power cut
- * it may be behind the log, but never ahead.
+ * The file is overwritten after each sync of the log, and is not synced itself. So after a power
+ * cut it may be behind the log, but never ahead.
  */
 @SuppressWarnings("ByteBufferBackingArray") // The buffers are allocated here, on the heap.
 final class AcknowledgedSerial {
@@ -64,7 +65,8 @@ final class AcknowledgedSerial {
         }
       }
     } catch (IOException e) {
-      throw new UncheckedIOException("cannot read " + path + ": " + AtomicFile.reason(e), e);
+      throw new UncheckedIOException(
+          "cannot read " + path + ": " + AtomicFile.describeFailure(e), e);
     }
     throw new CheckpointException(
         path
@@ -92,7 +94,7 @@ final class AcknowledgedSerial {
           "cannot write "
               + path
               + ": "
-              + AtomicFile.reason(e)
+              + AtomicFile.describeFailure(e)
               + "; check that the folder is writable and that the disk has room",
           e);
     }
@@ -105,7 +107,7 @@ final class AcknowledgedSerial {
       }
     } catch (IOException e) {
       LoggerFactory.getLogger(AcknowledgedSerial.class)
-          .warn("Cannot close {}: {}", path, AtomicFile.reason(e));
+          .warn("Cannot close {}: {}", path, AtomicFile.describeFailure(e));
     }
     file = null;
   }

@@ -4,8 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
@@ -16,23 +16,27 @@ import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 
-/** A {@link Journal} made of a snapshot file and a write-ahead log. A crash between writing the snapshot and clearing the log leaves records that the snapshot already includes. */
-final class FileJournal implements Journal {
+/**
+ * A {@link ShardJournal} made of a snapshot file and a write-ahead log. A crash between writing the
+ * snapshot and clearing the log leaves records that the snapshot already includes.
+ */
+final class FileJournal implements ShardJournal {
   /** A log shorter than this replays quickly, and its size does not call for a snapshot. */
-  private static final long LEAST_LONG_BYTES = 1 << 20;
+  private static final long MIN_BYTES_FOR_SNAPSHOT = 1 << 20;
 
   /** Replaying a record costs a pass over the tensor, however small the record is. */
   private static final int MAX_RECORDS = 1024;
 
   private final Path snapshot;
-  private final LogFile log;
+  private final WriteAheadLog log;
   private final AcknowledgedSerial acknowledged;
   private final Runnable onDelete;
   private long serial;
   private long snapshotBytes;
   private int records;
 
-  FileJournal(Path snapshot, LogFile log, AcknowledgedSerial acknowledged, Runnable onDelete) {
+  FileJournal(
+      Path snapshot, WriteAheadLog log, AcknowledgedSerial acknowledged, Runnable onDelete) {
     this.snapshot = snapshot;
     this.log = log;
     this.acknowledged = acknowledged;
@@ -40,9 +44,10 @@ final class FileJournal implements Journal {
   }
 
   @Override
-  public <T> T replay(Function<Checkpoint, T> reader, BiConsumer<T, Checkpoint> record) {
+  public <T> T replay(
+      Function<CheckpointEntryReader, T> reader, BiConsumer<T, CheckpointEntryReader> record) {
     T state;
-    try (Checkpoint in = Checkpoint.open(snapshot, SNAPSHOT)) {
+    try (CheckpointEntryReader in = CheckpointEntryReader.open(snapshot, SNAPSHOT)) {
       state = reader.apply(in);
       serial = in.number(SERIAL);
     }
@@ -60,8 +65,8 @@ final class FileJournal implements Journal {
   }
 
   private void requireAcknowledged() {
-    long due = acknowledged.read();
-    if (serial < due) {
+    long acknowledgedSerial = acknowledged.read();
+    if (serial < acknowledgedSerial) {
       throw new CheckpointException(
           String.format(
               Locale.ROOT,
@@ -69,13 +74,13 @@ final class FileJournal implements Journal {
                   + " copy, or delete %s to go on without the missing pushes",
               log.path(),
               serial,
-              due,
+              acknowledgedSerial,
               acknowledged.path()));
     }
   }
 
   @Override
-  public void append(Supplier<Contents> record) {
+  public void append(Supplier<CheckpointWriter> record) {
     log.append(record.get());
     serial++;
     records++;
@@ -88,17 +93,18 @@ final class FileJournal implements Journal {
   }
 
   @Override
-  public boolean isLong() {
-    return records >= MAX_RECORDS || log.size() >= Math.max(LEAST_LONG_BYTES, 4 * snapshotBytes);
+  public boolean needsSnapshot() {
+    return records >= MAX_RECORDS
+        || log.size() >= Math.max(MIN_BYTES_FOR_SNAPSHOT, 4 * snapshotBytes);
   }
 
   @Override
-  public void snapshot(Supplier<Contents> state) {
+  public void writeSnapshot(Supplier<CheckpointWriter> state) {
     // Create the log first, so that a snapshot never exists without one.
     log.create();
-    Contents contents = state.get();
-    contents.save(snapshot);
-    snapshotBytes = contents.size();
+    CheckpointWriter writer = state.get();
+    writer.save(snapshot);
+    snapshotBytes = writer.size();
     log.clear();
     records = 0;
     acknowledged.write(serial);
@@ -112,12 +118,13 @@ final class FileJournal implements Journal {
       // Delete in this order, so that a crash partway leaves nothing that looks like a lost file.
       for (Path file : List.of(acknowledged.path(), snapshot)) {
         if (Files.deleteIfExists(file)) {
-          AtomicFile.force(requireNonNull(snapshot.toAbsolutePath().getParent()));
+          AtomicFile.syncFolder(requireNonNull(snapshot.toAbsolutePath().getParent()));
         }
       }
       Files.deleteIfExists(log.path());
     } catch (IOException e) {
-      throw new UncheckedIOException("cannot delete " + snapshot + ": " + AtomicFile.reason(e), e);
+      throw new UncheckedIOException(
+          "cannot delete " + snapshot + ": " + AtomicFile.describeFailure(e), e);
     }
   }
 

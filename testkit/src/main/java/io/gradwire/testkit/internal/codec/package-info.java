@@ -1,4 +1,7 @@
-/** Runs the codecs of a whole group without a network, for the contract suite and the fuzzers. It uses only compress-core. */
+/**
+ * Runs the codecs of a whole group without a network, for the contract suite and the fuzzers. It
+ * uses only compress-core.
+ */
 @NullMarked
 package io.gradwire.testkit.internal.codec;
 

@@ -1,25 +1,29 @@
 package io.gradwire.testkit.internal.server;
 
-import io.gradwire.testkit.internal.world.Fabric;
-import io.gradwire.testkit.internal.world.Timeline;
-import io.gradwire.testkit.internal.world.Violation;
+import io.gradwire.testkit.internal.world.InvariantViolation;
+import io.gradwire.testkit.internal.world.SimNetwork;
+import io.gradwire.testkit.internal.world.SimScheduler;
 import java.util.List;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
-/** The entry point of the parameter server's fault simulation, for tests and {@code gradwire simulate}. It runs one schedule: a job and its faults, drawn from a seed. */
+/**
+ * The entry point of the parameter server's fault simulation, for tests and {@code gradwire
+ * simulate}. It runs one schedule: a job and its faults, drawn from a seed.
+ */
 public final class ServerSimulation {
   /** The value for no crash at a fixed instant. */
   public static final long NO_CRASH = -1;
 
   /**
    * The result of one schedule.
+   *
    * @param violation the promise that was broken, or null
    * @param stoppedBy the legitimate reason why the job did not finish, or null
    * @param pushes how many pushes were acknowledged
    * @param restarts how many times a server restarted while the workers trained
    * @param instants the number of messages and disk writes; a process can die before each
-   * @param story the faults, joins and errors, in order
+   * @param eventLog the faults, joins and errors, in order
    */
   public record Run(
       long seed,
@@ -28,7 +32,7 @@ public final class ServerSimulation {
       int pushes,
       int restarts,
       long instants,
-      List<String> story) {}
+      List<String> eventLog) {}
 
   private ServerSimulation() {}
 
@@ -36,35 +40,39 @@ public final class ServerSimulation {
     return run(seed, true, NO_CRASH);
   }
 
-  /** Runs a seed's job with a single fault: the process that is about to send or write at that instant dies. */
+  /**
+   * Runs a seed's job with a single fault: the process that is about to send or write at that
+   * instant dies.
+   */
   public static Run crashAt(long seed, long instant) {
     return run(seed, false, instant);
   }
 
   private static Run run(long seed, boolean withFaults, long fatalInstant) {
     SplittableRandom random = new SplittableRandom(seed);
-    Scenario scenario = Scenario.draw(random);
-    Timeline timeline = new Timeline();
-    timeline.note(scenario.toString());
-    Fabric fabric =
-        new Fabric(timeline, random, Cluster.MACHINES, scenario.window(), scenario.latencyNs());
-    fabric.crashAt(fatalInstant);
-    Cluster cluster = new Cluster(fabric, scenario);
+    ServerScenario scenario = ServerScenario.draw(random);
+    SimScheduler scheduler = new SimScheduler();
+    scheduler.log(scenario.toString());
+    SimNetwork network =
+        new SimNetwork(
+            scheduler, random, SimServerCluster.MACHINES, scenario.window(), scenario.latencyNs());
+    network.crashAt(fatalInstant);
+    SimServerCluster cluster = new SimServerCluster(network, scenario);
     String violation = null;
     String stoppedBy = null;
     try {
       stoppedBy = cluster.run(withFaults ? scenario.faults() : List.of());
-    } catch (Violation | RuntimeException e) {
-      violation = Violation.describe(e);
-      timeline.note(violation);
+    } catch (InvariantViolation | RuntimeException e) {
+      violation = InvariantViolation.describe(e);
+      scheduler.log(violation);
     }
     return new Run(
         seed,
         violation,
         stoppedBy,
-        cluster.judge.acknowledged(),
+        cluster.valueChecker.acknowledgedCount(),
         cluster.restarts(),
-        fabric.messages(),
-        timeline.story());
+        network.messageCount(),
+        scheduler.eventLog());
   }
 }

@@ -8,17 +8,17 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.CorruptTermException;
+import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.DenseSpec;
 import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.Lz4Spec;
 import io.gradwire.compress.internal.codec.QuantizedSpec;
-import io.gradwire.compress.internal.codec.Routing;
-import io.gradwire.compress.internal.codec.RunCodec;
+import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.lang.management.ManagementFactory;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -29,7 +29,11 @@ import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
-/** The entry point that Jazzer calls. An input's first byte selects the spec parser or a codec. For a codec, the next two bytes select one of its decoders and a size, and the rest is XORed onto a valid frame, so that even the shortest input gets past the header. */
+/**
+ * The entry point that Jazzer calls. An input's first byte selects the spec parser or a codec. For
+ * a codec, the next two bytes select one of its decoders and a size, and the rest is XORed onto a
+ * valid frame, so that even the shortest input gets past the header.
+ */
 public final class FuzzTarget {
   private static final int LENGTH = 150;
   private static final Layout LAYOUT =
@@ -114,7 +118,7 @@ public final class FuzzTarget {
 
   private interface Decoding {
     /** Backend 0 is the scalar kernels, and backend 1 the fastest available. */
-    void run(int form, Frame bytes, Tensor out);
+    void run(int backend, Frame bytes, Tensor out);
   }
 
   private record Decoder(Frame valid, boolean overwritesAll, Decoding decoding) {}
@@ -123,28 +127,30 @@ public final class FuzzTarget {
     CodecSpec spec = CodecSpec.parse(text);
     SplittableRandom random = new SplittableRandom(1);
     CodecGroup group = new CodecGroup(text, LAYOUT, List.of(SCALAR, BEST));
-    group.step(Inputs.gradients(random, LAYOUT, 2), CodecGroup.Route.GATHER);
+    group.step(CodecTestInputs.gradients(random, LAYOUT, 2), CodecGroup.Route.GATHER);
     List<Decoder> decoders = new ArrayList<>();
-    for (int i = 0; i < group.pieces(0).count(); i++) {
-      int piece = i;
-      Frame valid = group.received(piece).get(0);
+    for (int i = 0; i < group.chunks(0).chunkCount(); i++) {
+      int chunk = i;
+      Frame valid = group.received(chunk).get(0);
       decoders.add(
           new Decoder(
               valid,
               false,
-              (form, bytes, out) -> decode(group, form, piece, List.of(valid, bytes), out)));
-      if (group.pieces(0).routing(piece) != Routing.UNMERGED) {
+              (backend, bytes, out) -> decode(group, backend, chunk, List.of(valid, bytes), out)));
+      if (group.chunks(0).routing(chunk) != ChunkRouting.UNMERGED) {
         decoders.add(
             new Decoder(
                 valid,
                 false,
-                (form, bytes, out) -> {
+                (backend, bytes, out) -> {
                   PagedFrame sum = new PagedFrame();
-                  group.pieces(form).attempt(0, 0, DataType.FLOAT32);
-                  group.pieces(form).merge(piece, List.of(valid, bytes), Weights.mean(2), 2, sum);
+                  group.chunks(backend).beginAttempt(0, 0, DataType.FLOAT32);
+                  group
+                      .chunks(backend)
+                      .merge(chunk, List.of(valid, bytes), SumCoefficients.mean(2), 2, sum);
                   try {
-                    decode(group, form, piece, List.of(sum), out);
-                  } catch (CorruptTermException e) {
+                    decode(group, backend, chunk, List.of(sum), out);
+                  } catch (CorruptAddendException e) {
                     throw new AssertionError(
                         "an owner would be blamed for a term that it accepted", e);
                   }
@@ -156,41 +162,46 @@ public final class FuzzTarget {
     IntStream.range(0, LENGTH).forEach(i -> steps[i] = (float) Math.floor(i / 30.0));
     for (Tensor input :
         List.of(
-            Tensor.wrap(Inputs.gaussian(random, LAYOUT)),
+            Tensor.wrap(CodecTestInputs.gaussian(random, LAYOUT)),
             Tensor.wrap(steps),
-            Inputs.as(DataType.BFLOAT16, steps))) {
+            CodecTestInputs.toTensor(DataType.BFLOAT16, steps))) {
       if (!spec.needsReducer()) {
         List<FrameCodec> codecs = List.of(spec.codec(LAYOUT, SCALAR), spec.codec(LAYOUT, BEST));
         Frame valid = Frame.of(codecs.get(0).compress(input).toByteArray());
         decoders.add(
             new Decoder(
-                valid, true, (form, bytes, out) -> codecs.get(form).decompress(bytes, out)));
+                valid, true, (backend, bytes, out) -> codecs.get(backend).decompress(bytes, out)));
         decoders.add(
             new Decoder(
                 valid,
                 true,
-                (form, bytes, out) ->
-                    codecs.get(form).decodeAndSum(List.of(valid, bytes), Weights.mean(2), out)));
+                (backend, bytes, out) ->
+                    codecs
+                        .get(backend)
+                        .decodeAndSum(List.of(valid, bytes), SumCoefficients.mean(2), out)));
       }
       if (spec instanceof DenseSpec || spec instanceof QuantizedSpec || spec instanceof Lz4Spec) {
         CodecSpec single =
             spec.options().containsKey("feedback") ? spec.with("feedback", "false") : spec;
-        List<RunCodec> runs = List.of(single.runs(SCALAR.open()), single.runs(BEST.open()));
+        List<StatelessCodec> runs =
+            List.of(single.statelessCodec(SCALAR.open()), single.statelessCodec(BEST.open()));
         PagedFrame valid = new PagedFrame();
         runs.get(0).encode(input, 1, null, 0, valid);
         decoders.add(
-            new Decoder(valid, true, (form, bytes, out) -> runs.get(form).decode(bytes, out)));
+            new Decoder(
+                valid, true, (backend, bytes, out) -> runs.get(backend).decode(bytes, out)));
       }
     }
     return decoders;
   }
 
-  private static void decode(CodecGroup group, int form, int piece, List<Frame> terms, Tensor out) {
-    int earlier = group.pieces(form).after(piece);
+  private static void decode(
+      CodecGroup group, int backend, int chunk, List<Frame> addends, Tensor out) {
+    int earlier = group.chunks(backend).prerequisite(chunk);
     if (earlier >= 0) {
-      decode(group, form, earlier, group.received(earlier), out);
+      decode(group, backend, earlier, group.received(earlier), out);
     }
-    group.pieces(form).decodeAndSum(piece, terms, Weights.mean(terms.size()), out);
+    group.chunks(backend).decodeAndSum(chunk, addends, SumCoefficients.mean(addends.size()), out);
   }
 
   public static void fuzzerTestOneInput(byte[] input) {
@@ -223,16 +234,16 @@ public final class FuzzTarget {
   }
 
   /** Returns nothing if the bytes are refused. */
-  private static float[] decode(Decoder decoder, int form, Frame bytes, float filling) {
+  private static float[] decode(Decoder decoder, int backend, Frame bytes, float fillValue) {
     float[] out = new float[LENGTH];
-    Arrays.fill(out, filling);
+    Arrays.fill(out, fillValue);
     float[] before = out.clone();
     long allocated = THREADS.getCurrentThreadAllocatedBytes();
     long classes = ManagementFactory.getClassLoadingMXBean().getTotalLoadedClassCount();
     try {
-      decoder.decoding.run(form, bytes, Tensor.wrap(out));
+      decoder.decoding.run(backend, bytes, Tensor.wrap(out));
       return out;
-    } catch (CorruptFrameException | CorruptTermException e) {
+    } catch (CorruptFrameException | CorruptAddendException e) {
       require(Arrays.equals(before, out), "a refused frame has changed the tensor");
       return new float[0];
     } finally {
@@ -263,7 +274,7 @@ public final class FuzzTarget {
         Compression.parse(compression.toString()).equals(compression),
         "does not parse back: " + text);
     try (FrameCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR)) {
-      codec.pieces(3).usualBytes(0, DataType.FLOAT32);
+      codec.splitIntoChunks(3).estimatedBytes(0, DataType.FLOAT32);
     } catch (IllegalArgumentException e) {
       require(e.getClass() == IllegalArgumentException.class, "not one of our errors: " + e);
     }

@@ -15,14 +15,17 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
-/** Fuzzes the decoders and the spec parser: a fixed number of runs from a fixed seed, or with {@code -Dfuzz.seconds} as many as fit in that time. */
+/**
+ * Fuzzes the decoders and the spec parser: a fixed number of runs from a fixed seed, or with {@code
+ * -Dfuzz.seconds} as many as fit in that time.
+ */
 class FuzzTest {
   private static final int SECONDS = Integer.getInteger("fuzz.seconds", 0);
   private static final Path FOLDER = Path.of("target", "fuzz").toAbsolutePath();
 
   /** Needs no native code, so it runs on every machine. */
   @Test
-  void randomInputsAreErrorsAtWorst() {
+  void randomInputsAreAtWorstRejected() {
     Random random = new Random(1);
     for (int trial = 0; trial < 1000; trial++) {
       byte[] input = new byte[4 + random.nextInt(6)];

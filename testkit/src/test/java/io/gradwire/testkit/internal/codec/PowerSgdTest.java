@@ -8,9 +8,9 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.Pieces;
+import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.compress.internal.kernel.Weights;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.testkit.internal.codec.CodecGroup.Route;
 import java.util.Arrays;
 import java.util.List;
@@ -40,7 +40,7 @@ class PowerSgdTest {
     List<Tensor> gradients =
         Stream.generate(() -> Tensor.wrap(gradient.clone())).limit(group.size()).toList();
     group.step(gradients, Route.GATHER);
-    return Inputs.values(gradients.get(0));
+    return CodecTestInputs.values(gradients.get(0));
   }
 
   private static double relativeError(float[] actual, float[] expected) {
@@ -65,7 +65,7 @@ class PowerSgdTest {
       float[] matrix = lowRank(60, 2100, rank);
       try (CodecGroup group = new CodecGroup("powersgd:rank=3", layout, 2)) {
         assertThat(relativeError(step(group, matrix), matrix)).isLessThan(1e-4);
-        assertThat(group.mostBytesSent()).isEqualTo(4 * 3 * (60 + 2100));
+        assertThat(group.maxBytesSent()).isEqualTo(4 * 3 * (60 + 2100));
       }
     }
   }
@@ -79,7 +79,7 @@ class PowerSgdTest {
       assertThat(step(group, new float[3500])).containsOnly(0f);
       float[] result = signal;
       for (int step = 0; step < 6; step++) {
-        float[] noisy = Inputs.gaussian(random, layout);
+        float[] noisy = CodecTestInputs.gaussian(random, layout);
         IntStream.range(0, noisy.length).forEach(i -> noisy[i] = signal[i] + noisy[i] / 20);
         result = step(group, noisy);
       }
@@ -96,35 +96,37 @@ class PowerSgdTest {
                 "powersgd:rank=1",
                 Layout.builder().add("w", 30, 40).add("b", 1024).add("thin", 100, 2).build(),
                 1)) {
-      assertThat(flat.pieces(0).usualBytes(0, DataType.FLOAT32)).isEqualTo(4 * (105 + 96));
-      assertThat(model.pieces(0).usualBytes(0, DataType.FLOAT32)).isEqualTo(4 * (70 + 1024 + 200));
+      assertThat(flat.chunks(0).estimatedBytes(0, DataType.FLOAT32)).isEqualTo(4 * (105 + 96));
+      assertThat(model.chunks(0).estimatedBytes(0, DataType.FLOAT32))
+          .isEqualTo(4 * (70 + 1024 + 200));
     }
   }
 
   @Test
   void aJoinerDecodesTheSameBitsWithNoStateAndNothingChangesBeforeTheCommit() {
-    Layout layout = Inputs.layout(100);
+    Layout layout = CodecTestInputs.layout(100);
     SplittableRandom random = new SplittableRandom(2);
     try (CodecGroup group = new CodecGroup("powersgd", layout, 2);
         CodecGroup joiner = new CodecGroup("powersgd", layout, 2)) {
-      group.step(Inputs.gradients(random, layout, 2), Route.GATHER);
-      List<Tensor> gradients = Inputs.gradients(random, layout, 2);
+      group.step(CodecTestInputs.gradients(random, layout, 2), Route.GATHER);
+      List<Tensor> gradients = CodecTestInputs.gradients(random, layout, 2);
       group.step(gradients, Route.GATHER);
-      byte[] state = group.state(0).toByteArray();
-      group.pieces(0).begin(gradients.get(1), new Pieces.Turn(2, 1, 2, 0));
-      group.pieces(0).attempt(2, 0, DataType.FLOAT32);
+      byte[] state = group.saveState(0).toByteArray();
+      group.chunks(0).begin(gradients.get(1), new ChunkedStep.StepParams(2, 1, 2, 0));
+      group.chunks(0).beginAttempt(2, 0, DataType.FLOAT32);
       float[] decoded = new float[(int) layout.length()];
-      for (int piece = 0; piece < group.pieces(0).count(); piece++) {
+      for (int piece = 0; piece < group.chunks(0).chunkCount(); piece++) {
         joiner
-            .pieces(1)
-            .decodeAndSum(piece, group.received(piece), Weights.mean(2), Tensor.wrap(decoded));
-        group.pieces(0).encode(piece, new PagedFrame());
+            .chunks(1)
+            .decodeAndSum(
+                piece, group.received(piece), SumCoefficients.mean(2), Tensor.wrap(decoded));
+        group.chunks(0).encode(piece, new PagedFrame());
         group
-            .pieces(0)
-            .decodeAndSum(piece, group.received(piece), Weights.mean(2), gradients.get(1));
+            .chunks(0)
+            .decodeAndSum(piece, group.received(piece), SumCoefficients.mean(2), gradients.get(1));
       }
-      assertThat(decoded).isEqualTo(Inputs.values(gradients.get(0)));
-      assertThat(group.state(0).toByteArray()).isEqualTo(state);
+      assertThat(decoded).isEqualTo(CodecTestInputs.values(gradients.get(0)));
+      assertThat(group.saveState(0).toByteArray()).isEqualTo(state);
     }
   }
 

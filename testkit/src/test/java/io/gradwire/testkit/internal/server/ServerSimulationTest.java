@@ -12,49 +12,53 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 class ServerSimulationTest {
-  private static List<Run> keepingEveryPromise(LongStream numbers, LongFunction<Run> schedule) {
+  private static List<Run> runWithoutViolations(LongStream numbers, LongFunction<Run> schedule) {
     List<Run> runs = numbers.parallel().mapToObj(schedule).toList();
     for (Run run : runs) {
       assertThat(run.violation())
           .as(
               "seed %d, for bin/gradwire simulate --protocol server --replay%n%s%n",
-              run.seed(), String.join("\n", run.story()))
+              run.seed(), String.join("\n", run.eventLog()))
           .isNull();
     }
     return runs;
   }
 
-  private static long telling(List<Run> runs, String news) {
+  private static long countRunsWithEvent(List<Run> runs, String event) {
     return runs.stream()
-        .filter(run -> run.story().stream().anyMatch(line -> line.contains(news)))
+        .filter(run -> run.eventLog().stream().anyMatch(line -> line.contains(event)))
         .count();
   }
 
   @Test
   void noScheduleBreaksAPromise() {
-    List<Run> runs = keepingEveryPromise(LongStream.range(0, 150), ServerSimulation::run);
+    List<Run> runs = runWithoutViolations(LongStream.range(0, 150), ServerSimulation::run);
     assertThat(runs)
         .filteredOn(run -> run.stoppedBy() == null && run.restarts() > 0 && run.pushes() > 10)
         .as("jobs that outlived a server")
         .hasSizeGreaterThan(25);
-    assertThat(telling(runs, "has the state of version")).as("jobs with a joiner").isGreaterThan(5);
-    assertThat(telling(runs, "was dropped")).as("jobs that dropped a replica").isPositive();
+    assertThat(countRunsWithEvent(runs, "has the state of version"))
+        .as("jobs with a joiner")
+        .isGreaterThan(5);
+    assertThat(countRunsWithEvent(runs, "was dropped"))
+        .as("jobs that dropped a replica")
+        .isPositive();
   }
 
   @ParameterizedTest
   @ValueSource(booleans = {true, false})
-  void aJobOutlivesACrashAtEveryMessageAndWrite(boolean sync) {
+  void aJobSurvivesACrashAtEveryMessageAndWrite(boolean sync) {
     long seed =
         LongStream.range(0, 100_000)
             .filter(
                 each -> {
-                  Scenario job = Scenario.draw(new SplittableRandom(each));
+                  ServerScenario job = ServerScenario.draw(new SplittableRandom(each));
                   return job.consistency().isSync() == sync
                       && job.servers() == (sync ? 2 : 1)
-                      && job.founders() == 2
-                      && job.latecomers() == 0
+                      && job.initialMembers() == 2
+                      && job.joiners() == 0
                       && job.steps() == 4
-                      && job.longLog() < 8
+                      && job.recordsPerSnapshot() < 8
                       && !job.large()
                       && !job.restores();
                 })
@@ -62,7 +66,7 @@ class ServerSimulationTest {
             .orElseThrow();
     long instants = ServerSimulation.crashAt(seed, ServerSimulation.NO_CRASH).instants();
     List<Run> runs =
-        keepingEveryPromise(
+        runWithoutViolations(
             LongStream.range(0, instants), instant -> ServerSimulation.crashAt(seed, instant));
     assertThat(runs).hasSizeGreaterThan(50).allMatch(run -> run.stoppedBy() == null);
     assertThat(runs).filteredOn(run -> run.restarts() > 0).hasSizeGreaterThan(20);

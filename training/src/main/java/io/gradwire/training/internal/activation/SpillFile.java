@@ -18,31 +18,37 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The file that holds the activation buffers beyond the memory budget. On Unix it is unlinked once open, so it disappears however the process ends.
+ * The file that holds the activation buffers beyond the memory budget. On Unix it is unlinked once
+ * open, so it disappears however the process ends.
  *
- * <p>Mapped pages count as the process's memory, so it is read through small windows that are unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls, so that a full disk is an exception; through a mapping it would be a signal.
+ * <p>Mapped pages count as the process's memory, so it is read through small windows that are
+ * unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls, so
+ * that a full disk is an exception; through a mapping it would be a signal.
  */
 final class SpillFile implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(SpillFile.class);
   private static final int WINDOW_BYTES = 256 * 1024;
-  private static final int MAX_HINTS = 1024;
+  private static final int MAX_QUEUED_PREFETCHES = 1024;
   private static final long IDLE_SECONDS = 10;
 
   private final Path folder;
   private final FileChannel channel;
-  private final ThreadPoolExecutor reader =
+  private final ThreadPoolExecutor prefetcher =
       new ThreadPoolExecutor(
           0,
           1,
           IDLE_SECONDS,
           TimeUnit.SECONDS,
-          new ArrayBlockingQueue<>(MAX_HINTS),
-          this::thread,
+          new ArrayBlockingQueue<>(MAX_QUEUED_PREFETCHES),
+          this::newPrefetchThread,
           new ThreadPoolExecutor.DiscardPolicy());
 
-  private volatile @Nullable Thread reading;
+  private volatile @Nullable Thread prefetchThread;
 
-  /** The prefetch thread reads into this and discards it. A plain read is cheaper for it than a mapping. */
+  /**
+   * The prefetch thread reads into this and discards it. A plain read is cheaper for it than a
+   * mapping.
+   */
   private final byte[] sink = new byte[WINDOW_BYTES];
 
   SpillFile(Path folder) {
@@ -70,10 +76,10 @@ final class SpillFile implements AutoCloseable {
     }
   }
 
-  private Thread thread(Runnable work) {
+  private Thread newPrefetchThread(Runnable work) {
     Thread thread = new Thread(work, "gradwire-prefetch");
     thread.setDaemon(true);
-    reading = thread;
+    prefetchThread = thread;
     return thread;
   }
 
@@ -99,7 +105,7 @@ final class SpillFile implements AutoCloseable {
               e),
           e);
     } finally {
-      resume(interrupted);
+      restoreInterrupt(interrupted);
     }
   }
 
@@ -119,11 +125,11 @@ final class SpillFile implements AutoCloseable {
               e),
           e);
     } finally {
-      resume(interrupted);
+      restoreInterrupt(interrupted);
     }
   }
 
-  private static void resume(boolean interrupted) {
+  private static void restoreInterrupt(boolean interrupted) {
     if (interrupted) {
       Thread.currentThread().interrupt();
     }
@@ -138,11 +144,11 @@ final class SpillFile implements AutoCloseable {
         DirectMemory.release(window);
       }
     } else {
-      readPlainly(position, to, offset, count);
+      readUnmapped(position, to, offset, count);
     }
   }
 
-  private void readPlainly(long position, byte[] to, int offset, int count) throws IOException {
+  private void readUnmapped(long position, byte[] to, int offset, int count) throws IOException {
     for (ByteBuffer rest = ByteBuffer.wrap(to, offset, count); rest.hasRemaining(); ) {
       if (channel.read(rest, position + rest.position() - offset) < 0) {
         throw new EOFException("the file has shrunk");
@@ -150,16 +156,19 @@ final class SpillFile implements AutoCloseable {
     }
   }
 
-  /** Loads ranges, given as pairs of position and size, into the page cache. The request is dropped if too many are queued. */
+  /**
+   * Loads ranges, given as pairs of position and size, into the page cache. The request is dropped
+   * if too many are queued.
+   */
   void prefetch(long[] ranges) {
-    reader.execute(
+    prefetcher.execute(
         () -> {
           try {
             for (int i = 0; i < ranges.length; i += 2) {
               for (long done = 0;
-                  done < ranges[i + 1] && !reader.isShutdown();
+                  done < ranges[i + 1] && !prefetcher.isShutdown();
                   done += WINDOW_BYTES) {
-                readPlainly(
+                readUnmapped(
                     ranges[i] + done, sink, 0, (int) Math.min(WINDOW_BYTES, ranges[i + 1] - done));
               }
             }
@@ -171,9 +180,9 @@ final class SpillFile implements AutoCloseable {
 
   @Override
   public void close() {
-    reader.shutdown();
+    prefetcher.shutdown();
     try (channel) {
-      Thread thread = reading;
+      Thread thread = prefetchThread;
       if (thread != null) {
         TimeUnit.SECONDS.timedJoin(thread, 1);
       }

@@ -11,14 +11,16 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
 /**
- * The name of one rank's file of a checkpoint, or of the checkpoint's seal. The names alone show which files belong together, which rank wrote each, and whether all are present.
+ * The name of one rank's file of a checkpoint, or of the checkpoint's seal. The names alone show
+ * which files belong together, which rank wrote each, and whether all are present.
  *
  * <pre>
  * step-000000100.rank-2.of-4.run-9f2c41d0-1-7ab3c1e2.checkpoint
  * step-000000100.of-4.run-9f2c41d0-1-7ab3c1e2.seal
  * </pre>
  *
- * <p>A seal is an empty marker file. It records that the save finished, and was not interrupted by a crash.
+ * <p>A seal is an empty marker file. It records that the save finished, and was not interrupted by
+ * a crash.
  */
 public record CheckpointFile(CheckpointId id, int rank) {
   static final int SEAL = -1;
@@ -34,7 +36,7 @@ public record CheckpointFile(CheckpointId id, int rank) {
               + "(?:\\.run-([0-9a-f]{8})-([1-9]\\d{0,8})-([0-9a-f]{8}))?\\.");
 
   /** Parses the start of a file name, ignoring its extension and whatever follows. */
-  public static Optional<CheckpointFile> startOf(String name) {
+  public static Optional<CheckpointFile> parsePrefix(String name) {
     Matcher stem = STEM.matcher(name);
     if (!stem.lookingAt()) {
       return Optional.empty();

@@ -57,7 +57,8 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
   public List<CheckpointFile> list() {
     return names()
         .flatMap(
-            name -> CheckpointFile.startOf(name).filter(file -> file.name().equals(name)).stream())
+            name ->
+                CheckpointFile.parsePrefix(name).filter(file -> file.name().equals(name)).stream())
         .filter(file -> !Files.isDirectory(resolve(file)))
         .toList();
   }
@@ -67,11 +68,11 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
     Path seal = resolve(id.seal());
     try {
       Files.createFile(seal);
-      AtomicFile.force(path);
+      AtomicFile.syncFolder(path);
     } catch (FileAlreadyExistsException e) {
       LOG.debug("A worker that shares the folder has written {}", seal);
     } catch (IOException e) {
-      LOG.warn("Cannot write {}: {}", seal, AtomicFile.reason(e));
+      LOG.warn("Cannot write {}: {}", seal, AtomicFile.describeFailure(e));
     }
   }
 
@@ -81,7 +82,7 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
     remove(resolve(id.seal()));
     removeAll(
         name ->
-            CheckpointFile.startOf(name)
+            CheckpointFile.parsePrefix(name)
                 .filter(file -> file.id().equals(id))
                 .filter(file -> ENDINGS.stream().map(file::name).anyMatch(name::equals))
                 .isPresent());
@@ -93,7 +94,7 @@ public record CheckpointFolder(Path path) implements CheckpointStore {
         name ->
             Optional.of(name)
                 .filter(TEMPORARY.asMatchPredicate())
-                .flatMap(temporary -> CheckpointFile.startOf(temporary.substring(1)))
+                .flatMap(temporary -> CheckpointFile.parsePrefix(temporary.substring(1)))
                 .filter(abandoned)
                 .isPresent());
   }

@@ -3,7 +3,9 @@ package io.gradwire.training.internal.checkpoint;
 import java.util.Comparator;
 
 /**
- * Identifies one checkpoint, which consists of a file for each rank. Within a run, a later checkpoint compares as greater.
+ * Identifies one checkpoint, which consists of a file for each rank. Within a run, a later
+ * checkpoint compares as greater.
+ *
  * @param members how many ranks were to write a file
  */
 public record CheckpointId(RunAttempt attempt, long step, int members)

@@ -13,7 +13,10 @@ import java.util.TreeMap;
 import java.util.TreeSet;
 import java.util.function.Predicate;
 
-/** The checkpoints in all members' folders taken together, and the choice of the one to resume from. Every member makes the same choice from the same listings. */
+/**
+ * The checkpoints in all members' folders taken together, and the choice of the one to resume from.
+ * Every member makes the same choice from the same listings.
+ */
 public final class CheckpointInventory {
   /** Decides whether the files of some ranks hold the full model. */
   public interface Coverage {
@@ -66,36 +69,43 @@ public final class CheckpointInventory {
 
   /** The checkpoints to consider: all but the unsealed ones that do not hold the full model. */
   private List<CheckpointId> candidates() {
-    List<CheckpointId> some = where(id -> sealed.contains(id) || holdsModel(id));
+    List<CheckpointId> usable = filter(id -> sealed.contains(id) || holdsModel(id));
     // The first release wrote no seals, so only the user can know whether these were finished.
-    return some.isEmpty() ? where(id -> !id.attempt().isKnown()) : some;
+    return usable.isEmpty() ? filter(id -> !id.attempt().isKnown()) : usable;
   }
 
-  private List<CheckpointId> where(Predicate<CheckpointId> test) {
+  private List<CheckpointId> filter(Predicate<CheckpointId> test) {
     return readers.keySet().stream().filter(test).toList();
   }
 
-  /** Chooses the newest checkpoint. But if a crash interrupted its save and the previous one is complete, it chooses that, from which the same workers resume exactly. */
+  /**
+   * Chooses the newest checkpoint. But if a crash interrupted its save and the previous one is
+   * complete, it chooses that, from which the same workers resume exactly.
+   */
   public Optional<CheckpointId> choose() {
-    List<CheckpointId> cutShort = new ArrayList<>();
+    List<CheckpointId> interrupted = new ArrayList<>();
     for (CheckpointId id : candidates()) {
       if (sealed.contains(id) || isComplete(id)) {
         boolean fallsBack =
-            isComplete(id) && cutShort.stream().allMatch(later -> later.members() == id.members());
-        return Optional.of(cutShort.isEmpty() || fallsBack ? id : cutShort.get(0));
+            isComplete(id)
+                && interrupted.stream().allMatch(later -> later.members() == id.members());
+        return Optional.of(interrupted.isEmpty() || fallsBack ? id : interrupted.get(0));
       }
       // A crash ends an attempt, so it interrupts at most one save of that attempt.
-      if (cutShort.stream().anyMatch(later -> later.attempt().equals(id.attempt()))) {
+      if (interrupted.stream().anyMatch(later -> later.attempt().equals(id.attempt()))) {
         break;
       }
-      cutShort.add(id);
+      interrupted.add(id);
     }
-    return cutShort.stream().findFirst();
+    return interrupted.stream().findFirst();
   }
 
-  /** The checkpoints that a resume from the chosen one supersedes: that one, newer ones, and unusable remains of interrupted saves. */
+  /**
+   * The checkpoints that a resume from the chosen one supersedes: that one, newer ones, and
+   * unusable remains of interrupted saves.
+   */
   public List<CheckpointId> replacedBy(CheckpointId chosen) {
-    return where(
+    return filter(
         id ->
             id.attempt().mayShareRun(chosen.attempt())
                 && (id.compareTo(chosen) >= 0 || !(sealed.contains(id) || holdsModel(id))));
@@ -106,7 +116,9 @@ public final class CheckpointInventory {
     return candidates().stream().filter(id -> !id.attempt().mayShareRun(chosen.attempt())).toList();
   }
 
-  /** The checkpoints whose progress a resume from the chosen one, with this lineage, would discard. */
+  /**
+   * The checkpoints whose progress a resume from the chosen one, with this lineage, would discard.
+   */
   public List<CheckpointId> conflicts(CheckpointId chosen, RunLineage lineage) {
     return candidates().stream()
         .filter(id -> id.compareTo(chosen) < 0 && lineage.conflictsWith(id, chosen.step()))

@@ -13,7 +13,10 @@ import org.jspecify.annotations.Nullable;
 /**
  * Seals a worker's checkpoints, and deletes those that later ones have superseded.
  *
- * <p>A store keeps the newest checkpoint, the one before it, and the newest that is <i>complete</i>, which means that every member has written its file. Of the rest, only ancestors are deleted, and only if they are older than that complete one or known to be incomplete. So a worker that has missed some saves deletes too little, and never too much.
+ * <p>A store keeps the newest checkpoint, the one before it, and the newest that is
+ * <i>complete</i>, which means that every member has written its file. Of the rest, only ancestors
+ * are deleted, and only if they are older than that complete one or known to be incomplete. So a
+ * worker that has missed some saves deletes too little, and never too much.
  *
  * <p>It is thread-safe, since the rounds may run on another thread than the saves.
  */
@@ -51,7 +54,7 @@ public final class CheckpointRetention implements SaveVote {
   }
 
   /** Records that the group has resumed from the chosen checkpoint. */
-  public synchronized void resumed(
+  public synchronized void onResumed(
       CheckpointStore store, CheckpointInventory inventory, CheckpointId chosen) {
     History history = historyOf(store);
     history.previous = chosen;
@@ -66,21 +69,23 @@ public final class CheckpointRetention implements SaveVote {
   }
 
   /**
-   * Records that this worker has written its file, and deletes superseded checkpoints. That file, alone or with the others' files, must hold the full model.
+   * Records that this worker has written its file, and deletes superseded checkpoints. That file,
+   * alone or with the others' files, must hold the full model.
+   *
    * @param before what the store held when the save began
    */
-  public synchronized void written(
+  public synchronized void onWritten(
       CheckpointStore store,
       Collection<CheckpointFile> before,
       CheckpointId id,
       RunLineage lineage) {
     History history = historyOf(store);
-    List<CheckpointId> there = before.stream().map(CheckpointFile::id).distinct().toList();
-    history.incomplete.retainAll(there);
+    List<CheckpointId> present = before.stream().map(CheckpointFile::id).distinct().toList();
+    history.incomplete.retainAll(present);
     if (history.complete == null) {
       history.complete = newestCompleteAncestor(before, lineage);
     }
-    for (CheckpointId old : there) {
+    for (CheckpointId old : present) {
       if (old.attempt().isKnown()
           && lineage.includes(old)
           && old.compareTo(id) < 0
@@ -96,7 +101,10 @@ public final class CheckpointRetention implements SaveVote {
     }
   }
 
-  /** A model that is attached again has no history, but its store may show that an ancestor is complete. */
+  /**
+   * A model that is attached again has no history, but its store may show that an ancestor is
+   * complete.
+   */
   private static @Nullable CheckpointId newestCompleteAncestor(
       Collection<CheckpointFile> files, RunLineage lineage) {
     CheckpointInventory inventory =
@@ -109,20 +117,20 @@ public final class CheckpointRetention implements SaveVote {
   }
 
   /** Records that this worker could not write its file. */
-  public synchronized void failed(CheckpointStore store) {
+  public synchronized void onWriteFailed(CheckpointStore store) {
     if (failed.size() < MAX_STORES) {
       failed.add(store);
     }
   }
 
   @Override
-  public synchronized boolean cast() {
+  public synchronized boolean castVote() {
     voting = true;
     return !open.isEmpty() && failed.isEmpty();
   }
 
   @Override
-  public synchronized void counted(int savers, int others) {
+  public synchronized void onVotesCounted(int savers, int others) {
     for (OpenSave save : open) {
       History history = historyOf(save.store);
       history.previous = save.id;

@@ -1,7 +1,7 @@
 package io.gradwire.training.internal.checkpoint;
 
-import io.gradwire.compress.internal.checkpoint.Checkpoint;
-import io.gradwire.compress.internal.checkpoint.Contents;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.security.SecureRandom;
@@ -13,13 +13,16 @@ import java.util.Optional;
 import java.util.stream.Stream;
 
 /**
- * The history of a model's state: the attempt that trains it, and the checkpoints that it descends from. All members hold the same lineage. It is stored in every checkpoint and in a joiner's snapshot.
+ * The history of a model's state: the attempt that trains it, and the checkpoints that it descends
+ * from. All members hold the same lineage. It is stored in every checkpoint and in a joiner's
+ * snapshot.
  *
  * <pre>
  * run i32 | number i32 | nonce i32 | for each ancestor: number i32 | nonce i32 | last step i64
  * </pre>
  *
- * @param ancestors for each earlier attempt of the run, the last step whose checkpoint this attempt supersedes
+ * @param ancestors for each earlier attempt of the run, the last step whose checkpoint this attempt
+ *     supersedes
  */
 public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
   /** Attempts beyond this many are forgotten, so their checkpoints are never deleted. */
@@ -46,22 +49,35 @@ public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
     return new RunLineage(RunAttempt.UNKNOWN, Map.of());
   }
 
-  /** The lineage of a legacy checkpoint that is about to be resumed. The run's number is derived from the file, so two jobs get different numbers, and a job that resumes from it twice gets the same. */
-  public static RunLineage beginningWith(Checkpoint unnamed) {
-    return new RunLineage(new RunAttempt(unnamed.fingerprint() & ~1, 0, 0), Map.of());
+  /**
+   * The lineage of a legacy checkpoint that is about to be resumed. The run's number is derived
+   * from the file, so two jobs get different numbers, and a job that resumes from it twice gets the
+   * same.
+   */
+  public static RunLineage ofLegacyFile(CheckpointEntryReader legacyFile) {
+    return new RunLineage(new RunAttempt(legacyFile.fingerprint() & ~1, 0, 0), Map.of());
   }
 
-  /** Whether this attempt wrote a checkpoint, or descends from it or from a later one of its attempt. */
+  /**
+   * Whether this attempt wrote a checkpoint, or descends from it or from a later one of its
+   * attempt.
+   */
   public boolean includes(CheckpointId id) {
     return id.attempt().equals(attempt) || id.step() <= ancestors.getOrDefault(id.attempt(), -1L);
   }
 
-  /** Whether a checkpoint is from another run, or has reached {@code step} on another branch of this run. */
+  /**
+   * Whether a checkpoint is from another run, or has reached {@code step} on another branch of this
+   * run.
+   */
   public boolean conflictsWith(CheckpointId id, long step) {
     return !attempt.mayShareRun(id.attempt()) || (!includes(id) && id.step() >= step);
   }
 
-  /** The lineage of a new attempt, which supersedes the given checkpoints and all of this one's ancestors. */
+  /**
+   * The lineage of a new attempt, which supersedes the given checkpoints and all of this one's
+   * ancestors.
+   */
   public RunLineage next(Collection<CheckpointId> replaced, int nonce) {
     Map<RunAttempt, Long> all = new HashMap<>(ancestors);
     replaced.forEach(id -> all.merge(id.attempt(), id.step(), Math::max));
@@ -109,14 +125,14 @@ public record RunLineage(RunAttempt attempt, Map<RunAttempt, Long> ancestors) {
     return Optional.of(new RunLineage(attempt, Map.copyOf(ancestors)));
   }
 
-  public void save(Contents out) {
+  public void save(CheckpointWriter out) {
     out.put(ENTRY, encode());
   }
 
-  public static RunLineage load(Checkpoint in) {
+  public static RunLineage load(CheckpointEntryReader in) {
     return in.has(ENTRY)
         ? decode(in.bytes(ENTRY))
-            .orElseThrow(() -> in.refusal("its lineage is impossible; use another checkpoint"))
+            .orElseThrow(() -> in.error("its lineage is impossible; use another checkpoint"))
         : unknown();
   }
 }

@@ -1,4 +1,7 @@
-/** Decides which checkpoints a folder holds, which one a job resumes from, and which ones a save deletes. Nothing here makes a group call, so training and the fault simulation run the same code. */
+/**
+ * Decides which checkpoints a folder holds, which one a job resumes from, and which ones a save
+ * deletes. Nothing here makes a group call, so training and the fault simulation run the same code.
+ */
 @NullMarked
 package io.gradwire.training.internal.checkpoint;
 

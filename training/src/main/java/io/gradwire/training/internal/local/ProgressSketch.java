@@ -11,9 +11,12 @@ import java.util.SortedMap;
 import java.util.SplittableRandom;
 
 /**
- * A summary of a worker's unsent progress. The workers exchange these before a flush, so that all make the same decision on what the shared weights become.
+ * A summary of a worker's unsent progress. The workers exchange these before a flush, so that all
+ * make the same decision on what the shared weights become.
  *
- * <p>That is usually the mean of the workers' weights. But networks that have learned the same thing along different paths can have a mean that is worse than each of them. So if the workers are far apart and their progress still points the same way, all adopt one worker's weights.
+ * <p>That is usually the mean of the workers' weights. But networks that have learned the same
+ * thing along different paths can have a mean that is worse than each of them. So if the workers
+ * are far apart and their progress still points the same way, all adopt one worker's weights.
  *
  * @param examples the worker's examples since the last flush
  * @param weightSquares the squared norm of its weights
@@ -64,12 +67,12 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
     ByteBuffer in = ByteBuffer.wrap(Arrays.copyOf(bytes, 2 * Double.BYTES + BUCKETS * Float.BYTES));
     ProgressSketch sketch = new ProgressSketch(in.getDouble(), in.getDouble(), new float[BUCKETS]);
     in.asFloatBuffer().get(sketch.buckets);
-    return sketch.examples > 0 && Double.isFinite(sketch.examples * sketch.squares())
+    return sketch.examples > 0 && Double.isFinite(sketch.examples * sketch.squaredNorm())
         ? sketch
         : NONE;
   }
 
-  private double squares() {
+  private double squaredNorm() {
     double squares = 0;
     for (float bucket : buckets) {
       squares += (double) bucket * bucket;
@@ -79,6 +82,7 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
 
   /**
    * The rank whose weights all workers adopt, or empty if they take the mean.
+   *
    * @param sketches the sketches of the workers that have examples, by rank
    */
   public static Optional<Integer> representative(
@@ -87,16 +91,20 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
       return Optional.empty();
     }
     // The leader is the likeliest to save the model, so prefer it unless it has seen few examples.
-    double most = sketches.values().stream().mapToDouble(each -> each.examples).max().orElse(0);
+    double maxExamples =
+        sketches.values().stream().mapToDouble(each -> each.examples).max().orElse(0);
     return sketches.entrySet().stream()
-        .filter(each -> 2 * each.getValue().examples >= most)
+        .filter(each -> 2 * each.getValue().examples >= maxExamples)
         .map(Map.Entry::getKey)
         .min(
             Comparator.<Integer, Boolean>comparing(rank -> rank != leader)
                 .thenComparing(rank -> rank));
   }
 
-  /** The variables below are sums over workers, where p is a worker's share of the examples and e its progress. */
+  /**
+   * The variables below are sums over workers, where p is a worker's share of the examples and e
+   * its progress.
+   */
   private static boolean areFarButAligned(List<ProgressSketch> all) {
     double total = all.stream().mapToDouble(each -> each.examples).sum();
     double[] mean = new double[BUCKETS]; // p·e
@@ -109,10 +117,10 @@ public record ProgressSketch(double examples, double weightSquares, float[] buck
       for (int i = 0; i < each.buckets.length; i++) {
         mean[i] += share * each.buckets[i];
       }
-      double own = each.squares();
-      squares += share * own;
-      norms += share * Math.sqrt(own);
-      diagonal += share * share * own;
+      double squaredNorm = each.squaredNorm();
+      squares += share * squaredNorm;
+      norms += share * Math.sqrt(squaredNorm);
+      diagonal += share * share * squaredNorm;
       weights += share * each.weightSquares;
     }
     double meanSquares = Arrays.stream(mean).map(value -> value * value).sum();

@@ -6,16 +6,22 @@ import java.util.stream.IntStream;
 
 /** A micro-batch: {@code count} examples starting at {@code from}, in a batch of {@code total}. */
 public record MicroBatch(int index, int from, int count, int total) {
-  /** Splits a batch into at most {@code maxParts} micro-batches. The first ones may have one example more. */
-  static List<MicroBatch> cut(int examples, int most) {
-    int parts = Math.min(examples, most);
-    int least = examples / parts;
-    int longer = examples % parts;
+  /**
+   * Splits a batch into at most {@code maxParts} micro-batches. The first ones may have one example
+   * more.
+   */
+  static List<MicroBatch> split(int examples, int maxParts) {
+    int parts = Math.min(examples, maxParts);
+    int baseCount = examples / parts;
+    int remainder = examples % parts;
     return IntStream.range(0, parts)
         .mapToObj(
             i ->
                 new MicroBatch(
-                    i, i * least + Math.min(i, longer), least + (i < longer ? 1 : 0), examples))
+                    i,
+                    i * baseCount + Math.min(i, remainder),
+                    baseCount + (i < remainder ? 1 : 0),
+                    examples))
         .toList();
   }
 
@@ -28,7 +34,7 @@ public record MicroBatch(int index, int from, int count, int total) {
     return (double) count / total;
   }
 
-  long[] of(long[] samples) {
+  long[] slice(long[] samples) {
     return Arrays.copyOfRange(samples, from, to());
   }
 }

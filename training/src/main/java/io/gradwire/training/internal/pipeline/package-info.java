@@ -1,4 +1,9 @@
-/** Runs one stage of a model that is split over workers: the schedule of micro-batches, the groups that connect stages and replicas, and their checkpoints. A framework adapter supplies a {@code Stage}. It may use the activation channels, the synchronous replica and the checkpoint classes. */
+/**
+ * Runs one stage of a model that is split over workers: the schedule of micro-batches, the groups
+ * that connect stages and replicas, and their checkpoints. A framework adapter supplies a {@code
+ * PipelineStage}. It may use the activation channels, the synchronous replica and the checkpoint
+ * classes.
+ */
 @NullMarked
 package io.gradwire.training.internal.pipeline;
 

@@ -10,10 +10,10 @@ import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.call.FrameShipment;
+import io.gradwire.internal.call.FrameTransfer;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
-import io.gradwire.training.Channels;
+import io.gradwire.training.ChannelFixture;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -39,7 +39,7 @@ class ChannelPropertiesTest {
   @TempDir Path folder;
 
   /** Runs one end through a random scenario that both ends draw from the same seed. */
-  private final class Player {
+  private final class ScriptedEnd {
     final Communicator world;
     final SplittableRandom random;
     final boolean upstream;
@@ -47,10 +47,10 @@ class ChannelPropertiesTest {
     final List<Path> files = new ArrayList<>();
     final List<Map<Long, String>> states = new ArrayList<>();
     final Queue<float[]> inFlight = new ArrayDeque<>();
-    End end;
+    ActivationEndpoint end;
     int changes;
 
-    Player(Communicator world, long seed) {
+    ScriptedEnd(Communicator world, long seed) {
       this.world = world;
       random = new SplittableRandom(seed);
       upstream = world.rank() == 0;
@@ -93,7 +93,7 @@ class ChannelPropertiesTest {
               .memoryBytes(own(12_000))
               .fileBytes(own(4) * own(20_000));
       end =
-          (End)
+          (ActivationEndpoint)
               (upstream
                   ? ActivationChannel.toNext(world, 1, options)
                   : ActivationChannel.fromPrevious(world, 0, options));
@@ -129,31 +129,31 @@ class ChannelPropertiesTest {
     void pass(int run, int step) {
       long[] ids = random.longs(random.nextInt(7), 0, 12).toArray();
       long[] shape = SHAPES[random.nextInt(8) == 0 ? random.nextInt(SHAPES.length) : 0];
-      float[] values = Channels.samples(run, step, (int) Form.lengthOf(shape), ids);
+      float[] values = ChannelFixture.samples(run, step, (int) BatchShape.lengthOf(shape), ids);
       if (values.length > 0 && random.nextInt(8) == 0) {
         values[random.nextInt(values.length)] = random.nextBoolean() ? Float.NaN : 1e30f;
       }
       end.prefetch(ids);
-      if (end instanceof UpstreamEnd up) {
+      if (end instanceof UpstreamEndpoint up) {
         up.send(ids, shape, Tensor.wrap(values));
       } else {
         float[] arrived = new float[values.length];
-        ((DownstreamEnd) end).receive(Tensor.wrap(arrived));
-        float error = Channels.error(arrived, values);
+        ((DownstreamEndpoint) end).receive(Tensor.wrap(arrived));
+        float error = ChannelFixture.error(arrived, values);
         assertThat(error).as("step %d of %s", step, spec).isLessThan(0.02f);
         changes += error > 0 ? 1 : 0;
       }
       Map<Long, String> state = new TreeMap<>();
-      end.buffers
+      end.cache
           .entries()
           .forEach(
               (id, entry) ->
                   state.put(
                       id,
                       new String(
-                          end.buffers.read(entry),
+                          end.cache.read(entry),
                           0,
-                          entry.length * end.buffers.type().bytes(),
+                          entry.length * end.cache.type().bytes(),
                           StandardCharsets.ISO_8859_1)));
       states.add(state);
       inFlight.add(values);
@@ -163,12 +163,12 @@ class ChannelPropertiesTest {
     void drain(int left) {
       while (inFlight.size() > left) {
         float[] values = inFlight.remove();
-        if (end instanceof UpstreamEnd up) {
+        if (end instanceof UpstreamEndpoint up) {
           float[] gradient = new float[values.length];
           up.receive(Tensor.wrap(gradient));
-          assertThat(Channels.error(gradient, values)).isLessThan(0.005f);
+          assertThat(ChannelFixture.error(gradient, values)).isLessThan(0.005f);
         } else {
-          ((DownstreamEnd) end).send(Tensor.wrap(values));
+          ((DownstreamEndpoint) end).send(Tensor.wrap(values));
         }
       }
     }
@@ -180,7 +180,7 @@ class ChannelPropertiesTest {
       long story = seed;
       assertThatCode(
               () -> {
-                List<Player> ends = LocalGroup.run(2, world -> new Player(world, story));
+                List<ScriptedEnd> ends = LocalGroup.run(2, world -> new ScriptedEnd(world, story));
                 assertThat(ends.get(0).states.equals(ends.get(1).states)).isTrue();
                 assertThat(ends.get(1).changes).as("batches with changes").isPositive();
               })
@@ -193,64 +193,72 @@ class ChannelPropertiesTest {
   void allocationsAcrossChunksWindowsAndGapsKeepTheirBytes() {
     SplittableRandom random = new SplittableRandom(1);
     Map<long[], byte[]> held = new LinkedHashMap<>();
-    try (Space space = new Space(1_500_000, 2_000_000, folder)) {
-      long free = space.capacity();
+    try (SpillAllocator spillAllocator = new SpillAllocator(1_500_000, 2_000_000, folder)) {
+      long free = spillAllocator.capacity();
       for (int i = 0; i < 60; i++) {
         byte[] bytes = new byte[random.nextInt(1, 700_000)];
         random.nextBytes(bytes);
         while (free < bytes.length) {
           long[] victim = List.copyOf(held.keySet()).get(random.nextInt(held.size()));
           free += held.remove(victim).length;
-          space.free(victim);
+          spillAllocator.free(victim);
         }
-        long[] extents = space.allocate(bytes.length);
+        long[] extents = spillAllocator.allocate(bytes.length);
         free -= bytes.length;
-        space.write(extents, bytes);
+        spillAllocator.write(extents, bytes);
         held.put(extents, bytes);
-        space.prefetch(List.of(extents));
+        spillAllocator.prefetch(List.of(extents));
         held.forEach(
             (place, expected) -> {
               byte[] read = new byte[expected.length];
-              space.read(place, read);
+              spillAllocator.read(place, read);
               assertThat(Arrays.mismatch(read, expected)).isEqualTo(-1);
             });
       }
-      held.keySet().forEach(space::free);
-      assertThat(space.allocate((int) space.capacity())).containsExactly(0, space.capacity());
+      held.keySet().forEach(spillAllocator::free);
+      assertThat(spillAllocator.allocate((int) spillAllocator.capacity()))
+          .containsExactly(0, spillAllocator.capacity());
     }
   }
 
   @Test
-  void aMessageOutOfStepOrOutOfShapeIsNeverApplied() {
-    Channels.run(
-        channels -> {
-          refuse(
-              channels,
+  void anOutOfOrderOrMalformedMessageIsNeverApplied() {
+    ChannelFixture.run(
+        fixture -> {
+          assertRejected(
+              fixture,
               "message 2 where 3 was due",
-              batch -> batch.begin(Message.Kind.BATCH, 2, 0));
-          refuse(channels, "out of turn", batch -> batch.begin(Message.Kind.GRADIENT, 3, 0));
-          refuse(channels, "an impossible count", batch -> batch.putInt(0).putInt(-1));
-          refuse(
-              channels,
+              batch -> batch.begin(ActivationMessage.Kind.BATCH, 2, 0));
+          assertRejected(
+              fixture, "out of turn", batch -> batch.begin(ActivationMessage.Kind.GRADIENT, 3, 0));
+          assertRejected(fixture, "an impossible count", batch -> batch.putInt(0).putInt(-1));
+          assertRejected(
+              fixture,
               "an impossible shape",
               batch -> batch.putInt(0).putLongs(new long[] {-1}).putInt(0));
-          refuse(channels, "this spec does not have", batch -> sample(batch, 1, 1, 0));
-          refuse(channels, "bytes for samples that take", batch -> sample(batch, 1, 3, 8));
-          refuse(channels, "has no buffer here", batch -> sample(batch, 2, 3, 140));
-          refuse(channels, "gives another buffer here", batch -> sample(batch, 1, 3, 140));
+          assertRejected(fixture, "this spec does not have", batch -> sample(batch, 1, 1, 0));
+          assertRejected(fixture, "bytes for samples that take", batch -> sample(batch, 1, 3, 8));
+          assertRejected(fixture, "has no buffer here", batch -> sample(batch, 2, 3, 140));
+          assertRejected(fixture, "gives another buffer here", batch -> sample(batch, 1, 3, 140));
         });
   }
 
-  private static void sample(Message batch, long id, int mode, int bytes) {
-    batch.putInt(0).putLongs(Channels.SHAPE).putLongs(new long[] {id}).putInt(mode).reserve(bytes);
+  private static void sample(ActivationMessage batch, long id, int mode, int bytes) {
+    batch
+        .putInt(0)
+        .putLongs(ChannelFixture.SHAPE)
+        .putLongs(new long[] {id})
+        .putInt(mode)
+        .reserve(bytes);
   }
 
-  private static void refuse(Channels channels, String error, Consumer<Message> forgery) {
-    try (Channels.Pair pair = channels.open("aqsgd")) {
-      Tensor tensor = Tensor.wrap(pair.pass(Channels.visit(0, 1), 1));
-      Correspondence peer = ((End) pair.up()).peer;
-      Message message = peer.begin(Message.Kind.BATCH, 1024);
-      forgery.accept(message);
+  private static void assertRejected(
+      ChannelFixture fixture, String error, Consumer<ActivationMessage> malform) {
+    try (ChannelFixture.Pair pair = fixture.open("aqsgd")) {
+      Tensor tensor = Tensor.wrap(pair.sendActivations(ChannelFixture.visit(0, 1), 1));
+      ActivationMessageStream peer = ((ActivationEndpoint) pair.up()).messages;
+      ActivationMessage message = peer.begin(ActivationMessage.Kind.BATCH, 1024);
+      malform.accept(message);
       peer.send(message);
       assertThatThrownBy(() -> pair.down().receive(tensor))
           .isInstanceOf(MismatchException.class)
@@ -265,7 +273,7 @@ class ChannelPropertiesTest {
   @Test
   void aFrameOverTheLimitIsRefusedBeforeItIsStored() {
     PagedFrame frame = new PagedFrame();
-    FrameShipment receive = FrameShipment.from(0, frame, false, 100, Duration.ofSeconds(1));
+    FrameTransfer receive = FrameTransfer.receiveFrom(0, frame, false, 100, Duration.ofSeconds(1));
     for (String announced :
         List.of(
             "a message of 101 bytes",

@@ -1,6 +1,6 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.CloseReason;
 import io.netty.channel.Channel;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
@@ -9,37 +9,44 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 
-/** Connects to whichever address of a host answers first, like Happy Eyeballs (RFC 8305). Addresses are tried in the resolver's order, each when the previous attempt has failed or has had a head start. It runs on the transport's thread. */
+/**
+ * Connects to whichever address of a host answers first, like Happy Eyeballs (RFC 8305). Addresses
+ * are tried in the resolver's order, each when the previous attempt has failed or has had a head
+ * start. It runs on the transport's thread.
+ */
 @SuppressWarnings("FutureReturnValueIgnored") // A close has no result to wait for.
 final class AddressRace {
   private static final long HEAD_START_NS = TimeUnit.MILLISECONDS.toNanos(250);
 
-  /** How long to wait for unresponsive addresses once another has refused. The host is then probably still starting, and the caller's retry should not have to wait for a connect timeout. */
-  private static final long AFTER_REFUSAL_NS = TimeUnit.SECONDS.toNanos(2);
+  /**
+   * How long to wait for unresponsive addresses once another has refused. The host is then probably
+   * still starting, and the caller's retry should not have to wait for a connect timeout.
+   */
+  private static final long WAIT_AFTER_REFUSAL_NS = TimeUnit.SECONDS.toNanos(2);
 
   private final NettyTransport transport;
   private final List<InetSocketAddress> addresses;
-  private final Consumer<Wire> connected;
-  private final BiConsumer<Ending, String> failed;
+  private final Consumer<MeteredSocket> onConnected;
+  private final BiConsumer<CloseReason, String> onFailed;
   private final List<Channel> sockets = new ArrayList<>();
   private int started;
   private int failures;
-  private boolean over;
+  private boolean finished;
 
   /** The most informative failure so far. */
-  private Ending ending = Ending.INCOMPATIBLE;
+  private CloseReason closeReason = CloseReason.INCOMPATIBLE;
 
   private String reason = "";
 
   AddressRace(
       NettyTransport transport,
       List<InetSocketAddress> addresses,
-      Consumer<Wire> connected,
-      BiConsumer<Ending, String> failed) {
+      Consumer<MeteredSocket> onConnected,
+      BiConsumer<CloseReason, String> onFailed) {
     this.transport = transport;
     this.addresses = addresses;
-    this.connected = connected;
-    this.failed = failed;
+    this.onConnected = onConnected;
+    this.onFailed = onFailed;
   }
 
   void start() {
@@ -47,13 +54,16 @@ final class AddressRace {
   }
 
   private void attempt(int index) {
-    if (over || index != started || index == addresses.size()) {
+    if (finished || index != started || index == addresses.size()) {
       return;
     }
     started++;
     Channel socket =
-        transport.dialler().connect(addresses.get(index), new byte[0], "", this::won, this::lost);
-    if (socket != null && !over) {
+        transport
+            .connector()
+            .connect(
+                addresses.get(index), new byte[0], "", this::attemptSucceeded, this::attemptFailed);
+    if (socket != null && !finished) {
       sockets.add(socket);
     }
     if (index + 1 < addresses.size()) {
@@ -61,22 +71,23 @@ final class AddressRace {
     }
   }
 
-  private void won(Wire wire) {
-    if (over) {
-      wire.channel.close();
+  private void attemptSucceeded(MeteredSocket meteredSocket) {
+    if (finished) {
+      meteredSocket.channel.close();
       return;
     }
-    sockets.remove(wire.channel);
-    end();
-    connected.accept(wire);
+    sockets.remove(meteredSocket.channel);
+    finish();
+    onConnected.accept(meteredSocket);
   }
 
-  private void lost(Ending how, String why) {
-    boolean firstRefusal = how == Ending.REFUSED && ending != Ending.REFUSED;
+  private void attemptFailed(CloseReason attemptCloseReason, String attemptReason) {
+    boolean firstRefusal =
+        attemptCloseReason == CloseReason.REFUSED && closeReason != CloseReason.REFUSED;
     // An address that the security settings forbid is reported only if all addresses are forbidden.
-    if (firstRefusal || ending == Ending.INCOMPATIBLE) {
-      ending = how;
-      reason = why;
+    if (firstRefusal || closeReason == CloseReason.INCOMPATIBLE) {
+      closeReason = attemptCloseReason;
+      reason = attemptReason;
     }
     if (++failures == addresses.size()) {
       giveUp();
@@ -84,20 +95,20 @@ final class AddressRace {
     }
     if (firstRefusal) {
       long untilLastStartNs = (addresses.size() - started) * HEAD_START_NS;
-      transport.schedule(untilLastStartNs + AFTER_REFUSAL_NS, this::giveUp);
+      transport.schedule(untilLastStartNs + WAIT_AFTER_REFUSAL_NS, this::giveUp);
     }
     attempt(started);
   }
 
   private void giveUp() {
-    if (!over) {
-      end();
-      failed.accept(ending, reason);
+    if (!finished) {
+      finish();
+      onFailed.accept(closeReason, reason);
     }
   }
 
-  private void end() {
-    over = true;
+  private void finish() {
+    finished = true;
     sockets.forEach(Channel::close);
   }
 }

@@ -3,13 +3,13 @@ package io.gradwire.transport.internal.netty;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Ending;
-import io.gradwire.transport.internal.Parcel;
-import io.gradwire.transport.internal.Quantities;
-import io.gradwire.transport.internal.relay.Way;
+import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.transport.internal.relay.SocketRoute;
 import io.gradwire.transport.internal.wan.EmulatedLink;
-import io.gradwire.transport.internal.wan.Lane;
+import io.gradwire.transport.internal.wan.ShapedStream;
 import io.netty.buffer.ByteBuf;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
@@ -31,80 +31,97 @@ import org.jspecify.annotations.Nullable;
  * </pre>
  */
 final class ChannelConnection extends ChannelInboundHandlerAdapter
-    implements Connection, Deframer.Receiver, Outflow.Owner {
-  static final String LOSS = "lost its connection; it may have crashed or been killed";
+    implements Connection, Deframer.Receiver, OutboundQueue.Owner {
+  static final String CONNECTION_LOST = "lost its connection; it may have crashed or been killed";
   static final String ABANDONED = "was disconnected because this worker is shutting down";
 
-  /** Pings are not answered while this much is unsent, so a peer that never reads cannot exhaust memory. */
-  private static final int MAX_UNREAD_BYTES = 32 << 20;
+  /**
+   * Pings are not answered while this much is unsent, so a peer that never reads cannot exhaust
+   * memory.
+   */
+  private static final int MAX_PENDING_BYTES_FOR_PONG = 32 << 20;
 
   /** After one socket closes, how long the others may be silent before the connection ends. */
-  private static final long LAST_BYTES_MS = 250;
+  private static final long DRAIN_TIMEOUT_MS = 250;
 
   private final NettyTransport transport;
-  private final Wire wire;
+  private final MeteredSocket meteredSocket;
   private final long token;
-  private final BooleanSupplier allowed;
-  private final Windows windows;
-  private final Pulse pulse;
-  private final Stripes stripes;
-  private final Outflow outflow;
-  private final Lane inbound;
+  private final BooleanSupplier isKeyAllowed;
+  private final FlowControl flowControl;
+  private final HeartbeatTimer heartbeatTimer;
+  private final StripeSet stripeSet;
+  private final OutboundQueue outbound;
+  private final ShapedStream inbound;
   private final Deframer deframer;
-  private final Reassembly reassembly;
+  private final MessageReassembler reassembler;
 
-  private final Runnable writing = asTask(this::writeOutbox);
-  private final Runnable crediting = asTask(this::writeCredit);
+  private final Runnable writeTask = asTask(this::writeOutbox);
+  private final Runnable creditTask = asTask(this::writeCredit);
   private volatile boolean ended;
   private @Nullable Listener listener;
-  private boolean leaving;
-  private boolean peerLeaves;
-  private boolean breaking;
+  private boolean closing;
+  private boolean peerClosing;
+  private boolean socketLost;
   private boolean stalled;
   private long inboundBytes;
-  private String lossReason = LOSS;
+  private String lossReason = CONNECTION_LOST;
 
   /**
    * Creates a connection, which does nothing until {@link #start}.
-   * @param way the route by which it was dialled, or null if it was accepted
-   * @param allowed whether the peer's key is still allowed
+   *
+   * @param route the route by which it was dialled, or null if it was accepted
+   * @param isKeyAllowed whether the peer's key is still allowed
    */
   @SuppressWarnings("NullAway") // The components call back only after start().
   ChannelConnection(
       NettyTransport transport,
-      Wire wire,
-      Hello own,
-      Hello theirs,
-      @Nullable Way way,
-      BooleanSupplier allowed) {
+      MeteredSocket meteredSocket,
+      Hello localHello,
+      Hello peerHello,
+      @Nullable SocketRoute route,
+      BooleanSupplier isKeyAllowed) {
     this.transport = transport;
-    this.wire = wire;
-    this.allowed = allowed;
-    token = own.token();
-    windows = new Windows(own.windowBytes(), theirs.windowBytes());
-    pulse = new Pulse(transport.settings().peerTimeout(), theirs.heartbeatMs());
-    int most = Math.min(own.maxStripes(), theirs.maxStripes());
-    stripes = new Stripes(transport, this, way, theirs.token(), most, this::widened);
-    outflow = new Outflow(transport, wire, stripes, windows, pulse, theirs.site(), this);
-    EmulatedLink link = transport.linkTo(theirs.site());
-    inbound = link == null ? Lane.direct(this::arrived) : link.down().lane(this::arrived);
+    this.meteredSocket = meteredSocket;
+    this.isKeyAllowed = isKeyAllowed;
+    token = localHello.token();
+    flowControl = new FlowControl(localHello.windowBytes(), peerHello.windowBytes());
+    heartbeatTimer =
+        new HeartbeatTimer(transport.settings().peerTimeout(), peerHello.heartbeatMs());
+    int maxStripes = Math.min(localHello.maxStripes(), peerHello.maxStripes());
+    stripeSet =
+        new StripeSet(transport, this, route, peerHello.token(), maxStripes, this::onStripeAdded);
+    outbound =
+        new OutboundQueue(
+            transport,
+            meteredSocket,
+            stripeSet,
+            flowControl,
+            heartbeatTimer,
+            peerHello.site(),
+            this);
+    EmulatedLink link = transport.linkTo(peerHello.site());
+    inbound =
+        link == null
+            ? ShapedStream.direct(this::onBytesReceived)
+            : link.down().newStream(this::onBytesReceived);
     deframer = new Deframer(this, transport::allocate, false);
     if (link == null) {
-      wire.feed(deframer);
+      meteredSocket.readDirectlyInto(deframer);
     }
-    reassembly = new Reassembly(windows, transport::allocate, this::deliver);
+    reassembler = new MessageReassembler(flowControl, transport::allocate, this::deliver);
   }
 
   /** Starts the connection. The supplier notifies the layer above, and returns its listener. */
-  void start(Supplier<Listener> opener) {
-    transport.opened(token, this);
+  void start(Supplier<Listener> listenerFactory) {
+    transport.register(token, this);
     scheduleTick();
-    guarded(() -> listener = opener.get());
+    runGuarded(() -> listener = listenerFactory.get());
   }
 
   @Override
   public boolean isWritable() {
-    return windows.isWritable();
+    return flowControl.isWritable();
   }
 
   @Override
@@ -115,47 +132,47 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       throw new IllegalArgumentException(
           "a message of " + length + " bytes is over the limit of " + MAX_MESSAGE_BYTES);
     }
-    outflow.offer(message);
+    outbound.enqueue(message);
     if (ended) {
-      outflow.discardMessages();
+      outbound.discardMessages();
     }
   }
 
   @Override
   public void flush() {
-    if (outflow.hasMessages()) {
-      transport.execute(writing);
-      transport.loop().hasten();
+    if (outbound.hasMessages()) {
+      transport.execute(writeTask);
+      transport.loop().runQueuedTasksSoon();
     }
   }
 
   @Override
   public void close() {
-    run(this::leave);
+    run(this::closeGracefully);
   }
 
   @Override
   public void abort() {
-    run(() -> end(Ending.BROKEN, "was disconnected by this worker"));
+    run(() -> end(CloseReason.BROKEN, "was disconnected by this worker"));
   }
 
   @Override
   public InetSocketAddress remoteAddress() {
-    return wire.remote;
+    return meteredSocket.remote;
   }
 
   @Override
   public String key() {
-    return wire.peer().key();
+    return meteredSocket.peer().key();
   }
 
   @Override
   public String relay() {
-    return wire.relay;
+    return meteredSocket.relay;
   }
 
-  Stripes stripes() {
-    return stripes;
+  StripeSet stripeSet() {
+    return stripeSet;
   }
 
   private void run(Runnable task) {
@@ -163,78 +180,82 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private Runnable asTask(Runnable step) {
-    return () -> guarded(step);
+    return () -> runGuarded(step);
   }
 
   @Override
-  public void guarded(Runnable task) {
+  public void runGuarded(Runnable task) {
     try {
       if (!ended) {
         task.run();
       }
     } catch (RuntimeException | OutOfMemoryError e) {
-      end(Ending.DROPPED, transport.ownFailure(e));
+      end(CloseReason.DROPPED, transport.describeLocalFailure(e));
     }
   }
 
   private void writeOutbox() {
-    if (!leaving) {
-      outflow.writeMessages();
+    if (!closing) {
+      outbound.writeMessages();
     }
   }
 
-  private void widened() {
-    outflow.resize();
-    guarded(outflow::deal);
+  private void onStripeAdded() {
+    outbound.resizeQueues();
+    runGuarded(outbound::dispatchFragments);
   }
 
-  /** Sends BYE and lets the peer close the socket. Closing it here with received bytes still unread would reset the connection, which could discard our last message in transit. */
-  private void leave() {
-    if (!leaving) {
+  /**
+   * Sends BYE and lets the peer close the socket. Closing it here with received bytes still unread
+   * would reset the connection, which could discard our last message in transit.
+   */
+  private void closeGracefully() {
+    if (!closing) {
       writeOutbox();
-      leaving = true;
-      outflow.writeGoodbye();
+      closing = true;
+      outbound.writeGoodbye();
     }
   }
 
   @Override
-  public void drained() {
-    if (listener != null && !ended && windows.shouldWakeSender()) {
+  public void onDrained() {
+    if (listener != null && !ended && flowControl.shouldWakeSender()) {
       listener.writable();
     }
   }
 
   private void scheduleTick() {
-    transport.schedule(TimeUnit.MILLISECONDS.toNanos(pulse.tickMs()), () -> guarded(this::tick));
+    transport.schedule(
+        TimeUnit.MILLISECONDS.toNanos(heartbeatTimer.tickMs()), () -> runGuarded(this::tick));
   }
 
   private void tick() {
     // Reset the low watermark, because bytes below it also show that the peer is alive.
-    wire.expect(0);
-    pulse.tick();
-    long owedMs = stripes.tick(pulse.tickMs(), reassembly.isOwed());
-    if (!allowed.getAsBoolean()) {
-      outflow.writeControl(FrameType.REFUSAL);
-      end(Ending.DENIED, "has a key that was removed from the allow-list");
-    } else if (breaking && (owedMs == 0 || owedMs > LAST_BYTES_MS)) {
-      end(Ending.BROKEN, lossReason);
-    } else if (pulse.isPeerSilent()) {
+    meteredSocket.setExpectedBytes(0);
+    heartbeatTimer.tick();
+    long outstandingMs = stripeSet.tick(heartbeatTimer.tickMs(), reassembler.hasOutstanding());
+    if (!isKeyAllowed.getAsBoolean()) {
+      outbound.writeControl(FrameType.REFUSAL);
+      end(CloseReason.DENIED, "has a key that was removed from the allow-list");
+    } else if (socketLost && (outstandingMs == 0 || outstandingMs > DRAIN_TIMEOUT_MS)) {
+      end(CloseReason.BROKEN, lossReason);
+    } else if (heartbeatTimer.isPeerSilent()) {
       end(
-          Ending.SILENT,
+          CloseReason.SILENT,
           String.format(
               Locale.ROOT,
               "sent nothing for %s; it is frozen or cut off, or GRADWIRE_PEER_TIMEOUT is too short"
                   + " for this link",
-              Quantities.format(transport.settings().peerTimeout())));
-    } else if (pulse.isOverdue(owedMs)) {
-      end(Ending.BROKEN, "is alive, but one of the connections to it has fallen silent");
+              UnitParser.format(transport.settings().peerTimeout())));
+    } else if (heartbeatTimer.isOverdue(outstandingMs)) {
+      end(CloseReason.BROKEN, "is alive, but one of the connections to it has fallen silent");
     } else {
-      if (stalled != pulse.isPeerStalled()) {
+      if (stalled != heartbeatTimer.isPeerStalled()) {
         stalled = !stalled;
         requireNonNull(listener).stalled(stalled);
       }
-      if (pulse.isHeartbeatDue() && !leaving) {
-        outflow.writeHeartbeat();
+      if (heartbeatTimer.isHeartbeatDue() && !closing) {
+        outbound.writeHeartbeat();
       }
       scheduleTick();
     }
@@ -250,8 +271,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     inboundBytes += bytes.readableBytes();
     inbound.push(bytes);
     // Flow control keeps a correct peer far below this limit, which bounds the emulator's memory.
-    if (inboundBytes > 2 * windows.maxUnconsumed()) {
-      end(Ending.DROPPED, "sent more than its window allows");
+    if (inboundBytes > 2 * flowControl.maxUnconsumed()) {
+      end(CloseReason.DROPPED, "sent more than its window allows");
     }
   }
 
@@ -259,109 +280,113 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   public void channelReadComplete(ChannelHandlerContext context) {
     inbound.flush();
     // While the emulator holds bytes, the deframer's count of missing bytes is too high.
-    wire.expect(inboundBytes == 0 ? deframer.missing() : 0);
+    meteredSocket.setExpectedBytes(inboundBytes == 0 ? deframer.missingBytes() : 0);
   }
 
-  private void arrived(ByteBuf bytes) {
+  private void onBytesReceived(ByteBuf bytes) {
     inboundBytes -= bytes.readableBytes();
-    if (deframer.missing() > 0) {
-      stripes.heard();
+    if (deframer.missingBytes() > 0) {
+      stripeSet.onDataReceived();
     }
     decode(deframer, bytes);
   }
 
   /** Decodes bytes from any of the connection's sockets, and releases the buffer. */
-  void decode(Deframer reader, ByteBuf bytes) {
-    pulse.heard();
+  void decode(Deframer source, ByteBuf bytes) {
+    heartbeatTimer.onReceived();
     try {
       while (bytes.isReadable() && !ended) {
-        reader.advance(bytes);
+        source.advance(bytes);
       }
     } catch (IOException e) {
-      end(Ending.DROPPED, Addresses.reason(e));
+      end(CloseReason.DROPPED, Addresses.reason(e));
     } catch (RuntimeException | OutOfMemoryError e) {
-      end(Ending.DROPPED, transport.ownFailure(e));
+      end(CloseReason.DROPPED, transport.describeLocalFailure(e));
     } finally {
       bytes.release();
     }
   }
 
   @Override
-  public void announce(FrameType type, int length) throws IOException {
-    if (type.opens() && type != FrameType.REFUSAL) {
+  public void onHeader(FrameType type, int length) throws IOException {
+    if (type.isHandshake() && type != FrameType.REFUSAL) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
     if (type == FrameType.MESSAGE) {
-      reassembly.admit(length);
+      reassembler.admit(length);
     }
   }
 
   @Override
-  public void frame(FrameType type, ByteBuf body) throws IOException {
+  public void onFrame(FrameType type, ByteBuf body) throws IOException {
     try {
       switch (type) {
-        case MESSAGE -> reassembly.whole(body.retain());
-        case PIECE -> reassembly.piece(body);
-        case COUNT -> reassembly.expect(body.readIntLE());
+        case MESSAGE -> reassembler.addMessage(body.retain());
+        case FRAGMENT -> reassembler.addFragment(body);
+        case MESSAGE_COUNT -> reassembler.setSentCount(body.readIntLE());
         case CREDIT -> {
-          windows.grant(body.readUnsignedIntLE());
-          drained();
+          flowControl.grantCredit(body.readUnsignedIntLE());
+          onDrained();
         }
         case PING -> {
-          if (!leaving && wire.pending() < MAX_UNREAD_BYTES) {
-            outflow.writeControl(FrameType.PONG);
+          if (!closing && meteredSocket.pendingBytes() < MAX_PENDING_BYTES_FOR_PONG) {
+            outbound.writeControl(FrameType.PONG);
           }
         }
-        case PONG -> outflow.sounding().ponged();
-        case WIDEN -> stripes.widenTo(body.readIntLE());
-        case REFUSAL -> end(Ending.DENIED, Outgoing.denial(transport.settings().trust()));
-        case BYE -> peerLeaves = true;
+        case PONG -> outbound.rttProbe().onPong();
+        case ADD_STRIPES -> stripeSet.growTo(body.readIntLE());
+        case REFUSAL ->
+            end(CloseReason.DENIED, ClientHandshake.describeDenial(transport.settings().trust()));
+        case BYE -> peerClosing = true;
         default -> {}
       }
     } finally {
       body.release();
     }
-    if (peerLeaves && !reassembly.isOwed()) {
-      end(Ending.GOODBYE, "closed its connection");
+    if (peerClosing && !reassembler.hasOutstanding()) {
+      end(CloseReason.GOODBYE, "closed its connection");
     }
   }
 
   private void deliver(ByteBuf message) {
     int length = message.readableBytes();
-    stripes.heard();
-    requireNonNull(listener).received(new Parcel(message, () -> consumed(length)));
+    stripeSet.onDataReceived();
+    requireNonNull(listener).received(new InboundMessage(message, () -> onConsumed(length)));
   }
 
-  private void consumed(int length) {
-    if (windows.consume(length)) {
-      transport.execute(crediting);
+  private void onConsumed(int length) {
+    if (flowControl.consume(length)) {
+      transport.execute(creditTask);
     }
   }
 
   private void writeCredit() {
-    int credit = windows.takeCredit();
-    if (!leaving) {
-      outflow.writeControl(FrameType.CREDIT, credit);
+    int credit = flowControl.takeCredit();
+    if (!closing) {
+      outbound.writeControl(FrameType.CREDIT, credit);
     }
   }
 
   @Override
   public void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
-    troubled(wire, cause);
+    onSocketError(meteredSocket, cause);
   }
 
-  /** A TLS record that fails its integrity check was corrupted in transit, so it counts as a broken socket. */
-  void troubled(Wire socket, Throwable cause) {
+  /**
+   * A TLS record that fails its integrity check was corrupted in transit, so it counts as a broken
+   * socket.
+   */
+  void onSocketError(MeteredSocket failedSocket, Throwable cause) {
     Throwable root = cause.getCause() instanceof IOException ? cause.getCause() : cause;
     if (root instanceof IOException) {
-      lossReason = lossFor(root);
-      socket.hangUp();
+      lossReason = describeLoss(root);
+      failedSocket.closeImmediately();
     } else {
-      end(Ending.DROPPED, transport.ownFailure(root));
+      end(CloseReason.DROPPED, transport.describeLocalFailure(root));
     }
   }
 
-  static String lossFor(Throwable cause) {
+  static String describeLoss(Throwable cause) {
     return String.format(
         Locale.ROOT,
         "lost its connection (%s); it may have crashed or been killed",
@@ -370,40 +395,43 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void channelInactive(ChannelHandlerContext context) {
-    inbound.afterAll(this::lostSocket);
+    inbound.whenDrained(this::onSocketClosed);
   }
 
-  /** Waits for all sockets to close, because the others may still hold the last messages of a peer that has exited. */
-  void lostSocket() {
-    breaking = true;
-    if (!wire.channel.isActive() && !stripes.isAnyActive()) {
-      end(Ending.BROKEN, lossReason);
+  /**
+   * Waits for all sockets to close, because the others may still hold the last messages of a peer
+   * that has exited.
+   */
+  void onSocketClosed() {
+    socketLost = true;
+    if (!meteredSocket.channel.isActive() && !stripeSet.isAnyActive()) {
+      end(CloseReason.BROKEN, lossReason);
     }
   }
 
-  void forgetRate() {
-    wire.forgetRate();
-    stripes.open().forEach(stripe -> stripe.wire.forgetRate());
+  void resetRateEstimate() {
+    meteredSocket.resetRateEstimate();
+    stripeSet.openStripes().forEach(stripe -> stripe.meteredSocket.resetRateEstimate());
   }
 
   void abandon() {
-    end(Ending.DROPPED, ABANDONED);
+    end(CloseReason.DROPPED, ABANDONED);
   }
 
-  private void end(Ending ending, String reason) {
+  private void end(CloseReason closeReason, String reason) {
     if (ended) {
       return;
     }
     ended = true;
-    outflow.discard();
+    outbound.discard();
     inbound.discard();
     deframer.discard();
-    reassembly.discard();
-    stripes.discard();
-    wire.hangUp();
+    reassembler.discard();
+    stripeSet.discard();
+    meteredSocket.closeImmediately();
     if (listener != null) {
-      listener.closed(ending, reason);
+      listener.closed(closeReason, reason);
     }
-    transport.ended(token);
+    transport.unregister(token);
   }
 }

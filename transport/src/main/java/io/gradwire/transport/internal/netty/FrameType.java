@@ -20,17 +20,26 @@ enum FrameType {
   HEARTBEAT(4, 0),
   /** The sender's last frame. The receiver closes the socket. */
   BYE(5, 0),
-  /** Sent in place of a HELLO, or as a last frame: the receiver's key is not allowed, or it needs one. */
+  /**
+   * Sent in place of a HELLO, or as a last frame: the receiver's key is not allowed, or it needs
+   * one.
+   */
   REFUSAL(6, 0),
-  /** Sent by both sides in place of a HELLO: the token of the connection to which this socket is added as a stripe. */
+  /**
+   * Sent by both sides in place of a HELLO: the token of the connection to which this socket is
+   * added as a stripe.
+   */
   STRIPE(7, Long.BYTES),
-  PIECE(8, Piece.HEADER_BYTES, Piece.HEADER_BYTES + Piece.MAX_BYTES),
+  FRAGMENT(
+      8,
+      FragmentHeader.HEADER_BYTES,
+      FragmentHeader.HEADER_BYTES + FragmentHeader.MAX_PAYLOAD_BYTES),
   /** The number of messages sent so far, on all sockets of the connection. */
-  COUNT(9, Integer.BYTES),
+  MESSAGE_COUNT(9, Integer.BYTES),
   PING(10, 0),
   PONG(11, 0),
   /** Asks the dialling side to open stripes until there are this many. */
-  WIDEN(12, Integer.BYTES);
+  ADD_STRIPES(12, Integer.BYTES);
 
   private static final List<FrameType> BY_CODE = List.of(values());
 
@@ -52,12 +61,12 @@ enum FrameType {
     return code | (length << Byte.SIZE);
   }
 
-  boolean fits(int length) {
+  boolean isValidLength(int length) {
     return length >= minLength && length <= maxLength;
   }
 
   /** Returns whether this type can be the first frame on a socket. */
-  boolean opens() {
+  boolean isHandshake() {
     return this == HELLO || this == REFUSAL || this == STRIPE;
   }
 

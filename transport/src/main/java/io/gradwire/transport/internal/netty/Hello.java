@@ -31,7 +31,7 @@ record Hello(
     long token,
     String job,
     String site,
-    byte[] greeting) {
+    byte[] payload) {
   /** The version of both the transport's frames and the messages inside them. */
   static final int VERSION = 4;
 
@@ -42,19 +42,19 @@ record Hello(
   private static final int FIXED_BYTES = 19;
 
   /** Without {@code fullWindow}, the connection gets the minimum window and no stripes. */
-  static Hello of(TransportSettings settings, boolean roomy, long token, byte[] greeting) {
+  static Hello of(TransportSettings settings, boolean fullWindow, long token, byte[] payload) {
     return new Hello(
-        roomy ? settings.windowBytes() : TransportSettings.MIN_WINDOW_BYTES,
-        Pulse.wantedHeartbeatMs(settings.peerTimeout()),
-        roomy ? settings.maxStripes() : 0,
+        fullWindow ? settings.windowBytes() : TransportSettings.MIN_WINDOW_BYTES,
+        HeartbeatTimer.wantedHeartbeatMs(settings.peerTimeout()),
+        fullWindow ? settings.maxStripes() : 0,
         token,
         settings.job(),
         settings.site().name(),
-        greeting);
+        payload);
   }
 
   /** Writes the preamble and the header of the first frame. */
-  static ByteBuf begin(ByteBuf out, FrameType type, int length) {
+  static ByteBuf writePreamble(ByteBuf out, FrameType type, int length) {
     out.writeCharSequence(MAGIC, UTF_8);
     return out.writeIntLE(VERSION).writeIntLE(type.header(length));
   }
@@ -62,7 +62,8 @@ record Hello(
   /** Writes the preamble and the frame. */
   ByteBuf write(ByteBuf out) {
     byte[] name = job.getBytes(UTF_8);
-    return begin(out, FrameType.HELLO, FIXED_BYTES + name.length + site.length() + greeting.length)
+    return writePreamble(
+            out, FrameType.HELLO, FIXED_BYTES + name.length + site.length() + payload.length)
         .writeIntLE(windowBytes)
         .writeIntLE(heartbeatMs)
         .writeByte(maxStripes)
@@ -71,7 +72,7 @@ record Hello(
         .writeBytes(name)
         .writeByte(site.length())
         .writeBytes(site.getBytes(UTF_8))
-        .writeBytes(greeting);
+        .writeBytes(payload);
   }
 
   static Hello read(ByteBuf body) throws ProtocolException {
@@ -82,7 +83,9 @@ record Hello(
       long token = body.readLongLE();
       String job = readName(body);
       String site = readName(body);
-      if (window >= TransportSettings.MIN_WINDOW_BYTES && heartbeatMs > 0 && Site.isName(site)) {
+      if (window >= TransportSettings.MIN_WINDOW_BYTES
+          && heartbeatMs > 0
+          && Site.isValidName(site)) {
         return new Hello(
             window,
             heartbeatMs,
@@ -109,16 +112,16 @@ record Hello(
   }
 
   /** Describes a job name mismatch, as a phrase that follows the sender's name. */
-  String otherJob(String own) {
+  String describeJobMismatch(String localJob) {
     return String.format(
         Locale.ROOT,
         "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all"
             + " ranks, and give each job its own port",
         job,
-        own);
+        localJob);
   }
 
-  static String otherVersion(int version) {
+  static String describeVersionMismatch(int version) {
     return String.format(
         Locale.ROOT,
         "speaks protocol version %s and this worker speaks version %d; run the same gradwire"

@@ -1,21 +1,21 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.Connection;
-import io.gradwire.transport.internal.Crank;
-import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.LinkProfile;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
-import io.gradwire.transport.internal.pacing.Pacer;
-import io.gradwire.transport.internal.relay.RelayDesk;
-import io.gradwire.transport.internal.relay.Relays;
-import io.gradwire.transport.internal.relay.Way;
+import io.gradwire.transport.internal.pacing.ConnectionPacer;
+import io.gradwire.transport.internal.relay.RelayClient;
+import io.gradwire.transport.internal.relay.RelayServer;
+import io.gradwire.transport.internal.relay.SocketRoute;
 import io.gradwire.transport.internal.trust.AllowList;
-import io.gradwire.transport.internal.trust.Identity;
-import io.gradwire.transport.internal.trust.Party;
-import io.gradwire.transport.internal.trust.Trust;
-import io.gradwire.transport.internal.wan.Clock;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.KeyIdentity;
+import io.gradwire.transport.internal.trust.TrustConfig;
 import io.gradwire.transport.internal.wan.EmulatedLink;
+import io.gradwire.transport.internal.wan.TimerClock;
 import io.netty.bootstrap.Bootstrap;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufAllocator;
@@ -47,11 +47,14 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** The {@link Transport} built on Netty. It owns one event loop, the listening sockets, the connections, and the pacer and emulated links that they share. */
+/**
+ * The {@link Transport} built on Netty. It owns one event loop, the listening sockets, the
+ * connections, and the pacer and emulated links that they share.
+ */
 @SuppressWarnings("FutureReturnValueIgnored") // Timers and closes have no result to wait for.
 public final class NettyTransport implements Transport {
   /** How often the allow-list is reloaded. */
-  static final Duration REFRESH = Duration.ofMillis(250);
+  static final Duration ALLOW_LIST_REFRESH = Duration.ofMillis(250);
 
   private static final Logger LOG = LoggerFactory.getLogger(NettyTransport.class);
   private static final long STOP_SECONDS = 5;
@@ -61,49 +64,54 @@ public final class NettyTransport implements Transport {
   private static final int LOOKUP_THREADS = 12;
 
   private final TransportSettings settings;
-  private final Medium medium;
+  private final ChannelProvider channelProvider;
   private final ByteBufAllocator allocator;
   private final TransportLoop loop;
-  private final @Nullable EmulatedLink outer;
-  private final @Nullable EmulatedLink inner;
-  private final Pacer pacer;
-  private final AtomicLong sentToSites = new AtomicLong();
+  private final @Nullable EmulatedLink outerLink;
+  private final @Nullable EmulatedLink innerLink;
+  private final ConnectionPacer pacer;
+  private final AtomicLong crossSiteSent = new AtomicLong();
   private final AtomicLong sent = new AtomicLong();
   private final AtomicLong received = new AtomicLong();
   private final AtomicBoolean closed = new AtomicBoolean();
   private final CountDownLatch drained = new CountDownLatch(1);
   private final List<Channel> servers = new CopyOnWriteArrayList<>();
 
-  private final @Nullable Tls tls;
+  private final @Nullable TlsContext tls;
   private final SecureRandom random = new SecureRandom();
 
-  /** The queue needs no limit: each dial by name waits for one lookup, and each caller waits for its dial. */
+  /**
+   * The queue needs no limit: each dial by name waits for one lookup, and each caller waits for its
+   * dial.
+   */
   private final ExecutorService lookups =
-      Chores.threads("gradwire-lookup", LOOKUP_THREADS, Integer.MAX_VALUE);
+      BackgroundExecutors.newPool("gradwire-lookup", LOOKUP_THREADS, Integer.MAX_VALUE);
 
   /** Separate from the lookups, so that a hanging name server cannot delay revoking a key. */
-  private final ExecutorService rereads = Chores.thread("gradwire-allow-list", 1);
+  private final ExecutorService allowListReloader =
+      BackgroundExecutors.newSingleThread("gradwire-allow-list", 1);
 
   // Only the transport's thread touches these.
   private final Map<Long, ChannelConnection> connections = new HashMap<>();
-  private final Porch porch;
-  private final Dialler dialler;
-  private final Relays relays;
-  private final Splices splices;
+  private final HandshakeLimiter handshakeLimiter;
+  private final SocketConnector connector;
+  private final RelayClient relayClient;
+  private final RelaySessions relaySessions;
 
   /** Uses the pool of direct buffers that Netty shares within a JVM. */
-  public NettyTransport(TransportSettings settings, Medium medium) {
-    this(settings, medium, PooledByteBufAllocator.DEFAULT);
+  public NettyTransport(TransportSettings settings, ChannelProvider channelProvider) {
+    this(settings, channelProvider, PooledByteBufAllocator.DEFAULT);
   }
 
   @SuppressWarnings("NullAway") // The components use this transport only after construction.
-  public NettyTransport(TransportSettings settings, Medium medium, ByteBufAllocator allocator) {
+  public NettyTransport(
+      TransportSettings settings, ChannelProvider channelProvider, ByteBufAllocator allocator) {
     this.settings = settings;
-    this.medium = medium;
+    this.channelProvider = channelProvider;
     this.allocator = allocator;
 
-    Clock clock =
-        new Clock() {
+    TimerClock clock =
+        new TimerClock() {
           @Override
           public long nowNs() {
             return System.nanoTime();
@@ -114,50 +122,50 @@ public final class NettyTransport implements Transport {
             NettyTransport.this.schedule(delayNs, action);
           }
         };
-    pacer = new Pacer(clock);
-    outer = emulate(settings.link(), settings.site().linkFile(), clock);
-    inner = emulate(settings.site().inner(), null, clock);
-    Identity identity = settings.trust().identity();
-    tls = identity == null ? null : new Tls(identity, medium.usesNativeCode());
-    loop = medium.newLoop();
-    porch = new Porch(this);
-    dialler = new Dialler(this, this::client, lookups);
-    relays = new Relays(settings.relays(), dialler);
-    splices = new Splices(settings.trust());
+    pacer = new ConnectionPacer(clock);
+    outerLink = emulate(settings.link(), settings.site().linkFile(), clock);
+    innerLink = emulate(settings.site().innerLink(), null, clock);
+    KeyIdentity identity = settings.trust().identity();
+    tls = identity == null ? null : new TlsContext(identity, channelProvider.usesNativeCode());
+    loop = channelProvider.newLoop();
+    handshakeLimiter = new HandshakeLimiter(this);
+    connector = new SocketConnector(this, this::clientBootstrap, lookups);
+    relayClient = new RelayClient(settings.relays(), connector);
+    relaySessions = new RelaySessions(settings.trust());
     if (!settings.relays().isEmpty()) {
-      every(Relays.TICK, relays::tick);
+      schedulePeriodic(RelayClient.TICK, relayClient::tick);
     }
-    AllowList allowed = settings.trust().allowed();
-    if (allowed != null) {
-      follow(allowed);
+    AllowList allowList = settings.trust().allowList();
+    if (allowList != null) {
+      scheduleReload(allowList);
     }
   }
 
-  private void follow(AllowList allowed) {
+  private void scheduleReload(AllowList allowList) {
     schedule(
-        REFRESH.toNanos(),
+        ALLOW_LIST_REFRESH.toNanos(),
         () ->
-            rereads.execute(
+            allowListReloader.execute(
                 () -> {
-                  allowed.refresh();
-                  execute(() -> follow(allowed));
+                  allowList.refresh();
+                  execute(() -> scheduleReload(allowList));
                 }));
   }
 
   private static @Nullable EmulatedLink emulate(
-      @Nullable Link link, @Nullable Path file, Clock clock) {
+      @Nullable LinkProfile link, @Nullable Path file, TimerClock clock) {
     return link == null ? null : EmulatedLink.of(link, file, clock, new SplittableRandom());
   }
 
   @Override
   public InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor) {
-    if (!settings.trust().reaches(address)) {
+    if (!settings.trust().allowsAddress(address)) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "will not listen on %s, beyond loopback, with no secret or key; %s",
               Addresses.format(address),
-              Trust.REMEDY));
+              TrustConfig.REMEDY));
     }
     if (settings.trust().identity() == null
         && !address.getAddress().isLoopbackAddress()
@@ -167,12 +175,12 @@ public final class NettyTransport implements Transport {
               + " allows");
     }
     ChannelFuture bound =
-        medium
-            .server()
-            .group(loop.events())
+        channelProvider
+            .serverBootstrap()
+            .group(loop.eventLoop())
             .childOption(ChannelOption.ALLOCATOR, allocator)
-            .childHandler(greeter(acceptor))
-            .bind(medium.toChannelAddress(address));
+            .childHandler(handshakeInitializer(acceptor))
+            .bind(channelProvider.toChannelAddress(address));
     if (!bound.awaitUninterruptibly(1, TimeUnit.MINUTES) || !bound.isSuccess()) {
       String reason =
           bound.isDone() ? Addresses.reason(bound.cause()) : "no answer from the system";
@@ -181,39 +189,50 @@ public final class NettyTransport implements Transport {
           new IOException(bound.cause()));
     }
     servers.add(bound.channel());
-    return address(bound.channel().localAddress());
+    return toInetAddress(bound.channel().localAddress());
   }
 
-  /** Serves as a relay until the transport closes, and returns the bound address like {@link #listen}. */
-  public InetSocketAddress relay(InetSocketAddress address) {
-    every(Duration.ofSeconds(1), splices::tick);
-    return listen(address, new RelayDesk(splices));
+  /**
+   * Serves as a relay until the transport closes, and returns the bound address like {@link
+   * #listen}.
+   */
+  public InetSocketAddress serveAsRelay(InetSocketAddress address) {
+    schedulePeriodic(Duration.ofSeconds(1), relaySessions::tick);
+    return listen(address, new RelayServer(relaySessions));
   }
 
   @Override
   public void dial(
-      InetSocketAddress address, Party party, byte[] greeting, Connection.Listener listener) {
-    Hello hello = Hello.of(settings, true, newToken(), greeting);
-    dialler.dialHost(address, party, hello, listener);
+      InetSocketAddress address,
+      ExpectedPeer expectedPeer,
+      byte[] helloPayload,
+      Connection.Listener listener) {
+    Hello hello = Hello.of(settings, true, newToken(), helloPayload);
+    connector.dialHost(address, expectedPeer, hello, listener);
   }
 
   @Override
   public void dialThroughRelay(
-      String key, long name, byte[] greeting, Connection.Listener listener) {
-    Way way = relays.to(key, name);
-    Party party = Party.worker(key);
-    Hello hello = Hello.of(settings, true, newToken(), greeting);
-    execute(() -> open(way, party, new Dial(this, way, party, hello, listener)));
+      String key, long relayId, byte[] helloPayload, Connection.Listener listener) {
+    SocketRoute route = relayClient.routeTo(key, relayId);
+    ExpectedPeer expectedPeer = ExpectedPeer.worker(key);
+    Hello hello = Hello.of(settings, true, newToken(), helloPayload);
+    execute(
+        () ->
+            open(
+                route,
+                expectedPeer,
+                new ConnectRequest(this, route, expectedPeer, hello, listener)));
   }
 
-  void open(Way way, Party party, Outgoing.Purpose purpose) {
-    dialler.open(way, party, purpose);
+  void open(SocketRoute route, ExpectedPeer expectedPeer, ClientHandshake.Callback callback) {
+    connector.open(route, expectedPeer, callback);
   }
 
-  private Bootstrap client() {
-    return medium
-        .client()
-        .group(loop.events())
+  private Bootstrap clientBootstrap() {
+    return channelProvider
+        .clientBootstrap()
+        .group(loop.eventLoop())
         .option(ChannelOption.ALLOCATOR, allocator)
         .option(
             ChannelOption.CONNECT_TIMEOUT_MILLIS,
@@ -221,30 +240,31 @@ public final class NettyTransport implements Transport {
   }
 
   @Override
-  public void answerTo(long name, @Nullable Acceptor acceptor) {
-    execute(() -> relays.answerTo(name, acceptor));
+  public void listenViaRelays(long relayId, @Nullable Acceptor acceptor) {
+    execute(() -> relayClient.listenViaRelays(relayId, acceptor));
   }
 
   @Override
-  public void every(Duration pause, Runnable task) {
-    loop.events()
-        .scheduleWithFixedDelay(task, pause.toNanos(), pause.toNanos(), TimeUnit.NANOSECONDS);
+  public void schedulePeriodic(Duration interval, Runnable task) {
+    loop.eventLoop()
+        .scheduleWithFixedDelay(task, interval.toNanos(), interval.toNanos(), TimeUnit.NANOSECONDS);
   }
 
-  private ChannelInitializer<Channel> greeter(Acceptor acceptor) {
+  private ChannelInitializer<Channel> handshakeInitializer(Acceptor acceptor) {
     NettyTransport self = this;
     return new ChannelInitializer<>() {
       @Override
       protected void initChannel(Channel channel) {
-        begin(new Incoming(self, Wire.on(self, channel, ""), acceptor));
+        beginHandshake(
+            new ServerHandshake(self, MeteredSocket.install(self, channel, ""), acceptor));
       }
     };
   }
 
   /** Installs a handshake handler on its socket. Returns false if the transport is closing. */
-  boolean begin(Opening opening) {
-    opening.wire.channel.pipeline().addLast(opening);
-    return porch.enter(opening);
+  boolean beginHandshake(HandshakeHandler handshake) {
+    handshake.meteredSocket.channel.pipeline().addLast(handshake);
+    return handshakeLimiter.add(handshake);
   }
 
   @Override
@@ -257,7 +277,7 @@ public final class NettyTransport implements Transport {
   }
 
   /** Describes a failure in this worker, as a phrase that follows the peer's name. */
-  String ownFailure(Throwable failure) {
+  String describeLocalFailure(Throwable failure) {
     LOG.debug("A connection failed", failure);
     return "was dropped by this worker: " + explain(failure);
   }
@@ -278,19 +298,23 @@ public final class NettyTransport implements Transport {
     return reason;
   }
 
-  /** Busy polling is used only without security settings, when all peers are on loopback, and without the emulator, whose timers must fire on time. */
+  /**
+   * Busy polling is used only without security settings, when all peers are on loopback, and
+   * without the emulator, whose timers must fire on time.
+   */
   @Override
-  public Crank crank() {
-    boolean local = settings.trust().equals(Trust.NONE) && outer == null && inner == null;
-    return local && medium instanceof TcpMedium ? loop : Crank.NONE;
+  public BusyPoller busyPoller() {
+    boolean local =
+        settings.trust().equals(TrustConfig.NONE) && outerLink == null && innerLink == null;
+    return local && channelProvider instanceof TcpChannelProvider ? loop : BusyPoller.NONE;
   }
 
   @Override
-  public void forgetRates() {
+  public void resetRateEstimates() {
     execute(
         () -> {
-          pacer.forget();
-          connections.values().forEach(ChannelConnection::forgetRate);
+          pacer.reset();
+          connections.values().forEach(ChannelConnection::resetRateEstimate);
         });
   }
 
@@ -300,8 +324,8 @@ public final class NettyTransport implements Transport {
   }
 
   @Override
-  public long siteBytesSent() {
-    return sentToSites.get();
+  public long crossSiteBytesSent() {
+    return crossSiteSent.get();
   }
 
   @Override
@@ -317,13 +341,13 @@ public final class NettyTransport implements Transport {
     execute(
         () -> {
           servers.forEach(Channel::close);
-          porch.close();
-          relays.close();
-          splices.close();
+          handshakeLimiter.close();
+          relayClient.close();
+          relaySessions.close();
           connections.values().forEach(Connection::close);
           checkDrained();
         });
-    loop.recall();
+    loop.resumeIoThread();
     // Clear an earlier interrupt, so that the last messages still reach the peers. Only a new
     // interrupt ends the wait.
     boolean interrupted = Thread.interrupted();
@@ -337,18 +361,18 @@ public final class NettyTransport implements Transport {
     }
 
     execute(() -> List.copyOf(connections.values()).forEach(ChannelConnection::abandon));
-    loop.events()
+    loop.eventLoop()
         .shutdownGracefully(0, STOP_SECONDS, TimeUnit.SECONDS)
         .awaitUninterruptibly(STOP_SECONDS, TimeUnit.SECONDS);
-    Chores.stop(lookups);
-    Chores.stop(rereads);
+    BackgroundExecutors.stop(lookups);
+    BackgroundExecutors.stop(allowListReloader);
     if (tls != null) {
       tls.close();
     }
   }
 
-  Medium medium() {
-    return medium;
+  ChannelProvider channelProvider() {
+    return channelProvider;
   }
 
   @Override
@@ -357,20 +381,20 @@ public final class NettyTransport implements Transport {
   }
 
   /** Returns null if there is no secret or key. */
-  @Nullable Tls tls() {
+  @Nullable TlsContext tls() {
     return tls;
   }
 
-  Dialler dialler() {
-    return dialler;
+  SocketConnector connector() {
+    return connector;
   }
 
-  Porch porch() {
-    return porch;
+  HandshakeLimiter handshakeLimiter() {
+    return handshakeLimiter;
   }
 
-  Splices splices() {
-    return splices;
+  RelaySessions relaySessions() {
+    return relaySessions;
   }
 
   long newToken() {
@@ -385,25 +409,25 @@ public final class NettyTransport implements Transport {
     return connections.get(token);
   }
 
-  InetSocketAddress address(@Nullable SocketAddress address) {
-    return address == null ? new InetSocketAddress(0) : medium.fromChannelAddress(address);
+  InetSocketAddress toInetAddress(@Nullable SocketAddress address) {
+    return address == null ? new InetSocketAddress(0) : channelProvider.fromChannelAddress(address);
   }
 
   /** Returns the emulated link towards a peer in this site, or null if there is none. */
   @Nullable EmulatedLink linkTo(String site) {
-    return settings.site().holds(site) ? inner : outer;
+    return settings.site().matches(site) ? innerLink : outerLink;
   }
 
   TransportLoop loop() {
     return loop;
   }
 
-  Pacer pacer() {
+  ConnectionPacer pacer() {
     return pacer;
   }
 
-  void countSentToSites(int bytes) {
-    sentToSites.addAndGet(bytes);
+  void countCrossSiteSent(int bytes) {
+    crossSiteSent.addAndGet(bytes);
   }
 
   void countSent(int bytes) {
@@ -414,11 +438,11 @@ public final class NettyTransport implements Transport {
     received.addAndGet(bytes);
   }
 
-  void opened(long token, ChannelConnection connection) {
+  void register(long token, ChannelConnection connection) {
     connections.put(token, connection);
   }
 
-  void ended(long token) {
+  void unregister(long token) {
     connections.remove(token);
     checkDrained();
   }
@@ -429,10 +453,12 @@ public final class NettyTransport implements Transport {
     }
   }
 
-  /** Runs a task on the transport's thread, or drops it if that thread has stopped after a close. */
+  /**
+   * Runs a task on the transport's thread, or drops it if that thread has stopped after a close.
+   */
   void execute(Runnable task) {
     try {
-      loop.events().execute(task);
+      loop.eventLoop().execute(task);
     } catch (RejectedExecutionException e) {
       if (!closed.get()) {
         throw e;
@@ -441,8 +467,8 @@ public final class NettyTransport implements Transport {
   }
 
   void schedule(long delayNs, Runnable task) {
-    if (!loop.events().isShuttingDown()) {
-      loop.events().schedule(task, delayNs, TimeUnit.NANOSECONDS);
+    if (!loop.eventLoop().isShuttingDown()) {
+      loop.eventLoop().schedule(task, delayNs, TimeUnit.NANOSECONDS);
     }
   }
 }

@@ -5,7 +5,7 @@ import static java.nio.file.StandardOpenOption.CREATE_NEW;
 import static java.nio.file.StandardOpenOption.SYNC;
 import static java.nio.file.StandardOpenOption.WRITE;
 
-import io.gradwire.transport.internal.EditedText;
+import io.gradwire.transport.internal.ConfigText;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
@@ -28,7 +28,9 @@ import java.util.regex.Pattern;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Reads and writes a private key as PKCS #8 in PEM (RFC 8410), the format that OpenSSL also writes. */
+/**
+ * Reads and writes a private key as PKCS #8 in PEM (RFC 8410), the format that OpenSSL also writes.
+ */
 public final class KeyFile {
   private static final Logger LOG = LoggerFactory.getLogger(KeyFile.class);
   private static final String BEGIN = "-----BEGIN PRIVATE KEY-----";
@@ -37,7 +39,10 @@ public final class KeyFile {
 
   private KeyFile() {}
 
-  /** Returns the path that a setting names. If the setting holds a pasted key, the error does not quote it. */
+  /**
+   * Returns the path that a setting names. If the setting holds a pasted key, the error does not
+   * quote it.
+   */
   public static Path path(String setting, String name) {
     if (name.contains("PRIVATE KEY") || name.lines().count() > 1) {
       throw new IllegalArgumentException(
@@ -47,26 +52,26 @@ public final class KeyFile {
   }
 
   /** Reads a key. Error messages never quote the file's contents. */
-  public static Identity read(Path file) {
+  public static KeyIdentity read(Path file) {
     try {
-      Matcher block = PEM.matcher(EditedText.read(file));
+      Matcher block = PEM.matcher(ConfigText.read(file));
       byte[] encoded = Base64.getMimeDecoder().decode(block.find() ? block.group(1) : "");
       EdECPrivateKey key =
           (EdECPrivateKey)
-              KeyFactory.getInstance(Identity.ALGORITHM)
+              KeyFactory.getInstance(KeyIdentity.ALGORITHM)
                   .generatePrivate(new PKCS8EncodedKeySpec(encoded));
       if (isPosix(file)
           && Files.getPosixFilePermissions(file).contains(PosixFilePermission.OTHERS_READ)) {
         LOG.warn("Every user of this machine can read the key {}; run chmod 600 on it", file);
       }
-      return Identity.ofSeed(key.getBytes().orElseThrow(), false);
+      return KeyIdentity.ofSeed(key.getBytes().orElseThrow(), false);
     } catch (IOException e) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "cannot read the key file %s (%s); name a file that gradwire keygen has made",
               file,
-              EditedText.reason(e)),
+              ConfigText.reason(e)),
           e);
     } catch (GeneralSecurityException | IllegalArgumentException e) {
       throw new IllegalArgumentException(
@@ -80,16 +85,16 @@ public final class KeyFile {
   }
 
   /** Creates a key file that only its owner can read. Never overwrites an existing file. */
-  public static void write(Identity identity, Path file) {
-    String key = Base64.getEncoder().encodeToString(identity.pair().getPrivate().getEncoded());
-    FileAttribute<?>[] own =
+  public static void write(KeyIdentity identity, Path file) {
+    String key = Base64.getEncoder().encodeToString(identity.keyPair().getPrivate().getEncoded());
+    FileAttribute<?>[] ownerOnly =
         isPosix(file)
             ? new FileAttribute<?>[] {
               PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rw-------"))
             }
             : new FileAttribute<?>[0];
     try (SeekableByteChannel out =
-        Files.newByteChannel(file, Set.of(CREATE_NEW, WRITE, SYNC), own)) {
+        Files.newByteChannel(file, Set.of(CREATE_NEW, WRITE, SYNC), ownerOnly)) {
       out.write(ByteBuffer.wrap(String.join("\n", BEGIN, key, END, "").getBytes(UTF_8)));
     } catch (FileAlreadyExistsException e) {
       throw new IllegalArgumentException(
@@ -100,7 +105,7 @@ public final class KeyFile {
               Locale.ROOT,
               "cannot write %s (%s); name a file in a folder of yours",
               file,
-              EditedText.reason(e)),
+              ConfigText.reason(e)),
           e);
     }
   }

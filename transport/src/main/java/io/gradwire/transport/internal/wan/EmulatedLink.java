@@ -1,23 +1,25 @@
 package io.gradwire.transport.internal.wan;
 
-import io.gradwire.transport.internal.Link;
+import io.gradwire.transport.internal.LinkProfile;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.SplittableRandom;
 import org.jspecify.annotations.Nullable;
 
 /** The traffic shapers for both directions of one worker's emulated link. */
-public record EmulatedLink(Shaper up, Shaper down) {
+public record EmulatedLink(TrafficShaper up, TrafficShaper down) {
   /**
-   * Creates the shapers. With a {@code file}, the bandwidth is shared with every worker on this machine that names the same file.
+   * Creates the shapers. With a {@code file}, the bandwidth is shared with every worker on this
+   * machine that names the same file.
+   *
    * @throws UncheckedIOException if the file cannot be used
    */
   public static EmulatedLink of(
-      Link link, @Nullable Path file, Clock clock, SplittableRandom random) {
-    LinkFile shared = file == null ? null : new LinkFile(file);
+      LinkProfile link, @Nullable Path file, TimerClock clock, SplittableRandom random) {
+    SharedLinkSchedule shared = file == null ? null : new SharedLinkSchedule(file);
     return new EmulatedLink(
-        Shaper.uplink(link, clock, shared == null ? Timetable.PRIVATE : shared.uplink()),
-        Shaper.downlink(
-            link, clock, shared == null ? Timetable.PRIVATE : shared.downlink(), random));
+        TrafficShaper.uplink(link, clock, shared == null ? LinkSchedule.UNSHARED : shared.uplink()),
+        TrafficShaper.downlink(
+            link, clock, shared == null ? LinkSchedule.UNSHARED : shared.downlink(), random));
   }
 }

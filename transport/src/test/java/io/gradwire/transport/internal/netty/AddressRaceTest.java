@@ -2,7 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.gradwire.transport.internal.Ending;
+import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.TransportSettings;
 import java.io.IOException;
 import java.net.InetAddress;
@@ -20,14 +20,17 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.EnabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 
-/** Simulates a firewall with a port whose backlog is full, since Linux ignores connections to it. */
+/**
+ * Simulates a firewall with a port whose backlog is full, since Linux ignores connections to it.
+ */
 @EnabledOnOs(OS.LINUX)
 class AddressRaceTest {
   private final List<AutoCloseable> sockets = new ArrayList<>();
 
   /** No socket times out during a test. */
   private final NettyTransport transport =
-      new NettyTransport(new TransportSettings("job", Duration.ofHours(1), 1, null), Medium.tcp());
+      new NettyTransport(
+          new TransportSettings("job", Duration.ofHours(1), 1, null), ChannelProvider.tcp());
 
   @AfterEach
   void close() throws Exception {
@@ -70,8 +73,8 @@ class AddressRaceTest {
         new AddressRace(
             transport,
             List.of(addresses),
-            wire -> outcome.complete(wire.remote),
-            (ending, reason) -> outcome.complete(ending));
+            meteredSocket -> outcome.complete(meteredSocket.remote),
+            (closeReason, reason) -> outcome.complete(closeReason));
     transport.execute(race::start);
     return outcome.get(30, TimeUnit.SECONDS);
   }
@@ -84,6 +87,6 @@ class AddressRaceTest {
 
   @Test
   void aRefusalIsReportedWithoutWaitingOutASilentAddress() throws Exception {
-    assertThat(race(refusing(), silent())).isEqualTo(Ending.REFUSED);
+    assertThat(race(refusing(), silent())).isEqualTo(CloseReason.REFUSED);
   }
 }

@@ -21,16 +21,16 @@ class DeframerTest implements Deframer.Receiver {
   }
 
   @Override
-  public void announce(FrameType type, int length) {}
+  public void onHeader(FrameType type, int length) {}
 
   @Override
-  public void frame(FrameType type, ByteBuf body) {
+  public void onFrame(FrameType type, ByteBuf body) {
     found.add(ByteBufUtil.hexDump(body));
     body.release();
   }
 
   @Test
-  void framesComeWholeWhetherOrNotReadsGoIntoLentRoom() throws IOException {
+  void framesAreIntactWithOrWithoutDirectReads() throws IOException {
     for (int seed = 0; seed < 200; seed++) {
       Random random = new Random(seed);
       ByteBuf stream = Unpooled.buffer();
@@ -53,7 +53,7 @@ class DeframerTest implements Deframer.Receiver {
   private void feed(ByteBuf stream, Random random) throws IOException {
     Deframer deframer = new Deframer(this, this::allocate, false);
     while (stream.isReadable()) {
-      ByteBuf read = deframer.lendRoom();
+      ByteBuf read = deframer.lendReadBuffer();
       if (read != null && random.nextInt(4) == 0) {
         read.release();
         read = null;

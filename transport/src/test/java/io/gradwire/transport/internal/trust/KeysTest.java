@@ -16,21 +16,24 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** Tests secrets, key files and allow-lists. */
 class KeysTest {
-  private static final Identity OWN = Identity.generate();
-  private static final String ONE = Identity.generate().fingerprint();
-  private static final String TWO = Identity.generate().fingerprint();
+  private static final KeyIdentity OWN = KeyIdentity.generate();
+  private static final String ONE = KeyIdentity.generate().fingerprint();
+  private static final String TWO = KeyIdentity.generate().fingerprint();
 
   @TempDir Path folder;
 
-  private Trust trusting(String text) throws IOException {
-    return new Trust(OWN, new AllowList(rewrite(text)), false);
+  private TrustConfig trusting(String text) throws IOException {
+    return new TrustConfig(OWN, new AllowList(rewrite(text)), false);
   }
 
   private Path rewrite(String text) throws IOException {
     return Files.writeString(folder.resolve("allowed"), text);
   }
 
-  /** Both expected values come from OpenSSL. Users keep fingerprints in their allow-lists, so they must never change. */
+  /**
+   * Both expected values come from OpenSSL. Users keep fingerprints in their allow-lists, so they
+   * must never change.
+   */
   @Test
   void fingerprintsAreTheSameInEveryVersion() throws IOException {
     Path file =
@@ -40,14 +43,14 @@ class KeysTest {
                 + "MC4CAQAwBQYDK2VwBCIEIA1OhqgK1AtN0W3HwM7Yt8t7jz/S8wEQ313Emth6HPI0\n"
                 + "-----END PRIVATE KEY-----\n");
 
-    assertThat(Identity.ofSecret("0123456789abcdef0123456789abcdef").fingerprint())
+    assertThat(KeyIdentity.ofSecret("0123456789abcdef0123456789abcdef").fingerprint())
         .isEqualTo(KeyFile.read(file).fingerprint())
         .isEqualTo("SHA256:7A8gNWpFMe6MZ3s6cuT/oehmuAUVWka7B2/67AIj6Hc");
   }
 
   @Test
   void aShortSecretIsRefusedAndNotQuoted() {
-    assertThatThrownBy(() -> Identity.ofSecret("hunter2".repeat(4)))
+    assertThatThrownBy(() -> KeyIdentity.ofSecret("hunter2".repeat(4)))
         .hasMessageContaining("32 characters")
         .hasMessageNotContaining("hunter2");
   }
@@ -60,13 +63,13 @@ class KeysTest {
         .isEqualTo("rw-------");
     Files.writeString(file, "\uFEFF\r\n " + Files.readString(file).replace("\n", " \r\n\r\n "));
 
-    assertThatThrownBy(() -> KeyFile.write(Identity.generate(), file))
+    assertThatThrownBy(() -> KeyFile.write(KeyIdentity.generate(), file))
         .hasMessageContaining("exists already");
     assertThat(KeyFile.read(file).fingerprint()).isEqualTo(OWN.fingerprint());
   }
 
   @Test
-  void filesNamedInEachOthersPlaceAreNotQuoted() throws IOException {
+  void swappedKeyAndAllowListFilesAreNotQuoted() throws IOException {
     Path key = folder.resolve("key");
     KeyFile.write(OWN, key);
     String body = Files.readAllLines(key).get(1);
@@ -80,7 +83,7 @@ class KeysTest {
   }
 
   @Test
-  void aListMayComeFromAnyEditor() throws IOException {
+  void anAllowListMayComeFromAnyEditor() throws IOException {
     String text =
         String.format(
             Locale.ROOT, "# keys\r\n\r\n\t%s\u00a0 Relay,  SERVER # ours\r\n\uFEFF%s ", ONE, TWO);
@@ -88,14 +91,14 @@ class KeysTest {
         new Path[] {
           rewrite("\uFEFF" + text), Files.writeString(folder.resolve("w"), text, UTF_16)
         }) {
-      Trust trust = new Trust(OWN, new AllowList(file), false);
+      TrustConfig trust = new TrustConfig(OWN, new AllowList(file), false);
 
-      assertThat(Role.values())
+      assertThat(PeerRole.values())
           .filteredOn(role -> trust.allows(ONE, role))
-          .containsExactly(Role.SERVER, Role.RELAY);
-      assertThat(Role.values())
+          .containsExactly(PeerRole.SERVER, PeerRole.RELAY);
+      assertThat(PeerRole.values())
           .filteredOn(role -> trust.allows(TWO, role))
-          .containsExactly(Role.WORKER);
+          .containsExactly(PeerRole.WORKER);
     }
   }
 
@@ -111,8 +114,8 @@ class KeysTest {
   }
 
   @Test
-  void aRankThatALineNamesIsForThatKeyAlone() throws IOException {
-    Trust trust = trusting(ONE + " rank = 1-2 rank=4\n" + TWO);
+  void aListedRankIsReservedForItsKey() throws IOException {
+    TrustConfig trust = trusting(ONE + " rank = 1-2 rank=4\n" + TWO);
 
     assertThat(new Integer[] {0, 1, 2, 3, 4})
         .allMatch(rank -> trust.allowsRank(ONE, rank) != trust.allowsRank(TWO, rank))
@@ -122,34 +125,34 @@ class KeysTest {
 
   @Test
   void aListThatIsHalfWrittenOrMissingEvictsNobody() throws IOException {
-    Trust trust = trusting(ONE);
-    AllowList list = trust.allowed();
+    TrustConfig trust = trusting(ONE);
+    AllowList list = trust.allowList();
     for (String text : new String[] {"", ONE + "\n" + TWO, "oops", TWO}) {
       rewrite(text);
       list.refresh();
-      assertThat(trust.allows(ONE, Role.WORKER)).as(text).isTrue();
+      assertThat(trust.allows(ONE, PeerRole.WORKER)).as(text).isTrue();
     }
-    assertThat(trust.allows(TWO, Role.WORKER)).isTrue();
+    assertThat(trust.allows(TWO, PeerRole.WORKER)).isTrue();
 
     list.refresh();
     Files.delete(list.file());
     list.refresh();
     list.refresh();
 
-    assertThat(trust.allows(ONE, Role.WORKER)).isFalse();
-    assertThat(trust.allows(TWO, Role.WORKER)).isTrue();
+    assertThat(trust.allows(ONE, PeerRole.WORKER)).isFalse();
+    assertThat(trust.allows(TWO, PeerRole.WORKER)).isTrue();
   }
 
   @Test
   void aBadLineGivesItsKeyNothingNewAndTakesNothingAway() throws IOException {
-    Trust trust = trusting(ONE + " rank=1");
+    TrustConfig trust = trusting(ONE + " rank=1");
     rewrite(ONE + " rank=1 sever\n" + TWO + " wroker");
-    trust.allowed().refresh();
-    trust.allowed().refresh();
+    trust.allowList().refresh();
+    trust.allowList().refresh();
 
     assertThat(new Integer[] {0, 1})
         .filteredOn(rank -> trust.allowsRank(ONE, rank))
         .containsOnly(1);
-    assertThat(Role.values()).noneMatch(role -> trust.allows(TWO, role));
+    assertThat(PeerRole.values()).noneMatch(role -> trust.allows(TWO, role));
   }
 }

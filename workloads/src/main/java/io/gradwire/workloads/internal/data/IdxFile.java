@@ -37,9 +37,9 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
         return parse(path, in);
       }
     } catch (EOFException e) {
-      throw bad(path, "is cut off");
+      throw invalid(path, "is cut off");
     } catch (ZipException e) {
-      throw bad(path, "is damaged (" + e.getMessage() + ")");
+      throw invalid(path, "is damaged (" + e.getMessage() + ")");
     } catch (IOException e) {
       throw new UncheckedIOException(
           "cannot read " + path + " (" + e + "); check its permissions", e);
@@ -50,7 +50,7 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
     int magic = in.readInt();
     int dimensions = magic & 0xff;
     if (magic >>> Byte.SIZE != UNSIGNED_BYTES || dimensions == 0) {
-      throw bad(path, "is not an IDX file of unsigned bytes");
+      throw invalid(path, "is not an IDX file of unsigned bytes");
     }
     int count = in.readInt();
     long total = count;
@@ -58,21 +58,21 @@ record IdxFile(Path path, int count, int width, byte[] bytes) {
       total *= in.readInt();
     }
     if (total <= 0 || total > MAX_BYTES) {
-      throw bad(path, "announces no data, or more than the limit of " + MAX_BYTES + " bytes");
+      throw invalid(path, "announces no data, or more than the limit of " + MAX_BYTES + " bytes");
     }
     // readNBytes allocates as bytes arrive, so a false header cannot cause a huge allocation.
     byte[] bytes = in.readNBytes((int) total);
     if (bytes.length < total) {
-      throw bad(path, "is cut off after " + bytes.length + " of its " + total + " bytes");
+      throw invalid(path, "is cut off after " + bytes.length + " of its " + total + " bytes");
     }
     // Reading past the end also checks gzip's checksum.
     if (in.read() >= 0) {
-      throw bad(path, "goes on after the " + total + " bytes that it announces");
+      throw invalid(path, "goes on after the " + total + " bytes that it announces");
     }
     return new IdxFile(path, count, (int) (total / count), bytes);
   }
 
-  private static IllegalArgumentException bad(Path path, String problem) {
+  private static IllegalArgumentException invalid(Path path, String problem) {
     return new IllegalArgumentException(path + " " + problem + "; download it again");
   }
 }

@@ -18,8 +18,8 @@ public final class IdxFolder {
   private static final int MAX_PIXELS = 1 << 18;
 
   /** Shifts and scales pixels so that those of the training set have mean 0 and variance 1. */
-  private record Standard(float mean, float deviation) {
-    static Standard of(byte[] pixels) {
+  private record Normalization(float mean, float deviation) {
+    static Normalization of(byte[] pixels) {
       long sum = 0;
       long squares = 0;
       for (byte pixel : pixels) {
@@ -29,14 +29,14 @@ public final class IdxFolder {
       }
       double mean = (double) sum / pixels.length;
       double variance = (double) squares / pixels.length - mean * mean;
-      return new Standard((float) mean, variance > 0 ? (float) Math.sqrt(variance) : 1);
+      return new Normalization((float) mean, variance > 0 ? (float) Math.sqrt(variance) : 1);
     }
   }
 
-  private record Images(IdxFile pixels, IdxFile labels, Standard standard)
-      implements Examples.Source {
-    Examples examples() {
-      return Examples.all(this, pixels.count());
+  private record Images(IdxFile pixels, IdxFile labels, Normalization normalization)
+      implements ExampleSet.Source {
+    ExampleSet examples() {
+      return ExampleSet.all(this, pixels.count());
     }
 
     @Override
@@ -50,18 +50,18 @@ public final class IdxFolder {
     }
 
     @Override
-    public void expand(int id, float[] row) {
+    public void readFeatures(int id, float[] row) {
       for (int i = 0; i < row.length; i++) {
         row[i] =
-            (Byte.toUnsignedInt(pixels.bytes()[id * row.length + i]) - standard.mean)
-                / standard.deviation;
+            (Byte.toUnsignedInt(pixels.bytes()[id * row.length + i]) - normalization.mean)
+                / normalization.deviation;
       }
     }
   }
 
   private IdxFolder() {}
 
-  public static Task load(Path folder) {
+  public static ClassificationTask load(Path folder) {
     if (!Files.isDirectory(folder)) {
       throw new IllegalArgumentException(
           folder
@@ -69,8 +69,8 @@ public final class IdxFolder {
               + "; give the folder that holds the four IDX files");
     }
     Images training = read(folder, "train", "train", null);
-    Examples train = training.examples();
-    Examples test = read(folder, "t10k", "(t10k|test)", training.standard).examples();
+    ExampleSet train = training.examples();
+    ExampleSet test = read(folder, "t10k", "(t10k|test)", training.normalization).examples();
     if (train.source().features() != test.source().features()) {
       throw new IllegalArgumentException(
           String.format(
@@ -81,27 +81,29 @@ public final class IdxFolder {
               train.source().features(),
               test.source().features()));
     }
-    int largest =
+    int maxLabel =
         Stream.of(train, test)
             .flatMapToInt(set -> IntStream.of(set.ids()).map(set.source()::label))
             .max()
             .orElseThrow();
-    return new Task(
+    return new ClassificationTask(
         "images in " + folder,
         train,
         test,
-        Math.max(10, largest + 1),
+        Math.max(10, maxLabel + 1),
         List.of(1024, 1024),
         0.03,
         1200);
   }
 
   private static Images read(
-      Path folder, String split, String spellings, @Nullable Standard given) {
+      Path folder, String split, String splitPattern, @Nullable Normalization given) {
     IdxFile pixels =
-        IdxFile.read(find(folder, spellings + ".images.idx3.ubyte", split + "-images-idx3-ubyte"));
+        IdxFile.read(
+            find(folder, splitPattern + ".images.idx3.ubyte", split + "-images-idx3-ubyte"));
     IdxFile labels =
-        IdxFile.read(find(folder, spellings + ".labels.idx1.ubyte", split + "-labels-idx1-ubyte"));
+        IdxFile.read(
+            find(folder, splitPattern + ".labels.idx1.ubyte", split + "-labels-idx1-ubyte"));
     if (labels.width() != 1
         || labels.count() != pixels.count()
         || pixels.width() == 1
@@ -119,11 +121,14 @@ public final class IdxFolder {
               labels.width(),
               MAX_PIXELS));
     }
-    return new Images(pixels, labels, given == null ? Standard.of(pixels.bytes()) : given);
+    return new Images(pixels, labels, given == null ? Normalization.of(pixels.bytes()) : given);
   }
 
-  /** Finds one of the four files, preferring an unpacked copy to a gzipped one. The name may have a prefix, as in data sets other than MNIST. */
-  private static Path find(Path folder, String pattern, String usualName) {
+  /**
+   * Finds one of the four files, preferring an unpacked copy to a gzipped one. The name may have a
+   * prefix, as in data sets other than MNIST.
+   */
+  private static Path find(Path folder, String pattern, String standardName) {
     Pattern name = Pattern.compile("(?i)([^.].*[-_])?" + pattern + "(\\.gz)?");
     List<Path> found;
     try (Stream<Path> files = Files.list(folder)) {
@@ -143,9 +148,9 @@ public final class IdxFolder {
       throw new IllegalArgumentException(
           folder
               + " has no "
-              + usualName
+              + standardName
               + " or "
-              + usualName
+              + standardName
               + ".gz; put all four IDX files there");
     }
     Set<String> dataSets = new HashSet<>();

@@ -1,4 +1,7 @@
-/** The data sets for training runs: WordNet's definitions, images in IDX files, and plain text. It uses no training framework. */
+/**
+ * The data sets for training runs: WordNet's definitions, images in IDX files, and plain text. It
+ * uses no training framework.
+ */
 @NullMarked
 package io.gradwire.workloads.internal.data;
 

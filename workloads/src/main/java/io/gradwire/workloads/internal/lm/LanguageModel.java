@@ -24,21 +24,21 @@ import io.gradwire.djl.ReplicaTrainer;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
-import io.gradwire.workloads.internal.CosineRate;
-import io.gradwire.workloads.internal.Network;
+import io.gradwire.workloads.internal.CosineLearningRate;
+import io.gradwire.workloads.internal.TrainableModel;
 import io.gradwire.workloads.internal.TrainingPlan;
-import io.gradwire.workloads.internal.data.Examples;
+import io.gradwire.workloads.internal.data.ExampleSet;
 import java.util.Arrays;
 import java.util.Objects;
 import java.util.concurrent.atomic.DoubleAdder;
 import org.jspecify.annotations.Nullable;
 
 /** A DJL transformer, or one pipeline stage of it, trained with Adam and a cosine learning rate. */
-final class LanguageModel implements Network {
+final class LanguageModel implements TrainableModel {
   private static final String ENGINE = "PyTorch";
 
   private final int context;
-  private final Transformer block;
+  private final TransformerStage block;
   private final Model model;
   private final NextByteLoss loss = new NextByteLoss();
   private int batch = 1;
@@ -47,7 +47,7 @@ final class LanguageModel implements Network {
 
   private record Batch(NDList bytes, NDList next) {}
 
-  LanguageModel(Dimensions size, Transformer block) {
+  LanguageModel(TransformerDimensions size, TransformerStage block) {
     context = size.context();
     this.block = block;
     if (!Engine.hasEngine(ENGINE)) {
@@ -77,7 +77,8 @@ final class LanguageModel implements Network {
             .optDevices(new Device[] {model.getNDManager().getDevice()})
             .optOptimizer(
                 Adam.builder()
-                    .optLearningRateTracker(new CosineRate(plan.rate(), plan.steps()))
+                    .optLearningRateTracker(
+                        new CosineLearningRate(plan.learningRate(), plan.steps()))
                     .build());
     PipelineOptions stages = plan.pipeline();
     if (stages != null) {
@@ -90,7 +91,7 @@ final class LanguageModel implements Network {
   }
 
   @Override
-  public double fit(Examples examples) {
+  public double fit(ExampleSet examples) {
     try (NDManager step = model.getNDManager().newSubManager()) {
       Batch text = load(examples, step);
       if (pipeline != null) {
@@ -110,20 +111,20 @@ final class LanguageModel implements Network {
 
   /** Each example counts as correct by the fraction of its bytes that are predicted correctly. */
   @Override
-  public Score score(Examples examples) {
+  public Score score(ExampleSet examples) {
     DoubleAdder total = new DoubleAdder();
-    long right =
-        loss.rightIn(
+    long correct =
+        loss.countCorrectDuring(
             () -> {
               for (int from = 0; from < examples.size(); from += batch) {
-                Examples some = examples.slice(from, Math.min(examples.size(), from + batch));
-                total.add(meanLoss(some) * some.size());
+                ExampleSet slice = examples.slice(from, Math.min(examples.size(), from + batch));
+                total.add(meanLoss(slice) * slice.size());
               }
             });
-    return new Score((double) right / context, total.sum());
+    return new Score((double) correct / context, total.sum());
   }
 
-  private double meanLoss(Examples examples) {
+  private double meanLoss(ExampleSet examples) {
     try (NDManager step = model.getNDManager().newSubManager()) {
       Batch text = load(examples, step);
       if (pipeline != null) {
@@ -135,13 +136,13 @@ final class LanguageModel implements Network {
     }
   }
 
-  private Batch load(Examples examples, NDManager manager) {
+  private Batch load(ExampleSet examples, NDManager manager) {
     long[] bytes = new long[examples.size() * context];
     long[] next = new long[bytes.length];
     float[] row = new float[context];
     for (int i = 0; i < examples.size(); i++) {
       int id = examples.ids()[i];
-      examples.source().expand(id, row);
+      examples.source().readFeatures(id, row);
       for (int at = 0; at < context; at++) {
         bytes[i * context + at] = (long) row[at];
         next[i * context + at] =
@@ -162,7 +163,7 @@ final class LanguageModel implements Network {
   }
 
   @Override
-  public void overwrite(float[] weights) {
+  public void setWeights(float[] weights) {
     int from = 0;
     for (Parameter parameter : block.getParameters().values()) {
       NDArray array = parameter.getArray();

@@ -5,10 +5,13 @@ import ai.djl.ndarray.NDList;
 import ai.djl.ndarray.types.DataType;
 import ai.djl.training.loss.Loss;
 
-/** The mean cross-entropy of the next byte, in nats. It can also count correct predictions, because in a pipeline only the loss sees the logits. */
+/**
+ * The mean cross-entropy of the next byte, in nats. It can also count correct predictions, because
+ * in a pipeline only the loss sees the logits.
+ */
 final class NextByteLoss extends Loss {
   private boolean counting;
-  private long right;
+  private long correct;
 
   NextByteLoss() {
     super("next byte");
@@ -19,20 +22,20 @@ final class NextByteLoss extends Loss {
     NDArray logits = predictions.singletonOrThrow();
     NDArray next = labels.singletonOrThrow();
     if (counting) {
-      right += logits.argMax(2).eq(next).toType(DataType.INT64, false).sum().getLong();
+      correct += logits.argMax(2).eq(next).toType(DataType.INT64, false).sum().getLong();
     }
     return logits.logSoftmax(2).gather(next.expandDims(2), 2).mean().neg();
   }
 
   /** Runs {@code test}, and returns how many bytes its evaluations predicted correctly. */
-  long rightIn(Runnable test) {
-    right = 0;
+  long countCorrectDuring(Runnable test) {
+    correct = 0;
     counting = true;
     try {
       test.run();
     } finally {
       counting = false;
     }
-    return right;
+    return correct;
   }
 }

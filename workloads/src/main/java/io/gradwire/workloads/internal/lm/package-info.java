@@ -1,4 +1,7 @@
-/** A byte-level causal transformer in DJL, whole or in pipeline stages. It compiles against DJL's API, and needs an engine only to run. */
+/**
+ * A byte-level causal transformer in DJL, whole or in pipeline stages. It compiles against DJL's
+ * API, and needs an engine only to run.
+ */
 @NullMarked
 package io.gradwire.workloads.internal.lm;
 

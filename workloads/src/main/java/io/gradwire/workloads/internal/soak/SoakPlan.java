@@ -5,6 +5,7 @@ import java.time.Duration;
 
 /**
  * The parameters of a soak test.
+ *
  * @param minMembers less than {@code workers}, so that the group survives one loss
  * @param duration the time during which new episodes of faults begin
  * @param seed determines the faults, but not the exact instants at which they hit
@@ -17,8 +18,11 @@ public record SoakPlan(
     Compression compression,
     Duration peerTimeout) {
 
-  /** Longer than an episode's faults in sequence, plus the time for all workers to start on one core. */
-  public Duration patience() {
+  /**
+   * Longer than an episode's faults in sequence, plus the time for all workers to start on one
+   * core.
+   */
+  public Duration hangTimeout() {
     return Duration.ofSeconds(30 + 3L * workers).plus(peerTimeout.multipliedBy(6));
   }
 }

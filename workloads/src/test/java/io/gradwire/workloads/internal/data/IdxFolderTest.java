@@ -58,10 +58,10 @@ class IdxFolderTest {
     writeAll(name, gzipped);
     Files.write(folder.resolve("._train-images-idx3-ubyte"), new byte[9]);
 
-    Task task = IdxFolder.load(folder);
+    ClassificationTask task = IdxFolder.load(folder);
 
     float[] row = new float[2];
-    task.test().source().expand(1, row);
+    task.test().source().readFeatures(1, row);
     // The pixels 0, 255, 51 and 102 have the mean 102 and the deviation 95.41.
     assertThat(row).containsExactly(new float[] {-51 / 95.41f, 0}, within(1e-4f));
     assertThat(task.train().source().label(0)).isEqualTo(7);

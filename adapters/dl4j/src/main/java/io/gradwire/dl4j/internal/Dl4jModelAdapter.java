@@ -1,0 +1,250 @@
+package io.gradwire.dl4j.internal;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.internal.ModelAdapter;
+import io.gradwire.training.internal.MutableHyperparameter;
+import io.gradwire.training.internal.SgdMomentum;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.optimize.solvers.BaseOptimizer;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.memory.MemoryWorkspace;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.api.rng.Random;
+import org.nd4j.linalg.factory.Nd4j;
+
+/**
+ * Exposes a DL4J model and its updater to a replica. The tensors view DL4J's flat arrays, so no
+ * gradient is copied.
+ */
+final class Dl4jModelAdapter implements ModelAdapter {
+  /**
+   * The hooks that connect the model to its replica: {@code reinstall} puts back any that DL4J has
+   * dropped, and {@code uninstall} removes them when the replica closes.
+   */
+  interface Hooks {
+    void reinstall();
+
+    void uninstall();
+  }
+
+  private final Dl4jModelFacade facade;
+  private final Model model;
+  private final Compression compression;
+  private final boolean momentumInCompression;
+
+  /** The momentum that the compression has taken over from the model, or null. */
+  private final @Nullable SgdMomentum momentum;
+
+  private final Hooks hooks;
+  private final Layout layout;
+  private BaseMultiLayerUpdater<?> updater;
+  private Dl4jUpdateRule rule;
+  private INDArray flatGradient;
+  private Tensor gradient;
+
+  Dl4jModelAdapter(
+      Dl4jModelFacade facade,
+      BaseMultiLayerUpdater<?> updater,
+      Compression compression,
+      Hooks hooks) {
+    this.facade = facade;
+    this.compression = compression;
+    momentumInCompression = SgdMomentum.isAppliedBy(compression);
+    momentum = momentumInCompression ? new Dl4jUpdateRule(updater).momentumFor(compression) : null;
+    this.hooks = hooks;
+    model = facade.model();
+    switchUpdater(updater);
+    layout = Dl4jParameter.layout(rule.parameters(), momentumInCompression);
+  }
+
+  /** Switches to the model's new updater, and to that updater's flat gradient. */
+  void switchUpdater(BaseMultiLayerUpdater<?> newUpdater) {
+    Dl4jUpdateRule newRule = new Dl4jUpdateRule(newUpdater);
+    if (momentum != null && !newRule.momentumFor(compression).equals(momentum)) {
+      throw SgdMomentum.unsupportedOptimizer(
+          compression, "the model's momentum has changed since it was attached");
+    }
+    updater = newUpdater;
+    rule = newRule;
+    flatGradient = newUpdater.getFlattenedGradientsView();
+    gradient = Nd4jTensors.wrap(flatGradient);
+  }
+
+  /** The compression, with the model's momentum filled in if the compression takes that over. */
+  Compression compression() {
+    return momentum == null ? compression : momentum.fillIn(compression);
+  }
+
+  BaseMultiLayerUpdater<?> updater() {
+    return updater;
+  }
+
+  INDArray flatGradient() {
+    return flatGradient;
+  }
+
+  Dl4jUpdateRule rule() {
+    return rule;
+  }
+
+  @Override
+  public byte[] randomState() {
+    Random random = Nd4j.getRandom();
+    return ByteBuffer.allocate(2 * Long.BYTES)
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .putLong(random.rootState())
+        .putLong(random.nodeState())
+        .array();
+  }
+
+  @Override
+  public void setRandomState(byte[] state) {
+    if (state.length == 2 * Long.BYTES) {
+      ByteBuffer in = ByteBuffer.wrap(state).order(ByteOrder.LITTLE_ENDIAN);
+      Nd4j.getRandom().setStates(in.getLong(), in.getLong());
+    }
+  }
+
+  @Override
+  public Layout layout() {
+    return layout;
+  }
+
+  @Override
+  public Tensor weights() {
+    return Nd4jTensors.wrap(model.params());
+  }
+
+  @Override
+  public Tensor gradient() {
+    return gradient;
+  }
+
+  @Override
+  public Tensor optimizerState() {
+    INDArray state = updater.getStateViewArray();
+    return state == null || momentumInCompression
+        ? Tensor.concat(List.of())
+        : Nd4jTensors.wrap(state);
+  }
+
+  @Override
+  public List<String> describeOptimizer() {
+    return rule.parameters().stream()
+        .filter(Dl4jParameter::isOptimized)
+        .flatMap(Dl4jParameter::describe)
+        .toList();
+  }
+
+  @Override
+  public Map<String, MutableHyperparameter> hyperparameters() {
+    return Dl4jHyperparameters.of(facade, layout, rule.parameters());
+  }
+
+  @Override
+  public Optional<List<Object>> rawHyperparameterValues() {
+    return Optional.of(HyperparameterSnapshot.of(facade, rule.parameters()));
+  }
+
+  @Override
+  @SuppressWarnings("try") // A workspace takes effect by being open.
+  public void onHyperparametersChanged() {
+    // A sharded model needs no rebuild, because each shard has its own updater block.
+    if (!(updater instanceof StatelessUpdater)) {
+      try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
+        hooks.reinstall();
+        facade.rebuildUpdater();
+        hooks.reinstall();
+      }
+    }
+  }
+
+  private int iteration() {
+    return BaseOptimizer.getIterationCount(model);
+  }
+
+  private int epoch() {
+    return BaseOptimizer.getEpochCount(model);
+  }
+
+  @Override
+  public Object modelObject() {
+    return model;
+  }
+
+  @Override
+  public Progress progress() {
+    return new Progress(iteration(), epoch());
+  }
+
+  @Override
+  public void setProgress(Progress progress) {
+    facade.setCounts(Math.toIntExact(progress.step()), Math.toIntExact(progress.epoch()));
+  }
+
+  @Override
+  public void prepareGradient() {
+    if (momentumInCompression) {
+      rule.normalizeAndRegularize(iteration(), epoch());
+    }
+  }
+
+  @Override
+  public void computeUpdate(Round round) {
+    if (updater instanceof StatelessUpdater) {
+      // The shards have already been updated and gathered. The gradient must stay zero, because
+      // DL4J subtracts it from the weights.
+      return;
+    }
+    if (momentumInCompression) {
+      rule.multiplyByRates(iteration(), epoch());
+    } else {
+      if (!model.conf().isMiniBatch()) {
+        // With miniBatch(false), the step uses the sum over all examples and not the mean.
+        rule.divide(1 / round.totalWeight());
+      }
+      rule.normalizeAndRegularize(iteration(), epoch());
+      rule.runUpdaters(iteration(), epoch());
+    }
+    rule.decayWeights(iteration(), epoch());
+  }
+
+  /**
+   * Applies the constraints once for each skipped batch. DL4J applies them after every batch, and
+   * they are not idempotent.
+   */
+  @Override
+  public void skipBatches(int count) {
+    for (int i = 0; i < count; i++) {
+      model.applyConstraints(iteration() + 1, epoch());
+    }
+  }
+
+  @Override
+  public void applyUpdate() {
+    model
+        .getOptimizer()
+        .getStepFunction()
+        .step(model.params(), flatGradient.reshape(flatGradient.length()));
+    skipBatches(1);
+  }
+
+  @Override
+  public void release() {
+    hooks.uninstall();
+  }
+
+  @Override
+  public void refresh() {
+    hooks.reinstall();
+  }
+}

@@ -1,0 +1,229 @@
+package io.gradwire.dl4j.internal;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.LocalShard;
+import io.gradwire.training.internal.ShardedOptimizer;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.SortedMap;
+import java.util.TreeMap;
+import java.util.function.Consumer;
+import org.deeplearning4j.nn.api.Model;
+import org.deeplearning4j.nn.conf.GradientNormalization;
+import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
+import org.deeplearning4j.nn.updater.UpdaterBlock;
+import org.deeplearning4j.optimize.solvers.BaseOptimizer;
+import org.jspecify.annotations.Nullable;
+import org.nd4j.linalg.api.buffer.DataType;
+import org.nd4j.linalg.api.ndarray.INDArray;
+import org.nd4j.linalg.factory.Nd4j;
+import org.nd4j.linalg.learning.config.IUpdater;
+import org.nd4j.linalg.ops.transforms.Transforms;
+
+/** Runs DL4J's own updaters and regularization on this worker's shard of each parameter. */
+final class Dl4jShardedOptimizer implements ShardedOptimizer {
+  /** The divisor that DL4J uses in place of a zero norm. */
+  private static final double ZERO_NORM_DIVISOR = 1e-5;
+
+  private final Model model;
+  private final BaseMultiLayerUpdater<?> updater;
+  private final List<Dl4jParameter> fullParameters;
+  private final Map<Layout.Part, Integer> indexByPart = new HashMap<>();
+
+  /** The shards that are neither frozen nor empty, by parameter index. */
+  private final SortedMap<Integer, Dl4jParameter> shards = new TreeMap<>();
+
+  /**
+   * The parameters of the model's unsharded updater, kept until the shards have copied their state.
+   */
+  private List<Dl4jParameter> unshardedParameters;
+
+  private @Nullable Dl4jUpdateRule rule;
+
+  Dl4jShardedOptimizer(
+      Model model, Dl4jModelAdapter adapter, @Nullable BaseMultiLayerUpdater<?> unshardedUpdater) {
+    this.model = model;
+    updater = adapter.updater();
+    fullParameters = adapter.rule().parameters();
+    ShardingChecks.requireShardable(model, fullParameters);
+    adapter.layout().parts().forEach(part -> indexByPart.put(part, indexByPart.size()));
+    unshardedParameters =
+        unshardedUpdater == null ? List.of() : Dl4jParameter.listAll(unshardedUpdater);
+  }
+
+  /** Releases the model's unsharded updater state. */
+  void releaseUnshardedState() {
+    unshardedParameters = List.of();
+  }
+
+  @Override
+  public ShardAllocator allocator() {
+    return this::allocate;
+  }
+
+  private static int stateTensorCount(Dl4jParameter parameter) {
+    return parameter.isFrozen() ? 0 : (int) parameter.updater().stateSize(1);
+  }
+
+  private Shard allocate(Layout.Part part, long offset, long length) {
+    int index = requireNonNull(indexByPart.get(part));
+    Dl4jParameter full = fullParameters.get(index);
+    int count = stateTensorCount(full);
+    Tensor empty = Tensor.concat(List.of());
+    if (length == 0) {
+      return new LocalShard(part, offset, empty, empty, Collections.nCopies(count, empty));
+    }
+    if (full.isFrozen()) {
+      // Frozen weights are never rounded, so the shard can view the model's own.
+      return new LocalShard(
+          part,
+          offset,
+          Nd4jTensors.wrap(full.state().getParamView()).slice(offset, length),
+          empty,
+          List.of());
+    }
+    INDArray weights = Nd4j.create(DataType.FLOAT, length);
+    INDArray gradient = Nd4j.create(DataType.FLOAT, length);
+    Dl4jParameter shard =
+        Dl4jParameter.inOwnBlock(full.layer(), full.state().getParamName(), weights, gradient);
+    List<Tensor> state = List.of();
+    if (count > 0) {
+      shard.block().setUpdaterView(Nd4j.create(DataType.FLOAT, count * length));
+      shard.block().setUpdaterViewRequiresInitialization(true);
+      state = Nd4jTensors.wrap(shard.block().getUpdaterView()).split(count);
+    }
+    shard.block().init();
+    shards.put(index, shard);
+    return new LocalShard(
+        part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
+  }
+
+  /**
+   * An updater block stores its state as one array: the first state value of all its weights, then
+   * the second, and so on.
+   */
+  @Override
+  public List<Tensor> existingState(Layout.Part part) {
+    int index = requireNonNull(indexByPart.get(part));
+    int count = stateTensorCount(fullParameters.get(index));
+    if (unshardedParameters.isEmpty() || count == 0) {
+      return List.of();
+    }
+    UpdaterBlock block = unshardedParameters.get(index).block();
+    long offset = part.offset() - block.getParamOffsetStart();
+    return Nd4jTensors.wrap(block.getUpdaterView()).split(count).stream()
+        .map(all -> all.slice(offset, part.length()))
+        .toList();
+  }
+
+  @Override
+  public void update(Round round, Consumer<Tensor> sum) {
+    int iteration = BaseOptimizer.getIterationCount(model);
+    int epoch = BaseOptimizer.getEpochCount(model);
+    shards.values().forEach(Dl4jShardedOptimizer::syncUpdater);
+    rule = rule == null ? new Dl4jUpdateRule(updater, List.copyOf(shards.values())) : rule;
+    if (!model.conf().isMiniBatch()) {
+      rule.divide(1 / round.totalWeight());
+    }
+    normalize(sum);
+    rule.applyL1L2(iteration, epoch);
+    rule.runUpdaters(iteration, epoch);
+    rule.decayWeights(iteration, epoch);
+    shards
+        .values()
+        .forEach(shard -> shard.state().getParamView().subi(shard.state().getGradView()));
+  }
+
+  /**
+   * Switches a shard to its layer's current updater, which the program may have replaced since the
+   * last step.
+   */
+  @SuppressWarnings("ReferenceEquality") // An equal updater may be changed later.
+  private static void syncUpdater(Dl4jParameter shard) {
+    UpdaterBlock block = shard.block();
+    IUpdater current = block.getGradientUpdater().getConfig();
+    IUpdater configured = shard.updater();
+    if (configured != current) {
+      if (configured.getClass() != current.getClass()) {
+        throw new IllegalStateException(
+            String.format(
+                Locale.ROOT,
+                "%s has changed from %s to %s while sharded; close the replica first",
+                shard.name(),
+                current.getClass().getSimpleName(),
+                configured.getClass().getSimpleName()));
+      }
+      block.setGradientUpdater(configured.instantiate(block.getUpdaterView(), false));
+    }
+  }
+
+  private static GradientNormalization normalization(Dl4jParameter parameter) {
+    GradientNormalization configured = parameter.layer().getConfig().getGradientNormalization();
+    return configured == null || parameter.isFrozen() ? GradientNormalization.None : configured;
+  }
+
+  /**
+   * For each parameter, returns the index of the first parameter with which it shares a norm, or -1
+   * if it needs no norm.
+   */
+  @SuppressWarnings("ReferenceEquality") // A layer's equals compares weights.
+  private int[] normIndexes() {
+    int[] first = new int[fullParameters.size()];
+    for (int i = 0; i < first.length; i++) {
+      Dl4jParameter full = fullParameters.get(i);
+      first[i] =
+          switch (normalization(full)) {
+            case None, ClipElementWiseAbsoluteValue -> -1;
+            case RenormalizeL2PerParamType, ClipL2PerParamType -> i;
+            case RenormalizeL2PerLayer, ClipL2PerLayer ->
+                i > 0 && first[i - 1] >= 0 && fullParameters.get(i - 1).layer() == full.layer()
+                    ? first[i - 1]
+                    : i;
+          };
+    }
+    return first;
+  }
+
+  /**
+   * Applies DL4J's gradient normalization. A norm spans the shards of all workers, so one extra
+   * round sums the squares for all norms together.
+   */
+  private void normalize(Consumer<Tensor> sum) {
+    int[] normIndexes = normIndexes();
+    float[] squares = new float[normIndexes.length];
+    shards.forEach(
+        (index, shard) -> {
+          if (normIndexes[index] >= 0) {
+            squares[normIndexes[index]] +=
+                (float) Math.pow(shard.state().getGradView().norm2Number().doubleValue(), 2);
+          }
+        });
+    if (Arrays.stream(normIndexes).anyMatch(index -> index >= 0)) {
+      sum.accept(Tensor.wrap(squares));
+    }
+    shards.forEach(
+        (index, shard) -> {
+          INDArray gradient = shard.state().getGradView();
+          double limit = shard.layer().getConfig().getGradientNormalizationThreshold();
+          double norm = normIndexes[index] < 0 ? 0 : Math.sqrt(squares[normIndexes[index]]);
+          switch (normalization(shard)) {
+            case ClipElementWiseAbsoluteValue ->
+                Transforms.min(Transforms.max(gradient, -limit, false), limit, false);
+            case RenormalizeL2PerLayer, RenormalizeL2PerParamType ->
+                gradient.divi(norm == 0 ? ZERO_NORM_DIVISOR : norm);
+            case ClipL2PerLayer, ClipL2PerParamType ->
+                gradient.muli(norm > limit ? limit / norm : 1);
+            default -> {}
+          }
+        });
+  }
+}

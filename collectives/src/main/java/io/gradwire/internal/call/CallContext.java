@@ -1,0 +1,89 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.exchange.CallSignature;
+import java.util.List;
+import java.util.Locale;
+
+/**
+ * The rank, group size and codec with which a call is made, and the argument checks that depend on
+ * them.
+ *
+ * @param worldSize the number of ranks that the group can have
+ */
+public record CallContext(int rank, int worldSize, ChunkReducer chunkReducer) {
+  public CallContext withCompression(Compression compression) {
+    return new CallContext(rank, worldSize, new ChunkReducer(compression, chunkReducer.kernels));
+  }
+
+  public static CallContext uncompressed(int rank, int worldSize, Kernels kernels) {
+    return new CallContext(rank, worldSize, new ChunkReducer(Compression.parse("none"), kernels));
+  }
+
+  /**
+   * Checks that a list has one tensor of the given type for each rank, and returns a copy of it.
+   */
+  List<Tensor> checkOnePerRank(
+      String name, List<? extends Tensor> tensors, DataType type, boolean mustBeWritable) {
+    if (tensors.size() != worldSize) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "there are %d %s for %d ranks; pass one for each rank, such as tensor.split(size())",
+              tensors.size(),
+              name,
+              worldSize));
+    }
+    for (Tensor tensor : tensors) {
+      if (SegmentedTensor.cast(tensor).dataType() != type) {
+        throw new IllegalArgumentException(
+            String.format(
+                Locale.ROOT,
+                "one of the %s is %s and another tensor %s; use one type in a call",
+                name,
+                tensor.dataType(),
+                type));
+      }
+      if (mustBeWritable) {
+        SegmentedTensor.requireWritable(tensor);
+      }
+    }
+    return List.copyOf(tensors);
+  }
+
+  /** Throws unless a tensor has the same length as this rank's entry in a list. */
+  void requireOwnLength(String name, Tensor own, String listName, List<Tensor> list) {
+    if (own.length() != list.get(rank).length()) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "rank %d's %s has %d elements, but its entry in the %s has %d; make them equal",
+              rank,
+              name,
+              own.length(),
+              listName,
+              list.get(rank).length()));
+    }
+  }
+
+  /** Adds the length of every rank's tensor to what the ranks must agree on. */
+  static CallSignature withLengths(CallSignature call, List<Tensor> tensors) {
+    CallSignature described = call;
+    for (int rank = 0; rank < tensors.size(); rank++) {
+      described =
+          described.with(
+              String.format(
+                  Locale.ROOT,
+                  "%d %s as the part of rank %d",
+                  tensors.get(rank).length(),
+                  tensors.get(rank).dataType(),
+                  rank),
+              "pass the same lengths and type on every rank");
+    }
+    return described;
+  }
+}

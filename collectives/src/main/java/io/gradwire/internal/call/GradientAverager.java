@@ -1,0 +1,287 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.DenseSpec;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.internal.exchange.AlgorithmSelector;
+import io.gradwire.internal.exchange.AllGatherExchange;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.DenseExchange;
+import io.gradwire.internal.exchange.ExchangePayload;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundBufferPool;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundExchange;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.RoundRunner;
+import io.gradwire.internal.exchange.RoutedChunkExchange;
+import io.gradwire.internal.exchange.SerializedResult;
+import java.util.List;
+import java.util.Locale;
+import java.util.SortedMap;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Averages a reducer's gradients: encodes each one, chooses the exchange for it, and decodes the
+ * result. {@link ReducerCore} and {@link FlushRounds} use it.
+ *
+ * <ul>
+ *   <li>If the codec makes one frame per step, the frames are gathered, unless owners are cheaper
+ *       or there are sites.
+ *   <li>If, without sites, that would send more than a dense all-reduce, each rank decodes its own
+ *       frame and the results go through a dense all-reduce. So does the spec {@code none}.
+ *   <li>Everything else goes through a {@link RoutedChunkExchange} in chunks.
+ * </ul>
+ */
+final class GradientAverager {
+  final Layout layout;
+  final CodecSpec spec;
+  final FrameCodec codec;
+
+  /** Whether gradients are sent as they are, without being encoded into a frame. */
+  private final boolean uncompressed;
+
+  /** See {@link RecentWeights#defersGradient}. */
+  private final boolean defersGradient;
+
+  private final ChunkedStep chunkedStep;
+  private final Kernels kernels;
+  private final int rank;
+  private final PartView compressed;
+  private final PartView gradients;
+  private final PartView statistics;
+  private final PartView frozen;
+  private final long maxResultBytes;
+
+  GradientAverager(
+      Layout layout, Compression compression, KernelChoice choice, int rank, int worldSize) {
+    this.layout = layout;
+    this.rank = rank;
+    spec = CodecSpec.parse(compression.toString());
+    uncompressed = spec instanceof DenseSpec;
+    codec = spec.codec(layout, choice);
+    chunkedStep = codec.splitIntoChunks(worldSize);
+    kernels = choice.open();
+    defersGradient = RecentWeights.defersGradient(spec);
+    compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
+    gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    statistics = PartView.of(layout, Layout.Kind.STATISTIC);
+    frozen = PartView.of(layout, Layout.Kind.FROZEN);
+    long addendBytes =
+        IntStream.range(0, chunkedStep.chunkCount())
+            .mapToLong(chunk -> chunkedStep.maxBytes(chunk, 0))
+            .sum();
+    // N-1 frames are gathered only if they total at most two tensors, or a small fixed allowance.
+    maxResultBytes =
+        Math.max(
+            4 * Float.BYTES * layout.length() + (1 << 20),
+            SerializedResult.maxBytes(chunkedStep.chunkCount(), addendBytes, worldSize));
+  }
+
+  /** See {@link PreparedRound#maxResultBytes}. */
+  long maxResultBytes() {
+    return maxResultBytes;
+  }
+
+  /**
+   * Adds this step's frame size, which changes during a warm-up, to what the ranks must agree on.
+   */
+  CallSignature addToSignature(CallSignature call, long step) {
+    return call.with(
+        "frames of up to "
+            + chunkedStep.estimatedBytes(step, DataType.FLOAT32)
+            + " bytes at this point of the warm-up",
+        "restore a checkpoint of the same step on every rank");
+  }
+
+  /** One gradient's way through a round, from the check for NaN to the decoded mean. */
+  final class GradientRound {
+    private final Tensor gradient;
+    private final long step;
+    private final RoundTimer timer;
+    private RoundContribution contribution = RoundContribution.STALE;
+    private @Nullable Frame frame;
+    private @Nullable RoutedChunkExchange routedExchange;
+
+    GradientRound(Tensor gradient, long step, RoundTimer timer) {
+      this.gradient = gradient;
+      this.step = step;
+      this.timer = timer;
+    }
+
+    RoundContribution contribution() {
+      return contribution;
+    }
+
+    /** Compresses the gradient. This happens once, however often the round is retried. */
+    void contribute(double weight, double effectiveWeight, int clippingRanks) {
+      if (weight == 0) {
+        contribution =
+            new RoundContribution(RoundContribution.Status.NO_WEIGHT, 0, effectiveWeight, 0);
+        return;
+      }
+      try {
+        frame =
+            chunkedStep.begin(
+                gradient,
+                new ChunkedStep.StepParams(
+                    step, (float) (weight / effectiveWeight), clippingRanks, rank));
+        contribution =
+            new RoundContribution(
+                RoundContribution.Status.CONTRIBUTES,
+                weight,
+                effectiveWeight,
+                frame == null ? 0 : frame.size());
+      } catch (NonFiniteException e) {
+        contribution = RoundContribution.NOT_FINITE;
+      }
+    }
+
+    /** Returns the factor of this gradient's frame in the mean; see {@link RecentWeights}. */
+    double effectiveWeight(double weight, RecentWeights recentWeights) {
+      return defersGradient
+          ? recentWeights.effectiveWeight(
+              weight,
+              () ->
+                  RecentWeights.isMostlyResidual(
+                      codec.residualSumOfSquares(), compressed.view(gradient), kernels))
+          : weight;
+    }
+
+    private Tensor gradientsAndStatistics() {
+      return Tensor.concat(List.of(gradients.view(gradient), statistics.view(gradient)));
+    }
+
+    private long denseBytes() {
+      return (gradients.length() + statistics.length()) * gradient.dataType().bytes();
+    }
+
+    /** Chooses the exchange from bounds that every rank knows, so that all choose the same. */
+    RoundExchange createExchange(GroupTopology topology, long unusedRound, RoundBufferPool pool) {
+      chunkedStep.beginAttempt(step, rank, gradient.dataType());
+      int members = topology.memberCount();
+      GradientPayload payload = payload();
+      boolean streams = uncompressed && !topology.hasSites();
+      if (chunkedStep.hasWholeFrame() && !topology.hasSites()) {
+        long maxBytes = codec.maxFrameBytes(step);
+        ChunkRouting routing =
+            chunkedStep.chunkCount() == 0 ? ChunkRouting.GATHER : payload.routing(0, topology);
+        streams =
+            AlgorithmSelector.bytesSent(routing, maxBytes, members)
+                > DenseExchange.bytesSent(denseBytes(), members);
+        if (!streams && routing != ChunkRouting.OWNERS) {
+          return new AllGatherExchange(topology.self(), members, pool, frame, maxBytes);
+        }
+      }
+      if (!streams) {
+        routedExchange = new RoutedChunkExchange(topology, pool, payload);
+        return routedExchange;
+      }
+      Frame ownFrame = frame;
+      if (ownFrame != null) {
+        timer.timeDecode(() -> codec.decompress(ownFrame, gradient));
+      }
+      return new DenseExchange(
+          topology.self(),
+          members,
+          pool,
+          gradientsAndStatistics(),
+          kernels,
+          new WeightedMean(kernels, gradients.length(), timer));
+    }
+
+    private GradientPayload payload() {
+      // An uncompressed gradient has no frame, so it must stay intact for a retry that streams it.
+      ExchangePayload.ResultSharing resultSharing =
+          uncompressed
+              ? ExchangePayload.ResultSharing.SHARED_DEFERRED
+              : ExchangePayload.ResultSharing.SHARED;
+      return new GradientPayload(
+          chunkedStep,
+          gradient,
+          step,
+          resultSharing,
+          !codec.keepsResidual(),
+          contribution.effectiveWeight(),
+          timer);
+    }
+
+    /** Decodes the result and commits the codec's state, once the round has taken effect. */
+    void finish(String title, RoundResult result) {
+      decode(title, result);
+      chunkedStep.commit();
+    }
+
+    /** Decodes the result of a round that this worker did not take part in. */
+    void replay(String title, RoundResult result) {
+      chunkedStep.beginAttempt(step, rank, gradient.dataType());
+      decode(title, result);
+    }
+
+    private void decode(String title, RoundResult result) {
+      if (!result.hasContributors()) {
+        kernels.clear(gradient);
+        return;
+      }
+      if (result.format() == RoundResult.Format.FRAMES) {
+        timer.timeDecode(() -> sum(title, result));
+        return;
+      }
+      if (result.format() == RoundResult.Format.DENSE) {
+        timer.timeDecode(() -> result.copyTo(gradientsAndStatistics(), kernels));
+      } else if (routedExchange == null) {
+        SerializedResult.deliver(result, payload());
+      } else {
+        routedExchange.complete(result);
+      }
+      kernels.clear(frozen.view(gradient));
+    }
+
+    private void sum(String title, RoundResult result) {
+      SortedMap<Integer, Frame> addends = result.frames();
+      try {
+        codec.decodeAndSum(
+            List.copyOf(addends.values()),
+            RecentWeights.coefficients(result.contributions()),
+            gradient);
+      } catch (CorruptAddendException e) {
+        throw RoundRunner.badFrameError(
+            String.format(
+                Locale.ROOT,
+                "%s round %d: rank %d",
+                title,
+                result.number(),
+                List.copyOf(addends.keySet()).get(e.addendIndex())),
+            e);
+      }
+    }
+
+    /** See {@link Round#frameBytes}. */
+    long frameBytes() {
+      if (frame != null || !contribution.contributes()) {
+        return contribution.frameBytes();
+      }
+      return uncompressed ? denseBytes() : timer.encodedBytes();
+    }
+  }
+
+  void close() {
+    codec.close();
+    kernels.close();
+  }
+}

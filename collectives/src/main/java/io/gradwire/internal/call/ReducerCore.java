@@ -1,0 +1,325 @@
+package io.gradwire.internal.call;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.protocol.TransferableState;
+import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.wire.WireReader;
+import java.util.List;
+import java.util.Locale;
+import java.util.SortedSet;
+import java.util.function.UnaryOperator;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The non-blocking core of one reducer: it builds the call for each step and flush, holds the state
+ * between them, and brings a joiner's copy up to date.
+ */
+public final class ReducerCore {
+  private final String name;
+  private final GradientAverager averager;
+  private final FlushRounds flush;
+  private final CallSignature signature;
+  private final ReducerState state;
+  private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
+  private @Nullable ReplicatedState model;
+  private SaveVote saveVote = SaveVote.NONE;
+  private volatile long maxBytes;
+
+  /**
+   * 0 if the latest round is a step, and otherwise the number of its flush slice, counted from 1.
+   */
+  private int flushSliceNumber;
+
+  /** The ranks that have joined the group since this reducer's last round. */
+  private final SortedSet<Integer> newlyJoined;
+
+  /**
+   * Whether the next gradient may date from before this worker caught up. That holds even if it
+   * joined during another call.
+   */
+  private boolean nextGradientStale;
+
+  ReducerCore(
+      String name, GradientAverager averager, FlushRounds flush, SortedSet<Integer> newlyJoined) {
+    this.flush = flush;
+    this.name = name;
+    this.averager = averager;
+    this.newlyJoined = newlyJoined;
+    state = new ReducerState(averager.codec);
+    signature =
+        addLayoutToSignature(
+            averager.layout,
+            CallSignature.of("reduce \"" + name + "\"")
+                .with(
+                    "the compression " + averager.spec.text(), "use the same spec on every rank"));
+    maxBytes = Math.max(state.maxBytes(), averager.maxResultBytes());
+  }
+
+  /** Adds a layout's parts to what the ranks must agree on. */
+  public static CallSignature addLayoutToSignature(Layout layout, CallSignature signature) {
+    String remedy = "build the same model on every rank";
+    CallSignature described = signature;
+    for (Layout.Part part : layout.parts()) {
+      described = described.with("the part " + part, remedy);
+    }
+    return described.with("no more parts", remedy);
+  }
+
+  public String name() {
+    return name;
+  }
+
+  public ReducerState state() {
+    return state;
+  }
+
+  @Nullable ReplicatedState model() {
+    return model;
+  }
+
+  /**
+   * Sets the model that this reducer's results are applied to, so that joiners receive a copy of
+   * it.
+   */
+  public void attachModel(ReplicatedState shared) {
+    model = shared;
+    maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), averager.maxResultBytes());
+  }
+
+  /**
+   * Makes every step report whether this worker has saved a checkpoint, and count the members that
+   * have.
+   */
+  public void setSaveVote(SaveVote vote) {
+    saveVote = vote;
+  }
+
+  /** See {@link TransferableState#maxBytes}. */
+  long maxBytes() {
+    return maxBytes;
+  }
+
+  public void checkArguments(Tensor gradient, double weight) {
+    PartView.requireLength(averager.layout, gradient);
+    SegmentedTensor.requireWritable(gradient);
+    RecentWeights.requireWeight(weight);
+  }
+
+  /**
+   * Returns the call for one step. The arguments must have passed {@link #checkArguments}.
+   *
+   * @param clippingRanks how many ranks share the clipping limit
+   * @param extraFacts adds further facts that the ranks must agree on. It is applied after this
+   *     worker has caught up.
+   */
+  public CollectiveOp<Round> step(
+      Tensor gradient, double weight, int clippingRanks, UnaryOperator<CallSignature> extraFacts) {
+    flushSliceNumber = 0;
+    return new StepCall(gradient, weight, clippingRanks, extraFacts);
+  }
+
+  public List<FlushRounds.Slice> flushSlices() {
+    return flush.slices();
+  }
+
+  /** Makes one of the {@link FlushRounds}, of arguments that have been checked. */
+  public CollectiveOp<Round> flush(FlushRounds.Slice slice, Tensor whole, double weight) {
+    flushSliceNumber = slice.index() + 1;
+    return flush.round(slice, whole, weight, () -> nextGradientStale);
+  }
+
+  /**
+   * Throws on every rank if some rank has had too many non-finite gradients in a row. The group
+   * stays usable.
+   */
+  public void countNotFinite(Round round) {
+    nonFiniteCounter.count(signature.title(), round);
+  }
+
+  /**
+   * A worker that has just joined does not vote: it may have saved at another step, before it was
+   * evicted.
+   */
+  private static boolean isCurrent(RoundContribution contribution) {
+    return contribution.status() != RoundContribution.Status.STALE;
+  }
+
+  private void countSaveVotes(RoundResult result, RoundContribution own) {
+    int saved = 0;
+    int notSaved = 0;
+    for (RoundContribution contribution : result.contributions()) {
+      if (isCurrent(own) && isCurrent(contribution)) {
+        saved += contribution.saved() ? 1 : 0;
+        notSaved += contribution.saved() ? 0 : 1;
+      }
+    }
+    // Invariant: a member whose save failed does not count as having saved.
+    saveVote.onVotesCounted(saved, notSaved);
+  }
+
+  private final class StepCall implements CollectiveOp<Round> {
+    private final Tensor gradient;
+    private final double weight;
+    private final int clippingRanks;
+    private final UnaryOperator<CallSignature> extraFacts;
+    private final CallSignature joinPoint;
+    private final RoundTimer timer = new RoundTimer();
+    private GradientAverager.@Nullable GradientRound gradientRound;
+
+    StepCall(
+        Tensor gradient,
+        double weight,
+        int clippingRanks,
+        UnaryOperator<CallSignature> extraFacts) {
+      this.gradient = gradient;
+      this.weight = weight;
+      this.clippingRanks = clippingRanks;
+      this.extraFacts = extraFacts;
+      joinPoint = signature.with(gradient);
+    }
+
+    @Override
+    public CallSignature joinPoint() {
+      return joinPoint;
+    }
+
+    @Override
+    public PreparedRound prepare(boolean stale) {
+      state.applyHandovers();
+      GradientAverager.GradientRound next =
+          averager.new GradientRound(gradient, state.steps(), timer);
+      gradientRound = next;
+      // Invariant: a stale gradient is not contributed.
+      if (!(stale || nextGradientStale)) {
+        // Invariant: a gradient is compressed once.
+        timer.timeEncode(
+            () ->
+                next.contribute(
+                    weight, next.effectiveWeight(weight, state.recentWeights()), clippingRanks));
+      }
+      return new PreparedRound(
+          extraFacts.apply(state.addToSignature(averager.addToSignature(joinPoint, state.steps()))),
+          joinPoint,
+          name,
+          saveVote.castVote() && isCurrent(next.contribution())
+              ? next.contribution().withSavedFlag()
+              : next.contribution(),
+          averager.maxResultBytes(),
+          next::createExchange);
+    }
+
+    @Override
+    public Round finish(RoundResult result, long bytesSent) {
+      requireNonNull(gradientRound).finish(signature.title(), result);
+      // Ranks end an epoch with a round in which nobody has a weight. That must not advance the
+      // warm-up or the recent weights.
+      if (result.contributions().stream()
+          .anyMatch(each -> each.status() != RoundContribution.Status.NO_WEIGHT)) {
+        state.recordStep(gradientRound.contribution(), weight);
+      }
+      countSaveVotes(result, gradientRound.contribution());
+      List<Integer> joined = newlyJoined.stream().filter(result.ranks()::contains).toList();
+      newlyJoined.clear();
+      nextGradientStale = false;
+      if (gradientRound.contribution().contributes()) {
+        timer.setContribution(gradient, gradientRound.frameBytes());
+      }
+      return timer.finish(result, joined, bytesSent);
+    }
+
+    @Override
+    public CallStats stats() {
+      return timer.stats();
+    }
+  }
+
+  /**
+   * Encodes the model's position in the running round and the kind of that round, for {@link
+   * #replay} on a joiner.
+   */
+  byte[] position() {
+    byte[] position = requireNonNull(model).position();
+    return WireReader.encode(
+        out -> WireReader.writeBytes(out.writeIntLE(flushSliceNumber), position));
+  }
+
+  void replay(byte[] position, RoundResult result) {
+    ReplicatedState shared = requireNonNull(model);
+    WireReader in = WireReader.of(position);
+    int slice = in.readInt();
+    shared.setPosition(in.readBytes());
+    if (slice != 0) {
+      flush.replay(slice - 1, result, shared);
+      return;
+    }
+    RoundTimer timer = new RoundTimer();
+    averager.new GradientRound(shared.gradient(), state.steps(), timer)
+        .replay(signature.title(), result);
+    shared.apply(timer.finish(result, result.joinedRanks(), 0));
+  }
+
+  /**
+   * Encodes the join ticket: the state that is the same on all members, which a joiner needs for
+   * its next call.
+   */
+  byte[] ticket() {
+    ReplicatedState shared = model;
+    return WireReader.encode(
+        out -> {
+          out.writeBoolean(shared != null).writeLongLE(state.steps());
+          nonFiniteCounter.write(out);
+          if (shared != null) {
+            WireReader.writeBytes(out.writeLongLE(shared.checksum()), shared.position());
+          }
+        });
+  }
+
+  void dropResiduals() {
+    state.resetToStep(0);
+    nextGradientStale = true;
+  }
+
+  static boolean hasModel(byte[] ticket) {
+    return WireReader.of(ticket).readBoolean();
+  }
+
+  void applyTicket(byte[] ticket) {
+    WireReader in = WireReader.of(ticket);
+    in.skip(1);
+    state.setSteps(in.readLong());
+    nonFiniteCounter.read(in);
+    if (model != null) {
+      nextGradientStale = true;
+      long checksum = in.readLong();
+      model.setPosition(in.readBytes());
+      if (model.checksum() != checksum) {
+        throw new MismatchException(
+            String.format(
+                Locale.ROOT,
+                "cannot join: after the group's updates, the weights of \"%s\" have the checksum"
+                    + " %08x here and %08x on a member; change weights only through the replica,"
+                    + " and use one kind of processor if the optimizer rounds differently on"
+                    + " another",
+                name,
+                model.checksum(),
+                checksum));
+      }
+    }
+  }
+
+  void close() {
+    averager.close();
+    flush.close();
+  }
+}

@@ -1,0 +1,65 @@
+package io.gradwire.internal.call;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.wire.MalformedMessageException;
+
+/**
+ * The model state that a reducer's results are applied to, which is the same on every member.
+ * Replicas implement it. A joiner loads a snapshot of it, and then applies the results that it has
+ * missed.
+ */
+public interface ReplicatedState {
+  /** Returns the facts that all members' models must agree on. */
+  CallSignature signature();
+
+  /**
+   * Whether {@link #save} may be called in this round. If not, the implementation must allow it in
+   * a later round.
+   */
+  default boolean canSave() {
+    return true;
+  }
+
+  /** Adds the whole state to a snapshot, under the prefixes {@code model/} and {@code replica/}. */
+  void save(CheckpointWriter out);
+
+  void load(CheckpointEntryReader in);
+
+  /** Returns an upper bound on the bytes that {@link #save} adds. */
+  long maxBytes();
+
+  /** Encodes the model's counters, which can change between rounds. */
+  byte[] position();
+
+  void setPosition(byte[] position);
+
+  /** Returns the tensor that a result must be written to before {@link #apply}. */
+  Tensor gradient();
+
+  /** Applies a round's result as the members did. */
+  void apply(Round round);
+
+  /** The same for one of the {@link FlushRounds}, whose result is zero if it had no contributor. */
+  default void applyFlush(FlushRounds.Slice slice) {
+    throw new MalformedMessageException("sent a flush result for a model that does not flush");
+  }
+
+  /** Whether a leaving worker hands this reducer's residuals over to its successor. */
+  default boolean handsOverResiduals() {
+    return true;
+  }
+
+  /**
+   * Whether the program counts its own epochs and has missed some of the group's, so that it would
+   * keep training after the others have finished.
+   */
+  default boolean hasMissedEpochs() {
+    return false;
+  }
+
+  long checksum();
+}

@@ -1,0 +1,115 @@
+package io.gradwire.internal.call;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.SplitMix;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.ExchangePayload;
+import io.gradwire.internal.exchange.GroupTopology;
+import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundBufferPool;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundExchange;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.RoutedChunkExchange;
+import io.gradwire.internal.watch.CallStats;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.UnaryOperator;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The base class of the collectives that keep no state between rounds. Each is its own payload for
+ * a {@link RoutedChunkExchange}.
+ */
+public abstract sealed class StatelessCollective implements CollectiveOp<Round>, ExchangePayload
+    permits AllReduce, AllGather, AllToAll, ReduceScatter {
+  final CallContext context;
+  final ChunkReducer chunkReducer;
+  final RoundTimer timer = new RoundTimer();
+  private UnaryOperator<CallSignature> extraFacts = UnaryOperator.identity();
+  private @Nullable RoutedChunkExchange lastAttempt;
+  private long round;
+
+  StatelessCollective(CallContext context) {
+    this.context = context;
+    chunkReducer = context.chunkReducer();
+  }
+
+  /** Makes the ranks also agree on the facts that {@code facts} adds. */
+  public final StatelessCollective withExtraFacts(UnaryOperator<CallSignature> facts) {
+    extraFacts = facts;
+    return this;
+  }
+
+  /** Returns this worker's contribution, which is used unless its tensor is stale. */
+  RoundContribution contribution() {
+    return RoundContribution.unweighted(0);
+  }
+
+  /** See {@link PreparedRound#maxResultBytes}. */
+  long maxResultBytes() {
+    return 0;
+  }
+
+  @Override
+  public final PreparedRound prepare(boolean stale) {
+    return new PreparedRound(
+        extraFacts.apply(joinPoint()),
+        joinPoint(),
+        null,
+        stale ? RoundContribution.STALE : contribution(),
+        maxResultBytes(),
+        this::createExchange);
+  }
+
+  RoundExchange createExchange(GroupTopology topology, long roundNumber, RoundBufferPool pool) {
+    round = roundNumber;
+    lastAttempt = new RoutedChunkExchange(topology, pool, this);
+    return lastAttempt;
+  }
+
+  /** Seeds this call's stochastic rounding. */
+  long seed() {
+    return round;
+  }
+
+  /** Returns a seed for stochastic rounding that differs between any two encodings in a job. */
+  final long roundingSeed(long chunk, boolean merged) {
+    return SplitMix.at(SplitMix.at(seed(), context.rank()), 2 * chunk + (merged ? 1 : 0));
+  }
+
+  final void encode(long chunk, Tensor input, @Nullable Tensor residual, PagedFrame out) {
+    timer.timeEncode(
+        () -> chunkReducer.codec.encode(input, 1, residual, roundingSeed(chunk, false), out));
+    timer.addEncoded(input, out.size());
+  }
+
+  /** Writes the part of the result that the exchange has not delivered yet. */
+  void complete(RoundResult result) {
+    requireNonNull(lastAttempt).complete(result);
+  }
+
+  /** Zeroes the outputs of the ranks that are not in the round's view. */
+  final void clearAbsent(RoundResult result, List<Tensor> outputs) {
+    for (int rank = 0; rank < outputs.size(); rank++) {
+      if (Collections.binarySearch(result.ranks(), rank) < 0) {
+        chunkReducer.kernels.clear(outputs.get(rank));
+      }
+    }
+  }
+
+  @Override
+  public final Round finish(RoundResult result, long bytesSent) {
+    complete(result);
+    return timer.finish(result, result.joinedRanks(), bytesSent);
+  }
+
+  @Override
+  public final CallStats stats() {
+    return timer.stats();
+  }
+}

@@ -1,0 +1,68 @@
+package io.gradwire.internal.exchange;
+
+import io.gradwire.compress.internal.frame.PagedFrame;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One step of an {@link ExchangeSchedule}. It either produces or receives an addend or a sum and
+ * sends it on, or it delivers a chunk to the caller.
+ */
+final class ScheduleStep {
+  /** The slot value that marks a delivery step. */
+  static final int DELIVERY = -1;
+
+  final ChunkRoute route;
+
+  /** Which addend or sum the step holds; see {@link ExchangeSchedule}. */
+  final int slot;
+
+  /** The member that sends the data, or this member if it is produced here. */
+  final int from;
+
+  final List<Integer> to = new ArrayList<>(0);
+
+  /** The steps whose data this step merges or delivers. */
+  final List<ScheduleStep> inputs = new ArrayList<>(0);
+
+  /** The steps that wait for this one. */
+  final List<ScheduleStep> dependents = new ArrayList<>(1);
+
+  int pendingDependencies;
+
+  /** Whether the data is complete, or the slot is known to have no contributor. */
+  boolean done;
+
+  @Nullable PagedFrame frame;
+  long receivedBytes;
+
+  /** How many sends and other steps still need the frame. */
+  int remainingUses;
+
+  ScheduleStep(ChunkRoute route, int slot, int from) {
+    this.route = route;
+    this.slot = slot;
+    this.from = from;
+  }
+
+  ScheduleStep sendTo(List<Integer> members) {
+    to.addAll(members);
+    remainingUses += members.size();
+    return this;
+  }
+
+  ScheduleStep withInputs(List<ScheduleStep> addends) {
+    for (ScheduleStep addend : addends) {
+      inputs.add(addend);
+      addend.remainingUses++;
+      waitFor(addend);
+    }
+    return this;
+  }
+
+  void waitFor(ScheduleStep dependency) {
+    dependency.dependents.add(this);
+    pendingDependencies++;
+  }
+}

@@ -1,0 +1,172 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.internal.protocol.LeaveProtocol;
+import io.gradwire.internal.settings.WorkerSettings;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Implements {@code leave} and {@code close} for a {@link GroupCommunicator}. */
+final class GroupShutdown {
+  private static final Logger LOG = LoggerFactory.getLogger(GroupShutdown.class);
+
+  private final WorkerSettings settings;
+  private final int rank;
+  private final NettyEnvironment environment;
+  private final SubgroupTree subgroupTree;
+  private final ProtocolRunner runner;
+  private final CallLock callLock;
+  private final Runnable freeResources;
+  private boolean freed;
+  private volatile boolean hasResult;
+
+  /** {@code freeResources} frees everything that the member holds apart from its network. */
+  GroupShutdown(
+      WorkerSettings settings,
+      int rank,
+      NettyEnvironment environment,
+      SubgroupTree subgroupTree,
+      ProtocolRunner runner,
+      CallLock callLock,
+      Runnable freeResources) {
+    this.settings = settings;
+    this.rank = rank;
+    this.environment = environment;
+    this.subgroupTree = subgroupTree;
+    this.runner = runner;
+    this.callLock = callLock;
+    this.freeResources = freeResources;
+  }
+
+  /**
+   * Records that the program has received a round's result, which an eviction would put in doubt.
+   */
+  void markHasResult() {
+    hasResult = true;
+  }
+
+  /** See {@link Communicator#leave}. */
+  boolean leave(Duration limit) {
+    long startNs = System.nanoTime();
+    Supplier<Boolean> leaveAction =
+        () -> {
+          boolean intact = !callLock.hasEnded() && runner.failure() == null;
+          callLock.end(subgroupTree.errorPrefix() + "this worker has left the group");
+          LeaveProtocol.Outcome outcome = null;
+          try {
+            outcome =
+                intact
+                    ? runLeaveProtocol(true, limit.minusNanos(System.nanoTime() - startNs))
+                    : null;
+          } catch (GradwireException e) {
+            LOG.warn("Rank {} left, but {}", rank, e.getMessage());
+          }
+          if (outcome == LeaveProtocol.Outcome.HANDED_OVER) {
+            LOG.info("Rank {} has left the group, and handed its residuals to a member", rank);
+          } else if (outcome == LeaveProtocol.Outcome.NO_SUCCESSOR) {
+            LOG.warn("Rank {} has left the group, but no member has taken its residuals", rank);
+          } else if (outcome == LeaveProtocol.Outcome.LEFT) {
+            LOG.info("Rank {} has left the group", rank);
+          }
+          return (outcome == LeaveProtocol.Outcome.LEFT && settings.isElastic())
+              || outcome == LeaveProtocol.Outcome.HANDED_OVER;
+        };
+    try {
+      Optional<Boolean> left = callLock.runBeforeNextCall(limit, leaveAction);
+      if (left.isPresent()) {
+        return left.get();
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+    callLock.end(subgroupTree.errorPrefix() + "this worker has left the group");
+    runner.cancel("this worker left the group during the call");
+    callLock.runBetweenCalls(runner::closeConnections);
+    return false;
+  }
+
+  private LeaveProtocol.Outcome runLeaveProtocol(boolean handsOver, Duration timeout) {
+    try {
+      return runner.await(
+          protocol -> protocol.leave(handsOver),
+          timeout.isNegative() ? Duration.ZERO : timeout,
+          "allow more time");
+    } finally {
+      runner.closeConnections();
+    }
+  }
+
+  /** See {@link Communicator#close}. */
+  void close() {
+    boolean left = callLock.hasEnded();
+    callLock.end(subgroupTree.errorPrefix() + "the communicator is closed");
+    // close() runs at the end of a try block, and must not cut short a residual handover that
+    // leave() is running on another thread.
+    if (!left) {
+      runner.cancel("the communicator was closed during the call");
+    }
+    subgroupTree.close(() -> free(left));
+  }
+
+  private void free(boolean left) {
+    callLock.runBetweenCalls(
+        () -> {
+          if (freed) {
+            return;
+          }
+          freed = true;
+          runner.cancel(null);
+          // An earlier interrupt must not keep our last round from the peers; only a new one ends
+          // the wait.
+          boolean interrupted = Thread.interrupted();
+          try {
+            if (!left && (runner.failure() == null || runner.hasUnreportedFailure())) {
+              confirmLastRound();
+            }
+          } finally {
+            runner.closeConnections();
+            boolean clean = runner.failure() == null && !left;
+            environment.close(
+                clean ? settings.transport().peerTimeout() : NettyEnvironment.FAILURE_LINGER,
+                settings.isElastic(),
+                clean);
+            subgroupTree.releaseName(clean ? environment.incarnation() : 0);
+            runner.awaitBackgroundThread();
+            freeResources.run();
+            if (interrupted) {
+              Thread.currentThread().interrupt();
+            }
+          }
+        });
+  }
+
+  /**
+   * Waits until the last round is final. Only an elastic group redoes rounds, so only there can a
+   * worker exit with a result that the others replace.
+   */
+  private void confirmLastRound() {
+    try {
+      if (runLeaveProtocol(false, settings.callTimeout()) == LeaveProtocol.Outcome.EVICTED
+          && hasResult) {
+        throw new GroupLostException(
+            subgroupTree.errorPrefix()
+                + "rank "
+                + rank
+                + " was evicted before it closed, so its last result may not be the group's; use a"
+                + " member's, and raise GRADWIRE_PEER_TIMEOUT if this worker was only slow");
+      }
+    } catch (GradwireException e) {
+      // A worker that trains through parameter servers may never join its group, and then loses
+      // nothing when the group ends.
+      if (settings.isElastic() && (hasResult || !settings.serverSettings().hasServers())) {
+        throw e;
+      }
+      LOG.debug("Closing without every peer's confirmation", e);
+    }
+  }
+}

@@ -1,0 +1,148 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.call.FrameTransfer;
+import io.gradwire.internal.call.TensorTransfer;
+import io.gradwire.internal.protocol.PeerTransfer;
+import io.gradwire.internal.watch.CallEvent;
+import io.gradwire.internal.watch.CallStats;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.Locale;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+
+/**
+ * Sends frames of any size to one other member and receives frames from it, for other gradwire
+ * modules. The frames stay in order with the tensors that the two members send each other. A member
+ * has at most one open channel to each rank.
+ *
+ * <p>A size that the peer announces is allocated in advance only if it is small, or at most twice
+ * the largest frame or tensor received so far. Otherwise the bytes must arrive first.
+ */
+public final class PeerChannel implements AutoCloseable {
+  private static final int SMALL_BYTES = 4 << 20;
+
+  private final GroupCommunicator communicator;
+  private final CallQueue callQueue;
+  private final int rank;
+  private final Duration timeout;
+  private long eagerLimitBytes = SMALL_BYTES;
+  private boolean closed;
+
+  /**
+   * Throws if {@code rank} is out of range, is this worker's own, or already has an open channel.
+   */
+  public PeerChannel(GroupCommunicator communicator, int rank) {
+    if (rank < 0 || rank >= communicator.size() || rank == communicator.rank()) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the peer is rank %d, and this is rank %d of %d; name another one from 0 to %d",
+              rank,
+              communicator.rank(),
+              communicator.size(),
+              communicator.size() - 1));
+    }
+    this.communicator = communicator;
+    callQueue = communicator.callQueue();
+    this.rank = rank;
+    timeout = communicator.settings().callTimeout();
+    if (!callQueue.openChannels.add(rank)) {
+      throw new IllegalStateException(
+          String.format(
+              Locale.ROOT,
+              "a channel to rank %d is open already; close it, or open the second in a sub-group",
+              rank));
+    }
+  }
+
+  /** Starts a send. The frame must not change until the future is done. */
+  public CompletableFuture<Void> send(PagedFrame frame) {
+    return start(FrameTransfer.sendTo(rank, frame, false, timeout));
+  }
+
+  /** Starts sending a single-chunk frame as a {@link PeerTransfer#NOTICE}. */
+  public CompletableFuture<Void> sendNotice(PagedFrame frame) {
+    return start(FrameTransfer.sendTo(rank, frame, true, timeout));
+  }
+
+  private CompletableFuture<Void> start(FrameTransfer transfer) {
+    return callQueue.transferAsync(transfer, transfer.completion());
+  }
+
+  /**
+   * Waits for the next frame. A frame above the limit fails the group, as a tensor of the wrong
+   * length does.
+   */
+  public void receive(PagedFrame frame, boolean acceptsNotices, long limitBytes) {
+    FrameTransfer transfer =
+        FrameTransfer.receiveFrom(rank, frame, acceptsNotices, limitBytes, timeout);
+    callQueue.transfer(new BufferedFrameReceive(transfer, eagerLimitBytes), transfer.completion());
+    raiseEagerLimit(frame.size());
+  }
+
+  /**
+   * Prepares to receive the next tensor that the peer {@linkplain GroupCommunicator#send sends}.
+   * Returns an action that writes it into a tensor of that length. Allocate that tensor only after
+   * this method returns.
+   */
+  public Consumer<Tensor> prepareReceive(long length, DataType type) {
+    long bytes = length * type.bytes();
+    if (bytes <= eagerLimitBytes) {
+      return tensor -> communicator.receive(tensor, rank);
+    }
+    TensorTransfer validator =
+        new TensorTransfer(
+            communicator.transferContext(), placeholderTensor(length, type), rank, false, timeout);
+    BufferedReceive bufferedReceive = new BufferedReceive(validator);
+    callQueue.transfer(bufferedReceive, validator.completion());
+    raiseEagerLimit(bytes);
+    return tensor ->
+        callQueue.call(
+            () -> {
+              bufferedReceive.replay(
+                  new TensorTransfer(communicator.context(), tensor, rank, false, timeout));
+              return tensor;
+            });
+  }
+
+  /** Returns a tensor of the given length that repeats one small buffer. */
+  private static Tensor placeholderTensor(long length, DataType type) {
+    Tensor page =
+        Tensor.wrap(ByteBuffer.allocate(SMALL_BYTES).order(ByteOrder.LITTLE_ENDIAN), type);
+    return Tensor.concat(Collections.nCopies(Math.toIntExact(length / page.length() + 1), page))
+        .slice(0, length);
+  }
+
+  private void raiseEagerLimit(long arrivedBytes) {
+    eagerLimitBytes = Math.max(eagerLimitBytes, 2 * arrivedBytes);
+  }
+
+  /** Reports to the worker's observers that it has encoded a frame, starting at {@code startNs}. */
+  public void recordEncoding(String call, long startNs, long tensorBytes, long frameBytes) {
+    communicator
+        .workerContext()
+        .telemetry()
+        .reportCall(
+            call,
+            CallEvent.NO_ROUND,
+            startNs,
+            () ->
+                new CallStats(tensorBytes, frameBytes, System.nanoTime() - startNs, 0, List.of()));
+  }
+
+  /** Closes the channel. Sends that have started continue. */
+  @Override
+  public void close() {
+    if (!closed) {
+      closed = true;
+      callQueue.openChannels.remove(rank);
+    }
+  }
+}

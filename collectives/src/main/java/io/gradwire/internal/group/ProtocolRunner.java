@@ -1,0 +1,306 @@
+package io.gradwire.internal.group;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.internal.membership.MembershipView;
+import io.gradwire.internal.protocol.GroupProtocol;
+import io.gradwire.internal.protocol.PeerTransfer;
+import io.gradwire.internal.protocol.ProtocolTask;
+import io.gradwire.internal.watch.GroupTelemetry;
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.UnitParser;
+import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.BooleanSupplier;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Runs a {@link GroupProtocol} on real threads, feeding it the events of an {@link EventQueue}.
+ * During a call the caller's thread runs it, so that a round needs no handoff between threads.
+ * Between calls a background thread runs it, so that a view change, a redial or a joiner never
+ * waits for this worker's next call. The first failure is permanent.
+ */
+final class ProtocolRunner {
+  private final GroupProtocol protocol;
+  private final EventQueue eventQueue;
+  private final GroupTelemetry telemetry;
+
+  /** Names the sub-group at the start of each error message. Empty for the world. */
+  private final String errorPrefix;
+
+  private final ReentrantLock protocolLock = new ReentrantLock();
+  private final Thread backgroundThread = new Thread(this::runInBackground, "gradwire-keeper");
+  private volatile @Nullable String cancelReason;
+  private volatile @Nullable Throwable failure;
+
+  /** Whether the failure has been thrown to a caller. The background thread may detect it first. */
+  private volatile boolean failureReported;
+
+  /** The newest view while this worker is joining, and otherwise null. */
+  private volatile @Nullable MembershipView viewWhileJoining;
+
+  private int lastObservedView;
+
+  ProtocolRunner(
+      GroupProtocol protocol, EventQueue eventQueue, String errorPrefix, GroupTelemetry telemetry) {
+    this.telemetry = telemetry;
+    this.errorPrefix = errorPrefix;
+    this.protocol = protocol;
+    this.eventQueue = eventQueue;
+    backgroundThread.setDaemon(true);
+  }
+
+  void startBackgroundThread() {
+    backgroundThread.start();
+  }
+
+  /** Waits for the background thread, which ends as soon as the event queue is closed. */
+  void awaitBackgroundThread() {
+    try {
+      backgroundThread.join(NettyEnvironment.FAILURE_LINGER.toMillis());
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private void runInBackground() {
+    while (!eventQueue.isClosed()) {
+      try {
+        eventQueue.awaitUrgent(GroupProtocol.TICK_NS);
+      } catch (InterruptedException e) {
+        protocolLock.lock();
+        try {
+          fail(new GroupLostException("the communicator's background thread was interrupted"));
+        } finally {
+          protocolLock.unlock();
+        }
+        return;
+      }
+      if (protocolLock.tryLock()) {
+        try {
+          advance();
+        } catch (RuntimeException | Error e) {
+          fail(e);
+        } finally {
+          protocolLock.unlock();
+        }
+      }
+    }
+  }
+
+  private void advance() {
+    eventQueue.drain();
+    protocol.advance();
+    MembershipView membershipView = protocol.latestView();
+    if (membershipView != null && membershipView.number() != lastObservedView) {
+      lastObservedView = membershipView.number();
+      telemetry.reportView(lastObservedView, membershipView.ranks());
+    }
+    if (protocol.isActiveMember()) {
+      viewWhileJoining = null;
+    } else if (membershipView != null || viewWhileJoining == null) {
+      viewWhileJoining = membershipView != null ? membershipView : new MembershipView(1, List.of());
+    }
+  }
+
+  @Nullable MembershipView viewWhileJoining() {
+    return viewWhileJoining;
+  }
+
+  @Nullable Throwable failure() {
+    return failure;
+  }
+
+  @Nullable Throwable thrownFailure() {
+    return failureReported ? failure : null;
+  }
+
+  boolean hasUnreportedFailure() {
+    return failure != null && !failureReported;
+  }
+
+  /** Throws if the group has failed. */
+  void requireIntact() {
+    Throwable earlier = failure;
+    if (earlier != null) {
+      String message =
+          errorPrefix
+              + (failureReported ? "the group failed earlier: " : "")
+              + Addresses.reason(earlier);
+      failureReported = true;
+      throw earlier instanceof MismatchException
+          ? new MismatchException(message)
+          : new GroupLostException(message);
+    }
+  }
+
+  /** Makes the current wait and all later ones fail with this reason. Null allows waits again. */
+  void cancel(@Nullable String reason) {
+    cancelReason = reason;
+    eventQueue.wake();
+  }
+
+  /**
+   * Starts a task and waits for it. Any failure takes this worker out of the group, because the
+   * others may have finished the round that it could not.
+   *
+   * @param remedy the advice at the end of the timeout's error message
+   */
+  <T> T await(Function<GroupProtocol, ProtocolTask<T>> start, Duration timeout, String remedy) {
+    protocolLock.lock();
+    try {
+      eventQueue.setCallerWaiting(true);
+      requireIntact();
+      return runOrFail(() -> runUntilDone(start.apply(protocol), timeout, remedy));
+    } finally {
+      protocolLock.unlock();
+      eventQueue.setCallerWaiting(false);
+    }
+  }
+
+  /** Starts a send or a receive on whichever thread runs the protocol next. */
+  void start(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
+    eventQueue.post(
+        () -> protocol.start(transfer, hasEarlierCall),
+        () ->
+            transfer.complete(
+                new GroupLostException(
+                    transfer.errorPrefix() + "the communicator was closed during the call")));
+  }
+
+  /**
+   * Takes this worker out of the group after an interrupt of a thread that is not running the
+   * protocol. Returns the exception to throw.
+   */
+  GroupLostException failOnInterrupt(String errorPrefix) {
+    GroupLostException cause =
+        new GroupLostException(
+            errorPrefix + "the call was interrupted, so this worker left the group");
+    abandon(cause);
+    Thread.currentThread().interrupt();
+    return cause;
+  }
+
+  /** Takes this worker out of the group, and sends the cause to the other members. */
+  void abandon(GradwireException cause) {
+    cancel(cause.getMessage());
+    protocolLock.lock();
+    try {
+      fail(cause);
+      failureReported = true;
+    } finally {
+      protocolLock.unlock();
+    }
+  }
+
+  /** Records that a caller has seen the failure, if any, other than through {@link #await}. */
+  void markFailureReported() {
+    if (failure != null) {
+      failureReported = true;
+    }
+  }
+
+  private <T> T runUntilDone(ProtocolTask<T> task, Duration timeout, String remedy) {
+    long startNs = System.nanoTime();
+    while (true) {
+      advance();
+      T outcome = task.poll();
+      if (outcome != null) {
+        return outcome;
+      }
+      long nowNs = System.nanoTime();
+      long leftNs = timeout.toNanos() - (nowNs - startNs);
+      if (cancelReason != null) {
+        throw new GroupLostException(task.errorPrefix() + cancelReason);
+      }
+      if (leftNs <= 0) {
+        throw new GroupLostException(
+            String.format(
+                Locale.ROOT,
+                "%sno result after %s: %s; %s",
+                task.errorPrefix(),
+                UnitParser.format(timeout),
+                protocol.describeWait(),
+                remedy));
+      }
+      try {
+        List<Integer> awaitedRanks = telemetry.isEnabled() ? protocol.awaitedRanks() : List.of();
+        eventQueue.runNext(protocol.isBusy() ? 0 : Math.min(leftNs, GroupProtocol.TICK_NS));
+        telemetry.reportWait(awaitedRanks, nowNs);
+      } catch (InterruptedException e) {
+        Thread.currentThread().interrupt();
+        throw new GroupLostException(
+            task.errorPrefix() + "the call was interrupted, so this worker left the group");
+      }
+    }
+  }
+
+  /**
+   * Runs work whose failure would leave this member out of step with the others. Such a failure
+   * takes the member out of the group.
+   */
+  <T> T runOrFail(Supplier<T> work) {
+    try {
+      return work.get();
+    } catch (RuntimeException | Error e) {
+      protocolLock.lock();
+      try {
+        fail(e);
+      } finally {
+        protocolLock.unlock();
+      }
+      failureReported = true;
+      if (e instanceof GradwireException ours) {
+        throw withGroupPrefix(ours);
+      }
+      throw e;
+    }
+  }
+
+  /** Returns the same failure with the sub-group's name in front of its message. */
+  RuntimeException withGroupPrefix(RuntimeException failed) {
+    if (Addresses.reason(failed).startsWith(errorPrefix)) {
+      return failed;
+    }
+    String message = errorPrefix + failed.getMessage();
+    RuntimeException prefixed;
+    if (failed instanceof MismatchException) {
+      prefixed = new MismatchException(message);
+    } else if (failed instanceof GroupLostException) {
+      prefixed = new GroupLostException(message);
+    } else if (failed instanceof IllegalStateException) {
+      prefixed = new IllegalStateException(message, failed.getCause());
+    } else {
+      return failed;
+    }
+    prefixed.setStackTrace(failed.getStackTrace());
+    return prefixed;
+  }
+
+  private void fail(Throwable cause) {
+    if (failure == null) {
+      failure = cause;
+      telemetry.reportFailure(Addresses.reason(cause));
+      try {
+        protocol.abort(cause instanceof MismatchException, Addresses.reason(cause));
+      } catch (IllegalStateException noMemory) {
+        cause.addSuppressed(noMemory);
+      }
+    }
+  }
+
+  /** Closes every connection gracefully. */
+  void closeConnections() {
+    protocolLock.lock();
+    try {
+      protocol.close();
+    } finally {
+      protocolLock.unlock();
+    }
+  }
+}

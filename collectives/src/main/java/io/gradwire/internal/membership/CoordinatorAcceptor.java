@@ -1,0 +1,150 @@
+package io.gradwire.internal.membership;
+
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.trust.PeerRole;
+import io.netty.buffer.Unpooled;
+import java.util.Arrays;
+import java.util.function.Consumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Accepts workers' connections and passes their messages to a {@link Coordinator}. One thread uses
+ * it.
+ */
+public final class CoordinatorAcceptor implements Transport.Acceptor {
+  private static final Logger LOG = LoggerFactory.getLogger(CoordinatorAcceptor.class);
+
+  private final Coordinator coordinator;
+  private final String job;
+  private final Consumer<Runnable> guard;
+
+  /** {@code guard} runs each step of the coordinator, and handles a failure of the view store. */
+  public CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<Runnable> guard) {
+    this.coordinator = coordinator;
+    this.job = job;
+    this.guard = guard;
+  }
+
+  @Override
+  public PeerRole role() {
+    return PeerRole.COORDINATOR;
+  }
+
+  @Override
+  public boolean allowsWithoutJob(byte[] hello) {
+    return Arrays.equals(hello, new CoordinatorMessage.StatusRequest().encode());
+  }
+
+  @Override
+  public Connection.Listener accepted(Connection connection, byte[] hello) {
+    CoordinatorMessage first = CoordinatorMessage.decode(Unpooled.wrappedBuffer(hello));
+    WorkerConnection workerConnection = new WorkerConnection(connection);
+    if (first instanceof CoordinatorMessage.Join join) {
+      workerConnection.onJoin(join);
+    } else if (first instanceof CoordinatorMessage.SubgroupHello) {
+      workerConnection.awaitsJoin = true;
+    } else if (first instanceof CoordinatorMessage.StatusRequest) {
+      guard.accept(() -> workerConnection.send(coordinator.status(job)));
+      connection.close();
+    } else {
+      throw new MalformedMessageException("did not ask to join");
+    }
+    return workerConnection;
+  }
+
+  @Override
+  public void refused(String reason) {
+    LOG.warn("Turned away {}", reason);
+    guard.accept(
+        () -> coordinator.recordRejection(reason.replace("this worker", "the coordinator")));
+  }
+
+  /**
+   * Only logs: an unauthenticated peer must not be able to shorten the wait of a group that is
+   * forming.
+   */
+  @Override
+  public void unauthorized(String reason) {
+    LOG.warn("Turned away {}", reason);
+  }
+
+  private final class WorkerConnection implements Coordinator.Client, Connection.Listener {
+    private final Connection connection;
+
+    /** Whether the next message must be the worker's request to join. */
+    private boolean awaitsJoin;
+
+    WorkerConnection(Connection connection) {
+      this.connection = connection;
+    }
+
+    void onJoin(CoordinatorMessage.Join join) {
+      // A worker that advertises no host is reached at the source address of its connection.
+      MemberInfo memberInfo = join.memberInfo();
+      HostPort address =
+          memberInfo
+              .address()
+              .withDefaults(connection.remoteAddress().getAddress().getHostAddress(), 0);
+      CoordinatorMessage.Join withAddress =
+          new CoordinatorMessage.Join(
+              join.groupConfig(),
+              memberInfo.withAddress(address).withKey(connection.key()),
+              join.reconnecting(),
+              join.view(),
+              join.mayFormGroup(),
+              join.peerTimeoutNs(),
+              join.joinTimeoutNs(),
+              join.predecessor());
+      guard.accept(() -> coordinator.onJoin(this, withAddress));
+    }
+
+    @Override
+    public void send(CoordinatorMessage message) {
+      if (connection.isWritable()) {
+        connection.send(Unpooled.wrappedBuffer(message.encode()));
+        connection.flush();
+      } else {
+        // The worker has a megabyte of unread updates. It gets the latest state when it dials
+        // again.
+        connection.abort();
+      }
+    }
+
+    @Override
+    public void reject(CoordinatorMessage.Decision decision, String reason) {
+      send(new CoordinatorMessage.Reply(decision, reason));
+      connection.close();
+    }
+
+    @Override
+    public void abort() {
+      connection.abort();
+    }
+
+    @Override
+    public void received(InboundMessage inbound) {
+      try (inbound) {
+        CoordinatorMessage message = CoordinatorMessage.decode(inbound.bytes());
+        if (!awaitsJoin) {
+          guard.accept(() -> coordinator.onMessage(this, message));
+        } else if (message instanceof CoordinatorMessage.Join join) {
+          awaitsJoin = false;
+          onJoin(join);
+        } else {
+          throw new MalformedMessageException("did not ask to join");
+        }
+      }
+    }
+
+    @Override
+    public void closed(CloseReason closeReason, String reason) {
+      guard.accept(() -> coordinator.onDisconnect(this));
+    }
+  }
+}

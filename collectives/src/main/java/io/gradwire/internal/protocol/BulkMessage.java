@@ -1,0 +1,102 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.compress.Frame;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.SpooledFrame;
+import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Function;
+
+/**
+ * A message of any length between two workers: a header of fields, followed by payload frames.
+ * {@link BulkStream} sends it in chunks.
+ */
+record BulkMessage(Kind kind, List<Frame> parts) {
+  /** What a bulk message contains. The ordinal is the wire code. */
+  enum Kind {
+    /** The view number, and the result of a round that the receiver did not finish. */
+    RESULT,
+    /** A reducer's name, and the signature of its model. */
+    MODEL_SIGNATURE,
+    /** A reducer's name, and a checkpoint container with its model. */
+    SNAPSHOT,
+    /** A reducer's name, its model's position, and a result to apply there. */
+    REPLAY,
+    /**
+     * The number of finished rounds, the last round's view, and every reducer's position. The donor
+     * now waits for the joiner.
+     */
+    TICKET,
+    /** The signature of a call that has the same title as the joiner's but differs from it. */
+    CALL_MISMATCH,
+    /** The donor has stopped waiting for the joiner. */
+    TICKET_EXPIRED,
+    /**
+     * A reducer's name, the leaver's number of finished rounds, and a checkpoint container with its
+     * residuals.
+     */
+    RESIDUAL_HANDOVER,
+    /** Why the donor cannot store the data that the joiner needs. */
+    FAILURE
+  }
+
+  static BulkMessage of(Kind kind, Consumer<ByteBuf> header, List<Frame> payloads) {
+    List<Frame> parts = new ArrayList<>(payloads);
+    parts.add(0, Frame.of(WireReader.encode(header)));
+    return new BulkMessage(kind, parts);
+  }
+
+  /** Returns a copy that does not change, which the caller must release. */
+  BulkMessage copyTo(FrameSpool spool) {
+    return spoolAll(kind, parts, spool::copy);
+  }
+
+  /**
+   * Builds a message with one spooled frame for each source. On failure it releases the frames
+   * already made.
+   */
+  static <T> BulkMessage spoolAll(Kind kind, List<T> sources, Function<T, SpooledFrame> spooler) {
+    List<Frame> spooled = new ArrayList<>(sources.size());
+    try {
+      sources.forEach(source -> spooled.add(spooler.apply(source)));
+    } catch (RuntimeException | Error e) {
+      spooled.forEach(SpooledFrame::release);
+      throw e;
+    }
+    return new BulkMessage(kind, spooled);
+  }
+
+  /** Keeps the spooled frames until one more {@link #release}. */
+  BulkMessage retain() {
+    parts.forEach(SpooledFrame::retain);
+    return this;
+  }
+
+  void release() {
+    parts.forEach(SpooledFrame::release);
+  }
+
+  WireReader header() {
+    return WireReader.of(parts.get(0).toByteArray());
+  }
+
+  List<Frame> payloads() {
+    return parts.subList(1, parts.size());
+  }
+
+  /** Returns the message's only payload. */
+  Frame payload() {
+    if (parts.size() != 2) {
+      throw new MalformedMessageException("sent a bulk message without its payload");
+    }
+    return parts.get(1);
+  }
+
+  long size() {
+    return parts.stream().mapToLong(Frame::size).sum();
+  }
+}

@@ -1,0 +1,331 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.membership.ProtocolConfig;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.Addresses;
+import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The donor's side of joining. While the group trains, it sends a joiner a snapshot of each model
+ * and then every result. Once the joiner has caught up and the group reaches the call that the
+ * joiner waits in (its join point), the donor sends a ticket and delays that round until the joiner
+ * is in the view. No member can finish a round that another has not opened, so the joiner joins in
+ * exactly that round.
+ *
+ * <p>The same delay keeps a group that is below its minimum size waiting.
+ */
+final class DonorProtocol implements RoundSequencer.RoundGate {
+  /**
+   * The group waits for a joiner whose unsent results exceed this size plus that of four snapshots.
+   */
+  static final long BACKLOG_BYTES = 64 << 20;
+
+  /**
+   * The group also waits beyond this many unsent results, since each takes some heap however small
+   * it is.
+   */
+  private static final int BACKLOG_RESULTS = 8192;
+
+  private static final Logger LOG = LoggerFactory.getLogger(DonorProtocol.class);
+
+  /**
+   * A group below its minimum size finishes at most this many calls in order to reach a joiner's
+   * join point.
+   */
+  private static final int MAX_CALLS_TO_REACH_JOIN_POINT = 64;
+
+  /**
+   * If the group has never made a joiner's call, but has made another with the same title this
+   * often, the joiner is taken to mean that call and to have a mismatch.
+   */
+  private static final int MISMATCH_REPEATS = 3;
+
+  private static final int MAX_REMEMBERED = 1024;
+  private static final long TICKET_GRACE_NS = 5_000_000_000L;
+
+  private static final class PendingJoiner {
+    final RemotePeer peer;
+    final Set<String> requestedModels = new HashSet<>();
+    final Set<String> followedModels = new HashSet<>();
+    final Map<Long, Integer> mismatchCounts = new HashMap<>();
+    long limitBytes = BACKLOG_BYTES;
+    PeerMessage.@Nullable JoinRequest joinRequest;
+    long seenRound = -1;
+    long backlogAtJoinPoint = Long.MAX_VALUE;
+    int callsPassed;
+    boolean hasTicket;
+    long ticketDeadlineNs;
+    boolean rejected;
+
+    PendingJoiner(RemotePeer peer) {
+      this.peer = peer;
+    }
+
+    boolean isFarBehind() {
+      return peer.bulkStream.unsentBytes() > limitBytes
+          || peer.bulkStream.unsentMessages() > BACKLOG_RESULTS;
+    }
+  }
+
+  private final ProtocolConfig config;
+  private final ProtocolEnvironment environment;
+  private final TransferableState transferableState;
+  private final FrameSpool spool;
+  private final RoundSequencer sequencer;
+  private final Trail trail;
+  private final BooleanSupplier canAdmit;
+  private final Map<RemotePeer, PendingJoiner> pendingJoiners = new LinkedHashMap<>();
+
+  DonorProtocol(
+      ProtocolConfig config,
+      ProtocolEnvironment environment,
+      TransferableState transferableState,
+      FrameSpool spool,
+      RoundSequencer sequencer,
+      Trail trail,
+      BooleanSupplier canAdmit) {
+    this.trail = trail;
+    this.config = config;
+    this.environment = environment;
+    this.transferableState = transferableState;
+    this.spool = spool;
+    this.sequencer = sequencer;
+    this.canAdmit = canAdmit;
+  }
+
+  void onMessage(RemotePeer from, PeerMessage message) {
+    PendingJoiner joiner = pendingJoiners.computeIfAbsent(from, PendingJoiner::new);
+    if (message instanceof PeerMessage.ModelRequest request
+        && joiner.requestedModels.size() < MAX_REMEMBERED) {
+      joiner.requestedModels.add(request.model());
+    } else if (message instanceof PeerMessage.JoinRequest joinRequest) {
+      joiner.joinRequest = joinRequest;
+    }
+  }
+
+  /** Forgets a peer that has joined or gone. */
+  void removeJoiner(RemotePeer peer) {
+    pendingJoiners.remove(peer);
+  }
+
+  private List<PendingJoiner> activeJoiners() {
+    return pendingJoiners.isEmpty()
+        ? List.of()
+        : pendingJoiners.values().stream()
+            .filter(joiner -> !joiner.rejected && joiner.peer.lossReason() == null)
+            .toList();
+  }
+
+  /**
+   * Sends the snapshots that joiners are waiting for. A model is consistent while its reducer's
+   * call is running.
+   */
+  void sendSnapshots(PreparedRound running) {
+    String model = running.reducerName();
+    if (model == null || pendingJoiners.isEmpty()) {
+      return;
+    }
+    List<PendingJoiner> waiting =
+        activeJoiners().stream().filter(joiner -> joiner.requestedModels.contains(model)).toList();
+    if (waiting.isEmpty() || !transferableState.canSnapshot(model)) {
+      return;
+    }
+    CallSignature signature =
+        transferableState.hasModel(model) ? transferableState.describe(model) : null;
+    List<String> explanation =
+        signature == null ? List.of("a reducer without a replica") : signature.factTexts();
+    for (PendingJoiner joiner : waiting) {
+      joiner.requestedModels.remove(model);
+      joiner.peer.bulkStream.send(
+          BulkMessage.of(
+              BulkMessage.Kind.MODEL_SIGNATURE,
+              out -> {
+                WireReader.writeText(out, model);
+                writeExplanation(
+                    out.writeLongLE(signature == null ? 0 : signature.hash()), explanation);
+              },
+              List.of()));
+    }
+    if (signature != null) {
+      long size =
+          sendCopy(
+              waiting,
+              () ->
+                  BulkMessage.of(
+                      BulkMessage.Kind.SNAPSHOT,
+                      out -> WireReader.writeText(out, model),
+                      List.of(transferableState.snapshot(model))));
+      for (PendingJoiner joiner : waiting) {
+        joiner.followedModels.add(model);
+        joiner.limitBytes += 4 * size;
+      }
+    }
+  }
+
+  /**
+   * Creates a message that needs storage, queues it, and returns its size. If there is no space,
+   * the joiners fail and this member continues.
+   */
+  private static long sendCopy(List<PendingJoiner> receivers, Supplier<BulkMessage> factory) {
+    BulkMessage message;
+    try {
+      message = factory.get();
+    } catch (UncheckedIOException | OutOfMemoryError e) {
+      String reason = Addresses.reason(e);
+      for (PendingJoiner joiner : receivers) {
+        LOG.warn("Turning {} away, since {}", joiner.peer.memberInfo, reason);
+        reject(
+            joiner,
+            BulkMessage.of(
+                BulkMessage.Kind.FAILURE, out -> WireReader.writeText(out, reason), List.of()));
+      }
+      return 0;
+    }
+    receivers.forEach(joiner -> joiner.peer.bulkStream.send(message));
+    message.release();
+    return message.size();
+  }
+
+  private static void writeExplanation(ByteBuf out, List<String> lines) {
+    WireReader.writeList(out, lines, fact -> WireReader.writeText(out, fact));
+  }
+
+  /** Forwards a result to the joiners that follow its model. */
+  void onRoundFinished(PreparedRound preparedRound, RoundResult result) {
+    if (pendingJoiners.isEmpty()) {
+      return;
+    }
+    List<PendingJoiner> active = activeJoiners();
+    for (PendingJoiner joiner : active) {
+      joiner.callsPassed += result.ranks().size() < config.groupConfig().minMembers() ? 1 : 0;
+    }
+    String model = preparedRound.reducerName();
+    List<PendingJoiner> followers =
+        active.stream().filter(joiner -> joiner.followedModels.contains(model)).toList();
+    if (model != null && !followers.isEmpty() && transferableState.hasModel(model)) {
+      BulkMessage step =
+          BulkMessage.of(
+              BulkMessage.Kind.REPLAY,
+              out -> {
+                WireReader.writeText(out, model);
+                WireReader.writeBytes(out, transferableState.position(model));
+                result.write(out);
+              },
+              result.parts());
+      sendCopy(followers, () -> step.copyTo(spool));
+    }
+  }
+
+  @Override
+  public boolean mayOpenRound(PreparedRound preparedRound, ActiveView activeView) {
+    boolean held = false;
+    boolean joinerNeedsLaterCall = false;
+    for (PendingJoiner joiner : activeJoiners()) {
+      checkJoiner(joiner, preparedRound);
+      held |= !joiner.rejected && (joiner.hasTicket || joiner.isFarBehind());
+      boolean elsewhere =
+          !joiner.requestedModels.isEmpty()
+              || (joiner.joinRequest != null && !trail.isAt(preparedRound, joiner.joinRequest));
+      joinerNeedsLaterCall |=
+          elsewhere && !joiner.rejected && joiner.callsPassed < MAX_CALLS_TO_REACH_JOIN_POINT;
+    }
+    boolean tooFew =
+        activeView.ranks.size() < config.groupConfig().minMembers() && activeView.isOldestMember();
+    // Invariant: a group waits while it is below its minimum.
+    return !held && (!tooFew || joinerNeedsLaterCall);
+  }
+
+  private void checkJoiner(PendingJoiner joiner, PreparedRound preparedRound) {
+    long backlog = joiner.peer.bulkStream.unsentBytes();
+    long nowNs = environment.nowNs();
+    PeerMessage.JoinRequest joinRequest = joiner.joinRequest;
+    if (joiner.hasTicket) {
+      joiner.ticketDeadlineNs = backlog > 0 ? ticketDeadlineNs(nowNs) : joiner.ticketDeadlineNs;
+      if (nowNs >= joiner.ticketDeadlineNs || !canAdmit.getAsBoolean()) {
+        reject(joiner, BulkMessage.of(BulkMessage.Kind.TICKET_EXPIRED, out -> {}, List.of()));
+      }
+      return;
+    }
+    if (joinRequest == null || !joiner.requestedModels.isEmpty()) {
+      return;
+    }
+    boolean firstCheck = joiner.seenRound != sequencer.finishedRounds();
+    joiner.seenRound = sequencer.finishedRounds();
+    CallSignature joinPoint = preparedRound.joinPoint();
+    if (trail.isAt(preparedRound, joinRequest)) {
+      // A joiner whose backlog has stopped shrinking will never catch up unless the group waits.
+      boolean due = backlog == 0 || (firstCheck && backlog >= joiner.backlogAtJoinPoint);
+      joiner.backlogAtJoinPoint = firstCheck ? backlog : joiner.backlogAtJoinPoint;
+      if (due && canAdmit.getAsBoolean()) {
+        sendTicket(joiner, nowNs);
+      }
+    } else if (firstCheck
+        && isMismatchedCall(joinRequest, joinPoint)
+        && joiner.mismatchCounts.size() < MAX_REMEMBERED
+        && (preparedRound.reducerName() != null
+            || joiner.mismatchCounts.merge(joinPoint.hash(), 1, Integer::sum)
+                >= MISMATCH_REPEATS)) {
+      reject(
+          joiner,
+          BulkMessage.of(
+              BulkMessage.Kind.CALL_MISMATCH,
+              out -> writeExplanation(out, joinPoint.factTexts()),
+              List.of()));
+    }
+  }
+
+  /**
+   * Whether a joiner that has made no call yet may mean this call, but with different arguments.
+   */
+  private boolean isMismatchedCall(PeerMessage.JoinRequest joinRequest, CallSignature joinPoint) {
+    return joinRequest.after() == 0
+        && joinRequest.repeats() == 0
+        && joinRequest.title().equals(joinPoint.title())
+        && joinRequest.joinPoint() != joinPoint.hash()
+        && !trail.hasPassed(joinRequest.joinPoint());
+  }
+
+  private long ticketDeadlineNs(long nowNs) {
+    return nowNs + config.peerTimeoutNs() + TICKET_GRACE_NS;
+  }
+
+  private void sendTicket(PendingJoiner joiner, long nowNs) {
+    joiner.hasTicket = true;
+    joiner.ticketDeadlineNs = ticketDeadlineNs(nowNs);
+    joiner.peer.bulkStream.send(
+        BulkMessage.of(
+            BulkMessage.Kind.TICKET,
+            out ->
+                WireReader.writeList(
+                    out.writeLongLE(sequencer.finishedRounds()).writeIntLE(sequencer.lastView()),
+                    transferableState.ticket().entrySet(),
+                    entry -> {
+                      WireReader.writeText(out, entry.getKey());
+                      WireReader.writeBytes(out, entry.getValue());
+                    }),
+            List.of()));
+  }
+
+  private static void reject(PendingJoiner joiner, BulkMessage reason) {
+    joiner.rejected = true;
+    joiner.peer.bulkStream.cancel();
+    joiner.peer.bulkStream.send(reason);
+  }
+}

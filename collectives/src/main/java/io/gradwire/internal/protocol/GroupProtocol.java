@@ -1,0 +1,415 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.membership.MemberInfo;
+import io.gradwire.internal.membership.Membership;
+import io.gradwire.internal.membership.MembershipView;
+import io.gradwire.internal.membership.ProtocolConfig;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.transport.internal.Connection;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.BooleanSupplier;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A worker's side of the group protocol, across all its incarnations. After an eviction it drops
+ * its state and joins again as a new incarnation, inside whatever call it is making. One thread at
+ * a time may use it.
+ */
+public final class GroupProtocol {
+  /** The longest allowed interval between calls of {@link #advance}. */
+  public static final long TICK_NS = 50_000_000;
+
+  private static final Logger LOG = LoggerFactory.getLogger(GroupProtocol.class);
+
+  private final ProtocolConfig config;
+  private final ProtocolEnvironment environment;
+  private final TransferableState transferableState;
+  private final Membership.Factory membershipFactory;
+  private final HostPort address;
+  private final Trail trail = new Trail();
+  private final LeaderTracker leaderTracker = new LeaderTracker();
+  private final Pairing pairing;
+  private WorkerIncarnation incarnation;
+  private long tickAtNs;
+  private long bytesSent;
+
+  /** Whether this worker has been part of a group, and so must not form a new one. */
+  private boolean joined;
+
+  private boolean hasStaleState;
+
+  /** Whether this worker has been evicted, and has finished no round since. */
+  private boolean evicted;
+
+  private boolean leaving;
+  private boolean closed;
+
+  /** Makes the error for a transfer that starts after this worker has left or closed. */
+  private Function<PeerTransfer, RuntimeException> lateTransferError =
+      GroupProtocol::leftGroupError;
+
+  /** Asks to join the group. {@code address} is where the peers dial this worker. */
+  public GroupProtocol(
+      ProtocolConfig config,
+      ProtocolEnvironment environment,
+      TransferableState transferableState,
+      Membership.Factory membershipFactory,
+      int rank,
+      HostPort address) {
+    this.config = config;
+    this.environment = environment;
+    this.transferableState = transferableState;
+    this.membershipFactory = membershipFactory;
+    this.address = address;
+    pairing = new Pairing(config.isElastic());
+    incarnation = newIncarnation(rank);
+  }
+
+  private WorkerIncarnation newIncarnation(int rank) {
+    MemberInfo self = new MemberInfo(rank, environment.newIncarnation(), address, config.site());
+    return new WorkerIncarnation(
+        config,
+        environment,
+        transferableState,
+        trail,
+        pairing,
+        leaderTracker,
+        membershipFactory,
+        self,
+        !joined);
+  }
+
+  /** Handles an incoming connection from a peer. */
+  public Connection.Listener accepted(Connection connection, byte[] hello) {
+    return incarnation.mesh.accepted(connection, hello);
+  }
+
+  /**
+   * Acts on the received events and on the timers.
+   *
+   * @throws GradwireException if the group is lost
+   */
+  public void advance() {
+    if (closed) {
+      return;
+    }
+    long nowNs = environment.nowNs();
+    if (nowNs >= tickAtNs) {
+      tickAtNs = nowNs + TICK_NS / 2;
+      incarnation.tick();
+    }
+    incarnation.advance();
+    String endReason = incarnation.endReason();
+    if (endReason != null && !leaving) {
+      rejoin(endReason);
+    }
+  }
+
+  private void rejoin(String reason) {
+    if (incarnation.wasMember() && !config.isElastic()) {
+      throw new GroupLostException(incarnation.self() + " is out of the group: " + reason);
+    }
+    if (incarnation.isActiveMember()) {
+      LOG.warn(
+          "{}{} was evicted, since {}; it drops its state and joins again",
+          config.groupConfig().errorPrefix(),
+          incarnation.self(),
+          reason);
+      hasStaleState = true;
+      evicted = true;
+    }
+    incarnation.pointToPoint.fail(
+        transfer ->
+            new IllegalStateException(
+                transfer.errorPrefix() + "this worker was evicted, since " + reason));
+    incarnation.close();
+    leaderTracker.onEvicted();
+    incarnation = newIncarnation(rank());
+  }
+
+  /** Whether the running task has more to do without waiting for anything. */
+  public boolean isBusy() {
+    JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
+    return joinerProtocol != null && joinerProtocol.isBusy() && !incarnation.wasMember();
+  }
+
+  public int rank() {
+    return incarnation.self().rank();
+  }
+
+  public LeaderTracker leaderTracker() {
+    return leaderTracker;
+  }
+
+  /** Whether this worker is a member that may begin a round, and is not still joining. */
+  public boolean isActiveMember() {
+    return incarnation.isActiveMember() && incarnation.endReason() == null;
+  }
+
+  /** Returns the ranks for which the running call is waiting. */
+  public List<Integer> awaitedRanks() {
+    return incarnation.sequencer.awaitedRanks();
+  }
+
+  /** Returns the newest view that this worker has received. */
+  public @Nullable MembershipView latestView() {
+    return incarnation.latestView();
+  }
+
+  /** Returns the bytes that the latest call sent. Only polling a task changes it. */
+  public long bytesSent() {
+    return bytesSent;
+  }
+
+  /** Describes what the running task is waiting for, for an error message. */
+  public String describeWait() {
+    return incarnation.describeWait();
+  }
+
+  /**
+   * Waits until this worker is a member of a new group, or a joiner connected to a running one. The
+   * result is the view.
+   */
+  public ProtocolTask<MembershipView> join() {
+    JoinDeadline deadline = new JoinDeadline(config, environment);
+    return new ProtocolTask<>() {
+      @Override
+      public @Nullable MembershipView poll() {
+        JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
+        joined =
+            incarnation.sequencer.isRecovered()
+                || (joinerProtocol != null && joinerProtocol.donor.link.isUp());
+        if (!joined) {
+          incarnation.requireProgressPossible(this::errorPrefix);
+          deadline.checkWhileForming(incarnation);
+        }
+        return joined ? incarnation.latestView() : null;
+      }
+
+      @Override
+      public String errorPrefix() {
+        return "the group did not form: ";
+      }
+    };
+  }
+
+  /** Brings a joiner's models up to date, without joining the view. */
+  public ProtocolTask<Boolean> catchUp() {
+    JoinDeadline deadline = new JoinDeadline(config, environment);
+    return new ProtocolTask<>() {
+      @Override
+      public @Nullable Boolean poll() {
+        boolean done = incarnation.isActiveMember() || advanceJoin(null, deadline, this);
+        return done ? true : null;
+      }
+
+      @Override
+      public String errorPrefix() {
+        return "cannot join: ";
+      }
+    };
+  }
+
+  /** See {@link GroupAbortTask}. */
+  public ProtocolTask<Boolean> stopGroup(String reason) {
+    return new GroupAbortTask(() -> incarnation.joinerProtocol(), reason);
+  }
+
+  /**
+   * Takes one step towards joining at the given call. Returns whether the models have caught up.
+   */
+  private boolean advanceJoin(
+      @Nullable CallSignature joinPoint, JoinDeadline deadline, ProtocolTask<?> task) {
+    dropStaleState();
+    JoinerProtocol joinerProtocol = incarnation.joinerProtocol();
+    boolean caughtUp = false;
+    if (joinerProtocol != null && !joinerProtocol.hasTicket()) {
+      caughtUp = joinerProtocol.catchUp(incarnation.self());
+      if (joinerProtocol.hasTicket()) {
+        incarnation.membership.requestAdmission();
+      } else if (caughtUp
+          && joinPoint != null
+          && incarnation.peers().stream().allMatch(peer -> peer.link.isUp())) {
+        // Joining without a link to some member would only get one of the two evicted.
+        joinerProtocol.requestJoin(joinPoint, trail);
+      }
+    }
+    incarnation.requireProgressPossible(task::errorPrefix);
+    deadline.checkWhileJoining(incarnation, task::errorPrefix);
+    return caughtUp;
+  }
+
+  private void dropStaleState() {
+    if (hasStaleState) {
+      hasStaleState = false;
+      transferableState.dropResiduals();
+    }
+  }
+
+  /** Makes one collective call, after joining the group if necessary. */
+  public ProtocolTask<RoundResult> run(PendingCall pendingCall) {
+    return new CollectiveCallTask(pendingCall);
+  }
+
+  /**
+   * Makes a call that the group makes only once. The result is empty if this worker is not a
+   * member, or is evicted during the call.
+   */
+  @SuppressWarnings({
+    "NullableOptional",
+    "OptionalNotPresent"
+  }) // A task returns null for "not yet".
+  public ProtocolTask<Optional<RoundResult>> runIfMember(PendingCall pendingCall) {
+    ProtocolTask<RoundResult> call = run(pendingCall);
+    return new ProtocolTask<>() {
+      @Override
+      public @Nullable Optional<RoundResult> poll() {
+        if (!incarnation.isActiveMember()) {
+          return Optional.empty();
+        }
+        RoundResult result = call.poll();
+        return result == null ? null : Optional.of(result);
+      }
+
+      @Override
+      public String errorPrefix() {
+        return call.errorPrefix();
+      }
+    };
+  }
+
+  private final class CollectiveCallTask implements ProtocolTask<RoundResult> {
+    private final PendingCall pendingCall;
+    private final JoinDeadline deadline = new JoinDeadline(config, environment);
+    private @Nullable WorkerIncarnation startedIn;
+    private boolean stale;
+
+    CollectiveCallTask(PendingCall pendingCall) {
+      this.pendingCall = pendingCall;
+    }
+
+    @Override
+    public @Nullable RoundResult poll() {
+      if (!incarnation.isActiveMember()) {
+        stale |= startedIn != null || hasStaleState || !transferableState.models().isEmpty();
+        advanceJoin(pendingCall.joinPoint(), deadline, this);
+        return null;
+      }
+      if (startedIn != incarnation) {
+        startedIn = incarnation;
+        deadline.restart();
+        incarnation.sequencer.begin(pendingCall.prepare(stale));
+        pairing.began(pendingCall.joinPoint(), incarnation.sequencer.finishedRounds());
+        incarnation.advance();
+      }
+      RoundResult result = incarnation.takeResult();
+      bytesSent = incarnation.sequencer.bytesSent();
+      if (result == null) {
+        incarnation.requireProgressPossible(this::errorPrefix);
+      } else {
+        evicted = false;
+        trail.passed(pendingCall.joinPoint());
+        transferableState.onRoundFinished(result);
+      }
+      return result;
+    }
+
+    @Override
+    public String errorPrefix() {
+      return pendingCall.joinPoint().title()
+          + (incarnation.isActiveMember()
+              ? " round " + incarnation.sequencer.finishedRounds() + ": "
+              : ": cannot join: ");
+    }
+  }
+
+  /**
+   * Starts a send or a receive, which {@link #advance} runs concurrently with any task.
+   *
+   * @param hasEarlierCall whether a collective call that the program made before this transfer is
+   *     still unfinished
+   */
+  public void start(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
+    if (closed || leaving) {
+      transfer.complete(lateTransferError.apply(transfer));
+    } else {
+      incarnation.pointToPoint.add(rank(), transfer, hasEarlierCall);
+    }
+  }
+
+  private static RuntimeException leftGroupError(PeerTransfer transfer) {
+    return new GroupLostException(
+        transfer.errorPrefix() + "this worker left the group during the call");
+  }
+
+  /**
+   * Waits until every member has confirmed, after this call began, that it has finished our last
+   * round. The result is false if this worker is not a member, and so must not write a checkpoint.
+   */
+  public ProtocolTask<Boolean> confirmLastRound() {
+    WorkerIncarnation startedIn = incarnation;
+    startedIn.commitBarrier.reset(false);
+    return new ProtocolTask<>() {
+      @Override
+      public @Nullable Boolean poll() {
+        if (incarnation != startedIn || !incarnation.isActiveMember()) {
+          return false;
+        }
+        if (!config.isElastic() || incarnation.commitBarrier.isConfirmed(peer -> false)) {
+          return true;
+        }
+        incarnation.requireProgressPossible(this::errorPrefix);
+        return null;
+      }
+
+      @Override
+      public String errorPrefix() {
+        return "cannot save, since the last round is not final: ";
+      }
+    };
+  }
+
+  /**
+   * Gives up this worker's rank, once its last round is final. Call {@link #close} afterwards.
+   *
+   * @param handsOver whether to hand the residuals over to a successor
+   */
+  public ProtocolTask<LeaveProtocol.Outcome> leave(boolean handsOver) {
+    leaving = true;
+    incarnation.pointToPoint.fail(GroupProtocol::leftGroupError);
+    return new LeaveProtocol(incarnation, config, transferableState, handsOver, evicted);
+  }
+
+  /** Sends the members the reason why this worker stops, and closes. */
+  public void abort(boolean mismatch, String reason) {
+    try {
+      if (!closed) {
+        lateTransferError =
+            transfer -> mismatch ? new MismatchException(reason) : new GroupLostException(reason);
+        incarnation.pointToPoint.fail(lateTransferError);
+        incarnation.abort(mismatch, reason);
+      }
+    } finally {
+      close();
+    }
+  }
+
+  /** Closes every connection, and frees every buffered message. */
+  public void close() {
+    if (!closed) {
+      closed = true;
+      incarnation.pointToPoint.fail(GroupProtocol::leftGroupError);
+      incarnation.close();
+    }
+  }
+}

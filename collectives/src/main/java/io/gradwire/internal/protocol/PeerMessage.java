@@ -1,0 +1,164 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.internal.exchange.RoundMessage;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
+import java.util.List;
+
+/**
+ * A control message between workers that belongs to no round. It has the header of {@link
+ * RoundMessage}, with zero for a view or round that it does not need. Kinds are numbered from 4, in
+ * the order of this file.
+ */
+sealed interface PeerMessage {
+  /**
+   * The sender is leaving the group after a failure. The reason lets the others name the root
+   * cause.
+   */
+  record Abort(long round, boolean mismatch, String reason) implements PeerMessage {}
+
+  /**
+   * A member's first message in a view, after which it finishes no round in an older view.
+   *
+   * @param lastView the view in which it finished its last round
+   */
+  record ViewReport(int view, long finishedRounds, int lastView, JoinStatus joinStatus)
+      implements PeerMessage {}
+
+  /**
+   * Asks for a {@link Confirmation} once the receiver has finished this many rounds, in this view.
+   *
+   * @param finishesJob see {@link LeaderTracker}
+   */
+  record ConfirmRequest(int view, long finishedRounds, long serial, boolean finishesJob)
+      implements PeerMessage {}
+
+  /** Answers an {@link ConfirmRequest}. */
+  record Confirmation(long serial) implements PeerMessage {}
+
+  /** The sender makes no more calls, and every member has confirmed this many rounds. */
+  record LeaveNotice(long finishedRounds) implements PeerMessage {}
+
+  /** A joiner asks for a snapshot of a reducer's model, and for every result from then on. */
+  record ModelRequest(String model) implements PeerMessage {}
+
+  /**
+   * A joiner has caught up, and waits for the group to reach this position in its {@link Trail}.
+   */
+  record JoinRequest(long joinPoint, long after, long repeats, String title)
+      implements PeerMessage {}
+
+  /** A successor has received a leaver's residuals, and reports whether it has accepted them. */
+  record HandoverAck(boolean accepted) implements PeerMessage {}
+
+  /** Starts a {@link BulkMessage}, and cancels an incomplete one. */
+  record BulkHeader(BulkMessage.Kind kind, List<Long> sizes) implements PeerMessage {}
+
+  /** The kind of the message that carries the next bytes of a bulk message. */
+  int BULK_CHUNK = 13;
+
+  /** Starts the transfer of a tensor in a {@link PeerTransferQueue}. */
+  record TransferHeader(TransferPosition position, String description) implements PeerMessage {}
+
+  /** Allows the receiver's {@link PeerTransferQueue} to send this many more bytes. */
+  record Credit(long bytes) implements PeerMessage {}
+
+  /** The kind of the message that carries the next chunk of a transfer. */
+  int TRANSFER_CHUNK = 16;
+
+  /**
+   * The sender is waiting in receive number {@code serial} of its {@link PeerTransferQueue}, which
+   * began after {@code rounds} rounds.
+   */
+  record ReceiveReminder(long rounds, long serial) implements PeerMessage {}
+
+  /** Adds to the receiver's {@link Straddles}. */
+  record StraddleFacts(List<Straddles.Fact> facts) implements PeerMessage {}
+
+  @SuppressWarnings("EnumOrdinal")
+  default void write(ByteBuf out) {
+    if (this instanceof Abort abort) {
+      WireReader.writeText(
+          RoundMessage.writeHeader(out, 4, 0, 0, abort.round).writeBoolean(abort.mismatch),
+          abort.reason);
+    } else if (this instanceof ViewReport report) {
+      RoundMessage.writeHeader(out, 5, 0, report.view, report.finishedRounds)
+          .writeIntLE(report.lastView)
+          .writeByte(report.joinStatus.ordinal());
+    } else if (this instanceof ConfirmRequest request) {
+      RoundMessage.writeHeader(out, 6, 0, request.view, request.finishedRounds)
+          .writeLongLE(request.serial)
+          .writeBoolean(request.finishesJob);
+    } else if (this instanceof Confirmation confirmation) {
+      RoundMessage.writeHeader(out, 7, 0, 0, 0).writeLongLE(confirmation.serial);
+    } else if (this instanceof LeaveNotice leaveNotice) {
+      RoundMessage.writeHeader(out, 8, 0, 0, leaveNotice.finishedRounds);
+    } else if (this instanceof ModelRequest modelRequest) {
+      WireReader.writeText(RoundMessage.writeHeader(out, 9, 0, 0, 0), modelRequest.model);
+    } else if (this instanceof JoinRequest joinRequest) {
+      WireReader.writeText(
+          RoundMessage.writeHeader(out, 10, 0, 0, 0)
+              .writeLongLE(joinRequest.joinPoint)
+              .writeLongLE(joinRequest.after)
+              .writeLongLE(joinRequest.repeats),
+          joinRequest.title);
+    } else if (this instanceof HandoverAck ack) {
+      RoundMessage.writeHeader(out, 11, 0, 0, 0).writeBoolean(ack.accepted);
+    } else if (this instanceof BulkHeader bulkHeader) {
+      WireReader.writeList(
+          RoundMessage.writeHeader(out, 12, 0, 0, 0).writeByte(bulkHeader.kind.ordinal()),
+          bulkHeader.sizes,
+          out::writeLongLE);
+    } else if (this instanceof TransferHeader transferHeader) {
+      TransferPosition position = transferHeader.position;
+      WireReader.writeText(
+          RoundMessage.writeHeader(out, 14, 0, 0, position.rounds()).writeBoolean(position.exact()),
+          transferHeader.description);
+    } else if (this instanceof Credit credit) {
+      RoundMessage.writeHeader(out, 15, 0, 0, 0).writeLongLE(credit.bytes);
+    } else if (this instanceof ReceiveReminder reminder) {
+      RoundMessage.writeHeader(out, 17, 0, 0, reminder.rounds).writeLongLE(reminder.serial);
+    } else if (this instanceof StraddleFacts straddleFacts) {
+      WireReader.writeList(
+          RoundMessage.writeHeader(out, 18, 0, 0, 0),
+          straddleFacts.facts,
+          fact ->
+              out.writeIntLE(fact.way().from())
+                  .writeIntLE(fact.way().to())
+                  .writeLongLE(fact.joinPoint())
+                  .writeBoolean(fact.straddled()));
+    }
+  }
+
+  static PeerMessage read(WireReader in) {
+    int kind = in.readU8();
+    in.skip(3);
+    int view = in.readInt();
+    long round = in.readLong();
+    return switch (kind) {
+      case 4 -> new Abort(round, in.readBoolean(), in.readText());
+      case 5 -> new ViewReport(view, round, in.readInt(), in.readOrdinal(JoinStatus.values()));
+      case 6 -> new ConfirmRequest(view, round, in.readLong(), in.readBoolean());
+      case 7 -> new Confirmation(in.readLong());
+      case 8 -> new LeaveNotice(round);
+      case 9 -> new ModelRequest(in.readText());
+      case 10 -> new JoinRequest(in.readLong(), in.readLong(), in.readLong(), in.readText());
+      case 11 -> new HandoverAck(in.readBoolean());
+      case 12 ->
+          new BulkHeader(in.readOrdinal(BulkMessage.Kind.values()), in.readList(in::readLong));
+      case 14 -> new TransferHeader(new TransferPosition(round, in.readBoolean()), in.readText());
+      case 15 -> new Credit(in.readLong());
+      case 17 -> new ReceiveReminder(round, in.readLong());
+      case 18 ->
+          new StraddleFacts(
+              in.readList(
+                  () ->
+                      new Straddles.Fact(
+                          new Straddles.Way(in.readInt(), in.readInt()),
+                          in.readLong(),
+                          in.readBoolean())));
+      default -> throw new MalformedMessageException("sent an unknown kind of message");
+    };
+  }
+}

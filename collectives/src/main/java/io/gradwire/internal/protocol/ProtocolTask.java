@@ -1,0 +1,19 @@
+package io.gradwire.internal.protocol;
+
+import io.gradwire.GradwireException;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A protocol operation that a caller waits for. Poll it after each {@link GroupProtocol#advance}.
+ */
+public interface ProtocolTask<T> {
+  /**
+   * Returns the outcome, or null if there is none yet.
+   *
+   * @throws GradwireException if there never will be
+   */
+  @Nullable T poll();
+
+  /** Returns the start of an error message about this task, up to the cause. */
+  String errorPrefix();
+}

@@ -1,0 +1,221 @@
+package io.gradwire.internal.protocol;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.exchange.RoundMessage;
+import io.gradwire.internal.membership.MemberInfo;
+import io.gradwire.internal.mesh.LinkMesh;
+import io.gradwire.internal.mesh.ReliableLink;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.InboundMessage;
+import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
+import java.nio.ByteBuffer;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Another worker's incarnation as this worker sees it: the link to it, and its latest protocol
+ * messages. It is kept across views.
+ */
+final class RemotePeer implements ReliableLink.Receiver {
+  /** Receives what peers send. */
+  interface Listener {
+    void onRoundMessage(RemotePeer from, RoundMessage message);
+
+    void onPeerMessage(RemotePeer from, PeerMessage message);
+
+    /** A listener that keeps the message must retain it. */
+    void onBulkMessage(RemotePeer from, BulkMessage message);
+
+    /** There is no memory or disk space for an incoming bulk message. */
+    void onStorageFailure(RemotePeer from, BulkMessage.Kind kind, UncheckedIOException cause);
+
+    /** Returns the largest allowed size of a bulk message's payloads. */
+    long bulkLimitBytes();
+
+    void onLinkChange();
+
+    /** A transfer queue has received something. */
+    void onTransferData(PeerTransferQueue transferQueue);
+  }
+
+  final MemberInfo memberInfo;
+  final ReliableLink link;
+  final BulkStream bulkStream;
+  final PeerTransferQueue transferQueue;
+
+  /**
+   * Round messages that came early, before this member had installed their view or finished its
+   * recovery.
+   */
+  final Queue<RoundMessage> earlyMessages = new ArrayDeque<>();
+
+  /** The peer's index in the current view, or -1. */
+  int index = -1;
+
+  /** The first view that included both the peer and this worker, or {@code Integer.MAX_VALUE}. */
+  int firstView = Integer.MAX_VALUE;
+
+  PeerMessage.@Nullable ViewReport viewReport;
+  PeerMessage.@Nullable ConfirmRequest confirmRequest;
+  PeerMessage.@Nullable Abort abort;
+  long confirmedSerial;
+  boolean sentLeaveNotice;
+
+  /**
+   * Whether the peer has accepted each of the residuals that we sent it, as far as it has replied.
+   */
+  final List<Boolean> handoverAcks = new ArrayList<>();
+
+  /** Whether the peer is disconnected from the coordinator. */
+  boolean absent;
+
+  long absentSinceNs;
+
+  private final ProtocolEnvironment environment;
+  private final Listener listener;
+
+  @SuppressWarnings(
+      "NullAway") // The link, the bulk stream and the transfer queue do not use this peer during
+  // construction.
+  RemotePeer(
+      MemberInfo self,
+      MemberInfo memberInfo,
+      LinkMesh mesh,
+      ProtocolEnvironment environment,
+      FrameSpool spool,
+      Listener listener) {
+    this.memberInfo = memberInfo;
+    this.environment = environment;
+    this.listener = listener;
+    bulkStream = new BulkStream(this, spool);
+    transferQueue = new PeerTransferQueue(this, environment);
+    link = mesh.addLink(self, memberInfo, this);
+  }
+
+  /** Sends at once, regardless of flow control. */
+  void send(PeerMessage message) {
+    ByteBuf out = environment.allocate(2 * RoundMessage.HEADER_BYTES);
+    message.write(out);
+    link.send(out);
+    link.flush();
+  }
+
+  /**
+   * Sends a message of the given kind. {@code fill} writes its {@code size} bytes directly into the
+   * buffer.
+   */
+  void send(int kind, int size, Consumer<ByteBuffer> fill) {
+    ByteBuf out =
+        RoundMessage.writeHeader(
+            environment.allocate(RoundMessage.HEADER_BYTES + size), kind, 0, 0, 0);
+    try {
+      fill.accept(out.nioBuffer(RoundMessage.HEADER_BYTES, size));
+    } catch (RuntimeException e) {
+      out.release();
+      throw e;
+    }
+    link.send(out.writerIndex(RoundMessage.HEADER_BYTES + size));
+    link.flush();
+  }
+
+  /**
+   * Returns why nothing more will come from the peer, as a clause that starts with its name, or
+   * null if more may come.
+   */
+  @Nullable String lossReason() {
+    if (abort != null) {
+      return memberInfo + " left the group after this: " + abort.reason();
+    }
+    return link.lossReason() == null ? null : memberInfo + " " + link.lossReason();
+  }
+
+  @Override
+  public void onMessage(InboundMessage message) {
+    int kind = message.bytes().getUnsignedByte(message.bytes().readerIndex());
+    try {
+      if (RoundMessage.isKind(kind)) {
+        listener.onRoundMessage(this, RoundMessage.read(message));
+      } else {
+        receiveNonRoundMessage(kind, message);
+      }
+    } catch (MalformedMessageException e) {
+      link.giveUp(e.messageWithRemedy());
+    }
+  }
+
+  private void receiveNonRoundMessage(int kind, InboundMessage message) {
+    try (message) {
+      if (kind == PeerMessage.BULK_CHUNK) {
+        receiveBulkChunk(message.bytes());
+        return;
+      }
+      if (kind == PeerMessage.TRANSFER_CHUNK) {
+        transferQueue.receive(message.bytes());
+        listener.onTransferData(transferQueue);
+        return;
+      }
+      PeerMessage peerMessage = PeerMessage.read(new WireReader(message.bytes()));
+      if (peerMessage instanceof PeerMessage.TransferHeader header) {
+        transferQueue.onMessage(header);
+        listener.onTransferData(transferQueue);
+      } else if (peerMessage instanceof PeerMessage.ReceiveReminder reminder) {
+        transferQueue.onMessage(reminder);
+        listener.onTransferData(transferQueue);
+      } else if (peerMessage instanceof PeerMessage.Credit credit) {
+        transferQueue.onMessage(credit);
+      } else if (peerMessage instanceof PeerMessage.BulkHeader bulkHeader) {
+        startBulkMessage(bulkHeader);
+      } else {
+        listener.onPeerMessage(this, peerMessage);
+      }
+    }
+  }
+
+  private void startBulkMessage(PeerMessage.BulkHeader bulkHeader) {
+    try {
+      if (!bulkStream.beginIncoming(bulkHeader, listener.bulkLimitBytes())
+          && bulkHeader.kind() == BulkMessage.Kind.RESIDUAL_HANDOVER) {
+        send(new PeerMessage.HandoverAck(false));
+      }
+    } catch (UncheckedIOException e) {
+      listener.onStorageFailure(this, bulkHeader.kind(), e);
+    }
+  }
+
+  private void receiveBulkChunk(ByteBuf chunk) {
+    BulkMessage message = null;
+    try {
+      message = bulkStream.receive(chunk);
+    } catch (UncheckedIOException e) {
+      listener.onStorageFailure(this, requireNonNull(bulkStream.dropIncoming()), e);
+    }
+    if (message != null) {
+      try {
+        listener.onBulkMessage(this, message);
+      } finally {
+        message.release();
+      }
+    }
+  }
+
+  @Override
+  public void onStateChange() {
+    listener.onLinkChange();
+  }
+
+  void discard() {
+    bulkStream.cancel();
+    bulkStream.dropIncoming();
+    earlyMessages.forEach(RoundMessage::discard);
+    earlyMessages.clear();
+  }
+}

@@ -1,0 +1,70 @@
+package io.gradwire.internal.wire;
+
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.gradwire.transport.internal.trust.TrustConfig;
+import io.netty.buffer.ByteBuf;
+import java.util.Set;
+
+/**
+ * The only access that a member's state machines have to the outside: connections, a clock and
+ * randomness. Netty implements it in a worker, and a seeded model in the simulation. Listeners are
+ * called one at a time, and never from inside a method of this interface or of a connection.
+ */
+public interface ProtocolEnvironment {
+  /** Starts to connect. The listener is notified of success or failure. */
+  void dial(
+      HostPort address, ExpectedPeer expectedPeer, byte[] hello, Connection.Listener listener);
+
+  default boolean hasRelays() {
+    return false;
+  }
+
+  /**
+   * Connects through a relay to the incarnation that holds this key. Requires {@link #hasRelays}.
+   */
+  default void dialThroughRelay(
+      String key, long incarnation, byte[] hello, Connection.Listener listener) {
+    throw new IllegalStateException("there is no relay");
+  }
+
+  /** Lets the workers with these keys dial this one. The set replaces the previous one. */
+  default void allowKeys(Set<String> keys) {}
+
+  default TrustConfig trust() {
+    return TrustConfig.NONE;
+  }
+
+  ByteBuf allocate(int bytes);
+
+  /**
+   * Returns the time on a clock that stops while this worker is frozen, so that its own pause does
+   * not time out a peer.
+   */
+  long nowNs();
+
+  /** Returns an incarnation number that no other worker has had. */
+  long newIncarnation();
+
+  /** Called just before a message of this length is sent to a peer. */
+  default void beforeSend(int bytes) {}
+
+  /**
+   * Whether this worker wants the owners' shares of a dense exchange to adapt to the links'
+   * bandwidths.
+   */
+  default boolean measuresLinks() {
+    return false;
+  }
+
+  /**
+   * Drops the learned pacing rates, which would throttle the new traffic pattern that is about to
+   * start.
+   */
+  default void resetPacing() {}
+
+  long bytesSent();
+
+  long bytesReceived();
+}

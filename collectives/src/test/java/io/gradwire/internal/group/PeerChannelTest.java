@@ -1,0 +1,89 @@
+package io.gradwire.internal.group;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.call.FrameTransfer;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.SplittableRandom;
+import java.util.function.Consumer;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+/** A large size that a peer announces is allocated only as its bytes arrive. */
+class PeerChannelTest {
+  private static final int LIMIT = 1 << 30;
+
+  /** Above the eager allocation limit for a new peer. */
+  private static final int LARGE = 5_000_004;
+
+  @Test
+  void aLargeFrameThatNeverArrivesIsNotAllocated() {
+    PagedFrame frame = new PagedFrame();
+    BufferedFrameReceive intake =
+        new BufferedFrameReceive(
+            FrameTransfer.receiveFrom(0, frame, false, LIMIT, Duration.ofSeconds(1)), 100);
+    assertThat(intake.accepts("a notice of " + LIMIT + " bytes")).isFalse();
+    assertThat(intake.accepts("a message of " + (LIMIT + 1) + " bytes")).isFalse();
+    assertThat(intake.accepts("a message of " + LIMIT + " bytes")).isTrue();
+    intake.decode(0, Frame.of(new byte[FrameTransfer.CHUNK_BYTES]));
+    assertThatThrownBy(() -> intake.decode(1, Frame.of(new byte[1])))
+        .isInstanceOf(CorruptAddendException.class);
+    assertThat(frame.size()).isLessThanOrEqualTo(100);
+  }
+
+  /**
+   * The first frame and tensor are buffered until complete, and the second go straight to their
+   * destination.
+   */
+  @ParameterizedTest
+  @EnumSource(DataType.class)
+  void largeFramesAndTensorsArriveWhole(DataType type) {
+    byte[] given = new byte[LARGE];
+    // Small byte values form no NaN, whose bits need not be preserved.
+    SplittableRandom random = new SplittableRandom(1);
+    for (int i = 0; i < given.length; i++) {
+      given[i] = (byte) random.nextInt(64);
+    }
+    LocalGroup.run(
+        2,
+        world -> {
+          try (PeerChannel line = new PeerChannel(GroupCommunicator.of(world), 1 - world.rank())) {
+            for (int turn = 0; turn < 2; turn++) {
+              if (world.rank() == 0) {
+                line.send(PagedFrame.cast(Frame.of(given))).join();
+              } else {
+                PagedFrame frame = new PagedFrame();
+                line.receive(frame, false, LIMIT);
+                assertThat(Arrays.mismatch(frame.toByteArray(), given)).isEqualTo(-1);
+              }
+            }
+            for (int turn = 0; turn < 2; turn++) {
+              if (world.rank() == 1) {
+                world.send(tensor(given, type), 0);
+              } else {
+                Consumer<Tensor> fill = line.prepareReceive(LARGE / type.bytes(), type);
+                byte[] got = new byte[LARGE];
+                fill.accept(tensor(got, type));
+                assertThat(Arrays.mismatch(got, given)).isEqualTo(-1);
+              }
+            }
+          }
+          return true;
+        });
+  }
+
+  private static Tensor tensor(byte[] bytes, DataType type) {
+    return Tensor.wrap(ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN), type);
+  }
+}

@@ -1,0 +1,29 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.internal.spec.SpecText;
+import java.util.Locale;
+
+/**
+ * How a chunk is exchanged within a group. The first three constants are the values of the option
+ * {@code exchange}.
+ */
+public enum ChunkRouting {
+  /** Whichever of {@link #GATHER} and {@link #OWNERS} is faster. */
+  AUTO,
+  /** Every member receives every addend, and sums them itself. */
+  GATHER,
+  /** One member, the owner, merges the addends and sends the sum to all. */
+  OWNERS,
+  /** Like {@link #GATHER}, but the addends must not be merged on the way, even inside a site. */
+  UNMERGED;
+
+  static ChunkRouting parse(SpecText text) {
+    return valueOf(
+        text.choice("exchange", "auto", "auto", "gather", "owners").toUpperCase(Locale.ROOT));
+  }
+
+  /** The value as it is written in a spec. */
+  String specValue() {
+    return name().toLowerCase(Locale.ROOT);
+  }
+}

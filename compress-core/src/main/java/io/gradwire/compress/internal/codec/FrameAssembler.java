@@ -1,0 +1,136 @@
+package io.gradwire.compress.internal.codec;
+
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.FrameHeader;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Packs the chunks of a step into one frame and back, for a {@link CompositeCodec} that is used as
+ * a standalone compressor. The frame is a header, and then each chunk's size as a u64 followed by
+ * its bytes.
+ */
+final class FrameAssembler {
+  private static final int COPY_BYTES = 1 << 16;
+
+  private final ChunkedStep chunkedStep;
+  private final Layout layout;
+  private final int fingerprint;
+  private final Kernels kernels;
+  private final PagedFrame frame = new PagedFrame();
+  private final List<PagedFrame> addends = new ArrayList<>(List.of(new PagedFrame()));
+  private final ByteBuffer buffer = ByteBuffer.allocate(COPY_BYTES).order(ByteOrder.LITTLE_ENDIAN);
+
+  /** Receives the decoded chunks, so that the output is untouched if a later chunk is corrupt. */
+  private @Nullable Tensor decoded;
+
+  FrameAssembler(ChunkedStep chunkedStep, Layout layout, int fingerprint, Kernels kernels) {
+    this.chunkedStep = chunkedStep;
+    this.layout = layout;
+    this.fingerprint = fingerprint;
+    this.kernels = kernels;
+  }
+
+  long maxBytes(long step) {
+    return FrameHeader.BYTES
+        + IntStream.range(0, chunkedStep.chunkCount())
+            .mapToLong(chunk -> Long.BYTES + chunkedStep.maxBytes(chunk, step))
+            .sum();
+  }
+
+  Frame encode(Tensor tensor, ChunkedStep.StepParams params) {
+    chunkedStep.begin(tensor, params);
+    chunkedStep.beginAttempt(params.step(), params.rank(), tensor.dataType());
+    frame.resize(maxBytes(params.step()));
+    new FrameHeader(DataType.FLOAT32, 1).write(frame, fingerprint);
+    long at = FrameHeader.BYTES;
+    PagedFrame addend = addends.get(0);
+    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
+      chunkedStep.encode(chunk, addend);
+      frame.write(at, buffer.clear().putLong(addend.size()).flip());
+      copy(addend, 0, frame, at + Long.BYTES, addend.size());
+      at += Long.BYTES + addend.size();
+    }
+    frame.truncate(at);
+    chunkedStep.commit();
+    return frame;
+  }
+
+  void decodeAndSum(List<? extends Frame> frames, SumCoefficients coefficients, Tensor out) {
+    SegmentedTensor.requireWritable(out);
+    if (frames.isEmpty()) {
+      kernels.clear(out);
+      return;
+    }
+    CorruptAddendException.checkEach(frames, (source, addend) -> checkStructure(source));
+    while (addends.size() < frames.size()) {
+      addends.add(new PagedFrame());
+    }
+    kernels.useDeviceOf(out);
+    Tensor sum =
+        decoded == null ? kernels.allocate(layout.length()) : kernels.moveToCurrentDevice(decoded);
+    decoded = sum;
+    long[] at = new long[frames.size()];
+    Arrays.fill(at, FrameHeader.BYTES);
+    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
+      for (int addend = 0; addend < at.length; addend++) {
+        long size = sizeAt(frames.get(addend), at[addend]);
+        addends.get(addend).resizeKeepingCapacity(size);
+        copy(frames.get(addend), at[addend] + Long.BYTES, addends.get(addend), 0, size);
+        at[addend] += Long.BYTES + size;
+      }
+      chunkedStep.decodeAndSum(
+          chunk,
+          addends.subList(0, at.length),
+          chunkedStep.isStatistic(chunk) ? SumCoefficients.mean(at.length) : coefficients,
+          sum);
+    }
+    kernels.copy(sum, out);
+  }
+
+  private void checkStructure(PagedFrame source) {
+    FrameHeader header = FrameHeader.read(source, fingerprint);
+    if (header.type() != DataType.FLOAT32 || header.density() != 1) {
+      throw new CorruptFrameException("the frame's header is damaged");
+    }
+    long at = FrameHeader.BYTES;
+    for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
+      at += Long.BYTES + sizeAt(source, at);
+    }
+    if (at != source.size()) {
+      throw new CorruptFrameException("the frame has extra bytes after its last chunk");
+    }
+  }
+
+  private long sizeAt(Frame source, long at) {
+    long left = source.size() - at - Long.BYTES;
+    if (left >= 0) {
+      source.read(at, buffer.clear().limit(Long.BYTES));
+      long size = buffer.getLong(0);
+      if (size >= 0 && size <= left) {
+        return size;
+      }
+    }
+    throw new CorruptFrameException("the frame is cut off after " + source.size() + " bytes");
+  }
+
+  private void copy(Frame from, long fromAt, PagedFrame to, long toAt, long size) {
+    for (long done = 0; done < size; done += COPY_BYTES) {
+      from.read(fromAt + done, buffer.clear().limit((int) Math.min(COPY_BYTES, size - done)));
+      to.write(toAt + done, buffer.flip());
+    }
+  }
+}

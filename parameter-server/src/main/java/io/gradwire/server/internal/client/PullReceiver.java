@@ -1,0 +1,231 @@
+package io.gradwire.server.internal.client;
+
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Frame;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.server.internal.terms.ServerCodecs;
+import io.gradwire.server.internal.terms.ShardRange;
+import io.gradwire.server.internal.terms.TensorDescriptor;
+import io.gradwire.server.internal.wire.PullSpec;
+import io.gradwire.server.internal.wire.RoundSummary;
+import io.gradwire.server.internal.wire.ServerReply;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableMap;
+import java.util.Optional;
+import java.util.TreeMap;
+import java.util.function.LongSupplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Receives what one server sends in reply to a session's pulls. For most tensors it keeps a local
+ * copy of the server's range, and applies values and deltas to it as they arrive. For an
+ * {@linkplain TensorDescriptor#isAveragingOnly averaging-only} tensor it keeps the frames of the
+ * requested rounds.
+ */
+final class PullReceiver implements ServerLink.BodySink {
+  private final TensorDescriptor descriptor;
+  private final ShardRange range;
+  private final Kernels kernels;
+  private final FrameCodec codec;
+  private final Map<Long, PagedFrame> roundFrames = new HashMap<>();
+  private final Map<Long, byte[]> summaries = new HashMap<>();
+
+  /** During a full pull: the offset at which the values of each version start. */
+  private final NavigableMap<Long, Long> versionOffsets = new TreeMap<>();
+
+  private PagedFrame spare = new PagedFrame();
+  private @Nullable PagedFrame blob;
+  private @Nullable Tensor localCopy;
+  private @Nullable Tensor delta;
+  private long keptBytes;
+  private long filledLength;
+  private long heldVersion = PullSpec.NO_VERSION;
+  private boolean isExactVersion;
+
+  long decodeNs;
+
+  private final LongSupplier stopwatch;
+
+  PullReceiver(
+      TensorDescriptor descriptor,
+      ShardRange range,
+      Kernels kernels,
+      KernelChoice kernelChoice,
+      LongSupplier stopwatch) {
+    this.descriptor = descriptor;
+    this.range = range;
+    this.kernels = kernels;
+    this.stopwatch = stopwatch;
+    codec = ServerCodecs.open(descriptor.pulls(), range, kernelChoice);
+  }
+
+  /** Describes what the server must send to bring the local copy up to date. */
+  PullSpec pullSpec() {
+    return new PullSpec(
+        isExactVersion || descriptor.isAveragingOnly()
+            ? PullSpec.Kind.DELTAS
+            : PullSpec.Kind.ALL_VALUES,
+        heldVersion);
+  }
+
+  @Override
+  public void begin() {
+    roundFrames.values().stream().findAny().ifPresent(frame -> spare = frame);
+    roundFrames.clear();
+    summaries.clear();
+    versionOffsets.clear();
+    blob = null;
+    keptBytes = 0;
+    filledLength = 0;
+  }
+
+  @Override
+  public PagedFrame allocateBody(ServerReply header, long size) {
+    ServerReply.AttachmentKind kind =
+        header instanceof ServerReply.Attachment attachment ? attachment.kind() : null;
+    long maxBytes =
+        kind == null
+            ? Float.BYTES * ServerReply.Values.MAX_LENGTH
+            : switch (kind) {
+              case DELTA -> codec.maxFrameBytes(0);
+              case BLOB -> ShardRange.maxBlobBytes(descriptor.layout());
+              default -> RoundSummary.MAX_BYTES;
+            };
+    if (size > maxBytes
+        || keptBytes
+            > range.maxDeltaLogBytes() + codec.maxFrameBytes(0) + 2L * RoundSummary.MAX_BYTES) {
+      throw new MalformedMessageException("sent more data than the tensor's size allows");
+    }
+    PagedFrame frame =
+        kind == null || kind == ServerReply.AttachmentKind.DELTA ? spare : new PagedFrame();
+    frame.resizeKeepingCapacity(size);
+    return frame;
+  }
+
+  @Override
+  public void acceptBody(ServerReply header, PagedFrame body) {
+    long startNs = stopwatch.getAsLong();
+    if (header instanceof ServerReply.Values values) {
+      overwrite(values, body);
+    } else if (header instanceof ServerReply.Attachment attachment
+        && attachment.kind() == ServerReply.AttachmentKind.DELTA
+        && !descriptor.isAveragingOnly()) {
+      applyDelta(attachment.version(), body);
+    } else if (header instanceof ServerReply.Attachment attachment) {
+      keptBytes += Long.SIZE + body.size();
+      switch (attachment.kind()) {
+        case DELTA -> {
+          roundFrames.put(attachment.version(), body);
+          spare = new PagedFrame();
+        }
+        case SUMMARY -> summaries.put(attachment.version(), body.toByteArray());
+        default -> blob = body;
+      }
+    }
+    decodeNs += stopwatch.getAsLong() - startNs;
+  }
+
+  private Tensor localCopy() {
+    if (localCopy == null) {
+      localCopy = SegmentedTensor.zeros(range.length());
+    }
+    return localCopy;
+  }
+
+  private void overwrite(ServerReply.Values values, PagedFrame body) {
+    long length = body.size() / Float.BYTES;
+    if (values.offset() == 0) {
+      versionOffsets.clear();
+      filledLength = 0;
+    }
+    if (descriptor.isAveragingOnly()
+        || values.offset() != filledLength
+        || length > range.length() - filledLength) {
+      throw new MalformedMessageException("sent values at an unexpected offset");
+    }
+    isExactVersion = false;
+    versionOffsets.putIfAbsent(values.version(), filledLength);
+    kernels.copy(
+        body.asTensor(0, length, DataType.FLOAT32),
+        range.inPullOrder(localCopy()).slice(filledLength, length));
+    filledLength += length;
+  }
+
+  /** Adds a delta to the values that are older than it, with the same arithmetic as the server. */
+  private void applyDelta(long version, PagedFrame frame) {
+    if (versionOffsets.isEmpty() && !(isExactVersion && version > heldVersion)) {
+      throw new MalformedMessageException("sent a delta that does not follow the client's version");
+    }
+    delta = delta == null ? SegmentedTensor.zeros(range.length()) : delta;
+    codec.decompress(frame, delta);
+    Map.Entry<Long, Long> newer = versionOffsets.ceilingEntry(version);
+    long length =
+        Math.min(range.nonFrozen().length(), newer == null ? Long.MAX_VALUE : newer.getValue());
+    Tensor older = range.nonFrozen().view(localCopy()).slice(0, length);
+    kernels.sum(
+        List.of(older, range.nonFrozen().view(delta).slice(0, length)),
+        SumCoefficients.firstPlus(1),
+        older);
+    heldVersion = versionOffsets.isEmpty() ? version : heldVersion;
+  }
+
+  /** Records the version that the local copy has after a complete reply. */
+  void finishPull(ServerReply.Answer answer) {
+    heldVersion = answer.version();
+    isExactVersion = answer.flag();
+  }
+
+  long heldVersion() {
+    return heldVersion;
+  }
+
+  /**
+   * Overwrites this server's range of {@code whole} with the local copy, or for an averaging-only
+   * tensor with the mean of the given round.
+   */
+  void copyTo(long version, Tensor whole) {
+    long startNs = stopwatch.getAsLong();
+    Tensor out = range.in(whole);
+    PagedFrame frame = roundFrames.get(version);
+    if (!descriptor.isAveragingOnly()) {
+      kernels.copy(localCopy(), out);
+    } else if (frame == null) {
+      kernels.clear(out);
+    } else {
+      codec.decompress(frame, out);
+    }
+    decodeNs += stopwatch.getAsLong() - startNs;
+  }
+
+  Optional<RoundSummary> summary(long version) {
+    return Optional.ofNullable(summaries.get(version)).map(RoundSummary::decode);
+  }
+
+  /** The round summary that came with the answer to a push, if any. */
+  Optional<RoundSummary> pushSummary() {
+    return summaries.values().stream().findAny().map(RoundSummary::decode);
+  }
+
+  @Nullable Frame takeBlob() {
+    Frame taken = blob;
+    blob = null;
+    return taken;
+  }
+
+  void close() {
+    codec.close();
+    begin();
+    spare = new PagedFrame();
+    localCopy = null;
+    delta = null;
+  }
+}

@@ -1,0 +1,80 @@
+package io.gradwire.server.internal.client;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.server.internal.terms.TensorDescriptor;
+import io.gradwire.server.internal.wire.ChunkedMessage;
+import io.gradwire.server.internal.wire.ServerReply;
+import io.netty.buffer.ByteBuf;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Reassembles the replies on one connection of a {@link ServerLink}, each from a header and the
+ * chunks of its body.
+ */
+final class ReplyDecoder {
+  private final PagedFrame linkBody = new PagedFrame();
+  private @Nullable ServerReply header;
+  private PagedFrame body = linkBody;
+  private long received;
+
+  /** Whether the link handles this reply itself. Other replies go to its sink. */
+  static boolean isForLink(ServerReply reply) {
+    return reply instanceof ServerReply.Answer
+        || (reply instanceof ServerReply.Attachment attachment
+            && (attachment.kind() == ServerReply.AttachmentKind.NOTICE
+                || attachment.kind() == ServerReply.AttachmentKind.DESCRIPTOR));
+  }
+
+  /**
+   * Reads a message, and returns whether it completes a reply. A new header discards an unfinished
+   * body, which the server has abandoned.
+   *
+   * @param sink null unless a pending request may bring values or attachments
+   */
+  boolean read(ByteBuf bytes, ServerLink.@Nullable BodySink sink) {
+    WireReader in = new WireReader(bytes);
+    if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == ChunkedMessage.CONTINUATION) {
+      in.skip(1);
+    } else {
+      header = ServerReply.read(in);
+      long size = in.readLong();
+      received = 0;
+      if (isForLink(header) && size >= 0 && size <= TensorDescriptor.MAX_BYTES) {
+        body = linkBody;
+        linkBody.resize(size);
+      } else if (isForLink(header) || size < 0 || sink == null) {
+        throw new MalformedMessageException("sent a reply that the client did not request");
+      } else {
+        body = sink.allocateBody(header, size);
+      }
+    }
+    int count = bytes.readableBytes();
+    if (header == null || count > body.size() - received) {
+      throw new MalformedMessageException("sent more than it announced");
+    }
+    body.write(received, bytes.nioBuffer());
+    received += count;
+    return received == body.size();
+  }
+
+  /** Returns the header of the complete reply. The body stays valid until the next message. */
+  ServerReply takeHeader() {
+    ServerReply complete = requireNonNull(header);
+    header = null;
+    return complete;
+  }
+
+  PagedFrame body() {
+    return body;
+  }
+
+  /** The body as text that is safe to print. */
+  String detail() {
+    return body.size() == 0 ? "" : WireReader.printable(new String(body.toByteArray(), UTF_8));
+  }
+}

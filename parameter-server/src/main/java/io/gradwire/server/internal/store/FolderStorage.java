@@ -1,0 +1,127 @@
+package io.gradwire.server.internal.store;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.internal.checkpoint.AtomicFile;
+import io.gradwire.compress.internal.checkpoint.FolderLock;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.UUID;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import java.util.stream.Stream;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Stores a server's tensors in a folder, as three files each: snapshot, log and acknowledged
+ * serial. Only one server at a time may use the folder.
+ */
+public final class FolderStorage implements ServerStorage {
+  private static final Pattern TENSOR_FILE =
+      Pattern.compile("(tensor-\\p{XDigit}{32})\\.(?:snapshot|acked)");
+
+  /** Matches the temporary file that is left if a server is killed while writing a snapshot. */
+  private static final String UNFINISHED_SNAPSHOTS = ".tensor-*.snapshot.*.tmp";
+
+  private final Path folder;
+  private final FolderLock lock;
+  private final Map<String, FileJournal> open = new HashMap<>();
+
+  /**
+   * Locks the folder, and creates it if needed.
+   *
+   * @throws UncheckedIOException if the folder is unusable, or another server holds it
+   */
+  public FolderStorage(Path folder) {
+    this.folder = folder;
+    try {
+      AtomicFile.createFolder(folder.toAbsolutePath());
+      lock = new FolderLock(folder.resolve("guard"), folder.resolve("lock"));
+    } catch (IOException e) {
+      String reason =
+          e instanceof FolderLock.HeldException
+              ? "another server keeps its state there; give each server a folder of its own"
+              : AtomicFile.describeFailure(e);
+      throw new UncheckedIOException(
+          "cannot keep the server's state in " + folder + ": " + reason, e);
+    }
+  }
+
+  private void deleteUnfinishedSnapshots() throws IOException {
+    try (DirectoryStream<Path> files = Files.newDirectoryStream(folder, UNFINISHED_SNAPSHOTS)) {
+      for (Path file : files) {
+        Files.deleteIfExists(file);
+      }
+    }
+  }
+
+  @Override
+  public List<ShardJournal> journals() {
+    try (Stream<Path> files = Files.list(folder)) {
+      deleteUnfinishedSnapshots();
+      return files
+          .map(file -> TENSOR_FILE.matcher(String.valueOf(file.getFileName())))
+          .filter(Matcher::matches)
+          .map(name -> name.group(1))
+          .distinct()
+          .sorted()
+          .map(this::openExisting)
+          .toList();
+    } catch (IOException e) {
+      throw new UncheckedIOException(
+          "cannot list " + folder + ": " + AtomicFile.describeFailure(e), e);
+    }
+  }
+
+  private ShardJournal openExisting(String stem) {
+    Path snapshot = folder.resolve(stem + ".snapshot");
+    if (Files.notExists(snapshot)) {
+      throw new CheckpointException(
+          snapshot
+              + " is missing, and with it a whole tensor; put it back, or delete "
+              + folder.resolve(stem + ".acked")
+              + " to go on without that tensor");
+    }
+    return journal(stem);
+  }
+
+  @Override
+  public ShardJournal create(String name) {
+    // A hash of the name is a valid file name on every file system.
+    String stem =
+        "tensor-" + UUID.nameUUIDFromBytes(name.getBytes(UTF_8)).toString().replace("-", "");
+    ShardJournal journal = journal(stem);
+    journal.delete();
+    return journal(stem);
+  }
+
+  private ShardJournal journal(String stem) {
+    return open.computeIfAbsent(
+        stem,
+        unused ->
+            new FileJournal(
+                folder.resolve(stem + ".snapshot"),
+                new WriteAheadLog(folder.resolve(stem + ".log")),
+                new AcknowledgedSerial(folder.resolve(stem + ".acked")),
+                () -> open.remove(stem)));
+  }
+
+  @Override
+  public void close() {
+    open.values().forEach(FileJournal::close);
+    open.clear();
+    try {
+      lock.close();
+    } catch (IOException e) {
+      LoggerFactory.getLogger(FolderStorage.class)
+          .warn("Cannot unlock {}: {}", folder, AtomicFile.describeFailure(e));
+    }
+  }
+}

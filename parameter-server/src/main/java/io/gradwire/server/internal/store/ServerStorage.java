@@ -1,0 +1,36 @@
+package io.gradwire.server.internal.store;
+
+import java.io.UncheckedIOException;
+import java.util.List;
+
+/**
+ * The persistent storage of a server, with one {@link ShardJournal} for each tensor. Its methods,
+ * and those of its journals, throw {@link UncheckedIOException} if the disk fails.
+ */
+public interface ServerStorage extends AutoCloseable {
+  /** Stores nothing, for a server without a state folder. */
+  ServerStorage NONE =
+      new ServerStorage() {
+        @Override
+        public List<ShardJournal> journals() {
+          return List.of();
+        }
+
+        @Override
+        public ShardJournal create(String name) {
+          return ShardJournal.NONE;
+        }
+
+        @Override
+        public void close() {}
+      };
+
+  /** The journals that an earlier server left. The caller must replay each. */
+  List<ShardJournal> journals();
+
+  /** Creates the journal of a new tensor. The tensor exists on disk from its first snapshot on. */
+  ShardJournal create(String name);
+
+  @Override
+  void close();
+}

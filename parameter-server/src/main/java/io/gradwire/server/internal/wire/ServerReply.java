@@ -1,0 +1,152 @@
+package io.gradwire.server.internal.wire;
+
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.server.internal.terms.ShardRange;
+import io.netty.buffer.ByteBuf;
+
+/** The header of a message from a server to a client. */
+public sealed interface ServerReply {
+  void write(ByteBuf out);
+
+  /** The result of a request. The ordinals are the wire codes, so keep the order. */
+  enum Status {
+    OK,
+    /** The server does not have the tensor yet, and asks this client for the initial values. */
+    NEEDS_VALUES,
+    /** The client is not a member, and its push was not applied. */
+    DROPPED,
+    /** The requested rounds or blob are no longer kept. */
+    EXPIRED,
+    /** There is no active member to make a snapshot. */
+    NO_DONOR,
+    /**
+     * There is no such tensor. After this status and all later ones, the server closes the
+     * connection.
+     */
+    NOT_FOUND,
+    /** The server has reached one of its limits. */
+    LIMIT_REACHED,
+    /** The client's settings or call differ from those of the server or of other members. */
+    MISMATCH,
+    /** The server has lost state that the client relies on. */
+    STATE_LOST,
+    /** The client violated the protocol. */
+    PROTOCOL_ERROR;
+
+    public boolean isRefusal() {
+      return compareTo(NOT_FOUND) >= 0;
+    }
+  }
+
+  /** Whether a member whose round has just completed should upload a snapshot for a joiner. */
+  enum SnapshotRequest {
+    NONE,
+    /** Upload a snapshot while the rounds continue. */
+    IN_BACKGROUND,
+    /** Upload a snapshot before the next push. */
+    BEFORE_NEXT_PUSH
+  }
+
+  /**
+   * The last reply to a request. Its body is an optional text, worded to follow the server's name.
+   *
+   * @param version the version of the values that were sent, or else the newest
+   * @param flag after an open, whether there are active members; after the start barrier, whether
+   *     the client is an initial member; after a push or pull, whether the values sent are exactly
+   *     those of the version
+   * @param number after an open or a delete, the tensor's ID; after a push under ssp or async, its
+   *     staleness, or -1 if it was left out; after a registration or a pull under sync, the
+   *     member's clock, or -1 for a non-member
+   * @param lead how many pushes the client was ahead of the slowest member
+   */
+  record Answer(
+      Status status,
+      long version,
+      long updates,
+      boolean flag,
+      long number,
+      int lead,
+      SnapshotRequest snapshotRequest)
+      implements ServerReply {
+    public static final int MAX_DETAIL_BYTES = 8 << 10;
+
+    public static Answer of(Status status) {
+      return new Answer(status, 0, 0, false, 0, 0, SnapshotRequest.NONE);
+    }
+
+    public Answer with(Status newStatus, long sentVersion, boolean exact) {
+      return new Answer(newStatus, sentVersion, updates, exact, number, lead, snapshotRequest);
+    }
+
+    @Override
+    public void write(ByteBuf out) {
+      WireFields.writeEnum(out.writeByte(1), status)
+          .writeLongLE(version)
+          .writeLongLE(updates)
+          .writeBoolean(flag)
+          .writeLongLE(number)
+          .writeIntLE(lead);
+      WireFields.writeEnum(out, snapshotRequest);
+    }
+  }
+
+  /** The content of an attachment's body. The ordinals are the wire codes, so keep the order. */
+  enum AttachmentKind {
+    /**
+     * The compressed delta that produced the version, or the round's mean for an averaging-only
+     * tensor.
+     */
+    DELTA,
+    /** The {@link RoundSummary} of a barrier, or of the round that produced the version. */
+    SUMMARY,
+    BLOB,
+    DESCRIPTOR,
+    /** A text that says what the request is waiting for. */
+    NOTICE
+  }
+
+  /** Data that precedes the answer. */
+  record Attachment(AttachmentKind kind, long version) implements ServerReply {
+    @Override
+    public void write(ByteBuf out) {
+      WireFields.writeEnum(out.writeByte(2), kind).writeLongLE(version);
+    }
+  }
+
+  /**
+   * Precedes a chunk of one version's fp32 values, which starts at an offset in the order of {@link
+   * ShardRange#inPullOrder}. The chunk is a single transport message, because the next version may
+   * overwrite the values.
+   */
+  record Values(long version, long offset) implements ServerReply {
+    public static final int MAX_LENGTH = ChunkedMessage.CHUNK_BYTES / Float.BYTES;
+
+    @Override
+    public void write(ByteBuf out) {
+      out.writeByte(3).writeLongLE(version).writeLongLE(offset);
+    }
+  }
+
+  static ServerReply read(WireReader in) {
+    return switch (in.readU8()) {
+      case 1 ->
+          new Answer(
+              in.readOrdinal(Status.values()),
+              WireFields.requireAtLeast(0, in.readLong()),
+              WireFields.requireAtLeast(0, in.readLong()),
+              in.readBoolean(),
+              in.readLong(),
+              in.readInt(),
+              in.readOrdinal(SnapshotRequest.values()));
+      case 2 ->
+          new Attachment(
+              in.readOrdinal(AttachmentKind.values()), WireFields.requireAtLeast(0, in.readLong()));
+      case 3 ->
+          new Values(
+              WireFields.requireAtLeast(0, in.readLong()),
+              WireFields.requireAtLeast(0, in.readLong()));
+      default -> throw new MalformedMessageException("sent an unknown reply");
+    };
+  }
+}

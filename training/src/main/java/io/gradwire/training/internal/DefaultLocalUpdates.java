@@ -1,0 +1,205 @@
+package io.gradwire.training.internal;
+
+import io.gradwire.Communicator;
+import io.gradwire.Round;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.LocalUpdates;
+import io.gradwire.training.ReplicaOptions;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Optional;
+
+/** Implements {@link LocalUpdates} by running {@link LocalSgd} on a plain tensor. */
+public final class DefaultLocalUpdates implements LocalUpdates {
+
+  private final String name;
+  private final ClosedRunRegistry closedRuns;
+  private final Kernels kernels;
+  private final ModelState model;
+  private final LocalSgd localSgd;
+  private boolean closed;
+
+  public DefaultLocalUpdates(
+      Communicator communicator,
+      String name,
+      Layout layout,
+      Tensor weights,
+      Compression compression) {
+    LocalSpec spec =
+        LocalSpec.of(compression)
+            .orElseThrow(
+                () ->
+                    new IllegalArgumentException(
+                        compression.name()
+                            + " is not a spec for local updates; use local or diloco, or give it to"
+                            + " a reducer"));
+    PartView.requireLength(layout, weights);
+    SegmentedTensor.requireWritable(weights);
+    GroupCommunicator world = GroupCommunicator.of(communicator);
+    this.name = name;
+    closedRuns = ClosedRunRegistry.of(world);
+    kernels = world.settings().kernels().open();
+    try {
+      ModelAdapter adapter = new TensorAdapter(layout, weights);
+      model = new ModelState(adapter, ReplicaOptions.of(compression), kernels, () -> {});
+      model.setLineage(closedRuns.lineageFor(id()));
+      localSgd = new LocalSgd(world, name, spec, adapter, model, new GradientAccumulator(kernels));
+    } catch (RuntimeException | Error e) {
+      kernels.close();
+      throw e;
+    }
+  }
+
+  private ClosedRunRegistry.ModelId id() {
+    return new ClosedRunRegistry.ModelId(
+        List.of(name, model.layout()), model.id().modelObject(), model.checksum());
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the local updates are closed");
+    }
+  }
+
+  @Override
+  public void step(double examples) {
+    requireOpen();
+    if (!(examples >= 1 / RoundContribution.MAX_WEIGHT
+        && examples <= RoundContribution.MAX_WEIGHT)) {
+      throw new IllegalArgumentException(
+          "a step has " + examples + " examples; pass a number from 1e-30 to 1e30");
+    }
+    localSgd.adoptGroupState();
+    model.skipStep();
+    boolean due = localSgd.isExchangeDue();
+    if (!due) {
+      // An exchange checks the weights itself. One step from NaN would corrupt the caller's
+      // optimizer.
+      localSgd.workerWeights().revertIfNonFinite();
+    }
+    localSgd.onStep(examples, due);
+  }
+
+  @Override
+  public void finish() {
+    requireOpen();
+    localSgd.sync(false);
+  }
+
+  @Override
+  public long steps() {
+    if (!closed) {
+      localSgd.adoptGroupState();
+    }
+    return model.step();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return localSgd.lastRound();
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    localSgd.save(folder, this::finish);
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    requireOpen();
+    return localSgd.load(folder, true);
+  }
+
+  @Override
+  public void close() {
+    if (!closed) {
+      closed = true;
+      try (kernels;
+          localSgd) {
+        localSgd.awaitExchange();
+        closedRuns.recordClose(id(), model.lineage(), model.step());
+      }
+    }
+  }
+
+  /** A model adapter for plain weights, whose optimizer the caller runs. */
+  private static final class TensorAdapter implements ModelAdapter {
+
+    private final Layout layout;
+    private final Tensor weights;
+    private Progress progress = new Progress(0, 0);
+
+    TensorAdapter(Layout layout, Tensor weights) {
+      this.layout = layout;
+      this.weights = weights;
+    }
+
+    @Override
+    public Layout layout() {
+      return layout;
+    }
+
+    @Override
+    public Tensor weights() {
+      return weights;
+    }
+
+    @Override
+    public Object modelObject() {
+      return SegmentedTensor.cast(weights).storage();
+    }
+
+    /** Only its length is ever used. */
+    @Override
+    public Tensor gradient() {
+      return weights;
+    }
+
+    @Override
+    public Tensor optimizerState() {
+      return Tensor.concat(List.of());
+    }
+
+    @Override
+    public List<String> describeOptimizer() {
+      return List.of();
+    }
+
+    @Override
+    public Progress progress() {
+      return progress;
+    }
+
+    @Override
+    public void setProgress(Progress next) {
+      progress = next;
+    }
+
+    @Override
+    public void refresh() {}
+
+    @Override
+    public void prepareGradient() {}
+
+    @Override
+    public void computeUpdate(Round round) {}
+
+    @Override
+    public void skipBatches(int count) {}
+
+    @Override
+    public void applyUpdate() {}
+
+    @Override
+    public void release() {}
+  }
+}

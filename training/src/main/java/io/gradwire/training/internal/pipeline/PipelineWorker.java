@@ -1,0 +1,433 @@
+package io.gradwire.training.internal.pipeline;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Communicator;
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.Tensor;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.training.ActivationChannel;
+import io.gradwire.training.Pipeline;
+import io.gradwire.training.PipelineOptions;
+import io.gradwire.training.Replica;
+import io.gradwire.training.internal.ClosedRunRegistry;
+import io.gradwire.training.internal.GroupCheckpointer;
+import io.gradwire.training.internal.ReplicaGroup;
+import io.gradwire.training.internal.SynchronousReplica;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.OptionalDouble;
+import java.util.function.BooleanSupplier;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Implements {@link Pipeline} on one worker. Its {@link PipelineSchedule} moves micro-batches along
+ * the replica's stages, and a {@link SynchronousReplica} makes each update together with the same
+ * stage of the other replicas.
+ *
+ * <p>A call that fails leaves the stages inconsistent, so it ends the pipeline on every worker. The
+ * one exception is a checkpoint that cannot be written or read, since all workers learn of that
+ * together.
+ */
+public final class PipelineWorker<T> implements Pipeline<T> {
+  private static final int MAX_ERROR_CHARS = 1000;
+
+  private final StageCoordinates coordinates;
+  private final PipelineStage<T> stage;
+  private final PipelineGroups groups;
+  private final StageControlChannel control;
+  private final SynchronousReplica replica;
+  private final PipelineSchedule<T> schedule;
+  private final GroupCheckpointer checkpointer;
+  private final ClosedRunRegistry closedRuns;
+  private final String split;
+  private @Nullable Throwable failure;
+  private boolean closed;
+
+  private PipelineWorker(
+      StageCoordinates coordinates,
+      PipelineStage<T> stage,
+      PipelineGroups groups,
+      PipelineOptions options,
+      ClosedRunRegistry closedRuns,
+      String split) {
+    this.coordinates = coordinates;
+    this.stage = stage;
+    this.groups = groups;
+    this.closedRuns = closedRuns;
+    this.split = split;
+    control = new StageControlChannel(groups.replicaStages, coordinates);
+    SynchronousReplica openedReplica = null;
+    PipelineSchedule<T> openedSchedule = null;
+    try {
+      openedReplica = stage.replicate(groups.stageReplicas, options.gradients());
+      replica = openedReplica;
+      openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all, control);
+      schedule = openedSchedule;
+      groups.all.gather(
+          CallSignature.of("pipeline")
+              .with("a model at step " + replica.step(), "start every stage from the same step"),
+          new byte[0]);
+    } catch (RuntimeException | Error e) {
+      groups.abandon(e);
+      try (PipelineGroups ours = groups;
+          Replica made = openedReplica;
+          PipelineSchedule<T> opened = openedSchedule) {
+        throw e;
+      }
+    }
+    ReplicaGroup all = ReplicaGroup.of(groups.all);
+    checkpointer =
+        new GroupCheckpointer(
+            all,
+            new StageCheckpoint(all, coordinates, replica, schedule.channels()),
+            closedRuns.lineageFor(id()));
+  }
+
+  private ClosedRunRegistry.ModelId id() {
+    return new ClosedRunRegistry.ModelId(List.of(split), null, replica.step());
+  }
+
+  /**
+   * Starts a pipeline on every rank of the world, or on none.
+   *
+   * @param split describes how the model is split, in the same text on all ranks
+   * @param stageFactory creates this worker's stage, or throws if the model cannot be split
+   */
+  public static <T> Pipeline<T> open(
+      Communicator communicator,
+      PipelineOptions options,
+      String split,
+      Function<StageCoordinates, PipelineStage<T>> stageFactory) {
+    GroupCommunicator world = GroupCommunicator.of(communicator);
+    if (world.settings().isElastic()) {
+      throw new IllegalArgumentException(
+          "a pipeline cannot go on without one of its workers; unset GRADWIRE_MIN_MEMBERS, and"
+              + " resume from a checkpoint after a loss");
+    }
+    CallSignature configSignature = configSignature(options, split);
+    StageCoordinates coordinates;
+    PipelineStage<T> stage;
+    try {
+      coordinates = StageCoordinates.of(world.rank(), world.size(), options.stages());
+      stage = stageFactory.apply(coordinates);
+    } catch (RuntimeException e) {
+      try {
+        checkAllRanks(
+            world,
+            configSignature,
+            e instanceof IllegalArgumentException ? "" + e.getMessage() : "" + e);
+      } catch (IllegalArgumentException ownError) {
+        // Throw the original exception below, which has the better stack trace.
+      } catch (GradwireException groupFailure) {
+        groupFailure.addSuppressed(e);
+        throw groupFailure;
+      }
+      throw e;
+    }
+    try {
+      return new PipelineWorker<>(
+          coordinates,
+          stage,
+          new PipelineGroups(world, coordinates, checkAllRanks(world, configSignature, "")),
+          options,
+          ClosedRunRegistry.of(world),
+          split);
+    } catch (RuntimeException | Error e) {
+      try (stage) {
+        throw e;
+      }
+    }
+  }
+
+  private static CallSignature configSignature(PipelineOptions options, String split) {
+    String remedy = "configure every rank alike";
+    return CallSignature.of("pipeline")
+        .with(options.stages() + " stages", remedy)
+        .with(options.microBatches() + " micro-batches", remedy)
+        .with("activations as " + options.activations().compression(), remedy)
+        .with("gradients as " + options.gradients(), remedy)
+        .with(split, remedy);
+  }
+
+  /** Fails if any rank reports an error, and otherwise returns an unused name for the groups. */
+  private static String checkAllRanks(
+      GroupCommunicator world, CallSignature configSignature, String error) {
+    String message = error.substring(0, Math.min(error.length(), MAX_ERROR_CHARS));
+    world
+        .gather(configSignature, message.getBytes(UTF_8))
+        .forEach(
+            (rank, text) -> {
+              if (text.length > 0) {
+                throw new IllegalArgumentException(
+                    "on rank " + rank + ", " + WireReader.printable(new String(text, UTF_8)));
+              }
+            });
+    return "pipeline" + world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).number();
+  }
+
+  /** Runs a pipeline call, and ends the pipeline on every worker if it throws. */
+  private <R> R guard(Supplier<R> call) {
+    if (closed) {
+      throw new IllegalStateException("the pipeline is closed");
+    }
+    if (failure != null) {
+      throw new GroupLostException(
+          "the pipeline failed earlier; close it, and resume from a checkpoint (" + failure + ")");
+    }
+    try {
+      return call.get();
+    } catch (RuntimeException | Error e) {
+      fail(e);
+      throw e;
+    }
+  }
+
+  private void fail(Throwable cause) {
+    failure = cause;
+    groups.abandon(cause);
+  }
+
+  private void runOnAllStages(StageControlChannel.Operation operation, Runnable call) {
+    guard(
+        () -> {
+          control.announce(operation, step(), 0);
+          call.run();
+          return operation;
+        });
+  }
+
+  @Override
+  public OptionalDouble train(long[] samples, @Nullable T inputs, @Nullable T labels) {
+    return guard(
+        () -> {
+          requireBatch(samples.length, inputs, labels);
+          schedule.prefetch(samples);
+          control.announce(StageControlChannel.Operation.TRAIN, step(), samples.length);
+          double loss = schedule.train(samples, inputs, labels);
+          stage.update(samples.length);
+          return lossIfLastStage(loss);
+        });
+  }
+
+  @Override
+  public OptionalDouble evaluate(int examples, @Nullable T inputs, @Nullable T labels) {
+    return guard(
+        () -> {
+          requireBatch(examples, inputs, labels);
+          control.announce(StageControlChannel.Operation.EVALUATE, step(), examples);
+          return lossIfLastStage(schedule.evaluate(examples, inputs, labels));
+        });
+  }
+
+  private OptionalDouble lossIfLastStage(double loss) {
+    return coordinates.isLast() ? OptionalDouble.of(loss) : OptionalDouble.empty();
+  }
+
+  private void requireBatch(int examples, @Nullable T inputs, @Nullable T labels) {
+    if (examples < 1) {
+      throw new IllegalArgumentException(
+          "the batch has " + examples + " examples; call endEpoch() when there are no more");
+    }
+    if (coordinates.isFirst()) {
+      requireExamples(examples, inputs, "inputs");
+    }
+    if (coordinates.isLast()) {
+      requireExamples(examples, labels, "labels");
+    }
+  }
+
+  private void requireExamples(int examples, @Nullable T batch, String what) {
+    if (batch == null) {
+      throw new IllegalArgumentException(coordinates + " reads the " + what + ", which are null");
+    }
+    if (stage.examplesIn(batch) != examples) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the batch has %d examples, but its %s have %d; put the examples in the first"
+                  + " dimension",
+              examples,
+              what,
+              stage.examplesIn(batch)));
+    }
+  }
+
+  @Override
+  public void prefetch(long[] samples) {
+    requireNonNull(samples, "samples");
+    guard(
+        () -> {
+          schedule.prefetch(samples);
+          return samples;
+        });
+  }
+
+  @Override
+  public void endEpoch() {
+    runOnAllStages(StageControlChannel.Operation.END_EPOCH, stage::endEpoch);
+  }
+
+  @Override
+  public void sync() {
+    runOnAllStages(
+        StageControlChannel.Operation.SYNC,
+        () -> {
+          replica.sync();
+          gatherFullModel();
+        });
+  }
+
+  private void gatherFullModel() {
+    stage.gatherFullModel((weights, owner) -> groups.replicaStages.broadcast(weights, owner));
+  }
+
+  @Override
+  public void save(Path folder) {
+    runCheckpointOperation(
+        StageControlChannel.Operation.SAVE,
+        () -> {
+          checkpointer.saveTogether(requireNonNull(folder, "folder"), replica.step());
+          return true;
+        });
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    return load(folder, true);
+  }
+
+  private boolean load(Path folder, boolean resumes) {
+    return runCheckpointOperation(
+        StageControlChannel.Operation.RESTORE,
+        () -> checkpointer.load(requireNonNull(folder, "folder"), resumes));
+  }
+
+  @Override
+  public void restore(Path folder) {
+    if (!load(folder, false)) {
+      throw new CheckpointException(
+          folder
+              + " holds no whole checkpoint of a pipeline on any rank; give the folder that save()"
+              + " wrote to, or call resume() to start afresh without one");
+    }
+  }
+
+  private boolean runCheckpointOperation(
+      StageControlChannel.Operation operation, BooleanSupplier work) {
+    runOnAllStages(
+        operation,
+        () -> {
+          schedule.flush();
+          // A replica that still trains waits in its stage's group, and would never reach a call in
+          // the group of all workers. So detect the mismatch here.
+          groups.stageReplicas.gather(
+              CallSignature.of(
+                  operation == StageControlChannel.Operation.SAVE ? "save" : "restore"),
+              new byte[0]);
+        });
+    try {
+      return work.getAsBoolean();
+    } catch (CheckpointException | UncheckedIOException onEveryRank) {
+      throw onEveryRank;
+    } catch (RuntimeException | Error e) {
+      fail(e);
+      throw e;
+    }
+  }
+
+  @Override
+  public int stage() {
+    return coordinates.stage();
+  }
+
+  @Override
+  public int replica() {
+    return coordinates.replica();
+  }
+
+  @Override
+  public int replicas() {
+    return coordinates.replicas();
+  }
+
+  @Override
+  public long activationBytesSent() {
+    return schedule.channels().values().stream().mapToLong(ActivationChannel::bytesSent).sum();
+  }
+
+  @Override
+  public long step() {
+    return replica.step();
+  }
+
+  @Override
+  public long epoch() {
+    return replica.epoch();
+  }
+
+  @Override
+  public Compression compression() {
+    return replica.compression();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return replica.lastRound();
+  }
+
+  /**
+   * Gathers the other stages' weights, so that a model with only one trained stage is not taken for
+   * the result.
+   */
+  private void gatherFullModelOnClose() {
+    if (stage.isFullModelStale()) {
+      try {
+        control.announce(StageControlChannel.Operation.CLOSE, step(), 0);
+        gatherFullModel();
+      } catch (RuntimeException | Error e) {
+        fail(e);
+        throw e;
+      }
+    }
+  }
+
+  /**
+   * The group of this stage's replicas closes last, since only its members wait for each other on
+   * closing. By then any stage that still waits for this one has been notified.
+   */
+  @Override
+  public void close() {
+    if (closed) {
+      return;
+    }
+    closed = true;
+    try (groups;
+        stage;
+        replica;
+        GroupCommunicator all = groups.all;
+        GroupCommunicator replicaStages = groups.replicaStages;
+        schedule) {
+      if (failure == null && groups.areIntact()) {
+        schedule.flush();
+        gatherFullModelOnClose();
+      }
+    } finally {
+      checkpointer.close();
+      closedRuns.recordClose(id(), checkpointer.lineage(), replica.step());
+    }
+  }
+}

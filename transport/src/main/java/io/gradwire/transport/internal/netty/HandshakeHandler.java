@@ -1,0 +1,225 @@
+package io.gradwire.transport.internal.netty;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.transport.internal.trust.SessionCertificate;
+import io.netty.buffer.ByteBuf;
+import io.netty.channel.ChannelHandler;
+import io.netty.channel.ChannelHandlerContext;
+import io.netty.channel.ChannelInboundHandlerAdapter;
+import io.netty.handler.ssl.SslHandler;
+import io.netty.handler.ssl.SslHandshakeCompletionEvent;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Locale;
+import java.util.Queue;
+import javax.net.ssl.SSLException;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Handles a socket from its first byte until it becomes a connection or a stripe: TLS, the check of
+ * the peer's key, and the first frame in each direction. Nothing that the peer sends is parsed
+ * before its key is accepted.
+ */
+@SuppressWarnings("FutureReturnValueIgnored") // A channel reports its failures to this handler.
+abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
+    implements Deframer.Receiver permits ServerHandshake, ClientHandshake {
+  final NettyTransport transport;
+  final MeteredSocket meteredSocket;
+
+  /** Bytes that have been received but not yet parsed. */
+  final Queue<ByteBuf> buffered = new ArrayDeque<>();
+
+  private final Duration timeout;
+  private final Deframer deframer;
+  private @Nullable SslHandler tls;
+  private boolean reading;
+  private boolean finished;
+  private long waitedMs;
+
+  HandshakeHandler(NettyTransport transport, MeteredSocket meteredSocket, Duration timeout) {
+    this.transport = transport;
+    this.meteredSocket = meteredSocket;
+    this.timeout = timeout;
+    deframer = new Deframer(this, transport::allocate, true);
+  }
+
+  /** Called once the peer has proved which key it holds. */
+  abstract void onAuthenticated();
+
+  /** Handles the peer's first frame. The caller releases the body. */
+  abstract void onFirstFrame(FrameType type, ByteBuf body) throws IOException;
+
+  abstract void onFailure(CloseReason closeReason, String reason);
+
+  final void startTls(boolean isClient) {
+    tls = requireNonNull(transport.tls()).newHandler(isClient, meteredSocket.channel.alloc());
+    meteredSocket
+        .channel
+        .pipeline()
+        .addBefore(meteredSocket.channel.pipeline().context(this).name(), null, tls);
+  }
+
+  final void send(ByteBuf bytes) {
+    meteredSocket.channel.writeAndFlush(bytes);
+  }
+
+  final long waitedMs() {
+    return waitedMs;
+  }
+
+  /**
+   * Advances the timeout. It counts ticks, not elapsed time, so a pause of this JVM is not blamed
+   * on the peer.
+   */
+  void tick(long tickMs) {
+    waitedMs += tickMs;
+    if (waitedMs > timeout.toMillis()) {
+      fail(
+          CloseReason.SILENT,
+          String.format(
+              Locale.ROOT,
+              "did not finish the handshake for %s; it is frozen or cut off, or"
+                  + " GRADWIRE_PEER_TIMEOUT is too short for this link",
+              UnitParser.format(timeout)));
+    }
+  }
+
+  @Override
+  public final void userEventTriggered(ChannelHandlerContext context, Object event)
+      throws SSLException {
+    if (event instanceof SslHandshakeCompletionEvent done && !finished) {
+      if (done.isSuccess()) {
+        meteredSocket.setPeer(
+            SessionCertificate.credentialOf(
+                requireNonNull(tls).engine().getSession().getPeerCertificates()));
+        onAuthenticated();
+      } else if (done.cause() instanceof SSLException) {
+        exceptionCaught(context, done.cause());
+      }
+    }
+  }
+
+  @Override
+  public void channelRead(ChannelHandlerContext context, Object message) {
+    if (finished) {
+      ((ByteBuf) message).release();
+    } else {
+      buffered.add((ByteBuf) message);
+      readBuffered();
+    }
+  }
+
+  final void setReading(boolean enabled) {
+    reading = enabled;
+    readBuffered();
+  }
+
+  private void readBuffered() {
+    try {
+      while (reading && !finished && !buffered.isEmpty()) {
+        if (buffered.element().isReadable()) {
+          deframer.advance(buffered.element());
+        } else {
+          buffered.remove().release();
+        }
+      }
+    } catch (IOException | RuntimeException | OutOfMemoryError e) {
+      fail(
+          e instanceof IncompatiblePeerException ? CloseReason.INCOMPATIBLE : CloseReason.DROPPED,
+          e instanceof IOException ? Addresses.reason(e) : transport.describeLocalFailure(e));
+    }
+  }
+
+  @Override
+  public final void onHeader(FrameType type, int length) throws IOException {
+    if (!type.isHandshake()) {
+      throw new ProtocolException("sent a " + type + " frame out of turn");
+    }
+  }
+
+  @Override
+  public final void onFrame(FrameType type, ByteBuf body) throws IOException {
+    try {
+      onFirstFrame(type, body);
+    } finally {
+      body.release();
+    }
+  }
+
+  /**
+   * Replaces this handler with the next one, runs {@code start}, and then passes on the bytes that
+   * are already buffered.
+   */
+  final void replaceWith(ChannelHandler next, Runnable start) {
+    ChannelHandlerContext context = meteredSocket.channel.pipeline().context(this);
+    finish();
+    meteredSocket.liftHandshakeLimit();
+    meteredSocket.channel.pipeline().replace(this, null, next);
+    start.run();
+    while (!buffered.isEmpty()) {
+      context.fireChannelRead(buffered.remove());
+    }
+    context.fireChannelReadComplete();
+  }
+
+  @Override
+  public final void exceptionCaught(ChannelHandlerContext context, Throwable cause) {
+    Throwable root = cause.getCause() instanceof SSLException ? cause.getCause() : cause;
+    // Netty reports a socket that breaks during the handshake as a TLS error.
+    if (root instanceof SSLException
+        && root.getCause() instanceof IOException broken
+        && !(broken instanceof SSLException)) {
+      fail(CloseReason.BROKEN, ChannelConnection.describeLoss(broken));
+    } else if (root instanceof SSLException && meteredSocket.firstByte() < 0) {
+      fail(CloseReason.BROKEN, ChannelConnection.CONNECTION_LOST);
+    } else if (root instanceof SSLException) {
+      fail(CloseReason.INCOMPATIBLE, describeTlsFailure(root));
+    } else if (root instanceof ProtocolException) {
+      fail(CloseReason.DROPPED, Addresses.reason(root));
+    } else if (root instanceof IOException) {
+      fail(CloseReason.BROKEN, ChannelConnection.describeLoss(root));
+    } else {
+      fail(CloseReason.DROPPED, transport.describeLocalFailure(root));
+    }
+  }
+
+  private String describeTlsFailure(Throwable cause) {
+    return switch (meteredSocket.firstByte()) {
+      case TlsContext.HANDSHAKE, TlsContext.ALERT ->
+          String.format(
+              Locale.ROOT,
+              "failed the TLS handshake (%s); check the address and the port",
+              Addresses.reason(cause));
+      case 'G' -> "has no secret or key; set the same GRADWIRE_SECRET everywhere";
+      default -> Deframer.WRONG_PROTOCOL;
+    };
+  }
+
+  @Override
+  public final void channelInactive(ChannelHandlerContext context) {
+    fail(CloseReason.BROKEN, ChannelConnection.CONNECTION_LOST);
+  }
+
+  final void fail(CloseReason closeReason, String reason) {
+    if (!finished) {
+      finish();
+      buffered.forEach(ByteBuf::release);
+      buffered.clear();
+      deframer.discard();
+      // Close later, so that TLS can first send the end of its handshake, or its alert.
+      transport.execute(meteredSocket::closeImmediately);
+      onFailure(closeReason, reason);
+    }
+  }
+
+  private void finish() {
+    finished = true;
+    transport.handshakeLimiter().remove(this);
+  }
+}

@@ -1,0 +1,244 @@
+package io.gradwire.transport.internal.netty;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.relay.SocketRoute;
+import io.gradwire.transport.internal.trust.PeerCredential;
+import io.gradwire.transport.internal.trust.PeerRole;
+import io.gradwire.transport.internal.trust.TrustConfig;
+import io.netty.buffer.ByteBuf;
+import io.netty.channel.ChannelHandlerContext;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.function.Consumer;
+
+/**
+ * The accepting side of a handshake. It replies to a peer that it rejects, so that the peer can
+ * report the cause too, and then waits for that peer to disconnect.
+ */
+final class ServerHandshake extends HandshakeHandler {
+  private static final Duration MAX_HANDSHAKE_TIME = Duration.ofSeconds(10);
+
+  /** Long enough for the allow-list to be reloaded, in case the key has just been added. */
+  private static final long ALLOW_LIST_GRACE_MS = 2 * NettyTransport.ALLOW_LIST_REFRESH.toMillis();
+
+  private enum Stage {
+    AWAITING_FIRST_BYTE,
+    TICKET,
+    TLS,
+    UNKNOWN_KEY,
+    ADMITTED,
+    REJECTED
+  }
+
+  private final Transport.Acceptor acceptor;
+  private final TrustConfig trust;
+  private Stage stage = Stage.AWAITING_FIRST_BYTE;
+  private long unknownSinceMs;
+
+  ServerHandshake(
+      NettyTransport transport, MeteredSocket meteredSocket, Transport.Acceptor acceptor) {
+    super(
+        transport,
+        meteredSocket,
+        Collections.min(List.of(MAX_HANDSHAKE_TIME, transport.settings().peerTimeout())));
+    this.acceptor = acceptor;
+    trust = transport.settings().trust();
+  }
+
+  boolean isAwaitingFirstByte() {
+    return stage == Stage.AWAITING_FIRST_BYTE;
+  }
+
+  @Override
+  public void channelRead(ChannelHandlerContext context, Object message) {
+    if (stage == Stage.AWAITING_FIRST_BYTE
+        && meteredSocket.firstByte() == TlsContext.HANDSHAKE
+        && trust.identity() != null) {
+      stage = Stage.TLS;
+      startTls(false);
+      context.pipeline().context(meteredSocket).fireChannelRead(message);
+      return;
+    }
+    super.channelRead(context, message);
+    if (stage == Stage.AWAITING_FIRST_BYTE && !buffered.isEmpty()) {
+      beginPlaintext();
+    }
+    if (stage == Stage.TICKET) {
+      redeemTicket();
+    }
+  }
+
+  private void beginPlaintext() {
+    if (meteredSocket.firstByte() == SocketRoute.TICKET_MARK && acceptor.role() == PeerRole.RELAY) {
+      stage = Stage.TICKET;
+    } else if (meteredSocket.firstByte() == TlsContext.HANDSHAKE) {
+      refuse("has a secret or key, and this worker none; set the same GRADWIRE_SECRET everywhere");
+    } else {
+      // If TLS is required, only the preamble is read, so that garbage gets no reply.
+      stage = trust.identity() == null ? Stage.ADMITTED : Stage.TLS;
+      setReading(true);
+    }
+  }
+
+  private void redeemTicket() {
+    if (buffered.stream().mapToInt(ByteBuf::readableBytes).sum() >= SocketRoute.TICKET_BYTES) {
+      byte[] ticket = new byte[SocketRoute.TICKET_BYTES];
+      int offset = 0;
+      for (ByteBuf bytes : buffered) {
+        int count = Math.min(ticket.length - offset, bytes.readableBytes());
+        bytes.readBytes(ticket, offset, count);
+        offset += count;
+      }
+      RelayPipe.End end = transport.relaySessions().redeem(ticket, meteredSocket);
+      if (end == null) {
+        fail(CloseReason.DROPPED, Deframer.WRONG_PROTOCOL);
+      } else {
+        replaceWith(end, end::start);
+      }
+    }
+  }
+
+  @Override
+  void onAuthenticated() {
+    stage = Stage.UNKNOWN_KEY;
+    unknownSinceMs = waitedMs();
+    checkKey();
+  }
+
+  @Override
+  void tick(long tickMs) {
+    if (stage == Stage.UNKNOWN_KEY) {
+      checkKey();
+    }
+    super.tick(tickMs);
+  }
+
+  /**
+   * A worker may learn a peer's key only after that peer has dialled, so it keeps waiting for an
+   * unknown key that could still be announced.
+   */
+  private void checkKey() {
+    PeerCredential peer = meteredSocket.peer();
+    boolean mayBeAllowedLater =
+        acceptor.role() == PeerRole.WORKER
+            ? !peer.fromSecret() || trust.allowList() != null
+            : trust.allowList() != null && waitedMs() - unknownSinceMs <= ALLOW_LIST_GRACE_MS;
+    if (isKeyAllowed()) {
+      stage = Stage.ADMITTED;
+      setReading(true);
+    } else if (!mayBeAllowedLater) {
+      refuse(trust.describeRejection(peer, PeerRole.WORKER));
+    }
+  }
+
+  private boolean isKeyAllowed() {
+    String key = meteredSocket.peer().key();
+    return acceptor.role() == PeerRole.WORKER
+        ? key.equals(trust.key()) || acceptor.isKnownKey(key)
+        : trust.allows(key, PeerRole.WORKER);
+  }
+
+  @Override
+  public void onVersion(int version) {
+    if (stage != Stage.ADMITTED) {
+      refuse("has no secret or key; set the same GRADWIRE_SECRET everywhere");
+    } else if (version != Hello.VERSION) {
+      reject(encodeHello(false, 0), Hello.describeVersionMismatch(version));
+    }
+  }
+
+  @Override
+  void onFirstFrame(FrameType type, ByteBuf body) throws IOException {
+    if (type == FrameType.STRIPE) {
+      acceptStripe(body.readLongLE());
+      return;
+    }
+    Hello peerHello = Hello.read(body);
+    String job = transport.settings().job();
+    if (!peerHello.job().equals(job)
+        && !job.isEmpty()
+        && acceptor.role() != PeerRole.RELAY
+        && !(peerHello.job().isEmpty() && acceptor.allowsWithoutJob(peerHello.payload()))) {
+      reject(encodeHello(false, 0), peerHello.describeJobMismatch(job));
+      return;
+    }
+    TransportSettings settings = transport.settings();
+    boolean fullWindow = transport.connectionCount() < acceptor.maxFullWindowConnections();
+    Hello localHello = Hello.of(settings, fullWindow, transport.newToken(), new byte[0]);
+    send(localHello.write(transport.allocate(Hello.MAX_BYTES)));
+    ChannelConnection connection =
+        new ChannelConnection(
+            transport,
+            meteredSocket,
+            localHello,
+            peerHello,
+            null,
+            () ->
+                acceptor.role() == PeerRole.WORKER
+                    || trust.allows(meteredSocket.peer().key(), PeerRole.WORKER));
+    replaceWith(
+        connection,
+        () -> connection.start(() -> acceptor.accepted(connection, peerHello.payload())));
+  }
+
+  private void acceptStripe(long token) throws ProtocolException {
+    ChannelConnection connection = transport.connectionOf(token);
+    StripeHandler stripe = connection == null ? null : connection.stripeSet().accept(meteredSocket);
+    if (stripe == null) {
+      // The stripe's connection has probably just ended.
+      stage = Stage.REJECTED;
+      throw new ProtocolException("asked to add a stripe to a connection that cannot take it");
+    }
+    send(StripeHandler.firstFrame(transport, token));
+    replaceWith(stripe, () -> requireNonNull(connection).stripeSet().add(stripe));
+  }
+
+  private ByteBuf encodeHello(boolean fullWindow, long token) {
+    return Hello.of(transport.settings(), fullWindow, token, new byte[0])
+        .write(transport.allocate(Hello.MAX_BYTES));
+  }
+
+  /** Rejects the peer with a reply that reveals nothing about this job. */
+  private void refuse(String reason) {
+    reject(Hello.writePreamble(transport.allocate(Hello.MAX_BYTES), FrameType.REFUSAL, 0), reason);
+  }
+
+  private void reject(ByteBuf reply, String reason) {
+    boolean admitted = stage == Stage.ADMITTED;
+    stage = Stage.REJECTED;
+    setReading(false);
+    send(reply);
+    report(reason, admitted ? acceptor::refused : acceptor::unauthorized);
+  }
+
+  private void report(String reason, Consumer<String> callback) {
+    if (transport.handshakeLimiter().refusalLog.mayLog()) {
+      callback.accept("a worker at " + Addresses.format(meteredSocket.remote) + " " + reason);
+    }
+  }
+
+  @Override
+  void onFailure(CloseReason closeReason, String reason) {
+    if (stage == Stage.UNKNOWN_KEY) {
+      report(
+          acceptor.role() == PeerRole.WORKER
+              ? "has the key "
+                  + meteredSocket.peer().key()
+                  + ", which the coordinator has not announced"
+              : trust.describeRejection(meteredSocket.peer(), PeerRole.WORKER),
+          acceptor::unauthorized);
+    } else if (stage != Stage.REJECTED
+        && stage != Stage.AWAITING_FIRST_BYTE
+        && (closeReason == CloseReason.DROPPED || closeReason == CloseReason.INCOMPATIBLE)) {
+      transport.handshakeLimiter().logDropped(meteredSocket, reason);
+    }
+  }
+}

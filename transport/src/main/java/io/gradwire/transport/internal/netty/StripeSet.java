@@ -1,0 +1,133 @@
+package io.gradwire.transport.internal.netty;
+
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.relay.SocketRoute;
+import io.gradwire.transport.internal.trust.ExpectedPeer;
+import io.netty.buffer.ByteBuf;
+import java.io.IOException;
+import java.net.ProtocolException;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The additional sockets (stripes) of one connection. Only the dialling side opens them, since the
+ * other side may be unable to dial back. They last as long as the connection, and losing one ends
+ * it.
+ */
+final class StripeSet {
+  private static final Logger LOG = LoggerFactory.getLogger(StripeSet.class);
+
+  private final NettyTransport transport;
+  private final ChannelConnection connection;
+  private final @Nullable SocketRoute route;
+  private final long token;
+  private final Runnable onStripeAdded;
+  private final List<StripeHandler> openStripes = new ArrayList<>();
+  private int maxStripes;
+  private int dialling;
+  private long stalledMs;
+
+  /** The route is null on the accepting side. */
+  StripeSet(
+      NettyTransport transport,
+      ChannelConnection connection,
+      @Nullable SocketRoute route,
+      long token,
+      int maxStripes,
+      Runnable onStripeAdded) {
+    this.transport = transport;
+    this.connection = connection;
+    this.route = route;
+    this.token = token;
+    this.maxStripes = maxStripes;
+    this.onStripeAdded = onStripeAdded;
+  }
+
+  List<StripeHandler> openStripes() {
+    return openStripes;
+  }
+
+  int maxStripes() {
+    return maxStripes;
+  }
+
+  /**
+   * Dials stripes until there are {@code count}. Returns false on the accepting side, which must
+   * ask the peer to dial.
+   */
+  boolean growTo(int count) {
+    SocketRoute dialRoute = route;
+    while (dialRoute != null && openStripes.size() + dialling < Math.min(count, maxStripes)) {
+      dialling++;
+      transport.open(dialRoute, ExpectedPeer.worker(connection.key()), new StripeRequest());
+    }
+    return dialRoute != null;
+  }
+
+  private final class StripeRequest implements ClientHandshake.Callback {
+    @Override
+    public ByteBuf firstFrame() {
+      return StripeHandler.firstFrame(transport, token);
+    }
+
+    @Override
+    public void onReply(HandshakeHandler handshake, FrameType type, ByteBuf body)
+        throws IOException {
+      if (type != FrameType.STRIPE || openStripes.size() >= maxStripes) {
+        throw new ProtocolException("did not accept the additional socket");
+      }
+      dialling--;
+      StripeHandler stripe = new StripeHandler(transport, connection, handshake.meteredSocket);
+      handshake.replaceWith(stripe, () -> add(stripe));
+    }
+
+    /** The network may limit the number of sockets, so the connection stops asking for more. */
+    @Override
+    public void onFailure(CloseReason closeReason, String reason) {
+      LOG.debug("No further stripe to {}, which {}", connection.remoteAddress(), reason);
+      dialling--;
+      maxStripes = Math.min(maxStripes, openStripes.size() + dialling);
+    }
+  }
+
+  /**
+   * Returns a stripe for a socket that presented this connection's token, or null if it is not
+   * acceptable.
+   */
+  @Nullable StripeHandler accept(MeteredSocket meteredSocket) {
+    return route == null
+            && openStripes.size() < maxStripes
+            && meteredSocket.peer().key().equals(connection.key())
+        ? new StripeHandler(transport, connection, meteredSocket)
+        : null;
+  }
+
+  void add(StripeHandler stripe) {
+    openStripes.add(stripe);
+    onStripeAdded.run();
+  }
+
+  /** Records that bytes of a message or fragment have arrived. */
+  void onDataReceived() {
+    stalledMs = 0;
+  }
+
+  /** Returns for how long a message has been outstanding without any of its bytes arriving. */
+  long tick(long tickMs, boolean outstanding) {
+    openStripes.forEach(stripe -> stripe.tick(tickMs));
+    stalledMs = outstanding ? stalledMs + tickMs : 0;
+    return stalledMs;
+  }
+
+  boolean isAnyActive() {
+    return openStripes.stream().anyMatch(stripe -> stripe.meteredSocket.channel.isActive());
+  }
+
+  void discard() {
+    maxStripes = 0;
+    openStripes.forEach(StripeHandler::discard);
+  }
+}

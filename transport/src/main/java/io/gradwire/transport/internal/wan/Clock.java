@@ -1,8 +1,0 @@
-package io.gradwire.transport.internal.wan;
-
-/** The time source and timers of the emulator and the pacer, which tests replace. Timers run on the transport's thread. */
-public interface Clock {
-  long nowNs();
-
-  void schedule(long delayNs, Runnable action);
-}
