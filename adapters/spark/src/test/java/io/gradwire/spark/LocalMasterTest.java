@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 import static org.assertj.core.api.Assertions.within;
 
 import io.gradwire.Communicator;
+import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Compression;
@@ -88,6 +89,25 @@ class LocalMasterTest {
         GradwireSpark.run(
             oneAndTwo, builder -> builder.job("cats"), (world, rows) -> resume(world, folder));
     assertThat(weights).containsExactly(7f, 7f);
+  }
+
+  @Test
+  void aRetryResumesAlthoughAFrozenWorkerStillHoldsTheFolder(
+      @TempDir File folder, @TempDir File visits) {
+    try (Communicator frozen = Communicator.builder().size(1).build();
+        LocalUpdates holder = open(frozen, new float[] {7})) {
+      holder.save(folder.toPath());
+      List<Float> weights =
+          GradwireSpark.run(
+              oneAndTwo,
+              (world, rows) -> {
+                if (world.rank() == 1 && countVisit(visits) == 1) {
+                  throw new GroupLostException("a worker has frozen");
+                }
+                return resume(world, folder);
+              });
+      assertThat(weights).containsExactly(7f, 7f);
+    }
   }
 
   @Test

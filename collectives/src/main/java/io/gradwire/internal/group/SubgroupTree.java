@@ -98,6 +98,9 @@ final class SubgroupTree {
               owner.settings().forSubgroup(rank, childConfig.size(), childConfig.minMembers()),
               () -> environment.forSubgroup(childConfig, predecessor),
               child);
+      if (owner.workerContext().isRetry()) {
+        communicator.workerContext().markRetry();
+      }
       return communicator;
     } finally {
       if (communicator == null) {

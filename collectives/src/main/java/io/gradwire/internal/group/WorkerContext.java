@@ -33,6 +33,7 @@ public final class WorkerContext {
   private @Nullable Transport ownTransport;
   private int modelCount;
   private boolean closed;
+  private volatile boolean retry;
 
   /**
    * Uses the group's transport, and thus its emulated link and its byte counts. If {@code
@@ -66,6 +67,18 @@ public final class WorkerContext {
       observers.close();
       throw e;
     }
+  }
+
+  /**
+   * Records that the launcher has given up on an earlier attempt of this job, and begun this one.
+   */
+  public void markRetry() {
+    retry = true;
+  }
+
+  /** Whether frozen workers of an earlier attempt of this job may still be alive. */
+  public boolean isRetry() {
+    return retry;
   }
 
   /** The worker begins a training step with data of its own. */

@@ -3,6 +3,7 @@ package io.gradwire.training.internal;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import io.gradwire.training.internal.checkpoint.CheckpointId;
@@ -59,9 +60,11 @@ public final class GroupCheckpointer {
     this.world = world;
     this.state = state;
     this.lineageStore = lineageStore;
-    locks = new JobLocks(world.rank(), world.workerContext().settings().transport().peerTimeout());
+    WorkerContext context = world.workerContext();
+    locks =
+        new JobLocks(world.rank(), context.settings().transport().peerTimeout(), context.isRetry());
     unlock = locks::releaseAll;
-    world.workerContext().onClose(unlock);
+    context.onClose(unlock);
   }
 
   /** Keeps the lineage in memory, for a group that has no joiners. */
@@ -272,7 +275,8 @@ public final class GroupCheckpointer {
               folder.resolve(other.get()),
               groupStep);
       long step = other.get().id().step();
-      if (step > groupStep) {
+      // A group that has restored a checkpoint may have read it from a job that has since gone on.
+      if (step > groupStep && (resumes || lineage().ancestors().isEmpty())) {
         stopGroup.accept(reason, step);
       }
       throw new CheckpointException(reason);

@@ -294,10 +294,7 @@ final class ServerGradientSync implements GradientSync {
   public boolean load(Path folder, boolean resumes) {
     if (joining) {
       checkpointer.loadAsJoiner(
-          folder,
-          resumes,
-          model.step(),
-          (reason, step) -> serverModel.stopGroup(Long.MAX_VALUE, reason));
+          folder, resumes, model.step(), (reason, step) -> serverModel.stopGroup(step, reason));
       return true;
     }
     return asMember(() -> checkpointer.load(folder, resumes)).orElse(true);

@@ -83,7 +83,9 @@ public final class BarrierJob<T, R extends @Nullable Object> {
           new AttemptCoordinator(conf, attemptNumber - 1, secrets.get())) {
         failure =
             attempt.run(
-                stage, new TrainingTask<>(size, coordinator.joinInfo(), settings, training));
+                stage,
+                new TrainingTask<>(
+                    size, attemptNumber > 1, coordinator.joinInfo(), settings, training));
       }
       if (failure == null) {
         return attempt.results();

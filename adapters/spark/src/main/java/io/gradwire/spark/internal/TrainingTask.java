@@ -3,6 +3,7 @@ package io.gradwire.spark.internal;
 import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
 import java.io.Serializable;
 import java.util.Iterator;
 import java.util.Locale;
@@ -29,16 +30,19 @@ final class TrainingTask<T, R extends @Nullable Object>
   private static final Logger LOG = LoggerFactory.getLogger(TrainingTask.class);
 
   private final int size;
+  private final boolean isRetry;
   private final AttemptCoordinator.JoinInfo joinInfo;
   private final VoidFunction<Communicator.Builder> settings;
   private final Function2<Communicator, Iterator<T>, R> training;
 
   TrainingTask(
       int size,
+      boolean isRetry,
       AttemptCoordinator.JoinInfo joinInfo,
       VoidFunction<Communicator.Builder> settings,
       Function2<Communicator, Iterator<T>, R> training) {
     this.size = size;
+    this.isRetry = isRetry;
     this.joinInfo = joinInfo;
     this.settings = settings;
     this.training = training;
@@ -81,6 +85,9 @@ final class TrainingTask<T, R extends @Nullable Object>
     builder.rank(task.partitionId()).size(size).minMembers(size);
     TaskKillMonitor.requireAlive(task);
     try (Communicator world = joinInfo.join(builder)) {
+      if (isRetry) {
+        WorkerContext.of(world).markRetry();
+      }
       return train(GroupCommunicator.of(world), killMonitor, partitionIterator);
     }
   }

@@ -73,13 +73,21 @@ public final class JobLocks {
 
   private final int rank;
   private final Duration maxWait;
+  private final boolean isRetry;
   private final SecureRandom random = new SecureRandom();
   private final Map<Path, HeldLock> held = new LinkedHashMap<>(16, 0.75f, true);
   private final Set<String> ownNames = new HashSet<>();
   private String name = "";
 
-  /** {@code maxWait} is how long the workers of a job that has failed may take to notice that. */
-  public JobLocks(int rank, Duration maxWait) {
+  /**
+   * Holds no lock yet.
+   *
+   * @param maxWait how long the workers of a job that has failed may take to notice that
+   * @param isRetry whether to ignore other locks, which frozen workers of this job's earlier
+   *     attempts may still hold
+   */
+  public JobLocks(int rank, Duration maxWait, boolean isRetry) {
+    this.isRetry = isRetry;
     this.rank = rank;
     this.maxWait = maxWait;
   }
@@ -173,7 +181,7 @@ public final class JobLocks {
         }
       }
     }
-    return live.stream().findFirst();
+    return isRetry ? Optional.empty() : live.stream().findFirst();
   }
 
   /**
