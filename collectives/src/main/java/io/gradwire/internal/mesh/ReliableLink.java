@@ -10,24 +10,32 @@ import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.PerStream;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A link between two incarnations that delivers each message once and in order, across any number
- * of broken connections.
+ * A link between two incarnations that delivers each message once, and in order within its {@link
+ * StreamId stream}, across any number of broken connections.
  *
  * <p>The lower rank decides which connection the link uses: any that the higher rank dials, or one
  * that it dialled itself (a reverse dial) once the higher rank has sent READY on it. It then sends
- * RESUME with the number of messages that it has received, the other end replies likewise, and both
- * resend the rest. Every message carries the low 16 bits of that count in its third and fourth
- * bytes, so steady traffic needs no separate acknowledgements.
+ * RESUME with the number of messages that it has received on each stream, the other end replies
+ * likewise, and both resend the rest. Every message carries the low 16 bits of its stream's count,
+ * so steady traffic needs no separate acknowledgements.
  *
  * <pre>
- * | kind | 0 | count u16 | u64 |      32 ACK    34 PING, time    35 PONG, time    36 REDIAL, 1 or 0    37 READY
- * | 33 RESUME | 0 | count u16 | whole count u64 | serial of the decision u64 |
+ * | kind | 0 | count u16 | value u64 |
+ *
+ * 32 ACK       on the stream that it acknowledges; all others are on the main stream
+ * 33 RESUME    the serial of the decision, and then for each stream | whole count u64 | paused u8 |
+ * 34 PING      a time, which 35 PONG returns
+ * 36 REDIAL    1 when the sender hears nothing, and 0 when it hears again
+ * 37 READY
+ * 38 UNPAUSE   a stream; see {@link LinkStream}
  * </pre>
  */
 public final class ReliableLink {
@@ -41,10 +49,9 @@ public final class ReliableLink {
   private static final int PONG = 35;
   private static final int REDIAL = 36;
   private static final int READY = 37;
+  private static final int UNPAUSE = 38;
   private static final int COUNT_OFFSET = 2;
   private static final int HEADER_BYTES = 4;
-  private static final int ACK_AFTER_MESSAGES = 64;
-  private static final int ACK_AFTER_BYTES = 1 << 20;
 
   /**
    * Allows a direct and a relayed connection, plus their predecessors whose close has not arrived
@@ -66,7 +73,7 @@ public final class ReliableLink {
   private final Receiver receiver;
   private final boolean isHigherRank;
   private final DialPolicy dialPolicy;
-  private final RetransmitBuffer retransmitBuffer = new RetransmitBuffer();
+  private final PerStream<LinkStream> streams = new PerStream<>(stream -> new LinkStream());
 
   /** The connections that the lower rank has dialled, and has not yet decided on. */
   private final Queue<LinkConnection> reverseDials = new ArrayDeque<>();
@@ -88,9 +95,6 @@ public final class ReliableLink {
   private String downReason = "";
   private @Nullable String lossReason;
   private boolean closedByPeer;
-  private long receivedCount;
-  private int messagesSinceAck;
-  private int bytesSinceAck;
   private long roundTripNs;
 
   @SuppressWarnings("NullAway") // The dial policy does not use this link during construction.
@@ -149,23 +153,31 @@ public final class ReliableLink {
   }
 
   /** Whether data may be sent now. */
-  public boolean isWritable() {
-    return open != null && open.isWritable();
+  public boolean isWritable(StreamId stream) {
+    return open != null && !streams.get(stream).isPausedByPeer() && open.isWritable(stream);
   }
 
   /**
    * Takes ownership of a message, whose header must leave space for the count. It may be buffered
    * until {@link #flush}.
    */
-  public void send(ByteBuf message) {
+  public void send(StreamId stream, ByteBuf message) {
     if (lossReason != null) {
       message.release();
       return;
     }
-    retransmitBuffer.add(message);
+    streams.get(stream).retransmitBuffer.add(message);
     if (open != null) {
-      transmit(open, message.retainedDuplicate());
+      transmit(open, stream, message.retainedDuplicate());
     }
+  }
+
+  public boolean isWritable() {
+    return isWritable(StreamId.MAIN);
+  }
+
+  public void send(ByteBuf message) {
+    send(StreamId.MAIN, message);
   }
 
   public void flush() {
@@ -174,17 +186,23 @@ public final class ReliableLink {
     }
   }
 
-  private void transmit(Connection connection, ByteBuf message) {
-    messagesSinceAck = 0;
-    bytesSinceAck = 0;
+  private void transmit(Connection connection, StreamId stream, ByteBuf message) {
     environment.beforeSend(message.readableBytes());
-    connection.send(message.setShortLE(COUNT_OFFSET, (int) receivedCount));
+    int count = (int) streams.get(stream).takeAcknowledgement();
+    connection.send(stream, message.setShortLE(COUNT_OFFSET, count));
   }
 
   private void sendControl(Connection connection, int kind, long value) {
+    sendControl(connection, StreamId.MAIN, kind, value);
+  }
+
+  private void sendControl(Connection connection, StreamId stream, int kind, long value) {
     ByteBuf out =
-        environment.allocate(HEADER_BYTES + 2 * Long.BYTES).writeIntLE(kind).writeLongLE(value);
-    transmit(connection, kind == RESUME ? out.writeLongLE(decisionCount) : out);
+        environment.allocate(HEADER_BYTES + Long.BYTES).writeIntLE(kind).writeLongLE(value);
+    if (kind == RESUME) {
+      streams.all().forEach(linkStream -> linkStream.writeResume(out));
+    }
+    transmit(connection, stream, out);
     connection.flush();
   }
 
@@ -234,8 +252,8 @@ public final class ReliableLink {
   }
 
   /**
-   * Switches to a new connection. From now on only that one is read, so the count in our RESUME
-   * stays correct.
+   * Switches to a new connection. From now on only that one is read, so the counts in our RESUME
+   * stay correct.
    */
   private void adopt(LinkConnection next) {
     Connection connection = requireNonNull(next.connection);
@@ -249,7 +267,7 @@ public final class ReliableLink {
     }
     current = next;
     next.owner = this;
-    sendControl(connection, RESUME, receivedCount);
+    sendControl(connection, RESUME, decisionCount);
   }
 
   private void onBroken(String reason) {
@@ -274,31 +292,43 @@ public final class ReliableLink {
 
   void onMessage(LinkConnection from, InboundMessage message) {
     ByteBuf bytes = message.bytes();
-    int size = bytes.readableBytes();
-    int kind = size < HEADER_BYTES ? ACK : bytes.getUnsignedByte(bytes.readerIndex());
+    StreamId stream = message.stream();
+    int kind =
+        bytes.readableBytes() < HEADER_BYTES ? ACK : bytes.getUnsignedByte(bytes.readerIndex());
     try {
-      if (kind < ACK && from == current && open != null) {
-        retransmitBuffer.acknowledgeLowBits(
-            bytes.getUnsignedShortLE(bytes.readerIndex() + COUNT_OFFSET));
-        receivedCount++;
-        bytesSinceAck += size;
-        if (++messagesSinceAck >= ACK_AFTER_MESSAGES || bytesSinceAck >= ACK_AFTER_BYTES) {
-          sendControl(open, ACK, 0);
-        }
+      // The link may not be open yet, because other streams can overtake the peer's RESUME.
+      if (kind < ACK && from == current) {
+        acknowledge(requireNonNull(from.connection), stream, bytes);
       } else {
-        handleControl(from, kind, new WireReader(bytes));
+        handleControl(from, stream, kind, new WireReader(bytes));
       }
     } catch (MalformedMessageException e) {
       giveUp(Addresses.reason(e));
     }
     if (kind < ACK && lossReason == null) {
-      receiver.onMessage(message);
+      receiver.onMessage(message.whenClosed(() -> onConsumed(stream)));
     } else {
       message.close();
     }
   }
 
-  private void handleControl(LinkConnection from, int kind, WireReader in) {
+  /** Takes the peer's acknowledgement from a received message, and sends ours if it is due. */
+  private void acknowledge(Connection connection, StreamId stream, ByteBuf message) {
+    LinkStream linkStream = streams.get(stream);
+    linkStream.retransmitBuffer.acknowledgeLowBits(
+        message.getUnsignedShortLE(message.readerIndex() + COUNT_OFFSET));
+    if (linkStream.onReceived(message.readableBytes())) {
+      sendControl(connection, stream, ACK, 0);
+    }
+  }
+
+  private void onConsumed(StreamId stream) {
+    if (streams.get(stream).onConsumed() && current != null) {
+      sendControl(requireNonNull(current.connection), UNPAUSE, stream.code);
+    }
+  }
+
+  private void handleControl(LinkConnection from, StreamId stream, int kind, WireReader in) {
     int count = in.readInt() >>> Short.SIZE;
     long value = in.readLong();
     if (kind == READY && !isHigherRank && from != current) {
@@ -311,22 +341,34 @@ public final class ReliableLink {
       }
     } else if (kind == RESUME
         && (isHigherRank ? from != current : from == current && open == null)) {
-      resume(from, value, in.readLong());
-    } else if (from != current || open == null || kind < ACK || kind == RESUME || kind > REDIAL) {
-      throw new MalformedMessageException("sent a message out of turn");
+      resume(from, value, in);
+    } else if (from != current || open == null) {
+      throw outOfTurn();
     } else {
-      retransmitBuffer.acknowledgeLowBits(count);
-      if (kind == PING) {
-        sendControl(open, PONG, value);
-      } else if (kind == PONG) {
-        roundTripNs = Math.max(1, environment.nowNs() - value);
-      } else if (kind == REDIAL) {
-        redialRequested = value != 0;
+      streams.get(stream).retransmitBuffer.acknowledgeLowBits(count);
+      switch (kind) {
+        case ACK -> {}
+        case PING -> sendControl(open, PONG, value);
+        case PONG -> roundTripNs = Math.max(1, environment.nowNs() - value);
+        case REDIAL -> redialRequested = value != 0;
+        case UNPAUSE -> onUnpaused(value);
+        default -> throw outOfTurn();
       }
     }
   }
 
-  private void resume(LinkConnection from, long count, long decision) {
+  private static MalformedMessageException outOfTurn() {
+    return new MalformedMessageException("sent a message out of turn");
+  }
+
+  private void onUnpaused(long streamCode) {
+    if (streamCode < 0 || streamCode >= StreamId.ALL.size()) {
+      throw new MalformedMessageException("named an unknown stream");
+    }
+    streams.all().get((int) streamCode).onUnpaused();
+  }
+
+  private void resume(LinkConnection from, long decision, WireReader in) {
     if (isHigherRank && decision <= decisionCount) {
       decline(from);
       return;
@@ -335,13 +377,16 @@ public final class ReliableLink {
       decisionCount = decision;
       adopt(from);
     }
-    retransmitBuffer.acknowledge(count);
+    streams.all().forEach(linkStream -> linkStream.readResume(in));
     Connection connection = requireNonNull(from.connection);
     open = connection;
     redialRequested = false;
     dialPolicy.onResumed();
-    // Invariant: a new connection resends what the old one lost.
-    retransmitBuffer.forEach(message -> transmit(connection, message.retainedDuplicate()));
+    for (StreamId stream : StreamId.ALL) {
+      RetransmitBuffer lost = streams.get(stream).retransmitBuffer;
+      // Invariant: a new connection resends what the old one lost.
+      lost.forEach(message -> transmit(connection, stream, message.retainedDuplicate()));
+    }
     connection.flush();
     receiver.onStateChange();
   }
@@ -404,6 +449,6 @@ public final class ReliableLink {
     dialPolicy.cancelDials();
     reverseDials.forEach(LinkConnection::drop);
     reverseDials.clear();
-    retransmitBuffer.discard();
+    streams.all().forEach(linkStream -> linkStream.retransmitBuffer.discard());
   }
 }

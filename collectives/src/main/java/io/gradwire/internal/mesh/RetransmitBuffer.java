@@ -7,7 +7,7 @@ import java.util.Queue;
 import java.util.function.Consumer;
 
 /**
- * The messages of a {@link ReliableLink} that the peer has not acknowledged, kept so that a new
+ * The messages of a {@link LinkStream} that the peer has not acknowledged, kept so that a new
  * connection can resend them. Both ends count messages, so no sequence number is sent.
  */
 final class RetransmitBuffer {

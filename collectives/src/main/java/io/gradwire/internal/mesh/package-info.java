@@ -1,7 +1,7 @@
 /**
  * The links between workers, as state machines with no I/O, threads or clock. A link delivers each
- * message once and in order across any number of broken connections, or else is lost permanently.
- * This package reaches the network only through {@link
+ * message once, and in order within its stream, across any number of broken connections, or else is
+ * lost permanently. This package reaches the network only through {@link
  * io.gradwire.internal.wire.ProtocolEnvironment}, and takes its peers' identities from {@code
  * membership}.
  */

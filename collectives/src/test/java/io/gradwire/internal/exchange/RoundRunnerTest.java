@@ -11,6 +11,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.UnpooledByteBufAllocator;
 import java.util.ArrayList;
@@ -161,7 +162,8 @@ class RoundRunnerTest {
     void deliver(Packet packet) {
       inFlight.removeIf(other -> other == packet);
       InboundMessage inbound =
-          new InboundMessage(packet.bytes, () -> unconsumed[packet.from][packet.to]--);
+          new InboundMessage(
+              StreamId.MAIN, packet.bytes, () -> unconsumed[packet.from][packet.to]--);
       try {
         RoundMessage message = RoundMessage.read(inbound);
         count(packet, message);

@@ -8,6 +8,7 @@ import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.Unpooled;
@@ -29,6 +30,11 @@ class ReliableLinkTest {
   private long nowNs;
   private boolean relayUp = true;
 
+  /** Rank 1's messages on this stream arrive only when the test adds them to the events. */
+  private StreamId slowStream;
+
+  private final Queue<Runnable> delayedEvents = new ArrayDeque<>();
+
   private final class FakeConnection implements Connection {
     final String key;
     final String relay;
@@ -43,8 +49,16 @@ class ReliableLinkTest {
     }
 
     @Override
-    public void send(ByteBuf message) {
-      events.add(() -> remote.listener.received(new InboundMessage(message, () -> {})));
+    public void send(StreamId stream, ByteBuf message) {
+      InboundMessage copy = new InboundMessage(stream, Unpooled.copiedBuffer(message), () -> {});
+      message.release();
+      Runnable delivery =
+          () -> {
+            if (!ended) {
+              remote.listener.received(copy);
+            }
+          };
+      (stream == slowStream && key.equals("key0") ? delayedEvents : events).add(delivery);
     }
 
     @Override
@@ -57,7 +71,7 @@ class ReliableLinkTest {
     }
 
     @Override
-    public boolean isWritable() {
+    public boolean isWritable(StreamId stream) {
       return true;
     }
 
@@ -87,6 +101,7 @@ class ReliableLinkTest {
     final int rank;
     final LinkMesh mesh;
     final ReliableLink link;
+    final List<InboundMessage> received = new ArrayList<>();
     String key;
     boolean walled;
 
@@ -155,7 +170,19 @@ class ReliableLinkTest {
     }
 
     @Override
-    public void onMessage(InboundMessage message) {}
+    public void onMessage(InboundMessage message) {
+      received.add(message);
+    }
+
+    void send(StreamId stream, int... numbers) {
+      for (int number : numbers) {
+        link.send(stream, Unpooled.buffer().writeIntLE(1).writeIntLE(number));
+      }
+    }
+
+    List<Integer> receivedNumbers() {
+      return received.stream().map(message -> message.bytes().getIntLE(4)).toList();
+    }
 
     @Override
     public void onStateChange() {}
@@ -176,11 +203,63 @@ class ReliableLinkTest {
     return ends.stream().map(end -> end.link.relay()).toList();
   }
 
+  private void breakConnections() {
+    List.copyOf(fakeConnections).forEach(FakeConnection::abort);
+  }
+
+  @Test
+  void eachStreamResumesWhereItsOwnMessagesWereLost() {
+    advanceTime(1, false, false);
+    ends.get(1).send(StreamId.SENDS, 1);
+    slowStream = StreamId.SENDS;
+    ends.get(1).send(StreamId.SENDS, 2, 3);
+    ends.get(1).send(StreamId.MAIN, 4, 5);
+    advanceTime(1, false, false);
+    assertThat(ends.get(0).receivedNumbers()).containsExactly(1, 4, 5);
+
+    slowStream = null;
+    breakConnections();
+    advanceTime(1, false, false);
+
+    assertThat(ends.get(0).receivedNumbers()).containsExactly(1, 4, 5, 2, 3);
+  }
+
+  @Test
+  void aResentMessageMayOvertakeTheMessageThatResumesTheLink() {
+    ends.get(1).send(StreamId.STATE, 1);
+    slowStream = StreamId.MAIN;
+    advanceTime(1, false, false);
+    assertThat(ends.get(0).receivedNumbers()).containsExactly(1);
+
+    slowStream = null;
+    events.addAll(delayedEvents);
+
+    assertThat(advanceTime(1, false, false)).containsOnly("");
+    assertThat(ends.get(0).receivedNumbers()).containsExactly(1);
+  }
+
+  @Test
+  void aRedialGivesNoNewWindowToAStreamWhoseMessagesAreStillHeld() {
+    ends.get(1).send(StreamId.SENDS, 1, 2);
+    advanceTime(1, false, false);
+    breakConnections();
+    advanceTime(1, false, false);
+    ends.get(0).received.get(0).close();
+    advanceTime(1, false, false);
+    assertThat(StreamId.ALL.stream().filter(ends.get(1).link::isWritable))
+        .containsExactly(StreamId.MAIN, StreamId.STATE);
+
+    ends.get(0).received.get(1).close();
+    advanceTime(1, false, false);
+
+    assertThat(ends.get(1).link.isWritable(StreamId.SENDS)).isTrue();
+  }
+
   @Test
   void aRelayedLinkGoesDirectOnceEitherSideCanBeDialled() {
     for (LinkEnd opening : ends) {
       ends.forEach(end -> end.walled = true);
-      List.copyOf(fakeConnections).forEach(FakeConnection::abort);
+      breakConnections();
       assertThat(advanceTime(100, false, false)).containsOnly("relay");
 
       opening.walled = false;

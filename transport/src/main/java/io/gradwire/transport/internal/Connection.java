@@ -3,7 +3,10 @@ package io.gradwire.transport.internal;
 import io.netty.buffer.ByteBuf;
 import java.net.InetSocketAddress;
 
-/** An ordered, flow-controlled stream of messages to and from one peer. Any thread may use it. */
+/**
+ * Carries messages to and from one peer on a few {@linkplain StreamId streams}, each ordered and
+ * flow-controlled by itself. Any thread may use it.
+ */
 public interface Connection {
   /** The maximum size of a message. Senders must split longer data into chunks. */
   int MAX_MESSAGE_BYTES = 256 * 1024 + 256;
@@ -12,17 +15,28 @@ public interface Connection {
   int FRAMING_BYTES = 4;
 
   /**
-   * Returns whether another message may be sent: the peer's window has room, and the send queue is
-   * short. After it returns false, {@link Listener#writable} is called when there is room again.
+   * Returns whether another message may be sent on a stream: its window has room, and its send
+   * queue is short. After it returns false, {@link Listener#writable} is called when there is room
+   * again.
    */
-  boolean isWritable();
+  boolean isWritable(StreamId stream);
+
+  /** Returns whether the main stream is writable. */
+  default boolean isWritable() {
+    return isWritable(StreamId.MAIN);
+  }
 
   /**
    * Queues a message and takes ownership of the buffer. Never blocks, and drops the message if the
-   * connection has closed. While {@link #isWritable} is false, send only small control messages:
-   * the peer disconnects a sender that exceeds its window by four maximum-size messages.
+   * connection has closed. While the stream is not writable, send only small control messages: the
+   * peer disconnects a sender that exceeds a window by four maximum-size messages.
    */
-  void send(ByteBuf message);
+  void send(StreamId stream, ByteBuf message);
+
+  /** Queues a message on the main stream. */
+  default void send(ByteBuf message) {
+    send(StreamId.MAIN, message);
+  }
 
   /**
    * Starts writing the queued messages. A thread that is polling with the {@link BusyPoller} may do
@@ -31,8 +45,8 @@ public interface Connection {
   void flush();
 
   /**
-   * Closes gracefully: sends the queued messages and a BYE frame. The connection ends when the peer
-   * has read them.
+   * Closes gracefully: sends the queued messages of all streams and a BYE frame. The connection
+   * ends when the peer has read them.
    */
   void close();
 

@@ -91,8 +91,8 @@ public record TransportSettings(
   }
 
   /**
-   * Returns the flow-control window: how many bytes a peer may have sent that this worker has not
-   * yet consumed.
+   * Returns the flow-control window: how many bytes a peer may have sent on one stream that this
+   * worker has not yet consumed.
    */
   public int windowBytes() {
     return Math.max(MIN_WINDOW_BYTES, TOTAL_WINDOW_BYTES / Math.max(1, peers));

@@ -89,6 +89,7 @@ class RawSocketTest {
   @CsvSource({
     "02ffffff, malformed frame",
     "63000000, malformed frame",
+    "c2000000, malformed frame",
     "0301000000, malformed frame",
     "01000000, out of turn",
     "0809000000000000ff01000007, fits no message",

@@ -10,6 +10,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -106,6 +107,38 @@ class StripedConnectionTest {
 
     assertThat(receiver.closed.get()).contains("one of the connections to it has fallen silent");
     assertThat(receiver.closeReason.get()).isEqualTo(CloseReason.BROKEN);
+  }
+
+  @Test
+  void aSmallMessageOvertakesATransferThatIsStuckOnTheStripes() throws Exception {
+    openStripes(true, Duration.ofSeconds(30));
+    proxy.proxiedSockets.stream().skip(1).forEach(stripe -> stripe.setHeld(true));
+    connection.send(StreamId.SENDS, sender.allocate(LARGE).writeZero(LARGE));
+    // The first message makes sure that the transfer has been written before the second is sent.
+    assertThat(send(8)).isEqualTo(receiver.take());
+
+    assertThat(send(4096)).isEqualTo(receiver.take());
+
+    proxy.proxiedSockets.forEach(socket -> socket.setHeld(false));
+    assertThat(receiver.take()).hasSize(LARGE);
+  }
+
+  @Test
+  void aStuckTransferBreaksTheConnectionThoughAnotherStreamKeepsDelivering() throws Exception {
+    openStripes(true, Duration.ofSeconds(1));
+    proxy.proxiedSockets.stream().skip(1).forEach(stripe -> stripe.setHeld(true));
+    connection.send(StreamId.SENDS, sender.allocate(LARGE).writeZero(LARGE));
+
+    while (!receiver.closed.isDone()) {
+      send(8);
+      InboundMessage arrived = receiver.messages.poll(100, TimeUnit.MILLISECONDS);
+      if (arrived != null) {
+        arrived.close();
+      }
+    }
+
+    receiver.messages.forEach(InboundMessage::close);
+    assertThat(receiver.closed.get()).contains("one of the connections to it has fallen silent");
   }
 
   @Test

@@ -148,6 +148,48 @@ class TransportContractTest {
   }
 
   @Test
+  void aStreamWhoseWindowIsFullDoesNotHoldBackTheOthers() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    int size = 1 << 16;
+    int fit = TransportSettings.MIN_WINDOW_BYTES / size;
+    for (int i = 0; i < fit; i++) {
+      connection.send(StreamId.SENDS, transport.allocate(size).writeZero(size));
+    }
+    connection.flush();
+    List<InboundMessage> held = new ArrayList<>();
+    while (held.size() < fit) {
+      held.add(server.messages.take());
+    }
+
+    assertThat(StreamId.ALL.stream().filter(connection::isWritable))
+        .containsExactly(StreamId.MAIN, StreamId.STATE);
+
+    held.forEach(InboundMessage::close);
+    client.room.acquire();
+    assertThat(connection.isWritable(StreamId.SENDS)).isTrue();
+  }
+
+  @Test
+  void aSmallMessageOvertakesATransferThatWasQueuedBeforeIt() throws Exception {
+    Transport transport = open("job");
+    Connection connection = connect(transport);
+    int size = 1 << 16;
+    for (int i = 0; i < 8; i++) {
+      connection.send(StreamId.SENDS, transport.allocate(size).writeIntLE(i).writeZero(size - 4));
+    }
+    connection.send(StreamId.MAIN, transport.allocate(4).writeIntLE(-1));
+    connection.flush();
+
+    for (int expected = -1; expected < 8; expected++) {
+      try (InboundMessage message = server.messages.take()) {
+        assertThat(message.bytes().readIntLE()).isEqualTo(expected);
+        assertThat(message.stream()).isEqualTo(expected < 0 ? StreamId.MAIN : StreamId.SENDS);
+      }
+    }
+  }
+
+  @Test
   void aSenderThatIgnoresTheWindowIsDropped() throws Exception {
     Transport transport = open("job");
     Connection connection = connect(transport);
@@ -160,11 +202,13 @@ class TransportContractTest {
   }
 
   @Test
-  void closingDeliversWhatWasSent() throws Exception {
+  void closingDeliversWhatWasSentOnEveryStream() throws Exception {
     Transport transport = open("job");
     Connection connection = connect(transport);
     for (int i = 0; i < 4; i++) {
-      connection.send(transport.allocate(200_000).writeZero(200_000));
+      for (StreamId stream : StreamId.ALL) {
+        connection.send(stream, transport.allocate(200_000).writeZero(200_000));
+      }
     }
 
     Thread.currentThread().interrupt();
@@ -174,7 +218,7 @@ class TransportContractTest {
         .as("an earlier interrupt is kept, and cuts nothing short")
         .isTrue();
     assertThat(server.closed.get()).isEqualTo("closed its connection");
-    assertThat(server.messages).hasSize(4);
+    assertThat(server.messages).hasSize(4 * StreamId.ALL.size());
   }
 
   @Test

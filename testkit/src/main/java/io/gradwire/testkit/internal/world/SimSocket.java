@@ -7,36 +7,49 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.PerStream;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.util.ArrayDeque;
+import java.util.Comparator;
 import java.util.List;
+import java.util.PriorityQueue;
 import java.util.Queue;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One end of a simulated connection. It follows the transport's contract: messages arrive in order,
- * a window limits the unconsumed ones, silence for half the peer timeout reports a stall, and
- * silence for the whole timeout ends the connection. A blocked path delays messages and loses none,
- * as with TCP.
+ * One end of a simulated connection. It follows the transport's contract: the messages of a stream
+ * arrive in order while streams overtake each other, a window limits each stream's unconsumed
+ * messages, silence for half the peer timeout reports a stall, and silence for the whole timeout
+ * ends the connection. A blocked path delays messages and loses none, as with TCP.
  */
 public final class SimSocket implements Connection {
   private static final InetSocketAddress DUMMY_ADDRESS =
       new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
   private static final long RETRANSMIT_NS = 100 * SimScheduler.MS;
   private static final int DATA_MESSAGE_TYPE = 2;
+  private static final int MAX_SLOWDOWN = 4;
   private static final String CONNECTION_LOST = "lost its connection";
 
   /** An event in flight to the other end, with the actions for its delivery and for its loss. */
-  private record Segment(Runnable onDelivery, Runnable onLoss) {}
+  private record Segment(long arrivalNs, long serial, Runnable onDelivery, Runnable onLoss) {}
+
+  /** The sending side of one stream. */
+  private static final class StreamState {
+    int unconsumed;
+    long lastArrivalNs;
+  }
 
   private final SimProcess process;
   private final SimNetwork network;
   private final int remoteMachine;
   private final String relay;
-  private final Queue<Segment> inFlight = new ArrayDeque<>();
+  private final Queue<Segment> inFlight =
+      new PriorityQueue<>(
+          Comparator.comparingLong(Segment::arrivalNs).thenComparingLong(Segment::serial));
+  private final PerStream<StreamState> streams = new PerStream<>(stream -> new StreamState());
   private @Nullable SimSocket remote;
   private @Nullable Listener listener;
   private boolean handshakeDone;
@@ -45,8 +58,7 @@ public final class SimSocket implements Connection {
   private boolean dropsMessages;
   private boolean stalled;
   private long silentNs;
-  private int unconsumed;
-  private long lastArrivalNs;
+  private long segmentCount;
   private boolean retransmitting;
   private boolean isControl;
 
@@ -62,7 +74,7 @@ public final class SimSocket implements Connection {
       SimProcess process, HostPort address, String relay, byte[] hello, Listener listener) {
     SimSocket local = new SimSocket(process, Integer.parseInt(address.host().substring(1)), relay);
     local.listener = listener;
-    local.transmit(() -> local.connect(address, hello), () -> {});
+    local.transmit(local.arrivalOfEvent(), () -> local.connect(address, hello), () -> {});
   }
 
   private void connect(HostPort address, byte[] hello) {
@@ -81,7 +93,7 @@ public final class SimSocket implements Connection {
               () -> {
                 if (!accepted.ended) {
                   accepted.handshakeDone = true;
-                  accepted.sendToRemote(SimSocket::completeHandshake, () -> {});
+                  accepted.sendEvent(SimSocket::completeHandshake);
                   accepted.listener = port.acceptor().accepted(accepted, hello);
                 }
               });
@@ -94,8 +106,34 @@ public final class SimSocket implements Connection {
     requireNonNull(listener).opened(this);
   }
 
-  private void sendToRemote(Consumer<SimSocket> onDelivery, Runnable onLoss) {
+  /** Draws the arrival time of a message. Any stream but the main one is often far slower. */
+  private long arrivalOfMessage(StreamId stream) {
+    int slowdown = stream == StreamId.MAIN ? 1 : 1 + network.random.nextInt(MAX_SLOWDOWN);
+    long arrivalNs = network.scheduler.nowNs() + slowdown * network.randomLatencyNs();
+    StreamState state = streams.get(stream);
+    state.lastArrivalNs = Math.max(state.lastArrivalNs, arrivalNs);
+    return state.lastArrivalNs;
+  }
+
+  /** Draws the arrival time of a handshake or a close, which is in order with every stream. */
+  private long arrivalOfEvent() {
+    long arrivalNs = arrivalOfMessage(StreamId.MAIN);
+    for (StreamState state : streams.all()) {
+      arrivalNs = Math.max(arrivalNs, state.lastArrivalNs);
+    }
+    for (StreamState state : streams.all()) {
+      state.lastArrivalNs = arrivalNs;
+    }
+    return arrivalNs;
+  }
+
+  private void sendEvent(Consumer<SimSocket> onDelivery) {
+    sendToRemote(arrivalOfEvent(), onDelivery, () -> {});
+  }
+
+  private void sendToRemote(long arrivalNs, Consumer<SimSocket> onDelivery, Runnable onLoss) {
     transmit(
+        arrivalNs,
         () -> {
           SimSocket other = remote;
           if (other == null) {
@@ -114,11 +152,9 @@ public final class SimSocket implements Connection {
         onLoss);
   }
 
-  private void transmit(Runnable onDelivery, Runnable onLoss) {
-    inFlight.add(new Segment(onDelivery, onLoss));
-    long nowNs = network.scheduler.nowNs();
-    lastArrivalNs = Math.max(lastArrivalNs, nowNs + network.randomLatencyNs());
-    network.scheduler.schedule(lastArrivalNs - nowNs, () -> deliver(1));
+  private void transmit(long arrivalNs, Runnable onDelivery, Runnable onLoss) {
+    inFlight.add(new Segment(arrivalNs, segmentCount++, onDelivery, onLoss));
+    network.scheduler.schedule(arrivalNs - network.scheduler.nowNs(), () -> deliver(1));
   }
 
   private void deliver(int count) {
@@ -181,7 +217,7 @@ public final class SimSocket implements Connection {
   private void end(CloseReason closeReason, String reason) {
     if (!ended) {
       ended = true;
-      sendToRemote(other -> other.end(CloseReason.BROKEN, CONNECTION_LOST), () -> {});
+      sendEvent(other -> other.end(CloseReason.BROKEN, CONNECTION_LOST));
       if (listener != null && process.isAlive()) {
         listener.closed(closeReason, reason);
       }
@@ -219,12 +255,12 @@ public final class SimSocket implements Connection {
    * a full window as a dead worker.
    */
   @Override
-  public boolean isWritable() {
-    return unconsumed < network.window || isControl;
+  public boolean isWritable(StreamId stream) {
+    return streams.get(stream).unconsumed < network.window || isControl;
   }
 
   @Override
-  public void send(ByteBuf message) {
+  public void send(StreamId stream, ByteBuf message) {
     int kind = message.getUnsignedByte(message.readerIndex());
     process.beforeSend(kind == DATA_MESSAGE_TYPE);
     if (ended || closing) {
@@ -235,18 +271,20 @@ public final class SimSocket implements Connection {
     // Copy the message, because the sender may modify it for another connection.
     ByteBuf bytes = process.allocate(message.readableBytes()).writeBytes(message);
     message.release();
-    unconsumed++;
+    StreamState state = streams.get(stream);
+    state.unconsumed++;
+    InboundMessage inbound = new InboundMessage(stream, bytes, () -> onConsumed(state));
     sendToRemote(
-        other ->
-            requireNonNull(other.listener).received(new InboundMessage(bytes, this::onConsumed)),
+        arrivalOfMessage(stream),
+        other -> requireNonNull(other.listener).received(inbound),
         bytes::release);
   }
 
-  private void onConsumed() {
-    if (unconsumed >= network.window) {
-      process.schedule(network.randomLatencyNs(), () -> unconsumed--);
+  private void onConsumed(StreamState state) {
+    if (state.unconsumed >= network.window) {
+      process.schedule(network.randomLatencyNs(), () -> state.unconsumed--);
     } else {
-      unconsumed--;
+      state.unconsumed--;
     }
   }
 
@@ -257,7 +295,7 @@ public final class SimSocket implements Connection {
   public void close() {
     if (!ended && !closing) {
       closing = true;
-      sendToRemote(other -> other.end(CloseReason.GOODBYE, "closed its connection"), () -> {});
+      sendEvent(other -> other.end(CloseReason.GOODBYE, "closed its connection"));
     }
   }
 

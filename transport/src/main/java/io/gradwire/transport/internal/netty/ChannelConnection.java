@@ -6,6 +6,8 @@ import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.PerStream;
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.relay.SocketRoute;
 import io.gradwire.transport.internal.wan.EmulatedLink;
@@ -48,16 +50,15 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   private final MeteredSocket meteredSocket;
   private final long token;
   private final BooleanSupplier isKeyAllowed;
-  private final FlowControl flowControl;
+  private final PerStream<FlowControl> flowControls;
   private final HeartbeatTimer heartbeatTimer;
   private final StripeSet stripeSet;
   private final OutboundQueue outbound;
   private final ShapedStream inbound;
   private final Deframer deframer;
-  private final MessageReassembler reassembler;
+  private final PerStream<MessageReassembler> reassemblers;
+  private final StallDetector stallDetector;
 
-  private final Runnable writeTask = asTask(this::writeOutbox);
-  private final Runnable creditTask = asTask(this::writeCredit);
   private volatile boolean ended;
   private @Nullable Listener listener;
   private boolean closing;
@@ -85,7 +86,9 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     this.meteredSocket = meteredSocket;
     this.isKeyAllowed = isKeyAllowed;
     token = localHello.token();
-    flowControl = new FlowControl(localHello.windowBytes(), peerHello.windowBytes());
+    flowControls =
+        new PerStream<>(
+            stream -> new FlowControl(localHello.windowBytes(), peerHello.windowBytes()));
     heartbeatTimer =
         new HeartbeatTimer(transport.settings().peerTimeout(), peerHello.heartbeatMs());
     int maxStripes = Math.min(localHello.maxStripes(), peerHello.maxStripes());
@@ -96,7 +99,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
             transport,
             meteredSocket,
             stripeSet,
-            flowControl,
+            flowControls,
             heartbeatTimer,
             peerHello.site(),
             this);
@@ -109,7 +112,14 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     if (link == null) {
       meteredSocket.readDirectlyInto(deframer);
     }
-    reassembler = new MessageReassembler(flowControl, transport::allocate, this::deliver);
+    reassemblers =
+        new PerStream<>(
+            stream ->
+                new MessageReassembler(
+                    flowControls.get(stream),
+                    transport::allocate,
+                    bytes -> deliver(stream, bytes)));
+    stallDetector = new StallDetector(reassemblers);
   }
 
   /** Starts the connection. The supplier notifies the layer above, and returns its listener. */
@@ -120,19 +130,19 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   @Override
-  public boolean isWritable() {
-    return flowControl.isWritable();
+  public boolean isWritable(StreamId stream) {
+    return flowControls.get(stream).isWritable();
   }
 
   @Override
-  public void send(ByteBuf message) {
+  public void send(StreamId stream, ByteBuf message) {
     int length = message.readableBytes();
     if (length > MAX_MESSAGE_BYTES) {
       message.release();
       throw new IllegalArgumentException(
           "a message of " + length + " bytes is over the limit of " + MAX_MESSAGE_BYTES);
     }
-    outbound.enqueue(message);
+    outbound.enqueue(stream, message);
     if (ended) {
       outbound.discardMessages();
     }
@@ -140,10 +150,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   @Override
   public void flush() {
-    if (outbound.hasMessages()) {
-      transport.execute(writeTask);
-      transport.loop().runQueuedTasksSoon();
-    }
+    outbound.flush();
   }
 
   @Override
@@ -176,11 +183,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   private void run(Runnable task) {
-    transport.execute(asTask(task));
-  }
-
-  private Runnable asTask(Runnable step) {
-    return () -> runGuarded(step);
+    transport.execute(() -> runGuarded(task));
   }
 
   @Override
@@ -191,12 +194,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
       }
     } catch (RuntimeException | OutOfMemoryError e) {
       end(CloseReason.DROPPED, transport.describeLocalFailure(e));
-    }
-  }
-
-  private void writeOutbox() {
-    if (!closing) {
-      outbound.writeMessages();
     }
   }
 
@@ -211,15 +208,14 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
    */
   private void closeGracefully() {
     if (!closing) {
-      writeOutbox();
       closing = true;
       outbound.writeGoodbye();
     }
   }
 
   @Override
-  public void onDrained() {
-    if (listener != null && !ended && flowControl.shouldWakeSender()) {
+  public void onDrained(StreamId stream) {
+    if (listener != null && !ended && flowControls.get(stream).shouldWakeSender()) {
       listener.writable();
     }
   }
@@ -233,7 +229,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     // Reset the low watermark, because bytes below it also show that the peer is alive.
     meteredSocket.setExpectedBytes(0);
     heartbeatTimer.tick();
-    long outstandingMs = stripeSet.tick(heartbeatTimer.tickMs(), reassembler.hasOutstanding());
+    stripeSet.tick(heartbeatTimer.tickMs());
+    long outstandingMs = stallDetector.tick(heartbeatTimer.tickMs());
     if (!isKeyAllowed.getAsBoolean()) {
       outbound.writeControl(FrameType.REFUSAL);
       end(CloseReason.DENIED, "has a key that was removed from the allow-list");
@@ -271,7 +268,8 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     inboundBytes += bytes.readableBytes();
     inbound.push(bytes);
     // Flow control keeps a correct peer far below this limit, which bounds the emulator's memory.
-    if (inboundBytes > 2 * flowControl.maxUnconsumed()) {
+    if (inboundBytes
+        > (StreamId.ALL.size() + 1) * flowControls.get(StreamId.MAIN).maxUnconsumed()) {
       end(CloseReason.DROPPED, "sent more than its window allows");
     }
   }
@@ -285,9 +283,6 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
 
   private void onBytesReceived(ByteBuf bytes) {
     inboundBytes -= bytes.readableBytes();
-    if (deframer.missingBytes() > 0) {
-      stripeSet.onDataReceived();
-    }
     decode(deframer, bytes);
   }
 
@@ -297,6 +292,10 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     try {
       while (bytes.isReadable() && !ended) {
         source.advance(bytes);
+      }
+      StreamId incomplete = source.streamInProgress();
+      if (incomplete != null) {
+        stallDetector.onDataReceived(incomplete);
       }
     } catch (IOException e) {
       end(CloseReason.DROPPED, Addresses.reason(e));
@@ -308,25 +307,29 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
   }
 
   @Override
-  public void onHeader(FrameType type, int length) throws IOException {
+  public void onHeader(FrameType type, StreamId stream, int length) throws IOException {
     if (type.isHandshake() && type != FrameType.REFUSAL) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
     if (type == FrameType.MESSAGE) {
-      reassembler.admit(length);
+      reassemblers.get(stream).admit(length);
     }
   }
 
   @Override
-  public void onFrame(FrameType type, ByteBuf body) throws IOException {
+  public void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+    MessageReassembler reassembler = reassemblers.get(stream);
+    if (type.isData()) {
+      stallDetector.onDataReceived(stream);
+    }
     try {
       switch (type) {
         case MESSAGE -> reassembler.addMessage(body.retain());
         case FRAGMENT -> reassembler.addFragment(body);
-        case MESSAGE_COUNT -> reassembler.setSentCount(body.readIntLE());
+        case MESSAGE_COUNT -> reassembler.raiseSentCount(body.readIntLE());
         case CREDIT -> {
-          flowControl.grantCredit(body.readUnsignedIntLE());
-          onDrained();
+          flowControls.get(stream).grantCredit(body.readUnsignedIntLE());
+          onDrained(stream);
         }
         case PING -> {
           if (!closing && meteredSocket.pendingBytes() < MAX_PENDING_BYTES_FOR_PONG) {
@@ -343,27 +346,27 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     } finally {
       body.release();
     }
-    if (peerClosing && !reassembler.hasOutstanding()) {
+    if (peerClosing && reassemblers.all().stream().noneMatch(MessageReassembler::hasOutstanding)) {
       end(CloseReason.GOODBYE, "closed its connection");
     }
   }
 
-  private void deliver(ByteBuf message) {
+  private void deliver(StreamId stream, ByteBuf message) {
     int length = message.readableBytes();
-    stripeSet.onDataReceived();
-    requireNonNull(listener).received(new InboundMessage(message, () -> onConsumed(length)));
+    requireNonNull(listener)
+        .received(new InboundMessage(stream, message, () -> onConsumed(stream, length)));
   }
 
-  private void onConsumed(int length) {
-    if (flowControl.consume(length)) {
-      transport.execute(creditTask);
+  private void onConsumed(StreamId stream, int length) {
+    if (flowControls.get(stream).consume(length)) {
+      run(() -> writeCredit(stream));
     }
   }
 
-  private void writeCredit() {
-    int credit = flowControl.takeCredit();
+  private void writeCredit(StreamId stream) {
+    int credit = flowControls.get(stream).takeCredit();
     if (!closing) {
-      outbound.writeControl(FrameType.CREDIT, credit);
+      outbound.writeControl(FrameType.CREDIT, stream, credit);
     }
   }
 
@@ -426,7 +429,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     outbound.discard();
     inbound.discard();
     deframer.discard();
-    reassembler.discard();
+    reassemblers.all().forEach(MessageReassembler::discard);
     stripeSet.discard();
     meteredSocket.closeImmediately();
     if (listener != null) {

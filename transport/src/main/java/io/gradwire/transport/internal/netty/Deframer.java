@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.Unpooled;
 import java.io.IOException;
@@ -22,10 +23,10 @@ final class Deframer {
     default void onVersion(int version) throws IOException {}
 
     /** Called before the body is allocated. Throws if such a frame is not allowed now. */
-    void onHeader(FrameType type, int length) throws IOException;
+    void onHeader(FrameType type, StreamId stream, int length) throws IOException;
 
     /** Delivers a complete frame. The receiver must release the body. */
-    void onFrame(FrameType type, ByteBuf body) throws IOException;
+    void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException;
   }
 
   private final Receiver receiver;
@@ -34,6 +35,7 @@ final class Deframer {
   private int word;
   private int wordBytes;
   private @Nullable FrameType type;
+  private StreamId stream = StreamId.MAIN;
   private ByteBuf body = Unpooled.EMPTY_BUFFER;
   private int missingBytes;
   private @Nullable ByteBuf lentBuffer;
@@ -76,13 +78,18 @@ final class Deframer {
       ByteBuf completedBody = body;
       type = null;
       body = Unpooled.EMPTY_BUFFER;
-      receiver.onFrame(completedType, completedBody);
+      receiver.onFrame(completedType, stream, completedBody);
     }
   }
 
   /** Returns how many bytes of the current frame have yet to arrive. */
   int missingBytes() {
     return missingBytes;
+  }
+
+  /** Returns the stream whose message or fragment has partly arrived, or null. */
+  @Nullable StreamId streamInProgress() {
+    return type != null && type.isData() ? stream : null;
   }
 
   /**
@@ -107,14 +114,16 @@ final class Deframer {
 
   private void beginFrame(int header) throws IOException {
     FrameType next = FrameType.of(header);
+    StreamId nextStream = FrameType.streamOf(header);
     int length = header >>> Byte.SIZE;
-    if (next == null || !next.isValidLength(length)) {
+    if (next == null || nextStream == null || !next.isValidLength(length)) {
       throw new ProtocolException(
           "sent a malformed frame (type " + (header & 0xff) + ", " + length + " bytes)");
     }
-    receiver.onHeader(next, length);
+    receiver.onHeader(next, nextStream, length);
     body = length == 0 ? Unpooled.EMPTY_BUFFER : allocator.apply(length + Connection.FRAMING_BYTES);
     type = next;
+    stream = nextStream;
     missingBytes = length;
   }
 

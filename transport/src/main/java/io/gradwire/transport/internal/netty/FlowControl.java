@@ -6,7 +6,7 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 
 /**
- * Credit-based flow control for both directions of one connection.
+ * Credit-based flow control for both directions of one stream.
  *
  * <p>A receiver that simply stopped reading would miss heartbeats and the end of the stream. So it
  * always reads, and the sender stays within a window that the receiver refills as it consumes

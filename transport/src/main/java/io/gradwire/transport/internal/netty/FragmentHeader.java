@@ -1,11 +1,12 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 
 /**
  * The format of the fragments into which messages are split on a connection with stripes. The frame
- * of a full fragment exactly fills one TLS record.
+ * of a full fragment exactly fills one TLS record. Each stream numbers its messages from 0.
  *
  * <pre>
  * | message number u32 | fragment index u8 | message length u24 | bytes |
@@ -26,9 +27,9 @@ final class FragmentHeader {
   }
 
   /** Writes the frame header and the fragment header. */
-  static ByteBuf write(ByteBuf out, int number, int index, int messageBytes) {
+  static ByteBuf write(ByteBuf out, StreamId stream, int number, int index, int messageBytes) {
     return out.writeIntLE(
-            FrameType.FRAGMENT.header(HEADER_BYTES + payloadLength(messageBytes, index)))
+            FrameType.FRAGMENT.header(stream, HEADER_BYTES + payloadLength(messageBytes, index)))
         .writeIntLE(number)
         .writeByte(index)
         .writeMediumLE(messageBytes);

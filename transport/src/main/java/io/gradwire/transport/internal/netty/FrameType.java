@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.StreamId;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -9,13 +10,15 @@ import org.jspecify.annotations.Nullable;
  * little-endian 32-bit header:
  *
  * <pre>
- * | type, 8 bits | length of the body, 24 bits | body |
+ * | type, 6 bits | stream, 2 bits | length of the body, 24 bits | body |
  * </pre>
+ *
+ * Only MESSAGE, FRAGMENT, CREDIT and MESSAGE_COUNT belong to a stream. The others name stream 0.
  */
 enum FrameType {
   HELLO(1, 0, Hello.MAX_BYTES),
   MESSAGE(2, 0, Connection.MAX_MESSAGE_BYTES),
-  /** Returns this many bytes to the sender's flow-control window. */
+  /** Returns this many bytes to the stream's flow-control window. */
   CREDIT(3, Integer.BYTES),
   HEARTBEAT(4, 0),
   /** The sender's last frame. The receiver closes the socket. */
@@ -34,7 +37,7 @@ enum FrameType {
       8,
       FragmentHeader.HEADER_BYTES,
       FragmentHeader.HEADER_BYTES + FragmentHeader.MAX_PAYLOAD_BYTES),
-  /** The number of messages sent so far, on all sockets of the connection. */
+  /** The number of messages sent so far on the stream, on all sockets of the connection. */
   MESSAGE_COUNT(9, Integer.BYTES),
   PING(10, 0),
   PONG(11, 0),
@@ -42,6 +45,7 @@ enum FrameType {
   ADD_STRIPES(12, Integer.BYTES);
 
   private static final List<FrameType> BY_CODE = List.of(values());
+  private static final int TYPE_BITS = 6;
 
   private final int code;
   private final int minLength;
@@ -58,11 +62,20 @@ enum FrameType {
   }
 
   int header(int length) {
-    return code | (length << Byte.SIZE);
+    return header(StreamId.MAIN, length);
+  }
+
+  int header(StreamId stream, int length) {
+    return code | (stream.code << TYPE_BITS) | (length << Byte.SIZE);
   }
 
   boolean isValidLength(int length) {
     return length >= minLength && length <= maxLength;
+  }
+
+  /** Returns whether the body holds bytes of a message. */
+  boolean isData() {
+    return this == MESSAGE || this == FRAGMENT;
   }
 
   /** Returns whether this type can be the first frame on a socket. */
@@ -71,7 +84,12 @@ enum FrameType {
   }
 
   static @Nullable FrameType of(int header) {
-    int code = header & 0xff;
+    int code = header & ((1 << TYPE_BITS) - 1);
     return code >= 1 && code <= BY_CODE.size() ? BY_CODE.get(code - 1) : null;
+  }
+
+  static @Nullable StreamId streamOf(int header) {
+    int code = (header & 0xff) >>> TYPE_BITS;
+    return code < StreamId.ALL.size() ? StreamId.ALL.get(code) : null;
   }
 }

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.trust.SessionCertificate;
 import io.netty.buffer.ByteBuf;
@@ -137,14 +138,14 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
   }
 
   @Override
-  public final void onHeader(FrameType type, int length) throws IOException {
+  public final void onHeader(FrameType type, StreamId stream, int length) throws IOException {
     if (!type.isHandshake()) {
       throw new ProtocolException("sent a " + type + " frame out of turn");
     }
   }
 
   @Override
-  public final void onFrame(FrameType type, ByteBuf body) throws IOException {
+  public final void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
     try {
       onFirstFrame(type, body);
     } finally {

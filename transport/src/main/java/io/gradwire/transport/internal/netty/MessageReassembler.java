@@ -9,9 +9,9 @@ import java.util.function.Consumer;
 import java.util.function.IntFunction;
 
 /**
- * Reassembles a connection's messages from the fragments that arrive on any of its sockets, and
- * delivers them in order. The flow-control window bounds its memory. Message numbers wrap around,
- * so they are compared by subtraction.
+ * Reassembles one stream's messages from the fragments that arrive on any socket, and delivers them
+ * in order. The flow-control window bounds its memory. Message numbers wrap around, so they are
+ * compared by subtraction.
  */
 final class MessageReassembler {
   private static final class PartialMessage {
@@ -33,7 +33,7 @@ final class MessageReassembler {
   private final Consumer<ByteBuf> receiver;
   private final Map<Integer, PartialMessage> partials = new HashMap<>();
   private int nextNumber;
-  private int announcedCount;
+  private int sentCount;
 
   MessageReassembler(
       FlowControl flowControl, IntFunction<ByteBuf> allocator, Consumer<ByteBuf> receiver) {
@@ -72,6 +72,7 @@ final class MessageReassembler {
       admit(length);
       partial = new PartialMessage(allocator.apply(length), length);
       partials.put(number, partial);
+      raiseSentCount(number + 1);
     }
     if (partial.length != length || (partial.missingFragments & 1 << index) == 0) {
       throw invalidFragment();
@@ -95,20 +96,27 @@ final class MessageReassembler {
   }
 
   private void deliver(ByteBuf message) {
-    if (announcedCount == nextNumber++) {
-      announcedCount = nextNumber;
-    }
+    raiseSentCount(++nextNumber);
     receiver.accept(message);
   }
 
-  /** Records the number of messages that the peer reports having sent. */
-  void setSentCount(int count) {
-    announcedCount = count - announcedCount > 0 ? count : announcedCount;
+  /** Records that the peer has sent at least this many messages. */
+  void raiseSentCount(int count) {
+    sentCount = count - sentCount > 0 ? count : sentCount;
+  }
+
+  /** Returns how many messages the peer is known to have sent. */
+  int sentCount() {
+    return sentCount;
+  }
+
+  int deliveredCount() {
+    return nextNumber;
   }
 
   /** Returns whether a message is known to be in transit. */
   boolean hasOutstanding() {
-    return announcedCount != nextNumber || !partials.isEmpty();
+    return sentCount != nextNumber;
   }
 
   void discard() {

@@ -1,29 +1,34 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.PerStream;
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.pacing.SendQueueSizer;
 import io.gradwire.transport.internal.wan.EmulatedLink;
 import io.gradwire.transport.internal.wan.ShapedStream;
 import io.netty.buffer.ByteBuf;
-import java.util.Queue;
-import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.IntConsumer;
 
 /**
  * The sending side of a connection: it frames messages, and keeps the send queue short. Any thread
- * may call {@link #enqueue} and {@link #discardMessages}; all else runs on the transport's thread.
+ * may call {@link #enqueue}, {@link #flush} and {@link #discardMessages}; all else runs on the
+ * transport's thread.
  *
  * <pre>
- * enqueue -> outbox -> emulated link -> first socket   control frames and small messages,
- *                                                      or everything if there are no stripes
- *                   -> stripe scheduler -> stripes     large messages
+ * enqueue -> stream scheduler -> emulated link -> first socket   control frames and small messages,
+ *                                                                or everything without stripes
+ *                             -> stripe scheduler -> stripes     large messages
  * </pre>
+ *
+ * <p>Once a message has left the stream scheduler, nothing on the same socket can overtake it. So
+ * the main stream's messages leave as soon as it is their turn, but those of the other streams stay
+ * until the sockets have almost nothing left to write.
  */
 final class OutboundQueue {
   /** Callbacks to the connection that owns the queue. */
   interface Owner {
-    /** Called when the queue has become shorter. */
-    void onDrained();
+    /** Called when a stream's queue has become shorter. */
+    void onDrained(StreamId stream);
 
     /** Runs a step unless the connection has ended, and ends the connection if the step throws. */
     void runGuarded(Runnable step);
@@ -31,43 +36,63 @@ final class OutboundQueue {
 
   private static final int MAX_STRIPE_PENDING_BYTES = 128 * 1024;
 
+  /**
+   * The other streams wait while more than this share of the send queue's target size is unwritten.
+   * The kernel's buffer keeps the link busy meanwhile.
+   */
+  private static final double UNWRITTEN_SHARE = 0.125;
+
+  /** The same for an emulated link, which has no such buffer. */
+  private static final double EMULATED_UNWRITTEN_SHARE = 0.5;
+
   private final NettyTransport transport;
   private final MeteredSocket meteredSocket;
   private final StripeSet stripeSet;
-  private final FlowControl flowControl;
+  private final PerStream<FlowControl> flowControls;
   private final HeartbeatTimer heartbeatTimer;
   private final Owner owner;
   private final boolean crossesSites;
-  private final Queue<ByteBuf> outbox = new ConcurrentLinkedQueue<>();
+  private final double unwrittenShare;
+  private final StreamScheduler streamScheduler = new StreamScheduler();
   private final SendQueueSizer queueSizer = new SendQueueSizer();
   private final IntConsumer onWritten = this::onWritten;
-  private final ShapedStream stream;
-  private final StripeScheduler scheduler;
+  private final Runnable writeTask;
+  private final ShapedStream firstSocket;
+  private final StripeScheduler stripeScheduler;
   private final RttProbe rttProbe;
-  private int messageCount;
+  private final int[] messageCounts = new int[StreamId.ALL.size()];
+
+  /** The part of the unwritten bytes that counts as the main stream's queue. */
+  private int unwrittenMainBytes;
+
+  private boolean waitingForSockets;
+  private boolean saidGoodbye;
 
   OutboundQueue(
       NettyTransport transport,
       MeteredSocket meteredSocket,
       StripeSet stripeSet,
-      FlowControl flowControl,
+      PerStream<FlowControl> flowControls,
       HeartbeatTimer heartbeatTimer,
       String peerSite,
       Owner owner) {
     this.transport = transport;
     this.meteredSocket = meteredSocket;
     this.stripeSet = stripeSet;
-    this.flowControl = flowControl;
+    this.flowControls = flowControls;
     this.heartbeatTimer = heartbeatTimer;
     this.owner = owner;
     crossesSites = !peerSite.isEmpty() && !transport.settings().site().matches(peerSite);
     EmulatedLink link = transport.linkTo(peerSite);
-    stream =
+    unwrittenShare = link == null ? UNWRITTEN_SHARE : EMULATED_UNWRITTEN_SHARE;
+    firstSocket =
         link == null
             ? ShapedStream.direct(new SocketSink())
             : link.up().newStream(new SocketSink());
+    Runnable writeMessages = this::writeMessages;
+    writeTask = () -> owner.runGuarded(writeMessages);
     Runnable dispatchFragments = this::dispatchFragments;
-    scheduler =
+    stripeScheduler =
         new StripeScheduler(
             stripeSet.openStripes(),
             transport::allocate,
@@ -76,7 +101,7 @@ final class OutboundQueue {
     rttProbe =
         new RttProbe(
             this, meteredSocket, stripeSet, queueSizer, transport.settings().connections());
-    flowControl.limitQueue(queueSizer.targetQueueBytes());
+    limitStreamQueues();
   }
 
   private final class SocketSink implements ShapedStream.Sink {
@@ -96,21 +121,41 @@ final class OutboundQueue {
   }
 
   private void onWritten(int bytes) {
-    flowControl.addQueued(-bytes);
+    countMainBytes(-Math.min(bytes, unwrittenMainBytes));
     if (queueSizer.remove(System.nanoTime(), bytes)) {
       resizeQueues();
     }
-    owner.onDrained();
+    if (waitingForSockets && socketsHaveRoom()) {
+      waitingForSockets = false;
+      // This runs inside a write, so the next one must be a task of its own.
+      transport.execute(writeTask);
+    }
+    owner.onDrained(StreamId.MAIN);
+  }
+
+  private void countMainBytes(int change) {
+    unwrittenMainBytes += change;
+    flowControls.get(StreamId.MAIN).addQueued(change);
+  }
+
+  private boolean socketsHaveRoom() {
+    return (double) queueSizer.waitingBytes() < unwrittenShare * queueSizer.targetQueueBytes();
+  }
+
+  private void limitStreamQueues() {
+    flowControls
+        .all()
+        .forEach(flowControl -> flowControl.limitQueue(queueSizer.targetQueueBytes()));
   }
 
   /**
    * Sizes this queue and the kernel's send queues for the measured rate and the number of stripes.
    */
   void resizeQueues() {
-    flowControl.limitQueue(queueSizer.targetQueueBytes());
+    limitStreamQueues();
     int bytesPerStripe =
         queueSizer.targetQueueBytes() / Math.max(1, stripeSet.openStripes().size());
-    scheduler.setMaxPendingBytes(Math.min(MAX_STRIPE_PENDING_BYTES, bytesPerStripe / 2));
+    stripeScheduler.setMaxPendingBytes(Math.min(MAX_STRIPE_PENDING_BYTES, bytesPerStripe / 2));
     if (!rttProbe.isLowLatency()) {
       meteredSocket.valve.limitUnsent(queueSizer.targetQueueBytes());
       stripeSet
@@ -120,11 +165,11 @@ final class OutboundQueue {
   }
 
   void shrinkWindow() {
-    flowControl.shrinkWindow();
+    flowControls.all().forEach(FlowControl::shrinkWindow);
   }
 
   void dispatchFragments() {
-    scheduler.dispatch();
+    stripeScheduler.dispatch();
   }
 
   private void countCrossSite(int bytes) {
@@ -133,60 +178,90 @@ final class OutboundQueue {
     }
   }
 
-  /** Takes ownership of a message, and holds it until {@link #writeMessages}. */
-  void enqueue(ByteBuf message) {
+  /** Takes ownership of a message, and holds it until {@link #flush}. */
+  void enqueue(StreamId stream, ByteBuf message) {
     int length = message.readableBytes();
     countCrossSite(Connection.FRAMING_BYTES + length);
-    flowControl.spendCredit(length);
-    flowControl.addQueued(length);
-    outbox.add(message);
+    flowControls.get(stream).spendCredit(length);
+    flowControls.get(stream).addQueued(length);
+    streamScheduler.add(stream, message);
   }
 
-  boolean hasMessages() {
-    return !outbox.isEmpty();
-  }
-
-  void writeMessages() {
-    for (ByteBuf message = outbox.poll(); message != null; message = outbox.poll()) {
-      int length = message.readableBytes();
-      int number = messageCount++;
-      rttProbe.beforeSend(length);
-      queueSizer.add(System.nanoTime(), length);
-      if (stripeSet.openStripes().isEmpty()) {
-        write(transport.allocate(Integer.BYTES).writeIntLE(FrameType.MESSAGE.header(length)));
-      } else if (meteredSocket.pendingBytes() + length <= FragmentHeader.MAX_PAYLOAD_BYTES) {
-        write(FragmentHeader.write(transport.allocate(Long.SIZE), number, 0, length));
-      } else {
-        scheduler.add(number, message);
-        continue;
-      }
-      heartbeatTimer.onSent();
-      stream.push(message);
+  /** Starts writing the queued messages. */
+  void flush() {
+    if (streamScheduler.hasMessages()) {
+      transport.execute(writeTask);
+      transport.loop().runQueuedTasksSoon();
     }
-    stream.flush();
-    scheduler.dispatch();
+  }
+
+  private void writeMessages() {
+    if (!saidGoodbye) {
+      writeMessages(false);
+    }
+  }
+
+  private void writeMessages(boolean all) {
+    StreamId stream = streamScheduler.nextStream();
+    while (stream != null && (all || stream == StreamId.MAIN || socketsHaveRoom())) {
+      ByteBuf message = streamScheduler.take(stream);
+      if (message != null) {
+        writeMessage(stream, message);
+      }
+      stream = streamScheduler.nextStream();
+    }
+    waitingForSockets = stream != null;
+    firstSocket.flush();
+    stripeScheduler.dispatch();
+  }
+
+  private void writeMessage(StreamId stream, ByteBuf message) {
+    int length = message.readableBytes();
+    int number = messageCounts[stream.code]++;
+    rttProbe.beforeSend(length);
+    queueSizer.add(System.nanoTime(), length);
+    unwrittenMainBytes += stream == StreamId.MAIN ? length : 0;
+    if (stripeSet.openStripes().isEmpty()) {
+      heartbeatTimer.onSent();
+      write(transport.allocate(Integer.BYTES).writeIntLE(FrameType.MESSAGE.header(stream, length)));
+      firstSocket.push(message);
+    } else if (meteredSocket.pendingBytes() + length <= FragmentHeader.MAX_PAYLOAD_BYTES) {
+      write(FragmentHeader.write(transport.allocate(Long.SIZE), stream, number, 0, length));
+      firstSocket.push(message);
+    } else {
+      stripeScheduler.add(stream, number, message);
+    }
+    if (stream != StreamId.MAIN) {
+      flowControls.get(stream).addQueued(-length);
+      owner.onDrained(stream);
+    }
   }
 
   void discardMessages() {
-    for (ByteBuf message = outbox.poll(); message != null; message = outbox.poll()) {
-      message.release();
-    }
+    streamScheduler.discard();
   }
 
   /**
-   * With stripes, the heartbeat carries the message count, so that the peer can detect a stalled
-   * stripe.
+   * With stripes, the heartbeat carries the message counts, so that the peer can detect a stalled
+   * stripe. Messages do not replace such a heartbeat.
    */
   void writeHeartbeat() {
     heartbeatTimer.onSent();
     if (stripeSet.openStripes().isEmpty()) {
       writeControl(FrameType.HEARTBEAT);
-    } else {
-      writeControl(FrameType.MESSAGE_COUNT, messageCount);
+      return;
+    }
+    for (StreamId stream : StreamId.ALL) {
+      if (stream == StreamId.MAIN || messageCounts[stream.code] != 0) {
+        writeControl(FrameType.MESSAGE_COUNT, stream, messageCounts[stream.code]);
+      }
     }
   }
 
+  /** Writes all queued messages, and then the BYE frame. */
   void writeGoodbye() {
+    saidGoodbye = true;
+    writeMessages(true);
     if (!stripeSet.openStripes().isEmpty()) {
       writeHeartbeat();
     }
@@ -197,26 +272,27 @@ final class OutboundQueue {
     writeNow(meteredSocket.allocateFrame(type, 0));
   }
 
-  void writeControl(FrameType type, int value) {
-    writeNow(meteredSocket.allocateFrame(type, Integer.BYTES).writeIntLE(value));
+  void writeControl(FrameType type, StreamId stream, int value) {
+    ByteBuf frame = transport.allocate(Connection.FRAMING_BYTES + Integer.BYTES);
+    writeNow(frame.writeIntLE(type.header(stream, Integer.BYTES)).writeIntLE(value));
   }
 
   private void write(ByteBuf bytes) {
-    flowControl.addQueued(bytes.readableBytes());
+    countMainBytes(bytes.readableBytes());
     queueSizer.add(System.nanoTime(), bytes.readableBytes());
-    stream.push(bytes);
+    firstSocket.push(bytes);
   }
 
   private void writeNow(ByteBuf bytes) {
     countCrossSite(bytes.readableBytes());
     write(bytes);
-    stream.flush();
+    firstSocket.flush();
   }
 
   /** Releases everything that has not been sent. */
   void discard() {
-    stream.discard();
-    scheduler.discard();
+    firstSocket.discard();
+    stripeScheduler.discard();
     discardMessages();
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.netty;
 
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.pacing.SendQueueSizer;
 import io.gradwire.transport.internal.pacing.StripeCountController;
@@ -117,7 +118,7 @@ final class RttProbe {
     if (wanted > requestedStripes) {
       requestedStripes = wanted;
       if (!stripeSet.growTo(wanted)) {
-        outbound.writeControl(FrameType.ADD_STRIPES, wanted);
+        outbound.writeControl(FrameType.ADD_STRIPES, StreamId.MAIN, wanted);
       }
     }
   }

@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.netty;
 
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
@@ -18,7 +19,6 @@ final class StripeHandler extends ChannelInboundHandlerAdapter implements Defram
   final MeteredSocket meteredSocket;
   private final ChannelConnection connection;
   private final Deframer deframer;
-  private boolean inFragment;
   private long sinceHeartbeatMs;
 
   StripeHandler(
@@ -46,22 +46,18 @@ final class StripeHandler extends ChannelInboundHandlerAdapter implements Defram
   @Override
   public void channelRead(ChannelHandlerContext context, Object message) {
     connection.decode(deframer, (ByteBuf) message);
-    if (inFragment) {
-      connection.stripeSet().onDataReceived();
-    }
   }
 
   @Override
-  public void onHeader(FrameType type, int length) throws IOException {
-    inFragment = type == FrameType.FRAGMENT;
-    if (!inFragment && type != FrameType.HEARTBEAT) {
+  public void onHeader(FrameType type, StreamId stream, int length) throws IOException {
+    if (type != FrameType.FRAGMENT && type != FrameType.HEARTBEAT) {
       throw new ProtocolException("sent a " + type + " frame on a stripe");
     }
   }
 
   @Override
-  public void onFrame(FrameType type, ByteBuf body) throws IOException {
-    connection.onFrame(type, body);
+  public void onFrame(FrameType type, StreamId stream, ByteBuf body) throws IOException {
+    connection.onFrame(type, stream, body);
   }
 
   @Override

@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.netty;
 
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
 import java.util.List;
@@ -14,7 +15,7 @@ import java.util.function.IntFunction;
  * together.
  */
 final class StripeScheduler {
-  private record QueuedMessage(int number, ByteBuf bytes, int length) {}
+  private record QueuedMessage(StreamId stream, int number, ByteBuf bytes, int length) {}
 
   private final List<StripeHandler> stripes;
   private final IntFunction<ByteBuf> allocator;
@@ -48,9 +49,9 @@ final class StripeScheduler {
   }
 
   /** Queues a message and takes ownership of the buffer. */
-  void add(int number, ByteBuf message) {
+  void add(StreamId stream, int number, ByteBuf message) {
     queuedBytes += message.readableBytes();
-    queue.add(new QueuedMessage(number, message, message.readableBytes()));
+    queue.add(new QueuedMessage(stream, number, message, message.readableBytes()));
   }
 
   /**
@@ -103,7 +104,7 @@ final class StripeScheduler {
     ByteBuf frames =
         allocator.apply(count * (Connection.FRAMING_BYTES + FragmentHeader.HEADER_BYTES) + length);
     for (int end = fragmentIndex + count; fragmentIndex < end; fragmentIndex++) {
-      FragmentHeader.write(frames, message.number, fragmentIndex, message.length)
+      FragmentHeader.write(frames, message.stream, message.number, fragmentIndex, message.length)
           .writeBytes(message.bytes, FragmentHeader.payloadLength(message.length, fragmentIndex));
     }
     if (fragmentIndex == FragmentHeader.fragmentCount(message.length)) {

@@ -28,7 +28,6 @@ final class StripeSet {
   private final List<StripeHandler> openStripes = new ArrayList<>();
   private int maxStripes;
   private int dialling;
-  private long stalledMs;
 
   /** The route is null on the accepting side. */
   StripeSet(
@@ -110,16 +109,8 @@ final class StripeSet {
     onStripeAdded.run();
   }
 
-  /** Records that bytes of a message or fragment have arrived. */
-  void onDataReceived() {
-    stalledMs = 0;
-  }
-
-  /** Returns for how long a message has been outstanding without any of its bytes arriving. */
-  long tick(long tickMs, boolean outstanding) {
+  void tick(long tickMs) {
     openStripes.forEach(stripe -> stripe.tick(tickMs));
-    stalledMs = outstanding ? stalledMs + tickMs : 0;
-    return stalledMs;
   }
 
   boolean isAnyActive() {

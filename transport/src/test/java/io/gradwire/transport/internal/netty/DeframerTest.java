@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufUtil;
 import io.netty.buffer.Unpooled;
@@ -21,10 +22,10 @@ class DeframerTest implements Deframer.Receiver {
   }
 
   @Override
-  public void onHeader(FrameType type, int length) {}
+  public void onHeader(FrameType type, StreamId stream, int length) {}
 
   @Override
-  public void onFrame(FrameType type, ByteBuf body) {
+  public void onFrame(FrameType type, StreamId stream, ByteBuf body) {
     found.add(ByteBufUtil.hexDump(body));
     body.release();
   }
