@@ -6,7 +6,7 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.RoundContribution;
-import io.gradwire.server.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;

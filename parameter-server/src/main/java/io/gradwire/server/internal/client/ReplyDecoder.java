@@ -4,10 +4,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.terms.TensorDescriptor;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.netty.buffer.ByteBuf;
 import org.jspecify.annotations.Nullable;
@@ -18,9 +18,9 @@ import org.jspecify.annotations.Nullable;
  */
 final class ReplyDecoder {
   private final PagedFrame linkBody = new PagedFrame();
+  private final ChunkReader chunkReader = new ChunkReader();
   private @Nullable ServerReply header;
   private PagedFrame body = linkBody;
-  private long received;
 
   /** Whether the link handles this reply itself. Other replies go to its sink. */
   static boolean isForLink(ServerReply reply) {
@@ -37,13 +37,10 @@ final class ReplyDecoder {
    * @param sink null unless a pending request may bring values or attachments
    */
   boolean read(ByteBuf bytes, ServerLink.@Nullable BodySink sink) {
-    WireReader in = new WireReader(bytes);
-    if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == ChunkedMessage.CONTINUATION) {
-      in.skip(1);
-    } else {
+    if (ChunkReader.startsMessage(bytes)) {
+      WireReader in = new WireReader(bytes);
       header = ServerReply.read(in);
       long size = in.readLong();
-      received = 0;
       if (isForLink(header) && size >= 0 && size <= TensorDescriptor.MAX_BYTES) {
         body = linkBody;
         linkBody.resize(size);
@@ -52,14 +49,9 @@ final class ReplyDecoder {
       } else {
         body = sink.allocateBody(header, size);
       }
+      chunkReader.begin(size, body::write);
     }
-    int count = bytes.readableBytes();
-    if (header == null || count > body.size() - received) {
-      throw new MalformedMessageException("sent more than it announced");
-    }
-    body.write(received, bytes.nioBuffer());
-    received += count;
-    return received == body.size();
+    return chunkReader.append(bytes);
   }
 
   /** Returns the header of the complete reply. The body stays valid until the next message. */

@@ -1,6 +1,6 @@
 package io.gradwire.server.internal.client;
 
-import io.gradwire.server.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import java.util.List;

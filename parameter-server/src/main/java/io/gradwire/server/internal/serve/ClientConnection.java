@@ -2,12 +2,13 @@ package io.gradwire.server.internal.serve;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.wire.ChunkReader;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.store.RequestBody;
 import io.gradwire.server.internal.store.RequestBodyPool;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -55,6 +56,7 @@ final class ClientConnection implements Connection.Listener {
   private final ProtocolEnvironment environment;
   private final RequestBodyPool bodyPool;
   private final Handler handler;
+  private final ChunkReader chunkReader = new ChunkReader();
 
   /** The request that opens the tensor, or null until it has arrived. */
   ClientRequest.@Nullable Open open;
@@ -67,7 +69,6 @@ final class ClientConnection implements Connection.Listener {
 
   private @Nullable ClientRequest request;
   private RequestBody body = RequestBody.EMPTY;
-  private long received;
   private long sinceNs;
   private @Nullable ReplyStream replyStream;
   private String lastNotice = "";
@@ -97,7 +98,7 @@ final class ClientConnection implements Connection.Listener {
 
   /** The request that has fully arrived and is not answered yet, or null. */
   @Nullable ClientRequest pendingRequest() {
-    return replyStream == null && received == body.size() ? request : null;
+    return replyStream == null && !chunkReader.isReading() ? request : null;
   }
 
   /** Whether no request is arriving, pending or being answered. */
@@ -122,7 +123,7 @@ final class ClientConnection implements Connection.Listener {
   RequestBody takeBody() {
     RequestBody taken = body;
     body = RequestBody.EMPTY;
-    received = 0;
+    chunkReader.discardRest();
     return taken;
   }
 
@@ -150,13 +151,8 @@ final class ClientConnection implements Connection.Listener {
   }
 
   private void read(ByteBuf bytes) {
-    WireReader in = new WireReader(bytes);
-    if (bytes.isReadable() && bytes.getByte(bytes.readerIndex()) == ChunkedMessage.CONTINUATION) {
-      in.skip(1);
-      if (received == body.size()) {
-        throw new MalformedMessageException("sent more than its request holds");
-      }
-    } else {
+    if (ChunkReader.startsMessage(bytes)) {
+      WireReader in = new WireReader(bytes);
       ClientRequest header = ClientRequest.read(in);
       if (header instanceof ClientRequest.Confirm confirm) {
         handleConfirm(confirm, in.readLong() != 0 || bytes.isReadable());
@@ -185,19 +181,12 @@ final class ClientConnection implements Connection.Listener {
       }
       body = size == 0 ? RequestBody.EMPTY : bodyPool.allocate(size);
       request = header;
+      chunkReader.begin(size, body::write);
     }
-    int count = bytes.readableBytes();
-    if (count > body.size() - received) {
-      throw new MalformedMessageException("sent more than its request holds");
-    }
-    if (count > 0) {
-      body.write(received, bytes.nioBuffer());
-      received += count;
-    }
-    if (received == body.size()) {
+    if (chunkReader.append(bytes) && request != null) {
       sinceNs = environment.nowNs();
       lastNotice = "";
-      handler.onRequest(this, requireNonNull(request));
+      handler.onRequest(this, request);
     }
   }
 

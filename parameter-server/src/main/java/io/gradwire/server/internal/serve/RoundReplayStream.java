@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.serve;
 
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.state.DeltaLog;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;

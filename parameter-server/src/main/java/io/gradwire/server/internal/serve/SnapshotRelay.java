@@ -1,9 +1,9 @@
 package io.gradwire.server.internal.serve;
 
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.store.RequestBody;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.PushMetadata;

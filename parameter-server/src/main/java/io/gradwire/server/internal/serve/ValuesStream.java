@@ -1,10 +1,10 @@
 package io.gradwire.server.internal.serve;
 
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.state.DeltaLog;
 import io.gradwire.server.internal.state.PublishedValues;
 import io.gradwire.server.internal.state.ShardState;
 import io.gradwire.server.internal.terms.ShardRange;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import org.jspecify.annotations.Nullable;

@@ -1,9 +1,9 @@
 package io.gradwire.testkit.internal.server;
 
 import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.wire.ChunkedMessage;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.gradwire.testkit.internal.world.SimProcess;
 import io.gradwire.transport.internal.CloseReason;
