@@ -1,17 +1,15 @@
 package io.gradwire.internal.membership;
 
-import static java.util.Objects.requireNonNull;
-
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.internal.wire.RedialBackoff;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.Unpooled;
 import java.util.List;
@@ -32,8 +30,8 @@ public final class CoordinatorClient implements Membership {
   private final boolean mayFormGroup;
   private final long predecessor;
   private final Listener listener;
-  private final RedialBackoff backoff = new RedialBackoff();
-  private @Nullable CoordinatorConnection current;
+  private final Reconnector reconnector;
+  private CoordinatorConnection current = new CoordinatorConnection();
   private @Nullable MembershipView membershipView;
   private CoordinatorMessage.@Nullable LinkReport linkReport;
 
@@ -67,7 +65,8 @@ public final class CoordinatorClient implements Membership {
     this.listener = listener;
     status = config.coordinatorName() + " did not answer";
     lastSeenNs = environment.nowNs();
-    dial();
+    reconnector = environment.newReconnector(this::dial);
+    reconnector.dial(current);
   }
 
   public static Factory factory(ProtocolConfig config, ProtocolEnvironment environment) {
@@ -81,11 +80,10 @@ public final class CoordinatorClient implements Membership {
         new CoordinatorClient(config, environment, self, mayFormGroup, predecessor, listener);
   }
 
-  private void dial() {
-    current = new CoordinatorConnection();
+  private void dial(Connection.Listener attempt) {
     CoordinatorMessage hello =
         config.groupConfig().isSubgroup() ? new CoordinatorMessage.SubgroupHello() : joinMessage();
-    environment.dial(config.coordinator(), ExpectedPeer.COORDINATOR, hello.encode(), current);
+    environment.dial(config.coordinator(), ExpectedPeer.COORDINATOR, hello.encode(), attempt);
   }
 
   private CoordinatorMessage.Join joinMessage() {
@@ -109,10 +107,10 @@ public final class CoordinatorClient implements Membership {
       throw failure;
     }
     long nowNs = environment.nowNs();
-    if (current == null && !closed && backoff.isDue(nowNs)) {
-      dial();
+    if (!closed && reconnector.isDue()) {
+      reconnector.dial(current);
     }
-    if (isReachable() || (current != null && current.waiting)) {
+    if (isReachable() || current.waiting) {
       lastSeenNs = nowNs;
     }
     down |= nowNs - lastSeenNs >= config.peerTimeoutNs();
@@ -123,7 +121,7 @@ public final class CoordinatorClient implements Membership {
   }
 
   private void send(@Nullable CoordinatorMessage message) {
-    Connection connection = current == null ? null : current.connection;
+    Connection connection = reconnector.connection();
     if (connection != null && message != null) {
       connection.send(Unpooled.wrappedBuffer(message.encode()));
       connection.flush();
@@ -150,7 +148,7 @@ public final class CoordinatorClient implements Membership {
 
   @Override
   public boolean isReachable() {
-    return current != null && current.admitted;
+    return current.admitted;
   }
 
   @Override
@@ -170,13 +168,12 @@ public final class CoordinatorClient implements Membership {
 
   @Override
   public void close() {
-    CoordinatorConnection last = current;
-    if (last != null && last.connection != null) {
+    if (reconnector.connection() != null) {
       leave(false);
-      last.connection.close();
     }
+    reconnector.close();
     closed = true;
-    current = null;
+    current = new CoordinatorConnection();
   }
 
   private void handleMessage(CoordinatorMessage message, CoordinatorConnection from) {
@@ -196,7 +193,7 @@ public final class CoordinatorClient implements Membership {
       from.waiting = false;
       from.admitted = true;
       down = false;
-      backoff.reset();
+      reconnector.resetBackoff();
       lastRejection = "";
       status = config.coordinatorName() + " has issued no new view";
       membershipView =
@@ -278,8 +275,8 @@ public final class CoordinatorClient implements Membership {
   private void retryJoin(String why) {
     status = why;
     reconnecting = false;
-    current = null;
-    backoff.recordFailure(environment.nowNs());
+    reconnector.abort();
+    current = new CoordinatorConnection();
   }
 
   /**
@@ -297,12 +294,8 @@ public final class CoordinatorClient implements Membership {
         .toList();
   }
 
-  /**
-   * One connection or connection attempt. Its events are ignored once it is no longer the current
-   * one.
-   */
+  /** What the coordinator has said on one connection. A new one replaces it when that ends. */
   private final class CoordinatorConnection implements Connection.Listener {
-    @Nullable Connection connection;
     boolean waiting;
     boolean admitted;
 
@@ -314,11 +307,6 @@ public final class CoordinatorClient implements Membership {
 
     @Override
     public void opened(Connection opened) {
-      if (current != this) {
-        opened.abort();
-        return;
-      }
-      connection = opened;
       nextHeartbeatNs = 0;
       send(config.groupConfig().isSubgroup() ? joinMessage() : null);
       send(linkReport);
@@ -327,9 +315,7 @@ public final class CoordinatorClient implements Membership {
     @Override
     public void received(InboundMessage message) {
       try (message) {
-        if (current == this) {
-          handleMessage(CoordinatorMessage.decode(message.bytes()), this);
-        }
+        handleMessage(CoordinatorMessage.decode(message.bytes()), this);
       } catch (MalformedMessageException e) {
         failure = new GroupLostException(config.coordinatorName() + " " + e.messageWithRemedy());
       }
@@ -338,19 +324,15 @@ public final class CoordinatorClient implements Membership {
     /** The path may have failed silently, so try a new connection. */
     @Override
     public void stalled(boolean silent) {
-      if (silent && current == this) {
-        requireNonNull(connection).abort();
+      if (silent) {
+        reconnector.abort();
         closed(CloseReason.BROKEN, "has gone silent");
       }
     }
 
     @Override
     public void closed(CloseReason closeReason, String reason) {
-      if (current != this) {
-        return;
-      }
-      current = null;
-      backoff.recordFailure(environment.nowNs());
+      current = new CoordinatorConnection();
       reconnecting |= closeReason != CloseReason.REFUSED && closeReason != CloseReason.UNREACHABLE;
       down |=
           closeReason == CloseReason.REFUSED

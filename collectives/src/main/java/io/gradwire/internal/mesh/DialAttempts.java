@@ -1,38 +1,36 @@
 package io.gradwire.internal.mesh;
 
-import io.gradwire.internal.wire.RedialBackoff;
 import io.gradwire.transport.internal.CloseReason;
-import java.util.function.Consumer;
+import io.gradwire.transport.internal.Reconnector;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A link's attempts to dial its peer by one route, direct or relayed. It makes one attempt at a
- * time, with backoff. {@link DialPolicy} has one for each route.
+ * A link's attempts to dial its peer by one route, direct or relayed. {@link DialPolicy} has one
+ * for each route.
  */
 final class DialAttempts {
   private final ReliableLink owner;
-  private final Consumer<LinkConnection> dial;
-  private final RedialBackoff backoff = new RedialBackoff();
+  private final Reconnector reconnector;
   private @Nullable LinkConnection attempt;
   private long startNs;
   private boolean refused;
   private boolean succeeded;
   private String failure = "";
 
-  DialAttempts(ReliableLink owner, Consumer<LinkConnection> dial) {
+  DialAttempts(ReliableLink owner, Reconnector reconnector) {
     this.owner = owner;
-    this.dial = dial;
+    this.reconnector = reconnector;
   }
 
   /** Returns whether it has started an attempt. */
   boolean dialIfDue(long nowNs) {
-    if (attempt != null || !backoff.isDue(nowNs)) {
+    if (!reconnector.isDue()) {
       return false;
     }
     startNs = nowNs;
     attempt = new LinkConnection();
     attempt.owner = owner;
-    dial.accept(attempt);
+    reconnector.dial(attempt);
     return true;
   }
 
@@ -62,17 +60,18 @@ final class DialAttempts {
   /** Called when the link has a new connection, by this route or the other. */
   void onLinked(LinkConnection linkConnection) {
     refused = false;
-    backoff.reset();
+    reconnector.resetBackoff();
     if (isCurrent(linkConnection)) {
       attempt = null;
+      reconnector.detach();
       succeeded = true;
     }
   }
 
-  void onFailed(long nowNs, CloseReason closeReason, String reason) {
+  void onFailed(CloseReason closeReason, String reason) {
     attempt = null;
     failure = reason;
-    backoff.recordFailure(nowNs);
+    reconnector.abort();
     refused =
         closeReason != CloseReason.UNREACHABLE
             && closeReason != CloseReason.SILENT
@@ -82,6 +81,7 @@ final class DialAttempts {
   void cancel() {
     if (attempt != null) {
       attempt.drop();
+      reconnector.detach();
       attempt = null;
     }
   }

@@ -69,15 +69,16 @@ final class DialPolicy {
     direct =
         new DialAttempts(
             owner,
-            linkConnection ->
-                environment.dial(
-                    peer.address(), ExpectedPeer.worker(peer.key()), hello, linkConnection));
+            environment.newReconnector(
+                listener ->
+                    environment.dial(
+                        peer.address(), ExpectedPeer.worker(peer.key()), hello, listener)));
     relayed =
         new DialAttempts(
             owner,
-            linkConnection ->
-                environment.dialThroughRelay(
-                    peer.key(), peer.incarnation(), hello, linkConnection));
+            environment.newReconnector(
+                listener ->
+                    environment.dialThroughRelay(peer.key(), peer.incarnation(), hello, listener)));
     wantedSinceNs = environment.nowNs();
     suspectSinceNs = wantedSinceNs;
     giveUpAtNs = wantedSinceNs + 2 * timeoutNs + FIRST_CONNECTION_NS;
@@ -156,7 +157,7 @@ final class DialPolicy {
 
   void onDialFailed(LinkConnection linkConnection, CloseReason closeReason, String reason) {
     long nowNs = environment.nowNs();
-    (direct.isCurrent(linkConnection) ? direct : relayed).onFailed(nowNs, closeReason, reason);
+    (direct.isCurrent(linkConnection) ? direct : relayed).onFailed(closeReason, reason);
     if (!everLinked
         && (closeReason == CloseReason.REFUSED || closeReason == CloseReason.INCOMPATIBLE)
         && isHigherRank) {

@@ -2,10 +2,14 @@ package io.gradwire.internal.wire;
 
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.gradwire.transport.internal.trust.TrustConfig;
 import io.netty.buffer.ByteBuf;
+import java.time.Duration;
 import java.util.Set;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.function.Consumer;
 
 /**
  * The only access that a member's state machines have to the outside: connections, a clock and
@@ -13,9 +17,16 @@ import java.util.Set;
  * called one at a time, and never from inside a method of this interface or of a connection.
  */
 public interface ProtocolEnvironment {
+  Duration MAX_REDIAL_PAUSE = Duration.ofMillis(500);
+
   /** Starts to connect. The listener is notified of success or failure. */
   void dial(
       HostPort address, ExpectedPeer expectedPeer, byte[] hello, Connection.Listener listener);
+
+  /** Returns a reconnector that runs on this environment's clock and randomness. */
+  default Reconnector newReconnector(Consumer<Connection.Listener> dialler) {
+    return new Reconnector(dialler, this::nowNs, this::randomFraction, MAX_REDIAL_PAUSE);
+  }
 
   default boolean hasRelays() {
     return false;
@@ -43,6 +54,11 @@ public interface ProtocolEnvironment {
    * not time out a peer.
    */
   long nowNs();
+
+  /** Returns a random number from 0 to 1. The simulation draws it from its seed. */
+  default double randomFraction() {
+    return ThreadLocalRandom.current().nextDouble();
+  }
 
   /** Returns an incarnation number that no other worker has had. */
   long newIncarnation();

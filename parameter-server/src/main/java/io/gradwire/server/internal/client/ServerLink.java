@@ -10,7 +10,6 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.internal.wire.RedialBackoff;
 import io.gradwire.server.internal.wire.ClientHello;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
@@ -18,6 +17,7 @@ import io.gradwire.server.internal.wire.ServerReply;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.Reconnector;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import java.util.concurrent.CompletableFuture;
@@ -55,24 +55,20 @@ final class ServerLink {
 
   private enum Phase {
     DOWN,
-    DIALLING,
     OPENING,
     READY
   }
 
   private final int index;
   private final HostPort address;
-  private final long clientId;
   private final ProtocolEnvironment environment;
   private final Consumer<RuntimeException> onFailure;
-  private final RedialBackoff backoff = new RedialBackoff();
+  private final Reconnector reconnector;
   private @Nullable Supplier<ChunkedMessage> openRequest;
   private @Nullable Supplier<ChunkedMessage> initialValuesRequest;
   private @Nullable Supplier<ChunkedMessage> request;
   private @Nullable CompletableFuture<Outcome> pendingOutcome;
   private @Nullable BodySink sink;
-  private @Nullable ConnectionAttempt attempt;
-  private @Nullable Connection connection;
   private @Nullable ChunkedMessage outgoing;
   private Phase phase = Phase.DOWN;
   private boolean suspended;
@@ -113,9 +109,13 @@ final class ServerLink {
       Consumer<RuntimeException> onFailure) {
     this.index = index;
     this.address = address;
-    this.clientId = clientId;
     this.environment = environment;
     this.onFailure = onFailure;
+    reconnector =
+        environment.newReconnector(
+            attempt ->
+                environment.dial(
+                    address, ExpectedPeer.SERVER, ClientHello.encode(clientId), attempt));
   }
 
   @Override
@@ -135,7 +135,7 @@ final class ServerLink {
     initialValuesRequest = valuesSupplier;
     lostAtNs = environment.nowNs();
     pendingOutcome = new CompletableFuture<>();
-    dial();
+    reconnector.dial(new ServerListener());
     return pendingOutcome;
   }
 
@@ -199,7 +199,7 @@ final class ServerLink {
   }
 
   void flush() {
-    Connection open = connection;
+    Connection open = reconnector.connection();
     if (open == null || (outgoing == null && !hasUnsentConfirm())) {
       return;
     }
@@ -217,18 +217,9 @@ final class ServerLink {
   }
 
   void tick() {
-    if (phase == Phase.DOWN
-        && openRequest != null
-        && !suspended
-        && backoff.isDue(environment.nowNs())) {
-      dial();
+    if (openRequest != null && !suspended && reconnector.isDue()) {
+      reconnector.dial(new ServerListener());
     }
-  }
-
-  private void dial() {
-    phase = Phase.DIALLING;
-    attempt = new ConnectionAttempt();
-    environment.dial(address, ExpectedPeer.SERVER, ClientHello.encode(clientId), attempt);
   }
 
   /**
@@ -255,11 +246,7 @@ final class ServerLink {
   }
 
   private void disconnect() {
-    if (connection != null) {
-      connection.close();
-    }
-    connection = null;
-    attempt = null;
+    reconnector.close();
     outgoing = null;
     phase = Phase.DOWN;
   }
@@ -280,10 +267,11 @@ final class ServerLink {
     }
   }
 
-  private void onAnswer(ServerReply.Answer answer, String detail, ConnectionAttempt source) {
+  private void onAnswer(ServerReply.Answer answer, String detail, ServerListener source) {
     if (answer.status() == ServerReply.Status.LIMIT_REACHED && opened && phase == Phase.OPENING) {
       // The server may still count an earlier connection of this client, which it has not yet found
       // dead, so retry.
+      reconnector.abort();
       source.closed(CloseReason.REFUSED, detail);
     } else if (answer.status().isRefusal()) {
       onFailure.accept(toException(answer.status(), this + " " + detail));
@@ -308,7 +296,7 @@ final class ServerLink {
       request = null;
       pendingOutcome = null;
       seenVersion = Math.max(seenVersion, answer.version());
-      backoff.reset();
+      reconnector.resetBackoff();
       done.complete(new Outcome(answer, detail));
     }
   }
@@ -322,21 +310,12 @@ final class ServerLink {
     };
   }
 
-  /** Listens to one connection, and ignores its events once a newer connection has replaced it. */
-  private final class ConnectionAttempt implements Connection.Listener {
+  /** Listens to one connection. */
+  private final class ServerListener implements Connection.Listener {
     private final ReplyDecoder decoder = new ReplyDecoder();
 
-    private boolean isCurrent() {
-      return equals(attempt);
-    }
-
     @Override
-    public void opened(Connection newConnection) {
-      if (!isCurrent()) {
-        newConnection.abort();
-        return;
-      }
-      connection = newConnection;
+    public void opened(Connection connection) {
       confirmedOnConnection = 0;
       phase = Phase.OPENING;
       // The server may have given up on the previous connection, and taken another client's values.
@@ -350,7 +329,7 @@ final class ServerLink {
       boolean complete;
       try {
         try (message) {
-          complete = isCurrent() && read(message.bytes());
+          complete = read(message.bytes());
         }
         if (complete) {
           deliver();
@@ -383,9 +362,6 @@ final class ServerLink {
 
     @Override
     public void closed(CloseReason closeReason, String reason) {
-      if (!isCurrent()) {
-        return;
-      }
       if (closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED) {
         onFailure.accept(new MismatchException(ServerLink.this + " " + reason));
         return;
@@ -399,7 +375,6 @@ final class ServerLink {
       waitReason =
           closeReason == CloseReason.GOODBYE && !waitReason.isEmpty() ? waitReason : reason;
       disconnect();
-      backoff.recordFailure(environment.nowNs());
       tick();
     }
   }

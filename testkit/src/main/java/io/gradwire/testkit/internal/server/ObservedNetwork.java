@@ -62,6 +62,11 @@ record ObservedNetwork(SimProcess process, Runnable onMessage) implements Protoc
   }
 
   @Override
+  public double randomFraction() {
+    return process.randomFraction();
+  }
+
+  @Override
   public long newIncarnation() {
     return process.newIncarnation();
   }

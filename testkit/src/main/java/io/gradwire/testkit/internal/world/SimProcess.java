@@ -194,6 +194,11 @@ public final class SimProcess implements ProtocolEnvironment {
   }
 
   @Override
+  public double randomFraction() {
+    return network.random.nextDouble();
+  }
+
+  @Override
   public long newIncarnation() {
     return network.random.nextLong();
   }

@@ -63,10 +63,6 @@ public final class RelayClient {
     return connector;
   }
 
-  boolean isClosed() {
-    return closed;
-  }
-
   /** See {@link Transport#listenViaRelays}. */
   public void listenViaRelays(long relayId, Transport.@Nullable Acceptor acceptor) {
     if (acceptor == null) {

@@ -6,7 +6,10 @@ import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.Reconnector;
 import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.concurrent.ThreadLocalRandom;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -17,26 +20,30 @@ import org.slf4j.LoggerFactory;
  */
 final class RelayConnection implements Connection.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(RelayConnection.class);
-  private static final int MAX_BACKOFF_TICKS = 20;
+  private static final Duration MAX_REDIAL_PAUSE = Duration.ofSeconds(2);
 
   final String name;
-  private final InetSocketAddress address;
   private final RelayClient relayClient;
-  private @Nullable Connection connection;
+  private final Reconnector reconnector;
   private String lastError = "has not answered yet";
   private boolean shouldDial = true;
-  private int failures;
-  private int backoffTicks;
+  private boolean warned;
 
   RelayConnection(InetSocketAddress address, RelayClient relayClient) {
-    this.address = address;
     this.relayClient = relayClient;
     name = Addresses.format(address);
+    byte[] hello = RelayMessage.HELLO_PAYLOAD.getBytes(UTF_8);
+    reconnector =
+        new Reconnector(
+            attempt -> relayClient.connector().dialRelay(address, hello, attempt),
+            System::nanoTime,
+            () -> ThreadLocalRandom.current().nextDouble(),
+            MAX_REDIAL_PAUSE);
   }
 
   /** Returns null while disconnected. */
   @Nullable Connection connection() {
-    return connection;
+    return reconnector.connection();
   }
 
   /** Returns why the relay is disconnected, as a clause for an error message. */
@@ -45,21 +52,21 @@ final class RelayConnection implements Connection.Listener {
   }
 
   void send(RelayMessage message) {
+    Connection connection = connection();
     if (connection != null) {
       message.sendOn(connection);
     }
   }
 
   void tick() {
-    if (shouldDial && --backoffTicks < 0) {
-      shouldDial = false;
-      relayClient.connector().dialRelay(address, RelayMessage.HELLO_PAYLOAD.getBytes(UTF_8), this);
+    if (shouldDial && reconnector.isDue()) {
+      reconnector.dial(this);
     }
   }
 
   @Override
   public void opened(Connection opened) {
-    connection = opened;
+    warned = false;
     relayClient.onConnected(this);
   }
 
@@ -67,26 +74,25 @@ final class RelayConnection implements Connection.Listener {
   public void received(InboundMessage message) {
     RelayMessage relayMessage = RelayMessage.read(message);
     if (relayMessage != null) {
-      failures = 0;
+      reconnector.resetBackoff();
       relayClient.onMessage(this, relayMessage);
     }
   }
 
   @Override
   public void stalled(boolean isStalled) {
-    if (isStalled && connection != null) {
-      connection.abort();
+    if (isStalled) {
+      reconnector.abort();
+      closed(CloseReason.BROKEN, "has gone silent");
     }
   }
 
   @Override
   public void closed(CloseReason closeReason, String reason) {
-    boolean firstFailure = connection != null || failures == 0;
-    connection = null;
     lastError = reason;
     shouldDial = closeReason != CloseReason.INCOMPATIBLE && closeReason != CloseReason.DENIED;
-    backoffTicks = Math.min(MAX_BACKOFF_TICKS, failures++);
-    if (!relayClient.isClosed() && (firstFailure || !shouldDial)) {
+    if (!warned || !shouldDial) {
+      warned = true;
       LOG.warn(
           "{} the relay {}, which {}", shouldDial ? "Still trying" : "Giving up on", name, reason);
     }
@@ -95,8 +101,7 @@ final class RelayConnection implements Connection.Listener {
 
   void close() {
     shouldDial = false;
-    if (connection != null) {
-      connection.abort();
-    }
+    reconnector.abort();
+    relayClient.onDisconnected(this);
   }
 }
