@@ -30,8 +30,8 @@
     <module>adapters/djl</module>
     <module>adapters/spark</module>
     <module>testkit</module>
-    <module>workloads</module>
     <module>cli</module>
+    <module>experiments</module>
     <module>djl-engine</module>
     <module>jmh</module>
     <module>integration-tests</module>
@@ -40,7 +40,7 @@
   <properties>
     <maven.compiler.release>17</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <!-- The time of every entry in a jar or the archive, so that two builds give the same bytes. -->
+    <!-- The time of every entry in a jar or an archive, so that two builds give the same bytes. -->
     <project.build.outputTimestamp>2026-01-01T00:00:00Z</project.build.outputTimestamp>
     <!-- A published module with no module-info.java gives its name here. -->
     <module.name/>
@@ -130,7 +130,7 @@
       </dependency>
       <dependency>
         <groupId>io.gradwire</groupId>
-        <artifactId>gradwire-workloads</artifactId>
+        <artifactId>gradwire-experiments</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>
@@ -274,6 +274,32 @@
                 <outputFile>${project.build.directory}/classpath.stamp</outputFile>
                 <regenerateFile>true</regenerateFile>
               </configuration>
+            </execution>
+          </executions>
+        </plugin>
+        <plugin>
+          <artifactId>maven-assembly-plugin</artifactId>
+          <version>3.7.1</version>
+          <configuration>
+            <descriptors>
+              <descriptor>src/archive/assembly.xml</descriptor>
+            </descriptors>
+            <!-- Both archives go into one folder. -->
+            <outputDirectory>${project.basedir}/../cli/target</outputDirectory>
+            <appendAssemblyId>false</appendAssemblyId>
+            <attach>false</attach>
+            <tarLongFileMode>posix</tarLongFileMode>
+            <overrideUid>0</overrideUid>
+            <overrideGid>0</overrideGid>
+            <overrideUserName>root</overrideUserName>
+            <overrideGroupName>root</overrideGroupName>
+          </configuration>
+          <executions>
+            <execution>
+              <phase>package</phase>
+              <goals>
+                <goal>single</goal>
+              </goals>
             </execution>
           </executions>
         </plugin>

@@ -11,7 +11,7 @@
   </parent>
 
   <artifactId>gradwire-cli</artifactId>
-  <description>The gradwire command.</description>
+  <description>The gradwire command, with the subcommands that operators run.</description>
 
   <properties>
     <unpublished>true</unpublished>
@@ -20,11 +20,7 @@
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-workloads</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-testkit</artifactId>
+      <artifactId>gradwire-parameter-server</artifactId>
     </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
@@ -41,31 +37,8 @@
       <version>4.7.7</version>
     </dependency>
     <dependency>
-      <groupId>me.tongfei</groupId>
-      <artifactId>progressbar</artifactId>
-      <version>0.10.2</version>
-    </dependency>
-    <dependency>
       <groupId>com.google.code.gson</groupId>
       <artifactId>gson</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>de.siegmar</groupId>
-      <artifactId>fastcsv</artifactId>
-      <version>4.1.0</version>
-    </dependency>
-    <!-- HtmlReport names this version in a path. The file that it takes has the one dependency built in. -->
-    <dependency>
-      <groupId>org.webjars.npm</groupId>
-      <artifactId>chart.js</artifactId>
-      <version>4.5.1</version>
-      <scope>runtime</scope>
-      <exclusions>
-        <exclusion>
-          <groupId>*</groupId>
-          <artifactId>*</artifactId>
-        </exclusion>
-      </exclusions>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
@@ -95,28 +68,9 @@
         <plugins>
           <plugin>
             <artifactId>maven-assembly-plugin</artifactId>
-            <version>3.7.1</version>
             <configuration>
-              <descriptors>
-                <descriptor>src/archive/assembly.xml</descriptor>
-              </descriptors>
-              <finalName>gradwire-${project.version}</finalName>
-              <appendAssemblyId>false</appendAssemblyId>
-              <attach>false</attach>
-              <tarLongFileMode>posix</tarLongFileMode>
-              <overrideUid>0</overrideUid>
-              <overrideGid>0</overrideGid>
-              <overrideUserName>root</overrideUserName>
-              <overrideGroupName>root</overrideGroupName>
+              <finalName>gradwire-operator-${project.version}</finalName>
             </configuration>
-            <executions>
-              <execution>
-                <phase>package</phase>
-                <goals>
-                  <goal>single</goal>
-                </goals>
-              </execution>
-            </executions>
           </plugin>
         </plugins>
       </build>

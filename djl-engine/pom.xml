@@ -12,7 +12,7 @@
 
   <artifactId>gradwire-djl-engine</artifactId>
   <packaging>pom</packaging>
-  <description>Fetches DJL's PyTorch engine, which the command needs only for the language model.</description>
+  <description>Fetches DJL's PyTorch engine, which the experiments need only for the language model.</description>
 
   <properties>
     <unpublished>true</unpublished>

@@ -29,7 +29,7 @@
     </dependency>
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-cli</artifactId>
+      <artifactId>gradwire-experiments</artifactId>
       <scope>test</scope>
     </dependency>
     <dependency>

@@ -25,12 +25,7 @@
     <!-- The network whose gradients are recorded, and with it ND4J. -->
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-workloads</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-cuda-kernels</artifactId>
-      <scope>runtime</scope>
+      <artifactId>gradwire-experiments</artifactId>
     </dependency>
     <dependency>
       <groupId>org.openjdk.jmh</groupId>

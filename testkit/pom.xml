@@ -11,7 +11,7 @@
   </parent>
 
   <artifactId>gradwire-testkit</artifactId>
-  <description>A seeded simulation of the protocol under faults, and the contract suite for codecs.</description>
+  <description>The contract suites for users' codecs and adapters.</description>
 
   <properties>
     <module.name>io.gradwire.testkit</module.name>

@@ -1,4 +1,4 @@
-# Finds Java, and checks GRADWIRE_CLASSPATH. Sourced in a checkout and in the archive alike.
+# Finds Java, and checks GRADWIRE_CLASSPATH. Sourced in a checkout and in an archive alike.
 # shellcheck shell=bash
 
 fail() {

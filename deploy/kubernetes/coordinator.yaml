@@ -38,6 +38,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: coordinator
+          # The smaller image of the operator archive is enough; see deploy/Dockerfile.
           image: gradwire
           imagePullPolicy: IfNotPresent
           args: [coordinator, --port=29400, --state=/state/view, --metrics-port=9400, --metrics-bind=0.0.0.0]

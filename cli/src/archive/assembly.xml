@@ -6,60 +6,13 @@
   <formats>
     <format>tar.gz</format>
   </formats>
-  <!-- Modes are spelled out, since those of the files depend on the builder's umask. -->
+  <componentDescriptors>
+    <componentDescriptor>src/archive/common.xml</componentDescriptor>
+  </componentDescriptors>
   <files>
     <file>
-      <source>../bin/gradwire</source>
-      <outputDirectory>bin</outputDirectory>
-      <fileMode>0755</fileMode>
-    </file>
-    <file>
-      <source>../bin/lib/java.sh</source>
-      <outputDirectory>bin/lib</outputDirectory>
-      <fileMode>0644</fileMode>
-    </file>
-    <file>
-      <source>../LICENSE</source>
+      <source>src/archive/NOTICE</source>
       <fileMode>0644</fileMode>
     </file>
   </files>
-  <fileSets>
-    <fileSet>
-      <directory>src/archive</directory>
-      <outputDirectory/>
-      <excludes>
-        <exclude>assembly.xml</exclude>
-      </excludes>
-      <fileMode>0644</fileMode>
-      <directoryMode>0755</directoryMode>
-    </fileSet>
-  </fileSets>
-  <dependencySets>
-    <dependencySet>
-      <outputDirectory>lib</outputDirectory>
-      <excludes>
-        <exclude>org.jcuda:*-natives</exclude>
-      </excludes>
-      <outputFileNameMapping>${artifact.artifactId}-${artifact.baseVersion}${dashClassifier?}.jar</outputFileNameMapping>
-      <fileMode>0644</fileMode>
-      <directoryMode>0755</directoryMode>
-    </dependencySet>
-    <!-- Only the two libraries that gradwire loads. JCuda finds them on the class path, under lib/. -->
-    <dependencySet>
-      <outputDirectory>natives</outputDirectory>
-      <useProjectArtifact>false</useProjectArtifact>
-      <includes>
-        <include>org.jcuda:*-natives</include>
-      </includes>
-      <unpack>true</unpack>
-      <unpackOptions>
-        <includes>
-          <include>lib/*JCudaDriver-*</include>
-          <include>lib/*JCublas2-*</include>
-        </includes>
-      </unpackOptions>
-      <fileMode>0644</fileMode>
-      <directoryMode>0755</directoryMode>
-    </dependencySet>
-  </dependencySets>
 </assembly>

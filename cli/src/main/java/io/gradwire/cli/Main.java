@@ -5,13 +5,23 @@ import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.gradwire.GradwireException;
+import io.gradwire.cli.admin.DoctorCommand;
+import io.gradwire.cli.admin.KeygenCommand;
+import io.gradwire.cli.admin.StatusCommand;
+import io.gradwire.cli.launch.LaunchCommand;
+import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.service.CoordinatorCommand;
+import io.gradwire.cli.service.RelayCommand;
+import io.gradwire.cli.service.ServerCommand;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import java.io.PrintWriter;
 import java.io.UncheckedIOException;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.ServiceLoader;
 import java.util.stream.Stream;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -25,34 +35,46 @@ import picocli.CommandLine.ScopeType;
  */
 @Command(
     name = "gradwire",
-    description = "Distributed training over slow, far and unreliable links.",
-    subcommands = {
-      TrainCommand.class,
-      PlanCommand.class,
-      Main.BenchCommand.class,
-      LaunchCommand.class,
-      ServerCommand.class,
-      CoordinatorCommand.class,
-      RelayCommand.class,
-      KeygenCommand.class,
-      StatusCommand.class,
-      DoctorCommand.class,
-      SoakCommand.class,
-      SimulateCommand.class,
-      ClasspathCommand.class
-    })
+    description = "Distributed training over slow, far and unreliable links.")
 public final class Main {
+  /** Every command, in the order of the help. */
+  private static final List<String> COMMAND_NAMES =
+      List.of(
+          "train",
+          "plan",
+          "bench",
+          "launch",
+          "server",
+          "coordinator",
+          "relay",
+          "keygen",
+          "status",
+          "doctor",
+          "soak",
+          "simulate",
+          "classpath");
+
+  private static final Map<String, Class<?>> OPERATOR_COMMANDS =
+      Map.of(
+          "launch", LaunchCommand.class,
+          "server", ServerCommand.class,
+          "coordinator", CoordinatorCommand.class,
+          "relay", RelayCommand.class,
+          "keygen", KeygenCommand.class,
+          "status", StatusCommand.class,
+          "doctor", DoctorCommand.class);
+
   /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
-  static final Map<String, String> DJL_OFFLINE_VARIABLES =
+  public static final Map<String, String> DJL_OFFLINE_VARIABLES =
       Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
 
   /** JVM options that make a child process log only warnings and errors. */
-  static final List<String> WARNINGS_ONLY_OPTIONS =
+  public static final List<String> WARNINGS_ONLY_OPTIONS =
       Stream.of("io.gradwire", AcceleratorLoader.class.getName())
           .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
           .toList();
 
-  static final int BAD_INPUT = 2;
+  public static final int BAD_INPUT = 2;
 
   @Option(
       names = {"-h", "--help"},
@@ -65,20 +87,7 @@ public final class Main {
       names = {"-V", "--version"},
       versionHelp = true,
       description = "Show the version.")
-  boolean version;
-
-  @Command(
-      name = "bench",
-      description = "Run a benchmark.",
-      subcommands = {
-        WanSweepCommand.class,
-        AllReduceCommand.class,
-        ShardingBenchmarkCommand.class,
-        KernelsCommand.class,
-        ServerBenchmarkCommand.class,
-        ServerLoadCommand.class
-      })
-  static final class BenchCommand {}
+  boolean showVersion;
 
   public static void main(String[] args) {
     configureLogging();
@@ -93,17 +102,17 @@ public final class Main {
             new PrintWriter(System.err, true, UTF_8)));
   }
 
-  static int run(String[] args, PrintWriter out, PrintWriter err) {
+  /** Runs a command line, and returns its exit status. */
+  public static int run(String[] args, PrintWriter out, PrintWriter err) {
     CommandLine line =
-        new CommandLine(new Main())
+        withAllCommands()
             .setOut(out)
             .setErr(err)
             .setExpandAtFiles(false)
             .setParameterExceptionHandler((failure, words) -> reportUsageError(failure))
             .setExecutionExceptionHandler(
                 (failure, command, parsed) -> reportFailure(failure, err));
-    String version = Main.class.getPackage().getImplementationVersion();
-    line.getCommandSpec().version("gradwire " + requireNonNullElse(version, "(not packaged)"));
+    line.getCommandSpec().version("gradwire " + version());
     // Arguments after the program that launch runs belong to that program.
     requireNonNull(line.getSubcommands().get("launch")).setStopAtPositional(true);
     try {
@@ -111,6 +120,21 @@ public final class Main {
     } catch (OutOfMemoryError e) {
       return reportFailure(e, err);
     }
+  }
+
+  private static CommandLine withAllCommands() {
+    Map<String, Class<?>> commands = new HashMap<>(OPERATOR_COMMANDS);
+    ServiceLoader.load(CommandProvider.class)
+        .forEach(provider -> commands.putAll(provider.commands()));
+    CommandLine line = new CommandLine(new Main());
+    for (String name : COMMAND_NAMES) {
+      line.addSubcommand(name, commands.getOrDefault(name, MissingCommand.class));
+    }
+    return line;
+  }
+
+  static String version() {
+    return requireNonNullElse(Main.class.getPackage().getImplementationVersion(), "(not packaged)");
   }
 
   private static int reportUsageError(ParameterException failure) {
@@ -155,7 +179,7 @@ public final class Main {
     return 1;
   }
 
-  static void configureLogging() {
+  public static void configureLogging() {
     // Only rank 0 logs why it runs on the CPU, so that the message appears once.
     boolean isRankZero = EnvironmentVariables.rank(System.getenv()).orElse("0").equals("0");
     Map.of(

@@ -1,6 +1,7 @@
 /**
- * The {@code gradwire} command: flags, child processes and reports. It may use the library modules
- * and the workloads, and is not a library itself.
+ * The entry point of the {@code gradwire} command. The packages below hold the commands that
+ * operators run, which need no training framework. The experiments add their own commands through
+ * {@link CommandProvider}. None of this is an API.
  */
 @NullMarked
 package io.gradwire.cli;

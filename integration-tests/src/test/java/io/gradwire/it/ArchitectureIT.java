@@ -10,6 +10,10 @@ import com.tngtech.archunit.core.domain.JavaModifier;
 import com.tngtech.archunit.core.domain.properties.HasModifiers;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
 import com.tngtech.archunit.library.GeneralCodingRules;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -36,8 +40,11 @@ class ArchitectureIT {
           List.of("io.gradwire.djl.."),
           List.of("io.gradwire.spark.."),
           List.of("io.gradwire.testkit.."),
-          List.of("io.gradwire.workloads.."),
-          List.of("io.gradwire.cli.."));
+          List.of("io.gradwire.cli.."),
+          List.of("io.gradwire.experiments.."));
+
+  /** The modules that are programs and not libraries, so they have no API. */
+  private static final String[] PROGRAMS = {"io.gradwire.cli..", "io.gradwire.experiments.."};
 
   private static String[] modules(int from, int to) {
     return MODULES.subList(from, to).stream().flatMap(List::stream).toArray(String[]::new);
@@ -67,7 +74,11 @@ class ArchitectureIT {
     "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
         + " java.net.. io.gradwire.dl4j..",
     "io.gradwire.spark.., io.gradwire.compress.. io.netty.. io.gradwire.dl4j.. io.gradwire.djl..",
-    "io.gradwire.workloads.., picocli..",
+    "io.gradwire.cli.., io.gradwire.training.. io.gradwire.dl4j.. io.gradwire.djl.."
+        + " io.gradwire.testkit..",
+    "io.gradwire.cli.process.., io.gradwire.cli.launch.. io.gradwire.internal.. picocli..",
+    "io.gradwire.experiments.train.run.., io.gradwire.cli.. io.gradwire.experiments.model.."
+        + " picocli..",
     "io.gradwire.internal.exchange.., java.util.concurrent.. java.time.. java.net.."
         + " io.gradwire.transport.internal.netty.."
   })
@@ -84,10 +95,11 @@ class ArchitectureIT {
   @ParameterizedTest
   @CsvSource({
     "io.netty.channel.. io.netty.bootstrap.., io.gradwire.transport.internal.netty",
-    "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.workloads..",
-    "ai.djl.., io.gradwire.djl.. io.gradwire.workloads..",
+    "org.deeplearning4j.. org.nd4j.., io.gradwire.dl4j.. io.gradwire.experiments.model"
+        + " io.gradwire.experiments.train.run",
+    "ai.djl.., io.gradwire.djl.. io.gradwire.experiments.model",
     "org.apache.spark.. scala.., io.gradwire.spark..",
-    "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli",
+    "io.micrometer.., io.gradwire.metrics.. io.gradwire.cli..",
     "jcuda.. io.gradwire.cuda.., io.gradwire.cuda.internal",
     "jdk.incubator.vector, io.gradwire.compress.internal.kernel"
   })
@@ -112,10 +124,12 @@ class ArchitectureIT {
             "..server.internal.serve",
             "..server.internal.client",
             "..server.internal.state",
-            "io.gradwire.testkit..")
+            "io.gradwire.experiments.simulation.*",
+            "io.gradwire.testkit.internal.codec")
         .or()
         .haveNameMatching(
-            ".*\\.(Coordinator|CoordinatorClient|CoordinatorPort|Eviction|Seat)(\\$.*)?")
+            ".*\\.(Coordinator|CoordinatorClient|CoordinatorAcceptor|EvictionPolicy|MemberRecord)"
+                + "(\\$.*)?")
         .should()
         .callMethod(System.class, "nanoTime")
         .orShould()
@@ -130,7 +144,7 @@ class ArchitectureIT {
   void theLibraryLeavesItsHostProcessAlone() {
     noClasses()
         .that()
-        .resideOutsideOfPackage("io.gradwire.cli")
+        .resideOutsideOfPackages(PROGRAMS)
         .should(GeneralCodingRules.ACCESS_STANDARD_STREAMS)
         .orShould()
         .callMethod(System.class, "exit", int.class)
@@ -140,6 +154,22 @@ class ArchitectureIT {
         .dependOnClassesThat()
         .haveSimpleName("ObjectInputStream")
         .check(ALL);
+  }
+
+  /** It reads the sources, because this module does not depend on every other. */
+  @Test
+  void noTwoTopLevelClassesShareAName() throws IOException {
+    List<String> names = new ArrayList<>();
+    for (Path module : BuildArtifacts.modules()) {
+      Path sources = module.resolve("src/main/java");
+      if (Files.exists(sources)) {
+        BuildArtifacts.files(sources).forEach(file -> names.add(file.getFileName().toString()));
+      }
+    }
+    assertThat(names)
+        .filteredOn(name -> !name.endsWith("-info.java"))
+        .contains("Communicator.java", "KernelBenchmark.java")
+        .doesNotHaveDuplicates();
   }
 
   private static boolean isOpen(HasModifiers code) {
@@ -154,6 +184,7 @@ class ArchitectureIT {
   private static boolean isApi(JavaClass type) {
     return isOpen(type)
         && !isInternal(type)
+        && !JavaClass.Predicates.resideInAnyPackage(PROGRAMS).test(type)
         && type.getEnclosingClass().map(ArchitectureIT::isApi).orElse(true);
   }
 
@@ -179,7 +210,7 @@ class ArchitectureIT {
             ShardedParameters ShardedParameters$Pass ShardedParameters$Shard ShardingOptions
             ActivationChannel ActivationChannel$Upstream ActivationChannel$Downstream
             ActivationChannel$Batch ActivationOptions
-            GradwireMetrics GradwireDl4j GradwireDjl ReplicaTrainer GradwireSpark CodecContract Main
+            GradwireMetrics GradwireDl4j GradwireDjl ReplicaTrainer GradwireSpark CodecContract
             """
                 .split("\\s+"));
   }

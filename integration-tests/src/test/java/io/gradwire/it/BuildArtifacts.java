@@ -41,11 +41,14 @@ final class BuildArtifacts {
 
   private BuildArtifacts() {}
 
+  /** The folders of all modules. */
+  static List<Path> modules() {
+    return ofPom(ROOT, "/project/modules/module").stream().map(ROOT::resolve).toList();
+  }
+
   /** The artifacts of a release: the parent, and every module that is not marked as unpublished. */
   static List<Artifact> published() {
-    return Stream.concat(
-            Stream.of(ROOT),
-            select(ROOT.resolve("pom.xml"), "/project/modules/module").stream().map(ROOT::resolve))
+    return Stream.concat(Stream.of(ROOT), modules().stream())
         .filter(folder -> !ofPom(folder, "/project/properties/unpublished").contains("true"))
         .map(folder -> new Artifact(ofPom(folder, "/project/artifactId").get(0), folder))
         .toList();

@@ -2,11 +2,11 @@ package io.gradwire.jmh;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
-import io.gradwire.workloads.internal.ClassificationWorkload;
-import io.gradwire.workloads.internal.TrainableModel;
-import io.gradwire.workloads.internal.TrainingPlan;
-import io.gradwire.workloads.internal.data.ExampleSet;
-import io.gradwire.workloads.internal.data.WordNetDataset;
+import io.gradwire.experiments.data.ExampleSet;
+import io.gradwire.experiments.data.WordNetDataset;
+import io.gradwire.experiments.model.ClassificationWorkload;
+import io.gradwire.experiments.train.run.TrainableModel;
+import io.gradwire.experiments.train.run.TrainingPlan;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;

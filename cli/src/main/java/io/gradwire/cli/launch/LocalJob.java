@@ -1,0 +1,79 @@
+package io.gradwire.cli.launch;
+
+import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.watch.TraceFile;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Consumer;
+import java.util.function.IntFunction;
+
+/**
+ * A job that the launcher runs on this machine: the workers, any parameter servers, and a
+ * coordinator unless the environment names one.
+ *
+ * @param environments each rank's variables, except the addresses that {@link #run} adds
+ * @param settings the settings of rank 0
+ * @param port the port for the hosted coordinator, or 0 for any free port
+ */
+public record LocalJob(
+    List<Map<String, String>> environments,
+    WorkerSettings settings,
+    int port,
+    int restarts,
+    ServerLaunchConfig servers) {
+  /**
+   * Runs a command once for each rank, and returns the job's exit status.
+   *
+   * @param onStart called with each process that is started, including restarts
+   */
+  public int run(ProcessBuilder command, Consumer<Process> onStart) throws InterruptedException {
+    Path trace = settings.telemetry().trace();
+    if (trace != null) {
+      TraceFile.prepare(trace, true);
+    }
+    // These close in reverse order, so workers that are being stopped can still leave their group.
+    try (SiteLinkFiles linkFiles = new SiteLinkFiles();
+        JobCoordinator coordinator = openCoordinator();
+        LocalServerProcesses serverProcesses = new LocalServerProcesses(servers);
+        ProcessGroup processes = new ProcessGroup()) {
+      serverProcesses.supervise(processes::close);
+      Map<String, String> addresses =
+          Map.of(
+              SettingKey.COORDINATOR.key(), coordinator.address().toString(),
+              SettingKey.MASTER_PORT.key(), Integer.toString(masterPort()));
+      IntFunction<Process> starter =
+          rank -> {
+            Map<String, String> variables = new HashMap<>(environments.get(rank));
+            variables.putAll(addresses);
+            if (servers.count() > 0) {
+              variables.put(SettingKey.SERVERS.key(), serverProcesses.addresses());
+            }
+            linkFiles.assignTo(variables);
+            Process worker = processes.start(command, variables);
+            onStart.accept(worker);
+            return worker;
+          };
+      return new WorkerSupervisor(
+              processes, coordinator, starter, settings.size(), settings.minMembers(), restarts)
+          .run();
+    }
+  }
+
+  private JobCoordinator openCoordinator() {
+    return settings.embeddedCoordinator()
+        ? new HostedCoordinator(port, settings.transport())
+        : new ExternalCoordinator(settings.coordinator(), settings.transport().trust());
+  }
+
+  /** A MASTER_PORT that no coordinator uses, for programs that hold their own rendezvous on it. */
+  private int masterPort() {
+    return settings.embeddedCoordinator() || port == 0 || port == settings.coordinator().port()
+        ? LocalPorts.findFree()
+        : port;
+  }
+}

@@ -1,0 +1,90 @@
+package io.gradwire.experiments.simulation.collectives;
+
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.experiments.simulation.world.InvariantViolation;
+import io.gradwire.internal.call.ReducerState;
+import io.gradwire.internal.call.ReplicatedState;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.wire.WireReader;
+import java.util.Arrays;
+
+/**
+ * The model of a simulated worker in synchronous training. Its weights are a hash of every result
+ * so far, in order.
+ */
+final class SimSyncModel implements SimModel, ReplicatedState {
+  static final int LENGTH = 256;
+
+  private final float[] gradient = new float[LENGTH];
+  private long weights;
+  private long steps;
+
+  @Override
+  public ReplicatedState sharedState() {
+    return this;
+  }
+
+  @Override
+  public int prepare(int block, float[] values, ReducerState state) {
+    Arrays.fill(gradient, 0);
+    System.arraycopy(values, 0, gradient, block * InvariantChecker.BLOCK_LENGTH, values.length);
+    return InvariantChecker.sumByBlock(gradient, 1).get(block).intValue();
+  }
+
+  @Override
+  public void applyResult(Round round) {
+    apply(round);
+  }
+
+  @Override
+  public CallSignature signature() {
+    return CallSignature.of("toy");
+  }
+
+  @Override
+  public void save(CheckpointWriter out) {
+    out.put("model/weights", weights).put("replica/steps", steps);
+  }
+
+  @Override
+  public void load(CheckpointEntryReader in) {
+    weights = in.number("model/weights");
+    steps = in.number("replica/steps");
+  }
+
+  @Override
+  public long maxBytes() {
+    return 2 * CheckpointWriter.entryBytes("model/weights", Long.BYTES);
+  }
+
+  @Override
+  public byte[] position() {
+    return WireReader.encode(out -> out.writeLongLE(steps));
+  }
+
+  @Override
+  public void setPosition(byte[] position) {
+    InvariantViolation.check(
+        WireReader.of(position).readLong() == steps,
+        () -> "a joiner missed a result, or got one twice");
+  }
+
+  @Override
+  public Tensor gradient() {
+    return Tensor.wrap(gradient);
+  }
+
+  @Override
+  public void apply(Round round) {
+    weights = 1_000_003 * weights + Arrays.hashCode(gradient);
+    steps++;
+  }
+
+  @Override
+  public long checksum() {
+    return weights;
+  }
+}

@@ -1,0 +1,111 @@
+package io.gradwire.experiments.simulation.collectives;
+
+import java.util.List;
+import java.util.SplittableRandom;
+
+/**
+ * The calls that the workers of a simulated job make.
+ *
+ * @param spec the reducer's compression, or a spec of local updates
+ * @param sumsEvery one round in this many is a stateless collective that yields a sum; the others
+ *     are the reducer's
+ * @param sumSpec the compression of that collective, which is lossless
+ * @param sites the number of sites that the ranks are spread over, or 0 for none
+ * @param transfers whether and how the workers run a {@link SendReceiveWorkload}
+ */
+record SimWorkload(
+    String spec,
+    int sumsEvery,
+    SumCollective sum,
+    String sumSpec,
+    int sumLength,
+    int sites,
+    TransferMode transfers) {
+  /**
+   * Whether a send and its receive come between the same two rounds, have a round between them, or
+   * are not made.
+   */
+  enum TransferMode {
+    BETWEEN_ROUNDS,
+    STRADDLING,
+    NONE
+  }
+
+  /** The collectives from whose outputs a worker can compute the sum of all inputs. */
+  enum SumCollective {
+    ALL_REDUCE,
+    REDUCE_SCATTER,
+    ALL_GATHER,
+    ALL_TO_ALL
+  }
+
+  /**
+   * Covers gathered frames, frames sent through the dense exchange, no compression, and each kind
+   * of chunked codec.
+   */
+  private static final List<String> SPECS =
+      List.of(
+          "topk:density=0.008,bits=32",
+          "local:density=0.008,bits=32",
+          "topk:density=0.008,bits=32,warmup=5",
+          "none",
+          "topk:density=0.008,bits=32,exchange=owners",
+          "local:density=0.008,bits=32,momentum=0.5,exchange=owners",
+          "int2:block=64,exchange=owners",
+          "powersgd:rank=1");
+
+  /**
+   * A length at which five members probe their links. Random delays make the measured bandwidths
+   * differ.
+   */
+  private static final int PROBED_LENGTH = 330_000;
+
+  static SimWorkload draw(SplittableRandom random) {
+    String spec = SPECS.get(random.nextInt(SPECS.size()));
+    int sumsEvery = random.nextBoolean() ? 2 + random.nextInt(3) : Integer.MAX_VALUE;
+    SumCollective sum =
+        SumCollective.values()[Math.max(0, random.nextInt(-1, SumCollective.values().length))];
+    boolean dense = random.nextInt(3) > 0;
+    int sumLength =
+        switch (random.nextInt(40)) {
+          // A tensor of this length is reduced through owners, in several chunks.
+          case 0 -> 50_000;
+          case 1 -> dense && sum == SumCollective.ALL_REDUCE && sumsEvery == 2 ? PROBED_LENGTH : 16;
+          default -> 16;
+        };
+    return new SimWorkload(
+        spec,
+        sumsEvery,
+        sum,
+        dense ? "none" : "lz4:exchange=owners",
+        sumLength,
+        random.nextInt(4) == 0 ? 2 : 0,
+        TransferMode.values()[Math.min(random.nextInt(6), TransferMode.values().length - 1)]);
+  }
+
+  boolean isLocal() {
+    return spec.startsWith("local");
+  }
+
+  boolean hasSums() {
+    return sumsEvery < Integer.MAX_VALUE;
+  }
+
+  boolean isSumRound(long round) {
+    return round % sumsEvery == sumsEvery - 1;
+  }
+
+  String siteOf(int rank) {
+    return sites == 0 ? "" : "site" + rank % sites;
+  }
+
+  /** Whether a result can contain more than was contributed, which a later result then corrects. */
+  boolean canOvershoot() {
+    return !spec.matches("none|topk.*|local.*");
+  }
+
+  /** Whether one worker's residual can contain part of another worker's gradient. */
+  boolean mixesResiduals() {
+    return sites > 0 || spec.contains("owners") || canOvershoot();
+  }
+}

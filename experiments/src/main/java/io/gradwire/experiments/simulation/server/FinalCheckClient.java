@@ -1,0 +1,62 @@
+package io.gradwire.experiments.simulation.server;
+
+import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.simulation.world.InvariantViolation;
+import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.wire.ServerReply;
+import java.util.Arrays;
+
+/**
+ * The last client of a simulated job. It starts when the others have gone and every server has been
+ * restarted. It checks the recovered tensor, and then overwrites it or replays its rounds.
+ */
+final class FinalCheckClient extends SimServerClient {
+  FinalCheckClient(SimServerCluster cluster, SimProcess process, int rank) {
+    super(cluster, process, rank);
+  }
+
+  @Override
+  void start() {
+    open(OpenOptions.EXISTING, created -> pull(this::checkFinalValues));
+  }
+
+  private void checkFinalValues(float[] values, ServerReply.Answer answer) {
+    valueChecker.checkFinalValues(this, values, answer);
+    if (!markerTensor.descriptor.isAveragingOnly()) {
+      valueChecker.checkUpdateCount(answer.updates());
+      overwrite();
+      return;
+    }
+    call(
+        "follow",
+        () -> session.fetchRounds(0, 0),
+        reached -> {
+          for (long version = 1; version <= reached; version++) {
+            valueChecker.checkReplayedRound(
+                this, session.replay(version, Tensor.wrap(values)), values);
+          }
+          if (reached == answer.version()) {
+            valueChecker.checkAllRounds(answer.updates());
+          }
+          close();
+        });
+  }
+
+  private void overwrite() {
+    float[] next = markerTensor.gradient(0, true);
+    float[] pulled = markerTensor.zeros();
+    call(
+        "assign",
+        () ->
+            session
+                .assign(Tensor.wrap(next), 7)
+                .thenCompose(unused -> session.pull(Tensor.wrap(pulled))),
+        answer -> {
+          InvariantViolation.check(
+              Arrays.equals(pulled, next) && answer.updates() == 7,
+              () -> "a pull did not return the values that had been assigned");
+          close();
+        });
+  }
+}

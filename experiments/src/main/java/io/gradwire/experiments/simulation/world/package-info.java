@@ -1,0 +1,8 @@
+/**
+ * The simulated clock, network and processes that both fault simulations run on. It implements the
+ * transport's contract, and contains no protocol logic.
+ */
+@NullMarked
+package io.gradwire.experiments.simulation.world;
+
+import org.jspecify.annotations.NullMarked;

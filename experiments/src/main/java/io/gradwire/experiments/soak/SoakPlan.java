@@ -1,0 +1,28 @@
+package io.gradwire.experiments.soak;
+
+import io.gradwire.compress.Compression;
+import java.time.Duration;
+
+/**
+ * The parameters of a soak test.
+ *
+ * @param minMembers less than {@code workers}, so that the group survives one loss
+ * @param duration the time during which new episodes of faults begin
+ * @param seed determines the faults, but not the exact instants at which they hit
+ */
+public record SoakPlan(
+    int workers,
+    int minMembers,
+    Duration duration,
+    long seed,
+    Compression compression,
+    Duration peerTimeout) {
+
+  /**
+   * Longer than an episode's faults in sequence, plus the time for all workers to start on one
+   * core.
+   */
+  public Duration hangTimeout() {
+    return Duration.ofSeconds(30 + 3L * workers).plus(peerTimeout.multipliedBy(6));
+  }
+}

@@ -1,0 +1,159 @@
+package io.gradwire.experiments.soak;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.gradwire.cli.Main;
+import io.gradwire.cli.launch.SiteAssignment;
+import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.ProcessGroup;
+import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.process.TempDirectory;
+import io.gradwire.internal.settings.HostPort;
+import io.gradwire.internal.settings.SettingKey;
+import io.gradwire.transport.internal.UnitParser;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/** Starts the soak test's workers and coordinator, and puts their output and exits in one queue. */
+final class SoakProcesses implements AutoCloseable {
+  /** The pseudo-rank of the coordinator. */
+  static final int COORDINATOR = -1;
+
+  /** These JVMs live for only seconds, and many of them share a few cores. */
+  private static final List<String> SMALL_JVM_OPTIONS =
+      List.of("-Xms16m", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData");
+
+  /** A line of output from a process, or its exit. The exit is queued after all its lines. */
+  sealed interface Event {}
+
+  /** A line of a worker's standard output. */
+  record OutputLine(int rank, String line, long atNs) implements Event {}
+
+  /** A line of a worker's standard error, or any line from the coordinator. */
+  record LogLine(int rank, String line, long atNs) implements Event {}
+
+  record Exited(int rank, int status) implements Event {}
+
+  private final SoakPlan plan;
+  private final @Nullable SiteAssignment sites;
+  private final HostPort coordinator = new HostPort(LocalPorts.LOOPBACK, LocalPorts.findFree());
+  private final TempDirectory tempDirectory = new TempDirectory("gradwire-soak");
+  private final ProcessGroup processes = new ProcessGroup();
+  private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
+
+  SoakProcesses(SoakPlan plan, @Nullable SiteAssignment sites) {
+    this.sites = sites;
+    this.plan = plan;
+    Runtime.getRuntime().addShutdownHook(new Thread(this::close));
+  }
+
+  HostPort coordinator() {
+    return coordinator;
+  }
+
+  Path checkpoints() {
+    return tempDirectory.folder().resolve("checkpoints");
+  }
+
+  /** Starts a worker, or the coordinator. */
+  Process start(int rank) {
+    List<String> command =
+        rank == COORDINATOR
+            ? SelfLauncher.javaCommand(
+                SMALL_JVM_OPTIONS,
+                Main.class,
+                List.of(
+                    "coordinator", "--state", tempDirectory.folder().resolve("view").toString()))
+            : SelfLauncher.javaCommand(
+                SMALL_JVM_OPTIONS,
+                SoakWorker.class,
+                List.of(plan.compression().toString(), checkpoints().toString()));
+    ProcessBuilder builder = new ProcessBuilder(command);
+    if (sites != null && rank != COORDINATOR) {
+      builder.environment().put(SettingKey.SITE.key(), sites.nameOf(rank));
+    }
+    Process process =
+        processes.start(
+            builder,
+            Map.of(
+                "RANK",
+                rank == COORDINATOR ? "" : Integer.toString(rank),
+                "WORLD_SIZE",
+                Integer.toString(plan.workers()),
+                "GRADWIRE_MIN_MEMBERS",
+                Integer.toString(plan.minMembers()),
+                "GRADWIRE_COORDINATOR",
+                coordinator.toString(),
+                "GRADWIRE_JOB",
+                "soak",
+                "GRADWIRE_PEER_TIMEOUT",
+                UnitParser.format(plan.peerTimeout()),
+                "GRADWIRE_BIND",
+                "",
+                "GRADWIRE_ADVERTISE",
+                "",
+                // The Vector API is slow without the optimizing JIT compiler.
+                "GRADWIRE_KERNELS",
+                "scalar",
+                "GRADWIRE_THREADS",
+                "1"));
+    SelfLauncher.startDaemon(() -> captureOutput(rank, process));
+    return process;
+  }
+
+  private void captureOutput(int rank, Process process) {
+    Consumer<String> log = line -> events.add(new LogLine(rank, line, System.nanoTime()));
+    Thread errors = SelfLauncher.startDaemon(() -> read(process.errorReader(UTF_8), log));
+    read(
+        process.inputReader(UTF_8),
+        rank == COORDINATOR
+            ? log
+            : line -> events.add(new OutputLine(rank, line, System.nanoTime())));
+    try {
+      errors.join();
+      events.add(new Exited(rank, process.waitFor()));
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    }
+  }
+
+  private static void read(BufferedReader stream, Consumer<String> sink) {
+    try (stream) {
+      stream.lines().forEach(sink);
+    } catch (IOException | UncheckedIOException e) {
+      sink.accept("lost its output: " + e.getMessage());
+    }
+  }
+
+  SuspendedProcess suspendedProcess(Process worker) {
+    return new SuspendedProcess(worker, processes);
+  }
+
+  /**
+   * Returns the next event, or null after the timeout.
+   *
+   * @throws IllegalStateException if this JVM is shutting down
+   */
+  @Nullable Event poll(long timeoutMs) throws InterruptedException {
+    Event event = events.poll(timeoutMs, TimeUnit.MILLISECONDS);
+    if (processes.isClosed()) {
+      throw new IllegalStateException("the soak was stopped before its end");
+    }
+    return event;
+  }
+
+  @Override
+  public synchronized void close() {
+    processes.kill();
+    tempDirectory.close();
+  }
+}

@@ -1,0 +1,295 @@
+package io.gradwire.experiments.train.run;
+
+import io.gradwire.Communicator;
+import io.gradwire.compress.Compression;
+import io.gradwire.compress.internal.codec.LocalSpec;
+import io.gradwire.experiments.report.MetricAggregator;
+import io.gradwire.experiments.report.ReportingGroup;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.server.Receipt;
+import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.training.Replica;
+import io.gradwire.training.internal.TensorDigests;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * One rank's part of {@code train}: trains a workload, times its steps and evaluates the result.
+ */
+public final class TrainingRun {
+  /** These first steps are not measured, because the JIT compiler and TCP are still warming up. */
+  private static final int SETTLING_STEPS = 20;
+
+  private static final int DENSE_SETTLING_STEPS = 1;
+  private static final int DGC_SETTLING_STEPS = 8;
+
+  /** Called after each step, including the comparison steps after training. */
+  public interface Observer {
+    void onStep(long step, double loss);
+  }
+
+  private final Communicator world;
+  private final WorkerSettings settings;
+  private final StepThrottle throttle;
+  private final TrainingWorkload workload;
+  private final TrainingPlan plan;
+  private final Observer observer;
+  private final BatchSampler batches;
+  private final LearningCurveRecorder curve;
+
+  /**
+   * Whether workers step at their own pace (ssp or async). The replica's step count then includes
+   * the other workers' progress.
+   */
+  private final boolean asynchronous;
+
+  /**
+   * The steps taken before the current replica began counting. A new DJL trainer starts again from
+   * 0.
+   */
+  private long stepOffset;
+
+  private long nextBatch;
+  private int maxLead;
+  private boolean isReporter;
+
+  /** {@code minStepTime} slows this worker down, so that no step takes less. */
+  public TrainingRun(
+      Communicator world,
+      TrainingWorkload workload,
+      TrainingPlan plan,
+      Duration minStepTime,
+      Observer observer) {
+    plan.validate(workload, world.size());
+    this.world = world;
+    this.workload = workload;
+    this.plan = plan;
+    this.observer = observer;
+    settings = WorkerContext.of(world).settings();
+    asynchronous = !ConsistencyMode.parse(settings.serverSettings().consistency()).isSync();
+    throttle = new StepThrottle(minStepTime);
+    batches = BatchSampler.of(workload.train(), plan, world.rank(), world.size());
+    curve = new LearningCurveRecorder(plan, workload, world::bytesSent);
+  }
+
+  /** The total number of steps in a plan, including the comparison steps. */
+  public static long totalSteps(TrainingPlan plan) {
+    return (long) plan.stopAt()
+        + (plan.denseSteps() == 0 ? 0 : plan.denseSteps() + DENSE_SETTLING_STEPS)
+        + (plan.dgcSteps() == 0 ? 0 : plan.dgcSteps() + DGC_SETTLING_STEPS);
+  }
+
+  public TrainingResult run() {
+    try (ReportingGroup group = ReportingGroup.of(world)) {
+      group.checkAtStart(describePlan());
+      try (TrainableModel model = workload.createModel(plan, world.rank())) {
+        TrainingResult result = run(group, model);
+        isReporter = group.isReporter();
+        return result;
+      }
+    }
+  }
+
+  /** Whether this worker was the leader at the end of the run, and so should print the report. */
+  public boolean isReporter() {
+    return isReporter;
+  }
+
+  private TrainingResult run(ReportingGroup group, TrainableModel model) {
+    Path folder = plan.checkpoint();
+    StepCost cost;
+    Compression compression;
+    long first;
+    long last;
+    TestSetEvaluator evaluator =
+        new TestSetEvaluator(group, world.rank(), workload.test(), plan.stages());
+    TestSetEvaluator.TestMetrics metrics = null;
+    try (Replica replica = model.attach(world, plan)) {
+      compression = replica.compression();
+      if (folder != null) {
+        replica.resume(folder);
+      }
+      first = replica.step();
+      nextBatch = first;
+      curve.begin(first);
+      cost = train(group, model, replica, plan.stopAt(), measuredFrom(first, compression), folder);
+      last = replica.step();
+      if (folder != null && last > first) {
+        replica.save(folder);
+      }
+      if (plan.stages() > 1) {
+        metrics = evaluator.evaluate(model);
+      }
+    }
+    curve.end();
+    // A model without stages is evaluated after the replica closes, which gives it the exact
+    // weights.
+    metrics = metrics == null ? evaluator.evaluate(model) : metrics;
+    List<String> hashes =
+        group
+            .gather(CallSignature.of("hashes"), TensorDigests.sha256(model.weights()))
+            .values()
+            .stream()
+            .map(HexFormat.of()::formatHex)
+            .toList();
+    List<double[]> totals = MetricAggregator.gather(group, (double) world.bytesSent(), maxLead);
+    StepCost dgc = timeBaseline(group, model, last, "dgc", DGC_SETTLING_STEPS, plan.dgcSteps());
+    long done = last + (dgc == null ? 0 : DGC_SETTLING_STEPS + plan.dgcSteps());
+    StepCost dense =
+        timeBaseline(group, model, done, "none", DENSE_SETTLING_STEPS, plan.denseSteps());
+    return new TrainingResult(
+        compression,
+        workload.parameters(),
+        hashes.size(),
+        plan.stages(),
+        batches.stepsPerEpoch(),
+        2.0
+            * Float.BYTES
+            * plan.batch()
+            * workload.activationsPerExample()
+            * (plan.stages() - 1)
+            / plan.stages(),
+        first,
+        last,
+        metrics.accuracy(),
+        metrics.loss(),
+        hashes,
+        totals.stream().mapToDouble(each -> each[0]).average().orElseThrow(),
+        settings.serverSettings().addresses().size(),
+        totals.stream().mapToInt(each -> (int) each[1]).max().orElseThrow(),
+        cost,
+        dense,
+        dgc,
+        curve.evaluate(group, evaluator, model, metrics));
+  }
+
+  /**
+   * The step after which measuring starts. A run too short to warm up is measured over its second
+   * half.
+   */
+  private long measuredFrom(long first, Compression compression) {
+    // In a user's codec, an option of this name need not be a number.
+    String warmup = compression.options().getOrDefault("warmup", "");
+    long settled =
+        Math.max(first, warmup.matches("\\d{1,10}") ? Long.parseLong(warmup) : 0) + SETTLING_STEPS;
+    long from = settled < plan.stopAt() ? settled : (first + plan.stopAt()) / 2;
+    // Skip a pipeline's first epoch, which fills its activation buffers.
+    int epoch = batches.stepsPerEpoch();
+    return plan.stages() > 1 && epoch < plan.stopAt() ? Math.max(from, epoch) : from;
+  }
+
+  private CallSignature describePlan() {
+    String remedy = "give every rank the same options and data";
+    return CallSignature.of("train")
+        .with(
+            String.format(
+                Locale.ROOT,
+                "%d of %d steps and %d dense ones of batch %d from seed %d",
+                plan.stopAt(),
+                plan.steps(),
+                plan.denseSteps(),
+                plan.batch(),
+                plan.seed()),
+            remedy)
+        .with(
+            plan.checkpoint() == null
+                ? "no checkpoint"
+                : "a checkpoint every " + plan.checkpointEvery() + " steps",
+            remedy)
+        .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
+        .with(
+            plan.evalEvery() == 0 ? "no curve" : "a score every " + plan.evalEvery() + " steps",
+            remedy)
+        .with(workload.fingerprint(), remedy);
+  }
+
+  /**
+   * Times steps under another spec, for comparison. The model has already been evaluated and
+   * hashed, so these steps do not affect the result.
+   */
+  private @Nullable StepCost timeBaseline(
+      ReportingGroup group, TrainableModel model, long done, String spec, int settling, int steps) {
+    if (steps == 0) {
+      return null;
+    }
+    try (Replica replica = model.attach(world, plan.withCompression(spec))) {
+      stepOffset = done - replica.step();
+      long settled = replica.step() + settling;
+      return train(group, model, replica, settled + steps, settled, null);
+    }
+  }
+
+  /**
+   * Trains until the replica's step count reaches {@code last}. That count jumps when this worker
+   * joins.
+   */
+  private StepCost train(
+      ReportingGroup group,
+      TrainableModel model,
+      Replica replica,
+      long last,
+      long measuredFrom,
+      @Nullable Path folder) {
+    while (replica.step() < Math.min(measuredFrom, last)) {
+      step(model, replica, last, folder);
+    }
+    boolean usesServers = settings.serverSettings().hasServers();
+    // A round can return before its last bytes are written, and a barrier waits for them. An
+    // elastic job skips it, because a joiner would wait for ever in a barrier that the others have
+    // passed. With servers, the reply shows that everything was written.
+    if (!usesServers && !settings.isElastic()) {
+      world.barrier();
+    }
+    StepMeter meter = new StepMeter(world, replica);
+    while (replica.step() < last) {
+      step(model, replica, last, folder);
+      meter.onStep();
+    }
+    if (usesServers) {
+      // Stop first, because a sync may pull the whole model.
+      meter.stop();
+      replica.sync();
+    } else if (plan.replica().shardedWeights().isPresent()) {
+      // Do not sync: that would count the bytes of the exact weights, and a resumed run would
+      // continue from different weights.
+      world.barrier();
+      meter.stop();
+    } else if (LocalSpec.of(replica.compression()).isPresent()) {
+      // A sync flushes all unsent progress. Those bytes count for the run, but not for any step.
+      if (!settings.isElastic()) {
+        world.barrier();
+      }
+      meter.stop();
+      replica.sync();
+    } else {
+      replica.sync();
+      meter.stop();
+    }
+    return meter.aggregate(group, (double) plan.batch() / plan.stages());
+  }
+
+  private void step(TrainableModel model, Replica replica, long last, @Nullable Path folder) {
+    throttle.awaitNextStep();
+    long before = replica.step();
+    double loss =
+        model.fit(batches.batchAt(asynchronous ? nextBatch++ : stepOffset + replica.step()));
+    if (replica.lastRound().orElse(null) instanceof Receipt receipt) {
+      maxLead = Math.max(maxLead, receipt.lead());
+    }
+    curve.onStep(replica.step(), model);
+    observer.onStep(stepOffset + Math.min(last, replica.step()), loss);
+    int every = plan.checkpointEvery();
+    // The other workers' steps may move the count past a multiple without landing on it.
+    boolean due =
+        asynchronous ? replica.step() / every > before / every : replica.step() % every == 0;
+    if (folder != null && replica.step() < last && due) {
+      replica.save(folder);
+    }
+  }
+}

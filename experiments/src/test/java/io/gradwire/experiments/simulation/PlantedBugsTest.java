@@ -1,0 +1,104 @@
+package io.gradwire.experiments.simulation;
+
+import static io.gradwire.experiments.simulation.PlantedBug.removing;
+import static io.gradwire.experiments.simulation.PlantedBug.repeating;
+import static io.gradwire.experiments.simulation.PlantedBug.replacing;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.experiments.simulation.collectives.FaultSimulation;
+import io.gradwire.experiments.simulation.server.ServerSimulation;
+import java.io.File;
+import java.io.IOException;
+import java.lang.reflect.Method;
+import java.net.URL;
+import java.net.URLClassLoader;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** Breaks one invariant at a time in a copy of the source, and expects a simulation to notice. */
+@Tag("slow")
+class PlantedBugsTest {
+  private static final int MAX_SCHEDULES = 10_000;
+
+  @TempDir Path folder;
+
+  static Stream<PlantedBug> bugsInCollectives() {
+    return Stream.of(
+        replacing("a round that one member has finished is never redone", "= _", "= 0"),
+        replacing("a round is final only once every peer has confirmed it", "_ == _", "true"),
+        replacing(
+            "a member whose save failed does not count as having saved", "(_, _)", "($1 + $2, 0)"),
+        replacing("the next round does not overwrite the retained result", "1 - _", "0"),
+        replacing("the retained result does not share the codec's frame", "!_", "true"),
+        repeating("a gradient is compressed once"),
+        replacing("a redone round sends the same encoding of a chunk", "_ && _", "false"),
+        removing("an abandoned attempt leaves nothing in the owner's residual").fromSeed(2845),
+        replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&"),
+        removing("a joiner's round count is checked against the members'").fromSeed(5196),
+        replacing("a stale gradient is not contributed", "_ || _", "false"),
+        replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
+        removing("a new connection resends what the old one lost"),
+        removing("a leaver's residual is added once"),
+        replacing("every call between a send and its receive is remembered", "(_, _)", "($1, $1)"),
+        replacing("a group waits while it is below its minimum", "(!_ || _)", "true"),
+        removing("a restarted coordinator resumes from its stored view"));
+  }
+
+  static Stream<PlantedBug> bugsInServers() {
+    return Stream.of(
+        removing("a push is on disk before it is acknowledged"),
+        replacing("a repeated push is not applied again", "_ <= _", "false"),
+        replacing("no worker leads by more than the bound", ">=", ">"),
+        replacing(
+            "a lost member is awaited for less than the peer timeout", "+ _", "+ 60_000_000_000L"),
+        removing("the residual of pulls outlasts a restart"),
+        replacing("an overwrite that arrives late is ignored", "_ > _", "true"),
+        removing("a worker that one server dropped is new on all").fromSeed(1917),
+        removing("a client does not assume that its first values were taken").fromSeed(747));
+  }
+
+  @ParameterizedTest
+  @MethodSource("bugsInCollectives")
+  void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
+    long seed = firstFailingSeed(FaultSimulation.class, bug);
+    assertThat(FaultSimulation.scheduleResult(seed).violation())
+        .as("seed %d without the bug", seed)
+        .isNull();
+  }
+
+  @ParameterizedTest
+  @MethodSource("bugsInServers")
+  void theSimulationOfServersNoticesABreachOf(PlantedBug bug) throws Exception {
+    long seed = firstFailingSeed(ServerSimulation.class, bug);
+    assertThat(ServerSimulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
+  }
+
+  private long firstFailingSeed(Class<?> simulation, PlantedBug bug) throws Exception {
+    bug.compileInto(folder);
+    try (URLClassLoader loader = loaderWithBug()) {
+      Method run = loader.loadClass(simulation.getName()).getMethod("run", long.class);
+      Method violation = run.getReturnType().getMethod("violation");
+      for (long seed = bug.firstSeed(); seed < bug.firstSeed() + MAX_SCHEDULES; seed++) {
+        if (violation.invoke(run.invoke(null, seed)) != null) {
+          return seed;
+        }
+      }
+      throw new AssertionError("no schedule notices a breach of: " + bug);
+    }
+  }
+
+  /** Loads the whole class path afresh, with the compiled bug in front. */
+  private URLClassLoader loaderWithBug() throws IOException {
+    List<URL> classPath = new ArrayList<>(List.of(folder.toUri().toURL()));
+    for (String entry : System.getProperty("java.class.path").split(File.pathSeparator)) {
+      classPath.add(Path.of(entry).toUri().toURL());
+    }
+    return new URLClassLoader(classPath.toArray(URL[]::new), ClassLoader.getPlatformClassLoader());
+  }
+}

@@ -1,0 +1,86 @@
+package io.gradwire.experiments.simulation.collectives;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.stream.LongStream;
+import org.junit.jupiter.api.Test;
+
+class FaultSimulationTest {
+  private static void assertKeptEveryPromise(List<FaultSimulation.ScheduleResult> scheduleResults) {
+    for (FaultSimulation.ScheduleResult scheduleResult : scheduleResults) {
+      assertThat(scheduleResult.violation())
+          .as(
+              "replay with: bin/gradwire simulate --replay %d%n%s%n",
+              scheduleResult.seed(), String.join("\n", scheduleResult.eventLog()))
+          .isNull();
+    }
+  }
+
+  @Test
+  void noScheduleBreaksAPromise() {
+    List<FaultSimulation.ScheduleResult> scheduleResults =
+        LongStream.range(0, 1500).parallel().mapToObj(FaultSimulation::scheduleResult).toList();
+
+    assertKeptEveryPromise(scheduleResults);
+    assertThat(scheduleResults)
+        .filteredOn(
+            scheduleResult -> scheduleResult.stoppedBy() == null && scheduleResult.views() > 2)
+        .as("jobs that outlived several views")
+        .hasSizeGreaterThan(500);
+    assertThat(scheduleResults)
+        .filteredOn(
+            scheduleResult ->
+                scheduleResult.eventLog().stream()
+                    .anyMatch(line -> line.matches(".*sub-group reached its end in view [3-9]")))
+        .as("sub-groups that outlived several views")
+        .hasSizeGreaterThan(25);
+  }
+
+  @Test
+  void aJobOutlivesACrashAtEveryOneOfItsMessages() {
+    LongStream.range(0, 1000)
+        .filter(
+            seed -> {
+              JobScenario job = JobScenario.draw(new SplittableRandom(seed));
+              return job.isElastic()
+                  && !job.embedded()
+                  && job.size() == 3
+                  && job.initialWorkers() == 3
+                  && job.rounds() < 14;
+            })
+        .limit(4)
+        .forEach(
+            seed -> {
+              long messages = FaultSimulation.crashAt(seed, FaultSimulation.NO_CRASH).messages();
+              List<FaultSimulation.ScheduleResult> scheduleResults =
+                  LongStream.range(0, messages)
+                      .parallel()
+                      .mapToObj(message -> FaultSimulation.crashAt(seed, message))
+                      .toList();
+              assertThat(scheduleResults)
+                  .hasSizeGreaterThan(100)
+                  .allSatisfy(
+                      scheduleResult -> {
+                        assertThat(scheduleResult.eventLog())
+                            .anyMatch(line -> line.endsWith("crashes"));
+                        assertThat(scheduleResult.violation())
+                            .as("%s", scheduleResult.eventLog())
+                            .isNull();
+                        assertThat(scheduleResult.stoppedBy())
+                            .as("%s", scheduleResult.eventLog())
+                            .isNull();
+                      });
+            });
+  }
+
+  @Test
+  void aSeedReplaysExactly() {
+    LongStream.range(0, 50)
+        .forEach(
+            seed ->
+                assertThat(FaultSimulation.scheduleResult(seed))
+                    .isEqualTo(FaultSimulation.scheduleResult(seed)));
+  }
+}

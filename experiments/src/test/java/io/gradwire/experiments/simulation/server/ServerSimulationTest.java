@@ -1,0 +1,81 @@
+package io.gradwire.experiments.simulation.server;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.gradwire.experiments.simulation.server.ServerSimulation.Run;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.LongFunction;
+import java.util.stream.LongStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+class ServerSimulationTest {
+  private static List<Run> runWithoutViolations(LongStream numbers, LongFunction<Run> schedule) {
+    List<Run> runs = numbers.parallel().mapToObj(schedule).toList();
+    for (Run run : runs) {
+      assertThat(run.violation())
+          .as(
+              "seed %d, for bin/gradwire simulate --protocol server --replay%n%s%n",
+              run.seed(), String.join("\n", run.eventLog()))
+          .isNull();
+    }
+    return runs;
+  }
+
+  private static long countRunsWithEvent(List<Run> runs, String event) {
+    return runs.stream()
+        .filter(run -> run.eventLog().stream().anyMatch(line -> line.contains(event)))
+        .count();
+  }
+
+  @Test
+  void noScheduleBreaksAPromise() {
+    List<Run> runs = runWithoutViolations(LongStream.range(0, 150), ServerSimulation::run);
+    assertThat(runs)
+        .filteredOn(run -> run.stoppedBy() == null && run.restarts() > 0 && run.pushes() > 10)
+        .as("jobs that outlived a server")
+        .hasSizeGreaterThan(25);
+    assertThat(countRunsWithEvent(runs, "has the state of version"))
+        .as("jobs with a joiner")
+        .isGreaterThan(5);
+    assertThat(countRunsWithEvent(runs, "was dropped"))
+        .as("jobs that dropped a replica")
+        .isPositive();
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aJobSurvivesACrashAtEveryMessageAndWrite(boolean sync) {
+    long seed =
+        LongStream.range(0, 100_000)
+            .filter(
+                each -> {
+                  ServerScenario job = ServerScenario.draw(new SplittableRandom(each));
+                  return job.consistency().isSync() == sync
+                      && job.servers() == (sync ? 2 : 1)
+                      && job.initialMembers() == 2
+                      && job.joiners() == 0
+                      && job.steps() == 4
+                      && job.recordsPerSnapshot() < 8
+                      && !job.large()
+                      && !job.restores();
+                })
+            .findFirst()
+            .orElseThrow();
+    long instants = ServerSimulation.crashAt(seed, ServerSimulation.NO_CRASH).instants();
+    List<Run> runs =
+        runWithoutViolations(
+            LongStream.range(0, instants), instant -> ServerSimulation.crashAt(seed, instant));
+    assertThat(runs).hasSizeGreaterThan(50).allMatch(run -> run.stoppedBy() == null);
+    assertThat(runs).filteredOn(run -> run.restarts() > 0).hasSizeGreaterThan(20);
+  }
+
+  @Test
+  void aSeedReplaysExactly() {
+    LongStream.range(0, 10)
+        .forEach(
+            seed -> assertThat(ServerSimulation.run(seed)).isEqualTo(ServerSimulation.run(seed)));
+  }
+}

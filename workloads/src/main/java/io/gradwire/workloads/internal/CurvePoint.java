@@ -1,9 +1,0 @@
-package io.gradwire.workloads.internal;
-
-/**
- * A point on a learning curve: the test metrics after a step, and the time and bytes spent so far.
- *
- * @param seconds the time since the run's first step began, on the slowest worker
- * @param bytes the mean of the total bytes that each worker had written to its sockets
- */
-public record CurvePoint(long step, double seconds, double bytes, double accuracy, double loss) {}

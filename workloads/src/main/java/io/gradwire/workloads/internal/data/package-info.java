@@ -1,8 +1,0 @@
-/**
- * The data sets for training runs: WordNet's definitions, images in IDX files, and plain text. It
- * uses no training framework.
- */
-@NullMarked
-package io.gradwire.workloads.internal.data;
-
-import org.jspecify.annotations.NullMarked;

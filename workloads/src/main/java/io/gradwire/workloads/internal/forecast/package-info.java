@@ -1,8 +1,0 @@
-/**
- * Predicts the cost of a step under each compression spec, from short timings of the real codecs
- * and a model of the link. It uses no training framework.
- */
-@NullMarked
-package io.gradwire.workloads.internal.forecast;
-
-import org.jspecify.annotations.NullMarked;
