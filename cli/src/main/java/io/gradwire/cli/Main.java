@@ -9,7 +9,7 @@ import io.gradwire.cli.admin.DoctorCommand;
 import io.gradwire.cli.admin.KeygenCommand;
 import io.gradwire.cli.admin.StatusCommand;
 import io.gradwire.cli.launch.LaunchCommand;
-import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.service.CoordinatorCommand;
 import io.gradwire.cli.service.RelayCommand;
 import io.gradwire.cli.service.ServerCommand;
@@ -22,7 +22,6 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.ServiceLoader;
-import java.util.stream.Stream;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -64,16 +63,6 @@ public final class Main {
           "status", StatusCommand.class,
           "doctor", DoctorCommand.class);
 
-  /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
-  public static final Map<String, String> DJL_OFFLINE_VARIABLES =
-      Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
-
-  /** JVM options that make a child process log only warnings and errors. */
-  public static final List<String> WARNINGS_ONLY_OPTIONS =
-      Stream.of("io.gradwire", AcceleratorLoader.class.getName())
-          .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
-          .toList();
-
   public static final int BAD_INPUT = 2;
 
   @Option(
@@ -94,7 +83,7 @@ public final class Main {
     // The same two settings as system properties. DJL uses another name for the offline one.
     System.getProperties().putIfAbsent("OPT_OUT_TRACKING", "true");
     System.getProperties().putIfAbsent("ai.djl.offline", "true");
-    SelfLauncher.exitWithParent();
+    ChildJvm.exitWithParent();
     System.exit(
         run(
             args,

@@ -23,8 +23,8 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /**
- * Tests the release archives, unpacked outside the checkout and started through a symbolic link with
- * no build tools.
+ * Tests the release archives, unpacked outside the checkout and started through a symbolic link
+ * with no build tools.
  */
 class ArchiveIT {
   private static final String FULL = "gradwire";

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.withinPercentage;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import io.gradwire.cli.process.LocalPorts;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
@@ -69,7 +70,7 @@ class CommandsIT {
             .toList();
     assertThat(hashes).hasSize(2).containsOnly(hashes.get(0));
 
-    String port = Integer.toString(TestProcess.freePort());
+    String port = Integer.toString(LocalPorts.findFree());
 
     BiFunction<String, String, Map<String, String>> rank =
         (number, kernels) ->

@@ -1,6 +1,7 @@
 package io.gradwire.it;
 
 import com.google.gson.JsonObject;
+import io.gradwire.cli.process.LocalPorts;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -17,7 +18,7 @@ final class ElasticJobFixture implements AutoCloseable {
   private final Path folder;
   private final Map<String, String> variables = new HashMap<>();
   private final List<TestProcess> runs = new ArrayList<>();
-  private final int port = TestProcess.freePort();
+  private final int port = LocalPorts.findFree();
 
   /** Unless {@code separateCoordinator} is set, the coordinator runs inside rank 0. */
   ElasticJobFixture(Path folder, boolean separateCoordinator, String peerTimeout)

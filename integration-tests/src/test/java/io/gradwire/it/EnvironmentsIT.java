@@ -2,6 +2,7 @@ package io.gradwire.it;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.cli.process.LocalPorts;
 import java.io.File;
 import java.io.IOException;
 import java.nio.file.Files;
@@ -28,7 +29,7 @@ class EnvironmentsIT {
 
   EnvironmentsIT() throws IOException {
     variables.put("MASTER_ADDR", "127.0.0.1");
-    variables.put("MASTER_PORT", "" + TestProcess.freePort());
+    variables.put("MASTER_PORT", "" + LocalPorts.findFree());
     variables.put("GRADWIRE_JOIN_TIMEOUT", "1m");
   }
 

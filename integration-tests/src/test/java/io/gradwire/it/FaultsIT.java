@@ -3,6 +3,7 @@ package io.gradwire.it;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.cli.process.LocalPorts;
 import java.net.InetAddress;
 import java.net.Socket;
 import java.nio.file.Path;
@@ -67,7 +68,7 @@ class FaultsIT {
   })
   void survivorsNameALostPeer(String signal, int victim, String peerTimeout, String reason)
       throws Exception {
-    int port = TestProcess.freePort();
+    int port = LocalPorts.findFree();
     try (TestProcess third = rank(2, port, peerTimeout);
         TestProcess second = rank(1, port, peerTimeout);
         TestProcess first = rank(0, port, peerTimeout)) {

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import io.gradwire.cli.process.LocalPorts;
 import java.io.File;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -148,7 +149,7 @@ class GpuIT {
       "MASTER_ADDR",
       "127.0.0.1",
       "MASTER_PORT",
-      "" + TestProcess.freePort(),
+      "" + LocalPorts.findFree(),
       "OMP_NUM_THREADS",
       "1"
     };

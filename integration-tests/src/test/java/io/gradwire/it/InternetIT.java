@@ -2,6 +2,7 @@ package io.gradwire.it;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.gradwire.cli.process.LocalPorts;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.HashMap;
@@ -40,11 +41,11 @@ class InternetIT {
     Map<String, String> keyed =
         Map.of("GRADWIRE_KEY_FILE", key.toString(), "GRADWIRE_ALLOW_FILE", list.toString());
     List<String> relays =
-        List.of("127.0.0.1:" + TestProcess.freePort(), "127.0.0.1:" + TestProcess.freePort());
+        List.of("127.0.0.1:" + LocalPorts.findFree(), "127.0.0.1:" + LocalPorts.findFree());
     Map<String, String> shared = new HashMap<>(Map.of("GRADWIRE_SECRET", secret));
     shared.put("GRADWIRE_ALLOW_FILE", list.toString());
     shared.put("GRADWIRE_RELAYS", String.join(",", relays));
-    shared.put("GRADWIRE_ADVERTISE", ":" + TestProcess.freePort());
+    shared.put("GRADWIRE_ADVERTISE", ":" + LocalPorts.findFree());
 
     try (ElasticJobFixture job = new ElasticJobFixture(folder, false, "1m", shared);
         TestProcess first = relay(keyed, relays.get(0))) {

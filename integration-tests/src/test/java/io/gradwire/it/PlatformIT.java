@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonParser;
+import io.gradwire.cli.process.LocalPorts;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.Proxy;
@@ -49,7 +50,7 @@ class PlatformIT {
 
   @Test
   void theRanksOfAnIndexedJobAreHealthyWhileTheyWaitAndShareOneTrace() throws Exception {
-    String address = "127.0.0.1:" + TestProcess.freePort();
+    String address = "127.0.0.1:" + LocalPorts.findFree();
     try (TestProcess coordinator =
             TestProcess.gradwire(
                 TestProcess.FAST_START_VARIABLES,

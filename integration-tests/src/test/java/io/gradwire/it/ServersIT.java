@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
+import io.gradwire.cli.process.LocalPorts;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
@@ -66,7 +67,7 @@ class ServersIT {
   /** The workers have no coordinator and no master, and so listen on no port. */
   @Test
   void workersThatOnlyDialTrainAtTheirOwnSpeedsAndTheServerStopsOnSigterm() throws Exception {
-    String address = "127.0.0.1:" + TestProcess.freePort();
+    String address = "127.0.0.1:" + LocalPorts.findFree();
     String flags =
         "--json --consistency async --batch 16 --steps 30 --compression topk:density=0.01 --pace"
             + " 0ms,1s";
@@ -106,6 +107,28 @@ class ServersIT {
       assertThat(run.awaitStatus()).isEqualTo(1);
       assertThat(run.errors())
           .containsPattern("server 0 exited with status 137 .*--state.* the job has stopped");
+      run.assertNoProcessIsLeft();
+    }
+  }
+
+  @Test
+  void aJobStopsWhenAServerDiesAgainAfterFiveRestartsInARow() throws Exception {
+    try (TestProcess run =
+        TestProcess.gradwire(
+            TestProcess.FAST_START_VARIABLES,
+            "launch --workers 1 --servers 1 --state",
+            folder.resolve("state").toString(),
+            "--",
+            "sleep",
+            "1000")) {
+      for (int kill = 0; kill < 6; kill++) {
+        run.awaitError(".*server 0 is process .*");
+        TestProcess.signal(run.server(0), "KILL");
+      }
+
+      assertThat(run.awaitStatus()).isEqualTo(1);
+      assertThat(run.errors())
+          .containsPattern("status 137 after 5 restarts in a row .* the job has stopped");
       run.assertNoProcessIsLeft();
     }
   }

@@ -1,6 +1,4 @@
-/**
- * The commands that print a result and exit: {@code keygen}, {@code status} and {@code doctor}.
- */
+/** The commands that print a result and exit: {@code keygen}, {@code status} and {@code doctor}. */
 @NullMarked
 package io.gradwire.cli.admin;
 

@@ -1,11 +1,10 @@
 package io.gradwire.cli.launch;
 
 import io.gradwire.Communicator;
-import io.gradwire.cli.Main;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.common.MetricsOptions;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.SelfLauncher;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
@@ -20,12 +19,15 @@ import java.util.Locale;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Mixin;
-import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 
 /** The flags that decide how a command runs: by starting local workers, or as one rank of a job. */
 public final class GroupOptions {
   private static final int MAX_RESTARTS = 1_000_000;
+
+  /** Without these variables, DJL sends usage telemetry and downloads missing libraries. */
+  private static final Map<String, String> DJL_OFFLINE_VARIABLES =
+      Map.of("OPT_OUT_TRACKING", "true", "DJL_OFFLINE", "true");
 
   @Option(
       names = "--workers",
@@ -86,16 +88,7 @@ public final class GroupOptions {
 
   /** Whether this process is the launcher that starts the workers, and not a worker itself. */
   public boolean startsWorkers() {
-    return workers != null && !SelfLauncher.isWorker();
-  }
-
-  /** Runs the same command in each worker, and returns the job's exit status. */
-  public int runInWorkers(CommandSpec command) throws InterruptedException {
-    return runInWorkers(command, createJob());
-  }
-
-  public static int runInWorkers(CommandSpec command, LocalJob job) throws InterruptedException {
-    return SelfLauncher.run(command.root().commandLine().getParseResult().originalArgs(), job);
+    return workers != null && !ChildJvm.isChild();
   }
 
   /** Joins the job as one rank. */
@@ -105,7 +98,7 @@ public final class GroupOptions {
 
   public Communicator join(ServerOptions servers) {
     Communicator.Builder builder = Communicator.builder();
-    if (!SelfLauncher.isWorker()) {
+    if (!ChildJvm.isChild()) {
       if (servers.count != null) {
         throw new IllegalArgumentException(
             "--servers goes with --workers; one rank takes GRADWIRE_SERVERS, which lists those that"
@@ -211,7 +204,7 @@ public final class GroupOptions {
       // The workers share this machine's cores, so limit the threads of ND4J, BLAS and gradwire.
       variables.putIfAbsent("OMP_NUM_THREADS", threads);
       variables.putIfAbsent("GRADWIRE_THREADS", threads);
-      Main.DJL_OFFLINE_VARIABLES.forEach(variables::putIfAbsent);
+      DJL_OFFLINE_VARIABLES.forEach(variables::putIfAbsent);
       if (!links.isEmpty()) {
         int linkIndex = sites == null ? rank : sites.indexOf(rank);
         variables.put(

@@ -1,6 +1,9 @@
 package io.gradwire.cli.launch;
 
+import io.gradwire.cli.Main;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -11,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
 import java.util.function.IntFunction;
+import picocli.CommandLine.Model.CommandSpec;
 
 /**
  * A job that the launcher runs on this machine: the workers, any parameter servers, and a
@@ -26,6 +30,26 @@ public record LocalJob(
     int port,
     int restarts,
     ServerLaunchConfig servers) {
+  /** The command that runs {@code gradwire} with these arguments as a worker. */
+  public static ProcessBuilder workerCommand(List<String> arguments) {
+    return ChildJvm.command(List.of(ChildJvm.VECTOR_API_OPTION), Main.class, arguments);
+  }
+
+  /**
+   * Runs the command that was given to this process in each worker, and returns the exit status.
+   */
+  public int runSameCommand(CommandSpec command) throws InterruptedException {
+    List<String> arguments = command.root().commandLine().getParseResult().originalArgs();
+    OutputReader errors = new OutputReader();
+    try {
+      return run(
+          workerCommand(arguments).redirectOutput(ProcessBuilder.Redirect.INHERIT),
+          errors::forwardErrors);
+    } finally {
+      errors.awaitEnd();
+    }
+  }
+
   /**
    * Runs a command once for each rank, and returns the job's exit status.
    *

@@ -1,11 +1,9 @@
 package io.gradwire.cli.launch;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.gradwire.cli.Main;
 import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
-import io.gradwire.cli.process.SelfLauncher;
 import io.gradwire.cli.service.ServerCommand;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.UnitParser;
@@ -14,10 +12,9 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
-import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ExecutionException;
-import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.regex.Matcher;
@@ -34,8 +31,26 @@ public final class LocalServerProcesses implements AutoCloseable {
   /** A process that is killed by a signal exits with this status plus the signal's number. */
   private static final int SIGNAL_STATUS_BASE = 128;
 
-  /** One incarnation of a server. */
-  private record ServerProcess(Process process, Thread errorForwarder) {}
+  /** The job stops when a server dies again after this many restarts in a row. */
+  private static final int MAX_RESTARTS = 5;
+
+  /** A server that has run for this long has recovered, so its restarts are counted anew. */
+  private static final Duration RECOVERY_TIME = Duration.ofMinutes(10);
+
+  /**
+   * One process of a server.
+   *
+   * @param port completes once the server listens, or with 0 if it exits before that
+   */
+  private record ServerProcess(
+      Process process, OutputReader output, CompletableFuture<Integer> port) {
+    /** Waits for the exit and the last messages, and returns the exit status. */
+    int awaitExit() throws InterruptedException {
+      int status = process.waitFor();
+      output.awaitEnd();
+      return status;
+    }
+  }
 
   private final ServerLaunchConfig plan;
   private final ProcessGroup processes = new ProcessGroup();
@@ -59,33 +74,30 @@ public final class LocalServerProcesses implements AutoCloseable {
     }
   }
 
-  private ServerProcess start(int index, int port) {
-    Process process = processes.start(plan.command(index, port), Map.of());
-    return new ServerProcess(process, SelfLauncher.forwardErrors(process));
+  @SuppressWarnings("FutureReturnValueIgnored") // Completing a future cannot fail.
+  private ServerProcess start(int index, int requestedPort) {
+    Process process = processes.start(plan.command(index, requestedPort), Map.of());
+    CompletableFuture<Integer> port = new CompletableFuture<>();
+    OutputReader output = new OutputReader();
+    output.forwardErrors(process);
+    output.readLines(
+        process.getInputStream(),
+        line -> {
+          Matcher listening = ServerCommand.LISTENING_LINE.matcher(line);
+          if (listening.find()) {
+            port.complete(Integer.parseInt(listening.group(1)));
+          }
+        });
+    process.onExit().thenRun(() -> port.complete(0));
+    return new ServerProcess(process, output, port);
   }
 
   private int awaitPort(int index) throws InterruptedException {
     ServerProcess server = servers.get(index);
-    FutureTask<Optional<Matcher>> line =
-        new FutureTask<>(
-            () ->
-                server
-                    .process
-                    .inputReader(UTF_8)
-                    .lines()
-                    .map(ServerCommand.LISTENING_LINE::matcher)
-                    .filter(Matcher::find)
-                    .findFirst());
-    SelfLauncher.startDaemon(
-        () -> {
-          line.run();
-          // Options such as -Xlog may make the server print more, and a full pipe would block it.
-          SelfLauncher.drain(server.process.getInputStream());
-        });
     try {
-      Optional<Matcher> found = line.get(START_TIMEOUT.toSeconds(), TimeUnit.SECONDS);
-      if (found.isPresent()) {
-        return Integer.parseInt(found.get().group(1));
+      int port = server.port.get(START_TIMEOUT.toSeconds(), TimeUnit.SECONDS);
+      if (port != 0) {
+        return port;
       }
     } catch (ExecutionException | TimeoutException e) {
       throw new IllegalStateException(
@@ -96,8 +108,7 @@ public final class LocalServerProcesses implements AutoCloseable {
               UnitParser.format(START_TIMEOUT)),
           e);
     }
-    int status = server.process.waitFor();
-    server.errorForwarder.join(SelfLauncher.DRAIN_TIMEOUT_MS);
+    int status = server.awaitExit();
     String message = "server " + index + " exited with status " + status + " before it listened";
     throw status == Main.BAD_INPUT
         ? new IllegalArgumentException(message)
@@ -130,35 +141,45 @@ public final class LocalServerProcesses implements AutoCloseable {
   void supervise(Runnable stopJob) {
     for (int index = 0; index < plan.count(); index++) {
       int server = index;
-      report(
+      processes.report(
           String.format(
               Locale.ROOT,
               "server %d is process %d, on port %d",
               index,
               process(index).pid(),
               ports.get(index)));
-      SelfLauncher.startDaemon(
+      ProcessGroup.startDaemon(
           () -> {
-            report(restartUntilLost(server) + ", so the job has stopped");
+            processes.report(restartUntilLost(server) + ", so the job has stopped");
             stopJob.run();
           });
     }
   }
 
-  /** Restarts a server each time it is killed. When that is not possible, returns the reason. */
+  /** Restarts a server each time it is killed. When that is useless, returns the reason. */
   private String restartUntilLost(int index) {
     try {
+      int restarts = 0;
       while (true) {
-        int status = process(index).waitFor();
-        servers.get(index).errorForwarder.join(SelfLauncher.DRAIN_TIMEOUT_MS);
+        long startNs = System.nanoTime();
+        int status = servers.get(index).awaitExit();
+        if (System.nanoTime() - startNs >= RECOVERY_TIME.toNanos()) {
+          restarts = 0;
+        }
         String message = "server " + index + " exited with status " + status;
         if (status < SIGNAL_STATUS_BASE) {
           return message;
         } else if (plan.state() == null) {
           return message + " and its tensors are lost (--state DIR keeps them)";
+        } else if (restarts == MAX_RESTARTS) {
+          return message
+              + " after "
+              + restarts
+              + " restarts in a row (see its messages and memory)";
         }
+        restarts++;
         restart(index);
-        report(
+        processes.report(
             String.format(
                 Locale.ROOT,
                 "%s; after a restart, server %d is process %d",
@@ -168,12 +189,6 @@ public final class LocalServerProcesses implements AutoCloseable {
       }
     } catch (InterruptedException | RuntimeException e) {
       return String.valueOf(e.getMessage());
-    }
-  }
-
-  private void report(String message) {
-    if (!processes.isClosed()) {
-      System.err.println("gradwire: " + message);
     }
   }
 

@@ -1,8 +1,9 @@
 package io.gradwire.cli.launch;
 
 import io.gradwire.cli.Main;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.compress.internal.kernel.AcceleratorLoader;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
 import java.nio.file.Path;
@@ -26,10 +27,16 @@ public record ServerLaunchConfig(
     List<String> jvmOptions,
     Map<String, String> variables,
     List<String> flags) {
+  /** JVM options that make a child process log only warnings and errors. */
+  private static final List<String> WARNINGS_ONLY_OPTIONS =
+      Stream.of("io.gradwire", AcceleratorLoader.class.getName())
+          .map(logger -> "-Dorg.slf4j.simpleLogger.log." + logger + "=warn")
+          .toList();
+
   static final ServerLaunchConfig NONE = new ServerLaunchConfig(List.of(), null);
 
   public ServerLaunchConfig(List<String> links, @Nullable Path state) {
-    this(links, state, List.of(SelfLauncher.VECTOR_API_OPTION), Map.of(), List.of());
+    this(links, state, List.of(ChildJvm.VECTOR_API_OPTION), Map.of(), List.of());
   }
 
   int count() {
@@ -47,9 +54,8 @@ public record ServerLaunchConfig(
     arguments.addAll(flags);
     List<String> options = new ArrayList<>(jvmOptions);
     // The workers report normal progress, so the servers log only problems.
-    options.addAll(Main.WARNINGS_ONLY_OPTIONS);
-    ProcessBuilder builder =
-        new ProcessBuilder(SelfLauncher.javaCommand(options, Main.class, arguments));
+    options.addAll(WARNINGS_ONLY_OPTIONS);
+    ProcessBuilder builder = ChildJvm.command(options, Main.class, arguments);
     // Any values of these variables are meant for the workers.
     Stream.of(SettingKey.RANK, SettingKey.SITE, SettingKey.SITE_LINK, SettingKey.LINK_FILE)
         .forEach(settingKey -> builder.environment().remove(settingKey.key()));

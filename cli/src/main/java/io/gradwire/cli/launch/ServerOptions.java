@@ -1,7 +1,7 @@
 package io.gradwire.cli.launch;
 
 import io.gradwire.cli.common.FlagChecks;
-import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.internal.settings.SettingKey;
@@ -81,7 +81,7 @@ public final class ServerOptions {
       return;
     }
     FlagChecks.requireInRange("--servers", count, 1, ServerSettings.MAX_COUNT);
-    if (!SelfLauncher.isWorker() && !variable(SettingKey.SERVERS).isEmpty()) {
+    if (!ChildJvm.isChild() && !variable(SettingKey.SERVERS).isEmpty()) {
       throw new IllegalArgumentException(
           "--servers starts local servers, but GRADWIRE_SERVERS names others; leave"
               + " out one of the two");

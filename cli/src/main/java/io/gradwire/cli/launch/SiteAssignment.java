@@ -7,7 +7,7 @@ import io.gradwire.cli.common.FlagChecks;
  * one.
  */
 public record SiteAssignment(int count, int workers) {
-  SiteAssignment {
+  public SiteAssignment {
     FlagChecks.requireInRange("--sites", count, 1, workers);
   }
 

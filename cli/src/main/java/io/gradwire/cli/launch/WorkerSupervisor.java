@@ -17,14 +17,14 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Sees a job's workers through: restarts those that fail, and stops the job when too few are left.
+ * Runs a job's workers: restarts those that fail, and stops the job when too few are left.
  *
- * <p>Once a worker has succeeded and the group has ended, a restart can do no good. One that has
- * not become a member by then is ended, and the job is judged as if it had not been tried.
+ * <p>Once a worker has succeeded and the group has ended, a restart is useless. A restarted worker
+ * that is not a member by then is terminated, and its exit status is ignored.
  *
- * <p>The leader is the one that exports the model, so an elastic job has succeeded only if its last
- * leader has. Only its exit status tells whether a leader that closed had finished the job. A last
- * leader that had skipped the export before the lead passed to it makes up for no failure.
+ * <p>The leader exports the model, so an elastic job succeeds only if its last leader exits with 0.
+ * After a worker has failed, that leader must also not have skipped the export before it became the
+ * leader.
  */
 final class WorkerSupervisor {
   private static final long POLL_MS = 250;
@@ -98,11 +98,11 @@ final class WorkerSupervisor {
   int run() throws InterruptedException {
     boolean survivesFailures = isElastic() || maxRestarts > 0;
     if (survivesFailures) {
-      report("the coordinator is at " + coordinator.address() + ", for gradwire status");
+      processes.report("the coordinator is at " + coordinator.address() + ", for gradwire status");
     }
     ranks.forEach(this::start);
     if (survivesFailures) {
-      report(
+      processes.report(
           ranks.stream()
               .map(worker -> "rank " + worker.rank + " is process " + processOf(worker).pid())
               .collect(Collectors.joining(", ")));
@@ -123,7 +123,7 @@ final class WorkerSupervisor {
         deferredExits.add(ended);
       } else if (!handleExit(ended)) {
         ProcessGroup.awaitAll(runningProcesses());
-        report(describeExit(ended) + describeShortage() + ", so the job has stopped");
+        processes.report(describeExit(ended) + describeShortage() + ", so the job has stopped");
         return ended.failureStatus;
       }
     }
@@ -139,7 +139,7 @@ final class WorkerSupervisor {
     CoordinatorMessage.LeaderReport leader = coordinator.leader();
     for (RankState worker : ranks) {
       if (worker.rank == leader.rank() && worker.hasLeaderProcessFailed()) {
-        report(
+        processes.report(
             describeExit(worker)
                 + " as the group's last leader, so no worker may have saved the model and the job"
                 + " has failed; run it again, from a checkpoint if it writes any");
@@ -147,7 +147,7 @@ final class WorkerSupervisor {
       }
     }
     if (leader.skippedExport() && lastFailed != null) {
-      report(
+      processes.report(
           describeExit(lastFailed)
               + ", and rank "
               + leader.rank()
@@ -222,9 +222,10 @@ final class WorkerSupervisor {
     if (restarts) {
       restart(worker);
     } else if (late) {
-      report("rank " + worker.rank + " was started again too late, since the job has finished");
+      processes.report(
+          "rank " + worker.rank + " was started again too late, since the job has finished");
     } else {
-      report(describeExit(worker) + ", and the job goes on without it if it can");
+      processes.report(describeExit(worker) + ", and the job goes on without it if it can");
     }
     return true;
   }
@@ -234,7 +235,7 @@ final class WorkerSupervisor {
     worker.awaitingAdmission = true;
     worker.admissionsAtRestart = coordinator.admissionCount(worker.rank);
     start(worker);
-    report(
+    processes.report(
         String.format(
             Locale.ROOT,
             "%s; after restart %d of %d, rank %d is process %d",
@@ -308,12 +309,5 @@ final class WorkerSupervisor {
 
   private static String describeExit(RankState worker) {
     return "rank " + worker.rank + " exited with status " + worker.failureStatus;
-  }
-
-  /** Prints a message, unless the launcher is shutting down and exits are expected. */
-  private void report(String message) {
-    if (!processes.isClosed()) {
-      System.err.println("gradwire: " + message);
-    }
   }
 }

@@ -57,6 +57,23 @@ public final class ProcessGroup implements AutoCloseable {
     return closed;
   }
 
+  /**
+   * Prints a message about these processes, unless they are being stopped and exits are expected.
+   */
+  public void report(String message) {
+    if (!closed) {
+      System.err.println("gradwire: " + message);
+    }
+  }
+
+  /** Starts a thread that waits on a process, and does not keep this JVM alive. */
+  public static Thread startDaemon(Runnable task) {
+    Thread thread = new Thread(task);
+    thread.setDaemon(true);
+    thread.start();
+    return thread;
+  }
+
   /** Records the current descendants, because they cannot be traced once their parent has died. */
   public synchronized void recordDescendants() {
     for (ProcessHandle process : ProcessHandle.current().descendants().toList()) {

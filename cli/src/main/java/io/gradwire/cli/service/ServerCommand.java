@@ -35,7 +35,8 @@ import picocli.CommandLine.Spec;
             + " pull.")
 public final class ServerCommand implements Callable<Integer> {
   /** Extracts the port from the line that the server prints once it is listening. */
-  public static final Pattern LISTENING_LINE = Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
+  public static final Pattern LISTENING_LINE =
+      Pattern.compile(" listens on \\S+:(\\d+) and keeps ");
 
   private static final int DEFAULT_PORT = 29_600;
 

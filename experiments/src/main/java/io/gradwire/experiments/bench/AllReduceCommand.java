@@ -28,7 +28,6 @@ import picocli.CommandLine.Spec;
     sortOptions = false,
     description = "Time all-reduces of growing size, with the flags and columns of nccl-tests.")
 final class AllReduceCommand implements Callable<Integer> {
-  private static final long MAX_BYTES = 4L << 30;
   private static final int MAX_SIZES = 10_000;
   private static final SgdMomentum DEFAULT_MOMENTUM = new SgdMomentum(0.9, false);
 
@@ -90,7 +89,7 @@ final class AllReduceCommand implements Callable<Integer> {
     FlagChecks.requireInRange("-n", calls, 1, 10_000_000);
     FlagChecks.requireInRange("-w", warmUps, 0, 10_000_000);
     if (group.startsWorkers()) {
-      return group.runInWorkers(spec);
+      return group.createJob().runSameCommand(spec);
     }
     long wrong = 0;
     try (Communicator world = group.join()) {
@@ -167,16 +166,8 @@ final class AllReduceCommand implements Callable<Integer> {
     long to = maxBytes == null ? 8 << 20 : UnitParser.parseBytes("-e", maxBytes);
     long from = minBytes == null ? Math.min(4096, to) : UnitParser.parseBytes("-b", minBytes);
     to = maxBytes == null ? Math.max(from, to) : to;
-    if (from < Float.BYTES || from > to || to > MAX_BYTES) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to"
-                  + " 4G",
-              from,
-              to));
-    }
-    long step = increment == null ? 0 : Math.min(MAX_BYTES, UnitParser.parseBytes("-i", increment));
+    AllReduceTiming.requireSizeRange(from, to);
+    long step = increment == null ? 0 : Math.min(to, UnitParser.parseBytes("-i", increment));
     FlagChecks.requireInRange("-f", factor, step > 0 || from == to ? 1 : 2, 1 << 20);
     List<Long> sizes = new ArrayList<>();
     for (long size = from; size <= to; size = step > 0 ? size + step : size * Math.max(2, factor)) {

@@ -26,6 +26,19 @@ import java.util.stream.IntStream;
  */
 public record AllReduceTiming(
     long bytes, int ranks, double micros, double wireBytes, double siteBytes, long wrong) {
+  private static final long MAX_BYTES = 4L << 30;
+
+  /** Checks the sizes that the flags {@code -b} and {@code -e} give. */
+  public static void requireSizeRange(long minBytes, long maxBytes) {
+    if (minBytes < Float.BYTES || minBytes > maxBytes || maxBytes > MAX_BYTES) {
+      throw new IllegalArgumentException(
+          "the sizes run from "
+              + minBytes
+              + " to "
+              + maxBytes
+              + " bytes; -b must not exceed -e, and both must be from 4 to 4G");
+    }
+  }
 
   /** The tensor's size divided by the time, in GB/s. */
   public double algorithmBandwidth() {

@@ -1,6 +1,8 @@
 package io.gradwire.experiments.bench;
 
 import io.gradwire.Communicator;
+import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.compress.Compression;
 import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -8,12 +10,8 @@ import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.trust.KeyIdentity;
-import java.io.IOException;
-import java.io.UncheckedIOException;
 import java.lang.management.CompilationMXBean;
 import java.lang.management.ManagementFactory;
-import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -128,16 +126,10 @@ public final class JitWarmUp {
       Compression compression, WorkerSettings original, boolean includeLongCalls, boolean striped) {
     // Three members take all the branches that a larger group does.
     int size = Math.min(3, original.size());
-    String host = InetAddress.getLoopbackAddress().getHostAddress();
     Map<String, String> environment =
-        new HashMap<>(Map.of("WORLD_SIZE", Integer.toString(size), "MASTER_ADDR", host));
-    try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
-      environment.put("MASTER_PORT", Integer.toString(free.getLocalPort()));
-    } catch (IOException e) {
-      throw new UncheckedIOException(
-          "cannot warm up on loopback (" + e.getMessage() + "); pass --cold to skip the warm-up",
-          e);
-    }
+        new HashMap<>(
+            Map.of("WORLD_SIZE", Integer.toString(size), "MASTER_ADDR", LocalPorts.LOOPBACK));
+    environment.put("MASTER_PORT", Integer.toString(LocalPorts.findFree()));
     environment.put("GRADWIRE_JOB", "warm-up " + ProcessHandle.current().pid());
     environment.put("GRADWIRE_KERNELS", original.kernels().backend());
     environment.put("GRADWIRE_LINK", isEmulated(original) ? "1gbit,0.2ms" : "");
@@ -160,15 +152,10 @@ public final class JitWarmUp {
         IntStream.range(1, size)
             .mapToObj(
                 rank ->
-                    CompletableFuture.runAsync(() -> member.accept(rank), JitWarmUp::startDaemon))
+                    CompletableFuture.runAsync(
+                        () -> member.accept(rank), ProcessGroup::startDaemon))
             .toList();
     member.accept(0);
     others.forEach(CompletableFuture::join);
-  }
-
-  private static void startDaemon(Runnable task) {
-    Thread thread = new Thread(task, "gradwire-warm-up");
-    thread.setDaemon(true);
-    thread.start();
   }
 }

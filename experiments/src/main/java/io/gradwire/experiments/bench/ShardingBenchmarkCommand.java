@@ -81,7 +81,7 @@ final class ShardingBenchmarkCommand implements Callable<Integer> {
     FlagChecks.requireInRange("-n", steps, 1, MAX_STEPS);
     FlagChecks.requireInRange("-w", warmUps, 0, MAX_STEPS);
     if (group.startsWorkers()) {
-      return group.runInWorkers(spec);
+      return group.createJob().runSameCommand(spec);
     }
     try (Communicator world = group.join()) {
       AllReduceCommand.requireAllMembers(world);

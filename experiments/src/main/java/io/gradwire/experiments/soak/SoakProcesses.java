@@ -1,19 +1,15 @@
 package io.gradwire.experiments.soak;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.gradwire.cli.Main;
 import io.gradwire.cli.launch.SiteAssignment;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.cli.process.OutputReader;
 import io.gradwire.cli.process.ProcessGroup;
-import io.gradwire.cli.process.SelfLauncher;
 import io.gradwire.cli.process.TempDirectory;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.transport.internal.UnitParser;
-import java.io.BufferedReader;
-import java.io.IOException;
-import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
@@ -66,18 +62,17 @@ final class SoakProcesses implements AutoCloseable {
 
   /** Starts a worker, or the coordinator. */
   Process start(int rank) {
-    List<String> command =
+    ProcessBuilder builder =
         rank == COORDINATOR
-            ? SelfLauncher.javaCommand(
+            ? ChildJvm.command(
                 SMALL_JVM_OPTIONS,
                 Main.class,
                 List.of(
                     "coordinator", "--state", tempDirectory.folder().resolve("view").toString()))
-            : SelfLauncher.javaCommand(
+            : ChildJvm.command(
                 SMALL_JVM_OPTIONS,
                 SoakWorker.class,
                 List.of(plan.compression().toString(), checkpoints().toString()));
-    ProcessBuilder builder = new ProcessBuilder(command);
     if (sites != null && rank != COORDINATOR) {
       builder.environment().put(SettingKey.SITE.key(), sites.nameOf(rank));
     }
@@ -106,31 +101,22 @@ final class SoakProcesses implements AutoCloseable {
                 "scalar",
                 "GRADWIRE_THREADS",
                 "1"));
-    SelfLauncher.startDaemon(() -> captureOutput(rank, process));
+    ProcessGroup.startDaemon(() -> captureOutput(rank, process));
     return process;
   }
 
   private void captureOutput(int rank, Process process) {
     Consumer<String> log = line -> events.add(new LogLine(rank, line, System.nanoTime()));
-    Thread errors = SelfLauncher.startDaemon(() -> read(process.errorReader(UTF_8), log));
-    read(
-        process.inputReader(UTF_8),
-        rank == COORDINATOR
-            ? log
-            : line -> events.add(new OutputLine(rank, line, System.nanoTime())));
+    Consumer<String> output = line -> events.add(new OutputLine(rank, line, System.nanoTime()));
+    OutputReader reader = new OutputReader();
+    reader.readLines(process.getErrorStream(), log);
+    reader.readLines(process.getInputStream(), rank == COORDINATOR ? log : output);
     try {
-      errors.join();
-      events.add(new Exited(rank, process.waitFor()));
+      int status = process.waitFor();
+      reader.awaitEnd();
+      events.add(new Exited(rank, status));
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
-    }
-  }
-
-  private static void read(BufferedReader stream, Consumer<String> sink) {
-    try (stream) {
-      stream.lines().forEach(sink);
-    } catch (IOException | UncheckedIOException e) {
-      sink.accept("lost its output: " + e.getMessage());
     }
   }
 

@@ -2,7 +2,7 @@ package io.gradwire.experiments.soak;
 
 import io.gradwire.Communicator;
 import io.gradwire.cli.Main;
-import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.compress.Compression;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -31,7 +31,7 @@ final class SoakWorker {
   /** The arguments are the compression spec and the folder for the ranks' checkpoints. */
   public static void main(String[] args) {
     Main.configureLogging();
-    SelfLauncher.exitWithParent();
+    ChildJvm.exitWithParent();
     try {
       new SoakWorker().run(Compression.parse(args[0]), Path.of(args[1]));
     } catch (RuntimeException e) {

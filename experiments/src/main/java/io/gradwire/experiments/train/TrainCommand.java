@@ -75,7 +75,7 @@ public final class TrainCommand implements Callable<Integer> {
       options.requireCompatible(job.settings());
       pace(0, workers);
       options.validatePlan(workers);
-      return GroupOptions.runInWorkers(spec, job);
+      return job.runSameCommand(spec);
     }
     TrainOptions.SelectedWorkload selected = options.loadWorkload();
     TrainingWorkload workload = selected.workload();

@@ -1,9 +1,9 @@
 package io.gradwire.experiments.bench.wan;
 
+import io.gradwire.experiments.bench.AllReduceTiming;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.transport.internal.LinkProfile;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 
 /**
@@ -11,22 +11,13 @@ import java.util.Map;
  * minBytes} to {@code maxBytes}, each {@code factor} times the previous one.
  */
 public record AllReduceSweep(long minBytes, long maxBytes, int factor, int calls) {
-  private static final long MAX_BYTES = 4L << 30;
   private static final int WARM_UPS = 2;
 
   /** A lower bound on the bytes a second that a busy processor encodes and sums. */
   private static final double SLOWEST_RATE = 1e8;
 
   public AllReduceSweep {
-    if (minBytes < Float.BYTES || minBytes > maxBytes || maxBytes > MAX_BYTES) {
-      throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "the sizes run from %d to %d bytes; -b must not exceed -e, and both must be from 4 to"
-                  + " 4G",
-              minBytes,
-              maxBytes));
-    }
+    AllReduceTiming.requireSizeRange(minBytes, maxBytes);
   }
 
   void addSettings(Map<String, String> settings) {

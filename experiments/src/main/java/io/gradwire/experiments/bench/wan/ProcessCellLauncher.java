@@ -1,17 +1,12 @@
 package io.gradwire.experiments.bench.wan;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
-import io.gradwire.cli.Main;
 import io.gradwire.cli.launch.GroupOptions;
 import io.gradwire.cli.launch.LocalJob;
-import io.gradwire.cli.process.SelfLauncher;
+import io.gradwire.cli.process.OutputReader;
+import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.experiments.train.TrainingProgressBar;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
-import java.io.BufferedReader;
-import java.io.IOException;
-import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
@@ -22,9 +17,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
-import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.LoggerFactory;
 
 /**
  * Runs each cell of a {@code bench wan} sweep in local worker processes, as {@code --workers} does,
@@ -79,18 +72,15 @@ final class ProcessCellLauncher implements CellLauncher {
   @Override
   public List<String> run(SweepCell cell) throws CellFailedException, InterruptedException {
     LocalJob job = createJob(cell);
-    ProcessBuilder command =
-        new ProcessBuilder(
-            SelfLauncher.javaCommand(
-                List.of(SelfLauncher.VECTOR_API_OPTION), Main.class, cell.arguments()));
+    ProcessBuilder command = LocalJob.workerCommand(cell.arguments());
     WorkerOutput workerOutput = new WorkerOutput();
     FutureTask<Integer> status = new FutureTask<>(() -> job.run(command, workerOutput::capture));
-    Thread supervisor = SelfLauncher.startDaemon(status);
+    Thread supervisor = ProcessGroup.startDaemon(status);
     Duration limit = Objects.requireNonNullElse(timeout, cell.timeout());
     String failure;
     try {
       int exit = status.get(limit.toMillis(), TimeUnit.MILLISECONDS);
-      workerOutput.awaitEnd();
+      workerOutput.reader.awaitEnd();
       failure = exit == 0 ? null : workerOutput.describeFailure(exit);
     } catch (TimeoutException e) {
       failure =
@@ -116,7 +106,7 @@ final class ProcessCellLauncher implements CellLauncher {
   /** The captured output of one job's workers. */
   private static final class WorkerOutput {
     private final List<String> output = new CopyOnWriteArrayList<>();
-    private final List<Thread> readers = new CopyOnWriteArrayList<>();
+    private final OutputReader reader = new OutputReader();
 
     /**
      * The first error message from any worker. It is the root cause; later errors follow from it.
@@ -126,31 +116,15 @@ final class ProcessCellLauncher implements CellLauncher {
     private String lastLine = "";
 
     void capture(Process worker) {
-      readers.add(SelfLauncher.startDaemon(() -> read(worker.inputReader(UTF_8), output::add)));
-      readers.add(
-          SelfLauncher.startDaemon(() -> read(worker.errorReader(UTF_8), this::onErrorLine)));
-    }
-
-    private static void read(BufferedReader pipe, Consumer<String> listener) {
-      try (pipe) {
-        pipe.lines().forEach(listener);
-      } catch (IOException | UncheckedIOException e) {
-        LoggerFactory.getLogger(ProcessCellLauncher.class)
-            .debug("A pipe was closed because its process exited", e);
-      }
+      reader.readLines(worker.getInputStream(), output::add);
+      reader.readLines(worker.getErrorStream(), this::onErrorLine);
     }
 
     private synchronized void onErrorLine(String line) {
       if (line.startsWith("gradwire")) {
         firstError = firstError == null ? line : firstError;
-      } else if (!line.matches("(\\s|INFO |WARNING: |" + TrainingProgressBar.TASK_NAME + " ).*|")) {
+      } else if (!line.matches("(\\s|INFO |WARNING: |" + TrainingProgressBar.TASK_NAME + " ).*")) {
         lastLine = ", after \"" + line + "\"";
-      }
-    }
-
-    void awaitEnd() throws InterruptedException {
-      for (Thread reader : readers) {
-        reader.join(SelfLauncher.DRAIN_TIMEOUT_MS);
       }
     }
 
