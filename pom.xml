@@ -64,6 +64,8 @@
     <pytorch.platform>linux-x86_64</pytorch.platform>
     <formatter.version>1.28.0</formatter.version>
     <fail.on.warning>true</fail.on.warning>
+    <!-- Surefire and Failsafe skip the tests with this JUnit tag, unless the profile slow is on. -->
+    <excludedGroups>slow</excludedGroups>
     <!-- Test JVMs at once. Many tests spend their time waiting for sockets and processes. -->
     <forkCount>2</forkCount>
     <!-- Most tests end before the optimizing compiler pays for itself, and the Vector API needs it.
@@ -335,6 +337,12 @@
   </build>
 
   <profiles>
+    <profile>
+      <id>slow</id>
+      <properties>
+        <excludedGroups/>
+      </properties>
+    </profile>
     <!-- No release of the formatter runs on both JDK 17 and 25. -->
     <profile>
       <id>newer-formatter</id>

@@ -50,25 +50,35 @@
           </execution>
         </executions>
       </plugin>
-      <plugin>
-        <artifactId>maven-surefire-plugin</artifactId>
-        <executions>
-          <!-- The default run takes the machine's widest vectors; this one holds them to 256 bits. -->
-          <execution>
-            <id>narrow-vectors</id>
-            <goals>
-              <goal>test</goal>
-            </goals>
-            <configuration>
-              <argLine>--add-modules jdk.incubator.vector -XX:+IgnoreUnrecognizedVMOptions -XX:UseAVX=2</argLine>
-              <includes>
-                <include>**/KernelParityTest.java</include>
-              </includes>
-              <reportNameSuffix>avx2</reportNameSuffix>
-            </configuration>
-          </execution>
-        </executions>
-      </plugin>
     </plugins>
   </build>
+
+  <profiles>
+    <profile>
+      <id>slow</id>
+      <build>
+        <plugins>
+          <plugin>
+            <artifactId>maven-surefire-plugin</artifactId>
+            <executions>
+              <!-- The default run takes the machine's widest vectors; this one holds them to 256 bits. -->
+              <execution>
+                <id>narrow-vectors</id>
+                <goals>
+                  <goal>test</goal>
+                </goals>
+                <configuration>
+                  <argLine>--add-modules jdk.incubator.vector -XX:+IgnoreUnrecognizedVMOptions -XX:UseAVX=2</argLine>
+                  <includes>
+                    <include>**/KernelParityTest.java</include>
+                  </includes>
+                  <reportNameSuffix>avx2</reportNameSuffix>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
+  </profiles>
 </project>
