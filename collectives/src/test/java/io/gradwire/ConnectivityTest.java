@@ -23,12 +23,14 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 /**
  * How pairs of workers reach each other under TLS. A worker that advertises a closed port simulates
  * NAT.
  */
+@Tag("slow")
 class ConnectivityTest {
   private static final String SECRET = "the words that this job has in common";
   private static final TransportSettings SERVICE =

@@ -17,6 +17,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -96,6 +97,7 @@ class GradientReducerTest {
 
   @ParameterizedTest
   @ValueSource(ints = {2, 4, 64})
+  @Tag("slow")
   void aRankNeverSendsMoreThanDenseWould(int size) {
     int length = 40_000;
     LocalGroup.run(

@@ -16,6 +16,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -23,6 +24,7 @@ import org.junit.jupiter.api.io.TempDir;
  * Workers with their own keys. Only rank 0, which runs the coordinator, lists all the keys. The
  * timeouts are an hour, so a test hangs if a worker waits for one or retries.
  */
+@Tag("slow")
 class KeyedGroupTest {
   private static final List<KeyIdentity> KEYS =
       Stream.generate(KeyIdentity::generate).limit(4).toList();

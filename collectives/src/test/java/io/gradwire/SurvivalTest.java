@@ -18,6 +18,7 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -122,6 +123,7 @@ class SurvivalTest {
   }
 
   @Test
+  @Tag("slow")
   void sixtyFourMembersFormReduceAndSurviveALoss() throws Exception {
     try (ElasticGroup group = new ElasticGroup(64, 63, PATIENT)) {
       List<Integer> counts =

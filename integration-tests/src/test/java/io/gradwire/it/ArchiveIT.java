@@ -17,6 +17,7 @@ import java.util.zip.ZipEntry;
 import java.util.zip.ZipFile;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -26,6 +27,7 @@ import org.junit.jupiter.params.provider.ValueSource;
  * Tests the release archives, unpacked outside the checkout and started through a symbolic link
  * with no build tools.
  */
+@Tag("slow")
 class ArchiveIT {
   private static final String FULL = "gradwire";
   private static final String OPERATOR = "gradwire-operator";

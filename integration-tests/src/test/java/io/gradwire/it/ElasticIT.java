@@ -6,6 +6,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import java.nio.file.Path;
 import java.util.List;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -13,6 +14,7 @@ import org.junit.jupiter.api.io.TempDir;
  * Tests groups that survive the loss of members. A peer timeout of an hour checks that recovery
  * does not wait for it.
  */
+@Tag("slow")
 class ElasticIT {
   @TempDir Path folder;
 

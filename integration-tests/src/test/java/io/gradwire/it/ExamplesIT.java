@@ -17,12 +17,14 @@ import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Every Maven project in examples/, built outside the checkout against this build's artifacts. */
+@Tag("slow")
 class ExamplesIT {
   private static final Pattern RESULT =
       Pattern.compile("rank (\\d) of 2: accuracy ([\\d.]+), weights (\\p{XDigit}+)");

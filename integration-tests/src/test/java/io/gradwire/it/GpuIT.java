@@ -15,10 +15,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.regex.Pattern;
 import java.util.zip.ZipFile;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Tests processes with no CUDA driver, with a broken one, and with the emulated one. */
+@Tag("slow")
 class GpuIT {
   private static final int CANNOT_BUILD = 77;
   private static final String QUICK = "-XX:TieredStopAtLevel=1";

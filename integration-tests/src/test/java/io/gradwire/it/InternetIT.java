@@ -8,10 +8,12 @@ import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Tests keys, secrets and relays, set up as in the manual. A closed port simulates NAT. */
+@Tag("slow")
 class InternetIT {
   @TempDir Path folder;
 

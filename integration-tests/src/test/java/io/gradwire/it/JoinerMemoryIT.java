@@ -7,10 +7,12 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Tests a donor whose heap has no room for a copy of the model that it sends to a joiner. */
+@Tag("slow")
 class JoinerMemoryIT {
   @TempDir Path folder;
 

@@ -10,10 +10,12 @@ import java.util.Map;
 import java.util.Random;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** {@code train --model lm} on the real engine, whole and in stages. */
+@Tag("slow")
 class LanguageModelIT {
   /** Frequent garbage collections expose a graph that reads memory which Java has freed. */
   private static final Map<String, String> QUICK_START =

@@ -11,10 +11,12 @@ import java.util.List;
 import java.util.Map;
 import java.util.function.IntFunction;
 import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Parameter servers in processes of their own. */
+@Tag("slow")
 class ServersIT {
   /** The bytes of a dense gradient of the MLP for the {@link TinyImageDataset}. */
   private static final double DENSE_BYTES = Float.BYTES * 1_077_258.0;

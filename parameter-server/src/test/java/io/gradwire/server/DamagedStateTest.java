@@ -24,10 +24,12 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Tests recovery from snapshots and logs that are torn, damaged, mismatched or old. */
+@Tag("slow")
 class DamagedStateTest {
   private static final int HEADER_BYTES = 28;
   private static final KernelChoice KERNELS = KernelChoice.from(Map.of());

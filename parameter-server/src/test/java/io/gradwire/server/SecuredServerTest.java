@@ -23,12 +23,14 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Tests servers that require a secret or keys. */
+@Tag("slow")
 class SecuredServerTest {
   private static final Layout LAYOUT = Layout.flat(100_000);
 

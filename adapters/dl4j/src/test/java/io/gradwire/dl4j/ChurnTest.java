@@ -27,6 +27,7 @@ import org.deeplearning4j.nn.conf.constraint.MaxNormConstraint;
 import org.deeplearning4j.nn.conf.layers.DenseLayer;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.optimize.api.BaseTrainingListener;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -41,6 +42,7 @@ import org.nd4j.linalg.schedule.StepSchedule;
 /**
  * Replicas leave and join while the others train, with no support for that in the training code.
  */
+@Tag("slow")
 class ChurnTest {
   private static final int SIZE = 3;
 

@@ -35,6 +35,7 @@ import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
 import org.deeplearning4j.nn.updater.MultiLayerUpdater;
 import org.deeplearning4j.optimize.listeners.CollectScoresListener;
 import org.deeplearning4j.util.ModelSerializer;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -49,6 +50,7 @@ import org.nd4j.linalg.learning.config.Nesterovs;
  * Covers the ways in which DL4J or its user could make the ranks' models diverge, and checks that
  * they stay equal.
  */
+@Tag("slow")
 class DivergenceGuardsTest {
   private static final String DGC = "dgc:density=0.2";
 

@@ -18,6 +18,7 @@ import java.util.List;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.TimeUnit;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -30,6 +31,7 @@ import org.nd4j.linalg.learning.config.Adam;
 /**
  * Tests replicas under the ssp and async consistency modes, in which the servers hold the weights.
  */
+@Tag("slow")
 class Dl4jAsyncTrainingTest {
 
   @TempDir Path folder;

@@ -22,12 +22,14 @@ import org.apache.spark.api.java.JavaRDD;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.condition.DisabledOnOs;
 import org.junit.jupiter.api.condition.OS;
 import org.junit.jupiter.api.io.TempDir;
 
 /** Two tasks in this JVM. These tests start quickly, so every build also runs them on Spark 3.5. */
+@Tag("slow")
 class LocalMasterTest {
   private static JavaSparkContext spark;
   private static JavaRDD<Integer> oneAndTwo;

@@ -29,6 +29,7 @@ import java.util.function.IntConsumer;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -40,6 +41,7 @@ import org.junit.jupiter.params.provider.EnumSource;
  * kernels.
  */
 @ExtendWith(StandIn.class)
+@Tag("slow")
 class CudaKernelsTest {
   private static final int[] LENGTHS = {0, 1, 3, 8, 255, 1024, 1025, 8192, 8195, 33_333, 70_001};
   private static final float[] ODD = {

@@ -1,5 +1,8 @@
 package io.gradwire.cuda.internal;
 
+import org.junit.jupiter.api.Tag;
+
+@Tag("slow")
 class DenseContractTest extends AbstractCudaContract {
   DenseContractTest() {
     super(false, "quantize", "sumQuantized", "multiply");

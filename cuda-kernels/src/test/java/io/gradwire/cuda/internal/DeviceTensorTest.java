@@ -21,6 +21,7 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import jcuda.driver.JCudaDriver;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.io.TempDir;
@@ -31,6 +32,7 @@ import org.junit.jupiter.params.provider.ValueSource;
  * Tests GPU tensors as a framework author uses them, with the kernel backend left on {@code auto}.
  */
 @ExtendWith(StandIn.class)
+@Tag("slow")
 class DeviceTensorTest {
   private static final String DGC = "dgc:momentum=0.9,density=0.001";
   private static final int LENGTH = 400_000;

@@ -25,6 +25,7 @@ import java.util.Map;
 import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -33,6 +34,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /** Compares jobs in which rank 0 has its tensors on a GPU with the same jobs on CPUs only. */
 @ExtendWith(StandIn.class)
+@Tag("slow")
 class MixedJobTest {
   private static final Layout LAYOUT = CodecTestInputs.layout(33_000);
   private static final int LENGTH = (int) LAYOUT.length();

@@ -66,7 +66,7 @@ class PlantedBugsTest {
   @ParameterizedTest
   @MethodSource("bugsInCollectives")
   void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
-    long seed = firstFailingSeed(FaultSimulation.class, bug);
+    long seed = firstFailingSeed(FaultSimulation.class, "scheduleResult", bug);
     assertThat(FaultSimulation.scheduleResult(seed).violation())
         .as("seed %d without the bug", seed)
         .isNull();
@@ -75,14 +75,15 @@ class PlantedBugsTest {
   @ParameterizedTest
   @MethodSource("bugsInServers")
   void theSimulationOfServersNoticesABreachOf(PlantedBug bug) throws Exception {
-    long seed = firstFailingSeed(ServerSimulation.class, bug);
+    long seed = firstFailingSeed(ServerSimulation.class, "run", bug);
     assertThat(ServerSimulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
   }
 
-  private long firstFailingSeed(Class<?> simulation, PlantedBug bug) throws Exception {
+  private long firstFailingSeed(Class<?> simulation, String method, PlantedBug bug)
+      throws Exception {
     bug.compileInto(folder);
     try (URLClassLoader loader = loaderWithBug()) {
-      Method run = loader.loadClass(simulation.getName()).getMethod("run", long.class);
+      Method run = loader.loadClass(simulation.getName()).getMethod(method, long.class);
       Method violation = run.getReturnType().getMethod("violation");
       for (long seed = bug.firstSeed(); seed < bug.firstSeed() + MAX_SCHEDULES; seed++) {
         if (violation.invoke(run.invoke(null, seed)) != null) {

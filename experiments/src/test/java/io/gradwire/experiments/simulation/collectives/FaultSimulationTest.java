@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.stream.LongStream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 class FaultSimulationTest {
@@ -19,6 +20,13 @@ class FaultSimulationTest {
   }
 
   @Test
+  void theFirstHundredSchedulesBreakNoPromise() {
+    assertKeptEveryPromise(
+        LongStream.range(0, 100).parallel().mapToObj(FaultSimulation::scheduleResult).toList());
+  }
+
+  @Test
+  @Tag("slow")
   void noScheduleBreaksAPromise() {
     List<FaultSimulation.ScheduleResult> scheduleResults =
         LongStream.range(0, 1500).parallel().mapToObj(FaultSimulation::scheduleResult).toList();
@@ -39,6 +47,7 @@ class FaultSimulationTest {
   }
 
   @Test
+  @Tag("slow")
   void aJobOutlivesACrashAtEveryOneOfItsMessages() {
     LongStream.range(0, 1000)
         .filter(

@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Random;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
@@ -38,6 +39,7 @@ class FuzzTest {
 
   @Test
   @Timeout(value = 12, unit = TimeUnit.DAYS)
+  @Tag("slow")
   void jazzerFindsNothing() throws Exception {
     Path log = Files.createDirectories(FOLDER).resolve("log");
     List<String> command =
