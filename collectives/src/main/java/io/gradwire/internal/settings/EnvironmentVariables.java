@@ -2,7 +2,6 @@ package io.gradwire.internal.settings;
 
 import io.gradwire.GroupLostException;
 import io.gradwire.compress.internal.spec.NameSuggestions;
-import io.gradwire.transport.internal.ConfigText;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -45,12 +44,9 @@ public final class EnvironmentVariables {
     return values;
   }
 
-  /**
-   * Removes the line ends, byte order marks and spaces that a settings file leaves in values, and
-   * then the empty values.
-   */
+  /** Strips the white space around each value, and removes the empty values. */
   private static void clean(Map<String, String> values) {
-    values.replaceAll((name, value) -> ConfigText.clean(value));
+    values.replaceAll((name, value) -> value.strip());
     values.values().removeIf(String::isEmpty);
   }
 

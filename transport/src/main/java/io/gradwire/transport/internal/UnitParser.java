@@ -31,7 +31,7 @@ public final class UnitParser {
   private record Amount(double number, int power, boolean binary, String unit) {
     /** Malformed text yields the unit "?", which every parser rejects. */
     static Amount of(String text) {
-      Matcher match = AMOUNT.matcher(ConfigText.clean(text));
+      Matcher match = AMOUNT.matcher(text.strip());
       if (!match.matches() || (match.group(2).isEmpty() && !match.group(3).isEmpty())) {
         return new Amount(0, 0, false, "?");
       }
@@ -53,7 +53,7 @@ public final class UnitParser {
   /** Parses a time such as {@code 10s}, {@code 2 minutes}, {@code 1h30m} or {@code PT10S}. */
   public static Duration parseDuration(String settingName, String text) {
     String remedy = "write a time with its unit (us, ms, s, m or h), such as 50ms or 10s";
-    String normalized = ConfigText.clean(text).toLowerCase(Locale.ROOT);
+    String normalized = text.strip().toLowerCase(Locale.ROOT);
     if (normalized.matches(NUMBER)) {
       if (Double.parseDouble(normalized) > 0) {
         throw ambiguous(settingName, text, "seconds or milliseconds", remedy);

@@ -1,6 +1,5 @@
 package io.gradwire.transport.internal.trust;
 
-import io.gradwire.transport.internal.ConfigText;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -9,6 +8,7 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -22,6 +22,9 @@ import org.slf4j.LoggerFactory;
  */
 public final class AllowList {
   private static final Logger LOG = LoggerFactory.getLogger(AllowList.class);
+
+  /** Words are separated by commas, and by Unicode's spaces and invisible characters. */
+  private static final Pattern SEPARATOR = Pattern.compile("[,\\p{Z}\\p{C}]+");
 
   private final Path file;
   private volatile Map<String, List<KeyPermissions>> permissionsByKey;
@@ -102,7 +105,7 @@ public final class AllowList {
 
   private String read() {
     try {
-      return ConfigText.read(file);
+      return ConfigFile.read(file);
     } catch (IOException e) {
       throw new IllegalArgumentException(
           String.format(
@@ -110,7 +113,7 @@ public final class AllowList {
               "cannot read the allow-list %s (%s); set GRADWIRE_ALLOW_FILE to a file of"
                   + " fingerprints",
               file,
-              ConfigText.reason(e)),
+              ConfigFile.reason(e)),
           e);
     }
   }
@@ -127,7 +130,8 @@ public final class AllowList {
     Map<String, List<KeyPermissions>> found = new HashMap<>();
     List<String> lines = text.lines().toList();
     for (int i = 0; i < lines.size(); i++) {
-      String[] words = lines.get(i).split("#", 2)[0].strip().split("[,\\s]+", 2);
+      String uncommented = lines.get(i).split("#", 2)[0];
+      String[] words = SEPARATOR.matcher(uncommented).replaceAll(" ").strip().split(" ", 2);
       if (words.length == 1 && words[0].isEmpty()) {
         continue;
       }
@@ -137,7 +141,7 @@ public final class AllowList {
         problems.accept(
             location
                 + " does not start with a fingerprint; paste the line that gradwire keygen printed,"
-                + " which has SHA256: and 43 characters");
+                + " which has SHA256: and 43 characters, and save the file as UTF-8");
         continue;
       }
       try {

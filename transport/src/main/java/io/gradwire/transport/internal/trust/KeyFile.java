@@ -5,7 +5,6 @@ import static java.nio.file.StandardOpenOption.CREATE_NEW;
 import static java.nio.file.StandardOpenOption.SYNC;
 import static java.nio.file.StandardOpenOption.WRITE;
 
-import io.gradwire.transport.internal.ConfigText;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
@@ -54,7 +53,7 @@ public final class KeyFile {
   /** Reads a key. Error messages never quote the file's contents. */
   public static KeyIdentity read(Path file) {
     try {
-      Matcher block = PEM.matcher(ConfigText.read(file));
+      Matcher block = PEM.matcher(ConfigFile.read(file));
       byte[] encoded = Base64.getMimeDecoder().decode(block.find() ? block.group(1) : "");
       EdECPrivateKey key =
           (EdECPrivateKey)
@@ -71,14 +70,14 @@ public final class KeyFile {
               Locale.ROOT,
               "cannot read the key file %s (%s); name a file that gradwire keygen has made",
               file,
-              ConfigText.reason(e)),
+              ConfigFile.reason(e)),
           e);
     } catch (GeneralSecurityException | IllegalArgumentException e) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,
               "%s holds no unencrypted Ed25519 private key; name a file that gradwire keygen has"
-                  + " made",
+                  + " made, saved as UTF-8",
               file),
           e);
     }
@@ -105,7 +104,7 @@ public final class KeyFile {
               Locale.ROOT,
               "cannot write %s (%s); name a file in a folder of yours",
               file,
-              ConfigText.reason(e)),
+              ConfigFile.reason(e)),
           e);
     }
   }

@@ -1,5 +1,6 @@
 package io.gradwire.transport.internal.trust;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_16;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -8,7 +9,6 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
-import java.util.Locale;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -84,12 +84,11 @@ class KeysTest {
 
   @Test
   void anAllowListMayComeFromAnyEditor() throws IOException {
-    String text =
-        String.format(
-            Locale.ROOT, "# keys\r\n\r\n\t%s\u00a0 Relay,  SERVER # ours\r\n\uFEFF%s ", ONE, TWO);
+    String text = "# clés\r\n\r\n\t" + ONE + " Relay,  SERVER # ours\r\n" + TWO + " ";
+    String pasted = text.replace(" ", "\u00a0").replace(TWO, "\uFEFF" + TWO);
     for (Path file :
         new Path[] {
-          rewrite("\uFEFF" + text), Files.writeString(folder.resolve("w"), text, UTF_16)
+          rewrite("\uFEFF" + pasted), Files.writeString(folder.resolve("w"), text, ISO_8859_1)
         }) {
       TrustConfig trust = new TrustConfig(OWN, new AllowList(file), false);
 
@@ -100,6 +99,17 @@ class KeysTest {
           .filteredOn(role -> trust.allows(TWO, role))
           .containsExactly(PeerRole.WORKER);
     }
+  }
+
+  @Test
+  void aFileInUtf16IsRefusedWithTheRemedy() throws IOException {
+    Path key = folder.resolve("key");
+    KeyFile.write(OWN, key);
+    Files.writeString(key, Files.readString(key), UTF_16);
+    Path list = Files.writeString(folder.resolve("allowed"), ONE, UTF_16);
+
+    assertThatThrownBy(() -> KeyFile.read(key)).hasMessageContaining("as UTF-8");
+    assertThatThrownBy(() -> new AllowList(list)).hasMessageContaining("as UTF-8");
   }
 
   @ParameterizedTest
