@@ -41,12 +41,11 @@
       <groupId>ai.djl</groupId>
       <artifactId>api</artifactId>
     </dependency>
-    <!-- DJL's commons-compress needs a newer one than DL4J's. -->
+    <!-- Reads text. DJL's commons-compress also needs a newer one than DL4J's. -->
     <dependency>
       <groupId>commons-io</groupId>
       <artifactId>commons-io</artifactId>
       <version>2.16.1</version>
-      <scope>runtime</scope>
     </dependency>
     <dependency>
       <groupId>org.deeplearning4j</groupId>

@@ -1,6 +1,9 @@
 package io.gradwire.experiments.data;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.io.IOException;
+import java.io.Reader;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
@@ -10,6 +13,8 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Random;
 import java.util.zip.CRC32;
+import org.apache.commons.io.IOUtils;
+import org.apache.commons.io.input.XmlStreamReader;
 
 /**
  * A text split into samples of equal length, for the language model. A sample's features are its
@@ -21,6 +26,9 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
 
   private static final int MAX_HELD_OUT = 512;
   private static final int SEGMENT_BITS = 30;
+
+  /** A larger file is not decoded, since every worker would need a copy of it on its heap. */
+  private static final int MAX_DECODED_BYTES = 64 << 20;
 
   /**
    * @param stride the distance from one sample's start to the next one's
@@ -51,8 +59,8 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
   }
 
   /**
-   * Memory-maps a file of any size, which must not change while in use. {@link TextFileNormalizer}
-   * normalizes it first.
+   * Reads a text as UTF-8 with LF, so that workers see the same bytes whichever system saved their
+   * copy. A file of over 64 MiB is memory-mapped as it is, and must not change while in use.
    */
   public static TextDataset of(Path file, int context) {
     if (!Files.isRegularFile(file)) {
@@ -63,19 +71,36 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
       throw new IllegalArgumentException(
           file + " " + problem + "; a language model needs one file of text");
     }
+    try {
+      List<ByteBuffer> segments =
+          Files.size(file) <= MAX_DECODED_BYTES ? List.of(decode(file)) : map(file);
+      return splitIntoSamples(file.toString(), segments, context);
+    } catch (IOException e) {
+      throw new IllegalArgumentException(
+          "cannot read " + file + " (" + e + "); give a file that you may read", e);
+    }
+  }
+
+  /**
+   * Despite its name, {@link XmlStreamReader} reads any text, by its byte order mark or as UTF-8.
+   */
+  private static ByteBuffer decode(Path file) throws IOException {
+    try (Reader text = XmlStreamReader.builder().setPath(file).get()) {
+      return ByteBuffer.wrap(IOUtils.toString(text).replace("\r\n", "\n").getBytes(UTF_8));
+    }
+  }
+
+  private static List<ByteBuffer> map(Path file) throws IOException {
     List<ByteBuffer> segments = new ArrayList<>();
-    try (FileChannel channel = TextFileNormalizer.open(file)) {
+    try (FileChannel channel = FileChannel.open(file)) {
       long size = channel.size();
       for (long from = 0; from < size; from += 1L << SEGMENT_BITS) {
         segments.add(
             channel.map(
                 FileChannel.MapMode.READ_ONLY, from, Math.min(1L << SEGMENT_BITS, size - from)));
       }
-    } catch (IOException e) {
-      throw new IllegalArgumentException(
-          "cannot read " + file + " (" + e + "); give a file that you may read", e);
     }
-    return splitIntoSamples(file.toString(), segments, context);
+    return segments;
   }
 
   private static TextDataset splitIntoSamples(String name, List<ByteBuffer> segments, int context) {

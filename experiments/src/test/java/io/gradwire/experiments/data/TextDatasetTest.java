@@ -27,18 +27,16 @@ class TextDatasetTest {
   }
 
   @Test
-  void theBytesOfABinaryFileAreTakenAsTheyAreAndTheEndIsHeldOut() throws IOException {
-    byte[] bytes = {-17, -69, -65, 0, '\r', '\n', -1, 'a', 'b', 'c', 'd'};
-    TextDataset text = TextDataset.of(Files.write(folder.resolve("text"), bytes), 3);
+  void aSampleIsBytesOfUtf8AndTheEndIsHeldOut() throws IOException {
+    TextDataset text = TextDataset.of(Files.writeString(folder.resolve("text"), "éx\nyéabcd"), 3);
     assertThat(text.train().size()).isEqualTo(2);
-    assertThat(sample(text.train(), 0)).containsExactly(239, 187, 191, 0);
-    assertThat(sample(text.train(), 1)).containsExactly(0, '\r', '\n', 255);
-    assertThat(sample(text.test(), 0)).containsExactly(255, 'a', 'b', 'c');
+    assertThat(sample(text.train(), 0)).containsExactly(195, 169, 'x', '\n');
+    assertThat(sample(text.train(), 1)).containsExactly('\n', 'y', 195, 169);
+    assertThat(sample(text.test(), 0)).containsExactly(169, 'a', 'b', 'c');
   }
 
   @Test
   void aTextIsTheSameWhicheverSystemSavedIt() throws IOException {
-    // Lines of odd length make some CRLF span the boundary between two read blocks.
     String unix = " é \n\nb".repeat(100_000);
     String windows = unix.replace("\n", "\r\n");
     TextDataset plain = TextDataset.of(Files.writeString(folder.resolve("unix"), unix), 1000);
