@@ -2,6 +2,7 @@ package io.gradwire.cli.service;
 
 import io.gradwire.cli.common.MetricsOptions;
 import io.gradwire.cli.process.LocalPorts;
+import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.FileViewStore;
 import io.gradwire.internal.membership.StandaloneCoordinator;
@@ -66,8 +67,9 @@ public final class CoordinatorCommand implements Callable<Integer> {
         state == null && requested.port() == 0
             ? requested.withDefaults("", LocalPorts.findFree())
             : requested;
-    Path file = state == null ? StateFileLock.defaultPath(settings.job(), listenAt.port()) : state;
-    try (StateFileLock lock = StateFileLock.acquire(file);
+    Path file =
+        state == null ? CoordinatorStateFile.defaultPath(settings.job(), listenAt.port()) : state;
+    try (ExclusiveFileLock lock = CoordinatorStateFile.lock(file);
         StandaloneCoordinator coordinator =
             ListenOptions.startCoordinator(
                 listenAt, settings, new FileViewStore(file, settings.job()), true);

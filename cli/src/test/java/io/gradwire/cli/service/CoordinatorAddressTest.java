@@ -35,6 +35,7 @@ class CoordinatorAddressTest {
 
   @Test
   void aJobsNameCannotMoveItsStateFileToAnotherFolder() {
-    assertThat(StateFileLock.defaultPath("../a b", 7)).hasToString("gradwire-..%2Fa+b-7.view");
+    assertThat(CoordinatorStateFile.defaultPath("../a b", 7))
+        .hasToString("gradwire-..%2Fa+b-7.view");
   }
 }

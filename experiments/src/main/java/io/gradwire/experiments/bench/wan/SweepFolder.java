@@ -1,18 +1,15 @@
 package io.gradwire.experiments.bench.wan;
 
 import static java.nio.file.StandardCopyOption.ATOMIC_MOVE;
-import static java.nio.file.StandardOpenOption.CREATE;
-import static java.nio.file.StandardOpenOption.WRITE;
 
 import com.google.gson.JsonParser;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import java.io.IOException;
 import java.io.UncheckedIOException;
-import java.nio.channels.FileChannel;
-import java.nio.channels.OverlappingFileLockException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -38,9 +35,9 @@ final class SweepFolder implements AutoCloseable {
 
   private final Path folder;
   private final Map<String, String> settings;
-  private final FileChannel lock;
+  private final ExclusiveFileLock lock;
 
-  private SweepFolder(Path folder, Map<String, String> settings, FileChannel lock) {
+  private SweepFolder(Path folder, Map<String, String> settings, ExclusiveFileLock lock) {
     this.folder = folder;
     this.settings = settings;
     this.lock = lock;
@@ -63,13 +60,11 @@ final class SweepFolder implements AutoCloseable {
     try {
       Path cells = folder.toAbsolutePath().resolve(CELLS);
       AtomicFile.createFolder(cells);
-      FileChannel lock = FileChannel.open(cells.resolve("lock"), CREATE, WRITE);
-      if (!tryLock(lock)) {
-        lock.close();
-        throw new IllegalArgumentException(
-            folder + " is in use by a sweep that is running; wait for it, or give another --out");
-      }
-      return new SweepFolder(folder, settings, lock);
+      return new SweepFolder(
+          folder, settings, new ExclusiveFileLock(cells.resolve("guard"), cells.resolve("lock")));
+    } catch (ExclusiveFileLock.HeldException e) {
+      throw new IllegalArgumentException(
+          folder + " is in use by a sweep that is running; wait for it, or give another --out", e);
     } catch (IOException e) {
       throw new IllegalArgumentException(
           String.format(
@@ -78,14 +73,6 @@ final class SweepFolder implements AutoCloseable {
               folder,
               AtomicFile.describeFailure(e)),
           e);
-    }
-  }
-
-  private static boolean tryLock(FileChannel channel) throws IOException {
-    try {
-      return channel.tryLock() != null;
-    } catch (OverlappingFileLockException e) {
-      return false;
     }
   }
 

@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
-import io.gradwire.compress.internal.checkpoint.FolderLock;
+import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.DirectoryStream;
@@ -31,7 +31,7 @@ public final class FolderStorage implements ServerStorage {
   private static final String UNFINISHED_SNAPSHOTS = ".tensor-*.snapshot.*.tmp";
 
   private final Path folder;
-  private final FolderLock lock;
+  private final ExclusiveFileLock lock;
   private final Map<String, FileJournal> open = new HashMap<>();
 
   /**
@@ -43,10 +43,10 @@ public final class FolderStorage implements ServerStorage {
     this.folder = folder;
     try {
       AtomicFile.createFolder(folder.toAbsolutePath());
-      lock = new FolderLock(folder.resolve("guard"), folder.resolve("lock"));
+      lock = new ExclusiveFileLock(folder.resolve("guard"), folder.resolve("lock"));
     } catch (IOException e) {
       String reason =
-          e instanceof FolderLock.HeldException
+          e instanceof ExclusiveFileLock.HeldException
               ? "another server keeps its state there; give each server a folder of its own"
               : AtomicFile.describeFailure(e);
       throw new UncheckedIOException(

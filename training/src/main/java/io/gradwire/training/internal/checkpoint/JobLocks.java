@@ -2,7 +2,7 @@ package io.gradwire.training.internal.checkpoint;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.AtomicFile;
-import io.gradwire.compress.internal.checkpoint.FolderLock;
+import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -44,7 +44,7 @@ public final class JobLocks {
 
   private static final int MAX_PAUSE_MS = 100;
 
-  /** The two files of a {@link FolderLock}. */
+  /** The two files of a {@link ExclusiveFileLock}. */
   private record LockFiles(Path guard, Path lock) {
     static LockFiles of(Path folder, String stem) {
       return new LockFiles(folder.resolve(stem + ".guard"), folder.resolve(stem + ".lock"));
@@ -60,7 +60,7 @@ public final class JobLocks {
     }
   }
 
-  private record HeldLock(LockFiles files, FolderLock lock) {
+  private record HeldLock(LockFiles files, ExclusiveFileLock lock) {
     void release() {
       files.delete();
       try {
@@ -173,8 +173,8 @@ public final class JobLocks {
       if (file.matches() && !ownNames.contains(file.group(2))) {
         LockFiles files = LockFiles.of(folder, file.group(1));
         try {
-          new HeldLock(files, new FolderLock(files.guard, files.lock)).release();
-        } catch (FolderLock.HeldException e) {
+          new HeldLock(files, new ExclusiveFileLock(files.guard, files.lock)).release();
+        } catch (ExclusiveFileLock.HeldException e) {
           live.add(files.lock);
         } catch (IOException e) {
           LOG.debug("Cannot tell whether {} is locked", files.lock, e);
@@ -194,7 +194,7 @@ public final class JobLocks {
       LockFiles files = LockFiles.of(folder, stem);
       try {
         AtomicFile.createFolder(folder.toAbsolutePath());
-        HeldLock taken = new HeldLock(files, new FolderLock(files.guard, files.lock));
+        HeldLock taken = new HeldLock(files, new ExclusiveFileLock(files.guard, files.lock));
         Optional.ofNullable(held.put(folder, taken)).ifPresent(HeldLock::release);
         if (Files.exists(files.guard) && Files.exists(files.lock)) {
           break;
@@ -202,7 +202,7 @@ public final class JobLocks {
       } catch (IOException e) {
         LOG.debug("Cannot lock {}", files.lock, e);
         files.delete();
-        if (!(e instanceof FolderLock.HeldException)) {
+        if (!(e instanceof ExclusiveFileLock.HeldException)) {
           break;
         }
       }

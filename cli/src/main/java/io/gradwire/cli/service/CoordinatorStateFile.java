@@ -1,31 +1,21 @@
 package io.gradwire.cli.service;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.nio.file.StandardOpenOption.CREATE;
-import static java.nio.file.StandardOpenOption.WRITE;
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import java.io.IOException;
 import java.net.URLEncoder;
-import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Locale;
 
-/**
- * A coordinator's exclusive lock on its state file. The lock is held on a separate file next to it,
- * because each view replaces the state file. The operating system releases it when the process
- * dies.
- */
-final class StateFileLock implements AutoCloseable {
+/** Names and locks the file in which a coordinator keeps its view. */
+final class CoordinatorStateFile {
   /** Leaves room in the file name for the port and the suffixes. */
   private static final int MAX_JOB_CHARS = 100;
 
-  private final FileChannel lock;
-
-  private StateFileLock(FileChannel lock) {
-    this.lock = lock;
-  }
+  private CoordinatorStateFile() {}
 
   /** The state file to use without {@code --state}, in the working directory. */
   static Path defaultPath(String job, int port) {
@@ -40,8 +30,9 @@ final class StateFileLock implements AutoCloseable {
 
   /**
    * Takes the lock, and checks that the folder is writable now and not at the first view change.
+   * The lock is held on separate files, because each view replaces the state file.
    */
-  static StateFileLock acquire(Path file) {
+  static ExclusiveFileLock lock(Path file) {
     if (Files.exists(file) && !Files.isRegularFile(file)) {
       throw new IllegalArgumentException(
           "the state file " + file + " is not a plain file; give --state a file's name");
@@ -49,18 +40,15 @@ final class StateFileLock implements AutoCloseable {
     try {
       Path folder = Files.createDirectories(requireNonNull(file.toAbsolutePath().getParent()));
       Files.delete(Files.createTempFile(folder, "probe", ".tmp"));
-      FileChannel lock =
-          FileChannel.open(folder.resolve(file.getFileName() + ".lock"), CREATE, WRITE);
-      if (lock.tryLock() == null) {
-        lock.close();
-        throw new IllegalArgumentException(
-            String.format(
-                Locale.ROOT,
-                "the state file %s is in use by another coordinator; stop that one, or give each"
-                    + " its own --state",
-                file));
-      }
-      return new StateFileLock(lock);
+      return new ExclusiveFileLock(Path.of(file + ".guard"), Path.of(file + ".lock"));
+    } catch (ExclusiveFileLock.HeldException e) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the state file %s is in use by another coordinator; stop that one, or give each its"
+                  + " own --state",
+              file),
+          e);
     } catch (IOException e) {
       throw new IllegalArgumentException(
           String.format(
@@ -71,10 +59,5 @@ final class StateFileLock implements AutoCloseable {
               e.getMessage()),
           e);
     }
-  }
-
-  @Override
-  public void close() throws IOException {
-    lock.close();
   }
 }

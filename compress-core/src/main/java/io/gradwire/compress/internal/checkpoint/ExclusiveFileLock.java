@@ -7,14 +7,14 @@ import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
 
 /**
- * Marks a folder as in use, to other processes and to this one, until it is closed or the process
- * ends.
+ * Marks a folder or a file as in use, to other processes and to this one, until it is closed or the
+ * process ends.
  *
  * <p>A process loses its lock on a file when it closes any channel to that file. So a caller first
  * takes a shared lock on {@code guard}, which only this JVM's own table of locks can refuse, and
  * only the one that gets it ever opens {@code lock}.
  */
-public final class FolderLock implements AutoCloseable {
+public final class ExclusiveFileLock implements AutoCloseable {
   /** Someone else has the lock. */
   public static final class HeldException extends IOException {
     private static final long serialVersionUID = 1;
@@ -28,7 +28,7 @@ public final class FolderLock implements AutoCloseable {
   private final FileChannel lock;
 
   /** Creates the two files if need be, and never waits. */
-  public FolderLock(Path guardFile, Path lockFile) throws IOException {
+  public ExclusiveFileLock(Path guardFile, Path lockFile) throws IOException {
     guard = openAndLock(guardFile, true);
     try {
       lock = openAndLock(lockFile, false);
