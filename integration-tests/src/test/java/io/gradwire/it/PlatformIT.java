@@ -68,9 +68,8 @@ class PlatformIT {
     }
 
     assertThat(
-            JsonParser.parseString(Files.readString(folder.resolve("trace.json")))
-                .getAsJsonObject()
-                .getAsJsonArray("traceEvents")
+            JsonParser.parseString(Files.readString(folder.resolve("trace.json")) + "]")
+                .getAsJsonArray()
                 .asList()
                 .stream()
                 .map(JsonElement::getAsJsonObject)

@@ -45,7 +45,6 @@ final class ChromeTraceObserver implements TelemetryObserver {
   @Override
   public synchronized void onJoined(Worker worker) {
     rank = worker.rank();
-    file.markInUse();
     addMetadata("process_name", firstTrack(), "rank " + rank);
   }
 

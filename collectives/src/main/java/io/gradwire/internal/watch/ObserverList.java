@@ -47,11 +47,11 @@ public final class ObserverList {
       if (trace != null) {
         // Only rank 0 with the coordinator inside it knows that no other rank has written yet, and
         // that its restart is a restart of the whole job.
-        boolean truncate =
+        boolean eraseEarlierRun =
             settings.rank() == 0
                 && settings.embeddedCoordinator()
                 && !settings.serverSettings().hasServers();
-        observers.add(new ChromeTraceObserver(new TraceFile(trace, truncate)));
+        observers.add(new ChromeTraceObserver(new TraceFile(trace, eraseEarlierRun)));
       }
     } catch (RuntimeException e) {
       observers.close();

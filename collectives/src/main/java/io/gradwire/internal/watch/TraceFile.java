@@ -1,53 +1,48 @@
 package io.gradwire.internal.watch;
 
-import static java.nio.charset.StandardCharsets.ISO_8859_1;
+import static java.nio.charset.StandardCharsets.US_ASCII;
+import static java.nio.file.StandardOpenOption.APPEND;
 
 import io.gradwire.transport.internal.Addresses;
 import java.io.IOException;
 import java.io.RandomAccessFile;
+import java.nio.channels.Channels;
+import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
-import java.util.Set;
 import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
-import java.util.concurrent.locks.LockSupport;
-import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * A trace file that several processes append to. Each locks the file and writes its events over the
- * closing brackets, so the file is valid JSON between writes. A background thread writes, so no
- * call of a worker waits for the file.
+ * A trace in Chrome's JSON array format, which needs no closing bracket, so that all ranks simply
+ * append to one file. A background thread writes, so no call of a worker waits for the file.
  */
 public final class TraceFile {
   private static final Logger LOG = LoggerFactory.getLogger(TraceFile.class);
 
+  /** The first event, which marks a file as ours. */
+  private static final String MARKER = "{\"ph\":\"M\",\"name\":\"gradwire\"";
+
   private static final String HEAD =
-      "{\"traceEvents\":[\n"
-          + "{\"ph\":\"M\",\"name\":\"gradwire\",\"pid\":0,\"tid\":0,\"args\":{\"version\":1}}";
-  private static final String COMMA = ",\n";
-  private static final String TAIL = "\n]}\n";
+      "[\n" + MARKER + ",\"pid\":0,\"tid\":0,\"args\":{\"version\":2}}";
 
   /** About the largest trace that a browser can open. */
   private static final long MAX_BYTES = 1L << 30;
 
   private static final int MAX_PENDING_EVENTS = 100_000;
-  private static final int MAX_EVENT_BYTES = 8192;
   private static final long PERIOD_MS = 500;
-  private static final long LOCK_TIMEOUT_MS = 2000;
+  private static final long CLOSE_TIMEOUT_MS = 4000;
 
-  /**
-   * The files that this process has traced to. A second communicator must not erase the first one's
-   * events.
-   */
-  private static final Set<Path> IN_USE = ConcurrentHashMap.newKeySet();
+  /** A file that was last written before this time holds no events of this process. */
+  @SuppressWarnings("TimeInStaticInitializer")
+  private static final Instant LOAD_TIME = Instant.now();
 
   private final Path path;
   private final BlockingQueue<String> pending = new LinkedBlockingQueue<>(MAX_PENDING_EVENTS);
@@ -55,20 +50,21 @@ public final class TraceFile {
   private final Thread writer = new Thread(this::writeLoop, "gradwire-trace");
   private volatile boolean dropped;
 
-  /** Truncates only if this process has not traced to the file before. */
-  TraceFile(Path path, boolean truncate) {
+  TraceFile(Path path, boolean eraseEarlierRun) {
     this.path = path;
-    prepare(path, truncate && !IN_USE.contains(path.toAbsolutePath().normalize()));
+    prepare(path, eraseEarlierRun);
     writer.setDaemon(true);
     writer.start();
   }
 
   /**
-   * Creates an empty trace if the file does not exist, or if {@code truncate} is set.
+   * Creates an empty trace if there is none. Ranks may do this at the same time, since they all
+   * write the same bytes to the same place.
    *
+   * @param eraseEarlierRun whether to empty a trace that an earlier process has left
    * @throws IllegalArgumentException if the file cannot be written, or is not a trace
    */
-  public static void prepare(Path path, boolean truncate) {
+  public static void prepare(Path path, boolean eraseEarlierRun) {
     try {
       Path folder = path.toAbsolutePath().getParent();
       if (folder != null && !Files.isDirectory(folder)) {
@@ -77,23 +73,29 @@ public final class TraceFile {
       if (Files.exists(path) && !Files.isRegularFile(path)) {
         throw new IOException("it is not a plain file");
       }
-      if (!write(path, truncate, List::of)) {
-        LOG.warn("Another process keeps the trace {} locked", path);
+      try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
+        if (eraseEarlierRun
+            && readHead(file).contains(MARKER)
+            && Files.getLastModifiedTime(path).toInstant().isBefore(LOAD_TIME)) {
+          file.setLength(0);
+        }
+        String head = readHead(file);
+        if (!HEAD.startsWith(head)) {
+          throw new IOException("it holds something other than a trace of this gradwire version");
+        }
+        file.write(HEAD.substring(head.length()).getBytes(US_ASCII));
       }
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          String.format(
-              Locale.ROOT,
-              "cannot write the trace %s (%s); name another file",
-              path,
-              Addresses.reason(e)),
+          "cannot write the trace " + path + " (" + Addresses.reason(e) + "); name another file",
           e);
     }
   }
 
-  /** Call this before the first event. */
-  void markInUse() {
-    IN_USE.add(path.toAbsolutePath().normalize());
+  private static String readHead(RandomAccessFile file) throws IOException {
+    byte[] bytes = new byte[HEAD.length()];
+    file.seek(0);
+    return new String(bytes, 0, Math.max(0, file.read(bytes)), US_ASCII);
   }
 
   void add(String event) {
@@ -107,11 +109,12 @@ public final class TraceFile {
       boolean last = false;
       while (!last) {
         last = closing.await(PERIOD_MS, TimeUnit.MILLISECONDS);
-        if (!pending.isEmpty()) {
-          write(path, false, this::drain);
+        List<String> events = new ArrayList<>();
+        if (pending.drainTo(events) > 0) {
+          append(path, ",\n" + String.join(",\n", events));
         }
       }
-      if (dropped || !pending.isEmpty()) {
+      if (dropped) {
         LOG.warn("The trace {} lacks some events, which came faster than it was written", path);
       }
     } catch (IOException | InterruptedException e) {
@@ -119,58 +122,18 @@ public final class TraceFile {
     }
   }
 
-  private List<String> drain() {
-    List<String> events = new ArrayList<>();
-    pending.drainTo(events);
-    return events;
-  }
-
   /**
-   * Appends events, and returns false if the file could not be locked in time. It is synchronized
+   * Locks the file, because appends from several machines are not atomic on NFS. It is synchronized
    * because a file lock belongs to the whole process.
    */
-  private static synchronized boolean write(
-      Path path, boolean truncate, Supplier<List<String>> events) throws IOException {
-    try (RandomAccessFile file = new RandomAccessFile(path.toFile(), "rw")) {
-      long deadlineNs = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(LOCK_TIMEOUT_MS);
-      while (file.getChannel().tryLock() == null) {
-        if (System.nanoTime() - deadlineNs > 0) {
-          return false;
-        }
-        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(5));
-      }
-      if (!HEAD.startsWith(read(file, 0, HEAD.length()))) {
-        throw new IOException("it holds something other than a trace of gradwire");
-      }
-      long end = truncate || file.length() <= HEAD.length() ? 0 : endOfEvents(file);
-      StringBuilder text = new StringBuilder(end == 0 ? HEAD : "");
-      events.get().forEach(event -> text.append(COMMA).append(event));
-      if (end + text.length() > MAX_BYTES) {
+  private static synchronized void append(Path path, String text) throws IOException {
+    try (FileChannel file = FileChannel.open(path, APPEND)) {
+      file.lock();
+      if (file.size() + text.length() > MAX_BYTES) {
         throw new IOException("it has reached 1 GiB");
       }
-      file.seek(end);
-      file.write(text.append(TAIL).toString().getBytes(ISO_8859_1));
-      file.setLength(file.getFilePointer());
-      return true;
+      Channels.newOutputStream(file).write(text.getBytes(US_ASCII));
     }
-  }
-
-  /** Returns where to append. If a writer was killed, its unfinished event is overwritten. */
-  private static long endOfEvents(RandomAccessFile file) throws IOException {
-    long from = Math.max(0, file.length() - MAX_EVENT_BYTES);
-    String last = read(file, from, MAX_EVENT_BYTES);
-    int at = last.endsWith(TAIL) ? last.length() - TAIL.length() : last.lastIndexOf(COMMA);
-    if (at < 0 && from > 0) {
-      throw new IOException("its end is damaged");
-    }
-    return from + Math.max(0, at);
-  }
-
-  private static String read(RandomAccessFile file, long from, int maxBytes) throws IOException {
-    byte[] bytes = new byte[(int) Math.min(maxBytes, file.length() - from)];
-    file.seek(from);
-    file.readFully(bytes);
-    return new String(bytes, ISO_8859_1);
   }
 
   /** Writes the pending events, and stops the writer thread. */
@@ -178,7 +141,7 @@ public final class TraceFile {
     closing.countDown();
     boolean interrupted = Thread.interrupted();
     try {
-      writer.join(2 * LOCK_TIMEOUT_MS);
+      writer.join(CLOSE_TIMEOUT_MS);
     } catch (InterruptedException e) {
       interrupted = true;
     }

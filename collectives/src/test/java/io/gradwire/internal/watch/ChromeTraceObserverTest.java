@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.google.gson.GsonBuilder;
+import com.google.gson.JsonArray;
 import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.Strictness;
@@ -16,8 +17,10 @@ import io.gradwire.compress.Tensor;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.FileTime;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -30,8 +33,7 @@ class ChromeTraceObserverTest {
     return new GsonBuilder()
             .setStrictness(Strictness.STRICT)
             .create()
-            .fromJson(Files.readString(file), JsonObject.class)
-            .getAsJsonArray("traceEvents")
+            .fromJson(Files.readString(file) + "]", JsonArray.class)
             .asList()
             .stream()
             .map(JsonElement::getAsJsonObject)
@@ -73,7 +75,7 @@ class ChromeTraceObserverTest {
     Path file = folder.resolve("new folder/trace.json");
     train(file, 7);
     // As another process would have left it.
-    file = Files.move(file, folder.resolve("trace.json"));
+    Files.setLastModifiedTime(file, FileTime.fromMillis(0));
     train(file, 5);
     Communicator.builder().size(1).trace(file).build().close();
 
@@ -102,27 +104,41 @@ class ChromeTraceObserverTest {
   }
 
   @Test
-  void aKilledWriterLosesOnlyItsUnfinishedEvent() throws IOException {
+  void writersThatStartTogetherKeepTheEarlierEventsAndEachOthers() throws IOException {
     Path file = folder.resolve("trace.json");
-    TraceFile killed = new TraceFile(file, true);
-    killed.add("{\"name\":\"whole\"}");
-    killed.add("{\"name\":\"torn\"}");
-    killed.close();
-    String text = Files.readString(file);
-    Files.writeString(file, text.substring(0, text.indexOf("torn")));
+    IntStream.range(0, 16)
+        .parallel()
+        .forEach(
+            writer -> {
+              TraceFile trace = new TraceFile(file, false);
+              IntStream.range(0, 1000)
+                  .forEach(i -> trace.add("{\"ts\":" + (16 * i + writer) + "}"));
+              trace.close();
+            });
 
-    TraceFile next = new TraceFile(file, false);
-    next.add("{\"name\":\"later\"}");
-    next.close();
+    assertThat(events(file).stream().skip(1).map(event -> event.get("ts").getAsInt()).sorted())
+        .isEqualTo(IntStream.range(0, 16_000).boxed().toList());
+  }
 
-    assertThat(events(file))
-        .extracting(event -> event.get("name").getAsString())
-        .containsExactly("gradwire", "whole", "later");
+  @Test
+  void aTraceOfTheFirstReleaseIsReplacedByANewRunButNeverAppendedTo() throws IOException {
+    String old =
+        "{\"traceEvents\":[\n"
+            + "{\"ph\":\"M\",\"name\":\"gradwire\",\"pid\":0,\"tid\":0,\"args\":{\"version\":1}}\n"
+            + "]}\n";
+    Path file = Files.writeString(folder.resolve("trace.json"), old);
+    Files.setLastModifiedTime(file, FileTime.fromMillis(0));
+
+    assertThatThrownBy(() -> TraceFile.prepare(file, false)).hasMessageContaining("version");
+    assertThat(file).hasContent(old);
+    TraceFile.prepare(file, true);
+    assertThat(events(file)).hasSize(1);
   }
 
   @Test
   void aFileThatIsNotATraceIsNotOverwritten() throws IOException {
     Path file = Files.writeString(folder.resolve("weights"), "precious");
+    Files.setLastModifiedTime(file, FileTime.fromMillis(0));
 
     assertThatThrownBy(() -> Communicator.builder().size(1).trace(file).build())
         .hasMessageContainingAll("weights", "something other than a trace", "name another file");
