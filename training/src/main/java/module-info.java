@@ -4,7 +4,6 @@ module io.gradwire.training {
   requires transitive io.gradwire.collectives;
   requires io.gradwire.server;
   requires io.gradwire.transport;
-  requires jdk.unsupported;
   requires org.slf4j;
 
   exports io.gradwire.training;

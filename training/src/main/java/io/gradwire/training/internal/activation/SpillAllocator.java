@@ -2,7 +2,8 @@ package io.gradwire.training.internal.activation;
 
 import static java.util.Objects.requireNonNull;
 
-import java.nio.ByteBuffer;
+import io.netty.buffer.ByteBuf;
+import io.netty.buffer.Unpooled;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
@@ -23,18 +24,18 @@ import org.jspecify.annotations.Nullable;
 final class SpillAllocator implements AutoCloseable {
   private static final int CHUNK_BYTES = 1 << 20;
 
-  /**
-   * One over this share of the memory budget is reserved for the index and the file's mapped
-   * windows.
-   */
+  /** One over this share of the memory budget is reserved for the index and the file's I/O. */
   private static final int RESERVE_DIVISOR = 8;
 
   private final long memoryBytes;
   private final long capacity;
   private final @Nullable SpillFile file;
 
-  /** Kept off the heap, since a garbage collector would need room to copy them. */
-  private final List<ByteBuffer> chunks = new ArrayList<>();
+  /**
+   * Kept off the heap, since a garbage collector would need room to copy them. They are Netty's
+   * buffers, since those can be freed at once.
+   */
+  private final List<ByteBuf> chunks = new ArrayList<>();
 
   /** The free extents: sizes by address. No two are adjacent. */
   private final TreeMap<Long, Long> free = new TreeMap<>();
@@ -107,23 +108,23 @@ final class SpillAllocator implements AutoCloseable {
       }
       return maxBytes;
     }
-    ByteBuffer chunk = chunk((int) (at / CHUNK_BYTES));
+    ByteBuf chunk = chunk((int) (at / CHUNK_BYTES));
     int chunkOffset = (int) (at % CHUNK_BYTES);
     int count = Math.min(maxBytes, chunk.capacity() - chunkOffset);
     if (writing) {
-      chunk.put(chunkOffset, array, offset, count);
+      chunk.setBytes(chunkOffset, array, offset, count);
     } else {
-      chunk.get(chunkOffset, array, offset, count);
+      chunk.getBytes(chunkOffset, array, offset, count);
     }
     return count;
   }
 
-  private ByteBuffer chunk(int index) {
+  private ByteBuf chunk(int index) {
     while (chunks.size() <= index) {
       long allocatedBytes = (long) chunks.size() * CHUNK_BYTES;
       try {
         chunks.add(
-            ByteBuffer.allocateDirect((int) Math.min(CHUNK_BYTES, memoryBytes - allocatedBytes)));
+            Unpooled.directBuffer((int) Math.min(CHUNK_BYTES, memoryBytes - allocatedBytes)));
       } catch (OutOfMemoryError e) {
         throw new IllegalStateException(
             String.format(
@@ -157,7 +158,7 @@ final class SpillAllocator implements AutoCloseable {
 
   @Override
   public void close() {
-    chunks.forEach(DirectMemory::release);
+    chunks.forEach(ByteBuf::release);
     chunks.clear();
     if (file != null) {
       file.close();

@@ -4,7 +4,6 @@ import java.io.EOFException;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
-import java.nio.MappedByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -21,13 +20,15 @@ import org.slf4j.LoggerFactory;
  * The file that holds the activation buffers beyond the memory budget. On Unix it is unlinked once
  * open, so it disappears however the process ends.
  *
- * <p>Mapped pages count as the process's memory, so it is read through small windows that are
- * unmapped at once, or by plain reads on a JVM that cannot unmap. It is written by system calls, so
- * that a full disk is an exception; through a mapping it would be a signal.
+ * <p>It is never mapped, since mapped pages count as the process's memory, and a full disk would be
+ * a signal and not an exception.
  */
 final class SpillFile implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(SpillFile.class);
-  private static final int WINDOW_BYTES = 256 * 1024;
+
+  /** The JDK copies each read and write through a direct buffer of its size, and keeps that. */
+  private static final int BLOCK_BYTES = 256 * 1024;
+
   private static final int MAX_QUEUED_PREFETCHES = 1024;
   private static final long IDLE_SECONDS = 10;
 
@@ -45,11 +46,8 @@ final class SpillFile implements AutoCloseable {
 
   private volatile @Nullable Thread prefetchThread;
 
-  /**
-   * The prefetch thread reads into this and discards it. A plain read is cheaper for it than a
-   * mapping.
-   */
-  private final byte[] sink = new byte[WINDOW_BYTES];
+  /** The prefetch thread reads into this and discards it. */
+  private final byte[] sink = new byte[BLOCK_BYTES];
 
   SpillFile(Path folder) {
     this.folder = folder;
@@ -90,7 +88,7 @@ final class SpillFile implements AutoCloseable {
       for (int done = 0; done < count; ) {
         done +=
             channel.write(
-                ByteBuffer.wrap(from, offset + done, Math.min(WINDOW_BYTES, count - done)),
+                ByteBuffer.wrap(from, offset + done, Math.min(BLOCK_BYTES, count - done)),
                 position + done);
       }
     } catch (IOException e) {
@@ -113,8 +111,8 @@ final class SpillFile implements AutoCloseable {
   void read(long position, byte[] to, int offset, int count) {
     boolean interrupted = Thread.interrupted();
     try {
-      for (int done = 0; done < count; done += WINDOW_BYTES) {
-        readWindow(position + done, to, offset + done, Math.min(WINDOW_BYTES, count - done));
+      for (int done = 0; done < count; done += BLOCK_BYTES) {
+        readBlock(position + done, to, offset + done, Math.min(BLOCK_BYTES, count - done));
       }
     } catch (IOException e) {
       throw new UncheckedIOException(
@@ -135,20 +133,7 @@ final class SpillFile implements AutoCloseable {
     }
   }
 
-  private void readWindow(long position, byte[] to, int offset, int count) throws IOException {
-    if (DirectMemory.canRelease()) {
-      MappedByteBuffer window = channel.map(FileChannel.MapMode.READ_ONLY, position, count);
-      try {
-        window.get(0, to, offset, count);
-      } finally {
-        DirectMemory.release(window);
-      }
-    } else {
-      readUnmapped(position, to, offset, count);
-    }
-  }
-
-  private void readUnmapped(long position, byte[] to, int offset, int count) throws IOException {
+  private void readBlock(long position, byte[] to, int offset, int count) throws IOException {
     for (ByteBuffer rest = ByteBuffer.wrap(to, offset, count); rest.hasRemaining(); ) {
       if (channel.read(rest, position + rest.position() - offset) < 0) {
         throw new EOFException("the file has shrunk");
@@ -167,9 +152,9 @@ final class SpillFile implements AutoCloseable {
             for (int i = 0; i < ranges.length; i += 2) {
               for (long done = 0;
                   done < ranges[i + 1] && !prefetcher.isShutdown();
-                  done += WINDOW_BYTES) {
-                readUnmapped(
-                    ranges[i] + done, sink, 0, (int) Math.min(WINDOW_BYTES, ranges[i + 1] - done));
+                  done += BLOCK_BYTES) {
+                readBlock(
+                    ranges[i] + done, sink, 0, (int) Math.min(BLOCK_BYTES, ranges[i + 1] - done));
               }
             }
           } catch (IOException e) {

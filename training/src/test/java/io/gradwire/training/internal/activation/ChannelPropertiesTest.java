@@ -190,7 +190,7 @@ class ChannelPropertiesTest {
   }
 
   @Test
-  void allocationsAcrossChunksWindowsAndGapsKeepTheirBytes() {
+  void allocationsAcrossChunksBlocksAndGapsKeepTheirBytes() {
     SplittableRandom random = new SplittableRandom(1);
     Map<long[], byte[]> held = new LinkedHashMap<>();
     try (SpillAllocator spillAllocator = new SpillAllocator(1_500_000, 2_000_000, folder)) {
