@@ -6,7 +6,8 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.internal.run.DefaultParameterServer;
-import io.gradwire.server.internal.run.ServerLimits;
+import io.gradwire.server.internal.serve.ProtocolLimits;
+import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
@@ -55,11 +56,13 @@ public interface ParameterServer extends AutoCloseable {
    */
   final class Builder {
     private final Map<SettingKey, String> overrides = new EnumMap<>(SettingKey.class);
-    private final ServerLimits defaults = ServerLimits.defaults();
-    private int tensors = defaults.tensors();
-    private long bytes = defaults.bytes();
-    private int clients = defaults.clients();
-    private long bufferBytes = defaults.bufferBytes();
+    private int tensors = 1024;
+    private int clients = 4096;
+
+    // These two leave the rest of the heap as headroom for the garbage collector.
+    private long bytes = Runtime.getRuntime().maxMemory() / 2;
+    private long bufferBytes = Math.min(Runtime.getRuntime().maxMemory() / 8, 1L << 30);
+
     private @Nullable Path state;
 
     private Builder() {}
@@ -187,11 +190,13 @@ public interface ParameterServer extends AutoCloseable {
      */
     public ParameterServer start() {
       WorkerSettings settings = WorkerSettings.readWithoutGroup(System.getenv(), overrides);
+      long peerTimeoutNs = settings.transport().peerTimeout().toNanos();
       return new DefaultParameterServer(
           settings,
           settings.bind().withDefaults("127.0.0.1", 0),
           state,
-          new ServerLimits(tensors, bytes, clients, bufferBytes),
+          new ProtocolLimits(tensors, bytes, clients, ClientTable.MAX_ROWS, peerTimeoutNs),
+          bufferBytes,
           ChannelProvider.tcp());
     }
   }

@@ -5,14 +5,12 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.server.internal.serve.ProtocolLimits;
 import io.gradwire.server.internal.serve.ServerProtocol;
-import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.server.internal.store.FolderStorage;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.store.ServerStorage;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
-import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
 import io.gradwire.transport.internal.trust.PeerRole;
@@ -52,11 +50,11 @@ public final class DefaultParameterServer implements ParameterServer {
       WorkerSettings settings,
       HostPort bind,
       @Nullable Path state,
-      ServerLimits limits,
+      ProtocolLimits limits,
+      long bufferBytes,
       ChannelProvider channelProvider) {
-    TransportSettings transportSettings = settings.transport();
     InetSocketAddress address = resolve(bind);
-    transport = new NettyTransport(transportSettings.withPeers(WINDOW_PEER_COUNT), channelProvider);
+    transport = new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
     protocolThread = new ProtocolThread(transport);
     ServerStorage storage = ServerStorage.NONE;
     ServerProtocol protocol = null;
@@ -66,17 +64,12 @@ public final class DefaultParameterServer implements ParameterServer {
       protocol =
           new ServerProtocol(
               protocolThread,
-              new ProtocolLimits(
-                  limits.tensors(),
-                  limits.bytes(),
-                  limits.clients(),
-                  ClientTable.MAX_ROWS,
-                  transportSettings.peerTimeout().toNanos()),
+              limits,
               storage,
               // Leave half of the free space for the log, since a failed log write stops the
               // server.
               new RequestBodyPool(
-                  limits.bufferBytes(), spillFolder.toFile().getUsableSpace() / 2, spillFolder),
+                  bufferBytes, spillFolder.toFile().getUsableSpace() / 2, spillFolder),
               settings.kernels());
       port =
           transport
