@@ -1,6 +1,5 @@
 package io.gradwire.transport.internal;
 
-import io.gradwire.transport.internal.wan.TimerClock;
 import java.util.Comparator;
 import java.util.PriorityQueue;
 import java.util.SplittableRandom;

@@ -1,6 +1,6 @@
 package io.gradwire.transport.internal.pacing;
 
-import io.gradwire.transport.internal.wan.TimerClock;
+import io.gradwire.transport.internal.TimerClock;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;

@@ -1,7 +1,6 @@
 /**
  * Tunes sending from measurements: the size of send queues, the number of stripes, and equal rates
- * for connections that share a link. It uses only the emulator's clock interface, and knows nothing
- * of frames or channels.
+ * for connections that share a link. It knows nothing of frames or channels.
  */
 @NullMarked
 package io.gradwire.transport.internal.pacing;

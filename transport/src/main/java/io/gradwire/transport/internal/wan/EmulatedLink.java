@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.wan;
 
 import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.TimerClock;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.SplittableRandom;

@@ -1,6 +1,7 @@
 package io.gradwire.transport.internal.wan;
 
 import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.TimerClock;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
 import java.util.ArrayList;

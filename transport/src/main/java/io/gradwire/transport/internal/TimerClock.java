@@ -1,4 +1,4 @@
-package io.gradwire.transport.internal.wan;
+package io.gradwire.transport.internal;
 
 /**
  * The time source and timers of the emulator and the pacer, which tests replace. Timers run on the
