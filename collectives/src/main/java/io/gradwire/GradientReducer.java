@@ -25,9 +25,11 @@ public interface GradientReducer extends AutoCloseable {
    * the mean and keeps its compressor state, but still gets the result. With no contributor the
    * result is zero.
    *
-   * <p>Under a lossy compression, a weight below the median of a rank's last five weights
-   * (including 0) scales that rank's gradient down instead of scaling the result up, so that a
-   * short batch does not amplify the residuals.
+   * <p>Sparse and low-rank compressions, and custom ones with feedback, keep back part of each
+   * gradient. While a rank sends mostly such a residual, its frame is weighted by the mean of its
+   * last six weights, and its gradient is scaled to make up for that. So a short batch does not
+   * amplify the residuals. If only one of the six differs, the larger of this weight and their
+   * median takes the place of the mean.
    *
    * @param gradient the mean over this rank's examples; undefined after a {@link GradwireException}
    * @param weight the number of those examples

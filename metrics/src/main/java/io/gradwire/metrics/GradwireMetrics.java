@@ -17,7 +17,8 @@ import io.micrometer.core.instrument.binder.MeterBinder;
  * time.
  *
  * <p>When the communicator closes, its gauges and socket byte counters are removed. The other
- * meters stay, and a later communicator with the same rank and tags adds to them.
+ * meters stay, and a later communicator with the same rank and tags adds to them. If the registry
+ * throws, the exception is logged, the registry gets no more events, and training goes on.
  */
 public final class GradwireMetrics implements MeterBinder {
   private final GroupTelemetry telemetry;

@@ -40,18 +40,23 @@ public final class GradwireSpark {
    * all ranks have returned. If an executor or the group is lost, every rank runs the function
    * again, so the function should begin by resuming from its checkpoint.
    *
+   * <p>Task slots that other jobs occupy are waited for without limit. Under a local master, too
+   * few slots fail at once. A frozen executor fails the attempt 10 s after the peer timeout.
+   *
    * <p>If Spark itself refuses or cancels the job, its {@code SparkException} is thrown.
    *
-   * @param settings configures the communicator in each task. The rank, size, coordinator, job
-   *     name, secret and minimum number of members are set afterwards, and override it.
+   * @param settings configures the communicator in each task. The rank, size, coordinator, secret
+   *     and minimum number of members are set afterwards, and override it. To resume a checkpoint
+   *     that was saved under another {@code GRADWIRE_JOB}, set that job name here.
    * @param training gets a connected communicator and its partition's rows, which may be empty. The
    *     communicator is closed when the function returns. If a call on the communicator throws
    *     because the group has failed, the attempt fails, even if the function catches the
    *     exception.
    * @return each rank's result, nulls included, in rank order
    * @throws IllegalArgumentException if there are no partitions, or more than a group can have
-   * @throws IllegalStateException if the partitions cannot all run at once, or a rank threw an
-   *     exception of its own, which is then the cause; neither case is retried
+   * @throws IllegalStateException if the partitions cannot all run at once, a result cannot be
+   *     serialized, or a rank threw an exception of its own, which is then the cause; none of these
+   *     is retried
    * @throws MismatchException if the ranks' calls differ
    * @throws GroupLostException if every attempt lost an executor or the group, or this thread was
    *     interrupted

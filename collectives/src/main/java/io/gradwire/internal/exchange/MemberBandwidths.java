@@ -10,6 +10,10 @@ import java.util.stream.IntStream;
 /**
  * Estimates the bandwidth of each member's link, in bytes per microsecond, for {@link
  * PartitionBalancer}.
+ *
+ * <p>A probe turn shows the slower of a link's two directions, and at most N-1 times the rate of
+ * the slowest link. If a member sent its peers different samples, their ranges would differ and the
+ * call would fail.
  */
 final class MemberBandwidths {
   private static final int KEPT_ROUNDS = 3;

@@ -9,6 +9,10 @@ import org.jspecify.annotations.Nullable;
  * The fraction of a dense tensor that each member owns, in a group of three or more. The owner of a
  * fraction f sends and receives 1 + (N-2)f tensors, and a round lasts as long as the slowest member
  * needs for that.
+ *
+ * <p>For example, links of 200, 100, 100 and 100 Mbit/s have the best shares 0.7, 0.1, 0.1 and 0.1,
+ * which take 0.8 of the time of equal shares. With 400 in place of 200, that member owns everything
+ * and a round takes 0.67 of the time.
  */
 final class OwnerShares {
   private final double[] fractions;

@@ -14,6 +14,10 @@ import org.slf4j.LoggerFactory;
  * <p>Its only inputs are the rounds' sizes and the samples in their OPEN messages. Every member
  * sees the same ones, so all decide alike without extra messages. The samples of round r arrive
  * with round r + 1, and so affect round r + 2.
+ *
+ * <p>The third large round is a probe, in which up to four owners take turns of about a second. New
+ * shares are then on trial in a {@link PartitionExperiment}. If they fail, the fallback shares are
+ * tried, and then equal ones.
  */
 final class PartitionBalancer {
   static final int MAX_TURNS = 4;

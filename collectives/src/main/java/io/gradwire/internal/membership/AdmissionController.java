@@ -20,7 +20,10 @@ import org.jspecify.annotations.Nullable;
  * Part of a {@link GroupCoordinator}.
  */
 final class AdmissionController {
-  /** How long an elastic world that has its minimum of workers waits for one more. */
+  /**
+   * How long an elastic world that has its minimum of workers waits for one more, unless half the
+   * join timeout is shorter.
+   */
   private static final long FORMATION_WAIT_NS = 10_000_000_000L;
 
   private static final String ONLY_LATE_RESTARTS =
