@@ -19,6 +19,19 @@ module io.gradwire.compress {
       io.gradwire.server,
       io.gradwire.testkit,
       io.gradwire.training;
+  exports io.gradwire.compress.internal.codec.composite to
+      io.gradwire.collectives,
+      io.gradwire.server;
+  exports io.gradwire.compress.internal.codec.elementwise to
+      io.gradwire.collectives,
+      io.gradwire.testkit;
+  exports io.gradwire.compress.internal.codec.sparse to
+      io.gradwire.collectives,
+      io.gradwire.server;
+  exports io.gradwire.compress.internal.codec.state to
+      io.gradwire.collectives,
+      io.gradwire.server,
+      io.gradwire.testkit;
   exports io.gradwire.compress.internal.frame to
       io.gradwire.collectives,
       io.gradwire.cuda,

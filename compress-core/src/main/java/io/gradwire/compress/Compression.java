@@ -1,7 +1,7 @@
 package io.gradwire.compress;
 
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.PerLayerSpec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.GlobPattern;
 import java.util.Map;

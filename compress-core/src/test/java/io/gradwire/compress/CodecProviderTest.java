@@ -139,8 +139,8 @@ class CodecProviderTest {
       compressor.save(folder.resolve("start"));
       compressor.compress(Tensor.wrap(new float[] {1, 2}));
       compressor.save(folder.resolve("before"));
-      // A restore calls the codec twice to validate the state, and once to load it.
-      for (int call = 1; call <= 3; call++) {
+      // A restore calls the codec to validate the state, and again after dropping the old one.
+      for (int call = 1; call <= 2; call++) {
         FailingRestore.RESTORES_LEFT.set(call);
         assertThatThrownBy(() -> compressor.restore(folder.resolve("start"))).hasMessage("planted");
         compressor.save(folder.resolve("after"));

@@ -8,7 +8,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -23,6 +23,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Saving and restoring a codec's residuals, and adding them to another codec's. */
 class CodecStateTest {
@@ -31,17 +32,17 @@ class CodecStateTest {
 
   @TempDir Path folder;
 
-  private static FrameCodec codec(String spec, Layout layout) {
+  private static StatefulCodec codec(String spec, Layout layout) {
     return CodecSpec.parse(spec).codec(layout, new KernelChoice("scalar", 1));
   }
 
-  private static CheckpointWriter writer(FrameCodec codec) {
+  private static CheckpointWriter writer(StatefulCodec codec) {
     CheckpointWriter out = new CheckpointWriter("compressor");
     codec.save(out);
     return out;
   }
 
-  private static byte[] bytes(FrameCodec codec) {
+  private static byte[] bytes(StatefulCodec codec) {
     return writer(codec).toFrame().toByteArray();
   }
 
@@ -49,7 +50,7 @@ class CodecStateTest {
     return CheckpointEntryReader.of(writer.toFrame(), "compressor", "the state");
   }
 
-  private static float[] entry(FrameCodec codec, String name, int length) {
+  private static float[] entry(StatefulCodec codec, String name, int length) {
     float[] values = new float[length];
     open(writer(codec)).read(name, Tensor.wrap(values));
     return values;
@@ -62,7 +63,7 @@ class CodecStateTest {
     return out.put("codec/steps", steps);
   }
 
-  private void assertRefused(FrameCodec codec, CheckpointWriter writer, String... words) {
+  private void assertRefused(StatefulCodec codec, CheckpointWriter writer, String... words) {
     Path file = folder.resolve("foreign");
     writer.save(file);
     byte[] before = bytes(codec);
@@ -78,8 +79,8 @@ class CodecStateTest {
   @Test
   void residualsFollowTheirNamesWhenPartsAndOptionsChange() {
     Layout ba = Layout.builder().add("b", 2).add("a", 2).build();
-    try (FrameCodec saver = codec("topk:density=0.25", AB);
-        FrameCodec other = codec("topk:density=1,bits=16,scope=tensor,clip=9,warmup=5", ba)) {
+    try (StatefulCodec saver = codec("topk:density=0.25", AB);
+        StatefulCodec other = codec("topk:density=1,bits=16,scope=tensor,clip=9,warmup=5", ba)) {
       TestTensors.step(saver, 1, 2, 3, 4);
       TestTensors.step(other, 0.1f, 0.2f, 0.3f, 0.4f);
       saver.save(folder.resolve("state"));
@@ -91,7 +92,7 @@ class CodecStateTest {
   @Test
   void everyFlippedByteAndEveryTruncationIsRefusedAndChangesNothing() throws IOException {
     Path file = folder.resolve("state");
-    try (FrameCodec codec = codec(DGC, AB)) {
+    try (StatefulCodec codec = codec(DGC, AB)) {
       TestTensors.step(codec, 1, 2, 3, 4);
       byte[] good = bytes(codec);
       TestTensors.step(codec, 4, 3, 2, 1);
@@ -124,8 +125,8 @@ class CodecStateTest {
         "dgc:momentum=0.5,nesterov=true | nesterov=true"
       })
   void anotherCodecOrMomentumIsRefused(String spec, String named) {
-    try (FrameCodec saver = codec(spec, AB);
-        FrameCodec codec = codec(DGC, AB)) {
+    try (StatefulCodec saver = codec(spec, AB);
+        StatefulCodec codec = codec(DGC, AB)) {
       TestTensors.step(codec, 1, 2, 3, 4);
       assertRefused(codec, writer(saver), named, "momentum=0.5,nesterov=auto");
       assertRefused(
@@ -135,11 +136,12 @@ class CodecStateTest {
 
   @Test
   void otherPartsAreRefusedByName() {
-    try (FrameCodec codec = codec(DGC, AB);
-        FrameCodec fewer = codec(DGC, Layout.builder().add("a", 2).build());
-        FrameCodec more = codec(DGC, Layout.builder().add("a", 2).add("b", 2).add("c", 3).build());
-        FrameCodec shape = codec(DGC, Layout.builder().add("a", 2).add("b", 1, 2).build());
-        FrameCodec kind =
+    try (StatefulCodec codec = codec(DGC, AB);
+        StatefulCodec fewer = codec(DGC, Layout.builder().add("a", 2).build());
+        StatefulCodec more =
+            codec(DGC, Layout.builder().add("a", 2).add("b", 2).add("c", 3).build());
+        StatefulCodec shape = codec(DGC, Layout.builder().add("a", 2).add("b", 1, 2).build());
+        StatefulCodec kind =
             codec(DGC, Layout.builder().add("a", 2).add("b", Layout.Kind.DENSE, 2).build())) {
       TestTensors.step(codec, 1, 2, 3, 4);
       assertRefused(codec, writer(fewer), "\"b\" is missing from the checkpoint");
@@ -152,7 +154,7 @@ class CodecStateTest {
   @Test
   void impossibleStateIsRefusedEvenUnderAGoodChecksum() {
     Tensor good = Tensor.wrap(new float[] {1, 2});
-    try (FrameCodec codec = codec(DGC, AB)) {
+    try (StatefulCodec codec = codec(DGC, AB)) {
       TestTensors.step(codec, 1, 2, 3, 4);
       for (float bad : new float[] {Float.NaN, Float.NEGATIVE_INFINITY}) {
         CheckpointWriter state = withoutTensors(1).put("residual/a", good).put("velocity/a", good);
@@ -170,8 +172,8 @@ class CodecStateTest {
   void absorbingAddsTheSavedResidualWithoutLoss() {
     Random random = new Random(6);
     int length = 600_001;
-    try (FrameCodec leaver = codec(DGC, Layout.flat(length));
-        FrameCodec heir = codec(DGC, Layout.flat(length))) {
+    try (StatefulCodec leaver = codec(DGC, Layout.flat(length));
+        StatefulCodec heir = codec(DGC, Layout.flat(length))) {
       TestTensors.step(leaver, TestTensors.gaussian(random, length));
       TestTensors.step(heir, TestTensors.gaussian(random, length));
       for (String name : new String[] {"residual/flat", "velocity/flat"}) {
@@ -188,7 +190,7 @@ class CodecStateTest {
 
   @Test
   void neitherAbsorbingNorTheStepAfterItCanOverflow() {
-    try (FrameCodec codec = codec("topk:density=0.25", AB)) {
+    try (StatefulCodec codec = codec("topk:density=0.25", AB)) {
       TestTensors.step(codec, 3e38f, 2e38f, 0, 0);
       byte[] before = bytes(codec);
       CheckpointEntryReader state = open(writer(codec));
@@ -209,7 +211,7 @@ class CodecStateTest {
 
   @Test
   void stateThatWasNeverAllocatedIsNeitherSavedNorAllocated() {
-    try (FrameCodec huge = codec("dgc:momentum=0.9,density=1e-9", Layout.flat(1L << 40))) {
+    try (StatefulCodec huge = codec("dgc:momentum=0.9,density=1e-9", Layout.flat(1L << 40))) {
       huge.absorb(open(writer(huge)), 1);
       assertThat(open(writer(huge)).names())
           .containsExactly("codec/spec", "part/flat", "codec/steps");
@@ -220,7 +222,7 @@ class CodecStateTest {
   @Test
   void theBoundOnStateIsReachedAfterAStepWithAMerge() {
     Layout layout = Layout.builder().add("größe", 3).add("m", Layout.Kind.STATISTIC, 1).build();
-    try (FrameCodec codec = codec(DGC, layout)) {
+    try (StatefulCodec codec = codec(DGC, layout)) {
       long bound = codec.maxStateBytes();
       ChunkedStep chunkedStep = codec.splitIntoChunks(1);
       List<PagedFrame> addends = List.of(new PagedFrame(), new PagedFrame());
@@ -233,6 +235,42 @@ class CodecStateTest {
       chunkedStep.merge(0, addends, SumCoefficients.mean(2), 2, new PagedFrame());
       chunkedStep.commit();
       assertThat(bytes(codec).length - new CheckpointWriter("compressor").size()).isEqualTo(bound);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"topk", "int4"})
+  void longOwnerResidualsKeepTheirPlacesUnderAnyWorldSize(String spec) {
+    // The second part starts in the middle of a stripe, and is read in several pieces.
+    Layout layout = Layout.builder().add("a", 1_003).add("b", 600_001).build();
+    float[] values = TestTensors.gaussian(new Random(7), 600_001);
+    CheckpointWriter saved = new CheckpointWriter("compressor");
+    new CodecIdentity(CodecSpec.parse(spec), layout).save(saved);
+    saved.put("codec/steps", 0).put("carry/b", Tensor.wrap(values));
+    try (StatefulCodec codec = codec(spec, layout)) {
+      codec.splitIntoChunks(5);
+      codec.absorb(open(saved), 1);
+      assertThat(Arrays.mismatch(entry(codec, "carry/b", values.length), values)).isEqualTo(-1);
+      assertThat(open(writer(codec)).has("carry/a")).isFalse();
+
+      // A rank that merges nothing moves its owner residual to its own residual.
+      codec.splitIntoChunks(3).commit();
+      assertThat(Arrays.mismatch(entry(codec, "residual/b", values.length), values)).isEqualTo(-1);
+      assertThat(open(writer(codec)).has("carry/b")).isFalse();
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {DGC, "int2", "int2; b=topk"})
+  void aResetCanBeUndone(String spec) {
+    try (StatefulCodec codec = codec(spec, AB)) {
+      byte[] fresh = bytes(codec);
+      TestTensors.step(codec, 1, 2, 3, 4);
+      byte[] used = bytes(codec);
+      Runnable undo = codec.reset();
+      assertThat(bytes(codec)).isEqualTo(fresh).isNotEqualTo(used);
+      undo.run();
+      assertThat(bytes(codec)).isEqualTo(used);
     }
   }
 

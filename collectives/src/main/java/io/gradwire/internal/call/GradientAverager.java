@@ -11,9 +11,9 @@ import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.DenseSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.AlgorithmSelector;
@@ -51,7 +51,7 @@ import org.jspecify.annotations.Nullable;
 final class GradientAverager {
   final Layout layout;
   final CodecSpec spec;
-  final FrameCodec codec;
+  final StatefulCodec codec;
 
   /** Whether gradients are sent as they are, without being encoded into a frame. */
   private final boolean uncompressed;

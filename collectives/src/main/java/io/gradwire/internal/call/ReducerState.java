@@ -5,7 +5,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.wire.SpooledFrame;
@@ -41,7 +41,7 @@ public final class ReducerState {
   /** The residuals of a member that left, and how many rounds the group had finished by then. */
   private record ResidualHandover(long rounds, Frame residuals) {}
 
-  private final FrameCodec codec;
+  private final StatefulCodec codec;
 
   /** One for each member that has left since the last step. */
   private final Queue<ResidualHandover> residualHandovers = new ConcurrentLinkedQueue<>();
@@ -54,7 +54,7 @@ public final class ReducerState {
   /** The advice in the error for ranks that are at different steps. */
   private String stepMismatchRemedy = SAME_STEP_REMEDY;
 
-  ReducerState(FrameCodec codec) {
+  ReducerState(StatefulCodec codec) {
     this.codec = codec;
   }
 
@@ -79,12 +79,12 @@ public final class ReducerState {
     return OVERHEAD_BYTES + codec.maxStateBytes();
   }
 
-  /** See {@link FrameCodec#sparseResidual}. */
+  /** See {@link StatefulCodec#sparseResidual}. */
   public @Nullable Tensor unsent() {
     return codec.sparseResidual();
   }
 
-  /** See {@link FrameCodec#residualSumOfSquares}. */
+  /** See {@link StatefulCodec#residualSumOfSquares}. */
   public double residualSquares() {
     return codec.residualSumOfSquares();
   }

@@ -5,7 +5,7 @@ import io.gradwire.compress.Compressor;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.GradientResidual;
+import io.gradwire.compress.internal.codec.state.GradientResidual;
 import io.gradwire.compress.internal.kernel.KernelSelfTest;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.MomentumUpdate;

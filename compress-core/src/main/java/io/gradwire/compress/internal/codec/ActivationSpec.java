@@ -2,6 +2,7 @@ package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.DeltaFormat;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -21,9 +22,8 @@ import org.jspecify.annotations.Nullable;
  */
 public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullable DataType buffer)
     implements CodecSpec {
+  /** In the order of {@link FrameHeader#TYPES}. */
   private static final List<String> TYPE_NAMES = List.of("fp32", "fp16", "bf16");
-  private static final List<DataType> TYPES =
-      List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
   static ActivationSpec parse(SpecText text) {
     boolean buffered = text.name().equals("aqsgd");
@@ -42,7 +42,7 @@ public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullabl
     return new ActivationSpec(
         new DeltaFormat(parseBits(text, "forward", 4), block),
         new DeltaFormat(parseBits(text, "backward", 8), block),
-        buffered ? TYPES.get(TYPE_NAMES.indexOf(typeName)) : null);
+        buffered ? FrameHeader.TYPES.get(TYPE_NAMES.indexOf(typeName)) : null);
   }
 
   private static int parseBits(SpecText text, String key, int fallback) {
@@ -66,13 +66,13 @@ public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullabl
     options.put("backward", Integer.toString(backward.bits()));
     options.put("block", Integer.toString(forward.block()));
     if (buffer != null) {
-      options.put("buffer", TYPE_NAMES.get(TYPES.indexOf(buffer)));
+      options.put("buffer", TYPE_NAMES.get(FrameHeader.TYPES.indexOf(buffer)));
     }
     return Collections.unmodifiableMap(options);
   }
 
   /** Creates the error for using this spec for {@code use}, and suggests the alternatives. */
-  IllegalArgumentException unsupportedUse(String use, String alternatives) {
+  public IllegalArgumentException unsupportedUse(String use, String alternatives) {
     return new IllegalArgumentException(
         String.format(
             Locale.ROOT,
@@ -89,7 +89,7 @@ public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullabl
   }
 
   @Override
-  public FrameCodec codec(Layout layout, KernelChoice kernels) {
+  public StatefulCodec codec(Layout layout, KernelChoice kernels) {
     throw unsupportedUse("gradients", "a codec such as topk, dgc or int8");
   }
 }

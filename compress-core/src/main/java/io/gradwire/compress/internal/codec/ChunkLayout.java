@@ -1,6 +1,8 @@
 package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.Tensor;
+import java.util.List;
+import java.util.stream.IntStream;
 
 /**
  * Divides a range of elements into chunks of whole blocks. Chunk lengths differ by at most one
@@ -41,6 +43,11 @@ public record ChunkLayout(long length, int blockLength, int count) {
     }
     long blocks = ceilDiv(length, blockLength);
     return (blocks / count * chunk + blocks % count * chunk / count) * blockLength;
+  }
+
+  /** The start of each chunk, followed by the length of the range. */
+  public List<Long> bounds() {
+    return IntStream.rangeClosed(0, count).mapToObj(this::start).toList();
   }
 
   public long length(int chunk) {

@@ -17,13 +17,13 @@ public enum ChunkRouting {
   /** Like {@link #GATHER}, but the addends must not be merged on the way, even inside a site. */
   UNMERGED;
 
-  static ChunkRouting parse(SpecText text) {
+  public static ChunkRouting parse(SpecText text) {
     return valueOf(
         text.choice("exchange", "auto", "auto", "gather", "owners").toUpperCase(Locale.ROOT));
   }
 
   /** The value as it is written in a spec. */
-  String specValue() {
+  public String specValue() {
     return name().toLowerCase(Locale.ROOT);
   }
 }

@@ -7,6 +7,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -15,7 +16,7 @@ import org.jspecify.annotations.Nullable;
  * chunks cover all parts that are not frozen.
  *
  * <p>A rank that contributes a gradient calls {@link #begin}, and {@link #encode} once per chunk.
- * Every rank then makes one or more attempts, each an {@link #beginAttempt} followed by calls of
+ * Every rank then makes one or more attempts, each a {@link #beginAttempt} followed by calls of
  * {@link #merge} and {@link #decodeAndSum}, and finally calls {@link #commit}. Calls for different
  * chunks may interleave in any order without changing the result. A joiner that is catching up only
  * decodes, in chunk order.
@@ -38,7 +39,9 @@ public interface ChunkedStep {
    * Whether a chunk holds statistics, which get an unweighted mean. No chunk mixes statistics and
    * gradients.
    */
-  boolean isStatistic(int chunk);
+  default boolean isStatistic(int chunk) {
+    return false;
+  }
 
   ChunkRouting routing(int chunk);
 
@@ -46,19 +49,25 @@ public interface ChunkedStep {
    * The earlier chunk that this attempt must decode before it encodes or decodes this one, or -1 if
    * there is none. A chunk with a prerequisite is encoded again in each attempt.
    */
-  int prerequisite(int chunk);
+  default int prerequisite(int chunk) {
+    return -1;
+  }
 
   /** The maximum encoded size of this chunk, as an addend or a merged sum from any rank. */
   long maxBytes(int chunk, long step);
 
   /** The approximate total size of one rank's encoded chunks. It is the same on every rank. */
-  long estimatedBytes(long step, DataType type);
+  default long estimatedBytes(long step, DataType type) {
+    return IntStream.range(0, chunkCount()).mapToLong(chunk -> maxBytes(chunk, step)).sum();
+  }
 
   /**
    * Whether {@link #begin} returns one frame for the whole step, which may be sent instead of the
    * chunks.
    */
-  boolean hasWholeFrame();
+  default boolean hasWholeFrame() {
+    return false;
+  }
 
   /**
    * Starts a step with a gradient. The caller must not change a chunk's elements until that chunk

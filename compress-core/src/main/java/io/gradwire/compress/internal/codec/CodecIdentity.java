@@ -6,6 +6,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.state.CodecState;
 import java.util.HashSet;
 import java.util.Locale;
 import java.util.Set;
@@ -14,7 +15,7 @@ import java.util.Set;
  * The checkpoint entries that identify the codec which saved it: the spec and the layout's parts. A
  * stateless codec saves nothing else.
  */
-public record CodecIdentity(CodecSpec spec, Layout layout) {
+public record CodecIdentity(CodecSpec spec, Layout layout) implements CodecState {
   /** The checkpoint kind that a standalone compressor saves. */
   public static final String KIND = "compressor";
 
@@ -22,13 +23,14 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
   private static final String PART = "part/";
   private static final String SAME_LAYOUT = "; restore it with the layout that saved it";
 
+  @Override
   public void save(CheckpointWriter out) {
     out.put(SPEC, spec.text());
     layout.parts().forEach(part -> out.put(PART + part.name(), describe(part)));
   }
 
-  /** The number of bytes that {@link #save} adds to a checkpoint. */
-  public long bytes() {
+  @Override
+  public long maxStateBytes() {
     return CheckpointWriter.entryBytes(SPEC, spec.text().getBytes(UTF_8).length)
         + layout.parts().stream()
             .mapToLong(
@@ -41,7 +43,8 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
    *
    * @throws CheckpointException naming both sides, if it was not
    */
-  public void requireCompatible(CheckpointEntryReader in) {
+  @Override
+  public Runnable prepareAbsorb(CheckpointEntryReader in, float scale) {
     String saved = in.text(SPEC);
     if (!canResume(saved)) {
       throw in.error(
@@ -68,6 +71,12 @@ public record CodecIdentity(CodecSpec spec, Layout layout) {
                 SAME_LAYOUT));
       }
     }
+    return () -> {};
+  }
+
+  @Override
+  public Runnable reset() {
+    return () -> {};
   }
 
   private static void requireCompatible(CheckpointEntryReader in, Layout.Part part) {

@@ -1,6 +1,13 @@
 package io.gradwire.compress.internal.codec;
 
 import io.gradwire.compress.Layout;
+import io.gradwire.compress.internal.codec.composite.CodecProviderRegistry;
+import io.gradwire.compress.internal.codec.composite.LowRankSpec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
+import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
+import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
+import io.gradwire.compress.internal.codec.elementwise.QuantizedSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -11,16 +18,7 @@ import java.util.Map;
 /**
  * A parsed, immutable compression spec that creates codecs. {@code Compression} is its public face.
  */
-public sealed interface CodecSpec
-    permits ActivationSpec,
-        DenseSpec,
-        LocalSpec,
-        Lz4Spec,
-        QuantizedSpec,
-        SparseSpec,
-        LowRankSpec,
-        CustomSpec,
-        PerLayerSpec {
+public interface CodecSpec {
   List<String> BUILT_IN =
       List.of(
           "none",
@@ -110,5 +108,5 @@ public sealed interface CodecSpec
   }
 
   /** Creates a compressor with fresh state. The caller closes it. */
-  FrameCodec codec(Layout layout, KernelChoice kernels);
+  StatefulCodec codec(Layout layout, KernelChoice kernels);
 }

@@ -24,7 +24,7 @@ public final class CorruptAddendException extends RuntimeException {
    * Passes each frame and its index to {@code read}, and adds the index to any corruption that it
    * reports.
    */
-  static void checkEach(List<? extends Frame> addends, ObjIntConsumer<PagedFrame> read) {
+  public static void checkEach(List<? extends Frame> addends, ObjIntConsumer<PagedFrame> read) {
     for (int addendIndex = 0; addendIndex < addends.size(); addendIndex++) {
       try {
         read.accept(PagedFrame.cast(addends.get(addendIndex)), addendIndex);

@@ -19,20 +19,18 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Packs the chunks of a step into one frame and back, for a {@link CompositeCodec} that is used as
- * a standalone compressor. The frame is a header, and then each chunk's size as a u64 followed by
- * its bytes.
+ * Packs the chunks of a step into one frame and back, for a {@link StatefulCodec} that has no frame
+ * format of its own. The frame is a header, and then each chunk's size as a u64 followed by its
+ * bytes.
  */
 final class FrameAssembler {
-  private static final int COPY_BYTES = 1 << 16;
-
   private final ChunkedStep chunkedStep;
   private final Layout layout;
   private final int fingerprint;
   private final Kernels kernels;
   private final PagedFrame frame = new PagedFrame();
   private final List<PagedFrame> addends = new ArrayList<>(List.of(new PagedFrame()));
-  private final ByteBuffer buffer = ByteBuffer.allocate(COPY_BYTES).order(ByteOrder.LITTLE_ENDIAN);
+  private final ByteBuffer buffer = ByteBuffer.allocate(Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
 
   /** Receives the decoded chunks, so that the output is untouched if a later chunk is corrupt. */
   private @Nullable Tensor decoded;
@@ -61,7 +59,7 @@ final class FrameAssembler {
     for (int chunk = 0; chunk < chunkedStep.chunkCount(); chunk++) {
       chunkedStep.encode(chunk, addend);
       frame.write(at, buffer.clear().putLong(addend.size()).flip());
-      copy(addend, 0, frame, at + Long.BYTES, addend.size());
+      frame.write(at + Long.BYTES, addend, 0, addend.size());
       at += Long.BYTES + addend.size();
     }
     frame.truncate(at);
@@ -89,7 +87,7 @@ final class FrameAssembler {
       for (int addend = 0; addend < at.length; addend++) {
         long size = sizeAt(frames.get(addend), at[addend]);
         addends.get(addend).resizeKeepingCapacity(size);
-        copy(frames.get(addend), at[addend] + Long.BYTES, addends.get(addend), 0, size);
+        addends.get(addend).write(0, frames.get(addend), at[addend] + Long.BYTES, size);
         at[addend] += Long.BYTES + size;
       }
       chunkedStep.decodeAndSum(
@@ -118,19 +116,12 @@ final class FrameAssembler {
   private long sizeAt(Frame source, long at) {
     long left = source.size() - at - Long.BYTES;
     if (left >= 0) {
-      source.read(at, buffer.clear().limit(Long.BYTES));
+      source.read(at, buffer.clear());
       long size = buffer.getLong(0);
       if (size >= 0 && size <= left) {
         return size;
       }
     }
     throw new CorruptFrameException("the frame is cut off after " + source.size() + " bytes");
-  }
-
-  private void copy(Frame from, long fromAt, PagedFrame to, long toAt, long size) {
-    for (long done = 0; done < size; done += COPY_BYTES) {
-      from.read(fromAt + done, buffer.clear().limit((int) Math.min(COPY_BYTES, size - done)));
-      to.write(toAt + done, buffer.flip());
-    }
   }
 }

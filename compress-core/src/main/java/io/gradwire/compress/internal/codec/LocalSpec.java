@@ -136,7 +136,7 @@ public record LocalSpec(
   }
 
   @Override
-  public FrameCodec codec(Layout layout, KernelChoice kernels) {
+  public StatefulCodec codec(Layout layout, KernelChoice kernels) {
     throw unsupportedUse("gradients", "a codec such as topk, dgc or int8");
   }
 }

@@ -16,7 +16,7 @@ public final class PartView {
   private final List<Layout.Part> parts;
   private final long length;
 
-  PartView(List<Layout.Part> parts) {
+  public PartView(List<Layout.Part> parts) {
     this.parts = parts;
     for (Layout.Part part : parts) {
       Range last = ranges.isEmpty() ? null : ranges.get(ranges.size() - 1);
@@ -49,7 +49,7 @@ public final class PartView {
     }
   }
 
-  List<Layout.Part> parts() {
+  public List<Layout.Part> parts() {
     return parts;
   }
 

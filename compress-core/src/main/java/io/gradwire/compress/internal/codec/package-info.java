@@ -1,7 +1,11 @@
 /**
- * The codecs, their error-feedback state, and the parsed specs that create them. Each codec is
- * written once against the kernel interface. Uses the kernel, frame, tensor, spec and checkpoint
- * packages.
+ * What the other modules know of codecs. A {@link io.gradwire.compress.internal.codec.CodecSpec} is
+ * a parsed spec. It creates a {@link io.gradwire.compress.internal.codec.StatelessCodec} for single
+ * calls, or a {@link io.gradwire.compress.internal.codec.StatefulCodec} for the steps of training.
+ *
+ * <p>The packages elementwise, sparse and composite each hold a family of codecs, and only their
+ * specs create them. The package state holds what a codec keeps between steps. All use the kernel,
+ * frame, tensor, spec and checkpoint packages.
  */
 @NullMarked
 package io.gradwire.compress.internal.codec;

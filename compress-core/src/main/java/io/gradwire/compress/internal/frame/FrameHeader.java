@@ -25,9 +25,11 @@ import java.util.zip.CRC32C;
 public record FrameHeader(DataType type, double density) {
   public static final int BYTES = 16;
 
-  private static final int VERSION = 1;
-  private static final List<DataType> TYPES =
+  /** The element types, indexed by their code in frames and messages. Add new ones at the end. */
+  public static final List<DataType> TYPES =
       List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
+
+  private static final int VERSION = 1;
 
   /** A checksum of the spec and the layout, by which a reader detects a frame made with others. */
   public static int fingerprint(String spec, Layout layout) {

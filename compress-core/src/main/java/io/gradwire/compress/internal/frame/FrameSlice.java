@@ -1,5 +1,6 @@
 package io.gradwire.compress.internal.frame;
 
+import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
@@ -14,6 +15,12 @@ public record FrameSlice(PagedFrame frame, long offset, long size) {
   /** Views the start of the slice as a tensor. */
   public Tensor asTensor(long length, DataType type) {
     return frame.asTensor(offset, length, type);
+  }
+
+  /** The error for bytes that should encode {@code length} elements, and do not. */
+  public CorruptFrameException invalidEncoding(long length) {
+    return new CorruptFrameException(
+        size + " bytes are not a valid encoding of " + length + " elements");
   }
 
   /** The last byte, or -1 if there is none. */

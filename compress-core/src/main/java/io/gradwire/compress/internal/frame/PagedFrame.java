@@ -156,11 +156,11 @@ public final class PagedFrame implements Frame {
    * The 32-bit word at an offset that is a multiple of 4. Its last bytes may lie past the frame's
    * end.
    */
-  int word(long offset) {
+  public int word(long offset) {
     return (int) INTS.get(page(offset), (int) (offset & (PAGE_BYTES - 1)));
   }
 
-  void setWord(long offset, int word) {
+  public void setWord(long offset, int word) {
     INTS.set(page(offset), (int) (offset & (PAGE_BYTES - 1)), word);
   }
 

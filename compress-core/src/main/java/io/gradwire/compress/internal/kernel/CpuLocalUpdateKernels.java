@@ -4,6 +4,7 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.tensor.TensorTile;
 import java.util.Arrays;
+import java.util.Objects;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -44,8 +45,6 @@ final class CpuLocalUpdateKernels {
             tiles[slice] = new Tiles();
           }
           Tiles t = tiles[slice];
-          // A missing residual reads as zeros.
-          Arrays.fill(t.residual.array(), 0);
           for (long at = from; at < to; at += TensorTile.SIZE) {
             step.run(t, at, (int) Math.min(TensorTile.SIZE, to - at));
           }
@@ -88,6 +87,10 @@ final class CpuLocalUpdateKernels {
       float decay,
       float keep,
       Tensor change) {
+    if (residual == null) {
+      // A missing residual reads as zeros, which is also what a new tile holds.
+      Stream.of(tiles).filter(Objects::nonNull).forEach(t -> Arrays.fill(t.residual.array(), 0));
+    }
     forEachTile(
         own.length(),
         (t, at, n) -> {

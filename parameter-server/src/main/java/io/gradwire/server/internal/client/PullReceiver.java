@@ -3,7 +3,7 @@ package io.gradwire.server.internal.client;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -35,7 +35,7 @@ final class PullReceiver implements ServerLink.BodySink {
   private final TensorDescriptor descriptor;
   private final ShardRange range;
   private final Kernels kernels;
-  private final FrameCodec codec;
+  private final StatefulCodec codec;
   private final Map<Long, PagedFrame> roundFrames = new HashMap<>();
   private final Map<Long, byte[]> summaries = new HashMap<>();
 

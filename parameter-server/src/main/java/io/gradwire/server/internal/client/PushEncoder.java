@@ -11,8 +11,8 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.HalfFloats;
@@ -39,7 +39,7 @@ public final class PushEncoder {
   private final TensorDescriptor descriptor;
   private final List<ShardRange> ranges;
   private final Kernels kernels;
-  private final List<FrameCodec> codecs;
+  private final List<StatefulCodec> codecs;
   private final PartView nonFrozen;
   private final PartView gradients;
   private final PartView compressed;
@@ -144,14 +144,14 @@ public final class PushEncoder {
     }
   }
 
-  /** See {@link FrameCodec#residualSumOfSquares}. */
+  /** See {@link StatefulCodec#residualSumOfSquares}. */
   public double residualSquares() {
-    return codecs.stream().mapToDouble(FrameCodec::residualSumOfSquares).sum();
+    return codecs.stream().mapToDouble(StatefulCodec::residualSumOfSquares).sum();
   }
 
   /** Discards the residuals, and continues the codec's warm-up from the given step. */
   public void restart(long step) {
-    codecs.forEach(FrameCodec::reset);
+    codecs.forEach(StatefulCodec::reset);
     recentWeights = RecentWeights.NONE;
     steps = step;
   }
@@ -209,6 +209,6 @@ public final class PushEncoder {
   }
 
   void close() {
-    codecs.forEach(FrameCodec::close);
+    codecs.forEach(StatefulCodec::close);
   }
 }

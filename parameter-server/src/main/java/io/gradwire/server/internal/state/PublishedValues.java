@@ -9,7 +9,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.CodecIdentity;
-import io.gradwire.compress.internal.codec.FrameCodec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -40,7 +40,7 @@ public final class PublishedValues {
   private final TensorDescriptor descriptor;
   private final ShardRange range;
   private final Kernels kernels;
-  private final FrameCodec pullCodec;
+  private final StatefulCodec pullCodec;
   private final DeltaLog deltaLog;
   private final boolean alwaysPulledInFull;
 

@@ -4,8 +4,8 @@ import io.gradwire.compress.CorruptFrameException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -32,7 +32,7 @@ final class PushAggregator {
   private final TensorDescriptor descriptor;
   private final ShardRange range;
   private final Kernels kernels;
-  private final FrameCodec codec;
+  private final StatefulCodec codec;
   private final Tensor mean;
   private final PagedFrame loaded = new PagedFrame();
   private @Nullable Tensor addend;

@@ -3,10 +3,10 @@ package io.gradwire.server.internal.terms;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.internal.codec.ActivationSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.LocalSpec;
-import io.gradwire.compress.internal.codec.PerLayerSpec;
-import io.gradwire.compress.internal.codec.SparseSpec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecText;
 import java.util.LinkedHashMap;
@@ -124,7 +124,8 @@ public final class ServerCodecs {
   /**
    * Creates the codec for one range. It does not clip, because it sees only part of the gradient.
    */
-  public static FrameCodec open(Compression compression, ShardRange range, KernelChoice kernels) {
+  public static StatefulCodec open(
+      Compression compression, ShardRange range, KernelChoice kernels) {
     return specOf(clipLimit(compression) > 0 ? compression.with("clip", "off") : compression)
         .codec(range.layout(), kernels);
   }

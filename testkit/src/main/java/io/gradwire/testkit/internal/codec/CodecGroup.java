@@ -10,8 +10,8 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
 import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -33,7 +33,7 @@ public final class CodecGroup implements AutoCloseable {
 
   private final Layout layout;
   private final PartView frozen;
-  private final List<FrameCodec> codecs = new ArrayList<>();
+  private final List<StatefulCodec> codecs = new ArrayList<>();
   private final List<ChunkedStep> chunkCodecs = new ArrayList<>();
   private final long[] bytesSent;
   private final List<List<Frame>> received = new ArrayList<>();
@@ -76,7 +76,7 @@ public final class CodecGroup implements AutoCloseable {
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
     bytesSent = new long[ranks.size()];
     for (KernelChoice choice : ranks) {
-      FrameCodec codec = CodecSpec.parse(spec).codec(layout, choice);
+      StatefulCodec codec = CodecSpec.parse(spec).codec(layout, choice);
       codecs.add(codec);
       chunkCodecs.add(codec.splitIntoChunks(ranks.size()));
     }
@@ -86,7 +86,7 @@ public final class CodecGroup implements AutoCloseable {
     return codecs.size();
   }
 
-  public FrameCodec codec(int rank) {
+  public StatefulCodec codec(int rank) {
     return codecs.get(rank);
   }
 
@@ -205,7 +205,7 @@ public final class CodecGroup implements AutoCloseable {
    * differ.
    */
   public void resume(CodecGroup saved) {
-    codecs.forEach(FrameCodec::reset);
+    codecs.forEach(StatefulCodec::reset);
     for (int rank = 0; rank < saved.size(); rank++) {
       codec(rank % size()).absorb(openState(saved.saveState(rank)), (float) size() / saved.size());
     }
@@ -236,6 +236,6 @@ public final class CodecGroup implements AutoCloseable {
 
   @Override
   public void close() {
-    codecs.forEach(FrameCodec::close);
+    codecs.forEach(StatefulCodec::close);
   }
 }

@@ -11,11 +11,11 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
-import io.gradwire.compress.internal.codec.DenseSpec;
-import io.gradwire.compress.internal.codec.FrameCodec;
-import io.gradwire.compress.internal.codec.Lz4Spec;
-import io.gradwire.compress.internal.codec.QuantizedSpec;
+import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
+import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
+import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
+import io.gradwire.compress.internal.codec.elementwise.QuantizedSpec;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
@@ -166,7 +166,7 @@ public final class FuzzTarget {
             Tensor.wrap(steps),
             CodecTestInputs.toTensor(DataType.BFLOAT16, steps))) {
       if (!spec.needsReducer()) {
-        List<FrameCodec> codecs = List.of(spec.codec(LAYOUT, SCALAR), spec.codec(LAYOUT, BEST));
+        List<StatefulCodec> codecs = List.of(spec.codec(LAYOUT, SCALAR), spec.codec(LAYOUT, BEST));
         Frame valid = Frame.of(codecs.get(0).compress(input).toByteArray());
         decoders.add(
             new Decoder(
@@ -273,7 +273,7 @@ public final class FuzzTarget {
     require(
         Compression.parse(compression.toString()).equals(compression),
         "does not parse back: " + text);
-    try (FrameCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR)) {
+    try (StatefulCodec codec = CodecSpec.parse(compression.toString()).codec(LAYOUT, SCALAR)) {
       codec.splitIntoChunks(3).estimatedBytes(0, DataType.FLOAT32);
     } catch (IllegalArgumentException e) {
       require(e.getClass() == IllegalArgumentException.class, "not one of our errors: " + e);

@@ -2,9 +2,9 @@ package io.gradwire.training.internal.activation;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.frame.FrameHeader;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import java.util.List;
 import java.util.Locale;
 
 /**
@@ -15,9 +15,6 @@ import java.util.Locale;
 record BatchShape(int sampleCount, long sampleLength, DataType type) {
   static final int MAX_SAMPLES = 1 << 24;
   static final int MAX_DIMENSIONS = 32;
-
-  private static final List<DataType> TYPES =
-      List.of(DataType.FLOAT32, DataType.FLOAT16, DataType.BFLOAT16);
 
   /** The number of elements of a shape, or -1 if no message could hold them. */
   static long lengthOf(long[] shape) {
@@ -43,14 +40,14 @@ record BatchShape(int sampleCount, long sampleLength, DataType type) {
   }
 
   static int codeOf(DataType type) {
-    return TYPES.indexOf(type);
+    return FrameHeader.TYPES.indexOf(type);
   }
 
   static DataType typeOf(int code) {
-    if (code < 0 || code >= TYPES.size()) {
+    if (code < 0 || code >= FrameHeader.TYPES.size()) {
       throw new ActivationMessage.MalformedMessageException("an unknown type");
     }
-    return TYPES.get(code);
+    return FrameHeader.TYPES.get(code);
   }
 
   long sampleBytes() {
