@@ -51,13 +51,13 @@ final class CpuKernels implements Kernels {
     void run(Scratch scratch, long at, int count);
   }
 
-  CpuKernels(KernelLoops loops, int threads) {
+  CpuKernels(KernelLoops loops, KernelThreadPool pool) {
     this.loops = loops;
-    pool = new KernelThreadPool(threads);
-    matrixKernels = new CpuMatrixKernels(loops, pool, threads);
-    quantizationKernels = new CpuQuantizationKernels(loops, pool, threads);
-    localUpdateKernels = new CpuLocalUpdateKernels(loops, pool, threads);
-    scratches = new Scratch[threads];
+    this.pool = pool;
+    matrixKernels = new CpuMatrixKernels(loops, pool);
+    quantizationKernels = new CpuQuantizationKernels(loops, pool);
+    localUpdateKernels = new CpuLocalUpdateKernels(loops, pool);
+    scratches = new Scratch[pool.threads()];
     Arrays.setAll(scratches, i -> new Scratch());
   }
 
@@ -489,6 +489,6 @@ final class CpuKernels implements Kernels {
 
   @Override
   public void close() {
-    pool.close();
+    pool.endThreads();
   }
 }

@@ -31,10 +31,10 @@ final class CpuLocalUpdateKernels {
     void run(Tiles tiles, long at, int count);
   }
 
-  CpuLocalUpdateKernels(KernelLoops loops, KernelThreadPool pool, int threads) {
+  CpuLocalUpdateKernels(KernelLoops loops, KernelThreadPool pool) {
     this.loops = loops;
     this.pool = pool;
-    tiles = new Tiles[threads];
+    tiles = new Tiles[pool.threads()];
   }
 
   private void forEachTile(long length, TileStep step) {

@@ -26,10 +26,10 @@ final class CpuMatrixKernels {
     void run(Scratch scratch, int from, int to);
   }
 
-  CpuMatrixKernels(KernelLoops loops, KernelThreadPool pool, int threads) {
+  CpuMatrixKernels(KernelLoops loops, KernelThreadPool pool) {
     this.loops = loops;
     this.pool = pool;
-    scratches = new Scratch[threads];
+    scratches = new Scratch[pool.threads()];
     Arrays.setAll(scratches, i -> new Scratch());
   }
 

@@ -20,11 +20,11 @@ final class CpuQuantizationKernels {
     void run(C coder, long at, int count);
   }
 
-  CpuQuantizationKernels(KernelLoops loops, KernelThreadPool pool, int threads) {
+  CpuQuantizationKernels(KernelLoops loops, KernelThreadPool pool) {
     this.loops = loops;
     this.pool = pool;
-    quantizers = new BlockQuantizer[threads];
-    deltaQuantizers = new DeltaQuantizer[threads];
+    quantizers = new BlockQuantizer[pool.threads()];
+    deltaQuantizers = new DeltaQuantizer[pool.threads()];
   }
 
   private static <C> void forStripsIn(

@@ -6,15 +6,21 @@ import java.util.Locale;
 import java.util.Map;
 import org.slf4j.LoggerFactory;
 
-/** The kernel settings: which backend to run, and the maximum number of threads. */
-public record KernelChoice(String backend, int threads) {
+/**
+ * The kernel settings: which backend to run, and the maximum number of threads. All kernels that
+ * one instance opens share its thread pool, and a worker has one instance. Thread-safe.
+ */
+public final class KernelChoice {
   private static final List<String> BACKENDS = List.of("auto", "scalar", "vector", "cuda");
   private static final int MAX_THREADS = 256;
 
   /** The kernels are limited by memory bandwidth, which a few cores saturate. */
   private static final int DEFAULT_MAX_THREADS = 8;
 
-  public KernelChoice {
+  private final String backend;
+  private final KernelThreadPool pool;
+
+  public KernelChoice(String backend, int threads) {
     if (!BACKENDS.contains(backend)) {
       throw new IllegalArgumentException(
           "GRADWIRE_KERNELS is \"" + backend + "\"; use one of " + String.join(", ", BACKENDS));
@@ -22,6 +28,16 @@ public record KernelChoice(String backend, int threads) {
     if (threads < 1 || threads > MAX_THREADS) {
       throw badThreads(Integer.toString(threads));
     }
+    this.backend = backend;
+    pool = new KernelThreadPool(threads);
+  }
+
+  public String backend() {
+    return backend;
+  }
+
+  public int threads() {
+    return pool.threads();
   }
 
   /** Reads {@code GRADWIRE_KERNELS} and {@code GRADWIRE_THREADS}. */
@@ -57,7 +73,7 @@ public record KernelChoice(String backend, int threads) {
    */
   public Kernels open() {
     requireUsable();
-    Kernels host = new CpuKernels(loops(), threads);
+    Kernels host = new CpuKernels(loops(), pool);
     boolean dispatching = isCuda() || (backend.equals("auto") && AcceleratorLoader.isPresent());
     return dispatching ? new DispatchingKernels(host, isCuda()) : host;
   }

@@ -1,20 +1,26 @@
 package io.gradwire.compress.internal.kernel;
 
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.function.IntConsumer;
+import org.jspecify.annotations.Nullable;
 
-/** Runs the slices of a CPU kernel in parallel. The calling thread runs the first slice. */
-final class KernelThreadPool implements AutoCloseable {
+/**
+ * Runs the slices of a CPU kernel in parallel. The calling thread runs the first slice. All kernels
+ * of one {@link KernelChoice} share a pool, so several threads may call at once. A slice never
+ * waits for another, so those calls cannot deadlock.
+ */
+final class KernelThreadPool {
   private static final long IDLE_SECONDS = 30;
 
   /** A slice consists of whole blocks. Less than one block is not worth waking a thread for. */
   private static final int BLOCK = Kernels.SQUARE_BLOCK;
 
   private final int threads;
-  private final ThreadPoolExecutor executor;
+  private @Nullable ExecutorService executor;
 
   /** One thread's part of a kernel. */
   interface SliceTask {
@@ -24,16 +30,30 @@ final class KernelThreadPool implements AutoCloseable {
   /** Threads start on first use, and end when idle. */
   KernelThreadPool(int threads) {
     this.threads = threads;
-    int others = Math.max(1, threads - 1);
-    executor =
+  }
+
+  int threads() {
+    return threads;
+  }
+
+  private synchronized CompletableFuture<Void> submit(Runnable slice) {
+    if (executor == null) {
+      executor = newExecutor(Math.max(1, threads - 1));
+    }
+    return CompletableFuture.runAsync(slice, executor);
+  }
+
+  private static ExecutorService newExecutor(int size) {
+    ThreadPoolExecutor executor =
         new ThreadPoolExecutor(
-            others,
-            others,
+            size,
+            size,
             IDLE_SECONDS,
             TimeUnit.SECONDS,
             new LinkedBlockingQueue<>(),
             KernelThreadPool::newDaemonThread);
     executor.allowCoreThreadTimeOut(true);
+    return executor;
   }
 
   private static Thread newDaemonThread(Runnable task) {
@@ -67,7 +87,7 @@ final class KernelThreadPool implements AutoCloseable {
     CompletableFuture<?>[] others = new CompletableFuture<?>[sliceCount - 1];
     for (int i = 1; i < sliceCount; i++) {
       int slice = i;
-      others[i - 1] = CompletableFuture.runAsync(() -> work.accept(slice), executor);
+      others[i - 1] = submit(() -> work.accept(slice));
     }
     try {
       work.accept(0);
@@ -76,8 +96,11 @@ final class KernelThreadPool implements AutoCloseable {
     }
   }
 
-  @Override
-  public void close() {
-    executor.shutdown();
+  /** Ends the threads once they have run the waiting slices. A later call starts new ones. */
+  synchronized void endThreads() {
+    if (executor != null) {
+      executor.shutdown();
+      executor = null;
+    }
   }
 }
