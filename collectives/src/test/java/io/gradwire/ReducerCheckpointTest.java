@@ -132,7 +132,7 @@ class ReducerCheckpointTest {
           }
           return assertThatThrownBy(() -> reducer.reduce(Tensor.wrap(new float[310])))
               .isInstanceOf(MismatchException.class)
-              .hasMessageContaining("warm-up");
+              .hasMessageContainingAll("warm-up", "spec epoch 10", "spec epoch 0", "same step");
         });
   }
 

@@ -224,7 +224,7 @@ class Dl4jParameterServerTest {
               net.params().addi(world.rank());
               return assertThatThrownBy(() -> epoch(net, 0))
                   .isInstanceOf(MismatchException.class)
-                  .hasMessageContainingAll("rank 0", "rank 1", "checksum", "on all alike");
+                  .hasMessageContainingAll("rank 0", "rank 1", "checksum", "on all ranks alike");
             }
           });
     }

@@ -19,6 +19,7 @@ import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundExchange;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -61,8 +62,7 @@ public final class AllReduce extends StatelessCollective {
   }
 
   static CallSignature withOp(CallSignature call, ReduceOp op) {
-    return call.with(
-        "the operation " + requireNonNull(op, "op"), "use the same ReduceOp on every rank");
+    return call.with(SignatureField.REDUCE_OP, requireNonNull(op, "op"));
   }
 
   /**
@@ -72,10 +72,7 @@ public final class AllReduce extends StatelessCollective {
    */
   public static AllReduce broadcast(CallContext context, Tensor tensor, int root) {
     CallSignature call =
-        context
-            .chunkReducer()
-            .signature("broadcast")
-            .with("the root " + root, "name the same root on every rank");
+        context.chunkReducer().signature("broadcast").with(SignatureField.ROOT, root);
     return new AllReduce(
         context,
         call,

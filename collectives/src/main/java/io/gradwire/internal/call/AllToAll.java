@@ -8,6 +8,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ChunkRoute;
 import io.gradwire.internal.exchange.GroupTopology;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 import java.util.Locale;
 import java.util.stream.Stream;
@@ -32,10 +33,7 @@ public final class AllToAll extends StatelessCollective {
         new PerRankChunks(context.checkOnePerRank("outputs", outputs, type, true), chunkReducer);
     context.requireOwnLength(
         "input for itself", inputs.get(context.rank()), "outputs", this.outputs.tensors);
-    call =
-        chunkReducer
-            .signature("allToAll")
-            .with("tensors of " + type, "pass the same type on every rank");
+    call = chunkReducer.signature("allToAll").with(SignatureField.DATA_TYPE, type);
   }
 
   @Override

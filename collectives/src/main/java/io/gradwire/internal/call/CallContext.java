@@ -6,6 +6,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 import java.util.Locale;
 
@@ -74,15 +75,9 @@ public record CallContext(int rank, int worldSize, ChunkReducer chunkReducer) {
   static CallSignature withLengths(CallSignature call, List<Tensor> tensors) {
     CallSignature described = call;
     for (int rank = 0; rank < tensors.size(); rank++) {
+      Tensor tensor = tensors.get(rank);
       described =
-          described.with(
-              String.format(
-                  Locale.ROOT,
-                  "%d %s as the part of rank %d",
-                  tensors.get(rank).length(),
-                  tensors.get(rank).dataType(),
-                  rank),
-              "pass the same lengths and type on every rank");
+          described.with(SignatureField.PART_OF_RANK, tensor.length(), tensor.dataType(), rank);
     }
     return described;
   }

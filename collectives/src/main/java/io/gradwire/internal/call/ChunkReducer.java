@@ -15,6 +15,7 @@ import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ExchangePayload;
+import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 
 /**
@@ -25,7 +26,7 @@ public final class ChunkReducer {
   final Kernels kernels;
   final StatelessCodec codec;
   final CodecSpec spec;
-  private final String compressionFact;
+  private final String specText;
 
   /** Buffers for a chunk's sum and for one addend. They are in host memory, like the frames. */
   private final Tensor[] scratch;
@@ -36,7 +37,7 @@ public final class ChunkReducer {
   public ChunkReducer(Compression compression, Kernels kernels) {
     this.kernels = kernels;
     spec = CodecSpec.parse(compression.toString());
-    compressionFact = "the compression " + spec.text();
+    specText = spec.text();
     codec = spec.statelessCodec(kernels);
     scratch = new Tensor[] {SegmentedTensor.zeros(0), SegmentedTensor.zeros(0)};
   }
@@ -51,7 +52,7 @@ public final class ChunkReducer {
 
   /** Starts a signature that covers this compression. */
   CallSignature signature(String title) {
-    return CallSignature.of(title).with(compressionFact, "use the same spec on every rank");
+    return CallSignature.of(title).with(SignatureField.COMPRESSION, specText);
   }
 
   /** Splits a tensor into chunks that can be divided evenly among {@code owners} members. */

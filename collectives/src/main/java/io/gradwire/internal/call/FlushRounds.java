@@ -11,6 +11,7 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.watch.CallStats;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayList;
@@ -102,7 +103,7 @@ public final class FlushRounds {
     Tensor tensor = slice.viewIn(whole);
     GradientAverager averager = averager(slice);
     CallSignature joinPoint =
-        CallSignature.of(title()).with("the slice " + slice.index, "build the same model");
+        CallSignature.of(title()).with(SignatureField.FLUSH_SLICE, slice.index);
     return new CollectiveOp<>() {
       private final RoundTimer timer = new RoundTimer();
       private GradientAverager.@Nullable GradientRound gradientRound;

@@ -2,7 +2,6 @@ package io.gradwire.internal.call;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
@@ -18,7 +17,6 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.AlgorithmSelector;
 import io.gradwire.internal.exchange.AllGatherExchange;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
@@ -96,17 +94,6 @@ final class GradientAverager {
   /** See {@link PreparedRound#maxResultBytes}. */
   long maxResultBytes() {
     return maxResultBytes;
-  }
-
-  /**
-   * Adds this step's frame size, which changes during a warm-up, to what the ranks must agree on.
-   */
-  CallSignature addToSignature(CallSignature call, long step) {
-    return call.with(
-        "frames of up to "
-            + chunkedStep.estimatedBytes(step, DataType.FLOAT32)
-            + " bytes at this point of the warm-up",
-        "restore a checkpoint of the same step on every rank");
   }
 
   /** One gradient's way through a round, from the check for NaN to the decoded mean. */

@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
-import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -12,6 +11,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.watch.CallStats;
 import io.gradwire.internal.wire.WireReader;
@@ -56,24 +56,12 @@ public final class ReducerCore {
     this.name = name;
     this.averager = averager;
     this.newlyJoined = newlyJoined;
-    state = new ReducerState(averager.codec);
+    state = new ReducerState(averager.spec, averager.codec);
     signature =
-        addLayoutToSignature(
-            averager.layout,
-            CallSignature.of("reduce \"" + name + "\"")
-                .with(
-                    "the compression " + averager.spec.text(), "use the same spec on every rank"));
+        CallSignature.of("reduce \"" + name + "\"")
+            .with(SignatureField.COMPRESSION, averager.spec.text())
+            .with(averager.layout);
     maxBytes = Math.max(state.maxBytes(), averager.maxResultBytes());
-  }
-
-  /** Adds a layout's parts to what the ranks must agree on. */
-  public static CallSignature addLayoutToSignature(Layout layout, CallSignature signature) {
-    String remedy = "build the same model on every rank";
-    CallSignature described = signature;
-    for (Layout.Part part : layout.parts()) {
-      described = described.with("the part " + part, remedy);
-    }
-    return described.with("no more parts", remedy);
   }
 
   public String name() {
@@ -209,7 +197,7 @@ public final class ReducerCore {
                     weight, next.effectiveWeight(weight, state.recentWeights()), clippingRanks));
       }
       return new PreparedRound(
-          extraFacts.apply(state.addToSignature(averager.addToSignature(joinPoint, state.steps()))),
+          extraFacts.apply(state.addToSignature(joinPoint)),
           joinPoint,
           name,
           saveVote.castVote() && isCurrent(next.contribution())

@@ -5,9 +5,13 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.SpooledFrame;
 import java.nio.file.Path;
 import java.util.BitSet;
@@ -33,7 +37,6 @@ public final class ReducerState {
   private static final String WEIGHTS = "reducer/weights";
   private static final String RANK = "reducer/rank";
   private static final String MEMBERS = "reducer/members";
-  private static final String SAME_STEP_REMEDY = "restore files of the same step on every rank";
 
   /** An upper bound for the entries above and the container's header and hash. */
   private static final int OVERHEAD_BYTES = 4096;
@@ -41,6 +44,7 @@ public final class ReducerState {
   /** The residuals of a member that left, and how many rounds the group had finished by then. */
   private record ResidualHandover(long rounds, Frame residuals) {}
 
+  private final CodecSpec spec;
   private final StatefulCodec codec;
 
   /** One for each member that has left since the last step. */
@@ -51,10 +55,11 @@ public final class ReducerState {
   private RecentWeights recentWeights = RecentWeights.NONE;
   private long steps;
 
-  /** The advice in the error for ranks that are at different steps. */
-  private String stepMismatchRemedy = SAME_STEP_REMEDY;
+  /** Names the restored file in the error for ranks that are at different steps. */
+  private String restoreHint = "";
 
-  ReducerState(StatefulCodec codec) {
+  ReducerState(CodecSpec spec, StatefulCodec codec) {
+    this.spec = spec;
     this.codec = codec;
   }
 
@@ -66,9 +71,21 @@ public final class ReducerState {
     steps = Math.max(0, count);
   }
 
-  /** Adds the step count to what the ranks must agree on. */
+  /** Adds the step count and the spec epoch to what the ranks must agree on. */
   CallSignature addToSignature(CallSignature call) {
-    return call.with("the state of step " + steps, stepMismatchRemedy);
+    return call.with(SignatureField.REDUCER_STEP, steps)
+        .withHint(restoreHint)
+        .inSpecEpoch(warmUpStage(spec, steps));
+  }
+
+  /** Returns how many steps of the warm-up have passed. Each has a density of its own. */
+  private static int warmUpStage(CodecSpec spec, long step) {
+    if (spec instanceof PerLayerSpec perLayer) {
+      return perLayer.rules().stream()
+          .mapToInt(rule -> warmUpStage(rule.spec(), step))
+          .reduce(warmUpStage(perLayer.base(), step), Math::max);
+    }
+    return spec instanceof SparseSpec sparse ? (int) Math.min(step, sparse.warmup()) : 0;
   }
 
   RecentWeights recentWeights() {
@@ -160,7 +177,7 @@ public final class ReducerState {
       if (isOwnFile) {
         addResiduals(in, 1);
       }
-      stepMismatchRemedy = SAME_STEP_REMEDY + " (rank " + rank + " has restored " + file + ")";
+      restoreHint = " (rank " + rank + " has restored " + file + ")";
     }
   }
 

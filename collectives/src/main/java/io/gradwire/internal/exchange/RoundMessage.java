@@ -4,7 +4,6 @@ import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.InboundMessage;
 import io.netty.buffer.ByteBuf;
-import java.util.List;
 import java.util.Queue;
 import org.jspecify.annotations.Nullable;
 
@@ -15,9 +14,10 @@ import org.jspecify.annotations.Nullable;
  * 0      1       2       4      8       16
  * | kind | phase | count | view | round | body |
  *
- * 1 OPEN:     | signature u64 | status u8 | weight f64 | effective weight f64 | frame bytes u64 |
+ * 1 OPEN:     | signature u64 | spec epoch u32 | status u8 | weight f64 | effective weight f64 |
+ *             | frame bytes u64 |
  * 2 DATA:     | offset u64 | bytes |
- * 3 EXPLAIN:  | count u32 | facts, each a text |
+ * 3 EXPLAIN:  | length u32 | an encoded {@link CallSignature} |
  * </pre>
  *
  * The phase of an OPEN message holds its yield level. In a large dense round, an OPEN message may
@@ -42,18 +42,24 @@ public record RoundMessage(int view, long round, Body body) {
    * The first message that a member sends to every other in each round. If two members' calls
    * differ, the one with the higher yield level leaves the group and the other continues. At equal
    * levels both fail.
+   *
+   * @param specEpoch the number of the compression settings that a reducer uses in this round, and
+   *     0 in other calls
    */
   record Open(
       long signatureHash,
+      int specEpoch,
       int yieldLevel,
       RoundContribution contribution,
       @Nullable BandwidthSample sample)
-      implements Body {}
+      implements Body {
+    boolean matches(CallSignature call) {
+      return signatureHash == call.hash() && specEpoch == call.specEpoch();
+    }
+  }
 
-  /**
-   * The facts behind a signature, sent only after a mismatch so that the error can name both sides.
-   */
-  record Explain(List<String> facts) implements Body {}
+  /** The fields behind a hash, sent only after a mismatch so that the error can name both sides. */
+  record Explain(CallSignature call) implements Body {}
 
   /** Whether a message with this first byte is a round message. */
   public static boolean isKind(int kind) {
@@ -69,16 +75,13 @@ public record RoundMessage(int view, long round, Body body) {
    */
   void write(ByteBuf out) {
     if (body instanceof Open open) {
-      open.contribution.write(
-          writeHeader(out, OPEN, open.yieldLevel, view, round).writeLongLE(open.signatureHash));
+      writeHeader(out, OPEN, open.yieldLevel, view, round);
+      open.contribution.write(out.writeLongLE(open.signatureHash).writeIntLE(open.specEpoch));
       if (open.sample != null) {
         open.sample.write(out);
       }
     } else if (body instanceof Explain explain) {
-      WireReader.writeList(
-          writeHeader(out, EXPLAIN, 0, view, round),
-          explain.facts,
-          fact -> WireReader.writeText(out, fact));
+      WireReader.writeBytes(writeHeader(out, EXPLAIN, 0, view, round), explain.call.encode());
     }
   }
 
@@ -100,11 +103,12 @@ public record RoundMessage(int view, long round, Body body) {
             case OPEN ->
                 new Open(
                     in.readLong(),
+                    in.readInt(),
                     phase,
                     RoundContribution.read(in),
                     in.hasMore() ? BandwidthSample.read(in) : null);
             case DataMessage.KIND -> new DataMessage(phase, in.readLong(), inbound);
-            case EXPLAIN -> new Explain(in.readList(in::readText));
+            case EXPLAIN -> new Explain(CallSignature.decode(in.readBytes()));
             default -> throw new MalformedMessageException("sent an unknown kind of message");
           };
       return new RoundMessage(view, round, body);

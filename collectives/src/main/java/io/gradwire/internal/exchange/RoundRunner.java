@@ -30,7 +30,7 @@ public final class RoundRunner {
 
   /**
    * The round in progress. {@code expectedToLeave} holds the peers that made a different call, have
-   * been sent our facts, and will leave the group.
+   * been sent our fields, and will leave the group.
    */
   private record OpenRound(
       CallSignature call,
@@ -100,7 +100,8 @@ public final class RoundRunner {
     openRound = next;
     exchange.begin(prober);
     RoundMessage.Open open =
-        new RoundMessage.Open(call.hash(), next.yieldLevel, contribution, prober.sample());
+        new RoundMessage.Open(
+            call.hash(), call.specEpoch(), next.yieldLevel, contribution, prober.sample());
     sendToPeers(next.sender, open);
     handleMessage(next, self, open);
   }
@@ -189,8 +190,7 @@ public final class RoundRunner {
    * @throws LeftOnMismatchException if this member is the one to leave
    */
   private boolean resolveMismatch(OpenRound active, int peer, RoundMessage message) {
-    if (!(message.body() instanceof RoundMessage.Open open)
-        || open.signatureHash() == active.call.hash()) {
+    if (!(message.body() instanceof RoundMessage.Open open) || open.matches(active.call)) {
       return false;
     }
     if (active.call.leavesOnMismatch() && open.yieldLevel() < MAX_YIELD_LEVEL) {
@@ -202,7 +202,7 @@ public final class RoundRunner {
     }
     if (open.yieldLevel() > active.yieldLevel && !active.expectedToLeave.get(peer)) {
       active.expectedToLeave.set(peer);
-      active.sender.sendControl(peer, new RoundMessage.Explain(active.call.factTexts()));
+      active.sender.sendControl(peer, new RoundMessage.Explain(active.call));
     }
     return active.expectedToLeave.get(peer);
   }
@@ -214,7 +214,7 @@ public final class RoundRunner {
       if (signatureCheck.recordOpen(member, open)) {
         active.exchange.onMemberOpened(member, open.contribution());
       } else if (!hadMismatch) {
-        sendToPeers(active.sender, new RoundMessage.Explain(active.call.factTexts()));
+        sendToPeers(active.sender, new RoundMessage.Explain(active.call));
       }
       if (signatureCheck.allMatch()) {
         List<RoundContribution> contributions = signatureCheck.contributions();
@@ -233,8 +233,8 @@ public final class RoundRunner {
         && signatureCheck.hasDifferentCall(member)) {
       throw new MismatchException(
           errorPrefix()
-              + active.call.describeDifference(
-                  names.get(self), names.get(member), explain.facts()));
+              + signatureCheck.describeMismatch(
+                  names.get(self), names.get(member), member, explain.call()));
     }
   }
 

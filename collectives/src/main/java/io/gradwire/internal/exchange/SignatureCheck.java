@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.List;
+import java.util.Locale;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -40,7 +41,26 @@ final class SignatureCheck {
 
   boolean hasDifferentCall(int member) {
     RoundMessage.Open open = openMessages[member];
-    return open != null && open.signatureHash() != call.hash();
+    return open != null && !open.matches(call);
+  }
+
+  /** Describes how the call of a member that {@link #hasDifferentCall} differs, with the remedy. */
+  String describeMismatch(String ourName, String theirName, int member, CallSignature theirs) {
+    int theirEpoch = requireNonNull(openMessages[member]).specEpoch();
+    if (theirEpoch == call.specEpoch() || !theirs.title().equals(call.title())) {
+      return call.describeDifference(ourName, theirName, theirs);
+    }
+    return String.format(
+        Locale.ROOT,
+        "%s is in spec epoch %d and %s in spec epoch %d, so they are at different points of a"
+            + " warm-up or of the changes to the compression; %s",
+        ourName,
+        call.specEpoch(),
+        theirName,
+        theirEpoch,
+        theirs.hash() == call.hash()
+            ? "change the compression before the same round on every rank"
+            : call.describeDifference(ourName, theirName, theirs));
   }
 
   int yieldLevel(int member) {

@@ -324,7 +324,7 @@ class RoundRunnerTest {
   }
 
   @ParameterizedTest
-  @CsvSource({"4, 1024, 49", "4, 250000, 49", "2, 500000, 49", "4, 500000, 57"})
+  @CsvSource({"4, 1024, 53", "4, 250000, 53", "2, 500000, 53", "4, 500000, 61"})
   void onlyALargeOwnersRoundOpensWithABandwidthSample(int size, int length, int openMessageBytes) {
     ManualNetwork network = new ManualNetwork(size, length, 1, 1);
     assertThat(network.inFlight.get(0).bytes.readableBytes()).isEqualTo(openMessageBytes);
@@ -337,7 +337,7 @@ class RoundRunnerTest {
     ManualNetwork network = new ManualNetwork(3, 200_000, 1, 1);
     Packet opening = network.inFlight.get(0);
     new BandwidthSample(micros, Collections.nCopies(turns, rate))
-        .write(opening.bytes.writerIndex(49));
+        .write(opening.bytes.writerIndex(53));
 
     assertThat(catchThrowable(() -> network.deliver(opening)))
         .hasMessageStartingWith("rank 0 opened a round with an invalid bandwidth sample");

@@ -2,6 +2,7 @@ package io.gradwire.experiments.report;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
@@ -30,8 +31,7 @@ public final class MetricAggregator {
     ByteBuffer payload = ByteBuffer.allocate(values.length * Double.BYTES);
     payload.asDoubleBuffer().put(values);
     CallSignature call =
-        CallSignature.of("tally")
-            .with(values.length + " measurements", "give every rank the same options");
+        CallSignature.of("tally").with(SignatureField.OPTION, "measurements", values.length);
     List<double[]> all = new ArrayList<>();
     for (byte[] bytes : group.gather(call, payload.array()).values()) {
       double[] workerValues = new double[values.length];

@@ -63,7 +63,7 @@ final class ServerReportingGroup implements ReportingGroup {
 
   @Override
   public SortedMap<Integer, byte[]> gather(CallSignature call, byte[] payload) {
-    PushMetadata metadata = new PushMetadata(true, String.join(", ", call.factTexts()), payload);
+    PushMetadata metadata = new PushMetadata(true, call, payload);
     SortedMap<Integer, byte[]> payloads =
         new TreeMap<>(tensor.push(new PushArguments(null, 0, 0, metadata, null, true)).notes());
     members = List.copyOf(payloads.keySet());

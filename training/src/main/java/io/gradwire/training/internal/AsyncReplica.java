@@ -168,7 +168,8 @@ final class AsyncReplica implements ReplicaDriver {
     } else {
       model.skipStep();
     }
-    PushMetadata metadata = new PushMetadata(false, "", settings.nextNote());
+    PushMetadata metadata =
+        new PushMetadata(false, PushMetadata.NONE.signature(), settings.nextNote());
     PushOutcome outcome =
         serverModel
             .tensor()

@@ -13,6 +13,7 @@ import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.ReduceScatter;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardingOptions;
@@ -105,9 +106,9 @@ public final class DefaultShardedParameters implements ShardedParameters {
     shardGroup.requireIntact();
   }
 
-  private UnaryOperator<CallSignature> facts(String what) {
-    String fact = String.format(Locale.ROOT, "%s of %s at step %d", what, shardGroup.title(), step);
-    return call -> call.with(fact, "gather, reduce and update in the same order on every rank");
+  private UnaryOperator<CallSignature> partFacts(String name) {
+    long now = step;
+    return call -> call.with(SignatureField.SHARDED_PART, name, shardGroup.title(), now);
   }
 
   /**
@@ -163,7 +164,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
             source == null ? shardGroup : source.site(),
             new AtomicBoolean());
     Tensor fullTensor = buffer.memory.slice(0, part.length());
-    UnaryOperator<CallSignature> facts = facts("the part \"" + name + "\"");
+    UnaryOperator<CallSignature> facts = partFacts(name);
     T result =
         executor.apply(
             buffer.from,
@@ -232,7 +233,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
               name,
               part.length()));
     }
-    UnaryOperator<CallSignature> facts = facts("the part \"" + name + "\"");
+    UnaryOperator<CallSignature> facts = partFacts(name);
     long currentStep = step;
     return () -> {
       if (gradient.dataType() == DataType.FLOAT32) {
@@ -290,7 +291,7 @@ public final class DefaultShardedParameters implements ShardedParameters {
         parts,
         parts.stream().map(part -> ShardSet.sliceOf(weights, part)).toList(),
         true,
-        facts("all parts"));
+        call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step));
   }
 
   @Override

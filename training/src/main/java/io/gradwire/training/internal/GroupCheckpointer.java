@@ -3,6 +3,7 @@ package io.gradwire.training.internal;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
@@ -158,8 +159,7 @@ public final class GroupCheckpointer {
    * file.
    */
   public void saveTogether(Path path, long step) {
-    CallSignature call =
-        CallSignature.of("save").with("step " + step, "save on every rank at the same step");
+    CallSignature call = CallSignature.of("save").with(SignatureField.SAVED_STEP, step);
     CheckpointFolder folder = new CheckpointFolder(path);
     List<RunLineage> all = gatherLineages(call);
     RunLineage first = all.get(0);

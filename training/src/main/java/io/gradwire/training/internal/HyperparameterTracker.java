@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayDeque;
 import java.util.Deque;
@@ -29,7 +30,6 @@ final class HyperparameterTracker {
   private static final String CHANGED = "model/hyperparameters";
   private static final String INITIAL = "snapshot/hyperparameters";
   private static final String DESCRIPTION = "snapshot/optimizer";
-  private static final String REMEDY = "configure every rank alike";
 
   private final ModelAdapter adapter;
   private SortedMap<String, String> initial;
@@ -164,7 +164,7 @@ final class HyperparameterTracker {
   private static CallSignature addFacts(List<String> facts, CallSignature call) {
     CallSignature described = call;
     for (String fact : facts) {
-      described = described.with(fact, REMEDY);
+      described = described.with(SignatureField.MODEL_DETAIL, fact);
     }
     return described;
   }
@@ -248,7 +248,7 @@ final class HyperparameterTracker {
             CallSignature.of("attach"));
     if (ours.hash() != theirs.hash()) {
       throw new MismatchException(
-          "cannot join: " + ours.describeDifference("this worker", "a member", theirs.factTexts()));
+          "cannot join: " + ours.describeDifference("this worker", "a member", theirs));
     }
   }
 }

@@ -8,10 +8,10 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundRunner;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.training.ReplicaOptions;
@@ -20,7 +20,6 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Optional;
 import java.util.stream.Collectors;
@@ -181,17 +180,12 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   /** Adds the step, the epoch and any checksum to the signature that the ranks must agree on. */
   CallSignature addPosition(CallSignature call) {
     CallSignature positioned =
-        call.with(
-            "step " + step + " of epoch " + adapter.progress().epoch(),
-            "end each epoch on every rank, and in the same way");
+        call.with(SignatureField.STEP_AND_EPOCH, step, adapter.progress().epoch());
     return roundChecksum == UNCHECKED ? positioned : addChecksum(positioned, roundChecksum);
   }
 
   CallSignature addChecksum(CallSignature call, long checksum) {
-    return call.with(
-        String.format(Locale.ROOT, "weights with the checksum %08x at step %d", checksum, step),
-        "the replicas have drifted apart, so change weights and learning rates on all ranks alike,"
-            + " and use one kind of processor if the optimizer rounds differently on another");
+    return call.with(SignatureField.WEIGHTS_CHECKSUM, checksum, step);
   }
 
   /** Whether some rank had a batch. A round in which none has ends an epoch, and is no step. */
@@ -253,17 +247,16 @@ final class ModelState implements GroupCheckpointer.LineageStore {
 
   /** The part of {@link #describe} that no rank can adopt from another. */
   CallSignature describeStructure() {
-    String remedy = "configure every rank alike";
-    return ReducerCore.addLayoutToSignature(adapter.layout(), CallSignature.of("attach"))
-        .with(adapter.weights())
-        .with("the compression " + options.compression(), remedy)
-        .with(options.batchesPerRound() + " batches a round", remedy)
-        .with(
-            options
-                .shardedWeights()
-                .map(spec -> "sharded weights as " + spec)
-                .orElse("whole weights"),
-            remedy);
+    CallSignature structure =
+        CallSignature.of("attach")
+            .with(adapter.layout())
+            .with(adapter.weights())
+            .with(SignatureField.COMPRESSION, options.compression())
+            .with(SignatureField.BATCHES_PER_ROUND, options.batchesPerRound());
+    return options
+        .shardedWeights()
+        .map(spec -> structure.with(SignatureField.SHARDED_WEIGHTS, spec))
+        .orElseGet(() -> structure.with(SignatureField.WHOLE_WEIGHTS));
   }
 
   HyperparameterTracker hyperparameterTracker() {

@@ -1,13 +1,13 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.GradwireException;
-import io.gradwire.MismatchException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.internal.client.OpenOptions;
@@ -26,9 +26,8 @@ import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.List;
-import java.util.Locale;
+import java.util.OptionalLong;
 import java.util.SortedMap;
 import java.util.TreeSet;
 import java.util.function.BooleanSupplier;
@@ -81,9 +80,7 @@ final class ServerBackedModel implements ReplicaGroup {
       @Nullable Tensor values) {
     WorkerSettings settings = workerContext.settings();
     ConsistencyMode consistency = ConsistencyMode.parse(settings.serverSettings().consistency());
-    CallSignature description = model.describe().with("a world of " + settings.size(), "");
-    List<String> facts = new ArrayList<>(description.factTexts());
-    facts.add(String.format(Locale.ROOT, "details with the hash %016x", description.hash()));
+    CallSignature description = model.describe().with(SignatureField.WORLD_SIZE, settings.size());
     TensorDescriptor descriptor =
         new TensorDescriptor(
             model.layout(),
@@ -91,7 +88,8 @@ final class ServerBackedModel implements ReplicaGroup {
             ServerCodecs.defaultPullCodec(pushCompression, consistency),
             consistency,
             rule,
-            facts);
+            description.phrases(),
+            OptionalLong.of(description.hash()));
     this.workerContext = workerContext;
     rank = workerContext.rank();
     pushesWeightDeltas = !consistency.isSync();
@@ -159,15 +157,7 @@ final class ServerBackedModel implements ReplicaGroup {
   }
 
   private PushMetadata pushMetadata(boolean isBarrier, CallSignature call, byte[] message) {
-    String text = String.join(", ", call.factTexts());
-    return new PushMetadata(
-        isBarrier,
-        initialMembersOnly,
-        text.length() <= PushMetadata.MAX_SIGNATURE_CHARS
-            ? text
-            : String.format(
-                Locale.ROOT, "the call %s with the hash %016x", call.title(), call.hash()),
-        message);
+    return new PushMetadata(isBarrier, initialMembersOnly, call, message);
   }
 
   /** Pushes a gradient in a round, and overwrites {@code out} with the round's mean. */
@@ -183,15 +173,7 @@ final class ServerBackedModel implements ReplicaGroup {
   }
 
   private PushOutcome push(PushArguments arguments) {
-    PushOutcome outcome;
-    try {
-      outcome = tensor.push(arguments);
-    } catch (MismatchException e) {
-      throw new MismatchException(
-          e.getMessage()
-              + "; make the same calls in the same order on every rank, and change weights and"
-              + " learning rates on all alike");
-    }
+    PushOutcome outcome = tensor.push(arguments);
     if (outcome.notes().containsKey(rank)) {
       members = List.copyOf(new TreeSet<>(outcome.notes().keySet()));
       version = outcome.version();

@@ -6,6 +6,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.client.TensorSession;
@@ -194,9 +195,7 @@ final class ServerGradientSync implements GradientSync {
    * and so replays the change.
    */
   private CallSignature addOptimizerHash(CallSignature call) {
-    return call.with(
-        String.format(Locale.ROOT, "an optimizer with the hash %016x", optimizerHash),
-        "change learning rates on all ranks alike");
+    return call.with(SignatureField.OPTIMIZER_HASH, optimizerHash);
   }
 
   @Override

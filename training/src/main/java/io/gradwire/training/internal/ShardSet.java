@@ -13,8 +13,8 @@ import io.gradwire.compress.internal.spec.NameSuggestions;
 import io.gradwire.internal.call.AllGather;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.call.ReduceScatter;
-import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.AbstractCollectives;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.ShardingOptions;
@@ -220,12 +220,12 @@ final class ShardSet implements AutoCloseable {
   }
 
   private CallSignature describe() {
-    String remedy = "give every rank the same options";
-    return ReducerCore.addLayoutToSignature(layout, CallSignature.of(shardGroup.title()))
-        .with("weights as " + options.weights(), remedy)
-        .with("gradients as " + options.gradients(), remedy)
-        .with(options.secondCopy() ? "a second copy" : "no second copy", remedy)
-        .with(options.stateTensors() + " state tensors", remedy);
+    return CallSignature.of(shardGroup.title())
+        .with(layout)
+        .with(SignatureField.OPTION, "weights", options.weights())
+        .with(SignatureField.OPTION, "gradients", options.gradients())
+        .with(SignatureField.OPTION, "secondCopy", options.secondCopy())
+        .with(SignatureField.OPTION, "stateTensors", options.stateTensors());
   }
 
   /** Gathers each part's weights into its full tensor. */

@@ -1,6 +1,7 @@
 package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.server.internal.wire.ServerReply;
@@ -76,7 +77,7 @@ final class SimPushWorker extends SimServerWorker {
             null,
             0,
             0,
-            new PushMetadata(true, "a meeting", membership.onBarrierReached()),
+            new PushMetadata(true, CallSignature.of("barrier"), membership.onBarrierReached()),
             null,
             true);
     call(

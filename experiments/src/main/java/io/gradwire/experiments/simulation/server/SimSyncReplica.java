@@ -4,6 +4,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimProcess;
+import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.wire.MessageBodies;
@@ -156,9 +157,9 @@ final class SimSyncReplica extends SimServerWorker {
     push("another call");
   }
 
-  private void push(String signature) {
+  private void push(String call) {
     push(
-        new PushMetadata(false, signature, new byte[] {(byte) version}),
+        new PushMetadata(false, CallSignature.of(call), new byte[] {(byte) version}),
         markerTensor.zeros(),
         false,
         this::onPushed);

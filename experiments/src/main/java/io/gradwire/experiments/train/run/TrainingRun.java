@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.experiments.report.MetricAggregator;
 import io.gradwire.experiments.report.ReportingGroup;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.Receipt;
@@ -16,7 +17,6 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
-import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -185,28 +185,20 @@ public final class TrainingRun {
   }
 
   private CallSignature describePlan() {
-    String remedy = "give every rank the same options and data";
     return CallSignature.of("train")
+        .with(SignatureField.OPTION, "--stop-at", plan.stopAt())
+        .with(SignatureField.OPTION, "--steps", plan.steps())
+        .with(SignatureField.OPTION, "--dense-steps", plan.denseSteps())
+        .with(SignatureField.OPTION, "--batch", plan.batch())
+        .with(SignatureField.OPTION, "--seed", plan.seed())
+        .with(SignatureField.OPTION, "--checkpoint", plan.checkpoint() != null)
         .with(
-            String.format(
-                Locale.ROOT,
-                "%d of %d steps and %d dense ones of batch %d from seed %d",
-                plan.stopAt(),
-                plan.steps(),
-                plan.denseSteps(),
-                plan.batch(),
-                plan.seed()),
-            remedy)
-        .with(
-            plan.checkpoint() == null
-                ? "no checkpoint"
-                : "a checkpoint every " + plan.checkpointEvery() + " steps",
-            remedy)
-        .with(plan.stages() == 1 ? "a whole model" : plan.stages() + " stages", remedy)
-        .with(
-            plan.evalEvery() == 0 ? "no curve" : "a score every " + plan.evalEvery() + " steps",
-            remedy)
-        .with(workload.fingerprint(), remedy);
+            SignatureField.OPTION,
+            "--checkpoint-every",
+            plan.checkpoint() == null ? 0 : plan.checkpointEvery())
+        .with(SignatureField.OPTION, "--stages", plan.stages())
+        .with(SignatureField.OPTION, "--eval-every", plan.evalEvery())
+        .with(SignatureField.MODEL_DETAIL, workload.fingerprint());
   }
 
   /**

@@ -3,6 +3,7 @@ package io.gradwire.server.internal.serve;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.server.internal.state.ClientRecord;
 import io.gradwire.server.internal.state.ClientTable;
@@ -16,7 +17,6 @@ import java.util.Arrays;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
-import java.util.Locale;
 import java.util.stream.Collectors;
 
 /**
@@ -113,20 +113,18 @@ abstract class ConsistencyPolicy {
             .filter(client -> !rowOf(client).newcomer)
             .findFirst()
             .orElse(pushers.get(0));
-    String signature = pushOf(reference).metadata().signature();
+    CallSignature signature = pushOf(reference).metadata().signature();
     List<ClientConnection> differing =
         pushers.stream()
-            .filter(client -> !pushOf(client).metadata().signature().equals(signature))
+            .filter(client -> pushOf(client).metadata().signature().hash() != signature.hash())
             .toList();
     for (ClientConnection other : differing) {
       String mismatch =
-          String.format(
-              Locale.ROOT,
-              "finds that rank %d has %s, but rank %d has %s",
-              reference.rank(),
-              signature,
-              other.rank(),
-              pushOf(other).metadata().signature());
+          "finds that "
+              + signature.describeDifference(
+                  "rank " + reference.rank(),
+                  "rank " + other.rank(),
+                  pushOf(other).metadata().signature());
       if (!rowOf(other).newcomer || rowOf(reference).newcomer) {
         pushers.forEach(client -> client.refuse(ServerReply.Status.MISMATCH, mismatch));
         return false;

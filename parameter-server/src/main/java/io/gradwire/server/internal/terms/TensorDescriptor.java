@@ -10,12 +10,15 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;
+import java.util.OptionalLong;
 import java.util.stream.Stream;
 
 /**
  * A tensor's layout and options, which must be the same on all its clients and servers.
  *
  * @param extraSettings descriptions of any further settings that the clients must agree on
+ * @param extraSettingsHash the hash of those settings' values. If two descriptors have one, it is
+ *     compared in place of the descriptions, whose wording may change.
  */
 public record TensorDescriptor(
     Layout layout,
@@ -23,7 +26,8 @@ public record TensorDescriptor(
     Compression pulls,
     ConsistencyMode consistency,
     UpdateRuleSpec rule,
-    List<String> extraSettings) {
+    List<String> extraSettings,
+    OptionalLong extraSettingsHash) {
   public static final int MAX_BYTES = 4 << 20;
   public static final int MAX_NAME_CHARS = 200;
 
@@ -38,6 +42,9 @@ public record TensorDescriptor(
 
   /** The approximate memory that one part takes in layouts and codecs. */
   private static final int PART_BYTES = 1024;
+
+  /** Begins the last extra setting that the first release stored, a hash of the others' wording. */
+  private static final String WORDING_HASH = "details with the hash ";
 
   public TensorDescriptor {
     extraSettings = List.copyOf(extraSettings);
@@ -57,6 +64,17 @@ public record TensorDescriptor(
               + rule
               + " would apply it twice; use the rule sgd, or push with topk");
     }
+  }
+
+  /** Creates a descriptor whose extra settings, if it has any, are compared by their wording. */
+  public TensorDescriptor(
+      Layout layout,
+      Compression pushes,
+      Compression pulls,
+      ConsistencyMode consistency,
+      UpdateRuleSpec rule,
+      List<String> extraSettings) {
+    this(layout, pushes, pulls, consistency, rule, extraSettings, OptionalLong.empty());
   }
 
   /** Returns the name, or throws if it is not a valid tensor name. */
@@ -105,24 +123,26 @@ public record TensorDescriptor(
 
   /** Describes the first difference from a client's descriptor, if there is one. */
   public Optional<String> differenceFrom(TensorDescriptor theirs) {
-    List<String> ours = describeSettings();
-    List<String> others = theirs.describeSettings();
+    boolean byHash = extraSettingsHash.isPresent() && theirs.extraSettingsHash.isPresent();
+    boolean sameHash = byHash && extraSettingsHash.equals(theirs.extraSettingsHash);
+    List<String> ours = describeSettings(extraSettings);
+    List<String> others = theirs.describeSettings(sameHash ? extraSettings : theirs.extraSettings);
     int at = Arrays.mismatch(ours.toArray(), others.toArray());
-    return at < 0
-        ? Optional.empty()
-        : Optional.of(
-            String.format(
-                Locale.ROOT,
-                "has %.300s, but this worker has %.300s",
-                ours.get(at),
-                others.get(at)));
+    if (at >= 0) {
+      return Optional.of(
+          String.format(
+              Locale.ROOT, "has %.300s, but this worker has %.300s", ours.get(at), others.get(at)));
+    }
+    return byHash && !sameHash
+        ? Optional.of("differs from this worker in a setting that is too long to show")
+        : Optional.empty();
   }
 
   /**
    * Lists the settings for comparison. The end markers ensure that one list is never a proper
    * prefix of another.
    */
-  private List<String> describeSettings() {
+  private List<String> describeSettings(List<String> extras) {
     List<String> settings = new ArrayList<>();
     settings.add("the consistency " + consistency);
     settings.add("the rule " + rule);
@@ -130,7 +150,7 @@ public record TensorDescriptor(
     settings.add("pulls as " + pulls);
     layout.parts().forEach(part -> settings.add("the part " + part));
     settings.add("no more parts");
-    extraSettings.forEach(setting -> settings.add(setting + " "));
+    extras.forEach(setting -> settings.add(setting + " "));
     settings.add("nothing more.");
     return settings;
   }
@@ -152,6 +172,7 @@ public record TensorDescriptor(
                   .forEach(spec -> WireReader.writeText(out, spec.toString()));
               WireReader.writeList(
                   out, extraSettings, setting -> WireReader.writeText(out, setting));
+              extraSettingsHash.ifPresent(out::writeLongLE);
             });
     if (bytes.length > MAX_BYTES) {
       throw new IllegalArgumentException(
@@ -191,6 +212,7 @@ public record TensorDescriptor(
         Compression.parse(in.readText()),
         ConsistencyMode.parse(in.readText()),
         UpdateRuleSpec.parse(in.readText()),
-        in.readList(in::readText));
+        in.readList(in::readText).stream().filter(text -> !text.startsWith(WORDING_HASH)).toList(),
+        in.hasMore() ? OptionalLong.of(in.readLong()) : OptionalLong.empty());
   }
 }

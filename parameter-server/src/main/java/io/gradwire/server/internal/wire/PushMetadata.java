@@ -1,5 +1,6 @@
 package io.gradwire.server.internal.wire;
 
+import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
 
@@ -9,31 +10,34 @@ import io.netty.buffer.ByteBuf;
  * @param isBarrier whether the push waits for one of every member, as each does under sync
  * @param initialMembersOnly under ssp and async, whether it does not wait for members that have
  *     joined the first ones
- * @param signature must be the same in pushes that meet; worded to follow "rank 2 has"
+ * @param signature must have the same hash in pushes that meet
  * @param note is passed on in the {@link RoundSummary}, or to joiners if the push meets no others
  */
 @SuppressWarnings("ArrayRecordComponent") // Never compared or changed.
 public record PushMetadata(
-    boolean isBarrier, boolean initialMembersOnly, String signature, byte[] note) {
-  public static final PushMetadata NONE = new PushMetadata(false, "", new byte[0]);
-  public static final int MAX_SIGNATURE_CHARS = 1000;
-  public static final int MAX_NOTE_BYTES = 48 << 10;
+    boolean isBarrier, boolean initialMembersOnly, CallSignature signature, byte[] note) {
+  public static final PushMetadata NONE =
+      new PushMetadata(false, CallSignature.of("push"), new byte[0]);
 
-  public PushMetadata(boolean isBarrier, String signature, byte[] note) {
+  public static final int MAX_NOTE_BYTES = 48 << 10;
+  private static final int MAX_SIGNATURE_BYTES = 2048;
+
+  public PushMetadata(boolean isBarrier, CallSignature signature, byte[] note) {
     this(isBarrier, false, signature, note);
   }
 
   void write(ByteBuf out) {
-    WireReader.writeText(out.writeBoolean(isBarrier).writeBoolean(initialMembersOnly), signature);
+    out.writeBoolean(isBarrier).writeBoolean(initialMembersOnly);
+    WireReader.writeBytes(out, signature.encode(MAX_SIGNATURE_BYTES));
     WireReader.writeBytes(out, note);
   }
 
   static PushMetadata read(WireReader in) {
-    PushMetadata metadata =
-        new PushMetadata(in.readBoolean(), in.readBoolean(), in.readText(), in.readBytes());
-    WireFields.require(
-        metadata.signature.length() <= MAX_SIGNATURE_CHARS
-            && metadata.note.length <= MAX_NOTE_BYTES);
-    return metadata;
+    boolean isBarrier = in.readBoolean();
+    boolean initialMembersOnly = in.readBoolean();
+    byte[] signature = in.readBytes();
+    byte[] note = in.readBytes();
+    WireFields.require(signature.length <= MAX_SIGNATURE_BYTES && note.length <= MAX_NOTE_BYTES);
+    return new PushMetadata(isBarrier, initialMembersOnly, CallSignature.decode(signature), note);
   }
 }

@@ -8,6 +8,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.List;
+import java.util.OptionalLong;
 import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
@@ -33,6 +34,26 @@ class TensorDescriptorTest {
   @Test
   void aDescriptorSurvivesEncodingAndDecoding() {
     assertThat(TensorDescriptor.decode(USUAL.encode())).isEqualTo(USUAL);
+  }
+
+  private static TensorDescriptor withSetting(String wording, long hash) {
+    return new TensorDescriptor(
+        USUAL.layout(),
+        USUAL.pushes(),
+        USUAL.pulls(),
+        USUAL.consistency(),
+        USUAL.rule(),
+        List.of(wording),
+        OptionalLong.of(hash));
+  }
+
+  @Test
+  void settingsThatHaveAHashAreComparedByItAndNotByTheirWording() {
+    TensorDescriptor stored = TensorDescriptor.decode(withSetting("the seed 1", 1).encode());
+    assertThat(stored.differenceFrom(withSetting("1 as its seed", 1))).isEmpty();
+    assertThat(stored.differenceFrom(withSetting("the seed 1", 2))).isPresent();
+    assertThat(stored.differenceFrom(withSetting("the seed 2", 2)).orElseThrow())
+        .contains("the seed 1", "the seed 2");
   }
 
   @Test

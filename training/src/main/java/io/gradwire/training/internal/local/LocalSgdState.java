@@ -8,12 +8,12 @@ import io.gradwire.internal.call.FlushRounds;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
-import java.util.Locale;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -170,11 +170,7 @@ public final class LocalSgdState implements ReplicatedState {
   }
 
   public CallSignature addChecksum(CallSignature call) {
-    return call.with(
-        String.format(
-            Locale.ROOT, "shared weights with the checksum %08x", outerOptimizer.checksum()),
-        "this is a fault of gradwire or of a machine's memory, so restart from a checkpoint and"
-            + " please report it");
+    return call.with(SignatureField.SHARED_WEIGHTS_CHECKSUM, outerOptimizer.checksum());
   }
 
   @Override

@@ -12,6 +12,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.ActivationChannel;
@@ -78,8 +79,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
       openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all, control);
       schedule = openedSchedule;
       groups.all.gather(
-          CallSignature.of("pipeline")
-              .with("a model at step " + replica.step(), "start every stage from the same step"),
+          CallSignature.of("pipeline").with(SignatureField.STAGE_STEP, replica.step()),
           new byte[0]);
     } catch (RuntimeException | Error e) {
       groups.abandon(e);
@@ -154,13 +154,11 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   }
 
   private static CallSignature configSignature(PipelineOptions options, String split) {
-    String remedy = "configure every rank alike";
     return CallSignature.of("pipeline")
-        .with(options.stages() + " stages", remedy)
-        .with(options.microBatches() + " micro-batches", remedy)
-        .with("activations as " + options.activations().compression(), remedy)
-        .with("gradients as " + options.gradients(), remedy)
-        .with(split, remedy);
+        .with(SignatureField.PIPELINE_SHAPE, options.stages(), options.microBatches())
+        .with(SignatureField.OPTION, "activations", options.activations().compression())
+        .with(SignatureField.OPTION, "gradients", options.gradients())
+        .with(SignatureField.MODEL_DETAIL, split);
   }
 
   /** Fails if any rank reports an error, and otherwise returns an unused name for the groups. */

@@ -4,6 +4,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.internal.Checkpointable;
 import io.gradwire.training.internal.ReplicaGroup;
@@ -124,9 +125,7 @@ final class StageCheckpoint implements Checkpointable {
       throw new IllegalStateException(
           selection.folder() + " changed while it was read; resume again", e);
     }
-    group.gather(
-        RESTORE.with("step " + replica.step(), "restore the files of one run on every worker"),
-        new byte[0]);
+    group.gather(RESTORE.with(SignatureField.RESTORED_STEP, replica.step()), new byte[0]);
   }
 
   private static void restoreBuffers(Path file, ActivationChannel end) {
