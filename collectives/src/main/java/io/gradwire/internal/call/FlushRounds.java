@@ -132,9 +132,7 @@ public final class FlushRounds {
       @Override
       public Round finish(RoundResult result, long bytesSent) {
         requireNonNull(gradientRound).finish(title(), result);
-        if (gradientRound.contribution().contributes()) {
-          timer.setContribution(tensor, gradientRound.frameBytes());
-        }
+
         return timer.finish(result, List.of(), bytesSent);
       }
 

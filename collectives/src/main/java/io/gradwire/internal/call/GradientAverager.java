@@ -1,18 +1,23 @@
 package io.gradwire.internal.call;
 
+import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
+import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
+import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.AlgorithmSelector;
@@ -28,6 +33,10 @@ import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.RoutedChunkExchange;
 import io.gradwire.internal.exchange.SerializedResult;
+import io.gradwire.internal.wire.FrameSpool;
+import io.gradwire.internal.wire.SpooledFrame;
+import io.gradwire.internal.wire.WireReader;
+import io.netty.buffer.ByteBuf;
 import java.util.List;
 import java.util.Locale;
 import java.util.SortedMap;
@@ -45,41 +54,59 @@ import org.jspecify.annotations.Nullable;
  *       frame and the results go through a dense all-reduce. So does the spec {@code none}.
  *   <li>Everything else goes through a {@link RoutedChunkExchange} in chunks.
  * </ul>
+ *
+ * <p>The compression's settings may change between two rounds. The <em>spec epoch</em> numbers
+ * them: it rises with each step of a warm-up, and with each {@link #changeSpec}.
  */
 final class GradientAverager {
   final Layout layout;
-  final CodecSpec spec;
-  final StatefulCodec codec;
 
   /** Whether gradients are sent as they are, without being encoded into a frame. */
   private final boolean uncompressed;
 
-  /** See {@link RecentWeights#defersGradient}. */
-  private final boolean defersGradient;
-
-  private final ChunkedStep chunkedStep;
+  private final KernelChoice choice;
   private final Kernels kernels;
   private final int rank;
+  private final int worldSize;
   private final PartView compressed;
   private final PartView gradients;
   private final PartView statistics;
   private final PartView frozen;
-  private final long maxResultBytes;
+
+  private CodecSpec spec;
+  private String specText;
+  private StatefulCodec codec;
+  private ChunkedStep chunkedStep;
+  private long maxResultBytes;
+
+  /** See {@link RecentWeights#defersGradient}. */
+  private boolean defersGradient;
+
+  /** The spec epoch less the steps of the warm-up that have passed. */
+  private int specEpochOffset;
 
   GradientAverager(
       Layout layout, Compression compression, KernelChoice choice, int rank, int worldSize) {
     this.layout = layout;
     this.rank = rank;
-    spec = CodecSpec.parse(compression.toString());
-    uncompressed = spec instanceof DenseSpec;
-    codec = spec.codec(layout, choice);
-    chunkedStep = codec.splitIntoChunks(worldSize);
+    this.choice = choice;
+    this.worldSize = worldSize;
+    CodecSpec first = CodecSpec.parse(compression.toString());
+    uncompressed = first instanceof DenseSpec;
+    useCodec(first, first.codec(layout, choice));
     kernels = choice.open();
-    defersGradient = RecentWeights.defersGradient(spec);
     compressed = PartView.of(layout, Layout.Kind.COMPRESSED);
     gradients = PartView.of(layout, Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
     statistics = PartView.of(layout, Layout.Kind.STATISTIC);
     frozen = PartView.of(layout, Layout.Kind.FROZEN);
+  }
+
+  private void useCodec(CodecSpec nextSpec, StatefulCodec nextCodec) {
+    spec = nextSpec;
+    specText = spec.text();
+    codec = nextCodec;
+    chunkedStep = codec.splitIntoChunks(worldSize);
+    defersGradient = RecentWeights.defersGradient(spec);
     long addendBytes =
         IntStream.range(0, chunkedStep.chunkCount())
             .mapToLong(chunk -> chunkedStep.maxBytes(chunk, 0))
@@ -89,6 +116,92 @@ final class GradientAverager {
         Math.max(
             4 * Float.BYTES * layout.length() + (1 << 20),
             SerializedResult.maxBytes(chunkedStep.chunkCount(), addendBytes, worldSize));
+  }
+
+  String specText() {
+    return specText;
+  }
+
+  StatefulCodec codec() {
+    return codec;
+  }
+
+  int specEpoch(long step) {
+    return specEpochOffset + warmUpStage(spec, step);
+  }
+
+  /** Returns how many steps of the warm-up have passed. Each has a density of its own. */
+  private static int warmUpStage(CodecSpec spec, long step) {
+    if (spec instanceof PerLayerSpec perLayer) {
+      return perLayer.rules().stream()
+          .mapToInt(rule -> warmUpStage(rule.spec(), step))
+          .reduce(warmUpStage(perLayer.base(), step), Math::max);
+    }
+    return spec instanceof SparseSpec sparse ? (int) Math.min(step, sparse.warmup()) : 0;
+  }
+
+  /**
+   * Uses other settings of the same codec, such as another density or other bits, from this step
+   * on. The residuals carry over. It does nothing if the settings are in use already, as on a
+   * joiner that has adopted the group's.
+   *
+   * @throws IllegalArgumentException if the new settings cannot take over the residuals
+   */
+  void changeSpec(CodecSpec next, long step) {
+    if (next.text().equals(specText)) {
+      return;
+    }
+    if (!next.canResume(spec)) {
+      throw new IllegalArgumentException(
+          next.text()
+              + " cannot take over the residuals of "
+              + specText
+              + "; keep the codec and its momentum");
+    }
+    StatefulCodec nextCodec = next.codec(layout, choice);
+    try {
+      copyStateTo(nextCodec);
+    } catch (RuntimeException | Error e) {
+      nextCodec.close();
+      throw e;
+    }
+    specEpochOffset = specEpoch(step) + 1 - warmUpStage(next, step);
+    codec.close();
+    useCodec(next, nextCodec);
+  }
+
+  private void copyStateTo(StatefulCodec target) {
+    CheckpointWriter state = new CheckpointWriter(ReducerState.KIND);
+    codec.save(state);
+    Frame saved = new FrameSpool().write(state);
+    try (CheckpointEntryReader in =
+        CheckpointEntryReader.of(saved, ReducerState.KIND, "this worker's residual")) {
+      target.absorb(in, 1);
+    } finally {
+      SpooledFrame.release(saved);
+    }
+  }
+
+  /** Writes the current settings and their epoch, for a joiner's {@link #adoptSpec}. */
+  void writeSpec(ByteBuf out) {
+    WireReader.writeText(out, specText);
+    out.writeIntLE(specEpochOffset);
+  }
+
+  void adoptSpec(WireReader in) {
+    String text = in.readText();
+    try {
+      changeSpec(CodecSpec.parse(text), 0);
+    } catch (IllegalArgumentException e) {
+      throw new MismatchException(
+          String.format(
+              Locale.ROOT,
+              "cannot join: a member has the compression %.300s, but this worker has %s; use the"
+                  + " same spec on every rank",
+              text,
+              specText));
+    }
+    specEpochOffset = in.readInt();
   }
 
   /** See {@link PreparedRound#maxResultBytes}. */
@@ -212,6 +325,9 @@ final class GradientAverager {
     void finish(String title, RoundResult result) {
       decode(title, result);
       chunkedStep.commit();
+      if (contribution.contributes()) {
+        timer.setContribution(gradient, frameBytes());
+      }
     }
 
     /** Decodes the result of a round that this worker did not take part in. */
@@ -259,8 +375,8 @@ final class GradientAverager {
     }
 
     /** See {@link Round#frameBytes}. */
-    long frameBytes() {
-      if (frame != null || !contribution.contributes()) {
+    private long frameBytes() {
+      if (frame != null) {
         return contribution.frameBytes();
       }
       return uncompressed ? denseBytes() : timer.encodedBytes();

@@ -4,7 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
@@ -29,7 +31,10 @@ public final class ReducerCore {
   private final String name;
   private final GradientAverager averager;
   private final FlushRounds flush;
+
+  /** Holds the compression that the reducer was opened with, as a joiner opens it too. */
   private final CallSignature signature;
+
   private final ReducerState state;
   private final NonFiniteCounter nonFiniteCounter = new NonFiniteCounter();
   private @Nullable ReplicatedState model;
@@ -56,12 +61,12 @@ public final class ReducerCore {
     this.name = name;
     this.averager = averager;
     this.newlyJoined = newlyJoined;
-    state = new ReducerState(averager.spec, averager.codec);
+    state = new ReducerState(averager);
     signature =
         CallSignature.of("reduce \"" + name + "\"")
-            .with(SignatureField.COMPRESSION, averager.spec.text())
+            .with(SignatureField.COMPRESSION, averager.specText())
             .with(averager.layout);
-    maxBytes = Math.max(state.maxBytes(), averager.maxResultBytes());
+    updateMaxBytes();
   }
 
   public String name() {
@@ -82,7 +87,23 @@ public final class ReducerCore {
    */
   public void attachModel(ReplicatedState shared) {
     model = shared;
-    maxBytes = Math.max(state.maxBytes() + shared.maxBytes(), averager.maxResultBytes());
+    updateMaxBytes();
+  }
+
+  private void updateMaxBytes() {
+    long stateBytes = state.maxBytes() + (model == null ? 0 : model.maxBytes());
+    maxBytes = Math.max(stateBytes, averager.maxResultBytes());
+  }
+
+  /** See {@link GradientAverager#changeSpec}. */
+  public void changeCompression(Compression compression) {
+    averager.changeSpec(CodecSpec.parse(compression.toString()), state.steps());
+    updateMaxBytes();
+  }
+
+  private void adoptSpec(WireReader in) {
+    averager.adoptSpec(in);
+    updateMaxBytes();
   }
 
   /**
@@ -220,9 +241,7 @@ public final class ReducerCore {
       List<Integer> joined = newlyJoined.stream().filter(result.ranks()::contains).toList();
       newlyJoined.clear();
       nextGradientStale = false;
-      if (gradientRound.contribution().contributes()) {
-        timer.setContribution(gradient, gradientRound.frameBytes());
-      }
+
       return timer.finish(result, joined, bytesSent);
     }
 
@@ -239,7 +258,10 @@ public final class ReducerCore {
   byte[] position() {
     byte[] position = requireNonNull(model).position();
     return WireReader.encode(
-        out -> WireReader.writeBytes(out.writeIntLE(flushSliceNumber), position));
+        out -> {
+          WireReader.writeBytes(out.writeIntLE(flushSliceNumber), position);
+          averager.writeSpec(out);
+        });
   }
 
   void replay(byte[] position, RoundResult result) {
@@ -247,6 +269,7 @@ public final class ReducerCore {
     WireReader in = WireReader.of(position);
     int slice = in.readInt();
     shared.setPosition(in.readBytes());
+    adoptSpec(in);
     if (slice != 0) {
       flush.replay(slice - 1, result, shared);
       return;
@@ -266,6 +289,7 @@ public final class ReducerCore {
     return WireReader.encode(
         out -> {
           out.writeBoolean(shared != null).writeLongLE(state.steps());
+          averager.writeSpec(out);
           nonFiniteCounter.write(out);
           if (shared != null) {
             WireReader.writeBytes(out.writeLongLE(shared.checksum()), shared.position());
@@ -286,6 +310,7 @@ public final class ReducerCore {
     WireReader in = WireReader.of(ticket);
     in.skip(1);
     state.setSteps(in.readLong());
+    adoptSpec(in);
     nonFiniteCounter.read(in);
     if (model != null) {
       nextGradientStale = true;

@@ -5,10 +5,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
-import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
-import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.SignatureField;
@@ -44,8 +41,7 @@ public final class ReducerState {
   /** The residuals of a member that left, and how many rounds the group had finished by then. */
   private record ResidualHandover(long rounds, Frame residuals) {}
 
-  private final CodecSpec spec;
-  private final StatefulCodec codec;
+  private final GradientAverager averager;
 
   /** One for each member that has left since the last step. */
   private final Queue<ResidualHandover> residualHandovers = new ConcurrentLinkedQueue<>();
@@ -58,9 +54,8 @@ public final class ReducerState {
   /** Names the restored file in the error for ranks that are at different steps. */
   private String restoreHint = "";
 
-  ReducerState(CodecSpec spec, StatefulCodec codec) {
-    this.spec = spec;
-    this.codec = codec;
+  ReducerState(GradientAverager averager) {
+    this.averager = averager;
   }
 
   public long steps() {
@@ -71,21 +66,12 @@ public final class ReducerState {
     steps = Math.max(0, count);
   }
 
-  /** Adds the step count and the spec epoch to what the ranks must agree on. */
+  /** Adds the step count, the current spec and its epoch to what the ranks must agree on. */
   CallSignature addToSignature(CallSignature call) {
     return call.with(SignatureField.REDUCER_STEP, steps)
         .withHint(restoreHint)
-        .inSpecEpoch(warmUpStage(spec, steps));
-  }
-
-  /** Returns how many steps of the warm-up have passed. Each has a density of its own. */
-  private static int warmUpStage(CodecSpec spec, long step) {
-    if (spec instanceof PerLayerSpec perLayer) {
-      return perLayer.rules().stream()
-          .mapToInt(rule -> warmUpStage(rule.spec(), step))
-          .reduce(warmUpStage(perLayer.base(), step), Math::max);
-    }
-    return spec instanceof SparseSpec sparse ? (int) Math.min(step, sparse.warmup()) : 0;
+        .with(SignatureField.COMPRESSION, averager.specText())
+        .inSpecEpoch(averager.specEpoch(steps));
   }
 
   RecentWeights recentWeights() {
@@ -93,21 +79,21 @@ public final class ReducerState {
   }
 
   long maxBytes() {
-    return OVERHEAD_BYTES + codec.maxStateBytes();
+    return OVERHEAD_BYTES + averager.codec().maxStateBytes();
   }
 
   /** See {@link StatefulCodec#sparseResidual}. */
   public @Nullable Tensor unsent() {
-    return codec.sparseResidual();
+    return averager.codec().sparseResidual();
   }
 
   /** See {@link StatefulCodec#residualSumOfSquares}. */
   public double residualSquares() {
-    return codec.residualSumOfSquares();
+    return averager.codec().residualSumOfSquares();
   }
 
   boolean hasResiduals() {
-    return codec.keepsResidual();
+    return averager.codec().keepsResidual();
   }
 
   /** Counts a round in which some member, not necessarily this one, had a weight. */
@@ -124,7 +110,7 @@ public final class ReducerState {
     // Skip the handover of a member that took part in the last round: it is part of this
     // checkpoint, and may have saved its residuals itself.
     applyHandovers(rounds);
-    codec.save(out);
+    averager.codec().save(out);
     return out.put(STEPS, steps).put(WEIGHTS, recentWeights.encode());
   }
 
@@ -134,7 +120,7 @@ public final class ReducerState {
    * @throws CheckpointException if the saved state does not match this reducer
    */
   public void requireCompatible(CheckpointEntryReader in) {
-    codec.requireCompatible(in);
+    averager.codec().requireCompatible(in);
     if (in.number(STEPS) < 0) {
       throw in.error("its count of steps is negative; restore another checkpoint");
     }
@@ -190,7 +176,7 @@ public final class ReducerState {
     }
     recentWeights = RecentWeights.NONE;
     steps = groupSteps;
-    codec.reset();
+    averager.codec().reset();
   }
 
   /** Whether a checkpoint holds a reducer's state. */
@@ -210,9 +196,12 @@ public final class ReducerState {
   public void addResiduals(CheckpointEntryReader in, double scale) {
     RecentWeights theirs = readRecentWeights(in);
     recentWeights = recentWeights.median() == 0 ? theirs : recentWeights;
-    codec.absorb(
-        in,
-        (float) (theirs.median() == 0 ? scale : scale * theirs.median() / recentWeights.median()));
+    averager
+        .codec()
+        .absorb(
+            in,
+            (float)
+                (theirs.median() == 0 ? scale : scale * theirs.median() / recentWeights.median()));
   }
 
   /** Records how many rounds the group has finished, counting all calls. */

@@ -2,6 +2,7 @@ package io.gradwire.internal.group;
 
 import io.gradwire.GradientReducer;
 import io.gradwire.Round;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.call.FlushRounds;
@@ -112,6 +113,19 @@ public final class GroupGradientReducer implements GradientReducer {
     call(
         () -> {
           registry.staleWeightGuard().markCurrent(reducerCore.name());
+          return true;
+        });
+  }
+
+  /**
+   * Starts a new spec epoch with other settings of the same codec, and keeps the residuals. Every
+   * member must call it between the same two rounds, or the next round fails as a mismatch. A
+   * joiner adopts the group's settings. A checkpoint does not record them.
+   */
+  public void changeCompression(Compression compression) {
+    call(
+        () -> {
+          reducerCore.changeCompression(compression);
           return true;
         });
   }
