@@ -14,7 +14,7 @@ public record StatusReport(CoordinatorMessage.Status status) {
   /** The rows of the view's members, including those that the coordinator has lost contact with. */
   public List<CoordinatorMessage.WorkerStatus> members() {
     return status.workerStatus().stream()
-        .filter(workerStatus -> workerStatus.state().matches("member|silent"))
+        .filter(workerStatus -> workerStatus.state().isMember())
         .toList();
   }
 
@@ -50,7 +50,7 @@ public record StatusReport(CoordinatorMessage.Status status) {
         .put("rank", workerStatus.worker().rank())
         .put("address", workerStatus.worker().address().toString())
         .put("site", workerStatus.worker().site())
-        .put("state", workerStatus.state())
+        .put("state", workerStatus.state().toString())
         .put("round", workerStatus.progress().round())
         .put("bytes_sent", workerStatus.progress().bytesSent())
         .put("bytes_received", workerStatus.progress().bytesReceived())

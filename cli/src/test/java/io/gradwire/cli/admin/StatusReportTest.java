@@ -22,7 +22,7 @@ class StatusReportTest {
                 rank ->
                     new CoordinatorMessage.WorkerStatus(
                         new MemberInfo(rank, rank, new HostPort("host", 1), sites[rank]),
-                        "member",
+                        CoordinatorMessage.WorkerState.MEMBER,
                         new CoordinatorMessage.Progress(
                             0, 0, 0, 0, PATHS, CoordinatorMessage.LeaderReport.NONE)))
             .toList();

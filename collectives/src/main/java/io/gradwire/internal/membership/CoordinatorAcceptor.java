@@ -61,8 +61,7 @@ public final class CoordinatorAcceptor implements Transport.Acceptor {
   @Override
   public void refused(String reason) {
     LOG.warn("Turned away {}", reason);
-    guard.accept(
-        () -> coordinator.recordRejection(reason.replace("this worker", "the coordinator")));
+    guard.accept(() -> coordinator.recordRejection(reason));
   }
 
   /**

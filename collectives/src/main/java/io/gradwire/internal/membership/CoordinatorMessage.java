@@ -3,6 +3,7 @@ package io.gradwire.internal.membership;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
 import java.util.List;
+import java.util.Locale;
 
 /**
  * The messages between a worker and the coordinator. Each is encoded as a type byte followed by its
@@ -160,7 +161,28 @@ public sealed interface CoordinatorMessage {
       implements CoordinatorMessage {}
 
   /** One worker in a status. */
-  record WorkerStatus(MemberInfo worker, String state, Progress progress) {}
+  record WorkerStatus(MemberInfo worker, WorkerState state, Progress progress) {}
+
+  /** A worker's standing in a status. The ordinal is the code on the wire. */
+  enum WorkerState {
+    WAITING,
+    JOINING,
+    MEMBER,
+    /** A member that the coordinator has lost contact with. */
+    SILENT,
+    LEAVING,
+    LEFT;
+
+    public boolean isMember() {
+      return this == MEMBER || this == SILENT;
+    }
+
+    /** Returns the word that {@code gradwire status} prints. */
+    @Override
+    public String toString() {
+      return name().toLowerCase(Locale.ROOT);
+    }
+  }
 
   default byte[] encode() {
     return WireReader.encode(out -> CoordinatorMessageCodec.write(this, out));

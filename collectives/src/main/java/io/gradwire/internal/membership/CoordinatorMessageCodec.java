@@ -1,5 +1,6 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.WorkerState;
 import io.gradwire.internal.settings.ConnectionSettings;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -63,7 +64,7 @@ final class CoordinatorMessageCodec {
           status.workerStatus(),
           workerStatus -> {
             workerStatus.worker().write(out);
-            WireReader.writeText(out, workerStatus.state());
+            out.writeByte(List.of(WorkerState.values()).indexOf(workerStatus.state()));
             progress(out, workerStatus.progress());
           });
     }
@@ -98,7 +99,9 @@ final class CoordinatorMessageCodec {
               in.readList(
                   () ->
                       new CoordinatorMessage.WorkerStatus(
-                          MemberInfo.read(in), in.readText(), progress(in))));
+                          MemberInfo.read(in),
+                          in.readOrdinal(WorkerState.values()),
+                          progress(in))));
       case 11 -> new CoordinatorMessage.SubgroupHello();
       case 12 -> readJoin(in.readLong(), GroupConfig.readSubgroup(in), in);
       default -> throw new MalformedMessageException("sent an unknown kind of message");

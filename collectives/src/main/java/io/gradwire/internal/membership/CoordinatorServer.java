@@ -71,7 +71,7 @@ public final class CoordinatorServer {
           status.view() == 0
               ? List.of()
               : status.workerStatus().stream()
-                  .filter(workerStatus -> workerStatus.state().matches("member|silent"))
+                  .filter(workerStatus -> workerStatus.state().isMember())
                   .map(workerStatus -> workerStatus.worker().toString())
                   .toList();
       if (!members.equals(loggedMembers)) {

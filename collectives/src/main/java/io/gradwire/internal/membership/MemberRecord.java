@@ -1,5 +1,6 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.internal.membership.CoordinatorMessage.WorkerState;
 import org.jspecify.annotations.Nullable;
 
 /** The coordinator's record of one incarnation of a worker. */
@@ -94,13 +95,13 @@ final class MemberRecord {
   }
 
   CoordinatorMessage.WorkerStatus toStatus(long nowNs) {
-    String state =
+    WorkerState state =
         switch (role) {
-          case WAITING, RECOVERING -> "waiting";
-          case JOINER, CAUGHT_UP -> "joining";
-          case LEAVING -> "leaving";
-          case RETIRED -> "left";
-          case MEMBER -> isSilent(nowNs) ? "silent" : "member";
+          case WAITING, RECOVERING -> WorkerState.WAITING;
+          case JOINER, CAUGHT_UP -> WorkerState.JOINING;
+          case LEAVING -> WorkerState.LEAVING;
+          case RETIRED -> WorkerState.LEFT;
+          case MEMBER -> isSilent(nowNs) ? WorkerState.SILENT : WorkerState.MEMBER;
         };
     return new CoordinatorMessage.WorkerStatus(memberInfo, state, progress);
   }

@@ -2,6 +2,7 @@ package io.gradwire.experiments.soak;
 
 import static io.gradwire.experiments.soak.SoakProcesses.COORDINATOR;
 
+import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.StatusQuery;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.trust.TrustConfig;
@@ -156,7 +157,7 @@ final class SoakRunner {
       return StatusQuery.fetch(processes.coordinator(), trust, STATUS_TIMEOUT)
               .workerStatus()
               .stream()
-              .filter(workerStatus -> workerStatus.state().equals("member"))
+              .filter(workerStatus -> workerStatus.state() == CoordinatorMessage.WorkerState.MEMBER)
               .count()
           == plan.workers();
     } catch (UncheckedIOException stillStarting) {

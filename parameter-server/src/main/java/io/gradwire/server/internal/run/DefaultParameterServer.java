@@ -54,7 +54,8 @@ public final class DefaultParameterServer implements ParameterServer {
       long bufferBytes,
       ChannelProvider channelProvider) {
     InetSocketAddress address = resolve(bind);
-    transport = new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
+    transport =
+        new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
     protocolThread = new ProtocolThread(transport);
     ServerStorage storage = ServerStorage.NONE;
     ServerProtocol protocol = null;
@@ -117,7 +118,7 @@ public final class DefaultParameterServer implements ParameterServer {
 
       @Override
       public void refused(String reason) {
-        LOG.warn("Turned away {}", reason.replace("this worker", "the server"));
+        LOG.warn("Turned away {}", reason);
       }
     };
   }

@@ -91,7 +91,7 @@ final class ClientHandshake extends HandshakeHandler {
   @Override
   public void onVersion(int version) throws IOException {
     if (version != Hello.VERSION) {
-      throw new IncompatiblePeerException(Hello.describeVersionMismatch(version));
+      throw new IncompatiblePeerException(Hello.describeVersionMismatch(version, PeerRole.WORKER));
     }
   }
 

@@ -35,7 +35,8 @@ record ConnectRequest(
         && !localHello.job().isEmpty()
         && !peerHello.job().isEmpty()
         && expectedPeer.role() != PeerRole.RELAY) {
-      throw new IncompatiblePeerException(peerHello.describeJobMismatch(localHello.job()));
+      throw new IncompatiblePeerException(
+          peerHello.describeJobMismatch(localHello.job(), PeerRole.WORKER));
     }
     String key = handshake.meteredSocket.peer().key();
     ChannelConnection connection =

@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufUtil;
 import java.net.ProtocolException;
@@ -112,21 +113,23 @@ record Hello(
   }
 
   /** Describes a job name mismatch, as a phrase that follows the sender's name. */
-  String describeJobMismatch(String localJob) {
+  String describeJobMismatch(String localJob, PeerRole localRole) {
     return String.format(
         Locale.ROOT,
-        "belongs to job \"%s\" and this worker to job \"%s\"; set the same GRADWIRE_JOB on all"
+        "belongs to job \"%s\" and %s to job \"%s\"; set the same GRADWIRE_JOB on all"
             + " ranks, and give each job its own port",
         job,
+        localRole.selfName(),
         localJob);
   }
 
-  static String describeVersionMismatch(int version) {
+  static String describeVersionMismatch(int version, PeerRole localRole) {
     return String.format(
         Locale.ROOT,
-        "speaks protocol version %s and this worker speaks version %d; run the same gradwire"
+        "speaks protocol version %s and %s speaks version %d; run the same gradwire"
             + " everywhere",
         Integer.toUnsignedString(version),
+        localRole.selfName(),
         VERSION);
   }
 }

@@ -80,7 +80,10 @@ final class ServerHandshake extends HandshakeHandler {
     if (meteredSocket.firstByte() == SocketRoute.TICKET_MARK && acceptor.role() == PeerRole.RELAY) {
       stage = Stage.TICKET;
     } else if (meteredSocket.firstByte() == TlsContext.HANDSHAKE) {
-      refuse("has a secret or key, and this worker none; set the same GRADWIRE_SECRET everywhere");
+      refuse(
+          "has a secret or key, and "
+              + acceptor.role().selfName()
+              + " none; set the same GRADWIRE_SECRET everywhere");
     } else {
       // If TLS is required, only the preamble is read, so that garbage gets no reply.
       stage = trust.identity() == null ? Stage.ADMITTED : Stage.TLS;
@@ -151,7 +154,7 @@ final class ServerHandshake extends HandshakeHandler {
     if (stage != Stage.ADMITTED) {
       refuse("has no secret or key; set the same GRADWIRE_SECRET everywhere");
     } else if (version != Hello.VERSION) {
-      reject(encodeHello(false, 0), Hello.describeVersionMismatch(version));
+      reject(encodeHello(false, 0), Hello.describeVersionMismatch(version, acceptor.role()));
     }
   }
 
@@ -167,7 +170,7 @@ final class ServerHandshake extends HandshakeHandler {
         && !job.isEmpty()
         && acceptor.role() != PeerRole.RELAY
         && !(peerHello.job().isEmpty() && acceptor.allowsWithoutJob(peerHello.payload()))) {
-      reject(encodeHello(false, 0), peerHello.describeJobMismatch(job));
+      reject(encodeHello(false, 0), peerHello.describeJobMismatch(job, acceptor.role()));
       return;
     }
     TransportSettings settings = transport.settings();

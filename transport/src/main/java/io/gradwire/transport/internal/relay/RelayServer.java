@@ -60,7 +60,7 @@ public final class RelayServer implements Transport.Acceptor {
 
   @Override
   public void refused(String reason) {
-    LOG.warn("Turned away {}", reason.replace("this worker", "the relay"));
+    LOG.warn("Turned away {}", reason);
   }
 
   @Override

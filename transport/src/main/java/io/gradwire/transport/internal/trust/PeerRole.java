@@ -9,6 +9,11 @@ public enum PeerRole {
   SERVER,
   RELAY;
 
+  /** Returns how a process in this role refers to itself in an error. */
+  public String selfName() {
+    return this == WORKER ? "this worker" : "the " + this;
+  }
+
   /** Returns the word for this role in an allow-list. */
   @Override
   public String toString() {
