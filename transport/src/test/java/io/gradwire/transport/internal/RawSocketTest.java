@@ -81,7 +81,7 @@ class RawSocketTest {
   void aPeerOfAnotherVersionReceivesOurVersion() throws Exception {
     try (Socket newer = connectAndSend(hello(9))) {
       assertThat(newer.getInputStream().readNBytes(12)).isEqualTo(Arrays.copyOf(hello(4), 12));
-      assertThat(server.refusal.get()).contains("version 9 and this worker speaks version 4");
+      assertThat(server.refusal.get()).contains("version 9 and the coordinator speaks version 4");
     }
   }
 

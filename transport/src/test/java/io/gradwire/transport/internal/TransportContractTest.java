@@ -228,7 +228,7 @@ class TransportContractTest {
     assertThatThrownBy(() -> client.dial(open("blue"), address))
         .hasMessageContaining("job \"red\" and this worker to job \"blue\"");
     assertThat(client.closeReason.get()).isEqualTo(CloseReason.INCOMPATIBLE);
-    assertThat(server.refusal.get()).contains("job \"blue\" and this worker to job \"red\"");
+    assertThat(server.refusal.get()).contains("job \"blue\" and the coordinator to job \"red\"");
   }
 
   @Test
