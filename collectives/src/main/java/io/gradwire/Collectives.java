@@ -12,7 +12,8 @@ import java.util.concurrent.CompletableFuture;
  * #receive}. A list argument holds one tensor for each rank. Its tensors may differ in length but
  * must have the same type; {@link Tensor#split} makes such a list. If the group has continued
  * without a rank, or a rank is left out of a round, the data that would have come from it is zero
- * and {@link Round#contributors} does not list it.
+ * and {@link Round#contributors} does not list it. A worker that has yet to join an elastic group
+ * skips the collective calls; see {@link Communicator}.
  *
  * <p>An asynchronous call checks its arguments and returns. The library owns its tensors until it
  * completes the future; cancelling the future neither stops the call nor releases them. Calls run
@@ -90,14 +91,15 @@ public interface Collectives {
 
   /**
    * Sends a tensor to another rank, and returns once the caller may reuse the tensor. Tensors from
-   * one rank to another arrive exactly once and in order, independently of all other calls.
+   * one rank to another arrive exactly once and in order.
    *
-   * <p>If workers can join the group, make a send and its receive between the same two collective
-   * calls, while no collective call is unfinished. A joiner starts at a collective call, so it
-   * misses half of any pair that has that call between its send and its receive.
+   * <p>In an elastic group, make a send and its receive between the same two collective calls. Both
+   * first wait for their worker's earlier asynchronous collective calls. A receive gets only a
+   * tensor that was sent since the last {@linkplain Communicator#joinPoint join point}, and the
+   * next join point drops the tensors that were not received.
    *
-   * @throws IllegalStateException if the group continues without that rank, or if either end has
-   *     joined the running group and a collective call comes between sends and their receives
+   * @throws IllegalStateException if either end is not in the elastic group, or if the program's
+   *     sends and receives between the two ranks have turned out to lie in different steps
    */
   void send(Tensor tensor, int to);
 
@@ -108,7 +110,8 @@ public interface Collectives {
    * Overwrites a tensor with the next one that the given rank sends. Both must have the same
    * length, type and compression.
    *
-   * @throws IllegalStateException in the same cases as {@link #send}
+   * @throws IllegalStateException in the same cases as {@link #send}, and if the group is elastic
+   *     and the sender goes on to its next collective call without sending
    */
   void receive(Tensor tensor, int from);
 

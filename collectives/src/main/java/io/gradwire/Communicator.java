@@ -26,8 +26,11 @@ import java.util.Map;
  * worker out of the group and leaves the thread's interrupt flag set.
  *
  * <p>With {@link Builder#minMembers} below the size, the group survives the loss of members: the
- * survivors finish or redo the round inside the same call. A new or evicted worker blocks in its
- * next collective call, and joins in the first round in which the group makes that same call.
+ * survivors finish or redo the round inside the same call. A new or evicted worker joins at its
+ * next <em>join point</em>: a replica's step, a reducer's round, or {@link #joinPoint}. Until then
+ * it skips the other collective calls, which return at once with no result and no {@linkplain
+ * Round#contributors contributors}. They throw {@link IllegalStateException} instead if this
+ * communicator has had no replica, reducer or call of {@code joinPoint}.
  *
  * <p>Do not implement this interface or the ones it returns; later versions add methods.
  */
@@ -52,6 +55,16 @@ public interface Communicator extends Collectives, AutoCloseable {
 
   /** Returns once every member has called it. */
   void barrier();
+
+  /**
+   * A barrier at which new and evicted workers join. In an elastic job, call it once at the start
+   * of each step, on every communicator that has no replica or reducer. A worker that {@linkplain
+   * View#isJoining is joining} waits here, up to the join timeout, until the members next call it.
+   *
+   * @return a round whose {@link Round#joined} lists the ranks that have joined, and so need the
+   *     program's state
+   */
+  Round joinPoint();
 
   /**
    * Creates a gradient reducer. This sends nothing: the ranks compare name, layout and compression

@@ -18,11 +18,14 @@ public interface Round {
      * residual.
      */
     NOT_FINITE,
-    /** The member has just caught up with the group, and its tensor was computed before that. */
+    /** The worker's tensor was computed before it had caught up with the group. */
     STALE
   }
 
-  /** How many collective calls the group made before this one. The same on every rank. */
+  /**
+   * How many collective calls the group made before this one. The same on every rank. It is -1 on a
+   * worker that has skipped the call because it {@linkplain View#isJoining is joining}.
+   */
   long number();
 
   /** The ranks whose tensors are in the result, ascending. The same on every rank. */
@@ -31,7 +34,7 @@ public interface Round {
   /**
    * The ranks, ascending, that joined the running group in this round: new, restarted, or back from
    * an eviction. They have missed earlier results. A reducer's round also lists the ranks that
-   * joined at other calls since that reducer's previous round. The same on every rank.
+   * joined at other join points since that reducer's previous round. The same on every rank.
    */
   List<Integer> joined();
 

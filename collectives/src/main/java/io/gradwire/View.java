@@ -17,8 +17,9 @@ public interface View {
   int index();
 
   /**
-   * Whether this worker has yet to join the running group, which it does in its next call. Until
-   * then, {@link #members()} lists the group's members plus this worker.
+   * Whether this worker has yet to join the running group, which it does at its next {@linkplain
+   * Communicator#joinPoint join point}. Until then, {@link #members()} lists the group's members
+   * plus this worker.
    */
   boolean isJoining();
 

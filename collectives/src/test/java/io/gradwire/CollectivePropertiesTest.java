@@ -317,6 +317,7 @@ class CollectivePropertiesTest {
             float[] got = new float[3];
             Round round;
             do {
+              world.joinPoint();
               float stop = refused.get() ? 1 : 0;
               round =
                   world.allToAll(
@@ -333,10 +334,12 @@ class CollectivePropertiesTest {
       Future<Round> joiner =
           group.start(
               2,
-              world ->
-                  world.allToAll(
-                      Tensor.wrap(new float[inInputs ? 4 : 3]).split(3),
-                      Tensor.wrap(new float[inInputs ? 3 : 4]).split(3)));
+              world -> {
+                world.joinPoint();
+                return world.allToAll(
+                    Tensor.wrap(new float[inInputs ? 4 : 3]).split(3),
+                    Tensor.wrap(new float[inInputs ? 3 : 4]).split(3));
+              });
       assertThatThrownBy(joiner::get).hasCauseInstanceOf(MismatchException.class);
       refused.set(true);
       for (Future<List<Integer>> each : veterans) {

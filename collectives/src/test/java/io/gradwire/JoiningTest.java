@@ -30,7 +30,7 @@ class JoiningTest {
   private static final Map<String, String> PATIENT = Map.of("GRADWIRE_PEER_TIMEOUT", "1h");
 
   /** Repeats a step until a worker has joined in it, and returns that round. */
-  private static Round untilJoined(Supplier<Round> step) {
+  static Round untilJoined(Supplier<Round> step) {
     return Stream.generate(step)
         .filter(round -> !round.joined().isEmpty())
         .findFirst()
@@ -74,14 +74,14 @@ class JoiningTest {
   }
 
   @Test
-  void aNewWorkerTakesAFreeRankAndJoinsAtItsOwnCall() throws Exception {
+  void aNewWorkerTakesAFreeRankAndJoinsAtTheJoinPoint() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
       LocalGroup.Work<Round> program =
           world ->
               untilJoined(
                   () -> {
-                    Round round = SurvivalTest.checkedSum(world, 5);
-                    world.barrier();
+                    Round round = world.joinPoint();
+                    SurvivalTest.checkedSum(world, 5);
                     return round;
                   });
       CompletableFuture<Future<Round>> joiner = new CompletableFuture<>();
@@ -153,45 +153,92 @@ class JoiningTest {
     }
   }
 
+  private static GradientReducer reducer(Communicator world, String name, int length) {
+    return world.reducer(name, Layout.flat(length), Compression.parse("none"));
+  }
+
+  private static Round reduce(GradientReducer reducer, int length) {
+    return reducer.reduce(Tensor.wrap(new float[length]), 0);
+  }
+
   @Test
   void aJoinerThatDiffersIsRefusedAndTheGroupGoesOn() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
       group.run(
           world -> {
             if (world.rank() == 0) {
-              return untilJoined(() -> SurvivalTest.checkedSum(world, 5));
+              GradientReducer reducer = reducer(world, "model", 5);
+              return untilJoined(() -> reduce(reducer, 5));
             }
             world.close();
-            assertThatThrownBy(group.start(1, late -> SurvivalTest.checkedSum(late, 6))::get)
+            assertThatThrownBy(group.start(1, late -> reduce(reducer(late, "model", 6), 6))::get)
                 .cause()
                 .isInstanceOf(MismatchException.class)
-                .hasMessageContainingAll("6 FLOAT32", "5 FLOAT32", "rank 0");
-            return group.start(1, late -> SurvivalTest.checkedSum(late, 5)).get();
+                .hasMessageContainingAll("cannot join", "[6]", "[5]", "rank 0");
+            return group.start(1, late -> reduce(reducer(late, "model", 5), 5)).get();
           });
     }
   }
 
   @Test
-  void aJoinerWaitsForARareCallAmongOthersWithTheSameName() throws Exception {
+  void withoutAJoinPointAJoinersCallFailsAtOnceAndItCanStillJoin() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
-      LocalGroup.Work<Round> program =
-          world ->
-              untilJoined(
-                  () -> {
-                    Round rare = SurvivalTest.checkedSum(world, 9);
-                    IntStream.range(0, 200).forEach(i -> SurvivalTest.checkedSum(world, 5));
-                    return rare;
-                  });
-      List<Round> entries =
+      LocalGroup.Work<Round> joiner =
+          late -> {
+            assertThatThrownBy(late::barrier)
+                .isInstanceOf(IllegalStateException.class)
+                .hasMessageContainingAll("barrier", "call joinPoint()", "view().isJoining()");
+            return late.joinPoint();
+          };
+      group.run(
+          world -> {
+            if (world.rank() == 0) {
+              return untilJoined(world::joinPoint);
+            }
+            world.close();
+            return assertThat(group.start(1, joiner).get().joined()).containsExactly(1);
+          });
+    }
+  }
+
+  /** The member is left alone at the start of a step, with many calls before the next reduction. */
+  @Test
+  void aJoinerSkipsOtherCallsAndAGroupBelowItsMinimumGoesOnToItsReducer() throws Exception {
+    try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
+      CountDownLatch gone = new CountDownLatch(2);
+      LocalGroup.Work<Round> step =
+          world -> {
+            GradientReducer first = reducer(world, "first", 1);
+            GradientReducer second = reducer(world, "second", 1);
+            if (!world.view().isJoining()) {
+              reduce(second, 1);
+            }
+            for (int i = 0; i < 100; i++) {
+              float[] values = {world.rank()};
+              Round copy = world.broadcast(Tensor.wrap(values), 0);
+              assertThat(values).containsExactly(world.rank());
+              assertThat(copy.contributors()).hasSize(world.rank() == 0 ? 1 : 0);
+            }
+            assertThat(reduce(first, 1).joined()).containsExactly(1);
+            return reduce(second, 1);
+          };
+      List<Round> rounds =
           group.run(
               world -> {
                 if (world.rank() == 0) {
-                  return program.run(world);
+                  return step.run(world);
                 }
                 world.close();
-                return group.start(1, program).get();
+                gone.countDown();
+                assertThat(gone.await(1, TimeUnit.MINUTES)).isTrue();
+                return world.rank() == 1 ? group.start(1, step).get() : null;
               });
-      assertThat(entries.get(1).number() % 201).isZero();
+      assertThat(rounds.subList(0, 2))
+          .allSatisfy(
+              round -> {
+                assertThat(round.number()).isEqualTo(102);
+                assertThat(round.joined()).containsExactly(1);
+              });
     }
   }
 
@@ -244,8 +291,7 @@ class JoiningTest {
    * before the second mean.
    */
   @Test
-  void anEvictedMemberRejoinsAtTheRightOneOfTwoIdenticalCallsAndEveryReducerReportsIt()
-      throws Exception {
+  void anEvictedMemberSkipsTheRestOfItsStepAndRejoinsAtTheReducer() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
       CountDownLatch evicted = new CountDownLatch(3);
       List<Round> rounds =
@@ -265,9 +311,14 @@ class JoiningTest {
                       group.setDisconnected(world, false);
                     }
                     float[] mean = {metric};
-                    if (world.allReduce(Tensor.wrap(mean), ReduceOp.MEAN).contributors().size()
-                        == 2) {
+                    Round sum = world.allReduce(Tensor.wrap(mean), ReduceOp.MEAN);
+                    if (sum.contributors().size() == 2) {
                       evicted.countDown();
+                    }
+                    assertThat(sum.joined()).isEmpty();
+                    if (world.view().isJoining()) {
+                      assertThat(sum.number()).isEqualTo(-1);
+                      assertThat(sum.leftOut()).isEqualTo(Map.of(2, Round.Reason.STALE));
                     }
                     assertThat(mean).containsExactly(metric);
                   }
@@ -288,7 +339,7 @@ class JoiningTest {
       group.run(
           world -> {
             if (world.rank() == 0) {
-              untilJoined(() -> SurvivalTest.checkedSum(world, 5));
+              untilJoined(world::joinPoint);
               return assertThat(SurvivalTest.checkedSum(world, 3_000_000).contributors())
                   .containsExactly(0);
             }
@@ -297,7 +348,7 @@ class JoiningTest {
                     group.start(
                             1,
                             late -> {
-                              SurvivalTest.checkedSum(late, 5);
+                              late.joinPoint();
                               return SurvivalTest.checkedSum(late, 4_000_000);
                             })
                         ::get)

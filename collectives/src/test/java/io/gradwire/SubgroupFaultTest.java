@@ -1,6 +1,5 @@
 package io.gradwire;
 
-import static io.gradwire.SubgroupTest.memberSum;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.gradwire.compress.Compression;
@@ -25,7 +24,13 @@ class SubgroupFaultTest {
     return world.rank() < 2 ? world.group("low", List.of(0, 1)) : world.group("high", HIGH);
   }
 
-  /** Repeats {@link SubgroupTest#memberSum} until it gives the wanted value. */
+  /** One step of a group: a join point, and then {@link SubgroupTest#memberSum}. */
+  private static float memberSum(Communicator group, Communicator world) {
+    group.joinPoint();
+    return SubgroupTest.memberSum(group, world);
+  }
+
+  /** Repeats {@link #memberSum} until it gives the wanted value. */
   private static void awaitMemberSum(Communicator group, Communicator world, float wanted) {
     while (memberSum(group, world) != wanted) {
       Thread.yield();
@@ -73,6 +78,39 @@ class SubgroupFaultTest {
     }
   }
 
+  /** The joiner comes to the sub-group's reducer only after the member has had time to pass it. */
+  @Test
+  void aGroupWaitsAtItsNextJoinPointForAWorkerThatHasJoinedTheWorld() throws Exception {
+    try (ElasticGroup job = new ElasticGroup(2, 1)) {
+      CompletableFuture<Future<Round>> membersRound = new CompletableFuture<>();
+      LocalGroup.Work<Round> program =
+          world -> {
+            GradientReducer reducer =
+                world
+                    .group("g", List.of(1, 0))
+                    .reducer("model", Layout.flat(1), Compression.parse("none"));
+            JoiningTest.untilJoined(world::joinPoint);
+            if (world.rank() == 1) {
+              assertThat(membersRound.get()).failsWithin(Duration.ofMillis(200));
+            }
+            CompletableFuture<Round> round = reducer.reduceAsync(Tensor.wrap(new float[1]), 0);
+            membersRound.complete(round);
+            return round.get();
+          };
+      List<Round> rounds =
+          job.run(
+              world -> {
+                if (world.rank() == 0) {
+                  return program.run(world);
+                }
+                world.group("g", List.of(1, 0));
+                world.close();
+                return job.start(1, program).get();
+              });
+      assertThat(rounds).allSatisfy(round -> assertThat(round.joined()).containsExactly(0));
+    }
+  }
+
   @Test
   void aWorkerThatLeavesOneGroupStaysInTheWorldAndCanComeBack() throws Exception {
     try (ElasticGroup job = new ElasticGroup(3, 2)) {
@@ -95,7 +133,7 @@ class SubgroupFaultTest {
   }
 
   @Test
-  void anEvictedWorkerRejoinsEachGroupInItsNextCallThere() throws Exception {
+  void anEvictedWorkerRejoinsEachGroupAtItsNextJoinPointThere() throws Exception {
     try (ElasticGroup job = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "1s"))) {
       CountDownLatch evicted = new CountDownLatch(2);
       job.run(

@@ -28,7 +28,7 @@ class RestartedRankZeroTest {
     LocalGroup.Work<T> program =
         world -> {
           do {
-            world.barrier();
+            world.joinPoint();
           } while (world.view().members().size() < 2);
           return work.run(world);
         };

@@ -81,7 +81,7 @@ public abstract class AbstractCollectives implements Collectives {
 
   /** Runs an operation that another gradwire module has built with {@link #context}. */
   public final Round call(CollectiveOp<Round> operation) {
-    return communicator().callQueue().call(() -> communicator().run(operation));
+    return communicator().callQueue().call(() -> communicator().runOrSkip(operation));
   }
 
   /** The asynchronous form of {@link #call}. */
@@ -129,7 +129,7 @@ public abstract class AbstractCollectives implements Collectives {
   }
 
   private Round requireRoot(Round round, int root) {
-    if (round.contributors().isEmpty()) {
+    if (round.contributors().isEmpty() && !(round instanceof SkippedRound)) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,

@@ -4,12 +4,14 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
+import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.call.AllGatherBytes;
+import io.gradwire.internal.call.Barrier;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.call.ReducerRegistry;
@@ -17,6 +19,7 @@ import io.gradwire.internal.call.StaleWeightGuard;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MembershipView;
+import io.gradwire.internal.protocol.ExpectedJoiners;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.Transport;
@@ -59,6 +62,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
   private final SubgroupTree subgroupTree;
   private final ProtocolRunner runner;
   private final CallQueue callQueue;
+  private final CallSkipper callSkipper;
   private final GroupShutdown shutdown;
   private final ReducerRegistry reducerRegistry;
   private final CallContext context;
@@ -90,6 +94,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
             protocol, environment.eventQueue(), subgroupTree.errorPrefix(), subgroupTree.telemetry);
     CallLock callLock = new CallLock();
     callQueue = new CallQueue(callLock, runner, subgroupTree.telemetry);
+    callSkipper = new CallSkipper(subgroupTree.errorPrefix());
     subgroupTree.setJoiningRunner(runner);
     MembershipView membershipView = runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY);
     rank = protocol.rank();
@@ -223,6 +228,10 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     return reducerRegistry.staleWeightGuard();
   }
 
+  ExpectedJoiners expectedJoiners() {
+    return protocol.expectedJoiners();
+  }
+
   CallQueue callQueue() {
     return callQueue;
   }
@@ -259,23 +268,45 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     return protocol.leaderTracker().leader();
   }
 
-  /** Runs one round. Call it inside {@link CallQueue#call}. */
+  /**
+   * Runs a round that is a join point, so that this worker first joins if it has to. Call it inside
+   * {@link CallQueue#call}.
+   */
   <T> T run(CollectiveOp<T> collective) {
+    if (!rejoinsAfterEviction) {
+      return runIfMember(collective).orElseThrow(EvictedException::new);
+    }
     long startNs = System.nanoTime();
     RoundResult result =
-        rejoinsAfterEviction
-            ? runner.await(
-                protocol -> protocol.run(collective), settings.callTimeout(), TIMEOUT_REMEDY)
-            : runner
-                .await(
-                    protocol -> protocol.runIfMember(collective),
-                    settings.callTimeout(),
-                    TIMEOUT_REMEDY)
-                .orElseThrow(EvictedException::new);
+        runner.await(
+            protocol -> protocol.runAtJoinPoint(collective),
+            settings.callTimeout(),
+            TIMEOUT_REMEDY);
+    return finish(collective, result, startNs);
+  }
+
+  /** Runs a round that is not a join point. See {@link CallSkipper}. */
+  Round runOrSkip(CollectiveOp<Round> collective) {
+    Optional<Round> round = runIfMember(collective);
+    return rejoinsAfterEviction
+        ? round.orElseGet(() -> callSkipper.skip(collective.joinPoint().title(), rank))
+        : round.orElseThrow(EvictedException::new);
+  }
+
+  private <T> Optional<T> runIfMember(CollectiveOp<T> collective) {
+    long startNs = System.nanoTime();
+    return runner
+        .await(protocol -> protocol.runIfMember(collective), settings.callTimeout(), TIMEOUT_REMEDY)
+        .map(result -> finish(collective, result, startNs));
+  }
+
+  private <T> T finish(CollectiveOp<T> collective, RoundResult result, long startNs) {
+    callSkipper.onRoundFinished();
     if (result.view() != view.number()
         || view.isJoining()
         || !result.ranks().equals(view.members())) {
       view = DefaultView.of(result.view(), result.ranks(), rank, false);
+      subgroupTree.onJoined(result.joinedRanks());
     }
     shutdown.markHasResult();
     T outcome = runner.runOrFail(() -> collective.finish(result, protocol.bytesSent()));
@@ -286,11 +317,19 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
 
   @Override
   public void barrier() {
-    gather(CallSignature.of("barrier"), new byte[0]);
+    call(new Barrier("barrier"));
+  }
+
+  @Override
+  public Round joinPoint() {
+    callSkipper.expectJoinPoints();
+    return callQueue.call(() -> run(new Barrier("joinPoint")));
   }
 
   /**
    * Gathers a byte array from every member, by rank. The members must pass the same call signature.
+   * Outside {@link #callIfMember} this is a join point, since a replica's sync consists of such
+   * calls.
    */
   public SortedMap<Integer, byte[]> gather(CallSignature call, byte[] payload) {
     return gather(call, UnaryOperator.identity(), payload);
@@ -306,6 +345,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
   @Override
   public GroupGradientReducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
+    callSkipper.expectJoinPoints();
     return callQueue.call(
         () ->
             new GroupGradientReducer(

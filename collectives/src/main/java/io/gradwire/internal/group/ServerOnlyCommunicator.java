@@ -2,6 +2,7 @@ package io.gradwire.internal.group;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradientReducer;
+import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
@@ -79,6 +80,11 @@ public final class ServerOnlyCommunicator extends AbstractCollectives implements
 
   @Override
   public void barrier() {
+    throw noGroupError();
+  }
+
+  @Override
+  public Round joinPoint() {
     throw noGroupError();
   }
 

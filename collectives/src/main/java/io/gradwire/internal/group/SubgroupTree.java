@@ -3,6 +3,7 @@ package io.gradwire.internal.group;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.membership.GroupConfig;
+import io.gradwire.internal.protocol.ExpectedJoiners;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.watch.GroupTelemetry;
 import io.gradwire.internal.watch.ObserverList;
@@ -141,6 +142,16 @@ final class SubgroupTree {
       closedIncarnations.put(path, incarnation);
       if (closedIncarnations.size() > MAX_CLOSED) {
         closedIncarnations.remove(closedIncarnations.keySet().iterator().next());
+      }
+    }
+  }
+
+  /** Tells the open sub-groups which ranks have joined this group. See {@link ExpectedJoiners}. */
+  synchronized void onJoined(List<Integer> ranks) {
+    for (SubgroupTree child : children.values()) {
+      GroupCommunicator communicator = child.joined.getNow(null);
+      if (communicator != null) {
+        communicator.expectedJoiners().onJoinedParent(ranks);
       }
     }
   }

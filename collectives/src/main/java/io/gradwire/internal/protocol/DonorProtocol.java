@@ -10,7 +10,6 @@ import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.Addresses;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
-import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -24,12 +23,13 @@ import org.slf4j.LoggerFactory;
 
 /**
  * The donor's side of joining. While the group trains, it sends a joiner a snapshot of each model
- * and then every result. Once the joiner has caught up and the group reaches the call that the
- * joiner waits in (its join point), the donor sends a ticket and delays that round until the joiner
- * is in the view. No member can finish a round that another has not opened, so the joiner joins in
- * exactly that round.
+ * and then every result. Once the joiner has caught up and the group reaches the join point that
+ * the joiner waits at, the donor sends a ticket and delays that round until the joiner is in the
+ * view. No member can finish a round that another has not opened, so the joiner joins in exactly
+ * that round.
  *
- * <p>The same delay keeps a group that is below its minimum size waiting.
+ * <p>The same delay keeps a group that is below its minimum size waiting, and a sub-group that has
+ * {@link ExpectedJoiners}.
  */
 final class DonorProtocol implements RoundSequencer.RoundGate {
   /**
@@ -46,36 +46,34 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   private static final Logger LOG = LoggerFactory.getLogger(DonorProtocol.class);
 
   /**
-   * A group below its minimum size finishes at most this many calls in order to reach a joiner's
-   * join point.
+   * A group below its minimum size goes on to a waiting joiner's join point, since a step may have
+   * several. On the way it finishes at most this many rounds of reducers.
    */
-  private static final int MAX_CALLS_TO_REACH_JOIN_POINT = 64;
+  private static final int MAX_REDUCTIONS_BELOW_MINIMUM = 64;
 
-  /**
-   * If the group has never made a joiner's call, but has made another with the same title this
-   * often, the joiner is taken to mean that call and to have a mismatch.
-   */
-  private static final int MISMATCH_REPEATS = 3;
-
-  private static final int MAX_REMEMBERED = 1024;
+  private static final int MAX_REQUESTED_MODELS = 1024;
   private static final long TICKET_GRACE_NS = 5_000_000_000L;
 
   private static final class PendingJoiner {
     final RemotePeer peer;
     final Set<String> requestedModels = new HashSet<>();
     final Set<String> followedModels = new HashSet<>();
-    final Map<Long, Integer> mismatchCounts = new HashMap<>();
     long limitBytes = BACKLOG_BYTES;
     PeerMessage.@Nullable JoinRequest joinRequest;
     long seenRound = -1;
     long backlogAtJoinPoint = Long.MAX_VALUE;
-    int callsPassed;
+    int reductionsBelowMinimum;
     boolean hasTicket;
     long ticketDeadlineNs;
     boolean rejected;
 
     PendingJoiner(RemotePeer peer) {
       this.peer = peer;
+    }
+
+    /** Whether the group must finish this round before the joiner can join. */
+    boolean needsLaterRound(PreparedRound next) {
+      return !requestedModels.isEmpty() || (joinRequest != null && !joinRequest.isFor(next));
     }
 
     boolean isFarBehind() {
@@ -89,7 +87,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   private final TransferableState transferableState;
   private final FrameSpool spool;
   private final RoundSequencer sequencer;
-  private final Trail trail;
+  private final ExpectedJoiners expectedJoiners;
   private final BooleanSupplier canAdmit;
   private final Map<RemotePeer, PendingJoiner> pendingJoiners = new LinkedHashMap<>();
 
@@ -99,21 +97,21 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
       TransferableState transferableState,
       FrameSpool spool,
       RoundSequencer sequencer,
-      Trail trail,
+      ExpectedJoiners expectedJoiners,
       BooleanSupplier canAdmit) {
-    this.trail = trail;
     this.config = config;
     this.environment = environment;
     this.transferableState = transferableState;
     this.spool = spool;
     this.sequencer = sequencer;
+    this.expectedJoiners = expectedJoiners;
     this.canAdmit = canAdmit;
   }
 
   void onMessage(RemotePeer from, PeerMessage message) {
     PendingJoiner joiner = pendingJoiners.computeIfAbsent(from, PendingJoiner::new);
     if (message instanceof PeerMessage.ModelRequest request
-        && joiner.requestedModels.size() < MAX_REMEMBERED) {
+        && joiner.requestedModels.size() < MAX_REQUESTED_MODELS) {
       joiner.requestedModels.add(request.model());
     } else if (message instanceof PeerMessage.JoinRequest joinRequest) {
       joiner.joinRequest = joinRequest;
@@ -213,10 +211,10 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
       return;
     }
     List<PendingJoiner> active = activeJoiners();
-    for (PendingJoiner joiner : active) {
-      joiner.callsPassed += result.ranks().size() < config.groupConfig().minMembers() ? 1 : 0;
-    }
     String model = preparedRound.reducerName();
+    if (model != null && result.ranks().size() < config.groupConfig().minMembers()) {
+      active.forEach(joiner -> joiner.reductionsBelowMinimum++);
+    }
     List<PendingJoiner> followers =
         active.stream().filter(joiner -> joiner.followedModels.contains(model)).toList();
     if (model != null && !followers.isEmpty() && transferableState.hasModel(model)) {
@@ -240,16 +238,17 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     for (PendingJoiner joiner : activeJoiners()) {
       checkJoiner(joiner, preparedRound);
       held |= !joiner.rejected && (joiner.hasTicket || joiner.isFarBehind());
-      boolean elsewhere =
-          !joiner.requestedModels.isEmpty()
-              || (joiner.joinRequest != null && !trail.isAt(preparedRound, joiner.joinRequest));
       joinerNeedsLaterCall |=
-          elsewhere && !joiner.rejected && joiner.callsPassed < MAX_CALLS_TO_REACH_JOIN_POINT;
+          !joiner.rejected
+              && joiner.needsLaterRound(preparedRound)
+              && joiner.reductionsBelowMinimum < MAX_REDUCTIONS_BELOW_MINIMUM;
     }
-    boolean tooFew =
-        activeView.ranks.size() < config.groupConfig().minMembers() && activeView.isOldestMember();
+    boolean tooFew = activeView.ranks.size() < config.groupConfig().minMembers();
+    boolean needsJoiner =
+        (tooFew || expectedJoiners.isAnyMissingFrom(activeView.ranks))
+            && activeView.isOldestMember();
     // Invariant: a group waits while it is below its minimum.
-    return !held && (!tooFew || joinerNeedsLaterCall);
+    return !held && (!needsJoiner || joinerNeedsLaterCall);
   }
 
   private void checkJoiner(PendingJoiner joiner, PreparedRound preparedRound) {
@@ -269,19 +268,14 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     boolean firstCheck = joiner.seenRound != sequencer.finishedRounds();
     joiner.seenRound = sequencer.finishedRounds();
     CallSignature joinPoint = preparedRound.joinPoint();
-    if (trail.isAt(preparedRound, joinRequest)) {
+    if (joinRequest.isFor(preparedRound)) {
       // A joiner whose backlog has stopped shrinking will never catch up unless the group waits.
       boolean due = backlog == 0 || (firstCheck && backlog >= joiner.backlogAtJoinPoint);
       joiner.backlogAtJoinPoint = firstCheck ? backlog : joiner.backlogAtJoinPoint;
       if (due && canAdmit.getAsBoolean()) {
         sendTicket(joiner, nowNs);
       }
-    } else if (firstCheck
-        && isMismatchedCall(joinRequest, joinPoint)
-        && joiner.mismatchCounts.size() < MAX_REMEMBERED
-        && (preparedRound.reducerName() != null
-            || joiner.mismatchCounts.merge(joinPoint.hash(), 1, Integer::sum)
-                >= MISMATCH_REPEATS)) {
+    } else if (!joinRequest.wasEvicted() && joinRequest.title().equals(joinPoint.title())) {
       reject(
           joiner,
           BulkMessage.of(
@@ -289,17 +283,6 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
               out -> writeExplanation(out, joinPoint.factTexts()),
               List.of()));
     }
-  }
-
-  /**
-   * Whether a joiner that has made no call yet may mean this call, but with different arguments.
-   */
-  private boolean isMismatchedCall(PeerMessage.JoinRequest joinRequest, CallSignature joinPoint) {
-    return joinRequest.after() == 0
-        && joinRequest.repeats() == 0
-        && joinRequest.title().equals(joinPoint.title())
-        && joinRequest.joinPoint() != joinPoint.hash()
-        && !trail.hasPassed(joinRequest.joinPoint());
   }
 
   private long ticketDeadlineNs(long nowNs) {

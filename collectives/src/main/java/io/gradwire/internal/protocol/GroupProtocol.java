@@ -22,8 +22,8 @@ import org.slf4j.LoggerFactory;
 
 /**
  * A worker's side of the group protocol, across all its incarnations. After an eviction it drops
- * its state and joins again as a new incarnation, inside whatever call it is making. One thread at
- * a time may use it.
+ * its state and joins again as a new incarnation, at its next join point. One thread at a time may
+ * use it.
  */
 public final class GroupProtocol {
   /** The longest allowed interval between calls of {@link #advance}. */
@@ -36,9 +36,8 @@ public final class GroupProtocol {
   private final TransferableState transferableState;
   private final Membership.Factory membershipFactory;
   private final HostPort address;
-  private final Trail trail = new Trail();
   private final LeaderTracker leaderTracker = new LeaderTracker();
-  private final Pairing pairing;
+  private final ExpectedJoiners expectedJoiners;
   private WorkerIncarnation incarnation;
   private long tickAtNs;
   private long bytesSent;
@@ -71,7 +70,7 @@ public final class GroupProtocol {
     this.transferableState = transferableState;
     this.membershipFactory = membershipFactory;
     this.address = address;
-    pairing = new Pairing(config.isElastic());
+    expectedJoiners = new ExpectedJoiners(config, environment);
     incarnation = newIncarnation(rank);
   }
 
@@ -81,8 +80,7 @@ public final class GroupProtocol {
         config,
         environment,
         transferableState,
-        trail,
-        pairing,
+        expectedJoiners,
         leaderTracker,
         membershipFactory,
         self,
@@ -149,6 +147,10 @@ public final class GroupProtocol {
 
   public LeaderTracker leaderTracker() {
     return leaderTracker;
+  }
+
+  public ExpectedJoiners expectedJoiners() {
+    return expectedJoiners;
   }
 
   /** Whether this worker is a member that may begin a round, and is not still joining. */
@@ -241,7 +243,7 @@ public final class GroupProtocol {
           && joinPoint != null
           && incarnation.peers().stream().allMatch(peer -> peer.link.isUp())) {
         // Joining without a link to some member would only get one of the two evicted.
-        joinerProtocol.requestJoin(joinPoint, trail);
+        joinerProtocol.requestJoin(joinPoint, evicted);
       }
     }
     incarnation.requireProgressPossible(task::errorPrefix);
@@ -256,21 +258,24 @@ public final class GroupProtocol {
     }
   }
 
-  /** Makes one collective call, after joining the group if necessary. */
-  public ProtocolTask<RoundResult> run(PendingCall pendingCall) {
-    return new CollectiveCallTask(pendingCall);
+  /**
+   * Makes a collective call that is a join point. A worker that is not a member, or is evicted
+   * during the call, joins in a round in which the group makes the same call.
+   */
+  public ProtocolTask<RoundResult> runAtJoinPoint(PendingCall pendingCall) {
+    return new CollectiveCallTask(pendingCall, true);
   }
 
   /**
-   * Makes a call that the group makes only once. The result is empty if this worker is not a
-   * member, or is evicted during the call.
+   * Makes any other collective call. The result is empty if this worker is not a member, or is
+   * evicted during the call.
    */
   @SuppressWarnings({
     "NullableOptional",
     "OptionalNotPresent"
   }) // A task returns null for "not yet".
   public ProtocolTask<Optional<RoundResult>> runIfMember(PendingCall pendingCall) {
-    ProtocolTask<RoundResult> call = run(pendingCall);
+    ProtocolTask<RoundResult> call = new CollectiveCallTask(pendingCall, false);
     return new ProtocolTask<>() {
       @Override
       public @Nullable Optional<RoundResult> poll() {
@@ -290,12 +295,14 @@ public final class GroupProtocol {
 
   private final class CollectiveCallTask implements ProtocolTask<RoundResult> {
     private final PendingCall pendingCall;
+    private final boolean isJoinPoint;
     private final JoinDeadline deadline = new JoinDeadline(config, environment);
     private @Nullable WorkerIncarnation startedIn;
     private boolean stale;
 
-    CollectiveCallTask(PendingCall pendingCall) {
+    CollectiveCallTask(PendingCall pendingCall, boolean isJoinPoint) {
       this.pendingCall = pendingCall;
+      this.isJoinPoint = isJoinPoint;
     }
 
     @Override
@@ -309,7 +316,8 @@ public final class GroupProtocol {
         startedIn = incarnation;
         deadline.restart();
         incarnation.sequencer.begin(pendingCall.prepare(stale));
-        pairing.began(pendingCall.joinPoint(), incarnation.sequencer.finishedRounds());
+        incarnation.pointToPoint.onRoundBegun(isJoinPoint);
+        expectedJoiners.onRoundBegun(isJoinPoint);
         incarnation.advance();
       }
       RoundResult result = incarnation.takeResult();
@@ -318,7 +326,6 @@ public final class GroupProtocol {
         incarnation.requireProgressPossible(this::errorPrefix);
       } else {
         evicted = false;
-        trail.passed(pendingCall.joinPoint());
         transferableState.onRoundFinished(result);
       }
       return result;
@@ -337,13 +344,13 @@ public final class GroupProtocol {
    * Starts a send or a receive, which {@link #advance} runs concurrently with any task.
    *
    * @param hasEarlierCall whether a collective call that the program made before this transfer is
-   *     still unfinished
+   *     still unfinished. In an elastic group the transfer waits for that call.
    */
   public void start(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
     if (closed || leaving) {
       transfer.complete(lateTransferError.apply(transfer));
     } else {
-      incarnation.pointToPoint.add(rank(), transfer, hasEarlierCall);
+      incarnation.pointToPoint.add(transfer, hasEarlierCall);
     }
   }
 

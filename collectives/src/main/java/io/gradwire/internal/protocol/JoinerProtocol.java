@@ -103,10 +103,10 @@ final class JoinerProtocol {
     return loadedModels.containsAll(models) && (message == null || replays >= MAX_REPLAYS);
   }
 
-  void requestJoin(CallSignature call, Trail trail) {
+  void requestJoin(CallSignature call, boolean wasEvicted) {
     if (joinPoint == null) {
       joinPoint = call;
-      donor.send(trail.joinRequest(call));
+      donor.send(new PeerMessage.JoinRequest(call.title(), call.hash(), wasEvicted));
     }
   }
 
@@ -170,10 +170,10 @@ final class JoinerProtocol {
           + missing.get(0)
           + "\", which it does in that replica's next step";
     }
-    return hasTicket
-        ? "the coordinator has not admitted this worker"
-        : "the running group has not come to this call; a worker can only join at a call that the"
-            + " others keep making, so skip the rest while view().isJoining(), and restart one"
-            + " that was evicted inside such a call";
+    if (hasTicket) {
+      return "the coordinator has not admitted this worker";
+    }
+    return "the running group has not come to this join point; give reducers the same names on"
+        + " every rank, and leave out those that the group has finished with";
   }
 }

@@ -1,5 +1,6 @@
 package io.gradwire.internal.protocol;
 
+import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
@@ -44,10 +45,17 @@ sealed interface PeerMessage {
   record ModelRequest(String model) implements PeerMessage {}
 
   /**
-   * A joiner has caught up, and waits for the group to reach this position in its {@link Trail}.
+   * A joiner has caught up, and waits for the group to reach a join point. Its body is {@code |
+   * title text | signature hash u64 | was evicted u8 |}.
+   *
+   * @param wasEvicted whether the joiner has been a member. Its calls are then known to match the
+   *     group's, so a call with its title and another hash is a different call.
    */
-  record JoinRequest(long joinPoint, long after, long repeats, String title)
-      implements PeerMessage {}
+  record JoinRequest(String title, long signatureHash, boolean wasEvicted) implements PeerMessage {
+    boolean isFor(PreparedRound round) {
+      return signatureHash == round.joinPoint().hash();
+    }
+  }
 
   /** A successor has received a leaver's residuals, and reports whether it has accepted them. */
   record HandoverAck(boolean accepted) implements PeerMessage {}
@@ -58,8 +66,15 @@ sealed interface PeerMessage {
   /** The kind of the message that carries the next bytes of a bulk message. */
   int BULK_CHUNK = 13;
 
-  /** Starts the transfer of a tensor in a {@link PeerTransferQueue}. */
-  record TransferHeader(TransferPosition position, String description) implements PeerMessage {}
+  /**
+   * Starts the transfer of a tensor in a {@link PeerTransferQueue}. Its body is {@code |
+   * description text |}.
+   *
+   * @param round the send's {@linkplain TransferTags tag}, in the header's round field
+   * @param description empty if no tensor follows. The message then answers a {@link
+   *     ReceiveReminder}, and says only that every send of an earlier round has gone out.
+   */
+  record TransferHeader(long round, String description) implements PeerMessage {}
 
   /** Allows the receiver's {@link PeerTransferQueue} to send this many more bytes. */
   record Credit(long bytes) implements PeerMessage {}
@@ -67,14 +82,11 @@ sealed interface PeerMessage {
   /** The kind of the message that carries the next chunk of a transfer. */
   int TRANSFER_CHUNK = 16;
 
-  /**
-   * The sender is waiting in receive number {@code serial} of its {@link PeerTransferQueue}, which
-   * began after {@code rounds} rounds.
-   */
-  record ReceiveReminder(long rounds, long serial) implements PeerMessage {}
+  /** The sender is waiting in a receive with this tag, which is in the header's round field. */
+  record ReceiveReminder(long round) implements PeerMessage {}
 
-  /** Adds to the receiver's {@link Straddles}. */
-  record StraddleFacts(List<Straddles.Fact> facts) implements PeerMessage {}
+  /** The sender's receives are out of step with the receiver's sends, and it takes no more. */
+  record StepMismatch() implements PeerMessage {}
 
   @SuppressWarnings("EnumOrdinal")
   default void write(ByteBuf out) {
@@ -97,12 +109,8 @@ sealed interface PeerMessage {
     } else if (this instanceof ModelRequest modelRequest) {
       WireReader.writeText(RoundMessage.writeHeader(out, 9, 0, 0, 0), modelRequest.model);
     } else if (this instanceof JoinRequest joinRequest) {
-      WireReader.writeText(
-          RoundMessage.writeHeader(out, 10, 0, 0, 0)
-              .writeLongLE(joinRequest.joinPoint)
-              .writeLongLE(joinRequest.after)
-              .writeLongLE(joinRequest.repeats),
-          joinRequest.title);
+      WireReader.writeText(RoundMessage.writeHeader(out, 10, 0, 0, 0), joinRequest.title);
+      out.writeLongLE(joinRequest.signatureHash).writeBoolean(joinRequest.wasEvicted);
     } else if (this instanceof HandoverAck ack) {
       RoundMessage.writeHeader(out, 11, 0, 0, 0).writeBoolean(ack.accepted);
     } else if (this instanceof BulkHeader bulkHeader) {
@@ -111,23 +119,15 @@ sealed interface PeerMessage {
           bulkHeader.sizes,
           out::writeLongLE);
     } else if (this instanceof TransferHeader transferHeader) {
-      TransferPosition position = transferHeader.position;
       WireReader.writeText(
-          RoundMessage.writeHeader(out, 14, 0, 0, position.rounds()).writeBoolean(position.exact()),
+          RoundMessage.writeHeader(out, 14, 0, 0, transferHeader.round),
           transferHeader.description);
     } else if (this instanceof Credit credit) {
       RoundMessage.writeHeader(out, 15, 0, 0, 0).writeLongLE(credit.bytes);
     } else if (this instanceof ReceiveReminder reminder) {
-      RoundMessage.writeHeader(out, 17, 0, 0, reminder.rounds).writeLongLE(reminder.serial);
-    } else if (this instanceof StraddleFacts straddleFacts) {
-      WireReader.writeList(
-          RoundMessage.writeHeader(out, 18, 0, 0, 0),
-          straddleFacts.facts,
-          fact ->
-              out.writeIntLE(fact.way().from())
-                  .writeIntLE(fact.way().to())
-                  .writeLongLE(fact.joinPoint())
-                  .writeBoolean(fact.straddled()));
+      RoundMessage.writeHeader(out, 17, 0, 0, reminder.round);
+    } else if (this instanceof StepMismatch) {
+      RoundMessage.writeHeader(out, 18, 0, 0, 0);
     }
   }
 
@@ -143,21 +143,14 @@ sealed interface PeerMessage {
       case 7 -> new Confirmation(in.readLong());
       case 8 -> new LeaveNotice(round);
       case 9 -> new ModelRequest(in.readText());
-      case 10 -> new JoinRequest(in.readLong(), in.readLong(), in.readLong(), in.readText());
+      case 10 -> new JoinRequest(in.readText(), in.readLong(), in.readBoolean());
       case 11 -> new HandoverAck(in.readBoolean());
       case 12 ->
           new BulkHeader(in.readOrdinal(BulkMessage.Kind.values()), in.readList(in::readLong));
-      case 14 -> new TransferHeader(new TransferPosition(round, in.readBoolean()), in.readText());
+      case 14 -> new TransferHeader(round, in.readText());
       case 15 -> new Credit(in.readLong());
-      case 17 -> new ReceiveReminder(round, in.readLong());
-      case 18 ->
-          new StraddleFacts(
-              in.readList(
-                  () ->
-                      new Straddles.Fact(
-                          new Straddles.Way(in.readInt(), in.readInt()),
-                          in.readLong(),
-                          in.readBoolean())));
+      case 17 -> new ReceiveReminder(round);
+      case 18 -> new StepMismatch();
       default -> throw new MalformedMessageException("sent an unknown kind of message");
     };
   }

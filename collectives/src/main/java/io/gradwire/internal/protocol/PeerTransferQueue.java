@@ -23,6 +23,9 @@ import org.jspecify.annotations.Nullable;
  * messages once and in order. A sender does not wait for the receiver's call, but stays within a
  * window of credit that the receiver buffers, so that these messages never block the link's own
  * flow control.
+ *
+ * <p>{@link TransferTags} decide which send a receive may take. A send whose step has ended is
+ * discarded, and a receive fails once the peer has gone on to a later round without sending.
  */
 final class PeerTransferQueue {
   /**
@@ -37,29 +40,22 @@ final class PeerTransferQueue {
    */
   private static final int MESSAGE_OVERHEAD_BYTES = 4096;
 
-  /**
-   * If either end has joined the running group, a receive that has waited this long sends a
-   * reminder to the sender.
-   */
+  /** In an elastic group, a receive that has waited this long asks whether its send will come. */
   private static final long REMINDER_NS = GroupProtocol.TICK_NS;
 
-  /**
-   * The join point at which one of the two ends joined, and a clause that describes this for
-   * errors.
-   */
-  record JoinRecord(long joinPoint, String description) {}
+  private static final long NO_ROUND = -1;
 
   /** A transfer and the index of its next chunk, which is -1 before its header. */
   private static final class PendingTransfer {
     final PeerTransfer transfer;
-    final TransferPosition position;
+    final TransferTags.Tag tag;
     final long startNs;
     long chunk = -1;
     boolean reminded;
 
-    PendingTransfer(PeerTransfer transfer, TransferPosition position, long startNs) {
+    PendingTransfer(PeerTransfer transfer, TransferTags.Tag tag, long startNs) {
       this.transfer = transfer;
-      this.position = position;
+      this.tag = tag;
       this.startNs = startNs;
     }
   }
@@ -85,28 +81,18 @@ final class PeerTransferQueue {
 
   private long freedBytes;
 
-  /** Null if both ends were in the group from its start. */
-  private @Nullable JoinRecord joinRecord;
+  /** The round of the receive in which the peer waits, until its reminder has been answered. */
+  private long remindedRound = NO_ROUND;
 
-  private long sendsBegun;
-  private long receivesBegun;
+  /** The latest round in which a receive from the peer, or a send of the peer, had no partner. */
+  private long unmatchedRound = NO_ROUND;
 
-  /** The peer's latest reminder of a receive for which no send has begun, if any. */
-  private PeerMessage.@Nullable ReceiveReminder reminder;
+  /** Whether the next chunks belong to a send that no receive takes. */
+  private boolean discarding;
 
-  /**
-   * The rounds finished before the later half of the last received pair began, or {@code
-   * Long.MAX_VALUE}.
-   */
-  private long pairedUntil = Long.MAX_VALUE;
-
-  /** Whether the next chunk belongs to a notice that was skipped. */
-  private boolean skipping;
-
+  private boolean outOfStep;
   private boolean filledLink;
   private boolean yielded;
-  private boolean sendsClosed;
-  private boolean receivesClosed;
 
   PeerTransferQueue(RemotePeer peer, ProtocolEnvironment environment) {
     this.peer = peer;
@@ -117,56 +103,22 @@ final class PeerTransferQueue {
     return peer;
   }
 
-  @Nullable JoinRecord joinRecord() {
-    return joinRecord;
+  void add(PeerTransfer transfer, TransferTags.Tag tag) {
+    Queue<PendingTransfer> queue = transfer.isSend() ? sends : receives;
+    queue.add(new PendingTransfer(transfer, tag, environment.nowNs()));
   }
 
-  long pairedUntil() {
-    return pairedUntil;
-  }
-
-  void beginAt(JoinRecord joined) {
-    joinRecord = joined;
-  }
-
-  void add(PeerTransfer transfer, TransferPosition position) {
-    // A notice needs no matching receive, so it may be left unreceived at any call.
-    PendingTransfer pending =
-        new PendingTransfer(
-            transfer,
-            isNotice(transfer) ? new TransferPosition(position.rounds(), false) : position,
-            environment.nowNs());
-    if (transfer.isSend()) {
-      sends.add(pending);
-      sendsBegun++;
-    } else {
-      receives.add(pending);
-      receivesBegun++;
-    }
-  }
-
-  private static boolean isNotice(PeerTransfer transfer) {
-    return transfer.description().startsWith(PeerTransfer.NOTICE);
-  }
-
-  boolean isInUse(boolean sending) {
-    return sending ? isSending() : !receives.isEmpty() || !received.isEmpty();
+  private static boolean isNotice(String description) {
+    return description.startsWith(PeerTransfer.NOTICE);
   }
 
   /**
-   * Returns how many rounds preceded the peer's transfer for which this worker has begun no
-   * matching send (or receive). Returns {@code Long.MAX_VALUE} if no such transfer is known.
+   * Whether a send or a receive has had no partner although no member was lost and none joined. The
+   * program then puts the two halves into different steps, so that the send which has a receive's
+   * tag is meant for another receive.
    */
-  long unmatchedSinceRound(boolean sending) {
-    if (sending) {
-      return reminder != null && reminder.serial() >= sendsBegun
-          ? reminder.rounds()
-          : Long.MAX_VALUE;
-    }
-    PeerMessage.TransferHeader next = received.isEmpty() ? null : received.element().header;
-    return next != null && next.position().exact() && receives.isEmpty()
-        ? next.position().rounds()
-        : Long.MAX_VALUE;
+  boolean isOutOfStep() {
+    return outOfStep;
   }
 
   boolean isSending() {
@@ -179,8 +131,7 @@ final class PeerTransferQueue {
 
   /** Whether the peer has sent or asked for something that has not been handled yet. */
   boolean hasPendingInput() {
-    return !received.isEmpty()
-        || (unmatchedSinceRound(true) < Long.MAX_VALUE && peer.lossReason() == null);
+    return !received.isEmpty() || (remindedRound != NO_ROUND && peer.lossReason() == null);
   }
 
   /** Returns the transfer that has waited longest, or null. */
@@ -204,8 +155,8 @@ final class PeerTransferQueue {
     received.add(new ReceivedItem(header, null, chargeWindow(header.description().length())));
   }
 
-  void onMessage(PeerMessage.ReceiveReminder waiting) {
-    reminder = waiting;
+  void onMessage(PeerMessage.ReceiveReminder reminder) {
+    remindedRound = reminder.round();
   }
 
   void onMessage(PeerMessage.Credit credit) {
@@ -260,43 +211,72 @@ final class PeerTransferQueue {
   }
 
   /** Sends and decodes as much as possible. */
-  void advance(MemberInfo self, Pairing pairing) {
+  void advance(MemberInfo self, TransferTags tags) {
     sendWhileWritable();
-    while (!sends.isEmpty() && peer.lossReason() != null && isNotice(sends.element().transfer)) {
+    while (!sends.isEmpty()
+        && peer.lossReason() != null
+        && isNotice(sends.element().transfer.description())) {
       sends.remove().transfer.complete(null);
     }
-    while (!receives.isEmpty() && !received.isEmpty()) {
-      PeerMessage.TransferHeader announced = received.element().header;
-      if (shouldSkip(announced)) {
-        releaseWindow(received.remove());
-        continue;
-      }
-      if (announced != null) {
-        TransferPosition asked = receives.element().position;
-        if (!pairing.admits(self.rank(), this, announced.position(), asked)) {
-          return;
-        }
-        pairedUntil = Math.max(announced.position().rounds(), asked.rounds());
-      }
-      ReceivedItem next = received.remove();
-      consume(receives.element(), next, self);
-      advanceHead(receives);
-      releaseWindow(next);
+    receiveAvailable(self, tags);
+    if (tags.isEnabled()) {
+      sendReminderIfDue();
+      answerReminder(tags.current().round());
     }
-    sendReminderIfDue();
   }
 
-  /** Whether the next received item is part of a notice that the next receive does not accept. */
-  private boolean shouldSkip(PeerMessage.@Nullable TransferHeader announced) {
-    boolean skipped = skipping;
-    PendingTransfer next = receives.element();
-    skipping =
-        announced != null
-            && next.chunk < 0
-            && announced.description().startsWith(PeerTransfer.NOTICE)
-            && !next.transfer.accepts(announced.description());
-    receivesBegun += skipping ? 1 : 0;
-    return announced == null ? skipped : skipping;
+  private void receiveAvailable(MemberInfo self, TransferTags tags) {
+    while (!received.isEmpty()) {
+      PendingTransfer next = receives.peek();
+      PeerMessage.TransferHeader header =
+          next == null || next.chunk < 0 ? received.element().header : null;
+      if (header != null) {
+        discarding = shouldDiscard(header, next == null ? tags.current() : next.tag);
+      }
+      // A notice needs no receive, so it may be taken in any round.
+      boolean startsTensor = header != null && !isNotice(header.description());
+      if (discarding) {
+        releaseWindow(received.remove());
+      } else if (next == null) {
+        return;
+      } else if (startsTensor && requireNonNull(header).round() > next.tag.round()) {
+        unmatchedRound = next.tag.round();
+        receives.remove().transfer.complete(nothingSentError(next.transfer));
+      } else if (startsTensor && tags.isStableSince(unmatchedRound)) {
+        outOfStep = true;
+        return;
+      } else {
+        ReceivedItem item = received.remove();
+        consume(next, item, self);
+        advanceHead(receives);
+        releaseWindow(item);
+      }
+    }
+  }
+
+  /** Whether this announcement is of no use to the next receive, which has the given tag. */
+  private boolean shouldDiscard(PeerMessage.TransferHeader header, TransferTags.Tag receiveTag) {
+    String description = header.description();
+    if (description.isEmpty()) {
+      return header.round() <= receiveTag.round();
+    }
+    if (isNotice(description)) {
+      return !receives.isEmpty() && !receives.element().transfer.accepts(description);
+    }
+    // Invariant: a receive takes no send of an earlier step.
+    boolean stepHasEnded = header.round() < receiveTag.stepStart();
+    if (stepHasEnded) {
+      unmatchedRound = Math.max(unmatchedRound, header.round());
+    }
+    return stepHasEnded;
+  }
+
+  private static RuntimeException nothingSentError(PeerTransfer receive) {
+    return new IllegalStateException(
+        receive.errorPrefix()
+            + "it has gone on to its next collective call, and has no tensor of this step for this"
+            + " receive; "
+            + PointToPoint.SAME_STEP_REMEDY);
   }
 
   private void releaseWindow(ReceivedItem taken) {
@@ -310,15 +290,21 @@ final class PeerTransferQueue {
 
   private void sendReminderIfDue() {
     PendingTransfer next = receives.peek();
-    if (joinRecord != null
-        && next != null
+    if (next != null
         && next.chunk < 0
-        && next.position.exact()
         && !next.reminded
         && environment.nowNs() - next.startNs >= REMINDER_NS) {
       next.reminded = true;
-      peer.send(
-          new PeerMessage.ReceiveReminder(next.position.rounds(), receivesBegun - receives.size()));
+      peer.send(new PeerMessage.ReceiveReminder(next.tag.round()));
+    }
+  }
+
+  /** Tells a waiting peer when no send of its round can follow any more. */
+  private void answerReminder(long round) {
+    if (remindedRound != NO_ROUND && remindedRound < round && sends.isEmpty() && creditBytes > 0) {
+      remindedRound = NO_ROUND;
+      peer.send(new PeerMessage.TransferHeader(round, ""));
+      creditBytes -= MESSAGE_OVERHEAD_BYTES;
     }
   }
 
@@ -332,7 +318,8 @@ final class PeerTransferQueue {
   private void send(PendingTransfer pending) {
     int size = pending.transfer.description().length();
     if (pending.chunk < 0) {
-      peer.send(new PeerMessage.TransferHeader(pending.position, pending.transfer.description()));
+      peer.send(
+          new PeerMessage.TransferHeader(pending.tag.round(), pending.transfer.description()));
     } else {
       PagedFrame chunk = spareFrames.isEmpty() ? new PagedFrame() : spareFrames.remove();
       pending.transfer.encode(pending.chunk, sentMessages, chunk);
@@ -373,21 +360,10 @@ final class PeerTransferQueue {
     }
   }
 
-  /**
-   * Fails the transfers of one direction, and drops the peer's matching halves. Returns whether
-   * that direction was still open.
-   */
-  boolean closeDirection(boolean sending, Function<PeerTransfer, RuntimeException> cause) {
-    boolean first = !(sending ? sendsClosed : receivesClosed);
-    if (sending) {
-      sendsClosed = true;
-      reminder = null;
-    } else {
-      receivesClosed = true;
-      received.clear();
-    }
-    fail(sending ? sends : receives, cause);
-    return first;
+  /** Fails the receives, and tells the peer to stop sending. */
+  void refuseReceives(Function<PeerTransfer, RuntimeException> cause) {
+    peer.send(new PeerMessage.StepMismatch());
+    fail(receives, cause);
   }
 
   /** Fails every transfer. */

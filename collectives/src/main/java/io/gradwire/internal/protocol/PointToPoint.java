@@ -2,16 +2,18 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.Comparator;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Locale;
+import java.util.Queue;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.function.Function;
@@ -23,9 +25,24 @@ import org.jspecify.annotations.Nullable;
  * a peer sent before it left can still be received.
  */
 final class PointToPoint {
+  static final String SAME_STEP_REMEDY =
+      "in an elastic job, make each send and its receive between the same two collective calls";
+
+  /** A transfer that gets its tag once the calls that the program made before it have finished. */
+  private record WaitingTransfer(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {}
+
   private final boolean elastic;
   private final RoundSequencer sequencer;
-  private final Pairing pairing;
+  private final TransferTags tags;
+  private final Queue<WaitingTransfer> waitingTransfers = new ArrayDeque<>();
+
+  /**
+   * The ranks with which transfers are {@linkplain PeerTransferQueue#isOutOfStep out of step}. Both
+   * ends keep the rank, since a worker that replaces one of them runs the same program.
+   */
+  private final Set<Integer> refusedSenders = new HashSet<>();
+
+  private final Set<Integer> refusedReceivers = new HashSet<>();
 
   /** The queues that have transfers or received data, oldest first. */
   private final Set<PeerTransferQueue> activeQueues = new LinkedHashSet<>();
@@ -33,54 +50,33 @@ final class PointToPoint {
   /** The view of the last round or, before any round, this worker's first view. */
   private int lastRoundView = -1;
 
-  PointToPoint(boolean elastic, RoundSequencer sequencer, Pairing pairing) {
+  PointToPoint(boolean elastic, RoundSequencer sequencer) {
     this.sequencer = sequencer;
     this.elastic = elastic;
-    this.pairing = pairing;
+    tags = new TransferTags(elastic);
   }
 
   void beforeViewInstall(ActiveView activeView) {
     lastRoundView = lastRoundView < 0 ? activeView.number() : lastRoundView;
-    activeView.peers.stream()
-        .filter(peer -> peer.firstView == activeView.number())
-        .forEach(pairing::brief);
   }
 
-  /** Starts the queues of the workers that joined in this round. */
-  void onRoundFinished(int self, CallSignature joinPoint, RoundResult result) {
-    int before = lastRoundView;
-    lastRoundView = result.view();
-    pairing.finished(joinPoint);
+  void onRoundBegun(boolean isJoinPoint) {
+    tags.onRoundBegun(sequencer.finishedRounds(), isJoinPoint);
+  }
+
+  void onRoundFinished(int self, RoundResult result) {
     List<Integer> joined = result.joinedRanks();
-    if (!joined.isEmpty()) {
-      boolean selfJoined = joined.contains(self);
-      for (int rank : result.ranks()) {
-        if (rank != self && (selfJoined || joined.contains(rank))) {
-          String event =
-              String.format(
-                  Locale.ROOT,
-                  "%s joined at %s round %d",
-                  selfJoined ? "this worker" : "it",
-                  joinPoint.title(),
-                  result.number());
-          startQueue(
-              rank,
-              selfJoined ? -1 : before,
-              new PeerTransferQueue.JoinRecord(joinPoint.hash(), event));
-        }
-      }
+    tags.onRoundFinished(result.view() != lastRoundView || !joined.isEmpty());
+    if (!joined.contains(self)) {
+      joined.forEach(this::dropFormerHolders);
     }
-    pairing.tell(sequencer.activeView());
+    lastRoundView = result.view();
   }
 
-  /**
-   * Drops what a rank's holders up to {@code oldView} left behind, and starts the queue of its new
-   * holder.
-   */
-  private void startQueue(int rank, int oldView, PeerTransferQueue.JoinRecord joinRecord) {
+  /** Drops what the earlier holders of a joiner's rank have left behind. */
+  private void dropFormerHolders(int rank) {
     for (PeerTransferQueue transferQueue : List.copyOf(activeQueues)) {
-      if (transferQueue.peer().memberInfo.rank() == rank
-          && transferQueue.peer().firstView <= oldView) {
+      if (heldRankInLastRound(transferQueue.peer(), rank)) {
         transferQueue.fail(
             transfer ->
                 new IllegalStateException(
@@ -88,10 +84,10 @@ final class PointToPoint {
         activeQueues.remove(transferQueue);
       }
     }
-    PeerTransferQueue transferQueue = queueOf(rank);
-    if (transferQueue != null) {
-      transferQueue.beginAt(joinRecord);
-    }
+  }
+
+  void refuseSendsTo(int rank) {
+    refusedReceivers.add(rank);
   }
 
   /** See {@link PeerTransferQueue#hasYielded}. */
@@ -104,8 +100,19 @@ final class PointToPoint {
   }
 
   /** See {@link GroupProtocol#start}. */
-  void add(int self, PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
-    TransferPosition position = pairing.position(self, transfer, hasEarlierCall, sequencer);
+  void add(PeerTransfer transfer, BooleanSupplier hasEarlierCall) {
+    waitingTransfers.add(new WaitingTransfer(transfer, elastic ? hasEarlierCall : () -> false));
+    startWaitingTransfers();
+  }
+
+  private void startWaitingTransfers() {
+    while (!waitingTransfers.isEmpty()
+        && !waitingTransfers.element().hasEarlierCall.getAsBoolean()) {
+      start(waitingTransfers.remove().transfer);
+    }
+  }
+
+  private void start(PeerTransfer transfer) {
     ActiveView activeView =
         sequencer.joinStatus() == JoinStatus.ESTABLISHED ? sequencer.activeView() : null;
     PeerTransferQueue transferQueue = activeView == null ? null : queueOf(transfer.rank());
@@ -114,15 +121,24 @@ final class PointToPoint {
           new IllegalStateException(
               transfer.errorPrefix()
                   + (activeView == null
-                      ? "this worker has yet to join or rejoin the group; make a collective call"
-                          + " first"
+                      ? "this worker has yet to join or rejoin the group, which it does at a"
+                          + " replica's step, a reducer's round or joinPoint()"
                       : "the group has gone on without it; see view() after the next collective"
                           + " call")));
+    } else if ((transfer.isSend() ? refusedReceivers : refusedSenders).contains(transfer.rank())) {
+      transfer.complete(outOfStepError(transfer));
     } else {
-
-      transferQueue.add(transfer, position);
+      transferQueue.add(transfer, tags.current());
       markActive(transferQueue);
     }
+  }
+
+  private static RuntimeException outOfStepError(PeerTransfer transfer) {
+    return new IllegalStateException(
+        transfer.errorPrefix()
+            + "an earlier send or receive between these ranks had no partner in its step, so a"
+            + " receive could get another step's tensor; "
+            + SAME_STEP_REMEDY);
   }
 
   /**
@@ -151,11 +167,14 @@ final class PointToPoint {
    * @throws GradwireException if a transfer has failed in a way that fails the group
    */
   void advance(MemberInfo self) {
+    startWaitingTransfers();
     for (Iterator<PeerTransferQueue> all = activeQueues.iterator(); all.hasNext(); ) {
       PeerTransferQueue transferQueue = all.next();
-      pairing.inspect(self.rank(), transferQueue);
-      transferQueue.advance(self, pairing);
-      pairing.inspect(self.rank(), transferQueue);
+      transferQueue.advance(self, tags);
+      if (transferQueue.isOutOfStep()
+          && refusedSenders.add(transferQueue.peer().memberInfo.rank())) {
+        transferQueue.refuseReceives(PointToPoint::outOfStepError);
+      }
       PeerTransfer waiting = transferQueue.oldestTransfer();
       String loss = transferQueue.peer().lossReason();
       if (waiting == null) {
@@ -182,12 +201,15 @@ final class PointToPoint {
                 waiting.isSend() ? "taken it all" : "sent it all"));
       }
     }
-    pairing.tell(sequencer.activeView());
   }
 
   /** Fails every transfer, and drops the received data. */
   void fail(Function<PeerTransfer, RuntimeException> cause) {
     activeQueues.forEach(transferQueue -> transferQueue.fail(cause));
     activeQueues.clear();
+    while (!waitingTransfers.isEmpty()) {
+      PeerTransfer transfer = waitingTransfers.remove().transfer;
+      transfer.complete(cause.apply(transfer));
+    }
   }
 }

@@ -45,7 +45,6 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
   private final ProtocolEnvironment environment;
   private final TransferableState transferableState;
   private final DonorProtocol donorProtocol;
-  private final Pairing pairing;
   private final FrameSpool spool = new FrameSpool();
   private final PeerSet peers;
   private MemberInfo self;
@@ -73,8 +72,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       ProtocolConfig config,
       ProtocolEnvironment environment,
       TransferableState transferableState,
-      Trail trail,
-      Pairing pairing,
+      ExpectedJoiners expectedJoiners,
       LeaderTracker leaderTracker,
       Membership.Factory membershipFactory,
       MemberInfo self,
@@ -82,12 +80,11 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
     this.config = config;
     this.environment = environment;
     this.transferableState = transferableState;
-    this.pairing = pairing;
     this.leaderTracker = leaderTracker;
     this.self = self;
     sequencer = new RoundSequencer(config.isElastic());
     commitBarrier = new CommitBarrier(sequencer);
-    pointToPoint = new PointToPoint(config.isElastic(), sequencer, pairing);
+    pointToPoint = new PointToPoint(config.isElastic(), sequencer);
     failureDetector = new FailureDetector(config, environment, sequencer);
     mesh = new LinkMesh(self.incarnation(), environment, config.peerTimeoutNs());
     peers = new PeerSet(environment, mesh);
@@ -99,7 +96,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
             transferableState,
             spool,
             sequencer,
-            trail,
+            expectedJoiners,
             membership::isReachable);
   }
 
@@ -221,8 +218,8 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
         stoppedByJoiner = wasMember && from.index < 0 && abort.round() == 0;
       }
       onLinkChange();
-    } else if (message instanceof PeerMessage.StraddleFacts straddleFacts) {
-      pairing.hear(straddleFacts);
+    } else if (message instanceof PeerMessage.StepMismatch) {
+      pointToPoint.refuseSendsTo(from.memberInfo.rank());
     } else if (from.index < 0) {
       donorProtocol.onMessage(from, message);
     }
@@ -322,7 +319,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       result = finished;
       leaderTracker.onRoundFinished(finished);
       donorProtocol.onRoundFinished(requireNonNull(preparedRound), finished);
-      pointToPoint.onRoundFinished(self.rank(), preparedRound.joinPoint(), finished);
+      pointToPoint.onRoundFinished(self.rank(), finished);
       failureDetector.onRoundFinished();
       // After adopting a forwarded result, the recovery has one more step.
       sequencer.advance(donorProtocol);

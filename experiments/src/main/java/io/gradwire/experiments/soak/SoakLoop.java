@@ -15,8 +15,8 @@ import java.util.zip.CRC32C;
 
 /**
  * The sequence of collective calls that a soak worker makes. The round number selects each call, so
- * that a joiner stays in step with the others: a new worker joins at a small sum, and an evicted
- * worker at whichever call it was in.
+ * that a joiner stays in step with the others. A new or evicted worker joins at the reducer's
+ * round, and learns the round number from it.
  *
  * <p>A single number stands in for the model's weights, and every result of the reducer changes it.
  * Each small sum also carries the members' numbers, from which a joiner takes its own.
@@ -43,12 +43,6 @@ public final class SoakLoop {
   private boolean hasWeights;
 
   /**
-   * Whether this worker joined at an exact sum. The reducer's next round then reports the same join
-   * again.
-   */
-  private boolean joinWillRepeat;
-
-  /**
    * The reducer stays open as long as the communicator, so that leaving hands over its residual.
    */
   public SoakLoop(Communicator world, Compression compression, Path checkpoints) {
@@ -56,13 +50,12 @@ public final class SoakLoop {
     reducer =
         GroupCommunicator.of(world).reducer("soak", Layout.flat(gradient.length), compression);
     saver = new SoakCheckpointSaver(world, reducer, checkpoints);
-    nextRound = world.view().isJoining() ? VerifiableSums.UNKNOWN_ROUND : 0;
     hasWeights = !world.view().isJoining();
   }
 
   /** Makes the next call and returns its report. The result of an exact sum is also checked. */
   public RoundReport call() {
-    float[] values = valuesOf(nextRound);
+    float[] values = world.view().isJoining() ? gradient : valuesOf(nextRound);
     boolean exact = values != gradient;
     VerifiableSums.fill(values, world.rank(), nextRound);
     float[] weightsByRank = new float[values == small ? world.size() : 0];
@@ -75,9 +68,11 @@ public final class SoakLoop {
                 Tensor.concat(List.of(Tensor.wrap(values), Tensor.wrap(weightsByRank))),
                 ReduceOp.SUM)
             : reducer.reduce(Tensor.wrap(values));
-    boolean repeatedJoin = joinWillRepeat && !exact && round.number() == nextRound;
-    boolean joined = round.joined().contains(world.rank()) && !repeatedJoin;
-    joinWillRepeat = exact && (joinWillRepeat || joined);
+    if (round.number() < 0) {
+      // This worker was evicted, and has skipped the sum.
+      return call();
+    }
+    boolean joined = round.joined().contains(world.rank());
     nextRound = round.number() + 1;
     long hash = hash(values);
     int contributed = !exact && round.contributors().contains(world.rank()) ? weights : 0;
@@ -91,10 +86,7 @@ public final class SoakLoop {
     return new RoundReport(
         round.number(),
         joined,
-        exact
-            ? VerifiableSums.countWrong(
-                values, round.number(), round.contributors(), round.joined())
-            : 0,
+        exact ? VerifiableSums.countWrong(values, round.number(), round.contributors()) : 0,
         hash,
         contributed,
         round.contributors(),

@@ -7,11 +7,6 @@ import java.util.List;
  * fp32 adds them exactly, and positive, so a missing or duplicated addend changes every element.
  */
 final class VerifiableSums {
-  /**
-   * The round number that a joiner uses, because it learns the real one only from its first result.
-   */
-  static final long UNKNOWN_ROUND = -1;
-
   private VerifiableSums() {}
 
   /** A pseudo-random integer from 1 to 64. */
@@ -27,13 +22,11 @@ final class VerifiableSums {
   }
 
   /** Counts the elements that are not the sum over the contributors. */
-  static int countWrong(
-      float[] result, long round, List<Integer> contributors, List<Integer> joined) {
+  static int countWrong(float[] result, long round, List<Integer> contributors) {
     int[] expected = new int[result.length];
     for (int rank : contributors) {
-      long inputRound = joined.contains(rank) ? UNKNOWN_ROUND : round;
       for (int element = 0; element < result.length; element++) {
-        expected[element] += addend(rank, inputRound, element);
+        expected[element] += addend(rank, round, element);
       }
     }
     int wrong = 0;

@@ -45,7 +45,7 @@ class PlantedBugsTest {
         replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
         removing("a new connection resends what the old one lost"),
         removing("a leaver's residual is added once"),
-        replacing("every call between a send and its receive is remembered", "(_, _)", "($1, $1)"),
+        replacing("a receive takes no send of an earlier step", "_ < _", "false"),
         replacing("a group waits while it is below its minimum", "(!_ || _)", "true"),
         removing("a restarted coordinator resumes from its stored view"));
   }

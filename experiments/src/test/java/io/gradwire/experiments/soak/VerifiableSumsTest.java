@@ -21,27 +21,20 @@ class VerifiableSumsTest {
   }
 
   @Test
-  void theContributorsSumIsRightWithAJoinerToo() {
-    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 2), List.of())).isZero();
-    assertThat(
-            VerifiableSums.countWrong(
-                sum(9, VerifiableSums.UNKNOWN_ROUND), 9, List.of(0, 2), List.of(2)))
-        .isZero();
+  void theContributorsSumIsRight() {
+    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 2))).isZero();
   }
 
   @Test
   void aMissingOrExtraAddendChangesEveryElement() {
-    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 1, 2), List.of()))
-        .isEqualTo(LENGTH);
-    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0), List.of())).isEqualTo(LENGTH);
+    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 1, 2))).isEqualTo(LENGTH);
+    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0))).isEqualTo(LENGTH);
   }
 
   @Test
   void anAddendOfAnotherRankOrRoundIsDetected() {
-    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 1), List.of()))
-        .isGreaterThan(LENGTH / 2);
-    assertThat(VerifiableSums.countWrong(sum(9, 8), 9, List.of(0, 2), List.of()))
-        .isGreaterThan(LENGTH / 2);
+    assertThat(VerifiableSums.countWrong(sum(9, 9), 9, List.of(0, 1))).isGreaterThan(LENGTH / 2);
+    assertThat(VerifiableSums.countWrong(sum(9, 8), 9, List.of(0, 2))).isGreaterThan(LENGTH / 2);
   }
 
   @Test
@@ -49,6 +42,6 @@ class VerifiableSumsTest {
     float[] result = sum(9, 9);
     result[17] = Float.NaN;
 
-    assertThat(VerifiableSums.countWrong(result, 9, List.of(0, 2), List.of())).isOne();
+    assertThat(VerifiableSums.countWrong(result, 9, List.of(0, 2))).isOne();
   }
 }

@@ -141,14 +141,16 @@ final class InvariantChecker {
   }
 
   /**
-   * Whether a round may run below the minimum size. Such a group continues up to the call at which
-   * a joiner can join. Under local updates that takes one round, because no snapshot is taken while
+   * Whether a round may run below the minimum size. Such a group continues up to a joiner's join
+   * point. Under local updates that takes one more reduction, because no snapshot is taken while
    * the training thread computes.
    */
   private boolean mayRunBelowMinimum(RoundOutcome outcome, int view) {
-    return scenario.workload().hasSums()
-        || (scenario.workload().isLocal()
-            && !byView.containsKey(List.of(outcome.round - 1, (long) view)));
+    SimWorkload workload = scenario.workload();
+    if (workload.hasSums()) {
+      return workload.isSumRound(outcome.round) || workload.joinsAtSums() || workload.isLocal();
+    }
+    return workload.isLocal() && !byView.containsKey(List.of(outcome.round - 1, (long) view));
   }
 
   /**

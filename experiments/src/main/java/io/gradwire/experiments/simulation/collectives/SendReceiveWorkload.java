@@ -1,6 +1,7 @@
 package io.gradwire.experiments.simulation.collectives;
 
 import io.gradwire.compress.Tensor;
+import io.gradwire.experiments.simulation.collectives.SimWorkload.TransferMode;
 import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.TensorTransfer;
@@ -8,134 +9,146 @@ import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.ProtocolTask;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
+import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A simulated worker's sends and receives. After some rounds, each member sends a small tagged
- * tensor to the next member of a ring, and receives one from the previous member. In the straddling
- * mode, each rank sends after every round and receives the tensor of the round before, so that a
- * round lies between each send and its receive.
+ * A simulated worker's sends and receives. After a round, each worker sends a small tensor to the
+ * next one in a ring, and receives one from the previous. The tensor says in which round and step
+ * it was sent, so that the receiver can check it.
  */
 final class SendReceiveWorkload {
-  /**
-   * After this many correct receives in a row, transfers have straddled every kind of call in the
-   * job.
-   */
-  private static final int RECEIVES_TO_LEARN = 5;
+  /** A send or a receive. The tensor holds the sender's rank, round and step. */
+  @SuppressWarnings("ArrayRecordComponent") // Transfers are never compared.
+  private record Transfer(boolean isSend, int rank, float[] values) {}
 
   private final GroupProtocol protocol;
   private final CallContext context;
-  private final SimWorkload.TransferMode mode;
-  private int correctInARow;
+  private final TransferMode mode;
+  private final boolean elastic;
+  private long round;
 
-  /**
-   * Whether this worker has seen that transfers straddle the job's calls, and so reports that to
-   * joiners.
-   */
-  private boolean hasSeenStraddling;
+  /** The number of the latest round that was a join point. */
+  private long step;
 
-  /**
-   * Whether this worker receives from a transfer queue that began before either end had seen any
-   * straddling. The calls on such a queue look the same as without straddling, so the library
-   * cannot detect that it is out of step.
-   */
-  private boolean undetectablyOutOfStep;
-
-  SendReceiveWorkload(GroupProtocol protocol, CallContext context, SimWorkload.TransferMode mode) {
+  SendReceiveWorkload(GroupProtocol protocol, CallContext context, JobScenario scenario) {
     this.protocol = protocol;
     this.context = context;
-    this.mode = mode;
+    mode = scenario.workload().transfers();
+    elastic = scenario.isElastic();
+  }
+
+  /** Returns the transfers that are due after a round, or null if there are none. */
+  @Nullable ProtocolTask<Boolean> startAfter(RoundResult result, boolean isJoinPoint) {
+    round = result.number();
+    step = isJoinPoint ? round : step;
+    List<Integer> ring =
+        switch (mode) {
+          case NONE -> List.of();
+          case BETWEEN_ROUNDS -> round % 3 == 0 ? result.ranks() : List.of();
+          case UNTIL_FAILURE, ACROSS_ROUNDS ->
+              IntStream.range(0, context.worldSize()).boxed().toList();
+        };
+    if (ring.size() < 2) {
+      return null;
+    }
+    int index = ring.indexOf(context.rank());
+    Transfer send =
+        new Transfer(
+            true, ring.get((index + 1) % ring.size()), new float[] {context.rank(), round, step});
+    Transfer receive =
+        new Transfer(false, ring.get((index + ring.size() - 1) % ring.size()), new float[3]);
+    if (mode == TransferMode.ACROSS_ROUNDS && round == 0) {
+      return new TransferSequence(List.of(send));
+    }
+    boolean receivesFirst = mode == TransferMode.UNTIL_FAILURE && index % 2 == 1;
+    return new TransferSequence(receivesFirst ? List.of(receive, send) : List.of(send, receive));
+  }
+
+  /** Makes transfers one after another, as blocking calls would. */
+  private final class TransferSequence implements ProtocolTask<Boolean> {
+    private final Queue<Transfer> remaining;
+    private CompletableFuture<Void> running;
+
+    TransferSequence(List<Transfer> transfers) {
+      remaining = new ArrayDeque<>(transfers);
+      running = start(remaining.element());
+    }
+
+    @Override
+    public @Nullable Boolean poll() {
+      while (running.isDone()) {
+        Transfer finished = remaining.remove();
+        boolean failed = running.isCompletedExceptionally();
+        if (failed) {
+          checkFailure(running.handle((none, failure) -> String.valueOf(failure)).join());
+        } else if (!finished.isSend) {
+          checkReceived(finished);
+        }
+        if (remaining.isEmpty() || (failed && mode == TransferMode.UNTIL_FAILURE)) {
+          return true;
+        }
+        running = start(remaining.element());
+        protocol.advance();
+      }
+      return null;
+    }
+
+    @Override
+    public String errorPrefix() {
+      return "sending and receiving: ";
+    }
+  }
+
+  private CompletableFuture<Void> start(Transfer transfer) {
+    // No correct wait may depend on this deadline.
+    TensorTransfer started =
+        new TensorTransfer(
+            context,
+            Tensor.wrap(transfer.values),
+            transfer.rank,
+            transfer.isSend,
+            Duration.ofDays(1));
+    protocol.start(started, () -> false);
+    return started.completion();
   }
 
   /**
-   * Starts the transfers that are due after a round, or returns null if there are none. The task's
-   * result is whether a tensor arrived; a receive is allowed to fail.
+   * In an elastic job every tensor must be of the receiver's step. It must also be of the round
+   * that the program means, wherever the program makes a receive for each send as the job requires.
    */
-  @Nullable ProtocolTask<Boolean> startAfter(RoundResult result) {
-    long round = result.number();
-    if (mode == SimWorkload.TransferMode.STRADDLING && context.worldSize() > 1) {
-      return sendAndReceive(
-          IntStream.range(0, context.worldSize()).boxed().toList(), round, round - 1);
-    }
-    return mode == SimWorkload.TransferMode.BETWEEN_ROUNDS
-            && round % 3 == 0
-            && result.ranks().size() > 1
-        ? sendAndReceive(result.ranks(), round, round)
-        : null;
-  }
-
-  private ProtocolTask<Boolean> sendAndReceive(
-      List<Integer> ranks, long round, long expectedRound) {
-    int index = ranks.indexOf(context.rank());
-    int previousRank = ranks.get((index + ranks.size() - 1) % ranks.size());
-    float[] buffer = new float[3];
-    CompletableFuture<Void> sent =
-        startTransfer(
-            new float[] {(float) round, context.rank(), hasSeenStraddling ? 1 : 0},
-            ranks.get((index + 1) % ranks.size()),
-            true);
-    CompletableFuture<Void> received =
-        expectedRound < 0 ? null : startTransfer(buffer, previousRank, false);
-    return new ProtocolTask<>() {
-      @Override
-      public @Nullable Boolean poll() {
-        if (!sent.isDone() || (received != null && !received.isDone())) {
-          return null;
-        }
-        boolean arrived = received != null && !received.isCompletedExceptionally();
-        if (arrived) {
-          checkReceived(buffer, expectedRound, previousRank);
-        } else if (received != null) {
-          checkFailedReceive(received);
-        }
-        return arrived;
-      }
-
-      @Override
-      public String errorPrefix() {
-        return "sending and receiving: ";
-      }
-    };
-  }
-
-  private CompletableFuture<Void> startTransfer(float[] values, int rank, boolean sends) {
-    // No correct wait may depend on this deadline.
-    TensorTransfer transfer =
-        new TensorTransfer(context, Tensor.wrap(values), rank, sends, Duration.ofDays(1));
-    protocol.start(transfer, () -> false);
-    return transfer.completion();
-  }
-
-  private void checkReceived(float[] buffer, long round, int sender) {
-    boolean correct = buffer[0] == round && buffer[1] == sender;
-    undetectablyOutOfStep =
-        !correct
-            && mode == SimWorkload.TransferMode.STRADDLING
-            && (undetectablyOutOfStep || !(hasSeenStraddling || buffer[2] > 0));
+  private void checkReceived(Transfer receive) {
+    float[] got = receive.values;
+    boolean pairsUp = !elastic || mode == TransferMode.BETWEEN_ROUNDS;
+    long sentRound = mode == TransferMode.ACROSS_ROUNDS ? round - 1 : round;
     InvariantViolation.check(
-        correct || undetectablyOutOfStep,
+        got[0] == receive.rank && (!elastic || got[2] == step) && (!pairsUp || got[1] == sentRound),
         () ->
             String.format(
                 Locale.ROOT,
-                "rank %d received %s, but expected the tensor of round %d from rank %d",
-                context.rank(),
-                Arrays.toString(buffer),
+                "after round %d, in step %d, rank %d received from rank %d the rank, round and step"
+                    + " %s",
                 round,
-                sender));
-    correctInARow = correct ? correctInARow + 1 : 0;
-    hasSeenStraddling |= correctInARow >= RECEIVES_TO_LEARN;
+                step,
+                context.rank(),
+                receive.rank,
+                Arrays.toString(got)));
   }
 
-  private void checkFailedReceive(CompletableFuture<Void> received) {
-    correctInARow = 0;
-    String error = received.handle((none, failure) -> String.valueOf(failure)).join();
-    InvariantViolation.check(
-        mode == SimWorkload.TransferMode.STRADDLING || !error.contains("another step's tensor"),
-        () -> "a transfer that straddles no round was refused: " + error);
+  /** A transfer may fail because an end is lost, but a loss must not spoil later pairs. */
+  private void checkFailure(String error) {
+    boolean allowed =
+        switch (mode) {
+          case ACROSS_ROUNDS -> true;
+          case UNTIL_FAILURE -> !error.contains("another step's tensor");
+          case BETWEEN_ROUNDS, NONE -> !error.contains("between the same two collective calls");
+        };
+    InvariantViolation.check(allowed, () -> "a transfer was refused without cause: " + error);
   }
 }

@@ -106,6 +106,10 @@ final class SimWorker implements SimProcess.Program {
   private int lastView;
   private int block;
   private boolean joining;
+
+  /** Whether this worker has skipped a sum after an eviction, and so reduces next. */
+  private boolean skippedSum;
+
   private boolean departing;
   private boolean finishing;
   private boolean stopped;
@@ -160,7 +164,7 @@ final class SimWorker implements SimProcess.Program {
             },
             process.machine,
             address);
-    sendReceive = new SendReceiveWorkload(protocol, context, scenario.workload().transfers());
+    sendReceive = new SendReceiveWorkload(protocol, context, scenario);
     process.network.listen(relayAddress, process, protocol::accepted);
     if (!scenario.behindNat().contains(process.machine)) {
       process.network.listen(address, process, protocol::accepted);
@@ -254,7 +258,7 @@ final class SimWorker implements SimProcess.Program {
             } else {
               process.schedule(GroupProtocol.TICK_NS, this::compute);
             }
-          } else if (scenario.workload().isSumRound(round)) {
+          } else if (scenario.workload().isSumRound(round) && !skippedSum) {
             runSum();
           } else {
             runReduction();
@@ -269,6 +273,7 @@ final class SimWorker implements SimProcess.Program {
     CollectiveSum collectiveSum = new CollectiveSum(scenario.workload().sum(), context, input);
     runRound(
         collectiveSum.call,
+        scenario.workload().joinsAtSums(),
         () -> {},
         (result, round) -> {
           float[] data = collectiveSum.sum();
@@ -289,6 +294,7 @@ final class SimWorker implements SimProcess.Program {
     CollectiveOp<Round> step = reducer.step(sharedState.gradient(), 1, 1, call -> call);
     runRound(
         reducers.staleWeightGuard().guardReduce(reducer.name(), 1, step),
+        true,
         () -> {
           staleGradients.checkContribution();
           checker.recordContribution(block, contributed);
@@ -337,6 +343,7 @@ final class SimWorker implements SimProcess.Program {
 
   private void runRound(
       CollectiveOp<Round> collective,
+      boolean isJoinPoint,
       Runnable onContribution,
       BiFunction<RoundResult, Round, InvariantChecker.RoundOutcome> read) {
     PendingCall pendingCall =
@@ -355,12 +362,25 @@ final class SimWorker implements SimProcess.Program {
             return preparedRound;
           }
         };
-    await(
-        protocol.run(pendingCall),
-        result -> onRoundFinished(read.apply(result, collective.finish(result, 0)), result));
+    Consumer<RoundResult> finish =
+        result ->
+            onRoundFinished(read.apply(result, collective.finish(result, 0)), result, isJoinPoint);
+    if (isJoinPoint) {
+      await(protocol.runAtJoinPoint(pendingCall), finish);
+    } else {
+      await(
+          protocol.runIfMember(pendingCall),
+          result -> result.ifPresentOrElse(finish, this::skipSum));
+    }
   }
 
-  private void onRoundFinished(InvariantChecker.RoundOutcome outcome, RoundResult result) {
+  private void skipSum() {
+    skippedSum = true;
+    compute();
+  }
+
+  private void onRoundFinished(
+      InvariantChecker.RoundOutcome outcome, RoundResult result, boolean isJoinPoint) {
     int view = result.view();
     InvariantChecker.RoundOutcome before = lastOutcome;
     checker.recordResult(outcome, view);
@@ -380,11 +400,12 @@ final class SimWorker implements SimProcess.Program {
       block = checker.newBlock();
     }
     joining = false;
+    skippedSum = false;
     lastOutcome = outcome;
     lastView = view;
-    ProtocolTask<Boolean> transfers = sendReceive.startAfter(result);
+    ProtocolTask<Boolean> transfers = sendReceive.startAfter(result, isJoinPoint);
     if (transfers != null) {
-      await(transfers, arrived -> saveOrCompute());
+      await(transfers, done -> saveOrCompute());
     } else {
       saveOrCompute();
     }

@@ -9,6 +9,8 @@ import java.util.SplittableRandom;
  * @param spec the reducer's compression, or a spec of local updates
  * @param sumsEvery one round in this many is a stateless collective that yields a sum; the others
  *     are the reducer's
+ * @param joinsAtSums whether that collective is a join point too, so that a step has several.
+ *     Otherwise an evicted worker skips it.
  * @param sumSpec the compression of that collective, which is lossless
  * @param sites the number of sites that the ranks are spread over, or 0 for none
  * @param transfers whether and how the workers run a {@link SendReceiveWorkload}
@@ -17,17 +19,22 @@ record SimWorkload(
     String spec,
     int sumsEvery,
     SumCollective sum,
+    boolean joinsAtSums,
     String sumSpec,
     int sumLength,
     int sites,
     TransferMode transfers) {
-  /**
-   * Whether a send and its receive come between the same two rounds, have a round between them, or
-   * are not made.
-   */
+  /** Where the workers make their sends and receives. */
   enum TransferMode {
+    /** The members make both halves of each pair between the same two rounds. */
     BETWEEN_ROUNDS,
-    STRADDLING,
+    /**
+     * All ranks do so, but a worker leaves out its second transfer if the first fails. Every loss
+     * and join then leaves some halves without a partner.
+     */
+    UNTIL_FAILURE,
+    /** A round lies between each send and its receive, which only a fixed group supports. */
+    ACROSS_ROUNDS,
     NONE
   }
 
@@ -77,6 +84,7 @@ record SimWorkload(
         spec,
         sumsEvery,
         sum,
+        random.nextInt(3) == 0,
         dense ? "none" : "lz4:exchange=owners",
         sumLength,
         random.nextInt(4) == 0 ? 2 : 0,
