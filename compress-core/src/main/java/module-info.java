@@ -41,7 +41,6 @@ module io.gradwire.compress {
   exports io.gradwire.compress.internal.kernel to
       io.gradwire.collectives,
       io.gradwire.cuda,
-      io.gradwire.dl4j,
       io.gradwire.server,
       io.gradwire.testkit,
       io.gradwire.training;
@@ -52,7 +51,6 @@ module io.gradwire.compress {
   exports io.gradwire.compress.internal.tensor to
       io.gradwire.collectives,
       io.gradwire.cuda,
-      io.gradwire.dl4j,
       io.gradwire.server,
       io.gradwire.training;
 

@@ -7,14 +7,9 @@ module io.gradwire.training {
   requires org.slf4j;
 
   exports io.gradwire.training;
-  exports io.gradwire.training.internal to
-      io.gradwire.djl,
-      io.gradwire.dl4j;
+  exports io.gradwire.training.adapter;
   exports io.gradwire.training.internal.checkpoint to
       io.gradwire.testkit;
   exports io.gradwire.training.internal.local to
       io.gradwire.testkit;
-  exports io.gradwire.training.internal.pipeline to
-      io.gradwire.djl,
-      io.gradwire.dl4j;
 }

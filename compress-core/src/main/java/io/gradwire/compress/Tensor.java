@@ -1,6 +1,7 @@
 package io.gradwire.compress;
 
 import io.gradwire.compress.internal.kernel.AcceleratorLoader;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.util.List;
@@ -51,7 +52,19 @@ public interface Tensor {
    * @throws IllegalArgumentException if the range is not memory of that device
    */
   static Tensor wrapDevice(int device, long address, long length, DataType type, long stream) {
-    return AcceleratorLoader.require().wrap(device, address, length, type, stream, () -> {});
+    return wrapDevice(device, address, length, type, stream, () -> {});
+  }
+
+  /**
+   * Like {@link #wrapDevice(int, long, long, DataType, long)}, for a framework that must know when
+   * its memory is used, such as one that also keeps a copy on the host.
+   *
+   * @param beforeUse runs on the calling thread before each kernel, read or write; it may throw to
+   *     refuse the use
+   */
+  static Tensor wrapDevice(
+      int device, long address, long length, DataType type, long stream, Runnable beforeUse) {
+    return AcceleratorLoader.require().wrap(device, address, length, type, stream, beforeUse);
   }
 
   /**
@@ -72,6 +85,12 @@ public interface Tensor {
   Tensor slice(long offset, long length);
 
   /**
+   * Returns the same view, which together with its slices keeps {@code owner} from being
+   * garbage-collected. Use it for native memory that is freed with a Java object.
+   */
+  Tensor ownedBy(Object owner);
+
+  /**
    * Splits this tensor into {@code parts} views of nearly equal length. If the length does not
    * divide evenly, the first views are one element longer.
    */
@@ -80,13 +99,9 @@ public interface Tensor {
       throw new IllegalArgumentException(
           "cannot split into " + parts + " parts; ask for 1 or more");
     }
-    long baseLength = length() / parts;
-    long remainder = length() % parts;
+
     return IntStream.range(0, parts)
-        .mapToObj(
-            i ->
-                slice(
-                    i * baseLength + Math.min(i, remainder), baseLength + (i < remainder ? 1 : 0)))
+        .mapToObj(i -> ElementRange.evenShare(length(), parts, i).in(this))
         .toList();
   }
 

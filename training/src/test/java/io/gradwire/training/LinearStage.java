@@ -2,15 +2,13 @@ package io.gradwire.training;
 
 import io.gradwire.Communicator;
 import io.gradwire.Round;
-import io.gradwire.compress.Compression;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.ModelAdapter;
-import io.gradwire.training.internal.SynchronousReplica;
-import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.PipelineStage;
-import io.gradwire.training.internal.pipeline.PipelineWorker;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.ReplicaDriver;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.Consumer;
@@ -33,20 +31,20 @@ final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
   Consumer<float[]> beforeUpdate = gradient -> {};
 
   private final float[] gradient = new float[WIDTH];
-  private Progress progress = new Progress(0, 0);
-  private SynchronousReplica replica;
+  private long steps;
+  private ReplicaDriver replica;
 
   LinearStage() {
     Arrays.fill(weights, 0.8f);
   }
 
   Pipeline<float[][]> open(Communicator world, PipelineOptions options) {
-    return PipelineWorker.open(world, options, "a linear model", coordinates -> this);
+    return PipelineStage.openPipeline(world, options, "a linear model", coordinates -> this);
   }
 
   @Override
-  public SynchronousReplica replicate(Communicator twins, Compression gradients) {
-    replica = new SynchronousReplica(twins, this, ReplicaOptions.of(gradients), null);
+  public ReplicaDriver replicate(Communicator twins, ReplicaOptions options) {
+    replica = ReplicaDriver.open(twins, this, options);
     return replica;
   }
 
@@ -85,13 +83,11 @@ final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
   public void update(int examples) {
     beforeUpdate.accept(gradient);
     replica.onBatch(examples);
-    applyUpdate();
   }
 
   @Override
   public void endEpoch() {
     replica.endEpoch();
-    progress = new Progress(progress.step(), progress.epoch() + 1);
   }
 
   @Override
@@ -116,46 +112,21 @@ final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
   }
 
   @Override
-  public List<String> describeOptimizer() {
-    return List.of();
+  public long stepCount() {
+    return steps;
   }
 
   @Override
-  public Object modelObject() {
-    return this;
+  public void setCounts(long steps, long epochs) {
+    this.steps = steps;
   }
 
   @Override
-  public Progress progress() {
-    return progress;
-  }
-
-  @Override
-  public void setProgress(Progress next) {
-    progress = next;
-  }
-
-  @Override
-  public void applyUpdate() {
+  public void runOptimizer(Round round) {
     for (int i = 0; i < WIDTH; i++) {
       weights[i] -= RATE * gradient[i];
     }
   }
-
-  @Override
-  public void refresh() {}
-
-  @Override
-  public void prepareGradient() {}
-
-  @Override
-  public void computeUpdate(Round round) {}
-
-  @Override
-  public void skipBatches(int count) {}
-
-  @Override
-  public void release() {}
 
   @Override
   public void close() {}
@@ -174,13 +145,18 @@ final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
     }
 
     @Override
-    public Activations forward() {
+    public Tensor forward() {
       beforeForward.run();
       order.append('F');
       for (int i = 0; i < input.length; i++) {
         values[i] = input[i] * weights[i % WIDTH];
       }
-      return new Activations(new long[] {WIDTH}, Tensor.wrap(values));
+      return Tensor.wrap(values);
+    }
+
+    @Override
+    public long[] outputShape() {
+      return new long[] {WIDTH};
     }
 
     @Override
@@ -201,12 +177,12 @@ final class LinearStage implements PipelineStage<float[][]>, ModelAdapter {
       for (int i = 0; i < values.length; i++) {
         float error = values[i] - wanted[i];
         loss += error * error;
-        values[i] = 2 * error / part.total();
+        values[i] = 2 * error / part.batchSize();
       }
       if (training) {
         backward(alreadyThere -> {});
       }
-      return loss / part.total();
+      return loss / part.batchSize();
     }
 
     @Override

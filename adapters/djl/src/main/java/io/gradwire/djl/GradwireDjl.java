@@ -14,7 +14,7 @@ import io.gradwire.djl.internal.DjlStage;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.ReplicaDriver;
+import io.gradwire.training.adapter.ReplicaDriver;
 
 /**
  * The entry point for training a DJL model on a group of workers.

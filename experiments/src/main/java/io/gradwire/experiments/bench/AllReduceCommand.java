@@ -8,7 +8,7 @@ import io.gradwire.cli.launch.GroupOptions;
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import io.gradwire.transport.internal.UnitParser;
 import java.io.PrintWriter;
 import java.util.ArrayList;
@@ -29,7 +29,7 @@ import picocli.CommandLine.Spec;
     description = "Time all-reduces of growing size, with the flags and columns of nccl-tests.")
 final class AllReduceCommand implements Callable<Integer> {
   private static final int MAX_SIZES = 10_000;
-  private static final SgdMomentum DEFAULT_MOMENTUM = new SgdMomentum(0.9, false);
+  private static final SgdMomentum DEFAULT_MOMENTUM = SgdMomentum.of(0.9, false);
 
   @Spec CommandSpec spec;
   @Mixin GroupOptions group;

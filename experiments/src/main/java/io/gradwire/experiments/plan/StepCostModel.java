@@ -9,7 +9,7 @@ import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.internal.exchange.AlgorithmSelector;
 import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import io.gradwire.transport.internal.LinkProfile;
 import java.util.ArrayList;
 import java.util.List;
@@ -159,7 +159,7 @@ public final class StepCostModel {
       ExchangeCost round =
           exchangeCost(
               SgdMomentum.isAppliedBy(compression)
-                  ? new SgdMomentum(0.9, true).fillIn(compression)
+                  ? SgdMomentum.of(0.9, true).fillIn(compression)
                   : compression);
       return new StepForecast(
           text, round.routing, round.bytes, job.stepMs + round.ms, round.memoryBytes);

@@ -3,7 +3,7 @@ package io.gradwire.experiments.soak;
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.launch.SiteAssignment;
 import io.gradwire.compress.Compression;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.io.PrintWriter;
 import java.time.Duration;
 import java.util.Locale;
@@ -22,7 +22,7 @@ import picocli.CommandLine.Spec;
     description = "Kill, freeze and restart real workers, and check every result.")
 public final class SoakCommand implements Callable<Integer> {
   private static final int MAX_WORKERS = 64;
-  private static final SgdMomentum DEFAULT_MOMENTUM = new SgdMomentum(0.9, false);
+  private static final SgdMomentum DEFAULT_MOMENTUM = SgdMomentum.of(0.9, false);
 
   @Spec CommandSpec spec;
 

@@ -16,6 +16,7 @@ import io.gradwire.server.internal.terms.ServerCodecs;
 import io.gradwire.server.internal.terms.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
@@ -30,7 +31,7 @@ import org.jspecify.annotations.Nullable;
  * async}. The servers hold the weights. This worker runs its own optimizer, pushes the resulting
  * change of the weights, and continues from the weights that the servers return.
  */
-final class AsyncReplica implements ReplicaDriver {
+final class AsyncReplica implements DefaultReplica {
 
   private static final UpdateRuleSpec SUBTRACT = UpdateRuleSpec.parse("sgd:rate=1");
 
@@ -144,6 +145,7 @@ final class AsyncReplica implements ReplicaDriver {
 
   @Override
   public void onBatch(double examples) {
+    GradientAccumulator.requireExamples(examples);
     requireOpen();
     settings.fetchIfMissing();
     model.beginLocalBatch();

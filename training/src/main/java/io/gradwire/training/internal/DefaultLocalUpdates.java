@@ -13,6 +13,7 @@ import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.LocalUpdates;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.ModelAdapter;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
@@ -132,27 +133,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
   }
 
   /** A model adapter for plain weights, whose optimizer the caller runs. */
-  private static final class TensorAdapter implements ModelAdapter {
-
-    private final Layout layout;
-    private final Tensor weights;
-    private Progress progress = new Progress(0, 0);
-
-    TensorAdapter(Layout layout, Tensor weights) {
-      this.layout = layout;
-      this.weights = weights;
-    }
-
-    @Override
-    public Layout layout() {
-      return layout;
-    }
-
-    @Override
-    public Tensor weights() {
-      return weights;
-    }
-
+  private record TensorAdapter(Layout layout, Tensor weights) implements ModelAdapter {
     @Override
     public Object modelObject() {
       return SegmentedTensor.cast(weights).storage();
@@ -165,41 +146,6 @@ public final class DefaultLocalUpdates implements LocalUpdates {
     }
 
     @Override
-    public Tensor optimizerState() {
-      return Tensor.concat(List.of());
-    }
-
-    @Override
-    public List<String> describeOptimizer() {
-      return List.of();
-    }
-
-    @Override
-    public Progress progress() {
-      return progress;
-    }
-
-    @Override
-    public void setProgress(Progress next) {
-      progress = next;
-    }
-
-    @Override
-    public void refresh() {}
-
-    @Override
-    public void prepareGradient() {}
-
-    @Override
-    public void computeUpdate(Round round) {}
-
-    @Override
-    public void skipBatches(int count) {}
-
-    @Override
-    public void applyUpdate() {}
-
-    @Override
-    public void release() {}
+    public void runOptimizer(Round round) {}
   }
 }

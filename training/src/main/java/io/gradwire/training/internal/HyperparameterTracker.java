@@ -8,6 +8,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.training.adapter.ModelAdapter;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashSet;
@@ -36,8 +37,8 @@ final class HyperparameterTracker {
   private SortedMap<String, String> lastChanges = new TreeMap<>();
   private byte[] lastEncoded = encode(lastChanges);
 
-  /** The adapter's raw values when {@link #lastChanges} was computed. */
-  private Optional<List<Object>> lastValues = Optional.empty();
+  /** The adapter's version of the values when {@link #lastChanges} was computed. */
+  private Optional<Object> lastVersion = Optional.empty();
 
   HyperparameterTracker(ModelAdapter adapter) {
     this.adapter = adapter;
@@ -87,11 +88,11 @@ final class HyperparameterTracker {
    * array.
    */
   byte[] encodeChanges() {
-    Optional<List<Object>> values = adapter.rawHyperparameterValues();
-    if (values.isPresent() && values.equals(lastValues)) {
+    Optional<Object> version = adapter.hyperparameterVersion();
+    if (version.isPresent() && version.equals(lastVersion)) {
       return lastEncoded;
     }
-    lastValues = values;
+    lastVersion = version;
     SortedMap<String, String> changes = current();
     changes.entrySet().removeIf(each -> each.getValue().equals(initial.get(each.getKey())));
     if (!changes.equals(lastChanges)) {
@@ -239,7 +240,7 @@ final class HyperparameterTracker {
    */
   void loadAsJoiner(CheckpointEntryReader snapshot) {
     initial = requireWellFormed(decode(snapshot.bytes(INITIAL)));
-    lastValues = Optional.empty();
+    lastVersion = Optional.empty();
     adopt(snapshot.bytes(CHANGED));
     CallSignature ours = describe(CallSignature.of("attach"));
     CallSignature theirs =

@@ -11,6 +11,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.local.LocalSgdState;
 import io.gradwire.training.internal.local.OuterOptimizer;
 import java.nio.file.Path;
@@ -287,7 +288,7 @@ final class LocalSgd implements AutoCloseable {
    * adopts the shared weights.
    */
   void sync(boolean endsEpoch) {
-    adapter.dropCachedWeights();
+
     workerWeights.requireUnmodified();
     boolean groupEndsEpoch = syncOnce(endsEpoch);
     // The others may still have batches, and have synced only in order to save.
@@ -354,7 +355,7 @@ final class LocalSgd implements AutoCloseable {
       return;
     }
     if (synced && model.batches() == 0) {
-      adapter.dropCachedWeights();
+
       workerWeights.requireUnmodified();
       workerWeights.watchForChanges();
     } else {

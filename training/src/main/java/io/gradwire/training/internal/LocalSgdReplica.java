@@ -12,6 +12,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.ModelAdapter;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Locale;
@@ -21,7 +22,7 @@ import java.util.Optional;
  * A replica under local updates: it runs its own optimizer on its own gradients, and periodically
  * exchanges the changes of its weights.
  */
-final class LocalSgdReplica implements ReplicaDriver {
+final class LocalSgdReplica implements DefaultReplica {
 
   private final GroupCommunicator world;
   private final ModelAdapter adapter;
@@ -58,6 +59,7 @@ final class LocalSgdReplica implements ReplicaDriver {
 
   @Override
   public void onBatch(double examples) {
+    GradientAccumulator.requireExamples(examples);
     requireOpen();
     localSgd.adoptGroupState();
     localSgd.workerWeights().requireUnmodified();
@@ -95,8 +97,7 @@ final class LocalSgdReplica implements ReplicaDriver {
     localSgd.onStep(examples, due);
     if (!outsideBatch) {
       // The framework calls its listeners next, and only then increments its step.
-      adapter.setProgress(
-          new ModelAdapter.Progress(Math.max(0, model.step() - 1), adapter.progress().epoch()));
+      adapter.setCounts(Math.max(0, model.step() - 1), model.frameworkEpoch());
     }
     if (nonFiniteStreak >= NonFiniteCounter.LIMIT) {
       throw new NonFiniteException(

@@ -15,6 +15,7 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -22,6 +23,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalLong;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
@@ -81,8 +83,8 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     this.options = options;
     this.onLoad = onLoad;
     hyperparameterTracker = new HyperparameterTracker(adapter);
-    step = adapter.progress().step();
-    epoch = adapter.progress().epoch();
+    step = adapter.stepCount();
+    epoch = adapter.epochCount().orElse(0);
     programEpochs = new ProgramEpochCounter(epoch);
   }
 
@@ -96,6 +98,11 @@ final class ModelState implements GroupCheckpointer.LineageStore {
 
   long epoch() {
     return epoch;
+  }
+
+  /** The framework's own epoch counter, or the replica's if it has none. */
+  long frameworkEpoch() {
+    return adapter.epochCount().orElse(epoch);
   }
 
   @Override
@@ -155,7 +162,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   void beginLocalBatch() {
     modelEpochAtLastEnd = -1;
     adapter.refresh();
-    adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
+    adapter.setCounts(step, frameworkEpoch());
   }
 
   void countBatch() {
@@ -169,10 +176,14 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   @SuppressWarnings("NonAtomicVolatileUpdate") // One thread writes.
   void countEpoch(boolean alsoInModel) {
     epoch++;
-    modelEpochAtLastEnd = adapter.progress().epoch();
-    if (alsoInModel) {
-      adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch() + 1));
-    } else {
+    OptionalLong counted = adapter.epochCount();
+    modelEpochAtLastEnd = counted.orElse(-1);
+    if (counted.isEmpty()) {
+      adapter.setCounts(step, epoch);
+    } else if (alsoInModel) {
+      adapter.setCounts(step, counted.getAsLong() + 1);
+    }
+    if (!alsoInModel) {
       programEpochs.increment();
     }
   }
@@ -180,7 +191,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   /** Adds the step, the epoch and any checksum to the signature that the ranks must agree on. */
   CallSignature addPosition(CallSignature call) {
     CallSignature positioned =
-        call.with(SignatureField.STEP_AND_EPOCH, step, adapter.progress().epoch());
+        call.with(SignatureField.STEP_AND_EPOCH, step, frameworkEpoch());
     return roundChecksum == UNCHECKED ? positioned : addChecksum(positioned, roundChecksum);
   }
 
@@ -199,13 +210,21 @@ final class ModelState implements GroupCheckpointer.LineageStore {
    * contributor, the update is zero and the optimizer is not run.
    */
   void finishStep(Round round) {
-    adapter.skipBatches(options.batchesPerRound() - 1 - batches);
-    if (!round.contributors().isEmpty()) {
-      adapter.computeUpdate(round);
+    skipBatches(options.batchesPerRound() - 1 - batches);
+    // A sharded step has run its own optimizer.
+    if (!round.contributors().isEmpty() && options.shardedWeights().isEmpty()) {
+      adapter.runOptimizer(round);
     }
     lastRound = round;
     batches = 0;
     step++;
+  }
+
+  /** Does to the weights what the framework would have done in batches that this rank lacked. */
+  private void skipBatches(int count) {
+    for (int i = 0; i < count; i++) {
+      adapter.applyConstraints();
+    }
   }
 
   /** Whether every element of the gradient is within a limit and is not NaN. */
@@ -235,8 +254,8 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   void apply(Round round) {
     if (isStep(round)) {
       finishStep(round);
-      adapter.applyUpdate();
-      adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
+      adapter.applyPendingUpdate();
+      adapter.setCounts(step, frameworkEpoch());
     }
   }
 
@@ -272,7 +291,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   }
 
   byte[] position() {
-    return position(adapter.progress().epoch());
+    return position(frameworkEpoch());
   }
 
   private byte[] position(long modelEpoch) {
@@ -289,7 +308,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   void moveTo(byte[] position) {
     int before = batches;
     setPosition(position);
-    adapter.skipBatches(batches - before);
+    skipBatches(batches - before);
   }
 
   /**
@@ -310,14 +329,14 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     epoch = nextEpoch;
     modelEpochAtLastEnd = -1;
     batches = 0;
-    adapter.setProgress(new ModelAdapter.Progress(step, modelEpoch));
+    adapter.setCounts(step, modelEpoch);
     onLoad.run();
   }
 
   /** Sets the step of a replica that takes it from the servers or from other workers. */
   void setStep(long count) {
     step = count;
-    adapter.setProgress(new ModelAdapter.Progress(step, adapter.progress().epoch()));
+    adapter.setCounts(step, frameworkEpoch());
   }
 
   /** Adopts the position that belongs to weights which have just been copied. */
@@ -330,7 +349,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     modelEpochAtLastEnd = -1;
     step = in.getLong();
     epoch = in.getLong();
-    adapter.setProgress(new ModelAdapter.Progress(step, in.getLong()));
+    adapter.setCounts(step, in.getLong());
     roundChecksum = in.getLong();
     batches = in.getInt();
   }
@@ -376,7 +395,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
    * count.
    */
   long modelEpoch() {
-    long counted = adapter.progress().epoch();
+    long counted = frameworkEpoch();
     return counted == modelEpochAtLastEnd ? counted + 1 : counted;
   }
 

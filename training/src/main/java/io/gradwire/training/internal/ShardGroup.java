@@ -5,6 +5,7 @@ import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.call.StatelessCollective;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -37,26 +38,6 @@ final class ShardGroup {
 
   /** The first failure, shared between this group and its site sub-group. */
   private final AtomicReference<@Nullable GradwireException> failure;
-
-  /** A range of a part. */
-  record Range(long offset, long length) {
-    /** The range that {@link Tensor#split} gives to one of {@code count} owners. */
-    static Range of(long length, int count, int index) {
-      long baseLength = length / count;
-      long remainder = length % count;
-      return new Range(
-          index * baseLength + Math.min(index, remainder),
-          baseLength + (index < remainder ? 1 : 0));
-    }
-
-    long end() {
-      return offset + length;
-    }
-
-    Tensor in(Tensor fullTensor) {
-      return fullTensor.slice(offset, length);
-    }
-  }
 
   /** Shards among the group's current members. */
   ShardGroup(GroupCommunicator group, String name) {
@@ -105,8 +86,8 @@ final class ShardGroup {
   }
 
   /** This worker's range of a tensor of the given length. */
-  Range ownRange(long length) {
-    return Range.of(length, ranks.size(), ranks.indexOf(group.rank()));
+  ElementRange ownRange(long length) {
+    return ElementRange.evenShare(length, ranks.size(), ranks.indexOf(group.rank()));
   }
 
   /** For each of the group's ranks, its range of each tensor. */
@@ -115,7 +96,7 @@ final class ShardGroup {
     for (int index = 0; index < ranks.size(); index++) {
       List<Tensor> ranges = new ArrayList<>();
       for (Tensor fullTensor : fullTensors) {
-        ranges.add(Range.of(fullTensor.length(), ranks.size(), index).in(fullTensor));
+        ranges.add(ElementRange.evenShare(fullTensor.length(), ranks.size(), index).in(fullTensor));
       }
       byRank.set(ranks.get(index), ranges);
     }

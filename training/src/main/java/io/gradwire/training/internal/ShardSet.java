@@ -10,6 +10,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.spec.NameSuggestions;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.call.AllGather;
 import io.gradwire.internal.call.NonFiniteCounter;
 import io.gradwire.internal.call.ReduceScatter;
@@ -18,7 +19,6 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.AbstractCollectives;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.ShardingOptions;
-import io.gradwire.training.internal.ShardGroup.Range;
 import java.nio.ByteBuffer;
 import java.util.Collection;
 import java.util.HashMap;
@@ -38,6 +38,11 @@ import org.jspecify.annotations.Nullable;
  * of parts of one kind in one round.
  */
 final class ShardSet implements AutoCloseable {
+  /** Allocates this worker's range of a part, with the optimizer's initial state. */
+  interface ShardAllocator {
+    Shard allocate(Layout.Part part, long offset, long length);
+  }
+
   private final ShardGroup shardGroup;
   private final Layout layout;
   private final ShardingOptions options;
@@ -145,13 +150,11 @@ final class ShardSet implements AutoCloseable {
    *     initial state
    */
   void start(
-      ShardedOptimizer.ShardAllocator shardAllocator,
-      Tensor weights,
-      Function<Layout.Part, List<Tensor>> state) {
+      ShardAllocator shardAllocator, Tensor weights, Function<Layout.Part, List<Tensor>> state) {
     shardGroup.await();
     kernels.useDeviceOf(weights);
     for (Layout.Part part : layout.parts()) {
-      Range own = shardGroup.ownRange(part.length());
+      ElementRange own = shardGroup.ownRange(part.length());
       shards.put(part.name(), shardAllocator.allocate(part, own.offset(), own.length()));
       nonFiniteCounters.put(part.name(), new NonFiniteCounter());
       if (feedback && part.kind() == Layout.Kind.COMPRESSED) {
@@ -184,7 +187,7 @@ final class ShardSet implements AutoCloseable {
         } else {
           distribute(
               resharder,
-              new Range(0, shard.part().length()),
+              new ElementRange(0, shard.part().length()),
               shard,
               to.get(i),
               (index, chunk) -> copy(from.get(which).slice(index, chunk.length()), chunk));
@@ -200,13 +203,13 @@ final class ShardSet implements AutoCloseable {
    */
   void distribute(
       Resharder resharder,
-      Range range,
+      ElementRange range,
       Shard shard,
       Tensor target,
       Resharder.RangeReader rangeReader) {
     List<Integer> ranks = shardGroup.ranks();
     for (int index = 0; index < ranks.size(); index++) {
-      Range ownerRange = Range.of(shard.part().length(), ranks.size(), index);
+      ElementRange ownerRange = ElementRange.evenShare(shard.part().length(), ranks.size(), index);
       long start = Math.max(range.offset(), ownerRange.offset());
       long length = Math.min(range.end(), ownerRange.end()) - start;
       if (length > 0) {

@@ -8,10 +8,10 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.ShardGroup.Range;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
@@ -125,7 +125,7 @@ final class ShardedCheckpoint {
       for (int i = 0; i <= shard.state().size(); i++) {
         in.requireTensor(
             entry(shard, i),
-            Range.of(part.length(), file.id().members(), (int) index).length(),
+            ElementRange.evenShare(part.length(), file.id().members(), (int) index).length(),
             DataType.FLOAT32);
       }
       if (in.has(RESIDUAL + part.name())) {
@@ -162,7 +162,7 @@ final class ShardedCheckpoint {
           String entry = entry(shard, i);
           shards.distribute(
               resharder,
-              Range.of(shard.part().length(), files.size(), index),
+              ElementRange.evenShare(shard.part().length(), files.size(), index),
               shard,
               tensors.get(i),
               (at, to) -> requireNonNull(selection.assigned().get(file)).read(entry, at, to));

@@ -8,6 +8,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.AllReduce;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -77,7 +78,7 @@ final class ShardedGradientSync extends ShardCheckpointState implements Gradient
           "all of the model is frozen, so there is nothing to shard");
     }
     shardGroup.guard(() -> InitialSync.run(ReplicaGroup.of(shardGroup.group()), model, true, 0));
-    shards.start(optimizer.allocator(), model.weights(), optimizer::existingState);
+    shards.start(optimizer::allocate, model.weights(), optimizer::existingState);
     checksum = model.checksum();
   }
 

@@ -13,6 +13,8 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.ShardingOptions;
+import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.ShardedOptimizer;
 import java.nio.file.Path;
 import java.util.Locale;
 import java.util.Map;
@@ -32,7 +34,7 @@ import org.slf4j.LoggerFactory;
  * <p>Any group call may first make this worker join, which replaces the model, step and epoch with
  * the group's. So no value read from the model before a call may be used after it.
  */
-public final class SynchronousReplica implements ReplicaDriver {
+public final class SynchronousReplica implements DefaultReplica {
   private static final Logger LOG = LoggerFactory.getLogger(SynchronousReplica.class);
   private static final String CLOSING =
       "Replica.close (after an error there, or out of batches without a sync)";
@@ -122,6 +124,7 @@ public final class SynchronousReplica implements ReplicaDriver {
 
   @Override
   public void onBatch(double examples) {
+    GradientAccumulator.requireExamples(examples);
     beginBatch();
     WorkerContext.of(world).onServerStep();
     if (model.batches() + 1 < options.batchesPerRound() && !gradientSync.isJoining()) {
@@ -276,7 +279,7 @@ public final class SynchronousReplica implements ReplicaDriver {
       sync();
       return;
     }
-    adapter.dropCachedWeights();
+    adapter.refresh();
     long checksum = model.checksum();
     if (checksum != syncedChecksum) {
       try {

@@ -4,6 +4,7 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.local.OuterOptimizer;
 import java.util.Locale;
 import java.util.OptionalLong;
@@ -63,7 +64,7 @@ final class WorkerWeights {
   void adoptShared() {
     outerOptimizer.copySharedTo(read());
     adapter.onOverwritten();
-    adapter.skipBatches(1);
+    adapter.applyConstraints();
     outerOptimizer.setBaseline(adapter.weights());
     frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
     watchedChecksum = OptionalLong.empty();

@@ -10,8 +10,7 @@ import ai.djl.training.TrainingConfig;
 import ai.djl.training.optimizer.Optimizer;
 import io.gradwire.Communicator;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.ReplicaDriver;
-import io.gradwire.training.internal.SynchronousReplica;
+import io.gradwire.training.adapter.ReplicaDriver;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
@@ -92,11 +91,8 @@ public final class BlockReplica {
     try {
       ReplicaDriver replica =
           sharded
-              ? new SynchronousReplica(world, adapter, options, adapter.shards())
-              : ReplicaDriver.open(
-                  world,
-                  adapter,
-                  ReplicaOptions.of(rule.compression()).batchesPerRound(options.batchesPerRound()));
+              ? ReplicaDriver.openSharded(world, adapter, options, adapter.shards())
+              : ReplicaDriver.open(world, adapter, options);
       adapter.onAttached();
       return new BlockReplica(adapter, replica);
     } catch (RuntimeException e) {
@@ -143,8 +139,6 @@ public final class BlockReplica {
    */
   public boolean endEpoch() {
     adapter.collectGradient();
-    boolean hasPendingGradient = adapter.runPreservingGradient(replica::endEpoch);
-    adapter.incrementEpoch();
-    return hasPendingGradient;
+    return adapter.runPreservingGradient(replica::endEpoch);
   }
 }

@@ -6,10 +6,12 @@ import ai.djl.Model;
 import ai.djl.ndarray.NDArray;
 import ai.djl.ndarray.NDManager;
 import io.gradwire.Round;
+import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.ModelAdapter;
-import io.gradwire.training.internal.MutableHyperparameter;
+import io.gradwire.training.adapter.Hyperparameter;
+import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -20,7 +22,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * Exposes a DJL block and its optimizer to a replica. The gradient tensor is the concatenation of
  * the parameters' own gradients. A DJL optimizer computes and applies an update in one call, so
- * {@link #computeUpdate} already changes the weights.
+ * {@link #runOptimizer} already changes the weights.
  */
 final class DjlModelAdapter implements ModelAdapter {
   private final NDManager manager;
@@ -33,7 +35,6 @@ final class DjlModelAdapter implements ModelAdapter {
   private final List<NDArrayTensor> optimizerArrays = new ArrayList<>();
   private final @Nullable DjlShardedOptimizer shards;
   private Tensor gradient;
-  private Progress progress;
 
   /**
    * The cached weights, or null if the arrays may have changed. They are read only on demand,
@@ -57,7 +58,7 @@ final class DjlModelAdapter implements ModelAdapter {
               parts.add(
                   parameter.path(), parameter.kind(), parameter.array().getShape().getShape()));
       layout = parts.build();
-      progress = new Progress(rule.internals().updateCount(), 0);
+
       initialRates = rule.describeInitialRates(trainable);
       rule.probe(manager);
       shards = sharded ? new DjlShardedOptimizer(manager, parameters, rule) : null;
@@ -154,10 +155,6 @@ final class DjlModelAdapter implements ModelAdapter {
     return !preserved.isEmpty();
   }
 
-  void incrementEpoch() {
-    progress = new Progress(progress.step(), progress.epoch() + 1);
-  }
-
   @Override
   public byte[] randomState() {
     return TorchRandomState.reseed(manager);
@@ -212,7 +209,7 @@ final class DjlModelAdapter implements ModelAdapter {
   }
 
   @Override
-  public Map<String, MutableHyperparameter> hyperparameters() {
+  public Map<String, Hyperparameter> hyperparameters() {
     return trainable.isEmpty() ? Map.of() : rule.internals().hyperparameters(trainable.get(0).id());
   }
 
@@ -222,23 +219,23 @@ final class DjlModelAdapter implements ModelAdapter {
   }
 
   @Override
-  public Progress progress() {
-    return progress;
+  public SgdMomentum handOverMomentum(Compression compression) {
+    return rule.momentum();
   }
 
   @Override
-  public void setProgress(Progress next) {
-    progress = next;
-    rule.setUpdateCount(trainable, Math.toIntExact(next.step()));
+  public long stepCount() {
+    return rule.internals().updateCount();
+  }
+
+  @Override
+  public void setCounts(long steps, long epochs) {
+    rule.setUpdateCount(trainable, Math.toIntExact(steps));
   }
 
   @Override
   public void refresh() {
-    dropCachedWeights();
-  }
 
-  @Override
-  public void dropCachedWeights() {
     weights = null;
     optimizerState = null;
   }
@@ -249,10 +246,7 @@ final class DjlModelAdapter implements ModelAdapter {
   }
 
   @Override
-  public void computeUpdate(Round round) {
-    if (shards != null) {
-      return;
-    }
+  public void runOptimizer(Round round) {
     refresh();
     for (DjlParameter parameter : parameters) {
       if (parameter.isTrainable()) {
@@ -264,12 +258,9 @@ final class DjlModelAdapter implements ModelAdapter {
     }
   }
 
-  /** Does nothing, because DJL changes the weights only in an update. */
+  /** The weights have changed already. The next backward pass must start from zero. */
   @Override
-  public void skipBatches(int count) {}
-
-  @Override
-  public void applyUpdate() {
+  public void applyPendingUpdate() {
     clearGradient();
   }
 

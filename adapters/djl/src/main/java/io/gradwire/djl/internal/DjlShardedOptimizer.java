@@ -11,8 +11,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.LocalShard;
-import io.gradwire.training.internal.ShardedOptimizer;
+import io.gradwire.training.adapter.ShardedOptimizer;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -56,18 +55,14 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
     parameters.forEach(parameter -> parametersByPath.put(parameter.path(), parameter));
   }
 
-  @Override
-  public ShardAllocator allocator() {
-    return this::allocate;
-  }
-
   private NDArrayTensor zeros(long length) {
     try (NDArray array = hostManager.zeros(new Shape(length))) {
       return new NDArrayTensor(hostManager, array);
     }
   }
 
-  private Shard allocate(Layout.Part part, long offset, long length) {
+  @Override
+  public Shard allocate(Layout.Part part, long offset, long length) {
     DjlParameter parameter = requireNonNull(parametersByPath.get(part.name()));
     boolean frozen = part.kind() == Layout.Kind.FROZEN;
     NDArrayTensor weights = zeros(length);
@@ -84,7 +79,7 @@ final class DjlShardedOptimizer implements ShardedOptimizer {
               gradient.array(),
               state.stream().map(NDArrayTensor::array).toList()));
     }
-    return new LocalShard(
+    return ShardedOptimizer.shard(
         part,
         offset,
         weights.tensor(),

@@ -19,11 +19,10 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.SynchronousReplica;
-import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.PipelineStage;
-import io.gradwire.training.internal.pipeline.PipelineWorker;
-import io.gradwire.training.internal.pipeline.StageCoordinates;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.adapter.StageCoordinates;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
@@ -84,7 +83,7 @@ public final class DjlStage implements PipelineStage<NDList> {
       Communicator world,
       PipelineOptions options,
       Shape[] shapes) {
-    return PipelineWorker.open(
+    return PipelineStage.openPipeline(
         world,
         options,
         "a DJL block for each stage",
@@ -92,12 +91,9 @@ public final class DjlStage implements PipelineStage<NDList> {
   }
 
   @Override
-  public SynchronousReplica replicate(Communicator stageReplicas, Compression gradients) {
-    blockReplica =
-        BlockReplica.attach(
-            model, config.getOptimizer(), stageReplicas, ReplicaOptions.of(gradients));
-    // A sub-group never uses parameter servers, so its replica is synchronous.
-    return (SynchronousReplica) blockReplica.replica();
+  public ReplicaDriver replicate(Communicator stageReplicas, ReplicaOptions options) {
+    blockReplica = BlockReplica.attach(model, config.getOptimizer(), stageReplicas, options);
+    return blockReplica.replica();
   }
 
   @Override
@@ -215,7 +211,7 @@ public final class DjlStage implements PipelineStage<NDList> {
     }
 
     @Override
-    public Activations forward() {
+    public Tensor forward() {
       NDList outputs = runForward();
       if (outputs.size() != 1
           || !NDArrayTensor.supports(outputs.head().getDataType())
@@ -231,8 +227,12 @@ public final class DjlStage implements PipelineStage<NDList> {
                 outputs.stream().map(out -> out.getShape() + " " + out.getDataType()).toList()));
       }
       output = outputs.head();
-      return new Activations(
-          output.getShape().slice(1).getShape(), new NDArrayTensor(scope, output).tensor());
+      return new NDArrayTensor(scope, output).tensor();
+    }
+
+    @Override
+    public long[] outputShape() {
+      return requireNonNull(output).getShape().slice(1).getShape();
     }
 
     @Override

@@ -13,7 +13,7 @@ import ai.djl.training.optimizer.RmsProp;
 import ai.djl.training.optimizer.Sgd;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
@@ -40,7 +40,7 @@ final class DjlUpdateRule {
 
   private final Optimizer optimizer;
   private final OptimizerInternals internals;
-  private final Compression compression;
+
   private final boolean momentumInCompression;
 
   /** Throws if the optimizer cannot train with these options. It does not change the optimizer. */
@@ -60,24 +60,16 @@ final class DjlUpdateRule {
       throw SgdMomentum.unsupportedOptimizer(
           requested, "the model trains with " + internals.name());
     }
-    // Convert through the decimal text, so that 0.9f becomes exactly 0.9.
-    compression =
-        momentumInCompression
-            ? new SgdMomentum(
-                    Double.parseDouble(Float.toString(internals.setting("momentum"))), false)
-                .fillIn(requested)
-            : requested;
   }
 
   OptimizerInternals internals() {
     return internals;
   }
 
-  /**
-   * The compression, with the optimizer's momentum filled in if the compression takes that over.
-   */
-  Compression compression() {
-    return compression;
+  /** The momentum of an optimizer that is SGD. */
+  SgdMomentum momentum() {
+    // Convert through the decimal text, so that 0.9f becomes exactly 0.9.
+    return SgdMomentum.of(Double.parseDouble(Float.toString(internals.setting("momentum"))), false);
   }
 
   boolean isMomentumInCompression() {

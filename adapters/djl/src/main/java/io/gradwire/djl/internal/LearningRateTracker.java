@@ -3,8 +3,8 @@ package io.gradwire.djl.internal;
 import ai.djl.training.tracker.MultiFactorTracker;
 import ai.djl.training.tracker.ParameterTracker;
 import ai.djl.training.tracker.Tracker;
-import io.gradwire.training.internal.HyperparameterFields;
-import io.gradwire.training.internal.MutableHyperparameter;
+import io.gradwire.training.adapter.Hyperparameter;
+import io.gradwire.training.adapter.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.lang.reflect.Modifier;
 import java.util.ArrayList;
@@ -67,14 +67,14 @@ final class LearningRateTracker {
    * Adds the numeric fields of the custom trackers, which a program may change. Each tracker's
    * initial rate is added after its fields, to detect a change that is stored anywhere else.
    */
-  void addHyperparameters(String prefix, String id, Map<String, MutableHyperparameter> out) {
+  void addHyperparameters(String prefix, String id, Map<String, Hyperparameter> out) {
     for (int i = 0; i < customTrackers.size(); i++) {
       ParameterTracker part = customTrackers.get(i);
       String name = i == 0 ? prefix : prefix + "part " + (i + 1) + " ";
       addNumbers(name, part, Collections.newSetFromMap(new IdentityHashMap<>()), out);
       out.put(
           name + "first rate",
-          MutableHyperparameter.<Float>of(
+          Hyperparameter.<Float>of(
               () -> part.getNewValue(id, 1),
               rate -> {
                 throw new IllegalArgumentException("a tracker's rate cannot be set");
@@ -85,13 +85,13 @@ final class LearningRateTracker {
   }
 
   private static void addNumbers(
-      String prefix, Object part, Set<Object> seen, Map<String, MutableHyperparameter> out) {
+      String prefix, Object part, Set<Object> seen, Map<String, Hyperparameter> out) {
     if (!seen.add(part)) {
       return;
     }
-    HyperparameterFields.addNumbers(prefix, part, out);
+    out.putAll(HyperparameterFields.numbersIn(part, prefix));
     for (Field field : HyperparameterFields.of(part)) {
-      if (HyperparameterFields.get(field, part) instanceof ParameterTracker inner) {
+      if (DjlReflection.get(field, part) instanceof ParameterTracker inner) {
         addNumbers(prefix + field.getName() + ".", inner, seen, out);
       }
     }

@@ -9,8 +9,8 @@ import ai.djl.ndarray.NDScope;
 import ai.djl.ndarray.types.Shape;
 import ai.djl.training.optimizer.Optimizer;
 import ai.djl.training.tracker.ParameterTracker;
-import io.gradwire.training.internal.HyperparameterFields;
-import io.gradwire.training.internal.MutableHyperparameter;
+import io.gradwire.training.adapter.Hyperparameter;
+import io.gradwire.training.adapter.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -102,12 +102,15 @@ final class OptimizerInternals {
    * Returns the values that a program can change while it trains. Trackers are asked for the rate
    * of the parameter {@code id}.
    */
-  Map<String, MutableHyperparameter> hyperparameters(String id) {
-    Map<String, MutableHyperparameter> found = new LinkedHashMap<>();
-    HyperparameterFields.of(optimizer).stream()
-        .filter(settings::containsValue)
+  Map<String, Hyperparameter> hyperparameters(String id) {
+    Map<String, Hyperparameter> found = new LinkedHashMap<>();
+    HyperparameterFields.numbersIn(optimizer, "")
         .forEach(
-            field -> HyperparameterFields.addNumber("the optimizer's ", field, optimizer, found));
+            (name, number) -> {
+              if (settings.containsKey(name)) {
+                found.put("the optimizer's " + name, number);
+              }
+            });
     for (int i = 0; i < trackers.size(); i++) {
       trackers.get(i).addHyperparameters("tracker " + (i + 1) + "'s ", id, found);
     }

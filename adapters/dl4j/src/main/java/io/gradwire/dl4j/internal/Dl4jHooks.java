@@ -7,9 +7,8 @@ import io.gradwire.GroupLostException;
 import io.gradwire.compress.Compression;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.ReplicaDriver;
-import io.gradwire.training.internal.SgdMomentum;
-import io.gradwire.training.internal.SynchronousReplica;
+import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.adapter.SgdMomentum;
 import org.deeplearning4j.earlystopping.trainer.BaseEarlyStoppingTrainer;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.api.OptimizationAlgorithm;
@@ -61,7 +60,7 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
             facade, facade.newStatelessUpdater(this::update), options.compression(), this);
     Dl4jShardedOptimizer shards =
         new Dl4jShardedOptimizer(facade.model(), adapter, previousUpdater);
-    replica = new SynchronousReplica(world, adapter, options, shards);
+    replica = ReplicaDriver.openSharded(world, adapter, options, shards);
     shards.releaseUnshardedState();
     facade.setUpdater(adapter.updater());
     listeners = PinnedListeners.install(facade, this);
@@ -74,11 +73,7 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
     boolean takesMomentum = SgdMomentum.isAppliedBy(compression);
     adapter = new Dl4jModelAdapter(facade, requireNonNull(facade.updater(true)), compression, this);
     requireMiniBatch(facade.model(), compression);
-    replica =
-        ReplicaDriver.open(
-            world,
-            adapter,
-            ReplicaOptions.of(adapter.compression()).batchesPerRound(options.batchesPerRound()));
+    replica = ReplicaDriver.open(world, adapter, options);
     INDArray state = adapter.updater().getStateViewArray();
     if (takesMomentum && state != null) {
       // The compressor starts with zero momentum, and the model's would be stale by the time it is

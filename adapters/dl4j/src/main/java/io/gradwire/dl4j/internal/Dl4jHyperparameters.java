@@ -1,8 +1,8 @@
 package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.training.internal.HyperparameterFields;
-import io.gradwire.training.internal.MutableHyperparameter;
+import io.gradwire.training.adapter.Hyperparameter;
+import io.gradwire.training.adapter.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -19,6 +19,7 @@ import org.deeplearning4j.nn.conf.dropout.IDropout;
 import org.deeplearning4j.nn.conf.layers.BaseLayer;
 import org.deeplearning4j.nn.conf.serde.JsonMappers;
 import org.jspecify.annotations.Nullable;
+import org.nd4j.common.io.ReflectionUtils;
 import org.nd4j.linalg.learning.regularization.Regularization;
 import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.shade.jackson.core.JsonProcessingException;
@@ -31,11 +32,11 @@ import org.nd4j.shade.jackson.databind.SerializationFeature;
  */
 final class Dl4jHyperparameters {
 
-  private final Map<String, MutableHyperparameter> byName = new LinkedHashMap<>();
+  private final Map<String, Hyperparameter> byName = new LinkedHashMap<>();
 
   private Dl4jHyperparameters() {}
 
-  static Map<String, MutableHyperparameter> of(
+  static Map<String, Hyperparameter> of(
       Dl4jModelFacade facade, Layout layout, List<Dl4jParameter> parameters) {
     Dl4jHyperparameters all = new Dl4jHyperparameters();
     for (int i = 0; i < parameters.size(); i++) {
@@ -53,20 +54,20 @@ final class Dl4jHyperparameters {
   }
 
   private void addUpdater(String prefix, Object updater) {
-    HyperparameterFields.addNumbers(prefix, updater, byName);
+    byName.putAll(HyperparameterFields.numbersIn(updater, prefix));
     for (Field field : HyperparameterFields.of(updater)) {
       if (field.getType() == ISchedule.class) {
-        Object schedule = HyperparameterFields.get(field, updater);
+        Object schedule = ReflectionUtils.getField(field, updater);
         // Add the schedule's numbers first, so that a schedule that the program holds and changes
         // is updated in place and not replaced.
         if (schedule != null && !isBuiltIn(schedule)) {
-          HyperparameterFields.addNumbers(prefix + field.getName() + ".", schedule, byName);
+          byName.putAll(HyperparameterFields.numbersIn(schedule, prefix + field.getName() + "."));
         }
         addJson(
             prefix + field.getName(),
             ISchedule.class,
-            () -> (ISchedule) HyperparameterFields.get(field, updater),
-            value -> HyperparameterFields.set(field, updater, value));
+            () -> (ISchedule) ReflectionUtils.getField(field, updater),
+            value -> ReflectionUtils.setField(field, updater, value));
       }
     }
   }
@@ -83,11 +84,8 @@ final class Dl4jHyperparameters {
           prefix + "bias penalties", base::getRegularizationBias, base::setRegularizationBias);
       byName.put(
           prefix + "clipping threshold",
-          MutableHyperparameter.of(
-              base::getGradientNormalizationThreshold,
-              base::setGradientNormalizationThreshold,
-              Object::toString,
-              Double::valueOf));
+          Hyperparameter.ofDouble(
+              base::getGradientNormalizationThreshold, base::setGradientNormalizationThreshold));
     }
   }
 
@@ -114,7 +112,7 @@ final class Dl4jHyperparameters {
       String name, Class<T> type, Supplier<@Nullable T> getter, Consumer<@Nullable T> setter) {
     byName.put(
         name,
-        MutableHyperparameter.<Optional<T>>of(
+        Hyperparameter.<Optional<T>>of(
             () -> Optional.ofNullable(getter.get()),
             value -> setter.accept(value.orElse(null)),
             value -> value.map(Dl4jHyperparameters::toJson).orElse("null"),

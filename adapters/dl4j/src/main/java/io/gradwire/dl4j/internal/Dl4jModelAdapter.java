@@ -1,17 +1,20 @@
 package io.gradwire.dl4j.internal;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.ModelAdapter;
-import io.gradwire.training.internal.MutableHyperparameter;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.Hyperparameter;
+import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.OptionalLong;
 import org.deeplearning4j.nn.api.Model;
 import org.deeplearning4j.nn.updater.BaseMultiLayerUpdater;
 import org.deeplearning4j.optimize.solvers.BaseOptimizer;
@@ -51,6 +54,9 @@ final class Dl4jModelAdapter implements ModelAdapter {
   private INDArray flatGradient;
   private Tensor gradient;
 
+  /** Whether the current updater is known to have the momentum that was handed over. */
+  private boolean momentumChecked;
+
   Dl4jModelAdapter(
       Dl4jModelFacade facade,
       BaseMultiLayerUpdater<?> updater,
@@ -68,20 +74,17 @@ final class Dl4jModelAdapter implements ModelAdapter {
 
   /** Switches to the model's new updater, and to that updater's flat gradient. */
   void switchUpdater(BaseMultiLayerUpdater<?> newUpdater) {
-    Dl4jUpdateRule newRule = new Dl4jUpdateRule(newUpdater);
-    if (momentum != null && !newRule.momentumFor(compression).equals(momentum)) {
-      throw SgdMomentum.unsupportedOptimizer(
-          compression, "the model's momentum has changed since it was attached");
-    }
+
+    momentumChecked = false;
     updater = newUpdater;
-    rule = newRule;
+    rule = new Dl4jUpdateRule(newUpdater);
     flatGradient = newUpdater.getFlattenedGradientsView();
     gradient = Nd4jTensors.wrap(flatGradient);
   }
 
-  /** The compression, with the model's momentum filled in if the compression takes that over. */
-  Compression compression() {
-    return momentum == null ? compression : momentum.fillIn(compression);
+  @Override
+  public SgdMomentum handOverMomentum(Compression taker) {
+    return requireNonNull(momentum);
   }
 
   BaseMultiLayerUpdater<?> updater() {
@@ -146,12 +149,12 @@ final class Dl4jModelAdapter implements ModelAdapter {
   }
 
   @Override
-  public Map<String, MutableHyperparameter> hyperparameters() {
+  public Map<String, Hyperparameter> hyperparameters() {
     return Dl4jHyperparameters.of(facade, layout, rule.parameters());
   }
 
   @Override
-  public Optional<List<Object>> rawHyperparameterValues() {
+  public Optional<Object> hyperparameterVersion() {
     return Optional.of(HyperparameterSnapshot.of(facade, rule.parameters()));
   }
 
@@ -172,7 +175,7 @@ final class Dl4jModelAdapter implements ModelAdapter {
     return BaseOptimizer.getIterationCount(model);
   }
 
-  private int epoch() {
+  int epoch() {
     return BaseOptimizer.getEpochCount(model);
   }
 
@@ -182,29 +185,39 @@ final class Dl4jModelAdapter implements ModelAdapter {
   }
 
   @Override
-  public Progress progress() {
-    return new Progress(iteration(), epoch());
+  public long stepCount() {
+    return iteration();
   }
 
   @Override
-  public void setProgress(Progress progress) {
-    facade.setCounts(Math.toIntExact(progress.step()), Math.toIntExact(progress.epoch()));
+  public OptionalLong epochCount() {
+    return OptionalLong.of(epoch());
+  }
+
+  @Override
+  public void setCounts(long steps, long epochs) {
+    facade.setCounts(Math.toIntExact(steps), Math.toIntExact(epochs));
   }
 
   @Override
   public void prepareGradient() {
     if (momentumInCompression) {
+      requireSameMomentum();
       rule.normalizeAndRegularize(iteration(), epoch());
     }
   }
 
-  @Override
-  public void computeUpdate(Round round) {
-    if (updater instanceof StatelessUpdater) {
-      // The shards have already been updated and gathered. The gradient must stay zero, because
-      // DL4J subtracts it from the weights.
-      return;
+  private void requireSameMomentum() {
+    if (!momentumChecked && !rule.momentumFor(compression).equals(momentum)) {
+      throw SgdMomentum.unsupportedOptimizer(
+          compression, "the model's momentum has changed since it was attached");
     }
+    momentumChecked = true;
+  }
+
+  /** Leaves the update in the gradient, which DL4J then subtracts from the weights. */
+  @Override
+  public void runOptimizer(Round round) {
     if (momentumInCompression) {
       rule.multiplyByRates(iteration(), epoch());
     } else {
@@ -218,24 +231,18 @@ final class Dl4jModelAdapter implements ModelAdapter {
     rule.decayWeights(iteration(), epoch());
   }
 
-  /**
-   * Applies the constraints once for each skipped batch. DL4J applies them after every batch, and
-   * they are not idempotent.
-   */
   @Override
-  public void skipBatches(int count) {
-    for (int i = 0; i < count; i++) {
-      model.applyConstraints(iteration() + 1, epoch());
-    }
+  public void applyConstraints() {
+    model.applyConstraints(iteration() + 1, epoch());
   }
 
   @Override
-  public void applyUpdate() {
+  public void applyPendingUpdate() {
     model
         .getOptimizer()
         .getStepFunction()
         .step(model.params(), flatGradient.reshape(flatGradient.length()));
-    skipBatches(1);
+    applyConstraints();
   }
 
   @Override

@@ -6,8 +6,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.LocalShard;
-import io.gradwire.training.internal.ShardedOptimizer;
+import io.gradwire.training.adapter.ShardedOptimizer;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
@@ -65,26 +64,22 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     unshardedParameters = List.of();
   }
 
-  @Override
-  public ShardAllocator allocator() {
-    return this::allocate;
-  }
-
   private static int stateTensorCount(Dl4jParameter parameter) {
     return parameter.isFrozen() ? 0 : (int) parameter.updater().stateSize(1);
   }
 
-  private Shard allocate(Layout.Part part, long offset, long length) {
+  @Override
+  public Shard allocate(Layout.Part part, long offset, long length) {
     int index = requireNonNull(indexByPart.get(part));
     Dl4jParameter full = fullParameters.get(index);
     int count = stateTensorCount(full);
     Tensor empty = Tensor.concat(List.of());
     if (length == 0) {
-      return new LocalShard(part, offset, empty, empty, Collections.nCopies(count, empty));
+      return ShardedOptimizer.shard(part, offset, empty, empty, Collections.nCopies(count, empty));
     }
     if (full.isFrozen()) {
       // Frozen weights are never rounded, so the shard can view the model's own.
-      return new LocalShard(
+      return ShardedOptimizer.shard(
           part,
           offset,
           Nd4jTensors.wrap(full.state().getParamView()).slice(offset, length),
@@ -103,7 +98,7 @@ final class Dl4jShardedOptimizer implements ShardedOptimizer {
     }
     shard.block().init();
     shards.put(index, shard);
-    return new LocalShard(
+    return ShardedOptimizer.shard(
         part, offset, Nd4jTensors.wrap(weights), Nd4jTensors.wrap(gradient), state);
   }
 

@@ -10,12 +10,10 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.ModelAdapter;
-import io.gradwire.training.internal.SynchronousReplica;
-import io.gradwire.training.internal.pipeline.MicroBatch;
-import io.gradwire.training.internal.pipeline.PipelineStage;
-import io.gradwire.training.internal.pipeline.PipelineWorker;
-import io.gradwire.training.internal.pipeline.StageCoordinates;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.adapter.StageCoordinates;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -41,6 +39,9 @@ import org.slf4j.LoggerFactory;
  * remembers only its last forward pass. So every stage but the last keeps each micro-batch's input,
  * and recomputes the forward pass with the same random numbers before the backward pass. Batch norm
  * statistics change only through the gradient, so the recomputation does not count twice.
+ *
+ * <p>Dropout and weight noise are drawn from the network's seed, the step, the replica, the
+ * micro-batch and the layer. Running statistics move by the mean over micro-batches and replicas.
  */
 @SuppressWarnings("try") // A workspace takes effect by being open.
 public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapter.Hooks {
@@ -66,7 +67,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
   private final Deque<INDArray> arrayPool = new ArrayDeque<>();
 
   private final long firstStep;
-  private @Nullable SynchronousReplica replica;
+  private @Nullable ReplicaDriver replica;
   private long assembledStep;
 
   private Dl4jStage(
@@ -83,7 +84,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
     Dl4jHooks.requireMiniBatch(stageNetwork, gradients);
     layerRunner = new StageLayerRunner(stageNetwork, partitioner.firstLayer(coordinates.stage()));
     gradientSum = adapter.flatGradient().ulike();
-    firstStep = adapter.progress().step();
+    firstStep = adapter.stepCount();
     assembledStep = firstStep;
   }
 
@@ -94,7 +95,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
       int[] firstLayers) {
     try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
       fullNetwork.init();
-      return PipelineWorker.open(
+      return PipelineStage.openPipeline(
           world,
           options,
           String.format(
@@ -108,10 +109,8 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
   }
 
   @Override
-  public SynchronousReplica replicate(Communicator stageReplicas, Compression gradients) {
-    replica =
-        new SynchronousReplica(
-            stageReplicas, adapter, ReplicaOptions.of(adapter.compression()), null);
+  public ReplicaDriver replicate(Communicator stageReplicas, ReplicaOptions options) {
+    replica = ReplicaDriver.open(stageReplicas, adapter, options);
     return replica;
   }
 
@@ -180,24 +179,23 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
 
   @Override
   public void update(int examples) {
-    SynchronousReplica openReplica = requireNonNull(replica);
+    ReplicaDriver openReplica = requireNonNull(replica);
     adapter.flatGradient().assign(gradientSum).divi(examples);
     // Regularization and constraints allocate arrays as large as the weights, so run them in the
     // workspace, which reuses that memory.
     layerRunner.runInWorkspace(
         () -> {
           openReplica.onBatch(examples);
-          adapter.applyUpdate();
+          adapter.applyPendingUpdate();
           return openReplica;
         });
-    adapter.setProgress(new ModelAdapter.Progress(openReplica.step(), adapter.progress().epoch()));
+    adapter.setCounts(openReplica.step(), adapter.epoch());
   }
 
   @Override
   public void endEpoch() {
     requireNonNull(replica).endEpoch();
-    adapter.setProgress(
-        new ModelAdapter.Progress(adapter.progress().step(), adapter.progress().epoch() + 1));
+    adapter.setCounts(adapter.stepCount(), adapter.epoch() + 1L);
   }
 
   @Override
@@ -205,14 +203,14 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
     for (int stage = 0; stage < partitioner.stages(); stage++) {
       share.accept(Nd4jTensors.wrap(partitioner.weights(stage)), stage);
     }
-    assembledStep = adapter.progress().step();
+    assembledStep = adapter.stepCount();
     new Dl4jModelFacade.MultiLayer(fullNetwork)
         .setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
   }
 
   @Override
   public boolean isFullModelStale() {
-    return assembledStep != adapter.progress().step() && coordinates.stages() > 1;
+    return assembledStep != adapter.stepCount() && coordinates.stages() > 1;
   }
 
   /** Does nothing. The user has no access to the stage's network, so no hook can be dropped. */
@@ -227,7 +225,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
               + " resume from a checkpoint",
           coordinates);
     }
-    if (adapter.progress().step() != firstStep) {
+    if (adapter.stepCount() != firstStep) {
       Dl4jModelFacade facade = new Dl4jModelFacade.MultiLayer(fullNetwork);
       facade.setCounts(stageNetwork.getIterationCount(), stageNetwork.getEpochCount());
       // The updater's state dates from before the pipeline's steps.
@@ -265,7 +263,7 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
     }
 
     @Override
-    public Activations forward() {
+    public Tensor forward() {
       INDArray output =
           layerRunner.runInWorkspace(
               () -> {
@@ -284,8 +282,12 @@ public final class Dl4jStage implements PipelineStage<INDArray>, Dl4jModelAdapte
                 return borrow(out.shape(), borrowed).assign(out);
               });
       outputShape = output.shape();
-      return new Activations(
-          Arrays.copyOfRange(outputShape, 1, outputShape.length), Nd4jTensors.wrap(output));
+      return Nd4jTensors.wrap(output);
+    }
+
+    @Override
+    public long[] outputShape() {
+      return Arrays.copyOfRange(outputShape, 1, outputShape.length);
     }
 
     @Override

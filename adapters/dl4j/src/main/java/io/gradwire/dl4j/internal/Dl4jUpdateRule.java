@@ -1,7 +1,7 @@
 package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.util.IdentityHashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -68,7 +68,7 @@ final class Dl4jUpdateRule {
         continue;
       }
       if (config instanceof Nesterovs nesterovs && nesterovs.getMomentumISchedule() == null) {
-        found.putIfAbsent(new SgdMomentum(nesterovs.getMomentum(), true), parameter.name());
+        found.putIfAbsent(SgdMomentum.of(nesterovs.getMomentum(), true), parameter.name());
       } else if (config instanceof Sgd) {
         found.putIfAbsent(SgdMomentum.NONE, parameter.name());
       } else {

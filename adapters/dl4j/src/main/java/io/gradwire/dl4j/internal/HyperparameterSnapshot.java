@@ -1,6 +1,6 @@
 package io.gradwire.dl4j.internal;
 
-import io.gradwire.training.internal.HyperparameterFields;
+import io.gradwire.training.adapter.HyperparameterFields;
 import java.lang.reflect.Field;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -12,6 +12,7 @@ import org.deeplearning4j.nn.api.Layer;
 import org.deeplearning4j.nn.conf.dropout.IDropout;
 import org.deeplearning4j.nn.conf.layers.BaseLayer;
 import org.jspecify.annotations.Nullable;
+import org.nd4j.common.io.ReflectionUtils;
 import org.nd4j.linalg.learning.config.IUpdater;
 import org.nd4j.linalg.learning.regularization.Regularization;
 import org.nd4j.linalg.schedule.ISchedule;
@@ -91,7 +92,7 @@ final class HyperparameterSnapshot {
   private void addFields(Object owner, int depth) {
     boolean captured = true;
     for (Field field : HyperparameterFields.of(owner)) {
-      captured &= add(HyperparameterFields.get(field, owner), depth + 1);
+      captured &= add(ReflectionUtils.getField(field, owner), depth + 1);
     }
     // In DL4J's own classes, the fields that were not captured are masks and caches. In a custom
     // class they may be settings, so fall back to its JSON.

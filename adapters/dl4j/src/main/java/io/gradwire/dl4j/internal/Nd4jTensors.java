@@ -2,8 +2,6 @@ package io.gradwire.dl4j.internal;
 
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.kernel.AcceleratorLoader;
-import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;
@@ -51,7 +49,7 @@ public final class Nd4jTensors {
     }
     Tensor view =
         Nd4j.getEnvironment().isCPU() ? wrapHostMemory(array, type) : wrapDeviceMemory(array, type);
-    return SegmentedTensor.cast(view).ownedBy(array);
+    return view.ownedBy(array);
   }
 
   /**
@@ -74,14 +72,8 @@ public final class Nd4jTensors {
           affinity.ensureLocation(array, AffinityManager.Location.DEVICE);
           affinity.tagLocation(array, AffinityManager.Location.DEVICE);
         };
-    return AcceleratorLoader.require()
-        .wrap(
-            affinity.getDeviceForArray(array),
-            address,
-            array.length(),
-            type,
-            LEGACY_STREAM,
-            beforeUse);
+    return Tensor.wrapDevice(
+        affinity.getDeviceForArray(array), address, array.length(), type, LEGACY_STREAM, beforeUse);
   }
 
   /**

@@ -160,7 +160,7 @@ public final class SegmentedTensor implements Tensor {
     }
   }
 
-  /** The same view, which also keeps {@code owner} from being collected. */
+  @Override
   public SegmentedTensor ownedBy(Object owner) {
     return new SegmentedTensor(type, segments, readOnly, List.of(owners, owner));
   }

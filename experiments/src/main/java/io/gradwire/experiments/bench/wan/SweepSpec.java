@@ -10,7 +10,7 @@ import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.DenseExchange;
-import io.gradwire.training.internal.SgdMomentum;
+import io.gradwire.training.adapter.SgdMomentum;
 import java.util.Map;
 import java.util.Random;
 
@@ -35,7 +35,7 @@ record SweepSpec(String text, Compression compression, double bytesPerElement) {
         LocalSpec.of(compression)
             .map(local -> estimateBytesPerElement(local.deltaCompression()) / local.every())
             .orElseGet(
-                () -> estimateBytesPerElement(new SgdMomentum(0.9, true).fillIn(compression))));
+                () -> estimateBytesPerElement(SgdMomentum.of(0.9, true).fillIn(compression))));
   }
 
   /**

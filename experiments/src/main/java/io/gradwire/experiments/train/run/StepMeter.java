@@ -8,7 +8,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.Replica;
-import io.gradwire.training.internal.ReplicaDriver;
+import io.gradwire.training.internal.DefaultReplica;
 import java.util.function.ToDoubleFunction;
 import org.jspecify.annotations.Nullable;
 
@@ -49,7 +49,7 @@ final class StepMeter {
   }
 
   private double waitedMs() {
-    return replica instanceof ReplicaDriver stepped
+    return replica instanceof DefaultReplica stepped
         ? stepped.timeWaited().map(time -> time.toNanos() / 1e6).orElse(Double.NaN)
         : Double.NaN;
   }

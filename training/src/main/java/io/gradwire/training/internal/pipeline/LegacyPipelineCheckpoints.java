@@ -3,6 +3,7 @@ package io.gradwire.training.internal.pipeline;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;

@@ -4,8 +4,10 @@ import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.adapter.StageCoordinates;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /**
@@ -31,12 +33,17 @@ final class PipelineGroups implements AutoCloseable {
   PipelineGroups(GroupCommunicator world, StageCoordinates coordinates, String name) {
     this.coordinates = coordinates;
     try {
-      all = openGroup(world, name, IntStream.range(0, world.size()).boxed().toList());
+      all = openGroup(world, name, each -> true);
       replicaStages =
           openGroup(
-              world, name + ".replica" + coordinates.replica(), coordinates.replicaStageRanks());
+              world,
+              name + ".replica" + coordinates.replica(),
+              each -> each.replica() == coordinates.replica());
       stageReplicas =
-          openGroup(world, name + ".stage" + coordinates.stage(), coordinates.stageReplicaRanks());
+          openGroup(
+              world,
+              name + ".stage" + coordinates.stage(),
+              each -> each.stage() == coordinates.stage());
     } catch (RuntimeException | Error e) {
       abandon(e);
       opened.forEach(GroupCommunicator::close);
@@ -44,7 +51,16 @@ final class PipelineGroups implements AutoCloseable {
     }
   }
 
-  private GroupCommunicator openGroup(GroupCommunicator world, String name, List<Integer> ranks) {
+  /** Opens the sub-group of the ranks whose positions pass a test. */
+  private GroupCommunicator openGroup(
+      GroupCommunicator world, String name, Predicate<StageCoordinates> isMember) {
+    List<Integer> ranks =
+        IntStream.range(0, world.size())
+            .filter(
+                rank ->
+                    isMember.test(StageCoordinates.of(rank, world.size(), coordinates.stages())))
+            .boxed()
+            .toList();
     GroupCommunicator group = world.group(name, ranks);
     opened.add(group);
     return group;

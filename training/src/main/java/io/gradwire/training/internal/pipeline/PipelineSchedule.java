@@ -5,9 +5,13 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.Communicator;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.compress.Tensor;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.ActivationOptions;
 import io.gradwire.training.PipelineOptions;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.StageCoordinates;
 import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Deque;
@@ -21,13 +25,15 @@ import org.jspecify.annotations.Nullable;
 /**
  * Runs a batch through one stage on the one-forward-one-backward (1F1B) schedule. The order of the
  * passes depends only on the stage's position and the number of micro-batches, so timing changes no
- * result.
+ * result. Each stage decides alone whether its gradient is finite, because a vote would cost a
+ * round trip.
  */
 final class PipelineSchedule<T> implements AutoCloseable {
   /**
    * The micro-batches in flight for each stage boundary after this stage, beyond the one that the
    * next stage computes on. A boundary's transfers and round trip are hidden as long as they take
-   * less time than the passes of this many micro-batches.
+   * less time than the passes of this many micro-batches. The textbook schedule has none, and so
+   * waits for the link at each micro-batch.
    */
   static final int EXTRA_IN_FLIGHT = 2;
 
@@ -91,7 +97,7 @@ final class PipelineSchedule<T> implements AutoCloseable {
     double loss = 0;
     stage.beginBatch();
     for (MicroBatch microBatch : MicroBatch.split(samples.length, microBatches)) {
-      long[] ids = microBatch.slice(samples);
+      long[] ids = Arrays.copyOfRange(samples, microBatch.from(), microBatch.to());
       PipelineStage.Pass<T> pass =
           previous == null
               ? stage.begin(microBatch, true, requireNonNull(inputs))
@@ -100,8 +106,8 @@ final class PipelineSchedule<T> implements AutoCloseable {
       if (next == null) {
         loss += pass.finish(requireNonNull(labels));
       } else {
-        PipelineStage.Activations out = pass.forward();
-        track(next.send(ids, out.shape(), out.values()));
+        Tensor activations = pass.forward();
+        track(next.send(ids, pass.outputShape(), activations));
       }
       if (inFlight.size() == window) {
         backwardOldest();
@@ -191,7 +197,7 @@ final class PipelineSchedule<T> implements AutoCloseable {
         if (coordinates.isLast()) {
           loss += pass.finish(requireNonNull(labels));
         } else {
-          control.sendActivations(pass.forward());
+          control.sendActivations(pass.forward(), pass.outputShape());
         }
       }
     }

@@ -19,6 +19,9 @@ import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.ClosedRunRegistry;
 import io.gradwire.training.internal.GroupCheckpointer;
 import io.gradwire.training.internal.ReplicaGroup;
@@ -74,7 +77,10 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     SynchronousReplica openedReplica = null;
     PipelineSchedule<T> openedSchedule = null;
     try {
-      openedReplica = stage.replicate(groups.stageReplicas, options.gradients());
+      // A sub-group never uses parameter servers, so its replica is synchronous.
+      openedReplica =
+          (SynchronousReplica)
+              stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
       openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all, control);
       schedule = openedSchedule;
@@ -101,12 +107,7 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     return new ClosedRunRegistry.ModelId(List.of(split), null, replica.step());
   }
 
-  /**
-   * Starts a pipeline on every rank of the world, or on none.
-   *
-   * @param split describes how the model is split, in the same text on all ranks
-   * @param stageFactory creates this worker's stage, or throws if the model cannot be split
-   */
+  /** See {@link PipelineStage#openPipeline}. */
   public static <T> Pipeline<T> open(
       Communicator communicator,
       PipelineOptions options,

@@ -6,6 +6,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.training.ActivationChannel;
+import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.Checkpointable;
 import io.gradwire.training.internal.ReplicaGroup;
 import io.gradwire.training.internal.SynchronousReplica;

@@ -8,6 +8,9 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.PeerChannel;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.PipelineStage;
+import io.gradwire.training.adapter.StageCoordinates;
 import java.util.Arrays;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
@@ -94,8 +97,7 @@ final class StageControlChannel {
   }
 
   /** Sends uncompressed activations to the next stage. */
-  void sendActivations(PipelineStage.Activations activations) {
-    long[] shape = activations.shape();
+  void sendActivations(Tensor activations, long[] shape) {
     if (shape.length > MAX_DIMENSIONS) {
       throw new IllegalArgumentException(
           String.format(
@@ -106,11 +108,11 @@ final class StageControlChannel {
               MAX_DIMENSIONS));
     }
     long[] header = new long[MESSAGE_LONGS];
-    header[0] = activations.values().dataType().ordinal();
+    header[0] = activations.dataType().ordinal();
     header[1] = shape.length;
     System.arraycopy(shape, 0, header, 2, shape.length);
     send(header);
-    replicaStages.send(activations.values(), coordinates.stage() + 1);
+    replicaStages.send(activations, coordinates.stage() + 1);
   }
 
   /** Receives the previous stage's activations, and starts a forward pass on them. */

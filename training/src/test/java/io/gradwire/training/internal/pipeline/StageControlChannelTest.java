@@ -7,6 +7,8 @@ import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.adapter.MicroBatch;
+import io.gradwire.training.adapter.StageCoordinates;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
@@ -23,15 +25,12 @@ class StageControlChannelTest {
                   GroupCommunicator.of(world), StageCoordinates.of(world.rank(), 2, 2));
           if (world.rank() == 1) {
             return assertThatThrownBy(
-                    () -> control.receiveActivations(null, new MicroBatch(0, 0, 1, 1)))
+                    () -> control.receiveActivations(null, MicroBatch.split(1, 1).get(0)))
                 .isInstanceOf(MismatchException.class)
                 .hasMessageContaining(words);
           }
           long[] shape = {length};
-          return catchThrowable(
-              () ->
-                  control.sendActivations(
-                      new PipelineStage.Activations(shape, Tensor.wrap(new float[1]))));
+          return catchThrowable(() -> control.sendActivations(Tensor.wrap(new float[1]), shape));
         });
   }
 }

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal;
+package io.gradwire.training.adapter;
 
 import static java.util.Objects.requireNonNull;
 
@@ -8,6 +8,7 @@ import java.lang.reflect.Modifier;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicReference;
@@ -17,8 +18,8 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Finds hyperparameters by reflection in the fields of optimizers and schedules, which have no
- * common API. The adapters use it.
+ * Finds hyperparameters by reflection, for a framework whose optimizers and schedules have no API
+ * that lists them. Fields that the module system hides are skipped.
  */
 public final class HyperparameterFields {
 
@@ -53,7 +54,18 @@ public final class HyperparameterFields {
     return FIELDS.get(owner.getClass());
   }
 
-  public static @Nullable Object get(Field field, Object owner) {
+  /**
+   * The numbers and booleans that a program can change in an object, each under {@code prefix} and
+   * its field's name. They are the fields that are not final, and the boxes in which a lambda
+   * captures a mutable number: an array of one element, or an {@link AtomicReference}.
+   */
+  public static Map<String, Hyperparameter> numbersIn(Object owner, String prefix) {
+    Map<String, Hyperparameter> numbers = new LinkedHashMap<>();
+    of(owner).forEach(field -> addNumber(prefix + field.getName(), field, owner, numbers));
+    return numbers;
+  }
+
+  private static @Nullable Object get(Field field, Object owner) {
     try {
       return field.get(owner);
     } catch (IllegalAccessException e) {
@@ -61,7 +73,7 @@ public final class HyperparameterFields {
     }
   }
 
-  public static void set(Field field, Object owner, @Nullable Object value) {
+  private static void set(Field field, Object owner, @Nullable Object value) {
     try {
       field.set(owner, value);
     } catch (IllegalAccessException e) {
@@ -69,21 +81,11 @@ public final class HyperparameterFields {
     }
   }
 
-  /** Calls {@link #addNumber} for all of an object's fields. */
-  public static void addNumbers(
-      String prefix, Object owner, Map<String, MutableHyperparameter> out) {
-    of(owner).forEach(field -> addNumber(prefix, field, owner, out));
-  }
-
-  /**
-   * Adds a field if it is a mutable number, or one of the boxes in which a lambda captures a
-   * mutable number: an array of one element, or an {@link AtomicReference}.
-   */
   @SuppressWarnings(
       "unchecked") // The reference is only set to values of the class that it already holds.
-  public static void addNumber(
-      String prefix, Field field, Object owner, Map<String, MutableHyperparameter> out) {
-    String name = prefix + field.getName();
+  private static void addNumber(
+      String name, Field field, Object owner, Map<String, Hyperparameter> out) {
+
     Object fieldValue = get(field, owner);
     if ((fieldValue instanceof float[] || fieldValue instanceof double[])
         && Array.getLength(fieldValue) == 1) {
@@ -99,14 +101,13 @@ public final class HyperparameterFields {
       String name,
       Supplier<@Nullable Object> getter,
       Consumer<Object> setter,
-      Map<String, MutableHyperparameter> out) {
+      Map<String, Hyperparameter> out) {
     Object current = getter.get();
     Function<String, Object> parser = current == null ? null : PARSERS.get(current.getClass());
     if (parser != null) {
       out.put(
           name,
-          MutableHyperparameter.of(
-              () -> requireNonNull(getter.get()), setter, Object::toString, parser));
+          Hyperparameter.of(() -> requireNonNull(getter.get()), setter, Object::toString, parser));
     }
   }
 }

@@ -1,0 +1,141 @@
+package io.gradwire.training.adapter;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.gradwire.LocalGroup;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.training.ReplicaOptions;
+import java.util.Map;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** What the adapter interface refuses. The contract suite tests what it accepts. */
+class ReplicaDriverTest {
+  private static final ReplicaOptions NONE = ReplicaOptions.of("none");
+
+  private static final class FourWeights implements ModelAdapter {
+    final float[] weights = new float[4];
+    float[] gradient = {1, 2, 3, 4};
+    float[] state = {};
+    double rate = 1;
+    int releases;
+
+    @Override
+    public Layout layout() {
+      return Layout.flat(weights.length);
+    }
+
+    @Override
+    public Tensor weights() {
+      return Tensor.wrap(weights);
+    }
+
+    @Override
+    public Tensor gradient() {
+      return Tensor.wrap(gradient);
+    }
+
+    @Override
+    public void runOptimizer(Round round) {
+      for (int i = 0; i < weights.length; i++) {
+        weights[i] -= (float) rate * gradient[i];
+      }
+    }
+
+    @Override
+    public Tensor optimizerState() {
+      return Tensor.wrap(state);
+    }
+
+    @Override
+    public Map<String, Hyperparameter> hyperparameters() {
+      return Map.of("the rate", Hyperparameter.ofDouble(() -> rate, next -> rate = next));
+    }
+
+    @Override
+    public void release() {
+      releases++;
+    }
+  }
+
+  private final FourWeights model = new FourWeights();
+
+  private static Object assertRefused(ThrowingCallable call, String words) {
+    return assertThatThrownBy(call)
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining(words);
+  }
+
+  private void assertOpenRefused(ReplicaOptions options, String words) {
+    LocalGroup.run(
+        1, world -> assertRefused(() -> ReplicaDriver.open(world, model, options), words));
+    assertThat(model.releases).isZero();
+  }
+
+  @Test
+  void aGradientOfAnotherLengthIsRefused() {
+    model.gradient = new float[3];
+    assertOpenRefused(NONE, "gradient() has 3 elements, but its layout has 4");
+  }
+
+  @Test
+  void dgcIsRefusedForAnOptimizerWithStateThatHandsOverNoMomentum() {
+    model.state = new float[8];
+    assertOpenRefused(ReplicaOptions.of("dgc"), "does not hand over a momentum");
+  }
+
+  @Test
+  void shardingIsRefusedWithoutAShardedOptimizer() {
+    assertOpenRefused(ReplicaOptions.ofSharded(), "no ShardedOptimizer");
+  }
+
+  @ParameterizedTest
+  @ValueSource(doubles = {0, -1, Double.NaN, Double.POSITIVE_INFINITY})
+  void anImpossibleBatchSizeIsRefusedAndChangesNothing(double examples) {
+    LocalGroup.run(
+        1,
+        world -> {
+          try (ReplicaDriver replica = ReplicaDriver.open(world, model, NONE)) {
+            assertRefused(() -> replica.onBatch(examples), "positive number");
+            replica.onBatch(1);
+            return assertThat(replica.step()).isOne();
+          }
+        });
+
+    assertThat(model.weights).containsExactly(-1, -2, -3, -4);
+  }
+
+  @Test
+  void ranksWithDifferentHyperparametersFailAtOnce() {
+    LocalGroup.run(
+        2,
+        world -> {
+          FourWeights own = new FourWeights();
+          own.rate = 1 + world.rank();
+          return assertThatThrownBy(() -> ReplicaDriver.open(world, own, NONE))
+              .isInstanceOf(MismatchException.class)
+              .hasMessageContainingAll("the rate 1.0", "the rate 2.0");
+        });
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"none", "local"})
+  void aClosedReplicaHasReleasedItsModelOnceAndRefusesBatches(String spec) {
+    LocalGroup.run(
+        1,
+        world -> {
+          ReplicaDriver replica = ReplicaDriver.open(world, model, ReplicaOptions.of(spec));
+          replica.close();
+          replica.close();
+          return assertThatThrownBy(() -> replica.onBatch(1)).hasMessage("the replica is closed");
+        });
+
+    assertThat(model.releases).isOne();
+  }
+}
