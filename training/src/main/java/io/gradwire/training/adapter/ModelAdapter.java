@@ -182,8 +182,8 @@ public interface ModelAdapter {
   }
 
   /**
-   * Called once, as the last step of closing the replica, to restore the model's own configuration.
-   * It is not called if opening fails. Closing throws what this throws.
+   * Called once, when the replica has closed or has failed to open, to restore the model's own
+   * configuration. Closing throws what this throws.
    */
   default void release() {}
 }

@@ -4,13 +4,10 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.internal.group.JoinerAbort;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
 import java.util.function.UnaryOperator;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Plain data parallelism: every rank gets the full mean gradient from a reducer, and runs the full
@@ -18,43 +15,28 @@ import org.slf4j.LoggerFactory;
  */
 final class AllReduceGradientSync implements GradientSync {
 
-  private static final Logger LOG = LoggerFactory.getLogger(AllReduceGradientSync.class);
-
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
   private final ModelState model;
   private final FullCheckpoint checkpointable;
-  private final GroupCheckpointer checkpointer;
+  private final ReducerSession session;
 
-  AllReduceGradientSync(
-      GroupCommunicator world,
-      GroupGradientReducer reducer,
-      ModelState model,
-      GradientAccumulator accumulator) {
+  AllReduceGradientSync(GroupCommunicator world, ModelState model) {
     this.world = world;
-    this.reducer = reducer;
     this.model = model;
-    ReplicaGroup group = ReplicaGroup.of(world);
+    reducer = world.reducer("model", model.layout(), model.options().compression());
     checkpointable =
         new FullCheckpoint(
-            group,
+            ReplicaGroup.of(world),
             model,
-            accumulator,
             new ReducerResiduals(world, reducer, "", writer -> {}),
             FullCheckpoint.Commonality.SAME_STATE);
-    checkpointer = new GroupCheckpointer(group, checkpointable, model);
-    reducer.countSaves(checkpointer.vote());
+    session = new ReducerSession(world, reducer, model, checkpointable, () -> {});
   }
 
   @Override
   public void start() {
-    reducer.share(new SyncReplicaState(model));
-    if (world
-        .callIfMember(() -> InitialSync.run(ReplicaGroup.of(world), model, true, 0))
-        .isEmpty()) {
-      world.catchUp();
-      LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
-    }
+    session.start(new SyncReplicaState(model));
   }
 
   @Override
@@ -80,18 +62,12 @@ final class AllReduceGradientSync implements GradientSync {
 
   @Override
   public void save(Path folder) {
-    checkpointer.save(folder, model.step());
+    session.save(folder);
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
-    Optional<Boolean> found = world.callIfMember(() -> checkpointer.load(folder, resumes));
-    if (found.isEmpty()) {
-      world.catchUp();
-      checkpointer.loadAsJoiner(
-          folder, resumes, model.step(), (reason, step) -> JoinerAbort.stopGroup(world, reason));
-    }
-    return found.orElse(true);
+    return session.load(folder, resumes, () -> {});
   }
 
   Checkpointable checkpointable() {
@@ -100,7 +76,6 @@ final class AllReduceGradientSync implements GradientSync {
 
   @Override
   public void close() {
-    checkpointer.close();
-    reducer.close();
+    session.close();
   }
 }

@@ -7,10 +7,10 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.PartView;
-import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.LocalUpdates;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
@@ -18,12 +18,15 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 
-/** Implements {@link LocalUpdates} by running {@link LocalSgd} on a plain tensor. */
+/**
+ * Implements {@link LocalUpdates} by running {@link LocalSgd} on a plain tensor. It is no replica,
+ * since it has no gradient, optimizer or epochs: the caller has made each step already.
+ */
 public final class DefaultLocalUpdates implements LocalUpdates {
 
   private final String name;
   private final ClosedRunRegistry closedRuns;
-  private final Kernels kernels;
+
   private final ModelState model;
   private final LocalSgd localSgd;
   private boolean closed;
@@ -47,14 +50,16 @@ public final class DefaultLocalUpdates implements LocalUpdates {
     GroupCommunicator world = GroupCommunicator.of(communicator);
     this.name = name;
     closedRuns = ClosedRunRegistry.of(world);
-    kernels = world.settings().kernels().open();
+    model =
+        new ModelState(
+            WorkerContext.of(world),
+            new TensorAdapter(layout, weights),
+            ReplicaOptions.of(compression));
     try {
-      ModelAdapter adapter = new TensorAdapter(layout, weights);
-      model = new ModelState(adapter, ReplicaOptions.of(compression), kernels, () -> {});
       model.setLineage(closedRuns.lineageFor(id()));
-      localSgd = new LocalSgd(world, name, spec, adapter, model, new GradientAccumulator(kernels));
+      localSgd = new LocalSgd(world, name, spec, model);
     } catch (RuntimeException | Error e) {
-      kernels.close();
+      model.close();
       throw e;
     }
   }
@@ -124,7 +129,7 @@ public final class DefaultLocalUpdates implements LocalUpdates {
   public void close() {
     if (!closed) {
       closed = true;
-      try (kernels;
+      try (model;
           localSgd) {
         localSgd.awaitExchange();
         closedRuns.recordClose(id(), model.lineage(), model.step());

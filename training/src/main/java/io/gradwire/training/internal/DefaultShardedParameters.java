@@ -18,6 +18,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.training.ShardedParameters;
 import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -68,20 +69,20 @@ public final class DefaultShardedParameters implements ShardedParameters {
     this.name = name;
     closedRuns = ClosedRunRegistry.of(world);
     shards = new ShardSet(shardGroup, layout, options);
+    RunLineage lineage;
     try {
       shards.start(
           (part, offset, length) -> allocate(part, offset, length, options.stateTensors()),
           initial,
           part -> List.of());
+      lineage = closedRuns.lineageFor(id());
       secondaryPartition = options.secondCopy() ? SecondaryPartition.open(shards) : null;
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       shards.close();
       throw e;
     }
     files = new ShardedCheckpoint(shards);
-    checkpointer =
-        new GroupCheckpointer(
-            files.replicaGroup(), new ShardCheckpointable(), closedRuns.lineageFor(id()));
+    checkpointer = new GroupCheckpointer(files.replicaGroup(), new ShardCheckpointable(), lineage);
   }
 
   private ClosedRunRegistry.ModelId id() {

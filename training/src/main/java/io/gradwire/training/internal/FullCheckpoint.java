@@ -64,14 +64,10 @@ final class FullCheckpoint implements Checkpointable {
   private final Commonality commonality;
 
   FullCheckpoint(
-      ReplicaGroup group,
-      ModelState model,
-      GradientAccumulator accumulator,
-      Residuals residuals,
-      Commonality commonality) {
+      ReplicaGroup group, ModelState model, Residuals residuals, Commonality commonality) {
     this.group = group;
     this.model = model;
-    this.accumulator = accumulator;
+    accumulator = model.accumulator();
     this.residuals = residuals;
     this.commonality = commonality;
   }
@@ -92,9 +88,9 @@ final class FullCheckpoint implements Checkpointable {
         () -> {
           CheckpointWriter writer = new CheckpointWriter(KIND).put(CHECKSUM, model.checksum());
           header.accept(writer);
-          model.save(writer);
+          model.entries().save(writer);
           accumulator.save(writer);
-          model.saveRandomState(writer);
+          model.entries().saveRandomState(writer);
           return writer;
         },
         file);
@@ -106,7 +102,7 @@ final class FullCheckpoint implements Checkpointable {
       residuals.requireCompatible(in);
     }
     in.number(CHECKSUM);
-    model.requireCompatible(in);
+    model.entries().requireCompatible(in);
     accumulator.requireCompatible(in, model.gradient().length());
   }
 
@@ -116,7 +112,7 @@ final class FullCheckpoint implements Checkpointable {
     CheckpointEntryReader anyFile = selection.anyFile();
     long savedSteps = 0;
     if (anyFile != null) {
-      model.load(anyFile);
+      model.entries().load(anyFile);
       savedSteps = residuals.areIn(anyFile) ? residuals.stepsIn(anyFile) : model.step();
     }
     long steps =
@@ -125,7 +121,7 @@ final class FullCheckpoint implements Checkpointable {
     long checksum = model.checksum();
     accumulator.clear();
     residuals.restart(steps);
-    model.loadRandomState(selection.ownRankFile());
+    model.entries().loadRandomState(selection.ownRankFile());
     for (CheckpointEntryReader in : selection.assigned().values()) {
       if (in.number(CHECKSUM) != checksum) {
         warnResidualsSkipped(in, "it is from another run than the other files of its step");

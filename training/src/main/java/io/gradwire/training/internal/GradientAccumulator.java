@@ -29,13 +29,6 @@ final class GradientAccumulator {
     this.kernels = kernels;
   }
 
-  static void requireExamples(double examples) {
-    if (!(examples > 0 && Double.isFinite(examples))) {
-      throw new IllegalArgumentException(
-          "a batch has " + examples + " examples; it needs a positive number");
-    }
-  }
-
   void clear() {
     examples = 0;
   }

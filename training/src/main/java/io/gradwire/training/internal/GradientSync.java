@@ -8,8 +8,8 @@ import java.util.SortedMap;
 import java.util.function.UnaryOperator;
 
 /**
- * The strategy by which a {@link SynchronousReplica} combines its gradients with the group's, and
- * saves the state involved.
+ * How a {@link SynchronousStrategy} combines its gradients with the group's, and saves the state
+ * involved: by an all-reduce, through parameter servers, or in shards.
  */
 interface GradientSync {
   /**

@@ -102,7 +102,7 @@ final class InitialSync {
       long reducerSteps,
       boolean sharesOptimizer) {
     while (true) {
-      float[] values = bytesToFloats(model.hyperparameterTracker().encodeAll());
+      float[] values = ByteTensors.pack(model.hyperparameterTracker().encodeAll());
       SortedMap<Integer, ModelSummary> summaries = new TreeMap<>();
       world
           .gather(
@@ -134,7 +134,7 @@ final class InitialSync {
         if (!world.broadcast(Tensor.wrap(values), root)) {
           continue;
         }
-        model.hyperparameterTracker().adopt(floatsToBytes(values));
+        model.hyperparameterTracker().adopt(ByteTensors.unpack(values));
       }
       if (!keepsOwnOptimizer && differ(summaries, ModelSummary::configHash)) {
         world.gather(
@@ -155,23 +155,6 @@ final class InitialSync {
         return source.reducerSteps;
       }
     }
-  }
-
-  /** A broadcast takes only tensors, so each byte is sent as a float. */
-  private static float[] bytesToFloats(byte[] bytes) {
-    float[] values = new float[bytes.length];
-    for (int i = 0; i < bytes.length; i++) {
-      values[i] = bytes[i];
-    }
-    return values;
-  }
-
-  private static byte[] floatsToBytes(float[] values) {
-    byte[] bytes = new byte[values.length];
-    for (int i = 0; i < values.length; i++) {
-      bytes[i] = (byte) values[i];
-    }
-    return bytes;
   }
 
   private static boolean differ(

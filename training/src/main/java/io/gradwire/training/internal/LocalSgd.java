@@ -5,11 +5,9 @@ import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.internal.group.JoinerAbort;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.local.LocalSgdState;
@@ -32,12 +30,10 @@ import org.slf4j.LoggerFactory;
 final class LocalSgd implements AutoCloseable {
 
   private static final Logger LOG = LoggerFactory.getLogger(LocalSgd.class);
-  private static final String CLOSING =
-      "Replica.close (after an error there, or out of batches without a sync)";
 
   private final GroupCommunicator world;
   private final LocalSpec spec;
-  private final ModelAdapter adapter;
+
   private final ModelState model;
   private final Kernels kernels;
   private final GroupGradientReducer reducer;
@@ -46,7 +42,7 @@ final class LocalSgd implements AutoCloseable {
   private final LocalSgdState state;
   private final LocalSgdFlush flush;
   private final LocalSgdBarrier barrier;
-  private final GroupCheckpointer checkpointer;
+  private final ReducerSession session;
 
   /** The steps since the last exchange. {@link #examples} counts their examples. */
   private long stepsSinceExchange;
@@ -77,17 +73,12 @@ final class LocalSgd implements AutoCloseable {
    * Makes the ranks' models equal, or fetches the state of a running group if this worker is
    * joining.
    */
-  LocalSgd(
-      GroupCommunicator world,
-      String name,
-      LocalSpec spec,
-      ModelAdapter adapter,
-      ModelState model,
-      GradientAccumulator accumulator) {
+  LocalSgd(GroupCommunicator world, String name, LocalSpec spec, ModelState model) {
     this.world = world;
     this.spec = spec;
-    this.adapter = adapter;
+
     this.model = model;
+    ModelAdapter adapter = model.adapter();
     reducer = world.reducer(name, adapter.layout(), spec.deltaCompression());
     kernels = world.settings().kernels().open();
     try {
@@ -100,26 +91,17 @@ final class LocalSgd implements AutoCloseable {
       flush =
           new LocalSgdFlush(world, reducer, outerOptimizer, workerWeights, this::adoptGroupState);
       barrier = new LocalSgdBarrier(world, model, workerWeights, state, this::adoptGroupState);
-      checkpointer =
-          new GroupCheckpointer(
-              ReplicaGroup.of(world),
-              new LocalSgdCheckpoint(world, reducer, outerOptimizer, model, accumulator),
-              model);
-      reducer.countSaves(checkpointer.vote());
-      reducer.share(state);
-      if (world
-          .callIfMember(() -> InitialSync.run(ReplicaGroup.of(world), model, true, 0))
-          .isPresent()) {
+      Checkpointable checkpointable = new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
+      session = new ReducerSession(world, reducer, model, checkpointable, this::adoptGroupState);
+      if (session.start(state)) {
         workerWeights.initializeShared();
-      } else {
-        world.catchUp();
-        adoptGroupState();
-        LOG.info("Rank {} has the running group's model as of step {}", world.rank(), model.step());
       }
       markSynced();
     } catch (RuntimeException | Error e) {
-      release();
-      throw e;
+      try (kernels;
+          reducer) {
+        throw e;
+      }
     }
   }
 
@@ -361,7 +343,7 @@ final class LocalSgd implements AutoCloseable {
     } else {
       barrier.syncForSave(syncAction);
     }
-    checkpointer.save(folder, model.step());
+    session.save(folder);
   }
 
   boolean isSynced() {
@@ -370,19 +352,14 @@ final class LocalSgd implements AutoCloseable {
 
   boolean load(Path folder, boolean resumes) {
     awaitAndAdopt();
-    adapter.refresh();
-    Optional<Boolean> found = world.callIfMember(() -> checkpointer.load(folder, resumes));
-    if (found.isEmpty()) {
-      world.catchUp();
-      adoptGroupState();
-      checkpointer.loadAsJoiner(
-          folder, resumes, model.step(), (reason, step) -> JoinerAbort.stopGroup(world, reason));
-    } else if (found.get()) {
-      stepsSinceExchange = 0;
-      adoptSharedWeights();
-      markSynced();
-    }
-    return found.orElse(true);
+    return session.load(
+        folder,
+        resumes,
+        () -> {
+          stepsSinceExchange = 0;
+          adoptSharedWeights();
+          markSynced();
+        });
   }
 
   /**
@@ -399,11 +376,7 @@ final class LocalSgd implements AutoCloseable {
       return false;
     }
     try {
-      world.gather(
-          world.settings().isElastic()
-              ? CallSignature.leavingOnMismatch(CLOSING)
-              : CallSignature.of(CLOSING),
-          new byte[0]);
+      world.gather(SyncStrategy.closingCall(world.settings()), new byte[0]);
       return true;
     } catch (LeftOnMismatchException e) {
       LOG.warn(
@@ -414,18 +387,11 @@ final class LocalSgd implements AutoCloseable {
     }
   }
 
+  /** The session closes first, since it waits for a background exchange, which uses the kernels. */
   @Override
   public void close() {
-    release();
-    checkpointer.close();
-  }
-
-  /** Closing the reducer waits for a background exchange, which uses the kernels' arrays. */
-  private void release() {
-    try {
-      reducer.close();
-    } finally {
-      kernels.close();
+    try (kernels) {
+      session.close();
     }
   }
 }

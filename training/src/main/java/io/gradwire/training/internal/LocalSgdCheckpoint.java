@@ -31,8 +31,7 @@ final class LocalSgdCheckpoint implements Checkpointable {
       GroupCommunicator world,
       GroupGradientReducer reducer,
       OuterOptimizer outerOptimizer,
-      ModelState model,
-      GradientAccumulator accumulator) {
+      ModelState model) {
     this.outerOptimizer = outerOptimizer;
     this.model = model;
     group = ReplicaGroup.of(world);
@@ -40,7 +39,6 @@ final class LocalSgdCheckpoint implements Checkpointable {
         new FullCheckpoint(
             group,
             model,
-            accumulator,
             new ReducerResiduals(world, reducer, PREFIX, outerOptimizer::save),
             FullCheckpoint.Commonality.SAME_WEIGHTS);
   }

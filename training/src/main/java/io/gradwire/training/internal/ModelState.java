@@ -1,51 +1,39 @@
 package io.gradwire.training.internal;
 
 import io.gradwire.Round;
-import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
-import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.SignatureField;
+import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.util.Arrays;
 import java.util.List;
-import java.util.Map;
 import java.util.Optional;
 import java.util.OptionalLong;
-import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
  * The state that all replicas of a model keep equal: the weights, the optimizer's state and
  * hyperparameters, and the <i>position</i>, which is the step, the epoch and the batches
- * accumulated so far. Every kind of replica holds one.
+ * accumulated so far. Every strategy works on one.
  */
-final class ModelState implements GroupCheckpointer.LineageStore {
+final class ModelState implements GroupCheckpointer.LineageStore, AutoCloseable {
   private static final int STEPS_BETWEEN_CHECKS = 16;
   static final int POSITION_BYTES = 4 * Long.BYTES + Integer.BYTES;
   private static final long UNCHECKED = -1;
-  private static final String WEIGHTS = "model/weights/";
-  private static final String OPTIMIZER = "model/optimizer";
-  private static final String ORDER = "model/order";
-  private static final String POSITION = "replica/position";
-  private static final String RANDOM = "replica/random";
 
   private final ModelAdapter adapter;
   private final Kernels kernels;
   private final ReplicaOptions options;
-  private final Runnable onLoad;
+  private final GradientAccumulator accumulator;
   private final HyperparameterTracker hyperparameterTracker;
   private final ProgramEpochCounter programEpochs;
   private long step;
@@ -69,23 +57,41 @@ final class ModelState implements GroupCheckpointer.LineageStore {
   private long modelEpochAtLastEnd = -1;
 
   private @Nullable Round lastRound;
+  private int replacements;
 
   /** Volatile because a background round may set it. */
   private volatile RunLineage lineage = RunLineage.newRun();
 
-  /**
-   * {@code onLoad} runs when the model is replaced, so that the owner can drop what it computed
-   * from the old one.
-   */
-  ModelState(ModelAdapter adapter, ReplicaOptions options, Kernels kernels, Runnable onLoad) {
-    this.kernels = kernels;
+  ModelState(WorkerContext worker, ModelAdapter adapter, ReplicaOptions options) {
     this.adapter = adapter;
     this.options = options;
-    this.onLoad = onLoad;
     hyperparameterTracker = new HyperparameterTracker(adapter);
     step = adapter.stepCount();
     epoch = adapter.epochCount().orElse(0);
     programEpochs = new ProgramEpochCounter(epoch);
+    kernels = worker.settings().kernels().open();
+    accumulator = new GradientAccumulator(kernels);
+  }
+
+  ModelAdapter adapter() {
+    return adapter;
+  }
+
+  ReplicaOptions options() {
+    return options;
+  }
+
+  /** The kernels of the training thread. */
+  Kernels kernels() {
+    return kernels;
+  }
+
+  GradientAccumulator accumulator() {
+    return accumulator;
+  }
+
+  ModelEntries entries() {
+    return new ModelEntries(this);
   }
 
   ProgramEpochCounter programEpochs() {
@@ -165,8 +171,36 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     adapter.setCounts(step, frameworkEpoch());
   }
 
-  void countBatch() {
+  /** Keeps the gradient of a batch for a later step, and leaves the framework a zero update. */
+  void accumulateBatch(double examples) {
+    accumulator.add(gradient(), examples);
     batches++;
+    clearGradient();
+  }
+
+  /**
+   * Overwrites the gradient with the mean over its own examples, which may be 0, and the
+   * accumulated ones. Returns the number of all those examples.
+   */
+  double mergeAccumulated(double examples) {
+    return accumulator.drainInto(gradient(), examples);
+  }
+
+  void clearGradient() {
+    kernels.clear(gradient());
+  }
+
+  /**
+   * Drops what was computed from the old model, once a peer's or a checkpoint's has replaced it.
+   */
+  void onReplaced() {
+    accumulator.clear();
+    replacements++;
+  }
+
+  /** How often the model has been replaced. */
+  int replacements() {
+    return replacements;
   }
 
   /**
@@ -235,16 +269,6 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     return kernels.maxMagnitude(unfrozen.view(adapter.gradient())) <= limit;
   }
 
-  /** A {@link Round} that describes a step which this worker makes by itself. */
-  static Round localRound(int rank, double examples) {
-    return PushOutcome.of(
-        null,
-        0,
-        PushOutcome.Participation.ofSinglePush(
-            rank, RoundContribution.Status.CONTRIBUTES, examples),
-        Map.of());
-  }
-
   /** Counts a step without running the optimizer. */
   void skipStep() {
     batches = 0;
@@ -294,7 +318,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     return position(frameworkEpoch());
   }
 
-  private byte[] position(long modelEpoch) {
+  byte[] position(long modelEpoch) {
     return ByteBuffer.allocate(POSITION_BYTES)
         .order(ByteOrder.LITTLE_ENDIAN)
         .putLong(step)
@@ -330,7 +354,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     modelEpochAtLastEnd = -1;
     batches = 0;
     adapter.setCounts(step, modelEpoch);
-    onLoad.run();
+    onReplaced();
   }
 
   /** Sets the step of a replica that takes it from the servers or from other workers. */
@@ -354,7 +378,7 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     batches = in.getInt();
   }
 
-  private boolean isValidPosition(byte[] position) {
+  boolean isValidPosition(byte[] position) {
     ByteBuffer in = ByteBuffer.wrap(position).order(ByteOrder.LITTLE_ENDIAN);
     return position.length == POSITION_BYTES
         && in.getLong() >= 0
@@ -362,32 +386,6 @@ final class ModelState implements GroupCheckpointer.LineageStore {
         && in.getLong() >= 0
         && in.getLong() >= UNCHECKED
         && Integer.compareUnsigned(in.getInt(), options.batchesPerRound()) < 0;
-  }
-
-  private Tensor weightsOf(Layout.Part part) {
-    return adapter.weights().slice(part.offset(), part.length());
-  }
-
-  /**
-   * A hash of the parts' order. The optimizer's state is one array, which is valid only for that
-   * order.
-   */
-  private byte[] partOrderHash() {
-    return TensorDigests.sha256(
-        adapter.layout().parts().stream().map(Layout.Part::name).collect(Collectors.joining("\n")));
-  }
-
-  void save(CheckpointWriter out) {
-    adapter.refresh();
-    adapter.layout().parts().forEach(part -> out.put(WEIGHTS + part.name(), weightsOf(part)));
-    out.put(OPTIMIZER, adapter.optimizerState()).put(ORDER, partOrderHash());
-    savePosition(out);
-  }
-
-  /** Adds the position and the hyperparameters. */
-  void savePosition(CheckpointWriter out) {
-    out.put(POSITION, position(modelEpoch()));
-    hyperparameterTracker.save(out);
   }
 
   /**
@@ -399,68 +397,8 @@ final class ModelState implements GroupCheckpointer.LineageStore {
     return counted == modelEpochAtLastEnd ? counted + 1 : counted;
   }
 
-  /** Throws a {@link CheckpointException} unless {@link #load} would work. */
-  void requireCompatible(CheckpointEntryReader in) {
-    adapter.refresh();
-    adapter
-        .layout()
-        .parts()
-        .forEach(part -> in.requireTensor(WEIGHTS + part.name(), weightsOf(part)));
-    try {
-      in.requireTensor(OPTIMIZER, adapter.optimizerState());
-    } catch (CheckpointException e) {
-      throw new CheckpointException(
-          e.getMessage()
-              + " (the optimizer must be of the kind that saved it; dgc keeps the momentum itself,"
-              + " so with momentum a checkpoint saved under dgc resumes only under dgc)");
-    }
-    if (adapter.optimizerState().length() > 0 && !Arrays.equals(in.bytes(ORDER), partOrderHash())) {
-      throw in.error(
-          "its optimizer's state is for the parameters in another order; build the model as it was"
-              + " saved");
-    }
-    requireValidPosition(in);
-  }
-
-  void requireValidPosition(CheckpointEntryReader in) {
-    if (!isValidPosition(in.bytes(POSITION))) {
-      throw in.error(
-          "it was saved in the middle of a round of more batches; attach with the batchesPerRound"
-              + " that saved it");
-    }
-    hyperparameterTracker.requireCompatible(in);
-  }
-
-  void load(CheckpointEntryReader in) {
-    requireCompatible(in);
-    loadPosition(in);
-    adapter.layout().parts().forEach(part -> in.read(WEIGHTS + part.name(), weightsOf(part)));
-    hyperparameterTracker.runWithSavedValues(
-        in,
-        () -> {
-          in.read(OPTIMIZER, adapter.optimizerState());
-          onOverwritten();
-        });
-  }
-
-  void loadPosition(CheckpointEntryReader in) {
-    hyperparameterTracker.load(in);
-    setPosition(in.bytes(POSITION));
-    onLoad.run();
-  }
-
-  /** Each rank has its own random state, so it goes in checkpoints but not to joiners. */
-  void saveRandomState(CheckpointWriter out) {
-    byte[] state = adapter.randomState();
-    if (state.length > 0) {
-      out.put(RANDOM, state);
-    }
-  }
-
-  /** {@code ownRankFile} is the file that this rank saved, if there is one. */
-  void loadRandomState(@Nullable CheckpointEntryReader ownRankFile) {
-    if (ownRankFile != null && ownRankFile.has(RANDOM)) {
-      adapter.setRandomState(ownRankFile.bytes(RANDOM));
-    }
+  @Override
+  public void close() {
+    kernels.close();
   }
 }

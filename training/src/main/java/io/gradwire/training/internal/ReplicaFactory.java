@@ -1,5 +1,7 @@
 package io.gradwire.training.internal;
 
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.Communicator;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
@@ -8,9 +10,6 @@ import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.internal.settings.ServerSettings;
-import io.gradwire.server.internal.terms.ConsistencyMode;
-import io.gradwire.server.internal.terms.ServerCodecs;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.adapter.ReplicaDriver;
@@ -20,25 +19,18 @@ import java.util.Locale;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** Opens a replica that synchronizes in the way that its options and its world call for. */
+/** Opens a replica with the strategy that its options and its world call for. */
 public final class ReplicaFactory {
   private ReplicaFactory() {}
 
   /** See {@link ReplicaDriver#effectiveOptions}. */
   public static ReplicaOptions effectiveOptions(Communicator world, ReplicaOptions options) {
-    ServerSettings serverSettings = WorkerContext.of(world).settings().serverSettings();
-    if (!serverSettings.hasServers()) {
-      return options;
-    } else if (options.shardedWeights().isPresent()) {
-      throw new IllegalArgumentException(
-          "a sharded replica keeps its weights on the workers, so it cannot train through parameter"
-              + " servers; unset GRADWIRE_SERVERS, or do not shard");
-    }
-    Compression pushCompression = ServerCodecs.requireSupported(options.compression());
-    return ConsistencyMode.parse(serverSettings.consistency()).isSync()
-        ? options
-        : ReplicaOptions.of(AsyncReplica.compressionForDeltas(pushCompression))
-            .batchesPerRound(options.batchesPerRound());
+    WorkerContext worker = WorkerContext.of(world);
+    return hasServers(worker) ? ServerTraining.effectiveOptions(worker, options) : options;
+  }
+
+  private static boolean hasServers(WorkerContext worker) {
+    return worker.settings().serverSettings().hasServers();
   }
 
   /** See {@link ReplicaDriver#open} and {@link ReplicaDriver#openSharded}. */
@@ -47,24 +39,49 @@ public final class ReplicaFactory {
       ModelAdapter adapter,
       ReplicaOptions requested,
       @Nullable ShardedOptimizer optimizer) {
-    requireFits("weights", adapter.weights(), adapter.layout());
-    requireFits("gradient", adapter.gradient(), adapter.layout());
-    if (requested.shardedWeights().isPresent() != (optimizer != null)) {
+    requireNonNull(adapter, "adapter");
+    try {
+      requireFits("weights", adapter.weights(), adapter.layout());
+      requireFits("gradient", adapter.gradient(), adapter.layout());
+      requireOptimizerIfSharded(requested, optimizer);
+      ReplicaOptions options = takeOverMomentum(adapter, effectiveOptions(world, requested));
+      return new DefaultReplica(
+          WorkerContext.of(world),
+          adapter,
+          options,
+          model -> openStrategy(world, model, optimizer));
+    } catch (RuntimeException | Error e) {
+      adapter.release();
+      throw e;
+    }
+  }
+
+  private static void requireOptimizerIfSharded(
+      ReplicaOptions options, @Nullable ShardedOptimizer optimizer) {
+    if (options.shardedWeights().isPresent() != (optimizer != null)) {
       throw new IllegalArgumentException(
           optimizer == null
               ? "the options shard the weights, but this model's adapter has no ShardedOptimizer;"
                   + " use ReplicaOptions.of, or ReplicaDriver.openSharded"
               : "openSharded needs ReplicaOptions.ofSharded; call open for other options");
     }
-    ReplicaOptions options = takeOverMomentum(adapter, effectiveOptions(world, requested));
-    Optional<LocalSpec> local = LocalSpec.of(options.compression());
-    if (optimizer == null && local.isPresent()) {
-      return new LocalSgdReplica(GroupCommunicator.of(world), local.get(), adapter, options);
+  }
+
+  private static SyncStrategy openStrategy(
+      Communicator world, ModelState model, @Nullable ShardedOptimizer optimizer) {
+    WorkerContext worker = WorkerContext.of(world);
+    if (hasServers(worker)) {
+      return ServerTraining.open(worker, model);
     }
-    WorkerContext workerContext = WorkerContext.of(world);
-    return ConsistencyMode.parse(workerContext.settings().serverSettings().consistency()).isSync()
-        ? new SynchronousReplica(world, adapter, options, optimizer)
-        : new AsyncReplica(workerContext, adapter, options);
+    GroupCommunicator group = GroupCommunicator.of(world);
+    if (optimizer != null) {
+      return new SynchronousStrategy(
+          worker, model, new ShardedGradientSync(group, model, optimizer));
+    }
+    Optional<LocalSpec> local = LocalSpec.of(model.options().compression());
+    return local.isPresent()
+        ? new LocalSgdStrategy(group, model, local.get())
+        : new SynchronousStrategy(worker, model, new AllReduceGradientSync(group, model));
   }
 
   private static void requireFits(String method, Tensor tensor, Layout layout) {

@@ -10,6 +10,7 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.wire.WireReader;
 import java.io.UncheckedIOException;
 import java.util.List;
+import java.util.Optional;
 import java.util.SortedMap;
 import java.util.function.BiFunction;
 
@@ -59,19 +60,30 @@ public interface ReplicaGroup {
     } catch (CheckpointException | UncheckedIOException e) {
       failure = e;
     }
-    String error = failure == null ? "" : String.valueOf(failure.getMessage());
-    SortedMap<Integer, byte[]> errors =
-        gather(call, error.substring(0, Math.min(error.length(), MAX_ERROR_CHARS)).getBytes(UTF_8));
+    Optional<String> firstError =
+        gatherFirstError(call, failure == null ? "" : String.valueOf(failure.getMessage()));
     if (failure != null) {
       throw failure;
+    } else if (firstError.isPresent()) {
+      throw new CheckpointException(firstError.get());
     }
-    errors.forEach(
-        (rank, text) -> {
-          if (text.length > 0) {
-            throw new CheckpointException(
-                "on rank " + rank + ", " + WireReader.printable(new String(text, UTF_8)));
-          }
-        });
+  }
+
+  /**
+   * All-gathers each member's error message, which is empty if it has none. Returns that of the
+   * lowest rank, with the rank in front.
+   */
+  default Optional<String> gatherFirstError(CallSignature call, String error) {
+    byte[] own = error.substring(0, Math.min(error.length(), MAX_ERROR_CHARS)).getBytes(UTF_8);
+    return gather(call, own).entrySet().stream()
+        .filter(each -> each.getValue().length > 0)
+        .findFirst()
+        .map(
+            each ->
+                "on rank "
+                    + each.getKey()
+                    + ", "
+                    + WireReader.printable(new String(each.getValue(), UTF_8)));
   }
 
   static ReplicaGroup of(GroupCommunicator world) {

@@ -54,11 +54,8 @@ final class ServerGradientSync implements GradientSync {
 
   private long optimizerHash;
 
-  ServerGradientSync(
-      WorkerContext workerContext,
-      ModelState model,
-      Compression compression,
-      GradientAccumulator accumulator) {
+  ServerGradientSync(WorkerContext workerContext, ModelState model) {
+    Compression compression = model.options().compression();
     this.model = model;
     minMembers = workerContext.settings().minMembers();
     elastic = workerContext.settings().isElastic();
@@ -73,7 +70,7 @@ final class ServerGradientSync implements GradientSync {
         new GroupCheckpointer(
             serverModel,
             new FullCheckpoint(
-                serverModel, model, accumulator, residuals, FullCheckpoint.Commonality.SAME_STATE),
+                serverModel, model, residuals, FullCheckpoint.Commonality.SAME_STATE),
             model);
   }
 

@@ -13,6 +13,7 @@ import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.server.internal.terms.TensorDescriptor;
 import io.gradwire.server.internal.terms.UpdateRuleSpec;
 import io.gradwire.training.internal.checkpoint.RunLineage;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.BooleanSupplier;
@@ -67,9 +68,7 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
     byte[] bytes = lineage.encode();
     float[] values = new float[LENGTH];
     values[0] = bytes.length;
-    for (int i = 0; i < bytes.length; i++) {
-      values[1 + i] = bytes[i];
-    }
+    System.arraycopy(ByteTensors.pack(bytes), 0, values, 1, bytes.length);
     return Tensor.wrap(values);
   }
 
@@ -77,12 +76,9 @@ final class ServerLineageStore implements GroupCheckpointer.LineageStore {
   public RunLineage lineage() {
     float[] values = new float[LENGTH];
     tensor().call("checkpoint", session -> session.pull(Tensor.wrap(values)));
-    byte[] bytes = new byte[Math.max(0, Math.min(RunLineage.MAX_BYTES, (int) values[0]))];
-    for (int i = 0; i < bytes.length; i++) {
-      bytes[i] = (byte) values[1 + i];
-    }
+    int length = Math.max(0, Math.min(RunLineage.MAX_BYTES, (int) values[0]));
     last =
-        RunLineage.decode(bytes)
+        RunLineage.decode(ByteTensors.unpack(Arrays.copyOfRange(values, 1, 1 + length)))
             .orElseThrow(
                 () ->
                     new MismatchException(

@@ -8,6 +8,8 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.AllReduce;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.ShardingOptions;
 import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import java.nio.file.Path;
@@ -49,17 +51,22 @@ final class ShardedGradientSync extends ShardCheckpointState implements Gradient
   /** The checksum of the weights that were last written to the model. */
   private long checksum;
 
-  ShardedGradientSync(
-      ShardSet shards,
-      ShardedOptimizer optimizer,
-      ModelState model,
-      GradientAccumulator accumulator) {
-    super("sharded replica", shards.shardGroup());
-    this.shards = shards;
+  ShardedGradientSync(GroupCommunicator world, ModelState model, ShardedOptimizer optimizer) {
+    this(new ShardGroup(world, "model"), model, optimizer);
+  }
+
+  private ShardedGradientSync(ShardGroup shardGroup, ModelState model, ShardedOptimizer optimizer) {
+    super("sharded replica", shardGroup);
+    this.shardGroup = shardGroup;
     this.optimizer = optimizer;
     this.model = model;
-    this.accumulator = accumulator;
-    shardGroup = shards.shardGroup();
+    accumulator = model.accumulator();
+    ShardingOptions sharding =
+        ShardingOptions.defaults()
+            .weights(model.options().shardedWeights().orElseThrow())
+            .gradients(model.options().compression())
+            .secondCopy(false);
+    shards = new ShardSet(shardGroup, model.layout(), sharding);
     files = new ShardedCheckpoint(shards);
     checkpointer = new GroupCheckpointer(files.replicaGroup(), this, model);
     partsByKind =
@@ -202,16 +209,16 @@ final class ShardedGradientSync extends ShardCheckpointState implements Gradient
   @Override
   void addEntries(CheckpointWriter writer) {
     files.save(writer, model.step()).put(EXACT, exact ? 1 : 0);
-    model.savePosition(writer);
+    model.entries().savePosition(writer);
     accumulator.save(writer);
-    model.saveRandomState(writer);
+    model.entries().saveRandomState(writer);
   }
 
   @Override
   public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
     files.requireCompatible(file, in);
     in.number(EXACT);
-    model.requireValidPosition(in);
+    model.entries().requireValidPosition(in);
     accumulator.requireCompatible(in, model.gradient().length());
   }
 
@@ -225,7 +232,7 @@ final class ShardedGradientSync extends ShardCheckpointState implements Gradient
     gather(List.of(shards.layout().parts()), true);
     CheckpointEntryReader anyFile = selection.anyFile();
     if (anyFile != null) {
-      model.loadPosition(anyFile);
+      model.entries().loadPosition(anyFile);
     }
     if (InitialSync.run(
             ReplicaGroup.of(shardGroup.group()),
@@ -236,7 +243,7 @@ final class ShardedGradientSync extends ShardCheckpointState implements Gradient
       gather(partsByKind, false);
     }
     accumulator.clear();
-    model.loadRandomState(selection.ownRankFile());
+    model.entries().loadRandomState(selection.ownRankFile());
     selection.assigned().values().forEach(in -> accumulator.add(in, model.gradient()));
     shards.clear(model.gradient());
   }

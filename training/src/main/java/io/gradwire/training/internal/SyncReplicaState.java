@@ -29,7 +29,7 @@ final class SyncReplicaState implements ReplicatedState {
 
   @Override
   public void save(CheckpointWriter out) {
-    model.save(out);
+    model.entries().save(out);
     model.lineage().save(out);
     model.hyperparameterTracker().saveForJoiner(out);
   }
@@ -37,7 +37,7 @@ final class SyncReplicaState implements ReplicatedState {
   @Override
   public void load(CheckpointEntryReader in) {
     model.hyperparameterTracker().loadAsJoiner(in);
-    model.load(in);
+    model.entries().load(in);
     model.setLineage(RunLineage.load(in));
   }
 

@@ -75,7 +75,7 @@ class ReplicaDriverTest {
   private void assertOpenRefused(ReplicaOptions options, String words) {
     LocalGroup.run(
         1, world -> assertRefused(() -> ReplicaDriver.open(world, model, options), words));
-    assertThat(model.releases).isZero();
+    assertThat(model.releases).isOne();
   }
 
   @Test

@@ -88,17 +88,12 @@ public final class BlockReplica {
       world.compressed(options.compression());
     }
     DjlModelAdapter adapter = new DjlModelAdapter(model, rule, sharded);
-    try {
-      ReplicaDriver replica =
-          sharded
-              ? ReplicaDriver.openSharded(world, adapter, options, adapter.shards())
-              : ReplicaDriver.open(world, adapter, options);
-      adapter.onAttached();
-      return new BlockReplica(adapter, replica);
-    } catch (RuntimeException e) {
-      adapter.release();
-      throw e;
-    }
+    ReplicaDriver replica =
+        sharded
+            ? ReplicaDriver.openSharded(world, adapter, options, adapter.shards())
+            : ReplicaDriver.open(world, adapter, options);
+    adapter.onAttached();
+    return new BlockReplica(adapter, replica);
   }
 
   public ReplicaDriver replica() {

@@ -31,9 +31,10 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
   private final Dl4jModelFacade facade;
   private final Dl4jModelAdapter adapter;
   private final ReplicaDriver replica;
-  private final PinnedListeners listeners;
-
   private final boolean sharded;
+
+  /** Null until the replica has opened and the hooks are installed. */
+  private @Nullable PinnedListeners listeners;
 
   /**
    * A step's failure that an {@code EarlyStoppingTrainer} has caught. Closing the replica rethrows
@@ -211,6 +212,9 @@ public final class Dl4jHooks extends BaseTrainingListener implements Dl4jModelAd
 
   @Override
   public void uninstall() {
+    if (listeners == null) {
+      return;
+    }
     try (MemoryWorkspace noWorkspace = Nd4j.getMemoryManager().scopeOutOfWorkspaces()) {
       if (sharded) {
         facade.setUpdater(null);

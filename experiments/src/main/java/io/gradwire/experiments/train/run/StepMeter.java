@@ -50,7 +50,7 @@ final class StepMeter {
 
   private double waitedMs() {
     return replica instanceof DefaultReplica stepped
-        ? stepped.timeWaited().map(time -> time.toNanos() / 1e6).orElse(Double.NaN)
+        ? stepped.strategy().timeWaited().map(time -> time.toNanos() / 1e6).orElse(Double.NaN)
         : Double.NaN;
   }
 

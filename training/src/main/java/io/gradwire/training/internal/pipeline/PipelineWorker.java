@@ -1,6 +1,5 @@
 package io.gradwire.training.internal.pipeline;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
@@ -14,7 +13,6 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.GroupCommunicator;
-import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.PipelineOptions;
@@ -23,9 +21,9 @@ import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.PipelineStage;
 import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.ClosedRunRegistry;
+import io.gradwire.training.internal.DefaultReplica;
 import io.gradwire.training.internal.GroupCheckpointer;
 import io.gradwire.training.internal.ReplicaGroup;
-import io.gradwire.training.internal.SynchronousReplica;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;
@@ -39,21 +37,20 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Implements {@link Pipeline} on one worker. Its {@link PipelineSchedule} moves micro-batches along
- * the replica's stages, and a {@link SynchronousReplica} makes each update together with the same
- * stage of the other replicas.
+ * the replica's stages, and a {@link DefaultReplica} makes each update together with the same stage
+ * of the other replicas.
  *
  * <p>A call that fails leaves the stages inconsistent, so it ends the pipeline on every worker. The
  * one exception is a checkpoint that cannot be written or read, since all workers learn of that
  * together.
  */
 public final class PipelineWorker<T> implements Pipeline<T> {
-  private static final int MAX_ERROR_CHARS = 1000;
 
   private final StageCoordinates coordinates;
   private final PipelineStage<T> stage;
   private final PipelineGroups groups;
   private final StageControlChannel control;
-  private final SynchronousReplica replica;
+  private final DefaultReplica replica;
   private final PipelineSchedule<T> schedule;
   private final GroupCheckpointer checkpointer;
   private final ClosedRunRegistry closedRuns;
@@ -74,12 +71,12 @@ public final class PipelineWorker<T> implements Pipeline<T> {
     this.closedRuns = closedRuns;
     this.split = split;
     control = new StageControlChannel(groups.replicaStages, coordinates);
-    SynchronousReplica openedReplica = null;
+    DefaultReplica openedReplica = null;
     PipelineSchedule<T> openedSchedule = null;
     try {
-      // A sub-group never uses parameter servers, so its replica is synchronous.
+
       openedReplica =
-          (SynchronousReplica)
+          (DefaultReplica)
               stage.replicate(groups.stageReplicas, ReplicaOptions.of(options.gradients()));
       replica = openedReplica;
       openedSchedule = new PipelineSchedule<>(stage, coordinates, options, groups.all, control);
@@ -165,16 +162,10 @@ public final class PipelineWorker<T> implements Pipeline<T> {
   /** Fails if any rank reports an error, and otherwise returns an unused name for the groups. */
   private static String checkAllRanks(
       GroupCommunicator world, CallSignature configSignature, String error) {
-    String message = error.substring(0, Math.min(error.length(), MAX_ERROR_CHARS));
-    world
-        .gather(configSignature, message.getBytes(UTF_8))
-        .forEach(
-            (rank, text) -> {
-              if (text.length > 0) {
-                throw new IllegalArgumentException(
-                    "on rank " + rank + ", " + WireReader.printable(new String(text, UTF_8)));
-              }
-            });
+    Optional<String> firstError = ReplicaGroup.of(world).gatherFirstError(configSignature, error);
+    if (firstError.isPresent()) {
+      throw new IllegalArgumentException(firstError.get());
+    }
     return "pipeline" + world.allReduce(Tensor.wrap(new float[1]), ReduceOp.SUM).number();
   }
 

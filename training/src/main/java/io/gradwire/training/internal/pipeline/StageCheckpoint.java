@@ -8,8 +8,9 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.adapter.StageCoordinates;
 import io.gradwire.training.internal.Checkpointable;
+import io.gradwire.training.internal.DefaultReplica;
 import io.gradwire.training.internal.ReplicaGroup;
-import io.gradwire.training.internal.SynchronousReplica;
+import io.gradwire.training.internal.SynchronousStrategy;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
 import java.io.UncheckedIOException;
@@ -34,23 +35,26 @@ final class StageCheckpoint implements Checkpointable {
 
   private final ReplicaGroup group;
   private final StageCoordinates coordinates;
-  private final SynchronousReplica replica;
+  private final DefaultReplica replica;
+  private final SynchronousStrategy strategy;
   private final Map<String, ActivationChannel> channels;
 
   StageCheckpoint(
       ReplicaGroup group,
       StageCoordinates coordinates,
-      SynchronousReplica replica,
+      DefaultReplica replica,
       Map<String, ActivationChannel> channels) {
     this.group = group;
     this.coordinates = coordinates;
     this.replica = replica;
+    // A pipeline refuses local updates, and a sub-group never uses parameter servers.
+    strategy = (SynchronousStrategy) replica.strategy();
     this.channels = channels;
   }
 
   @Override
   public String kind() {
-    return replica.checkpointable().kind();
+    return strategy.checkpointable().kind();
   }
 
   @Override
@@ -69,7 +73,7 @@ final class StageCheckpoint implements Checkpointable {
   @Override
   public boolean write(Path file, Consumer<CheckpointWriter> header) {
     channels.forEach((name, end) -> end.save(buffersBeside(file, name)));
-    return replica
+    return strategy
         .checkpointable()
         .write(file, header.andThen(out -> out.put(STAGES, coordinates.stages())));
   }
@@ -84,7 +88,7 @@ final class StageCheckpoint implements Checkpointable {
     if (file.id().attempt().isKnown()) {
       requireStages(in, coordinates);
     }
-    replica.checkpointable().requireCompatible(file, in);
+    strategy.checkpointable().requireCompatible(file, in);
   }
 
   static void requireStages(CheckpointEntryReader in, StageCoordinates coordinates) {
@@ -119,8 +123,8 @@ final class StageCheckpoint implements Checkpointable {
                             : buffersBeside(ownFile, name),
                         end)));
     try {
-      replica.checkpointable().load(selection);
-      replica.onRestored();
+      strategy.checkpointable().load(selection);
+      strategy.onRestored();
     } catch (CheckpointException | UncheckedIOException e) {
       // Other stages may have been restored, so this must end the pipeline.
       throw new IllegalStateException(

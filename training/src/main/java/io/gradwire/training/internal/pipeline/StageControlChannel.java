@@ -11,6 +11,8 @@ import io.gradwire.internal.group.PeerChannel;
 import io.gradwire.training.adapter.MicroBatch;
 import io.gradwire.training.adapter.PipelineStage;
 import io.gradwire.training.adapter.StageCoordinates;
+import io.gradwire.training.internal.ByteTensors;
+import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Locale;
 import org.jspecify.annotations.Nullable;
@@ -21,7 +23,7 @@ import org.jspecify.annotations.Nullable;
  * call the previous stage is making. That costs no round trip, and stages that make different calls
  * fail instead of waiting for each other.
  *
- * <p>A message is {@value #MESSAGE_LONGS} longs, each sent as four fp32 values that hold 16 bits.
+ * <p>A message is {@value #MESSAGE_LONGS} big-endian longs, packed by {@link ByteTensors}.
  */
 @SuppressWarnings(
     "EnumOrdinal") // The ordinals of Operation and DataType are part of the wire format.
@@ -44,7 +46,7 @@ final class StageControlChannel {
   }
 
   private static final int MESSAGE_LONGS = 12;
-  private static final int FLOATS_PER_LONG = Long.SIZE / Character.SIZE;
+  private static final int MESSAGE_BYTES = MESSAGE_LONGS * Long.BYTES;
   private static final int MAX_DIMENSIONS = MESSAGE_LONGS - 2;
 
   /** The limit on a micro-batch's activations, the same as in training. */
@@ -52,7 +54,6 @@ final class StageControlChannel {
 
   private final Communicator replicaStages;
   private final StageCoordinates coordinates;
-  private final float[] message = new float[MESSAGE_LONGS * FLOATS_PER_LONG];
 
   /** The channel to the previous stage. It closes with the group. */
   private final @Nullable PeerChannel previous;
@@ -143,19 +144,16 @@ final class StageControlChannel {
   }
 
   private void send(long[] numbers) {
-    for (int i = 0; i < message.length; i++) {
-      message[i] = (char) (numbers[i / FLOATS_PER_LONG] >>> (i % FLOATS_PER_LONG * Character.SIZE));
-    }
-    replicaStages.send(Tensor.wrap(message), coordinates.stage() + 1);
+    ByteBuffer bytes = ByteBuffer.allocate(MESSAGE_BYTES);
+    bytes.asLongBuffer().put(numbers);
+    replicaStages.send(Tensor.wrap(ByteTensors.pack(bytes.array())), coordinates.stage() + 1);
   }
 
   private long[] receive() {
+    float[] message = new float[MESSAGE_BYTES];
     replicaStages.receive(Tensor.wrap(message), coordinates.stage() - 1);
     long[] numbers = new long[MESSAGE_LONGS];
-    for (int i = 0; i < message.length; i++) {
-      numbers[i / FLOATS_PER_LONG] |=
-          (long) (char) message[i] << (i % FLOATS_PER_LONG * Character.SIZE);
-    }
+    ByteBuffer.wrap(ByteTensors.unpack(message)).asLongBuffer().get(numbers);
     return numbers;
   }
 }

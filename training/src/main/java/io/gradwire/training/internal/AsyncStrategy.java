@@ -15,9 +15,7 @@ import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.terms.ServerCodecs;
 import io.gradwire.server.internal.terms.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
-import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
-import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -27,11 +25,11 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A replica that trains at its own speed through parameter servers, under {@code ssp} or {@code
- * async}. The servers hold the weights. This worker runs its own optimizer, pushes the resulting
- * change of the weights, and continues from the weights that the servers return.
+ * The strategy of a worker that trains at its own speed through parameter servers, under {@code
+ * ssp} or {@code async}. The servers hold the weights. This worker runs its own optimizer, pushes
+ * the resulting change of the weights, and continues from the weights that the servers return.
  */
-final class AsyncReplica implements DefaultReplica {
+final class AsyncStrategy implements SyncStrategy {
 
   private static final UpdateRuleSpec SUBTRACT = UpdateRuleSpec.parse("sgd:rate=1");
 
@@ -39,15 +37,15 @@ final class AsyncReplica implements DefaultReplica {
   private static final int MAX_SYNC_TRIES = 64;
 
   private final ModelAdapter adapter;
-  private final ReplicaOptions options;
+
   private final Kernels kernels;
-  private final GradientAccumulator accumulator;
+
   private final ModelState model;
   private final ServerBackedModel serverModel;
   private final GroupCheckpointer checkpointer;
   private final ServerLineageStore lineage;
   private final ServerHyperparameters settings;
-  private final ClosedRunRegistry closedRuns;
+
   private final int worldSize;
 
   /** The weights as last pulled. During a push it holds their difference from the new weights. */
@@ -61,45 +59,32 @@ final class AsyncReplica implements DefaultReplica {
    */
   private long serverStepToKeep;
 
-  private boolean closed;
-
-  AsyncReplica(WorkerContext workerContext, ModelAdapter adapter, ReplicaOptions options) {
-    this.adapter = adapter;
-    this.options = options;
-    worldSize = workerContext.settings().size();
-    kernels = workerContext.settings().kernels().open();
-    closedRuns = ClosedRunRegistry.of(workerContext);
-    RunLineage initialLineage;
-    ServerBackedModel opened = null;
+  AsyncStrategy(WorkerContext worker, ModelState model) {
+    this.model = model;
+    adapter = model.adapter();
+    kernels = model.kernels();
+    worldSize = worker.settings().size();
+    kernels.useDeviceOf(adapter.weights());
+    pulledWeights = kernels.allocate(adapter.layout().length());
+    serverModel =
+        new ServerBackedModel(
+            worker, model, model.options().compression(), SUBTRACT, adapter.weights());
     try {
-      accumulator = new GradientAccumulator(kernels);
-      model = new ModelState(adapter, options, kernels, accumulator::clear);
-      initialLineage = closedRuns.lineageFor(model.id());
-      kernels.useDeviceOf(adapter.weights());
-      pulledWeights = kernels.allocate(adapter.layout().length());
-      opened =
-          new ServerBackedModel(
-              workerContext, model, options.compression(), SUBTRACT, adapter.weights());
-      serverModel = opened;
       joining = !serverModel.awaitInitialMembers();
       serverModel.setInitialMembersOnly(!joining);
       settings = new ServerHyperparameters(serverModel.tensor(), model, joining, worldSize > 1);
       settings.fetchIfMissing();
       pull();
     } catch (RuntimeException | Error e) {
-      if (opened != null) {
-        opened.close();
-      }
-      kernels.close();
+      serverModel.close();
       throw e;
     }
-    lineage = serverModel.lineageStore(initialLineage, this::areServersAhead);
+    lineage = serverModel.lineageStore(model.lineage(), this::areServersAhead);
     FullCheckpoint.Residuals residuals = serverModel.residuals(() -> true, steps -> resetServers());
     checkpointer =
         new GroupCheckpointer(
             serverModel,
-            new FullCheckpoint(
-                serverModel, model, accumulator, residuals, FullCheckpoint.Commonality.NONE),
+            new FullCheckpoint(serverModel, model, residuals, FullCheckpoint.Commonality.NONE),
             lineage);
   }
 
@@ -120,12 +105,6 @@ final class AsyncReplica implements DefaultReplica {
     return ServerCodecs.withoutMomentum(requested, 1);
   }
 
-  private void requireOpen() {
-    if (closed) {
-      throw new IllegalStateException("the replica is closed");
-    }
-  }
-
   private void pull() {
     adoptPulledWeights(
         serverModel.tensor().call("pull", session -> session.pull(pulledWeights)).updates());
@@ -144,26 +123,18 @@ final class AsyncReplica implements DefaultReplica {
   }
 
   @Override
-  public void onBatch(double examples) {
-    GradientAccumulator.requireExamples(examples);
-    requireOpen();
+  public void beginBatch() {
     settings.fetchIfMissing();
     model.beginLocalBatch();
-    if (model.batches() + 1 < options.batchesPerRound()) {
-      accumulator.add(adapter.gradient(), examples);
-      model.countBatch();
-    } else {
-      step(accumulator.drainInto(adapter.gradient(), examples));
-    }
-    kernels.clear(adapter.gradient());
   }
 
-  private void step(double examples) {
+  @Override
+  public void step(double examples) {
     Tensor update = adapter.gradient();
     // A non-finite or huge gradient bypasses the optimizer and is pushed as it is. The servers
     // leave it out, and report that in the result.
     if (model.isGradientWithin(SUBTRACT.maxPushed())) {
-      model.apply(ModelState.localRound(serverModel.rank(), examples));
+      model.apply(LocalRound.of(serverModel.rank(), examples));
       kernels.sum(
           List.of(pulledWeights, adapter.weights()), SumCoefficients.firstPlus(-1), pulledWeights);
       update = pulledWeights;
@@ -181,31 +152,25 @@ final class AsyncReplica implements DefaultReplica {
     joining = false;
     serverModel.setInitialMembersOnly(false);
     adoptPulledWeights(outcome.updates());
+    model.clearGradient();
   }
 
-  /** Makes a step from the accumulated batches, if there are any. */
-  private void stepAccumulated() {
-    requireOpen();
+  /** An epoch ends on this worker only, without waiting for the others. */
+  @Override
+  public void sync(boolean endsEpoch) {
     if (model.batches() > 0) {
       model.beginLocalBatch();
-      double examples = accumulator.drainInto(adapter.gradient(), 0);
+      double examples = model.mergeAccumulated(0);
       if (examples > 0) {
         step(examples);
       }
-      kernels.clear(adapter.gradient());
+    }
+    if (!endsEpoch) {
+      pullUntilAllAgree();
     }
   }
 
-  /** Ends the epoch on this worker only, without waiting for the others. */
-  @Override
-  public void endEpoch() {
-    stepAccumulated();
-    model.countEpoch(false);
-  }
-
-  @Override
-  public void sync() {
-    stepAccumulated();
+  private void pullUntilAllAgree() {
     serverModel.setInitialMembersOnly(false);
     for (int tries = 0; tries < MAX_SYNC_TRIES; tries++) {
       adapter.refresh();
@@ -229,36 +194,20 @@ final class AsyncReplica implements DefaultReplica {
   }
 
   @Override
-  public long step() {
-    return model.step();
-  }
-
-  @Override
-  public long epoch() {
-    return model.epoch();
-  }
-
-  @Override
-  public Compression compression() {
-    return options.compression();
-  }
-
-  @Override
   public Optional<Round> lastRound() {
     return Optional.ofNullable(lastRound);
   }
 
   @Override
   public void save(Path folder) {
-    requireOpen();
+
     pull();
     checkpointer.save(folder, model.step());
   }
 
   @Override
   public boolean load(Path folder, boolean resumes) {
-    requireOpen();
-    adapter.refresh();
+
     boolean found = true;
     try {
       if (joining) {
@@ -283,7 +232,7 @@ final class AsyncReplica implements DefaultReplica {
       }
       throw e;
     }
-    kernels.clear(adapter.gradient());
+
     pull();
     return found;
   }
@@ -312,14 +261,9 @@ final class AsyncReplica implements DefaultReplica {
 
   @Override
   public void close() {
-    if (!closed) {
-      closed = true;
-      closedRuns.recordClose(model.id(), lineage.last(), model.step());
-      checkpointer.close();
-      lineage.close();
-      serverModel.close();
-      kernels.close();
-      adapter.release();
-    }
+    model.setLineage(lineage.last());
+    checkpointer.close();
+    lineage.close();
+    serverModel.close();
   }
 }
