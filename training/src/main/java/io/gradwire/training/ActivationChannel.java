@@ -58,8 +58,8 @@ public interface ActivationChannel extends AutoCloseable {
   void restore(Path file);
 
   /**
-   * Waits for queued messages to be sent, then frees the buffers and their file. It does not wait
-   * for the peer to close.
+   * Waits for queued messages to be sent, each for at most the peer timeout, then frees the buffers
+   * and their file. It does not wait for the peer to close.
    */
   @Override
   void close();
@@ -68,7 +68,8 @@ public interface ActivationChannel extends AutoCloseable {
   interface Upstream extends ActivationChannel {
     /**
      * Encodes a batch and queues it for sending. The caller may reuse the tensor on return. The
-     * call blocks only while 1,024 messages or 256 MiB are queued, or after a {@link #restore}.
+     * call blocks only while 1,024 messages or 256 MiB are queued, or after a {@link #restore}. A
+     * call that waits on a full queue may learn of the peer's failure only at the call timeout.
      *
      * @param samples an id for each sample, which stays the same from epoch to epoch
      * @param shape the shape of one sample; the tensor holds the samples end to end

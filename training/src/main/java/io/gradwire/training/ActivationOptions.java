@@ -62,6 +62,10 @@ public final class ActivationOptions {
   /**
    * Limits the off-heap memory for one end's buffers. Further buffers go to a spill file. The
    * default is 1 GiB, or a quarter of the maximum heap if that is less.
+   *
+   * <p>Buffers fill 7/8 of the limit, and the rest is for their index and for reading the file. The
+   * index outgrows that share if samples are under about 12 KiB and the buffers are ten times the
+   * limit. Messages in flight are not counted.
    */
   public ActivationOptions memoryBytes(long bytes) {
     return new ActivationOptions(compression, bytes, fileBytes, folder);

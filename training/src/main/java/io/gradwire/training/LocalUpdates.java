@@ -26,6 +26,13 @@ import java.util.Optional;
  *   local.finish();
  * }
  * }</pre>
+ *
+ * <p>Local updates that are opened on the same communicator again, with the same name and layout,
+ * continue their run if they have the same array, or the weights that the last ones closed with.
+ * Their checkpoints then replace the earlier ones.
+ *
+ * <p>A group that has fallen below its minimum still finishes the running exchange, with the
+ * members that it has, so that a joiner can get the weights.
  */
 public interface LocalUpdates extends AutoCloseable {
 

@@ -16,6 +16,10 @@ import org.jspecify.annotations.Nullable;
  * every worker: close it, and resume from a checkpoint. Do not implement this interface; later
  * versions add methods.
  *
+ * <p>A pipeline that is opened on the same communicator again, with the same split, continues its
+ * run if it is at the step where the last one closed. Its checkpoints then replace the earlier
+ * ones.
+ *
  * @param <T> the framework's type for a batch of inputs or labels
  */
 public interface Pipeline<T> extends Replica {

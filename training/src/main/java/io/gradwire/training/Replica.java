@@ -11,6 +11,11 @@ import java.util.Optional;
 /**
  * One worker's copy of a model that a group trains together. Use it from the training thread, and
  * close it before its communicator. Do not implement it; later versions add methods.
+ *
+ * <p>A model that is attached to the same communicator again, with the same layout, continues its
+ * run if it is the same object or is at the step where the last replica closed. Its checkpoints
+ * then replace the earlier ones. With a folder for each machine, it deletes nothing until its
+ * second save.
  */
 public interface Replica extends AutoCloseable {
   /**

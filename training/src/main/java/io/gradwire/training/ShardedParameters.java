@@ -25,6 +25,10 @@ import java.util.function.Consumer;
  *
  * <p>A shard has no other copy. Once a member is lost or a new one has joined, every call throws a
  * {@link GroupLostException}, even in an elastic group; resume from a checkpoint.
+ *
+ * <p>Parameters that are opened on the same communicator again, with the same name and layout,
+ * continue their run if they have the weights that the last ones closed with. Their checkpoints
+ * then replace the earlier ones.
  */
 public interface ShardedParameters extends AutoCloseable {
   /** The pass that weights are gathered for. Later versions may add constants. */

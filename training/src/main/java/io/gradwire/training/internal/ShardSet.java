@@ -36,6 +36,9 @@ import org.jspecify.annotations.Nullable;
  * This worker's shard of every part, with ZeRO++'s two collectives on them: the quantized gather of
  * weights (qwZ) and the quantized reduce-scatter of gradients (qgZ). Each call handles any number
  * of parts of one kind in one round.
+ *
+ * <p>A quantization block never spans two parts. A residual remembers the weight of the batch that
+ * made it, and a shorter batch delivers its share of that residual and leaves the rest.
  */
 final class ShardSet implements AutoCloseable {
   /** Allocates this worker's range of a part, with the optimizer's initial state. */

@@ -21,6 +21,13 @@ import org.jspecify.annotations.Nullable;
  * </pre>
  *
  * Samples are applied in order, so an id may occur twice in a batch.
+ *
+ * <p>A sample is sent uncompressed, and replaces its buffer, if its magnitude is over 4,096 times
+ * the buffer's or under 1/16 of it (1/3, 1/7 and 1/15 at 2, 3 and 4 bits). It is sent uncompressed,
+ * and leaves its buffer alone, if it holds NaN, infinity or a magnitude of 2^64 or more; with a
+ * buffer, the limit is 8,188 if the tensor or the buffer is fp16. Each difference carries 32 bits
+ * of the hash that it must produce, which the later stage checks. A quantization block never spans
+ * two samples.
  */
 final class ActivationCodec {
   /** The uncompressed elements. The sample's buffer is left unchanged. */
