@@ -230,7 +230,7 @@ class Dl4jAsyncTrainingTest {
             MultiLayerNetwork net = network(1);
             try (Replica replica = GradwireDl4j.attach(net, world, "topk")) {
               replica.save(folder);
-              String own = folder.toFile().list()[0];
+              String own = folder.toFile().list((parent, name) -> name.endsWith(".checkpoint"))[0];
               for (String name :
                   List.of(
                       "." + own.replace("rank-0", "rank-1") + ".1f.tmp",
