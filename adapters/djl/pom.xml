@@ -51,6 +51,11 @@
           <type>test-jar</type>
         </dependency>
         <dependency>
+          <groupId>io.gradwire</groupId>
+          <artifactId>gradwire-testkit</artifactId>
+          <scope>test</scope>
+        </dependency>
+        <dependency>
           <groupId>ai.djl.pytorch</groupId>
           <artifactId>pytorch-jni</artifactId>
           <scope>test</scope>

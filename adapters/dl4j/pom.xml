@@ -72,6 +72,11 @@
           <artifactId>gradwire-collectives</artifactId>
           <type>test-jar</type>
         </dependency>
+        <dependency>
+          <groupId>io.gradwire</groupId>
+          <artifactId>gradwire-testkit</artifactId>
+          <scope>test</scope>
+        </dependency>
       </dependencies>
     </profile>
   </profiles>

@@ -18,6 +18,7 @@ module io.gradwire.collectives {
       io.gradwire.metrics,
       io.gradwire.server,
       io.gradwire.spark,
+      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.internal.membership to
       io.gradwire.spark,

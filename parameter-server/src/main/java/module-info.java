@@ -10,6 +10,7 @@ module io.gradwire.server {
       io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.server.internal.run to
+      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.server.internal.serve to
       io.gradwire.testkit;

@@ -1,5 +1,6 @@
 package io.gradwire.it;
 
+import org.junit.jupiter.params.provider.ValueSource;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.classes;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -69,10 +70,8 @@ class ArchitectureIT {
     "io.gradwire.compress.., io.netty.. java.net..",
     "io.gradwire.cuda.., io.netty.. java.net.. io.gradwire.compress.internal.codec..",
     "io.gradwire.transport.., io.gradwire.compress..",
-    "io.gradwire.dl4j.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
-        + " java.net..",
-    "io.gradwire.djl.., io.gradwire.compress.internal.codec.. io.gradwire.transport.. io.netty.."
-        + " java.net.. io.gradwire.dl4j..",
+    "io.gradwire.dl4j.., io.netty.. java.net..",
+    "io.gradwire.djl.., io.netty.. java.net.. io.gradwire.dl4j..",
     "io.gradwire.spark.., io.gradwire.compress.. io.netty.. io.gradwire.dl4j.. io.gradwire.djl..",
     "io.gradwire.cli.., io.gradwire.training.. io.gradwire.dl4j.. io.gradwire.djl.."
         + " io.gradwire.testkit..",
@@ -110,6 +109,42 @@ class ArchitectureIT {
         .should()
         .dependOnClassesThat()
         .resideInAnyPackage(library.split(" "))
+        .check(ALL);
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"io.gradwire.dl4j..", "io.gradwire.djl.."})
+  void anAdapterUsesNoInternalPackageButItsOwn(String adapter) {
+    noClasses()
+        .that()
+        .resideInAPackage(adapter)
+        .should()
+        .dependOnClassesThat(
+            JavaClass.Predicates.resideInAPackage("io.gradwire..internal..")
+                .and(JavaClass.Predicates.resideOutsideOfPackage(adapter)))
+        .check(ALL);
+  }
+
+  @Test
+  void trainingReachesTheServersOnlyThroughServerTraining() {
+    String serverPackage = "io.gradwire.training.internal.server";
+    noClasses()
+        .that()
+        .resideInAPackage("io.gradwire.training..")
+        .and()
+        .resideOutsideOfPackage(serverPackage)
+        .should()
+        .dependOnClassesThat()
+        .resideInAPackage("io.gradwire.server..")
+        .check(ALL);
+    noClasses()
+        .that()
+        .resideOutsideOfPackage(serverPackage)
+        .and()
+        .doNotHaveSimpleName("ReplicaFactory")
+        .should()
+        .dependOnClassesThat()
+        .resideInAPackage(serverPackage)
         .check(ALL);
   }
 
@@ -210,6 +245,9 @@ class ArchitectureIT {
             ShardedParameters ShardedParameters$Pass ShardedParameters$Shard ShardingOptions
             ActivationChannel ActivationChannel$Upstream ActivationChannel$Downstream
             ActivationChannel$Batch ActivationOptions
+            ModelAdapter ReplicaDriver Hyperparameter HyperparameterFields SgdMomentum
+            ShardedOptimizer PipelineStage PipelineStage$Pass MicroBatch StageCoordinates
+            AdapterContract AdapterContract$TestModel
             GradwireMetrics GradwireDl4j GradwireDjl ReplicaTrainer GradwireSpark CodecContract
             """
                 .split("\\s+"));

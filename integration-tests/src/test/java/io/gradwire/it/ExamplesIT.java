@@ -139,9 +139,9 @@ class ExamplesIT {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"plain-java", "dl4j", "djl"})
+  @ValueSource(strings = {"plain-java", "adapter", "dl4j", "djl"})
   void twoWorkersLearnTheSameWeights(String example) throws Exception {
-    String monitored = example.equals("plain-java") ? "" : " --metrics-port 0";
+    String monitored = List.of("dl4j", "djl").contains(example) ? " --metrics-port 0" : "";
     try (TestProcess run =
         TestProcess.gradwire(
             TestProcess.FAST_START_VARIABLES,
@@ -153,6 +153,14 @@ class ExamplesIT {
       assertThat(ranks.get(0).group(3)).as("the weights").isEqualTo(ranks.get(1).group(3));
       assertThat(Double.parseDouble(ranks.get(0).group(2))).as("the accuracy").isGreaterThan(0.95);
     }
+  }
+
+  @Test
+  void theExampleAdapterHasPassedTheContractInItsBuild() throws Exception {
+    Path report = folder.resolve("adapter/target/surefire-reports/com.example.LogisticAdapterTest.txt");
+
+    assertThat(Files.readString(report))
+        .containsPattern("Tests run: [1-9]\\d, Failures: 0, Errors: 0, Skipped: 0");
   }
 
   @Test

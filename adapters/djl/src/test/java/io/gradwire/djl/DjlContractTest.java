@@ -1,5 +1,6 @@
 package io.gradwire.djl;
 
+import org.junit.jupiter.api.Tag;
 import ai.djl.Model;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
@@ -11,6 +12,7 @@ import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.util.List;
 
+@Tag("slow")
 class DjlContractTest extends AdapterContract {
   /** A schedule whose initial rate a program can change. */
   private static final class FallingRate implements Tracker {

@@ -1,5 +1,6 @@
 package io.gradwire.dl4j;
 
+import org.junit.jupiter.api.Tag;
 import io.gradwire.Communicator;
 import io.gradwire.testkit.AdapterContract;
 import io.gradwire.training.Replica;
@@ -13,6 +14,7 @@ import org.nd4j.linalg.schedule.ExponentialSchedule;
 import org.nd4j.linalg.schedule.ISchedule;
 import org.nd4j.linalg.schedule.ScheduleType;
 
+@Tag("slow")
 class Dl4jContractTest extends AdapterContract {
   private static final double RATE = 0.02;
 

@@ -1,5 +1,7 @@
 package io.gradwire.testkit.internal.adapter;
 
+import java.time.Duration;
+import io.gradwire.server.internal.serve.ProtocolLimits;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
@@ -10,7 +12,6 @@ import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.server.internal.run.DefaultParameterServer;
-import io.gradwire.server.internal.run.ServerLimits;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -30,6 +31,12 @@ import org.jspecify.annotations.Nullable;
  */
 public final class InMemoryJob implements AutoCloseable {
   public static final int SIZE = 2;
+
+  /** No test model comes near these limits. */
+  private static final ProtocolLimits SERVER_LIMITS =
+      new ProtocolLimits(16, 1L << 30, 16, 16, Duration.ofSeconds(30).toNanos());
+
+  private static final long SERVER_BUFFER_BYTES = 64 << 20;
 
   private final ChannelProvider channels = ChannelProvider.memory();
   private final ExecutorService threads = Executors.newCachedThreadPool();
@@ -59,7 +66,8 @@ public final class InMemoryJob implements AutoCloseable {
             WorkerSettings.readWithoutGroup(Map.of(), Map.of()),
             new HostPort("127.0.0.1", 0),
             null,
-            ServerLimits.defaults(),
+            SERVER_LIMITS,
+ SERVER_BUFFER_BYTES,
             job.channels);
     job.variables.put("GRADWIRE_SERVERS", "127.0.0.1:" + job.server.port());
     job.variables.put("GRADWIRE_CONSISTENCY", consistency);
