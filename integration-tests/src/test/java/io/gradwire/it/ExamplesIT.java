@@ -157,7 +157,8 @@ class ExamplesIT {
 
   @Test
   void theExampleAdapterHasPassedTheContractInItsBuild() throws Exception {
-    Path report = folder.resolve("adapter/target/surefire-reports/com.example.LogisticAdapterTest.txt");
+    Path report =
+        folder.resolve("adapter/target/surefire-reports/com.example.LogisticAdapterTest.txt");
 
     assertThat(Files.readString(report))
         .containsPattern("Tests run: [1-9]\\d, Failures: 0, Errors: 0, Skipped: 0");

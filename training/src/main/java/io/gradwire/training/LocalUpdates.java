@@ -7,7 +7,7 @@ import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.DefaultLocalUpdates;
+import io.gradwire.training.internal.local.DefaultLocalUpdates;
 import java.nio.file.Path;
 import java.util.Optional;
 

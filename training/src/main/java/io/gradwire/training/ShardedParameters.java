@@ -8,7 +8,7 @@ import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
-import io.gradwire.training.internal.DefaultShardedParameters;
+import io.gradwire.training.internal.shard.DefaultShardedParameters;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.List;

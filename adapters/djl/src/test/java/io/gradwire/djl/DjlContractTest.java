@@ -1,6 +1,5 @@
 package io.gradwire.djl;
 
-import org.junit.jupiter.api.Tag;
 import ai.djl.Model;
 import ai.djl.training.Trainer;
 import ai.djl.training.TrainingConfig;
@@ -11,6 +10,7 @@ import io.gradwire.testkit.AdapterContract;
 import io.gradwire.training.Replica;
 import io.gradwire.training.ReplicaOptions;
 import java.util.List;
+import org.junit.jupiter.api.Tag;
 
 @Tag("slow")
 class DjlContractTest extends AdapterContract {

@@ -1,6 +1,5 @@
 package io.gradwire.dl4j;
 
-import org.junit.jupiter.api.Tag;
 import io.gradwire.Communicator;
 import io.gradwire.testkit.AdapterContract;
 import io.gradwire.training.Replica;
@@ -8,6 +7,7 @@ import io.gradwire.training.ReplicaOptions;
 import java.util.Arrays;
 import java.util.List;
 import org.deeplearning4j.nn.multilayer.MultiLayerNetwork;
+import org.junit.jupiter.api.Tag;
 import org.nd4j.linalg.dataset.DataSet;
 import org.nd4j.linalg.learning.config.Nesterovs;
 import org.nd4j.linalg.schedule.ExponentialSchedule;

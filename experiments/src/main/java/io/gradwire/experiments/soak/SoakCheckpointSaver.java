@@ -5,11 +5,11 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.training.internal.Checkpointable;
-import io.gradwire.training.internal.GroupCheckpointer;
-import io.gradwire.training.internal.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.group.Checkpointable;
+import io.gradwire.training.internal.group.GroupCheckpointer;
+import io.gradwire.training.internal.group.ReplicaGroup;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 

@@ -4,7 +4,7 @@ import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ShardedParameters.Shard;
-import io.gradwire.training.internal.LocalShard;
+import io.gradwire.training.internal.shard.LocalShard;
 import java.util.List;
 import java.util.function.Consumer;
 

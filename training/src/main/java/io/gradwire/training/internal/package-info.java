@@ -1,8 +1,16 @@
 /**
- * Data-parallel training for any framework: replicas, the ways to synchronize them, and their
- * checkpoints. An adapter exposes its model as a {@link io.gradwire.training.adapter.ModelAdapter},
- * and reports batches and epochs to a {@link io.gradwire.training.adapter.ReplicaDriver}. It may
- * use the collectives and the parameter-server client, but no framework.
+ * The implementation of training. {@code ReplicaFactory} chooses a strategy, and the packages below
+ * hold the rest. From the top down:
+ *
+ * <ul>
+ *   <li>{@code pipeline} and {@code activation}: a model that is split into stages
+ *   <li>{@code server}, {@code shard}, {@code synchronous} and {@code local}: the ways to
+ *       synchronize
+ *   <li>{@code replica}: the one replica, and the interface of its strategies
+ *   <li>{@code model}: the state that replicas keep equal
+ *   <li>{@code group} and {@code checkpoint}: saving and restoring together, and the rules for
+ *       files
+ * </ul>
  */
 @NullMarked
 package io.gradwire.training.internal;

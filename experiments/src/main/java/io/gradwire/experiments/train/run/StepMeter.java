@@ -8,7 +8,7 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.Pipeline;
 import io.gradwire.training.Replica;
-import io.gradwire.training.internal.DefaultReplica;
+import io.gradwire.training.internal.replica.DefaultReplica;
 import java.util.function.ToDoubleFunction;
 import org.jspecify.annotations.Nullable;
 

@@ -1,7 +1,5 @@
 package io.gradwire.testkit.internal.adapter;
 
-import java.time.Duration;
-import io.gradwire.server.internal.serve.ProtocolLimits;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
@@ -12,7 +10,9 @@ import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.server.internal.run.DefaultParameterServer;
+import io.gradwire.server.internal.serve.ProtocolLimits;
 import io.gradwire.transport.internal.netty.ChannelProvider;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
@@ -67,7 +67,7 @@ public final class InMemoryJob implements AutoCloseable {
             new HostPort("127.0.0.1", 0),
             null,
             SERVER_LIMITS,
- SERVER_BUFFER_BYTES,
+            SERVER_BUFFER_BYTES,
             job.channels);
     job.variables.put("GRADWIRE_SERVERS", "127.0.0.1:" + job.server.port());
     job.variables.put("GRADWIRE_CONSISTENCY", consistency);

@@ -1,6 +1,9 @@
 /**
- * The arithmetic and the transferable state of local updates. Nothing here starts a thread or makes
- * a group call, so a replica and the fault simulation run the same code.
+ * Local updates: each worker runs its own optimizer, and the workers exchange the changes of their
+ * weights. It may use the replica, model and group packages.
+ *
+ * <p>{@code OuterOptimizer}, {@code LocalSgdState} and their messages start no thread and make no
+ * group call, so the fault simulation runs the same code.
  */
 @NullMarked
 package io.gradwire.training.internal.local;

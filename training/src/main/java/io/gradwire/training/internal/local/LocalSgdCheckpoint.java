@@ -1,0 +1,94 @@
+package io.gradwire.training.internal.local;
+
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.group.Checkpointable;
+import io.gradwire.training.internal.group.ReplicaGroup;
+import io.gradwire.training.internal.group.TensorDigests;
+import io.gradwire.training.internal.model.FullCheckpoint;
+import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.model.ReducerResiduals;
+import java.nio.ByteBuffer;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.SortedMap;
+import java.util.function.Consumer;
+
+/**
+ * The checkpoint contents under local updates. To a full replica's entries it adds the shared
+ * weights in fp32, the outer momentum, and the residuals. Those residuals are changes of weights,
+ * so they are stored under a prefix where no gradient reducer will load them.
+ */
+final class LocalSgdCheckpoint implements Checkpointable {
+
+  private static final String PREFIX = "local/";
+
+  private final ReplicaGroup group;
+  private final OuterOptimizer outerOptimizer;
+  private final ModelState model;
+  private final FullCheckpoint fullCheckpoint;
+
+  LocalSgdCheckpoint(
+      GroupCommunicator world,
+      GroupGradientReducer reducer,
+      OuterOptimizer outerOptimizer,
+      ModelState model) {
+    this.outerOptimizer = outerOptimizer;
+    this.model = model;
+    group = ReplicaGroup.of(world);
+    fullCheckpoint =
+        new FullCheckpoint(
+            group,
+            model,
+            new ReducerResiduals(world, reducer, PREFIX, outerOptimizer::save),
+            FullCheckpoint.Commonality.SAME_WEIGHTS);
+  }
+
+  @Override
+  public String kind() {
+    return fullCheckpoint.kind();
+  }
+
+  @Override
+  public boolean write(Path file, Consumer<CheckpointWriter> header) {
+    return fullCheckpoint.write(file, header);
+  }
+
+  @Override
+  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+    fullCheckpoint.requireCompatible(file, in);
+    if (OuterOptimizer.isIn(in)) {
+      outerOptimizer.requireCompatible(in);
+    }
+  }
+
+  @Override
+  public void load(Selection selection) {
+    fullCheckpoint.load(selection);
+    outerOptimizer.startFrom(model.weights());
+    CheckpointEntryReader anyFile = selection.anyFile();
+    boolean saved = anyFile != null && OuterOptimizer.isIn(anyFile);
+    if (anyFile != null && saved) {
+      outerOptimizer.load(anyFile);
+    }
+    byte[] hash = TensorDigests.sha256(outerOptimizer.state());
+    byte[] ownMessage =
+        ByteBuffer.allocate(1 + hash.length).put((byte) (saved ? 1 : 0)).put(hash).array();
+    while (true) {
+      SortedMap<Integer, byte[]> messages = group.gather(CallSignature.of("restore"), ownMessage);
+      int root =
+          messages.keySet().stream()
+              .filter(rank -> Arrays.compare(messages.get(rank), new byte[] {1}) > 0)
+              .findFirst()
+              .orElse(messages.firstKey());
+      if (messages.values().stream().allMatch(message -> Arrays.equals(message, ownMessage))
+          || group.broadcast(outerOptimizer.state(), root)) {
+        return;
+      }
+    }
+  }
+}

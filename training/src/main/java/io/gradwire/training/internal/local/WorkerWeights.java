@@ -1,0 +1,153 @@
+package io.gradwire.training.internal.local;
+
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.kernel.Kernels;
+import io.gradwire.training.adapter.ModelAdapter;
+import java.util.Locale;
+import java.util.OptionalLong;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A worker's own weights under local updates, which live in its framework. Only the training thread
+ * may call.
+ */
+final class WorkerWeights {
+
+  private static final Logger LOG = LoggerFactory.getLogger(WorkerWeights.class);
+
+  private final int rank;
+  private final ModelAdapter adapter;
+  private final Kernels kernels;
+  private final OuterOptimizer outerOptimizer;
+  private final PartView trained;
+  private final PartView unfrozen;
+
+  /** The trained parts' checksum at the last sync. It is cleared when a step begins. */
+  private OptionalLong watchedChecksum = OptionalLong.empty();
+
+  /** The frozen parts' checksum when they last matched the group's. */
+  private long frozenChecksum;
+
+  WorkerWeights(int rank, ModelAdapter adapter, Kernels kernels, OuterOptimizer outerOptimizer) {
+    this.rank = rank;
+    this.adapter = adapter;
+    this.kernels = kernels;
+    this.outerOptimizer = outerOptimizer;
+    trained = PartView.of(adapter.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE);
+    unfrozen =
+        PartView.of(
+            adapter.layout(), Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC);
+  }
+
+  /** The model's current weights. */
+  Tensor read() {
+    adapter.refresh();
+    return adapter.weights();
+  }
+
+  /** Initializes the shared weights from this worker's. All workers must have the same weights. */
+  void initializeShared() {
+    outerOptimizer.startFrom(read());
+    frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
+  }
+
+  /**
+   * Overwrites the worker's weights with the shared ones. A mean of weights that obey the model's
+   * constraints need not obey them, so the constraints are applied once more, identically on every
+   * worker.
+   */
+  void adoptShared() {
+    outerOptimizer.copySharedTo(read());
+    adapter.onOverwritten();
+    adapter.applyConstraints();
+    outerOptimizer.setBaseline(adapter.weights());
+    frozenChecksum = kernels.crc32c(outerOptimizer.frozen());
+    watchedChecksum = OptionalLong.empty();
+  }
+
+  /** See {@link OuterOptimizer#rebase}. Call {@link #revertIfNonFinite} or {@link #read} first. */
+  void rebase(@Nullable Tensor residual, float decay) {
+    outerOptimizer.rebase(adapter.weights(), residual, decay);
+    adapter.onOverwritten();
+  }
+
+  /**
+   * Reverts to the weights of the last exchange if the current ones hold NaN or infinity, and
+   * returns whether it did. It may be called during a background round.
+   */
+  boolean revertIfNonFinite() {
+    Tensor weights = read();
+    if (Float.isFinite(kernels.maxMagnitude(unfrozen.view(weights)))) {
+      return false;
+    }
+    LOG.warn(
+        "The weights of rank {} hold NaN or infinity, so it goes on from those of its last"
+            + " exchange",
+        rank);
+    outerOptimizer.revert(weights);
+    Tensor state = adapter.optimizerState();
+    if (state.length() > 0 && !Float.isFinite(kernels.maxMagnitude(state))) {
+      kernels.clear(state);
+    }
+    adapter.onOverwritten();
+    return true;
+  }
+
+  /** Copies the frozen parts into the shared weights, and returns their checksum. */
+  long copyFrozenToShared() {
+    outerOptimizer.copyFrozenFrom(read());
+    return kernels.crc32c(outerOptimizer.frozen());
+  }
+
+  /** The frozen parts of the shared weights, which {@link #adoptShared} copies to the model. */
+  Tensor sharedFrozen() {
+    return outerOptimizer.frozen();
+  }
+
+  /** Whether frozen parts with this checksum differ from those that the group last had. */
+  boolean isFrozenChanged(long checksum) {
+    return checksum != frozenChecksum;
+  }
+
+  /** Makes {@link #requireUnmodified} detect any change of the weights before the next step. */
+  void watchForChanges() {
+    watchedChecksum = OptionalLong.of(checksum());
+  }
+
+  void stopWatching() {
+    watchedChecksum = OptionalLong.empty();
+  }
+
+  /**
+   * The checksum of the trained parts. It leaves out frozen parts, and statistics, which a forward
+   * pass may change.
+   */
+  long checksum() {
+    return kernels.crc32c(trained.view(read()));
+  }
+
+  /** Whether the weights have changed since {@link #watchForChanges}, with no step. */
+  boolean isModified() {
+    return watchedChecksum.isPresent() && watchedChecksum.getAsLong() != checksum();
+  }
+
+  /**
+   * Rejects a change made outside a step, which would count as progress and be scaled by the outer
+   * step.
+   */
+  void requireUnmodified() {
+    if (isModified()) {
+      throw new IllegalStateException(
+          String.format(
+              Locale.ROOT,
+              "the weights of rank %d have changed outside a step, and local updates would take"
+                  + " that for training; close, change them on every rank, and start again",
+              rank));
+    }
+    stopWatching();
+  }
+}

@@ -1,0 +1,161 @@
+package io.gradwire.training.internal.replica;
+
+import io.gradwire.Round;
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.Compression;
+import io.gradwire.internal.group.WorkerContext;
+import io.gradwire.training.Replica;
+import io.gradwire.training.ReplicaOptions;
+import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.adapter.ReplicaDriver;
+import io.gradwire.training.internal.group.ClosedRunRegistry;
+import io.gradwire.training.internal.model.ModelState;
+import java.nio.file.Path;
+import java.util.Optional;
+import java.util.function.Function;
+
+/**
+ * The one implementation of {@link Replica} for a model that is not split into stages. It
+ * accumulates batches, counts epochs and owns the model's state. Its {@link SyncStrategy} makes the
+ * steps together with the other workers.
+ */
+public final class DefaultReplica implements ReplicaDriver {
+  private final ClosedRunRegistry closedRuns;
+  private final ModelState model;
+  private final SyncStrategy strategy;
+  private boolean closed;
+
+  /**
+   * Opens a replica. The factory must return a strategy whose model equals the group's, or else
+   * release what it has opened and throw.
+   */
+  public DefaultReplica(
+      WorkerContext worker,
+      ModelAdapter adapter,
+      ReplicaOptions options,
+      Function<ModelState, SyncStrategy> strategyFactory) {
+    closedRuns = ClosedRunRegistry.of(worker);
+    model = new ModelState(worker, adapter, options);
+    try {
+      model.setLineage(closedRuns.lineageFor(model.id()));
+      strategy = strategyFactory.apply(model);
+    } catch (RuntimeException | Error e) {
+      model.close();
+      throw e;
+    }
+  }
+
+  public SyncStrategy strategy() {
+    return strategy;
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException("the replica is closed");
+    }
+  }
+
+  @Override
+  public void onBatch(double examples) {
+    requireOpen();
+    if (!(examples > 0 && Double.isFinite(examples))) {
+      throw new IllegalArgumentException(
+          "a batch has " + examples + " examples; it needs a positive number");
+    }
+    strategy.beginBatch();
+    if (model.batches() + 1 < model.options().batchesPerRound() && strategy.mayAccumulate()) {
+      model.accumulateBatch(examples);
+    } else {
+      strategy.step(model.mergeAccumulated(examples));
+    }
+  }
+
+  @Override
+  public void endEpoch() {
+    requireOpen();
+    strategy.sync(true);
+    model.countEpoch(false);
+  }
+
+  @Override
+  public void sync() {
+    requireOpen();
+    strategy.sync(false);
+  }
+
+  @Override
+  public long step() {
+    beforeCountsAreRead();
+    return model.step();
+  }
+
+  @Override
+  public long epoch() {
+    beforeCountsAreRead();
+    return model.epoch();
+  }
+
+  private void beforeCountsAreRead() {
+    if (!closed) {
+      strategy.adoptGroupState();
+    }
+    model.programEpochs().markGroupCountsRead();
+  }
+
+  @Override
+  public Compression compression() {
+    return model.options().compression();
+  }
+
+  @Override
+  public Optional<Round> lastRound() {
+    return strategy.lastRound();
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    strategy.save(folder);
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    return load(folder, true);
+  }
+
+  @Override
+  public void restore(Path folder) {
+    if (!load(folder, false)) {
+      throw new CheckpointException(
+          folder
+              + " holds no checkpoint on any rank; give the folder that save() wrote to, or call"
+              + " resume() to start afresh without one");
+    }
+  }
+
+  private boolean load(Path folder, boolean resumes) {
+    requireOpen();
+    model.adapter().refresh();
+    boolean found = strategy.load(folder, resumes);
+    if (found) {
+      // The gradient has served as scratch, and a framework may add the next batch's to it.
+      model.clearGradient();
+    }
+    return found;
+  }
+
+  @Override
+  public void close() {
+    if (closed) {
+      return;
+    }
+    try (model;
+        strategy) {
+      strategy.syncOnClose();
+    } finally {
+      closed = true;
+      closedRuns.recordClose(model.id(), model.lineage(), model.step());
+      model.adapter().release();
+    }
+  }
+}

@@ -1,0 +1,348 @@
+package io.gradwire.training.internal.shard;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.Communicator;
+import io.gradwire.Round;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.call.ReduceScatter;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.SignatureField;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.ShardedParameters;
+import io.gradwire.training.ShardingOptions;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.group.ClosedRunRegistry;
+import io.gradwire.training.internal.group.GroupCheckpointer;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.BiFunction;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * Implements {@link ShardedParameters}. Whether a gather goes to the owners or to the site depends
+ * only on the order of the calls, never on which of them have finished, so all members make the
+ * same choice.
+ */
+public final class DefaultShardedParameters implements ShardedParameters {
+  /** The memory that a gather fills, and the group that it gathers from. */
+  private record GatherBuffer(Tensor memory, ShardGroup from, AtomicBoolean ended) {}
+
+  private final String name;
+  private final ClosedRunRegistry closedRuns;
+  private final ShardGroup shardGroup;
+  private final ShardSet shards;
+  private final @Nullable SecondaryPartition secondaryPartition;
+  private final ShardedCheckpoint files;
+  private final GroupCheckpointer checkpointer;
+  private final Map<String, GatherBuffer> gathered = new HashMap<>();
+  private final List<Tensor> bufferPool = new ArrayList<>();
+
+  /** The parts whose second copy matches the current master weights. */
+  private final Set<String> partsInSecondCopy = new HashSet<>();
+
+  private long step;
+  private boolean closed;
+
+  public DefaultShardedParameters(
+      Communicator world, String name, Layout layout, Tensor initial, ShardingOptions options) {
+    PartView.requireLength(layout, initial);
+    shardGroup = new ShardGroup(GroupCommunicator.of(world), requireNonNull(name, "name"));
+    this.name = name;
+    closedRuns = ClosedRunRegistry.of(world);
+    shards = new ShardSet(shardGroup, layout, options);
+    RunLineage lineage;
+    try {
+      shards.start(
+          (part, offset, length) -> allocate(part, offset, length, options.stateTensors()),
+          initial,
+          part -> List.of());
+      lineage = closedRuns.lineageFor(id());
+      secondaryPartition = options.secondCopy() ? SecondaryPartition.open(shards) : null;
+    } catch (RuntimeException | Error e) {
+      shards.close();
+      throw e;
+    }
+    files = new ShardedCheckpoint(shards);
+    checkpointer = new GroupCheckpointer(files.replicaGroup(), new ShardCheckpointable(), lineage);
+  }
+
+  private ClosedRunRegistry.ModelId id() {
+    return new ClosedRunRegistry.ModelId(List.of(name, shards.layout()), null, shards.checksum());
+  }
+
+  private Shard allocate(Layout.Part part, long offset, long length, int stateTensors) {
+    boolean frozen = part.kind() == Layout.Kind.FROZEN;
+    int count = frozen || part.kind() == Layout.Kind.STATISTIC ? 0 : stateTensors;
+    return new LocalShard(
+        part,
+        offset,
+        shards.allocate(length),
+        shards.allocate(frozen ? 0 : length),
+        Stream.generate(() -> shards.allocate(length)).limit(count).toList());
+  }
+
+  private void requireOpen() {
+    if (closed) {
+      throw new IllegalStateException(shardGroup.title() + " is closed");
+    }
+    shardGroup.requireIntact();
+  }
+
+  private UnaryOperator<CallSignature> partFacts(String name) {
+    long now = step;
+    return call -> call.with(SignatureField.SHARDED_PART, name, shardGroup.title(), now);
+  }
+
+  /**
+   * Takes the smallest pooled tensor that is long enough. If none is, a new tensor replaces the
+   * largest.
+   */
+  private Tensor borrow(long length) {
+    synchronized (bufferPool) {
+      bufferPool.sort(Comparator.comparingLong(Tensor::length));
+      for (int i = 0; i < bufferPool.size(); i++) {
+        if (bufferPool.get(i).length() >= length) {
+          return bufferPool.remove(i);
+        }
+      }
+      if (!bufferPool.isEmpty()) {
+        bufferPool.remove(bufferPool.size() - 1);
+      }
+    }
+    return shards.allocate(length);
+  }
+
+  private void returnToPool(Tensor memory) {
+    synchronized (bufferPool) {
+      bufferPool.add(memory);
+    }
+  }
+
+  @Override
+  public Tensor gather(String part, Pass pass) {
+    return startGather(part, pass, ShardGroup::guard);
+  }
+
+  @Override
+  public CompletableFuture<Tensor> gatherAsync(String part, Pass pass) {
+    return startGather(part, pass, (from, call) -> from.group().runAsync(call));
+  }
+
+  private <T> T startGather(
+      String name, Pass pass, BiFunction<ShardGroup, Supplier<Tensor>, T> executor) {
+    requireOpen();
+    Layout.Part part = shards.of(name).part();
+    if (gathered.containsKey(name)) {
+      throw new IllegalStateException(
+          "the part \"" + name + "\" has been gathered already; release it first");
+    }
+    SecondaryPartition source =
+        requireNonNull(pass, "pass") == Pass.BACKWARD && partsInSecondCopy.contains(name)
+            ? secondaryPartition
+            : null;
+    GatherBuffer buffer =
+        new GatherBuffer(
+            borrow(part.length()),
+            source == null ? shardGroup : source.site(),
+            new AtomicBoolean());
+    Tensor fullTensor = buffer.memory.slice(0, part.length());
+    UnaryOperator<CallSignature> facts = partFacts(name);
+    T result =
+        executor.apply(
+            buffer.from,
+            () -> {
+              try {
+                if (source != null) {
+                  source.gather(part, fullTensor, facts);
+                } else {
+                  shards.gather(List.of(part), List.of(fullTensor), false, facts);
+                  if (secondaryPartition != null) {
+                    secondaryPartition.store(part, fullTensor);
+                  }
+                }
+                return fullTensor;
+              } finally {
+                buffer.ended.set(true);
+              }
+            });
+    gathered.put(name, buffer);
+    partsInSecondCopy.add(name);
+    return result;
+  }
+
+  @Override
+  public void release(String part) {
+    GatherBuffer buffer = gathered.remove(shards.of(part).part().name());
+    if (buffer == null) {
+      throw new IllegalStateException(
+          "the part \"" + part + "\" is not gathered; release a part once for each gather");
+    }
+    if (!buffer.ended.get()) {
+      buffer.from.await();
+    }
+    returnToPool(buffer.memory);
+  }
+
+  @Override
+  public Round reduce(String part, Tensor gradient, double weight) {
+    return shardGroup.guard(reduction(part, gradient, weight));
+  }
+
+  @Override
+  public CompletableFuture<Round> reduceAsync(String part, Tensor gradient, double weight) {
+    return shardGroup.group().runAsync(reduction(part, gradient, weight));
+  }
+
+  private Layout.Part requireTrainable(String name) {
+    requireOpen();
+    Layout.Part part = shards.of(name).part();
+    if (part.kind() == Layout.Kind.FROZEN) {
+      throw new IllegalArgumentException(
+          "the part \"" + name + "\" is frozen, so it has no gradient; leave it out");
+    }
+    return part;
+  }
+
+  private Supplier<Round> reduction(String name, Tensor gradient, double weight) {
+    Layout.Part part = requireTrainable(name);
+    ReduceScatter.requireWeight(weight);
+    if (SegmentedTensor.cast(gradient).length() != part.length()) {
+      throw new IllegalArgumentException(
+          String.format(
+              Locale.ROOT,
+              "the gradient has %d elements, but the part \"%s\" has %d; pass the whole part's",
+              gradient.length(),
+              name,
+              part.length()));
+    }
+    UnaryOperator<CallSignature> facts = partFacts(name);
+    long currentStep = step;
+    return () -> {
+      if (gradient.dataType() == DataType.FLOAT32) {
+        return shards.reduce(List.of(part), List.of(gradient), weight, currentStep, facts);
+      }
+      // A call has one data type, and the mean must keep fp32 precision.
+      Tensor memory = borrow(part.length());
+      try {
+        Tensor widened = memory.slice(0, part.length());
+        shards.copy(gradient, widened);
+        return shards.reduce(List.of(part), List.of(widened), weight, currentStep, facts);
+      } finally {
+        returnToPool(memory);
+      }
+    };
+  }
+
+  @Override
+  public Tensor gradient(String part) {
+    return shards.of(requireTrainable(part).name()).gradient();
+  }
+
+  @Override
+  public void update(Consumer<Shard> optimizer) {
+    requireOpen();
+    requireNonNull(optimizer, "optimizer");
+    shardGroup.await();
+    partsInSecondCopy.clear();
+    step++;
+    for (Shard shard : shards.all()) {
+      if (shard.part().kind() != Layout.Kind.FROZEN) {
+        optimizer.accept(shard);
+        shards.clear(shard.gradient());
+      }
+    }
+  }
+
+  @Override
+  public long step() {
+    return step;
+  }
+
+  @Override
+  public void gatherExact(Tensor weights) {
+    requireOpen();
+    PartView.requireLength(shards.layout(), weights);
+    if (weights.dataType() != DataType.FLOAT32) {
+      throw new IllegalArgumentException(
+          "the tensor is "
+              + weights.dataType()
+              + ", which cannot hold the master weights; pass FLOAT32");
+    }
+    List<Layout.Part> parts = shards.layout().parts();
+    shards.gather(
+        parts,
+        parts.stream().map(part -> ShardSet.sliceOf(weights, part)).toList(),
+        true,
+        call -> call.with(SignatureField.ALL_SHARDED_PARTS, shardGroup.title(), step));
+  }
+
+  @Override
+  public void save(Path folder) {
+    requireOpen();
+    files.save(checkpointer, folder, step);
+  }
+
+  @Override
+  public boolean resume(Path folder) {
+    requireOpen();
+    return shardGroup.guard(() -> checkpointer.load(folder, true));
+  }
+
+  @Override
+  public void close() {
+    if (!closed) {
+      closed = true;
+      checkpointer.close();
+      try (shards) {
+        if (secondaryPartition != null) {
+          secondaryPartition.close();
+        }
+        closedRuns.recordClose(id(), checkpointer.lineage(), step);
+      }
+    }
+  }
+
+  private final class ShardCheckpointable extends ShardCheckpointState {
+    ShardCheckpointable() {
+      super("sharded model", shardGroup);
+    }
+
+    @Override
+    void addEntries(CheckpointWriter writer) {
+      files.save(writer, step);
+    }
+
+    @Override
+    public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+      files.requireCompatible(file, in);
+    }
+
+    @Override
+    public void load(Selection selection) {
+      files.load(selection);
+      partsInSecondCopy.clear();
+      step = selection.id().step();
+    }
+  }
+}

@@ -1,0 +1,212 @@
+package io.gradwire.training.internal.shard;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
+import io.gradwire.Round;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.tensor.ElementRange;
+import io.gradwire.internal.call.StatelessCollective;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.internal.group.TensorDigests;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Locale;
+import java.util.SortedMap;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.IntUnaryOperator;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The fixed set of members among which a model is sharded, and the collective calls among them. A
+ * round with any other members ends the sharding permanently, even in an elastic group.
+ */
+final class ShardGroup {
+  private final GroupCommunicator group;
+  private final String name;
+  private final List<Integer> ranks;
+
+  /** Maps a rank in this group to its rank in the world, for error messages. */
+  private final IntUnaryOperator toWorldRank;
+
+  /** The first failure, shared between this group and its site sub-group. */
+  private final AtomicReference<@Nullable GradwireException> failure;
+
+  /** Shards among the group's current members. */
+  ShardGroup(GroupCommunicator group, String name) {
+    this(group, name, group.view().members(), rank -> rank, new AtomicReference<>());
+  }
+
+  private ShardGroup(
+      GroupCommunicator group,
+      String name,
+      List<Integer> ranks,
+      IntUnaryOperator toWorldRank,
+      AtomicReference<@Nullable GradwireException> failure) {
+    this.group = group;
+    this.name = name;
+    this.ranks = ranks;
+    this.toWorldRank = toWorldRank;
+    this.failure = failure;
+  }
+
+  /** Opens a sub-group of some of these members. The caller closes it. */
+  ShardGroup subgroup(List<Integer> subset) {
+    String title =
+        String.format(
+            Locale.ROOT,
+            "shards.%s.%d",
+            HexFormat.of().formatHex(TensorDigests.sha256(name), 0, 8),
+            subset.get(0));
+    return new ShardGroup(
+        guard(() -> group.group(title, subset)),
+        name,
+        IntStream.range(0, subset.size()).boxed().toList(),
+        subset::get,
+        failure);
+  }
+
+  GroupCommunicator group() {
+    return group;
+  }
+
+  String title() {
+    return "sharded \"" + name + "\"";
+  }
+
+  List<Integer> ranks() {
+    return ranks;
+  }
+
+  /** This worker's range of a tensor of the given length. */
+  ElementRange ownRange(long length) {
+    return ElementRange.evenShare(length, ranks.size(), ranks.indexOf(group.rank()));
+  }
+
+  /** For each of the group's ranks, its range of each tensor. */
+  List<List<Tensor>> ranges(List<Tensor> fullTensors) {
+    List<List<Tensor>> byRank = new ArrayList<>(Collections.nCopies(group.size(), List.of()));
+    for (int index = 0; index < ranks.size(); index++) {
+      List<Tensor> ranges = new ArrayList<>();
+      for (Tensor fullTensor : fullTensors) {
+        ranges.add(ElementRange.evenShare(fullTensor.length(), ranks.size(), index).in(fullTensor));
+      }
+      byRank.set(ranks.get(index), ranges);
+    }
+    return byRank;
+  }
+
+  /** Like {@link #ranges}, with each rank's ranges concatenated. */
+  List<Tensor> split(List<Tensor> fullTensors) {
+    return ranges(fullTensors).stream().map(Tensor::concat).toList();
+  }
+
+  boolean hasFailed() {
+    return failure.get() != null;
+  }
+
+  void requireIntact() {
+    GradwireException first = failure.get();
+    if (first != null) {
+      throw first instanceof MismatchException
+          ? new MismatchException(String.valueOf(first.getMessage()))
+          : new GroupLostException(String.valueOf(first.getMessage()));
+    }
+  }
+
+  /**
+   * Runs group calls after the pending asynchronous ones, and records a loss or a mismatch. An
+   * evicted worker fails instead of rejoining.
+   */
+  <T> T guard(Supplier<T> calls) {
+    try {
+      return group
+          .callIfMember(
+              () -> {
+                requireIntact();
+                return calls.get();
+              })
+          .orElseThrow(
+              () ->
+                  markLost(
+                      "rank "
+                          + toWorldRank.applyAsInt(group.rank())
+                          + " is new to the running group, or was evicted"));
+    } catch (GroupLostException e) {
+      throw hasFailed() ? e : markLost(String.valueOf(e.getMessage()));
+    } catch (MismatchException e) {
+      failure.compareAndSet(null, e);
+      throw e;
+    }
+  }
+
+  /** Waits for the group's asynchronous calls. */
+  void await() {
+    guard(() -> true);
+  }
+
+  /** Runs a collective call, and fails unless exactly the shard owners took part. */
+  Round run(StatelessCollective call, UnaryOperator<CallSignature> facts) {
+    return guard(
+        () -> {
+          Round round = group.call(call.withExtraFacts(facts));
+          if (!round.joined().isEmpty()) {
+            throw markLost(
+                "ranks " + toWorldRanks(round.joined().stream()) + " have joined without shards");
+          }
+          requireSameMembers(
+              Stream.concat(round.contributors().stream(), round.leftOut().keySet().stream())
+                  .toList());
+          return round;
+        });
+  }
+
+  /** All-gathers a message from each shard owner, by rank. */
+  SortedMap<Integer, byte[]> gather(CallSignature call, byte[] message) {
+    return guard(
+        () -> {
+          SortedMap<Integer, byte[]> messages = group.gather(call, message);
+          requireSameMembers(messages.keySet());
+          return messages;
+        });
+  }
+
+  /** Fails unless these ranks are exactly the shard owners. */
+  void requireSameMembers(Collection<Integer> present) {
+    if (!present.containsAll(ranks)) {
+      throw markLost(
+          "the group has gone on without ranks "
+              + toWorldRanks(ranks.stream().filter(rank -> !present.contains(rank))));
+    }
+    if (present.size() > ranks.size()) {
+      throw markLost(
+          "ranks "
+              + toWorldRanks(present.stream().filter(rank -> !ranks.contains(rank)))
+              + " have joined without shards");
+    }
+  }
+
+  private List<Integer> toWorldRanks(Stream<Integer> subset) {
+    return subset.map(toWorldRank::applyAsInt).toList();
+  }
+
+  private GroupLostException markLost(String cause) {
+    GroupLostException lost =
+        new GroupLostException(
+            title()
+                + ": "
+                + cause
+                + "; a shard cannot be rebuilt, so start all workers again, any number of them, and"
+                + " resume from a checkpoint");
+    failure.compareAndSet(null, lost);
+    return lost;
+  }
+}

@@ -1,0 +1,253 @@
+package io.gradwire.training.internal.shard;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.CheckpointException;
+import io.gradwire.compress.DataType;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.compress.internal.tensor.ElementRange;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.group.Checkpointable;
+import io.gradwire.training.internal.group.GroupCheckpointer;
+import io.gradwire.training.internal.group.ReplicaGroup;
+import java.nio.ByteBuffer;
+import java.nio.LongBuffer;
+import java.nio.file.Path;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Set;
+
+/**
+ * Saves and restores a {@link ShardSet}. Each saved file is read by one member, which sends its
+ * ranges to their new owners. So the folder need not be shared, and an unchanged set of workers
+ * resumes without sending any range.
+ */
+final class ShardedCheckpoint {
+  private static final long VERSION = 1;
+  private static final String VERSION_ENTRY = "shards/version";
+
+  /** Only in the files of the first release, whose names have no run. */
+  private static final String RUN = "shards/run";
+
+  private static final String STEP = "shards/step";
+  private static final String OWNERS = "shards/owners";
+  private static final String INDEX = "shards/index";
+  private static final String PART = "part/";
+  private static final String RESIDUAL = "residual/";
+  private static final String RESIDUAL_WEIGHT = "residual-weight/";
+  private static final int CHUNK_LENGTH = 1 << 16;
+
+  private final ShardSet shards;
+  private final ShardGroup shardGroup;
+
+  ShardedCheckpoint(ShardSet shards) {
+    this.shards = shards;
+    shardGroup = shards.shardGroup();
+  }
+
+  private static String entry(Shard shard, int tensor) {
+    return (tensor == 0 ? "weights/" : "state" + (tensor - 1) + "/") + shard.part().name();
+  }
+
+  private static String describe(Shard shard) {
+    return shard.part() + " with " + shard.state().size() + " state tensors";
+  }
+
+  CheckpointWriter save(CheckpointWriter out, long step) {
+    out.put(VERSION_ENTRY, VERSION)
+        .put(STEP, step)
+        .put(OWNERS, shardGroup.ranks().size())
+        .put(INDEX, shardGroup.ranks().indexOf(shardGroup.group().rank()));
+    for (Shard shard : shards.all()) {
+      out.put(PART + shard.part().name(), describe(shard));
+      List<Tensor> tensors = ShardSet.persistentTensors(shard);
+      for (int i = 0; i < tensors.size(); i++) {
+        out.put(entry(shard, i), tensors.get(i));
+      }
+      Tensor residual = shards.residual(shard.part());
+      if (residual != null) {
+        out.put(RESIDUAL + shard.part().name(), residual)
+            .put(
+                RESIDUAL_WEIGHT + shard.part().name(),
+                Double.doubleToLongBits(shards.residualWeight(shard.part())));
+      }
+    }
+    return out;
+  }
+
+  /** The group that saves these shards. Any change of its members fails a save or a resume. */
+  ReplicaGroup replicaGroup() {
+    return ReplicaGroup.of(shardGroup.group(), shardGroup::gather);
+  }
+
+  void save(GroupCheckpointer checkpointer, Path folder, long step) {
+    shardGroup.guard(
+        () -> {
+          checkpointer.saveTogether(folder, step);
+          return true;
+        });
+  }
+
+  /** Throws a {@link CheckpointException} unless {@link #load} can use the file. */
+  void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+    if (in.number(VERSION_ENTRY) != VERSION) {
+      throw in.error(
+          "its shards are of version "
+              + in.number(VERSION_ENTRY)
+              + ", which is too new; use a newer gradwire");
+    }
+    long index = in.number(INDEX);
+    if (in.number(STEP) != file.id().step()
+        || in.number(OWNERS) != file.id().members()
+        || index < 0
+        || index >= file.id().members()) {
+      throw in.error("it is not the file that its name says; give it its own name back");
+    }
+    if (!file.id().attempt().isKnown()) {
+      in.number(RUN);
+    }
+    for (Shard shard : shards.all()) {
+      Layout.Part part = shard.part();
+      String saved = in.text(PART + part.name());
+      if (!saved.equals(describe(shard))) {
+        throw in.error(
+            String.format(
+                Locale.ROOT,
+                "it has the part %.300s, and this model %s; build the model and its optimizer as"
+                    + " they were saved",
+                WireReader.printable(saved),
+                describe(shard)));
+      }
+      for (int i = 0; i <= shard.state().size(); i++) {
+        in.requireTensor(
+            entry(shard, i),
+            ElementRange.evenShare(part.length(), file.id().members(), (int) index).length(),
+            DataType.FLOAT32);
+      }
+      if (in.has(RESIDUAL + part.name())) {
+        in.requireTensor(RESIDUAL + part.name(), part.length(), DataType.FLOAT32);
+      }
+      if (!(residualWeight(in, part) >= 0 && residualWeight(in, part) <= Float.MAX_VALUE)) {
+        throw in.error(
+            String.format(
+                Locale.ROOT,
+                "the residual of %s has the weight %s, which is impossible; use another checkpoint",
+                part,
+                residualWeight(in, part)));
+      }
+    }
+    if (in.names().stream().filter(name -> name.startsWith(PART)).count() != shards.all().size()) {
+      throw in.error("it has parts that this model lacks; build the model as it was saved");
+    }
+  }
+
+  /** Replaces the shards and the residuals. */
+  void load(Checkpointable.Selection selection) {
+    List<CheckpointFile> files = List.copyOf(selection.readerByFile().keySet());
+    if (!selection.id().attempt().isKnown()) {
+      requireOneRun(selection, files);
+    }
+    for (int index = 0; index < files.size(); index++) {
+      CheckpointFile file = files.get(index);
+      Resharder resharder =
+          new Resharder(
+              shardGroup, requireNonNull(selection.readerByFile().get(file)), shards::allocate);
+      for (Shard shard : shards.all()) {
+        List<Tensor> tensors = ShardSet.persistentTensors(shard);
+        for (int i = 0; i < tensors.size(); i++) {
+          String entry = entry(shard, i);
+          shards.distribute(
+              resharder,
+              ElementRange.evenShare(shard.part().length(), files.size(), index),
+              shard,
+              tensors.get(i),
+              (at, to) -> requireNonNull(selection.assigned().get(file)).read(entry, at, to));
+        }
+      }
+      resharder.flush();
+    }
+    Tensor chunk = shards.allocate(CHUNK_LENGTH);
+    for (Shard shard : shards.all()) {
+      shards.clear(shard.gradient());
+      Tensor residual = shards.residual(shard.part());
+      if (residual != null) {
+        loadResidual(selection, shard.part(), chunk, residual);
+      }
+    }
+  }
+
+  private static double residualWeight(CheckpointEntryReader in, Layout.Part part) {
+    String entry = RESIDUAL_WEIGHT + part.name();
+    return in.has(entry) ? Double.longBitsToDouble(in.number(entry)) : 0;
+  }
+
+  /**
+   * Sums the residuals in the files that this member loads, in units of the largest of their
+   * weights.
+   */
+  private void loadResidual(
+      Checkpointable.Selection selection, Layout.Part part, Tensor chunk, Tensor residual) {
+    double largest =
+        selection.assigned().values().stream()
+            .mapToDouble(in -> residualWeight(in, part))
+            .max()
+            .orElse(0);
+    shards.clear(residual);
+    for (CheckpointEntryReader in : selection.assigned().values()) {
+      double weight = residualWeight(in, part);
+      add(
+          in,
+          RESIDUAL + part.name(),
+          selection.residualScale() * (weight == 0 ? 1 : weight / largest),
+          chunk,
+          residual);
+    }
+    // Fewer workers may use larger batches, and the scale already allows for that.
+    shards.setResidualWeight(part, largest / Math.min(1, selection.residualScale()));
+  }
+
+  private void add(
+      CheckpointEntryReader in, String entry, double scale, Tensor chunk, Tensor residual) {
+    for (long at = 0; in.has(entry) && at < residual.length(); at += CHUNK_LENGTH) {
+      Tensor slice = chunk.slice(0, Math.min(CHUNK_LENGTH, residual.length() - at));
+      in.read(entry, at, slice);
+      shards.add(slice, scale, residual.slice(at, slice.length()));
+    }
+  }
+
+  /** Checks that first-release files all come from one run. Every rank reaches the same result. */
+  private void requireOneRun(Checkpointable.Selection selection, List<CheckpointFile> files) {
+    // A file with the expected index yields its run's number, and a misplaced file a different
+    // number.
+    ByteBuffer message = ByteBuffer.allocate(Long.BYTES * selection.assigned().size());
+    selection
+        .assigned()
+        .forEach(
+            (file, in) -> message.putLong(in.number(RUN) + in.number(INDEX) - files.indexOf(file)));
+    Set<Long> runs = new HashSet<>();
+    for (byte[] received :
+        shardGroup
+            .gather(CallSignature.of(shardGroup.title() + " resume"), message.array())
+            .values()) {
+      for (LongBuffer each = ByteBuffer.wrap(received).asLongBuffer(); each.hasRemaining(); ) {
+        runs.add(each.get());
+      }
+    }
+    if (files.size() > selection.id().members() || runs.size() != 1) {
+      throw new CheckpointException(
+          String.format(
+              Locale.ROOT,
+              "the checkpoint of step %1$d in %2$s mixes the files of different runs; bring every"
+                  + " rank's file, or remove the files of step %1$d",
+              selection.id().step(),
+              selection.folder()));
+    }
+  }
+}

@@ -1,0 +1,270 @@
+package io.gradwire.training.internal.shard;
+
+import io.gradwire.ReduceOp;
+import io.gradwire.Round;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.call.AllReduce;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.training.ShardingOptions;
+import io.gradwire.training.adapter.ShardedOptimizer;
+import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.group.GroupCheckpointer;
+import io.gradwire.training.internal.group.ReplicaGroup;
+import io.gradwire.training.internal.model.CombinedRound;
+import io.gradwire.training.internal.model.GradientAccumulator;
+import io.gradwire.training.internal.model.InitialSync;
+import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.synchronous.GradientSync;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.function.UnaryOperator;
+import java.util.stream.Stream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * Training with sharded weights. A step reduces the gradient to its owners, updates their shards
+ * and gathers the new weights, which leaves the framework an update of zero.
+ *
+ * <p>The model's weights are thus the master weights as rounded by their codec, except after a
+ * sync. They are gathered into the gradient tensor first, so that losing a worker leaves the last
+ * step's weights intact. A step never sends frozen parts.
+ */
+public final class ShardedGradientSync extends ShardCheckpointState implements GradientSync {
+  private static final Logger LOG = LoggerFactory.getLogger(ShardedGradientSync.class);
+  private static final String EXACT = "replica/exact";
+
+  private final ShardGroup shardGroup;
+  private final ShardSet shards;
+  private final ShardedCheckpoint files;
+  private final ShardedOptimizer optimizer;
+  private final ModelState model;
+  private final GradientAccumulator accumulator;
+  private final GroupCheckpointer checkpointer;
+
+  /** The trainable parts, grouped by kind. Each kind needs its own round. */
+  private final List<List<Layout.Part>> partsByKind;
+
+  private boolean exact = true;
+
+  /** The checksum of the weights that were last written to the model. */
+  private long checksum;
+
+  public ShardedGradientSync(
+      GroupCommunicator world, ModelState model, ShardedOptimizer optimizer) {
+    this(new ShardGroup(world, "model"), model, optimizer);
+  }
+
+  private ShardedGradientSync(ShardGroup shardGroup, ModelState model, ShardedOptimizer optimizer) {
+    super("sharded replica", shardGroup);
+    this.shardGroup = shardGroup;
+    this.optimizer = optimizer;
+    this.model = model;
+    accumulator = model.accumulator();
+    ShardingOptions sharding =
+        ShardingOptions.defaults()
+            .weights(model.options().shardedWeights().orElseThrow())
+            .gradients(model.options().compression())
+            .secondCopy(false);
+    shards = new ShardSet(shardGroup, model.layout(), sharding);
+    files = new ShardedCheckpoint(shards);
+    checkpointer = new GroupCheckpointer(files.replicaGroup(), this, model);
+    partsByKind =
+        Stream.of(Layout.Kind.COMPRESSED, Layout.Kind.DENSE, Layout.Kind.STATISTIC)
+            .map(
+                kind ->
+                    shards.layout().parts().stream().filter(part -> part.kind() == kind).toList())
+            .filter(parts -> !parts.isEmpty())
+            .toList();
+  }
+
+  @Override
+  public void start() {
+    if (partsByKind.isEmpty()) {
+      throw new IllegalArgumentException(
+          "all of the model is frozen, so there is nothing to shard");
+    }
+    shardGroup.guard(() -> InitialSync.run(ReplicaGroup.of(shardGroup.group()), model, true, 0));
+    shards.start(optimizer::allocate, model.weights(), optimizer::existingState);
+    checksum = model.checksum();
+  }
+
+  private List<Tensor> gradientSlices(List<Layout.Part> parts) {
+    return parts.stream().map(part -> ShardSet.sliceOf(model.gradient(), part)).toList();
+  }
+
+  @Override
+  public Round reduce(double examples) {
+    shardGroup.requireIntact();
+    requireUnchanged();
+    List<Tensor> first = gradientSlices(partsByKind.get(0));
+    // The first round decides which ranks are left out of the whole step, so make it fail if any
+    // later part is not finite.
+    if (examples > 0
+        && !partsByKind.stream()
+            .skip(1)
+            .allMatch(parts -> shards.isFinite(Tensor.concat(gradientSlices(parts))))) {
+      Tensor.concat(first).write(0, new float[] {Float.NaN}, 0, 1);
+    }
+    Round round =
+        shards.reduce(partsByKind.get(0), first, examples, model.step(), model::addPosition);
+    List<Round> rounds = new ArrayList<>(List.of(round));
+    if (round.contributors().isEmpty()) {
+      shards.clear(model.gradient());
+      return round;
+    }
+    double weight = round.contributors().contains(shardGroup.group().rank()) ? examples : 0;
+    for (List<Layout.Part> parts : partsByKind.subList(1, partsByKind.size())) {
+      rounds.add(
+          shards.reduce(parts, gradientSlices(parts), weight, model.step(), model::addPosition));
+    }
+    optimizer.update(
+        round,
+        tensor ->
+            rounds.add(
+                shardGroup.run(
+                    AllReduce.of(shardGroup.group().context(), tensor, ReduceOp.SUM),
+                    model::addPosition)));
+    rounds.addAll(gather(partsByKind, false));
+    return new CombinedRound(rounds);
+  }
+
+  /** Rejects an outside change of the weights, which the next gather would silently undo. */
+  private void requireUnchanged() {
+    long before = checksum;
+    checksum = model.checksum();
+    if (checksum != before) {
+      throw new IllegalStateException(
+          String.format(
+              Locale.ROOT,
+              "the weights of rank %d were changed while sharded, which the master weights cannot"
+                  + " follow; pretrain or load weights before attaching, or restore a checkpoint",
+              shardGroup.group().rank()));
+    }
+  }
+
+  private List<Round> gather(List<List<Layout.Part>> groups, boolean exactly) {
+    exact = false;
+    List<Round> rounds = new ArrayList<>();
+    for (List<Layout.Part> parts : groups) {
+      rounds.add(shards.gather(parts, gradientSlices(parts), exactly, UnaryOperator.identity()));
+    }
+    Tensor weights = model.weights();
+    for (List<Layout.Part> parts : groups) {
+      parts.forEach(
+          part ->
+              shards.copy(
+                  ShardSet.sliceOf(model.gradient(), part), ShardSet.sliceOf(weights, part)));
+    }
+    model.onOverwritten();
+    shards.clear(model.gradient());
+    checksum = model.checksum();
+    exact = exactly;
+    return rounds;
+  }
+
+  @Override
+  public boolean isJoining() {
+    return shardGroup.group().view().isJoining();
+  }
+
+  @Override
+  public Optional<SortedMap<Integer, byte[]>> barrier(
+      CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
+    return Optional.of(
+        shardGroup.guard(() -> shardGroup.group().gather(joinPoint, extraFacts, message)));
+  }
+
+  @Override
+  public boolean isExact() {
+    return exact;
+  }
+
+  @Override
+  public void makeExact() {
+    if (!exact) {
+      gather(List.of(partsByKind.stream().flatMap(List::stream).toList()), true);
+    }
+  }
+
+  /**
+   * Also true after an unreported loss while the weights are rounded, so that closing throws
+   * instead of passing them off as the result.
+   */
+  @Override
+  public boolean shouldSyncOnClose() {
+    return !shardGroup.hasFailed() && (!exact || shardGroup.group().isIntact());
+  }
+
+  @Override
+  public void save(Path folder) {
+    files.save(checkpointer, folder, model.step());
+  }
+
+  @Override
+  public boolean load(Path folder, boolean resumes) {
+    return shardGroup.guard(() -> checkpointer.load(folder, resumes));
+  }
+
+  @Override
+  void addEntries(CheckpointWriter writer) {
+    files.save(writer, model.step()).put(EXACT, exact ? 1 : 0);
+    model.entries().savePosition(writer);
+    accumulator.save(writer);
+    model.entries().saveRandomState(writer);
+  }
+
+  @Override
+  public void requireCompatible(CheckpointFile file, CheckpointEntryReader in) {
+    files.requireCompatible(file, in);
+    in.number(EXACT);
+    model.entries().requireValidPosition(in);
+    accumulator.requireCompatible(in, model.gradient().length());
+  }
+
+  /**
+   * Restores the weights that the next forward pass would have had: rounded, unless the checkpoint
+   * was saved after a sync.
+   */
+  @Override
+  public void load(Selection selection) {
+    files.load(selection);
+    gather(List.of(shards.layout().parts()), true);
+    CheckpointEntryReader anyFile = selection.anyFile();
+    if (anyFile != null) {
+      model.entries().loadPosition(anyFile);
+    }
+    if (InitialSync.run(
+            ReplicaGroup.of(shardGroup.group()),
+            model,
+            anyFile != null,
+            anyFile == null ? 0 : anyFile.number(EXACT))
+        == 0) {
+      gather(partsByKind, false);
+    }
+    accumulator.clear();
+    model.entries().loadRandomState(selection.ownRankFile());
+    selection.assigned().values().forEach(in -> accumulator.add(in, model.gradient()));
+    shards.clear(model.gradient());
+  }
+
+  @Override
+  public void close() {
+    if (!exact) {
+      LOG.warn(
+          "Rank {} has closed its replica without the master weights; the model keeps the last that"
+              + " were gathered, which are rounded",
+          shardGroup.group().rank());
+    }
+    checkpointer.close();
+    shards.close();
+  }
+}

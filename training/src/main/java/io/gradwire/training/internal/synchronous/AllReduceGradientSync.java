@@ -1,0 +1,87 @@
+package io.gradwire.training.internal.synchronous;
+
+import io.gradwire.Round;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.group.GroupCommunicator;
+import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.training.internal.group.Checkpointable;
+import io.gradwire.training.internal.group.ReplicaGroup;
+import io.gradwire.training.internal.model.FullCheckpoint;
+import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.model.ReducerResiduals;
+import io.gradwire.training.internal.replica.ReducerSession;
+import java.nio.file.Path;
+import java.util.Optional;
+import java.util.SortedMap;
+import java.util.function.UnaryOperator;
+
+/**
+ * Plain data parallelism: every rank gets the full mean gradient from a reducer, and runs the full
+ * optimizer.
+ */
+public final class AllReduceGradientSync implements GradientSync {
+
+  private final GroupCommunicator world;
+  private final GroupGradientReducer reducer;
+  private final ModelState model;
+  private final FullCheckpoint checkpointable;
+  private final ReducerSession session;
+
+  public AllReduceGradientSync(GroupCommunicator world, ModelState model) {
+    this.world = world;
+    this.model = model;
+    reducer = world.reducer("model", model.layout(), model.options().compression());
+    checkpointable =
+        new FullCheckpoint(
+            ReplicaGroup.of(world),
+            model,
+            new ReducerResiduals(world, reducer, "", writer -> {}),
+            FullCheckpoint.Commonality.SAME_STATE);
+    session = new ReducerSession(world, reducer, model, checkpointable, () -> {});
+  }
+
+  @Override
+  public void start() {
+    session.start(new SyncReplicaState(model));
+  }
+
+  @Override
+  public Round reduce(double examples) {
+    return reducer.reduce(model.gradient(), examples, model::addPosition);
+  }
+
+  @Override
+  public boolean isJoining() {
+    return world.view().isJoining();
+  }
+
+  @Override
+  public Optional<SortedMap<Integer, byte[]>> barrier(
+      CallSignature joinPoint, UnaryOperator<CallSignature> extraFacts, byte[] message) {
+    return Optional.of(world.gather(joinPoint, extraFacts, message));
+  }
+
+  @Override
+  public boolean shouldSyncOnClose() {
+    return world.isIntact() && !isJoining();
+  }
+
+  @Override
+  public void save(Path folder) {
+    session.save(folder);
+  }
+
+  @Override
+  public boolean load(Path folder, boolean resumes) {
+    return session.load(folder, resumes, () -> {});
+  }
+
+  Checkpointable checkpointable() {
+    return checkpointable;
+  }
+
+  @Override
+  public void close() {
+    session.close();
+  }
+}
