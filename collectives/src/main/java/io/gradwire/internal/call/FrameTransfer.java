@@ -10,7 +10,6 @@ import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
-import org.jspecify.annotations.Nullable;
 
 /**
  * One end of a point-to-point transfer of a frame. The receiver learns the size from the sender's
@@ -73,7 +72,7 @@ public final class FrameTransfer implements PeerTransfer {
     return new FrameTransfer(frame, rank, false, acceptsNotices, limitBytes, timeout);
   }
 
-  /** See {@link TensorTransfer#completion}. */
+  @Override
   public CompletableFuture<Void> completion() {
     return completion;
   }
@@ -150,15 +149,6 @@ public final class FrameTransfer implements PeerTransfer {
                   "a chunk has %d bytes, but %d were announced",
                   bytes.size(),
                   expected)));
-    }
-  }
-
-  @Override
-  public void complete(@Nullable RuntimeException failure) {
-    if (failure == null) {
-      completion.complete(null);
-    } else {
-      completion.completeExceptionally(failure);
     }
   }
 }

@@ -12,7 +12,6 @@ import io.gradwire.internal.watch.CallStats;
 import java.time.Duration;
 import java.util.Locale;
 import java.util.concurrent.CompletableFuture;
-import org.jspecify.annotations.Nullable;
 
 /**
  * One end of a point-to-point transfer of a tensor, which is encoded and decoded chunk by chunk.
@@ -78,10 +77,7 @@ public final class TensorTransfer implements PeerTransfer {
             context.chunkReducer().spec.text());
   }
 
-  /**
-   * Returns the transfer's future. The protocol's thread completes it, so its callbacks must not
-   * block.
-   */
+  @Override
   public CompletableFuture<Void> completion() {
     return completion;
   }
@@ -127,14 +123,5 @@ public final class TensorTransfer implements PeerTransfer {
   @Override
   public CallStats stats() {
     return timer.stats();
-  }
-
-  @Override
-  public void complete(@Nullable RuntimeException failure) {
-    if (failure == null) {
-      completion.complete(null);
-    } else {
-      completion.completeExceptionally(failure);
-    }
   }
 }

@@ -6,7 +6,7 @@ import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.watch.CallStats;
 import java.util.ArrayDeque;
 import java.util.Queue;
-import org.jspecify.annotations.Nullable;
+import java.util.concurrent.CompletableFuture;
 
 /**
  * A receive that buffers its chunks as they arrive, so that the destination is not allocated merely
@@ -71,8 +71,8 @@ class BufferedReceive implements PeerTransfer {
   }
 
   @Override
-  public final void complete(@Nullable RuntimeException failure) {
-    delegate.complete(failure);
+  public final CompletableFuture<Void> completion() {
+    return delegate.completion();
   }
 
   @Override

@@ -2,7 +2,6 @@ package io.gradwire.internal.group;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.call.TensorTransfer;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
@@ -10,35 +9,56 @@ import io.gradwire.internal.watch.CallEvent;
 import io.gradwire.internal.watch.GroupTelemetry;
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Function;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Orders a communicator's public calls, blocking and asynchronous, and passes them to the {@link
  * ProtocolRunner}. Collective calls run one at a time; sends and receives run concurrently with
- * them.
+ * them. Another thread may leave or close between two calls.
  */
 final class CallQueue {
   /** The ranks to which a {@link PeerChannel} is open. */
   final Set<Integer> openChannels = ConcurrentHashMap.newKeySet();
 
-  private final CallLock callLock;
+  /** Fair, so that a thread that waits to leave goes before the training thread's next call. */
+  private final ReentrantLock lock = new ReentrantLock(true);
+
+  private final AtomicInteger priorityWaiters = new AtomicInteger();
   private final ProtocolRunner runner;
   private final AsyncCallExecutor asyncCalls = new AsyncCallExecutor();
   private final GroupTelemetry telemetry;
+  private volatile @Nullable String endReason;
 
-  CallQueue(CallLock callLock, ProtocolRunner runner, GroupTelemetry telemetry) {
+  CallQueue(ProtocolRunner runner, GroupTelemetry telemetry) {
     this.telemetry = telemetry;
-    this.callLock = callLock;
+
     this.runner = runner;
   }
 
+  /** Makes every later call fail with this reason. */
+  void end(String reason) {
+    endReason = reason;
+  }
+
   boolean hasEnded() {
-    return callLock.hasEnded();
+    return endReason != null;
+  }
+
+  private void requireOpen() {
+    String reason = endReason;
+    if (reason != null) {
+      throw new IllegalStateException(reason);
+    }
   }
 
   void awaitAsyncCalls() {
@@ -51,31 +71,29 @@ final class CallQueue {
 
   /** Runs a public call on another thread, after all earlier ones. */
   <T> CompletableFuture<T> callAsync(Supplier<T> call) {
-    callLock.requireOpen();
+    requireOpen();
     return asyncCalls.submit(call);
   }
 
-  CompletableFuture<Void> transferAsync(TensorTransfer tensorTransfer) {
-    return transferAsync(tensorTransfer, tensorTransfer.completion());
-  }
-
   @SuppressWarnings("FutureReturnValueIgnored") // The action cannot fail.
-  CompletableFuture<Void> transferAsync(PeerTransfer transfer, CompletableFuture<Void> completion) {
-    callLock.requireOpen();
+  CompletableFuture<Void> transferAsync(PeerTransfer transfer) {
+    requireOpen();
     runner.requireIntact();
     CompletableFuture<Void> prefixed = new CompletableFuture<>();
     CompletableFuture<Void> outcome = asyncCalls.track(prefixed);
     long startNs = System.nanoTime();
-    completion.whenComplete(
-        (none, failure) -> {
-          if (failure == null) {
-            recordTransfer(transfer, startNs);
-            prefixed.complete(null);
-          } else {
-            runner.markFailureReported();
-            prefixed.completeExceptionally(runner.withGroupPrefix((RuntimeException) failure));
-          }
-        });
+    transfer
+        .completion()
+        .whenComplete(
+            (none, failure) -> {
+              if (failure == null) {
+                recordTransfer(transfer, startNs);
+                prefixed.complete(null);
+              } else {
+                runner.markFailureReported();
+                prefixed.completeExceptionally(runner.withGroupPrefix((RuntimeException) failure));
+              }
+            });
     runner.start(transfer, asyncCalls.earlierCallsPending());
     return outcome;
   }
@@ -85,18 +103,14 @@ final class CallQueue {
         transfer.isSend() ? "send" : "receive", CallEvent.NO_ROUND, startNs, transfer::stats);
   }
 
-  void transfer(TensorTransfer tensorTransfer) {
-    transfer(tensorTransfer, tensorTransfer.completion());
-  }
-
   /** Runs a send or a receive, and waits for it. The transfer enforces its own deadline. */
-  void transfer(PeerTransfer transfer, CompletableFuture<Void> completion) {
-    callLock.requireOpen();
+  void transfer(PeerTransfer transfer) {
+    requireOpen();
     runner.requireIntact();
     long startNs = System.nanoTime();
     runner.start(transfer, asyncCalls.earlierCallsPending());
     try {
-      completion.get();
+      transfer.completion().get();
       telemetry.reportWait(List.of(transfer.rank()), startNs);
       recordTransfer(transfer, startNs);
     } catch (ExecutionException e) {
@@ -114,16 +128,59 @@ final class CallQueue {
    */
   <T> T call(Supplier<T> body) {
     awaitAsyncCalls();
-    return callLock.call(
-        () -> {
-          runner.requireIntact();
-          return body.get();
-        });
+    lockForCall();
+    try {
+      requireOpen();
+      runner.requireIntact();
+      return body.get();
+    } finally {
+      lock.unlock();
+    }
   }
 
+  /** Waits for a thread that is leaving, but not for another call, which is a misuse. */
+  private void lockForCall() {
+    if (priorityWaiters.get() > 0) {
+      lock.lock();
+    } else if (!lock.tryLock()) {
+      if (priorityWaiters.get() == 0) {
+        requireOpen();
+        throw new IllegalStateException(
+            "another thread is inside a call of this communicator; make one call at a time, in the"
+                + " same order on every rank");
+      }
+      lock.lock();
+    }
+  }
+
+  /** Waits for any running call, and then runs an action that must not overlap one. */
   void runBetweenCalls(Runnable action) {
-    awaitAsyncCalls();
-    callLock.runBetweenCalls(action);
+    lock.lock();
+    try {
+      action.run();
+    } finally {
+      lock.unlock();
+    }
+  }
+
+  /**
+   * Runs an action before any further call. Returns empty if the running call outlasts the timeout.
+   */
+  <T> Optional<T> runBeforeNextCall(Duration timeout, Supplier<T> action)
+      throws InterruptedException {
+    priorityWaiters.incrementAndGet();
+    try {
+      if (!lock.tryLock(timeout.toNanos(), TimeUnit.NANOSECONDS)) {
+        return Optional.empty();
+      }
+      try {
+        return Optional.of(action.get());
+      } finally {
+        lock.unlock();
+      }
+    } finally {
+      priorityWaiters.decrementAndGet();
+    }
   }
 
   /** Stops the threads. Call it only once every remaining call fails immediately. */

@@ -92,8 +92,8 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     runner =
         new ProtocolRunner(
             protocol, environment.eventQueue(), subgroupTree.errorPrefix(), subgroupTree.telemetry);
-    CallLock callLock = new CallLock();
-    callQueue = new CallQueue(callLock, runner, subgroupTree.telemetry);
+
+    callQueue = new CallQueue(runner, subgroupTree.telemetry);
     callSkipper = new CallSkipper(subgroupTree.errorPrefix());
     subgroupTree.setJoiningRunner(runner);
     MembershipView membershipView = runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY);
@@ -110,7 +110,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
             () -> protocol.leaderTracker().stepBegins(rank));
     shutdown =
         new GroupShutdown(
-            settings, rank, environment, subgroupTree, runner, callLock, this::freeResources);
+            settings, rank, environment, subgroupTree, runner, callQueue, this::freeResources);
     view =
         membershipView.ranks().contains(rank)
             ? DefaultView.of(membershipView.number(), membershipView.ranks(), rank, false)

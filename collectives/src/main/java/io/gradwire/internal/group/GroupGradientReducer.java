@@ -180,6 +180,7 @@ public final class GroupGradientReducer implements GradientReducer {
 
   @Override
   public void close() {
+    communicator.awaitAsyncCalls();
     communicator
         .callQueue()
         .runBetweenCalls(

@@ -20,7 +20,7 @@ final class GroupShutdown {
   private final NettyEnvironment environment;
   private final SubgroupTree subgroupTree;
   private final ProtocolRunner runner;
-  private final CallLock callLock;
+  private final CallQueue callQueue;
   private final Runnable freeResources;
   private boolean freed;
   private volatile boolean hasResult;
@@ -32,14 +32,14 @@ final class GroupShutdown {
       NettyEnvironment environment,
       SubgroupTree subgroupTree,
       ProtocolRunner runner,
-      CallLock callLock,
+      CallQueue callQueue,
       Runnable freeResources) {
     this.settings = settings;
     this.rank = rank;
     this.environment = environment;
     this.subgroupTree = subgroupTree;
     this.runner = runner;
-    this.callLock = callLock;
+    this.callQueue = callQueue;
     this.freeResources = freeResources;
   }
 
@@ -55,8 +55,8 @@ final class GroupShutdown {
     long startNs = System.nanoTime();
     Supplier<Boolean> leaveAction =
         () -> {
-          boolean intact = !callLock.hasEnded() && runner.failure() == null;
-          callLock.end(subgroupTree.errorPrefix() + "this worker has left the group");
+          boolean intact = !callQueue.hasEnded() && runner.failure() == null;
+          callQueue.end(subgroupTree.errorPrefix() + "this worker has left the group");
           LeaveProtocol.Outcome outcome = null;
           try {
             outcome =
@@ -77,16 +77,16 @@ final class GroupShutdown {
               || outcome == LeaveProtocol.Outcome.HANDED_OVER;
         };
     try {
-      Optional<Boolean> left = callLock.runBeforeNextCall(limit, leaveAction);
+      Optional<Boolean> left = callQueue.runBeforeNextCall(limit, leaveAction);
       if (left.isPresent()) {
         return left.get();
       }
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();
     }
-    callLock.end(subgroupTree.errorPrefix() + "this worker has left the group");
+    callQueue.end(subgroupTree.errorPrefix() + "this worker has left the group");
     runner.cancel("this worker left the group during the call");
-    callLock.runBetweenCalls(runner::closeConnections);
+    callQueue.runBetweenCalls(runner::closeConnections);
     return false;
   }
 
@@ -103,8 +103,8 @@ final class GroupShutdown {
 
   /** See {@link Communicator#close}. */
   void close() {
-    boolean left = callLock.hasEnded();
-    callLock.end(subgroupTree.errorPrefix() + "the communicator is closed");
+    boolean left = callQueue.hasEnded();
+    callQueue.end(subgroupTree.errorPrefix() + "the communicator is closed");
     // close() runs at the end of a try block, and must not cut short a residual handover that
     // leave() is running on another thread.
     if (!left) {
@@ -114,7 +114,7 @@ final class GroupShutdown {
   }
 
   private void free(boolean left) {
-    callLock.runBetweenCalls(
+    callQueue.runBetweenCalls(
         () -> {
           if (freed) {
             return;

@@ -64,16 +64,12 @@ public final class PeerChannel implements AutoCloseable {
 
   /** Starts a send. The frame must not change until the future is done. */
   public CompletableFuture<Void> send(PagedFrame frame) {
-    return start(FrameTransfer.sendTo(rank, frame, false, timeout));
+    return callQueue.transferAsync(FrameTransfer.sendTo(rank, frame, false, timeout));
   }
 
   /** Starts sending a single-chunk frame as a {@link PeerTransfer#NOTICE}. */
   public CompletableFuture<Void> sendNotice(PagedFrame frame) {
-    return start(FrameTransfer.sendTo(rank, frame, true, timeout));
-  }
-
-  private CompletableFuture<Void> start(FrameTransfer transfer) {
-    return callQueue.transferAsync(transfer, transfer.completion());
+    return callQueue.transferAsync(FrameTransfer.sendTo(rank, frame, true, timeout));
   }
 
   /**
@@ -83,7 +79,7 @@ public final class PeerChannel implements AutoCloseable {
   public void receive(PagedFrame frame, boolean acceptsNotices, long limitBytes) {
     FrameTransfer transfer =
         FrameTransfer.receiveFrom(rank, frame, acceptsNotices, limitBytes, timeout);
-    callQueue.transfer(new BufferedFrameReceive(transfer, eagerLimitBytes), transfer.completion());
+    callQueue.transfer(new BufferedFrameReceive(transfer, eagerLimitBytes));
     raiseEagerLimit(frame.size());
   }
 
@@ -101,7 +97,7 @@ public final class PeerChannel implements AutoCloseable {
         new TensorTransfer(
             communicator.transferContext(), placeholderTensor(length, type), rank, false, timeout);
     BufferedReceive bufferedReceive = new BufferedReceive(validator);
-    callQueue.transfer(bufferedReceive, validator.completion());
+    callQueue.transfer(bufferedReceive);
     raiseEagerLimit(bytes);
     return tensor ->
         callQueue.call(

@@ -4,6 +4,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.watch.CallStats;
+import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -49,10 +50,19 @@ public interface PeerTransfer {
   void decode(long chunk, Frame frame);
 
   /**
-   * Ends the transfer, and returns the tensor to the caller. This is the last call, and must not
+   * Returns the transfer's future. The protocol's thread completes it, so its callbacks must not
    * block.
    */
-  void complete(@Nullable RuntimeException failure);
+  CompletableFuture<Void> completion();
+
+  /** Ends the transfer, and returns the tensor to the caller. This is the last call. */
+  default void complete(@Nullable RuntimeException failure) {
+    if (failure == null) {
+      completion().complete(null);
+    } else {
+      completion().completeExceptionally(failure);
+    }
+  }
 
   /** Returns the transfer's statistics, once it has ended. */
   default CallStats stats() {
