@@ -10,7 +10,6 @@ import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
 import java.util.Locale;
@@ -287,25 +286,6 @@ public final class CallSignature {
         phraseAt(theirs, at),
         differing.field.remedy,
         differing.hint);
-  }
-
-  /** Describes the first difference from a donor's {@link #factTexts}, with the remedy. */
-  public String describeDifference(String ourName, String theirName, List<String> theirs) {
-    List<Entry> ours = entries();
-    int at = Math.max(0, Arrays.mismatch(phrases().toArray(), theirs.toArray()));
-    return String.format(
-        Locale.ROOT,
-        "%s has %s, but %s has %s; %s",
-        ourName,
-        phraseAt(ours, at),
-        theirName,
-        at < theirs.size() ? theirs.get(at) : "no such thing",
-        ours.get(Math.min(at, ours.size() - 1)).field.remedy);
-  }
-
-  /** Returns the phrases that a donor sends to a joiner. */
-  public List<String> factTexts() {
-    return phrases();
   }
 
   private static boolean isOmitted(List<Entry> entries, int at) {

@@ -8,7 +8,6 @@ import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.Addresses;
-import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -145,10 +144,11 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     if (waiting.isEmpty() || !transferableState.canSnapshot(model)) {
       return;
     }
+    boolean hasModel = transferableState.hasModel(model);
     CallSignature signature =
-        transferableState.hasModel(model) ? transferableState.describe(model) : null;
-    List<String> explanation =
-        signature == null ? List.of("a reducer without a replica") : signature.factTexts();
+        hasModel
+            ? transferableState.describe(model)
+            : CallSignature.of("reduce, without a replica");
     for (PendingJoiner joiner : waiting) {
       joiner.requestedModels.remove(model);
       joiner.peer.bulkStream.send(
@@ -156,12 +156,11 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
               BulkMessage.Kind.MODEL_SIGNATURE,
               out -> {
                 WireReader.writeText(out, model);
-                writeExplanation(
-                    out.writeLongLE(signature == null ? 0 : signature.hash()), explanation);
+                WireReader.writeBytes(out, signature.encode());
               },
               List.of()));
     }
-    if (signature != null) {
+    if (hasModel) {
       long size =
           sendCopy(
               waiting,
@@ -199,10 +198,6 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     receivers.forEach(joiner -> joiner.peer.bulkStream.send(message));
     message.release();
     return message.size();
-  }
-
-  private static void writeExplanation(ByteBuf out, List<String> lines) {
-    WireReader.writeList(out, lines, fact -> WireReader.writeText(out, fact));
   }
 
   /** Forwards a result to the joiners that follow its model. */
@@ -280,7 +275,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
           joiner,
           BulkMessage.of(
               BulkMessage.Kind.CALL_MISMATCH,
-              out -> writeExplanation(out, joinPoint.factTexts()),
+              out -> WireReader.writeBytes(out, joinPoint.encode()),
               List.of()));
     }
   }

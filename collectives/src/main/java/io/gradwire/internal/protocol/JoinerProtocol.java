@@ -122,7 +122,7 @@ final class JoinerProtocol {
       sequencer.startAt(finished, lastView);
       hasTicket = true;
     } else if (message.kind() == BulkMessage.Kind.CALL_MISMATCH && joinPoint != null) {
-      throw mismatch(joinPoint, self, in);
+      throw mismatch(joinPoint, self, CallSignature.decode(in.readBytes()));
     } else if (message.kind() == BulkMessage.Kind.FAILURE) {
       throw new GroupLostException(
           "cannot join: " + donor.memberInfo + " cannot send the model, since " + in.readText());
@@ -139,8 +139,9 @@ final class JoinerProtocol {
       failed = true;
     } else if (message.kind() == BulkMessage.Kind.MODEL_SIGNATURE) {
       CallSignature signature = transferableState.describe(model);
-      if (in.readLong() != signature.hash()) {
-        throw mismatch(signature, self, in);
+      CallSignature theirs = CallSignature.decode(in.readBytes());
+      if (theirs.hash() != signature.hash()) {
+        throw mismatch(signature, self, theirs);
       }
     } else if (message.kind() == BulkMessage.Kind.SNAPSHOT) {
       transferableState.load(model, message.payload());
@@ -153,11 +154,10 @@ final class JoinerProtocol {
     }
   }
 
-  private MismatchException mismatch(CallSignature ours, MemberInfo self, WireReader theirs) {
+  private MismatchException mismatch(CallSignature ours, MemberInfo self, CallSignature theirs) {
     return new MismatchException(
         "cannot join: "
-            + ours.describeDifference(
-                self.toString(), donor.memberInfo.toString(), theirs.readList(theirs::readText)));
+            + ours.describeDifference(self.toString(), donor.memberInfo.toString(), theirs));
   }
 
   /** Describes what the joiner is waiting for, for an error message. */
