@@ -22,31 +22,22 @@ import io.gradwire.internal.exchange.SerializedResult;
 import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 import java.util.stream.IntStream;
-import org.jspecify.annotations.Nullable;
 
 /**
- * The all-reduce and broadcast collectives, in place. Without compression or sites the tensor
- * streams through a {@link DenseExchange}, which saves a copy at each end.
+ * The all-reduce collective, in place. Without compression or sites the tensor streams through a
+ * {@link DenseExchange}, which saves a copy at each end.
  */
-public final class AllReduce extends StatelessCollective {
+public sealed class AllReduce extends StatelessCollective permits Broadcast {
   private final CallSignature call;
-  private final RoundContribution contribution;
-  private final Tensor tensor;
+  final Tensor tensor;
   private final ChunkLayout chunkLayout;
 
-  /** Null for a broadcast. */
-  private final @Nullable ReduceOp op;
+  private final ReduceOp op;
 
-  private AllReduce(
-      CallContext context,
-      CallSignature call,
-      RoundContribution contribution,
-      Tensor tensor,
-      @Nullable ReduceOp op) {
+  AllReduce(CallContext context, CallSignature call, Tensor tensor, ReduceOp op) {
     super(context);
     SegmentedTensor.requireWritable(tensor);
     this.call = call.with(tensor);
-    this.contribution = contribution;
     this.tensor = tensor;
     this.op = op;
     chunkLayout = chunkReducer.split(tensor, context.worldSize());
@@ -54,41 +45,16 @@ public final class AllReduce extends StatelessCollective {
 
   public static AllReduce of(CallContext context, Tensor tensor, ReduceOp op) {
     return new AllReduce(
-        context,
-        withOp(context.chunkReducer().signature("allReduce"), op),
-        RoundContribution.unweighted(0),
-        tensor,
-        op);
+        context, withOp(context.chunkReducer().signature("allReduce"), op), tensor, op);
   }
 
   static CallSignature withOp(CallSignature call, ReduceOp op) {
     return call.with(SignatureField.REDUCE_OP, requireNonNull(op, "op"));
   }
 
-  /**
-   * A broadcast is an all-reduce with one contributor, so the root sends less than two tensors in a
-   * group of any size. If the root is lost, the round has no contributor and the tensor is left
-   * unchanged.
-   */
-  public static AllReduce broadcast(CallContext context, Tensor tensor, int root) {
-    CallSignature call =
-        context.chunkReducer().signature("broadcast").with(SignatureField.ROOT, root);
-    return new AllReduce(
-        context,
-        call,
-        root == context.rank() ? RoundContribution.unweighted(0) : RoundContribution.NOTHING,
-        tensor,
-        null);
-  }
-
   @Override
   public CallSignature joinPoint() {
     return call;
-  }
-
-  @Override
-  RoundContribution contribution() {
-    return contribution;
   }
 
   @Override
@@ -107,16 +73,16 @@ public final class AllReduce extends StatelessCollective {
     if (!chunkReducer.isUncompressed() || topology.hasSites()) {
       return super.createExchange(topology, round, pool);
     }
-    if (contribution.contributes()) {
+    if (contribution().contributes()) {
       timer.setContribution(tensor, RoundTimer.bytesOf(tensor));
     }
     return new DenseExchange(
-        topology.self(),
-        topology.memberCount(),
-        pool,
-        tensor,
-        chunkReducer.kernels,
-        new UncompressedCombiner());
+        topology.self(), topology.memberCount(), pool, tensor, chunkReducer.kernels, combiner());
+  }
+
+  /** Returns the arithmetic for an uncompressed tensor. */
+  DenseExchange.Combiner combiner() {
+    return new UncompressedCombiner();
   }
 
   private final class UncompressedCombiner implements DenseExchange.Combiner {
@@ -129,17 +95,10 @@ public final class AllReduce extends StatelessCollective {
     }
 
     @Override
-    public boolean hasSingleContributor() {
-      return op == null;
-    }
-
-    @Override
     public void combine(long offset, List<Tensor> addends, Tensor out) {
       timer.timeDecode(
           () -> {
-            if (op == null) {
-              chunkReducer.kernels.copy(addends.get(0), out);
-            } else if (op == ReduceOp.MIN || op == ReduceOp.MAX) {
+            if (op == ReduceOp.MIN || op == ReduceOp.MAX) {
               chunkReducer.kernels.maxOrMin(addends, op == ReduceOp.MAX, out);
             } else {
               chunkReducer.kernels.sum(addends, coefficients, out);
@@ -148,15 +107,10 @@ public final class AllReduce extends StatelessCollective {
     }
   }
 
-  /**
-   * The tensor must stay intact if a retry could stream it, or could find that a broadcast's root
-   * is gone.
-   */
+  /** The tensor must stay intact if a retry could stream it. */
   @Override
   public ResultSharing resultSharing() {
-    return chunkReducer.isUncompressed() || op == null
-        ? ResultSharing.SHARED_DEFERRED
-        : ResultSharing.SHARED;
+    return chunkReducer.isUncompressed() ? ResultSharing.SHARED_DEFERRED : ResultSharing.SHARED;
   }
 
   @Override
@@ -187,7 +141,7 @@ public final class AllReduce extends StatelessCollective {
     timer.timeDecode(
         () ->
             chunkReducer.merge(
-                opOrSum(),
+                op,
                 false,
                 addends,
                 chunkLayout.length((int) chunk),
@@ -195,19 +149,10 @@ public final class AllReduce extends StatelessCollective {
                 out));
   }
 
-  /** A broadcast has a single addend, so the operation does not matter. */
-  private ReduceOp opOrSum() {
-    return op == null ? ReduceOp.SUM : op;
-  }
-
   @Override
   public void deliver(long chunk, List<Addend> addends) {
-    if (op != null || !addends.isEmpty()) {
-      timer.timeDecode(
-          () ->
-              chunkReducer.combine(
-                  opOrSum(), false, addends, chunkLayout.slice(tensor, (int) chunk)));
-    }
+    timer.timeDecode(
+        () -> chunkReducer.combine(op, false, addends, chunkLayout.slice(tensor, (int) chunk)));
   }
 
   @Override
@@ -219,8 +164,6 @@ public final class AllReduce extends StatelessCollective {
     if (result.hasContributor(context.rank())) {
       timer.addEncoded(tensor.length() * tensor.dataType().bytes() - timer.encodedBytes());
     }
-    if (op != null || result.hasContributors()) {
-      timer.timeDecode(() -> result.copyTo(tensor, chunkReducer.kernels));
-    }
+    timer.timeDecode(() -> result.copyTo(tensor, chunkReducer.kernels));
   }
 }

@@ -8,6 +8,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.call.AllGather;
 import io.gradwire.internal.call.AllReduce;
 import io.gradwire.internal.call.AllToAll;
+import io.gradwire.internal.call.Broadcast;
 import io.gradwire.internal.call.CallContext;
 import io.gradwire.internal.call.CollectiveOp;
 import io.gradwire.internal.call.ReduceScatter;
@@ -112,7 +113,7 @@ public abstract class AbstractCollectives implements Collectives {
 
   /** Broadcasts. If the root is lost, the round has no contributor and the tensor is unchanged. */
   public final Round tryBroadcast(Tensor tensor, int root) {
-    return call(AllReduce.broadcast(context(), tensor, root));
+    return call(new Broadcast(context(), tensor, root));
   }
 
   /**
@@ -124,7 +125,7 @@ public abstract class AbstractCollectives implements Collectives {
       throw new IllegalArgumentException(
           "the root is " + root + ", but the members are " + communicator().view().members());
     }
-    AllReduce copy = AllReduce.broadcast(context(), tensor, root);
+    Broadcast copy = new Broadcast(context(), tensor, root);
     return communicator().staleWeightGuard().guardBroadcast(root == rank(), tensor.length(), copy);
   }
 
