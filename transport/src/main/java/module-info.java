@@ -19,6 +19,9 @@ module io.gradwire.transport {
   exports io.gradwire.transport.internal.netty to
       io.gradwire.collectives,
       io.gradwire.server;
+  exports io.gradwire.transport.internal.runner to
+      io.gradwire.collectives,
+      io.gradwire.server;
   exports io.gradwire.transport.internal.trust to
       io.gradwire.collectives,
       io.gradwire.server,

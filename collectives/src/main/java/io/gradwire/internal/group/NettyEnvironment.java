@@ -2,6 +2,7 @@ package io.gradwire.internal.group;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.membership.Coordinator;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorMessage;
@@ -10,6 +11,7 @@ import io.gradwire.internal.membership.GroupConfig;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.membership.SingleMemberMembership;
 import io.gradwire.internal.membership.ViewStore;
+import io.gradwire.internal.mesh.ReliableLink;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.TransferableState;
 import io.gradwire.internal.settings.HostPort;
@@ -17,7 +19,10 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
+import io.gradwire.transport.internal.runner.EventQueue;
+import io.gradwire.transport.internal.runner.PauseAwareClock;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
@@ -92,12 +97,20 @@ final class NettyEnvironment implements ProtocolEnvironment {
   private NettyEnvironment(@Nullable Transport transport, @Nullable SubgroupContext subgroup) {
     this.transport = transport;
     this.subgroup = subgroup;
-    eventQueue = new EventQueue(transport == null ? BusyPoller.NONE : transport.busyPoller());
+    BusyPoller poller = transport == null ? BusyPoller.NONE : transport.busyPoller();
+    eventQueue = new EventQueue(poller, NettyEnvironment::isUrgent);
     Transport.Acceptor queued =
         eventQueue.queueingAcceptor(
             (connection, hello) -> requireNonNull(protocol).accepted(connection, hello));
     acceptor = subgroup == null ? queued : subgroup.scope.trackAccepted(queued);
     router = subgroup == null ? new ConnectionRouter(acceptor) : subgroup.parent.router;
+  }
+
+  /** A round's messages are useless until the program makes its call, so they are not urgent. */
+  private static boolean isUrgent(InboundMessage message) {
+    ByteBuf bytes = message.bytes();
+    int kind = bytes.isReadable() ? bytes.getUnsignedByte(bytes.readerIndex()) : 0;
+    return !RoundMessage.isKind(kind) && kind != ReliableLink.ACK;
   }
 
   /** Creates the environment for a sub-group of this group. */

@@ -10,10 +10,12 @@ import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.watch.GroupTelemetry;
 import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.UnitParser;
+import io.gradwire.transport.internal.runner.EventQueue;
+import io.gradwire.transport.internal.runner.ProtocolThread;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
-import java.util.concurrent.locks.ReentrantLock;
+import java.util.concurrent.locks.Lock;
 import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -22,7 +24,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * Runs a {@link GroupProtocol} on real threads, feeding it the events of an {@link EventQueue}.
  * During a call the caller's thread runs it, so that a round needs no handoff between threads.
- * Between calls a background thread runs it, so that a view change, a redial or a joiner never
+ * Between calls a {@link ProtocolThread} runs it, so that a view change, a redial or a joiner never
  * waits for this worker's next call. The first failure is permanent.
  */
 final class ProtocolRunner {
@@ -33,8 +35,8 @@ final class ProtocolRunner {
   /** Names the sub-group at the start of each error message. Empty for the world. */
   private final String errorPrefix;
 
-  private final ReentrantLock protocolLock = new ReentrantLock();
-  private final Thread backgroundThread = new Thread(this::runInBackground, "gradwire-keeper");
+  private final ProtocolThread backgroundThread;
+  private final Lock protocolLock;
   private volatile @Nullable String cancelReason;
   private volatile @Nullable Throwable failure;
 
@@ -52,43 +54,36 @@ final class ProtocolRunner {
     this.errorPrefix = errorPrefix;
     this.protocol = protocol;
     this.eventQueue = eventQueue;
-    backgroundThread.setDaemon(true);
+    backgroundThread = new ProtocolThread(eventQueue, GroupProtocol.TICK_NS);
+    protocolLock = backgroundThread.lock();
   }
 
   void startBackgroundThread() {
-    backgroundThread.start();
+    backgroundThread.start("gradwire-keeper", new BackgroundHandler());
   }
 
   /** Waits for the background thread, which ends as soon as the event queue is closed. */
   void awaitBackgroundThread() {
-    try {
-      backgroundThread.join(NettyEnvironment.FAILURE_LINGER.toMillis());
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
+    backgroundThread.stop(NettyEnvironment.FAILURE_LINGER);
   }
 
-  private void runInBackground() {
-    while (!eventQueue.isClosed()) {
-      try {
-        eventQueue.awaitUrgent(GroupProtocol.TICK_NS);
-      } catch (InterruptedException e) {
-        protocolLock.lock();
-        try {
-          fail(new GroupLostException("the communicator's background thread was interrupted"));
-        } finally {
-          protocolLock.unlock();
-        }
-        return;
-      }
-      if (protocolLock.tryLock()) {
-        try {
-          advance();
-        } catch (RuntimeException | Error e) {
-          fail(e);
-        } finally {
-          protocolLock.unlock();
-        }
+  private final class BackgroundHandler implements ProtocolThread.Handler {
+    @Override
+    public void react() {
+      advance();
+    }
+
+    /** The thread goes on, so that the other members receive the cause. */
+    @Override
+    public boolean survives(Throwable cause) {
+      fail(cause);
+      return true;
+    }
+
+    @Override
+    public void stopped(@Nullable Throwable cause) {
+      if (cause != null) {
+        fail(new GroupLostException("the communicator's background thread was interrupted"));
       }
     }
   }
@@ -189,13 +184,8 @@ final class ProtocolRunner {
   /** Takes this worker out of the group, and sends the cause to the other members. */
   void abandon(GradwireException cause) {
     cancel(cause.getMessage());
-    protocolLock.lock();
-    try {
-      fail(cause);
-      failureReported = true;
-    } finally {
-      protocolLock.unlock();
-    }
+    fail(cause);
+    failureReported = true;
   }
 
   /** Records that a caller has seen the failure, if any, other than through {@link #await}. */
@@ -248,12 +238,7 @@ final class ProtocolRunner {
     try {
       return work.get();
     } catch (RuntimeException | Error e) {
-      protocolLock.lock();
-      try {
-        fail(e);
-      } finally {
-        protocolLock.unlock();
-      }
+      fail(e);
       failureReported = true;
       if (e instanceof GradwireException ours) {
         throw withGroupPrefix(ours);
@@ -283,14 +268,17 @@ final class ProtocolRunner {
   }
 
   private void fail(Throwable cause) {
-    if (failure == null) {
-      failure = cause;
-      telemetry.reportFailure(Addresses.reason(cause));
-      try {
+    protocolLock.lock();
+    try {
+      if (failure == null) {
+        failure = cause;
+        telemetry.reportFailure(Addresses.reason(cause));
         protocol.abort(cause instanceof MismatchException, Addresses.reason(cause));
-      } catch (IllegalStateException noMemory) {
-        cause.addSuppressed(noMemory);
       }
+    } catch (IllegalStateException noMemory) {
+      cause.addSuppressed(noMemory);
+    } finally {
+      protocolLock.unlock();
     }
   }
 

@@ -13,6 +13,7 @@ import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.runner.ProtocolThread;
 import io.gradwire.transport.internal.trust.PeerRole;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
@@ -42,7 +43,7 @@ public final class DefaultParameterServer implements ParameterServer {
   private static final int LARGE_WINDOW_CLIENTS = 16;
 
   private final Transport transport;
-  private final ProtocolThread protocolThread;
+  private final ServerEnvironment environment;
   private final CompletableFuture<Void> stopped = new CompletableFuture<>();
   private final int port;
 
@@ -56,7 +57,7 @@ public final class DefaultParameterServer implements ParameterServer {
     InetSocketAddress address = resolve(bind);
     transport =
         new NettyTransport(settings.transport().withPeers(WINDOW_PEER_COUNT), channelProvider);
-    protocolThread = new ProtocolThread(transport);
+    environment = new ServerEnvironment(transport);
     ServerStorage storage = ServerStorage.NONE;
     ServerProtocol protocol = null;
     try {
@@ -64,7 +65,7 @@ public final class DefaultParameterServer implements ParameterServer {
       Path spillFolder = state == null ? Path.of(System.getProperty("java.io.tmpdir")) : state;
       protocol =
           new ServerProtocol(
-              protocolThread,
+              environment,
               limits,
               storage,
               // Leave half of the free space for the log, since a failed log write stops the
@@ -73,9 +74,7 @@ public final class DefaultParameterServer implements ParameterServer {
                   bufferBytes, spillFolder.toFile().getUsableSpace() / 2, spillFolder),
               settings.kernels());
       port =
-          transport
-              .listen(address, serverAcceptor(protocolThread.wrapAcceptor(protocol)))
-              .getPort();
+          transport.listen(address, serverAcceptor(environment.wrapAcceptor(protocol))).getPort();
     } catch (RuntimeException | Error e) {
       transport.close();
       if (protocol != null) {
@@ -84,7 +83,7 @@ public final class DefaultParameterServer implements ParameterServer {
       storage.close();
       throw e;
     }
-    protocolThread.start("gradwire-server", new ServerHandler(protocol, storage));
+    environment.start("gradwire-server", new ServerHandler(protocol, storage));
   }
 
   private static InetSocketAddress resolve(HostPort bind) {
@@ -180,6 +179,6 @@ public final class DefaultParameterServer implements ParameterServer {
 
   @Override
   public void close() {
-    protocolThread.stop();
+    environment.stop();
   }
 }

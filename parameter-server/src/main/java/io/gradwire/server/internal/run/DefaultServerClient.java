@@ -24,6 +24,7 @@ import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
+import io.gradwire.transport.internal.runner.ProtocolThread;
 import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
@@ -42,7 +43,7 @@ public final class DefaultServerClient implements ServerClient {
   private static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(1);
 
   private final ClientConfig config;
-  private final ProtocolThread protocolThread;
+  private final ServerEnvironment environment;
   private final Runnable onClose;
   private final Set<RemoteTensor> tensors = ConcurrentHashMap.newKeySet();
   private final Runnable stop = this::close;
@@ -65,8 +66,8 @@ public final class DefaultServerClient implements ServerClient {
     this.onStep = onStep;
     Transport transport = transportFactory.apply(stop);
     onClose = () -> release.accept(stop, transport);
-    protocolThread = new ProtocolThread(transport);
-    protocolThread.start("gradwire-client", new ClientHandler());
+    environment = new ServerEnvironment(transport);
+    environment.start("gradwire-client", new ClientHandler());
   }
 
   /** Creates a standalone client with its own transport. */
@@ -123,7 +124,7 @@ public final class DefaultServerClient implements ServerClient {
    * ifStopped}.
    */
   void post(Runnable action, Consumer<RuntimeException> ifStopped) {
-    protocolThread.post(
+    environment.post(
         action,
         () ->
             ifStopped.accept(
@@ -147,7 +148,7 @@ public final class DefaultServerClient implements ServerClient {
         new RemoteTensor(
             this,
             new TensorSession(
-                TensorDescriptor.requireName(name), config, protocolThread, System::nanoTime),
+                TensorDescriptor.requireName(name), config, environment, System::nanoTime),
             name);
     tensors.add(tensor);
     return tensor;
@@ -226,17 +227,17 @@ public final class DefaultServerClient implements ServerClient {
 
   @Override
   public long bytesSent() {
-    return protocolThread.bytesSent();
+    return environment.bytesSent();
   }
 
   @Override
   public long bytesReceived() {
-    return protocolThread.bytesReceived();
+    return environment.bytesReceived();
   }
 
   @Override
   public void close() {
-    protocolThread.stop();
+    environment.stop();
     tensors.forEach(RemoteTensor::close);
     onClose.run();
   }

@@ -1,21 +1,19 @@
-package io.gradwire.internal.group;
+package io.gradwire.transport.internal.runner;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.internal.exchange.RoundMessage;
-import io.gradwire.internal.mesh.ReliableLink;
 import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
-import io.netty.buffer.ByteBuf;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.BooleanSupplier;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 
 /**
@@ -30,18 +28,24 @@ public final class EventQueue {
   private final Semaphore wakeups = new Semaphore(0);
   private final BooleanSupplier eventsReady = this::hasEvents;
   private final BusyPoller poller;
+  private final Predicate<InboundMessage> isUrgent;
   private volatile boolean callerWaiting;
   private volatile boolean hasUrgentEvent;
   private volatile boolean closed;
 
-  /** Creates a queue whose reader sleeps while it waits. */
+  /** Creates a queue that only a {@link ProtocolThread} reads. Every event wakes it. */
   public EventQueue() {
-    this(BusyPoller.NONE);
+    this(BusyPoller.NONE, message -> true);
   }
 
-  /** Creates a queue whose reader, during a call, polls the sockets itself before it sleeps. */
-  EventQueue(BusyPoller poller) {
+  /**
+   * Creates a queue that callers read too. A caller polls the sockets itself before it sleeps.
+   *
+   * @param isUrgent whether a message wakes the background thread, or can wait for the next call
+   */
+  public EventQueue(BusyPoller poller, Predicate<InboundMessage> isUrgent) {
     this.poller = poller;
+    this.isUrgent = isUrgent;
   }
 
   /** Returns a listener whose calls reach {@code target} through this queue. */
@@ -70,18 +74,9 @@ public final class EventQueue {
       add(() -> target.get().opened(connection), connection::abort, true);
     }
 
-    /**
-     * A round's messages are useless until the program makes its call, so they do not wake the
-     * background thread.
-     */
     @Override
     public void received(InboundMessage message) {
-      ByteBuf bytes = message.bytes();
-      int kind = bytes.isReadable() ? bytes.getUnsignedByte(bytes.readerIndex()) : 0;
-      add(
-          () -> target.get().received(message),
-          message::close,
-          !RoundMessage.isKind(kind) && kind != ReliableLink.ACK);
+      add(() -> target.get().received(message), message::close, isUrgent.test(message));
     }
 
     @Override
@@ -116,7 +111,8 @@ public final class EventQueue {
 
   private static void doNothing() {}
 
-  void wake() {
+  /** Wakes whichever thread runs the protocol. */
+  public void wake() {
     add(EventQueue::doNothing, EventQueue::doNothing, true);
   }
 
@@ -150,7 +146,7 @@ public final class EventQueue {
   }
 
   /** Runs all queued events. */
-  void drain() {
+  public void drain() {
     hasUrgentEvent = false;
     for (Event event = events.poll(); event != null; event = events.poll()) {
       event.action.run();
@@ -176,7 +172,7 @@ public final class EventQueue {
     }
   }
 
-  public boolean isClosed() {
+  boolean isClosed() {
     return closed;
   }
 

@@ -1,4 +1,4 @@
-package io.gradwire.internal.group;
+package io.gradwire.transport.internal.runner;
 
 /**
  * A clock that skips the time for which its thread was paused, so that a local pause never makes a
