@@ -42,8 +42,9 @@ public final class KernelChoice {
 
   /** Reads {@code GRADWIRE_KERNELS} and {@code GRADWIRE_THREADS}. */
   public static KernelChoice from(Map<String, String> environment) {
-    String backend = value(environment, "GRADWIRE_KERNELS").toLowerCase(Locale.ROOT);
-    String threads = value(environment, "GRADWIRE_THREADS");
+    String backend =
+        environment.getOrDefault("GRADWIRE_KERNELS", "").strip().toLowerCase(Locale.ROOT);
+    String threads = environment.getOrDefault("GRADWIRE_THREADS", "").strip();
     if (!threads.matches("\\d{0,9}")) {
       throw badThreads(threads);
     }
@@ -51,14 +52,6 @@ public final class KernelChoice {
     return new KernelChoice(
         backend.isEmpty() ? "auto" : backend,
         threads.isEmpty() ? cores : Integer.parseInt(threads));
-  }
-
-  /**
-   * Reads a variable, without the spaces and invisible characters that a settings file may leave
-   * around it.
-   */
-  private static String value(Map<String, String> environment, String name) {
-    return environment.getOrDefault(name, "").replaceAll("[\\h\\uFEFF\\u200B]", " ").strip();
   }
 
   private static IllegalArgumentException badThreads(String text) {
