@@ -109,7 +109,7 @@ public record RecentWeights(List<Double> values) {
 
   /**
    * Returns the divisor of a round's mean. It includes the effective weight of a rank whose weight
-   * has only just dropped to 0.
+   * has dropped to 0 in the last four rounds, so that the others' residuals are not amplified.
    */
   static double divisor(List<RoundContribution> contributions) {
     double total = 0;
