@@ -86,7 +86,7 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
    */
   private static ByteBuffer decode(Path file) throws IOException {
     try (Reader text = XmlStreamReader.builder().setPath(file).get()) {
-      return ByteBuffer.wrap(IOUtils.toString(text).replace("\r\n", "\n").getBytes(UTF_8));
+      return ByteBuffer.wrap(IOUtils.toString(text).replaceAll("\r\n?", "\n").getBytes(UTF_8));
     }
   }
 

@@ -44,6 +44,7 @@ class TextDatasetTest {
     for (byte[] bytes :
         List.of(
             windows.getBytes(UTF_8),
+            unix.replace('\n', '\r').getBytes(UTF_8),
             ("\uFEFF" + unix).getBytes(UTF_8),
             ("\uFEFF" + windows).getBytes(UTF_8),
             ("\uFEFF" + windows).getBytes(UTF_16LE))) {
