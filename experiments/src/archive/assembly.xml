@@ -11,11 +11,7 @@
   </componentDescriptors>
   <files>
     <file>
-      <sources>
-        <source>../cli/src/archive/NOTICE</source>
-        <source>src/archive/NOTICE</source>
-      </sources>
-      <destName>NOTICE</destName>
+      <source>src/archive/NOTICE</source>
       <fileMode>0644</fileMode>
     </file>
   </files>
