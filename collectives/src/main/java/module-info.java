@@ -8,11 +8,9 @@ module io.gradwire.collectives {
   exports io.gradwire;
   exports io.gradwire.internal.call to
       io.gradwire.server,
-      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.internal.exchange to
       io.gradwire.server,
-      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.internal.group to
       io.gradwire.metrics,
@@ -21,10 +19,7 @@ module io.gradwire.collectives {
       io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.internal.membership to
-      io.gradwire.spark,
-      io.gradwire.testkit;
-  exports io.gradwire.internal.protocol to
-      io.gradwire.testkit;
+      io.gradwire.spark;
   exports io.gradwire.internal.settings to
       io.gradwire.metrics,
       io.gradwire.server,
@@ -36,7 +31,6 @@ module io.gradwire.collectives {
       io.gradwire.server;
   exports io.gradwire.internal.wire to
       io.gradwire.server,
-      io.gradwire.testkit,
       io.gradwire.training;
 
   uses io.gradwire.internal.watch.MetricsExporter;

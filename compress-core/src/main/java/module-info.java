@@ -23,15 +23,13 @@ module io.gradwire.compress {
       io.gradwire.collectives,
       io.gradwire.server;
   exports io.gradwire.compress.internal.codec.elementwise to
-      io.gradwire.collectives,
-      io.gradwire.testkit;
+      io.gradwire.collectives;
   exports io.gradwire.compress.internal.codec.sparse to
       io.gradwire.collectives,
       io.gradwire.server;
   exports io.gradwire.compress.internal.codec.state to
       io.gradwire.collectives,
-      io.gradwire.server,
-      io.gradwire.testkit;
+      io.gradwire.server;
   exports io.gradwire.compress.internal.frame to
       io.gradwire.collectives,
       io.gradwire.cuda,

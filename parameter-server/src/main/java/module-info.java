@@ -7,21 +7,14 @@ module io.gradwire.server {
 
   exports io.gradwire.server;
   exports io.gradwire.server.internal.client to
-      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.server.internal.run to
       io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.server.internal.serve to
       io.gradwire.testkit;
-  exports io.gradwire.server.internal.state to
-      io.gradwire.testkit;
-  exports io.gradwire.server.internal.store to
-      io.gradwire.testkit;
   exports io.gradwire.server.internal.terms to
-      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.server.internal.wire to
-      io.gradwire.testkit,
       io.gradwire.training;
 }

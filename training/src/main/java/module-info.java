@@ -8,8 +8,4 @@ module io.gradwire.training {
 
   exports io.gradwire.training;
   exports io.gradwire.training.adapter;
-  exports io.gradwire.training.internal.checkpoint to
-      io.gradwire.testkit;
-  exports io.gradwire.training.internal.local to
-      io.gradwire.testkit;
 }

@@ -14,17 +14,16 @@ module io.gradwire.transport {
       io.gradwire.collectives,
       io.gradwire.server,
       io.gradwire.spark,
-      io.gradwire.testkit,
       io.gradwire.training;
   exports io.gradwire.transport.internal.netty to
       io.gradwire.collectives,
-      io.gradwire.server;
+      io.gradwire.server,
+      io.gradwire.testkit;
   exports io.gradwire.transport.internal.runner to
       io.gradwire.collectives,
       io.gradwire.server;
   exports io.gradwire.transport.internal.trust to
       io.gradwire.collectives,
       io.gradwire.server,
-      io.gradwire.spark,
-      io.gradwire.testkit;
+      io.gradwire.spark;
 }

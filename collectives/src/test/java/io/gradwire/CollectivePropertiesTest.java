@@ -23,12 +23,14 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
 /** Every collective under every stateless codec, with seeded sites, types, lengths and values. */
+@Tag("slow")
 class CollectivePropertiesTest {
   /** The largest error of one encoding with each codec, as a fraction of the largest magnitude. */
   private static final Map<String, Double> CODECS =
