@@ -4,20 +4,28 @@ import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.netty.buffer.ByteBuf;
 import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Semaphore;
 
-/** A worker's transport whose connections a test can reset or block. */
+/** A worker's transport whose connections a test can reset, block or delay. */
 final class DisconnectableTransport implements Transport {
   private final Transport inner;
   private final Queue<Connection> connections = new ConcurrentLinkedQueue<>();
+  private final Queue<Runnable> delayedEvents = new ArrayDeque<>();
   private volatile boolean disconnected;
+  private StreamId delayedStream;
+
+  /** Gets a permit when a connection has closed while a stream is delayed. */
+  final Semaphore delayedCloses = new Semaphore(0);
 
   DisconnectableTransport(Transport inner) {
     this.inner = inner;
@@ -33,6 +41,20 @@ final class DisconnectableTransport implements Transport {
     disconnected = disconnect;
     if (disconnect) {
       resetConnections();
+    }
+  }
+
+  /**
+   * Holds back what arrives on one stream, and the ends of connections, until {@link #endDelay}.
+   */
+  synchronized void delay(StreamId stream) {
+    delayedStream = stream;
+  }
+
+  synchronized void endDelay() {
+    delayedStream = null;
+    while (!delayedEvents.isEmpty()) {
+      delayedEvents.remove().run();
     }
   }
 
@@ -52,7 +74,7 @@ final class DisconnectableTransport implements Transport {
             throw new IllegalStateException("unplugged");
           }
           track(connection);
-          return acceptor.accepted(connection, hello);
+          return new InterceptingListener(acceptor.accepted(connection, hello));
         });
   }
 
@@ -66,37 +88,54 @@ final class DisconnectableTransport implements Transport {
       listener.closed(CloseReason.UNREACHABLE, "cannot be reached");
       return;
     }
-    inner.dial(
-        address,
-        expectedPeer,
-        hello,
-        new Connection.Listener() {
-          @Override
-          public void opened(Connection connection) {
-            track(connection);
-            listener.opened(connection);
-          }
+    inner.dial(address, expectedPeer, hello, new InterceptingListener(listener));
+  }
 
-          @Override
-          public void received(InboundMessage message) {
-            listener.received(message);
-          }
+  private final class InterceptingListener implements Connection.Listener {
+    private final Connection.Listener listener;
 
-          @Override
-          public void writable() {
-            listener.writable();
-          }
+    InterceptingListener(Connection.Listener listener) {
+      this.listener = listener;
+    }
 
-          @Override
-          public void stalled(boolean silent) {
-            listener.stalled(silent);
-          }
+    @Override
+    public void opened(Connection connection) {
+      track(connection);
+      listener.opened(connection);
+    }
 
-          @Override
-          public void closed(CloseReason closeReason, String reason) {
-            listener.closed(closeReason, reason);
-          }
-        });
+    @Override
+    public void received(InboundMessage message) {
+      synchronized (DisconnectableTransport.this) {
+        if (message.stream() == delayedStream) {
+          delayedEvents.add(() -> listener.received(message));
+          return;
+        }
+      }
+      listener.received(message);
+    }
+
+    @Override
+    public void writable() {
+      listener.writable();
+    }
+
+    @Override
+    public void stalled(boolean silent) {
+      listener.stalled(silent);
+    }
+
+    @Override
+    public void closed(CloseReason closeReason, String reason) {
+      synchronized (DisconnectableTransport.this) {
+        if (delayedStream != null) {
+          delayedEvents.add(() -> listener.closed(closeReason, reason));
+          delayedCloses.release();
+          return;
+        }
+      }
+      listener.closed(closeReason, reason);
+    }
   }
 
   @Override

@@ -112,6 +112,10 @@ public final class ElasticGroup implements AutoCloseable {
         });
   }
 
+  DisconnectableTransport transportOf(Communicator world) {
+    return transports.get(world);
+  }
+
   /** Stops a worker without notifying the others. */
   public void kill(Communicator world) {
     transports.get(world).setDisconnected(true);

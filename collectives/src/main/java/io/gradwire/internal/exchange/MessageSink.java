@@ -11,11 +11,6 @@ public interface MessageSink {
   /** Whether flow control allows data to be sent now. Control messages may always be sent. */
   boolean isWritable(int member);
 
-  /** Whether a point-to-point send to that member, outside any round, is still pending. */
-  default boolean isSendingTo(int member) {
-    return false;
-  }
-
   /** Takes ownership of a message. It may not be sent until {@link #flush}. */
   void send(int member, ByteBuf message);
 

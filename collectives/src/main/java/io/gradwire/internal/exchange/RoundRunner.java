@@ -95,7 +95,7 @@ public final class RoundRunner {
             call.leavesOnMismatch() ? MAX_YIELD_LEVEL : yieldLevel,
             signatureCheck,
             exchange,
-            new RoundSender(messageSink, view, round, signatureCheck),
+            new RoundSender(messageSink, view, round),
             new BitSet(0));
     openRound = next;
     exchange.begin(prober);

@@ -13,23 +13,17 @@ final class RoundSender {
   private final MessageSink messageSink;
   private final int view;
   private final long round;
-  private final SignatureCheck signatureCheck;
   private long bytesSent;
 
-  RoundSender(MessageSink messageSink, int view, long round, SignatureCheck signatureCheck) {
-    this.signatureCheck = signatureCheck;
+  RoundSender(MessageSink messageSink, int view, long round) {
     this.messageSink = messageSink;
     this.view = view;
     this.round = round;
   }
 
-  /**
-   * Whether data may be sent. A member that has not opened the round may first need a pending
-   * point-to-point send, whose window our data would use up.
-   */
+  /** Whether flow control allows data to be sent now. */
   boolean isWritable(int member) {
-    return (signatureCheck.hasOpened(member) || !messageSink.isSendingTo(member))
-        && messageSink.isWritable(member);
+    return messageSink.isWritable(member);
   }
 
   void sendControl(int member, RoundMessage.Body body) {

@@ -172,14 +172,6 @@ public final class ReliableLink {
     }
   }
 
-  public boolean isWritable() {
-    return isWritable(StreamId.MAIN);
-  }
-
-  public void send(ByteBuf message) {
-    send(StreamId.MAIN, message);
-  }
-
   public void flush() {
     if (open != null) {
       open.flush();

@@ -9,6 +9,7 @@ import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.util.ArrayList;
 import java.util.List;
@@ -77,17 +78,12 @@ final class ActiveView implements MessageSink, LinkProbeHooks {
 
   @Override
   public boolean isWritable(int member) {
-    return peer(member).link.isWritable();
-  }
-
-  @Override
-  public boolean isSendingTo(int member) {
-    return peer(member).transferQueue.isSending();
+    return peer(member).link.isWritable(StreamId.MAIN);
   }
 
   @Override
   public void send(int member, ByteBuf message) {
-    peer(member).link.send(message);
+    peer(member).link.send(StreamId.MAIN, message);
   }
 
   @Override

@@ -6,16 +6,17 @@ import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
+import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 import java.util.function.Function;
 
 /**
- * A message of any length between two workers: a header of fields, followed by payload frames.
- * {@link BulkStream} sends it in chunks.
+ * A message of any length between two workers: a header of fields, followed by payload frames. As a
+ * frame it is those parts one after another, which is how {@link BulkStream} sends it.
  */
-record BulkMessage(Kind kind, List<Frame> parts) {
+record BulkMessage(Kind kind, List<Frame> parts) implements Frame {
   /** What a bulk message contains. The ordinal is the wire code. */
   enum Kind {
     /** The view number, and the result of a round that the receiver did not finish. */
@@ -96,7 +97,35 @@ record BulkMessage(Kind kind, List<Frame> parts) {
     return parts.get(1);
   }
 
-  long size() {
+  @Override
+  public long size() {
     return parts.stream().mapToLong(Frame::size).sum();
+  }
+
+  @Override
+  public void read(long offset, ByteBuffer to) {
+    copy(offset, to, Frame::read);
+  }
+
+  /** Copies the remaining bytes of a buffer to {@code offset}. The parts must be spooled. */
+  void write(long offset, ByteBuffer from) {
+    copy(offset, from, (part, at, bytes) -> ((SpooledFrame) part).write(at, bytes));
+  }
+
+  private interface PartCopier {
+    void copy(Frame part, long offset, ByteBuffer bytes);
+  }
+
+  /** Passes each part that the buffer overlaps to the copier, with its range of the buffer. */
+  private void copy(long offset, ByteBuffer bytes, PartCopier copier) {
+    long offsetInPart = offset;
+    for (Frame part : parts) {
+      if (offsetInPart < part.size() && bytes.hasRemaining()) {
+        int count = (int) Math.min(bytes.remaining(), part.size() - offsetInPart);
+        copier.copy(part, offsetInPart, bytes.slice(bytes.position(), count));
+        bytes.position(bytes.position() + count);
+      }
+      offsetInPart = Math.max(0, offsetInPart - part.size());
+    }
   }
 }

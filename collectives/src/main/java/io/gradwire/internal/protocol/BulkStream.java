@@ -1,15 +1,17 @@
 package io.gradwire.internal.protocol;
 
-import io.gradwire.compress.Frame;
-import io.gradwire.internal.exchange.RoundMessage;
+import static java.util.Objects.requireNonNull;
+
 import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.internal.wire.ChunkReader;
+import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.internal.wire.SpooledFrame;
+import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
-import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.Collections;
 import java.util.List;
@@ -19,69 +21,57 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Sends and receives the {@link BulkMessage}s of one link, one at a time, in chunks that respect
- * the link's flow control.
+ * Sends and receives the {@link BulkMessage}s of one link, in order, on its {@link StreamId#STATE}
+ * stream. Each is a {@link ChunkedMessage} whose body is its parts, with this header:
+ *
+ * <pre>
+ * | 12 u32 | kind of bulk message u8 | count u32 | the size of each part u64 |
+ * </pre>
  */
 final class BulkStream {
   private static final Logger LOG = LoggerFactory.getLogger(BulkStream.class);
-  private static final int CHUNK_BYTES = 256 * 1024;
+  private static final int FIRST_CHUNK = 12;
   private static final int MAX_HEADER_BYTES = 4 << 20;
 
-  /** A position in a bulk message. */
-  private static final class Cursor {
-    final BulkMessage message;
-    long remainingBytes;
-    private int part;
-    private long offset;
-
-    Cursor(BulkMessage message) {
-      this.message = message;
-      remainingBytes = message.size();
-    }
-
-    /**
-     * Copies between the buffer and the message at this position, and advances by the buffer's
-     * length.
-     */
-    void copy(ByteBuffer bytes, boolean receiving) {
-      remainingBytes -= bytes.remaining();
-      while (bytes.hasRemaining()) {
-        Frame frame = message.parts().get(part);
-        int count = (int) Math.min(bytes.remaining(), frame.size() - offset);
-        ByteBuffer range = bytes.slice(bytes.position(), count);
-        if (receiving) {
-          ((SpooledFrame) frame).write(offset, range);
-        } else {
-          frame.read(offset, range);
-        }
-        bytes.position(bytes.position() + count);
-        offset += count;
-        if (offset == frame.size()) {
-          part++;
-          offset = 0;
-        }
-      }
-    }
-  }
+  private record Outgoing(BulkMessage message, ChunkedMessage chunks) {}
 
   private final RemotePeer peer;
+  private final ProtocolEnvironment environment;
   private final FrameSpool spool;
-
-  private final Queue<BulkMessage> queue = new ArrayDeque<>();
-  private @Nullable Cursor outgoing;
-  private @Nullable Cursor incoming;
+  private final RemotePeer.Listener listener;
+  private final Queue<Outgoing> queue = new ArrayDeque<>();
+  private final ChunkReader chunkReader = new ChunkReader();
+  private @Nullable BulkMessage incoming;
   private long unsentBytes;
   private long receivedBytes;
 
-  BulkStream(RemotePeer peer, FrameSpool spool) {
-    this.spool = spool;
+  BulkStream(
+      RemotePeer peer,
+      ProtocolEnvironment environment,
+      FrameSpool spool,
+      RemotePeer.Listener listener) {
     this.peer = peer;
+    this.environment = environment;
+    this.spool = spool;
+    this.listener = listener;
+  }
+
+  /** Whether a message with this first byte is a chunk of a bulk message. */
+  static boolean isKind(int kind) {
+    return kind == FIRST_CHUNK || kind == ChunkedMessage.CONTINUATION;
   }
 
   /** Queues a message, whose frames must not change until it has been sent. */
   void send(BulkMessage message) {
-    queue.add(message.retain());
+    ChunkedMessage chunks = new ChunkedMessage(out -> writeHeader(out, message), message);
+    queue.add(new Outgoing(message.retain(), chunks));
     unsentBytes += message.size();
+  }
+
+  @SuppressWarnings("EnumOrdinal")
+  private static void writeHeader(ByteBuf out, BulkMessage message) {
+    out.writeIntLE(FIRST_CHUNK).writeByte(message.kind().ordinal());
+    WireReader.writeList(out, message.parts(), part -> out.writeLongLE(part.size()));
   }
 
   long unsentBytes() {
@@ -97,98 +87,108 @@ final class BulkStream {
   }
 
   boolean isIdle() {
-    return outgoing == null && queue.isEmpty();
+    return queue.isEmpty();
   }
 
+  /** Drops the unsent messages. The peer forgets a partly sent one when the next begins. */
   void cancel() {
-    queue.forEach(BulkMessage::release);
+    queue.forEach(outgoing -> outgoing.message.release());
     queue.clear();
-    release(outgoing);
-    outgoing = null;
     unsentBytes = 0;
-  }
-
-  /** Drops the incoming message. Returns its kind, or null if there was none. */
-  BulkMessage.@Nullable Kind dropIncoming() {
-    Cursor dropped = incoming;
-    incoming = null;
-    release(dropped);
-    return dropped == null ? null : dropped.message.kind();
-  }
-
-  private static void release(@Nullable Cursor cursor) {
-    if (cursor != null) {
-      cursor.message.release();
-    }
   }
 
   /** Sends as much as the link accepts. */
   void advance() {
-    while (!isIdle() && peer.link.isWritable()) {
-      if (outgoing == null) {
-        outgoing = new Cursor(queue.remove());
-        peer.send(
-            new PeerMessage.BulkHeader(
-                outgoing.message.kind(),
-                outgoing.message.parts().stream().map(Frame::size).toList()));
+    try {
+      while (!queue.isEmpty() && peer.link.isWritable(StreamId.STATE)) {
+        ChunkedMessage chunks = queue.element().chunks;
+        long unsentBefore = chunks.unsentBodyBytes();
+        peer.link.send(StreamId.STATE, chunks.nextChunk(environment));
+        peer.link.flush();
+        unsentBytes -= unsentBefore - chunks.unsentBodyBytes();
+        if (chunks.isSent()) {
+          queue.remove().message.release();
+        }
       }
-      int size = (int) Math.min(CHUNK_BYTES, outgoing.remainingBytes);
-      Cursor cursor = outgoing;
+    } catch (UncheckedIOException e) {
+      cancel();
+      peer.link.giveUp("cannot be served, since " + e.getMessage());
+    }
+  }
+
+  /** Stores a chunk, and passes the message to the listener if that completes it. */
+  void receive(ByteBuf chunk) {
+    if (ChunkReader.startsMessage(chunk)) {
+      beginIncoming(new WireReader(chunk));
+    }
+    receivedBytes += chunk.readableBytes();
+    BulkMessage message = incoming;
+    if (append(chunk) && message != null) {
+      incoming = null;
       try {
-        peer.send(PeerMessage.BULK_CHUNK, size, bytes -> cursor.copy(bytes, false));
-      } catch (UncheckedIOException e) {
-        cancel();
-        peer.link.giveUp("cannot be served, since " + e.getMessage());
-        return;
-      }
-      unsentBytes -= size;
-      if (cursor.remainingBytes == 0) {
-        release(cursor);
-        outgoing = null;
+        listener.onBulkMessage(peer, message);
+      } finally {
+        message.release();
       }
     }
   }
 
-  /**
-   * Starts receiving a message. If its payloads exceed the limit, this worker has no use for it, so
-   * it is skipped and this returns false.
-   */
-  boolean beginIncoming(PeerMessage.BulkHeader header, long limitBytes) {
-    List<Long> sizes = header.sizes();
+  private boolean append(ByteBuf chunk) {
+    try {
+      return chunkReader.append(chunk);
+    } catch (UncheckedIOException e) {
+      BulkMessage.Kind kind = requireNonNull(incoming).kind();
+      dropIncoming();
+      listener.onStorageFailure(peer, kind, e);
+      return false;
+    }
+  }
+
+  private void beginIncoming(WireReader in) {
+    in.skip(Integer.BYTES);
+    BulkMessage.Kind kind = in.readOrdinal(BulkMessage.Kind.values());
+    List<Long> sizes = in.readList(in::readLong);
+    long size = in.readLong();
     if (sizes.isEmpty()
         || sizes.size() > WorkerSettings.MAX_SIZE + 1
         || sizes.get(0) > MAX_HEADER_BYTES
-        || Collections.min(sizes) < 0) {
+        || Collections.min(sizes) < 0
+        || Collections.max(sizes) > Long.MAX_VALUE / sizes.size()
+        || sizes.stream().mapToLong(Long::longValue).sum() != size) {
       throw new MalformedMessageException("announced a bulk message with impossible sizes");
     }
     dropIncoming();
-    if (sizes.stream().skip(1).mapToDouble(size -> (double) size).sum() > (double) limitBytes) {
-      LOG.warn(
-          "Skipping a {} from {}, which is larger than anything that this worker expects",
-          header.kind(),
-          peer.memberInfo);
-      return false;
-    }
-    incoming = new Cursor(BulkMessage.spoolAll(header.kind(), sizes, spool::allocate));
-    return true;
+    incoming = allocate(kind, sizes, size - sizes.get(0));
+    chunkReader.begin(size, incoming == null ? ChunkReader.Target.DISCARD : incoming::write);
   }
 
-  /**
-   * Receives a chunk, given with its header. If that completes the message, returns it for the
-   * caller to release.
-   */
-  @Nullable BulkMessage receive(ByteBuf chunk) {
-    new WireReader(chunk).skip(RoundMessage.HEADER_BYTES);
-    receivedBytes += chunk.readableBytes();
-    Cursor cursor = incoming;
-    if (cursor == null) {
+  /** Returns null if this worker has no use for so large a message, or no room for it. */
+  private @Nullable BulkMessage allocate(
+      BulkMessage.Kind kind, List<Long> sizes, long payloadBytes) {
+    if (payloadBytes > listener.bulkLimitBytes()) {
+      LOG.warn(
+          "Skipping a {} from {}, which is larger than anything that this worker expects",
+          kind,
+          peer.memberInfo);
+      if (kind == BulkMessage.Kind.RESIDUAL_HANDOVER) {
+        peer.send(new PeerMessage.HandoverAck(false));
+      }
       return null;
     }
-    if (chunk.readableBytes() > cursor.remainingBytes) {
-      throw new MalformedMessageException("sent more bytes than it announced for a bulk message");
+    try {
+      return BulkMessage.spoolAll(kind, sizes, spool::allocate);
+    } catch (UncheckedIOException e) {
+      listener.onStorageFailure(peer, kind, e);
+      return null;
     }
-    cursor.copy(chunk.nioBuffer(), true);
-    incoming = cursor.remainingBytes == 0 ? null : cursor;
-    return cursor.remainingBytes == 0 ? cursor.message : null;
+  }
+
+  /** Frees the incoming message, and skips its remaining chunks. */
+  void dropIncoming() {
+    if (incoming != null) {
+      incoming.release();
+    }
+    incoming = null;
+    chunkReader.discardRest();
   }
 }

@@ -5,7 +5,6 @@ import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
-import java.util.List;
 
 /**
  * A control message between workers that belongs to no round. It has the header of {@link
@@ -60,12 +59,6 @@ sealed interface PeerMessage {
   /** A successor has received a leaver's residuals, and reports whether it has accepted them. */
   record HandoverAck(boolean accepted) implements PeerMessage {}
 
-  /** Starts a {@link BulkMessage}, and cancels an incomplete one. */
-  record BulkHeader(BulkMessage.Kind kind, List<Long> sizes) implements PeerMessage {}
-
-  /** The kind of the message that carries the next bytes of a bulk message. */
-  int BULK_CHUNK = 13;
-
   /**
    * Starts the transfer of a tensor in a {@link PeerTransferQueue}. Its body is {@code |
    * description text |}.
@@ -76,8 +69,7 @@ sealed interface PeerMessage {
    */
   record TransferHeader(long round, String description) implements PeerMessage {}
 
-  /** Allows the receiver's {@link PeerTransferQueue} to send this many more bytes. */
-  record Credit(long bytes) implements PeerMessage {}
+  int TRANSFER_HEADER = 14;
 
   /** The kind of the message that carries the next chunk of a transfer. */
   int TRANSFER_CHUNK = 16;
@@ -87,6 +79,14 @@ sealed interface PeerMessage {
 
   /** The sender's receives are out of step with the receiver's sends, and it takes no more. */
   record StepMismatch() implements PeerMessage {}
+
+  /**
+   * Whether this message must arrive after all that was sent before it on any stream. The receiver
+   * takes it to mean that the sender's tensors have arrived, or that no more will.
+   */
+  default boolean followsAllStreams() {
+    return this instanceof Abort || this instanceof ConfirmRequest || this instanceof LeaveNotice;
+  }
 
   @SuppressWarnings("EnumOrdinal")
   default void write(ByteBuf out) {
@@ -113,17 +113,10 @@ sealed interface PeerMessage {
       out.writeLongLE(joinRequest.signatureHash).writeBoolean(joinRequest.wasEvicted);
     } else if (this instanceof HandoverAck ack) {
       RoundMessage.writeHeader(out, 11, 0, 0, 0).writeBoolean(ack.accepted);
-    } else if (this instanceof BulkHeader bulkHeader) {
-      WireReader.writeList(
-          RoundMessage.writeHeader(out, 12, 0, 0, 0).writeByte(bulkHeader.kind.ordinal()),
-          bulkHeader.sizes,
-          out::writeLongLE);
     } else if (this instanceof TransferHeader transferHeader) {
       WireReader.writeText(
-          RoundMessage.writeHeader(out, 14, 0, 0, transferHeader.round),
+          RoundMessage.writeHeader(out, TRANSFER_HEADER, 0, 0, transferHeader.round),
           transferHeader.description);
-    } else if (this instanceof Credit credit) {
-      RoundMessage.writeHeader(out, 15, 0, 0, 0).writeLongLE(credit.bytes);
     } else if (this instanceof ReceiveReminder reminder) {
       RoundMessage.writeHeader(out, 17, 0, 0, reminder.round);
     } else if (this instanceof StepMismatch) {
@@ -145,10 +138,7 @@ sealed interface PeerMessage {
       case 9 -> new ModelRequest(in.readText());
       case 10 -> new JoinRequest(in.readText(), in.readLong(), in.readBoolean());
       case 11 -> new HandoverAck(in.readBoolean());
-      case 12 ->
-          new BulkHeader(in.readOrdinal(BulkMessage.Kind.values()), in.readList(in::readLong));
-      case 14 -> new TransferHeader(round, in.readText());
-      case 15 -> new Credit(in.readLong());
+      case TRANSFER_HEADER -> new TransferHeader(round, in.readText());
       case 17 -> new ReceiveReminder(round);
       case 18 -> new StepMismatch();
       default -> throw new MalformedMessageException("sent an unknown kind of message");

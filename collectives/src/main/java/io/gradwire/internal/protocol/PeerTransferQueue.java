@@ -5,13 +5,11 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
-import io.gradwire.internal.wire.WireReader;
-import io.netty.buffer.ByteBuf;
+import io.gradwire.transport.internal.StreamId;
 import java.util.ArrayDeque;
 import java.util.Locale;
 import java.util.Queue;
@@ -20,26 +18,13 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The sends to one peer and the receives from it, for {@link PointToPoint}. The link delivers their
- * messages once and in order. A sender does not wait for the receiver's call, but stays within a
- * window of credit that the receiver buffers, so that these messages never block the link's own
- * flow control.
+ * messages once and in order, on its {@link StreamId#SENDS} stream. A sender does not wait for the
+ * receiver's call until the receiver's {@link ReadAheadBuffer} is full.
  *
  * <p>{@link TransferTags} decide which send a receive may take. A send whose step has ended is
  * discarded, and a receive fails once the peer has gone on to a later round without sending.
  */
 final class PeerTransferQueue {
-  /**
-   * How much a peer may send ahead of this worker's receives. After subtracting message overhead
-   * and credit that is not returned at once, this still exceeds the 16 MiB that users are promised.
-   */
-  private static final long WINDOW_BYTES = 24 << 20;
-
-  /**
-   * The credit that a message costs on top of its bytes, since its frame may have that much spare
-   * capacity.
-   */
-  private static final int MESSAGE_OVERHEAD_BYTES = 4096;
-
   /** In an elastic group, a receive that has waited this long asks whether its send will come. */
   private static final long REMINDER_NS = GroupProtocol.TICK_NS;
 
@@ -60,26 +45,13 @@ final class PeerTransferQueue {
     }
   }
 
-  /** Either a transfer's header or one of its chunks. */
-  private record ReceivedItem(
-      PeerMessage.@Nullable TransferHeader header, @Nullable PagedFrame chunk, long cost) {}
-
+  final ReadAheadBuffer received = new ReadAheadBuffer();
   private final RemotePeer peer;
   private final ProtocolEnvironment environment;
   private final Queue<PendingTransfer> sends = new ArrayDeque<>();
   private final Queue<PendingTransfer> receives = new ArrayDeque<>();
-  private final Queue<ReceivedItem> received = new ArrayDeque<>();
-  private final Queue<PagedFrame> spareFrames = new ArrayDeque<>();
+  private final PagedFrame outgoingChunk = new PagedFrame();
   private long sentMessages;
-  private long creditBytes = WINDOW_BYTES;
-
-  /**
-   * How much of its window the peer has used, and how much of that has been freed but not yet
-   * returned as credit.
-   */
-  private long usedBytes;
-
-  private long freedBytes;
 
   /** The round of the receive in which the peer waits, until its reminder has been answered. */
   private long remindedRound = NO_ROUND;
@@ -91,8 +63,6 @@ final class PeerTransferQueue {
   private boolean discarding;
 
   private boolean outOfStep;
-  private boolean filledLink;
-  private boolean yielded;
 
   PeerTransferQueue(RemotePeer peer, ProtocolEnvironment environment) {
     this.peer = peer;
@@ -121,10 +91,6 @@ final class PeerTransferQueue {
     return outOfStep;
   }
 
-  boolean isSending() {
-    return !sends.isEmpty();
-  }
-
   boolean hasSent() {
     return sentMessages > 0;
   }
@@ -151,68 +117,16 @@ final class PeerTransferQueue {
     return oldest != null && environment.nowNs() - oldest.startNs >= oldest.transfer.timeoutNs();
   }
 
-  void onMessage(PeerMessage.TransferHeader header) {
-    received.add(new ReceivedItem(header, null, chargeWindow(header.description().length())));
-  }
-
   void onMessage(PeerMessage.ReceiveReminder reminder) {
     remindedRound = reminder.round();
   }
 
-  void onMessage(PeerMessage.Credit credit) {
-    if (credit.bytes() < 0 || credit.bytes() > WINDOW_BYTES - creditBytes) {
-      throw new MalformedMessageException("returned flow-control credit that was never used");
-    }
-    creditBytes += credit.bytes();
-  }
-
-  /** Copies a received chunk, given with its message header. */
-  void receive(ByteBuf message) {
-    new WireReader(message).skip(RoundMessage.HEADER_BYTES);
-    long cost = chargeWindow(message.readableBytes());
-    // A spare frame may be far larger than this chunk, and resizing frees the excess.
-    PagedFrame chunk = spareFrames.isEmpty() ? new PagedFrame() : spareFrames.remove();
-    chunk.resize(message.readableBytes());
-    chunk.write(0, message.nioBuffer());
-    received.add(new ReceivedItem(null, chunk, cost));
-  }
-
-  private long chargeWindow(int bytes) {
-    if (usedBytes >= WINDOW_BYTES) {
-      throw new MalformedMessageException("sent more than its flow-control window allows");
-    }
-    usedBytes += bytes + MESSAGE_OVERHEAD_BYTES;
-    return (long) bytes + MESSAGE_OVERHEAD_BYTES;
-  }
-
-  /**
-   * Whether the queue has just let a round use the link first, and wants the capacity that remains.
-   */
-  boolean hasYielded() {
-    return yielded;
-  }
-
-  /**
-   * After filling the link, the queue yields once. Otherwise a round would wait for the whole
-   * tensor.
-   */
-  private void sendWhileWritable() {
-    yielded = filledLink && peer.link.isWritable();
-    filledLink &= !yielded;
-    while (!yielded
-        && !sends.isEmpty()
-        && creditBytes > 0
-        && peer.lossReason() == null
-        && peer.link.isWritable()) {
-      send(sends.element());
-      advanceHead(sends);
-      filledLink = !sends.isEmpty();
-    }
-  }
-
   /** Sends and decodes as much as possible. */
   void advance(MemberInfo self, TransferTags tags) {
-    sendWhileWritable();
+    while (!sends.isEmpty() && peer.lossReason() == null && peer.link.isWritable(StreamId.SENDS)) {
+      send(sends.element());
+      advanceHead(sends);
+    }
     while (!sends.isEmpty()
         && peer.lossReason() != null
         && isNotice(sends.element().transfer.description())) {
@@ -229,14 +143,14 @@ final class PeerTransferQueue {
     while (!received.isEmpty()) {
       PendingTransfer next = receives.peek();
       PeerMessage.TransferHeader header =
-          next == null || next.chunk < 0 ? received.element().header : null;
+          next == null || next.chunk < 0 ? received.first().header() : null;
       if (header != null) {
         discarding = shouldDiscard(header, next == null ? tags.current() : next.tag);
       }
       // A notice needs no receive, so it may be taken in any round.
       boolean startsTensor = header != null && !isNotice(header.description());
       if (discarding) {
-        releaseWindow(received.remove());
+        received.remove();
       } else if (next == null) {
         return;
       } else if (startsTensor && requireNonNull(header).round() > next.tag.round()) {
@@ -246,10 +160,8 @@ final class PeerTransferQueue {
         outOfStep = true;
         return;
       } else {
-        ReceivedItem item = received.remove();
-        consume(next, item, self);
+        consume(next, received.remove(), self);
         advanceHead(receives);
-        releaseWindow(item);
       }
     }
   }
@@ -279,15 +191,6 @@ final class PeerTransferQueue {
             + PointToPoint.SAME_STEP_REMEDY);
   }
 
-  private void releaseWindow(ReceivedItem taken) {
-    freedBytes += taken.cost;
-    if (freedBytes >= WINDOW_BYTES / 8) {
-      peer.send(new PeerMessage.Credit(freedBytes));
-      usedBytes -= freedBytes;
-      freedBytes = 0;
-    }
-  }
-
   private void sendReminderIfDue() {
     PendingTransfer next = receives.peek();
     if (next != null
@@ -301,10 +204,12 @@ final class PeerTransferQueue {
 
   /** Tells a waiting peer when no send of its round can follow any more. */
   private void answerReminder(long round) {
-    if (remindedRound != NO_ROUND && remindedRound < round && sends.isEmpty() && creditBytes > 0) {
+    if (remindedRound != NO_ROUND
+        && remindedRound < round
+        && sends.isEmpty()
+        && peer.link.isWritable(StreamId.SENDS)) {
       remindedRound = NO_ROUND;
-      peer.send(new PeerMessage.TransferHeader(round, ""));
-      creditBytes -= MESSAGE_OVERHEAD_BYTES;
+      peer.send(StreamId.SENDS, new PeerMessage.TransferHeader(round, ""));
     }
   }
 
@@ -316,36 +221,32 @@ final class PeerTransferQueue {
   }
 
   private void send(PendingTransfer pending) {
-    int size = pending.transfer.description().length();
     if (pending.chunk < 0) {
       peer.send(
+          StreamId.SENDS,
           new PeerMessage.TransferHeader(pending.tag.round(), pending.transfer.description()));
     } else {
-      PagedFrame chunk = spareFrames.isEmpty() ? new PagedFrame() : spareFrames.remove();
-      pending.transfer.encode(pending.chunk, sentMessages, chunk);
-      size = (int) chunk.size();
-      peer.send(PeerMessage.TRANSFER_CHUNK, size, bytes -> chunk.read(0, bytes));
-      spareFrames.add(chunk);
+      pending.transfer.encode(pending.chunk, sentMessages, outgoingChunk);
+      peer.sendTransferChunk(outgoingChunk);
     }
     sentMessages++;
-    creditBytes -= size + MESSAGE_OVERHEAD_BYTES;
   }
 
-  private void consume(PendingTransfer pending, ReceivedItem next, MemberInfo self) {
+  private void consume(PendingTransfer pending, ReadAheadBuffer.Item next, MemberInfo self) {
     PeerTransfer transfer = pending.transfer;
-    String description = next.header == null ? null : next.header.description();
+    String description = next.header() == null ? null : next.header().description();
     if ((pending.chunk < 0) != (description != null)) {
       throw RoundRunner.protocolError(
           transfer.errorPrefix() + peer.memberInfo,
           new MalformedMessageException("sent a chunk out of turn"));
     }
-    if (next.chunk != null) {
+    if (next.chunk() != null) {
       try {
-        transfer.decode(pending.chunk, next.chunk);
+        transfer.decode(pending.chunk, next.chunk());
       } catch (CorruptAddendException e) {
         throw RoundRunner.badFrameError(transfer.errorPrefix() + peer.memberInfo, e);
       }
-      spareFrames.add(next.chunk);
+      received.recycle(next.chunk());
     } else if (!transfer.accepts(requireNonNull(description))) {
       throw new MismatchException(
           String.format(

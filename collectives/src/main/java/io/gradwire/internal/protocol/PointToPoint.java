@@ -90,11 +90,6 @@ final class PointToPoint {
     refusedReceivers.add(rank);
   }
 
-  /** See {@link PeerTransferQueue#hasYielded}. */
-  boolean hasYielded() {
-    return !activeQueues.isEmpty() && activeQueues.stream().anyMatch(PeerTransferQueue::hasYielded);
-  }
-
   void markActive(PeerTransferQueue transferQueue) {
     activeQueues.add(transferQueue);
   }
@@ -205,7 +200,10 @@ final class PointToPoint {
 
   /** Fails every transfer, and drops the received data. */
   void fail(Function<PeerTransfer, RuntimeException> cause) {
-    activeQueues.forEach(transferQueue -> transferQueue.fail(cause));
+    for (PeerTransferQueue transferQueue : activeQueues) {
+      transferQueue.fail(cause);
+      transferQueue.received.clear();
+    }
     activeQueues.clear();
     while (!waitingTransfers.isEmpty()) {
       PeerTransfer transfer = waitingTransfers.remove().transfer;

@@ -1,7 +1,6 @@
 package io.gradwire.internal.protocol;
 
-import static java.util.Objects.requireNonNull;
-
+import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.mesh.LinkMesh;
@@ -11,14 +10,14 @@ import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.transport.internal.InboundMessage;
+import io.gradwire.transport.internal.StreamId;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
-import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Queue;
-import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -83,6 +82,9 @@ final class RemotePeer implements ReliableLink.Receiver {
   private final ProtocolEnvironment environment;
   private final Listener listener;
 
+  /** For each stream, how many copies it has delivered of messages that follow all streams. */
+  private final long[] copiesReceived = new long[StreamId.ALL.size()];
+
   @SuppressWarnings(
       "NullAway") // The link, the bulk stream and the transfer queue do not use this peer during
   // construction.
@@ -96,34 +98,47 @@ final class RemotePeer implements ReliableLink.Receiver {
     this.memberInfo = memberInfo;
     this.environment = environment;
     this.listener = listener;
-    bulkStream = new BulkStream(this, spool);
+    bulkStream = new BulkStream(this, environment, spool, listener);
     transferQueue = new PeerTransferQueue(this, environment);
     link = mesh.addLink(self, memberInfo, this);
   }
 
-  /** Sends at once, regardless of flow control. */
+  /**
+   * Sends at once, regardless of flow control. A message that follows all streams is sent on each
+   * of them, and takes effect when its last copy arrives.
+   */
   void send(PeerMessage message) {
+    if (message.followsAllStreams()) {
+      StreamId.ALL.forEach(stream -> send(stream, message));
+    } else {
+      send(StreamId.MAIN, message);
+    }
+  }
+
+  void send(StreamId stream, PeerMessage message) {
     ByteBuf out = environment.allocate(2 * RoundMessage.HEADER_BYTES);
     message.write(out);
-    link.send(out);
+    link.send(stream, out);
     link.flush();
   }
 
-  /**
-   * Sends a message of the given kind. {@code fill} writes its {@code size} bytes directly into the
-   * buffer.
-   */
-  void send(int kind, int size, Consumer<ByteBuffer> fill) {
+  /** Sends the next chunk of a transfer. */
+  void sendTransferChunk(Frame chunk) {
+    int size = (int) chunk.size();
     ByteBuf out =
         RoundMessage.writeHeader(
-            environment.allocate(RoundMessage.HEADER_BYTES + size), kind, 0, 0, 0);
+            environment.allocate(RoundMessage.HEADER_BYTES + size),
+            PeerMessage.TRANSFER_CHUNK,
+            0,
+            0,
+            0);
     try {
-      fill.accept(out.nioBuffer(RoundMessage.HEADER_BYTES, size));
+      chunk.read(0, out.nioBuffer(RoundMessage.HEADER_BYTES, size));
     } catch (RuntimeException e) {
       out.release();
       throw e;
     }
-    link.send(out.writerIndex(RoundMessage.HEADER_BYTES + size));
+    link.send(StreamId.SENDS, out.writerIndex(RoundMessage.HEADER_BYTES + size));
     link.flush();
   }
 
@@ -144,67 +159,36 @@ final class RemotePeer implements ReliableLink.Receiver {
     try {
       if (RoundMessage.isKind(kind)) {
         listener.onRoundMessage(this, RoundMessage.read(message));
+      } else if (ReadAheadBuffer.isKind(kind)) {
+        transferQueue.received.add(kind, message);
+        listener.onTransferData(transferQueue);
       } else {
-        receiveNonRoundMessage(kind, message);
+        consume(kind, message);
       }
     } catch (MalformedMessageException e) {
       link.giveUp(e.messageWithRemedy());
     }
   }
 
-  private void receiveNonRoundMessage(int kind, InboundMessage message) {
+  private void consume(int kind, InboundMessage message) {
     try (message) {
-      if (kind == PeerMessage.BULK_CHUNK) {
-        receiveBulkChunk(message.bytes());
-        return;
-      }
-      if (kind == PeerMessage.TRANSFER_CHUNK) {
-        transferQueue.receive(message.bytes());
-        listener.onTransferData(transferQueue);
+      if (BulkStream.isKind(kind)) {
+        bulkStream.receive(message.bytes());
         return;
       }
       PeerMessage peerMessage = PeerMessage.read(new WireReader(message.bytes()));
-      if (peerMessage instanceof PeerMessage.TransferHeader header) {
-        transferQueue.onMessage(header);
-        listener.onTransferData(transferQueue);
-      } else if (peerMessage instanceof PeerMessage.ReceiveReminder reminder) {
+      if (peerMessage instanceof PeerMessage.ReceiveReminder reminder) {
         transferQueue.onMessage(reminder);
         listener.onTransferData(transferQueue);
-      } else if (peerMessage instanceof PeerMessage.Credit credit) {
-        transferQueue.onMessage(credit);
-      } else if (peerMessage instanceof PeerMessage.BulkHeader bulkHeader) {
-        startBulkMessage(bulkHeader);
-      } else {
+      } else if (!peerMessage.followsAllStreams() || isLastCopy(message.stream())) {
         listener.onPeerMessage(this, peerMessage);
       }
     }
   }
 
-  private void startBulkMessage(PeerMessage.BulkHeader bulkHeader) {
-    try {
-      if (!bulkStream.beginIncoming(bulkHeader, listener.bulkLimitBytes())
-          && bulkHeader.kind() == BulkMessage.Kind.RESIDUAL_HANDOVER) {
-        send(new PeerMessage.HandoverAck(false));
-      }
-    } catch (UncheckedIOException e) {
-      listener.onStorageFailure(this, bulkHeader.kind(), e);
-    }
-  }
-
-  private void receiveBulkChunk(ByteBuf chunk) {
-    BulkMessage message = null;
-    try {
-      message = bulkStream.receive(chunk);
-    } catch (UncheckedIOException e) {
-      listener.onStorageFailure(this, requireNonNull(bulkStream.dropIncoming()), e);
-    }
-    if (message != null) {
-      try {
-        listener.onBulkMessage(this, message);
-      } finally {
-        message.release();
-      }
-    }
+  private boolean isLastCopy(StreamId stream) {
+    long count = ++copiesReceived[stream.code];
+    return Arrays.stream(copiesReceived).allMatch(other -> other >= count);
   }
 
   @Override
@@ -215,6 +199,7 @@ final class RemotePeer implements ReliableLink.Receiver {
   void discard() {
     bulkStream.cancel();
     bulkStream.dropIncoming();
+    transferQueue.received.copyAll();
     earlyMessages.forEach(RoundMessage::discard);
     earlyMessages.clear();
   }

@@ -230,8 +230,7 @@ final class RoundSequencer {
       }
       return result;
     }
-    // Forwarded results go first. Otherwise the next round's data could fill the window ahead of
-    // them.
+    // Forwarded results go first. Otherwise the next round's data would overtake and delay them.
     for (RemotePeer peer : view.peers) {
       peer.bulkStream.advance();
     }

@@ -324,9 +324,6 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       // After adopting a forwarded result, the recovery has one more step.
       sequencer.advance(donorProtocol);
     }
-    if (pointToPoint.hasYielded()) {
-      pointToPoint.advance(self);
-    }
     ActiveView activeView = sequencer.activeView();
     if (activeView != null) {
       commitBarrier.answerRequests(activeView);
