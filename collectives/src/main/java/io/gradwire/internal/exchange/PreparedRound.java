@@ -6,8 +6,8 @@ import org.jspecify.annotations.Nullable;
  * One member's input to one round. It is prepared once, and attempted in as many views as it takes
  * to finish.
  *
- * @param joinPoint the part of the signature that is the same in every step, by which a joiner
- *     finds its place in the group's sequence of calls
+ * @param joinPoint the part of the signature that is the same in every step. If the call is a join
+ *     point, a joiner asks for it by this signature.
  * @param reducerName the name of the reducer that makes the call, or null
  * @param maxResultBytes an upper bound on the bytes in the result's parts, whichever members
  *     contribute
