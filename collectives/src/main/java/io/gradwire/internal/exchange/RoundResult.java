@@ -18,6 +18,12 @@ import java.util.TreeMap;
  * The result of a finished round. It is the same on every member, and can be forwarded to a member
  * that did not finish.
  *
+ * <p>The parts are sent separately, after this header:
+ *
+ * <pre>
+ * | number u64 | view u32 | format enum | list of ranks u32 | list of contributions |
+ * </pre>
+ *
  * @param view the view in which the round finished, whose members are {@code ranks}
  * @param contributions one for each rank
  * @param parts the data, which is valid until this member's next round

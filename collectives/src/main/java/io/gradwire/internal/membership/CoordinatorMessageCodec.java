@@ -10,7 +10,38 @@ import io.netty.buffer.ByteBuf;
 import java.util.BitSet;
 import java.util.List;
 
-/** Encodes and decodes {@link CoordinatorMessage} messages. */
+/**
+ * Encodes and decodes {@link CoordinatorMessage} messages.
+ *
+ * <p>The first byte is the type, and {@link WireReader} describes the fields' formats.
+ *
+ * <pre>
+ * 64 Join           | size u32 | minMembers u32 | join |
+ * 65 Waiting        | absent ranks | lastRejection text |
+ * 66 ViewUpdate     | number u32 | list of member | waiting list |
+ * 67 WaitingList    | waiting list |
+ * 68 Reply          | decision enum | reason text |
+ * 69 LinkReport     | view u32 | gone ranks | lost ranks | unstable ranks |
+ * 70 Progress       | progress |
+ * 71 ReadyToJoin
+ * 72 Leave          | handsOver bool | leader |
+ * 73 StatusRequest
+ * 74 Status         | job text | size u32 | minMembers u32 | view u32 | leader |
+ *                   | list of: member, state enum, progress |
+ * 75 SubgroupHello
+ * 76 Join, for a    | predecessor u64 | path text | ranks | minMembers u32 | join |
+ *    sub-group
+ *
+ * ranks:        | list of u32 |
+ * member:       | rank i32 | incarnation u64 | port u32 | host text | site text | key text |
+ * join:         | member | reconnecting bool | view u32 | mayFormGroup bool |
+ *               | peerTimeoutNs u64 | joinTimeoutNs u64 |
+ * waiting list: | list of member | absent ranks | revoked ranks |
+ * leader:       | round i64 | rank i32 | finishedJob bool | skippedExport bool |
+ * progress:     | round u64 | bytesSent u64 | bytesReceived u64 | roundTripNs u64 |
+ *               | list of: relay text, bytes with a bit for each rank | leader |
+ * </pre>
+ */
 final class CoordinatorMessageCodec {
   private CoordinatorMessageCodec() {}
 

@@ -8,8 +8,22 @@ import io.netty.buffer.ByteBuf;
 
 /**
  * A control message between workers that belongs to no round. It has the header of {@link
- * RoundMessage}, with zero for a view or round that it does not need. Kinds are numbered from 4, in
- * the order of this file.
+ * RoundMessage}, with zero for a view or round that it does not need.
+ *
+ * <pre>
+ * kind                header uses   body
+ *  4 Abort            round         | mismatch bool | reason text |
+ *  5 ViewReport       view, round   | lastView u32 | joinStatus enum |
+ *  6 ConfirmRequest   view, round   | serial u64 | finishesJob bool |
+ *  7 Confirmation                   | serial u64 |
+ *  8 LeaveNotice      round
+ *  9 ModelRequest                   | model text |
+ * 10 JoinRequest                    | title text | signatureHash u64 | wasEvicted bool |
+ * 11 HandoverAck                    | accepted bool |
+ * 14 TransferHeader   round         | description text |
+ * 17 ReceiveReminder  round
+ * 18 StepMismatch
+ * </pre>
  */
 sealed interface PeerMessage {
   /**
@@ -44,8 +58,7 @@ sealed interface PeerMessage {
   record ModelRequest(String model) implements PeerMessage {}
 
   /**
-   * A joiner has caught up, and waits for the group to reach a join point. Its body is {@code |
-   * title text | signature hash u64 | was evicted u8 |}.
+   * A joiner has caught up, and waits for the group to reach a join point.
    *
    * @param wasEvicted whether the joiner has been a member. Its calls are then known to match the
    *     group's, so a call with its title and another hash is a different call.
@@ -60,8 +73,7 @@ sealed interface PeerMessage {
   record HandoverAck(boolean accepted) implements PeerMessage {}
 
   /**
-   * Starts the transfer of a tensor in a {@link PeerTransferQueue}. Its body is {@code |
-   * description text |}.
+   * Starts the transfer of a tensor in a {@link PeerTransferQueue}.
    *
    * @param round the send's {@linkplain TransferTags tag}, in the header's round field
    * @param description empty if no tensor follows. The message then answers a {@link

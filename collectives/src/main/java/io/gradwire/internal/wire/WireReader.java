@@ -14,6 +14,12 @@ import java.util.stream.Stream;
 /**
  * Reads the little-endian fields of a message from a peer, and throws a {@link
  * MalformedMessageException} if it is too short. The static methods write the same formats.
+ *
+ * <pre>
+ * text, bytes: | length u32 | UTF-8, or the bytes |
+ * list:        | count u32 | the items |
+ * bool, enum:  | u8: 0 or 1, or the constant's ordinal |
+ * </pre>
  */
 public final class WireReader {
   private static final int INITIAL_BYTES = 64;

@@ -16,6 +16,12 @@ import java.util.stream.Stream;
 /**
  * A tensor's layout and options, which must be the same on all its clients and servers.
  *
+ * <pre>
+ * | list of parts: name bytes, kind enum, columnMajor bool, list of sizes u64 |
+ * | pushes text | pulls text | consistency text | rule text | extraSettings: list of text |
+ * | extraSettingsHash u64, if there is one |
+ * </pre>
+ *
  * @param extraSettings descriptions of any further settings that the clients must agree on
  * @param extraSettingsHash the hash of those settings' values. If two descriptors have one, it is
  *     compared in place of the descriptions, whose wording may change.

@@ -11,6 +11,27 @@ import io.netty.buffer.ByteBuf;
 /**
  * The header of a message from a client to a server. The server responds with one or more {@link
  * ServerReply replies}, of which the last is a {@link ServerReply.Answer}.
+ *
+ * <p>The first byte is the type:
+ *
+ * <pre>
+ *  1 Open            | name text | index u32 | count u32 | rank u32 | tensorId u64 | creates bool |
+ *                    | deferNs u64 | seenVersion i64 | versionBeforePush i64 |
+ *  2 Delete          | name text | tensorId u64 |
+ *  3 Assign          | updates u64 | restoreId u64 |
+ *  4 Register        | started bool | clock u64 |
+ *  5 AwaitStart      | workers u32 | minWorkers u32 |
+ *  6 Unregister
+ *  7 Leave
+ *  8 Push            | serial u64 | clock u64 | contribution | rate f32 | metadata | pullSpec |
+ *  9 Pull            | clock u64 | pullSpec |
+ * 10 PutBlob         | version u64 | snapshot bool |
+ * 11 GetBlob         | version i64 | blocksRounds bool |
+ * 12 Confirm         | serial u64 |
+ * 13 SaveResidual
+ * 14 RestoreResidual | version u64 |
+ * 15 Abort           | updates u64 | reason text |
+ * </pre>
  */
 public sealed interface ClientRequest {
   void write(ByteBuf out);

@@ -6,6 +6,10 @@ import io.netty.buffer.ByteBuf;
 /**
  * The tensor data that a client asks for in a pull or with a push.
  *
+ * <pre>
+ * | kind enum | version i64 |
+ * </pre>
+ *
  * @param version the version that the client holds, or {@link #NO_VERSION}
  */
 public record PullSpec(Kind kind, long version) {

@@ -7,6 +7,10 @@ import io.netty.buffer.ByteBuf;
 /**
  * What rides on a push.
  *
+ * <pre>
+ * | isBarrier bool | initialMembersOnly bool | signature bytes | note bytes |
+ * </pre>
+ *
  * @param isBarrier whether the push waits for one of every member, as each does under sync
  * @param initialMembersOnly under ssp and async, whether it does not wait for members that have
  *     joined the first ones

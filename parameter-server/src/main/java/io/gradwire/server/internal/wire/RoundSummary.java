@@ -7,6 +7,10 @@ import java.util.List;
 /**
  * Lists, in order of rank, who took part in a round or barrier. The server sends it to each
  * participant, and to joiners that replay the round.
+ *
+ * <pre>
+ * | list of: rank u32, status enum, joined bool, note bytes | totalWeight f64 |
+ * </pre>
  */
 public record RoundSummary(List<Participant> participants, double totalWeight) {
   /** The size limit. A round whose notes would exceed it is refused. */

@@ -6,7 +6,18 @@ import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.terms.ShardRange;
 import io.netty.buffer.ByteBuf;
 
-/** The header of a message from a server to a client. */
+/**
+ * The header of a message from a server to a client.
+ *
+ * <p>The first byte is the type:
+ *
+ * <pre>
+ * 1 Answer     | status enum | version u64 | updates u64 | flag bool | number i64 | lead u32 |
+ *              | snapshotRequest enum |
+ * 2 Attachment | kind enum | version u64 |
+ * 3 Values     | version u64 | offset u64 |
+ * </pre>
+ */
 public sealed interface ServerReply {
   void write(ByteBuf out);
 

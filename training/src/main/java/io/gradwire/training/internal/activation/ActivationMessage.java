@@ -15,7 +15,17 @@ import java.util.Arrays;
  *
  * <pre>
  * | kind u8 | sequence number u56 | fields, each padded to a multiple of 4 bytes |
+ *
+ * 1 HELLO      both, first  | version u32 | upstream u32 | bytes of buffers i64 | spec text |
+ * 2 BATCH      upstream     | type u32 | list of a sample's sizes i64 | list of ids i64 | samples |
+ * 3 GRADIENT   downstream   | type u32 | samples |, for the oldest batch that has had none
+ * 4 INVENTORY  upstream     | list of: id i64, hash u64 |
+ * 5 MATCHES    downstream   | bytes with a bit for each buffer of the inventory that it has too |
+ * 6 RESTORED   downstream   | inventories seen u64 |, which asks for another inventory
+ * 7 CLOSE      both, last   | text: why the sender failed, or empty |
  * </pre>
+ *
+ * A list, a text and bytes start with a u32 count. {@link ActivationCodec} describes the samples.
  */
 final class ActivationMessage {
   static final long MAX_BYTES = 1 << 30;

@@ -24,6 +24,11 @@ import org.jspecify.annotations.Nullable;
  * fail instead of waiting for each other.
  *
  * <p>A message is {@value #MESSAGE_LONGS} big-endian longs, packed by {@link ByteTensors}.
+ *
+ * <pre>
+ * announcement:       | operation | step | examples | zeros |
+ * before activations: | data type | number of an example's dimensions | their sizes | zeros |
+ * </pre>
  */
 @SuppressWarnings(
     "EnumOrdinal") // The ordinals of Operation and DataType are part of the wire format.
