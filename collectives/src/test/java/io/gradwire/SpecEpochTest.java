@@ -7,9 +7,14 @@ import static org.assertj.core.api.Assertions.within;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
+import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.internal.call.ReplicatedState;
+import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
@@ -140,6 +145,99 @@ class SpecEpochTest {
               });
       assertThat(rounds.get(1).contributors()).containsExactly(0, 1);
       assertThat(rounds.get(1).frameBytes()).isGreaterThan(LENGTH / 10);
+    }
+  }
+
+  /** Its weights are the sum of all means so far. */
+  private static final class SummingModel implements ReplicatedState {
+    final float[] weights = new float[LENGTH];
+    final float[] gradient = new float[LENGTH];
+
+    Round train(GradientReducer reducer) {
+      System.arraycopy(LocalGroup.gaussian(1, LENGTH), 0, gradient, 0, LENGTH);
+      Round round = reducer.reduce(gradient());
+      apply(round);
+      return round;
+    }
+
+    @Override
+    public CallSignature signature() {
+      return CallSignature.of("sum");
+    }
+
+    @Override
+    public void save(CheckpointWriter out) {
+      out.put("weights", Tensor.wrap(weights));
+    }
+
+    @Override
+    public void load(CheckpointEntryReader in) {
+      in.read("weights", Tensor.wrap(weights));
+    }
+
+    @Override
+    public long maxBytes() {
+      return 8L * LENGTH;
+    }
+
+    @Override
+    public byte[] position() {
+      return new byte[0];
+    }
+
+    @Override
+    public void setPosition(byte[] position) {}
+
+    @Override
+    public Tensor gradient() {
+      return Tensor.wrap(gradient);
+    }
+
+    @Override
+    public void apply(Round round) {
+      addTo(weights, gradient, 1);
+    }
+
+    @Override
+    public long checksum() {
+      return Integer.toUnsignedLong(Arrays.hashCode(weights));
+    }
+  }
+
+  @Test
+  void aJoinerReplaysEachMissedRoundUnderThatRoundsSettings() throws Exception {
+    LocalGroup.Work<float[]> trainUntilJoined =
+        world -> {
+          GroupGradientReducer reducer = open(world, SPARSE);
+          SummingModel model = new SummingModel();
+          reducer.share(model);
+          int step = 0;
+          do {
+            reducer.changeCompression(DENSER.with("bits", step++ % 2 == 0 ? "8" : "16"));
+          } while (model.train(reducer).joined().isEmpty());
+          return model.weights;
+        };
+    try (ElasticGroup group = new ElasticGroup(2, 1, Map.of("GRADWIRE_PEER_TIMEOUT", "1h"))) {
+      List<float[]> weights =
+          group.run(
+              world -> {
+                if (world.rank() == 0) {
+                  return trainUntilJoined.run(world);
+                }
+                world.close();
+                return group
+                    .start(
+                        1,
+                        late -> {
+                          GroupGradientReducer reducer = open(late, SPARSE);
+                          SummingModel model = new SummingModel();
+                          reducer.share(model);
+                          model.train(reducer);
+                          return model.weights;
+                        })
+                    .get();
+              });
+      assertThat(weights.get(1)).isEqualTo(weights.get(0)).isNotEqualTo(new float[LENGTH]);
     }
   }
 }
