@@ -14,7 +14,7 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.ExchangePayload;
+import io.gradwire.internal.exchange.ExchangePayload.Addend;
 import io.gradwire.internal.exchange.SignatureField;
 import java.util.List;
 
@@ -82,16 +82,15 @@ public final class ChunkReducer {
    * Any other mean divides at each stage, which keeps the values within the codec's range.
    */
   private SumCoefficients coefficients(
-      ReduceOp op, List<ExchangePayload.Addend> addends, boolean weighted, boolean isFinal) {
+      ReduceOp op, List<Addend> addends, boolean weighted, boolean isFinal) {
     if (op == ReduceOp.MEAN && (weighted || !codec.isLossless())) {
-      return RecentWeights.meanCoefficients(addends, RecentWeights.totalWeight(addends));
+      return Addend.meanCoefficients(addends, Addend.totalWeight(addends));
     }
     return SumCoefficients.sum(
-        addends.size(),
-        op == ReduceOp.MEAN && isFinal ? RecentWeights.contributorCount(addends) : 1);
+        addends.size(), op == ReduceOp.MEAN && isFinal ? Addend.contributorCount(addends) : 1);
   }
 
-  private Tensor minOrMax(List<ExchangePayload.Addend> addends, boolean largest, long length) {
+  private Tensor minOrMax(List<Addend> addends, boolean largest, long length) {
     Tensor best = scratch(0, length);
     Tensor next = scratch(1, length);
     for (int i = 0; i < addends.size(); i++) {
@@ -115,7 +114,7 @@ public final class ChunkReducer {
   void merge(
       ReduceOp op,
       boolean weighted,
-      List<ExchangePayload.Addend> addends,
+      List<Addend> addends,
       long length,
       long roundingSeed,
       PagedFrame out) {
@@ -123,25 +122,24 @@ public final class ChunkReducer {
         isSumOrMean(op) ? scratch(0, length) : minOrMax(addends, op == ReduceOp.MAX, length);
     if (isSumOrMean(op)) {
       codec.decodeAndSum(
-          RecentWeights.frames(addends), coefficients(op, addends, weighted, false), merged);
+          Addend.frames(addends), coefficients(op, addends, weighted, false), merged);
     }
     codec.encode(merged, 1, null, roundingSeed, out);
   }
 
   /** Reduces addends into a chunk of the caller's result. */
-  void combine(ReduceOp op, boolean weighted, List<ExchangePayload.Addend> addends, Tensor out) {
-    if (RecentWeights.contributorCount(addends) <= 1) {
+  void combine(ReduceOp op, boolean weighted, List<Addend> addends, Tensor out) {
+    if (Addend.contributorCount(addends) <= 1) {
       decodeSingle(addends, out);
     } else if (isSumOrMean(op)) {
-      codec.decodeAndSum(
-          RecentWeights.frames(addends), coefficients(op, addends, weighted, true), out);
+      codec.decodeAndSum(Addend.frames(addends), coefficients(op, addends, weighted, true), out);
     } else {
       kernels.copy(minOrMax(addends, op == ReduceOp.MAX, out.length()), out);
     }
   }
 
   /** Decodes the only addend, or writes zeros if there is none. */
-  void decodeSingle(List<ExchangePayload.Addend> addends, Tensor out) {
+  void decodeSingle(List<Addend> addends, Tensor out) {
     if (addends.isEmpty()) {
       kernels.clear(out);
     } else {

@@ -360,7 +360,7 @@ final class GradientAverager {
       try {
         codec.decodeAndSum(
             List.copyOf(addends.values()),
-            RecentWeights.coefficients(result.contributions()),
+            RoundContribution.coefficients(result.contributions()),
             gradient);
       } catch (CorruptAddendException e) {
         throw RoundRunner.badFrameError(

@@ -82,23 +82,23 @@ final class GradientPayload implements ExchangePayload {
     return chunkedStep.isStatistic((int) chunk)
         ? SumCoefficients.mean(
             addends.stream().mapToDouble(Addend::contributors).toArray(),
-            RecentWeights.contributorCount(addends))
-        : RecentWeights.meanCoefficients(addends, total);
+            Addend.contributorCount(addends))
+        : Addend.meanCoefficients(addends, total);
   }
 
   @Override
   public void merge(long chunk, List<Addend> addends, PagedFrame out) {
-    double total = RecentWeights.totalWeight(addends);
+    double total = Addend.totalWeight(addends);
     // If this rank has had no weight yet, assume that it will have about the same as the others.
     float relativeWeight =
         ownEffectiveWeight > 0
             ? (float) Math.max(1e-6, Math.min(1e6, total / ownEffectiveWeight))
-            : RecentWeights.contributorCount(addends);
+            : Addend.contributorCount(addends);
     timer.timeDecode(
         () ->
             chunkedStep.merge(
                 (int) chunk,
-                RecentWeights.frames(addends),
+                Addend.frames(addends),
                 coefficients(chunk, addends, total),
                 relativeWeight,
                 out));
@@ -106,7 +106,7 @@ final class GradientPayload implements ExchangePayload {
 
   @Override
   public void onAllOpened(List<RoundContribution> contributions) {
-    divisor = RecentWeights.divisor(contributions);
+    divisor = RoundContribution.divisor(contributions);
   }
 
   /** The reducer itself clears the gradient after a round without contributors. */
@@ -117,7 +117,7 @@ final class GradientPayload implements ExchangePayload {
           () ->
               chunkedStep.decodeAndSum(
                   (int) chunk,
-                  RecentWeights.frames(addends),
+                  Addend.frames(addends),
                   coefficients(chunk, addends, divisor),
                   gradient));
     }

@@ -1,6 +1,5 @@
 package io.gradwire.internal.call;
 
-import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.composite.CustomSpec;
@@ -8,8 +7,6 @@ import io.gradwire.compress.internal.codec.composite.LowRankSpec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
 import io.gradwire.compress.internal.codec.sparse.SparseSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
-import io.gradwire.compress.internal.kernel.SumCoefficients;
-import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.wire.WireReader;
 import java.util.Arrays;
@@ -105,59 +102,5 @@ public record RecentWeights(List<Double> values) {
             && values.stream()
                 .allMatch(weight -> weight >= 0 && weight <= RoundContribution.MAX_WEIGHT);
     return valid ? Optional.of(new RecentWeights(values)) : Optional.empty();
-  }
-
-  /**
-   * Returns the divisor of a round's mean. It includes the effective weight of a rank whose weight
-   * has dropped to 0 in the last four rounds, so that the others' residuals are not amplified.
-   */
-  static double divisor(List<RoundContribution> contributions) {
-    double total = 0;
-    for (RoundContribution contribution : contributions) {
-      total += contribution.effectiveWeight();
-    }
-    return total;
-  }
-
-  /** Returns the coefficients of the contributors' addends in the mean. */
-  public static SumCoefficients coefficients(List<RoundContribution> contributions) {
-    return SumCoefficients.mean(
-        contributions.stream()
-            .filter(RoundContribution::contributes)
-            .mapToDouble(RoundContribution::effectiveWeight)
-            .toArray(),
-        divisor(contributions));
-  }
-
-  static double totalWeight(List<ExchangePayload.Addend> addends) {
-    double total = 0;
-    for (ExchangePayload.Addend addend : addends) {
-      total += addend.effectiveWeight();
-    }
-    return total;
-  }
-
-  static int contributorCount(List<ExchangePayload.Addend> addends) {
-    return addends.stream().mapToInt(ExchangePayload.Addend::contributors).sum();
-  }
-
-  /** Returns the coefficients for addends that are each already the mean of their contributors. */
-  static SumCoefficients meanCoefficients(List<ExchangePayload.Addend> addends, double divisor) {
-    return SumCoefficients.mean(
-        addends.stream().mapToDouble(ExchangePayload.Addend::effectiveWeight).toArray(), divisor);
-  }
-
-  static List<Frame> frames(List<ExchangePayload.Addend> addends) {
-    return addends.stream().map(ExchangePayload.Addend::frame).toList();
-  }
-
-  /** Throws unless the weight is a valid number of examples. */
-  public static void requireWeight(double weight) {
-    if (weight != 0
-        && !(weight >= 1 / RoundContribution.MAX_WEIGHT
-            && weight <= RoundContribution.MAX_WEIGHT)) {
-      throw new IllegalArgumentException(
-          "the weight is " + weight + "; pass the number of examples: 0, or from 1e-30 to 1e30");
-    }
   }
 }

@@ -73,14 +73,14 @@ public final class ReduceScatter extends StatelessCollective {
       List<List<Tensor>> inputs,
       Tensor output,
       GradientOptions gradientOptions) {
-    RecentWeights.requireWeight(gradientOptions.weight);
+    RoundContribution.requireWeight(gradientOptions.weight);
     return new ReduceScatter(
         context, PerRankChunks.concatParts(inputs), inputs, output, ReduceOp.MEAN, gradientOptions);
   }
 
   /** Checks a weight as {@link #ofGradients} does, for a call that is only built later. */
   public static void requireWeight(double weight) {
-    RecentWeights.requireWeight(weight);
+    RoundContribution.requireWeight(weight);
   }
 
   @Override

@@ -122,7 +122,7 @@ public final class ReducerCore {
   public void checkArguments(Tensor gradient, double weight) {
     PartView.requireLength(averager.layout, gradient);
     SegmentedTensor.requireWritable(gradient);
-    RecentWeights.requireWeight(weight);
+    RoundContribution.requireWeight(weight);
   }
 
   /**

@@ -28,7 +28,7 @@ final class WeightedMean implements DenseExchange.Combiner {
 
   @Override
   public void prepare(List<RoundContribution> contributions) {
-    coefficients = RecentWeights.coefficients(contributions);
+    coefficients = RoundContribution.coefficients(contributions);
   }
 
   @Override

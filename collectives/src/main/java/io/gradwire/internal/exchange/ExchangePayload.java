@@ -3,6 +3,7 @@ package io.gradwire.internal.exchange;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.frame.PagedFrame;
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import java.util.List;
 
 /**
@@ -14,7 +15,31 @@ public interface ExchangePayload {
    * One encoded input of a sum. It combines the data of {@code contributors} members, whose
    * effective weights add up to {@code effectiveWeight}.
    */
-  record Addend(Frame frame, double effectiveWeight, int contributors) {}
+  record Addend(Frame frame, double effectiveWeight, int contributors) {
+    public static double totalWeight(List<Addend> addends) {
+      double total = 0;
+      for (Addend addend : addends) {
+        total += addend.effectiveWeight();
+      }
+      return total;
+    }
+
+    public static int contributorCount(List<Addend> addends) {
+      return addends.stream().mapToInt(Addend::contributors).sum();
+    }
+
+    /**
+     * Returns the coefficients for addends that are each already the mean of their contributors.
+     */
+    public static SumCoefficients meanCoefficients(List<Addend> addends, double divisor) {
+      return SumCoefficients.mean(
+          addends.stream().mapToDouble(Addend::effectiveWeight).toArray(), divisor);
+    }
+
+    public static List<Frame> frames(List<Addend> addends) {
+      return addends.stream().map(Addend::frame).toList();
+    }
+  }
 
   /** Who gets the result, which decides how an elastic group recovers an interrupted round. */
   enum ResultSharing {

@@ -1,5 +1,6 @@
 package io.gradwire.internal.exchange;
 
+import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.netty.buffer.ByteBuf;
@@ -67,6 +68,36 @@ public record RoundContribution(
 
   public boolean contributes() {
     return status == Status.CONTRIBUTES;
+  }
+
+  /**
+   * Returns the divisor of a round's mean. It includes the effective weight of a rank whose weight
+   * has dropped to 0 in the last four rounds, so that the others' residuals are not amplified.
+   */
+  public static double divisor(List<RoundContribution> contributions) {
+    double total = 0;
+    for (RoundContribution contribution : contributions) {
+      total += contribution.effectiveWeight();
+    }
+    return total;
+  }
+
+  /** Returns the coefficients of the contributors' addends in the mean. */
+  public static SumCoefficients coefficients(List<RoundContribution> contributions) {
+    return SumCoefficients.mean(
+        contributions.stream()
+            .filter(RoundContribution::contributes)
+            .mapToDouble(RoundContribution::effectiveWeight)
+            .toArray(),
+        divisor(contributions));
+  }
+
+  /** Throws unless the weight is a valid number of examples. */
+  public static void requireWeight(double weight) {
+    if (weight != 0 && !(weight >= 1 / MAX_WEIGHT && weight <= MAX_WEIGHT)) {
+      throw new IllegalArgumentException(
+          "the weight is " + weight + "; pass the number of examples: 0, or from 1e-30 to 1e30");
+    }
   }
 
   public void write(ByteBuf out) {

@@ -13,7 +13,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.call.NonFiniteCounter;
-import io.gradwire.internal.call.RecentWeights;
+import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.AsyncCallExecutor;
 import io.gradwire.internal.watch.CallEvent;
 import io.gradwire.internal.watch.CallStats;
@@ -228,7 +228,7 @@ public final class RemoteTensor implements ServerTensor {
 
   private PushArguments checkedArguments(Tensor update, double weight, @Nullable Tensor out) {
     PartView.requireLength(layout(), update);
-    RecentWeights.requireWeight(weight);
+    RoundContribution.requireWeight(weight);
     if (out != null) {
       requireTarget(out);
     }

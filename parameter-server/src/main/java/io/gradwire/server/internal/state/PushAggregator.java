@@ -11,7 +11,6 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.internal.call.RecentWeights;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.server.internal.store.RequestBody;
 import io.gradwire.server.internal.terms.ServerCodecs;
@@ -64,7 +63,9 @@ final class PushAggregator {
   boolean combine(List<RoundContribution> contributions, List<RequestBody> frames) {
     boolean isSum = descriptor.rule().kind() == UpdateRuleSpec.Kind.SUM;
     SumCoefficients coefficients =
-        isSum ? SumCoefficients.sum(frames.size(), 1) : RecentWeights.coefficients(contributions);
+        isSum
+            ? SumCoefficients.sum(frames.size(), 1)
+            : RoundContribution.coefficients(contributions);
     if (frames.size() == 1) {
       codec.decodeAndSum(List.of(frames.get(0).load(() -> loaded)), coefficients, mean);
     } else if (frames.stream().mapToLong(Frame::size).sum()
