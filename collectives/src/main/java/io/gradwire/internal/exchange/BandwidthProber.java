@@ -1,5 +1,6 @@
 package io.gradwire.internal.exchange;
 
+import io.gradwire.internal.wire.LinkProbeHooks;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -67,7 +68,7 @@ final class BandwidthProber {
 
   /** Returns the sample to append to this member's OPEN message, or null. */
   @Nullable BandwidthSample sample() {
-    return measuredRound != null && hooks.isMeasuringEnabled() ? sample : null;
+    return measuredRound != null && hooks.measuresLinks() ? sample : null;
   }
 
   /** Called when every member has opened the round, with the samples that they sent. */

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.internal.wire.LinkProbeHooks;
 import io.gradwire.internal.wire.MalformedMessageException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;

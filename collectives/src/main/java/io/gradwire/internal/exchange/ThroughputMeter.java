@@ -1,5 +1,6 @@
 package io.gradwire.internal.exchange;
 
+import io.gradwire.internal.wire.LinkProbeHooks;
 import java.util.ArrayList;
 import java.util.List;
 

@@ -3,7 +3,6 @@ package io.gradwire.internal.protocol;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.exchange.GroupTopology;
-import io.gradwire.internal.exchange.LinkProbeHooks;
 import io.gradwire.internal.exchange.MessageSink;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.membership.MemberInfo;
@@ -19,7 +18,7 @@ import java.util.Map;
  * The view that a member has installed: the other members by index, and the means for rounds to
  * send to them.
  */
-final class ActiveView implements MessageSink, LinkProbeHooks {
+final class ActiveView implements MessageSink {
   final MembershipView membershipView;
   final List<Integer> ranks;
   final int selfIndex;
@@ -64,7 +63,7 @@ final class ActiveView implements MessageSink, LinkProbeHooks {
         membershipView.byRank().stream().map(MemberInfo::toString).toList(),
         round,
         this,
-        this);
+        environment);
   }
 
   private RemotePeer peer(int member) {
@@ -91,20 +90,5 @@ final class ActiveView implements MessageSink, LinkProbeHooks {
     for (RemotePeer peer : peers) {
       peer.link.flush();
     }
-  }
-
-  @Override
-  public boolean isMeasuringEnabled() {
-    return environment.measuresLinks();
-  }
-
-  @Override
-  public long nowNs() {
-    return environment.nowNs();
-  }
-
-  @Override
-  public void resetPacing() {
-    environment.resetPacing();
   }
 }

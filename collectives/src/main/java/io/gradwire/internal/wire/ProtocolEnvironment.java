@@ -16,7 +16,7 @@ import java.util.function.Consumer;
  * randomness. Netty implements it in a worker, and a seeded model in the simulation. Listeners are
  * called one at a time, and never from inside a method of this interface or of a connection.
  */
-public interface ProtocolEnvironment {
+public interface ProtocolEnvironment extends LinkProbeHooks {
   Duration MAX_REDIAL_PAUSE = Duration.ofMillis(500);
 
   /** Starts to connect. The listener is notified of success or failure. */
@@ -49,12 +49,6 @@ public interface ProtocolEnvironment {
 
   ByteBuf allocate(int bytes);
 
-  /**
-   * Returns the time on a clock that stops while this worker is frozen, so that its own pause does
-   * not time out a peer.
-   */
-  long nowNs();
-
   /** Returns a random number from 0 to 1. The simulation draws it from its seed. */
   default double randomFraction() {
     return ThreadLocalRandom.current().nextDouble();
@@ -65,20 +59,6 @@ public interface ProtocolEnvironment {
 
   /** Called just before a message of this length is sent to a peer. */
   default void beforeSend(int bytes) {}
-
-  /**
-   * Whether this worker wants the owners' shares of a dense exchange to adapt to the links'
-   * bandwidths.
-   */
-  default boolean measuresLinks() {
-    return false;
-  }
-
-  /**
-   * Drops the learned pacing rates, which would throttle the new traffic pattern that is about to
-   * start.
-   */
-  default void resetPacing() {}
 
   long bytesSent();
 

@@ -9,6 +9,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
+import io.gradwire.internal.wire.LinkProbeHooks;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.StreamId;
@@ -95,7 +96,7 @@ class RoundRunnerTest {
     private LinkProbeHooks linkProbeHooks(int member) {
       return new LinkProbeHooks() {
         @Override
-        public boolean isMeasuringEnabled() {
+        public boolean measuresLinks() {
           return profiles.get(member).measures;
         }
 
@@ -103,9 +104,6 @@ class RoundRunnerTest {
         public long nowNs() {
           return nowNs;
         }
-
-        @Override
-        public void resetPacing() {}
       };
     }
 
