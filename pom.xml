@@ -54,6 +54,7 @@
     <pytorch.version>2.7.1</pytorch.version>
     <openblas.version>0.3.19-1.5.7</openblas.version>
     <javacpp.version>1.5.7</javacpp.version>
+    <commons-io.version>2.16.1</commons-io.version>
     <jmh.version>1.37</jmh.version>
     <lz4.version>1.14.1</lz4.version>
     <netty.version>4.2.21.Final</netty.version>

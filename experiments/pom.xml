@@ -45,7 +45,7 @@
     <dependency>
       <groupId>commons-io</groupId>
       <artifactId>commons-io</artifactId>
-      <version>2.16.1</version>
+      <version>${commons-io.version}</version>
     </dependency>
     <dependency>
       <groupId>org.deeplearning4j</groupId>

@@ -7,6 +7,7 @@ module io.gradwire.transport {
   requires io.netty.transport;
   requires io.netty.transport.classes.epoll;
   requires io.netty.transport.unix.common;
+  requires org.apache.commons.io;
   requires org.jspecify;
   requires org.slf4j;
 

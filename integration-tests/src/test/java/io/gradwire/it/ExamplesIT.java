@@ -204,6 +204,7 @@ class ExamplesIT {
             "gradwire-compress-core",
             "gradwire-transport",
             "jspecify",
+            "commons-io",
             "lz4-java",
             "netty",
             "slf4j-api");

@@ -44,9 +44,12 @@ public final class EnvironmentVariables {
     return values;
   }
 
-  /** Strips the white space around each value, and removes the empty values. */
+  /**
+   * Strips the white space and invisible characters around each value, and removes the empty
+   * values.
+   */
   private static void clean(Map<String, String> values) {
-    values.replaceAll((name, value) -> value.strip());
+    values.replaceAll((name, value) -> value.replaceAll("^[\\p{Z}\\p{C}]+|[\\p{Z}\\p{C}]+$", ""));
     values.values().removeIf(String::isEmpty);
   }
 

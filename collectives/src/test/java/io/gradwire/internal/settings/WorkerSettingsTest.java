@@ -52,10 +52,14 @@ class WorkerSettingsTest {
   }
 
   @Test
-  void whiteSpaceAroundAValueIsIgnored() {
+  void strayCharactersAroundAValueIsIgnored() {
     String secret = "hunter2".repeat(5);
 
-    assertThat(read("GRADWIRE_SECRET", " " + secret + "\t\r\n\r\n").transport().trust().key())
+    assertThat(
+            read("GRADWIRE_SECRET", "\uFEFF " + secret + "\u00A0\t\r\n\r\n")
+                .transport()
+                .trust()
+                .key())
         .isEqualTo(read("GRADWIRE_SECRET", secret).transport().trust().key());
     assertThat(read("WORLD_SIZE", " 3 \r").size()).isEqualTo(3);
     assertThat(read("GRADWIRE_KERNELS", "scalar\r").kernels().backend()).isEqualTo("scalar");

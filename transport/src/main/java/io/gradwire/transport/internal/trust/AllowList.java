@@ -141,7 +141,7 @@ public final class AllowList {
         problems.accept(
             location
                 + " does not start with a fingerprint; paste the line that gradwire keygen printed,"
-                + " which has SHA256: and 43 characters, and save the file as UTF-8");
+                + " which has SHA256: and 43 characters");
         continue;
       }
       try {

@@ -77,7 +77,7 @@ public final class KeyFile {
           String.format(
               Locale.ROOT,
               "%s holds no unencrypted Ed25519 private key; name a file that gradwire keygen has"
-                  + " made, saved as UTF-8",
+                  + " made",
               file),
           e);
     }

@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.trust;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_16;
+import static java.nio.charset.StandardCharsets.UTF_16LE;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -88,7 +89,9 @@ class KeysTest {
     String pasted = text.replace(" ", "\u00a0").replace(TWO, "\uFEFF" + TWO);
     for (Path file :
         new Path[] {
-          rewrite("\uFEFF" + pasted), Files.writeString(folder.resolve("w"), text, ISO_8859_1)
+          rewrite("\uFEFF" + pasted),
+          Files.writeString(folder.resolve("w"), text, ISO_8859_1),
+          Files.writeString(folder.resolve("p"), "\uFEFF" + text, UTF_16LE)
         }) {
       TrustConfig trust = new TrustConfig(OWN, new AllowList(file), false);
 
@@ -102,14 +105,12 @@ class KeysTest {
   }
 
   @Test
-  void aFileInUtf16IsRefusedWithTheRemedy() throws IOException {
+  void aKeyFileMayBeSavedAsUtf16() throws IOException {
     Path key = folder.resolve("key");
     KeyFile.write(OWN, key);
     Files.writeString(key, Files.readString(key), UTF_16);
-    Path list = Files.writeString(folder.resolve("allowed"), ONE, UTF_16);
 
-    assertThatThrownBy(() -> KeyFile.read(key)).hasMessageContaining("as UTF-8");
-    assertThatThrownBy(() -> new AllowList(list)).hasMessageContaining("as UTF-8");
+    assertThat(KeyFile.read(key).fingerprint()).isEqualTo(OWN.fingerprint());
   }
 
   @ParameterizedTest
