@@ -17,8 +17,8 @@ import org.nd4j.linalg.dataset.ViewIterator;
 import org.nd4j.linalg.factory.Nd4j;
 
 /**
- * The snippet of docs/training.md. Rank 0 dies in the second epoch, which lasts until its restart has
- * joined. Files in the folder {@code args[0]} record both. With a second argument, it feeds one
+ * The snippet of docs/training.md. Rank 0 dies in the second epoch, which lasts until its restart
+ * has joined. Files in the folder {@code args[0]} record both. With a second argument, it feeds one
  * batch instead, and its leader dies where it would export the model.
  */
 public final class ModelExportProgram {

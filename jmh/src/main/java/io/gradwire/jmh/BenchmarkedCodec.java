@@ -5,7 +5,7 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ActivationSpec;
+import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.LocalSpec;
@@ -39,7 +39,7 @@ interface BenchmarkedCodec extends AutoCloseable {
     CodecSpec spec = CodecSpec.parse(text);
     if (spec instanceof LocalSpec local) {
       return open(local.deltaCompression().toString(), choice, output);
-    } else if (spec instanceof ActivationSpec activations) {
+    } else if (spec instanceof ActivationCodecSpec activations) {
       return new ActivationCodec(activations, choice.open(), output);
     }
     Layout layout = Layout.flat(output.length());
@@ -138,7 +138,7 @@ interface BenchmarkedCodec extends AutoCloseable {
     private final Tensor output;
     private final FrameSlice encoded;
 
-    ActivationCodec(ActivationSpec spec, Kernels kernels, Tensor output) {
+    ActivationCodec(ActivationCodecSpec spec, Kernels kernels, Tensor output) {
       this.kernels = kernels;
       this.output = output;
       code = spec.forward();

@@ -89,7 +89,7 @@ public final class PerformanceTargets {
     GradientSource gradientSource = GradientSource.of(data, LENGTH);
     float[] target = new float[LENGTH];
     String suffix = data.equals("gaussian") ? "" : "-" + data;
-    ThresholdBenchmark nd4jBaseline = new ThresholdBenchmark();
+    Nd4jThresholdBenchmark nd4jBaseline = new Nd4jThresholdBenchmark();
     nd4jBaseline.open(gradientSource);
     for (CodecTarget codecTarget : CODEC_TARGETS) {
       ExecutorService secondThread = Executors.newSingleThreadExecutor();

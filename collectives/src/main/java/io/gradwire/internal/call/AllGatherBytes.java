@@ -3,8 +3,8 @@ package io.gradwire.internal.call;
 import io.gradwire.compress.Frame;
 import io.gradwire.internal.exchange.AllGatherExchange;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.settings.WorkerSettings;
 import java.util.Objects;
@@ -41,8 +41,8 @@ public final class AllGatherBytes implements CollectiveOp<SortedMap<Integer, byt
   }
 
   @Override
-  public PreparedRound prepare(boolean stale) {
-    return new PreparedRound(
+  public RoundInput prepare(boolean stale) {
+    return new RoundInput(
         extraFacts.apply(joinPoint),
         joinPoint,
         null,

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.ReduceOp;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -115,7 +115,7 @@ public sealed class AllReduce extends StatelessCollective permits Broadcast {
 
   @Override
   public List<ChunkRoute> routes(GroupTopology topology) {
-    ChunkRouting routing =
+    ExchangeMode routing =
         AlgorithmSelector.choose(
             chunkReducer.spec.routing(),
             chunkReducer.encodedBytes(tensor),

@@ -2,7 +2,7 @@ package io.gradwire.internal.call;
 
 import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import java.util.function.UnaryOperator;
 
@@ -21,7 +21,7 @@ public final class Barrier implements CollectiveOp<Round> {
   }
 
   @Override
-  public PreparedRound prepare(boolean stale) {
+  public RoundInput prepare(boolean stale) {
     return gather.prepare(stale);
   }
 

@@ -9,7 +9,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.watch.CallStats;
@@ -114,13 +114,13 @@ public final class FlushRounds {
       }
 
       @Override
-      public PreparedRound prepare(boolean stale) {
+      public RoundInput prepare(boolean stale) {
         GradientAverager.GradientRound next = averager.new GradientRound(tensor, 0, timer);
         gradientRound = next;
         if (!(stale || isStale.getAsBoolean())) {
           timer.timeEncode(() -> next.contribute(weight, weight, 1));
         }
-        return new PreparedRound(
+        return new RoundInput(
             joinPoint,
             joinPoint,
             name,

@@ -9,10 +9,10 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.composite.PerLayerSpec;
@@ -25,10 +25,10 @@ import io.gradwire.internal.exchange.AllGatherExchange;
 import io.gradwire.internal.exchange.DenseExchange;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
-import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundBufferPool;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundExchange;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.exchange.RoutedChunkExchange;
@@ -204,7 +204,7 @@ final class GradientAverager {
     specEpochOffset = in.readInt();
   }
 
-  /** See {@link PreparedRound#maxResultBytes}. */
+  /** See {@link RoundInput#maxResultBytes}. */
   long maxResultBytes() {
     return maxResultBytes;
   }
@@ -279,12 +279,12 @@ final class GradientAverager {
       boolean streams = uncompressed && !topology.hasSites();
       if (chunkedStep.hasWholeFrame() && !topology.hasSites()) {
         long maxBytes = codec.maxFrameBytes(step);
-        ChunkRouting routing =
-            chunkedStep.chunkCount() == 0 ? ChunkRouting.GATHER : payload.routing(0, topology);
+        ExchangeMode routing =
+            chunkedStep.chunkCount() == 0 ? ExchangeMode.GATHER : payload.routing(0, topology);
         streams =
             AlgorithmSelector.bytesSent(routing, maxBytes, members)
                 > DenseExchange.bytesSent(denseBytes(), members);
-        if (!streams && routing != ChunkRouting.OWNERS) {
+        if (!streams && routing != ExchangeMode.OWNERS) {
           return new AllGatherExchange(topology.self(), members, pool, frame, maxBytes);
         }
       }

@@ -1,8 +1,8 @@
 package io.gradwire.internal.call;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.internal.exchange.AlgorithmSelector;
@@ -52,7 +52,7 @@ final class GradientPayload implements ExchangePayload {
   }
 
   /** Returns whether a chunk is gathered or goes through an owner. */
-  ChunkRouting routing(int chunk, GroupTopology topology) {
+  ExchangeMode routing(int chunk, GroupTopology topology) {
     return AlgorithmSelector.choose(
         chunkedStep.routing(chunk), usualBytes, topology.siteCount(), lossless);
   }

@@ -10,8 +10,8 @@ import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.protocol.TransferableState;
@@ -204,7 +204,7 @@ public final class ReducerCore {
     }
 
     @Override
-    public PreparedRound prepare(boolean stale) {
+    public RoundInput prepare(boolean stale) {
       state.applyHandovers();
       GradientAverager.GradientRound next =
           averager.new GradientRound(gradient, state.steps(), timer);
@@ -217,7 +217,7 @@ public final class ReducerCore {
                 next.contribute(
                     weight, next.effectiveWeight(weight, state.recentWeights()), clippingRanks));
       }
-      return new PreparedRound(
+      return new RoundInput(
           extraFacts.apply(state.addToSignature(joinPoint)),
           joinPoint,
           name,

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.watch.CallStats;
 import java.util.Comparator;
@@ -184,7 +184,7 @@ public final class StaleWeightGuard {
     }
 
     @Override
-    public PreparedRound prepare(boolean stale) {
+    public RoundInput prepare(boolean stale) {
       return call.prepare(withholdsInput.getAsBoolean() || stale);
     }
 

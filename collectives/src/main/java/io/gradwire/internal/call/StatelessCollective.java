@@ -9,10 +9,10 @@ import io.gradwire.compress.internal.kernel.SplitMix;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.ExchangePayload;
 import io.gradwire.internal.exchange.GroupTopology;
-import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundBufferPool;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.exchange.RoundExchange;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoutedChunkExchange;
 import io.gradwire.internal.watch.CallStats;
@@ -50,14 +50,14 @@ public abstract sealed class StatelessCollective implements CollectiveOp<Round>,
     return RoundContribution.unweighted(0);
   }
 
-  /** See {@link PreparedRound#maxResultBytes}. */
+  /** See {@link RoundInput#maxResultBytes}. */
   long maxResultBytes() {
     return 0;
   }
 
   @Override
-  public final PreparedRound prepare(boolean stale) {
-    return new PreparedRound(
+  public final RoundInput prepare(boolean stale) {
+    return new RoundInput(
         extraFacts.apply(joinPoint()),
         joinPoint(),
         null,

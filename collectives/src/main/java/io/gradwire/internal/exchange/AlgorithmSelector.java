@@ -1,6 +1,6 @@
 package io.gradwire.internal.exchange;
 
-import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 
 /**
  * Chooses between gather and owners for a reduction among N parties, which are members or sites. It
@@ -21,22 +21,22 @@ public final class AlgorithmSelector {
 
   private AlgorithmSelector() {}
 
-  /** Resolves {@link ChunkRouting#AUTO} for contributions of this size. */
-  public static ChunkRouting choose(
-      ChunkRouting requested, long bytes, int parties, boolean lossless) {
-    if (requested != ChunkRouting.AUTO) {
+  /** Resolves {@link ExchangeMode#AUTO} for contributions of this size. */
+  public static ExchangeMode choose(
+      ExchangeMode requested, long bytes, int parties, boolean lossless) {
+    if (requested != ExchangeMode.AUTO) {
       return requested;
     }
     double extraGatherBytes =
-        bytesSent(ChunkRouting.GATHER, bytes, parties)
-            - bytesSent(ChunkRouting.OWNERS, bytes, parties);
+        bytesSent(ExchangeMode.GATHER, bytes, parties)
+            - bytesSent(ExchangeMode.OWNERS, bytes, parties);
     return extraGatherBytes <= HALF_ROUND_TRIP_BYTES * (lossless ? 1 : LOSSY_FACTOR)
-        ? ChunkRouting.GATHER
-        : ChunkRouting.OWNERS;
+        ? ExchangeMode.GATHER
+        : ExchangeMode.OWNERS;
   }
 
   /** Returns roughly how many bytes each party sends. */
-  public static double bytesSent(ChunkRouting routing, long bytes, int parties) {
-    return (double) bytes * (parties - 1) * (routing == ChunkRouting.OWNERS ? 2.0 / parties : 1);
+  public static double bytesSent(ExchangeMode routing, long bytes, int parties) {
+    return (double) bytes * (parties - 1) * (routing == ExchangeMode.OWNERS ? 2.0 / parties : 1);
   }
 }

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.wire.MalformedMessageException;
@@ -123,7 +123,7 @@ public final class DenseExchange extends RoundExchange {
     this.combiner = combiner;
     long bytes = tensor.length() * tensor.dataType().bytes();
     gather =
-        AlgorithmSelector.choose(ChunkRouting.AUTO, bytes, members, true) == ChunkRouting.GATHER;
+        AlgorithmSelector.choose(ExchangeMode.AUTO, bytes, members, true) == ExchangeMode.GATHER;
     progressByMember =
         Stream.generate(PeerProgress::new).limit(members).toArray(PeerProgress[]::new);
     own = progressByMember[self];
@@ -178,7 +178,7 @@ public final class DenseExchange extends RoundExchange {
   /** Returns roughly how many bytes a member sends for a tensor of this size. */
   public static double bytesSent(long bytes, int members) {
     return AlgorithmSelector.bytesSent(
-        AlgorithmSelector.choose(ChunkRouting.AUTO, bytes, members, true), bytes, members);
+        AlgorithmSelector.choose(ExchangeMode.AUTO, bytes, members, true), bytes, members);
   }
 
   @Override

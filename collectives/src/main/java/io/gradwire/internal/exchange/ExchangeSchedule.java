@@ -2,7 +2,7 @@ package io.gradwire.internal.exchange;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.LinkedHashMap;
@@ -36,7 +36,7 @@ final class ExchangeSchedule {
     sitePeers = topology.membersOf(ownSite).stream().filter(member -> member != self).toList();
     for (ChunkRoute route : routes) {
       List<ScheduleStep> result =
-          route.routing() == ChunkRouting.UNMERGED ? planUnmerged(route) : planReduce(route);
+          route.routing() == ExchangeMode.UNMERGED ? planUnmerged(route) : planReduce(route);
       if (route.destination() == ChunkRoute.ALL || route.destination() == self) {
         deliveries.put(
             route.chunk(),
@@ -93,7 +93,7 @@ final class ExchangeSchedule {
     // If the rotation modulo the number of sites picks the owning site, the quotient picks the
     // member.
     boolean picksSite =
-        route.destination() == ChunkRoute.ALL && route.routing() == ChunkRouting.OWNERS;
+        route.destination() == ChunkRoute.ALL && route.routing() == ExchangeMode.OWNERS;
     List<Integer> members = topology.membersOf(site);
     return members.get(route.rotation() / (picksSite ? topology.siteCount() : 1) % members.size());
   }
@@ -146,7 +146,7 @@ final class ExchangeSchedule {
   }
 
   private List<ScheduleStep> planReduce(ChunkRoute route) {
-    boolean gathers = route.routing() == ChunkRouting.GATHER;
+    boolean gathers = route.routing() == ExchangeMode.GATHER;
     int aggregator = aggregator(route, ownSite);
     int owner = aggregator(route, owningSite(route));
     if (aggregator != self) {

@@ -1,7 +1,7 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.FrameSpool;
@@ -71,7 +71,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
 
     /** Whether the group must finish this round before the joiner can join. */
-    boolean needsLaterRound(PreparedRound next) {
+    boolean needsLaterRound(RoundInput next) {
       return !requestedModels.isEmpty() || (joinRequest != null && !joinRequest.isFor(next));
     }
 
@@ -134,7 +134,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
    * Sends the snapshots that joiners are waiting for. A model is consistent while its reducer's
    * call is running.
    */
-  void sendSnapshots(PreparedRound running) {
+  void sendSnapshots(RoundInput running) {
     String model = running.reducerName();
     if (model == null || pendingJoiners.isEmpty()) {
       return;
@@ -201,12 +201,12 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   }
 
   /** Forwards a result to the joiners that follow its model. */
-  void onRoundFinished(PreparedRound preparedRound, RoundResult result) {
+  void onRoundFinished(RoundInput roundInput, RoundResult result) {
     if (pendingJoiners.isEmpty()) {
       return;
     }
     List<PendingJoiner> active = activeJoiners();
-    String model = preparedRound.reducerName();
+    String model = roundInput.reducerName();
     if (model != null && result.ranks().size() < config.groupConfig().minMembers()) {
       active.forEach(joiner -> joiner.reductionsBelowMinimum++);
     }
@@ -227,15 +227,15 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
   }
 
   @Override
-  public boolean mayOpenRound(PreparedRound preparedRound, ActiveView activeView) {
+  public boolean mayOpenRound(RoundInput roundInput, ActiveView activeView) {
     boolean held = false;
     boolean joinerNeedsLaterCall = false;
     for (PendingJoiner joiner : activeJoiners()) {
-      checkJoiner(joiner, preparedRound);
+      checkJoiner(joiner, roundInput);
       held |= !joiner.rejected && (joiner.hasTicket || joiner.isFarBehind());
       joinerNeedsLaterCall |=
           !joiner.rejected
-              && joiner.needsLaterRound(preparedRound)
+              && joiner.needsLaterRound(roundInput)
               && joiner.reductionsBelowMinimum < MAX_REDUCTIONS_BELOW_MINIMUM;
     }
     boolean tooFew = activeView.ranks.size() < config.groupConfig().minMembers();
@@ -246,7 +246,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     return !held && (!needsJoiner || joinerNeedsLaterCall);
   }
 
-  private void checkJoiner(PendingJoiner joiner, PreparedRound preparedRound) {
+  private void checkJoiner(PendingJoiner joiner, RoundInput roundInput) {
     long backlog = joiner.peer.bulkStream.unsentBytes();
     long nowNs = environment.nowNs();
     PeerMessage.JoinRequest joinRequest = joiner.joinRequest;
@@ -262,8 +262,8 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     }
     boolean firstCheck = joiner.seenRound != sequencer.finishedRounds();
     joiner.seenRound = sequencer.finishedRounds();
-    CallSignature joinPoint = preparedRound.joinPoint();
-    if (joinRequest.isFor(preparedRound)) {
+    CallSignature joinPoint = roundInput.joinPoint();
+    if (joinRequest.isFor(roundInput)) {
       // A joiner whose backlog has stopped shrinking will never catch up unless the group waits.
       boolean due = backlog == 0 || (firstCheck && backlog >= joiner.backlogAtJoinPoint);
       joiner.backlogAtJoinPoint = firstCheck ? backlog : joiner.backlogAtJoinPoint;

@@ -36,7 +36,7 @@ public final class GroupProtocol {
   private final TransferableState transferableState;
   private final Membership.Factory membershipFactory;
   private final HostPort address;
-  private final LeaderTracker leaderTracker = new LeaderTracker();
+  private final LeadingMemberTracker leaderTracker = new LeadingMemberTracker();
   private final ExpectedJoiners expectedJoiners;
   private WorkerIncarnation incarnation;
   private long tickAtNs;
@@ -145,7 +145,7 @@ public final class GroupProtocol {
     return incarnation.self().rank();
   }
 
-  public LeaderTracker leaderTracker() {
+  public LeadingMemberTracker leaderTracker() {
     return leaderTracker;
   }
 

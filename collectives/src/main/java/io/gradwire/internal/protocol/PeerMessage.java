@@ -1,6 +1,6 @@
 package io.gradwire.internal.protocol;
 
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
@@ -43,7 +43,7 @@ sealed interface PeerMessage {
   /**
    * Asks for a {@link Confirmation} once the receiver has finished this many rounds, in this view.
    *
-   * @param finishesJob see {@link LeaderTracker}
+   * @param finishesJob see {@link LeadingMemberTracker}
    */
   record ConfirmRequest(int view, long finishedRounds, long serial, boolean finishesJob)
       implements PeerMessage {}
@@ -64,7 +64,7 @@ sealed interface PeerMessage {
    *     group's, so a call with its title and another hash is a different call.
    */
   record JoinRequest(String title, long signatureHash, boolean wasEvicted) implements PeerMessage {
-    boolean isFor(PreparedRound round) {
+    boolean isFor(RoundInput round) {
       return signatureHash == round.joinPoint().hash();
     }
   }

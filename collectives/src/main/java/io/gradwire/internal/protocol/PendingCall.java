@@ -1,14 +1,14 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 
 /**
  * A collective call whose contribution has not been prepared yet, because its worker may have to
  * join first.
  */
 public interface PendingCall {
-  /** See {@link PreparedRound#joinPoint}. */
+  /** See {@link RoundInput#joinPoint}. */
   CallSignature joinPoint();
 
   /**
@@ -17,5 +17,5 @@ public interface PendingCall {
    *
    * @param stale whether the caller's tensor was computed before this worker had caught up
    */
-  PreparedRound prepare(boolean stale);
+  RoundInput prepare(boolean stale);
 }

@@ -3,9 +3,9 @@ package io.gradwire.internal.protocol;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
-import io.gradwire.internal.exchange.PreparedRound;
 import io.gradwire.internal.exchange.RoundBufferPool;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.exchange.RoundRunner;
@@ -27,7 +27,7 @@ import org.jspecify.annotations.Nullable;
 final class RoundSequencer {
   /** Decides whether a member that is ready to open its round may do so now. */
   interface RoundGate {
-    boolean mayOpenRound(PreparedRound preparedRound, ActiveView activeView);
+    boolean mayOpenRound(RoundInput roundInput, ActiveView activeView);
   }
 
   /** For this many rounds, a joiner whose call differs from the group's is the only one to fail. */
@@ -51,7 +51,7 @@ final class RoundSequencer {
   /** Null until the recovery in this view has finished. */
   private @Nullable RoundRunner roundRunner;
 
-  private @Nullable PreparedRound preparedRound;
+  private @Nullable RoundInput roundInput;
   private long bytesSent;
 
   RoundSequencer(boolean elastic) {
@@ -74,8 +74,8 @@ final class RoundSequencer {
     return activeView;
   }
 
-  @Nullable PreparedRound preparedRound() {
-    return preparedRound;
+  @Nullable RoundInput roundInput() {
+    return roundInput;
   }
 
   /** Returns the bytes that the latest operation has sent, in all its attempts. */
@@ -153,8 +153,8 @@ final class RoundSequencer {
     }
   }
 
-  void begin(PreparedRound next) {
-    preparedRound = next;
+  void begin(RoundInput next) {
+    roundInput = next;
     bytesSent = 0;
   }
 
@@ -171,7 +171,7 @@ final class RoundSequencer {
       }
     }
     RoundRunner current = roundRunner;
-    PreparedRound pending = preparedRound;
+    RoundInput pending = roundInput;
     if (current == null || pending == null) {
       return null;
     }
@@ -209,7 +209,7 @@ final class RoundSequencer {
     probationRoundsLeft = Math.max(0, probationRoundsLeft - 1);
     lastView = result.view();
     joinStatus = JoinStatus.ESTABLISHED;
-    preparedRound = null;
+    roundInput = null;
     return result;
   }
 
@@ -223,7 +223,7 @@ final class RoundSequencer {
     }
     if (finishedRounds < agreedRounds) {
       RoundResult result = forwarded;
-      if (result != null && (preparedRound == null || result.number() != finishedRounds)) {
+      if (result != null && (roundInput == null || result.number() != finishedRounds)) {
         throw RoundRunner.protocolError(
             "a member",
             new MalformedMessageException("passed on the result of round " + result.number()));

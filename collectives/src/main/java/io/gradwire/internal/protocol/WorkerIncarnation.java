@@ -4,7 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.CoordinatorMessage;
@@ -40,7 +40,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
   final Membership membership;
   final LinkMesh mesh;
   final PointToPoint pointToPoint;
-  final LeaderTracker leaderTracker;
+  final LeadingMemberTracker leaderTracker;
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
   private final TransferableState transferableState;
@@ -73,7 +73,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       ProtocolEnvironment environment,
       TransferableState transferableState,
       ExpectedJoiners expectedJoiners,
-      LeaderTracker leaderTracker,
+      LeadingMemberTracker leaderTracker,
       Membership.Factory membershipFactory,
       MemberInfo self,
       boolean mayFormGroup) {
@@ -253,9 +253,9 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
 
   @Override
   public long bulkLimitBytes() {
-    PreparedRound preparedRound = sequencer.preparedRound();
+    RoundInput roundInput = sequencer.roundInput();
     return Math.max(
-        transferableState.maxBytes(), preparedRound == null ? 0 : preparedRound.maxResultBytes());
+        transferableState.maxBytes(), roundInput == null ? 0 : roundInput.maxResultBytes());
   }
 
   @Override
@@ -302,8 +302,8 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       throw new GroupLostException(storageFailure);
     }
     pointToPoint.advance(self);
-    PreparedRound preparedRound = sequencer.preparedRound();
-    if (preparedRound != null) {
+    RoundInput roundInput = sequencer.roundInput();
+    if (roundInput != null) {
       // A member that is alone never waits, so it would never reach the check in
       // requireProgressPossible.
       if (stoppedByJoiner) {
@@ -312,13 +312,13 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       if (joinerProtocol != null) {
         leaderTracker.requireUnfinishedJob(sequencer, transferableState);
       }
-      donorProtocol.sendSnapshots(preparedRound);
+      donorProtocol.sendSnapshots(roundInput);
     }
     RoundResult finished = sequencer.advance(donorProtocol);
     if (finished != null) {
       result = finished;
       leaderTracker.onRoundFinished(finished);
-      donorProtocol.onRoundFinished(requireNonNull(preparedRound), finished);
+      donorProtocol.onRoundFinished(requireNonNull(roundInput), finished);
       pointToPoint.onRoundFinished(self.rank(), finished);
       failureDetector.onRoundFinished();
       // After adopting a forwarded result, the recovery has one more step.
@@ -347,7 +347,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
 
   /** Throws if what a member is waiting for can no longer happen. */
   void requireProgressPossible(Supplier<String> errorPrefix) {
-    boolean inRound = sequencer.preparedRound() != null;
+    boolean inRound = sequencer.roundInput() != null;
     if (inRound
         && mismatchReporter != null
         && requireNonNull(mismatchReporter.abort).round() <= sequencer.finishedRounds()) {
@@ -405,7 +405,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
     sendToMembers(
         new PeerMessage.Abort(
             sequencer.finishedRounds(),
-            mismatch && sequencer.preparedRound() != null && !sequencer.isOnProbation(),
+            mismatch && sequencer.roundInput() != null && !sequencer.isOnProbation(),
             reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS))));
   }
 

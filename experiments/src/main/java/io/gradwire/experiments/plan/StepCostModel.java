@@ -1,8 +1,8 @@
 package io.gradwire.experiments.plan;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.codec.elementwise.Lz4Spec;
@@ -100,7 +100,7 @@ public final class StepCostModel {
    * time.
    */
   private record ExchangeCost(
-      ChunkRouting routing, double bytes, double ms, double codingMs, double memoryBytes) {}
+      ExchangeMode routing, double bytes, double ms, double codingMs, double memoryBytes) {}
 
   private ExchangeCost exchangeCost(Compression compression) {
     CodecSpec spec = CodecSpec.parse(compression.toString());
@@ -112,13 +112,13 @@ public final class StepCostModel {
     long frameBytes = Math.round(codecCost.bytes() * job.parameters);
     boolean sparse = spec instanceof SparseSpec;
     boolean exact = spec instanceof DenseSpec || spec instanceof Lz4Spec;
-    ChunkRouting routing = AlgorithmSelector.choose(spec.routing(), frameBytes, workers, exact);
+    ExchangeMode routing = AlgorithmSelector.choose(spec.routing(), frameBytes, workers, exact);
     double bytes = AlgorithmSelector.bytesSent(routing, frameBytes, workers);
     if (sparse && bytes > DenseExchange.bytesSent(denseBytes, workers)) {
-      routing = AlgorithmSelector.choose(ChunkRouting.AUTO, denseBytes, workers, true);
+      routing = AlgorithmSelector.choose(ExchangeMode.AUTO, denseBytes, workers, true);
       bytes = AlgorithmSelector.bytesSent(routing, denseBytes, workers);
     }
-    boolean owners = routing == ChunkRouting.OWNERS;
+    boolean owners = routing == ExchangeMode.OWNERS;
     int hops = workers == 1 ? 0 : (owners ? 2 : 1) * (spec.needsReducer() ? 2 : 1);
     bytes += (double) hops * HEADER_BYTES * (workers - 1);
     double latencyMs = hops * (job.link.roundTrip().plus(job.link.jitter()).toNanos() / 2e6);

@@ -71,7 +71,7 @@ public final class SimulateCommand implements Callable<Integer> {
       return new ScheduleResult(
           seed, run.violation(), run.stoppedBy(), run.pushes(), run.restarts(), run.eventLog());
     }
-    FaultSimulation.ScheduleResult scheduleResult = FaultSimulation.scheduleResult(seed);
+    FaultSimulation.ScheduleResult scheduleResult = FaultSimulation.run(seed);
     return new ScheduleResult(
         seed,
         scheduleResult.violation(),

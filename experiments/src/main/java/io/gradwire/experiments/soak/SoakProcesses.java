@@ -120,7 +120,7 @@ final class SoakProcesses implements AutoCloseable {
     }
   }
 
-  SuspendedProcess suspendedProcess(Process worker) {
+  SuspendedProcess suspend(Process worker) {
     return new SuspendedProcess(worker, processes);
   }
 

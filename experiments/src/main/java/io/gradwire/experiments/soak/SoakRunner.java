@@ -111,7 +111,7 @@ final class SoakRunner {
     faultCounts.merge(fault.kind(), 1, Integer::sum);
     err.println(addToLog(System.nanoTime(), "round " + checker.rounds() + ": " + fault));
     if (fault.kind().freezes()) {
-      schedule(fault.duration(), processes.suspendedProcess(target)::resume);
+      schedule(fault.duration(), processes.suspend(target)::resume);
       return;
     }
     awaitingExit.put(rank, fault);

@@ -9,12 +9,13 @@ import io.gradwire.experiments.simulation.collectives.FaultSimulation;
 import io.gradwire.experiments.simulation.server.ServerSimulation;
 import java.io.File;
 import java.io.IOException;
-import java.lang.reflect.Method;
 import java.net.URL;
 import java.net.URLClassLoader;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.LongPredicate;
+import java.util.stream.LongStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.io.TempDir;
@@ -39,8 +40,9 @@ class PlantedBugsTest {
         repeating("a gradient is compressed once"),
         replacing("a redone round sends the same encoding of a chunk", "_ && _", "false"),
         removing("an abandoned attempt leaves nothing in the owner's residual"),
-        replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&"),
-        removing("a joiner's round count is checked against the members'").fromSeed(2041),
+        replacing("a result that cannot be passed on needs a vote", "= _ &&", "= false &&")
+            .fromSeed(880),
+        removing("a joiner's round count is checked against the members'").fromSeed(16058),
         replacing("a stale gradient is not contributed", "_ || _", "false"),
         replacing("a joiner contributes only once it has the group's weights", "_ > 0", "false"),
         removing("a new connection resends what the old one lost"),
@@ -63,34 +65,46 @@ class PlantedBugsTest {
         removing("a client does not assume that its first values were taken").fromSeed(747));
   }
 
+  /** Whether a seed's schedule of collectives breaks an invariant. */
+  public static final class CollectivesFail implements LongPredicate {
+    @Override
+    public boolean test(long seed) {
+      return FaultSimulation.run(seed).violation() != null;
+    }
+  }
+
+  /** Whether a seed's schedule of servers breaks an invariant. */
+  public static final class ServersFail implements LongPredicate {
+    @Override
+    public boolean test(long seed) {
+      return ServerSimulation.run(seed).violation() != null;
+    }
+  }
+
   @ParameterizedTest
   @MethodSource("bugsInCollectives")
   void theSimulationOfCollectivesNoticesABreachOf(PlantedBug bug) throws Exception {
-    long seed = firstFailingSeed(FaultSimulation.class, "scheduleResult", bug);
-    assertThat(FaultSimulation.scheduleResult(seed).violation())
-        .as("seed %d without the bug", seed)
-        .isNull();
+    assertASeedFailsOnlyWith(bug, new CollectivesFail());
   }
 
   @ParameterizedTest
   @MethodSource("bugsInServers")
   void theSimulationOfServersNoticesABreachOf(PlantedBug bug) throws Exception {
-    long seed = firstFailingSeed(ServerSimulation.class, "run", bug);
-    assertThat(ServerSimulation.run(seed).violation()).as("seed %d without the bug", seed).isNull();
+    assertASeedFailsOnlyWith(bug, new ServersFail());
   }
 
-  private long firstFailingSeed(Class<?> simulation, String method, PlantedBug bug)
-      throws Exception {
+  private void assertASeedFailsOnlyWith(PlantedBug bug, LongPredicate fails) throws Exception {
     bug.compileInto(folder);
     try (URLClassLoader loader = loaderWithBug()) {
-      Method run = loader.loadClass(simulation.getName()).getMethod(method, long.class);
-      Method violation = run.getReturnType().getMethod("violation");
-      for (long seed = bug.firstSeed(); seed < bug.firstSeed() + MAX_SCHEDULES; seed++) {
-        if (violation.invoke(run.invoke(null, seed)) != null) {
-          return seed;
-        }
-      }
-      throw new AssertionError("no schedule notices a breach of: " + bug);
+      LongPredicate failsWithBug =
+          (LongPredicate)
+              loader.loadClass(fails.getClass().getName()).getConstructor().newInstance();
+      long seed =
+          LongStream.range(bug.firstSeed(), bug.firstSeed() + MAX_SCHEDULES)
+              .filter(failsWithBug)
+              .findFirst()
+              .orElseThrow(() -> new AssertionError("no schedule notices a breach of: " + bug));
+      assertThat(fails.test(seed)).as("seed %d fails without the bug", seed).isFalse();
     }
   }
 

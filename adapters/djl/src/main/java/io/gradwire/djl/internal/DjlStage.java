@@ -194,7 +194,7 @@ public final class DjlStage implements PipelineStage<NDList> {
     private final boolean training;
     private final NDManager scope;
     private final NDList input;
-    private final RetainedBuffers buffers = new RetainedBuffers();
+    private final ForwardPassKeepAlive buffers = new ForwardPassKeepAlive();
     private @Nullable NDArray output;
 
     MicroBatchPass(MicroBatch batch, boolean training, NDManager scope, NDList input) {

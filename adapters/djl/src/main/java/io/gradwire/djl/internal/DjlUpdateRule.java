@@ -87,7 +87,7 @@ final class DjlUpdateRule {
    */
   List<String> describeInitialRates(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>();
-    for (LearningRateTracker tracker : internals.trackers()) {
+    for (RewindableSchedule tracker : internals.trackers()) {
       parameters.stream()
           .filter(parameter -> tracker.customInitialRates(parameter.id()).isEmpty())
           .forEach(
@@ -104,7 +104,7 @@ final class DjlUpdateRule {
    */
   List<String> describe(List<DjlParameter> parameters) {
     List<String> lines = new ArrayList<>(internals.describe());
-    for (LearningRateTracker tracker : internals.trackers()) {
+    for (RewindableSchedule tracker : internals.trackers()) {
       for (DjlParameter parameter : parameters) {
         tracker
             .customInitialRates(parameter.id())

@@ -35,7 +35,7 @@ final class OptimizerInternals {
       DjlReflection.findField(Optimizer.class, "beginNumUpdate");
   private final Map<String, Integer> updateCounts;
   private final Map<String, Field> settings = new LinkedHashMap<>();
-  private final List<LearningRateTracker> trackers = new ArrayList<>();
+  private final List<RewindableSchedule> trackers = new ArrayList<>();
   private final List<Map<String, Map<Device, NDArray>>> stateMaps = new ArrayList<>();
 
   @SuppressWarnings("unchecked") // The fields' declared types make the casts safe.
@@ -52,7 +52,7 @@ final class OptimizerInternals {
       if (value != null && field.getGenericType().getTypeName().equals(STATE_MAP_TYPE)) {
         stateMaps.add((Map<String, Map<Device, NDArray>>) value);
       } else if (value instanceof ParameterTracker tracker) {
-        trackers.add(new LearningRateTracker(tracker));
+        trackers.add(new RewindableSchedule(tracker));
       } else if (type.isPrimitive() || type.isEnum() || type == String.class) {
         settings.put(field.getName(), field);
       } else {
@@ -85,7 +85,7 @@ final class OptimizerInternals {
                 field != null ? field : DjlReflection.findField(Optimizer.class, name), optimizer));
   }
 
-  List<LearningRateTracker> trackers() {
+  List<RewindableSchedule> trackers() {
     return trackers;
   }
 
@@ -128,7 +128,7 @@ final class OptimizerInternals {
 
   void setUpdateCount(List<String> ids, int updates) {
     if (updates < readInt(numUpdateField)) {
-      trackers.forEach(LearningRateTracker::rewind);
+      trackers.forEach(RewindableSchedule::rewind);
     }
     DjlReflection.set(numUpdateField, optimizer, updates);
     ids.forEach(id -> updateCounts.put(id, updates));

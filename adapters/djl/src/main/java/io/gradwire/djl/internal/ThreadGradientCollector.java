@@ -20,8 +20,8 @@ import java.util.WeakHashMap;
  * <p>PyTorch records gradients for each thread apart. But DJL's own collector refuses to open while
  * any other is open, and zeroes the gradients of every model in the JVM.
  *
- * <p>It also keeps the numbers of scalar operations alive: see {@link RetainedBuffers}. An exchange
- * that runs behind the passes can start a garbage collection at any time.
+ * <p>It also keeps the numbers of scalar operations alive: see {@link ForwardPassKeepAlive}. An
+ * exchange that runs behind the passes can start a garbage collection at any time.
  */
 public final class ThreadGradientCollector implements GradientCollector {
   /** The models that each thread has trained. There can be several, as in a GAN. */

@@ -43,7 +43,7 @@ public interface ChunkedStep {
     return false;
   }
 
-  ChunkRouting routing(int chunk);
+  ExchangeMode routing(int chunk);
 
   /**
    * The earlier chunk that this attempt must decode before it encodes or decodes this one, or -1 if

@@ -51,7 +51,7 @@ public interface CodecSpec {
       case "lz4" -> Lz4Spec.parse(text);
       case "powersgd" -> LowRankSpec.parse(text);
       case "local", "diloco" -> LocalSpec.parse(text);
-      case "aqsgd", "direct" -> ActivationSpec.parse(text);
+      case "aqsgd", "direct" -> ActivationCodecSpec.parse(text);
       default -> new CodecProviderRegistry().parse(text);
     };
   }
@@ -103,8 +103,8 @@ public interface CodecSpec {
   }
 
   /** The value of the option {@code exchange}. */
-  default ChunkRouting routing() {
-    return ChunkRouting.AUTO;
+  default ExchangeMode routing() {
+    return ExchangeMode.AUTO;
   }
 
   /** Creates a compressor with fresh state. The caller closes it. */

@@ -33,13 +33,13 @@ public record LocalSpec(
     boolean overlap,
     double rate,
     double momentum,
-    ChunkRouting routing)
+    ExchangeMode routing)
     implements CodecSpec {
 
   private static final LocalSpec LOCAL =
-      new LocalSpec("local", 1, 0.002, 4, 1, 1, true, 1.4, 0, ChunkRouting.AUTO);
+      new LocalSpec("local", 1, 0.002, 4, 1, 1, true, 1.4, 0, ExchangeMode.AUTO);
   private static final LocalSpec DILOCO =
-      new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, ChunkRouting.AUTO);
+      new LocalSpec("diloco", 500, 1, 32, 0, 1, false, 0.7, 0.9, ExchangeMode.AUTO);
 
   static LocalSpec parse(SpecText text) {
     LocalSpec defaults = text.name().equals("local") ? LOCAL : DILOCO;
@@ -70,12 +70,12 @@ public record LocalSpec(
                 defaults.momentum,
                 m -> m >= 0 && (float) m < 1,
                 "at least 0 and below 1"),
-            ChunkRouting.parse(text));
+            ExchangeMode.parse(text));
     if (spec.density == 1 && spec.decay < 1) {
       throw text.error(
           "decay applies to the top-k residual, which is empty at density=1; lower the density,"
               + " or leave decay out");
-    } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != ChunkRouting.AUTO) {
+    } else if (spec.density == 1 && spec.bits == Float.SIZE && spec.routing != ExchangeMode.AUTO) {
       throw text.error(
           "uncompressed changes use the dense all-reduce, which has no exchange option; leave"
               + " exchange out");

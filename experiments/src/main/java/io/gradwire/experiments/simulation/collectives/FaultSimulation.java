@@ -33,8 +33,8 @@ public final class FaultSimulation {
 
   private FaultSimulation() {}
 
-  public static ScheduleResult scheduleResult(long seed) {
-    return scheduleResult(seed, true, NO_CRASH);
+  public static ScheduleResult run(long seed) {
+    return run(seed, true, NO_CRASH);
   }
 
   /**
@@ -42,10 +42,10 @@ public final class FaultSimulation {
    * given number crashes.
    */
   public static ScheduleResult crashAt(long seed, long message) {
-    return scheduleResult(seed, false, message);
+    return run(seed, false, message);
   }
 
-  private static ScheduleResult scheduleResult(long seed, boolean withFaults, long fatalMessage) {
+  private static ScheduleResult run(long seed, boolean withFaults, long fatalMessage) {
     SplittableRandom random = new SplittableRandom(seed);
     JobScenario drawn = JobScenario.draw(random);
     JobScenario scenario = withFaults ? drawn : drawn.withoutFaults();

@@ -18,7 +18,7 @@ import io.gradwire.internal.call.ReducerCore;
 import io.gradwire.internal.call.ReducerRegistry;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.exchange.PreparedRound;
+import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.ProtocolConfig;
@@ -96,7 +96,7 @@ final class SimWorker implements SimProcess.Program {
   private final SimModel simModel;
   private final ReplicatedState sharedState;
   private final ReducerCore reducer;
-  private final StaleGradientChecker staleGradients;
+  private final FreshGradientInvariant staleGradients;
   private final CheckpointRetention retention = new CheckpointRetention();
   private final CallContext context;
   private final GroupProtocol protocol;
@@ -142,7 +142,7 @@ final class SimWorker implements SimProcess.Program {
             process.machine,
             scenario.size());
     reducer.setSaveVote(retention);
-    staleGradients = new StaleGradientChecker(sharedState, scenario.hasPlainReducer());
+    staleGradients = new FreshGradientInvariant(sharedState, scenario.hasPlainReducer());
     if (!scenario.hasPlainReducer()) {
       reducer.attachModel(sharedState);
     }
@@ -354,12 +354,12 @@ final class SimWorker implements SimProcess.Program {
           }
 
           @Override
-          public PreparedRound prepare(boolean stale) {
-            PreparedRound preparedRound = collective.prepare(stale);
-            if (preparedRound.contribution().contributes()) {
+          public RoundInput prepare(boolean stale) {
+            RoundInput roundInput = collective.prepare(stale);
+            if (roundInput.contribution().contributes()) {
               onContribution.run();
             }
-            return preparedRound;
+            return roundInput;
           }
         };
     Consumer<RoundResult> finish =

@@ -4,7 +4,7 @@ import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.internal.settings.HostPort;
-import io.gradwire.server.internal.client.ClientConfig;
+import io.gradwire.server.internal.client.ServerClientConfig;
 import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.server.internal.terms.UpdateRuleSpec;
@@ -158,8 +158,8 @@ record ServerScenario(
   }
 
   /** The call timeout is too long ever to expire, since no correct wait ends by it. */
-  ClientConfig clientConfig(int rank) {
-    return new ClientConfig(
+  ServerClientConfig clientConfig(int rank) {
+    return new ServerClientConfig(
         IntStream.range(0, servers).mapToObj(this::address).toList(),
         rank,
         PEER_TIMEOUT_NS,

@@ -22,14 +22,14 @@ class FaultSimulationTest {
   @Test
   void theFirstHundredSchedulesBreakNoPromise() {
     assertKeptEveryPromise(
-        LongStream.range(0, 100).parallel().mapToObj(FaultSimulation::scheduleResult).toList());
+        LongStream.range(0, 100).parallel().mapToObj(FaultSimulation::run).toList());
   }
 
   @Test
   @Tag("slow")
   void noScheduleBreaksAPromise() {
     List<FaultSimulation.ScheduleResult> scheduleResults =
-        LongStream.range(0, 1500).parallel().mapToObj(FaultSimulation::scheduleResult).toList();
+        LongStream.range(0, 1500).parallel().mapToObj(FaultSimulation::run).toList();
 
     assertKeptEveryPromise(scheduleResults);
     assertThat(scheduleResults)
@@ -88,8 +88,6 @@ class FaultSimulationTest {
   void aSeedReplaysExactly() {
     LongStream.range(0, 50)
         .forEach(
-            seed ->
-                assertThat(FaultSimulation.scheduleResult(seed))
-                    .isEqualTo(FaultSimulation.scheduleResult(seed)));
+            seed -> assertThat(FaultSimulation.run(seed)).isEqualTo(FaultSimulation.run(seed)));
   }
 }

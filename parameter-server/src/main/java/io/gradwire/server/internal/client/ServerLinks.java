@@ -24,7 +24,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class ServerLinks {
   private final String name;
-  private final ClientConfig config;
+  private final ServerClientConfig config;
   private final ProtocolEnvironment environment;
   private final List<ServerLink> links;
   private @Nullable RuntimeException failure;
@@ -32,7 +32,7 @@ final class ServerLinks {
   private long callStartNs;
   private long timeoutNs;
 
-  ServerLinks(String name, ClientConfig config, ProtocolEnvironment environment) {
+  ServerLinks(String name, ServerClientConfig config, ProtocolEnvironment environment) {
     this.name = name;
     this.config = config;
     this.environment = environment;

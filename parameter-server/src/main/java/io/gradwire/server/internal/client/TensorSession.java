@@ -32,7 +32,7 @@ import org.jspecify.annotations.Nullable;
  */
 public final class TensorSession {
   private final String name;
-  final ClientConfig config;
+  final ServerClientConfig config;
   final LongSupplier stopwatch;
   final ServerLinks links;
   private final Kernels kernels;
@@ -63,7 +63,10 @@ public final class TensorSession {
 
   /** {@code stopwatch} is a nanosecond clock for timing the phases of a push. */
   public TensorSession(
-      String name, ClientConfig config, ProtocolEnvironment environment, LongSupplier stopwatch) {
+      String name,
+      ServerClientConfig config,
+      ProtocolEnvironment environment,
+      LongSupplier stopwatch) {
     this.name = name;
     this.config = config;
     this.stopwatch = stopwatch;

@@ -13,8 +13,8 @@ import io.gradwire.internal.watch.GroupTelemetry;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
-import io.gradwire.server.internal.client.ClientConfig;
 import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.ServerClientConfig;
 import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.server.internal.terms.ShardRange;
@@ -42,7 +42,7 @@ import org.jspecify.annotations.Nullable;
 public final class DefaultServerClient implements ServerClient {
   private static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(1);
 
-  private final ClientConfig config;
+  private final ServerClientConfig config;
   private final ServerEnvironment environment;
   private final Runnable onClose;
   private final Set<RemoteTensor> tensors = ConcurrentHashMap.newKeySet();
@@ -56,7 +56,7 @@ public final class DefaultServerClient implements ServerClient {
   final Runnable onStep;
 
   private DefaultServerClient(
-      ClientConfig config,
+      ServerClientConfig config,
       @Nullable GroupTelemetry telemetry,
       Runnable onStep,
       Function<Runnable, Transport> transportFactory,
@@ -78,7 +78,7 @@ public final class DefaultServerClient implements ServerClient {
               + " call servers() on the builder");
     }
     return new DefaultServerClient(
-        ClientConfig.of(settings, settings.rank()),
+        ServerClientConfig.of(settings, settings.rank()),
         null,
         () -> {},
         stop -> new NettyTransport(settings.transport(), channelProvider),
@@ -88,7 +88,7 @@ public final class DefaultServerClient implements ServerClient {
   /** Creates a client that shares a worker's transport and closes with the worker. */
   public static DefaultServerClient of(WorkerContext workerContext) {
     return new DefaultServerClient(
-        ClientConfig.of(workerContext.settings(), workerContext.rank()),
+        ServerClientConfig.of(workerContext.settings(), workerContext.rank()),
         workerContext.telemetry(),
         workerContext::onServerStep,
         workerContext::borrowTransport,

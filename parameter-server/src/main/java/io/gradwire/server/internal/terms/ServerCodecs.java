@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.terms;
 
 import io.gradwire.compress.Compression;
-import io.gradwire.compress.internal.codec.ActivationSpec;
+import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
@@ -51,7 +51,7 @@ public final class ServerCodecs {
     if (spec instanceof LocalSpec local) {
       throw local.unsupportedUse("parameter servers", "a codec such as topk, dgc or int8");
     }
-    if (spec.needsReducer() || spec instanceof ActivationSpec) {
+    if (spec.needsReducer() || spec instanceof ActivationCodecSpec) {
       throw new IllegalArgumentException(
           String.format(
               Locale.ROOT,

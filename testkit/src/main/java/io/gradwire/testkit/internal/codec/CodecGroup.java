@@ -7,9 +7,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.frame.PagedFrame;
@@ -159,7 +159,7 @@ public final class CodecGroup implements AutoCloseable {
   }
 
   private List<Frame> routeChunk(int chunk, List<Frame> addends, Route route) {
-    if (!route.owners || chunks(0).routing(chunk) == ChunkRouting.UNMERGED) {
+    if (!route.owners || chunks(0).routing(chunk) == ExchangeMode.UNMERGED) {
       IntStream.range(0, size())
           .forEach(rank -> bytesSent[rank] += addends.get(rank).size() * (size() - 1));
       return addends;

@@ -8,9 +8,9 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
@@ -137,7 +137,7 @@ public final class FuzzTarget {
               valid,
               false,
               (backend, bytes, out) -> decode(group, backend, chunk, List.of(valid, bytes), out)));
-      if (group.chunks(0).routing(chunk) != ChunkRouting.UNMERGED) {
+      if (group.chunks(0).routing(chunk) != ExchangeMode.UNMERGED) {
         decoders.add(
             new Decoder(
                 valid,

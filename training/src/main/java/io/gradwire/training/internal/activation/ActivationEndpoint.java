@@ -7,7 +7,7 @@ import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.DataType;
-import io.gradwire.compress.internal.codec.ActivationSpec;
+import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.internal.group.GroupCommunicator;
@@ -64,7 +64,8 @@ abstract sealed class ActivationEndpoint implements ActivationChannel
         String.format(
             Locale.ROOT, "activation channel %s rank %d: ", upstream ? "to" : "from", rank);
     String text = requireNonNull(options, "options").compression().toString();
-    ActivationSpec spec = CodecSpec.parse(text) instanceof ActivationSpec lossy ? lossy : null;
+    ActivationCodecSpec spec =
+        CodecSpec.parse(text) instanceof ActivationCodecSpec lossy ? lossy : null;
     DataType type = spec == null ? null : spec.buffer();
     channel = new PeerChannel(communicator, rank);
     messages = new ActivationMessageStream(channel, errorPrefix);

@@ -12,7 +12,7 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.group.Checkpointable;
 import io.gradwire.training.internal.model.ModelState;
-import io.gradwire.training.internal.replica.ReducerSession;
+import io.gradwire.training.internal.replica.ReducedModelLifecycle;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -44,7 +44,7 @@ final class LocalSgd implements AutoCloseable {
   private final LocalSgdState state;
   private final LocalSgdFlush flush;
   private final LocalSgdBarrier barrier;
-  private final ReducerSession session;
+  private final ReducedModelLifecycle session;
 
   /** The steps since the last exchange. {@link #examples} counts their examples. */
   private long stepsSinceExchange;
@@ -94,7 +94,8 @@ final class LocalSgd implements AutoCloseable {
           new LocalSgdFlush(world, reducer, outerOptimizer, workerWeights, this::adoptGroupState);
       barrier = new LocalSgdBarrier(world, model, workerWeights, state, this::adoptGroupState);
       Checkpointable checkpointable = new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
-      session = new ReducerSession(world, reducer, model, checkpointable, this::adoptGroupState);
+      session =
+          new ReducedModelLifecycle(world, reducer, model, checkpointable, this::adoptGroupState);
       if (session.start(state)) {
         workerWeights.initializeShared();
       }

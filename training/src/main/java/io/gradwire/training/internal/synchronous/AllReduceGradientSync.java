@@ -9,7 +9,7 @@ import io.gradwire.training.internal.group.ReplicaGroup;
 import io.gradwire.training.internal.model.FullCheckpoint;
 import io.gradwire.training.internal.model.ModelState;
 import io.gradwire.training.internal.model.ReducerResiduals;
-import io.gradwire.training.internal.replica.ReducerSession;
+import io.gradwire.training.internal.replica.ReducedModelLifecycle;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;
@@ -25,7 +25,7 @@ public final class AllReduceGradientSync implements GradientSync {
   private final GroupGradientReducer reducer;
   private final ModelState model;
   private final FullCheckpoint checkpointable;
-  private final ReducerSession session;
+  private final ReducedModelLifecycle session;
 
   public AllReduceGradientSync(GroupCommunicator world, ModelState model) {
     this.world = world;
@@ -37,7 +37,7 @@ public final class AllReduceGradientSync implements GradientSync {
             model,
             new ReducerResiduals(world, reducer, "", writer -> {}),
             FullCheckpoint.Commonality.SAME_STATE);
-    session = new ReducerSession(world, reducer, model, checkpointable, () -> {});
+    session = new ReducedModelLifecycle(world, reducer, model, checkpointable, () -> {});
   }
 
   @Override

@@ -2,10 +2,10 @@ package io.gradwire.compress.internal.codec.composite;
 
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CodecIdentity;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.elementwise.DenseSpec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -19,7 +19,7 @@ import java.util.function.Predicate;
  * PowerSGD and custom codecs use it. Frozen parts belong to no sub-codec.
  */
 final class CompositeCodec extends StatefulCodec {
-  private final ChunkRouting routing;
+  private final ExchangeMode routing;
   private final List<SubCodec> subCodecs;
 
   CompositeCodec(CodecSpec spec, Layout layout, KernelChoice choice, List<SubCodec> subCodecs) {

@@ -3,8 +3,8 @@ package io.gradwire.compress.internal.codec.composite;
 import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
@@ -22,7 +22,7 @@ final class CompositeStep implements ChunkedStep {
   private final CompositeCodec codec;
   private final List<SubCodec> subCodecs;
   private final List<ChunkedStep> steps;
-  private final ChunkRouting routing;
+  private final ExchangeMode routing;
   private final List<ChunkLocation> locations = new ArrayList<>();
   private @Nullable Tensor output;
   private List<Tensor> outputs = List.of();
@@ -31,11 +31,11 @@ final class CompositeStep implements ChunkedStep {
 
   /** The routing applies to the chunks whose own codec has the routing {@code AUTO}. */
   CompositeStep(
-      CompositeCodec codec, List<SubCodec> subCodecs, ChunkRouting routing, int worldSize) {
+      CompositeCodec codec, List<SubCodec> subCodecs, ExchangeMode routing, int worldSize) {
     this.codec = codec;
     this.subCodecs = subCodecs;
     // A codec that cannot merge does not prevent merging the uncompressed parts beside it.
-    this.routing = routing == ChunkRouting.UNMERGED ? ChunkRouting.AUTO : routing;
+    this.routing = routing == ExchangeMode.UNMERGED ? ExchangeMode.AUTO : routing;
     steps =
         subCodecs.stream().map(subCodec -> subCodec.codec().splitIntoChunks(worldSize)).toList();
     for (int subCodec = 0; subCodec < steps.size(); subCodec++) {
@@ -62,10 +62,10 @@ final class CompositeStep implements ChunkedStep {
   }
 
   @Override
-  public ChunkRouting routing(int chunk) {
+  public ExchangeMode routing(int chunk) {
     ChunkLocation location = locations.get(chunk);
-    ChunkRouting own = location.chunkedStep.routing(location.chunk);
-    return own == ChunkRouting.AUTO ? routing : own;
+    ExchangeMode own = location.chunkedStep.routing(location.chunk);
+    return own == ExchangeMode.AUTO ? routing : own;
   }
 
   @Override

@@ -10,9 +10,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.GradientChecks;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.state.CodecState;
@@ -166,8 +166,8 @@ final class CustomCodec extends StatefulCodec implements ChunkedStep {
   }
 
   @Override
-  public ChunkRouting routing(int chunk) {
-    return ChunkRouting.UNMERGED;
+  public ExchangeMode routing(int chunk) {
+    return ExchangeMode.UNMERGED;
   }
 
   @Override

@@ -2,8 +2,8 @@ package io.gradwire.compress.internal.codec.composite;
 
 import io.gradwire.compress.CodecProvider;
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -58,8 +58,8 @@ public final class CustomSpec implements CodecSpec {
   }
 
   @Override
-  public ChunkRouting routing() {
-    return ChunkRouting.UNMERGED;
+  public ExchangeMode routing() {
+    return ExchangeMode.UNMERGED;
   }
 
   @Override

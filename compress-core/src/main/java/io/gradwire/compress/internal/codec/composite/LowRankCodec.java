@@ -9,9 +9,9 @@ import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.GradientChecks;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.state.CodecState;
@@ -44,7 +44,7 @@ final class LowRankCodec extends StatefulCodec implements ChunkedStep {
   private static final String BASIS = "basis/";
 
   private final int rank;
-  private final ChunkRouting routing;
+  private final ExchangeMode routing;
   private final List<Factors> matrices = new ArrayList<>();
   private final RangeResiduals residuals;
 
@@ -142,7 +142,7 @@ final class LowRankCodec extends StatefulCodec implements ChunkedStep {
   }
 
   @Override
-  public ChunkRouting routing(int chunk) {
+  public ExchangeMode routing(int chunk) {
     return routing;
   }
 

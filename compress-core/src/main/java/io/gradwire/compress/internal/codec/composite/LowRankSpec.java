@@ -1,8 +1,8 @@
 package io.gradwire.compress.internal.codec.composite;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -12,7 +12,7 @@ import java.util.List;
 import java.util.Map;
 
 /** The parsed spec {@code powersgd}. */
-public record LowRankSpec(int rank, ChunkRouting routing) implements CodecSpec {
+public record LowRankSpec(int rank, ExchangeMode routing) implements CodecSpec {
   private static final int MAX_RANK = 1024;
 
   /**
@@ -37,7 +37,7 @@ public record LowRankSpec(int rank, ChunkRouting routing) implements CodecSpec {
             4,
             r -> r >= 1 && r <= MAX_RANK && r == Math.rint(r),
             "a whole number from 1 to " + MAX_RANK);
-    return new LowRankSpec((int) rank, ChunkRouting.parse(text));
+    return new LowRankSpec((int) rank, ExchangeMode.parse(text));
   }
 
   @Override

@@ -3,9 +3,9 @@ package io.gradwire.compress.internal.codec.composite;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ActivationSpec;
-import io.gradwire.compress.internal.codec.ChunkRouting;
+import io.gradwire.compress.internal.codec.ActivationCodecSpec;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.LocalSpec;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
@@ -84,7 +84,7 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
               + " has rules of its own; add those one by one");
     }
     for (CodecSpec either : List.of(spec, other)) {
-      if (either instanceof ActivationSpec activations) {
+      if (either instanceof ActivationCodecSpec activations) {
         throw activations.unsupportedUse("rules", "codecs such as none, topk or int8");
       } else if (either instanceof LocalSpec local) {
         throw local.unsupportedUse("rules", "codecs such as none, topk or int8");
@@ -179,7 +179,7 @@ public record PerLayerSpec(CodecSpec base, List<Rule> rules) implements CodecSpe
   }
 
   @Override
-  public ChunkRouting routing() {
+  public ExchangeMode routing() {
     return base.routing();
   }
 

@@ -4,8 +4,8 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.codec.ChunkLayout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.PartView;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.codec.state.OwnerResidual;
@@ -38,7 +38,7 @@ final class ElementwiseStep implements ChunkedStep {
 
   private final ElementwiseCodec compressor;
   private final Kernels kernels;
-  private final ChunkRouting routing;
+  private final ExchangeMode routing;
   private final @Nullable RangeResiduals residuals;
   private final List<Range> ranges;
 
@@ -65,7 +65,7 @@ final class ElementwiseStep implements ChunkedStep {
   ElementwiseStep(
       ElementwiseCodec compressor,
       Kernels kernels,
-      ChunkRouting routing,
+      ExchangeMode routing,
       @Nullable RangeResiduals residuals,
       List<Range> ranges) {
     this.compressor = compressor;
@@ -118,7 +118,7 @@ final class ElementwiseStep implements ChunkedStep {
   }
 
   @Override
-  public ChunkRouting routing(int chunk) {
+  public ExchangeMode routing(int chunk) {
     return routing;
   }
 

@@ -1,8 +1,8 @@
 package io.gradwire.compress.internal.codec.elementwise;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -12,10 +12,10 @@ import java.util.List;
 import java.util.Map;
 
 /** The parsed spec {@code lz4}. */
-public record Lz4Spec(ChunkRouting routing) implements CodecSpec {
+public record Lz4Spec(ExchangeMode routing) implements CodecSpec {
   public static Lz4Spec parse(SpecText text) {
     text.allowOnly(List.of("exchange"));
-    return new Lz4Spec(ChunkRouting.parse(text));
+    return new Lz4Spec(ExchangeMode.parse(text));
   }
 
   @Override

@@ -1,8 +1,8 @@
 package io.gradwire.compress.internal.codec.elementwise;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.codec.StatelessCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
@@ -18,14 +18,14 @@ import java.util.Map;
  * The parsed specs {@code fp16}, {@code bf16}, {@code int8}, {@code int4}, {@code int2} and {@code
  * sign}.
  */
-public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, ChunkRouting routing)
+public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, ExchangeMode routing)
     implements CodecSpec {
   private static final int DEFAULT_BLOCK = 256;
 
   public static QuantizedSpec parse(SpecText text) {
     Quantizer.Format format = Quantizer.Format.valueOf(text.name().toUpperCase(Locale.ROOT));
     text.allowOnly(
-        new QuantizedSpec(new Quantizer(format, DEFAULT_BLOCK, false), false, 0, ChunkRouting.AUTO)
+        new QuantizedSpec(new Quantizer(format, DEFAULT_BLOCK, false), false, 0, ExchangeMode.AUTO)
             .options()
             .keySet());
     double block =
@@ -47,7 +47,7 @@ public record QuantizedSpec(Quantizer quantizer, boolean feedback, long seed, Ch
         new Quantizer(format, (int) block, rounding.equals("stochastic")),
         Boolean.parseBoolean(feedback),
         (long) seed,
-        ChunkRouting.parse(text));
+        ExchangeMode.parse(text));
   }
 
   @Override

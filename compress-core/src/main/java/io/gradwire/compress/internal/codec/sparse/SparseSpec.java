@@ -1,8 +1,8 @@
 package io.gradwire.compress.internal.codec.sparse;
 
 import io.gradwire.compress.Layout;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.CodecSpec;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.StatefulCodec;
 import io.gradwire.compress.internal.kernel.KernelChoice;
 import io.gradwire.compress.internal.spec.SpecText;
@@ -30,14 +30,14 @@ public record SparseSpec(
     double clip,
     long warmup,
     boolean perPart,
-    ChunkRouting routing)
+    ExchangeMode routing)
     implements CodecSpec {
 
   private static final double WARMUP_START = 0.25;
   private static final SparseSpec TOPK =
-      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false, ChunkRouting.AUTO);
+      new SparseSpec("topk", 0.01, 32, 0.0, false, false, 0, 0, false, ExchangeMode.AUTO);
   private static final SparseSpec DGC =
-      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false, ChunkRouting.AUTO);
+      new SparseSpec("dgc", 0.002, 4, null, null, false, 0, 0, false, ExchangeMode.AUTO);
 
   public static SparseSpec parseTopK(SpecText text) {
     return TOPK.overriddenBy(text);
@@ -77,7 +77,7 @@ public record SparseSpec(
                 w -> w >= 0 && w <= 1e9 && w == Math.rint(w),
                 "a whole number of steps, up to 1e9"),
         text.choice("scope", "layout", "layout", "tensor").equals("tensor"),
-        ChunkRouting.parse(text));
+        ExchangeMode.parse(text));
   }
 
   @Override

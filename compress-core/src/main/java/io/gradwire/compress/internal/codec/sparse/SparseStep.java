@@ -4,9 +4,9 @@ import io.gradwire.compress.DataType;
 import io.gradwire.compress.Frame;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
-import io.gradwire.compress.internal.codec.ChunkRouting;
 import io.gradwire.compress.internal.codec.ChunkedStep;
 import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.compress.internal.codec.ExchangeMode;
 import io.gradwire.compress.internal.codec.state.OwnerResidual;
 import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.compress.internal.kernel.Kernels;
@@ -140,7 +140,7 @@ final class SparseStep implements ChunkedStep {
   }
 
   @Override
-  public ChunkRouting routing(int chunk) {
+  public ExchangeMode routing(int chunk) {
     return spec.routing();
   }
 

@@ -7,7 +7,7 @@ import java.util.Locale;
  * How a chunk is exchanged within a group. The first three constants are the values of the option
  * {@code exchange}.
  */
-public enum ChunkRouting {
+public enum ExchangeMode {
   /** Whichever of {@link #GATHER} and {@link #OWNERS} is faster. */
   AUTO,
   /** Every member receives every addend, and sums them itself. */
@@ -17,7 +17,7 @@ public enum ChunkRouting {
   /** Like {@link #GATHER}, but the addends must not be merged on the way, even inside a site. */
   UNMERGED;
 
-  public static ChunkRouting parse(SpecText text) {
+  public static ExchangeMode parse(SpecText text) {
     return valueOf(
         text.choice("exchange", "auto", "auto", "gather", "owners").toUpperCase(Locale.ROOT));
   }

@@ -12,7 +12,7 @@ import java.util.function.Supplier;
  * although PyTorch's graph still points into the buffer. A garbage collection before the backward
  * pass would then spoil the gradient.
  */
-final class RetainedBuffers {
+final class ForwardPassKeepAlive {
   private final List<ByteBuffer> buffers = new ArrayList<>();
 
   /** Runs {@code work} on this thread, and retains the buffers of the arrays that it creates. */

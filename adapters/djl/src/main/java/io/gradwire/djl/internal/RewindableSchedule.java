@@ -20,7 +20,7 @@ import java.util.Set;
  * list its hyperparameters and rewind it. DJL's {@code MultiFactorTracker} keeps its position, and
  * cannot go back to an earlier update by itself.
  */
-final class LearningRateTracker {
+final class RewindableSchedule {
   private record InitialValue(Field field, Object owner, Object value) {}
 
   private final ParameterTracker tracker;
@@ -28,7 +28,7 @@ final class LearningRateTracker {
   private final List<ParameterTracker> customTrackers = new ArrayList<>();
   private final String description;
 
-  LearningRateTracker(ParameterTracker tracker) {
+  RewindableSchedule(ParameterTracker tracker) {
     this.tracker = tracker;
     description = inspect(tracker);
   }

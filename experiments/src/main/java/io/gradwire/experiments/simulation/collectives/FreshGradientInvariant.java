@@ -7,13 +7,13 @@ import io.gradwire.internal.call.ReplicatedState;
  * Checks that a simulated worker contributes only gradients that it computed on the group's current
  * weights.
  */
-final class StaleGradientChecker {
+final class FreshGradientInvariant {
   private final ReplicatedState model;
   private final boolean plainReducer;
   private long checksumAtGradient;
   private boolean lacksWeights;
 
-  StaleGradientChecker(ReplicatedState model, boolean plainReducer) {
+  FreshGradientInvariant(ReplicatedState model, boolean plainReducer) {
     this.model = model;
     this.plainReducer = plainReducer;
   }

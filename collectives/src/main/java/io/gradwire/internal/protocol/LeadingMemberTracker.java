@@ -20,7 +20,7 @@ import org.jspecify.annotations.Nullable;
  * <p>A worker whose program was told after its last step that it does not lead has skipped the
  * export. It says so in its reports, since the lead may still pass to it.
  */
-public final class LeaderTracker {
+public final class LeadingMemberTracker {
   /** The leader of each view in which the running round may still turn out to have finished. */
   private final TreeMap<Integer, Integer> leadersByView = new TreeMap<>();
 

@@ -19,8 +19,8 @@ import org.slf4j.LoggerFactory;
  * steps or local updates. The group makes those calls only once, so a worker that joins later
  * fetches the group's state in their place.
  */
-public final class ReducerSession implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(ReducerSession.class);
+public final class ReducedModelLifecycle implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(ReducedModelLifecycle.class);
 
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
@@ -33,7 +33,7 @@ public final class ReducerSession implements AutoCloseable {
    *
    * @param onCaughtUp runs when a joiner has fetched the group's state
    */
-  public ReducerSession(
+  public ReducedModelLifecycle(
       GroupCommunicator world,
       GroupGradientReducer reducer,
       ModelState model,

@@ -12,7 +12,7 @@ import org.jspecify.annotations.Nullable;
  * @param maxResultBytes an upper bound on the bytes in the result's parts, whichever members
  *     contribute
  */
-public record PreparedRound(
+public record RoundInput(
     CallSignature call,
     CallSignature joinPoint,
     @Nullable String reducerName,

@@ -10,15 +10,15 @@ import java.util.List;
  *
  * @param joinTimeoutNs how long a call waits for an unreachable server or for the initial workers
  */
-public record ClientConfig(
+public record ServerClientConfig(
     List<HostPort> servers,
     int rank,
     long peerTimeoutNs,
     long joinTimeoutNs,
     long callTimeoutNs,
     KernelChoice kernels) {
-  public static ClientConfig of(WorkerSettings settings, int rank) {
-    return new ClientConfig(
+  public static ServerClientConfig of(WorkerSettings settings, int rank) {
+    return new ServerClientConfig(
         settings.serverSettings().addresses(),
         rank,
         settings.transport().peerTimeout().toNanos(),

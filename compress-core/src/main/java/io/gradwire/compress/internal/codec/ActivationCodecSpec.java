@@ -20,12 +20,12 @@ import org.jspecify.annotations.Nullable;
  *
  * @param buffer the type of the per-sample buffers, or null for {@code direct}, which has none
  */
-public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullable DataType buffer)
-    implements CodecSpec {
+public record ActivationCodecSpec(
+    DeltaFormat forward, DeltaFormat backward, @Nullable DataType buffer) implements CodecSpec {
   /** In the order of {@link FrameHeader#TYPES}. */
   private static final List<String> TYPE_NAMES = List.of("fp32", "fp16", "bf16");
 
-  static ActivationSpec parse(SpecText text) {
+  static ActivationCodecSpec parse(SpecText text) {
     boolean buffered = text.name().equals("aqsgd");
     text.allowOnly(
         buffered
@@ -39,7 +39,7 @@ public record ActivationSpec(DeltaFormat forward, DeltaFormat backward, @Nullabl
                 n -> n >= 8 && n <= DeltaFormat.MAX_BLOCK && n % 8 == 0,
                 "a multiple of 8 up to " + DeltaFormat.MAX_BLOCK);
     String typeName = text.choice("buffer", "fp32", TYPE_NAMES.toArray(String[]::new));
-    return new ActivationSpec(
+    return new ActivationCodecSpec(
         new DeltaFormat(parseBits(text, "forward", 4), block),
         new DeltaFormat(parseBits(text, "backward", 8), block),
         buffered ? FrameHeader.TYPES.get(TYPE_NAMES.indexOf(typeName)) : null);

@@ -19,7 +19,7 @@ import org.openjdk.jmh.annotations.TearDown;
  * untimed setup copies the gradient into ND4J's memory, and finds the threshold that passes exactly
  * 0.1%. So unlike {@code topk}, it neither adds to a residual nor searches for the threshold.
  */
-public class ThresholdBenchmark extends AbstractBenchmark {
+public class Nd4jThresholdBenchmark extends AbstractBenchmark {
   private static final int HEADER_WORDS = 4;
 
   private final Kernels kernels = new KernelChoice("auto", 1).open();
