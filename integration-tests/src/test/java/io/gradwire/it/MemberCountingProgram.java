@@ -39,6 +39,7 @@ public final class MemberCountingProgram {
       float[] sums;
       do {
         LockSupport.parkNanos(COMPUTE_TIME.toNanos());
+        Round step = world.joinPoint();
         sums = new float[] {1, Files.exists(stop) ? 1 : 0};
         Round round = world.allReduce(Tensor.wrap(sums), ReduceOp.SUM);
         if (sums[0] != round.contributors().size()) {
@@ -47,8 +48,8 @@ public final class MemberCountingProgram {
         if (!round.contributors().equals(known)) {
           known = round.contributors();
           System.err.println("rank " + world.rank() + " counts " + known);
-        } else if (round.number() % 50 == 0) {
-          System.err.println("round " + round.number());
+        } else if (step.number() % 100 == 0) {
+          System.err.println("round " + step.number());
         }
       } while (sums[1] == 0);
       System.out.println("rank " + world.rank() + " is done");
