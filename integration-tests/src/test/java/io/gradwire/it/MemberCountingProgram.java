@@ -42,10 +42,15 @@ public final class MemberCountingProgram {
         Round step = world.joinPoint();
         sums = new float[] {1, Files.exists(stop) ? 1 : 0};
         Round round = world.allReduce(Tensor.wrap(sums), ReduceOp.SUM);
+        if (world.view().isJoining()) {
+          // This worker was evicted and skipped the call, so the sums are only its own values.
+          sums[1] = 0;
+          continue;
+        }
         if (sums[0] != round.contributors().size()) {
           throw new AssertionError(sums[0] + " from " + round.contributors());
         }
-        if (!round.contributors().equals(known)) {
+        if (!round.contributors().equals(known) || step.joined().contains(world.rank())) {
           known = round.contributors();
           System.err.println("rank " + world.rank() + " counts " + known);
         } else if (step.number() % 100 == 0) {
