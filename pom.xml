@@ -23,8 +23,8 @@
     <module>cuda-kernels</module>
     <module>transport</module>
     <module>collectives</module>
-    <module>parameter-server</module>
     <module>training</module>
+    <module>parameter-server</module>
     <module>metrics</module>
     <module>adapters/dl4j</module>
     <module>adapters/djl</module>

@@ -16,7 +16,7 @@
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-collectives</artifactId>
+      <artifactId>gradwire-training</artifactId>
     </dependency>
   </dependencies>
 

@@ -26,6 +26,10 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-training</artifactId>
     </dependency>
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-parameter-server</artifactId>
+    </dependency>
     <!-- Whoever extends a suite brings JUnit, so the command line ships without it. -->
     <dependency>
       <groupId>org.junit.jupiter</groupId>

@@ -16,7 +16,7 @@
   <dependencies>
     <dependency>
       <groupId>io.gradwire</groupId>
-      <artifactId>gradwire-parameter-server</artifactId>
+      <artifactId>gradwire-collectives</artifactId>
     </dependency>
   </dependencies>
 

@@ -23,6 +23,12 @@
       <groupId>io.gradwire</groupId>
       <artifactId>gradwire-training</artifactId>
     </dependency>
+    <!-- So that setting GRADWIRE_SERVERS is all that it takes to train through servers. -->
+    <dependency>
+      <groupId>io.gradwire</groupId>
+      <artifactId>gradwire-parameter-server</artifactId>
+      <scope>runtime</scope>
+    </dependency>
     <dependency>
       <groupId>org.deeplearning4j</groupId>
       <artifactId>deeplearning4j-nn</artifactId>

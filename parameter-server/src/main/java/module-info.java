@@ -1,20 +1,17 @@
-/** A sharded parameter server and its client. */
+/** A sharded parameter server, its client, and training through it. */
 @SuppressWarnings("module") // The modules named in the qualified exports are built after this one.
 module io.gradwire.server {
   requires transitive io.gradwire.collectives;
+  requires io.gradwire.training;
   requires io.gradwire.transport;
   requires org.slf4j;
 
   exports io.gradwire.server;
-  exports io.gradwire.server.internal.client to
-      io.gradwire.training;
   exports io.gradwire.server.internal.run to
-      io.gradwire.testkit,
-      io.gradwire.training;
+      io.gradwire.testkit;
   exports io.gradwire.server.internal.serve to
       io.gradwire.testkit;
-  exports io.gradwire.server.internal.terms to
-      io.gradwire.training;
-  exports io.gradwire.server.internal.wire to
-      io.gradwire.training;
+
+  provides io.gradwire.training.internal.replica.ServerStrategyProvider with
+      io.gradwire.server.internal.training.ServerStrategyFactory;
 }

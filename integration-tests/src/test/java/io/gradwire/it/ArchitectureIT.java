@@ -34,8 +34,8 @@ class ArchitectureIT {
           List.of("io.gradwire.cuda.."),
           List.of("io.gradwire.transport.."),
           List.of("io.gradwire", "io.gradwire.internal.."),
-          List.of("io.gradwire.server.."),
           List.of("io.gradwire.training.."),
+          List.of("io.gradwire.server.."),
           List.of("io.gradwire.metrics.."),
           List.of("io.gradwire.dl4j.."),
           List.of("io.gradwire.djl.."),
@@ -126,25 +126,15 @@ class ArchitectureIT {
   }
 
   @Test
-  void trainingReachesTheServersOnlyThroughServerTraining() {
-    String serverPackage = "io.gradwire.training.internal.server";
+  void onlyOnePackageOfTheServersKnowsOfTraining() {
     noClasses()
         .that()
-        .resideInAPackage("io.gradwire.training..")
-        .and()
-        .resideOutsideOfPackage(serverPackage)
-        .should()
-        .dependOnClassesThat()
         .resideInAPackage("io.gradwire.server..")
-        .check(ALL);
-    noClasses()
-        .that()
-        .resideOutsideOfPackage(serverPackage)
         .and()
-        .doNotHaveSimpleName("ReplicaFactory")
+        .resideOutsideOfPackage("io.gradwire.server.internal.training")
         .should()
         .dependOnClassesThat()
-        .resideInAPackage(serverPackage)
+        .resideInAPackage("io.gradwire.training..")
         .check(ALL);
   }
 

@@ -18,8 +18,8 @@ import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.local.LocalSgdStrategy;
 import io.gradwire.training.internal.model.ModelState;
 import io.gradwire.training.internal.replica.DefaultReplica;
+import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;
-import io.gradwire.training.internal.server.ServerTraining;
 import io.gradwire.training.internal.shard.ShardedGradientSync;
 import io.gradwire.training.internal.synchronous.AllReduceGradientSync;
 import io.gradwire.training.internal.synchronous.SynchronousStrategy;
@@ -34,7 +34,9 @@ public final class ReplicaFactory {
   /** See {@link ReplicaDriver#effectiveOptions}. */
   public static ReplicaOptions effectiveOptions(Communicator world, ReplicaOptions options) {
     WorkerContext worker = WorkerContext.of(world);
-    return hasServers(worker) ? ServerTraining.effectiveOptions(worker, options) : options;
+    return hasServers(worker)
+        ? ServerStrategyProvider.load().effectiveOptions(worker, options)
+        : options;
   }
 
   private static boolean hasServers(WorkerContext worker) {
@@ -79,7 +81,7 @@ public final class ReplicaFactory {
       Communicator world, ModelState model, @Nullable ShardedOptimizer optimizer) {
     WorkerContext worker = WorkerContext.of(world);
     if (hasServers(worker)) {
-      return ServerTraining.open(worker, model);
+      return ServerStrategyProvider.load().open(worker, model);
     }
     GroupCommunicator group = GroupCommunicator.of(world);
     if (optimizer != null) {

@@ -4,8 +4,7 @@
  *
  * <ul>
  *   <li>{@code pipeline} and {@code activation}: a model that is split into stages
- *   <li>{@code server}, {@code shard}, {@code synchronous} and {@code local}: the ways to
- *       synchronize
+ *   <li>{@code shard}, {@code synchronous} and {@code local}: the ways to synchronize
  *   <li>{@code replica}: the one replica, and the interface of its strategies
  *   <li>{@code model}: the state that replicas keep equal
  *   <li>{@code group} and {@code checkpoint}: saving and restoring together, and the rules for

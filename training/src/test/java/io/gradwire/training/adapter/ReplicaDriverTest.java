@@ -3,12 +3,15 @@ package io.gradwire.training.adapter;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.gradwire.ElasticGroup;
 import io.gradwire.LocalGroup;
 import io.gradwire.MismatchException;
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
 import io.gradwire.compress.Tensor;
 import io.gradwire.training.ReplicaOptions;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.util.Map;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.Test;
@@ -93,6 +96,20 @@ class ReplicaDriverTest {
   @Test
   void shardingIsRefusedWithoutAShardedOptimizer() {
     assertOpenRefused(ReplicaOptions.ofSharded(), "no ShardedOptimizer");
+  }
+
+  @Test
+  void serversWithoutTheirArtifactAreRefusedByItsName() throws Exception {
+    try (ServerSocket server = new ServerSocket(0, 1, InetAddress.getByName("127.0.0.1"));
+        ElasticGroup group =
+            new ElasticGroup(
+                2, 1, Map.of("GRADWIRE_SERVERS", "127.0.0.1:" + server.getLocalPort()))) {
+      group.run(
+          world ->
+              assertRefused(
+                  () -> ReplicaDriver.open(world, new FourWeights(), NONE),
+                  "io.gradwire:gradwire-parameter-server"));
+    }
   }
 
   @ParameterizedTest

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.server;
+package io.gradwire.server.internal.training;
 
 import io.gradwire.GradwireException;
 import io.gradwire.compress.Frame;

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.server;
+package io.gradwire.server.internal.training;
 
 import io.gradwire.MismatchException;
 import io.gradwire.Round;

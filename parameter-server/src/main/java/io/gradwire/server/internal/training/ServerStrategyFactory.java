@@ -1,28 +1,23 @@
-package io.gradwire.training.internal.server;
+package io.gradwire.server.internal.training;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.terms.ConsistencyMode;
 import io.gradwire.server.internal.terms.ServerCodecs;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 
-/**
- * The only way into training through parameter servers. No other class of this package is public,
- * and no other package of this module uses the servers' client.
- */
-public final class ServerTraining {
-  private ServerTraining() {}
-
+/** Chooses how a replica trains through parameter servers, by the consistency mode. */
+public final class ServerStrategyFactory implements ServerStrategyProvider {
   private static boolean isSynchronous(WorkerContext worker) {
     return ConsistencyMode.parse(worker.settings().serverSettings().consistency()).isSync();
   }
 
-  /** See {@link ReplicaDriver#effectiveOptions}. */
-  public static ReplicaOptions effectiveOptions(WorkerContext worker, ReplicaOptions options) {
+  @Override
+  public ReplicaOptions effectiveOptions(WorkerContext worker, ReplicaOptions options) {
     if (options.shardedWeights().isPresent()) {
       throw new IllegalArgumentException(
           "a sharded replica keeps its weights on the workers, so it cannot train through parameter"
@@ -35,8 +30,8 @@ public final class ServerTraining {
             .batchesPerRound(options.batchesPerRound());
   }
 
-  /** Opens the strategy that {@code GRADWIRE_CONSISTENCY} names. */
-  public static SyncStrategy open(WorkerContext worker, ModelState model) {
+  @Override
+  public SyncStrategy open(WorkerContext worker, ModelState model) {
     return isSynchronous(worker)
         ? new SynchronousStrategy(worker, model, new ServerGradientSync(worker, model))
         : new AsyncStrategy(worker, model);
