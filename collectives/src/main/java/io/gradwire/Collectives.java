@@ -12,8 +12,8 @@ import java.util.concurrent.CompletableFuture;
  * #receive}. A list argument holds one tensor for each rank. Its tensors may differ in length but
  * must have the same type; {@link Tensor#split} makes such a list. If the group has continued
  * without a rank, or a rank is left out of a round, the data that would have come from it is zero
- * and {@link Round#contributors} does not list it. A worker that has yet to join an elastic group
- * skips the collective calls; see {@link Communicator}.
+ * and {@link Round#contributors} does not list it. On a worker that has yet to join or rejoin an
+ * elastic group, every call throws {@link NotJoinedException}.
  *
  * <p>An asynchronous call checks its arguments and returns. The library owns its tensors until it
  * completes the future; cancelling the future neither stops the call nor releases them. Calls run
@@ -98,7 +98,7 @@ public interface Collectives {
    * tensor that was sent since the last {@linkplain Communicator#joinPoint join point}, and the
    * next join point drops the tensors that were not received.
    *
-   * @throws IllegalStateException if either end is not in the elastic group, or if the program's
+   * @throws IllegalStateException if the other end is not in the elastic group, or if the program's
    *     sends and receives between the two ranks have turned out to lie in different steps
    */
   void send(Tensor tensor, int to);

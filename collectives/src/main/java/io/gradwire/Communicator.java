@@ -28,9 +28,8 @@ import java.util.Map;
  * <p>With {@link Builder#minMembers} below the size, the group survives the loss of members: the
  * survivors finish or redo the round inside the same call. A new or evicted worker joins at its
  * next <em>join point</em>: a replica's step, a reducer's round, or {@link #joinPoint}. Until then
- * it skips the other collective calls, which return at once with no result and no {@linkplain
- * Round#contributors contributors}. They throw {@link IllegalStateException} instead if this
- * communicator has had no replica, reducer or call of {@code joinPoint}.
+ * its other collective calls, sends and receives throw {@link NotJoinedException}, which leaves the
+ * communicator usable.
  *
  * <p>Do not implement this interface or the ones it returns; later versions add methods.
  */

@@ -22,10 +22,7 @@ public interface Round {
     STALE
   }
 
-  /**
-   * How many collective calls the group made before this one. The same on every rank. It is -1 on a
-   * worker that has skipped the call because it {@linkplain View#isJoining is joining}.
-   */
+  /** How many collective calls the group made before this one. The same on every rank. */
   long number();
 
   /** The ranks whose tensors are in the result, ascending. The same on every rank. */

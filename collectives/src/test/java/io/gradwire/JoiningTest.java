@@ -181,13 +181,19 @@ class JoiningTest {
   }
 
   @Test
-  void withoutAJoinPointAJoinersCallFailsAtOnceAndItCanStillJoin() throws Exception {
+  void aJoinersCallsFailAtOnceAndItCanStillJoin() throws Exception {
     try (ElasticGroup group = new ElasticGroup(2, 1, PATIENT)) {
       LocalGroup.Work<Round> joiner =
           late -> {
             assertThatThrownBy(late::barrier)
-                .isInstanceOf(IllegalStateException.class)
+                .isInstanceOf(NotJoinedException.class)
                 .hasMessageContainingAll("barrier", "call joinPoint()", "view().isJoining()");
+            Tensor tensor = Tensor.wrap(new float[1]);
+            assertThatThrownBy(late.allReduceAsync(tensor, ReduceOp.SUM)::join)
+                .hasCauseInstanceOf(NotJoinedException.class);
+            assertThatThrownBy(() -> late.send(tensor, 0)).isInstanceOf(NotJoinedException.class);
+            assertThatThrownBy(() -> late.receive(tensor, 0))
+                .isInstanceOf(NotJoinedException.class);
             return late.joinPoint();
           };
       group.run(
@@ -203,7 +209,7 @@ class JoiningTest {
 
   /** The member is left alone at the start of a step, with many calls before the next reduction. */
   @Test
-  void aJoinerSkipsOtherCallsAndAGroupBelowItsMinimumGoesOnToItsReducer() throws Exception {
+  void aGroupBelowItsMinimumGoesOnToTheReducerAtWhichAJoinerWaits() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, PATIENT)) {
       CountDownLatch gone = new CountDownLatch(2);
       LocalGroup.Work<Round> step =
@@ -214,10 +220,13 @@ class JoiningTest {
               reduce(second, 1);
             }
             for (int i = 0; i < 100; i++) {
-              float[] values = {world.rank()};
-              Round copy = world.broadcast(Tensor.wrap(values), 0);
-              assertThat(values).containsExactly(world.rank());
-              assertThat(copy.contributors()).hasSize(world.rank() == 0 ? 1 : 0);
+              Tensor tensor = Tensor.wrap(new float[1]);
+              if (world.rank() == 0) {
+                assertThat(world.broadcast(tensor, 0).contributors()).containsExactly(0);
+              } else {
+                assertThatThrownBy(() -> world.broadcast(tensor, 0))
+                    .isInstanceOf(NotJoinedException.class);
+              }
             }
             assertThat(reduce(first, 1).joined()).containsExactly(1);
             return reduce(second, 1);
@@ -291,7 +300,7 @@ class JoiningTest {
    * before the second mean.
    */
   @Test
-  void anEvictedMemberSkipsTheRestOfItsStepAndRejoinsAtTheReducer() throws Exception {
+  void anEvictedMembersSumThrowsAndItRejoinsAtTheReducer() throws Exception {
     try (ElasticGroup group = new ElasticGroup(3, 2, Map.of("GRADWIRE_PEER_TIMEOUT", "2s"))) {
       CountDownLatch evicted = new CountDownLatch(3);
       List<Round> rounds =
@@ -309,6 +318,11 @@ class JoiningTest {
                       group.setDisconnected(world, true);
                       assertThat(evicted.await(1, TimeUnit.MINUTES)).isTrue();
                       group.setDisconnected(world, false);
+                      assertThatThrownBy(
+                              () -> world.allReduce(Tensor.wrap(new float[1]), ReduceOp.MEAN))
+                          .isInstanceOf(NotJoinedException.class);
+                      assertThat(world.view().isJoining()).isTrue();
+                      break;
                     }
                     float[] mean = {metric};
                     Round sum = world.allReduce(Tensor.wrap(mean), ReduceOp.MEAN);
@@ -316,10 +330,6 @@ class JoiningTest {
                       evicted.countDown();
                     }
                     assertThat(sum.joined()).isEmpty();
-                    if (world.view().isJoining()) {
-                      assertThat(sum.number()).isEqualTo(-1);
-                      assertThat(sum.leftOut()).isEqualTo(Map.of(2, Round.Reason.STALE));
-                    }
                     assertThat(mean).containsExactly(metric);
                   }
                 }

@@ -228,7 +228,7 @@ class ArchitectureIT {
             Frame CodecProvider CodecProvider$Codec
             NonFiniteException CorruptFrameException CheckpointException
             Communicator Communicator$Builder Collectives View Round Round$Reason ReduceOp
-            GradientReducer GradwireException GroupLostException MismatchException
+            GradientReducer GradwireException GroupLostException MismatchException NotJoinedException
             ParameterServer ParameterServer$Builder ServerClient ServerClient$Builder ServerTensor
             TensorOptions Receipt
             Replica ReplicaOptions LocalUpdates Pipeline PipelineOptions

@@ -2,6 +2,7 @@ package io.gradwire.it;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Tensor;
@@ -41,9 +42,10 @@ public final class MemberCountingProgram {
         LockSupport.parkNanos(COMPUTE_TIME.toNanos());
         Round step = world.joinPoint();
         sums = new float[] {1, Files.exists(stop) ? 1 : 0};
-        Round round = world.allReduce(Tensor.wrap(sums), ReduceOp.SUM);
-        if (world.view().isJoining()) {
-          // This worker was evicted and skipped the call, so the sums are only its own values.
+        Round round;
+        try {
+          round = world.allReduce(Tensor.wrap(sums), ReduceOp.SUM);
+        } catch (NotJoinedException evicted) {
           sums[1] = 0;
           continue;
         }

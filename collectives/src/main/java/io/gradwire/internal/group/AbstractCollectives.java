@@ -82,7 +82,7 @@ public abstract class AbstractCollectives implements Collectives {
 
   /** Runs an operation that another gradwire module has built with {@link #context}. */
   public final Round call(CollectiveOp<Round> operation) {
-    return communicator().callQueue().call(() -> communicator().runOrSkip(operation));
+    return communicator().callQueue().call(() -> communicator().runAsMember(operation));
   }
 
   /** The asynchronous form of {@link #call}. */
@@ -130,7 +130,7 @@ public abstract class AbstractCollectives implements Collectives {
   }
 
   private Round requireRoot(Round round, int root) {
-    if (round.contributors().isEmpty() && !(round instanceof SkippedRound)) {
+    if (round.contributors().isEmpty()) {
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
 import io.gradwire.GradwireException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.Round;
 import io.gradwire.View;
 import io.gradwire.compress.Compression;
@@ -54,15 +55,11 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    */
   private static final Duration NO_LIMIT = Duration.ofDays(365);
 
-  /** Aborts work that only a member may do. */
-  private static final class EvictedException extends RuntimeException {}
-
   private final WorkerSettings settings;
   private final NettyEnvironment environment;
   private final SubgroupTree subgroupTree;
   private final ProtocolRunner runner;
   private final CallQueue callQueue;
-  private final CallSkipper callSkipper;
   private final GroupShutdown shutdown;
   private final ReducerRegistry reducerRegistry;
   private final CallContext context;
@@ -94,7 +91,6 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
             protocol, environment.eventQueue(), subgroupTree.errorPrefix(), subgroupTree.telemetry);
 
     callQueue = new CallQueue(runner, subgroupTree.telemetry);
-    callSkipper = new CallSkipper(subgroupTree.errorPrefix());
     subgroupTree.setJoiningRunner(runner);
     MembershipView membershipView = runner.await(GroupProtocol::join, NO_LIMIT, TIMEOUT_REMEDY);
     rank = protocol.rank();
@@ -274,7 +270,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
    */
   <T> T run(CollectiveOp<T> collective) {
     if (!rejoinsAfterEviction) {
-      return runIfMember(collective).orElseThrow(EvictedException::new);
+      return runAsMember(collective);
     }
     long startNs = System.nanoTime();
     RoundResult result =
@@ -285,23 +281,21 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     return finish(collective, result, startNs);
   }
 
-  /** Runs a round that is not a join point. See {@link CallSkipper}. */
-  Round runOrSkip(CollectiveOp<Round> collective) {
-    Optional<Round> round = runIfMember(collective);
-    return rejoinsAfterEviction
-        ? round.orElseGet(() -> callSkipper.skip(collective.joinPoint().title(), rank))
-        : round.orElseThrow(EvictedException::new);
-  }
-
-  private <T> Optional<T> runIfMember(CollectiveOp<T> collective) {
+  /** Runs a round that is not a join point. Call it inside {@link CallQueue#call}. */
+  <T> T runAsMember(CollectiveOp<T> collective) {
     long startNs = System.nanoTime();
     return runner
         .await(protocol -> protocol.runIfMember(collective), settings.callTimeout(), TIMEOUT_REMEDY)
-        .map(result -> finish(collective, result, startNs));
+        .map(result -> finish(collective, result, startNs))
+        .orElseThrow(() -> notJoined(collective.joinPoint().title()));
+  }
+
+  private NotJoinedException notJoined(String call) {
+    return new NotJoinedException(
+        subgroupTree.errorPrefix() + call + ": " + GroupProtocol.NOT_JOINED);
   }
 
   private <T> T finish(CollectiveOp<T> collective, RoundResult result, long startNs) {
-    callSkipper.onRoundFinished();
     if (result.view() != view.number()
         || view.isJoining()
         || !result.ranks().equals(view.members())) {
@@ -322,7 +316,6 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
 
   @Override
   public Round joinPoint() {
-    callSkipper.expectJoinPoints();
     return callQueue.call(() -> run(new Barrier("joinPoint")));
   }
 
@@ -345,7 +338,6 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
   @Override
   public GroupGradientReducer reducer(String name, Layout layout, Compression compression) {
     requireNonNull(name, "name");
-    callSkipper.expectJoinPoints();
     return callQueue.call(
         () ->
             new GroupGradientReducer(
@@ -376,7 +368,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
     rejoinsAfterEviction = false;
     try {
       return view().isJoining() ? Optional.empty() : Optional.of(calls.get());
-    } catch (EvictedException e) {
+    } catch (NotJoinedException e) {
       return Optional.empty();
     } finally {
       rejoinsAfterEviction = before;
@@ -409,7 +401,7 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
         () -> {
           try {
             if (view().isJoining()) {
-              throw new EvictedException();
+              throw notJoined("save");
             }
             writer
                 .get()
@@ -420,11 +412,11 @@ public final class GroupCommunicator extends AbstractCollectives implements Comm
                           GroupProtocol::confirmLastRound,
                           settings.callTimeout(),
                           TIMEOUT_REMEDY)) {
-                        throw new EvictedException();
+                        throw notJoined("save");
                       }
                     });
             return true;
-          } catch (EvictedException notAMember) {
+          } catch (NotJoinedException notAMember) {
             LOG.warn(
                 "Not writing {}, since rank {} has yet to join or rejoin the group", file, rank);
             return false;

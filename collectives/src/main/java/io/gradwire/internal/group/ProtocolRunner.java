@@ -3,6 +3,7 @@ package io.gradwire.internal.group;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.PeerTransfer;
@@ -258,6 +259,8 @@ final class ProtocolRunner {
       prefixed = new MismatchException(message);
     } else if (failed instanceof GroupLostException) {
       prefixed = new GroupLostException(message);
+    } else if (failed instanceof NotJoinedException) {
+      prefixed = new NotJoinedException(message);
     } else if (failed instanceof IllegalStateException) {
       prefixed = new IllegalStateException(message, failed.getCause());
     } else {

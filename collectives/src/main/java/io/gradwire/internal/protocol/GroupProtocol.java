@@ -3,6 +3,7 @@ package io.gradwire.internal.protocol;
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MemberInfo;
@@ -28,6 +29,13 @@ import org.slf4j.LoggerFactory;
 public final class GroupProtocol {
   /** The longest allowed interval between calls of {@link #advance}. */
   public static final long TICK_NS = 50_000_000;
+
+  /** The cause and the remedy in a {@link NotJoinedException}. */
+  public static final String NOT_JOINED =
+      "this worker is new to the running group, or was evicted, and joins only at a replica's step,"
+          + " a reducer's round or joinPoint(); catch NotJoinedException and go on to the next of"
+          + " those, or call joinPoint() on every rank at the start of each step, and leave out the"
+          + " calls before the first step while view().isJoining()";
 
   private static final Logger LOG = LoggerFactory.getLogger(GroupProtocol.class);
 
@@ -127,9 +135,7 @@ public final class GroupProtocol {
       evicted = true;
     }
     incarnation.pointToPoint.fail(
-        transfer ->
-            new IllegalStateException(
-                transfer.errorPrefix() + "this worker was evicted, since " + reason));
+        transfer -> new NotJoinedException(transfer.errorPrefix() + NOT_JOINED));
     incarnation.close();
     leaderTracker.onEvicted();
     incarnation = newIncarnation(rank());

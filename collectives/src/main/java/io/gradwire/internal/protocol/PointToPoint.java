@@ -2,6 +2,7 @@ package io.gradwire.internal.protocol;
 
 import io.gradwire.GradwireException;
 import io.gradwire.GroupLostException;
+import io.gradwire.NotJoinedException;
 import io.gradwire.internal.exchange.RoundResult;
 import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.transport.internal.UnitParser;
@@ -111,15 +112,13 @@ final class PointToPoint {
     ActiveView activeView =
         sequencer.joinStatus() == JoinStatus.ESTABLISHED ? sequencer.activeView() : null;
     PeerTransferQueue transferQueue = activeView == null ? null : queueOf(transfer.rank());
-    if (transferQueue == null) {
+    if (activeView == null) {
+      transfer.complete(new NotJoinedException(transfer.errorPrefix() + GroupProtocol.NOT_JOINED));
+    } else if (transferQueue == null) {
       transfer.complete(
           new IllegalStateException(
               transfer.errorPrefix()
-                  + (activeView == null
-                      ? "this worker has yet to join or rejoin the group, which it does at a"
-                          + " replica's step, a reducer's round or joinPoint()"
-                      : "the group has gone on without it; see view() after the next collective"
-                          + " call")));
+                  + "the group has gone on without it; see view() after the next collective call"));
     } else if ((transfer.isSend() ? refusedReceivers : refusedSenders).contains(transfer.rank())) {
       transfer.complete(outOfStepError(transfer));
     } else {

@@ -1,6 +1,7 @@
 package io.gradwire.experiments.soak;
 
 import io.gradwire.Communicator;
+import io.gradwire.NotJoinedException;
 import io.gradwire.ReduceOp;
 import io.gradwire.Round;
 import io.gradwire.compress.Compression;
@@ -62,14 +63,16 @@ public final class SoakLoop {
     if (values == small && hasWeights) {
       weightsByRank[world.rank()] = (float) weights;
     }
-    Round round =
-        exact
-            ? world.allReduce(
-                Tensor.concat(List.of(Tensor.wrap(values), Tensor.wrap(weightsByRank))),
-                ReduceOp.SUM)
-            : reducer.reduce(Tensor.wrap(values));
-    if (round.number() < 0) {
-      // This worker was evicted, and has skipped the sum.
+    Round round;
+    try {
+      round =
+          exact
+              ? world.allReduce(
+                  Tensor.concat(List.of(Tensor.wrap(values), Tensor.wrap(weightsByRank))),
+                  ReduceOp.SUM)
+              : reducer.reduce(Tensor.wrap(values));
+    } catch (NotJoinedException evicted) {
+      // The next call is the reducer's round, at which this worker rejoins.
       return call();
     }
     boolean joined = round.joined().contains(world.rank());
