@@ -7,9 +7,9 @@ module io.gradwire.server {
   requires org.slf4j;
 
   exports io.gradwire.server;
-  exports io.gradwire.server.internal.run to
+  exports io.gradwire.server.internal.runtime to
       io.gradwire.testkit;
-  exports io.gradwire.server.internal.serve to
+  exports io.gradwire.server.internal.handler to
       io.gradwire.testkit;
 
   provides io.gradwire.training.internal.replica.ServerStrategyProvider with

@@ -146,7 +146,7 @@ class ArchitectureIT {
             "..internal.exchange",
             "..internal.mesh",
             "..internal.protocol",
-            "..server.internal.serve",
+            "..server.internal.handler",
             "..server.internal.client",
             "..server.internal.state",
             "io.gradwire.experiments.simulation.*",

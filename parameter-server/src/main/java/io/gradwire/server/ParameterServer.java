@@ -5,8 +5,8 @@ import static java.util.Objects.requireNonNull;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.server.internal.run.DefaultParameterServer;
-import io.gradwire.server.internal.serve.ProtocolLimits;
+import io.gradwire.server.internal.handler.ServerLimits;
+import io.gradwire.server.internal.runtime.DefaultParameterServer;
 import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
@@ -195,7 +195,7 @@ public interface ParameterServer extends AutoCloseable {
           settings,
           settings.bind().withDefaults("127.0.0.1", 0),
           state,
-          new ProtocolLimits(tensors, bytes, clients, ClientTable.MAX_ROWS, peerTimeoutNs),
+          new ServerLimits(tensors, bytes, clients, ClientTable.MAX_ROWS, peerTimeoutNs),
           bufferBytes,
           ChannelProvider.tcp());
     }

@@ -7,7 +7,7 @@ import io.gradwire.compress.NonFiniteException;
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.server.internal.run.DefaultServerClient;
+import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.nio.file.Path;
 import java.time.Duration;

@@ -2,9 +2,9 @@ package io.gradwire.server;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.settings.ServerSettings;
-import io.gradwire.server.internal.terms.ConsistencyMode;
-import io.gradwire.server.internal.terms.ServerCodecs;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.ConsistencyMode;
+import io.gradwire.server.internal.config.ServerCodecs;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import org.jspecify.annotations.Nullable;
 
 /**

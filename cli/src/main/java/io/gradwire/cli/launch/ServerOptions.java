@@ -5,7 +5,7 @@ import io.gradwire.cli.process.ChildJvm;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.internal.settings.SettingKey;
-import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.transport.internal.LinkProfile;
 import java.nio.file.Path;
 import java.util.ArrayList;

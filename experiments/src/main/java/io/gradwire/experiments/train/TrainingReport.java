@@ -7,7 +7,7 @@ import io.gradwire.experiments.train.run.TrainingPlan;
 import io.gradwire.experiments.train.run.TrainingResult;
 import io.gradwire.experiments.train.run.TrainingWorkload;
 import io.gradwire.internal.settings.WorkerSettings;
-import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.training.PipelineOptions;
 import io.gradwire.transport.internal.LinkProfile;
 import java.util.ArrayList;

@@ -7,7 +7,7 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ServerClient;
 import io.gradwire.server.ServerTensor;
 import io.gradwire.server.TensorOptions;
-import io.gradwire.server.internal.run.DefaultServerClient;
+import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.util.ArrayList;
 import java.util.List;

@@ -5,7 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimScheduler;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.serve.ServerProtocol;
+import io.gradwire.server.internal.handler.ServerProtocol;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.ArrayList;

@@ -2,8 +2,8 @@ package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
-import io.gradwire.server.internal.terms.TensorDescriptor;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.List;
 import java.util.stream.IntStream;

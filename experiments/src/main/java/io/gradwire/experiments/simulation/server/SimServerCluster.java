@@ -7,7 +7,7 @@ import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.experiments.simulation.world.SimNetwork;
 import io.gradwire.experiments.simulation.world.SimProcess;
 import io.gradwire.experiments.simulation.world.SimScheduler;
-import io.gradwire.server.internal.serve.ServerProtocol;
+import io.gradwire.server.internal.handler.ServerProtocol;
 import io.gradwire.server.internal.state.ClientTable;
 import java.util.ArrayList;
 import java.util.List;

@@ -1,8 +1,8 @@
 package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.experiments.simulation.world.SimProcess;
-import io.gradwire.server.internal.serve.ProtocolLimits;
-import io.gradwire.server.internal.serve.ServerProtocol;
+import io.gradwire.server.internal.handler.ServerLimits;
+import io.gradwire.server.internal.handler.ServerProtocol;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import java.nio.file.Path;
 import java.util.function.Consumer;
@@ -23,7 +23,7 @@ final class SimServerProcess implements SimProcess.Program {
     protocol =
         new ServerProtocol(
             process,
-            new ProtocolLimits(
+            new ServerLimits(
                 1,
                 Long.MAX_VALUE,
                 Integer.MAX_VALUE,

@@ -2,7 +2,7 @@ package io.gradwire.experiments.simulation.server;
 
 import io.gradwire.experiments.simulation.world.InvariantViolation;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import java.util.ArrayList;
 import java.util.Arrays;

@@ -10,7 +10,7 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.Receipt;
-import io.gradwire.server.internal.terms.ConsistencyMode;
+import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.training.Replica;
 import io.gradwire.training.internal.group.TensorDigests;
 import java.nio.file.Path;

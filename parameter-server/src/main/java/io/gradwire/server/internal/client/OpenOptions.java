@@ -1,7 +1,7 @@
 package io.gradwire.server.internal.client;
 
 import io.gradwire.compress.Tensor;
-import io.gradwire.server.internal.terms.TensorDescriptor;
+import io.gradwire.server.internal.config.TensorDescriptor;
 import org.jspecify.annotations.Nullable;
 
 /**

@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.frame.PagedFrame;
 import io.gradwire.internal.wire.ChunkReader;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.terms.TensorDescriptor;
+import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.netty.buffer.ByteBuf;
 import org.jspecify.annotations.Nullable;

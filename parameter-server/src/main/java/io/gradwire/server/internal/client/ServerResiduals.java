@@ -4,7 +4,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.server.internal.store.FrameEntries;
+import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import java.util.List;
@@ -54,7 +54,7 @@ public final class ServerResiduals {
   }
 
   public void save(CheckpointWriter out) {
-    byServer.forEach((server, residual) -> FrameEntries.put(out, ENTRY + server, residual));
+    byServer.forEach((server, residual) -> CheckpointFrames.put(out, ENTRY + server, residual));
   }
 
   /**
@@ -70,6 +70,6 @@ public final class ServerResiduals {
             session.links.sendRequest(
                 servers.get(i),
                 new ClientRequest.RestoreResidual(session.clock),
-                FrameEntries.read(in, ENTRY + servers.get(i))));
+                CheckpointFrames.read(in, ENTRY + servers.get(i))));
   }
 }

@@ -6,7 +6,7 @@ import io.gradwire.compress.Frame;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.server.internal.store.FrameEntries;
+import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import java.util.HashMap;
 import java.util.Map;
@@ -113,7 +113,7 @@ public final class DeltaLog {
       Entry entry = requireNonNull(entries.get(newest - age));
       out.put(SUMMARY + age, entry.summary);
       if (entry.frame != null) {
-        FrameEntries.put(out, FRAME + age, entry.frame);
+        CheckpointFrames.put(out, FRAME + age, entry.frame);
       }
     }
   }
@@ -125,7 +125,9 @@ public final class DeltaLog {
     }
     restartAt(version - count);
     for (int age = count - 1; age >= 0; age--) {
-      add(in.has(FRAME + age) ? FrameEntries.read(in, FRAME + age) : null, in.bytes(SUMMARY + age));
+      add(
+          in.has(FRAME + age) ? CheckpointFrames.read(in, FRAME + age) : null,
+          in.bytes(SUMMARY + age));
     }
   }
 }

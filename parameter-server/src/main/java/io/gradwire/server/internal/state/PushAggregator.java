@@ -12,11 +12,11 @@ import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
 import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.server.internal.config.ServerCodecs;
+import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.store.RequestBody;
-import io.gradwire.server.internal.terms.ServerCodecs;
-import io.gradwire.server.internal.terms.ShardRange;
-import io.gradwire.server.internal.terms.TensorDescriptor;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 

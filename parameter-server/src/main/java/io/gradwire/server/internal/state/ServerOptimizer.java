@@ -6,8 +6,8 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.kernel.Kernels;
 import io.gradwire.compress.internal.kernel.SumCoefficients;
 import io.gradwire.compress.internal.tensor.SegmentedTensor;
-import io.gradwire.server.internal.terms.ShardRange;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import java.util.List;
 
 /**

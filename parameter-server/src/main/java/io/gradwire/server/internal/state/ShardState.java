@@ -11,11 +11,11 @@ import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.store.FrameEntries;
+import io.gradwire.server.internal.config.ShardRange;
+import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.store.CheckpointFrames;
 import io.gradwire.server.internal.store.RequestBody;
 import io.gradwire.server.internal.store.ShardJournal;
-import io.gradwire.server.internal.terms.ShardRange;
-import io.gradwire.server.internal.terms.TensorDescriptor;
 import io.gradwire.server.internal.wire.RoundSummary;
 import java.util.ArrayList;
 import java.util.List;
@@ -98,7 +98,7 @@ public final class ShardState {
   private final ShardJournal journal;
   private final Kernels kernels;
   private final PushAggregator aggregator;
-  private final PublishedValues values;
+  private final ShardValues values;
   private final ClientTable clientTable;
   private long serial;
   private long summaryCount;
@@ -115,7 +115,7 @@ public final class ShardState {
     range = identity.range();
     kernels = kernelChoice.open();
     aggregator = new PushAggregator(identity.descriptor, range, kernels, kernelChoice);
-    values = new PublishedValues(identity.descriptor, range, kernels, kernelChoice);
+    values = new ShardValues(identity.descriptor, range, kernels, kernelChoice);
     clientTable = new ClientTable(maxRows);
   }
 
@@ -173,7 +173,7 @@ public final class ShardState {
     return range;
   }
 
-  public PublishedValues values() {
+  public ShardValues values() {
     return values;
   }
 
@@ -199,8 +199,8 @@ public final class ShardState {
   }
 
   /**
-   * Sets the values and writes a snapshot; see {@link PublishedValues#assign}. The first call
-   * produces version 0.
+   * Sets the values and writes a snapshot; see {@link ShardValues#assign}. The first call produces
+   * version 0.
    */
   public void assign(Frame bytes, long updates, boolean first) {
     values.assign(bytes, updates);
@@ -262,7 +262,7 @@ public final class ShardState {
                       WireReader.writeList(
                           bytes, contributions, contribution -> contribution.write(bytes))));
           for (int i = 0; i < frames.size(); i++) {
-            FrameEntries.put(out, FRAME + i, frames.get(i));
+            CheckpointFrames.put(out, FRAME + i, frames.get(i));
           }
         });
     values.update(aggregator.mean(), rate, scale, lastSummary);
@@ -343,7 +343,7 @@ public final class ShardState {
         logged,
         LongStream.range(0, logged.stream().filter(RoundContribution::contributes).count())
             .<RequestBody>mapToObj(
-                i -> new RequestBody.InMemory(FrameEntries.read(in, FRAME + i), () -> {}))
+                i -> new RequestBody.InMemory(CheckpointFrames.read(in, FRAME + i), () -> {}))
             .toList());
   }
 

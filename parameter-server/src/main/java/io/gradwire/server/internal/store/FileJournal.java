@@ -29,14 +29,14 @@ final class FileJournal implements ShardJournal {
 
   private final Path snapshot;
   private final WriteAheadLog log;
-  private final AcknowledgedSerial acknowledged;
+  private final AcknowledgedSerialFile acknowledged;
   private final Runnable onDelete;
   private long serial;
   private long snapshotBytes;
   private int records;
 
   FileJournal(
-      Path snapshot, WriteAheadLog log, AcknowledgedSerial acknowledged, Runnable onDelete) {
+      Path snapshot, WriteAheadLog log, AcknowledgedSerialFile acknowledged, Runnable onDelete) {
     this.snapshot = snapshot;
     this.log = log;
     this.acknowledged = acknowledged;

@@ -109,7 +109,7 @@ public final class FolderStorage implements ServerStorage {
             new FileJournal(
                 folder.resolve(stem + ".snapshot"),
                 new WriteAheadLog(folder.resolve(stem + ".log")),
-                new AcknowledgedSerial(folder.resolve(stem + ".acked")),
+                new AcknowledgedSerialFile(folder.resolve(stem + ".acked")),
                 () -> open.remove(stem)));
   }
 

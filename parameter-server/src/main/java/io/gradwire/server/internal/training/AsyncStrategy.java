@@ -12,8 +12,8 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.client.PushArguments;
 import io.gradwire.server.internal.client.PushOutcome;
-import io.gradwire.server.internal.terms.ServerCodecs;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.ServerCodecs;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.adapter.ModelAdapter;
 import io.gradwire.training.internal.group.GroupCheckpointer;
@@ -46,10 +46,10 @@ final class AsyncStrategy implements SyncStrategy {
   private final Kernels kernels;
 
   private final ModelState model;
-  private final ServerBackedModel serverModel;
+  private final ServerReplicaGroup serverModel;
   private final GroupCheckpointer checkpointer;
   private final ServerLineageStore lineage;
-  private final ServerHyperparameters settings;
+  private final HyperparameterRelay settings;
 
   private final int worldSize;
 
@@ -72,12 +72,12 @@ final class AsyncStrategy implements SyncStrategy {
     kernels.useDeviceOf(adapter.weights());
     pulledWeights = kernels.allocate(adapter.layout().length());
     serverModel =
-        new ServerBackedModel(
+        new ServerReplicaGroup(
             worker, model, model.options().compression(), SUBTRACT, adapter.weights());
     try {
       joining = !serverModel.awaitInitialMembers();
       serverModel.setInitialMembersOnly(!joining);
-      settings = new ServerHyperparameters(serverModel.tensor(), model, joining, worldSize > 1);
+      settings = new HyperparameterRelay(serverModel.tensor(), model, joining, worldSize > 1);
       settings.fetchIfMissing();
       pull();
     } catch (RuntimeException | Error e) {
@@ -229,7 +229,7 @@ final class AsyncStrategy implements SyncStrategy {
           serverModel.withEncoder(encoder -> encoder.restart(serverStepToKeep));
         }
       }
-    } catch (ServerBackedModel.NotAMemberException e) {
+    } catch (ServerReplicaGroup.NotAMemberException e) {
       found = true;
     } catch (CheckpointException e) {
       if (!joining) {

@@ -10,7 +10,7 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.client.TensorSession;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.gradwire.training.internal.group.GroupCheckpointer;
@@ -45,7 +45,7 @@ final class ServerGradientSync implements GradientSync {
    */
   private static final int MAX_DROPS = 16;
 
-  private final ServerBackedModel serverModel;
+  private final ServerReplicaGroup serverModel;
   private final ServerJoinProtocol serverJoin;
   private final ModelState model;
   private final GroupCheckpointer checkpointer;
@@ -65,7 +65,7 @@ final class ServerGradientSync implements GradientSync {
     minMembers = workerContext.settings().minMembers();
     elastic = workerContext.settings().isElastic();
     serverModel =
-        new ServerBackedModel(
+        new ServerReplicaGroup(
             workerContext, model, compression, UpdateRuleSpec.parse("mean"), null);
     serverJoin = new ServerJoinProtocol(serverModel, model, compression.name().equals("none"));
     FullCheckpoint.Residuals residuals =
@@ -110,7 +110,7 @@ final class ServerGradientSync implements GradientSync {
       boolean result = calls.getAsBoolean();
       markCaughtUp();
       return Optional.of(result);
-    } catch (ServerBackedModel.NotAMemberException e) {
+    } catch (ServerReplicaGroup.NotAMemberException e) {
       serverJoin.invalidate();
       joining = true;
       return Optional.empty();
@@ -209,8 +209,8 @@ final class ServerGradientSync implements GradientSync {
       boolean isFirstRound = joining;
       byte[] changes = newHyperparameters();
       byte[] annotation =
-          new PushAnnotation(
-                  PushAnnotation.Kind.REDUCE,
+          new ReplicaPushNote(
+                  ReplicaPushNote.Kind.REDUCE,
                   checkpointer.vote().castVote() && !isFirstRound,
                   model.position(),
                   changes)
@@ -253,15 +253,15 @@ final class ServerGradientSync implements GradientSync {
   private void countSaves(PushOutcome round, boolean isFirstRound) {
     // The servers omit an annotation that equals the first.
     byte[] first = round.notes().values().iterator().next();
-    List<PushAnnotation> annotations =
+    List<ReplicaPushNote> annotations =
         round.notes().entrySet().stream()
             .filter(message -> !isFirstRound && !round.joined().contains(message.getKey()))
             .map(
                 message ->
-                    PushAnnotation.decode(
+                    ReplicaPushNote.decode(
                         message.getValue().length == 0 ? first : message.getValue()))
             .toList();
-    int savers = (int) annotations.stream().filter(PushAnnotation::hasSaved).count();
+    int savers = (int) annotations.stream().filter(ReplicaPushNote::hasSaved).count();
     checkpointer.vote().onVotesCounted(savers, annotations.size() - savers);
   }
 
@@ -272,8 +272,10 @@ final class ServerGradientSync implements GradientSync {
     PushOutcome result =
         serverModel.barrier(
             extraFacts.apply(joinPoint),
-            new PushAnnotation(PushAnnotation.Kind.SYNC, model.position(), message).encode());
-    return recordResult(result) ? Optional.of(PushAnnotation.payloadsIn(result)) : Optional.empty();
+            new ReplicaPushNote(ReplicaPushNote.Kind.SYNC, model.position(), message).encode());
+    return recordResult(result)
+        ? Optional.of(ReplicaPushNote.payloadsIn(result))
+        : Optional.empty();
   }
 
   @Override

@@ -9,7 +9,7 @@ import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.SpooledFrame;
 import io.gradwire.server.internal.client.PushOutcome;
 import io.gradwire.server.internal.client.TensorSession;
-import io.gradwire.server.internal.run.RemoteTensor;
+import io.gradwire.server.internal.runtime.RemoteTensor;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
 import io.gradwire.training.internal.model.ModelState;
@@ -39,7 +39,7 @@ final class ServerJoinProtocol {
   /** After this many replays a joiner becomes a member however far behind it is. */
   private static final int MAX_CATCH_UP_TRIES = 8;
 
-  private final ServerBackedModel serverModel;
+  private final ServerReplicaGroup serverModel;
   private final RemoteTensor tensor;
   private final ModelState model;
   private final FrameSpool spool = new FrameSpool();
@@ -61,7 +61,7 @@ final class ServerJoinProtocol {
    */
   private boolean pausesRounds;
 
-  ServerJoinProtocol(ServerBackedModel serverModel, ModelState model, boolean dense) {
+  ServerJoinProtocol(ServerReplicaGroup serverModel, ModelState model, boolean dense) {
     this.serverModel = serverModel;
     this.model = model;
     tensor = serverModel.tensor();
@@ -197,15 +197,15 @@ final class ServerJoinProtocol {
   private boolean apply(PushOutcome round) {
     // A round that every member skipped has no annotation.
     for (byte[] bytes : round.notes().values().stream().limit(1).toList()) {
-      PushAnnotation annotation = PushAnnotation.decode(bytes);
-      if (annotation.kind() == PushAnnotation.Kind.OTHER) {
+      ReplicaPushNote annotation = ReplicaPushNote.decode(bytes);
+      if (annotation.kind() == ReplicaPushNote.Kind.OTHER) {
         return false;
       }
       model.adoptCounts(annotation.position());
-      if (annotation.kind() == PushAnnotation.Kind.REDUCE && annotation.payload().length > 0) {
+      if (annotation.kind() == ReplicaPushNote.Kind.REDUCE && annotation.payload().length > 0) {
         model.hyperparameterTracker().adopt(annotation.payload());
       }
-      if (annotation.kind() == PushAnnotation.Kind.SYNC
+      if (annotation.kind() == ReplicaPushNote.Kind.SYNC
           && Arrays.equals(annotation.payload(), new byte[] {1})) {
         model.countEpoch(true);
       }

@@ -2,8 +2,8 @@ package io.gradwire.server.internal.training;
 
 import io.gradwire.compress.Compression;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.server.internal.terms.ConsistencyMode;
-import io.gradwire.server.internal.terms.ServerCodecs;
+import io.gradwire.server.internal.config.ConsistencyMode;
+import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.internal.model.ModelState;
 import io.gradwire.training.internal.replica.ServerStrategyProvider;

@@ -4,8 +4,8 @@ import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.terms.TensorDescriptor;
-import io.gradwire.server.internal.terms.UpdateRuleSpec;
+import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.netty.buffer.ByteBuf;
 
 /**

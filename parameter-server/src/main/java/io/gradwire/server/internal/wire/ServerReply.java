@@ -3,7 +3,7 @@ package io.gradwire.server.internal.wire;
 import io.gradwire.internal.wire.ChunkedMessage;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.server.internal.terms.ShardRange;
+import io.gradwire.server.internal.config.ShardRange;
 import io.netty.buffer.ByteBuf;
 
 /**

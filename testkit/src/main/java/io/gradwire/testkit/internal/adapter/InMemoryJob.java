@@ -9,8 +9,8 @@ import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.ParameterServer;
-import io.gradwire.server.internal.run.DefaultParameterServer;
-import io.gradwire.server.internal.serve.ProtocolLimits;
+import io.gradwire.server.internal.handler.ServerLimits;
+import io.gradwire.server.internal.runtime.DefaultParameterServer;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -33,8 +33,8 @@ public final class InMemoryJob implements AutoCloseable {
   public static final int SIZE = 2;
 
   /** No test model comes near these limits. */
-  private static final ProtocolLimits SERVER_LIMITS =
-      new ProtocolLimits(16, 1L << 30, 16, 16, Duration.ofSeconds(30).toNanos());
+  private static final ServerLimits SERVER_LIMITS =
+      new ServerLimits(16, 1L << 30, 16, 16, Duration.ofSeconds(30).toNanos());
 
   private static final long SERVER_BUFFER_BYTES = 64 << 20;
 

@@ -1,0 +1,276 @@
+package io.gradwire.server.internal.handler;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.internal.wire.ChunkReader;
+import io.gradwire.internal.wire.ChunkedMessage;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.internal.wire.WireReader;
+import io.gradwire.server.internal.store.RequestBody;
+import io.gradwire.server.internal.store.RequestBodyPool;
+import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.MessageBodies;
+import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.InboundMessage;
+import io.netty.buffer.ByteBuf;
+import java.io.UncheckedIOException;
+import java.util.Locale;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * The server's end of one client's connection. It holds the request that is arriving or pending,
+ * and the reply that is being sent.
+ */
+final class ClientConnection implements Connection.Listener {
+  private static final Logger LOG = LoggerFactory.getLogger(ClientConnection.class);
+
+  /** Receives a connection's requests and events. */
+  interface Handler {
+    /**
+     * Returns the largest body that may follow a request's header.
+     *
+     * @throws MalformedMessageException if the request is not allowed now
+     */
+    long maxBodyBytes(ClientConnection client, ClientRequest request);
+
+    /** Called when a request has fully arrived. */
+    void onRequest(ClientConnection client, ClientRequest request);
+
+    /** Called when a client of this shard has sent a {@link ClientRequest.Confirm}. */
+    void onConfirm(TensorShard shard);
+
+    /** Called when the connection has a reply to send. */
+    void onReplyQueued(ClientConnection client);
+
+    void onDisconnected(ClientConnection client, CloseReason closeReason);
+  }
+
+  final long id;
+  private final Connection connection;
+  private final ProtocolEnvironment environment;
+  private final RequestBodyPool bodyPool;
+  private final Handler handler;
+  private final ChunkReader chunkReader = new ChunkReader();
+
+  /** The request that opens the tensor, or null until it has arrived. */
+  ClientRequest.@Nullable Open open;
+
+  /** The opened tensor, or null until the open has succeeded. */
+  @Nullable TensorShard shard;
+
+  /** The serial of the last {@link ClientRequest.Confirm}. */
+  long confirmedSerial;
+
+  private @Nullable ClientRequest request;
+  private RequestBody body = RequestBody.EMPTY;
+  private long sinceNs;
+  private @Nullable ReplyStream replyStream;
+  private String lastNotice = "";
+  private boolean disconnected;
+
+  ClientConnection(
+      long id,
+      Connection connection,
+      ProtocolEnvironment environment,
+      RequestBodyPool bodyPool,
+      Handler handler) {
+    this.id = id;
+    this.connection = connection;
+    this.environment = environment;
+    this.bodyPool = bodyPool;
+    this.handler = handler;
+    sinceNs = environment.nowNs();
+  }
+
+  String key() {
+    return connection.key();
+  }
+
+  int rank() {
+    return requireNonNull(open).rank();
+  }
+
+  /** The request that has fully arrived and is not answered yet, or null. */
+  @Nullable ClientRequest pendingRequest() {
+    return replyStream == null && !chunkReader.isReading() ? request : null;
+  }
+
+  /** Whether no request is arriving, pending or being answered. */
+  boolean isIdle() {
+    return request == null && replyStream == null;
+  }
+
+  /** How long the request has been pending, or the connection idle. */
+  long ageNs() {
+    return environment.nowNs() - sinceNs;
+  }
+
+  boolean isDisconnected() {
+    return disconnected;
+  }
+
+  RequestBody body() {
+    return body;
+  }
+
+  /** Hands the request's body to the caller, which must close it. */
+  RequestBody takeBody() {
+    RequestBody taken = body;
+    body = RequestBody.EMPTY;
+    chunkReader.discardRest();
+    return taken;
+  }
+
+  @Override
+  public void received(InboundMessage message) {
+    try (message) {
+      if (!disconnected) {
+        read(message.bytes());
+      }
+    } catch (MalformedMessageException e) {
+      LOG.warn(
+          "Disconnecting a client at {}, which {}",
+          Addresses.format(connection.remoteAddress()),
+          e.getMessage());
+      refuse(ServerReply.Status.PROTOCOL_ERROR, "says that this client " + e.messageWithRemedy());
+    } catch (RequestBodyPool.FullException e) {
+      refuse(ServerReply.Status.LIMIT_REACHED, String.valueOf(e.getMessage()));
+    } catch (UncheckedIOException e) {
+      // A spill file failed. The client will retry, and reports this notice if it times out.
+      LOG.warn("Disconnecting a client, since the server {}", e.getMessage());
+      sendNotice(String.valueOf(e.getMessage()));
+      connection.close();
+      end(CloseReason.BROKEN);
+    }
+  }
+
+  private void read(ByteBuf bytes) {
+    if (ChunkReader.startsMessage(bytes)) {
+      WireReader in = new WireReader(bytes);
+      ClientRequest header = ClientRequest.read(in);
+      if (header instanceof ClientRequest.Confirm confirm) {
+        handleConfirm(confirm, in.readLong() != 0 || bytes.isReadable());
+        return;
+      }
+      if (!isIdle()) {
+        throw new MalformedMessageException("sent a request before the last was answered");
+      }
+      if (header instanceof ClientRequest.Open openRequest
+          && !environment.trust().allowsRank(key(), openRequest.rank())) {
+        refuse(
+            ServerReply.Status.MISMATCH,
+            String.format(
+                Locale.ROOT,
+                "does not allow the key %s as rank %d; set its RANK, or correct its rank= in the"
+                    + " allow-list",
+                key(),
+                openRequest.rank()));
+        return;
+      }
+      long size = in.readLong();
+      long maxBytes = handler.maxBodyBytes(this, header);
+      if (size < 0 || size > maxBytes) {
+        throw new MalformedMessageException(
+            String.format(Locale.ROOT, "announced %d bytes where the limit is %d", size, maxBytes));
+      }
+      body = size == 0 ? RequestBody.EMPTY : bodyPool.allocate(size);
+      request = header;
+      chunkReader.begin(size, body::write);
+    }
+    if (chunkReader.append(bytes) && request != null) {
+      sinceNs = environment.nowNs();
+      lastNotice = "";
+      handler.onRequest(this, request);
+    }
+  }
+
+  private void handleConfirm(ClientRequest.Confirm confirm, boolean hasBody) {
+    if (shard == null || hasBody) {
+      throw new MalformedMessageException(
+          "sent a confirmation with a body, or before a tensor was open");
+    }
+    confirmedSerial = confirm.serial();
+    handler.onConfirm(shard);
+  }
+
+  void answer(ServerReply.Answer answer) {
+    answer(ReplyStream.of(answer, ""));
+  }
+
+  /**
+   * Queues a reply. Nothing is sent before the next {@link #sendAvailable}, by which time the
+   * changes that it reports are durable.
+   */
+  void answer(ReplyStream reply) {
+    takeBody().close();
+    request = null;
+    replyStream = reply;
+    handler.onReplyQueued(this);
+  }
+
+  /** Sends as much of the reply as the connection accepts, and returns whether nothing is left. */
+  boolean sendAvailable() {
+    if (disconnected || replyStream == null) {
+      return true;
+    }
+    boolean done = replyStream.sendAvailable(connection, environment);
+    connection.flush();
+    if (done) {
+      replyStream = null;
+      sinceNs = environment.nowNs();
+    }
+    return done;
+  }
+
+  /** Tells the client what its request is waiting for, unless that has not changed. */
+  void sendNotice(String detail) {
+    if (!detail.equals(lastNotice) && connection.isWritable()) {
+      lastNotice = detail;
+      sendText(new ServerReply.Attachment(ServerReply.AttachmentKind.NOTICE, 0), detail);
+    }
+  }
+
+  private void sendText(ServerReply header, String detail) {
+    new ChunkedMessage(header::write, MessageBodies.of(detail)).sendNext(connection, environment);
+    connection.flush();
+  }
+
+  /** Sends an error at once, and closes the connection. */
+  void refuse(ServerReply.Status status, String detail) {
+    if (!disconnected) {
+      sendText(ServerReply.Answer.of(status), detail);
+      connection.close();
+      end(CloseReason.GOODBYE);
+    }
+  }
+
+  /** Aborts the connection as a network failure would, so that a live client redials. */
+  void abort() {
+    connection.abort();
+    end(CloseReason.BROKEN);
+  }
+
+  @Override
+  public void closed(CloseReason closeReason, String reason) {
+    if (closeReason == CloseReason.DROPPED && !disconnected) {
+      LOG.warn("A client at {} {}", Addresses.format(connection.remoteAddress()), reason);
+    }
+    end(closeReason);
+  }
+
+  private void end(CloseReason closeReason) {
+    if (!disconnected) {
+      disconnected = true;
+      request = null;
+      replyStream = null;
+      takeBody().close();
+      handler.onDisconnected(this, closeReason);
+    }
+  }
+}

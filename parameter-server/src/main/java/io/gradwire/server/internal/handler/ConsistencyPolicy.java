@@ -1,0 +1,198 @@
+package io.gradwire.server.internal.handler;
+
+import static java.util.Objects.requireNonNull;
+
+import io.gradwire.compress.internal.codec.CorruptAddendException;
+import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.server.internal.state.ClientRecord;
+import io.gradwire.server.internal.state.ClientTable;
+import io.gradwire.server.internal.state.ShardState;
+import io.gradwire.server.internal.state.ShardValues;
+import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.RoundSummary;
+import io.gradwire.server.internal.wire.ServerReply;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.List;
+import java.util.stream.Collectors;
+
+/**
+ * Decides when a {@link TensorShard} applies and answers its pushes and pulls. {@link SyncPolicy}
+ * implements synchronous rounds, and {@link AsyncPolicy} implements {@code ssp} and {@code async}.
+ */
+abstract class ConsistencyPolicy {
+  private static final int RANKS_SHOWN = 8;
+
+  /** The order in which pushes are summed. */
+  static final Comparator<ClientConnection> BY_RANK =
+      Comparator.comparingInt(ClientConnection::rank).thenComparingLong(client -> client.id);
+
+  final TensorShard shard;
+  final ShardState shardState;
+  final ClientTable clientTable;
+
+  ConsistencyPolicy(TensorShard shard, ShardState shardState) {
+    this.shard = shard;
+    this.shardState = shardState;
+    clientTable = shardState.clientTable();
+  }
+
+  /** Returns the clock for a client that becomes a member now. */
+  abstract long initialClock(long earliest);
+
+  /** Applies and answers every pending push and pull that can proceed. */
+  abstract void advance();
+
+  /** The members that the others are waiting for. */
+  abstract List<ClientRecord> awaitedMembers();
+
+  static ClientRequest.Push pushOf(ClientConnection client) {
+    return (ClientRequest.Push) requireNonNull(client.pendingRequest());
+  }
+
+  ClientRecord rowOf(ClientConnection client) {
+    return clientTable.getOrCreate(client.id, client.rank());
+  }
+
+  /**
+   * Marks the client's push as applied in its row, which is journalled with the shard's next
+   * record.
+   */
+  void markApplied(ClientConnection client, long version, long summaryNumber, long staleness) {
+    ClientRecord row = rowOf(client);
+    row.serial = pushOf(client).serial();
+    row.version = version;
+    row.summaryNumber = summaryNumber;
+    row.staleness = staleness;
+    row.newcomer = false;
+    clientTable.markChanged(row);
+  }
+
+  /**
+   * Answers a push that has been applied, either just now or before a crash or a broken connection.
+   */
+  void acknowledge(
+      ClientConnection client, ClientRecord row, ServerReply.SnapshotRequest snapshotRequest) {
+    ShardValues values = shardState.values();
+    ReplyStream reply =
+        ReplyStream.of(
+            new ServerReply.Answer(
+                ServerReply.Status.OK,
+                values.version(),
+                values.updates(),
+                true,
+                row.staleness,
+                row.lead,
+                snapshotRequest),
+            shardState,
+            pushOf(client).pullSpec());
+    byte[] summary = shardState.summary(row.summaryNumber);
+    client.answer(
+        summary == null
+            ? reply
+            : reply.withAttachment(ServerReply.AttachmentKind.SUMMARY, row.version, summary));
+  }
+
+  void answerPull(ClientConnection client, ClientRequest.Pull pull, long clock) {
+    client.answer(
+        ReplyStream.of(
+            shard.newAnswer(ServerReply.Status.OK, true, clock), shardState, pull.pullSpec()));
+  }
+
+  /**
+   * Returns whether the pushes of a round or barrier all have the same signature, and their notes
+   * fit in a summary. A newcomer that differs from the established members is dropped, since it may
+   * only have joined at the wrong moment. After any other mismatch, all pushers are refused.
+   */
+  boolean checkAgreement(List<ClientConnection> pushers) {
+    ClientConnection reference =
+        pushers.stream()
+            .filter(client -> !rowOf(client).newcomer)
+            .findFirst()
+            .orElse(pushers.get(0));
+    CallSignature signature = pushOf(reference).metadata().signature();
+    List<ClientConnection> differing =
+        pushers.stream()
+            .filter(client -> pushOf(client).metadata().signature().hash() != signature.hash())
+            .toList();
+    for (ClientConnection other : differing) {
+      String mismatch =
+          "finds that "
+              + signature.describeDifference(
+                  "rank " + reference.rank(),
+                  "rank " + other.rank(),
+                  pushOf(other).metadata().signature());
+      if (!rowOf(other).newcomer || rowOf(reference).newcomer) {
+        pushers.forEach(client -> client.refuse(ServerReply.Status.MISMATCH, mismatch));
+        return false;
+      }
+      clientTable.setStatus(rowOf(other), ClientRecord.MemberStatus.NON_MEMBER);
+      other.answer(ReplyStream.of(ServerReply.Answer.of(ServerReply.Status.DROPPED), mismatch));
+    }
+    if (differing.isEmpty()
+        && pushers.stream()
+                .mapToLong(
+                    client ->
+                        RoundSummary.PARTICIPANT_BYTES + pushOf(client).metadata().note().length)
+                .sum()
+            >= RoundSummary.MAX_BYTES - Long.BYTES * 2) {
+      pushers.forEach(
+          client ->
+              client.refuse(
+                  ServerReply.Status.LIMIT_REACHED,
+                  "takes "
+                      + RoundSummary.MAX_BYTES
+                      + " bytes of notes in one round; use fewer workers"));
+      return false;
+    }
+    return differing.isEmpty();
+  }
+
+  /** Builds a round's summary. {@code usable} says whether the contributions could be applied. */
+  RoundSummary summarize(List<ClientConnection> pushers, boolean usable) {
+    boolean contributed =
+        usable && pushers.stream().anyMatch(client -> pushOf(client).contribution().contributes());
+    List<RoundSummary.Participant> participants = new ArrayList<>();
+    double total = 0;
+    for (ClientConnection client : pushers) {
+      ClientRequest.Push push = pushOf(client);
+      ClientRecord row = rowOf(client);
+      RoundContribution.Status status =
+          push.contribution().contributes() && !usable
+              ? RoundContribution.Status.NOT_FINITE
+              : push.contribution().status();
+      total += usable ? push.contribution().weight() : 0;
+      byte[] note = push.metadata().note();
+      boolean repeatsFirstNote =
+          contributed && !participants.isEmpty() && Arrays.equals(note, participants.get(0).note());
+      participants.add(
+          new RoundSummary.Participant(
+              row.rank,
+              status,
+              row.newcomer && !row.initialMember,
+              repeatsFirstNote ? new byte[0] : note));
+    }
+    return new RoundSummary(participants, total);
+  }
+
+  static void refuseCorrupt(ClientConnection client, CorruptAddendException e) {
+    client.refuse(
+        ServerReply.Status.PROTOCOL_ERROR, "cannot decode this client's push: " + e.getMessage());
+  }
+
+  static String describeRanks(Collection<ClientRecord> rows) {
+    String shown =
+        rows.stream()
+            .map(row -> row.rank)
+            .sorted()
+            .limit(RANKS_SHOWN)
+            .map(String::valueOf)
+            .collect(Collectors.joining(", "));
+    return (rows.size() == 1 ? "rank " : "ranks ")
+        + shown
+        + (rows.size() > RANKS_SHOWN ? " and " + (rows.size() - RANKS_SHOWN) + " more" : "");
+  }
+}

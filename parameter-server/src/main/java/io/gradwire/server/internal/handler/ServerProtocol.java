@@ -1,0 +1,155 @@
+package io.gradwire.server.internal.handler;
+
+import io.gradwire.compress.internal.kernel.KernelChoice;
+import io.gradwire.internal.wire.ProtocolEnvironment;
+import io.gradwire.server.internal.store.RequestBodyPool;
+import io.gradwire.server.internal.store.ServerStorage;
+import io.gradwire.server.internal.wire.ClientHello;
+import io.gradwire.server.internal.wire.ClientRequest;
+import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.Transport;
+import java.util.LinkedHashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+
+/**
+ * The server's side of the protocol, as a state machine that a thread or the simulation drives.
+ * Network events only collect requests. {@link #react} then applies them, syncs each tensor's log
+ * once for the whole batch, and only then sends the replies.
+ *
+ * <p>If a method throws, the state in memory may be ahead of the disk, and the server must stop.
+ */
+public final class ServerProtocol implements Transport.Acceptor {
+  /** How often {@link #tick} should run. */
+  public static final long TICK_NS = 50_000_000;
+
+  private final ProtocolEnvironment environment;
+  private final ServerLimits limits;
+  private final RequestBodyPool bodyPool;
+  private final TensorRegistry registry;
+  private final ClientConnection.Handler router = new RequestRouter();
+  private final Map<Long, ClientConnection> clients = new LinkedHashMap<>();
+  private final Set<TensorShard> shardsToAdvance = new LinkedHashSet<>();
+  private final Set<ClientConnection> clientsWithReplies = new LinkedHashSet<>();
+
+  /** Recovers the tensors that the storage holds. */
+  public ServerProtocol(
+      ProtocolEnvironment environment,
+      ServerLimits limits,
+      ServerStorage storage,
+      RequestBodyPool bodyPool,
+      KernelChoice kernels) {
+    this.environment = environment;
+    this.limits = limits;
+    this.bodyPool = bodyPool;
+    registry = new TensorRegistry(storage, environment, limits, kernels);
+  }
+
+  @Override
+  public Connection.Listener accepted(Connection connection, byte[] hello) {
+    Optional<Long> id = ClientHello.parseId(hello);
+    ClientConnection client =
+        new ClientConnection(id.orElse(0L), connection, environment, bodyPool, router);
+    ClientConnection earlier = clients.get(client.id);
+    if (id.isEmpty() || (earlier != null && !earlier.key().equals(client.key()))) {
+      client.abort();
+      return client;
+    }
+    if (earlier != null) {
+      earlier.abort();
+    }
+    if (clients.size() >= limits.clients()) {
+      client.refuse(
+          ServerReply.Status.LIMIT_REACHED,
+          String.format(
+              Locale.ROOT,
+              "has %d clients, which is its limit; close some, or raise its --max-clients",
+              limits.clients()));
+    } else {
+      clients.put(client.id, client);
+    }
+    return client;
+  }
+
+  private final class RequestRouter implements ClientConnection.Handler {
+    @Override
+    public long maxBodyBytes(ClientConnection client, ClientRequest request) {
+      return client.shard == null
+          ? registry.maxBodyBytes(client, request)
+          : client.shard.maxBodyBytes(request);
+    }
+
+    @Override
+    public void onRequest(ClientConnection client, ClientRequest request) {
+      TensorShard shard = client.shard;
+      if (shard == null) {
+        registry.onRequest(client, request);
+        return;
+      }
+      shardsToAdvance.add(shard);
+      if (request instanceof ClientRequest.Leave) {
+        // Handle this at once, because the client closes the connection right after it.
+        shard.leave(client);
+      } else {
+        shard.onRequest(client);
+      }
+    }
+
+    @Override
+    public void onConfirm(TensorShard shard) {
+      shardsToAdvance.add(shard);
+    }
+
+    @Override
+    public void onReplyQueued(ClientConnection client) {
+      clientsWithReplies.add(client);
+    }
+
+    @Override
+    public void onDisconnected(ClientConnection client, CloseReason closeReason) {
+      clients.remove(client.id, client);
+      TensorShard shard = client.shard;
+      if (shard == null) {
+        registry.onDisconnected(client);
+      } else {
+        shard.onDisconnected(client, closeReason);
+        shardsToAdvance.add(shard);
+      }
+    }
+  }
+
+  /** Processes the requests that have arrived, and sends replies. */
+  public void react() {
+    registry.advance();
+    Set<TensorShard> advanced = new LinkedHashSet<>();
+    while (!shardsToAdvance.isEmpty()) {
+      TensorShard shard = shardsToAdvance.iterator().next();
+      shardsToAdvance.remove(shard);
+      if (registry.contains(shard)) {
+        shard.advance();
+        advanced.add(shard);
+      }
+    }
+    clientsWithReplies.removeIf(ClientConnection::sendAvailable);
+    // Compact after replying, so that the snapshot is written while the workers compute.
+    advanced.forEach(shard -> shard.shardState().compact());
+  }
+
+  public void tick() {
+    clients.values().stream().filter(registry::isStalled).toList().forEach(ClientConnection::abort);
+    registry.shards().stream().filter(TensorShard::tick).forEach(shardsToAdvance::add);
+    react();
+  }
+
+  /** Aborts every connection as a crash would, so that the clients redial. */
+  public void close() {
+    List.copyOf(clients.values()).forEach(ClientConnection::abort);
+    registry.close();
+  }
+}

@@ -1,0 +1,318 @@
+package io.gradwire.server.internal.runtime;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.Round;
+import io.gradwire.compress.CorruptFrameException;
+import io.gradwire.compress.Layout;
+import io.gradwire.compress.NonFiniteException;
+import io.gradwire.compress.Tensor;
+import io.gradwire.compress.internal.codec.PartView;
+import io.gradwire.compress.internal.tensor.SegmentedTensor;
+import io.gradwire.internal.call.NonFiniteCounter;
+import io.gradwire.internal.exchange.RoundContribution;
+import io.gradwire.internal.group.AsyncCallExecutor;
+import io.gradwire.internal.watch.CallEvent;
+import io.gradwire.internal.watch.CallStats;
+import io.gradwire.internal.wire.MalformedMessageException;
+import io.gradwire.server.Receipt;
+import io.gradwire.server.ServerTensor;
+import io.gradwire.server.internal.client.OpenOptions;
+import io.gradwire.server.internal.client.PushArguments;
+import io.gradwire.server.internal.client.PushOutcome;
+import io.gradwire.server.internal.client.TensorSession;
+import io.gradwire.server.internal.config.TensorDescriptor;
+import io.gradwire.server.internal.config.UpdateRuleSpec;
+import io.gradwire.server.internal.wire.PushMetadata;
+import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The implementation of {@link ServerTensor}. It passes each call to the client's protocol thread,
+ * and waits for the result.
+ */
+public final class RemoteTensor implements ServerTensor {
+  private static final Duration STOP_TIMEOUT = Duration.ofSeconds(5);
+
+  /** Used only on the protocol thread. */
+  final TensorSession session;
+
+  private final DefaultServerClient client;
+  private final String name;
+  private final Runnable reportResidual;
+  private final AsyncCallExecutor asyncCalls = new AsyncCallExecutor();
+  private final ReentrantLock callLock = new ReentrantLock(true);
+  private volatile @Nullable TensorDescriptor descriptor;
+  private volatile float rate;
+  private volatile boolean closed;
+  private final AtomicInteger nonFiniteStreak = new AtomicInteger();
+
+  RemoteTensor(DefaultServerClient client, TensorSession session, String name) {
+    this.client = client;
+    this.session = session;
+    this.name = name;
+    reportResidual =
+        client.telemetry == null
+            ? () -> {}
+            : client.telemetry.residualReporter(
+                name,
+                () ->
+                    callLocal("push", tensorSession -> tensorSession.encoder().residualSquares()));
+  }
+
+  void open(OpenOptions options) {
+    call(
+        options.descriptor() == null ? "open" : "init",
+        tensorSession -> tensorSession.open(options));
+    descriptor = session.descriptor();
+    rate = (float) session.descriptor().rule().rate();
+  }
+
+  private IllegalStateException closedError() {
+    return new IllegalStateException("the tensor \"" + name + "\" is closed");
+  }
+
+  /**
+   * Runs a call on the session after all earlier asynchronous calls, and waits for its result.
+   * Every call has a deadline, so the wait for the earlier ones ends too. If the call fails, all
+   * later ones fail.
+   */
+  public <T> T call(String verb, Function<TensorSession, CompletableFuture<T>> work) {
+    CompletableFuture<T> done = new CompletableFuture<>();
+    boolean posted = false;
+    try {
+      asyncCalls.awaitEarlier();
+      callLock.lockInterruptibly();
+      try {
+        client.post(() -> run(verb, work, done), done::completeExceptionally);
+        posted = true;
+        return done.get();
+      } finally {
+        callLock.unlock();
+      }
+    } catch (ExecutionException e) {
+      if (client.telemetry != null && e.getCause() instanceof GradwireException lost) {
+        client.telemetry.reportFailure(String.valueOf(lost.getMessage()));
+      }
+      throw unchecked(requireNonNull(e.getCause()));
+    } catch (InterruptedException e) {
+      RuntimeException failure =
+          new GroupLostException(
+              verb
+                  + " \""
+                  + name
+                  + "\" was interrupted, so this client has left the tensor"
+                  + (posted ? "; a push may have been applied" : ""));
+      // End the session before returning, since it may still be using the caller's tensor.
+      closeSession(failure);
+      Thread.currentThread().interrupt();
+      throw failure;
+    }
+  }
+
+  @SuppressWarnings("FutureReturnValueIgnored") // The callback completes done.
+  private <T> void run(
+      String verb, Function<TensorSession, CompletableFuture<T>> work, CompletableFuture<T> done) {
+    CompletableFuture<T> running;
+    try {
+      session.begin(verb);
+      running = work.apply(session);
+    } catch (RuntimeException | Error e) {
+      done.completeExceptionally(e);
+      return;
+    }
+    running.whenComplete(
+        (value, thrown) -> {
+          if (thrown == null) {
+            done.complete(value);
+            return;
+          }
+          Throwable cause =
+              thrown instanceof CompletionException && thrown.getCause() != null
+                  ? thrown.getCause()
+                  : thrown;
+          RuntimeException failure =
+              cause instanceof MalformedMessageException || cause instanceof CorruptFrameException
+                  ? session.badReplyError((RuntimeException) cause)
+                  : unchecked(cause);
+          // Close in a later task, because the session is still handling the failure.
+          client.post(
+              () -> {
+                session.close(failure);
+                done.completeExceptionally(failure);
+              },
+              unused -> done.completeExceptionally(failure));
+        });
+  }
+
+  private static RuntimeException unchecked(Throwable cause) {
+    return cause instanceof RuntimeException exception
+        ? exception
+        : new IllegalStateException(
+            "the client of the parameter servers has failed: " + cause, cause);
+  }
+
+  /** Like {@link #call}, for work on the session that does not wait for a server. */
+  public <T> T callLocal(String verb, Function<TensorSession, T> work) {
+    return call(verb, tensorSession -> completedFuture(work.apply(tensorSession)));
+  }
+
+  /** Runs a blocking call on a background thread, after those submitted earlier. */
+  public <T> CompletableFuture<T> callAsync(Supplier<T> call) {
+    if (closed) {
+      throw closedError();
+    }
+    return asyncCalls.submit(call);
+  }
+
+  /**
+   * Pushes and records telemetry. Throws if too many gradients in a row were left out as not
+   * finite.
+   */
+  public PushOutcome push(PushArguments arguments) {
+    if (arguments.weight() > 0) {
+      client.onStep.run();
+    }
+    long startNs = System.nanoTime();
+    PushOutcome outcome =
+        call(
+            arguments.out() == null ? "push" : "push-pull",
+            tensorSession -> tensorSession.push(arguments));
+    if (client.telemetry != null) {
+      client.telemetry.reportCall(
+          "push \"" + name + "\"",
+          CallEvent.NO_ROUND,
+          startNs,
+          () -> callStats(arguments, outcome));
+      reportResidual.run();
+    }
+    Round.Reason reason = outcome.leftOut().get(client.rank());
+    if (arguments.weight() == 0 || outcome.dropReason() != null) {
+      return outcome;
+    }
+    int streak = nonFiniteStreak.updateAndGet(n -> reason == Round.Reason.NOT_FINITE ? n + 1 : 0);
+    if (streak >= NonFiniteCounter.LIMIT) {
+      throw new NonFiniteException(
+          String.format(
+              Locale.ROOT,
+              "push \"%s\": the gradient has held NaN or infinity, or been too large, %d times in a"
+                  + " row; lower the learning rate, or check this worker's data",
+              name,
+              streak));
+    }
+    return outcome;
+  }
+
+  private static CallStats callStats(PushArguments arguments, PushOutcome outcome) {
+    Tensor gradient = arguments.gradient();
+    PushOutcome.Costs costs = outcome.costs();
+    long tensorBytes =
+        gradient == null || costs.frameBytes() == 0
+            ? 0
+            : gradient.length() * gradient.dataType().bytes();
+    return new CallStats(
+        tensorBytes, costs.frameBytes(), costs.encodeNs(), costs.decodeNs(), List.of());
+  }
+
+  private PushArguments checkedArguments(Tensor update, double weight, @Nullable Tensor out) {
+    PartView.requireLength(layout(), update);
+    RoundContribution.requireWeight(weight);
+    if (out != null) {
+      requireTarget(out);
+    }
+    return new PushArguments(update, weight, rate, PushMetadata.NONE, out, true);
+  }
+
+  private void requireTarget(Tensor out) {
+    PartView.requireLength(layout(), out);
+    SegmentedTensor.requireWritable(out);
+  }
+
+  @Override
+  public Layout layout() {
+    return requireNonNull(descriptor).layout();
+  }
+
+  @Override
+  public void setRate(double newRate) {
+    UpdateRuleSpec rule = requireNonNull(descriptor).rule();
+    if (!rule.isOptimizer()) {
+      throw new IllegalStateException(
+          "the rule "
+              + rule
+              + " has no rate; scale what you push, or init the tensor with sgd, momentum or adam");
+    } else if (!UpdateRuleSpec.isRate(newRate)) {
+      throw new IllegalArgumentException("the rate is " + newRate + "; it must be from 0 to 1e6");
+    }
+    rate = (float) newRate;
+  }
+
+  @Override
+  public Receipt push(Tensor update, double weight) {
+    return push(checkedArguments(update, weight, null));
+  }
+
+  @Override
+  public CompletableFuture<Receipt> pushAsync(Tensor update, double weight) {
+    PushArguments arguments = checkedArguments(update, weight, null);
+    return callAsync(() -> push(arguments));
+  }
+
+  @Override
+  public long pull(Tensor out) {
+    requireTarget(out);
+    return call("pull", tensorSession -> tensorSession.pull(out)).version();
+  }
+
+  @Override
+  public CompletableFuture<Long> pullAsync(Tensor out) {
+    requireTarget(out);
+    return callAsync(() -> pull(out));
+  }
+
+  @Override
+  public Receipt pushPull(Tensor update, double weight, Tensor out) {
+    return push(checkedArguments(update, weight, requireNonNull(out, "out")));
+  }
+
+  @Override
+  public CompletableFuture<Receipt> pushPullAsync(Tensor update, double weight, Tensor out) {
+    PushArguments arguments = checkedArguments(update, weight, requireNonNull(out, "out"));
+    return callAsync(() -> push(arguments));
+  }
+
+  /**
+   * Closes the session and waits for that. The protocol thread never blocks on the network, so the
+   * wait lasts only as long as its current work.
+   */
+  private void closeSession(RuntimeException cause) {
+    CompletableFuture<Boolean> ended = new CompletableFuture<>();
+    client.post(
+        () -> {
+          session.close(cause);
+          ended.complete(true);
+        },
+        unused -> ended.complete(true));
+    ended.join();
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    closeSession(closedError());
+    client.removeTensor(this);
+    asyncCalls.close(STOP_TIMEOUT);
+  }
+}

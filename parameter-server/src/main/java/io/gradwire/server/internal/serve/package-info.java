@@ -1,9 +1,0 @@
-/**
- * The server's side of the protocol, as a state machine with no thread, socket or clock of its own.
- * {@link io.gradwire.server.internal.serve.ServerProtocol} is the entry point. It uses the {@code
- * state}, {@code store}, {@code terms} and {@code wire} packages.
- */
-@NullMarked
-package io.gradwire.server.internal.serve;
-
-import org.jspecify.annotations.NullMarked;
