@@ -9,9 +9,9 @@ module io.gradwire.training {
   exports io.gradwire.training.adapter;
   exports io.gradwire.training.internal.checkpoint to
       io.gradwire.server;
-  exports io.gradwire.training.internal.group to
+  exports io.gradwire.training.internal.agreement to
       io.gradwire.server;
-  exports io.gradwire.training.internal.model to
+  exports io.gradwire.training.internal.modelstate to
       io.gradwire.server;
   exports io.gradwire.training.internal.replica to
       io.gradwire.server;

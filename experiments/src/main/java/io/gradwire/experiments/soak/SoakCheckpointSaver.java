@@ -5,11 +5,11 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.group.ReplicaGroup;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
@@ -18,7 +18,7 @@ import java.util.function.Consumer;
  * ranks take turns to skip several saves in a row, during which the others must keep the last
  * complete checkpoint.
  */
-final class SoakCheckpointSaver implements Checkpointable {
+final class SoakCheckpointSaver implements CheckpointContents {
   private static final int ROUNDS_BETWEEN_SAVES = 96;
   private static final int SKIPPED_IN_A_ROW = 4;
 

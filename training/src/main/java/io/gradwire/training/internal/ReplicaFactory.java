@@ -16,7 +16,7 @@ import io.gradwire.training.adapter.ReplicaDriver;
 import io.gradwire.training.adapter.SgdMomentum;
 import io.gradwire.training.adapter.ShardedOptimizer;
 import io.gradwire.training.internal.local.LocalSgdStrategy;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.DefaultReplica;
 import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;

@@ -6,9 +6,9 @@
  *   <li>{@code pipeline} and {@code activation}: a model that is split into stages
  *   <li>{@code shard}, {@code synchronous} and {@code local}: the ways to synchronize
  *   <li>{@code replica}: the one replica, and the interface of its strategies
- *   <li>{@code model}: the state that replicas keep equal
- *   <li>{@code group} and {@code checkpoint}: saving and restoring together, and the rules for
- *       files
+ *   <li>{@code modelstate}: the state that replicas keep equal
+ *   <li>{@code checkpoint}: saving and resuming together
+ *   <li>{@code agreement}: gathering messages, hashes and errors
  * </ul>
  */
 @NullMarked

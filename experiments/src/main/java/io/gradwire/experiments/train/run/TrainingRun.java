@@ -12,7 +12,7 @@ import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.Receipt;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.training.Replica;
-import io.gradwire.training.internal.group.TensorDigests;
+import io.gradwire.training.internal.agreement.TensorDigests;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HexFormat;

@@ -16,10 +16,10 @@ import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PushMetadata;
 import io.gradwire.training.adapter.ModelAdapter;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.model.FullCheckpoint;
-import io.gradwire.training.internal.model.LocalRound;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.training.internal.modelstate.LocalRound;
+import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
@@ -85,11 +85,13 @@ final class AsyncStrategy implements SyncStrategy {
       throw e;
     }
     lineage = serverModel.lineageStore(model.lineage(), this::areServersAhead);
-    FullCheckpoint.Residuals residuals = serverModel.residuals(() -> true, steps -> resetServers());
+    ReplicaCheckpoint.Residuals residuals =
+        serverModel.residuals(() -> true, steps -> resetServers());
     checkpointer =
         new GroupCheckpointer(
             serverModel,
-            new FullCheckpoint(serverModel, model, residuals, FullCheckpoint.Commonality.NONE),
+            new ReplicaCheckpoint(
+                serverModel, model, residuals, ReplicaCheckpoint.Commonality.NONE),
             lineage);
   }
 

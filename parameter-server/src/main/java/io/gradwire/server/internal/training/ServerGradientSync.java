@@ -13,10 +13,10 @@ import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.model.FullCheckpoint;
-import io.gradwire.training.internal.model.InitialSync;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.training.internal.modelstate.InitialSync;
+import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import io.gradwire.training.internal.synchronous.GradientSync;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
@@ -68,14 +68,14 @@ final class ServerGradientSync implements GradientSync {
         new ServerReplicaGroup(
             workerContext, model, compression, UpdateRuleSpec.parse("mean"), null);
     serverJoin = new ServerJoinProtocol(serverModel, model, compression.name().equals("none"));
-    FullCheckpoint.Residuals residuals =
+    ReplicaCheckpoint.Residuals residuals =
         serverModel.residuals(
             () -> serverModel.tensor().call("save", TensorSession::isAwaited), this::restart);
     checkpointer =
         new GroupCheckpointer(
             serverModel,
-            new FullCheckpoint(
-                serverModel, model, residuals, FullCheckpoint.Commonality.SAME_STATE),
+            new ReplicaCheckpoint(
+                serverModel, model, residuals, ReplicaCheckpoint.Commonality.SAME_STATE),
             model);
   }
 

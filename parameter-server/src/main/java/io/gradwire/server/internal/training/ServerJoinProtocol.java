@@ -12,7 +12,7 @@ import io.gradwire.server.internal.client.TensorSession;
 import io.gradwire.server.internal.runtime.RemoteTensor;
 import io.gradwire.server.internal.wire.PullSpec;
 import io.gradwire.server.internal.wire.ServerReply;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.synchronous.SyncReplicaState;
 import java.io.UncheckedIOException;
 import java.time.Duration;

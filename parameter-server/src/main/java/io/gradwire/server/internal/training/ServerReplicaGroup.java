@@ -23,10 +23,10 @@ import io.gradwire.server.internal.config.UpdateRuleSpec;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.server.internal.runtime.RemoteTensor;
 import io.gradwire.server.internal.wire.PushMetadata;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.group.ReplicaGroup;
-import io.gradwire.training.internal.model.FullCheckpoint;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.List;
@@ -268,8 +268,8 @@ final class ServerReplicaGroup implements ReplicaGroup {
    * @param mayWrite is checked just before the written file is moved into place
    * @param onRestart receives the step count from which all members continue
    */
-  FullCheckpoint.Residuals residuals(BooleanSupplier mayWrite, LongConsumer onRestart) {
-    return new FullCheckpoint.Residuals() {
+  ReplicaCheckpoint.Residuals residuals(BooleanSupplier mayWrite, LongConsumer onRestart) {
+    return new ReplicaCheckpoint.Residuals() {
       @Override
       public boolean write(Supplier<CheckpointWriter> writer, Path file) {
         CheckpointWriter all = writer.get();

@@ -5,7 +5,7 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.ServerCodecs;
 import io.gradwire.training.ReplicaOptions;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.ServerStrategyProvider;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import io.gradwire.training.internal.synchronous.SynchronousStrategy;

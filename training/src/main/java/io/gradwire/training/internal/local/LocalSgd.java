@@ -10,8 +10,8 @@ import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.adapter.ModelAdapter;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
+import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.ReducedModelLifecycle;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.nio.file.Path;
@@ -93,7 +93,8 @@ final class LocalSgd implements AutoCloseable {
       flush =
           new LocalSgdFlush(world, reducer, outerOptimizer, workerWeights, this::adoptGroupState);
       barrier = new LocalSgdBarrier(world, model, workerWeights, state, this::adoptGroupState);
-      Checkpointable checkpointable = new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
+      CheckpointContents checkpointable =
+          new LocalSgdCheckpoint(world, reducer, outerOptimizer, model);
       session =
           new ReducedModelLifecycle(world, reducer, model, checkpointable, this::adoptGroupState);
       if (session.start(state)) {

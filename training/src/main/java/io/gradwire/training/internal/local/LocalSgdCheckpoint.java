@@ -5,13 +5,13 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.agreement.TensorDigests;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.ReplicaGroup;
-import io.gradwire.training.internal.group.TensorDigests;
-import io.gradwire.training.internal.model.FullCheckpoint;
-import io.gradwire.training.internal.model.ModelState;
-import io.gradwire.training.internal.model.ReducerResiduals;
+import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.ReducerResiduals;
+import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import java.nio.ByteBuffer;
 import java.nio.file.Path;
 import java.util.Arrays;
@@ -23,14 +23,14 @@ import java.util.function.Consumer;
  * weights in fp32, the outer momentum, and the residuals. Those residuals are changes of weights,
  * so they are stored under a prefix where no gradient reducer will load them.
  */
-final class LocalSgdCheckpoint implements Checkpointable {
+final class LocalSgdCheckpoint implements CheckpointContents {
 
   private static final String PREFIX = "local/";
 
   private final ReplicaGroup group;
   private final OuterOptimizer outerOptimizer;
   private final ModelState model;
-  private final FullCheckpoint fullCheckpoint;
+  private final ReplicaCheckpoint fullCheckpoint;
 
   LocalSgdCheckpoint(
       GroupCommunicator world,
@@ -41,11 +41,11 @@ final class LocalSgdCheckpoint implements Checkpointable {
     this.model = model;
     group = ReplicaGroup.of(world);
     fullCheckpoint =
-        new FullCheckpoint(
+        new ReplicaCheckpoint(
             group,
             model,
             new ReducerResiduals(world, reducer, PREFIX, outerOptimizer::save),
-            FullCheckpoint.Commonality.SAME_WEIGHTS);
+            ReplicaCheckpoint.Commonality.SAME_WEIGHTS);
   }
 
   @Override

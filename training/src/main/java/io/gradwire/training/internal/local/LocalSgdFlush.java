@@ -7,7 +7,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.training.internal.model.CombinedRound;
+import io.gradwire.training.internal.modelstate.CombinedRound;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;

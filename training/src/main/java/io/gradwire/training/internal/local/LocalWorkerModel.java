@@ -4,7 +4,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import java.util.function.LongSupplier;
 
 /**

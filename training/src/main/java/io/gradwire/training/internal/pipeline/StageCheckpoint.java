@@ -7,10 +7,10 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.training.ActivationChannel;
 import io.gradwire.training.adapter.StageCoordinates;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.CheckpointFolder;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.ReplicaGroup;
 import io.gradwire.training.internal.replica.DefaultReplica;
 import io.gradwire.training.internal.synchronous.SynchronousStrategy;
 import java.io.UncheckedIOException;
@@ -27,7 +27,7 @@ import org.slf4j.LoggerFactory;
  * A worker's files in a pipeline's checkpoint: its stage as a replica saves it, and the activation
  * buffers of its channels in files that end in {@code in.buffers} and {@code out.buffers}.
  */
-final class StageCheckpoint implements Checkpointable {
+final class StageCheckpoint implements CheckpointContents {
   static final String STAGES = "pipeline/stages";
 
   private static final Logger LOG = LoggerFactory.getLogger(StageCheckpoint.class);
@@ -64,7 +64,7 @@ final class StageCheckpoint implements Checkpointable {
 
   @Override
   public Map<CheckpointFile, Path> list(CheckpointFolder folder) {
-    Map<CheckpointFile, Path> files = new HashMap<>(Checkpointable.super.list(folder));
+    Map<CheckpointFile, Path> files = new HashMap<>(CheckpointContents.super.list(folder));
     files.putAll(new LegacyPipelineCheckpoints(folder.path(), coordinates).list());
     return files;
   }

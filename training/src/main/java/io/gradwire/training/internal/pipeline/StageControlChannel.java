@@ -11,7 +11,7 @@ import io.gradwire.internal.group.PeerChannel;
 import io.gradwire.training.adapter.MicroBatch;
 import io.gradwire.training.adapter.PipelineStage;
 import io.gradwire.training.adapter.StageCoordinates;
-import io.gradwire.training.internal.group.ByteTensors;
+import io.gradwire.training.internal.agreement.ByteTensors;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Locale;

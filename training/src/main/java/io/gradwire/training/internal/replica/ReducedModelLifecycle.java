@@ -4,11 +4,11 @@ import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
 import io.gradwire.internal.group.JoinerAbort;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.group.ReplicaGroup;
-import io.gradwire.training.internal.model.InitialSync;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.training.internal.modelstate.InitialSync;
+import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.file.Path;
 import java.util.Optional;
 import org.slf4j.Logger;
@@ -37,7 +37,7 @@ public final class ReducedModelLifecycle implements AutoCloseable {
       GroupCommunicator world,
       GroupGradientReducer reducer,
       ModelState model,
-      Checkpointable checkpointable,
+      CheckpointContents checkpointable,
       Runnable onCaughtUp) {
     this.world = world;
     this.reducer = reducer;

@@ -3,7 +3,7 @@ package io.gradwire.training.internal.replica;
 import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ReplicaDriver;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import java.util.ServiceLoader;
 
 /** Opens the strategies that train through parameter servers. The servers' module provides it. */

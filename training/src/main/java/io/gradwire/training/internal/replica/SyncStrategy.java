@@ -5,7 +5,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.training.Replica;
 import io.gradwire.training.adapter.ReplicaDriver;
-import io.gradwire.training.internal.group.GroupCheckpointer;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Optional;

@@ -1,12 +1,12 @@
 package io.gradwire.training.internal.shard;
 
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.training.internal.group.Checkpointable;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 
 /** A checkpoint in which each owner writes a file with its shards. */
-abstract class ShardCheckpointState implements Checkpointable {
+abstract class ShardCheckpointState implements CheckpointContents {
   private final String kind;
   private final ShardGroup shardGroup;
 

@@ -9,7 +9,7 @@ import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.call.StatelessCollective;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
-import io.gradwire.training.internal.group.TensorDigests;
+import io.gradwire.training.internal.agreement.TensorDigests;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Collections;

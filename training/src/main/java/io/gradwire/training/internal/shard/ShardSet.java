@@ -19,7 +19,7 @@ import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.AbstractCollectives;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.ShardingOptions;
-import io.gradwire.training.internal.group.TensorDigests;
+import io.gradwire.training.internal.agreement.TensorDigests;
 import java.nio.ByteBuffer;
 import java.util.Collection;
 import java.util.HashMap;

@@ -12,10 +12,10 @@ import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.ShardedParameters.Shard;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.group.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
 import java.nio.file.Path;
@@ -149,7 +149,7 @@ final class ShardedCheckpoint {
   }
 
   /** Replaces the shards and the residuals. */
-  void load(Checkpointable.Selection selection) {
+  void load(CheckpointContents.Selection selection) {
     List<CheckpointFile> files = List.copyOf(selection.readerByFile().keySet());
     if (!selection.id().attempt().isKnown()) {
       requireOneRun(selection, files);
@@ -193,7 +193,7 @@ final class ShardedCheckpoint {
    * weights.
    */
   private void loadResidual(
-      Checkpointable.Selection selection, Layout.Part part, Tensor chunk, Tensor residual) {
+      CheckpointContents.Selection selection, Layout.Part part, Tensor chunk, Tensor residual) {
     double largest =
         selection.assigned().values().stream()
             .mapToDouble(in -> residualWeight(in, part))
@@ -223,7 +223,7 @@ final class ShardedCheckpoint {
   }
 
   /** Checks that first-release files all come from one run. Every rank reaches the same result. */
-  private void requireOneRun(Checkpointable.Selection selection, List<CheckpointFile> files) {
+  private void requireOneRun(CheckpointContents.Selection selection, List<CheckpointFile> files) {
     // A file with the expected index yields its run's number, and a misplaced file a different
     // number.
     ByteBuffer message = ByteBuffer.allocate(Long.BYTES * selection.assigned().size());

@@ -1,7 +1,7 @@
 /**
  * ZeRO-style sharding, in which each worker owns a range of every part: the collectives on shards,
  * their checkpoints, {@code ShardedParameters}, and the step of a sharded replica. It may use the
- * synchronous, model and group packages.
+ * synchronous, modelstate and checkpoint packages.
  */
 @NullMarked
 package io.gradwire.training.internal.shard;

@@ -4,11 +4,11 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.GroupGradientReducer;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.ReplicaGroup;
-import io.gradwire.training.internal.model.FullCheckpoint;
-import io.gradwire.training.internal.model.ModelState;
-import io.gradwire.training.internal.model.ReducerResiduals;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
+import io.gradwire.training.internal.modelstate.ModelState;
+import io.gradwire.training.internal.modelstate.ReducerResiduals;
+import io.gradwire.training.internal.modelstate.ReplicaCheckpoint;
 import io.gradwire.training.internal.replica.ReducedModelLifecycle;
 import java.nio.file.Path;
 import java.util.Optional;
@@ -24,7 +24,7 @@ public final class AllReduceGradientSync implements GradientSync {
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;
   private final ModelState model;
-  private final FullCheckpoint checkpointable;
+  private final ReplicaCheckpoint checkpointable;
   private final ReducedModelLifecycle session;
 
   public AllReduceGradientSync(GroupCommunicator world, ModelState model) {
@@ -32,11 +32,11 @@ public final class AllReduceGradientSync implements GradientSync {
     this.model = model;
     reducer = world.reducer("model", model.layout(), model.options().compression());
     checkpointable =
-        new FullCheckpoint(
+        new ReplicaCheckpoint(
             ReplicaGroup.of(world),
             model,
             new ReducerResiduals(world, reducer, "", writer -> {}),
-            FullCheckpoint.Commonality.SAME_STATE);
+            ReplicaCheckpoint.Commonality.SAME_STATE);
     session = new ReducedModelLifecycle(world, reducer, model, checkpointable, () -> {});
   }
 
@@ -76,7 +76,7 @@ public final class AllReduceGradientSync implements GradientSync {
     return session.load(folder, resumes, () -> {});
   }
 
-  Checkpointable checkpointable() {
+  CheckpointContents checkpointable() {
     return checkpointable;
   }
 

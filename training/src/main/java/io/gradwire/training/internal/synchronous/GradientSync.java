@@ -2,8 +2,8 @@ package io.gradwire.training.internal.synchronous;
 
 import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.training.internal.group.GroupCheckpointer;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.file.Path;
 import java.util.Optional;
 import java.util.SortedMap;

@@ -7,7 +7,7 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.call.ReplicatedState;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.modelstate.ModelState;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 

@@ -6,8 +6,8 @@ import io.gradwire.Round;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.LeftOnMismatchException;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.model.ModelState;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
+import io.gradwire.training.internal.modelstate.ModelState;
 import io.gradwire.training.internal.replica.SyncStrategy;
 import java.nio.file.Path;
 import java.util.Locale;
@@ -142,7 +142,7 @@ public final class SynchronousStrategy implements SyncStrategy {
    * This replica's checkpoint contents, for a pipeline that saves all its stages together. Not
    * available with sharded weights or parameter servers.
    */
-  public Checkpointable checkpointable() {
+  public CheckpointContents checkpointable() {
 
     model.adapter().refresh();
     return ((AllReduceGradientSync) gradientSync).checkpointable();

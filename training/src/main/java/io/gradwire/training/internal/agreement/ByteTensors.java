@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.agreement;
 
 /**
  * Carries bytes through calls that take only tensors. Each byte becomes one fp32 value, which any

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.checkpoint;
 
 import static java.util.Objects.requireNonNull;
 
@@ -9,11 +9,7 @@ import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.checkpoint.CheckpointFolder;
-import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.CheckpointInventory;
-import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
 import java.nio.file.Path;
 import java.security.SecureRandom;
 import java.util.Collection;
@@ -46,12 +42,12 @@ public final class CheckpointRestorer {
   record Restored(CheckpointInventory inventory, CheckpointId id, RunLineage next) {}
 
   private final ReplicaGroup world;
-  private final Checkpointable state;
+  private final CheckpointContents state;
   private final CheckpointFolder folder;
   private final Map<CheckpointFile, Path> paths = new HashMap<>();
   private final Map<CheckpointFile, CheckpointEntryReader> openFiles = new LinkedHashMap<>();
 
-  CheckpointRestorer(ReplicaGroup world, Checkpointable state, CheckpointFolder folder) {
+  CheckpointRestorer(ReplicaGroup world, CheckpointContents state, CheckpointFolder folder) {
     this.world = world;
     this.state = state;
     this.folder = folder;
@@ -116,7 +112,7 @@ public final class CheckpointRestorer {
     CheckpointEntryReader anyFile = openFiles.values().stream().findFirst().orElse(null);
     RunLineage next = agreeOnLineage(inventory, id, anyFile);
     state.load(
-        new Checkpointable.Selection(
+        new CheckpointContents.Selection(
             folder.path(),
             id,
             stageFiles,

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.agreement;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 

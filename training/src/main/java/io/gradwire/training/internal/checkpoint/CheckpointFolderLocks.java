@@ -31,8 +31,8 @@ import org.slf4j.LoggerFactory;
  * jobs' locks, so of two jobs that start together at most one gets in. It looks only when it first
  * uses a folder, so a job that comes later cannot make it fail.
  */
-public final class JobLocks {
-  private static final Logger LOG = LoggerFactory.getLogger(JobLocks.class);
+public final class CheckpointFolderLocks {
+  private static final Logger LOG = LoggerFactory.getLogger(CheckpointFolderLocks.class);
   private static final Pattern NAME =
       Pattern.compile("(\\.(run-[0-9a-f-]+)\\.rank-\\d+\\.[0-9a-f]{8})\\.(?:guard|lock)");
 
@@ -86,7 +86,7 @@ public final class JobLocks {
    * @param isRetry whether to ignore other locks, which frozen workers of this job's earlier
    *     attempts may still hold
    */
-  public JobLocks(int rank, Duration maxWait, boolean isRetry) {
+  public CheckpointFolderLocks(int rank, Duration maxWait, boolean isRetry) {
     this.isRetry = isRetry;
     this.rank = rank;
     this.maxWait = maxWait;

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import io.gradwire.Round;
 import io.gradwire.compress.Layout;
@@ -12,9 +12,9 @@ import io.gradwire.internal.group.WorkerContext;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.training.ReplicaOptions;
 import io.gradwire.training.adapter.ModelAdapter;
+import io.gradwire.training.internal.checkpoint.ClosedRunRegistry;
+import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.group.ClosedRunRegistry;
-import io.gradwire.training.internal.group.GroupCheckpointer;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.List;

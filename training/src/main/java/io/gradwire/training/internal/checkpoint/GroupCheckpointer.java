@@ -1,16 +1,11 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.checkpoint;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.call.SaveVote;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.SignatureField;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.checkpoint.CheckpointFolder;
-import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.CheckpointRetention;
-import io.gradwire.training.internal.checkpoint.JobLocks;
-import io.gradwire.training.internal.checkpoint.RunLineage;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.util.ArrayList;
@@ -45,10 +40,10 @@ public final class GroupCheckpointer {
   }
 
   private final ReplicaGroup world;
-  private final Checkpointable state;
+  private final CheckpointContents state;
   private final LineageStore lineageStore;
   private final CheckpointRetention retention = new CheckpointRetention();
-  private final JobLocks locks;
+  private final CheckpointFolderLocks locks;
   private final Runnable unlock;
   private boolean used;
 
@@ -57,19 +52,21 @@ public final class GroupCheckpointer {
 
   private @Nullable Path warnedFolder;
 
-  public GroupCheckpointer(ReplicaGroup world, Checkpointable state, LineageStore lineageStore) {
+  public GroupCheckpointer(
+      ReplicaGroup world, CheckpointContents state, LineageStore lineageStore) {
     this.world = world;
     this.state = state;
     this.lineageStore = lineageStore;
     WorkerContext context = world.workerContext();
     locks =
-        new JobLocks(world.rank(), context.settings().transport().peerTimeout(), context.isRetry());
+        new CheckpointFolderLocks(
+            world.rank(), context.settings().transport().peerTimeout(), context.isRetry());
     unlock = locks::releaseAll;
     context.onClose(unlock);
   }
 
   /** Keeps the lineage in memory, for a group that has no joiners. */
-  public GroupCheckpointer(ReplicaGroup world, Checkpointable state, RunLineage first) {
+  public GroupCheckpointer(ReplicaGroup world, CheckpointContents state, RunLineage first) {
     this(
         world,
         state,

@@ -1,11 +1,8 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.checkpoint;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
-import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.checkpoint.CheckpointFolder;
-import io.gradwire.training.internal.checkpoint.CheckpointId;
 import java.nio.file.Path;
 import java.util.Map;
 import java.util.function.Consumer;
@@ -16,7 +13,7 @@ import org.jspecify.annotations.Nullable;
  * The state that {@link GroupCheckpointer} saves and restores: a full model, a shard or a
  * pipeline's stage.
  */
-public interface Checkpointable {
+public interface CheckpointContents {
   /**
    * The checkpoint that the ranks have chosen to resume from, as this member sees it.
    *

@@ -1,9 +1,7 @@
-package io.gradwire.training.internal.group;
+package io.gradwire.training.internal.checkpoint;
 
 import io.gradwire.Communicator;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.training.internal.checkpoint.CheckpointId;
-import io.gradwire.training.internal.checkpoint.RunLineage;
 import java.lang.ref.WeakReference;
 import java.security.SecureRandom;
 import java.util.ArrayDeque;

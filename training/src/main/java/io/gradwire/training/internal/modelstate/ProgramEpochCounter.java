@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 /**
  * Counts the epochs that the program's own loop has run, which fall behind the group's when a

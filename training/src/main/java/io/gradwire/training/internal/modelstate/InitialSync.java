@@ -1,14 +1,14 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
+import io.gradwire.training.internal.agreement.ByteTensors;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.agreement.TensorDigests;
+import io.gradwire.training.internal.checkpoint.CheckpointRestorer;
 import io.gradwire.training.internal.checkpoint.RunLineage;
-import io.gradwire.training.internal.group.ByteTensors;
-import io.gradwire.training.internal.group.CheckpointRestorer;
-import io.gradwire.training.internal.group.ReplicaGroup;
-import io.gradwire.training.internal.group.TensorDigests;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import java.util.Comparator;

@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 

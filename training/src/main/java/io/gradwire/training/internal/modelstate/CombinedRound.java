@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import io.gradwire.Round;
 import java.time.Duration;

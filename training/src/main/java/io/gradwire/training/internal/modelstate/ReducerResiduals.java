@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
@@ -10,7 +10,7 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /** Saves and restores a gradient reducer's residuals in a replica's checkpoint. */
-public final class ReducerResiduals implements FullCheckpoint.Residuals {
+public final class ReducerResiduals implements ReplicaCheckpoint.Residuals {
 
   private final GroupCommunicator world;
   private final GroupGradientReducer reducer;

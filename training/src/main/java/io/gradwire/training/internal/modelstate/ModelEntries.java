@@ -1,4 +1,4 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.Layout;
@@ -6,7 +6,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.training.adapter.ModelAdapter;
-import io.gradwire.training.internal.group.TensorDigests;
+import io.gradwire.training.internal.agreement.TensorDigests;
 import java.util.Arrays;
 import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;

@@ -1,11 +1,11 @@
-package io.gradwire.training.internal.model;
+package io.gradwire.training.internal.modelstate;
 
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
+import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
-import io.gradwire.training.internal.group.Checkpointable;
-import io.gradwire.training.internal.group.ReplicaGroup;
 import java.nio.file.Path;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -17,9 +17,9 @@ import org.slf4j.LoggerFactory;
  * and that rank's residuals. It can be loaded under any training mode; residuals saved under
  * another mode are skipped.
  */
-public final class FullCheckpoint implements Checkpointable {
+public final class ReplicaCheckpoint implements CheckpointContents {
 
-  private static final Logger LOG = LoggerFactory.getLogger(FullCheckpoint.class);
+  private static final Logger LOG = LoggerFactory.getLogger(ReplicaCheckpoint.class);
   private static final String KIND = "replica";
   private static final String CHECKSUM = "replica/checksum";
 
@@ -65,7 +65,7 @@ public final class FullCheckpoint implements Checkpointable {
   private final Residuals residuals;
   private final Commonality commonality;
 
-  public FullCheckpoint(
+  public ReplicaCheckpoint(
       ReplicaGroup group, ModelState model, Residuals residuals, Commonality commonality) {
     this.group = group;
     this.model = model;
