@@ -41,7 +41,7 @@
       <groupId>ai.djl</groupId>
       <artifactId>api</artifactId>
     </dependency>
-    <!-- Reads text. DJL's commons-compress also needs a newer one than DL4J's. -->
+    <!-- DJL's commons-compress needs a newer one than DL4J's. -->
     <dependency>
       <groupId>commons-io</groupId>
       <artifactId>commons-io</artifactId>

@@ -12,9 +12,7 @@ import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.EnumMap;
 import java.util.List;
-import java.util.Map;
 
 /**
  * A worker's handle on a group: it makes collective calls, creates gradient reducers and opens
@@ -125,33 +123,24 @@ public interface Communicator extends Collectives, AutoCloseable {
   @Override
   void close();
 
-  /**
-   * Builds a communicator. A setting that is not given here comes from its environment variable, or
-   * else has its default. One thread at a time may use a builder.
-   */
-  final class Builder {
-    private final Map<SettingKey, String> given = new EnumMap<>(SettingKey.class);
+  /** Builds a communicator. */
+  final class Builder extends EndpointBuilder<Builder> {
 
     private Builder() {}
 
-    private Builder set(SettingKey settingKey, Object value) {
-      given.put(settingKey, settingKey.format(value));
-      return this;
-    }
-
     /** {@code RANK}: this worker's rank, from 0 to {@code size - 1}. */
     public Builder rank(int rank) {
-      return set(SettingKey.RANK, rank);
+      return set(SettingKey.RANK.key(), rank);
     }
 
     /** {@code WORLD_SIZE}: the number of ranks, up to 512. */
     public Builder size(int size) {
-      return set(SettingKey.WORLD_SIZE, size);
+      return set(SettingKey.WORLD_SIZE.key(), size);
     }
 
     /** {@code MASTER_ADDR} and {@code MASTER_PORT}: where rank 0 listens for the others. */
     public Builder master(String host, int port) {
-      return set(SettingKey.MASTER_ADDR, host).set(SettingKey.MASTER_PORT, port);
+      return set(SettingKey.MASTER_ADDR.key(), host).set(SettingKey.MASTER_PORT.key(), port);
     }
 
     /**
@@ -159,7 +148,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * worker that sets no rank is then given a free one.
      */
     public Builder coordinator(String host, int port) {
-      return set(SettingKey.COORDINATOR, new HostPort(host, port));
+      return set(SettingKey.COORDINATOR.key(), new HostPort(host, port));
     }
 
     /**
@@ -167,7 +156,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * is the world size, so that any loss is an error.
      */
     public Builder minMembers(int members) {
-      return set(SettingKey.MIN_MEMBERS, members);
+      return set(SettingKey.MIN_MEMBERS.key(), members);
     }
 
     /**
@@ -176,7 +165,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * coordinator then dials only these servers, and cannot make collective calls.
      */
     public Builder servers(String addresses) {
-      return set(SettingKey.SERVERS, addresses);
+      return set(SettingKey.SERVERS.key(), addresses);
     }
 
     /**
@@ -184,44 +173,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * {@code sync}, {@code ssp:N} or {@code async}.
      */
     public Builder consistency(String mode) {
-      return set(SettingKey.CONSISTENCY, mode);
-    }
-
-    /**
-     * {@code GRADWIRE_JOB}: the job's name. Only workers with the same name connect to each other.
-     */
-    public Builder job(String name) {
-      return set(SettingKey.JOB, name);
-    }
-
-    /**
-     * {@code GRADWIRE_SECRET}: 32 or more characters that the whole job shares. With a secret or a
-     * key, all traffic is encrypted and unauthenticated peers are rejected. Beyond loopback, one of
-     * the two is required.
-     */
-    public Builder secret(String secret) {
-      return set(SettingKey.SECRET, secret);
-    }
-
-    /** {@code GRADWIRE_KEY_FILE}: this worker's own key, instead of a shared secret. */
-    public Builder keyFile(Path file) {
-      return set(SettingKey.KEY_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_ALLOW_FILE}: the keys that this worker trusts. The file may change at any
-     * time.
-     */
-    public Builder allowFile(Path file) {
-      return set(SettingKey.ALLOW_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_INSECURE}: allows connections beyond loopback with neither a secret nor a
-     * key.
-     */
-    public Builder insecure(boolean insecure) {
-      return set(SettingKey.INSECURE, insecure);
+      return set(SettingKey.CONSISTENCY.key(), mode);
     }
 
     /**
@@ -229,7 +181,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * no direct connection in either direction.
      */
     public Builder relays(String addresses) {
-      return set(SettingKey.RELAYS, addresses);
+      return set(SettingKey.RELAYS.key(), addresses);
     }
 
     /**
@@ -237,19 +189,12 @@ public interface Communicator extends Collectives, AutoCloseable {
      * peer. By default the number is chosen from measurements.
      */
     public Builder connections(int count) {
-      return set(SettingKey.CONNECTIONS, count);
-    }
-
-    /**
-     * {@code GRADWIRE_PEER_TIMEOUT}: how long a peer may send nothing at all. The default is 30 s.
-     */
-    public Builder peerTimeout(Duration timeout) {
-      return set(SettingKey.PEER_TIMEOUT, timeout);
+      return set(SettingKey.CONNECTIONS.key(), count);
     }
 
     /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take. The default is 30 minutes. */
     public Builder callTimeout(Duration timeout) {
-      return set(SettingKey.CALL_TIMEOUT, timeout);
+      return set(SettingKey.CALL_TIMEOUT.key(), timeout);
     }
 
     /**
@@ -257,17 +202,17 @@ public interface Communicator extends Collectives, AutoCloseable {
      * 5 minutes, or the call timeout if that is shorter.
      */
     public Builder joinTimeout(Duration timeout) {
-      return set(SettingKey.JOIN_TIMEOUT, timeout);
+      return set(SettingKey.JOIN_TIMEOUT.key(), timeout);
     }
 
     /** {@code GRADWIRE_BIND}: the {@code host}, {@code host:port} or {@code :port} to listen on. */
     public Builder bind(String address) {
-      return set(SettingKey.BIND, address);
+      return set(SettingKey.BIND.key(), address);
     }
 
     /** {@code GRADWIRE_ADVERTISE}: the address that peers dial, written as for {@link #bind}. */
     public Builder advertise(String address) {
-      return set(SettingKey.ADVERTISE, address);
+      return set(SettingKey.ADVERTISE.key(), address);
     }
 
     /**
@@ -275,7 +220,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * use the same name.
      */
     public Builder site(String name) {
-      return set(SettingKey.SITE, name);
+      return set(SettingKey.SITE.key(), name);
     }
 
     /**
@@ -283,12 +228,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * dense all-reduce; with {@code equal}, all sum the same share. The result is the same.
      */
     public Builder shares(String mode) {
-      return set(SettingKey.SHARES, mode);
-    }
-
-    /** {@code GRADWIRE_LINK}: emulates this worker's link, such as {@code 100mbit,50ms}. */
-    public Builder link(String link) {
-      return set(SettingKey.LINK, link);
+      return set(SettingKey.SHARES.key(), mode);
     }
 
     /**
@@ -296,7 +236,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * share one file.
      */
     public Builder trace(Path file) {
-      return set(SettingKey.TRACE, file);
+      return set(SettingKey.TRACE.key(), file);
     }
 
     /**
@@ -305,14 +245,14 @@ public interface Communicator extends Collectives, AutoCloseable {
      * gradwire-metrics}.
      */
     public Builder metricsPort(int port) {
-      return set(SettingKey.METRICS_PORT, port);
+      return set(SettingKey.METRICS_PORT.key(), port);
     }
 
     /**
      * {@code GRADWIRE_METRICS_BIND}: the host on which metrics are served. The default is loopback.
      */
     public Builder metricsBind(String host) {
-      return set(SettingKey.METRICS_BIND, host);
+      return set(SettingKey.METRICS_BIND.key(), host);
     }
 
     /**
@@ -320,12 +260,12 @@ public interface Communicator extends Collectives, AutoCloseable {
      * {@code cuda}.
      */
     public Builder kernels(String backend) {
-      return set(SettingKey.KERNELS, backend);
+      return set(SettingKey.KERNELS.key(), backend);
     }
 
     /** {@code GRADWIRE_THREADS}: the most threads that one pass over a tensor may use. */
     public Builder threads(int threads) {
-      return set(SettingKey.THREADS, threads);
+      return set(SettingKey.THREADS.key(), threads);
     }
 
     /**
@@ -337,7 +277,7 @@ public interface Communicator extends Collectives, AutoCloseable {
      * @throws GradwireException if the group does not form
      */
     public Communicator build() {
-      WorkerSettings settings = WorkerSettings.read(System.getenv(), given);
+      WorkerSettings settings = WorkerSettings.read(System.getenv(), SettingKey.index(variables()));
       try {
         return settings.serverSettings().serversOnly() && settings.size() > 1
             ? ServerOnlyCommunicator.open(settings, ChannelProvider.tcp())

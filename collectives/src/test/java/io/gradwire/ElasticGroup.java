@@ -58,7 +58,6 @@ public final class ElasticGroup implements AutoCloseable {
     server =
         new CoordinatorServer(
             Coordinator.standalone(ViewStore.NONE),
-            "default",
             coordinator,
             new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
             false);

@@ -227,7 +227,8 @@ class ArchitectureIT {
             Tensor DataType Layout Layout$Builder Layout$Kind Layout$Part Compression Compressor
             Frame CodecProvider CodecProvider$Codec
             NonFiniteException CorruptFrameException CheckpointException
-            Communicator Communicator$Builder Collectives View Round Round$Reason ReduceOp
+            Communicator Communicator$Builder EndpointBuilder
+            Collectives View Round Round$Reason ReduceOp
             GradientReducer GradwireException GroupLostException MismatchException NotJoinedException
             ParameterServer ParameterServer$Builder ServerClient ServerClient$Builder ServerTensor
             TensorOptions Receipt

@@ -2,6 +2,7 @@ package io.gradwire.server;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.EndpointBuilder;
 import io.gradwire.compress.CheckpointException;
 import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
@@ -11,9 +12,6 @@ import io.gradwire.server.internal.state.ClientTable;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
-import java.time.Duration;
-import java.util.EnumMap;
-import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import org.jspecify.annotations.Nullable;
 
@@ -50,12 +48,8 @@ public interface ParameterServer extends AutoCloseable {
   @Override
   void close();
 
-  /**
-   * Configures a server. A setting that has an environment variable is read from that variable
-   * unless it is set here.
-   */
-  final class Builder {
-    private final Map<SettingKey, String> overrides = new EnumMap<>(SettingKey.class);
+  /** Configures a server. */
+  final class Builder extends EndpointBuilder<Builder> {
     private int tensors = 1024;
     private int clients = 4096;
 
@@ -66,11 +60,6 @@ public interface ParameterServer extends AutoCloseable {
     private @Nullable Path state;
 
     private Builder() {}
-
-    private Builder set(SettingKey settingKey, Object value) {
-      overrides.put(settingKey, settingKey.format(value));
-      return this;
-    }
 
     private static long atLeast(long minimum, String setting, long value) {
       if (value < minimum) {
@@ -85,7 +74,7 @@ public interface ParameterServer extends AutoCloseable {
      * :port}. The defaults are loopback and any free port.
      */
     public Builder bind(String address) {
-      return set(SettingKey.BIND, address);
+      return set(SettingKey.BIND.key(), address);
     }
 
     /**
@@ -135,49 +124,6 @@ public interface ParameterServer extends AutoCloseable {
       return this;
     }
 
-    /** {@code GRADWIRE_JOB}: the job's name. Only clients with the same name can connect. */
-    public Builder job(String name) {
-      return set(SettingKey.JOB, name);
-    }
-
-    /**
-     * {@code GRADWIRE_PEER_TIMEOUT}: how long a worker may be silent before the others continue
-     * without it. The default is 30 s.
-     */
-    public Builder peerTimeout(Duration timeout) {
-      return set(SettingKey.PEER_TIMEOUT, timeout);
-    }
-
-    /** {@code GRADWIRE_SECRET}: see {@link io.gradwire.Communicator.Builder#secret}. */
-    public Builder secret(String secret) {
-      return set(SettingKey.SECRET, secret);
-    }
-
-    /** {@code GRADWIRE_KEY_FILE}: this server's own key, in place of a shared secret. */
-    public Builder keyFile(Path file) {
-      return set(SettingKey.KEY_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_ALLOW_FILE}: the keys of the clients that may connect. The file may change at
-     * any time.
-     */
-    public Builder allowFile(Path file) {
-      return set(SettingKey.ALLOW_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_INSECURE}: lets the server listen beyond loopback without a secret or a key.
-     */
-    public Builder insecure(boolean insecure) {
-      return set(SettingKey.INSECURE, insecure);
-    }
-
-    /** {@code GRADWIRE_LINK}: emulates this server's link, such as {@code 100mbit,50ms}. */
-    public Builder link(String link) {
-      return set(SettingKey.LINK, link);
-    }
-
     /**
      * Recovers the tensors in the state folder, if there is one, and starts listening.
      *
@@ -189,7 +135,8 @@ public interface ParameterServer extends AutoCloseable {
      * @throws IllegalStateException if the saved tensors exceed the server's limits
      */
     public ParameterServer start() {
-      WorkerSettings settings = WorkerSettings.readWithoutGroup(System.getenv(), overrides);
+      WorkerSettings settings =
+          WorkerSettings.readWithoutGroup(System.getenv(), SettingKey.index(variables()));
       long peerTimeoutNs = settings.transport().peerTimeout().toNanos();
       return new DefaultParameterServer(
           settings,

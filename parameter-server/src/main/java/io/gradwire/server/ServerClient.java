@@ -1,5 +1,6 @@
 package io.gradwire.server;
 
+import io.gradwire.EndpointBuilder;
 import io.gradwire.GroupLostException;
 import io.gradwire.MismatchException;
 import io.gradwire.compress.Layout;
@@ -9,10 +10,7 @@ import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.server.internal.runtime.DefaultServerClient;
 import io.gradwire.transport.internal.netty.ChannelProvider;
-import java.nio.file.Path;
 import java.time.Duration;
-import java.util.EnumMap;
-import java.util.Map;
 
 /**
  * A process's client for the parameter servers. It only dials out, and listens on no port. Any
@@ -82,25 +80,16 @@ public interface ServerClient extends AutoCloseable {
   @Override
   void close();
 
-  /**
-   * Configures a client. A setting that is not set here comes from its environment variable, or
-   * else has its default.
-   */
-  final class Builder {
-    private final Map<SettingKey, String> overrides = new EnumMap<>(SettingKey.class);
+  /** Configures a client. */
+  final class Builder extends EndpointBuilder<Builder> {
 
     private Builder() {}
-
-    private Builder set(SettingKey settingKey, Object value) {
-      overrides.put(settingKey, settingKey.format(value));
-      return this;
-    }
 
     /**
      * {@code GRADWIRE_SERVERS}: {@code host:port,host:port}, in the same order for every client.
      */
     public Builder servers(String addresses) {
-      return set(SettingKey.SERVERS, addresses);
+      return set(SettingKey.SERVERS.key(), addresses);
     }
 
     /**
@@ -108,25 +97,12 @@ public interface ServerClient extends AutoCloseable {
      * round's sum. The default is 0. Several clients may have the same rank.
      */
     public Builder rank(int rank) {
-      return set(SettingKey.RANK, rank);
-    }
-
-    /** {@code GRADWIRE_JOB}: the job's name, which must match the servers'. */
-    public Builder job(String name) {
-      return set(SettingKey.JOB, name);
-    }
-
-    /**
-     * {@code GRADWIRE_PEER_TIMEOUT}: how long a server may be silent before the client redials it.
-     * The default is 30 s.
-     */
-    public Builder peerTimeout(Duration timeout) {
-      return set(SettingKey.PEER_TIMEOUT, timeout);
+      return set(SettingKey.RANK.key(), rank);
     }
 
     /** {@code GRADWIRE_CALL_TIMEOUT}: how long one call may take. The default is 30 minutes. */
     public Builder callTimeout(Duration timeout) {
-      return set(SettingKey.CALL_TIMEOUT, timeout);
+      return set(SettingKey.CALL_TIMEOUT.key(), timeout);
     }
 
     /**
@@ -134,37 +110,7 @@ public interface ServerClient extends AutoCloseable {
      * initial workers to arrive. The default is 5 minutes, or the call timeout if that is shorter.
      */
     public Builder joinTimeout(Duration timeout) {
-      return set(SettingKey.JOIN_TIMEOUT, timeout);
-    }
-
-    /** {@code GRADWIRE_SECRET}: see {@link io.gradwire.Communicator.Builder#secret}. */
-    public Builder secret(String secret) {
-      return set(SettingKey.SECRET, secret);
-    }
-
-    /** {@code GRADWIRE_KEY_FILE}: this client's own key, in place of a shared secret. */
-    public Builder keyFile(Path file) {
-      return set(SettingKey.KEY_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_ALLOW_FILE}: the keys of the servers that this client trusts. The file may
-     * change at any time.
-     */
-    public Builder allowFile(Path file) {
-      return set(SettingKey.ALLOW_FILE, file);
-    }
-
-    /**
-     * {@code GRADWIRE_INSECURE}: lets the client connect beyond loopback without a secret or a key.
-     */
-    public Builder insecure(boolean insecure) {
-      return set(SettingKey.INSECURE, insecure);
-    }
-
-    /** {@code GRADWIRE_LINK}: emulates this client's link, such as {@code 100mbit,50ms}. */
-    public Builder link(String link) {
-      return set(SettingKey.LINK, link);
+      return set(SettingKey.JOIN_TIMEOUT.key(), timeout);
     }
 
     /**
@@ -174,7 +120,8 @@ public interface ServerClient extends AutoCloseable {
      */
     public ServerClient build() {
       return DefaultServerClient.of(
-          WorkerSettings.readWithoutGroup(System.getenv(), overrides), ChannelProvider.tcp());
+          WorkerSettings.readWithoutGroup(System.getenv(), SettingKey.index(variables())),
+          ChannelProvider.tcp());
     }
   }
 }

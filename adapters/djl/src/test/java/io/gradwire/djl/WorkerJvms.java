@@ -161,7 +161,6 @@ final class WorkerJvms implements AutoCloseable {
       port =
           new CoordinatorServer(
                   Coordinator.standalone(ViewStore.NONE),
-                  "default",
                   transport,
                   new InetSocketAddress(InetAddress.getLoopbackAddress(), 0),
                   false)

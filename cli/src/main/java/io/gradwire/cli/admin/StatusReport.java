@@ -2,6 +2,7 @@ package io.gradwire.cli.admin;
 
 import io.gradwire.cli.common.JsonLine;
 import io.gradwire.internal.membership.CoordinatorMessage;
+import io.gradwire.transport.internal.ErrorText;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -101,7 +102,7 @@ public record StatusReport(CoordinatorMessage.Status status) {
     // These strings came from the network, so replace control characters before a terminal sees
     // them.
     return lines.stream()
-        .map(line -> line.replaceAll("\\p{Cc}", "?"))
+        .map(ErrorText::printable)
         .collect(Collectors.joining(System.lineSeparator()));
   }
 

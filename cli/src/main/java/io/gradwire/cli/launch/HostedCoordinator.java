@@ -4,7 +4,7 @@ import io.gradwire.cli.process.LocalPorts;
 import io.gradwire.cli.process.ProcessGroup;
 import io.gradwire.cli.service.ListenOptions;
 import io.gradwire.internal.membership.CoordinatorMessage;
-import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.TransportSettings;
@@ -17,7 +17,7 @@ import java.util.Optional;
  */
 final class HostedCoordinator implements JobCoordinator {
   private final AdmissionCounter admissions = new AdmissionCounter();
-  private final StandaloneCoordinator coordinator;
+  private final CoordinatorServer coordinator;
 
   /** Listens on the given port, or on a free one if that is 0. */
   HostedCoordinator(int port, TransportSettings settings) {
@@ -41,7 +41,7 @@ final class HostedCoordinator implements JobCoordinator {
 
   @Override
   public HostPort address() {
-    return new HostPort(LocalPorts.LOOPBACK, coordinator.server().port());
+    return new HostPort(LocalPorts.LOOPBACK, coordinator.port());
   }
 
   @Override
@@ -51,29 +51,27 @@ final class HostedCoordinator implements JobCoordinator {
 
   @Override
   public boolean hasEvicted(int rank) {
-    return coordinator.server().hasEvicted(rank);
+    return coordinator.hasEvicted(rank);
   }
 
   @Override
   public boolean hasEnded() throws InterruptedException {
-    return !admissions.isEmpty() && coordinator.server().awaitUnneeded(Duration.ZERO);
+    return !admissions.isEmpty() && coordinator.awaitUnneeded(Duration.ZERO);
   }
 
   @Override
   public CoordinatorMessage.LeaderReport leader() {
-    return coordinator.server().status().leader();
+    return coordinator.status().leader();
   }
 
   @Override
   public void awaitLastReports() throws InterruptedException {
-    coordinator
-        .server()
-        .awaitUnneeded(served -> served.connectedMembers() > 0, ProcessGroup.GRACE_PERIOD);
+    coordinator.awaitUnneeded(served -> served.connectedMembers() > 0, ProcessGroup.GRACE_PERIOD);
   }
 
   @Override
   public void refuseNewGroups() {
-    coordinator.server().stopFormingGroups();
+    coordinator.stopFormingGroups();
   }
 
   @Override

@@ -5,7 +5,6 @@ import io.gradwire.cli.process.LocalPorts;
 import io.gradwire.compress.internal.checkpoint.ExclusiveFileLock;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.FileViewStore;
-import io.gradwire.internal.membership.StandaloneCoordinator;
 import io.gradwire.internal.settings.EnvironmentVariables;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
@@ -70,19 +69,19 @@ public final class CoordinatorCommand implements Callable<Integer> {
     Path file =
         state == null ? CoordinatorStateFile.defaultPath(settings.job(), listenAt.port()) : state;
     try (ExclusiveFileLock lock = CoordinatorStateFile.lock(file);
-        StandaloneCoordinator coordinator =
+        CoordinatorServer coordinator =
             ListenOptions.startCoordinator(
                 listenAt, settings, new FileViewStore(file, settings.job()), true);
         MetricsServer metricsServer =
             metrics.serve(
                 coordinator.transport()::bytesSent, coordinator.transport()::bytesReceived)) {
       if (metricsServer != null) {
-        CoordinatorServer server = coordinator.server();
+
         WorkerMeters.registerViewGauges(
             metricsServer.registry(),
             Tags.empty(),
-            () -> server.status().view(),
-            server::connectedMembers);
+            () -> coordinator.status().view(),
+            coordinator::connectedMembers);
       }
       spec.commandLine()
           .getOut()
@@ -90,9 +89,9 @@ public final class CoordinatorCommand implements Callable<Integer> {
               Locale.ROOT,
               "The coordinator of job \"%s\" listens on %s and keeps its view in %s%n",
               settings.job(),
-              listenAt.withDefaults("0.0.0.0", coordinator.server().port()),
+              listenAt.withDefaults("0.0.0.0", coordinator.port()),
               file.toAbsolutePath());
-      RuntimeException failure = coordinator.server().failure().join();
+      RuntimeException failure = coordinator.failure().join();
       throw new IllegalStateException(
           String.format(
               Locale.ROOT,

@@ -2,7 +2,7 @@ package io.gradwire.cli.service;
 
 import io.gradwire.cli.common.FlagChecks;
 import io.gradwire.cli.process.LocalPorts;
-import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.transport.internal.TransportSettings;
@@ -58,10 +58,10 @@ public final class ListenOptions {
   }
 
   /** Starts a coordinator. If it cannot listen, the exception includes the remedy. */
-  public static StandaloneCoordinator startCoordinator(
+  public static CoordinatorServer startCoordinator(
       HostPort listenAt, TransportSettings settings, ViewStore store, boolean logs) {
     try {
-      return StandaloneCoordinator.open(resolve(listenAt), settings, store, logs);
+      return CoordinatorServer.standalone(resolve(listenAt), settings, store, logs);
     } catch (UncheckedIOException e) {
       throw LocalPorts.withRemedy(e);
     }

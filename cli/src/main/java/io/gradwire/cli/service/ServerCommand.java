@@ -9,8 +9,8 @@ import io.gradwire.internal.settings.SettingKey;
 import io.gradwire.metrics.internal.MetricsServer;
 import io.gradwire.server.ParameterServer;
 import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.ListenFailedException;
 import io.gradwire.transport.internal.UnitParser;
-import java.io.UncheckedIOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Locale;
@@ -201,10 +201,8 @@ public final class ServerCommand implements Callable<Integer> {
   private static ParameterServer start(ParameterServer.Builder builder, HostPort listenAt) {
     try {
       return builder.bind(listenAt.toString()).start();
-    } catch (UncheckedIOException e) {
-      throw String.valueOf(e.getMessage()).startsWith("cannot listen")
-          ? LocalPorts.withRemedy(e)
-          : e;
+    } catch (ListenFailedException e) {
+      throw LocalPorts.withRemedy(e);
     }
   }
 }

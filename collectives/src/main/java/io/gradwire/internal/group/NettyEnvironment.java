@@ -9,7 +9,6 @@ import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.GroupConfig;
 import io.gradwire.internal.membership.ProtocolConfig;
-import io.gradwire.internal.membership.SingleMemberMembership;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.mesh.ReliableLink;
 import io.gradwire.internal.protocol.GroupProtocol;
@@ -150,7 +149,7 @@ final class NettyEnvironment implements ProtocolEnvironment {
             this,
             transferableState,
             transport == null
-                ? SingleMemberMembership.factory()
+                ? CoordinatorClient.factoryForGroupOfOne(config, this)
                 : CoordinatorClient.factory(
                     config, this, subgroup == null ? 0 : subgroup.predecessor),
             settings.rank(),
@@ -165,7 +164,7 @@ final class NettyEnvironment implements ProtocolEnvironment {
     // A name that resolves to loopback here may resolve to a real address on other machines.
     HostPort bind = settings.bind().withDefaults(endpoint.isLoopback() ? endpoint.host() : "", 0);
     if (settings.embeddedCoordinator() && settings.rank() == 0) {
-      startCoordinator(settings, config, new HostPort(bind.host(), endpoint.port()));
+      startCoordinator(config, new HostPort(bind.host(), endpoint.port()));
       String host =
           bind.isWildcard() ? InetAddress.getLoopbackAddress().getHostAddress() : bind.host();
       config =
@@ -191,14 +190,13 @@ final class NettyEnvironment implements ProtocolEnvironment {
     return config;
   }
 
-  private void startCoordinator(WorkerSettings settings, ProtocolConfig config, HostPort endpoint) {
+  private void startCoordinator(ProtocolConfig config, HostPort endpoint) {
     coordinator =
         listen(
             endpoint,
             address ->
                 new CoordinatorServer(
                     Coordinator.embedded(config.groupConfig(), ViewStore.NONE),
-                    settings.transport().job(),
                     requireNonNull(transport),
                     address,
                     false),

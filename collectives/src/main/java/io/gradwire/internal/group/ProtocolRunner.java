@@ -9,7 +9,7 @@ import io.gradwire.internal.protocol.GroupProtocol;
 import io.gradwire.internal.protocol.PeerTransfer;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.watch.GroupTelemetry;
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.runner.EventQueue;
 import io.gradwire.transport.internal.runner.ProtocolThread;
@@ -127,7 +127,7 @@ final class ProtocolRunner {
       String message =
           errorPrefix
               + (failureReported ? "the group failed earlier: " : "")
-              + Addresses.reason(earlier);
+              + ErrorText.reason(earlier);
       failureReported = true;
       throw earlier instanceof MismatchException
           ? new MismatchException(message)
@@ -250,7 +250,7 @@ final class ProtocolRunner {
 
   /** Returns the same failure with the sub-group's name in front of its message. */
   RuntimeException withGroupPrefix(RuntimeException failed) {
-    if (Addresses.reason(failed).startsWith(errorPrefix)) {
+    if (ErrorText.reason(failed).startsWith(errorPrefix)) {
       return failed;
     }
     String message = errorPrefix + failed.getMessage();
@@ -275,8 +275,8 @@ final class ProtocolRunner {
     try {
       if (failure == null) {
         failure = cause;
-        telemetry.reportFailure(Addresses.reason(cause));
-        protocol.abort(cause instanceof MismatchException, Addresses.reason(cause));
+        telemetry.reportFailure(ErrorText.reason(cause));
+        protocol.abort(cause instanceof MismatchException, ErrorText.reason(cause));
       }
     } catch (IllegalStateException noMemory) {
       cause.addSuppressed(noMemory);

@@ -3,9 +3,11 @@ package io.gradwire.internal.membership;
 import io.gradwire.internal.membership.CoordinatorMessage.Decision;
 import io.gradwire.transport.internal.trust.PeerRole;
 import io.gradwire.transport.internal.trust.TrustConfig;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -167,5 +169,13 @@ public final class Coordinator {
 
   public CoordinatorMessage.Status status(String job) {
     return world.state.status(job);
+  }
+
+  /** Lists the members of the running world, for the log. */
+  String describeMembers() {
+    return world.state.records(MemberRecord.Role.MEMBER).stream()
+        .sorted(Comparator.comparingInt(MemberRecord::rank))
+        .map(record -> record.memberInfo.toString())
+        .collect(Collectors.joining(", "));
   }
 }

@@ -16,20 +16,12 @@ import org.slf4j.LoggerFactory;
 /**
  * Accepts workers' connections and passes their messages to a {@link Coordinator}. One thread uses
  * it.
+ *
+ * @param guard runs each step of the coordinator, and handles a failure of the view store
  */
-public final class CoordinatorAcceptor implements Transport.Acceptor {
+public record CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<Runnable> guard)
+    implements Transport.Acceptor {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorAcceptor.class);
-
-  private final Coordinator coordinator;
-  private final String job;
-  private final Consumer<Runnable> guard;
-
-  /** {@code guard} runs each step of the coordinator, and handles a failure of the view store. */
-  public CoordinatorAcceptor(Coordinator coordinator, String job, Consumer<Runnable> guard) {
-    this.coordinator = coordinator;
-    this.job = job;
-    this.guard = guard;
-  }
 
   @Override
   public PeerRole role() {
@@ -91,15 +83,7 @@ public final class CoordinatorAcceptor implements Transport.Acceptor {
               .address()
               .withDefaults(connection.remoteAddress().getAddress().getHostAddress(), 0);
       CoordinatorMessage.Join withAddress =
-          new CoordinatorMessage.Join(
-              join.groupConfig(),
-              memberInfo.withAddress(address).withKey(connection.key()),
-              join.reconnecting(),
-              join.view(),
-              join.mayFormGroup(),
-              join.peerTimeoutNs(),
-              join.joinTimeoutNs(),
-              join.predecessor());
+          join.from(memberInfo.withAddress(address).withKey(connection.key()));
       guard.accept(() -> coordinator.onJoin(this, withAddress));
     }
 

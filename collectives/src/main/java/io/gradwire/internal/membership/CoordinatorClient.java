@@ -18,11 +18,32 @@ import java.util.stream.Collectors;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The {@link Membership} that talks to gradwire's own {@link Coordinator}. It is a state machine
- * that keeps one incarnation connected, and redials when the connection breaks.
+ * One incarnation's client of the {@link Coordinator}. It is a state machine that never blocks. It
+ * redials when the connection breaks, and then repeats its requests.
  */
-public final class CoordinatorClient implements Membership {
+public final class CoordinatorClient {
   private static final long SECOND_NS = 1_000_000_000;
+
+  /** Creates a client for each incarnation. */
+  public interface Factory {
+    /**
+     * Asks to join. The worker may form a new group if {@code mayFormGroup} is true; otherwise it
+     * only joins a running one.
+     */
+    CoordinatorClient join(MemberInfo self, boolean mayFormGroup, Listener listener);
+  }
+
+  /** Receives the coordinator's decisions. */
+  public interface Listener {
+    /**
+     * Receives the newest view and its waiting list, one of which includes this worker. View
+     * numbers never decrease.
+     */
+    void onView(MembershipView membershipView, CoordinatorMessage.WaitingList waitingList);
+
+    /** This incarnation has been removed for good. */
+    void onEvicted(String reason);
+  }
 
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
@@ -66,7 +87,6 @@ public final class CoordinatorClient implements Membership {
     status = config.coordinatorName() + " did not answer";
     lastSeenNs = environment.nowNs();
     reconnector = environment.newReconnector(this::dial);
-    reconnector.dial(current);
   }
 
   public static Factory factory(ProtocolConfig config, ProtocolEnvironment environment) {
@@ -76,8 +96,24 @@ public final class CoordinatorClient implements Membership {
   /** See {@link CoordinatorMessage.Join#predecessor}. */
   public static Factory factory(
       ProtocolConfig config, ProtocolEnvironment environment, long predecessor) {
-    return (self, mayFormGroup, listener) ->
-        new CoordinatorClient(config, environment, self, mayFormGroup, predecessor, listener);
+    return (self, mayFormGroup, listener) -> {
+      CoordinatorClient client =
+          new CoordinatorClient(config, environment, self, mayFormGroup, predecessor, listener);
+      client.reconnector.dial(client.current);
+      return client;
+    };
+  }
+
+  /** A group of one needs no coordinator, so its client never dials, and issues the view itself. */
+  public static Factory factoryForGroupOfOne(
+      ProtocolConfig config, ProtocolEnvironment environment) {
+    return (self, mayFormGroup, listener) -> {
+      CoordinatorClient client =
+          new CoordinatorClient(config, environment, self, mayFormGroup, 0, listener);
+      client.closed = true;
+      client.current.admitted = true;
+      return client;
+    };
   }
 
   private void dial(Connection.Listener attempt) {
@@ -100,11 +136,20 @@ public final class CoordinatorClient implements Membership {
         predecessor);
   }
 
-  @Override
+  /**
+   * Sends heartbeats and reconnects when due.
+   *
+   * @throws GradwireException if the worker has been rejected
+   */
   public void tick(Supplier<CoordinatorMessage.Progress> progress) {
     progressSource = progress;
     if (failure != null) {
       throw failure;
+    }
+    if (isReachable() && membershipView == null) {
+      // Only the client of a group of one is admitted before it has a view.
+      membershipView = new MembershipView(1, List.of(self));
+      listener.onView(membershipView, CoordinatorMessage.WaitingList.EMPTY);
     }
     long nowNs = environment.nowNs();
     if (!closed && reconnector.isDue()) {
@@ -128,45 +173,47 @@ public final class CoordinatorClient implements Membership {
     }
   }
 
-  @Override
   public void report(CoordinatorMessage.LinkReport report) {
     linkReport = report;
     send(report);
   }
 
-  @Override
+  /** Asks for a view that includes this worker. */
   public void requestAdmission() {
     pendingRequest = new CoordinatorMessage.ReadyToJoin();
     send(pendingRequest);
   }
 
-  @Override
+  /**
+   * Gives up this worker's rank. If {@code handsOver}, it stays on the waiting list until {@link
+   * #close}.
+   */
   public void leave(boolean handsOver) {
     pendingRequest = new CoordinatorMessage.Leave(handsOver, progressSource.get().leader());
     send(pendingRequest);
   }
 
-  @Override
   public boolean isReachable() {
     return current.admitted;
   }
 
-  @Override
+  /**
+   * Whether the coordinator has died or been silent for the peer timeout, and has not come back.
+   */
   public boolean isDown() {
     return down;
   }
 
-  @Override
+  /** Describes what the worker is waiting for, as a clause for an error message. */
   public String status() {
     return status;
   }
 
-  @Override
+  /** Describes a worker that was rejected while the group was forming, or is empty. */
   public String lastRejection() {
     return lastRejection;
   }
 
-  @Override
   public void close() {
     if (reconnector.connection() != null) {
       leave(false);
@@ -361,7 +408,7 @@ public final class CoordinatorClient implements Membership {
                     + " set GRADWIRE_COORDINATOR");
       } else if (waiting && coordinatorGone) {
         status += ", while " + before;
-        failure = JoinFailure.of(config, status, lastRejection);
+        failure = config.joinFailure(status, lastRejection);
       }
     }
   }

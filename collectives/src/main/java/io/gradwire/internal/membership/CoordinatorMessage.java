@@ -35,7 +35,19 @@ public sealed interface CoordinatorMessage {
       long peerTimeoutNs,
       long joinTimeoutNs,
       long predecessor)
-      implements CoordinatorMessage {}
+      implements CoordinatorMessage {
+    Join from(MemberInfo sender) {
+      return new Join(
+          groupConfig,
+          sender,
+          reconnecting,
+          view,
+          mayFormGroup,
+          peerTimeoutNs,
+          joinTimeoutNs,
+          predecessor);
+    }
+  }
 
   /** The hello of a sub-group's worker, whose {@link Join} may be too long for a hello. */
   record SubgroupHello() implements CoordinatorMessage {}

@@ -1,11 +1,15 @@
 package io.gradwire.internal.membership;
 
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.internal.settings.WorkerSettings;
+import io.gradwire.transport.internal.ErrorText;
+import io.gradwire.transport.internal.ListenFailedException;
+import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.Transport;
-import java.io.UncheckedIOException;
+import io.gradwire.transport.internal.TransportSettings;
+import io.gradwire.transport.internal.netty.ChannelProvider;
+import io.gradwire.transport.internal.netty.NettyTransport;
 import java.net.InetSocketAddress;
 import java.time.Duration;
-import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Predicate;
@@ -13,51 +17,68 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Runs a {@link Coordinator} on a transport's port and I/O thread. Any thread may call its methods.
+ * Runs a {@link Coordinator} on a transport's port, until the transport closes. Any thread may call
+ * its methods. It uses the transport's thread, so that rank 0 needs no more threads than the
+ * others.
  */
-public final class CoordinatorServer {
+public final class CoordinatorServer implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(CoordinatorServer.class);
 
   private final Coordinator coordinator;
-  private final String job;
+  private final Transport transport;
   private final CompletableFuture<RuntimeException> failure = new CompletableFuture<>();
   private final int port;
-  private List<String> loggedMembers = List.of();
+  private String loggedMembers = "";
 
   /**
-   * Starts serving, until the transport closes.
+   * Starts serving the transport's job.
    *
    * @param logsMembers whether to log each change of members
-   * @throws UncheckedIOException if the port is in use
+   * @throws ListenFailedException if the port is in use
    */
   public CoordinatorServer(
       Coordinator coordinator,
-      String job,
       Transport transport,
       InetSocketAddress address,
       boolean logsMembers) {
     this.coordinator = coordinator;
-    this.job = job;
-    coordinator.setTrust(transport.settings().trust());
-    port =
-        transport
-            .listen(address, new CoordinatorAcceptor(coordinator, job, this::runGuarded))
-            .getPort();
+    this.transport = transport;
+    TransportSettings settings = transport.settings();
+    coordinator.setTrust(settings.trust());
+    Transport.Acceptor acceptor =
+        new CoordinatorAcceptor(coordinator, settings.job(), this::runGuarded);
+    port = transport.listen(address, acceptor).getPort();
     transport.schedulePeriodic(
         Duration.ofNanos(Coordinator.TICK_NS), () -> runGuarded(() -> tick(logsMembers)));
   }
 
   /**
-   * A coordinator that cannot store a view must not announce it, so any failure stops it
-   * permanently.
+   * Starts a separate coordinator on its own transport. It takes the job's name, the peer timeout
+   * and the keys from {@code settings}, but emulates no link.
    */
+  public static CoordinatorServer standalone(
+      InetSocketAddress address, TransportSettings settings, ViewStore store, boolean logsMembers) {
+    Coordinator coordinator = Coordinator.standalone(store);
+    Transport transport =
+        new NettyTransport(
+            settings.withPeers(WorkerSettings.MAX_SIZE).withLink(null, Site.NONE),
+            ChannelProvider.tcp());
+    try {
+      return new CoordinatorServer(coordinator, transport, address, logsMembers);
+    } catch (RuntimeException e) {
+      transport.close();
+      throw e;
+    }
+  }
+
+  /** A coordinator that cannot store a view must not announce it, so any failure stops it. */
   private synchronized void runGuarded(Runnable step) {
     try {
       if (!failure.isDone()) {
         step.run();
       }
     } catch (RuntimeException e) {
-      LOG.error("The coordinator has stopped: {}", Addresses.reason(e));
+      LOG.error("The coordinator has stopped: {}", ErrorText.reason(e));
       failure.complete(e);
     }
     notifyAll();
@@ -65,25 +86,19 @@ public final class CoordinatorServer {
 
   private void tick(boolean logsMembers) {
     coordinator.tick();
-    if (logsMembers) {
-      CoordinatorMessage.Status status = coordinator.status(job);
-      List<String> members =
-          status.view() == 0
-              ? List.of()
-              : status.workerStatus().stream()
-                  .filter(workerStatus -> workerStatus.state().isMember())
-                  .map(workerStatus -> workerStatus.worker().toString())
-                  .toList();
-      if (!members.equals(loggedMembers)) {
-        loggedMembers = members;
-        LOG.info(
-            members.isEmpty() ? "The group has ended" : "Members: {}", String.join(", ", members));
-      }
+    String members = logsMembers ? coordinator.describeMembers() : "";
+    if (!members.equals(loggedMembers)) {
+      loggedMembers = members;
+      LOG.info(members.isEmpty() ? "The group has ended" : "Members: {}", members);
     }
   }
 
   public int port() {
     return port;
+  }
+
+  public Transport transport() {
+    return transport;
   }
 
   /** Returns a future that completes if the coordinator fails, for example on a full disk. */
@@ -92,7 +107,7 @@ public final class CoordinatorServer {
   }
 
   public synchronized CoordinatorMessage.Status status() {
-    return coordinator.status(job);
+    return coordinator.status(transport.settings().job());
   }
 
   /** Returns how many of the world's members are connected. */
@@ -127,5 +142,11 @@ public final class CoordinatorServer {
       TimeUnit.NANOSECONDS.timedWait(this, leftNs);
     }
     return true;
+  }
+
+  /** Closes the transport. */
+  @Override
+  public void close() {
+    transport.close();
   }
 }

@@ -1,9 +1,13 @@
 package io.gradwire.internal.membership;
 
+import io.gradwire.GradwireException;
+import io.gradwire.GroupLostException;
+import io.gradwire.MismatchException;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.WorkerSettings;
 import io.gradwire.transport.internal.UnitParser;
 import java.time.Duration;
+import java.util.Locale;
 
 /**
  * The settings that a worker's protocol state machines need.
@@ -56,5 +60,31 @@ public record ProtocolConfig(
 
   public String formatJoinTimeout() {
     return UnitParser.format(Duration.ofNanos(joinTimeoutNs));
+  }
+
+  /**
+   * Explains why the group did not form. {@code lastRejection} describes a worker that was
+   * rejected, which was probably the missing one. It is empty if none was.
+   */
+  public GradwireException joinFailure(String cause, String lastRejection) {
+    if (!lastRejection.isEmpty()) {
+      return new MismatchException("the group did not form: " + cause + ", and " + lastRejection);
+    }
+    if (groupConfig.isSubgroup()) {
+      return new GroupLostException(
+          "the group did not form: "
+              + cause
+              + "; open it on every rank in its list, in the same order as their other groups, or"
+              + " raise GRADWIRE_JOIN_TIMEOUT");
+    }
+    return new GroupLostException(
+        String.format(
+            Locale.ROOT,
+            "the group did not form: %s; start %s %d ranks with the same %s, or raise"
+                + " GRADWIRE_JOIN_TIMEOUT",
+            cause,
+            isElastic() ? "at least" : "all",
+            groupConfig.minMembers(),
+            embedded ? "MASTER_ADDR and MASTER_PORT" : "GRADWIRE_COORDINATOR"));
   }
 }

@@ -4,9 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
@@ -36,6 +36,9 @@ public final class StatusQuery implements Connection.Listener {
 
   private boolean opened;
 
+  /** Whether the peer has rejected this process, in which case its reason has the remedy. */
+  private volatile boolean rejected;
+
   private StatusQuery() {}
 
   /**
@@ -57,21 +60,20 @@ public final class StatusQuery implements Connection.Listener {
           query);
       return query.reply.get(timeout.toNanos(), TimeUnit.NANOSECONDS);
     } catch (TimeoutException e) {
-      throw failure(coordinator, "did not answer within " + UnitParser.format(timeout), e);
+      throw query.failure(coordinator, "did not answer within " + UnitParser.format(timeout), e);
     } catch (ExecutionException e) {
-      throw failure(coordinator, Addresses.reason(requireNonNull(e.getCause())), e);
+      throw query.failure(coordinator, ErrorText.reason(requireNonNull(e.getCause())), e);
     }
   }
 
-  private static UncheckedIOException failure(
-      HostPort coordinator, String reason, Exception cause) {
+  private UncheckedIOException failure(HostPort coordinator, String reason, Exception cause) {
     return new UncheckedIOException(
         String.format(
             Locale.ROOT,
             "cannot get a status: %s %s%s",
             coordinator,
             reason,
-            reason.contains("; ") ? "" : "; " + CHECK_THE_ADDRESS),
+            rejected ? "" : "; " + CHECK_THE_ADDRESS),
         new IOException(cause));
   }
 
@@ -95,6 +97,7 @@ public final class StatusQuery implements Connection.Listener {
 
   @Override
   public void closed(CloseReason closeReason, String reason) {
+    rejected = closeReason == CloseReason.INCOMPATIBLE || closeReason == CloseReason.DENIED;
     reply.completeExceptionally(
         new IOException(
             opened

@@ -6,9 +6,9 @@ import io.gradwire.internal.membership.MemberInfo;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.PerStream;
 import io.gradwire.transport.internal.StreamId;
@@ -295,7 +295,7 @@ public final class ReliableLink {
         handleControl(from, stream, kind, new WireReader(bytes));
       }
     } catch (MalformedMessageException e) {
-      giveUp(Addresses.reason(e));
+      giveUp(ErrorText.reason(e));
     }
     if (kind < ACK && lossReason == null) {
       receiver.onMessage(message.whenClosed(() -> onConsumed(stream)));

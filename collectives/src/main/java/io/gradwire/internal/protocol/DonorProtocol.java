@@ -7,7 +7,7 @@ import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.FrameSpool;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import io.gradwire.internal.wire.WireReader;
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -185,7 +185,7 @@ final class DonorProtocol implements RoundSequencer.RoundGate {
     try {
       message = factory.get();
     } catch (UncheckedIOException | OutOfMemoryError e) {
-      String reason = Addresses.reason(e);
+      String reason = ErrorText.reason(e);
       for (PendingJoiner joiner : receivers) {
         LOG.warn("Turning {} away, since {}", joiner.peer.memberInfo, reason);
         reject(

@@ -2,8 +2,8 @@ package io.gradwire.internal.protocol;
 
 import static java.util.Objects.requireNonNull;
 
+import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorMessage;
-import io.gradwire.internal.membership.Membership;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import java.util.ArrayList;
@@ -108,7 +108,7 @@ final class FailureDetector {
         .toList();
   }
 
-  void report(ActiveView activeView, Membership membership) {
+  void report(ActiveView activeView, CoordinatorClient membership) {
     if (!linksChanged) {
       return;
     }
@@ -154,7 +154,10 @@ final class FailureDetector {
    * @param joinerConnected whether a joiner is connected
    */
   @Nullable String giveUpReason(
-      ActiveView activeView, Membership membership, boolean needsMinimum, boolean joinerConnected) {
+      ActiveView activeView,
+      CoordinatorClient membership,
+      boolean needsMinimum,
+      boolean joinerConnected) {
     if (!config.isElastic()) {
       for (RemotePeer peer : lost) {
         if (sequencer.needs(peer)) {

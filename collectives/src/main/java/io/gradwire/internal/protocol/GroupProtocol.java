@@ -6,8 +6,8 @@ import io.gradwire.MismatchException;
 import io.gradwire.NotJoinedException;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.MemberInfo;
-import io.gradwire.internal.membership.Membership;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.settings.HostPort;
@@ -42,7 +42,7 @@ public final class GroupProtocol {
   private final ProtocolConfig config;
   private final ProtocolEnvironment environment;
   private final TransferableState transferableState;
-  private final Membership.Factory membershipFactory;
+  private final CoordinatorClient.Factory membershipFactory;
   private final HostPort address;
   private final LeadingMemberTracker leaderTracker = new LeadingMemberTracker();
   private final ExpectedJoiners expectedJoiners;
@@ -70,7 +70,7 @@ public final class GroupProtocol {
       ProtocolConfig config,
       ProtocolEnvironment environment,
       TransferableState transferableState,
-      Membership.Factory membershipFactory,
+      CoordinatorClient.Factory membershipFactory,
       int rank,
       HostPort address) {
     this.config = config;

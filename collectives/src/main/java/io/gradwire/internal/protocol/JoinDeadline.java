@@ -1,7 +1,6 @@
 package io.gradwire.internal.protocol;
 
 import io.gradwire.GroupLostException;
-import io.gradwire.internal.membership.JoinFailure;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.wire.ProtocolEnvironment;
 import java.util.Locale;
@@ -49,7 +48,7 @@ final class JoinDeadline {
     String lastRejection = incarnation.membership.lastRejection();
     if (expired) {
       String when = lastRejection.isEmpty() ? "after " + config.formatJoinTimeout() + ", " : "";
-      throw JoinFailure.of(config, when + incarnation.describeWait(), lastRejection);
+      throw config.joinFailure(when + incarnation.describeWait(), lastRejection);
     }
     if (!lastRejection.isEmpty() && !config.isElastic()) {
       deadlineNs = Math.min(deadlineNs, environment.nowNs() + GRACE_NS);

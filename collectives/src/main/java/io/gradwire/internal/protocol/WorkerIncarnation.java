@@ -7,9 +7,9 @@ import io.gradwire.MismatchException;
 import io.gradwire.internal.exchange.RoundInput;
 import io.gradwire.internal.exchange.RoundMessage;
 import io.gradwire.internal.exchange.RoundResult;
+import io.gradwire.internal.membership.CoordinatorClient;
 import io.gradwire.internal.membership.CoordinatorMessage;
 import io.gradwire.internal.membership.MemberInfo;
-import io.gradwire.internal.membership.Membership;
 import io.gradwire.internal.membership.MembershipView;
 import io.gradwire.internal.membership.ProtocolConfig;
 import io.gradwire.internal.mesh.LinkMesh;
@@ -30,14 +30,14 @@ import org.slf4j.LoggerFactory;
  * leaves or is evicted. It routes the messages of the coordinator and the peers to the parts of the
  * protocol that handle them. {@link GroupProtocol} creates a new one after each eviction.
  */
-final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listener {
+final class WorkerIncarnation implements CoordinatorClient.Listener, RemotePeer.Listener {
   private static final Logger LOG = LoggerFactory.getLogger(WorkerIncarnation.class);
   private static final int MAX_REASON_CHARS = 2000;
 
   final RoundSequencer sequencer;
   final CommitBarrier commitBarrier;
   final FailureDetector failureDetector;
-  final Membership membership;
+  final CoordinatorClient membership;
   final LinkMesh mesh;
   final PointToPoint pointToPoint;
   final LeadingMemberTracker leaderTracker;
@@ -74,7 +74,7 @@ final class WorkerIncarnation implements Membership.Listener, RemotePeer.Listene
       TransferableState transferableState,
       ExpectedJoiners expectedJoiners,
       LeadingMemberTracker leaderTracker,
-      Membership.Factory membershipFactory,
+      CoordinatorClient.Factory membershipFactory,
       MemberInfo self,
       boolean mayFormGroup) {
     this.config = config;

@@ -1,6 +1,6 @@
 package io.gradwire.internal.settings;
 
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
@@ -113,6 +113,6 @@ public record HostPort(String host, int port) {
 
   @Override
   public String toString() {
-    return Addresses.format(unresolved());
+    return ErrorText.address(unresolved());
   }
 }

@@ -1,10 +1,9 @@
 package io.gradwire.internal.settings;
 
-import static java.util.Objects.requireNonNull;
-
-import io.gradwire.transport.internal.UnitParser;
-import java.time.Duration;
 import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /**
  * The settings that gradwire reads. Each constant's name gives its environment variable; see {@link
@@ -51,10 +50,11 @@ public enum SettingKey {
   static final List<SettingKey> SERVICE_KEYS =
       List.of(JOB, PEER_TIMEOUT, SECRET, KEY_FILE, ALLOW_FILE, INSECURE);
 
-  /** Formats a builder's value as it would be written in the environment variable. */
-  public String format(Object value) {
-    requireNonNull(value, key());
-    return value instanceof Duration time ? UnitParser.format(time) : value.toString();
+  /** Returns the values of the variables that are settings, by their keys. */
+  public static Map<SettingKey, String> index(Map<String, String> variables) {
+    return Stream.of(values())
+        .filter(setting -> variables.containsKey(setting.key()))
+        .collect(Collectors.toMap(setting -> setting, setting -> variables.get(setting.key())));
   }
 
   public String key() {

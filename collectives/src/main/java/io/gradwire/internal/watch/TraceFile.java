@@ -3,7 +3,7 @@ package io.gradwire.internal.watch;
 import static java.nio.charset.StandardCharsets.US_ASCII;
 import static java.nio.file.StandardOpenOption.APPEND;
 
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import java.io.IOException;
 import java.io.RandomAccessFile;
 import java.nio.channels.Channels;
@@ -87,7 +87,7 @@ public final class TraceFile {
       }
     } catch (IOException e) {
       throw new IllegalArgumentException(
-          "cannot write the trace " + path + " (" + Addresses.reason(e) + "); name another file",
+          "cannot write the trace " + path + " (" + ErrorText.reason(e) + "); name another file",
           e);
     }
   }
@@ -118,7 +118,7 @@ public final class TraceFile {
         LOG.warn("The trace {} lacks some events, which came faster than it was written", path);
       }
     } catch (IOException | InterruptedException e) {
-      LOG.warn("Stopped writing the trace {}: {}", path, Addresses.reason(e));
+      LOG.warn("Stopped writing the trace {}: {}", path, ErrorText.reason(e));
     }
   }
 

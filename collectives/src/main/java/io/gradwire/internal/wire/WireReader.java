@@ -2,6 +2,7 @@ package io.gradwire.internal.wire;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.transport.internal.ErrorText;
 import io.netty.buffer.ByteBuf;
 import io.netty.buffer.ByteBufUtil;
 import io.netty.buffer.Unpooled;
@@ -107,15 +108,10 @@ public final class WireReader {
     requireReadable(count).skipBytes(count);
   }
 
-  /** Reads a u32 length and UTF-8, and makes the text {@link #printable}. */
+  /** Reads a u32 length and UTF-8, and makes the text {@link ErrorText#printable}. */
   public String readText() {
     int length = readInt();
-    return printable(requireReadable(length).readCharSequence(length, UTF_8).toString());
-  }
-
-  /** Replaces the control characters in a peer's text, which could send commands to a terminal. */
-  public static String printable(String text) {
-    return text.replaceAll("\\p{Cntrl}", "?");
+    return ErrorText.printable(requireReadable(length).readCharSequence(length, UTF_8).toString());
   }
 
   /** Reads a u32 count and that many items. Each item must take at least one byte. */

@@ -2,8 +2,8 @@ package io.gradwire.experiments.data;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.transport.internal.trust.TextFile;
 import java.io.IOException;
-import java.io.Reader;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
@@ -13,8 +13,6 @@ import java.util.List;
 import java.util.Locale;
 import java.util.Random;
 import java.util.zip.CRC32;
-import org.apache.commons.io.IOUtils;
-import org.apache.commons.io.input.XmlStreamReader;
 
 /**
  * A text split into samples of equal length, for the language model. A sample's features are its
@@ -81,13 +79,9 @@ public record TextDataset(String name, ExampleSet train, ExampleSet test) {
     }
   }
 
-  /**
-   * Despite its name, {@link XmlStreamReader} reads any text, by its byte order mark or as UTF-8.
-   */
   private static ByteBuffer decode(Path file) throws IOException {
-    try (Reader text = XmlStreamReader.builder().setPath(file).get()) {
-      return ByteBuffer.wrap(IOUtils.toString(text).replaceAll("\r\n?", "\n").getBytes(UTF_8));
-    }
+    String text = TextFile.decode(Files.readAllBytes(file));
+    return ByteBuffer.wrap(text.replaceAll("\r\n?", "\n").getBytes(UTF_8));
   }
 
   private static List<ByteBuffer> map(Path file) throws IOException {

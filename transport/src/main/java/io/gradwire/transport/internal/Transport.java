@@ -3,7 +3,6 @@ package io.gradwire.transport.internal;
 import io.gradwire.transport.internal.trust.ExpectedPeer;
 import io.gradwire.transport.internal.trust.PeerRole;
 import io.netty.buffer.ByteBuf;
-import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import org.jspecify.annotations.Nullable;
@@ -18,7 +17,7 @@ public interface Transport extends AutoCloseable {
    * Accepts connections until the transport closes.
    *
    * @return the bound address, with the chosen port if port 0 was requested
-   * @throws UncheckedIOException if the address cannot be bound
+   * @throws ListenFailedException if the address cannot be bound
    * @throws IllegalArgumentException if the address is not loopback, and there is no secret or key
    */
   InetSocketAddress listen(InetSocketAddress address, Acceptor acceptor);

@@ -57,7 +57,8 @@ class RelayTest {
   private static Predicate<RecordingListener> goesThrough(InetSocketAddress relay) {
     return call ->
         call.connection
-            .handle((open, failure) -> open != null && open.relay().equals(Addresses.format(relay)))
+            .handle(
+                (open, failure) -> open != null && open.relay().equals(ErrorText.address(relay)))
             .join();
   }
 

@@ -3,7 +3,7 @@ package io.gradwire.spark.internal;
 import static java.util.Objects.requireNonNull;
 
 import io.gradwire.Communicator;
-import io.gradwire.internal.membership.StandaloneCoordinator;
+import io.gradwire.internal.membership.CoordinatorServer;
 import io.gradwire.internal.membership.ViewStore;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.internal.settings.SettingKey;
@@ -44,7 +44,7 @@ final class AttemptCoordinator implements AutoCloseable {
     }
   }
 
-  private final StandaloneCoordinator coordinator;
+  private final CoordinatorServer coordinator;
   private final JoinInfo joinInfo;
 
   /**
@@ -73,9 +73,9 @@ final class AttemptCoordinator implements AutoCloseable {
             .forAnyJob();
     try {
       coordinator =
-          StandaloneCoordinator.open(
+          CoordinatorServer.standalone(
               new HostPort(bind, port).resolve(), settings, ViewStore.NONE, false);
-      joinInfo = new JoinInfo(host, coordinator.server().port(), secret);
+      joinInfo = new JoinInfo(host, coordinator.port(), secret);
     } catch (UnknownHostException | UncheckedIOException e) {
       throw new UncheckedIOException(
           String.format(

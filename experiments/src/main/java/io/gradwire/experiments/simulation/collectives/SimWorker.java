@@ -28,7 +28,7 @@ import io.gradwire.internal.protocol.PendingCall;
 import io.gradwire.internal.protocol.ProtocolTask;
 import io.gradwire.internal.settings.HostPort;
 import io.gradwire.training.internal.checkpoint.CheckpointRetention;
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
@@ -230,14 +230,14 @@ final class SimWorker implements SimProcess.Program {
                 && (!pending.equals(before) || protocol.isBusy());
       }
     } catch (GroupLostException e) {
-      protocol.abort(false, Addresses.reason(e));
+      protocol.abort(false, ErrorText.reason(e));
       supervisor.onResidualsLost();
       stop(false, e.getMessage());
     } catch (MismatchException e) {
       InvariantViolation.check(
           staleGradients.lacksWeights(), () -> "a worker was refused: " + e.getMessage());
       process.network.scheduler.log(name + " is refused for its stale weights");
-      protocol.abort(true, Addresses.reason(e));
+      protocol.abort(true, ErrorText.reason(e));
       supervisor.onResidualsLost();
       stop(false, null);
     }

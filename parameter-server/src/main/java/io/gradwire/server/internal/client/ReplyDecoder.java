@@ -9,6 +9,7 @@ import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.wire.ServerReply;
+import io.gradwire.transport.internal.ErrorText;
 import io.netty.buffer.ByteBuf;
 import org.jspecify.annotations.Nullable;
 
@@ -67,6 +68,6 @@ final class ReplyDecoder {
 
   /** The body as text that is safe to print. */
   String detail() {
-    return body.size() == 0 ? "" : WireReader.printable(new String(body.toByteArray(), UTF_8));
+    return body.size() == 0 ? "" : ErrorText.printable(new String(body.toByteArray(), UTF_8));
   }
 }

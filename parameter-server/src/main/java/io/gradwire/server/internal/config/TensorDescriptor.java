@@ -5,6 +5,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import io.gradwire.compress.Compression;
 import io.gradwire.compress.Layout;
 import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.ErrorText;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -91,7 +92,7 @@ public record TensorDescriptor(
               Locale.ROOT,
               "\"%.300s\" cannot name a tensor; use 1 to %d characters, none of them a control"
                   + " character",
-              WireReader.printable(name),
+              ErrorText.printable(name),
               MAX_NAME_CHARS));
     }
     return name;
@@ -100,7 +101,7 @@ public record TensorDescriptor(
   public static boolean isValidName(String name) {
     return !name.isEmpty()
         && name.length() <= MAX_NAME_CHARS
-        && WireReader.printable(name).equals(name)
+        && name.matches("\\P{Cntrl}*")
         && UTF_8.newEncoder().canEncode(name);
   }
 

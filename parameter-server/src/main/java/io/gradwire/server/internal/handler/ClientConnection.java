@@ -12,9 +12,9 @@ import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.wire.ClientRequest;
 import io.gradwire.server.internal.wire.MessageBodies;
 import io.gradwire.server.internal.wire.ServerReply;
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.netty.buffer.ByteBuf;
 import java.io.UncheckedIOException;
@@ -136,7 +136,7 @@ final class ClientConnection implements Connection.Listener {
     } catch (MalformedMessageException e) {
       LOG.warn(
           "Disconnecting a client at {}, which {}",
-          Addresses.format(connection.remoteAddress()),
+          ErrorText.address(connection.remoteAddress()),
           e.getMessage());
       refuse(ServerReply.Status.PROTOCOL_ERROR, "says that this client " + e.messageWithRemedy());
     } catch (RequestBodyPool.FullException e) {
@@ -259,7 +259,7 @@ final class ClientConnection implements Connection.Listener {
   @Override
   public void closed(CloseReason closeReason, String reason) {
     if (closeReason == CloseReason.DROPPED && !disconnected) {
-      LOG.warn("A client at {} {}", Addresses.format(connection.remoteAddress()), reason);
+      LOG.warn("A client at {} {}", ErrorText.address(connection.remoteAddress()), reason);
     }
     end(closeReason);
   }

@@ -8,8 +8,8 @@ import io.gradwire.server.internal.handler.ServerProtocol;
 import io.gradwire.server.internal.store.FolderStorage;
 import io.gradwire.server.internal.store.RequestBodyPool;
 import io.gradwire.server.internal.store.ServerStorage;
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
@@ -150,7 +150,7 @@ public final class DefaultParameterServer implements ParameterServer {
         if (cause == null) {
           stopped.complete(null);
         } else {
-          LOG.error("The server has stopped: {}", Addresses.reason(cause));
+          LOG.error("The server has stopped: {}", ErrorText.reason(cause));
           stopped.completeExceptionally(cause);
         }
       }

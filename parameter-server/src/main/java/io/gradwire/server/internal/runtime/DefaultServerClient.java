@@ -20,7 +20,7 @@ import io.gradwire.server.internal.config.ConsistencyMode;
 import io.gradwire.server.internal.config.ShardRange;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.netty.ChannelProvider;
 import io.gradwire.transport.internal.netty.NettyTransport;
@@ -112,7 +112,7 @@ public final class DefaultServerClient implements ServerClient {
           cause == null
               ? new IllegalStateException("the client of the parameter servers is closed")
               : new IllegalStateException(
-                  "the client of the parameter servers has failed: " + Addresses.reason(cause),
+                  "the client of the parameter servers has failed: " + ErrorText.reason(cause),
                   cause);
       stopReason = reason;
       tensors.forEach(tensor -> tensor.session.close(reason));

@@ -1,11 +1,14 @@
 package io.gradwire.server.internal.wire;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.gradwire.internal.exchange.RoundContribution;
 import io.gradwire.internal.settings.ServerSettings;
 import io.gradwire.internal.wire.MalformedMessageException;
 import io.gradwire.internal.wire.WireReader;
 import io.gradwire.server.internal.config.TensorDescriptor;
 import io.gradwire.server.internal.config.UpdateRuleSpec;
+import io.gradwire.transport.internal.ErrorText;
 import io.netty.buffer.ByteBuf;
 
 /**
@@ -75,7 +78,7 @@ public sealed interface ClientRequest {
     private static Open read(WireReader in) {
       Open open =
           new Open(
-              in.readText(),
+              new String(in.readBytes(), UTF_8),
               in.readInt(),
               in.readInt(),
               in.readInt(),
@@ -290,7 +293,7 @@ public sealed interface ClientRequest {
 
     public Abort {
       reason =
-          WireReader.printable(reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS)));
+          ErrorText.printable(reason.substring(0, Math.min(reason.length(), MAX_REASON_CHARS)));
     }
 
     @Override
@@ -302,7 +305,7 @@ public sealed interface ClientRequest {
   static ClientRequest read(WireReader in) {
     return switch (in.readU8()) {
       case 1 -> Open.read(in);
-      case 2 -> new Delete(in.readText(), in.readLong());
+      case 2 -> new Delete(new String(in.readBytes(), UTF_8), in.readLong());
       case 3 ->
           new Assign(
               WireFields.requireAtLeast(0, in.readLong()),

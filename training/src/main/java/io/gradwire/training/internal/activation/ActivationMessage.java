@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.gradwire.compress.internal.frame.FrameSlice;
 import io.gradwire.compress.internal.frame.PagedFrame;
-import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.ErrorText;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
@@ -189,6 +189,6 @@ final class ActivationMessage {
   }
 
   String getText() {
-    return WireReader.printable(new String(getBytes(MAX_TEXT_BYTES), UTF_8));
+    return ErrorText.printable(new String(getBytes(MAX_TEXT_BYTES), UTF_8));
   }
 }

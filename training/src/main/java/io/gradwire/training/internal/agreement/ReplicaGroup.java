@@ -7,7 +7,7 @@ import io.gradwire.compress.Tensor;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.group.GroupCommunicator;
 import io.gradwire.internal.group.WorkerContext;
-import io.gradwire.internal.wire.WireReader;
+import io.gradwire.transport.internal.ErrorText;
 import java.io.UncheckedIOException;
 import java.util.List;
 import java.util.Optional;
@@ -83,7 +83,7 @@ public interface ReplicaGroup {
                 "on rank "
                     + each.getKey()
                     + ", "
-                    + WireReader.printable(new String(each.getValue(), UTF_8)));
+                    + ErrorText.printable(new String(each.getValue(), UTF_8)));
   }
 
   static ReplicaGroup of(GroupCommunicator world) {

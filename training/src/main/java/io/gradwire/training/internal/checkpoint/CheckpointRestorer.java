@@ -8,8 +8,8 @@ import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.internal.exchange.CallSignature;
 import io.gradwire.internal.exchange.RoundRunner;
 import io.gradwire.internal.wire.MalformedMessageException;
-import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
+import io.gradwire.transport.internal.ErrorText;
 import java.nio.file.Path;
 import java.security.SecureRandom;
 import java.util.Collection;
@@ -174,7 +174,7 @@ public final class CheckpointRestorer {
               Locale.ROOT,
               "the job \"%1$.300s\" saved it, and this is the job \"%2$s\"; give each job its own"
                   + " folder, or set GRADWIRE_JOB to \"%1$.300s\" to resume that job",
-              WireReader.printable(in.text(JOB)),
+              ErrorText.printable(in.text(JOB)),
               world.job()));
     }
   }

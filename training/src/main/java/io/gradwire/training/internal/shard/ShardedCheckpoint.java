@@ -10,12 +10,12 @@ import io.gradwire.compress.internal.checkpoint.CheckpointEntryReader;
 import io.gradwire.compress.internal.checkpoint.CheckpointWriter;
 import io.gradwire.compress.internal.tensor.ElementRange;
 import io.gradwire.internal.exchange.CallSignature;
-import io.gradwire.internal.wire.WireReader;
 import io.gradwire.training.ShardedParameters.Shard;
 import io.gradwire.training.internal.agreement.ReplicaGroup;
 import io.gradwire.training.internal.checkpoint.CheckpointContents;
 import io.gradwire.training.internal.checkpoint.CheckpointFile;
 import io.gradwire.training.internal.checkpoint.GroupCheckpointer;
+import io.gradwire.transport.internal.ErrorText;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
 import java.nio.file.Path;
@@ -122,7 +122,7 @@ final class ShardedCheckpoint {
                 Locale.ROOT,
                 "it has the part %.300s, and this model %s; build the model and its optimizer as"
                     + " they were saved",
-                WireReader.printable(saved),
+                ErrorText.printable(saved),
                 describe(shard)));
       }
       for (int i = 0; i <= shard.state().size(); i++) {

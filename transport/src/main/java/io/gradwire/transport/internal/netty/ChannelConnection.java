@@ -2,9 +2,9 @@ package io.gradwire.transport.internal.netty;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.PerStream;
 import io.gradwire.transport.internal.StreamId;
@@ -298,7 +298,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
         stallDetector.onDataReceived(incomplete);
       }
     } catch (IOException e) {
-      end(CloseReason.DROPPED, Addresses.reason(e));
+      end(CloseReason.DROPPED, ErrorText.reason(e));
     } catch (RuntimeException | OutOfMemoryError e) {
       end(CloseReason.DROPPED, transport.describeLocalFailure(e));
     } finally {
@@ -393,7 +393,7 @@ final class ChannelConnection extends ChannelInboundHandlerAdapter
     return String.format(
         Locale.ROOT,
         "lost its connection (%s); it may have crashed or been killed",
-        Addresses.reason(cause));
+        ErrorText.reason(cause));
   }
 
   @Override

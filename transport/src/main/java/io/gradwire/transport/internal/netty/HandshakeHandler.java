@@ -2,8 +2,8 @@ package io.gradwire.transport.internal.netty;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.StreamId;
 import io.gradwire.transport.internal.UnitParser;
 import io.gradwire.transport.internal.trust.SessionCertificate;
@@ -133,7 +133,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
     } catch (IOException | RuntimeException | OutOfMemoryError e) {
       fail(
           e instanceof IncompatiblePeerException ? CloseReason.INCOMPATIBLE : CloseReason.DROPPED,
-          e instanceof IOException ? Addresses.reason(e) : transport.describeLocalFailure(e));
+          e instanceof IOException ? ErrorText.reason(e) : transport.describeLocalFailure(e));
     }
   }
 
@@ -182,7 +182,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
     } else if (root instanceof SSLException) {
       fail(CloseReason.INCOMPATIBLE, describeTlsFailure(root));
     } else if (root instanceof ProtocolException) {
-      fail(CloseReason.DROPPED, Addresses.reason(root));
+      fail(CloseReason.DROPPED, ErrorText.reason(root));
     } else if (root instanceof IOException) {
       fail(CloseReason.BROKEN, ChannelConnection.describeLoss(root));
     } else {
@@ -196,7 +196,7 @@ abstract sealed class HandshakeHandler extends ChannelInboundHandlerAdapter
           String.format(
               Locale.ROOT,
               "failed the TLS handshake (%s); check the address and the port",
-              Addresses.reason(cause));
+              ErrorText.reason(cause));
       case 'G' -> "has no secret or key; set the same GRADWIRE_SECRET everywhere";
       default -> Deframer.WRONG_PROTOCOL;
     };

@@ -1,7 +1,7 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.ErrorText;
 import java.nio.ByteBuffer;
 import java.util.Collections;
 import java.util.Comparator;
@@ -119,7 +119,9 @@ final class HandshakeLimiter {
   void logDropped(MeteredSocket meteredSocket, String reason) {
     if (!closed && dropLog.mayLog()) {
       LOG.warn(
-          "Dropped a connection from {}, which {}", Addresses.format(meteredSocket.remote), reason);
+          "Dropped a connection from {}, which {}",
+          ErrorText.address(meteredSocket.remote),
+          reason);
     }
   }
 

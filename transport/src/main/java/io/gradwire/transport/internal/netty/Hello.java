@@ -2,6 +2,7 @@ package io.gradwire.transport.internal.netty;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Site;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.trust.PeerRole;
@@ -92,7 +93,7 @@ record Hello(
             heartbeatMs,
             maxStripes,
             token,
-            job.replaceAll("\\p{Cntrl}", "?"),
+            ErrorText.printable(job),
             site,
             ByteBufUtil.getBytes(body));
       }

@@ -1,9 +1,10 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.BusyPoller;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.LinkProfile;
+import io.gradwire.transport.internal.ListenFailedException;
 import io.gradwire.transport.internal.TimerClock;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
@@ -25,7 +26,6 @@ import io.netty.channel.ChannelFuture;
 import io.netty.channel.ChannelInitializer;
 import io.netty.channel.ChannelOption;
 import java.io.IOException;
-import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.nio.file.Path;
@@ -164,7 +164,7 @@ public final class NettyTransport implements Transport {
           String.format(
               Locale.ROOT,
               "will not listen on %s, beyond loopback, with no secret or key; %s",
-              Addresses.format(address),
+              ErrorText.address(address),
               TrustConfig.REMEDY));
     }
     if (settings.trust().identity() == null
@@ -183,10 +183,8 @@ public final class NettyTransport implements Transport {
             .bind(channelProvider.toChannelAddress(address));
     if (!bound.awaitUninterruptibly(1, TimeUnit.MINUTES) || !bound.isSuccess()) {
       String reason =
-          bound.isDone() ? Addresses.reason(bound.cause()) : "no answer from the system";
-      throw new UncheckedIOException(
-          "cannot listen on " + Addresses.format(address) + " (" + reason + ")",
-          new IOException(bound.cause()));
+          bound.isDone() ? ErrorText.reason(bound.cause()) : "no answer from the system";
+      throw new ListenFailedException(address, reason, new IOException(bound.cause()));
     }
     servers.add(bound.channel());
     return toInetAddress(bound.channel().localAddress());
@@ -283,7 +281,7 @@ public final class NettyTransport implements Transport {
   }
 
   private String explain(Throwable failure) {
-    String reason = Addresses.reason(failure);
+    String reason = ErrorText.reason(failure);
     if (failure instanceof OutOfMemoryError && reason.toLowerCase(Locale.ROOT).contains("direct")) {
       // Per peer: a window each way and a send queue, doubled for the pool's rounding. The constant
       // covers the pool's own chunks.

@@ -2,8 +2,8 @@ package io.gradwire.transport.internal.netty;
 
 import static java.util.Objects.requireNonNull;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.TransportSettings;
 import io.gradwire.transport.internal.relay.SocketRoute;
@@ -224,7 +224,7 @@ final class ServerHandshake extends HandshakeHandler {
 
   private void report(String reason, Consumer<String> callback) {
     if (transport.handshakeLimiter().refusalLog.mayLog()) {
-      callback.accept("a worker at " + Addresses.format(meteredSocket.remote) + " " + reason);
+      callback.accept("a worker at " + ErrorText.address(meteredSocket.remote) + " " + reason);
     }
   }
 

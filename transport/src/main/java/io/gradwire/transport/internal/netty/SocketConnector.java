@@ -1,8 +1,8 @@
 package io.gradwire.transport.internal.netty;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.Transport;
 import io.gradwire.transport.internal.relay.RelayClient;
 import io.gradwire.transport.internal.relay.SocketRoute;
@@ -203,7 +203,7 @@ final class SocketConnector implements RelayClient.Connector {
                 String.format(
                     Locale.ROOT,
                     "cannot be reached (%s)",
-                    Addresses.reason(cause).replaceFirst(": \\S*/\\S+$", "")));
+                    ErrorText.reason(cause).replaceFirst(": \\S*/\\S+$", "")));
           }
         });
     return attempt.channel();

@@ -2,9 +2,9 @@ package io.gradwire.transport.internal.relay;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.gradwire.transport.internal.Addresses;
 import io.gradwire.transport.internal.CloseReason;
 import io.gradwire.transport.internal.Connection;
+import io.gradwire.transport.internal.ErrorText;
 import io.gradwire.transport.internal.InboundMessage;
 import io.gradwire.transport.internal.Reconnector;
 import java.net.InetSocketAddress;
@@ -31,7 +31,7 @@ final class RelayConnection implements Connection.Listener {
 
   RelayConnection(InetSocketAddress address, RelayClient relayClient) {
     this.relayClient = relayClient;
-    name = Addresses.format(address);
+    name = ErrorText.address(address);
     byte[] hello = RelayMessage.HELLO_PAYLOAD.getBytes(UTF_8);
     reconnector =
         new Reconnector(

@@ -105,7 +105,7 @@ public final class AllowList {
 
   private String read() {
     try {
-      return ConfigFile.read(file);
+      return TextFile.read(file);
     } catch (IOException e) {
       throw new IllegalArgumentException(
           String.format(
@@ -113,7 +113,7 @@ public final class AllowList {
               "cannot read the allow-list %s (%s); set GRADWIRE_ALLOW_FILE to a file of"
                   + " fingerprints",
               file,
-              ConfigFile.reason(e)),
+              TextFile.reason(e)),
           e);
     }
   }

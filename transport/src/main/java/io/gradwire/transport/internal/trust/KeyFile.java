@@ -53,7 +53,7 @@ public final class KeyFile {
   /** Reads a key. Error messages never quote the file's contents. */
   public static KeyIdentity read(Path file) {
     try {
-      Matcher block = PEM.matcher(ConfigFile.read(file));
+      Matcher block = PEM.matcher(TextFile.read(file));
       byte[] encoded = Base64.getMimeDecoder().decode(block.find() ? block.group(1) : "");
       EdECPrivateKey key =
           (EdECPrivateKey)
@@ -70,7 +70,7 @@ public final class KeyFile {
               Locale.ROOT,
               "cannot read the key file %s (%s); name a file that gradwire keygen has made",
               file,
-              ConfigFile.reason(e)),
+              TextFile.reason(e)),
           e);
     } catch (GeneralSecurityException | IllegalArgumentException e) {
       throw new IllegalArgumentException(
@@ -104,7 +104,7 @@ public final class KeyFile {
               Locale.ROOT,
               "cannot write %s (%s); name a file in a folder of yours",
               file,
-              ConfigFile.reason(e)),
+              TextFile.reason(e)),
           e);
     }
   }

@@ -4,7 +4,7 @@ import static java.nio.file.StandardOpenOption.CREATE;
 import static java.nio.file.StandardOpenOption.READ;
 import static java.nio.file.StandardOpenOption.WRITE;
 
-import io.gradwire.transport.internal.Addresses;
+import io.gradwire.transport.internal.ErrorText;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.lang.invoke.MethodHandles;
@@ -54,7 +54,7 @@ final class SharedLinkSchedule {
               "cannot share the emulated link through %s (%s); set GRADWIRE_LINK_FILE to a new file"
                   + " in a folder that exists",
               path,
-              Addresses.reason(e)),
+              ErrorText.reason(e)),
           e);
     }
   }

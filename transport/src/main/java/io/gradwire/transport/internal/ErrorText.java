@@ -2,11 +2,11 @@ package io.gradwire.transport.internal;
 
 import java.net.InetSocketAddress;
 
-/** Formats socket addresses and exceptions for error and log messages. */
-public final class Addresses {
-  private Addresses() {}
+/** Formats socket addresses, exceptions and peers' text for error and log messages. */
+public final class ErrorText {
+  private ErrorText() {}
 
-  public static String format(InetSocketAddress address) {
+  public static String address(InetSocketAddress address) {
     String host = address.getHostString();
     return (host.contains(":") ? "[" + host + "]" : host) + ":" + address.getPort();
   }
@@ -20,5 +20,10 @@ public final class Addresses {
     return message == null
         ? failure.getClass().getSimpleName()
         : message.replaceFirst("^\\w+\\(\\.\\.\\) failed[^:]*: ", "");
+  }
+
+  /** Replaces the control characters in a peer's text, which could send commands to a terminal. */
+  public static String printable(String text) {
+    return text.replaceAll("\\p{Cc}", "?");
   }
 }
